@@ -1,0 +1,90 @@
+//! Status conditions.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+/// On a Cluster: the member answers its readiness probe.
+pub const READY: &str = "Ready";
+/// On a Cluster: `apiEnablements` is up to date for every API group.
+pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";
+/// On a binding: clusters were chosen for the current placement.
+pub const SCHEDULED: &str = "Scheduled";
+/// On a binding: every chosen cluster has accepted the object.
+pub const FULLY_APPLIED: &str = "FullyApplied";
+/// On a binding, only ever as False: no policy claims the template, so its edits go nowhere.
+pub const CLAIMED: &str = "Claimed";
+/// On a Work: the member has accepted every manifest.
+pub const APPLIED: &str = "Applied";
+/// On a Work: dispatching is not suspended.
+pub const DISPATCHING: &str = "Dispatching";
+
+/// One aspect of an object's state.
+#[skip_serializing_none]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Condition {
+    /// The aspect that this condition reports on.
+    #[serde(rename = "type")]
+    pub type_: String,
+    /// Whether it holds.
+    pub status: ConditionStatus,
+    /// Why, as one CamelCase word for programs.
+    pub reason: String,
+    /// Why, for people.
+    pub message: String,
+    /// When the status last changed.
+    pub last_transition_time: Time,
+    /// The generation of the object that this condition describes.
+    pub observed_generation: Option<i64>,
+}
+
+/// Whether a condition holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ConditionStatus {
+    /// It holds.
+    True,
+    /// It does not hold.
+    False,
+    /// Nobody knows.
+    #[default]
+    Unknown,
+}
+
+impl Condition {
+    /// A condition that changed just now.
+    pub fn new(type_: &str, holds: bool, reason: &str, message: impl Into<String>) -> Self {
+        Self {
+            type_: type_.into(),
+            status: if holds { ConditionStatus::True } else { ConditionStatus::False },
+            reason: reason.into(),
+            message: message.into(),
+            last_transition_time: Time(Timestamp::now()),
+            observed_generation: None,
+        }
+    }
+
+    /// Whether the status is True.
+    pub fn holds(&self) -> bool {
+        self.status == ConditionStatus::True
+    }
+}
+
+/// The condition of the given type.
+pub fn find<'a>(conditions: &'a [Condition], type_: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == type_)
+}
+
+/// Adds or replaces a condition. The transition time moves only when the status does.
+pub fn set(conditions: &mut Vec<Condition>, mut new: Condition) {
+    match conditions.iter_mut().find(|old| old.type_ == new.type_) {
+        Some(old) => {
+            if old.status == new.status {
+                new.last_transition_time = old.last_transition_time.clone();
+            }
+            *old = new;
+        }
+        None => conditions.push(new),
+    }
+}

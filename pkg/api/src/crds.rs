@@ -1,0 +1,55 @@
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
+use kube::CustomResourceExt;
+
+use crate::{
+    Cluster, ClusterPropagationPolicy, ClusterResourceBinding, PropagationPolicy, ResourceBinding,
+    Work, rules,
+};
+
+/// The definition of every kind in this crate.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    let mut cluster = Cluster::crd();
+    for schema in schemas(&mut cluster) {
+        schema.x_kubernetes_validations = serde_json::from_value(rules::cluster().into()).ok();
+    }
+    let mut crds = vec![
+        cluster,
+        PropagationPolicy::crd(),
+        ClusterPropagationPolicy::crd(),
+        ResourceBinding::crd(),
+        ClusterResourceBinding::crd(),
+        Work::crd(),
+    ];
+    crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
+    crds
+}
+
+fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
+    crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut())
+}
+
+/// Removes what Rust's types add to a schema and Kubernetes APIs do not have: nulls that are
+/// stored rather than dropped, and unsigned formats.
+fn follow_conventions(schema: &mut JSONSchemaProps) {
+    schema.nullable = None;
+    if let Some(values) = &mut schema.enum_ {
+        values.retain(|value| !value.0.is_null());
+    }
+    if schema.format.as_deref() == Some("uint32") {
+        schema.format = Some("int32".into());
+        schema.maximum = Some(i32::MAX.into());
+    }
+    if let Some(description) = &mut schema.description {
+        *description = description.replace('\n', " ");
+    }
+    schema
+        .properties
+        .iter_mut()
+        .flat_map(|fields| fields.values_mut())
+        .for_each(follow_conventions);
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        follow_conventions(items);
+    }
+}

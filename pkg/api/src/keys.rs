@@ -1,0 +1,101 @@
+//! Well-known label, annotation, finalizer, taint and Secret keys.
+
+/// Label keys.
+pub mod label {
+    /// The identity of a PropagationPolicy, on it and on all that it claims.
+    pub const POLICY_ID: &str = "propagationpolicy.karmada.io/permanent-id";
+    /// The identity of a ClusterPropagationPolicy, on it and on all that it claims.
+    pub const CLUSTER_POLICY_ID: &str = "clusterpropagationpolicy.karmada.io/permanent-id";
+    /// The identity of a ResourceBinding, on it, its Works and their objects.
+    pub const BINDING_ID: &str = "resourcebinding.karmada.io/permanent-id";
+    /// The identity of a ClusterResourceBinding, on it, its Works and their objects.
+    pub const CLUSTER_BINDING_ID: &str = "clusterresourcebinding.karmada.io/permanent-id";
+    /// The identity of a Work, on it and its objects.
+    pub const WORK_ID: &str = "work.karmada.io/permanent-id";
+    /// `true` on each object that a federation keeps in a member.
+    pub const MANAGED: &str = "karmada.io/managed";
+    /// `true` on the federation's own plumbing.
+    pub const SYSTEM: &str = "karmada.io/system";
+    /// `true` on a Namespace that must not be sent to every cluster.
+    pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
+    /// Any value hides a template from all policies.
+    pub const CLAIMED_BY: &str = "resourcetemplate.karmada.io/claimed-by";
+}
+
+/// Annotation keys.
+pub mod annotation {
+    /// The namespace of the claiming PropagationPolicy.
+    pub const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
+    /// The name of the claiming PropagationPolicy.
+    pub const POLICY_NAME: &str = "propagationpolicy.karmada.io/name";
+    /// The name of the claiming ClusterPropagationPolicy.
+    pub const CLUSTER_POLICY_NAME: &str = "clusterpropagationpolicy.karmada.io/name";
+    /// The namespace of the ResourceBinding that a Work came from.
+    pub const BINDING_NAMESPACE: &str = "resourcebinding.karmada.io/namespace";
+    /// The name of the ResourceBinding that a Work came from.
+    pub const BINDING_NAME: &str = "resourcebinding.karmada.io/name";
+    /// The name of the ClusterResourceBinding that a Work came from.
+    pub const CLUSTER_BINDING_NAME: &str = "clusterresourcebinding.karmada.io/name";
+    /// The namespace of the Work that a member object came from.
+    pub const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
+    /// The name of the Work that a member object came from.
+    pub const WORK_NAME: &str = "work.karmada.io/name";
+    /// The UID of the template that a member object copies.
+    pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
+    /// The generation of the template that a member object copies.
+    pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
+    /// The label keys that the federation set, sorted and joined by commas.
+    pub const MANAGED_LABELS: &str = "resourcetemplate.karmada.io/managed-labels";
+    /// The annotation keys that the federation set, sorted and joined by commas.
+    pub const MANAGED_ANNOTATIONS: &str = "resourcetemplate.karmada.io/managed-annotations";
+    /// `overwrite` or `abort`. On a template, it outranks the policy.
+    pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
+    /// On a binding, the placement that was last scheduled, as JSON.
+    pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
+    /// On a member object, the ID of the hub that keeps it.
+    pub const HUB: &str = "flotilla.io/hub";
+    /// On a member's join ServiceAccount, the IDs of the hubs that use it, joined by commas.
+    pub const HUBS: &str = "flotilla.io/hubs";
+    /// On a Work, the hub's reason for taking its objects out of the member.
+    pub const WITHDRAW: &str = "flotilla.io/withdraw";
+    /// `true` on a Cluster whose objects must stay in the member when it leaves.
+    pub const KEEP_RESOURCES: &str = "flotilla.io/keep-resources";
+}
+
+/// Finalizers.
+pub mod finalizer {
+    /// Holds a Cluster until its Works are gone.
+    pub const CLUSTER: &str = "karmada.io/cluster-controller";
+    /// Holds a PropagationPolicy until its claims are released.
+    pub const POLICY: &str = "karmada.io/propagation-policy-controller";
+    /// Holds a ClusterPropagationPolicy until its claims are released.
+    pub const CLUSTER_POLICY: &str = "karmada.io/cluster-propagation-policy-controller";
+    /// Holds a ResourceBinding until the fate of its Works is decided.
+    pub const BINDING: &str = "karmada.io/binding-controller";
+    /// Holds a ClusterResourceBinding until the fate of its Works is decided.
+    pub const CLUSTER_BINDING: &str = "karmada.io/cluster-resource-binding-controller";
+    /// Holds a Work until its objects have left the member.
+    pub const WORK: &str = "karmada.io/execution-controller";
+}
+
+/// Keys of the taints that follow a Cluster's Ready condition.
+pub mod taint {
+    /// Ready is False or not yet reported.
+    pub const NOT_READY: &str = "cluster.karmada.io/not-ready";
+    /// Ready is Unknown.
+    pub const UNREACHABLE: &str = "cluster.karmada.io/unreachable";
+}
+
+/// Keys in the Secret that a Cluster's `secretRef` names.
+pub mod secret {
+    /// The bearer token for the member.
+    pub const TOKEN: &str = "token";
+    /// The PEM certificates that the member's serving certificate must chain to.
+    pub const CA_BUNDLE: &str = "caBundle";
+    /// The name to expect in the member's certificate, if not the endpoint's host.
+    pub const TLS_SERVER_NAME: &str = "tlsServerName";
+    /// The user name for the proxy.
+    pub const PROXY_USERNAME: &str = "proxyUsername";
+    /// The password for the proxy.
+    pub const PROXY_PASSWORD: &str = "proxyPassword";
+}

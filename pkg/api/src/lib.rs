@@ -1,0 +1,34 @@
+//! The API of Flotilla: Karmada's kinds as Rust types, with their well-known names.
+//!
+//! ```text
+//! template + PropagationPolicy ──▶ ResourceBinding ──▶ one Work per Cluster
+//! ```
+//!
+//! Each kind implements [`kube::Resource`]. Structs gain fields as the API grows, so build them
+//! with `new` or `..Default::default()`. As with any library on `k8s-openapi`, the final program
+//! selects that crate's Kubernetes version feature.
+
+#![deny(missing_docs)]
+
+pub mod binding;
+pub mod cluster;
+pub mod condition;
+mod crds;
+pub mod keys;
+mod meta;
+pub mod names;
+mod object;
+pub mod placement;
+pub mod policy;
+pub mod quantity;
+mod rules;
+pub mod selector;
+pub mod work;
+
+pub use binding::{ClusterResourceBinding, ResourceBinding};
+pub use cluster::Cluster;
+pub use crds::crds;
+pub use meta::MetaExt;
+pub use object::{ObjectId, RawObject};
+pub use policy::{ClusterPropagationPolicy, PropagationPolicy};
+pub use work::Work;

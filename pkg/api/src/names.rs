@@ -1,0 +1,113 @@
+//! Reserved namespaces, and the names that the hub gives to bindings and Works.
+
+use crate::ObjectId;
+
+/// The namespace of the federation's own objects.
+pub const SYSTEM_NAMESPACE: &str = "karmada-system";
+/// The default namespace for members' credentials, in the hub and in the member.
+pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
+
+const EXECUTION_PREFIX: &str = "karmada-es-";
+const MAX_NAME_LENGTH: usize = 253;
+
+/// The namespace that holds a cluster's Works.
+pub fn execution_namespace(cluster: &str) -> String {
+    format!("{EXECUTION_PREFIX}{cluster}")
+}
+
+/// The cluster whose Works a namespace holds, if it is an execution namespace.
+pub fn cluster_of(namespace: &str) -> Option<&str> {
+    namespace.strip_prefix(EXECUTION_PREFIX)
+}
+
+/// Whether a namespace belongs to Kubernetes or the federation. Nothing in one is propagated.
+pub fn is_reserved(namespace: &str) -> bool {
+    [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE].contains(&namespace)
+        || namespace.starts_with(EXECUTION_PREFIX)
+        || namespace.starts_with("kube-")
+}
+
+/// The usual name of a template's binding.
+pub fn binding(template: &ObjectId) -> String {
+    valid_or_fallback(format!("{}-{}", stem(template), template.kind.to_lowercase()), template)
+}
+
+/// The usual name of a template's Work, the same in every execution namespace.
+pub fn work(template: &ObjectId) -> String {
+    let (stem, kind) = (stem(template), template.kind.to_lowercase());
+    let hashed = match &template.namespace {
+        Some(namespace) => format!("{namespace}-{stem}-{kind}"),
+        None => format!("{stem}-{kind}"),
+    };
+    valid_or_fallback(format!("{stem}-{}", hash(&hashed)), template)
+}
+
+/// The name of a binding or Work whose usual name is invalid or belongs to another template.
+///
+/// The usual names ignore the API group and letter case, so two templates can share them.
+pub fn fallback(template: &ObjectId) -> String {
+    let readable = format!("{}-{}", template.kind, template.name).to_ascii_lowercase();
+    let readable: String = readable
+        .chars()
+        .take(200)
+        .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
+        .collect();
+    let ObjectId { group, kind, namespace, name } = template;
+    let identity = format!("{group}/{kind}/{}/{name}", namespace.as_deref().unwrap_or_default());
+    format!("{readable}-{}", hash(&identity))
+}
+
+/// The 32-bit FNV-1a hash, which names and scheduling ties are defined in terms of.
+pub fn fnv1a(text: &str) -> u32 {
+    text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+}
+
+fn hash(text: &str) -> String {
+    const DIGITS: &[u8; 10] = b"456789bcdf";
+    fnv1a(text).to_string().bytes().map(|d| char::from(DIGITS[usize::from(d - b'0')])).collect()
+}
+
+fn stem(template: &ObjectId) -> String {
+    template.name.to_lowercase().replace(':', ".")
+}
+
+fn valid_or_fallback(name: String, template: &ObjectId) -> String {
+    if is_dns_subdomain(&name) { name } else { fallback(template) }
+}
+
+fn is_dns_subdomain(name: &str) -> bool {
+    let is_part = |part: &str| {
+        part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+            && !(part.is_empty() || part.starts_with('-') || part.ends_with('-'))
+    };
+    name.len() <= MAX_NAME_LENGTH && name.split('.').all(is_part)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn usual_names_are_karmadas() {
+        let nginx = ObjectId::new("apps/v1", "Deployment", Some("default"), "nginx");
+        assert_eq!(binding(&nginx), "nginx-deployment");
+        assert_eq!(work(&nginx), "nginx-687f7fb96f");
+        let role = ObjectId::new("rbac.authorization.k8s.io/v1", "ClusterRole", None, "Team:View");
+        assert_eq!(binding(&role), "team.view-clusterrole");
+    }
+
+    #[test]
+    fn any_template_name_gives_valid_names() {
+        for name in ["a b?c", "_", "é", ":x:", &"n".repeat(253)] {
+            let id = ObjectId::new("rbac.authorization.k8s.io/v1", "Role", Some("shop"), name);
+            assert!(is_dns_subdomain(&binding(&id)) && is_dns_subdomain(&work(&id)), "{name}");
+        }
+    }
+
+    #[test]
+    fn fallback_tells_groups_apart() {
+        let [a, b] = ["a.io/v1", "b.io/v1"].map(|group| ObjectId::new(group, "Db", None, "main"));
+        assert_eq!(binding(&a), binding(&b));
+        assert_ne!(fallback(&a), fallback(&b));
+    }
+}

@@ -1,0 +1,115 @@
+use std::{borrow::Cow, fmt, sync::Arc};
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Value, value::RawValue};
+
+/// Names an object of any kind, whatever API version it is read in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ObjectId {
+    /// The API group, empty for the core group.
+    pub group: String,
+    /// The kind.
+    pub kind: String,
+    /// The namespace, unless the object is cluster-scoped.
+    pub namespace: Option<String>,
+    /// The name.
+    pub name: String,
+}
+
+impl ObjectId {
+    /// Builds an ID. An empty namespace counts as none.
+    pub fn new(api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> Self {
+        Self {
+            group: api_version.split_once('/').map_or("", |(group, _)| group).into(),
+            kind: kind.into(),
+            namespace: namespace.filter(|namespace| !namespace.is_empty()).map(Into::into),
+            name: name.into(),
+        }
+    }
+
+    /// The ID of a manifest, if it has an apiVersion, a kind and a name.
+    pub fn of(manifest: &Value) -> Option<Self> {
+        let metadata = &manifest["metadata"];
+        let name = metadata["name"].as_str().filter(|name| !name.is_empty())?;
+        let (api_version, kind) = (manifest["apiVersion"].as_str()?, manifest["kind"].as_str()?);
+        Some(Self::new(api_version, kind, metadata["namespace"].as_str(), name))
+    }
+
+    /// The group and the kind, for matching on.
+    pub fn group_kind(&self) -> (&str, &str) {
+        (&self.group, &self.kind)
+    }
+
+    /// Whether this names a Namespace.
+    pub fn is_namespace(&self) -> bool {
+        self.group_kind() == ("", "Namespace")
+    }
+
+    /// Whether this names a CustomResourceDefinition.
+    pub fn is_crd(&self) -> bool {
+        self.group_kind() == ("apiextensions.k8s.io", "CustomResourceDefinition")
+    }
+}
+
+impl fmt::Display for ObjectId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+/// Free-form JSON, held as compact text: a fraction of the size of a [`Value`], and cheap to clone.
+#[derive(Clone)]
+pub struct RawObject(Arc<RawValue>);
+
+impl RawObject {
+    /// Parses the text.
+    pub fn to_value(&self) -> Value {
+        serde_json::from_str(self.0.get()).unwrap_or_default()
+    }
+}
+
+impl From<&Value> for RawObject {
+    fn from(value: &Value) -> Self {
+        Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
+    }
+}
+
+impl PartialEq for RawObject {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.get() == other.0.get() || self.to_value() == other.to_value()
+    }
+}
+
+/// Shows no content, which may be a Secret's.
+impl fmt::Debug for RawObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "RawObject({} bytes)", self.0.get().len())
+    }
+}
+
+impl Serialize for RawObject {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        // A `RawValue` would come out wrong in every format but JSON.
+        self.to_value().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for RawObject {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Value::deserialize(deserializer).map(|value| Self::from(&value))
+    }
+}
+
+impl JsonSchema for RawObject {
+    fn schema_name() -> Cow<'static, str> {
+        "RawObject".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
+    }
+}

@@ -1,0 +1,142 @@
+//! The patterns and CEL rules that the schemas carry.
+//!
+//! A rule about a URL sits on the enclosing object: the apiserver quotes the value that a rule
+//! is attached to, and a URL can hold a password.
+
+use schemars::Schema;
+use serde_json::{Value, json};
+
+pub const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
+pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
+
+const UNSUPPORTED: &str = "is not supported by this version of Flotilla";
+
+fn rule(field: &str, rule: &str, message: &str) -> Value {
+    json!({"fieldPath": format!(".{field}"), "rule": rule, "message": message})
+}
+
+/// Refuses a field that would have no effect, unless it is absent or `harmless` holds.
+fn unsupported(field: &str, harmless: &str, what: &str) -> Value {
+    let test = format!("!has(self.{field}) || {}", harmless.replace('$', &format!("self.{field}")));
+    let mut rule = rule(field, test.trim_end_matches(" || "), &format!("{what} {UNSUPPORTED}"));
+    rule["reason"] = "FieldValueForbidden".into();
+    rule
+}
+
+fn unsupported_field(field: &str) -> Value {
+    unsupported(field, "", "this field")
+}
+
+fn unsupported_list(field: &str) -> Value {
+    unsupported(field, "size($) == 0", "this field")
+}
+
+fn unsupported_switch(field: &str) -> Value {
+    unsupported(field, "!$", "this field")
+}
+
+pub fn cluster() -> Vec<Value> {
+    vec![json!({
+        "rule": "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?$')",
+        "message": "metadata.name must be at most 48 lower-case letters, digits and inner hyphens",
+    })]
+}
+
+pub fn cluster_spec() -> Vec<Value> {
+    vec![
+        rule(
+            "apiEndpoint",
+            "!has(self.apiEndpoint) || self.apiEndpoint == '' || (isURL(self.apiEndpoint) && self.apiEndpoint.matches('^https?://[^/?#@]+(/[^?#]*)?$'))",
+            "must be a URL such as https://host:6443, without user, query or fragment",
+        ),
+        rule(
+            "proxyURL",
+            "!has(self.proxyURL) || self.proxyURL == '' || (isURL(self.proxyURL) && self.proxyURL.matches('^(https?|socks5)://[^/?#]+/?$'))",
+            "must be an http, https or socks5 URL such as http://host:3128",
+        ),
+        rule(
+            "zone",
+            "!has(self.zone) || self.zone == '' || !has(self.zones) || size(self.zones) == 0",
+            "cannot be set together with zones",
+        ),
+        unsupported("syncMode", "$ == 'Push'", "Pull mode"),
+    ]
+}
+
+pub fn label_requirement() -> Vec<Value> {
+    vec![rule(
+        "values",
+        "(self.operator in ['In', 'NotIn']) == (has(self.values) && size(self.values) > 0)",
+        "In and NotIn need values; Exists and DoesNotExist take none",
+    )]
+}
+
+/// Applies the rules to one list only: a Pod's tolerations, of the same type, need none.
+pub fn cluster_tolerations(list: &mut Schema) {
+    if let Some(item) = list.get_mut("items").and_then(Value::as_object_mut) {
+        item.insert("x-kubernetes-validations".into(), cluster_toleration().into());
+    }
+}
+
+fn cluster_toleration() -> Vec<Value> {
+    vec![
+        rule(
+            "operator",
+            "!has(self.operator) || self.operator in ['', 'Equal', 'Exists']",
+            "must be Equal or Exists",
+        ),
+        rule(
+            "effect",
+            "!has(self.effect) || self.effect in ['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute']",
+            "must be NoSchedule, PreferNoSchedule or NoExecute",
+        ),
+        unsupported_field("tolerationSeconds"),
+    ]
+}
+
+pub fn placement() -> Vec<Value> {
+    vec![
+        unsupported_list("clusterAffinities"),
+        unsupported_list("spreadConstraints"),
+        unsupported_field("workloadAffinity"),
+    ]
+}
+
+pub fn replica_scheduling() -> Vec<Value> {
+    let mut dynamic = unsupported("weightPreference", "!has($.dynamicWeight)", "this field");
+    dynamic["fieldPath"] = ".weightPreference.dynamicWeight".into();
+    vec![unsupported("replicaDivisionPreference", "$ == 'Weighted'", "Aggregated"), dynamic]
+}
+
+pub fn suspension() -> Vec<Value> {
+    vec![rule(
+        "dispatchingOnClusters",
+        "!self.?dispatching.orValue(false) || size(self.?dispatchingOnClusters.?clusterNames.orValue([])) == 0",
+        "cannot name clusters while dispatching is suspended on all of them",
+    )]
+}
+
+pub fn propagation_spec() -> Vec<Value> {
+    vec![
+        rule("schedulerName", "self.schedulerName == oldSelf.schedulerName", "cannot be changed"),
+        unsupported("preemption", "$ == 'Never'", "preemption"),
+        unsupported_switch("association"),
+        unsupported_switch("propagateDeps"),
+        unsupported_list("dependentOverrides"),
+        unsupported_field("failover"),
+        unsupported_field("activationPreference"),
+        unsupported_field("schedulePriority"),
+    ]
+}
+
+pub fn binding_spec() -> Vec<Value> {
+    vec![
+        unsupported_switch("propagateDeps"),
+        unsupported_list("components"),
+        unsupported_list("gracefulEvictionTasks"),
+        unsupported_list("requiredBy"),
+        unsupported_field("failover"),
+        unsupported_field("schedulePriority"),
+        unsupported_field("workloadAffinityGroups"),
+    ]
+}

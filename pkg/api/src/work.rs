@@ -1,0 +1,146 @@
+//! `work.karmada.io/v1alpha1`: what one member must hold.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+use crate::{
+    ObjectId, RawObject,
+    condition::{self, Condition},
+};
+
+/// The objects for one member, and how to treat them.
+#[skip_serializing_none]
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[kube(
+    group = "work.karmada.io",
+    version = "v1alpha1",
+    kind = "Work",
+    namespaced,
+    status = "WorkStatus"
+)]
+#[kube(doc = "Objects to keep in the member whose execution namespace holds this Work.")]
+#[kube(shortname = "wk", category = "karmada-io", derive = "PartialEq", derive = "Default")]
+#[kube(printcolumn(
+    name = "Workload-Kind",
+    type_ = "string",
+    json_path = ".spec.workload.manifests[*].kind"
+))]
+#[kube(printcolumn(
+    name = "Applied",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Applied")].status"#
+))]
+#[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+pub struct WorkSpec {
+    /// The objects.
+    #[serde(default, skip_serializing_if = "Workload::is_empty")]
+    pub workload: Workload,
+    /// Pauses creating, updating and repairing the objects. Deletion and status go on.
+    pub suspend_dispatching: Option<bool>,
+    /// Leaves the objects in the member, unmanaged, when this Work is deleted.
+    pub preserve_resources_on_deletion: Option<bool>,
+}
+
+/// The objects of a Work.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Workload {
+    /// Each object in full.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub manifests: Vec<RawObject>,
+}
+
+impl Workload {
+    fn is_empty(&self) -> bool {
+        self.manifests.is_empty()
+    }
+}
+
+/// What the member reports.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkStatus {
+    /// Applied and Dispatching.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// One entry for each object that the member holds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub manifest_statuses: Vec<ManifestStatus>,
+}
+
+/// The state of one object in the member.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ManifestStatus {
+    /// The object.
+    pub identifier: ManifestIdentifier,
+    /// The part of its status that is passed back.
+    pub status: Option<RawObject>,
+    /// Whether it is working.
+    pub health: Option<Health>,
+}
+
+/// Names one object of a Work.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ManifestIdentifier {
+    /// Its position among the manifests, from 0.
+    pub ordinal: u32,
+    /// Its API group, absent for the core group.
+    pub group: Option<String>,
+    /// Its API version.
+    pub version: String,
+    /// Its kind.
+    pub kind: String,
+    /// The plural name of its resource.
+    pub resource: String,
+    /// Its namespace, unless it is cluster-scoped.
+    pub namespace: Option<String>,
+    /// Its name.
+    pub name: String,
+}
+
+impl ManifestIdentifier {
+    /// The object's ID.
+    pub fn id(&self) -> ObjectId {
+        let id = ObjectId::new("", &self.kind, self.namespace.as_deref(), &self.name);
+        ObjectId { group: self.group.clone().unwrap_or_default(), ..id }
+    }
+}
+
+/// Whether an object is working.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Health {
+    /// It is.
+    Healthy,
+    /// It is not, or not yet.
+    Unhealthy,
+    /// There is no report.
+    #[default]
+    Unknown,
+}
+
+impl Work {
+    /// The Applied condition, if it describes the current spec.
+    pub fn applied_condition(&self) -> Option<&Condition> {
+        condition::find(&self.status.as_ref()?.conditions, condition::APPLIED)
+            .filter(|applied| applied.observed_generation == self.metadata.generation)
+    }
+
+    /// Whether dispatching is paused.
+    pub fn is_suspended(&self) -> bool {
+        self.spec.suspend_dispatching == Some(true)
+    }
+
+    /// What the member reports on each object.
+    pub fn manifest_statuses(&self) -> &[ManifestStatus] {
+        self.status.as_ref().map_or(&[], |status| &status.manifest_statuses)
+    }
+}

@@ -1,0 +1,88 @@
+//! Cluster affinity.
+
+use flotilla_api::{
+    Cluster, MetaExt,
+    cluster::ClusterSpec,
+    placement::ClusterAffinity,
+    selector::{ClusterField, FieldOperator, FieldRequirement},
+};
+
+use crate::labels;
+
+/// The criterion that a cluster fails.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mismatch {
+    Excluded,
+    Name,
+    Labels,
+    Fields,
+}
+
+pub fn check(affinity: &ClusterAffinity, cluster: &Cluster) -> Result<(), Mismatch> {
+    let is_in = |names: &[String]| names.iter().any(|name| name == cluster.metadata.name());
+    let mut fields = affinity.field_selector.iter().flat_map(|fields| &fields.match_expressions);
+    if is_in(&affinity.exclude) {
+        Err(Mismatch::Excluded)
+    } else if !affinity.cluster_names.is_empty() && !is_in(&affinity.cluster_names) {
+        Err(Mismatch::Name)
+    } else if !affinity.label_selector.iter().all(|s| labels::matches(s, &cluster.metadata)) {
+        Err(Mismatch::Labels)
+    } else if !fields.all(|requirement| meets(&cluster.spec, requirement)) {
+        Err(Mismatch::Fields)
+    } else {
+        Ok(())
+    }
+}
+
+fn meets(spec: &ClusterSpec, requirement: &FieldRequirement) -> bool {
+    let listed = |value: &String| requirement.values.contains(value);
+    let found = match requirement.key {
+        ClusterField::Provider => spec.provider.iter().any(listed),
+        ClusterField::Region => spec.region.iter().any(listed),
+        ClusterField::Zone => spec.zones.iter().chain(&spec.zone).any(listed),
+    };
+    found == (requirement.operator == FieldOperator::In)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn every_criterion_given_must_hold() {
+        let cluster: Cluster = from_value(json!({
+            "metadata": {"name": "a", "labels": {"tier": "edge"}},
+            "spec": {"syncMode": "Push", "region": "eu", "zones": ["z1", "z2"]},
+        }))
+        .unwrap();
+        let expressions = |key, operator, values: &[&str]| json!({"matchExpressions": [{"key": key, "operator": operator, "values": values}]});
+        let label = |k, o, v| json!({"labelSelector": expressions(k, o, v)});
+        let field = |k, o, v| json!({"fieldSelector": expressions(k, o, v)});
+        let cases = [
+            (json!({}), Ok(())),
+            (json!({"clusterNames": ["a"], "exclude": ["a"]}), Err(Mismatch::Excluded)),
+            (json!({"clusterNames": ["b"]}), Err(Mismatch::Name)),
+            (json!({"labelSelector": {"matchLabels": {"tier": "edge"}}}), Ok(())),
+            (json!({"labelSelector": {"matchLabels": {"tier": "core"}}}), Err(Mismatch::Labels)),
+            (label("tier", "In", &["edge", "core"]), Ok(())),
+            (label("tier", "NotIn", &["edge"]), Err(Mismatch::Labels)),
+            (label("gpu", "NotIn", &["yes"]), Ok(())),
+            (label("gpu", "Exists", &[]), Err(Mismatch::Labels)),
+            (label("gpu", "DoesNotExist", &[]), Ok(())),
+            (field("region", "In", &["eu"]), Ok(())),
+            (field("provider", "In", &["aws"]), Err(Mismatch::Fields)),
+            (field("provider", "NotIn", &["aws"]), Ok(())),
+            (field("zone", "In", &["z2"]), Ok(())),
+            (field("zone", "NotIn", &["z2"]), Err(Mismatch::Fields)),
+        ];
+        for (affinity, expected) in cases {
+            assert_eq!(
+                check(&from_value(affinity.clone()).unwrap(), &cluster),
+                expected,
+                "{affinity}"
+            );
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! The labels and annotations by which a policy marks a template and its binding.
+
+use flotilla_api::{
+    MetaExt,
+    keys::{annotation, label},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::Policy;
+
+/// Whether `object` bears this policy's claim.
+pub fn is_held_by(object: &ObjectMeta, policy: &Policy) -> bool {
+    object.label(policy.id_label()) == Some(policy.id())
+}
+
+/// Whether `object` bears any claim.
+pub fn is_claimed(object: &ObjectMeta) -> bool {
+    object.label(label::POLICY_ID).or(object.label(label::CLUSTER_POLICY_ID)).is_some()
+}
+
+/// Makes `policy` the only claimant of `object`, or with `None` removes every claim.
+pub fn set(object: &mut ObjectMeta, policy: Option<&Policy>) {
+    let local = policy.filter(|policy| policy.is_namespaced());
+    let global = policy.filter(|policy| !policy.is_namespaced());
+    object.set_label(label::POLICY_ID, local.map(Policy::id));
+    object.set_annotation(annotation::POLICY_NAMESPACE, local.map(|p| p.metadata.namespace()));
+    object.set_annotation(annotation::POLICY_NAME, local.map(|p| p.metadata.name()));
+    object.set_label(label::CLUSTER_POLICY_ID, global.map(Policy::id));
+    object.set_annotation(annotation::CLUSTER_POLICY_NAME, global.map(|p| p.metadata.name()));
+}

@@ -1,0 +1,166 @@
+use std::cmp::Reverse;
+
+use flotilla_api::{MetaExt, ObjectId, keys::label, names, policy::ResourceSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::{Policy, claim, labels};
+
+/// What selectors look at in a template.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub api_version: &'a str,
+    pub kind: &'a str,
+    pub metadata: &'a ObjectMeta,
+}
+
+/// How narrowly a selector picks an object out, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Specificity {
+    Kind,
+    Labels,
+    Name,
+}
+
+/// Whether objects of a kind can be templates. The federation's own kinds and the records that
+/// each cluster keeps for itself cannot.
+pub fn is_template_kind(group: &str, kind: &str) -> bool {
+    const OWN_GROUPS: [&str; 8] =
+        ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
+    let is_own = group.strip_suffix(".karmada.io").is_some_and(|name| OWN_GROUPS.contains(&name));
+    !is_own
+        && !matches!((group, kind), ("events.k8s.io" | "coordination.k8s.io", _) | ("", "Event"))
+}
+
+/// Whether an object may leave the hub at all.
+pub fn is_within_reach(id: &ObjectId) -> bool {
+    if id.is_namespace() {
+        return id.name != "default" && !names::is_reserved(&id.name);
+    }
+    is_template_kind(&id.group, &id.kind)
+        && !id.namespace.as_deref().is_some_and(names::is_reserved)
+}
+
+/// The policy that governs a template: the one that holds its claim, for as long as that still
+/// selects it, and otherwise the best that does.
+pub fn choose<'a>(
+    template: Candidate,
+    policies: impl IntoIterator<Item = &'a Policy>,
+) -> Option<&'a Policy> {
+    if template.metadata.label(label::CLAIMED_BY).is_some() {
+        return None;
+    }
+    let ranked =
+        policies.into_iter().filter(|policy| !policy.metadata.is_deleting()).filter_map(|policy| {
+            let rank = (
+                claim::is_held_by(template.metadata, policy),
+                policy.is_namespaced(),
+                policy.spec.priority,
+                policy.selects(template)?,
+                Reverse(policy.metadata.name()),
+            );
+            Some((rank, policy))
+        });
+    ranked.max_by_key(|(rank, _)| *rank).map(|(_, policy)| policy)
+}
+
+impl Policy {
+    /// How specifically this policy selects a template, if it does.
+    pub fn selects(&self, template: Candidate) -> Option<Specificity> {
+        if self.is_namespaced() && self.metadata.namespace() != template.metadata.namespace() {
+            return None;
+        }
+        self.spec.resource_selectors.iter().filter_map(|selector| matches(selector, template)).max()
+    }
+}
+
+fn matches(selector: &ResourceSelector, template: Candidate) -> Option<Specificity> {
+    let [namespace, name] = [&selector.namespace, &selector.name]
+        .map(|field| field.as_deref().filter(|text| !text.is_empty()));
+    if selector.api_version != template.api_version
+        || selector.kind != template.kind
+        || namespace.is_some_and(|namespace| namespace != template.metadata.namespace())
+    {
+        return None;
+    }
+    match (name, &selector.label_selector) {
+        (Some(name), _) => (name == template.metadata.name()).then_some(Specificity::Name),
+        (None, Some(wanted)) => {
+            labels::matches(wanted, template.metadata).then_some(Specificity::Labels)
+        }
+        (None, None) => Some(Specificity::Kind),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::*;
+
+    fn policy(namespace: Option<&str>, name: &str, priority: i32, mut selector: Value) -> Policy {
+        selector["apiVersion"] = "v1".into();
+        selector["kind"] = "ConfigMap".into();
+        from_value(json!({
+            "metadata": {"namespace": namespace, "name": name, "uid": format!("uid-{name}")},
+            "spec": {"priority": priority, "resourceSelectors": [selector]},
+        }))
+        .unwrap()
+    }
+
+    fn winner(holder: Option<&Policy>, policies: &[Policy]) -> Option<String> {
+        let mut metadata: ObjectMeta =
+            from_value(json!({"namespace": "shop", "name": "web", "labels": {"app": "web"}}))
+                .unwrap();
+        claim::set(&mut metadata, holder);
+        let template = Candidate { api_version: "v1", kind: "ConfigMap", metadata: &metadata };
+        choose(template, policies).map(|policy| policy.metadata.name().into())
+    }
+
+    #[test]
+    fn scope_then_priority_then_specificity_then_name_decide() {
+        let by_label = json!({"labelSelector": {"matchLabels": {"app": "web"}}});
+        let best_first = [
+            policy(Some("shop"), "z-priority", 1, json!({})),
+            policy(Some("shop"), "y-name", 0, json!({"name": "web"})),
+            policy(Some("shop"), "x-label", 0, by_label),
+            policy(Some("shop"), "a-kind", 0, json!({})),
+            policy(Some("shop"), "b-kind", 0, json!({})),
+            policy(None, "global", 100, json!({"name": "web"})),
+        ];
+        for (index, best) in best_first.iter().enumerate() {
+            assert_eq!(winner(None, &best_first[index..]), best.metadata.name);
+        }
+    }
+
+    #[test]
+    fn a_claim_holds_only_while_its_policy_selects_the_template() {
+        let better = policy(Some("shop"), "better", 9, json!({}));
+        let holder = policy(None, "holder", 0, json!({}));
+        assert_eq!(winner(Some(&holder), &[better.clone(), holder.clone()]).unwrap(), "holder");
+        let narrowed = policy(None, "holder", 0, json!({"name": "other"}));
+        assert_eq!(winner(Some(&holder), &[better, narrowed]).unwrap(), "better");
+    }
+
+    #[test]
+    fn a_forged_claim_gives_a_policy_no_reach_beyond_its_namespace() {
+        let outsider = policy(Some("bank"), "outsider", 0, json!({"namespace": "shop"}));
+        assert_eq!(winner(Some(&outsider), std::slice::from_ref(&outsider)), None);
+    }
+
+    #[test]
+    fn reserved_objects_never_leave_the_hub() {
+        let cases = [
+            (ObjectId::new("v1", "Secret", Some("default"), "s"), true),
+            (ObjectId::new("v1", "Secret", Some("karmada-cluster"), "s"), false),
+            (ObjectId::new("v1", "Secret", Some("kube-system"), "s"), false),
+            (ObjectId::new("v1", "Namespace", None, "default"), false),
+            (ObjectId::new("v1", "Namespace", None, "karmada-es-a"), false),
+            (ObjectId::new("v1", "Event", Some("shop"), "e"), false),
+            (ObjectId::new("work.karmada.io/v1alpha1", "Work", Some("shop"), "w"), false),
+            (ObjectId::new("workload.example.karmada.io/v1", "Workload", Some("shop"), "w"), true),
+        ];
+        for (id, expected) in cases {
+            assert_eq!(is_within_reach(&id), expected, "{id}");
+        }
+    }
+}
