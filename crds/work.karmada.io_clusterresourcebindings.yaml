@@ -646,6 +646,7 @@ spec:
                         message: this field is not supported by this version of Flotilla
                         reason: FieldValueForbidden
                         rule: "!has(self.tolerationSeconds)"
+                    maxItems: 1000
                     type: array
                   replicaScheduling:
                     description: How replicas are shared. Without it, each cluster gets them all.

@@ -40,7 +40,7 @@ pub mod annotation {
     pub const WORK_NAMESPACE: &str = "work.karmada.io/namespace";
     /// The name of the Work that a member object came from.
     pub const WORK_NAME: &str = "work.karmada.io/name";
-    /// The UID of the template that a member object copies.
+    /// The UID of the template that a Work or a member object copies.
     pub const TEMPLATE_UID: &str = "resourcetemplate.karmada.io/uid";
     /// The generation of the template that a member object copies.
     pub const TEMPLATE_GENERATION: &str = "resourcetemplate.karmada.io/generation";
@@ -52,7 +52,7 @@ pub mod annotation {
     pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
     /// On a binding, the placement that was last scheduled, as JSON.
     pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
-    /// On a member object, the ID of the hub that keeps it.
+    /// The ID of a hub: on its system Namespace, and on each member object that it keeps.
     pub const HUB: &str = "flotilla.io/hub";
     /// On a member's join ServiceAccount, the IDs of the hubs that use it, joined by commas.
     pub const HUBS: &str = "flotilla.io/hubs";

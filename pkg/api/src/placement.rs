@@ -21,7 +21,7 @@ pub struct Placement {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_affinities: Vec<ClusterAffinityTerm>,
     /// The cluster taints that do not keep this object away.
-    #[schemars(transform = rules::cluster_tolerations)]
+    #[schemars(length(max = 1000), transform = rules::cluster_tolerations)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cluster_tolerations: Vec<Toleration>,
     /// Bounds on how many clusters, regions, zones or providers are used.

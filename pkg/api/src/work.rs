@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
-    ObjectId, RawObject,
+    MetaExt, ObjectId, RawObject,
     condition::{self, Condition},
+    keys::annotation,
 };
 
 /// The objects for one member, and how to treat them.
@@ -132,6 +133,21 @@ impl Work {
     pub fn applied_condition(&self) -> Option<&Condition> {
         condition::find(&self.status.as_ref()?.conditions, condition::APPLIED)
             .filter(|applied| applied.observed_generation == self.metadata.generation)
+    }
+
+    /// The UID of the template that the hub made this Work from. A hand-written Work has none.
+    pub fn template_uid(&self) -> Option<&str> {
+        self.metadata.annotation(annotation::TEMPLATE_UID)
+    }
+
+    /// The objects that the manifests name.
+    pub fn subjects(&self) -> Vec<ObjectId> {
+        self.spec
+            .workload
+            .manifests
+            .iter()
+            .filter_map(|manifest| ObjectId::of(&manifest.to_value()))
+            .collect()
     }
 
     /// Whether dispatching is paused.

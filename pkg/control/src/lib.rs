@@ -1,1 +1,27 @@
+//! What every controller is made of. Internal to Flotilla.
+//!
+//! ```text
+//! Api (requests) ──▶ Store (a watched copy) ──changes──▶ Queue ──▶ reconcile ──writes──▶ Store
+//! ```
+//!
+//! A [`Store`] takes in the replies to its own writes, so a result reaches the next controller
+//! without waiting for the watch to echo it. That needs the resourceVersion of each list, which
+//! kube's watcher does not expose; hence a watch loop of our own.
 
+mod api;
+mod backoff;
+mod cache;
+pub mod discovery;
+mod error;
+mod queue;
+mod resource;
+mod store;
+mod watch;
+
+pub use api::{Api, Client, FIELD_MANAGER, Partial, Query};
+pub use backoff::Backoff;
+pub use cache::{Change, Key};
+pub use error::{Error, Result};
+pub use queue::{Queue, Requeue};
+pub use resource::Resource;
+pub use store::{Decoder, Store, typed};

@@ -109,30 +109,37 @@ pub fn fold(template: &Value, reports: &[Option<Value>]) -> Map<String, Value> {
     let is_current = |report: &Value| {
         number(&report[OBSERVED_GENERATION]) >= number(&report[GENERATION])
             && number(&report[TEMPLATE_GENERATION]) >= generation
+            && !hides_unfinished_work(template, report)
     };
-    if reports.iter().all(|report| report.as_ref().is_some_and(is_current))
-        && may_advance(template, reports)
-    {
+    if reports.iter().all(|report| report.as_ref().is_some_and(is_current)) {
         folded.insert(OBSERVED_GENERATION.into(), generation.into());
     }
     folded.retain(|key, value| number(&template["status"][key]) != number(value));
     folded
 }
 
-/// Once a StatefulSet's generation is observed, `kubectl rollout status` only checks that the sums
-/// reach the template's replicas, which under Duplicated one finished cluster achieves. So the
-/// generation counts as observed only when every copy is updated and ready.
-fn may_advance(template: &Value, reports: &[Option<Value>]) -> bool {
-    if group_kind(template) != ("apps", "StatefulSet") {
-        return true;
+/// Once the generation is observed, `kubectl rollout status` compares the sums with the template's
+/// replicas, and under Duplicated one finished cluster supplies those. So the generation waits
+/// while a copy is unfinished in a way that the sums would hide.
+fn hides_unfinished_work(template: &Value, report: &Value) -> bool {
+    let [replicas, updated, ready, available, unavailable] = [
+        "replicas",
+        "updatedReplicas",
+        "readyReplicas",
+        "availableReplicas",
+        "unavailableReplicas",
+    ]
+    .map(|field| number(&report[field]));
+    match group_kind(template) {
+        ("apps", "Deployment") => unavailable > 0 && replicas <= updated && updated <= available,
+        ("apps", "StatefulSet") => {
+            let strategy = &template["spec"]["updateStrategy"];
+            let to_update =
+                replicas.saturating_sub(number(&strategy["rollingUpdate"]["partition"]));
+            ready < replicas || (strategy["type"] != "OnDelete" && updated < to_update)
+        }
+        _ => false,
     }
-    let partition = number(&template["spec"]["updateStrategy"]["rollingUpdate"]["partition"]);
-    let is_rolling = template["spec"]["updateStrategy"]["type"] != "OnDelete";
-    reports.iter().flatten().all(|report| {
-        let replicas = number(&report["replicas"]);
-        number(&report["readyReplicas"]) >= replicas
-            && (!is_rolling || number(&report["updatedReplicas"]) >= replicas - partition)
-    })
 }
 
 fn number(value: &Value) -> i64 {
@@ -184,6 +191,17 @@ mod tests {
         let reports = [2, 0].map(|ready| reflect(&rolled_out("StatefulSet", ready)));
         let folded = fold(&object("StatefulSet", 7, json!({})), &reports);
         assert_eq!((folded.get(OBSERVED_GENERATION), &folded["replicas"]), (None, &4.into()));
+    }
+
+    #[test]
+    fn one_finished_cluster_does_not_hide_a_deployment_without_pods() {
+        let starting =
+            object("Deployment", 1, json!({"observedGeneration": 1, "unavailableReplicas": 2}));
+        let reports = [reflect(&rolled_out("Deployment", 2)), reflect(&starting)];
+        assert_eq!(
+            fold(&object("Deployment", 7, json!({})), &reports).get(OBSERVED_GENERATION),
+            None
+        );
     }
 
     #[test]

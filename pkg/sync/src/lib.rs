@@ -1,1 +1,140 @@
+//! One member's sync worker. Internal to Flotilla.
+//!
+//! ```text
+//! Works in karmada-es-NAME ──▶ queue ──▶ place or withdraw ──▶ member
+//!            ▲                   ▲                               │
+//!            └── Work status ────┴───── watches on managed objects
+//!
+//! probe, discovery, nodes and Pods ──▶ Cluster status
+//! ```
+//!
+//! A worker has its own queue and connections, so a slow member delays no other.
 
+mod capacity;
+mod cluster_status;
+mod fields;
+mod observed;
+pub mod occupants;
+mod ownership;
+mod place;
+mod readiness;
+mod reconcile;
+mod repairs;
+mod withdraw;
+
+use std::{convert::Infallible, sync::Arc};
+
+use flotilla_api::{Cluster, MetaExt, Work, keys::annotation, names};
+use flotilla_control::{Client, Key, Queue, Store, discovery::Discovery};
+use k8s_openapi::api::core::v1::Namespace;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info_span};
+
+pub use readiness::Probing;
+
+/// Enough to hide a slow link's round trips, few enough to spare a small member.
+const CONCURRENT_WORKS: usize = 8;
+
+/// The hub, as a worker needs it. Whoever owns the stores keeps them current.
+#[derive(Clone)]
+pub struct HubView {
+    /// Tells this hub's objects from those of another that shares the member.
+    pub id: Arc<str>,
+    pub clusters: Arc<Store<Cluster>>,
+    /// Indexed by [`Work::subjects`].
+    pub works: Arc<Store<Work>>,
+}
+
+/// Reads a hub's ID. It is an annotation, so that a hub restored object by object keeps it.
+pub async fn hub_id(hub: &Client) -> flotilla_control::Result<Option<String>> {
+    let system = hub.of::<Namespace>().get::<Namespace>("", names::SYSTEM_NAMESPACE).await?;
+    Ok(system.map(|Namespace { metadata, .. }| {
+        metadata.annotation(annotation::HUB).unwrap_or(metadata.uid()).into()
+    }))
+}
+
+/// A running worker. Dropping it stops the worker.
+pub struct Worker {
+    queue: Queue<Key>,
+    _task: AbortOnDropHandle<Infallible>,
+}
+
+impl Worker {
+    pub fn start(hub: HubView, cluster: &str, client: Client, probing: Probing) -> Self {
+        let queue = Queue::default();
+        let member = Arc::new(Member {
+            cluster: Key::new("", cluster),
+            namespace: names::execution_namespace(cluster),
+            discovery: Discovery::new(client.clone()),
+            watches: observed::Watches::default(),
+            repairs: repairs::Repairs::default(),
+            is_reachable: watch::Sender::new(false),
+            queue: queue.clone(),
+            hub,
+            client,
+        });
+        let task = tokio::spawn(
+            member.run(probing).instrument(info_span!(parent: None, "member", cluster)),
+        );
+        Self { queue, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Has the worker look at one of its Works again.
+    pub fn notify(&self, work: Key) {
+        self.queue.add(work);
+    }
+}
+
+struct Member {
+    hub: HubView,
+    cluster: Key,
+    /// The execution namespace.
+    namespace: String,
+    client: Client,
+    discovery: Discovery,
+    watches: observed::Watches,
+    repairs: repairs::Repairs,
+    /// The last probe's result, without the damping that the Ready condition has.
+    is_reachable: watch::Sender<bool>,
+    queue: Queue<Key>,
+}
+
+impl Member {
+    async fn run(self: Arc<Self>, probing: Probing) -> Infallible {
+        for work in self.hub.works.in_namespace(&self.namespace) {
+            self.queue.add_background(Key::of(&work.metadata));
+        }
+        let capacity = capacity::Capacity::new(&self.client);
+        // The probe goes first, so that all else shares the connection that it opened.
+        let watch_member = async {
+            self.reachable().await;
+            tokio::select! {
+                never = self.discovery.run() => never,
+                never = self.follow_catalog() => never,
+                never = capacity.run() => never,
+            }
+        };
+        tokio::select! {
+            never = self.report_status(probing, &capacity) => never,
+            never = watch_member => never,
+            never = self.queue.run(CONCURRENT_WORKS, |key| self.clone().reconcile(key)) => never,
+        }
+    }
+
+    async fn reachable(&self) {
+        let _ = self.is_reachable.subscribe().wait_for(|reachable| *reachable).await;
+    }
+
+    /// A kind that appears may be what a Work waits for; one that goes needs no watch.
+    async fn follow_catalog(&self) -> Infallible {
+        let mut catalogs = self.discovery.subscribe();
+        loop {
+            if let Some(catalog) = self.discovery.current() {
+                self.watches.keep_served(&catalog);
+                self.queue.retry_failed();
+            }
+            let _ = catalogs.changed().await;
+        }
+    }
+}

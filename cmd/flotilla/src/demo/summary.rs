@@ -1,0 +1,108 @@
+//! What the demo prints once the example has landed.
+
+use std::{path::Path, time::Duration};
+
+use anyhow::Result;
+use comfy_table::{Table, presets};
+use flotilla_api::{
+    Cluster, MetaExt, ResourceBinding,
+    binding::ClusterReport,
+    condition::{self, FULLY_APPLIED},
+    work::Health,
+};
+use flotilla_control::{Client, Query};
+use flotilla_local::sandbox::Member;
+
+use crate::terminal::quoted;
+
+/// The Deployment and the Service.
+const EXAMPLE_BINDINGS: usize = 2;
+const POLL: Duration = Duration::from_millis(200);
+
+/// A table of what landed where, as the hub reports it.
+pub async fn when_rolled_out(hub: &Client) -> Result<String> {
+    let bindings = loop {
+        let bindings: Vec<ResourceBinding> =
+            hub.of::<ResourceBinding>().list(&Query::default()).await?;
+        if bindings.len() >= EXAMPLE_BINDINGS && bindings.iter().all(is_healthy) {
+            break bindings;
+        }
+        tokio::time::sleep(POLL).await;
+    };
+    let mut table = Table::new();
+    table
+        .load_style(presets::NOTHING)
+        .set_header(["CLUSTER", "REGION", "REACHED", "OBJECT", "READY"]);
+    for cluster in hub.of::<Cluster>().list::<Cluster>(&Query::default()).await? {
+        let (name, region) =
+            (cluster.metadata.name(), cluster.spec.region.as_deref().unwrap_or_default());
+        let way = cluster
+            .spec
+            .proxy_url
+            .as_ref()
+            .map_or("directly".into(), |proxy| format!("via {proxy}"));
+        for binding in &bindings {
+            let Some(report) = reports(binding).iter().find(|report| report.cluster_name == name)
+            else {
+                continue;
+            };
+            let share = binding
+                .spec
+                .clusters
+                .iter()
+                .find(|target| target.name == name)
+                .and_then(|target| target.replicas);
+            let ready = report
+                .status
+                .as_ref()
+                .and_then(|status| status.to_value()["readyReplicas"].as_i64());
+            let ready = share
+                .map_or("yes".into(), |share| format!("{}/{share}", ready.unwrap_or_default()));
+            table.add_row([name, region, &way, &binding.spec.resource.id().to_string(), &ready]);
+        }
+    }
+    Ok(table.trim_fmt())
+}
+
+fn reports(binding: &ResourceBinding) -> &[ClusterReport] {
+    binding.status.as_ref().map_or(&[], |status| &status.aggregated_status)
+}
+
+fn is_healthy(binding: &ResourceBinding) -> bool {
+    let applied = binding
+        .status
+        .as_ref()
+        .and_then(|status| condition::find(&status.conditions, FULLY_APPLIED));
+    applied.is_some_and(|applied| applied.holds())
+        && reports(binding).iter().all(|report| report.health == Some(Health::Healthy))
+}
+
+pub fn things_to_try(kubeconfig: &Path, members: &[Member], kubectl: &Path) -> String {
+    let mut commands = vec![format!("export KUBECONFIG={}", quoted(kubeconfig))];
+    let search_path = std::env::var_os("PATH").unwrap_or_default();
+    if let Some(folder) = kubectl
+        .parent()
+        .filter(|folder| !std::env::split_paths(&search_path).any(|listed| listed == *folder))
+    {
+        commands.push(format!("export PATH={}:\"$PATH\"", quoted(folder)));
+    }
+    commands.extend(
+        [
+            "kubectl get clusters",
+            "kubectl -n shop scale deploy/web --replicas=10",
+            "kubectl -n shop rollout status deploy/web",
+        ]
+        .map(String::from),
+    );
+    for edge in members.iter().filter(|member| member.proxy.is_some()) {
+        let edge = format!("kubectl --kubeconfig {} -n shop", quoted(&edge.kubeconfig()));
+        commands.extend([
+            format!("{edge} get pods"),
+            format!("{edge} delete deploy/web   # it comes back"),
+        ]);
+    }
+    format!(
+        "In another terminal, try:\n\n    {}\n\nPress Ctrl-C to stop the demo and remove all of it.",
+        commands.join("\n    ")
+    )
+}

@@ -1,0 +1,8 @@
+#!/usr/bin/env bash
+# Runs every test. The end-to-end tests install etcd, the Kubernetes servers and kubectl into
+# Flotilla's cache on first use. Arguments go to the test programs: `hack/test.sh gateway::`.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+# The tests mostly wait on apiservers, so a few more run at once than a small machine has cores.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
+exec cargo test --locked --workspace --no-fail-fast -- "$@"

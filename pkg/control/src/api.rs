@@ -1,0 +1,320 @@
+use std::{sync::Arc, time::Duration};
+
+use flotilla_api::MetaExt;
+use flotilla_link::{Route, RouteError};
+use futures::AsyncBufRead;
+use http::{
+    Method, Request,
+    header::{ACCEPT, CONTENT_TYPE},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json, value::RawValue};
+use url::form_urlencoded;
+
+use crate::{Error, Resource, Result};
+
+/// The name under which Flotilla owns fields.
+pub const FIELD_MANAGER: &str = "flotilla";
+
+/// A little over the 34 s after which an apiserver gives up on a write, so that its reason arrives.
+const DEADLINE: Duration = Duration::from_secs(40);
+const PAGE_SIZE: &str = "500";
+const JSON: &str = "application/json";
+const MERGE_PATCH: &str = "application/merge-patch+json";
+const METADATA: &str =
+    "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+const METADATA_LIST: &str =
+    "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+
+/// A connection to one apiserver, on which every request has a deadline.
+#[derive(Clone)]
+pub struct Client(kube::Client);
+
+impl Client {
+    pub fn new(route: &Route) -> Result<Self, RouteError> {
+        route.client().map(Self)
+    }
+
+    pub fn api(&self, resource: Resource) -> Api {
+        Api { client: self.clone(), resource: Arc::new(resource) }
+    }
+
+    pub fn of<K: kube::Resource<DynamicType = (), Scope: 'static>>(&self) -> Api {
+        self.api(Resource::of::<K>())
+    }
+
+    /// The body of a GET, such as `/readyz`.
+    pub async fn get_text(&self, path: &str) -> Result<String> {
+        self.send(Method::GET, path, (ACCEPT, "*/*"), Vec::new()).await
+    }
+
+    pub(crate) async fn get_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        accept: &str,
+    ) -> Result<T> {
+        Ok(serde_json::from_str(
+            &self.send(Method::GET, path, (ACCEPT, accept), Vec::new()).await?,
+        )?)
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &impl Serialize,
+    ) -> Result<Value> {
+        let reply = self
+            .send(method, path, (CONTENT_TYPE, content_type), serde_json::to_vec(body)?)
+            .await?;
+        Ok(serde_json::from_str(&reply)?)
+    }
+
+    async fn send(
+        &self,
+        method: Method,
+        path: &str,
+        header: (http::HeaderName, &str),
+        body: Vec<u8>,
+    ) -> Result<String> {
+        within_deadline(self.0.request_text(request(method, path, header, body)?)).await
+    }
+}
+
+fn request(
+    method: Method,
+    path: &str,
+    header: (http::HeaderName, &str),
+    body: Vec<u8>,
+) -> Result<Request<Vec<u8>>> {
+    let request = Request::builder().method(method).uri(path).header(header.0, header.1);
+    request.body(body).map_err(|_| Error::Name(path.into()))
+}
+
+async fn within_deadline<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+    let late = |_| Error::Unreachable(format!("no reply within {}s", DEADLINE.as_secs()));
+    Ok(tokio::time::timeout(DEADLINE, call).await.map_err(late)??)
+}
+
+/// Which objects a list or watch covers, and how much of each.
+#[derive(Clone, Default)]
+pub struct Query {
+    /// Empty for all namespaces.
+    pub namespace: String,
+    pub labels: String,
+    pub fields: String,
+    pub metadata_only: bool,
+}
+
+/// An object of any kind, read for its metadata alone.
+#[derive(Clone, Deserialize)]
+pub struct Partial {
+    pub metadata: ObjectMeta,
+}
+
+/// One page of a list. The items stay unparsed, so one bad object cannot spoil the rest.
+#[derive(Deserialize)]
+pub(crate) struct Page {
+    pub metadata: ListMeta,
+    pub items: Option<Vec<Box<RawValue>>>,
+}
+
+/// Requests on one resource. The namespace is ignored for cluster-scoped ones.
+#[derive(Clone)]
+pub struct Api {
+    client: Client,
+    resource: Arc<Resource>,
+}
+
+impl Api {
+    pub fn resource(&self) -> &Resource {
+        &self.resource
+    }
+
+    /// `None` only when the apiserver says that this object does not exist.
+    pub async fn get<T: DeserializeOwned>(&self, namespace: &str, name: &str) -> Result<Option<T>> {
+        absent_as_none(
+            self.client.get_json(&self.resource.object_path(namespace, name)?, JSON).await,
+            name,
+        )
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, query: &Query) -> Result<Vec<T>> {
+        let (mut objects, mut next) = (Vec::new(), String::new());
+        loop {
+            let page = self.page(query, &next).await?;
+            for item in page.items.iter().flatten() {
+                objects.push(serde_json::from_str(item.get())?);
+            }
+            next = page.metadata.continue_.unwrap_or_default();
+            if next.is_empty() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    pub async fn create(&self, object: &impl Serialize) -> Result<Value> {
+        self.post(object, "").await
+    }
+
+    /// Has the apiserver check a create, and store nothing.
+    pub async fn try_create(&self, object: &impl Serialize) -> Result<Value> {
+        self.post(object, "?dryRun=All").await
+    }
+
+    /// Replaces an object, provided that it still has the resourceVersion given in it.
+    pub async fn update(&self, object: &impl Serialize) -> Result<Value> {
+        let (path, object) = self.addressed(object)?;
+        self.client.write(Method::PUT, &path, JSON, &object).await
+    }
+
+    /// Server-side apply, taking every field in `object` from whoever owns it.
+    pub async fn apply(&self, object: &impl Serialize) -> Result<Value> {
+        let (path, object) = self.addressed(object)?;
+        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true");
+        self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", &object).await
+    }
+
+    /// Merges `patch` into the object, provided that it has not changed since `seen`.
+    pub async fn patch(&self, seen: &ObjectMeta, mut patch: Value) -> Result<Value> {
+        patch["metadata"]["resourceVersion"] = json!(seen.resource_version);
+        self.client.write(Method::PATCH, &self.path_of(seen)?, MERGE_PATCH, &patch).await
+    }
+
+    /// Merges `status` into the object's, provided that it is still the same object.
+    pub async fn patch_status(&self, seen: &ObjectMeta, status: Value) -> Result<Value> {
+        let patch = json!({"metadata": {"uid": seen.uid}, "status": status});
+        self.client
+            .write(Method::PATCH, &format!("{}/status", self.path_of(seen)?), MERGE_PATCH, &patch)
+            .await
+    }
+
+    /// Replaces the whole status, provided that it is still the same object.
+    pub async fn replace_status(
+        &self,
+        seen: &ObjectMeta,
+        status: &impl Serialize,
+    ) -> Result<Value> {
+        let patch = json!([
+            {"op": "test", "path": "/metadata/uid", "value": seen.uid},
+            {"op": "add", "path": "/status", "value": status},
+        ]);
+        let path = format!("{}/status", self.path_of(seen)?);
+        self.client.write(Method::PATCH, &path, "application/json-patch+json", &patch).await
+    }
+
+    /// Deletes the object, provided that its UID and, if `seen` has one, its resourceVersion are
+    /// unchanged. An object that is already gone is no error.
+    pub async fn delete(&self, seen: &ObjectMeta) -> Result<Option<Value>> {
+        self.delete_within(seen, None).await
+    }
+
+    /// As [`delete`](Self::delete), with no grace period.
+    pub async fn delete_now(&self, seen: &ObjectMeta) -> Result<Option<Value>> {
+        self.delete_within(seen, Some(0)).await
+    }
+
+    /// POSTs to a subresource, such as a Pod's `binding`.
+    pub async fn create_subresource(
+        &self,
+        of: &ObjectMeta,
+        subresource: &str,
+        body: &Value,
+    ) -> Result<Value> {
+        self.client
+            .write(Method::POST, &format!("{}/{subresource}", self.path_of(of)?), JSON, body)
+            .await
+    }
+
+    pub(crate) async fn page(&self, query: &Query, next: &str) -> Result<Page> {
+        let path = self.query_path(query, &[("limit", PAGE_SIZE), ("continue", next)])?;
+        self.client.get_json(&path, if query.metadata_only { METADATA_LIST } else { JSON }).await
+    }
+
+    pub(crate) async fn watch(
+        &self,
+        query: &Query,
+        after: &str,
+        lasting: Duration,
+    ) -> Result<impl AsyncBufRead + use<>> {
+        let seconds = lasting.as_secs().to_string();
+        let parameters = [
+            ("watch", "true"),
+            ("allowWatchBookmarks", "true"),
+            ("resourceVersion", after),
+            ("timeoutSeconds", &seconds),
+        ];
+        let accept = (ACCEPT, if query.metadata_only { METADATA } else { JSON });
+        let request =
+            request(Method::GET, &self.query_path(query, &parameters)?, accept, Vec::new())?;
+        within_deadline(self.client.0.request_stream(request)).await
+    }
+
+    /// Fills in apiVersion and kind, which list items and our internal types lack.
+    pub(crate) fn name_kind(&self, object: &mut Value) {
+        if let Some(fields) = object.as_object_mut() {
+            fields.insert("apiVersion".into(), self.resource.api_version.as_str().into());
+            fields.insert("kind".into(), self.resource.kind.as_str().into());
+        }
+    }
+
+    async fn delete_within(
+        &self,
+        seen: &ObjectMeta,
+        grace_seconds: Option<u32>,
+    ) -> Result<Option<Value>> {
+        let options = json!({
+            "propagationPolicy": "Background",
+            "gracePeriodSeconds": grace_seconds,
+            "preconditions": {"uid": seen.uid(), "resourceVersion": seen.resource_version},
+        });
+        absent_as_none(
+            self.client.write(Method::DELETE, &self.path_of(seen)?, JSON, &options).await,
+            seen.name(),
+        )
+    }
+
+    async fn post(&self, object: &impl Serialize, query: &str) -> Result<Value> {
+        let object = self.body(object)?;
+        let path = self.resource.collection_path(text(&object, "namespace"))?;
+        self.client.write(Method::POST, &format!("{path}{query}"), JSON, &object).await
+    }
+
+    fn body(&self, object: &impl Serialize) -> Result<Value> {
+        let mut object = serde_json::to_value(object)?;
+        self.name_kind(&mut object);
+        Ok(object)
+    }
+
+    fn addressed(&self, object: &impl Serialize) -> Result<(String, Value)> {
+        let object = self.body(object)?;
+        Ok((self.resource.object_path(text(&object, "namespace"), text(&object, "name"))?, object))
+    }
+
+    fn path_of(&self, object: &ObjectMeta) -> Result<String> {
+        self.resource.object_path(object.namespace(), object.name())
+    }
+
+    fn query_path(&self, query: &Query, more: &[(&str, &str)]) -> Result<String> {
+        let selectors =
+            [("labelSelector", query.labels.as_str()), ("fieldSelector", &query.fields)];
+        let pairs = selectors.iter().chain(more).filter(|(_, value)| !value.is_empty());
+        let parameters =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        Ok(format!("{}?{parameters}", self.resource.collection_path(&query.namespace)?))
+    }
+}
+
+/// A text field of an object's metadata, or the empty string.
+pub(crate) fn text<'a>(object: &'a Value, field: &str) -> &'a str {
+    object["metadata"][field].as_str().unwrap_or_default()
+}
+
+fn absent_as_none<T>(result: Result<T>, name: &str) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_absent(name) => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,270 @@
+//! The newest known version of each object, merged from lists, watch events and write replies.
+//!
+//! Those arrive in any order. A version never goes backwards and a deleted object never returns,
+//! except that a list is the truth as of its own version, even if that is lower than before.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use flotilla_api::ObjectId;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+/// An object's namespace, empty if it has none, and its name.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Key {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl Key {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+
+    pub fn of(object: &ObjectMeta) -> Self {
+        use flotilla_api::MetaExt;
+        Self::new(object.namespace(), object.name())
+    }
+}
+
+impl From<&ObjectId> for Key {
+    fn from(id: &ObjectId) -> Self {
+        Self::new(id.namespace.as_deref().unwrap_or_default(), &id.name)
+    }
+}
+
+/// An object appeared, changed or went.
+pub struct Change<T> {
+    pub key: Key,
+    pub old: Option<Arc<T>>,
+    pub new: Option<Arc<T>>,
+    /// What the object was or is about, if the store is indexed.
+    pub subjects: Vec<ObjectId>,
+    /// Whether a list revealed the change, so that it may be old news.
+    pub is_replay: bool,
+}
+
+/// A resourceVersion. Those that are not numbers cannot be ordered.
+pub type Version = Option<u64>;
+
+fn is_at_least(version: Version, other: Version) -> bool {
+    version.zip(other).is_some_and(|(version, other)| version >= other)
+}
+
+struct Entry<T> {
+    object: Arc<T>,
+    version: Version,
+    subjects: Box<[ObjectId]>,
+    /// How many lists had begun when this was stored.
+    epoch: u32,
+}
+
+pub struct Cache<T> {
+    entries: BTreeMap<Key, Entry<T>>,
+    by_subject: HashMap<ObjectId, BTreeSet<Key>>,
+    subjects_of: fn(&T) -> Vec<ObjectId>,
+    /// Everything up to here has come through the list or the watch.
+    watched_up_to: Version,
+    epoch: u32,
+}
+
+impl<T> Cache<T> {
+    pub fn new(subjects_of: fn(&T) -> Vec<ObjectId>) -> Self {
+        Self {
+            entries: BTreeMap::new(),
+            by_subject: HashMap::new(),
+            subjects_of,
+            watched_up_to: None,
+            epoch: 0,
+        }
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Arc<T>> {
+        self.entries.get(key).map(|entry| &entry.object)
+    }
+
+    pub fn has_version(&self, key: &Key, version: Version) -> bool {
+        version.is_some() && self.entries.get(key).is_some_and(|entry| entry.version == version)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.entries.values().map(|entry| &entry.object)
+    }
+
+    pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<T>> {
+        let from = self.entries.range(Key::new(namespace, "")..);
+        from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, entry)| &entry.object)
+    }
+
+    pub fn keys_about(&self, subject: &ObjectId) -> Option<&BTreeSet<Key>> {
+        self.by_subject.get(subject)
+    }
+
+    pub fn subjects(&self) -> impl Iterator<Item = &ObjectId> {
+        self.by_subject.keys()
+    }
+
+    /// Takes in the reply to a request of our own.
+    pub fn replied(&mut self, key: Key, version: Version, object: Arc<T>) -> Option<Change<T>> {
+        if is_at_least(self.watched_up_to, version) {
+            None
+        } else {
+            self.advance(key, version, Some(object))
+        }
+    }
+
+    /// Takes in a watch event; `None` is a deletion.
+    pub fn watched(
+        &mut self,
+        key: Key,
+        version: Version,
+        object: Option<Arc<T>>,
+    ) -> Option<Change<T>> {
+        self.watched_up_to = version;
+        self.advance(key, version, object)
+    }
+
+    pub fn begin_list(&mut self) {
+        self.epoch += 1;
+    }
+
+    /// Takes in a complete list. An item without an object is unchanged or could not be decoded,
+    /// and keeps whatever was known of it.
+    pub fn listed(
+        &mut self,
+        version: Version,
+        mut items: BTreeMap<Key, (Version, Option<Arc<T>>)>,
+    ) -> Vec<Change<T>> {
+        self.watched_up_to = version;
+        let mut updates = Vec::new();
+        for (key, entry) in &self.entries {
+            let is_newer_than_list =
+                entry.epoch == self.epoch && !is_at_least(version, entry.version);
+            if is_newer_than_list {
+                items.remove(key);
+            } else if !items.contains_key(key) {
+                updates.push((key.clone(), None, None));
+            }
+        }
+        updates.extend(
+            items
+                .into_iter()
+                .filter_map(|(key, (version, object))| Some((key, version, Some(object?)))),
+        );
+        let changes =
+            updates.into_iter().filter_map(|(key, version, object)| self.set(key, version, object));
+        changes.map(|change| Change { is_replay: true, ..change }).collect()
+    }
+
+    fn advance(&mut self, key: Key, version: Version, object: Option<Arc<T>>) -> Option<Change<T>> {
+        let known = self.entries.get(&key).and_then(|entry| entry.version);
+        // A deletion can bear the same version as the reply to the write that completed it.
+        let is_old_news = is_at_least(known, version) && (object.is_some() || known != version);
+        if is_old_news { None } else { self.set(key, version, object) }
+    }
+
+    fn set(&mut self, key: Key, version: Version, new: Option<Arc<T>>) -> Option<Change<T>> {
+        let old = self.entries.remove(&key);
+        let mut subjects = old.as_ref().map_or_else(Vec::new, |old| old.subjects.to_vec());
+        for subject in &subjects {
+            if self
+                .by_subject
+                .get_mut(subject)
+                .is_some_and(|keys| keys.remove(&key) && keys.is_empty())
+            {
+                self.by_subject.remove(subject);
+            }
+        }
+        if let Some(object) = &new {
+            let current = (self.subjects_of)(object);
+            for subject in &current {
+                self.by_subject.entry(subject.clone()).or_default().insert(key.clone());
+                if !subjects.contains(subject) {
+                    subjects.push(subject.clone());
+                }
+            }
+            let entry = Entry {
+                object: object.clone(),
+                version,
+                subjects: current.into(),
+                epoch: self.epoch,
+            };
+            self.entries.insert(key.clone(), entry);
+        }
+        let old = old.map(|entry| entry.object);
+        (old.is_some() || new.is_some()).then_some(Change {
+            key,
+            old,
+            new,
+            subjects,
+            is_replay: false,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn key(name: &str) -> Key {
+        Key::new("", name)
+    }
+
+    fn contents(cache: &Cache<u64>) -> Vec<u64> {
+        cache.all().map(|object| **object).collect()
+    }
+
+    #[test]
+    fn a_late_watch_event_does_not_undo_a_write() {
+        let mut cache = Cache::new(|_| vec![]);
+        cache.replied(key("a"), Some(5), Arc::new(5));
+        assert!(cache.watched(key("a"), Some(3), Some(Arc::new(3))).is_none());
+        assert!(cache.watched(key("a"), Some(4), None).is_none());
+        assert!(cache.watched(key("a"), Some(5), Some(Arc::new(5))).is_none());
+        assert_eq!(contents(&cache), [5]);
+    }
+
+    #[test]
+    fn a_late_reply_does_not_revive_a_deleted_object() {
+        let mut cache = Cache::new(|_| vec![]);
+        cache.watched(key("a"), Some(6), None);
+        cache.replied(key("a"), Some(5), Arc::new(5));
+        assert_eq!(contents(&cache), [0; 0]);
+    }
+
+    #[test]
+    fn a_list_reveals_deletions_but_keeps_newer_writes_and_undecodable_objects() {
+        let mut cache = Cache::new(|_| vec![]);
+        cache.replied(key("deleted"), Some(1), Arc::new(1));
+        cache.replied(key("garbled"), Some(2), Arc::new(2));
+        cache.begin_list();
+        cache.replied(key("newer"), Some(9), Arc::new(9));
+        let changes = cache.listed(Some(8), [(key("garbled"), (Some(7), None))].into());
+        assert_eq!(contents(&cache), [2, 9]);
+        assert!(matches!(&changes[..], [Change { new: None, key, .. }] if key.name == "deleted"));
+    }
+
+    #[test]
+    fn a_list_from_a_restored_apiserver_wins() {
+        let mut cache = Cache::new(|_| vec![]);
+        cache.watched(key("a"), Some(100), Some(Arc::new(100)));
+        cache.begin_list();
+        cache.listed(Some(10), [(key("a"), (Some(7), Some(Arc::new(7))))].into());
+        cache.replied(key("b"), Some(11), Arc::new(11));
+        assert_eq!(contents(&cache), [7, 11]);
+    }
+
+    #[test]
+    fn the_index_follows_an_object() {
+        let subject = |number: u64| ObjectId::new("v1", "Thing", None, &number.to_string());
+        let mut cache = Cache::new(|number: &u64| {
+            vec![ObjectId::new("v1", "Thing", None, &number.to_string())]
+        });
+        cache.watched(key("a"), Some(1), Some(Arc::new(1)));
+        let change = cache.watched(key("a"), Some(2), Some(Arc::new(2))).unwrap();
+        assert_eq!(change.subjects, [subject(1), subject(2)]);
+        assert_eq!(cache.subjects().collect::<Vec<_>>(), [&subject(2)]);
+    }
+}

@@ -1,0 +1,159 @@
+//! Which resources an apiserver serves, kept current as CRDs come and go.
+
+mod fetch;
+
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
+use tracing::debug;
+
+use crate::{Backoff, Client, Query, Resource, Store, resource::group_of};
+
+/// Discovery trails a change to a CRD by a moment, so each change starts a series of reads at
+/// growing intervals. The longest catches what no CRD announces: aggregated APIs and upgrades.
+const REREAD: Backoff =
+    Backoff { first: Duration::from_millis(500), limit: Duration::from_secs(30) };
+/// Lets a batch of CRDs arrive before the first read.
+const SETTLE: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Served {
+    pub resource: Resource,
+    verbs: Vec<String>,
+}
+
+impl Served {
+    pub fn supports(&self, verbs: &[&str]) -> bool {
+        verbs.iter().all(|verb| self.verbs.iter().any(|supported| supported == verb))
+    }
+}
+
+/// The served resources, without subresources.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    /// Within a group, preferred versions come first.
+    pub served: Vec<Served>,
+    /// The API versions that could not be read. What they hold is unknown, not absent.
+    pub unreadable: BTreeSet<String>,
+}
+
+impl Catalog {
+    pub async fn fetch(client: &Client) -> crate::Result<Self> {
+        fetch::catalog(client).await
+    }
+
+    pub fn exact(&self, api_version: &str, kind: &str) -> Option<&Served> {
+        self.served
+            .iter()
+            .find(|s| s.resource.api_version == api_version && s.resource.kind == kind)
+    }
+
+    /// A kind in the most preferred version that has it.
+    pub fn preferred(&self, group: &str, kind: &str) -> Option<&Served> {
+        self.served.iter().find(|s| s.resource.kind == kind && s.resource.group() == group)
+    }
+
+    /// Whether a kind is known not to be served in any version.
+    pub fn lacks(&self, group: &str, kind: &str) -> bool {
+        self.preferred(group, kind).is_none() && self.is_complete_for(group)
+    }
+
+    fn is_complete_for(&self, group: &str) -> bool {
+        !self.unreadable.iter().any(|version| group_of(version) == group)
+    }
+
+    /// Carries over what an earlier catalog knew of the groups that are now partly unreadable,
+    /// with its order of preference.
+    fn remember(&mut self, earlier: &Self) {
+        let mut known = earlier.served.clone();
+        known.retain(|served| !self.is_complete_for(served.resource.group()));
+        self.served.retain(|served| !known.contains(served));
+        self.served.splice(..0, known);
+    }
+}
+
+/// Keeps a [`Catalog`] current.
+pub struct Discovery {
+    client: Client,
+    catalog: watch::Sender<Option<Arc<Catalog>>>,
+    stale: Arc<Notify>,
+}
+
+impl Discovery {
+    pub fn new(client: Client) -> Self {
+        Self { client, catalog: watch::Sender::new(None), stale: Arc::default() }
+    }
+
+    /// `None` until discovery has first succeeded.
+    pub fn current(&self) -> Option<Arc<Catalog>> {
+        self.catalog.borrow().clone()
+    }
+
+    pub fn subscribe(&self) -> watch::Receiver<Option<Arc<Catalog>>> {
+        self.catalog.subscribe()
+    }
+
+    /// Runs until dropped.
+    pub async fn run(&self) -> Infallible {
+        let query = Query { metadata_only: true, ..Query::default() };
+        let crds = Store::new(self.client.of::<CustomResourceDefinition>(), query, |_| Ok(()));
+        let stale = self.stale.clone();
+        crds.on_change(move |_| stale.notify_one());
+        tokio::select! {
+            never = crds.run() => never,
+            never = self.reread() => never,
+        }
+    }
+
+    async fn reread(&self) -> Infallible {
+        let mut reads = 0;
+        loop {
+            match Catalog::fetch(&self.client).await {
+                Ok(fresh) => self.publish(fresh),
+                Err(error) => debug!(%error, "discovery failed"),
+            }
+            if timeout(REREAD.delay(reads), self.stale.notified()).await.is_ok() {
+                reads = 0;
+                sleep(SETTLE).await;
+            } else {
+                reads = reads.saturating_add(1);
+            }
+        }
+    }
+
+    fn publish(&self, mut fresh: Catalog) {
+        self.catalog.send_if_modified(|current| {
+            if let Some(earlier) = current {
+                fresh.remember(earlier);
+            }
+            let changed = current.as_deref() != Some(&fresh);
+            *current = Some(Arc::new(fresh));
+            changed
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unreadable_group_is_unknown_rather_than_absent() {
+        let resource = Resource {
+            api_version: "x.io/v1".into(),
+            kind: "Widget".into(),
+            plural: "widgets".into(),
+            is_namespaced: true,
+        };
+        let earlier =
+            Catalog { served: vec![Served { resource, verbs: vec![] }], ..Catalog::default() };
+        let mut partial = Catalog { unreadable: ["x.io/v1".into()].into(), ..Catalog::default() };
+        assert!(!partial.lacks("x.io", "Widget") && partial.lacks("y.io", "Widget"));
+        partial.remember(&earlier);
+        assert_eq!(partial.served, earlier.served);
+    }
+}

@@ -1,0 +1,129 @@
+//! Reading an apiserver's discovery documents.
+
+use futures::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
+use serde::Deserialize;
+
+use super::{Catalog, Served};
+use crate::{Client, Resource, Result, resource::version_path};
+
+/// Asks for everything in one document, which Kubernetes serves from 1.30 on.
+const AGGREGATED: &str =
+    "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+const PARALLEL_READS: usize = 8;
+
+/// `/api` or `/apis`, in the aggregated form (`items`) or in an older one.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Root {
+    items: Vec<Group>,
+    versions: Vec<String>,
+    groups: Vec<OlderGroup>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Group {
+    metadata: Named,
+    versions: Vec<Version>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    name: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Version {
+    version: String,
+    resources: Vec<Entry>,
+    freshness: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Entry {
+    resource: String,
+    response_kind: Option<Kind>,
+    scope: String,
+    verbs: Option<Vec<String>>,
+}
+
+#[derive(Deserialize)]
+struct Kind {
+    kind: String,
+}
+
+#[derive(Deserialize)]
+struct OlderGroup {
+    versions: Vec<OlderVersion>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct OlderVersion {
+    group_version: String,
+}
+
+pub async fn catalog(client: &Client) -> Result<Catalog> {
+    let mut catalog = Catalog::default();
+    for path in ["/api", "/apis"] {
+        let root: Root = client.get_json(path, AGGREGATED).await?;
+        root.items.into_iter().for_each(|group| add_group(&mut catalog, group));
+        let mut listed = root.versions;
+        listed.extend(
+            root.groups.into_iter().flat_map(|group| group.versions).map(|v| v.group_version),
+        );
+        let read =
+            async |api_version: String| (read_version(client, &api_version).await, api_version);
+        for (served, api_version) in
+            stream::iter(listed).map(read).buffered(PARALLEL_READS).collect::<Vec<_>>().await
+        {
+            match served {
+                Ok(served) => catalog.served.extend(served),
+                Err(_) => drop(catalog.unreadable.insert(api_version)),
+            }
+        }
+    }
+    Ok(catalog)
+}
+
+fn add_group(catalog: &mut Catalog, group: Group) {
+    for Version { version, resources, freshness } in group.versions {
+        let api_version = match group.metadata.name.as_str() {
+            "" => version,
+            name => format!("{name}/{version}"),
+        };
+        if freshness == "Stale" {
+            catalog.unreadable.insert(api_version);
+            continue;
+        }
+        catalog.served.extend(resources.into_iter().filter_map(|entry| {
+            let resource = Resource {
+                api_version: api_version.clone(),
+                kind: entry.response_kind.filter(|kind| !kind.kind.is_empty())?.kind,
+                plural: entry.resource,
+                is_namespaced: entry.scope == "Namespaced",
+            };
+            Some(Served { resource, verbs: entry.verbs.unwrap_or_default() })
+        }));
+    }
+}
+
+async fn read_version(client: &Client, api_version: &str) -> Result<Vec<Served>> {
+    let list: APIResourceList =
+        client.get_json(&version_path(api_version)?, "application/json").await?;
+    let served =
+        list.resources.into_iter().filter(|entry| !entry.name.contains('/')).map(|entry| Served {
+            resource: Resource {
+                api_version: api_version.into(),
+                kind: entry.kind,
+                plural: entry.name,
+                is_namespaced: entry.namespaced,
+            },
+            verbs: entry.verbs,
+        });
+    Ok(served.collect())
+}

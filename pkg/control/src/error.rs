@@ -1,0 +1,70 @@
+use kube::core::Status;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A request failed. The message is one line, and holds no request or reply body.
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Error {
+    /// The apiserver answered, and said no.
+    #[error("{}", .0.message)]
+    Api(Box<Status>),
+    /// No answer came, so nothing is known about the request's effect.
+    #[error("{0}")]
+    Unreachable(String),
+    #[error("the reply could not be understood: {0}")]
+    Decode(String),
+    #[error("{0:?} cannot be the name of an object")]
+    Name(String),
+}
+
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+impl Error {
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Api(status) => Some(status.code),
+            _ => None,
+        }
+    }
+
+    /// The object changed or already exists.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    /// The apiserver looked for this very object and has none. A 404 from a front end, or for a
+    /// kind that is not served, says nothing of the sort.
+    pub fn is_absent(&self, name: &str) -> bool {
+        matches!(self, Self::Api(status) if status.code == 404 && status.details.as_ref().is_some_and(|d| d.name == name))
+    }
+}
+
+impl From<kube::Error> for Error {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(mut status) = error else {
+            return Self::Unreachable(flotilla_link::describe(&error));
+        };
+        status.message = match status.message.split_whitespace().collect::<Vec<_>>().join(" ") {
+            _ if status.code == 401 => {
+                "the apiserver does not accept the credentials (401 Unauthorized)".into()
+            }
+            empty if empty.is_empty() => {
+                format!("the server answered with HTTP status {}", status.code)
+            }
+            line => line.chars().take(MAX_MESSAGE_CHARS).collect(),
+        };
+        Self::Api(status)
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        // serde quotes the offending value, which may be a secret.
+        let message = error.to_string();
+        let unquoted: Vec<_> = match (message.split_once('"'), message.rsplit_once('"')) {
+            (Some((before, _)), Some((_, after))) => vec![before, after],
+            _ => vec![&message],
+        };
+        Self::Decode(unquoted.join("…"))
+    }
+}

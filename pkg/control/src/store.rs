@@ -1,0 +1,200 @@
+use std::sync::{Arc, OnceLock};
+
+use flotilla_api::{MetaExt, ObjectId};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use parking_lot::RwLock;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+
+use crate::{Api, Change, Key, Query, Result, api::text, cache::Cache};
+
+/// Shrinks an object to what its readers need.
+pub type Decoder<T> = fn(Value) -> serde_json::Result<T>;
+
+/// The decoder that keeps everything in `T` except the bulky record of field owners.
+pub fn typed<T: DeserializeOwned>(mut object: Value) -> serde_json::Result<T> {
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.remove("managedFields");
+    }
+    serde_json::from_value(object)
+}
+
+type Listener<T> = Box<dyn Fn(&Change<T>) + Send + Sync>;
+
+/// A copy of one resource's objects, kept current by [`run`](Self::run) and by its own writes.
+pub struct Store<T> {
+    pub(crate) api: Api,
+    pub(crate) query: Query,
+    pub(crate) cache: RwLock<Cache<T>>,
+    /// `None` until the first list has ended. Once one has succeeded, it stays `Ok`.
+    pub(crate) first_list: watch::Sender<Option<Result<()>>>,
+    decode: Decoder<T>,
+    listener: OnceLock<Listener<T>>,
+}
+
+impl<T> Store<T> {
+    pub fn new(api: Api, query: Query, decode: Decoder<T>) -> Self {
+        let cache = RwLock::new(Cache::new(|_| Vec::new()));
+        Self {
+            api,
+            query,
+            cache,
+            first_list: watch::Sender::new(None),
+            decode,
+            listener: OnceLock::new(),
+        }
+    }
+
+    /// Makes objects findable by the other objects that they are about.
+    pub fn indexed_by(self, subjects_of: fn(&T) -> Vec<ObjectId>) -> Self {
+        Self { cache: RwLock::new(Cache::new(subjects_of)), ..self }
+    }
+
+    /// Sets the one listener, which must not block. It may read any store.
+    pub fn on_change(&self, listener: impl Fn(&Change<T>) + Send + Sync + 'static) {
+        let is_first = self.listener.set(Box::new(listener)).is_ok();
+        debug_assert!(is_first, "a store has one listener");
+    }
+
+    /// For requests whose replies must not enter the store.
+    pub fn api(&self) -> &Api {
+        &self.api
+    }
+
+    /// Until this is true, an object that the store lacks is unknown, not absent.
+    pub fn is_synced(&self) -> bool {
+        matches!(*self.first_list.borrow(), Some(Ok(())))
+    }
+
+    /// Waits for the first list to succeed.
+    pub async fn synced(&self) {
+        let _ = self.first_list.subscribe().wait_for(|list| matches!(list, Some(Ok(())))).await;
+    }
+
+    /// Waits for the first list to end, and says why the store is not synced if it is not.
+    pub async fn try_synced(&self) -> Result<()> {
+        let mut lists = self.first_list.subscribe();
+        lists.wait_for(Option::is_some).await.ok().and_then(|list| list.clone()).unwrap_or(Ok(()))
+    }
+
+    pub fn get(&self, key: &Key) -> Option<Arc<T>> {
+        self.cache.read().get(key).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<T>> {
+        self.cache.read().all().cloned().collect()
+    }
+
+    pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<T>> {
+        self.cache.read().in_namespace(namespace).cloned().collect()
+    }
+
+    /// The objects about `subject`, sorted by key.
+    pub fn about(&self, subject: &ObjectId) -> Vec<Arc<T>> {
+        let cache = self.cache.read();
+        cache
+            .keys_about(subject)
+            .into_iter()
+            .flatten()
+            .filter_map(|key| cache.get(key))
+            .cloned()
+            .collect()
+    }
+
+    /// The keys, in one namespace, of the objects about `subject`.
+    pub fn keys_about(&self, subject: &ObjectId, namespace: &str) -> Vec<Key> {
+        let cache = self.cache.read();
+        let keys = cache
+            .keys_about(subject)
+            .into_iter()
+            .flat_map(|keys| keys.range(Key::new(namespace, "")..));
+        keys.take_while(|key| key.namespace == namespace).cloned().collect()
+    }
+
+    /// Everything that some object is about.
+    pub fn subjects(&self) -> Vec<ObjectId> {
+        self.cache.read().subjects().cloned().collect()
+    }
+
+    /// Reads an object from the apiserver.
+    pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<T>>> {
+        self.api.get(&key.namespace, &key.name).await?.map(|object| self.accept(object)).transpose()
+    }
+
+    pub async fn create(&self, object: &impl Serialize) -> Result<Arc<T>> {
+        self.accept(self.api.create(object).await?)
+    }
+
+    /// See [`Api::update`].
+    pub async fn update(&self, object: &impl Serialize) -> Result<Arc<T>> {
+        self.accept(self.api.update(object).await?)
+    }
+
+    /// See [`Api::patch`].
+    pub async fn patch(&self, seen: &ObjectMeta, patch: Value) -> Result<Arc<T>> {
+        self.accept(self.api.patch(seen, patch).await?)
+    }
+
+    /// See [`Api::patch_status`].
+    pub async fn patch_status(&self, seen: &ObjectMeta, status: Value) -> Result<()> {
+        self.accept_unless_gone(self.api.patch_status(seen, status).await, seen)
+    }
+
+    /// See [`Api::replace_status`].
+    pub async fn replace_status(&self, seen: &ObjectMeta, status: &impl Serialize) -> Result<()> {
+        self.accept_unless_gone(self.api.replace_status(seen, status).await, seen)
+    }
+
+    /// See [`Api::delete`].
+    pub async fn delete(&self, seen: &ObjectMeta) -> Result<()> {
+        match self.api.delete(seen).await? {
+            Some(lingering) if !text(&lingering, "deletionTimestamp").is_empty() => {
+                self.accept(lingering).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Removes a finalizer, provided that the object has not changed since `seen`.
+    pub async fn remove_finalizer(&self, seen: &ObjectMeta, finalizer: &str) -> Result<()> {
+        if !seen.has_finalizer(finalizer) {
+            return Ok(());
+        }
+        let rest: Vec<_> =
+            seen.finalizers.iter().flatten().filter(|other| *other != finalizer).collect();
+        self.accept_unless_gone(
+            self.api.patch(seen, json!({"metadata": {"finalizers": rest}})).await,
+            seen,
+        )
+    }
+
+    /// Takes in the reply to a request made through [`api`](Self::api). The object must match the
+    /// store's query, or no watch event would ever correct it.
+    pub fn accept(&self, object: Value) -> Result<Arc<T>> {
+        let key = Key::new(text(&object, "namespace"), text(&object, "name"));
+        let version = text(&object, "resourceVersion").parse().ok();
+        let object = self.decode(object)?;
+        let change = self.cache.write().replied(key, version, object.clone());
+        self.announce(change);
+        Ok(object)
+    }
+
+    fn accept_unless_gone(&self, reply: Result<Value>, seen: &ObjectMeta) -> Result<()> {
+        match reply {
+            Err(error) if error.is_absent(seen.name()) => Ok(()),
+            reply => self.accept(reply?).map(drop),
+        }
+    }
+
+    pub(crate) fn decode(&self, mut object: Value) -> Result<Arc<T>> {
+        self.api.name_kind(&mut object);
+        Ok(Arc::new((self.decode)(object)?))
+    }
+
+    pub(crate) fn announce(&self, changes: impl IntoIterator<Item = Change<T>>) {
+        if let Some(listener) = self.listener.get() {
+            changes.into_iter().for_each(|change| listener(&change));
+        }
+    }
+}

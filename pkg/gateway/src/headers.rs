@@ -1,0 +1,144 @@
+//! Which headers cross the gateway.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{
+        CONNECTION, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRAILER, TRANSFER_ENCODING,
+        UPGRADE,
+    },
+};
+
+use crate::identity::Identity;
+
+const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+
+/// The headers from which the apiserver takes a front proxy's word.
+pub struct IdentityHeaders {
+    user: HeaderName,
+    group: HeaderName,
+    /// Lower-case prefixes of every header that the apiserver would believe.
+    reserved: Vec<String>,
+}
+
+impl IdentityHeaders {
+    /// The namespace and name of the ConfigMap in which an apiserver publishes these names.
+    pub const SOURCE: (&str, &str) = ("kube-system", "extension-apiserver-authentication");
+
+    /// Reads that ConfigMap's data. Whatever it lacks has its conventional `X-Remote-` name.
+    pub fn from_published(data: &BTreeMap<String, String>) -> Self {
+        let names = |key: &str| -> Vec<HeaderName> {
+            let listed = data
+                .get(&format!("requestheader-{key}"))
+                .and_then(|json| serde_json::from_str::<Vec<String>>(json).ok());
+            listed.iter().flatten().filter_map(|name| name.trim().parse().ok()).collect()
+        };
+        let all =
+            ["username-headers", "group-headers", "uid-headers", "extra-headers-prefix"].map(names);
+        let first = |names: &[HeaderName], usual| {
+            names.first().cloned().unwrap_or(HeaderName::from_static(usual))
+        };
+        Self {
+            user: first(&all[0], "x-remote-user"),
+            group: first(&all[1], "x-remote-group"),
+            reserved: all
+                .iter()
+                .flatten()
+                .map(HeaderName::to_string)
+                .chain(["x-remote-".into(), "x-real-ip".into()])
+                .collect(),
+        }
+    }
+
+    /// Turns a client's headers into the apiserver's: only the gateway says who is calling, and from where.
+    pub(crate) fn rewrite(
+        &self,
+        headers: &mut HeaderMap,
+        identity: Option<&Identity>,
+        peer: IpAddr,
+    ) {
+        let is_reserved = |name: &&HeaderName| {
+            self.reserved.iter().any(|prefix| name.as_str().starts_with(prefix))
+        };
+        for name in headers
+            .keys()
+            .filter(is_reserved)
+            .cloned()
+            .chain([HOST, FORWARDED_FOR])
+            .collect::<Vec<_>>()
+        {
+            headers.remove(name);
+        }
+        headers.extend(
+            HeaderValue::try_from(peer.to_canonical().to_string())
+                .ok()
+                .map(|address| (FORWARDED_FOR, address)),
+        );
+        if let Some(identity) = identity {
+            headers.insert(&self.user, identity.user.clone());
+            headers.extend(identity.groups.iter().map(|group| (self.group.clone(), group.clone())));
+        }
+    }
+}
+
+/// Removes the headers that concern one connection only. Returns the protocol of an upgrade.
+pub fn remove_hop_by_hop(headers: &mut HeaderMap) -> Option<HeaderValue> {
+    let listed = headers
+        .get_all(CONNECTION)
+        .iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|list| list.split(','));
+    let listed: Vec<HeaderName> = listed.filter_map(|name| name.trim().parse().ok()).collect();
+    let upgrade = headers.get(UPGRADE).filter(|_| listed.contains(&UPGRADE)).cloned();
+    let keep_alive = HeaderName::from_static("keep-alive");
+    for name in [
+        CONNECTION,
+        keep_alive,
+        PROXY_AUTHENTICATE,
+        PROXY_AUTHORIZATION,
+        TE,
+        TRAILER,
+        TRANSFER_ENCODING,
+        UPGRADE,
+    ]
+    .iter()
+    .chain(&listed)
+    {
+        headers.remove(name);
+    }
+    upgrade
+}
+
+pub fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
+    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
+    headers.insert(UPGRADE, protocol);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn whatever_the_apiserver_would_believe_is_stripped() {
+        let published = [("requestheader-group-headers".into(), r#"["X-Team"]"#.into())].into();
+        let forged = [
+            "x-team",
+            "x-remote-user",
+            "x-remote-extra-scopes",
+            "x-forwarded-for",
+            "authorization",
+        ];
+        let mut headers = forged
+            .map(|name| (HeaderName::from_static(name), HeaderValue::from_static("forged")))
+            .into_iter()
+            .collect();
+        IdentityHeaders::from_published(&published).rewrite(
+            &mut headers,
+            None,
+            [127, 0, 0, 1].into(),
+        );
+        assert_eq!(headers.len(), 2);
+        assert!(headers["authorization"] == "forged" && headers[FORWARDED_FOR] == "127.0.0.1");
+    }
+}

@@ -1,0 +1,50 @@
+//! The mutating webhook, which puts defaults into the reply to a write. It never refuses:
+//! validation is the apiserver's, and holds while this process is down.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flotilla_api::{Cluster, MetaExt};
+use flotilla_policy::Policy;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::defaults;
+
+/// Answers an AdmissionReview. `None` if `body` is not one.
+pub fn review(body: &[u8]) -> Option<Vec<u8>> {
+    let review: Value = serde_json::from_slice(body).ok()?;
+    let request = &review["request"];
+    let mut response = json!({"uid": request["uid"].as_str()?, "allowed": true});
+    if let Some(patch) = patch(request).filter(|patch| !patch.is_empty()) {
+        response["patchType"] = "JSONPatch".into();
+        response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
+    }
+    serde_json::to_vec(&json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})).ok()
+}
+
+/// `None` for an object that does not decode, which the schema will refuse with a better message.
+fn patch(request: &Value) -> Option<Vec<Value>> {
+    if request["kind"]["kind"] == "Cluster" {
+        return Some(changes(Cluster::deserialize(&request["object"]).ok()?, defaults::cluster));
+    }
+    let old = Policy::deserialize(&request["oldObject"]).ok();
+    Some(changes(Policy::deserialize(&request["object"]).ok()?, |policy| match old {
+        // A replace that omits the ID keeps it.
+        Some(old) => defaults::policy(policy, old.id()),
+        // A copy of another policy must not inherit its claims.
+        None => {
+            policy.metadata.set_label(policy.id_label(), None);
+            defaults::policy(policy, &Uuid::new_v4().to_string());
+        }
+    }))
+}
+
+fn changes<T: Serialize>(mut object: T, edit: impl FnOnce(&mut T)) -> Vec<Value> {
+    let before = json!(object);
+    edit(&mut object);
+    let after = json!(object);
+    let changed = ["/metadata/labels", "/metadata/finalizers", "/spec"]
+        .into_iter()
+        .filter(|path| before.pointer(path) != after.pointer(path));
+    changed.map(|path| json!({"op": "add", "path": path, "value": after.pointer(path)})).collect()
+}

@@ -1,0 +1,158 @@
+//! Installing or upgrading what the hub needs in its apiserver.
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flotilla_api::{
+    MetaExt, Work,
+    keys::{annotation, label},
+    names,
+};
+use flotilla_control::{Api, Client, Error, Query};
+use k8s_openapi::{
+    api::{
+        admissionregistration::v1::{
+            MutatingWebhookConfiguration, ValidatingAdmissionPolicy,
+            ValidatingAdmissionPolicyBinding,
+        },
+        core::v1::Namespace,
+        rbac::v1::ClusterRole,
+    },
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
+use serde_json::{Value, json};
+use tokio::time::{sleep, timeout};
+
+const ROLES: &str = include_str!("../manifests/roles.yaml");
+const ADMISSION: &str = include_str!("../manifests/admission.yaml");
+const WEBHOOK_NAME: &str = "defaults.flotilla.io";
+const EFFECT_TIMEOUT: Duration = Duration::from_secs(60);
+const EFFECT_POLL: Duration = Duration::from_millis(100);
+
+/// How the apiserver reaches [`admission::review`](crate::admission::review).
+pub struct Webhook {
+    pub url: String,
+    /// Empty for the apiserver's system roots.
+    pub ca_pem: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InstallError {
+    #[error("cannot install {what}: {cause}")]
+    Refused { what: String, cause: Error },
+    #[error("{0} did not take effect within {seconds}s", seconds = EFFECT_TIMEOUT.as_secs())]
+    NoEffect(String),
+    #[error("a built-in manifest is malformed: {0}")]
+    Manifest(String),
+}
+
+/// Returns the hub's ID once the API is served and its access rules hold.
+pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<String, InstallError> {
+    let crds = flotilla_api::crds();
+    for crd in &crds {
+        apply(client.of::<CustomResourceDefinition>(), &json!(crd)).await?;
+    }
+    let id = install_namespaces(client).await?;
+    for role in documents(ROLES)? {
+        apply(client.of::<ClusterRole>(), &role).await?;
+    }
+    install_webhook(client, webhook).await?;
+    for policy in documents(ADMISSION)? {
+        let name = &policy["metadata"]["name"];
+        let binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]}});
+        apply(client.of::<ValidatingAdmissionPolicy>(), &policy).await?;
+        apply(client.of::<ValidatingAdmissionPolicyBinding>(), &binding).await?;
+    }
+
+    for crd in &crds {
+        let resource = flotilla_control::Resource {
+            api_version: format!(
+                "{}/{}",
+                crd.spec.group,
+                crd.spec.versions.first().map_or("", |version| &version.name)
+            ),
+            kind: crd.spec.names.kind.clone(),
+            plural: crd.spec.names.plural.clone(),
+            is_namespaced: false,
+        };
+        let (api, none) = (
+            client.api(resource),
+            Query { fields: "metadata.name=none".into(), ..Query::default() },
+        );
+        in_effect(crd.metadata.name(), || async { api.list::<Value>(&none).await.is_ok() }).await?;
+    }
+    let (works, misplaced) = (
+        client.of::<Work>(),
+        json!({"metadata": {"namespace": names::SYSTEM_NAMESPACE, "name": "probe"}, "spec": {}}),
+    );
+    in_effect("the access rules", || async {
+        works.try_create(&misplaced).await.is_err_and(|error| error.code() == Some(422))
+    })
+    .await?;
+    Ok(id)
+}
+
+async fn install_namespaces(client: &Client) -> Result<String, InstallError> {
+    let known_id = flotilla_sync::hub_id(client).await.map_err(refused("the hub's ID"))?;
+    let id = known_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+    for (name, annotations) in [
+        (names::SYSTEM_NAMESPACE, json!({annotation::HUB: id})),
+        (names::CLUSTER_NAMESPACE, json!({})),
+    ] {
+        let metadata =
+            json!({"name": name, "labels": {label::SYSTEM: "true"}, "annotations": annotations});
+        apply(client.of::<Namespace>(), &json!({"metadata": metadata})).await?;
+    }
+    Ok(id)
+}
+
+/// Without a webhook the configuration is emptied, so that no write waits for one that has gone.
+async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(), InstallError> {
+    let rule = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "apiVersions": ["v1alpha1"], "operations": ["CREATE", "UPDATE"], "resources": resources});
+    let hook = |webhook: &Webhook| {
+        json!({
+            "name": WEBHOOK_NAME,
+            "clientConfig": {"url": webhook.url, "caBundle": BASE64_STANDARD.encode(&webhook.ca_pem)},
+            "rules": [
+                rule("cluster.karmada.io", &["clusters"]),
+                rule("policy.karmada.io", &["propagationpolicies", "clusterpropagationpolicies"]),
+            ],
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "failurePolicy": "Ignore",
+            "timeoutSeconds": 3,
+        })
+    };
+    let configuration =
+        json!({"metadata": {"name": WEBHOOK_NAME}, "webhooks": Vec::from_iter(webhook.map(hook))});
+    apply(client.of::<MutatingWebhookConfiguration>(), &configuration).await
+}
+
+fn documents(yaml: &str) -> Result<Vec<Value>, InstallError> {
+    serde_saphyr::from_multiple(yaml).map_err(|error| InstallError::Manifest(error.to_string()))
+}
+
+async fn apply(api: Api, object: &Value) -> Result<(), InstallError> {
+    let what = format!(
+        "the {} {}",
+        api.resource().kind,
+        object["metadata"]["name"].as_str().unwrap_or_default()
+    );
+    api.apply(object).await.map(drop).map_err(refused(&what))
+}
+
+fn refused(what: &str) -> impl FnOnce(Error) -> InstallError {
+    move |cause| InstallError::Refused { what: what.into(), cause }
+}
+
+async fn in_effect<F: Future<Output = bool>>(
+    what: &str,
+    check: impl Fn() -> F,
+) -> Result<(), InstallError> {
+    let wait = async {
+        while !check().await {
+            sleep(EFFECT_POLL).await;
+        }
+    };
+    timeout(EFFECT_TIMEOUT, wait).await.map_err(|_| InstallError::NoEffect(what.into()))
+}

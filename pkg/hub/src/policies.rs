@@ -1,0 +1,83 @@
+//! Looking after the policies themselves.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use flotilla_api::{MetaExt, ObjectId};
+use flotilla_control::{Key, Requeue, Result};
+use flotilla_policy::{Policy, claim, is_within_reach};
+
+use crate::{Hub, defaults, templates::Template};
+
+const CLAIMS_POLL: Duration = Duration::from_millis(100);
+
+impl Hub {
+    pub(crate) async fn tend_policy(self: Arc<Self>, key: Key) -> Result<Requeue> {
+        let Some(policy) = self.policies.get(&key) else { return Ok(None) };
+        let store = self.policies.of(&key.namespace);
+        let watches: Vec<_> = kinds(&policy)
+            .iter()
+            .filter_map(|(group, kind)| self.watch_templates(group, kind))
+            .collect();
+        if policy.metadata.is_deleting() {
+            for templates in watches {
+                // A kind that cannot be listed must not hold the policy; its claims go once it can.
+                let _ = templates.try_synced().await;
+            }
+            let is_held = |template: &Arc<Template>| {
+                claim::is_held_by(&template.metadata, &policy)
+                    && !template.metadata.is_deleting()
+                    && is_within_reach(&template.id())
+            };
+            if self.templates_in_sight(&policy).iter().any(is_held) {
+                return Ok(Some(CLAIMS_POLL));
+            }
+            store.remove_finalizer(&policy.metadata, policy.finalizer()).await?;
+            return Ok(None);
+        }
+
+        let mut complete = Policy::clone(&policy);
+        defaults::policy(&mut complete, policy.id());
+        if complete != *policy {
+            store.update(&complete).await?;
+        }
+        for selector in &policy.spec.resource_selectors {
+            let id = ObjectId::new(&selector.api_version, &selector.kind, None, "");
+            let Some(templates) = self.templates.watched(&id.group, &id.kind) else { continue };
+            let preferred = &templates.api().resource().api_version;
+            if *preferred != selector.api_version {
+                let message = format!(
+                    "the selector for {} in {} matches nothing: use {preferred}",
+                    selector.kind, selector.api_version
+                );
+                self.warn(store.api().resource(), &policy.metadata, "ApplyPolicyFailed", &message)
+                    .await;
+            }
+        }
+        Ok(None)
+    }
+
+    /// The known templates that are of a kind that the policy names, and in its scope.
+    pub(crate) fn templates_in_sight(&self, policy: &Policy) -> Vec<Arc<Template>> {
+        let stores = kinds(policy)
+            .into_iter()
+            .filter_map(|(group, kind)| self.templates.watched(&group, &kind));
+        stores
+            .flat_map(|store| {
+                if policy.is_namespaced() {
+                    store.in_namespace(policy.metadata.namespace())
+                } else {
+                    store.all()
+                }
+            })
+            .collect()
+    }
+}
+
+fn kinds(policy: &Policy) -> BTreeSet<(String, String)> {
+    let ids = policy
+        .spec
+        .resource_selectors
+        .iter()
+        .map(|s| ObjectId::new(&s.api_version, &s.kind, None, ""));
+    ids.map(|id| (id.group, id.kind)).collect()
+}

@@ -1,0 +1,115 @@
+//! Deciding that a template is gone, and clearing up after it.
+//!
+//! Only the apiserver's word counts as a deletion. A store that is not synced, a kind that
+//! discovery does not list, or a binding that vanished leaves everything where it is.
+
+use std::sync::Arc;
+
+use flotilla_api::MetaExt;
+use flotilla_control::{Result, Store};
+
+use crate::{Hub, bind::Binding, propagate::Trail, templates::Template};
+
+/// Held by an object that is being deleted with `--cascade=orphan`.
+const ORPHAN_FINALIZER: &str = "orphan";
+
+pub enum Fate {
+    Alive(Arc<Store<Template>>, Arc<Template>),
+    Deleted,
+    /// Nothing is to be done until more is known.
+    Unknown,
+}
+
+impl Hub {
+    pub(crate) async fn fate(self: &Arc<Self>, trail: &Trail) -> Result<Fate> {
+        let id = &trail.id;
+        let has_trail = !trail.bindings.is_empty() || !trail.works.is_empty();
+        let is_binding_deleted =
+            trail.bindings.iter().any(|binding| binding.metadata.is_deleting());
+        let was_seen_deleted = self.templates.seen_deleted.lock().contains(id);
+        if !has_trail {
+            self.templates.seen_deleted.lock().remove(id);
+            self.verdicts.lock().remove(id);
+        }
+        let store = match flotilla_policy::is_within_reach(id) {
+            true if has_trail => self.watch_templates(&id.group, &id.kind),
+            true => self.templates.watched(&id.group, &id.kind),
+            // Somebody else made this binding, and may as well delete it.
+            false => return Ok(if is_binding_deleted { Fate::Deleted } else { Fate::Unknown }),
+        };
+        let Some(store) =
+            store.filter(|store| store.api().resource().is_namespaced == id.namespace.is_some())
+        else {
+            let is_kind_gone =
+                self.discovery.current().is_some_and(|catalog| catalog.lacks(&id.group, &id.kind));
+            return Ok(if was_seen_deleted || (is_kind_gone && is_binding_deleted) {
+                Fate::Deleted
+            } else {
+                Fate::Unknown
+            });
+        };
+        if !store.is_synced() {
+            return Ok(Fate::Unknown);
+        }
+
+        let mut template = store.get(&id.into());
+        let is_in_doubt = is_binding_deleted
+            || template.as_ref().is_none_or(|template| {
+                trail.bindings.iter().any(|binding| !binding.is_for(template))
+            });
+        if has_trail && is_in_doubt {
+            template = match store.fetch(&id.into()).await {
+                Err(error) if error.code() == Some(404) && was_seen_deleted => None,
+                fetched => fetched?,
+            };
+        }
+        let Some(template) = template else { return Ok(Fate::Deleted) };
+        self.templates.seen_deleted.lock().remove(id);
+        Ok(match template.metadata.is_deleting() {
+            false => Fate::Alive(store, template),
+            // A foreground deletion waits for the binding.
+            true if is_binding_deleted && !template.metadata.has_finalizer(ORPHAN_FINALIZER) => {
+                Fate::Deleted
+            }
+            true => Fate::Unknown,
+        })
+    }
+
+    /// Removes what was made for a template that is gone. `successor` is the object that has its
+    /// name now, if any; what was made for that one stays.
+    pub(crate) async fn retire(&self, trail: &Trail, successor: Option<&Template>) -> Result<()> {
+        let is_obsolete =
+            |binding: &Binding| !successor.is_some_and(|template| binding.is_for(template));
+        let is_kept = |binding: &Binding| binding.is_orphan() && !binding.metadata.is_deleting();
+        let mut deleted = Vec::new();
+        for binding in &trail.bindings {
+            let store = self.bindings.of(binding.metadata.namespace());
+            if is_obsolete(binding) && !is_kept(binding) && !binding.metadata.is_deleting() {
+                // This fails if the binding was orphaned since we saw it, so it comes first.
+                store.delete(&binding.metadata).await?;
+            }
+            let current = store.get(&flotilla_control::Key::of(&binding.metadata));
+            deleted.extend(current.filter(|current| current.metadata.is_deleting()));
+        }
+
+        if successor.is_none() && trail.bindings.iter().any(|binding| is_kept(binding)) {
+            self.dispatch(self.plan_keeping(trail)).await?;
+        } else {
+            let was_bound = |uid| {
+                deleted.iter().any(|b| is_obsolete(b) && b.spec.resource.uid.as_deref() == uid)
+            };
+            let obsolete = trail
+                .works
+                .iter()
+                .filter(|work| successor.is_none() || was_bound(work.template_uid()));
+            self.withdraw_all(obsolete.cloned().collect(), "the template was deleted").await?;
+        }
+        for binding in deleted {
+            self.bindings
+                .of(binding.metadata.namespace())
+                .remove_finalizer(&binding.metadata, binding.finalizer())
+                .await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,54 @@
+use std::{error::Error, io, path::PathBuf, time::Duration};
+
+use http::StatusCode;
+
+/// The settings for reaching an apiserver are unusable.
+#[derive(Debug, thiserror::Error)]
+pub enum RouteError {
+    #[error("cannot read the kubeconfig {}: {cause}", path.display())]
+    ReadKubeconfig { path: PathBuf, cause: io::Error },
+    #[error("the kubeconfig {origin} is unusable: {problem}")]
+    Kubeconfig { origin: String, problem: String },
+    #[error("the proxy URL {0}")]
+    ProxyUrl(&'static str),
+    #[error("the proxy header {0:?} is not a valid HTTP header")]
+    ProxyHeader(String),
+    #[error("the apiserver's address must be a URL such as https://host:6443")]
+    Endpoint,
+    #[error("the Secret has no usable {0}")]
+    SecretKey(&'static str),
+    #[error("{0:?} is not a valid TLS server name")]
+    ServerName(String),
+    #[error("the certificates are unusable: {0}")]
+    Tls(String),
+    #[error("the credentials are unusable: {0}")]
+    Credentials(String),
+}
+
+/// A connection could not be made. Each variant names the hop that failed.
+#[derive(Debug, thiserror::Error)]
+pub enum DialError {
+    #[error("cannot connect to {address}: {cause}")]
+    Connect { address: String, cause: io::Error },
+    #[error("cannot connect to the proxy {proxy}: {cause}")]
+    ProxyConnect { proxy: String, cause: io::Error },
+    #[error("TLS with the proxy {proxy} failed: {cause}")]
+    ProxyTls { proxy: String, cause: io::Error },
+    #[error("the proxy {proxy} answered {status} to CONNECT {address}")]
+    ProxyRefused { proxy: String, address: String, status: StatusCode },
+    #[error("the proxy {proxy} opened no tunnel to {address}: {cause}")]
+    ProxyProtocol { proxy: String, address: String, cause: String },
+    #[error("TLS with {address} failed: {cause}")]
+    Tls { address: String, cause: io::Error },
+    #[error("no answer from {peer} within {}s", waited.as_secs())]
+    Timeout { peer: String, waited: Duration },
+}
+
+/// One line for a failed request: the hop that failed if one did, else the innermost cause.
+pub fn describe(error: &(dyn Error + 'static)) -> String {
+    let mut innermost = error;
+    while let Some(source) = innermost.source() {
+        innermost = source;
+    }
+    innermost.to_string()
+}

@@ -1,0 +1,90 @@
+//! Routes from kubeconfig files.
+
+use std::path::Path;
+
+use kube::{
+    Config,
+    config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
+};
+
+use crate::{Proxy, Route, RouteError};
+
+/// Loads a context, by default the current one. Without a path, `KUBECONFIG` or `~/.kube/config` is read.
+pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, RouteError> {
+    let origin =
+        path.map_or("in $KUBECONFIG or ~/.kube/config".into(), |path| path.display().to_string());
+    let unusable = |problem: String| RouteError::Kubeconfig { origin: origin.clone(), problem };
+    let explain = |error| match error {
+        KubeconfigError::ReadConfig(cause, path) => RouteError::ReadKubeconfig { path, cause },
+        // The parser's own message quotes the input, which holds keys and tokens.
+        KubeconfigError::Parse(error) => unusable(match error.location() {
+            Some(at) => format!("it is malformed at line {}, column {}", at.line(), at.column()),
+            None => "it is malformed".into(),
+        }),
+        other => unusable(other.to_string()),
+    };
+    let mut file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(explain)?;
+
+    let current = file.current_context.as_deref().filter(|name| !name.is_empty());
+    let known =
+        || match file.contexts.iter().map(|context| context.name.as_str()).collect::<Vec<_>>() {
+            names if names.is_empty() => "it defines no context".into(),
+            names => format!("its contexts are: {}", names.join(", ")),
+        };
+    let name = context
+        .or(current)
+        .ok_or_else(|| unusable(format!("it has no current context ({})", known())))?;
+    let chosen = (file.contexts.iter().find(|context| context.name == name))
+        .and_then(|context| context.context.as_ref())
+        .ok_or_else(|| unusable(format!("it has no context {name:?} ({})", known())))?;
+    let options = KubeConfigOptions { context: Some(name.into()), ..KubeConfigOptions::default() };
+
+    let cluster = (file.clusters.iter_mut().find(|cluster| cluster.name == chosen.cluster))
+        .and_then(|cluster| cluster.cluster.as_mut())
+        .ok_or_else(|| unusable(format!("it has no cluster {:?}", chosen.cluster)))?;
+    // Taken away from kube, which lets NO_PROXY cancel an explicit proxy.
+    let proxy_url = cluster.proxy_url.take().filter(|url| !url.is_empty());
+    let proxy = proxy_url
+        .as_deref()
+        .map(Proxy::parse)
+        .transpose()
+        .map_err(|error| unusable(error.to_string()))?;
+    if let Some(server) = cluster.server.as_mut().filter(|server| !server.contains("://")) {
+        server.insert_str(0, "https://");
+    }
+    Ok(Route {
+        config: Config::from_custom_kubeconfig(file, &options).await.map_err(explain)?,
+        proxy,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    async fn failure(text: &str, context: Option<&str>) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        load(Some(file.path()), context).await.err().unwrap().to_string()
+    }
+
+    #[tokio::test]
+    async fn a_malformed_file_is_named_by_line_and_never_quoted() {
+        let message =
+            failure("users:\n- name: a\n  user: {token: hunter2\nclusters: [", None).await;
+        assert!(
+            message.contains("at line") && !message.contains("hunter2") && !message.contains('\n'),
+            "{message}"
+        );
+    }
+
+    #[tokio::test]
+    async fn an_unknown_context_lists_the_known_ones() {
+        let message =
+            failure("contexts: [{name: prod, context: {cluster: c}}]", Some("edge")).await;
+        assert!(
+            message.ends_with(r#"it has no context "edge" (its contexts are: prod)"#),
+            "{message}"
+        );
+    }
+}

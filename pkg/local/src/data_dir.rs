@@ -1,0 +1,102 @@
+use std::{
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::{self, Write},
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{self, Path, PathBuf},
+};
+
+use tempfile::NamedTempFile;
+
+use crate::{Error, Result};
+
+/// Raised only together with a migration from every earlier value.
+const FORMAT: &str = "1";
+const PRIVATE: u32 = 0o700;
+
+/// A control plane's files, held by one process at a time.
+pub struct DataDir {
+    root: PathBuf,
+    /// The kernel releases the lock however the process ends.
+    _lock: File,
+}
+
+impl DataDir {
+    pub fn open(root: &Path) -> Result<Self> {
+        let root = path::absolute(root).map_err(Error::file("find", root))?;
+        let create = |folder: &Path| {
+            DirBuilder::new()
+                .recursive(true)
+                .mode(PRIVATE)
+                .create(folder)
+                .map_err(Error::file("create", folder))
+        };
+        create(&root)?;
+        let dir = Self { _lock: lock(&root)?, root };
+        let format = dir.read_or_create("format", || Ok(format!("{FORMAT}\n")))?;
+        if format.trim() != FORMAT {
+            return Err(Error::Format { path: dir.root, found: format.trim().into() });
+        }
+        // The root may be a folder of the user's, so its mode is left alone.
+        for folder in ["etcd", "logs", "pki"].map(|name| dir.path(name)) {
+            create(&folder)?;
+            fs::set_permissions(&folder, Permissions::from_mode(PRIVATE))
+                .map_err(Error::file("protect", &folder))?;
+        }
+        Ok(dir)
+    }
+
+    /// Whether another process holds the directory. Creates no directory.
+    pub fn is_in_use(root: &Path) -> bool {
+        File::open(root.join("lock"))
+            .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Result<Option<String>> {
+        match fs::read_to_string(self.path(name)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            read => read.map(Some).map_err(Error::file("read", &self.path(name))),
+        }
+    }
+
+    /// Replaces a file whole or not at all, readable by its owner alone.
+    pub fn write(&self, name: &str, text: &str) -> Result<PathBuf> {
+        let path = self.path(name);
+        let folder = path.parent().unwrap_or(&self.root);
+        let write = || {
+            let mut file = NamedTempFile::new_in(folder)?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_all()?;
+            file.persist(&path)?;
+            File::open(folder)?.sync_all()
+        };
+        write().map_err(Error::file("write", &path))?;
+        Ok(path)
+    }
+
+    pub fn read_or_create(
+        &self,
+        name: &str,
+        make: impl FnOnce() -> Result<String>,
+    ) -> Result<String> {
+        if let Some(text) = self.read(name)? {
+            return Ok(text);
+        }
+        let text = make()?;
+        self.write(name, &text)?;
+        Ok(text)
+    }
+}
+
+fn lock(root: &Path) -> Result<File> {
+    let path = root.join("lock");
+    let file = File::create(&path).map_err(Error::file("create", &path))?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(Error::InUse(root.into())),
+        Err(TryLockError::Error(cause)) => Err(Error::file("lock", &path)(cause)),
+    }
+}

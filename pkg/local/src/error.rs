@@ -1,0 +1,50 @@
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("the data directory {} is in use by another flotilla", .0.display())]
+    InUse(PathBuf),
+    #[error("the data directory {} has format {found:?}, which this version of Flotilla cannot open", path.display())]
+    Format { path: PathBuf, found: String },
+    #[error("{} is missing, and the stored Secrets cannot be read without it: restore it from a backup", .0.display())]
+    KeyLost(PathBuf),
+    #[error("cannot make a certificate: {0}")]
+    Certificate(rcgen::Error),
+    #[error("{0:?} is neither a host name nor an IP address")]
+    HostName(String),
+    #[error("cannot listen on a loopback port: {0}")]
+    Port(io::Error),
+    #[error("{program} did not start: {reason} (see {})", log.display())]
+    Start { program: &'static str, reason: String, log: PathBuf },
+    #[error(
+        "cannot install the Kubernetes programs: {0}; put etcd, kube-apiserver and kube-controller-manager on PATH or in --bin-dir"
+    )]
+    Install(String),
+    #[error(transparent)]
+    Route(#[from] flotilla_link::RouteError),
+    #[error("cannot set up the simulated node: {0}")]
+    Node(flotilla_control::Error),
+}
+
+impl Error {
+    pub(crate) fn file(
+        action: &'static str,
+        path: &Path,
+    ) -> impl FnOnce(io::Error) -> Self + use<> {
+        let path = path.to_owned();
+        move |cause| Self::File { action, path, cause }
+    }
+}
+
+impl From<rcgen::Error> for Error {
+    fn from(error: rcgen::Error) -> Self {
+        Self::Certificate(error)
+    }
+}

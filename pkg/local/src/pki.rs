@@ -1,0 +1,130 @@
+//! Certificate authorities and what they sign. Authorities last; leaves are made anew at each start.
+
+use std::net::IpAddr;
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
+    Issuer, KeyPair, KeyUsagePurpose,
+};
+use time::{Duration, OffsetDateTime};
+
+use crate::{DataDir, Error, Result};
+
+const AUTHORITY_LIFETIME: Duration = Duration::days(3650);
+const LEAF_LIFETIME: Duration = Duration::days(365);
+/// Allows for clients whose clocks are behind.
+const BACKDATING: Duration = Duration::hours(1);
+
+/// A certificate and its key, as PEM.
+#[derive(Clone)]
+pub struct Leaf {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Leaf {
+    /// Writes `pki/NAME.crt` and `pki/NAME.key`.
+    pub fn save(&self, dir: &DataDir, name: &str) -> Result<()> {
+        dir.write(&format!("pki/{name}.key"), &self.key)?;
+        dir.write(&format!("pki/{name}.crt"), &self.certificate).map(drop)
+    }
+}
+
+pub struct Authority {
+    pub certificate: String,
+    issuer: Issuer<'static, KeyPair>,
+}
+
+impl Authority {
+    /// Loads `pki/NAME.crt` and its key, or makes them.
+    pub fn open(dir: &DataDir, name: &str) -> Result<Self> {
+        let (certificate_file, key_file) = (format!("pki/{name}.crt"), format!("pki/{name}.key"));
+        let key = dir.read_or_create(&key_file, || match dir.path(&certificate_file).exists() {
+            true => {
+                Err(Error::file("read", &dir.path(&key_file))(std::io::ErrorKind::NotFound.into()))
+            }
+            false => new_key(),
+        })?;
+        let key = KeyPair::from_pem(&key)?;
+        let certificate = dir.read_or_create(&certificate_file, || {
+            let mut params = params(&format!("flotilla-{name}"), &[], AUTHORITY_LIFETIME)?;
+            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+            params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+            Ok(params.self_signed(&key)?.pem())
+        })?;
+        Ok(Self { issuer: Issuer::from_ca_cert_pem(&certificate, key)?, certificate })
+    }
+
+    pub fn client(&self, user: &str, group: Option<&str>) -> Result<Leaf> {
+        let mut params = params(user, &[], LEAF_LIFETIME)?;
+        if let Some(group) = group {
+            params.distinguished_name.push(DnType::OrganizationName, group);
+        }
+        self.sign(params, &[ExtendedKeyUsagePurpose::ClientAuth])
+    }
+
+    /// A serving certificate for loopback and for `hosts`.
+    pub fn server(&self, name: &str, hosts: &[String]) -> Result<Leaf> {
+        self.sign(
+            params(name, &with_loopback(hosts), LEAF_LIFETIME)?,
+            &[ExtendedKeyUsagePurpose::ServerAuth],
+        )
+    }
+
+    /// A certificate for both ends of a loopback connection.
+    pub fn peer(&self, name: &str) -> Result<Leaf> {
+        let uses = [ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        self.sign(params(name, &with_loopback(&[]), LEAF_LIFETIME)?, &uses)
+    }
+
+    fn sign(
+        &self,
+        mut params: CertificateParams,
+        uses: &[ExtendedKeyUsagePurpose],
+    ) -> Result<Leaf> {
+        params.extended_key_usages = uses.into();
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok(Leaf {
+            certificate: params.signed_by(&key, &self.issuer)?.pem(),
+            key: key.serialize_pem(),
+        })
+    }
+}
+
+/// Checks that a certificate can name `host`.
+pub fn check_host(host: &str) -> Result<String> {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-' || b == b'_')
+    };
+    let is_valid = host.parse::<IpAddr>().is_ok()
+        || host.strip_prefix("*.").unwrap_or(host).split('.').all(is_label);
+    if is_valid { Ok(host.into()) } else { Err(Error::HostName(host.into())) }
+}
+
+pub(crate) fn new_key() -> Result<String> {
+    Ok(KeyPair::generate()?.serialize_pem())
+}
+
+pub(crate) fn public_key(private_key: &str) -> Result<String> {
+    Ok(KeyPair::from_pem(private_key)?.public_key_pem())
+}
+
+fn with_loopback(hosts: &[String]) -> Vec<String> {
+    ["localhost", "127.0.0.1", "::1"]
+        .map(String::from)
+        .into_iter()
+        .chain(hosts.iter().cloned())
+        .collect()
+}
+
+fn params(name: &str, hosts: &[String], lifetime: Duration) -> Result<CertificateParams> {
+    let mut params = CertificateParams::new(hosts)?;
+    params.distinguished_name = DistinguishedName::new();
+    params.distinguished_name.push(DnType::CommonName, name);
+    params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+    let now = OffsetDateTime::now_utc();
+    (params.not_before, params.not_after) = (now - BACKDATING, now + lifetime);
+    Ok(params)
+}

@@ -1,0 +1,159 @@
+//! One etcd, one kube-apiserver and one kube-controller-manager, on loopback.
+
+mod flags;
+
+use std::time::Duration;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use flotilla_control::Client;
+use flotilla_link::Route;
+use ring::rand::{SystemRandom, generate};
+use serde_json::json;
+use tokio::{net::TcpStream, time::sleep};
+
+use crate::{
+    DataDir, Error, Result,
+    kubeconfig::Kubeconfig,
+    pki::{self, Authority, Leaf},
+    ports,
+    process::{Program, Supervised},
+    programs::{APISERVER, CONTROLLER_MANAGER, ETCD, Programs},
+};
+
+const START_LIMIT: Duration = Duration::from_secs(180);
+const START_POLL: Duration = Duration::from_millis(50);
+const ENCRYPTION_FILE: &str = "pki/encryption.json";
+/// An administrator's way straight to the apiserver.
+const DIRECT_KUBECONFIG: &str = "pki/apiserver.kubeconfig";
+const FRONT_PROXY_NAME: &str = "flotilla-gateway";
+
+/// Which controllers run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    /// Housekeeping only, so that a Deployment makes no Pods.
+    Hub,
+    /// Those of an ordinary cluster.
+    Member,
+    /// Just enough to be joined.
+    BareMember,
+}
+
+pub struct Plane {
+    pub dir: DataDir,
+    /// Signs the serving certificates and the users'.
+    pub ca: Authority,
+    pub admin: Leaf,
+    /// The certificate on whose word the apiserver believes identity headers.
+    pub front_proxy: Leaf,
+    pub port: u16,
+    pub(crate) role: Role,
+    programs: Programs,
+    /// In the order in which they started.
+    running: Vec<Supervised>,
+}
+
+impl Plane {
+    /// Prepares the keys. Nothing runs yet.
+    pub fn new(dir: DataDir, programs: Programs, role: Role) -> Result<Self> {
+        dir.read_or_create(ENCRYPTION_FILE, || match dir.path("etcd/member").exists() {
+            true => Err(Error::KeyLost(dir.path(ENCRYPTION_FILE))),
+            false => encryption_config(),
+        })?;
+        let signing_key = dir.read_or_create("pki/service-account.key", pki::new_key)?;
+        dir.write("pki/service-account.pub", &pki::public_key(&signing_key)?)?;
+
+        // With authorities of their own, no user's certificate opens etcd or speaks for others.
+        Authority::open(&dir, "etcd-ca")?.peer("etcd")?.save(&dir, "etcd")?;
+        let front_proxy =
+            Authority::open(&dir, "front-proxy-ca")?.client(FRONT_PROXY_NAME, None)?;
+        front_proxy.save(&dir, "front-proxy")?;
+        let ca = Authority::open(&dir, "ca")?;
+        ca.server(APISERVER, &[])?.save(&dir, "apiserver")?;
+
+        let admin = ca.client("system:admin", Some("system:masters"))?;
+        let plane = Self {
+            dir,
+            ca,
+            admin,
+            front_proxy,
+            port: ports::pick()?,
+            role,
+            programs,
+            running: Vec::new(),
+        };
+        plane.dir.write(DIRECT_KUBECONFIG, &plane.kubeconfig("apiserver", &plane.url(), None))?;
+        Ok(plane)
+    }
+
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// An administrator's kubeconfig for reaching this plane at `server`.
+    pub fn kubeconfig(&self, name: &str, server: &str, proxy_url: Option<&str>) -> String {
+        Kubeconfig { name, server, ca: &self.ca.certificate, user: &self.admin, proxy_url }
+            .to_yaml()
+    }
+
+    /// Starts etcd and the apiserver, and returns an administrator's route once they are ready.
+    pub async fn start_apiserver(&mut self) -> Result<Route> {
+        let (etcd_port, peer_port) = (ports::pick()?, ports::pick()?);
+        let is_listening = async {
+            while TcpStream::connect(("127.0.0.1", etcd_port)).await.is_err() {
+                sleep(START_POLL).await;
+            }
+        };
+        self.start(ETCD, flags::etcd(&self.dir, etcd_port, peer_port))?
+            .until(START_LIMIT, is_listening)
+            .await?;
+
+        let route =
+            flotilla_link::kubeconfig::load(Some(&self.dir.path(DIRECT_KUBECONFIG)), None).await?;
+        let client = Client::new(&route)?;
+        let is_ready = async {
+            while client.get_text("/readyz").await.is_err() {
+                sleep(START_POLL).await;
+            }
+        };
+        self.start(APISERVER, flags::apiserver(&self.dir, self.role, self.port, etcd_port))?
+            .until(START_LIMIT, is_ready)
+            .await?;
+        Ok(route)
+    }
+
+    /// The garbage collector learns of new kinds only every 30 s, so install CRDs first.
+    pub fn start_controllers(&mut self) -> Result<()> {
+        self.start(CONTROLLER_MANAGER, flags::controller_manager(&self.dir, self.role)).map(drop)
+    }
+
+    /// Stops the programs, each before the one that it depends on.
+    pub async fn stop(&mut self) {
+        while let Some(program) = self.running.pop() {
+            program.stop().await;
+        }
+    }
+
+    fn start(&mut self, name: &'static str, arguments: Vec<String>) -> Result<&Supervised> {
+        let program = Program {
+            name,
+            path: self.programs.path(name)?.into(),
+            arguments,
+            log: self.dir.path(&format!("logs/{name}.log")),
+        };
+        Ok(self.running.push_mut(Supervised::start(program)))
+    }
+}
+
+/// Works are included because they carry copies of Secrets.
+fn encryption_config() -> Result<String> {
+    let key: [u8; 32] =
+        generate(&SystemRandom::new()).map_err(|_| rcgen::Error::RingUnspecified)?.expose();
+    let provider =
+        json!({"secretbox": {"keys": [{"name": "key1", "secret": BASE64_STANDARD.encode(key)}]}});
+    let config = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "EncryptionConfiguration",
+        "resources": [{"resources": ["secrets", "works.work.karmada.io"], "providers": [provider]}],
+    });
+    Ok(config.to_string())
+}

@@ -1,0 +1,115 @@
+//! The command lines of the stock programs.
+
+use super::{DIRECT_KUBECONFIG, ENCRYPTION_FILE, FRONT_PROXY_NAME, Role};
+use crate::DataDir;
+
+const HUB_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount-token,csrsigning,csrcleaner,clusterrole-aggregation,ttl-after-finished";
+const BARE_CONTROLLERS: &str =
+    "garbagecollector,namespace,serviceaccount,serviceaccount-token,root-ca-cert-publisher";
+const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,endpoint,endpointslice,\
+     clusterrole-aggregation,pvc-protection,pv-protection";
+
+fn flags(dir: &DataDir, values: &[(&str, &str)], files: &[(&str, &str)]) -> Vec<String> {
+    let values = values.iter().map(|(flag, value)| format!("--{flag}={value}"));
+    values
+        .chain(files.iter().map(|(flag, file)| format!("--{flag}={}", dir.path(file).display())))
+        .collect()
+}
+
+pub fn etcd(dir: &DataDir, port: u16, peer_port: u16) -> Vec<String> {
+    let (url, peer_url) =
+        (format!("https://127.0.0.1:{port}"), format!("https://127.0.0.1:{peer_port}"));
+    let values = [
+        ("name", "flotilla"),
+        ("listen-client-urls", &url),
+        ("advertise-client-urls", &url),
+        ("listen-peer-urls", &peer_url),
+        ("initial-advertise-peer-urls", &peer_url),
+        ("initial-cluster", &format!("flotilla={peer_url}")),
+        // Loopback is open to every local user, so both ports demand a certificate.
+        ("client-cert-auth", "true"),
+        ("peer-client-cert-auth", "true"),
+        ("enable-grpc-gateway", "false"),
+        ("logger", "zap"),
+        ("snapshot-count", "10000"),
+        ("quota-backend-bytes", "8589934592"),
+    ];
+    let files = [
+        ("data-dir", "etcd"),
+        ("cert-file", "pki/etcd.crt"),
+        ("key-file", "pki/etcd.key"),
+        ("trusted-ca-file", "pki/etcd-ca.crt"),
+        ("peer-cert-file", "pki/etcd.crt"),
+        ("peer-key-file", "pki/etcd.key"),
+        ("peer-trusted-ca-file", "pki/etcd-ca.crt"),
+    ];
+    flags(dir, &values, &files)
+}
+
+pub fn apiserver(dir: &DataDir, role: Role, port: u16, etcd_port: u16) -> Vec<String> {
+    let (port, etcd) = (port.to_string(), format!("https://127.0.0.1:{etcd_port}"));
+    let mut values = vec![
+        ("etcd-servers", etcd.as_str()),
+        ("secure-port", &port),
+        ("bind-address", "127.0.0.1"),
+        ("advertise-address", "127.0.0.1"),
+        ("endpoint-reconciler-type", "none"),
+        ("authorization-mode", "RBAC"),
+        ("allow-privileged", "true"),
+        ("profiling", "false"),
+        // Otherwise open watches hold a shutdown up for a minute.
+        ("shutdown-send-retry-after", "true"),
+        ("service-account-issuer", "https://kubernetes.default.svc.cluster.local"),
+        (
+            "service-cluster-ip-range",
+            if role == Role::Hub { "10.96.0.0/12" } else { "10.112.0.0/16" },
+        ),
+        ("requestheader-allowed-names", FRONT_PROXY_NAME),
+        ("requestheader-username-headers", "X-Remote-User"),
+        ("requestheader-group-headers", "X-Remote-Group"),
+        ("requestheader-extra-headers-prefix", "X-Remote-Extra-"),
+    ];
+    if role != Role::Member {
+        // Each waits on a controller that does not run here.
+        values.push(("disable-admission-plugins", "ServiceAccount,StorageObjectInUseProtection"));
+    }
+    let files = [
+        ("etcd-cafile", "pki/etcd-ca.crt"),
+        ("etcd-certfile", "pki/etcd.crt"),
+        ("etcd-keyfile", "pki/etcd.key"),
+        ("encryption-provider-config", ENCRYPTION_FILE),
+        ("tls-cert-file", "pki/apiserver.crt"),
+        ("tls-private-key-file", "pki/apiserver.key"),
+        ("client-ca-file", "pki/ca.crt"),
+        ("service-account-key-file", "pki/service-account.pub"),
+        ("service-account-signing-key-file", "pki/service-account.key"),
+        ("requestheader-client-ca-file", "pki/front-proxy-ca.crt"),
+        ("proxy-client-cert-file", "pki/front-proxy.crt"),
+        ("proxy-client-key-file", "pki/front-proxy.key"),
+    ];
+    flags(dir, &values, &files)
+}
+
+pub fn controller_manager(dir: &DataDir, role: Role) -> Vec<String> {
+    let controllers = match role {
+        Role::Hub => HUB_CONTROLLERS.into(),
+        Role::BareMember => BARE_CONTROLLERS.into(),
+        Role::Member => format!("{BARE_CONTROLLERS},{WORKLOAD_CONTROLLERS}"),
+    };
+    let values = [
+        ("controllers", controllers.as_str()),
+        ("secure-port", "0"),
+        ("leader-elect", "false"),
+        ("kube-api-qps", "200"),
+        ("kube-api-burst", "400"),
+    ];
+    let files = [
+        ("kubeconfig", DIRECT_KUBECONFIG),
+        ("root-ca-file", "pki/ca.crt"),
+        ("service-account-private-key-file", "pki/service-account.key"),
+        // Client certificates only: a serving certificate from this authority could pose as the hub.
+        ("cluster-signing-kube-apiserver-client-cert-file", "pki/ca.crt"),
+        ("cluster-signing-kube-apiserver-client-key-file", "pki/ca.key"),
+    ];
+    flags(dir, &values, &files)
+}

@@ -1,0 +1,134 @@
+//! Finding the stock programs, and installing those that are missing.
+
+mod conda;
+mod releases;
+
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::OsString,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
+
+use tracing::warn;
+
+pub use releases::Releases;
+
+use crate::{Error, Result};
+
+pub const ETCD: &str = "etcd";
+pub const APISERVER: &str = "kube-apiserver";
+pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
+pub const KUBECTL: &str = "kubectl";
+/// What a control plane needs.
+pub const SERVERS: [&str; 3] = [ETCD, APISERVER, CONTROLLER_MANAGER];
+pub const ALL: [&str; 4] = [ETCD, APISERVER, CONTROLLER_MANAGER, KUBECTL];
+
+pub const KUBERNETES_VERSION: &str = "1.34.3";
+/// The same from every source, because etcd cannot open the data of a later minor version.
+pub const ETCD_VERSION: &str = "3.4.16";
+
+/// Where each program is.
+#[derive(Clone, Debug)]
+pub struct Programs(BTreeMap<&'static str, PathBuf>);
+
+impl Programs {
+    pub fn path(&self, name: &str) -> Result<&Path> {
+        self.0
+            .get(name)
+            .map(PathBuf::as_path)
+            .ok_or_else(|| Error::Install(format!("{name} is missing")))
+    }
+}
+
+/// The places to look, in order, and to install from.
+pub struct Sources {
+    pub bin_dir: Option<PathBuf>,
+    pub search_path: OsString,
+    pub cache: Option<PathBuf>,
+    pub releases: Releases,
+}
+
+impl Sources {
+    pub fn from_environment(bin_dir: Option<PathBuf>) -> Self {
+        let cache = user_folder("XDG_CACHE_HOME", ".cache")
+            .map(|root| root.join(format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}")));
+        Self {
+            bin_dir,
+            search_path: env::var_os("PATH").unwrap_or_default(),
+            cache,
+            releases: Releases::from_environment(),
+        }
+    }
+
+    /// Finds the named programs, installing into the cache any that are nowhere. Blocks.
+    pub fn ensure(&self, names: &[&'static str]) -> Result<Programs> {
+        if let Some(bin_dir) = &self.bin_dir {
+            fs::read_dir(bin_dir).map_err(Error::file("read", bin_dir))?;
+        }
+        if !self.missing(names).is_empty() {
+            self.install(names)?;
+        }
+        let found = names.iter().map(|&name| {
+            Ok((name, self.find(name).ok_or_else(|| Error::Install(format!("{name} is missing")))?))
+        });
+        found.collect::<Result<_>>().map(Programs)
+    }
+
+    fn find(&self, name: &str) -> Option<PathBuf> {
+        let folders = self
+            .bin_dir
+            .clone()
+            .into_iter()
+            .chain(env::split_paths(&self.search_path))
+            .chain(self.cache.clone());
+        folders
+            .filter_map(|folder| std::path::absolute(folder.join(name)).ok())
+            .find_map(|path| which::which(path).ok())
+    }
+
+    fn missing(&self, names: &[&'static str]) -> Vec<&'static str> {
+        names.iter().copied().filter(|name| self.find(name).is_none()).collect()
+    }
+
+    /// A program enters the cache whole or not at all, and one process installs at a time.
+    fn install(&self, names: &[&'static str]) -> Result<()> {
+        let cache = self
+            .cache
+            .as_ref()
+            .ok_or_else(|| Error::Install("neither XDG_CACHE_HOME nor HOME is set".into()))?;
+        fs::create_dir_all(cache).map_err(Error::file("create", cache))?;
+        let lock = File::create(cache.join("lock")).and_then(|file| file.lock().map(|()| file));
+        let _lock = lock.map_err(Error::file("lock", cache))?;
+        let missing = self.missing(names);
+        if missing.is_empty() {
+            return Ok(());
+        }
+
+        let staging = cache.join("staging");
+        let _ = fs::remove_dir_all(&staging);
+        let from_conda =
+            conda::find(&self.search_path).map(|conda| conda::install(&conda, &missing, &staging));
+        let staged = from_conda.and_then(|done| {
+            done.inspect_err(|why| warn!(why, "trying the official releases instead")).ok()
+        });
+        let installed = staged
+            .map_or_else(|| self.releases.download(&missing, &staging), Ok)
+            .map_err(Error::Install)
+            .and_then(|folder| {
+                missing.iter().try_for_each(|name| {
+                    fs::rename(folder.join(name), cache.join(name))
+                        .map_err(Error::file("install", &folder.join(name)))
+                })
+            });
+        let _ = fs::remove_dir_all(&staging);
+        installed
+    }
+}
+
+/// Flotilla's folder under an XDG base directory, whose default is `fallback` in the home folder.
+pub fn user_folder(variable: &str, fallback: &str) -> Option<PathBuf> {
+    let set = env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    Some(set.or_else(|| Some(env::home_dir()?.join(fallback)))?.join("flotilla"))
+}

@@ -1,0 +1,110 @@
+//! Requests whose errors say which apiserver they were for.
+
+use std::time::Duration;
+
+use flotilla_api::{Cluster, MetaExt};
+use flotilla_control::{Api, Client, Partial, Query};
+use flotilla_link::Route;
+use k8s_openapi::{
+    api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta,
+    serde::de::DeserializeOwned,
+};
+use tokio::time::{Instant, sleep};
+
+use crate::{Error, Result};
+
+const POLL: Duration = Duration::from_millis(100);
+
+/// The hub or the member.
+#[derive(Clone)]
+pub struct Side {
+    name: &'static str,
+    pub client: Client,
+}
+
+impl Side {
+    pub fn hub(route: &Route) -> Result<Self> {
+        Self::new("the hub", route)
+    }
+
+    pub fn member(route: &Route) -> Result<Self> {
+        Self::new("the member", route)
+    }
+
+    fn new(name: &'static str, route: &Route) -> Result<Self> {
+        Ok(Self {
+            name,
+            client: Client::new(route).map_err(|cause| Error::Route { side: name, cause })?,
+        })
+    }
+
+    pub fn failed(&self, action: String) -> impl FnOnce(flotilla_control::Error) -> Error + use<> {
+        let side = self.name;
+        move |cause| match cause {
+            flotilla_control::Error::Unreachable(_) => Error::Unreachable { side, cause },
+            _ => Error::Request { action, side, cause },
+        }
+    }
+
+    pub async fn get<T: DeserializeOwned>(
+        &self,
+        api: &Api,
+        namespace: &str,
+        name: &str,
+    ) -> Result<Option<T>> {
+        api.get(namespace, name)
+            .await
+            .map_err(self.failed(format!("read the {} {name}", api.resource().kind)))
+    }
+
+    pub async fn list<T: DeserializeOwned>(&self, api: &Api, namespace: &str) -> Result<Vec<T>> {
+        let query = Query { namespace: namespace.into(), ..Query::default() };
+        api.list(&query).await.map_err(self.failed(format!("list {}", api.resource().plural)))
+    }
+
+    /// Deletes this very object, whatever has changed in it.
+    pub async fn delete(&self, api: &Api, object: &ObjectMeta) -> Result<()> {
+        let any_version = ObjectMeta { resource_version: None, ..object.clone() };
+        api.delete(&any_version).await.map(drop).map_err(self.failed(format!(
+            "delete the {} {}",
+            api.resource().kind,
+            object.name()
+        )))
+    }
+
+    /// What tells one cluster from another: the UID of its kube-system Namespace.
+    pub async fn cluster_id(&self) -> Result<String> {
+        let system: Option<Partial> =
+            self.get(&self.client.of::<Namespace>(), "", "kube-system").await?;
+        Ok(system.map(|namespace| namespace.metadata.uid().into()).unwrap_or_default())
+    }
+
+    pub async fn clusters(&self) -> Result<Vec<Cluster>> {
+        match self.list(&self.client.of::<Cluster>(), "").await {
+            Err(Error::Request { cause, .. }) if cause.code() == Some(404) => Err(Error::NotAHub),
+            listed => listed,
+        }
+    }
+
+    pub async fn hub_id(&self) -> Result<String> {
+        flotilla_sync::hub_id(&self.client)
+            .await
+            .map_err(self.failed("read the hub's ID".into()))?
+            .ok_or(Error::NotAHub)
+    }
+}
+
+/// Asks until there is an answer, or `limit` has passed.
+pub async fn poll<T, F: Future<Output = Result<Option<T>>>>(
+    limit: Duration,
+    ask: impl Fn() -> F,
+) -> Result<Option<T>> {
+    let started = Instant::now();
+    loop {
+        let answer = ask().await?;
+        if answer.is_some() || started.elapsed() >= limit {
+            return Ok(answer);
+        }
+        sleep(POLL).await;
+    }
+}

@@ -1,0 +1,146 @@
+//! What a member's nodes offer and its Pods take.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
+
+use flotilla_api::{
+    cluster::{AllocatableModeling, NodeSummary, ResourceModel, ResourceSummary},
+    quantity::{Quantity, ResourceList},
+};
+use flotilla_control::{Client, Query, Store};
+use flotilla_interpreter::pod;
+use k8s_openapi::api::core::v1;
+use serde::Deserialize;
+use serde_json::Value;
+
+struct Node {
+    name: String,
+    is_ready: bool,
+    allocatable: ResourceList,
+}
+
+struct Pod {
+    node: Option<String>,
+    /// Including its one `pods` slot.
+    requests: ResourceList,
+}
+
+pub struct Capacity {
+    nodes: Store<Node>,
+    pods: Store<Pod>,
+}
+
+impl Capacity {
+    pub fn new(client: &Client) -> Self {
+        let unfinished = Query {
+            fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
+            ..Query::default()
+        };
+        Self {
+            nodes: Store::new(client.of::<v1::Node>(), Query::default(), decode_node),
+            pods: Store::new(client.of::<v1::Pod>(), unfinished, decode_pod),
+        }
+    }
+
+    pub async fn run(&self) -> Infallible {
+        tokio::select! {
+            never = self.nodes.run() => never,
+            never = self.pods.run() => never,
+        }
+    }
+
+    /// Waits until nodes and Pods have been listed, or could not be.
+    pub async fn listed(&self) {
+        let _ = (self.nodes.try_synced().await, self.pods.try_synced().await);
+    }
+
+    pub fn summary(&self, models: &[ResourceModel]) -> Option<(NodeSummary, ResourceSummary)> {
+        (self.nodes.is_synced() && self.pods.is_synced())
+            .then(|| summarize(&self.nodes.all(), &self.pods.all(), models))
+    }
+}
+
+fn decode_node(node: Value) -> serde_json::Result<Node> {
+    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    Ok(Node {
+        name: String::deserialize(&node["metadata"]["name"])?,
+        is_ready: conditions
+            .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+        allocatable: Option::deserialize(&node["status"]["allocatable"])?.unwrap_or_default(),
+    })
+}
+
+fn decode_pod(pod: Value) -> serde_json::Result<Pod> {
+    let mut requests = pod::requests(&pod["spec"]);
+    requests.retain(|_, amount| *amount != Quantity::default());
+    requests.insert("pods".into(), Quantity::units(1));
+    Ok(Pod { node: Option::deserialize(&pod["spec"]["nodeName"])?, requests })
+}
+
+fn summarize(
+    nodes: &[Arc<Node>],
+    pods: &[Arc<Pod>],
+    models: &[ResourceModel],
+) -> (NodeSummary, ResourceSummary) {
+    let mut summary = ResourceSummary::default();
+    let mut taken = HashMap::<&str, ResourceList>::new();
+    for pod in pods {
+        match &pod.node {
+            Some(node) => {
+                pod::add(&mut summary.allocated, &pod.requests);
+                pod::add(taken.entry(node).or_default(), &pod.requests);
+            }
+            None => pod::add(&mut summary.allocating, &pod.requests),
+        }
+    }
+    summary.allocatable_modelings =
+        models.iter().map(|model| AllocatableModeling { grade: model.grade, count: 0 }).collect();
+    for node in nodes {
+        pod::add(&mut summary.allocatable, &node.allocatable);
+        let taken = taken.remove(node.name.as_str()).unwrap_or_default();
+        let amount = |list: &ResourceList, name: &str| list.get(name).copied().unwrap_or_default();
+        let free = |name: &str| amount(&node.allocatable, name) - amount(&taken, name);
+        // Models are sorted by grade, and a node's scarcest resource decides its grade.
+        let grade = models
+            .iter()
+            .rposition(|model| model.ranges.iter().all(|range| free(&range.name) >= range.min));
+        if let Some(index) = grade.filter(|_| free("pods") > Quantity::default()) {
+            summary.allocatable_modelings[index].count += 1;
+        }
+    }
+    let count = |number: usize| i32::try_from(number).ok().filter(|number| *number > 0);
+    let ready = nodes.iter().filter(|node| node.is_ready).count();
+    (NodeSummary { total_num: count(nodes.len()), ready_num: count(ready) }, summary)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json, to_value};
+
+    use super::*;
+
+    #[test]
+    fn pods_are_charged_to_their_nodes() {
+        let node = |name: &str, ready: &str, pods: &str| {
+            let status = json!({"allocatable": {"cpu": "4", "pods": pods}, "conditions": [{"type": "Ready", "status": ready}]});
+            Arc::new(decode_node(json!({"metadata": {"name": name}, "status": status})).unwrap())
+        };
+        let pod = |node: Option<&str>| {
+            let spec = json!({"nodeName": node, "containers": [{"resources": {"requests": {"cpu": "3"}}}]});
+            Arc::new(decode_pod(json!({"spec": spec})).unwrap())
+        };
+        let model = |grade, min, max| json!({"grade": grade, "ranges": [{"name": "cpu", "min": min, "max": max}]});
+        let models: Vec<_> = from_value(json!([model(0, 0, 2), model(1, 2, 99)])).unwrap();
+        let nodes =
+            [node("full", "True", "1"), node("busy", "True", "9"), node("idle", "False", "9")];
+        let (counts, summary) =
+            summarize(&nodes, &[pod(Some("full")), pod(Some("busy")), pod(None)], &models);
+        assert_eq!((counts.total_num, counts.ready_num), (Some(3), Some(2)));
+        let expected = json!({
+            "allocatable": {"cpu": "12", "pods": "19"},
+            "allocated": {"cpu": "6", "pods": "2"},
+            "allocating": {"cpu": "3", "pods": "1"},
+            "allocatableModelings": [{"grade": 0, "count": 1}, {"grade": 1, "count": 1}],
+        });
+        assert_eq!(to_value(summary).unwrap(), expected);
+    }
+}

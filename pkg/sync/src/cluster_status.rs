@@ -1,0 +1,138 @@
+//! Probing the member, and writing what is learnt to its Cluster.
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    time::{Duration, Instant},
+};
+
+use flotilla_api::{
+    cluster::{ApiEnablement, ApiResource, ClusterStatus},
+    condition::{self, COMPLETE_API_ENABLEMENTS, Condition, READY},
+};
+use flotilla_control::{Backoff, Error, discovery::Catalog};
+use serde_json::Value;
+use tokio::time::timeout;
+use tracing::{info, warn};
+
+use crate::{
+    Member,
+    capacity::Capacity,
+    readiness::{Damper, Probing},
+};
+
+/// How long a report waits for the first APIs and capacity, so that Ready does not come without them.
+const FIRST_FACTS: Duration = Duration::from_secs(5);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+
+impl Member {
+    pub(crate) async fn report_status(&self, probing: Probing, capacity: &Capacity) -> Infallible {
+        let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
+        let (mut damper, mut failures) = (Damper::default(), 0u32);
+        let mut catalogs = self.discovery.subscribe();
+        loop {
+            let probed = self.probe().await;
+            if self.is_reachable.send_replace(probed.is_ok()) != probed.is_ok() && probed.is_ok() {
+                self.queue.retry_failed();
+            }
+            if probed.is_ok() {
+                let first_facts = async {
+                    let _ = catalogs.wait_for(Option::is_some).await;
+                    capacity.listed().await;
+                };
+                let _ = timeout(FIRST_FACTS, first_facts).await;
+            }
+            catalogs.mark_unchanged();
+            let is_lasting = damper.accepts(probed.is_ok(), Instant::now(), probing);
+            let written = self.write_status(&probed, is_lasting, capacity).await;
+            if let Err(error) = &written {
+                warn!(%error, "cannot write the cluster's status");
+            }
+            failures =
+                if probed.is_ok() && written.is_ok() { 0 } else { failures.saturating_add(1) };
+            let pause =
+                failures.checked_sub(1).map_or(probing.period, |earlier| retry.delay(earlier));
+            let _ = timeout(pause, catalogs.changed()).await;
+        }
+    }
+
+    /// The member's version, if it is ready.
+    async fn probe(&self) -> Result<String, Error> {
+        match self.client.get_text("/readyz").await {
+            Err(error) if error.code() == Some(404) => self.client.get_text("/healthz").await?,
+            other => other?,
+        };
+        let version: Value = serde_json::from_str(&self.client.get_text("/version").await?)?;
+        Ok(version["gitVersion"].as_str().unwrap_or_default().into())
+    }
+
+    async fn write_status(
+        &self,
+        probed: &Result<String, Error>,
+        is_lasting: bool,
+        capacity: &Capacity,
+    ) -> Result<(), Error> {
+        let Some(cluster) = self.hub.clusters.get(&self.cluster) else { return Ok(()) };
+        let mut status = cluster.status.clone().unwrap_or_default();
+        if is_lasting {
+            let ready = match probed {
+                Ok(_) => {
+                    Condition::new(READY, true, "ClusterReady", "the member's apiserver is ready")
+                }
+                Err(error) => {
+                    Condition::new(READY, false, "ClusterNotReachable", error.to_string())
+                }
+            };
+            if cluster.ready_condition().is_none_or(|old| old.status != ready.status) {
+                info!(ready = ready.holds(), detail = ready.message, "readiness changed");
+            }
+            condition::set(&mut status.conditions, ready);
+        }
+        if let Ok(version) = probed {
+            status.kubernetes_version = Some(version.clone());
+            if let Some(catalog) = self.discovery.current() {
+                set_apis(&mut status, &catalog);
+            }
+            if let Some((nodes, resources)) = capacity.summary(&cluster.spec.resource_models) {
+                (status.node_summary, status.resource_summary) = (Some(nodes), Some(resources));
+            }
+        }
+        if cluster.status.as_ref() == Some(&status) {
+            return Ok(());
+        }
+        self.hub.clusters.replace_status(&cluster.metadata, &status).await
+    }
+}
+
+/// An unreadable API version keeps its last known resources.
+fn set_apis(status: &mut ClusterStatus, catalog: &Catalog) {
+    let mut versions = BTreeMap::<String, Vec<ApiResource>>::new();
+    for served in &catalog.served {
+        let resource = ApiResource {
+            name: served.resource.plural.clone(),
+            kind: served.resource.kind.clone(),
+        };
+        versions.entry(served.resource.api_version.clone()).or_default().push(resource);
+    }
+    for old in status
+        .api_enablements
+        .drain(..)
+        .filter(|old| catalog.unreadable.contains(&old.group_version))
+    {
+        versions.entry(old.group_version).or_insert(old.resources);
+    }
+    for (group_version, mut resources) in versions {
+        resources.sort_by(|a, b| a.name.cmp(&b.name));
+        status.api_enablements.push(ApiEnablement { group_version, resources });
+    }
+    let unreadable = catalog.unreadable.iter().map(String::as_str).collect::<Vec<_>>().join(", ");
+    let (reason, message) = match (status.api_enablements.is_empty(), unreadable.is_empty()) {
+        (true, _) => ("Empty", "the member lists no API".into()),
+        (false, false) => ("Partial", format!("the member cannot list {unreadable}")),
+        (false, true) => ("Complete", "the member lists all its APIs".into()),
+    };
+    condition::set(
+        &mut status.conditions,
+        Condition::new(COMPLETE_API_ENABLEMENTS, reason == "Complete", reason, message),
+    );
+}

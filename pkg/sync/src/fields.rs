@@ -1,0 +1,208 @@
+//! Reading and editing the record of who owns which field (`metadata.managedFields`).
+//!
+//! A field set mirrors the object: `f:NAME` is a field, `k:{KEY}` an entry of a keyed list,
+//! `v:VALUE` a member of a set, and `{}` a leaf. Whoever changes a field takes it from its owner,
+//! and an apply removes the fields that its manager alone owned and no longer sends.
+
+mod strays;
+#[cfg(test)]
+mod tests;
+
+use flotilla_control::FIELD_MANAGER;
+use serde_json::{Map, Value, json};
+
+/// What our fields are filed under once an object is no longer ours.
+const FORMER_MANAGER: &str = "flotilla-released";
+const SET: &str = "fieldsV1";
+
+fn entries(object: &Value) -> &[Value] {
+    object["metadata"]["managedFields"].as_array().map_or(&[], Vec::as_slice)
+}
+
+fn is_ours(entry: &Value) -> bool {
+    entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply"
+}
+
+/// The set of fields that our applies own.
+pub fn owned(object: &Value) -> Option<&Value> {
+    entries(object).iter().find(|entry| is_ours(entry)).map(|entry| &entry[SET])
+}
+
+/// Whether every field of `manifest` is in `owned`, and has the same value in `live`.
+pub fn are_intact(manifest: &Value, live: &Value, owned: &Value) -> bool {
+    let mut fields = manifest.as_object().into_iter().flatten();
+    // Identity has no owner.
+    fields.all(|(name, wanted)| match name.as_str() {
+        "apiVersion" | "kind" => true,
+        "metadata" => ["labels", "annotations"].iter().all(|map| {
+            is_intact(&wanted[map], &live[name][map], owned["f:metadata"].get(format!("f:{map}")))
+        }),
+        // Write-only, so it cannot be compared; any change to the Secret then counts as drift.
+        "stringData" if manifest["kind"] == "Secret" => false,
+        _ => is_intact(wanted, &live[name], owned.get(format!("f:{name}"))),
+    })
+}
+
+fn is_intact(wanted: &Value, live: &Value, owned: Option<&Value>) -> bool {
+    if is_blank(wanted) {
+        return true;
+    }
+    let Some(owned) = owned.and_then(Value::as_object) else { return false };
+    match wanted {
+        _ if owned.keys().all(|key| key == ".") => covers(live, wanted),
+        Value::Object(fields) => fields
+            .iter()
+            .all(|(name, wanted)| is_intact(wanted, &live[name], owned.get(&format!("f:{name}")))),
+        Value::Array(items) => items.iter().all(|wanted| match find_entry(owned, wanted) {
+            Some((key, owned)) => list(live)
+                .iter()
+                .any(|live| covers(live, &key) && is_intact(wanted, live, Some(owned))),
+            None => owned.contains_key(&format!("v:{wanted}")),
+        }),
+        scalar => scalar == live,
+    }
+}
+
+/// Values that an apiserver may not store at all.
+fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_blank),
+        _ => false,
+    }
+}
+
+/// Whether `live` is `wanted`, apart from fields that defaulting added.
+fn covers(live: &Value, wanted: &Value) -> bool {
+    match wanted {
+        Value::Object(fields) => fields.iter().all(|(name, wanted)| covers(&live[name], wanted)),
+        Value::Array(items) => {
+            list(live).len() == items.len()
+                && list(live).iter().zip(items).all(|(live, wanted)| covers(live, wanted))
+        }
+        Value::Null => true,
+        scalar => scalar == live,
+    }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The entries of a keyed list's field set: each one's name in the set, its key, and its fields.
+fn keyed(set: &Map<String, Value>) -> impl Iterator<Item = (&String, Value, &Value)> {
+    set.iter().filter_map(|(name, fields)| {
+        Some((name, serde_json::from_str(name.strip_prefix("k:")?).ok()?, fields))
+    })
+}
+
+fn find_entry<'a>(set: &'a Map<String, Value>, item: &Value) -> Option<(Value, &'a Value)> {
+    keyed(set).find(|(_, key, _)| has_key(item, key)).map(|(_, key, fields)| (key, fields))
+}
+
+/// A manifest may leave a part of the key, such as a port's protocol, to its default.
+fn has_key(item: &Value, key: &Value) -> bool {
+    item.is_object()
+        && key
+            .as_object()
+            .into_iter()
+            .flatten()
+            .all(|(name, value)| item.get(name).is_none_or(|own| own == value))
+}
+
+/// The record with our fields filed under another manager, so that the object reads as unmanaged.
+pub fn released(live: &Value) -> Vec<Value> {
+    let mut entries = entries(live).to_vec();
+    entries.retain(|entry| entry["manager"] != FORMER_MANAGER);
+    entries
+        .iter_mut()
+        .filter(|entry| is_ours(entry))
+        .for_each(|entry| entry["manager"] = FORMER_MANAGER.into());
+    entries
+}
+
+/// The record with the fields that people's tools set moved to us, so that the next apply removes
+/// those that the manifest lacks. Controllers keep their fields, and labels and annotations that
+/// the manifest does not mention stay with whoever set them.
+pub fn taken_over(live: &Value, manifest: &Value) -> Vec<Value> {
+    let mut entries = entries(live).to_vec();
+    let mut taken = json!({});
+    for entry in entries.iter_mut().filter(|entry| is_deployment_tool(entry)) {
+        let Some(Value::Object(set)) = entry.get_mut(SET) else { continue };
+        let kept = set.remove_entry("f:metadata");
+        unite(&mut taken, std::mem::replace(set, kept.into_iter().collect()).into());
+        for map in ["labels", "annotations"] {
+            let owned = entry
+                .pointer_mut(&format!("/{SET}/f:metadata/f:{map}"))
+                .and_then(Value::as_object_mut);
+            if let Some(owned) = owned {
+                owned.retain(|field, _| {
+                    field
+                        .strip_prefix("f:")
+                        .is_none_or(|key| manifest["metadata"][map].get(key).is_none())
+                });
+            }
+        }
+    }
+    give_us(entries, taken, manifest)
+}
+
+/// The record with each list entry that an edit of our key left behind moved to us, so that the
+/// next apply removes it. `None` if there is no such entry.
+pub fn with_strays(live: &Value, manifest: &Value) -> Option<Vec<Value>> {
+    let mut entries = entries(live).to_vec();
+    let mut everyones = json!({});
+    entries.iter().for_each(|entry| unite(&mut everyones, entry[SET].clone()));
+    let paths = strays::find(manifest, live, &everyones);
+    let mut taken = json!({});
+    for path in &paths {
+        for set in entries.iter_mut().filter_map(|entry| entry.get_mut(SET)) {
+            let Some(fields) = cut(set, path) else { continue };
+            unite(&mut taken, path.iter().rfold(fields, |inner, name| json!({name: inner})));
+        }
+    }
+    (!paths.is_empty()).then(|| give_us(entries, taken, manifest))
+}
+
+fn is_deployment_tool(entry: &Value) -> bool {
+    let manager = entry["manager"].as_str().unwrap_or_default();
+    let is_tool = manager.starts_with("kubectl")
+        || ["helm", "before-first-apply", FORMER_MANAGER].contains(&manager);
+    is_tool && entry["subresource"] != "status"
+}
+
+fn give_us(mut entries: Vec<Value>, fields: Value, manifest: &Value) -> Vec<Value> {
+    match entries.iter_mut().find(|entry| is_ours(entry)) {
+        Some(ours) => unite(&mut ours[SET], fields),
+        None => entries.push(json!({
+            "manager": FIELD_MANAGER,
+            "operation": "Apply",
+            "apiVersion": manifest["apiVersion"],
+            "fieldsType": "FieldsV1",
+            SET: fields,
+        })),
+    }
+    entries
+}
+
+fn unite(set: &mut Value, more: Value) {
+    if let (Value::Object(set), Value::Object(more)) = (set, more) {
+        for (name, fields) in more {
+            unite(set.entry(name).or_insert_with(|| json!({})), fields);
+        }
+    }
+}
+
+/// Removes the fields at `path`, and each parent that this empties: it would read as an owned leaf.
+fn cut(set: &mut Value, path: &[String]) -> Option<Value> {
+    let (set, (name, rest)) = (set.as_object_mut()?, path.split_first()?);
+    if rest.is_empty() {
+        return set.remove(name);
+    }
+    let fields = cut(set.get_mut(name)?, rest);
+    if fields.is_some() && set[name] == json!({}) {
+        set.remove(name);
+    }
+    fields
+}

@@ -1,0 +1,117 @@
+//! Watching the objects that a federation manages in the member.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+use flotilla_api::{ObjectId, RawObject, keys::label, work::Health};
+use flotilla_control::{Query, Resource, Store, discovery::Catalog};
+use flotilla_interpreter::status;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
+
+use crate::{Member, fields};
+
+/// A member's object, as far as the worker needs it.
+pub struct Observed {
+    /// Without `managedFields`.
+    pub metadata: ObjectMeta,
+    pub status: Option<RawObject>,
+    pub health: Health,
+    /// The object without its status.
+    body: RawObject,
+    /// The fields that we own, if any.
+    owned: Option<RawObject>,
+    /// Changes whenever `body` or `owned` does.
+    pub fingerprint: u64,
+}
+
+impl Observed {
+    pub fn decode(mut object: Value) -> serde_json::Result<Self> {
+        let (status, health) = (status::reflect(&object), status::health(&object));
+        let owned = fields::owned(&object).map(RawObject::from);
+        let mut hasher = DefaultHasher::new();
+        fields::owned(&object).hash(&mut hasher);
+        remove(object.get_mut("metadata"), "managedFields");
+        let metadata = ObjectMeta::deserialize(&object["metadata"])?;
+        remove(object.get_mut("metadata"), "resourceVersion");
+        remove(Some(&mut object), "status");
+        object.hash(&mut hasher);
+        let (status, body) = (status.as_ref().map(RawObject::from), RawObject::from(&object));
+        Ok(Self { metadata, status, health, body, owned, fingerprint: hasher.finish() })
+    }
+
+    pub fn has_our_fields(&self) -> bool {
+        self.owned.is_some()
+    }
+
+    /// Whether every field of `manifest` is still ours and has the manifest's value.
+    pub fn agrees_with(&self, manifest: &Value) -> bool {
+        self.owned.as_ref().is_some_and(|owned| {
+            fields::are_intact(manifest, &self.body.to_value(), &owned.to_value())
+        })
+    }
+}
+
+fn remove(map: Option<&mut Value>, key: &str) {
+    if let Some(Value::Object(map)) = map {
+        map.remove(key);
+    }
+}
+
+/// One watch for each kind that the member's Works contain.
+#[derive(Default)]
+pub struct Watches(Mutex<HashMap<Resource, Watch>>);
+
+struct Watch {
+    store: Arc<Store<Observed>>,
+    _task: AbortOnDropHandle<Infallible>,
+}
+
+impl Watches {
+    pub fn keep_served(&self, catalog: &Catalog) {
+        self.0
+            .lock()
+            .retain(|watched, _| catalog.served.iter().any(|served| served.resource == *watched));
+    }
+}
+
+impl Member {
+    /// The managed objects of one kind. A change to one brings its Work back into the queue.
+    pub(crate) fn watch(&self, resource: &Resource) -> Arc<Store<Observed>> {
+        let mut watches = self.watches.0.lock();
+        if let Some(watch) = watches.get(resource) {
+            return watch.store.clone();
+        }
+        let managed = Query { labels: format!("{}=true", label::MANAGED), ..Query::default() };
+        let store =
+            Arc::new(Store::new(self.client.api(resource.clone()), managed, Observed::decode));
+        let (works, queue, namespace) =
+            (self.hub.works.clone(), self.queue.clone(), self.namespace.clone());
+        let Resource { api_version, kind, .. } = resource.clone();
+        store.on_change(move |change| {
+            let id =
+                ObjectId::new(&api_version, &kind, Some(&change.key.namespace), &change.key.name);
+            for work in works.keys_about(&id, &namespace) {
+                if change.is_replay { queue.add_background(work) } else { queue.add(work) }
+            }
+            if change.old.is_none() && id.is_namespace() {
+                queue.retry_failed();
+            }
+        });
+        let running = store.clone();
+        let task = tokio::spawn(async move { running.run().await }.in_current_span());
+        watches.insert(
+            resource.clone(),
+            Watch { store: store.clone(), _task: AbortOnDropHandle::new(task) },
+        );
+        store
+    }
+}

@@ -1,0 +1,89 @@
+//! Deleting a Namespace or a CRD deletes all that is in it, so first we look inside.
+
+use flotilla_api::{
+    MetaExt, ObjectId,
+    keys::{annotation, label},
+};
+use flotilla_control::{Client, Error, Partial, Query, Resource, discovery::Catalog};
+use futures::{StreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+const PARALLEL_LISTS: usize = 8;
+
+/// Why deleting `container` could destroy something, or `None` if it is known to be empty.
+pub async fn reason_to_keep(
+    client: &Client,
+    container: &ObjectId,
+) -> Result<Option<String>, Error> {
+    // Read afresh: a kind that was added a moment ago must not be overlooked.
+    let catalog = Catalog::fetch(client).await?;
+    let mut inside: Vec<_> = (catalog.served.iter())
+        .filter(|served| {
+            catalog.preferred(served.resource.group(), &served.resource.kind) == Some(served)
+        })
+        .filter(|served| served.supports(&["list", "delete"]))
+        .map(|served| served.resource.clone())
+        .collect();
+    let mut query = Query { metadata_only: true, ..Query::default() };
+    if container.is_namespace() {
+        if let Some(version) = catalog.unreadable.first() {
+            return Ok(Some(format!("the member cannot list {version}")));
+        }
+        inside.retain(|resource| resource.is_namespaced && !is_event(resource));
+        query.namespace.clone_from(&container.name);
+    } else {
+        inside.retain(|resource| {
+            format!("{}.{}", resource.plural, resource.group()) == container.name
+        });
+        if inside.is_empty() {
+            return Ok(Some("the member cannot list its objects".into()));
+        }
+    }
+    let query = &query;
+    let list = |resource: Resource| async move {
+        (client.api(resource.clone()).list::<Partial>(query).await, resource)
+    };
+    let mut lists = stream::iter(inside).map(list).buffered(PARALLEL_LISTS);
+    while let Some((items, resource)) = lists.next().await {
+        let items = match items {
+            Err(error) if error.code() == Some(403) => return Ok(Some(error.to_string())),
+            other => other?,
+        };
+        let counts = |item: &&Partial| {
+            let is_incidental =
+                container.is_namespace() && is_incidental(&resource, &item.metadata, &catalog);
+            !item.metadata.is_deleting() && !is_incidental
+        };
+        if let Some(Partial { metadata }) = items.iter().find(counts) {
+            return Ok(Some(format!("it holds the {} {}", resource.kind, metadata.name())));
+        }
+    }
+    Ok(None)
+}
+
+fn is_event(resource: &Resource) -> bool {
+    resource.kind == "Event" && ["", "events.k8s.io"].contains(&resource.group())
+}
+
+/// Whether Kubernetes itself put an object in the Namespace, or it lives only as long as another
+/// object there, which is judged on its own.
+fn is_incidental(resource: &Resource, object: &ObjectMeta, catalog: &Catalog) -> bool {
+    let owners = object.owner_references.as_deref().unwrap_or_default();
+    let is_child = !owners.is_empty()
+        && owners.iter().all(|owner| {
+            let id = ObjectId::new(&owner.api_version, &owner.kind, None, &owner.name);
+            catalog
+                .preferred(&id.group, &id.kind)
+                .is_some_and(|served| served.resource.is_namespaced)
+        });
+    is_child
+        || match (resource.group(), resource.kind.as_str(), object.name()) {
+            ("", "ServiceAccount", "default") | ("", "ConfigMap", "kube-root-ca.crt") => true,
+            // A Service's Endpoints have no owner, but copy its labels.
+            ("", "Endpoints", _) => {
+                object.label(label::MANAGED).is_some()
+                    && object.annotation(annotation::HUB).is_none()
+            }
+            _ => false,
+        }
+}

@@ -1,0 +1,115 @@
+//! The marks that say whose a member's object is.
+
+use flotilla_api::{
+    MetaExt, Work,
+    keys::{annotation, label},
+};
+use serde_json::{Map, Value, json};
+
+use crate::observed::Observed;
+
+const LABELS: [&str; 6] = [
+    label::MANAGED,
+    label::WORK_ID,
+    label::BINDING_ID,
+    label::CLUSTER_BINDING_ID,
+    label::POLICY_ID,
+    label::CLUSTER_POLICY_ID,
+];
+const ANNOTATIONS: [&str; 14] = [
+    annotation::HUB,
+    annotation::WORK_NAMESPACE,
+    annotation::WORK_NAME,
+    annotation::BINDING_NAMESPACE,
+    annotation::BINDING_NAME,
+    annotation::CLUSTER_BINDING_NAME,
+    annotation::POLICY_NAMESPACE,
+    annotation::POLICY_NAME,
+    annotation::CLUSTER_POLICY_NAME,
+    annotation::TEMPLATE_UID,
+    annotation::TEMPLATE_GENERATION,
+    annotation::MANAGED_LABELS,
+    annotation::MANAGED_ANNOTATIONS,
+    annotation::CONFLICT_RESOLUTION,
+];
+
+#[derive(Debug, PartialEq)]
+pub enum Owner<'a> {
+    /// This Work placed it. Only such an object is ever deleted.
+    ThisWork,
+    /// Another Work of this hub placed it, which may be gone.
+    OtherWork(&'a str),
+    /// A federation managed it, but no hub's mark says which: Karmada's, or ours with the marks wiped.
+    AnyHub,
+    OtherHub,
+    Nobody,
+}
+
+pub fn owner<'a>(object: &'a Observed, hub: &str, work: &Work) -> Owner<'a> {
+    let mark = |key| object.metadata.annotation(key);
+    let is_from_work = mark(annotation::WORK_NAMESPACE) == Some(work.metadata.namespace())
+        && mark(annotation::WORK_NAME) == Some(work.metadata.name());
+    match mark(annotation::HUB) {
+        Some(other) if other != hub => Owner::OtherHub,
+        Some(_) if is_from_work => Owner::ThisWork,
+        Some(_) => Owner::OtherWork(mark(annotation::WORK_NAME).unwrap_or_default()),
+        None if object.metadata.label(label::MANAGED) == Some("true")
+            || object.has_our_fields() =>
+        {
+            Owner::AnyHub
+        }
+        None => Owner::Nobody,
+    }
+}
+
+/// Marks a manifest as this Work's. `None` if its metadata is not shaped like metadata.
+pub fn mark(manifest: &mut Value, hub: &str, work: &Work) -> Option<()> {
+    let metadata = manifest.get_mut("metadata")?.as_object_mut()?;
+    let mut set = |map: &str, key: &str, value: &str| {
+        let map = metadata.entry(map).or_insert_with(|| json!({})).as_object_mut()?;
+        map.insert(key.into(), value.into());
+        Some(())
+    };
+    set("labels", label::MANAGED, "true")?;
+    set("annotations", annotation::HUB, hub)?;
+    set("annotations", annotation::WORK_NAMESPACE, work.metadata.namespace())?;
+    set("annotations", annotation::WORK_NAME, work.metadata.name())
+}
+
+/// The merge patch that removes every mark of the federation.
+pub fn unmarking_patch() -> Value {
+    let nulls = |keys: &[&str]| {
+        keys.iter().map(|key| (key.to_string(), Value::Null)).collect::<Map<_, _>>()
+    };
+    json!({"metadata": {"labels": nulls(&LABELS), "annotations": nulls(&ANNOTATIONS)}})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn work(name: &str) -> Work {
+        serde_json::from_value(
+            json!({"metadata": {"namespace": "karmada-es-a", "name": name}, "spec": {}}),
+        )
+        .unwrap()
+    }
+
+    #[test]
+    fn only_a_works_own_marks_make_an_object_its_own() {
+        let mut marked = json!({"metadata": {"name": "web"}});
+        mark(&mut marked, "hub", &work("web")).unwrap();
+        let marked = Observed::decode(marked).unwrap();
+        assert_eq!(owner(&marked, "hub", &work("web")), Owner::ThisWork);
+        assert_eq!(owner(&marked, "hub", &work("other")), Owner::OtherWork("web"));
+        assert_eq!(owner(&marked, "another hub", &work("web")), Owner::OtherHub);
+
+        let labelled =
+            Observed::decode(json!({"metadata": {"labels": {label::MANAGED: "true"}}})).unwrap();
+        assert_eq!(owner(&labelled, "hub", &work("web")), Owner::AnyHub);
+        assert_eq!(
+            owner(&Observed::decode(json!({"metadata": {}})).unwrap(), "hub", &work("web")),
+            Owner::Nobody
+        );
+    }
+}

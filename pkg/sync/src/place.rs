@@ -1,0 +1,161 @@
+//! Making one object in the member agree with its manifest.
+
+use std::time::{Duration, Instant};
+
+use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation, policy::ConflictResolution};
+use flotilla_control::{Error, Key, Resource, Store};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
+use tracing::info;
+
+use crate::{
+    Member, fields,
+    observed::Observed,
+    ownership::{Owner, owner},
+};
+
+/// No stored object has this resourceVersion, so an apply that carries it creates an absent
+/// object and conflicts with an existing one, even one that the filtered watch cannot see.
+const ONLY_IF_ABSENT: &str = "1";
+
+/// Why an object is not as its Work says.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Request(#[from] Error),
+    #[error("the manifest {0}")]
+    Manifest(&'static str),
+    #[error("the member does not serve {kind} in {api_version}")]
+    NotServed { api_version: String, kind: String },
+    #[error(
+        "it already exists in the member and {0}; to take it over, set conflictResolution: Overwrite"
+    )]
+    Conflict(&'static str),
+    #[error("the Work {0} already manages it")]
+    Held(String),
+    #[error("it is being deleted in the member, and will be created again once it is gone")]
+    Terminating,
+}
+
+/// A manifest that is ready to apply.
+pub struct Wanted {
+    pub id: ObjectId,
+    pub resource: Resource,
+    pub manifest: Value,
+}
+
+impl Member {
+    /// Returns how long to wait if a repair is due but must be slowed.
+    pub(crate) async fn place(
+        &self,
+        work: &Work,
+        wanted: &Wanted,
+    ) -> Result<Option<Duration>, Failure> {
+        let store = self.watch(&wanted.resource);
+        store.try_synced().await?;
+        if work.is_suspended() {
+            return Ok(None);
+        }
+        let seen = store.get(&Key::from(&wanted.id));
+        if seen.as_ref().is_some_and(|seen| seen.metadata.is_deleting()) {
+            return Err(Failure::Terminating);
+        }
+        let is_ours =
+            seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
+        let is_repair = work.applied_condition().is_some_and(|applied| applied.holds());
+        if is_repair {
+            let is_intact = |seen: &Observed| {
+                seen.agrees_with(&wanted.manifest)
+                    || self.repairs.is_as_rewritten(&wanted.id, seen.fingerprint)
+            };
+            if seen.as_deref().is_some_and(is_intact) {
+                return Ok(None);
+            }
+            if let Err(wait) = self.repairs.begin(&wanted.id, Instant::now()) {
+                return Ok(Some(wait));
+            }
+            info!(object = %wanted.id, "repairing drift");
+        } else if is_ours || seen.is_none() {
+            // The usual case costs one request: nothing is read unless the member objects.
+            match self.apply(&store, wanted, seen.as_ref().map(|seen| &seen.metadata)).await {
+                Err(error) if error.is_conflict() => {}
+                done => return Ok(done.map(|()| None)?),
+            }
+        }
+        self.inspect_and_apply(&store, work, wanted, is_repair).await.map(|()| None)
+    }
+
+    async fn inspect_and_apply(
+        &self,
+        store: &Store<Observed>,
+        work: &Work,
+        wanted: &Wanted,
+        is_repair: bool,
+    ) -> Result<(), Failure> {
+        let key = Key::from(&wanted.id);
+        let Some(mut live) = store.api().get::<Value>(&key.namespace, &key.name).await? else {
+            return Ok(self.apply(store, wanted, None).await?);
+        };
+        let decode = |object: &Value| Observed::decode(object.clone()).map_err(Error::from);
+        let seen = decode(&live)?;
+        if seen.metadata.is_deleting() {
+            return Err(Failure::Terminating);
+        }
+        let owners = if self.needs_takeover(&seen, work, &wanted.id)? {
+            info!(object = %wanted.id, "taking over");
+            Some(fields::taken_over(&live, &wanted.manifest))
+        } else {
+            fields::with_strays(&live, &wanted.manifest).filter(|_| is_repair)
+        };
+        if let Some(owners) = owners {
+            live = store
+                .api()
+                .patch(&seen.metadata, json!({"metadata": {"managedFields": owners}}))
+                .await?;
+        }
+        Ok(self.apply(store, wanted, Some(&decode(&live)?.metadata)).await?)
+    }
+
+    /// Whether an existing object must first be taken from others. Fails if it may not be.
+    fn needs_takeover(&self, seen: &Observed, work: &Work, id: &ObjectId) -> Result<bool, Failure> {
+        let resolution = work
+            .metadata
+            .annotation(annotation::CONFLICT_RESOLUTION)
+            .and_then(ConflictResolution::from_annotation);
+        let still_wants = |other| {
+            self.hub
+                .works
+                .keys_about(id, &self.namespace)
+                .iter()
+                .any(|key| key.name == other && other != work.metadata.name())
+        };
+        match owner(seen, &self.hub.id, work) {
+            Owner::OtherWork(other) if still_wants(other) => Err(Failure::Held(other.into())),
+            Owner::ThisWork | Owner::OtherWork(_) | Owner::AnyHub => Ok(false),
+            _ if resolution == Some(ConflictResolution::Overwrite) => Ok(true),
+            Owner::OtherHub => Err(Failure::Conflict("another hub manages it")),
+            Owner::Nobody => Err(Failure::Conflict("the federation does not manage it")),
+        }
+    }
+
+    /// Applies over exactly the version `seen`, or else only if there is no such object.
+    async fn apply(
+        &self,
+        store: &Store<Observed>,
+        wanted: &Wanted,
+        seen: Option<&ObjectMeta>,
+    ) -> Result<(), Error> {
+        let mut request = wanted.manifest.clone();
+        request["metadata"]["resourceVersion"] =
+            seen.map_or(json!(ONLY_IF_ABSENT), |seen| json!(seen.resource_version));
+        if let Some(seen) = seen {
+            request["metadata"]["uid"] = seen.uid().into();
+        }
+        let stored = store.accept(store.api().apply(&request).await?)?;
+        self.repairs.set_rewritten(
+            &wanted.id,
+            (!stored.agrees_with(&wanted.manifest)).then_some(stored.fingerprint),
+        );
+        Ok(())
+    }
+}

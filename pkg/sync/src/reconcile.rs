@@ -1,0 +1,242 @@
+//! One turn of one Work: place or withdraw its objects, then report.
+
+use std::sync::Arc;
+
+use flotilla_api::{
+    MetaExt, ObjectId, RawObject, Work,
+    condition::{self, APPLIED, Condition, DISPATCHING},
+    keys::finalizer,
+    work::{ManifestIdentifier, ManifestStatus},
+};
+use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
+use flotilla_interpreter::order;
+use serde_json::Value;
+
+use crate::{
+    Member,
+    ownership::{self, Owner},
+    place::{Failure, Wanted},
+};
+
+/// A failure that often passes by itself is reported only after this many tries.
+const QUIET_TRIES: u32 = 4;
+
+/// A failure, and the object that met it.
+#[derive(Debug, thiserror::Error)]
+#[error("{object}: {failure}")]
+pub struct Problem {
+    object: String,
+    failure: Failure,
+}
+
+impl Problem {
+    fn of<F: Into<Failure>>(object: impl ToString) -> impl FnOnce(F) -> Self {
+        move |failure| Self { object: object.to_string(), failure: failure.into() }
+    }
+
+    fn is_worth_reporting(&self, earlier_tries: u32) -> bool {
+        match &self.failure {
+            // An outage is the Cluster's news, and says nothing about the object.
+            Failure::Request(Error::Unreachable(_)) => false,
+            // A race with another writer, or with the object's own Namespace or CRD.
+            Failure::Request(error) if matches!(error.code(), Some(404 | 409 | 429)) => {
+                earlier_tries >= QUIET_TRIES
+            }
+            Failure::NotServed { .. } => earlier_tries >= QUIET_TRIES,
+            _ => true,
+        }
+    }
+}
+
+impl Member {
+    pub(crate) async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
+        self.reachable().await;
+        let _ = self.discovery.subscribe().wait_for(Option::is_some).await;
+        // Nothing is placed until the finalizer guarantees a turn to take it out again.
+        let work =
+            self.hub.works.get(&key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
+        let (Some(work), Some(catalog)) = (work, self.discovery.current()) else { return Ok(None) };
+        let manifests: Vec<_> =
+            work.spec.workload.manifests.iter().map(RawObject::to_value).collect();
+        if !work.metadata.is_deleting() {
+            self.dispatch(&work, manifests, &catalog).await
+        } else if self.may_withdraw(&work) {
+            self.finalize(&work, &manifests, &catalog).await
+        } else {
+            Ok(None)
+        }
+    }
+
+    async fn dispatch(
+        &self,
+        work: &Work,
+        mut manifests: Vec<Value>,
+        catalog: &Catalog,
+    ) -> Result<Requeue, Problem> {
+        let mut dropped = dropped_from(work, &manifests);
+        let (mut reports, mut problems, mut again) = (Vec::new(), Vec::new(), None);
+        for ordinal in order::for_apply(&manifests) {
+            let manifest = manifests[ordinal].take();
+            let name =
+                ObjectId::of(&manifest).map_or(format!("manifest {ordinal}"), |id| id.to_string());
+            let placed = async {
+                let wanted = self.prepare(work, manifest, catalog)?;
+                let placed = self.place(work, &wanted).await;
+                reports.extend(self.report_on(work, &wanted, ordinal));
+                placed
+            };
+            match placed.await {
+                Ok(wait) => again = again.or(wait),
+                Err(failure) => problems.push(Problem::of(name)(failure)),
+            }
+        }
+        // A manifest that cannot be placed may be a mistyped form of the one that was dropped.
+        while let Some(old) = dropped.last().filter(|_| problems.is_empty() && !work.is_suspended())
+        {
+            match self.withdraw(work, &old.identifier.id(), catalog).await {
+                Ok(_) => drop(dropped.pop()),
+                Err(failure) => problems.push(Problem::of(old.identifier.id())(failure)),
+            }
+        }
+        reports.sort_by_key(|report| report.identifier.ordinal);
+        reports.extend(dropped);
+        let tries = self.queue.failures(&Key::of(&work.metadata));
+        if problems.is_empty() || problems.iter().any(|problem| problem.is_worth_reporting(tries)) {
+            self.write_work_status(work, reports, &problems).await?;
+        }
+        problems.into_iter().next().map_or(Ok(again), Err)
+    }
+
+    async fn finalize(
+        &self,
+        work: &Work,
+        manifests: &[Value],
+        catalog: &Catalog,
+    ) -> Result<Requeue, Problem> {
+        let current = order::for_apply(manifests)
+            .into_iter()
+            .rev()
+            .filter_map(|index| ObjectId::of(&manifests[index]));
+        let ids: Vec<_> = dropped_from(work, manifests)
+            .iter()
+            .map(|old| old.identifier.id())
+            .chain(current)
+            .collect();
+        for id in ids {
+            match self.withdraw(work, &id, catalog).await.map_err(Problem::of(&id)) {
+                Ok(None) => {}
+                Ok(wait) => return Ok(wait),
+                Err(problem) => {
+                    if problem.is_worth_reporting(self.queue.failures(&Key::of(&work.metadata))) {
+                        self.write_work_status(
+                            work,
+                            work.manifest_statuses().to_vec(),
+                            std::slice::from_ref(&problem),
+                        )
+                        .await?;
+                    }
+                    return Err(problem);
+                }
+            }
+        }
+        self.hub
+            .works
+            .remove_finalizer(&work.metadata, finalizer::WORK)
+            .await
+            .map_err(Problem::of("the Work"))?;
+        Ok(None)
+    }
+
+    fn prepare(
+        &self,
+        work: &Work,
+        mut manifest: Value,
+        catalog: &Catalog,
+    ) -> Result<Wanted, Failure> {
+        let id = ObjectId::of(&manifest)
+            .ok_or(Failure::Manifest("needs an apiVersion, a kind and a name"))?;
+        let api_version = manifest["apiVersion"].as_str().unwrap_or_default().to_owned();
+        let served = catalog
+            .exact(&api_version, &id.kind)
+            .ok_or(Failure::NotServed { api_version, kind: id.kind.clone() })?;
+        match (served.resource.is_namespaced, &id.namespace) {
+            (true, None) => return Err(Failure::Manifest("needs a namespace")),
+            (false, Some(_)) => {
+                return Err(Failure::Manifest("has a namespace, but its kind is cluster-scoped"));
+            }
+            _ => {}
+        }
+        if work.template_uid().is_none() {
+            flotilla_interpreter::prune(&mut manifest);
+        }
+        ownership::mark(&mut manifest, &self.hub.id, work)
+            .ok_or(Failure::Manifest("has malformed labels or annotations"))?;
+        Ok(Wanted { id, resource: served.resource.clone(), manifest })
+    }
+
+    fn report_on(&self, work: &Work, wanted: &Wanted, ordinal: usize) -> Option<ManifestStatus> {
+        let seen = self.watch(&wanted.resource).get(&Key::from(&wanted.id))?;
+        let ObjectId { group, kind, namespace, name } = wanted.id.clone();
+        let identifier = ManifestIdentifier {
+            ordinal: ordinal.try_into().ok()?,
+            group: (!group.is_empty()).then_some(group),
+            version: wanted.resource.version().into(),
+            resource: wanted.resource.plural.clone(),
+            kind,
+            namespace,
+            name,
+        };
+        (ownership::owner(&seen, &self.hub.id, work) == Owner::ThisWork).then(|| ManifestStatus {
+            identifier,
+            status: seen.status.clone(),
+            health: Some(seen.health),
+        })
+    }
+
+    async fn write_work_status(
+        &self,
+        work: &Work,
+        reports: Vec<ManifestStatus>,
+        problems: &[Problem],
+    ) -> Result<(), Problem> {
+        let mut status = work.status.clone().unwrap_or_default();
+        status.manifest_statuses = reports;
+        let dispatching = if work.is_suspended() {
+            Condition::new(DISPATCHING, false, "SuspendDispatching", "dispatching is suspended")
+        } else {
+            condition::set(
+                &mut status.conditions,
+                Condition { observed_generation: work.metadata.generation, ..applied(problems) },
+            );
+            Condition::new(DISPATCHING, true, "Dispatching", "changes flow to the member")
+        };
+        condition::set(&mut status.conditions, dispatching);
+        if work.status.as_ref() == Some(&status) {
+            return Ok(());
+        }
+        self.hub
+            .works
+            .replace_status(&work.metadata, &status)
+            .await
+            .map_err(Problem::of("the Work's status"))
+    }
+}
+
+fn applied(problems: &[Problem]) -> Condition {
+    let messages: Vec<_> = problems.iter().map(Problem::to_string).collect();
+    if messages.is_empty() {
+        Condition::new(APPLIED, true, "AppliedSuccessful", "the member holds every manifest")
+    } else {
+        Condition::new(APPLIED, false, "AppliedFailed", messages.join("; "))
+    }
+}
+
+/// The objects that the Work once placed and no longer names.
+fn dropped_from(work: &Work, manifests: &[Value]) -> Vec<ManifestStatus> {
+    let named: Vec<_> = manifests.iter().filter_map(ObjectId::of).collect();
+    work.manifest_statuses()
+        .iter()
+        .filter(|old| !named.contains(&old.identifier.id()))
+        .cloned()
+        .collect()
+}

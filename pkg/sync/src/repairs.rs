@@ -1,0 +1,73 @@
+//! Keeps repairing drift from becoming a write loop.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use flotilla_api::ObjectId;
+use flotilla_control::Backoff;
+use parking_lot::Mutex;
+
+/// More repairs than this in a row mean that some controller undoes each one.
+const PROMPT_REPAIRS: u32 = 5;
+const PACE: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(30) };
+/// Repairs further apart than this are not in a row.
+const TRUCE: Duration = Duration::from_secs(60);
+
+#[derive(Default)]
+pub struct Repairs {
+    /// The fingerprints of objects that differed from their manifest straight after an apply,
+    /// because a webhook or the apiserver rewrote them. Applying again would change nothing.
+    rewritten: Mutex<HashMap<ObjectId, u64>>,
+    recent: Mutex<HashMap<ObjectId, Streak>>,
+}
+
+struct Streak {
+    repairs: u32,
+    next_allowed: Instant,
+}
+
+impl Repairs {
+    pub fn set_rewritten(&self, id: &ObjectId, fingerprint: Option<u64>) {
+        match fingerprint {
+            Some(fingerprint) => self.rewritten.lock().insert(id.clone(), fingerprint),
+            None => self.rewritten.lock().remove(id),
+        };
+    }
+
+    pub fn is_as_rewritten(&self, id: &ObjectId, fingerprint: u64) -> bool {
+        self.rewritten.lock().get(id) == Some(&fingerprint)
+    }
+
+    /// Counts a repair, or says how long it must wait.
+    pub fn begin(&self, id: &ObjectId, now: Instant) -> Result<(), Duration> {
+        let mut recent = self.recent.lock();
+        recent.retain(|_, streak| now < streak.next_allowed + TRUCE);
+        let streak = recent.entry(id.clone()).or_insert(Streak { repairs: 0, next_allowed: now });
+        if now < streak.next_allowed {
+            return Err(streak.next_allowed - now);
+        }
+        streak.repairs = streak.repairs.saturating_add(1);
+        streak.next_allowed = now
+            + streak
+                .repairs
+                .checked_sub(PROMPT_REPAIRS)
+                .map_or(Duration::ZERO, |extra| PACE.delay(extra));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_fight_is_slowed_and_later_forgotten() {
+        let (repairs, id, now) =
+            (Repairs::default(), ObjectId::new("v1", "Service", None, "web"), Instant::now());
+        assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now).is_ok()));
+        assert!(repairs.begin(&id, now).is_err());
+        assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now + TRUCE * 2).is_ok()));
+    }
+}

@@ -1,0 +1,118 @@
+//! Taking one object out of the member, or leaving it there unmanaged.
+
+use std::time::Duration;
+
+use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation};
+use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
+use flotilla_interpreter::order;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::Value;
+use tracing::info;
+
+use crate::{
+    Member, fields,
+    observed::Observed,
+    occupants,
+    ownership::{self, Owner},
+    place::Failure,
+};
+
+/// How long a Namespace or CRD waits for the hub to withdraw the Works inside it too.
+const CONTENTS_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const CONTENTS_POLL: Duration = Duration::from_millis(250);
+
+impl Member {
+    /// Whether a Work's deletion is somebody's wish. One that the hub made may be lost by
+    /// accident, so it needs the hub's word.
+    pub(crate) fn may_withdraw(&self, work: &Work) -> bool {
+        work.template_uid().is_none()
+            || work.metadata.annotation(annotation::WITHDRAW).is_some()
+            || self.hub.clusters.get(&self.cluster).is_some_and(|cluster| cluster.is_leaving())
+    }
+
+    /// Returns when to come back if the object must wait for its contents.
+    pub(crate) async fn withdraw(
+        &self,
+        work: &Work,
+        id: &ObjectId,
+        catalog: &Catalog,
+    ) -> Result<Requeue, Failure> {
+        let Some(served) = catalog.preferred(&id.group, &id.kind) else {
+            let unknown =
+                Failure::NotServed { api_version: id.group.clone(), kind: id.kind.clone() };
+            return if catalog.lacks(&id.group, &id.kind) { Ok(None) } else { Err(unknown) };
+        };
+        if served.resource.is_namespaced != id.namespace.is_some() {
+            return Ok(None);
+        }
+        let (api, key) = (self.client.api(served.resource.clone()), Key::from(id));
+        let live = match api.get::<Value>(&key.namespace, &key.name).await {
+            Ok(Some(live)) => live,
+            Ok(None) | Err(Error::Name(_)) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        let seen = Observed::decode(live.clone()).map_err(Error::from)?;
+        if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork
+            || seen.metadata.is_deleting()
+        {
+            return Ok(None);
+        }
+        let mut reason_to_keep = self.wish_to_keep(work).map(String::from);
+        if reason_to_keep.is_none() && (id.is_namespace() || id.is_crd()) {
+            if self.awaits_contents(work, id, &live) {
+                return Ok(Some(CONTENTS_POLL));
+            }
+            reason_to_keep = occupants::reason_to_keep(&self.client, id).await?;
+        }
+        if let Some(reason) = reason_to_keep {
+            let mut patch = ownership::unmarking_patch();
+            patch["metadata"]["managedFields"] = fields::released(&live).into();
+            api.patch(&seen.metadata, patch).await?;
+            info!(object = %id, reason, "left in the member, unmanaged");
+        } else {
+            api.delete(&seen.metadata).await?;
+            info!(object = %id, reason = work.metadata.annotation(annotation::WITHDRAW), "deleted from the member");
+        }
+        self.repairs.set_rewritten(id, None);
+        Ok(None)
+    }
+
+    fn wish_to_keep(&self, work: &Work) -> Option<&'static str> {
+        if work.spec.preserve_resources_on_deletion == Some(true) {
+            return Some("preserveResourcesOnDeletion is set");
+        }
+        match self.hub.clusters.get(&self.cluster) {
+            None => Some("the cluster is no longer a member"),
+            Some(cluster) => (cluster.is_leaving()
+                && cluster.metadata.annotation(annotation::KEEP_RESOURCES) == Some("true"))
+            .then_some("the cluster leaves with its resources"),
+        }
+    }
+
+    /// Whether other Works have objects in `container` that are about to go.
+    fn awaits_contents(&self, work: &Work, container: &ObjectId, live: &Value) -> bool {
+        let deleted_at = work.metadata.deletion_timestamp.as_ref();
+        let is_recent = deleted_at
+            .is_some_and(|time| Timestamp::now().duration_since(time.0) < CONTENTS_PATIENCE);
+        let mut contents = self.hub.works.subjects();
+        contents.retain(|id| {
+            order::is_inside(id, container)
+                && (container.is_namespace() || live["spec"]["names"]["kind"] == id.kind)
+        });
+        let keys = contents.iter().flat_map(|id| self.hub.works.keys_about(id, &self.namespace));
+        let mut others = keys
+            .filter(|key| key.name != work.metadata.name())
+            .filter_map(|key| self.hub.works.get(&key));
+        others.any(|other| {
+            is_recent
+                || (deleted_at.is_some()
+                    && other.metadata.is_deleting()
+                    && !holds_container(&other))
+        })
+    }
+}
+
+/// Two Works that each hold a container of the other's objects must not wait for each other.
+fn holds_container(work: &Work) -> bool {
+    work.subjects().iter().any(|id| id.is_namespace() || id.is_crd())
+}
