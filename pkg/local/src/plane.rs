@@ -138,6 +138,7 @@ impl Plane {
             name,
             path: self.programs.path(name)?.into(),
             arguments,
+            environment: if name == ETCD { flags::ETCD_ENVIRONMENT } else { &[] },
             log: self.dir.path(&format!("logs/{name}.log")),
         };
         Ok(self.running.push_mut(Supervised::start(program)))

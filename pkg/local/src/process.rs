@@ -90,6 +90,7 @@ pub(crate) struct Program {
     pub name: &'static str,
     pub path: PathBuf,
     pub arguments: Vec<String>,
+    pub environment: &'static [(&'static str, &'static str)],
     pub log: PathBuf,
 }
 
@@ -104,9 +105,7 @@ impl Program {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
-        if cfg!(target_arch = "aarch64") {
-            command.env("ETCD_UNSUPPORTED_ARCH", "arm64");
-        }
+        command.envs(self.environment.iter().copied());
         spawn(command).await
     }
 

@@ -9,6 +9,15 @@ const BARE_CONTROLLERS: &str =
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,endpoint,endpointslice,\
      clusterrole-aggregation,pvc-protection,pv-protection";
 
+/// Settings that not every version of etcd has, and so cannot be flags.
+pub const ETCD_ENVIRONMENT: &[(&str, &str)] = &[
+    // A watch that gives no version fails unless the apiserver learns within 3 s that its cache is
+    // current, and it cannot ask an etcd before 3.4.31.
+    ("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s"),
+    #[cfg(target_arch = "aarch64")]
+    ("ETCD_UNSUPPORTED_ARCH", "arm64"),
+];
+
 fn flags(dir: &DataDir, values: &[(&str, &str)], files: &[(&str, &str)]) -> Vec<String> {
     let values = values.iter().map(|(flag, value)| format!("--{flag}={value}"));
     values

@@ -1,0 +1,200 @@
+//! Defaults, validation and what kubectl shows of each kind.
+
+use serde_json::Value;
+use serde_json::json;
+
+use crate::harness::{manifests::*, *};
+
+fn try_create(object: Value) -> Outcome {
+    fleet().hub.pipe("create --dry-run=server -o json -n default", &[object])
+}
+
+fn created(object: Value) -> Value {
+    serde_json::from_str(&try_create(object).ok()).unwrap()
+}
+
+fn model(grade: i32, min: &str, max: &str) -> Value {
+    json!({"grade": grade, "ranges": [{"name": "cpu", "min": min, "max": max}]})
+}
+
+#[test]
+fn an_invalid_cluster_is_refused_with_the_field_named() {
+    let taint = |key, effect| json!({"key": key, "effect": effect});
+    let cases = [
+        (json!({"syncMode": "Sideways"}), "spec.syncMode"),
+        (json!({"syncMode": "Pull"}), "spec.syncMode: Forbidden: Pull mode is not supported"),
+        (json!({"apiEndpoint": "host:6443"}), "spec.apiEndpoint"),
+        (json!({"apiEndpoint": "https://u:hunter2@host"}), "spec.apiEndpoint"),
+        (json!({"proxyURL": "ftp://u:hunter2@host"}), "spec.proxyURL"),
+        (json!({"proxyHeader": {"X-Key": "hunter2\r\nX: y"}}), "spec.proxyHeader"),
+        (json!({"secretRef": {"name": "only"}}), "spec.secretRef.namespace"),
+        (json!({"region": "not a label"}), "spec.region"),
+        (json!({"zone": "a", "zones": ["b"]}), "spec.zone"),
+        (json!({"taints": [taint("k", "PreferNoSchedule")]}), "spec.taints[0].effect"),
+        (json!({"taints": [taint("bad key", "NoSchedule")]}), "spec.taints[0].key"),
+        (
+            json!({"taints": [taint("k", "NoSchedule"), taint("k", "NoSchedule")]}),
+            "spec.taints[1]: Duplicate",
+        ),
+        (
+            json!({"resourceModels": [model(0, "0", "1"), model(0, "1", "2")]}),
+            "spec.resourceModels: each grade",
+        ),
+        (
+            json!({"resourceModels": [model(0, "0", "1"), model(1, "2", "3")]}),
+            "spec.resourceModels: each range must begin",
+        ),
+    ];
+    for (spec, field) in cases {
+        assert!(!try_create(cluster("bad", spec)).refused(field).contains("hunter2"), "{field}");
+    }
+    for name in ["with.dot", &"n".repeat(49)] {
+        try_create(cluster(name, json!({}))).refused("metadata.name");
+    }
+}
+
+#[test]
+fn an_invalid_or_unsupported_policy_is_refused_with_the_field_named() {
+    let placement = |placement| json!({"placement": placement});
+    let scheduling = |scheduling| placement(json!({"replicaScheduling": scheduling}));
+    let affinity = |selector: &str, key, operator| {
+        placement(
+            json!({"clusterAffinity": {selector: {"matchExpressions": [{"key": key, "operator": operator}]}}}),
+        )
+    };
+    let cases = [
+        (json!({"resourceSelectors": []}), "spec.resourceSelectors"),
+        (json!({"conflictResolution": "Merge"}), "spec.conflictResolution"),
+        (
+            json!({"suspension": {"dispatching": true, "dispatchingOnClusters": {"clusterNames": ["a"]}}}),
+            "spec.suspension.dispatchingOnClusters",
+        ),
+        (affinity("fieldSelector", "colour", "In"), "fieldSelector.matchExpressions[0].key"),
+        (affinity("fieldSelector", "zone", "Exists"), "fieldSelector.matchExpressions[0].operator"),
+        (affinity("labelSelector", "tier", "In"), "labelSelector.matchExpressions[0].values"),
+        (
+            placement(json!({"clusterTolerations": [{"key": "k", "operator": "Gt"}]})),
+            "clusterTolerations[0].operator",
+        ),
+        (
+            scheduling(
+                json!({"weightPreference": {"staticWeightList": [{"targetCluster": {}, "weight": 0}]}}),
+            ),
+            "staticWeightList[0].weight",
+        ),
+        (
+            json!({"propagateDeps": true}),
+            "spec.propagateDeps: Forbidden: this field is not supported",
+        ),
+        (json!({"preemption": "Always"}), "spec.preemption: Forbidden"),
+        (json!({"activationPreference": "Lazy"}), "spec.activationPreference: Forbidden"),
+        (json!({"failover": {"cluster": {}}}), "spec.failover: Forbidden"),
+        (
+            placement(json!({"spreadConstraints": [{"maxGroups": 1}]})),
+            "spec.placement.spreadConstraints: Forbidden",
+        ),
+        (
+            placement(json!({"clusterAffinities": [{"affinityName": "a"}]})),
+            "spec.placement.clusterAffinities: Forbidden",
+        ),
+        (
+            scheduling(json!({"replicaDivisionPreference": "Aggregated"})),
+            "replicaDivisionPreference: Forbidden",
+        ),
+        (
+            scheduling(json!({"weightPreference": {"dynamicWeight": "AvailableReplicas"}})),
+            "weightPreference.dynamicWeight: Forbidden",
+        ),
+    ];
+    for (spec, field) in cases {
+        try_create(merged(policy("bad", &[&service("web")], json!({})), json!({"spec": spec})))
+            .refused(field);
+    }
+    try_create(cluster_policy("bad", &[&service("web")], json!({"propagateDeps": true})))
+        .refused("spec.propagateDeps");
+}
+
+#[test]
+fn defaults_show_in_the_reply() {
+    const ID: &str = "propagationpolicy.karmada.io/permanent-id";
+    let divided =
+        policy("plain", &[&service("web")], json!({"placement": {"replicaScheduling": {}}}));
+    let policy = created(merged(divided, json!({"metadata": {"labels": {ID: "copied"}}})));
+    let expected = json!({
+        "resourceSelectors": [{"apiVersion": "v1", "kind": "Service", "name": "web", "namespace": "default"}],
+        "placement": {"replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted"}},
+        "priority": 0,
+        "preemption": "Never",
+        "schedulerName": "default-scheduler",
+        "conflictResolution": "Abort",
+    });
+    assert_eq!(policy["spec"], expected);
+    assert_eq!(text(&policy["metadata"]["labels"][ID]).len(), 36);
+    assert_eq!(
+        policy["metadata"]["finalizers"],
+        json!(["karmada.io/propagation-policy-controller"])
+    );
+
+    let spec = &created(cluster(
+        "plain",
+        json!({"zone": "a", "taints": [{"key": "k", "effect": "NoExecute"}]}),
+    ))["spec"];
+    assert_eq!((&spec["zone"], &spec["zones"]), (&Value::Null, &json!(["a"])));
+    assert!(spec["taints"][0]["timeAdded"].is_string());
+    assert_eq!(
+        spec["resourceModels"][2]["ranges"][1],
+        json!({"name": "memory", "min": "16Gi", "max": "32Gi"})
+    );
+    let custom = created(cluster(
+        "custom",
+        json!({"resourceModels": [model(1, "2", "4"), model(0, "1", "2000m")]}),
+    ));
+    assert_eq!(
+        custom["spec"]["resourceModels"],
+        json!([model(0, "0", "2"), model(1, "2", "9223372036854775807")])
+    );
+}
+
+#[test]
+fn a_policy_keeps_its_id_and_its_scheduler() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("identity"));
+    let labels = || hub.get("PropagationPolicy", ns, "fixed")["metadata"]["labels"].clone();
+    hub.apply(ns, &[policy("fixed", &[&service("web")], json!({}))]);
+    let before = labels();
+    hub.pipe("replace -n identity", &[policy("fixed", &[&service("other")], json!({}))]).ok();
+    assert_eq!(labels(), before);
+    hub.try_kubectl(
+        "-n identity label --overwrite pp/fixed propagationpolicy.karmada.io/permanent-id=x",
+    )
+    .refused("cannot be changed");
+    hub.try_patch("-n identity pp/fixed", json!({"spec": {"schedulerName": "other"}}))
+        .refused("spec.schedulerName");
+}
+
+#[test]
+fn kubectl_shows_karmadas_short_names_and_columns() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("columns"));
+    hub.apply(ns, &with_policy(config_map("shown", json!({})), on(&["edge"])));
+    hub.until_fully_applied(ns, "shown-configmap");
+    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "shown");
+    let cases = [
+        ("cluster member1".into(), "NAME VERSION MODE READY AGE member1 v1.34.3 Push True"),
+        ("clusters -o wide".into(), "AGE ZONES REGION PROVIDER API-ENDPOINT PROXY-URL"),
+        ("pp -n columns".into(), "NAME CONFLICT-RESOLUTION PRIORITY AGE shown Abort 0"),
+        ("rb -n columns".into(), "NAME SCHEDULED FULLYAPPLIED AGE shown-configmap True True"),
+        (
+            format!("wk -n {works} {work}"),
+            &format!("NAME WORKLOAD-KIND APPLIED AGE {work} ConfigMap True"),
+        ),
+        ("karmada-io -n columns -o name".into(), "resourcebinding.work.karmada.io/shown-configmap"),
+    ];
+    for (target, expected) in cases {
+        assert_contains(
+            &hub.kubectl(&format!("get {target}")).split_whitespace().collect::<Vec<_>>().join(" "),
+            expected,
+        );
+    }
+    hub.kubectl("get cpp,crb");
+}

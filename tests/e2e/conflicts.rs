@@ -1,0 +1,87 @@
+//! Objects that the member already has.
+
+use serde_json::json;
+
+use crate::harness::{manifests::*, *};
+
+#[test]
+fn abort_leaves_an_existing_object_alone_even_when_the_template_goes() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("abort"));
+    edge.apply(ns, &[config_map("theirs", json!({"owner": "the site"}))]);
+    let theirs = edge.get("ConfigMap", ns, "theirs");
+    hub.apply(ns, &with_policy(config_map("theirs", json!({"owner": "the hub"})), on(&["edge"])));
+    assert_contains(
+        &hub.until_rejected("edge", "ConfigMap", ns, "theirs"),
+        "already exists in the member",
+    );
+
+    hub.kubectl("-n abort delete configmap/theirs");
+    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "theirs");
+    hub.until_gone("Work", &works, &work);
+    assert_eq!(edge.get("ConfigMap", ns, "theirs"), theirs);
+}
+
+#[test]
+fn overwrite_takes_over_what_kubectl_set_and_no_more() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("overwrite"));
+    let existing = |name| {
+        merged(
+            config_map(name, json!({"shared": "same", "old": "x"})),
+            json!({"metadata": {"labels": {"site": "north"}}}),
+        )
+    };
+    edge.apply(ns, &[existing("by-policy")]);
+    edge.pipe("apply --server-side -n overwrite", &[existing("by-annotation")]).ok();
+    let annotation =
+        json!({"metadata": {"annotations": {"work.karmada.io/conflict-resolution": "overwrite"}}});
+    for (name, template, spec) in [
+        ("by-policy", json!({}), json!({"conflictResolution": "Overwrite"})),
+        ("by-annotation", annotation, json!({})),
+    ] {
+        edge.patch(
+            &format!("-n overwrite configmap/{name} --field-manager=operator"),
+            json!({"data": {"injected": "y"}}),
+        );
+        let before = edge.get("ConfigMap", ns, name);
+        hub.apply(
+            ns,
+            &with_policy(
+                merged(config_map(name, json!({"shared": "same"})), template),
+                merged(on(&["edge"]), spec),
+            ),
+        );
+        let copy = edge.until("ConfigMap", ns, name, is_managed);
+        assert_eq!(
+            (uid(&copy), &copy["data"]),
+            (uid(&before), &json!({"shared": "same", "injected": "y"}))
+        );
+        assert_eq!(copy["metadata"]["labels"]["site"], "north");
+
+        hub.patch(&format!("-n overwrite configmap/{name}"), json!({"data": null}));
+        edge.until("ConfigMap", ns, name, |copy| copy["data"] == json!({"injected": "y"}));
+    }
+}
+
+#[test]
+fn overwriting_a_running_deployment_restarts_no_pod() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("adoption"));
+    edge.apply(ns, &[deployment("web", 1), service("web")]);
+    edge.kubectl("-n adoption rollout status deploy/web");
+    let before = (edge.list("Pod", ns), edge.get("Service", ns, "web")["spec"].take());
+    let objects = [deployment("web", 1), service("web")];
+    hub.apply(ns, &objects);
+    hub.apply(
+        ns,
+        &[policy(
+            "web",
+            &objects.each_ref(),
+            merged(on(&["edge"]), json!({"conflictResolution": "Overwrite"})),
+        )],
+    );
+    hub.kubectl("-n adoption rollout status deploy/web");
+    hub.until_fully_applied(ns, "web-service");
+    assert_eq!((edge.list("Pod", ns), edge.get("Service", ns, "web")["spec"].take()), before);
+}

@@ -1,0 +1,85 @@
+//! Owning fields, not objects.
+
+use serde_json::json;
+
+use crate::harness::{manifests::*, *};
+
+#[test]
+fn a_dropped_field_leaves_and_a_foreign_one_stays() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("fields"));
+    let extras = json!({"metadata": {"labels": {"tier": "gold"}}, "spec": {"minReadySeconds": 5}});
+    hub.apply(ns, &with_policy(merged(deployment("web", 0), extras), on(&["edge"])));
+    edge.until("Deployment", ns, "web", |copy| copy["spec"]["minReadySeconds"] == 5);
+    let additions = json!([
+        {"op": "add", "path": "/metadata/labels/site", "value": "north"},
+        {"op": "add", "path": "/spec/template/spec/containers/-", "value": {"name": "mesh", "image": "mesh:1"}},
+    ]);
+    edge.patch("-n fields deploy/web", additions);
+
+    hub.apply(ns, &[deployment("web", 0)]);
+    let copy =
+        edge.until("Deployment", ns, "web", |copy| copy["spec"]["minReadySeconds"].is_null());
+    assert!(copy["metadata"]["labels"]["tier"].is_null());
+    assert_eq!(copy["metadata"]["labels"]["site"], "north");
+    assert_eq!(copy["spec"]["template"]["spec"]["containers"][1]["name"], "mesh");
+}
+
+#[test]
+fn each_kind_of_edit_in_the_member_is_repaired() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("repairs"));
+    let edits = [
+        ("value", json!({"spec": {"sessionAffinity": "ClientIP"}})),
+        ("removal", json!({"spec": {"selector": null}})),
+        ("atomic-map", json!({"spec": {"selector": {"track": "canary"}}})),
+        ("merge-key", json!([{"op": "replace", "path": "/spec/ports/0/port", "value": 81}])),
+        ("label", json!({"metadata": {"labels": {"karmada.io/managed": null}}})),
+        ("all-marks", json!({"metadata": {"labels": null, "annotations": null}})),
+    ];
+    for (name, edit) in edits {
+        hub.apply(ns, &with_policy(service(name), on(&["edge"])));
+        hub.until_fully_applied(ns, &format!("{name}-service"));
+        let before = edge.get("Service", ns, name);
+        edge.patch(&format!("-n repairs service/{name}"), edit);
+        let after = edge
+            .until("Service", ns, name, |copy| is_managed(copy) && copy["spec"] == before["spec"]);
+        assert_eq!(uid(&after), uid(&before), "{name}");
+    }
+}
+
+#[test]
+fn a_deleted_or_scaled_copy_comes_back() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("comeback"));
+    hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));
+    hub.until_fully_applied(ns, "web-deployment");
+    edge.kubectl("-n comeback scale deploy/web --replicas=0");
+    let first = edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 1);
+    edge.kubectl("-n comeback delete deploy/web --wait=false");
+    let second = edge.until("Deployment", ns, "web", |copy| uid(copy) != uid(&first));
+    edge.kubectl("delete namespace/comeback --wait=false");
+    edge.until("Deployment", ns, "web", |copy| uid(copy) != uid(&second));
+}
+
+#[test]
+fn a_rejected_object_shows_the_members_message_and_blocks_nothing() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("rejected"));
+    let frozen = config_map("frozen", json!({"v": "1"}));
+    hub.apply(ns, &with_policy(frozen, json!({})));
+    hub.until_fully_applied(ns, "frozen-configmap");
+    edge.patch("-n rejected configmap/frozen", json!({"immutable": true}));
+    hub.patch("-n rejected configmap/frozen", json!({"data": {"v": "2"}}));
+
+    assert_contains(&hub.until_rejected("edge", "ConfigMap", ns, "frozen"), "field is immutable");
+    hub.until("ResourceBinding", ns, "frozen-configmap", |b| {
+        text(&b["status"]["aggregatedStatus"][0]["appliedMessage"]).contains("immutable")
+    });
+    fleet.member1.until("ConfigMap", ns, "frozen", |copy| copy["data"]["v"] == "2");
+    hub.apply(ns, &with_policy(config_map("next", json!({})), on(&["edge"])));
+    edge.until_present("ConfigMap", ns, "next");
+
+    edge.kubectl("-n rejected delete configmap/frozen --wait=false");
+    hub.until_fully_applied(ns, "frozen-configmap");
+}

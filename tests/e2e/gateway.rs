@@ -1,0 +1,179 @@
+//! kubectl and other clients through the gateway.
+
+use bytes::Bytes;
+use flotilla_link::{ResponseBody, Route};
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use serde_json::json;
+use tokio::io::AsyncReadExt;
+
+use crate::harness::{manifests::*, *};
+
+const FORGED: [(&str, &str); 3] = [
+    ("X-Remote-User", "system:admin"),
+    ("X-Remote-Group", "system:masters"),
+    ("X-Remote-Extra-Scopes", "all"),
+];
+
+/// A request to the hub over HTTP/1.1.
+fn send(
+    route: &Route,
+    path: &str,
+    headers: &[(&str, &str)],
+    body: Option<&str>,
+) -> Response<ResponseBody> {
+    let mut request = Request::builder().method(if body.is_some() { "POST" } else { "GET" });
+    request = request
+        .uri(format!("{}{}", route.config.cluster_url, &path[1..]))
+        .header("Content-Type", "application/json");
+    request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+    let request =
+        request.body(Full::new(Bytes::from(body.unwrap_or_default().to_owned()))).unwrap();
+    block_on(async { route.http1_transport().unwrap().send(request).await.unwrap() })
+}
+
+fn who_am_i(route: &Route, headers: &[(&str, &str)]) -> String {
+    let review = r#"{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}"#;
+    let reply =
+        send(route, "/apis/authentication.k8s.io/v1/selfsubjectreviews", headers, Some(review));
+    let body: serde_json::Value =
+        serde_json::from_slice(&block_on(reply.into_body().collect()).unwrap().to_bytes()).unwrap();
+    body["status"].get("userInfo").unwrap_or(&body["message"]).to_string()
+}
+
+#[test]
+fn a_caller_is_who_its_credential_says_whatever_its_headers_claim() {
+    let hub = &fleet().hub;
+    // A certificate from the hub's own signer.
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut subject = rcgen::CertificateParams::default();
+    subject.distinguished_name.push(rcgen::DnType::CommonName, "ada");
+    subject.distinguished_name.push(rcgen::DnType::OrganizationName, "engineers");
+    let request =
+        k8s_openapi::ByteString(subject.serialize_request(&key).unwrap().pem().unwrap().into());
+    let spec = json!({"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
+    hub.apply("", &[json!({"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest", "metadata": {"name": "ada"}, "spec": spec})]);
+    hub.kubectl("certificate approve ada");
+    let signed = hub.until("CertificateSigningRequest", "", "ada", |csr| {
+        csr["status"]["certificate"].is_string()
+    });
+    let certificate: k8s_openapi::ByteString =
+        serde_json::from_value(signed["status"]["certificate"].clone()).unwrap();
+    let ada = hub.route.with_certificate(&certificate.0, key.serialize_pem().as_bytes());
+    assert_eq!(
+        who_am_i(&ada, &FORGED),
+        r#"{"groups":["engineers","system:authenticated"],"username":"ada"}"#
+    );
+    assert_contains(&who_am_i(&ada, &[("Connection", "X-Remote-User")]), r#""username":"ada""#);
+    assert_contains(&who_am_i(&ada, &[("Impersonate-User", "system:admin")]), "cannot impersonate");
+
+    hub.kubectl("create serviceaccount visitor");
+    let bearer = format!("Bearer {}", hub.kubectl("create token visitor").trim());
+    let visitor = who_am_i(
+        &hub.route.anonymous(),
+        &[FORGED.as_slice(), &[("Authorization", &bearer)]].concat(),
+    );
+    assert_contains(&visitor, "system:serviceaccount:default:visitor");
+    assert!(!visitor.contains("system:masters"));
+    assert_contains(&who_am_i(&hub.route.anonymous(), &FORGED), "system:anonymous");
+
+    let stranger = &fleet().member1.sandbox.plane.admin;
+    let stranger =
+        hub.route.with_certificate(stranger.certificate.as_bytes(), stranger.key.as_bytes());
+    assert!(
+        block_on(async {
+            flotilla_control::Client::new(&stranger).unwrap().get_text("/version").await
+        })
+        .is_err()
+    );
+}
+
+#[test]
+fn kubectl_works_with_a_certificate_and_with_a_token() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("kubectl"));
+    hub.kubectl("-n kubectl create serviceaccount robot");
+    hub.kubectl(
+        "-n kubectl create rolebinding robot --clusterrole=edit --serviceaccount=kubectl:robot",
+    );
+    let token = hub.kubectl("-n kubectl create token robot");
+    let robot = folder("gateway").join("robot");
+    std::fs::copy(&hub.kubeconfig, &robot).unwrap();
+    Cluster::new(&robot).kubectl(&format!("config set-credentials robot --token={token}"));
+    Cluster::new(&robot).kubectl("config set-context --current --user=robot");
+    let robot = Cluster::new(&robot);
+    assert_contains(&robot.kubectl("auth whoami"), "system:serviceaccount:kubectl:robot");
+
+    for (user, name) in [(&hub.cluster, "by-certificate"), (&robot, "by-token")] {
+        let mut watch = Daemon::start(
+            user.command("-n kubectl get configmaps --watch -o yaml"),
+            &folder("gateway").join(name),
+        );
+        let created = user.try_kubectl(&format!(
+            "-n kubectl create configmap {name} --from-literal=colour=red -v=8"
+        ));
+        assert_contains(&created.stderr, "Content-Type: application/vnd.kubernetes.protobuf");
+        created.ok();
+        watch.until_it_says(&format!("name: {name}"));
+        let mut edit = user.command(&format!("-n kubectl edit configmap/{name}"));
+        edit.env("KUBE_EDITOR", format!("sed -i s/red$/edited-{name}/"));
+        run(edit, "").ok();
+        watch.until_it_says(&format!("colour: edited-{name}"));
+        user.apply(ns, &[service(name)]);
+        until_it(
+            || user.try_kubectl("explain pp.spec.placement").stdout,
+            |text| text.contains("The clusters to consider"),
+        );
+    }
+}
+
+#[test]
+fn an_upgraded_connection_carries_a_watch() {
+    let hub = &fleet().hub;
+    let websocket = [
+        ("Connection", "Upgrade"),
+        ("Upgrade", "websocket"),
+        ("Sec-WebSocket-Version", "13"),
+        ("Sec-WebSocket-Key", "c2l4dGVlbiBieXRlcyEhIQ=="),
+        ("Origin", "https://localhost"),
+    ];
+    let reply = send(
+        &hub.route,
+        "/api/v1/namespaces?watch=true&fieldSelector=metadata.name%3Ddefault",
+        &websocket,
+        None,
+    );
+    assert_eq!(reply.status(), 101);
+    let mut frame = [0; 64];
+    block_on(async {
+        TokioIo::new(hyper::upgrade::on(reply).await.unwrap()).read_exact(&mut frame).await.unwrap()
+    });
+    assert_contains(&String::from_utf8_lossy(&frame), "ADDED");
+}
+
+#[test]
+fn a_watch_without_a_version_starts_from_the_present() {
+    let hub = &fleet().hub;
+    // A write to another kind puts etcd ahead of the apiserver's cache of this one.
+    hub.kubectl("create configmap ahead");
+    let reply =
+        send(&hub.route, "/apis/apiregistration.k8s.io/v1/apiservices?watch=true", &[], None);
+    let first = block_on(reply.into_body().frame()).unwrap().unwrap().into_data().unwrap();
+    assert_contains(&String::from_utf8_lossy(&first), r#"{"type":"ADDED""#);
+}
+
+#[test]
+fn more_watches_than_one_connection_holds_block_nothing() {
+    let hub = &fleet().hub;
+    let transport = hub.route.transport::<Full<Bytes>>().unwrap();
+    let uri = format!(
+        "{}api/v1/namespaces/kube-public/pods?watch=true&resourceVersion=0",
+        hub.route.config.cluster_url
+    );
+    let open =
+        |_| block_on(transport.send(Request::get(&uri).body(Full::default()).unwrap())).unwrap();
+    let watches: Vec<_> = (0..250).map(open).collect();
+    assert!(watches.iter().all(|watch| watch.status() == 200));
+    hub.kubectl("get clusters");
+}

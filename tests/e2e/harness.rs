@@ -1,0 +1,107 @@
+//! What the tests share.
+
+mod cluster;
+mod federation;
+pub mod manifests;
+mod process;
+
+use std::{
+    env,
+    fmt::Debug,
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+    thread,
+    time::{Duration, Instant},
+};
+
+use flotilla_local::programs::{self, Programs, Sources};
+use serde_json::Value;
+use tokio::runtime::Runtime;
+
+pub use cluster::Cluster;
+pub use federation::{Federation, Hub, Member, QUICK_PROBES, fleet, yard};
+pub use process::{Daemon, Outcome, flotilla, run};
+
+/// Far longer than anything should take, because a loaded machine is not a failure.
+const PATIENCE: Duration = Duration::from_secs(70);
+const POLL: Duration = Duration::from_millis(100);
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
+    let root = Path::new(env!("CARGO_TARGET_TMPDIR")).join("e2e");
+    let _ = fs::remove_dir_all(&root);
+    root
+});
+
+/// The pinned versions, whatever else is on this machine's PATH.
+pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| {
+    let installers = folder("installers");
+    for name in ["micromamba", "mamba", "conda"] {
+        if let Ok(path) = which::which(name) {
+            symlink(path, installers.join(name)).unwrap();
+        }
+    }
+    Sources { search_path: installers.into(), ..Sources::from_environment(None) }
+        .ensure(&programs::ALL)
+        .unwrap()
+});
+
+pub fn bin_dir() -> &'static Path {
+    PROGRAMS.path(programs::APISERVER).unwrap().parent().unwrap()
+}
+
+pub fn block_on<T>(work: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(work)
+}
+
+/// A folder that lasts until the next run of the tests.
+pub fn folder(name: &str) -> PathBuf {
+    let folder = ROOT.join(name);
+    fs::create_dir_all(&folder).unwrap();
+    folder
+}
+
+/// Waits until what `read` returns passes `test`, and returns that.
+#[track_caller]
+pub fn until_it<T: Debug>(mut read: impl FnMut() -> T, test: impl Fn(&T) -> bool) -> T {
+    let started = Instant::now();
+    loop {
+        let seen = read();
+        if test(&seen) {
+            return seen;
+        }
+        assert!(started.elapsed() < PATIENCE, "gave up waiting; last seen: {seen:?}");
+        thread::sleep(POLL);
+    }
+}
+
+#[track_caller]
+pub fn until(check: impl FnMut() -> bool) {
+    until_it(check, |holds| *holds);
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, expected: &str) {
+    assert!(text.contains(expected), "expected {expected:?} in: {text}");
+}
+
+/// An object's condition of one type, or null.
+pub fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub fn uid(object: &Value) -> &str {
+    object["metadata"]["uid"].as_str().unwrap()
+}
+
+pub fn is_managed(object: &Value) -> bool {
+    object["metadata"]["labels"]["karmada.io/managed"] == "true"
+}

@@ -1,0 +1,91 @@
+//! The objects that tests apply.
+
+use serde_json::{Value, json};
+
+pub fn config_map(name: &str, data: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
+}
+
+/// A Deployment, StatefulSet or DaemonSet.
+pub fn workload(kind: &str, name: &str, replicas: Option<i32>) -> Value {
+    let container =
+        json!({"name": "app", "image": "nginx:1", "resources": {"requests": {"cpu": "10m"}}});
+    let template =
+        json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container]}});
+    let mut spec = json!({"selector": {"matchLabels": {"app": name}}, "template": template});
+    if let Some(replicas) = replicas {
+        spec["replicas"] = replicas.into();
+    }
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn deployment(name: &str, replicas: i32) -> Value {
+    workload("Deployment", name, Some(replicas))
+}
+
+pub fn service(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"selector": {"app": name}, "ports": [{"port": 80}]}})
+}
+
+/// The CRD of a namespaced kind `Widget` that accepts any spec and status.
+pub fn widget_crd(group: &str) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("widgets.{group}")},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": "Widget", "plural": "widgets"},
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
+        },
+    })
+}
+
+pub fn widget(group: &str, name: &str) -> Value {
+    json!({"apiVersion": format!("{group}/v1"), "kind": "Widget", "metadata": {"name": name}, "spec": {"size": 1}})
+}
+
+/// A PropagationPolicy that selects these objects by name, with `spec` for the rest.
+pub fn policy(name: &str, objects: &[&Value], mut spec: Value) -> Value {
+    let selector = |o: &&Value| json!({"apiVersion": o["apiVersion"], "kind": o["kind"], "name": o["metadata"]["name"]});
+    if !objects.is_empty() {
+        spec["resourceSelectors"] = objects.iter().map(selector).collect();
+    }
+    json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "PropagationPolicy", "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn cluster_policy(name: &str, objects: &[&Value], spec: Value) -> Value {
+    let mut policy = policy(name, objects, spec);
+    policy["kind"] = "ClusterPropagationPolicy".into();
+    policy
+}
+
+/// The part of a policy's spec that chooses clusters by name.
+pub fn on(clusters: &[&str]) -> Value {
+    json!({"placement": {"clusterAffinity": {"clusterNames": clusters}}})
+}
+
+/// An object, and a policy of the same name for it.
+pub fn with_policy(object: Value, spec: Value) -> [Value; 2] {
+    let policy = policy(object["metadata"]["name"].as_str().unwrap(), &[&object], spec);
+    [object, policy]
+}
+
+/// `base` with the fields of `more` set, at any depth.
+pub fn merged(mut base: Value, more: Value) -> Value {
+    let Value::Object(fields) = more else { return more };
+    for (name, value) in fields {
+        base[&name] = merged(base[&name].take(), value);
+    }
+    base
+}
+
+pub fn work(name: &str, manifests: &[Value]) -> Value {
+    json!({"apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "metadata": {"name": name}, "spec": {"workload": {"manifests": manifests}}})
+}
+
+pub fn cluster(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": merged(json!({"syncMode": "Push"}), spec)})
+}

@@ -1,0 +1,126 @@
+//! Running the binary and other programs.
+
+use std::{
+    fs::{self, File},
+    path::{Path, PathBuf},
+    process::{ExitStatus, Stdio},
+};
+
+use flotilla_local::process::spawn;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::{
+    io::AsyncWriteExt,
+    process::{Child, Command},
+    time::timeout,
+};
+
+use super::{PATIENCE, assert_contains, block_on, until_it};
+
+/// The binary, at its most talkative. `arguments` are split at spaces.
+pub fn flotilla(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_flotilla"));
+    command.args(arguments.split_whitespace()).env("FLOTILLA_LOG", "debug");
+    command
+}
+
+pub struct Outcome {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+pub fn run(mut command: Command, input: &str) -> Outcome {
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let output = block_on(async {
+        let mut child = spawn(command).await.unwrap();
+        // A program that fails early does not read its input.
+        let _ = child.stdin.take().unwrap().write_all(input.as_bytes()).await;
+        timeout(PATIENCE, child.wait_with_output()).await.unwrap().unwrap()
+    });
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    Outcome { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
+}
+
+impl Outcome {
+    /// The output of a command that must have succeeded.
+    #[track_caller]
+    pub fn ok(self) -> String {
+        assert!(self.status.success(), "{}\n{}{}", self.status, self.stdout, self.stderr);
+        self.stdout
+    }
+
+    /// Asserts that the command failed and said `expected`.
+    #[track_caller]
+    pub fn refused(self, expected: &str) -> String {
+        assert!(!self.status.success(), "expected {expected:?}, but it succeeded: {}", self.stdout);
+        assert_contains(&self.stderr, expected);
+        self.stderr
+    }
+
+    /// As [`refused`](Self::refused), in a single line.
+    #[track_caller]
+    pub fn refused_in_one_line(self, expected: &str) -> String {
+        let line = self.refused(expected);
+        assert_eq!(line.lines().count(), 1, "{line}");
+        line
+    }
+}
+
+/// A long-running program, with its output in a file. Dropping it kills it.
+pub struct Daemon {
+    child: Child,
+    log: PathBuf,
+}
+
+impl Daemon {
+    pub fn start(mut command: Command, log: &Path) -> Self {
+        let file = File::create(log).unwrap();
+        command.stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
+        Self { child: block_on(spawn(command)).unwrap(), log: log.into() }
+    }
+
+    pub fn output(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    #[track_caller]
+    pub fn until_it_says(&mut self, expected: &str) -> String {
+        let (output, _) = until_it(
+            || {
+                let has_ended = self.child.try_wait().unwrap().is_some();
+                (self.output(), has_ended)
+            },
+            |(output, has_ended)| *has_ended || output.contains(expected),
+        );
+        assert_contains(&output, expected);
+        output
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        kill_process(self.pid(), signal).unwrap();
+        block_on(async { timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap() })
+    }
+
+    fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().unwrap().try_into().unwrap()).unwrap()
+    }
+
+    /// Each running child, with its command line.
+    pub fn children(&self) -> Vec<(Pid, String)> {
+        let parent = format!("\nPPid:\t{}\n", self.pid().as_raw_nonzero());
+        let child = |entry: fs::DirEntry| {
+            let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+            fs::read_to_string(entry.path().join("status"))
+                .ok()
+                .filter(|status| status.contains(&parent))?;
+            Some((pid, Self::command_line(pid)?))
+        };
+        fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
+    }
+
+    /// `None` once the process has ended, even if nobody has reaped it.
+    pub fn command_line(pid: Pid) -> Option<String> {
+        let line = fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_nonzero())).ok()?;
+        (!line.is_empty()).then(|| line.replace('\0', " "))
+    }
+}

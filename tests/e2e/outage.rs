@@ -1,0 +1,107 @@
+//! A member that cannot be reached, or not fully.
+
+use serde_json::json;
+
+use crate::harness::{manifests::*, *};
+
+#[test]
+fn an_outage_deletes_nothing_and_the_member_then_catches_up() {
+    let yard = yard(&["member1", "edge"]);
+    let (hub, edge, ns) = (&yard.hub, &yard.edge, yard.namespace("outage"));
+    for name in ["edited", "deleted", "drifted", "second-thoughts"] {
+        hub.apply(ns, &with_policy(config_map(name, json!({"v": "1"})), on(&["member1", "edge"])));
+        hub.until_fully_applied(ns, &format!("{name}-configmap"));
+    }
+    let reprieved = edge.get("ConfigMap", ns, "second-thoughts");
+
+    edge.proxy().set_open(false);
+    let ready = hub.until_condition("Cluster", "", "edge", "Ready", "False");
+    assert_eq!(ready["reason"], "ClusterNotReachable");
+    hub.until("Cluster", "", "edge", |edge| {
+        text(&condition(edge, "Ready")["message"]).contains("answered 502 Bad Gateway to CONNECT")
+    });
+    hub.until("Cluster", "", "edge", |edge| {
+        edge["spec"]["taints"][0]["key"] == "cluster.karmada.io/not-ready"
+    });
+    hub.patch("-n outage configmap/edited", json!({"data": {"v": "2"}}));
+    hub.kubectl("-n outage delete configmap/deleted");
+    edge.patch("-n outage configmap/drifted", json!({"data": {"v": "by hand"}}));
+    hub.patch("-n outage pp/second-thoughts", json!({"spec": on(&["member1"])}));
+    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "second-thoughts");
+    hub.until("Work", &works, &work, |work| work["metadata"]["deletionTimestamp"].is_string());
+    let tolerant = json!({"placement": {"clusterTolerations": [{"operator": "Exists"}]}});
+    hub.patch(
+        "-n outage pp/second-thoughts",
+        json!({"spec": merged(on(&["member1", "edge"]), tolerant)}),
+    );
+    hub.until("Work", &works, &work, |work| work["metadata"]["deletionTimestamp"].is_null());
+    yard.member1.until("ConfigMap", ns, "edited", |copy| copy["data"]["v"] == "2");
+    hub.until_placed(ns, "edited-configmap", "edge member1");
+
+    edge.proxy().set_open(true);
+    edge.until("ConfigMap", ns, "edited", |copy| copy["data"]["v"] == "2");
+    edge.until("ConfigMap", ns, "drifted", |copy| copy["data"]["v"] == "1");
+    edge.until_gone("ConfigMap", ns, "deleted");
+    hub.until_condition("Work", &works, &work, "Applied", "True");
+    assert_eq!(edge.get("ConfigMap", ns, "second-thoughts"), reprieved);
+    hub.until("Cluster", "", "edge", |edge| edge["spec"]["taints"].is_null());
+}
+
+#[test]
+fn a_changed_secret_takes_effect_and_no_credential_is_ever_shown() {
+    let yard = yard(&["edge"]);
+    let hub = &yard.hub;
+    let original = hub.get("Secret", "karmada-cluster", "edge")["data"].take();
+    let set = |change| {
+        hub.patch("-n karmada-cluster secret/edge", merged(json!({"data": original}), change))
+    };
+    let mut shown = String::new();
+    let cases = [
+        (json!({"stringData": {"proxyPassword": "wrong-password"}}), "answered 407"),
+        (json!({"stringData": {"token": "wrong-token"}}), "401 Unauthorized"),
+        (json!({"data": {"token": null}}), "the Secret has no usable token"),
+        (
+            json!({"stringData": {"caBundle": yard.member1.sandbox.plane.ca.certificate}}),
+            "TLS with 127.0.0.1",
+        ),
+    ];
+    for (change, expected) in cases {
+        set(change);
+        shown += &hub
+            .until("Cluster", "", "edge", |edge| {
+                text(&condition(edge, "Ready")["message"]).contains(expected)
+            })
+            .to_string();
+    }
+    set(json!({}));
+    hub.until_condition("Cluster", "", "edge", "Ready", "True");
+
+    shown += &hub.daemon.output();
+    let token: k8s_openapi::ByteString = serde_json::from_value(original["token"].clone()).unwrap();
+    for secret in [
+        "wrong-password",
+        "wrong-token",
+        "s@same",
+        "s%40same",
+        &String::from_utf8(token.0).unwrap(),
+    ] {
+        assert!(!shown.contains(secret), "{secret}");
+    }
+}
+
+#[test]
+fn a_broken_api_group_is_flagged_and_shields_namespaces() {
+    let yard = yard(&["member1"]);
+    let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("unlistable"));
+    let spec = json!({
+        "group": "broken.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
+        "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "absent"},
+    });
+    member.apply("", &[json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.broken.test"}, "spec": spec})]);
+    let partial = hub.until_condition("Cluster", "", "member1", "CompleteAPIEnablements", "False");
+    assert_eq!(partial["message"], "the member cannot list broken.test/v1");
+    hub.kubectl("delete namespace/unlistable");
+    let kept = member.until("Namespace", "", ns, |namespace| !is_managed(namespace));
+    member.kubectl("delete apiservice/v1.broken.test");
+    assert_eq!(kept["status"]["phase"], "Active");
+}

@@ -1,0 +1,100 @@
+//! Which clusters get an object, and how many replicas.
+
+use serde_json::json;
+
+use crate::harness::{manifests::*, *};
+
+#[test]
+fn clusters_are_chosen_by_name_label_and_field() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("affinity"));
+    hub.apply(ns, &with_policy(config_map("map", json!({})), json!({})));
+    hub.until_placed(ns, "map-configmap", "edge member1 member2");
+    let field = |key, operator, value| json!({"fieldSelector": {"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]}});
+    let choose = |affinity| {
+        hub.patch("-n affinity pp/map", json!([{"op": "add", "path": "/spec/placement", "value": {"clusterAffinity": affinity}}]))
+    };
+    let cases = [
+        (json!({"exclude": ["member1"]}), "edge member2"),
+        (field("zone", "In", "eu-2"), "member1"),
+        (field("provider", "In", "acme"), "member1 member2"),
+        (field("region", "NotIn", "us"), "edge member1"),
+        (json!({"labelSelector": {"matchLabels": {"affinity-test": "yes"}}}), ""),
+    ];
+    for (affinity, expected) in cases {
+        choose(affinity);
+        hub.until_placed(ns, "map-configmap", expected);
+    }
+    let refusal = hub.until_condition("ResourceBinding", ns, "map-configmap", "Scheduled", "False");
+    assert_eq!(refusal["reason"], "NoClusterFit");
+    assert_eq!(refusal["message"], "0/3 clusters are available: 3 not matching the labelSelector");
+    fleet.members().iter().for_each(|member| member.until_gone("ConfigMap", ns, "map"));
+
+    hub.kubectl("label cluster/edge affinity-test=yes");
+    fleet.edge.until_present("ConfigMap", ns, "map");
+    hub.kubectl("label cluster/edge affinity-test-");
+    fleet.edge.until_gone("ConfigMap", ns, "map");
+}
+
+#[test]
+fn replicas_are_divided_by_weight_and_zero_keeps_the_object() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("divided"));
+    let weight =
+        |cluster, weight| json!({"targetCluster": {"clusterNames": [cluster]}, "weight": weight});
+    let weights = json!({"weightPreference": {"staticWeightList": [weight("member1", 1), weight("edge", 3)]}});
+    hub.apply(
+        ns,
+        &with_policy(deployment("web", 9), json!({"placement": {"replicaScheduling": weights}})),
+    );
+    hub.until_placed(ns, "web-deployment", "edge=7 member1=2");
+    let copy = fleet.edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 7);
+
+    hub.kubectl("-n divided scale deploy/web --replicas=0");
+    hub.until_placed(ns, "web-deployment", "edge=0 member1=0");
+    fleet.member1.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 0);
+    hub.kubectl("-n divided scale deploy/web --replicas=4");
+    assert_eq!(
+        uid(&fleet.edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 3)),
+        uid(&copy)
+    );
+
+    hub.patch("-n divided pp/web", json!({"spec": {"placement": {"replicaScheduling": {"replicaSchedulingType": "Duplicated"}}}}));
+    hub.until_placed(ns, "web-deployment", "edge=4 member1=4 member2=4");
+}
+
+#[test]
+fn another_scheduler_fills_in_the_clusters() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("other-scheduler"));
+    hub.apply(ns, &with_policy(config_map("map", json!({})), json!({"schedulerName": "ours"})));
+    hub.until_placed(ns, "map-configmap", "");
+    hub.patch(
+        "-n other-scheduler rb/map-configmap",
+        json!({"spec": {"clusters": [{"name": "member2"}]}}),
+    );
+    fleet.member2.until_present("ConfigMap", ns, "map");
+}
+
+#[test]
+fn a_taint_keeps_new_objects_away_and_takes_none() {
+    let yard = yard(&["member1", "edge"]);
+    let (hub, ns) = (&yard.hub, yard.namespace("taints"));
+    hub.apply(ns, &with_policy(config_map("before", json!({})), json!({})));
+    hub.until_placed(ns, "before-configmap", "edge member1");
+
+    hub.patch(
+        "cluster/edge",
+        json!({"spec": {"taints": [{"key": "metered", "effect": "NoSchedule"}]}}),
+    );
+    hub.apply(ns, &with_policy(config_map("after", json!({})), json!({})));
+    let tolerant =
+        json!({"placement": {"clusterTolerations": [{"key": "metered", "operator": "Exists"}]}});
+    hub.apply(ns, &with_policy(config_map("tolerant", json!({})), tolerant));
+    hub.until_placed(ns, "after-configmap", "member1");
+    hub.until_placed(ns, "tolerant-configmap", "edge member1");
+    hub.until_placed(ns, "before-configmap", "edge member1");
+
+    hub.patch("cluster/edge", json!({"spec": {"taints": null}}));
+    yard.edge.until_present("ConfigMap", ns, "after");
+}

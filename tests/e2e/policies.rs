@@ -1,0 +1,151 @@
+//! Which policy claims a template, and what follows when policies change.
+
+use serde_json::json;
+
+use crate::harness::{manifests::*, *};
+
+fn claimant(object: &serde_json::Value) -> &str {
+    let annotations = &object["metadata"]["annotations"];
+    text(
+        annotations
+            .get("propagationpolicy.karmada.io/name")
+            .unwrap_or(&annotations["clusterpropagationpolicy.karmada.io/name"]),
+    )
+}
+
+#[test]
+fn a_copy_bears_karmadas_names_and_marks() {
+    let fleet = fleet();
+    fleet.hub.apply("default", &with_policy(deployment("nginx", 1), on(&["edge"])));
+    let copy = fleet.edge.until_present("Deployment", "default", "nginx");
+    let template = fleet.hub.get("Deployment", "default", "nginx");
+    let policy = fleet.hub.get("PropagationPolicy", "default", "nginx");
+    let binding = fleet.hub.get("ResourceBinding", "default", "nginx-deployment");
+    let work = fleet.hub.get("Work", "karmada-es-edge", "nginx-687f7fb96f");
+    for (source, group) in
+        [(&policy, "propagationpolicy"), (&binding, "resourcebinding"), (&work, "work")]
+    {
+        let label = format!("{group}.karmada.io/permanent-id");
+        assert_eq!(
+            copy["metadata"]["labels"][&label],
+            source["metadata"]["labels"][&label].as_str().unwrap()
+        );
+        for field in ["namespace", "name"] {
+            assert_eq!(
+                copy["metadata"]["annotations"][format!("{group}.karmada.io/{field}")],
+                source["metadata"][field]
+            );
+        }
+    }
+    assert!(is_managed(&copy) && claimant(&template) == "nginx");
+    assert_eq!(copy["metadata"]["annotations"]["resourcetemplate.karmada.io/uid"], uid(&template));
+    assert_eq!(binding["metadata"]["ownerReferences"][0]["uid"], uid(&template));
+    assert_eq!(binding["spec"]["replicaRequirements"]["resourceRequest"], json!({"cpu": "10m"}));
+}
+
+#[test]
+fn the_best_policy_claims_and_keeps_its_claim_until_it_goes() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("claims"));
+    let map = config_map("contested", json!({}));
+    let ranked = |priority, cluster| merged(on(&[cluster]), json!({"priority": priority}));
+    hub.apply(
+        ns,
+        &[
+            cluster_policy("claims-global", &[&map], ranked(99, "edge")),
+            policy("low", &[&map], ranked(1, "edge")),
+        ],
+    );
+    // Once this policy has acted on something, the hub knows it and the two before it.
+    let herald = config_map("herald", json!({}));
+    hub.apply(ns, &[policy("high", &[&map, &herald], ranked(2, "member1")), herald]);
+    hub.until_placed(ns, "herald-configmap", "member1");
+    hub.apply(ns, std::slice::from_ref(&map));
+    hub.until_placed(ns, "contested-configmap", "member1");
+
+    let late = config_map("late", json!({}));
+    hub.apply(ns, &[policy("highest", &[&map, &late], ranked(3, "member2")), late]);
+    hub.until_fully_applied(ns, "late-configmap");
+    assert_eq!(claimant(&hub.get("ConfigMap", ns, "contested")), "high");
+
+    hub.kubectl("-n claims delete pp/high");
+    assert_eq!(claimant(&hub.get("ConfigMap", ns, "contested")), "highest");
+    fleet.member2.until_present("ConfigMap", ns, "contested");
+    fleet.member1.until_gone("ConfigMap", ns, "contested");
+    hub.kubectl("-n claims delete pp/low pp/highest");
+    assert_eq!(
+        claimant(&fleet.edge.until("ConfigMap", ns, "contested", |copy| claimant(copy) != "low")),
+        "claims-global"
+    );
+}
+
+#[test]
+fn an_unclaimed_template_keeps_its_copies_as_they_are() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("unclaimed"));
+    let selector = json!({"apiVersion": "v1", "kind": "ConfigMap", "labelSelector": {"matchLabels": {"send": "yes"}}});
+    let by_label =
+        policy("by-label", &[], merged(on(&["edge"]), json!({"resourceSelectors": [selector]})));
+    hub.apply(ns, &[config_map("map", json!({"v": "1"})), by_label]);
+    hub.kubectl("-n unclaimed label configmap/map send=yes");
+    let copy = edge.until_present("ConfigMap", ns, "map");
+
+    hub.patch(
+        "-n unclaimed configmap/map",
+        json!({"metadata": {"labels": {"send": null}}, "data": {"v": "2"}}),
+    );
+    hub.until_condition("ResourceBinding", ns, "map-configmap", "Claimed", "False");
+    assert_eq!(claimant(&hub.get("ConfigMap", ns, "map")), "");
+    assert_eq!(edge.get("ConfigMap", ns, "map"), copy);
+
+    hub.kubectl("-n unclaimed label configmap/map send=yes");
+    let copy = edge.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2");
+    hub.until("ResourceBinding", ns, "map-configmap", |binding| {
+        condition(binding, "Claimed").is_null()
+    });
+    hub.kubectl("-n unclaimed delete pp/by-label");
+    hub.until_condition("ResourceBinding", ns, "map-configmap", "Claimed", "False");
+    assert_eq!(edge.get("ConfigMap", ns, "map"), copy);
+
+    hub.kubectl("-n unclaimed delete configmap/map");
+    edge.until_gone("ConfigMap", ns, "map");
+}
+
+#[test]
+fn suspension_holds_changes_and_repairs_but_not_deletion() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("suspended"));
+    hub.apply(ns, &with_policy(config_map("map", json!({"v": "1"})), json!({})));
+    hub.until_fully_applied(ns, "map-configmap");
+    let suspend =
+        |suspension| hub.patch("-n suspended pp/map", json!({"spec": {"suspension": suspension}}));
+    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "map");
+    suspend(json!({"dispatchingOnClusters": {"clusterNames": ["edge"]}}));
+    hub.until_condition("Work", &works, &work, "Dispatching", "False");
+
+    fleet.edge.patch("-n suspended configmap/map", json!({"data": {"v": "by hand"}}));
+    hub.patch("-n suspended configmap/map", json!({"data": {"v": "2"}}));
+    fleet.member1.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2");
+    hub.until("ResourceBinding", ns, "map-configmap", |binding| {
+        condition(binding, "FullyApplied")["message"] == "not applied in edge"
+    });
+    assert_eq!(fleet.edge.get("ConfigMap", ns, "map")["data"]["v"], "by hand");
+
+    suspend(json!(null));
+    fleet.edge.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2");
+    suspend(json!({"dispatching": true}));
+    hub.until_condition("Work", &works, &work, "Dispatching", "False");
+    hub.kubectl("-n suspended delete configmap/map");
+    fleet.edge.until_gone("ConfigMap", ns, "map");
+}
+
+#[test]
+fn a_selector_for_another_version_is_told_so() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("versions"));
+    hub.apply(ns, &[policy("old", &[], json!({"resourceSelectors": [{"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler"}]}))]);
+    until_it(
+        || hub.list("Event", ns),
+        |events| events.iter().any(|event| text(&event["message"]).ends_with("use autoscaling/v2")),
+    );
+}

@@ -1,0 +1,163 @@
+//! `flotilla serve` on an apiserver that somebody else runs.
+
+use std::path::Path;
+
+use flotilla_local::{DataDir, Plane, Role, ports};
+use rustix::process::Signal;
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::harness::{manifests::*, *};
+
+/// `serve` on the apiserver whose files are in `dir`, borrowing its serving certificate.
+fn serve(dir: &Path, arguments: &str) -> Command {
+    let mut command = flotilla(&format!(
+        "serve --kubeconfig=pki/apiserver.kubeconfig --tls-cert-file=pki/apiserver.crt --tls-private-key-file=pki/apiserver.key {QUICK_PROBES} {arguments}"
+    ));
+    command.current_dir(dir);
+    command
+}
+
+/// A dedicated apiserver without Flotilla.
+struct Host {
+    plane: Plane,
+    direct: Cluster,
+    port: u16,
+}
+
+impl Host {
+    fn start(name: &str) -> Self {
+        let mut plane =
+            Plane::new(DataDir::open(&folder(name)).unwrap(), PROGRAMS.clone(), Role::Hub).unwrap();
+        block_on(async { plane.start_apiserver().await.and_then(|_| plane.start_controllers()) })
+            .unwrap();
+        let direct = Cluster::new(&plane.dir.path("pki/apiserver.kubeconfig"));
+        Self { plane, direct, port: ports::pick().unwrap() }
+    }
+
+    /// The hub's kubeconfig leads straight to the apiserver.
+    fn serve(&self, arguments: &str) -> Hub {
+        let command = serve(
+            &self.plane.dir.path(""),
+            &format!("--listen=127.0.0.1:{} {arguments}", self.port),
+        );
+        let mut daemon = Daemon::start(command, &self.plane.dir.path("logs/serve.log"));
+        daemon.until_it_says("the hub is ready");
+        Hub { daemon, cluster: Cluster::new(&self.direct.kubeconfig) }
+    }
+
+    fn gateway(&self) -> Cluster {
+        let kubeconfig =
+            self.plane.kubeconfig("gateway", &format!("https://127.0.0.1:{}", self.port), None);
+        Cluster::new(&self.plane.dir.write("gateway", &kubeconfig).unwrap())
+    }
+}
+
+#[test]
+fn an_ordinary_cluster_is_refused_and_left_untouched() {
+    let member = &fleet().member1;
+    run(serve(&member.sandbox.plane.dir.path(""), "--listen=127.0.0.1:0"), "").refused_in_one_line(
+        "must be dedicated to the federation, but it has the Node member1-simulated",
+    );
+    assert!(member.get("CustomResourceDefinition", "", "works.work.karmada.io").is_null());
+}
+
+#[test]
+fn crds_are_upgraded_and_certificates_need_a_front_proxy() {
+    let host = Host::start("serve/credentials");
+    let mut older = json!(
+        flotilla_api::crds().into_iter().find(|crd| crd.spec.names.kind == "PropagationPolicy")
+    );
+    older["spec"]["names"]["shortNames"].take();
+    older["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = json!({"type": "object"});
+    host.direct.pipe("create", &[older]).ok();
+
+    let mut hub = host.serve("");
+    // No webhook is configured, so the controller fills in what it would have.
+    hub.apply("default", &[policy("late", &[&service("web")], json!({}))]);
+    let completed = hub.until("PropagationPolicy", "default", "late", |policy| {
+        policy["metadata"]["finalizers"].is_array()
+    });
+    assert_eq!(
+        completed["metadata"]["labels"]["propagationpolicy.karmada.io/permanent-id"],
+        uid(&completed)
+    );
+    assert_contains(&hub.kubectl("get pp"), "Abort");
+
+    hub.kubectl("create serviceaccount robot");
+    let token = hub.kubectl("create token robot");
+    assert_contains(
+        &host.gateway().kubectl(&format!("auth whoami --token={token}")),
+        "system:serviceaccount:default:robot",
+    );
+    host.gateway().try_kubectl("get --raw=/api/v1/secrets").refused("system:anonymous");
+    assert!(hub.daemon.stop(Signal::TERM).success());
+
+    let front_proxy = "--proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key --client-ca-file=pki/ca.crt";
+    let _hub = host.serve(&format!(
+        "{front_proxy} --webhook-url=https://127.0.0.1:{} --webhook-ca-file=pki/ca.crt",
+        host.port
+    ));
+    assert_contains(&host.gateway().kubectl("auth whoami"), "system:admin");
+    let create = || {
+        host.gateway()
+            .pipe(
+                "create --dry-run=server -o json",
+                &[policy("prompt", &[&service("web")], json!({}))],
+            )
+            .ok()
+    };
+    until_it(create, |reply| reply.contains("permanent-id"));
+}
+
+#[test]
+fn a_restart_catches_up_and_rewrites_nothing_else() {
+    let host = Host::start("serve/restart");
+    let yard = yard(&["edge"]);
+    let (mut hub, edge, ns) = (host.serve(""), &yard.edge, "restart");
+    hub.join(edge, "");
+    hub.create_namespace(ns);
+    hub.apply(ns, &with_policy(deployment("steady", 2), json!({})));
+    for name in ["edited", "deleted"] {
+        hub.apply(ns, &with_policy(config_map(name, json!({"v": "1"})), json!({})));
+        hub.until_fully_applied(ns, &format!("{name}-configmap"));
+    }
+    hub.until_fully_applied(ns, "steady-deployment");
+    let versions = |hub: &Hub| {
+        let (namespace, name) = Hub::work_key("edge", "Deployment", ns, "steady");
+        let objects = [
+            hub.get("Deployment", ns, "steady"),
+            hub.get("ResourceBinding", ns, "steady-deployment"),
+            hub.get("Work", &namespace, &name),
+        ];
+        objects.map(|object| text(&object["metadata"]["resourceVersion"]).to_owned())
+    };
+    let before = (versions(&hub), edge.writes(&["deployments"]));
+
+    hub.daemon.stop(Signal::KILL);
+    hub.patch("-n restart configmap/edited", json!({"data": {"v": "2"}}));
+    hub.kubectl("-n restart delete configmap/deleted");
+    let hub = host.serve("");
+    edge.until("ConfigMap", ns, "edited", |map| map["data"]["v"] == "2");
+    edge.until_gone("ConfigMap", ns, "deleted");
+    hub.until_gone("ResourceBinding", ns, "deleted-configmap");
+    hub.until_fully_applied(ns, "edited-configmap");
+    assert_eq!((versions(&hub), edge.writes(&["deployments"])), before);
+
+    // The member belongs to the yard's hub too, under the same name. Neither hub harms the other.
+    yard.hub.create_namespace(ns);
+    yard.hub.apply(ns, &with_policy(config_map("edited", json!({"v": "other hub"})), json!({})));
+    yard.hub.apply(ns, &with_policy(config_map("neighbour", json!({"v": "1"})), json!({})));
+    assert_contains(
+        &yard.hub.until_rejected("edge", "ConfigMap", ns, "edited"),
+        "another hub manages it",
+    );
+    let neighbour = edge.until_present("ConfigMap", ns, "neighbour");
+    assert_contains(&hub.unjoin(edge, ""), "another hub may use them");
+    assert!(edge.get("Deployment", ns, "steady").is_null());
+    yard.hub.patch("-n restart configmap/neighbour", json!({"data": {"v": "2"}}));
+    assert_eq!(
+        uid(&edge.until("ConfigMap", ns, "neighbour", |map| map["data"]["v"] == "2")),
+        uid(&neighbour)
+    );
+}

@@ -1,0 +1,109 @@
+//! `flotilla unjoin`, and deleting a Cluster.
+
+use serde_json::json;
+
+use crate::harness::{manifests::*, *};
+
+/// Puts a ConfigMap in a new namespace on every joined cluster.
+fn place<'a>(yard: &Federation, namespace: &'a str) -> &'a str {
+    yard.hub
+        .apply(yard.namespace(namespace), &with_policy(config_map("map", json!({})), json!({})));
+    yard.hub.until_fully_applied(namespace, "map-configmap");
+    namespace
+}
+
+#[test]
+fn unjoin_withdraws_what_we_placed_and_nothing_else() {
+    let yard = yard(&["member1", "edge"]);
+    let (hub, edge) = (&yard.hub, &yard.edge);
+    let (ours, mixed) = (place(&yard, "all-ours"), place(&yard, "mixed"));
+    edge.kubectl("-n mixed create configmap local");
+    hub.flotilla("unjoin edge", Some(yard.member1.joining_kubeconfig()))
+        .refused_in_one_line("leads to another cluster than edge");
+    hub.flotilla("unjoin nobody", None).refused_in_one_line("no cluster is named nobody");
+    assert_contains(&hub.unjoin(edge, "--dry-run=true"), "nothing was written");
+    assert!(hub.get("Cluster", "", "edge")["metadata"]["deletionTimestamp"].is_null());
+
+    assert_contains(&hub.unjoin(edge, ""), "edge has left");
+    assert!(
+        hub.get("Cluster", "", "edge").is_null()
+            && hub.get("Namespace", "", "karmada-es-edge").is_null()
+    );
+    hub.until_gone("Secret", "karmada-cluster", "edge");
+    hub.until_placed(ours, "map-configmap", "member1");
+    assert!(
+        edge.get("ConfigMap", mixed, "map").is_null()
+            && !edge.get("ConfigMap", mixed, "local").is_null()
+    );
+    assert_eq!(edge.get("Namespace", "", mixed)["status"]["phase"], "Active");
+    assert!(
+        edge.get("ClusterRoleBinding", "", "karmada-controller-manager:karmada-edge").is_null()
+    );
+    edge.until_gone("Namespace", "", ours);
+    edge.until_gone("Namespace", "", "karmada-cluster");
+    assert!(is_managed(&yard.member1.get("ConfigMap", ours, "map")));
+}
+
+#[test]
+fn keep_resources_leaves_everything_unmanaged() {
+    let yard = yard(&["member2"]);
+    let ns = place(&yard, "kept");
+    let before = yard.member2.get("ConfigMap", ns, "map");
+    yard.hub.unjoin(&yard.member2, "--keep-resources");
+    let (map, namespace) =
+        (yard.member2.get("ConfigMap", ns, "map"), yard.member2.get("Namespace", "", ns));
+    assert_eq!((uid(&map), text(&namespace["status"]["phase"])), (uid(&before), "Active"));
+    assert!(!is_managed(&map) && !is_managed(&namespace));
+}
+
+#[test]
+fn deleting_the_cluster_withdraws_too_and_another_can_take_its_name() {
+    let yard = yard(&["member1"]);
+    let (hub, ns) = (&yard.hub, place(&yard, "swapped"));
+    hub.kubectl("delete cluster/member1");
+    assert!(yard.member1.get("ConfigMap", ns, "map").is_null());
+    // The account that the deletion left is still ours to remove.
+    assert_contains(&hub.unjoin(&yard.member1, ""), "member1 has left");
+    assert!(yard.member1.get("ServiceAccount", "karmada-cluster", "karmada-member1").is_null());
+
+    hub.flotilla("join member1 --wait=2m", Some(yard.edge.joining_kubeconfig())).ok();
+    yard.edge.until_present("ConfigMap", ns, "map");
+    hub.flotilla("unjoin member1 --wait=2m", Some(yard.edge.joining_kubeconfig())).ok();
+}
+
+#[test]
+fn an_unreachable_member_can_leave_and_keeps_what_it_has() {
+    let yard = yard(&["edge"]);
+    let (hub, ns) = (&yard.hub, place(&yard, "marooned"));
+    yard.edge.proxy().set_open(false);
+    hub.until_condition("Cluster", "", "edge", "Ready", "False");
+    assert_contains(
+        &hub.flotilla("unjoin edge --wait=2m", None).ok(),
+        "what was placed in it stays there",
+    );
+    assert!(!yard.edge.get("ConfigMap", ns, "map").is_null());
+    yard.edge.proxy().set_open(true);
+    hub.unjoin(&yard.edge, "");
+}
+
+#[test]
+fn a_member_that_refuses_deletions_holds_unjoin_up_until_it_is_forced() {
+    let yard = yard(&["member2"]);
+    let (hub, member, ns) = (&yard.hub, &yard.member2, place(&yard, "stubborn"));
+    let read_only =
+        json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["get", "list", "watch"]}]);
+    member.patch("clusterrole/karmada-controller-manager:karmada-member2", read_only);
+    let unjoin = |flags| {
+        hub.flotilla(
+            &format!("unjoin member2 --wait=1s {flags}"),
+            Some(member.joining_kubeconfig()),
+        )
+    };
+    until_it(
+        || unjoin("").refused_in_one_line("member2 is still leaving"),
+        |line| line.contains("is forbidden"),
+    );
+    assert_contains(&unjoin("--force").ok(), "left behind: ConfigMap stubborn/map");
+    assert!(!member.get("ConfigMap", ns, "map").is_null());
+    hub.until_gone("Namespace", "", "karmada-es-member2");
+}
