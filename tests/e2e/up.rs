@@ -2,9 +2,11 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use flotilla_control::Client;
+use bytes::Bytes;
 use flotilla_link::Route;
 use flotilla_local::ports;
+use http::Request;
+use http_body_util::Empty;
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
@@ -16,8 +18,12 @@ fn up(data_dir: &Path, arguments: &str) -> Outcome {
     run(command, "")
 }
 
+/// Over HTTP/1.1, which is all that etcd's peer port speaks.
 fn can_get(route: &Route, path: &str) -> bool {
-    block_on(async { Client::new(route).unwrap().get_text(path).await.is_ok() })
+    let request = Request::get(format!("{}{}", route.config.cluster_url, &path[1..]))
+        .body(Empty::<Bytes>::new());
+    block_on(route.http1_transport().unwrap().send(request.unwrap()))
+        .is_ok_and(|reply| reply.status() == 200)
 }
 
 #[test]
