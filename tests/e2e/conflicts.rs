@@ -85,3 +85,23 @@ fn overwriting_a_running_deployment_restarts_no_pod() {
     hub.until_fully_applied(ns, "web-service");
     assert_eq!((edge.list("Pod", ns), edge.get("Service", ns, "web")["spec"].take()), before);
 }
+
+#[test]
+fn an_overwrite_that_the_member_refused_does_not_weaken_abort() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("refused-takeover"));
+    edge.apply(ns, &[merged(config_map("theirs", json!({"v": "1"})), json!({"immutable": true}))]);
+    hub.apply(
+        ns,
+        &with_policy(
+            config_map("theirs", json!({"v": "2"})),
+            merged(on(&["edge"]), json!({"conflictResolution": "Overwrite"})),
+        ),
+    );
+    assert_contains(&hub.until_rejected("edge", "ConfigMap", ns, "theirs"), "immutable");
+    hub.patch("-n refused-takeover pp/theirs", json!({"spec": {"conflictResolution": "Abort"}}));
+    until(|| {
+        hub.until_rejected("edge", "ConfigMap", ns, "theirs")
+            .contains("the federation does not manage it")
+    });
+}

@@ -71,15 +71,13 @@ fn a_preserved_object_stays_without_our_marks_and_so_does_its_namespace() {
         config_map("map", json!({"v": "1"})),
         json!({"metadata": {"labels": {"team": "blue"}}}),
     );
-    hub.apply(
-        ns,
-        &with_policy(
-            map,
-            merged(on(&["edge", "member1"]), json!({"preserveResourcesOnDeletion": true})),
-        ),
-    );
+    hub.apply(ns, &with_policy(map, on(&["edge", "member1"])));
     hub.until_fully_applied(ns, "map-configmap");
-    hub.patch("-n preserved pp/map", json!({"spec": on(&["edge"])}));
+    // The one edit both asks for preservation and drops a cluster.
+    hub.patch(
+        "-n preserved pp/map",
+        json!({"spec": merged(on(&["edge"]), json!({"preserveResourcesOnDeletion": true}))}),
+    );
     let kept = fleet.member1.until("ConfigMap", ns, "map", |copy| !is_managed(copy));
     assert_eq!(
         (&kept["metadata"]["labels"], &kept["metadata"]["annotations"]),

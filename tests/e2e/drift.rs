@@ -83,3 +83,35 @@ fn a_rejected_object_shows_the_members_message_and_blocks_nothing() {
     edge.kubectl("-n rejected delete configmap/frozen --wait=false");
     hub.until_fully_applied(ns, "frozen-configmap");
 }
+
+#[test]
+fn a_copy_is_watched_again_when_its_kind_returns() {
+    const KIND: &str = "Widget.returning.test";
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("returning"));
+    [&hub.cluster, edge]
+        .iter()
+        .for_each(|cluster| cluster.apply("", &[widget_crd("returning.test")]));
+    until(|| {
+        hub.pipe("apply -n returning", &with_policy(widget("returning.test", "w"), on(&["edge"])))
+            .status
+            .success()
+    });
+    hub.until_fully_applied(ns, "w-widget");
+    let serve = |served| {
+        edge.patch(
+            "crd/widgets.returning.test",
+            json!([{"op": "replace", "path": "/spec/versions/0/served", "value": served}]),
+        )
+    };
+    serve(false);
+    assert_contains(&hub.until_rejected("edge", "Widget", ns, "w"), "does not serve Widget");
+    serve(true);
+    hub.until_fully_applied(ns, "w-widget");
+    until(|| {
+        edge.try_patch("-n returning widgets.returning.test/w", json!({"spec": {"size": 9}}))
+            .status
+            .success()
+    });
+    edge.until(KIND, ns, "w", |copy| copy["spec"]["size"] == 1);
+}

@@ -25,7 +25,7 @@ pub use federation::{Federation, Hub, Member, QUICK_PROBES, fleet, yard};
 pub use process::{Daemon, Outcome, flotilla, run};
 
 /// Far longer than anything should take, because a loaded machine is not a failure.
-const PATIENCE: Duration = Duration::from_secs(70);
+const PATIENCE: Duration = Duration::from_secs(150);
 const POLL: Duration = Duration::from_millis(100);
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

@@ -107,6 +107,7 @@ fn bad_input_gives_one_line_and_makes_nothing() {
         ("edge".into(), yard.member1.joining_kubeconfig(), "has already joined as member1"),
         ("member1-impersonator".into(), good, "is in use for something else"),
         ("Not_Valid".into(), good, "metadata.name"),
+        ("impersonator".into(), good, "the name impersonator is reserved"),
         ("edge --cluster-region=north/east".into(), good, "spec.region"),
     ];
     for (arguments, kubeconfig, expected) in cases {
@@ -125,14 +126,14 @@ fn a_join_that_fails_halfway_takes_back_what_it_made() {
     let yard = yard(&["member1"]);
     let hub = &yard.hub;
     hub.kubectl(
-        "create clusterrole half --verb=get,list,create --resource=clusters,secrets,namespaces",
+        "create clusterrole half --verb=get,list,create,delete --resource=clusters,secrets,namespaces",
     );
     hub.kubectl("create clusterrolebinding half --clusterrole=half --group=halves");
     let outcome = hub.flotilla(
         "join edge --karmada-as=half --karmada-as-group=halves",
         Some(yard.edge.joining_kubeconfig()),
     );
-    outcome.refused_in_one_line("cannot write the Secret edge in the hub");
+    outcome.refused_in_one_line("cannot write the Secret edge-impersonator in the hub");
     assert_not_joined(&yard, &yard.edge, "edge");
 }
 
@@ -158,6 +159,31 @@ fn join_can_be_run_again_from_any_state() {
     );
     assert_eq!(uid(&hub.get("Cluster", "", "edge")), uid(&before));
     yard.namespace("rejoined");
+}
+
+#[test]
+fn a_join_that_is_killed_can_be_run_again_and_keeps_the_server_name() {
+    let yard = yard(&[]);
+    let (hub, edge) = (&yard.hub, &yard.edge);
+    let kubeconfig = write("named", &fs::read_to_string(edge.joining_kubeconfig()).unwrap());
+    Cluster::new(&kubeconfig).kubectl("config set-cluster edge --tls-server-name=localhost");
+    for (cluster, kind, name) in
+        [(&**edge, "ServiceAccount", "karmada-edge"), (&**hub, "Cluster", "edge")]
+    {
+        let mut command = flotilla("join edge");
+        command
+            .arg("--kubeconfig")
+            .arg(&hub.kubeconfig)
+            .arg("--cluster-kubeconfig")
+            .arg(&kubeconfig);
+        let _killed_when_dropped = Daemon::start(command, &folder("join").join("killed.log"));
+        cluster.until_present(kind, "karmada-cluster", name);
+    }
+    assert_contains(&hub.flotilla("join edge --wait=2m", Some(&kubeconfig)).ok(), "is Ready");
+    assert_eq!(
+        hub.get("Secret", "karmada-cluster", "edge")["data"]["tlsServerName"],
+        "bG9jYWxob3N0"
+    );
 }
 
 #[test]

@@ -125,6 +125,10 @@ fn a_hand_written_work_is_applied_in_order_and_withdrawn() {
     );
     assert!(is_managed(&edge.get("ConfigMap", "by-hand", "two")));
 
+    write(&[map("one"), merged(map("two"), json!({"apiVersion": "v2"})), namespace.clone()]);
+    hub.until("Work", "karmada-es-edge", "by-hand", |work| {
+        text(&condition(work, "Applied")["message"]).contains("does not serve")
+    });
     write(&[map("one"), namespace]);
     edge.until_gone("ConfigMap", "by-hand", "two");
     hub.kubectl("-n karmada-es-edge delete work/by-hand");

@@ -105,3 +105,22 @@ fn a_broken_api_group_is_flagged_and_shields_namespaces() {
     member.kubectl("delete apiservice/v1.broken.test");
     assert_eq!(kept["status"]["phase"], "Active");
 }
+
+#[test]
+fn an_unclaimed_work_outlives_its_execution_namespace() {
+    let yard = yard(&["member1"]);
+    let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("no-home"));
+    hub.apply(ns, &with_policy(config_map("map", json!({})), json!({})));
+    hub.until_fully_applied(ns, "map-configmap");
+    hub.kubectl("-n no-home delete pp/map");
+    let (copy, (works, work)) =
+        (member.get("ConfigMap", ns, "map"), Hub::work_key("member1", "ConfigMap", ns, "map"));
+    let old = hub.get("Work", &works, &work);
+    hub.kubectl(&format!("delete namespace/{works} --wait=false"));
+    hub.until("Work", &works, &work, |new| {
+        uid(new) != uid(&old) && condition(new, "Applied")["status"] == "True"
+    });
+    assert_eq!(member.get("ConfigMap", ns, "map"), copy);
+    hub.kubectl("-n no-home delete configmap/map");
+    member.until_gone("ConfigMap", ns, "map");
+}

@@ -87,6 +87,9 @@ fn a_taint_keeps_new_objects_away_and_takes_none() {
         "cluster/edge",
         json!({"spec": {"taints": [{"key": "metered", "effect": "NoSchedule"}]}}),
     );
+    hub.until("Cluster", "", "edge", |edge| {
+        condition(edge, "Ready")["observedGeneration"] == edge["metadata"]["generation"]
+    });
     hub.apply(ns, &with_policy(config_map("after", json!({})), json!({})));
     let tolerant =
         json!({"placement": {"clusterTolerations": [{"key": "metered", "operator": "Exists"}]}});

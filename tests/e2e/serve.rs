@@ -29,9 +29,9 @@ impl Host {
     fn start(name: &str) -> Self {
         let mut plane =
             Plane::new(DataDir::open(&folder(name)).unwrap(), PROGRAMS.clone(), Role::Hub).unwrap();
-        block_on(async { plane.start_apiserver().await.and_then(|_| plane.start_controllers()) })
-            .unwrap();
+        block_on(plane.start_apiserver()).unwrap();
         let direct = Cluster::new(&plane.dir.path("pki/apiserver.kubeconfig"));
+        block_on(plane.start_controllers(&direct.client)).unwrap();
         Self { plane, direct, port: ports::pick().unwrap() }
     }
 
@@ -93,6 +93,11 @@ fn crds_are_upgraded_and_certificates_need_a_front_proxy() {
     host.gateway().try_kubectl("get --raw=/api/v1/secrets").refused("system:anonymous");
     assert!(hub.daemon.stop(Signal::TERM).success());
 
+    host.plane.admin.save(&host.plane.dir, "admin").unwrap();
+    let ordinary = "--proxy-client-cert-file=pki/admin.crt --proxy-client-key-file=pki/admin.key --client-ca-file=pki/ca.crt";
+    run(serve(&host.plane.dir.path(""), &format!("--listen=127.0.0.1:0 {ordinary}")), "")
+        .refused_in_one_line("as a front proxy's");
+
     let front_proxy = "--proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key --client-ca-file=pki/ca.crt";
     let _hub = host.serve(&format!(
         "{front_proxy} --webhook-url=https://127.0.0.1:{} --webhook-ca-file=pki/ca.crt",
@@ -118,7 +123,7 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     hub.join(edge, "");
     hub.create_namespace(ns);
     hub.apply(ns, &with_policy(deployment("steady", 2), json!({})));
-    for name in ["edited", "deleted"] {
+    for name in ["edited", "deleted", "preserved", "orphaned"] {
         hub.apply(ns, &with_policy(config_map(name, json!({"v": "1"})), json!({})));
         hub.until_fully_applied(ns, &format!("{name}-configmap"));
     }
@@ -136,11 +141,15 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
 
     hub.daemon.stop(Signal::KILL);
     hub.patch("-n restart configmap/edited", json!({"data": {"v": "2"}}));
-    hub.kubectl("-n restart delete configmap/deleted");
+    hub.patch("-n restart pp/preserved", json!({"spec": {"preserveResourcesOnDeletion": true}}));
+    hub.kubectl("-n restart delete configmap/deleted configmap/preserved");
+    hub.kubectl("-n restart delete configmap/orphaned --cascade=orphan");
     let hub = host.serve("");
     edge.until("ConfigMap", ns, "edited", |map| map["data"]["v"] == "2");
     edge.until_gone("ConfigMap", ns, "deleted");
+    edge.until("ConfigMap", ns, "preserved", |map| !is_managed(map));
     hub.until_gone("ResourceBinding", ns, "deleted-configmap");
+    assert!(is_managed(&edge.get("ConfigMap", ns, "orphaned")));
     hub.until_fully_applied(ns, "edited-configmap");
     assert_eq!((versions(&hub), edge.writes(&["deployments"])), before);
 
@@ -160,4 +169,20 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
         uid(&edge.until("ConfigMap", ns, "neighbour", |map| map["data"]["v"] == "2")),
         uid(&neighbour)
     );
+
+    // Nor with an account in a namespace of its own, whose Secrets no policy may send.
+    let everything = json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret"}]});
+    hub.apply("", &[cluster_policy("all-secrets", &[], everything)]);
+    hub.join(edge, "--cluster-namespace=apart");
+    hub.kubectl("-n default create secret generic decoy");
+    hub.until_fully_applied("default", "decoy-secret");
+    assert!(
+        hub.list("ResourceBinding", "apart").is_empty()
+            && !is_managed(&edge.get("Namespace", "", "apart"))
+    );
+    hub.kubectl("delete cluster/edge");
+    hub.unjoin(edge, "");
+    edge.until_gone("Namespace", "", "apart");
+    yard.hub.patch("-n restart configmap/neighbour", json!({"data": {"v": "3"}}));
+    edge.until("ConfigMap", ns, "neighbour", |map| map["data"]["v"] == "3");
 }

@@ -107,3 +107,28 @@ fn a_member_that_refuses_deletions_holds_unjoin_up_until_it_is_forced() {
     assert!(!member.get("ConfigMap", ns, "map").is_null());
     hub.until_gone("Namespace", "", "karmada-es-member2");
 }
+
+#[test]
+fn an_account_that_karmadactl_made_goes_with_its_cluster_or_by_force() {
+    let yard = yard(&["member1", "member2"]);
+    let hub = &yard.hub;
+    for member in [&yard.member1, &yard.member2] {
+        member.kubectl(&format!(
+            "-n karmada-cluster annotate serviceaccount/karmada-{} flotilla.io/hubs-",
+            member.name
+        ));
+    }
+    hub.kubectl("delete cluster/member2 --wait=false");
+    hub.unjoin(&yard.member1, "");
+    hub.until_gone("Cluster", "", "member2");
+    hub.flotilla("unjoin member2", Some(yard.member2.joining_kubeconfig()))
+        .refused_in_one_line("may be another hub's");
+    hub.unjoin(&yard.member2, "--force");
+    for member in [&yard.member1, &yard.member2] {
+        assert!(
+            member
+                .get("ServiceAccount", "karmada-cluster", &format!("karmada-{}", member.name))
+                .is_null()
+        );
+    }
+}

@@ -60,6 +60,8 @@ fn a_hub_survives_its_programs_dying_and_its_own_restart() {
     again.daemon.stop(Signal::KILL);
     until(|| third.iter().all(|(pid, _)| Daemon::command_line(*pid).is_none()));
 
+    fs::write(dir.join("etcd-version"), "3.3\n").unwrap();
+    up(&dir, "--listen=127.0.0.1:0").refused_in_one_line("the data was written by etcd 3.3");
     fs::remove_file(dir.join("pki/encryption.json")).unwrap();
     up(&dir, "--listen=127.0.0.1:0")
         .refused_in_one_line("the stored Secrets cannot be read without it");
@@ -84,6 +86,20 @@ fn a_directory_of_a_later_format_is_refused() {
     let dir = folder("up/later");
     fs::write(dir.join("format"), "99\n").unwrap();
     up(&dir, "--listen=127.0.0.1:0").refused_in_one_line(r#"has format "99""#);
+}
+
+#[test]
+fn a_users_own_files_are_not_overwritten() {
+    let dir = folder("up/foreign");
+    fs::write(dir.join("kubeconfig"), "mine").unwrap();
+    up(&dir, "--listen=127.0.0.1:0").refused_in_one_line("choose another --data-dir");
+    assert_eq!(
+        (
+            fs::read_to_string(dir.join("kubeconfig")).unwrap().as_str(),
+            dir.read_dir().unwrap().count()
+        ),
+        ("mine", 1)
+    );
 }
 
 #[test]

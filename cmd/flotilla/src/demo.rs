@@ -10,7 +10,6 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use flotilla_api::names::CLUSTER_NAMESPACE;
 use flotilla_control::{Client, discovery::Catalog};
 use flotilla_link::{Route, kubeconfig};
 use flotilla_local::{DataDir, Plane, Role, programs, sandbox::Member};
@@ -40,7 +39,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut signals = StopSignals::catch()?;
+    let mut signals = StopSignals::catch()?.and_hangup()?;
     let listener = serve::bind(args.listen).await?;
     say(
         "Flotilla demo. The hub and its members are real Kubernetes apiservers with real controllers.",
@@ -119,7 +118,7 @@ async fn join(hub: &Route, member: &Member) -> Result<()> {
         name: member.name.clone(),
         hub: hub.clone(),
         member: kubeconfig::load(Some(&member.kubeconfig()), None).await?,
-        namespace: CLUSTER_NAMESPACE.into(),
+        namespace: None,
         provider: None,
         region: Some(if member.proxy.is_some() { "offshore" } else { "eu" }.into()),
         zones: Vec::new(),

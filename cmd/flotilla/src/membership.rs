@@ -3,7 +3,6 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use flotilla_api::names::CLUSTER_NAMESPACE;
 use flotilla_link::{Proxy, Route, kubeconfig};
 use flotilla_membership::{Join, Unjoin};
 
@@ -99,9 +98,9 @@ pub struct JoinArgs {
     hub: HubArgs,
     #[command(flatten)]
     member: MemberArgs,
-    /// The namespace for credentials, in the hub and in the member
-    #[arg(long, value_name = "NAME", default_value = CLUSTER_NAMESPACE)]
-    cluster_namespace: String,
+    /// The namespace for credentials, in the hub and in the member [default: karmada-cluster]
+    #[arg(long, value_name = "NAME")]
+    cluster_namespace: Option<String>,
     /// Who runs the cluster's machines, for policies to select by
     #[arg(long, value_name = "NAME")]
     cluster_provider: Option<String>,

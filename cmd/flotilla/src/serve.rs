@@ -13,7 +13,7 @@ use flotilla_control::Client;
 use flotilla_gateway::{ADMISSION_PATH, FrontProxy, Gateway, IdentityHeaders, KeyPair};
 use flotilla_hub::{Hub, Probing, Webhook};
 use flotilla_link::Route;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap};
 use tokio::net::TcpListener;
 use tracing::info;
 
@@ -164,13 +164,17 @@ impl Server {
             .get::<ConfigMap>(namespace, name)
             .await
             .context("cannot use the apiserver")?;
+        let headers = IdentityHeaders::from_published(
+            &published.and_then(|map| map.data).unwrap_or_default(),
+        );
+        if let Some(front_proxy) = &self.front_proxy {
+            check_front_proxy(&self.apiserver, &front_proxy.identity, &headers).await?;
+        }
         let gateway = Gateway::new(flotilla_gateway::Config {
             serving: self.serving,
             front_proxy: self.front_proxy,
             apiserver: self.apiserver,
-            headers: IdentityHeaders::from_published(
-                &published.and_then(|map| map.data).unwrap_or_default(),
-            ),
+            headers,
             review: flotilla_hub::admission::review,
         })?;
         let id = flotilla_hub::install(&client, self.webhook.as_ref()).await?;
@@ -181,5 +185,24 @@ impl Server {
                 never = hub.run() => never,
             }
         })
+    }
+}
+
+/// An apiserver that took the certificate for an ordinary user's would make every caller that user.
+async fn check_front_proxy(
+    apiserver: &Route,
+    identity: &KeyPair,
+    headers: &IdentityHeaders,
+) -> Result<()> {
+    const PROBE: &str = "flotilla:front-proxy-probe";
+    let mut route = apiserver.with_certificate(&identity.certificate, &identity.key);
+    route.config.headers.push((headers.user().clone(), PROBE.parse()?));
+    match Client::new(&route)?.of::<SelfSubjectReview>().create(&SelfSubjectReview::default()).await
+    {
+        Ok(review) if review["status"]["userInfo"]["username"] == PROBE => Ok(()),
+        Err(error) if error.code().is_none() => Err(error).context("cannot use the apiserver"),
+        _ => bail!(
+            "the apiserver does not accept --proxy-client-cert-file as a front proxy's: check its --requestheader-* flags"
+        ),
     }
 }

@@ -2,6 +2,7 @@
 
 use std::{fmt::Display, io::Write, path::Path};
 
+use futures::future::select_all;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
@@ -29,20 +30,24 @@ pub fn log_filter(default: &str) -> EnvFilter {
 }
 
 /// SIGINT and SIGTERM, caught from the moment that this is made.
-pub struct StopSignals([Signal; 2]);
+pub struct StopSignals(Vec<Signal>);
 
 impl StopSignals {
     pub fn catch() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self(vec![signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    /// Also stops when the terminal closes. Not for a server, where it would defeat `nohup`.
+    pub fn and_hangup(mut self) -> std::io::Result<Self> {
+        self.0.push(signal(SignalKind::hangup())?);
+        Ok(self)
     }
 
     /// Runs `work` to its end, or drops it and returns `None` when a signal comes.
     pub async fn or<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        let [interrupt, terminate] = &mut self.0;
         tokio::select! {
             outcome = work => Some(outcome),
-            _ = interrupt.recv() => None,
-            _ = terminate.recv() => None,
+            _ = select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))) => None,
         }
     }
 }

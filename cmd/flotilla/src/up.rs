@@ -7,6 +7,7 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use flotilla_control::Client;
 use flotilla_gateway::{FrontProxy, KeyPair};
 use flotilla_hub::Probing;
 use flotilla_local::{
@@ -110,7 +111,8 @@ pub async fn start(
         listener,
         probing,
     };
+    let client = Client::new(&server.apiserver)?;
     let running = server.install().await?;
-    plane.start_controllers()?;
+    plane.start_controllers(&client).await?;
     Ok((plane.dir.write("kubeconfig", &plane.kubeconfig("flotilla", &url, None))?, running))
 }

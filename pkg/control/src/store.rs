@@ -1,13 +1,18 @@
-use std::sync::{Arc, OnceLock};
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 use flotilla_api::{MetaExt, ObjectId};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::RwLock;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::timeout};
 
-use crate::{Api, Change, Key, Query, Result, api::text, cache::Cache};
+use crate::{Api, Change, Error, Key, Query, Result, api::text, cache::Cache};
+
+const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
 
 /// Shrinks an object to what its readers need.
 pub type Decoder<T> = fn(Value) -> serde_json::Result<T>;
@@ -72,10 +77,17 @@ impl<T> Store<T> {
         let _ = self.first_list.subscribe().wait_for(|list| matches!(list, Some(Ok(())))).await;
     }
 
-    /// Waits for the first list to end, and says why the store is not synced if it is not.
+    /// Waits a while for the first list to end, and says why the store is not synced if it is not.
     pub async fn try_synced(&self) -> Result<()> {
         let mut lists = self.first_list.subscribe();
-        lists.wait_for(Option::is_some).await.ok().and_then(|list| list.clone()).unwrap_or(Ok(()))
+        // The watch may be stopped before it has an answer.
+        let ended = timeout(FIRST_LIST_WAIT, lists.wait_for(Option::is_some))
+            .await
+            .ok()
+            .and_then(Result::ok);
+        ended
+            .and_then(|list| list.clone())
+            .unwrap_or_else(|| Err(Error::Unreachable("the first list has not ended".into())))
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {

@@ -51,6 +51,11 @@ impl IdentityHeaders {
         }
     }
 
+    /// The header that names the user.
+    pub fn user(&self) -> &HeaderName {
+        &self.user
+    }
+
     /// Turns a client's headers into the apiserver's: only the gateway says who is calling, and from where.
     pub(crate) fn rewrite(
         &self,

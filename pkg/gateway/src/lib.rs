@@ -26,6 +26,7 @@ use hyper_util::{
 };
 use tokio::{
     net::{TcpListener, TcpStream},
+    sync::Semaphore,
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -41,6 +42,9 @@ pub const ADMISSION_PATH: &str = "/flotilla/admission";
 
 /// Room for an object and its old version at the apiserver's limit of 3 MiB each.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
+/// Anyone can send a review, so only this many are held in memory at a time.
+const CONCURRENT_REVIEWS: usize = 8;
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_STREAMS: u32 = 1000;
@@ -83,6 +87,7 @@ pub enum Error {
 pub struct Gateway {
     acceptor: TlsAcceptor,
     upstream: Upstream,
+    review_slots: Semaphore,
     review: fn(&[u8]) -> Option<Vec<u8>>,
 }
 
@@ -96,6 +101,7 @@ impl Gateway {
             )?,
             upstream: Upstream::new(&config.apiserver, front_proxy, config.headers)
                 .map_err(Error::Upstream)?,
+            review_slots: Semaphore::new(CONCURRENT_REVIEWS),
             review: config.review,
         }))
     }
@@ -158,12 +164,17 @@ impl Gateway {
                 .await;
         }
         // Open to anyone: the answer is a function of the question, and changes nothing.
-        let body = timeout(
-            HANDSHAKE_TIMEOUT,
-            Limited::new(request.into_body(), MAX_REVIEW_BYTES).collect(),
-        )
-        .await;
-        match body.ok().and_then(Result::ok).and_then(|body| (self.review)(&body.to_bytes())) {
+        let review = async {
+            let _slot = self.review_slots.acquire().await.ok()?;
+            (self.review)(
+                &Limited::new(request.into_body(), MAX_REVIEW_BYTES)
+                    .collect()
+                    .await
+                    .ok()?
+                    .to_bytes(),
+            )
+        };
+        match timeout(REVIEW_TIMEOUT, review).await.ok().flatten() {
             Some(answer) => reply::json(StatusCode::OK, answer),
             None => {
                 reply::failure(StatusCode::BAD_REQUEST, "BadRequest", "expected an AdmissionReview")

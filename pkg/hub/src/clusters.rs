@@ -66,9 +66,10 @@ impl Hub {
 
     async fn report_unusable(&self, cluster: &Cluster, problem: String) -> Result<()> {
         let mut status = cluster.status.clone().unwrap_or_default();
+        let unusable = Condition::new(READY, false, "StatusCollectionFailed", problem);
         condition::set(
             &mut status.conditions,
-            Condition::new(READY, false, "StatusCollectionFailed", problem),
+            Condition { observed_generation: cluster.metadata.generation, ..unusable },
         );
         if cluster.status.as_ref() == Some(&status) {
             return Ok(());
@@ -81,7 +82,7 @@ impl Hub {
         let namespace = names::execution_namespace(cluster.metadata.name());
         let (store, works) = (&self.view.works, self.view.works.in_namespace(&namespace));
         let live = works.iter().filter(|work| !work.metadata.is_deleting());
-        dispatch::all(live.map(|work| store.delete(&work.metadata)).collect()).await?;
+        self.withdraw_all(live.cloned().collect(), "the cluster is leaving").await?;
         if !cluster.is_ready() && !works.is_empty() {
             let message =
                 "the member is not Ready, so the objects that were placed in it are left behind";

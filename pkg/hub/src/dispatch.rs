@@ -3,13 +3,15 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
-    Cluster, MetaExt, Work,
+    Cluster, MetaExt, ObjectId, RawObject, Work,
     keys::{annotation, finalizer},
     names,
 };
 use flotilla_control::{Key, Result};
+use flotilla_policy::claim;
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde_json::json;
 
 use crate::{Hub, bind::Binding, propagate::Trail, render, templates::Template};
@@ -155,7 +157,10 @@ impl Hub {
                 return self.view.works.update(&new).await.map(|_| true);
             }
             // Let go without the worker's turn, so the member's object stays for the new Work.
-            Some(old) => self.view.works.remove_finalizer(&old.metadata, finalizer::WORK).await?,
+            Some(old) => {
+                self.lost_works.remember(&old);
+                self.view.works.remove_finalizer(&old.metadata, finalizer::WORK).await?;
+            }
             None => {}
         }
         if self
@@ -165,7 +170,9 @@ impl Hub {
         {
             return Ok(false);
         }
-        self.view.works.create(&new).await.map(|_| true)
+        self.view.works.create(&new).await?;
+        self.lost_works.forget(&new);
+        Ok(true)
     }
 
     pub(crate) async fn withdraw_all(&self, works: Vec<Arc<Work>>, reason: &str) -> Result<()> {
@@ -175,7 +182,11 @@ impl Hub {
     /// The annotation tells the worker that this deletion is meant.
     async fn withdraw(&self, mut work: Arc<Work>, reason: &str) -> Result<()> {
         if !is_withdrawn(&work) {
-            let patch = json!({"metadata": {"annotations": {annotation::WITHDRAW: reason}}});
+            self.lost_works.forget(&work);
+            let mut patch = json!({"metadata": {"annotations": {annotation::WITHDRAW: reason}}});
+            if self.is_meant_to_stay(&work) {
+                patch["spec"] = json!({"preserveResourcesOnDeletion": true});
+            }
             work = match self.view.works.patch(&work.metadata, patch).await {
                 Err(error) if error.is_absent(work.metadata.name()) => return Ok(()),
                 patched => patched?,
@@ -186,6 +197,21 @@ impl Hub {
         } else {
             self.view.works.delete(&work.metadata).await
         }
+    }
+
+    /// Whether the user has asked for preservation, perhaps so lately that the Work does not say so.
+    fn is_meant_to_stay(&self, work: &Work) -> bool {
+        let manifest =
+            work.spec.workload.manifests.first().map(RawObject::to_value).unwrap_or_default();
+        let Some(id) = ObjectId::of(&manifest).filter(|_| render::is_from_binding(work)) else {
+            return false;
+        };
+        let copy = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
+        let (bindings, policies) = (self.trail(&id).bindings, self.policies_over(copy.namespace()));
+        let claimants = policies.iter().filter(|policy| claim::is_held_by(&copy, policy));
+        (bindings.iter().map(|binding| binding.spec.preserve_resources_on_deletion))
+            .chain(claimants.map(|policy| policy.spec.preserve_resources_on_deletion))
+            .any(|preserve| preserve == Some(true))
     }
 }
 

@@ -62,6 +62,7 @@ pub struct Hub {
     bindings: Twins<Binding>,
     templates: templates::Templates,
     members: clusters::Members,
+    lost_works: works::LostWorks,
     /// What scheduling last decided for each template, on its way to the binding's status.
     verdicts: Mutex<HashMap<ObjectId, aggregate::Verdict>>,
     queues: Queues,
@@ -103,6 +104,7 @@ impl Hub {
             },
             templates: templates::Templates::default(),
             members: clusters::Members::default(),
+            lost_works: works::LostWorks::default(),
             verdicts: Mutex::default(),
             queues: Queues::default(),
             client,

@@ -56,6 +56,12 @@ impl Hub {
         Ok(None)
     }
 
+    /// The policies that can see objects in `namespace`.
+    pub(crate) fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>> {
+        [self.policies.cluster_wide.all(), self.policies.namespaced.in_namespace(namespace)]
+            .concat()
+    }
+
     /// The known templates that are of a kind that the policy names, and in its scope.
     pub(crate) fn templates_in_sight(&self, policy: &Policy) -> Vec<Arc<Template>> {
         let stores = kinds(policy)

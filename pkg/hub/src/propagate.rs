@@ -1,6 +1,6 @@
 //! One turn of one template: claim it, bind it, and bring its Works up to date.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use flotilla_api::{MetaExt, ObjectId, Work, binding::TargetCluster, keys::annotation, names};
 use flotilla_control::{Key, Requeue, Result, Store};
@@ -12,6 +12,9 @@ use crate::{Hub, aggregate::Verdict, bind::Binding, render, retire::Fate, templa
 
 /// A template's own failures are told to its owner once they have lasted this many tries.
 const TRIES_BEFORE_EVENT: u32 = 3;
+
+/// Lets the store hear of a binding's removal before its successor is made.
+const AFTER_RETIRING: Duration = Duration::from_millis(20);
 
 /// All that the hub has made for one template.
 pub struct Trail {
@@ -54,6 +57,13 @@ impl Trail {
 impl Hub {
     pub(crate) fn trail(&self, id: &ObjectId) -> Trail {
         let mut works = self.view.works.about(id);
+        works.extend(
+            self.lost_works
+                .about(id)
+                .into_iter()
+                .filter(|lost| self.view.works.get(&Key::of(&lost.metadata)).is_none()),
+        );
+        works.sort_by(|a, b| a.metadata.namespace.cmp(&b.metadata.namespace));
         works.retain(|work| {
             work.template_uid().is_some() && names::cluster_of(work.metadata.namespace()).is_some()
         });
@@ -68,10 +78,12 @@ impl Hub {
         let trail = self.trail(&id);
         match self.fate(&trail).await? {
             Fate::Unknown => {}
-            Fate::Deleted => self.retire(&trail, None).await?,
+            Fate::Deleted => drop(self.retire(&trail, None).await?),
             Fate::Alive(templates, template) => {
-                self.retire(&trail, Some(&template)).await?;
-                let delivered = self.deliver(&templates, template.clone(), &self.trail(&id)).await;
+                if self.retire(&trail, Some(&template)).await? {
+                    return Ok(Some(AFTER_RETIRING));
+                }
+                let delivered = self.deliver(&templates, template.clone(), &trail).await;
                 if let Err(error) = &delivered
                     && error.code().is_some_and(|code| code != 409)
                     && self.queues.propagate.failures(&id) == TRIES_BEFORE_EVENT
@@ -97,15 +109,16 @@ impl Hub {
         template: Arc<Template>,
         trail: &Trail,
     ) -> Result<()> {
-        let mut policies = self.policies.cluster_wide.all();
-        policies.extend(self.policies.namespaced.in_namespace(template.metadata.namespace()));
+        let clusters = self.view.clusters.all();
+        let clusters: Vec<_> = clusters.iter().map(Arc::as_ref).collect();
+        let mut policies = self.policies_over(template.metadata.namespace());
+        if flotilla_policy::is_plumbing(template.candidate(), &clusters) {
+            policies.clear();
+        }
         let policy =
             flotilla_policy::choose(template.candidate(), policies.iter().map(Arc::as_ref));
         // Annotating a Deployment raises its generation, so all else is made from the reply.
         let template = set_claim(templates, template, policy).await?;
-
-        let clusters = self.view.clusters.all();
-        let clusters: Vec<_> = clusters.iter().map(Arc::as_ref).collect();
         let Some(policy) = policy else {
             self.verdicts.lock().remove(&trail.id);
             if let Some(binding) = trail.binding() {

@@ -26,7 +26,9 @@ pub fn permanent_id(template: &Template, cluster: &str) -> String {
 /// Whether a Namespace goes to every cluster without a policy.
 pub fn goes_everywhere(template: &Template) -> bool {
     let skip = template.metadata.label(label::SKIP_AUTO_PROPAGATION);
-    template.id().is_namespace() && !skip.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    template.id().is_namespace()
+        && !flotilla_policy::is_plumbing(template.candidate(), &[])
+        && !skip.is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 /// Whether a Work was rendered from a binding, rather than for a Namespace that goes everywhere.

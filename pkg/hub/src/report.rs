@@ -45,8 +45,12 @@ impl Hub {
                 .filter(|work| work.template_uid() == Some(template.metadata.uid()))?;
             work.manifest_statuses().first()?.status.as_ref().map(RawObject::to_value)
         };
-        let reports: Vec<_> =
-            binding.spec.clusters.iter().map(|target| report_from(&target.name)).collect();
+        let reports: Vec<_> = (binding.spec.clusters.iter())
+            .map(|target| status::Report {
+                share: target.replicas,
+                status: report_from(&target.name),
+            })
+            .collect();
         let changes = status::fold(&template.with_status(), &reports);
         if changes.is_empty() {
             Ok(())

@@ -6,9 +6,9 @@
 use std::sync::Arc;
 
 use flotilla_api::MetaExt;
-use flotilla_control::{Result, Store};
+use flotilla_control::{Key, Result, Store};
 
-use crate::{Hub, bind::Binding, propagate::Trail, templates::Template};
+use crate::{Hub, bind::Binding, propagate::Trail, render, templates::Template};
 
 /// Held by an object that is being deleted with `--cascade=orphan`.
 const ORPHAN_FINALIZER: &str = "orphan";
@@ -20,6 +20,18 @@ pub enum Fate {
     Unknown,
 }
 
+impl Trail {
+    /// Whether the garbage collector may know something of the template that our store does not yet.
+    fn casts_doubt_on(&self, template: &Template) -> bool {
+        let is_disturbed = |binding: &Arc<Binding>| {
+            binding.metadata.is_deleting() || binding.is_orphan() || !binding.is_for(template)
+        };
+        self.bindings.iter().any(is_disturbed)
+            || (self.bindings.is_empty()
+                && self.works.iter().any(|work| render::is_from_binding(work)))
+    }
+}
+
 impl Hub {
     pub(crate) async fn fate(self: &Arc<Self>, trail: &Trail) -> Result<Fate> {
         let id = &trail.id;
@@ -27,7 +39,7 @@ impl Hub {
         let is_binding_deleted =
             trail.bindings.iter().any(|binding| binding.metadata.is_deleting());
         let was_seen_deleted = self.templates.seen_deleted.lock().contains(id);
-        if !has_trail {
+        if !has_trail && self.templates.get(id).is_none() {
             self.templates.seen_deleted.lock().remove(id);
             self.verdicts.lock().remove(id);
         }
@@ -53,17 +65,22 @@ impl Hub {
         }
 
         let mut template = store.get(&id.into());
-        let is_in_doubt = is_binding_deleted
-            || template.as_ref().is_none_or(|template| {
-                trail.bindings.iter().any(|binding| !binding.is_for(template))
-            });
-        if has_trail && is_in_doubt {
+        if template
+            .as_ref()
+            .map_or(has_trail, |cached| was_seen_deleted || trail.casts_doubt_on(cached))
+        {
             template = match store.fetch(&id.into()).await {
                 Err(error) if error.code() == Some(404) && was_seen_deleted => None,
                 fetched => fetched?,
             };
         }
-        let Some(template) = template else { return Ok(Fate::Deleted) };
+        let Some(template) = template else {
+            if store.get(&id.into()).is_some() {
+                // The store lags. Until it catches up, its copy must not bring the workload back.
+                self.templates.seen_deleted.lock().insert(id.clone());
+            }
+            return Ok(Fate::Deleted);
+        };
         self.templates.seen_deleted.lock().remove(id);
         Ok(match template.metadata.is_deleting() {
             false => Fate::Alive(store, template),
@@ -76,19 +93,20 @@ impl Hub {
     }
 
     /// Removes what was made for a template that is gone. `successor` is the object that has its
-    /// name now, if any; what was made for that one stays.
-    pub(crate) async fn retire(&self, trail: &Trail, successor: Option<&Template>) -> Result<()> {
+    /// name now, if any; what was made for that one stays. Returns whether a binding was removed.
+    pub(crate) async fn retire(&self, trail: &Trail, successor: Option<&Template>) -> Result<bool> {
         let is_obsolete =
             |binding: &Binding| !successor.is_some_and(|template| binding.is_for(template));
         let is_kept = |binding: &Binding| binding.is_orphan() && !binding.metadata.is_deleting();
-        let mut deleted = Vec::new();
+        let (mut deleted, mut has_removed) = (Vec::new(), false);
         for binding in &trail.bindings {
             let store = self.bindings.of(binding.metadata.namespace());
             if is_obsolete(binding) && !is_kept(binding) && !binding.metadata.is_deleting() {
                 // This fails if the binding was orphaned since we saw it, so it comes first.
                 store.delete(&binding.metadata).await?;
+                has_removed = true;
             }
-            let current = store.get(&flotilla_control::Key::of(&binding.metadata));
+            let current = store.get(&Key::of(&binding.metadata));
             deleted.extend(current.filter(|current| current.metadata.is_deleting()));
         }
 
@@ -105,11 +123,12 @@ impl Hub {
             self.withdraw_all(obsolete.cloned().collect(), "the template was deleted").await?;
         }
         for binding in deleted {
+            has_removed |= binding.metadata.has_finalizer(binding.finalizer());
             self.bindings
                 .of(binding.metadata.namespace())
                 .remove_finalizer(&binding.metadata, binding.finalizer())
                 .await?;
         }
-        Ok(())
+        Ok(has_removed)
     }
 }

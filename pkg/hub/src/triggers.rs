@@ -126,14 +126,14 @@ impl Hub {
                 metadata.resource_version.clone_from(&new.metadata.resource_version);
                 metadata == new.metadata
             });
-        self.members.notify(cluster, &change.key);
+        // The worker must not hear of its own status write, or a failure whose message keeps
+        // changing would be retried with no delay.
         if !is_status_only {
+            self.members.notify(cluster, &change.key);
             self.queues.works.add(change.key.clone());
-        }
-        if change.new.is_none()
-            && self.view.clusters.get(&Key::new("", cluster)).is_some_and(|c| c.is_leaving())
-        {
-            self.queues.clusters.add(cluster.into());
+            if self.view.clusters.get(&Key::new("", cluster)).is_some_and(|c| c.is_leaving()) {
+                self.queues.clusters.add(cluster.into());
+            }
         }
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
             for id in &change.subjects {
@@ -144,6 +144,13 @@ impl Hub {
 
     fn cluster_changed(&self, change: &Change<Cluster>) {
         self.queues.clusters.add(change.key.name.clone());
+        if change.new.as_ref().is_some_and(|new| new.is_leaving()) {
+            // That is the word which a Work that was already being deleted may be waiting for.
+            for work in self.view.works.in_namespace(&names::execution_namespace(&change.key.name))
+            {
+                self.members.notify(&change.key.name, &Key::of(&work.metadata));
+            }
+        }
         let is_same_to_the_scheduler =
             change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| {
                 (&old.metadata.labels, old.metadata.generation, old.is_leaving())

@@ -1,14 +1,47 @@
 //! Looking after Works whoever wrote them.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
 
 use flotilla_api::{
-    MetaExt, Work,
+    MetaExt, ObjectId, Work,
     keys::{finalizer, label},
 };
 use flotilla_control::{Key, Requeue, Result};
 
 use crate::Hub;
+
+/// Deleted Works that the hub has let go of and not yet made again. For a template that no policy
+/// claims, such a Work is the only record of what the member holds.
+#[derive(Default)]
+pub struct LostWorks(Mutex<HashMap<ObjectId, BTreeMap<Key, Arc<Work>>>>);
+
+impl LostWorks {
+    pub fn remember(&self, work: &Work) {
+        let mut released = work.clone();
+        released.metadata.finalizers = None;
+        if let Some(id) = work.subjects().pop() {
+            self.0
+                .lock()
+                .entry(id)
+                .or_default()
+                .insert(Key::of(&work.metadata), Arc::new(released));
+        }
+    }
+
+    pub fn forget(&self, work: &Work) {
+        let key = Key::of(&work.metadata);
+        self.0.lock().retain(|_, works| works.remove(&key).is_none() || !works.is_empty());
+    }
+
+    pub fn about(&self, id: &ObjectId) -> Vec<Arc<Work>> {
+        self.0.lock().get(id).into_iter().flat_map(BTreeMap::values).cloned().collect()
+    }
+}
 
 impl Hub {
     pub(crate) async fn tend_work(self: Arc<Self>, key: Key) -> Result<Requeue> {

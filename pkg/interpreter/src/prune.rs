@@ -29,6 +29,9 @@ pub fn prune(object: &mut Value) {
                 ["deployment.kubernetes.io/revision", "deployment.kubernetes.io/revision-history"];
             remove(object, annotations, &revisions);
         }
+        ("apps", "DaemonSet") => {
+            remove(object, annotations, &["deprecated.daemonset.template.generation"])
+        }
         ("batch", "Job") => prune_job(object),
         ("", "Service") => {
             remove(object, "/spec", &["healthCheckNodePort"]);

@@ -94,24 +94,41 @@ pub fn health(object: &Value) -> Health {
     if is_healthy { Health::Healthy } else { Health::Unhealthy }
 }
 
+/// One cluster that should hold a copy.
+pub struct Report {
+    /// The replicas that it should run, for a kind that has them.
+    pub share: Option<i32>,
+    /// What it last reflected, if anything.
+    pub status: Option<Value>,
+}
+
 /// The status fields of a template that differ from the sum of its members' reports.
-///
-/// `reports` has one entry for each cluster that should hold a copy; `None` is a missing report.
-pub fn fold(template: &Value, reports: &[Option<Value>]) -> Map<String, Value> {
+pub fn fold(template: &Value, reports: &[Report]) -> Map<String, Value> {
     let Some(counters) = counters(template) else { return Map::new() };
     let mut folded = Map::new();
     for &counter in counters {
-        let sum =
-            reports.iter().flatten().fold(0, |sum: i64, r| sum.saturating_add(number(&r[counter])));
-        folded.insert(counter.into(), sum.clamp(0, i32::MAX.into()).into());
+        let counts = reports.iter().filter_map(|report| report.status.as_ref()?[counter].as_i64());
+        folded.insert(
+            counter.into(),
+            counts.fold(0, i64::saturating_add).clamp(0, i32::MAX.into()).into(),
+        );
     }
     let generation = number(&template["metadata"][GENERATION]);
-    let is_current = |report: &Value| {
-        number(&report[OBSERVED_GENERATION]) >= number(&report[GENERATION])
-            && number(&report[TEMPLATE_GENERATION]) >= generation
-            && !hides_unfinished_work(template, report)
+    let shares: i64 = reports.iter().filter_map(|report| report.share).map(i64::from).sum();
+    let is_duplicated = shares > number(&template["spec"]["replicas"]);
+    let is_current = |report: &Report| {
+        report.status.as_ref().is_some_and(|status| {
+            number(&status[OBSERVED_GENERATION]) >= number(&status[GENERATION])
+                && number(&status[TEMPLATE_GENERATION]) >= generation
+                && !would_seem_finished(
+                    template,
+                    status,
+                    report.share.unwrap_or(0).into(),
+                    is_duplicated,
+                )
+        })
     };
-    if reports.iter().all(|report| report.as_ref().is_some_and(is_current)) {
+    if reports.iter().all(is_current) {
         folded.insert(OBSERVED_GENERATION.into(), generation.into());
     }
     folded.retain(|key, value| number(&template["status"][key]) != number(value));
@@ -119,24 +136,18 @@ pub fn fold(template: &Value, reports: &[Option<Value>]) -> Map<String, Value> {
 }
 
 /// Once the generation is observed, `kubectl rollout status` compares the sums with the template's
-/// replicas, and under Duplicated one finished cluster supplies those. So the generation waits
-/// while a copy is unfinished in a way that the sums would hide.
-fn hides_unfinished_work(template: &Value, report: &Value) -> bool {
-    let [replicas, updated, ready, available, unavailable] = [
-        "replicas",
-        "updatedReplicas",
-        "readyReplicas",
-        "availableReplicas",
-        "unavailableReplicas",
-    ]
-    .map(|field| number(&report[field]));
+/// replicas, which under Duplicated one finished cluster supplies. So the generation waits while a
+/// copy is unfinished in a way that the sums would hide.
+fn would_seem_finished(template: &Value, status: &Value, share: i64, is_duplicated: bool) -> bool {
+    let (spec, updated) = (&template["spec"], number(&status["updatedReplicas"]));
     match group_kind(template) {
-        ("apps", "Deployment") => unavailable > 0 && replicas <= updated && updated <= available,
+        ("apps", "Deployment") => is_duplicated && spec["paused"] != true && updated < share,
+        // The revisions by which kubectl would tell differ from cluster to cluster, and are not folded.
         ("apps", "StatefulSet") => {
-            let strategy = &template["spec"]["updateStrategy"];
             let to_update =
-                replicas.saturating_sub(number(&strategy["rollingUpdate"]["partition"]));
-            ready < replicas || (strategy["type"] != "OnDelete" && updated < to_update)
+                share.saturating_sub(number(&spec["updateStrategy"]["rollingUpdate"]["partition"]));
+            number(&status["readyReplicas"]) < share
+                || (spec["updateStrategy"]["type"] != "OnDelete" && updated < to_update)
         }
         _ => false,
     }
@@ -173,40 +184,45 @@ mod tests {
         assert_eq!(health(&edited), Health::Unhealthy);
     }
 
-    #[test]
-    fn the_generation_is_observed_once_every_copy_is_current() {
-        let done = reflect(&rolled_out("Deployment", 2));
-        let observed = |generation, reports: &[_]| {
-            fold(&object("Deployment", generation, json!({})), reports)
-                .get(OBSERVED_GENERATION)
-                .cloned()
+    /// Folds the reports of copies that should each run two replicas.
+    fn folded(kind: &str, generation: i64, copies: &[Option<Value>]) -> Map<String, Value> {
+        let report = |copy: &Option<Value>| Report {
+            share: Some(2),
+            status: copy.as_ref().and_then(reflect),
         };
-        assert_eq!(observed(7, &[done.clone(), done.clone()]), Some(7.into()));
-        assert_eq!(observed(7, &[done.clone(), None]), None);
-        assert_eq!(observed(8, &[done]), None);
+        fold(&object(kind, generation, json!({})), &Vec::from_iter(copies.iter().map(report)))
     }
 
     #[test]
-    fn one_finished_cluster_does_not_finish_a_stateful_set() {
-        let reports = [2, 0].map(|ready| reflect(&rolled_out("StatefulSet", ready)));
-        let folded = fold(&object("StatefulSet", 7, json!({})), &reports);
-        assert_eq!((folded.get(OBSERVED_GENERATION), &folded["replicas"]), (None, &4.into()));
+    fn the_generation_is_observed_once_no_copy_lags_unseen() {
+        let with = |kind, counts: Value| {
+            let mut copy = object(kind, 1, counts);
+            copy["status"][OBSERVED_GENERATION] = 1.into();
+            Some(copy)
+        };
+        let one_of_two = json!({"replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+        for kind in ["Deployment", "StatefulSet"] {
+            let done = Some(rolled_out(kind, 2));
+            let cases = [
+                (7, done.clone(), true),
+                (8, done.clone(), false),
+                (7, None, false),
+                (7, with(kind, json!({})), false),
+                (7, with(kind, one_of_two.clone()), false),
+                // kubectl sees for itself that a Deployment's new Pods are not available.
+                (7, Some(rolled_out(kind, 0)), kind == "Deployment"),
+            ];
+            for (generation, other, expected) in cases {
+                let folded = folded(kind, generation, &[done.clone(), other.clone()]);
+                assert_eq!(folded.contains_key(OBSERVED_GENERATION), expected, "{kind} {other:?}");
+            }
+        }
     }
 
     #[test]
-    fn one_finished_cluster_does_not_hide_a_deployment_without_pods() {
-        let starting =
-            object("Deployment", 1, json!({"observedGeneration": 1, "unavailableReplicas": 2}));
-        let reports = [reflect(&rolled_out("Deployment", 2)), reflect(&starting)];
-        assert_eq!(
-            fold(&object("Deployment", 7, json!({})), &reports).get(OBSERVED_GENERATION),
-            None
-        );
-    }
-
-    #[test]
-    fn nothing_is_folded_that_has_not_changed() {
-        let idle = reflect(&object("Deployment", 1, json!({})));
-        assert!(fold(&object("Deployment", 7, json!({})), &[idle]).is_empty());
+    fn counters_are_summed_and_only_changes_are_returned() {
+        let copies = [2, 1].map(|ready| Some(rolled_out("Deployment", ready)));
+        assert_eq!(folded("Deployment", 7, &copies)["readyReplicas"], 3);
+        assert!(folded("Deployment", 7, &[Some(object("Deployment", 1, json!({})))]).is_empty());
     }
 }

@@ -1,6 +1,7 @@
-use std::{error::Error, io, path::PathBuf, time::Duration};
+use std::{error::Error, io, iter, path::PathBuf, time::Duration};
 
 use http::StatusCode;
+use kube::client::AuthError;
 
 /// The settings for reaching an apiserver are unusable.
 #[derive(Debug, thiserror::Error)]
@@ -46,9 +47,16 @@ pub enum DialError {
 
 /// One line for a failed request: the hop that failed if one did, else the innermost cause.
 pub fn describe(error: &(dyn Error + 'static)) -> String {
-    let mut innermost = error;
-    while let Some(source) = innermost.source() {
-        innermost = source;
-    }
-    innermost.to_string()
+    let causes = iter::successors(Some(error), |error| (*error).source());
+    // These two quote what a credential plugin printed.
+    let plugin_failure = causes.clone().find_map(|cause| match cause.downcast_ref()? {
+        AuthError::AuthExecRun { out, .. } => {
+            Some(format!("the kubeconfig's credential plugin failed ({})", out.status))
+        }
+        AuthError::AuthExecParse(_) => {
+            Some("the kubeconfig's credential plugin printed no valid ExecCredential".into())
+        }
+        _ => None,
+    });
+    plugin_failure.unwrap_or_else(|| causes.last().unwrap_or(error).to_string())
 }

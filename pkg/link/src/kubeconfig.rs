@@ -79,6 +79,25 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn a_credential_plugins_output_is_never_quoted() {
+        for script in ["echo hunter2; exit 1", "echo '[hunter2'"] {
+            let exec = format!(
+                "{{apiVersion: client.authentication.k8s.io/v1, command: sh, args: [-c, {script:?}]}}"
+            );
+            let mut config = Config::new("http://127.0.0.1:1".parse().unwrap());
+            let file =
+                Kubeconfig::from_yaml(&format!("users: [{{name: u, user: {{exec: {exec}}}}}]"))
+                    .unwrap();
+            config.auth_info = file.auth_infos[0].auth_info.clone().unwrap();
+            let message = Route { config, proxy: None }.client().err().unwrap().to_string();
+            assert!(
+                message.contains("credential plugin") && !message.contains("hunter2"),
+                "{message}"
+            );
+        }
+    }
+
+    #[tokio::test]
     async fn an_unknown_context_lists_the_known_ones() {
         let message =
             failure("contexts: [{name: prod, context: {cluster: c}}]", Some("edge")).await;

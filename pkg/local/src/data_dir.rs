@@ -11,6 +11,7 @@ use crate::{Error, Result};
 
 /// Raised only together with a migration from every earlier value.
 const FORMAT: &str = "1";
+const FOLDERS: [&str; 3] = ["etcd", "logs", "pki"];
 const PRIVATE: u32 = 0o700;
 
 /// A control plane's files, held by one process at a time.
@@ -30,6 +31,15 @@ impl DataDir {
                 .create(folder)
                 .map_err(Error::file("create", folder))
         };
+        // Files of these names in a folder that was never ours would be overwritten.
+        let in_the_way = FOLDERS
+            .iter()
+            .chain(&["kubeconfig"])
+            .map(|name| root.join(name))
+            .find(|path| path.exists());
+        if let Some(path) = in_the_way.filter(|_| !root.join("format").exists()) {
+            return Err(Error::Foreign(path));
+        }
         create(&root)?;
         let dir = Self { _lock: lock(&root)?, root };
         let format = dir.read_or_create("format", || Ok(format!("{FORMAT}\n")))?;
@@ -37,7 +47,7 @@ impl DataDir {
             return Err(Error::Format { path: dir.root, found: format.trim().into() });
         }
         // The root may be a folder of the user's, so its mode is left alone.
-        for folder in ["etcd", "logs", "pki"].map(|name| dir.path(name)) {
+        for folder in FOLDERS.map(|name| dir.path(name)) {
             create(&folder)?;
             fs::set_permissions(&folder, Permissions::from_mode(PRIVATE))
                 .map_err(Error::file("protect", &folder))?;
@@ -93,7 +103,11 @@ impl DataDir {
 
 fn lock(root: &Path) -> Result<File> {
     let path = root.join("lock");
-    let file = File::create(&path).map_err(Error::file("create", &path))?;
+    let file = File::options()
+        .create(true)
+        .append(true)
+        .open(&path)
+        .map_err(Error::file("create", &path))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(Error::InUse(root.into())),

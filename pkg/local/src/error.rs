@@ -15,6 +15,10 @@ pub enum Error {
     Format { path: PathBuf, found: String },
     #[error("{} is missing, and the stored Secrets cannot be read without it: restore it from a backup", .0.display())]
     KeyLost(PathBuf),
+    #[error("{} exists, but not as part of a Flotilla data directory; choose another --data-dir", .0.display())]
+    Foreign(PathBuf),
+    #[error("the data was written by etcd {stored}, but {} is etcd {found}; give the right one with --bin-dir, or delete {} to upgrade for good", program.display(), record.display())]
+    EtcdVersion { stored: String, found: String, program: PathBuf, record: PathBuf },
     #[error("cannot make a certificate: {0}")]
     Certificate(rcgen::Error),
     #[error("{0:?} is neither a host name nor an IP address")]

@@ -7,9 +7,10 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_control::Client;
 use flotilla_link::Route;
+use k8s_openapi::api::rbac::v1::ClusterRole;
 use ring::rand::{SystemRandom, generate};
 use serde_json::json;
-use tokio::{net::TcpStream, time::sleep};
+use tokio::{net::TcpStream, process::Command, time::sleep};
 
 use crate::{
     DataDir, Error, Result,
@@ -25,6 +26,7 @@ const START_POLL: Duration = Duration::from_millis(50);
 const ENCRYPTION_FILE: &str = "pki/encryption.json";
 /// An administrator's way straight to the apiserver.
 const DIRECT_KUBECONFIG: &str = "pki/apiserver.kubeconfig";
+const ETCD_VERSION_FILE: &str = "etcd-version";
 const FRONT_PROXY_NAME: &str = "flotilla-gateway";
 
 /// Which controllers run.
@@ -97,6 +99,7 @@ impl Plane {
 
     /// Starts etcd and the apiserver, and returns an administrator's route once they are ready.
     pub async fn start_apiserver(&mut self) -> Result<Route> {
+        self.check_etcd_version().await?;
         let (etcd_port, peer_port) = (ports::pick()?, ports::pick()?);
         let is_listening = async {
             while TcpStream::connect(("127.0.0.1", etcd_port)).await.is_err() {
@@ -122,8 +125,53 @@ impl Plane {
     }
 
     /// The garbage collector learns of new kinds only every 30 s, so install CRDs first.
-    pub fn start_controllers(&mut self) -> Result<()> {
-        self.start(CONTROLLER_MANAGER, flags::controller_manager(&self.dir, self.role)).map(drop)
+    pub async fn start_controllers(&mut self, client: &Client) -> Result<()> {
+        // It serves no health check here, so the sign of life is the first work that it does.
+        let roles = client.of::<ClusterRole>();
+        let has_worked = async {
+            while !matches!(
+                roles.get("", "view").await,
+                Ok(Some(ClusterRole { rules: Some(_), .. }))
+            ) {
+                sleep(START_POLL).await;
+            }
+        };
+        self.start(CONTROLLER_MANAGER, flags::controller_manager(&self.dir, self.role))?
+            .until(START_LIMIT, has_worked)
+            .await
+    }
+
+    /// Another minor version of etcd, found on PATH by chance, would convert the data for good.
+    async fn check_etcd_version(&self) -> Result<()> {
+        let program = self.programs.path(ETCD)?;
+        let output = Command::new(program)
+            .env_clear()
+            .arg("--version")
+            .output()
+            .await
+            .map_err(Error::file("run", program))?;
+        let output = String::from_utf8_lossy(&output.stdout);
+        let version = output.lines().find_map(|line| line.strip_prefix("etcd Version: "));
+        // One that cannot say will fail to start, with a better message.
+        let Some(found) =
+            version.map(|version| version.split('.').take(2).collect::<Vec<_>>().join("."))
+        else {
+            return Ok(());
+        };
+        let stored = self
+            .dir
+            .read_or_create(ETCD_VERSION_FILE, || Ok(format!("{found}\n")))?
+            .trim()
+            .to_owned();
+        if stored == found {
+            return Ok(());
+        }
+        Err(Error::EtcdVersion {
+            stored,
+            found,
+            program: program.into(),
+            record: self.dir.path(ETCD_VERSION_FILE),
+        })
     }
 
     /// Stops the programs, each before the one that it depends on.

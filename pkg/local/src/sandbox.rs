@@ -49,7 +49,7 @@ impl Member {
 
     pub async fn start(&mut self) -> Result<()> {
         let client = Client::new(&self.plane.start_apiserver().await?)?;
-        self.plane.start_controllers()?;
+        self.plane.start_controllers(&client).await?;
         if self.plane.role == Role::Member {
             let name = format!("{}-simulated", self.name);
             node::register(&client, &name).await.map_err(crate::Error::Node)?;

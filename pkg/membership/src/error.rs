@@ -20,6 +20,12 @@ pub enum Error {
     MemberIsHub,
     #[error("the name {0} is taken by another cluster")]
     NameTaken(String),
+    #[error("the name {0} is reserved")]
+    NameReserved(String),
+    #[error(
+        "no cluster is named {0}, and the member's account for it may be another hub's; --force removes it unless it names one"
+    )]
+    UnclaimedAccount(String),
     #[error("this cluster has already joined as {name} (its ID is {id})")]
     IdTaken { name: String, id: String },
     #[error("the cluster {0} is still leaving; join it again once it has gone")]

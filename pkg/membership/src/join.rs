@@ -1,23 +1,24 @@
 use std::{collections::BTreeMap, time::Duration};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::{
     Cluster, MetaExt,
     cluster::{ClusterSpec, SecretReference},
+    condition::Condition,
     keys::{label, secret},
+    names::CLUSTER_NAMESPACE,
 };
 use flotilla_control::Partial;
 use flotilla_link::Route;
-use k8s_openapi::{ByteString, api::core::v1::Secret};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::Resource;
-use secrecy::ExposeSecret;
 use serde_json::json;
 
 use crate::{
     Error, Progress, Result,
-    account::{self, Account, Tokens, system_metadata},
-    journal::Journal,
-    side::{Side, poll},
+    account::{Account, IMPERSONATOR, Tokens},
+    credentials,
+    namespace::{self, system_metadata},
+    side::{DELETION_WAIT, Side, poll},
 };
 
 pub struct Join {
@@ -25,8 +26,8 @@ pub struct Join {
     pub hub: Route,
     /// Its endpoint, authority and proxy become the hub's way to the member. Its user does not.
     pub member: Route,
-    /// Where the credentials live, on both sides.
-    pub namespace: String,
+    /// Where the credentials live, on both sides. By default, where they are already.
+    pub namespace: Option<String>,
     pub provider: Option<String>,
     pub region: Option<String>,
     pub zones: Vec<String>,
@@ -36,46 +37,63 @@ pub struct Join {
 }
 
 pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
-    let (hub, member) = (Side::hub(&request.hub)?, Side::member(&request.member)?);
+    let (hub, member, name) =
+        (Side::hub(&request.hub)?, Side::member(&request.member)?, &request.name);
     let clusters = hub.clusters().await?;
     let id = member.cluster_id().await?;
     // A joining user need not be allowed to read the hub's kube-system.
     if hub.cluster_id().await.is_ok_and(|hub_id| hub_id == id) {
         return Err(Error::MemberIsHub);
     }
-    let existing = find_own(&clusters, &request.name, &id)?;
-    let cluster = request.cluster(id);
-    if existing.is_none() {
-        hub.client
-            .of::<Cluster>()
-            .try_create(&cluster)
-            .await
-            .map_err(hub.failed(format!("create the Cluster {}", request.name)))?;
+    let existing = find_own(&clusters, name, &id)?;
+    let recorded =
+        existing.and_then(|cluster| Some(cluster.spec.secret_ref.as_ref()?.namespace.as_str()));
+    let namespace = request.namespace.as_deref().or(recorded).unwrap_or(CLUSTER_NAMESPACE);
+    let account = Account {
+        member: &member,
+        cluster: name,
+        namespace: namespace.into(),
+        hub: &hub.hub_id().await?,
+    };
+    if account.name() == IMPERSONATOR {
+        return Err(Error::NameReserved(name.clone()));
     }
-    request.check_secrets(&hub, &clusters).await?;
-    let hub_id = hub.hub_id().await?;
+    let mut entry = Entry {
+        request,
+        hub: &hub,
+        namespace,
+        existing,
+        id,
+        made_namespace: false,
+        made_cluster: None,
+    };
+    let leftovers = entry.check(&clusters).await?;
     if request.dry_run {
-        progress(&format!("{} can join (dry run: nothing was written)", request.name));
+        progress(&format!("{name} can join (dry run: nothing was written)"));
         return Ok(());
     }
 
-    let mut journal = Journal::default();
-    let account =
-        Account { member: &member, cluster: &request.name, namespace: &request.namespace };
     let written = async {
-        let tokens = account.create(&hub_id, existing.is_some(), &mut journal).await?;
-        request.register(&hub, &cluster, existing, tokens, &mut journal).await
+        entry.write(&leftovers, &account.create(existing.is_some()).await?, progress).await
     };
     if let Err(error) = written.await {
-        journal.undo(progress).await;
+        if existing.is_none()
+            && let Err(error) = entry.undo(&account, progress).await
+        {
+            progress(&format!(
+                "could not undo the join ({error}); running it again will reuse what is left"
+            ));
+        }
         return Err(error);
     }
     if request.wait.is_zero() {
-        progress(&format!("{} has joined", request.name));
-        return Ok(());
+        progress(&format!("{name} has joined"));
+    } else {
+        progress(&format!(
+            "{name} has joined and is Ready (Kubernetes {})",
+            await_ready(&hub, name, request.wait).await?
+        ));
     }
-    let version = request.await_ready(&hub).await?;
-    progress(&format!("{} has joined and is Ready (Kubernetes {version})", request.name));
     Ok(())
 }
 
@@ -98,163 +116,203 @@ fn find_own<'a>(clusters: &'a [Cluster], name: &str, id: &str) -> Result<Option<
     }
 }
 
-impl Join {
-    fn secret_names(&self) -> [String; 2] {
-        [self.name.clone(), format!("{}-impersonator", self.name)]
+/// The member's entry in the hub: its Cluster and two Secrets.
+struct Entry<'a> {
+    request: &'a Join,
+    hub: &'a Side,
+    namespace: &'a str,
+    id: String,
+    existing: Option<&'a Cluster>,
+    made_namespace: bool,
+    made_cluster: Option<ObjectMeta>,
+}
+
+impl Entry<'_> {
+    /// The impersonator's, then the main one, whose arrival lets the hub start on the member.
+    fn secrets(&self) -> [SecretReference; 2] {
+        let name = &self.request.name;
+        [format!("{name}-impersonator"), name.clone()]
+            .map(|name| SecretReference { namespace: self.namespace.into(), name })
     }
 
-    fn cluster(&self, id: String) -> Cluster {
-        let [secret_ref, impersonator_secret_ref] = self
-            .secret_names()
-            .map(|name| Some(SecretReference { namespace: self.namespace.clone(), name }));
+    fn cluster(&self) -> Cluster {
+        let (request, [impersonator_secret_ref, secret_ref]) =
+            (self.request, self.secrets().map(Some));
         let spec = ClusterSpec {
-            id: Some(id),
+            id: Some(self.id.clone()),
             api_endpoint: Some(
-                self.member.config.cluster_url.to_string().trim_end_matches('/').into(),
+                request.member.config.cluster_url.to_string().trim_end_matches('/').into(),
             ),
-            insecure_skip_tls_verification: self.member.config.accept_invalid_certs,
-            proxy_url: self.member.proxy.as_ref().map(ToString::to_string),
+            insecure_skip_tls_verification: request.member.config.accept_invalid_certs,
+            proxy_url: request.member.proxy.as_ref().map(ToString::to_string),
             secret_ref,
             impersonator_secret_ref,
-            provider: self.provider.clone(),
-            region: self.region.clone(),
-            zones: self.zones.clone(),
+            provider: request.provider.clone(),
+            region: request.region.clone(),
+            zones: request.zones.clone(),
             ..ClusterSpec::default()
         };
-        Cluster::new(&self.name, spec)
+        Cluster::new(&request.name, spec)
     }
 
-    /// A leftover of an earlier join may be replaced; any other Secret may not.
-    async fn check_secrets(&self, hub: &Side, clusters: &[Cluster]) -> Result<()> {
-        let (own, others): (Vec<_>, Vec<_>) =
-            clusters.iter().partition(|cluster| cluster.metadata.name() == self.name);
-        for name in self.secret_names() {
-            let reference =
-                Some(SecretReference { namespace: self.namespace.clone(), name: name.clone() });
+    /// Returns the Secrets that an earlier Cluster of this name left, which must be replaced.
+    async fn check(&self, clusters: &[Cluster]) -> Result<Vec<ObjectMeta>> {
+        let (hub, mut leftovers) = (self.hub, Vec::new());
+        if self.existing.is_none() {
+            let checked = hub.client.of::<Cluster>().try_create(&self.cluster()).await;
+            checked.map_err(hub.failed(format!("create the Cluster {}", self.request.name)))?;
+        }
+        for secret in self.secrets() {
             let uses = |cluster: &&Cluster| {
-                [&cluster.spec.secret_ref, &cluster.spec.impersonator_secret_ref]
-                    .contains(&&reference)
+                cluster
+                    .spec
+                    .secret_ref
+                    .iter()
+                    .chain(&cluster.spec.impersonator_secret_ref)
+                    .any(|s| *s == secret)
             };
-            let found =
-                hub.get::<Partial>(&hub.client.of::<Secret>(), &self.namespace, &name).await?;
-            let is_foreign = found
-                .is_some_and(|secret| secret.metadata.label(label::SYSTEM).is_none())
-                && !own.iter().any(uses);
-            if is_foreign || others.iter().any(uses) {
-                return Err(Error::SecretTaken(format!("{}/{name}", self.namespace)));
-            }
-        }
-        Ok(())
-    }
-
-    async fn register(
-        &self,
-        hub: &Side,
-        cluster: &Cluster,
-        existing: Option<&Cluster>,
-        tokens: Tokens,
-        journal: &mut Journal,
-    ) -> Result<()> {
-        account::ensure_namespace(hub, &self.namespace, journal).await?;
-        let secrets = hub.client.of::<Secret>();
-        let impersonator = BTreeMap::from([(secret::TOKEN, tokens.impersonator.clone())]);
-        let mut stored = Vec::new();
-        for (name, data) in
-            self.secret_names().into_iter().zip([self.secret_data(tokens), impersonator])
-        {
-            // A leftover belongs to a Cluster that is gone, so the garbage collector is after it.
-            if let (None, Some(leftover)) =
-                (existing, hub.get::<Partial>(&secrets, &self.namespace, &name).await?)
-            {
-                hub.delete(&secrets, &leftover.metadata).await?;
-            }
-            let secret =
-                json!({"metadata": system_metadata(Some(&self.namespace), &name), "data": data});
-            stored.push(journal.ensure(hub, secrets.clone(), &secret).await?);
-        }
-
-        let mut cluster = json!(cluster);
-        if let Some(existing) = existing {
-            // These may be another tool's fields, which an apply that omits them would leave.
-            cluster["spec"]["insecureSkipTLSVerification"] =
-                self.member.config.accept_invalid_certs.into();
-            if existing.spec.proxy_url.is_some() && self.member.proxy.is_none() {
-                cluster["spec"]["proxyURL"] = "".into();
-            }
-            for (field, known) in [
-                ("provider", json!(existing.spec.provider)),
-                ("region", json!(existing.spec.region)),
-                ("zones", json!(existing.spec.zones)),
-            ] {
-                if cluster["spec"].get(field).is_none() && !known.is_null() {
-                    cluster["spec"][field] = known;
+            let user = clusters.iter().find(uses);
+            let found = hub
+                .get::<Partial>(&hub.client.of::<Secret>(), &secret.namespace, &secret.name)
+                .await?;
+            match (user, found) {
+                (Some(user), _) if user.metadata.name() == self.request.name => {}
+                (None, None) => {}
+                (None, Some(found)) if found.metadata.label(label::SYSTEM).is_some() => {
+                    leftovers.push(found.metadata)
+                }
+                _ => {
+                    return Err(Error::SecretTaken(format!(
+                        "{}/{}",
+                        secret.namespace, secret.name
+                    )));
                 }
             }
         }
-        let metadata = journal.ensure(hub, hub.client.of::<Cluster>(), &cluster).await?;
+        Ok(leftovers)
+    }
+
+    async fn write(
+        &mut self,
+        leftovers: &[ObjectMeta],
+        tokens: &Tokens,
+        progress: Progress<'_>,
+    ) -> Result<()> {
+        let (hub, secrets) = (self.hub, self.hub.client.of::<Secret>());
+        self.made_namespace = namespace::ensure(hub, self.namespace).await?;
+        for leftover in leftovers {
+            hub.delete(&secrets, leftover).await?;
+        }
+        // The Cluster comes first: only one join can create it, so only that one writes the Secrets.
+        let metadata = match self.existing {
+            Some(existing) => self.update_cluster(existing, progress).await?,
+            None => self.create_cluster().await?,
+        };
         let owner = Cluster { metadata, ..Cluster::default() }.controller_owner_ref(&());
-        for secret in stored {
-            let owned =
-                secrets.patch(&secret, json!({"metadata": {"ownerReferences": [owner]}})).await;
-            owned.map_err(hub.failed(format!("update the Secret {}", secret.name())))?;
+        let data = [
+            BTreeMap::from([(secret::TOKEN, tokens.impersonator.clone())]),
+            credentials::secret_data(&self.request.member, tokens),
+        ];
+        for (secret, data) in self.secrets().iter().zip(data) {
+            let mut metadata = system_metadata(Some(&secret.namespace), &secret.name);
+            metadata["ownerReferences"] = json!([owner]);
+            hub.ensure(&secrets, &json!({"metadata": metadata, "data": data})).await?;
         }
         Ok(())
     }
 
-    fn secret_data(&self, tokens: Tokens) -> BTreeMap<&'static str, ByteString> {
-        let config = &self.member.config;
-        let bytes = |text: &str| ByteString(text.into());
-        // What the kubeconfig trusts is right for its endpoint, which may be a front end with an
-        // authority of its own. With none, that is the system's roots.
-        let ca = match &config.root_cert {
-            Some(roots) => Some(bytes(&roots.iter().map(|der| pem(der)).collect::<String>())),
-            None => tokens.ca.filter(|_| config.accept_invalid_certs),
+    async fn create_cluster(&mut self) -> Result<ObjectMeta> {
+        let created = async {
+            Ok(serde_json::from_value::<Partial>(
+                self.hub.client.of::<Cluster>().create(&self.cluster()).await?,
+            )?)
         };
-        let credentials = self.member.proxy.as_ref().and_then(|proxy| proxy.credentials.as_ref());
-        let entries = [
-            (secret::TOKEN, Some(tokens.controller)),
-            (secret::CA_BUNDLE, ca),
-            (secret::TLS_SERVER_NAME, config.tls_server_name.as_deref().map(bytes)),
-            (secret::PROXY_USERNAME, credentials.map(|given| bytes(&given.username))),
-            (
-                secret::PROXY_PASSWORD,
-                credentials.map(|given| bytes(given.password.expose_secret())),
-            ),
-        ];
-        entries.into_iter().filter_map(|(key, value)| Some((key, value?))).collect()
+        let created: flotilla_control::Result<Partial> = created.await;
+        match created {
+            Ok(cluster) => Ok(self.made_cluster.insert(cluster.metadata).clone()),
+            Err(error) if error.is_conflict() => Err(Error::NameTaken(self.request.name.clone())),
+            Err(error) => {
+                Err(self.hub.failed(format!("create the Cluster {}", self.request.name))(error))
+            }
+        }
     }
 
-    /// Returns the member's Kubernetes version.
-    async fn await_ready(&self, hub: &Side) -> Result<String> {
-        let api = hub.client.of::<Cluster>();
-        let read = || async {
-            hub.get::<Cluster>(&api, "", &self.name)
-                .await?
-                .ok_or_else(|| Error::NotJoined(self.name.clone()))
-        };
-        if let Some(ready) =
-            poll(self.wait, || async { Ok(Some(read().await?).filter(Cluster::is_ready)) }).await?
+    /// Every field that decides where the token goes is set or cleared, whoever set it before.
+    async fn update_cluster(
+        &self,
+        existing: &Cluster,
+        progress: Progress<'_>,
+    ) -> Result<ObjectMeta> {
+        let (old, new) = (&existing.spec, self.cluster().spec);
+        if (&old.api_endpoint, old.proxy_url.is_some())
+            != (&new.api_endpoint, new.proxy_url.is_some())
         {
-            return Ok(ready
-                .status
-                .and_then(|status| status.kubernetes_version)
-                .unwrap_or_default());
+            let way = new
+                .proxy_url
+                .as_ref()
+                .map_or("directly".into(), |proxy| format!("through {proxy}"));
+            progress(&format!(
+                "the hub will now reach {} {way}",
+                new.api_endpoint.as_deref().unwrap_or_default()
+            ));
         }
-        let silent = || {
-            format!(
-                "the hub reported nothing within {}; is `flotilla serve` running?",
-                humantime::format_duration(self.wait)
-            )
-        };
-        let reason =
-            read().await?.ready_condition().map_or_else(silent, |ready| ready.message.clone());
-        Err(Error::NotReady { name: self.name.clone(), reason })
+        let mut spec = json!(new);
+        spec["proxyURL"] = json!(new.proxy_url);
+        spec["insecureSkipTLSVerification"] =
+            json!(new.insecure_skip_tls_verification.then_some(true));
+        self.hub
+            .edit(&self.hub.client.of::<Cluster>(), &existing.metadata, |_| json!({"spec": spec}))
+            .await?;
+        Ok(existing.metadata.clone())
+    }
+
+    /// Takes back a first join that failed.
+    async fn undo(&self, account: &Account<'_>, progress: Progress<'_>) -> Result<()> {
+        let (hub, clusters) = (self.hub, self.hub.client.of::<Cluster>());
+        if let Some(cluster) = &self.made_cluster {
+            hub.delete(&clusters, cluster).await?;
+            hub.await_gone(&clusters, cluster, DELETION_WAIT).await?;
+        } else if hub
+            .get::<Cluster>(&clusters, "", &self.request.name)
+            .await?
+            .is_some_and(|other| other.spec.id.as_ref() == Some(&self.id))
+        {
+            // Another run has joined this very member meanwhile, and uses the same account.
+            return Ok(());
+        }
+        account.remove(false, progress).await?;
+        if self.made_namespace {
+            namespace::remove_if_empty(hub, self.namespace, progress).await
+        } else {
+            Ok(())
+        }
     }
 }
 
-fn pem(certificate: &[u8]) -> String {
-    // 48 bytes make one line of 64 characters.
-    let lines: String =
-        certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n").collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+/// Returns the member's Kubernetes version.
+async fn await_ready(hub: &Side, name: &str, wait: Duration) -> Result<String> {
+    let api = hub.client.of::<Cluster>();
+    let read = || async {
+        hub.get::<Cluster>(&api, "", name).await?.ok_or_else(|| Error::NotJoined(name.into()))
+    };
+    let is_ready = |cluster: &Cluster| current_readiness(cluster).is_some_and(Condition::holds);
+    if let Some(ready) = poll(wait, || async { Ok(Some(read().await?).filter(is_ready)) }).await? {
+        return Ok(ready.status.and_then(|status| status.kubernetes_version).unwrap_or_default());
+    }
+    let silent = || {
+        format!(
+            "the hub reported nothing within {}; is `flotilla serve` running?",
+            humantime::format_duration(wait)
+        )
+    };
+    let reason =
+        current_readiness(&read().await?).map_or_else(silent, |ready| ready.message.clone());
+    Err(Error::NotReady { name: name.into(), reason })
+}
+
+/// The Ready condition, unless it was found by a way to the member that the spec no longer gives.
+fn current_readiness(cluster: &Cluster) -> Option<&Condition> {
+    cluster.ready_condition().filter(|ready| {
+        ready.observed_generation.is_none_or(|seen| Some(seen) >= cluster.metadata.generation)
+    })
 }

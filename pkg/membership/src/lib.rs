@@ -4,9 +4,10 @@
 //! check all that they can before they write, and can be run again after any interruption.
 
 mod account;
+mod credentials;
 mod error;
 mod join;
-mod journal;
+mod namespace;
 mod side;
 mod unjoin;
 

@@ -9,14 +9,18 @@ use k8s_openapi::{
     api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta,
     serde::de::DeserializeOwned,
 };
+use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
 use crate::{Error, Result};
 
 const POLL: Duration = Duration::from_millis(100);
+/// How long an object that is being deleted may take to go.
+pub const DELETION_WAIT: Duration = Duration::from_secs(60);
+/// How long a write is retried while controllers keep changing its object.
+const CONFLICT_WAIT: Duration = Duration::from_secs(10);
 
 /// The hub or the member.
-#[derive(Clone)]
 pub struct Side {
     name: &'static str,
     pub client: Client,
@@ -70,6 +74,66 @@ impl Side {
             api.resource().kind,
             object.name()
         )))
+    }
+
+    pub async fn delete_named(&self, api: &Api, namespace: &str, name: &str) -> Result<()> {
+        match self.get::<Partial>(api, namespace, name).await? {
+            Some(object) => self.delete(api, &object.metadata).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Returns whether this very object went within `limit`.
+    pub async fn await_gone(
+        &self,
+        api: &Api,
+        object: &ObjectMeta,
+        limit: Duration,
+    ) -> Result<bool> {
+        let gone =
+            poll(limit, || async { Ok(self.current(api, object).await?.is_none().then_some(())) });
+        Ok(gone.await?.is_some())
+    }
+
+    /// Creates an object, or sets these fields of the one that exists.
+    pub async fn ensure(&self, api: &Api, object: &Value) -> Result<()> {
+        let [namespace, name] = ["namespace", "name"]
+            .map(|field| object["metadata"][field].as_str().unwrap_or_default());
+        let what = format!("the {} {name}", api.resource().kind);
+        if let Some(old) = self
+            .get::<Partial>(api, namespace, name)
+            .await?
+            .filter(|old| old.metadata.is_deleting())
+            && !self.await_gone(api, &old.metadata, DELETION_WAIT).await?
+        {
+            return Err(Error::Timeout(format!("{what} to finish being deleted")));
+        }
+        api.apply(object).await.map(drop).map_err(self.failed(format!("write {what}")))
+    }
+
+    /// Patches the newest version of this very object, unless it is gone.
+    pub async fn edit(
+        &self,
+        api: &Api,
+        object: &ObjectMeta,
+        patch: impl Fn(&ObjectMeta) -> Value,
+    ) -> Result<()> {
+        let what = format!("the {} {}", api.resource().kind, object.name());
+        let attempt = || async {
+            let Some(current) = self.current(api, object).await? else { return Ok(Some(())) };
+            match api.patch(&current, patch(&current)).await {
+                Err(error) if error.is_conflict() || error.is_absent(object.name()) => Ok(None),
+                patched => patched.map(|_| Some(())).map_err(self.failed(format!("update {what}"))),
+            }
+        };
+        poll(CONFLICT_WAIT, attempt)
+            .await?
+            .ok_or_else(|| Error::Timeout(format!("{what} to stop changing")))
+    }
+
+    async fn current(&self, api: &Api, object: &ObjectMeta) -> Result<Option<ObjectMeta>> {
+        let found: Option<Partial> = self.get(api, object.namespace(), object.name()).await?;
+        Ok(found.map(|found| found.metadata).filter(|found| found.uid == object.uid))
     }
 
     /// What tells one cluster from another: the UID of its kube-system Namespace.

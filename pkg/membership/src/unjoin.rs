@@ -5,19 +5,11 @@ use flotilla_api::{
     keys::{annotation, finalizer},
     names,
 };
-use flotilla_control::{Api, Partial};
 use flotilla_link::Route;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use crate::{
-    Error, Progress, Result,
-    account::Account,
-    side::{Side, poll},
-};
-
-/// How long a write is retried while the hub's controllers keep changing its object.
-const CONFLICT_WAIT: Duration = Duration::from_secs(10);
+use crate::{Error, Progress, Result, account::Account, side::Side};
 
 pub struct Unjoin {
     pub name: String,
@@ -44,12 +36,19 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
         .as_ref()
         .and_then(|cluster| Some(cluster.spec.secret_ref.as_ref()?.namespace.as_str()));
     let namespace = request.namespace.as_deref().or(recorded).unwrap_or(names::CLUSTER_NAMESPACE);
-    let account = member.as_ref().map(|member| Account { member, cluster: name, namespace });
-    // Without the Cluster, only an account that an interrupted run left behind is ours to remove.
-    match (&cluster, &account) {
-        (Some(_), _) => {}
-        (None, Some(account)) if account.is_used_by(&hub_id).await? => {}
-        (None, _) => return Err(Error::NotJoined(name.clone())),
+    let account = match &member {
+        Some(member) => {
+            request
+                .account_to_remove(
+                    Account { member, cluster: name, namespace: namespace.into(), hub: &hub_id },
+                    cluster.as_ref(),
+                )
+                .await?
+        }
+        None => None,
+    };
+    if cluster.is_none() && account.is_none() {
+        return Err(Error::NotJoined(name.clone()));
     }
     if request.dry_run {
         let count = request.works(&hub).await?.len();
@@ -61,10 +60,15 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
     }
 
     if let Some(cluster) = &cluster {
+        // Once the Cluster is gone, this is how a second run knows the account for ours.
+        if let Some(account) = &account {
+            account.claim(true).await?;
+        }
         request.delete_cluster(&hub, cluster, progress).await?;
     }
     match account {
-        Some(account) => account.remove(&hub_id, progress).await?,
+        Some(account) => account.remove(request.force, progress).await?,
+        None if member.is_some() => {}
         None => progress(&format!(
             "the ServiceAccount {namespace}/karmada-{name} and its role stay in the member; --cluster-kubeconfig removes them"
         )),
@@ -99,6 +103,24 @@ impl Unjoin {
         }
     }
 
+    /// A Cluster with an ID shows that a join made the account, in this very member. Otherwise
+    /// the account must name this hub, or the user must insist.
+    async fn account_to_remove<'a>(
+        &self,
+        account: Account<'a>,
+        cluster: Option<&Cluster>,
+    ) -> Result<Option<Account<'a>>> {
+        if let Some(own) = account.find_own().await? {
+            return Ok(Some(own));
+        }
+        match (account.hubs().await?, cluster) {
+            (None, _) => Ok(None),
+            (Some(_), Some(cluster)) => Ok(cluster.spec.id.is_some().then_some(account)),
+            (Some(_), None) if self.force => Ok(Some(account)),
+            (Some(_), None) => Err(Error::UnclaimedAccount(self.name.clone())),
+        }
+    }
+
     async fn works(&self, hub: &Side) -> Result<Vec<Work>> {
         hub.list(&hub.client.of::<Work>(), &names::execution_namespace(&self.name)).await
     }
@@ -111,8 +133,7 @@ impl Unjoin {
     ) -> Result<()> {
         let (api, name) = (hub.client.of::<Cluster>(), &self.name);
         if self.keep_resources {
-            edit(
-                hub,
+            hub.edit(
                 &api,
                 &cluster.metadata,
                 |_| json!({"metadata": {"annotations": {annotation::KEEP_RESOURCES: "true"}}}),
@@ -122,11 +143,7 @@ impl Unjoin {
             progress(&format!("{name} is not Ready, so what was placed in it stays there"));
         }
         hub.delete(&api, &cluster.metadata).await?;
-        let is_gone = || async {
-            let found: Option<Partial> = hub.get(&api, "", name).await?;
-            Ok(found.is_none_or(|found| found.metadata.uid != cluster.metadata.uid).then_some(()))
-        };
-        if poll(self.wait, is_gone).await?.is_some() {
+        if hub.await_gone(&api, &cluster.metadata, self.wait).await? {
             return Ok(());
         }
 
@@ -146,10 +163,10 @@ impl Unjoin {
             }
         };
         for work in &works {
-            edit(hub, &hub.client.of::<Work>(), &work.metadata, without(finalizer::WORK)).await?;
+            hub.edit(&hub.client.of::<Work>(), &work.metadata, without(finalizer::WORK)).await?;
             work.subjects().iter().for_each(|object| progress(&format!("left behind: {object}")));
         }
-        edit(hub, &api, &cluster.metadata, without(finalizer::CLUSTER)).await
+        hub.edit(&api, &cluster.metadata, without(finalizer::CLUSTER)).await
     }
 }
 
@@ -160,28 +177,4 @@ fn holdup(works: &[Work]) -> String {
         (count, Some(failure)) => format!("{count} of its Works remain ({})", failure.message),
         (count, None) => format!("{count} of its Works remain"),
     }
-}
-
-/// Patches the newest version of an object, unless it is gone.
-async fn edit(
-    hub: &Side,
-    api: &Api,
-    object: &ObjectMeta,
-    patch: impl Fn(&ObjectMeta) -> Value,
-) -> Result<()> {
-    let what = format!("the {} {}", api.resource().kind, object.name());
-    let attempt = || async {
-        let found = hub.get::<Partial>(api, object.namespace(), object.name()).await?;
-        let Some(Partial { metadata }) = found.filter(|found| found.metadata.uid == object.uid)
-        else {
-            return Ok(Some(()));
-        };
-        match api.patch(&metadata, patch(&metadata)).await {
-            Err(error) if error.is_conflict() || error.is_absent(object.name()) => Ok(None),
-            patched => patched.map(|_| Some(())).map_err(hub.failed(format!("update {what}"))),
-        }
-    };
-    poll(CONFLICT_WAIT, attempt)
-        .await?
-        .ok_or_else(|| Error::Timeout(format!("{what} to stop changing")))
 }

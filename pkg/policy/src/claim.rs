@@ -10,7 +10,14 @@ use crate::Policy;
 
 /// Whether `object` bears this policy's claim.
 pub fn is_held_by(object: &ObjectMeta, policy: &Policy) -> bool {
+    // The name counts too: a copy of a policy that the webhook missed has the original's ID.
+    let name = if policy.is_namespaced() {
+        annotation::POLICY_NAME
+    } else {
+        annotation::CLUSTER_POLICY_NAME
+    };
     object.label(policy.id_label()) == Some(policy.id())
+        && object.annotation(name) == Some(policy.metadata.name())
 }
 
 /// Whether `object` bears any claim.

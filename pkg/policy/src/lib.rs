@@ -7,4 +7,4 @@ mod policy;
 mod select;
 
 pub use policy::Policy;
-pub use select::{Candidate, Specificity, choose, is_template_kind, is_within_reach};
+pub use select::{Candidate, Specificity, choose, is_plumbing, is_template_kind, is_within_reach};

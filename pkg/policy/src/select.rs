@@ -1,6 +1,6 @@
 use std::cmp::Reverse;
 
-use flotilla_api::{MetaExt, ObjectId, keys::label, names, policy::ResourceSelector};
+use flotilla_api::{Cluster, MetaExt, ObjectId, keys::label, names, policy::ResourceSelector};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{Policy, claim, labels};
@@ -36,8 +36,33 @@ pub fn is_within_reach(id: &ObjectId) -> bool {
     if id.is_namespace() {
         return id.name != "default" && !names::is_reserved(&id.name);
     }
+    let is_api_address = (id.namespace.as_deref(), id.name.as_str())
+        == (Some("default"), "kubernetes")
+        && matches!(
+            id.group_kind(),
+            ("", "Service" | "Endpoints") | ("discovery.k8s.io", "EndpointSlice")
+        );
     is_template_kind(&id.group, &id.kind)
+        && !is_api_address
         && !id.namespace.as_deref().is_some_and(names::is_reserved)
+}
+
+/// Whether an object holds members' credentials, wherever a join put it. No policy may have it.
+pub fn is_plumbing(object: Candidate, clusters: &[&Cluster]) -> bool {
+    let is_system = object.metadata.label(label::SYSTEM) == Some("true");
+    let mut secrets = clusters
+        .iter()
+        .flat_map(|c| c.spec.secret_ref.iter().chain(&c.spec.impersonator_secret_ref));
+    match (object.api_version, object.kind) {
+        ("v1", "Namespace") => is_system,
+        ("v1", "Secret") => {
+            is_system
+                || secrets.any(|s| {
+                    s.namespace == object.metadata.namespace() && s.name == object.metadata.name()
+                })
+        }
+        _ => false,
+    }
 }
 
 /// The policy that governs a template: the one that holds its claim, for as long as that still
@@ -148,6 +173,17 @@ mod tests {
     }
 
     #[test]
+    fn a_copy_of_a_policy_does_not_hold_its_claims() {
+        let mut original = policy(Some("shop"), "original", 0, json!({}));
+        original.metadata.set_label(label::POLICY_ID, Some("shared"));
+        let mut copy = original.clone();
+        copy.metadata.name = Some("copy".into());
+        let mut object = ObjectMeta::default();
+        claim::set(&mut object, Some(&original));
+        assert!(claim::is_held_by(&object, &original) && !claim::is_held_by(&object, &copy));
+    }
+
+    #[test]
     fn reserved_objects_never_leave_the_hub() {
         let cases = [
             (ObjectId::new("v1", "Secret", Some("default"), "s"), true),
@@ -155,6 +191,7 @@ mod tests {
             (ObjectId::new("v1", "Secret", Some("kube-system"), "s"), false),
             (ObjectId::new("v1", "Namespace", None, "default"), false),
             (ObjectId::new("v1", "Namespace", None, "karmada-es-a"), false),
+            (ObjectId::new("v1", "Service", Some("default"), "kubernetes"), false),
             (ObjectId::new("v1", "Event", Some("shop"), "e"), false),
             (ObjectId::new("work.karmada.io/v1alpha1", "Work", Some("shop"), "w"), false),
             (ObjectId::new("workload.example.karmada.io/v1", "Workload", Some("shop"), "w"), true),

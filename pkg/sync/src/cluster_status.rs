@@ -12,7 +12,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Backoff, Error, discovery::Catalog};
 use serde_json::Value;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
 
 use crate::{
@@ -29,7 +29,8 @@ impl Member {
     pub(crate) async fn report_status(&self, probing: Probing, capacity: &Capacity) -> Infallible {
         let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
         let (mut damper, mut failures) = (Damper::default(), 0u32);
-        let mut catalogs = self.discovery.subscribe();
+        let (mut catalogs, mut generations) =
+            (self.discovery.subscribe(), self.generation.subscribe());
         loop {
             let probed = self.probe().await;
             if self.is_reachable.send_replace(probed.is_ok()) != probed.is_ok() && probed.is_ok() {
@@ -43,6 +44,7 @@ impl Member {
                 let _ = timeout(FIRST_FACTS, first_facts).await;
             }
             catalogs.mark_unchanged();
+            generations.mark_unchanged();
             let is_lasting = damper.accepts(probed.is_ok(), Instant::now(), probing);
             let written = self.write_status(&probed, is_lasting, capacity).await;
             if let Err(error) = &written {
@@ -52,7 +54,11 @@ impl Member {
                 if probed.is_ok() && written.is_ok() { 0 } else { failures.saturating_add(1) };
             let pause =
                 failures.checked_sub(1).map_or(probing.period, |earlier| retry.delay(earlier));
-            let _ = timeout(pause, catalogs.changed()).await;
+            tokio::select! {
+                () = sleep(pause) => {}
+                _ = catalogs.changed() => {}
+                _ = generations.changed() => {}
+            }
         }
     }
 
@@ -87,6 +93,9 @@ impl Member {
                 info!(ready = ready.holds(), detail = ready.message, "readiness changed");
             }
             condition::set(&mut status.conditions, ready);
+        }
+        for ready in status.conditions.iter_mut().filter(|condition| condition.type_ == READY) {
+            ready.observed_generation = *self.generation.borrow();
         }
         if let Ok(version) = probed {
             status.kubernetes_version = Some(version.clone());

@@ -23,9 +23,13 @@ fn is_ours(entry: &Value) -> bool {
     entry["manager"] == FIELD_MANAGER && entry["operation"] == "Apply"
 }
 
-/// The set of fields that our applies own.
+/// The set of fields that our applies own. An entry without a time records no apply: it is left
+/// from a takeover that the member then refused.
 pub fn owned(object: &Value) -> Option<&Value> {
-    entries(object).iter().find(|entry| is_ours(entry)).map(|entry| &entry[SET])
+    entries(object)
+        .iter()
+        .find(|entry| is_ours(entry) && entry["time"].is_string())
+        .map(|entry| &entry[SET])
 }
 
 /// Whether every field of `manifest` is in `owned`, and has the same value in `live`.

@@ -26,7 +26,7 @@ use std::{convert::Infallible, sync::Arc};
 
 use flotilla_api::{Cluster, MetaExt, Work, keys::annotation, names};
 use flotilla_control::{Client, Key, Queue, Store, discovery::Discovery};
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span};
@@ -57,12 +57,14 @@ pub async fn hub_id(hub: &Client) -> flotilla_control::Result<Option<String>> {
 /// A running worker. Dropping it stops the worker.
 pub struct Worker {
     queue: Queue<Key>,
+    generation: watch::Sender<Option<i64>>,
     _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Worker {
-    pub fn start(hub: HubView, cluster: &str, client: Client, probing: Probing) -> Self {
-        let queue = Queue::default();
+    pub fn start(hub: HubView, cluster: &ObjectMeta, client: Client, probing: Probing) -> Self {
+        let (queue, generation, cluster) =
+            (Queue::default(), watch::Sender::new(cluster.generation), cluster.name());
         let member = Arc::new(Member {
             cluster: Key::new("", cluster),
             namespace: names::execution_namespace(cluster),
@@ -71,13 +73,20 @@ impl Worker {
             repairs: repairs::Repairs::default(),
             is_reachable: watch::Sender::new(false),
             queue: queue.clone(),
+            generation: generation.clone(),
             hub,
             client,
         });
         let task = tokio::spawn(
             member.run(probing).instrument(info_span!(parent: None, "member", cluster)),
         );
-        Self { queue, _task: AbortOnDropHandle::new(task) }
+        Self { queue, generation, _task: AbortOnDropHandle::new(task) }
+    }
+
+    /// Tells the worker that its link is also the one that this generation of the Cluster describes.
+    pub fn confirm(&self, generation: Option<i64>) {
+        self.generation
+            .send_if_modified(|known| std::mem::replace(known, generation) != generation);
     }
 
     /// Has the worker look at one of its Works again.
@@ -89,6 +98,8 @@ impl Worker {
 struct Member {
     hub: HubView,
     cluster: Key,
+    /// The newest generation of the Cluster that `client` is known to be right for.
+    generation: watch::Sender<Option<i64>>,
     /// The execution namespace.
     namespace: String,
     client: Client,
@@ -102,9 +113,7 @@ struct Member {
 
 impl Member {
     async fn run(self: Arc<Self>, probing: Probing) -> Infallible {
-        for work in self.hub.works.in_namespace(&self.namespace) {
-            self.queue.add_background(Key::of(&work.metadata));
-        }
+        self.revisit_works();
         let capacity = capacity::Capacity::new(&self.client);
         // The probe goes first, so that all else shares the connection that it opened.
         let watch_member = async {
@@ -122,16 +131,24 @@ impl Member {
         }
     }
 
+    fn revisit_works(&self) {
+        for work in self.hub.works.in_namespace(&self.namespace) {
+            self.queue.add_background(Key::of(&work.metadata));
+        }
+    }
+
     async fn reachable(&self) {
         let _ = self.is_reachable.subscribe().wait_for(|reachable| *reachable).await;
     }
 
-    /// A kind that appears may be what a Work waits for; one that goes needs no watch.
+    /// A kind that appears may be what a Work waits for; one that goes takes its objects along unseen.
     async fn follow_catalog(&self) -> Infallible {
         let mut catalogs = self.discovery.subscribe();
         loop {
             if let Some(catalog) = self.discovery.current() {
-                self.watches.keep_served(&catalog);
+                if self.watches.drop_unserved(&catalog) {
+                    self.revisit_works();
+                }
                 self.queue.retry_failed();
             }
             let _ = catalogs.changed().await;

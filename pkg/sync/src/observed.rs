@@ -76,10 +76,11 @@ struct Watch {
 }
 
 impl Watches {
-    pub fn keep_served(&self, catalog: &Catalog) {
-        self.0
-            .lock()
-            .retain(|watched, _| catalog.served.iter().any(|served| served.resource == *watched));
+    /// Returns whether any watch was stopped.
+    pub fn drop_unserved(&self, catalog: &Catalog) -> bool {
+        let is_served =
+            |watched: &Resource| catalog.served.iter().any(|served| served.resource == *watched);
+        self.0.lock().extract_if(|watched, _| !is_served(watched)).count() > 0
     }
 }
 

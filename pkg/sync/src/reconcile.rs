@@ -6,7 +6,7 @@ use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
     condition::{self, APPLIED, Condition, DISPATCHING},
     keys::finalizer,
-    work::{ManifestIdentifier, ManifestStatus},
+    work::{Health, ManifestIdentifier, ManifestStatus},
 };
 use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
 use flotilla_interpreter::order;
@@ -77,18 +77,31 @@ impl Member {
         let (mut reports, mut problems, mut again) = (Vec::new(), Vec::new(), None);
         for ordinal in order::for_apply(&manifests) {
             let manifest = manifests[ordinal].take();
-            let name =
-                ObjectId::of(&manifest).map_or(format!("manifest {ordinal}"), |id| id.to_string());
+            let id = ObjectId::of(&manifest);
+            let mut report = None;
             let placed = async {
                 let wanted = self.prepare(work, manifest, catalog)?;
                 let placed = self.place(work, &wanted).await;
-                reports.extend(self.report_on(work, &wanted, ordinal));
+                report = self.report_on(work, &wanted, ordinal);
                 placed
             };
             match placed.await {
                 Ok(wait) => again = again.or(wait),
-                Err(failure) => problems.push(Problem::of(name)(failure)),
+                Err(failure) => {
+                    // The entry is also the record that the object was placed, so a failure must not erase it.
+                    let earlier =
+                        work.manifest_statuses().iter().find(|old| Some(old.identifier.id()) == id);
+                    report = report.or(earlier.map(|old| ManifestStatus {
+                        status: None,
+                        health: Some(Health::Unknown),
+                        ..old.clone()
+                    }));
+                    problems.push(Problem::of(
+                        id.map_or(format!("manifest {ordinal}"), |id| id.to_string()),
+                    )(failure));
+                }
             }
+            reports.extend(report);
         }
         // A manifest that cannot be placed may be a mistyped form of the one that was dropped.
         while let Some(old) = dropped.last().filter(|_| problems.is_empty() && !work.is_suspended())

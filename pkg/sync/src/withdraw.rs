@@ -20,6 +20,7 @@ use crate::{
 /// How long a Namespace or CRD waits for the hub to withdraw the Works inside it too.
 const CONTENTS_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 const CONTENTS_POLL: Duration = Duration::from_millis(250);
+const STUCK_CONTENTS_POLL: Duration = Duration::from_secs(10);
 
 impl Member {
     /// Whether a Work's deletion is somebody's wish. One that the hub made may be lost by
@@ -60,7 +61,11 @@ impl Member {
         let mut reason_to_keep = self.wish_to_keep(work).map(String::from);
         if reason_to_keep.is_none() && (id.is_namespace() || id.is_crd()) {
             if self.awaits_contents(work, id, &live) {
-                return Ok(Some(CONTENTS_POLL));
+                return Ok(Some(if is_recently_deleted(work) {
+                    CONTENTS_POLL
+                } else {
+                    STUCK_CONTENTS_POLL
+                }));
             }
             reason_to_keep = occupants::reason_to_keep(&self.client, id).await?;
         }
@@ -91,9 +96,6 @@ impl Member {
 
     /// Whether other Works have objects in `container` that are about to go.
     fn awaits_contents(&self, work: &Work, container: &ObjectId, live: &Value) -> bool {
-        let deleted_at = work.metadata.deletion_timestamp.as_ref();
-        let is_recent = deleted_at
-            .is_some_and(|time| Timestamp::now().duration_since(time.0) < CONTENTS_PATIENCE);
         let mut contents = self.hub.works.subjects();
         contents.retain(|id| {
             order::is_inside(id, container)
@@ -104,12 +106,19 @@ impl Member {
             .filter(|key| key.name != work.metadata.name())
             .filter_map(|key| self.hub.works.get(&key));
         others.any(|other| {
-            is_recent
-                || (deleted_at.is_some()
+            is_recently_deleted(work)
+                || (work.metadata.is_deleting()
                     && other.metadata.is_deleting()
                     && !holds_container(&other))
         })
     }
+}
+
+fn is_recently_deleted(work: &Work) -> bool {
+    work.metadata
+        .deletion_timestamp
+        .as_ref()
+        .is_some_and(|time| Timestamp::now().duration_since(time.0) < CONTENTS_PATIENCE)
 }
 
 /// Two Works that each hold a container of the other's objects must not wait for each other.

@@ -70,20 +70,19 @@ impl Hub {
 
         let access = MemberAccess::new(&cluster.spec, secret.data.clone().unwrap_or_default());
         let (name, uid) = (cluster.metadata.name(), cluster.metadata.uid());
-        if self
-            .members
-            .workers
-            .lock()
-            .get(name)
-            .is_some_and(|running| running.access == access && running.cluster_uid == uid)
+        let generation = cluster.metadata.generation;
+        if let Some(running) = self.members.workers.lock().get(name)
+            && running.access == access
+            && running.cluster_uid == uid
         {
+            running.worker.confirm(generation);
             return Ok(Ok(()));
         }
         let client = access.route().and_then(|route| Client::new(&route));
         Ok(client.map_err(|error| error.to_string()).map(|client| {
             // Started under the lock, so that no Work can change unannounced in between.
             let mut workers = self.members.workers.lock();
-            let worker = Worker::start(self.view.clone(), name, client, self.probing);
+            let worker = Worker::start(self.view.clone(), &cluster.metadata, client, self.probing);
             workers.insert(name.into(), Running { cluster_uid: uid.into(), access, worker });
         }))
     }

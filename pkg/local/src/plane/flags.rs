@@ -4,10 +4,9 @@ use super::{DIRECT_KUBECONFIG, ENCRYPTION_FILE, FRONT_PROXY_NAME, Role};
 use crate::DataDir;
 
 const HUB_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount-token,csrsigning,csrcleaner,clusterrole-aggregation,ttl-after-finished";
-const BARE_CONTROLLERS: &str =
-    "garbagecollector,namespace,serviceaccount,serviceaccount-token,root-ca-cert-publisher";
+const BARE_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,serviceaccount-token,root-ca-cert-publisher,clusterrole-aggregation";
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,endpoint,endpointslice,\
-     clusterrole-aggregation,pvc-protection,pv-protection";
+     pvc-protection,pv-protection";
 
 /// Settings that not every version of etcd has, and so cannot be flags.
 pub const ETCD_ENVIRONMENT: &[(&str, &str)] = &[
