@@ -9,6 +9,10 @@
 //! selects that crate's Kubernetes version feature.
 
 #![deny(missing_docs)]
+#![allow(
+    clippy::duplicated_attributes,
+    reason = "it mistakes two printer columns of one type for a repeat"
+)]
 
 pub mod binding;
 pub mod cluster;
