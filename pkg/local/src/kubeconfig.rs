@@ -31,7 +31,10 @@ impl Kubeconfig<'_> {
             "contexts": [{"name": name, "context": {"cluster": name, "user": name}}],
             "users": [{"name": name, "user": user}],
         });
+        // Each value stays on one line, as kubectl writes it and scripts expect.
+        let options = serde_saphyr::ser_options! { prefer_block_scalars: false };
         // JSON is YAML too.
-        serde_saphyr::to_string(&config).unwrap_or_else(|_| config.to_string())
+        serde_saphyr::to_string_with_options(&config, options)
+            .unwrap_or_else(|_| config.to_string())
     }
 }
