@@ -40,3 +40,24 @@ fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_t
     assert_eq!(after.2, before.2, "a request opened a tunnel of its own");
     hub.kubectl("-n budget delete deployments --all");
 }
+
+#[test]
+fn retrying_a_rejected_manifest_does_not_rewrite_the_others_in_its_work() {
+    let yard = yard(&["member1"]);
+    let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("half-rejected"));
+    let placed = |object| merged(object, json!({"metadata": {"namespace": ns}}));
+    let invalid = merged(service("bad"), json!({"spec": {"type": "Sideways"}}));
+    let manifests = [placed(deployment("good", 1)), placed(invalid)];
+    let counts = || (member.writes(&["deployments"]), member.writes(&["services"]));
+    // Namespaces that earlier tests left may still be emptying.
+    until(|| member.list("Namespace", "").iter().all(|ns| ns["status"]["phase"] == "Active"));
+    hub.apply("karmada-es-member1", &[work(ns, &manifests)]);
+    hub.until_condition("Work", "karmada-es-member1", ns, "Applied", "False");
+
+    let before = counts();
+    let after = until_it(counts, |now| now.1 >= before.1 + 2);
+    assert_eq!(after.0, before.0);
+    member.patch("-n half-rejected deploy/good", json!({"spec": {"replicas": 5}}));
+    member.until("Deployment", ns, "good", |copy| copy["spec"]["replicas"] == 1);
+    hub.kubectl("-n karmada-es-member1 delete work/half-rejected");
+}

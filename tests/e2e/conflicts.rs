@@ -87,10 +87,12 @@ fn overwriting_a_running_deployment_restarts_no_pod() {
 }
 
 #[test]
-fn an_overwrite_that_the_member_refused_does_not_weaken_abort() {
+fn an_overwrite_that_the_member_refused_takes_nothing_from_the_owner() {
     let fleet = fleet();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("refused-takeover"));
     edge.apply(ns, &[merged(config_map("theirs", json!({"v": "1"})), json!({"immutable": true}))]);
+    let owners = || edge.get("ConfigMap", ns, "theirs")["metadata"]["managedFields"].take();
+    let before = owners();
     hub.apply(
         ns,
         &with_policy(
@@ -104,4 +106,5 @@ fn an_overwrite_that_the_member_refused_does_not_weaken_abort() {
         hub.until_rejected("edge", "ConfigMap", ns, "theirs")
             .contains("the federation does not manage it")
     });
+    assert_eq!(owners(), before);
 }

@@ -53,6 +53,19 @@ impl Host {
     }
 }
 
+/// Kubernetes' garbage collector looks for new kinds every 30 s, and orphans only those it knows.
+fn until_the_collector_knows_bindings(hub: &Hub, namespace: &str) {
+    let gone = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "gone", "uid": "gone"});
+    let garbage = json!({
+        "apiVersion": "work.karmada.io/v1alpha2",
+        "kind": "ResourceBinding",
+        "metadata": {"name": "garbage", "ownerReferences": [gone]},
+        "spec": {"resource": merged(gone.clone(), json!({"namespace": namespace}))},
+    });
+    hub.apply(namespace, &[garbage]);
+    hub.until_gone("ResourceBinding", namespace, "garbage");
+}
+
 #[test]
 fn an_ordinary_cluster_is_refused_and_left_untouched() {
     let member = &fleet().member1;
@@ -140,6 +153,7 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     let before = (versions(&hub), edge.writes(&["deployments"]));
 
     hub.daemon.stop(Signal::KILL);
+    until_the_collector_knows_bindings(&hub, ns);
     hub.patch("-n restart configmap/edited", json!({"data": {"v": "2"}}));
     hub.patch("-n restart pp/preserved", json!({"spec": {"preserveResourcesOnDeletion": true}}));
     hub.kubectl("-n restart delete configmap/deleted configmap/preserved");

@@ -17,6 +17,10 @@ use crate::{Error, Resource, Result};
 /// The name under which Flotilla owns fields.
 pub const FIELD_MANAGER: &str = "flotilla";
 
+/// No stored object has this resourceVersion, so an apply that carries it creates an absent
+/// object and conflicts with an existing one.
+pub const ONLY_IF_ABSENT: &str = "1";
+
 /// A little over the 34 s after which an apiserver gives up on a write, so that its reason arrives.
 const DEADLINE: Duration = Duration::from_secs(40);
 const PAGE_SIZE: &str = "500";

@@ -18,7 +18,7 @@ mod resource;
 mod store;
 mod watch;
 
-pub use api::{Api, Client, FIELD_MANAGER, Partial, Query};
+pub use api::{Api, Client, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};
 pub use backoff::Backoff;
 pub use cache::{Change, Key};
 pub use error::{Error, Result};

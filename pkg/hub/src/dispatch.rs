@@ -181,8 +181,8 @@ impl Hub {
 
     /// The annotation tells the worker that this deletion is meant.
     async fn withdraw(&self, mut work: Arc<Work>, reason: &str) -> Result<()> {
+        self.lost_works.forget(&work);
         if !is_withdrawn(&work) {
-            self.lost_works.forget(&work);
             let mut patch = json!({"metadata": {"annotations": {annotation::WITHDRAW: reason}}});
             if self.is_meant_to_stay(&work) {
                 patch["spec"] = json!({"preserveResourcesOnDeletion": true});

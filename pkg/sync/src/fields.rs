@@ -24,7 +24,7 @@ fn is_ours(entry: &Value) -> bool {
 }
 
 /// The set of fields that our applies own. An entry without a time records no apply: it is left
-/// from a takeover that the member then refused.
+/// from a takeover that did not finish.
 pub fn owned(object: &Value) -> Option<&Value> {
     entries(object)
         .iter()

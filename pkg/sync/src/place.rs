@@ -3,20 +3,16 @@
 use std::time::{Duration, Instant};
 
 use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation, policy::ConflictResolution};
-use flotilla_control::{Error, Key, Resource, Store};
+use flotilla_control::{Error, Key, ONLY_IF_ABSENT, Resource, Store};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
-use tracing::info;
+use tracing::{info, warn};
 
 use crate::{
     Member, fields,
     observed::Observed,
     ownership::{Owner, owner},
 };
-
-/// No stored object has this resourceVersion, so an apply that carries it creates an absent
-/// object and conflicts with an existing one, even one that the filtered watch cannot see.
-const ONLY_IF_ABSENT: &str = "1";
 
 /// Why an object is not as its Work says.
 #[derive(Debug, thiserror::Error)]
@@ -62,7 +58,8 @@ impl Member {
         }
         let is_ours =
             seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
-        let is_repair = work.applied_condition().is_some_and(|applied| applied.holds());
+        let is_repair = work.applied_condition().is_some_and(|applied| applied.holds())
+            || self.repairs.was_placed(&wanted.id, &work.metadata);
         if is_repair {
             let is_intact = |seen: &Observed| {
                 seen.agrees_with(&wanted.manifest)
@@ -93,7 +90,7 @@ impl Member {
         is_repair: bool,
     ) -> Result<(), Failure> {
         let key = Key::from(&wanted.id);
-        let Some(mut live) = store.api().get::<Value>(&key.namespace, &key.name).await? else {
+        let Some(live) = store.api().get::<Value>(&key.namespace, &key.name).await? else {
             return Ok(self.apply(store, wanted, None).await?);
         };
         let decode = |object: &Value| Observed::decode(object.clone()).map_err(Error::from);
@@ -107,13 +104,20 @@ impl Member {
         } else {
             fields::with_strays(&live, &wanted.manifest).filter(|_| is_repair)
         };
-        if let Some(owners) = owners {
-            live = store
-                .api()
-                .patch(&seen.metadata, json!({"metadata": {"managedFields": owners}}))
-                .await?;
+        let Some(owners) = owners else {
+            return Ok(self.apply(store, wanted, Some(&seen.metadata)).await?);
+        };
+        let owned_by = |owners: &Value| json!({"metadata": {"managedFields": owners}});
+        let taken = decode(&store.api().patch(&seen.metadata, owned_by(&owners.into())).await?)?;
+        let applied = self.apply(store, wanted, Some(&taken.metadata)).await;
+        if applied.as_ref().is_err_and(|error| error.code().is_some() && !error.is_conflict()) {
+            // The member refused, so the fields go back to those who set them.
+            let former = owned_by(&live["metadata"]["managedFields"]);
+            if let Err(error) = store.api().patch(&taken.metadata, former).await {
+                warn!(object = %wanted.id, %error, "cannot give fields back to their owners");
+            }
         }
-        Ok(self.apply(store, wanted, Some(&decode(&live)?.metadata)).await?)
+        Ok(applied?)
     }
 
     /// Whether an existing object must first be taken from others. Fails if it may not be.

@@ -16,6 +16,7 @@ use crate::{
     Member,
     ownership::{self, Owner},
     place::{Failure, Wanted},
+    withdraw,
 };
 
 /// A failure that often passes by itself is reported only after this many tries.
@@ -60,7 +61,7 @@ impl Member {
             work.spec.workload.manifests.iter().map(RawObject::to_value).collect();
         if !work.metadata.is_deleting() {
             self.dispatch(&work, manifests, &catalog).await
-        } else if self.may_withdraw(&work) {
+        } else if withdraw::is_wished(&work, self.hub.clusters.get(&self.cluster).as_deref()) {
             self.finalize(&work, &manifests, &catalog).await
         } else {
             Ok(None)
@@ -75,6 +76,7 @@ impl Member {
     ) -> Result<Requeue, Problem> {
         let mut dropped = dropped_from(work, &manifests);
         let (mut reports, mut problems, mut again) = (Vec::new(), Vec::new(), None);
+        let mut in_place = Vec::new();
         for ordinal in order::for_apply(&manifests) {
             let manifest = manifests[ordinal].take();
             let id = ObjectId::of(&manifest);
@@ -86,7 +88,10 @@ impl Member {
                 placed
             };
             match placed.await {
-                Ok(wait) => again = again.or(wait),
+                Ok(wait) => {
+                    again = again.or(wait);
+                    in_place.extend(id);
+                }
                 Err(failure) => {
                     // The entry is also the record that the object was placed, so a failure must not erase it.
                     let earlier =
@@ -110,6 +115,9 @@ impl Member {
                 Ok(_) => drop(dropped.pop()),
                 Err(failure) => problems.push(Problem::of(old.identifier.id())(failure)),
             }
+        }
+        if !problems.is_empty() && !work.is_suspended() {
+            in_place.into_iter().for_each(|id| self.repairs.set_placed(id, &work.metadata));
         }
         reports.sort_by_key(|report| report.identifier.ordinal);
         reports.extend(dropped);

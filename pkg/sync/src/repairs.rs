@@ -5,8 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flotilla_api::ObjectId;
+use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::Backoff;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 
 /// More repairs than this in a row mean that some controller undoes each one.
@@ -20,6 +21,9 @@ pub struct Repairs {
     /// The fingerprints of objects that differed from their manifest straight after an apply,
     /// because a webhook or the apiserver rewrote them. Applying again would change nothing.
     rewritten: Mutex<HashMap<ObjectId, u64>>,
+    /// The UID and generation of the Work that placed each object, for Works that failed on some
+    /// other manifest. Their Applied condition cannot tell.
+    placed: Mutex<HashMap<ObjectId, (String, Option<i64>)>>,
     recent: Mutex<HashMap<ObjectId, Streak>>,
 }
 
@@ -38,6 +42,22 @@ impl Repairs {
 
     pub fn is_as_rewritten(&self, id: &ObjectId, fingerprint: u64) -> bool {
         self.rewritten.lock().get(id) == Some(&fingerprint)
+    }
+
+    pub fn set_placed(&self, id: ObjectId, work: &ObjectMeta) {
+        self.placed.lock().insert(id, (work.uid().into(), work.generation));
+    }
+
+    pub fn was_placed(&self, id: &ObjectId, work: &ObjectMeta) -> bool {
+        let placed = self.placed.lock();
+        placed
+            .get(id)
+            .is_some_and(|(uid, generation)| (&**uid, *generation) == (work.uid(), work.generation))
+    }
+
+    pub fn forget(&self, id: &ObjectId) {
+        self.rewritten.lock().remove(id);
+        self.placed.lock().remove(id);
     }
 
     /// Counts a repair, or says how long it must wait.

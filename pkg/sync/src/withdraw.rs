@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation};
+use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::annotation};
 use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
 use flotilla_interpreter::order;
 use jiff::{SignedDuration, Timestamp};
@@ -22,15 +22,20 @@ const CONTENTS_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
 const CONTENTS_POLL: Duration = Duration::from_millis(250);
 const STUCK_CONTENTS_POLL: Duration = Duration::from_secs(10);
 
-impl Member {
-    /// Whether a Work's deletion is somebody's wish. One that the hub made may be lost by
-    /// accident, so it needs the hub's word.
-    pub(crate) fn may_withdraw(&self, work: &Work) -> bool {
-        work.template_uid().is_none()
-            || work.metadata.annotation(annotation::WITHDRAW).is_some()
-            || self.hub.clusters.get(&self.cluster).is_some_and(|cluster| cluster.is_leaving())
+/// Whether a Work's deletion is somebody's wish. One that the hub made may be lost by accident, so
+/// it needs the hub's word.
+pub fn is_wished(work: &Work, cluster: Option<&Cluster>) -> bool {
+    match cluster.filter(|cluster| cluster.is_leaving()) {
+        // A member that leaves unready keeps all that it has, even if it has begun to answer again.
+        Some(leaving) => leaving.is_ready(),
+        None => {
+            work.template_uid().is_none()
+                || work.metadata.annotation(annotation::WITHDRAW).is_some()
+        }
     }
+}
 
+impl Member {
     /// Returns when to come back if the object must wait for its contents.
     pub(crate) async fn withdraw(
         &self,
@@ -38,6 +43,7 @@ impl Member {
         id: &ObjectId,
         catalog: &Catalog,
     ) -> Result<Requeue, Failure> {
+        self.repairs.forget(id);
         let Some(served) = catalog.preferred(&id.group, &id.kind) else {
             let unknown =
                 Failure::NotServed { api_version: id.group.clone(), kind: id.kind.clone() };
@@ -78,7 +84,7 @@ impl Member {
             api.delete(&seen.metadata).await?;
             info!(object = %id, reason = work.metadata.annotation(annotation::WITHDRAW), "deleted from the member");
         }
-        self.repairs.set_rewritten(id, None);
+
         Ok(None)
     }
 
@@ -124,4 +130,44 @@ fn is_recently_deleted(work: &Work) -> bool {
 /// Two Works that each hold a container of the other's objects must not wait for each other.
 fn holds_container(work: &Work) -> bool {
     work.subjects().iter().any(|id| id.is_namespace() || id.is_crd())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn work(annotations: &[&str]) -> Work {
+        let mut work = Work::default();
+        annotations.iter().for_each(|key| work.metadata.set_annotation(key, Some("set")));
+        work
+    }
+
+    fn cluster(is_leaving: bool, ready: &str) -> Cluster {
+        let time = "2026-01-01T00:00:00Z";
+        serde_json::from_value(json!({
+            "metadata": {"deletionTimestamp": is_leaving.then_some(time)},
+            "spec": {"syncMode": "Push"},
+            "status": {"conditions": [
+                {"type": "Ready", "status": ready, "reason": "", "message": "", "lastTransitionTime": time},
+            ]},
+        }))
+        .unwrap()
+    }
+
+    #[test]
+    fn only_a_deletion_that_somebody_meant_reaches_the_member() {
+        let (by_hand, lost) = (work(&[]), work(&[annotation::TEMPLATE_UID]));
+        let withdrawn = work(&[annotation::TEMPLATE_UID, annotation::WITHDRAW]);
+        for (cluster, expected) in [
+            (cluster(false, "True"), [true, false, true]),
+            (cluster(false, "False"), [true, false, true]),
+            (cluster(true, "True"), [true, true, true]),
+            (cluster(true, "False"), [false, false, false]),
+        ] {
+            let wished = [&by_hand, &lost, &withdrawn].map(|work| is_wished(work, Some(&cluster)));
+            assert_eq!(wished, expected, "{cluster:?}");
+        }
+    }
 }
