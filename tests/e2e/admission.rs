@@ -28,6 +28,8 @@ fn an_invalid_cluster_is_refused_with_the_field_named() {
         (json!({"proxyURL": "ftp://u:hunter2@host"}), "spec.proxyURL"),
         (json!({"proxyHeader": {"X-Key": "hunter2\r\nX: y"}}), "spec.proxyHeader"),
         (json!({"secretRef": {"name": "only"}}), "spec.secretRef.namespace"),
+        (json!({"secretRef": {"namespace": "a", "name": "a/b"}}), "spec.secretRef.name"),
+        (json!({"secretRef": {"namespace": "..", "name": "b"}}), "spec.secretRef.namespace"),
         (json!({"region": "not a label"}), "spec.region"),
         (json!({"zone": "a", "zones": ["b"]}), "spec.zone"),
         (json!({"taints": [taint("k", "PreferNoSchedule")]}), "spec.taints[0].effect"),

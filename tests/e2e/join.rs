@@ -78,6 +78,8 @@ fn bad_input_gives_one_line_and_makes_nothing() {
     let wrong_password = edge.proxy().url().replace("same", "sam");
     let unproxied =
         write("unproxied", &edge.sandbox.plane.kubeconfig("edge", &edge.proxy().endpoint(), None));
+    edge.create_namespace("ops");
+    edge.kubectl("-n ops create secret generic karmada-edge");
     let cases = [
         ("edge".into(), &*folder("join").join("absent"), "cannot read the kubeconfig"),
         (
@@ -106,6 +108,12 @@ fn bad_input_gives_one_line_and_makes_nothing() {
         ("member1".into(), good, "the name member1 is taken"),
         ("edge".into(), yard.member1.joining_kubeconfig(), "has already joined as member1"),
         ("member1-impersonator".into(), good, "is in use for something else"),
+        (
+            "edge --cluster-namespace=ops".into(),
+            good,
+            "the member's Secret ops/karmada-edge is in use",
+        ),
+        ("edge --cluster-namespace=Not/Valid".into(), good, "ecretRef.namespace"),
         ("Not_Valid".into(), good, "metadata.name"),
         ("impersonator".into(), good, "the name impersonator is reserved"),
         ("edge --cluster-region=north/east".into(), good, "spec.region"),
@@ -159,6 +167,20 @@ fn join_can_be_run_again_from_any_state() {
     );
     assert_eq!(uid(&hub.get("Cluster", "", "edge")), uid(&before));
     yard.namespace("rejoined");
+}
+
+#[test]
+fn joining_through_another_proxy_drops_the_former_ones_headers() {
+    let yard = yard(&["edge"]);
+    let (hub, edge) = (&yard.hub, &yard.edge);
+    let headers = || hub.get("Cluster", "", "edge")["spec"]["proxyHeader"].take();
+    hub.patch("cluster/edge", json!({"spec": {"proxyHeader": {"X-Key": "for the first"}}}));
+    hub.join(edge, "");
+    assert_eq!(headers()["X-Key"], "for the first");
+
+    let other = edge.proxy().url().replace("127.0.0.1", "localhost");
+    assert_contains(&hub.join(edge, &format!("--proxy-url={other}")), "removed spec.proxyHeader");
+    assert!(headers().is_null());
 }
 
 #[test]

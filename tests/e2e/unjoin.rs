@@ -4,6 +4,8 @@ use serde_json::json;
 
 use crate::harness::{manifests::*, *};
 
+const ROLE: &str = "karmada-controller-manager:karmada-member1";
+
 /// Puts a ConfigMap in a new namespace on every joined cluster.
 fn place<'a>(yard: &Federation, namespace: &'a str) -> &'a str {
     yard.hub
@@ -76,10 +78,9 @@ fn an_unreachable_member_can_leave_and_keeps_what_it_has() {
     let yard = yard(&["edge"]);
     let (hub, ns) = (&yard.hub, place(&yard, "marooned"));
     yard.edge.proxy().set_open(false);
-    hub.until_condition("Cluster", "", "edge", "Ready", "False");
     assert_contains(
         &hub.flotilla("unjoin edge --wait=2m", None).ok(),
-        "what was placed in it stays there",
+        "whatever is still in it stays there",
     );
     assert!(!yard.edge.get("ConfigMap", ns, "map").is_null());
     yard.edge.proxy().set_open(true);
@@ -123,6 +124,10 @@ fn an_account_that_karmadactl_made_goes_with_its_cluster_or_by_force() {
     hub.until_gone("Cluster", "", "member2");
     hub.flotilla("unjoin member2", Some(yard.member2.joining_kubeconfig()))
         .refused_in_one_line("may be another hub's");
+    let renamed = folder("unjoin").join("renamed");
+    std::fs::copy(yard.member2.joining_kubeconfig(), &renamed).unwrap();
+    Cluster::new(&renamed).kubectl("config rename-context member2 some-cluster");
+    hub.flotilla("unjoin member2 --force", Some(&renamed)).refused_in_one_line("--cluster-context");
     hub.unjoin(&yard.member2, "--force");
     for member in [&yard.member1, &yard.member2] {
         assert!(
@@ -130,5 +135,39 @@ fn an_account_that_karmadactl_made_goes_with_its_cluster_or_by_force() {
                 .get("ServiceAccount", "karmada-cluster", &format!("karmada-{}", member.name))
                 .is_null()
         );
+    }
+}
+
+#[test]
+fn force_spares_an_account_that_karmada_also_uses() {
+    let yard = yard(&[]);
+    let (hub, member) = (&yard.hub, &yard.member1);
+    let account = || member.get("ServiceAccount", "shared", "karmada-member1");
+    member.create_namespace("shared");
+    member.kubectl("-n shared create serviceaccount karmada-member1");
+    hub.join(member, "--cluster-namespace=shared");
+    assert_contains(&hub.unjoin(member, "--force"), "another hub may use them");
+    assert!(!account().is_null() && !member.get("ClusterRoleBinding", "", ROLE).is_null());
+
+    hub.unjoin(member, "--force --cluster-namespace=shared");
+    assert!(account().is_null());
+}
+
+#[test]
+fn unjoin_finds_every_account_of_ours_even_one_half_removed() {
+    let yard = yard(&["member1"]);
+    let (hub, member) = (&yard.hub, &yard.member1);
+    for namespace in ["second", "third"] {
+        hub.join(member, &format!("--cluster-namespace={namespace}"));
+    }
+    hub.kubectl("delete cluster/member1");
+    member.kubectl("-n third delete serviceaccount/karmada-member1");
+
+    hub.unjoin(member, "");
+    for namespace in ["karmada-cluster", "second", "third"] {
+        member.until_gone("Namespace", "", namespace);
+    }
+    for kind in ["ClusterRole", "ClusterRoleBinding"] {
+        assert!(member.get(kind, "", ROLE).is_null(), "{kind}");
     }
 }

@@ -3,7 +3,7 @@
 use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result};
-use flotilla_link::{Proxy, Route, kubeconfig};
+use flotilla_link::{Proxy, Route, RouteError, kubeconfig};
 use flotilla_membership::{Join, Unjoin};
 
 use crate::terminal::say;
@@ -80,7 +80,7 @@ struct MemberArgs {
 }
 
 impl MemberArgs {
-    async fn route(&self, default_context: Option<&str>) -> Result<Route> {
+    async fn route(&self, default_context: Option<&str>) -> Result<Route, RouteError> {
         let context = self.cluster_context.as_deref().or(default_context);
         let mut route = kubeconfig::load(self.cluster_kubeconfig.as_deref(), context).await?;
         if let Some(url) = &self.proxy_url {
@@ -159,18 +159,17 @@ pub async fn join(args: JoinArgs) -> Result<()> {
 }
 
 pub async fn unjoin(args: UnjoinArgs) -> Result<()> {
-    let mut member = None;
+    let (mut member, mut is_member_guessed) = (None, false);
     if args.member.cluster_kubeconfig.is_some() {
-        // Falling back is safe, because unjoin checks that it has reached the right cluster.
-        member = Some(match args.member.route(Some(&args.name)).await {
-            Ok(route) => route,
-            Err(_) => args.member.route(None).await?,
-        });
+        let named = args.member.route(Some(&args.name)).await;
+        is_member_guessed = matches!(named, Err(RouteError::NoContext { .. }));
+        member = Some(if is_member_guessed { args.member.route(None).await? } else { named? });
     }
     let request = Unjoin {
         name: args.name,
         hub: args.hub.route().await?,
         member,
+        is_member_guessed,
         namespace: args.cluster_namespace,
         keep_resources: args.keep_resources,
         wait: args.wait,

@@ -114,10 +114,10 @@ pub enum SyncMode {
 #[serde(rename_all = "camelCase")]
 pub struct SecretReference {
     /// The Secret's namespace.
-    #[schemars(length(min = 1))]
+    #[schemars(pattern(rules::NAMESPACE))]
     pub namespace: String,
     /// The Secret's name.
-    #[schemars(length(min = 1))]
+    #[schemars(pattern(rules::OBJECT_NAME), length(max = 253))]
     pub name: String,
 }
 

@@ -10,6 +10,8 @@ pub enum RouteError {
     ReadKubeconfig { path: PathBuf, cause: io::Error },
     #[error("the kubeconfig {origin} is unusable: {problem}")]
     Kubeconfig { origin: String, problem: String },
+    #[error("the kubeconfig {origin} is unusable: it has no context {name:?} ({known})")]
+    NoContext { origin: String, name: String, known: String },
     #[error("the proxy URL {0}")]
     ProxyUrl(&'static str),
     #[error("the proxy header {0:?} is not a valid HTTP header")]

@@ -36,7 +36,11 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
         .ok_or_else(|| unusable(format!("it has no current context ({})", known())))?;
     let chosen = (file.contexts.iter().find(|context| context.name == name))
         .and_then(|context| context.context.as_ref())
-        .ok_or_else(|| unusable(format!("it has no context {name:?} ({})", known())))?;
+        .ok_or_else(|| RouteError::NoContext {
+            origin: origin.clone(),
+            name: name.into(),
+            known: known(),
+        })?;
     let options = KubeConfigOptions { context: Some(name.into()), ..KubeConfigOptions::default() };
 
     let cluster = (file.clusters.iter_mut().find(|cluster| cluster.name == chosen.cluster))
@@ -52,10 +56,12 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
     if let Some(server) = cluster.server.as_mut().filter(|server| !server.contains("://")) {
         server.insert_str(0, "https://");
     }
-    Ok(Route {
-        config: Config::from_custom_kubeconfig(file, &options).await.map_err(explain)?,
-        proxy,
-    })
+    let config = Config::from_custom_kubeconfig(file, &options).await.map_err(explain)?;
+    // The address is shown in messages, and stored where more people can read it.
+    if config.cluster_url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
+        return Err(unusable("its server's URL must not hold a user or password".into()));
+    }
+    Ok(Route { config, proxy })
 }
 
 #[cfg(test)]
@@ -95,6 +101,13 @@ mod tests {
                 "{message}"
             );
         }
+    }
+
+    #[tokio::test]
+    async fn a_password_in_the_servers_url_is_refused_and_never_quoted() {
+        let text = "contexts: [{name: a, context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: 'https://u:hunter2@host'}}]";
+        let message = failure(text, Some("a")).await;
+        assert!(message.contains("user or password") && !message.contains("hunter2"), "{message}");
     }
 
     #[tokio::test]

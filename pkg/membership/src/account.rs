@@ -26,6 +26,8 @@ use crate::{
 };
 
 pub const IMPERSONATOR: &str = "karmada-impersonator";
+const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
+const TOKEN_ACCOUNT: &str = "kubernetes.io/service-account.name";
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
 /// Stands for whichever hub made an account that lists none: one that karmadactl joined.
 const UNKNOWN_HUB: &str = "unknown";
@@ -64,6 +66,17 @@ impl Account<'_> {
         }
     }
 
+    /// Fails if somebody else's Secret has the name of one of the tokens.
+    pub async fn check(&self) -> Result<()> {
+        for name in [IMPERSONATOR, &self.name()] {
+            if self.secret(name).await?.is_some_and(|secret| !is_token_of(&secret, name)) {
+                let secret = format!("{}/{name}", self.namespace);
+                return Err(Error::SecretTaken { side: "member", secret });
+            }
+        }
+        Ok(())
+    }
+
     /// `is_joined` says that this hub already has the Cluster, so an existing account is its own.
     pub async fn create(&self, is_joined: bool) -> Result<Tokens> {
         let (member, name, role) = (self.member, self.name(), self.role());
@@ -74,8 +87,8 @@ impl Account<'_> {
         member.ensure(&member.client.of::<ServiceAccount>(), &impersonator).await?;
         for name in [IMPERSONATOR, &name] {
             let token = json!({
-                "metadata": {"namespace": self.namespace, "name": name, "annotations": {"kubernetes.io/service-account.name": name}},
-                "type": "kubernetes.io/service-account-token",
+                "metadata": {"namespace": self.namespace, "name": name, "annotations": {TOKEN_ACCOUNT: name}},
+                "type": TOKEN_TYPE,
             });
             member.ensure(&member.client.of::<Secret>(), &token).await?;
         }
@@ -86,9 +99,7 @@ impl Account<'_> {
                 &json!({"metadata": system_metadata(None, &role), "rules": rules}),
             )
             .await?;
-        let mut subjects = self.other_hubs_subjects().await?;
-        subjects.push(self.subject());
-        self.bind(&subjects).await?;
+        self.set_bound(true).await?;
 
         let (controller, ca) = self.token(&name).await?;
         Ok(Tokens { controller, impersonator: self.token(IMPERSONATOR).await?.0, ca })
@@ -96,68 +107,70 @@ impl Account<'_> {
 
     /// Creates the account if need be, and lists this hub as one of its users.
     pub async fn claim(&self, is_joined: bool) -> Result<()> {
-        let mut hubs = self.hubs().await?.unwrap_or_default();
-        if is_joined && hubs.len() == 1 {
-            hubs.remove(UNKNOWN_HUB);
-        }
-        hubs.insert(self.hub.into());
-        self.set_hubs(hubs).await
+        self.edit_hubs(|hubs| {
+            if is_joined && hubs.len() == 1 {
+                hubs.remove(UNKNOWN_HUB);
+            }
+            hubs.insert(self.hub.into());
+        })
+        .await
     }
 
     /// The hubs that use the account, if it exists.
     pub async fn hubs(&self) -> Result<Option<BTreeSet<String>>> {
-        let account: Option<Partial> = self
-            .member
-            .get(&self.member.client.of::<ServiceAccount>(), &self.namespace, &self.name())
-            .await?;
-        Ok(account.map(|account| {
-            account
-                .metadata
-                .annotation(annotation::HUBS)
-                .unwrap_or(UNKNOWN_HUB)
-                .split(',')
-                .map(Into::into)
-                .collect()
-        }))
+        let accounts = self.member.client.of::<ServiceAccount>();
+        Ok(self.member.get(&accounts, &self.namespace, &self.name()).await?.as_ref().map(hubs_of))
     }
 
-    /// The account of this name, in whichever namespace, that lists this hub.
-    pub async fn find_own(&self) -> Result<Option<Self>> {
-        let bound = self.subjects().await?.into_iter().filter_map(|subject| subject.namespace);
-        for namespace in [self.namespace.clone()].into_iter().chain(bound) {
+    /// The accounts of this name, in whichever namespaces, that list this hub, and those that an
+    /// interrupted removal left in the role's binding.
+    pub async fn find_own(&self) -> Result<Vec<Self>> {
+        let bound: BTreeSet<_> =
+            self.subjects().await?.into_iter().filter_map(|subject| subject.namespace).collect();
+        let mut own = Vec::new();
+        for namespace in &bound | &BTreeSet::from([self.namespace.clone()]) {
             let account = Self { namespace, ..self.clone() };
-            if account.hubs().await?.is_some_and(|hubs| hubs.contains(self.hub)) {
-                return Ok(Some(account));
+            let hubs = account.hubs().await?;
+            if hubs.map_or(bound.contains(&account.namespace), |hubs| hubs.contains(self.hub)) {
+                own.push(account);
             }
         }
-        Ok(None)
+        Ok(own)
     }
 
-    /// With `force`, a hub that never gave its ID does not keep the account alive.
-    pub async fn remove(&self, force: bool, progress: Progress<'_>) -> Result<()> {
-        let (member, name, client) = (self.member, self.name(), &self.member.client);
-        let mut others = self.hubs().await?.unwrap_or_default();
-        others.retain(|hub| hub != self.hub && !(force && hub == UNKNOWN_HUB));
-        if !others.is_empty() {
-            let advice = if others.iter().all(|hub| hub == UNKNOWN_HUB) {
-                "; if none does, `unjoin --force` removes them"
-            } else {
-                ""
-            };
-            progress(&format!(
-                "kept the ServiceAccount {}/{name} and its role: another hub may use them{advice}",
-                self.namespace
-            ));
-            return self.set_hubs(others).await;
-        }
+    /// Gives up this hub's use of the account, which goes if that was the last.
+    pub async fn release(&self, progress: Progress<'_>) -> Result<()> {
+        self.drop_user(self.hub, progress).await
+    }
 
-        let subjects = self.other_hubs_subjects().await?;
-        if subjects.is_empty() {
-            member.delete_named(&client.of::<ClusterRole>(), "", &self.role()).await?;
-            member.delete_named(&client.of::<ClusterRoleBinding>(), "", &self.role()).await?;
-        } else {
-            self.bind(&subjects).await?;
+    /// Gives up the use of the hub that never gave its ID, on the user's word that it is this one.
+    pub async fn release_unclaimed(&self, progress: Progress<'_>) -> Result<()> {
+        self.drop_user(UNKNOWN_HUB, progress).await
+    }
+
+    async fn drop_user(&self, hub: &str, progress: Progress<'_>) -> Result<()> {
+        let mut others = self.hubs().await?.unwrap_or_default();
+        others.remove(hub);
+        if others.is_empty() {
+            return self.remove(progress).await;
         }
+        self.edit_hubs(|hubs| hubs.retain(|other| other != hub)).await?;
+        let advice = if others.iter().all(|other| other == UNKNOWN_HUB) {
+            "; if none does, a further `unjoin --force` removes them"
+        } else {
+            ""
+        };
+        progress(&format!(
+            "kept the ServiceAccount {}/{} and its role: another hub may use them{advice}",
+            self.namespace,
+            self.name()
+        ));
+        Ok(())
+    }
+
+    /// The binding goes last, because it tells a second run where the account was.
+    async fn remove(&self, progress: Progress<'_>) -> Result<()> {
+        let (member, name, client) = (self.member, self.name(), &self.member.client);
         let accounts = client.of::<ServiceAccount>();
         let is_another_join = |other: &Partial| {
             other.metadata.label(label::SYSTEM).is_some()
@@ -165,18 +178,29 @@ impl Account<'_> {
         };
         let is_last = !member.list(&accounts, &self.namespace).await?.iter().any(is_another_join);
         for name in is_last.then_some(IMPERSONATOR).into_iter().chain([name.as_str()]) {
-            member.delete_named(&client.of::<Secret>(), &self.namespace, name).await?;
+            if let Some(token) = self.secret(name).await?.filter(|found| is_token_of(found, name)) {
+                member.delete(&client.of::<Secret>(), &token.metadata).await?;
+            }
             member.delete_named(&accounts, &self.namespace, name).await?;
         }
-        namespace::remove_if_empty(member, &self.namespace, progress).await
+        namespace::remove_if_empty(member, &self.namespace, progress).await?;
+        if self.subjects().await?.iter().any(|subject| *subject != self.subject()) {
+            return self.set_bound(false).await;
+        }
+        member.delete_named(&client.of::<ClusterRole>(), "", &self.role()).await?;
+        member.delete_named(&client.of::<ClusterRoleBinding>(), "", &self.role()).await
     }
 
-    async fn set_hubs(&self, hubs: BTreeSet<String>) -> Result<()> {
-        let mut metadata = system_metadata(Some(&self.namespace), &self.name());
-        metadata["annotations"] = json!({annotation::HUBS: Vec::from_iter(hubs).join(",")});
-        self.member
-            .ensure(&self.member.client.of::<ServiceAccount>(), &json!({"metadata": metadata}))
-            .await
+    async fn edit_hubs(&self, edit: impl Fn(&mut BTreeSet<String>)) -> Result<()> {
+        let (accounts, name) = (self.member.client.of::<ServiceAccount>(), self.name());
+        let revised = |old: Option<&ServiceAccount>| {
+            let mut hubs = old.map(hubs_of).unwrap_or_default();
+            edit(&mut hubs);
+            let mut metadata = system_metadata(Some(&self.namespace), &name);
+            metadata["annotations"] = json!({annotation::HUBS: Vec::from_iter(hubs).join(",")});
+            json!({"metadata": metadata})
+        };
+        self.member.revise(&accounts, &self.namespace, &name, revised).await
     }
 
     async fn subjects(&self) -> Result<Vec<Subject>> {
@@ -187,30 +211,29 @@ impl Account<'_> {
         Ok(binding.and_then(|binding| binding.subjects).unwrap_or_default())
     }
 
-    /// The accounts of this name in other namespaces.
-    async fn other_hubs_subjects(&self) -> Result<Vec<Subject>> {
-        Ok(self
-            .subjects()
-            .await?
-            .into_iter()
-            .filter(|subject| *subject != self.subject())
-            .collect())
+    /// Puts the account into the role's binding or takes it out. Other hubs' accounts stay there.
+    async fn set_bound(&self, is_bound: bool) -> Result<()> {
+        let (bindings, role) = (self.member.client.of::<ClusterRoleBinding>(), self.role());
+        let revised = |old: Option<&ClusterRoleBinding>| {
+            let mut subjects = old.and_then(|old| old.subjects.clone()).unwrap_or_default();
+            subjects.retain(|subject| *subject != self.subject());
+            subjects.extend(is_bound.then(|| self.subject()));
+            json!({
+                "metadata": system_metadata(None, &role),
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+                "subjects": subjects,
+            })
+        };
+        self.member.revise(&bindings, "", &role, revised).await
     }
 
-    async fn bind(&self, subjects: &[Subject]) -> Result<()> {
-        let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": self.role()});
-        let binding = json!({"metadata": system_metadata(None, &self.role()), "roleRef": role, "subjects": subjects});
-        self.member.ensure(&self.member.client.of::<ClusterRoleBinding>(), &binding).await
+    async fn secret(&self, name: &str) -> Result<Option<Secret>> {
+        self.member.get(&self.member.client.of::<Secret>(), &self.namespace, name).await
     }
 
     async fn token(&self, name: &str) -> Result<(ByteString, Option<ByteString>)> {
-        let secrets = self.member.client.of::<Secret>();
         let issued = poll(TOKEN_WAIT, || async {
-            let data = self
-                .member
-                .get::<Secret>(&secrets, &self.namespace, name)
-                .await?
-                .and_then(|secret| secret.data);
+            let data = self.secret(name).await?.and_then(|secret| secret.data);
             Ok(data.and_then(|mut data| Some((data.remove(secret::TOKEN)?, data.remove("ca.crt")))))
         });
         let late = || {
@@ -221,4 +244,14 @@ impl Account<'_> {
         };
         issued.await?.ok_or_else(late)
     }
+}
+
+fn hubs_of(account: &ServiceAccount) -> BTreeSet<String> {
+    let listed = account.metadata.annotation(annotation::HUBS).unwrap_or(UNKNOWN_HUB);
+    listed.split(',').filter(|hub| !hub.is_empty()).map(Into::into).collect()
+}
+
+fn is_token_of(secret: &Secret, account: &str) -> bool {
+    secret.type_.as_deref() == Some(TOKEN_TYPE)
+        && secret.metadata.annotation(TOKEN_ACCOUNT) == Some(account)
 }

@@ -26,14 +26,18 @@ pub enum Error {
         "no cluster is named {0}, and the member's account for it may be another hub's; --force removes it unless it names one"
     )]
     UnclaimedAccount(String),
+    #[error(
+        "no cluster is named {0}, so nothing shows that the current context is that member; name it with --cluster-context"
+    )]
+    MemberUnconfirmed(String),
     #[error("this cluster has already joined as {name} (its ID is {id})")]
     IdTaken { name: String, id: String },
     #[error("the cluster {0} is still leaving; join it again once it has gone")]
     Leaving(String),
     #[error(
-        "the hub's Secret {0} is in use for something else; choose another name or --cluster-namespace"
+        "the {side}'s Secret {secret} is in use for something else; choose another name or --cluster-namespace"
     )]
-    SecretTaken(String),
+    SecretTaken { side: &'static str, secret: String },
     #[error("no cluster is named {0}")]
     NotJoined(String),
     #[error("the member's kubeconfig leads to another cluster than {0}")]

@@ -5,6 +5,7 @@
 
 mod account;
 mod credentials;
+mod entry;
 mod error;
 mod join;
 mod namespace;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flotilla_api::{Cluster, MetaExt};
-use flotilla_control::{Api, Client, Partial, Query};
+use flotilla_control::{Api, Client, ONLY_IF_ABSENT, Partial, Query};
 use flotilla_link::Route;
 use k8s_openapi::{
     api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta,
@@ -109,6 +109,29 @@ impl Side {
             return Err(Error::Timeout(format!("{what} to finish being deleted")));
         }
         api.apply(object).await.map(drop).map_err(self.failed(format!("write {what}")))
+    }
+
+    /// As [`ensure`](Self::ensure), for fields that depend on what others write at the same time.
+    pub async fn revise<T: DeserializeOwned + kube::Resource>(
+        &self,
+        api: &Api,
+        namespace: &str,
+        name: &str,
+        revised: impl Fn(Option<&T>) -> Value,
+    ) -> Result<()> {
+        let attempt = || async {
+            let old: Option<T> = self.get(api, namespace, name).await?;
+            let version = old.as_ref().and_then(|old| old.meta().resource_version.as_deref());
+            let mut object = revised(old.as_ref().filter(|old| !old.meta().is_deleting()));
+            object["metadata"]["resourceVersion"] = version.unwrap_or(ONLY_IF_ABSENT).into();
+            match self.ensure(api, &object).await {
+                Err(Error::Request { cause, .. }) if cause.is_conflict() => Ok(None),
+                written => written.map(Some),
+            }
+        };
+        poll(CONFLICT_WAIT, attempt).await?.ok_or_else(|| {
+            Error::Timeout(format!("the {} {name} to stop changing", api.resource().kind))
+        })
     }
 
     /// Patches the newest version of this very object, unless it is gone.

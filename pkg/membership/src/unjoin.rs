@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{sync::Once, time::Duration};
 
 use flotilla_api::{
     Cluster, MetaExt, Work,
@@ -9,13 +9,19 @@ use flotilla_link::Route;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
-use crate::{Error, Progress, Result, account::Account, side::Side};
+use crate::{
+    Error, Progress, Result,
+    account::Account,
+    side::{Side, poll},
+};
 
 pub struct Unjoin {
     pub name: String,
     pub hub: Route,
     /// With it, the hub's account is removed from the member too.
     pub member: Option<Route>,
+    /// That route is just the kubeconfig's current context, so it may lead to any cluster.
+    pub is_member_guessed: bool,
     /// Where the credentials live. By default, where the Cluster says.
     pub namespace: Option<String>,
     /// Leaves what was placed in the member there, unmanaged.
@@ -36,18 +42,24 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
         .as_ref()
         .and_then(|cluster| Some(cluster.spec.secret_ref.as_ref()?.namespace.as_str()));
     let namespace = request.namespace.as_deref().or(recorded).unwrap_or(names::CLUSTER_NAMESPACE);
-    let account = match &member {
-        Some(member) => {
-            request
-                .account_to_remove(
-                    Account { member, cluster: name, namespace: namespace.into(), hub: &hub_id },
-                    cluster.as_ref(),
-                )
-                .await?
+    let (mut own, mut unclaimed) = (Vec::new(), None);
+    if let Some(member) = &member {
+        let named = Account { member, cluster: name, namespace: namespace.into(), hub: &hub_id };
+        // A Cluster with an ID shows that a join made the account, in this very member.
+        let is_vouched_for = recorded == Some(namespace)
+            && cluster.as_ref().is_some_and(|cluster| cluster.spec.id.is_some());
+        own = named.find_own().await?;
+        if own.iter().all(|account| account.namespace != namespace) && named.hubs().await?.is_some()
+        {
+            if is_vouched_for {
+                own.push(named);
+            } else if cluster.is_none() && own.is_empty() {
+                request.check_insistence()?;
+                unclaimed = Some(named);
+            }
         }
-        None => None,
-    };
-    if cluster.is_none() && account.is_none() {
+    }
+    if cluster.is_none() && own.is_empty() && unclaimed.is_none() {
         return Err(Error::NotJoined(name.clone()));
     }
     if request.dry_run {
@@ -61,17 +73,21 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
 
     if let Some(cluster) = &cluster {
         // Once the Cluster is gone, this is how a second run knows the account for ours.
-        if let Some(account) = &account {
+        for account in &own {
             account.claim(true).await?;
         }
         request.delete_cluster(&hub, cluster, progress).await?;
     }
-    match account {
-        Some(account) => account.remove(request.force, progress).await?,
-        None if member.is_some() => {}
-        None => progress(&format!(
+    for account in own {
+        account.release(progress).await?;
+    }
+    if let Some(account) = unclaimed {
+        account.release_unclaimed(progress).await?;
+    }
+    if member.is_none() {
+        progress(&format!(
             "the ServiceAccount {namespace}/karmada-{name} and its role stay in the member; --cluster-kubeconfig removes them"
-        )),
+        ));
     }
     progress(&format!("{name} has left"));
     Ok(())
@@ -103,22 +119,41 @@ impl Unjoin {
         }
     }
 
-    /// A Cluster with an ID shows that a join made the account, in this very member. Otherwise
-    /// the account must name this hub, or the user must insist.
-    async fn account_to_remove<'a>(
+    /// Only the user's word can tie an account that does not name this hub to a Cluster that has gone.
+    fn check_insistence(&self) -> Result<()> {
+        if self.is_member_guessed {
+            Err(Error::MemberUnconfirmed(self.name.clone()))
+        } else if self.force {
+            Ok(())
+        } else {
+            Err(Error::UnclaimedAccount(self.name.clone()))
+        }
+    }
+
+    /// Returns whether the Cluster went in time.
+    async fn await_leaving(
         &self,
-        account: Account<'a>,
-        cluster: Option<&Cluster>,
-    ) -> Result<Option<Account<'a>>> {
-        if let Some(own) = account.find_own().await? {
-            return Ok(Some(own));
-        }
-        match (account.hubs().await?, cluster) {
-            (None, _) => Ok(None),
-            (Some(_), Some(cluster)) => Ok(cluster.spec.id.is_some().then_some(account)),
-            (Some(_), None) if self.force => Ok(Some(account)),
-            (Some(_), None) => Err(Error::UnclaimedAccount(self.name.clone())),
-        }
+        hub: &Side,
+        cluster: &Cluster,
+        progress: Progress<'_>,
+    ) -> Result<bool> {
+        let (api, name, warning) = (hub.client.of::<Cluster>(), &self.name, Once::new());
+        let warn_unless_ready = |cluster: &Cluster| {
+            if !cluster.is_ready() {
+                warning.call_once(|| {
+                    progress(&format!(
+                        "{name} is not Ready, so whatever is still in it stays there"
+                    ))
+                });
+            }
+        };
+        warn_unless_ready(cluster);
+        let gone = poll(self.wait, || async {
+            let found = hub.get::<Cluster>(&api, "", name).await?;
+            let same = found.filter(|found| found.metadata.uid == cluster.metadata.uid);
+            Ok(same.inspect(warn_unless_ready).is_none().then_some(()))
+        });
+        Ok(gone.await?.is_some())
     }
 
     async fn works(&self, hub: &Side) -> Result<Vec<Work>> {
@@ -139,11 +174,9 @@ impl Unjoin {
                 |_| json!({"metadata": {"annotations": {annotation::KEEP_RESOURCES: "true"}}}),
             )
             .await?;
-        } else if !cluster.is_ready() {
-            progress(&format!("{name} is not Ready, so what was placed in it stays there"));
         }
         hub.delete(&api, &cluster.metadata).await?;
-        if hub.await_gone(&api, &cluster.metadata, self.wait).await? {
+        if self.await_leaving(hub, cluster, progress).await? {
             return Ok(());
         }
 

@@ -1,0 +1,225 @@
+//! The member's entry in the hub: its Cluster and two Secrets.
+
+use std::collections::BTreeMap;
+
+use flotilla_api::{
+    Cluster, MetaExt,
+    cluster::{ClusterSpec, SecretReference},
+    keys::{label, secret},
+};
+use flotilla_control::Partial;
+use flotilla_link::Proxy;
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use kube::Resource;
+use serde_json::{Value, json};
+
+use crate::{
+    Error, Join, Progress, Result,
+    account::{Account, Tokens},
+    credentials,
+    namespace::{self, system_metadata},
+    side::{DELETION_WAIT, Side},
+};
+
+pub struct Entry<'a> {
+    request: &'a Join,
+    hub: &'a Side,
+    namespace: &'a str,
+    id: String,
+    existing: Option<&'a Cluster>,
+    made_namespace: bool,
+    made_cluster: Option<ObjectMeta>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn new(
+        request: &'a Join,
+        hub: &'a Side,
+        namespace: &'a str,
+        id: String,
+        existing: Option<&'a Cluster>,
+    ) -> Self {
+        Self { request, hub, namespace, id, existing, made_namespace: false, made_cluster: None }
+    }
+
+    /// The impersonator's, then the main one, whose arrival lets the hub start on the member.
+    fn secrets(&self) -> [SecretReference; 2] {
+        let name = &self.request.name;
+        [format!("{name}-impersonator"), name.clone()]
+            .map(|name| SecretReference { namespace: self.namespace.into(), name })
+    }
+
+    fn cluster(&self) -> Cluster {
+        let (request, [impersonator_secret_ref, secret_ref]) =
+            (self.request, self.secrets().map(Some));
+        let spec = ClusterSpec {
+            id: Some(self.id.clone()),
+            api_endpoint: Some(
+                request.member.config.cluster_url.to_string().trim_end_matches('/').into(),
+            ),
+            insecure_skip_tls_verification: request.member.config.accept_invalid_certs,
+            proxy_url: request.member.proxy.as_ref().map(ToString::to_string),
+            secret_ref,
+            impersonator_secret_ref,
+            provider: request.provider.clone(),
+            region: request.region.clone(),
+            zones: request.zones.clone(),
+            ..ClusterSpec::default()
+        };
+        Cluster::new(&request.name, spec)
+    }
+
+    /// Returns the Secrets that an earlier Cluster of this name left, which must be replaced.
+    pub async fn check(&self, clusters: &[Cluster]) -> Result<Vec<ObjectMeta>> {
+        // Read first: if the name is free afterwards, they are not those of a join that just ended.
+        let (hub, leftovers) = (self.hub, self.leftovers(clusters).await);
+        if self.existing.is_none() {
+            let checked = hub.client.of::<Cluster>().try_create(&self.cluster()).await;
+            checked.map_err(hub.failed(format!("create the Cluster {}", self.request.name)))?;
+        }
+        leftovers
+    }
+
+    async fn leftovers(&self, clusters: &[Cluster]) -> Result<Vec<ObjectMeta>> {
+        let (hub, mut leftovers) = (self.hub, Vec::new());
+        for secret in self.secrets() {
+            let uses = |cluster: &&Cluster| {
+                cluster
+                    .spec
+                    .secret_ref
+                    .iter()
+                    .chain(&cluster.spec.impersonator_secret_ref)
+                    .any(|s| *s == secret)
+            };
+            let user = clusters.iter().find(uses);
+            let found = hub
+                .get::<Partial>(&hub.client.of::<Secret>(), &secret.namespace, &secret.name)
+                .await?;
+            match (user, found) {
+                (Some(user), _) if user.metadata.name() == self.request.name => {}
+                (None, None) => {}
+                (None, Some(found)) if found.metadata.label(label::SYSTEM).is_some() => {
+                    leftovers.push(found.metadata)
+                }
+                _ => {
+                    let secret = format!("{}/{}", secret.namespace, secret.name);
+                    return Err(Error::SecretTaken { side: "hub", secret });
+                }
+            }
+        }
+        Ok(leftovers)
+    }
+
+    pub async fn write(
+        &mut self,
+        leftovers: &[ObjectMeta],
+        tokens: &Tokens,
+        progress: Progress<'_>,
+    ) -> Result<()> {
+        let (hub, secrets) = (self.hub, self.hub.client.of::<Secret>());
+        self.made_namespace = namespace::ensure(hub, self.namespace).await?;
+        for leftover in leftovers {
+            hub.delete(&secrets, leftover).await?;
+        }
+        // The Cluster comes first: only one join can create it, so only that one writes the Secrets.
+        let metadata = match self.existing {
+            Some(existing) => self.update_cluster(existing, progress).await?,
+            None => self.create_cluster().await?,
+        };
+        let owner = Cluster { metadata, ..Cluster::default() }.controller_owner_ref(&());
+        let data = [
+            BTreeMap::from([(secret::TOKEN, tokens.impersonator.clone())]),
+            credentials::secret_data(&self.request.member, tokens),
+        ];
+        for (secret, data) in self.secrets().iter().zip(data) {
+            let mut metadata = system_metadata(Some(&secret.namespace), &secret.name);
+            metadata["ownerReferences"] = json!([owner]);
+            hub.ensure(&secrets, &json!({"metadata": metadata, "data": data})).await?;
+        }
+        Ok(())
+    }
+
+    async fn create_cluster(&mut self) -> Result<ObjectMeta> {
+        let created = async {
+            Ok(serde_json::from_value::<Partial>(
+                self.hub.client.of::<Cluster>().create(&self.cluster()).await?,
+            )?)
+        };
+        let created: flotilla_control::Result<Partial> = created.await;
+        match created {
+            Ok(cluster) => Ok(self.made_cluster.insert(cluster.metadata).clone()),
+            Err(error) if error.is_conflict() => Err(Error::NameTaken(self.request.name.clone())),
+            Err(error) => {
+                Err(self.hub.failed(format!("create the Cluster {}", self.request.name))(error))
+            }
+        }
+    }
+
+    /// Every field that decides where the token goes is set or cleared, whoever set it before.
+    async fn update_cluster(
+        &self,
+        existing: &Cluster,
+        progress: Progress<'_>,
+    ) -> Result<ObjectMeta> {
+        let (old, new) = (&existing.spec, self.cluster().spec);
+        let old_proxy = old.proxy_url.as_deref().and_then(|url| Proxy::parse(url).ok());
+        let is_same_proxy = old_proxy.map(|proxy| proxy.to_string()) == new.proxy_url;
+        if old.api_endpoint != new.api_endpoint || !is_same_proxy {
+            let way = new
+                .proxy_url
+                .as_ref()
+                .map_or("directly".into(), |proxy| format!("through {proxy}"));
+            progress(&format!(
+                "the hub will now reach {} {way}",
+                new.api_endpoint.as_deref().unwrap_or_default()
+            ));
+        }
+        let mut spec = json!(new);
+        spec["proxyURL"] = json!(new.proxy_url);
+        spec["insecureSkipTLSVerification"] =
+            json!(new.insecure_skip_tls_verification.then_some(true));
+        // What was meant for one proxy must not reach another.
+        if !is_same_proxy {
+            self.forget_proxy_password().await?;
+            spec["proxyHeader"] = Value::Null;
+            if !old.proxy_header.is_empty() {
+                progress("removed spec.proxyHeader, which was for the former proxy");
+            }
+        }
+        self.hub
+            .edit(&self.hub.client.of::<Cluster>(), &existing.metadata, |_| json!({"spec": spec}))
+            .await?;
+        Ok(existing.metadata.clone())
+    }
+
+    async fn forget_proxy_password(&self) -> Result<()> {
+        let (api, [_, main]) = (self.hub.client.of::<Secret>(), self.secrets());
+        let Some(found) = self.hub.get::<Partial>(&api, &main.namespace, &main.name).await? else {
+            return Ok(());
+        };
+        let patch = json!({"data": {secret::PROXY_USERNAME: null, secret::PROXY_PASSWORD: null}});
+        self.hub.edit(&api, &found.metadata, |_| patch.clone()).await
+    }
+
+    /// Takes back a first join that failed.
+    pub async fn undo(&self, account: &Account<'_>, progress: Progress<'_>) -> Result<()> {
+        let (hub, clusters) = (self.hub, self.hub.client.of::<Cluster>());
+        if let Some(cluster) = &self.made_cluster {
+            hub.delete(&clusters, cluster).await?;
+            hub.await_gone(&clusters, cluster, DELETION_WAIT).await?;
+        } else if hub
+            .get::<Cluster>(&clusters, "", &self.request.name)
+            .await?
+            .is_some_and(|other| other.spec.id.as_ref() == Some(&self.id))
+        {
+            // Another run has joined this very member meanwhile, and uses the same account.
+            return Ok(());
+        }
+        account.release(progress).await?;
+        if self.made_namespace {
+            namespace::remove_if_empty(hub, self.namespace, progress).await
+        } else {
+            Ok(())
+        }
+    }
+}
