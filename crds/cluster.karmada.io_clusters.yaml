@@ -155,7 +155,7 @@ spec:
                 - namespace
                 type: object
               syncMode:
-                description: Which side opens the connection.
+                description: "Which side opens the connection. Note: Pull mode is not supported by this version of Flotilla."
                 enum:
                 - Push
                 - Pull

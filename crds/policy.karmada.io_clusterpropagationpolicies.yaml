@@ -34,12 +34,12 @@ spec:
             description: Which objects to propagate, and how.
             properties:
               activationPreference:
-                description: When a change of policy takes effect.
+                description: "When a change of policy takes effect. Note: this field is not supported by this version of Flotilla."
                 enum:
                 - Lazy
                 type: string
               association:
-                description: The older form of `propagateDeps`.
+                description: "The older form of `propagateDeps`. Note: this field is not supported by this version of Flotilla."
                 type: boolean
               conflictResolution:
                 default: Abort
@@ -51,12 +51,12 @@ spec:
                 - Overwrite
                 type: string
               dependentOverrides:
-                description: Override policies that must exist before anything is sent.
+                description: "Override policies that must exist before anything is sent. Note: this field is not supported by this version of Flotilla."
                 items:
                   type: string
                 type: array
               failover:
-                description: When and how workloads move away from a failure.
+                description: "When and how workloads move away from a failure. Note: this field is not supported by this version of Flotilla."
                 properties:
                   application:
                     description: For a workload that is unhealthy in a working cluster.
@@ -149,7 +149,7 @@ spec:
                 description: Where the objects go.
                 properties:
                   clusterAffinities:
-                    description: Groups of clusters to try in order, in place of `clusterAffinity`.
+                    description: "Groups of clusters to try in order, in place of `clusterAffinity`. Note: this field is not supported by this version of Flotilla."
                     items:
                       description: A named group of clusters, with the groups that take what it cannot hold.
                       properties:
@@ -448,7 +448,7 @@ spec:
                           description: Equal (the default) compares the value; Exists ignores it.
                           type: string
                         tolerationSeconds:
-                          description: How long a NoExecute taint is borne before eviction.
+                          description: "How long a NoExecute taint is borne before eviction. Note: this field is not supported by this version of Flotilla."
                           format: int64
                           type: integer
                         value:
@@ -472,7 +472,7 @@ spec:
                     description: How replicas are shared. Without it, each cluster gets them all.
                     properties:
                       replicaDivisionPreference:
-                        description: How replicas are divided.
+                        description: "How replicas are divided. Note: Aggregated is not supported by this version of Flotilla."
                         enum:
                         - Aggregated
                         - Weighted
@@ -488,7 +488,7 @@ spec:
                         description: The weights for Weighted. Without them, all clusters weigh the same.
                         properties:
                           dynamicWeight:
-                            description: A measure to weigh clusters by.
+                            description: "A measure to weigh clusters by. Note: this field is not supported by this version of Flotilla."
                             enum:
                             - AvailableReplicas
                             type: string
@@ -608,7 +608,7 @@ spec:
                       reason: FieldValueForbidden
                       rule: "!has(self.weightPreference) || !has(self.weightPreference.dynamicWeight)"
                   spreadConstraints:
-                    description: Bounds on how many clusters, regions, zones or providers are used.
+                    description: "Bounds on how many clusters, regions, zones or providers are used. Note: this field is not supported by this version of Flotilla."
                     items:
                       description: Bounds on the number of groups of clusters that a placement uses.
                       properties:
@@ -638,7 +638,7 @@ spec:
                       type: object
                     type: array
                   workloadAffinity:
-                    description: Keeps this workload with, or apart from, others.
+                    description: "Keeps this workload with, or apart from, others. Note: this field is not supported by this version of Flotilla."
                     properties:
                       affinity:
                         description: Workloads of one group share clusters.
@@ -679,7 +679,7 @@ spec:
                   rule: "!has(self.workloadAffinity)"
               preemption:
                 default: Never
-                description: Whether this policy may take objects that another has claimed.
+                description: "Whether this policy may take objects that another has claimed. Note: preemption is not supported by this version of Flotilla."
                 enum:
                 - Always
                 - Never
@@ -693,7 +693,7 @@ spec:
                 format: int32
                 type: integer
               propagateDeps:
-                description: Also sends the ConfigMaps, Secrets and other objects that a workload refers to.
+                description: "Also sends the ConfigMaps, Secrets and other objects that a workload refers to. Note: this field is not supported by this version of Flotilla."
                 type: boolean
               resourceSelectors:
                 description: "The objects to propagate: those that any one selector matches."
@@ -764,7 +764,7 @@ spec:
                 minItems: 1
                 type: array
               schedulePriority:
-                description: The order in which waiting workloads are scheduled.
+                description: "The order in which waiting workloads are scheduled. Note: this field is not supported by this version of Flotilla."
                 properties:
                   priorityClassName:
                     description: The name of the class.

@@ -51,7 +51,7 @@ spec:
                   type: object
                 type: array
               components:
-                description: The parts of a workload that has several Pod templates.
+                description: "The parts of a workload that has several Pod templates. Note: this field is not supported by this version of Flotilla."
                 items:
                   description: One Pod template of a workload that has several.
                   properties:
@@ -179,7 +179,7 @@ spec:
                 - Overwrite
                 type: string
               failover:
-                description: The policy's failover rules.
+                description: "The policy's failover rules. Note: this field is not supported by this version of Flotilla."
                 properties:
                   application:
                     description: For a workload that is unhealthy in a working cluster.
@@ -269,7 +269,7 @@ spec:
                     type: object
                 type: object
               gracefulEvictionTasks:
-                description: Clusters that the workload is moving away from.
+                description: "Clusters that the workload is moving away from. Note: this field is not supported by this version of Flotilla."
                 items:
                   description: A move away from one cluster.
                   properties:
@@ -329,7 +329,7 @@ spec:
                 description: The policy's placement rules.
                 properties:
                   clusterAffinities:
-                    description: Groups of clusters to try in order, in place of `clusterAffinity`.
+                    description: "Groups of clusters to try in order, in place of `clusterAffinity`. Note: this field is not supported by this version of Flotilla."
                     items:
                       description: A named group of clusters, with the groups that take what it cannot hold.
                       properties:
@@ -628,7 +628,7 @@ spec:
                           description: Equal (the default) compares the value; Exists ignores it.
                           type: string
                         tolerationSeconds:
-                          description: How long a NoExecute taint is borne before eviction.
+                          description: "How long a NoExecute taint is borne before eviction. Note: this field is not supported by this version of Flotilla."
                           format: int64
                           type: integer
                         value:
@@ -652,7 +652,7 @@ spec:
                     description: How replicas are shared. Without it, each cluster gets them all.
                     properties:
                       replicaDivisionPreference:
-                        description: How replicas are divided.
+                        description: "How replicas are divided. Note: Aggregated is not supported by this version of Flotilla."
                         enum:
                         - Aggregated
                         - Weighted
@@ -668,7 +668,7 @@ spec:
                         description: The weights for Weighted. Without them, all clusters weigh the same.
                         properties:
                           dynamicWeight:
-                            description: A measure to weigh clusters by.
+                            description: "A measure to weigh clusters by. Note: this field is not supported by this version of Flotilla."
                             enum:
                             - AvailableReplicas
                             type: string
@@ -788,7 +788,7 @@ spec:
                       reason: FieldValueForbidden
                       rule: "!has(self.weightPreference) || !has(self.weightPreference.dynamicWeight)"
                   spreadConstraints:
-                    description: Bounds on how many clusters, regions, zones or providers are used.
+                    description: "Bounds on how many clusters, regions, zones or providers are used. Note: this field is not supported by this version of Flotilla."
                     items:
                       description: Bounds on the number of groups of clusters that a placement uses.
                       properties:
@@ -818,7 +818,7 @@ spec:
                       type: object
                     type: array
                   workloadAffinity:
-                    description: Keeps this workload with, or apart from, others.
+                    description: "Keeps this workload with, or apart from, others. Note: this field is not supported by this version of Flotilla."
                     properties:
                       affinity:
                         description: Workloads of one group share clusters.
@@ -861,7 +861,7 @@ spec:
                 description: Leaves the object in a member, unmanaged, whenever it would be deleted from it.
                 type: boolean
               propagateDeps:
-                description: Whether the objects that the template refers to go with it.
+                description: "Whether the objects that the template refers to go with it. Note: this field is not supported by this version of Flotilla."
                 type: boolean
               replicaRequirements:
                 description: What one replica needs.
@@ -972,7 +972,7 @@ spec:
                 format: int32
                 type: integer
               requiredBy:
-                description: The bindings that need this object wherever they are placed.
+                description: "The bindings that need this object wherever they are placed. Note: this field is not supported by this version of Flotilla."
                 items:
                   description: Another binding and its clusters.
                   properties:
@@ -1034,7 +1034,7 @@ spec:
                 - name
                 type: object
               schedulePriority:
-                description: The binding's place in the scheduling queue.
+                description: "The binding's place in the scheduling queue. Note: this field is not supported by this version of Flotilla."
                 properties:
                   priority:
                     default: 0
@@ -1065,7 +1065,7 @@ spec:
                     type: boolean
                 type: object
               workloadAffinityGroups:
-                description: The groups of workloads that this one is kept with or apart from.
+                description: "The groups of workloads that this one is kept with or apart from. Note: this field is not supported by this version of Flotilla."
                 properties:
                   affinityGroup:
                     description: The group that it shares clusters with.

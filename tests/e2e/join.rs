@@ -88,6 +88,18 @@ fn bad_input_gives_one_line_and_makes_nothing() {
             "it is malformed at line",
         ),
         (
+            "edge".into(),
+            &write("manifest", "kind: Service\n---\nkind: Secret\n"),
+            "it is not a kubeconfig",
+        ),
+        (
+            "edge".into(),
+            &write("secret", "apiVersion: v1\nkind: Secret\n"),
+            "it is not a kubeconfig",
+        ),
+        ("edge --karmada-context=other".into(), good, "the hub (--kubeconfig)"),
+        ("edge --cluster-context=other".into(), good, "the member (--cluster-kubeconfig)"),
+        (
             "edge --cluster-context=other".into(),
             good,
             r#"it has no context "other" (its contexts are: edge)"#,
@@ -114,7 +126,9 @@ fn bad_input_gives_one_line_and_makes_nothing() {
             "the member's Secret ops/karmada-edge is in use",
         ),
         ("edge --cluster-namespace=Not/Valid".into(), good, "ecretRef.namespace"),
-        ("Not_Valid".into(), good, "metadata.name"),
+        ("Not_Valid".into(), good, "cannot be a cluster's name"),
+        ("a".repeat(49), good, "cannot be a cluster's name"),
+        ("edge-".into(), good, "cannot be a cluster's name"),
         ("impersonator".into(), good, "the name impersonator is reserved"),
         ("edge --cluster-region=north/east".into(), good, "spec.region"),
     ];

@@ -140,12 +140,29 @@ fn suspension_holds_changes_and_repairs_but_not_deletion() {
 }
 
 #[test]
-fn a_selector_for_another_version_is_told_so() {
+fn a_selector_that_can_match_nothing_is_told_why() {
     let fleet = fleet();
-    let (hub, ns) = (&fleet.hub, fleet.namespace("versions"));
-    hub.apply(ns, &[policy("old", &[], json!({"resourceSelectors": [{"apiVersion": "autoscaling/v1", "kind": "HorizontalPodAutoscaler"}]}))]);
-    until_it(
-        || hub.list("Event", ns),
-        |events| events.iter().any(|event| text(&event["message"]).ends_with("use autoscaling/v2")),
-    );
+    let (hub, ns) = (&fleet.hub, fleet.namespace("futile"));
+    let meant = "did you mean Deployment in apps/v1?";
+    let cases = [
+        ("autoscaling/v1", "HorizontalPodAutoscaler", "use autoscaling/v2"),
+        ("v1", "Deployment", meant),
+        ("apps/v1", "deployment", meant),
+        ("apps/v1", "deployments", meant),
+        ("absent.example/v1", "Absentee", "the hub does not serve that kind"),
+        ("scheduling.k8s.io/v1", "PriorityClass", "needs a ClusterPropagationPolicy"),
+        ("v1", "Event", "that kind stays in the hub"),
+    ];
+    let selector = |api_version, kind| json!({"apiVersion": api_version, "kind": kind});
+    let mut selectors = vec![selector("apps/v1", "Deployment")];
+    selectors.extend(cases.map(|(api_version, kind, _)| selector(api_version, kind)));
+    hub.apply(ns, &[policy("futile", &[], json!({"resourceSelectors": selectors}))]);
+
+    let events = until_it(|| hub.list("Event", ns), |events| events.len() >= cases.len());
+    assert_eq!(events.len(), cases.len());
+    for (api_version, kind, advice) in cases {
+        let subject = format!("the selector for {kind} in {api_version} matches nothing");
+        let mut messages = events.iter().map(|event| text(&event["message"]));
+        assert!(messages.any(|it| it.starts_with(&subject) && it.ends_with(advice)), "{events:?}");
+    }
 }

@@ -24,6 +24,7 @@ fn unjoin_withdraws_what_we_placed_and_nothing_else() {
         .refused_in_one_line("leads to another cluster than edge");
     hub.flotilla("unjoin nobody", None).refused_in_one_line("no cluster is named nobody");
     assert_contains(&hub.unjoin(edge, "--dry-run=true"), "nothing was written");
+    assert_contains(&hub.unjoin(edge, "--dry-run --keep-resources"), "the objects of 0 of its");
     assert!(hub.get("Cluster", "", "edge")["metadata"]["deletionTimestamp"].is_null());
 
     assert_contains(&hub.unjoin(edge, ""), "edge has left");

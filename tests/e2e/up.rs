@@ -113,6 +113,7 @@ fn the_data_is_closed_to_other_users() {
             "{name}"
         );
     }
+    assert_eq!(fs::read_to_string(dir.join(".gitignore")).unwrap(), "*\n");
     assert_contains(&fs::read_to_string(&hub.kubeconfig).unwrap(), "client-key-data: LS0t");
 
     let (_, etcd) = hub

@@ -8,6 +8,9 @@ use flotilla_membership::{Join, Unjoin};
 
 use crate::terminal::say;
 
+const HUB: &str = "the hub (--kubeconfig)";
+const MEMBER: &str = "the member (--cluster-kubeconfig)";
+
 /// karmadactl's switches also come as `--flag=true` and `--flag=false`.
 trait GoSwitch {
     fn go_switch(self, _: ()) -> Self;
@@ -49,8 +52,8 @@ struct HubArgs {
 
 impl HubArgs {
     async fn route(self) -> Result<Route> {
-        let mut route =
-            kubeconfig::load(self.kubeconfig.as_deref(), self.karmada_context.as_deref()).await?;
+        let loaded = kubeconfig::load(self.kubeconfig.as_deref(), self.karmada_context.as_deref());
+        let mut route = loaded.await.context(HUB)?;
         if self.karmada_as.is_some() {
             route.config.auth_info.impersonate = self.karmada_as;
             route.config.auth_info.impersonate_groups = Some(self.karmada_as_group);
@@ -67,10 +70,10 @@ impl HubArgs {
 
 #[derive(clap::Args)]
 struct MemberArgs {
-    /// An administrator's kubeconfig for the member
+    /// An administrator's kubeconfig for the member [default: $KUBECONFIG or ~/.kube/config]
     #[arg(long, value_name = "FILE")]
     cluster_kubeconfig: Option<PathBuf>,
-    /// The member's context [default: the current one; for unjoin, one called NAME if there is one]
+    /// The member's context [default: the current one]
     #[arg(long, value_name = "NAME")]
     cluster_context: Option<String>,
     // Not parsed by clap, whose errors would quote the password.
@@ -80,9 +83,10 @@ struct MemberArgs {
 }
 
 impl MemberArgs {
-    async fn route(&self, default_context: Option<&str>) -> Result<Route, RouteError> {
+    async fn route(&self, default_context: Option<&str>) -> Result<Route> {
         let context = self.cluster_context.as_deref().or(default_context);
-        let mut route = kubeconfig::load(self.cluster_kubeconfig.as_deref(), context).await?;
+        let loaded = kubeconfig::load(self.cluster_kubeconfig.as_deref(), context);
+        let mut route = loaded.await.context(MEMBER)?;
         if let Some(url) = &self.proxy_url {
             route.proxy = Some(Proxy::parse(url)?);
         }
@@ -92,7 +96,7 @@ impl MemberArgs {
 
 #[derive(clap::Args)]
 pub struct JoinArgs {
-    /// The name that the cluster will have in the federation
+    /// The cluster's name in the federation: up to 48 lower-case letters, digits and hyphens
     name: String,
     #[command(flatten)]
     hub: HubArgs,
@@ -119,6 +123,14 @@ pub struct JoinArgs {
 }
 
 #[derive(clap::Args)]
+#[command(
+    mut_arg("cluster_kubeconfig", |arg| arg.help(
+        "An administrator's kubeconfig for the member; with it, the hub's account is removed there too"
+    )),
+    mut_arg("cluster_context", |arg| arg.help(
+        "The member's context [default: the one with the cluster's name, or else the current one]"
+    )),
+)]
 pub struct UnjoinArgs {
     /// The cluster's name in the federation
     name: String,
@@ -162,7 +174,8 @@ pub async fn unjoin(args: UnjoinArgs) -> Result<()> {
     let (mut member, mut is_member_guessed) = (None, false);
     if args.member.cluster_kubeconfig.is_some() {
         let named = args.member.route(Some(&args.name)).await;
-        is_member_guessed = matches!(named, Err(RouteError::NoContext { .. }));
+        let failure = named.as_ref().err().and_then(anyhow::Error::downcast_ref);
+        is_member_guessed = matches!(failure, Some(RouteError::NoContext { .. }));
         member = Some(if is_member_guessed { args.member.route(None).await? } else { named? });
     }
     let request = Unjoin {

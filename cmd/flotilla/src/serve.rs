@@ -141,7 +141,9 @@ pub fn webhook(gateway_url: &str, ca_pem: Vec<u8>) -> Webhook {
 }
 
 pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+    TcpListener::bind(address)
+        .await
+        .with_context(|| format!("cannot listen on {address} (--listen)"))
 }
 
 /// The gateway and the controllers.

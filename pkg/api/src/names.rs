@@ -10,6 +10,16 @@ pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 const EXECUTION_PREFIX: &str = "karmada-es-";
 const MAX_NAME_LENGTH: usize = 253;
 
+/// What [`is_valid_cluster`] asks of a name, in words.
+pub const CLUSTER_RULE: &str = "at most 48 lower-case letters, digits and inner hyphens";
+
+/// Whether a Cluster may have this name.
+pub fn is_valid_cluster(name: &str) -> bool {
+    (1..=48).contains(&name.len())
+        && name.trim_matches('-') == name
+        && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
 /// The namespace that holds a cluster's Works.
 pub fn execution_namespace(cluster: &str) -> String {
     format!("{EXECUTION_PREFIX}{cluster}")

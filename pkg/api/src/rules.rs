@@ -6,12 +6,14 @@
 use schemars::Schema;
 use serde_json::{Value, json};
 
+use crate::names;
+
 pub const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
 pub const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 pub const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
-const UNSUPPORTED: &str = "is not supported by this version of Flotilla";
+pub const UNSUPPORTED: &str = "is not supported by this version of Flotilla";
 
 fn rule(field: &str, rule: &str, message: &str) -> Value {
     json!({"fieldPath": format!(".{field}"), "rule": rule, "message": message})
@@ -40,7 +42,7 @@ fn unsupported_switch(field: &str) -> Value {
 pub fn cluster() -> Vec<Value> {
     vec![json!({
         "rule": "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?$')",
-        "message": "metadata.name must be at most 48 lower-case letters, digits and inner hyphens",
+        "message": format!("metadata.name must be {}", names::CLUSTER_RULE),
     })]
 }
 

@@ -1,7 +1,7 @@
 use std::{
     collections::{BTreeSet, HashMap, VecDeque},
     convert::Infallible,
-    fmt::{Debug, Display},
+    fmt::Display,
     hash::Hash,
     sync::Arc,
     time::Duration,
@@ -68,7 +68,7 @@ impl<K> Default for Queue<K> {
     }
 }
 
-impl<K: Clone + Debug + Hash + Ord> Queue<K> {
+impl<K: Clone + Display + Hash + Ord> Queue<K> {
     pub fn add(&self, key: K) {
         self.edit(|state| state.push(key, Lane::Urgent));
     }
@@ -139,7 +139,7 @@ impl<K: Clone + Debug + Hash + Ord> Queue<K> {
     }
 }
 
-impl<K: Clone + Debug + Hash + Ord> State<K> {
+impl<K: Clone + Display + Hash + Ord> State<K> {
     fn push(&mut self, key: K, lane: Lane) {
         let slot = self.slots.entry(key.clone()).or_default();
         if slot.waiting.is_none_or(|current| lane < current) {
@@ -193,9 +193,9 @@ impl<K: Clone + Debug + Hash + Ord> State<K> {
             Ok(again) => (again, 0),
             Err(error) => {
                 if slot.failures == QUIET_FAILURES {
-                    warn!(?key, error, "keeps failing; retrying");
+                    warn!(%key, error, "keeps failing; retrying");
                 } else {
-                    debug!(?key, error, "failed; retrying");
+                    debug!(%key, error, "failed; retrying");
                 }
                 (Some(RETRY.delay(slot.failures)), slot.failures.saturating_add(1))
             }

@@ -23,6 +23,7 @@ mod propagate;
 mod render;
 mod report;
 mod retire;
+mod selectors;
 mod templates;
 mod triggers;
 mod twins;

@@ -5,10 +5,13 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::{Key, Requeue, Result};
 use flotilla_policy::{Policy, claim, is_within_reach};
+use k8s_openapi::jiff::Timestamp;
 
-use crate::{Hub, defaults, templates::Template};
+use crate::{Hub, defaults, selectors, templates::Template};
 
 const CLAIMS_POLL: Duration = Duration::from_millis(100);
+/// A new policy may have come together with a CRD that discovery has yet to show.
+const CRD_GRACE: Duration = Duration::from_secs(5);
 
 impl Hub {
     pub(crate) async fn tend_policy(self: Arc<Self>, key: Key) -> Result<Requeue> {
@@ -40,20 +43,23 @@ impl Hub {
         if complete != *policy {
             store.update(&complete).await?;
         }
+        Ok(self.warn_of_futile_selectors(&policy).await)
+    }
+
+    async fn warn_of_futile_selectors(&self, policy: &Policy) -> Requeue {
+        let catalog = self.discovery.current()?;
+        let created = policy.metadata.creation_timestamp.as_ref();
+        let is_new = created
+            .is_some_and(|time| Timestamp::now().duration_since(time.0).unsigned_abs() < CRD_GRACE);
+        let resource = self.policies.of(policy.metadata.namespace()).api().resource();
         for selector in &policy.spec.resource_selectors {
-            let id = ObjectId::new(&selector.api_version, &selector.kind, None, "");
-            let Some(templates) = self.templates.watched(&id.group, &id.kind) else { continue };
-            let preferred = &templates.api().resource().api_version;
-            if *preferred != selector.api_version {
-                let message = format!(
-                    "the selector for {} in {} matches nothing: use {preferred}",
-                    selector.kind, selector.api_version
-                );
-                self.warn(store.api().resource(), &policy.metadata, "ApplyPolicyFailed", &message)
-                    .await;
+            match selectors::complaint(selector, policy.is_namespaced(), &catalog) {
+                Some(_) if is_new => return Some(CRD_GRACE),
+                Some(why) => self.warn(resource, &policy.metadata, "ApplyPolicyFailed", &why).await,
+                None => {}
             }
         }
-        Ok(None)
+        None
     }
 
     /// The policies that can see objects in `namespace`.

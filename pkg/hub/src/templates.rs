@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::Hub;
+use crate::{Hub, selectors};
 
 pub struct Template {
     pub api_version: String,
@@ -119,12 +119,7 @@ impl Hub {
             return Some(store);
         }
         let catalog = self.discovery.current()?;
-        let served = catalog.preferred(group, kind)?;
-        if !served.supports(&["list", "watch", "delete"])
-            || !flotilla_policy::is_template_kind(group, kind)
-        {
-            return None;
-        }
+        let served = catalog.preferred(group, kind).filter(|it| selectors::can_propagate(it))?;
         let mut watches = self.templates.watches.lock();
         let watch = watches
             .entry((group.into(), kind.into()))

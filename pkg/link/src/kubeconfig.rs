@@ -1,6 +1,6 @@
 //! Routes from kubeconfig files.
 
-use std::path::Path;
+use std::{env, path::Path};
 
 use kube::{
     Config,
@@ -9,10 +9,13 @@ use kube::{
 
 use crate::{Proxy, Route, RouteError};
 
+const NOT_A_KUBECONFIG: &str = "it is not a kubeconfig, but some other kind of object";
+
 /// Loads a context, by default the current one. Without a path, `KUBECONFIG` or `~/.kube/config` is read.
 pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, RouteError> {
-    let origin =
-        path.map_or("in $KUBECONFIG or ~/.kube/config".into(), |path| path.display().to_string());
+    let from_environment = || env::var("KUBECONFIG").ok().filter(|paths| !paths.is_empty());
+    let origin = (path.map(|path| path.display().to_string()).or_else(from_environment))
+        .unwrap_or_else(|| "~/.kube/config".into());
     let unusable = |problem: String| RouteError::Kubeconfig { origin: origin.clone(), problem };
     let explain = |error| match error {
         KubeconfigError::ReadConfig(cause, path) => RouteError::ReadKubeconfig { path, cause },
@@ -21,9 +24,15 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
             Some(at) => format!("it is malformed at line {}, column {}", at.line(), at.column()),
             None => "it is malformed".into(),
         }),
+        KubeconfigError::KindMismatch | KubeconfigError::ApiVersionMismatch => {
+            unusable(NOT_A_KUBECONFIG.into())
+        }
         other => unusable(other.to_string()),
     };
     let mut file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(explain)?;
+    if file.kind.as_deref().is_some_and(|kind| !["", "Config"].contains(&kind)) {
+        return Err(unusable(NOT_A_KUBECONFIG.into()));
+    }
 
     let current = file.current_context.as_deref().filter(|name| !name.is_empty());
     let known =

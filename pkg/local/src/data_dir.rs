@@ -40,8 +40,13 @@ impl DataDir {
         if let Some(path) = in_the_way.filter(|_| !root.join("format").exists()) {
             return Err(Error::Foreign(path));
         }
+        let is_fresh = !fs::read_dir(&root).is_ok_and(|mut entries| entries.next().is_some());
         create(&root)?;
         let dir = Self { _lock: lock(&root)?, root };
+        if is_fresh {
+            // It will hold keys, and may lie in somebody's repository.
+            dir.write(".gitignore", "*\n")?;
+        }
         let format = dir.read_or_create("format", || Ok(format!("{FORMAT}\n")))?;
         if format.trim() != FORMAT {
             return Err(Error::Format { path: dir.root, found: format.trim().into() });

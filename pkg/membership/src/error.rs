@@ -1,3 +1,4 @@
+use flotilla_api::names::CLUSTER_RULE;
 use flotilla_link::RouteError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -20,6 +21,8 @@ pub enum Error {
     MemberIsHub,
     #[error("the name {0} is taken by another cluster")]
     NameTaken(String),
+    #[error("{0:?} cannot be a cluster's name: use {CLUSTER_RULE}")]
+    NameInvalid(String),
     #[error("the name {0} is reserved")]
     NameReserved(String),
     #[error(

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use flotilla_api::{Cluster, MetaExt, condition::Condition, names::CLUSTER_NAMESPACE};
+use flotilla_api::{Cluster, MetaExt, condition::Condition, names};
 use flotilla_link::Route;
 
 use crate::{
@@ -26,6 +26,9 @@ pub struct Join {
 }
 
 pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
+    if !names::is_valid_cluster(&request.name) {
+        return Err(Error::NameInvalid(request.name.clone()));
+    }
     let (hub, member, name) =
         (Side::hub(&request.hub)?, Side::member(&request.member)?, &request.name);
     let clusters = hub.clusters().await?;
@@ -37,7 +40,7 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
     let existing = find_own(&clusters, name, &id)?;
     let recorded =
         existing.and_then(|cluster| Some(cluster.spec.secret_ref.as_ref()?.namespace.as_str()));
-    let namespace = request.namespace.as_deref().or(recorded).unwrap_or(CLUSTER_NAMESPACE);
+    let namespace = request.namespace.as_deref().or(recorded).unwrap_or(names::CLUSTER_NAMESPACE);
     let account = Account {
         member: &member,
         cluster: name,

@@ -63,10 +63,13 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
         return Err(Error::NotJoined(name.clone()));
     }
     if request.dry_run {
-        let count = request.works(&hub).await?.len();
-        let fate = if request.keep_resources { "stay in the member" } else { "be withdrawn" };
+        let works = request.works(&hub).await?;
+        let may_delete = !request.keep_resources && cluster.is_some_and(|it| it.is_ready());
+        let goes =
+            |work: &&Work| may_delete && work.spec.preserve_resources_on_deletion != Some(true);
+        let (going, all) = (works.iter().filter(goes).count(), works.len());
         progress(&format!(
-            "{name} can leave; the objects of its {count} Works would {fate} (dry run: nothing was written)"
+            "{name} can leave; the objects of {going} of its {all} Works would be withdrawn (dry run: nothing was written)"
         ));
         return Ok(());
     }

@@ -24,7 +24,7 @@ pub enum Failure {
     #[error("the member does not serve {kind} in {api_version}")]
     NotServed { api_version: String, kind: String },
     #[error(
-        "it already exists in the member and {0}; to take it over, set conflictResolution: Overwrite"
+        "it already exists in the member and {0}; to take it over, set conflictResolution: Overwrite in its policy, or annotate it in the hub with {CONFLICT_RESOLUTION}=overwrite", CONFLICT_RESOLUTION = annotation::CONFLICT_RESOLUTION
     )]
     Conflict(&'static str),
     #[error("the Work {0} already manages it")]

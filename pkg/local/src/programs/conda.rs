@@ -62,12 +62,19 @@ pub fn install(conda: &Path, names: &[&str], staging: &Path) -> Result<PathBuf, 
 
 /// The three installers share no way to report progress, so the bar follows their downloads.
 fn showing_progress<T>(downloads: &Path, expected: u64, work: impl FnOnce() -> T) -> T {
-    let bar = ProgressBar::new(expected).with_style(style("{wide_bar} {percent}% [{elapsed}]"));
+    let bar =
+        ProgressBar::new(expected).with_style(style("{msg:11} {wide_bar} {percent}% [{elapsed}]"));
     let (working, finished) = mpsc::channel::<()>();
     thread::scope(|scope| {
         scope.spawn(move || {
             while finished.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
-                bar.set_position(downloaded(downloads).min(expected));
+                let bytes = downloaded(downloads);
+                bar.set_position(bytes.min(expected));
+                bar.set_message(match bytes {
+                    0 => "resolving",
+                    _ if bytes < expected => "downloading",
+                    _ => "unpacking",
+                });
             }
             bar.finish_and_clear();
         });

@@ -1,0 +1,40 @@
+//! Selectors that can match nothing, whatever objects there are.
+
+use flotilla_api::{ObjectId, policy::ResourceSelector};
+use flotilla_control::discovery::{Catalog, Served};
+use flotilla_policy::is_template_kind;
+
+/// Whether objects of a served kind can be watched and sent to members.
+pub fn can_propagate(served: &Served) -> bool {
+    served.supports(&["list", "watch", "delete"])
+        && is_template_kind(served.resource.group(), &served.resource.kind)
+}
+
+/// What to tell the author of such a selector. `is_namespaced` is said of its policy.
+pub fn complaint(
+    selector: &ResourceSelector,
+    is_namespaced: bool,
+    catalog: &Catalog,
+) -> Option<String> {
+    let ResourceSelector { api_version, kind, .. } = selector;
+    let group = ObjectId::new(api_version, kind, None, "").group;
+    let advice = match catalog.preferred(&group, kind) {
+        Some(served) if !can_propagate(served) => "that kind stays in the hub".into(),
+        Some(served) if is_namespaced && !served.resource.is_namespaced => {
+            "that kind is cluster-scoped, so it needs a ClusterPropagationPolicy".into()
+        }
+        Some(served) if served.resource.api_version != *api_version => {
+            format!("use {}", served.resource.api_version)
+        }
+        None if catalog.lacks(&group, kind) => {
+            let mut resources = catalog.served.iter().map(|served| &served.resource);
+            let meant = resources.find(|resource| {
+                [&resource.kind, &resource.plural].iter().any(|it| it.eq_ignore_ascii_case(kind))
+            });
+            let hint = meant.map(|it| format!("; did you mean {} in {}?", it.kind, it.api_version));
+            format!("the hub does not serve that kind{}", hint.unwrap_or_default())
+        }
+        _ => return None,
+    };
+    Some(format!("the selector for {kind} in {api_version} matches nothing: {advice}"))
+}
