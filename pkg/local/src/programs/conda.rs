@@ -25,12 +25,12 @@ pub fn find(search_path: &OsStr) -> Option<PathBuf> {
         .find_map(|name| which::which_in(name, Some(search_path), ".").ok())
 }
 
-/// The package that holds a program, and about how many bytes it brings, dependencies included.
+/// The package that holds a program, and the size of its download with dependencies, rounded down.
 fn package(program: &str) -> (String, u64) {
     match program {
-        ETCD => (format!("etcd={ETCD_VERSION}"), 24_000_000),
+        ETCD => (format!("etcd={ETCD_VERSION}"), 23_000_000),
         KUBECTL => (format!("kubernetes-client={KUBERNETES_VERSION}"), 26_000_000),
-        _ => (format!("kubernetes-server={KUBERNETES_VERSION}"), 104_000_000),
+        _ => (format!("kubernetes-server={KUBERNETES_VERSION}"), 103_000_000),
     }
 }
 
