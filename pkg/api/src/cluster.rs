@@ -270,6 +270,11 @@ pub struct AllocatableModeling {
 }
 
 impl Cluster {
+    /// The Secrets that hold the credentials for the member, the main one first.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretReference> {
+        self.spec.secret_ref.iter().chain(&self.spec.impersonator_secret_ref)
+    }
+
     /// The Ready condition, once the member has been probed.
     pub fn ready_condition(&self) -> Option<&Condition> {
         condition::find(&self.status.as_ref()?.conditions, condition::READY)

@@ -33,6 +33,6 @@ pub use binding::{ClusterResourceBinding, ResourceBinding};
 pub use cluster::Cluster;
 pub use crds::crds;
 pub use meta::MetaExt;
-pub use object::{ObjectId, RawObject};
+pub use object::{ObjectId, RawObject, group_of};
 pub use policy::{ClusterPropagationPolicy, PropagationPolicy};
 pub use work::Work;

@@ -4,6 +4,11 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Value, value::RawValue};
 
+/// The group of an apiVersion, empty for the core group.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 /// Names an object of any kind, whatever API version it is read in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ObjectId {
@@ -21,7 +26,7 @@ impl ObjectId {
     /// Builds an ID. An empty namespace counts as none.
     pub fn new(api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> Self {
         Self {
-            group: api_version.split_once('/').map_or("", |(group, _)| group).into(),
+            group: group_of(api_version).into(),
             kind: kind.into(),
             namespace: namespace.filter(|namespace| !namespace.is_empty()).map(Into::into),
             name: name.into(),

@@ -140,6 +140,11 @@ impl Work {
         self.metadata.annotation(annotation::TEMPLATE_UID)
     }
 
+    /// Whether the hub has given its word that this Work's objects are to leave the member.
+    pub fn is_withdrawn(&self) -> bool {
+        self.metadata.annotation(annotation::WITHDRAW).is_some()
+    }
+
     /// The objects that the manifests name.
     pub fn subjects(&self) -> Vec<ObjectId> {
         self.spec

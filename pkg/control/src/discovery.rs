@@ -4,6 +4,7 @@ mod fetch;
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
+use flotilla_api::group_of;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use tokio::{
     sync::{Notify, watch},
@@ -11,7 +12,7 @@ use tokio::{
 };
 use tracing::debug;
 
-use crate::{Backoff, Client, Query, Resource, Store, resource::group_of};
+use crate::{Backoff, Client, Query, Resource, Store};
 
 /// Discovery trails a change to a CRD by a moment, so each change starts a series of reads at
 /// growing intervals. The longest catches what no CRD announces: aggregated APIs and upgrades.

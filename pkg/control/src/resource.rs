@@ -1,5 +1,6 @@
 use std::any::TypeId;
 
+use flotilla_api::group_of;
 use k8s_openapi::NamespaceResourceScope;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -46,10 +47,6 @@ impl Resource {
     pub(crate) fn object_path(&self, namespace: &str, name: &str) -> Result<String> {
         Ok(format!("{}/{}", self.collection_path(namespace)?, segment(name)?))
     }
-}
-
-pub(crate) fn group_of(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
 pub(crate) fn version_path(api_version: &str) -> Result<String> {

@@ -7,10 +7,12 @@ use flotilla_api::{MetaExt, ObjectId};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::RwLock;
 use serde::{Serialize, de::DeserializeOwned};
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 
-use crate::{Api, Change, Error, Key, Query, Result, api::text, cache::Cache};
+use crate::{
+    Api, Change, Error, Key, Query, Result, api::text, cache::Cache, meta::without_finalizer,
+};
 
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
 
@@ -173,10 +175,8 @@ impl<T> Store<T> {
         if !seen.has_finalizer(finalizer) {
             return Ok(());
         }
-        let rest: Vec<_> =
-            seen.finalizers.iter().flatten().filter(|other| *other != finalizer).collect();
         self.accept_unless_gone(
-            self.api.patch(seen, json!({"metadata": {"finalizers": rest}})).await,
+            self.api.patch(seen, without_finalizer(seen, finalizer)).await,
             seen,
         )
     }

@@ -6,7 +6,8 @@ use futures::{AsyncBufReadExt, StreamExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
-use tracing::{debug, warn};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, debug, warn};
 
 use crate::{Backoff, Error, Key, Result, Store, cache::Version};
 
@@ -48,6 +49,32 @@ impl Identity {
 
     fn key_and_version(&self) -> (Key, Version) {
         (Key::new(&self.namespace, &self.name), self.resource_version.parse().ok())
+    }
+}
+
+/// A store that is kept current in the background until this is dropped.
+pub struct Watch<T> {
+    pub store: Arc<Store<T>>,
+    _task: AbortOnDropHandle<Infallible>,
+}
+
+impl<T: Send + Sync + 'static> Watch<T> {
+    pub fn start(store: Store<T>) -> Self {
+        Self::start_then(store, || ())
+    }
+
+    /// Calls `when_synced` once the first list has succeeded.
+    pub fn start_then(store: Store<T>, when_synced: impl FnOnce() + Send + 'static) -> Self {
+        let store = Arc::new(store);
+        let running = store.clone();
+        let task = async move {
+            let announce = async {
+                running.synced().await;
+                when_synced();
+            };
+            tokio::join!(running.run(), announce).0
+        };
+        Self { store, _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())) }
     }
 }
 

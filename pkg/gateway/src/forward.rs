@@ -42,7 +42,7 @@ impl Upstream {
             Ok(Vouching { multiplexed: route.transport()?, upgrades: route.http1_transport()? })
         };
         Ok(Self {
-            base_url: apiserver.config.cluster_url.to_string().trim_end_matches('/').into(),
+            base_url: apiserver.endpoint(),
             headers,
             plain: apiserver.anonymous().http1_transport()?,
             vouching: front_proxy.map(vouching).transpose()?,

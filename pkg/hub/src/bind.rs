@@ -7,6 +7,7 @@ use flotilla_api::{
     placement::Placement,
     policy::DEFAULT_SCHEDULER,
 };
+use flotilla_control::meta;
 use flotilla_interpreter::replicas;
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::{Decision, Refusal, Request, schedule, still_members};
@@ -54,11 +55,7 @@ impl Binding {
 
     /// Whether the two versions differ outside the status.
     pub fn differs_from(&self, other: &Self) -> bool {
-        let metadata = ObjectMeta {
-            resource_version: other.metadata.resource_version.clone(),
-            ..self.metadata.clone()
-        };
-        metadata != other.metadata || self.spec != other.spec
+        meta::differs(&self.metadata, &other.metadata) || self.spec != other.spec
     }
 
     /// A binding to start from. `placed` is where Works already put the object, so that a binding

@@ -91,7 +91,8 @@ impl Hub {
                 Some(old) if !old.metadata.is_deleting() => old.metadata.clone(),
                 // A deleted template's copy must leave before its namesake's arrives.
                 Some(old)
-                    if old.template_uid() != Some(template.metadata.uid()) && is_withdrawn(old) =>
+                    if old.template_uid() != Some(template.metadata.uid())
+                        && old.is_withdrawn() =>
                 {
                     continue;
                 }
@@ -113,7 +114,7 @@ impl Hub {
 
     /// Leaves a Work as it is: one that somebody deleted comes back unchanged.
     fn keep(&self, work: &Arc<Work>, plan: &mut Plan) {
-        if is_withdrawn(work) {
+        if work.is_withdrawn() {
             plan.withdrawals.push(work.clone());
         } else if work.metadata.is_deleting()
             && self.cluster_of(work).is_some_and(|cluster| !cluster.is_leaving())
@@ -182,7 +183,7 @@ impl Hub {
     /// The annotation tells the worker that this deletion is meant.
     async fn withdraw(&self, mut work: Arc<Work>, reason: &str) -> Result<()> {
         self.lost_works.forget(&work);
-        if !is_withdrawn(&work) {
+        if !work.is_withdrawn() {
             let mut patch = json!({"metadata": {"annotations": {annotation::WITHDRAW: reason}}});
             if self.is_meant_to_stay(&work) {
                 patch["spec"] = json!({"preserveResourcesOnDeletion": true});
@@ -207,16 +208,12 @@ impl Hub {
             return false;
         };
         let copy = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
-        let (bindings, policies) = (self.trail(&id).bindings, self.policies_over(copy.namespace()));
+        let (bindings, policies) = (self.bindings_about(&id), self.policies_over(copy.namespace()));
         let claimants = policies.iter().filter(|policy| claim::is_held_by(&copy, policy));
         (bindings.iter().map(|binding| binding.spec.preserve_resources_on_deletion))
             .chain(claimants.map(|policy| policy.spec.preserve_resources_on_deletion))
             .any(|preserve| preserve == Some(true))
     }
-}
-
-fn is_withdrawn(work: &Work) -> bool {
-    work.metadata.annotation(annotation::WITHDRAW).is_some()
 }
 
 /// Runs every write even if some fail, so that one cluster's trouble is not another's.

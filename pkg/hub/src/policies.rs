@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use flotilla_api::{MetaExt, ObjectId};
+use flotilla_api::{MetaExt, group_of};
 use flotilla_control::{Key, Requeue, Result};
 use flotilla_policy::{Policy, claim, is_within_reach};
 use k8s_openapi::jiff::Timestamp;
@@ -72,7 +72,7 @@ impl Hub {
     pub(crate) fn templates_in_sight(&self, policy: &Policy) -> Vec<Arc<Template>> {
         let stores = kinds(policy)
             .into_iter()
-            .filter_map(|(group, kind)| self.templates.watched(&group, &kind));
+            .filter_map(|(group, kind)| self.templates.watched(group, kind));
         stores
             .flat_map(|store| {
                 if policy.is_namespaced() {
@@ -85,11 +85,7 @@ impl Hub {
     }
 }
 
-fn kinds(policy: &Policy) -> BTreeSet<(String, String)> {
-    let ids = policy
-        .spec
-        .resource_selectors
-        .iter()
-        .map(|s| ObjectId::new(&s.api_version, &s.kind, None, ""));
-    ids.map(|id| (id.group, id.kind)).collect()
+fn kinds(policy: &Policy) -> BTreeSet<(&str, &str)> {
+    let selectors = policy.spec.resource_selectors.iter();
+    selectors.map(|selector| (group_of(&selector.api_version), selector.kind.as_str())).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use flotilla_api::{MetaExt, ObjectId, Work, binding::TargetCluster, keys::annotation, names};
+use flotilla_api::{MetaExt, ObjectId, Work, binding::TargetCluster, names};
 use flotilla_control::{Key, Requeue, Result, Store};
 use flotilla_interpreter::replicas;
 use flotilla_policy::{Policy, claim};
@@ -39,10 +39,7 @@ impl Trail {
 
     /// Where the Works put the object, and with how many replicas.
     fn placed(&self) -> Vec<TargetCluster> {
-        let wanted = self
-            .works
-            .iter()
-            .filter(|work| work.metadata.annotation(annotation::WITHDRAW).is_none());
+        let wanted = self.works.iter().filter(|work| !work.is_withdrawn());
         let target = |work: &Arc<Work>| {
             let replicas = replicas::count(&work.spec.workload.manifests.first()?.to_value());
             Some(TargetCluster {
@@ -55,6 +52,10 @@ impl Trail {
 }
 
 impl Hub {
+    pub(crate) fn bindings_about(&self, id: &ObjectId) -> Vec<Arc<Binding>> {
+        self.bindings.of(id.namespace.as_deref().unwrap_or_default()).about(id)
+    }
+
     pub(crate) fn trail(&self, id: &ObjectId) -> Trail {
         let mut works = self.view.works.about(id);
         works.extend(
@@ -67,11 +68,7 @@ impl Hub {
         works.retain(|work| {
             work.template_uid().is_some() && names::cluster_of(work.metadata.namespace()).is_some()
         });
-        Trail {
-            id: id.clone(),
-            bindings: self.bindings.of(&Key::from(id).namespace).about(id),
-            works,
-        }
+        Trail { id: id.clone(), bindings: self.bindings_about(id), works }
     }
 
     pub(crate) async fn propagate(self: Arc<Self>, id: ObjectId) -> Result<Requeue> {

@@ -1,6 +1,6 @@
 //! Selectors that can match nothing, whatever objects there are.
 
-use flotilla_api::{ObjectId, policy::ResourceSelector};
+use flotilla_api::{group_of, policy::ResourceSelector};
 use flotilla_control::discovery::{Catalog, Served};
 use flotilla_policy::is_template_kind;
 
@@ -17,8 +17,8 @@ pub fn complaint(
     catalog: &Catalog,
 ) -> Option<String> {
     let ResourceSelector { api_version, kind, .. } = selector;
-    let group = ObjectId::new(api_version, kind, None, "").group;
-    let advice = match catalog.preferred(&group, kind) {
+    let group = group_of(api_version);
+    let advice = match catalog.preferred(group, kind) {
         Some(served) if !can_propagate(served) => "that kind stays in the hub".into(),
         Some(served) if is_namespaced && !served.resource.is_namespaced => {
             "that kind is cluster-scoped, so it needs a ClusterPropagationPolicy".into()
@@ -26,7 +26,7 @@ pub fn complaint(
         Some(served) if served.resource.api_version != *api_version => {
             format!("use {}", served.resource.api_version)
         }
-        None if catalog.lacks(&group, kind) => {
+        None if catalog.lacks(group, kind) => {
             let mut resources = catalog.served.iter().map(|served| &served.resource);
             let meant = resources.find(|resource| {
                 [&resource.kind, &resource.plural].iter().any(|it| it.eq_ignore_ascii_case(kind))

@@ -7,13 +7,12 @@ use std::{
 };
 
 use flotilla_api::{MetaExt, ObjectId, RawObject};
-use flotilla_control::{Key, Query, Resource, Store};
+use flotilla_control::{Key, Query, Resource, Store, Watch};
 use flotilla_policy::Candidate;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Hub, selectors};
 
@@ -82,15 +81,10 @@ impl Template {
 #[derive(Default)]
 pub struct Templates {
     /// By group and kind.
-    watches: Mutex<HashMap<(String, String), Watch>>,
+    watches: Mutex<HashMap<(String, String), Watch<Template>>>,
     /// Templates that were seen to go, and whose binding or Works remain. When a CRD is deleted,
     /// its objects go with it and nothing is left to ask.
     pub seen_deleted: Mutex<HashSet<ObjectId>>,
-}
-
-struct Watch {
-    store: Arc<Store<Template>>,
-    _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Templates {
@@ -127,26 +121,17 @@ impl Hub {
         Some(watch.store.clone())
     }
 
-    fn start_watch(self: &Arc<Self>, resource: &Resource) -> Watch {
-        let store = Arc::new(Store::new(
-            self.client.api(resource.clone()),
-            Query::default(),
-            Template::decode,
-        ));
+    fn start_watch(self: &Arc<Self>, resource: &Resource) -> Watch<Template> {
+        let (hub, resource) = (Arc::downgrade(self), resource.clone());
+        let store =
+            Store::new(self.client.api(resource.clone()), Query::default(), Template::decode);
         store.on_change(self.listener(Self::template_changed));
-        let (hub, running) = (Arc::downgrade(self), store.clone());
-        let task = tokio::spawn(async move {
-            // A template that went while nobody watched shows only as a binding or Work without one.
-            let revisit = async {
-                running.synced().await;
-                let resource = running.api().resource();
-                if let Some(hub) = hub.upgrade() {
-                    hub.revisit(|id| id.group_kind() == (resource.group(), &resource.kind));
-                }
-            };
-            tokio::join!(running.run(), revisit).0
-        });
-        Watch { store, _task: AbortOnDropHandle::new(task) }
+        // A template that went while nobody watched shows only as a binding or Work without one.
+        Watch::start_then(store, move || {
+            if let Some(hub) = hub.upgrade() {
+                hub.revisit(|id| id.group_kind() == (resource.group(), &resource.kind));
+            }
+        })
     }
 
     pub(crate) async fn namespaces_synced(self: &Arc<Self>) {

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, Work, names};
-use flotilla_control::{Change, Key};
+use flotilla_control::{Change, Key, meta};
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::taints;
 
@@ -120,12 +120,11 @@ impl Hub {
 
     fn work_changed(&self, change: &Change<Work>) {
         let Some(cluster) = names::cluster_of(&change.key.namespace) else { return };
-        let is_status_only =
-            change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| {
-                let mut metadata = old.metadata.clone();
-                metadata.resource_version.clone_from(&new.metadata.resource_version);
-                metadata == new.metadata
-            });
+        let is_status_only = change
+            .old
+            .as_ref()
+            .zip(change.new.as_ref())
+            .is_some_and(|(old, new)| !meta::differs(&old.metadata, &new.metadata));
         // The worker must not hear of its own status write, or a failure whose message keeps
         // changing would be retried with no delay.
         if !is_status_only {

@@ -5,7 +5,7 @@ use serde_json::Value;
 /// An object's API group and kind.
 pub fn group_kind(object: &Value) -> (&str, &str) {
     let api_version = object["apiVersion"].as_str().unwrap_or_default();
-    let group = api_version.split_once('/').map_or("", |(group, _)| group);
+    let group = flotilla_api::group_of(api_version);
     (group, object["kind"].as_str().unwrap_or_default())
 }
 

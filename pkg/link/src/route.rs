@@ -23,6 +23,11 @@ pub struct Route {
 }
 
 impl Route {
+    /// The apiserver's URL, without a trailing slash.
+    pub fn endpoint(&self) -> String {
+        self.config.cluster_url.to_string().trim_end_matches('/').into()
+    }
+
     /// The same way there, with no credentials.
     pub fn anonymous(&self) -> Self {
         let mut route = self.clone();

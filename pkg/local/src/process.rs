@@ -76,7 +76,7 @@ pub async fn spawn(mut command: Command) -> io::Result<Child> {
 }
 
 /// Asks a child to stop, and kills it if it does not.
-pub async fn terminate(child: &mut Child) {
+async fn terminate(child: &mut Child) {
     if let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
         let _ = kill_process(pid, Signal::TERM);
     }

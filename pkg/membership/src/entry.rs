@@ -54,9 +54,7 @@ impl<'a> Entry<'a> {
             (self.request, self.secrets().map(Some));
         let spec = ClusterSpec {
             id: Some(self.id.clone()),
-            api_endpoint: Some(
-                request.member.config.cluster_url.to_string().trim_end_matches('/').into(),
-            ),
+            api_endpoint: Some(request.member.endpoint()),
             insecure_skip_tls_verification: request.member.config.accept_invalid_certs,
             proxy_url: request.member.proxy.as_ref().map(ToString::to_string),
             secret_ref,
@@ -83,15 +81,7 @@ impl<'a> Entry<'a> {
     async fn leftovers(&self, clusters: &[Cluster]) -> Result<Vec<ObjectMeta>> {
         let (hub, mut leftovers) = (self.hub, Vec::new());
         for secret in self.secrets() {
-            let uses = |cluster: &&Cluster| {
-                cluster
-                    .spec
-                    .secret_ref
-                    .iter()
-                    .chain(&cluster.spec.impersonator_secret_ref)
-                    .any(|s| *s == secret)
-            };
-            let user = clusters.iter().find(uses);
+            let user = clusters.iter().find(|cluster| cluster.secrets().any(|own| *own == secret));
             let found = hub
                 .get::<Partial>(&hub.client.of::<Secret>(), &secret.namespace, &secret.name)
                 .await?;

@@ -5,6 +5,7 @@ use flotilla_api::{
     keys::{annotation, finalizer},
     names,
 };
+use flotilla_control::meta::without_finalizer;
 use flotilla_link::Route;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
@@ -187,17 +188,7 @@ impl Unjoin {
         if !self.force {
             return Err(Error::StillLeaving { name: name.clone(), reason: holdup(&works) });
         }
-        let without = |finalizer: &'static str| {
-            move |object: &ObjectMeta| {
-                let rest: Vec<_> = object
-                    .finalizers
-                    .iter()
-                    .flatten()
-                    .filter(|other| *other != finalizer)
-                    .collect();
-                json!({"metadata": {"finalizers": rest}})
-            }
-        };
+        let without = |finalizer| move |object: &ObjectMeta| without_finalizer(object, finalizer);
         for work in &works {
             hub.edit(&hub.client.of::<Work>(), &work.metadata, without(finalizer::WORK)).await?;
             work.subjects().iter().for_each(|object| progress(&format!("left behind: {object}")));

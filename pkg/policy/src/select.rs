@@ -50,9 +50,7 @@ pub fn is_within_reach(id: &ObjectId) -> bool {
 /// Whether an object holds members' credentials, wherever a join put it. No policy may have it.
 pub fn is_plumbing(object: Candidate, clusters: &[&Cluster]) -> bool {
     let is_system = object.metadata.label(label::SYSTEM) == Some("true");
-    let mut secrets = clusters
-        .iter()
-        .flat_map(|c| c.spec.secret_ref.iter().chain(&c.spec.impersonator_secret_ref));
+    let mut secrets = clusters.iter().flat_map(|cluster| cluster.secrets());
     match (object.api_version, object.kind) {
         ("v1", "Namespace") => is_system,
         ("v1", "Secret") => {

@@ -2,20 +2,17 @@
 
 use std::{
     collections::HashMap,
-    convert::Infallible,
     hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
 };
 
 use flotilla_api::{ObjectId, RawObject, keys::label, work::Health};
-use flotilla_control::{Query, Resource, Store, discovery::Catalog};
+use flotilla_control::{Query, Resource, Store, Watch, discovery::Catalog};
 use flotilla_interpreter::status;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
 use crate::{Member, fields};
 
@@ -36,9 +33,10 @@ pub struct Observed {
 impl Observed {
     pub fn decode(mut object: Value) -> serde_json::Result<Self> {
         let (status, health) = (status::reflect(&object), status::health(&object));
-        let owned = fields::owned(&object).map(RawObject::from);
         let mut hasher = DefaultHasher::new();
-        fields::owned(&object).hash(&mut hasher);
+        let owned = fields::owned(&object);
+        owned.hash(&mut hasher);
+        let owned = owned.map(RawObject::from);
         remove(object.get_mut("metadata"), "managedFields");
         let metadata = ObjectMeta::deserialize(&object["metadata"])?;
         remove(object.get_mut("metadata"), "resourceVersion");
@@ -68,12 +66,7 @@ fn remove(map: Option<&mut Value>, key: &str) {
 
 /// One watch for each kind that the member's Works contain.
 #[derive(Default)]
-pub struct Watches(Mutex<HashMap<Resource, Watch>>);
-
-struct Watch {
-    store: Arc<Store<Observed>>,
-    _task: AbortOnDropHandle<Infallible>,
-}
+pub struct Watches(Mutex<HashMap<Resource, Watch<Observed>>>);
 
 impl Watches {
     /// Returns whether any watch was stopped.
@@ -92,8 +85,7 @@ impl Member {
             return watch.store.clone();
         }
         let managed = Query { labels: format!("{}=true", label::MANAGED), ..Query::default() };
-        let store =
-            Arc::new(Store::new(self.client.api(resource.clone()), managed, Observed::decode));
+        let store = Store::new(self.client.api(resource.clone()), managed, Observed::decode);
         let (works, queue, namespace) =
             (self.hub.works.clone(), self.queue.clone(), self.namespace.clone());
         let Resource { api_version, kind, .. } = resource.clone();
@@ -107,12 +99,6 @@ impl Member {
                 queue.retry_failed();
             }
         });
-        let running = store.clone();
-        let task = tokio::spawn(async move { running.run().await }.in_current_span());
-        watches.insert(
-            resource.clone(),
-            Watch { store: store.clone(), _task: AbortOnDropHandle::new(task) },
-        );
-        store
+        watches.entry(resource.clone()).or_insert(Watch::start(store)).store.clone()
     }
 }

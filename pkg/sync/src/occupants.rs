@@ -1,7 +1,7 @@
 //! Deleting a Namespace or a CRD deletes all that is in it, so first we look inside.
 
 use flotilla_api::{
-    MetaExt, ObjectId,
+    MetaExt, ObjectId, group_of,
     keys::{annotation, label},
 };
 use flotilla_control::{Client, Error, Partial, Query, Resource, discovery::Catalog};
@@ -71,9 +71,8 @@ fn is_incidental(resource: &Resource, object: &ObjectMeta, catalog: &Catalog) ->
     let owners = object.owner_references.as_deref().unwrap_or_default();
     let is_child = !owners.is_empty()
         && owners.iter().all(|owner| {
-            let id = ObjectId::new(&owner.api_version, &owner.kind, None, &owner.name);
             catalog
-                .preferred(&id.group, &id.kind)
+                .preferred(group_of(&owner.api_version), &owner.kind)
                 .is_some_and(|served| served.resource.is_namespaced)
         });
     is_child

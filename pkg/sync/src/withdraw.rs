@@ -28,10 +28,7 @@ pub fn is_wished(work: &Work, cluster: Option<&Cluster>) -> bool {
     match cluster.filter(|cluster| cluster.is_leaving()) {
         // A member that leaves unready keeps all that it has, even if it has begun to answer again.
         Some(leaving) => leaving.is_ready(),
-        None => {
-            work.template_uid().is_none()
-                || work.metadata.annotation(annotation::WITHDRAW).is_some()
-        }
+        None => work.template_uid().is_none() || work.is_withdrawn(),
     }
 }
 

@@ -1,14 +1,13 @@
 //! The running sync workers, and the Secrets that they are started from.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use flotilla_api::{Cluster, MetaExt};
-use flotilla_control::{Change, Client, Key, Query, Result, Store, typed};
+use flotilla_control::{Change, Client, Key, Query, Result, Store, Watch, typed};
 use flotilla_link::MemberAccess;
 use flotilla_sync::Worker;
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::Hub;
 
@@ -16,18 +15,13 @@ use crate::Hub;
 pub struct Members {
     workers: Mutex<HashMap<String, Running>>,
     /// By namespace. Only namespaces that a Cluster refers to are watched.
-    secrets: Mutex<HashMap<String, SecretWatch>>,
+    secrets: Mutex<HashMap<String, Watch<Secret>>>,
 }
 
 struct Running {
     cluster_uid: String,
     access: MemberAccess,
     worker: Worker,
-}
-
-struct SecretWatch {
-    store: Arc<Store<Secret>>,
-    _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Members {
@@ -91,13 +85,9 @@ impl Hub {
         let mut watches = self.members.secrets.lock();
         let watch = watches.entry(namespace.into()).or_insert_with(|| {
             let query = Query { namespace: namespace.into(), ..Query::default() };
-            let store = Arc::new(Store::new(self.client.of::<Secret>(), query, typed));
+            let store = Store::new(self.client.of::<Secret>(), query, typed);
             store.on_change(self.listener(Self::secret_changed));
-            let running = store.clone();
-            SecretWatch {
-                store,
-                _task: AbortOnDropHandle::new(tokio::spawn(async move { running.run().await })),
-            }
+            Watch::start(store)
         });
         watch.store.clone()
     }
