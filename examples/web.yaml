@@ -11,7 +11,7 @@ metadata:
   name: web
   namespace: shop
 spec:
-  replicas: 5
+  replicas: 6
   selector:
     matchLabels: {app: web}
   template:

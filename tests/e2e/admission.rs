@@ -22,7 +22,10 @@ fn an_invalid_cluster_is_refused_with_the_field_named() {
     let taint = |key, effect| json!({"key": key, "effect": effect});
     let cases = [
         (json!({"syncMode": "Sideways"}), "spec.syncMode"),
-        (json!({"syncMode": "Pull"}), "spec.syncMode: Forbidden: Pull mode is not supported"),
+        (
+            json!({"syncMode": "Pull", "secretRef": {"namespace": "a", "name": "b"}}),
+            "the hub never dials a Pull cluster",
+        ),
         (json!({"apiEndpoint": "host:6443"}), "spec.apiEndpoint"),
         (json!({"apiEndpoint": "https://u:hunter2@host"}), "spec.apiEndpoint"),
         (json!({"proxyURL": "ftp://u:hunter2@host"}), "spec.proxyURL"),

@@ -1,9 +1,8 @@
 //! kubectl and other clients through the gateway.
 
-use bytes::Bytes;
-use flotilla_link::{ResponseBody, Route};
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
+use flotilla_link::{Link, Route, full};
+use http::Request;
+use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::io::AsyncReadExt;
@@ -15,23 +14,6 @@ const FORGED: [(&str, &str); 3] = [
     ("X-Remote-Group", "system:masters"),
     ("X-Remote-Extra-Scopes", "all"),
 ];
-
-/// A request to the hub over HTTP/1.1.
-fn send(
-    route: &Route,
-    path: &str,
-    headers: &[(&str, &str)],
-    body: Option<&str>,
-) -> Response<ResponseBody> {
-    let mut request = Request::builder().method(if body.is_some() { "POST" } else { "GET" });
-    request = request
-        .uri(format!("{}{}", route.config.cluster_url, &path[1..]))
-        .header("Content-Type", "application/json");
-    request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
-    let request =
-        request.body(Full::new(Bytes::from(body.unwrap_or_default().to_owned()))).unwrap();
-    block_on(async { route.http1_transport().unwrap().send(request).await.unwrap() })
-}
 
 fn who_am_i(route: &Route, headers: &[(&str, &str)]) -> String {
     let review = r#"{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}"#;
@@ -167,13 +149,9 @@ fn a_watch_without_a_version_starts_from_the_present() {
 #[test]
 fn more_watches_than_one_connection_holds_block_nothing() {
     let hub = &fleet().hub;
-    let transport = hub.route.transport::<Full<Bytes>>().unwrap();
-    let uri = format!(
-        "{}api/v1/namespaces/kube-public/pods?watch=true&resourceVersion=0",
-        hub.route.config.cluster_url
-    );
-    let open =
-        |_| block_on(transport.send(Request::get(&uri).body(Full::default()).unwrap())).unwrap();
+    let link = Link::new(&hub.route).unwrap();
+    let path = "/api/v1/namespaces/kube-public/pods?watch=true&resourceVersion=0";
+    let open = |_| block_on(link.send(Request::get(path).body(full("")).unwrap())).unwrap();
     let watches: Vec<_> = (0..250).map(open).collect();
     assert!(watches.iter().all(|watch| watch.status() == 200));
     hub.kubectl("get clusters");

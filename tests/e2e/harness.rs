@@ -2,8 +2,10 @@
 
 mod cluster;
 mod federation;
+mod http;
 pub mod manifests;
 mod process;
+mod shore;
 
 use std::{
     env,
@@ -22,7 +24,9 @@ use tokio::runtime::Runtime;
 
 pub use cluster::Cluster;
 pub use federation::{Federation, Hub, Member, QUICK_PROBES, fleet, yard};
+pub use http::{hears, read, send};
 pub use process::{Daemon, Outcome, flotilla, run};
+pub use shore::{PLAIN, Row, Shore, Site, Way, ship, shore, site, site_behind};
 
 /// Far longer than anything should take, because a loaded machine is not a failure.
 const PATIENCE: Duration = Duration::from_secs(150);

@@ -2,7 +2,7 @@
 
 use std::{fs, net::TcpStream, path::PathBuf};
 
-use flotilla_local::{ports, sandbox::PROXY_PASSWORD};
+use flotilla_local::{ports, sandbox::proxy::PROXY_PASSWORD};
 use serde_json::json;
 
 use crate::harness::*;

@@ -1,25 +1,36 @@
 //! End-to-end tests: the built binary and kubectl, against real etcd and apiservers.
 //!
 //! Most tests share one [`harness::fleet`], each in a namespace of its own. Those that join,
-//! cut off or count take turns on the [`harness::yard`]. Logs stay in `target/tmp/e2e`.
+//! cut off or count take turns on the [`harness::yard`], and those about the way to a member on
+//! the [`harness::shore`]. Logs stay in `target/tmp/e2e`.
 
 #![allow(clippy::unwrap_used)]
 
 mod access;
 mod admission;
+mod agent;
+mod agent_access;
 mod budget;
+mod cluster_proxy;
 mod conflicts;
 mod deletion;
 mod demo;
+mod doctor;
 mod drift;
+mod fleet;
 mod gateway;
 mod harness;
 mod join;
 mod kinds;
+mod link;
+mod matrix;
 mod outage;
+mod paths;
 mod placement;
 mod policies;
 mod programs;
+mod real_proxies;
+mod register;
 mod serve;
 mod status;
 mod unjoin;

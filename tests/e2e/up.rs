@@ -2,11 +2,10 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
-use bytes::Bytes;
-use flotilla_link::Route;
+use flotilla_link::{Link, Route, full};
 use flotilla_local::ports;
 use http::Request;
-use http_body_util::Empty;
+
 use rustix::process::{Signal, kill_process};
 use serde_json::json;
 
@@ -20,9 +19,7 @@ fn up(data_dir: &Path, arguments: &str) -> Outcome {
 
 /// Over HTTP/1.1, which is all that etcd's peer port speaks.
 fn can_get(route: &Route, path: &str) -> bool {
-    let request = Request::get(format!("{}{}", route.config.cluster_url, &path[1..]))
-        .body(Empty::<Bytes>::new());
-    block_on(route.http1_transport().unwrap().send(request.unwrap()))
+    block_on(Link::http1(route).unwrap().send(Request::get(path).body(full("")).unwrap()))
         .is_ok_and(|reply| reply.status() == 200)
 }
 

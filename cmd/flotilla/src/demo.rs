@@ -10,21 +10,26 @@ use std::{
 };
 
 use anyhow::{Context, Result};
+use flotilla_api::{agent::Applicant, names::SYSTEM_NAMESPACE};
 use flotilla_control::{Client, discovery::Catalog};
+use flotilla_hub::Probing;
 use flotilla_link::{Route, kubeconfig};
 use flotilla_local::{DataDir, Plane, Role, programs, sandbox::Member};
-use flotilla_membership::Join;
+use flotilla_membership::{Join, Register, token};
 use futures::future::{join_all, try_join_all};
 use indicatif::ProgressBar;
 use serde_json::Value;
+use tokio::task::JoinSet;
 
 use crate::{
-    serve::{self, ProbingArgs},
+    serve::{self, SettingsArgs},
     terminal::{StopSignals, say},
     up::{self, ProgramArgs},
 };
 
 const EXAMPLE: &str = include_str!("../../../examples/web.yaml");
+/// The member that is in Pull mode.
+const SHIP: &str = "ship";
 const STEP_LIMIT: Duration = Duration::from_secs(240);
 
 #[derive(clap::Args)]
@@ -35,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     programs: ProgramArgs,
     #[command(flatten)]
-    probing: ProbingArgs,
+    settings: SettingsArgs,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -54,8 +59,12 @@ pub async fn run(args: Args) -> Result<()> {
         .tempdir()
         .context("cannot make a temporary folder")?;
     let member = |name| Member::new(root.path(), name, programs.clone(), Role::Member);
-    let mut members =
-        [member("member1")?, member("member2")?, member("edge")?.behind_proxy().await?];
+    let mut members = [
+        member("member1")?,
+        member("member2")?,
+        member("edge")?.behind_proxy().await?,
+        member(SHIP)?,
+    ];
     let mut hub =
         Plane::new(DataDir::open(&root.path().join("hub"))?, programs.clone(), Role::Hub)?;
     let show = async {
@@ -63,14 +72,14 @@ pub async fn run(args: Args) -> Result<()> {
             async { Ok(try_join_all(members.iter_mut().map(Member::start)).await?) };
         let start_all = async {
             tokio::try_join!(
-                up::start(&mut hub, listener, Vec::new(), args.probing.into()),
+                up::start(&mut hub, listener, Vec::new(), args.settings.into()),
                 start_members
             )
         };
-        let ((kubeconfig, running), _) = step("Start a hub and three members", start_all).await?;
+        let ((kubeconfig, running), _) = step("Start a hub and four members", start_all).await?;
         tokio::select! {
             never = running => match never {},
-            failed = tour(&kubeconfig, &members, programs.path(programs::KUBECTL)?) => failed,
+            failed = tour(&kubeconfig, &members, programs.path(programs::KUBECTL)?, args.settings.probing.into()) => failed,
         }
     };
     let outcome = signals.or(show).await;
@@ -84,20 +93,40 @@ pub async fn run(args: Args) -> Result<()> {
     }
 }
 
-async fn tour(kubeconfig: &Path, members: &[Member], kubectl: &Path) -> Result<Infallible> {
+async fn tour(
+    kubeconfig: &Path,
+    members: &[Member],
+    kubectl: &Path,
+    probing: Probing,
+) -> Result<Infallible> {
     let hub = kubeconfig::load(Some(kubeconfig), None).await?;
     let client = Client::new(&hub)?;
+    let mut agents = JoinSet::new();
     for member in members {
-        let way = if member.proxy.is_some() {
-            ", through a password-protected CONNECT proxy"
+        let (name, route) =
+            (&member.name, kubeconfig::load(Some(&member.kubeconfig()), None).await?);
+        if name == SHIP {
+            let start_agent = async {
+                register(&hub, &route).await?;
+                agents.spawn(flotilla_agent::run(Client::new(&route)?, SYSTEM_NAMESPACE, probing));
+                summary::when_ready(&client, name).await
+            };
+            step(&format!("Register {name}, whose agent dials the hub"), start_agent).await?;
         } else {
-            ""
-        };
-        step(&format!("Join {}{way}", member.name), join(&hub, member)).await?;
+            let way = if route.proxy.is_some() {
+                ", through a password-protected CONNECT proxy"
+            } else {
+                ""
+            };
+            step(&format!("Join {name}{way}"), join(&hub, name, route)).await?;
+        }
     }
     step("Apply examples/web.yaml", apply_example(&client)).await?;
     let table = step("Wait for the rollout", summary::when_rolled_out(&client)).await?;
     say(format_args!("\n{table}\n\n{}", summary::things_to_try(kubeconfig, members, kubectl)));
+    while let Some(ended) = agents.join_next().await {
+        ended??;
+    }
     std::future::pending().await
 }
 
@@ -113,14 +142,33 @@ async fn step<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T>
     Ok(done)
 }
 
-async fn join(hub: &Route, member: &Member) -> Result<()> {
+async fn register(hub: &Route, member: &Route) -> Result<()> {
+    let issued = token::create(hub, SHIP, STEP_LIMIT, "").await?;
+    let request = Register {
+        name: SHIP.into(),
+        hub: Route::to(&hub.endpoint())?,
+        token: issued.token,
+        ca_hashes: issued.ca_hashes,
+        member: member.clone(),
+        namespace: SYSTEM_NAMESPACE.into(),
+        // A simulated node runs no image, so the agent runs in this process.
+        image: None,
+        applicant: Applicant { region: Some("offshore".into()), ..Applicant::default() },
+        lifetime_seconds: None,
+        wait: STEP_LIMIT / 2,
+        dry_run: false,
+    };
+    Ok(flotilla_membership::register(&request, &|_| {}).await?)
+}
+
+async fn join(hub: &Route, name: &str, member: Route) -> Result<()> {
     let request = Join {
-        name: member.name.clone(),
+        name: name.into(),
         hub: hub.clone(),
-        member: kubeconfig::load(Some(&member.kubeconfig()), None).await?,
+        region: Some(if member.proxy.is_some() { "offshore" } else { "eu" }.into()),
+        member,
         namespace: None,
         provider: None,
-        region: Some(if member.proxy.is_some() { "offshore" } else { "eu" }.into()),
         zones: Vec::new(),
         wait: STEP_LIMIT / 2,
         dry_run: false,

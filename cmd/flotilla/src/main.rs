@@ -1,14 +1,21 @@
 //! The `flotilla` command: arguments, wiring and terminal output.
 
+mod agent;
 mod demo;
+mod flags;
+mod fleet;
 mod membership;
 mod serve;
 mod terminal;
+mod token;
 mod up;
 
 use std::{io::IsTerminal, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use tokio::runtime::Builder;
+
+use crate::fleet::{apply, doctor, get, kubectl, promote, taint};
 
 /// A multi-cluster Kubernetes federation control plane that speaks Karmada's API.
 #[derive(Parser)]
@@ -24,16 +31,49 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Try a federation on this machine: a hub and three members, one behind a proxy
+    /// Try a federation on this machine: a hub and four members, one behind a proxy and one with an agent
     Demo(demo::Args),
     /// Run a hub, with its own etcd and Kubernetes apiserver
     Up(up::Args),
     /// Run a hub on an existing apiserver that is dedicated to it
     Serve(serve::Args),
-    /// Add a cluster to the federation
+    /// Add a cluster that the hub can dial, directly or through a proxy
     Join(membership::JoinArgs),
     /// Take a cluster out of the federation, and withdraw what was placed in it
     Unjoin(membership::UnjoinArgs),
+    /// Manage the tokens with which clusters register
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Add a cluster that accepts no connection, by installing an agent that dials the hub
+    Register(agent::RegisterArgs),
+    /// Take a registered cluster out of the federation, and withdraw what was placed in it
+    Unregister(membership::UnregisterArgs),
+    /// Run a registered cluster's agent
+    Agent(agent::AgentArgs),
+    /// Walk the way to a member step by step, and say what to change
+    Doctor(doctor::Args),
+    /// List objects in the hub, or in many members at once
+    Get(get::Args),
+    /// Run `kubectl describe` on the hub or a member
+    Describe(kubectl::Args),
+    /// Run `kubectl logs` on a member
+    Logs(kubectl::Args),
+    /// Run `kubectl exec` on a member
+    Exec(kubectl::Args),
+    /// Print a kubeconfig with which kubectl, helm or k9s reach a member through the hub. It holds your credentials
+    Kubeconfig(fleet::KubeconfigArgs),
+    /// Run `kubectl apply` on the hub, and optionally make policies for the objects
+    Apply(apply::Args),
+    /// Bring an object that a member already has under the federation's management
+    Promote(promote::Args),
+    /// Keep new placements away from a cluster
+    Cordon(taint::CordonArgs),
+    /// Let new placements come to a cluster again
+    Uncordon(taint::CordonArgs),
+    /// Add taints to a cluster, or remove them
+    Taint(taint::TaintArgs),
+    /// Print a shell's completion script, as in: source <(flotilla completion bash)
+    Completion { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -44,14 +84,44 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Join(args) => membership::join(args).await,
             Self::Unjoin(args) => membership::unjoin(args).await,
+            Self::Token(command) => token::run(command).await,
+            Self::Register(args) => agent::register(args).await,
+            Self::Unregister(args) => membership::unregister(args).await,
+            Self::Agent(args) => agent::run(args).await,
+            Self::Doctor(args) => doctor::run(args).await,
+            Self::Get(args) => get::run(args).await,
+            Self::Describe(args) => kubectl::run("describe", args).await,
+            Self::Logs(args) => kubectl::run("logs", args).await,
+            Self::Exec(args) => kubectl::run("exec", args).await,
+            Self::Kubeconfig(args) => fleet::print_kubeconfig(args).await,
+            Self::Apply(args) => apply::run(args).await,
+            Self::Promote(args) => promote::run(args).await,
+            Self::Cordon(args) => taint::cordon(args, true).await,
+            Self::Uncordon(args) => taint::cordon(args, false).await,
+            Self::Taint(args) => taint::taint(args).await,
+            Self::Completion { shell } => {
+                // Into memory first, because the generator panics on a closed pipe.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "flotilla", &mut script);
+                terminal::say(String::from_utf8_lossy(&script));
+                Ok(())
+            }
         }
     }
 
     fn default_log(&self) -> &'static str {
         match self {
-            Self::Up(_) | Self::Serve(_) => "warn,flotilla=info",
-            Self::Demo(_) => "warn,flotilla_local::programs=info",
-            Self::Join(_) | Self::Unjoin(_) => "off",
+            Self::Up(_) | Self::Serve(_) | Self::Agent(_) => "warn,flotilla=info",
+            Self::Demo(_) => "warn,kube_client=error,flotilla_local::programs=info",
+            _ => "off,flotilla_local::programs=info",
+        }
+    }
+
+    fn runtime(&self) -> Builder {
+        match self {
+            Self::Up(_) | Self::Serve(_) | Self::Demo(_) => Builder::new_multi_thread(),
+            // An agent's memory would otherwise grow with its node's cores.
+            _ => Builder::new_current_thread(),
         }
     }
 }
@@ -64,7 +134,8 @@ fn raise_open_file_limit() {
 }
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command =
+        Cli::parse_from(kubectl::set_aside(&Cli::command(), std::env::args_os().collect())).command;
     tracing_subscriber::fmt()
         .with_env_filter(terminal::log_filter(command.default_log()))
         .with_writer(std::io::stderr)
@@ -72,7 +143,7 @@ fn main() -> ExitCode {
         .with_target(false)
         .init();
     raise_open_file_limit();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let outcome = command.runtime().enable_all().build().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());
         // An interrupted download must not hold up the exit.
         runtime.shutdown_background();
@@ -80,8 +151,9 @@ fn main() -> ExitCode {
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<terminal::Reported>() => ExitCode::FAILURE,
         Err(error) => {
-            eprintln!("error: {error:#}");
+            terminal::note(format_args!("error: {error:#}"));
             ExitCode::FAILURE
         }
     }

@@ -2,7 +2,6 @@
 
 use std::{
     convert::Infallible,
-    fs,
     net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
@@ -11,13 +10,16 @@ use std::{
 use anyhow::{Context, Result, bail};
 use flotilla_control::Client;
 use flotilla_gateway::{ADMISSION_PATH, FrontProxy, Gateway, IdentityHeaders, KeyPair};
-use flotilla_hub::{Hub, Probing, Webhook};
-use flotilla_link::Route;
+use flotilla_hub::{Hub, Probing, Settings, Webhook};
+use flotilla_link::{Route, parse_timeout, roster::Roster};
 use k8s_openapi::api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap};
 use tokio::net::TcpListener;
 use tracing::info;
 
-use crate::terminal::StopSignals;
+use crate::{
+    flags::{positive_duration, read},
+    terminal::StopSignals,
+};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:5443";
 
@@ -54,7 +56,29 @@ pub struct Args {
     #[arg(long, value_name = "FILE", requires = "webhook_url")]
     webhook_ca_file: Option<PathBuf>,
     #[command(flatten)]
-    probing: ProbingArgs,
+    settings: SettingsArgs,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct SettingsArgs {
+    #[command(flatten)]
+    pub probing: ProbingArgs,
+    /// How soon a dead connection to a member is replaced, unless the member has a timeout of its own
+    #[arg(long, value_name = "DURATION", default_value = "20s", value_parser = parse_timeout)]
+    link_timeout: Duration,
+    /// How long an agent may be silent before its cluster's readiness is Unknown
+    #[arg(long, value_name = "DURATION", default_value = "40s", value_parser = parse_timeout)]
+    cluster_monitor_grace_period: Duration,
+}
+
+impl From<SettingsArgs> for Settings {
+    fn from(args: SettingsArgs) -> Self {
+        Self {
+            probing: args.probing.into(),
+            link_timeout: args.link_timeout,
+            agent_grace: args.cluster_monitor_grace_period,
+        }
+    }
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -80,12 +104,6 @@ impl From<ProbingArgs> for Probing {
     }
 }
 
-fn positive_duration(text: &str) -> Result<Duration> {
-    Some(humantime::parse_duration(text)?)
-        .filter(|duration| !duration.is_zero())
-        .context("it must be more than zero")
-}
-
 pub async fn run(args: Args) -> Result<()> {
     let serve = async {
         let front_proxy =
@@ -107,7 +125,7 @@ pub async fn run(args: Args) -> Result<()> {
             serving: read_pair(&args.tls_cert_file, &args.tls_private_key_file)?,
             webhook: args.webhook_url.as_deref().map(|url| webhook(url, ca_pem)),
             listener: bind(args.listen).await?,
-            probing: args.probing.into(),
+            settings: args.settings.into(),
             front_proxy,
         };
         let signs = flotilla_hub::signs_of_workloads(&Client::new(&server.apiserver)?)
@@ -126,10 +144,6 @@ pub async fn run(args: Args) -> Result<()> {
         match running.await {}
     };
     StopSignals::catch()?.or(serve).await.unwrap_or(Ok(()))
-}
-
-fn read(file: &Path) -> Result<Vec<u8>> {
-    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
 }
 
 fn read_pair(certificate: &Path, key: &Path) -> Result<KeyPair> {
@@ -153,7 +167,7 @@ pub struct Server {
     pub serving: KeyPair,
     pub front_proxy: Option<FrontProxy>,
     pub webhook: Option<Webhook>,
-    pub probing: Probing,
+    pub settings: Settings,
 }
 
 impl Server {
@@ -172,7 +186,9 @@ impl Server {
         if let Some(front_proxy) = &self.front_proxy {
             check_front_proxy(&self.apiserver, &front_proxy.identity, &headers).await?;
         }
+        let roster = Roster::default();
         let gateway = Gateway::new(flotilla_gateway::Config {
+            roster: roster.clone(),
             serving: self.serving,
             front_proxy: self.front_proxy,
             apiserver: self.apiserver,
@@ -180,7 +196,7 @@ impl Server {
             review: flotilla_hub::admission::review,
         })?;
         let id = flotilla_hub::install(&client, self.webhook.as_ref()).await?;
-        let hub = Hub::new(client, &id, self.probing);
+        let hub = Hub::new(client, &id, self.settings, roster);
         Ok(async move {
             tokio::select! {
                 never = gateway.run(self.listener) => never,

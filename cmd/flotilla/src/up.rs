@@ -4,22 +4,23 @@ use std::{
     convert::Infallible,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
+    time::Duration,
 };
 
 use anyhow::{Context, Result};
 use flotilla_control::Client;
-use flotilla_gateway::{FrontProxy, KeyPair};
-use flotilla_hub::Probing;
+use flotilla_gateway::FrontProxy;
+use flotilla_hub::Settings;
 use flotilla_local::{
-    DataDir, Plane, Role,
-    pki::{self, Leaf},
+    DataDir, Plane, Role, pki,
     programs::{self, Programs, Sources},
 };
 use tokio::net::TcpListener;
 use tracing::info;
 
 use crate::{
-    serve::{self, DEFAULT_LISTEN, ProbingArgs, Server},
+    flags::positive_duration,
+    serve::{self, DEFAULT_LISTEN, Server, SettingsArgs},
     terminal::{StopSignals, quoted, say},
 };
 
@@ -34,10 +35,13 @@ pub struct Args {
     /// A further host name or IP address by which users reach the hub; may be repeated
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = pki::check_host)]
     tls_san: Vec<String>,
+    /// The longest that a certificate from the hub's signer lasts, such as an agent's [default: a year]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    cluster_signing_duration: Option<Duration>,
     #[command(flatten)]
     programs: ProgramArgs,
     #[command(flatten)]
-    probing: ProbingArgs,
+    settings: SettingsArgs,
 }
 
 #[derive(clap::Args)]
@@ -71,10 +75,11 @@ pub async fn run(args: Args) -> Result<()> {
     };
 
     let mut plane = Plane::new(DataDir::open(&root)?, programs, Role::Hub)?;
+    plane.signing_duration = args.cluster_signing_duration;
     let serve = async {
         info!(data_dir = %root.display(), "starting etcd and kube-apiserver");
         let (kubeconfig, running) =
-            start(&mut plane, listener, args.tls_san, args.probing.into()).await?;
+            start(&mut plane, listener, args.tls_san, args.settings.into()).await?;
         say(format_args!(
             "Flotilla is ready. To use it:\n\n    export KUBECONFIG={}\n",
             quoted(&kubeconfig)
@@ -91,7 +96,7 @@ pub async fn start(
     plane: &mut Plane,
     listener: TcpListener,
     mut hosts: Vec<String>,
-    probing: Probing,
+    settings: Settings,
 ) -> Result<(PathBuf, impl Future<Output = Infallible> + use<>)> {
     let mut address = listener.local_addr()?;
     if address.ip().is_unspecified() {
@@ -99,17 +104,17 @@ pub async fn start(
     }
     hosts.push(address.ip().to_string());
     let (url, ca) = (format!("https://{address}"), plane.ca.certificate.clone().into_bytes());
-    let pair = |leaf: Leaf| KeyPair { certificate: leaf.certificate.into(), key: leaf.key.into() };
+
     let server = Server {
-        serving: pair(plane.ca.server("flotilla", &hosts)?),
+        serving: plane.ca.server("flotilla", &hosts)?.into(),
         front_proxy: Some(FrontProxy {
             client_ca: ca.clone(),
-            identity: pair(plane.front_proxy.clone()),
+            identity: plane.front_proxy.clone().into(),
         }),
         webhook: Some(serve::webhook(&url, ca)),
         apiserver: plane.start_apiserver().await?,
         listener,
-        probing,
+        settings,
     };
     let client = Client::new(&server.apiserver)?;
     let running = server.install().await?;

@@ -62,7 +62,7 @@ pub struct ClusterSpec {
     /// The URL of the member's apiserver.
     pub api_endpoint: Option<String>,
     /// The Secret with the member's `token` and `caBundle`, and optionally `tlsServerName`,
-    /// `proxyUsername` and `proxyPassword`.
+    /// `linkTimeout`, `proxyUsername`, `proxyPassword`, `proxyCABundle` and `proxyHeader.NAME`.
     pub secret_ref: Option<SecretReference>,
     /// The Secret with the `token` of an account in the member that may impersonate users.
     pub impersonator_secret_ref: Option<SecretReference>,
@@ -283,6 +283,11 @@ impl Cluster {
     /// Whether the Ready condition is True.
     pub fn is_ready(&self) -> bool {
         self.ready_condition().is_some_and(Condition::holds)
+    }
+
+    /// Whether an agent in the member does the syncing.
+    pub fn is_pull(&self) -> bool {
+        self.spec.sync_mode == SyncMode::Pull
     }
 
     /// Whether the Cluster is being deleted.

@@ -19,6 +19,8 @@ pub const CLAIMED: &str = "Claimed";
 pub const APPLIED: &str = "Applied";
 /// On a Work: dispatching is not suspended.
 pub const DISPATCHING: &str = "Dispatching";
+/// On a deleted Work, only ever as True: the agent has finished with its objects.
+pub const WITHDRAWN: &str = "Withdrawn";
 
 /// One aspect of an object's state.
 #[skip_serializing_none]

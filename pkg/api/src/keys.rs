@@ -20,6 +20,8 @@ pub mod label {
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
     /// Any value hides a template from all policies.
     pub const CLAIMED_BY: &str = "resourcetemplate.karmada.io/claimed-by";
+    /// The one cluster that a registration token, or an agent's role, is for.
+    pub const CLUSTER: &str = "flotilla.io/cluster";
 }
 
 /// Annotation keys.
@@ -52,7 +54,7 @@ pub mod annotation {
     pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
     /// On a binding, the placement that was last scheduled, as JSON.
     pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
-    /// The ID of a hub: on its system Namespace, and on each member object that it keeps.
+    /// The ID of a hub: on its system Namespace, its Pull Clusters, and each member object that it keeps.
     pub const HUB: &str = "flotilla.io/hub";
     /// On a member's join ServiceAccount, the IDs of the hubs that use it, joined by commas.
     pub const HUBS: &str = "flotilla.io/hubs";
@@ -60,6 +62,12 @@ pub mod annotation {
     pub const WITHDRAW: &str = "flotilla.io/withdraw";
     /// `true` on a Cluster whose objects must stay in the member when it leaves.
     pub const KEEP_RESOURCES: &str = "flotilla.io/keep-resources";
+    /// On an agent's first certificate request, what its Cluster should say, as JSON.
+    pub const APPLICANT: &str = "flotilla.io/applicant";
+    /// On a registration token, the UID of the certificate request that used it up.
+    pub const SPENT_ON: &str = "flotilla.io/spent-on";
+    /// On an object in the output of `get`, the member that it came from.
+    pub const QUERY_FROM_CLUSTER: &str = "resource.karmada.io/query-from-cluster";
 }
 
 /// Finalizers.
@@ -78,12 +86,14 @@ pub mod finalizer {
     pub const WORK: &str = "karmada.io/execution-controller";
 }
 
-/// Keys of the taints that follow a Cluster's Ready condition.
+/// Keys of a Cluster's well-known taints.
 pub mod taint {
     /// Ready is False or not yet reported.
     pub const NOT_READY: &str = "cluster.karmada.io/not-ready";
     /// Ready is Unknown.
     pub const UNREACHABLE: &str = "cluster.karmada.io/unreachable";
+    /// The cluster is cordoned.
+    pub const UNSCHEDULABLE: &str = "cluster.karmada.io/unschedulable";
 }
 
 /// Keys in the Secret that a Cluster's `secretRef` names.
@@ -98,4 +108,12 @@ pub mod secret {
     pub const PROXY_USERNAME: &str = "proxyUsername";
     /// The password for the proxy.
     pub const PROXY_PASSWORD: &str = "proxyPassword";
+    /// The PEM certificates that an https proxy's certificate must chain to.
+    pub const PROXY_CA_BUNDLE: &str = "proxyCABundle";
+    /// Followed by a header's name: that header's value in the proxy's CONNECT request.
+    pub const PROXY_HEADER_PREFIX: &str = "proxyHeader.";
+    /// How soon a dead connection is replaced, such as `2m`.
+    pub const LINK_TIMEOUT: &str = "linkTimeout";
+    /// In a registration token's Secret instead: when the token expires.
+    pub const EXPIRATION: &str = "expiration";
 }

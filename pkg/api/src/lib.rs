@@ -14,6 +14,7 @@
     reason = "it mistakes two printer columns of one type for a repeat"
 )]
 
+pub mod agent;
 pub mod binding;
 pub mod cluster;
 pub mod condition;

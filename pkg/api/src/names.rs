@@ -7,6 +7,11 @@ pub const SYSTEM_NAMESPACE: &str = "karmada-system";
 /// The default namespace for members' credentials, in the hub and in the member.
 pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 
+/// The member's ServiceAccount through which the hub acts for its users, and its role.
+pub const IMPERSONATOR: &str = "karmada-impersonator";
+/// The path under which each Cluster has its name.
+pub const CLUSTERS_PATH: &str = "/apis/cluster.karmada.io/v1alpha1/clusters/";
+
 const EXECUTION_PREFIX: &str = "karmada-es-";
 const MAX_NAME_LENGTH: usize = 253;
 
@@ -35,6 +40,19 @@ pub fn is_reserved(namespace: &str) -> bool {
     [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE].contains(&namespace)
         || namespace.starts_with(EXECUTION_PREFIX)
         || namespace.starts_with("kube-")
+}
+
+/// The gateway's path for one of a Cluster's subresources, such as `proxy`.
+pub fn cluster_path(cluster: &str, subresource: &str) -> String {
+    format!("{CLUSTERS_PATH}{cluster}/{subresource}")
+}
+
+/// The name of the policy that `promote` and `apply` make for one object.
+pub fn generated_policy(api_version: &str, object: &ObjectId) -> String {
+    let group = if object.group.is_empty() { "/" } else { "" };
+    let namespace = object.namespace.as_deref().unwrap_or_default();
+    let hashed = format!("{namespace}{group}{api_version}, Kind={}", object.kind);
+    valid_or_fallback(format!("{}-{}", stem(object), hash(&hashed)), object)
 }
 
 /// The usual name of a template's binding.

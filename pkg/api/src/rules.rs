@@ -63,7 +63,11 @@ pub fn cluster_spec() -> Vec<Value> {
             "!has(self.zone) || self.zone == '' || !has(self.zones) || size(self.zones) == 0",
             "cannot be set together with zones",
         ),
-        unsupported("syncMode", "$ == 'Push'", "Pull mode"),
+        rule(
+            "syncMode",
+            "self.syncMode == 'Push' || !(has(self.secretRef) || has(self.impersonatorSecretRef) || has(self.proxyHeader) || self.?apiEndpoint.orValue('') != '' || self.?proxyURL.orValue('') != '' || self.?insecureSkipTLSVerification.orValue(false))",
+            "the hub never dials a Pull cluster, so it takes no endpoint, proxy, TLS or Secret field",
+        ),
     ]
 }
 

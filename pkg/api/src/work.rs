@@ -66,7 +66,7 @@ impl Workload {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkStatus {
-    /// Applied and Dispatching.
+    /// Applied, Dispatching and Withdrawn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// One entry for each object that the member holds.
@@ -143,6 +143,13 @@ impl Work {
     /// Whether the hub has given its word that this Work's objects are to leave the member.
     pub fn is_withdrawn(&self) -> bool {
         self.metadata.annotation(annotation::WITHDRAW).is_some()
+    }
+
+    /// Whether an agent has finished with the objects of this deleted Work.
+    pub fn is_released(&self) -> bool {
+        let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
+        self.metadata.is_deleting()
+            && condition::find(conditions, condition::WITHDRAWN).is_some_and(Condition::holds)
     }
 
     /// The objects that the manifests name.

@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
-use flotilla_api::MetaExt;
-use flotilla_link::{Route, RouteError};
+use flotilla_api::{MetaExt, names};
+use flotilla_link::{Link, Route, RouteError};
 use futures::AsyncBufRead;
 use http::{
     Method, Request,
@@ -10,7 +10,6 @@ use http::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
-use url::form_urlencoded;
 
 use crate::{Error, Resource, Result};
 
@@ -22,6 +21,7 @@ pub const FIELD_MANAGER: &str = "flotilla";
 pub const ONLY_IF_ABSENT: &str = "1";
 
 /// A little over the 34 s after which an apiserver gives up on a write, so that its reason arrives.
+/// A slow link gets twice its timeout instead.
 const DEADLINE: Duration = Duration::from_secs(40);
 const PAGE_SIZE: &str = "500";
 const JSON: &str = "application/json";
@@ -33,11 +33,29 @@ const METADATA_LIST: &str =
 
 /// A connection to one apiserver, on which every request has a deadline.
 #[derive(Clone)]
-pub struct Client(kube::Client);
+pub struct Client {
+    inner: kube::Client,
+    link: Link,
+    /// Goes before every path.
+    base: Arc<str>,
+}
 
 impl Client {
     pub fn new(route: &Route) -> Result<Self, RouteError> {
-        route.client().map(Self)
+        Self::over(Link::new(route)?)
+    }
+
+    pub fn over(link: Link) -> Result<Self, RouteError> {
+        Ok(Self { inner: link.client()?, link, base: "".into() })
+    }
+
+    /// For a hub's client: one that reaches a member through the cluster proxy, on the same link.
+    pub fn through_proxy(&self, cluster: &str) -> Self {
+        Self { base: names::cluster_path(cluster, "proxy").into(), ..self.clone() }
+    }
+
+    pub fn link(&self) -> &Link {
+        &self.link
     }
 
     pub fn api(&self, resource: Resource) -> Api {
@@ -53,11 +71,7 @@ impl Client {
         self.send(Method::GET, path, (ACCEPT, "*/*"), Vec::new()).await
     }
 
-    pub(crate) async fn get_json<T: DeserializeOwned>(
-        &self,
-        path: &str,
-        accept: &str,
-    ) -> Result<T> {
+    pub async fn get_json<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T> {
         Ok(serde_json::from_str(
             &self.send(Method::GET, path, (ACCEPT, accept), Vec::new()).await?,
         )?)
@@ -83,23 +97,32 @@ impl Client {
         header: (http::HeaderName, &str),
         body: Vec<u8>,
     ) -> Result<String> {
-        within_deadline(self.0.request_text(request(method, path, header, body)?)).await
+        self.within_deadline(self.inner.request_text(self.request(method, path, header, body)?))
+            .await
     }
-}
 
-fn request(
-    method: Method,
-    path: &str,
-    header: (http::HeaderName, &str),
-    body: Vec<u8>,
-) -> Result<Request<Vec<u8>>> {
-    let request = Request::builder().method(method).uri(path).header(header.0, header.1);
-    request.body(body).map_err(|_| Error::Name(path.into()))
-}
+    /// The body of a GET that goes on for as long as the server likes.
+    pub async fn get_stream(&self, path: &str, accept: &str) -> Result<impl AsyncBufRead + use<>> {
+        let request = self.request(Method::GET, path, (ACCEPT, accept), Vec::new())?;
+        self.within_deadline(self.inner.request_stream(request)).await
+    }
 
-async fn within_deadline<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-    let late = |_| Error::Unreachable(format!("no reply within {}s", DEADLINE.as_secs()));
-    Ok(tokio::time::timeout(DEADLINE, call).await.map_err(late)??)
+    fn request(
+        &self,
+        method: Method,
+        path: &str,
+        header: (http::HeaderName, &str),
+        body: Vec<u8>,
+    ) -> Result<Request<Vec<u8>>> {
+        let request = Request::builder().method(method).uri(format!("{}{path}", self.base));
+        request.header(header.0, header.1).body(body).map_err(|_| Error::Name(path.into()))
+    }
+
+    async fn within_deadline<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
+        let limit = DEADLINE.max(self.link.timeout() * 2);
+        let late = |_| Error::Unreachable(format!("no reply within {}s", limit.as_secs()));
+        Ok(tokio::time::timeout(limit, call).await.map_err(late)??)
+    }
 }
 
 /// Which objects a list or watch covers, and how much of each.
@@ -110,6 +133,17 @@ pub struct Query {
     pub labels: String,
     pub fields: String,
     pub metadata_only: bool,
+}
+
+impl Query {
+    pub fn namespace(namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..Self::default() }
+    }
+
+    /// Just one object, which a role may allow by name.
+    pub fn named(namespace: &str, name: &str) -> Self {
+        Self { fields: format!("metadata.name={name}"), ..Self::namespace(namespace) }
+    }
 }
 
 /// An object of any kind, read for its metadata alone.
@@ -181,10 +215,23 @@ impl Api {
         self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", &object).await
     }
 
-    /// Merges `patch` into the object, provided that it has not changed since `seen`.
-    pub async fn patch(&self, seen: &ObjectMeta, mut patch: Value) -> Result<Value> {
-        patch["metadata"]["resourceVersion"] = json!(seen.resource_version);
-        self.client.write(Method::PATCH, &self.path_of(seen)?, MERGE_PATCH, &patch).await
+    /// Merges `patch` into the object, provided that it still has any version that `seen` gives.
+    pub async fn patch(&self, seen: &ObjectMeta, patch: Value) -> Result<Value> {
+        self.patch_at(seen, "", patch).await
+    }
+
+    /// As [`patch`](Self::patch), with `suffix` after the object's path: a subresource or a query.
+    pub async fn patch_at(
+        &self,
+        seen: &ObjectMeta,
+        suffix: &str,
+        mut patch: Value,
+    ) -> Result<Value> {
+        if let Some(version) = &seen.resource_version {
+            patch["metadata"]["resourceVersion"] = json!(version);
+        }
+        let path = format!("{}{suffix}", self.path_of(seen)?);
+        self.client.write(Method::PATCH, &path, MERGE_PATCH, &patch).await
     }
 
     /// Merges `status` into the object's, provided that it is still the same object.
@@ -233,7 +280,7 @@ impl Api {
     }
 
     pub(crate) async fn page(&self, query: &Query, next: &str) -> Result<Page> {
-        let path = self.query_path(query, &[("limit", PAGE_SIZE), ("continue", next)])?;
+        let path = self.resource.query_path(query, &[("limit", PAGE_SIZE), ("continue", next)])?;
         self.client.get_json(&path, if query.metadata_only { METADATA_LIST } else { JSON }).await
     }
 
@@ -250,10 +297,8 @@ impl Api {
             ("resourceVersion", after),
             ("timeoutSeconds", &seconds),
         ];
-        let accept = (ACCEPT, if query.metadata_only { METADATA } else { JSON });
-        let request =
-            request(Method::GET, &self.query_path(query, &parameters)?, accept, Vec::new())?;
-        within_deadline(self.client.0.request_stream(request)).await
+        let accept = if query.metadata_only { METADATA } else { JSON };
+        self.client.get_stream(&self.resource.query_path(query, &parameters)?, accept).await
     }
 
     /// Fills in apiVersion and kind, which list items and our internal types lack.
@@ -299,15 +344,6 @@ impl Api {
 
     fn path_of(&self, object: &ObjectMeta) -> Result<String> {
         self.resource.object_path(object.namespace(), object.name())
-    }
-
-    fn query_path(&self, query: &Query, more: &[(&str, &str)]) -> Result<String> {
-        let selectors =
-            [("labelSelector", query.labels.as_str()), ("fieldSelector", &query.fields)];
-        let pairs = selectors.iter().chain(more).filter(|(_, value)| !value.is_empty());
-        let parameters =
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        Ok(format!("{}?{parameters}", self.resource.collection_path(&query.namespace)?))
     }
 }
 

@@ -25,6 +25,8 @@ const SETTLE: Duration = Duration::from_millis(100);
 pub struct Served {
     pub resource: Resource,
     verbs: Vec<String>,
+    short_names: Vec<String>,
+    categories: Vec<String>,
 }
 
 impl Served {
@@ -56,6 +58,29 @@ impl Catalog {
     /// A kind in the most preferred version that has it.
     pub fn preferred(&self, group: &str, kind: &str) -> Option<&Served> {
         self.served.iter().find(|s| s.resource.kind == kind && s.resource.group() == group)
+    }
+
+    /// What a user means by a word such as `deploy`, `Pod`, `jobs.v1.batch` or the category `all`.
+    pub fn resolve(&self, word: &str) -> Vec<&Resource> {
+        let word = word.to_lowercase();
+        let (name, qualifier) = word.split_once('.').unwrap_or((&word, ""));
+        let mut candidates = self.served.iter().filter(|Served { resource, .. }| {
+            let with_version = format!("{}.{}", resource.version(), resource.group());
+            ["", resource.group(), with_version.trim_end_matches('.')].contains(&qualifier)
+        });
+        let is_named = |it: &&Served| {
+            it.resource.plural == name || it.resource.kind.eq_ignore_ascii_case(name)
+        };
+        let named = candidates.clone().find(is_named);
+        if let Some(found) =
+            named.or_else(|| candidates.find(|it| it.short_names.iter().any(|short| short == name)))
+        {
+            return vec![&found.resource];
+        }
+        let is_preferred =
+            |it: &&Served| self.preferred(it.resource.group(), &it.resource.kind) == Some(it);
+        let in_category = self.served.iter().filter(|it| it.categories.contains(&word));
+        in_category.filter(is_preferred).map(|it| &it.resource).collect()
     }
 
     /// Whether a kind is known not to be served in any version.
@@ -142,16 +167,48 @@ impl Discovery {
 mod tests {
     use super::*;
 
+    fn served(api_version: &str, kind: &str, short_name: &str) -> Served {
+        let plural = format!("{}s", kind.to_lowercase());
+        Served {
+            resource: Resource {
+                api_version: api_version.into(),
+                kind: kind.into(),
+                plural,
+                is_namespaced: true,
+            },
+            verbs: vec![],
+            short_names: vec![short_name.into()],
+            categories: vec!["all".into()],
+        }
+    }
+
+    #[test]
+    fn a_users_word_finds_its_resources() {
+        let served = vec![
+            served("v1", "Pod", "po"),
+            served("x.io/v2", "Pod", "xp"),
+            served("x.io/v1", "Pod", "xp"),
+        ];
+        let catalog = Catalog { served, ..Catalog::default() };
+        let cases: [(_, &[&str]); 7] = [
+            ("Pod", &["v1"]),
+            ("po", &["v1"]),
+            ("xp", &["x.io/v2"]),
+            ("pods.x.io", &["x.io/v2"]),
+            ("pods.v1.x.io", &["x.io/v1"]),
+            ("all", &["v1", "x.io/v2"]),
+            ("pods.y.io", &[]),
+        ];
+        for (word, expected) in cases {
+            let versions: Vec<_> = catalog.resolve(word).iter().map(|it| &it.api_version).collect();
+            assert_eq!(versions, expected, "{word}");
+        }
+    }
+
     #[test]
     fn an_unreadable_group_is_unknown_rather_than_absent() {
-        let resource = Resource {
-            api_version: "x.io/v1".into(),
-            kind: "Widget".into(),
-            plural: "widgets".into(),
-            is_namespaced: true,
-        };
         let earlier =
-            Catalog { served: vec![Served { resource, verbs: vec![] }], ..Catalog::default() };
+            Catalog { served: vec![served("x.io/v1", "Widget", "w")], ..Catalog::default() };
         let mut partial = Catalog { unreadable: ["x.io/v1".into()].into(), ..Catalog::default() };
         assert!(!partial.lacks("x.io", "Widget") && partial.lacks("y.io", "Widget"));
         partial.remember(&earlier);

@@ -17,8 +17,6 @@ pub enum Error {
     Name(String),
 }
 
-const MAX_MESSAGE_CHARS: usize = 2000;
-
 impl Error {
     pub fn code(&self) -> Option<u16> {
         match self {
@@ -44,14 +42,14 @@ impl From<kube::Error> for Error {
         let kube::Error::Api(mut status) = error else {
             return Self::Unreachable(flotilla_link::describe(&error));
         };
-        status.message = match status.message.split_whitespace().collect::<Vec<_>>().join(" ") {
+        status.message = match flotilla_link::one_line(&status.message) {
             _ if status.code == 401 => {
                 "the apiserver does not accept the credentials (401 Unauthorized)".into()
             }
             empty if empty.is_empty() => {
                 format!("the server answered with HTTP status {}", status.code)
             }
-            line => line.chars().take(MAX_MESSAGE_CHARS).collect(),
+            line => line,
         };
         Self::Api(status)
     }

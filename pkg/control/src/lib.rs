@@ -9,7 +9,7 @@
 //! kube's watcher does not expose; hence a watch loop of our own.
 
 mod api;
-mod backoff;
+
 mod cache;
 pub mod discovery;
 mod error;
@@ -20,9 +20,9 @@ mod store;
 mod watch;
 
 pub use api::{Api, Client, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};
-pub use backoff::Backoff;
 pub use cache::{Change, Key};
 pub use error::{Error, Result};
+pub use flotilla_link::Backoff;
 pub use queue::{Queue, Requeue};
 pub use resource::Resource;
 pub use store::{Decoder, Store, typed};

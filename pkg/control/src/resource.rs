@@ -3,8 +3,9 @@ use std::any::TypeId;
 use flotilla_api::group_of;
 use k8s_openapi::NamespaceResourceScope;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use url::form_urlencoded;
 
-use crate::{Error, Result};
+use crate::{Error, Query, Result};
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -44,7 +45,22 @@ impl Resource {
         Ok(format!("{path}/{}", segment(&self.plural)?))
     }
 
-    pub(crate) fn object_path(&self, namespace: &str, name: &str) -> Result<String> {
+    /// The path of a list or watch, with `more` parameters where they have a value.
+    pub fn query_path(&self, query: &Query, more: &[(&str, &str)]) -> Result<String> {
+        let selectors =
+            [("labelSelector", query.labels.as_str()), ("fieldSelector", &query.fields)];
+        let pairs = selectors.iter().chain(more).filter(|(_, value)| !value.is_empty());
+        let parameters =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        Ok(format!("{}?{parameters}", self.collection_path(&query.namespace)?))
+    }
+
+    /// The kind as kubectl prints it before a name: `pod`, `deployment.apps`.
+    pub fn label(&self) -> String {
+        format!("{}.{}", self.kind.to_lowercase(), self.group()).trim_end_matches('.').into()
+    }
+
+    pub fn object_path(&self, namespace: &str, name: &str) -> Result<String> {
         Ok(format!("{}/{}", self.collection_path(namespace)?, segment(name)?))
     }
 }

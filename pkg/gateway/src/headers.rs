@@ -2,15 +2,12 @@
 
 use std::{collections::BTreeMap, net::IpAddr};
 
-use http::{
-    HeaderMap, HeaderName, HeaderValue,
-    header::{
-        CONNECTION, HOST, PROXY_AUTHENTICATE, PROXY_AUTHORIZATION, TE, TRAILER, TRANSFER_ENCODING,
-        UPGRADE,
-    },
-};
+use http::{HeaderMap, HeaderName, HeaderValue, header::SEC_WEBSOCKET_PROTOCOL};
 
 use crate::identity::Identity;
+
+pub const IMPERSONATE_PREFIX: &str = "impersonate-";
+pub const WEBSOCKET_BEARER: &str = "base64url.bearer.authorization.k8s.io.";
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
@@ -63,18 +60,10 @@ impl IdentityHeaders {
         identity: Option<&Identity>,
         peer: IpAddr,
     ) {
-        let is_reserved = |name: &&HeaderName| {
-            self.reserved.iter().any(|prefix| name.as_str().starts_with(prefix))
-        };
-        for name in headers
-            .keys()
-            .filter(is_reserved)
-            .cloned()
-            .chain([HOST, FORWARDED_FOR])
-            .collect::<Vec<_>>()
-        {
-            headers.remove(name);
-        }
+        remove_all(headers, |name| {
+            name == FORWARDED_FOR
+                || self.reserved.iter().any(|prefix| name.as_str().starts_with(prefix))
+        });
         headers.extend(
             HeaderValue::try_from(peer.to_canonical().to_string())
                 .ok()
@@ -87,37 +76,24 @@ impl IdentityHeaders {
     }
 }
 
-/// Removes the headers that concern one connection only. Returns the protocol of an upgrade.
-pub fn remove_hop_by_hop(headers: &mut HeaderMap) -> Option<HeaderValue> {
-    let listed = headers
-        .get_all(CONNECTION)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|list| list.split(','));
-    let listed: Vec<HeaderName> = listed.filter_map(|name| name.trim().parse().ok()).collect();
-    let upgrade = headers.get(UPGRADE).filter(|_| listed.contains(&UPGRADE)).cloned();
-    let keep_alive = HeaderName::from_static("keep-alive");
-    for name in [
-        CONNECTION,
-        keep_alive,
-        PROXY_AUTHENTICATE,
-        PROXY_AUTHORIZATION,
-        TE,
-        TRAILER,
-        TRANSFER_ENCODING,
-        UPGRADE,
-    ]
-    .iter()
-    .chain(&listed)
-    {
+pub fn remove_all(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    for name in Vec::from_iter(headers.keys().filter(|name| is_unwanted(name)).cloned()) {
         headers.remove(name);
     }
-    upgrade
 }
 
-pub fn ask_for_upgrade(headers: &mut HeaderMap, protocol: HeaderValue) {
-    headers.insert(CONNECTION, HeaderValue::from_static("Upgrade"));
-    headers.insert(UPGRADE, protocol);
+/// `None` unless the name would arrive unchanged. HTTP trims a value, which would turn
+/// `system:masters ` into somebody else.
+pub fn exact_value(name: &str) -> Option<HeaderValue> {
+    HeaderValue::from_bytes(name.as_bytes())
+        .ok()
+        .filter(|_| !name.is_empty() && name.trim() == name)
+}
+
+pub fn websocket_protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
+    let lists =
+        headers.get_all(SEC_WEBSOCKET_PROTOCOL).iter().filter_map(|list| list.to_str().ok());
+    lists.flat_map(|list| list.split(',')).map(str::trim)
 }
 
 #[cfg(test)]

@@ -2,6 +2,8 @@ use http::HeaderValue;
 use jiff::Timestamp;
 use x509_parser::{certificate::X509Certificate, prelude::FromDer, x509::AttributeTypeAndValue};
 
+use crate::headers::exact_value;
+
 /// Who a verified client certificate says that the caller is.
 pub struct Identity {
     pub user: HeaderValue,
@@ -28,10 +30,8 @@ impl Identity {
     }
 }
 
-/// HTTP trims a value, which would turn `system:masters ` into somebody else.
 fn header_value(name: &AttributeTypeAndValue) -> Option<HeaderValue> {
-    let name = name.as_str().ok().filter(|name| !name.is_empty() && name.trim() == *name)?;
-    HeaderValue::from_bytes(name.as_bytes()).ok()
+    exact_value(name.as_str().ok()?)
 }
 
 #[cfg(test)]

@@ -7,17 +7,24 @@
 //! ```
 //!
 //! Bodies pass through untouched, so protobuf, watches and upgrades need no support of their own.
+//! Only a Cluster's `proxy`, `tunnel` and `doctor` are answered here, once the apiserver has said
+//! who the caller is and that they may.
 
+mod authorize;
+mod cluster_proxy;
+mod doctor;
 mod forward;
 mod headers;
 mod identity;
-mod reply;
-mod tls;
+mod routes;
+
+mod tunnels;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use flotilla_link::{Route, RouteError};
-use http::{Method, Request, Response, StatusCode};
+use flotilla_api::agent;
+use flotilla_link::{Body, Route, RouteError, acceptor, relay, roster::Roster};
+use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
 use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
@@ -31,14 +38,15 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
+pub use flotilla_link::acceptor::KeyPair;
 pub use headers::IdentityHeaders;
 
-use crate::{forward::Upstream, identity::Identity, reply::Body};
+pub use routes::ADMISSION_PATH;
 
-/// Where the apiserver posts AdmissionReviews.
-pub const ADMISSION_PATH: &str = "/flotilla/admission";
+use crate::{forward::Upstream, identity::Identity, routes::Target, tunnels::Tunnels};
 
 /// Room for an object and its old version at the apiserver's limit of 3 MiB each.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
@@ -50,13 +58,6 @@ const PING_INTERVAL: Duration = Duration::from_secs(30);
 const MAX_STREAMS: u32 = 1000;
 /// Lets file descriptors free up after a failed accept.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-/// A certificate chain and its key, as PEM.
-#[derive(Clone)]
-pub struct KeyPair {
-    pub certificate: Vec<u8>,
-    pub key: Vec<u8>,
-}
 
 /// What lets the gateway take client certificates. Without it, only tokens work.
 pub struct FrontProxy {
@@ -72,14 +73,15 @@ pub struct Config {
     /// The way to the apiserver. Its credentials are never used.
     pub apiserver: Route,
     pub headers: IdentityHeaders,
+    pub roster: Roster,
     /// Answers an AdmissionReview, if the body is one.
     pub review: fn(&[u8]) -> Option<Vec<u8>>,
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    #[error("the gateway's {what} is unusable: {cause}")]
-    Tls { what: &'static str, cause: String },
+    #[error("the gateway's {0}")]
+    Tls(acceptor::Error),
     #[error("the gateway cannot use the apiserver: {0}")]
     Upstream(RouteError),
 }
@@ -87,20 +89,42 @@ pub enum Error {
 pub struct Gateway {
     acceptor: TlsAcceptor,
     upstream: Upstream,
+    roster: Roster,
+    tunnels: Tunnels,
     review_slots: Semaphore,
     review: fn(&[u8]) -> Option<Vec<u8>>,
+}
+
+/// The far end of one connection.
+struct Caller {
+    address: SocketAddr,
+    certified: Option<Identity>,
+    /// Closes the connection.
+    dismissed: CancellationToken,
+    /// Set once the caller is known as a cluster's agent.
+    is_watched: std::sync::Once,
+}
+
+impl Caller {
+    fn identity(&self) -> Option<&Identity> {
+        self.certified.as_ref().filter(|identity| !identity.has_expired())
+    }
 }
 
 impl Gateway {
     pub fn new(config: Config) -> Result<Arc<Self>, Error> {
         let front_proxy = config.front_proxy.as_ref();
         Ok(Arc::new(Self {
-            acceptor: tls::acceptor(
+            acceptor: acceptor::new(
                 &config.serving,
                 front_proxy.map(|front| front.client_ca.as_slice()),
-            )?,
+                &["h2", "http/1.1"],
+            )
+            .map_err(Error::Tls)?,
             upstream: Upstream::new(&config.apiserver, front_proxy, config.headers)
                 .map_err(Error::Upstream)?,
+            roster: config.roster,
+            tunnels: Tunnels::default(),
             review_slots: Semaphore::new(CONCURRENT_REVIEWS),
             review: config.review,
         }))
@@ -131,11 +155,17 @@ impl Gateway {
             Err(_) => return debug!(%peer, "TLS handshake timed out"),
         };
         let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let identity =
-            certificate.and_then(|certificate| Identity::read(certificate)).map(Arc::new);
+        let caller = Arc::new(Caller {
+            address: peer,
+            certified: certificate.and_then(|certificate| Identity::read(certificate)),
+            dismissed: CancellationToken::new(),
+            is_watched: std::sync::Once::new(),
+        });
+        let dismissed = caller.dismissed.clone();
+        let _when_the_connection_ends = dismissed.clone().drop_guard();
         let service = service_fn(move |request| {
-            let (gateway, identity) = (self.clone(), identity.clone());
-            async move { Ok::<_, Infallible>(gateway.answer(request, identity.as_deref(), peer).await) }
+            let (gateway, caller) = (self.clone(), caller.clone());
+            async move { Ok::<_, Infallible>(gateway.answer(request, &caller).await) }
         });
         let mut server = auto::Builder::new(TokioExecutor::new());
         server.http1().timer(TokioTimer::new());
@@ -144,25 +174,45 @@ impl Gateway {
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
             .max_concurrent_streams(MAX_STREAMS);
-        if let Err(error) =
-            server.serve_connection_with_upgrades(TokioIo::new(stream), service).await
-        {
+        let served = server.serve_connection_with_upgrades(TokioIo::new(stream), service);
+        if let Some(Err(error)) = dismissed.run_until_cancelled(served).await {
             debug!(%peer, %error, "connection ended");
         }
     }
 
     async fn answer(
-        &self,
+        self: Arc<Self>,
         request: Request<Incoming>,
-        identity: Option<&Identity>,
-        peer: SocketAddr,
+        caller: &Caller,
     ) -> Response<Body> {
-        if request.method() != Method::POST || request.uri().path() != ADMISSION_PATH {
-            return self
-                .upstream
-                .forward(request, identity.filter(|identity| !identity.has_expired()), peer)
-                .await;
+        self.dismiss_when_replaced(caller);
+        let uri = request.uri().clone();
+        let answered = match routes::target(request.method(), uri.path()) {
+            Target::Apiserver => Ok(self.upstream.forward(request, caller).await),
+            Target::Admission => Ok(self.admit(request).await),
+            Target::Proxy { cluster, path } => self.proxy(request, caller, cluster, path).await,
+            Target::Tunnel { cluster } => self.open_tunnel(request, caller, cluster).await,
+            Target::Doctor { cluster } => self.examine(request.headers(), caller, cluster).await,
+        };
+        answered.unwrap_or_else(Into::into)
+    }
+
+    /// The apiserver checks a watch only as it opens, so an agent's must be cut when it loses its place.
+    fn dismiss_when_replaced(&self, caller: &Caller) {
+        let user = caller.certified.as_ref().and_then(|identity| identity.user.to_str().ok());
+        let tenure = user.and_then(|user| self.roster.tenure(agent::cluster_of(user)?, user));
+        if let Some(tenure) = tenure {
+            caller.is_watched.call_once(|| {
+                let dismissed = caller.dismissed.clone();
+                tokio::spawn(async move {
+                    dismissed.run_until_cancelled(tenure.cancelled()).await;
+                    dismissed.cancel();
+                });
+            });
         }
+    }
+
+    async fn admit(&self, request: Request<Incoming>) -> Response<Body> {
         // Open to anyone: the answer is a function of the question, and changes nothing.
         let review = async {
             let _slot = self.review_slots.acquire().await.ok()?;
@@ -175,10 +225,8 @@ impl Gateway {
             )
         };
         match timeout(REVIEW_TIMEOUT, review).await.ok().flatten() {
-            Some(answer) => reply::json(StatusCode::OK, answer),
-            None => {
-                reply::failure(StatusCode::BAD_REQUEST, "BadRequest", "expected an AdmissionReview")
-            }
+            Some(answer) => relay::json(StatusCode::OK, answer),
+            None => relay::failure(StatusCode::BAD_REQUEST, "expected an AdmissionReview"),
         }
     }
 }

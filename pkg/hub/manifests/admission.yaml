@@ -39,6 +39,12 @@ spec:
             .check('get').allowed())
       messageExpression: *needs-secrets
       reason: Forbidden
+    # A Pull cluster has no Secrets to guard it, and in Push mode its Works would go anywhere.
+    - expression: >-
+        oldObject == null || oldObject.spec.syncMode != 'Pull' || object.spec.syncMode == 'Pull'
+        || authorizer.group('').resource('secrets').namespace('kube-system').check('create').allowed()
+      message: "spec.syncMode: only a user who may create registration tokens may take a Cluster out of Pull mode"
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
@@ -119,6 +125,36 @@ spec:
       reason: Forbidden
     - expression: dyn(object.spec.resource)[?'namespace'].orValue('') == request.namespace
       message: "spec.resource.namespace: a ResourceBinding refers only to its own namespace"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: agent-requests.flotilla.io
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [certificates.k8s.io]
+        apiVersions: ["*"]
+        operations: [CREATE]
+        resources: [certificatesigningrequests]
+  variables:
+    - name: user
+      expression: request.userInfo.username
+    - name: isAgent
+      expression: variables.user.startsWith('system:karmada:agent:')
+    - name: hasToken
+      expression: "'system:bootstrappers:flotilla:agents' in request.userInfo.?groups.orValue([])"
+  # So that neither can take the name of another agent's renewal, and an agent has one at most.
+  validations:
+    - expression: "!variables.isAgent || object.metadata.name == 'flotilla-agent-' + variables.user.split(':')[3]"
+      message: "metadata.name: an agent's certificate request is named flotilla-agent-CLUSTER"
+      reason: Forbidden
+    - expression: "!variables.hasToken || object.metadata.name.startsWith('flotilla-register-')"
+      message: "metadata.name: a registration's certificate request is named flotilla-register-ID"
+      reason: Forbidden
+    - expression: "!(variables.isAgent || variables.hasToken) || object.spec.signerName == 'kubernetes.io/kube-apiserver-client'"
+      message: "spec.signerName: an agent's certificate is signed by kubernetes.io/kube-apiserver-client"
+      reason: Forbidden
 ---
 # Last, because start-up waits for this policy to take effect as the sign that all have.
 apiVersion: admissionregistration.k8s.io/v1

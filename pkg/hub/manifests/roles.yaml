@@ -25,3 +25,41 @@ rules:
   - apiGroups: [policy.karmada.io]
     resources: [propagationpolicies]
     verbs: [create, update, patch, delete, deletecollection]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: cluster-proxy-admin
+  labels:
+    karmada.io/system: "true"
+rules:
+  - apiGroups: [cluster.karmada.io]
+    resources: [clusters/proxy]
+    verbs: ["*"]
+---
+# All that a registration token allows.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flotilla:register
+  labels:
+    karmada.io/system: "true"
+rules:
+  - apiGroups: [certificates.k8s.io]
+    resources: [certificatesigningrequests]
+    verbs: [create, get]
+---
+# Bound for each agent in its own execution namespace.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flotilla:agent-works
+  labels:
+    karmada.io/system: "true"
+rules:
+  - apiGroups: [work.karmada.io]
+    resources: [works]
+    verbs: [get, list, watch]
+  - apiGroups: [work.karmada.io]
+    resources: [works/status]
+    verbs: [patch]

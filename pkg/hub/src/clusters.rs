@@ -1,5 +1,6 @@
-//! A Cluster's life: its execution namespace, its taints, its worker, and its leaving.
+//! A Cluster's life: its execution namespace, its taints, its worker or agent, and its leaving.
 
+pub mod impersonation;
 mod members;
 
 use std::sync::Arc;
@@ -7,10 +8,11 @@ use std::sync::Arc;
 use flotilla_api::{
     Cluster, MetaExt,
     condition::{self, Condition, READY},
-    keys::{finalizer, label},
+    keys::{annotation, finalizer, label},
     names,
 };
 use flotilla_control::{Key, Requeue, Result};
+use flotilla_link::roster::Reach;
 use flotilla_scheduler::taints;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Resource;
@@ -24,6 +26,8 @@ impl Hub {
     pub(crate) async fn tend_cluster(self: Arc<Self>, name: String) -> Result<Requeue> {
         let Some(mut cluster) = self.view.clusters.get(&Key::new("", &name)) else {
             self.members.stop(&name);
+            self.members.roster.remove(&name);
+            self.leases.forget(&name);
             for work in self.view.works.in_namespace(&names::execution_namespace(&name)) {
                 self.queues.works.add(Key::of(&work.metadata));
             }
@@ -33,25 +37,53 @@ impl Hub {
             let mut complete = Cluster::clone(&cluster);
             complete.spec.taints = taints::effective(&cluster);
             defaults::cluster(&mut complete);
+            if cluster.is_pull() {
+                // The agent marks objects with it, and may read nothing else that has it.
+                complete.metadata.set_annotation(annotation::HUB, Some(&self.view.id));
+            }
             if complete != *cluster {
                 cluster = self.view.clusters.update(&complete).await?;
             }
             self.ensure_execution_namespace(&cluster).await?;
         }
-        // A foreground deletion removes the Secret first; the worker then finishes on what it has.
-        if let Err(problem) = self.ensure_worker(&cluster).await?
-            && !(cluster.is_leaving() && self.members.is_running(&name))
-        {
+        let mut again = None;
+        if cluster.is_pull() {
             self.members.stop(&name);
-            self.report_unusable(&cluster, problem).await?;
+            again = self.tend_agent(&cluster).await?;
+        } else {
+            self.tend_worker(&cluster).await?;
+            self.dismiss_agent(&cluster).await?;
         }
         if cluster.is_leaving() {
             self.remove(&cluster).await?;
+        } else if !self.is_terminating(&names::execution_namespace(&name)) {
+            self.ensure_impersonation(&cluster).await?;
         }
-        Ok(None)
+        Ok(again)
     }
 
-    async fn ensure_execution_namespace(&self, cluster: &Cluster) -> Result<()> {
+    async fn tend_worker(self: &Arc<Self>, cluster: &Cluster) -> Result<()> {
+        let name = cluster.metadata.name();
+        match self.ensure_worker(cluster).await? {
+            // A foreground deletion removes the Secret first; the worker then finishes on what it has.
+            Err(problem) if !(cluster.is_leaving() && self.members.is_running(name)) => {
+                self.members.stop(name);
+                self.members.roster.set(name, Reach::Unusable(problem.clone()));
+                self.set_ready(
+                    cluster,
+                    Condition::new(READY, false, "StatusCollectionFailed", problem),
+                )
+                .await
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn is_terminating(&self, namespace: &str) -> bool {
+        self.templates.namespace(namespace).is_some_and(|it| it.metadata.is_deleting())
+    }
+
+    pub(crate) async fn ensure_execution_namespace(&self, cluster: &Cluster) -> Result<()> {
         let name = names::execution_namespace(cluster.metadata.name());
         if self.templates.namespace(&name).is_some() {
             return Ok(());
@@ -64,12 +96,12 @@ impl Hub {
         }
     }
 
-    async fn report_unusable(&self, cluster: &Cluster, problem: String) -> Result<()> {
+    pub(crate) async fn set_ready(&self, cluster: &Cluster, ready: Condition) -> Result<()> {
         let mut status = cluster.status.clone().unwrap_or_default();
-        let unusable = Condition::new(READY, false, "StatusCollectionFailed", problem);
+
         condition::set(
             &mut status.conditions,
-            Condition { observed_generation: cluster.metadata.generation, ..unusable },
+            Condition { observed_generation: cluster.metadata.generation, ..ready },
         );
         if cluster.status.as_ref() == Some(&status) {
             return Ok(());

@@ -16,7 +16,7 @@ use k8s_openapi::{
             ValidatingAdmissionPolicyBinding,
         },
         core::v1::Namespace,
-        rbac::v1::ClusterRole,
+        rbac::v1::{ClusterRole, ClusterRoleBinding},
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
@@ -24,6 +24,7 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
 const ROLES: &str = include_str!("../manifests/roles.yaml");
+const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
 const ADMISSION: &str = include_str!("../manifests/admission.yaml");
 const WEBHOOK_NAME: &str = "defaults.flotilla.io";
 const EFFECT_TIMEOUT: Duration = Duration::from_secs(60);
@@ -56,6 +57,9 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     for role in documents(ROLES)? {
         apply(client.of::<ClusterRole>(), &role).await?;
     }
+    for binding in documents(BINDINGS)? {
+        apply(client.of::<ClusterRoleBinding>(), &binding).await?;
+    }
     install_webhook(client, webhook).await?;
     for policy in documents(ADMISSION)? {
         let name = &policy["metadata"]["name"];
@@ -75,10 +79,7 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
             plural: crd.spec.names.plural.clone(),
             is_namespaced: false,
         };
-        let (api, none) = (
-            client.api(resource),
-            Query { fields: "metadata.name=none".into(), ..Query::default() },
-        );
+        let (api, none) = (client.api(resource), Query::named("", "none"));
         in_effect(crd.metadata.name(), || async { api.list::<Value>(&none).await.is_ok() }).await?;
     }
     let (works, misplaced) = (

@@ -10,6 +10,7 @@
 //! `defaults` decide; the other modules read and write.
 
 pub mod admission;
+mod agents;
 mod aggregate;
 mod bind;
 mod clusters;
@@ -20,6 +21,7 @@ mod events;
 mod install;
 mod policies;
 mod propagate;
+mod rbac;
 mod render;
 mod report;
 mod retire;
@@ -29,15 +31,17 @@ mod triggers;
 mod twins;
 mod works;
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::{
     Cluster, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId, PropagationPolicy,
     ResourceBinding, Work,
 };
 use flotilla_control::{Client, Key, Query, Queue, Store, discovery::Discovery, typed};
+use flotilla_link::roster::Roster;
 use flotilla_policy::Policy;
 use flotilla_sync::HubView;
+use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
 use parking_lot::Mutex;
 
 pub use dedicated::signs_of_workloads;
@@ -52,9 +56,18 @@ const CONCURRENT_TEMPLATES: usize = 32;
 const CONCURRENT_REPORTS: usize = 8;
 const CONCURRENT_OTHERS: usize = 8;
 
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub probing: Probing,
+    /// For links whose Secret gives none.
+    pub link_timeout: Duration,
+    /// How long an agent may be silent before its cluster's readiness is Unknown.
+    pub agent_grace: Duration,
+}
+
 pub struct Hub {
     client: Client,
-    probing: Probing,
+    settings: Settings,
     discovery: Discovery,
     /// The Clusters and Works, which the sync workers share.
     view: HubView,
@@ -63,6 +76,9 @@ pub struct Hub {
     bindings: Twins<Binding>,
     templates: templates::Templates,
     members: clusters::Members,
+    rbac: rbac::Rbac,
+    leases: agents::Leases,
+    requests: Store<CertificateSigningRequest>,
     lost_works: works::LostWorks,
     /// What scheduling last decided for each template, on its way to the binding's status.
     verdicts: Mutex<HashMap<ObjectId, aggregate::Verdict>>,
@@ -76,11 +92,12 @@ struct Queues {
     policies: Queue<Key>,
     clusters: Queue<String>,
     works: Queue<Key>,
+    requests: Queue<Key>,
 }
 
 impl Hub {
-    /// `id` is what [`install`] returned.
-    pub fn new(client: Client, id: &str, probing: Probing) -> Arc<Self> {
+    /// `id` is what [`install`] returned. The hub keeps `roster` current.
+    pub fn new(client: Client, id: &str, settings: Settings, roster: Roster) -> Arc<Self> {
         let all = Query::default;
         let policies = |api| Store::new(api, all(), typed);
         let bindings = |api| {
@@ -90,6 +107,7 @@ impl Hub {
             discovery: Discovery::new(client.clone()),
             view: HubView {
                 id: id.into(),
+                remote: None,
                 clusters: Arc::new(Store::new(client.of::<Cluster>(), all(), typed)),
                 works: Arc::new(
                     Store::new(client.of::<Work>(), all(), typed).indexed_by(Work::subjects),
@@ -104,12 +122,15 @@ impl Hub {
                 cluster_wide: bindings(client.of::<ClusterResourceBinding>()),
             },
             templates: templates::Templates::default(),
-            members: clusters::Members::default(),
+            members: clusters::Members::new(roster),
+            rbac: rbac::Rbac::new(&client),
+            leases: agents::Leases::new(&client),
+            requests: agents::request_store(&client),
             lost_works: works::LostWorks::default(),
             verdicts: Mutex::default(),
             queues: Queues::default(),
             client,
-            probing,
+            settings,
         });
         hub.connect_triggers();
         hub
@@ -123,6 +144,9 @@ impl Hub {
             never = self.view.works.run() => never,
             never = self.policies.run() => never,
             never = self.bindings.run() => never,
+            never = self.rbac.run() => never,
+            never = self.leases.store.run() => never,
+            never = self.requests.run() => never,
             never = self.reconcile() => never,
         }
     }
@@ -133,8 +157,12 @@ impl Hub {
         self.view.works.synced().await;
         self.policies.synced().await;
         self.bindings.synced().await;
+        self.leases.store.synced().await;
+        for store in self.rbac.stores() {
+            store.synced().await;
+        }
         self.namespaces_synced().await;
-        let Queues { propagate, report, policies, clusters, works } = &self.queues;
+        let Queues { propagate, report, policies, clusters, works, requests } = &self.queues;
         tokio::select! {
             never = self.follow_catalog() => never,
             never = propagate.run(CONCURRENT_TEMPLATES, |id| self.clone().propagate(id)) => never,
@@ -142,6 +170,7 @@ impl Hub {
             never = policies.run(CONCURRENT_OTHERS, |key| self.clone().tend_policy(key)) => never,
             never = clusters.run(CONCURRENT_OTHERS, |name| self.clone().tend_cluster(name)) => never,
             never = works.run(CONCURRENT_OTHERS, |key| self.clone().tend_work(key)) => never,
+            never = requests.run(1, |key| self.clone().answer_request(key)) => never,
         }
     }
 }

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, Work, names};
-use flotilla_control::{Change, Key, meta};
+use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::label, names};
+use flotilla_control::{Change, Key};
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::taints;
 
-use crate::{Hub, bind::Binding, templates::Template};
+use crate::{Hub, bind::Binding, clusters::impersonation, rbac::Grant, templates::Template};
 
 /// Reports that arrive this close together become one write.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
@@ -20,6 +20,14 @@ impl Hub {
         self.view.works.on_change(self.listener(Self::work_changed));
         self.policies.on_change(self.listener(Self::policy_changed));
         self.bindings.on_change(self.listener(Self::binding_changed));
+        for store in self.rbac.stores() {
+            store.on_change(self.listener(Self::grant_changed));
+        }
+        self.leases.store.on_change(
+            self.listener(|hub, change| hub.queues.clusters.add(change.key.name.clone())),
+        );
+        self.requests
+            .on_change(self.listener(|hub, change| hub.queues.requests.add(change.key.clone())));
     }
 
     pub(crate) fn listener<T>(
@@ -120,23 +128,36 @@ impl Hub {
 
     fn work_changed(&self, change: &Change<Work>) {
         let Some(cluster) = names::cluster_of(&change.key.namespace) else { return };
-        let is_status_only = change
-            .old
-            .as_ref()
-            .zip(change.new.as_ref())
-            .is_some_and(|(old, new)| !meta::differs(&old.metadata, &new.metadata));
-        // The worker must not hear of its own status write, or a failure whose message keeps
-        // changing would be retried with no delay.
+        let is_status_only = !flotilla_sync::concerns_worker(change);
         if !is_status_only {
             self.members.notify(cluster, &change.key);
+        }
+        if !is_status_only || change.new.as_ref().is_some_and(|work| work.is_released()) {
             self.queues.works.add(change.key.clone());
-            if self.view.clusters.get(&Key::new("", cluster)).is_some_and(|c| c.is_leaving()) {
-                self.queues.clusters.add(cluster.into());
-            }
+        }
+        let is_leaving =
+            || self.view.clusters.get(&Key::new("", cluster)).is_some_and(|c| c.is_leaving());
+        if (!is_status_only && is_leaving())
+            || change.old.iter().any(|work| impersonation::is_own(work))
+        {
+            self.queues.clusters.add(cluster.into());
         }
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
             for id in &change.subjects {
                 if is_status_only { self.request_report(id) } else { self.wake(id.clone(), change) }
+            }
+        }
+    }
+
+    fn grant_changed(&self, change: &Change<Grant>) {
+        for grant in change.old.iter().chain(&change.new) {
+            if let Some(cluster) = grant.metadata.label(label::CLUSTER) {
+                self.queues.clusters.add(cluster.into());
+            }
+            if self.rbac.bears_on_proxies(grant) {
+                for cluster in self.view.clusters.all() {
+                    self.queues.clusters.add_background(cluster.metadata.name().into());
+                }
             }
         }
     }

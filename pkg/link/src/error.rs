@@ -1,7 +1,10 @@
-use std::{error::Error, io, iter, path::PathBuf, time::Duration};
+use std::{error::Error, io, iter, path::PathBuf, sync::Arc, time::Duration};
 
-use http::StatusCode;
 use kube::client::AuthError;
+
+use crate::dial::DialError;
+
+const MAX_MESSAGE_CHARS: usize = 2000;
 
 /// The settings for reaching an apiserver are unusable.
 #[derive(Debug, thiserror::Error)]
@@ -14,8 +17,14 @@ pub enum RouteError {
     NoContext { origin: String, name: String, known: String },
     #[error("the proxy URL {0}")]
     ProxyUrl(&'static str),
-    #[error("the proxy header {0:?} is not a valid HTTP header")]
+    #[error(
+        "the proxy header {0:?} needs a name of letters, digits and `-_.`, and a value on one line"
+    )]
     ProxyHeader(String),
+    #[error("{0} is unusable: {1}")]
+    Environment(&'static str, String),
+    #[error("the link timeout must be a duration between 1s and 1h, such as 20s")]
+    Timeout,
     #[error("the apiserver's address must be a URL such as https://host:6443")]
     Endpoint,
     #[error("the Secret has no usable {0}")]
@@ -28,23 +37,34 @@ pub enum RouteError {
     Credentials(String),
 }
 
-/// A connection could not be made. Each variant names the hop that failed.
+/// A request got no answer.
 #[derive(Debug, thiserror::Error)]
-pub enum DialError {
-    #[error("cannot connect to {address}: {cause}")]
-    Connect { address: String, cause: io::Error },
-    #[error("cannot connect to the proxy {proxy}: {cause}")]
-    ProxyConnect { proxy: String, cause: io::Error },
-    #[error("TLS with the proxy {proxy} failed: {cause}")]
-    ProxyTls { proxy: String, cause: io::Error },
-    #[error("the proxy {proxy} answered {status} to CONNECT {address}")]
-    ProxyRefused { proxy: String, address: String, status: StatusCode },
-    #[error("the proxy {proxy} opened no tunnel to {address}: {cause}")]
-    ProxyProtocol { proxy: String, address: String, cause: String },
-    #[error("TLS with {address} failed: {cause}")]
-    Tls { address: String, cause: io::Error },
-    #[error("no answer from {peer} within {}s", waited.as_secs())]
-    Timeout { peer: String, waited: Duration },
+pub enum LinkError {
+    #[error(transparent)]
+    Dial(#[from] Arc<DialError>),
+    #[error("the connection to {peer} broke: {cause}")]
+    Broken { peer: String, cause: String },
+    #[error("no reply within {}", humantime::format_duration(*.0))]
+    Silence(Duration),
+    #[error("{0}")]
+    Credentials(String),
+    #[error("{0}")]
+    Refused(String),
+    #[error("the request needs a path")]
+    Path,
+}
+
+impl LinkError {
+    pub(crate) fn broken(peer: &str, error: &hyper::Error) -> Self {
+        Self::Broken { peer: peer.into(), cause: describe(error) }
+    }
+}
+
+/// A server's message, made fit for a log or a terminal.
+pub fn one_line(message: &str) -> String {
+    let words = message.split(|c: char| c.is_whitespace() || c.is_control());
+    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
+    words.join(" ").chars().take(MAX_MESSAGE_CHARS).collect()
 }
 
 /// One line for a failed request: the hop that failed if one did, else the innermost cause.

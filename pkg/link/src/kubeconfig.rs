@@ -1,13 +1,15 @@
-//! Routes from kubeconfig files.
+//! Routes from kubeconfig files, and back.
 
 use std::{env, path::Path};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use kube::{
     Config,
     config::{KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
+use serde_json::{Value, json};
 
-use crate::{Proxy, Route, RouteError};
+use crate::{Proxy, Route, RouteError, pem};
 
 const NOT_A_KUBECONFIG: &str = "it is not a kubeconfig, but some other kind of object";
 
@@ -70,7 +72,39 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
     if config.cluster_url.authority().is_some_and(|authority| authority.as_str().contains('@')) {
         return Err(unusable("its server's URL must not hold a user or password".into()));
     }
-    Ok(Route { config, proxy })
+    Ok(Route { proxy, ..Route::new(config) })
+}
+
+/// The route that a Pod has to its own cluster, if this process is in one.
+pub fn in_cluster() -> Option<Route> {
+    Config::incluster().ok().map(Route::new)
+}
+
+/// A kubeconfig with one context, `name`, that takes `route`. It holds the route's credentials.
+pub fn render(name: &str, route: &Route) -> Value {
+    let config = &route.config;
+    let bundle = |roots: &Vec<Vec<u8>>| {
+        BASE64_STANDARD.encode(String::from_iter(roots.iter().map(|root| pem(root))))
+    };
+    let mut cluster = json!({
+        "server": route.endpoint(),
+        "certificate-authority-data": config.root_cert.as_ref().map(bundle),
+        "insecure-skip-tls-verify": config.accept_invalid_certs.then_some(true),
+        "tls-server-name": config.tls_server_name,
+        "proxy-url": route.proxy.as_ref().map(Proxy::url_with_credentials),
+    });
+    cluster
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": name,
+        "clusters": [{"name": name, "cluster": cluster}],
+        "contexts": [{"name": name, "context": {"cluster": name, "user": name, "namespace": config.default_namespace}}],
+        "users": [{"name": name, "user": config.auth_info}],
+    })
 }
 
 #[cfg(test)]
@@ -104,7 +138,7 @@ mod tests {
                 Kubeconfig::from_yaml(&format!("users: [{{name: u, user: {{exec: {exec}}}}}]"))
                     .unwrap();
             config.auth_info = file.auth_infos[0].auth_info.clone().unwrap();
-            let message = Route { config, proxy: None }.client().err().unwrap().to_string();
+            let message = crate::Link::new(&Route::new(config)).err().unwrap().to_string();
             assert!(
                 message.contains("credential plugin") && !message.contains("hunter2"),
                 "{message}"

@@ -1,21 +1,31 @@
-//! Reaching an apiserver, directly or through a proxy. Internal to Flotilla.
+//! Reaching an apiserver: directly, through a proxy, or through an agent's tunnel. Internal to Flotilla.
 //!
 //! ```text
-//! kubeconfig, or Cluster + Secret ──▶ Route ──▶ Transport ──▶ dial: TCP ▸ proxy ▸ TLS
+//! kubeconfig, or Access (a Secret) ──▶ Route ──▶ Link ──▶ pool ──▶ dial: DNS ▸ TCP ▸ proxy ▸ TLS
 //! ```
 //!
 //! A route with a proxy never falls back to a direct connection, and no error holds a credential.
 
+pub mod acceptor;
+mod access;
+mod backoff;
 mod dial;
 mod error;
 pub mod kubeconfig;
-mod member;
+mod link;
+mod pool;
 mod proxy;
+pub mod relay;
+pub mod roster;
 mod route;
-mod transport;
+pub mod tunnel;
+pub mod walk;
+mod wire;
 
-pub use error::{DialError, RouteError, describe};
-pub use member::MemberAccess;
+pub use access::{Access, SecretData, pem, secret_data};
+pub use backoff::Backoff;
+pub use error::{LinkError, RouteError, describe, one_line};
+pub use link::Link;
 pub use proxy::{Credentials, Proxy};
-pub use route::{Route, crypto_provider};
-pub use transport::{ResponseBody, Transport};
+pub use route::{DEFAULT_TIMEOUT, Route, certificates, crypto_provider, parse_timeout};
+pub use wire::{Body, full};

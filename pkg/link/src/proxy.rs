@@ -1,9 +1,11 @@
-use std::{env, fmt, net::IpAddr};
+pub mod environment;
+
+use std::fmt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderMap, HeaderName, HeaderValue, Uri, header::PROXY_AUTHORIZATION};
-use hyper_util::client::proxy::matcher::Matcher;
-use percent_encoding::percent_decode_str;
+use http::{HeaderMap, HeaderName, HeaderValue, header::PROXY_AUTHORIZATION};
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
@@ -17,7 +19,9 @@ pub struct Proxy {
     pub(crate) host: String,
     pub(crate) port: u16,
     pub credentials: Option<Credentials>,
-    headers: HeaderMap,
+    /// The authorities of an https proxy's certificate, as DER. Without them, the system's.
+    pub roots: Option<Vec<Vec<u8>>>,
+    pub(crate) headers: HeaderMap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,32 +69,40 @@ impl Proxy {
             host,
             port: url.port().unwrap_or(default_port),
             credentials,
+            roots: None,
             headers: HeaderMap::new(),
         })
     }
 
-    /// The proxy that `HTTPS_PROXY` and `NO_PROXY` select. As in kubectl, loopback has none.
-    pub(crate) fn from_environment(endpoint: &Uri) -> Result<Option<Self>, RouteError> {
-        let var = |names: [&str; 2]| {
-            names.iter().find_map(|name| env::var(name).ok().filter(|v| !v.is_empty()))
-        };
-        let Some(url) = var(["HTTPS_PROXY", "https_proxy"]) else { return Ok(None) };
-        if is_exempt(endpoint, &var(["NO_PROXY", "no_proxy"]).unwrap_or_default()) {
-            return Ok(None);
-        }
-        Self::parse(&if url.contains("://") { url } else { format!("http://{url}") }).map(Some)
+    pub fn speaks_tls(&self) -> bool {
+        self.protocol == Protocol::Https
     }
 
-    /// Adds a header to the CONNECT request, once for each comma-separated value.
-    pub(crate) fn add_header(&mut self, name: &str, values: &str) -> Result<(), RouteError> {
+    /// SOCKS5 has no place for them.
+    pub fn takes_headers(&self) -> bool {
+        self.protocol != Protocol::Socks5
+    }
+
+    /// Adds a header to the CONNECT request. Its name must also fit into a Secret's key.
+    pub fn add_header(&mut self, name: &str, value: &[u8]) -> Result<(), RouteError> {
         let invalid = || RouteError::ProxyHeader(name.into());
-        let name = HeaderName::try_from(name).map_err(|_| invalid())?;
-        for value in values.split(',') {
-            let mut value = HeaderValue::try_from(value.trim()).map_err(|_| invalid())?;
-            value.set_sensitive(true);
-            self.headers.append(&name, value);
-        }
-        Ok(())
+        let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
+        let name = HeaderName::try_from(name).ok().filter(|_| is_plain).ok_or_else(invalid)?;
+        let mut value = HeaderValue::from_bytes(value).map_err(|_| invalid())?;
+        value.set_sensitive(true);
+        self.headers.try_append(name, value).map(drop).map_err(|_| invalid())
+    }
+
+    pub(crate) fn url_with_credentials(&self) -> String {
+        let encode = |text| utf8_percent_encode(text, NON_ALPHANUMERIC);
+        let user = self.credentials.as_ref().map(|Credentials { username, password }| {
+            format!("://{}:{}@", encode(username), encode(password.expose_secret()))
+        });
+        self.to_string().replacen("://", user.as_deref().unwrap_or("://"), 1)
+    }
+
+    pub(crate) fn address(&self) -> String {
+        format!("{}:{}", self.host, self.port)
     }
 
     pub(crate) fn connect_headers(&self) -> HeaderMap {
@@ -106,20 +118,6 @@ impl Proxy {
     }
 }
 
-fn is_exempt(endpoint: &Uri, no_proxy: &str) -> bool {
-    let host = endpoint.host().unwrap_or_default().trim_matches(['[', ']']);
-    let is_loopback =
-        host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
-    // Only whether the matcher intercepts is used, so any proxy address serves.
-    is_loopback
-        || Matcher::builder()
-            .https("http://proxy")
-            .no(no_proxy)
-            .build()
-            .intercept(endpoint)
-            .is_none()
-}
-
 impl fmt::Display for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let scheme = match self.protocol {
@@ -127,7 +125,7 @@ impl fmt::Display for Proxy {
             Protocol::Https => "https",
             Protocol::Socks5 => "socks5",
         };
-        write!(f, "{scheme}://{}:{}", self.host, self.port)
+        write!(f, "{scheme}://{}", self.address())
     }
 }
 
@@ -159,24 +157,8 @@ mod tests {
     #[test]
     fn a_header_cannot_hold_a_line_break() {
         let mut proxy = Proxy::parse("http://proxy").unwrap();
-        assert!(proxy.add_header("X-Site", "a\r\nX-Other: b").is_err());
-        proxy.add_header("X-Site", "a, b").unwrap();
-        assert_eq!(
-            proxy.connect_headers().get_all("x-site").iter().collect::<Vec<_>>(),
-            ["a", "b"]
-        );
-    }
-
-    #[test]
-    fn loopback_and_no_proxy_are_exempt_from_the_environment() {
-        let cases =
-            [("127.0.0.1", true), ("[::1]", true), ("a.corp.test", true), ("a.other.test", false)];
-        for (host, expected) in cases {
-            assert_eq!(
-                is_exempt(&format!("https://{host}:6443").parse().unwrap(), ".corp.test,"),
-                expected,
-                "{host}"
-            );
-        }
+        assert!(proxy.add_header("X-Site", b"a\r\nX-Other: b").is_err());
+        assert!(proxy.add_header("X-Site\n", b"a").is_err());
+        assert!(proxy.connect_headers().is_empty());
     }
 }

@@ -1,17 +1,25 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use bytes::Bytes;
-use http::{HeaderValue, Request, Uri, header::USER_AGENT};
-use hyper::body::Body;
+use http::Uri;
 use kube::{Config, client::ConfigExt, config::AuthInfo};
-use rustls::{crypto::CryptoProvider, pki_types::ServerName};
-use tower::{BoxError, ServiceBuilder};
+use rustls::{
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, ServerName, pem::PemObject},
+};
 
 use crate::{
-    Proxy, RouteError, Transport, describe,
+    Proxy, RouteError, describe,
     dial::{Dialer, Tls},
-    proxy::Protocol,
+    proxy::environment,
 };
+
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
+
+pub fn parse_timeout(text: &str) -> Result<Duration, RouteError> {
+    let sensible = Duration::from_secs(1)..=Duration::from_secs(3600);
+    let timeout = humantime::parse_duration(text).ok();
+    timeout.filter(|timeout| sensible.contains(timeout)).ok_or(RouteError::Timeout)
+}
 
 /// Where an apiserver is, whom to be there, and the proxy on the way.
 #[derive(Clone)]
@@ -20,9 +28,26 @@ pub struct Route {
     pub config: Config,
     /// The configured proxy. Without one, `HTTPS_PROXY` and `NO_PROXY` decide.
     pub proxy: Option<Proxy>,
+    /// How soon a dead connection is replaced, if not [`DEFAULT_TIMEOUT`]. Each hop of a dial may take half.
+    pub timeout: Option<Duration>,
+    /// Whether requests fail at once for a growing time after a failed dial, to spare the far side.
+    pub backs_off: bool,
 }
 
 impl Route {
+    pub fn new(config: Config) -> Self {
+        Self { config, proxy: None, timeout: None, backs_off: false }
+    }
+
+    /// To `address`, a URL or `host:port`, as nobody.
+    pub fn to(address: &str) -> Result<Self, RouteError> {
+        let scheme = if address.contains("://") { "" } else { "https://" };
+        let url = format!("{scheme}{address}").parse::<Uri>().ok().filter(|url| {
+            url.scheme_str() == Some("https") && url.query().is_none() && !address.contains('@')
+        });
+        url.map(|url| Self::new(Config::new(url))).ok_or(RouteError::Endpoint)
+    }
+
     /// The apiserver's URL, without a trailing slash.
     pub fn endpoint(&self) -> String {
         self.config.cluster_url.to_string().trim_end_matches('/').into()
@@ -45,65 +70,44 @@ impl Route {
         route
     }
 
-    /// A Kubernetes client, which neither retries nor limits the time of a request.
-    pub fn client(&self) -> Result<kube::Client, RouteError> {
-        let transport = Arc::new(self.transport()?);
-        let unusable = |error: kube::Error| RouteError::Credentials(describe(&error));
-        let service = ServiceBuilder::new()
-            .layer(self.config.base_uri_layer())
-            .option_layer(self.config.auth_layer().map_err(unusable)?)
-            .layer(self.config.extra_headers_layer().map_err(unusable)?)
-            .service_fn(move |mut request: Request<kube::client::Body>| {
-                let agent =
-                    HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
-                request.headers_mut().insert(USER_AGENT, agent);
-                let transport = transport.clone();
-                async move { transport.send(request).await.map_err(BoxError::from) }
-            });
-        Ok(kube::Client::new(service, &self.config.default_namespace))
+    /// The configured proxy, or else the environment's.
+    pub fn effective_proxy(&self) -> Result<Option<Proxy>, RouteError> {
+        match &self.proxy {
+            Some(proxy) => Ok(Some(proxy.clone())),
+            None => environment::proxy_for(&self.config.cluster_url),
+        }
     }
 
-    /// Connections that use HTTP/2 where the server offers it. They present the route's client
-    /// certificate, but add no token.
-    pub fn transport<B>(&self) -> Result<Transport<B>, RouteError>
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
-    {
-        self.dialer(&[b"h2", b"http/1.1"]).map(Transport::new)
-    }
-
-    /// As [`transport`](Self::transport), but with one request at a time on each connection.
-    pub fn http1_transport<B>(&self) -> Result<Transport<B>, RouteError>
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
-    {
-        self.dialer(&[b"http/1.1"]).map(Transport::new)
-    }
-
-    fn dialer(&self, protocols: &[&[u8]]) -> Result<Dialer, RouteError> {
+    pub(crate) fn dialer(&self) -> Result<Dialer, RouteError> {
         let endpoint = &self.config.cluster_url;
         let host = endpoint.host().ok_or(RouteError::Endpoint)?;
         let (tls, default_port) = match endpoint.scheme_str() {
-            Some("https") => (Some(tls(&self.config, host, protocols)?), 443),
+            Some("https") => (Some(tls(&self.config, host)?), 443),
             Some("http") => (None, 80),
             _ => return Err(RouteError::Endpoint),
         };
-        let proxy = match &self.proxy {
-            Some(proxy) => Some(proxy.clone()),
-            None => Proxy::from_environment(endpoint)?,
-        };
-        // The proxy is checked against the system's roots, and never sees our client certificate.
-        let secure_proxy = proxy.as_ref().filter(|proxy| proxy.protocol == Protocol::Https);
-        let proxy_tls = secure_proxy
-            .map(|proxy| self::tls(&Config::new(Uri::default()), &proxy.host, &[]))
-            .transpose()?;
+        let proxy = self.effective_proxy()?;
+        // From a config of its own, so the proxy never sees our client certificate.
+        let proxy_tls = proxy.as_ref().filter(|proxy| proxy.speaks_tls()).map(|proxy| {
+            let mut config = Config::new(Uri::default());
+            config.root_cert.clone_from(&proxy.roots);
+            self::tls(&config, &proxy.host)
+        });
         Ok(Dialer {
             address: format!("{host}:{}", endpoint.port_u16().unwrap_or(default_port)),
             tls,
+            proxy_tls: proxy_tls.transpose()?,
             proxy,
-            proxy_tls,
+            timeout: self.timeout.unwrap_or(DEFAULT_TIMEOUT),
         })
     }
+}
+
+/// The certificates in a PEM bundle, as DER. `None` if it has none.
+pub fn certificates(bundle: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let found: Vec<_> =
+        CertificateDer::pem_slice_iter(bundle).flatten().map(|der| der.to_vec()).collect();
+    (!found.is_empty()).then_some(found)
 }
 
 /// The cryptography behind all TLS in this process.
@@ -115,7 +119,7 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
     Arc::new(provider)
 }
 
-fn tls(config: &Config, host: &str, protocols: &[&[u8]]) -> Result<Tls, RouteError> {
+fn tls(config: &Config, host: &str) -> Result<Tls, RouteError> {
     crypto_provider();
     let name = config
         .tls_server_name
@@ -124,8 +128,8 @@ fn tls(config: &Config, host: &str, protocols: &[&[u8]]) -> Result<Tls, RouteErr
         .unwrap_or(host.trim_matches(['[', ']']));
     let name =
         ServerName::try_from(name.to_owned()).map_err(|_| RouteError::ServerName(name.into()))?;
-    let mut config =
+    let config =
         config.rustls_client_config().map_err(|error| RouteError::Tls(describe(&error)))?;
-    config.alpn_protocols = protocols.iter().map(|protocol| protocol.to_vec()).collect();
+
     Ok(Tls { config: Arc::new(config), name })
 }

@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 use flotilla_api::cluster::ClusterSpec;
-use flotilla_link::{MemberAccess, describe};
+use flotilla_link::{Access, Link, describe};
 use k8s_openapi::ByteString;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -12,18 +12,26 @@ use tokio::{
 
 const MEMBER_REPLY: &[u8] = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok";
 
+fn access(scheme: &str, proxy: &TcpListener) -> Access {
+    let spec = ClusterSpec {
+        api_endpoint: Some("http://member.invalid:6443/prefix".into()),
+        proxy_url: Some(format!("{scheme}://ada:hunter2@{}", proxy.local_addr().unwrap())),
+        proxy_header: [("X-Site".into(), "north,south".into())].into(),
+        ..ClusterSpec::default()
+    };
+    Access::to_member(&spec, [("token".into(), ByteString("abc".into()))].into())
+}
+
+async fn ask(client: &kube::Client) -> Result<String, String> {
+    let request = http::Request::get("/readyz").body(Vec::new()).unwrap();
+    client.request_text(request).await.map_err(|error| describe(&error))
+}
+
 /// Asks a member that only a proxy can name for `/readyz`. The proxy answers each message with the
 /// next of `replies`. Returns the outcome and all that the proxy was sent.
 async fn ask_through(scheme: &str, replies: &[&[u8]]) -> (Result<String, String>, String) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let spec = ClusterSpec {
-        api_endpoint: Some("http://member.invalid:6443/prefix".into()),
-        proxy_url: Some(format!("{scheme}://ada:hunter2@{}", listener.local_addr().unwrap())),
-        proxy_header: [("X-Site".into(), "north,south".into())].into(),
-        ..ClusterSpec::default()
-    };
-    let access = MemberAccess::new(&spec, [("token".into(), ByteString("abc".into()))].into());
-    let client = access.route().unwrap().client().unwrap();
+    let client = Link::new(&access(scheme, &listener).route().unwrap()).unwrap().client().unwrap();
     let proxy = async {
         let (mut stream, mut heard) =
             (listener.accept().await.unwrap().0, Vec::with_capacity(1 << 16));
@@ -33,11 +41,7 @@ async fn ask_through(scheme: &str, replies: &[&[u8]]) -> (Result<String, String>
         }
         String::from_utf8_lossy(&heard).into_owned()
     };
-    let (outcome, heard) = tokio::join!(
-        client.request_text(http::Request::get("/readyz").body(Vec::new()).unwrap()),
-        proxy
-    );
-    (outcome.map_err(|error| describe(&error)), heard)
+    tokio::join!(ask(&client), proxy)
 }
 
 #[tokio::test]
@@ -76,16 +80,27 @@ async fn socks5_carries_the_name_and_the_credentials() {
 }
 
 #[tokio::test]
-async fn a_failure_names_the_proxy_and_not_its_password() {
-    let cases: [(_, &[&[u8]], _); 4] = [
+async fn a_failure_names_the_proxy_and_the_remedy_and_not_the_password() {
+    let endless = [b"HTTP/1.1 200 OK\r\nX: ", &[b'x'; 40_000][..]].concat();
+    let cases: [(_, &[&[u8]], _); 10] = [
         (
             "http",
-            &[b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\n\r\n"],
-            "answered 403 Forbidden to CONNECT member.invalid:6443",
+            &[b"HTTP/1.1 403 Forbidden\r\n\r\n"],
+            "answered 403 Forbidden to CONNECT member.invalid:6443; have the proxy allow",
         ),
-        ("http", &[b"SSH-2.0-OpenSSH\r\n"], "opened no tunnel"),
-        ("socks5", &[&[5, 2], &[1, 1]], "opened no tunnel"),
-        ("https", &[MEMBER_REPLY], "TLS with the proxy"),
+        (
+            "http",
+            &[b"HTTP/1.1 407 hunter2\r\nContent-Length: 9999\r\n\r\n"],
+            "answered 407 Proxy Authentication Required",
+        ),
+        ("http", &[b"HTTP/1.1 502 Bad Gateway\r\n\r\n"], "that the proxy can resolve and reach it"),
+        ("http", &[b"SSH-2.0-OpenSSH\r\n"], "the right port and scheme"),
+        ("http", &[&endless], "too large"),
+        ("socks5", &[&[5, 2], &[1, 1]], "it refused the credentials"),
+        ("socks5", &[&[5, 0], &[5, 2, 0, 1, 0, 0, 0, 0, 0, 0]], "its rules forbid that"),
+        ("socks5", &[&[5, 0x42]], "the right port and scheme"),
+        ("socks5", &[MEMBER_REPLY], "the right port and scheme"),
+        ("https", &[MEMBER_REPLY], "its URL starts with http://"),
     ];
     for (scheme, replies, expected) in cases {
         let message = ask_through(scheme, replies).await.0.unwrap_err();
@@ -94,5 +109,40 @@ async fn a_failure_names_the_proxy_and_not_its_password() {
             "{message}"
         );
         assert!(!message.contains("hunter2"), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn no_socks_reply_is_a_panic() {
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..300 {
+        // Small numbers, so that many replies get some way into the handshake.
+        let reply: Vec<_> = [5]
+            .into_iter()
+            .chain((0..24).map(|_| [0, 0, 1, 2, 3, 4, 5, 255][random.usize(..8)]))
+            .collect();
+        assert!(ask_through("socks5", &[&reply]).await.0.is_err());
+    }
+}
+
+#[tokio::test]
+async fn a_silent_proxy_is_given_up_on_and_then_spared() {
+    for scheme in ["http", "https", "socks5"] {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut access = access(scheme, &listener);
+        access.secret.insert("linkTimeout".into(), ByteString("1s".into()));
+        let client = Link::new(&access.route().unwrap()).unwrap().client().unwrap();
+        for outcome in futures::future::join_all((0..20).map(|_| ask(&client))).await {
+            assert!(
+                outcome.as_ref().unwrap_err().contains("no answer within 500ms"),
+                "{outcome:?}"
+            );
+        }
+        let listener = listener.into_std().unwrap();
+        assert_eq!(
+            listener.incoming().map_while(Result::ok).count(),
+            1,
+            "twenty requests share one dial"
+        );
     }
 }

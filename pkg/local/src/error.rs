@@ -33,6 +33,8 @@ pub enum Error {
     Install(String),
     #[error(transparent)]
     Route(#[from] flotilla_link::RouteError),
+    #[error("the simulated kubelet's {0}")]
+    Kubelet(flotilla_link::acceptor::Error),
     #[error("cannot set up the simulated node: {0}")]
     Node(flotilla_control::Error),
 }

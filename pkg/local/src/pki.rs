@@ -2,6 +2,7 @@
 
 use std::net::IpAddr;
 
+use flotilla_link::acceptor;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa,
     Issuer, KeyPair, KeyUsagePurpose,
@@ -20,6 +21,12 @@ const BACKDATING: Duration = Duration::hours(1);
 pub struct Leaf {
     pub certificate: String,
     pub key: String,
+}
+
+impl From<Leaf> for acceptor::KeyPair {
+    fn from(leaf: Leaf) -> Self {
+        Self { certificate: leaf.certificate.into(), key: leaf.key.into() }
+    }
 }
 
 impl Leaf {

@@ -48,6 +48,8 @@ pub struct Plane {
     /// The certificate on whose word the apiserver believes identity headers.
     pub front_proxy: Leaf,
     pub port: u16,
+    /// The longest that a signed request lasts, if not the controller manager's default.
+    pub signing_duration: Option<Duration>,
     pub(crate) role: Role,
     programs: Programs,
     /// In the order in which they started.
@@ -79,6 +81,7 @@ impl Plane {
             admin,
             front_proxy,
             port: ports::pick()?,
+            signing_duration: None,
             role,
             programs,
             running: Vec::new(),
@@ -136,9 +139,12 @@ impl Plane {
                 sleep(START_POLL).await;
             }
         };
-        self.start(CONTROLLER_MANAGER, flags::controller_manager(&self.dir, self.role))?
-            .until(START_LIMIT, has_worked)
-            .await
+        self.start(
+            CONTROLLER_MANAGER,
+            flags::controller_manager(&self.dir, self.role, self.signing_duration),
+        )?
+        .until(START_LIMIT, has_worked)
+        .await
     }
 
     /// Another minor version of etcd, found on PATH by chance, would convert the data for good.

@@ -1,26 +1,25 @@
 //! Member clusters on loopback: real apiservers and controllers, with simulated nodes.
 
+mod kubelet;
 mod node;
-mod proxy;
+pub mod proxy;
 
-use std::{
-    convert::Infallible,
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use flotilla_control::Client;
+use flotilla_link::acceptor;
+use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-pub use proxy::{PROXY_PASSWORD, Proxy};
-
-use crate::{DataDir, Plane, Result, Role, programs::Programs};
+use self::proxy::Proxy;
+use crate::{DataDir, Error, Plane, Result, Role, programs::Programs};
 
 pub struct Member {
     pub name: String,
     pub plane: Plane,
     /// The only way to the member that its kubeconfig gives, if it has one.
     pub proxy: Option<Proxy>,
-    node: Option<AbortOnDropHandle<Infallible>>,
+    node: Option<AbortOnDropHandle<()>>,
 }
 
 impl Member {
@@ -33,7 +32,7 @@ impl Member {
 
     /// Has the kubeconfig give a closed port, which only a password-protected proxy maps to the member.
     pub async fn behind_proxy(mut self) -> Result<Self> {
-        let proxy = Proxy::start(self.plane.port).await?;
+        let proxy = Proxy::start(proxy::Settings::leading_to(self.plane.port)?).await?;
         self.plane.dir.write(
             "kubeconfig",
             &self.plane.kubeconfig(&self.name, &proxy.endpoint(), Some(&proxy.url())),
@@ -52,8 +51,14 @@ impl Member {
         self.plane.start_controllers(&client).await?;
         if self.plane.role == Role::Member {
             let name = format!("{}-simulated", self.name);
-            node::register(&client, &name).await.map_err(crate::Error::Node)?;
-            self.node = Some(AbortOnDropHandle::new(tokio::spawn(node::run(client, name))));
+            let tls = acceptor::new(&self.plane.ca.server(&name, &[])?.into(), None, &[])
+                .map_err(Error::Kubelet)?;
+            let listener = TcpListener::bind("127.0.0.1:0").await.map_err(Error::Port)?;
+            let port = listener.local_addr().map_err(Error::Port)?.port();
+            node::register(&client, &name, port).await.map_err(Error::Node)?;
+            self.node = Some(AbortOnDropHandle::new(tokio::spawn(async {
+                tokio::join!(kubelet::serve(listener, tls), node::run(client, name));
+            })));
         }
         Ok(())
     }

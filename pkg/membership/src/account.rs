@@ -8,6 +8,7 @@ use std::{collections::BTreeSet, time::Duration};
 use flotilla_api::{
     MetaExt,
     keys::{annotation, label, secret},
+    names::IMPERSONATOR,
 };
 use flotilla_control::Partial;
 use k8s_openapi::{
@@ -17,7 +18,7 @@ use k8s_openapi::{
         rbac::v1::{ClusterRole, ClusterRoleBinding, Subject},
     },
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Error, Progress, Result,
@@ -25,7 +26,6 @@ use crate::{
     side::{Side, poll},
 };
 
-pub const IMPERSONATOR: &str = "karmada-impersonator";
 const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
 const TOKEN_ACCOUNT: &str = "kubernetes.io/service-account.name";
 const TOKEN_WAIT: Duration = Duration::from_secs(30);
@@ -92,13 +92,7 @@ impl Account<'_> {
             });
             member.ensure(&member.client.of::<Secret>(), &token).await?;
         }
-        let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}, {"nonResourceURLs": ["*"], "verbs": ["get"]}]);
-        member
-            .ensure(
-                &member.client.of::<ClusterRole>(),
-                &json!({"metadata": system_metadata(None, &role), "rules": rules}),
-            )
-            .await?;
+        member.ensure(&member.client.of::<ClusterRole>(), &administrator_role(&role)).await?;
         self.set_bound(true).await?;
 
         let (controller, ca) = self.token(&name).await?;
@@ -218,11 +212,7 @@ impl Account<'_> {
             let mut subjects = old.and_then(|old| old.subjects.clone()).unwrap_or_default();
             subjects.retain(|subject| *subject != self.subject());
             subjects.extend(is_bound.then(|| self.subject()));
-            json!({
-                "metadata": system_metadata(None, &role),
-                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
-                "subjects": subjects,
-            })
+            role_binding(&role, json!(subjects))
         };
         self.member.revise(&bindings, "", &role, revised).await
     }
@@ -244,6 +234,21 @@ impl Account<'_> {
         };
         issued.await?.ok_or_else(late)
     }
+}
+
+pub fn administrator_role(name: &str) -> Value {
+    let resources = json!({"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]});
+    let paths = json!({"nonResourceURLs": ["*"], "verbs": ["get"]});
+    json!({"metadata": system_metadata(None, name), "rules": [resources, paths]})
+}
+
+/// A ClusterRoleBinding with its role's name.
+pub fn role_binding(role: &str, subjects: Value) -> Value {
+    json!({
+        "metadata": system_metadata(None, role),
+        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": role},
+        "subjects": subjects,
+    })
 }
 
 fn hubs_of(account: &ServiceAccount) -> BTreeSet<String> {

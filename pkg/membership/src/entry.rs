@@ -1,14 +1,12 @@
 //! The member's entry in the hub: its Cluster and two Secrets.
 
-use std::collections::BTreeMap;
-
 use flotilla_api::{
     Cluster, MetaExt,
     cluster::{ClusterSpec, SecretReference},
     keys::{label, secret},
 };
 use flotilla_control::Partial;
-use flotilla_link::Proxy;
+use flotilla_link::{Proxy, SecretData, secret_data};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::Resource;
 use serde_json::{Value, json};
@@ -16,7 +14,6 @@ use serde_json::{Value, json};
 use crate::{
     Error, Join, Progress, Result,
     account::{Account, Tokens},
-    credentials,
     namespace::{self, system_metadata},
     side::{DELETION_WAIT, Side},
 };
@@ -118,8 +115,8 @@ impl<'a> Entry<'a> {
         };
         let owner = Cluster { metadata, ..Cluster::default() }.controller_owner_ref(&());
         let data = [
-            BTreeMap::from([(secret::TOKEN, tokens.impersonator.clone())]),
-            credentials::secret_data(&self.request.member, tokens),
+            SecretData::from([(secret::TOKEN.into(), tokens.impersonator.clone())]),
+            self.main_data(tokens),
         ];
         for (secret, data) in self.secrets().iter().zip(data) {
             let mut metadata = system_metadata(Some(&secret.namespace), &secret.name);
@@ -127,6 +124,19 @@ impl<'a> Entry<'a> {
             hub.ensure(&secrets, &json!({"metadata": metadata, "data": data})).await?;
         }
         Ok(())
+    }
+
+    /// What the kubeconfig trusts is right for its endpoint, which may be a front end with an
+    /// authority of its own. With none, that is the system's roots.
+    fn main_data(&self, tokens: &Tokens) -> SecretData {
+        let mut data = secret_data(&self.request.member);
+        data.insert(secret::TOKEN.into(), tokens.controller.clone());
+        if let Some(ca) =
+            tokens.ca.clone().filter(|_| self.request.member.config.accept_invalid_certs)
+        {
+            data.entry(secret::CA_BUNDLE.into()).or_insert(ca);
+        }
+        data
     }
 
     async fn create_cluster(&mut self) -> Result<ObjectMeta> {
@@ -170,7 +180,7 @@ impl<'a> Entry<'a> {
             json!(new.insecure_skip_tls_verification.then_some(true));
         // What was meant for one proxy must not reach another.
         if !is_same_proxy {
-            self.forget_proxy_password().await?;
+            self.forget_proxy().await?;
             spec["proxyHeader"] = Value::Null;
             if !old.proxy_header.is_empty() {
                 progress("removed spec.proxyHeader, which was for the former proxy");
@@ -182,12 +192,18 @@ impl<'a> Entry<'a> {
         Ok(existing.metadata.clone())
     }
 
-    async fn forget_proxy_password(&self) -> Result<()> {
+    async fn forget_proxy(&self) -> Result<()> {
         let (api, [_, main]) = (self.hub.client.of::<Secret>(), self.secrets());
-        let Some(found) = self.hub.get::<Partial>(&api, &main.namespace, &main.name).await? else {
+        let Some(found) = self.hub.get::<Secret>(&api, &main.namespace, &main.name).await? else {
             return Ok(());
         };
-        let patch = json!({"data": {secret::PROXY_USERNAME: null, secret::PROXY_PASSWORD: null}});
+        let is_for_proxy = |key: &&String| {
+            [secret::PROXY_USERNAME, secret::PROXY_PASSWORD, secret::PROXY_CA_BUNDLE]
+                .contains(&key.as_str())
+                || key.starts_with(secret::PROXY_HEADER_PREFIX)
+        };
+        let keys = found.data.iter().flat_map(|data| data.keys()).filter(is_for_proxy);
+        let patch = json!({"data": Value::from_iter(keys.map(|key| (key.clone(), Value::Null)))});
         self.hub.edit(&api, &found.metadata, |_| patch.clone()).await
     }
 

@@ -1,4 +1,4 @@
-use flotilla_api::names::CLUSTER_RULE;
+use flotilla_api::names::{self, CLUSTER_RULE};
 use flotilla_link::RouteError;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -55,4 +55,56 @@ pub enum Error {
         "{name} is still leaving: {reason}; run this again to keep waiting, or add --force to leave the rest behind"
     )]
     StillLeaving { name: String, reason: String },
+    #[error("{0} is in Pull mode; `flotilla unregister` takes it out")]
+    IsPull(String),
+    #[error("{0} is in Push mode; `flotilla unjoin` takes it out")]
+    IsPush(String),
+    #[error("a token looks like abcdef.0123456789abcdef")]
+    TokenMalformed,
+    #[error("--ttl is too long")]
+    TokenLifetime,
+    #[error(
+        "the hub does not accept the token: it has expired, was deleted or is another hub's; make a new one with `flotilla token create`"
+    )]
+    TokenRefused,
+    #[error(
+        "the hub's apiserver does not accept the new token; start it with --enable-bootstrap-token-auth"
+    )]
+    TokensDisabled,
+    #[error("no token has the ID {0}")]
+    NoToken(String),
+    #[error("the system gives no random numbers")]
+    Random,
+    #[error("a hash is sha256: and 64 hexadecimal digits")]
+    HashMalformed,
+    #[error(
+        "the hub's authority does not have the given hash, so the token was not sent; check the hash and the address"
+    )]
+    HashMismatch,
+    #[error("cannot fetch the hub's authority: {0}")]
+    NoAuthority(String),
+    #[error(transparent)]
+    Certificate(flotilla_agent::certificate::Error),
+    #[error("installing the agent takes an administrator of the member")]
+    NotAdministrator,
+    #[error("the agent's image needs a name without spaces")]
+    Image,
+    #[error(
+        "the member's Namespace {namespace} holds the agent of {cluster} at {hub}; unregister that, or choose another --namespace"
+    )]
+    OtherAgent { namespace: String, cluster: String, hub: String },
+    #[error("the member's Secret {0} is in use for something else; choose another --namespace")]
+    AgentSecretTaken(String),
+    #[error("the member has no agent in the Namespace {0}")]
+    NoAgent(String),
+    #[error(
+        "the hub has accepted the cluster, but {0}; mend that, and register again with a new token"
+    )]
+    HalfRegistered(Box<Error>),
+}
+
+impl Error {
+    pub(crate) fn check_name(name: &str) -> Result<()> {
+        if names::is_valid_cluster(name) { Ok(()) } else { Err(Self::NameInvalid(name.into())) }
+    }
 }

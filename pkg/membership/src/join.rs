@@ -5,7 +5,7 @@ use flotilla_link::Route;
 
 use crate::{
     Error, Progress, Result,
-    account::{Account, IMPERSONATOR},
+    account::Account,
     entry::Entry,
     side::{Side, poll},
 };
@@ -26,9 +26,7 @@ pub struct Join {
 }
 
 pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
-    if !names::is_valid_cluster(&request.name) {
-        return Err(Error::NameInvalid(request.name.clone()));
-    }
+    Error::check_name(&request.name)?;
     let (hub, member, name) =
         (Side::hub(&request.hub)?, Side::member(&request.member)?, &request.name);
     let clusters = hub.clusters().await?;
@@ -47,7 +45,7 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
         namespace: namespace.into(),
         hub: &hub.hub_id().await?,
     };
-    if account.name() == IMPERSONATOR {
+    if account.name() == names::IMPERSONATOR {
         return Err(Error::NameReserved(name.clone()));
     }
     let mut entry = Entry::new(request, &hub, namespace, id, existing);
@@ -92,6 +90,7 @@ fn find_own<'a>(clusters: &'a [Cluster], name: &str, id: &str) -> Result<Option<
         (Some(cluster), _) | (None, Some(cluster)) if cluster.is_leaving() => {
             Err(Error::Leaving(cluster.metadata.name().into()))
         }
+        (Some(named), _) if named.is_pull() => Err(Error::IsPull(name.into())),
         (Some(named), _) if has_id(named) => Ok(Some(named)),
         (Some(_), _) => Err(Error::NameTaken(name.into())),
         (None, Some(other)) => {

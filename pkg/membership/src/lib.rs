@@ -1,20 +1,28 @@
-//! Joining and unjoining clusters. Internal to Flotilla.
+//! Adding clusters to a federation, and taking them out. Internal to Flotilla.
 //!
-//! Both leave the same objects as karmadactl's commands, so either tool undoes the other. Both
-//! check all that they can before they write, and can be run again after any interruption.
+//! In Push mode, [`join`] and [`unjoin`] leave the same objects as karmadactl's commands, so either
+//! tool undoes the other. In Pull mode, a [`token`] lets a cluster [`register`] itself. Each checks
+//! all that it can before it writes, and can be run again after any interruption.
 
 mod account;
-mod credentials;
+mod authority;
 mod entry;
 mod error;
+mod installation;
 mod join;
 mod namespace;
+mod register;
 mod side;
+pub mod token;
 mod unjoin;
+mod unregister;
 
+pub use authority::parse_hash;
 pub use error::{Error, Result};
 pub use join::{Join, join};
+pub use register::{Register, register};
 pub use unjoin::{Unjoin, unjoin};
+pub use unregister::{remove_agent, unregister};
 
 /// Receives a line for each step that the user should hear of.
 pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);

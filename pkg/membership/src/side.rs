@@ -62,7 +62,7 @@ impl Side {
     }
 
     pub async fn list<T: DeserializeOwned>(&self, api: &Api, namespace: &str) -> Result<Vec<T>> {
-        let query = Query { namespace: namespace.into(), ..Query::default() };
+        let query = Query::namespace(namespace);
         api.list(&query).await.map_err(self.failed(format!("list {}", api.resource().plural)))
     }
 

@@ -2,7 +2,7 @@ use std::{sync::Once, time::Duration};
 
 use flotilla_api::{
     Cluster, MetaExt, Work,
-    keys::{annotation, finalizer},
+    keys::{annotation, finalizer, label},
     names,
 };
 use flotilla_control::meta::without_finalizer;
@@ -37,6 +37,9 @@ pub struct Unjoin {
 pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
     let (hub, name) = (Side::hub(&request.hub)?, &request.name);
     let cluster = hub.clusters().await?.into_iter().find(|cluster| cluster.metadata.name() == name);
+    if cluster.as_ref().is_some_and(Cluster::is_pull) {
+        return Err(Error::IsPull(name.clone()));
+    }
     let hub_id = hub.hub_id().await?;
     let member = request.checked_member(cluster.as_ref(), progress).await?;
     let recorded = cluster
@@ -64,15 +67,7 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
         return Err(Error::NotJoined(name.clone()));
     }
     if request.dry_run {
-        let works = request.works(&hub).await?;
-        let may_delete = !request.keep_resources && cluster.is_some_and(|it| it.is_ready());
-        let goes =
-            |work: &&Work| may_delete && work.spec.preserve_resources_on_deletion != Some(true);
-        let (going, all) = (works.iter().filter(goes).count(), works.len());
-        progress(&format!(
-            "{name} can leave; the objects of {going} of its {all} Works would be withdrawn (dry run: nothing was written)"
-        ));
-        return Ok(());
+        return request.rehearse(&hub, cluster.as_ref(), progress).await;
     }
 
     if let Some(cluster) = &cluster {
@@ -98,7 +93,25 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
 }
 
 impl Unjoin {
-    async fn checked_member(
+    pub(crate) async fn rehearse(
+        &self,
+        hub: &Side,
+        cluster: Option<&Cluster>,
+        progress: Progress<'_>,
+    ) -> Result<()> {
+        let mut works = self.works(hub).await?;
+        works.retain(|work| work.metadata.label(label::SYSTEM).is_none());
+        let may_delete = !self.keep_resources && cluster.is_some_and(Cluster::is_ready);
+        let goes =
+            |work: &&Work| may_delete && work.spec.preserve_resources_on_deletion != Some(true);
+        let (name, going, all) = (&self.name, works.iter().filter(goes).count(), works.len());
+        progress(&format!(
+            "{name} can leave; the objects of {going} of its {all} Works would be withdrawn (dry run: nothing was written)"
+        ));
+        Ok(())
+    }
+
+    pub(crate) async fn checked_member(
         &self,
         cluster: Option<&Cluster>,
         progress: Progress<'_>,
@@ -164,7 +177,7 @@ impl Unjoin {
         hub.list(&hub.client.of::<Work>(), &names::execution_namespace(&self.name)).await
     }
 
-    async fn delete_cluster(
+    pub(crate) async fn delete_cluster(
         &self,
         hub: &Side,
         cluster: &Cluster,

@@ -11,6 +11,7 @@ use flotilla_api::{
     condition::{self, COMPLETE_API_ENABLEMENTS, Condition, READY},
 };
 use flotilla_control::{Backoff, Error, discovery::Catalog};
+use flotilla_link::{LinkError, walk::GUARDED_PATH};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -25,10 +26,17 @@ use crate::{
 const FIRST_FACTS: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 
+/// A walk of the link, kept while probes fail the same way. Its times would otherwise rewrite the
+/// status at every probe.
+struct Diagnosis {
+    symptom: String,
+    message: String,
+}
+
 impl Member {
     pub(crate) async fn report_status(&self, probing: Probing, capacity: &Capacity) -> Infallible {
         let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
-        let (mut damper, mut failures) = (Damper::default(), 0u32);
+        let (mut damper, mut failures, mut diagnosis) = (Damper::default(), 0u32, None);
         let (mut catalogs, mut generations) =
             (self.discovery.subscribe(), self.generation.subscribe());
         loop {
@@ -46,7 +54,9 @@ impl Member {
             catalogs.mark_unchanged();
             generations.mark_unchanged();
             let is_lasting = damper.accepts(probed.is_ok(), Instant::now(), probing);
-            let written = self.write_status(&probed, is_lasting, capacity).await;
+            let ready =
+                if is_lasting { Some(self.judge(&probed, &mut diagnosis).await) } else { None };
+            let written = self.write_status(probed.as_deref().ok(), ready, capacity).await;
             if let Err(error) = &written {
                 warn!(%error, "cannot write the cluster's status");
             }
@@ -62,33 +72,60 @@ impl Member {
         }
     }
 
-    /// The member's version, if it is ready.
+    /// The member's version, if it is ready and lets us in.
     async fn probe(&self) -> Result<String, Error> {
-        match self.client.get_text("/readyz").await {
-            Err(error) if error.code() == Some(404) => self.client.get_text("/healthz").await?,
+        match self.ask("/readyz").await {
+            Err(error) if error.code() == Some(404) => self.ask("/healthz").await?,
             other => other?,
         };
-        let version: Value = serde_json::from_str(&self.client.get_text("/version").await?)?;
-        Ok(version["gitVersion"].as_str().unwrap_or_default().into())
+        // Those two paths are open to any account, even one that has lost its role.
+        let (version, guarded) = tokio::join!(self.ask("/version"), self.ask(GUARDED_PATH));
+        let version: Value = serde_json::from_str(&version?)?;
+        match guarded {
+            Err(error) if error.code() == Some(403) => Err(error),
+            _ => Ok(version["gitVersion"].as_str().unwrap_or_default().into()),
+        }
+    }
+
+    async fn ask(&self, path: &str) -> Result<String, Error> {
+        let link = self.client.link();
+        timeout(link.timeout(), self.client.get_text(path)).await.unwrap_or_else(|_| {
+            link.cut_http1();
+            Err(Error::Unreachable(LinkError::Silence(link.timeout()).to_string()))
+        })
+    }
+
+    /// The Ready condition for a probe's result.
+    async fn judge(
+        &self,
+        probed: &Result<String, Error>,
+        last: &mut Option<Diagnosis>,
+    ) -> Condition {
+        let Err(error) = probed else {
+            *last = None;
+            return Condition::new(READY, true, "ClusterReady", "the member's apiserver is ready");
+        };
+        let symptom = error.to_string();
+        let diagnosis = match last.take().filter(|last| last.symptom == symptom) {
+            Some(same) => same,
+            None => {
+                let walked = self.client.link().walk_to_member().await.summary();
+                Diagnosis { message: walked.unwrap_or_else(|| symptom.clone()), symptom }
+            }
+        };
+        Condition::new(READY, false, "ClusterNotReachable", &last.insert(diagnosis).message)
     }
 
     async fn write_status(
         &self,
-        probed: &Result<String, Error>,
-        is_lasting: bool,
+        version: Option<&str>,
+        ready: Option<Condition>,
         capacity: &Capacity,
     ) -> Result<(), Error> {
-        let Some(cluster) = self.hub.clusters.get(&self.cluster) else { return Ok(()) };
+        let cluster = self.hub.clusters.get(&self.cluster).filter(|_| !self.is_cut_off());
+        let Some(cluster) = cluster else { return Ok(()) };
         let mut status = cluster.status.clone().unwrap_or_default();
-        if is_lasting {
-            let ready = match probed {
-                Ok(_) => {
-                    Condition::new(READY, true, "ClusterReady", "the member's apiserver is ready")
-                }
-                Err(error) => {
-                    Condition::new(READY, false, "ClusterNotReachable", error.to_string())
-                }
-            };
+        if let Some(ready) = ready {
             if cluster.ready_condition().is_none_or(|old| old.status != ready.status) {
                 info!(ready = ready.holds(), detail = ready.message, "readiness changed");
             }
@@ -97,8 +134,8 @@ impl Member {
         for ready in status.conditions.iter_mut().filter(|condition| condition.type_ == READY) {
             ready.observed_generation = *self.generation.borrow();
         }
-        if let Ok(version) = probed {
-            status.kubernetes_version = Some(version.clone());
+        if let Some(version) = version {
+            status.kubernetes_version = Some(version.into());
             if let Some(catalog) = self.discovery.current() {
                 set_apis(&mut status, &catalog);
             }

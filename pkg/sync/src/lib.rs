@@ -19,6 +19,7 @@ mod ownership;
 mod place;
 mod readiness;
 mod reconcile;
+mod remote;
 mod repairs;
 mod withdraw;
 
@@ -31,7 +32,9 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span};
 
+pub use place::is_conflict;
 pub use readiness::Probing;
+pub use remote::{Contact, concerns_worker};
 
 /// Enough to hide a slow link's round trips, few enough to spare a small member.
 const CONCURRENT_WORKS: usize = 8;
@@ -44,6 +47,8 @@ pub struct HubView {
     pub clusters: Arc<Store<Cluster>>,
     /// Indexed by [`Work::subjects`].
     pub works: Arc<Store<Work>>,
+    /// Set in an agent, whose stores may be stale and which may write only statuses.
+    pub remote: Option<Contact>,
 }
 
 /// Reads a hub's ID. It is an annotation, so that a hub restored object by object keeps it.
@@ -127,6 +132,7 @@ impl Member {
         tokio::select! {
             never = self.report_status(probing, &capacity) => never,
             never = watch_member => never,
+            never = self.catch_up_on_contact() => never,
             never = self.queue.run(CONCURRENT_WORKS, |key| self.clone().reconcile(key)) => never,
         }
     }

@@ -14,6 +14,13 @@ use crate::{
     ownership::{Owner, owner},
 };
 
+const EXISTS: &str = "it already exists in the member";
+
+/// Whether a Work's object is somebody else's in the member.
+pub fn is_conflict(work: &Work) -> bool {
+    work.applied_condition().is_some_and(|applied| applied.message.contains(EXISTS))
+}
+
 /// Why an object is not as its Work says.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -24,7 +31,7 @@ pub enum Failure {
     #[error("the member does not serve {kind} in {api_version}")]
     NotServed { api_version: String, kind: String },
     #[error(
-        "it already exists in the member and {0}; to take it over, set conflictResolution: Overwrite in its policy, or annotate it in the hub with {CONFLICT_RESOLUTION}=overwrite", CONFLICT_RESOLUTION = annotation::CONFLICT_RESOLUTION
+        "{EXISTS} and {0}; to take it over, set conflictResolution: Overwrite in its policy, or annotate it in the hub with {CONFLICT_RESOLUTION}=overwrite", CONFLICT_RESOLUTION = annotation::CONFLICT_RESOLUTION
     )]
     Conflict(&'static str),
     #[error("the Work {0} already manages it")]

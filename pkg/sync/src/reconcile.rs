@@ -60,12 +60,15 @@ impl Member {
         let manifests: Vec<_> =
             work.spec.workload.manifests.iter().map(RawObject::to_value).collect();
         if !work.metadata.is_deleting() {
-            self.dispatch(&work, manifests, &catalog).await
-        } else if withdraw::is_wished(&work, self.hub.clusters.get(&self.cluster).as_deref()) {
-            self.finalize(&work, &manifests, &catalog).await
-        } else {
-            Ok(None)
+            return self.dispatch(&work, manifests, &catalog).await;
         }
+        if !work.is_released()
+            && self.is_still_meant(&work).await.map_err(Problem::of("the Work"))?
+            && withdraw::is_wished(&work, self.hub.clusters.get(&self.cluster).as_deref())
+        {
+            return self.finalize(&work, &manifests, &catalog).await;
+        }
+        Ok(None)
     }
 
     async fn dispatch(
@@ -109,14 +112,17 @@ impl Member {
             reports.extend(report);
         }
         // A manifest that cannot be placed may be a mistyped form of the one that was dropped.
-        while let Some(old) = dropped.last().filter(|_| problems.is_empty() && !work.is_suspended())
-        {
+        let may_drop = !dropped.is_empty()
+            && problems.is_empty()
+            && !work.is_suspended()
+            && self.is_still_meant(work).await.map_err(Problem::of("the Work"))?;
+        while let Some(old) = dropped.last().filter(|_| may_drop && problems.is_empty()) {
             match self.withdraw(work, &old.identifier.id(), catalog).await {
                 Ok(_) => drop(dropped.pop()),
                 Err(failure) => problems.push(Problem::of(old.identifier.id())(failure)),
             }
         }
-        if !problems.is_empty() && !work.is_suspended() {
+        if (!problems.is_empty() || self.is_cut_off()) && !work.is_suspended() {
             in_place.into_iter().for_each(|id| self.repairs.set_placed(id, &work.metadata));
         }
         reports.sort_by_key(|report| report.identifier.ordinal);
@@ -160,11 +166,7 @@ impl Member {
                 }
             }
         }
-        self.hub
-            .works
-            .remove_finalizer(&work.metadata, finalizer::WORK)
-            .await
-            .map_err(Problem::of("the Work"))?;
+        self.release(work).await.map_err(Problem::of("the Work"))?;
         Ok(None)
     }
 
@@ -232,7 +234,7 @@ impl Member {
             Condition::new(DISPATCHING, true, "Dispatching", "changes flow to the member")
         };
         condition::set(&mut status.conditions, dispatching);
-        if work.status.as_ref() == Some(&status) {
+        if work.status.as_ref() == Some(&status) || self.is_cut_off() {
             return Ok(());
         }
         self.hub

@@ -22,7 +22,7 @@ pub struct Repairs {
     /// because a webhook or the apiserver rewrote them. Applying again would change nothing.
     rewritten: Mutex<HashMap<ObjectId, u64>>,
     /// The UID and generation of the Work that placed each object, for Works that failed on some
-    /// other manifest. Their Applied condition cannot tell.
+    /// other manifest or could not report. Their Applied condition cannot tell.
     placed: Mutex<HashMap<ObjectId, (String, Option<i64>)>>,
     recent: Mutex<HashMap<ObjectId, Streak>>,
 }

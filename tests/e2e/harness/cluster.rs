@@ -103,6 +103,13 @@ impl Cluster {
         }
     }
 
+    /// One value of a Secret.
+    pub fn secret(&self, namespace: &str, name: &str, key: &str) -> String {
+        let value = self.get("Secret", namespace, name)["data"][key].take();
+        String::from_utf8(serde_json::from_value::<k8s_openapi::ByteString>(value).unwrap().0)
+            .unwrap()
+    }
+
     pub fn list(&self, kind: &str, namespace: &str) -> Vec<Value> {
         block_on(
             self.api(kind)

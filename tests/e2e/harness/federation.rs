@@ -9,10 +9,11 @@ use std::{
 use flotilla_api::{ObjectId, names};
 use flotilla_local::{
     Role,
-    sandbox::{self, Proxy},
+    sandbox::{self, proxy::Proxy},
 };
 use futures::future::try_join_all;
-use serde_json::Value;
+use serde_json::{Value, json};
+use tokio::process::Command;
 
 use super::{
     Cluster, Daemon, Outcome, PROGRAMS, bin_dir, block_on, condition, flotilla, folder, run, text,
@@ -30,11 +31,54 @@ pub struct Hub {
 
 impl Hub {
     pub fn up(data_dir: &Path, arguments: &str) -> Self {
+        Self::up_with(data_dir, arguments, &[])
+    }
+
+    pub fn up_with(data_dir: &Path, arguments: &str, environment: &[(&str, String)]) -> Self {
         let mut command = flotilla(&format!("up {QUICK_PROBES} {arguments}"));
+        command.envs(environment.iter().cloned());
         command.arg("--data-dir").arg(data_dir).arg("--bin-dir").arg(bin_dir());
         let mut daemon = Daemon::start(command, &data_dir.with_extension("log"));
         daemon.until_it_says("Flotilla is ready");
         Self { daemon, cluster: Cluster::new(&data_dir.join("kubeconfig")) }
+    }
+
+    /// The binary, with this hub as its default and the pinned kubectl on its PATH.
+    pub fn cli(&self, arguments: &str) -> Command {
+        let mut command = flotilla(arguments);
+        command
+            .env("KUBECONFIG", &self.kubeconfig)
+            .env("KUBECACHEDIR", folder("kubectl"))
+            .env("PATH", bin_dir());
+        command
+    }
+
+    /// A member, by the kubeconfig that leads there through this hub.
+    pub fn proxied(&self, cluster: &str) -> Cluster {
+        self.until_reachable(cluster);
+        let file = self.kubeconfig.with_extension(cluster);
+        std::fs::write(&file, run(self.cli(&format!("kubeconfig {cluster}")), "").ok()).unwrap();
+        Cluster::new(&file)
+    }
+
+    /// Makes a ServiceAccount with some verbs on one cluster's proxy, and returns its token.
+    pub fn user_token(&self, name: &str, cluster: &str, verbs: &str) -> String {
+        let rule = json!({"apiGroups": ["cluster.karmada.io"], "resources": ["clusters/proxy"], "resourceNames": [cluster], "verbs": Vec::from_iter(verbs.split(','))});
+        self.apply("", &[json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "metadata": {"name": name}, "rules": [rule]})]);
+        self.kubectl(&format!("create serviceaccount {name}"));
+        self.kubectl(&format!(
+            "create clusterrolebinding {name} --clusterrole={name} --serviceaccount=default:{name}"
+        ));
+        self.kubectl(&format!("create token {name}")).trim().into()
+    }
+
+    /// Waits until a cluster is not Ready and says `expected`, and returns the whole message.
+    #[track_caller]
+    pub fn until_unready(&self, cluster: &str, expected: &str) -> String {
+        let read = || condition(&self.get("Cluster", "", cluster), "Ready").clone();
+        let ready =
+            until_it(read, |it| it["status"] == "False" && text(&it["message"]).contains(expected));
+        text(&ready["message"]).into()
     }
 
     /// Runs `join` or `unjoin` against this hub, with the member's kubeconfig if one is given.
@@ -138,6 +182,26 @@ pub struct Member {
 }
 
 impl Member {
+    pub fn start_all<const COUNT: usize>(mut members: [sandbox::Member; COUNT]) -> [Self; COUNT] {
+        block_on(try_join_all(members.iter_mut().map(sandbox::Member::start))).unwrap();
+        members.map(|sandbox| {
+            let direct = sandbox.plane.kubeconfig(&sandbox.name, &sandbox.plane.url(), None);
+            let cluster = Cluster::new(&sandbox.plane.dir.write("direct", &direct).unwrap());
+            Self {
+                name: sandbox.name.clone(),
+                joining_kubeconfig: sandbox.kubeconfig(),
+                sandbox,
+                cluster,
+            }
+        })
+    }
+
+    /// The way to the hub that the member's agent has at this moment.
+    pub fn agent_route(&self) -> flotilla_link::Route {
+        let secret = serde_json::from_value(self.get("Secret", "karmada-system", "flotilla-agent"));
+        flotilla_agent::Registration::read(&secret.unwrap()).unwrap().hub
+    }
+
     pub fn joining_kubeconfig(&self) -> &Path {
         &self.joining_kubeconfig
     }
@@ -167,19 +231,11 @@ impl Federation {
     fn start(name: &str, role: Role) -> Self {
         let root = folder(name);
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), role).unwrap();
-        let mut members =
-            [new("member1"), new("member2"), block_on(new("edge").behind_proxy()).unwrap()];
-        block_on(try_join_all(members.iter_mut().map(sandbox::Member::start))).unwrap();
-        let [member1, member2, edge] = members.map(|sandbox| {
-            let direct = sandbox.plane.kubeconfig(&sandbox.name, &sandbox.plane.url(), None);
-            let cluster = Cluster::new(&sandbox.plane.dir.write("direct", &direct).unwrap());
-            Member {
-                name: sandbox.name.clone(),
-                joining_kubeconfig: sandbox.kubeconfig(),
-                sandbox,
-                cluster,
-            }
-        });
+        let [member1, member2, edge] = Member::start_all([
+            new("member1"),
+            new("member2"),
+            block_on(new("edge").behind_proxy()).unwrap(),
+        ]);
         Self { hub: Hub::up(&root.join("hub"), "--listen=127.0.0.1:0"), member1, member2, edge }
     }
 

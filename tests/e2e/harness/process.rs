@@ -33,9 +33,10 @@ pub fn run(mut command: Command, input: &str) -> Outcome {
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let output = block_on(async {
         let mut child = spawn(command).await.unwrap();
+        let mut stdin = child.stdin.take().unwrap();
         // A program that fails early does not read its input.
-        let _ = child.stdin.take().unwrap().write_all(input.as_bytes()).await;
-        timeout(PATIENCE, child.wait_with_output()).await.unwrap().unwrap()
+        let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
+        tokio::join!(feed, timeout(PATIENCE, child.wait_with_output())).1.unwrap().unwrap()
     });
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Outcome { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
@@ -103,6 +104,14 @@ impl Daemon {
 
     fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().unwrap().try_into().unwrap()).unwrap()
+    }
+
+    /// One figure of `/proc/PID/status`.
+    pub fn memory_kib(&self, figure: &str) -> u64 {
+        let status =
+            fs::read_to_string(format!("/proc/{}/status", self.pid().as_raw_nonzero())).unwrap();
+        let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
     }
 
     /// Each running child, with its command line.

@@ -3,7 +3,7 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::Result;
-use comfy_table::{Table, presets};
+
 use flotilla_api::{
     Cluster, MetaExt, ResourceBinding,
     binding::ClusterReport,
@@ -13,11 +13,18 @@ use flotilla_api::{
 use flotilla_control::{Client, Query};
 use flotilla_local::sandbox::Member;
 
-use crate::terminal::quoted;
+use crate::terminal::{quoted, table};
 
 /// The Deployment and the Service.
 const EXAMPLE_BINDINGS: usize = 2;
 const POLL: Duration = Duration::from_millis(200);
+
+pub async fn when_ready(hub: &Client, cluster: &str) -> Result<()> {
+    while !hub.of::<Cluster>().get::<Cluster>("", cluster).await?.is_some_and(|it| it.is_ready()) {
+        tokio::time::sleep(POLL).await;
+    }
+    Ok(())
+}
 
 /// A table of what landed where, as the hub reports it.
 pub async fn when_rolled_out(hub: &Client) -> Result<String> {
@@ -29,18 +36,15 @@ pub async fn when_rolled_out(hub: &Client) -> Result<String> {
         }
         tokio::time::sleep(POLL).await;
     };
-    let mut table = Table::new();
-    table
-        .load_style(presets::NOTHING)
-        .set_header(["CLUSTER", "REGION", "REACHED", "OBJECT", "READY"]);
+    let mut table = table(["CLUSTER", "REGION", "REACHED", "OBJECT", "READY"]);
     for cluster in hub.of::<Cluster>().list::<Cluster>(&Query::default()).await? {
         let (name, region) =
             (cluster.metadata.name(), cluster.spec.region.as_deref().unwrap_or_default());
-        let way = cluster
-            .spec
-            .proxy_url
-            .as_ref()
-            .map_or("directly".into(), |proxy| format!("via {proxy}"));
+        let way = match &cluster.spec.proxy_url {
+            Some(proxy) => format!("via {proxy}"),
+            None if cluster.is_pull() => "by its agent".into(),
+            None => "directly".into(),
+        };
         for binding in &bindings {
             let Some(report) = reports(binding).iter().find(|report| report.cluster_name == name)
             else {
@@ -80,26 +84,28 @@ fn is_healthy(binding: &ResourceBinding) -> bool {
 pub fn things_to_try(kubeconfig: &Path, members: &[Member], kubectl: &Path) -> String {
     let mut commands = vec![format!("export KUBECONFIG={}", quoted(kubeconfig))];
     let search_path = std::env::var_os("PATH").unwrap_or_default();
-    if let Some(folder) = kubectl
-        .parent()
-        .filter(|folder| !std::env::split_paths(&search_path).any(|listed| listed == *folder))
-    {
-        commands.push(format!("export PATH={}:\"$PATH\"", quoted(folder)));
+    let own = std::env::current_exe().unwrap_or_default();
+    for folder in [kubectl, &own].into_iter().filter_map(Path::parent) {
+        if !std::env::split_paths(&search_path).any(|listed| listed == folder) {
+            commands.push(format!("export PATH={}:\"$PATH\"", quoted(folder)));
+        }
     }
     commands.extend(
         [
             "kubectl get clusters",
-            "kubectl -n shop scale deploy/web --replicas=10",
+            "kubectl -n shop scale deploy/web --replicas=12",
             "kubectl -n shop rollout status deploy/web",
+            "flotilla get pods -n shop --operation-scope members",
+            "flotilla exec -C ship -n shop deploy/web -- hostname   # through the agent's tunnel",
+            "flotilla doctor edge",
         ]
         .map(String::from),
     );
     for edge in members.iter().filter(|member| member.proxy.is_some()) {
-        let edge = format!("kubectl --kubeconfig {} -n shop", quoted(&edge.kubeconfig()));
-        commands.extend([
-            format!("{edge} get pods"),
-            format!("{edge} delete deploy/web   # it comes back"),
-        ]);
+        let kubeconfig = quoted(edge.kubeconfig());
+        commands.push(format!(
+            "kubectl --kubeconfig {kubeconfig} -n shop delete deploy/web   # it comes back"
+        ));
     }
     format!(
         "In another terminal, try:\n\n    {}\n\nPress Ctrl-C to stop the demo and remove all of it.",

@@ -49,6 +49,8 @@ struct Entry {
     response_kind: Option<Kind>,
     scope: String,
     verbs: Option<Vec<String>>,
+    short_names: Vec<String>,
+    categories: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -107,7 +109,12 @@ fn add_group(catalog: &mut Catalog, group: Group) {
                 plural: entry.resource,
                 is_namespaced: entry.scope == "Namespaced",
             };
-            Some(Served { resource, verbs: entry.verbs.unwrap_or_default() })
+            Some(Served {
+                resource,
+                verbs: entry.verbs.unwrap_or_default(),
+                short_names: entry.short_names,
+                categories: entry.categories,
+            })
         }));
     }
 }
@@ -124,6 +131,8 @@ async fn read_version(client: &Client, api_version: &str) -> Result<Vec<Served>>
                 is_namespaced: entry.namespaced,
             },
             verbs: entry.verbs,
+            short_names: entry.short_names.unwrap_or_default(),
+            categories: entry.categories.unwrap_or_default(),
         });
     Ok(served.collect())
 }

@@ -1,9 +1,11 @@
 //! The command lines of the stock programs.
 
+use std::time::Duration;
+
 use super::{DIRECT_KUBECONFIG, ENCRYPTION_FILE, FRONT_PROXY_NAME, Role};
 use crate::DataDir;
 
-const HUB_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount-token,csrsigning,csrcleaner,clusterrole-aggregation,ttl-after-finished";
+const HUB_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount-token,csrsigning,csrcleaner,tokencleaner,clusterrole-aggregation,ttl-after-finished";
 const BARE_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,serviceaccount-token,root-ca-cert-publisher,clusterrole-aggregation";
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,endpoint,endpointslice,\
      pvc-protection,pv-protection";
@@ -77,6 +79,9 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16, etcd_port: u16) -> Vec<St
         ("requestheader-group-headers", "X-Remote-Group"),
         ("requestheader-extra-headers-prefix", "X-Remote-Extra-"),
     ];
+    if role == Role::Hub {
+        values.push(("enable-bootstrap-token-auth", "true"));
+    }
     if role != Role::Member {
         // Each waits on a controller that does not run here.
         values.push(("disable-admission-plugins", "ServiceAccount,StorageObjectInUseProtection"));
@@ -98,19 +103,21 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16, etcd_port: u16) -> Vec<St
     flags(dir, &values, &files)
 }
 
-pub fn controller_manager(dir: &DataDir, role: Role) -> Vec<String> {
+pub fn controller_manager(dir: &DataDir, role: Role, signing: Option<Duration>) -> Vec<String> {
     let controllers = match role {
         Role::Hub => HUB_CONTROLLERS.into(),
         Role::BareMember => BARE_CONTROLLERS.into(),
         Role::Member => format!("{BARE_CONTROLLERS},{WORKLOAD_CONTROLLERS}"),
     };
-    let values = [
+    let signing = signing.map(|duration| format!("{}ms", duration.as_millis()));
+    let mut values = vec![
         ("controllers", controllers.as_str()),
         ("secure-port", "0"),
         ("leader-elect", "false"),
         ("kube-api-qps", "200"),
         ("kube-api-burst", "400"),
     ];
+    values.extend(signing.as_deref().map(|duration| ("cluster-signing-duration", duration)));
     let files = [
         ("kubeconfig", DIRECT_KUBECONFIG),
         ("root-ca-file", "pki/ca.crt"),

@@ -14,7 +14,7 @@ use serde_json::json;
 
 const CONCURRENT_PODS: usize = 4;
 
-pub async fn register(client: &Client, name: &str) -> Result<()> {
+pub async fn register(client: &Client, name: &str, kubelet_port: u16) -> Result<()> {
     let (nodes, labels) =
         (client.of::<Node>(), json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}));
     let created = nodes.apply(&json!({"metadata": {"name": name, "labels": labels}})).await?;
@@ -22,7 +22,13 @@ pub async fn register(client: &Client, name: &str) -> Result<()> {
     // Admission taints a new node as not ready.
     nodes.patch(&node, json!({"spec": {"taints": null}})).await?;
     let capacity = json!({"cpu": "64", "memory": "256Gi", "pods": "500"});
-    let status = json!({"capacity": capacity, "allocatable": capacity, "conditions": [{"type": "Ready", "status": "True"}]});
+    let status = json!({
+        "capacity": capacity,
+        "allocatable": capacity,
+        "conditions": [{"type": "Ready", "status": "True"}],
+        "addresses": [{"type": "InternalIP", "address": "127.0.0.1"}],
+        "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet_port}},
+    });
     nodes.patch_status(&node, status).await.map(drop)
 }
 

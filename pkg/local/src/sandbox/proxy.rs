@@ -1,131 +1,188 @@
-//! A CONNECT proxy that demands a password and leads to one member.
+//! A proxy that leads to one port on loopback, under an address that only it understands.
+
+mod handshake;
 
 use std::{
-    convert::Infallible,
+    io,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering},
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use http::{Method, Request, Response, StatusCode, header::PROXY_AUTHORIZATION};
-use http_body_util::Empty;
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
 use tokio::{
-    io::copy_bidirectional,
+    io::{AsyncRead, AsyncWrite, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
     sync::watch,
 };
+use tokio_rustls::TlsAcceptor;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Error, Result, ports};
 
 /// It has characters that a URL must escape.
 pub const PROXY_PASSWORD: &str = "open s@same";
+pub const PROXY_HEADER: (&str, &str) = ("X-Site-Key", "north; by=northwest");
 const PASSWORD_IN_URL: &str = "open%20s%40same";
 const USER: &str = "edge";
 
+#[derive(Clone)]
+pub enum Scheme {
+    Http,
+    Https(TlsAcceptor),
+    Socks5,
+}
+
+/// What a client must show.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Demand {
+    Nothing,
+    Password,
+    Header,
+}
+
+pub struct Settings {
+    pub scheme: Scheme,
+    pub demand: Demand,
+    /// The one `host:port` that it accepts. It should lead nowhere without the proxy.
+    pub advertised: String,
+    pub real_port: u16,
+    pub listen: IpAddr,
+}
+
+impl Settings {
+    /// HTTP with a password, under a closed port.
+    pub fn leading_to(real_port: u16) -> Result<Self> {
+        Ok(Self {
+            scheme: Scheme::Http,
+            demand: Demand::Password,
+            advertised: format!("127.0.0.1:{}", ports::pick()?),
+            real_port,
+            listen: Ipv4Addr::LOCALHOST.into(),
+        })
+    }
+}
+
 pub struct Proxy {
-    port: u16,
+    address: SocketAddr,
     road: Arc<Road>,
     _task: AbortOnDropHandle<()>,
 }
 
 struct Road {
-    /// Nothing listens here, so a client that skips the proxy gets nowhere.
-    advertised_port: u16,
-    real_port: u16,
+    settings: Settings,
     is_open: watch::Sender<bool>,
+    /// Tunnels with a lower number pass nothing.
+    frozen_below: watch::Sender<usize>,
     tunnels: AtomicUsize,
+    live: AtomicUsize,
 }
 
 impl Proxy {
-    pub(super) async fn start(real_port: u16) -> Result<Self> {
-        let port = ports::pick()?;
-        let listener = TcpListener::bind(("127.0.0.1", port)).await.map_err(Error::Port)?;
+    pub async fn start(settings: Settings) -> Result<Self> {
+        let address = SocketAddr::new(settings.listen, ports::pick()?);
+        let listener = TcpListener::bind(address).await.map_err(Error::Port)?;
         let road = Arc::new(Road {
-            advertised_port: ports::pick()?,
-            real_port,
+            settings,
             is_open: watch::Sender::new(true),
+            frozen_below: watch::Sender::new(0),
             tunnels: 0.into(),
+            live: 0.into(),
         });
         let served = road.clone();
         let task = tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
-                let _ = stream.set_nodelay(true);
-                let road = served.clone();
-                let service = service_fn(move |request| road.clone().answer(request));
-                tokio::spawn(
-                    http1::Builder::new()
-                        .serve_connection(TokioIo::new(stream), service)
-                        .with_upgrades(),
-                );
+                tokio::spawn(served.clone().greet(stream));
             }
         });
-        Ok(Self { port, road, _task: AbortOnDropHandle::new(task) })
+        Ok(Self { address, road, _task: AbortOnDropHandle::new(task) })
     }
 
-    /// The proxy's URL, with its credentials.
+    /// The proxy's URL, with any credentials.
     pub fn url(&self) -> String {
-        format!("http://{USER}:{PASSWORD_IN_URL}@127.0.0.1:{}", self.port)
+        let Settings { scheme, demand, .. } = &self.road.settings;
+        let scheme = match scheme {
+            Scheme::Http => "http",
+            Scheme::Https(_) => "https",
+            Scheme::Socks5 => "socks5",
+        };
+        let user = (*demand == Demand::Password).then(|| format!("{USER}:{PASSWORD_IN_URL}@"));
+        format!("{scheme}://{}{}", user.unwrap_or_default(), self.address)
     }
 
-    /// The member's address, as only this proxy understands it.
+    /// The server's URL, as only this proxy understands it.
     pub fn endpoint(&self) -> String {
-        format!("https://127.0.0.1:{}", self.road.advertised_port)
+        format!("https://{}", self.road.settings.advertised)
     }
 
     /// How many tunnels have been opened so far.
     pub fn tunnels(&self) -> usize {
-        self.road.tunnels.load(Ordering::Relaxed)
+        self.road.tunnels.load(Relaxed)
     }
 
-    /// While it is not open, the proxy cuts its tunnels and answers 502.
+    /// How many tunnels carry traffic now.
+    pub fn live_tunnels(&self) -> usize {
+        self.road.live.load(Relaxed)
+    }
+
+    /// While it is not open, the proxy cuts its tunnels and says that it cannot reach the server.
     pub fn set_open(&self, is_open: bool) {
         self.road.is_open.send_replace(is_open);
+        self.road.frozen_below.send_replace(0);
+    }
+
+    /// Has the present tunnels swallow all traffic without closing, as a lost NAT mapping does.
+    pub fn freeze_present(&self) {
+        self.road.frozen_below.send_replace(self.tunnels());
+    }
+
+    /// Freezes later tunnels too, until the proxy is [set open](Self::set_open).
+    pub fn freeze_all(&self) {
+        self.road.frozen_below.send_replace(usize::MAX);
     }
 }
 
 impl Road {
-    async fn answer(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-    ) -> Result<Response<Empty<Bytes>>, Infallible> {
-        let mut response = Response::default();
-        *response.status_mut() = self.open_tunnel(request).await;
-        Ok(response)
+    async fn greet(self: Arc<Self>, stream: TcpStream) -> io::Result<()> {
+        stream.set_nodelay(true)?;
+        let Scheme::Https(tls) = &self.settings.scheme else { return self.carry(stream).await };
+        let stream = tls.accept(stream).await?;
+        // A client's certificate is for the server behind, and must never be shown here.
+        match stream.get_ref().1.peer_certificates() {
+            Some(_) => Err(io::ErrorKind::PermissionDenied.into()),
+            None => self.carry(stream).await,
+        }
     }
 
-    async fn open_tunnel(self: Arc<Self>, request: Request<Incoming>) -> StatusCode {
-        let expected =
-            format!("Basic {}", BASE64_STANDARD.encode(format!("{USER}:{PROXY_PASSWORD}")));
-        if request.headers().get(PROXY_AUTHORIZATION).is_none_or(|given| *given != expected) {
-            return StatusCode::PROXY_AUTHENTICATION_REQUIRED;
-        }
-        if request.method() != Method::CONNECT
-            || request.uri().port_u16() != Some(self.advertised_port)
-        {
-            return StatusCode::FORBIDDEN;
-        }
-        let member = TcpStream::connect(("127.0.0.1", self.real_port)).await.ok();
-        let Some(mut member) = member.filter(|_| *self.is_open.borrow()) else {
-            return StatusCode::BAD_GATEWAY;
+    async fn carry(&self, client: impl AsyncRead + AsyncWrite + Unpin) -> io::Result<()> {
+        let mut client = BufReader::new(client);
+        let dial = async {
+            let server = TcpStream::connect((Ipv4Addr::LOCALHOST, self.settings.real_port)).await;
+            server.ok().filter(|_| *self.is_open.borrow())
         };
-        let _ = member.set_nodelay(true);
-        self.tunnels.fetch_add(1, Ordering::Relaxed);
-        tokio::spawn(async move {
-            let Ok(mut client) = hyper::upgrade::on(request).await.map(TokioIo::new) else {
-                return;
-            };
-            let mut is_open = self.is_open.subscribe();
-            tokio::select! {
-                _ = copy_bidirectional(&mut client, &mut member) => {}
-                _ = is_open.wait_for(|is_open| !is_open) => {}
-            }
-        });
-        StatusCode::OK
+        let Some(mut server) = handshake::answer(&mut client, &self.settings, dial).await? else {
+            return Ok(());
+        };
+        server.set_nodelay(true)?;
+        let number = self.tunnels.fetch_add(1, Relaxed);
+        let (mut is_open, mut frozen_below) =
+            (self.is_open.subscribe(), self.frozen_below.subscribe());
+        self.live.fetch_add(1, Relaxed);
+        let is_frozen = tokio::select! {
+            biased;
+            _ = is_open.wait_for(|is_open| !is_open) => false,
+            _ = frozen_below.wait_for(|limit| number < *limit) => true,
+            _ = copy_bidirectional(&mut client, &mut server) => false,
+        };
+        self.live.fetch_sub(1, Relaxed);
+        if is_frozen {
+            let (mut up, mut down) = (tokio::io::sink(), tokio::io::sink());
+            let _ = tokio::join!(
+                tokio::io::copy(&mut client, &mut up),
+                tokio::io::copy(&mut server, &mut down)
+            );
+        }
+        Ok(())
     }
 }

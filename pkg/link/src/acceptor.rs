@@ -1,3 +1,5 @@
+//! The server's side of TLS.
+
 use std::{fmt::Display, sync::Arc};
 
 use rustls::{
@@ -7,11 +9,29 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Error, KeyPair};
+use crate::crypto_provider;
+
+/// A certificate chain and its key, as PEM.
+#[derive(Clone)]
+pub struct KeyPair {
+    pub certificate: Vec<u8>,
+    pub key: Vec<u8>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{what} is unusable: {cause}")]
+pub struct Error {
+    what: &'static str,
+    cause: String,
+}
 
 /// With `client_ca`, a client may present a certificate, which must then be valid.
-pub fn acceptor(serving: &KeyPair, client_ca: Option<&[u8]>) -> Result<TlsAcceptor, Error> {
-    let provider = flotilla_link::crypto_provider();
+pub fn new(
+    serving: &KeyPair,
+    client_ca: Option<&[u8]>,
+    protocols: &[&str],
+) -> Result<TlsAcceptor, Error> {
+    let provider = crypto_provider();
     let verifier = match client_ca {
         None => WebPkiClientVerifier::no_client_auth(),
         Some(pem) => {
@@ -33,10 +53,10 @@ pub fn acceptor(serving: &KeyPair, client_ca: Option<&[u8]>) -> Result<TlsAccept
         .with_client_cert_verifier(verifier)
         .with_single_cert(chain, key)
         .map_err(unusable("certificate"))?;
-    config.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+    config.alpn_protocols = protocols.iter().map(|protocol| protocol.as_bytes().into()).collect();
     Ok(Arc::new(config).into())
 }
 
 fn unusable<E: Display>(what: &'static str) -> impl FnOnce(E) -> Error {
-    move |cause| Error::Tls { what, cause: cause.to_string() }
+    move |cause| Error { what, cause: cause.to_string() }
 }

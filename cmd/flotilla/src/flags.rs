@@ -1,0 +1,196 @@
+//! The flags that several commands share. They are karmadactl's, and a few more.
+
+use std::{
+    fs,
+    path::{self, Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::names;
+use flotilla_link::{Proxy, Route, RouteError, certificates, kubeconfig, parse_timeout};
+
+const HUB: &str = "the hub (--kubeconfig)";
+const MEMBER: &str = "the member (--cluster-kubeconfig)";
+
+/// karmadactl's switches also come as `--flag=true` and `--flag=false`.
+pub trait GoSwitch {
+    fn go_switch(self, default: bool) -> Self;
+}
+
+impl GoSwitch for clap::Arg {
+    fn go_switch(self, default: bool) -> Self {
+        let optional = self
+            .action(clap::ArgAction::Set)
+            .num_args(0..=1)
+            .require_equals(true)
+            .value_name("BOOL");
+        optional
+            .default_value(if default { "true" } else { "false" })
+            .default_missing_value("true")
+            .hide_default_value(!default)
+            .hide_possible_values(true)
+    }
+}
+
+/// A cluster's name goes into paths.
+pub fn cluster_name(text: &str) -> Result<String> {
+    ensure!(names::is_valid_cluster(text), "a cluster's name has {}", names::CLUSTER_RULE);
+    Ok(text.into())
+}
+
+pub fn positive_duration(text: &str) -> Result<Duration> {
+    Some(humantime::parse_duration(text)?)
+        .filter(|duration| !duration.is_zero())
+        .context("it must be more than zero")
+}
+
+pub fn read(file: &Path) -> Result<Vec<u8>> {
+    fs::read(file).with_context(|| format!("cannot read {}", file.display()))
+}
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "The hub")]
+pub struct HubArgs {
+    /// The hub's kubeconfig [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE", alias = "karmada-config")]
+    kubeconfig: Option<PathBuf>,
+    /// The hub's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    karmada_context: Option<String>,
+    /// A user to impersonate in the hub
+    #[arg(long, value_name = "USER")]
+    karmada_as: Option<String>,
+    /// A group to impersonate in the hub; may be repeated
+    #[arg(long, value_name = "GROUP", requires = "karmada_as")]
+    karmada_as_group: Vec<String>,
+    /// A UID to impersonate in the hub
+    #[arg(long, value_name = "UID", requires = "karmada_as")]
+    karmada_as_uid: Option<String>,
+}
+
+impl HubArgs {
+    pub async fn route(&self) -> Result<Route> {
+        let loaded = kubeconfig::load(self.kubeconfig.as_deref(), self.karmada_context.as_deref());
+        let mut route = loaded.await.context(HUB)?;
+        let user = &mut route.config.auth_info;
+        if self.karmada_as.is_some() {
+            user.impersonate.clone_from(&self.karmada_as);
+            user.impersonate_groups = Some(self.karmada_as_group.clone());
+            user.impersonate_uid.clone_from(&self.karmada_as_uid);
+        }
+        // So that a kubeconfig made from this route works in any folder.
+        for file in [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]
+            .into_iter()
+            .flatten()
+        {
+            *file = path::absolute(&file)?.display().to_string();
+        }
+        Ok(route)
+    }
+
+    /// The same choices, as kubectl spells them.
+    pub fn for_kubectl(&self) -> Vec<std::ffi::OsString> {
+        let groups =
+            self.karmada_as_group.iter().map(|group| ("--as-group=", Some(group.as_ref())));
+        let flags = [
+            ("--kubeconfig=", self.kubeconfig.as_ref().map(|file| file.as_os_str())),
+            ("--context=", self.karmada_context.as_ref().map(AsRef::as_ref)),
+            ("--as=", self.karmada_as.as_ref().map(AsRef::as_ref)),
+            ("--as-uid=", self.karmada_as_uid.as_ref().map(AsRef::as_ref)),
+        ];
+        let given = flags.into_iter().chain(groups);
+        given
+            .filter_map(|(flag, value)| Some([flag.as_ref(), value?].into_iter().collect()))
+            .collect()
+    }
+}
+
+/// Values that may hold a secret are not parsed by clap, whose errors would quote them.
+#[derive(clap::Args, Default)]
+#[command(next_help_heading = "The way there")]
+pub struct LinkArgs {
+    /// The http, https or socks5 proxy to go through, with any user and password. It replaces a kubeconfig's proxy-url
+    #[arg(long, value_name = "URL")]
+    proxy_url: Option<String>,
+    /// A header for the proxy's CONNECT request; may be repeated. Its value is kept in a Secret
+    #[arg(long, value_name = "NAME=VALUE")]
+    proxy_header: Vec<String>,
+    /// The authorities of an https proxy's certificate [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    proxy_ca: Option<PathBuf>,
+    /// How soon a dead connection is replaced; raise it for a slow link [default: 20s]
+    #[arg(long, value_name = "DURATION", value_parser = parse_timeout)]
+    link_timeout: Option<Duration>,
+}
+
+impl LinkArgs {
+    pub fn apply(&self, mut route: Route) -> Result<Route> {
+        route.timeout = self.link_timeout;
+        if let Some(url) = &self.proxy_url {
+            route.proxy = Some(Proxy::parse(url)?);
+        }
+        if let Some(file) = &self.proxy_ca {
+            let proxy = route.proxy.as_mut().filter(|proxy| proxy.speaks_tls());
+            let proxy = proxy.context("--proxy-ca needs an https proxy (--proxy-url)")?;
+            let no_certificate =
+                || format!("{} holds no PEM certificate (--proxy-ca)", file.display());
+            proxy.roots = Some(certificates(&read(file)?).with_context(no_certificate)?);
+        }
+        for header in &self.proxy_header {
+            let proxy = route.proxy.as_mut().filter(|proxy| proxy.takes_headers());
+            let proxy =
+                proxy.context("--proxy-header needs an http or https proxy (--proxy-url)")?;
+            let pair = header.split_once([':', '=']).filter(|(name, _)| !name.contains(' '));
+            let Some((name, value)) = pair else {
+                bail!("--proxy-header takes NAME=VALUE, or 'NAME: VALUE'");
+            };
+            proxy.add_header(name, value.trim_matches(' ').as_bytes())?;
+        }
+        Ok(route)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The member")]
+pub struct MemberArgs {
+    /// An administrator's kubeconfig for the member [default: $KUBECONFIG or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub cluster_kubeconfig: Option<PathBuf>,
+    /// The member's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    cluster_context: Option<String>,
+    #[command(flatten)]
+    link: LinkArgs,
+}
+
+impl MemberArgs {
+    pub async fn route(&self, default_context: Option<&str>) -> Result<Route> {
+        let context = self.cluster_context.as_deref().or(default_context);
+        let loaded = kubeconfig::load(self.cluster_kubeconfig.as_deref(), context);
+        self.link.apply(loaded.await.context(MEMBER)?)
+    }
+
+    /// By the context with the cluster's name, or else the current one, which is then a guess.
+    pub async fn route_or_guess(&self, cluster: &str) -> Result<(Route, bool)> {
+        let named = self.route(Some(cluster)).await;
+        match named.as_ref().err().and_then(anyhow::Error::downcast_ref) {
+            Some(RouteError::NoContext { .. }) => Ok((self.route(None).await?, true)),
+            _ => Ok((named?, false)),
+        }
+    }
+}
+
+/// What a policy's `fieldSelector` sees.
+#[derive(clap::Args)]
+pub struct PlaceArgs {
+    /// Who runs the cluster's machines, for policies to select by
+    #[arg(long, value_name = "NAME")]
+    pub cluster_provider: Option<String>,
+    /// The cluster's region, for policies to select by
+    #[arg(long, value_name = "NAME")]
+    pub cluster_region: Option<String>,
+    /// The cluster's zones, separated by commas, for policies to select by
+    #[arg(long, value_name = "NAMES", value_delimiter = ',')]
+    pub cluster_zones: Vec<String>,
+}

@@ -1,0 +1,112 @@
+//! The commands that work across the fleet, through the hub alone.
+
+pub mod apply;
+pub mod doctor;
+pub mod get;
+pub mod kubectl;
+pub mod promote;
+pub mod taint;
+
+use anyhow::{Context, Result, anyhow};
+use flotilla_api::{Cluster, ClusterPropagationPolicy, ObjectId, PropagationPolicy, names};
+use flotilla_control::Client;
+use flotilla_link::{Route, kubeconfig};
+use kube::Resource;
+use serde_json::{Value, json};
+
+use crate::{
+    flags::{HubArgs, cluster_name},
+    terminal::{Format, say},
+};
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
+pub enum Scope {
+    /// The hub
+    #[value(alias = "hub")]
+    Karmada,
+    Members,
+    All,
+}
+
+pub struct Hub {
+    args: HubArgs,
+    route: Route,
+    client: Client,
+}
+
+impl Hub {
+    async fn connect(args: &HubArgs) -> Result<Self> {
+        let route = args.route().await?;
+        Ok(Self { args: args.clone(), client: Client::new(&route)?, route })
+    }
+
+    async fn cluster(&self, name: &str) -> Result<Cluster> {
+        let found = self.client.of::<Cluster>().get("", name).await;
+        found
+            .with_context(|| format!("cannot read the Cluster {name}"))?
+            .ok_or_else(|| unknown(name))
+    }
+
+    /// Fails on a name that is known to be wrong. A user of the proxy need not be able to read Clusters.
+    async fn check_exists(&self, name: &str) -> Result<()> {
+        match self.cluster(name).await {
+            Err(error)
+                if error.downcast_ref().and_then(flotilla_control::Error::code) != Some(403) =>
+            {
+                Err(error)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn proxy_url(&self, cluster: &str) -> String {
+        format!("{}{}", self.route.endpoint(), names::cluster_path(cluster, "proxy"))
+    }
+}
+
+fn unknown(cluster: &str) -> anyhow::Error {
+    anyhow!("no cluster is named {cluster}; `flotilla get clusters` lists them")
+}
+
+/// A policy that sends one object to `clusters`, or with none to all.
+fn policy_for(api_version: &str, object: &ObjectId, clusters: &[String]) -> Value {
+    let kind = match object.namespace {
+        Some(_) => PropagationPolicy::kind(&()),
+        None => ClusterPropagationPolicy::kind(&()),
+    };
+    let mut policy = json!({
+        "apiVersion": PropagationPolicy::api_version(&()),
+        "kind": kind,
+        "metadata": {"name": names::generated_policy(api_version, object)},
+        "spec": {
+            "resourceSelectors": [{"apiVersion": api_version, "kind": object.kind, "name": object.name}],
+            "placement": {},
+        },
+    });
+    if let Some(namespace) = &object.namespace {
+        policy["metadata"]["namespace"] = json!(namespace);
+        policy["spec"]["resourceSelectors"][0]["namespace"] = json!(namespace);
+    }
+    if !clusters.is_empty() {
+        policy["spec"]["placement"] = json!({"clusterAffinity": {"clusterNames": clusters}});
+    }
+    policy
+}
+
+#[derive(clap::Args)]
+pub struct KubeconfigArgs {
+    /// The member to reach
+    #[arg(value_parser = cluster_name)]
+    cluster: String,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+pub async fn print_kubeconfig(args: KubeconfigArgs) -> Result<()> {
+    let hub = Hub::connect(&args.hub).await?;
+    hub.check_exists(&args.cluster).await?;
+    let mut route = hub.route.clone();
+    route.config.cluster_url = hub.proxy_url(&args.cluster).parse()?;
+    say(Format::Yaml.render(&kubeconfig::render(&args.cluster, &route))?);
+    Ok(())
+}

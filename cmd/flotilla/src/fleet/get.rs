@@ -1,0 +1,162 @@
+//! `flotilla get`: the hub and its members, asked at once.
+
+mod fetch;
+mod print;
+mod table;
+mod targets;
+mod templated;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::Cluster;
+use flotilla_control::{Client, Partial, Query};
+use futures::future::join_all;
+use tokio::sync::mpsc;
+
+use super::{Hub, Scope, unknown};
+use crate::flags::{GoSwitch, HubArgs, cluster_name, positive_duration};
+
+/// Bounds memory when the terminal is slower than the members.
+const BACKLOG: usize = 64;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// TYPE[,TYPE...] [NAME...], or TYPE/NAME...
+    #[arg(required = true, value_name = "WHAT")]
+    targets: Vec<String>,
+    /// Where to look [default: members with --clusters, and otherwise karmada]
+    #[arg(long, value_name = "SCOPE")]
+    operation_scope: Option<Scope>,
+    /// The members to ask, separated by commas [default: all]
+    #[arg(short = 'C', long, alias = "cluster", value_name = "NAMES", value_delimiter = ',', value_parser = cluster_name)]
+    clusters: Vec<String>,
+    /// The namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Look in every namespace
+    #[arg(short = 'A', long, go_switch = false)]
+    all_namespaces: bool,
+    /// A label selector, such as app=web
+    #[arg(short, long, alias = "selector", value_name = "SELECTOR")]
+    labels: Option<String>,
+    /// A field selector, such as status.phase=Running
+    #[arg(long, value_name = "SELECTOR")]
+    field_selector: Option<String>,
+    /// wide, name, json or yaml; or kubectl's jsonpath=, custom-columns= or go-template=
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<String>,
+    /// After the list, show each change
+    #[arg(short, long, go_switch = false)]
+    watch: bool,
+    /// Show each change, and no list
+    #[arg(long, go_switch = false)]
+    watch_only: bool,
+    /// Say whether each change is an addition, a modification or a deletion
+    #[arg(long, go_switch = false)]
+    output_watch_events: bool,
+    /// Succeed quietly if a named object is nowhere
+    #[arg(long, go_switch = false)]
+    ignore_not_found: bool,
+    /// Add a column of labels
+    #[arg(long, go_switch = false)]
+    show_labels: bool,
+    /// Print no headings
+    #[arg(long, go_switch = false)]
+    no_headers: bool,
+    /// How long each request to a cluster may take
+    #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
+    request_timeout: Duration,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+impl Args {
+    fn scope(&self) -> Scope {
+        let implied = if self.clusters.is_empty() { Scope::Karmada } else { Scope::Members };
+        self.operation_scope.unwrap_or(implied)
+    }
+
+    fn is_watching(&self) -> bool {
+        self.watch || self.watch_only
+    }
+}
+
+/// One cluster to ask.
+struct Source {
+    /// `None` for the hub.
+    cluster: Option<String>,
+    client: Client,
+}
+
+impl Source {
+    /// No cluster can have the hub's name.
+    fn name(&self) -> &str {
+        self.cluster.as_deref().unwrap_or("(hub)")
+    }
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (targets, style) =
+        (targets::parse(&args.targets)?, print::Style::parse(args.output.as_deref())?);
+    let has_names = targets.iter().any(|target| target.name.is_some());
+    ensure!(!has_names || args.labels.is_none(), "give names or a label selector, not both");
+    let hub = Hub::connect(&args.hub).await?;
+    let sources = sources(&args, &hub).await?;
+    let Some(style) = style else { return templated::run(&args, &hub, &sources).await };
+
+    let namespace = args.namespace.as_ref().unwrap_or(&hub.route.config.default_namespace);
+    let query = Query {
+        labels: args.labels.clone().unwrap_or_default(),
+        fields: args.field_selector.clone().unwrap_or_default(),
+        ..Query::namespace(if args.all_namespaces { "" } else { namespace })
+    };
+    let (news, received) = mpsc::channel(BACKLOG);
+    let fetcher = fetch::Fetcher { args: &args, query: &query, as_table: style.is_table(), news };
+    let (targets, asked) = (&targets, &sources);
+    let fetch =
+        async move { join_all(asked.iter().map(|source| fetcher.run(source, targets))).await };
+    tokio::join!(fetch, print::run(&args, style, targets, &query, sources.len(), received)).1
+}
+
+async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
+    let mut sources = Vec::new();
+    if args.scope() != Scope::Members {
+        sources.push(Source { cluster: None, client: hub.client.clone() });
+    }
+    if args.scope() == Scope::Karmada {
+        ensure!(
+            args.clusters.is_empty(),
+            "-C names members, but --operation-scope=karmada the hub"
+        );
+        return Ok(sources);
+    }
+    let listed = hub
+        .client
+        .of::<Cluster>()
+        .list::<Partial>(&Query { metadata_only: true, ..Query::default() })
+        .await;
+    let mut names: Vec<_> = match listed {
+        // A user of the proxy need not be able to list Clusters.
+        Err(error) if error.code() == Some(403) && !args.clusters.is_empty() => {
+            args.clusters.clone()
+        }
+        listed => listed
+            .context("cannot list the clusters")?
+            .into_iter()
+            .filter_map(|it| it.metadata.name)
+            .collect(),
+    };
+    if let Some(name) = args.clusters.iter().find(|name| !names.contains(name)) {
+        bail!(unknown(name));
+    }
+    names.retain(|name| args.clusters.is_empty() || args.clusters.contains(name));
+    names.dedup();
+    sources.extend(
+        names
+            .into_iter()
+            .map(|name| Source { client: hub.client.through_proxy(&name), cluster: Some(name) }),
+    );
+    ensure!(!sources.is_empty(), "no cluster has joined");
+    Ok(sources)
+}

@@ -1,0 +1,237 @@
+//! Listing and watching in one cluster.
+
+use std::{pin::pin, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use flotilla_control::{Backoff, Error, Query, Resource, discovery::Catalog};
+use futures::{AsyncBufReadExt, StreamExt, future::join_all};
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::{
+    sync::mpsc::Sender,
+    time::{sleep, timeout},
+};
+
+use super::{Args, Source, targets::Target};
+
+const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1,application/json";
+const JSON: &str = "application/json";
+const PAGE_SIZE: &str = "500";
+const RETRY: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(15) };
+
+pub enum News<'a> {
+    Batch(Batch<'a>),
+    /// The target's type is served there.
+    Served(&'a Target),
+    Failed(&'a Source, String),
+    /// The source has given all that it had at first, or has failed to.
+    Listed,
+}
+
+/// Objects of one kind from one cluster.
+pub struct Batch<'a> {
+    pub source: &'a Source,
+    pub target: &'a Target,
+    pub resource: Resource,
+    pub columns: Arc<[Column]>,
+    /// As in a watch event.
+    pub change: String,
+    pub rows: Vec<Row>,
+}
+
+#[derive(Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(default)]
+    pub priority: i32,
+}
+
+#[derive(Deserialize)]
+pub struct Row {
+    #[serde(default)]
+    pub cells: Vec<Value>,
+    /// In a table, just its metadata.
+    #[serde(default)]
+    pub object: Value,
+}
+
+pub struct Fetcher<'a> {
+    pub args: &'a Args,
+    pub query: &'a Query,
+    pub as_table: bool,
+    pub news: Sender<News<'a>>,
+}
+
+/// One target in one cluster, and how far it has been read.
+struct Feed<'a> {
+    source: &'a Source,
+    target: &'a Target,
+    resource: Resource,
+    columns: Arc<[Column]>,
+    version: String,
+}
+
+impl<'a> Fetcher<'a> {
+    /// While watching, a cluster that fails is tried again, and then listed anew.
+    pub async fn run(&self, source: &'a Source, targets: &'a [Target]) {
+        let (mut failures, mut last_problem) = (0, String::new());
+        for attempt in 0_u64.. {
+            let listed = self.list_all(source, targets).await;
+            if attempt == 0 {
+                self.tell(News::Listed).await;
+            }
+            let error = match listed {
+                Ok(feeds) if feeds.is_empty() || !self.args.is_watching() => return,
+                Ok(mut feeds) => {
+                    (failures, last_problem) = (0, String::new());
+                    let follows = feeds.iter_mut().map(|feed| Box::pin(self.follow(feed)));
+                    futures::future::select_all(follows).await.0
+                }
+                Err(error) => error,
+            };
+            let code = error.downcast_ref().and_then(Error::code);
+            // Gone says only that the watch fell behind.
+            if code != Some(410) && last_problem != error.to_string() {
+                last_problem = error.to_string();
+                self.tell(News::Failed(source, last_problem.clone())).await;
+            }
+            let is_hopeless = matches!(code, Some(400..=405)) || error.is::<NeedsNamespace>();
+            if is_hopeless || !self.args.is_watching() {
+                return;
+            }
+            sleep(RETRY.delay(failures)).await;
+            failures = failures.saturating_add(1);
+        }
+    }
+
+    async fn tell(&self, news: News<'a>) {
+        // The printer outlives every sender.
+        let _ = self.news.send(news).await;
+    }
+
+    async fn timely<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let limit = self.args.request_timeout;
+        let late = |_| {
+            Error::Unreachable(format!("no answer within {}", humantime::format_duration(limit)))
+        };
+        timeout(limit, request).await.map_err(late)?
+    }
+
+    fn accept(&self) -> &'static str {
+        if self.as_table { TABLE } else { JSON }
+    }
+
+    async fn list_all(&self, source: &'a Source, targets: &'a [Target]) -> Result<Vec<Feed<'a>>> {
+        let (catalog, mut feeds) = (self.timely(Catalog::fetch(&source.client)).await?, Vec::new());
+        for target in targets {
+            for resource in catalog.resolve(&target.kind) {
+                self.tell(News::Served(target)).await;
+                let (resource, columns, version) =
+                    (resource.clone(), Arc::default(), String::new());
+                feeds.push(Feed { source, target, resource, columns, version });
+            }
+        }
+        // One forbidden kind hides no other.
+        let lists = join_all(feeds.iter_mut().map(|feed| self.list(feed))).await;
+        lists.into_iter().collect::<Result<()>>().map(|()| feeds)
+    }
+
+    fn path(&self, feed: &Feed, parameters: &[(&str, &str)]) -> Result<String> {
+        let mut query = self.query.clone();
+        if let Some(name) = &feed.target.name {
+            if feed.resource.is_namespaced && query.namespace.is_empty() {
+                bail!(NeedsNamespace);
+            }
+            if !self.args.is_watching() {
+                return Ok(feed.resource.object_path(&query.namespace, name)?);
+            }
+            query.fields = Query::named("", name).fields;
+        }
+        Ok(feed.resource.query_path(&query, parameters)?)
+    }
+
+    async fn list(&self, feed: &mut Feed<'a>) -> Result<()> {
+        let mut next = String::new();
+        loop {
+            let path = self.path(feed, &[("limit", PAGE_SIZE), ("continue", &next)])?;
+            let page: Value =
+                match self.timely(feed.source.client.get_json(&path, self.accept())).await {
+                    Err(error)
+                        if feed.target.name.as_ref().is_some_and(|name| error.is_absent(name)) =>
+                    {
+                        return Ok(());
+                    }
+                    page => page?,
+                };
+            next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
+            let batch = feed.read(page, "ADDED")?;
+            if !self.args.watch_only {
+                self.tell(News::Batch(batch)).await;
+            }
+            if next.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns only when the watch fails.
+    async fn follow(&self, feed: &mut Feed<'a>) -> anyhow::Error {
+        loop {
+            if let Err(error) = self.watch(feed).await {
+                return error;
+            }
+            sleep(RETRY.first).await;
+        }
+    }
+
+    async fn watch(&self, feed: &mut Feed<'a>) -> Result<()> {
+        let path = self.path(feed, &[("watch", "true"), ("resourceVersion", &feed.version)])?;
+        let mut lines =
+            pin!(self.timely(feed.source.client.get_stream(&path, self.accept())).await?.lines());
+        while let Some(line) = lines.next().await {
+            let mut event: Value = serde_json::from_str(&line.context("the watch was cut")?)?;
+            let object = event.get_mut("object").map(Value::take).unwrap_or_default();
+            match event["type"].as_str().unwrap_or_default() {
+                "ERROR" => bail!(Error::from(kube::Error::Api(serde_json::from_value(object)?))),
+                change => self.tell(News::Batch(feed.read(object, change)?)).await,
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("an object is found by name in one namespace only; replace -A with -n")]
+struct NeedsNamespace;
+
+impl<'a> Feed<'a> {
+    /// Takes in a table, a list or one object.
+    fn read(&mut self, reply: Value, change: &str) -> Result<Batch<'a>> {
+        self.version = reply["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+        let is_collection = reply["metadata"]["name"].is_null();
+        let Value::Object(mut reply) = reply else { bail!("the answer is not an object") };
+        let mut take = |field: &str| {
+            reply.remove(field).filter(|it| !it.is_null()).unwrap_or(Value::Array(Vec::new()))
+        };
+        let (rows, objects): (Vec<Row>, Vec<Value>) = match is_collection {
+            false => (Vec::new(), vec![reply.into()]),
+            true => {
+                // Of a watch's events, only the first has them.
+                let columns: Vec<Column> = serde_json::from_value(take("columnDefinitions"))?;
+                if !columns.is_empty() {
+                    self.columns = columns.into();
+                }
+                (serde_json::from_value(take("rows"))?, serde_json::from_value(take("items"))?)
+            }
+        };
+        let objects = objects.into_iter().map(|object| Row { cells: Vec::new(), object });
+        Ok(Batch {
+            source: self.source,
+            target: self.target,
+            resource: self.resource.clone(),
+            columns: self.columns.clone(),
+            change: change.into(),
+            rows: rows.into_iter().chain(objects).filter(|row| row.object.is_object()).collect(),
+        })
+    }
+}

@@ -1,0 +1,212 @@
+//! Printing what the clusters say, without waiting long for the slowest.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use flotilla_api::keys::annotation;
+use flotilla_control::Query;
+use flotilla_link::one_line;
+use serde_json::{Value, json};
+use tokio::{
+    sync::mpsc::Receiver,
+    time::{Instant, timeout_at},
+};
+
+use super::{
+    Args, Scope,
+    fetch::{Batch, News},
+    table::Tables,
+    targets::Target,
+    templated,
+};
+use crate::terminal::{Format, Reported, note, try_say};
+
+/// How long answers wait for the other clusters', so that they come out sorted and aligned.
+const GATHERING: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    Table { is_wide: bool },
+    Names,
+    Data(Format),
+}
+
+impl Style {
+    /// `None` for a format that is kubectl's to print.
+    pub fn parse(output: Option<&str>) -> Result<Option<Self>> {
+        Ok(Some(match output {
+            None | Some("wide") => Self::Table { is_wide: output.is_some() },
+            Some("name") => Self::Names,
+            Some("json") => Self::Data(Format::Json),
+            Some("yaml") => Self::Data(Format::Yaml),
+            Some(other) if templated::is_format(other) => return Ok(None),
+            Some(other) => bail!(
+                "{other:?} is not a format: use wide, name, json, yaml, jsonpath=, custom-columns= or go-template="
+            ),
+        }))
+    }
+
+    pub fn is_table(self) -> bool {
+        matches!(self, Self::Table { .. })
+    }
+}
+
+/// What the answers add up to.
+#[derive(Default)]
+struct Tally<'a> {
+    served: Vec<&'a Target>,
+    found: Vec<&'a Target>,
+    has_failed: bool,
+}
+
+pub async fn run(
+    args: &Args,
+    style: Style,
+    targets: &[Target],
+    query: &Query,
+    sources: usize,
+    mut news: Receiver<News<'_>>,
+) -> Result<()> {
+    let (mut tally, mut held, mut tables) =
+        (Tally::default(), Vec::new(), Tables::new(args, targets));
+    let (mut unlisted, mut due) = (sources, None);
+    // One document needs every answer.
+    let is_streamed = args.is_watching() || !matches!(style, Style::Data(_));
+    loop {
+        let next = match due {
+            Some(due) => timeout_at(due, news.recv()).await,
+            None => Ok(news.recv().await),
+        };
+        let (is_due, has_ended) = (
+            next.is_err() || due.is_some_and(|due| due <= Instant::now()),
+            matches!(next, Ok(None)),
+        );
+        match next.ok().flatten() {
+            Some(News::Served(target)) => add(&mut tally.served, target),
+            Some(News::Listed) => unlisted -= 1,
+            Some(News::Failed(source, problem)) => {
+                tally.has_failed = true;
+                note(format_args!("error: {}: {}", source.name(), one_line(&problem)));
+            }
+            Some(News::Batch(batch)) if !batch.rows.is_empty() => {
+                add(&mut tally.found, batch.target);
+                held.push(batch);
+                due = due.or(is_streamed.then(|| Instant::now() + GATHERING));
+            }
+            Some(News::Batch(_)) | None => {}
+        }
+        if is_streamed && (is_due || unlisted == 0) {
+            due = None;
+            let batches = sorted(std::mem::take(&mut held), targets);
+            let lines = match style {
+                Style::Table { is_wide } => tables.lines(&batches, is_wide),
+                Style::Names => names(&batches, sources > 1),
+                Style::Data(format) => documents(args, batches, format)?,
+            };
+            // Such as `head`, which must end a watch.
+            lines.into_iter().try_for_each(try_say).map_err(|_| Reported)?;
+        }
+        if has_ended {
+            break;
+        }
+    }
+    if let (Style::Data(format), false) = (style, is_streamed) {
+        let is_single = sources == 1 && matches!(targets, [Target { name: Some(_), .. }]);
+        let mut items: Vec<_> = sorted(held, targets).into_iter().flat_map(objects).collect();
+        let document = if is_single {
+            items.pop()
+        } else {
+            Some(json!({"apiVersion": "v1", "kind": "List", "items": items}))
+        };
+        if let Some(document) = document.filter(|_| !tally.served.is_empty()) {
+            try_say(format.render(&document)?).map_err(|_| Reported)?;
+        }
+    }
+    tally.conclude(args, targets, query)
+}
+
+fn add<'a>(targets: &mut Vec<&'a Target>, target: &'a Target) {
+    if !targets.contains(&target) {
+        targets.push(target);
+    }
+}
+
+/// By type as the user gave them, then by cluster, the hub first.
+fn sorted<'a>(mut batches: Vec<Batch<'a>>, targets: &[Target]) -> Vec<Batch<'a>> {
+    batches.sort_by_cached_key(|Batch { target, resource, source, .. }| {
+        let position = targets.iter().position(|given| given.kind == target.kind);
+        (position, resource.label(), source.cluster.clone(), target.name.clone())
+    });
+    batches
+}
+
+fn names(batches: &[Batch], with_cluster: bool) -> Vec<String> {
+    let names = batches.iter().flat_map(|batch| {
+        let cluster =
+            if with_cluster { format!("{}\t", batch.source.name()) } else { String::new() };
+        batch.rows.iter().map(move |row| {
+            let name = row.object["metadata"]["name"].as_str().unwrap_or_default();
+            format!("{cluster}{}", one_line(&format!("{}/{name}", batch.resource.label())))
+        })
+    });
+    names.collect()
+}
+
+fn documents(args: &Args, batches: Vec<Batch>, format: Format) -> Result<Vec<String>> {
+    let mut documents = Vec::new();
+    for batch in batches {
+        let change = batch.change.clone();
+        for object in objects(batch) {
+            let document = if args.output_watch_events {
+                json!({"type": change, "object": object})
+            } else {
+                object
+            };
+            documents.extend((format == Format::Yaml).then(|| "---".into()));
+            documents.push(format.render(&document)?);
+        }
+    }
+    Ok(documents)
+}
+
+/// Each with its kind, which a list leaves out, and with the member that it came from.
+fn objects(Batch { source, resource, rows, .. }: Batch) -> impl Iterator<Item = Value> {
+    rows.into_iter().map(move |row| {
+        let mut object = row.object;
+        (object["apiVersion"], object["kind"]) =
+            (json!(resource.api_version), json!(resource.kind));
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.remove("managedFields");
+            if let Some(cluster) = &source.cluster
+                && let Value::Object(annotations) =
+                    metadata.entry("annotations").or_insert(json!({}))
+            {
+                annotations.insert(annotation::QUERY_FROM_CLUSTER.into(), json!(cluster));
+            }
+        }
+        object
+    })
+}
+
+impl Tally<'_> {
+    /// A type or a name is an error only if no cluster has it.
+    fn conclude(&self, args: &Args, targets: &[Target], query: &Query) -> Result<()> {
+        ensure!(!self.has_failed, Reported);
+        let place = match args.scope() {
+            Scope::Karmada => "the hub",
+            _ => "the clusters asked",
+        };
+        for target @ Target { kind, name } in targets {
+            ensure!(self.served.contains(&target), "no type is named {kind:?} in {place}");
+            if let Some(name) = name.as_ref().filter(|_| !args.ignore_not_found) {
+                ensure!(self.found.contains(&target), "{kind} {name:?} not found in {place}");
+            }
+        }
+        if self.found.is_empty() && !args.ignore_not_found {
+            let namespace =
+                (!query.namespace.is_empty()).then(|| format!(" (namespace {})", query.namespace));
+            note(format_args!("No resources found in {place}{}.", namespace.unwrap_or_default()));
+        }
+        Ok(())
+    }
+}

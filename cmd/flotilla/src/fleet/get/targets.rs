@@ -1,0 +1,59 @@
+//! What the words after `get` ask for.
+
+use anyhow::{Result, ensure};
+
+#[derive(Debug, PartialEq)]
+pub struct Target {
+    /// As the user typed it. Each cluster resolves it for itself.
+    pub kind: String,
+    pub name: Option<String>,
+}
+
+pub fn parse(words: &[String]) -> Result<Vec<Target>> {
+    let target =
+        |kind: &str, name: Option<&str>| Target { kind: kind.into(), name: name.map(Into::into) };
+    let paired: Vec<_> = words.iter().filter_map(|word| word.split_once('/')).collect();
+    let targets: Vec<_> = match words {
+        _ if !paired.is_empty() => {
+            ensure!(
+                paired.len() == words.len(),
+                "give each object as TYPE/NAME, or one TYPE and then names"
+            );
+            paired.into_iter().map(|(kind, name)| target(kind, Some(name))).collect()
+        }
+        [kinds] => kinds.split(',').map(|kind| target(kind, None)).collect(),
+        [kinds, names @ ..] => kinds
+            .split(',')
+            .flat_map(|kind| names.iter().map(move |name| target(kind, Some(name))))
+            .collect(),
+        [] => Vec::new(),
+    };
+    let is_whole =
+        |it: &Target| !it.kind.is_empty() && it.name.as_ref().is_none_or(|name| !name.is_empty());
+    ensure!(targets.iter().all(is_whole), "a type or a name is empty");
+    Ok(targets)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kubectls_forms_are_understood() {
+        let cases = [
+            ("po,svc", Some("po/ svc/")),
+            ("po,svc a b", Some("po/a po/b svc/a svc/b")),
+            ("po/a svc/b", Some("po/a svc/b")),
+            ("po svc/b", None),
+            ("po,", None),
+            ("po/", None),
+        ];
+        for (line, expected) in cases {
+            let parsed = parse(&Vec::from_iter(line.split(' ').map(String::from))).ok();
+            let show = |it: Target| format!("{}/{}", it.kind, it.name.unwrap_or_default());
+            let shown =
+                parsed.map(|targets| Vec::from_iter(targets.into_iter().map(show)).join(" "));
+            assert_eq!(shown.as_deref(), expected, "{line}");
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The commands that kubectl does: `describe`, `logs` and `exec`.
+
+use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command};
+
+use anyhow::{Context, Result, bail};
+use flotilla_local::programs::{KUBECTL, Sources};
+
+use super::{Hub, Scope};
+use crate::flags::{HubArgs, cluster_name};
+
+/// The id of the argument that takes whatever is kubectl's.
+const REST: &str = "for_kubectl";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The member to ask
+    #[arg(short = 'C', long, value_name = "NAME", value_parser = cluster_name)]
+    cluster: Option<String>,
+    /// Where to look [default: members with --cluster, and otherwise karmada]
+    #[arg(long, value_name = "SCOPE")]
+    operation_scope: Option<Scope>,
+    /// All else goes to kubectl as it is
+    #[arg(value_name = "KUBECTL_ARGS", required = true)]
+    for_kubectl: Vec<OsString>,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+/// Becomes kubectl, so that the terminal, signals and exit status are its own.
+pub async fn run(verb: &str, args: Args) -> Result<()> {
+    match (&args.cluster, args.operation_scope) {
+        (_, Some(Scope::All)) => bail!("{verb} works on one cluster at a time; name it with -C"),
+        (Some(_), Some(Scope::Karmada)) => {
+            bail!("-C names a member, but --operation-scope=karmada the hub")
+        }
+        (None, Some(Scope::Members)) => bail!("name the member with -C"),
+        (None, _) if verb != "describe" => bail!("Pods run only in members; name one with -C"),
+        _ => {}
+    }
+    let hub = Hub::connect(&args.hub).await?;
+    if let Some(cluster) = &args.cluster {
+        hub.check_exists(cluster).await?;
+    }
+    let mut kubectl = Kubectl::find(&hub).await?.command(args.cluster.as_deref(), verb);
+    Err(kubectl.args(args.for_kubectl).exec()).context("cannot run kubectl")
+}
+
+pub struct Kubectl<'a> {
+    path: PathBuf,
+    hub: &'a Hub,
+}
+
+impl<'a> Kubectl<'a> {
+    /// The one on PATH, or else one that is installed into the cache.
+    pub async fn find(hub: &'a Hub) -> Result<Self> {
+        let found =
+            tokio::task::spawn_blocking(|| Sources::from_environment(None).ensure(&[KUBECTL]));
+        let programs = found.await?.context("this command needs kubectl")?;
+        Ok(Self { path: programs.path(KUBECTL)?.into(), hub })
+    }
+
+    /// It reads the user's own kubeconfig, so no credential is copied anywhere.
+    pub fn command(&self, cluster: Option<&str>, verb: &str) -> Command {
+        let mut command = Command::new(&self.path);
+        command.arg(verb).args(self.hub.args.for_kubectl());
+        if let Some(cluster) = cluster {
+            command.arg(format!("--server={}", self.hub.proxy_url(cluster)));
+            // kubectl forgets the kubeconfig's name along with its server.
+            let name = &self.hub.route.config.tls_server_name;
+            command.args(name.iter().map(|name| format!("--tls-server-name={name}")));
+        }
+        command
+    }
+}
+
+/// Moves what a subcommand does not know behind a `--`, if that subcommand passes such on to kubectl.
+pub fn set_aside(cli: &clap::Command, arguments: Vec<OsString>) -> Vec<OsString> {
+    let subcommand = arguments.get(1).and_then(|name| cli.find_subcommand(name));
+    let Some(subcommand) =
+        subcommand.filter(|it| it.get_arguments().any(|arg| arg.get_id() == REST))
+    else {
+        return arguments;
+    };
+    let mut arguments = arguments.into_iter();
+    let (mut own, mut rest): (Vec<_>, _) = (arguments.by_ref().take(2).collect(), Vec::new());
+    while let Some(argument) = arguments.next() {
+        let text = argument.to_string_lossy().into_owned();
+        match values_after(subcommand, &text) {
+            Some(count) => own.extend([argument].into_iter().chain(arguments.by_ref().take(count))),
+            None if text == "--" => rest.extend([argument].into_iter().chain(arguments.by_ref())),
+            None => rest.push(argument),
+        }
+    }
+    own.into_iter().chain(["--".into()]).chain(rest).collect()
+}
+
+/// If a word is one of the subcommand's own flags, how many of the next words belong to it.
+fn values_after(subcommand: &clap::Command, word: &str) -> Option<usize> {
+    if ["-h", "--help"].contains(&word) {
+        return Some(0);
+    }
+    subcommand.get_arguments().find_map(|flag| {
+        let long = flag.get_long().and_then(|long| word.strip_prefix("--")?.strip_prefix(long));
+        let long = long.filter(|tail| tail.is_empty() || tail.starts_with('='));
+        let tail = long.or_else(|| word.strip_prefix('-')?.strip_prefix(flag.get_short()?))?;
+        let wants_word = flag.get_action().takes_values() && !flag.is_require_equals_set();
+        Some(usize::from(wants_word && tail.is_empty()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn our_flags_may_stand_anywhere_among_kubectls() {
+        let cases = [
+            ("logs -f web -C edge --tail 5", "logs -C edge -- -f web --tail 5"),
+            (
+                "logs -Cedge --cluster-x web --kubeconfig=a",
+                "logs -Cedge --kubeconfig=a -- --cluster-x web",
+            ),
+            (
+                "exec web --cluster edge -it -- ls -C -h",
+                "exec --cluster edge -- web -it -- ls -C -h",
+            ),
+            (
+                "apply --all-clusters -f - --dry-run=client",
+                "apply --all-clusters --dry-run=client -- -f -",
+            ),
+            ("get pods -x", "get pods -x"),
+        ];
+        for (given, expected) in cases {
+            let words = |line: &str| {
+                Vec::from_iter(format!("flotilla {line}").split(' ').map(OsString::from))
+            };
+            assert_eq!(set_aside(&crate::Cli::command(), words(given)), words(expected));
+        }
+    }
+}

@@ -1,0 +1,184 @@
+//! `flotilla promote`: making a member's own object a template, without disturbing it.
+
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::{
+    ObjectId,
+    keys::{annotation, label},
+};
+use flotilla_control::{Api, Client, Partial, discovery::Catalog};
+use flotilla_link::kubeconfig;
+use serde_json::{Value, json};
+
+use super::{Hub, policy_for};
+use crate::{
+    flags::{GoSwitch, HubArgs, cluster_name},
+    terminal::{Format, note, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The object's type, such as deployment
+    #[arg(value_name = "TYPE")]
+    kind: String,
+    /// The object's name
+    name: String,
+    /// The member that has it
+    #[arg(short = 'C', long, value_name = "NAME", value_parser = cluster_name)]
+    cluster: String,
+    /// Its namespace [default: the context's]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Make a policy that keeps it in that member
+    #[arg(long, go_switch = true)]
+    auto_create_policy: bool,
+    /// That policy's name [default: the object's, with a hash]
+    #[arg(long, value_name = "NAME")]
+    policy_name: Option<String>,
+    /// karmadactl's flag, for a feature that is absent
+    #[arg(short, long, go_switch = false, hide = true)]
+    dependencies: bool,
+    /// Print the template and the policy, and write nothing
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    /// Check everything and write nothing
+    #[arg(long, go_switch = false)]
+    dry_run: bool,
+    /// Read the object with this kubeconfig, rather than through the hub
+    #[arg(long, value_name = "FILE")]
+    cluster_kubeconfig: Option<std::path::PathBuf>,
+    /// The context in that kubeconfig [default: the cluster's name]
+    #[arg(long, value_name = "NAME", requires = "cluster_kubeconfig")]
+    cluster_context: Option<String>,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    ensure!(
+        !args.dependencies,
+        "--dependencies is not supported by this version of Flotilla; promote each object by itself"
+    );
+    let hub = Hub::connect(&args.hub).await?;
+    hub.check_exists(&args.cluster).await?;
+    let template = template_from(read(&args, &hub).await?);
+    let id = ObjectId::of(&template).context("the member's answer is not an object")?;
+    ensure!(
+        flotilla_policy::is_within_reach(&id),
+        "{id} is of a kind or in a namespace that is never propagated"
+    );
+    ensure!(
+        template["metadata"]["labels"][label::MANAGED] != "true",
+        "a federation already manages {id}"
+    );
+    let policy = args.auto_create_policy.then(|| policy(&args, &template, &id));
+    if let Some(format) = args.output {
+        say(format.render(&json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter([template].into_iter().chain(policy))}))?);
+        return Ok(());
+    }
+
+    let catalog = Catalog::fetch(&hub.client).await.context("cannot use the hub")?;
+    let templates = api_for(&hub, &catalog, &template)?;
+    let namespace = id.namespace.as_deref().unwrap_or_default();
+    // With a policy, the hub's object would overwrite the member's.
+    if templates.get::<Partial>(namespace, &id.name).await?.is_some() {
+        note(format_args!(
+            "warning: the hub already has {id}, so nothing was written; edit it or its policy there"
+        ));
+        return Ok(());
+    }
+    templates.try_create(&template).await.with_context(|| format!("the hub refuses {id}"))?;
+    // The policy goes first, so that a second run finishes an interrupted one.
+    if let Some(policy) = &policy {
+        create_policy(&api_for(&hub, &catalog, policy)?, policy, args.dry_run).await?;
+    }
+    if args.dry_run {
+        say(format_args!("{id} can be promoted (dry run: nothing was written)"));
+        return Ok(());
+    }
+    templates.create(&template).await.with_context(|| format!("cannot create {id} in the hub"))?;
+    say(format_args!("{id} is promoted from {}", args.cluster));
+    Ok(())
+}
+
+async fn read(args: &Args, hub: &Hub) -> Result<Value> {
+    let Args { cluster, kind, name, .. } = args;
+    let member = match &args.cluster_kubeconfig {
+        Some(file) => {
+            let context = args.cluster_context.as_deref().unwrap_or(cluster);
+            Client::new(&kubeconfig::load(Some(file), Some(context)).await?)?
+        }
+        None => hub.client.through_proxy(cluster),
+    };
+    let catalog = Catalog::fetch(&member).await.with_context(|| cluster.clone())?;
+    let [resource] = catalog.resolve(kind)[..] else {
+        bail!("{cluster} has no single type named {kind:?}")
+    };
+    let namespace = args.namespace.as_ref().unwrap_or(&hub.route.config.default_namespace);
+    let found =
+        member.api(resource.clone()).get(namespace, name).await.with_context(|| cluster.clone())?;
+    let place = if resource.is_namespaced {
+        format!(" in the namespace {namespace}")
+    } else {
+        String::new()
+    };
+    found.with_context(|| format!("{cluster} has no {} named {name:?}{place}", resource.kind))
+}
+
+fn template_from(mut object: Value) -> Value {
+    // On the hub, a Job's time to live means what it did in the member.
+    let time_to_live = object.pointer("/spec/ttlSecondsAfterFinished").cloned();
+    flotilla_interpreter::prune(&mut object);
+    if let Some(seconds) = time_to_live {
+        object["spec"]["ttlSecondsAfterFinished"] = seconds;
+    }
+    let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
+    let annotations =
+        metadata.and_then(|it| it.entry("annotations").or_insert(json!({})).as_object_mut());
+    if let Some(annotations) = annotations {
+        annotations.entry(annotation::CONFLICT_RESOLUTION).or_insert("overwrite".into());
+    }
+    object
+}
+
+fn policy(args: &Args, template: &Value, id: &ObjectId) -> Value {
+    let api_version = template["apiVersion"].as_str().unwrap_or_default();
+    let mut policy = policy_for(api_version, id, std::slice::from_ref(&args.cluster));
+    policy["spec"]["conflictResolution"] = "Overwrite".into();
+    policy["spec"]["preserveResourcesOnDeletion"] = true.into();
+    if let Some(name) = &args.policy_name {
+        policy["metadata"]["name"] = json!(name);
+    }
+    policy
+}
+
+fn api_for(hub: &Hub, catalog: &Catalog, object: &Value) -> Result<Api> {
+    let [api_version, kind] =
+        ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
+    let served = catalog.exact(api_version, kind);
+    let served = served.with_context(|| {
+        format!("the hub does not serve {kind} in {api_version}; promote its CRD first")
+    })?;
+    Ok(hub.client.api(served.resource.clone()))
+}
+
+async fn create_policy(api: &Api, policy: &Value, dry_run: bool) -> Result<()> {
+    let id = ObjectId::of(policy).context("the policy needs a name")?;
+    if let Some(old) =
+        api.get::<Value>(id.namespace.as_deref().unwrap_or_default(), &id.name).await?
+    {
+        let essence = [
+            "/spec/resourceSelectors",
+            "/spec/placement/clusterAffinity",
+            "/spec/preserveResourcesOnDeletion",
+        ];
+        let is_same = essence.iter().all(|path| old.pointer(path) == policy.pointer(path));
+        ensure!(is_same, "the hub has a different {id}; choose another --policy-name");
+        return Ok(());
+    }
+    let created = if dry_run { api.try_create(policy).await } else { api.create(policy).await };
+    created.with_context(|| format!("cannot create {id}"))?;
+    if !dry_run {
+        say(format_args!("{id} created"));
+    }
+    Ok(())
+}

@@ -1,0 +1,221 @@
+//! `flotilla taint`, `cordon` and `uncordon`.
+
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::{
+    Cluster,
+    cluster::{Taint, TaintEffect},
+    keys::taint::{NOT_READY, UNREACHABLE, UNSCHEDULABLE},
+};
+use serde_json::json;
+
+use super::Hub;
+use crate::{
+    flags::{GoSwitch, HubArgs, cluster_name},
+    terminal::say,
+};
+
+/// A Cluster's status changes often, and each change is a conflict.
+const TRIES: u32 = 10;
+
+#[derive(clap::Args)]
+pub struct CordonArgs {
+    #[arg(value_parser = cluster_name)]
+    cluster: String,
+    /// Check everything and write nothing
+    #[arg(long, go_switch = false)]
+    dry_run: bool,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+#[derive(clap::Args)]
+#[command(
+    override_usage = "flotilla taint cluster <NAME> <KEY[=VALUE]:EFFECT | KEY[:EFFECT]->... [OPTIONS]"
+)]
+pub struct TaintArgs {
+    /// The cluster, then each taint to add, or with a final `-` to remove. The effects are NoSchedule and NoExecute
+    #[arg(required = true, value_name = "WORDS")]
+    words: Vec<String>,
+    /// Replace a taint that has the same key and effect
+    #[arg(long, go_switch = false)]
+    overwrite: bool,
+    /// Check everything and write nothing
+    #[arg(long, go_switch = false)]
+    dry_run: bool,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+pub async fn cordon(args: CordonArgs, is_cordoned: bool) -> Result<()> {
+    let cordon = Taint { key: UNSCHEDULABLE.into(), ..Taint::default() };
+    let is_cordon = |taint: &Taint| is_same(taint, &cordon);
+    let edit = |mut taints: Vec<Taint>| {
+        if taints.iter().any(is_cordon) != is_cordoned {
+            taints.retain(|taint| !is_cordon(taint));
+            taints.extend(is_cordoned.then(|| cordon.clone()));
+        }
+        Ok(taints)
+    };
+    let outcome = if is_cordoned { "cordoned" } else { "uncordoned" };
+    edit_taints(&args.hub, &args.cluster, args.dry_run, outcome, edit).await
+}
+
+pub async fn taint(args: TaintArgs) -> Result<()> {
+    let (cluster, changes) = parse(&args.words)?;
+    let adds = changes.iter().any(|change| matches!(change, Change::Add(_)));
+    let edit = |taints| changed(taints, &changes, args.overwrite);
+    edit_taints(&args.hub, &cluster, args.dry_run, if adds { "tainted" } else { "untainted" }, edit)
+        .await
+}
+
+async fn edit_taints(
+    hub: &HubArgs,
+    name: &str,
+    dry_run: bool,
+    outcome: &str,
+    edit: impl Fn(Vec<Taint>) -> Result<Vec<Taint>>,
+) -> Result<()> {
+    let hub = Hub::connect(hub).await?;
+    let (query, remark) = if dry_run { ("?dryRun=All", " (dry run)") } else { ("", "") };
+    for _ in 0..TRIES {
+        let Cluster { metadata, spec, .. } = hub.cluster(name).await?;
+        let taints = edit(spec.taints.clone())?;
+        if taints == spec.taints {
+            say(format_args!("cluster/{name} already {outcome}"));
+            return Ok(());
+        }
+        let patch = json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}});
+        match hub.client.of::<Cluster>().patch_at(&metadata, query, patch).await {
+            Err(error) if error.is_conflict() => continue,
+            patched => patched?,
+        };
+        say(format_args!("cluster/{name} {outcome}{remark}"));
+        return Ok(());
+    }
+    bail!("the Cluster {name} keeps changing; try again")
+}
+
+enum Change {
+    Add(Taint),
+    /// With any effect, if none is given.
+    Remove {
+        key: String,
+        effect: Option<TaintEffect>,
+    },
+}
+
+/// Takes `cluster NAME`, `cluster/NAME` or a bare name, and then the changes.
+fn parse(words: &[String]) -> Result<(String, Vec<Change>)> {
+    let is_type =
+        |word: &str| ["cluster", "clusters"].contains(&word.split('.').next().unwrap_or_default());
+    let (name, changes) = match words {
+        [kind, name, changes @ ..]
+            if is_type(kind) && !kind.contains('/') && !changes.is_empty() =>
+        {
+            (name.as_str(), changes)
+        }
+        [name, changes @ ..] if !changes.is_empty() => (
+            name.split_once('/')
+                .filter(|(kind, _)| is_type(kind))
+                .map_or(name.as_str(), |(_, name)| name),
+            changes,
+        ),
+        _ => bail!(
+            "give a cluster and a taint, such as: flotilla taint cluster edge gpu=none:NoSchedule"
+        ),
+    };
+    Ok((cluster_name(name)?, changes.iter().map(|word| parse_change(word)).collect::<Result<_>>()?))
+}
+
+fn parse_change(word: &str) -> Result<Change> {
+    let spec = word.strip_suffix('-').unwrap_or(word);
+    let (pair, effect) = match spec.split_once(':') {
+        Some((pair, "NoSchedule")) => (pair, Some(TaintEffect::NoSchedule)),
+        Some((pair, "NoExecute")) => (pair, Some(TaintEffect::NoExecute)),
+        Some((_, other)) => bail!("{other:?} is not an effect: use NoSchedule or NoExecute"),
+        None => (spec, None),
+    };
+    let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
+    ensure!(
+        ![NOT_READY, UNREACHABLE].contains(&key) || effect == Some(TaintEffect::NoExecute),
+        "{key}:NoSchedule follows the cluster's readiness, so the hub would undo that"
+    );
+    if spec != word {
+        return Ok(Change::Remove { key: key.into(), effect });
+    }
+    let effect =
+        effect.with_context(|| format!("{word:?} needs an effect, such as {word}:NoSchedule"))?;
+    let value = (!value.is_empty()).then(|| value.into());
+    Ok(Change::Add(Taint { key: key.into(), value, effect, time_added: None }))
+}
+
+fn is_same(one: &Taint, other: &Taint) -> bool {
+    (&one.key, one.effect) == (&other.key, other.effect)
+}
+
+fn changed(mut taints: Vec<Taint>, changes: &[Change], overwrite: bool) -> Result<Vec<Taint>> {
+    for change in changes {
+        match change {
+            Change::Add(new) => match taints.iter_mut().find(|old| is_same(old, new)) {
+                None => taints.push(new.clone()),
+                Some(old) if old.value == new.value => {}
+                Some(old) if overwrite => *old = new.clone(),
+                Some(_) => bail!(
+                    "the cluster has the taint {}:{} with another value; add --overwrite",
+                    new.key,
+                    new.effect.as_str()
+                ),
+            },
+            Change::Remove { key, effect } => {
+                let is_meant =
+                    |old: &mut Taint| old.key == *key && effect.is_none_or(|it| it == old.effect);
+                ensure!(
+                    taints.extract_if(.., is_meant).count() > 0,
+                    "the cluster has no such taint: {key}"
+                );
+            }
+        }
+    }
+    Ok(taints)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn words_change_the_taints_or_say_why_not() {
+        let cases = [
+            ("cluster edge b:NoExecute", Ok("a=1:NoSchedule b=:NoExecute")),
+            ("clusters/edge a- x.io/b=2:NoSchedule", Ok("x.io/b=2:NoSchedule")),
+            ("edge a=1:NoSchedule", Ok("a=1:NoSchedule")),
+            ("cluster a:NoSchedule-", Ok("")),
+            ("cluster edge a=2:NoSchedule", Err("--overwrite")),
+            ("cluster edge a:NoExecute-", Err("no such taint")),
+            ("cluster edge b=2", Err("needs an effect")),
+            ("cluster edge b:PreferNoSchedule", Err("not an effect")),
+            ("cluster edge cluster.karmada.io/not-ready-", Err("readiness")),
+            ("edge", Err("give a cluster and a taint")),
+        ];
+        for (line, expected) in cases {
+            let before =
+                vec![Taint { key: "a".into(), value: Some("1".into()), ..Taint::default() }];
+            let words: Vec<_> = line.split(' ').map(String::from).collect();
+            let show = |it: Taint| {
+                format!("{}={}:{}", it.key, it.value.unwrap_or_default(), it.effect.as_str())
+            };
+            match (
+                parse(&words).and_then(|(_, changes)| changed(before, &changes, false)),
+                expected,
+            ) {
+                (Ok(after), Ok(expected)) => {
+                    assert_eq!(Vec::from_iter(after.into_iter().map(show)).join(" "), expected)
+                }
+                (Err(error), Err(expected)) => {
+                    assert!(error.to_string().contains(expected), "{line}: {error}")
+                }
+                (outcome, _) => panic!("{line}: {outcome:?}"),
+            }
+        }
+    }
+}

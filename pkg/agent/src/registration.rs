@@ -1,0 +1,83 @@
+//! The agent's Secret: who it is, and its way to the hub.
+
+use flotilla_api::agent;
+use flotilla_link::{Access, Route, RouteError, SecretData, secret_data};
+use k8s_openapi::{
+    ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta,
+};
+
+use crate::certificate::{Credential, Facts};
+
+/// The name of the agent's Secret, ServiceAccount and Deployment.
+pub const NAME: &str = "flotilla-agent";
+
+const SERVER: &str = "server";
+const PROXY_URL: &str = "proxyURL";
+const CERTIFICATE: &str = "tls.crt";
+const KEY: &str = "tls.key";
+const LIFETIME: &str = "certExpirationSeconds";
+
+#[derive(Clone)]
+pub struct Registration {
+    pub cluster: String,
+    /// With the agent's certificate.
+    pub hub: Route,
+    pub(crate) certificate: Facts,
+    /// What to ask for at each renewal.
+    pub(crate) lifetime_seconds: Option<u32>,
+    /// The way to the hub, without the certificate.
+    pub(crate) way: Access,
+    /// The version of the Secret that this was read from.
+    pub(crate) source: ObjectMeta,
+}
+
+impl Registration {
+    pub fn read(secret: &Secret) -> Result<Self, RouteError> {
+        let mut way =
+            Access { secret: secret.data.clone().unwrap_or_default(), ..Access::default() };
+        way.endpoint = way.text(SERVER).ok_or(RouteError::SecretKey(SERVER))?.trim().into();
+        way.proxy_url = way.text(PROXY_URL).map(|url| url.trim().into());
+        let [certificate, key] =
+            [CERTIFICATE, KEY].map(|key| way.secret.remove(key).ok_or(RouteError::SecretKey(key)));
+        let (certificate, key) = (certificate?.0, key?.0);
+        let facts = Facts::read(&certificate).ok_or(RouteError::SecretKey(CERTIFICATE))?;
+        let lifetime = way.text(LIFETIME).map(|seconds| seconds.trim().parse());
+        Ok(Self {
+            cluster: agent::cluster_of(&facts.user)
+                .ok_or(RouteError::SecretKey(CERTIFICATE))?
+                .into(),
+            hub: way.anonymous_route()?.with_certificate(&certificate, &key),
+            lifetime_seconds: lifetime.transpose().map_err(|_| RouteError::SecretKey(LIFETIME))?,
+            certificate: facts,
+            source: secret.metadata.clone(),
+            way,
+        })
+    }
+
+    /// The data of the Secret that [`read`](Self::read) reads.
+    pub fn data(hub: &Route, credential: Credential, lifetime_seconds: Option<u32>) -> SecretData {
+        let entries = [
+            (SERVER, Some(hub.endpoint())),
+            (PROXY_URL, hub.proxy.as_ref().map(ToString::to_string)),
+            (LIFETIME, lifetime_seconds.map(|seconds| seconds.to_string())),
+        ];
+        let present = entries
+            .into_iter()
+            .filter_map(|(key, text)| Some((key.into(), ByteString(text?.into()))));
+        secret_data(hub).into_iter().chain(present).chain(credential.into_data()).collect()
+    }
+
+    /// Whether a route leads to this agent's hub, by its address or by its authority.
+    pub fn is_with(&self, hub: &Route) -> bool {
+        let theirs = hub.config.root_cert.as_deref().unwrap_or_default();
+        self.hub.endpoint() == hub.endpoint()
+            || self.hub.config.root_cert.iter().flatten().any(|root| theirs.contains(root))
+    }
+}
+
+impl Credential {
+    pub(crate) fn into_data(self) -> SecretData {
+        [(CERTIFICATE.into(), ByteString(self.certificate)), (KEY.into(), ByteString(self.key))]
+            .into()
+    }
+}

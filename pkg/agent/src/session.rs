@@ -1,0 +1,174 @@
+//! All that runs for one registration. It outlives any outage, and with it the last known Works.
+
+use std::{convert::Infallible, sync::Arc};
+
+use flotilla_api::{Cluster, MetaExt, Work, keys::annotation, names};
+use flotilla_control::{Client, Key, Query, Store, typed};
+use flotilla_link::RouteError;
+use flotilla_sync::{HubView, Probing, Worker, concerns_worker};
+use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::{Instrument, info, info_span};
+
+use crate::{
+    Registration,
+    heartbeat::{self, Standing},
+    renewal, tunnel,
+};
+
+pub struct Session {
+    hub: Client,
+    registration: watch::Sender<Registration>,
+    _task: AbortOnDropHandle<Infallible>,
+}
+
+impl Session {
+    pub fn start(
+        registration: Registration,
+        member: &Client,
+        secrets: &Arc<Store<Secret>>,
+        probing: Probing,
+    ) -> Result<Self, RouteError> {
+        let (hub, cluster) = (Client::new(&registration.hub)?, registration.cluster.clone());
+        info!(cluster, hub = registration.hub.endpoint(), "the agent is starting");
+        let (registration, secrets) = (watch::Sender::new(registration), secrets.clone());
+        let (syncing, current) =
+            (Syncing::new(&hub, member, &cluster, probing), registration.subscribe());
+        let (link, span) = (hub.clone(), info_span!("agent", cluster));
+        let task = async move {
+            tokio::select! {
+                never = syncing.clusters.run() => never,
+                never = syncing.works.run() => never,
+                never = syncing.keep_worker() => never,
+                never = heartbeat::run(&link, &cluster, |standing| syncing.set(standing)) => never,
+                never = tunnel::keep_open(link.link(), syncing.member.link(), &cluster) => never,
+                never = renewal::run(&link, &secrets, current) => never,
+            }
+        };
+        Ok(Self {
+            hub,
+            registration,
+            _task: AbortOnDropHandle::new(tokio::spawn(task.instrument(span))),
+        })
+    }
+
+    pub fn is_for(&self, other: &Registration) -> bool {
+        self.registration.borrow().certificate.user == other.certificate.user
+    }
+
+    /// Takes on a new certificate, which leaves open streams alone, or a new way to the hub.
+    pub fn follow(&self, new: Registration) -> Result<(), RouteError> {
+        let old = self.registration.borrow().clone();
+        if old.way != new.way || old.certificate != new.certificate {
+            self.hub.link().reroute(&new.hub, old.way != new.way)?;
+        }
+        self.registration.send_replace(new);
+        Ok(())
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.hub.link().close();
+    }
+}
+
+/// The sync worker, and what it knows of the hub.
+struct Syncing {
+    cluster: Key,
+    clusters: Arc<Store<Cluster>>,
+    works: Arc<Store<Work>>,
+    member: Client,
+    probing: Probing,
+    is_in_contact: watch::Sender<bool>,
+    is_dismissed: Mutex<bool>,
+    changed: Notify,
+    /// With the UID of its Cluster and the ID of its hub.
+    worker: Mutex<Option<((String, String), Worker)>>,
+}
+
+impl Syncing {
+    fn new(hub: &Client, member: &Client, cluster: &str, probing: Probing) -> Arc<Self> {
+        let works = Query::namespace(&names::execution_namespace(cluster));
+        let syncing = Arc::new(Self {
+            cluster: Key::new("", cluster),
+            clusters: Arc::new(Store::new(hub.of::<Cluster>(), Query::named("", cluster), typed)),
+            works: Arc::new(Store::new(hub.of::<Work>(), works, typed).indexed_by(Work::subjects)),
+            member: member.clone(),
+            probing,
+            is_in_contact: watch::Sender::new(false),
+            is_dismissed: Mutex::new(false),
+            changed: Notify::new(),
+            worker: Mutex::default(),
+        });
+        let weak = Arc::downgrade(&syncing);
+        syncing
+            .clusters
+            .on_change(move |_| weak.upgrade().iter().for_each(|it| it.changed.notify_one()));
+        let weak = Arc::downgrade(&syncing);
+        syncing.works.on_change(move |change| {
+            if let Some(syncing) = weak.upgrade().filter(|_| concerns_worker(change)) {
+                syncing
+                    .worker
+                    .lock()
+                    .iter()
+                    .for_each(|(_, worker)| worker.notify(change.key.clone()));
+            }
+        });
+        syncing
+    }
+
+    fn set(&self, standing: Standing) {
+        let is_in_contact = standing == Standing::InContact;
+        self.is_in_contact
+            .send_if_modified(|was| std::mem::replace(was, is_in_contact) != is_in_contact);
+        // Silence changes nothing about whether the hub wants this agent.
+        if standing != Standing::CutOff {
+            *self.is_dismissed.lock() = standing == Standing::Dismissed;
+            self.changed.notify_one();
+        }
+    }
+
+    async fn keep_worker(&self) -> Infallible {
+        self.works.synced().await;
+        loop {
+            self.tend_worker();
+            self.changed.notified().await;
+        }
+    }
+
+    fn tend_worker(&self) {
+        let cluster = self
+            .clusters
+            .get(&self.cluster)
+            .filter(|it| it.is_pull() && !*self.is_dismissed.lock());
+        let hub_id =
+            cluster.as_ref().and_then(|cluster| cluster.metadata.annotation(annotation::HUB));
+        let mut slot = self.worker.lock();
+        let Some((cluster, hub_id)) = cluster.as_ref().zip(hub_id) else {
+            *slot = None;
+            return;
+        };
+        let identity = (cluster.metadata.uid().to_owned(), hub_id.to_owned());
+        if let Some((_, worker)) = slot.as_ref().filter(|(running, _)| *running == identity) {
+            worker.confirm(cluster.metadata.generation);
+            if cluster.is_leaving() {
+                // That is the word which a Work that was already being deleted may be waiting for.
+                self.works.all().iter().for_each(|work| worker.notify(Key::of(&work.metadata)));
+            }
+            return;
+        }
+        let view = HubView {
+            id: hub_id.into(),
+            clusters: self.clusters.clone(),
+            works: self.works.clone(),
+            remote: Some(self.is_in_contact.subscribe()),
+        };
+        *slot = Some((
+            identity,
+            Worker::start(view, &cluster.metadata, self.member.clone(), self.probing),
+        ));
+    }
+}

@@ -1,0 +1,117 @@
+//! Asking the apiserver who a caller is, and whether they may.
+//!
+//! Both questions are put with the caller's own credentials, so every way to authenticate that the
+//! apiserver knows works, and the gateway needs no rights.
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use flotilla_link::{
+    Body, full,
+    relay::{failure, read_failure, read_json},
+};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
+    header::{AUTHORIZATION, CONTENT_TYPE},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    Caller,
+    forward::Upstream,
+    headers::{IMPERSONATE_PREFIX, WEBSOCKET_BEARER, websocket_protocols},
+};
+
+const WHO_AM_I: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
+const MAY_I: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+
+#[derive(Deserialize)]
+pub struct User {
+    pub username: String,
+    #[serde(default)]
+    pub groups: Vec<String>,
+}
+
+/// A right on one Cluster.
+pub struct Right<'a> {
+    pub verb: &'a str,
+    /// Empty for the Cluster itself.
+    pub subresource: &'a str,
+    pub cluster: &'a str,
+}
+
+/// The answer to a request that goes no further.
+pub struct Refusal(pub StatusCode, pub String);
+
+impl From<Refusal> for Response<Body> {
+    fn from(Refusal(status, message): Refusal) -> Self {
+        failure(status, &message)
+    }
+}
+
+impl Upstream {
+    pub async fn authorize(
+        &self,
+        headers: &HeaderMap,
+        caller: &Caller,
+        Right { verb, subresource, cluster }: Right<'_>,
+    ) -> Result<User, Refusal> {
+        let attributes = json!({"group": "cluster.karmada.io", "resource": "clusters", "subresource": subresource, "name": cluster, "verb": verb});
+        let access = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+        let identity =
+            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let (identity, access) = tokio::join!(
+            self.review(WHO_AM_I, identity, credentials(headers), caller),
+            self.review(MAY_I, access, credentials(headers), caller),
+        );
+        let user = User::deserialize(&identity?["status"]["userInfo"]).map_err(|_| unreadable())?;
+        if access?["status"]["allowed"] == true {
+            return Ok(user);
+        }
+        let resource = format!("clusters/{subresource}");
+        let message = format!(
+            "clusters.cluster.karmada.io {cluster:?} is forbidden: User {:?} cannot {verb} resource {:?} in API group \"cluster.karmada.io\" at the cluster scope",
+            user.username,
+            resource.trim_end_matches('/'),
+        );
+        Err(Refusal(StatusCode::FORBIDDEN, message))
+    }
+
+    async fn review(
+        &self,
+        path: &'static str,
+        review: Value,
+        mut headers: HeaderMap,
+        caller: &Caller,
+    ) -> Result<Value, Refusal> {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let mut request = Request::new(full(review.to_string()));
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, Uri::from_static(path));
+        *request.headers_mut() = headers;
+        let response = self.send(request, caller).await;
+        if !response.status().is_success() {
+            return Err(Refusal(response.status(), read_failure(response).await));
+        }
+        read_json(response.into_body()).await.ok_or_else(unreadable)
+    }
+}
+
+fn unreadable() -> Refusal {
+    Refusal(StatusCode::BAD_GATEWAY, "the hub's apiserver did not say who the caller is".into())
+}
+
+/// The headers that say who is calling. The apiserver decides whether they may impersonate.
+fn credentials(headers: &HeaderMap) -> HeaderMap {
+    let mut credentials: HeaderMap = (headers.iter())
+        .filter(|(name, _)| *name == AUTHORIZATION || name.as_str().starts_with(IMPERSONATE_PREFIX))
+        .map(|(name, value)| (name.clone(), value.clone()))
+        .collect();
+    // A browser can send its token only as a WebSocket subprotocol.
+    let bearer = websocket_protocols(headers).find_map(|protocol| {
+        let token = BASE64_URL_SAFE_NO_PAD.decode(protocol.strip_prefix(WEBSOCKET_BEARER)?).ok()?;
+        HeaderValue::from_bytes(&[b"Bearer ", &token[..]].concat()).ok()
+    });
+    if let Some(bearer) = bearer {
+        credentials.entry(AUTHORIZATION).or_insert(bearer);
+    }
+    credentials
+}

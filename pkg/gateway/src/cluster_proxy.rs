@@ -1,0 +1,71 @@
+//! `clusters/NAME/proxy`: a user's request, passed to a member in that user's name.
+
+mod crossing;
+
+use flotilla_api::names;
+use flotilla_link::{Body, relay, roster::Reach};
+use http::{Method, Request, Response, StatusCode, header::AUTHORIZATION};
+use hyper::body::Incoming;
+
+use crate::{
+    Caller, Gateway,
+    authorize::{Refusal, Right},
+};
+
+impl Gateway {
+    /// `path` is what follows `proxy`.
+    pub(crate) async fn proxy(
+        &self,
+        request: Request<Incoming>,
+        caller: &Caller,
+        cluster: &str,
+        path: &str,
+    ) -> Result<Response<Body>, Refusal> {
+        let (mut request, back) = relay::onward(request);
+        let right = Right { verb: verb(request.method())?, subresource: "proxy", cluster };
+        let user = self.upstream.authorize(request.headers(), caller, right).await?;
+        *request.uri_mut() = crossing::target(path, request.uri().query())?;
+        self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());
+        crossing::impersonate(request.headers_mut(), &user)?;
+
+        let unavailable = |why: String| {
+            let message = format!("cannot reach the cluster {cluster}: {why}");
+            Refusal(StatusCode::SERVICE_UNAVAILABLE, message)
+        };
+        let sent = match self.reach(cluster)? {
+            Reach::Push { link, impersonator } => {
+                request.headers_mut().insert(AUTHORIZATION, impersonator.map_err(unavailable)?);
+                link.send_as_is(request).await
+            }
+            Reach::Pull { .. } => {
+                let closed = || unavailable("its agent has no tunnel open".into());
+                self.tunnels.newest(cluster).ok_or_else(closed)?.send(request).await
+            }
+            Reach::Unusable(problem) => return Err(unavailable(problem)),
+        };
+        let mut response = sent.map_err(|error| unavailable(error.to_string()))?;
+        let (status, base) = (response.status(), names::cluster_path(cluster, "proxy"));
+        crossing::contain(status, response.headers_mut(), &base)?;
+        Ok(back.pass(response))
+    }
+
+    pub(crate) fn reach(&self, cluster: &str) -> Result<Reach, Refusal> {
+        let message = || format!("clusters.cluster.karmada.io {cluster:?} not found");
+        self.roster.get(cluster).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))
+    }
+}
+
+/// The verb that an apiserver derives from a method.
+fn verb(method: &Method) -> Result<&'static str, Refusal> {
+    Ok(match *method {
+        Method::GET | Method::HEAD | Method::OPTIONS => "get",
+        Method::POST => "create",
+        Method::PUT => "update",
+        Method::PATCH => "patch",
+        Method::DELETE => "delete",
+        _ => {
+            let message = format!("the cluster proxy does not pass {method} on");
+            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, message));
+        }
+    })
+}

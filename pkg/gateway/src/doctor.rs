@@ -1,0 +1,77 @@
+//! `clusters/NAME/doctor`: a walk of the way to a member, as the hub finds it.
+
+use std::time::{Duration, Instant};
+
+use flotilla_link::{
+    Body, LinkError, full,
+    relay::{json, read_json},
+    roster::Reach,
+    tunnel::{Tunnel, WALK_PATH},
+    walk::{Failure, Walk},
+};
+use http::{HeaderMap, Request, Response, StatusCode, Uri};
+use tokio::time::timeout;
+
+use crate::{
+    Caller, Gateway,
+    authorize::{Refusal, Right},
+};
+
+impl Gateway {
+    /// It tells no more than the Ready condition does, so whoever may read the Cluster may ask.
+    pub(crate) async fn examine(
+        &self,
+        headers: &HeaderMap,
+        caller: &Caller,
+        cluster: &str,
+    ) -> Result<Response<Body>, Refusal> {
+        let right = Right { verb: "get", subresource: "", cluster };
+        self.upstream.authorize(headers, caller, right).await?;
+        let walk = match self.reach(cluster)? {
+            Reach::Push { link, .. } => link.walk_to_member().await,
+            Reach::Pull { agent: None } => stopped_at(
+                "registration",
+                Failure::new("no agent has registered", "begin with `flotilla token create`"),
+            ),
+            Reach::Pull { .. } => ask_agent(self.tunnels.newest(cluster)).await,
+            Reach::Unusable(problem) => stopped_at(
+                "settings",
+                Failure::new(problem, "mend the Cluster or its Secret, or join the cluster again"),
+            ),
+        };
+        Ok(json(StatusCode::OK, serde_json::json!(walk).to_string()))
+    }
+}
+
+fn stopped_at(step: &str, failure: Failure) -> Walk {
+    let mut walk = Walk::default();
+    walk.push(step, Duration::ZERO, Some(failure));
+    walk
+}
+
+async fn ask_agent(tunnel: Option<Tunnel>) -> Walk {
+    const STEP: &str = "agent's tunnel";
+    const ADVICE: &str = "check that the agent runs in the member; its log names the hop that fails on its way to the hub";
+    let Some(tunnel) = tunnel else {
+        return stopped_at(STEP, Failure::new("the agent has no tunnel open", ADVICE));
+    };
+    let mut request = Request::new(full(""));
+    *request.uri_mut() = Uri::from_static(WALK_PATH);
+    let asked = async {
+        let reply = tunnel.send(request).await?;
+        let unreadable = || LinkError::Refused("the agent's answer is unreadable".into());
+        read_json::<Walk>(reply.into_body()).await.ok_or_else(unreadable)
+    };
+    let (started, limit) = (Instant::now(), tunnel.timeout * 2);
+    let answer = timeout(limit, asked).await.unwrap_or(Err(LinkError::Silence(limit)));
+    let mut walk = Walk::default();
+    match answer {
+        Ok(Walk { steps }) => {
+            let theirs = steps.iter().map(|step| step.milliseconds).fold(0, u64::saturating_add);
+            walk.push(STEP, started.elapsed().saturating_sub(Duration::from_millis(theirs)), None);
+            walk.steps.extend(steps);
+        }
+        Err(error) => walk.push(STEP, started.elapsed(), Some(Failure::new(error, ADVICE))),
+    }
+    walk
+}

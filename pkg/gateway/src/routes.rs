@@ -1,0 +1,54 @@
+//! Which requests the gateway answers itself.
+
+use flotilla_api::names::CLUSTERS_PATH;
+use http::Method;
+
+/// Where the apiserver posts AdmissionReviews.
+pub const ADMISSION_PATH: &str = "/flotilla/admission";
+
+#[derive(Debug, PartialEq)]
+pub enum Target<'a> {
+    Apiserver,
+    Admission,
+    Proxy { cluster: &'a str, path: &'a str },
+    Tunnel { cluster: &'a str },
+    Doctor { cluster: &'a str },
+}
+
+pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
+    if method == Method::POST && path == ADMISSION_PATH {
+        return Target::Admission;
+    }
+    match (path.strip_prefix(CLUSTERS_PATH).and_then(|rest| rest.split_once('/')), method) {
+        (Some((cluster, "tunnel")), &Method::GET) => Target::Tunnel { cluster },
+        (Some((cluster, "doctor")), &Method::GET) => Target::Doctor { cluster },
+        (Some((cluster, rest)), _) => match rest.strip_prefix("proxy") {
+            Some(path) if path.is_empty() || path.starts_with('/') => {
+                Target::Proxy { cluster, path }
+            }
+            _ => Target::Apiserver,
+        },
+        (None, _) => Target::Apiserver,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_clusters_own_subresources_stay_with_the_gateway() {
+        let cases = [
+            ("edge", Target::Apiserver),
+            ("edge/status", Target::Apiserver),
+            ("edge/proxying", Target::Apiserver),
+            ("edge/tunnel/x", Target::Apiserver),
+            ("edge/tunnel", Target::Tunnel { cluster: "edge" }),
+            ("edge/proxy", Target::Proxy { cluster: "edge", path: "" }),
+            ("edge/proxy/api/v1", Target::Proxy { cluster: "edge", path: "/api/v1" }),
+        ];
+        for (rest, expected) in cases {
+            assert_eq!(target(&Method::GET, &format!("{CLUSTERS_PATH}{rest}")), expected, "{rest}");
+        }
+    }
+}

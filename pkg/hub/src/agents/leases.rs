@@ -1,0 +1,100 @@
+//! Noticing that an agent has fallen silent. Only this process's clock counts, never the agent's.
+
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
+
+use flotilla_api::{
+    Cluster, MetaExt,
+    condition::{Condition, ConditionStatus, READY},
+    keys::label,
+    names::CLUSTER_NAMESPACE,
+};
+use flotilla_control::{Client, Key, Query, Requeue, Result, Store, typed};
+use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::Resource;
+use parking_lot::Mutex;
+use serde_json::json;
+
+use crate::Hub;
+
+pub struct Leases {
+    pub store: Store<Lease>,
+    /// By cluster: the last renewal, and when it was first seen.
+    heard: Mutex<HashMap<String, (Option<MicroTime>, Instant)>>,
+}
+
+impl Leases {
+    pub fn new(client: &Client) -> Self {
+        let store = Store::new(client.of::<Lease>(), Query::namespace(CLUSTER_NAMESPACE), typed);
+        Self { store, heard: Mutex::default() }
+    }
+
+    pub fn forget(&self, cluster: &str) {
+        self.heard.lock().remove(cluster);
+    }
+
+    /// How long it is since the Lease was renewed, as far as is known.
+    fn silence(&self, key: &Key) -> Duration {
+        let renewal = self.store.get(key).and_then(|lease| lease.spec.as_ref()?.renew_time.clone());
+        let (mut heard, now) = (self.heard.lock(), Instant::now());
+        let last = heard.entry(key.name.clone()).or_insert((renewal.clone(), now));
+        if renewal.is_some() && last.0 != renewal {
+            *last = (renewal, now);
+        }
+        now - last.1
+    }
+}
+
+impl Hub {
+    pub(super) async fn watch_lease(&self, cluster: &Cluster) -> Result<Requeue> {
+        let (key, grace) =
+            (Key::new(CLUSTER_NAMESPACE, cluster.metadata.name()), self.settings.agent_grace);
+        if !cluster.is_leaving() {
+            self.ensure_lease(cluster, &key).await?;
+        }
+        let has_reported =
+            cluster.status.as_ref().is_some_and(|it| it.kubernetes_version.is_some());
+        let limit = if cluster.ready_condition().is_some() { grace } else { grace * 3 / 2 };
+        let is_unknown =
+            cluster.ready_condition().is_some_and(|it| it.status == ConditionStatus::Unknown);
+        if self.leases.silence(&key) >= limit && !is_unknown {
+            // The silence may be that of our own watch.
+            self.leases.store.fetch(&key).await?;
+        }
+        if let Some(left) = limit.checked_sub(self.leases.silence(&key)) {
+            return Ok(Some(left));
+        }
+        let (reason, what) = match has_reported {
+            true => ("ClusterStatusUnknown", "has stopped renewing its Lease"),
+            false => ("ClusterStatusNeverUpdated", "has never reported"),
+        };
+        let message = format!(
+            "the agent {what}; check that it runs in the member, where its log names the hop that fails"
+        );
+        let unknown = Condition {
+            status: ConditionStatus::Unknown,
+            ..Condition::new(READY, false, reason, message)
+        };
+        self.set_ready(cluster, unknown).await.map(|()| None)
+    }
+
+    /// The hub makes the Lease, so the agent needs no right to create one. Its duration tells the
+    /// agent how often to renew.
+    async fn ensure_lease(&self, cluster: &Cluster, key: &Key) -> Result<()> {
+        let seconds = i32::try_from(self.settings.agent_grace.as_secs()).unwrap_or(i32::MAX).max(1);
+        let (store, owners) = (&self.leases.store, Vec::from_iter(cluster.owner_ref(&())));
+        let is_current = store.get(key).is_some_and(|lease| {
+            lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds) == Some(seconds)
+                && lease.metadata.owner_references.iter().flatten().any(|it| owners.contains(it))
+        });
+        if !is_current {
+            let labels = json!({label::SYSTEM: "true"});
+            let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": labels, "ownerReferences": owners});
+            let lease = json!({"metadata": metadata, "spec": {"holderIdentity": key.name, "leaseDurationSeconds": seconds}});
+            store.accept(store.api().apply(&lease).await?)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,134 @@
+//! The role by which a Push member lets the hub act for the users of its proxy.
+
+use std::collections::BTreeSet;
+
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, RawObject, Work,
+    keys::{finalizer, label},
+    names::{self, IMPERSONATOR},
+    work::{WorkSpec, Workload},
+};
+use flotilla_control::{Key, Result};
+use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
+use kube::Resource;
+use serde_json::{Value, json};
+
+use crate::{
+    Hub,
+    rbac::{API_VERSION, role_ref, rule},
+    render,
+};
+
+const KINDS: [&str; 2] = ["ClusterRole", "ClusterRoleBinding"];
+
+fn work_name(kind: &str) -> String {
+    names::work(&ObjectId::new(API_VERSION, kind, None, IMPERSONATOR))
+}
+
+/// Whether a Work is one of these two.
+pub fn is_own(work: &Work) -> bool {
+    work.metadata.label(label::SYSTEM).is_some() && work.template_uid().is_none()
+}
+
+impl Hub {
+    pub(super) async fn ensure_impersonation(&self, cluster: &Cluster) -> Result<()> {
+        let (store, name) = (&self.view.works, cluster.metadata.name());
+        let namespace = names::execution_namespace(name);
+        let existing = KINDS.map(|kind| store.get(&Key::new(&namespace, &work_name(kind))));
+        let own = || existing.iter().flatten().filter(|work| is_own(work));
+        let Some(account) = &cluster.spec.impersonator_secret_ref else {
+            for work in own().filter(|work| !work.metadata.is_deleting()) {
+                store.delete(&work.metadata).await?;
+            }
+            return Ok(());
+        };
+        // Another hub may share the member and have the usual name. Neither must depend on the other.
+        let is_renamed = |work: &Work| work.subjects().iter().any(|id| id.name != IMPERSONATOR);
+        let role = match own().any(|work| flotilla_sync::is_conflict(work) || is_renamed(work)) {
+            true => format!("{IMPERSONATOR}-{}", self.view.id),
+            false => IMPERSONATOR.into(),
+        };
+        let manifests = manifests(&role, &account.namespace, &self.rbac.proxy_users(name));
+        for ((kind, old), manifest) in KINDS.iter().zip(&existing).zip(manifests) {
+            let workload = Workload { manifests: vec![RawObject::from(&manifest)] };
+            let spec = WorkSpec { workload, ..WorkSpec::default() };
+            match old {
+                Some(old) if old.spec == spec || old.metadata.is_deleting() || !is_own(old) => {}
+                Some(old) => {
+                    store
+                        .update(&Work { metadata: old.metadata.clone(), spec, status: None })
+                        .await?;
+                }
+                None => {
+                    let mut metadata = render::fresh_metadata(name, work_name(kind));
+                    metadata.set_label(label::SYSTEM, Some("true"));
+                    metadata.add_finalizer(finalizer::WORK);
+                    metadata.owner_references = Some(Vec::from_iter(cluster.owner_ref(&())));
+                    store.create(&Work { metadata, spec, status: None }).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// In the order of [`KINDS`].
+fn manifests(role: &str, account_namespace: &str, users: &[Subject]) -> [Value; 2] {
+    let metadata = json!({"name": role, "labels": {label::SYSTEM: "true"}});
+    let account =
+        json!({"kind": "ServiceAccount", "namespace": account_namespace, "name": IMPERSONATOR});
+    [
+        json!({"apiVersion": API_VERSION, "kind": KINDS[0], "metadata": metadata, "rules": rules(users)}),
+        json!({"apiVersion": API_VERSION, "kind": KINDS[1], "metadata": metadata, "roleRef": role_ref(KINDS[0], role), "subjects": [account]}),
+    ]
+}
+
+fn rules(subjects: &[Subject]) -> Vec<PolicyRule> {
+    let [mut users, mut accounts, mut groups] = <[BTreeSet<String>; 3]>::default();
+    for Subject { kind, name, namespace, .. } in subjects {
+        match kind.as_str() {
+            "User" => users.extend([name.clone()]),
+            "Group" => groups.extend([name.clone()]),
+            _ => {
+                accounts.insert(name.clone());
+                // Every ServiceAccount is in these, and binding them would let all of them in.
+                groups.insert("system:serviceaccounts".into());
+                groups.extend(namespace.iter().map(|it| format!("system:serviceaccounts:{it}")));
+            }
+        }
+    }
+    let all = [("users", users), ("serviceaccounts", accounts), ("groups", groups)];
+    // A rule without names would allow every name.
+    let named = all.iter().filter(|(_, names)| !names.is_empty());
+    named
+        .map(|(resource, names)| {
+            rule("", resource, &Vec::from_iter(names.iter().map(String::as_str)), &["impersonate"])
+        })
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_named_subjects_can_be_impersonated() {
+        let subject = |kind: &str, name: &str| Subject {
+            kind: kind.into(),
+            name: name.into(),
+            namespace: Some("ci".into()),
+            api_group: None,
+        };
+        assert_eq!(rules(&[]), []);
+        let subjects = [subject("User", "bo"), subject("User", "ada"), subject("User", "bo")];
+        assert_eq!(rules(&subjects), [rule("", "users", &["ada", "bo"], &["impersonate"])]);
+        let groups = ["system:serviceaccounts", "system:serviceaccounts:ci"];
+        assert_eq!(
+            rules(&[subject("ServiceAccount", "robot")]),
+            [
+                rule("", "serviceaccounts", &["robot"], &["impersonate"]),
+                rule("", "groups", &groups, &["impersonate"])
+            ]
+        );
+    }
+}

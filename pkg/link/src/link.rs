@@ -1,0 +1,125 @@
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderValue, Request, Response, header::USER_AGENT};
+use kube::client::ConfigExt;
+use parking_lot::RwLock;
+use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+
+use crate::{
+    LinkError, Route, RouteError, describe,
+    dial::Offer,
+    pool::Pool,
+    wire::{self, Body},
+};
+
+/// The one way to an apiserver, which probes, watches, writes and relayed requests all share.
+///
+/// A request gives just a path, which goes under the endpoint's own.
+#[derive(Clone)]
+pub struct Link {
+    current: Arc<RwLock<Arc<Way>>>,
+    offer: Offer,
+}
+
+struct Way {
+    route: Route,
+    pool: Arc<Pool>,
+    /// The pool, behind whatever adds the route's token.
+    authenticated: BoxCloneSyncService<Request<Body>, Response<Body>, LinkError>,
+}
+
+impl Way {
+    fn new(route: &Route, offer: Offer) -> Result<Arc<Self>, RouteError> {
+        let pool = Arc::new(Pool::new(route.dialer()?, route.endpoint(), offer, route.backs_off));
+        let sender = pool.clone();
+        let authenticated = ServiceBuilder::new()
+            .map_err(|error: BoxError| match error.downcast() {
+                Ok(error) => *error,
+                Err(other) => LinkError::Credentials(describe(&*other)),
+            })
+            .option_layer(route.config.auth_layer().map_err(unusable)?)
+            .service_fn(move |request| {
+                let pool = sender.clone();
+                async move { pool.send(request).await.map_err(BoxError::from) }
+            });
+        let authenticated = BoxCloneSyncService::new(authenticated);
+        Ok(Arc::new(Self { route: route.clone(), pool, authenticated }))
+    }
+}
+
+fn unusable(error: kube::Error) -> RouteError {
+    RouteError::Credentials(describe(&error))
+}
+
+impl Link {
+    /// Nothing is dialled before the first request.
+    pub fn new(route: &Route) -> Result<Self, RouteError> {
+        Self::offering(route, Offer::Http2)
+    }
+
+    /// As [`new`](Self::new), but with one request at a time on each connection.
+    pub fn http1(route: &Route) -> Result<Self, RouteError> {
+        Self::offering(route, Offer::Http1)
+    }
+
+    fn offering(route: &Route, offer: Offer) -> Result<Self, RouteError> {
+        Ok(Self { current: Arc::new(RwLock::new(Way::new(route, offer)?)), offer })
+    }
+
+    fn way(&self) -> Arc<Way> {
+        self.current.read().clone()
+    }
+
+    pub(crate) fn pool(&self) -> Arc<Pool> {
+        self.way().pool.clone()
+    }
+
+    /// How soon a dead connection is replaced.
+    pub fn timeout(&self) -> Duration {
+        self.way().pool.dialer.timeout
+    }
+
+    /// Sends a request with the route's credentials.
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, LinkError> {
+        let agent = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
+        request.headers_mut().entry(USER_AGENT).or_insert(agent);
+        self.way().authenticated.clone().oneshot(request).await
+    }
+
+    /// Sends a request without the route's token. The connection still bears its certificate.
+    pub async fn send_as_is(&self, request: Request<Body>) -> Result<Response<Body>, LinkError> {
+        self.pool().send(request).await
+    }
+
+    /// A Kubernetes client, which neither retries nor limits the time of a request.
+    pub fn client(&self) -> Result<kube::Client, RouteError> {
+        let (link, config) = (self.clone(), &self.way().route.config);
+        let service = ServiceBuilder::new()
+            .layer(config.extra_headers_layer().map_err(unusable)?)
+            .service_fn(move |request: Request<kube::client::Body>| {
+                let link = link.clone();
+                async move { link.send(request.map(wire::boxed)).await }
+            });
+        Ok(kube::Client::new(service, &config.default_namespace))
+    }
+
+    /// Sends new requests by another route. Those that are open go on, unless `cut` is set.
+    pub fn reroute(&self, route: &Route, cut: bool) -> Result<(), RouteError> {
+        let new = Way::new(route, self.offer)?;
+        let old = std::mem::replace(&mut *self.current.write(), new);
+        if cut {
+            old.pool.close();
+        }
+        Ok(())
+    }
+
+    /// Cuts every connection for good, watches and upgrades included.
+    pub fn close(&self) {
+        self.pool().close();
+    }
+
+    /// Cuts the connections that cannot be pinged, after a request has met silence. Upgrades stay.
+    pub fn cut_http1(&self) {
+        self.pool().cut_http1();
+    }
+}

@@ -1,0 +1,255 @@
+//! The connections to one apiserver: as few as its protocol allows.
+//!
+//! Requests share HTTP/2 lanes, and one dial serves all that wait for it. An upgrade, and each
+//! request to a server without HTTP/2, takes an HTTP/1.1 connection.
+
+use std::{
+    future::poll_fn,
+    pin::Pin,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::{Duration, Instant},
+};
+
+use http::{Request, Response, Uri, header::UPGRADE};
+use http_body_util::BodyExt;
+use hyper::client::conn::{TrySendError, http1, http2};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Backoff, LinkError,
+    dial::{DialError, Dialer, Dialled, Offer},
+    wire::{self, Body, Severable},
+};
+
+/// An apiserver's default limit of streams on one connection. hyper queues a request past the
+/// limit for ever behind open watches, so a lane is full a tenth before it.
+const MAX_STREAMS: usize = 100;
+const MAX_IDLE: usize = 32;
+const REDIAL: Backoff =
+    Backoff { first: Duration::from_millis(100), limit: Duration::from_secs(5) };
+
+pub struct Pool {
+    pub dialer: Dialer,
+    /// The apiserver's URL, without a trailing slash.
+    endpoint: String,
+    backs_off: bool,
+    state: Arc<Mutex<State>>,
+    /// Held while dialling what may become a lane.
+    dialling: tokio::sync::Mutex<()>,
+    closed: CancellationToken,
+}
+
+struct State {
+    offer: Offer,
+    /// Whether the last dial agreed on HTTP/1.1, so that nobody should wait to share the next.
+    expects_http1: bool,
+    /// Each open request holds a reference to its lane, so the reference count is the load.
+    lanes: Vec<Arc<Lane>>,
+    idle: Vec<http1::SendRequest<Body>>,
+    /// Cuts the HTTP/1.1 connections, except upgrades.
+    http1_cut: CancellationToken,
+    outage: Option<Outage>,
+}
+
+struct Lane {
+    sender: http2::SendRequest<Body>,
+    /// The server's own limit, as last heard.
+    max_streams: Arc<AtomicUsize>,
+}
+
+struct Outage {
+    error: Arc<DialError>,
+    failures: u32,
+    next_dial: Instant,
+}
+
+enum Connection {
+    Shared(Arc<Lane>),
+    Sole(http1::SendRequest<Body>),
+}
+
+impl Pool {
+    pub fn new(dialer: Dialer, endpoint: String, offer: Offer, backs_off: bool) -> Self {
+        let closed = CancellationToken::new();
+        let state = State {
+            offer,
+            expects_http1: offer == Offer::Http1,
+            lanes: Vec::new(),
+            idle: Vec::new(),
+            http1_cut: closed.child_token(),
+            outage: None,
+        };
+        let state = Arc::new(Mutex::new(state));
+        Self { dialer, endpoint, backs_off, state, dialling: Default::default(), closed }
+    }
+
+    /// Cuts every connection, with whatever it carries.
+    pub fn close(&self) {
+        self.closed.cancel();
+    }
+
+    /// Lets the next request dial at once.
+    pub fn end_outage(&self) {
+        self.state.lock().outage = None;
+    }
+
+    pub fn cut_http1(&self) {
+        let mut state = self.state.lock();
+        std::mem::replace(&mut state.http1_cut, self.closed.child_token()).cancel();
+        state.idle.clear();
+    }
+
+    /// Sends a request, whose path goes under the endpoint's.
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, LinkError> {
+        let uri = self.locate(request.uri())?;
+        if request.headers().contains_key(UPGRADE) {
+            let dialled =
+                self.dialer.dial(Offer::Http1, &mut Vec::new()).await.map_err(Arc::new)?;
+            let stream = Severable::new(dialled.stream, self.closed.clone());
+            wire::address_for_http1(&mut request, &uri);
+            let exchange = async { wire::http1_client(stream).await?.send_request(request).await };
+            return Ok(exchange.await.map_err(|error| self.broken(error))?.map(wire::boxed));
+        }
+        loop {
+            let (connection, is_fresh) = self.connection().await?;
+            match self.send_on(connection, request, &uri).await {
+                Ok(response) => return Ok(response),
+                Err(mut error) => match error.take_message() {
+                    // The connection had closed before the request left.
+                    Some(unsent) if !is_fresh => request = unsent,
+                    _ => return Err(self.broken(error.into_error())),
+                },
+            }
+        }
+    }
+
+    fn locate(&self, uri: &Uri) -> Result<Uri, LinkError> {
+        // Anything but a path would be spliced into the apiserver's address.
+        let path = uri.path_and_query().filter(|path| path.as_str().starts_with('/'));
+        path.and_then(|path| format!("{}{path}", self.endpoint).parse().ok()).ok_or(LinkError::Path)
+    }
+
+    async fn send_on(
+        &self,
+        connection: Connection,
+        mut request: Request<Body>,
+        uri: &Uri,
+    ) -> Result<Response<Body>, TrySendError<Request<Body>>> {
+        match connection {
+            Connection::Shared(lane) => {
+                wire::address_for_http2(&mut request, uri);
+                let response = lane.sender.clone().try_send_request(request).await?;
+                Ok(response.map(|body| {
+                    wire::boxed(body.map_frame(move |frame| {
+                        let _held_until_the_body_ends = &lane;
+                        frame
+                    }))
+                }))
+            }
+            Connection::Sole(mut sender) => {
+                wire::address_for_http1(&mut request, uri);
+                let response = sender.try_send_request(request).await?;
+                let state = Arc::downgrade(&self.state);
+                tokio::spawn(async move {
+                    if let (Ok(()), Some(state)) = (sender.ready().await, state.upgrade()) {
+                        state.lock().put_back(sender);
+                    }
+                });
+                Ok(response.map(wire::boxed))
+            }
+        }
+    }
+
+    /// Also says whether it was dialled for this request.
+    async fn connection(&self) -> Result<(Connection, bool), LinkError> {
+        let asked = Instant::now();
+        if let Some(open) = self.state.lock().take(asked)? {
+            return Ok((open, false));
+        }
+        let mut turn = None;
+        if !self.state.lock().expects_http1 {
+            turn = Some(self.dialling.lock().await);
+            if let Some(open) = self.state.lock().take(asked)? {
+                return Ok((open, false));
+            }
+        }
+        let offer = self.state.lock().offer;
+        let connection = match self.dialer.dial(offer, &mut Vec::new()).await {
+            Ok(dialled) => self.adopt(dialled).await.map_err(|error| self.broken(error))?,
+            Err(error) => return Err(self.state.lock().fail(error, self.backs_off).into()),
+        };
+        drop(turn);
+        Ok((connection, true))
+    }
+
+    async fn adopt(&self, Dialled { stream, is_http2 }: Dialled) -> hyper::Result<Connection> {
+        let http1_cut = {
+            let mut state = self.state.lock();
+            (state.outage, state.expects_http1) = (None, !is_http2);
+            state.http1_cut.clone()
+        };
+        if !is_http2 {
+            return wire::http1_client(Severable::new(stream, http1_cut))
+                .await
+                .map(Connection::Sole);
+        }
+        let stream = TokioIo::new(Severable::new(stream, self.closed.clone()));
+        let (sender, mut connection) =
+            wire::http2_client(self.dialer.timeout).handshake(stream).await?;
+        let max_streams = Arc::new(AtomicUsize::new(MAX_STREAMS));
+        let heard = max_streams.clone();
+        tokio::spawn(poll_fn(move |cx| {
+            heard.store(connection.current_max_send_streams().min(MAX_STREAMS), Ordering::Relaxed);
+            Pin::new(&mut connection).poll(cx)
+        }));
+        let lane = Arc::new(Lane { sender, max_streams });
+        self.state.lock().lanes.push(lane.clone());
+        Ok(Connection::Shared(lane))
+    }
+
+    fn broken(&self, error: hyper::Error) -> LinkError {
+        LinkError::broken(&self.dialer.address, &error)
+    }
+}
+
+impl State {
+    /// An open connection with room. Fails if a dial has failed since the request was `asked`, or
+    /// it is too soon for another.
+    fn take(&mut self, asked: Instant) -> Result<Option<Connection>, Arc<DialError>> {
+        self.lanes.retain(|lane| !lane.sender.is_closed());
+        let has_room = |lane: &Arc<Lane>| {
+            Arc::strong_count(lane) <= (lane.max_streams.load(Ordering::Relaxed) * 9 / 10).max(1)
+        };
+        if let Some(index) = self.lanes.iter().position(has_room) {
+            let lane = self.lanes[index].clone();
+            // One that a burst opened closes once it is unused and the others have plenty of room.
+            if Arc::strong_count(&lane) <= MAX_STREAMS / 2 {
+                self.lanes.retain(|lane| Arc::strong_count(lane) > 1);
+            }
+            return Ok(Some(Connection::Shared(lane)));
+        }
+        self.idle.retain(http1::SendRequest::is_ready);
+        match (self.idle.pop(), &self.outage) {
+            (None, Some(outage)) if asked <= outage.next_dial => Err(outage.error.clone()),
+            (idle, _) => Ok(idle.map(Connection::Sole)),
+        }
+    }
+
+    fn put_back(&mut self, sender: http1::SendRequest<Body>) {
+        if self.idle.len() < MAX_IDLE {
+            self.idle.push(sender);
+        }
+    }
+
+    fn fail(&mut self, error: DialError, backs_off: bool) -> Arc<DialError> {
+        let earlier = self.outage.as_ref().map_or(0, |outage| outage.failures);
+        let pause = if backs_off { REDIAL.delay(earlier) } else { Duration::ZERO };
+        let (failures, next_dial) = (earlier.saturating_add(1), Instant::now() + pause);
+        self.outage.insert(Outage { error: Arc::new(error), failures, next_dial }).error.clone()
+    }
+}

@@ -1,0 +1,131 @@
+//! What every connection shares, whether it was dialled or came through a tunnel.
+
+use std::{
+    io,
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, Uri, Version, header::HOST};
+use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tower::BoxError;
+
+/// A connection's window covers a thousand streams' windows, so an unread stream stalls no other.
+pub const STREAM_WINDOW: u32 = 1 << 20;
+pub const CONNECTION_WINDOW: u32 = 1 << 30;
+
+/// The body of any request or response.
+pub type Body = UnsyncBoxBody<Bytes, io::Error>;
+
+pub fn full(bytes: impl Into<Bytes>) -> Body {
+    boxed(Full::new(bytes.into()))
+}
+
+pub fn boxed<B>(body: B) -> Body
+where
+    B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+{
+    body.map_err(io::Error::other).boxed_unsync()
+}
+
+pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
+
+/// When a silent connection is pinged, and how long the answer may take.
+pub struct Pings {
+    pub after: Duration,
+    pub patience: Duration,
+}
+
+impl Pings {
+    /// Leaves a tenth of the link's timeout for dialling the replacement.
+    pub fn within(timeout: Duration) -> Self {
+        Self { after: timeout * 2 / 5, patience: timeout / 2 }
+    }
+}
+
+pub fn http2_client(timeout: Duration) -> http2::Builder<TokioExecutor> {
+    let (mut builder, pings) = (http2::Builder::new(TokioExecutor::new()), Pings::within(timeout));
+    builder
+        .timer(TokioTimer::new())
+        .keep_alive_interval(pings.after)
+        .keep_alive_timeout(pings.patience)
+        .keep_alive_while_idle(true)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW);
+    builder
+}
+
+pub async fn http1_client(stream: impl Io) -> hyper::Result<http1::SendRequest<Body>> {
+    let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+    // Its failure reaches whichever request is using it.
+    tokio::spawn(connection.with_upgrades());
+    Ok(sender)
+}
+
+/// Moves the authority of `uri` into the Host header, where HTTP/1.1 wants it.
+pub fn address_for_http1(request: &mut Request<Body>, uri: &Uri) {
+    let host = uri.authority().and_then(|host| HeaderValue::try_from(host.as_str()).ok());
+    request.headers_mut().extend(host.map(|host| (HOST, host)));
+    *request.uri_mut() = uri.path_and_query().cloned().map(Uri::from).unwrap_or_default();
+    *request.version_mut() = Version::HTTP_11;
+}
+
+pub fn address_for_http2(request: &mut Request<Body>, uri: &Uri) {
+    request.headers_mut().remove(HOST);
+    *request.uri_mut() = uri.clone();
+    *request.version_mut() = Version::HTTP_2;
+}
+
+/// A stream that fails once a token is cancelled, whoever owns it by then.
+pub struct Severable<T> {
+    stream: T,
+    cut: Pin<Box<WaitForCancellationFutureOwned>>,
+}
+
+impl<T: Unpin> Severable<T> {
+    pub fn new(stream: T, token: CancellationToken) -> Self {
+        Self { stream, cut: Box::pin(token.cancelled_owned()) }
+    }
+
+    fn intact(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut T>> {
+        match self.cut.as_mut().poll(cx) {
+            Poll::Pending => Ok(Pin::new(&mut self.stream)),
+            Poll::Ready(()) => Err(io::Error::other("the link was closed")),
+        }
+    }
+}
+
+impl<T: Io> AsyncRead for Severable<T> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        self.intact(cx)?.poll_read(cx, buf)
+    }
+}
+
+impl<T: Io> AsyncWrite for Severable<T> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buf: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        self.intact(cx)?.poll_write(cx, buf)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.intact(cx)?.poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.intact(cx)?.poll_shutdown(cx)
+    }
+}

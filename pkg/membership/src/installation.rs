@@ -1,0 +1,170 @@
+//! The agent's objects in the member.
+
+use flotilla_agent::{NAME, Registration};
+use flotilla_api::{MetaExt, keys::label};
+use flotilla_control::{Partial, Query};
+use flotilla_link::{Route, SecretData};
+use k8s_openapi::api::{
+    apps::v1::{Deployment, ReplicaSet},
+    authorization::v1::SelfSubjectAccessReview,
+    core::v1::{Pod, Secret, ServiceAccount},
+    rbac::v1::{ClusterRole, ClusterRoleBinding},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Error, Progress, Result,
+    account::{administrator_role, role_binding},
+    namespace::{self, system_metadata},
+    side::{DELETION_WAIT, Side, poll},
+};
+
+const APP_LABEL: &str = "app.kubernetes.io/name";
+const NON_ROOT_USER: u32 = 65532;
+
+pub struct Installation<'a> {
+    pub member: &'a Side,
+    pub namespace: &'a str,
+}
+
+impl Installation<'_> {
+    /// Each agent has a role of its own, so that two hubs can share a member.
+    fn role(&self) -> String {
+        format!("{NAME}:{}", self.namespace)
+    }
+
+    async fn secret(&self) -> Result<Option<Secret>> {
+        self.member.get(&self.member.client.of::<Secret>(), self.namespace, NAME).await
+    }
+
+    /// Whether an agent is installed. Fails if it is another cluster's, or another `hub`'s.
+    pub async fn is_present_for(&self, cluster: &str, hub: Option<&Route>) -> Result<bool> {
+        let Some(secret) = self.secret().await? else { return Ok(false) };
+        match Registration::read(&secret) {
+            Ok(found) if found.cluster != cluster || hub.is_some_and(|hub| !found.is_with(hub)) => {
+                Err(Error::OtherAgent {
+                    namespace: self.namespace.into(),
+                    cluster: found.cluster,
+                    hub: found.hub.endpoint(),
+                })
+            }
+            Err(_) if secret.metadata.label(label::SYSTEM).is_none() => {
+                Err(Error::AgentSecretTaken(format!("{}/{NAME}", self.namespace)))
+            }
+            _ => Ok(true),
+        }
+    }
+
+    /// A token works once, so all that could stop [`write`](Self::write) is checked before it is spent.
+    pub async fn check(&self, image: Option<&str>) -> Result<()> {
+        let (member, everything) =
+            (self.member, json!({"group": "*", "resource": "*", "verb": "*"}));
+        let reviews = member.client.of::<SelfSubjectAccessReview>();
+        let review = reviews.create(&json!({"spec": {"resourceAttributes": everything}})).await;
+        if review.map_err(member.failed("check the user's rights".into()))?["status"]["allowed"]
+            != true
+        {
+            return Err(Error::NotAdministrator);
+        }
+        let namespace = json!({"metadata": system_metadata(None, self.namespace)});
+        match member
+            .client
+            .of::<k8s_openapi::api::core::v1::Namespace>()
+            .try_create(&namespace)
+            .await
+        {
+            Err(error) if !error.is_conflict() => {
+                Err(member.failed(format!("create the Namespace {}", self.namespace))(error))
+            }
+            _ if image
+                .is_some_and(|image| image.is_empty() || image.contains(char::is_whitespace)) =>
+            {
+                Err(Error::Image)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Without an image there is no Deployment, and one from an earlier registration goes.
+    pub async fn write(&self, data: &SecretData, image: Option<&str>) -> Result<()> {
+        let (member, client) = (self.member, &self.member.client);
+        let metadata = system_metadata(Some(self.namespace), NAME);
+        namespace::ensure(member, self.namespace).await?;
+        // Replaced whole, so that what was meant for one proxy cannot reach another.
+        let (secrets, mut secret) =
+            (client.of::<Secret>(), json!({"metadata": metadata, "data": data}));
+        let written = match self.secret().await? {
+            Some(old) => {
+                secret["metadata"]["uid"] = old.metadata.uid().into();
+                secrets.update(&secret).await
+            }
+            None => secrets.create(&secret).await,
+        };
+        written.map_err(member.failed(format!("write the Secret {NAME}")))?;
+
+        let Some(image) = image else { return self.remove_workload().await };
+        let account = json!({"kind": "ServiceAccount", "namespace": self.namespace, "name": NAME});
+        member.ensure(&client.of::<ServiceAccount>(), &json!({"metadata": metadata})).await?;
+        member.ensure(&client.of::<ClusterRole>(), &administrator_role(&self.role())).await?;
+        member
+            .ensure(
+                &client.of::<ClusterRoleBinding>(),
+                &role_binding(&self.role(), json!([account])),
+            )
+            .await?;
+        member.ensure(&client.of::<Deployment>(), &self.deployment(image)).await
+    }
+
+    fn deployment(&self, image: &str) -> Value {
+        let labels = json!({APP_LABEL: NAME});
+        let container = json!({
+            "name": "agent",
+            "image": image,
+            "command": ["flotilla", "agent", format!("--namespace={}", self.namespace)],
+            "resources": {"requests": {"cpu": "10m", "memory": "32Mi"}},
+            "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+        });
+        let pod = json!({
+            "serviceAccountName": NAME,
+            "priorityClassName": "system-cluster-critical",
+            "securityContext": {"runAsNonRoot": true, "runAsUser": NON_ROOT_USER, "seccompProfile": {"type": "RuntimeDefault"}},
+            "containers": [container],
+        });
+        json!({
+            "metadata": system_metadata(Some(self.namespace), NAME),
+            "spec": {
+                "replicas": 1,
+                // Two agents would do each write twice.
+                "strategy": {"type": "Recreate"},
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": pod},
+            },
+        })
+    }
+
+    /// The Secret goes last, because it tells a second run whose agent this was.
+    pub async fn remove(&self, progress: Progress<'_>) -> Result<()> {
+        let (member, client) = (self.member, &self.member.client);
+        self.remove_workload().await?;
+        let own =
+            Query { labels: format!("{APP_LABEL}={NAME}"), ..Query::namespace(self.namespace) };
+        let is_gone = || async {
+            let (sets, pods) = (client.of::<ReplicaSet>(), client.of::<Pod>());
+            let left = tokio::try_join!(sets.list::<Partial>(&own), pods.list::<Partial>(&own));
+            let (sets, pods) = left.map_err(member.failed("list the agent's Pods".into()))?;
+            Ok((sets.is_empty() && pods.is_empty()).then_some(()))
+        };
+        // If they linger, the Namespace stays and the user is told.
+        poll(DELETION_WAIT, is_gone).await?;
+        member.delete_named(&client.of::<Secret>(), self.namespace, NAME).await?;
+        namespace::remove_if_empty(member, self.namespace, progress).await
+    }
+
+    async fn remove_workload(&self) -> Result<()> {
+        let (member, client) = (self.member, &self.member.client);
+        member.delete_named(&client.of::<Deployment>(), self.namespace, NAME).await?;
+        member.delete_named(&client.of::<ClusterRoleBinding>(), "", &self.role()).await?;
+        member.delete_named(&client.of::<ClusterRole>(), "", &self.role()).await?;
+        member.delete_named(&client.of::<ServiceAccount>(), self.namespace, NAME).await
+    }
+}

@@ -1,0 +1,163 @@
+//! Registration tokens: Kubernetes' bootstrap tokens, each labelled with the one cluster it is for.
+
+use std::time::Duration;
+
+use flotilla_api::{
+    MetaExt,
+    agent::{self, TOKEN_GROUP, TOKEN_NAMESPACE},
+    keys::{annotation, label, secret},
+};
+use flotilla_control::Query;
+use flotilla_link::Route;
+use k8s_openapi::{
+    api::{authentication::v1::SelfSubjectReview, core::v1::Secret},
+    jiff::Timestamp,
+};
+use ring::rand::{SystemRandom, generate};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+
+use crate::{
+    Error, Result, authority,
+    side::{Side, poll},
+};
+
+const ID_LENGTH: usize = 6;
+const SECRET_LENGTH: usize = 16;
+/// How long the apiserver may take to learn of a new token.
+const UPTAKE: Duration = Duration::from_secs(10);
+
+pub struct Token(SecretString);
+
+impl Token {
+    pub fn parse(text: &str) -> Result<Self> {
+        let is_part = |part: &str, length| {
+            part.len() == length && part.bytes().all(|b| matches!(b, b'a'..=b'z' | b'0'..=b'9'))
+        };
+        match text.split_once('.') {
+            Some((id, secret)) if is_part(id, ID_LENGTH) && is_part(secret, SECRET_LENGTH) => {
+                Ok(Self(text.into()))
+            }
+            _ => Err(Error::TokenMalformed),
+        }
+    }
+
+    pub fn expose(&self) -> &str {
+        self.0.expose_secret()
+    }
+
+    /// The way to the hub, as the holder of this token.
+    pub(crate) fn route(&self, hub: &Route) -> Route {
+        let mut route = hub.anonymous();
+        route.config.auth_info.token = Some(self.0.clone());
+        route.config.headers.clear();
+        route
+    }
+}
+
+/// Unguessable lower-case letters and digits, of five bits each.
+pub(crate) fn random_word<const LENGTH: usize>() -> Result<String> {
+    const ALPHABET: &[u8; 32] = b"abcdefghijkmnpqrstuvwxyz23456789";
+    let bytes = generate::<[u8; 32]>(&SystemRandom::new()).map_err(|_| Error::Random)?.expose();
+    Ok(bytes.iter().take(LENGTH).map(|byte| char::from(ALPHABET[usize::from(byte % 32)])).collect())
+}
+
+pub struct Issued {
+    pub token: Token,
+    /// Of each authority that the hub's kubeconfig trusts. None if that is the system's roots.
+    pub ca_hashes: Vec<String>,
+    /// Whether the cluster has an agent, which a registration with this token would replace.
+    pub replaces_agent: bool,
+}
+
+pub async fn create(
+    route: &Route,
+    cluster: &str,
+    ttl: Duration,
+    description: &str,
+) -> Result<Issued> {
+    Error::check_name(cluster)?;
+    let hub = Side::hub(route)?;
+    let existing = hub.clusters().await?.into_iter().find(|it| it.metadata.name() == cluster);
+    if existing.as_ref().is_some_and(|existing| !existing.is_pull()) {
+        return Err(Error::IsPush(cluster.into()));
+    }
+    let expires = Timestamp::now().checked_add(ttl).map_err(|_| Error::TokenLifetime)?;
+    let ca_hashes = authority::publish(&hub, route).await?;
+
+    let (id, word) = (random_word::<ID_LENGTH>()?, random_word::<SECRET_LENGTH>()?);
+    let (secrets, name) = (hub.client.of::<Secret>(), agent::token_secret(&id));
+    let stored = json!({
+        "metadata": {"namespace": TOKEN_NAMESPACE, "name": name, "labels": {label::CLUSTER: cluster}},
+        "type": "bootstrap.kubernetes.io/token",
+        "stringData": {
+            "token-id": id,
+            "token-secret": word,
+            secret::EXPIRATION: format!("{expires:.0}"),
+            "description": description,
+            "usage-bootstrap-authentication": "true",
+            "auth-extra-groups": TOKEN_GROUP,
+        },
+    });
+    secrets.create(&stored).await.map_err(hub.failed("store the token".into()))?;
+
+    let token = Token::parse(&format!("{id}.{word}"))?;
+    let holder = Side::hub(&token.route(route))?.client.of::<SelfSubjectReview>();
+    let is_known = || async {
+        match holder.create(&SelfSubjectReview::default()).await {
+            Err(error) if error.code() == Some(401) => Ok(None),
+            asked => asked.map(Some).map_err(hub.failed("try the token".into())),
+        }
+    };
+    if poll(UPTAKE.min(ttl), is_known).await?.is_none() && ttl > UPTAKE {
+        hub.delete_named(&secrets, TOKEN_NAMESPACE, &name).await?;
+        return Err(Error::TokensDisabled);
+    }
+    Ok(Issued { token, ca_hashes, replaces_agent: existing.is_some_and(|it| it.spec.id.is_some()) })
+}
+
+/// A token, without its secret half.
+pub struct Listed {
+    pub id: String,
+    pub cluster: String,
+    pub expires: String,
+    pub is_used: bool,
+    pub description: String,
+}
+
+pub async fn list(route: &Route) -> Result<Vec<Listed>> {
+    let hub = Side::hub(route)?;
+    let query = Query { labels: label::CLUSTER.into(), ..Query::namespace(TOKEN_NAMESPACE) };
+    let secrets: Vec<Secret> = hub
+        .client
+        .of::<Secret>()
+        .list(&query)
+        .await
+        .map_err(hub.failed("list the tokens".into()))?;
+    let listed = secrets.iter().map(|stored| {
+        let text = |key: &str| {
+            let value = stored.data.as_ref().and_then(|data| data.get(key));
+            value.map(|value| String::from_utf8_lossy(&value.0).into_owned()).unwrap_or_default()
+        };
+        Listed {
+            id: text("token-id"),
+            cluster: stored.metadata.label(label::CLUSTER).unwrap_or_default().into(),
+            expires: text(secret::EXPIRATION),
+            is_used: stored.metadata.annotation(annotation::SPENT_ON).is_some(),
+            description: text("description"),
+        }
+    });
+    Ok(listed.collect())
+}
+
+/// Takes a whole token or its ID, and returns the ID.
+pub async fn delete(route: &Route, token: &str) -> Result<String> {
+    let id =
+        token.split('.').next().filter(|id| id.len() == ID_LENGTH).ok_or(Error::TokenMalformed)?;
+    let hub = Side::hub(route)?;
+    let secrets = hub.client.of::<Secret>();
+    let stored: Option<Secret> =
+        hub.get(&secrets, TOKEN_NAMESPACE, &agent::token_secret(id)).await?;
+    hub.delete(&secrets, &stored.ok_or_else(|| Error::NoToken(id.into()))?.metadata).await?;
+    Ok(id.into())
+}

@@ -1,0 +1,159 @@
+//! The agent at work: cut off, renewed, and within its memory.
+
+use flotilla_local::Role;
+use http_body_util::BodyExt;
+use serde_json::json;
+
+use crate::{
+    cluster_proxy,
+    harness::{manifests::*, *},
+    paths,
+};
+
+#[test]
+fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_state() {
+    let (mut ship, hub) = (ship(), &shore().hub);
+    let proxy = ship.launch(PLAIN, "--link-timeout=6s");
+    let member = &ship.member;
+    let [drifted, edited, deleted, reprieved] = [(); 4].map(|()| paths::place(member));
+    let untouched = member.get("ConfigMap", "default", &reprieved);
+
+    proxy.freeze_all();
+    let silent = hub.until_condition("Cluster", "", "ship", "Ready", "Unknown");
+    assert_eq!(silent["reason"], "ClusterStatusUnknown");
+    hub.until("Cluster", "", "ship", |it| {
+        it["spec"]["taints"][0]["key"] == "cluster.karmada.io/unreachable"
+    });
+    until(|| run(hub.cli("doctor ship"), "").stdout.contains("the agent has no tunnel open"));
+    run(hub.cli("get pods -C ship"), "").refused_in_one_line("its agent has no tunnel open");
+    for version in 2..6 {
+        hub.patch(&format!("configmap/{edited}"), json!({"data": {"v": version.to_string()}}));
+    }
+    hub.kubectl(&format!("delete configmap/{deleted}"));
+    let (works, work) = Hub::work_key("ship", "ConfigMap", "default", &reprieved);
+    for (clusters, is_deleting) in [(["nowhere"], true), (["ship"], false)] {
+        let tolerant = json!({"placement": {"clusterTolerations": [{"operator": "Exists"}]}});
+        hub.patch(&format!("pp/{reprieved}"), json!({"spec": merged(on(&clusters), tolerant)}));
+        hub.until("Work", &works, &work, |work| {
+            work["metadata"]["deletionTimestamp"].is_string() == is_deleting
+        });
+    }
+    paths::drift_is_repaired(member, &drifted);
+    member.kubectl(&format!("delete configmap/{deleted}"));
+    member.until_present("ConfigMap", "default", &deleted);
+    let path = format!(
+        "/api/v1/namespaces/default/configmaps?watch=true&fieldSelector=metadata.name%3D{edited}"
+    );
+    let mut history = send(&member.route, &path, &[], None);
+    assert!(hears(&mut history, r#""v":"1""#));
+
+    proxy.set_open(true);
+    let next_change = block_on(history.frame()).unwrap().unwrap().into_data().unwrap();
+    assert_contains(&String::from_utf8_lossy(&next_change), r#""v":"5""#);
+    member.until_gone("ConfigMap", "default", &deleted);
+    hub.until_condition("Work", &works, &work, "Applied", "True");
+    assert_eq!(member.get("ConfigMap", "default", &reprieved), untouched);
+    hub.until("Cluster", "", "ship", |it| it["spec"]["taints"].is_null());
+    hub.until_reachable("ship");
+    let log = ship.agent.as_ref().unwrap().output();
+    assert!(
+        log.contains("cut off from the hub")
+            && !log.contains("s@same")
+            && !log.contains("PRIVATE KEY"),
+        "{log}"
+    );
+}
+
+#[test]
+fn users_are_themselves_through_the_tunnel_and_a_stalled_stream_holds_up_no_other() {
+    let (mut ship, hub) = (ship(), &shore().hub);
+    let proxy = ship.launch(PLAIN, "");
+    cluster_proxy::callers_are_themselves(hub, &ship.member);
+
+    // Several times what the buffers on the way hold, for a reader that never reads.
+    let bulky = |number| config_map(&format!("bulky-{number}"), json!({"v": "x".repeat(900_000)}));
+    ship.member.pipe("create -n kube-public", &Vec::from_iter((0..16).map(bulky))).ok();
+    let path =
+        flotilla_api::names::cluster_path("ship", "proxy/api/v1/namespaces/kube-public/configmaps");
+    let unread = send(&hub.route, &path, &[], None);
+    paths::ALL.iter().for_each(|path| path(&ship.member));
+    assert!(read(unread).1.len() > 16 * 900_000);
+    until(|| proxy.live_tunnels() == 2);
+}
+
+#[test]
+fn a_change_to_its_secret_takes_effect_at_once() {
+    let (mut ship, hub) = (ship(), &shore().hub);
+    let old = ship.launch(PLAIN, "");
+    let new = Way::new(
+        Row("socks5", PLAIN.1),
+        "hub.invalid:5443",
+        hub.route.config.cluster_url.port_u16().unwrap(),
+    )
+    .proxy;
+    let url = new.url();
+    ship.member
+        .patch("-n karmada-system secret/flotilla-agent", json!({"stringData": {"proxyURL": url}}));
+    until(|| (old.live_tunnels(), new.live_tunnels()) == (0, 2));
+    ship.member.patch(
+        "-n karmada-system secret/flotilla-agent",
+        json!({"stringData": {"tls.crt": "garbage"}}),
+    );
+    ship.agent.as_mut().unwrap().until_it_says("has no usable tls.crt");
+    paths::apply(&ship.member);
+}
+
+#[test]
+fn two_hundred_objects_fit_in_thirty_mebibytes() {
+    let (mut ship, hub) = (ship(), &shore().hub);
+    let _proxy = ship.launch(PLAIN, "");
+    hub.create_namespace("cargo");
+    let selector = json!({"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}]});
+    let crates = (0..200).map(|number| deployment(&format!("crate-{number}"), 0));
+    hub.pipe(
+        "create -n cargo",
+        &Vec::from_iter(crates.chain([policy("all", &[], merged(selector, on(&["ship"])))])),
+    )
+    .ok();
+    until(|| ship.member.list("Deployment", "cargo").len() == 200);
+    hub.until_fully_applied("cargo", "crate-199-deployment");
+    // Without the program's own pages, which in a debug build are several times a release's.
+    let used = ship.agent.as_ref().unwrap().memory_kib("RssAnon");
+    assert!(used < 16 * 1024, "{used} KiB");
+    hub.kubectl("delete namespace/cargo --wait=false");
+    ship.member.until_gone("Namespace", "", "cargo");
+}
+
+#[test]
+fn certificates_are_renewed_with_no_restart_and_no_cut() {
+    let root = folder("renewal");
+    let sandbox =
+        flotilla_local::sandbox::Member::new(&root, "buoy", PROGRAMS.clone(), Role::BareMember)
+            .unwrap();
+    let [member] = Member::start_all([sandbox]);
+    let hub = Hub::up(&root.join("hub"), "--listen=127.0.0.1:0 --cluster-signing-duration=24s");
+    let mut register = hub.invite(&member, "buoy");
+    register.arg("--no-deploy");
+    run(register, "").ok();
+    let agent = hub.start_agent(&member, "buoy", "");
+    let path = flotilla_api::names::cluster_path(
+        "buoy",
+        "proxy/api/v1/namespaces/default/configmaps?watch=true",
+    );
+    let mut watch = send(&hub.route, &path, &[], None);
+
+    for generation in 0..2 {
+        let former = member.agent_route();
+        until(|| {
+            block_on(async {
+                flotilla_control::Client::new(&former).unwrap().get_text("/api").await.is_err()
+            })
+        });
+        let name = format!("after-expiry-{generation}");
+        hub.apply("default", &with_policy(config_map(&name, json!({})), json!({})));
+        hub.until_fully_applied("default", &format!("{name}-configmap"));
+        assert!(hears(&mut watch, &name));
+    }
+    let log = agent.output();
+    assert!(!log.contains("WARN") && log.matches("the tunnel is open").count() == 1, "{log}");
+}

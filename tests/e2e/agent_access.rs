@@ -1,0 +1,135 @@
+//! What an agent's certificate can and cannot do in the hub.
+
+use flotilla_agent::certificate::{Application, Error};
+use flotilla_api::{agent, names::cluster_path};
+use flotilla_link::{Link, Route, kubeconfig, tunnel::Mouth};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::json;
+
+use crate::{
+    harness::{manifests::*, *},
+    paths,
+};
+
+fn as_agent(member: &Member, file: &str) -> Cluster {
+    let config = kubeconfig::render("agent", &member.agent_route()).to_string();
+    Cluster::new(&member.sandbox.plane.dir.write(file, &config).unwrap())
+}
+
+fn tunnel_refusal(route: &Route, cluster: &str) -> String {
+    block_on(Mouth::open(&Link::new(route).unwrap(), &cluster_path(cluster, "tunnel")))
+        .err()
+        .unwrap()
+        .to_string()
+}
+
+#[test]
+fn an_agent_reaches_nothing_but_its_own() {
+    let (mut ship, hub) = (ship(), &shore().hub);
+    let _proxy = ship.launch(PLAIN, "");
+    let (agent, parcel) = (as_agent(&ship.member, "agent"), paths::place(&ship.member));
+    let (_, work) = Hub::work_key("ship", "ConfigMap", "default", &parcel);
+    hub.apply("", &[cluster("rival", json!({"syncMode": "Pull"}))]);
+    hub.until_present("Lease", "karmada-cluster", "rival");
+    let lease = |name| json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}});
+    hub.apply("karmada-system", &[lease("flotilla"), lease("ship")]);
+
+    assert_contains(&agent.kubectl("-n karmada-es-ship get works"), &work);
+    agent.kubectl("get cluster/ship");
+    let take = r#"--type=merge --patch={"spec":{"holderIdentity":"ship"}}"#;
+    for forbidden in [
+        "-n karmada-es-rival get works",
+        "get works -A",
+        "get clusters",
+        "get cluster/rival",
+        "get secrets -A",
+        "-n karmada-cluster get secret/ship",
+        "-n karmada-es-ship get secrets",
+        "-n kube-system get secrets",
+        "get configmaps",
+        "get certificatesigningrequests",
+        "label cluster/ship tier=gold",
+        r#"patch cluster/ship --type=merge --patch={"spec":{"region":"eu"}}"#,
+        "delete cluster/ship",
+        &format!("-n karmada-es-ship label work/{work} a=b"),
+        &format!("-n karmada-es-ship delete work/{work}"),
+        &format!("-n karmada-system patch lease/flotilla {take}"),
+        &format!("-n karmada-system patch lease/ship {take}"),
+        &format!("-n karmada-cluster patch lease/rival {take}"),
+        &format!("get --raw={}", cluster_path("ship", "proxy/version")),
+    ] {
+        agent.try_kubectl(forbidden).refused("Forbidden");
+    }
+    agent.pipe("create -n karmada-system --validate=false", &[lease("other")]).refused("Forbidden");
+    let smuggled =
+        json!({"metadata": {"labels": {"tier": "gold"}}, "spec": {"region": "smuggled"}});
+    agent.patch("cluster/ship --subresource=status", smuggled);
+    let stored = hub.get("Cluster", "", "ship");
+    assert!(
+        stored["metadata"]["labels"].is_null() && stored["spec"]["region"] != "smuggled",
+        "{stored}"
+    );
+
+    assert_contains(
+        &tunnel_refusal(&agent.route, "rival"),
+        "cannot create resource \"clusters/tunnel\"",
+    );
+    assert_contains(&tunnel_refusal(&hub.route, "ship"), "system:admin is not the agent");
+
+    let request = |name: &str, user: &str| {
+        let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
+        let application = Application::new(metadata, user, None).unwrap();
+        let outcome =
+            block_on(application.submit(&agent.client, std::time::Duration::from_secs(150)));
+        hub.kubectl(&format!("delete csr/{name} --ignore-not-found"));
+        outcome.err().unwrap()
+    };
+    for user in [&agent::user("rival", "a1"), &agent::user("ship", "older"), "system:admin"] {
+        assert!(matches!(request(&agent::renewal("ship"), user), Error::Denied(_)), "{user}");
+    }
+    assert_contains(
+        &request(&agent::renewal("rival"), "anyone").to_string(),
+        "is named flotilla-agent-CLUSTER",
+    );
+
+    let never = hub.until_condition("Cluster", "", "rival", "Ready", "Unknown");
+    assert_eq!(never["reason"], "ClusterStatusNeverUpdated");
+    hub.kubectl(
+        "create clusterrole gardener --verb=get,patch --resource=clusters.cluster.karmada.io",
+    );
+    hub.kubectl("create clusterrolebinding gardener --clusterrole=gardener --user=gardener");
+    until(|| hub.try_kubectl("label cluster/rival a=b --as=gardener").status.success());
+    hub.try_patch("cluster/rival --as=gardener", json!({"spec": {"syncMode": "Push"}}))
+        .refused("out of Pull mode");
+    hub.patch("cluster/rival", json!({"spec": {"syncMode": "Push"}}));
+    hub.until_gone("ClusterRole", "", "system:karmada:rival:agent");
+    hub.kubectl("delete cluster/rival --wait=false");
+}
+
+#[test]
+fn registering_again_ends_all_that_the_older_certificate_had() {
+    let (mut ship, hub) = (ship(), &shore().hub);
+    let _proxy = ship.launch(PLAIN, "");
+    let (older, parcel) = (as_agent(&ship.member, "older"), paths::place(&ship.member));
+    let copy = ship.member.get("ConfigMap", "default", &parcel);
+    let works = "/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-ship/works";
+    let mut watch = send(&older.route, &format!("{works}?watch=true"), &[], None);
+    assert!(hears(&mut watch, &parcel));
+    let stolen =
+        block_on(Mouth::open(&Link::new(&older.route).unwrap(), &cluster_path("ship", "tunnel")))
+            .unwrap();
+
+    let mut register = hub.invite(&ship.member, "ship");
+    register.arg("--no-deploy");
+    run(register, "").ok();
+    assert!(!hears(&mut watch, "the watch must end"));
+    let _ = block_on(stolen.serve(|_| async { http::Response::default() }));
+    until(|| send(&older.route, works, &[], None).status() == 403);
+    older.try_kubectl("get cluster/ship").refused("Forbidden");
+    assert_contains(&tunnel_refusal(&older.route, "ship"), "forbidden");
+
+    // The running agent takes the new certificate from its Secret.
+    hub.until_reachable("ship");
+    paths::apply(&ship.member);
+    assert_eq!(ship.member.get("ConfigMap", "default", &parcel), copy);
+}

@@ -1,0 +1,150 @@
+//! Failures name the hop, in the Ready condition and in `flotilla doctor`.
+
+use flotilla_local::{ports, sandbox::proxy::Demand};
+use serde_json::{Value, json};
+
+use crate::harness::{manifests::merged, *};
+
+const STEPS: [&str; 8] = [
+    "proxy DNS",
+    "proxy TCP",
+    "proxy TLS",
+    "CONNECT",
+    "member TLS",
+    "authentication",
+    "authorization",
+    "readiness",
+];
+
+#[track_caller]
+fn fails_at(step: &str, advice: &str) {
+    let hub = &shore().hub;
+    let message = hub.until_unready("site", advice);
+    assert!(
+        message.starts_with(&format!("{step} failed: ")) && message.ends_with("ms]"),
+        "{message}"
+    );
+    let examined = run(hub.cli("doctor site"), "");
+    let marked: Vec<_> = examined.stdout.lines().filter(|line| line.ends_with(" ms")).collect();
+    let expected: Vec<_> = STEPS.split_inclusive(|it| *it == step).next().unwrap().into();
+    assert_eq!(marked.len(), expected.len(), "{}", examined.stdout);
+    for (line, name) in marked.iter().zip(expected) {
+        assert_contains(line, &format!("{} {name}", if name == step { '✗' } else { '✓' }));
+    }
+    assert_contains(&examined.stdout, advice);
+    assert!(!examined.stdout.contains("hunter2") && !message.contains("hunter2"));
+    examined.refused_in_one_line(&format!("fails at {step}"));
+}
+
+#[test]
+fn each_broken_hop_is_named_with_its_remedy() {
+    let (mut site, hub) = (site(), &shore().hub);
+    let way = Way::new(Row("https", Demand::Password), "site.invalid:6443", site.port());
+    site.join_by(way);
+    let walk: Value = serde_json::from_str(&run(hub.cli("doctor site -o json"), "").ok()).unwrap();
+    assert_eq!(
+        Vec::from_iter(walk["steps"].as_array().unwrap().iter().map(|step| text(&step["name"]))),
+        STEPS
+    );
+
+    let (spec, data) = (
+        hub.get("Cluster", "", "site")["spec"].take(),
+        hub.get("Secret", "karmada-cluster", "site")["data"].take(),
+    );
+    // A label this long fails without a question to any name server.
+    let (unresolvable, closed) = (
+        format!("https://{}.invalid", "x".repeat(64)),
+        format!("https://127.0.0.1:{}", ports::pick().unwrap()),
+    );
+    let cases = [
+        (
+            json!({"proxyURL": unresolvable}),
+            json!({}),
+            "proxy DNS",
+            "check the host name in the proxy's URL",
+        ),
+        (json!({"proxyURL": closed}), json!({}), "proxy TCP", "check the proxy's host and port"),
+        (
+            json!({}),
+            json!({"data": {"proxyCABundle": data["caBundle"]}}),
+            "proxy TLS",
+            "(--proxy-ca)",
+        ),
+        (
+            json!({}),
+            json!({"stringData": {"proxyPassword": "hunter2"}}),
+            "CONNECT",
+            "give the user and password",
+        ),
+        (
+            json!({"apiEndpoint": "https://site.invalid:1"}),
+            json!({}),
+            "CONNECT",
+            "have the proxy allow this host and port",
+        ),
+        (
+            json!({}),
+            json!({"data": {"caBundle": data["proxyCABundle"]}}),
+            "member TLS",
+            "give the authority of the server's",
+        ),
+        (
+            json!({}),
+            json!({"stringData": {"tlsServerName": "other.test"}}),
+            "member TLS",
+            "tls-server-name",
+        ),
+        (
+            json!({}),
+            json!({"stringData": {"token": "hunter2"}}),
+            "authentication",
+            "join the cluster again",
+        ),
+    ];
+    let set = |spec_change: Value, secret_change: Value| {
+        let way = json!({"proxyURL": spec["proxyURL"], "apiEndpoint": spec["apiEndpoint"]});
+        hub.patch("cluster/site", json!({"spec": merged(way, spec_change)}));
+        hub.patch("-n karmada-cluster secret/site", merged(json!({"data": data}), secret_change));
+    };
+    for (spec_change, secret_change, step, advice) in cases {
+        set(spec_change, secret_change);
+        fails_at(step, advice);
+    }
+
+    // The times differ at each walk, and must not rewrite the status at each probe.
+    let (settled, walked) =
+        (hub.get("Cluster", "", "site")["status"].take(), site.way().proxy.tunnels());
+    until(|| site.way().proxy.tunnels() >= walked + 3);
+    assert_eq!(hub.get("Cluster", "", "site")["status"], settled);
+
+    set(json!({}), json!({}));
+    hub.until_condition("Cluster", "", "site", "Ready", "True");
+    site.member.kubectl("delete clusterrolebinding/karmada-controller-manager:karmada-site");
+    fails_at("authorization", "has lost its role");
+    let way = Way::new(PLAIN, "site.invalid:6443", site.port());
+    site.join_by(way);
+}
+
+#[test]
+fn wrong_flags_for_a_proxy_are_refused_before_anything_is_sent() {
+    let fleet = fleet();
+    let cases: [(&[&str], _); 6] = [
+        (&["--proxy-header=X-Key=hunter2"], "needs an http or https proxy"),
+        (
+            &["--proxy-url=socks5://127.0.0.1:1", "--proxy-header=X-Key=hunter2"],
+            "needs an http or https proxy",
+        ),
+        (&["--proxy-url=http://127.0.0.1:1", "--proxy-header=Bearer hunter2="], "takes NAME=VALUE"),
+        (
+            &["--proxy-url=http://127.0.0.1:1", "--proxy-header=X-Key: hunter2\r\nX: y"],
+            "a value on one line",
+        ),
+        (&["--proxy-url=http://127.0.0.1:1", "--proxy-ca=/dev/null"], "needs an https proxy"),
+        (&["--proxy-url=https://127.0.0.1:1", "--proxy-ca=/dev/null"], "holds no PEM certificate"),
+    ];
+    for (flags, expected) in cases {
+        let mut join = fleet.hub.cli("join member1 --dry-run --cluster-kubeconfig");
+        join.arg(&fleet.member1.kubeconfig).args(flags);
+        assert!(!run(join, "").refused_in_one_line(expected).contains("hunter2"));
+    }
+}

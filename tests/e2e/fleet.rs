@@ -1,0 +1,232 @@
+//! The commands that work across the fleet.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::harness::{manifests::*, *};
+
+/// Three joined members, each of which the hub's administrator can reach.
+fn reachable_fleet() -> &'static Federation {
+    fleet().members().iter().for_each(|member| fleet().hub.until_reachable(&member.name));
+    fleet()
+}
+
+/// Some columns of a table, with single spaces.
+fn columns(table: &str, wanted: &[usize]) -> Vec<String> {
+    let pick = |line: &str| {
+        let cells: Vec<_> = line.split_whitespace().collect();
+        Vec::from_iter(wanted.iter().filter_map(|index| cells.get(*index).copied())).join(" ")
+    };
+    table.lines().map(pick).collect()
+}
+
+#[test]
+fn get_shows_the_hub_and_the_members_together() {
+    let fleet = reachable_fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("survey"));
+    let labelled = merged(
+        config_map("shared", json!({"v": "1"})),
+        json!({"metadata": {"labels": {"survey": "yes"}}}),
+    );
+    hub.apply(ns, &with_policy(labelled, on(&["member1", "edge"])));
+    hub.until_fully_applied(ns, "shared-configmap");
+    fleet.member2.kubectl("-n survey create configmap shared");
+    let get = |arguments: &str| run(hub.cli(&format!("get {arguments}")), "");
+
+    let all = get("cm shared -n survey --operation-scope=all").ok();
+    let expected = [
+        "NAME CLUSTER ADOPTION",
+        "shared (hub) -",
+        "shared edge Y",
+        "shared member1 Y",
+        "shared member2 N",
+    ];
+    assert_eq!(columns(&all, &[0, 1, 4]), expected);
+    assert_eq!(columns(&get("ConfigMap -n survey").ok(), &[0, 1]), ["NAME DATA", "shared 1"]);
+    let selected = get("cm,pp -A -l survey=yes -C member2,edge --no-headers --ignore-not-found");
+    assert_contains(&selected.stdout, "survey   configmap/shared   edge");
+    selected.refused_in_one_line("no type is named \"pp\"");
+    assert_contains(&get("nodes -C edge -o wide").ok(), "INTERNAL-IP");
+    assert_eq!(get("cm/shared -n survey -C edge -o name").ok(), "configmap/shared\n");
+    assert_eq!(get("cm/shared -n survey -C edge -o jsonpath={.data.v}").ok(), "1");
+    let mut templated =
+        columns(&get("cm/shared -n survey -C edge,member1 -o jsonpath={.data.v}").ok(), &[0, 1]);
+    templated.sort();
+    assert_eq!(templated, ["edge 1", "member1 1"]);
+
+    let list: Value = serde_saphyr::from_str(
+        &get("cm -n survey -l survey --operation-scope=members -o yaml").ok(),
+    )
+    .unwrap();
+    let origin = |item: &Value| {
+        format!(
+            "{} {}",
+            item["kind"], item["metadata"]["annotations"]["resource.karmada.io/query-from-cluster"]
+        )
+    };
+    let origins: Vec<_> = list["items"].as_array().unwrap().iter().map(origin).collect();
+    assert_eq!(origins, [r#""ConfigMap" "edge""#, r#""ConfigMap" "member1""#]);
+    assert_eq!(
+        serde_json::from_str::<Value>(&get("cm shared -n survey -o json").ok()).unwrap()["data"]["v"],
+        "1"
+    );
+
+    for (arguments, expected) in [
+        ("cm absent -n survey -C edge", "cm \"absent\" not found"),
+        ("cm -C nowhere", "no cluster is named nowhere"),
+        ("cm shared -A", "replace -A with -n"),
+        ("cm -o xml", "is not a format"),
+        ("cm -C edge --operation-scope=karmada", "-C names members"),
+        ("cm -l a==b==c -C edge", "error: edge: "),
+    ] {
+        get(arguments).refused_in_one_line(expected);
+    }
+
+    let watch =
+        hub.cli("get cm shared -n survey --operation-scope=members -w --output-watch-events");
+    let mut watch = Daemon::start(watch, &folder("survey").join("watch"));
+    watch.until_it_says("member2");
+    hub.patch("-n survey configmap/shared", json!({"data": {"w": "2"}}));
+    fleet.member2.kubectl("-n survey delete configmap/shared");
+    let changes = ["MODIFIED edge 2", "MODIFIED member1 2", "DELETED member2 0"];
+    until_it(
+        || columns(&watch.output(), &[0, 2, 3]),
+        |seen| changes.iter().all(|change| seen.contains(&change.to_string())),
+    );
+}
+
+#[test]
+fn kubectl_reaches_a_member_through_a_proxy_to_the_hub() {
+    let (fleet, dir) = (reachable_fleet(), folder("own-proxy"));
+    let way =
+        Way::new(PLAIN, "hub.invalid:5443", fleet.hub.route.config.cluster_url.port_u16().unwrap());
+    let mut config: Value =
+        serde_saphyr::from_str(&fs::read_to_string(&fleet.hub.kubeconfig).unwrap()).unwrap();
+    let cluster = json!({"server": way.proxy.endpoint(), "proxy-url": way.proxy.url(), "tls-server-name": "localhost"});
+    config["clusters"][0]["cluster"] = merged(config["clusters"][0]["cluster"].take(), cluster);
+    fs::write(dir.join("hub"), config.to_string()).unwrap();
+    let cli = |arguments: &str| {
+        let mut command = fleet.hub.cli(&format!("{arguments} --kubeconfig=hub"));
+        command.current_dir(&dir);
+        run(command, "")
+    };
+    assert_contains(&cli("get nodes -C edge").ok(), "edge-simulated");
+    assert_contains(&cli("describe node -C edge").ok(), "edge-simulated");
+    assert_contains(&cli("describe cluster edge").ok(), "ClusterReady");
+    fs::write(dir.join("edge"), cli("kubeconfig edge").ok()).unwrap();
+    assert_contains(&Cluster::new(&dir.join("edge")).kubectl("get nodes"), "edge-simulated");
+
+    cli("kubeconfig nowhere").refused_in_one_line("no cluster is named nowhere");
+    cli("logs web").refused_in_one_line("name one with -C");
+    cli("logs absent -C edge").refused("not found");
+}
+
+#[test]
+fn apply_makes_a_policy_for_each_object() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("applied"));
+    let input = format!("{}\n{}", config_map("c1", json!({})), service("web"));
+    let apply =
+        |arguments: &str| run(hub.cli(&format!("apply -n applied -f - {arguments}")), &input);
+    assert_eq!(
+        apply("--all-clusters --dry-run=server").ok().matches("(server dry run)").count(),
+        4
+    );
+    apply("-C member1,nowhere").refused_in_one_line("no cluster is named nowhere");
+    assert!(hub.list("Service", ns).is_empty() && hub.list("PropagationPolicy", ns).is_empty());
+
+    apply("--server-side").ok();
+    assert!(hub.list("Service", ns).len() == 1 && hub.list("PropagationPolicy", ns).is_empty());
+    apply("-C member1,edge --server-side --force-conflicts").ok();
+    hub.until_placed(ns, "web-service", "edge member1");
+    apply("--all-clusters").ok();
+    hub.until_placed(ns, "c1-configmap", "edge member1 member2");
+    assert_eq!(hub.list("PropagationPolicy", ns).len(), 2);
+}
+
+#[test]
+fn promote_adopts_a_running_workload_without_restarting_it() {
+    let fleet = reachable_fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("promoted"));
+    edge.apply(
+        ns,
+        &[deployment("legacy", 2), service("legacy"), config_map("clash", json!({"v": "member"}))],
+    );
+    edge.kubectl("-n promoted rollout status deploy/legacy");
+    let running = || Vec::from_iter(edge.list("Pod", ns).iter().map(|pod| uid(pod).to_owned()));
+    let (pods, address) =
+        (running(), edge.get("Service", ns, "legacy")["spec"]["clusterIP"].take());
+    let promote =
+        |arguments: &str| run(hub.cli(&format!("promote {arguments} -n promoted -C edge")), "");
+
+    assert_contains(&promote("deploy legacy -o yaml").ok(), "preserveResourcesOnDeletion: true");
+    assert_contains(&promote("deploy legacy --dry-run").ok(), "nothing was written");
+    promote("deploy absent").refused_in_one_line("edge has no Deployment named \"absent\"");
+    promote("deploy legacy -d").refused_in_one_line("not supported");
+    hub.apply(ns, &[config_map("clash", json!({"v": "hub"}))]);
+    assert_contains(&promote("cm clash").stderr, "the hub already has");
+    assert!(hub.list("Deployment", ns).is_empty() && hub.list("PropagationPolicy", ns).is_empty());
+
+    promote("deploy legacy --policy-name=legacy").ok();
+    promote("svc legacy --policy-name=legacy").refused_in_one_line("choose another --policy-name");
+    promote("svc legacy").ok();
+    hub.until_fully_applied(ns, "legacy-service");
+    hub.kubectl("-n promoted rollout status deploy/legacy");
+    assert!(
+        is_managed(&edge.get("Deployment", ns, "legacy"))
+            && fleet.member1.list("Deployment", ns).is_empty()
+    );
+    promote("deploy legacy").refused_in_one_line("already manages");
+    hub.kubectl("-n promoted delete deploy/legacy");
+    edge.until("Deployment", ns, "legacy", |kept| !is_managed(kept));
+    assert_eq!(
+        (running(), edge.get("Service", ns, "legacy")["spec"]["clusterIP"].take()),
+        (pods, address)
+    );
+}
+
+#[test]
+fn a_cordon_or_a_taint_keeps_new_work_away() {
+    let yard = yard(&["member1", "member2"]);
+    let (hub, ns) = (&yard.hub, yard.namespace("cordon"));
+    let cli = |arguments: &str| run(hub.cli(arguments), "");
+    let taints = |name| hub.get("Cluster", "", name)["spec"]["taints"].take();
+    until(|| taints("member1").is_null() && taints("member2").is_null());
+    assert_eq!(cli("cordon member1 --dry-run").ok(), "cluster/member1 cordoned (dry run)\n");
+    assert!(taints("member1").is_null());
+    cli("cordon member1").ok();
+    assert_eq!(cli("cordon member1").ok(), "cluster/member1 already cordoned\n");
+    assert_eq!(
+        taints("member1"),
+        json!([{"key": "cluster.karmada.io/unschedulable", "effect": "NoSchedule"}])
+    );
+    hub.apply(ns, &with_policy(config_map("first", json!({})), json!({})));
+    hub.until_placed(ns, "first-configmap", "member2");
+
+    cli("taint cluster member2 gpu=none:NoSchedule").ok();
+    cli("taint cluster member2 gpu=some:NoSchedule").refused_in_one_line("--overwrite");
+    cli("taint cluster member2 gpu=some:NoSchedule --overwrite").ok();
+    cli("taint cluster member2 bad!key:NoSchedule").refused_in_one_line("spec.taints[1].key");
+    cli("uncordon member1").ok();
+    hub.apply(ns, &with_policy(config_map("second", json!({})), json!({})));
+    hub.until_placed(ns, "second-configmap", "member1");
+    assert_eq!(cli("taint cluster/member2 gpu-").ok(), "cluster/member2 untainted\n");
+    assert!(taints("member1").is_null() && taints("member2").is_null());
+    cli("cordon nowhere").refused_in_one_line("no cluster is named nowhere");
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let script = run(flotilla("completion bash"), "").ok();
+    for (words, expected) in [("doc", "doctor"), ("join --proxy-h", "--proxy-header")] {
+        let (count, last) = (words.split(' ').count(), words.rsplit(' ').next().unwrap());
+        let ask = format!(
+            "COMP_WORDS=(flotilla {words}); COMP_CWORD={count}; _flotilla flotilla {last} x; echo $COMPREPLY"
+        );
+        assert_eq!(
+            run(tokio::process::Command::new("bash"), &format!("{script}\n{ask}")).ok().trim(),
+            expected
+        );
+    }
+}

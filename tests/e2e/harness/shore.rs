@@ -1,0 +1,239 @@
+//! A hub with two members that tests reach in ever different ways: `site` in Push mode, and `ship`
+//! in Pull mode. Each is used by one test at a time, and has a Pod `default/web`.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+};
+
+use flotilla_link::acceptor;
+use flotilla_local::{
+    DataDir, Role,
+    pki::Authority,
+    ports,
+    sandbox::{
+        self,
+        proxy::{Demand, PROXY_HEADER, Proxy, Scheme, Settings},
+    },
+};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use super::{
+    Daemon, Hub, Member, Outcome, PROGRAMS, block_on, federation::QUICK_PROBES, flotilla, folder,
+    manifests::merged, run, until,
+};
+
+pub struct Shore {
+    pub hub: Hub,
+    /// Signs the certificates of proxies and front ends, and nothing that Kubernetes trusts.
+    pub outsider: Authority,
+    pub outsider_file: PathBuf,
+    /// The hub's `HTTPS_PROXY`. It leads to `site`.
+    pub ambient_proxy: Proxy,
+    site: Mutex<Site>,
+    ship: Mutex<Ship>,
+}
+
+pub fn shore() -> &'static Shore {
+    static SHORE: LazyLock<Shore> = LazyLock::new(|| {
+        let root = folder("shore");
+        let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), Role::Member).unwrap();
+        let [site, ship] = Member::start_all([new("site"), new("ship")]);
+        let pod = json!({"metadata": {"namespace": "default", "name": "web"}, "spec": {"containers": [{"name": "app", "image": "nginx:1"}]}});
+        for member in [&site, &ship] {
+            until(|| block_on(member.api("Pod").unwrap().create(&pod)).is_ok());
+            member.until("Pod", "default", "web", |pod| pod["status"]["phase"] == "Running");
+        }
+        let dir = DataDir::open(&root.join("outsider")).unwrap();
+        // 0.0.0.0 leads to this machine, but unlike 127.0.0.1 it is not exempt from HTTPS_PROXY.
+        let (port, closed) = (site.sandbox.plane.port, ports::pick().unwrap());
+        let settings = Settings {
+            advertised: format!("0.0.0.0:{closed}"),
+            ..Settings::leading_to(port).unwrap()
+        };
+        let ambient_proxy = block_on(Proxy::start(settings)).unwrap();
+        let environment = [
+            ("HTTPS_PROXY", ambient_proxy.url()),
+            ("NO_PROXY", format!(".invalid,0.0.0.0:{port}")),
+        ];
+        let arguments = "--listen=127.0.0.1:0 --cluster-monitor-grace-period=12s";
+        Shore {
+            hub: Hub::up_with(&root.join("hub"), arguments, &environment),
+            outsider: Authority::open(&dir, "ca").unwrap(),
+            outsider_file: dir.path("pki/ca.crt"),
+            ambient_proxy,
+            site: Mutex::new(Site { member: site, way: None, row: None }),
+            ship: Mutex::new(Ship { member: ship, agent: None }),
+        }
+    });
+    &SHORE
+}
+
+/// One kind of proxy.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Row(pub &'static str, pub Demand);
+
+pub const PLAIN: Row = Row("http", Demand::Password);
+
+/// A proxy, and the flags that get through it.
+pub struct Way {
+    pub proxy: Proxy,
+    pub flags: Vec<String>,
+}
+
+impl Way {
+    pub fn new(row: Row, advertised: &str, real_port: u16) -> Self {
+        Self::with(
+            row,
+            Settings { advertised: advertised.into(), ..Settings::leading_to(real_port).unwrap() },
+        )
+    }
+
+    pub fn with(Row(scheme, demand): Row, settings: Settings) -> Self {
+        let (shore, mut flags) = (shore(), Vec::new());
+        let scheme = match scheme {
+            "http" => Scheme::Http,
+            "socks5" => Scheme::Socks5,
+            _ => {
+                flags.push(format!("--proxy-ca={}", shore.outsider_file.display()));
+                // It asks for the certificates that the member and the hub take, and refuses whoever shows one.
+                let theirs = ["site", "hub"]
+                    .map(|name| fs::read(folder("shore").join(name).join("pki/ca.crt")).unwrap());
+                let serving = shore.outsider.server("proxy", &[]).unwrap().into();
+                Scheme::Https(acceptor::new(&serving, Some(&theirs.concat()), &[]).unwrap())
+            }
+        };
+        if demand == Demand::Header {
+            flags.push(format!("--proxy-header={}: {}", PROXY_HEADER.0, PROXY_HEADER.1));
+        }
+        let proxy = block_on(Proxy::start(Settings { scheme, demand, ..settings })).unwrap();
+        flags.push(format!("--proxy-url={}", proxy.url()));
+        Self { proxy, flags }
+    }
+}
+
+pub struct Site {
+    pub member: Member,
+    way: Option<Way>,
+    /// Set while the site is joined through that row's proxy and nothing else has changed.
+    row: Option<Row>,
+}
+
+/// Sole use of `site`, which the test must join.
+pub fn site() -> MutexGuard<'static, Site> {
+    let mut site = shore().site.lock().unwrap_or_else(PoisonError::into_inner);
+    site.row = None;
+    site
+}
+
+/// Sole use of `site`, joined through one kind of proxy under a name that only it resolves.
+pub fn site_behind(row: Row) -> MutexGuard<'static, Site> {
+    let mut site = shore().site.lock().unwrap_or_else(PoisonError::into_inner);
+    if site.row.take() != Some(row) {
+        let way = Way::new(row, "site.invalid:6443", site.port());
+        site.join_by(way);
+    }
+    site.row = Some(row);
+    site
+}
+
+impl Site {
+    pub fn port(&self) -> u16 {
+        self.member.sandbox.plane.port
+    }
+
+    pub fn way(&self) -> &Way {
+        self.way.as_ref().unwrap()
+    }
+
+    /// The administrator's kubeconfig, with these fields of its cluster and user.
+    pub fn kubeconfig(&self, cluster: Value, user: Option<Value>) -> PathBuf {
+        let mut config: Value =
+            serde_saphyr::from_str(&fs::read_to_string(&self.member.kubeconfig).unwrap()).unwrap();
+        let own = merged(
+            config["clusters"][0]["cluster"].take(),
+            json!({"tls-server-name": "localhost"}),
+        );
+        config["clusters"][0]["cluster"] = merged(own, cluster);
+        if let Some(user) = user {
+            config["users"][0]["user"] = user;
+        }
+        self.member.sandbox.plane.dir.write("way", &config.to_string()).unwrap()
+    }
+
+    /// Runs `join` or `unjoin` for the site, as if it were at `endpoint`.
+    pub fn run(&self, verb: &str, endpoint: &str, flags: &[String]) -> Outcome {
+        self.run_with(verb, &self.kubeconfig(json!({"server": endpoint}), None), flags)
+    }
+
+    pub fn run_with(&self, verb: &str, kubeconfig: &Path, flags: &[String]) -> Outcome {
+        let mut command = shore().hub.cli(&format!("{verb} site --wait=2m"));
+        command.arg("--cluster-kubeconfig").arg(kubeconfig).args(flags);
+        run(command, "")
+    }
+
+    #[track_caller]
+    pub fn join_by(&mut self, way: Way) -> &Proxy {
+        self.run("join", &way.proxy.endpoint(), &way.flags).ok();
+        &self.way.insert(way).proxy
+    }
+}
+
+pub struct Ship {
+    pub member: Member,
+    pub agent: Option<Daemon>,
+}
+
+/// Sole use of `ship`, with no agent running. It may or may not be registered.
+pub fn ship() -> MutexGuard<'static, Ship> {
+    let mut ship = shore().ship.lock().unwrap_or_else(PoisonError::into_inner);
+    ship.agent = None;
+    ship
+}
+
+impl Hub {
+    /// The command that `token create` prints, for a member to run.
+    pub fn invite(&self, member: &Member, token_arguments: &str) -> Command {
+        let printed = run(self.cli(&format!("token create {token_arguments}")), "").ok();
+        let mut command = flotilla(printed.strip_prefix("flotilla ").unwrap());
+        command.arg("--kubeconfig").arg(&member.kubeconfig);
+        command
+    }
+
+    /// Starts a member's agent as a plain process, and waits for its tunnel and for Ready.
+    #[track_caller]
+    pub fn start_agent(&self, member: &Member, name: &str, arguments: &str) -> Daemon {
+        let mut command = flotilla(&format!("agent {QUICK_PROBES} {arguments}"));
+        command.env("KUBECONFIG", &member.kubeconfig);
+        let mut agent = Daemon::start(command, &member.sandbox.plane.dir.path("logs/agent.log"));
+        agent.until_it_says("in contact with the hub");
+        self.until_reachable(name);
+        self.until_condition("Cluster", "", name, "Ready", "True");
+        agent
+    }
+
+    #[track_caller]
+    pub fn until_reachable(&self, cluster: &str) {
+        until(|| block_on(self.client.through_proxy(cluster).get_text("/version")).is_ok());
+    }
+}
+
+impl Ship {
+    /// Registers anew, through one kind of proxy to a hub name that only it resolves, and starts the agent.
+    #[track_caller]
+    pub fn launch(&mut self, row: Row, arguments: &str) -> Proxy {
+        let hub = &shore().hub;
+        let way =
+            Way::new(row, "hub.invalid:5443", hub.route.config.cluster_url.port_u16().unwrap());
+        let mut register = hub.invite(&self.member, "ship --hub-address=hub.invalid:5443");
+        register
+            .args(["--no-deploy", "--tls-server-name=localhost"])
+            .args(&way.flags)
+            .args(arguments.split_whitespace());
+        run(register, "").ok();
+        self.agent = Some(hub.start_agent(&self.member, "ship", ""));
+        way.proxy
+    }
+}

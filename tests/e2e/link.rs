@@ -1,0 +1,273 @@
+//! The link to a Push member: its addresses, its cost, and what it does when the way changes or dies.
+
+use std::{
+    convert::Infallible,
+    net::Ipv6Addr,
+    sync::{Arc, Mutex},
+};
+
+use flotilla_link::{Link, acceptor, full, relay};
+use flotilla_local::sandbox::proxy::{Demand, Settings};
+use http::{HeaderMap, Request, StatusCode};
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use k8s_openapi::ByteString;
+use serde_json::json;
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    harness::{manifests::*, *},
+    paths,
+};
+
+const WATCH: &str = "/apis/cluster.karmada.io/v1alpha1/clusters/site/proxy/api/v1/namespaces/default/configmaps?watch=true&resourceVersion=0";
+
+fn join_behind(site: &mut Site, flags: &[&str]) {
+    let mut way = Way::new(PLAIN, "site.invalid:6443", site.port());
+    way.flags.extend(flags.iter().map(|flag| flag.to_string()));
+    site.join_by(way);
+}
+
+#[test]
+fn ipv6_literals_work_for_the_proxy_and_the_member() {
+    let mut site = site();
+    for scheme in ["http", "https", "socks5"] {
+        let settings = Settings {
+            advertised: "[2001:db8::1]:6443".into(),
+            listen: Ipv6Addr::LOCALHOST.into(),
+            ..Settings::leading_to(site.port()).unwrap()
+        };
+        site.join_by(Way::with(Row(scheme, Demand::Password), settings));
+        paths::apply(&site.member);
+        paths::logs(&site.member);
+    }
+}
+
+#[test]
+fn without_a_proxy_of_its_own_a_member_follows_the_environment() {
+    let (site, Shore { hub, ambient_proxy: proxy, .. }) = (site(), shore());
+    let join = |endpoint: &str, no_proxy: &str| {
+        let mut command = hub.cli("join site --wait=2m --cluster-kubeconfig");
+        command.arg(site.kubeconfig(json!({"server": endpoint}), None));
+        command.env("https_proxy", proxy.url()).env("no_proxy", no_proxy);
+        run(command, "")
+    };
+    join(&proxy.endpoint(), "other.test, 0.0.0.0/8")
+        .refused_in_one_line("cannot connect to 0.0.0.0");
+    join(&proxy.endpoint(), "other.test").ok();
+    assert!(hub.get("Cluster", "", "site")["spec"]["proxyURL"].is_null());
+    paths::exec(&site.member);
+
+    // The hub's own NO_PROXY names this address, which the proxy would refuse.
+    join(&format!("https://0.0.0.0:{}", site.port()), "*").ok();
+    paths::apply(&site.member);
+    until(|| proxy.live_tunnels() == 0);
+}
+
+/// Terminates TLS with an authority of its own, speaks only HTTP/1.1, and serves the member under
+/// `/k8s/site`. Returns its port, and keeps the headers of each request that is marked `X-Spy`.
+fn front_end(member: &Member, spied: Arc<Mutex<Vec<HeaderMap>>>) -> (u16, AbortOnDropHandle<()>) {
+    let tls =
+        acceptor::new(&shore().outsider.server("front", &[]).unwrap().into(), None, &[]).unwrap();
+    let behind = Link::http1(&member.route.anonymous()).unwrap();
+    let answer = move |request: Request<Incoming>| {
+        let (behind, (mut request, back)) = (behind.clone(), relay::onward(request));
+        spied
+            .lock()
+            .unwrap()
+            .extend(request.headers().contains_key("x-spy").then(|| request.headers().clone()));
+        async move {
+            let target = request.uri().to_string();
+            let Some(inner) = target.strip_prefix("/k8s/site") else {
+                return Ok::<_, Infallible>(relay::failure(StatusCode::NOT_FOUND, "no such site"));
+            };
+            *request.uri_mut() = inner.parse().unwrap();
+            Ok(back.pass(behind.send_as_is(request).await.unwrap()))
+        }
+    };
+    let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let serve = async move {
+        while let Ok((stream, _)) = listener.accept().await {
+            let (_, handshake, service) =
+                (stream.set_nodelay(true), tls.accept(stream), service_fn(answer.clone()));
+            tokio::spawn(async move {
+                http1::Builder::new()
+                    .serve_connection(TokioIo::new(handshake.await.ok()?), service)
+                    .with_upgrades()
+                    .await
+                    .ok()
+            });
+        }
+    };
+    block_on(async { (port, AbortOnDropHandle::new(tokio::spawn(serve))) })
+}
+
+#[test]
+fn a_front_end_with_a_path_prefix_carries_everything_and_sees_no_credential_of_the_hub() {
+    let (site, hub, spied) = (site(), &shore().hub, Arc::default());
+    let (port, _front_end) = front_end(&site.member, Arc::clone(&spied));
+    let way = Way::new(PLAIN, "front.invalid:443", port);
+    site.member.kubectl("create serviceaccount installer");
+    site.member.kubectl("create clusterrolebinding installer --clusterrole=cluster-admin --serviceaccount=default:installer");
+    let cluster = json!({
+        "server": "https://front.invalid/k8s/site/",
+        "certificate-authority-data": ByteString(shore().outsider.certificate.clone().into()),
+    });
+    let user = json!({"token": site.member.kubectl("create token installer").trim()});
+    let flags = [way.flags.as_slice(), &["--link-timeout=6s".into()]].concat();
+    site.run_with("join", &site.kubeconfig(cluster, Some(user)), &flags).ok();
+    paths::ALL.iter().for_each(|path| path(&site.member));
+
+    let bearer = format!("Bearer {}", hub.user_token("spy", "site", "get"));
+    let headers =
+        [("X-Spy", "1"), ("Authorization", &bearer), ("Cookie", "a=b"), ("X-Remote-User", "root")];
+    let proxy = "/apis/cluster.karmada.io/v1alpha1/clusters/site/proxy";
+    assert_eq!(
+        send(&hub.route.anonymous(), &format!("{proxy}/../other"), &headers, None).status(),
+        400
+    );
+    until(|| {
+        send(&hub.route.anonymous(), &format!("{proxy}/version"), &headers, None).status() == 200
+    });
+    let seen = spied.lock().unwrap().pop().unwrap();
+    assert_eq!(
+        seen["authorization"],
+        format!("Bearer {}", hub.secret("karmada-cluster", "site-impersonator", "token"))
+    );
+    assert_eq!(seen["impersonate-user"], "system:serviceaccount:default:spy");
+    assert!(
+        ["cookie", "x-remote-user", "proxy-authorization"]
+            .iter()
+            .all(|name| !seen.contains_key(*name)),
+        "{seen:?}"
+    );
+
+    // HTTP/1.1 has no pings, so it is the probe that must notice.
+    let parcel = paths::place(&site.member);
+    way.proxy.freeze_present();
+    paths::drift_is_repaired(&site.member, &parcel);
+}
+
+#[test]
+fn one_tunnel_serves_every_kind_and_every_user_until_it_is_full() {
+    let (mut site, hub) = (site(), &shore().hub);
+    join_behind(&mut site, &[]);
+    let proxy = &site.way().proxy;
+    until(|| proxy.live_tunnels() == 1);
+    let before = proxy.tunnels();
+
+    let plain = |kind| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "kinds"}});
+    let workloads =
+        ["Deployment", "StatefulSet", "ReplicaSet"].map(|kind| workload(kind, "kinds", Some(0)));
+    let objects = [
+        &["Secret", "ServiceAccount", "LimitRange", "ResourceQuota"].map(plain)[..],
+        &workloads,
+        &[service("kinds")],
+    ]
+    .concat();
+    hub.apply(
+        "default",
+        &[&objects[..], &[policy("kinds", &Vec::from_iter(&objects), on(&["site"]))]].concat(),
+    );
+    objects.iter().for_each(|object| {
+        drop(site.member.until_present(text(&object["kind"]), "default", "kinds"))
+    });
+    let member = hub.client.through_proxy("site");
+    block_on(futures::future::try_join_all((0..50).map(|_| member.get_text("/version")))).unwrap();
+    assert_eq!(proxy.tunnels(), before);
+
+    let link = Link::new(&hub.route).unwrap();
+    let open = |_| link.send(Request::get(WATCH).body(full("")).unwrap());
+    let watches = block_on(futures::future::try_join_all((0..200).map(open))).unwrap();
+    assert!(watches.iter().all(|watch| watch.status() == 200));
+    paths::watch(&site.member);
+    assert_eq!((proxy.tunnels(), proxy.live_tunnels()), (before + 2, 3));
+    drop(watches);
+    until(|| proxy.live_tunnels() == 1);
+}
+
+#[test]
+fn a_silently_dead_connection_is_replaced_and_a_dead_road_is_reported() {
+    let (mut site, hub) = (site(), &shore().hub);
+    join_behind(&mut site, &["--link-timeout=6s"]);
+    let (proxy, parcel) = (&site.way().proxy, paths::place(&site.member));
+    let mut watch = send(&hub.route, WATCH, &[], None);
+    proxy.freeze_present();
+    paths::drift_is_repaired(&site.member, &parcel);
+    assert!(!hears(&mut watch, "a user's watch must end, so that it is opened again"));
+
+    proxy.freeze_all();
+    let message = hub.until_unready("site", "member TLS failed");
+    assert_contains(&message, "no answer within 3s");
+    proxy.set_open(true);
+    hub.until_condition("Cluster", "", "site", "Ready", "True");
+}
+
+#[test]
+fn a_rotated_token_takes_effect_on_watches_too() {
+    let (mut site, hub) = (site(), &shore().hub);
+    join_behind(&mut site, &[]);
+    let (member, parcel) = (&site.member, paths::place(&site.member));
+    let mut watch = send(&hub.route, WATCH, &[], None);
+    let token = member.kubectl("-n karmada-cluster create token karmada-site");
+    member.kubectl("-n karmada-cluster delete secret/karmada-site");
+    hub.patch("-n karmada-cluster secret/site", json!({"stringData": {"token": token}}));
+    assert!(!hears(&mut watch, "no stream outlives its link"));
+    paths::drift_is_repaired(member, &parcel);
+    paths::cluster_proxy(member);
+}
+
+#[test]
+fn a_header_may_stand_in_the_cluster_or_in_its_secret() {
+    let (mut site, hub) = (site(), &shore().hub);
+    let way = Way::new(Row("http", Demand::Header), "site.invalid:6443", site.port());
+    site.join_by(way);
+    let secret = "-n karmada-cluster secret/site";
+    let value = hub.secret("karmada-cluster", "site", "proxyHeader.x-site-key");
+    hub.patch(secret, json!({"data": {"proxyHeader.x-site-key": null}}));
+    hub.until_unready("site", "answered 403 Forbidden");
+    hub.patch(
+        "cluster/site",
+        json!({"spec": {"proxyHeader": {"X-Site-Key": format!("other,{value}")}}}),
+    );
+    hub.until_condition("Cluster", "", "site", "Ready", "True");
+    paths::exec(&site.member);
+    hub.patch(secret, json!({"stringData": {"proxyHeader.X-Site-Key": "outranks"}}));
+    hub.until_unready("site", "answered 403 Forbidden");
+
+    // Neither was meant for the next proxy.
+    join_behind(&mut site, &[]);
+    let stored = format!(
+        "{}{}",
+        hub.get("Secret", "karmada-cluster", "site")["data"],
+        hub.get("Cluster", "", "site")["spec"]
+    );
+    assert!(!stored.contains("proxyHeader"), "{stored}");
+}
+
+#[test]
+fn a_hung_member_delays_no_other() {
+    let yard = yard(&["member1", "edge"]);
+    let (hub, ns) = (&yard.hub, yard.namespace("hung"));
+    hub.apply(ns, &with_policy(config_map("first", json!({"v": "1"})), json!({})));
+    hub.until_fully_applied(ns, "first-configmap");
+    yard.edge.proxy().freeze_all();
+    let maps = (0..40)
+        .flat_map(|number| with_policy(config_map(&format!("map-{number}"), json!({})), json!({})));
+    hub.apply(ns, &Vec::from_iter(maps));
+    until(|| yard.member1.list("ConfigMap", ns).iter().filter(|map| is_managed(map)).count() == 41);
+
+    // The hung member's request lasts far longer than this test's patience.
+    let get = hub.cli("get configmap first -n hung --operation-scope=members --request-timeout=1h");
+    Daemon::start(get, &folder("hung").join("get")).until_it_says("first   member1");
+    let impatient = run(
+        hub.cli("get configmap first -n hung --operation-scope=members --request-timeout=5s"),
+        "",
+    );
+    assert_contains(&impatient.stdout, "first   member1");
+    impatient.refused_in_one_line("error: edge: ");
+    yard.edge.proxy().set_open(true);
+    hub.kubectl("delete namespace/hung --wait=false");
+}

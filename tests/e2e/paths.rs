@@ -1,0 +1,87 @@
+//! Each thing that travels over a link, as a check that any member of the shore can be put to.
+
+use std::{
+    io::{Read, Write},
+    net::TcpStream,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use flotilla_local::ports;
+use serde_json::json;
+
+use crate::harness::{manifests::*, *};
+
+pub const ALL: [fn(&Member); 7] = [probe, apply, watch, cluster_proxy, logs, exec, port_forward];
+
+pub fn probe(member: &Member) {
+    let (hub, probes) = (&shore().hub, || member.requests(&["GET"], &["namespaces"]));
+    let before = probes();
+    until(|| probes() > before);
+    hub.until_condition("Cluster", "", &member.name, "Ready", "True");
+    assert_contains(&run(hub.cli(&format!("doctor {}", member.name)), "").ok(), "✓ readiness");
+}
+
+/// Places a new ConfigMap, and returns its name.
+pub fn place(member: &Member) -> String {
+    static COUNT: AtomicUsize = AtomicUsize::new(0);
+    let name = format!("parcel-{}", COUNT.fetch_add(1, Ordering::Relaxed));
+    let (hub, objects) =
+        (&shore().hub, with_policy(config_map(&name, json!({"v": "1"})), on(&[&member.name])));
+    hub.apply("default", &objects);
+    hub.until_fully_applied("default", &format!("{name}-configmap"));
+    name
+}
+
+pub fn apply(member: &Member) {
+    assert_eq!(member.get("ConfigMap", "default", &place(member))["data"]["v"], "1");
+}
+
+pub fn watch(member: &Member) {
+    drift_is_repaired(member, &place(member));
+}
+
+pub fn drift_is_repaired(member: &Member, name: &str) {
+    member.patch(&format!("configmap/{name}"), json!({"data": {"v": "by hand"}}));
+    member.until("ConfigMap", "default", name, |copy| copy["data"]["v"] == "1");
+}
+
+pub fn cluster_proxy(member: &Member) {
+    let proxied = shore().hub.proxied(&member.name);
+    assert_contains(&proxied.kubectl("auth whoami"), "system:admin");
+    assert_eq!(proxied.get("Pod", "default", "web"), member.get("Pod", "default", "web"));
+}
+
+pub fn logs(member: &Member) {
+    let logs = shore().hub.cli(&format!("logs web -C {}", member.name));
+    assert_contains(&run(logs, "").ok(), "app in web is simulated");
+}
+
+pub fn exec(member: &Member) {
+    let input: String = (0..20_000).map(|number| format!("{number}\n")).collect();
+    for (use_websocket, upgrade) in [("true", "Upgrade: websocket"), ("false", "Upgrade: SPDY/3.1")]
+    {
+        let mut cat = shore().hub.cli(&format!("exec -i web -C {} -v=8 -- cat", member.name));
+        cat.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", use_websocket);
+        let echoed = run(cat, &input);
+        assert_contains(&echoed.stderr, upgrade);
+        assert!(!echoed.stderr.contains("fallback"), "{}", echoed.stderr);
+        assert!(echoed.ok() == input);
+    }
+}
+
+pub fn port_forward(member: &Member) {
+    let proxied = shore().hub.proxied(&member.name);
+    for use_websocket in ["true", "false"] {
+        let port = ports::pick().unwrap();
+        let mut command =
+            proxied.command(&format!("port-forward web --address=127.0.0.1 {port}:80 -v=4"));
+        command.env("KUBECTL_PORT_FORWARD_WEBSOCKETS", use_websocket);
+        let mut forward = Daemon::start(command, &folder("port-forward").join(port.to_string()));
+        assert!(!forward.until_it_says("Forwarding from").contains("fallback"));
+        let (mut stream, mut reply) =
+            (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
+        stream.write_all(b"GET /ahoy HTTP/1.0\r\n\r\n").unwrap();
+        stream.read_to_string(&mut reply).unwrap();
+        assert_contains(&reply, "web heard GET /ahoy");
+    }
+}
