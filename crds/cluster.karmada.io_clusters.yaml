@@ -139,7 +139,8 @@ spec:
               secretRef:
                 description: >-
                   The Secret with the member's `token` and `caBundle`, and optionally
-                  `tlsServerName`, `proxyUsername` and `proxyPassword`.
+                  `tlsServerName`, `linkTimeout`, `proxyUsername`, `proxyPassword`, `proxyCABundle` and
+                  `proxyHeader.NAME`.
                 properties:
                   name:
                     description: The Secret's name.
@@ -155,7 +156,7 @@ spec:
                 - namespace
                 type: object
               syncMode:
-                description: "Which side opens the connection. Note: Pull mode is not supported by this version of Flotilla."
+                description: Which side opens the connection.
                 enum:
                 - Push
                 - Pull
@@ -218,9 +219,13 @@ spec:
               message: cannot be set together with zones
               rule: "!has(self.zone) || self.zone == '' || !has(self.zones) || size(self.zones) == 0"
             - fieldPath: .syncMode
-              message: Pull mode is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.syncMode) || self.syncMode == 'Push'"
+              message: >-
+                the hub never dials a Pull cluster, so it takes no endpoint, proxy, TLS or
+                Secret field
+              rule: >-
+                self.syncMode == 'Push' || !(has(self.secretRef) ||
+                has(self.impersonatorSecretRef) || has(self.proxyHeader) || self.?apiEndpoint.orValue('') != '' ||
+                self.?proxyURL.orValue('') != '' || self.?insecureSkipTLSVerification.orValue(false))
           status:
             description: What the member last reported.
             properties:

@@ -54,7 +54,7 @@ spec:
             description: What the member reports.
             properties:
               conditions:
-                description: Applied and Dispatching.
+                description: Applied, Dispatching and Withdrawn.
                 items:
                   description: One aspect of an object's state.
                   properties:
