@@ -2,7 +2,7 @@
 
 use flotilla_local::Role;
 use http_body_util::BodyExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     cluster_proxy,
@@ -156,4 +156,46 @@ fn certificates_are_renewed_with_no_restart_and_no_cut() {
     }
     let log = agent.output();
     assert!(!log.contains("WARN") && log.matches("the tunnel is open").count() == 1, "{log}");
+
+    // The tunnel was opened with the first certificate, and must still follow a change of way.
+    member.patch(
+        "-n karmada-system secret/flotilla-agent",
+        json!({"stringData": {"linkTimeout": "30s"}}),
+    );
+    assert!(!hears(&mut watch, "the tunnel must be replaced"));
+    hub.until_reachable("buoy");
+}
+
+#[test]
+fn a_withdrawal_outlasts_the_deletion_of_the_execution_namespace() {
+    let (mut ship, hub) = (ship(), &shore().hub);
+    let _proxy = ship.launch(PLAIN, "");
+    let [kept, deleted] = [(); 2].map(|()| paths::place(&ship.member));
+    let copy = ship.member.get("ConfigMap", "default", &kept);
+    ship.agent = None;
+    hub.kubectl(&format!("delete configmap/{deleted}"));
+    let (works, work) = Hub::work_key("ship", "ConfigMap", "default", &deleted);
+    let is_deleting = |it: &Value| it["metadata"]["deletionTimestamp"].is_string();
+    hub.until("Work", &works, &work, is_deleting);
+    let doomed = hub.get("Namespace", "", &works);
+    hub.kubectl(&format!("delete namespace/{works} --wait=false"));
+    hub.until("RoleBinding", &works, "system:karmada:ship:agent", is_deleting);
+
+    ship.agent = Some(hub.start_agent(&ship.member, "ship", ""));
+    ship.member.until_gone("ConfigMap", "default", &deleted);
+    hub.until("Namespace", "", &works, |new| uid(new) != uid(&doomed));
+    paths::apply(&ship.member);
+    assert_eq!(uid(&ship.member.get("ConfigMap", "default", &kept)), uid(&copy));
+}
+
+#[test]
+fn a_secret_that_was_copied_into_another_cluster_is_refused() {
+    let (mut ship, other) = (ship(), &fleet().member1);
+    let _proxy = ship.launch(PLAIN, "");
+    let data = ship.member.get("Secret", "karmada-system", "flotilla-agent")["data"].take();
+    other.create_namespace("restored");
+    other.apply("restored", &[json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "flotilla-agent"}, "data": data})]);
+    let mut agent = flotilla("agent -n restored --kubeconfig");
+    agent.arg(&other.kubeconfig);
+    run(agent, "").refused("was made for another cluster");
 }

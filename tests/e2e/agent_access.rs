@@ -63,7 +63,8 @@ fn an_agent_reaches_nothing_but_its_own() {
     agent.pipe("create -n karmada-system --validate=false", &[lease("other")]).refused("Forbidden");
     let smuggled =
         json!({"metadata": {"labels": {"tier": "gold"}}, "spec": {"region": "smuggled"}});
-    agent.patch("cluster/ship --subresource=status", smuggled);
+    let ship_only = ObjectMeta { name: Some("ship".into()), ..ObjectMeta::default() };
+    block_on(agent.api("Cluster").unwrap().patch_at(&ship_only, "/status", smuggled)).unwrap();
     let stored = hub.get("Cluster", "", "ship");
     assert!(
         stored["metadata"]["labels"].is_null() && stored["spec"]["region"] != "smuggled",
@@ -124,12 +125,15 @@ fn registering_again_ends_all_that_the_older_certificate_had() {
     run(register, "").ok();
     assert!(!hears(&mut watch, "the watch must end"));
     let _ = block_on(stolen.serve(|_| async { http::Response::default() }));
-    until(|| send(&older.route, works, &[], None).status() == 403);
+    assert_contains(&read(send(&older.route, works, &[], None)).1, "is not the agent");
     older.try_kubectl("get cluster/ship").refused("Forbidden");
-    assert_contains(&tunnel_refusal(&older.route, "ship"), "forbidden");
+    assert_contains(&tunnel_refusal(&older.route, "ship"), "is not the agent");
 
     // The running agent takes the new certificate from its Secret.
     hub.until_reachable("ship");
     paths::apply(&ship.member);
     assert_eq!(ship.member.get("ConfigMap", "default", &parcel), copy);
+
+    hub.kubectl("delete clusterrolebinding/system:karmada:ship:agent");
+    ship.agent.as_mut().unwrap().until_it_says("is not the agent");
 }

@@ -49,10 +49,9 @@ pub fn callers_are_themselves(hub: &Hub, member: &Member) {
         serde_json::from_str::<Value>(&review).unwrap()["status"]["userInfo"],
         json!({"username": format!("system:serviceaccount:default:{name}"), "groups": groups}),
     );
-    for claim in [("Impersonate-User", "system:admin"), ("Impersonate-Group", "system:masters")] {
-        let (status, reply) = ask(hub, &token, &me, &[claim], Some(REVIEW));
-        assert!(status >= 400 && reply.contains("impersonat"), "{status} {reply}");
-    }
+    let claims = [("Impersonate-User", "system:admin"), ("Impersonate-Group", "system:masters")];
+    assert_contains(&ask(hub, &token, &me, &claims, Some(REVIEW)).1, "cannot impersonate");
+    assert!(ask(hub, &token, &me, &claims[1..], Some(REVIEW)).0 >= 400);
 
     // The member's own rules decide from there on.
     let secrets = path(cluster, "/api/v1/namespaces/default/secrets");
@@ -161,4 +160,22 @@ fn idle_streams_outlast_every_timeout_of_the_link() {
     assert_eq!(echoed, b"still here");
     fleet.edge.kubectl("-n idle create configmap at-last");
     assert!(hears(&mut watch, "at-last"));
+}
+
+#[test]
+fn two_hubs_share_a_member_and_neither_depends_on_the_other() {
+    let (yard, second) = (yard(&["member1"]), &shore().hub);
+    yard.hub.until_reachable("member1");
+    second.join(&yard.member1, "--cluster-namespace=second-hub");
+    second.until_reachable("member1");
+    let roles = || {
+        let all = yard.member1.list("ClusterRole", "");
+        all.iter().filter(|it| text(&it["metadata"]["name"]).contains("impersonator")).count()
+    };
+    assert_eq!(roles(), 2);
+    yard.hub.unjoin(&yard.member1, "");
+    until(|| roles() == 1);
+    second.until_reachable("member1");
+    second.unjoin(&yard.member1, "");
+    assert_eq!(roles(), 0);
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{manifests::merged, *};
 
-const STEPS: [&str; 8] = [
+const STEPS: [&str; 9] = [
     "proxy DNS",
     "proxy TCP",
     "proxy TLS",
@@ -14,6 +14,7 @@ const STEPS: [&str; 8] = [
     "authentication",
     "authorization",
     "readiness",
+    "cluster proxy",
 ];
 
 #[track_caller]
@@ -41,6 +42,7 @@ fn each_broken_hop_is_named_with_its_remedy() {
     let (mut site, hub) = (site(), &shore().hub);
     let way = Way::new(Row("https", Demand::Password), "site.invalid:6443", site.port());
     site.join_by(way);
+    hub.until_reachable("site");
     let walk: Value = serde_json::from_str(&run(hub.cli("doctor site -o json"), "").ok()).unwrap();
     assert_eq!(
         Vec::from_iter(walk["steps"].as_array().unwrap().iter().map(|step| text(&step["name"]))),
@@ -53,7 +55,7 @@ fn each_broken_hop_is_named_with_its_remedy() {
     );
     // A label this long fails without a question to any name server.
     let (unresolvable, closed) = (
-        format!("https://{}.invalid", "x".repeat(64)),
+        format!("http://{}.invalid", "x".repeat(64)),
         format!("https://127.0.0.1:{}", ports::pick().unwrap()),
     );
     let cases = [
@@ -119,6 +121,8 @@ fn each_broken_hop_is_named_with_its_remedy() {
 
     set(json!({}), json!({}));
     hub.until_condition("Cluster", "", "site", "Ready", "True");
+    hub.patch("-n karmada-cluster secret/site-impersonator", json!({"stringData": {"token": "x"}}));
+    until(|| run(hub.cli("doctor site"), "").stderr.contains("fails at cluster proxy"));
     site.member.kubectl("delete clusterrolebinding/karmada-controller-manager:karmada-site");
     fails_at("authorization", "has lost its role");
     let way = Way::new(PLAIN, "site.invalid:6443", site.port());

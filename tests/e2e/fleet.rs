@@ -45,7 +45,7 @@ fn get_shows_the_hub_and_the_members_together() {
     assert_eq!(columns(&all, &[0, 1, 4]), expected);
     assert_eq!(columns(&get("ConfigMap -n survey").ok(), &[0, 1]), ["NAME DATA", "shared 1"]);
     let selected = get("cm,pp -A -l survey=yes -C member2,edge --no-headers --ignore-not-found");
-    assert_contains(&selected.stdout, "survey   configmap/shared   edge");
+    assert_eq!(columns(&selected.stdout, &[0, 1, 2]), ["survey configmap/shared edge"]);
     selected.refused_in_one_line("no type is named \"pp\"");
     assert_contains(&get("nodes -C edge -o wide").ok(), "INTERNAL-IP");
     assert_eq!(get("cm/shared -n survey -C edge -o name").ok(), "configmap/shared\n");
@@ -82,6 +82,10 @@ fn get_shows_the_hub_and_the_members_together() {
     ] {
         get(arguments).refused_in_one_line(expected);
     }
+
+    let mut unread = hub.cli("get cm -n survey -C edge -w");
+    unread.stdout(std::io::pipe().unwrap().1);
+    assert!(!block_on(async { unread.status().await }).unwrap().success());
 
     let watch =
         hub.cli("get cm shared -n survey --operation-scope=members -w --output-watch-events");
@@ -143,6 +147,12 @@ fn apply_makes_a_policy_for_each_object() {
     apply("--all-clusters").ok();
     hub.until_placed(ns, "c1-configmap", "edge member1 member2");
     assert_eq!(hub.list("PropagationPolicy", ns).len(), 2);
+
+    apply("--all-clusters --server=https://127.0.0.1:1").refused_in_one_line("--server would not");
+    // A pipe, as a shell's <(…) gives.
+    let piped = hub.cli("apply -n applied --filename=/dev/fd/0 -C edge");
+    run(piped, &config_map("piped", json!({})).to_string()).ok();
+    hub.until_placed(ns, "piped-configmap", "edge");
 }
 
 #[test]
@@ -178,6 +188,8 @@ fn promote_adopts_a_running_workload_without_restarting_it() {
             && fleet.member1.list("Deployment", ns).is_empty()
     );
     promote("deploy legacy").refused_in_one_line("already manages");
+    run(hub.cli("apply -n promoted -f - --all-clusters"), &service("legacy").to_string()).ok();
+    hub.until_placed(ns, "legacy-service", "edge member1 member2");
     hub.kubectl("-n promoted delete deploy/legacy");
     edge.until("Deployment", ns, "legacy", |kept| !is_managed(kept));
     assert_eq!(

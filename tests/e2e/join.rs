@@ -251,7 +251,7 @@ fn join_says_why_a_cluster_is_not_ready() {
         Some(yard.member2.joining_kubeconfig()),
     );
     outcome.refused_in_one_line(
-        "member2 has joined but is not Ready: the apiserver does not accept the credentials",
+        "member2 has joined but is not Ready: authentication failed: the member answered 401",
     );
     yard.hub.unjoin(&yard.member2, "");
     yard.member2.kubectl(

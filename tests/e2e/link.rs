@@ -222,7 +222,10 @@ fn a_rotated_token_takes_effect_on_watches_too() {
 #[test]
 fn a_header_may_stand_in_the_cluster_or_in_its_secret() {
     let (mut site, hub) = (site(), &shore().hub);
-    let way = Way::new(Row("http", Demand::Header), "site.invalid:6443", site.port());
+    let mut way = Way::new(Row("http", Demand::Header), "site.invalid:6443", site.port());
+    let file = folder("headers").join("site");
+    std::fs::write(&file, way.flags[0].replace("--proxy-header=", "X-Other=1\r\n") + "\n").unwrap();
+    way.flags[0] = format!("--proxy-header=@{}", file.display());
     site.join_by(way);
     let secret = "-n karmada-cluster secret/site";
     let value = hub.secret("karmada-cluster", "site", "proxyHeader.x-site-key");

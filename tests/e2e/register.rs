@@ -79,8 +79,13 @@ fn a_bad_token_hash_or_name_changes_nothing() {
     );
     assert!(member.get("Namespace", "", "karmada-system").is_null());
 
-    // None of that used the token up, and one registration does.
+    // None of that used the token up, and one registration does. It leaves the site's own account alone.
+    member.create_namespace("karmada-system");
+    member.kubectl("-n karmada-system create serviceaccount flotilla-agent");
     with("--no-deploy").ok();
+    member.kubectl("-n karmada-system delete serviceaccount/flotilla-agent");
+    let elsewhere = run(fleet().hub.invite(member, "boat"), "");
+    elsewhere.refused_in_one_line("holds the agent of boat");
     with("--no-deploy").refused_in_one_line("has been used");
     run(hub.invite(&yard.edge, "boat"), "").refused_in_one_line("the name boat is taken");
     run(hub.invite(member, "other"), "").refused_in_one_line("holds the agent of boat");
@@ -92,7 +97,7 @@ fn a_bad_token_hash_or_name_changes_nothing() {
     let mut remove = flotilla("unregister boat --agent-only --cluster-kubeconfig");
     remove.arg(&member.kubeconfig);
     run(remove, "").ok();
-    member.until_gone("Namespace", "", "karmada-system");
+    assert!(member.get("Secret", "karmada-system", "flotilla-agent").is_null());
 }
 
 #[test]
@@ -106,6 +111,7 @@ fn the_installed_agent_works_with_its_own_account_and_unregister_undoes_it_all()
         "--cluster-zones=a,b",
     ]);
     assert_contains(&run(register, "").ok(), "the Deployment karmada-system/flotilla-agent");
+    assert_contains(&run(hub.invite(member, "ship"), "").ok(), "with the image example/flotilla:1");
     let spec = hub.get("Cluster", "", "ship")["spec"].take();
     assert_eq!(
         (&spec["syncMode"], &spec["region"], &spec["zones"]),
@@ -161,9 +167,8 @@ fn the_installed_agent_works_with_its_own_account_and_unregister_undoes_it_all()
             && !mentions(member, "ClusterRoleBinding", "flotilla")
     );
     let kinds = ["ClusterRole", "ClusterRoleBinding", "Role", "RoleBinding"];
-    until(|| {
-        !mentions(hub, "Lease", "ship") && kinds.iter().all(|kind| !mentions(hub, kind, ":ship:"))
-    });
+    until(|| kinds.iter().all(|kind| !mentions(hub, kind, ":ship:")));
+    hub.until_gone("Lease", "karmada-cluster", "ship");
     unregister("").refused_in_one_line("no cluster is named ship");
     let mut agent = flotilla("agent --kubeconfig");
     agent.arg(&member.kubeconfig);
@@ -202,4 +207,43 @@ fn a_cluster_can_leave_with_its_resources_or_with_its_agent_dead() {
         "default",
         name
     ))));
+}
+
+#[test]
+fn deleting_a_cluster_in_the_foreground_still_withdraws() {
+    let (mut ship, hub) = (ship(), &shore().hub);
+    let _proxy = ship.launch(PLAIN, "");
+    let parcel = paths::place(&ship.member);
+    // A refusal keeps the withdrawal going until the garbage collector has been at the agent's rights.
+    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["configmaps"], "resourceNames": [parcel]});
+    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "hold"}, "spec": spec});
+    let hold = [
+        object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}),
+        ),
+        object(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": "hold", "validationActions": ["Deny"]}),
+        ),
+    ];
+    ship.member.apply("", &hold);
+    until(|| {
+        !ship
+            .member
+            .try_kubectl(&format!("delete configmap/{parcel} --dry-run=server"))
+            .status
+            .success()
+    });
+    hub.kubectl("delete cluster/ship --cascade=foreground --wait=false");
+    for (kind, namespace) in [("ClusterRoleBinding", ""), ("RoleBinding", "karmada-es-ship")] {
+        hub.until(kind, namespace, "system:karmada:ship:agent", |it| {
+            it["metadata"]["deletionTimestamp"].is_string()
+        });
+    }
+    ship.member.pipe("delete", &hold).ok();
+    hub.until_gone("Cluster", "", "ship");
+    assert!(ship.member.get("ConfigMap", "default", &parcel).is_null());
+    hub.until_gone("ClusterRoleBinding", "", "system:karmada:ship:agent");
+    hub.until_gone("Lease", "karmada-cluster", "ship");
 }

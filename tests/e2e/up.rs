@@ -47,12 +47,16 @@ fn a_hub_survives_its_programs_dying_and_its_own_restart() {
     hub.apply("default", &with_policy(config_map("after", json!({})), json!({})));
     hub.until_present("ResourceBinding", "default", "after-configmap");
 
+    hub.apply("", &[cluster("ship", json!({"syncMode": "Pull"}))]);
     assert!(hub.daemon.stop(Signal::TERM).success());
     assert!(second.iter().all(|(pid, _)| Daemon::command_line(*pid).is_none()));
 
     let mut again = Hub::up(&dir, &arguments);
     // `hub` still has the first run's credentials.
     assert_eq!(hub.get("Secret", "default", "kept")["data"]["key"], "dmFsdWU=");
+    // Clients take a 404 for the absence of what they asked for.
+    let early = flotilla_api::names::cluster_path("ship", "proxy/version");
+    assert_eq!(send(&hub.route, &early, &[], None).status(), 503);
     let third = again.daemon.children();
     again.daemon.stop(Signal::KILL);
     until(|| third.iter().all(|(pid, _)| Daemon::command_line(*pid).is_none()));

@@ -6,15 +6,13 @@ use anyhow::{Context, Result};
 use flotilla_api::{agent::Applicant, names::SYSTEM_NAMESPACE};
 use flotilla_control::Client;
 use flotilla_link::{Route, kubeconfig};
-use flotilla_membership::{Register, parse_hash, token::Token};
+use flotilla_membership::{Deploy, Register, parse_hash, token::Token};
 
 use crate::{
     flags::{GoSwitch, LinkArgs, PlaceArgs, positive_duration},
     serve::ProbingArgs,
     terminal::{StopSignals, quoted, say},
 };
-
-const DEFAULT_IMAGE: &str = concat!("flotilla:", env!("CARGO_PKG_VERSION"));
 
 /// Where the agent lives.
 #[derive(clap::Args)]
@@ -74,9 +72,9 @@ pub struct RegisterArgs {
     home: HomeArgs,
     #[command(flatten)]
     place: PlaceArgs,
-    /// The agent's image, which must have flotilla on its PATH
-    #[arg(long, value_name = "IMAGE", default_value = DEFAULT_IMAGE, alias = "karmada-agent-image")]
-    agent_image: String,
+    /// The agent's image, which must have flotilla on its PATH [default: as last registered, or else flotilla:VERSION]
+    #[arg(long, value_name = "IMAGE", alias = "karmada-agent-image")]
+    agent_image: Option<String>,
     /// Make no Deployment, because you will run `flotilla agent` as a plain process
     #[arg(long, conflicts_with = "agent_image")]
     no_deploy: bool,
@@ -105,21 +103,19 @@ pub async fn register(args: RegisterArgs) -> Result<()> {
         ca_hashes: args.discovery_token_ca_cert_hash,
         member: args.home.route().await?,
         namespace: args.home.namespace.clone(),
-        image: (!args.no_deploy).then_some(args.agent_image),
+        deploy: match args.agent_image {
+            Some(image) => Deploy::Image(image),
+            None if args.no_deploy => Deploy::No,
+            None => Deploy::AsBefore,
+        },
         applicant: Applicant { provider, region, zones, ..Applicant::default() },
         lifetime_seconds: args.cert_expiration_seconds,
         wait: args.discovery_timeout,
         dry_run: args.dry_run,
     };
-    flotilla_membership::register(&request, &|line| say(line)).await?;
-    match request.image {
-        _ if args.dry_run => {}
-        Some(image) => say(format_args!(
-            "the agent is the Deployment {}/{}, with the image {image}",
-            request.namespace,
-            flotilla_agent::NAME
-        )),
-        None => say(format_args!("to run it: {}", args.home.agent_command())),
+    let is_deployed = flotilla_membership::register(&request, &|line| say(line)).await?;
+    if !is_deployed && !args.dry_run {
+        say(format_args!("to run it: {}", args.home.agent_command()));
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use flotilla_control::{Client, discovery::Catalog};
 use flotilla_hub::Probing;
 use flotilla_link::{Route, kubeconfig};
 use flotilla_local::{DataDir, Plane, Role, programs, sandbox::Member};
-use flotilla_membership::{Join, Register, token};
+use flotilla_membership::{Deploy, Join, Register, token};
 use futures::future::{join_all, try_join_all};
 use indicatif::ProgressBar;
 use serde_json::Value;
@@ -152,13 +152,13 @@ async fn register(hub: &Route, member: &Route) -> Result<()> {
         member: member.clone(),
         namespace: SYSTEM_NAMESPACE.into(),
         // A simulated node runs no image, so the agent runs in this process.
-        image: None,
+        deploy: Deploy::No,
         applicant: Applicant { region: Some("offshore".into()), ..Applicant::default() },
         lifetime_seconds: None,
         wait: STEP_LIMIT / 2,
         dry_run: false,
     };
-    Ok(flotilla_membership::register(&request, &|_| {}).await?)
+    Ok(flotilla_membership::register(&request, &|_| {}).await.map(drop)?)
 }
 
 async fn join(hub: &Route, name: &str, member: Route) -> Result<()> {

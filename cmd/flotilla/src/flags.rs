@@ -56,16 +56,16 @@ pub struct HubArgs {
     #[arg(long, value_name = "FILE", alias = "karmada-config")]
     kubeconfig: Option<PathBuf>,
     /// The hub's context [default: the current one]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", alias = "context")]
     karmada_context: Option<String>,
     /// A user to impersonate in the hub
-    #[arg(long, value_name = "USER")]
+    #[arg(long, value_name = "USER", alias = "as")]
     karmada_as: Option<String>,
     /// A group to impersonate in the hub; may be repeated
-    #[arg(long, value_name = "GROUP", requires = "karmada_as")]
+    #[arg(long, value_name = "GROUP", alias = "as-group", requires = "karmada_as")]
     karmada_as_group: Vec<String>,
     /// A UID to impersonate in the hub
-    #[arg(long, value_name = "UID", requires = "karmada_as")]
+    #[arg(long, value_name = "UID", alias = "as-uid", requires = "karmada_as")]
     karmada_as_uid: Option<String>,
 }
 
@@ -113,7 +113,7 @@ pub struct LinkArgs {
     /// The http, https or socks5 proxy to go through, with any user and password. It replaces a kubeconfig's proxy-url
     #[arg(long, value_name = "URL")]
     proxy_url: Option<String>,
-    /// A header for the proxy's CONNECT request; may be repeated. Its value is kept in a Secret
+    /// A header for the proxy's CONNECT request; may be repeated. @FILE gives one for each line. Its value is kept in a Secret
     #[arg(long, value_name = "NAME=VALUE")]
     proxy_header: Vec<String>,
     /// The authorities of an https proxy's certificate [default: the system's]
@@ -137,7 +137,7 @@ impl LinkArgs {
                 || format!("{} holds no PEM certificate (--proxy-ca)", file.display());
             proxy.roots = Some(certificates(&read(file)?).with_context(no_certificate)?);
         }
-        for header in &self.proxy_header {
+        for header in self.headers()? {
             let proxy = route.proxy.as_mut().filter(|proxy| proxy.takes_headers());
             let proxy =
                 proxy.context("--proxy-header needs an http or https proxy (--proxy-url)")?;
@@ -148,6 +148,22 @@ impl LinkArgs {
             proxy.add_header(name, value.trim_matches(' ').as_bytes())?;
         }
         Ok(route)
+    }
+
+    fn headers(&self) -> Result<Vec<String>> {
+        let mut headers = Vec::new();
+        for given in &self.proxy_header {
+            let Some(file) = given.strip_prefix('@') else {
+                headers.push(given.clone());
+                continue;
+            };
+            let text = String::from_utf8(read(file.as_ref())?)
+                .ok()
+                .with_context(|| format!("{file} is not UTF-8 text (--proxy-header)"))?;
+            let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
+            headers.extend(lines.filter(|line| !line.is_empty()).map(String::from));
+        }
+        Ok(headers)
     }
 }
 
@@ -161,7 +177,7 @@ pub struct MemberArgs {
     #[arg(long, value_name = "NAME")]
     cluster_context: Option<String>,
     #[command(flatten)]
-    link: LinkArgs,
+    pub link: LinkArgs,
 }
 
 impl MemberArgs {

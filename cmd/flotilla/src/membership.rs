@@ -104,10 +104,13 @@ pub async fn unjoin(args: UnjoinArgs) -> Result<()> {
 }
 
 pub async fn unregister(
-    UnregisterArgs { namespace, agent_only, leave }: UnregisterArgs,
+    UnregisterArgs { namespace, agent_only, mut leave }: UnregisterArgs,
 ) -> Result<()> {
+    // As for `register`, these flags lead to the hub.
+    let link = std::mem::take(&mut leave.member.link);
     if !agent_only {
-        let request = leave.request(Some(namespace)).await?;
+        let mut request = leave.request(Some(namespace)).await?;
+        request.hub = link.apply(request.hub)?;
         return Ok(flotilla_membership::unregister(&request, &|line| say(line)).await?);
     }
     let (member, _) = leave.member.route_or_guess(&leave.name).await?;

@@ -71,7 +71,9 @@ pub fn log_filter(default: &str) -> EnvFilter {
     let level = std::env::var("FLOTILLA_LOG")
         .ok()
         .and_then(|level| level.parse::<tracing::level_filters::LevelFilter>().ok());
-    EnvFilter::new(level.map_or(default.into(), |level| format!("warn,flotilla={level}")))
+    let filter = level.map_or(default.into(), |level| format!("warn,flotilla={level}"));
+    // It warns of each unverified connection, such as the one by which `register` fetches the authority.
+    EnvFilter::new(format!("{filter},kube_client::client::tls=error"))
 }
 
 /// SIGINT and SIGTERM, caught from the moment that this is made.

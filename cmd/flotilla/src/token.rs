@@ -92,6 +92,9 @@ async fn create(args: CreateArgs) -> Result<()> {
         "Run that within {ttl}, with a kubeconfig for {}. It works once.",
         args.cluster
     ));
+    note(
+        "Add --agent-image IMAGE for the agent's Deployment, or --no-deploy to run the agent yourself.",
+    );
     if issued.replaces_agent {
         note(
             "The cluster is already registered: its present agent's certificate will stop working.",

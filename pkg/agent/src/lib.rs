@@ -21,10 +21,10 @@ use flotilla_control::{Backoff, Client, Key, Query, Store, Watch, typed};
 use flotilla_link::RouteError;
 use flotilla_sync::Probing;
 use k8s_openapi::api::core::v1::Secret;
-use tokio::sync::Notify;
+use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
-pub use registration::{NAME, Registration};
+pub use registration::{NAME, Parties, Registration};
 
 use crate::session::Session;
 
@@ -37,10 +37,14 @@ pub enum Error {
         "this cluster is not registered: it has no Secret {0}; run `flotilla register`, or check --namespace"
     )]
     NotRegistered(Key),
-    #[error("cannot read the Secret {0}: {1}")]
-    Member(Key, flotilla_control::Error),
+    #[error("cannot use the member: {0}")]
+    Member(flotilla_control::Error),
     #[error("the Secret {0} is unusable: {1}")]
     Secret(Key, RouteError),
+    #[error(
+        "the Secret {0} was made for another cluster; register this one under a name of its own"
+    )]
+    Copied(Key),
 }
 
 /// Runs until the cluster is unregistered.
@@ -50,27 +54,47 @@ pub async fn run(member: Client, namespace: &str, probing: Probing) -> Result<()
     let notify = changed.clone();
     store.on_change(move |_| notify.notify_one());
     let secrets = Watch::<Secret>::start(store);
-    secrets.store.try_synced().await.map_err(|error| Error::Member(key.clone(), error))?;
+    let member_id = member_id(&member).await.map_err(Error::Member)?;
+    secrets.store.synced().await;
 
-    let start = |registration| Session::start(registration, &member, &secrets.store, probing);
+    let unusable = |error| Error::Secret(key.clone(), error);
+    let start = |new| Session::start(new, &member, &secrets.store, probing).map_err(unusable);
+    let read = |secret: &Secret| match Registration::read(secret).map_err(unusable)? {
+        // Two clusters under one name would each report the other's objects as withdrawn.
+        copy if copy.parties.member != member_id => Err(Error::Copied(key.clone())),
+        own => Ok(own),
+    };
     let secret = secrets.store.get(&key).ok_or_else(|| Error::NotRegistered(key.clone()))?;
-    let mut session = Registration::read(&secret)
-        .and_then(start)
-        .map_err(|error| Error::Secret(key.clone(), error))?;
+    let mut session = read(&secret).and_then(start)?;
     loop {
         changed.notified().await;
         let Some(secret) = secrets.store.get(&key) else {
             info!("the cluster was unregistered");
             return Ok(());
         };
-        let followed = Registration::read(&secret).and_then(|new| {
+        let followed = read(&secret).and_then(|new| {
             if session.is_for(&new) {
-                return session.follow(new);
+                return session.follow(new).map_err(unusable);
             }
             start(new).map(|new| session = new)
         });
         if let Err(error) = followed {
-            warn!(%key, %error, "the Secret is unusable; going on with what it held before");
+            warn!(%error, "going on with what the Secret held before");
         }
+    }
+}
+
+/// Waits for the member, which may be starting together with its agent.
+async fn member_id(member: &Client) -> flotilla_control::Result<String> {
+    let mut failures = 0;
+    loop {
+        match flotilla_sync::cluster_id(member).await {
+            Err(error) if error.code().is_none_or(|code| code >= 500) => {
+                warn!(%error, "waiting for the member's apiserver");
+            }
+            answer => return answer,
+        }
+        sleep(RETRY.delay(failures)).await;
+        failures = failures.saturating_add(1);
     }
 }

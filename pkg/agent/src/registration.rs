@@ -15,11 +15,22 @@ const SERVER: &str = "server";
 const PROXY_URL: &str = "proxyURL";
 const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
+const HUB_ID: &str = "hubID";
+const CLUSTER_ID: &str = "clusterID";
 const LIFETIME: &str = "certExpirationSeconds";
+
+/// The two ends of a registration, by ID.
+#[derive(Clone, PartialEq)]
+pub struct Parties {
+    pub hub: String,
+    /// The UID of the member's kube-system Namespace.
+    pub member: String,
+}
 
 #[derive(Clone)]
 pub struct Registration {
     pub cluster: String,
+    pub parties: Parties,
     /// With the agent's certificate.
     pub hub: Route,
     pub(crate) certificate: Facts,
@@ -42,7 +53,9 @@ impl Registration {
         let (certificate, key) = (certificate?.0, key?.0);
         let facts = Facts::read(&certificate).ok_or(RouteError::SecretKey(CERTIFICATE))?;
         let lifetime = way.text(LIFETIME).map(|seconds| seconds.trim().parse());
+        let id = |key| way.text(key).map(|id| id.trim().into()).ok_or(RouteError::SecretKey(key));
         Ok(Self {
+            parties: Parties { hub: id(HUB_ID)?, member: id(CLUSTER_ID)? },
             cluster: agent::cluster_of(&facts.user)
                 .ok_or(RouteError::SecretKey(CERTIFICATE))?
                 .into(),
@@ -55,9 +68,16 @@ impl Registration {
     }
 
     /// The data of the Secret that [`read`](Self::read) reads.
-    pub fn data(hub: &Route, credential: Credential, lifetime_seconds: Option<u32>) -> SecretData {
+    pub fn data(
+        hub: &Route,
+        parties: Parties,
+        credential: Credential,
+        lifetime_seconds: Option<u32>,
+    ) -> SecretData {
         let entries = [
             (SERVER, Some(hub.endpoint())),
+            (HUB_ID, Some(parties.hub)),
+            (CLUSTER_ID, Some(parties.member)),
             (PROXY_URL, hub.proxy.as_ref().map(ToString::to_string)),
             (LIFETIME, lifetime_seconds.map(|seconds| seconds.to_string())),
         ];
@@ -65,13 +85,6 @@ impl Registration {
             .into_iter()
             .filter_map(|(key, text)| Some((key.into(), ByteString(text?.into()))));
         secret_data(hub).into_iter().chain(present).chain(credential.into_data()).collect()
-    }
-
-    /// Whether a route leads to this agent's hub, by its address or by its authority.
-    pub fn is_with(&self, hub: &Route) -> bool {
-        let theirs = hub.config.root_cert.as_deref().unwrap_or_default();
-        self.hub.endpoint() == hub.endpoint()
-            || self.hub.config.root_cert.iter().flatten().any(|root| theirs.contains(root))
     }
 }
 

@@ -54,6 +54,8 @@ pub async fn run(
 }
 
 async fn renew(hub: &Client, secrets: &Store<Secret>, current: &Registration) -> Result<(), Error> {
+    // This fails if the Secret has changed, so no certificate is signed that could not be kept.
+    let source = secrets.patch(&current.source, json!({})).await?;
     let (requests, name) =
         (hub.of::<CertificateSigningRequest>(), agent::renewal(&current.cluster));
     if let Some(earlier) = requests.get::<Partial>("", &name).await? {
@@ -63,7 +65,7 @@ async fn renew(hub: &Client, secrets: &Store<Secret>, current: &Registration) ->
     let application =
         Application::new(metadata, &current.certificate.user, current.lifetime_seconds)?;
     let credential = application.submit(hub, PATIENCE).await?;
-    // This fails if the Secret has changed, so it cannot undo a new registration.
-    secrets.patch(&current.source, json!({"data": credential.into_data()})).await?;
+    // So does this, which therefore cannot undo a new registration.
+    secrets.patch(&source.metadata, json!({"data": credential.into_data()})).await?;
     Ok(())
 }

@@ -1,6 +1,12 @@
 //! All that runs for one registration. It outlives any outage, and with it the last known Works.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 use flotilla_api::{Cluster, MetaExt, Work, keys::annotation, names};
 use flotilla_control::{Client, Key, Query, Store, typed};
@@ -83,7 +89,7 @@ struct Syncing {
     member: Client,
     probing: Probing,
     is_in_contact: watch::Sender<bool>,
-    is_dismissed: Mutex<bool>,
+    is_dismissed: AtomicBool,
     changed: Notify,
     /// With the UID of its Cluster and the ID of its hub.
     worker: Mutex<Option<((String, String), Worker)>>,
@@ -99,7 +105,7 @@ impl Syncing {
             member: member.clone(),
             probing,
             is_in_contact: watch::Sender::new(false),
-            is_dismissed: Mutex::new(false),
+            is_dismissed: AtomicBool::new(false),
             changed: Notify::new(),
             worker: Mutex::default(),
         });
@@ -125,8 +131,10 @@ impl Syncing {
         self.is_in_contact
             .send_if_modified(|was| std::mem::replace(was, is_in_contact) != is_in_contact);
         // Silence changes nothing about whether the hub wants this agent.
-        if standing != Standing::CutOff {
-            *self.is_dismissed.lock() = standing == Standing::Dismissed;
+        let is_dismissed = standing == Standing::Dismissed;
+        if standing != Standing::CutOff
+            && self.is_dismissed.swap(is_dismissed, Ordering::Relaxed) != is_dismissed
+        {
             self.changed.notify_one();
         }
     }
@@ -143,7 +151,7 @@ impl Syncing {
         let cluster = self
             .clusters
             .get(&self.cluster)
-            .filter(|it| it.is_pull() && !*self.is_dismissed.lock());
+            .filter(|it| it.is_pull() && !self.is_dismissed.load(Ordering::Relaxed));
         let hub_id =
             cluster.as_ref().and_then(|cluster| cluster.metadata.annotation(annotation::HUB));
         let mut slot = self.worker.lock();

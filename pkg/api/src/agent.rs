@@ -10,6 +10,8 @@ pub const GROUP: &str = "system:karmada:agents";
 pub const TOKEN_GROUP: &str = "system:bootstrappers:flotilla:agents";
 /// The namespace of the tokens' Secrets.
 pub const TOKEN_NAMESPACE: &str = "kube-system";
+/// The key in a token's Secret that says when it expires.
+pub const TOKEN_EXPIRATION: &str = "expiration";
 /// The signer of agents' certificates.
 pub const SIGNER: &str = "kubernetes.io/kube-apiserver-client";
 

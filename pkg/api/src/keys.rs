@@ -84,6 +84,8 @@ pub mod finalizer {
     pub const CLUSTER_BINDING: &str = "karmada.io/cluster-resource-binding-controller";
     /// Holds a Work until its objects have left the member.
     pub const WORK: &str = "karmada.io/execution-controller";
+    /// Holds an agent's roles, bindings and Lease while it has objects to withdraw.
+    pub const AGENT: &str = "flotilla.io/agent";
 }
 
 /// Keys of a Cluster's well-known taints.
@@ -114,6 +116,4 @@ pub mod secret {
     pub const PROXY_HEADER_PREFIX: &str = "proxyHeader.";
     /// How soon a dead connection is replaced, such as `2m`.
     pub const LINK_TIMEOUT: &str = "linkTimeout";
-    /// In a registration token's Secret instead: when the token expires.
-    pub const EXPIRATION: &str = "expiration";
 }

@@ -152,6 +152,13 @@ impl Work {
             && condition::find(conditions, condition::WITHDRAWN).is_some_and(Condition::holds)
     }
 
+    /// Whether the hub made this Work for its own needs in the member, rather than for a user.
+    pub fn is_plumbing(&self) -> bool {
+        let mut owners = self.metadata.owner_references.iter().flatten();
+        self.metadata.label(crate::keys::label::SYSTEM) == Some("true")
+            && owners.any(|owner| owner.kind == "Cluster")
+    }
+
     /// The objects that the manifests name.
     pub fn subjects(&self) -> Vec<ObjectId> {
         self.spec

@@ -32,7 +32,7 @@ impl Gateway {
             let message = format!("cannot reach the cluster {cluster}: {why}");
             Refusal(StatusCode::SERVICE_UNAVAILABLE, message)
         };
-        let sent = match self.reach(cluster)? {
+        let sent = match self.reach(cluster).await? {
             Reach::Push { link, impersonator } => {
                 request.headers_mut().insert(AUTHORIZATION, impersonator.map_err(unavailable)?);
                 link.send_as_is(request).await
@@ -49,9 +49,9 @@ impl Gateway {
         Ok(back.pass(response))
     }
 
-    pub(crate) fn reach(&self, cluster: &str) -> Result<Reach, Refusal> {
+    pub(crate) async fn reach(&self, cluster: &str) -> Result<Reach, Refusal> {
         let message = || format!("clusters.cluster.karmada.io {cluster:?} not found");
-        self.roster.get(cluster).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))
+        self.roster().await?.get(cluster).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))
     }
 }
 

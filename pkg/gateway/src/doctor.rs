@@ -27,7 +27,7 @@ impl Gateway {
     ) -> Result<Response<Body>, Refusal> {
         let right = Right { verb: "get", subresource: "", cluster };
         self.upstream.authorize(headers, caller, right).await?;
-        let walk = match self.reach(cluster)? {
+        let walk = match self.reach(cluster).await? {
             Reach::Push { link, .. } => link.walk_to_member().await,
             Reach::Pull { agent: None } => stopped_at(
                 "registration",

@@ -17,7 +17,6 @@ mod forward;
 mod headers;
 mod identity;
 mod routes;
-
 mod tunnels;
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
@@ -43,10 +42,11 @@ use tracing::{debug, warn};
 
 pub use flotilla_link::acceptor::KeyPair;
 pub use headers::IdentityHeaders;
-
 pub use routes::ADMISSION_PATH;
 
-use crate::{forward::Upstream, identity::Identity, routes::Target, tunnels::Tunnels};
+use crate::{
+    authorize::Refusal, forward::Upstream, identity::Identity, routes::Target, tunnels::Tunnels,
+};
 
 /// Room for an object and its old version at the apiserver's limit of 3 MiB each.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
@@ -55,6 +55,10 @@ const CONCURRENT_REVIEWS: usize = 8;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(3);
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
+/// How long a caller that has vanished is kept. Long, since an agent's link may be very slow.
+const CALLER_TIMEOUT: Duration = Duration::from_secs(300);
+/// How long a request waits for a hub that is starting.
+const START_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_STREAMS: u32 = 1000;
 /// Lets file descriptors free up after a failed accept.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -148,7 +152,7 @@ impl Gateway {
     }
 
     async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
-        let _ = stream.set_nodelay(true);
+        let _ = flotilla_link::tune(&stream, CALLER_TIMEOUT);
         let stream = match timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await {
             Ok(Ok(stream)) => stream,
             Ok(Err(error)) => return debug!(%peer, %error, "TLS handshake failed"),
@@ -165,7 +169,11 @@ impl Gateway {
         let _when_the_connection_ends = dismissed.clone().drop_guard();
         let service = service_fn(move |request| {
             let (gateway, caller) = (self.clone(), caller.clone());
-            async move { Ok::<_, Infallible>(gateway.answer(request, &caller).await) }
+            async move {
+                Ok::<_, Infallible>(
+                    gateway.answer(request, &caller).await.unwrap_or_else(Into::into),
+                )
+            }
         });
         let mut server = auto::Builder::new(TokioExecutor::new());
         server.http1().timer(TokioTimer::new());
@@ -173,6 +181,7 @@ impl Gateway {
             .http2()
             .timer(TokioTimer::new())
             .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(CALLER_TIMEOUT)
             .max_concurrent_streams(MAX_STREAMS);
         let served = server.serve_connection_with_upgrades(TokioIo::new(stream), service);
         if let Some(Err(error)) = dismissed.run_until_cancelled(served).await {
@@ -184,32 +193,46 @@ impl Gateway {
         self: Arc<Self>,
         request: Request<Incoming>,
         caller: &Caller,
-    ) -> Response<Body> {
-        self.dismiss_when_replaced(caller);
+    ) -> Result<Response<Body>, Refusal> {
+        self.check_tenure(caller).await?;
         let uri = request.uri().clone();
-        let answered = match routes::target(request.method(), uri.path()) {
+        match routes::target(request.method(), uri.path()) {
             Target::Apiserver => Ok(self.upstream.forward(request, caller).await),
             Target::Admission => Ok(self.admit(request).await),
             Target::Proxy { cluster, path } => self.proxy(request, caller, cluster, path).await,
             Target::Tunnel { cluster } => self.open_tunnel(request, caller, cluster).await,
             Target::Doctor { cluster } => self.examine(request.headers(), caller, cluster).await,
-        };
-        answered.unwrap_or_else(Into::into)
+        }
     }
 
-    /// The apiserver checks a watch only as it opens, so an agent's must be cut when it loses its place.
-    fn dismiss_when_replaced(&self, caller: &Caller) {
+    async fn roster(&self) -> Result<&Roster, Refusal> {
+        let starting = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "the hub is starting".into());
+        timeout(START_PATIENCE, self.roster.completed()).await.map_err(starting)?;
+        Ok(&self.roster)
+    }
+
+    /// The apiserver checks a watch only as it opens, and hears of a lost right late. So an agent
+    /// is let in only while it has its place, and cut off when it loses that.
+    async fn check_tenure(&self, caller: &Caller) -> Result<(), Refusal> {
         let user = caller.certified.as_ref().and_then(|identity| identity.user.to_str().ok());
-        let tenure = user.and_then(|user| self.roster.tenure(agent::cluster_of(user)?, user));
-        if let Some(tenure) = tenure {
-            caller.is_watched.call_once(|| {
-                let dismissed = caller.dismissed.clone();
-                tokio::spawn(async move {
-                    dismissed.run_until_cancelled(tenure.cancelled()).await;
-                    dismissed.cancel();
-                });
+        let Some((user, cluster)) = user.zip(user.and_then(agent::cluster_of)) else {
+            return Ok(());
+        };
+        let tenure = self.tenure(cluster, user).await?;
+        caller.is_watched.call_once(|| {
+            let dismissed = caller.dismissed.clone();
+            tokio::spawn(async move {
+                dismissed.run_until_cancelled(tenure.cancelled()).await;
+                dismissed.cancel();
             });
-        }
+        });
+        Ok(())
+    }
+
+    async fn tenure(&self, cluster: &str, user: &str) -> Result<CancellationToken, Refusal> {
+        let message = || format!("{user} is not the agent of the cluster {cluster}");
+        let tenure = self.roster().await?.tenure(cluster, user);
+        tenure.ok_or_else(|| Refusal(StatusCode::FORBIDDEN, message()))
     }
 
     async fn admit(&self, request: Request<Incoming>) -> Response<Body> {

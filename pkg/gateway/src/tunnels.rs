@@ -30,8 +30,11 @@ impl Tunnels {
 
     fn add(&self, cluster: &str, tunnel: Tunnel, cut_on_drop: DropGuard) {
         let mut tunnels = self.0.lock();
+        tunnels.retain(|_, own| {
+            own.retain(|(tunnel, _)| !tunnel.is_closed());
+            !own.is_empty()
+        });
         let own = tunnels.entry(cluster.into()).or_default();
-        own.retain(|(tunnel, _)| !tunnel.is_closed());
         own.push((tunnel, cut_on_drop));
         own.drain(..own.len().saturating_sub(TUNNELS_PER_CLUSTER));
     }
@@ -47,12 +50,7 @@ impl Gateway {
         let right = Right { verb: "create", subresource: "tunnel", cluster };
         let user = self.upstream.authorize(request.headers(), caller, right).await?.username;
         // Whoever holds the tunnel receives users' requests, so a wildcard role is not enough.
-        let tenure = self.roster.tenure(cluster, &user).ok_or_else(|| {
-            Refusal(
-                StatusCode::FORBIDDEN,
-                format!("{user} is not the agent of the cluster {cluster}"),
-            )
-        })?;
+        let tenure = self.tenure(cluster, &user).await?;
         let (reply, opened) = Tunnel::accept(&mut request, tenure.clone()).ok_or_else(|| {
             Refusal(StatusCode::BAD_REQUEST, "expected an upgrade to an agent's tunnel".into())
         })?;

@@ -48,6 +48,11 @@ rules:
   - apiGroups: [certificates.k8s.io]
     resources: [certificatesigningrequests]
     verbs: [create, get]
+  # It bears the hub's ID.
+  - apiGroups: [""]
+    resources: [namespaces]
+    resourceNames: [karmada-system]
+    verbs: [get]
 ---
 # Bound for each agent in its own execution namespace.
 apiVersion: rbac.authorization.k8s.io/v1

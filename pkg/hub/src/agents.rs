@@ -6,6 +6,7 @@
 mod access;
 mod approval;
 mod leases;
+mod release;
 mod requests;
 
 use std::sync::Arc;
@@ -33,27 +34,33 @@ impl Hub {
     /// Takes every right from the agent of a Cluster that is no longer in Pull mode.
     pub(crate) async fn dismiss_agent(&self, cluster: &Cluster) -> Result<()> {
         self.leases.forget(cluster.metadata.name());
-        for grant in
-            access::rights(cluster, None).into_iter().chain([access::record(cluster, None)])
-        {
-            if let Some(stored) = self.stored(&grant).filter(|it| access::is_for(it, cluster)) {
-                self.rbac.store_of(&grant).delete(&stored.metadata).await?;
+        for grant in self.grants_of(cluster) {
+            if access::is_for(&grant.metadata, cluster) && !grant.metadata.is_deleting() {
+                self.rbac.store_of(&grant).delete(&grant.metadata).await?;
             }
         }
         Ok(())
     }
 
-    fn agent_of(&self, cluster: &Cluster) -> Option<String> {
+    pub(crate) fn agent_of(&self, cluster: &Cluster) -> Option<String> {
         let record = self.stored(&access::record(cluster, None))?;
-        let subject = record.subjects().first().filter(|_| access::is_for(&record, cluster))?;
+        let subject =
+            record.subjects().first().filter(|_| access::is_for(&record.metadata, cluster))?;
         Some(subject.name.clone())
     }
 
     /// Makes `user` the cluster's only agent.
     async fn appoint(&self, cluster: &Cluster, user: &str) -> Result<()> {
+        self.release_agent_objects(cluster.metadata.name()).await?;
         self.ensure_execution_namespace(cluster).await?;
         self.ensure_grants([access::record(cluster, Some(user))]).await?;
         self.tend_agent(cluster).await.map(drop)
+    }
+
+    /// Those that are stored under the names of this Cluster's.
+    fn grants_of(&self, cluster: &Cluster) -> Vec<Arc<Grant>> {
+        let all = access::rights(cluster, None).into_iter().chain([access::record(cluster, None)]);
+        all.filter_map(|grant| self.stored(&grant)).collect()
     }
 
     fn stored(&self, grant: &Grant) -> Option<Arc<Grant>> {
@@ -66,8 +73,11 @@ impl Hub {
             // Its return brings another turn.
             let is_homeless =
                 names::cluster_of(namespace).is_some() && self.is_terminating(namespace);
-            if !is_homeless && !self.stored(&grant).is_some_and(|stored| stored.is_same_as(&grant))
-            {
+            let is_settled = match self.stored(&grant) {
+                Some(stored) => stored.is_same_as(&grant),
+                None => is_homeless,
+            };
+            if !is_settled {
                 let store = self.rbac.store_of(&grant);
                 store.accept(store.api().apply(&grant).await?)?;
             }

@@ -1,6 +1,6 @@
 //! A Cluster's life: its execution namespace, its taints, its worker or agent, and its leaving.
 
-pub mod impersonation;
+mod impersonation;
 mod members;
 
 use std::sync::Arc;
@@ -24,6 +24,7 @@ use crate::{Hub, defaults, dispatch};
 
 impl Hub {
     pub(crate) async fn tend_cluster(self: Arc<Self>, name: String) -> Result<Requeue> {
+        self.release_agent_objects(&name).await?;
         let Some(mut cluster) = self.view.clusters.get(&Key::new("", &name)) else {
             self.members.stop(&name);
             self.members.roster.remove(&name);
@@ -62,6 +63,18 @@ impl Hub {
         Ok(again)
     }
 
+    /// Enters every cluster before its first turn, so that the gateway calls none of them absent.
+    pub(crate) fn begin_roster(&self) {
+        for cluster in self.view.clusters.all() {
+            let reach = match cluster.is_pull() {
+                true => Reach::Pull { agent: self.agent_of(&cluster) },
+                false => Reach::Unusable("the hub has yet to read its Secret".into()),
+            };
+            self.members.roster.set(cluster.metadata.name(), reach);
+        }
+        self.members.roster.complete();
+    }
+
     async fn tend_worker(self: &Arc<Self>, cluster: &Cluster) -> Result<()> {
         let name = cluster.metadata.name();
         match self.ensure_worker(cluster).await? {
@@ -98,7 +111,6 @@ impl Hub {
 
     pub(crate) async fn set_ready(&self, cluster: &Cluster, ready: Condition) -> Result<()> {
         let mut status = cluster.status.clone().unwrap_or_default();
-
         condition::set(
             &mut status.conditions,
             Condition { observed_generation: cluster.metadata.generation, ..ready },

@@ -162,6 +162,7 @@ impl Hub {
             store.synced().await;
         }
         self.namespaces_synced().await;
+        self.begin_roster();
         let Queues { propagate, report, policies, clusters, works, requests } = &self.queues;
         tokio::select! {
             never = self.follow_catalog() => never,

@@ -2,7 +2,10 @@
 
 use std::convert::Infallible;
 
-use flotilla_api::{ObjectId, group_of, keys::label};
+use flotilla_api::{
+    MetaExt, ObjectId, group_of,
+    keys::{finalizer, label},
+};
 use flotilla_control::{Client, Key, Query, Store, typed};
 use k8s_openapi::{
     api::rbac::v1::{
@@ -34,8 +37,9 @@ impl Grant {
     }
 
     pub fn is_same_as(&self, other: &Self) -> bool {
-        (&self.rules, self.subjects(), &self.metadata.owner_references)
-            == (&other.rules, other.subjects(), &other.metadata.owner_references)
+        let is_held = |grant: &Self| grant.metadata.has_finalizer(finalizer::AGENT);
+        (&self.rules, self.subjects(), &self.metadata.owner_references, is_held(self))
+            == (&other.rules, other.subjects(), &other.metadata.owner_references, is_held(other))
     }
 
     /// The clusters whose proxy a role opens, whatever the verbs.

@@ -7,7 +7,7 @@ use flotilla_control::{Change, Key};
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::taints;
 
-use crate::{Hub, bind::Binding, clusters::impersonation, rbac::Grant, templates::Template};
+use crate::{Hub, bind::Binding, rbac::Grant, templates::Template};
 
 /// Reports that arrive this close together become one write.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
@@ -135,11 +135,11 @@ impl Hub {
         if !is_status_only || change.new.as_ref().is_some_and(|work| work.is_released()) {
             self.queues.works.add(change.key.clone());
         }
-        let is_leaving =
-            || self.view.clusters.get(&Key::new("", cluster)).is_some_and(|c| c.is_leaving());
-        if (!is_status_only && is_leaving())
-            || change.old.iter().any(|work| impersonation::is_own(work))
-        {
+        let is_emptying = || {
+            self.is_terminating(&change.key.namespace)
+                || self.view.clusters.get(&Key::new("", cluster)).is_some_and(|c| c.is_leaving())
+        };
+        if (!is_status_only && is_emptying()) || change.old.iter().any(|work| work.is_plumbing()) {
             self.queues.clusters.add(cluster.into());
         }
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {

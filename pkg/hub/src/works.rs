@@ -47,13 +47,8 @@ impl Hub {
     pub(crate) async fn tend_work(self: Arc<Self>, key: Key) -> Result<Requeue> {
         let Some(work) = self.view.works.get(&key) else { return Ok(None) };
         if work.metadata.is_deleting() {
-            // Without a Cluster there is no worker to wait for, and an agent's rights go with the namespace.
-            let is_abandoned = self.cluster_of(&work).is_none_or(|cluster| {
-                cluster.is_pull()
-                    && work.template_uid().is_none()
-                    && self.is_terminating(&key.namespace)
-            });
-            if is_abandoned || work.is_released() {
+            // Without a Cluster there is no worker to wait for.
+            if self.cluster_of(&work).is_none() || work.is_released() {
                 self.view.works.remove_finalizer(&work.metadata, finalizer::WORK).await?;
             }
             return Ok(None);

@@ -12,7 +12,7 @@ use std::{
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use rustls::{ClientConfig, pki_types::ServerName};
-use socket2::{SockRef, TcpKeepalive};
+
 use tokio::{
     net::{TcpStream, lookup_host},
     time::timeout,
@@ -24,12 +24,11 @@ pub use error::{DialError, Hop};
 use self::error::Fault;
 use crate::{
     Proxy,
-    wire::{Io, Pings},
+    wire::{self, Io},
 };
 
 /// How long one of a host's addresses has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
-const KEEPALIVE_PROBES: u32 = 3;
 
 #[derive(Clone)]
 pub struct Tls {
@@ -130,14 +129,7 @@ impl Dialer {
                 Err(_still_trying) => {}
             }
         };
-        stream.set_nodelay(true)?;
-        // An upgraded connection has no pings of ours, so the kernel watches its first hop.
-        let (pings, second) = (Pings::within(self.timeout), Duration::from_secs(1));
-        let keepalive = TcpKeepalive::new()
-            .with_time(pings.after.max(second))
-            .with_interval((pings.patience / KEEPALIVE_PROBES).max(second))
-            .with_retries(KEEPALIVE_PROBES);
-        SockRef::from(&stream).set_tcp_keepalive(&keepalive)?;
+        wire::tune(&stream, self.timeout)?;
         Ok(Box::new(stream))
     }
 }

@@ -17,10 +17,9 @@ pub enum RouteError {
     NoContext { origin: String, name: String, known: String },
     #[error("the proxy URL {0}")]
     ProxyUrl(&'static str),
-    #[error(
-        "the proxy header {0:?} needs a name of letters, digits and `-_.`, and a value on one line"
-    )]
-    ProxyHeader(String),
+    // A malformed name may be a misplaced secret, so it is not quoted.
+    #[error("a proxy header needs a name of letters, digits and `-_.`, and a value on one line")]
+    ProxyHeader,
     #[error("{0} is unusable: {1}")]
     Environment(&'static str, String),
     #[error("the link timeout must be a duration between 1s and 1h, such as 20s")]
@@ -52,6 +51,8 @@ pub enum LinkError {
     Refused(String),
     #[error("the request needs a path")]
     Path,
+    #[error("the link was closed")]
+    Closed,
 }
 
 impl LinkError {

@@ -3,6 +3,7 @@ use std::{sync::Arc, time::Duration};
 use http::{HeaderValue, Request, Response, header::USER_AGENT};
 use kube::client::ConfigExt;
 use parking_lot::RwLock;
+use tokio_util::sync::CancellationToken;
 use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 use crate::{
@@ -29,8 +30,12 @@ struct Way {
 }
 
 impl Way {
-    fn new(route: &Route, offer: Offer) -> Result<Arc<Self>, RouteError> {
-        let pool = Arc::new(Pool::new(route.dialer()?, route.endpoint(), offer, route.backs_off));
+    fn new(
+        route: &Route,
+        offer: Offer,
+        closed: CancellationToken,
+    ) -> Result<Arc<Self>, RouteError> {
+        let pool = Arc::new(Pool::new(route, offer, closed)?);
         let sender = pool.clone();
         let authenticated = ServiceBuilder::new()
             .map_err(|error: BoxError| match error.downcast() {
@@ -63,7 +68,8 @@ impl Link {
     }
 
     fn offering(route: &Route, offer: Offer) -> Result<Self, RouteError> {
-        Ok(Self { current: Arc::new(RwLock::new(Way::new(route, offer)?)), offer })
+        let way = Way::new(route, offer, CancellationToken::new())?;
+        Ok(Self { current: Arc::new(RwLock::new(way)), offer })
     }
 
     fn way(&self) -> Arc<Way> {
@@ -105,17 +111,19 @@ impl Link {
 
     /// Sends new requests by another route. Those that are open go on, unless `cut` is set.
     pub fn reroute(&self, route: &Route, cut: bool) -> Result<(), RouteError> {
-        let new = Way::new(route, self.offer)?;
+        // Sharing the token lets a later cut reach what stays open now.
+        let closed = if cut { CancellationToken::new() } else { self.pool().closed.clone() };
+        let new = Way::new(route, self.offer, closed)?;
         let old = std::mem::replace(&mut *self.current.write(), new);
         if cut {
-            old.pool.close();
+            old.pool.closed.cancel();
         }
         Ok(())
     }
 
     /// Cuts every connection for good, watches and upgrades included.
     pub fn close(&self) {
-        self.pool().close();
+        self.pool().closed.cancel();
     }
 
     /// Cuts the connections that cannot be pinged, after a request has met silence. Upgrades stay.

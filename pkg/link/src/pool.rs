@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Backoff, LinkError,
+    Backoff, LinkError, Route, RouteError,
     dial::{DialError, Dialer, Dialled, Offer},
     wire::{self, Body, Severable},
 };
@@ -39,14 +39,14 @@ pub struct Pool {
     endpoint: String,
     backs_off: bool,
     state: Arc<Mutex<State>>,
-    /// Held while dialling what may become a lane.
+    /// Held while dialling in turn.
     dialling: tokio::sync::Mutex<()>,
-    closed: CancellationToken,
+    pub closed: CancellationToken,
 }
 
 struct State {
     offer: Offer,
-    /// Whether the last dial agreed on HTTP/1.1, so that nobody should wait to share the next.
+    /// Whether the last dial agreed on HTTP/1.1.
     expects_http1: bool,
     /// Each open request holds a reference to its lane, so the reference count is the load.
     lanes: Vec<Arc<Lane>>,
@@ -74,8 +74,9 @@ enum Connection {
 }
 
 impl Pool {
-    pub fn new(dialer: Dialer, endpoint: String, offer: Offer, backs_off: bool) -> Self {
-        let closed = CancellationToken::new();
+    /// Cancelling `closed` cuts every connection, with whatever it carries.
+    pub fn new(route: &Route, offer: Offer, closed: CancellationToken) -> Result<Self, RouteError> {
+        let (dialer, endpoint, backs_off) = (route.dialer()?, route.endpoint(), route.backs_off);
         let state = State {
             offer,
             expects_http1: offer == Offer::Http1,
@@ -85,12 +86,7 @@ impl Pool {
             outage: None,
         };
         let state = Arc::new(Mutex::new(state));
-        Self { dialer, endpoint, backs_off, state, dialling: Default::default(), closed }
-    }
-
-    /// Cuts every connection, with whatever it carries.
-    pub fn close(&self) {
-        self.closed.cancel();
+        Ok(Self { dialer, endpoint, backs_off, state, dialling: Default::default(), closed })
     }
 
     /// Lets the next request dial at once.
@@ -108,8 +104,8 @@ impl Pool {
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, LinkError> {
         let uri = self.locate(request.uri())?;
         if request.headers().contains_key(UPGRADE) {
-            let dialled =
-                self.dialer.dial(Offer::Http1, &mut Vec::new()).await.map_err(Arc::new)?;
+            self.state.lock().check_outage(Instant::now())?;
+            let dialled = self.dial(Offer::Http1).await?;
             let stream = Severable::new(dialled.stream, self.closed.clone());
             wire::address_for_http1(&mut request, &uri);
             let exchange = async { wire::http1_client(stream).await?.send_request(request).await };
@@ -172,25 +168,33 @@ impl Pool {
             return Ok((open, false));
         }
         let mut turn = None;
-        if !self.state.lock().expects_http1 {
+        if self.state.lock().dials_in_turn() {
             turn = Some(self.dialling.lock().await);
             if let Some(open) = self.state.lock().take(asked)? {
                 return Ok((open, false));
             }
         }
         let offer = self.state.lock().offer;
-        let connection = match self.dialer.dial(offer, &mut Vec::new()).await {
-            Ok(dialled) => self.adopt(dialled).await.map_err(|error| self.broken(error))?,
-            Err(error) => return Err(self.state.lock().fail(error, self.backs_off).into()),
-        };
+        let dialled = self.dial(offer).await?;
+        let connection = self.adopt(dialled).await.map_err(|error| self.broken(error))?;
         drop(turn);
         Ok((connection, true))
+    }
+
+    async fn dial(&self, offer: Offer) -> Result<Dialled, LinkError> {
+        let mut timings = Vec::new();
+        let dialled = self.closed.run_until_cancelled(self.dialer.dial(offer, &mut timings)).await;
+        let mut state = self.state.lock();
+        let dialled = dialled.ok_or(LinkError::Closed)?;
+        let dialled = dialled.map_err(|error| state.fail(error, self.backs_off))?;
+        state.outage = None;
+        Ok(dialled)
     }
 
     async fn adopt(&self, Dialled { stream, is_http2 }: Dialled) -> hyper::Result<Connection> {
         let http1_cut = {
             let mut state = self.state.lock();
-            (state.outage, state.expects_http1) = (None, !is_http2);
+            state.expects_http1 = !is_http2;
             state.http1_cut.clone()
         };
         if !is_http2 {
@@ -234,10 +238,20 @@ impl State {
             return Ok(Some(Connection::Shared(lane)));
         }
         self.idle.retain(http1::SendRequest::is_ready);
-        match (self.idle.pop(), &self.outage) {
-            (None, Some(outage)) if asked <= outage.next_dial => Err(outage.error.clone()),
-            (idle, _) => Ok(idle.map(Connection::Sole)),
+        match self.idle.pop() {
+            Some(idle) => Ok(Some(Connection::Sole(idle))),
+            None => self.check_outage(asked).map(|()| None),
         }
+    }
+
+    fn check_outage(&self, asked: Instant) -> Result<(), Arc<DialError>> {
+        let current = self.outage.as_ref().filter(|outage| asked <= outage.next_dial);
+        current.map_or(Ok(()), |outage| Err(outage.error.clone()))
+    }
+
+    /// Whether to wait for a dial that is under way: it may be shared, or else will likely fail.
+    fn dials_in_turn(&self) -> bool {
+        !self.expects_http1 || self.outage.is_some()
     }
 
     fn put_back(&mut self, sender: http1::SendRequest<Body>) {

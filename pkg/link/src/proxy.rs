@@ -85,7 +85,7 @@ impl Proxy {
 
     /// Adds a header to the CONNECT request. Its name must also fit into a Secret's key.
     pub fn add_header(&mut self, name: &str, value: &[u8]) -> Result<(), RouteError> {
-        let invalid = || RouteError::ProxyHeader(name.into());
+        let invalid = || RouteError::ProxyHeader;
         let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
         let name = HeaderName::try_from(name).ok().filter(|_| is_plain).ok_or_else(invalid)?;
         let mut value = HeaderValue::from_bytes(value).map_err(|_| invalid())?;

@@ -4,6 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use http::HeaderValue;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::Link;
@@ -20,7 +21,10 @@ pub enum Reach {
 }
 
 #[derive(Clone, Default)]
-pub struct Roster(Arc<RwLock<HashMap<String, Entry>>>);
+pub struct Roster {
+    entries: Arc<RwLock<HashMap<String, Entry>>>,
+    is_complete: watch::Sender<bool>,
+}
 
 struct Entry {
     reach: Reach,
@@ -29,19 +33,29 @@ struct Entry {
 }
 
 impl Roster {
+    /// Says that every cluster now has an entry.
+    pub fn complete(&self) {
+        self.is_complete.send_replace(true);
+    }
+
+    /// Until this returns, a cluster without an entry is unknown, not absent.
+    pub async fn completed(&self) {
+        let _ = self.is_complete.subscribe().wait_for(|is_complete| *is_complete).await;
+    }
+
     pub fn get(&self, cluster: &str) -> Option<Reach> {
-        self.0.read().get(cluster).map(|entry| entry.reach.clone())
+        self.entries.read().get(cluster).map(|entry| entry.reach.clone())
     }
 
     /// If `user` is the cluster's agent, a token that is cancelled once it no longer is.
     pub fn tenure(&self, cluster: &str, user: &str) -> Option<CancellationToken> {
-        let entries = self.0.read();
+        let entries = self.entries.read();
         let entry = entries.get(cluster).filter(|entry| entry.reach.agent() == Some(user))?;
         Some(entry.replaced.child_token())
     }
 
     pub fn set(&self, cluster: &str, reach: Reach) {
-        let mut entries = self.0.write();
+        let mut entries = self.entries.write();
         let known = entries.get(cluster).and_then(|entry| entry.reach.agent());
         if known.is_none() || known != reach.agent() {
             let replaced = CancellationToken::new();
@@ -51,7 +65,7 @@ impl Roster {
     }
 
     pub fn remove(&self, cluster: &str) {
-        self.0.write().remove(cluster);
+        self.entries.write().remove(cluster);
     }
 }
 

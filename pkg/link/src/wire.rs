@@ -12,9 +12,15 @@ use http::{HeaderValue, Request, Uri, Version, header::HOST};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use socket2::{SockRef, TcpKeepalive};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+};
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tower::BoxError;
+
+use crate::LinkError;
 
 /// A connection's window covers a thousand streams' windows, so an unread stream stalls no other.
 pub const STREAM_WINDOW: u32 = 1 << 20;
@@ -48,6 +54,18 @@ impl Pings {
     pub fn within(timeout: Duration) -> Self {
         Self { after: timeout * 2 / 5, patience: timeout / 2 }
     }
+}
+
+/// An upgraded connection has no pings of ours, so the kernel is asked to watch its nearest hop.
+pub fn tune(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
+    const PROBES: u32 = 3;
+    let (pings, second) = (Pings::within(timeout), Duration::from_secs(1));
+    let keepalive = TcpKeepalive::new()
+        .with_time(pings.after.max(second))
+        .with_interval((pings.patience / PROBES).max(second))
+        .with_retries(PROBES);
+    stream.set_nodelay(true)?;
+    SockRef::from(stream).set_tcp_keepalive(&keepalive)
 }
 
 pub fn http2_client(timeout: Duration) -> http2::Builder<TokioExecutor> {
@@ -97,7 +115,7 @@ impl<T: Unpin> Severable<T> {
     fn intact(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut T>> {
         match self.cut.as_mut().poll(cx) {
             Poll::Pending => Ok(Pin::new(&mut self.stream)),
-            Poll::Ready(()) => Err(io::Error::other("the link was closed")),
+            Poll::Ready(()) => Err(io::Error::other(LinkError::Closed)),
         }
     }
 }

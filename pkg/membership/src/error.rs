@@ -98,7 +98,7 @@ pub enum Error {
     #[error("the member has no agent in the Namespace {0}")]
     NoAgent(String),
     #[error(
-        "the hub has accepted the cluster, but {0}; mend that, and register again with a new token"
+        "{0}; the token may be spent and any earlier agent dismissed, so mend that and register again with a new token"
     )]
     HalfRegistered(Box<Error>),
 }

@@ -3,11 +3,11 @@
 use flotilla_agent::{NAME, Registration};
 use flotilla_api::{MetaExt, keys::label};
 use flotilla_control::{Partial, Query};
-use flotilla_link::{Route, SecretData};
+use flotilla_link::SecretData;
 use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
     authorization::v1::SelfSubjectAccessReview,
-    core::v1::{Pod, Secret, ServiceAccount},
+    core::v1::{Namespace, Pod, Secret, ServiceAccount},
     rbac::v1::{ClusterRole, ClusterRoleBinding},
 };
 use serde_json::{Value, json};
@@ -37,11 +37,13 @@ impl Installation<'_> {
         self.member.get(&self.member.client.of::<Secret>(), self.namespace, NAME).await
     }
 
-    /// Whether an agent is installed. Fails if it is another cluster's, or another `hub`'s.
-    pub async fn is_present_for(&self, cluster: &str, hub: Option<&Route>) -> Result<bool> {
+    /// Whether an agent is installed. Fails if it is another cluster's, or another hub's.
+    pub async fn is_present_for(&self, cluster: &str, hub_id: Option<&str>) -> Result<bool> {
         let Some(secret) = self.secret().await? else { return Ok(false) };
         match Registration::read(&secret) {
-            Ok(found) if found.cluster != cluster || hub.is_some_and(|hub| !found.is_with(hub)) => {
+            Ok(found)
+                if found.cluster != cluster || hub_id.is_some_and(|id| id != found.parties.hub) =>
+            {
                 Err(Error::OtherAgent {
                     namespace: self.namespace.into(),
                     cluster: found.cluster,
@@ -53,6 +55,14 @@ impl Installation<'_> {
             }
             _ => Ok(true),
         }
+    }
+
+    /// The image that an earlier registration deployed.
+    pub async fn image(&self) -> Result<Option<String>> {
+        let deployments = self.member.client.of::<Deployment>();
+        let found: Option<Deployment> = self.member.get(&deployments, self.namespace, NAME).await?;
+        let own = found.filter(|it| it.metadata.label(label::SYSTEM).is_some());
+        Ok(own.and_then(|it| it.spec?.template.spec?.containers.into_iter().next()?.image))
     }
 
     /// A token works once, so all that could stop [`write`](Self::write) is checked before it is spent.
@@ -67,12 +77,7 @@ impl Installation<'_> {
             return Err(Error::NotAdministrator);
         }
         let namespace = json!({"metadata": system_metadata(None, self.namespace)});
-        match member
-            .client
-            .of::<k8s_openapi::api::core::v1::Namespace>()
-            .try_create(&namespace)
-            .await
-        {
+        match member.client.of::<Namespace>().try_create(&namespace).await {
             Err(error) if !error.is_conflict() => {
                 Err(member.failed(format!("create the Namespace {}", self.namespace))(error))
             }
@@ -161,10 +166,19 @@ impl Installation<'_> {
     }
 
     async fn remove_workload(&self) -> Result<()> {
-        let (member, client) = (self.member, &self.member.client);
-        member.delete_named(&client.of::<Deployment>(), self.namespace, NAME).await?;
-        member.delete_named(&client.of::<ClusterRoleBinding>(), "", &self.role()).await?;
-        member.delete_named(&client.of::<ClusterRole>(), "", &self.role()).await?;
-        member.delete_named(&client.of::<ServiceAccount>(), self.namespace, NAME).await
+        let (member, client, role) = (self.member, &self.member.client, self.role());
+        for (api, namespace, name) in [
+            (client.of::<Deployment>(), self.namespace, NAME),
+            (client.of::<ClusterRoleBinding>(), "", &role),
+            (client.of::<ClusterRole>(), "", &role),
+            (client.of::<ServiceAccount>(), self.namespace, NAME),
+        ] {
+            let found: Option<Partial> = member.get(&api, namespace, name).await?;
+            // A site that runs the agent from a manifest of its own may use the same names.
+            if let Some(own) = found.filter(|it| it.metadata.label(label::SYSTEM).is_some()) {
+                member.delete(&api, &own.metadata).await?;
+            }
+        }
+        Ok(())
     }
 }

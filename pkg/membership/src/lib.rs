@@ -20,7 +20,7 @@ mod unregister;
 pub use authority::parse_hash;
 pub use error::{Error, Result};
 pub use join::{Join, join};
-pub use register::{Register, register};
+pub use register::{Deploy, Register, register};
 pub use unjoin::{Unjoin, unjoin};
 pub use unregister::{remove_agent, unregister};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flotilla_agent::{
-    Registration,
+    NAME, Parties, Registration,
     certificate::{self, Application},
 };
 use flotilla_api::{
@@ -24,6 +24,17 @@ use crate::{
     token::{Token, random_word},
 };
 
+const DEFAULT_IMAGE: &str = concat!("flotilla:", env!("CARGO_PKG_VERSION"));
+
+/// Whether to make a Deployment for the agent.
+pub enum Deploy {
+    Image(String),
+    /// The user runs the agent.
+    No,
+    /// As an earlier registration did, or else with the default image.
+    AsBefore,
+}
+
 pub struct Register {
     pub name: String,
     /// Without credentials. It becomes the agent's way to the hub.
@@ -34,8 +45,7 @@ pub struct Register {
     pub member: Route,
     /// The agent's, in the member.
     pub namespace: String,
-    /// Without one, the user runs the agent.
-    pub image: Option<String>,
+    pub deploy: Deploy,
     /// Its ID is read from the member.
     pub applicant: Applicant,
     pub lifetime_seconds: Option<u32>,
@@ -44,13 +54,22 @@ pub struct Register {
     pub dry_run: bool,
 }
 
-pub async fn register(request: &Register, progress: Progress<'_>) -> Result<()> {
-    let (name, image) = (&request.name, request.image.as_deref());
+/// Returns whether the agent has a Deployment.
+pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool> {
+    let name = &request.name;
     Error::check_name(name)?;
     let member = Side::member(&request.member)?;
     let installation = Installation { member: &member, namespace: &request.namespace };
     let applicant = Applicant { id: member.cluster_id().await?, ..request.applicant.clone() };
-    installation.check(image).await?;
+    let image = match &request.deploy {
+        Deploy::Image(image) => Some(image.clone()),
+        Deploy::No => None,
+        Deploy::AsBefore if installation.is_present_for(name, None).await? => {
+            installation.image().await?
+        }
+        Deploy::AsBefore => Some(DEFAULT_IMAGE.into()),
+    };
+    installation.check(image.as_deref()).await?;
 
     let mut route = request.hub.clone();
     // The agent will not have this process's environment.
@@ -59,31 +78,55 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<()> 
     if !request.ca_hashes.is_empty() {
         route.config.root_cert = Some(authority::fetch(&route, &request.ca_hashes).await?);
     }
-    installation.is_present_for(name, Some(&route)).await?;
+    let hub = Side::hub(&request.token.route(&route))?;
+    let hub_id = hub.hub_id().await.map_err(|error| match error {
+        Error::Request { cause, .. } if cause.code() == Some(401) => Error::TokenRefused,
+        other => other,
+    })?;
+    installation.is_present_for(name, Some(&hub_id)).await?;
 
-    let (hub, registration) = (Side::hub(&request.token.route(&route))?, random_word::<12>()?);
+    let application = application(request, &applicant)?;
+    let rehearsal =
+        hub.client.of::<CertificateSigningRequest>().try_create(&application.request).await;
+    rehearsal.map_err(hub.failed("request a certificate".into()))?;
+    if request.dry_run {
+        progress("the hub is reachable and knows the token (dry run: nothing was written)");
+        return Ok(image.is_some());
+    }
+    let credential =
+        application.submit(&hub.client, request.wait).await.map_err(|error| match error {
+            certificate::Error::Denied(_) => Error::Certificate(error),
+            other => Error::HalfRegistered(Error::Certificate(other).into()),
+        })?;
+    let parties = Parties { hub: hub_id, member: applicant.id };
+    let data = Registration::data(&route, parties, credential, request.lifetime_seconds);
+    installation
+        .write(&data, image.as_deref())
+        .await
+        .map_err(|error| Error::HalfRegistered(error.into()))?;
+
+    progress(&format!("{name} is registered, and turns Ready once its agent runs"));
+    if let Some(image) = &image {
+        progress(&format!(
+            "the agent is the Deployment {}/{NAME}, with the image {image}",
+            request.namespace
+        ));
+        if image == DEFAULT_IMAGE {
+            progress(
+                "no registry has that image: load it onto the nodes, or set another with `kubectl set image`",
+            );
+        }
+    }
+    Ok(image.is_some())
+}
+
+fn application(request: &Register, applicant: &Applicant) -> Result<Application> {
+    let registration = random_word::<12>()?;
     let mut metadata = ObjectMeta {
         name: Some(format!("flotilla-register-{registration}")),
         ..ObjectMeta::default()
     };
     metadata.set_annotation(annotation::APPLICANT, Some(&json!(applicant).to_string()));
-    let failed = |error| match error {
-        certificate::Error::Hub(error) if error.code() == Some(401) => Error::TokenRefused,
-        certificate::Error::Hub(error) => hub.failed("request a certificate".into())(error),
-        other => Error::Certificate(other),
-    };
-    let application =
-        Application::new(metadata, &agent::user(name, &registration), request.lifetime_seconds)
-            .map_err(failed)?;
-    if request.dry_run {
-        let requests = hub.client.of::<CertificateSigningRequest>();
-        requests.try_create(&application.request).await.map_err(|error| failed(error.into()))?;
-        progress("the hub is reachable and accepts the token (dry run: nothing was written)");
-        return Ok(());
-    }
-    let credential = application.submit(&hub.client, request.wait).await.map_err(failed)?;
-    let data = Registration::data(&route, credential, request.lifetime_seconds);
-    installation.write(&data, image).await.map_err(|error| Error::HalfRegistered(error.into()))?;
-    progress(&format!("{name} is registered, and turns Ready once its agent runs"));
-    Ok(())
+    let user = agent::user(&request.name, &registration);
+    Application::new(metadata, &user, request.lifetime_seconds).map_err(Error::Certificate)
 }

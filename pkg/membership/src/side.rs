@@ -5,10 +5,7 @@ use std::time::Duration;
 use flotilla_api::{Cluster, MetaExt};
 use flotilla_control::{Api, Client, ONLY_IF_ABSENT, Partial, Query};
 use flotilla_link::Route;
-use k8s_openapi::{
-    api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta,
-    serde::de::DeserializeOwned,
-};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, serde::de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 
@@ -159,11 +156,10 @@ impl Side {
         Ok(found.map(|found| found.metadata).filter(|found| found.uid == object.uid))
     }
 
-    /// What tells one cluster from another: the UID of its kube-system Namespace.
     pub async fn cluster_id(&self) -> Result<String> {
-        let system: Option<Partial> =
-            self.get(&self.client.of::<Namespace>(), "", "kube-system").await?;
-        Ok(system.map(|namespace| namespace.metadata.uid().into()).unwrap_or_default())
+        flotilla_sync::cluster_id(&self.client)
+            .await
+            .map_err(self.failed("read the Namespace kube-system".into()))
     }
 
     pub async fn clusters(&self) -> Result<Vec<Cluster>> {

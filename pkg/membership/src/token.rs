@@ -5,7 +5,7 @@ use std::time::Duration;
 use flotilla_api::{
     MetaExt,
     agent::{self, TOKEN_GROUP, TOKEN_NAMESPACE},
-    keys::{annotation, label, secret},
+    keys::{annotation, label},
 };
 use flotilla_control::Query;
 use flotilla_link::Route;
@@ -93,7 +93,7 @@ pub async fn create(
         "stringData": {
             "token-id": id,
             "token-secret": word,
-            secret::EXPIRATION: format!("{expires:.0}"),
+            agent::TOKEN_EXPIRATION: format!("{expires:.0}"),
             "description": description,
             "usage-bootstrap-authentication": "true",
             "auth-extra-groups": TOKEN_GROUP,
@@ -142,7 +142,7 @@ pub async fn list(route: &Route) -> Result<Vec<Listed>> {
         Listed {
             id: text("token-id"),
             cluster: stored.metadata.label(label::CLUSTER).unwrap_or_default().into(),
-            expires: text(secret::EXPIRATION),
+            expires: text(agent::TOKEN_EXPIRATION),
             is_used: stored.metadata.annotation(annotation::SPENT_ON).is_some(),
             description: text("description"),
         }
@@ -158,6 +158,8 @@ pub async fn delete(route: &Route, token: &str) -> Result<String> {
     let secrets = hub.client.of::<Secret>();
     let stored: Option<Secret> =
         hub.get(&secrets, TOKEN_NAMESPACE, &agent::token_secret(id)).await?;
+    // Other bootstrap tokens are not ours to delete.
+    let stored = stored.filter(|it| it.metadata.label(label::CLUSTER).is_some());
     hub.delete(&secrets, &stored.ok_or_else(|| Error::NoToken(id.into()))?.metadata).await?;
     Ok(id.into())
 }

@@ -2,7 +2,7 @@ use std::{sync::Once, time::Duration};
 
 use flotilla_api::{
     Cluster, MetaExt, Work,
-    keys::{annotation, finalizer, label},
+    keys::{annotation, finalizer},
     names,
 };
 use flotilla_control::meta::without_finalizer;
@@ -100,7 +100,7 @@ impl Unjoin {
         progress: Progress<'_>,
     ) -> Result<()> {
         let mut works = self.works(hub).await?;
-        works.retain(|work| work.metadata.label(label::SYSTEM).is_none());
+        works.retain(|work| !work.is_plumbing());
         let may_delete = !self.keep_resources && cluster.is_some_and(Cluster::is_ready);
         let goes =
             |work: &&Work| may_delete && work.spec.preserve_resources_on_deletion != Some(true);

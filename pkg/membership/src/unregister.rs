@@ -16,7 +16,7 @@ pub async fn unregister(request: &Unjoin, progress: Progress<'_>) -> Result<()> 
     let namespace = request.namespace.as_deref().unwrap_or(names::SYSTEM_NAMESPACE);
     let mut installation = member.as_ref().map(|member| Installation { member, namespace });
     if let Some(found) = &installation
-        && !found.is_present_for(name, Some(&request.hub)).await?
+        && !found.is_present_for(name, Some(&hub.hub_id().await?)).await?
     {
         installation = None;
     }

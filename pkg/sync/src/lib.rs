@@ -59,6 +59,12 @@ pub async fn hub_id(hub: &Client) -> flotilla_control::Result<Option<String>> {
     }))
 }
 
+/// What tells one cluster from another: the UID of its kube-system Namespace.
+pub async fn cluster_id(cluster: &Client) -> flotilla_control::Result<String> {
+    let system = cluster.of::<Namespace>().get::<Namespace>("", "kube-system").await?;
+    Ok(system.map(|namespace| namespace.metadata.uid().into()).unwrap_or_default())
+}
+
 /// A running worker. Dropping it stops the worker.
 pub struct Worker {
     queue: Queue<Key>,

@@ -2,10 +2,7 @@
 
 use std::time::Duration;
 
-use flotilla_api::{
-    Cluster, MetaExt, ObjectId, Work,
-    keys::{annotation, label},
-};
+use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::annotation};
 use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
 use flotilla_interpreter::order;
 use jiff::{SignedDuration, Timestamp};
@@ -95,7 +92,7 @@ impl Member {
         match self.hub.clusters.get(&self.cluster) {
             None => Some("the cluster is no longer a member"),
             // The hub's own plumbing is not among the resources that a user means to keep.
-            Some(_) if work.metadata.label(label::SYSTEM).is_some() => None,
+            Some(_) if work.is_plumbing() => None,
             Some(cluster) => (cluster.is_leaving()
                 && cluster.metadata.annotation(annotation::KEEP_RESOURCES) == Some("true"))
             .then_some("the cluster leaves with its resources"),

@@ -2,12 +2,14 @@
 
 use std::{
     ffi::OsString,
-    io::{self, Seek},
+    fs::{self, File},
+    io::{self, Read},
     os::unix::process::CommandExt,
+    path::Path,
     process::{Command, Stdio},
 };
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::ObjectId;
 use serde_json::{Value, json};
 
@@ -25,6 +27,10 @@ const JUST_LIST: [&str; 5] = [
     "--force-conflicts=false",
     "--prune=false",
 ];
+
+/// kubectl's other ways to choose a cluster or a user.
+const CONNECTION_FLAGS: [&str; 6] =
+    ["-s", "--server", "--token", "--user", "--username", "--client-certificate"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -63,14 +69,14 @@ pub async fn run(args: Args) -> Result<()> {
         return Err(apply(&args.for_kubectl).exec()).context("cannot run kubectl");
     }
 
-    // kubectl reads the input twice.
-    let mut input = tempfile::tempfile()?;
-    if args.for_kubectl.iter().any(|word| is_standard_input(&word.to_string_lossy())) {
-        io::copy(&mut io::stdin(), &mut input)?;
+    let mut flags = args.for_kubectl.iter().filter_map(|word| word.to_str()?.split('=').next());
+    if let Some(flag) = flags.find(|flag| CONNECTION_FLAGS.contains(flag)) {
+        bail!("{flag} would not apply to the policies; put it in a kubeconfig");
     }
-    finish(&mut apply(&args.for_kubectl), &mut input).context("no policy was made")?;
-    let listed =
-        finish(apply(&args.for_kubectl).args(JUST_LIST).stdout(Stdio::piped()), &mut input)?;
+    let copies = tempfile::tempdir()?;
+    let arguments = rereadable(&args.for_kubectl, copies.path())?;
+    finish(&mut apply(&arguments)).context("no policy was made")?;
+    let listed = finish(apply(&arguments).args(JUST_LIST).stdout(Stdio::piped()))?;
     let listed: Value =
         serde_json::from_slice(&listed).context("kubectl did not list the objects")?;
     let objects = listed["items"].as_array().map_or(std::slice::from_ref(&listed), Vec::as_slice);
@@ -80,26 +86,51 @@ pub async fn run(args: Args) -> Result<()> {
     if policies.is_empty() {
         return Ok(());
     }
-    let mut input = tempfile::tempfile()?;
-    serde_json::to_writer(&input, &json!({"apiVersion": "v1", "kind": "List", "items": policies}))?;
+    let file = copies.path().join("policies");
+    fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": policies}).to_string())?;
     if args.output.as_deref() == Some("yaml") {
         crate::terminal::say("---");
     }
-    finish(&mut apply(&["--filename=-".into()]), &mut input).map(drop)
+    finish(&mut apply(&["--filename".into(), file.into()])).map(drop)
 }
 
-fn is_standard_input(word: &str) -> bool {
-    let value = ["--filename=", "-f=", "-f"].iter().find_map(|flag| word.strip_prefix(flag));
-    value.unwrap_or(word).split(',').any(|file| ["-", "/dev/stdin"].contains(&file))
+/// kubectl reads its input twice, so standard input and pipes are replaced by copies in `folder`.
+fn rereadable(words: &[OsString], folder: &Path) -> Result<Vec<OsString>> {
+    let mut count = 0;
+    let mut copy = |file: &str| -> Result<String> {
+        let source = if file == "-" { "/dev/stdin" } else { file };
+        let is_stream = fs::metadata(source).is_ok_and(|it| !it.is_file() && !it.is_dir());
+        if !is_stream && source != "/dev/stdin" {
+            return Ok(file.into());
+        }
+        count += 1;
+        let copy = folder.join(format!("input-{count}"));
+        let mut input: Box<dyn Read> = match source {
+            "/dev/stdin" => Box::new(io::stdin()),
+            pipe => Box::new(File::open(pipe)?),
+        };
+        io::copy(&mut input, &mut File::create(&copy)?)?;
+        Ok(copy.display().to_string())
+    };
+    let (mut words, mut previous) = (words.to_vec(), OsString::new());
+    for word in &mut words {
+        let prefixes: &[&str] = match previous.to_str() {
+            Some("-f" | "--filename") => &[""],
+            _ => &["--filename=", "-f=", "-f"],
+        };
+        previous.clone_from(word);
+        let text = previous.to_str().unwrap_or_default();
+        let split = prefixes.iter().find_map(|flag| Some((flag, text.strip_prefix(flag)?)));
+        if let Some((flag, files)) = split.filter(|(_, files)| !files.is_empty()) {
+            let files: Result<Vec<_>> = files.split(',').map(&mut copy).collect();
+            *word = format!("{flag}{}", files.context("cannot read the input")?.join(",")).into();
+        }
+    }
+    Ok(words)
 }
 
-fn finish(command: &mut Command, input: &mut std::fs::File) -> Result<Vec<u8>> {
-    input.rewind()?;
-    let output = command
-        .stdin(input.try_clone()?)
-        .spawn()
-        .context("cannot run kubectl")?
-        .wait_with_output()?;
+fn finish(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.spawn().context("cannot run kubectl")?.wait_with_output()?;
     ensure!(output.status.success(), "kubectl apply failed");
     Ok(output.stdout)
 }

@@ -36,15 +36,14 @@ pub async fn run(args: Args) -> Result<()> {
     if args.output.is_none() {
         say(format_args!("{name} {}\n", way_to(&cluster)));
     }
-    let walk = ask_hub(&hub, name).await.context("the hub cannot walk the link")?;
+    let mut walk = ask_hub(&hub, name).await.context("the hub cannot walk the link")?;
+    let is_linked = walk.failed().is_none();
+    let refusal = if is_linked { try_proxy(&hub, name, &mut walk).await } else { None };
     match args.output {
         Some(format) => say(format.render(&serde_json::to_value(&walk)?)?),
         None => {
-            walk.steps.iter().for_each(|step| say(describe(step)));
-            if walk.failed().is_none() {
-                say(try_proxy(&hub, name).await);
-            }
-            say(format_args!("\n{}", readiness(&cluster, &walk)));
+            walk.steps.iter().map(describe).chain(refusal).for_each(say);
+            say(format_args!("\n{}", readiness(&cluster, is_linked)));
         }
     }
     match walk.failed() {
@@ -93,19 +92,21 @@ fn describe(Step { name, milliseconds, failure }: &Step) -> String {
     }
 }
 
-/// This depends on who asks, so it says nothing against the link.
-async fn try_proxy(hub: &Hub, cluster: &str) -> String {
+/// Adds the last step. A refusal depends on who asks, so it is no failure, and is returned as a line.
+async fn try_proxy(hub: &Hub, cluster: &str, walk: &mut Walk) -> Option<String> {
+    const STEP: &str = "cluster proxy";
     let started = Instant::now();
-    let asked = hub.client.through_proxy(cluster).get_text("/version").await;
-    let took = started.elapsed().as_millis().try_into().unwrap_or(u64::MAX);
-    match asked {
-        Ok(_) => line('✓', "cluster proxy", took),
-        Err(error) => format!("{}  not for you: {error}", line('!', "cluster proxy", took)),
+    let error = hub.client.through_proxy(cluster).get_text("/version").await.err();
+    if let Some(refusal) = error.as_ref().filter(|error| error.code() == Some(403)) {
+        return Some(format!("  ! {STEP}: not for you: {refusal}"));
     }
+    let failure = error.map(|error| Failure::new(error, "join or register the cluster again"));
+    walk.push(STEP, started.elapsed(), failure);
+    None
 }
 
-fn readiness(cluster: &Cluster, walk: &Walk) -> String {
-    match (cluster.ready_condition(), walk.failed().is_none()) {
+fn readiness(cluster: &Cluster, is_linked: bool) -> String {
+    match (cluster.ready_condition(), is_linked) {
         (None, _) => "The cluster has not been probed yet.".into(),
         (Some(ready), true) if ready.holds() => "The cluster is Ready.".into(),
         (Some(ready), false) if ready.holds() => {

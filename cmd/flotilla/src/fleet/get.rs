@@ -6,13 +6,13 @@ mod table;
 mod targets;
 mod templated;
 
-use std::time::Duration;
+use std::{future::pending, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::Cluster;
-use flotilla_control::{Client, Partial, Query};
+use flotilla_control::{Client, Error, Partial, Query};
 use futures::future::join_all;
-use tokio::sync::mpsc;
+use tokio::{sync::mpsc, time::timeout};
 
 use super::{Hub, Scope, unknown};
 use crate::flags::{GoSwitch, HubArgs, cluster_name, positive_duration};
@@ -80,6 +80,12 @@ impl Args {
     fn is_watching(&self) -> bool {
         self.watch || self.watch_only
     }
+
+    async fn timely<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let limit = humantime::format_duration(self.request_timeout);
+        let late = |_| Error::Unreachable(format!("no answer within {limit}"));
+        timeout(self.request_timeout, request).await.map_err(late)?
+    }
 }
 
 /// One cluster to ask.
@@ -114,9 +120,16 @@ pub async fn run(args: Args) -> Result<()> {
     let (news, received) = mpsc::channel(BACKLOG);
     let fetcher = fetch::Fetcher { args: &args, query: &query, as_table: style.is_table(), news };
     let (targets, asked) = (&targets, &sources);
-    let fetch =
-        async move { join_all(asked.iter().map(|source| fetcher.run(source, targets))).await };
-    tokio::join!(fetch, print::run(&args, style, targets, &query, sources.len(), received)).1
+    let fetch = async move {
+        join_all(asked.iter().map(|source| fetcher.run(source, targets))).await;
+        // That closes the channel, which ends the printer.
+        drop(fetcher);
+        pending().await
+    };
+    tokio::select! {
+    printed = print::run(&args, style, targets, &query, sources.len(), received) => printed,
+    never = fetch => never,
+    }
 }
 
 async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
@@ -131,11 +144,9 @@ async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
         );
         return Ok(sources);
     }
-    let listed = hub
-        .client
-        .of::<Cluster>()
-        .list::<Partial>(&Query { metadata_only: true, ..Query::default() })
-        .await;
+    let (clusters, all) =
+        (hub.client.of::<Cluster>(), Query { metadata_only: true, ..Query::default() });
+    let listed = args.timely(clusters.list::<Partial>(&all)).await;
     let mut names: Vec<_> = match listed {
         // A user of the proxy need not be able to list Clusters.
         Err(error) if error.code() == Some(403) && !args.clusters.is_empty() => {
@@ -151,6 +162,7 @@ async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
         bail!(unknown(name));
     }
     names.retain(|name| args.clusters.is_empty() || args.clusters.contains(name));
+    names.sort();
     names.dedup();
     sources.extend(
         names

@@ -100,8 +100,9 @@ fn values_after(subcommand: &clap::Command, word: &str) -> Option<usize> {
         return Some(0);
     }
     subcommand.get_arguments().find_map(|flag| {
-        let long = flag.get_long().and_then(|long| word.strip_prefix("--")?.strip_prefix(long));
-        let long = long.filter(|tail| tail.is_empty() || tail.starts_with('='));
+        let names = flag.get_long().into_iter().chain(flag.get_all_aliases().unwrap_or_default());
+        let mut tails = names.filter_map(|name| word.strip_prefix("--")?.strip_prefix(name));
+        let long = tails.find(|tail| tail.is_empty() || tail.starts_with('='));
         let tail = long.or_else(|| word.strip_prefix('-')?.strip_prefix(flag.get_short()?))?;
         let wants_word = flag.get_action().takes_values() && !flag.is_require_equals_set();
         Some(usize::from(wants_word && tail.is_empty()))
@@ -130,6 +131,7 @@ mod tests {
                 "apply --all-clusters -f - --dry-run=client",
                 "apply --all-clusters --dry-run=client -- -f -",
             ),
+            ("logs web --context a --as-group=b", "logs --context a --as-group=b -- web"),
             ("get pods -x", "get pods -x"),
         ];
         for (given, expected) in cases {

@@ -56,7 +56,7 @@ pub fn contain(status: StatusCode, headers: &mut HeaderMap, base: &str) -> Resul
     let refusal = |message: &str| Refusal(StatusCode::BAD_GATEWAY, message.into());
     if status == StatusCode::UNAUTHORIZED {
         return Err(refusal(
-            "the member does not accept the federation's account (401); join or register it again",
+            "the member answered 401; unless that came from a Pod or a node, the federation's account has gone: join or register the cluster again",
         ));
     }
     headers.remove(SET_COOKIE);

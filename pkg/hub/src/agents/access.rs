@@ -1,6 +1,10 @@
 //! All that an agent may do in the hub.
 
-use flotilla_api::{Cluster, MetaExt, agent, group_of, keys::label, names};
+use flotilla_api::{
+    Cluster, MetaExt, agent, group_of,
+    keys::{finalizer, label},
+    names,
+};
 use k8s_openapi::{api::rbac::v1::Subject, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::Resource;
 
@@ -43,14 +47,9 @@ pub fn rights(cluster: &Cluster, agent: Option<&str>) -> [Grant; 4] {
     ]
 }
 
-/// Whether a grant is this Cluster's, rather than a deleted namesake's.
-pub fn is_for(grant: &Grant, cluster: &Cluster) -> bool {
-    grant
-        .metadata
-        .owner_references
-        .iter()
-        .flatten()
-        .any(|owner| owner.uid == cluster.metadata.uid())
+/// Whether an object is this Cluster's, rather than a deleted namesake's.
+pub fn is_for(object: &ObjectMeta, cluster: &Cluster) -> bool {
+    object.owner_references.iter().flatten().any(|owner| owner.uid == cluster.metadata.uid())
 }
 
 fn name(cluster: &Cluster) -> String {
@@ -64,6 +63,7 @@ fn metadata(cluster: &Cluster, namespace: Option<&str>) -> ObjectMeta {
         owner_references: Some(Vec::from_iter(cluster.owner_ref(&()))),
         ..ObjectMeta::default()
     };
+    metadata.add_finalizer(finalizer::AGENT);
     metadata.set_label(label::SYSTEM, Some("true"));
     metadata.set_label(label::CLUSTER, Some(cluster.metadata.name()));
     metadata

@@ -8,7 +8,7 @@ use std::{
 use flotilla_api::{
     Cluster, MetaExt,
     condition::{Condition, ConditionStatus, READY},
-    keys::label,
+    keys::{finalizer, label},
     names::CLUSTER_NAMESPACE,
 };
 use flotilla_control::{Client, Key, Query, Requeue, Result, Store, typed};
@@ -87,11 +87,11 @@ impl Hub {
         let (store, owners) = (&self.leases.store, Vec::from_iter(cluster.owner_ref(&())));
         let is_current = store.get(key).is_some_and(|lease| {
             lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds) == Some(seconds)
-                && lease.metadata.owner_references.iter().flatten().any(|it| owners.contains(it))
+                && super::access::is_for(&lease.metadata, cluster)
         });
         if !is_current {
             let labels = json!({label::SYSTEM: "true"});
-            let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": labels, "ownerReferences": owners});
+            let metadata = json!({"namespace": key.namespace, "name": key.name, "labels": labels, "ownerReferences": owners, "finalizers": [finalizer::AGENT]});
             let lease = json!({"metadata": metadata, "spec": {"holderIdentity": key.name, "leaseDurationSeconds": seconds}});
             store.accept(store.api().apply(&lease).await?)?;
         }

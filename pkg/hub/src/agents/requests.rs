@@ -2,10 +2,7 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{
-    MetaExt, agent,
-    keys::{annotation, secret},
-};
+use flotilla_api::{MetaExt, agent, keys::annotation};
 use flotilla_control::{Client, Key, Query, Requeue, Result, Store, typed};
 use k8s_openapi::{
     api::{certificates::v1::CertificateSigningRequest as Request, core::v1::Secret},
@@ -98,7 +95,7 @@ impl Hub {
 
 /// The apiserver goes on accepting a token for some seconds after it has expired.
 fn has_expired(token: &Secret) -> bool {
-    let expiry = token.data.as_ref().and_then(|data| data.get(secret::EXPIRATION));
+    let expiry = token.data.as_ref().and_then(|data| data.get(agent::TOKEN_EXPIRATION));
     let expiry = expiry.and_then(|text| str::from_utf8(&text.0).ok()?.parse::<Timestamp>().ok());
     expiry.is_none_or(|expiry| expiry <= Timestamp::now())
 }

@@ -25,17 +25,12 @@ fn work_name(kind: &str) -> String {
     names::work(&ObjectId::new(API_VERSION, kind, None, IMPERSONATOR))
 }
 
-/// Whether a Work is one of these two.
-pub fn is_own(work: &Work) -> bool {
-    work.metadata.label(label::SYSTEM).is_some() && work.template_uid().is_none()
-}
-
 impl Hub {
     pub(super) async fn ensure_impersonation(&self, cluster: &Cluster) -> Result<()> {
         let (store, name) = (&self.view.works, cluster.metadata.name());
         let namespace = names::execution_namespace(name);
         let existing = KINDS.map(|kind| store.get(&Key::new(&namespace, &work_name(kind))));
-        let own = || existing.iter().flatten().filter(|work| is_own(work));
+        let own = || existing.iter().flatten().filter(|work| work.is_plumbing());
         let Some(account) = &cluster.spec.impersonator_secret_ref else {
             for work in own().filter(|work| !work.metadata.is_deleting()) {
                 store.delete(&work.metadata).await?;
@@ -53,7 +48,8 @@ impl Hub {
             let workload = Workload { manifests: vec![RawObject::from(&manifest)] };
             let spec = WorkSpec { workload, ..WorkSpec::default() };
             match old {
-                Some(old) if old.spec == spec || old.metadata.is_deleting() || !is_own(old) => {}
+                Some(old)
+                    if old.spec == spec || old.metadata.is_deleting() || !old.is_plumbing() => {}
                 Some(old) => {
                     store
                         .update(&Work { metadata: old.metadata.clone(), spec, status: None })

@@ -142,6 +142,9 @@ impl DialError {
             (Hop::Tls, Some(_), _) => {
                 "give the authority of the server's certificate, and exempt the server from any TLS inspection"
             }
+            (Hop::Tls, _, Fault::Silence(_)) => {
+                "check that nothing on the way blocks TLS, or allow a slow link more time (--link-timeout)"
+            }
             (Hop::Tls, ..) => {
                 "check that this address is the apiserver's, and that nothing on the way blocks TLS"
             }

@@ -4,15 +4,14 @@ use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use flotilla_control::{Backoff, Error, Query, Resource, discovery::Catalog};
+use flotilla_link::one_line;
 use futures::{AsyncBufReadExt, StreamExt, future::join_all};
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::{
-    sync::mpsc::Sender,
-    time::{sleep, timeout},
-};
+use tokio::{sync::mpsc::Sender, time::sleep};
 
 use super::{Args, Source, targets::Target};
+use crate::terminal::note;
 
 const TABLE: &str = "application/json;as=Table;g=meta.k8s.io;v=v1,application/json";
 const JSON: &str = "application/json";
@@ -89,14 +88,12 @@ impl<'a> Fetcher<'a> {
                 }
                 Err(error) => error,
             };
-            let code = error.downcast_ref().and_then(Error::code);
             // Gone says only that the watch fell behind.
-            if code != Some(410) && last_problem != error.to_string() {
+            if code(&error) != Some(410) && last_problem != error.to_string() {
                 last_problem = error.to_string();
                 self.tell(News::Failed(source, last_problem.clone())).await;
             }
-            let is_hopeless = matches!(code, Some(400..=405)) || error.is::<NeedsNamespace>();
-            if is_hopeless || !self.args.is_watching() {
+            if is_hopeless(&error) || !self.args.is_watching() {
                 return;
             }
             sleep(RETRY.delay(failures)).await;
@@ -109,31 +106,43 @@ impl<'a> Fetcher<'a> {
         let _ = self.news.send(news).await;
     }
 
-    async fn timely<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        let limit = self.args.request_timeout;
-        let late = |_| {
-            Error::Unreachable(format!("no answer within {}", humantime::format_duration(limit)))
-        };
-        timeout(limit, request).await.map_err(late)?
-    }
-
     fn accept(&self) -> &'static str {
         if self.as_table { TABLE } else { JSON }
     }
 
     async fn list_all(&self, source: &'a Source, targets: &'a [Target]) -> Result<Vec<Feed<'a>>> {
-        let (catalog, mut feeds) = (self.timely(Catalog::fetch(&source.client)).await?, Vec::new());
+        let (catalog, mut feeds) =
+            (self.args.timely(Catalog::fetch(&source.client)).await?, Vec::new());
         for target in targets {
-            for resource in catalog.resolve(&target.kind) {
+            let resources = catalog.resolve(&target.kind);
+            if let Some(version) = catalog.unreadable.first().filter(|_| resources.is_empty()) {
+                note(format_args!(
+                    "warning: {}: {} cannot be read, and may hold {:?}",
+                    source.name(),
+                    one_line(version),
+                    target.kind
+                ));
+            }
+            for resource in resources {
                 self.tell(News::Served(target)).await;
                 let (resource, columns, version) =
                     (resource.clone(), Arc::default(), String::new());
                 feeds.push(Feed { source, target, resource, columns, version });
             }
         }
-        // One forbidden kind hides no other.
         let lists = join_all(feeds.iter_mut().map(|feed| self.list(feed))).await;
-        lists.into_iter().collect::<Result<()>>().map(|()| feeds)
+        let mut listed = Vec::new();
+        for (feed, list) in feeds.into_iter().zip(lists) {
+            match list {
+                Ok(()) => listed.push(feed),
+                // One forbidden kind hides no other.
+                Err(error) if is_hopeless(&error) => {
+                    self.tell(News::Failed(source, error.to_string())).await
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(listed)
     }
 
     fn path(&self, feed: &Feed, parameters: &[(&str, &str)]) -> Result<String> {
@@ -155,7 +164,7 @@ impl<'a> Fetcher<'a> {
         loop {
             let path = self.path(feed, &[("limit", PAGE_SIZE), ("continue", &next)])?;
             let page: Value =
-                match self.timely(feed.source.client.get_json(&path, self.accept())).await {
+                match self.args.timely(feed.source.client.get_json(&path, self.accept())).await {
                     Err(error)
                         if feed.target.name.as_ref().is_some_and(|name| error.is_absent(name)) =>
                     {
@@ -186,8 +195,9 @@ impl<'a> Fetcher<'a> {
 
     async fn watch(&self, feed: &mut Feed<'a>) -> Result<()> {
         let path = self.path(feed, &[("watch", "true"), ("resourceVersion", &feed.version)])?;
-        let mut lines =
-            pin!(self.timely(feed.source.client.get_stream(&path, self.accept())).await?.lines());
+        let mut lines = pin!(
+            self.args.timely(feed.source.client.get_stream(&path, self.accept())).await?.lines()
+        );
         while let Some(line) = lines.next().await {
             let mut event: Value = serde_json::from_str(&line.context("the watch was cut")?)?;
             let object = event.get_mut("object").map(Value::take).unwrap_or_default();
@@ -198,6 +208,14 @@ impl<'a> Fetcher<'a> {
         }
         Ok(())
     }
+}
+
+fn code(error: &anyhow::Error) -> Option<u16> {
+    error.downcast_ref().and_then(Error::code)
+}
+
+fn is_hopeless(error: &anyhow::Error) -> bool {
+    matches!(code(error), Some(400..=405)) || error.is::<NeedsNamespace>()
 }
 
 #[derive(Debug, thiserror::Error)]
