@@ -1,4 +1,4 @@
-# A web shop on every cluster: five replicas, of which each cluster in the region eu gets twice the
+# A web shop on every cluster: six replicas, of which each cluster in the region eu gets twice the
 # share of the others. The Namespace needs no policy.
 apiVersion: v1
 kind: Namespace

@@ -192,7 +192,7 @@ impl Plane {
             name,
             path: self.programs.path(name)?.into(),
             arguments,
-            environment: if name == ETCD { flags::ETCD_ENVIRONMENT } else { &[] },
+            environment: if name == ETCD { flags::etcd_environment(self.role) } else { Vec::new() },
             log: self.dir.path(&format!("logs/{name}.log")),
         };
         Ok(self.running.push_mut(Supervised::start(program)))

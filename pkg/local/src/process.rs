@@ -90,7 +90,7 @@ pub(crate) struct Program {
     pub name: &'static str,
     pub path: PathBuf,
     pub arguments: Vec<String>,
-    pub environment: &'static [(&'static str, &'static str)],
+    pub environment: Vec<(&'static str, &'static str)>,
     pub log: PathBuf,
 }
 

@@ -11,13 +11,13 @@ const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,
      pvc-protection,pv-protection";
 
 /// Settings that not every version of etcd has, and so cannot be flags.
-pub const ETCD_ENVIRONMENT: &[(&str, &str)] = &[
-    // A watch that gives no version fails unless the apiserver learns within 3 s that its cache is
-    // current, and it cannot ask an etcd before 3.4.31.
-    ("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s"),
-    #[cfg(target_arch = "aarch64")]
-    ("ETCD_UNSUPPORTED_ARCH", "arm64"),
-];
+pub fn etcd_environment(role: Role) -> Vec<(&'static str, &'static str)> {
+    // With streaming lists, a watch that gives no version fails unless the apiserver learns within
+    // 3 s that its cache is current, and it cannot ask an etcd before 3.4.31.
+    let progress = ("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s");
+    let architecture = cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64"));
+    (role == Role::Hub).then_some(progress).into_iter().chain(architecture).collect()
+}
 
 fn flags(dir: &DataDir, values: &[(&str, &str)], files: &[(&str, &str)]) -> Vec<String> {
     let values = values.iter().map(|(flag, value)| format!("--{flag}={value}"));
@@ -81,6 +81,9 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16, etcd_port: u16) -> Vec<St
     ];
     if role == Role::Hub {
         values.push(("enable-bootstrap-token-auth", "true"));
+    } else {
+        // Streaming lists need etcd's progress reports, which take a tenth of a core for each cluster.
+        values.push(("feature-gates", "WatchList=false"));
     }
     if role != Role::Member {
         // Each waits on a controller that does not run here.
