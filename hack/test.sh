@@ -4,6 +4,6 @@
 # test programs: `hack/test.sh gateway::`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-# The tests mostly wait on apiservers, so a few more run at once than a small machine has cores.
-export RUST_TEST_THREADS=${RUST_TEST_THREADS:-4}
+# The tests mostly wait on apiservers, so more run at once than a small machine has cores.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
 exec cargo test --locked --workspace --no-fail-fast -- "$@"

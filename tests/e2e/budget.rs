@@ -1,8 +1,17 @@
 //! What one workload costs.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
+
+/// Waits for what earlier tests left to finish going.
+fn until_quiet(yard: &Federation) {
+    let is_settled = |objects: Vec<Value>| {
+        objects.iter().all(|it| it["metadata"]["deletionTimestamp"].is_null())
+    };
+    until(|| is_settled(yard.hub.list("Work", "")));
+    until(|| yard.members().iter().all(|member| is_settled(member.list("Namespace", ""))));
+}
 
 #[test]
 fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_to_each() {
@@ -29,6 +38,7 @@ fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_t
     };
     let counts = || (hub.writes(&KINDS), yard.members().map(requests), yard.edge.proxy().tunnels());
     deliver(&["warm-up".into()]);
+    until_quiet(&yard);
     // Whatever joining set in motion has ended once the counts stand still.
     let (before, _) = until_it(|| (counts(), counts()), |(first, second)| first == second);
 
@@ -38,7 +48,6 @@ fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_t
     assert!(hub_writes <= 10 * WORKLOADS, "{hub_writes} hub writes for {WORKLOADS} workloads");
     assert_eq!(after.1, before.1.map(|count| count + WORKLOADS));
     assert_eq!(after.2, before.2, "a request opened a tunnel of its own");
-    hub.kubectl("-n budget delete deployments --all");
 }
 
 #[test]
@@ -49,8 +58,7 @@ fn retrying_a_rejected_manifest_does_not_rewrite_the_others_in_its_work() {
     let invalid = merged(service("bad"), json!({"spec": {"type": "Sideways"}}));
     let manifests = [placed(deployment("good", 1)), placed(invalid)];
     let counts = || (member.writes(&["deployments"]), member.writes(&["services"]));
-    // Namespaces that earlier tests left may still be emptying.
-    until(|| member.list("Namespace", "").iter().all(|ns| ns["status"]["phase"] == "Active"));
+    until_quiet(&yard);
     hub.apply("karmada-es-member1", &[work(ns, &manifests)]);
     hub.until_condition("Work", "karmada-es-member1", ns, "Applied", "False");
 

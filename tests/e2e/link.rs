@@ -272,5 +272,4 @@ fn a_hung_member_delays_no_other() {
     assert_contains(&impatient.stdout, "first   member1");
     impatient.refused_in_one_line("error: edge: ");
     yard.edge.proxy().set_open(true);
-    hub.kubectl("delete namespace/hung --wait=false");
 }

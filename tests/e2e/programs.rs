@@ -76,13 +76,12 @@ fn serve(files: Files) -> String {
                 Some(None) => ("404 Not Found".into(), &[][..]),
                 Some(Some(body)) => ("200 OK".into(), body.as_slice()),
             };
-            write!(
-                stream,
+            let head = format!(
                 "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
                 body.len()
-            )
-            .unwrap();
-            stream.write_all(body).unwrap();
+            );
+            // A client may hang up as soon as it has seen a redirect.
+            let _ = stream.write_all(&[head.as_bytes(), body].concat());
         }
     });
     url

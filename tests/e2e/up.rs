@@ -125,8 +125,12 @@ fn the_data_is_closed_to_other_users() {
         .unwrap();
     for flag in ["--listen-client-urls=", "--listen-peer-urls="] {
         let mut route = hub.route.clone();
-        route.config.cluster_url =
-            etcd.split(' ').find_map(|word| word.strip_prefix(flag)).unwrap().parse().unwrap();
+        route.config.cluster_url = etcd
+            .split([' ', ','])
+            .find_map(|word| word.strip_prefix(flag))
+            .unwrap()
+            .parse()
+            .unwrap();
         route.config.accept_invalid_certs = true;
         let [certificate, key] =
             ["pki/etcd.crt", "pki/etcd.key"].map(|name| fs::read(dir.join(name)).unwrap());

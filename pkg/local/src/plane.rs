@@ -2,7 +2,7 @@
 
 mod flags;
 
-use std::time::Duration;
+use std::{path, time::Duration};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_control::Client;
@@ -121,7 +121,7 @@ impl Plane {
                 sleep(START_POLL).await;
             }
         };
-        self.start(APISERVER, flags::apiserver(&self.dir, self.role, self.port, etcd_port))?
+        self.start(APISERVER, flags::apiserver(&self.dir, self.role, self.port))?
             .until(START_LIMIT, is_ready)
             .await?;
         Ok(route)
@@ -188,9 +188,12 @@ impl Plane {
     }
 
     fn start(&mut self, name: &'static str, arguments: Vec<String>) -> Result<&Supervised> {
+        let path = self.programs.path(name)?;
         let program = Program {
             name,
-            path: self.programs.path(name)?.into(),
+            path: path::absolute(path).map_err(Error::file("find", path))?,
+            folder: self.dir.path("etcd"),
+            socket: (name == ETCD).then_some(flags::ETCD_SOCKET),
             arguments,
             environment: if name == ETCD { flags::etcd_environment(self.role) } else { Vec::new() },
             log: self.dir.path(&format!("logs/{name}.log")),

@@ -89,6 +89,10 @@ async fn terminate(child: &mut Child) {
 pub(crate) struct Program {
     pub name: &'static str,
     pub path: PathBuf,
+    /// Its working directory.
+    pub folder: PathBuf,
+    /// A socket in that folder which it listens on, and which a killed run leaves in its way.
+    pub socket: Option<&'static str>,
     pub arguments: Vec<String>,
     pub environment: Vec<(&'static str, &'static str)>,
     pub log: PathBuf,
@@ -97,10 +101,14 @@ pub(crate) struct Program {
 impl Program {
     async fn start(&self) -> io::Result<Child> {
         let log = File::options().create(true).append(true).open(&self.log)?;
+        if let Some(socket) = self.socket {
+            let _ = fs::remove_file(self.folder.join(socket));
+        }
         let mut command = Command::new(&self.path);
         // The caller's ETCD_* or proxy variables would reconfigure the program.
         command
             .env_clear()
+            .current_dir(&self.folder)
             .args(&self.arguments)
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)

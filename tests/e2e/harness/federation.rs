@@ -225,6 +225,8 @@ pub struct Federation {
     pub member2: Member,
     /// Behind a proxy: the address in its kubeconfig is a closed port.
     pub edge: Member,
+    /// Those that tests have made.
+    namespaces: Mutex<Vec<String>>,
 }
 
 impl Federation {
@@ -236,7 +238,13 @@ impl Federation {
             new("member2"),
             block_on(new("edge").behind_proxy()).unwrap(),
         ]);
-        Self { hub: Hub::up(&root.join("hub"), "--listen=127.0.0.1:0"), member1, member2, edge }
+        Self {
+            hub: Hub::up(&root.join("hub"), "--listen=127.0.0.1:0"),
+            member1,
+            member2,
+            edge,
+            namespaces: Mutex::default(),
+        }
     }
 
     pub fn members(&self) -> [&Member; 3] {
@@ -246,6 +254,7 @@ impl Federation {
     /// Creates a namespace in the hub, and waits until each joined member has it.
     pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
         self.hub.create_namespace(name);
+        self.namespaces.lock().unwrap().push(name.into());
         for member in self.members().into_iter().filter(|member| self.is_joined(member)) {
             member.until_present("Namespace", "", name);
         }
@@ -278,6 +287,11 @@ pub fn yard(joined: &[&str]) -> MutexGuard<'static, Federation> {
         LazyLock::new(|| Mutex::new(Federation::start("yard", Role::BareMember)));
     let yard = YARD.lock().unwrap_or_else(PoisonError::into_inner);
     yard.edge.proxy().set_open(true);
+    // Every join and unjoin would otherwise carry the namespaces of all earlier tests.
+    let leftovers = std::mem::take(&mut *yard.namespaces.lock().unwrap());
+    for name in &leftovers {
+        yard.hub.kubectl(&format!("delete namespace/{name} --wait=false --ignore-not-found"));
+    }
     for member in yard.members() {
         match (joined.contains(&member.name.as_str()), yard.is_joined(member)) {
             (true, _) => drop(yard.hub.join(member, "")),
@@ -285,5 +299,6 @@ pub fn yard(joined: &[&str]) -> MutexGuard<'static, Federation> {
             (false, false) => {}
         }
     }
+    leftovers.iter().for_each(|name| yard.hub.until_gone("Namespace", "", name));
     yard
 }

@@ -10,6 +10,10 @@ const BARE_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,servic
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,endpoint,endpointslice,\
      pvc-protection,pv-protection";
 
+/// The apiserver's way to etcd, in the programs' working directory, which only the owner can enter.
+/// Its many TLS handshakes would cost etcd seconds at each start. etcd insists on a port.
+pub const ETCD_SOCKET: &str = "client.sock:0";
+
 /// Settings that not every version of etcd has, and so cannot be flags.
 pub fn etcd_environment(role: Role) -> Vec<(&'static str, &'static str)> {
     // With streaming lists, a watch that gives no version fails unless the apiserver learns within
@@ -31,7 +35,7 @@ pub fn etcd(dir: &DataDir, port: u16, peer_port: u16) -> Vec<String> {
         (format!("https://127.0.0.1:{port}"), format!("https://127.0.0.1:{peer_port}"));
     let values = [
         ("name", "flotilla"),
-        ("listen-client-urls", &url),
+        ("listen-client-urls", &format!("{url},unix://{ETCD_SOCKET}")),
         ("advertise-client-urls", &url),
         ("listen-peer-urls", &peer_url),
         ("initial-advertise-peer-urls", &peer_url),
@@ -56,8 +60,8 @@ pub fn etcd(dir: &DataDir, port: u16, peer_port: u16) -> Vec<String> {
     flags(dir, &values, &files)
 }
 
-pub fn apiserver(dir: &DataDir, role: Role, port: u16, etcd_port: u16) -> Vec<String> {
-    let (port, etcd) = (port.to_string(), format!("https://127.0.0.1:{etcd_port}"));
+pub fn apiserver(dir: &DataDir, role: Role, port: u16) -> Vec<String> {
+    let (port, etcd) = (port.to_string(), format!("unix://{ETCD_SOCKET}"));
     let mut values = vec![
         ("etcd-servers", etcd.as_str()),
         ("secure-port", &port),
@@ -90,9 +94,6 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16, etcd_port: u16) -> Vec<St
         values.push(("disable-admission-plugins", "ServiceAccount,StorageObjectInUseProtection"));
     }
     let files = [
-        ("etcd-cafile", "pki/etcd-ca.crt"),
-        ("etcd-certfile", "pki/etcd.crt"),
-        ("etcd-keyfile", "pki/etcd.key"),
         ("encryption-provider-config", ENCRYPTION_FILE),
         ("tls-cert-file", "pki/apiserver.crt"),
         ("tls-private-key-file", "pki/apiserver.key"),
