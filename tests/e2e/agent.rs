@@ -199,3 +199,18 @@ fn a_secret_that_was_copied_into_another_cluster_is_refused() {
     agent.arg(&other.kubeconfig);
     run(agent, "").refused("was made for another cluster");
 }
+
+#[test]
+fn works_that_no_agent_could_reach_do_not_hold_their_namespace() {
+    let (hub, works) = (&shore().hub, "karmada-es-convert");
+    hub.apply("", &[cluster("convert", json!({"syncMode": "Push"}))]);
+    let doomed = hub.until_present("Namespace", "", works);
+    let map = merged(config_map("stuck", json!({})), json!({"metadata": {"namespace": "default"}}));
+    hub.apply(works, &[work("stuck", &[map])]);
+    hub.until("Work", works, "stuck", |work| work["metadata"]["finalizers"].is_array());
+    hub.kubectl(&format!("delete namespace/{works} --wait=false"));
+    hub.until("Work", works, "stuck", |work| work["metadata"]["deletionTimestamp"].is_string());
+    hub.patch("cluster/convert", json!({"spec": {"syncMode": "Pull"}}));
+    hub.until("Namespace", "", works, |new| uid(new) != uid(&doomed));
+    hub.kubectl("delete cluster/convert --wait=false");
+}

@@ -188,8 +188,11 @@ fn promote_adopts_a_running_workload_without_restarting_it() {
             && fleet.member1.list("Deployment", ns).is_empty()
     );
     promote("deploy legacy").refused_in_one_line("already manages");
-    run(hub.cli("apply -n promoted -f - --all-clusters"), &service("legacy").to_string()).ok();
-    hub.until_placed(ns, "legacy-service", "edge member1 member2");
+    let apply = |flag| {
+        run(hub.cli(&format!("apply -n promoted -f - {flag}")), &service("legacy").to_string())
+    };
+    apply("--all-clusters").refused("overwrites whatever members have");
+    apply("-C edge").ok();
     hub.kubectl("-n promoted delete deploy/legacy");
     edge.until("Deployment", ns, "legacy", |kept| !is_managed(kept));
     assert_eq!(

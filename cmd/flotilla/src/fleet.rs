@@ -80,8 +80,7 @@ fn policy_for(api_version: &str, object: &ObjectId, clusters: &[String]) -> Valu
         "metadata": {"name": names::generated_policy(api_version, object)},
         "spec": {
             "resourceSelectors": [{"apiVersion": api_version, "kind": object.kind, "name": object.name}],
-            // The null makes an apply remove the clusters that `promote` named.
-    "placement": {"clusterAffinity": null},
+            "placement": {},
         },
     });
     if let Some(namespace) = &object.namespace {

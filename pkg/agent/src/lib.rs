@@ -42,7 +42,7 @@ pub enum Error {
     #[error("the Secret {0} is unusable: {1}")]
     Secret(Key, RouteError),
     #[error(
-        "the Secret {0} was made for another cluster; register this one under a name of its own"
+        "the Secret {0} was made for another cluster; remove it with `flotilla unregister --agent-only`, and register this one under a name of its own"
     )]
     Copied(Key),
 }
@@ -54,8 +54,8 @@ pub async fn run(member: Client, namespace: &str, probing: Probing) -> Result<()
     let notify = changed.clone();
     store.on_change(move |_| notify.notify_one());
     let secrets = Watch::<Secret>::start(store);
-    let member_id = member_id(&member).await.map_err(Error::Member)?;
-    secrets.store.synced().await;
+    let member_id = patiently(|| flotilla_sync::cluster_id(&member)).await?;
+    patiently(|| secrets.store.try_synced()).await?;
 
     let unusable = |error| Error::Secret(key.clone(), error);
     let start = |new| Session::start(new, &member, &secrets.store, probing).map_err(unusable);
@@ -85,14 +85,16 @@ pub async fn run(member: Client, namespace: &str, probing: Probing) -> Result<()
 }
 
 /// Waits for the member, which may be starting together with its agent.
-async fn member_id(member: &Client) -> flotilla_control::Result<String> {
+async fn patiently<T, F: Future<Output = flotilla_control::Result<T>>>(
+    ask: impl Fn() -> F,
+) -> Result<T, Error> {
     let mut failures = 0;
     loop {
-        match flotilla_sync::cluster_id(member).await {
+        match ask().await {
             Err(error) if error.code().is_none_or(|code| code >= 500) => {
                 warn!(%error, "waiting for the member's apiserver");
             }
-            answer => return answer,
+            answer => return answer.map_err(Error::Member),
         }
         sleep(RETRY.delay(failures)).await;
         failures = failures.saturating_add(1);

@@ -28,7 +28,20 @@ impl Hub {
         if !cluster.is_leaving() {
             self.ensure_grants(access::rights(cluster, agent.as_deref())).await?;
         }
+        if self.is_locked_out(cluster) {
+            let works =
+                self.view.works.in_namespace(&names::execution_namespace(cluster.metadata.name()));
+            works.iter().for_each(|work| self.queues.works.add(Key::of(&work.metadata)));
+        }
         self.watch_lease(cluster).await
+    }
+
+    /// Whether no agent can ever reach the Works: their namespace is going, and has no binding for one.
+    pub(crate) fn is_locked_out(&self, cluster: &Cluster) -> bool {
+        let namespace = names::execution_namespace(cluster.metadata.name());
+        cluster.is_pull()
+            && self.is_terminating(&namespace)
+            && self.rbac.bindings.in_namespace(&namespace).is_empty()
     }
 
     /// Takes every right from the agent of a Cluster that is no longer in Pull mode.

@@ -48,7 +48,12 @@ impl Hub {
         let Some(work) = self.view.works.get(&key) else { return Ok(None) };
         if work.metadata.is_deleting() {
             // Without a Cluster there is no worker to wait for.
-            if self.cluster_of(&work).is_none() || work.is_released() {
+            let is_abandoned = self.cluster_of(&work).is_none_or(|cluster| {
+                // A Work that was lost by accident is let go, and made again, on its template's turn.
+                self.is_locked_out(&cluster)
+                    && (work.template_uid().is_none() || work.is_withdrawn())
+            });
+            if is_abandoned || work.is_released() {
                 self.view.works.remove_finalizer(&work.metadata, finalizer::WORK).await?;
             }
             return Ok(None);

@@ -104,8 +104,11 @@ impl Pool {
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, LinkError> {
         let uri = self.locate(request.uri())?;
         if request.headers().contains_key(UPGRADE) {
-            self.state.lock().check_outage(Instant::now())?;
+            let asked = Instant::now();
+            let turn = self.turn(|state| state.outage.is_some()).await;
+            self.state.lock().check_outage(asked)?;
             let dialled = self.dial(Offer::Http1).await?;
+            drop(turn);
             let stream = Severable::new(dialled.stream, self.closed.clone());
             wire::address_for_http1(&mut request, &uri);
             let exchange = async { wire::http1_client(stream).await?.send_request(request).await };
@@ -167,18 +170,25 @@ impl Pool {
         if let Some(open) = self.state.lock().take(asked)? {
             return Ok((open, false));
         }
-        let mut turn = None;
-        if self.state.lock().dials_in_turn() {
-            turn = Some(self.dialling.lock().await);
-            if let Some(open) = self.state.lock().take(asked)? {
-                return Ok((open, false));
-            }
+        // A dial that is under way may be shared, or else shows whether an outage has ended.
+        let turn = self.turn(|state| !state.expects_http1 || state.outage.is_some()).await;
+        if let Some(open) = self.state.lock().take(asked)? {
+            return Ok((open, false));
         }
         let offer = self.state.lock().offer;
         let dialled = self.dial(offer).await?;
         let connection = self.adopt(dialled).await.map_err(|error| self.broken(error))?;
         drop(turn);
         Ok((connection, true))
+    }
+
+    /// Waits until nobody else is dialling in turn, for as long as that `is_needed`.
+    async fn turn(&self, is_needed: fn(&State) -> bool) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+        let is_needed = || is_needed(&self.state.lock());
+        if !is_needed() {
+            return None;
+        }
+        Some(self.dialling.lock().await).filter(|_| is_needed())
     }
 
     async fn dial(&self, offer: Offer) -> Result<Dialled, LinkError> {
@@ -247,11 +257,6 @@ impl State {
     fn check_outage(&self, asked: Instant) -> Result<(), Arc<DialError>> {
         let current = self.outage.as_ref().filter(|outage| asked <= outage.next_dial);
         current.map_or(Ok(()), |outage| Err(outage.error.clone()))
-    }
-
-    /// Whether to wait for a dial that is under way: it may be shared, or else will likely fail.
-    fn dials_in_turn(&self) -> bool {
-        !self.expects_http1 || self.outage.is_some()
     }
 
     fn put_back(&mut self, sender: http1::SendRequest<Body>) {

@@ -90,7 +90,7 @@ pub enum Error {
     #[error("the agent's image needs a name without spaces")]
     Image,
     #[error(
-        "the member's Namespace {namespace} holds the agent of {cluster} at {hub}; unregister that, or choose another --namespace"
+        "the member's Namespace {namespace} holds the agent of {cluster} at {hub}; choose another --namespace, or remove just that agent with `flotilla unregister {cluster} --agent-only`"
     )]
     OtherAgent { namespace: String, cluster: String, hub: String },
     #[error("the member's Secret {0} is in use for something else; choose another --namespace")]

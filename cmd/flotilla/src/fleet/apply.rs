@@ -1,18 +1,18 @@
 //! `flotilla apply`: kubectl's, and a policy for each object if the user names clusters.
 
+mod copies;
+
 use std::{
     ffi::OsString,
-    fs::{self, File},
-    io::{self, Read},
     os::unix::process::CommandExt,
-    path::Path,
     process::{Command, Stdio},
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use flotilla_api::ObjectId;
+use flotilla_api::{ClusterPropagationPolicy, ObjectId, PropagationPolicy};
 use serde_json::{Value, json};
 
+use self::copies::Copies;
 use super::{Hub, kubectl::Kubectl, policy_for};
 use crate::{
     flags::{GoSwitch, HubArgs, cluster_name},
@@ -27,10 +27,6 @@ const JUST_LIST: [&str; 5] = [
     "--force-conflicts=false",
     "--prune=false",
 ];
-
-/// kubectl's other ways to choose a cluster or a user.
-const CONNECTION_FLAGS: [&str; 6] =
-    ["-s", "--server", "--token", "--user", "--username", "--client-certificate"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -69,12 +65,12 @@ pub async fn run(args: Args) -> Result<()> {
         return Err(apply(&args.for_kubectl).exec()).context("cannot run kubectl");
     }
 
-    let mut flags = args.for_kubectl.iter().filter_map(|word| word.to_str()?.split('=').next());
-    if let Some(flag) = flags.find(|flag| CONNECTION_FLAGS.contains(flag)) {
+    let mut words = args.for_kubectl.iter().filter_map(|word| word.to_str());
+    if let Some(flag) = words.find_map(connection_flag) {
         bail!("{flag} would not apply to the policies; put it in a kubeconfig");
     }
-    let copies = tempfile::tempdir()?;
-    let arguments = rereadable(&args.for_kubectl, copies.path())?;
+    let mut copies = Copies::default();
+    let arguments = copies.replace_streams(&args.for_kubectl)?;
     finish(&mut apply(&arguments)).context("no policy was made")?;
     let listed = finish(apply(&arguments).args(JUST_LIST).stdout(Stdio::piped()))?;
     let listed: Value =
@@ -86,47 +82,39 @@ pub async fn run(args: Args) -> Result<()> {
     if policies.is_empty() {
         return Ok(());
     }
-    let file = copies.path().join("policies");
-    fs::write(&file, json!({"apiVersion": "v1", "kind": "List", "items": policies}).to_string())?;
+    for policy in &policies {
+        check_widening(&hub, policy).await?;
+    }
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": policies}).to_string();
+    let file = copies.keep(list.as_bytes())?;
     if args.output.as_deref() == Some("yaml") {
         crate::terminal::say("---");
     }
     finish(&mut apply(&["--filename".into(), file.into()])).map(drop)
 }
 
-/// kubectl reads its input twice, so standard input and pipes are replaced by copies in `folder`.
-fn rereadable(words: &[OsString], folder: &Path) -> Result<Vec<OsString>> {
-    let mut count = 0;
-    let mut copy = |file: &str| -> Result<String> {
-        let source = if file == "-" { "/dev/stdin" } else { file };
-        let is_stream = fs::metadata(source).is_ok_and(|it| !it.is_file() && !it.is_dir());
-        if !is_stream && source != "/dev/stdin" {
-            return Ok(file.into());
-        }
-        count += 1;
-        let copy = folder.join(format!("input-{count}"));
-        let mut input: Box<dyn Read> = match source {
-            "/dev/stdin" => Box::new(io::stdin()),
-            pipe => Box::new(File::open(pipe)?),
-        };
-        io::copy(&mut input, &mut File::create(&copy)?)?;
-        Ok(copy.display().to_string())
+/// kubectl's other ways to choose a cluster or a user.
+fn connection_flag(word: &str) -> Option<&str> {
+    let long = ["--server", "--token", "--user", "--username", "--client-certificate"];
+    let flag = word.split('=').next().filter(|flag| long.contains(flag));
+    flag.or(word.starts_with("-s").then_some("-s"))
+}
+
+/// A policy from `promote` overwrites, and so would take over namesakes in any further member.
+async fn check_widening(hub: &Hub, policy: &Value) -> Result<()> {
+    let Some(id) = ObjectId::of(policy) else { return Ok(()) };
+    let api = match id.namespace {
+        Some(_) => hub.client.of::<PropagationPolicy>(),
+        None => hub.client.of::<ClusterPropagationPolicy>(),
     };
-    let (mut words, mut previous) = (words.to_vec(), OsString::new());
-    for word in &mut words {
-        let prefixes: &[&str] = match previous.to_str() {
-            Some("-f" | "--filename") => &[""],
-            _ => &["--filename=", "-f=", "-f"],
-        };
-        previous.clone_from(word);
-        let text = previous.to_str().unwrap_or_default();
-        let split = prefixes.iter().find_map(|flag| Some((flag, text.strip_prefix(flag)?)));
-        if let Some((flag, files)) = split.filter(|(_, files)| !files.is_empty()) {
-            let files: Result<Vec<_>> = files.split(',').map(&mut copy).collect();
-            *word = format!("{flag}{}", files.context("cannot read the input")?.join(",")).into();
-        }
-    }
-    Ok(words)
+    let old: Option<Value> = api.get(id.namespace.as_deref().unwrap_or_default(), &id.name).await?;
+    let (old, clusters) = (old.unwrap_or_default(), "/spec/placement/clusterAffinity");
+    ensure!(
+        old["spec"]["conflictResolution"] != "Overwrite"
+            || old.pointer(clusters) == policy.pointer(clusters),
+        "{id} overwrites whatever members have of that name, so no policy was changed; edit it to move its object"
+    );
+    Ok(())
 }
 
 fn finish(command: &mut Command) -> Result<Vec<u8>> {

@@ -127,8 +127,8 @@ pub async fn run(args: Args) -> Result<()> {
         pending().await
     };
     tokio::select! {
-    printed = print::run(&args, style, targets, &query, sources.len(), received) => printed,
-    never = fetch => never,
+        printed = print::run(&args, style, targets, &query, sources.len(), received) => printed,
+        never = fetch => never,
     }
 }
 

@@ -102,7 +102,7 @@ impl<'a> Fetcher<'a> {
     }
 
     async fn tell(&self, news: News<'a>) {
-        // The printer outlives every sender.
+        // If the printer has ended, so does this in a moment.
         let _ = self.news.send(news).await;
     }
 
