@@ -25,7 +25,9 @@ fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_sta
         it["spec"]["taints"][0]["key"] == "cluster.karmada.io/unreachable"
     });
     until(|| run(hub.cli("doctor ship"), "").stdout.contains("the agent has no tunnel open"));
-    run(hub.cli("get pods -C ship"), "").refused_in_one_line("its agent has no tunnel open");
+    for command in ["get pods -C ship", "logs web -C ship"] {
+        run(hub.cli(command), "").refused_in_one_line("its agent has no tunnel open");
+    }
     for version in 2..6 {
         hub.patch(&format!("configmap/{edited}"), json!({"data": {"v": version.to_string()}}));
     }

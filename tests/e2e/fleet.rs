@@ -149,6 +149,11 @@ fn apply_makes_a_policy_for_each_object() {
     assert_eq!(hub.list("PropagationPolicy", ns).len(), 2);
 
     apply("--all-clusters --server=https://127.0.0.1:1").refused_in_one_line("--server would not");
+    hub.apply(ns, &with_policy(config_map("held", json!({})), json!({})));
+    hub.until_fully_applied(ns, "held-configmap");
+    let held =
+        run(hub.cli("apply -n applied -f - -C edge"), &config_map("held", json!({})).to_string());
+    assert_contains(&held.stderr, "stays with the policy held");
     // A pipe, as a shell's <(…) gives.
     let piped = hub.cli("apply -n applied --filename=/dev/fd/0 -C edge");
     run(piped, &config_map("piped", json!({})).to_string()).ok();
@@ -180,7 +185,7 @@ fn promote_adopts_a_running_workload_without_restarting_it() {
 
     promote("deploy legacy --policy-name=legacy").ok();
     promote("svc legacy --policy-name=legacy").refused_in_one_line("choose another --policy-name");
-    promote("svc legacy").ok();
+    promote("svc/legacy").ok();
     hub.until_fully_applied(ns, "legacy-service");
     hub.kubectl("-n promoted rollout status deploy/legacy");
     assert!(

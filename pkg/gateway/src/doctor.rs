@@ -31,7 +31,10 @@ impl Gateway {
             Reach::Push { link, .. } => link.walk_to_member().await,
             Reach::Pull { agent: None } => stopped_at(
                 "registration",
-                Failure::new("no agent has registered", "begin with `flotilla token create`"),
+                Failure::new(
+                    "no agent has registered, or it was revoked",
+                    "begin with `flotilla token create`",
+                ),
             ),
             Reach::Pull { .. } => ask_agent(self.tunnels.newest(cluster)).await,
             Reach::Unusable(problem) => stopped_at(

@@ -105,7 +105,10 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
         .await
         .map_err(|error| Error::HalfRegistered(error.into()))?;
 
-    progress(&format!("{name} is registered, and turns Ready once its agent runs"));
+    let way = route.proxy.as_ref().map_or("directly".into(), |proxy| format!("through {proxy}"));
+    progress(&format!(
+        "{name} is registered, and turns Ready once its agent runs; that will dial the hub {way}"
+    ));
     if let Some(image) = &image {
         progress(&format!(
             "the agent is the Deployment {}/{NAME}, with the image {image}",

@@ -9,7 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, Result, bail, ensure};
-use flotilla_api::{ClusterPropagationPolicy, ObjectId, PropagationPolicy};
+use flotilla_api::{ClusterPropagationPolicy, ObjectId, PropagationPolicy, keys::annotation};
 use serde_json::{Value, json};
 
 use self::copies::Copies;
@@ -129,5 +129,13 @@ fn policy(object: &Value, clusters: &[String]) -> Option<Value> {
         note(format_args!("no policy for {id}, which is never propagated"));
         return None;
     }
-    Some(policy_for(object["apiVersion"].as_str()?, &id, clusters))
+    let policy = policy_for(object["apiVersion"].as_str()?, &id, clusters);
+    let claims = [annotation::POLICY_NAME, annotation::CLUSTER_POLICY_NAME];
+    let holder = claims.iter().find_map(|key| object["metadata"]["annotations"][key].as_str());
+    if let Some(holder) = holder.filter(|name| policy["metadata"]["name"] != *name) {
+        note(format_args!(
+            "warning: {id} stays with the policy {holder} for as long as that selects it"
+        ));
+    }
+    Some(policy)
 }

@@ -100,7 +100,8 @@ async fn try_proxy(hub: &Hub, cluster: &str, walk: &mut Walk) -> Option<String> 
     if let Some(refusal) = error.as_ref().filter(|error| error.code() == Some(403)) {
         return Some(format!("  ! {STEP}: not for you: {refusal}"));
     }
-    let failure = error.map(|error| Failure::new(error, "join or register the cluster again"));
+    let failure = error
+        .map(|error| Failure::new(error, "restore the account that acts for users in the member"));
     walk.push(STEP, started.elapsed(), failure);
     None
 }

@@ -39,7 +39,13 @@ pub async fn run(verb: &str, args: Args) -> Result<()> {
     }
     let hub = Hub::connect(&args.hub).await?;
     if let Some(cluster) = &args.cluster {
-        hub.check_exists(cluster).await?;
+        let member = hub.client.through_proxy(cluster);
+        let (exists, answer) = tokio::join!(hub.check_exists(cluster), member.get_text("/version"));
+        exists?;
+        // kubectl would hide the cause behind its failed discovery.
+        if let Some(error) = answer.err().filter(|error| matches!(error.code(), Some(502 | 503))) {
+            bail!(error);
+        }
     }
     let mut kubectl = Kubectl::find(&hub).await?.command(args.cluster.as_deref(), verb);
     Err(kubectl.args(args.for_kubectl).exec()).context("cannot run kubectl")

@@ -17,11 +17,11 @@ use crate::{
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The object's type, such as deployment
+    /// The object's type, such as deployment; or TYPE/NAME
     #[arg(value_name = "TYPE")]
     kind: String,
     /// The object's name
-    name: String,
+    name: Option<String>,
     /// The member that has it
     #[arg(short = 'C', long, value_name = "NAME", value_parser = cluster_name)]
     cluster: String,
@@ -51,6 +51,13 @@ pub struct Args {
     cluster_context: Option<String>,
     #[command(flatten)]
     hub: HubArgs,
+}
+
+impl Args {
+    fn kind_and_name(&self) -> Result<(&str, &str)> {
+        let named = self.name.as_deref().map(|name| (self.kind.as_str(), name));
+        named.xor(self.kind.split_once('/')).context("give the object as TYPE NAME or TYPE/NAME")
+    }
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -101,7 +108,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn read(args: &Args, hub: &Hub) -> Result<Value> {
-    let Args { cluster, kind, name, .. } = args;
+    let (cluster, (kind, name)) = (&args.cluster, args.kind_and_name()?);
     let member = match &args.cluster_kubeconfig {
         Some(file) => {
             let context = args.cluster_context.as_deref().unwrap_or(cluster);

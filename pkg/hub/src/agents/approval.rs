@@ -85,7 +85,7 @@ pub fn admitted(
         .filter(|applicant: &Applicant| !applicant.id.is_empty())
         .ok_or("the request does not give the cluster's ID")?;
     if id == hub_cluster_id {
-        return Err("that cluster is the hub itself".into());
+        return Err("that cluster is the hub itself; give the member's --kubeconfig".into());
     }
     let (named, others): (Vec<&Cluster>, Vec<_>) =
         clusters.iter().partition(|cluster| cluster.metadata.name() == name);

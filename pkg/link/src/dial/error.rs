@@ -137,7 +137,7 @@ impl DialError {
                 "check that the proxy speaks TLS on this port; if not, its URL starts with http://"
             }
             (Hop::Tls, Some(NotValidForName | NotValidForNameContext { .. }), _) => {
-                "use a name that the certificate has, or expect one with tls-server-name"
+                "use a name that the certificate has, or expect one with tls-server-name; a hub gets more names from --tls-san"
             }
             (Hop::Tls, Some(_), _) => {
                 "give the authority of the server's certificate, and exempt the server from any TLS inspection"
@@ -151,7 +151,7 @@ impl DialError {
             (Hop::Connect, _, Fault::Status(status) | Fault::Socks(_, status)) => {
                 match status.as_u16() {
                     401 | 407 => {
-                        "give the user and password (--proxy-url) or the header (--proxy-header) that the proxy expects"
+                        "give the user and password that the proxy expects (--proxy-url); an http or https one may want a header instead (--proxy-header)"
                     }
                     403 => {
                         "have the proxy allow this host and port (many allow only port 443), or send the header that it requires (--proxy-header)"
@@ -161,7 +161,7 @@ impl DialError {
                 }
             }
             (Hop::Connect, _, Fault::Silence(_)) => {
-                "check that the proxy can reach the address, or allow a slow link more time (--link-timeout)"
+                "check the scheme in the proxy's URL and that the proxy can reach the address, or allow a slow link more time (--link-timeout)"
             }
             (Hop::Connect, ..) => {
                 "check that the proxy's URL has the right port and scheme (http, https or socks5)"

@@ -205,7 +205,12 @@ impl Tally<'_> {
         if self.found.is_empty() && !args.ignore_not_found {
             let namespace =
                 (!query.namespace.is_empty()).then(|| format!(" (namespace {})", query.namespace));
-            note(format_args!("No resources found in {place}{}.", namespace.unwrap_or_default()));
+            let is_implied = args.operation_scope.is_none() && args.clusters.is_empty();
+            let hint = if is_implied { " --operation-scope=members asks the members." } else { "" };
+            note(format_args!(
+                "No resources found in {place}{}.{hint}",
+                namespace.unwrap_or_default()
+            ));
         }
         Ok(())
     }
