@@ -18,8 +18,10 @@ pub enum RouteError {
     #[error("the proxy URL {0}")]
     ProxyUrl(&'static str),
     // A malformed name may be a misplaced secret, so it is not quoted.
-    #[error("a proxy header needs a name of letters, digits and `-_.`, and a value on one line")]
-    ProxyHeader,
+    #[error("a proxy header needs a name of letters, digits and `-_.`")]
+    ProxyHeaderName,
+    #[error("the proxy header {0:?} needs a value on one line")]
+    ProxyHeaderValue(String),
     #[error("{0} is unusable: {1}")]
     Environment(&'static str, String),
     #[error("the link timeout must be a duration between 1s and 1h, such as 20s")]

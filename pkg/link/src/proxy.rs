@@ -85,12 +85,15 @@ impl Proxy {
 
     /// Adds a header to the CONNECT request. Its name must also fit into a Secret's key.
     pub fn add_header(&mut self, name: &str, value: &[u8]) -> Result<(), RouteError> {
-        let invalid = || RouteError::ProxyHeader;
         let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-        let name = HeaderName::try_from(name).ok().filter(|_| is_plain).ok_or_else(invalid)?;
+        let header = HeaderName::try_from(name)
+            .ok()
+            .filter(|_| is_plain)
+            .ok_or(RouteError::ProxyHeaderName)?;
+        let invalid = || RouteError::ProxyHeaderValue(name.into());
         let mut value = HeaderValue::from_bytes(value).map_err(|_| invalid())?;
         value.set_sensitive(true);
-        self.headers.try_append(name, value).map(drop).map_err(|_| invalid())
+        self.headers.try_append(header, value).map(drop).map_err(|_| invalid())
     }
 
     pub(crate) fn url_with_credentials(&self) -> String {
