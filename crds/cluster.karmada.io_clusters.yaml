@@ -294,6 +294,94 @@ spec:
                   - type
                   type: object
                 type: array
+              freeCapacity:
+                description: What is free for more Pods, node by node.
+                properties:
+                  omittedLabels:
+                    description: Label keys that a large cluster leaves out, since they tell single nodes apart.
+                    items:
+                      type: string
+                    type: array
+                  pools:
+                    description: The nodes that are Ready and not cordoned.
+                    items:
+                      description: Nodes that have the same labels and taints.
+                      properties:
+                        labels:
+                          additionalProperties:
+                            type: string
+                          description: Their labels, apart from the host name.
+                          type: object
+                        nodes:
+                          description: The nodes.
+                          items:
+                            description: One node or, in a large cluster, several that have about as much free.
+                            properties:
+                              count:
+                                description: How many nodes this stands for.
+                                format: int32
+                                maximum: 2147483647.0
+                                minimum: 0.0
+                                type: integer
+                              free:
+                                additionalProperties:
+                                  pattern: >-
+                                    ^[+-]?([0-9]{1,24}(\.[0-9]{0,12})?|\.[0-9]{1,12})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                                  x-kubernetes-int-or-string: true
+                                description: What each has free, at least.
+                                type: object
+                              host:
+                                description: The value of the node's `kubernetes.io/hostname` label.
+                                type: string
+                            required:
+                            - count
+                            - free
+                            type: object
+                          type: array
+                        taints:
+                          description: Their NoSchedule and NoExecute taints.
+                          items:
+                            description: A mark that repels placements.
+                            properties:
+                              effect:
+                                description: What happens to placements that do not tolerate it.
+                                enum:
+                                - NoSchedule
+                                - NoExecute
+                                type: string
+                              key:
+                                description: The name of the mark, shaped like a label key.
+                                maxLength: 317
+                                pattern: >-
+                                  ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                                type: string
+                              timeAdded:
+                                description: When a NoExecute taint was set.
+                                format: date-time
+                                type: string
+                              value:
+                                description: A detail that tolerations can match, shaped like a label value.
+                                pattern: ^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$
+                                type: string
+                            required:
+                            - effect
+                            - key
+                            type: object
+                          type: array
+                      required:
+                      - nodes
+                      type: object
+                    type: array
+                  quotas:
+                    additionalProperties:
+                      additionalProperties:
+                        pattern: >-
+                          ^[+-]?([0-9]{1,24}(\.[0-9]{0,12})?|\.[0-9]{1,12})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                        x-kubernetes-int-or-string: true
+                      type: object
+                    description: By namespace, what its ResourceQuotas still allow Pods to request.
+                    type: object
+                type: object
               kubernetesVersion:
                 description: The version of the member's apiserver.
                 type: string

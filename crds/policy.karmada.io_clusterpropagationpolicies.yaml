@@ -25,6 +25,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.matched
+      name: Matched
+      type: integer
+    - jsonPath: .status.claimed
+      name: Claimed
+      type: integer
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -34,12 +40,12 @@ spec:
             description: Which objects to propagate, and how.
             properties:
               activationPreference:
-                description: "When a change of policy takes effect. Note: this field is not supported by this version of Flotilla."
+                description: When a change of policy takes effect.
                 enum:
                 - Lazy
                 type: string
               association:
-                description: "The older form of `propagateDeps`. Note: this field is not supported by this version of Flotilla."
+                description: The older form of `propagateDeps`.
                 type: boolean
               conflictResolution:
                 default: Abort
@@ -51,7 +57,7 @@ spec:
                 - Overwrite
                 type: string
               dependentOverrides:
-                description: "Override policies that must exist before anything is sent. Note: this field is not supported by this version of Flotilla."
+                description: Override policies that must exist before anything is sent.
                 items:
                   type: string
                 type: array
@@ -149,7 +155,7 @@ spec:
                 description: Where the objects go.
                 properties:
                   clusterAffinities:
-                    description: "Groups of clusters to try in order, in place of `clusterAffinity`. Note: this field is not supported by this version of Flotilla."
+                    description: Groups of clusters to try in order, in place of `clusterAffinity`.
                     items:
                       description: A named group of clusters, with the groups that take what it cannot hold.
                       properties:
@@ -448,7 +454,7 @@ spec:
                           description: Equal (the default) compares the value; Exists ignores it.
                           type: string
                         tolerationSeconds:
-                          description: "How long a NoExecute taint is borne before eviction. Note: this field is not supported by this version of Flotilla."
+                          description: How long a NoExecute taint is borne before eviction.
                           format: int64
                           type: integer
                         value:
@@ -462,17 +468,13 @@ spec:
                       - fieldPath: .effect
                         message: must be NoSchedule, PreferNoSchedule or NoExecute
                         rule: "!has(self.effect) || self.effect in ['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute']"
-                      - fieldPath: .tolerationSeconds
-                        message: this field is not supported by this version of Flotilla
-                        reason: FieldValueForbidden
-                        rule: "!has(self.tolerationSeconds)"
                     maxItems: 1000
                     type: array
                   replicaScheduling:
                     description: How replicas are shared. Without it, each cluster gets them all.
                     properties:
                       replicaDivisionPreference:
-                        description: "How replicas are divided. Note: Aggregated is not supported by this version of Flotilla."
+                        description: How replicas are divided.
                         enum:
                         - Aggregated
                         - Weighted
@@ -488,7 +490,7 @@ spec:
                         description: The weights for Weighted. Without them, all clusters weigh the same.
                         properties:
                           dynamicWeight:
-                            description: "A measure to weigh clusters by. Note: this field is not supported by this version of Flotilla."
+                            description: A measure to weigh clusters by.
                             enum:
                             - AvailableReplicas
                             type: string
@@ -598,17 +600,8 @@ spec:
                             type: array
                         type: object
                     type: object
-                    x-kubernetes-validations:
-                    - fieldPath: .replicaDivisionPreference
-                      message: Aggregated is not supported by this version of Flotilla
-                      reason: FieldValueForbidden
-                      rule: "!has(self.replicaDivisionPreference) || self.replicaDivisionPreference == 'Weighted'"
-                    - fieldPath: .weightPreference.dynamicWeight
-                      message: this field is not supported by this version of Flotilla
-                      reason: FieldValueForbidden
-                      rule: "!has(self.weightPreference) || !has(self.weightPreference.dynamicWeight)"
                   spreadConstraints:
-                    description: "Bounds on how many clusters, regions, zones or providers are used. Note: this field is not supported by this version of Flotilla."
+                    description: Bounds on how many clusters, regions, zones or providers are used.
                     items:
                       description: Bounds on the number of groups of clusters that a placement uses.
                       properties:
@@ -638,7 +631,7 @@ spec:
                       type: object
                     type: array
                   workloadAffinity:
-                    description: "Keeps this workload with, or apart from, others. Note: this field is not supported by this version of Flotilla."
+                    description: Keeps this workload with, or apart from, others.
                     properties:
                       affinity:
                         description: Workloads of one group share clusters.
@@ -666,20 +659,11 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .clusterAffinities
-                  message: this field is not supported by this version of Flotilla
-                  reason: FieldValueForbidden
-                  rule: "!has(self.clusterAffinities) || size(self.clusterAffinities) == 0"
-                - fieldPath: .spreadConstraints
-                  message: this field is not supported by this version of Flotilla
-                  reason: FieldValueForbidden
-                  rule: "!has(self.spreadConstraints) || size(self.spreadConstraints) == 0"
-                - fieldPath: .workloadAffinity
-                  message: this field is not supported by this version of Flotilla
-                  reason: FieldValueForbidden
-                  rule: "!has(self.workloadAffinity)"
+                  message: cannot be set together with clusterAffinity
+                  rule: "!has(self.clusterAffinity) || size(self.?clusterAffinities.orValue([])) == 0"
               preemption:
                 default: Never
-                description: "Whether this policy may take objects that another has claimed. Note: preemption is not supported by this version of Flotilla."
+                description: Whether this policy may take objects that another has claimed.
                 enum:
                 - Always
                 - Never
@@ -693,7 +677,7 @@ spec:
                 format: int32
                 type: integer
               propagateDeps:
-                description: "Also sends the ConfigMaps, Secrets and other objects that a workload refers to. Note: this field is not supported by this version of Flotilla."
+                description: Also sends the ConfigMaps, Secrets and other objects that a workload refers to.
                 type: boolean
               resourceSelectors:
                 description: "The objects to propagate: those that any one selector matches."
@@ -764,7 +748,7 @@ spec:
                 minItems: 1
                 type: array
               schedulePriority:
-                description: "The order in which waiting workloads are scheduled. Note: this field is not supported by this version of Flotilla."
+                description: The order in which waiting workloads are scheduled.
                 properties:
                   priorityClassName:
                     description: The name of the class.
@@ -811,37 +795,33 @@ spec:
             - fieldPath: .schedulerName
               message: cannot be changed
               rule: self.schedulerName == oldSelf.schedulerName
-            - fieldPath: .preemption
-              message: preemption is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.preemption) || self.preemption == 'Never'"
-            - fieldPath: .association
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.association) || !self.association"
-            - fieldPath: .propagateDeps
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.propagateDeps) || !self.propagateDeps"
-            - fieldPath: .dependentOverrides
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.dependentOverrides) || size(self.dependentOverrides) == 0"
             - fieldPath: .failover
               message: this field is not supported by this version of Flotilla
               reason: FieldValueForbidden
               rule: "!has(self.failover)"
-            - fieldPath: .activationPreference
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.activationPreference)"
-            - fieldPath: .schedulePriority
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.schedulePriority)"
+          status:
+            description: What a propagation policy applies to.
+            properties:
+              claimed:
+                default: 0
+                description: Those that it governs. Another policy has the rest.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+              matched:
+                default: 0
+                description: The objects that it selects.
+                format: int32
+                maximum: 2147483647.0
+                minimum: 0.0
+                type: integer
+            type: object
         required:
         - spec
         title: ClusterPropagationPolicy
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}

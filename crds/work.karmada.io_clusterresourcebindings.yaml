@@ -51,7 +51,7 @@ spec:
                   type: object
                 type: array
               components:
-                description: "The parts of a workload that has several Pod templates. Note: this field is not supported by this version of Flotilla."
+                description: The parts of a workload that has several Pod templates.
                 items:
                   description: One Pod template of a workload that has several.
                   properties:
@@ -269,7 +269,7 @@ spec:
                     type: object
                 type: object
               gracefulEvictionTasks:
-                description: "Clusters that the workload is moving away from. Note: this field is not supported by this version of Flotilla."
+                description: Clusters that the workload is moving away from.
                 items:
                   description: A move away from one cluster.
                   properties:
@@ -329,7 +329,7 @@ spec:
                 description: The policy's placement rules.
                 properties:
                   clusterAffinities:
-                    description: "Groups of clusters to try in order, in place of `clusterAffinity`. Note: this field is not supported by this version of Flotilla."
+                    description: Groups of clusters to try in order, in place of `clusterAffinity`.
                     items:
                       description: A named group of clusters, with the groups that take what it cannot hold.
                       properties:
@@ -628,7 +628,7 @@ spec:
                           description: Equal (the default) compares the value; Exists ignores it.
                           type: string
                         tolerationSeconds:
-                          description: "How long a NoExecute taint is borne before eviction. Note: this field is not supported by this version of Flotilla."
+                          description: How long a NoExecute taint is borne before eviction.
                           format: int64
                           type: integer
                         value:
@@ -642,17 +642,13 @@ spec:
                       - fieldPath: .effect
                         message: must be NoSchedule, PreferNoSchedule or NoExecute
                         rule: "!has(self.effect) || self.effect in ['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute']"
-                      - fieldPath: .tolerationSeconds
-                        message: this field is not supported by this version of Flotilla
-                        reason: FieldValueForbidden
-                        rule: "!has(self.tolerationSeconds)"
                     maxItems: 1000
                     type: array
                   replicaScheduling:
                     description: How replicas are shared. Without it, each cluster gets them all.
                     properties:
                       replicaDivisionPreference:
-                        description: "How replicas are divided. Note: Aggregated is not supported by this version of Flotilla."
+                        description: How replicas are divided.
                         enum:
                         - Aggregated
                         - Weighted
@@ -668,7 +664,7 @@ spec:
                         description: The weights for Weighted. Without them, all clusters weigh the same.
                         properties:
                           dynamicWeight:
-                            description: "A measure to weigh clusters by. Note: this field is not supported by this version of Flotilla."
+                            description: A measure to weigh clusters by.
                             enum:
                             - AvailableReplicas
                             type: string
@@ -778,17 +774,8 @@ spec:
                             type: array
                         type: object
                     type: object
-                    x-kubernetes-validations:
-                    - fieldPath: .replicaDivisionPreference
-                      message: Aggregated is not supported by this version of Flotilla
-                      reason: FieldValueForbidden
-                      rule: "!has(self.replicaDivisionPreference) || self.replicaDivisionPreference == 'Weighted'"
-                    - fieldPath: .weightPreference.dynamicWeight
-                      message: this field is not supported by this version of Flotilla
-                      reason: FieldValueForbidden
-                      rule: "!has(self.weightPreference) || !has(self.weightPreference.dynamicWeight)"
                   spreadConstraints:
-                    description: "Bounds on how many clusters, regions, zones or providers are used. Note: this field is not supported by this version of Flotilla."
+                    description: Bounds on how many clusters, regions, zones or providers are used.
                     items:
                       description: Bounds on the number of groups of clusters that a placement uses.
                       properties:
@@ -818,7 +805,7 @@ spec:
                       type: object
                     type: array
                   workloadAffinity:
-                    description: "Keeps this workload with, or apart from, others. Note: this field is not supported by this version of Flotilla."
+                    description: Keeps this workload with, or apart from, others.
                     properties:
                       affinity:
                         description: Workloads of one group share clusters.
@@ -846,22 +833,13 @@ spec:
                 type: object
                 x-kubernetes-validations:
                 - fieldPath: .clusterAffinities
-                  message: this field is not supported by this version of Flotilla
-                  reason: FieldValueForbidden
-                  rule: "!has(self.clusterAffinities) || size(self.clusterAffinities) == 0"
-                - fieldPath: .spreadConstraints
-                  message: this field is not supported by this version of Flotilla
-                  reason: FieldValueForbidden
-                  rule: "!has(self.spreadConstraints) || size(self.spreadConstraints) == 0"
-                - fieldPath: .workloadAffinity
-                  message: this field is not supported by this version of Flotilla
-                  reason: FieldValueForbidden
-                  rule: "!has(self.workloadAffinity)"
+                  message: cannot be set together with clusterAffinity
+                  rule: "!has(self.clusterAffinity) || size(self.?clusterAffinities.orValue([])) == 0"
               preserveResourcesOnDeletion:
                 description: Leaves the object in a member, unmanaged, whenever it would be deleted from it.
                 type: boolean
               propagateDeps:
-                description: "Whether the objects that the template refers to go with it. Note: this field is not supported by this version of Flotilla."
+                description: Whether the objects that the template refers to go with it.
                 type: boolean
               replicaRequirements:
                 description: What one replica needs.
@@ -972,7 +950,7 @@ spec:
                 format: int32
                 type: integer
               requiredBy:
-                description: "The bindings that need this object wherever they are placed. Note: this field is not supported by this version of Flotilla."
+                description: The bindings that need this object wherever they are placed.
                 items:
                   description: Another binding and its clusters.
                   properties:
@@ -1034,7 +1012,7 @@ spec:
                 - name
                 type: object
               schedulePriority:
-                description: "The binding's place in the scheduling queue. Note: this field is not supported by this version of Flotilla."
+                description: The binding's place in the scheduling queue.
                 properties:
                   priority:
                     default: 0
@@ -1065,7 +1043,7 @@ spec:
                     type: boolean
                 type: object
               workloadAffinityGroups:
-                description: "The groups of workloads that this one is kept with or apart from. Note: this field is not supported by this version of Flotilla."
+                description: The groups of workloads that this one is kept with or apart from.
                 properties:
                   affinityGroup:
                     description: The group that it shares clusters with.
@@ -1078,34 +1056,10 @@ spec:
             - resource
             type: object
             x-kubernetes-validations:
-            - fieldPath: .propagateDeps
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.propagateDeps) || !self.propagateDeps"
-            - fieldPath: .components
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.components) || size(self.components) == 0"
-            - fieldPath: .gracefulEvictionTasks
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.gracefulEvictionTasks) || size(self.gracefulEvictionTasks) == 0"
-            - fieldPath: .requiredBy
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.requiredBy) || size(self.requiredBy) == 0"
             - fieldPath: .failover
               message: this field is not supported by this version of Flotilla
               reason: FieldValueForbidden
               rule: "!has(self.failover)"
-            - fieldPath: .schedulePriority
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.schedulePriority)"
-            - fieldPath: .workloadAffinityGroups
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.workloadAffinityGroups)"
           status:
             description: What scheduling decided, and what each member reports.
             properties:
@@ -1139,7 +1093,9 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Scheduled, FullyApplied and, when no policy claims the template, Claimed.
+                description: >-
+                  Scheduled and FullyApplied; and, only while they are False, Claimed, Rendered
+                  and Interpreted.
                 items:
                   description: One aspect of an object's state.
                   properties:

@@ -54,7 +54,7 @@ spec:
             description: What the member reports.
             properties:
               conditions:
-                description: Applied, Dispatching and Withdrawn.
+                description: Applied, Dispatching, Interpreted and Withdrawn.
                 items:
                   description: One aspect of an object's state.
                   properties:

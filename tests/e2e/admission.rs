@@ -67,6 +67,15 @@ fn an_invalid_or_unsupported_policy_is_refused_with_the_field_named() {
             json!({"clusterAffinity": {selector: {"matchExpressions": [{"key": key, "operator": operator}]}}}),
         )
     };
+    let groups = |groups| placement(json!({"clusterAffinities": groups}));
+    let overflow = |main, name| {
+        groups(json!([merged(
+            main,
+            json!({"affinityName": "a", "overflowAffinities": [{"affinityName": name}]})
+        )]))
+    };
+    let spread = |constraints| placement(json!({"spreadConstraints": constraints}));
+    let by_app = json!({"groupByLabelKey": "app"});
     let cases = [
         (json!({"resourceSelectors": []}), "spec.resourceSelectors"),
         (json!({"conflictResolution": "Merge"}), "spec.conflictResolution"),
@@ -88,35 +97,84 @@ fn an_invalid_or_unsupported_policy_is_refused_with_the_field_named() {
             "staticWeightList[0].weight",
         ),
         (
-            json!({"propagateDeps": true}),
-            "spec.propagateDeps: Forbidden: this field is not supported",
-        ),
-        (json!({"preemption": "Always"}), "spec.preemption: Forbidden"),
-        (json!({"activationPreference": "Lazy"}), "spec.activationPreference: Forbidden"),
-        (json!({"failover": {"cluster": {}}}), "spec.failover: Forbidden"),
-        (
-            placement(json!({"spreadConstraints": [{"maxGroups": 1}]})),
-            "spec.placement.spreadConstraints: Forbidden",
+            json!({"failover": {"cluster": {}}}),
+            "spec.failover: Forbidden: this field is not supported",
         ),
         (
-            placement(json!({"clusterAffinities": [{"affinityName": "a"}]})),
-            "spec.placement.clusterAffinities: Forbidden",
+            json!({"preemption": "Always", "resourceSelectors": [{"apiVersion": "v1", "kind": "Service"}]}),
+            "each selector needs a name",
         ),
         (
-            scheduling(json!({"replicaDivisionPreference": "Aggregated"})),
-            "replicaDivisionPreference: Forbidden",
+            groups(json!([{"affinityName": "a"}, {"affinityName": "a"}])),
+            "each affinityName may appear only once",
         ),
+        (groups(json!([{"affinityName": "not a key"}])), "clusterAffinities[0].affinityName"),
+        (overflow(json!({"clusterNames": ["x"]}), "a"), "need names of their own"),
+        (overflow(json!({}), "b"), "nowhere to overflow to"),
+        (overflow(json!({"clusterNames": ["x"]}), "b"), "dynamicWeight or Aggregated"),
+        (spread(json!([{"spreadByField": "cluster", "spreadByLabel": "rack"}])), "not both"),
+        (spread(json!([{"minGroups": 3, "maxGroups": 2}])), "maxGroups cannot be below"),
+        (spread(json!([{"minGroups": -1}])), "spreadConstraints[0].minGroups"),
         (
-            scheduling(json!({"weightPreference": {"dynamicWeight": "AvailableReplicas"}})),
-            "weightPreference.dynamicWeight: Forbidden",
+            spread(json!([{}, {"spreadByField": "cluster"}])),
+            "each spreadByField may appear only once",
+        ),
+        (spread(json!([{"spreadByField": "zone"}])), "needs a constraint by cluster too"),
+        (
+            placement(json!({"workloadAffinity": {"affinity": by_app, "antiAffinity": by_app}})),
+            "cannot group by the same label",
         ),
     ];
     for (spec, field) in cases {
         try_create(merged(policy("bad", &[&service("web")], json!({})), json!({"spec": spec})))
             .refused(field);
     }
-    try_create(cluster_policy("bad", &[&service("web")], json!({"propagateDeps": true})))
-        .refused("spec.propagateDeps");
+    try_create(cluster_policy("bad", &[&service("web")], json!({"failover": {}})))
+        .refused("spec.failover");
+}
+
+#[test]
+fn an_invalid_override_or_script_is_refused_with_the_cause() {
+    let rule = |overriders| json!({"overrideRules": [{"overriders": overriders}]});
+    let labels = |value| rule(json!({"labelsOverrider": [{"operator": "add", "value": value}]}));
+    let field =
+        |field| rule(json!({"fieldOverrider": [merged(json!({"fieldPath": "/data/a"}), field)]}));
+    let cases = [
+        (
+            json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret", "namespace": "other"}]}),
+            "selects only in its own namespace",
+        ),
+        (
+            merged(labels(json!({"a": "b"})), json!({"targetCluster": {"exclude": ["a"]}})),
+            "cannot be set together",
+        ),
+        (labels(json!({"not a key": "b"})), "invalid key"),
+        (labels(json!({"a": "not a value"})), "no label may have"),
+        (field(json!({})), "either json or yaml"),
+        (field(json!({"json": [{"subPath": "/a", "operator": "add"}]})), "need a value"),
+        (field(json!({"json": [{"subPath": "a", "operator": "remove"}]})), "json[0].subPath"),
+    ];
+    for (spec, cause) in cases {
+        try_create(override_policy("bad", spec)).refused(cause);
+    }
+    try_create(customization("bad", "example.com", json!({"healthInterpretation": "function ("})))
+        .refused("ResourceInterpreterCustomization bad: InterpretHealth");
+}
+
+#[test]
+fn a_protected_object_cannot_be_deleted_until_its_label_is_removed() {
+    const LABEL: &str = "resourcetemplate.karmada.io/deletion-protected";
+    let hub = &fleet().hub;
+    hub.apply(
+        "default",
+        &[merged(
+            config_map("protected", json!({})),
+            json!({"metadata": {"labels": {LABEL: "Always"}}}),
+        )],
+    );
+    hub.try_kubectl("delete configmap/protected").refused("This resource is protected");
+    hub.kubectl(&format!("label configmap/protected {LABEL}-"));
+    hub.kubectl("delete configmap/protected");
 }
 
 #[test]
@@ -187,7 +245,10 @@ fn kubectl_shows_karmadas_short_names_and_columns() {
     let cases = [
         ("cluster member1".into(), "NAME VERSION MODE READY AGE member1 v1.34.3 Push True"),
         ("clusters -o wide".into(), "AGE ZONES REGION PROVIDER API-ENDPOINT PROXY-URL"),
-        ("pp -n columns".into(), "NAME CONFLICT-RESOLUTION PRIORITY AGE shown Abort 0"),
+        (
+            "pp -n columns".into(),
+            "NAME CONFLICT-RESOLUTION PRIORITY AGE MATCHED CLAIMED shown Abort 0",
+        ),
         ("rb -n columns".into(), "NAME SCHEDULED FULLYAPPLIED AGE shown-configmap True True"),
         (
             format!("wk -n {works} {work}"),

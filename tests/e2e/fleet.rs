@@ -178,7 +178,7 @@ fn promote_adopts_a_running_workload_without_restarting_it() {
     assert_contains(&promote("deploy legacy -o yaml").ok(), "preserveResourcesOnDeletion: true");
     assert_contains(&promote("deploy legacy --dry-run").ok(), "nothing was written");
     promote("deploy absent").refused_in_one_line("edge has no Deployment named \"absent\"");
-    promote("deploy legacy -d").refused_in_one_line("not supported");
+
     hub.apply(ns, &[config_map("clash", json!({"v": "hub"}))]);
     assert_contains(&promote("cm clash").stderr, "the hub already has");
     assert!(hub.list("Deployment", ns).is_empty() && hub.list("PropagationPolicy", ns).is_empty());

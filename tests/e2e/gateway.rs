@@ -107,7 +107,7 @@ fn kubectl_works_with_a_certificate_and_with_a_token() {
             || user.try_kubectl("explain pp.spec.placement").stdout,
             |text| text.contains("The clusters to consider"),
         );
-        assert_contains(&user.kubectl("explain pp.spec.propagateDeps"), "supported");
+        assert_contains(&user.kubectl("explain pp.spec.failover"), "supported");
     }
 }
 

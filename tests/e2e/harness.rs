@@ -109,3 +109,8 @@ pub fn uid(object: &Value) -> &str {
 pub fn is_managed(object: &Value) -> bool {
     object["metadata"]["labels"]["karmada.io/managed"] == "true"
 }
+
+/// Orders the writes to one apiserver.
+pub fn revision(object: &Value) -> u64 {
+    text(&object["metadata"]["resourceVersion"]).parse().unwrap()
+}

@@ -39,11 +39,7 @@ fn a_stuck_rollout_shows_as_unhealthy_until_it_is_mended() {
     let fleet = fleet();
     let (hub, ns) = (&fleet.hub, fleet.namespace("stuck"));
     hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));
-    let until_health = |health: &str| {
-        hub.until("ResourceBinding", ns, "web-deployment", |binding| {
-            binding["status"]["aggregatedStatus"][0]["health"] == health
-        });
-    };
+    let until_health = |health| hub.until_health(ns, "web-deployment", health);
     until_health("Healthy");
     hub.kubectl("-n stuck scale deploy/web --replicas=0");
     hub.kubectl("-n stuck set image deploy/web app=broken");

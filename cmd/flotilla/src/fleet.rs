@@ -2,9 +2,14 @@
 
 pub mod apply;
 pub mod doctor;
+pub mod explain;
 pub mod get;
 pub mod kubectl;
+pub mod phrases;
+pub mod plan;
 pub mod promote;
+mod reader;
+pub mod status;
 pub mod taint;
 
 use anyhow::{Context, Result, anyhow};

@@ -2,8 +2,10 @@
 
 mod agent;
 mod demo;
+mod documents;
 mod flags;
 mod fleet;
+mod interpret;
 mod membership;
 mod serve;
 mod terminal;
@@ -15,7 +17,7 @@ use std::{io::IsTerminal, process::ExitCode};
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
-use crate::fleet::{apply, doctor, get, kubectl, promote, taint};
+use crate::fleet::{apply, doctor, explain, get, kubectl, plan, promote, status, taint};
 
 /// A multi-cluster Kubernetes federation control plane that speaks Karmada's API.
 #[derive(Parser)]
@@ -52,6 +54,14 @@ enum Command {
     Agent(agent::AgentArgs),
     /// Walk the way to a member step by step, and say what to change
     Doctor(doctor::Args),
+    /// Show the fleet on one screen: its clusters, their capacity, and whatever needs attention
+    Status(status::Args),
+    /// Say why an object is where it is (KIND/NAME), or what the fields of a type mean (TYPE)
+    Explain(explain::Args),
+    /// Show what applying some files would do on each cluster, and write nothing
+    Plan(plan::Args),
+    /// Try a ResourceInterpreterCustomization's scripts, or the built-in rules, on a file
+    Interpret(interpret::Args),
     /// List objects in the hub, or in many members at once
     Get(get::Args),
     /// Run `kubectl describe` on the hub or a member
@@ -89,6 +99,10 @@ impl Command {
             Self::Unregister(args) => membership::unregister(args).await,
             Self::Agent(args) => agent::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
+            Self::Status(args) => status::run(args).await,
+            Self::Explain(args) => explain::run(args).await,
+            Self::Plan(args) => plan::run(args).await,
+            Self::Interpret(args) => interpret::run(&args),
             Self::Get(args) => get::run(args).await,
             Self::Describe(args) => kubectl::run("describe", args).await,
             Self::Logs(args) => kubectl::run("logs", args).await,
@@ -143,6 +157,8 @@ fn main() -> ExitCode {
         .with_target(false)
         .init();
     raise_open_file_limit();
+    // As with `kubectl diff`, 1 says that there are differences.
+    let failure = ExitCode::from(if matches!(command, Command::Plan(_)) { 2 } else { 1 });
     let outcome = command.runtime().enable_all().build().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(command.run());
         // An interrupted download must not hold up the exit.
@@ -154,7 +170,7 @@ fn main() -> ExitCode {
         Err(error) if error.is::<terminal::Reported>() => ExitCode::FAILURE,
         Err(error) => {
             terminal::note(format_args!("error: {error:#}"));
-            ExitCode::FAILURE
+            failure
         }
     }
 }

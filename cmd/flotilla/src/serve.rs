@@ -69,6 +69,9 @@ pub struct SettingsArgs {
     /// How long an agent may be silent before its cluster's readiness is Unknown
     #[arg(long, value_name = "DURATION", default_value = "40s", value_parser = parse_timeout)]
     cluster_monitor_grace_period: Duration,
+    /// The most events of type Normal to record in a second, on average; 0 for none. Warnings are always recorded
+    #[arg(long, value_name = "COUNT", default_value_t = 5)]
+    success_events_per_second: u32,
 }
 
 impl From<SettingsArgs> for Settings {
@@ -77,6 +80,7 @@ impl From<SettingsArgs> for Settings {
             probing: args.probing.into(),
             link_timeout: args.link_timeout,
             agent_grace: args.cluster_monitor_grace_period,
+            success_events_per_second: args.success_events_per_second,
         }
     }
 }

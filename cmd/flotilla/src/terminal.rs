@@ -56,6 +56,11 @@ impl Format {
     }
 }
 
+/// Text from a member or a script, made safe to print on one line.
+pub fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
 /// One word of a shell command.
 pub fn quoted(word: impl AsRef<OsStr>) -> String {
     let text = word.as_ref().to_string_lossy().into_owned();

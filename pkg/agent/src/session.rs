@@ -8,7 +8,10 @@ use std::{
     },
 };
 
-use flotilla_api::{Cluster, MetaExt, Work, keys::annotation, names};
+use flotilla_api::{
+    Cluster, MetaExt, ResourceInterpreterCustomization as Customization, Work, keys::annotation,
+    names,
+};
 use flotilla_control::{Client, Key, Query, Store, typed};
 use flotilla_link::RouteError;
 use flotilla_sync::{HubView, Probing, Worker, concerns_worker};
@@ -47,6 +50,7 @@ impl Session {
             tokio::select! {
                 never = syncing.clusters.run() => never,
                 never = syncing.works.run() => never,
+                never = syncing.customizations.run() => never,
                 never = syncing.keep_worker() => never,
                 never = heartbeat::run(&link, &cluster, |standing| syncing.set(standing)) => never,
                 never = tunnel::keep_open(link.link(), syncing.member.link(), &cluster) => never,
@@ -86,6 +90,7 @@ struct Syncing {
     cluster: Key,
     clusters: Arc<Store<Cluster>>,
     works: Arc<Store<Work>>,
+    customizations: Arc<Store<Customization>>,
     member: Client,
     probing: Probing,
     is_in_contact: watch::Sender<bool>,
@@ -101,7 +106,16 @@ impl Syncing {
         let syncing = Arc::new(Self {
             cluster: Key::new("", cluster),
             clusters: Arc::new(Store::new(hub.of::<Cluster>(), Query::named("", cluster), typed)),
-            works: Arc::new(Store::new(hub.of::<Work>(), works, typed).indexed_by(Work::subjects)),
+            works: Arc::new(
+                Store::new(hub.of::<Work>(), works, typed)
+                    .indexed_by(Work::subjects)
+                    .indexed_by_needs(Work::prerequisites),
+            ),
+            customizations: Arc::new(Store::new(
+                hub.of::<Customization>(),
+                Query::default(),
+                typed,
+            )),
             member: member.clone(),
             probing,
             is_in_contact: watch::Sender::new(false),
@@ -113,6 +127,12 @@ impl Syncing {
         syncing
             .clusters
             .on_change(move |_| weak.upgrade().iter().for_each(|it| it.changed.notify_one()));
+        let weak = Arc::downgrade(&syncing);
+        syncing.customizations.on_change(move |_| {
+            if let Some(syncing) = weak.upgrade() {
+                syncing.worker.lock().iter().for_each(|(_, worker)| worker.revisit());
+            }
+        });
         let weak = Arc::downgrade(&syncing);
         syncing.works.on_change(move |change| {
             if let Some(syncing) = weak.upgrade().filter(|_| concerns_worker(change)) {
@@ -172,6 +192,7 @@ impl Syncing {
             id: hub_id.into(),
             clusters: self.clusters.clone(),
             works: self.works.clone(),
+            customizations: self.customizations.clone(),
             remote: Some(self.is_in_contact.subscribe()),
         };
         *slot = Some((

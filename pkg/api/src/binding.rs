@@ -15,7 +15,7 @@ use crate::{
     policy::{ConflictResolution, Failover, PurgeMode, Suspension},
     quantity::ResourceList,
     rules,
-    selector::{NodeSelector, Toleration},
+    selector::{LabelSelector, NodeSelector, Toleration},
     work::Health,
 };
 
@@ -212,6 +212,31 @@ pub struct EvictionTask {
     pub clusters_before_failover: Vec<String>,
 }
 
+/// An object that a template needs, or all of a kind that have some labels.
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Dependency {
+    /// Its apiVersion.
+    pub api_version: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its namespace, unless it is cluster-scoped.
+    pub namespace: Option<String>,
+    /// Its name. With it, `labelSelector` is ignored.
+    pub name: Option<String>,
+    /// A test on the objects' labels.
+    pub label_selector: Option<LabelSelector>,
+}
+
+impl Dependency {
+    /// The object's ID, with an empty name if it is chosen by labels.
+    pub fn id(&self) -> ObjectId {
+        let name = self.name.as_deref().unwrap_or_default();
+        ObjectId::new(&self.api_version, &self.kind, self.namespace.as_deref(), name)
+    }
+}
+
 /// Another binding and its clusters.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -270,7 +295,7 @@ pub struct BindingStatus {
     pub scheduler_observing_affinity_name: Option<String>,
     /// When scheduling last succeeded.
     pub last_scheduled_time: Option<Time>,
-    /// Scheduled, FullyApplied and, when no policy claims the template, Claimed.
+    /// Scheduled and FullyApplied; and, only while they are False, Claimed, Rendered and Interpreted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// One report for each cluster, sorted by name.

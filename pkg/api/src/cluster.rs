@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use crate::{
+    capacity::FreeCapacity,
     condition::{self, Condition},
     quantity::{Quantity, ResourceList},
     rules,
@@ -144,7 +145,7 @@ pub enum TaintEffect {
     /// Nothing new is placed on the cluster.
     #[default]
     NoSchedule,
-    /// As NoSchedule, and the taint records when it was set.
+    /// As NoSchedule, and what the cluster has moves away if it can.
     NoExecute,
 }
 
@@ -200,6 +201,8 @@ pub struct ClusterStatus {
     pub node_summary: Option<NodeSummary>,
     /// The member's capacity and its use.
     pub resource_summary: Option<ResourceSummary>,
+    /// What is free for more Pods, node by node.
+    pub free_capacity: Option<FreeCapacity>,
     /// Actions that another controller asks for on this cluster.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub remedy_actions: Vec<String>,
@@ -293,6 +296,16 @@ impl Cluster {
     /// Whether the Cluster is being deleted.
     pub fn is_leaving(&self) -> bool {
         self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// What the member last had free, node by node.
+    pub fn free_capacity(&self) -> Option<&FreeCapacity> {
+        self.status.as_ref()?.free_capacity.as_ref()
+    }
+
+    /// The member's capacity and its use, summed.
+    pub fn resource_summary(&self) -> Option<&ResourceSummary> {
+        self.status.as_ref()?.resource_summary.as_ref()
     }
 
     /// The APIs that the member was last seen to serve.

@@ -15,6 +15,10 @@ pub const SCHEDULED: &str = "Scheduled";
 pub const FULLY_APPLIED: &str = "FullyApplied";
 /// On a binding, only ever as False: no policy claims the template, so its edits go nowhere.
 pub const CLAIMED: &str = "Claimed";
+/// On a binding, only ever as False: what some cluster should hold cannot be worked out.
+pub const RENDERED: &str = "Rendered";
+/// On a binding or a Work, only ever as False: a script that reads status fails.
+pub const INTERPRETED: &str = "Interpreted";
 /// On a Work: the member has accepted every manifest.
 pub const APPLIED: &str = "Applied";
 /// On a Work: dispatching is not suspended.
@@ -88,5 +92,13 @@ pub fn set(conditions: &mut Vec<Condition>, mut new: Condition) {
             *old = new;
         }
         None => conditions.push(new),
+    }
+}
+
+/// Keeps a condition that is listed only while it is False, with a reason and a message.
+pub fn set_failure(conditions: &mut Vec<Condition>, type_: &str, failure: Option<(&str, String)>) {
+    match failure {
+        Some((reason, message)) => set(conditions, Condition::new(type_, false, reason, message)),
+        None => conditions.retain(|condition| condition.type_ != type_),
     }
 }

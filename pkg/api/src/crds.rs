@@ -4,8 +4,9 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 use kube::CustomResourceExt;
 
 use crate::{
-    Cluster, ClusterPropagationPolicy, ClusterResourceBinding, PropagationPolicy, ResourceBinding,
-    Work, rules,
+    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
+    OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, Work,
+    WorkloadRebalancer, rules,
 };
 
 /// The definition of every kind in this crate.
@@ -21,6 +22,10 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ResourceBinding::crd(),
         ClusterResourceBinding::crd(),
         Work::crd(),
+        OverridePolicy::crd(),
+        ClusterOverridePolicy::crd(),
+        ResourceInterpreterCustomization::crd(),
+        WorkloadRebalancer::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
     crds

@@ -20,6 +20,10 @@ pub mod label {
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
     /// Any value hides a template from all policies.
     pub const CLAIMED_BY: &str = "resourcetemplate.karmada.io/claimed-by";
+    /// `true` on a template whose replicas each member decides for itself.
+    pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
+    /// Followed by a hash: on a dependency's binding, the identity of a binding that needs it.
+    pub const DEPENDED_BY_PREFIX: &str = "resourcebinding.karmada.io/depended-by-";
     /// The one cluster that a registration token, or an agent's role, is for.
     pub const CLUSTER: &str = "flotilla.io/cluster";
 }
@@ -54,6 +58,26 @@ pub mod annotation {
     pub const CONFLICT_RESOLUTION: &str = "work.karmada.io/conflict-resolution";
     /// On a binding, the placement that was last scheduled, as JSON.
     pub const APPLIED_PLACEMENT: &str = "policy.karmada.io/applied-placement";
+    /// On a Work, the rules of OverridePolicies that shaped it, as JSON.
+    pub const APPLIED_OVERRIDES: &str = "policy.karmada.io/applied-overrides";
+    /// On a Work, the rules of ClusterOverridePolicies that shaped it, as JSON.
+    pub const APPLIED_CLUSTER_OVERRIDES: &str = "policy.karmada.io/applied-cluster-overrides";
+    /// On a binding, the objects that go wherever its template does, as JSON.
+    pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
+    /// `true` on an override policy in whose values `${cluster.…}` is filled in.
+    pub const VARIABLES: &str = "flotilla.io/variables";
+    /// On a binding, what the scheduler remembers of its last decision, as JSON.
+    pub const SCHEDULE: &str = "flotilla.io/schedule";
+    /// On a binding under a Lazy policy, a hash of the template as it was when the policy last took effect.
+    pub const REVISION: &str = "flotilla.io/revision";
+    /// On a template that a Lazy policy has yet to send, a hash of it as it was when claimed.
+    pub const DORMANT: &str = "flotilla.io/dormant";
+    /// On a Work, the objects that the member must get before it and keep until it is gone, as JSON.
+    pub const AFTER: &str = "flotilla.io/after";
+    /// `true` on a Work that exists only because another object needs it in that member.
+    pub const DEPENDENCY: &str = "flotilla.io/dependency";
+    /// On a member's object, the entries that the federation put into a list which others add to.
+    pub const SENT_ENTRIES: &str = "flotilla.io/sent-entries";
     /// The ID of a hub: on its system Namespace, its Pull Clusters, and each member object that it keeps.
     pub const HUB: &str = "flotilla.io/hub";
     /// On a member's join ServiceAccount, the IDs of the hubs that use it, joined by commas.

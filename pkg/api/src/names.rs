@@ -85,6 +85,12 @@ pub fn fallback(template: &ObjectId) -> String {
     format!("{readable}-{}", hash(&identity))
 }
 
+/// The label on a dependency's binding that stands for one binding which needs it.
+pub fn depended_by_label(namespace: &str, binding: &str) -> String {
+    let hashed = format!("{namespace}/{binding}");
+    format!("{}{}", crate::keys::label::DEPENDED_BY_PREFIX, hash(hashed.trim_start_matches('/')))
+}
+
 /// The 32-bit FNV-1a hash, which names and scheduling ties are defined in terms of.
 pub fn fnv1a(text: &str) -> u32 {
     text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))

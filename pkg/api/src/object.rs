@@ -10,13 +10,15 @@ pub fn group_of(api_version: &str) -> &str {
 }
 
 /// Names an object of any kind, whatever API version it is read in.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectId {
     /// The API group, empty for the core group.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
     pub group: String,
     /// The kind.
     pub kind: String,
     /// The namespace, unless the object is cluster-scoped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// The name.
     pub name: String,

@@ -50,6 +50,14 @@ pub struct ClusterAffinity {
     pub exclude: Vec<String>,
 }
 
+impl Placement {
+    /// How replicas are shared, if they are divided.
+    pub fn division(&self) -> Option<&ReplicaScheduling> {
+        let scheduling = self.replica_scheduling.as_ref();
+        scheduling.filter(|it| it.replica_scheduling_type == ReplicaSchedulingType::Divided)
+    }
+}
+
 /// A named group of clusters, with the groups that take what it cannot hold.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -110,7 +118,6 @@ pub enum SpreadField {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[schemars(extend("x-kubernetes-validations" = rules::replica_scheduling()))]
 pub struct ReplicaScheduling {
     /// Duplicated gives each cluster all the replicas; Divided shares them out.
     #[serde(default)]

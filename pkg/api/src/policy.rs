@@ -24,6 +24,9 @@ pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 ))]
 #[kube(printcolumn(name = "Priority", type_ = "integer", json_path = ".spec.priority"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(name = "Matched", type_ = "integer", json_path = ".status.matched"))]
+#[kube(printcolumn(name = "Claimed", type_ = "integer", json_path = ".status.claimed"))]
+#[kube(status = "PropagationStatus")]
 #[schemars(extend("x-kubernetes-validations" = rules::propagation_spec()))]
 pub struct PropagationSpec {
     /// The objects to propagate: those that any one selector matches.
@@ -77,7 +80,20 @@ pub struct PropagationSpec {
 ))]
 #[kube(printcolumn(name = "Priority", type_ = "integer", json_path = ".spec.priority"))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
+#[kube(printcolumn(name = "Matched", type_ = "integer", json_path = ".status.matched"))]
+#[kube(printcolumn(name = "Claimed", type_ = "integer", json_path = ".status.claimed"))]
+#[kube(status = "PropagationStatus")]
 pub struct ClusterPropagationSpec(pub PropagationSpec);
+
+/// What a propagation policy applies to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
+pub struct PropagationStatus {
+    /// The objects that it selects.
+    pub matched: u32,
+    /// Those that it governs. Another policy has the rest.
+    pub claimed: u32,
+}
 
 /// Selects objects of one kind.
 #[skip_serializing_none]

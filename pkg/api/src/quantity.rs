@@ -27,6 +27,11 @@ impl Quantity {
         Self(i128::from(units) * 1000)
     }
 
+    /// So many thousandths of a unit.
+    pub fn from_millis(millis: i128) -> Self {
+        Self(millis)
+    }
+
     /// The amount in thousandths of a unit.
     pub fn millis(self) -> i128 {
         self.0

@@ -13,30 +13,20 @@ pub const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0
 pub const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
+pub const POINTER: &str = "^(/([^~/]|~[01])*)+$";
+
 pub const UNSUPPORTED: &str = "is not supported by this version of Flotilla";
 
 fn rule(field: &str, rule: &str, message: &str) -> Value {
     json!({"fieldPath": format!(".{field}"), "rule": rule, "message": message})
 }
 
-/// Refuses a field that would have no effect, unless it is absent or `harmless` holds.
-fn unsupported(field: &str, harmless: &str, what: &str) -> Value {
-    let test = format!("!has(self.{field}) || {}", harmless.replace('$', &format!("self.{field}")));
-    let mut rule = rule(field, test.trim_end_matches(" || "), &format!("{what} {UNSUPPORTED}"));
+/// Refuses a field that would have no effect.
+fn unsupported(field: &str) -> Value {
+    let mut rule =
+        rule(field, &format!("!has(self.{field})"), &format!("this field {UNSUPPORTED}"));
     rule["reason"] = "FieldValueForbidden".into();
     rule
-}
-
-fn unsupported_field(field: &str) -> Value {
-    unsupported(field, "", "this field")
-}
-
-fn unsupported_list(field: &str) -> Value {
-    unsupported(field, "size($) == 0", "this field")
-}
-
-fn unsupported_switch(field: &str) -> Value {
-    unsupported(field, "!$", "this field")
 }
 
 pub fn cluster() -> Vec<Value> {
@@ -98,22 +88,15 @@ fn cluster_toleration() -> Vec<Value> {
             "!has(self.effect) || self.effect in ['', 'NoSchedule', 'PreferNoSchedule', 'NoExecute']",
             "must be NoSchedule, PreferNoSchedule or NoExecute",
         ),
-        unsupported_field("tolerationSeconds"),
     ]
 }
 
 pub fn placement() -> Vec<Value> {
-    vec![
-        unsupported_list("clusterAffinities"),
-        unsupported_list("spreadConstraints"),
-        unsupported_field("workloadAffinity"),
-    ]
-}
-
-pub fn replica_scheduling() -> Vec<Value> {
-    let mut dynamic = unsupported("weightPreference", "!has($.dynamicWeight)", "this field");
-    dynamic["fieldPath"] = ".weightPreference.dynamicWeight".into();
-    vec![unsupported("replicaDivisionPreference", "$ == 'Weighted'", "Aggregated"), dynamic]
+    vec![rule(
+        "clusterAffinities",
+        "!has(self.clusterAffinity) || size(self.?clusterAffinities.orValue([])) == 0",
+        "cannot be set together with clusterAffinity",
+    )]
 }
 
 pub fn suspension() -> Vec<Value> {
@@ -127,24 +110,10 @@ pub fn suspension() -> Vec<Value> {
 pub fn propagation_spec() -> Vec<Value> {
     vec![
         rule("schedulerName", "self.schedulerName == oldSelf.schedulerName", "cannot be changed"),
-        unsupported("preemption", "$ == 'Never'", "preemption"),
-        unsupported_switch("association"),
-        unsupported_switch("propagateDeps"),
-        unsupported_list("dependentOverrides"),
-        unsupported_field("failover"),
-        unsupported_field("activationPreference"),
-        unsupported_field("schedulePriority"),
+        unsupported("failover"),
     ]
 }
 
 pub fn binding_spec() -> Vec<Value> {
-    vec![
-        unsupported_switch("propagateDeps"),
-        unsupported_list("components"),
-        unsupported_list("gracefulEvictionTasks"),
-        unsupported_list("requiredBy"),
-        unsupported_field("failover"),
-        unsupported_field("schedulePriority"),
-        unsupported_field("workloadAffinityGroups"),
-    ]
+    vec![unsupported("failover")]
 }

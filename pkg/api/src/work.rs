@@ -66,7 +66,7 @@ impl Workload {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkStatus {
-    /// Applied, Dispatching and Withdrawn.
+    /// Applied, Dispatching, Interpreted and Withdrawn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// One entry for each object that the member holds.
@@ -167,6 +167,17 @@ impl Work {
             .iter()
             .filter_map(|manifest| ObjectId::of(&manifest.to_value()))
             .collect()
+    }
+
+    /// The objects that the member must get before this Work's, and keep until those are gone.
+    pub fn prerequisites(&self) -> Vec<ObjectId> {
+        let listed = self.metadata.annotation(annotation::AFTER);
+        listed.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// One of the conditions, whichever generation it describes.
+    pub fn condition(&self, type_: &str) -> Option<&Condition> {
+        condition::find(&self.status.as_ref()?.conditions, type_)
     }
 
     /// Whether dispatching is paused.

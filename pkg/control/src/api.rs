@@ -202,6 +202,11 @@ impl Api {
         self.post(object, "?dryRun=All").await
     }
 
+    /// As [`try_create`](Self::try_create), and an unknown field is an error, as it is to kubectl.
+    pub async fn try_create_strictly(&self, object: &impl Serialize) -> Result<Value> {
+        self.post(object, "?dryRun=All&fieldValidation=Strict").await
+    }
+
     /// Replaces an object, provided that it still has the resourceVersion given in it.
     pub async fn update(&self, object: &impl Serialize) -> Result<Value> {
         let (path, object) = self.addressed(object)?;

@@ -3,14 +3,12 @@
 //! Those arrive in any order. A version never goes backwards and a deleted object never returns,
 //! except that a list is the truth as of its own version, even if that is lower than before.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    fmt,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use flotilla_api::ObjectId;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::index::Index;
 
 /// An object's namespace, empty if it has none, and its name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -50,6 +48,8 @@ pub struct Change<T> {
     pub new: Option<Arc<T>>,
     /// What the object was or is about, if the store is indexed.
     pub subjects: Vec<ObjectId>,
+    /// What it needed or needs, if the store knows that.
+    pub needs: Vec<ObjectId>,
     /// Whether a list revealed the change, so that it may be old news.
     pub is_replay: bool,
 }
@@ -64,26 +64,26 @@ fn is_at_least(version: Version, other: Version) -> bool {
 struct Entry<T> {
     object: Arc<T>,
     version: Version,
-    subjects: Box<[ObjectId]>,
+
     /// How many lists had begun when this was stored.
     epoch: u32,
 }
 
 pub struct Cache<T> {
     entries: BTreeMap<Key, Entry<T>>,
-    by_subject: HashMap<ObjectId, BTreeSet<Key>>,
-    subjects_of: fn(&T) -> Vec<ObjectId>,
+    pub by_subject: Index<T>,
+    pub by_need: Index<T>,
     /// Everything up to here has come through the list or the watch.
     watched_up_to: Version,
     epoch: u32,
 }
 
 impl<T> Cache<T> {
-    pub fn new(subjects_of: fn(&T) -> Vec<ObjectId>) -> Self {
+    pub fn new() -> Self {
         Self {
             entries: BTreeMap::new(),
-            by_subject: HashMap::new(),
-            subjects_of,
+            by_subject: Index::default(),
+            by_need: Index::default(),
             watched_up_to: None,
             epoch: 0,
         }
@@ -104,14 +104,6 @@ impl<T> Cache<T> {
     pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<T>> {
         let from = self.entries.range(Key::new(namespace, "")..);
         from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, entry)| &entry.object)
-    }
-
-    pub fn keys_about(&self, subject: &ObjectId) -> Option<&BTreeSet<Key>> {
-        self.by_subject.get(subject)
-    }
-
-    pub fn subjects(&self) -> impl Iterator<Item = &ObjectId> {
-        self.by_subject.keys()
     }
 
     /// Takes in the reply to a request of our own.
@@ -175,30 +167,10 @@ impl<T> Cache<T> {
 
     fn set(&mut self, key: Key, version: Version, new: Option<Arc<T>>) -> Option<Change<T>> {
         let old = self.entries.remove(&key);
-        let mut subjects = old.as_ref().map_or_else(Vec::new, |old| old.subjects.to_vec());
-        for subject in &subjects {
-            if self
-                .by_subject
-                .get_mut(subject)
-                .is_some_and(|keys| keys.remove(&key) && keys.is_empty())
-            {
-                self.by_subject.remove(subject);
-            }
-        }
+        let subjects = self.by_subject.set(&key, new.as_deref());
+        let needs = self.by_need.set(&key, new.as_deref());
         if let Some(object) = &new {
-            let current = (self.subjects_of)(object);
-            for subject in &current {
-                self.by_subject.entry(subject.clone()).or_default().insert(key.clone());
-                if !subjects.contains(subject) {
-                    subjects.push(subject.clone());
-                }
-            }
-            let entry = Entry {
-                object: object.clone(),
-                version,
-                subjects: current.into(),
-                epoch: self.epoch,
-            };
+            let entry = Entry { object: object.clone(), version, epoch: self.epoch };
             self.entries.insert(key.clone(), entry);
         }
         let old = old.map(|entry| entry.object);
@@ -207,6 +179,7 @@ impl<T> Cache<T> {
             old,
             new,
             subjects,
+            needs,
             is_replay: false,
         })
     }
@@ -226,7 +199,7 @@ mod tests {
 
     #[test]
     fn a_late_watch_event_does_not_undo_a_write() {
-        let mut cache = Cache::new(|_| vec![]);
+        let mut cache = Cache::new();
         cache.replied(key("a"), Some(5), Arc::new(5));
         assert!(cache.watched(key("a"), Some(3), Some(Arc::new(3))).is_none());
         assert!(cache.watched(key("a"), Some(4), None).is_none());
@@ -236,7 +209,7 @@ mod tests {
 
     #[test]
     fn a_late_reply_does_not_revive_a_deleted_object() {
-        let mut cache = Cache::new(|_| vec![]);
+        let mut cache = Cache::new();
         cache.watched(key("a"), Some(6), None);
         cache.replied(key("a"), Some(5), Arc::new(5));
         assert_eq!(contents(&cache), [0; 0]);
@@ -244,7 +217,7 @@ mod tests {
 
     #[test]
     fn a_list_reveals_deletions_but_keeps_newer_writes_and_undecodable_objects() {
-        let mut cache = Cache::new(|_| vec![]);
+        let mut cache = Cache::new();
         cache.replied(key("deleted"), Some(1), Arc::new(1));
         cache.replied(key("garbled"), Some(2), Arc::new(2));
         cache.begin_list();
@@ -256,7 +229,7 @@ mod tests {
 
     #[test]
     fn a_list_from_a_restored_apiserver_wins() {
-        let mut cache = Cache::new(|_| vec![]);
+        let mut cache = Cache::new();
         cache.watched(key("a"), Some(100), Some(Arc::new(100)));
         cache.begin_list();
         cache.listed(Some(10), [(key("a"), (Some(7), Some(Arc::new(7))))].into());
@@ -267,12 +240,12 @@ mod tests {
     #[test]
     fn the_index_follows_an_object() {
         let subject = |number: u64| ObjectId::new("v1", "Thing", None, &number.to_string());
-        let mut cache = Cache::new(|number: &u64| {
-            vec![ObjectId::new("v1", "Thing", None, &number.to_string())]
-        });
+        let mut cache = Cache::new();
+        cache.by_subject.named_by =
+            |number: &u64| vec![ObjectId::new("v1", "Thing", None, &number.to_string())];
         cache.watched(key("a"), Some(1), Some(Arc::new(1)));
         let change = cache.watched(key("a"), Some(2), Some(Arc::new(2))).unwrap();
         assert_eq!(change.subjects, [subject(1), subject(2)]);
-        assert_eq!(cache.subjects().collect::<Vec<_>>(), [&subject(2)]);
+        assert_eq!(cache.by_subject.ids().collect::<Vec<_>>(), [&subject(2)]);
     }
 }

@@ -9,10 +9,10 @@
 //! kube's watcher does not expose; hence a watch loop of our own.
 
 mod api;
-
 mod cache;
 pub mod discovery;
 mod error;
+mod index;
 pub mod meta;
 mod queue;
 mod resource;

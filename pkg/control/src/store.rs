@@ -42,7 +42,7 @@ pub struct Store<T> {
 
 impl<T> Store<T> {
     pub fn new(api: Api, query: Query, decode: Decoder<T>) -> Self {
-        let cache = RwLock::new(Cache::new(|_| Vec::new()));
+        let cache = RwLock::new(Cache::new());
         Self {
             api,
             query,
@@ -54,8 +54,15 @@ impl<T> Store<T> {
     }
 
     /// Makes objects findable by the other objects that they are about.
-    pub fn indexed_by(self, subjects_of: fn(&T) -> Vec<ObjectId>) -> Self {
-        Self { cache: RwLock::new(Cache::new(subjects_of)), ..self }
+    pub fn indexed_by(mut self, subjects_of: fn(&T) -> Vec<ObjectId>) -> Self {
+        self.cache.get_mut().by_subject.named_by = subjects_of;
+        self
+    }
+
+    /// Makes objects findable by the other objects that they need.
+    pub fn indexed_by_needs(mut self, needs_of: fn(&T) -> Vec<ObjectId>) -> Self {
+        self.cache.get_mut().by_need.named_by = needs_of;
+        self
     }
 
     /// Sets the one listener, which must not block. It may read any store.
@@ -107,28 +114,28 @@ impl<T> Store<T> {
     /// The objects about `subject`, sorted by key.
     pub fn about(&self, subject: &ObjectId) -> Vec<Arc<T>> {
         let cache = self.cache.read();
-        cache
-            .keys_about(subject)
-            .into_iter()
-            .flatten()
-            .filter_map(|key| cache.get(key))
-            .cloned()
-            .collect()
+        cache.by_subject.keys(subject).filter_map(|key| cache.get(key)).cloned().collect()
     }
 
     /// The keys, in one namespace, of the objects about `subject`.
     pub fn keys_about(&self, subject: &ObjectId, namespace: &str) -> Vec<Key> {
-        let cache = self.cache.read();
-        let keys = cache
-            .keys_about(subject)
-            .into_iter()
-            .flat_map(|keys| keys.range(Key::new(namespace, "")..));
-        keys.take_while(|key| key.namespace == namespace).cloned().collect()
+        self.cache.read().by_subject.keys_in(subject, namespace)
     }
 
     /// Everything that some object is about.
     pub fn subjects(&self) -> Vec<ObjectId> {
-        self.cache.read().subjects().cloned().collect()
+        self.cache.read().by_subject.ids().cloned().collect()
+    }
+
+    /// The objects that need `other`, sorted by key.
+    pub fn needing(&self, other: &ObjectId) -> Vec<Arc<T>> {
+        let cache = self.cache.read();
+        cache.by_need.keys(other).filter_map(|key| cache.get(key)).cloned().collect()
+    }
+
+    /// The keys, in one namespace, of the objects that need `other`.
+    pub fn keys_needing(&self, other: &ObjectId, namespace: &str) -> Vec<Key> {
+        self.cache.read().by_need.keys_in(other, namespace)
     }
 
     /// Reads an object from the apiserver.

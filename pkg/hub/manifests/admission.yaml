@@ -97,6 +97,18 @@ spec:
   variables:
     - name: idLabel
       expression: request.kind.kind.lowerAscii() + '.karmada.io/permanent-id'
+    - name: placement
+      expression: dyn(object.spec)[?'placement'].orValue({})
+    - name: groups
+      expression: variables.placement[?'clusterAffinities'].orValue([])
+    - name: overflowing
+      expression: variables.groups.filter(group, size(group[?'overflowAffinities'].orValue([])) > 0)
+    - name: spreads
+      expression: variables.placement[?'spreadConstraints'].orValue([])
+    - name: spreadFields
+      expression: >-
+        variables.spreads.filter(spread, spread[?'spreadByLabel'].orValue('') == '')
+          .map(spread, spread[?'spreadByField'].orValue('cluster'))
   validations:
     - expression: >-
         request.kind.kind != 'PropagationPolicy' || object.spec.resourceSelectors.all(selector,
@@ -106,6 +118,112 @@ spec:
         oldObject == null || !oldObject.metadata.?labels[?variables.idLabel].hasValue()
         || object.metadata.?labels[?variables.idLabel] == oldObject.metadata.?labels[?variables.idLabel]
       messageExpression: "'metadata.labels: ' + variables.idLabel + ' cannot be changed'"
+    - expression: >-
+        object.spec.preemption != 'Always'
+        || object.spec.resourceSelectors.all(selector, selector.?name.orValue('') != '')
+      message: "spec.resourceSelectors: with preemption Always, each selector needs a name"
+    - expression: >-
+        variables.groups.all(group,
+          variables.groups.exists_one(other, other.affinityName == group.affinityName))
+      message: "spec.placement.clusterAffinities: each affinityName may appear only once"
+    - expression: >-
+        variables.overflowing.all(group, group.overflowAffinities.all(tier,
+          tier.affinityName != group.affinityName
+          && group.overflowAffinities.exists_one(other, other.affinityName == tier.affinityName)))
+      message: "spec.placement.clusterAffinities: a group and its overflowAffinities need names of their own"
+    - expression: >-
+        variables.overflowing.all(group,
+          ['labelSelector', 'fieldSelector', 'clusterNames', 'exclude'].exists(rule, rule in group))
+      message: "spec.placement.clusterAffinities: a group that selects every cluster has nowhere to overflow to"
+    - expression: >-
+        size(variables.overflowing) == 0 || ('replicaScheduling' in variables.placement
+          && [variables.placement.replicaScheduling].all(it, it.replicaSchedulingType == 'Divided'
+            && (it[?'replicaDivisionPreference'].orValue('') == 'Aggregated'
+              || 'dynamicWeight' in it[?'weightPreference'].orValue({}))))
+      message: "spec.placement.clusterAffinities: overflowAffinities need replicas Divided by dynamicWeight or Aggregated"
+    - expression: >-
+        variables.spreads.all(spread,
+          !('spreadByField' in spread) || spread[?'spreadByLabel'].orValue('') == '')
+      message: "spec.placement.spreadConstraints: give spreadByField or spreadByLabel, not both"
+    - expression: >-
+        variables.spreads.all(spread,
+          spread[?'maxGroups'].orValue(0) == 0 || spread.maxGroups >= spread[?'minGroups'].orValue(0))
+      message: "spec.placement.spreadConstraints: maxGroups cannot be below minGroups"
+    - expression: >-
+        variables.spreadFields.all(field, variables.spreadFields.exists_one(other, other == field))
+      message: "spec.placement.spreadConstraints: each spreadByField may appear only once"
+    - expression: size(variables.spreadFields) == 0 || 'cluster' in variables.spreadFields
+      message: "spec.placement.spreadConstraints: spreading by region, zone or provider needs a constraint by cluster too"
+    - expression: >-
+        [variables.placement[?'workloadAffinity'].orValue({})].all(it,
+          !('affinity' in it && 'antiAffinity' in it) || it.affinity != it.antiAffinity)
+      message: "spec.placement.workloadAffinity: affinity and antiAffinity cannot group by the same label"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: overrides.flotilla.io
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [policy.karmada.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [overridepolicies, clusteroverridepolicies]
+  variables:
+    - name: spec
+      expression: dyn(object.spec)
+    - name: overriders
+      expression: variables.spec[?'overrideRules'].orValue([]).map(rule, rule.overriders)
+    - name: hasVariables
+      expression: object.metadata.?annotations[?'flotilla.io/variables'].orValue('') == 'true'
+  validations:
+    - expression: >-
+        request.kind.kind != 'OverridePolicy' || variables.spec[?'resourceSelectors'].orValue([])
+          .all(selector, selector[?'namespace'].orValue('') in ['', request.namespace])
+      message: "spec.resourceSelectors: an OverridePolicy selects only in its own namespace"
+    - expression: >-
+        size(variables.overriders) == 0
+        || (!('targetCluster' in variables.spec) && size(variables.spec[?'overriders'].orValue({})) == 0)
+      message: "spec.overrideRules: cannot be set together with targetCluster or overriders"
+    - expression: >-
+        variables.hasVariables || variables.overriders.all(it,
+          (it[?'labelsOverrider'].orValue([]) + it[?'annotationsOverrider'].orValue([]))
+            .all(edit, edit.value.all(key, !format.qualifiedName().validate(key).hasValue())))
+      message: "spec.overrideRules: a labelsOverrider or annotationsOverrider has an invalid key"
+    - expression: >-
+        variables.hasVariables || variables.overriders.all(it, it[?'labelsOverrider'].orValue([])
+          .all(edit, edit.value.all(key, !format.labelValue().validate(edit.value[key]).hasValue())))
+      message: "spec.overrideRules: a labelsOverrider has a value that no label may have"
+    - expression: >-
+        variables.overriders.all(it, it[?'fieldOverrider'].orValue([]).all(field,
+          (size(field[?'json'].orValue([])) == 0) != (size(field[?'yaml'].orValue([])) == 0)))
+      message: "spec.overrideRules: a fieldOverrider needs either json or yaml"
+    - expression: >-
+        variables.overriders.all(it, it[?'fieldOverrider'].orValue([]).all(field,
+          dyn(field[?'json'].orValue([]) + field[?'yaml'].orValue([]))
+            .all(edit, ('value' in edit) == (edit.operator != 'remove'))))
+      message: "spec.overrideRules: in a fieldOverrider, add and replace need a value, and remove takes none"
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: deletion-protection.flotilla.io
+spec:
+  matchConstraints:
+    objectSelector:
+      matchLabels:
+        resourcetemplate.karmada.io/deletion-protected: Always
+    resourceRules:
+      - apiGroups: ["*"]
+        apiVersions: ["*"]
+        operations: [DELETE]
+        resources: ["*"]
+  validations:
+    # Clients match on the first four words.
+    - expression: "false"
+      message: "This resource is protected: to delete it, first remove its label resourcetemplate.karmada.io/deletion-protected"
+      reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -8,7 +8,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [policy.karmada.io]
-    resources: [propagationpolicies]
+    resources: [propagationpolicies, overridepolicies]
     verbs: [get, list, watch]
   - apiGroups: [work.karmada.io]
     resources: [resourcebindings]
@@ -23,7 +23,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
   - apiGroups: [policy.karmada.io]
-    resources: [propagationpolicies]
+    resources: [propagationpolicies, overridepolicies]
     verbs: [create, update, patch, delete, deletecollection]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,9 +1,10 @@
-//! The mutating webhook, which puts defaults into the reply to a write. It never refuses:
-//! validation is the apiserver's, and holds while this process is down.
+//! The mutating webhook, which puts defaults into the reply to a write. It refuses only Lua that
+//! does not compile: all other validation is the apiserver's, and holds while this process is down.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flotilla_api::{Cluster, MetaExt};
-use flotilla_policy::Policy;
+use flotilla_api::{Cluster, MetaExt, ResourceInterpreterCustomization};
+use flotilla_interpreter::lua::{self, Operation};
+use flotilla_policy::{Override, Policy};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -15,17 +16,31 @@ pub fn review(body: &[u8]) -> Option<Vec<u8>> {
     let review: Value = serde_json::from_slice(body).ok()?;
     let request = &review["request"];
     let mut response = json!({"uid": request["uid"].as_str()?, "allowed": true});
-    if let Some(patch) = patch(request).filter(|patch| !patch.is_empty()) {
+    if let Some(error) = syntax_error(request) {
+        response["allowed"] = false.into();
+        response["status"] = json!({"code": 400, "message": error.to_string()});
+    } else if let Some(patch) = patch(request).filter(|patch| !patch.is_empty()) {
         response["patchType"] = "JSONPatch".into();
         response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
     }
     serde_json::to_vec(&json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})).ok()
 }
 
+fn syntax_error(request: &Value) -> Option<lua::Error> {
+    let script = ResourceInterpreterCustomization::deserialize(&request["object"]).ok()?;
+    let mut given = Operation::ALL.into_iter().filter(|it| it.source(&script).is_some());
+    given.find_map(|operation| lua::compile(&script, operation).err())
+}
+
 /// `None` for an object that does not decode, which the schema will refuse with a better message.
 fn patch(request: &Value) -> Option<Vec<Value>> {
     if request["kind"]["kind"] == "Cluster" {
         return Some(changes(Cluster::deserialize(&request["object"]).ok()?, defaults::cluster));
+    }
+    if request["kind"]["kind"] == "OverridePolicy" {
+        return Some(changes(Override::deserialize(&request["object"]).ok()?, |policy| {
+            defaults::selectors(&mut policy.spec.resource_selectors, &policy.metadata.namespace);
+        }));
     }
     let old = Policy::deserialize(&request["oldObject"]).ok();
     Some(changes(Policy::deserialize(&request["object"]).ok()?, |policy| match old {

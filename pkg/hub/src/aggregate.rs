@@ -2,112 +2,126 @@
 
 use flotilla_api::{
     MetaExt, Work,
-    binding::{BindingStatus, ClusterReport},
-    condition::{self, APPLIED, CLAIMED, Condition, FULLY_APPLIED, SCHEDULED},
-    names,
-    work::Health,
+    binding::BindingStatus,
+    condition::{self, CLAIMED, Condition, FULLY_APPLIED, INTERPRETED, RENDERED, SCHEDULED},
 };
+use flotilla_planner::{Binding, Fault, Turn, render::cluster_of, report_of};
 use flotilla_policy::claim;
-use flotilla_scheduler::Decision;
+use flotilla_scheduler::Failure;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
-use crate::bind::Binding;
+const NAMES_SHOWN: usize = 5;
 
-/// How scheduling one version of a binding ended.
+/// How one turn of a template ended.
 #[derive(Clone)]
 pub struct Verdict {
-    uid: String,
-    generation: Option<i64>,
-    /// Why no cluster fits, if none does.
-    failure: Option<String>,
+    /// The UID and generation of the binding that it left.
+    binding: Option<(String, Option<i64>)>,
+    /// The affinity group in use, or why nothing fits. `None` if the scheduler was not asked.
+    scheduled: Option<Result<Option<String>, Failure>>,
+    pub faults: Vec<Fault>,
+}
+
+fn version(binding: &Binding) -> (String, Option<i64>) {
+    (binding.metadata.uid().into(), binding.metadata.generation)
 }
 
 impl Verdict {
-    pub fn new(binding: &Binding, decision: &Decision) -> Self {
-        let failure = (!decision.fits).then(|| decision.why_nothing_fits());
-        Self {
-            uid: binding.metadata.uid().into(),
-            generation: binding.metadata.generation,
-            failure,
-        }
+    /// `None` if there is nothing to tell.
+    pub fn new(stored: Option<&Binding>, turn: &Turn) -> Option<Self> {
+        let decision = turn.decision.as_ref();
+        let scheduled = decision.map(|it| it.failure.clone().map_or(Ok(it.group.clone()), Err));
+        (stored.is_some() || !turn.faults.is_empty()).then(|| Self {
+            binding: stored.map(version),
+            scheduled,
+            faults: turn.faults.clone(),
+        })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.scheduled, Some(Err(_)))
+    }
+
+    fn enter(self, status: &mut BindingStatus, generation: Option<i64>) {
+        condition::set_failure(&mut status.conditions, RENDERED, fault_message(&self.faults));
+        let scheduled = match self.scheduled {
+            None => return,
+            Some(Err(why)) => Condition::new(SCHEDULED, false, why.cause.reason(), why.message),
+            Some(Ok(group)) => {
+                if status.scheduler_observed_generation != generation {
+                    status.scheduler_observed_generation = generation;
+                    status.last_scheduled_time = Some(Time(Timestamp::now()));
+                }
+                status.scheduler_observing_affinity_name = group;
+                Condition::new(SCHEDULED, true, "Success", "clusters have been chosen")
+            }
+        };
+        condition::set(&mut status.conditions, scheduled);
+    }
+}
+
+/// The reason and the message for the first of some faults.
+pub fn fault_message(faults: &[Fault]) -> Option<(&'static str, String)> {
+    let (first, others) = faults.split_first()?;
+    let message = match others.len() {
+        0 => first.to_string(),
+        count => format!("{first}; clusters with a fault: {}", count + 1),
+    };
+    Some((first.reason, message))
+}
+
+pub fn first_few<T: AsRef<str>>(names: &[T]) -> String {
+    let shown: Vec<_> = names.iter().take(NAMES_SHOWN).map(T::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        others => format!("{} and {others} more", shown.join(", ")),
     }
 }
 
 /// `works` are the binding's, sorted by cluster, without those being deleted.
 pub fn status(binding: &Binding, works: &[&Work], verdict: Option<Verdict>) -> BindingStatus {
     let mut status = binding.status.clone();
-    if let Some(verdict) = verdict
-        .filter(|v| v.uid == binding.metadata.uid() && v.generation == binding.metadata.generation)
-    {
-        let scheduled = match verdict.failure {
-            Some(why) => Condition::new(SCHEDULED, false, "NoClusterFit", why),
-            None => Condition::new(SCHEDULED, true, "Success", "clusters have been chosen"),
-        };
-        if scheduled.holds() && status.scheduler_observed_generation != verdict.generation {
-            status.scheduler_observed_generation = verdict.generation;
-            status.last_scheduled_time = Some(Time(Timestamp::now()));
-        }
-        condition::set(&mut status.conditions, scheduled);
+    if let Some(verdict) = verdict.filter(|it| it.binding == Some(version(binding))) {
+        verdict.enter(&mut status, binding.metadata.generation);
     }
-    status.aggregated_status = works.iter().map(|work| report(work)).collect();
+    status.aggregated_status = works.iter().map(|work| report_of(work)).collect();
     condition::set(&mut status.conditions, fully_applied(binding, works));
-    if claim::is_claimed(&binding.metadata) {
-        status.conditions.retain(|condition| condition.type_ != CLAIMED);
-    } else {
-        let message =
-            "no policy claims the template: its copies stay as they are, and its edits go nowhere";
-        condition::set(&mut status.conditions, Condition::new(CLAIMED, false, "NoPolicy", message));
-    }
+    let is_abandoned = binding.has_placement() && !claim::is_claimed(&binding.metadata);
+    let message =
+        "no policy claims the template: its copies stay as they are, and its edits go nowhere";
+    let unclaimed = is_abandoned.then(|| ("NoPolicy", message.into()));
+    condition::set_failure(&mut status.conditions, CLAIMED, unclaimed);
     status
 }
 
-fn cluster_name(work: &Work) -> &str {
-    names::cluster_of(work.metadata.namespace()).unwrap_or_default()
-}
-
-fn report(work: &Work) -> ClusterReport {
-    let applied =
-        work.status.as_ref().and_then(|status| condition::find(&status.conditions, APPLIED));
-    let is_applied = applied.is_some_and(Condition::holds);
-    let object = work.manifest_statuses().first().filter(|_| is_applied);
-    ClusterReport {
-        cluster_name: cluster_name(work).into(),
-        applied: is_applied,
-        applied_message: applied.filter(|_| !is_applied).map(|failed| failed.message.clone()),
-        status: object.and_then(|object| object.status.clone()),
-        health: Some(object.and_then(|object| object.health).unwrap_or(Health::Unknown)),
-    }
+/// Enters why the members' reports could not be read or, failing that, be folded.
+pub fn set_interpreted(status: &mut BindingStatus, works: &[&Work], folding: Option<String>) {
+    let reading = works.iter().find_map(|work| {
+        let failed = work.condition(INTERPRETED).filter(|it| !it.holds())?;
+        Some(format!("{} (in cluster {})", failed.message, cluster_of(work)))
+    });
+    let failure = reading.or(folding).map(|message| ("ScriptFailed", message));
+    condition::set_failure(&mut status.conditions, INTERPRETED, failure);
 }
 
 fn fully_applied(binding: &Binding, works: &[&Work]) -> Condition {
-    const NAMES_SHOWN: usize = 5;
     let has_applied = |cluster: &str| {
-        let index = works.binary_search_by_key(&cluster, |work| cluster_name(work));
+        let index = works.binary_search_by_key(&cluster, |work| cluster_of(work));
         index.is_ok_and(|index| works[index].applied_condition().is_some_and(Condition::holds))
     };
-    let behind: Vec<_> = binding
-        .spec
-        .clusters
-        .iter()
-        .map(|t| t.name.as_str())
-        .filter(|name| !has_applied(name))
-        .collect();
-    let message = match behind.len() {
-        0 if binding.spec.clusters.is_empty() => "no cluster is chosen".into(),
-        0 => {
-            return Condition::new(
-                FULLY_APPLIED,
-                true,
-                "FullyAppliedSuccess",
-                "every chosen cluster holds the object",
-            );
-        }
-        1..=NAMES_SHOWN => format!("not applied in {}", behind.join(", ")),
-        count => format!(
-            "not applied in {} and {} more",
-            behind[..NAMES_SHOWN].join(", "),
-            count - NAMES_SHOWN
-        ),
+    let targets = binding.targets();
+    let behind: Vec<_> = targets.iter().filter(|name| !has_applied(name)).collect();
+    let message = if targets.is_empty() {
+        "no cluster is chosen".into()
+    } else if behind.is_empty() {
+        return Condition::new(
+            FULLY_APPLIED,
+            true,
+            "FullyAppliedSuccess",
+            "every chosen cluster holds the object",
+        );
+    } else {
+        format!("not applied in {}", first_few(&behind))
     };
     Condition::new(FULLY_APPLIED, false, "FullyAppliedFailed", message)
 }

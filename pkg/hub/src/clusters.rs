@@ -104,9 +104,13 @@ impl Hub {
         // The owner clears up after a Cluster whose finalizer was forced off.
         let metadata = json!({"name": name, "labels": {label::SYSTEM: "true"}, "ownerReferences": [cluster.owner_ref(&())]});
         match self.client.of::<Namespace>().create(&json!({"metadata": metadata})).await {
-            Err(error) if !error.is_conflict() => Err(error),
-            _ => Ok(()),
+            Ok(_) => self
+                .events
+                .note(cluster, "CreateExecutionSpaceSucceed", || format!("created {name}")),
+            Err(error) if error.is_conflict() => {}
+            Err(error) => return Err(error),
         }
+        Ok(())
     }
 
     pub(crate) async fn set_ready(&self, cluster: &Cluster, ready: Condition) -> Result<()> {
@@ -130,13 +134,7 @@ impl Hub {
         if !cluster.is_ready() && !works.is_empty() {
             let message =
                 "the member is not Ready, so the objects that were placed in it are left behind";
-            self.warn(
-                self.view.clusters.api().resource(),
-                &cluster.metadata,
-                "ObjectsLeftBehind",
-                message,
-            )
-            .await;
+            self.events.warn(cluster, "ObjectsLeftBehind", message);
             let works = store.in_namespace(&namespace);
             dispatch::all(
                 works
@@ -150,7 +148,10 @@ impl Hub {
             _ if !works.is_empty() => Ok(()),
             Some(namespace) if namespace.metadata.is_deleting() => Ok(()),
             Some(namespace) => {
-                self.client.of::<Namespace>().delete(&namespace.metadata).await.map(drop)
+                self.client.of::<Namespace>().delete(&namespace.metadata).await?;
+                let removed = || format!("removed {}", namespace.metadata.name());
+                self.events.note(cluster, "RemoveExecutionSpaceSucceed", removed);
+                Ok(())
             }
             None => {
                 self.view.clusters.remove_finalizer(&cluster.metadata, finalizer::CLUSTER).await

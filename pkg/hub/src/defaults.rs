@@ -5,7 +5,8 @@ use flotilla_api::{
     Cluster, MetaExt,
     cluster::{ResourceModel, ResourceModelRange, TaintEffect},
     keys::finalizer,
-    placement::ReplicaSchedulingType,
+    placement::{ReplicaSchedulingType, SpreadField},
+    policy::ResourceSelector,
     quantity::Quantity,
 };
 use flotilla_policy::Policy;
@@ -21,15 +22,17 @@ pub fn policy(policy: &mut Policy, id: &str) {
         policy.metadata.set_label(policy.id_label(), Some(id));
     }
     policy.metadata.add_finalizer(policy.finalizer());
-    if policy.is_namespaced() {
-        for selector in policy
-            .spec
-            .resource_selectors
-            .iter_mut()
-            .filter(|s| s.namespace.as_deref().is_none_or(str::is_empty))
-        {
-            selector.namespace.clone_from(&policy.metadata.namespace);
+    selectors(&mut policy.spec.resource_selectors, &policy.metadata.namespace);
+    let selected = &policy.spec.resource_selectors;
+    // An import is of no use without the Service that is derived from it.
+    policy.spec.propagate_deps |= selected.iter().any(|it| {
+        (&*it.api_version, &*it.kind) == ("multicluster.x-k8s.io/v1alpha1", "ServiceImport")
+    });
+    for spread in policy.spec.placement.iter_mut().flat_map(|it| &mut it.spread_constraints) {
+        if spread.spread_by_label.as_deref().is_none_or(str::is_empty) {
+            spread.spread_by_field.get_or_insert(SpreadField::Cluster);
         }
+        spread.min_groups = spread.min_groups.max(Some(1));
     }
     let scheduling =
         policy.spec.placement.as_mut().and_then(|placement| placement.replica_scheduling.as_mut());
@@ -38,6 +41,12 @@ pub fn policy(policy: &mut Policy, id: &str) {
     {
         divided.replica_division_preference.get_or_insert_default();
     }
+}
+
+/// `namespace` is their policy's, if it has one.
+pub fn selectors(selectors: &mut [ResourceSelector], namespace: &Option<String>) {
+    let open = selectors.iter_mut().filter(|it| it.namespace.as_deref().is_none_or(str::is_empty));
+    open.filter(|_| namespace.is_some()).for_each(|it| it.namespace.clone_from(namespace));
 }
 
 pub fn cluster(cluster: &mut Cluster) {

@@ -116,7 +116,8 @@ async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(
             "clientConfig": {"url": webhook.url, "caBundle": BASE64_STANDARD.encode(&webhook.ca_pem)},
             "rules": [
                 rule("cluster.karmada.io", &["clusters"]),
-                rule("policy.karmada.io", &["propagationpolicies", "clusterpropagationpolicies"]),
+                rule("policy.karmada.io", &["propagationpolicies", "clusterpropagationpolicies", "overridepolicies"]),
+                rule("config.karmada.io", &["resourceinterpretercustomizations"]),
             ],
             "admissionReviewVersions": ["v1"],
             "sideEffects": "None",

@@ -6,14 +6,16 @@
 //! ```
 //!
 //! Both queues are keyed by template, so all decisions about one object are made in order, in one
-//! place. `triggers` says which change wakes which key. `bind`, `render`, `aggregate` and
-//! `defaults` decide; the other modules read and write.
+//! place. `triggers` says which change wakes which key. The planner, `aggregate` and `defaults`
+//! decide; the other modules read and write.
 
 pub mod admission;
 mod agents;
 mod aggregate;
-mod bind;
+mod announce;
+mod caches;
 mod clusters;
+mod counts;
 mod dedicated;
 mod defaults;
 mod dispatch;
@@ -22,9 +24,10 @@ mod install;
 mod policies;
 mod propagate;
 mod rbac;
-mod render;
+mod rebalance;
 mod report;
 mod retire;
+mod room;
 mod selectors;
 mod templates;
 mod triggers;
@@ -34,21 +37,27 @@ mod works;
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::{
-    Cluster, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId, PropagationPolicy,
-    ResourceBinding, Work,
+    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId,
+    OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, Work,
+    WorkloadRebalancer,
 };
 use flotilla_control::{Client, Key, Query, Queue, Store, discovery::Discovery, typed};
+use flotilla_interpreter::Definition;
 use flotilla_link::roster::Roster;
-use flotilla_policy::Policy;
+use flotilla_planner::{Binding, Fault};
+use flotilla_policy::{Override, Policy};
 use flotilla_sync::HubView;
-use k8s_openapi::api::certificates::v1::CertificateSigningRequest;
+use k8s_openapi::{
+    api::certificates::v1::CertificateSigningRequest,
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+};
 use parking_lot::Mutex;
 
 pub use dedicated::signs_of_workloads;
 pub use flotilla_sync::Probing;
 pub use install::{InstallError, Webhook, install};
 
-use crate::{bind::Binding, twins::Twins};
+use crate::twins::Twins;
 
 /// Templates in flight. More would only queue up in the apiserver.
 const CONCURRENT_TEMPLATES: usize = 32;
@@ -63,6 +72,8 @@ pub struct Settings {
     pub link_timeout: Duration,
     /// How long an agent may be silent before its cluster's readiness is Unknown.
     pub agent_grace: Duration,
+    /// The most Normal events to record, on average. Warnings have no limit.
+    pub success_events_per_second: u32,
 }
 
 pub struct Hub {
@@ -72,16 +83,24 @@ pub struct Hub {
     /// The Clusters and Works, which the sync workers share.
     view: HubView,
     policies: Twins<Policy>,
-    /// Indexed by template.
+    overrides: Twins<Override>,
+    /// Indexed by template, and by dependencies as needs.
     bindings: Twins<Binding>,
+    /// Indexed by [`Definition::key`].
+    definitions: Store<Definition>,
+    rebalancers: Store<WorkloadRebalancer>,
+    room: room::Room,
+    events: events::Recorder,
     templates: templates::Templates,
     members: clusters::Members,
     rbac: rbac::Rbac,
     leases: agents::Leases,
     requests: Store<CertificateSigningRequest>,
     lost_works: works::LostWorks,
-    /// What scheduling last decided for each template, on its way to the binding's status.
+    /// What was last decided for each template, on its way to the binding's status.
     verdicts: Mutex<HashMap<ObjectId, aggregate::Verdict>>,
+    /// The few templates whose last turn met a fault.
+    faults: Mutex<HashMap<ObjectId, Vec<Fault>>>,
     queues: Queues,
 }
 
@@ -93,15 +112,23 @@ struct Queues {
     clusters: Queue<String>,
     works: Queue<Key>,
     requests: Queue<Key>,
+    rebalancers: Queue<Key>,
+    policy_counts: Queue<Key>,
+    override_counts: Queue<Key>,
+    /// Clusters whose capacity has come to show the replicas that they started.
+    settled: Queue<String>,
 }
 
 impl Hub {
     /// `id` is what [`install`] returned. The hub keeps `roster` current.
     pub fn new(client: Client, id: &str, settings: Settings, roster: Roster) -> Arc<Self> {
         let all = Query::default;
-        let policies = |api| Store::new(api, all(), typed);
+        let policies = |api| Store::new(api, all(), Policy::decode);
+        let overrides = |api| Store::new(api, all(), typed);
         let bindings = |api| {
-            Store::new(api, all(), typed).indexed_by(|binding: &Binding| vec![binding.subject()])
+            Store::new(api, all(), typed)
+                .indexed_by(|binding: &Binding| vec![binding.subject()])
+                .indexed_by_needs(Binding::needs)
         };
         let hub = Arc::new(Self {
             discovery: Discovery::new(client.clone()),
@@ -110,8 +137,15 @@ impl Hub {
                 remote: None,
                 clusters: Arc::new(Store::new(client.of::<Cluster>(), all(), typed)),
                 works: Arc::new(
-                    Store::new(client.of::<Work>(), all(), typed).indexed_by(Work::subjects),
+                    Store::new(client.of::<Work>(), all(), typed)
+                        .indexed_by(Work::subjects)
+                        .indexed_by_needs(Work::prerequisites),
                 ),
+                customizations: Arc::new(Store::new(
+                    client.of::<ResourceInterpreterCustomization>(),
+                    all(),
+                    typed,
+                )),
             },
             policies: Twins {
                 namespaced: policies(client.of::<PropagationPolicy>()),
@@ -121,6 +155,19 @@ impl Hub {
                 namespaced: bindings(client.of::<ResourceBinding>()),
                 cluster_wide: bindings(client.of::<ClusterResourceBinding>()),
             },
+            overrides: Twins {
+                namespaced: overrides(client.of::<OverridePolicy>()),
+                cluster_wide: overrides(client.of::<ClusterOverridePolicy>()),
+            },
+            definitions: Store::new(
+                client.of::<CustomResourceDefinition>(),
+                all(),
+                Definition::decode,
+            )
+            .indexed_by(|it| vec![Definition::key(&it.group, &it.kind)]),
+            rebalancers: Store::new(client.of::<WorkloadRebalancer>(), all(), typed),
+            room: room::Room::default(),
+            events: events::Recorder::new(settings.success_events_per_second),
             templates: templates::Templates::default(),
             members: clusters::Members::new(roster),
             rbac: rbac::Rbac::new(&client),
@@ -128,6 +175,7 @@ impl Hub {
             requests: agents::request_store(&client),
             lost_works: works::LostWorks::default(),
             verdicts: Mutex::default(),
+            faults: Mutex::default(),
             queues: Queues::default(),
             client,
             settings,
@@ -142,6 +190,11 @@ impl Hub {
             never = self.discovery.run() => never,
             never = self.view.clusters.run() => never,
             never = self.view.works.run() => never,
+            never = self.view.customizations.run() => never,
+            never = self.definitions.run() => never,
+            never = self.rebalancers.run() => never,
+            never = self.overrides.run() => never,
+            never = self.events.run(&self.client) => never,
             never = self.policies.run() => never,
             never = self.bindings.run() => never,
             never = self.rbac.run() => never,
@@ -155,6 +208,9 @@ impl Hub {
         // An object that has not been listed yet would pass for one that was deleted.
         self.view.clusters.synced().await;
         self.view.works.synced().await;
+        self.view.customizations.synced().await;
+        self.definitions.synced().await;
+        self.overrides.synced().await;
         self.policies.synced().await;
         self.bindings.synced().await;
         self.leases.store.synced().await;
@@ -163,7 +219,19 @@ impl Hub {
         }
         self.namespaces_synced().await;
         self.begin_roster();
-        let Queues { propagate, report, policies, clusters, works, requests } = &self.queues;
+        self.open_ledger();
+        let Queues {
+            propagate,
+            report,
+            policies,
+            clusters,
+            works,
+            requests,
+            rebalancers,
+            policy_counts,
+            override_counts,
+            settled,
+        } = &self.queues;
         tokio::select! {
             never = self.follow_catalog() => never,
             never = propagate.run(CONCURRENT_TEMPLATES, |id| self.clone().propagate(id)) => never,
@@ -171,6 +239,10 @@ impl Hub {
             never = policies.run(CONCURRENT_OTHERS, |key| self.clone().tend_policy(key)) => never,
             never = clusters.run(CONCURRENT_OTHERS, |name| self.clone().tend_cluster(name)) => never,
             never = works.run(CONCURRENT_OTHERS, |key| self.clone().tend_work(key)) => never,
+            never = rebalancers.run(1, |key| self.clone().rebalance(key)) => never,
+            never = policy_counts.run(1, |key| self.clone().count_policy(key)) => never,
+            never = override_counts.run(1, |key| self.clone().count_override(key)) => never,
+            never = settled.run(1, |name| self.clone().settle(name)) => never,
             never = requests.run(1, |key| self.clone().answer_request(key)) => never,
         }
     }

@@ -4,10 +4,11 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use flotilla_api::{MetaExt, group_of};
 use flotilla_control::{Key, Requeue, Result};
+use flotilla_planner::Template;
 use flotilla_policy::{Policy, claim, is_within_reach};
 use k8s_openapi::jiff::Timestamp;
 
-use crate::{Hub, defaults, selectors, templates::Template};
+use crate::{Hub, defaults, selectors};
 
 const CLAIMS_POLL: Duration = Duration::from_millis(100);
 /// A new policy may have come together with a CRD that discovery has yet to show.
@@ -43,29 +44,23 @@ impl Hub {
         if complete != *policy {
             store.update(&complete).await?;
         }
-        Ok(self.warn_of_futile_selectors(&policy).await)
+        Ok(self.warn_of_futile_selectors(&policy))
     }
 
-    async fn warn_of_futile_selectors(&self, policy: &Policy) -> Requeue {
+    fn warn_of_futile_selectors(&self, policy: &Policy) -> Requeue {
         let catalog = self.discovery.current()?;
         let created = policy.metadata.creation_timestamp.as_ref();
         let is_new = created
             .is_some_and(|time| Timestamp::now().duration_since(time.0).unsigned_abs() < CRD_GRACE);
-        let resource = self.policies.of(policy.metadata.namespace()).api().resource();
+
         for selector in &policy.spec.resource_selectors {
             match selectors::complaint(selector, policy.is_namespaced(), &catalog) {
                 Some(_) if is_new => return Some(CRD_GRACE),
-                Some(why) => self.warn(resource, &policy.metadata, "ApplyPolicyFailed", &why).await,
+                Some(why) => self.events.warn(policy, "ApplyPolicyFailed", &why),
                 None => {}
             }
         }
         None
-    }
-
-    /// The policies that can see objects in `namespace`.
-    pub(crate) fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>> {
-        [self.policies.cluster_wide.all(), self.policies.namespaced.in_namespace(namespace)]
-            .concat()
     }
 
     /// The known templates that are of a kind that the policy names, and in its scope.
@@ -85,7 +80,7 @@ impl Hub {
     }
 }
 
-fn kinds(policy: &Policy) -> BTreeSet<(&str, &str)> {
+pub fn kinds(policy: &Policy) -> BTreeSet<(&str, &str)> {
     let selectors = policy.spec.resource_selectors.iter();
     selectors.map(|selector| (group_of(&selector.api_version), selector.kind.as_str())).collect()
 }

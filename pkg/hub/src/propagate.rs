@@ -2,194 +2,155 @@
 
 use std::{sync::Arc, time::Duration};
 
-use flotilla_api::{MetaExt, ObjectId, Work, binding::TargetCluster, names};
-use flotilla_control::{Key, Requeue, Result, Store};
-use flotilla_interpreter::replicas;
-use flotilla_policy::{Policy, claim};
-use serde_json::{Map, Value, json};
+use flotilla_api::{MetaExt, ObjectId};
+use flotilla_control::{Requeue, Result, Store, meta};
+use flotilla_planner::{Binding, Claim, Fault, NotLoaded, Template, Trail, Turn};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use serde_json::json;
 
-use crate::{Hub, aggregate::Verdict, bind::Binding, render, retire::Fate, templates::Template};
+use crate::{Hub, aggregate::Verdict, caches::Caches, retire::Fate};
 
 /// A template's own failures are told to its owner once they have lasted this many tries.
 const TRIES_BEFORE_EVENT: u32 = 3;
 
-/// Lets the store hear of a binding's removal before its successor is made.
-const AFTER_RETIRING: Duration = Duration::from_millis(20);
-
-/// All that the hub has made for one template.
-pub struct Trail {
-    pub id: ObjectId,
-    pub bindings: Vec<Arc<Binding>>,
-    /// Sorted by cluster. Hand-written Works are not the hub's to touch.
-    pub works: Vec<Arc<Work>>,
-}
-
-impl Trail {
-    /// The binding in force.
-    pub fn binding(&self) -> Option<&Binding> {
-        self.bindings.iter().map(Arc::as_ref).find(|binding| !binding.metadata.is_deleting())
-    }
-
-    pub fn work_in(&self, cluster: &str) -> Option<&Arc<Work>> {
-        let namespace = names::execution_namespace(cluster);
-        let index =
-            self.works.partition_point(|work| work.metadata.namespace() < namespace.as_str());
-        self.works.get(index).filter(|work| work.metadata.namespace() == namespace)
-    }
-
-    /// Where the Works put the object, and with how many replicas.
-    fn placed(&self) -> Vec<TargetCluster> {
-        let wanted = self.works.iter().filter(|work| !work.is_withdrawn());
-        let target = |work: &Arc<Work>| {
-            let replicas = replicas::count(&work.spec.workload.manifests.first()?.to_value());
-            Some(TargetCluster {
-                name: names::cluster_of(work.metadata.namespace())?.into(),
-                replicas,
-            })
-        };
-        wanted.filter(|work| render::is_from_binding(work)).filter_map(target).collect()
-    }
-}
+/// Lets another turn, or a store, catch up first.
+const SHORTLY: Duration = Duration::from_millis(20);
+/// How often to ask after a kind that discovery cannot vouch for.
+const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(2);
+/// A script may have run out of time only because the machine was busy.
+const SCRIPT_RETRY: Duration = Duration::from_secs(30);
 
 impl Hub {
-    pub(crate) fn bindings_about(&self, id: &ObjectId) -> Vec<Arc<Binding>> {
-        self.bindings.of(id.namespace.as_deref().unwrap_or_default()).about(id)
-    }
-
-    pub(crate) fn trail(&self, id: &ObjectId) -> Trail {
-        let mut works = self.view.works.about(id);
-        works.extend(
-            self.lost_works
-                .about(id)
-                .into_iter()
-                .filter(|lost| self.view.works.get(&Key::of(&lost.metadata)).is_none()),
-        );
-        works.sort_by(|a, b| a.metadata.namespace.cmp(&b.metadata.namespace));
-        works.retain(|work| {
-            work.template_uid().is_some() && names::cluster_of(work.metadata.namespace()).is_some()
-        });
-        Trail { id: id.clone(), bindings: self.bindings_about(id), works }
-    }
-
     pub(crate) async fn propagate(self: Arc<Self>, id: ObjectId) -> Result<Requeue> {
-        let trail = self.trail(&id);
-        match self.fate(&trail).await? {
-            Fate::Unknown => {}
-            Fate::Deleted => drop(self.retire(&trail, None).await?),
-            Fate::Alive(templates, template) => {
-                if self.retire(&trail, Some(&template)).await? {
-                    return Ok(Some(AFTER_RETIRING));
-                }
-                let delivered = self.deliver(&templates, template.clone(), &trail).await;
-                if let Err(error) = &delivered
-                    && error.code().is_some_and(|code| code != 409)
-                    && self.queues.propagate.failures(&id) == TRIES_BEFORE_EVENT
-                {
-                    self.warn(
-                        templates.api().resource(),
-                        &template.metadata,
-                        "SyncWorkFailed",
-                        &error.to_string(),
-                    )
-                    .await;
-                }
-                self.request_report(&id);
-                delivered?;
-            }
+        if self.room.must_give_way(&id) {
+            return Ok(Some(SHORTLY));
         }
-        Ok(None)
+        let _place_in_line = self.room.take_turn(&id);
+        let trail = self.trail(&id);
+        let (templates, template) = match self.fate(&trail).await? {
+            Fate::Alive(templates, template) => (templates, template),
+            Fate::Deleted => return self.retire(&trail, None).await.map(|_| None),
+            Fate::Unknown => return Ok(None),
+        };
+        if self.retire(&trail, Some(&template)).await? {
+            return Ok(Some(SHORTLY));
+        }
+        let delivered = self.deliver(&templates, template.clone(), &trail).await;
+        if let Err(error) = &delivered
+            && error.code().is_some_and(|code| code != 409)
+            && self.queues.propagate.failures(&id) == TRIES_BEFORE_EVENT
+        {
+            self.events.warn(&*template, "SyncWorkFailed", &error.to_string());
+        }
+        self.request_report(&id);
+        delivered
     }
 
     async fn deliver(
-        &self,
+        self: &Arc<Self>,
         templates: &Store<Template>,
-        template: Arc<Template>,
+        seen: Arc<Template>,
         trail: &Trail,
-    ) -> Result<()> {
-        let clusters = self.view.clusters.all();
-        let clusters: Vec<_> = clusters.iter().map(Arc::as_ref).collect();
-        let mut policies = self.policies_over(template.metadata.namespace());
-        if flotilla_policy::is_plumbing(template.candidate(), &clusters) {
-            policies.clear();
-        }
-        let policy =
-            flotilla_policy::choose(template.candidate(), policies.iter().map(Arc::as_ref));
+    ) -> Result<Requeue> {
+        let (caches, now) = (Caches(self), Timestamp::now());
+        let Claim { policy, metadata } = Claim::decide(&caches, &seen, trail);
         // Annotating a Deployment raises its generation, so all else is made from the reply.
-        let template = set_claim(templates, template, policy).await?;
-        let Some(policy) = policy else {
-            self.verdicts.lock().remove(&trail.id);
-            if let Some(binding) = trail.binding() {
-                self.store_binding(binding, binding.unclaimed(&clusters)).await?;
-            }
-            return self.dispatch(self.plan_works(&template, None, trail)).await;
-        };
-
-        let old = trail.binding().cloned().unwrap_or_else(|| {
-            Binding::fresh(&template, self.binding_name(&trail.id), trail.placed())
+        let template = set_marks(templates, seen.clone(), &metadata).await?;
+        self.announce_claim(&seen, policy.as_deref());
+        let turn = self.with_scripts(|| {
+            flotilla_planner::turn(
+                &caches,
+                &template,
+                policy.as_deref(),
+                trail,
+                &self.room.ledger,
+                now,
+            )
         });
-        let (mut binding, decision) = old.claimed(&template, policy, &clusters);
-        let plan = self.plan_works(&template, Some(&binding), trail);
-        if binding.differs_from(&old) || plan.edits_a_manifest() {
-            binding.spec.resource.resource_version.clone_from(&template.metadata.resource_version);
-        }
-        let stored = self.store_binding(&old, binding).await?;
-        match decision {
-            Some(decision) => {
-                self.verdicts.lock().insert(trail.id.clone(), Verdict::new(&stored, &decision))
-            }
-            None => self.verdicts.lock().remove(&trail.id),
+        let turn = match turn {
+            Ok(turn) if self.has_overlooked_a_dependency(&turn).await => return Ok(Some(SHORTLY)),
+            Ok(turn) => turn,
+            Err(kind) => return self.await_kind(&kind).await,
         };
-        self.dispatch(plan).await
+
+        let stored = match &turn.binding {
+            Some(binding) => Some(self.store_binding(trail.binding(), binding).await?),
+            None => None,
+        };
+        let verdict = Verdict::new(stored.as_deref(), &turn);
+        let earlier = self.set_verdict(&trail.id, verdict);
+        self.note_room(trail, &turn);
+        self.announce_turn(&template, trail.binding(), stored.as_deref(), &turn, earlier.as_ref());
+        let has_script_failed = turn.faults.iter().any(|fault| fault.reason == "ScriptFailed");
+        let timer = turn.again_at.map(|at| now.duration_until(at).try_into().unwrap_or_default());
+        self.dispatch(turn.works).await?;
+        Ok(timer.into_iter().chain(has_script_failed.then_some(SCRIPT_RETRY)).min())
     }
 
-    fn binding_name(&self, id: &ObjectId) -> String {
-        let usual = Key { name: names::binding(id), ..id.into() };
-        if self.bindings.get(&usual).is_some_and(|other| other.subject() != *id) {
-            names::fallback(id)
-        } else {
-            usual.name
+    async fn await_kind(&self, NotLoaded { group, kind }: &NotLoaded) -> Result<Requeue> {
+        match self.templates.watched(group, kind) {
+            Some(store) => store.try_synced().await.map(|()| Some(Duration::ZERO)),
+            None => Ok(Some(UNKNOWN_KIND_POLL)),
         }
     }
 
-    async fn store_binding(&self, old: &Binding, new: Binding) -> Result<Arc<Binding>> {
+    /// A Secret that was applied just before its workload may not be in its own store yet.
+    async fn has_overlooked_a_dependency(&self, turn: &Turn) -> bool {
+        let closure = turn.dependencies.iter().filter(|_| !turn.works.writes.is_empty());
+        for id in closure.flat_map(|closure| closure.missing()).collect::<Vec<_>>() {
+            if let Some(store) = self.templates.watched(&id.group, &id.kind)
+                && let Ok(Some(found)) = store.fetch(&(&id).into()).await
+                && !found.metadata.is_deleting()
+                && Some(&id) != turn.binding.as_ref().map(Binding::subject).as_ref()
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn store_binding(&self, old: Option<&Binding>, new: &Binding) -> Result<Arc<Binding>> {
         let store = self.bindings.of(new.metadata.namespace());
-        if old.metadata.uid.is_none() {
-            store.create(&new).await
-        } else if new.differs_from(old) {
-            store.update(&new).await
-        } else {
-            Ok(Arc::new(new))
+        match old {
+            None => store.create(new).await,
+            Some(old) if old != new => store.update(new).await,
+            Some(_) => Ok(Arc::new(new.clone())),
         }
+    }
+
+    /// Returns the one that it replaces.
+    pub(crate) fn set_verdict(&self, id: &ObjectId, verdict: Option<Verdict>) -> Option<Verdict> {
+        let faults = verdict.as_ref().map(|it| it.faults.clone()).unwrap_or_default();
+        let old_faults = match faults.is_empty() {
+            true => self.faults.lock().remove(id),
+            false => self.faults.lock().insert(id.clone(), faults.clone()),
+        };
+        if old_faults.unwrap_or_default() != faults {
+            self.recount_overrides(id);
+        }
+        match verdict {
+            Some(verdict) => self.verdicts.lock().insert(id.clone(), verdict),
+            None => self.verdicts.lock().remove(id),
+        }
+    }
+
+    /// The templates that have a fault which passes `test`.
+    pub(crate) fn faulty(&self, test: impl Fn(&Fault) -> bool) -> Vec<ObjectId> {
+        let faults = self.faults.lock();
+        faults.iter().filter(|(_, own)| own.iter().any(&test)).map(|(id, _)| id.clone()).collect()
     }
 }
 
-async fn set_claim(
+async fn set_marks(
     templates: &Store<Template>,
     template: Arc<Template>,
-    policy: Option<&Policy>,
+    marked: &ObjectMeta,
 ) -> Result<Arc<Template>> {
-    let mut claimed = template.metadata.clone();
-    claim::set(&mut claimed, policy);
-    if claimed == template.metadata {
+    if *marked == template.metadata {
         return Ok(template);
     }
-    let labels = map_patch(&template.metadata.labels, &claimed.labels);
-    let annotations = map_patch(&template.metadata.annotations, &claimed.annotations);
-    templates
-        .patch(
-            &template.metadata,
-            json!({"metadata": {"labels": labels, "annotations": annotations}}),
-        )
-        .await
-}
-
-type Strings = Option<std::collections::BTreeMap<String, String>>;
-
-/// The merge patch from one map to another.
-fn map_patch(old: &Strings, new: &Strings) -> Map<String, Value> {
-    let value = |map: &Strings, key: &str| map.as_ref().and_then(|map| map.get(key).cloned());
-    let keys = old.iter().chain(new).flat_map(|map| map.keys());
-    keys.filter(|key| value(old, key) != value(new, key))
-        .map(|key| (key.clone(), value(new, key).into()))
-        .collect()
+    let labels = meta::map_patch(&template.metadata.labels, &marked.labels);
+    let annotations = meta::map_patch(&template.metadata.annotations, &marked.annotations);
+    let patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    templates.patch(&template.metadata, patch).await
 }

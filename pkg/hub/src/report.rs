@@ -2,60 +2,93 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{MetaExt, ObjectId, RawObject};
+use flotilla_api::{
+    MetaExt, ObjectId, RawObject,
+    binding::ClusterReport,
+    condition::{self, Condition, FULLY_APPLIED},
+    work::Health,
+};
 use flotilla_control::{Requeue, Result};
-use flotilla_interpreter::status;
+use flotilla_interpreter::{Interpreter, Report};
+use flotilla_planner::{Binding, Template, Trail, View, render};
 
-use crate::{Hub, aggregate, bind::Binding, propagate::Trail, render};
+use crate::{Hub, aggregate, caches::Caches};
 
 impl Hub {
     pub(crate) async fn report(self: Arc<Self>, id: ObjectId) -> Result<Requeue> {
         let trail = self.trail(&id);
         let Some(binding) = trail.binding() else { return Ok(None) };
-        let works: Vec<_> = trail
-            .works
-            .iter()
-            .map(Arc::as_ref)
+        self.note_started(&trail, binding);
+        let works: Vec<_> = (trail.works.iter().map(Arc::as_ref))
             .filter(|work| render::is_from_binding(work) && !work.metadata.is_deleting())
             .collect();
         let verdict = self.verdicts.lock().get(&id).cloned();
-        let status = aggregate::status(binding, &works, verdict);
+        let mut status = aggregate::status(binding, &works, verdict);
+        let template = self.templates.get(&id).filter(|template| binding.is_for(template));
+        let folded = match &template {
+            Some(template) => self.fold(template, binding, &trail, &status.aggregated_status).await,
+            None => Ok(None),
+        };
+        aggregate::set_interpreted(&mut status, &works, folded.as_ref().ok().cloned().flatten());
         if status != binding.status {
             self.bindings
                 .of(binding.metadata.namespace())
                 .replace_status(&binding.metadata, &status)
                 .await?;
         }
-        self.report_to_template(binding, &trail).await?;
-        Ok(None)
+        let [was_whole, is_whole] = [&binding.status, &status]
+            .map(|it| condition::find(&it.conditions, FULLY_APPLIED).is_some_and(Condition::holds));
+        if let Some(template) = template.filter(|_| is_whole && !was_whole) {
+            let heard = || "every chosen cluster has reported".into();
+            self.events.note(binding, "AggregateStatusSucceed", heard);
+            self.events.note(&*template, "AggregateStatusSucceed", heard);
+        }
+        folded.map(|_| None)
     }
 
-    async fn report_to_template(&self, binding: &Binding, trail: &Trail) -> Result<()> {
+    /// Writes the template's status. Returns what is wrong with the script that folds it, if anything.
+    async fn fold(
+        self: &Arc<Self>,
+        template: &Template,
+        binding: &Binding,
+        trail: &Trail,
+        items: &[ClusterReport],
+    ) -> Result<Option<String>> {
         let Some(store) = self.templates.watched(&trail.id.group, &trail.id.kind) else {
-            return Ok(());
+            return Ok(None);
         };
-        let Some(template) =
-            self.templates.get(&trail.id).filter(|template| binding.is_for(template))
-        else {
-            return Ok(());
-        };
-        let report_from = |cluster: &str| {
+        let report = |cluster: &str| {
             let work = trail
                 .work_in(cluster)
-                .filter(|work| work.template_uid() == Some(template.metadata.uid()))?;
-            work.manifest_statuses().first()?.status.as_ref().map(RawObject::to_value)
+                .filter(|it| it.template_uid() == Some(template.metadata.uid()));
+            let entry = work.and_then(|work| work.manifest_statuses().first());
+            let target = binding.spec.clusters.iter().find(|target| target.name == cluster);
+            Report {
+                cluster: cluster.into(),
+                share: target.and_then(|target| target.replicas),
+                status: entry
+                    .and_then(|it| it.status.as_ref())
+                    .map(RawObject::to_value)
+                    .unwrap_or_default(),
+                is_well: work
+                    .and_then(|work| work.applied_condition())
+                    .is_some_and(Condition::holds)
+                    && entry.is_some_and(|entry| entry.health == Some(Health::Healthy)),
+            }
         };
-        let reports: Vec<_> = (binding.spec.clusters.iter())
-            .map(|target| status::Report {
-                share: target.replicas,
-                status: report_from(&target.name),
-            })
-            .collect();
-        let changes = status::fold(&template.with_status(), &reports);
-        if changes.is_empty() {
-            Ok(())
-        } else {
-            store.patch_status(&template.metadata, changes.into()).await
+        let reports: Vec<_> = binding.targets().into_iter().map(report).collect();
+        let interpreter = Caches(self).interpreter(&template.api_version, &template.kind);
+        let object = template.with_status();
+        let patch = match self.with_scripts(|| interpreter.fold(&object, &reports, items)) {
+            Ok(folded) => Interpreter::status_patch(&object, &folded),
+            Err(error) => return Ok(Some(error.to_string())),
+        };
+        let Some(patch) = patch else { return Ok(None) };
+        match store.patch_status(&template.metadata, patch).await {
+            Err(error) if interpreter.has_scripts() && error.code() == Some(422) => {
+                Ok(Some(format!("the hub refuses the folded status: {error}")))
+            }
+            written => written.map(|()| None),
         }
     }
 }

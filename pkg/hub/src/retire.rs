@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use flotilla_api::MetaExt;
 use flotilla_control::{Key, Result, Store};
+use flotilla_planner::{Binding, Changes, Template, Trail, render};
 
-use crate::{Hub, bind::Binding, propagate::Trail, render, templates::Template};
+use crate::{Hub, caches::Caches};
 
 /// Held by an object that is being deleted with `--cascade=orphan`.
 const ORPHAN_FINALIZER: &str = "orphan";
@@ -20,16 +21,14 @@ pub enum Fate {
     Unknown,
 }
 
-impl Trail {
-    /// Whether the garbage collector may know something of the template that our store does not yet.
-    fn casts_doubt_on(&self, template: &Template) -> bool {
-        let is_disturbed = |binding: &Arc<Binding>| {
-            binding.metadata.is_deleting() || binding.is_orphan() || !binding.is_for(template)
-        };
-        self.bindings.iter().any(is_disturbed)
-            || (self.bindings.is_empty()
-                && self.works.iter().any(|work| render::is_from_binding(work)))
-    }
+/// Whether the garbage collector may know something of the template that our store does not yet.
+fn casts_doubt(trail: &Trail, template: &Template) -> bool {
+    let is_disturbed = |binding: &Arc<Binding>| {
+        binding.metadata.is_deleting() || binding.is_orphan() || !binding.is_for(template)
+    };
+    trail.bindings.iter().any(is_disturbed)
+        || (trail.bindings.is_empty()
+            && trail.works.iter().any(|work| render::is_from_binding(work)))
 }
 
 impl Hub {
@@ -41,7 +40,8 @@ impl Hub {
         let was_seen_deleted = self.templates.seen_deleted.lock().contains(id);
         if !has_trail && self.templates.get(id).is_none() {
             self.templates.seen_deleted.lock().remove(id);
-            self.verdicts.lock().remove(id);
+            self.set_verdict(id, None);
+            self.vacate(id);
         }
         let store = match flotilla_policy::is_within_reach(id) {
             true if has_trail => self.watch_templates(&id.group, &id.kind),
@@ -67,7 +67,7 @@ impl Hub {
         let mut template = store.get(&id.into());
         if template
             .as_ref()
-            .map_or(has_trail, |cached| was_seen_deleted || trail.casts_doubt_on(cached))
+            .map_or(has_trail, |cached| was_seen_deleted || casts_doubt(trail, cached))
         {
             template = match store.fetch(&id.into()).await {
                 Err(error) if error.code() == Some(404) && was_seen_deleted => None,
@@ -94,7 +94,11 @@ impl Hub {
 
     /// Removes what was made for a template that is gone. `successor` is the object that has its
     /// name now, if any; what was made for that one stays. Returns whether a binding was removed.
-    pub(crate) async fn retire(&self, trail: &Trail, successor: Option<&Template>) -> Result<bool> {
+    pub(crate) async fn retire(
+        self: &Arc<Self>,
+        trail: &Trail,
+        successor: Option<&Template>,
+    ) -> Result<bool> {
         let is_obsolete =
             |binding: &Binding| !successor.is_some_and(|template| binding.is_for(template));
         let is_kept = |binding: &Binding| binding.is_orphan() && !binding.metadata.is_deleting();
@@ -111,7 +115,7 @@ impl Hub {
         }
 
         if successor.is_none() && trail.bindings.iter().any(|binding| is_kept(binding)) {
-            self.dispatch(self.plan_keeping(trail)).await?;
+            self.dispatch(Changes::keeping(&Caches(self), trail)).await?;
         } else {
             let was_bound = |uid| {
                 deleted.iter().any(|b| is_obsolete(b) && b.spec.resource.uid.as_deref() == uid)

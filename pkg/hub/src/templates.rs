@@ -6,77 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_api::{MetaExt, ObjectId, RawObject};
+use flotilla_api::ObjectId;
 use flotilla_control::{Key, Query, Resource, Store, Watch};
-use flotilla_policy::Candidate;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use flotilla_planner::Template;
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::Value;
 
 use crate::{Hub, selectors};
-
-pub struct Template {
-    pub api_version: String,
-    pub kind: String,
-    pub metadata: ObjectMeta,
-    /// The object as it leaves the hub, before any mark or share is put in.
-    pub manifest: RawObject,
-    status: RawObject,
-}
-
-impl Template {
-    pub fn decode(mut object: Value) -> serde_json::Result<Self> {
-        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
-            metadata.remove("managedFields");
-        }
-        let metadata = ObjectMeta::deserialize(&object["metadata"])?;
-        let status = RawObject::from(&object["status"]);
-        flotilla_interpreter::prune(&mut object);
-        let (api_version, kind) =
-            (String::deserialize(&object["apiVersion"])?, String::deserialize(&object["kind"])?);
-        Ok(Self { api_version, kind, metadata, manifest: RawObject::from(&object), status })
-    }
-
-    pub fn id(&self) -> ObjectId {
-        ObjectId::new(
-            &self.api_version,
-            &self.kind,
-            Some(self.metadata.namespace()),
-            self.metadata.name(),
-        )
-    }
-
-    pub fn candidate(&self) -> Candidate<'_> {
-        Candidate { api_version: &self.api_version, kind: &self.kind, metadata: &self.metadata }
-    }
-
-    pub fn as_owner(&self) -> OwnerReference {
-        OwnerReference {
-            api_version: self.api_version.clone(),
-            kind: self.kind.clone(),
-            name: self.metadata.name().into(),
-            uid: self.metadata.uid().into(),
-            controller: Some(true),
-            block_owner_deletion: None,
-        }
-    }
-
-    /// The manifest with the generation and status that folding compares against.
-    pub fn with_status(&self) -> Value {
-        let mut object = self.manifest.to_value();
-        object["metadata"]["generation"] = self.metadata.generation.into();
-        object["status"] = self.status.to_value();
-        object
-    }
-
-    /// Whether the two versions differ in anything that propagation looks at.
-    pub fn differs_from(&self, other: &Self) -> bool {
-        let essence =
-            |t: &Self| (t.metadata.uid.clone(), t.metadata.generation, t.metadata.is_deleting());
-        essence(self) != essence(other) || self.manifest != other.manifest
-    }
-}
 
 #[derive(Default)]
 pub struct Templates {
@@ -95,6 +30,14 @@ impl Templates {
 
     pub fn get(&self, id: &ObjectId) -> Option<Arc<Template>> {
         self.watched(&id.group, &id.kind)?.get(&id.into())
+    }
+
+    /// The templates that differ from `id` in name at most.
+    pub fn like(&self, id: &ObjectId) -> Vec<Arc<Template>> {
+        let namespace = id.namespace.as_deref().unwrap_or_default();
+        self.watched(&id.group, &id.kind)
+            .map(|store| store.in_namespace(namespace))
+            .unwrap_or_default()
     }
 
     pub fn namespace(&self, name: &str) -> Option<Arc<Template>> {
@@ -158,7 +101,14 @@ impl Hub {
                     .all()
                     .iter()
                     .for_each(|policy| self.queues.policies.add(Key::of(&policy.metadata)));
-                self.revisit(|id| self.templates.watched(&id.group, &id.kind).is_none());
+                let is_unwatched =
+                    |id: &ObjectId| self.templates.watched(&id.group, &id.kind).is_none();
+                self.revisit(is_unwatched);
+                for binding in
+                    self.bindings.all().iter().filter(|it| it.needs().iter().any(is_unwatched))
+                {
+                    self.queues.propagate.add_background(binding.subject());
+                }
             }
             let _ = catalogs.changed().await;
         }

@@ -1,13 +1,15 @@
 //! Which change wakes which controller.
 
-use std::{sync::Arc, time::Duration};
+mod rules;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::label, names};
-use flotilla_control::{Change, Key};
-use flotilla_policy::{Policy, claim};
+use flotilla_control::{Change, Key, meta};
+use flotilla_planner::{Binding, Template};
 use flotilla_scheduler::taints;
 
-use crate::{Hub, bind::Binding, rbac::Grant, templates::Template};
+use crate::{Hub, rbac::Grant};
 
 /// Reports that arrive this close together become one write.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
@@ -19,6 +21,11 @@ impl Hub {
         self.view.clusters.on_change(self.listener(Self::cluster_changed));
         self.view.works.on_change(self.listener(Self::work_changed));
         self.policies.on_change(self.listener(Self::policy_changed));
+        self.overrides.on_change(self.listener(Self::override_changed));
+        self.view.customizations.on_change(self.listener(Self::customization_changed));
+        self.definitions.on_change(self.listener(Self::definition_changed));
+        self.rebalancers
+            .on_change(self.listener(|hub, change| hub.queues.rebalancers.add(change.key.clone())));
         self.bindings.on_change(self.listener(Self::binding_changed));
         for store in self.rbac.stores() {
             store.on_change(self.listener(Self::grant_changed));
@@ -38,16 +45,20 @@ impl Hub {
         move |change| hub.upgrade().iter().for_each(|hub| react(hub, change))
     }
 
-    /// Looks again, behind new work, at the chosen templates that have a binding or a Work.
-    pub(crate) fn revisit(&self, chosen: impl Fn(&ObjectId) -> bool) {
+    /// The templates that have a binding or a Work.
+    pub(crate) fn propagated(&self) -> BTreeSet<ObjectId> {
         let subjects = [
             self.bindings.namespaced.subjects(),
             self.bindings.cluster_wide.subjects(),
             self.view.works.subjects(),
         ];
-        subjects
+        subjects.into_iter().flatten().collect()
+    }
+
+    /// Looks again, behind new work, at the chosen ones among those.
+    pub(crate) fn revisit(&self, chosen: impl Fn(&ObjectId) -> bool) {
+        self.propagated()
             .into_iter()
-            .flatten()
             .filter(chosen)
             .for_each(|id| self.queues.propagate.add_background(id));
     }
@@ -89,40 +100,49 @@ impl Hub {
                 self.revisit_everything();
             }
         }
-        match (&change.old, &change.new) {
-            (Some(old), Some(new)) if !old.differs_from(new) => self.request_report(&id),
-            _ => self.wake(id, change),
-        }
-    }
-
-    fn policy_changed(&self, change: &Change<Policy>) {
-        self.queues.policies.add(change.key.clone());
-        let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
-        if let [old, new] = versions[..]
-            && (&old.spec, old.id(), old.metadata.is_deleting())
-                == (&new.spec, new.id(), new.metadata.is_deleting())
-        {
-            return;
-        }
-        for policy in versions {
-            for template in self.templates_in_sight(policy) {
-                if policy.selects(template.candidate()).is_some()
-                    || claim::is_held_by(&template.metadata, policy)
-                {
-                    self.wake(template.id(), change);
-                }
-            }
-        }
-    }
-
-    fn binding_changed(&self, change: &Change<Binding>) {
-        let is_status_only = change
+        if change
             .old
             .as_ref()
             .zip(change.new.as_ref())
-            .is_some_and(|(old, new)| !old.differs_from(new));
+            .is_some_and(|(old, new)| !old.differs_from(new))
+        {
+            return self.request_report(&id);
+        }
+        change.old.iter().chain(&change.new).for_each(|template| self.recount_policies(template));
+        self.recount_overrides(&id);
+        if id.group_kind() == ("scheduling.k8s.io", "PriorityClass") {
+            self.priority_class_changed(change);
+        }
+        let by_labels = ObjectId { name: String::new(), ..id.clone() };
+        let parents = [&id, &by_labels].map(|need| self.bindings.needing(need)).concat();
+        let held = self.faulty(|fault| fault.involved.contains(&id));
+        self.wake(id, change);
+        parents
+            .iter()
+            .map(|parent| parent.subject())
+            .chain(held)
+            .for_each(|it| self.wake(it, change));
+    }
+
+    fn binding_changed(&self, change: &Change<Binding>) {
+        let versions = change.old.as_ref().zip(change.new.as_ref());
+        if versions.is_some_and(|(old, new)| {
+            old.spec == new.spec && !meta::differs(&old.metadata, &new.metadata)
+        }) {
+            return change.subjects.iter().for_each(|id| self.request_report(id));
+        }
+        for need in &change.needs {
+            if need.name.is_empty() {
+                self.templates.like(need).iter().for_each(|it| self.wake(it.id(), change));
+            } else {
+                self.wake(need.clone(), change);
+            }
+        }
         for id in &change.subjects {
-            if is_status_only { self.request_report(id) } else { self.wake(id.clone(), change) }
+            self.wake(id.clone(), change);
+            if versions.is_none() {
+                self.recount_overrides(id);
+            }
         }
     }
 
@@ -143,9 +163,27 @@ impl Hub {
             self.queues.clusters.add(cluster.into());
         }
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
+            let is_moving = |id| {
+                self.bindings_about(id).iter().any(|it| !it.spec.graceful_eviction_tasks.is_empty())
+            };
             for id in &change.subjects {
-                if is_status_only { self.request_report(id) } else { self.wake(id.clone(), change) }
+                if is_status_only && !is_moving(id) {
+                    self.request_report(id)
+                } else {
+                    self.wake(id.clone(), change)
+                }
             }
+        }
+        // A dependency stays in a member for as long as a Work there names it.
+        let still_named =
+            change.new.as_ref().filter(|_| !change.needs.is_empty()).map(|new| new.prerequisites());
+        for need in
+            change.needs.iter().filter(|need| !still_named.iter().flatten().any(|it| it == *need))
+        {
+            self.wake(need.clone(), change);
+        }
+        if let Some((old, new)) = change.old.as_ref().zip(change.new.as_ref()) {
+            self.announce_work(old, new);
         }
     }
 
@@ -180,6 +218,11 @@ impl Hub {
             });
         if !is_same_to_the_scheduler {
             self.revisit_everything();
+        }
+        let [old, new] = [&change.old, &change.new]
+            .map(|version| version.as_ref().map(|it| (it.free_capacity(), it.resource_summary())));
+        if old != new {
+            self.capacity_changed(&change.key.name);
         }
     }
 

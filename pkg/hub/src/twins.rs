@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc};
 
+use flotilla_api::ObjectId;
 use flotilla_control::{Change, Key, Store};
 
 pub struct Twins<T> {
@@ -21,6 +22,15 @@ impl<T> Twins<T> {
 
     pub fn all(&self) -> Vec<Arc<T>> {
         [self.namespaced.all(), self.cluster_wide.all()].concat()
+    }
+
+    /// The cluster-scoped objects, and those in `namespace`.
+    pub fn over(&self, namespace: &str) -> Vec<Arc<T>> {
+        [self.cluster_wide.all(), self.namespaced.in_namespace(namespace)].concat()
+    }
+
+    pub fn needing(&self, id: &ObjectId) -> Vec<Arc<T>> {
+        [self.namespaced.needing(id), self.cluster_wide.needing(id)].concat()
     }
 
     pub fn on_change(&self, listener: impl Fn(&Change<T>) + Clone + Send + Sync + 'static) {

@@ -27,3 +27,30 @@ pub fn insert(object: &mut Value, pointer: &str, key: &str, value: impl Into<Val
         map.insert(key.into(), value.into());
     }
 }
+
+/// A whole number, or 0.
+pub fn number(value: &Value) -> i64 {
+    value.as_i64().unwrap_or_default()
+}
+
+/// The condition of one type in a status, or null.
+pub fn condition<'a>(status: &'a Value, type_: &str) -> &'a Value {
+    items(&status["conditions"]).iter().find(|it| it["type"] == type_).unwrap_or(&Value::Null)
+}
+
+/// Whether the condition of one type is True.
+pub fn holds(status: &Value, type_: &str) -> bool {
+    condition(status, type_)["status"] == "True"
+}
+
+/// The merge patch from `old` to `new`, if they differ.
+pub fn merge_patch(old: &Value, new: &Value) -> Option<Value> {
+    let Value::Object(fields) = new else { return (old != new).then(|| new.clone()) };
+    let removed =
+        old.as_object().into_iter().flatten().filter(|(key, _)| !fields.contains_key(*key));
+    let changed =
+        fields.iter().filter_map(|(key, new)| Some((key.clone(), merge_patch(&old[key], new)?)));
+    let patch: serde_json::Map<_, _> =
+        removed.map(|(key, _)| (key.clone(), Value::Null)).chain(changed).collect();
+    (!patch.is_empty()).then(|| patch.into())
+}

@@ -1,13 +1,27 @@
 //! What each kind of object means to the federation. No I/O. Internal to Flotilla.
 //!
-//! On the way out an object is [`prune`]d and given its share of [`replicas`]; a Work's objects go
-//! in dependency [`order`]. On the way back its [`status`] is reflected, judged and folded.
+//! On the way out an object is [`prune`]d and given its share of replicas, and follows what it
+//! depends on. In the member it keeps what others wrote. On the way back its status is reflected,
+//! judged and folded. For each of these an [`Interpreter`] asks a Lua script if there is one, and
+//! otherwise the built-in rules, the [`operators`]' rules and the kind's [`Definition`].
 
+mod components;
+mod definition;
+mod dependencies;
+mod fold;
+mod interpreter;
 mod json;
+pub mod lua;
+mod operators;
 pub mod order;
 pub mod pod;
 mod prune;
 pub mod replicas;
-pub mod status;
+mod retain;
+mod status;
 
+pub use definition::Definition;
+pub use fold::Report;
+pub use interpreter::{Demand, Interpreter};
 pub use prune::prune;
+pub use retain::keep_replicas;

@@ -21,6 +21,11 @@ pub(crate) fn spec_pointer(object: &Value) -> Option<&'static str> {
     }
 }
 
+/// The JSON pointer to the containers of a built-in workload.
+pub fn containers_pointer(object: &Value) -> Option<String> {
+    spec_pointer(object).map(|spec| format!("{spec}/containers"))
+}
+
 /// What a Pod takes from its node: the most that its containers need at any one time, plus overhead.
 pub fn requests(spec: &Value) -> ResourceList {
     let mut running = ResourceList::new();

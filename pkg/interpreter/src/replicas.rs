@@ -24,14 +24,31 @@ pub fn count(object: &Value) -> Option<i32> {
     }
 }
 
+pub(crate) fn clamp(count: i64) -> i32 {
+    count.clamp(0, i32::MAX.into()) as i32
+}
+
+/// How many Pods a member has made for an object, going by what it reflected. A kind that does not
+/// count them has made all once it reports anything.
+pub fn started(reflected: &Value) -> i32 {
+    match reflected["replicas"].as_i64() {
+        Some(count) => clamp(count),
+        None if reflected.is_null() || reflected[crate::status::GENERATION].is_number() => 0,
+        None => i32::MAX,
+    }
+}
+
 /// What one replica needs from a node.
-pub fn requirements(object: &Value) -> Option<ReplicaRequirements> {
-    count(object)?;
-    pod::requirements(object.pointer(pod::spec_pointer(object)?)?)
+pub(crate) fn requirements(object: &Value) -> Option<ReplicaRequirements> {
+    match pod::spec_pointer(object) {
+        Some(pointer) => pod::requirements(object.pointer(pointer)?),
+        // Most custom workloads keep their Pod template where a Deployment does.
+        None => pod::requirements(&object["spec"]["template"]["spec"]),
+    }
 }
 
 /// Cuts an object down to `cluster`'s part of a division. `uid` is the template's.
-pub fn assign(object: &mut Value, cluster: &str, division: &[TargetCluster], uid: &str) {
+pub(crate) fn assign(object: &mut Value, cluster: &str, division: &[TargetCluster], uid: &str) {
     let Some(index) = division.iter().position(|target| target.name == cluster) else { return };
     let Some(share) = division[index].replicas else { return };
     match group_kind(object) {

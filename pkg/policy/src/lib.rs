@@ -1,10 +1,15 @@
-//! Which policy claims a template, and which clusters a rule selects. No I/O. Internal to Flotilla.
+//! Which policy claims a template, which clusters a rule selects, and what overrides make of a
+//! manifest. No I/O. Internal to Flotilla.
 
 pub mod affinity;
 pub mod claim;
 pub mod labels;
+pub mod overrides;
 mod policy;
 mod select;
 
-pub use policy::Policy;
-pub use select::{Candidate, Specificity, choose, is_plumbing, is_template_kind, is_within_reach};
+pub use overrides::Override;
+pub use policy::{Policy, last_edit};
+pub use select::{
+    Candidate, Rank, Specificity, choose, is_plumbing, is_template_kind, is_within_reach, ranking,
+};

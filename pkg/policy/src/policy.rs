@@ -1,19 +1,52 @@
+use std::fmt;
+
 use flotilla_api::{
     MetaExt,
     keys::{finalizer, label},
-    policy::PropagationSpec,
+    policy::{PropagationSpec, PropagationStatus},
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// A PropagationPolicy or, if it has no namespace, a ClusterPropagationPolicy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Policy {
     pub metadata: ObjectMeta,
     pub spec: PropagationSpec,
+    #[serde(default, skip_serializing)]
+    pub status: Option<PropagationStatus>,
+    /// See [`last_edit`].
+    #[serde(skip)]
+    pub edited_at: Option<Timestamp>,
+}
+
+/// When somebody other than the hub last changed an object outside its status, to the second.
+pub fn last_edit(object: &Value) -> Option<Timestamp> {
+    let metadata = &object["metadata"];
+    let entries = metadata["managedFields"].as_array().into_iter().flatten();
+    let edits = entries.filter(|it| it["manager"] != "flotilla" && it["subresource"] != "status");
+    let times = edits.map(|entry| &entry["time"]).chain([&metadata["creationTimestamp"]]);
+    times.filter_map(|time| time.as_str()?.parse().ok()).max()
+}
+
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let scope = if self.is_namespaced() { "" } else { "Cluster" };
+        write!(f, "{scope}PropagationPolicy {}", self.metadata.name())
+    }
 }
 
 impl Policy {
+    pub fn decode(object: Value) -> serde_json::Result<Self> {
+        let mut policy = Self { edited_at: last_edit(&object), ..serde_json::from_value(object)? };
+        policy.metadata.managed_fields = None;
+        Ok(policy)
+    }
+
+    pub fn is_lazy(&self) -> bool {
+        self.spec.activation_preference.is_some()
+    }
     pub fn is_namespaced(&self) -> bool {
         !self.metadata.namespace().is_empty()
     }

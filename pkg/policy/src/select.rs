@@ -1,6 +1,11 @@
 use std::cmp::Reverse;
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, keys::label, names, policy::ResourceSelector};
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId,
+    keys::label,
+    names,
+    policy::{Preemption, ResourceSelector},
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{Policy, claim, labels};
@@ -63,27 +68,69 @@ pub fn is_plumbing(object: Candidate, clusters: &[&Cluster]) -> bool {
     }
 }
 
+/// A policy's standing with a template. The fields count in order, and the greatest rank wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank<'a> {
+    preempts: bool,
+    holds_claim: bool,
+    is_namespaced: bool,
+    priority: i32,
+    specificity: Specificity,
+    name: Reverse<&'a str>,
+}
+
+impl Rank<'_> {
+    /// Why this rank loses to a greater one.
+    pub fn why_below(&self, winner: &Self) -> &'static str {
+        let tests = [
+            (self.preempts != winner.preempts, "the winner preempts"),
+            (self.holds_claim != winner.holds_claim, "the winner claimed it first"),
+            (self.is_namespaced != winner.is_namespaced, "a namespace's own policy comes first"),
+            (self.priority != winner.priority, "its priority is lower"),
+            (self.specificity != winner.specificity, "its selector is less specific"),
+        ];
+        tests.iter().find(|(differs, _)| *differs).map_or("its name sorts later", |(_, why)| why)
+    }
+}
+
 /// The policy that governs a template: the one that holds its claim, for as long as that still
-/// selects it, and otherwise the best that does.
+/// selects it and none preempts it, and otherwise the best that selects it.
 pub fn choose<'a>(
     template: Candidate,
     policies: impl IntoIterator<Item = &'a Policy>,
 ) -> Option<&'a Policy> {
+    ranking(template, policies).first().map(|(_, policy)| *policy)
+}
+
+/// The policies that select a template, the winner first.
+pub fn ranking<'a>(
+    template: Candidate,
+    policies: impl IntoIterator<Item = &'a Policy>,
+) -> Vec<(Rank<'a>, &'a Policy)> {
     if template.metadata.label(label::CLAIMED_BY).is_some() {
-        return None;
+        return Vec::new();
     }
-    let ranked =
-        policies.into_iter().filter(|policy| !policy.metadata.is_deleting()).filter_map(|policy| {
-            let rank = (
-                claim::is_held_by(template.metadata, policy),
-                policy.is_namespaced(),
-                policy.spec.priority,
-                policy.selects(template)?,
-                Reverse(policy.metadata.name()),
-            );
-            Some((rank, policy))
-        });
-    ranked.max_by_key(|(rank, _)| *rank).map(|(_, policy)| policy)
+    let rank = |policy: &'a Policy| {
+        let rank = Rank {
+            specificity: policy.selects(template)?,
+            preempts: false,
+            holds_claim: claim::is_held_by(template.metadata, policy),
+            is_namespaced: policy.is_namespaced(),
+            priority: policy.spec.priority,
+            name: Reverse(policy.metadata.name()),
+        };
+        Some((rank, policy))
+    };
+    let live = policies.into_iter().filter(|policy| !policy.metadata.is_deleting());
+    let mut ranked: Vec<_> = live.filter_map(rank).collect();
+    if let Some(&(holder, _)) = ranked.iter().find(|(rank, _)| rank.holds_claim) {
+        for (rank, policy) in &mut ranked {
+            rank.preempts = policy.spec.preemption == Preemption::Always
+                && (rank.is_namespaced, rank.priority) > (holder.is_namespaced, holder.priority);
+        }
+    }
+    ranked.sort_by_key(|(rank, _)| Reverse(*rank));
+    ranked
 }
 
 impl Policy {
@@ -96,7 +143,7 @@ impl Policy {
     }
 }
 
-fn matches(selector: &ResourceSelector, template: Candidate) -> Option<Specificity> {
+pub(crate) fn matches(selector: &ResourceSelector, template: Candidate) -> Option<Specificity> {
     let [namespace, name] = [&selector.namespace, &selector.name]
         .map(|field| field.as_deref().filter(|text| !text.is_empty()));
     if selector.api_version != template.api_version
@@ -162,6 +209,22 @@ mod tests {
         assert_eq!(winner(Some(&holder), &[better.clone(), holder.clone()]).unwrap(), "holder");
         let narrowed = policy(None, "holder", 0, json!({"name": "other"}));
         assert_eq!(winner(Some(&holder), &[better, narrowed]).unwrap(), "better");
+    }
+
+    #[test]
+    fn only_a_policy_that_outranks_the_holder_preempts() {
+        let cases = [
+            (Some("shop"), Some("shop"), 1, "taker"),
+            (Some("shop"), Some("shop"), 0, "holder"),
+            (None, Some("shop"), -5, "taker"),
+            (Some("shop"), None, 9, "holder"),
+        ];
+        for (holders, takers, priority, expected) in cases {
+            let holder = policy(holders, "holder", 0, json!({}));
+            let mut taker = policy(takers, "taker", priority, json!({"name": "web"}));
+            taker.spec.preemption = Preemption::Always;
+            assert_eq!(winner(Some(&holder), &[taker, holder.clone()]).unwrap(), expected);
+        }
     }
 
     #[test]

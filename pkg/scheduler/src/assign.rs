@@ -1,60 +1,208 @@
-use flotilla_api::{
-    Cluster, MetaExt,
-    binding::TargetCluster,
-    placement::{ReplicaScheduling, ReplicaSchedulingType},
-};
+//! Sharing replicas among the chosen clusters.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use flotilla_api::{binding::TargetCluster, placement::DivisionPreference};
 use flotilla_policy::affinity;
 
-use crate::{Request, webster};
+use crate::{Cause, Decision, Failure, Occasion, Request, attempt::Candidate, webster};
 
-/// Whether the replicas are divided and all placed. Such a workload stays where it is when
-/// clusters come, recover or change.
-pub fn is_complete_division(request: &Request) -> bool {
-    let placed: Option<i64> = request.current.iter().map(|t| t.replicas.map(i64::from)).sum();
-    !request.current.is_empty()
-        && division(request).is_some_and(|(_, total)| placed == Some(total.into()))
+#[derive(Clone, Copy, PartialEq)]
+pub enum Strategy {
+    /// Duplicated, or a kind without replicas.
+    Whole,
+    Static,
+    Dynamic,
+    Aggregated,
 }
 
-pub fn assign(request: &Request, candidates: &[&Cluster]) -> Vec<TargetCluster> {
-    let target = |name: &str, replicas| TargetCluster { name: name.into(), replicas };
-    let Some((scheduling, total)) = division(request) else {
-        return candidates.iter().map(|c| target(c.metadata.name(), request.replicas)).collect();
-    };
-    let weights = weights(scheduling, candidates);
-    if total <= 0 {
-        // Scaling to zero must not delete the object, nor spread it to further clusters.
-        let holders: Vec<_> = candidates.iter().filter(|c| request.is_on(c)).collect();
-        return if holders.is_empty() || request.afresh {
-            weights.iter().map(|(name, _)| target(name, Some(0))).collect()
-        } else {
-            holders.iter().map(|c| target(c.metadata.name(), Some(0))).collect()
+impl Strategy {
+    pub fn of(request: &Request) -> Self {
+        let Some(division) =
+            request.placement.division().filter(|_| request.spec.replicas.is_some())
+        else {
+            return Self::Whole;
         };
+        let weights = division.weight_preference.as_ref();
+        match division.replica_division_preference {
+            Some(DivisionPreference::Aggregated) => Self::Aggregated,
+            _ if weights.is_some_and(|weights| weights.dynamic_weight.is_some()) => Self::Dynamic,
+            _ => Self::Static,
+        }
     }
-    let shares = weights.iter().zip(webster::divide(total, &weights, request.uid));
-    shares
-        .filter(|(_, share)| *share > 0)
-        .map(|((name, _), share)| target(name, Some(share)))
-        .collect()
+
+    pub fn divides(self) -> bool {
+        self != Self::Whole
+    }
+
+    pub fn uses_room(self) -> bool {
+        matches!(self, Self::Dynamic | Self::Aggregated)
+    }
 }
 
-fn division<'a>(request: &Request<'a>) -> Option<(&'a ReplicaScheduling, i32)> {
-    let scheduling = request.placement.replica_scheduling.as_ref()?;
-    (scheduling.replica_scheduling_type == ReplicaSchedulingType::Divided)
-        .then_some((scheduling, request.replicas?))
-}
-
-/// Each candidate's largest matching weight; if no rule matches any, they all weigh the same.
-fn weights<'a>(scheduling: &ReplicaScheduling, candidates: &[&'a Cluster]) -> Vec<(&'a str, i64)> {
-    let weight_of = |cluster: &Cluster| {
-        let rules = scheduling.weight_preference.iter().flat_map(|p| &p.static_weight_list);
-        let matching = rules.filter(|rule| affinity::check(&rule.target_cluster, cluster).is_ok());
-        matching.map(|rule| rule.weight).max()
+/// Gives each candidate its largest matching static weight, and drops those without one. If no
+/// rule matches any, they all weigh the same.
+pub fn weigh(
+    request: &Request,
+    strategy: Strategy,
+    candidates: &mut Vec<Candidate>,
+    workings: &mut BTreeMap<String, String>,
+) {
+    let preference = request.placement.division().and_then(|it| it.weight_preference.as_ref());
+    let Some(preference) = preference.filter(|_| strategy == Strategy::Static) else { return };
+    let weight_of = |candidate: &Candidate| {
+        let rules = preference.static_weight_list.iter();
+        let own = rules.filter(|it| affinity::check(&it.target_cluster, candidate.cluster).is_ok());
+        own.map(|rule| rule.weight).max()
     };
-    let weighted: Vec<_> =
-        candidates.iter().filter_map(|c| Some((c.metadata.name(), weight_of(c)?))).collect();
-    if weighted.is_empty() {
-        candidates.iter().map(|c| (c.metadata.name(), 1)).collect()
-    } else {
-        weighted
+    if candidates.iter().any(|candidate| weight_of(candidate).is_some()) {
+        candidates.retain_mut(|candidate| {
+            candidate.weight = weight_of(candidate).unwrap_or_default();
+            if candidate.weight <= 0 {
+                workings.insert(candidate.name().into(), "no static weight matches it".into());
+            }
+            candidate.weight > 0
+        });
     }
+}
+
+/// Explains a division that is complete, and so is left as it is.
+pub fn describe_standing(request: &Request, candidates: &[Candidate], decision: &mut Decision) {
+    let total = request.spec.replicas.unwrap_or_default();
+    let is_static = Strategy::of(request) == Strategy::Static;
+    let sum = sum_of_weights(candidates);
+    for candidate in candidates {
+        let exact = exact_part(candidate, sum, total);
+        let is_due = (exact - f64::from(candidate.share())).abs() < 1.0;
+        let standing = "all replicas are placed, and move only on a rebalance";
+        let working = match (is_static, is_due) {
+            (true, true) => arithmetic(candidate, sum, total),
+            (true, false) => format!("{}, but {standing}", arithmetic(candidate, sum, total)),
+            (false, _) => standing.into(),
+        };
+        decision.workings.insert(candidate.name().into(), working);
+    }
+}
+
+fn sum_of_weights(candidates: &[Candidate]) -> i128 {
+    candidates.iter().map(|candidate| i128::from(candidate.weight)).sum()
+}
+
+fn exact_part(candidate: &Candidate, sum: i128, total: i32) -> f64 {
+    f64::from(total) * candidate.weight as f64 / sum as f64
+}
+
+fn arithmetic(candidate: &Candidate, sum: i128, total: i32) -> String {
+    let (weight, exact) = (candidate.weight, exact_part(candidate, sum, total));
+    format!("{total} replicas × weight {weight} of {sum} = {}", (exact * 100.0).round() / 100.0)
+}
+
+/// Shares out `total`. If `is_growing`, no share shrinks.
+pub fn assign(
+    request: &Request,
+    strategy: Strategy,
+    chosen: &[Candidate],
+    total: i32,
+    is_growing: bool,
+    decision: &mut Decision,
+) -> Result<Vec<TargetCluster>, Failure> {
+    let target = |it: &Candidate, replicas| TargetCluster { name: it.name().into(), replicas };
+    let mut note =
+        |it: &Candidate, working| drop(decision.workings.insert(it.name().into(), working));
+    if strategy == Strategy::Whole {
+        chosen.iter().for_each(|it| note(it, "gets a whole copy".into()));
+        return Ok(chosen.iter().map(|it| target(it, request.spec.replicas)).collect());
+    }
+    if request.spec.replicas.unwrap_or_default() <= 0 {
+        // Scaling to zero must not delete the object, nor spread it to further clusters.
+        let stays =
+            request.occasion == Occasion::Routine && chosen.iter().any(|it| it.held.is_some());
+        let first_tier = chosen.iter().map(|it| it.tier).min();
+        let is_kept =
+            |it: &&Candidate| it.held.is_some() || (!stays && Some(it.tier) == first_tier);
+        chosen.iter().for_each(|it| note(it, "there are no replicas to share".into()));
+        return Ok(chosen.iter().filter(is_kept).map(|it| target(it, Some(0))).collect());
+    }
+    // Ties must not all favour one cluster. A UID would serve too, but `plan` cannot know it.
+    let seed = &request.id.to_string();
+    let shares = if strategy == Strategy::Static {
+        let sum = sum_of_weights(chosen);
+        chosen.iter().for_each(|it| note(it, arithmetic(it, sum, total)));
+        let kept = chosen.iter().map(|it| if is_growing { it.share() } else { 0 }).collect();
+        let weights: Vec<_> = chosen.iter().map(|it| (it.name(), it.weight)).collect();
+        webster::divide_above(total, &weights, &with_seeds(kept, chosen, total), seed)
+    } else {
+        let shares = by_room(request, strategy, chosen, total, is_growing, seed);
+        for it in chosen {
+            let tier = if it.tier == 0 {
+                String::new()
+            } else {
+                format!(", in overflow group {}", it.tier)
+            };
+            note(it, format!("had {} and room for {} more{tier}", it.share(), it.room));
+        }
+        decision.is_from_capacity = true;
+        shares?
+    };
+    let placed = chosen.iter().zip(shares).filter(|(_, share)| *share > 0);
+    Ok(placed.map(|(it, share)| target(it, Some(share))).collect())
+}
+
+/// Raises each empty seed to one replica, as far as `total` reaches.
+fn with_seeds(mut shares: Vec<i32>, chosen: &[Candidate], total: i32) -> Vec<i32> {
+    let spare = usize::try_from(total - shares.iter().sum::<i32>()).unwrap_or_default();
+    let empty = shares.iter_mut().zip(chosen).filter(|(share, it)| it.is_seed && **share == 0);
+    empty.take(spare).for_each(|(share, _)| *share = 1);
+    shares
+}
+
+fn by_room(
+    request: &Request,
+    strategy: Strategy,
+    chosen: &[Candidate],
+    total: i32,
+    is_growing: bool,
+    seed: &str,
+) -> Result<Vec<i32>, Failure> {
+    let capacity: i64 = chosen.iter().map(Candidate::capacity).sum();
+    if capacity < total.into() {
+        let message =
+            format!("the clusters that qualify have room for {capacity} of {total} replicas");
+        return Err(Failure { cause: Cause::NoRoom, message });
+    }
+    let held: i64 = chosen.iter().map(|it| i64::from(it.share())).sum();
+    let lacking = chosen.iter().filter(|it| it.is_seed && it.share() == 0).count() as i64;
+    let is_afresh = request.occasion == Occasion::Rebalance
+        || (!is_growing && lacking > (i64::from(total) - held).max(0));
+    // What each keeps for certain, and the most that it may have in the end.
+    let (kept, limits): (Vec<_>, Vec<_>) = (chosen.iter())
+        .map(|it| match held > total.into() {
+            _ if is_afresh => (0, it.capacity()),
+            true => (0, it.share().into()),
+            false => (it.share(), it.capacity()),
+        })
+        .unzip();
+    let mut shares = with_seeds(kept, chosen, total);
+    let mut order: Vec<_> = (0..chosen.len()).collect();
+    order.sort_by_key(|&i| {
+        (chosen[i].tier, shares[i] == 0, Reverse(limits[i] - i64::from(shares[i])))
+    });
+    for tier in order.chunk_by(|&a, &b| chosen[a].tier == chosen[b].tier) {
+        let wanted = total - shares.iter().sum::<i32>();
+        let (mut weights, mut spare) = (Vec::new(), 0);
+        for &index in tier {
+            if strategy == Strategy::Aggregated && spare >= wanted.into() {
+                break;
+            }
+            let room = limits[index] - i64::from(shares[index]);
+            weights.push((chosen[index].name(), room));
+            spare += room;
+        }
+        // Webster's method gives no party more than its weight while another has less than its own.
+        let amount = i32::try_from(spare).map_or(wanted, |spare| wanted.min(spare));
+        for (&index, more) in tier.iter().zip(webster::divide(amount, &weights, seed)) {
+            shares[index] += more;
+        }
+    }
+    Ok(shares)
 }

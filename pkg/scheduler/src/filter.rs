@@ -1,9 +1,11 @@
+//! The rules that keep an object from a cluster.
+
 use std::fmt;
 
-use flotilla_api::Cluster;
+use flotilla_api::{Cluster, MetaExt, placement::ClusterAffinityTerm};
 use flotilla_policy::affinity::{self, Mismatch};
 
-use crate::{Request, taints};
+use crate::{Ledger, Request, spread, taints};
 
 /// Why a cluster cannot have an object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -13,12 +15,20 @@ pub enum Refusal {
     /// The first untolerated taint, as `key:effect`.
     Taint(String),
     MissingApi,
+    Evicting,
+    /// What a spread constraint groups by, and the cluster lacks.
+    Ungrouped(String),
+    /// A workload of the same affinity group that is not there.
+    Apart(String),
+    /// A workload of the same anti-affinity group that is there.
+    Together(String),
+    NoRoom,
 }
 
 impl Refusal {
     /// Whether the cluster is one that the user chose, and only its present state is in the way.
     pub(crate) fn may_pass(&self) -> bool {
-        matches!(self, Self::Taint(_) | Self::MissingApi)
+        !matches!(self, Self::Leaving | Self::Affinity(_))
     }
 }
 
@@ -32,30 +42,57 @@ impl fmt::Display for Refusal {
             Self::Affinity(Mismatch::Fields) => f.write_str("not matching the fieldSelector"),
             Self::Taint(taint) => write!(f, "with the untolerated taint {taint}"),
             Self::MissingApi => f.write_str("not serving this kind"),
+            Self::Evicting => f.write_str("being moved away from"),
+            Self::Ungrouped(by) => write!(f, "without a {by} to spread by"),
+            Self::Apart(peer) => write!(f, "without {peer} of its affinity group"),
+            Self::Together(peer) => write!(f, "with {peer} of its anti-affinity group"),
+            Self::NoRoom => f.write_str("without room for it"),
         }
     }
 }
 
-pub fn check(request: &Request, cluster: &Cluster) -> Result<(), Refusal> {
+/// The tier of a cluster that the placement selects: 0 in the group itself, and from 1 in its
+/// overflow groups.
+pub fn tier(
+    request: &Request,
+    term: Option<&ClusterAffinityTerm>,
+    may_overflow: bool,
+    cluster: &Cluster,
+) -> Result<usize, Refusal> {
     if cluster.is_leaving() {
         return Err(Refusal::Leaving);
     }
-    if let Some(wanted) = &request.placement.cluster_affinity {
-        affinity::check(wanted, cluster).map_err(Refusal::Affinity)?;
+    let wanted = term.map(|it| &it.group.affinity).or(request.placement.cluster_affinity.as_ref());
+    let tier = match wanted.map_or(Ok(()), |wanted| affinity::check(wanted, cluster)) {
+        Ok(()) => 0,
+        Err(mismatch) => {
+            let mut overflow = term.iter().flat_map(|term| &term.overflow_affinities);
+            let index = overflow.position(|it| affinity::check(&it.affinity, cluster).is_ok());
+            1 + index.filter(|_| may_overflow).ok_or(Refusal::Affinity(mismatch))?
+        }
+    };
+    let mut tasks = request.spec.graceful_eviction_tasks.iter();
+    if tasks.any(|task| task.from_cluster == cluster.metadata.name()) {
+        return Err(Refusal::Evicting);
     }
-    // An outage or a cordon keeps new objects away, but takes none from a cluster.
-    if request.is_on(cluster) {
-        return Ok(());
+    let mut constraints = request.placement.spread_constraints.iter();
+    match constraints.find(|constraint| spread::groups(constraint, cluster).is_empty()) {
+        Some(constraint) => Err(Refusal::Ungrouped(spread::noun(constraint))),
+        None => Ok(tier),
     }
-    let tolerations = &request.placement.cluster_tolerations;
-    if let Some(taint) =
-        taints::effective(cluster).iter().find(|t| !taints::is_tolerated(t, tolerations))
-    {
-        return Err(Refusal::Taint(format!("{}:{}", taint.key, taint.effect.as_str())));
+}
+
+/// The rules that keep new objects away, but take none from a cluster.
+pub fn admit(request: &Request, cluster: &Cluster, ledger: &Ledger) -> Result<(), Refusal> {
+    let (tolerations, now) = (&request.placement.cluster_tolerations, request.now);
+    let taints = taints::effective(cluster);
+    if let Some(taint) = taints.iter().find(|it| taints::borne_until(it, tolerations, now) <= now) {
+        return Err(Refusal::Taint(taints::name(taint)));
     }
-    let apis =
-        cluster.api_enablements().iter().filter(|api| api.group_version == request.api_version);
-    let is_served =
-        apis.flat_map(|api| &api.resources).any(|resource| resource.kind == request.kind);
-    if is_served { Ok(()) } else { Err(Refusal::MissingApi) }
+    let wanted = &request.spec.resource;
+    let apis = cluster.api_enablements().iter().filter(|it| it.group_version == wanted.api_version);
+    if !apis.flat_map(|api| &api.resources).any(|resource| resource.kind == wanted.kind) {
+        return Err(Refusal::MissingApi);
+    }
+    ledger.check_groups(request.id, request.spec, cluster.metadata.name())
 }

@@ -1,78 +1,84 @@
 //! Which clusters get an object, and how many replicas each. No I/O. Internal to Flotilla.
 //!
 //! ```text
-//! clusters ──▶ filter ──▶ candidates ──▶ assign ──▶ Decision, with the reason for each refusal
+//! for each affinity group, until one works:
+//!     clusters ──▶ filter ──▶ candidates ──▶ spread ──▶ chosen ──▶ assign ──▶ Decision
+//!                                 ▲
+//!               capacity: each node's free resources, less the Ledger's promises
 //! ```
+//!
+//! Scheduling a decision's own result again changes nothing, which is why a restart moves nothing.
 
 mod assign;
+mod attempt;
+pub mod capacity;
+mod decision;
 mod filter;
+mod ledger;
+mod nodes;
+#[cfg(test)]
+mod properties;
+mod spread;
 pub mod taints;
 #[cfg(test)]
 mod tests;
 pub mod webster;
 
-use std::collections::BTreeMap;
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId,
+    binding::{BindingSpec, TargetCluster},
+    cluster::TaintEffect,
+    placement::Placement,
+};
+use jiff::Timestamp;
 
-use flotilla_api::{Cluster, MetaExt, binding::TargetCluster, placement::Placement};
-
+pub use decision::{Cause, Decision, Eviction, Failure};
 pub use filter::Refusal;
+pub use ledger::Ledger;
+
+use crate::{assign::Strategy, attempt::Attempt};
 
 /// One object to place.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
-    pub api_version: &'a str,
-    pub kind: &'a str,
-    /// The template's UID, which breaks ties so that they do not all favour one cluster.
-    pub uid: &'a str,
-    /// `None` for a kind that has no replicas.
-    pub replicas: Option<i32>,
+    pub id: &'a ObjectId,
+    /// Its binding, in which `clusters` says where it is now.
+    pub spec: &'a BindingSpec,
     pub placement: &'a Placement,
-    /// Where the object is now.
-    pub current: &'a [TargetCluster],
-    /// The placement changed or a rebalance was asked for, so even a complete division is redone.
-    pub afresh: bool,
+    /// The entry of `clusterAffinities` in use.
+    pub group: Option<&'a str>,
+    pub occasion: Occasion,
+    /// Whether moving it would lose data, so that no taint evicts it.
+    pub is_stateful: bool,
+    pub now: Timestamp,
 }
 
-#[derive(Debug, PartialEq)]
-pub struct Decision {
-    /// Where the object belongs, sorted by name.
-    pub clusters: Vec<TargetCluster>,
-    /// False if no cluster passed the filters.
-    pub fits: bool,
-    /// Each cluster that was ruled out, with the reason.
-    pub refusals: Vec<(String, Refusal)>,
+/// How much of the present placement is open to question.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Occasion {
+    /// None: a division changes only as far as its total does.
+    Routine,
+    /// The rules changed. Shares that came from capacity stay on the clusters that still qualify.
+    NewPlacement,
+    /// All of it.
+    Rebalance,
 }
 
-impl Request<'_> {
-    fn is_on(&self, cluster: &Cluster) -> bool {
-        self.current.iter().any(|target| target.name == cluster.metadata.name())
+pub fn schedule(request: &Request, clusters: &[&Cluster], ledger: &Ledger) -> Decision {
+    let staying = still_members(&request.spec.clusters, clusters);
+    let (due, again_at) = evictions(request, &staying, clusters);
+    let mut decision = None;
+    if !due.is_empty() {
+        let mut rest = staying.clone();
+        rest.retain(|target| !due.iter().any(|eviction| eviction.from == *target));
+        // With nowhere to go, a tainted cluster is better than none.
+        decision = Some(place(request, &rest, clusters, ledger))
+            .filter(|elsewhere| elsewhere.failure.is_none())
+            .map(|elsewhere| Decision { evictions: due, ..elsewhere });
     }
-}
-
-pub fn schedule(request: &Request, clusters: &[&Cluster]) -> Decision {
-    let mut candidates = Vec::new();
-    let mut refusals = Vec::new();
-    for &cluster in clusters {
-        match filter::check(request, cluster) {
-            Ok(()) => candidates.push(cluster),
-            Err(refusal) => refusals.push((cluster.metadata.name().to_owned(), refusal)),
-        }
-    }
-    let staying = still_members(request.current, clusters);
-    let undisturbed = !request.afresh && staying.len() == request.current.len();
-    let (mut clusters, fits) = if undisturbed && assign::is_complete_division(request) {
-        (staying, true)
-    } else if !candidates.is_empty() {
-        (assign::assign(request, &candidates), true)
-    } else if refusals.iter().any(|(_, refusal)| refusal.may_pass()) {
-        // The user chose a destination that cannot take the object yet. That is no wish to have
-        // it run nowhere.
-        (staying, false)
-    } else {
-        (Vec::new(), false)
-    };
-    clusters.sort_by(|a, b| a.name.cmp(&b.name));
-    Decision { clusters, fits, refusals }
+    let mut decision = decision.unwrap_or_else(|| place(request, &staying, clusters, ledger));
+    decision.clusters.sort_by(|a, b| a.name.cmp(&b.name));
+    Decision { again_at, ..decision }
 }
 
 /// The targets whose cluster exists and is not leaving.
@@ -81,18 +87,64 @@ pub fn still_members(targets: &[TargetCluster], clusters: &[&Cluster]) -> Vec<Ta
     targets.iter().filter(|target| stays(&target.name)).cloned().collect()
 }
 
-impl Decision {
-    /// Counts the refusals by cause, for a condition's message.
-    pub fn why_nothing_fits(&self) -> String {
-        let mut counts = BTreeMap::<_, usize>::new();
-        for (_, refusal) in &self.refusals {
-            *counts.entry(refusal).or_default() += 1;
-        }
-        let causes: Vec<_> =
-            counts.iter().map(|(cause, count)| format!("{count} {cause}")).collect();
-        match self.refusals.len() {
-            0 => "0/0 clusters are available: none has joined".into(),
-            total => format!("0/{total} clusters are available: {}", causes.join(", ")),
+/// The evictions that NoExecute taints ask for now, and when the next falls due.
+fn evictions(
+    request: &Request,
+    holders: &[TargetCluster],
+    clusters: &[&Cluster],
+) -> (Vec<Eviction>, Option<Timestamp>) {
+    let (mut due, mut next) = (Vec::new(), Timestamp::MAX);
+    for cluster in clusters.iter().filter(|_| !request.is_stateful) {
+        let tolerations = &request.placement.cluster_tolerations;
+        let evicting = cluster.spec.taints.iter().filter(|it| it.effect == TaintEffect::NoExecute);
+        let ends = evicting.map(|it| (taints::borne_until(it, tolerations, request.now), it));
+        let Some((end, taint)) = ends.min_by_key(|(end, _)| *end) else { continue };
+        match holders.iter().find(|target| target.name == cluster.metadata.name()) {
+            Some(from) if end <= request.now => {
+                due.push(Eviction { from: from.clone(), taint: taints::name(taint) });
+            }
+            Some(_) => next = next.min(end),
+            None => {}
         }
     }
+    (due, (next < Timestamp::MAX).then_some(next))
+}
+
+/// Tries the group in use, then those after it, and as a last resort those before it.
+fn place(
+    request: &Request,
+    current: &[TargetCluster],
+    clusters: &[&Cluster],
+    ledger: &Ledger,
+) -> Decision {
+    let terms = &request.placement.cluster_affinities;
+    let in_use = terms.iter().position(|it| Some(&*it.group.affinity_name) == request.group);
+    let (earlier, later) = terms.split_at(in_use.unwrap_or_default());
+    let strategy = Strategy::of(request);
+    let is_routine = request.occasion == Occasion::Routine;
+    // Scaling is no reason to move what runs to another group.
+    let is_settled = is_routine
+        && strategy.divides()
+        && !current.is_empty()
+        && current.len() == request.spec.clusters.len();
+    let attempt = |term, may_pin| {
+        Attempt { request, strategy, current, term, may_pin, is_settled, ledger }.run(clusters)
+    };
+    let mut order = later.iter().chain(earlier);
+    let first = attempt(order.next(), is_routine);
+    if first.failure.is_none() || is_settled {
+        return first;
+    }
+    let mut may_pass = first.may_pass();
+    for term in order {
+        let decision = attempt(Some(term), false);
+        if decision.failure.is_none() {
+            return decision;
+        }
+        may_pass |= decision.may_pass();
+    }
+    // The user chose a destination that cannot take the object yet. That is no wish to have it run
+    // nowhere.
+    let clusters = if may_pass { current.to_vec() } else { Vec::new() };
+    Decision { clusters, group: request.group.map(Into::into), ..first }
 }

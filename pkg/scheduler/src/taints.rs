@@ -7,6 +7,7 @@ use flotilla_api::{
     keys::taint::{NOT_READY, UNREACHABLE},
     selector::Toleration,
 };
+use jiff::{SignedDuration, Timestamp};
 
 /// A cluster's taints once they agree with its Ready condition.
 ///
@@ -29,14 +30,30 @@ pub fn effective(cluster: &Cluster) -> Vec<Taint> {
     taints
 }
 
-pub fn is_tolerated(taint: &Taint, tolerations: &[Toleration]) -> bool {
+/// Until when the tolerations bear a taint: [`Timestamp::MIN`] if none matches it, and
+/// [`Timestamp::MAX`] if for ever.
+pub fn borne_until(taint: &Taint, tolerations: &[Toleration], now: Timestamp) -> Timestamp {
+    let matching = || tolerations.iter().filter(|toleration| tolerates(toleration, taint));
+    let limits = matching().filter_map(|toleration| toleration.toleration_seconds);
+    match limits.min().filter(|_| taint.effect == TaintEffect::NoExecute) {
+        None if matching().next().is_none() => Timestamp::MIN,
+        None => Timestamp::MAX,
+        Some(seconds) => (taint.time_added.as_ref().map_or(now, |added| added.0))
+            .checked_add(SignedDuration::from_secs(seconds.max(0)))
+            .unwrap_or(Timestamp::MAX),
+    }
+}
+
+pub fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     fn text(field: &Option<String>) -> &str {
         field.as_deref().unwrap_or_default()
     }
-    tolerations.iter().any(|toleration| {
-        ["", taint.effect.as_str()].contains(&text(&toleration.effect))
-            && ["", &taint.key].contains(&text(&toleration.key))
-            && (text(&toleration.operator) == "Exists"
-                || text(&toleration.value) == text(&taint.value))
-    })
+    ["", taint.effect.as_str()].contains(&text(&toleration.effect))
+        && ["", &taint.key].contains(&text(&toleration.key))
+        && (text(&toleration.operator) == "Exists" || text(&toleration.value) == text(&taint.value))
+}
+
+/// A taint as `key:effect`.
+pub fn name(taint: &Taint) -> String {
+    format!("{}:{}", taint.key, taint.effect.as_str())
 }

@@ -2,65 +2,116 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 
-fn cluster(name: &str, ready: bool, taints: Value) -> Cluster {
+/// A Ready cluster with one node that has `cpus` free.
+pub fn cluster(name: &str, cpus: i64, mut spec: Value) -> Cluster {
+    spec["syncMode"] = "Push".into();
+    let nodes = json!([{"count": 1, "free": {"cpu": cpus, "pods": 1000}}]);
     from_value(json!({
-        "metadata": {"name": name},
-        "spec": {"syncMode": "Push", "taints": taints},
+        "metadata": {"name": name, "labels": {"site": name.get(..1)}},
+        "spec": spec,
         "status": {
-            "conditions": [flotilla_api::condition::Condition::new("Ready", ready, "Test", "")],
+            "conditions": [flotilla_api::condition::Condition::new("Ready", name != "down", "Test", "")],
             "apiEnablements": [{"groupVersion": "apps/v1", "resources": [{"name": "deployments", "kind": "Deployment"}]}],
+            "freeCapacity": {"pools": [{"nodes": nodes}]},
         },
     }))
     .unwrap()
 }
 
-/// `a` and `b` are ready, `down` is not, and `gpu` is tainted.
-fn decide(
-    kind: &str,
-    placement: Value,
-    replicas: i32,
-    current: &[(&str, i32)],
-    afresh: bool,
-) -> Decision {
-    let fleet = [
-        cluster("a", true, json!([])),
-        cluster("b", true, json!([])),
-        cluster("down", false, json!([])),
-        cluster("gpu", true, json!([{"key": "gpu", "value": "big", "effect": "NoSchedule"}])),
-    ];
-    let current: Vec<_> = current
-        .iter()
-        .map(|&(name, share)| TargetCluster { name: name.into(), replicas: Some(share) })
-        .collect();
-    let placement = from_value(placement).unwrap();
-    let request = Request {
-        api_version: "apps/v1",
-        kind,
-        uid: "",
-        replicas: Some(replicas),
-        placement: &placement,
-        current: &current,
-        afresh,
-    };
-    schedule(&request, &fleet.iter().collect::<Vec<_>>())
+/// A Deployment whose replicas need one CPU each, and the fleet around it.
+#[derive(Clone)]
+pub struct Case {
+    pub fleet: Vec<Cluster>,
+    pub id: ObjectId,
+    pub spec: BindingSpec,
+    pub group: Option<String>,
+    pub occasion: Occasion,
+    pub is_stateful: bool,
+    pub ledger: Ledger,
 }
 
-fn shares(placement: Value, replicas: i32, current: &[(&str, i32)], afresh: bool) -> String {
-    let clusters = decide("Deployment", placement, replicas, current, afresh).clusters;
-    clusters
-        .iter()
-        .map(|t| format!("{}={}", t.name, t.replicas.unwrap()))
-        .collect::<Vec<_>>()
-        .join(" ")
+impl Case {
+    /// `a` and `b` are ready, `down` is not, and `gpu` is tainted.
+    pub fn new(placement: Value, replicas: i32) -> Self {
+        let taints = json!({"taints": [{"key": "gpu", "value": "big", "effect": "NoSchedule"}]});
+        let fleet = vec![
+            cluster("a", 10, json!({})),
+            cluster("b", 5, json!({})),
+            cluster("down", 9, json!({})),
+            cluster("gpu", 9, taints),
+        ];
+        let spec = json!({
+            "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"},
+            "replicas": replicas, "replicaRequirements": {"resourceRequest": {"cpu": 1}}, "placement": placement,
+        });
+        Self {
+            fleet,
+            id: ObjectId::new("apps/v1", "Deployment", Some("shop"), "web"),
+            spec: from_value(spec).unwrap(),
+            group: None,
+            occasion: Occasion::Routine,
+            is_stateful: false,
+            ledger: Ledger::default(),
+        }
+    }
+
+    fn at(mut self, current: &[(&str, i32)]) -> Self {
+        let target = |&(name, share): &(&str, i32)| TargetCluster {
+            name: name.into(),
+            replicas: Some(share),
+        };
+        self.spec.clusters = current.iter().map(target).collect();
+        self
+    }
+
+    fn on(self, occasion: Occasion) -> Self {
+        Self { occasion, ..self }
+    }
+
+    fn among(self, fleet: &[Cluster]) -> Self {
+        Self { fleet: fleet.to_vec(), ..self }
+    }
+
+    pub fn decide(&self) -> Decision {
+        let request = Request {
+            id: &self.id,
+            spec: &self.spec,
+            placement: self.spec.placement.as_ref().unwrap(),
+            group: self.group.as_deref(),
+            occasion: self.occasion,
+            is_stateful: self.is_stateful,
+            now: Timestamp::from_second(100).unwrap(),
+        };
+        schedule(&request, &Vec::from_iter(&self.fleet), &self.ledger)
+    }
+
+    /// Such as `a=1 b=2`, and then the reason for any failure.
+    fn shares(&self) -> String {
+        let Decision { clusters, failure, .. } = self.decide();
+        let shares = clusters.iter().map(|it| format!("{}={}", it.name, it.replicas.unwrap_or(1)));
+        Vec::from_iter(shares.chain(failure.map(|it| it.cause.reason().into()))).join(" ")
+    }
 }
 
-fn divided() -> Value {
+pub fn divided() -> Value {
     json!({"replicaScheduling": {}})
 }
 
-#[test]
-fn duplicated_goes_to_every_usable_cluster() {
-    assert_eq!(shares(json!({}), 3, &[], true), "a=3 b=3");
+pub fn dynamic() -> Value {
+    json!({"replicaScheduling": {"weightPreference": {"dynamicWeight": "AvailableReplicas"}}})
+}
+
+pub fn aggregated() -> Value {
+    json!({"replicaScheduling": {"replicaDivisionPreference": "Aggregated"}})
+}
+
+pub fn with(mut placement: Value, field: &str, value: Value) -> Value {
+    placement[field] = value;
+    placement
+}
+
+fn term(name: &str) -> Value {
+    json!({"affinityName": name, "clusterNames": [name]})
 }
 
 #[test]
@@ -72,55 +123,224 @@ fn tolerations_follow_kubernetes_rules() {
         (json!({"operator": "Exists"}), "a=1 b=1 down=1 gpu=1"),
     ];
     for (toleration, expected) in cases {
-        assert_eq!(shares(json!({"clusterTolerations": [toleration]}), 1, &[], true), expected);
+        assert_eq!(Case::new(json!({"clusterTolerations": [toleration]}), 1).shares(), expected);
     }
 }
 
 #[test]
 fn a_cluster_has_its_largest_weight_and_none_without_a_match() {
-    let weights = |list: Value| json!({"replicaScheduling": {"weightPreference": {"staticWeightList": list}}});
+    let shares = |list: Value, total| {
+        Case::new(
+            json!({"replicaScheduling": {"weightPreference": {"staticWeightList": list}}}),
+            total,
+        )
+        .shares()
+    };
     let rule = |names: &[&str], weight| json!({"targetCluster": {"clusterNames": names}, "weight": weight});
-    assert_eq!(
-        shares(weights(json!([rule(&["a", "b"], 1), rule(&["b"], 3)])), 9, &[], true),
-        "a=2 b=7"
-    );
-    assert_eq!(shares(weights(json!([rule(&["b"], 3)])), 9, &[], true), "b=9");
-    assert_eq!(shares(weights(json!([rule(&["other"], 3)])), 4, &[], true), "a=2 b=2");
+    assert_eq!(shares(json!([rule(&["a", "b"], 1), rule(&["b"], 3)]), 9), "a=2 b=7");
+    assert_eq!(shares(json!([rule(&["b"], 3)]), 9), "b=9");
+    assert_eq!(shares(json!([rule(&["other"], 3)]), 4), "a=2 b=2");
 }
 
 #[test]
-fn a_complete_division_moves_only_when_asked() {
-    assert_eq!(shares(divided(), 4, &[("a", 4)], false), "a=4");
-    assert_eq!(shares(divided(), 4, &[("a", 4)], true), "a=2 b=2");
-    assert_eq!(shares(divided(), 4, &[("a", 2), ("gone", 2)], false), "a=2 b=2");
-}
-
-#[test]
-fn an_outage_takes_nothing_from_a_cluster() {
-    assert_eq!(shares(json!({}), 2, &[("down", 2)], false), "a=2 b=2 down=2");
-    assert_eq!(shares(divided(), 15, &[("down", 5)], false), "a=5 b=5 down=5");
-}
-
-#[test]
-fn scaling_to_zero_keeps_the_object_where_it_is() {
-    assert_eq!(shares(divided(), 0, &[("b", 1)], false), "b=0");
-    assert_eq!(shares(divided(), 0, &[], true), "a=0 b=0");
-}
-
-#[test]
-fn only_a_placement_that_matches_no_cluster_withdraws() {
+fn each_strategy_changes_a_division_only_as_far_as_it_must() {
+    use Occasion::*;
     let only = |name: &str| json!({"clusterAffinity": {"clusterNames": [name]}});
-    assert_eq!(shares(only("nowhere"), 1, &[("a", 1)], true), "");
-    assert_eq!(shares(only("down"), 1, &[("a", 1)], true), "a=1");
+    let cases: [(_, _, &[_], _, _); _] = [
+        (json!({}), 2, &[("down", 2)], Routine, "a=2 b=2 down=2"),
+        (only("nowhere"), 1, &[("a", 1)], NewPlacement, "NoClusterFit"),
+        (only("down"), 1, &[("a", 1)], NewPlacement, "a=1 NoClusterFit"),
+        (divided(), 4, &[("a", 4)], Routine, "a=4"),
+        (divided(), 4, &[("a", 4)], NewPlacement, "a=2 b=2"),
+        (divided(), 6, &[("a", 4)], Routine, "a=4 b=2"),
+        (divided(), 4, &[("a", 2), ("gone", 2)], Routine, "a=2 b=2"),
+        (divided(), 15, &[("down", 5)], Routine, "a=5 b=5 down=5"),
+        (divided(), 0, &[("b", 1)], Routine, "b=0"),
+        (divided(), 0, &[], Routine, "a=0 b=0"),
+        (dynamic(), 6, &[], Routine, "a=4 b=2"),
+        (dynamic(), 16, &[], Routine, "Unschedulable"),
+        (dynamic(), 30, &[("b", 4)], Routine, "b=4 Unschedulable"),
+        (dynamic(), 7, &[("b", 4)], Routine, "a=2 b=5"),
+        (dynamic(), 8, &[("down", 5)], Routine, "a=2 b=1 down=5"),
+        (dynamic(), 3, &[("a", 2), ("b", 4)], Routine, "a=1 b=2"),
+        (dynamic(), 5, &[("b", 5)], NewPlacement, "b=5"),
+        (dynamic(), 4, &[("b", 4)], Rebalance, "a=2 b=2"),
+        (aggregated(), 6, &[], Routine, "a=6"),
+        (aggregated(), 12, &[], Routine, "a=8 b=4"),
+        (aggregated(), 4, &[("b", 1)], Routine, "b=4"),
+        (aggregated(), 3, &[("a", 2), ("b", 4)], Routine, "b=3"),
+    ];
+    for (placement, total, current, occasion, expected) in cases {
+        let shares = Case::new(placement.clone(), total).at(current).on(occasion).shares();
+        assert_eq!(shares, expected, "{placement} {total} {current:?} {occasion:?}");
+    }
 }
 
 #[test]
 fn refusals_are_counted_by_cause() {
-    let decision =
-        decide("Widget", json!({"clusterAffinity": {"exclude": ["down"]}}), 1, &[], true);
-    assert!(!decision.fits);
+    let mut case = Case::new(json!({"clusterAffinity": {"exclude": ["down"]}}), 1);
+    case.spec.resource.kind = "Widget".into();
     assert_eq!(
-        decision.why_nothing_fits(),
+        case.decide().failure.unwrap().message,
         "0/4 clusters are available: 1 excluded, 1 with the untolerated taint gpu:NoSchedule, 2 not serving this kind"
     );
+}
+
+#[test]
+fn groups_are_tried_from_the_one_in_use_and_scaling_never_changes_group() {
+    let placement =
+        with(dynamic(), "clusterAffinities", json!([term("down"), term("b"), term("a")]));
+    let case = |total, group: &str| Case {
+        group: Some(group.into()),
+        ..Case::new(placement.clone(), total)
+    };
+    assert_eq!(case(2, "none").decide().group.unwrap(), "b");
+    assert_eq!(case(6, "none").shares(), "a=6");
+    assert_eq!(case(2, "a").shares(), "a=2");
+    assert_eq!(case(9, "b").at(&[("b", 1)]).shares(), "b=1 Unschedulable");
+    let only_b = [cluster("b", 5, json!({}))];
+    assert_eq!(case(2, "a").at(&[("a", 2)]).among(&only_b).shares(), "b=2");
+}
+
+#[test]
+fn overflow_takes_only_what_does_not_fit_and_is_emptied_first() {
+    let terms = json!([with(term("b"), "overflowAffinities", json!([term("a")]))]);
+    let case = |total| Case::new(with(dynamic(), "clusterAffinities", terms.clone()), total);
+    assert_eq!(case(5).shares(), "b=5");
+    assert_eq!(case(8).shares(), "a=3 b=5");
+    assert_eq!(case(6).at(&[("a", 3), ("b", 5)]).shares(), "a=1 b=5");
+}
+
+#[test]
+fn every_kind_of_spread_selects_under_every_strategy() {
+    let at = |region: &str, provider: &str| json!({"region": region, "zones": [region], "provider": provider});
+    let fleet = [
+        cluster("e1", 6, at("eu", "x")),
+        cluster("e2", 5, at("eu", "x")),
+        cluster("u1", 8, at("us", "y")),
+        cluster("nowhere", 99, json!({"region": ""})),
+    ];
+    let by =
+        |field: &str, min, max| json!({"spreadByField": field, "minGroups": min, "maxGroups": max});
+    let cases = [
+        (json!({}), 1, json!([by("cluster", 1, 1)]), "nowhere=1"),
+        (json!({}), 1, json!([by("cluster", 5, 5)]), "SchedulerError"),
+        (json!({}), 1, json!([by("region", 2, 2), by("cluster", 1, 1)]), "e1=1 u1=1"),
+        (json!({}), 1, json!([by("region", 1, 1), by("cluster", 2, 0)]), "e1=1 e2=1"),
+        (
+            json!({}),
+            1,
+            json!([{"spreadByLabel": "site", "maxGroups": 1}, by("cluster", 2, 2)]),
+            "e1=1 e2=1",
+        ),
+        (divided(), 4, json!([by("provider", 2, 0), by("cluster", 1, 2)]), "e1=2 u1=2"),
+        (aggregated(), 4, json!([by("zone", 2, 0)]), "e1=1 u1=3"),
+        (dynamic(), 11, json!([by("region", 1, 1)]), "e1=6 e2=5"),
+        (dynamic(), 12, json!([by("region", 1, 1)]), "Unschedulable"),
+    ];
+    for (placement, total, spread, expected) in cases {
+        let case = Case::new(with(placement, "spreadConstraints", spread.clone()), total);
+        assert_eq!(case.among(&fleet).shares(), expected, "{spread}");
+    }
+}
+
+#[test]
+fn room_is_counted_node_by_node_with_selectors_taints_and_quotas() {
+    let mut member = cluster("a", 0, json!({}));
+    member.status.as_mut().unwrap().free_capacity = from_value(json!({
+        "pools": [
+            {"labels": {"disk": "3"}, "nodes": [{"count": 4, "free": {"cpu": "1500m", "pods": 9}}]},
+            {"taints": [{"key": "gpu", "effect": "NoSchedule"}], "nodes": [{"host": "big", "count": 1, "free": {"cpu": 8, "x.io/gpu": 2, "pods": 9}}]},
+        ],
+        "quotas": {"capped": {"cpu": 3}},
+    }))
+    .unwrap();
+    let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
+    let affinity = |operator: &str| json!({"hardNodeAffinity": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "disk", "operator": operator, "values": ["2"]}]}]}});
+    let cases = [
+        ("shop", json!({"cpu": 1}), json!({}), 4),
+        ("shop", json!({"cpu": 2}), json!({}), 0),
+        ("shop", json!({"cpu": 1}), tolerant.clone(), 12),
+        ("shop", json!({"x.io/gpu": 1}), json!({}), 0),
+        ("shop", json!({"x.io/gpu": 1}), tolerant.clone(), 2),
+        (
+            "shop",
+            json!({}),
+            with(tolerant, "nodeSelector", json!({"kubernetes.io/hostname": "big"})),
+            9,
+        ),
+        ("shop", json!({}), affinity("Gt"), 36),
+        ("shop", json!({}), affinity("Lt"), 0),
+        ("capped", json!({"cpu": 1}), json!({}), 3),
+    ];
+    for (namespace, request, claim, expected) in cases {
+        let requirements = json!({"resourceRequest": request, "nodeClaim": claim});
+        let spec = BindingSpec {
+            replica_requirements: from_value(requirements.clone()).unwrap(),
+            ..BindingSpec::default()
+        };
+        let room = capacity::Free::of(&member).room(namespace, &capacity::Need::of(&spec));
+        assert_eq!(room, expected, "{requirements}");
+    }
+}
+
+#[test]
+fn components_must_fit_together() {
+    let part = |cpus| json!({"name": "p", "replicas": 2, "replicaRequirements": {"resourceRequest": {"cpu": cpus}}});
+    for (cpus, expected) in [(1, "a=1 b=1"), (2, "a=1"), (3, "Unschedulable")] {
+        let mut case = Case::new(json!({}), 0);
+        case.spec.replicas = None;
+        case.spec.components = from_value(json!([part(cpus), part(cpus)])).unwrap();
+        assert_eq!(case.shares(), expected);
+    }
+}
+
+#[test]
+fn promises_count_until_the_capacity_shows_them() {
+    let mut case = Case::new(dynamic(), 1);
+    let mut placed = Vec::new();
+    for number in 0..15 {
+        case.id.name = format!("web-{number}");
+        let spec = BindingSpec { clusters: case.decide().clusters, ..case.spec.clone() };
+        case.ledger.record(&case.id, Some(&spec), |_| 0);
+        placed.push((case.id.clone(), spec));
+    }
+    assert_eq!(placed.iter().filter(|(_, spec)| spec.clusters[0].name == "a").count(), 10);
+    case.id.name = "one-more".into();
+    assert_eq!(case.shares(), "Unschedulable");
+    case.ledger.record(&placed[0].0, Some(&placed[0].1), |_| 1);
+    assert_eq!(case.shares(), "Unschedulable");
+    assert!(case.ledger.settle("a"));
+    assert_eq!(case.shares(), "a=1");
+}
+
+#[test]
+fn workload_groups_keep_together_or_apart() {
+    for (field, expected) in [("affinityGroup", "b=1"), ("antiAffinityGroup", "a=1")] {
+        let mut case = Case::new(json!({}), 1);
+        case.spec.workload_affinity_groups = from_value(json!({field: "app=shop"})).unwrap();
+        let peer = ObjectId { name: "db".into(), ..case.id.clone() };
+        let peers_spec = case.clone().at(&[("b", 1)]).spec;
+        case.ledger.record(&peer, Some(&peers_spec), |_| 1);
+        assert_eq!(case.shares(), expected);
+        assert_eq!(case.ledger.record(&case.id, Some(&case.spec), |_| 1), [peer]);
+    }
+}
+
+#[test]
+fn no_execute_evicts_when_due_unless_there_is_nowhere_to_go_or_data_to_lose() {
+    let taint = json!({"taints": [{"key": "out", "effect": "NoExecute", "timeAdded": "1970-01-01T00:01:00Z"}]});
+    let fleet = [cluster("a", 9, taint), cluster("b", 9, json!({}))];
+    let case = |seconds: i64| {
+        let tolerations = json!([{"key": "out", "tolerationSeconds": seconds}]);
+        Case::new(with(divided(), "clusterTolerations", tolerations), 2)
+            .at(&[("a", 2)])
+            .among(&fleet)
+    };
+    assert_eq!(case(60).shares(), "a=2");
+    assert_eq!(case(60).decide().again_at, Timestamp::from_second(120).ok());
+    assert_eq!(case(40).shares(), "b=2");
+    assert_eq!(case(40).decide().evictions[0].taint, "out:NoExecute");
+    assert_eq!(case(40).among(&fleet[..1]).shares(), "a=2");
+    assert_eq!(Case { is_stateful: true, ..case(40) }.shares(), "a=2");
 }

@@ -6,11 +6,11 @@ use std::{cmp::Ordering, collections::BinaryHeap};
 
 use flotilla_api::names::fnv1a;
 
-/// The share of each named weight, in the order given. `uid` decides which way ties fall.
-pub fn divide(total: i32, weights: &[(&str, i64)], uid: &str) -> Vec<i32> {
+/// The share of each named weight, in the order given. `seed` decides which way ties fall.
+pub fn divide(total: i32, weights: &[(&str, i64)], seed: &str) -> Vec<i32> {
     let mut tie_order: Vec<_> = (0..weights.len()).filter(|&index| weights[index].1 > 0).collect();
     tie_order.sort_by_key(|&index| weights[index].0);
-    if !uid.is_empty() && fnv1a(uid) % 2 == 1 {
+    if !seed.is_empty() && fnv1a(seed) % 2 == 1 {
         tie_order.reverse();
     }
     // Every share is at least its exact part of `total - count`, so the loop below hands out at
@@ -32,6 +32,22 @@ pub fn divide(total: i32, weights: &[(&str, i64)], uid: &str) -> Vec<i32> {
         shares[party.index] = i32::try_from(party.share).unwrap_or(total);
     }
     shares
+}
+
+/// As [`divide`], but no share is below its floor. The floors must add up to at most `total`.
+pub fn divide_above(total: i32, weights: &[(&str, i64)], floors: &[i32], seed: &str) -> Vec<i32> {
+    let (mut weights, mut fixed) = (weights.to_vec(), vec![0; floors.len()]);
+    loop {
+        let shares = divide(total - fixed.iter().sum::<i32>(), &weights, seed);
+        let short: Vec<_> =
+            (0..floors.len()).filter(|&i| shares[i] + fixed[i] < floors[i]).collect();
+        if short.is_empty() {
+            return shares.iter().zip(fixed).map(|(share, fixed)| share + fixed).collect();
+        }
+        for index in short {
+            (weights[index].1, fixed[index]) = (0, floors[index]);
+        }
+    }
 }
 
 #[derive(PartialEq, Eq)]

@@ -1,20 +1,35 @@
 //! What a member's nodes offer and its Pods take.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+mod free;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    convert::Infallible,
+    sync::Arc,
+};
 
 use flotilla_api::{
-    cluster::{AllocatableModeling, NodeSummary, ResourceModel, ResourceSummary},
+    capacity::FreeCapacity,
+    cluster::{
+        AllocatableModeling, NodeSummary, ResourceModel, ResourceSummary, Taint, TaintEffect,
+    },
     quantity::{Quantity, ResourceList},
 };
-use flotilla_control::{Client, Query, Store};
+use flotilla_control::{Change, Client, Query, Store};
 use flotilla_interpreter::pod;
 use k8s_openapi::api::core::v1;
 use serde::Deserialize;
 use serde_json::Value;
+use tokio::sync::Notify;
 
+#[derive(Default, PartialEq)]
 struct Node {
     name: String,
     is_ready: bool,
+    is_cordoned: bool,
+    labels: BTreeMap<String, String>,
+    /// Those that keep Pods off.
+    taints: Vec<Taint>,
     allocatable: ResourceList,
 }
 
@@ -27,6 +42,8 @@ struct Pod {
 pub struct Capacity {
     nodes: Store<Node>,
     pods: Store<Pod>,
+    quotas: Store<free::Quota>,
+    reshaped: Arc<Notify>,
 }
 
 impl Capacity {
@@ -35,33 +52,76 @@ impl Capacity {
             fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
             ..Query::default()
         };
-        Self {
+        let capacity = Self {
             nodes: Store::new(client.of::<v1::Node>(), Query::default(), decode_node),
             pods: Store::new(client.of::<v1::Pod>(), unfinished, decode_pod),
+            quotas: Store::new(
+                client.of::<v1::ResourceQuota>(),
+                Query::default(),
+                free::Quota::decode,
+            ),
+            reshaped: Arc::default(),
+        };
+        capacity.nodes.on_change(capacity.listener());
+        capacity.quotas.on_change(capacity.listener());
+        capacity
+    }
+
+    fn listener<T: PartialEq>(&self) -> impl Fn(&Change<T>) + use<T> {
+        let reshaped = self.reshaped.clone();
+        move |change| {
+            if change.old != change.new && !change.is_replay {
+                reshaped.notify_one()
+            }
         }
+    }
+
+    /// Waits until a node or a quota changes. Pods come and go too often to report each time.
+    pub async fn reshaped(&self) {
+        self.reshaped.notified().await;
     }
 
     pub async fn run(&self) -> Infallible {
         tokio::select! {
             never = self.nodes.run() => never,
             never = self.pods.run() => never,
+            never = self.quotas.run() => never,
         }
     }
 
-    /// Waits until nodes and Pods have been listed, or could not be.
+    /// Waits until nodes, Pods and quotas have been listed, or could not be.
     pub async fn listed(&self) {
-        let _ = (self.nodes.try_synced().await, self.pods.try_synced().await);
+        let _ = (
+            self.nodes.try_synced().await,
+            self.pods.try_synced().await,
+            self.quotas.try_synced().await,
+        );
     }
 
     pub fn summary(&self, models: &[ResourceModel]) -> Option<(NodeSummary, ResourceSummary)> {
         (self.nodes.is_synced() && self.pods.is_synced())
             .then(|| summarize(&self.nodes.all(), &self.pods.all(), models))
     }
+
+    pub fn free(&self) -> FreeCapacity {
+        free::capacity(&self.nodes.all(), &self.pods.all(), &self.quotas.all())
+    }
 }
 
 fn decode_node(node: Value) -> serde_json::Result<Node> {
     let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    let taints: Option<Vec<Taint>> = Option::deserialize(&node["spec"]["taints"])?;
+    let repels =
+        |taint: &Taint| matches!(taint.effect, TaintEffect::NoSchedule | TaintEffect::NoExecute);
     Ok(Node {
+        is_cordoned: node["spec"]["unschedulable"] == true,
+        labels: Option::deserialize(&node["metadata"]["labels"])?.unwrap_or_default(),
+        taints: taints
+            .into_iter()
+            .flatten()
+            .filter(repels)
+            .map(|it| Taint { time_added: None, ..it })
+            .collect(),
         name: String::deserialize(&node["metadata"]["name"])?,
         is_ready: conditions
             .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),

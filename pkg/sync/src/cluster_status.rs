@@ -25,6 +25,8 @@ use crate::{
 /// How long a report waits for the first APIs and capacity, so that Ready does not come without them.
 const FIRST_FACTS: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
+/// Changes to nodes and quotas that come this close together become one report.
+const RESHAPING: Duration = Duration::from_millis(500);
 
 /// A walk of the link, kept while probes fail the same way. Its times would otherwise rewrite the
 /// status at every probe.
@@ -68,6 +70,7 @@ impl Member {
                 () = sleep(pause) => {}
                 _ = catalogs.changed() => {}
                 _ = generations.changed() => {}
+                () = capacity.reshaped() => sleep(RESHAPING.min(pause)).await,
             }
         }
     }
@@ -141,6 +144,7 @@ impl Member {
             }
             if let Some((nodes, resources)) = capacity.summary(&cluster.spec.resource_models) {
                 (status.node_summary, status.resource_summary) = (Some(nodes), Some(resources));
+                status.free_capacity = Some(capacity.free());
             }
         }
         if cluster.status.as_ref() == Some(&status) {

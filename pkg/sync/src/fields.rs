@@ -78,7 +78,7 @@ fn is_blank(value: &Value) -> bool {
 }
 
 /// Whether `live` is `wanted`, apart from fields that defaulting added.
-fn covers(live: &Value, wanted: &Value) -> bool {
+pub fn covers(live: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(fields) => fields.iter().all(|(name, wanted)| covers(&live[name], wanted)),
         Value::Array(items) => {
@@ -87,6 +87,23 @@ fn covers(live: &Value, wanted: &Value) -> bool {
         }
         Value::Null => true,
         scalar => scalar == live,
+    }
+}
+
+/// The fields of `merged` that are as in `manifest`, and the others.
+pub fn split(merged: &Value, manifest: &Value) -> (Value, Value) {
+    match merged {
+        _ if merged == manifest => (merged.clone(), Value::Null),
+        Value::Object(fields) if manifest.is_object() => {
+            let (same, other): (Map<_, _>, Map<_, _>) = (fields.iter())
+                .map(|(name, value)| {
+                    let (same, other) = split(value, &manifest[name]);
+                    ((name.clone(), same), (name.clone(), other))
+                })
+                .unzip();
+            (same.into(), other.into())
+        }
+        _ => (Value::Null, merged.clone()),
     }
 }
 

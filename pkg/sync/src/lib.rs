@@ -10,22 +10,28 @@
 //!
 //! A worker has its own queue and connections, so a slow member delays no other.
 
+mod autoscalers;
 mod capacity;
 mod cluster_status;
 mod fields;
+mod interpret;
 mod observed;
 pub mod occupants;
 mod ownership;
 mod place;
+mod prerequisites;
 mod readiness;
 mod reconcile;
 mod remote;
 mod repairs;
 mod withdraw;
+mod work_status;
 
 use std::{convert::Infallible, sync::Arc};
 
-use flotilla_api::{Cluster, MetaExt, Work, keys::annotation, names};
+use flotilla_api::{
+    Cluster, MetaExt, ResourceInterpreterCustomization, Work, keys::annotation, names,
+};
 use flotilla_control::{Client, Key, Queue, Store, discovery::Discovery};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use tokio::sync::watch;
@@ -45,8 +51,9 @@ pub struct HubView {
     /// Tells this hub's objects from those of another that shares the member.
     pub id: Arc<str>,
     pub clusters: Arc<Store<Cluster>>,
-    /// Indexed by [`Work::subjects`].
+    /// Indexed by [`Work::subjects`], and by [`Work::prerequisites`] as needs.
     pub works: Arc<Store<Work>>,
+    pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
     /// Set in an agent, whose stores may be stale and which may write only statuses.
     pub remote: Option<Contact>,
 }
@@ -67,15 +74,13 @@ pub async fn cluster_id(cluster: &Client) -> flotilla_control::Result<String> {
 
 /// A running worker. Dropping it stops the worker.
 pub struct Worker {
-    queue: Queue<Key>,
-    generation: watch::Sender<Option<i64>>,
+    member: Arc<Member>,
     _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Worker {
     pub fn start(hub: HubView, cluster: &ObjectMeta, client: Client, probing: Probing) -> Self {
-        let (queue, generation, cluster) =
-            (Queue::default(), watch::Sender::new(cluster.generation), cluster.name());
+        let (generation, cluster) = (watch::Sender::new(cluster.generation), cluster.name());
         let member = Arc::new(Member {
             cluster: Key::new("", cluster),
             namespace: names::execution_namespace(cluster),
@@ -83,26 +88,34 @@ impl Worker {
             watches: observed::Watches::default(),
             repairs: repairs::Repairs::default(),
             is_reachable: watch::Sender::new(false),
-            queue: queue.clone(),
-            generation: generation.clone(),
+            autoscalers: autoscalers::store(&client),
+            queue: Queue::default(),
+            generation,
             hub,
             client,
         });
+        member.follow_autoscalers();
         let task = tokio::spawn(
-            member.run(probing).instrument(info_span!(parent: None, "member", cluster)),
+            member.clone().run(probing).instrument(info_span!(parent: None, "member", cluster)),
         );
-        Self { queue, generation, _task: AbortOnDropHandle::new(task) }
+        Self { member, _task: AbortOnDropHandle::new(task) }
     }
 
     /// Tells the worker that its link is also the one that this generation of the Cluster describes.
     pub fn confirm(&self, generation: Option<i64>) {
-        self.generation
+        self.member
+            .generation
             .send_if_modified(|known| std::mem::replace(known, generation) != generation);
     }
 
     /// Has the worker look at one of its Works again.
     pub fn notify(&self, work: Key) {
-        self.queue.add(work);
+        self.member.queue.add(work);
+    }
+
+    /// Has the worker look at all of them, because what their kinds mean has changed.
+    pub fn revisit(&self) {
+        self.member.revisit_works();
     }
 }
 
@@ -117,6 +130,7 @@ struct Member {
     discovery: Discovery,
     watches: observed::Watches,
     repairs: repairs::Repairs,
+    autoscalers: Store<autoscalers::Autoscaler>,
     /// The last probe's result, without the damping that the Ready condition has.
     is_reachable: watch::Sender<bool>,
     queue: Queue<Key>,
@@ -133,6 +147,7 @@ impl Member {
                 never = self.discovery.run() => never,
                 never = self.follow_catalog() => never,
                 never = capacity.run() => never,
+                never = self.autoscalers.run() => never,
             }
         };
         tokio::select! {

@@ -6,9 +6,9 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_api::{ObjectId, RawObject, keys::label, work::Health};
+use flotilla_api::{ObjectId, RawObject, keys::label};
 use flotilla_control::{Query, Resource, Store, Watch, discovery::Catalog};
-use flotilla_interpreter::status;
+
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -20,8 +20,7 @@ use crate::{Member, fields};
 pub struct Observed {
     /// Without `managedFields`.
     pub metadata: ObjectMeta,
-    pub status: Option<RawObject>,
-    pub health: Health,
+    status: Option<RawObject>,
     /// The object without its status.
     body: RawObject,
     /// The fields that we own, if any.
@@ -32,7 +31,7 @@ pub struct Observed {
 
 impl Observed {
     pub fn decode(mut object: Value) -> serde_json::Result<Self> {
-        let (status, health) = (status::reflect(&object), status::health(&object));
+        let status = object.get("status").map(RawObject::from);
         let mut hasher = DefaultHasher::new();
         let owned = fields::owned(&object);
         owned.hash(&mut hasher);
@@ -42,18 +41,29 @@ impl Observed {
         remove(object.get_mut("metadata"), "resourceVersion");
         remove(Some(&mut object), "status");
         object.hash(&mut hasher);
-        let (status, body) = (status.as_ref().map(RawObject::from), RawObject::from(&object));
-        Ok(Self { metadata, status, health, body, owned, fingerprint: hasher.finish() })
+        let body = RawObject::from(&object);
+        Ok(Self { metadata, status, body, owned, fingerprint: hasher.finish() })
     }
 
     pub fn has_our_fields(&self) -> bool {
         self.owned.is_some()
     }
 
-    /// Whether every field of `manifest` is still ours and has the manifest's value.
-    pub fn agrees_with(&self, manifest: &Value) -> bool {
+    /// The object with its status.
+    pub fn whole(&self) -> Value {
+        let mut object = self.body.to_value();
+        if let Some(status) = &self.status {
+            object["status"] = status.to_value();
+        }
+        object
+    }
+
+    /// Whether every field of `merged` has that value here, and is still ours unless it is one that
+    /// was retained over `manifest`.
+    pub fn agrees_with(&self, manifest: &Value, merged: &Value) -> bool {
         self.owned.as_ref().is_some_and(|owned| {
-            fields::are_intact(manifest, &self.body.to_value(), &owned.to_value())
+            let (live, (sent, retained)) = (self.body.to_value(), fields::split(merged, manifest));
+            fields::are_intact(&sent, &live, &owned.to_value()) && fields::covers(&live, &retained)
         })
     }
 }

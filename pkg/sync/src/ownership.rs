@@ -16,7 +16,8 @@ const LABELS: [&str; 6] = [
     label::POLICY_ID,
     label::CLUSTER_POLICY_ID,
 ];
-const ANNOTATIONS: [&str; 14] = [
+const ANNOTATIONS: [&str; 15] = [
+    annotation::SENT_ENTRIES,
     annotation::HUB,
     annotation::WORK_NAMESPACE,
     annotation::WORK_NAME,

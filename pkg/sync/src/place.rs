@@ -1,9 +1,13 @@
 //! Making one object in the member agree with its manifest.
 
-use std::time::{Duration, Instant};
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    time::{Duration, Instant},
+};
 
 use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation, policy::ConflictResolution};
 use flotilla_control::{Error, Key, ONLY_IF_ABSENT, Resource, Store};
+use flotilla_interpreter::lua;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 use tracing::{info, warn};
@@ -38,6 +42,10 @@ pub enum Failure {
     Held(String),
     #[error("it is being deleted in the member, and will be created again once it is gone")]
     Terminating,
+    #[error("it waits for {0}, which it refers to")]
+    Awaits(ObjectId),
+    #[error(transparent)]
+    Script(#[from] lua::Error),
 }
 
 /// A manifest that is ready to apply.
@@ -67,10 +75,14 @@ impl Member {
             seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
         let is_repair = work.applied_condition().is_some_and(|applied| applied.holds())
             || self.repairs.was_placed(&wanted.id, &work.metadata);
+        if let Some(missing) = self.missing_prerequisite(work).filter(|_| !is_repair) {
+            return Err(Failure::Awaits(missing));
+        }
+        let merged = self.retained(wanted, seen.as_deref()).await?;
         if is_repair {
             let is_intact = |seen: &Observed| {
-                seen.agrees_with(&wanted.manifest)
-                    || self.repairs.is_as_rewritten(&wanted.id, seen.fingerprint)
+                seen.agrees_with(&wanted.manifest, &merged)
+                    || self.repairs.is_as_rewritten(&wanted.id, fingerprint(seen, &merged))
             };
             if seen.as_deref().is_some_and(is_intact) {
                 return Ok(None);
@@ -81,7 +93,8 @@ impl Member {
             info!(object = %wanted.id, "repairing drift");
         } else if is_ours || seen.is_none() {
             // The usual case costs one request: nothing is read unless the member objects.
-            match self.apply(&store, wanted, seen.as_ref().map(|seen| &seen.metadata)).await {
+            match self.apply(&store, wanted, merged, seen.as_ref().map(|seen| &seen.metadata)).await
+            {
                 Err(error) if error.is_conflict() => {}
                 done => return Ok(done.map(|()| None)?),
             }
@@ -98,25 +111,28 @@ impl Member {
     ) -> Result<(), Failure> {
         let key = Key::from(&wanted.id);
         let Some(live) = store.api().get::<Value>(&key.namespace, &key.name).await? else {
-            return Ok(self.apply(store, wanted, None).await?);
+            let merged = self.retained(wanted, None).await?;
+            return Ok(self.apply(store, wanted, merged, None).await?);
         };
         let decode = |object: &Value| Observed::decode(object.clone()).map_err(Error::from);
         let seen = decode(&live)?;
         if seen.metadata.is_deleting() {
             return Err(Failure::Terminating);
         }
-        let owners = if self.needs_takeover(&seen, work, &wanted.id)? {
+        let needs_takeover = self.needs_takeover(&seen, work, &wanted.id)?;
+        let merged = self.retained(wanted, Some(&seen)).await?;
+        let owners = if needs_takeover {
             info!(object = %wanted.id, "taking over");
-            Some(fields::taken_over(&live, &wanted.manifest))
+            Some(fields::taken_over(&live, &merged))
         } else {
-            fields::with_strays(&live, &wanted.manifest).filter(|_| is_repair)
+            fields::with_strays(&live, &merged).filter(|_| is_repair)
         };
         let Some(owners) = owners else {
-            return Ok(self.apply(store, wanted, Some(&seen.metadata)).await?);
+            return Ok(self.apply(store, wanted, merged, Some(&seen.metadata)).await?);
         };
         let owned_by = |owners: &Value| json!({"metadata": {"managedFields": owners}});
         let taken = decode(&store.api().patch(&seen.metadata, owned_by(&owners.into())).await?)?;
-        let applied = self.apply(store, wanted, Some(&taken.metadata)).await;
+        let applied = self.apply(store, wanted, merged, Some(&taken.metadata)).await;
         if applied.as_ref().is_err_and(|error| error.code().is_some() && !error.is_conflict()) {
             // The member refused, so the fields go back to those who set them.
             let former = owned_by(&live["metadata"]["managedFields"]);
@@ -149,14 +165,15 @@ impl Member {
         }
     }
 
-    /// Applies over exactly the version `seen`, or else only if there is no such object.
+    /// Applies `merged` over exactly the version `seen`, or else only if there is no such object.
     async fn apply(
         &self,
         store: &Store<Observed>,
         wanted: &Wanted,
+        merged: Value,
         seen: Option<&ObjectMeta>,
     ) -> Result<(), Error> {
-        let mut request = wanted.manifest.clone();
+        let mut request = merged.clone();
         request["metadata"]["resourceVersion"] =
             seen.map_or(json!(ONLY_IF_ABSENT), |seen| json!(seen.resource_version));
         if let Some(seen) = seen {
@@ -165,8 +182,15 @@ impl Member {
         let stored = store.accept(store.api().apply(&request).await?)?;
         self.repairs.set_rewritten(
             &wanted.id,
-            (!stored.agrees_with(&wanted.manifest)).then_some(stored.fingerprint),
+            (!stored.agrees_with(&wanted.manifest, &merged)).then(|| fingerprint(&stored, &merged)),
         );
         Ok(())
     }
+}
+
+/// Changes when the member's object does, or what would be applied over it.
+fn fingerprint(seen: &Observed, merged: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (seen.fingerprint, merged).hash(&mut hasher);
+    hasher.finish()
 }

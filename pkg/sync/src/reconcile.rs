@@ -4,17 +4,16 @@ use std::sync::Arc;
 
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
-    condition::{self, APPLIED, Condition, DISPATCHING},
+    condition::Condition,
     keys::finalizer,
-    work::{Health, ManifestIdentifier, ManifestStatus},
+    work::{Health, ManifestStatus},
 };
 use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
 use flotilla_interpreter::order;
 use serde_json::Value;
 
 use crate::{
-    Member,
-    ownership::{self, Owner},
+    Member, ownership,
     place::{Failure, Wanted},
     withdraw,
 };
@@ -31,7 +30,7 @@ pub struct Problem {
 }
 
 impl Problem {
-    fn of<F: Into<Failure>>(object: impl ToString) -> impl FnOnce(F) -> Self {
+    pub(crate) fn of<F: Into<Failure>>(object: impl ToString) -> impl FnOnce(F) -> Self {
         move |failure| Self { object: object.to_string(), failure: failure.into() }
     }
 
@@ -43,7 +42,7 @@ impl Problem {
             Failure::Request(error) if matches!(error.code(), Some(404 | 409 | 429)) => {
                 earlier_tries >= QUIET_TRIES
             }
-            Failure::NotServed { .. } => earlier_tries >= QUIET_TRIES,
+            Failure::NotServed { .. } | Failure::Awaits(_) => earlier_tries >= QUIET_TRIES,
             _ => true,
         }
     }
@@ -53,6 +52,12 @@ impl Member {
     pub(crate) async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
         self.reachable().await;
         let _ = self.discovery.subscribe().wait_for(Option::is_some).await;
+        // Without its Retain script, an apply could undo what an operator wrote.
+        match self.hub.customizations.try_synced().await {
+            // A hub of an earlier release has none.
+            Err(error) if error.code() == Some(404) => {}
+            listed => listed.map_err(Problem::of("the customizations"))?,
+        }
         // Nothing is placed until the finalizer guarantees a turn to take it out again.
         let work =
             self.hub.works.get(&key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
@@ -79,7 +84,7 @@ impl Member {
     ) -> Result<Requeue, Problem> {
         let mut dropped = dropped_from(work, &manifests);
         let (mut reports, mut problems, mut again) = (Vec::new(), Vec::new(), None);
-        let mut in_place = Vec::new();
+        let (mut in_place, mut misreading) = (Vec::new(), None);
         for ordinal in order::for_apply(&manifests) {
             let manifest = manifests[ordinal].take();
             let id = ObjectId::of(&manifest);
@@ -87,7 +92,10 @@ impl Member {
             let placed = async {
                 let wanted = self.prepare(work, manifest, catalog)?;
                 let placed = self.place(work, &wanted).await;
-                report = self.report_on(work, &wanted, ordinal);
+                if let Some((entry, error)) = self.report_on(work, &wanted, ordinal).await {
+                    report = Some(entry);
+                    misreading = misreading.take().or(error);
+                }
                 placed
             };
             match placed.await {
@@ -129,7 +137,10 @@ impl Member {
         reports.extend(dropped);
         let tries = self.queue.failures(&Key::of(&work.metadata));
         if problems.is_empty() || problems.iter().any(|problem| problem.is_worth_reporting(tries)) {
-            self.write_work_status(work, reports, &problems).await?;
+            self.write_work_status(work, reports, misreading, &problems).await?;
+        }
+        if !work.applied_condition().is_some_and(Condition::holds) {
+            work.subjects().iter().for_each(|id| self.wake_dependents(id));
         }
         problems.into_iter().next().map_or(Ok(again), Err)
     }
@@ -158,6 +169,7 @@ impl Member {
                         self.write_work_status(
                             work,
                             work.manifest_statuses().to_vec(),
+                            None,
                             std::slice::from_ref(&problem),
                         )
                         .await?;
@@ -195,62 +207,6 @@ impl Member {
         ownership::mark(&mut manifest, &self.hub.id, work)
             .ok_or(Failure::Manifest("has malformed labels or annotations"))?;
         Ok(Wanted { id, resource: served.resource.clone(), manifest })
-    }
-
-    fn report_on(&self, work: &Work, wanted: &Wanted, ordinal: usize) -> Option<ManifestStatus> {
-        let seen = self.watch(&wanted.resource).get(&Key::from(&wanted.id))?;
-        let ObjectId { group, kind, namespace, name } = wanted.id.clone();
-        let identifier = ManifestIdentifier {
-            ordinal: ordinal.try_into().ok()?,
-            group: (!group.is_empty()).then_some(group),
-            version: wanted.resource.version().into(),
-            resource: wanted.resource.plural.clone(),
-            kind,
-            namespace,
-            name,
-        };
-        (ownership::owner(&seen, &self.hub.id, work) == Owner::ThisWork).then(|| ManifestStatus {
-            identifier,
-            status: seen.status.clone(),
-            health: Some(seen.health),
-        })
-    }
-
-    async fn write_work_status(
-        &self,
-        work: &Work,
-        reports: Vec<ManifestStatus>,
-        problems: &[Problem],
-    ) -> Result<(), Problem> {
-        let mut status = work.status.clone().unwrap_or_default();
-        status.manifest_statuses = reports;
-        let dispatching = if work.is_suspended() {
-            Condition::new(DISPATCHING, false, "SuspendDispatching", "dispatching is suspended")
-        } else {
-            condition::set(
-                &mut status.conditions,
-                Condition { observed_generation: work.metadata.generation, ..applied(problems) },
-            );
-            Condition::new(DISPATCHING, true, "Dispatching", "changes flow to the member")
-        };
-        condition::set(&mut status.conditions, dispatching);
-        if work.status.as_ref() == Some(&status) || self.is_cut_off() {
-            return Ok(());
-        }
-        self.hub
-            .works
-            .replace_status(&work.metadata, &status)
-            .await
-            .map_err(Problem::of("the Work's status"))
-    }
-}
-
-fn applied(problems: &[Problem]) -> Condition {
-    let messages: Vec<_> = problems.iter().map(Problem::to_string).collect();
-    if messages.is_empty() {
-        Condition::new(APPLIED, true, "AppliedSuccessful", "the member holds every manifest")
-    } else {
-        Condition::new(APPLIED, false, "AppliedFailed", messages.join("; "))
     }
 }
 

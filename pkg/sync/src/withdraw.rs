@@ -33,7 +33,7 @@ pub fn is_wished(work: &Work, cluster: Option<&Cluster>) -> bool {
 }
 
 impl Member {
-    /// Returns when to come back if the object must wait for its contents.
+    /// Returns when to come back if the object must wait for others, or others for it.
     pub(crate) async fn withdraw(
         &self,
         work: &Work,
@@ -56,19 +56,23 @@ impl Member {
             Err(error) => return Err(error.into()),
         };
         let seen = Observed::decode(live.clone()).map_err(Error::from)?;
-        if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork
-            || seen.metadata.is_deleting()
-        {
+        if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork {
             return Ok(None);
         }
+        let poll =
+            Some(if is_recently_deleted(work) { CONTENTS_POLL } else { STUCK_CONTENTS_POLL });
+        // An operator needs the object's Secrets until it has cleared up, and the Work holds them.
+        let until_gone = poll.filter(|_| !work.prerequisites().is_empty());
+        if seen.metadata.is_deleting() {
+            return Ok(until_gone);
+        }
         let mut reason_to_keep = self.wish_to_keep(work).map(String::from);
+        if reason_to_keep.is_none() && self.has_departing_dependent(id) {
+            return Ok(poll);
+        }
         if reason_to_keep.is_none() && (id.is_namespace() || id.is_crd()) {
             if self.awaits_contents(work, id, &live) {
-                return Ok(Some(if is_recently_deleted(work) {
-                    CONTENTS_POLL
-                } else {
-                    STUCK_CONTENTS_POLL
-                }));
+                return Ok(poll);
             }
             reason_to_keep = occupants::reason_to_keep(&self.client, id).await?;
         }
@@ -77,12 +81,12 @@ impl Member {
             patch["metadata"]["managedFields"] = fields::released(&live).into();
             api.patch(&seen.metadata, patch).await?;
             info!(object = %id, reason, "left in the member, unmanaged");
+            Ok(None)
         } else {
             api.delete(&seen.metadata).await?;
             info!(object = %id, reason = work.metadata.annotation(annotation::WITHDRAW), "deleted from the member");
+            Ok(until_gone)
         }
-
-        Ok(None)
     }
 
     fn wish_to_keep(&self, work: &Work) -> Option<&'static str> {

@@ -77,6 +77,24 @@ impl Cluster {
             .unwrap();
     }
 
+    /// Writes an object's status, as its controller would.
+    #[track_caller]
+    pub fn set_status(&self, kind: &str, namespace: &str, name: &str, status: Value) {
+        let metadata =
+            serde_json::from_value(self.until_present(kind, namespace, name)["metadata"].take());
+        block_on(self.api(kind).unwrap().patch_status(&metadata.unwrap(), status)).unwrap();
+    }
+
+    /// Waits for an event about the object of that name, and returns its message.
+    #[track_caller]
+    pub fn until_event(&self, namespace: &str, name: &str, reason: &str) -> String {
+        let is_it =
+            |event: &Value| event["involvedObject"]["name"] == name && event["reason"] == reason;
+        let found =
+            until_it(|| self.list("Event", namespace).into_iter().find(is_it), Option::is_some);
+        found.unwrap()["message"].as_str().unwrap().into()
+    }
+
     /// `kind` may have its group after a dot. `None` if it is not served.
     pub fn api(&self, kind: &str) -> Option<Api> {
         let find = |catalog: &Catalog| {

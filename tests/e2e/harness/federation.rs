@@ -16,8 +16,9 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
-    Cluster, Daemon, Outcome, PROGRAMS, bin_dir, block_on, condition, flotilla, folder, run, text,
-    until_it,
+    Cluster, Daemon, Outcome, PROGRAMS, bin_dir, block_on, condition, flotilla, folder,
+    manifests::{cluster_policy, on},
+    run, text, until, until_it,
 };
 
 /// Probes often, so that an outage shows within seconds.
@@ -133,6 +134,15 @@ impl Hub {
         self.until_condition("ResourceBinding", namespace, binding, "FullyApplied", "True");
     }
 
+    /// Waits until a binding's first cluster reports this health. With no namespace, it is a cluster-wide one.
+    #[track_caller]
+    pub fn until_health(&self, namespace: &str, binding: &str, health: &str) {
+        let kind = if namespace.is_empty() { "ClusterResourceBinding" } else { "ResourceBinding" };
+        self.until(kind, namespace, binding, |it| {
+            it["status"]["aggregatedStatus"][0]["health"] == health
+        });
+    }
+
     /// Waits until a binding's clusters read like `edge=1 member1=2`, or just names for a kind without replicas.
     #[track_caller]
     pub fn until_placed(&self, namespace: &str, binding: &str, expected: &str) {
@@ -230,7 +240,7 @@ pub struct Federation {
 }
 
 impl Federation {
-    fn start(name: &str, role: Role) -> Self {
+    fn start(name: &str, role: Role, success_events: u32) -> Self {
         let root = folder(name);
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), role).unwrap();
         let [member1, member2, edge] = Member::start_all([
@@ -239,7 +249,10 @@ impl Federation {
             block_on(new("edge").behind_proxy()).unwrap(),
         ]);
         Self {
-            hub: Hub::up(&root.join("hub"), "--listen=127.0.0.1:0"),
+            hub: Hub::up(
+                &root.join("hub"),
+                &format!("--listen=127.0.0.1:0 --success-events-per-second={success_events}"),
+            ),
             member1,
             member2,
             edge,
@@ -261,6 +274,17 @@ impl Federation {
         name
     }
 
+    /// Gives the hub some CRDs, and has it send them to the clusters named.
+    pub fn define(&self, crds: &[Value], clusters: &[&str]) {
+        let policy =
+            cluster_policy(text(&crds[0]["metadata"]["name"]), &Vec::from_iter(crds), on(clusters));
+        self.hub.pipe("create", &[crds, &[policy]].concat()).ok();
+        for spec in crds.iter().map(|crd| &crd["spec"]) {
+            let kind = format!("{}.{}", text(&spec["names"]["kind"]), text(&spec["group"]));
+            until(|| self.hub.api(&kind).is_some());
+        }
+    }
+
     fn is_joined(&self, member: &Member) -> bool {
         !self.hub.get("Cluster", "", &member.name).is_null()
     }
@@ -269,7 +293,7 @@ impl Federation {
 /// Three joined members with real controllers. Tests must leave the Clusters as they are.
 pub fn fleet() -> &'static Federation {
     static FLEET: LazyLock<Federation> = LazyLock::new(|| {
-        let fleet = Federation::start("fleet", Role::Member);
+        let fleet = Federation::start("fleet", Role::Member, 0);
         fleet.hub.join(
             &fleet.member1,
             "--cluster-region=eu --cluster-zones=eu-1,eu-2 --cluster-provider=acme",
@@ -284,7 +308,7 @@ pub fn fleet() -> &'static Federation {
 /// Sole use of a federation whose members run no workload controllers, with just the named ones joined.
 pub fn yard(joined: &[&str]) -> MutexGuard<'static, Federation> {
     static YARD: LazyLock<Mutex<Federation>> =
-        LazyLock::new(|| Mutex::new(Federation::start("yard", Role::BareMember)));
+        LazyLock::new(|| Mutex::new(Federation::start("yard", Role::BareMember, 100)));
     let yard = YARD.lock().unwrap_or_else(PoisonError::into_inner);
     yard.edge.proxy().set_open(true);
     // Every join and unjoin would otherwise carry the namespaces of all earlier tests.

@@ -29,18 +29,34 @@ pub fn service(name: &str) -> Value {
 
 /// The CRD of a namespaced kind `Widget` that accepts any spec and status.
 pub fn widget_crd(group: &str) -> Value {
+    crd(group, "Widget", "Namespaced")
+}
+
+pub fn crd(group: &str, kind: &str, scope: &str) -> Value {
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let plural = format!("{}s", kind.to_lowercase());
     json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
-        "metadata": {"name": format!("widgets.{group}")},
+        "metadata": {"name": format!("{plural}.{group}")},
         "spec": {
             "group": group,
-            "scope": "Namespaced",
-            "names": {"kind": "Widget", "plural": "widgets"},
+            "scope": scope,
+            "names": {"kind": kind, "plural": plural},
             "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}],
         },
     })
+}
+
+pub fn secret(name: &str, password: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"password": password}})
+}
+
+/// A workload whose first container has the fields of `more` too.
+pub fn with_container(mut workload: Value, more: Value) -> Value {
+    let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
+    *container = merged(container.take(), more);
+    workload
 }
 
 pub fn widget(group: &str, name: &str) -> Value {
@@ -62,9 +78,27 @@ pub fn cluster_policy(name: &str, objects: &[&Value], spec: Value) -> Value {
     policy
 }
 
+pub fn override_policy(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "OverridePolicy", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Lua for the Widgets of `group`. `scripts` has each operation's source.
+pub fn customization(name: &str, group: &str, scripts: Value) -> Value {
+    let scripts = scripts.as_object().unwrap().iter();
+    let scripts: Value =
+        scripts.map(|(operation, source)| (operation, json!({"luaScript": source}))).collect();
+    let spec = json!({"target": {"apiVersion": format!("{group}/v1"), "kind": "Widget"}, "customizations": scripts});
+    json!({"apiVersion": "config.karmada.io/v1alpha1", "kind": "ResourceInterpreterCustomization", "metadata": {"name": name}, "spec": spec})
+}
+
 /// The part of a policy's spec that chooses clusters by name.
 pub fn on(clusters: &[&str]) -> Value {
     json!({"placement": {"clusterAffinity": {"clusterNames": clusters}}})
+}
+
+/// The same, with `propagateDeps`.
+pub fn with_dependencies_on(clusters: &[&str]) -> Value {
+    merged(on(clusters), json!({"propagateDeps": true}))
 }
 
 /// An object, and a policy of the same name for it.

@@ -13,7 +13,10 @@ use flotilla_api::{
 use flotilla_control::{Client, Query};
 use flotilla_local::sandbox::Member;
 
-use crate::terminal::{quoted, table};
+use crate::{
+    fleet::phrases::way_to,
+    terminal::{quoted, table},
+};
 
 /// The Deployment and the Service.
 const EXAMPLE_BINDINGS: usize = 2;
@@ -40,11 +43,7 @@ pub async fn when_rolled_out(hub: &Client) -> Result<String> {
     for cluster in hub.of::<Cluster>().list::<Cluster>(&Query::default()).await? {
         let (name, region) =
             (cluster.metadata.name(), cluster.spec.region.as_deref().unwrap_or_default());
-        let way = match &cluster.spec.proxy_url {
-            Some(proxy) => format!("via {proxy}"),
-            None if cluster.is_pull() => "by its agent".into(),
-            None => "directly".into(),
-        };
+        let way = way_to(&cluster);
         for binding in &bindings {
             let Some(report) = reports(binding).iter().find(|report| report.cluster_name == name)
             else {
@@ -92,7 +91,8 @@ pub fn things_to_try(kubeconfig: &Path, members: &[Member], kubectl: &Path) -> S
     }
     commands.extend(
         [
-            "kubectl get clusters",
+            "flotilla status",
+            "flotilla explain -n shop deploy/web",
             "kubectl -n shop scale deploy/web --replicas=12",
             "kubectl -n shop rollout status deploy/web",
             "flotilla get pods -n shop --operation-scope members",

@@ -1,4 +1,4 @@
-//! The commands that kubectl does: `describe`, `logs` and `exec`.
+//! The commands that kubectl does: `describe`, `logs`, `exec` and `explain TYPE`.
 
 use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
@@ -12,18 +12,19 @@ use crate::flags::{HubArgs, cluster_name};
 const REST: &str = "for_kubectl";
 
 #[derive(clap::Args)]
+#[group(id = "kubectl")]
 pub struct Args {
     /// The member to ask
     #[arg(short = 'C', long, value_name = "NAME", value_parser = cluster_name)]
-    cluster: Option<String>,
+    pub(super) cluster: Option<String>,
     /// Where to look [default: members with --cluster, and otherwise karmada]
     #[arg(long, value_name = "SCOPE")]
     operation_scope: Option<Scope>,
     /// All else goes to kubectl as it is
     #[arg(value_name = "KUBECTL_ARGS", required = true)]
-    for_kubectl: Vec<OsString>,
+    pub(super) for_kubectl: Vec<OsString>,
     #[command(flatten)]
-    hub: HubArgs,
+    pub(super) hub: HubArgs,
 }
 
 /// Becomes kubectl, so that the terminal, signals and exit status are its own.
@@ -34,7 +35,9 @@ pub async fn run(verb: &str, args: Args) -> Result<()> {
             bail!("-C names a member, but --operation-scope=karmada the hub")
         }
         (None, Some(Scope::Members)) => bail!("name the member with -C"),
-        (None, _) if verb != "describe" => bail!("Pods run only in members; name one with -C"),
+        (None, _) if ["logs", "exec"].contains(&verb) => {
+            bail!("Pods run only in members; name one with -C")
+        }
         _ => {}
     }
     let hub = Hub::connect(&args.hub).await?;

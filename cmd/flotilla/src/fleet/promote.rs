@@ -1,5 +1,7 @@
 //! `flotilla promote`: making a member's own object a template, without disturbing it.
 
+mod dependencies;
+
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::{
     ObjectId,
@@ -34,8 +36,8 @@ pub struct Args {
     /// That policy's name [default: the object's, with a hash]
     #[arg(long, value_name = "NAME")]
     policy_name: Option<String>,
-    /// karmadactl's flag, for a feature that is absent
-    #[arg(short, long, go_switch = false, hide = true)]
+    /// Also promote what it refers to in its namespace, and have the policy send those with it
+    #[arg(short, long, go_switch = false)]
     dependencies: bool,
     /// Print the template and the policy, and write nothing
     #[arg(short, long, value_name = "FORMAT")]
@@ -61,13 +63,10 @@ impl Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    ensure!(
-        !args.dependencies,
-        "--dependencies is not supported by this version of Flotilla; promote each object by itself"
-    );
     let hub = Hub::connect(&args.hub).await?;
     hub.check_exists(&args.cluster).await?;
-    let template = template_from(read(&args, &hub).await?);
+    let member = Source::connect(&args, &hub).await?;
+    let template = template_from(read(&args, &hub, &member).await?);
     let id = ObjectId::of(&template).context("the member's answer is not an object")?;
     ensure!(
         flotilla_policy::is_within_reach(&id),
@@ -78,8 +77,13 @@ pub async fn run(args: Args) -> Result<()> {
         "a federation already manages {id}"
     );
     let policy = args.auto_create_policy.then(|| policy(&args, &template, &id));
+    let needed = match args.dependencies {
+        true => dependencies::of(&template, &hub, &member).await?,
+        false => Vec::new(),
+    };
+    let needed = Vec::from_iter(needed.into_iter().map(template_from));
     if let Some(format) = args.output {
-        say(format.render(&json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter([template].into_iter().chain(policy))}))?);
+        say(format.render(&json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(needed.into_iter().chain([template]).chain(policy))}))?);
         return Ok(());
     }
 
@@ -94,6 +98,11 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     templates.try_create(&template).await.with_context(|| format!("the hub refuses {id}"))?;
+    let mut absent = Vec::new();
+    for object in &needed {
+        let api = api_for(&hub, &catalog, object)?;
+        absent.extend(dependencies::is_absent(&api, object).await?.then_some((api, object)));
+    }
     // The policy goes first, so that a second run finishes an interrupted one.
     if let Some(policy) = &policy {
         create_policy(&api_for(&hub, &catalog, policy)?, policy, args.dry_run).await?;
@@ -102,21 +111,42 @@ pub async fn run(args: Args) -> Result<()> {
         say(format_args!("{id} can be promoted (dry run: nothing was written)"));
         return Ok(());
     }
+    for (api, object) in absent {
+        api.create(object)
+            .await
+            .with_context(|| format!("cannot create a dependency of {id} in the hub"))?;
+    }
     templates.create(&template).await.with_context(|| format!("cannot create {id} in the hub"))?;
     say(format_args!("{id} is promoted from {}", args.cluster));
     Ok(())
 }
 
-async fn read(args: &Args, hub: &Hub) -> Result<Value> {
+/// The member that has the object.
+struct Source {
+    client: Client,
+    catalog: Catalog,
+}
+
+impl Source {
+    async fn connect(args: &Args, hub: &Hub) -> Result<Self> {
+        let client = match &args.cluster_kubeconfig {
+            Some(file) => {
+                let context = args.cluster_context.as_deref().unwrap_or(&args.cluster);
+                Client::new(&kubeconfig::load(Some(file), Some(context)).await?)?
+            }
+            None => hub.client.through_proxy(&args.cluster),
+        };
+        let catalog = Catalog::fetch(&client).await.with_context(|| args.cluster.clone())?;
+        Ok(Self { client, catalog })
+    }
+}
+
+async fn read(
+    args: &Args,
+    hub: &Hub,
+    Source { client: member, catalog }: &Source,
+) -> Result<Value> {
     let (cluster, (kind, name)) = (&args.cluster, args.kind_and_name()?);
-    let member = match &args.cluster_kubeconfig {
-        Some(file) => {
-            let context = args.cluster_context.as_deref().unwrap_or(cluster);
-            Client::new(&kubeconfig::load(Some(file), Some(context)).await?)?
-        }
-        None => hub.client.through_proxy(cluster),
-    };
-    let catalog = Catalog::fetch(&member).await.with_context(|| cluster.clone())?;
     let [resource] = catalog.resolve(kind)[..] else {
         bail!("{cluster} has no single type named {kind:?}")
     };
@@ -152,6 +182,9 @@ fn policy(args: &Args, template: &Value, id: &ObjectId) -> Value {
     let mut policy = policy_for(api_version, id, std::slice::from_ref(&args.cluster));
     policy["spec"]["conflictResolution"] = "Overwrite".into();
     policy["spec"]["preserveResourcesOnDeletion"] = true.into();
+    if args.dependencies {
+        policy["spec"]["propagateDeps"] = true.into();
+    }
     if let Some(name) = &args.policy_name {
         policy["metadata"]["name"] = json!(name);
     }

@@ -9,6 +9,7 @@ use flotilla_api::{
     work::{WorkSpec, Workload},
 };
 use flotilla_control::{Key, Result};
+use flotilla_planner::render;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
 use kube::Resource;
 use serde_json::{Value, json};
@@ -16,7 +17,6 @@ use serde_json::{Value, json};
 use crate::{
     Hub,
     rbac::{API_VERSION, role_ref, rule},
-    render,
 };
 
 const KINDS: [&str; 2] = ["ClusterRole", "ClusterRoleBinding"];
@@ -61,6 +61,9 @@ impl Hub {
                     metadata.add_finalizer(finalizer::WORK);
                     metadata.owner_references = Some(Vec::from_iter(cluster.owner_ref(&())));
                     store.create(&Work { metadata, spec, status: None }).await?;
+                    let sent =
+                        || "the gateway's right to impersonate is on its way to the member".into();
+                    self.events.note(cluster, "SyncImpersonationConfigSucceed", sent);
                 }
             }
         }

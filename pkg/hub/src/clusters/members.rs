@@ -48,6 +48,10 @@ impl Members {
         }
     }
 
+    pub fn revisit(&self) {
+        self.workers.lock().values().for_each(|running| running.worker.revisit());
+    }
+
     pub fn is_running(&self, cluster: &str) -> bool {
         self.workers.lock().contains_key(cluster)
     }

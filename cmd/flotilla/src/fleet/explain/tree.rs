@@ -1,0 +1,115 @@
+//! An account, for people.
+
+use std::collections::BTreeMap;
+
+use flotilla_api::{
+    binding::ClusterReport,
+    condition::{INTERPRETED, RENDERED, SCHEDULED},
+};
+use termtree::Tree;
+
+use super::account::{Account, InCluster};
+use crate::{
+    fleet::phrases::{shares, symptoms},
+    terminal::one_line,
+};
+
+const NAMES_SHOWN: usize = 10;
+
+type Node = Tree<String>;
+
+fn node(text: impl AsRef<str>) -> Node {
+    Tree::new(one_line(text.as_ref()))
+}
+
+pub fn of(account: &Account) -> Node {
+    let mut root = node(account.object.to_string());
+    let losers = account.losers.iter().map(|it| node(format!("not {}: {}", it.policy, it.why)));
+    let policy = account.policy.as_deref().unwrap_or("none claims it");
+    root.push(node(format!("Policy: {policy}")).with_leaves(losers));
+    root.extend(account.notes.iter().map(|note| node(format!("Note: {note}"))));
+    // With all there is to read, the notes and clusters already say what these two conditions do.
+    let told: &[&str] = if account.unread.is_empty() {
+        &[INTERPRETED]
+    } else {
+        &[SCHEDULED, RENDERED, INTERPRETED]
+    };
+    let failed = account.conditions.iter().filter(|it| !it.holds() && told.contains(&&*it.type_));
+    root.extend(failed.map(|it| node(format!("Not {}: {}", it.type_.to_lowercase(), it.message))));
+
+    let group = account.affinity_group.as_ref().map(|name| format!(", from the group {name}"));
+    let needed = account.dependencies.iter().map(|it| {
+        let verdict = if it.sent { "sent first" } else { "not sent" };
+        node(format!(
+            "{}: {}",
+            it.object,
+            Vec::from_iter([verdict].into_iter().chain(it.why)).join(", ")
+        ))
+    });
+    let parents =
+        account.required_by.iter().map(|it| node(format!("{}: {}", it.name, shares(&it.clusters))));
+    let branches = [
+        node(format!("Clusters{}", group.unwrap_or_default()))
+            .with_leaves(clusters(&account.clusters)),
+        node("Dependencies").with_leaves(needed),
+        node("Needed by").with_leaves(parents),
+    ];
+    root.extend(branches.into_iter().filter(|branch| !branch.leaves.is_empty()));
+    if !account.unread.is_empty() {
+        root.push(node(format!(
+            "The reasons are left out, because you may not list {}",
+            account.unread.join(", ")
+        )));
+    }
+    root
+}
+
+/// Those that have nothing and were refused for one reason share a line.
+fn clusters(all: &[InCluster]) -> Vec<Node> {
+    let (mut nodes, mut refused) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for cluster in all {
+        match &cluster.why {
+            _ if cluster.chosen || cluster.report.is_some() => nodes.push(holder(cluster)),
+            Some(why) => refused.entry(why).or_default().push(cluster.name.as_str()),
+            None => {}
+        }
+    }
+    for (why, names) in refused {
+        let (shown, others) = names.split_at(names.len().min(NAMES_SHOWN));
+        let more =
+            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
+        nodes.push(node(format!("not {}{more}: {why}", shown.join(", "))));
+    }
+    nodes
+}
+
+fn holder(cluster: &InCluster) -> Node {
+    let title = match cluster.replicas {
+        Some(1) => format!("{}: 1 replica", cluster.name),
+        Some(count) => format!("{}: {count} replicas", cluster.name),
+        None => cluster.name.clone(),
+    };
+    let overrides = (!cluster.overrides.is_empty()).then(|| cluster.overrides.join(", then "));
+    let said = cluster.report.as_ref().map_or("nothing yet".into(), last_word);
+    let facts = [
+        ("why", &cluster.why),
+        ("overrides", &overrides),
+        ("held", &cluster.fault),
+        ("says", &Some(said)),
+    ];
+    let facts =
+        facts.iter().filter_map(|(label, text)| Some(node(format!("{label}: {}", text.as_ref()?))));
+    node(title).with_leaves(facts)
+}
+
+fn last_word(report: &ClusterReport) -> String {
+    let mut words = vec![match &report.applied_message {
+        Some(why) => format!("not applied: {why}"),
+        None => "applied".into(),
+    }];
+    words.extend(
+        report.health.filter(|_| report.applied).map(|it| format!("{it:?}").to_lowercase()),
+    );
+    words.extend(symptoms(report));
+    words.join(", ")
+}

@@ -1,0 +1,48 @@
+//! The fleet's facts in a few words, for the commands that report on it.
+
+use flotilla_api::{
+    Cluster,
+    binding::{ClusterReport, TargetCluster},
+};
+
+/// Such as `edge=1 member1=2`, or just the names for a kind without replicas.
+pub fn shares(clusters: &[TargetCluster]) -> String {
+    let share = |target: &TargetCluster| match target.replicas {
+        Some(replicas) => format!("{}={replicas}", target.name),
+        None => target.name.clone(),
+    };
+    let shares = Vec::from_iter(clusters.iter().map(share));
+    if shares.is_empty() { "nowhere".into() } else { shares.join(" ") }
+}
+
+/// How the hub reaches a member.
+pub fn way_to(cluster: &Cluster) -> String {
+    match cluster.spec.proxy_url.as_deref().and_then(|url| url.split_once("://")) {
+        // What comes before an @ is a user and a password.
+        Some((scheme, rest)) => {
+            format!("via {scheme}://{}", rest.rsplit('@').next().unwrap_or_default())
+        }
+        None if cluster.is_pull() => "by its agent".into(),
+        None => "directly".into(),
+    }
+}
+
+/// What a member's status for an object says of its replicas, and its first failing condition.
+pub fn symptoms(report: &ClusterReport) -> Vec<String> {
+    let status = report.status.as_ref().map(|it| it.to_value()).unwrap_or_default();
+    let mut words = Vec::new();
+    if let Some(count) = status["replicas"].as_i64() {
+        words.push(format!(
+            "{} of {count} ready",
+            status["readyReplicas"].as_i64().unwrap_or_default()
+        ));
+    }
+    let mut conditions = status["conditions"].as_array().into_iter().flatten();
+    let unready = conditions.find(|it| it["status"] == "False" && it["message"].is_string());
+    words.extend(
+        unready.and_then(|it| {
+            Some(format!("not {}: {}", it["type"].as_str()?, it["message"].as_str()?))
+        }),
+    );
+    words
+}

@@ -1,0 +1,207 @@
+//! What the hub would store for each object of the files: validated, defaulted, and merged with
+//! the version that it has. Every request is a dry run.
+
+use std::{collections::BTreeMap, io::Write, process::Stdio};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use flotilla_api::{ObjectId, group_of};
+use flotilla_control::{Api, Partial, discovery::Catalog};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::{
+    documents::Document,
+    fleet::{Hub, kubectl::Kubectl},
+    terminal::note,
+};
+
+const PARALLEL_REQUESTS: usize = 8;
+/// Where an object is tried whose own namespace comes with the same files.
+const STAND_IN: &str = "default";
+
+pub struct Admitted {
+    pub document: Document,
+    /// Whether the apply would write anything.
+    pub is_edit: bool,
+}
+
+struct Input {
+    document: Document,
+    id: ObjectId,
+    /// `None` for a kind whose CRD comes with the same files.
+    api: Option<Api>,
+}
+
+/// `namespace` is the one that the user chose, if any.
+pub async fn all(
+    hub: &Hub,
+    catalog: &Catalog,
+    documents: Vec<Document>,
+    namespace: Option<&str>,
+) -> Result<Vec<Admitted>> {
+    let crds: Vec<_> = documents
+        .iter()
+        .filter(|it| it.value["kind"] == "CustomResourceDefinition")
+        .cloned()
+        .collect();
+    let mut inputs = Vec::<Input>::new();
+    for document in documents {
+        let origin = document.origin.clone();
+        let input = locate(hub, catalog, &crds, document, namespace).context(origin)?;
+        // Of two versions of an object, kubectl leaves the later.
+        inputs.retain(|earlier| earlier.id != input.id);
+        inputs.push(input);
+    }
+    let tried = stream::iter(&inputs).map(|input| async {
+        try_new(input, &inputs)
+            .await
+            .with_context(|| format!("{}: {}", input.document.origin, input.id))
+    });
+    let tried: Vec<_> = tried.buffered(PARALLEL_REQUESTS).try_collect().await?;
+    let existing = inputs.iter().zip(&tried).filter(|(_, it)| matches!(it, Tried::Exists(_)));
+    let mut merged = merge(hub, &Vec::from_iter(existing.map(|(input, _)| input))).await?;
+    let admit = |(input, tried): (Input, Tried)| {
+        let (value, is_edit) = match tried {
+            Tried::New(value) => (value, true),
+            Tried::Exists(live) => {
+                let value = merged
+                    .remove(&input.id)
+                    .with_context(|| format!("kubectl left out {}", input.id))?;
+                let is_edit = value != live;
+                (value, is_edit)
+            }
+        };
+        Ok(Admitted { document: Document { value, ..input.document }, is_edit })
+    };
+    inputs.into_iter().zip(tried).map(admit).collect()
+}
+
+fn locate(
+    hub: &Hub,
+    catalog: &Catalog,
+    crds: &[Document],
+    mut document: Document,
+    chosen: Option<&str>,
+) -> Result<Input> {
+    let object = &mut document.value;
+    let [api_version, kind] =
+        ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
+    let served = catalog.exact(api_version, kind).map(|served| &served.resource);
+    let mut specs = crds.iter().map(|crd| &crd.value["spec"]);
+    let defined =
+        specs.find(|it| it["group"] == group_of(api_version) && it["names"]["kind"] == kind);
+    let is_namespaced = (served.map(|it| it.is_namespaced))
+        .or(defined.map(|spec| spec["scope"] == "Namespaced"))
+        .with_context(|| format!("the hub does not serve {kind} in {api_version}"))?;
+    let api = served.map(|resource| hub.client.api(resource.clone()));
+    let written = object["metadata"]["namespace"].as_str().filter(|it| !it.is_empty());
+    if let Some((written, chosen)) = written.zip(chosen).filter(|_| is_namespaced) {
+        ensure!(
+            written == chosen,
+            "the object is in the namespace {written}, but --namespace is {chosen}"
+        );
+    }
+    let namespace = written.or(chosen).unwrap_or(&hub.route.config.default_namespace);
+    object["metadata"]["namespace"] = json!(is_namespaced.then_some(namespace));
+    let id = ObjectId::of(object).context("this is not a Kubernetes object")?;
+    Ok(Input { document, id, api })
+}
+
+enum Tried {
+    New(Value),
+    /// With the hub's present version.
+    Exists(Value),
+}
+
+async fn try_new(Input { document, id, api }: &Input, inputs: &[Input]) -> Result<Tried> {
+    let unchecked = |why| {
+        note(format_args!(
+            "warning: {id} is taken as written, without the hub's checks and defaults: {why}"
+        ));
+        Ok(Tried::New(document.value.clone()))
+    };
+    let Some(api) = api else { return unchecked("its kind is new") };
+    let namespace = id.namespace.as_deref().unwrap_or_default();
+    if let Some(live) = api.get(namespace, &id.name).await? {
+        return Ok(Tried::Exists(live));
+    }
+    let is_namespace_new = inputs.iter().any(|it| it.id.is_namespace() && it.id.name == namespace);
+    match api.try_create_strictly(&document.value).await {
+        Err(error) if error.code() == Some(404) && is_namespace_new => {}
+        tried => return Ok(Tried::New(tried?)),
+    }
+    if api.get::<Partial>(STAND_IN, &id.name).await?.is_some() {
+        return unchecked("its namespace is new");
+    }
+    let tried =
+        api.try_create_strictly(&moved(document.value.clone(), namespace, STAND_IN)).await?;
+    Ok(Tried::New(moved(tried, STAND_IN, namespace)))
+}
+
+fn moved(mut object: Value, from: &str, to: &str) -> Value {
+    object["metadata"]["namespace"] = to.into();
+    let selectors = object.pointer_mut("/spec/resourceSelectors").and_then(Value::as_array_mut);
+    for selector in selectors.into_iter().flatten().filter(|it| it["namespace"] == from) {
+        selector["namespace"] = to.into();
+    }
+    object
+}
+
+/// Only kubectl knows how its apply merges a file with an existing object.
+async fn merge(hub: &Hub, inputs: &[&Input]) -> Result<BTreeMap<ObjectId, Value>> {
+    if inputs.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let kubectl = Kubectl::find(hub).await?;
+    let error = match dry_apply(&kubectl, inputs)? {
+        Ok(merged) => return Ok(merged),
+        Err(error) => error,
+    };
+    for input in inputs {
+        if let Err(why) = dry_apply(&kubectl, &[input])? {
+            bail!("{}: {}: {why}", input.document.origin, input.id);
+        }
+    }
+    bail!(error)
+}
+
+/// The inner error is why the objects were refused.
+fn dry_apply(
+    kubectl: &Kubectl,
+    inputs: &[&Input],
+) -> Result<Result<BTreeMap<ObjectId, Value>, String>> {
+    let items = Vec::from_iter(inputs.iter().map(|input| &input.document.value));
+    let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+    let mut command = kubectl.command(None, "apply");
+    command.args(["--dry-run=server", "--output=json", "--show-managed-fields", "--filename=-"]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().context("cannot run kubectl")?;
+    let mut stdin = child.stdin.take().ok_or_else(|| anyhow!("kubectl has no input"))?;
+    // If kubectl stops reading, its own error says why.
+    std::thread::spawn(move || drop(stdin.write_all(list.as_bytes())));
+    let output = child.wait_with_output()?;
+    if !output.status.success() {
+        return Ok(Err(cause(&String::from_utf8_lossy(&output.stderr))));
+    }
+    let mut listed: Value =
+        serde_json::from_slice(&output.stdout).context("kubectl did not list the objects")?;
+    let objects = match listed["kind"] == "List" {
+        true => serde_json::from_value(listed["items"].take())?,
+        false => vec![listed],
+    };
+    Ok(Ok(objects
+        .into_iter()
+        .filter_map(|object| Some((ObjectId::of(&object)?, object)))
+        .collect()))
+}
+
+/// kubectl's complaint without the patch and the object that it quotes, which may be a Secret.
+fn cause(stderr: &str) -> String {
+    let text = stderr.rsplit("\nfor: ").next().unwrap_or_default();
+    let lines = text.lines().filter(|line| !line.starts_with("Warning: "));
+    let text = Vec::from_iter(lines).join(" ");
+    let quotes_object = text.contains("patch: Invalid value: ");
+    let reason =
+        if quotes_object { text.rsplit("\": ").next() } else { text.rsplit("\"STDIN\": ").next() };
+    reason.unwrap_or_default().trim().into()
+}

@@ -1,0 +1,218 @@
+//! The difference between two states of the hub, cluster by cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::Result;
+use flotilla_api::{ObjectId, Work, binding::TargetCluster};
+use flotilla_planner::{Snapshot, Turn, render};
+use serde::Serialize;
+use serde_json::Value;
+use similar::TextDiff;
+
+use crate::{
+    fleet::phrases::shares,
+    terminal::{Format, one_line},
+};
+
+pub struct Outcome {
+    pub state: Snapshot,
+    pub turns: BTreeMap<ObjectId, Turn>,
+}
+
+#[derive(Serialize)]
+pub struct Forecast {
+    /// The objects whose clusters or shares change.
+    moves: Vec<Move>,
+    /// Sorted by object and cluster.
+    pub changes: Vec<Change>,
+    /// What would newly keep an object from going where its policy says.
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Move {
+    object: ObjectId,
+    from: Vec<TargetCluster>,
+    to: Vec<TargetCluster>,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    object: ObjectId,
+    cluster: String,
+    action: Action,
+    /// Without the federation's own marks, and with a Secret's values masked.
+    before: Value,
+    after: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Action {
+    Create,
+    Update,
+    /// Dispatching is no longer suspended, so whatever was held back is sent.
+    Resume,
+    Delete,
+    /// The object stays in the member, unmanaged.
+    Release,
+}
+
+impl Outcome {
+    fn copies(&self) -> BTreeMap<(ObjectId, &str), (&Work, Value)> {
+        let mut copies = BTreeMap::new();
+        for work in self.state.works().filter(|work| !work.is_withdrawn()) {
+            for manifest in work.spec.workload.manifests.iter().map(|it| it.to_value()) {
+                let key = ObjectId::of(&manifest).map(|id| (id, render::cluster_of(work)));
+                copies.extend(key.map(|key| (key, (&**work, render::unmarked(manifest)))));
+            }
+        }
+        copies
+    }
+
+    fn clusters(&self, id: &ObjectId) -> Vec<TargetCluster> {
+        let binding = self.turns.get(id).and_then(|turn| turn.binding.as_ref());
+        binding.map(|binding| binding.spec.clusters.clone()).unwrap_or_default()
+    }
+
+    fn warnings(&self) -> BTreeSet<String> {
+        let mut warnings = BTreeSet::new();
+        for (id, turn) in &self.turns {
+            let failure =
+                turn.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone());
+            let refused = turn.dependencies.iter().flat_map(|it| &it.refused);
+            let refused = refused.map(|(other, why)| format!("{other} is not sent: {why}"));
+            let missing = turn.dependencies.iter().flat_map(|it| it.missing());
+            let missing = missing.map(|other| format!("it refers to {other}, which the hub lacks"));
+            let all = failure
+                .chain(turn.faults.iter().map(ToString::to_string))
+                .chain(turn.remark.clone());
+            warnings.extend(all.chain(refused).chain(missing).map(|text| format!("{id}: {text}")));
+        }
+        warnings
+    }
+}
+
+impl Forecast {
+    pub fn between(before: &Outcome, after: &Outcome) -> Self {
+        let (old, new) = (before.copies(), after.copies());
+        let mut warnings = Vec::from_iter(after.warnings().difference(&before.warnings()).cloned());
+        let mut changes = Vec::new();
+        for key @ (object, cluster) in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+            let (old, new) = (old.get(key), new.get(key));
+            let [before_it, after_it] =
+                [old, new].map(|it| it.map(|it| it.1.clone()).unwrap_or_default());
+            let binding = after.turns.get(object).and_then(|turn| turn.binding.as_ref());
+            let is_preserved = |work: &Work| {
+                let by_policy = binding.and_then(|it| it.spec.preserve_resources_on_deletion);
+                [by_policy, work.spec.preserve_resources_on_deletion].contains(&Some(true))
+            };
+            let action = match (old.map(|it| it.0), new.map(|it| it.0)) {
+                (_, Some(work)) if work.is_suspended() => {
+                    let held = format!("{object}: dispatching to {cluster} is suspended");
+                    warnings.extend((before_it != after_it).then_some(held));
+                    continue;
+                }
+                (Some(work), None) if is_preserved(work) => Action::Release,
+                (_, None) => Action::Delete,
+                (None, _) => Action::Create,
+                (Some(work), _) if work.is_suspended() => Action::Resume,
+                _ if before_it != after_it => Action::Update,
+                _ => continue,
+            };
+            let (before, after) = masked(object, before_it, after_it);
+            changes.push(Change {
+                object: object.clone(),
+                cluster: cluster.to_string(),
+                action,
+                before,
+                after,
+            });
+        }
+        let moves = after.turns.keys().map(|id| Move {
+            object: id.clone(),
+            from: before.clusters(id),
+            to: after.clusters(id),
+        });
+        Self { moves: moves.filter(|it| it.from != it.to).collect(), changes, warnings }
+    }
+
+    pub fn render(&self, with_diffs: bool) -> Result<String> {
+        let mut lines = Vec::new();
+        for changes in self.changes.chunk_by(|a, b| a.object == b.object) {
+            let object = &changes[0].object;
+            lines.push(match self.moves.iter().find(|it| it.object == *object) {
+                Some(Move { from, to, .. }) => {
+                    format!("{object}: {} -> {}", shares(from), shares(to))
+                }
+                None => object.to_string(),
+            });
+            // Clusters that get the very same change share one diff.
+            let mut alike = Vec::<(&Change, Vec<&str>)>::new();
+            for change in changes {
+                let essence = |it: &Change| (it.action, it.before.clone(), it.after.clone());
+                match alike.iter_mut().find(|(first, _)| essence(first) == essence(change)) {
+                    Some((_, clusters)) => clusters.push(&change.cluster),
+                    None => alike.push((change, vec![&change.cluster])),
+                }
+            }
+            for (change, clusters) in alike {
+                lines.push(format!("  {} in {}", change.action.verb(), clusters.join(", ")));
+                if with_diffs && !change.after.is_null() {
+                    lines.extend(
+                        change.diff()?.lines().map(|line| format!("    {}", one_line(line))),
+                    );
+                }
+            }
+            lines.push(String::new());
+        }
+        lines.extend(self.warnings.iter().map(|warning| format!("warning: {}", one_line(warning))));
+        let mut counts = BTreeMap::<_, usize>::new();
+        self.changes.iter().for_each(|change| *counts.entry(change.action).or_default() += 1);
+        let counts = Vec::from_iter(
+            counts.iter().map(|(action, count)| format!("{count} to {}", action.verb())),
+        );
+        lines.push(match counts.is_empty() {
+            true => "No cluster would change.".into(),
+            false => format!("Plan: {}.", counts.join(", ")),
+        });
+        Ok(lines.join("\n"))
+    }
+}
+
+impl Action {
+    fn verb(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Change {
+    fn diff(&self) -> Result<String> {
+        let text = |object: &Value| match object {
+            Value::Null => Ok(String::new()),
+            object => Format::Yaml.render(object).map(|yaml| yaml + "\n"),
+        };
+        let (before, after) = (text(&self.before)?, text(&self.after)?);
+        Ok(TextDiff::from_lines(&before, &after).unified_diff().to_string())
+    }
+}
+
+/// Hides a Secret's values, and still shows which of them change.
+fn masked(object: &ObjectId, mut before: Value, mut after: Value) -> (Value, Value) {
+    if object.group_kind() == ("", "Secret") {
+        let (old, new) = (before.clone(), after.clone());
+        for (secret, other, changed) in
+            [(&mut before, new, "*** (before)"), (&mut after, old, "*** (after)")]
+        {
+            for field in ["data", "stringData"] {
+                for (key, value) in
+                    secret.get_mut(field).and_then(Value::as_object_mut).into_iter().flatten()
+                {
+                    let differs = other[field].get(key).is_some_and(|other| other != value);
+                    *value = if differs { changed } else { "***" }.into();
+                }
+            }
+        }
+    }
+    (before, after)
+}

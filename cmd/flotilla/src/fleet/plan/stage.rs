@@ -1,0 +1,103 @@
+//! Putting the files' objects into the copy of the hub.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, ResourceInterpreterCustomization, WorkloadRebalancer,
+};
+use flotilla_control::typed;
+use flotilla_interpreter::Definition;
+use flotilla_planner::{Scope, Snapshot, Template, View};
+use flotilla_policy::{Override, Policy};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
+    jiff::Timestamp,
+};
+use serde_json::Value;
+
+use super::admit::Admitted;
+
+/// Above every resourceVersion that the hub has given out.
+const LATEST_VERSION: u64 = u64::MAX / 2;
+
+pub fn all(objects: Vec<Admitted>, copy: &mut Snapshot, now: Timestamp) -> Result<()> {
+    let edits = objects.into_iter().filter(|it| it.is_edit).map(|it| it.document);
+    for (version, mut document) in (LATEST_VERSION..).zip(edits) {
+        // A Lazy policy acts on which of it and a template was written later.
+        let metadata = &mut document.value["metadata"];
+        metadata["resourceVersion"] = version.to_string().into();
+        if metadata["uid"].is_null() {
+            metadata["uid"] = version.to_string().into();
+        }
+        one(document.value, copy, now).context(document.origin)?;
+    }
+    copy.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
+    Ok(())
+}
+
+fn one(object: Value, copy: &mut Snapshot, now: Timestamp) -> Result<()> {
+    let id = ObjectId::of(&object).context("the object has no name")?;
+    let edited_at = Some(now);
+    match id.group_kind() {
+        ("cluster.karmada.io", "Cluster") => {
+            replace(&mut copy.clusters, typed::<Cluster>(object)?, |it| &it.metadata)
+        }
+        ("policy.karmada.io", "PropagationPolicy" | "ClusterPropagationPolicy") => {
+            replace(&mut copy.policies, Policy { edited_at, ..Policy::decode(object)? }, |it| {
+                &it.metadata
+            });
+        }
+        ("policy.karmada.io", "OverridePolicy" | "ClusterOverridePolicy") => {
+            replace(&mut copy.overrides, typed::<Override>(object)?, |it| &it.metadata);
+        }
+        ("config.karmada.io", "ResourceInterpreterCustomization") => {
+            replace(
+                &mut copy.customizations,
+                typed::<ResourceInterpreterCustomization>(object)?,
+                |it| &it.metadata,
+            );
+        }
+        ("work.karmada.io", "Work") => copy.add_work(typed(object)?),
+        ("work.karmada.io", _) => copy.add_binding(typed(object)?),
+        ("apps.karmada.io", "WorkloadRebalancer") => {
+            for workload in typed::<WorkloadRebalancer>(object)?.spec.workloads {
+                if let Some(mut binding) = copy.trail(&workload.id()).binding().cloned() {
+                    binding.spec.reschedule_triggered_at = Some(Time(now));
+                    copy.add_binding(binding);
+                }
+            }
+        }
+        _ => {
+            if id.is_crd() {
+                define(&object, copy)?;
+            }
+            let mut template = Template::decode(object)?;
+            template.edited_at = edited_at;
+            copy.templates.insert(id, Arc::new(template));
+        }
+    }
+    Ok(())
+}
+
+fn define(crd: &Value, copy: &mut Snapshot) -> Result<()> {
+    let definition = Definition::decode(crd.clone())?;
+    let kind = (definition.group.clone(), definition.kind.clone());
+    copy.definitions.retain(|old| (&old.group, &old.kind) != (&kind.0, &kind.1));
+    copy.definitions.push(Arc::new(definition));
+    // The hub has yet to accept it, so it has no objects of that kind.
+    if crd["status"]["conditions"].is_null() {
+        let is_namespaced = crd["spec"]["scope"] == "Namespaced";
+        copy.kinds.insert(kind, if is_namespaced { Scope::Namespaced } else { Scope::Cluster });
+    }
+    Ok(())
+}
+
+fn replace<T>(all: &mut Vec<Arc<T>>, new: T, metadata: fn(&T) -> &ObjectMeta) {
+    let key = |object| (metadata(object).namespace(), metadata(object).name());
+    let position = all.iter().position(|old| key(old) == key(&new));
+    match position {
+        Some(index) => all[index] = Arc::new(new),
+        None => all.push(Arc::new(new)),
+    }
+}

@@ -1,0 +1,135 @@
+//! Copying from the hub what its decisions depend on.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use flotilla_api::{
+    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, MetaExt,
+    OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, Work,
+};
+use flotilla_control::{Api, Client, Decoder, Query, discovery::Catalog, typed};
+use flotilla_interpreter::Definition;
+use flotilla_planner::{NotLoaded, Scope, Snapshot, Template};
+use flotilla_policy::{Policy, is_template_kind};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use serde_json::Value;
+
+pub struct Reader<'a> {
+    client: &'a Client,
+    pub catalog: Catalog,
+    /// The resources that the user may not list, and that the copy therefore lacks.
+    pub forbidden: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    pub async fn new(client: &'a Client) -> Result<Self> {
+        let catalog = Catalog::fetch(client).await.context("cannot use the hub")?;
+        let is_hub = catalog.preferred("work.karmada.io", "Work").is_some();
+        anyhow::ensure!(is_hub, "this cluster is not a hub; give the hub's --kubeconfig");
+        Ok(Self { client, catalog, forbidden: Vec::new() })
+    }
+
+    /// All but templates and Works, from one namespace or, if that is empty, from all.
+    pub async fn rules(&mut self, namespace: &str) -> Result<Snapshot> {
+        let (hub, mut copy) = (self.client, Snapshot::default());
+        let (all, local) = (Query::default(), Query::namespace(namespace));
+        copy.clusters = shared(self.list(hub.of::<Cluster>(), &all, typed).await?);
+        copy.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
+        copy.customizations =
+            shared(self.list(hub.of::<ResourceInterpreterCustomization>(), &all, typed).await?);
+        for (api, query) in
+            [(hub.of::<PropagationPolicy>(), &local), (hub.of::<ClusterPropagationPolicy>(), &all)]
+        {
+            copy.policies.extend(shared(self.list(api, query, Policy::decode).await?));
+        }
+        for (api, query) in
+            [(hub.of::<OverridePolicy>(), &local), (hub.of::<ClusterOverridePolicy>(), &all)]
+        {
+            copy.overrides.extend(shared(self.list(api, query, typed).await?));
+        }
+        for (api, query) in
+            [(hub.of::<ResourceBinding>(), &local), (hub.of::<ClusterResourceBinding>(), &all)]
+        {
+            self.list(api, query, typed).await?.into_iter().for_each(|it| copy.add_binding(it));
+        }
+        Ok(copy)
+    }
+
+    pub async fn works(&mut self, query: &Query, copy: &mut Snapshot) -> Result<()> {
+        let works = self.list(self.client.of::<Work>(), query, typed).await?;
+        works.into_iter().for_each(|work| copy.add_work(work));
+        Ok(())
+    }
+
+    /// Adds the objects of a kind that the copy does not have yet, and the kind's definition.
+    pub async fn load(
+        &mut self,
+        NotLoaded { group, kind }: NotLoaded,
+        copy: &mut Snapshot,
+    ) -> Result<()> {
+        let served = self.catalog.preferred(&group, &kind);
+        let served = served.filter(|it| {
+            is_template_kind(&group, &kind) && it.supports(&["list", "watch", "delete"])
+        });
+        let Some(resource) = served.map(|served| served.resource.clone()) else {
+            copy.kinds.insert((group, kind), Scope::Unserved);
+            return Ok(());
+        };
+        let api = self.client.api(resource.clone());
+        for template in self.list(api, &Query::default(), Template::decode).await? {
+            copy.templates.entry(template.id()).or_insert(Arc::new(template));
+        }
+        let is_defined = copy.definitions.iter().any(|it| (&it.group, &it.kind) == (&group, &kind));
+        if group.contains('.') && !is_defined {
+            let (crds, named) = (
+                self.client.of::<CustomResourceDefinition>(),
+                format!("{}.{group}", resource.plural),
+            );
+            copy.definitions.extend(shared(
+                self.list(crds, &Query::named("", &named), Definition::decode).await?,
+            ));
+        }
+        copy.kinds.insert(
+            (group, kind),
+            if resource.is_namespaced { Scope::Namespaced } else { Scope::Cluster },
+        );
+        Ok(())
+    }
+
+    /// Runs a decision, and loads each kind that it turns out to need.
+    pub async fn with_kinds<T>(
+        &mut self,
+        copy: &mut Snapshot,
+        decide: impl Fn(&Snapshot) -> Result<T, NotLoaded>,
+    ) -> Result<T> {
+        loop {
+            match decide(copy) {
+                Ok(decided) => return Ok(decided),
+                Err(kind) => self.load(kind, copy).await?,
+            }
+        }
+    }
+
+    pub async fn list<T>(&mut self, api: Api, query: &Query, decode: Decoder<T>) -> Result<Vec<T>> {
+        let resource = api.resource();
+        let objects: Vec<Value> = match api.list(query).await {
+            Err(error) if error.code() == Some(403) => {
+                self.forbidden.push(resource.plural.clone());
+                return Ok(Vec::new());
+            }
+            listed => listed.with_context(|| format!("cannot list {}", resource.plural))?,
+        };
+        let decoded = objects.into_iter().map(|mut object| {
+            // The items of a built-in kind's list do not say what they are.
+            object["apiVersion"] = resource.api_version.as_str().into();
+            object["kind"] = resource.kind.as_str().into();
+            decode(object)
+        });
+        // The hub too passes over an object that it cannot decode.
+        Ok(decoded.flatten().collect())
+    }
+}
+
+fn shared<T>(objects: Vec<T>) -> Vec<Arc<T>> {
+    objects.into_iter().map(Arc::new).collect()
+}

@@ -1,0 +1,114 @@
+//! `flotilla status`: the fleet on one screen.
+
+mod survey;
+
+use anyhow::Result;
+use flotilla_api::{Cluster, ClusterResourceBinding, ResourceBinding, Work, keys::label};
+use flotilla_control::{Query, typed};
+use serde_json::json;
+
+use self::survey::{Survey, Usage};
+use super::{Hub, reader::Reader};
+use crate::{
+    flags::{GoSwitch, HubArgs},
+    terminal::{Format, note, one_line, say, table},
+};
+
+/// The rows of each table that fit on a screen together.
+const ROWS_SHOWN: usize = 20;
+const BAR_WIDTH: u32 = 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the objects in this namespace [default: all]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Show every cluster and every problem, however many
+    #[arg(long, go_switch = false)]
+    all: bool,
+    /// Print all of it as data
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let Hub { client, .. } = &Hub::connect(&args.hub).await?;
+    let (mut reader, all) = (Reader::new(client).await?, Query::default());
+    let clusters = reader.list(client.of::<Cluster>(), &all, typed).await?;
+    let local = Query::namespace(args.namespace.as_deref().unwrap_or_default());
+    let (mut bindings, mut works) =
+        (reader.list(client.of::<ResourceBinding>(), &local, typed).await?, Vec::new());
+    if args.namespace.is_none() {
+        bindings.extend(reader.list(client.of::<ClusterResourceBinding>(), &all, typed).await?);
+        // A binding speaks for all other Works.
+        let unbound = Query {
+            labels: format!("!{},!{}", label::BINDING_ID, label::CLUSTER_BINDING_ID),
+            ..all
+        };
+        works = reader.list(client.of::<Work>(), &unbound, typed).await?;
+    }
+    let survey = Survey::new(&clusters, &bindings, &works);
+    match args.output {
+        Some(format) => say(format.render(&json!(survey))?),
+        None => say(screen(&survey, if args.all { usize::MAX } else { ROWS_SHOWN })),
+    }
+    if !reader.forbidden.is_empty() {
+        note(format_args!(
+            "warning: this leaves out {}, which you may not list",
+            reader.forbidden.join(", ")
+        ));
+    }
+    Ok(())
+}
+
+fn screen(survey: &Survey, most_rows: usize) -> String {
+    let Survey { clusters, objects, problems } = survey;
+    let ready = clusters.iter().filter(|cluster| cluster.ready).count();
+    let mut parts = vec![format!(
+        "Clusters: {ready} of {} ready. Objects: {objects}. Problems: {}.",
+        clusters.len(),
+        problems.len()
+    )];
+    let rest = |count: usize| match count.saturating_sub(most_rows) {
+        0 => String::new(),
+        hidden => format!("\n and {hidden} more; --all shows them"),
+    };
+    if !clusters.is_empty() {
+        let mut rows =
+            table(["CLUSTER", "STATE", "REACHED", "NODES", "OBJECTS", "CPU", "MEMORY", "PODS"]);
+        for cluster in clusters.iter().take(most_rows) {
+            let (name, nodes) =
+                (cluster.name.clone(), format!("{}/{}", cluster.ready_nodes, cluster.nodes));
+            let facts = [
+                name,
+                cluster.state.clone(),
+                cluster.reached.clone(),
+                nodes,
+                cluster.objects.to_string(),
+            ];
+            rows.add_row(
+                facts.into_iter().chain([&cluster.cpu, &cluster.memory, &cluster.pods].map(bar)),
+            );
+        }
+        parts.push(rows.trim_fmt() + &rest(clusters.len()));
+    }
+    if !problems.is_empty() {
+        let mut rows = table(["PROBLEM", "OBJECT", "CLUSTER", "DETAIL"]);
+        for problem in problems.iter().take(most_rows) {
+            let (state, cluster) =
+                (format!("{:?}", problem.state), problem.cluster.clone().unwrap_or_default());
+            rows.add_row([state, problem.object.to_string(), cluster, one_line(&problem.detail)]);
+        }
+        parts.push(rows.trim_fmt() + &rest(problems.len()));
+    }
+    parts.join("\n\n")
+}
+
+/// How much of what the nodes offer the Pods request.
+fn bar(usage: &Usage) -> String {
+    let Some(percent) = usage.percent else { return "-".into() };
+    let full = (percent.min(100) * BAR_WIDTH).div_ceil(100) as usize;
+    format!("{}{} {percent:>3}%", "█".repeat(full), "░".repeat(BAR_WIDTH as usize - full))
+}

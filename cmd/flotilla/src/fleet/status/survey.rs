@@ -1,0 +1,180 @@
+//! The state of each cluster, and whatever needs attention.
+
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, Work,
+    binding::ClusterReport,
+    condition::{CLAIMED, INTERPRETED, RENDERED, SCHEDULED},
+    quantity::{Quantity, ResourceList},
+    work::Health,
+};
+use flotilla_planner::{Binding, report_of};
+use serde::Serialize;
+
+use crate::fleet::phrases::{symptoms, way_to};
+
+#[derive(Serialize)]
+pub struct Survey {
+    /// Those that are not ready come first.
+    pub clusters: Vec<Member>,
+    /// How many have a binding.
+    pub objects: usize,
+    /// The gravest come first.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Member {
+    pub name: String,
+    pub ready: bool,
+    pub state: String,
+    pub reached: String,
+    pub nodes: i32,
+    pub ready_nodes: i32,
+    pub objects: usize,
+    pub cpu: Usage,
+    pub memory: Usage,
+    pub pods: Usage,
+}
+
+#[derive(Serialize)]
+pub struct Usage {
+    requested: Quantity,
+    allocatable: Quantity,
+    pub percent: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub struct Problem {
+    pub state: State,
+    pub object: ObjectId,
+    pub cluster: Option<String>,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum State {
+    NotReady,
+    Unscheduled,
+    Held,
+    Unapplied,
+    Unhealthy,
+    Unread,
+    Unclaimed,
+}
+
+impl Survey {
+    pub fn new(clusters: &[Cluster], bindings: &[Binding], unbound: &[Work]) -> Self {
+        let mut problems = Vec::new();
+        for cluster in clusters.iter().filter(|cluster| !cluster.is_ready()) {
+            let detail =
+                cluster.ready_condition().map_or("it has not been probed yet", |it| &it.message);
+            let object = ObjectId::new(
+                "cluster.karmada.io/v1alpha1",
+                "Cluster",
+                None,
+                cluster.metadata.name(),
+            );
+            problems.push(Problem {
+                state: State::NotReady,
+                object,
+                cluster: None,
+                detail: detail.into(),
+            });
+        }
+        let is_ready =
+            |name: &str| clusters.iter().all(|it| it.metadata.name() != name || it.is_ready());
+        for binding in bindings {
+            problems.extend(of_binding(binding));
+            let reports = binding.status.aggregated_status.iter();
+            // An outage is one problem, and not one for each object that waits for it to end.
+            let reports = reports.filter(|it| is_ready(&it.cluster_name));
+            problems.extend(reports.filter_map(|report| of_report(binding.subject(), report)));
+        }
+        for work in unbound.iter().filter(|work| !work.metadata.is_deleting()) {
+            let report = Some(report_of(work)).filter(|it| is_ready(&it.cluster_name));
+            problems.extend(
+                work.subjects()
+                    .into_iter()
+                    .next()
+                    .zip(report)
+                    .and_then(|(id, it)| of_report(id, &it)),
+            );
+        }
+        problems.sort_by_key(|problem| problem.state);
+        let mut clusters =
+            Vec::from_iter(clusters.iter().map(|cluster| Member::new(cluster, bindings)));
+        clusters.sort_by_key(|cluster| cluster.ready);
+        Self { clusters, objects: bindings.len(), problems }
+    }
+}
+
+fn of_binding(binding: &Binding) -> impl Iterator<Item = Problem> {
+    binding.status.conditions.iter().filter(|it| !it.holds()).filter_map(|condition| {
+        let state = match condition.type_.as_str() {
+            SCHEDULED => State::Unscheduled,
+            RENDERED => State::Held,
+            INTERPRETED => State::Unread,
+            CLAIMED => State::Unclaimed,
+            _ => return None,
+        };
+        Some(Problem {
+            state,
+            object: binding.subject(),
+            cluster: None,
+            detail: condition.message.clone(),
+        })
+    })
+}
+
+fn of_report(object: ObjectId, report: &ClusterReport) -> Option<Problem> {
+    let (state, detail) = match &report.applied_message {
+        Some(why) => (State::Unapplied, why.clone()),
+        None if !report.applied => (State::Unapplied, "the member has not reported on it".into()),
+        None if report.health == Some(Health::Unhealthy) => {
+            (State::Unhealthy, symptoms(report).join(", "))
+        }
+        None => return None,
+    };
+    Some(Problem { state, object, cluster: Some(report.cluster_name.clone()), detail })
+}
+
+impl Member {
+    fn new(cluster: &Cluster, bindings: &[Binding]) -> Self {
+        let name = cluster.metadata.name();
+        let readiness = match cluster.ready_condition() {
+            _ if cluster.is_leaving() => "Leaving",
+            Some(ready) if ready.holds() => "Ready",
+            _ => "NotReady",
+        };
+        let is_tainted = cluster.is_ready() && !cluster.spec.taints.is_empty();
+        let nodes =
+            cluster.status.as_ref().and_then(|it| it.node_summary.clone()).unwrap_or_default();
+        let has_it =
+            |it: &&Binding| it.status.aggregated_status.iter().any(|it| it.cluster_name == name);
+        Self {
+            name: name.into(),
+            ready: cluster.is_ready(),
+            state: format!("{readiness}{}", if is_tainted { ",Tainted" } else { "" }),
+            reached: way_to(cluster),
+            nodes: nodes.total_num.unwrap_or_default(),
+            ready_nodes: nodes.ready_num.unwrap_or_default(),
+            objects: bindings.iter().filter(has_it).count(),
+            cpu: Usage::new(cluster, "cpu"),
+            memory: Usage::new(cluster, "memory"),
+            pods: Usage::new(cluster, "pods"),
+        }
+    }
+}
+
+impl Usage {
+    fn new(cluster: &Cluster, resource: &str) -> Self {
+        let summary = cluster.resource_summary().cloned().unwrap_or_default();
+        let amount = |list: &ResourceList| list.get(resource).copied().unwrap_or_default();
+        let (mut requested, allocatable) =
+            (amount(&summary.allocated), amount(&summary.allocatable));
+        requested += amount(&summary.allocating);
+        let percent = requested.millis().saturating_mul(100).checked_div(allocatable.millis());
+        Self { requested, allocatable, percent: percent.and_then(|it| it.try_into().ok()) }
+    }
+}

@@ -1,0 +1,103 @@
+//! What to look at again when a policy, a script or a kind's definition changes.
+
+use flotilla_api::{MetaExt, ObjectId, ResourceInterpreterCustomization, group_of};
+use flotilla_control::Change;
+use flotilla_interpreter::Definition;
+use flotilla_planner::Template;
+use flotilla_policy::{Override, Policy, claim};
+
+use crate::{Hub, counts::COUNT_DELAY};
+
+impl Hub {
+    pub(super) fn policy_changed(&self, change: &Change<Policy>) {
+        self.queues.policies.add(change.key.clone());
+        self.queues.policy_counts.add_after(change.key.clone(), COUNT_DELAY);
+        let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
+        if let [old, new] = versions[..]
+            && (&old.spec, old.id(), old.metadata.is_deleting())
+                == (&new.spec, new.id(), new.metadata.is_deleting())
+        {
+            return;
+        }
+        versions.into_iter().for_each(|policy| self.wake_subjects(policy, change));
+    }
+
+    fn wake_subjects<T>(&self, policy: &Policy, cause: &Change<T>) {
+        for template in self.templates_in_sight(policy) {
+            if policy.selects(template.candidate()).is_some()
+                || claim::is_held_by(&template.metadata, policy)
+            {
+                self.wake(template.id(), cause);
+            }
+        }
+    }
+
+    pub(super) fn override_changed(&self, change: &Change<Override>) {
+        self.queues.override_counts.add_after(change.key.clone(), COUNT_DELAY);
+        let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
+        if let [old, new] = versions[..]
+            && (&old.spec, old.has_variables(), old.metadata.is_deleting())
+                == (&new.spec, new.has_variables(), new.metadata.is_deleting())
+        {
+            return;
+        }
+        // Labels are no test here, since another override may have changed them.
+        let may_select = |policy: &Override, id: &ObjectId| {
+            let selectors = &policy.spec.resource_selectors;
+            (!policy.is_namespaced() || policy.metadata.namespace == id.namespace)
+                && (selectors.is_empty()
+                    || selectors.iter().any(|selector| selector.kind == id.kind))
+        };
+        for id in self.propagated().into_iter().chain(self.faulty(|_| true)) {
+            if versions.iter().any(|policy| may_select(policy, &id)) {
+                self.wake(id, change);
+            }
+        }
+        for policy in self.policies.over(&change.key.namespace) {
+            if policy.spec.dependent_overrides.contains(&change.key.name) {
+                self.wake_subjects(&policy, change);
+            }
+        }
+    }
+
+    pub(super) fn priority_class_changed(&self, change: &Change<Template>) {
+        for policy in self.policies.all() {
+            if policy
+                .spec
+                .schedule_priority
+                .iter()
+                .any(|it| it.priority_class_name == change.key.name)
+            {
+                self.wake_subjects(&policy, change);
+            }
+        }
+    }
+
+    pub(super) fn customization_changed(&self, change: &Change<ResourceInterpreterCustomization>) {
+        self.members.revisit();
+        for script in change.old.iter().chain(&change.new) {
+            self.meaning_changed(
+                group_of(&script.spec.target.api_version),
+                &script.spec.target.kind,
+            );
+        }
+    }
+
+    pub(super) fn definition_changed(&self, change: &Change<Definition>) {
+        if let Some(definition) = change.new.as_ref().filter(|_| change.old != change.new) {
+            self.meaning_changed(&definition.group, &definition.kind);
+        }
+    }
+
+    fn meaning_changed(&self, group: &str, kind: &str) {
+        let held =
+            self.faulty(|fault| fault.involved.iter().any(|id| id.group_kind() == (group, kind)));
+        held.into_iter().for_each(|id| self.queues.propagate.add_background(id));
+        for id in self.propagated().into_iter().filter(|id| id.group_kind() == (group, kind)) {
+            for parent in self.bindings.needing(&id) {
+                self.queues.propagate.add_background(parent.subject());
+            }
+            self.queues.propagate.add_background(id);
+        }
+    }
+}

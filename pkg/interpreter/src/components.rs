@@ -1,0 +1,52 @@
+//! The parts of well-known workloads that have several Pod templates.
+
+use flotilla_api::binding::Component;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    json::{group_kind, items},
+    pod, replicas,
+};
+
+pub fn of(object: &Value) -> Vec<Component> {
+    let spec = &object["spec"];
+    match group_kind(object) {
+        ("flink.apache.org", "FlinkDeployment") => flink(spec),
+        ("batch.volcano.sh", "Job") => {
+            let task = |(index, task): (usize, &Value)| Component {
+                name: task["name"].as_str().map_or_else(|| format!("task-{index}"), Into::into),
+                replicas: replicas::clamp(task["replicas"].as_i64().unwrap_or(1)),
+                replica_requirements: pod::requirements(&task["template"]["spec"]),
+            };
+            items(&spec["tasks"]).iter().enumerate().map(task).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn flink(spec: &Value) -> Vec<Component> {
+    let slots = &spec["flinkConfiguration"]["taskmanager.numberOfTaskSlots"];
+    let slots = slots.as_u64().or_else(|| slots.as_str()?.parse().ok()).unwrap_or(1).max(1);
+    let parallelism = spec["job"]["parallelism"].as_u64().unwrap_or(1);
+    let for_the_job = parallelism.div_ceil(slots).try_into().unwrap_or(i64::MAX);
+    let part = |field: &str, default| {
+        let own = &spec[field];
+        let mut pod = spec["podTemplate"]["spec"].as_object().cloned().unwrap_or_default();
+        pod.extend(own["podTemplate"]["spec"].as_object().cloned().unwrap_or_default());
+        let mut requests = serde_json::Map::new();
+        for name in ["cpu", "memory"] {
+            let amount = &own["resource"][name];
+            if flotilla_api::quantity::Quantity::deserialize(amount).is_ok() {
+                requests.insert(name.into(), amount.clone());
+            }
+        }
+        pod.insert("containers".into(), json!([{"resources": {"requests": requests}}]));
+        Component {
+            name: field.to_lowercase(),
+            replicas: replicas::clamp(own["replicas"].as_i64().unwrap_or(default)),
+            replica_requirements: pod::requirements(&pod.into()),
+        }
+    };
+    vec![part("jobManager", 1), part("taskManager", for_the_job)]
+}

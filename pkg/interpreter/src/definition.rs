@@ -1,0 +1,78 @@
+use flotilla_api::ObjectId;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::json::items;
+
+/// What a CustomResourceDefinition says about its kind's meaning.
+#[derive(Debug, PartialEq)]
+pub struct Definition {
+    pub group: String,
+    pub kind: String,
+    versions: Vec<Version>,
+}
+
+#[derive(Debug, PartialEq)]
+struct Version {
+    api_version: String,
+    has_status: bool,
+    scale: Option<Scale>,
+    spec_fields: Vec<String>,
+}
+
+/// The JSON pointers of the scale subresource.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Scale {
+    pub wanted: String,
+    /// Within the status.
+    pub running: String,
+}
+
+impl Definition {
+    pub fn decode(crd: Value) -> serde_json::Result<Self> {
+        let spec = &crd["spec"];
+        let group = String::deserialize(&spec["group"])?;
+        let version = |version: &Value| {
+            let subresources = &version["subresources"];
+            let pointer =
+                |field| Some(subresources["scale"].get(field)?.as_str()?.replace('.', "/"));
+            let fields = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
+                .as_object();
+            Version {
+                api_version: format!("{group}/{}", version["name"].as_str().unwrap_or_default()),
+                has_status: subresources["status"].is_object(),
+                scale: pointer("specReplicasPath").zip(pointer("statusReplicasPath")).map(
+                    |(wanted, running)| Scale {
+                        wanted,
+                        running: running.replacen("/status", "", 1),
+                    },
+                ),
+                spec_fields: fields.into_iter().flat_map(|fields| fields.keys().cloned()).collect(),
+            }
+        };
+        let versions = items(&spec["versions"]).iter().map(version).collect();
+        Ok(Self { kind: String::deserialize(&spec["names"]["kind"])?, group, versions })
+    }
+
+    /// The ID by which to look up the definition of a kind.
+    pub fn key(group: &str, kind: &str) -> ObjectId {
+        ObjectId { group: group.into(), kind: kind.into(), namespace: None, name: String::new() }
+    }
+
+    fn version(&self, object: &Value) -> Option<&Version> {
+        self.versions.iter().find(|version| object["apiVersion"] == version.api_version)
+    }
+
+    pub(crate) fn scale(&self, object: &Value) -> Option<&Scale> {
+        self.version(object)?.scale.as_ref()
+    }
+
+    /// Without the subresource, writing a status would count as editing the object.
+    pub(crate) fn has_status(&self, object: &Value) -> bool {
+        self.version(object).is_some_and(|version| version.has_status)
+    }
+
+    pub(crate) fn has_spec_field(&self, object: &Value, field: &str) -> bool {
+        self.version(object).is_some_and(|version| version.spec_fields.iter().any(|it| it == field))
+    }
+}

@@ -1,0 +1,82 @@
+//! What the built-in kinds refer to.
+
+use flotilla_api::{binding::Dependency, selector::LabelSelector};
+use serde_json::Value;
+
+use crate::{
+    json::{group_kind, items},
+    operators::path,
+    pod,
+};
+
+/// Each kind, and where a Pod spec names one.
+const IN_A_POD: [(&str, &str); 15] = [
+    ("ServiceAccount", "serviceAccountName"),
+    ("ConfigMap", "*ontainers.env.valueFrom.configMapKeyRef.name"),
+    ("ConfigMap", "*ontainers.envFrom.configMapRef.name"),
+    ("ConfigMap", "volumes.configMap.name"),
+    ("ConfigMap", "volumes.projected.sources.configMap.name"),
+    ("Secret", "*ontainers.env.valueFrom.secretKeyRef.name"),
+    ("Secret", "*ontainers.envFrom.secretRef.name"),
+    ("Secret", "imagePullSecrets.name"),
+    ("Secret", "volumes.secret.secretName"),
+    ("Secret", "volumes.azureFile.secretName"),
+    ("Secret", "volumes.projected.sources.secret.name"),
+    ("Secret", "volumes.*.secretRef.name"),
+    ("Secret", "volumes.csi.nodePublishSecretRef.name"),
+    ("PersistentVolumeClaim", "volumes.persistentVolumeClaim.claimName"),
+    ("ServiceAccount", "serviceAccount"),
+];
+
+pub fn named(api_version: &str, kind: &str, name: &str) -> Dependency {
+    let (api_version, kind) = (api_version.into(), kind.into());
+    Dependency { api_version, kind, name: Some(name.into()), ..Dependency::default() }
+}
+
+fn at(object: &Value, kind: &str, pattern: &str) -> Vec<Dependency> {
+    let names = path::find(object, pattern).into_iter().filter_map(Value::as_str);
+    names.filter(|name| !name.is_empty()).map(|name| named("v1", kind, name)).collect()
+}
+
+pub fn of_pod(spec: &Value) -> Vec<Dependency> {
+    let mut found = Vec::new();
+    for dependency in IN_A_POD.iter().flat_map(|(kind, pattern)| at(spec, kind, pattern)) {
+        // Every namespace has its own of these two.
+        let is_everywhere = [("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")]
+            .contains(&(&dependency.kind, dependency.name.as_deref().unwrap_or_default()));
+        if !is_everywhere && !found.contains(&dependency) {
+            found.push(dependency);
+        }
+    }
+    found
+}
+
+pub fn of(object: &Value) -> Vec<Dependency> {
+    match group_kind(object) {
+        ("networking.k8s.io", "Ingress") => at(object, "Secret", "spec.tls.secretName"),
+        ("multicluster.x-k8s.io", "ServiceImport") => {
+            let service =
+                format!("derived-{}", object["metadata"]["name"].as_str().unwrap_or_default());
+            let match_labels = [("kubernetes.io/service-name".into(), service.clone())].into();
+            let slices = Dependency {
+                name: None,
+                label_selector: Some(LabelSelector { match_labels, ..LabelSelector::default() }),
+                ..named("discovery.k8s.io/v1", "EndpointSlice", "")
+            };
+            vec![named("v1", "Service", &service), slices]
+        }
+        _ => {
+            let spec = pod::spec_pointer(object).and_then(|pointer| object.pointer(pointer));
+            let mut found = spec.map(of_pod).unwrap_or_default();
+            // A StatefulSet's controller makes the claims that its templates name.
+            let own_claims = items(&object["spec"]["volumeClaimTemplates"]);
+            found.retain(|it| {
+                it.kind != "PersistentVolumeClaim"
+                    || !own_claims
+                        .iter()
+                        .any(|claim| claim["metadata"]["name"].as_str() == it.name.as_deref())
+            });
+            found
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! How the members' reports add up to a template's status.
+
+mod custom;
+mod job;
+mod rollout;
+#[cfg(test)]
+mod tests;
+
+use serde_json::{Map, Value, json};
+
+use crate::{
+    Definition,
+    json::{self, group_kind, items, number},
+    status,
+};
+
+/// One cluster that should hold a copy.
+pub struct Report {
+    pub cluster: String,
+    /// The replicas that it should run, for a kind that has them.
+    pub share: Option<i32>,
+    /// What it last reflected, or null.
+    pub status: Value,
+    /// Whether it has the template's present version, and that is healthy.
+    pub is_well: bool,
+}
+
+type Status = Map<String, Value>;
+
+pub fn status(template: &Value, reports: &[Report], definition: Option<&Definition>) -> Value {
+    let mut status = template["status"].as_object().cloned().unwrap_or_default();
+    let folded = &mut status;
+    match group_kind(template) {
+        _ if status::counters(template).is_some() => rollout::fold(template, reports, folded),
+        ("batch", "Job") => job::fold(reports, folded),
+        ("batch", "CronJob") => {
+            set_list(folded, "active", all_items(reports, |status| &status["active"]));
+            for field in ["lastScheduleTime", "lastSuccessfulTime"] {
+                folded.extend(
+                    times(reports, field).max().map(|latest| (field.into(), latest.into())),
+                );
+            }
+        }
+        ("", "Service") if template["spec"]["type"] != "LoadBalancer" => {}
+        ("", "Service") | ("networking.k8s.io", "Ingress") => addresses(reports, folded),
+        ("", "Pod") => pod(reports, folded),
+        ("", "PersistentVolume") => {
+            phase(reports, folded, &["Failed", "Pending", "Available", "Bound", "Released"]);
+        }
+        ("", "PersistentVolumeClaim") => phase(reports, folded, &["Lost", "Pending", "Bound"]),
+        ("policy", "PodDisruptionBudget") => budget(reports, folded),
+        ("autoscaling", "HorizontalPodAutoscaler") => {
+            add_up(reports, folded, &["currentReplicas", "desiredReplicas"]);
+        }
+        _ => {
+            if let Some(definition) = definition.filter(|it| it.has_status(template)) {
+                custom::fold(template, reports, definition.scale(template), folded);
+            }
+        }
+    }
+    status.into()
+}
+
+fn sum(reports: &[Report], count: impl Fn(&Value) -> i64) -> i64 {
+    let counts = reports.iter().map(|report| count(&report.status));
+    counts.fold(0, i64::saturating_add).clamp(0, i32::MAX.into())
+}
+
+/// An apiserver leaves out a count of zero, so that is no change.
+fn set_count(status: &mut Status, field: &str, count: i64) {
+    if status.get(field).map_or(0, number) != count {
+        status.insert(field.into(), count.into());
+    }
+}
+
+fn add_up(reports: &[Report], status: &mut Status, fields: &[&str]) {
+    for field in fields {
+        set_count(status, field, sum(reports, |reported| number(&reported[field])));
+    }
+}
+
+fn set_list(status: &mut Status, field: &str, list: Vec<Value>) {
+    match list.is_empty() {
+        true => status.remove(field),
+        false => status.insert(field.into(), list.into()),
+    };
+}
+
+fn all_items(reports: &[Report], list: impl Fn(&Value) -> &Value) -> Vec<Value> {
+    reports.iter().flat_map(|report| items(list(&report.status))).cloned().collect()
+}
+
+/// An apiserver writes every time in UTC and to the second, so they sort as text.
+fn times<'a>(reports: &'a [Report], field: &'a str) -> impl Iterator<Item = &'a str> {
+    reports.iter().filter_map(move |report| report.status[field].as_str())
+}
+
+fn addresses(reports: &[Report], status: &mut Status) {
+    let mut entries = all_items(reports, |reported| &reported["loadBalancer"]["ingress"]);
+    let key = |entry: &Value| {
+        let [hostname, ip] =
+            ["hostname", "ip"].map(|field| entry[field].as_str().map(String::from));
+        (hostname.is_none(), hostname, ip)
+    };
+    entries.sort_by_key(key);
+    entries.dedup();
+    let mut balancer = Status::new();
+    set_list(&mut balancer, "ingress", entries);
+    status.insert("loadBalancer".into(), balancer.into());
+}
+
+/// The first of `order` that any member reports. No report counts as Pending.
+fn phase(reports: &[Report], status: &mut Status, order: &[&str]) {
+    let is_reported = |phase: &&&str| {
+        reports.iter().any(|it| it.status["phase"].as_str().unwrap_or("Pending") == **phase)
+    };
+    status.insert("phase".into(), json!(order.iter().find(is_reported).unwrap_or(&"Pending")));
+}
+
+fn pod(reports: &[Report], status: &mut Status) {
+    phase(reports, status, &["Failed", "Pending", "Running", "Succeeded"]);
+    for list in ["containerStatuses", "initContainerStatuses"] {
+        let containers = reports.iter().flat_map(|report| {
+            items(&report.status[list]).iter().map(|container| {
+                // The apiserver checks each name's change of state, so the names must differ.
+                let name = format!("{}/{}", report.cluster, container["name"].as_str().unwrap_or_default());
+                json!({
+                    "name": name, "ready": container["ready"] == true, "restartCount": number(&container["restartCount"]),
+                    "state": container.get("state").unwrap_or(&json!({})), "lastState": {}, "image": "", "imageID": "",
+                })
+            })
+        });
+        set_list(status, list, containers.collect());
+    }
+    let is_ready = !reports.is_empty() && reports.iter().all(|it| json::holds(&it.status, "Ready"));
+    let ready = json!({"type": "Ready", "status": "True", "lastProbeTime": null, "lastTransitionTime": null});
+    set_list(status, "conditions", Vec::from_iter(is_ready.then_some(ready)));
+}
+
+fn budget(reports: &[Report], status: &mut Status) {
+    add_up(
+        reports,
+        status,
+        &["currentHealthy", "desiredHealthy", "expectedPods", "disruptionsAllowed"],
+    );
+    let disrupted = reports.iter().flat_map(|report| {
+        let pods = report.status["disruptedPods"].as_object().into_iter().flatten();
+        pods.map(|(pod, time)| (format!("{}/{pod}", report.cluster), time.clone()))
+    });
+    match Status::from_iter(disrupted) {
+        none if none.is_empty() => status.remove("disruptedPods"),
+        pods => status.insert("disruptedPods".into(), pods.into()),
+    };
+}

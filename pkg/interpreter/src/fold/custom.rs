@@ -1,0 +1,66 @@
+//! The status of a custom resource: that of the member which is furthest behind, so that the hub
+//! never shows as ready what some cluster has not finished.
+
+use serde_json::{Value, json};
+
+use super::{Report, Status, sum};
+use crate::{
+    definition::Scale,
+    json::{insert, number},
+    status::OBSERVED_GENERATION,
+};
+
+const COUNTERS: [&str; 3] = ["/readyReplicas", "/availableReplicas", "/updatedReplicas"];
+
+pub fn fold(template: &Value, reports: &[Report], scale: Option<&Scale>, status: &mut Status) {
+    let speaking = reports.iter().filter(|report| report.status.is_object());
+    let silent = reports.iter().find(|report| !report.status.is_object());
+    let Some(worst) = speaking.min_by_key(|report| report.is_well) else {
+        status.clear();
+        return;
+    };
+    let mut folded = worst.status.clone();
+    for pointer in scale.iter().flat_map(|scale| COUNTERS.into_iter().chain([&*scale.running])) {
+        let (parent, field) = pointer.rsplit_once('/').unwrap_or_default();
+        if reports.iter().any(|report| report.status.pointer(pointer).is_some_and(Value::is_number))
+        {
+            insert(
+                &mut folded,
+                parent,
+                field,
+                sum(reports, |it| it.pointer(pointer).map_or(0, number)),
+            );
+        }
+    }
+
+    // A member counts generations of its own, which mean nothing on the hub.
+    let generation = number(&template["metadata"]["generation"]);
+    let was_observed = |old: &Value| number(&old[OBSERVED_GENERATION]) == generation;
+    let is_observed = reports.iter().all(|report| report.is_well)
+        || was_observed(&template["status"])
+        || crate::json::items(&template["status"]["conditions"]).iter().any(was_observed);
+    let translate = |part: &mut Value| {
+        if let Some(field) = part.get_mut(OBSERVED_GENERATION) {
+            *field = json!(if is_observed { generation } else { (generation - 1).max(0) });
+        }
+    };
+    translate(&mut folded);
+    let conditions = folded.get_mut("conditions").and_then(Value::as_array_mut);
+    for condition in conditions.into_iter().flatten().filter(|it| it.is_object()) {
+        translate(condition);
+        match (silent, condition["message"].as_str()) {
+            (Some(silent), _) if condition["type"] == "Ready" && condition["status"] == "True" => {
+                condition["status"] = "Unknown".into();
+                condition["message"] = format!("{} has yet to report", silent.cluster).into();
+            }
+            (_, Some(message)) if reports.len() > 1 && !worst.is_well => {
+                condition["message"] = format!("{}: {message}", worst.cluster).into();
+            }
+            _ => {}
+        }
+    }
+    *status = folded.as_object().cloned().unwrap_or_default();
+    if silent.is_some() && worst.is_well {
+        status.remove("phase");
+    }
+}

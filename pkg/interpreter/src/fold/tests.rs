@@ -1,0 +1,137 @@
+use flotilla_api::keys::annotation;
+
+use super::*;
+use crate::status::OBSERVED_GENERATION;
+
+fn report(status: Value, is_well: bool) -> Report {
+    Report { cluster: if is_well { "well" } else { "ill" }.into(), share: None, status, is_well }
+}
+
+fn object(kind: &str, generation: i64, status: Value) -> Value {
+    json!({
+        "apiVersion": "apps/v1", "kind": kind, "spec": {"replicas": 2}, "status": status,
+        "metadata": {"generation": generation, "annotations": {annotation::TEMPLATE_GENERATION: "7"}},
+    })
+}
+
+fn rolled_out(kind: &str, ready: i64) -> Value {
+    let status = json!({"observedGeneration": 3, "replicas": 2, "updatedReplicas": 2, "readyReplicas": ready, "availableReplicas": ready});
+    object(kind, 3, status)
+}
+
+/// Folds the reports of copies that should each run two replicas.
+fn folded(kind: &str, generation: i64, copies: &[Option<Value>]) -> Map<String, Value> {
+    let of = |copy: &Option<Value>| Report {
+        share: Some(2),
+        ..report(copy.as_ref().and_then(status::reflect).unwrap_or_default(), false)
+    };
+    status(&object(kind, generation, json!({})), &Vec::from_iter(copies.iter().map(of)), None)
+        .as_object()
+        .unwrap()
+        .clone()
+}
+
+#[test]
+fn the_generation_is_observed_once_no_copy_lags_unseen() {
+    let with = |kind, counts: Value| {
+        let mut copy = object(kind, 1, counts);
+        copy["status"][OBSERVED_GENERATION] = 1.into();
+        Some(copy)
+    };
+    let one_of_two =
+        json!({"replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
+    for kind in ["Deployment", "StatefulSet"] {
+        let done = Some(rolled_out(kind, 2));
+        let cases = [
+            (7, done.clone(), true),
+            (8, done.clone(), false),
+            (7, None, false),
+            (7, with(kind, json!({})), false),
+            (7, with(kind, one_of_two.clone()), false),
+            // kubectl sees for itself that a Deployment's new Pods are not available.
+            (7, Some(rolled_out(kind, 0)), kind == "Deployment"),
+        ];
+        for (generation, other, expected) in cases {
+            let folded = folded(kind, generation, &[done.clone(), other.clone()]);
+            assert_eq!(folded.contains_key(OBSERVED_GENERATION), expected, "{kind} {other:?}");
+        }
+    }
+}
+
+#[test]
+fn counters_are_summed_and_only_changes_are_returned() {
+    let copies = [2, 1].map(|ready| Some(rolled_out("Deployment", ready)));
+    assert_eq!(folded("Deployment", 7, &copies)["readyReplicas"], 3);
+    assert!(folded("Deployment", 7, &[Some(object("Deployment", 1, json!({})))]).is_empty());
+}
+
+#[test]
+fn each_kind_folds_by_its_own_rule() {
+    let addresses = |entries: Value| json!({"loadBalancer": {"ingress": entries}});
+    let phase = |phase: &str| json!({"phase": phase});
+    let (early, late) = ("2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z");
+    let cases = [
+        (
+            ("v1", "Service"),
+            [
+                addresses(json!([{"ip": "2"}, {"ip": "1"}])),
+                addresses(json!([{"ip": "1"}, {"hostname": "h"}])),
+            ],
+            addresses(json!([{"hostname": "h"}, {"ip": "1"}, {"ip": "2"}])),
+        ),
+        (("v1", "PersistentVolumeClaim"), [phase("Bound"), Value::Null], phase("Pending")),
+        (("v1", "PersistentVolume"), [phase("Bound"), phase("Available")], phase("Available")),
+        (("v1", "Pod"), [phase("Running"), phase("Failed")], phase("Failed")),
+        (
+            ("batch/v1", "CronJob"),
+            [
+                json!({"active": [1], "lastScheduleTime": late}),
+                json!({"active": [2], "lastScheduleTime": early}),
+            ],
+            json!({"active": [1, 2], "lastScheduleTime": late}),
+        ),
+        (
+            ("policy/v1", "PodDisruptionBudget"),
+            [json!({"expectedPods": 1, "disruptedPods": {"p": late}}), json!({"expectedPods": 2})],
+            json!({"expectedPods": 3, "disruptedPods": {"well/p": late}}),
+        ),
+        (
+            ("autoscaling/v2", "HorizontalPodAutoscaler"),
+            [json!({"desiredReplicas": 1}), json!({"desiredReplicas": 2})],
+            json!({"desiredReplicas": 3}),
+        ),
+        (("v1", "ResourceQuota"), [json!({"used": {}}), Value::Null], json!({})),
+    ];
+    for ((api_version, kind), reported, expected) in cases {
+        let template =
+            json!({"apiVersion": api_version, "kind": kind, "spec": {"type": "LoadBalancer"}});
+        assert_eq!(
+            status(&template, &reported.map(|it| report(it, true)), None),
+            expected,
+            "{kind}"
+        );
+    }
+}
+
+#[test]
+fn a_custom_resource_is_ready_only_when_every_copy_is() {
+    let scale = json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.size"});
+    let version = json!({"name": "v1", "subresources": {"status": {}, "scale": scale}});
+    let crd =
+        json!({"spec": {"group": "x.io", "names": {"kind": "Widget"}, "versions": [version]}});
+    let template =
+        json!({"apiVersion": "x.io/v1", "kind": "Widget", "metadata": {"generation": 5}});
+    let with = |size: i64, ready: &str, message: &str, generation: i64| json!({"size": size, "conditions": [{"type": "Ready", "status": ready, "message": message, "observedGeneration": generation}]});
+    let cases = [
+        (report(with(2, "True", "up", 9), true), with(3, "True", "up", 5)),
+        (report(with(2, "False", "no disk", 9), false), with(3, "False", "ill: no disk", 4)),
+        (report(Value::Null, false), with(1, "Unknown", "ill has yet to report", 4)),
+    ];
+    for (other, expected) in cases {
+        let reports = [report(with(1, "True", "up", 1), true), other];
+        assert_eq!(
+            status(&template, &reports, Definition::decode(crd.clone()).ok().as_ref()),
+            expected
+        );
+    }
+}

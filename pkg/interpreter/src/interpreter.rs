@@ -1,0 +1,233 @@
+use std::sync::{Arc, OnceLock};
+
+use flotilla_api::{
+    ResourceInterpreterCustomization as Customization,
+    binding::{ClusterReport, Component, Dependency, ReplicaRequirements, TargetCluster},
+    work::Health,
+};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::{
+    Definition, Report, components, dependencies, fold, json,
+    lua::{self, Error, Operation},
+    operators::Rules,
+    replicas, retain, status,
+};
+
+/// The meaning of one kind, in one API version.
+#[derive(Default)]
+pub struct Interpreter {
+    /// Sorted by name.
+    scripts: Vec<Arc<Customization>>,
+    definition: Option<Arc<Definition>>,
+    /// A script that ran out of time, so that it does not do so again for each cluster.
+    stuck: OnceLock<Error>,
+}
+
+/// What an object asks of the clusters.
+#[derive(Debug, Default, PartialEq)]
+pub struct Demand {
+    /// `None` for a kind that has none, or that has components.
+    pub replicas: Option<i32>,
+    pub requirements: Option<ReplicaRequirements>,
+    pub components: Vec<Component>,
+}
+
+impl Interpreter {
+    pub fn new(
+        api_version: &str,
+        kind: &str,
+        mut customizations: Vec<Arc<Customization>>,
+        definition: Option<Arc<Definition>>,
+    ) -> Self {
+        customizations
+            .retain(|it| it.spec.target.api_version == api_version && it.spec.target.kind == kind);
+        customizations.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
+        Self { scripts: customizations, definition, stuck: OnceLock::new() }
+    }
+
+    /// Whether a call may take as long as a script is allowed to.
+    pub fn has_scripts(&self) -> bool {
+        !self.scripts.is_empty()
+    }
+
+    pub fn demand(&self, object: &Value) -> Result<Demand, Error> {
+        let (replicas, requirements) = match self.ask(Operation::Replicas, &[object])? {
+            Some((count, requirements)) => (Some(replicas::clamp(count)), requirements),
+            None => {
+                let count = self.replicas(object);
+                (count, count.and_then(|_| replicas::requirements(object)))
+            }
+        };
+        let components = match self.ask::<(Option<_>,)>(Operation::Components, &[object])? {
+            Some((scripted,)) => scripted.unwrap_or_default(),
+            None if replicas.is_none() => components::of(object),
+            None => Vec::new(),
+        };
+        Ok(match components.is_empty() {
+            true => Demand { replicas, requirements, components },
+            false => Demand { components, ..Demand::default() },
+        })
+    }
+
+    fn replicas(&self, object: &Value) -> Option<i32> {
+        let scaled = || object.pointer(&self.definition.as_ref()?.scale(object)?.wanted)?.as_i64();
+        replicas::count(object).or_else(|| scaled().map(replicas::clamp))
+    }
+
+    /// Cuts an object down to `cluster`'s part of a division. `uid` is the template's.
+    pub fn assign(
+        &self,
+        object: &mut Value,
+        cluster: &str,
+        division: &[TargetCluster],
+        uid: &str,
+    ) -> Result<(), Error> {
+        let target = division.iter().find(|target| target.name == cluster);
+        let Some(share) = target.and_then(|target| target.replicas) else { return Ok(()) };
+        let scale = self.definition.as_ref().and_then(|definition| definition.scale(object));
+        if let Some(revised) = self.rewrite(Operation::Revise, &[object, &json!(share)])? {
+            *object = revised;
+        } else if let Some(field) = scale.and_then(|scale| object.pointer_mut(&scale.wanted)) {
+            *field = share.into();
+        } else if replicas::count(object).is_some() {
+            replicas::assign(object, cluster, division, uid);
+        } else if let Some(counter) = self.script_for(Operation::Replicas) {
+            // Each cluster would otherwise run all the replicas.
+            let cause = "it counts replicas, but dividing them needs a ReviseReplica too";
+            return Err(Error::new(counter, Operation::Replicas, cause));
+        }
+        Ok(())
+    }
+
+    /// What the object refers to. One without a namespace is in the object's own, if its kind has any.
+    pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>, Error> {
+        if self.script_for(Operation::Dependencies).is_none() {
+            return Ok([dependencies::of(object), self.rules(object).inputs(object)].concat());
+        }
+        let mut all = Vec::new();
+        for script in self.scripts.iter().filter(|it| Operation::Dependencies.source(it).is_some())
+        {
+            let (some,): (Option<Vec<Dependency>>,) =
+                self.call(script, Operation::Dependencies, &[object])?;
+            all.extend(some.unwrap_or_default());
+            let is_vague = |it: &Dependency| it.id().name.is_empty() && it.label_selector.is_none();
+            if all.iter().any(is_vague) {
+                let cause = "each dependency needs a name or a labelSelector";
+                return Err(Error::new(script, Operation::Dependencies, cause));
+            }
+        }
+        Ok(all)
+    }
+
+    /// Whether the object stands for data or a cloud resource, which a move would lose.
+    pub fn is_stateful(&self, object: &Value) -> bool {
+        self.rules(object).is_stateful()
+    }
+
+    /// The manifest, with those values of the member's object that an apply must not undo.
+    pub fn retain(&self, desired: &Value, observed: Option<&Value>) -> Result<Value, Error> {
+        if let Some(observed) = observed
+            && let Some(scripted) = self.rewrite(Operation::Retain, &[desired, observed])?
+        {
+            return Ok(scripted);
+        }
+        let mut merged = desired.clone();
+        retain::shared_lists(&mut merged, observed);
+        if let Some(observed) = observed {
+            self.rules(observed).retain(&mut merged, observed);
+        }
+        Ok(merged)
+    }
+
+    /// The part of a member object's status that travels to the hub.
+    pub fn reflect(&self, object: &Value) -> Result<Option<Value>, Error> {
+        Ok(match self.ask::<(serde_json::Map<_, _>,)>(Operation::Reflect, &[object])? {
+            Some((status,)) => (!status.is_empty()).then(|| status.into()),
+            None => status::reflect(object).map(|status| self.rules(object).trim(status)),
+        })
+    }
+
+    pub fn health(&self, object: &Value) -> Result<Health, Error> {
+        let is_healthy = match self.ask(Operation::Health, &[object])? {
+            Some((is_healthy,)) => is_healthy,
+            None => {
+                self.rules(object).is_ready(object).unwrap_or_else(|| status::is_healthy(object))
+            }
+        };
+        Ok(if is_healthy { Health::Healthy } else { Health::Unhealthy })
+    }
+
+    /// The status that a template should have. A script is given `items`, as its binding lists them.
+    pub fn fold(
+        &self,
+        template: &Value,
+        reports: &[Report],
+        items: &[ClusterReport],
+    ) -> Result<Value, Error> {
+        if self.script_for(Operation::Aggregate).is_none() {
+            return Ok(fold::status(template, reports, self.definition.as_deref()));
+        }
+        let items = if items.is_empty() { Value::Null } else { json!(items) };
+        let folded = self.rewrite(Operation::Aggregate, &[template, &items])?;
+        Ok(folded.and_then(|mut it| it.get_mut("status").map(Value::take)).unwrap_or_default())
+    }
+
+    /// The merge patch that makes [`fold`](Self::fold)'s result the template's status, if it is not.
+    pub fn status_patch(template: &Value, folded: &Value) -> Option<Value> {
+        json::merge_patch(&template["status"], folded).filter(Value::is_object)
+    }
+
+    fn rules(&self, object: &Value) -> Rules {
+        Rules::of(object, self.definition.as_deref())
+    }
+
+    /// Of several scripts for one operation, the first by name counts.
+    fn script_for(&self, operation: Operation) -> Option<&Customization> {
+        self.scripts.iter().map(Arc::as_ref).find(|script| operation.source(script).is_some())
+    }
+
+    /// The results of the operation's script, as a tuple, if there is one.
+    fn ask<T: DeserializeOwned>(
+        &self,
+        operation: Operation,
+        arguments: &[&Value],
+    ) -> Result<Option<T>, Error> {
+        self.script_for(operation).map(|script| self.call(script, operation, arguments)).transpose()
+    }
+
+    /// As [`ask`](Self::ask), for a script that returns its first argument, changed.
+    fn rewrite(&self, operation: Operation, arguments: &[&Value]) -> Result<Option<Value>, Error> {
+        let Some(script) = self.script_for(operation) else { return Ok(None) };
+        let (object,): (Value,) = self.call(script, operation, arguments)?;
+        let identity = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"];
+        let is_same =
+            |given: &&Value| identity.iter().all(|it| given.pointer(it) == object.pointer(it));
+        match arguments.first().is_some_and(is_same) {
+            true => Ok(Some(object)),
+            false => {
+                Err(Error::new(script, operation, "it must return the object that it was given"))
+            }
+        }
+    }
+
+    fn call<T: DeserializeOwned>(
+        &self,
+        script: &Customization,
+        operation: Operation,
+        arguments: &[&Value],
+    ) -> Result<T, Error> {
+        if let Some(error) = self.stuck.get().filter(|error| error.operation == operation) {
+            return Err(error.clone());
+        }
+        lua::call(script, operation, arguments).inspect_err(|error| {
+            if error.is_timeout() {
+                self.stuck.get_or_init(|| error.clone());
+            }
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,265 @@
+use serde_json::from_value;
+
+use super::*;
+
+fn object(api_version: &str, kind: &str, mut rest: Value) -> Value {
+    rest["apiVersion"] = api_version.into();
+    rest["kind"] = kind.into();
+    rest["metadata"]["name"] = "it".into();
+    rest
+}
+
+fn widget(rest: Value) -> Value {
+    object("x.io/v1", "Widget", rest)
+}
+
+fn scripted(key: &str, source: &str) -> Interpreter {
+    let spec = json!({"target": {"apiVersion": "x.io/v1", "kind": "Widget"}, "customizations": {key: {"luaScript": source}}});
+    let script = from_value(json!({"metadata": {"name": "mine"}, "spec": spec})).unwrap();
+    Interpreter::new("x.io/v1", "Widget", vec![Arc::new(script)], None)
+}
+
+fn needs(interpreter: &Interpreter, object: &Value) -> Vec<String> {
+    interpreter.dependencies(object).unwrap().iter().map(|it| it.id().to_string()).collect()
+}
+
+#[test]
+fn scripts_have_the_kube_library() {
+    let pod = json!({"spec": {"serviceAccountName": "robot", "containers": [{"resources": {"requests": {"cpu": "250m"}}}]}});
+    let object = widget(json!({"spec": {"template": pod}}));
+    let source = r#"local kube = require("kube")
+        function GetReplicas(o)
+          return kube.getResourceQuantity(kube.resourceAdd("1500m", nil, "500m")), kube.accuratePodRequirements(o.spec.template)
+        end"#;
+    let demand = scripted("replicaResource", source).demand(&object).unwrap();
+    assert_eq!(demand.replicas, Some(2));
+    assert_eq!(json!(demand.requirements), json!({"resourceRequest": {"cpu": "250m"}}));
+    let source =
+        "function GetDependencies(o) return kube.getPodDependencies(o.spec.template, nil) end";
+    assert_eq!(
+        needs(&scripted("dependencyInterpretation", source), &object),
+        ["ServiceAccount default/robot"]
+    );
+}
+
+#[test]
+fn an_object_passes_through_a_script_whole() {
+    let mut object = widget(
+        json!({"spec": {"map": {}, "list": [], "items": [{"emptyDir": {}}, {}], "ratio": 0.5}}),
+    );
+    let source = "function ReviseReplica(o, n) o.spec.size = n; o.spec.new = {}; return o end";
+    let mut expected = object.clone();
+    expected["spec"]["size"] = 3.into();
+    let division = [TargetCluster { name: "a".into(), replicas: Some(3) }];
+    scripted("replicaRevision", source).assign(&mut object, "a", &division, "").unwrap();
+    assert_eq!(object, expected);
+}
+
+#[test]
+fn a_bad_script_fails_with_its_name_and_the_cause() {
+    let cases = [
+        ("return o.no.such", "line 1: attempt to index"),
+        ("return (", "line 1: unexpected symbol"),
+        ("return 'text'", "wrong shape: expected a map"),
+        ("while true do pcall(function() while true do end end) end", "more than 1s"),
+        ("local s = 'x' while true do s = s .. s end", "more than 64 MiB"),
+        (
+            "local s = 'a' for i = 1, 12 do s = s .. s end s:find('a*a*a*a*b')",
+            "could take too long",
+        ),
+        ("table.insert({}, -2^30, 1)", "out of bounds"),
+        ("local t = {} t.t = t return t", "holds itself"),
+        ("local t = {1} for i = 1, 60 do t = {t, t} end return {t = t}", "too large"),
+        ("return {n = 0/0}", "not finite"),
+        ("return loadstring('x')", "not available"),
+        ("return os.getenv('HOME')", "getenv"),
+        ("return io.open('x')", "'io'"),
+    ];
+    for (body, expected) in cases {
+        let interpreter =
+            scripted("statusReflection", &format!("function ReflectStatus(o) {body} end"));
+        let error = interpreter.reflect(&widget(json!({}))).unwrap_err().to_string();
+        assert!(
+            error.starts_with("ResourceInterpreterCustomization mine: ReflectStatus: "),
+            "{error}"
+        );
+        assert!(error.contains(expected), "{body}: {error}");
+    }
+}
+
+#[test]
+fn no_call_sees_the_globals_of_another_and_ordinary_patterns_work() {
+    let source = r#"function InterpretHealth(o)
+          calls = (calls or 0) + 1
+          return calls == 1 and ("v1.22.3-rc"):match("(%d+)%.(%d+)%.(%d+)-([a-z]*)") == "1"
+        end"#;
+    let interpreter = scripted("healthInterpretation", source);
+    for _ in 0..2 {
+        assert_eq!(interpreter.health(&widget(json!({}))), Ok(Health::Healthy));
+    }
+}
+
+#[test]
+fn a_script_cannot_rename_its_object() {
+    let source = "function Retain(d, o) d.metadata.name = 'other' return d end";
+    let object = widget(json!({}));
+    assert!(scripted("retention", source).retain(&object, Some(&object)).is_err());
+}
+
+#[test]
+fn inputs_are_found_and_outputs_are_not() {
+    let secret = |name: &str| json!({"name": name, "key": "k"});
+    let pod = json!({
+        "serviceAccountName": "default", "imagePullSecrets": [{"name": "pull"}],
+        "initContainers": [{"envFrom": [{"configMapRef": {"name": "env"}}]}],
+        "volumes": [
+            {"projected": {"sources": [{"secret": {"name": "projected"}}]}},
+            {"persistentVolumeClaim": {"claimName": "own"}}, {"persistentVolumeClaim": {"claimName": "shared"}},
+        ],
+    });
+    let cases: [(_, _, _, &[&str]); _] = [
+        (
+            "apps/v1",
+            "StatefulSet",
+            json!({"template": {"spec": pod}, "volumeClaimTemplates": [{"metadata": {"name": "own"}}]}),
+            &["ConfigMap env", "Secret pull", "Secret projected", "PersistentVolumeClaim shared"],
+        ),
+        (
+            "networking.k8s.io/v1",
+            "Ingress",
+            json!({"tls": [{"secretName": "tls"}]}),
+            &["Secret tls"],
+        ),
+        (
+            "rds.aws.upbound.io/v1beta1",
+            "Instance",
+            json!({"forProvider": {"passwordSecretRef": {"name": "pw", "namespace": "vault"}}, "writeConnectionSecretToRef": secret("out")}),
+            &["Secret vault/pw"],
+        ),
+        ("ceph.rook.io/v1", "CephClient", json!({"secretName": "out"}), &[]),
+        (
+            "ceph.rook.io/v1",
+            "CephFilesystem",
+            json!({"dataPools": [{"mirroring": {"peers": {"secretNames": ["a", "b"]}}}]}),
+            &["Secret a", "Secret b"],
+        ),
+        (
+            "kaap.oss.datastax.com/v1beta1",
+            "PulsarCluster",
+            json!({"global": {"auth": {"enabled": false}}, "broker": {"sets": {"x": {"serviceAccountName": "robot"}}}}),
+            &["ServiceAccount robot"],
+        ),
+        (
+            "servicecatalog.k8s.io/v1beta1",
+            "ServiceBinding",
+            json!({"instanceRef": {"name": "db"}, "secretName": "out", "parametersFrom": [{"secretKeyRef": secret("in")}]}),
+            &["Secret in", "ServiceInstance db"],
+        ),
+    ];
+    for (api_version, kind, spec, expected) in cases {
+        assert_eq!(
+            needs(&Interpreter::default(), &object(api_version, kind, json!({"spec": spec}))),
+            expected
+        );
+    }
+}
+
+#[test]
+fn each_kind_is_healthy_by_its_own_rule() {
+    let conditions = |pairs: &[(&str, &str)], generation: i64| {
+        let each = pairs.iter().map(|(type_, status)| json!({"type": type_, "status": status, "observedGeneration": generation}));
+        json!({"conditions": Vec::from_iter(each)})
+    };
+    let rolled_out = |generation, available| json!({"observedGeneration": generation, "updatedReplicas": 2, "availableReplicas": available});
+    let (ready, aws) = (("Ready", "True"), "rds.aws.upbound.io/v1");
+    let cases = [
+        ("apps/v1", "Deployment", rolled_out(2, 2), true),
+        ("apps/v1", "Deployment", rolled_out(2, 1), false),
+        ("apps/v1", "Deployment", rolled_out(1, 2), false),
+        ("x.io/v1", "Widget", json!({}), true),
+        ("x.io/v1", "Widget", conditions(&[ready], 2), true),
+        ("x.io/v1", "Widget", conditions(&[ready], 1), false),
+        ("x.io/v1", "Widget", conditions(&[("Ready", "False")], 2), false),
+        ("x.io/v1", "Widget", json!({"replicas": 2, "readyReplicas": 1}), false),
+        (aws, "Instance", json!({}), false),
+        (aws, "Instance", conditions(&[ready, ("Synced", "False")], 2), false),
+        (aws, "Instance", conditions(&[ready, ("Synced", "True")], 2), true),
+        (
+            "ceph.rook.io/v1",
+            "CephCluster",
+            json!({"phase": "Ready", "observedGeneration": 1}),
+            false,
+        ),
+        (
+            "ceph.rook.io/v1",
+            "CephCluster",
+            json!({"phase": "Connected", "observedGeneration": 1}),
+            true,
+        ),
+        (
+            "servicecatalog.k8s.io/v1beta1",
+            "ServiceInstance",
+            conditions(&[ready, ("Failed", "True")], 2),
+            false,
+        ),
+    ];
+    for (api_version, kind, status, expected) in cases {
+        let rest = json!({"metadata": {"generation": 2}, "spec": {"replicas": 2, "forProvider": {}}, "status": status});
+        let health = Interpreter::default().health(&object(api_version, kind, rest)).unwrap();
+        assert_eq!(health == Health::Healthy, expected, "{kind} {status}");
+    }
+}
+
+#[test]
+fn what_the_member_wrote_is_retained() {
+    let retained = |desired: &Value, observed: &Value| {
+        Interpreter::default().retain(desired, Some(observed)).unwrap()
+    };
+    let instance = |name: &str, fields: Value| {
+        let metadata = json!({"annotations": {"crossplane.io/external-name": name}});
+        object(
+            "rds.aws.upbound.io/v1",
+            "Instance",
+            json!({"metadata": metadata, "spec": {"forProvider": fields}}),
+        )
+    };
+    let observed = instance("db-7", json!({"zone": "z", "disk": [{"size": 1, "iops": 9}]}));
+    assert_eq!(
+        retained(&instance("mine", json!({"disk": [{"size": 2}]})), &observed),
+        instance("db-7", json!({"disk": [{"size": 2, "iops": 9}]}))
+    );
+
+    let pulls =
+        |names: &[&str]| json!(Vec::from_iter(names.iter().map(|name| json!({"name": name}))));
+    let account = |names| object("v1", "ServiceAccount", json!({"imagePullSecrets": pulls(names)}));
+    let mut observed = Interpreter::default().retain(&account(&["old"]), None).unwrap();
+    observed["imagePullSecrets"] = pulls(&["old", "local"]);
+    assert_eq!(
+        retained(&account(&["new"]), &observed)["imagePullSecrets"],
+        pulls(&["new", "local"])
+    );
+}
+
+#[test]
+fn flink_and_volcano_have_components() {
+    let resource = json!({"resource": {"cpu": 0.5, "memory": "1Gi"}});
+    let flink = json!({"jobManager": resource, "taskManager": resource, "job": {"parallelism": 5}, "flinkConfiguration": {"taskmanager.numberOfTaskSlots": "2"}});
+    let volcano = json!({"tasks": [{"name": "worker", "replicas": 4}]});
+    let parts = |api_version, kind, spec: Value| {
+        let demand =
+            Interpreter::default().demand(&object(api_version, kind, json!({"spec": spec})));
+        json!(demand.unwrap().components)
+    };
+    let each = json!({"resourceRequest": {"cpu": "500m", "memory": "1Gi"}});
+    assert_eq!(
+        parts("flink.apache.org/v1beta1", "FlinkDeployment", flink),
+        json!([
+            {"name": "jobmanager", "replicas": 1, "replicaRequirements": each},
+            {"name": "taskmanager", "replicas": 3, "replicaRequirements": each},
+        ])
+    );
+    assert_eq!(
+        parts("batch.volcano.sh/v1alpha1", "Job", volcano),
+        json!([{"name": "worker", "replicas": 4}])
+    );
+}

@@ -1,0 +1,174 @@
+//! Running a customization's scripts. Each call has a Lua state of its own, with limits on time
+//! and memory.
+
+mod convert;
+mod library;
+
+use std::time::{Duration, Instant};
+
+use flotilla_api::{MetaExt, ResourceInterpreterCustomization as Customization};
+use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, VmState};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+const TIME_LIMIT: Duration = Duration::from_secs(1);
+const MEMORY_LIMIT: usize = 64 << 20;
+const INSTRUCTIONS_BETWEEN_CHECKS: u32 = 200;
+const MAX_MESSAGE_CHARS: usize = 300;
+const TIMED_OUT: &str = "it ran for more than 1s";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Operation {
+    Replicas,
+    Components,
+    Revise,
+    Retain,
+    Reflect,
+    Aggregate,
+    Health,
+    Dependencies,
+}
+
+impl Operation {
+    pub const ALL: [Self; 8] = [
+        Self::Replicas,
+        Self::Components,
+        Self::Revise,
+        Self::Retain,
+        Self::Reflect,
+        Self::Aggregate,
+        Self::Health,
+        Self::Dependencies,
+    ];
+
+    /// The global that its script defines.
+    pub fn function(self) -> &'static str {
+        match self {
+            Self::Replicas => "GetReplicas",
+            Self::Components => "GetComponents",
+            Self::Revise => "ReviseReplica",
+            Self::Retain => "Retain",
+            Self::Reflect => "ReflectStatus",
+            Self::Aggregate => "AggregateStatus",
+            Self::Health => "InterpretHealth",
+            Self::Dependencies => "GetDependencies",
+        }
+    }
+
+    pub fn source(self, customization: &Customization) -> Option<&str> {
+        let scripts = &customization.spec.customizations;
+        let script = match self {
+            Self::Replicas => &scripts.replica_resource,
+            Self::Components => &scripts.component_resource,
+            Self::Revise => &scripts.replica_revision,
+            Self::Retain => &scripts.retention,
+            Self::Reflect => &scripts.status_reflection,
+            Self::Aggregate => &scripts.status_aggregation,
+            Self::Health => &scripts.health_interpretation,
+            Self::Dependencies => &scripts.dependency_interpretation,
+        };
+        script.as_ref().map(|script| script.lua_script.as_str()).filter(|it| !it.trim().is_empty())
+    }
+
+    fn returns_object(self) -> bool {
+        matches!(self, Self::Revise | Self::Retain | Self::Aggregate)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[error("ResourceInterpreterCustomization {customization}: {}: {cause}", operation.function())]
+pub struct Error {
+    customization: String,
+    pub operation: Operation,
+    pub cause: String,
+}
+
+impl Error {
+    pub(crate) fn new(script: &Customization, operation: Operation, cause: &str) -> Self {
+        let first_line = cause.lines().next().unwrap_or_default();
+        let cause = first_line.chars().take(MAX_MESSAGE_CHARS).collect();
+        Self { customization: script.metadata.name().into(), operation, cause }
+    }
+
+    pub(crate) fn is_timeout(&self) -> bool {
+        self.cause == TIMED_OUT
+    }
+}
+
+/// Compiles one of a customization's scripts, and runs nothing.
+pub fn compile(script: &Customization, operation: Operation) -> Result<(), Error> {
+    let compiled = bare_state(StdLib::NONE).and_then(|lua| load(&lua, script, operation).map(drop));
+    compiled.map_err(|error| Error::new(script, operation, &describe(&error)))
+}
+
+/// Calls a script's function. `T` is a tuple of its results.
+pub(crate) fn call<T: DeserializeOwned>(
+    script: &Customization,
+    operation: Operation,
+    arguments: &[&Value],
+) -> Result<T, Error> {
+    let results = run(script, operation, arguments)
+        .map_err(|error| Error::new(script, operation, &describe(&error)))?;
+    serde_json::from_value(results).map_err(|error| {
+        // serde quotes the offending value, which may be a Secret's.
+        let message = error.to_string();
+        let expected = message.rsplit_once(", expected ").map(|(_, it)| format!("expected {it}"));
+        let detail =
+            expected.unwrap_or_else(|| message.split('"').next().unwrap_or_default().into());
+        Error::new(script, operation, &format!("its result has the wrong shape: {detail}"))
+    })
+}
+
+fn bare_state(libraries: StdLib) -> mlua::Result<Lua> {
+    let lua = Lua::new_with(libraries, LuaOptions::new())?;
+    lua.set_memory_limit(MEMORY_LIMIT)?;
+    Ok(lua)
+}
+
+fn load(lua: &Lua, script: &Customization, operation: Operation) -> mlua::Result<Function> {
+    let source = operation.source(script).unwrap_or_default();
+    if source.starts_with('\x1b') {
+        return Err(mlua::Error::runtime("it is bytecode, not Lua"));
+    }
+    lua.load(source).set_name("=line").into_function()
+}
+
+fn run(script: &Customization, operation: Operation, arguments: &[&Value]) -> mlua::Result<Value> {
+    let lua = bare_state(StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS)?;
+    let given = arguments.iter().map(|argument| convert::to_lua(&lua, argument));
+    let given = given.collect::<mlua::Result<MultiValue>>()?;
+    let deadline = Instant::now() + TIME_LIMIT;
+    let check_time = move || match Instant::now() < deadline {
+        true => Ok(()),
+        false => Err(mlua::Error::runtime(TIMED_OUT)),
+    };
+    let confine = lua.load(include_str!("lua/sandbox.lua")).set_name("=sandbox");
+    confine.call::<()>((library::kube(&lua)?, lua.create_function(move |_, ()| check_time())?))?;
+    let often = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS);
+    lua.set_hook(often, move |_, _| check_time().map(|()| VmState::Continue))?;
+
+    load(&lua, script, operation)?.call::<()>(())?;
+    let Ok(function) = lua.globals().get::<Function>(operation.function()) else {
+        return Err(mlua::Error::runtime("the script does not define that function"));
+    };
+    let mut results = function.call::<MultiValue>(given)?.into_vec();
+    results.resize(if operation == Operation::Replicas { 2 } else { 1 }, mlua::Nil);
+    let models = if operation.returns_object() { arguments } else { &[] };
+    let is_map = operation.returns_object() || operation == Operation::Reflect;
+    let read = |result| match convert::from_lua(result, models)? {
+        Value::Null if is_map && result.is_table() => Ok(serde_json::json!({})),
+        value => Ok(value),
+    };
+    results.iter().map(read).collect()
+}
+
+fn describe(error: &mlua::Error) -> String {
+    match error {
+        mlua::Error::CallbackError { cause, .. } => describe(cause),
+        mlua::Error::MemoryError(_) => format!("it used more than {} MiB", MEMORY_LIMIT >> 20),
+        mlua::Error::RuntimeError(message) | mlua::Error::SyntaxError { message, .. } => {
+            message.replacen("line:", "line ", 1)
+        }
+        other => other.to_string(),
+    }
+}

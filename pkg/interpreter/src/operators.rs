@@ -1,0 +1,159 @@
+//! Applying `operators/rules.yaml`: what objects mean that an operator in the member acts on.
+
+pub mod path;
+
+use std::sync::LazyLock;
+
+use flotilla_api::binding::Dependency;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    Definition, dependencies,
+    json::{self, group_kind},
+    retain, status,
+};
+
+static RULES: LazyLock<Vec<Rule>> = LazyLock::new(|| {
+    serde_saphyr::from_str(include_str!("operators/rules.yaml"))
+        .expect("the built-in rules are tested")
+});
+
+/// The fields are described at the top of `rules.yaml`.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+struct Rule {
+    groups: Vec<String>,
+    kinds: Vec<String>,
+    having: Vec<String>,
+    stateful: bool,
+    ready: Option<Ready>,
+    inputs: Vec<Input>,
+    pod_fields: Vec<String>,
+    theirs: Vec<Vec<String>>,
+    filled_in: Vec<String>,
+    unreported: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+struct Ready {
+    conditions: Vec<String>,
+    unless_conditions: Vec<String>,
+    unless_flags: Vec<String>,
+    phases: Vec<String>,
+    phases_of_any_generation: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", deny_unknown_fields)]
+struct Input {
+    api_version: Option<String>,
+    kind: String,
+    at: Vec<String>,
+    prefix: String,
+    names: Vec<String>,
+    when: Option<String>,
+    namespace_at: Option<String>,
+}
+
+/// The rules that apply to one object.
+pub struct Rules(Vec<&'static Rule>);
+
+impl Rules {
+    pub fn of(object: &Value, definition: Option<&Definition>) -> Self {
+        let (group, kind) = group_kind(object);
+        let has = |field: &String| {
+            !object["spec"][field].is_null()
+                || definition.is_some_and(|it| it.has_spec_field(object, field))
+        };
+        let applies = |rule: &&Rule| {
+            rule.groups.iter().any(|pattern| path::is_match(pattern, group))
+                && (rule.kinds.is_empty()
+                    || rule.kinds.iter().any(|pattern| path::is_match(pattern, kind)))
+                && (rule.having.is_empty() || rule.having.iter().any(has))
+        };
+        Self(RULES.iter().filter(applies).collect())
+    }
+
+    pub fn is_stateful(&self) -> bool {
+        self.0.iter().any(|rule| rule.stateful)
+    }
+
+    /// `None` if no rule says.
+    pub fn is_ready(&self, object: &Value) -> Option<bool> {
+        let (ready, status) =
+            (self.0.iter().find_map(|rule| rule.ready.as_ref())?, &object["status"]);
+        let is_in = |phases: &[String]| phases.iter().any(|phase| status["phase"] == *phase);
+        let is_ready = status::is_current(object, status)
+            && (ready.phases.is_empty() || is_in(&ready.phases))
+            && ready.conditions.iter().all(|type_| status::holds_now(object, type_))
+            && !ready.unless_conditions.iter().any(|type_| json::holds(status, type_))
+            && !ready.unless_flags.iter().any(|flag| status[flag] == true);
+        Some(is_ready || is_in(&ready.phases_of_any_generation))
+    }
+
+    pub fn inputs(&self, object: &Value) -> Vec<Dependency> {
+        let named =
+            self.0.iter().flat_map(|rule| &rule.inputs).flat_map(|input| input.find(object));
+        let pods =
+            self.0.iter().flat_map(|rule| &rule.pod_fields).flat_map(|at| path::find(object, at));
+        named.chain(pods.flat_map(dependencies::of_pod)).collect()
+    }
+
+    pub fn retain(&self, desired: &mut Value, observed: &Value) {
+        for steps in self.0.iter().flat_map(|rule| &rule.theirs) {
+            if let Some(value) = steps.iter().try_fold(observed, |parent, step| parent.get(step)) {
+                retain::set(
+                    desired,
+                    &Vec::from_iter(steps.iter().map(String::as_str)),
+                    value.clone(),
+                );
+            }
+        }
+        for field in self.0.iter().flat_map(|rule| &rule.filled_in) {
+            if let Some(ours) = desired.get_mut("spec").and_then(|spec| spec.get_mut(field)) {
+                retain::fill_lists(ours, &observed["spec"][field]);
+            }
+        }
+    }
+
+    pub fn trim(&self, mut status: Value) -> Value {
+        let fields = self.0.iter().flat_map(|rule| &rule.unreported).map(String::as_str);
+        json::remove(&mut status, "", &Vec::from_iter(fields));
+        status
+    }
+}
+
+impl Input {
+    fn find(&self, object: &Value) -> Vec<Dependency> {
+        let first = |pattern: &str| path::find(object, pattern).first().copied();
+        if self.when.iter().any(|flag| first(flag) != Some(&Value::Bool(true))) {
+            return Vec::new();
+        }
+        let mut references: Vec<_> = self.names.iter().map(|name| Value::from(&**name)).collect();
+        references.extend(self.at.iter().flat_map(|at| path::find(object, at)).cloned());
+        let elsewhere = self.namespace_at.as_deref().and_then(first).unwrap_or(&Value::Null);
+        let api_version = self.api_version(object);
+        let dependency = |reference: &Value| {
+            let name =
+                reference.as_str().or(reference["name"].as_str()).filter(|it| !it.is_empty())?;
+            let kind = reference["kind"].as_str().unwrap_or(&self.kind);
+            Some(Dependency {
+                namespace: reference["namespace"].as_str().or(elsewhere.as_str()).map(Into::into),
+                ..dependencies::named(&api_version, kind, &format!("{}{name}", self.prefix))
+            })
+        };
+        references.iter().filter_map(dependency).collect()
+    }
+
+    fn api_version(&self, object: &Value) -> String {
+        let own = object["apiVersion"].as_str().unwrap_or_default();
+        match self.api_version.as_deref() {
+            None => "v1".into(),
+            Some("own") => own.into(),
+            Some("parent") => own.split_once('.').map_or(own, |(_, parent)| parent).into(),
+            Some(given) => given.into(),
+        }
+    }
+}

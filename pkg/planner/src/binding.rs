@@ -1,0 +1,81 @@
+use std::collections::BTreeSet;
+
+use flotilla_api::{
+    MetaExt, ObjectId,
+    binding::{BindingSpec, BindingStatus, Dependency, TargetCluster},
+    keys::{annotation, finalizer, label},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use crate::Template;
+
+/// A ResourceBinding or, if it has no namespace, a ClusterResourceBinding.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Binding {
+    pub metadata: ObjectMeta,
+    pub spec: BindingSpec,
+    #[serde(default, skip_serializing)]
+    pub status: BindingStatus,
+}
+
+impl Binding {
+    pub fn is_namespaced(&self) -> bool {
+        !self.metadata.namespace().is_empty()
+    }
+
+    /// The template. Whatever the spec says, it is in the binding's own namespace.
+    pub fn subject(&self) -> ObjectId {
+        ObjectId { namespace: self.metadata.namespace.clone(), ..self.spec.resource.id() }
+    }
+
+    pub fn id_label(&self) -> &'static str {
+        if self.is_namespaced() { label::BINDING_ID } else { label::CLUSTER_BINDING_ID }
+    }
+
+    pub fn finalizer(&self) -> &'static str {
+        if self.is_namespaced() { finalizer::BINDING } else { finalizer::CLUSTER_BINDING }
+    }
+
+    pub fn is_for(&self, template: &Template) -> bool {
+        self.spec.resource.uid == template.metadata.uid
+    }
+
+    /// Whether it has no template for an owner, as after `kubectl delete --cascade=orphan`.
+    pub fn is_orphan(&self) -> bool {
+        let mut owners = self.metadata.owner_references.iter().flatten();
+        !owners.any(|owner| Some(&owner.uid) == self.spec.resource.uid.as_ref())
+    }
+
+    /// Whether a policy ever governed it. If none did, it serves only the objects that need it.
+    pub fn has_placement(&self) -> bool {
+        self.spec.placement.is_some()
+    }
+
+    /// The objects that go wherever the template does, whether or not they exist yet.
+    pub fn dependencies(&self) -> Vec<Dependency> {
+        let listed = self.metadata.annotation(annotation::DEPENDENCIES);
+        listed.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// The IDs of the [`dependencies`](Self::dependencies).
+    pub fn needs(&self) -> Vec<ObjectId> {
+        self.dependencies().iter().map(Dependency::id).collect()
+    }
+
+    /// The clusters that hold the object for its own sake, with those that it is moving away from.
+    pub fn occupied(&self) -> Vec<TargetCluster> {
+        let is_chosen = |name: &str| self.spec.clusters.iter().any(|target| target.name == name);
+        let tasks = self.spec.graceful_eviction_tasks.iter();
+        let leaving = tasks
+            .filter(|task| !is_chosen(&task.from_cluster))
+            .map(|task| TargetCluster { name: task.from_cluster.clone(), replicas: task.replicas });
+        self.spec.clusters.iter().cloned().chain(leaving).collect()
+    }
+
+    /// The clusters that should have the object: the chosen ones, and those of whatever needs it.
+    pub fn targets(&self) -> BTreeSet<&str> {
+        let required = self.spec.required_by.iter().flat_map(|parent| &parent.clusters);
+        self.spec.clusters.iter().chain(required).map(|target| target.name.as_str()).collect()
+    }
+}

@@ -1,0 +1,56 @@
+//! Which policy governs a template, and whether a Lazy one has taken effect.
+
+use std::sync::Arc;
+
+use flotilla_api::{MetaExt, keys::annotation};
+use flotilla_policy::{Policy, claim};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::{Binding, Template, Trail, View};
+
+pub struct Claim {
+    pub policy: Option<Arc<Policy>>,
+    /// The template's metadata, with the marks that it should bear.
+    pub metadata: ObjectMeta,
+}
+
+impl Claim {
+    pub fn decide(view: &dyn View, template: &Template, trail: &Trail) -> Self {
+        let policies = match template.may_leave(view) {
+            true => view.policies_over(template.metadata.namespace()),
+            false => Vec::new(),
+        };
+        let winner =
+            flotilla_policy::choose(template.candidate(), policies.iter().map(Arc::as_ref));
+        let mut metadata = template.metadata.clone();
+        claim::set(&mut metadata, winner);
+        let is_unsent = !trail.binding().is_some_and(Binding::has_placement);
+        let dormant = winner.filter(|policy| policy.is_lazy() && is_unsent).and_then(|policy| {
+            let revision = template.revision();
+            let is_dormant = template.metadata.annotation(annotation::DORMANT) == Some(&revision)
+                || (!claim::is_held_by(&template.metadata, policy) && predates(template, policy));
+            is_dormant.then_some(revision)
+        });
+        metadata.set_annotation(annotation::DORMANT, dormant.as_deref());
+        let policy = policies.iter().find(|it| winner.is_some_and(|won| std::ptr::eq(won, &***it)));
+        Self { policy: policy.cloned(), metadata }
+    }
+}
+
+/// Whether a Lazy policy's present rules wait for the next edit of a template that is placed.
+pub(crate) fn is_deferred(template: &Template, policy: &Policy, binding: &Binding) -> bool {
+    policy.is_lazy()
+        && binding.has_placement()
+        && match binding.metadata.annotation(annotation::REVISION) {
+            Some(revision) => revision == template.revision(),
+            None => predates(template, policy),
+        }
+}
+
+/// Whether the template was last edited before the policy was.
+fn predates(template: &Template, policy: &Policy) -> bool {
+    // Times are whole seconds. Within one, etcd's revisions give the order.
+    let version = |object: &ObjectMeta| object.resource_version.as_ref()?.parse::<u64>().ok();
+    (template.edited_at, version(&template.metadata))
+        < (policy.edited_at, version(&policy.metadata))
+}

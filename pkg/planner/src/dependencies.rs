@@ -1,0 +1,156 @@
+//! Following a template's references, and theirs, to all that must go with it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use flotilla_api::{MetaExt, ObjectId, binding::Dependency};
+use flotilla_policy::labels;
+
+use crate::{Fault, NotLoaded, Scope, Template, View};
+
+/// A binding's and a Work's annotations must hold the list.
+const MOST_OBJECTS: usize = 500;
+const DEEPEST: usize = 16;
+
+#[derive(Debug, Default)]
+pub struct Closure {
+    /// Every reference that may be followed, whether or not its object exists.
+    pub listed: Vec<Dependency>,
+    /// The existing objects that the template itself refers to.
+    pub direct: BTreeSet<ObjectId>,
+    /// The existing objects at any depth.
+    pub found: BTreeSet<ObjectId>,
+    /// The references that may not be followed, and why.
+    pub refused: Vec<(ObjectId, &'static str)>,
+}
+
+impl Closure {
+    /// The objects that are named and do not exist. Each is sent once it does.
+    pub fn missing(&self) -> impl Iterator<Item = ObjectId> {
+        let ids = self.listed.iter().map(Dependency::id);
+        ids.filter(|id| !id.name.is_empty() && !self.found.contains(id))
+    }
+}
+
+pub(crate) enum Halt {
+    NotLoaded(NotLoaded),
+    Fault(Fault),
+}
+
+/// Whether a resolved reference means `template`.
+pub(crate) fn refers_to(dependency: &Dependency, template: &Template) -> bool {
+    let (wanted, id) = (dependency.id(), template.id());
+    match dependency.label_selector.as_ref().filter(|_| wanted.name.is_empty()) {
+        Some(selector) => {
+            wanted == ObjectId { name: String::new(), ..id }
+                && labels::matches(selector, &template.metadata)
+        }
+        None => wanted == id,
+    }
+}
+
+pub(crate) struct Walk<'a> {
+    pub view: &'a dyn View,
+    /// The policy or binding that asked for the dependencies.
+    pub culprit: String,
+    /// Whether a resolved reference may be followed.
+    pub admits: &'a dyn Fn(&Dependency) -> bool,
+}
+
+impl Walk<'_> {
+    pub fn run(&self, root: &Template) -> Result<Closure, Halt> {
+        let mut closure = Closure::default();
+        match self.visit(root, &mut vec![root.id()], &mut closure) {
+            Err(Halt::Fault(fault)) => {
+                Err(Halt::Fault(Fault { involved: Vec::from_iter(closure.found), ..fault }))
+            }
+            visited => visited.map(|()| closure),
+        }
+    }
+
+    /// `path` leads from the root to `template`.
+    fn visit(
+        &self,
+        template: &Template,
+        path: &mut Vec<ObjectId>,
+        closure: &mut Closure,
+    ) -> Result<(), Halt> {
+        let interpreter = self.view.interpreter(&template.api_version, &template.kind);
+        let references = interpreter.dependencies(&template.manifest.to_value());
+        for reference in references.map_err(|error| Halt::Fault(error.into()))? {
+            for next in self.follow(reference, template, closure).map_err(Halt::NotLoaded)? {
+                let id = next.id();
+                if path.len() == 1 {
+                    closure.direct.insert(id.clone());
+                }
+                let is_cycle = path.contains(&id);
+                path.push(id.clone());
+                if is_cycle {
+                    let steps: Vec<_> = path.iter().map(ObjectId::to_string).collect();
+                    let cause = format!("the dependencies form a cycle: {}", steps.join(" -> "));
+                    return Err(self.fault("DependencyCycle", cause));
+                }
+                if closure.found.insert(id) && path.len() <= DEEPEST {
+                    self.visit(&next, path, closure)?;
+                }
+                if path.len() > DEEPEST || closure.found.len() > MOST_OBJECTS {
+                    return Err(self.too_many());
+                }
+                path.pop();
+            }
+            if closure.listed.len() + closure.refused.len() > MOST_OBJECTS {
+                return Err(self.too_many());
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes one reference of `from`, and returns the other objects that it means.
+    fn follow(
+        &self,
+        mut reference: Dependency,
+        from: &Template,
+        closure: &mut Closure,
+    ) -> Result<Vec<Arc<Template>>, NotLoaded> {
+        let written = reference.id();
+        let scope = self.view.load(&written.group, &written.kind)?;
+        reference.namespace = match scope {
+            Scope::Cluster => None,
+            _ => written.namespace.or_else(|| from.metadata.namespace.clone()),
+        };
+        let id = reference.id();
+        let mut objects = match id.name.is_empty() {
+            true => self.view.templates_like(&id),
+            false => self.view.template(&id).into_iter().collect(),
+        };
+        objects.retain(|it| {
+            refers_to(&reference, it) && !it.metadata.is_deleting() && it.id() != from.id()
+        });
+        let is_own = |it: &Arc<Template>| !it.may_leave(self.view);
+        let refusal = if !flotilla_policy::is_within_reach(&id)
+            || (!id.name.is_empty() && objects.iter().any(is_own))
+        {
+            "it never leaves the hub"
+        } else if !(self.admits)(&reference) {
+            "only a ClusterPropagationPolicy reaches outside the namespace"
+        } else {
+            if !closure.listed.contains(&reference) {
+                closure.listed.push(reference);
+            }
+            objects.retain(|it| !is_own(it));
+            return Ok(objects);
+        };
+        if !closure.refused.iter().any(|(other, _)| *other == id) {
+            closure.refused.push((id, refusal));
+        }
+        Ok(Vec::new())
+    }
+
+    fn too_many(&self) -> Halt {
+        let cause = format!("the dependencies exceed {MOST_OBJECTS} objects or {DEEPEST} levels");
+        self.fault("TooManyDependencies", cause)
+    }
+
+    fn fault(&self, reason: &'static str, cause: String) -> Halt {
+        Halt::Fault(Fault::new(reason, &self.culprit, cause))
+    }
+}

@@ -1,0 +1,72 @@
+//! What a binding takes from the bindings that need its template.
+
+use std::sync::Arc;
+
+use flotilla_api::{
+    MetaExt, ObjectId, binding::BindingSnapshot, keys::label, names, policy::ConflictResolution,
+};
+
+use crate::{Binding, Template, View, dependencies::refers_to};
+
+/// The bindings that need a template, sorted.
+pub fn of(view: &dyn View, template: &Template) -> Vec<Arc<Binding>> {
+    let id = template.id();
+    let mut parents = view.bindings_needing(&id);
+    parents.extend(view.bindings_needing(&ObjectId { name: String::new(), ..id.clone() }));
+    parents.retain(|parent| {
+        !parent.metadata.is_deleting()
+            && parent.subject() != id
+            && parent.dependencies().iter().any(|it| refers_to(it, template))
+    });
+    if !parents.is_empty() && !template.may_leave(view) {
+        parents.clear();
+    }
+    let key = |it: &Arc<Binding>| (it.metadata.namespace.clone(), it.metadata.name.clone());
+    parents.sort_by_key(key);
+    parents.dedup_by_key(|it| key(it));
+    parents
+}
+
+/// Records on a binding who needs it, and where.
+pub fn serve(binding: &mut Binding, parents: &[Arc<Binding>]) {
+    let metadata = &mut binding.metadata;
+    let keys = metadata.labels.iter().flat_map(|labels| labels.keys());
+    for key in
+        keys.filter(|key| key.starts_with(label::DEPENDED_BY_PREFIX)).cloned().collect::<Vec<_>>()
+    {
+        metadata.set_label(&key, None);
+    }
+    for parent in parents {
+        let key = names::depended_by_label(parent.metadata.namespace(), parent.metadata.name());
+        metadata.set_label(&key, parent.metadata.label(parent.id_label()));
+    }
+    let snapshot = |parent: &Arc<Binding>| BindingSnapshot {
+        namespace: parent.metadata.namespace.clone(),
+        name: parent.metadata.name().into(),
+        clusters: parent.occupied(),
+    };
+    binding.spec.required_by = parents.iter().map(snapshot).collect();
+}
+
+/// Gives a binding that has no policy the bolder conflict resolution and the safer preservation of
+/// its parents'. Returns what they disagree on, if anything.
+pub fn inherit(binding: &mut Binding, parents: &[Arc<Binding>]) -> Option<String> {
+    let count = |test: fn(&Binding) -> bool| parents.iter().filter(|it| test(it)).count();
+    let overwriting = count(|it| it.spec.conflict_resolution == ConflictResolution::Overwrite);
+    let preserving = count(|it| it.spec.preserve_resources_on_deletion == Some(true));
+    binding.spec.conflict_resolution =
+        if overwriting > 0 { ConflictResolution::Overwrite } else { ConflictResolution::Abort };
+    binding.spec.preserve_resources_on_deletion = Some(preserving > 0);
+    let disputes = [
+        (overwriting, "ConflictResolution conflicted (Overwrite vs Abort)"),
+        (preserving, "PreserveResourcesOnDeletion conflicted (true vs false)"),
+    ];
+    let disputes = disputes.iter().filter(|(ayes, _)| (1..parents.len()).contains(ayes));
+    let disputes: Vec<_> = disputes.map(|(_, what)| *what).collect();
+    (!disputes.is_empty()).then(|| {
+        format!(
+            "the objects that need it disagree, and the first value holds: {}",
+            disputes.join("; ")
+        )
+    })
+}

@@ -1,0 +1,44 @@
+use flotilla_api::ObjectId;
+use flotilla_interpreter::lua;
+use flotilla_policy::overrides;
+
+/// Something in the user's objects that keeps a Work from being made or updated.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fault {
+    /// The one cluster that it concerns, or `None` for all.
+    pub cluster: Option<String>,
+    /// The reason in the Rendered condition.
+    pub reason: &'static str,
+    /// The kind and name of the policy or customization to correct.
+    pub culprit: String,
+    pub cause: String,
+    /// The dependencies in which an edit may cure it.
+    pub involved: Vec<ObjectId>,
+}
+
+impl Fault {
+    pub(crate) fn new(reason: &'static str, culprit: &impl ToString, cause: String) -> Self {
+        Self { cluster: None, reason, culprit: culprit.to_string(), cause, involved: Vec::new() }
+    }
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{}: {}", self.culprit, self.cause)?;
+        self.cluster.iter().try_for_each(|cluster| write!(f, " (for cluster {cluster})"))
+    }
+}
+
+impl From<overrides::Error> for Fault {
+    fn from(error: overrides::Error) -> Self {
+        Self::new("OverrideFailed", &error.policy, error.cause)
+    }
+}
+
+impl From<lua::Error> for Fault {
+    fn from(error: lua::Error) -> Self {
+        let text = error.to_string();
+        let (culprit, cause) = text.split_once(": ").unwrap_or_default();
+        Self::new("ScriptFailed", &culprit, cause.into())
+    }
+}

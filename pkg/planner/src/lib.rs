@@ -1,0 +1,36 @@
+//! What the hub should store for one template. No I/O. Internal to Flotilla.
+//!
+//! ```text
+//! Claim::decide ──▶ turn: bind ▸ dependencies ▸ schedule ▸ render each cluster's Work ▸ evictions
+//! ```
+//!
+//! All of it reads the hub through a [`View`]. The hub's controllers pass their caches and write
+//! the result. `plan` and `explain` pass a [`Snapshot`], so they cannot disagree with the hub.
+
+mod bind;
+mod binding;
+mod claim;
+pub mod dependencies;
+mod dependents;
+mod evict;
+mod fault;
+pub mod render;
+mod schedule;
+mod snapshot;
+mod template;
+#[cfg(test)]
+mod tests;
+mod trail;
+mod turn;
+mod view;
+mod works;
+
+pub use binding::Binding;
+pub use claim::Claim;
+pub use fault::Fault;
+pub use snapshot::Snapshot;
+pub use template::Template;
+pub use trail::{Trail, report_of};
+pub use turn::{Turn, turn};
+pub use view::{NotLoaded, Scope, View};
+pub use works::Changes;

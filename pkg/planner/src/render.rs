@@ -1,0 +1,273 @@
+//! What one cluster's Work should say.
+
+use std::sync::Arc;
+
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, RawObject, Work,
+    keys::{annotation, finalizer, label},
+    names,
+    policy::ConflictResolution,
+    work::{WorkSpec, Workload},
+};
+use flotilla_interpreter::{Interpreter, pod};
+use flotilla_policy::{
+    Override,
+    overrides::{self, Applied},
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::{Binding, Fault, Template};
+
+/// Past this size, a Work's record of overrides gives only their policies' names.
+const LONGEST_RECORD: usize = 32 << 10;
+
+/// A permanent ID for a template's binding (`cluster` empty) or Work. It is derived rather than
+/// random, so that one that is lost and made again changes nothing in the member.
+pub(crate) fn permanent_id(template: &Template, cluster: &str) -> String {
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{}/{cluster}", template.metadata.uid()).as_bytes())
+        .to_string()
+}
+
+/// Whether a Namespace goes to every cluster without a policy.
+pub fn goes_everywhere(template: &Template) -> bool {
+    let skip = template.metadata.label(label::SKIP_AUTO_PROPAGATION);
+    template.id().is_namespace()
+        && !flotilla_policy::is_plumbing(template.candidate(), &[])
+        && !skip.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+}
+
+/// Whether a Work was rendered from a binding, rather than for a Namespace that goes everywhere.
+pub fn is_from_binding(work: &Work) -> bool {
+    [annotation::BINDING_NAME, annotation::CLUSTER_BINDING_NAME]
+        .iter()
+        .any(|key| work.metadata.annotation(key).is_some())
+}
+
+/// Whether a Work exists only because another object needs it in that member.
+pub fn is_dependency(work: &Work) -> bool {
+    work.metadata.annotation(annotation::DEPENDENCY).is_some()
+}
+
+pub fn cluster_of(work: &Work) -> &str {
+    names::cluster_of(work.metadata.namespace()).unwrap_or_default()
+}
+
+/// The metadata that a new Work starts from.
+pub fn fresh_metadata(cluster: &str, name: String) -> ObjectMeta {
+    ObjectMeta {
+        namespace: Some(names::execution_namespace(cluster)),
+        name: Some(name),
+        ..ObjectMeta::default()
+    }
+}
+
+/// Renders one template's Works.
+pub(crate) struct Renderer<'a> {
+    pub template: &'a Template,
+    pub interpreter: &'a Interpreter,
+    pub overrides: Vec<Arc<Override>>,
+}
+
+impl Renderer<'_> {
+    /// The Work for `cluster`, over the metadata that it has so far. `after` are its prerequisites.
+    pub fn work(
+        &self,
+        binding: Option<&Binding>,
+        cluster: &Cluster,
+        after: &[&ObjectId],
+        mut metadata: ObjectMeta,
+    ) -> Result<Work, Fault> {
+        let (template, name) = (self.template, cluster.metadata.name());
+        let (mut manifest, applied) = self.manifest(binding, cluster)?;
+        let work_id =
+            metadata.label(label::WORK_ID).map_or_else(|| permanent_id(template, name), Into::into);
+        mark(&mut metadata, template, binding, &work_id);
+        record_overrides(&mut metadata, &applied);
+        let after = (!after.is_empty()).then(|| json!(after).to_string());
+        metadata.set_annotation(annotation::AFTER, after.as_deref());
+        let is_dependency = !goes_everywhere(template)
+            && binding.is_some_and(|it| !it.spec.clusters.iter().any(|target| target.name == name));
+        metadata.set_annotation(annotation::DEPENDENCY, is_dependency.then_some("true"));
+        metadata.set_annotation(annotation::WITHDRAW, None);
+        metadata.add_finalizer(finalizer::WORK);
+        if template.id().is_namespace() {
+            metadata.owner_references = Some(vec![template.as_owner()]);
+        }
+
+        let mut copy = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
+        mark(&mut copy, template, binding, &work_id);
+        copy.set_label(label::MANAGED, Some("true"));
+        copy.set_annotation(annotation::DORMANT, None);
+        copy.set_annotation(annotation::WORK_NAMESPACE, Some(metadata.namespace()));
+        copy.set_annotation(annotation::WORK_NAME, Some(metadata.name()));
+        let generation = template.metadata.generation.filter(|generation| *generation > 0);
+        copy.set_annotation(
+            annotation::TEMPLATE_GENERATION,
+            generation.map(|number| number.to_string()).as_deref(),
+        );
+        list_own_keys(&mut copy);
+        manifest["metadata"] = json!(copy);
+
+        let suspension = binding.and_then(|binding| binding.spec.suspension.as_ref());
+        let spec = WorkSpec {
+            workload: Workload { manifests: vec![RawObject::from(&manifest)] },
+            suspend_dispatching: suspension
+                .is_some_and(|it| it.dispatch.covers(name))
+                .then_some(true),
+            preserve_resources_on_deletion: binding
+                .and_then(|binding| binding.spec.preserve_resources_on_deletion),
+        };
+        Ok(Work { metadata, spec, status: None })
+    }
+
+    fn manifest(
+        &self,
+        binding: Option<&Binding>,
+        cluster: &Cluster,
+    ) -> Result<(Value, Vec<Applied>), Fault> {
+        let mut manifest = self.template.manifest.to_value();
+        let spec = binding.map(|binding| &binding.spec);
+        if let Some(spec) =
+            spec.filter(|spec| spec.placement.iter().any(|it| it.division().is_some()))
+        {
+            let (name, uid) = (cluster.metadata.name(), self.template.metadata.uid());
+            self.interpreter.assign(&mut manifest, name, &spec.clusters, uid)?;
+        }
+        let policies: Vec<_> = self.overrides.iter().map(Arc::as_ref).collect();
+        let containers = pod::containers_pointer(&manifest);
+        let applied = overrides::apply(&mut manifest, containers.as_deref(), cluster, &policies)?;
+        if !applied.is_empty() || self.interpreter.has_scripts() {
+            flotilla_interpreter::prune(&mut manifest);
+        }
+        Ok((manifest, applied))
+    }
+}
+
+fn record_overrides(work: &mut ObjectMeta, applied: &[Applied]) {
+    for (key, is_namespaced) in
+        [(annotation::APPLIED_OVERRIDES, true), (annotation::APPLIED_CLUSTER_OVERRIDES, false)]
+    {
+        let rules: Vec<_> = applied.iter().filter(|it| it.is_namespaced == is_namespaced).collect();
+        let mut record = json!(rules).to_string();
+        if record.len() > LONGEST_RECORD {
+            let names = rules.iter().map(|rule| json!({"policyName": rule.policy_name}));
+            record = Value::from_iter(names).to_string();
+        }
+        work.set_annotation(key, (!rules.is_empty()).then_some(&record));
+    }
+}
+
+/// The policies whose overrides shaped a Work, as kind and name, in the order of their rules.
+pub fn overrides_of(work: &Work) -> Vec<String> {
+    let records =
+        [(annotation::APPLIED_CLUSTER_OVERRIDES, "Cluster"), (annotation::APPLIED_OVERRIDES, "")];
+    let mut names = Vec::new();
+    for (key, scope) in records {
+        let rules = work.metadata.annotation(key).and_then(|json| serde_json::from_str(json).ok());
+        let rules: Vec<Value> = rules.unwrap_or_default();
+        let policies = rules.iter().filter_map(|rule| rule["policyName"].as_str());
+        names.extend(policies.map(|name| format!("{scope}OverridePolicy {name}")));
+    }
+    names.dedup();
+    names
+}
+
+/// Sets the marks that a Work and its manifest share, over any that the template came with.
+fn mark(object: &mut ObjectMeta, template: &Template, binding: Option<&Binding>, work_id: &str) {
+    let local = binding.filter(|binding| binding.is_namespaced()).map(|binding| &binding.metadata);
+    let global =
+        binding.filter(|binding| !binding.is_namespaced()).map(|binding| &binding.metadata);
+    object.set_label(label::WORK_ID, Some(work_id));
+    object.set_label(label::BINDING_ID, local.and_then(|binding| binding.label(label::BINDING_ID)));
+    object.set_annotation(annotation::BINDING_NAMESPACE, local.map(MetaExt::namespace));
+    object.set_annotation(annotation::BINDING_NAME, local.map(MetaExt::name));
+    object.set_label(
+        label::CLUSTER_BINDING_ID,
+        global.and_then(|binding| binding.label(label::CLUSTER_BINDING_ID)),
+    );
+    object.set_annotation(annotation::CLUSTER_BINDING_NAME, global.map(MetaExt::name));
+    object.set_annotation(annotation::TEMPLATE_UID, Some(template.metadata.uid()));
+
+    let resolution = (template.metadata.annotation(annotation::CONFLICT_RESOLUTION))
+        .and_then(ConflictResolution::from_annotation)
+        .or(binding.map(|binding| binding.spec.conflict_resolution));
+    object.set_annotation(
+        annotation::CONFLICT_RESOLUTION,
+        Some(resolution.unwrap_or_default().as_annotation()),
+    );
+}
+
+/// A Work's manifest without the labels and annotations that say where it came from.
+pub fn unmarked(mut manifest: Value) -> Value {
+    const OWNERS: [&str; 6] = [
+        "work",
+        "resourcebinding",
+        "clusterresourcebinding",
+        "propagationpolicy",
+        "clusterpropagationpolicy",
+        "resourcetemplate",
+    ];
+    let is_mark = |key: &str| {
+        let owner = key.split_once(".karmada.io/").map(|(owner, _)| owner);
+        key == label::MANAGED
+            || (owner.is_some_and(|it| OWNERS.contains(&it)) && key != label::RETAIN_REPLICAS)
+    };
+    if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
+        for map in ["labels", "annotations"] {
+            let Some(Value::Object(entries)) = metadata.get_mut(map) else { continue };
+            entries.retain(|key, _| !is_mark(key));
+            if entries.is_empty() {
+                metadata.remove(map);
+            }
+        }
+    }
+    manifest
+}
+
+fn list_own_keys(object: &mut ObjectMeta) {
+    let joined = |map: &Option<std::collections::BTreeMap<String, String>>| {
+        map.iter().flatten().map(|(key, _)| key.as_str()).collect::<Vec<_>>().join(",")
+    };
+    object.set_annotation(annotation::MANAGED_LABELS, Some(&joined(&object.labels)));
+    // The list of annotations names itself.
+    object.set_annotation(annotation::MANAGED_ANNOTATIONS, Some(""));
+    object.set_annotation(annotation::MANAGED_ANNOTATIONS, Some(&joined(&object.annotations)));
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_template_cannot_bring_marks_of_its_own_but_may_choose_overwrite() {
+        let annotations = json!({
+            annotation::WORK_NAME: "victim",
+            annotation::BINDING_NAME: "victim",
+            annotation::CONFLICT_RESOLUTION: "overwrite",
+        });
+        let metadata = json!({"name": "shop", "uid": "u1", "annotations": annotations});
+        let template = Template::decode(
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
+        )
+        .unwrap();
+        let renderer = Renderer {
+            template: &template,
+            interpreter: &Interpreter::default(),
+            overrides: Vec::new(),
+        };
+        let cluster = Cluster::new("edge", Default::default());
+        let work =
+            renderer.work(None, &cluster, &[], fresh_metadata("edge", "own".into())).unwrap();
+        let annotations = &work.spec.workload.manifests[0].to_value()["metadata"]["annotations"];
+        assert_eq!(annotations[annotation::WORK_NAME], "own");
+        assert_eq!(annotations.get(annotation::BINDING_NAME), None);
+        assert_eq!(
+            annotations[annotation::MANAGED_LABELS],
+            "karmada.io/managed,work.karmada.io/permanent-id"
+        );
+        assert_eq!(work.metadata.annotation(annotation::CONFLICT_RESOLUTION), Some("overwrite"));
+    }
+}

@@ -1,0 +1,259 @@
+//! A copy of the hub, on which the hub's own decisions can be played out.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, RawObject, ResourceInterpreterCustomization, Work,
+    cluster::{ApiEnablement, ApiResource},
+    group_of,
+};
+use flotilla_interpreter::{Definition, Interpreter};
+use flotilla_policy::{Override, Policy};
+use flotilla_scheduler::Ledger;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{Binding, Claim, NotLoaded, Scope, Template, Trail, Turn, View, render, turn};
+
+/// Each round carries a change one step: to a dependency, a peer or the end of an eviction.
+const MOST_ROUNDS: usize = 40;
+
+#[derive(Clone, Default)]
+pub struct Snapshot {
+    /// Sorted by name.
+    pub clusters: Vec<Arc<Cluster>>,
+    pub policies: Vec<Arc<Policy>>,
+    pub overrides: Vec<Arc<Override>>,
+    pub customizations: Vec<Arc<ResourceInterpreterCustomization>>,
+    pub definitions: Vec<Arc<Definition>>,
+    /// The kinds whose objects are all in `templates`, by group and kind.
+    pub kinds: BTreeMap<(String, String), Scope>,
+    pub templates: BTreeMap<ObjectId, Arc<Template>>,
+    bindings: Shelf<Binding>,
+    works: Shelf<Work>,
+}
+
+/// Objects by namespace and name, and by the templates that they are about or need.
+#[derive(Clone)]
+struct Shelf<T> {
+    objects: BTreeMap<Name, Arc<T>>,
+    /// Entries outlive their objects' changes, so each lookup checks again.
+    mentions: HashMap<ObjectId, BTreeSet<Name>>,
+}
+
+type Name = (String, String);
+
+fn name_of(object: &impl MetaExt) -> Name {
+    (object.namespace().into(), object.name().into())
+}
+
+impl<T> Default for Shelf<T> {
+    fn default() -> Self {
+        Self { objects: BTreeMap::new(), mentions: HashMap::new() }
+    }
+}
+
+impl<T> Shelf<T> {
+    fn put(&mut self, name: Name, mentions: Vec<ObjectId>, object: T) {
+        for id in mentions {
+            self.mentions.entry(id).or_default().insert(name.clone());
+        }
+        self.objects.insert(name, Arc::new(object));
+    }
+
+    fn find(&self, id: &ObjectId, listed: impl Fn(&T) -> Vec<ObjectId>) -> Vec<Arc<T>> {
+        let objects =
+            self.mentions.get(id).into_iter().flatten().filter_map(|it| self.objects.get(it));
+        objects.filter(|object| listed(object).contains(id)).cloned().collect()
+    }
+}
+
+impl Snapshot {
+    pub fn add_binding(&mut self, binding: Binding) {
+        let mentions = [vec![binding.subject()], binding.needs()].concat();
+        self.bindings.put(name_of(&binding.metadata), mentions, binding);
+    }
+
+    pub fn add_work(&mut self, work: Work) {
+        let mentions = [work.subjects(), work.prerequisites()].concat();
+        self.works.put(name_of(&work.metadata), mentions, work);
+    }
+
+    pub fn works(&self) -> impl Iterator<Item = &Arc<Work>> {
+        self.works.objects.values()
+    }
+
+    /// What the hub would decide about one template now.
+    pub fn decide(&self, template: &Template, now: Timestamp) -> Result<Turn, NotLoaded> {
+        Ok(self.play(template, &self.ledger(), now)?.1)
+    }
+
+    /// Stores the hub's decisions until they stop changing, as if every member did as it was told.
+    /// Returns the last turn of each template.
+    pub fn settle(&mut self, now: Timestamp) -> Result<BTreeMap<ObjectId, Turn>, NotLoaded> {
+        self.load_selected()?;
+        let (ledger, mut turns) = (self.ledger(), BTreeMap::new());
+        let mut ids: Vec<_> = self.templates.keys().cloned().collect();
+        ids.retain(|id| {
+            flotilla_policy::is_within_reach(id) && !self.templates[id].metadata.is_deleting()
+        });
+        for _ in 0..MOST_ROUNDS {
+            let mut has_changed = false;
+            for id in &ids {
+                let (template, turn) = self.play(&self.templates[id], &ledger, now)?;
+                self.templates.insert(id.clone(), Arc::new(template));
+                has_changed |= self.store(id, &turn);
+                turns.insert(id.clone(), turn);
+            }
+            if !has_changed {
+                break;
+            }
+        }
+        Ok(turns)
+    }
+
+    fn load_selected(&self) -> Result<(), NotLoaded> {
+        let selectors = self.policies.iter().flat_map(|policy| &policy.spec.resource_selectors);
+        let selected = selectors.map(|it| (group_of(&it.api_version), &*it.kind));
+        let bound = self.bindings.mentions.keys().map(ObjectId::group_kind);
+        let mut kinds = selected.chain(bound).chain([("", "Namespace")]);
+        kinds.try_for_each(|(group, kind)| self.load(group, kind).map(drop))
+    }
+
+    fn ledger(&self) -> Mutex<Ledger> {
+        let mut ledger = Ledger::default();
+        for binding in self.bindings.objects.values().filter(|it| !it.metadata.is_deleting()) {
+            let trail = self.trail(&binding.subject());
+            ledger.record(&trail.id, Some(&binding.spec), |cluster| trail.started(cluster));
+        }
+        Mutex::new(ledger)
+    }
+
+    fn play(
+        &self,
+        template: &Template,
+        ledger: &Mutex<Ledger>,
+        now: Timestamp,
+    ) -> Result<(Template, Turn), NotLoaded> {
+        let trail = self.trail(&template.id());
+        let Claim { policy, metadata } = Claim::decide(self, template, &trail);
+        let template = match metadata == template.metadata {
+            true => template.clone(),
+            false => template.marked(metadata),
+        };
+        let turn = turn(self, &template, policy.as_deref(), &trail, ledger, now)?;
+        Ok((template, turn))
+    }
+
+    /// Returns whether anything changed.
+    fn store(&mut self, id: &ObjectId, turn: &Turn) -> bool {
+        let mut binding = turn.binding.clone();
+        if let Some(binding) = binding.as_mut().filter(|_| turn.faults.is_empty()) {
+            // In time the new copies work, and the old ones leave.
+            let tasks = &mut binding.spec.graceful_eviction_tasks;
+            tasks.retain(|task| task.suppress_deletion == Some(true));
+        }
+        let binding = binding.filter(|new| self.trail(id).binding() != Some(new));
+        let (writes, withdrawals) = (&turn.works.writes, &turn.works.withdrawals);
+        let has_changed = binding.is_some() || !writes.is_empty() || !withdrawals.is_empty();
+        binding.into_iter().for_each(|binding| self.add_binding(binding));
+        for (_, work) in writes {
+            if id.is_crd() {
+                self.serve_kind_of(work);
+            }
+            self.add_work(work.clone());
+        }
+        for work in withdrawals {
+            self.works.objects.remove(&name_of(&work.metadata));
+        }
+        has_changed
+    }
+
+    /// A member that is sent a CRD goes on to serve its kind.
+    fn serve_kind_of(&mut self, work: &Work) {
+        let crd = work.spec.workload.manifests.first().map(RawObject::to_value).unwrap_or_default();
+        let (spec, text) =
+            (&crd["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let cluster =
+            self.clusters.iter_mut().find(|it| it.metadata.name() == render::cluster_of(work));
+        let Some(status) = cluster.and_then(|it| Arc::make_mut(it).status.as_mut()) else { return };
+        for version in
+            spec["versions"].as_array().into_iter().flatten().filter(|it| it["served"] == true)
+        {
+            let group_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
+            let resource = ApiResource {
+                name: text(&spec["names"]["plural"]),
+                kind: text(&spec["names"]["kind"]),
+            };
+            match status.api_enablements.iter_mut().find(|it| it.group_version == group_version) {
+                Some(served) => served.resources.push(resource),
+                None => status
+                    .api_enablements
+                    .push(ApiEnablement { group_version, resources: vec![resource] }),
+            }
+        }
+    }
+}
+
+impl View for Snapshot {
+    fn clusters(&self) -> Vec<Arc<Cluster>> {
+        self.clusters.clone()
+    }
+
+    fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>> {
+        let is_over = |it: &&Arc<Policy>| ["", namespace].contains(&it.metadata.namespace());
+        self.policies.iter().filter(is_over).cloned().collect()
+    }
+
+    fn overrides_over(&self, namespace: &str) -> Vec<Arc<Override>> {
+        let is_over = |it: &&Arc<Override>| ["", namespace].contains(&it.metadata.namespace());
+        self.overrides.iter().filter(is_over).cloned().collect()
+    }
+
+    fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
+        let defines = |it: &&Arc<Definition>| it.group == group_of(api_version) && it.kind == kind;
+        let definition = self.definitions.iter().find(defines).cloned();
+        Interpreter::new(api_version, kind, self.customizations.clone(), definition)
+    }
+
+    fn load(&self, group: &str, kind: &str) -> Result<Scope, NotLoaded> {
+        let scope = self.kinds.get(&(group.into(), kind.into()));
+        scope.copied().ok_or_else(|| NotLoaded { group: group.into(), kind: kind.into() })
+    }
+
+    fn template(&self, id: &ObjectId) -> Option<Arc<Template>> {
+        self.templates.get(id).cloned()
+    }
+
+    fn templates_like(&self, id: &ObjectId) -> Vec<Arc<Template>> {
+        let unnamed = |id: &ObjectId| ObjectId { name: String::new(), ..id.clone() };
+        let from_first = self.templates.range(unnamed(id)..);
+        let alike = from_first.take_while(|(other, _)| unnamed(other) == unnamed(id));
+        alike.map(|(_, template)| template.clone()).collect()
+    }
+
+    fn trail(&self, id: &ObjectId) -> Trail {
+        let bindings = self.bindings.find(id, |binding| vec![binding.subject()]);
+        Trail::new(id, bindings, self.works.find(id, Work::subjects))
+    }
+
+    fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>> {
+        self.bindings.find(id, Binding::needs)
+    }
+
+    fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {
+        self.works.find(id, Work::prerequisites)
+    }
+
+    fn has_binding(&self, namespace: &str, name: &str) -> bool {
+        self.bindings.objects.contains_key(&(namespace.into(), name.into()))
+    }
+
+    fn has_work(&self, namespace: &str, name: &str) -> bool {
+        self.works.objects.contains_key(&(namespace.into(), name.into()))
+    }
+}

@@ -1,0 +1,119 @@
+use flotilla_api::{
+    MetaExt, ObjectId, RawObject,
+    keys::{annotation, label},
+};
+use flotilla_policy::Candidate;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use uuid::Uuid;
+
+use crate::View;
+
+/// A user's object in the hub.
+#[derive(Clone)]
+pub struct Template {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: ObjectMeta,
+    /// The object as it leaves the hub, before any mark or share is put in.
+    pub manifest: RawObject,
+    status: RawObject,
+    /// See [`flotilla_policy::last_edit`].
+    pub edited_at: Option<Timestamp>,
+}
+
+impl Template {
+    pub fn decode(mut object: Value) -> serde_json::Result<Self> {
+        let edited_at = flotilla_policy::last_edit(&object);
+        if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
+            metadata.remove("managedFields");
+        }
+        let metadata = ObjectMeta::deserialize(&object["metadata"])?;
+        let status = RawObject::from(&object["status"]);
+        flotilla_interpreter::prune(&mut object);
+        let (api_version, kind) =
+            (String::deserialize(&object["apiVersion"])?, String::deserialize(&object["kind"])?);
+        Ok(Self {
+            api_version,
+            kind,
+            metadata,
+            manifest: RawObject::from(&object),
+            status,
+            edited_at,
+        })
+    }
+
+    pub fn id(&self) -> ObjectId {
+        ObjectId::new(
+            &self.api_version,
+            &self.kind,
+            Some(self.metadata.namespace()),
+            self.metadata.name(),
+        )
+    }
+
+    pub fn candidate(&self) -> Candidate<'_> {
+        Candidate { api_version: &self.api_version, kind: &self.kind, metadata: &self.metadata }
+    }
+
+    pub fn as_owner(&self) -> OwnerReference {
+        OwnerReference {
+            api_version: self.api_version.clone(),
+            kind: self.kind.clone(),
+            name: self.metadata.name().into(),
+            uid: self.metadata.uid().into(),
+            controller: Some(true),
+            block_owner_deletion: None,
+        }
+    }
+
+    /// The manifest with the generation and status that folding compares against.
+    pub fn with_status(&self) -> Value {
+        let mut object = self.manifest.to_value();
+        object["metadata"]["generation"] = self.metadata.generation.into();
+        object["status"] = self.status.to_value();
+        object
+    }
+
+    /// Whether it is neither reserved for the hub nor a member's credential.
+    pub fn may_leave(&self, view: &dyn View) -> bool {
+        let clusters = if self.kind == "Secret" { view.clusters() } else { Vec::new() };
+        let clusters: Vec<_> = clusters.iter().map(AsRef::as_ref).collect();
+        flotilla_policy::is_within_reach(&self.id())
+            && !flotilla_policy::is_plumbing(self.candidate(), &clusters)
+    }
+
+    /// A hash that changes when the user edits the object, and not when the federation marks it.
+    pub(crate) fn revision(&self) -> String {
+        let mut object = self.manifest.to_value();
+        let counts = |key: &str| {
+            key == label::SKIP_AUTO_PROPAGATION
+                || !(key.contains(".karmada.io") || key == annotation::DORMANT)
+        };
+        let own = [&self.metadata.labels, &self.metadata.annotations]
+            .map(|map| map.iter().flatten().filter(|(key, _)| counts(key)).collect::<Vec<_>>());
+        object["metadata"] = json!(own);
+        // Whoever may read a binding could test guesses against a hash of a Secret's values.
+        if self.id().group_kind() == ("", "Secret") {
+            object = json!(self.edited_at.map(Timestamp::as_second));
+        }
+        Uuid::new_v5(&Uuid::NAMESPACE_OID, object.to_string().as_bytes()).simple().to_string()
+    }
+
+    /// This template as the hub would hold it with the labels and annotations of `metadata`.
+    pub(crate) fn marked(&self, metadata: ObjectMeta) -> Self {
+        let mut manifest = self.manifest.to_value();
+        manifest["metadata"] = json!(metadata);
+        flotilla_interpreter::prune(&mut manifest);
+        Self { metadata, manifest: RawObject::from(&manifest), ..self.clone() }
+    }
+
+    /// Whether the two versions differ in anything that propagation looks at.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let essence =
+            |t: &Self| (t.metadata.uid.clone(), t.metadata.generation, t.metadata.is_deleting());
+        essence(self) != essence(other) || self.manifest != other.manifest
+    }
+}

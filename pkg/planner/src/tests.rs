@@ -1,0 +1,242 @@
+//! Whole turns, played out on a snapshot.
+
+use std::sync::Arc;
+
+use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation};
+use flotilla_policy::Policy;
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::{Scope, Snapshot, Template, Turn, View, render};
+
+#[derive(Default)]
+struct Hub {
+    copy: Snapshot,
+    writes: u64,
+}
+
+impl Hub {
+    fn new() -> Self {
+        let mut hub = Self::default();
+        let served = ["Secret", "Pod", "Namespace", "PersistentVolumeClaim"];
+        let apis = served.map(|kind| json!({"name": kind, "kind": kind}));
+        for name in ["a", "b"] {
+            let ready = json!([{"type": "Ready", "status": "True", "reason": "Up", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
+            let status = json!({"conditions": ready, "apiEnablements": [{"groupVersion": "v1", "resources": apis}]});
+            let cluster =
+                json!({"metadata": {"name": name}, "spec": {"syncMode": "Push"}, "status": status});
+            hub.copy.clusters.push(Arc::new(serde_json::from_value(cluster).unwrap()));
+        }
+        for kind in served {
+            let scope = if kind == "Namespace" { Scope::Cluster } else { Scope::Namespaced };
+            hub.copy.kinds.insert((String::new(), kind.into()), scope);
+        }
+        hub
+    }
+
+    fn metadata(&mut self, name: &str) -> Value {
+        self.writes += 1;
+        json!({"namespace": "shop", "name": name, "uid": name, "resourceVersion": self.writes.to_string()})
+    }
+
+    /// Replaces all of an object but the marks that the hub gave it.
+    fn put(&mut self, kind: &str, name: &str, mut object: Value) {
+        let (mut metadata, id) = (self.metadata(name), id(kind, name));
+        if let Some(old) = self.copy.templates.get(&id) {
+            metadata["labels"] = json!(old.metadata.labels);
+            metadata["annotations"] = json!(old.metadata.annotations);
+        }
+        (object["apiVersion"], object["kind"], object["metadata"]) =
+            ("v1".into(), kind.into(), metadata);
+        self.copy.templates.insert(id, Arc::new(Template::decode(object).unwrap()));
+    }
+
+    /// Gives the Pod `name` a policy of that name.
+    fn govern(&mut self, name: &str, clusters: &[&str], mut spec: Value) {
+        spec["resourceSelectors"] = json!([{"apiVersion": "v1", "kind": "Pod", "name": name}]);
+        spec["placement"] = json!({"clusterAffinity": {"clusterNames": clusters}});
+        let policy =
+            Policy::decode(json!({"metadata": self.metadata(name), "spec": spec})).unwrap();
+        self.abandon(name);
+        self.copy.policies.push(Arc::new(policy));
+    }
+
+    fn abandon(&mut self, name: &str) {
+        self.copy.policies.retain(|policy| policy.metadata.name() != name);
+    }
+
+    fn add_override(&mut self, name: &str, cluster: &str, overriders: Value) {
+        let rule = json!({"targetCluster": {"clusterNames": [cluster]}, "overriders": overriders});
+        let policy = json!({"metadata": self.metadata(name), "spec": {"overrideRules": [rule]}});
+        self.copy.overrides.push(Arc::new(serde_json::from_value(policy).unwrap()));
+    }
+
+    /// Each copy, as `cluster/name`. A second round must find nothing to write.
+    fn settle(&mut self) -> String {
+        for turn in self.copy.settle(Timestamp::UNIX_EPOCH).unwrap().values() {
+            assert!(turn.works.writes.is_empty() && turn.works.withdrawals.is_empty());
+        }
+        let copy =
+            |work: &Arc<Work>| format!("{}/{}", render::cluster_of(work), work.subjects()[0].name);
+        Vec::from_iter(self.copy.works().map(copy)).join(" ")
+    }
+
+    fn turn(&self, kind: &str, name: &str) -> Turn {
+        self.copy.decide(&self.copy.templates[&id(kind, name)], Timestamp::UNIX_EPOCH).unwrap()
+    }
+
+    fn image_in(&self, cluster: &str) -> Value {
+        let trail = self.copy.trail(&id("Pod", "web"));
+        trail.work_in(cluster).unwrap().spec.workload.manifests[0].to_value()["spec"]["containers"]
+            [0]["image"]
+            .take()
+    }
+}
+
+fn id(kind: &str, name: &str) -> ObjectId {
+    ObjectId::new("v1", kind, Some("shop"), name)
+}
+
+fn pod(image: &str) -> Value {
+    json!({"spec": {"containers": [{"name": "app", "image": image, "envFrom": [{"secretRef": {"name": "key"}}]}]}})
+}
+
+#[test]
+fn a_lazy_policy_takes_effect_only_when_the_template_is_next_edited() {
+    let lazy = || json!({"activationPreference": "Lazy"});
+    let mut hub = Hub::new();
+    hub.put("Pod", "web", pod("v1"));
+    hub.govern("web", &["a"], lazy());
+    assert_eq!(hub.settle(), "");
+    hub.put("Pod", "web", pod("v2"));
+    assert_eq!(hub.settle(), "a/web");
+    hub.govern("web", &["b"], lazy());
+    assert_eq!(hub.settle(), "a/web");
+    assert!(hub.turn("Pod", "web").remark.unwrap().contains("Lazy"));
+    hub.put("Pod", "web", pod("v3"));
+    assert_eq!(hub.settle(), "b/web");
+    hub.govern("web", &["a"], json!({}));
+    assert_eq!(hub.settle(), "a/web");
+    hub.govern("web", &["b"], lazy());
+    assert_eq!(hub.settle(), "a/web");
+
+    hub.govern("new", &["a"], lazy());
+    hub.put("Pod", "new", pod("v1"));
+    assert_eq!(hub.settle(), "a/new a/web");
+}
+
+#[test]
+fn a_shared_dependency_is_wherever_a_user_is_and_takes_the_safer_settings() {
+    let mut hub = Hub::new();
+    hub.put("Secret", "key", json!({}));
+    ["one", "two"].iter().for_each(|name| hub.put("Pod", name, pod("v1")));
+    hub.govern("one", &["a"], json!({"propagateDeps": true}));
+    hub.govern(
+        "two",
+        &["a", "b"],
+        json!({"propagateDeps": true, "preserveResourcesOnDeletion": true}),
+    );
+    assert_eq!(hub.settle(), "a/key a/one a/two b/key b/two");
+    assert!(
+        hub.copy
+            .trail(&id("Pod", "two"))
+            .works
+            .iter()
+            .all(|it| it.prerequisites() == [id("Secret", "key")])
+    );
+    let turn = hub.turn("Secret", "key");
+    assert_eq!(turn.binding.unwrap().spec.preserve_resources_on_deletion, Some(true));
+    assert!(
+        turn.dispute
+            .unwrap()
+            .ends_with("holds: PreserveResourcesOnDeletion conflicted (true vs false)")
+    );
+
+    // A deleted policy takes nothing away, and one that no longer asks for dependencies does.
+    hub.abandon("one");
+    hub.govern("two", &["a", "b"], json!({}));
+    assert_eq!(hub.settle(), "a/key a/one a/two b/two");
+}
+
+#[test]
+fn a_fault_freezes_that_clusters_copy_and_holds_back_every_withdrawal() {
+    let mut hub = Hub::new();
+    hub.put("Pod", "web", pod("v1"));
+    hub.govern("web", &["a"], json!({}));
+    hub.settle();
+    hub.add_override("bad", "b", json!({"plaintext": [{"path": "/absent", "operator": "remove"}]}));
+    hub.govern("web", &["b"], json!({}));
+    assert_eq!(hub.settle(), "a/web");
+    let fault = hub.turn("Pod", "web").faults.remove(0);
+    assert_eq!((&*fault.culprit, fault.cluster.as_deref()), ("OverridePolicy bad", Some("b")));
+
+    hub.copy.overrides.clear();
+    assert_eq!(hub.settle(), "b/web");
+    hub.add_override(
+        "tag",
+        "b",
+        json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "9"}]}),
+    );
+    hub.settle();
+    assert_eq!(hub.image_in("b"), "v1:9");
+    hub.copy.overrides.clear();
+    hub.settle();
+    assert!(
+        hub.copy.works().all(|it| it.metadata.annotation(annotation::APPLIED_OVERRIDES).is_none())
+    );
+}
+
+#[test]
+fn a_policy_waits_for_its_dependent_overrides_and_leaves_what_it_placed_if_one_goes() {
+    let mut hub = Hub::new();
+    hub.put("Pod", "web", pod("v1"));
+    hub.govern("web", &["a"], json!({"dependentOverrides": ["tag"]}));
+    assert_eq!(hub.settle(), "");
+    assert_eq!(
+        hub.turn("Pod", "web").faults[0].to_string(),
+        "PropagationPolicy web: OverridePolicy tag does not exist"
+    );
+    hub.add_override(
+        "tag",
+        "a",
+        json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "9"}]}),
+    );
+    assert_eq!(hub.settle(), "a/web");
+    hub.copy.overrides.clear();
+    assert_eq!(hub.settle(), "a/web");
+    assert_eq!(hub.image_in("a"), "v1:9");
+}
+
+#[test]
+fn a_members_credential_is_no_dependency_even_in_the_same_namespace() {
+    let mut hub = Hub::new();
+    let reference = json!({"namespace": "shop", "name": "key"});
+    Arc::make_mut(&mut hub.copy.clusters[1]).spec.secret_ref =
+        serde_json::from_value(reference).unwrap();
+    hub.put("Secret", "key", json!({}));
+    hub.put("Pod", "web", pod("v1"));
+    hub.govern("web", &["a"], json!({"propagateDeps": true}));
+    assert_eq!(hub.settle(), "a/web");
+    assert_eq!(
+        hub.turn("Pod", "web").dependencies.unwrap().refused,
+        [(id("Secret", "key"), "it never leaves the hub")]
+    );
+}
+
+#[test]
+fn a_taint_does_not_evict_a_workload_whose_volume_would_go_with_it() {
+    let mut hub = Hub::new();
+    let mut keeper = pod("v1");
+    keeper["spec"]["volumes"] =
+        json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]);
+    hub.put("PersistentVolumeClaim", "data", json!({}));
+    for (name, pod) in [("keeper", keeper), ("web", pod("v1"))] {
+        hub.put("Pod", name, pod);
+        hub.govern(name, &["a", "b"], json!({"propagateDeps": true}));
+    }
+    hub.settle();
+    let taints =
+        json!([{"key": "repair", "effect": "NoExecute", "timeAdded": "1970-01-01T00:00:00Z"}]);
+    Arc::make_mut(&mut hub.copy.clusters[0]).spec.taints = serde_json::from_value(taints).unwrap();
+    assert_eq!(hub.settle(), "a/data a/keeper b/data b/keeper b/web");
+}

@@ -1,0 +1,85 @@
+use std::sync::Arc;
+
+use flotilla_api::{
+    MetaExt, ObjectId, RawObject, Work,
+    binding::{ClusterReport, TargetCluster},
+    condition::{APPLIED, Condition},
+    names,
+    work::Health,
+};
+use flotilla_interpreter::{Interpreter, replicas};
+
+use crate::{Binding, render};
+
+/// All that the hub has made for one template.
+pub struct Trail {
+    pub id: ObjectId,
+    pub bindings: Vec<Arc<Binding>>,
+    /// Sorted by cluster. Hand-written Works are not the hub's to touch.
+    pub works: Vec<Arc<Work>>,
+}
+
+impl Trail {
+    /// `works` are all those that name the template.
+    pub fn new(id: &ObjectId, bindings: Vec<Arc<Binding>>, mut works: Vec<Arc<Work>>) -> Self {
+        works.retain(|work| {
+            work.template_uid().is_some() && names::cluster_of(work.metadata.namespace()).is_some()
+        });
+        works.sort_by(|a, b| a.metadata.namespace.cmp(&b.metadata.namespace));
+        Self { id: id.clone(), bindings, works }
+    }
+    /// The binding in force.
+    pub fn binding(&self) -> Option<&Binding> {
+        self.bindings.iter().map(Arc::as_ref).find(|binding| !binding.metadata.is_deleting())
+    }
+
+    pub fn work_in(&self, cluster: &str) -> Option<&Arc<Work>> {
+        let namespace = names::execution_namespace(cluster);
+        let index =
+            self.works.partition_point(|work| work.metadata.namespace() < namespace.as_str());
+        self.works.get(index).filter(|work| work.metadata.namespace() == namespace)
+    }
+
+    /// The status that a member last reflected.
+    pub fn reflected(&self, cluster: &str) -> Option<&RawObject> {
+        self.work_in(cluster)?.manifest_statuses().first()?.status.as_ref()
+    }
+
+    /// How many replicas a member has started.
+    pub fn started(&self, cluster: &str) -> i32 {
+        let has_reported =
+            self.work_in(cluster).is_some_and(|it| !it.manifest_statuses().is_empty());
+        match self.reflected(cluster) {
+            Some(status) => replicas::started(&status.to_value()),
+            None if has_reported => i32::MAX,
+            None => 0,
+        }
+    }
+
+    /// Where a policy's Works put the object, and with how many replicas.
+    pub(crate) fn placed(&self, interpreter: &Interpreter) -> Vec<TargetCluster> {
+        let is_placed = |work: &&Arc<Work>| {
+            render::is_from_binding(work) && !work.is_withdrawn() && !render::is_dependency(work)
+        };
+        let target = |work: &Arc<Work>| {
+            let demand = interpreter.demand(&work.spec.workload.manifests.first()?.to_value());
+            let replicas = demand.ok().and_then(|demand| demand.replicas);
+            Some(TargetCluster { name: render::cluster_of(work).into(), replicas })
+        };
+        self.works.iter().filter(is_placed).filter_map(target).collect()
+    }
+}
+
+/// What a Work's member last said.
+pub fn report_of(work: &Work) -> ClusterReport {
+    let applied = work.condition(APPLIED);
+    let is_applied = applied.is_some_and(Condition::holds);
+    let object = work.manifest_statuses().first().filter(|_| is_applied);
+    ClusterReport {
+        cluster_name: render::cluster_of(work).into(),
+        applied: is_applied,
+        applied_message: applied.filter(|_| !is_applied).map(|failed| failed.message.clone()),
+        status: object.and_then(|object| object.status.clone()),
+        health: Some(object.and_then(|object| object.health).unwrap_or(Health::Unknown)),
+    }
+}

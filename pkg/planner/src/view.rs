@@ -1,0 +1,47 @@
+use std::sync::Arc;
+
+use flotilla_api::{Cluster, ObjectId, Work};
+use flotilla_interpreter::Interpreter;
+use flotilla_policy::{Override, Policy};
+
+use crate::{Binding, Template, Trail};
+
+/// What a decision may read of the hub.
+pub trait View {
+    /// Sorted by name.
+    fn clusters(&self) -> Vec<Arc<Cluster>>;
+    /// The policies that can see objects in `namespace`.
+    fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>>;
+    fn overrides_over(&self, namespace: &str) -> Vec<Arc<Override>>;
+    fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter;
+
+    /// Once this succeeds for a kind, the view knows all of its templates.
+    fn load(&self, group: &str, kind: &str) -> Result<Scope, NotLoaded>;
+    fn template(&self, id: &ObjectId) -> Option<Arc<Template>>;
+    /// The templates that differ from `id` in name at most.
+    fn templates_like(&self, id: &ObjectId) -> Vec<Arc<Template>>;
+
+    fn trail(&self, id: &ObjectId) -> Trail;
+    /// The bindings that have `id` among their [`needs`](Binding::needs).
+    fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>>;
+    /// The Works that have `id` among their [`prerequisites`](Work::prerequisites).
+    fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>>;
+    fn has_binding(&self, namespace: &str, name: &str) -> bool;
+    fn has_work(&self, namespace: &str, name: &str) -> bool;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Namespaced,
+    Cluster,
+    /// The hub does not serve the kind, or its objects cannot be templates.
+    Unserved,
+}
+
+/// A kind whose objects the view has yet to list. Ask again once it has.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("the objects of kind {kind} are not listed yet")]
+pub struct NotLoaded {
+    pub group: String,
+    pub kind: String,
+}

@@ -1,0 +1,174 @@
+//! Changing a manifest for one cluster.
+
+mod fields;
+mod image;
+mod patch;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+use std::{borrow::Cow, fmt};
+
+use flotilla_api::{
+    Cluster, MetaExt,
+    keys::annotation,
+    overrides::{OverrideSpec, OverrideStatus, Overriders},
+    placement::ClusterAffinity,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Candidate, Specificity, affinity, select};
+
+/// What no override may change, since it says which object this is.
+const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"];
+
+/// An OverridePolicy or, if it has no namespace, a ClusterOverridePolicy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Override {
+    pub metadata: ObjectMeta,
+    pub spec: OverrideSpec,
+    #[serde(default, skip_serializing)]
+    pub status: Option<OverrideStatus>,
+}
+
+/// One rule that was applied, as a Work's annotation lists it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Applied {
+    pub policy_name: String,
+    pub overriders: Overriders,
+    #[serde(skip)]
+    pub is_namespaced: bool,
+}
+
+/// Holds no text of the manifest, which may be a Secret's.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("{policy}: {cause}")]
+pub struct Error {
+    /// Its kind and name.
+    pub policy: String,
+    pub cause: String,
+}
+
+impl Override {
+    pub fn is_namespaced(&self) -> bool {
+        !self.metadata.namespace().is_empty()
+    }
+
+    pub fn has_variables(&self) -> bool {
+        self.metadata.annotation(annotation::VARIABLES) == Some("true")
+    }
+
+    /// How specifically this policy selects an object, if it does.
+    pub fn selects(&self, object: Candidate) -> Option<Specificity> {
+        let selectors = &self.spec.resource_selectors;
+        if self.is_namespaced() && self.metadata.namespace() != object.metadata.namespace() {
+            None
+        } else if selectors.is_empty() {
+            Some(Specificity::Kind)
+        } else {
+            selectors.iter().filter_map(|selector| select::matches(selector, object)).max()
+        }
+    }
+
+    fn rules(&self) -> impl Iterator<Item = (&Option<ClusterAffinity>, &Overriders)> {
+        let older = self.spec.overriders.iter().map(|it| (&self.spec.target_cluster, it));
+        let rules = self.spec.override_rules.iter().map(|it| (&it.target_cluster, &it.overriders));
+        rules.chain(older).filter(|(_, overriders)| **overriders != Overriders::default())
+    }
+}
+
+impl fmt::Display for Override {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let scope = if self.is_namespaced() { "" } else { "Cluster" };
+        write!(f, "{scope}OverridePolicy {}", self.metadata.name())
+    }
+}
+
+/// Applies the cluster-wide policies and then the namespaced ones, each from the least to the most
+/// specific and then by name. `containers` points to the manifest's list of them, if it has one.
+pub fn apply(
+    manifest: &mut Value,
+    containers: Option<&str>,
+    cluster: &Cluster,
+    policies: &[&Override],
+) -> Result<Vec<Applied>, Error> {
+    let mut applied = Vec::new();
+    for is_namespaced in [false, true] {
+        let of_scope = policies.iter().filter(|policy| policy.is_namespaced() == is_namespaced);
+        for policy in in_order(manifest, of_scope.copied()) {
+            for (target, overriders) in policy.rules() {
+                if target.iter().any(|target| affinity::check(target, cluster).is_err()) {
+                    continue;
+                }
+                let overriders = apply_rule(manifest, containers, cluster, policy, overriders)
+                    .map_err(|cause| Error { policy: policy.to_string(), cause })?;
+                let policy_name = policy.metadata.name().into();
+                applied.push(Applied { policy_name, overriders, is_namespaced });
+            }
+        }
+    }
+    Ok(applied)
+}
+
+fn in_order<'a>(
+    manifest: &Value,
+    policies: impl Iterator<Item = &'a Override>,
+) -> Vec<&'a Override> {
+    let mut policies = policies.filter(|policy| !policy.metadata.is_deleting()).peekable();
+    if policies.peek().is_none() {
+        return Vec::new();
+    }
+    let metadata = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
+    let [api_version, kind] =
+        ["apiVersion", "kind"].map(|field| manifest[field].as_str().unwrap_or_default());
+    let object = Candidate { api_version, kind, metadata: &metadata };
+    let mut ranked: Vec<_> = policies.filter_map(|it| Some((it.selects(object)?, it))).collect();
+    ranked.sort_by_key(|(specificity, policy)| (*specificity, policy.metadata.name()));
+    ranked.into_iter().map(|(_, policy)| policy).collect()
+}
+
+fn apply_rule(
+    manifest: &mut Value,
+    containers: Option<&str>,
+    cluster: &Cluster,
+    policy: &Override,
+    rule: &Overriders,
+) -> Result<Overriders, String> {
+    let rule = match policy.has_variables() {
+        true => Cow::Owned(variables::fill_in(rule, cluster)?),
+        false => Cow::Borrowed(rule),
+    };
+    let identity = IDENTITY.map(|path| manifest.pointer(path).cloned());
+    for overrider in &rule.image_overrider {
+        image::apply(manifest, containers, overrider)?;
+    }
+    for (field, overriders) in
+        [("command", &rule.command_overrider), ("args", &rule.args_overrider)]
+    {
+        overriders.iter().for_each(|it| fields::edit_words(manifest, containers, field, it));
+    }
+    for (field, overriders) in
+        [("labels", &rule.labels_overrider), ("annotations", &rule.annotations_overrider)]
+    {
+        overriders.iter().for_each(|it| fields::edit_map(manifest, field, it));
+    }
+    for overrider in &rule.field_overrider {
+        fields::edit_document(manifest, overrider)?;
+    }
+    for overrider in &rule.plaintext {
+        patch::apply(manifest, &overrider.path, overrider.operator, overrider.value.as_ref())?;
+    }
+    let mut before = IDENTITY.iter().zip(&identity);
+    if let Some((path, _)) = before.find(|(path, old)| manifest.pointer(path) != old.as_ref()) {
+        return Err(format!("an override cannot change {path}"));
+    }
+    match ObjectMeta::deserialize(&manifest["metadata"]) {
+        Ok(_) => Ok(rule.into_owned()),
+        Err(_) => {
+            Err("it leaves malformed metadata: labels and annotations must be strings".into())
+        }
+    }
+}

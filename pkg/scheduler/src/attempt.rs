@@ -1,0 +1,142 @@
+//! Placing an object within one affinity group.
+
+use flotilla_api::{Cluster, MetaExt, binding::TargetCluster, placement::ClusterAffinityTerm};
+
+use crate::{
+    Cause, Decision, Failure, Ledger, Refusal, Request,
+    assign::{self, Strategy},
+    capacity::Need,
+    filter, spread,
+};
+
+/// A cluster that passed the filters.
+#[derive(Clone, Copy)]
+pub struct Candidate<'a> {
+    pub cluster: &'a Cluster,
+    pub tier: usize,
+    /// Its present share, if it has the object.
+    pub held: Option<i32>,
+    /// How many more replicas it has room for. Measured only where that matters.
+    pub room: i32,
+    /// Its static weight.
+    pub weight: i64,
+    /// Whether a spread constraint counts on it, so that it must get a replica.
+    pub is_seed: bool,
+}
+
+impl<'a> Candidate<'a> {
+    pub fn name(&self) -> &'a str {
+        self.cluster.metadata.name()
+    }
+
+    pub fn share(&self) -> i32 {
+        self.held.unwrap_or_default()
+    }
+
+    /// The most replicas that it could have.
+    pub fn capacity(&self) -> i64 {
+        i64::from(self.room) + i64::from(self.share())
+    }
+}
+
+pub struct Attempt<'a> {
+    pub request: &'a Request<'a>,
+    pub strategy: Strategy,
+    pub current: &'a [TargetCluster],
+    pub term: Option<&'a ClusterAffinityTerm>,
+    /// Whether a division that grows leaves their shares to clusters that no longer qualify.
+    pub may_pin: bool,
+    /// Whether it is a division that has lost no cluster.
+    pub is_settled: bool,
+    pub ledger: &'a Ledger,
+}
+
+impl Attempt<'_> {
+    pub fn run(&self, clusters: &[&Cluster]) -> Decision {
+        let mut decision = Decision {
+            clusters: self.current.to_vec(),
+            group: self.term.map(|term| term.group.affinity_name.clone()),
+            ..Decision::default()
+        };
+        let mut candidates = self.filter(clusters, &mut decision);
+        let total = i64::from(self.request.spec.replicas.unwrap_or_default());
+        let placed: Option<i64> = self.current.iter().map(|it| it.replicas.map(i64::from)).sum();
+        if self.is_settled && placed == Some(total) {
+            assign::weigh(self.request, self.strategy, &mut candidates, &mut decision.workings);
+            assign::describe_standing(self.request, &candidates, &mut decision);
+            return decision;
+        }
+        let is_growing =
+            self.may_pin && self.strategy.divides() && placed.is_some_and(|it| it <= total);
+        decision.failure = self.decide(candidates, is_growing, &mut decision).err();
+        decision
+    }
+
+    fn filter<'c>(&self, clusters: &[&'c Cluster], decision: &mut Decision) -> Vec<Candidate<'c>> {
+        let Self { request, ledger, strategy, .. } = *self;
+        let needs = Need::of(request.spec);
+        let is_whole = !request.spec.components.is_empty();
+        let weighs_room =
+            strategy.uses_room() || is_whole || !request.placement.spread_constraints.is_empty();
+        let check = |cluster: &'c Cluster| {
+            let tier = filter::tier(request, self.term, strategy.uses_room(), cluster)?;
+            let held = self.current.iter().find(|target| target.name == cluster.metadata.name());
+            let room = match filter::admit(request, cluster, ledger) {
+                Ok(()) if weighs_room => ledger.room(cluster, request.id, &needs),
+                Err(refusal) if held.is_none() => return Err(refusal),
+                _ => 0,
+            };
+            if is_whole && room == 0 && held.is_none() {
+                return Err(Refusal::NoRoom);
+            }
+            let held = held.map(|target| target.replicas.unwrap_or_default());
+            Ok(Candidate { cluster, tier, held, room, weight: 1, is_seed: false })
+        };
+        let mut candidates = Vec::new();
+        for &cluster in clusters {
+            match check(cluster) {
+                Ok(candidate) => candidates.push(candidate),
+                Err(refusal) => decision.refusals.push((cluster.metadata.name().into(), refusal)),
+            }
+        }
+        candidates.sort_by_key(Candidate::name);
+        decision.refusals.sort();
+        candidates
+    }
+
+    fn decide(
+        &self,
+        mut candidates: Vec<Candidate>,
+        is_growing: bool,
+        decision: &mut Decision,
+    ) -> Result<(), Failure> {
+        let Self { request, strategy, .. } = *self;
+        if candidates.is_empty() {
+            return Err(Failure::nothing_fits(&decision.refusals));
+        }
+        assign::weigh(request, strategy, &mut candidates, &mut decision.workings);
+        let pinned = |among: &[Candidate]| {
+            let is_out = |it: &&TargetCluster| !among.iter().any(|other| other.name() == it.name);
+            Vec::from_iter(self.current.iter().filter(|_| is_growing).filter(is_out).cloned())
+        };
+        let rest = |pinned: &[TargetCluster]| {
+            let total = request.spec.replicas.unwrap_or_default();
+            total - pinned.iter().filter_map(|target| target.replicas).sum::<i32>()
+        };
+        let wanted = if strategy.uses_room() { rest(&pinned(&candidates)) } else { 0 };
+        let constraints = &request.placement.spread_constraints;
+        let chosen = spread::select(constraints, &candidates, wanted, is_growing)
+            .map_err(|message| Failure { cause: Cause::Spread, message })?;
+        for left_out in candidates.iter().filter(|_| chosen.len() < candidates.len()) {
+            let why = "not needed within the spread constraints";
+            decision.workings.insert(left_out.name().into(), why.into());
+        }
+        let mut clusters = pinned(&chosen);
+        let shares =
+            assign::assign(request, strategy, &chosen, rest(&clusters), is_growing, decision)?;
+        clusters.retain(|target| target.replicas != Some(0));
+        clusters.extend(shares);
+        decision.clusters = clusters;
+        Ok(())
+    }
+}

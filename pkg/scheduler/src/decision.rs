@@ -1,0 +1,82 @@
+use std::collections::BTreeMap;
+
+use flotilla_api::binding::TargetCluster;
+use jiff::Timestamp;
+
+use crate::Refusal;
+
+/// Where an object belongs, with the reasons.
+#[derive(Debug, Default, PartialEq)]
+pub struct Decision {
+    /// Sorted by name.
+    pub clusters: Vec<TargetCluster>,
+    pub failure: Option<Failure>,
+    /// The entry of `clusterAffinities` that the clusters are from.
+    pub group: Option<String>,
+    /// Each cluster that was ruled out, with the reason.
+    pub refusals: Vec<(String, Refusal)>,
+    /// How each of the others came by its share, or by none.
+    pub workings: BTreeMap<String, String>,
+    /// Whether the shares came from free capacity, so that they cannot be worked out again later.
+    pub is_from_capacity: bool,
+    /// The clusters that it is to leave because of a taint.
+    pub evictions: Vec<Eviction>,
+    /// When a toleration runs out.
+    pub again_at: Option<Timestamp>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Eviction {
+    pub from: TargetCluster,
+    pub taint: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub cause: Cause,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    NoCluster,
+    NoRoom,
+    Spread,
+}
+
+impl Cause {
+    /// The reason in the Scheduled condition.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::NoCluster => "NoClusterFit",
+            Self::NoRoom => "Unschedulable",
+            Self::Spread => "SchedulerError",
+        }
+    }
+}
+
+impl Failure {
+    /// Counts the refusals by cause.
+    pub(crate) fn nothing_fits(refusals: &[(String, Refusal)]) -> Self {
+        let mut counts = BTreeMap::<_, usize>::new();
+        for (_, refusal) in refusals {
+            *counts.entry(refusal).or_default() += 1;
+        }
+        let causes: Vec<_> =
+            counts.iter().map(|(cause, count)| format!("{count} {cause}")).collect();
+        let message = match refusals.len() {
+            0 => "0/0 clusters are available: none has joined".into(),
+            total => format!("0/{total} clusters are available: {}", causes.join(", ")),
+        };
+        let lacks_room = counts.contains_key(&Refusal::NoRoom);
+        Self { cause: if lacks_room { Cause::NoRoom } else { Cause::NoCluster }, message }
+    }
+}
+
+impl Decision {
+    /// Whether only the clusters' present state is in the way, and not the user's own rules.
+    pub(crate) fn may_pass(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
+            || self.refusals.iter().any(|(_, refusal)| refusal.may_pass())
+    }
+}

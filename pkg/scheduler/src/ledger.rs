@@ -1,0 +1,173 @@
+//! What one decision must know of the others: replicas that were promised to a cluster and do not
+//! show in its capacity yet, and where the members of each workload group are.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use flotilla_api::{Cluster, MetaExt, ObjectId, binding::BindingSpec};
+
+use crate::{
+    Refusal,
+    capacity::{Free, Need},
+};
+
+#[derive(Clone, Default)]
+pub struct Ledger {
+    /// By cluster and template.
+    promises: HashMap<String, BTreeMap<ObjectId, Promise>>,
+    /// The clusters to which each template has promises.
+    promised_to: HashMap<ObjectId, BTreeSet<String>>,
+    /// By namespace and template.
+    peers: HashMap<Option<String>, BTreeMap<ObjectId, Peer>>,
+}
+
+#[derive(Clone)]
+struct Promise {
+    needs: Vec<Need>,
+    /// Replicas that the member has yet to start.
+    owed: i32,
+    /// Those, and any that it has started since it last reported its capacity.
+    counted: i32,
+}
+
+#[derive(Clone, PartialEq)]
+struct Peer {
+    affinity: Option<String>,
+    anti_affinity: Option<String>,
+    clusters: BTreeSet<String>,
+}
+
+impl Peer {
+    fn of(spec: &BindingSpec) -> Option<Self> {
+        let groups = spec.workload_affinity_groups.clone()?;
+        let clusters = spec.clusters.iter().map(|target| target.name.clone()).collect();
+        Some(Self {
+            affinity: groups.affinity_group,
+            anti_affinity: groups.anti_affinity_group,
+            clusters,
+        })
+    }
+}
+
+fn is_same(one: &Option<String>, other: &Option<String>) -> bool {
+    one.is_some() && one == other
+}
+
+impl Ledger {
+    /// Notes where a template is placed, or with `None` that it is gone. `started` says how many of
+    /// its share a cluster has started. Returns the templates of its groups, if it moved.
+    pub fn record(
+        &mut self,
+        id: &ObjectId,
+        spec: Option<&BindingSpec>,
+        started: impl Fn(&str) -> i32,
+    ) -> Vec<ObjectId> {
+        self.promise(id, spec, started);
+        self.record_peer(id, spec.and_then(Peer::of))
+    }
+
+    /// The part of [`record`](Self::record) that concerns capacity.
+    pub fn promise(
+        &mut self,
+        id: &ObjectId,
+        spec: Option<&BindingSpec>,
+        started: impl Fn(&str) -> i32,
+    ) {
+        let mut earlier = BTreeMap::new();
+        for cluster in self.promised_to.remove(id).into_iter().flatten() {
+            let promise = self.promises.get_mut(&cluster).and_then(|all| all.remove(id));
+            earlier.extend(promise.map(|promise| (cluster, promise.counted)));
+        }
+        if let Some(spec) = spec.filter(|it| it.replicas.is_some() || !it.components.is_empty()) {
+            let needs = Need::of(spec);
+            for target in &spec.clusters {
+                let share = target.replicas.unwrap_or(1);
+                let owed = share.saturating_sub(started(&target.name)).max(0);
+                let counted = earlier.get(&target.name).map_or(owed, |it| owed.max(share.min(*it)));
+                if counted > 0 {
+                    let promise = Promise { needs: needs.clone(), owed, counted };
+                    self.promises
+                        .entry(target.name.clone())
+                        .or_default()
+                        .insert(id.clone(), promise);
+                    self.promised_to.entry(id.clone()).or_default().insert(target.name.clone());
+                }
+            }
+        }
+    }
+
+    fn record_peer(&mut self, id: &ObjectId, new: Option<Peer>) -> Vec<ObjectId> {
+        if self.peers.get(&id.namespace).and_then(|peers| peers.get(id)) == new.as_ref() {
+            return Vec::new();
+        }
+        let peers = self.peers.entry(id.namespace.clone()).or_default();
+        let old = peers.remove(id);
+        let is_related = |other: &Peer| {
+            old.iter().chain(&new).any(|own| {
+                is_same(&own.affinity, &other.affinity)
+                    || is_same(&own.anti_affinity, &other.anti_affinity)
+            })
+        };
+        let related =
+            peers.iter().filter(|(_, it)| is_related(it)).map(|(id, _)| id.clone()).collect();
+        peers.extend(new.map(|peer| (id.clone(), peer)));
+        related
+    }
+
+    /// Forgets the replicas that a cluster has started, now that its capacity shows them. Returns
+    /// whether there were any.
+    pub fn settle(&mut self, cluster: &str) -> bool {
+        let Some(promises) = self.promises.get_mut(cluster) else { return false };
+        let had_started = promises.values().any(|promise| promise.counted > promise.owed);
+        promises.retain(|id, promise| {
+            promise.counted = promise.owed;
+            let clusters = self.promised_to.get_mut(id).filter(|_| promise.owed == 0);
+            if clusters.is_some_and(|clusters| clusters.remove(cluster) && clusters.is_empty()) {
+                self.promised_to.remove(id);
+            }
+            promise.owed > 0
+        });
+        had_started
+    }
+
+    /// How many replicas of a template are counted against all clusters.
+    pub fn promised(&self, id: &ObjectId) -> i64 {
+        let clusters = self.promised_to.get(id).into_iter().flatten();
+        let promises = clusters.filter_map(|cluster| self.promises.get(cluster)?.get(id));
+        promises.map(|promise| i64::from(promise.counted)).sum()
+    }
+
+    /// How many times over `needs` fit in what a cluster has neither used nor promised.
+    pub(crate) fn room(&self, cluster: &Cluster, id: &ObjectId, needs: &[Need]) -> i32 {
+        fn namespace(id: &ObjectId) -> &str {
+            id.namespace.as_deref().unwrap_or_default()
+        }
+        let mut free = Free::of(cluster);
+        for (other, promise) in self.promises.get(cluster.metadata.name()).into_iter().flatten() {
+            free.take(namespace(other), &promise.needs, promise.counted.into());
+        }
+        free.room(namespace(id), needs)
+    }
+
+    pub(crate) fn check_groups(
+        &self,
+        id: &ObjectId,
+        spec: &BindingSpec,
+        cluster: &str,
+    ) -> Result<(), Refusal> {
+        let Some(own) = &spec.workload_affinity_groups else { return Ok(()) };
+        let peers = self.peers.get(&id.namespace).into_iter().flatten();
+        for (other, peer) in peers.filter(|(other, it)| *other != id && !it.clusters.is_empty()) {
+            let name = || format!("{} {}", other.kind, other.name);
+            match peer.clusters.contains(cluster) {
+                false if is_same(&own.affinity_group, &peer.affinity) => {
+                    return Err(Refusal::Apart(name()));
+                }
+                true if is_same(&own.anti_affinity_group, &peer.anti_affinity) => {
+                    return Err(Refusal::Together(name()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}

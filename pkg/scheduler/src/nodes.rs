@@ -1,0 +1,48 @@
+//! Whether a Pod may run on a node, by Kubernetes' rules for selectors, affinity and taints.
+
+use flotilla_api::{
+    binding::NodeClaim,
+    capacity::{HOST_LABEL, NodePool},
+    selector::NodeRequirement,
+};
+
+use crate::taints;
+
+/// A test on a label that the member left out counts as passed.
+pub fn accept(pool: &NodePool, host: Option<&str>, omitted: &[String], claim: &NodeClaim) -> bool {
+    let is_unknown = |key: &str| omitted.iter().any(|it| it == key);
+    let label = |key: &str| match key {
+        HOST_LABEL => host,
+        _ => pool.labels.get(key).map(String::as_str),
+    };
+    let meets = |test: &NodeRequirement| is_unknown(&test.key) || passes(test, label(&test.key));
+    let is_tolerated = |taint| claim.tolerations.iter().any(|it| taints::tolerates(it, taint));
+    pool.taints.iter().all(is_tolerated)
+        && claim
+            .node_selector
+            .iter()
+            .all(|(key, value)| is_unknown(key) || label(key) == Some(value))
+        && claim.hard_node_affinity.iter().all(|selector| {
+            selector.node_selector_terms.iter().any(|term| {
+                // The one field that can be tested is the node's name, which is its host name as a rule.
+                let is_named = |test| is_unknown(HOST_LABEL) || passes(test, host);
+                !(term.match_expressions.is_empty() && term.match_fields.is_empty())
+                    && term.match_expressions.iter().all(meets)
+                    && term.match_fields.iter().all(is_named)
+            })
+        })
+}
+
+fn passes(test: &NodeRequirement, value: Option<&str>) -> bool {
+    let is_listed = test.values.iter().any(|listed| Some(listed.as_str()) == value);
+    let numbers = || Some((value?.parse::<i64>().ok()?, test.values.first()?.parse::<i64>().ok()?));
+    match test.operator.as_str() {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => value.is_some(),
+        "DoesNotExist" => value.is_none(),
+        "Gt" => numbers().is_some_and(|(value, bound)| value > bound),
+        "Lt" => numbers().is_some_and(|(value, bound)| value < bound),
+        _ => false,
+    }
+}

@@ -1,0 +1,268 @@
+//! Choosing clusters within bounds on how many clusters, regions, zones, providers or label values
+//! they span.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use flotilla_api::{
+    Cluster, MetaExt,
+    placement::{SpreadConstraint, SpreadField},
+};
+
+use crate::attempt::Candidate;
+
+/// Constraints that pull against each other can take any number of steps to satisfy.
+const MAX_STEPS: usize = 10_000;
+/// How many clusters get a turn at being picked first, in the search for enough room.
+const MAX_OPENINGS: usize = 32;
+
+fn label(constraint: &SpreadConstraint) -> Option<&str> {
+    constraint.spread_by_label.as_deref().filter(|key| !key.is_empty())
+}
+
+fn is_by_cluster(constraint: &SpreadConstraint) -> bool {
+    label(constraint).is_none()
+        && constraint.spread_by_field.unwrap_or_default() == SpreadField::Cluster
+}
+
+/// The groups that a cluster is in. It is in each of its zones.
+pub fn groups<'a>(constraint: &SpreadConstraint, cluster: &'a Cluster) -> Vec<&'a str> {
+    let spec = &cluster.spec;
+    let mut groups = match (label(constraint), constraint.spread_by_field.unwrap_or_default()) {
+        (Some(key), _) => return Vec::from_iter(cluster.metadata.label(key)),
+        (_, SpreadField::Cluster) => vec![cluster.metadata.name()],
+        (_, SpreadField::Region) => Vec::from_iter(spec.region.as_deref()),
+        (_, SpreadField::Provider) => Vec::from_iter(spec.provider.as_deref()),
+        (_, SpreadField::Zone) => spec.zones.iter().chain(&spec.zone).map(String::as_str).collect(),
+    };
+    groups.retain(|group| !group.is_empty());
+    groups.sort_unstable();
+    groups.dedup();
+    groups
+}
+
+/// What a constraint groups by, in words.
+pub fn noun(constraint: &SpreadConstraint) -> String {
+    match label(constraint) {
+        Some(key) => format!("label {key}"),
+        None => format!("{:?}", constraint.spread_by_field.unwrap_or_default()).to_lowercase(),
+    }
+}
+
+/// The candidates to use, sorted by name, or why there is no such set.
+///
+/// Those that hold the object come first. If `is_sticky`, none of them is given up for more room.
+/// `wanted` is the capacity that the set should have.
+pub fn select<'a>(
+    constraints: &[SpreadConstraint],
+    candidates: &[Candidate<'a>],
+    wanted: i32,
+    is_sticky: bool,
+) -> Result<Vec<Candidate<'a>>, String> {
+    if constraints.is_empty() {
+        return Ok(candidates.to_vec());
+    }
+    let mut ranked = candidates.to_vec();
+    ranked.sort_by_key(|it| (it.tier, it.held.is_none(), Reverse((it.weight, it.capacity()))));
+    let with_room: Vec<_> = ranked.iter().filter(|it| it.capacity() > 0).copied().collect();
+    let search = Search::new(constraints, if wanted > 0 { &with_room } else { &ranked }, wanted);
+    let Some(mut selection) = search.best(is_sticky) else { return Err(search.why_not()) };
+    let seeds = search.seeds_among(&selection.members);
+    selection.members.sort_by_key(|&index| search.ranked[index].name());
+    let chosen =
+        |&index: &usize| Candidate { is_seed: seeds.contains(&index), ..search.ranked[index] };
+    Ok(selection.members.iter().map(chosen).collect())
+}
+
+struct Bound<'a> {
+    noun: String,
+    min: usize,
+    max: usize,
+    /// Whether a further group is opened only when needed.
+    is_frugal: bool,
+    /// The groups of each candidate.
+    groups: Vec<Vec<&'a str>>,
+}
+
+struct Search<'a, 'c> {
+    /// The best first.
+    ranked: &'a [Candidate<'c>],
+    bounds: Vec<Bound<'c>>,
+    wanted: i64,
+}
+
+#[derive(Clone, Default)]
+struct Selection<'c> {
+    members: Vec<usize>,
+    /// The groups in use, by the index of their bound.
+    open: BTreeMap<usize, BTreeSet<&'c str>>,
+    capacity: i64,
+}
+
+impl<'a, 'c> Search<'a, 'c> {
+    fn new(constraints: &[SpreadConstraint], ranked: &'a [Candidate<'c>], wanted: i32) -> Self {
+        let min =
+            |constraint: &SpreadConstraint| constraint.min_groups.unwrap_or(1).max(1) as usize;
+        // Two regions take two clusters, whatever the bound on clusters says.
+        let spanning =
+            constraints.iter().filter(|it| it.spread_by_field != Some(SpreadField::Zone));
+        let fewest_clusters = spanning.map(min).max().unwrap_or(1);
+        let bound = |constraint: &SpreadConstraint| {
+            let max = constraint.max_groups.filter(|max| *max > 0).map(|max| max as usize);
+            let floor = if is_by_cluster(constraint) { fewest_clusters } else { 0 };
+            Bound {
+                noun: noun(constraint),
+                min: min(constraint),
+                max: max.map_or(usize::MAX, |max| max.max(floor)),
+                is_frugal: max.is_some() && !is_by_cluster(constraint),
+                groups: ranked.iter().map(|it| groups(constraint, it.cluster)).collect(),
+            }
+        };
+        Self { ranked, bounds: constraints.iter().map(bound).collect(), wanted: wanted.into() }
+    }
+
+    /// The first selection that has enough room, or else the one that has most.
+    fn best(&self, is_sticky: bool) -> Option<Selection<'c>> {
+        let all: Vec<_> = (0..self.ranked.len()).collect();
+        let holders =
+            Vec::from_iter(all.iter().copied().filter(|&i| self.ranked[i].held.is_some()));
+        let mut by_room = all.clone();
+        by_room.sort_by_key(|&index| Reverse(self.ranked[index].capacity()));
+        let mut starts = vec![(&holders[..], &all)];
+        if !is_sticky || holders.is_empty() {
+            starts.push((&[], &all));
+            starts.extend(by_room.chunks(1).take(MAX_OPENINGS).map(|first| (first, &by_room)));
+        }
+        let (mut best, mut steps) = (None::<Selection>, MAX_STEPS);
+        for (start, order) in starts {
+            let mut selection = Selection::default();
+            start.iter().for_each(|&index| self.add(&mut selection, index));
+            let Some(mut found) = self.reach_minimums(selection, order, &mut steps) else {
+                continue;
+            };
+            self.fill(&mut found, order);
+            if found.capacity >= self.wanted {
+                return Some(found);
+            }
+            best = best.filter(|best| best.capacity >= found.capacity).or(Some(found));
+        }
+        best
+    }
+
+    /// How many groups of one bound a selection has, and how many more a candidate would bring.
+    fn counts(
+        &self,
+        selection: &Selection,
+        bound: usize,
+        candidate: Option<usize>,
+    ) -> (usize, usize) {
+        let open = selection.open.get(&bound);
+        let groups = candidate.iter().flat_map(|&index| &self.bounds[bound].groups[index]);
+        let new = groups.filter(|group| open.is_none_or(|open| !open.contains(*group)));
+        (open.map_or(0, BTreeSet::len), new.count())
+    }
+
+    fn fits(&self, selection: &Selection, index: usize) -> bool {
+        !selection.members.contains(&index)
+            && self.bounds.iter().enumerate().all(|(which, bound)| {
+                let (open, new) = self.counts(selection, which, Some(index));
+                open + new <= bound.max
+            })
+    }
+
+    /// Whether a candidate would open a group beyond the minimum of a frugal bound.
+    fn is_extravagant(&self, selection: &Selection, index: usize) -> bool {
+        self.bounds.iter().enumerate().any(|(which, bound)| {
+            let (open, new) = self.counts(selection, which, Some(index));
+            bound.is_frugal && new > 0 && open >= bound.min
+        })
+    }
+
+    fn add(&self, selection: &mut Selection<'c>, index: usize) {
+        if self.fits(selection, index) {
+            selection.members.push(index);
+            selection.capacity += self.ranked[index].capacity();
+            for (which, bound) in self.bounds.iter().enumerate() {
+                selection.open.entry(which).or_default().extend(&bound.groups[index]);
+            }
+        }
+    }
+
+    /// Adds candidates from `order` until every minimum holds, backing out of dead ends.
+    fn reach_minimums(
+        &self,
+        selection: Selection<'c>,
+        order: &[usize],
+        steps: &mut usize,
+    ) -> Option<Selection<'c>> {
+        let unmet = (0..self.bounds.len())
+            .filter(|&which| self.counts(&selection, which, None).0 < self.bounds[which].min);
+        // The bound on clusters goes last, since whatever serves another serves it too.
+        let Some(unmet) = unmet.min_by_key(|&which| self.bounds[which].noun == "cluster") else {
+            return Some(selection);
+        };
+        let mut options = order.to_vec();
+        options
+            .retain(|&i| self.fits(&selection, i) && self.counts(&selection, unmet, Some(i)).1 > 0);
+        options.sort_by_key(|&index| self.is_extravagant(&selection, index));
+        let bound = &self.bounds[unmet];
+        let offered = options.iter().flat_map(|&index| &bound.groups[index]);
+        let open = selection.open.get(&unmet).into_iter().flatten();
+        if BTreeSet::from_iter(offered.chain(open)).len() < bound.min {
+            return None;
+        }
+        let mut untried = order.to_vec();
+        for index in options {
+            *steps = steps.checked_sub(1)?;
+            // Every selection with this candidate is tried here, so later ones go without it.
+            untried.retain(|other| *other != index);
+            let mut grown = selection.clone();
+            self.add(&mut grown, index);
+            if let Some(found) = self.reach_minimums(grown, &untried, steps) {
+                return Some(found);
+            }
+        }
+        None
+    }
+
+    /// Adds every further candidate that the maximums allow.
+    fn fill(&self, selection: &mut Selection<'c>, order: &[usize]) {
+        loop {
+            for &index in order {
+                if !self.is_extravagant(selection, index) {
+                    self.add(selection, index);
+                }
+            }
+            let next = order.iter().find(|&&index| self.fits(selection, index));
+            match next.filter(|_| selection.capacity < self.wanted) {
+                Some(&index) => self.add(selection, index),
+                None => return,
+            }
+        }
+    }
+
+    /// The few members that meet the minimums by themselves.
+    fn seeds_among(&self, members: &[usize]) -> Vec<usize> {
+        let mut order = members.to_vec();
+        order.sort_by_key(|&index| (self.ranked[index].share() == 0, index));
+        let found = self.reach_minimums(Selection::default(), &order, &mut { MAX_STEPS });
+        let seeds = found.map_or(order, |found| found.members);
+        // Any one replica meets minimums of one.
+        if self.bounds.iter().all(|bound| bound.min == 1) { Vec::new() } else { seeds }
+    }
+
+    fn why_not(&self) -> String {
+        let with_room = if self.wanted > 0 { " and have room" } else { "" };
+        for Bound { noun, min, groups, .. } in &self.bounds {
+            let count = BTreeSet::from_iter(groups.iter().flatten()).len();
+            if count < *min {
+                return format!(
+                    "spreading by {noun} needs {min} groups, but the clusters that qualify{with_room} make {count}"
+                );
+            }
+        }
+        format!("no set of the clusters that qualify{with_room} meets all the spread constraints")
+    }
+}

@@ -1,0 +1,74 @@
+//! Asking what a member's object means, by script or by the built-in rules.
+
+use std::{panic::resume_unwind, sync::Arc};
+
+use flotilla_api::{RawObject, work::Health};
+use flotilla_interpreter::{Interpreter, keep_replicas, lua};
+use serde_json::Value;
+
+use crate::{
+    Member,
+    observed::Observed,
+    place::{Failure, Wanted},
+};
+
+/// What is passed back of one object.
+pub struct Reading {
+    pub status: Option<RawObject>,
+    pub health: Health,
+    pub error: Option<lua::Error>,
+}
+
+impl Member {
+    /// The manifest with whatever the member's object must keep.
+    pub(crate) async fn retained(
+        &self,
+        wanted: &Wanted,
+        seen: Option<&Observed>,
+    ) -> Result<Value, Failure> {
+        let (desired, live) = (wanted.manifest.clone(), seen.map(Observed::whole));
+        let has_replicas = live.is_some() && desired["spec"]["replicas"].is_number();
+        let is_autoscaled = has_replicas && self.is_autoscaled(&wanted.id).await?;
+        let merged = self.interpret(wanted, move |interpreter| {
+            let mut merged = interpreter.retain(&desired, live.as_ref())?;
+            live.iter().for_each(|live| keep_replicas(&mut merged, live, is_autoscaled));
+            Ok::<_, lua::Error>(merged)
+        });
+        Ok(merged.await?)
+    }
+
+    pub(crate) async fn read(&self, wanted: &Wanted, seen: Arc<Observed>) -> Reading {
+        self.interpret(wanted, move |interpreter| {
+            let object = seen.whole();
+            let (status, health) = (interpreter.reflect(&object), interpreter.health(&object));
+            Reading {
+                status: status
+                    .as_ref()
+                    .ok()
+                    .and_then(|status| status.as_ref().map(RawObject::from)),
+                health: *health.as_ref().unwrap_or(&Health::Unknown),
+                error: status.err().or(health.err()),
+            }
+        })
+        .await
+    }
+
+    /// A script runs on another thread, so that one that loops stalls no probe and no other Work.
+    async fn interpret<T: Send + 'static>(
+        &self,
+        wanted: &Wanted,
+        ask: impl FnOnce(&Interpreter) -> T + Send + 'static,
+    ) -> T {
+        let (resource, scripts) = (&wanted.resource, self.hub.customizations.all());
+        let interpreter = Interpreter::new(&resource.api_version, &resource.kind, scripts, None);
+        if !interpreter.has_scripts() {
+            return ask(&interpreter);
+        }
+        match tokio::task::spawn_blocking(move || ask(&interpreter)).await {
+            Ok(answer) => answer,
+            Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
+            // The runtime is stopping.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Asking why: `explain` and `status`.
+
+use serde_json::{Value, json};
+
+use crate::harness::{manifests::*, *};
+
+#[test]
+fn explain_gives_the_policies_each_clusters_reason_and_what_the_members_said() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("explained"));
+    let web = with_container(
+        deployment("web", 3),
+        json!({"envFrom": [{"secretRef": {"name": "login"}}, {"configMapRef": {"name": "absent"}}]}),
+    );
+    let weights = [("member1", 2), ("edge", 1)]
+        .map(|(name, weight)| json!({"targetCluster": {"clusterNames": [name]}, "weight": weight}));
+    let division = json!({"placement": {"replicaScheduling": {"weightPreference": {"staticWeightList": weights}}}});
+    let winner =
+        policy("winner", &[&web], merged(with_dependencies_on(&["member1", "edge"]), division));
+    let rule = json!({"targetCluster": {"clusterNames": ["edge"]}, "overriders": {"labelsOverrider": [{"operator": "add", "value": {"a": "b"}}]}});
+    let loser = policy("loser", &[&web], json!({"priority": -1}));
+    hub.apply(
+        ns,
+        &[
+            winner,
+            loser,
+            override_policy("tag", json!({"overrideRules": [rule]})),
+            secret("login", "hunter2"),
+            web,
+        ],
+    );
+    hub.kubectl("-n explained rollout status deploy/web");
+    let explain = |arguments: &str| run(hub.cli(&format!("explain {arguments}")), "");
+
+    let tree = explain("deploy/web -n explained").ok();
+    let lines = [
+        "Policy: PropagationPolicy winner",
+        "not PropagationPolicy loser: the winner claimed it first",
+        "member1: 2 replicas",
+        "weight 2 of 3",
+        "overrides: OverridePolicy tag",
+        "says: applied, healthy, 2 of 2 ready",
+        "not member2: not in clusterNames",
+        "Secret explained/login: sent first",
+        "ConfigMap explained/absent: not sent",
+    ];
+    lines.iter().for_each(|line| assert_contains(&tree, line));
+    let data = explain("-n explained secret login -o json").ok();
+    assert!(!data.contains("aHVudGVyMg"));
+    assert_eq!(
+        serde_json::from_str::<Value>(&data).unwrap()["requiredBy"][0]["name"],
+        "web-deployment"
+    );
+    assert_contains(&explain("pp.spec.propagateDeps").ok(), "FIELD: propagateDeps");
+    explain("deploy/absent -n explained").refused_in_one_line("has no Deployment named \"absent\"");
+
+    // A tenant may not list Clusters, and gets what the binding records.
+    hub.kubectl("-n explained create rolebinding tenant --clusterrole=view --user=tenant");
+    let tree =
+        until_it(|| explain("deploy/web -n explained --as=tenant").stdout, |it| !it.is_empty());
+    ["PropagationPolicy winner", "edge: 1 replica", "you may not list clusters"]
+        .iter()
+        .for_each(|line| assert_contains(&tree, line));
+}
+
+#[test]
+fn status_shows_each_cluster_and_whatever_needs_attention() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("surveyed"));
+    fleet.edge.apply(ns, &[config_map("taken", json!({}))]);
+    let broken = with_container(deployment("sick", 1), json!({"image": "broken"}));
+    let objects = [
+        (config_map("lost", json!({})), "absent"),
+        (config_map("taken", json!({})), "edge"),
+        (broken, "member1"),
+    ];
+    hub.apply(ns, &objects.map(|(object, cluster)| with_policy(object, on(&[cluster]))).concat());
+    hub.until_health(ns, "sick-deployment", "Unhealthy");
+    hub.until("ResourceBinding", ns, "taken-configmap", |it| {
+        it["status"]["aggregatedStatus"][0]["appliedMessage"].is_string()
+    });
+
+    let screen = run(hub.cli("status -n surveyed"), "").ok();
+    let words = Vec::from_iter(screen.split_whitespace()).join(" ");
+    let parts = [
+        "Clusters: 3 of 3 ready. Objects: 3. Problems: 3.",
+        "edge Ready via http://127.0.0.1:",
+        "member1 Ready directly 1/1 1",
+        "░ ",
+        "Unscheduled ConfigMap surveyed/lost 0/3 clusters",
+        "Unapplied ConfigMap surveyed/taken edge",
+        "Unhealthy Deployment surveyed/sick member1",
+    ];
+    parts.iter().for_each(|part| assert_contains(&words, part));
+}

@@ -1,0 +1,149 @@
+//! What each kind means: by the built-in rules, by its CRD, and by script.
+
+use serde_json::{Value, json};
+
+use crate::harness::{manifests::*, *};
+
+fn halved() -> Value {
+    merged(
+        on(&["member1", "edge"]),
+        json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}}),
+    )
+}
+
+#[test]
+fn a_job_that_fails_in_a_member_fails_on_the_hub() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("failing"));
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "app", "image": "broken"}]});
+    let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"activeDeadlineSeconds": 1, "template": {"spec": pod}}});
+    hub.apply(ns, &with_policy(job, on(&["edge"])));
+    hub.until_condition("Job", ns, "once", "Failed", "True");
+}
+
+#[test]
+fn an_autoscaler_in_the_member_keeps_its_replicas_until_it_goes() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("autoscaled"));
+    edge.kubectl("-n autoscaled create deployment web --image=nginx:1 --replicas=0");
+    edge.kubectl("-n autoscaled autoscale deploy/web --min=1 --max=5");
+    edge.kubectl("-n autoscaled delete deploy/web");
+    hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));
+    hub.until_fully_applied(ns, "web-deployment");
+    edge.kubectl("-n autoscaled scale deploy/web --replicas=2");
+    hub.kubectl("-n autoscaled label deploy/web edited=yes");
+    let copy =
+        edge.until("Deployment", ns, "web", |it| it["metadata"]["labels"]["edited"] == "yes");
+    assert_eq!(copy["spec"]["replicas"], 2);
+    edge.kubectl("-n autoscaled delete hpa/web");
+    edge.until("Deployment", ns, "web", |it| it["spec"]["replicas"] == 1);
+}
+
+#[test]
+fn a_custom_resource_with_a_scale_subresource_and_a_ready_condition_needs_no_script() {
+    const GROUP: &str = "scaled.example.com";
+    const KIND: &str = "Widget.scaled.example.com";
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("scaled"));
+    let mut crd = widget_crd(GROUP);
+    crd["spec"]["versions"][0]["subresources"]["scale"] =
+        json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.running"});
+    fleet.define(&[crd], &["member1", "edge"]);
+    hub.apply(ns, &with_policy(merged(widget(GROUP, "w"), json!({"spec": {"size": 4}})), halved()));
+    hub.until_placed(ns, "w-widget", "edge=2 member1=2");
+    for member in [&fleet.member1, &fleet.edge] {
+        assert_eq!(member.until_present(KIND, ns, "w")["spec"]["size"], 2);
+        member.set_status(
+            KIND,
+            ns,
+            "w",
+            json!({"running": 2, "conditions": [{"type": "Ready", "status": "True"}]}),
+        );
+    }
+    hub.until(KIND, ns, "w", |it| {
+        it["status"]["running"] == 4 && condition(it, "Ready")["status"] == "True"
+    });
+}
+
+#[test]
+fn scripts_give_a_kind_its_meaning_and_one_that_loops_holds_its_objects_until_it_is_mended() {
+    const GROUP: &str = "scripted.example.com";
+    const KIND: &str = "Widget.scripted.example.com";
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("scripted"));
+    fleet.define(&[widget_crd(GROUP)], &["member1", "edge"]);
+    let scripts = |revise: &str| {
+        customization(
+            ns,
+            GROUP,
+            json!({
+                "replicaResource": "function GetReplicas(o) return o.spec.size end",
+                "replicaRevision": format!("function ReviseReplica(o, n) {revise} return o end"),
+                "retention": "function Retain(o, seen) o.spec.colour = seen.spec.colour return o end",
+                "statusReflection": "function ReflectStatus(o) return {up = o.status and o.status.up or 0} end",
+                "healthInterpretation": "function InterpretHealth(o) return o.status ~= nil and o.status.up == o.spec.size end",
+                "statusAggregation": "function AggregateStatus(o, items) o.status = {up = 0}
+                for _, item in ipairs(items or {}) do o.status.up = o.status.up + (item.status and item.status.up or 0) end
+                return o end",
+                "dependencyInterpretation": "function GetDependencies(o)
+                    return o.spec.after and {{apiVersion = o.apiVersion, kind = o.kind, name = o.spec.after}} or {} end",
+            }),
+        )
+    };
+    let sized = |name, spec| merged(widget(GROUP, name), json!({"spec": spec}));
+    let first = with_policy(
+        sized("w", json!({"size": 4, "colour": "red"})),
+        merged(halved(), json!({"propagateDeps": true})),
+    );
+    hub.apply(ns, &[&[scripts("o.spec.size = n")], &first[..]].concat());
+    edge.until(KIND, ns, "w", |copy| copy["spec"]["size"] == 2);
+    edge.patch(&format!("-n scripted widgets.{GROUP}/w"), json!({"spec": {"colour": "blue"}}));
+    edge.set_status(KIND, ns, "w", json!({"up": 2, "private": true}));
+    hub.until_health(ns, "w-widget", "Healthy");
+    hub.until(KIND, ns, "w", |it| it["status"] == json!({"up": 2}));
+
+    let until_fault = |expected: &str| {
+        hub.until("ResourceBinding", ns, "w-widget", |it| {
+            text(&condition(it, "Rendered")["message"]).contains(expected)
+        })
+    };
+    hub.apply(ns, &[scripts("while true do end")]);
+    until_fault("ResourceInterpreterCustomization scripted: ReviseReplica: it ran for more than");
+    hub.apply(
+        ns,
+        &[
+            sized("v", json!({"after": "w"})),
+            sized("w", json!({"size": 6, "colour": "red", "after": "v"})),
+        ],
+    );
+    until_fault("PropagationPolicy w: the dependencies form a cycle");
+    hub.apply(ns, &[scripts("o.spec.size = n")]);
+    assert_eq!(edge.get(KIND, ns, "w")["spec"], json!({"size": 2, "colour": "blue"}));
+    hub.apply(ns, &[sized("v", json!({"size": 1}))]);
+    let copy = edge.until(KIND, ns, "w", |copy| copy["spec"]["size"] == 3);
+    assert_eq!(copy["spec"]["colour"], "blue");
+    assert!(is_managed(&edge.get(KIND, ns, "v")));
+}
+
+#[test]
+fn interpret_tries_scripts_on_a_file_without_a_hub() {
+    let object = folder("interpret").join("widget.json");
+    std::fs::write(&object, widget("example.com", "w").to_string()).unwrap();
+    let interpret = |arguments: &str, scripts| {
+        let mut command = flotilla(&format!("interpret -f - -o json {arguments}"));
+        command.arg("--observed-file").arg(&object);
+        run(command, &customization("trial", "example.com", scripts).to_string())
+    };
+    let counted = interpret(
+        "",
+        json!({"replicaResource": "function GetReplicas(o) return o.spec.size + 6 end"}),
+    )
+    .ok();
+    assert_eq!(serde_json::from_str::<Value>(&counted).unwrap()["replicas"], 7);
+    let failing =
+        json!({"healthInterpretation": "function InterpretHealth(o) return o.status.ready end"});
+    interpret("--operation interpretHealth", failing.clone())
+        .refused_in_one_line("trial: InterpretHealth");
+    assert_eq!(interpret("--check", failing).ok(), "trial InterpretHealth: compiles\n");
+    assert!(!interpret("--check", json!({"retention": "function"})).status.success());
+}
