@@ -109,7 +109,7 @@ impl Syncing {
             works: Arc::new(
                 Store::new(hub.of::<Work>(), works, typed)
                     .indexed_by(Work::subjects)
-                    .indexed_by_needs(Work::prerequisites),
+                    .indexed_by_needs(Work::needs),
             ),
             customizations: Arc::new(Store::new(
                 hub.of::<Customization>(),

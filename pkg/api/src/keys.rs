@@ -74,6 +74,10 @@ pub mod annotation {
     pub const DORMANT: &str = "flotilla.io/dormant";
     /// On a Work, the objects that the member must get before it and keep until it is gone, as JSON.
     pub const AFTER: &str = "flotilla.io/after";
+    /// On a Work, the objects that its earlier versions needed, until the member runs this one, as JSON.
+    pub const STILL_NEEDED: &str = "flotilla.io/still-needed";
+    /// On a Work, where its custom resource has its replicas, as JSON.
+    pub const SCALE: &str = "flotilla.io/scale";
     /// `true` on a Work that exists only because another object needs it in that member.
     pub const DEPENDENCY: &str = "flotilla.io/dependency";
     /// On a member's object, the entries that the federation put into a list which others add to.

@@ -171,8 +171,25 @@ impl Work {
 
     /// The objects that the member must get before this Work's, and keep until those are gone.
     pub fn prerequisites(&self) -> Vec<ObjectId> {
-        let listed = self.metadata.annotation(annotation::AFTER);
+        self.listed(annotation::AFTER)
+    }
+
+    /// The prerequisites, and those of an earlier version that the member may still be running.
+    pub fn needs(&self) -> Vec<ObjectId> {
+        [annotation::AFTER, annotation::STILL_NEEDED].map(|key| self.listed(key)).concat()
+    }
+
+    fn listed(&self, key: &str) -> Vec<ObjectId> {
+        let listed = self.metadata.annotation(key);
         listed.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
+    }
+
+    /// Whether the member last said that it holds the current spec, and that all of it is healthy.
+    pub fn is_well(&self) -> bool {
+        let entries = self.manifest_statuses();
+        self.applied_condition().is_some_and(Condition::holds)
+            && !entries.is_empty()
+            && entries.iter().all(|entry| entry.health == Some(Health::Healthy))
     }
 
     /// One of the conditions, whichever generation it describes.

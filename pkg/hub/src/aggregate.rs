@@ -20,6 +20,7 @@ pub struct Verdict {
     /// The affinity group in use, or why nothing fits. `None` if the scheduler was not asked.
     scheduled: Option<Result<Option<String>, Failure>>,
     pub faults: Vec<Fault>,
+    pub dispute: Option<String>,
 }
 
 fn version(binding: &Binding) -> (String, Option<i64>) {
@@ -35,6 +36,7 @@ impl Verdict {
             binding: stored.map(version),
             scheduled,
             faults: turn.faults.clone(),
+            dispute: turn.dispute.clone(),
         })
     }
 

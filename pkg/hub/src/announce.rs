@@ -6,7 +6,7 @@ use flotilla_api::{
     keys::annotation,
     work::Health,
 };
-use flotilla_planner::{Binding, Template, Turn, render};
+use flotilla_planner::{Binding, Changes, Template, Turn, render};
 use flotilla_policy::{Policy, claim};
 
 use crate::{
@@ -64,21 +64,28 @@ impl Hub {
         }
         let Some(new) = new else { return };
         let old = old.cloned().unwrap_or_default();
+        if let Some(dispute) = &turn.dispute
+            && earlier.map_or(old.spec != new.spec, |earlier| earlier.dispute != turn.dispute)
+        {
+            self.events.warn(new, "DependencyPolicyConflict", dispute);
+        }
         if old.spec != new.spec || old.metadata.annotations != new.metadata.annotations {
             self.announce_binding(template, &old, new, turn);
         }
-        if let Some((_, work)) = turn.works.writes.first() {
-            let sent = || format!("{} Works are up to date", turn.works.writes.len());
-            self.events.note(template, "SyncWorkSucceed", sent);
-            self.events.note(new, "SyncWorkSucceed", sent);
-            let mut shaped = turn.works.writes.iter().map(|(_, work)| work);
-            let work = shaped.find(|work| !render::overrides_of(work).is_empty()).unwrap_or(work);
-            let overrides = render::overrides_of(work);
-            if !overrides.is_empty() {
-                let applied =
-                    || format!("applied {} for {}", overrides.join(", "), render::cluster_of(work));
-                self.events.note(template, "ApplyOverridePolicySucceed", applied);
-            }
+    }
+
+    pub(crate) fn announce_works(&self, template: &Template, binding: &Binding, stored: &Changes) {
+        if stored.writes.is_empty() {
+            return;
+        }
+        let sent = || format!("Works written: {}", stored.writes.len());
+        self.events.note(template, "SyncWorkSucceed", sent);
+        self.events.note(binding, "SyncWorkSucceed", sent);
+        let mut works = stored.writes.iter().map(|(_, work)| (work, render::overrides_of(work)));
+        if let Some((work, overrides)) = works.find(|(_, overrides)| !overrides.is_empty()) {
+            let applied =
+                || format!("applied {} for {}", overrides.join(", "), render::cluster_of(work));
+            self.events.note(template, "ApplyOverridePolicySucceed", applied);
         }
     }
 
@@ -121,9 +128,6 @@ impl Hub {
             for (id, why) in &closure.refused {
                 events.warn(template, "GetDependenciesFailed", &format!("{id} is not sent: {why}"));
             }
-        }
-        if let Some(dispute) = &turn.dispute {
-            events.warn(new, "DependencyPolicyConflict", dispute);
         }
     }
 

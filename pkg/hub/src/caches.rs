@@ -90,7 +90,7 @@ impl View for Caches<'_> {
     }
 
     fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {
-        self.0.view.works.needing(id)
+        [self.0.view.works.needing(id), self.0.lost_works.needing(id)].concat()
     }
 
     fn has_binding(&self, namespace: &str, name: &str) -> bool {

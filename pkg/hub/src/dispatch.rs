@@ -25,23 +25,24 @@ impl Hub {
     }
 
     /// Nothing is withdrawn until every Work that should exist does.
-    pub(crate) async fn dispatch(&self, changes: Changes) -> Result<()> {
-        let writes = changes.writes.into_iter().map(|(old, new)| self.store_work(old, new));
+    pub(crate) async fn dispatch(&self, changes: &Changes) -> Result<()> {
+        let writes = changes.writes.iter().map(|(old, new)| self.store_work(old.as_deref(), new));
         if all(writes.collect()).await?.into_iter().all(|is_stored| is_stored) {
-            self.withdraw_all(changes.withdrawals, "the cluster is no longer chosen").await?;
+            self.withdraw_all(changes.withdrawals.clone(), "the cluster is no longer chosen")
+                .await?;
         }
         Ok(())
     }
 
     /// False if the Work must wait for its execution namespace, whose arrival brings a new turn.
-    async fn store_work(&self, old: Option<Arc<Work>>, new: Work) -> Result<bool> {
+    async fn store_work(&self, old: Option<&Work>, new: &Work) -> Result<bool> {
         match old {
             Some(old) if !old.metadata.is_deleting() => {
-                return self.view.works.update(&new).await.map(|_| true);
+                return self.view.works.update(new).await.map(|_| true);
             }
             // Let go without the worker's turn, so the member's object stays for the new Work.
             Some(old) => {
-                self.lost_works.remember(&old);
+                self.lost_works.remember(old);
                 self.view.works.remove_finalizer(&old.metadata, finalizer::WORK).await?;
             }
             None => {}
@@ -53,8 +54,8 @@ impl Hub {
         {
             return Ok(false);
         }
-        self.view.works.create(&new).await?;
-        self.lost_works.forget(&new);
+        self.view.works.create(new).await?;
+        self.lost_works.forget(new);
         Ok(true)
     }
 
@@ -68,6 +69,7 @@ impl Hub {
         if !work.is_withdrawn() {
             let mut patch = json!({"metadata": {"annotations": {annotation::WITHDRAW: reason}}});
             if self.is_meant_to_stay(&work) {
+                self.preserve_needs(&work).await?;
                 patch["spec"] = json!({"preserveResourcesOnDeletion": true});
             }
             work = match self.view.works.patch(&work.metadata, patch).await {
@@ -80,6 +82,28 @@ impl Hub {
         } else {
             self.view.works.delete(&work.metadata).await
         }
+    }
+
+    /// An object that stays needs its dependencies, whose Works may not have heard of that wish yet.
+    async fn preserve_needs(&self, work: &Work) -> Result<()> {
+        let (works, mut unvisited) = (&self.view.works, work.needs());
+        while let Some(id) = unvisited.pop() {
+            for key in works.keys_about(&id, work.metadata.namespace()) {
+                let needed = works
+                    .get(&key)
+                    .filter(|it| it.spec.preserve_resources_on_deletion != Some(true));
+                if let Some(needed) = needed.filter(|it| render::is_dependency(it)) {
+                    works
+                        .patch(
+                            &needed.metadata,
+                            json!({"spec": {"preserveResourcesOnDeletion": true}}),
+                        )
+                        .await?;
+                    unvisited.extend(needed.needs());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether the user has asked for preservation, perhaps so lately that the Work does not say so.

@@ -139,7 +139,7 @@ impl Hub {
                 works: Arc::new(
                     Store::new(client.of::<Work>(), all(), typed)
                         .indexed_by(Work::subjects)
-                        .indexed_by_needs(Work::prerequisites),
+                        .indexed_by_needs(Work::needs),
                 ),
                 customizations: Arc::new(Store::new(
                     client.of::<ResourceInterpreterCustomization>(),

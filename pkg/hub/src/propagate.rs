@@ -57,6 +57,7 @@ impl Hub {
         // Annotating a Deployment raises its generation, so all else is made from the reply.
         let template = set_marks(templates, seen.clone(), &metadata).await?;
         self.announce_claim(&seen, policy.as_deref());
+        let calls = self.room.calls();
         let turn = self.with_scripts(|| {
             flotilla_planner::turn(
                 &caches,
@@ -67,6 +68,9 @@ impl Hub {
                 now,
             )
         });
+        turn.iter()
+            .flat_map(|it| &it.peers)
+            .for_each(|peer| self.queues.propagate.add(peer.clone()));
         let turn = match turn {
             Ok(turn) if self.has_overlooked_a_dependency(&turn).await => return Ok(Some(SHORTLY)),
             Ok(turn) => turn,
@@ -79,11 +83,12 @@ impl Hub {
         };
         let verdict = Verdict::new(stored.as_deref(), &turn);
         let earlier = self.set_verdict(&trail.id, verdict);
-        self.note_room(trail, &turn);
+        self.note_room(trail, &turn, calls);
         self.announce_turn(&template, trail.binding(), stored.as_deref(), &turn, earlier.as_ref());
         let has_script_failed = turn.faults.iter().any(|fault| fault.reason == "ScriptFailed");
         let timer = turn.again_at.map(|at| now.duration_until(at).try_into().unwrap_or_default());
-        self.dispatch(turn.works).await?;
+        self.dispatch(&turn.works).await?;
+        stored.iter().for_each(|binding| self.announce_works(&template, binding, &turn.works));
         Ok(timer.into_iter().chain(has_script_failed.then_some(SCRIPT_RETRY)).min())
     }
 

@@ -6,7 +6,6 @@ use flotilla_api::{
     MetaExt, ObjectId, RawObject,
     binding::ClusterReport,
     condition::{self, Condition, FULLY_APPLIED},
-    work::Health,
 };
 use flotilla_control::{Requeue, Result};
 use flotilla_interpreter::{Interpreter, Report};
@@ -70,10 +69,7 @@ impl Hub {
                     .and_then(|it| it.status.as_ref())
                     .map(RawObject::to_value)
                     .unwrap_or_default(),
-                is_well: work
-                    .and_then(|work| work.applied_condition())
-                    .is_some_and(Condition::holds)
-                    && entry.is_some_and(|entry| entry.health == Some(Health::Healthy)),
+                is_well: work.is_some_and(|work| work.is_well()),
             }
         };
         let reports: Vec<_> = binding.targets().into_iter().map(report).collect();

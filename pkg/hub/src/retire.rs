@@ -115,7 +115,7 @@ impl Hub {
         }
 
         if successor.is_none() && trail.bindings.iter().any(|binding| is_kept(binding)) {
-            self.dispatch(Changes::keeping(&Caches(self), trail)).await?;
+            self.dispatch(&Changes::keeping(&Caches(self), trail)).await?;
         } else {
             let was_bound = |uid| {
                 deleted.iter().any(|b| is_obsolete(b) && b.spec.resource.uid.as_deref() == uid)

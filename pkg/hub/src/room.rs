@@ -1,6 +1,13 @@
 //! Sharing out capacity: what has been promised, and who waits for more.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::Requeue;
@@ -15,6 +22,8 @@ pub struct Room {
     pub ledger: Mutex<Ledger>,
     /// The templates whose last decision more capacity could change.
     waiting: Mutex<HashMap<ObjectId, Waiter>>,
+    /// How often they have been called, so that one who joins them just too late can tell.
+    calls: AtomicU64,
 }
 
 struct Waiter {
@@ -46,6 +55,10 @@ impl Room {
         })
     }
 
+    pub fn calls(&self) -> u64 {
+        self.calls.load(Ordering::SeqCst)
+    }
+
     pub fn take_turn<'a>(&'a self, id: &'a ObjectId) -> PlaceInLine<'a> {
         if let Some(waiter) = self.waiting.lock().get_mut(id) {
             (waiter.is_called, waiter.is_deciding) = (false, true);
@@ -63,7 +76,8 @@ impl Hub {
         }
     }
 
-    pub(crate) fn note_room(&self, trail: &Trail, turn: &Turn) {
+    /// `calls` is what [`Room::calls`] said before the turn.
+    pub(crate) fn note_room(&self, trail: &Trail, turn: &Turn, calls: u64) {
         let id = &trail.id;
         let lacks_room = turn.decision.as_ref().is_some_and(|decision| {
             decision.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
@@ -74,10 +88,13 @@ impl Hub {
         if lacks_room {
             let new = Waiter { priority, is_called: false, is_deciding: false };
             self.room.waiting.lock().entry(id.clone()).or_insert(new).priority = priority;
+            if self.room.calls() != calls {
+                self.queues.propagate.add(id.clone());
+            }
         } else {
             self.room.waiting.lock().remove(id);
         }
-        turn.peers.iter().for_each(|peer| self.queues.propagate.add(peer.clone()));
+
         let share = |binding: &Binding, cluster: &str| {
             binding.spec.clusters.iter().find(|it| it.name == cluster).map(|it| it.replicas)
         };
@@ -127,11 +144,19 @@ impl Hub {
     }
 
     fn call_waiters(&self) {
+        self.room.calls.fetch_add(1, Ordering::SeqCst);
         let mut waiting = self.room.waiting.lock();
         waiting.values_mut().for_each(|waiter| waiter.is_called = true);
         let mut ids: Vec<_> = waiting.iter().map(|(id, it)| (it.priority, id.clone())).collect();
         drop(waiting);
         ids.sort();
-        ids.into_iter().rev().for_each(|(_, id)| self.queues.propagate.add_background(id));
+        let lowest = ids.first().map(|(priority, _)| *priority);
+        for (priority, id) in ids.into_iter().rev() {
+            // One that others give way to must not queue behind them.
+            match Some(priority) == lowest {
+                true => self.queues.propagate.add_background(id),
+                false => self.queues.propagate.add(id),
+            }
+        }
     }
 }

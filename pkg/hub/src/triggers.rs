@@ -4,7 +4,11 @@ mod rules;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::label, names};
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, Work,
+    keys::{annotation, label},
+    names,
+};
 use flotilla_control::{Change, Key, meta};
 use flotilla_planner::{Binding, Template};
 use flotilla_scheduler::taints;
@@ -163,11 +167,15 @@ impl Hub {
             self.queues.clusters.add(cluster.into());
         }
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
+            let has_dropped_needs = change
+                .new
+                .iter()
+                .any(|it| it.metadata.annotation(annotation::STILL_NEEDED).is_some());
             let is_moving = |id| {
                 self.bindings_about(id).iter().any(|it| !it.spec.graceful_eviction_tasks.is_empty())
             };
             for id in &change.subjects {
-                if is_status_only && !is_moving(id) {
+                if is_status_only && !is_moving(id) && !has_dropped_needs {
                     self.request_report(id)
                 } else {
                     self.wake(id.clone(), change)
@@ -176,7 +184,7 @@ impl Hub {
         }
         // A dependency stays in a member for as long as a Work there names it.
         let still_named =
-            change.new.as_ref().filter(|_| !change.needs.is_empty()).map(|new| new.prerequisites());
+            change.new.as_ref().filter(|_| !change.needs.is_empty()).map(|new| new.needs());
         for need in
             change.needs.iter().filter(|need| !still_named.iter().flatten().any(|it| it == *need))
         {
@@ -213,6 +221,7 @@ impl Hub {
             change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| {
                 (&old.metadata.labels, old.metadata.generation, old.is_leaving())
                     == (&new.metadata.labels, new.metadata.generation, new.is_leaving())
+                    && old.is_ready() == new.is_ready()
                     && taints::effective(old) == taints::effective(new)
                     && old.api_enablements() == new.api_enablements()
             });

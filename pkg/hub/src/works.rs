@@ -38,6 +38,15 @@ impl LostWorks {
         self.0.lock().retain(|_, works| works.remove(&key).is_none() || !works.is_empty());
     }
 
+    pub fn needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {
+        let lost = self.0.lock();
+        lost.values()
+            .flat_map(BTreeMap::values)
+            .filter(|work| work.needs().contains(id))
+            .cloned()
+            .collect()
+    }
+
     pub fn about(&self, id: &ObjectId) -> Vec<Arc<Work>> {
         self.0.lock().get(id).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }

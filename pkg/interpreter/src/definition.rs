@@ -1,5 +1,5 @@
 use flotilla_api::ObjectId;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::json::items;
@@ -21,8 +21,8 @@ struct Version {
 }
 
 /// The JSON pointers of the scale subresource.
-#[derive(Debug, PartialEq)]
-pub(crate) struct Scale {
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scale {
     pub wanted: String,
     /// Within the status.
     pub running: String,

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Definition, Report, components, dependencies, fold, json,
+    Definition, Report, Scale, components, dependencies, fold, json,
     lua::{self, Error, Operation},
     operators::Rules,
     replicas, retain, status,
@@ -21,6 +21,8 @@ pub struct Interpreter {
     /// Sorted by name.
     scripts: Vec<Arc<Customization>>,
     definition: Option<Arc<Definition>>,
+    /// Stands in for the definition in a worker, which is told no more of it than this.
+    scale: Option<Scale>,
     /// A script that ran out of time, so that it does not do so again for each cluster.
     stuck: OnceLock<Error>,
 }
@@ -44,7 +46,16 @@ impl Interpreter {
         customizations
             .retain(|it| it.spec.target.api_version == api_version && it.spec.target.kind == kind);
         customizations.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-        Self { scripts: customizations, definition, stuck: OnceLock::new() }
+        Self { scripts: customizations, definition, ..Self::default() }
+    }
+
+    pub fn with_scale(self, scale: Option<Scale>) -> Self {
+        Self { scale, ..self }
+    }
+
+    /// Where a custom resource has its replicas.
+    pub fn scale(&self, object: &Value) -> Option<&Scale> {
+        self.definition.as_ref().and_then(|it| it.scale(object)).or(self.scale.as_ref())
     }
 
     /// Whether a call may take as long as a script is allowed to.
@@ -72,7 +83,7 @@ impl Interpreter {
     }
 
     fn replicas(&self, object: &Value) -> Option<i32> {
-        let scaled = || object.pointer(&self.definition.as_ref()?.scale(object)?.wanted)?.as_i64();
+        let scaled = || object.pointer(&self.scale(object)?.wanted)?.as_i64();
         replicas::count(object).or_else(|| scaled().map(replicas::clamp))
     }
 
@@ -86,7 +97,7 @@ impl Interpreter {
     ) -> Result<(), Error> {
         let target = division.iter().find(|target| target.name == cluster);
         let Some(share) = target.and_then(|target| target.replicas) else { return Ok(()) };
-        let scale = self.definition.as_ref().and_then(|definition| definition.scale(object));
+        let scale = self.scale(object);
         if let Some(revised) = self.rewrite(Operation::Revise, &[object, &json!(share)])? {
             *object = revised;
         } else if let Some(field) = scale.and_then(|scale| object.pointer_mut(&scale.wanted)) {
@@ -135,10 +146,15 @@ impl Interpreter {
         }
         let mut merged = desired.clone();
         retain::shared_lists(&mut merged, observed);
-        if let Some(observed) = observed {
-            self.rules(observed).retain(&mut merged, observed);
-        }
+        let rules = self.rules(observed.unwrap_or(desired));
+        rules.retain(&mut merged, observed.unwrap_or(&Value::Null));
         Ok(merged)
+    }
+
+    /// Leaves the replicas to the member, if the template asks for that or an autoscaler there has them.
+    pub fn keep_replicas(&self, desired: &mut Value, observed: &Value, is_autoscaled: bool) {
+        let pointer = self.scale(desired).map_or("/spec/replicas", |scale| &scale.wanted);
+        retain::replicas(desired, observed, pointer, is_autoscaled);
     }
 
     /// The part of a member object's status that travels to the hub.
@@ -152,9 +168,10 @@ impl Interpreter {
     pub fn health(&self, object: &Value) -> Result<Health, Error> {
         let is_healthy = match self.ask(Operation::Health, &[object])? {
             Some((is_healthy,)) => is_healthy,
-            None => {
-                self.rules(object).is_ready(object).unwrap_or_else(|| status::is_healthy(object))
-            }
+            None => self
+                .rules(object)
+                .is_ready(object)
+                .unwrap_or_else(|| status::is_healthy(object, self.scale(object))),
         };
         Ok(if is_healthy { Health::Healthy } else { Health::Unhealthy })
     }

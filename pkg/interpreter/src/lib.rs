@@ -20,8 +20,7 @@ pub mod replicas;
 mod retain;
 mod status;
 
-pub use definition::Definition;
+pub use definition::{Definition, Scale};
 pub use fold::Report;
 pub use interpreter::{Demand, Interpreter};
 pub use prune::prune;
-pub use retain::keep_replicas;

@@ -14,6 +14,7 @@ use serde_json::Value;
 const TIME_LIMIT: Duration = Duration::from_secs(1);
 const MEMORY_LIMIT: usize = 64 << 20;
 const INSTRUCTIONS_BETWEEN_CHECKS: u32 = 200;
+const PATTERNS: &str = include_str!("lua/patterns.lua");
 const MAX_MESSAGE_CHARS: usize = 300;
 const TIMED_OUT: &str = "it ran for more than 1s";
 
@@ -76,7 +77,7 @@ impl Operation {
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("ResourceInterpreterCustomization {customization}: {}: {cause}", operation.function())]
+#[error("{}: {}: {cause}", self.culprit(), operation.function())]
 pub struct Error {
     customization: String,
     pub operation: Operation,
@@ -88,6 +89,11 @@ impl Error {
         let first_line = cause.lines().next().unwrap_or_default();
         let cause = first_line.chars().take(MAX_MESSAGE_CHARS).collect();
         Self { customization: script.metadata.name().into(), operation, cause }
+    }
+
+    /// The customization's kind and name.
+    pub fn culprit(&self) -> String {
+        format!("ResourceInterpreterCustomization {}", self.customization)
     }
 
     pub(crate) fn is_timeout(&self) -> bool {
@@ -142,6 +148,7 @@ fn run(script: &Customization, operation: Operation, arguments: &[&Value]) -> ml
         true => Ok(()),
         false => Err(mlua::Error::runtime(TIMED_OUT)),
     };
+    lua.load(PATTERNS).set_name("=patterns").exec()?;
     let confine = lua.load(include_str!("lua/sandbox.lua")).set_name("=sandbox");
     confine.call::<()>((library::kube(&lua)?, lua.create_function(move |_, ()| check_time())?))?;
     let often = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS);
@@ -170,5 +177,53 @@ fn describe(error: &mlua::Error) -> String {
             message.replacen("line:", "line ", 1)
         }
         other => other.to_string(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Seeded patterns and texts, each with what the three functions make of it.
+    const TRIALS: &str = r#"
+        local seed = 1
+        local function pick(list)
+          seed = seed * 16807 % 2147483647
+          return list[seed % #list + 1]
+        end
+        local function several(list, most)
+          local text = ""
+          for _ = 1, pick(most) do text = text .. pick(list) end
+          return text
+        end
+        local function show(...)
+          local words = {}
+          for index = 1, select('#', ...) do words[index] = tostring((select(index, ...))) end
+          return table.concat(words, ",")
+        end
+        local parts = {"a", "b", ".", "%d", "%s*", "a*", ".-", "b+", "a?", "[^a]+", "[a-c%d]", "[]a]",
+          "(a*)", "(.-)", "((%w)b?)", "()", "%b()", "%f[%w]", "(.)%1", "%(", "%-"}
+        local lines = {}
+        for index = 1, 3000 do
+          local pattern = pick({"", "", "^"}) .. several(parts, {1, 2, 3, 4}) .. pick({"", "", "$"})
+          local text = several({"a", "a", "b", "1", " ", "(", ")", "-", "]"}, {0, 3, 6, 9})
+          local start, all = pick({1, 1, 2, -2, 20}), {}
+          local function try(search) return show(pcall(search, text, pattern, start)):gsub("^false.*", "error") end
+          pcall(function() for one, two in text:gmatch(pattern) do all[#all + 1] = show(one, two) end end)
+          lines[index] = show(pattern, text, start, (try(string.find)), (try(string.match)), unpack(all))
+        end
+        return lines"#;
+
+    #[test]
+    fn patterns_match_as_they_do_in_stock_lua() {
+        let results = ["", PATTERNS].map(|replacement| {
+            let lua = bare_state(StdLib::TABLE | StdLib::STRING).unwrap();
+            lua.load(replacement).exec().unwrap();
+            lua.load(TRIALS).eval::<Vec<String>>().unwrap()
+        });
+        // Stock Lua notices a bad back-reference only if a match gets that far.
+        let pairs = results[0].iter().zip(&results[1]).filter(|(_, ours)| !ours.contains("error"));
+        assert!(pairs.clone().count() > 2500);
+        pairs.for_each(|(stock, ours)| assert_eq!(stock, ours));
     }
 }

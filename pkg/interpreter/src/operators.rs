@@ -111,11 +111,8 @@ impl Rules {
                 );
             }
         }
-        for field in self.0.iter().flat_map(|rule| &rule.filled_in) {
-            if let Some(ours) = desired.get_mut("spec").and_then(|spec| spec.get_mut(field)) {
-                retain::fill_lists(ours, &observed["spec"][field]);
-            }
-        }
+        let filled = self.0.iter().flat_map(|rule| &rule.filled_in).map(String::as_str);
+        retain::fill_lists(desired, observed, &Vec::from_iter(filled));
     }
 
     pub fn trim(&self, mut status: Value) -> Value {

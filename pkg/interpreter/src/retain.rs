@@ -1,19 +1,26 @@
 //! Keeping what others wrote in a member, where server-side apply would not by itself: fields that
 //! the manifest has too, and lists that an apply replaces whole.
 
-use flotilla_api::keys::{annotation, label};
+use std::collections::HashSet;
+
+use flotilla_api::{
+    keys::{annotation, label},
+    names,
+};
 use serde_json::{Value, json};
 
 use crate::json::{group_kind, insert, items};
 
-/// Leaves the replicas to the member, if the template asks for that or an autoscaler there has them.
-pub fn keep_replicas(desired: &mut Value, observed: &Value, is_autoscaled: bool) {
-    let (wanted, running) = (&desired["spec"]["replicas"], &observed["spec"]["replicas"]);
+pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autoscaled: bool) {
+    let is_asked = desired["metadata"]["labels"][label::RETAIN_REPLICAS] == "true";
+    let (Some(wanted), Some(running)) = (desired.pointer_mut(pointer), observed.pointer(pointer))
+    else {
+        return;
+    };
     // An autoscaler leaves a workload at zero alone, so stopping and starting are the hub's to do.
-    let is_theirs = desired["metadata"]["labels"][label::RETAIN_REPLICAS] == "true"
-        || (is_autoscaled && *wanted != 0 && *running != 0);
+    let is_theirs = is_asked || (is_autoscaled && *wanted != 0 && *running != 0);
     if is_theirs && wanted.is_number() && running.is_number() {
-        insert(desired, "/spec", "replicas", running.clone());
+        *wanted = running.clone();
     }
 }
 
@@ -53,18 +60,51 @@ pub fn set(object: &mut Value, path: &[&str], value: Value) {
     }
 }
 
-/// Copies into the items of each list the fields that only the member's items have.
-pub fn fill_lists(desired: &mut Value, observed: &Value) {
-    fill(desired, observed, false);
+/// Copies into the items of each list under some fields of the spec what only the member's items
+/// have. An annotation tells that from what was sent earlier, so that removing a field works.
+pub fn fill_lists(desired: &mut Value, observed: &Value, fields: &[&str]) {
+    let earlier = observed["metadata"]["annotations"][annotation::SENT_ENTRIES].as_str();
+    let (sent_before, mut sent) =
+        (HashSet::from_iter(earlier.unwrap_or_default().split(',')), Vec::new());
+    for field in fields {
+        if let Some(ours) = desired.get_mut("spec").and_then(|spec| spec.get_mut(field)) {
+            list_places(ours, field, false, &mut sent);
+            fill(ours, &observed["spec"][field], field, false, &sent_before);
+        }
+    }
+    if !fields.is_empty() && (!sent.is_empty() || earlier.is_some()) {
+        set(desired, &["metadata", "annotations", annotation::SENT_ENTRIES], json!(sent.join(",")));
+    }
 }
 
-fn fill(desired: &mut Value, observed: &Value, is_in_list: bool) {
+/// A short name for the field at a path.
+fn place(path: &str) -> String {
+    format!("{:x}", names::fnv1a(path))
+}
+
+/// The place of each field that is inside a list.
+fn list_places(value: &Value, path: &str, is_in_list: bool, places: &mut Vec<String>) {
+    for (key, inner) in value.as_object().into_iter().flatten() {
+        let path = format!("{path}/{key}");
+        places.extend(is_in_list.then(|| place(&path)));
+        list_places(inner, &path, is_in_list, places);
+    }
+    for (index, item) in items(value).iter().enumerate() {
+        list_places(item, &format!("{path}/{index}"), true, places);
+    }
+}
+
+/// `path` is where `observed` is.
+fn fill(desired: &mut Value, observed: &Value, path: &str, is_in_list: bool, sent: &HashSet<&str>) {
     match (desired, observed) {
         (Value::Object(ours), Value::Object(theirs)) => {
             for (key, value) in theirs {
+                let path = format!("{path}/{key}");
                 match ours.get_mut(key) {
-                    Some(own) => fill(own, value, is_in_list),
-                    None if is_in_list => drop(ours.insert(key.clone(), value.clone())),
+                    Some(own) => fill(own, value, &path, is_in_list, sent),
+                    None if is_in_list && !sent.contains(&*place(&path)) => {
+                        ours.insert(key.clone(), value.clone());
+                    }
                     None => {}
                 }
             }
@@ -73,12 +113,12 @@ fn fill(desired: &mut Value, observed: &Value, is_in_list: bool) {
             let is_single = ours.len() == 1 && theirs.len() == 1;
             for own in ours {
                 // An item that was edited is known again by its name, or as the only one.
-                let is_namesake = |it: &&Value| {
+                let is_namesake = |it: &Value| {
                     is_single || (own["name"].is_string() && own["name"] == it["name"])
                 };
-                let unedited = theirs.iter().find(|it| contains(it, own));
-                if let Some(counterpart) = unedited.or_else(|| theirs.iter().find(is_namesake)) {
-                    fill(own, counterpart, true);
+                let unedited = theirs.iter().position(|it| contains(it, own));
+                if let Some(index) = unedited.or_else(|| theirs.iter().position(is_namesake)) {
+                    fill(own, &theirs[index], &format!("{path}/{index}"), true, sent);
                 }
             }
         }

@@ -3,7 +3,10 @@
 use flotilla_api::keys::annotation;
 use serde_json::Value;
 
-use crate::json::{condition, group_kind, holds, items, number};
+use crate::{
+    Scale,
+    json::{condition, group_kind, holds, items, number},
+};
 
 /// The member copy's own generation, added to what is reflected.
 pub const GENERATION: &str = "generation";
@@ -71,7 +74,7 @@ pub fn holds_now(object: &Value, type_: &str) -> bool {
 }
 
 /// Judges a member object. One that says nothing of its state is healthy by existing.
-pub fn is_healthy(object: &Value) -> bool {
+pub fn is_healthy(object: &Value, scale: Option<&Scale>) -> bool {
     let status = &object["status"];
     let count = |field: &str| number(&status[field]);
     let wanted = object["spec"]["replicas"].as_i64().unwrap_or(1);
@@ -102,11 +105,17 @@ pub fn is_healthy(object: &Value) -> bool {
         _ if !condition(status, "Ready").is_null() => {
             holds_now(object, "Ready") && self::is_current(object, status)
         }
-        _ if object["spec"]["replicas"].is_number() && status["replicas"].is_number() => {
-            let best = ["readyReplicas", "availableReplicas"]
-                .into_iter()
-                .find(|it| status[it].is_number());
-            self::is_current(object, status) && count(best.unwrap_or("replicas")) >= wanted
+        _ if scale.is_some()
+            || (object["spec"]["replicas"].is_number() && status["replicas"].is_number()) =>
+        {
+            let wanted = scale.map_or(wanted, |it| object.pointer(&it.wanted).map_or(0, number));
+            let counts = [
+                "/readyReplicas",
+                "/availableReplicas",
+                scale.map_or("/replicas", |it| &it.running),
+            ];
+            let best = counts.into_iter().find_map(|pointer| status.pointer(pointer)?.as_i64());
+            self::is_current(object, status) && best.unwrap_or_default() >= wanted
         }
         _ => true,
     }

@@ -87,6 +87,10 @@ pub fn govern(
     let revision = policy.is_lazy().then(|| template.revision());
     binding.metadata.set_annotation(annotation::REVISION, revision.as_deref());
     if is_deferred {
+        // A wish to keep things does not wait.
+        if policy.spec.preserve_resources_on_deletion == Some(true) {
+            binding.spec.preserve_resources_on_deletion = Some(true);
+        }
         return;
     }
     let (spec, rules) = (&mut binding.spec, &policy.spec);

@@ -52,6 +52,14 @@ impl Binding {
         self.spec.placement.is_some()
     }
 
+    /// Whether its policy divides replicas, but it was placed when it was not known to have any.
+    pub(crate) fn has_whole_copies_to_divide(&self) -> bool {
+        let BindingSpec { placement, clusters, replicas, .. } = &self.spec;
+        placement.iter().any(|it| it.division().is_some())
+            && replicas.is_none()
+            && clusters.iter().any(|target| target.replicas.is_none())
+    }
+
     /// The objects that go wherever the template does, whether or not they exist yet.
     pub fn dependencies(&self) -> Vec<Dependency> {
         let listed = self.metadata.annotation(annotation::DEPENDENCIES);

@@ -1,11 +1,10 @@
 //! Eviction tasks: the old copy stays until the new ones work.
 
 use flotilla_api::{
-    Work,
-    binding::{BindingSpec, EvictionTask},
-    condition::Condition,
+    Cluster, MetaExt,
+    binding::{BindingSpec, EvictionTask, TargetCluster},
+    cluster::TaintEffect,
     policy::PurgeMode,
-    work::Health,
 };
 use flotilla_scheduler::Eviction;
 use jiff::{SignedDuration, Timestamp};
@@ -13,12 +12,14 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use crate::Trail;
 
+const BY_TAINT: &str = "TaintUntolerated";
+
 pub fn begin(eviction: &Eviction, now: Timestamp) -> EvictionTask {
     EvictionTask {
         from_cluster: eviction.from.name.clone(),
         replicas: eviction.from.replicas,
         purge_mode: Some(PurgeMode::Gracefully),
-        reason: "TaintUntolerated".into(),
+        reason: BY_TAINT.into(),
         message: Some(format!("the taint {} is not tolerated", eviction.taint)),
         producer: "TaintManager".into(),
         creation_timestamp: Timestamp::from_second(now.as_second()).ok().map(Time),
@@ -34,17 +35,32 @@ pub fn keeps(spec: &BindingSpec, cluster: &str) -> bool {
     })
 }
 
-/// Whether every chosen cluster has its Work as stored, and calls it healthy.
-pub fn has_arrived(spec: &BindingSpec, trail: &Trail) -> bool {
-    let is_well = |work: &Work| {
-        work.applied_condition().is_some_and(Condition::holds)
-            && work.manifest_statuses().first().is_some_and(|it| it.health == Some(Health::Healthy))
+/// Whether every chosen cluster is answering, has its Work as stored, and calls it healthy.
+pub fn has_arrived(spec: &BindingSpec, trail: &Trail, clusters: &[&Cluster]) -> bool {
+    // An object that its operator has yet to look at passes for healthy.
+    let mut tasks = spec.graceful_eviction_tasks.iter();
+    let has_status = tasks.any(|task| trail.reflected(&task.from_cluster).is_some());
+    let is_running_in = |name: &str| {
+        clusters.iter().any(|it| it.metadata.name() == name && it.is_ready())
+            && trail.work_in(name).is_some_and(|work| work.is_well())
+            && (!has_status || trail.reflected(name).is_some())
     };
-    !spec.clusters.is_empty()
-        && spec
-            .clusters
-            .iter()
-            .all(|target| trail.work_in(&target.name).is_some_and(|it| is_well(it)))
+    !spec.clusters.is_empty() && spec.clusters.iter().all(|target| is_running_in(&target.name))
+}
+
+/// Ends each move whose taint is gone, and counts its old copy as placed again.
+pub fn call_off(spec: &mut BindingSpec, clusters: &[&Cluster]) {
+    let has_recovered = |task: &mut EvictionTask| {
+        let mut homes = clusters.iter().filter(|it| it.metadata.name() == task.from_cluster);
+        task.reason == BY_TAINT
+            && homes
+                .any(|home| home.spec.taints.iter().all(|it| it.effect != TaintEffect::NoExecute))
+    };
+    for task in spec.graceful_eviction_tasks.extract_if(.., has_recovered) {
+        if spec.clusters.iter().all(|target| target.name != task.from_cluster) {
+            spec.clusters.push(TargetCluster { name: task.from_cluster, replicas: task.replicas });
+        }
+    }
 }
 
 /// When a task ends even if no new copy works.

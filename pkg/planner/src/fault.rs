@@ -37,8 +37,7 @@ impl From<overrides::Error> for Fault {
 
 impl From<lua::Error> for Fault {
     fn from(error: lua::Error) -> Self {
-        let text = error.to_string();
-        let (culprit, cause) = text.split_once(": ").unwrap_or_default();
-        Self::new("ScriptFailed", &culprit, cause.into())
+        let cause = format!("{}: {}", error.operation.function(), error.cause);
+        Self::new("ScriptFailed", &error.culprit(), cause)
     }
 }

@@ -91,6 +91,8 @@ impl Renderer<'_> {
         let is_dependency = !goes_everywhere(template)
             && binding.is_some_and(|it| !it.spec.clusters.iter().any(|target| target.name == name));
         metadata.set_annotation(annotation::DEPENDENCY, is_dependency.then_some("true"));
+        let scale = self.interpreter.scale(&manifest).map(|scale| json!(scale).to_string());
+        metadata.set_annotation(annotation::SCALE, scale.as_deref());
         metadata.set_annotation(annotation::WITHDRAW, None);
         metadata.add_finalizer(finalizer::WORK);
         if template.id().is_namespace() {

@@ -50,6 +50,23 @@ pub fn abstention(binding: &Binding) -> Option<String> {
     other.map(|name| format!("the scheduler {name} chooses its clusters"))
 }
 
+fn applied(binding: &Binding) -> Option<Placement> {
+    serde_json::from_str(binding.metadata.annotation(annotation::APPLIED_PLACEMENT)?).ok()
+}
+
+pub fn occasion(binding: &Binding) -> Occasion {
+    let (memory, triggered) = (Memory::of(binding), &binding.spec.reschedule_triggered_at);
+    let [old, new] = [applied(binding), binding.spec.placement.clone()]
+        .map(|placement| placement.map(|it| in_use(it, memory.group.as_deref())));
+    if *triggered > memory.rebalanced_at && *triggered >= binding.status.last_scheduled_time {
+        Occasion::Rebalance
+    } else if old.is_some() && old != new {
+        Occasion::NewPlacement
+    } else {
+        Occasion::Routine
+    }
+}
+
 pub fn schedule(
     binding: &mut Binding,
     is_stateful: bool,
@@ -60,19 +77,8 @@ pub fn schedule(
     let (id, spec) = (binding.subject(), &binding.spec);
     let placement = spec.placement.clone().unwrap_or_default();
     let mut memory = Memory::of(binding);
-    let applied = binding.metadata.annotation(annotation::APPLIED_PLACEMENT);
-    let applied = applied.and_then(|json| serde_json::from_str::<Placement>(json).ok());
-    let (triggered, group) = (&spec.reschedule_triggered_at, memory.group.as_deref());
-    let occasion = if *triggered > memory.rebalanced_at
-        && *triggered >= binding.status.last_scheduled_time
-    {
-        Occasion::Rebalance
-    } else if applied.iter().any(|applied| in_use(applied, group) != in_use(&placement, group)) {
-        Occasion::NewPlacement
-    } else {
-        Occasion::Routine
-    };
-    let group = group.filter(|_| occasion != Occasion::Rebalance);
+    let (occasion, triggered) = (occasion(binding), &spec.reschedule_triggered_at);
+    let group = memory.group.as_deref().filter(|_| occasion != Occasion::Rebalance);
     let request =
         Request { id: &id, spec, placement: &placement, group, occasion, is_stateful, now };
     let mut decision = flotilla_scheduler::schedule(&request, clusters, ledger);
@@ -80,7 +86,7 @@ pub fn schedule(
     let is_ruled_out = |(name, why): &(String, Refusal)| {
         matches!(why, Refusal::Affinity(_)) && decision.clusters.iter().any(|it| it.name == *name)
     };
-    if applied.is_none()
+    if applied(binding).is_none()
         && occasion == Occasion::Routine
         && decision.refusals.iter().any(is_ruled_out)
     {
@@ -112,8 +118,7 @@ pub fn schedule(
 }
 
 /// A placement without the affinity groups that are not in use, since editing those moves nothing.
-fn in_use(placement: &Placement, group: Option<&str>) -> Placement {
-    let mut placement = placement.clone();
+fn in_use(mut placement: Placement, group: Option<&str>) -> Placement {
     let terms = &mut placement.cluster_affinities;
     terms.retain(|term| group.is_none_or(|name| name == term.group.affinity_name));
     placement

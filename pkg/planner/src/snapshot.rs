@@ -8,7 +8,9 @@ use std::{
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject, ResourceInterpreterCustomization, Work,
     cluster::{ApiEnablement, ApiResource},
+    condition::{APPLIED, Condition},
     group_of,
+    work::{Health, ManifestStatus},
 };
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_policy::{Override, Policy};
@@ -79,7 +81,7 @@ impl Snapshot {
     }
 
     pub fn add_work(&mut self, work: Work) {
-        let mentions = [work.subjects(), work.prerequisites()].concat();
+        let mentions = [work.subjects(), work.needs()].concat();
         self.works.put(name_of(&work.metadata), mentions, work);
     }
 
@@ -161,11 +163,11 @@ impl Snapshot {
         let (writes, withdrawals) = (&turn.works.writes, &turn.works.withdrawals);
         let has_changed = binding.is_some() || !writes.is_empty() || !withdrawals.is_empty();
         binding.into_iter().for_each(|binding| self.add_binding(binding));
-        for (_, work) in writes {
+        for (old, work) in writes {
             if id.is_crd() {
                 self.serve_kind_of(work);
             }
-            self.add_work(work.clone());
+            self.add_work(as_applied(work.clone(), old.as_deref()));
         }
         for work in withdrawals {
             self.works.objects.remove(&name_of(&work.metadata));
@@ -197,6 +199,27 @@ impl Snapshot {
             }
         }
     }
+}
+
+/// A Work with the status that it has once its member has applied it and found it healthy.
+fn as_applied(mut work: Work, old: Option<&Work>) -> Work {
+    let mut status = old.and_then(|old| old.status.clone()).unwrap_or_default();
+    if work.is_suspended() {
+        status.conditions.clear();
+    } else {
+        let applied = Condition::new(APPLIED, true, "AppliedSuccessful", "");
+        status.conditions =
+            vec![Condition { observed_generation: work.metadata.generation, ..applied }];
+        // It has started nothing that it had not before.
+        let fresh = ManifestStatus {
+            status: Some(RawObject::from(&Value::Null)),
+            ..ManifestStatus::default()
+        };
+        let entry = status.manifest_statuses.pop().unwrap_or(fresh);
+        status.manifest_statuses = vec![ManifestStatus { health: Some(Health::Healthy), ..entry }];
+    }
+    work.status = Some(status);
+    work
 }
 
 impl View for Snapshot {
@@ -246,7 +269,7 @@ impl View for Snapshot {
     }
 
     fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {
-        self.works.find(id, Work::prerequisites)
+        self.works.find(id, Work::needs)
     }
 
     fn has_binding(&self, namespace: &str, name: &str) -> bool {

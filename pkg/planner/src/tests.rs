@@ -71,6 +71,13 @@ impl Hub {
         self.copy.overrides.push(Arc::new(serde_json::from_value(policy).unwrap()));
     }
 
+    fn taint_a(&mut self, is_tainted: bool) {
+        let taint =
+            json!({"key": "repair", "effect": "NoExecute", "timeAdded": "1970-01-01T00:00:00Z"});
+        let taints = is_tainted.then(|| serde_json::from_value(taint).unwrap());
+        Arc::make_mut(&mut self.copy.clusters[0]).spec.taints = Vec::from_iter(taints);
+    }
+
     /// Each copy, as `cluster/name`. A second round must find nothing to write.
     fn settle(&mut self) -> String {
         for turn in self.copy.settle(Timestamp::UNIX_EPOCH).unwrap().values() {
@@ -235,8 +242,62 @@ fn a_taint_does_not_evict_a_workload_whose_volume_would_go_with_it() {
         hub.govern(name, &["a", "b"], json!({"propagateDeps": true}));
     }
     hub.settle();
-    let taints =
-        json!([{"key": "repair", "effect": "NoExecute", "timeAdded": "1970-01-01T00:00:00Z"}]);
-    Arc::make_mut(&mut hub.copy.clusters[0]).spec.taints = serde_json::from_value(taints).unwrap();
+    hub.taint_a(true);
     assert_eq!(hub.settle(), "a/data a/keeper b/data b/keeper b/web");
+}
+
+#[test]
+fn a_dropped_dependency_stays_until_the_member_runs_the_version_without_it() {
+    let mut hub = Hub::new();
+    hub.put("Secret", "key", json!({}));
+    hub.put("Pod", "web", pod("v1"));
+    hub.govern("web", &["a"], json!({"propagateDeps": true}));
+    hub.settle();
+    hub.govern("web", &["a"], json!({"propagateDeps": true, "suspension": {"dispatching": true}}));
+    hub.put("Pod", "web", json!({"spec": {"containers": []}}));
+    assert_eq!(hub.settle(), "a/key a/web");
+    hub.govern("web", &["a"], json!({"propagateDeps": true}));
+    assert_eq!(hub.settle(), "a/web");
+}
+
+#[test]
+fn an_eviction_does_not_trust_a_silent_cluster_and_a_new_placement_calls_it_off() {
+    let mut hub = Hub::new();
+    hub.put("Pod", "web", pod("v1"));
+    hub.govern("web", &["a", "b"], json!({}));
+    hub.settle();
+    hub.taint_a(true);
+    Arc::make_mut(&mut hub.copy.clusters[1]).status.as_mut().unwrap().conditions.clear();
+    let turn = hub.turn("Pod", "web");
+    let binding = turn.binding.unwrap();
+    assert!(turn.works.withdrawals.is_empty() && binding.spec.graceful_eviction_tasks.len() == 1);
+
+    hub.copy.add_binding(binding);
+    hub.taint_a(false);
+    hub.govern("web", &["a"], json!({}));
+    let spec = hub.turn("Pod", "web").binding.unwrap().spec;
+    assert_eq!((&*spec.clusters[0].name, spec.graceful_eviction_tasks.len()), ("a", 0));
+}
+
+#[test]
+fn copies_that_were_placed_whole_are_not_divided_until_somebody_asks() {
+    let mut hub = Hub::new();
+    hub.put("Pod", "web", pod("v1"));
+    hub.govern("web", &["a", "b"], json!({}));
+    hub.settle();
+    let mut binding = hub.turn("Pod", "web").binding.unwrap();
+    let placement = Arc::make_mut(&mut hub.copy.policies[0]).spec.placement.as_mut().unwrap();
+    placement.replica_scheduling =
+        serde_json::from_value(json!({"replicaSchedulingType": "Divided"})).unwrap();
+    binding
+        .metadata
+        .set_annotation(annotation::APPLIED_PLACEMENT, Some(&json!(placement).to_string()));
+    binding.spec.replicas = None;
+    binding.spec.clusters.iter_mut().for_each(|target| target.replicas = None);
+    hub.copy.add_binding(binding.clone());
+    assert_eq!(hub.settle(), "a/web b/web");
+    binding.spec.reschedule_triggered_at =
+        serde_json::from_value(json!("2026-01-01T00:00:00Z")).unwrap();
+    hub.copy.add_binding(binding);
+    assert_eq!(hub.settle().split(' ').count(), 1);
 }

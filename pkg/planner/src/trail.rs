@@ -45,14 +45,16 @@ impl Trail {
         self.work_in(cluster)?.manifest_statuses().first()?.status.as_ref()
     }
 
-    /// How many replicas a member has started.
+    /// How many replicas a member has started. One that is starting no more counts as having all.
     pub fn started(&self, cluster: &str) -> i32 {
-        let has_reported =
-            self.work_in(cluster).is_some_and(|it| !it.manifest_statuses().is_empty());
+        let Some(work) = self.work_in(cluster) else { return 0 };
+        let is_halted =
+            work.is_suspended() || work.applied_condition().is_some_and(|it| !it.holds());
         match self.reflected(cluster) {
+            _ if is_halted => i32::MAX,
             Some(status) => replicas::started(&status.to_value()),
-            None if has_reported => i32::MAX,
-            None => 0,
+            None if work.manifest_statuses().is_empty() => 0,
+            None => i32::MAX,
         }
     }
 

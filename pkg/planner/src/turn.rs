@@ -6,9 +6,9 @@ use std::{
 };
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, binding::Dependency, keys::annotation};
-use flotilla_interpreter::Interpreter;
+use flotilla_interpreter::{Demand, Interpreter};
 use flotilla_policy::{Policy, claim};
-use flotilla_scheduler::{Decision, Ledger, still_members};
+use flotilla_scheduler::{Decision, Ledger, Occasion, still_members};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
@@ -142,7 +142,7 @@ impl Inputs<'_> {
 
     fn place(&self, binding: &mut Binding, policy: &Policy, turn: &mut Turn) -> Result<(), Halt> {
         let manifest = self.template.manifest.to_value();
-        let demand =
+        let mut demand =
             self.interpreter.demand(&manifest).map_err(|error| Halt::Fault(error.into()))?;
         if binding.spec.propagate_deps {
             let admits = |it: &Dependency| {
@@ -154,6 +154,16 @@ impl Inputs<'_> {
         let listed = turn.dependencies.as_ref().map(|it| &it.listed).filter(|it| !it.is_empty());
         let listed = listed.and_then(|listed| serde_json::to_string(listed).ok());
         binding.metadata.set_annotation(annotation::DEPENDENCIES, listed.as_deref());
+        let is_routine = schedule::occasion(binding) == Occasion::Routine;
+        // Learning that a kind has replicas is no wish to take a whole copy out of some cluster.
+        if is_routine
+            && !self.interpreter.has_scripts()
+            && demand.replicas.is_some()
+            && binding.has_whole_copies_to_divide()
+        {
+            demand = Demand::default();
+            turn.remark = Some("it was placed whole, and is divided at the next rebalance".into());
+        }
         bind::describe(&mut binding.spec, self.template, demand);
         if binding.spec.placement != Some(policy.spec.placement.clone().unwrap_or_default()) {
             turn.remark = Some(
@@ -178,10 +188,15 @@ impl Inputs<'_> {
         if let Some(why) = schedule::abstention(binding) {
             turn.remark = Some(why);
         } else {
+            let (spec, members) = (&mut binding.spec, self.members());
+            if !is_routine
+                || still_members(&spec.clusters, &members).len() < spec.clusters.len().max(1)
+            {
+                evict::call_off(spec, &members);
+            }
             // An earlier decision that was never stored must not count against this one.
             ledger.promise(id, self.trail.binding().map(|stored| &stored.spec), started);
-            let decision =
-                schedule::schedule(binding, is_stateful, &self.members(), &ledger, self.now);
+            let decision = schedule::schedule(binding, is_stateful, &members, &ledger, self.now);
             let tasks = decision.evictions.iter().map(|it| evict::begin(it, self.now));
             binding.spec.graceful_eviction_tasks.extend(tasks);
             turn.again_at = decision.again_at;
@@ -236,7 +251,7 @@ impl Inputs<'_> {
             let has_arrived = works.writes.is_empty()
                 && faults.is_empty()
                 && turn.decision.as_ref().is_some_and(|decision| decision.failure.is_none())
-                && evict::has_arrived(&binding.spec, trail);
+                && evict::has_arrived(&binding.spec, trail, &self.members());
             let is_member = |name: &str| clusters.iter().any(|it| it.metadata.name() == name);
             let tasks = &mut binding.spec.graceful_eviction_tasks;
             tasks.retain(|task| {

@@ -24,7 +24,7 @@ pub trait View {
     fn trail(&self, id: &ObjectId) -> Trail;
     /// The bindings that have `id` among their [`needs`](Binding::needs).
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>>;
-    /// The Works that have `id` among their [`prerequisites`](Work::prerequisites).
+    /// The Works that have `id` among their [`needs`](Work::needs).
     fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>>;
     fn has_binding(&self, namespace: &str, name: &str) -> bool;
     fn has_work(&self, namespace: &str, name: &str) -> bool;

@@ -5,7 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::finalizer, names};
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, Work,
+    keys::{annotation, finalizer},
+    names,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
@@ -60,6 +64,18 @@ impl Changes {
     }
 }
 
+/// Until the member runs a new version, the old one may be using dependencies that were dropped.
+fn with_earlier_needs(mut new: Work, old: Option<&Arc<Work>>) -> Work {
+    let running = old.filter(|old| old.spec != new.spec || !old.is_well());
+    let mut dropped = BTreeSet::from_iter(running.iter().flat_map(|old| old.needs()));
+    new.prerequisites().iter().for_each(|id| {
+        dropped.remove(id);
+    });
+    let listed = serde_json::to_string(&dropped).ok().filter(|_| !dropped.is_empty());
+    new.metadata.set_annotation(annotation::STILL_NEEDED, listed.as_deref());
+    new
+}
+
 fn staying(clusters: &[Arc<Cluster>]) -> BTreeMap<&str, &Cluster> {
     let staying = clusters.iter().filter(|cluster| !cluster.is_leaving());
     staying.map(|cluster| (cluster.metadata.name(), cluster.as_ref())).collect()
@@ -85,7 +101,8 @@ impl Dispatch<'_> {
             let old = self.trail.work_in(name);
             let Some(metadata) = self.metadata_over(old, name) else { continue };
             let after: Vec<_> = self.prerequisites.get(*name).into_iter().flatten().collect();
-            match (self.renderer.work(*binding, cluster, &after, metadata), old) {
+            let rendered = self.renderer.work(*binding, cluster, &after, metadata);
+            match (rendered.map(|new| with_earlier_needs(new, old)), old) {
                 (Ok(new), Some(old))
                     if (&old.metadata, &old.spec) == (&new.metadata, &new.spec) => {}
                 (Ok(new), old) => changes.writes.push((old.cloned(), new)),

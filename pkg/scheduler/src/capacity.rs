@@ -136,7 +136,10 @@ impl<'a> Free<'a> {
         let mut all_fitted = true;
         for need in needs {
             let pods = need.pods.saturating_mul(sets);
-            all_fitted &= self.pods_that_fit(namespace, need) >= pods;
+            let fitting = self.pods_that_fit(namespace, need);
+            all_fitted &= fitting >= pods;
+            // Pods beyond a namespace's quota are never made, so they take nothing from the others.
+            let pods = pods.min(fitting);
             if let Some(quota) = self.quotas.get_mut(namespace) {
                 subtract(quota, &need.request, pods);
             }

@@ -3,7 +3,7 @@
 use std::{panic::resume_unwind, sync::Arc};
 
 use flotilla_api::{RawObject, work::Health};
-use flotilla_interpreter::{Interpreter, keep_replicas, lua};
+use flotilla_interpreter::{Interpreter, lua};
 use serde_json::Value;
 
 use crate::{
@@ -27,11 +27,13 @@ impl Member {
         seen: Option<&Observed>,
     ) -> Result<Value, Failure> {
         let (desired, live) = (wanted.manifest.clone(), seen.map(Observed::whole));
-        let has_replicas = live.is_some() && desired["spec"]["replicas"].is_number();
+        let has_replicas =
+            live.is_some() && (desired["spec"]["replicas"].is_number() || wanted.scale.is_some());
         let is_autoscaled = has_replicas && self.is_autoscaled(&wanted.id).await?;
         let merged = self.interpret(wanted, move |interpreter| {
             let mut merged = interpreter.retain(&desired, live.as_ref())?;
-            live.iter().for_each(|live| keep_replicas(&mut merged, live, is_autoscaled));
+            live.iter()
+                .for_each(|live| interpreter.keep_replicas(&mut merged, live, is_autoscaled));
             Ok::<_, lua::Error>(merged)
         });
         Ok(merged.await?)
@@ -60,7 +62,8 @@ impl Member {
         ask: impl FnOnce(&Interpreter) -> T + Send + 'static,
     ) -> T {
         let (resource, scripts) = (&wanted.resource, self.hub.customizations.all());
-        let interpreter = Interpreter::new(&resource.api_version, &resource.kind, scripts, None);
+        let interpreter = Interpreter::new(&resource.api_version, &resource.kind, scripts, None)
+            .with_scale(wanted.scale.clone());
         if !interpreter.has_scripts() {
             return ask(&interpreter);
         }

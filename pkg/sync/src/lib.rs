@@ -51,7 +51,7 @@ pub struct HubView {
     /// Tells this hub's objects from those of another that shares the member.
     pub id: Arc<str>,
     pub clusters: Arc<Store<Cluster>>,
-    /// Indexed by [`Work::subjects`], and by [`Work::prerequisites`] as needs.
+    /// Indexed by [`Work::subjects`], and by [`Work::needs`].
     pub works: Arc<Store<Work>>,
     pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
     /// Set in an agent, whose stores may be stale and which may write only statuses.

@@ -7,7 +7,7 @@ use std::{
 
 use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation, policy::ConflictResolution};
 use flotilla_control::{Error, Key, ONLY_IF_ABSENT, Resource, Store};
-use flotilla_interpreter::lua;
+use flotilla_interpreter::{Scale, lua};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 use tracing::{info, warn};
@@ -53,6 +53,7 @@ pub struct Wanted {
     pub id: ObjectId,
     pub resource: Resource,
     pub manifest: Value,
+    pub scale: Option<Scale>,
 }
 
 impl Member {

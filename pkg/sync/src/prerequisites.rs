@@ -14,7 +14,7 @@ impl Member {
                     || self.repairs.was_placed(id, &other.metadata)
                     // The member has an object of that name, though not this version of ours.
                     || is_conflict(&other)
-                    || (other.is_suspended() && !other.manifest_statuses().is_empty())
+                    || (!other.manifest_statuses().is_empty() && (other.is_suspended() || other.applied_condition().is_some()))
             })
         })
     }
@@ -29,7 +29,12 @@ impl Member {
     pub(crate) fn has_departing_dependent(&self, id: &ObjectId) -> bool {
         let keys = self.hub.works.keys_needing(id, &self.namespace);
         let mut dependents = keys.iter().filter_map(|key| self.hub.works.get(key));
-        dependents
-            .any(|work| work.is_withdrawn() && work.metadata.is_deleting() && !work.is_released())
+        // The Works of a cluster that leaves are withdrawn in no order.
+        let is_leaving = self.hub.clusters.get(&self.cluster).is_some_and(|it| it.is_leaving());
+        dependents.any(|work| {
+            (is_leaving || (work.is_withdrawn() && work.metadata.is_deleting()))
+                && !work.is_released()
+                && work.prerequisites().contains(id)
+        })
     }
 }

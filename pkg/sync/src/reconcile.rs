@@ -5,7 +5,7 @@ use std::sync::Arc;
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
     condition::Condition,
-    keys::finalizer,
+    keys::{annotation, finalizer},
     work::{Health, ManifestStatus},
 };
 use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
@@ -206,7 +206,11 @@ impl Member {
         }
         ownership::mark(&mut manifest, &self.hub.id, work)
             .ok_or(Failure::Manifest("has malformed labels or annotations"))?;
-        Ok(Wanted { id, resource: served.resource.clone(), manifest })
+        let scale = work
+            .metadata
+            .annotation(annotation::SCALE)
+            .and_then(|it| serde_json::from_str(it).ok());
+        Ok(Wanted { id, resource: served.resource.clone(), manifest, scale })
     }
 }
 

@@ -15,7 +15,9 @@ const COUNTERS: [&str; 3] = ["/readyReplicas", "/availableReplicas", "/updatedRe
 pub fn fold(template: &Value, reports: &[Report], scale: Option<&Scale>, status: &mut Status) {
     let speaking = reports.iter().filter(|report| report.status.is_object());
     let silent = reports.iter().find(|report| !report.status.is_object());
-    let Some(worst) = speaking.min_by_key(|report| report.is_well) else {
+    let Some(worst) =
+        speaking.min_by_key(|it| (it.is_well, crate::json::holds(&it.status, "Ready")))
+    else {
         status.clear();
         return;
     };

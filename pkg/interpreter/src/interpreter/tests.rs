@@ -57,16 +57,15 @@ fn an_object_passes_through_a_script_whole() {
 
 #[test]
 fn a_bad_script_fails_with_its_name_and_the_cause() {
+    let scattered = String::from_iter((0..30).map(|power| format!("[{}] = 1, ", 1 << power)));
     let cases = [
         ("return o.no.such", "line 1: attempt to index"),
         ("return (", "line 1: unexpected symbol"),
         ("return 'text'", "wrong shape: expected a map"),
         ("while true do pcall(function() while true do end end) end", "more than 1s"),
         ("local s = 'x' while true do s = s .. s end", "more than 64 MiB"),
-        (
-            "local s = 'a' for i = 1, 12 do s = s .. s end s:find('a*a*a*a*b')",
-            "could take too long",
-        ),
+        ("local s = 'a' for i = 1, 12 do s = s .. s end s:find('a*a*a*a*b')", "more than 1s"),
+        (&format!("table.remove({{{scattered}}}, 1)"), "the list is too long"),
         ("table.insert({}, -2^30, 1)", "out of bounds"),
         ("local t = {} t.t = t return t", "holds itself"),
         ("local t = {1} for i = 1, 60 do t = {t, t} end return {t = t}", "too large"),
@@ -213,7 +212,9 @@ fn each_kind_is_healthy_by_its_own_rule() {
 #[test]
 fn what_the_member_wrote_is_retained() {
     let retained = |desired: &Value, observed: &Value| {
-        Interpreter::default().retain(desired, Some(observed)).unwrap()
+        let mut merged = Interpreter::default().retain(desired, Some(observed)).unwrap();
+        crate::json::remove(&mut merged, "/metadata/annotations", &["flotilla.io/sent-entries"]);
+        merged
     };
     let instance = |name: &str, fields: Value| {
         let metadata = json!({"annotations": {"crossplane.io/external-name": name}});
@@ -262,4 +263,30 @@ fn flink_and_volcano_have_components() {
         parts("batch.volcano.sh/v1alpha1", "Job", volcano),
         json!([{"name": "worker", "replicas": 4}])
     );
+}
+
+#[test]
+fn a_field_that_leaves_a_list_item_is_not_taken_for_the_operators() {
+    let group = |rule| json!({"apiVersion": "ec2.aws.upbound.io/v1", "kind": "Group", "metadata": {"name": "g"}, "spec": {"forProvider": {"ingress": [rule]}}});
+    let mut live = Interpreter::default()
+        .retain(&group(json!({"port": 1, "cidr": "0.0.0.0/0"})), None)
+        .unwrap();
+    live["spec"]["forProvider"]["ingress"][0]["id"] = "r-1".into();
+    let merged = Interpreter::default()
+        .retain(&group(json!({"port": 1, "peer": "sg"})), Some(&live))
+        .unwrap();
+    assert_eq!(merged["spec"], group(json!({"port": 1, "peer": "sg", "id": "r-1"}))["spec"]);
+}
+
+#[test]
+fn a_scale_subresource_says_where_the_replicas_to_judge_and_to_keep_are() {
+    let scale = Scale { wanted: "/spec/size".into(), running: "/running".into() };
+    let interpreter = Interpreter::default().with_scale(Some(scale));
+    let sized = |size, status| json!({"apiVersion": "example.com/v1", "kind": "Pool", "spec": {"size": size}, "status": status});
+    let health = [Value::Null, json!({"running": 2}), json!({"running": 3})]
+        .map(|status| interpreter.health(&sized(3, status)).unwrap());
+    assert_eq!(health, [Health::Unhealthy, Health::Unhealthy, Health::Healthy]);
+    let mut desired = sized(3, Value::Null);
+    interpreter.keep_replicas(&mut desired, &sized(7, Value::Null), true);
+    assert_eq!(desired["spec"]["size"], 7);
 }

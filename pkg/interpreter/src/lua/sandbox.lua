@@ -41,9 +41,20 @@ for _, name in ipairs({ "pcall", "xpcall" }) do
   end
 end
 
-local insert, sort = table.insert, table.sort
+local insert, remove, sort = table.insert, table.remove, table.sort
+
+-- A table with a few scattered keys can have a length of billions, all of which would be shifted.
+local function check_length(list)
+  if type(list) == "table" and #list > 2 ^ 22 then error("the list is too long", 3) end
+end
+
+function table.remove(list, ...)
+  check_length(list)
+  return remove(list, ...)
+end
 
 function table.insert(list, ...)
+  check_length(list)
   local position = select("#", ...) > 1 and tonumber((...))
   if position and (position < 1 or position > #list + 1) then error("position out of bounds", 2) end
   return insert(list, ...)
@@ -54,44 +65,4 @@ function table.sort(list, before)
     if before then return before(a, b) end
     return a < b
   end)
-end
-
--- The most steps that matching can take: each repetition may end anywhere in the text.
-local find, byte = string.find, string.byte
-local function steps(text, pattern, is_plain)
-  local total, repetitions, index = #pattern, 0, 1
-  local function repeats()
-    repetitions = repetitions + 1
-    total = total * (#text + repetitions) / repetitions
-  end
-  if is_plain or byte(pattern) ~= 94 then repeats() end
-  while not is_plain and index <= #pattern do
-    local char = pattern:sub(index, index)
-    if char == "%" then
-      if find(pattern, "^[b1-9]", index + 1) then repeats() end
-      index = index + 1
-    elseif char == "?" then
-      total = total * 2
-    elseif char == "*" or char == "+" or (char == "-" and not find(pattern, "^%w%-%w", index - 1)) then
-      repeats()
-    elseif char == "-" and not find(pattern:sub(1, index), "%[[^%]]*$") then
-      repeats()
-    end
-    index = index + 1
-  end
-  return total
-end
-
-for _, name in ipairs({ "find", "match", "gmatch" }) do
-  local search = string[name]
-  string[name] = function(text, pattern, start, is_plain)
-    if type(text) == "number" then text = tostring(text) end
-    if type(text) == "string" and type(pattern) == "string" then
-      local plain = name == "find" and is_plain
-      if (not plain and #pattern > 256) or steps(text, pattern, plain) > 2e9 then
-        error("this pattern could take too long on a text of " .. #text .. " bytes", 2)
-      end
-    end
-    return unless_late(search(text, pattern, start, is_plain))
-  end
 end

@@ -61,7 +61,7 @@ pub async fn all(
     let existing = inputs.iter().zip(&tried).filter(|(_, it)| matches!(it, Tried::Exists(_)));
     let mut merged = merge(hub, &Vec::from_iter(existing.map(|(input, _)| input))).await?;
     let admit = |(input, tried): (Input, Tried)| {
-        let (value, is_edit) = match tried {
+        let (mut value, is_edit) = match tried {
             Tried::New(value) => (value, true),
             Tried::Exists(live) => {
                 let value = merged
@@ -71,6 +71,16 @@ pub async fn all(
                 (value, is_edit)
             }
         };
+        // Policies see an object in the version that the hub prefers, and no dry run converts it.
+        let preferred =
+            catalog.preferred(&input.id.group, &input.id.kind).map(|it| &it.resource.api_version);
+        if let Some(preferred) = preferred.filter(|it| is_edit && value["apiVersion"] != **it) {
+            note(format_args!(
+                "warning: {} is sent as {preferred}, so its fields may differ from the diff",
+                input.id
+            ));
+            value["apiVersion"] = preferred.as_str().into();
+        }
         Ok(Admitted { document: Document { value, ..input.document }, is_edit })
     };
     inputs.into_iter().zip(tried).map(admit).collect()

@@ -87,7 +87,12 @@ impl Outcome {
             let all = failure
                 .chain(turn.faults.iter().map(ToString::to_string))
                 .chain(turn.remark.clone());
-            warnings.extend(all.chain(refused).chain(missing).map(|text| format!("{id}: {text}")));
+            let timed = turn
+                .again_at
+                .map(|at| format!("it is evicted at {at}, when its toleration runs out"));
+            warnings.extend(
+                all.chain(timed).chain(refused).chain(missing).map(|text| format!("{id}: {text}")),
+            );
         }
         warnings
     }

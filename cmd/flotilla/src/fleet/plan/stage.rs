@@ -10,10 +10,7 @@ use flotilla_control::typed;
 use flotilla_interpreter::Definition;
 use flotilla_planner::{Scope, Snapshot, Template, View};
 use flotilla_policy::{Override, Policy};
-use k8s_openapi::{
-    apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
-    jiff::Timestamp,
-};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde_json::Value;
 
 use super::admit::Admitted;
@@ -61,9 +58,14 @@ fn one(object: Value, copy: &mut Snapshot, now: Timestamp) -> Result<()> {
         ("work.karmada.io", "Work") => copy.add_work(typed(object)?),
         ("work.karmada.io", _) => copy.add_binding(typed(object)?),
         ("apps.karmada.io", "WorkloadRebalancer") => {
-            for workload in typed::<WorkloadRebalancer>(object)?.spec.workloads {
+            let WorkloadRebalancer { metadata, spec, status } = typed(object)?;
+            let done = status.unwrap_or_default().observed_workloads;
+            for workload in
+                spec.workloads.iter().filter(|it| done.iter().all(|old| old.workload != **it))
+            {
                 if let Some(mut binding) = copy.trail(&workload.id()).binding().cloned() {
-                    binding.spec.reschedule_triggered_at = Some(Time(now));
+                    let stamp = &mut binding.spec.reschedule_triggered_at;
+                    *stamp = stamp.take().max(metadata.creation_timestamp.clone());
                     copy.add_binding(binding);
                 }
             }
