@@ -41,7 +41,7 @@ fn explain_gives_the_policies_each_clusters_reason_and_what_the_members_said() {
         "overrides: OverridePolicy tag",
         "says: applied, healthy, 2 of 2 ready",
         "not member2: not in clusterNames",
-        "Secret explained/login: sent first",
+        "Secret explained/login: sent with it",
         "ConfigMap explained/absent: not sent",
     ];
     lines.iter().for_each(|line| assert_contains(&tree, line));

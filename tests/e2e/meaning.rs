@@ -144,6 +144,6 @@ fn interpret_tries_scripts_on_a_file_without_a_hub() {
         json!({"healthInterpretation": "function InterpretHealth(o) return o.status.ready end"});
     interpret("--operation interpretHealth", failing.clone())
         .refused_in_one_line("trial: InterpretHealth");
-    assert_eq!(interpret("--check", failing).ok(), "trial InterpretHealth: compiles\n");
-    assert!(!interpret("--check", json!({"retention": "function"})).status.success());
+    assert_eq!(interpret("--check", failing).ok(), "trial InterpretHealth: ok\n");
+    assert!(!interpret("--check", json!({"retention": "function Retane() end"})).status.success());
 }

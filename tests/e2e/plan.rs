@@ -129,6 +129,13 @@ fn plan_masks_secrets_foresees_a_cluster_edit_and_names_what_it_cannot_use() {
     ];
     lines.iter().for_each(|line| assert_contains(&shown, line));
 
+    let mistyped =
+        policy("typo", &[&merged(service("web"), json!({"kind": "Servise"}))], on(&["egde"]));
+    let warned = plan(hub, "-n foreseen", &[mistyped]).ok();
+    ["the selector for Servise", "no cluster is named egde"]
+        .iter()
+        .for_each(|line| assert_contains(&warned, line));
+
     let fine = config_map("fine", json!({}));
     let cases = [
         (

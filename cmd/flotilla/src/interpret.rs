@@ -28,7 +28,7 @@ pub struct Args {
     /// Read folders within folders too
     #[arg(short = 'R', long, go_switch = false)]
     recursive: bool,
-    /// Only compile each script
+    /// Only check that each script compiles and defines its function
     #[arg(long, go_switch = false, requires = "filename", conflicts_with = "operation")]
     check: bool,
     /// What to ask [default: all that needs only one object]
@@ -110,8 +110,8 @@ fn check(scripts: &[Arc<Customization>]) -> Result<()> {
     let mut has_failed = false;
     for script in scripts {
         for operation in lua::Operation::ALL.into_iter().filter(|it| it.source(script).is_some()) {
-            let failure = lua::compile(script, operation).err();
-            let verdict = failure.as_ref().map_or("compiles", |error| &error.cause);
+            let failure = lua::check(script, operation).err();
+            let verdict = failure.as_ref().map_or("ok", |error| &error.cause);
             say(format_args!("{} {}: {verdict}", script.metadata.name(), operation.function()));
             has_failed |= failure.is_some();
         }

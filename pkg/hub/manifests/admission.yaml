@@ -194,7 +194,7 @@ spec:
     - expression: >-
         variables.hasVariables || variables.overriders.all(it, it[?'labelsOverrider'].orValue([])
           .all(edit, edit.value.all(key, !format.labelValue().validate(edit.value[key]).hasValue())))
-      message: "spec.overrideRules: a labelsOverrider has a value that no label may have"
+      message: "spec.overrideRules: a labelsOverrider has a value that no label may have; variables need the annotation flotilla.io/variables: 'true'"
     - expression: >-
         variables.overriders.all(it, it[?'fieldOverrider'].orValue([]).all(field,
           (size(field[?'json'].orValue([])) == 0) != (size(field[?'yaml'].orValue([])) == 0)))

@@ -1,6 +1,7 @@
-//! Recording events. A warning is always recorded; word of a success only while the hub is not busy.
+//! Recording events. A warning is always recorded. Word of successes is paced, and a busy hub
+//! records only the latest.
 
-use std::{convert::Infallible, time::Instant};
+use std::{collections::VecDeque, convert::Infallible, future::pending, time::Duration};
 
 use flotilla_api::{Cluster, MetaExt, Work, names};
 use flotilla_control::Client;
@@ -13,12 +14,17 @@ use k8s_openapi::{
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::mpsc;
+use tokio::{
+    sync::Notify,
+    time::{Instant, sleep_until},
+};
 use tracing::{debug, warn};
 
 /// An idle hub saves up its allowance of successes for this long.
-const SAVED_SECONDS: f64 = 30.0;
-const MOST_UNWRITTEN: usize = 10_000;
+const SAVED: Duration = Duration::from_secs(10);
+/// Enough for all the steps of the last few workloads.
+const MOST_SUCCESSES_WAITING: usize = 100;
+const MOST_WARNINGS_WAITING: usize = 10_000;
 
 /// An object that an event can be about.
 pub trait Subject {
@@ -60,113 +66,135 @@ impl Subject for Cluster {
 }
 
 pub struct Recorder {
-    allowance: Mutex<Allowance>,
-    sender: mpsc::Sender<Value>,
-    receiver: tokio::sync::Mutex<mpsc::Receiver<Value>>,
+    warnings: Backlog,
+    successes: Backlog,
+    /// The time that one success takes from the allowance. `None` if none is recorded.
+    interval: Option<Duration>,
 }
 
-struct Allowance {
-    per_second: f64,
-    saved: f64,
-    counted_at: Instant,
+/// Events to write. When it is full, the oldest make way.
+struct Backlog {
+    events: Mutex<VecDeque<Value>>,
+    limit: usize,
+    added: Notify,
 }
 
-impl Allowance {
-    fn new(per_second: u32, now: Instant) -> Self {
-        let per_second = f64::from(per_second);
-        Self { per_second, saved: per_second * SAVED_SECONDS, counted_at: now }
+impl Backlog {
+    fn new(limit: usize) -> Self {
+        Self { events: Mutex::default(), limit, added: Notify::new() }
     }
 
-    fn spend(&mut self, now: Instant) -> bool {
-        let earned = now.duration_since(self.counted_at).as_secs_f64() * self.per_second;
-        (self.saved, self.counted_at) =
-            ((self.saved + earned).min(self.per_second * SAVED_SECONDS), now);
-        let has_one = self.saved >= 1.0;
-        self.saved -= f64::from(has_one);
-        has_one
+    fn push(&self, event: Value) {
+        let mut events = self.events.lock();
+        if events.len() == self.limit {
+            events.pop_front();
+        }
+        events.push_back(event);
+        self.added.notify_one();
+    }
+
+    async fn next(&self) -> Value {
+        loop {
+            if let Some(event) = self.events.lock().pop_front() {
+                return event;
+            }
+            self.added.notified().await;
+        }
     }
 }
 
 impl Recorder {
     pub fn new(successes_per_second: u32) -> Self {
-        let (sender, receiver) = mpsc::channel(MOST_UNWRITTEN);
-        let allowance = Allowance::new(successes_per_second, Instant::now()).into();
-        Self { allowance, sender, receiver: receiver.into() }
-    }
-
-    pub fn warn(&self, subject: &dyn Subject, reason: &str, message: &str) {
-        self.record(subject, "Warning", reason, message);
-    }
-
-    pub fn note(&self, subject: &dyn Subject, reason: &str, message: impl FnOnce() -> String) {
-        if self.allowance.lock().spend(Instant::now()) {
-            self.record(subject, "Normal", reason, &message());
+        Self {
+            warnings: Backlog::new(MOST_WARNINGS_WAITING),
+            successes: Backlog::new(MOST_SUCCESSES_WAITING),
+            interval: Duration::from_secs(1).checked_div(successes_per_second),
         }
     }
 
-    /// An event's name comes from its content, so a repeat adds nothing.
-    fn record(&self, subject: &dyn Subject, type_: &str, reason: &str, message: &str) {
-        let ((api_version, kind, object), now) = (subject.identity(), Time(Timestamp::now()));
-        let event = json!({
-            "metadata": {
-                "namespace": object.namespace.as_deref().unwrap_or("default"),
-                "name": format!("{}.{:x}", object.uid(), names::fnv1a(&[reason, message].concat())),
-            },
-            "involvedObject": {
-                "apiVersion": api_version,
-                "kind": kind,
-                "namespace": object.namespace,
-                "name": object.name,
-                "uid": object.uid,
-            },
-            "type": type_,
-            "reason": reason,
-            "message": message,
-            "source": {"component": "flotilla"},
-            "count": 1,
-            "firstTimestamp": now,
-            "lastTimestamp": now,
-        });
-        if self.sender.try_send(event).is_err() {
-            debug!(reason, "too many events are waiting to be recorded");
+    pub fn warn(&self, subject: &dyn Subject, reason: &str, message: &str) {
+        self.warnings.push(event(subject, "Warning", reason, message));
+    }
+
+    pub fn note(&self, subject: &dyn Subject, reason: &str, message: impl FnOnce() -> String) {
+        if self.interval.is_some() {
+            self.successes.push(event(subject, "Normal", reason, &message()));
         }
     }
 
     pub async fn run(&self, hub: &Client) -> Infallible {
-        let mut receiver = self.receiver.lock().await;
-        while let Some(event) = receiver.recv().await {
-            let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
-            let (reason, message) = (text("/reason"), text("/message").unwrap_or_default());
-            match hub.of::<Event>().create(&event).await {
-                Ok(_) if event["type"] == "Warning" => warn!(
-                    kind = text("/involvedObject/kind"),
-                    namespace = text("/involvedObject/namespace"),
-                    name = text("/involvedObject/name"),
-                    reason,
-                    "{message}"
-                ),
-                Ok(_) => {}
-                Err(error) => debug!(%error, reason, "event not recorded"),
+        let warnings = async {
+            loop {
+                write(hub, self.warnings.next().await).await;
             }
+        };
+        let successes = async {
+            let Some(interval) = self.interval else { return pending().await };
+            let mut spent_until = Instant::now();
+            loop {
+                write(hub, self.successes.next().await).await;
+                spent_until = spent_until.max(Instant::now()) + interval;
+                if let Some(next_allowed) = spent_until.checked_sub(SAVED) {
+                    sleep_until(next_allowed).await;
+                }
+            }
+        };
+        tokio::select! {
+            never = warnings => never,
+            never = successes => never,
         }
-        std::future::pending().await
+    }
+}
+
+/// Its name comes from its content, so a repeat adds nothing.
+fn event(subject: &dyn Subject, type_: &str, reason: &str, message: &str) -> Value {
+    let ((api_version, kind, object), now) = (subject.identity(), Time(Timestamp::now()));
+    json!({
+        "metadata": {
+            "namespace": object.namespace.as_deref().unwrap_or("default"),
+            "name": format!("{}.{:x}", object.uid(), names::fnv1a(&[reason, message].concat())),
+        },
+        "involvedObject": {
+            "apiVersion": api_version,
+            "kind": kind,
+            "namespace": object.namespace,
+            "name": object.name,
+            "uid": object.uid,
+        },
+        "type": type_,
+        "reason": reason,
+        "message": message,
+        "source": {"component": "flotilla"},
+        "count": 1,
+        "firstTimestamp": now,
+        "lastTimestamp": now,
+    })
+}
+
+async fn write(hub: &Client, event: Value) {
+    let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
+    let (reason, message) = (text("/reason"), text("/message").unwrap_or_default());
+    match hub.of::<Event>().create(&event).await {
+        Ok(_) if event["type"] == "Warning" => warn!(
+            kind = text("/involvedObject/kind"),
+            namespace = text("/involvedObject/namespace"),
+            name = text("/involvedObject/name"),
+            reason,
+            "{message}"
+        ),
+        Ok(_) => {}
+        Err(error) => debug!(%error, reason, "event not recorded"),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]
-    fn successes_spend_what_was_saved_and_then_keep_to_the_rate() {
-        let start = Instant::now();
-        let mut allowance = Allowance::new(2, start);
-        let mut spent_at = |seconds| {
-            (0..1000).filter(|_| allowance.spend(start + Duration::from_secs(seconds))).count()
-        };
-        assert_eq!([0, 1, 6, 3600].map(&mut spent_at), [60, 2, 10, 60]);
-        assert!(!Allowance::new(0, start).spend(start + Duration::from_secs(60)));
+    fn a_full_backlog_keeps_the_latest() {
+        let backlog = Backlog::new(2);
+        (0..5).for_each(|number| backlog.push(number.into()));
+        assert_eq!(*backlog.events.lock(), [3, 4]);
     }
 }

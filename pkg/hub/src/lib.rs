@@ -56,6 +56,7 @@ use parking_lot::Mutex;
 pub use dedicated::signs_of_workloads;
 pub use flotilla_sync::Probing;
 pub use install::{InstallError, Webhook, install};
+pub use selectors::complaint as selector_complaint;
 
 use crate::twins::Twins;
 

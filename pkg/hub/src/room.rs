@@ -81,6 +81,7 @@ impl Hub {
         let id = &trail.id;
         let lacks_room = turn.decision.as_ref().is_some_and(|decision| {
             decision.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
+                || !decision.stranded.is_empty()
                 || decision.refusals.iter().any(|(_, why)| *why == Refusal::NoRoom)
         });
         let priority = turn.binding.as_ref().and_then(|it| it.spec.schedule_priority.as_ref());

@@ -16,7 +16,10 @@ pub fn of(object: &Value) -> Vec<Component> {
         ("batch.volcano.sh", "Job") => {
             let task = |(index, task): (usize, &Value)| Component {
                 name: task["name"].as_str().map_or_else(|| format!("task-{index}"), Into::into),
-                replicas: replicas::clamp(task["replicas"].as_i64().unwrap_or(1)),
+                // A gang starts as soon as its minimum fits.
+                replicas: replicas::clamp(
+                    task["minAvailable"].as_i64().or(task["replicas"].as_i64()).unwrap_or(1),
+                ),
                 replica_requirements: pod::requirements(&task["template"]["spec"]),
             };
             items(&spec["tasks"]).iter().enumerate().map(task).collect()

@@ -107,6 +107,12 @@ pub fn compile(script: &Customization, operation: Operation) -> Result<(), Error
     compiled.map_err(|error| Error::new(script, operation, &describe(&error)))
 }
 
+/// As [`compile`], and also makes sure that the script defines its function.
+pub fn check(script: &Customization, operation: Operation) -> Result<(), Error> {
+    let defined = full_state().and_then(|lua| define(&lua, script, operation).map(drop));
+    defined.map_err(|error| Error::new(script, operation, &describe(&error)))
+}
+
 /// Calls a script's function. `T` is a tuple of its results.
 pub(crate) fn call<T: DeserializeOwned>(
     script: &Customization,
@@ -139,10 +145,12 @@ fn load(lua: &Lua, script: &Customization, operation: Operation) -> mlua::Result
     lua.load(source).set_name("=line").into_function()
 }
 
-fn run(script: &Customization, operation: Operation, arguments: &[&Value]) -> mlua::Result<Value> {
-    let lua = bare_state(StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS)?;
-    let given = arguments.iter().map(|argument| convert::to_lua(&lua, argument));
-    let given = given.collect::<mlua::Result<MultiValue>>()?;
+fn full_state() -> mlua::Result<Lua> {
+    bare_state(StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS)
+}
+
+/// Confines a state, starts its clock, and runs a script as far as defining its function.
+fn define(lua: &Lua, script: &Customization, operation: Operation) -> mlua::Result<Function> {
     let deadline = Instant::now() + TIME_LIMIT;
     let check_time = move || match Instant::now() < deadline {
         true => Ok(()),
@@ -150,14 +158,20 @@ fn run(script: &Customization, operation: Operation, arguments: &[&Value]) -> ml
     };
     lua.load(PATTERNS).set_name("=patterns").exec()?;
     let confine = lua.load(include_str!("lua/sandbox.lua")).set_name("=sandbox");
-    confine.call::<()>((library::kube(&lua)?, lua.create_function(move |_, ()| check_time())?))?;
+    confine.call::<()>((library::kube(lua)?, lua.create_function(move |_, ()| check_time())?))?;
     let often = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS);
     lua.set_hook(often, move |_, _| check_time().map(|()| VmState::Continue))?;
 
-    load(&lua, script, operation)?.call::<()>(())?;
-    let Ok(function) = lua.globals().get::<Function>(operation.function()) else {
-        return Err(mlua::Error::runtime("the script does not define that function"));
-    };
+    load(lua, script, operation)?.call::<()>(())?;
+    let function = lua.globals().get(operation.function());
+    function.map_err(|_| mlua::Error::runtime("the script does not define that function"))
+}
+
+fn run(script: &Customization, operation: Operation, arguments: &[&Value]) -> mlua::Result<Value> {
+    let lua = full_state()?;
+    let given = arguments.iter().map(|argument| convert::to_lua(&lua, argument));
+    let given = given.collect::<mlua::Result<MultiValue>>()?;
+    let function = define(&lua, script, operation)?;
     let mut results = function.call::<MultiValue>(given)?.into_vec();
     results.resize(if operation == Operation::Replicas { 2 } else { 1 }, mlua::Nil);
     let models = if operation.returns_object() { arguments } else { &[] };

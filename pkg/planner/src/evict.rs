@@ -27,6 +27,12 @@ pub fn begin(eviction: &Eviction, now: Timestamp) -> EvictionTask {
     }
 }
 
+pub fn why_stranded(stranded: &[Eviction], is_stateful: bool) -> Option<String> {
+    let Eviction { from, taint } = stranded.first()?;
+    let why = if is_stateful { "it holds data" } else { "no other cluster can take it" };
+    Some(format!("it stays in {} despite the taint {taint}, because {why}", from.name))
+}
+
 /// Whether a task keeps the old copy in `cluster`.
 pub fn keeps(spec: &BindingSpec, cluster: &str) -> bool {
     spec.graceful_eviction_tasks.iter().any(|task| {

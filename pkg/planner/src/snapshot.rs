@@ -1,9 +1,8 @@
 //! A copy of the hub, on which the hub's own decisions can be played out.
 
-use std::{
-    collections::{BTreeMap, BTreeSet, HashMap},
-    sync::Arc,
-};
+mod shelf;
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject, ResourceInterpreterCustomization, Work,
@@ -15,14 +14,17 @@ use flotilla_api::{
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_policy::{Override, Policy};
 use flotilla_scheduler::Ledger;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use self::shelf::{Shelf, name_of};
 use crate::{Binding, Claim, NotLoaded, Scope, Template, Trail, Turn, View, render, turn};
 
 /// Each round carries a change one step: to a dependency, a peer or the end of an eviction.
 const MOST_ROUNDS: usize = 40;
+/// Two probes at the default rate.
+const LONGEST_UNREPORTED: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
@@ -35,43 +37,10 @@ pub struct Snapshot {
     /// The kinds whose objects are all in `templates`, by group and kind.
     pub kinds: BTreeMap<(String, String), Scope>,
     pub templates: BTreeMap<ObjectId, Arc<Template>>,
+    /// When each cluster last wrote its status, and so its capacity.
+    pub reported_at: BTreeMap<String, Timestamp>,
     bindings: Shelf<Binding>,
     works: Shelf<Work>,
-}
-
-/// Objects by namespace and name, and by the templates that they are about or need.
-#[derive(Clone)]
-struct Shelf<T> {
-    objects: BTreeMap<Name, Arc<T>>,
-    /// Entries outlive their objects' changes, so each lookup checks again.
-    mentions: HashMap<ObjectId, BTreeSet<Name>>,
-}
-
-type Name = (String, String);
-
-fn name_of(object: &impl MetaExt) -> Name {
-    (object.namespace().into(), object.name().into())
-}
-
-impl<T> Default for Shelf<T> {
-    fn default() -> Self {
-        Self { objects: BTreeMap::new(), mentions: HashMap::new() }
-    }
-}
-
-impl<T> Shelf<T> {
-    fn put(&mut self, name: Name, mentions: Vec<ObjectId>, object: T) {
-        for id in mentions {
-            self.mentions.entry(id).or_default().insert(name.clone());
-        }
-        self.objects.insert(name, Arc::new(object));
-    }
-
-    fn find(&self, id: &ObjectId, listed: impl Fn(&T) -> Vec<ObjectId>) -> Vec<Arc<T>> {
-        let objects =
-            self.mentions.get(id).into_iter().flatten().filter_map(|it| self.objects.get(it));
-        objects.filter(|object| listed(object).contains(id)).cloned().collect()
-    }
 }
 
 impl Snapshot {
@@ -91,14 +60,14 @@ impl Snapshot {
 
     /// What the hub would decide about one template now.
     pub fn decide(&self, template: &Template, now: Timestamp) -> Result<Turn, NotLoaded> {
-        Ok(self.play(template, &self.ledger(), now)?.1)
+        Ok(self.play(template, &self.ledger(now), now)?.1)
     }
 
     /// Stores the hub's decisions until they stop changing, as if every member did as it was told.
     /// Returns the last turn of each template.
     pub fn settle(&mut self, now: Timestamp) -> Result<BTreeMap<ObjectId, Turn>, NotLoaded> {
         self.load_selected()?;
-        let (ledger, mut turns) = (self.ledger(), BTreeMap::new());
+        let (ledger, mut turns) = (self.ledger(now), BTreeMap::new());
         let mut ids: Vec<_> = self.templates.keys().cloned().collect();
         ids.retain(|id| {
             flotilla_policy::is_within_reach(id) && !self.templates[id].metadata.is_deleting()
@@ -126,11 +95,19 @@ impl Snapshot {
         kinds.try_for_each(|(group, kind)| self.load(group, kind).map(drop))
     }
 
-    fn ledger(&self) -> Mutex<Ledger> {
+    fn ledger(&self, now: Timestamp) -> Mutex<Ledger> {
         let mut ledger = Ledger::default();
         for binding in self.bindings.objects.values().filter(|it| !it.metadata.is_deleting()) {
             let trail = self.trail(&binding.subject());
-            ledger.record(&trail.id, Some(&binding.spec), |cluster| trail.started(cluster));
+            let placed = binding.status.last_scheduled_time.as_ref().map_or(now, |time| time.0);
+            // The hub goes on counting started replicas until their cluster's capacity shows them.
+            let is_unreported = |cluster: &str| {
+                now.duration_since(placed) < LONGEST_UNREPORTED
+                    && self.reported_at.get(cluster).is_some_and(|at| *at <= placed)
+            };
+            let started =
+                |cluster: &str| if is_unreported(cluster) { 0 } else { trail.started(cluster) };
+            ledger.record(&trail.id, Some(&binding.spec), started);
         }
         Mutex::new(ledger)
     }

@@ -244,6 +244,10 @@ fn a_taint_does_not_evict_a_workload_whose_volume_would_go_with_it() {
     hub.settle();
     hub.taint_a(true);
     assert_eq!(hub.settle(), "a/data a/keeper b/data b/keeper b/web");
+    assert_eq!(
+        hub.turn("Pod", "keeper").remark.unwrap(),
+        "it stays in a despite the taint repair:NoExecute, because it holds data"
+    );
 }
 
 #[test]

@@ -28,7 +28,7 @@ pub struct Turn {
     pub works: Changes,
     /// Present if the hub's own scheduler chose the clusters.
     pub decision: Option<Decision>,
-    /// Why it did not, or why the policy's present rules do not count yet.
+    /// Why it did not, or why a policy's present rules or a taint have no effect yet.
     pub remark: Option<String>,
     pub faults: Vec<Fault>,
     /// Present under `propagateDeps`.
@@ -199,6 +199,8 @@ impl Inputs<'_> {
             let decision = schedule::schedule(binding, is_stateful, &members, &ledger, self.now);
             let tasks = decision.evictions.iter().map(|it| evict::begin(it, self.now));
             binding.spec.graceful_eviction_tasks.extend(tasks);
+            turn.remark =
+                evict::why_stranded(&decision.stranded, is_stateful).or(turn.remark.take());
             turn.again_at = decision.again_at;
             turn.decision = Some(decision);
         }

@@ -59,7 +59,15 @@ pub fn weigh(
         candidates.retain_mut(|candidate| {
             candidate.weight = weight_of(candidate).unwrap_or_default();
             if candidate.weight <= 0 {
-                workings.insert(candidate.name().into(), "no static weight matches it".into());
+                let working = match candidate.held.is_some()
+                    && request.occasion == Occasion::Routine
+                {
+                    true => {
+                        "no static weight matches it, so its replicas move at the next rebalance"
+                    }
+                    false => "no static weight matches it",
+                };
+                workings.insert(candidate.name().into(), working.into());
             }
             candidate.weight > 0
         });
@@ -133,13 +141,15 @@ pub fn assign(
         webster::divide_above(total, &weights, &with_seeds(kept, chosen, total), seed)
     } else {
         let shares = by_room(request, strategy, chosen, total, is_growing, seed);
-        for it in chosen {
+        for (index, it) in chosen.iter().enumerate() {
             let tier = if it.tier == 0 {
                 String::new()
             } else {
                 format!(", in overflow group {}", it.tier)
             };
-            note(it, format!("had {} and room for {} more{tier}", it.share(), it.room));
+            let is_spare = it.room > 0 && shares.as_ref().is_ok_and(|shares| shares[index] == 0);
+            let verdict = if is_spare { ", but others sufficed" } else { "" };
+            note(it, format!("had {} and room for {} more{tier}{verdict}", it.share(), it.room));
         }
         decision.is_from_capacity = true;
         shares?

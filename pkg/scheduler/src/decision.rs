@@ -21,6 +21,8 @@ pub struct Decision {
     pub is_from_capacity: bool,
     /// The clusters that it is to leave because of a taint.
     pub evictions: Vec<Eviction>,
+    /// Those that it cannot leave, because it holds data or has nowhere else to go.
+    pub stranded: Vec<Eviction>,
     /// When a toleration runs out.
     pub again_at: Option<Timestamp>,
 }

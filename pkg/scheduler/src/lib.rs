@@ -67,18 +67,20 @@ pub enum Occasion {
 pub fn schedule(request: &Request, clusters: &[&Cluster], ledger: &Ledger) -> Decision {
     let staying = still_members(&request.spec.clusters, clusters);
     let (due, again_at) = evictions(request, &staying, clusters);
-    let mut decision = None;
-    if !due.is_empty() {
+    let elsewhere = (!due.is_empty() && !request.is_stateful).then(|| {
         let mut rest = staying.clone();
         rest.retain(|target| !due.iter().any(|eviction| eviction.from == *target));
-        // With nowhere to go, a tainted cluster is better than none.
-        decision = Some(place(request, &rest, clusters, ledger))
-            .filter(|elsewhere| elsewhere.failure.is_none())
-            .map(|elsewhere| Decision { evictions: due, ..elsewhere });
-    }
-    let mut decision = decision.unwrap_or_else(|| place(request, &staying, clusters, ledger));
+        place(request, &rest, clusters, ledger)
+    });
+    // With nowhere to go, a tainted cluster is better than none.
+    let mut decision = match elsewhere.filter(|elsewhere| elsewhere.failure.is_none()) {
+        Some(elsewhere) => Decision { evictions: due, ..elsewhere },
+        None => Decision { stranded: due, ..place(request, &staying, clusters, ledger) },
+    };
+    let Decision { stranded, clusters: chosen, .. } = &mut decision;
+    stranded.retain(|it| chosen.iter().any(|target| target.name == it.from.name));
     decision.clusters.sort_by(|a, b| a.name.cmp(&b.name));
-    Decision { again_at, ..decision }
+    Decision { again_at: again_at.filter(|_| !request.is_stateful), ..decision }
 }
 
 /// The targets whose cluster exists and is not leaving.
@@ -94,7 +96,7 @@ fn evictions(
     clusters: &[&Cluster],
 ) -> (Vec<Eviction>, Option<Timestamp>) {
     let (mut due, mut next) = (Vec::new(), Timestamp::MAX);
-    for cluster in clusters.iter().filter(|_| !request.is_stateful) {
+    for cluster in clusters {
         let tolerations = &request.placement.cluster_tolerations;
         let evicting = cluster.spec.taints.iter().filter(|it| it.effect == TaintEffect::NoExecute);
         let ends = evicting.map(|it| (taints::borne_until(it, tolerations, request.now), it));

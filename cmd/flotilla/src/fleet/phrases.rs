@@ -3,6 +3,7 @@
 use flotilla_api::{
     Cluster,
     binding::{ClusterReport, TargetCluster},
+    work::Health,
 };
 
 /// Such as `edge=1 member1=2`, or just the names for a kind without replicas.
@@ -44,5 +45,12 @@ pub fn symptoms(report: &ClusterReport) -> Vec<String> {
             Some(format!("not {}: {}", it["type"].as_str()?, it["message"].as_str()?))
         }),
     );
+    if words.is_empty() && report.health == Some(Health::Unhealthy) {
+        words.push(match status["phase"].as_str() {
+            Some(phase) => format!("its phase is {phase}"),
+            None if status.is_null() => "its controller has written no status yet".into(),
+            None => "its status does not show this version as ready".into(),
+        });
+    }
     words
 }

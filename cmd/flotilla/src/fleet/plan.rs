@@ -2,6 +2,7 @@
 
 mod admit;
 mod forecast;
+mod lint;
 mod stage;
 
 use std::path::PathBuf;
@@ -60,12 +61,15 @@ pub async fn run(args: Args) -> Result<()> {
     // What the hub is about to do anyway is no effect of the files.
     let before = reader.with_kinds(&mut copy, settle).await?;
     let mut copy = before.state.clone();
-    stage::all(admitted, &mut copy, now)?;
+    stage::all(&admitted, &mut copy, now)?;
     let after = reader.with_kinds(&mut copy, settle).await?;
     let unread = reader.forbidden.join(", ");
     ensure!(unread.is_empty(), "a plan needs the right to list these in every namespace: {unread}");
 
-    let forecast = Forecast::between(&before, &after);
+    let mut forecast = Forecast::between(&before, &after);
+    let lint =
+        |it: &admit::Admitted| lint::warnings(&it.document.value, &reader.catalog, &after.state);
+    forecast.warnings.extend(admitted.iter().flat_map(lint));
     match args.output {
         Some(format) => say(format.render(&json!(forecast))?),
         None => say(forecast.render(!args.summary)?),

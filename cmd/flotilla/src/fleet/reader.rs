@@ -12,6 +12,7 @@ use flotilla_interpreter::Definition;
 use flotilla_planner::{NotLoaded, Scope, Snapshot, Template};
 use flotilla_policy::{Policy, is_template_kind};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 pub struct Reader<'a> {
@@ -33,7 +34,10 @@ impl<'a> Reader<'a> {
     pub async fn rules(&mut self, namespace: &str) -> Result<Snapshot> {
         let (hub, mut copy) = (self.client, Snapshot::default());
         let (all, local) = (Query::default(), Query::namespace(namespace));
-        copy.clusters = shared(self.list(hub.of::<Cluster>(), &all, typed).await?);
+        for (cluster, reported) in self.list(hub.of::<Cluster>(), &all, with_report_time).await? {
+            copy.reported_at.extend(reported.map(|time| (cluster.metadata.name().into(), time)));
+            copy.clusters.push(Arc::new(cluster));
+        }
         copy.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
         copy.customizations =
             shared(self.list(hub.of::<ResourceInterpreterCustomization>(), &all, typed).await?);
@@ -128,6 +132,13 @@ impl<'a> Reader<'a> {
         // The hub too passes over an object that it cannot decode.
         Ok(decoded.flatten().collect())
     }
+}
+
+fn with_report_time(cluster: Value) -> serde_json::Result<(Cluster, Option<Timestamp>)> {
+    let entries = cluster["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let reports = entries.filter(|entry| entry["subresource"] == "status");
+    let time = reports.filter_map(|entry| entry["time"].as_str()?.parse().ok()).max();
+    Ok((typed(cluster)?, time))
 }
 
 fn shared<T>(objects: Vec<T>) -> Vec<Arc<T>> {

@@ -2,9 +2,10 @@
 
 mod survey;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use flotilla_api::{Cluster, ClusterResourceBinding, ResourceBinding, Work, keys::label};
-use flotilla_control::{Query, typed};
+use flotilla_control::{Partial, Query, typed};
+use k8s_openapi::api::core::v1::Namespace;
 use serde_json::json;
 
 use self::survey::{Survey, Usage};
@@ -36,6 +37,11 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let Hub { client, .. } = &Hub::connect(&args.hub).await?;
     let (mut reader, all) = (Reader::new(client).await?, Query::default());
+    if let Some(name) = &args.namespace {
+        // A tenant may not be allowed to look.
+        let found = client.of::<Namespace>().get::<Partial>("", name).await;
+        ensure!(!matches!(found, Ok(None)), "the hub has no namespace named {name:?}");
+    }
     let clusters = reader.list(client.of::<Cluster>(), &all, typed).await?;
     let local = Query::namespace(args.namespace.as_deref().unwrap_or_default());
     let (mut bindings, mut works) =

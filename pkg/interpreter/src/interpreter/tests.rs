@@ -245,7 +245,7 @@ fn what_the_member_wrote_is_retained() {
 fn flink_and_volcano_have_components() {
     let resource = json!({"resource": {"cpu": 0.5, "memory": "1Gi"}});
     let flink = json!({"jobManager": resource, "taskManager": resource, "job": {"parallelism": 5}, "flinkConfiguration": {"taskmanager.numberOfTaskSlots": "2"}});
-    let volcano = json!({"tasks": [{"name": "worker", "replicas": 4}]});
+    let volcano = json!({"tasks": [{"name": "worker", "replicas": 6, "minAvailable": 4}]});
     let parts = |api_version, kind, spec: Value| {
         let demand =
             Interpreter::default().demand(&object(api_version, kind, json!({"spec": spec})));

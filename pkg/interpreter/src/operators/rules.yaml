@@ -143,3 +143,8 @@
   kinds: [StatefulSet]
   having: [volumeClaimTemplates]
   stateful: true
+
+# These hold other objects.
+- groups: ["", apiextensions.k8s.io]
+  kinds: [Namespace, CustomResourceDefinition]
+  stateful: true

@@ -111,7 +111,9 @@ fn contest(copy: &Snapshot, template: &Template, knows_all: bool) -> (Option<Str
     let Some(((best, winner), others)) = ranking.split_first() else {
         let near = policies.iter().filter(|policy| {
             policy.selects(template.candidate()).is_none()
-                && policy.spec.resource_selectors.iter().any(|it| it.kind == template.kind)
+                && policy.spec.resource_selectors.iter().any(|it| {
+                    it.kind == template.kind && it.name.iter().all(|name| name == marks.name())
+                })
         });
         let why = "it names this kind, but its selectors do not match the object";
         return (None, near.map(|policy| Loser { policy: policy.to_string(), why }).collect());
@@ -180,7 +182,13 @@ fn in_cluster(
         }
         _ => refusal
             .map(|(_, why)| why.to_string())
-            .or_else(|| decision?.workings.get(name).cloned()),
+            .or_else(|| decision?.workings.get(name).cloned())
+            .or_else(|| {
+                decision?
+                    .failure
+                    .as_ref()
+                    .map(|_| "it qualifies, but the placement as a whole fails".into())
+            }),
     };
     let work = trail.work_in(name);
     let mut faults = turn.iter().flat_map(|turn| &turn.faults);

@@ -39,7 +39,7 @@ pub fn of(account: &Account) -> Node {
 
     let group = account.affinity_group.as_ref().map(|name| format!(", from the group {name}"));
     let needed = account.dependencies.iter().map(|it| {
-        let verdict = if it.sent { "sent first" } else { "not sent" };
+        let verdict = if it.sent { "sent with it" } else { "not sent" };
         node(format!(
             "{}: {}",
             it.object,

@@ -26,7 +26,7 @@ pub struct Forecast {
     /// Sorted by object and cluster.
     pub changes: Vec<Change>,
     /// What would newly keep an object from going where its policy says.
-    warnings: Vec<String>,
+    pub warnings: Vec<String>,
 }
 
 #[derive(Serialize)]

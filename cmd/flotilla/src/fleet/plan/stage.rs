@@ -18,8 +18,8 @@ use super::admit::Admitted;
 /// Above every resourceVersion that the hub has given out.
 const LATEST_VERSION: u64 = u64::MAX / 2;
 
-pub fn all(objects: Vec<Admitted>, copy: &mut Snapshot, now: Timestamp) -> Result<()> {
-    let edits = objects.into_iter().filter(|it| it.is_edit).map(|it| it.document);
+pub fn all(objects: &[Admitted], copy: &mut Snapshot, now: Timestamp) -> Result<()> {
+    let edits = objects.iter().filter(|it| it.is_edit).map(|it| it.document.clone());
     for (version, mut document) in (LATEST_VERSION..).zip(edits) {
         // A Lazy policy acts on which of it and a template was written later.
         let metadata = &mut document.value["metadata"];

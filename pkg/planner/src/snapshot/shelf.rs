@@ -1,0 +1,41 @@
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use flotilla_api::{MetaExt, ObjectId};
+
+/// Objects by namespace and name, and by the templates that they are about or need.
+#[derive(Clone)]
+pub struct Shelf<T> {
+    pub objects: BTreeMap<Name, Arc<T>>,
+    /// Entries outlive their objects' changes, so each lookup checks again.
+    pub mentions: HashMap<ObjectId, BTreeSet<Name>>,
+}
+
+pub type Name = (String, String);
+
+pub fn name_of(object: &impl MetaExt) -> Name {
+    (object.namespace().into(), object.name().into())
+}
+
+impl<T> Default for Shelf<T> {
+    fn default() -> Self {
+        Self { objects: BTreeMap::new(), mentions: HashMap::new() }
+    }
+}
+
+impl<T> Shelf<T> {
+    pub fn put(&mut self, name: Name, mentions: Vec<ObjectId>, object: T) {
+        for id in mentions {
+            self.mentions.entry(id).or_default().insert(name.clone());
+        }
+        self.objects.insert(name, Arc::new(object));
+    }
+
+    pub fn find(&self, id: &ObjectId, listed: impl Fn(&T) -> Vec<ObjectId>) -> Vec<Arc<T>> {
+        let objects =
+            self.mentions.get(id).into_iter().flatten().filter_map(|it| self.objects.get(it));
+        objects.filter(|object| listed(object).contains(id)).cloned().collect()
+    }
+}
