@@ -147,3 +147,10 @@ fn interpret_tries_scripts_on_a_file_without_a_hub() {
     assert_eq!(interpret("--check", failing).ok(), "trial InterpretHealth: ok\n");
     assert!(!interpret("--check", json!({"retention": "function Retane() end"})).status.success());
 }
+
+#[test]
+fn interpret_refuses_a_count_that_is_text() {
+    let quoted = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": "6"}});
+    run(flotilla("interpret --observed-file -"), &quoted.to_string())
+        .refused_in_one_line(r#"spec.replicas must be a whole number, not "6""#);
+}

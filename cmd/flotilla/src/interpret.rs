@@ -10,7 +10,7 @@ use flotilla_api::{
     group_of,
     work::Health,
 };
-use flotilla_interpreter::{Definition, Interpreter, Report, lua};
+use flotilla_interpreter::{Definition, Interpreter, Report, lua, replicas};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -88,6 +88,9 @@ pub fn run(args: &Args) -> Result<()> {
         ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
     let definition =
         definitions.into_iter().find(|it| it.group == group_of(api_version) && it.kind == kind);
+    if scripts.is_empty() {
+        [&observed, &desired].into_iter().flatten().try_for_each(check_counts)?;
+    }
     let has_scripts = !scripts.is_empty();
     let interpreter = Interpreter::new(api_version, kind, scripts, definition.map(Arc::new));
     ensure!(
@@ -129,6 +132,21 @@ fn one_object(file: &Option<PathBuf>) -> Result<Option<Value>> {
         objects.len()
     );
     Ok(objects.pop().map(|document| document.value))
+}
+
+/// The built-in rules trust an apiserver to have refused a count that is not a number. A file has met none.
+fn check_counts(object: &Value) -> Result<()> {
+    if replicas::count(object).is_none() {
+        return Ok(());
+    }
+    for field in ["replicas", "parallelism", "completions"] {
+        let count = &object["spec"][field];
+        ensure!(
+            count.is_null() || count.is_u64(),
+            "spec.{field} must be a whole number, not {count}"
+        );
+    }
+    Ok(())
 }
 
 struct Trial<'a> {
