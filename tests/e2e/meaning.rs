@@ -153,4 +153,15 @@ fn interpret_refuses_a_count_that_is_text() {
     let quoted = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web"}, "spec": {"replicas": "6"}});
     run(flotilla("interpret --observed-file -"), &quoted.to_string())
         .refused_in_one_line(r#"spec.replicas must be a whole number, not "6""#);
+
+    let file = folder("interpret").join("quoted.json");
+    std::fs::write(&file, quoted.to_string()).unwrap();
+    let health = json!({"healthInterpretation": "function InterpretHealth(o) return true end"});
+    let script = merged(
+        customization("well", "apps", health),
+        json!({"spec": {"target": {"kind": "Deployment"}}}),
+    );
+    let mut command = flotilla("interpret -f - --observed-file");
+    command.arg(&file);
+    run(command, &script.to_string()).refused_in_one_line("quoted.json:1: spec.replicas must be");
 }

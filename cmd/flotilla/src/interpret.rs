@@ -88,9 +88,6 @@ pub fn run(args: &Args) -> Result<()> {
         ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
     let definition =
         definitions.into_iter().find(|it| it.group == group_of(api_version) && it.kind == kind);
-    if scripts.is_empty() {
-        [&observed, &desired].into_iter().flatten().try_for_each(check_counts)?;
-    }
     let has_scripts = !scripts.is_empty();
     let interpreter = Interpreter::new(api_version, kind, scripts, definition.map(Arc::new));
     ensure!(
@@ -131,10 +128,13 @@ fn one_object(file: &Option<PathBuf>) -> Result<Option<Value>> {
         file.display(),
         objects.len()
     );
-    Ok(objects.pop().map(|document| document.value))
+    let Document { origin, value } = objects.remove(0);
+    check_counts(&value).context(origin)?;
+    Ok(Some(value))
 }
 
-/// The built-in rules trust an apiserver to have refused a count that is not a number. A file has met none.
+/// The built-in rules rely on an apiserver to refuse a count that is not a number, and no
+/// apiserver has checked a file.
 fn check_counts(object: &Value) -> Result<()> {
     if replicas::count(object).is_none() {
         return Ok(());
