@@ -258,7 +258,9 @@ spec:
                   type: object
                 type: array
               conditions:
-                description: Ready and CompleteAPIEnablements.
+                description: >-
+                  Ready and CompleteAPIEnablements; Removed while it is being deleted; and any
+                  that others add.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -384,6 +386,10 @@ spec:
                 type: object
               kubernetesVersion:
                 description: The version of the member's apiserver.
+                type: string
+              lastHeardTime:
+                description: "Set while the member is not Ready: when it last answered."
+                format: date-time
                 type: string
               nodeSummary:
                 description: Counts of the member's nodes.

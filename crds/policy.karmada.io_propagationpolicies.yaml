@@ -62,7 +62,7 @@ spec:
                   type: string
                 type: array
               failover:
-                description: "When and how workloads move away from a failure. Note: this field is not supported by this version of Flotilla."
+                description: When and how workloads move away from a failure.
                 properties:
                   application:
                     description: For a workload that is unhealthy in a working cluster.
@@ -79,8 +79,11 @@ spec:
                             type: integer
                         type: object
                       gracePeriodSeconds:
-                        description: The longest that a graceful purge waits for the new copy.
+                        description: >-
+                          The longest that a graceful purge waits for the new copy. Without it, as long
+                          as it takes.
                         format: int32
+                        minimum: 1.0
                         type: integer
                       purgeMode:
                         default: Gracefully
@@ -102,14 +105,20 @@ spec:
                               properties:
                                 aliasLabelName:
                                   description: The label that receives it.
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 jsonPath:
-                                  description: Where it is in the old copy's status.
+                                  description: Where it is in the old copy's status, such as `{.jobStatus.jobID}`.
+                                  maxLength: 1024
+                                  minLength: 1
                                   type: string
                               required:
                               - aliasLabelName
                               - jsonPath
                               type: object
+                            minItems: 1
                             type: array
                         required:
                         - rules
@@ -117,6 +126,10 @@ spec:
                     required:
                     - decisionConditions
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .gracePeriodSeconds
+                      message: applies only to purgeMode Gracefully
+                      rule: "!has(self.gracePeriodSeconds) || self.purgeMode in ['Gracefully', 'Graciously']"
                   cluster:
                     description: For a cluster with a NoExecute taint.
                     properties:
@@ -137,14 +150,20 @@ spec:
                               properties:
                                 aliasLabelName:
                                   description: The label that receives it.
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 jsonPath:
-                                  description: Where it is in the old copy's status.
+                                  description: Where it is in the old copy's status, such as `{.jobStatus.jobID}`.
+                                  maxLength: 1024
+                                  minLength: 1
                                   type: string
                               required:
                               - aliasLabelName
                               - jsonPath
                               type: object
+                            minItems: 1
                             type: array
                         required:
                         - rules
@@ -795,10 +814,9 @@ spec:
             - fieldPath: .schedulerName
               message: cannot be changed
               rule: self.schedulerName == oldSelf.schedulerName
-            - fieldPath: .failover
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.failover)"
+            - fieldPath: .propagateDeps
+              message: must be true for application failover
+              rule: "!self.?failover.?application.hasValue() || self.?propagateDeps.orValue(false) || self.?association.orValue(false)"
           status:
             description: What a propagation policy applies to.
             properties:

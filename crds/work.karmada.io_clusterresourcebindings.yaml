@@ -179,7 +179,7 @@ spec:
                 - Overwrite
                 type: string
               failover:
-                description: "The policy's failover rules. Note: this field is not supported by this version of Flotilla."
+                description: The policy's failover rules.
                 properties:
                   application:
                     description: For a workload that is unhealthy in a working cluster.
@@ -196,8 +196,11 @@ spec:
                             type: integer
                         type: object
                       gracePeriodSeconds:
-                        description: The longest that a graceful purge waits for the new copy.
+                        description: >-
+                          The longest that a graceful purge waits for the new copy. Without it, as long
+                          as it takes.
                         format: int32
+                        minimum: 1.0
                         type: integer
                       purgeMode:
                         default: Gracefully
@@ -219,14 +222,20 @@ spec:
                               properties:
                                 aliasLabelName:
                                   description: The label that receives it.
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 jsonPath:
-                                  description: Where it is in the old copy's status.
+                                  description: Where it is in the old copy's status, such as `{.jobStatus.jobID}`.
+                                  maxLength: 1024
+                                  minLength: 1
                                   type: string
                               required:
                               - aliasLabelName
                               - jsonPath
                               type: object
+                            minItems: 1
                             type: array
                         required:
                         - rules
@@ -234,6 +243,10 @@ spec:
                     required:
                     - decisionConditions
                     type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .gracePeriodSeconds
+                      message: applies only to purgeMode Gracefully
+                      rule: "!has(self.gracePeriodSeconds) || self.purgeMode in ['Gracefully', 'Graciously']"
                   cluster:
                     description: For a cluster with a NoExecute taint.
                     properties:
@@ -254,14 +267,20 @@ spec:
                               properties:
                                 aliasLabelName:
                                   description: The label that receives it.
+                                  maxLength: 317
+                                  pattern: >-
+                                    ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
                                   type: string
                                 jsonPath:
-                                  description: Where it is in the old copy's status.
+                                  description: Where it is in the old copy's status, such as `{.jobStatus.jobID}`.
+                                  maxLength: 1024
+                                  minLength: 1
                                   type: string
                               required:
                               - aliasLabelName
                               - jsonPath
                               type: object
+                            minItems: 1
                             type: array
                         required:
                         - rules
@@ -1055,11 +1074,6 @@ spec:
             required:
             - resource
             type: object
-            x-kubernetes-validations:
-            - fieldPath: .failover
-              message: this field is not supported by this version of Flotilla
-              reason: FieldValueForbidden
-              rule: "!has(self.failover)"
           status:
             description: What scheduling decided, and what each member reports.
             properties:
@@ -1084,6 +1098,10 @@ spec:
                       - Unhealthy
                       - Unknown
                       type: string
+                    lastHeardTime:
+                      description: "Set while the member is not Ready: when it was last heard from, and so the age of the rest."
+                      format: date-time
+                      type: string
                     status:
                       description: The part of the object's status that is passed back.
                       type: object
@@ -1094,8 +1112,8 @@ spec:
                 type: array
               conditions:
                 description: >-
-                  Scheduled and FullyApplied; and, only while they are False, Claimed, Rendered
-                  and Interpreted.
+                  Scheduled and FullyApplied; and, only while they are False, Claimed, Rendered,
+                  Interpreted, Settled and InSync.
                 items:
                   description: One aspect of an object's state.
                   properties:

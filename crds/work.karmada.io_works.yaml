@@ -54,7 +54,7 @@ spec:
             description: What the member reports.
             properties:
               conditions:
-                description: Applied, Dispatching, Interpreted and Withdrawn.
+                description: Applied, Dispatching, Interpreted, InSync and Withdrawn.
                 items:
                   description: One aspect of an object's state.
                   properties:
@@ -88,6 +88,102 @@ spec:
                   - reason
                   - status
                   - type
+                  type: object
+                type: array
+              drift:
+                description: >-
+                  The latest ways in which the objects were found to differ from their manifests,
+                  newest last.
+                items:
+                  description: One way in which a copy was found to differ from its manifest.
+                  properties:
+                    count:
+                      description: How many times it was.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      type: integer
+                    deleted:
+                      description: Whether the whole object was missing.
+                      type: boolean
+                    fields:
+                      description: The first of the fields that differed.
+                      items:
+                        description: >-
+                          A field that differed. A Secret's values are masked, and long ones are cut
+                          short.
+                        properties:
+                          changedAt:
+                            description: When that manager last wrote to the object, by the member's clock.
+                            format: date-time
+                            type: string
+                          found:
+                            description: The member's value, as JSON. Absent if the field was removed.
+                            type: string
+                          manager:
+                            description: The field manager that set it. Kubernetes does not record who removes a field.
+                            type: string
+                          path:
+                            description: Its place in the manifest, as a JSON pointer.
+                            type: string
+                          wanted:
+                            description: The manifest's value, as JSON.
+                            type: string
+                        required:
+                        - path
+                        - wanted
+                        type: object
+                      type: array
+                    identifier:
+                      description: The object.
+                      properties:
+                        group:
+                          description: Its API group, absent for the core group.
+                          type: string
+                        kind:
+                          description: Its kind.
+                          type: string
+                        name:
+                          description: Its name.
+                          type: string
+                        namespace:
+                          description: Its namespace, unless it is cluster-scoped.
+                          type: string
+                        ordinal:
+                          description: Its position among the manifests, from 0.
+                          format: int32
+                          maximum: 2147483647.0
+                          minimum: 0.0
+                          type: integer
+                        resource:
+                          description: The plural name of its resource.
+                          type: string
+                        version:
+                          description: Its API version.
+                          type: string
+                      required:
+                      - kind
+                      - name
+                      - ordinal
+                      - resource
+                      - version
+                      type: object
+                    moreFields:
+                      description: How many more did.
+                      format: int32
+                      maximum: 2147483647.0
+                      minimum: 0.0
+                      type: integer
+                    repaired:
+                      description: Whether it was put right, rather than only reported.
+                      type: boolean
+                    time:
+                      description: When it was last found so.
+                      format: date-time
+                      type: string
+                  required:
+                  - count
+                  - identifier
                   type: object
                 type: array
               manifestStatuses:

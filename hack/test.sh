@@ -4,6 +4,8 @@
 # test programs: `hack/test.sh gateway::`.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-# The tests mostly wait on apiservers, so more run at once than a small machine has cores.
-export RUST_TEST_THREADS=${RUST_TEST_THREADS:-6}
+# Every test gets a thread, and the harness decides how many work at once.
+export RUST_TEST_THREADS=${RUST_TEST_THREADS:-400}
+# The Kubernetes programs otherwise spend about a quarter of their time collecting garbage.
+export GOGC=${GOGC:-300}
 exec cargo test --locked --workspace --no-fail-fast -- "$@"

@@ -59,7 +59,7 @@ fn an_invalid_cluster_is_refused_with_the_field_named() {
 }
 
 #[test]
-fn an_invalid_or_unsupported_policy_is_refused_with_the_field_named() {
+fn an_invalid_policy_is_refused_with_the_field_named() {
     let placement = |placement| json!({"placement": placement});
     let scheduling = |scheduling| placement(json!({"replicaScheduling": scheduling}));
     let affinity = |selector: &str, key, operator| {
@@ -97,8 +97,16 @@ fn an_invalid_or_unsupported_policy_is_refused_with_the_field_named() {
             "staticWeightList[0].weight",
         ),
         (
-            json!({"failover": {"cluster": {}}}),
-            "spec.failover: Forbidden: this field is not supported",
+            json!({"failover": {"application": {"decisionConditions": {}}}}),
+            "must be true for application failover",
+        ),
+        (
+            json!({"propagateDeps": true, "failover": {"application": {"decisionConditions": {}, "purgeMode": "Never", "gracePeriodSeconds": 5}}}),
+            "applies only to purgeMode Gracefully",
+        ),
+        (
+            json!({"failover": {"cluster": {"statePreservation": {"rules": [{"aliasLabelName": "a b", "jsonPath": "{.a}"}]}}}}),
+            "aliasLabelName",
         ),
         (
             json!({"preemption": "Always", "resourceSelectors": [{"apiVersion": "v1", "kind": "Service"}]}),
@@ -129,8 +137,17 @@ fn an_invalid_or_unsupported_policy_is_refused_with_the_field_named() {
         try_create(merged(policy("bad", &[&service("web")], json!({})), json!({"spec": spec})))
             .refused(field);
     }
-    try_create(cluster_policy("bad", &[&service("web")], json!({"failover": {}})))
-        .refused("spec.failover");
+    for (option, value) in [
+        ("failback-after", "soon"),
+        ("move-stateful", "yes"),
+        ("drift", "off"),
+        ("drift-ignore", "spec.replicas"),
+    ] {
+        let annotations = json!({format!("flotilla.io/{option}"): value});
+        let policy = cluster_policy("bad", &[&service("web")], json!({}));
+        try_create(merged(policy, json!({"metadata": {"annotations": annotations}})))
+            .refused(&format!("{option} must be"));
+    }
 }
 
 #[test]

@@ -5,6 +5,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use crate::{
+    certificates::is_let_in,
     cluster_proxy,
     harness::{manifests::*, *},
     paths,
@@ -146,11 +147,7 @@ fn certificates_are_renewed_with_no_restart_and_no_cut() {
 
     for generation in 0..2 {
         let former = member.agent_route();
-        until(|| {
-            block_on(async {
-                flotilla_control::Client::new(&former).unwrap().get_text("/api").await.is_err()
-            })
-        });
+        until(|| !is_let_in(&former));
         let name = format!("after-expiry-{generation}");
         hub.apply("default", &with_policy(config_map(&name, json!({})), json!({})));
         hub.until_fully_applied("default", &format!("{name}-configmap"));

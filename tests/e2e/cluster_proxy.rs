@@ -137,8 +137,8 @@ fn the_hub_decides_by_cluster_and_by_verb() {
 
 #[test]
 fn idle_streams_outlast_every_timeout_of_the_link() {
-    /// Longer than the link's timeout, twice over, and than a request's deadline.
-    const IDLE: Duration = Duration::from_secs(45);
+    /// Longer than the link's timeout, a request's deadline, and the apiserver's own 60 s.
+    const IDLE: Duration = Duration::from_secs(90);
     let fleet = fleet();
     let (hub, ns) = (&fleet.hub, fleet.namespace("idle"));
     hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));

@@ -89,9 +89,7 @@ fn a_copy_is_watched_again_when_its_kind_returns() {
     const KIND: &str = "Widget.returning.test";
     let fleet = fleet();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("returning"));
-    [&hub.cluster, edge]
-        .iter()
-        .for_each(|cluster| cluster.apply("", &[widget_crd("returning.test")]));
+    [&hub.0, edge].iter().for_each(|cluster| cluster.apply("", &[widget_crd("returning.test")]));
     until(|| {
         hub.pipe("apply -n returning", &with_policy(widget("returning.test", "w"), on(&["edge"])))
             .status

@@ -87,7 +87,7 @@ fn kubectl_works_with_a_certificate_and_with_a_token() {
     let robot = Cluster::new(&robot);
     assert_contains(&robot.kubectl("auth whoami"), "system:serviceaccount:kubectl:robot");
 
-    for (user, name) in [(&hub.cluster, "by-certificate"), (&robot, "by-token")] {
+    for (user, name) in [(&hub.0, "by-certificate"), (&robot, "by-token")] {
         let mut watch = Daemon::start(
             user.command("-n kubectl get configmaps --watch -o yaml"),
             &folder("gateway").join(name),
@@ -107,7 +107,6 @@ fn kubectl_works_with_a_certificate_and_with_a_token() {
             || user.try_kubectl("explain pp.spec.placement").stdout,
             |text| text.contains("The clusters to consider"),
         );
-        assert_contains(&user.kubectl("explain pp.spec.failover"), "supported");
     }
 }
 

@@ -1,11 +1,16 @@
 //! What the tests share.
 
+mod citadel;
 mod cluster;
 mod federation;
 mod http;
+mod hub;
 pub mod manifests;
 mod process;
+mod seat;
+mod service;
 mod shore;
+mod wire;
 
 use std::{
     env,
@@ -22,11 +27,16 @@ use flotilla_local::programs::{self, Programs, Sources};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
+pub use citadel::{Citadel, citadel};
 pub use cluster::Cluster;
-pub use federation::{Federation, Hub, Member, QUICK_PROBES, fleet, yard};
-pub use http::{hears, read, send};
+pub use federation::{Federation, Member, fleet, yard};
+pub use http::{hears, metric, monitor, read, send, serve};
+pub use hub::{Entrance, Hub, QUICK_PROBES};
 pub use process::{Daemon, Outcome, flotilla, run};
+pub use seat::take_seat;
+pub use service::Service;
 pub use shore::{PLAIN, Row, Shore, Site, Way, ship, shore, site, site_behind};
+pub use wire::Wire;
 
 /// Far longer than anything should take, because a loaded machine is not a failure.
 const PATIENCE: Duration = Duration::from_secs(150);
@@ -49,7 +59,7 @@ pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| {
         }
     }
     Sources { search_path: installers.into(), ..Sources::from_environment(None) }
-        .ensure(&programs::ALL)
+        .ensure(&[&programs::ALL[..], &[programs::ETCDCTL]].concat())
         .unwrap()
 });
 
@@ -59,6 +69,11 @@ pub fn bin_dir() -> &'static Path {
 
 pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     RUNTIME.block_on(work)
+}
+
+/// The size for a test of scale: `full` under `hack/faults.sh`, and otherwise a twenty-fifth of it.
+pub fn scaled(full: usize) -> usize {
+    if env::var_os("FLOTILLA_TEST_FULL_SIZE").is_some() { full } else { full / 25 }
 }
 
 /// A folder that lasts until the next run of the tests.

@@ -204,7 +204,7 @@ fn a_join_that_is_killed_can_be_run_again_and_keeps_the_server_name() {
     let kubeconfig = write("named", &fs::read_to_string(edge.joining_kubeconfig()).unwrap());
     Cluster::new(&kubeconfig).kubectl("config set-cluster edge --tls-server-name=localhost");
     for (cluster, kind, name) in
-        [(&**edge, "ServiceAccount", "karmada-edge"), (&**hub, "Cluster", "edge")]
+        [(&**edge, "ServiceAccount", "karmada-edge"), (&***hub, "Cluster", "edge")]
     {
         let mut command = flotilla("join edge");
         command

@@ -136,7 +136,7 @@ fn a_hand_written_work_is_applied_in_order_and_withdrawn() {
 }
 
 #[test]
-fn a_template_too_large_for_a_work_gets_an_event() {
+fn a_template_too_large_for_a_work_says_so_until_it_shrinks() {
     let fleet = fleet();
     let (hub, ns) = (&fleet.hub, fleet.namespace("too-large"));
     // JSON needs six bytes for each of these, and protobuf one.
@@ -148,9 +148,10 @@ fn a_template_too_large_for_a_work_gets_an_event() {
     )
     .unwrap();
     hub.apply(ns, &[policy("huge", &[&map], on(&["edge"]))]);
-    until_it(
-        || hub.list("Event", ns),
-        |events| events.iter().any(|event| event["reason"] == "SyncWorkFailed"),
-    );
-    hub.kubectl("-n too-large delete configmap/huge");
+    let held = hub.until_condition("ResourceBinding", ns, "huge-configmap", "Rendered", "False");
+    assert_eq!(held["reason"], "TooLarge");
+    hub.until_event(ns, "huge", "SyncWorkFailed");
+    hub.patch("-n too-large configmap/huge", json!({"data": {"v": "small"}}));
+    hub.until_fully_applied(ns, "huge-configmap");
+    hub.until("ResourceBinding", ns, "huge-configmap", |it| condition(it, "Rendered").is_null());
 }

@@ -1,7 +1,6 @@
 //! The link to a Push member: its addresses, its cost, and what it does when the way changes or dies.
 
 use std::{
-    convert::Infallible,
     net::Ipv6Addr,
     sync::{Arc, Mutex},
 };
@@ -9,11 +8,9 @@ use std::{
 use flotilla_link::{Link, acceptor, full, relay};
 use flotilla_local::sandbox::proxy::{Demand, Settings};
 use http::{HeaderMap, Request, StatusCode};
-use hyper::{body::Incoming, server::conn::http1, service::service_fn};
-use hyper_util::rt::TokioIo;
+use hyper::body::Incoming;
 use k8s_openapi::ByteString;
 use serde_json::json;
-use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -80,28 +77,13 @@ fn front_end(member: &Member, spied: Arc<Mutex<Vec<HeaderMap>>>) -> (u16, AbortO
         async move {
             let target = request.uri().to_string();
             let Some(inner) = target.strip_prefix("/k8s/site") else {
-                return Ok::<_, Infallible>(relay::failure(StatusCode::NOT_FOUND, "no such site"));
+                return relay::failure(StatusCode::NOT_FOUND, "no such site");
             };
             *request.uri_mut() = inner.parse().unwrap();
-            Ok(back.pass(behind.send_as_is(request).await.unwrap()))
+            back.pass(behind.send_as_is(request).await.unwrap())
         }
     };
-    let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-    let port = listener.local_addr().unwrap().port();
-    let serve = async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let (_, handshake, service) =
-                (stream.set_nodelay(true), tls.accept(stream), service_fn(answer.clone()));
-            tokio::spawn(async move {
-                http1::Builder::new()
-                    .serve_connection(TokioIo::new(handshake.await.ok()?), service)
-                    .with_upgrades()
-                    .await
-                    .ok()
-            });
-        }
-    };
-    block_on(async { (port, AbortOnDropHandle::new(tokio::spawn(serve))) })
+    serve(Some(tls), answer)
 }
 
 #[test]

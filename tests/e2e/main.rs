@@ -2,7 +2,8 @@
 //!
 //! Most tests share one [`harness::fleet`], each in a namespace of its own. Those that join,
 //! cut off or count take turns on the [`harness::yard`], and those about the way to a member on
-//! the [`harness::shore`]. Logs stay in `target/tmp/e2e`.
+//! the [`harness::shore`]. Those that break the hub itself take turns on the [`harness::citadel`].
+//! Logs stay in `target/tmp/e2e`.
 
 #![allow(clippy::unwrap_used)]
 
@@ -10,20 +11,28 @@ mod access;
 mod admission;
 mod agent;
 mod agent_access;
+mod backup;
 mod budget;
+mod certificates;
 mod cluster_proxy;
 mod conflicts;
+mod crashes;
 mod deletion;
 mod demo;
 mod dependencies;
 mod doctor;
 mod drift;
+mod drift_reports;
 mod explain;
+mod failover;
+mod faults;
+mod finalizers;
 mod fleet;
 mod gateway;
 mod harness;
 mod join;
 mod kinds;
+mod limits;
 mod link;
 mod matrix;
 mod meaning;
@@ -37,8 +46,10 @@ mod policies;
 mod programs;
 mod real_proxies;
 mod register;
+mod replicas;
 mod scheduling;
 mod serve;
 mod status;
+mod storms;
 mod unjoin;
 mod up;

@@ -90,20 +90,40 @@ fn a_changed_secret_takes_effect_and_no_credential_is_ever_shown() {
 }
 
 #[test]
-fn a_broken_api_group_is_flagged_and_shields_namespaces() {
+fn a_broken_api_group_is_flagged_keeps_its_placements_and_shields_namespaces() {
+    const GROUP: &str = "broken.test";
     let yard = yard(&["member1"]);
     let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("unlistable"));
-    let spec = json!({
-        "group": "broken.test", "version": "v1", "groupPriorityMinimum": 1, "versionPriority": 1,
-        "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "absent"},
-    });
-    member.apply("", &[json!({"apiVersion": "apiregistration.k8s.io/v1", "kind": "APIService", "metadata": {"name": "v1.broken.test"}, "spec": spec})]);
+    yard.define(&[widget_crd(GROUP)], &["member1"]);
+    hub.apply("default", &with_policy(widget(GROUP, "placed"), json!({})));
+    hub.until_fully_applied("default", "placed-widget");
+    let copy = member.get("Widget.broken.test", "default", "placed");
+
+    let unmanaged = json!({"labels": {"kube-aggregator.kubernetes.io/automanaged": null}});
+    let no_backend = json!({"insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "absent"}});
+    member.patch("apiservice/v1.broken.test", json!({"metadata": unmanaged, "spec": no_backend}));
     let partial = hub.until_condition("Cluster", "", "member1", "CompleteAPIEnablements", "False");
     assert_eq!(partial["message"], "the member cannot list broken.test/v1");
+    assert_contains(
+        &hub.get("Cluster", "", "member1")["status"]["apiEnablements"].to_string(),
+        "broken.test/v1",
+    );
+    hub.patch(
+        "resourcebinding/placed-widget",
+        json!({"spec": {"rescheduleTriggeredAt": "2100-01-01T00:00:00Z"}}),
+    );
+    let binding = hub.until("ResourceBinding", "default", "placed-widget", |it| {
+        text(&it["metadata"]["annotations"]["flotilla.io/schedule"]).contains("2100")
+    });
+    assert_eq!(binding["spec"]["clusters"], json!([{"name": "member1"}]));
+
     hub.kubectl("delete namespace/unlistable");
     let kept = member.until("Namespace", "", ns, |namespace| !is_managed(namespace));
     member.kubectl("delete apiservice/v1.broken.test");
     assert_eq!(kept["status"]["phase"], "Active");
+    assert_eq!(member.until_present("Widget.broken.test", "default", "placed"), copy);
+    hub.kubectl("delete widgets.broken.test/placed pp/placed cpp/widgets.broken.test crd/widgets.broken.test");
+    member.until_gone("CustomResourceDefinition", "", "widgets.broken.test");
 }
 
 #[test]

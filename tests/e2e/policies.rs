@@ -166,3 +166,32 @@ fn a_selector_that_can_match_nothing_is_told_why() {
         assert!(messages.any(|it| it.starts_with(&subject) && it.ends_with(advice)), "{events:?}");
     }
 }
+
+#[test]
+fn deleting_a_policy_and_then_its_override_starts_no_pods() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("mothballed"));
+    let zero = json!({"overriders": {"plaintext": [{"path": "/spec/replicas", "operator": "replace", "value": 0}]}});
+    let waiting = merged(on(&["edge"]), json!({"dependentOverrides": ["zero"]}));
+    hub.apply(
+        ns,
+        &[
+            &[override_policy("zero", json!({"overrideRules": [zero]}))],
+            &with_policy(deployment("web", 10), waiting)[..],
+        ]
+        .concat(),
+    );
+    hub.until_fully_applied(ns, "web-deployment");
+    hub.kubectl("-n mothballed delete pp/web op/zero");
+    let unclaimed =
+        hub.until_condition("ResourceBinding", ns, "web-deployment", "Claimed", "False");
+    assert_contains(text(&unclaimed["message"]), "no policy claims");
+    // By the time that a later object arrives, the hub has heard of both deletions.
+    hub.apply(ns, &with_policy(config_map("later", json!({})), on(&["edge"])));
+    hub.until_fully_applied(ns, "later-configmap");
+    let copy = edge.get("Deployment", ns, "web");
+    assert_eq!(
+        (&copy["spec"]["replicas"], &copy["metadata"]["generation"]),
+        (&json!(0), &json!(1))
+    );
+}

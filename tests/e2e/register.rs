@@ -215,18 +215,7 @@ fn deleting_a_cluster_in_the_foreground_still_withdraws() {
     let _proxy = ship.launch(PLAIN, "");
     let parcel = paths::place(&ship.member);
     // A refusal keeps the withdrawal going until the garbage collector has been at the agent's rights.
-    let rule = json!({"apiGroups": [""], "apiVersions": ["v1"], "operations": ["DELETE"], "resources": ["configmaps"], "resourceNames": [parcel]});
-    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "hold"}, "spec": spec});
-    let hold = [
-        object(
-            "ValidatingAdmissionPolicy",
-            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}),
-        ),
-        object(
-            "ValidatingAdmissionPolicyBinding",
-            json!({"policyName": "hold", "validationActions": ["Deny"]}),
-        ),
-    ];
+    let hold = refusal(&parcel, "DELETE", "configmaps");
     ship.member.apply("", &hold);
     until(|| {
         !ship

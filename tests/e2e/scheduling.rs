@@ -1,4 +1,4 @@
-//! Groups, spread, capacity, priority and eviction, from policy to binding.
+//! Groups, spread, capacity and priority, from policy to binding.
 
 use serde_json::{Value, json};
 
@@ -179,46 +179,4 @@ fn replicas_beyond_a_members_quota_overflow_to_the_next_tier() {
     hub.until_placed(ns, "web-deployment", "edge=1 member1=2");
     hub.kubectl("-n overflow scale deploy/web --replicas=1");
     hub.until_placed(ns, "web-deployment", "member1=1");
-}
-
-#[test]
-fn a_no_execute_taint_moves_a_workload_and_its_old_copy_waits_for_the_new_one_to_be_healthy() {
-    let yard = yard(&["member1", "member2"]);
-    let (hub, ns) = (&yard.hub, yard.namespace("evicted"));
-    let groups =
-        ["member1", "member2"].map(|name| json!({"affinityName": name, "clusterNames": [name]}));
-    let spec = json!({"propagateDeps": true, "placement": {"clusterAffinities": groups}});
-    let web = with_container(
-        deployment("web", 1),
-        json!({"envFrom": [{"secretRef": {"name": "login"}}]}),
-    );
-    hub.apply(ns, &[&[secret("login", "x")], &with_policy(web, spec)[..]].concat());
-    hub.until_fully_applied(ns, "web-deployment");
-    for reason in [
-        "ApplyPolicy",
-        "GetReplicas",
-        "GetDependencies",
-        "ScheduleBinding",
-        "SyncWork",
-        "AggregateStatus",
-    ] {
-        hub.until_event(ns, "web", &format!("{reason}Succeed"));
-    }
-
-    run(hub.cli("taint clusters member1 repair=now:NoExecute"), "").ok();
-    hub.until_placed(ns, "web-deployment", "member2=1");
-    hub.until_fully_applied(ns, "web-deployment");
-    yard.member2.until_present("Deployment", ns, "web");
-    let tasks = &hub.get("ResourceBinding", ns, "web-deployment")["spec"]["gracefulEvictionTasks"];
-    assert_eq!(tasks[0]["fromCluster"], "member1");
-    assert!(
-        is_managed(&yard.member1.get("Deployment", ns, "web"))
-            && is_managed(&yard.member1.get("Secret", ns, "login"))
-    );
-
-    let ready = json!({"observedGeneration": 1, "replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
-    yard.member2.set_status("Deployment", ns, "web", ready);
-    yard.member1.until_gone("Secret", ns, "login");
-    assert!(yard.member1.get("Deployment", ns, "web").is_null());
-    run(hub.cli("taint clusters member1 repair-"), "").ok();
 }

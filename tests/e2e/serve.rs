@@ -27,6 +27,7 @@ struct Host {
 
 impl Host {
     fn start(name: &str) -> Self {
+        take_seat();
         let mut plane =
             Plane::new(DataDir::open(&folder(name)).unwrap(), PROGRAMS.clone(), Role::Hub).unwrap();
         block_on(plane.start_apiserver()).unwrap();
@@ -43,7 +44,7 @@ impl Host {
         );
         let mut daemon = Daemon::start(command, &self.plane.dir.path("logs/serve.log"));
         daemon.until_it_says("the hub is ready");
-        Hub { daemon, cluster: Cluster::new(&self.direct.kubeconfig) }
+        Hub { daemon, entrance: Entrance(Cluster::new(&self.direct.kubeconfig)) }
     }
 
     fn gateway(&self) -> Cluster {
@@ -130,8 +131,8 @@ fn crds_are_upgraded_and_certificates_need_a_front_proxy() {
 
 #[test]
 fn a_restart_catches_up_and_rewrites_nothing_else() {
-    let host = Host::start("serve/restart");
     let yard = yard(&["edge"]);
+    let host = Host::start("serve/restart");
     let (mut hub, edge, ns) = (host.serve(""), &yard.edge, "restart");
     hub.join(edge, "");
     hub.create_namespace(ns);

@@ -84,6 +84,11 @@ fn an_unreachable_member_can_leave_and_keeps_what_it_has() {
         "whatever is still in it stays there",
     );
     assert!(!yard.edge.get("ConfigMap", ns, "map").is_null());
+    let lists_it = |event: &serde_json::Value| {
+        event["reason"] == "ObjectsLeftBehind"
+            && text(&event["message"]).contains("ConfigMap marooned/map")
+    };
+    until(|| hub.list("Event", "default").iter().any(lists_it));
     yard.edge.proxy().set_open(true);
     hub.unjoin(&yard.edge, "");
 }
@@ -105,6 +110,8 @@ fn a_member_that_refuses_deletions_holds_unjoin_up_until_it_is_forced() {
         || unjoin("").refused_in_one_line("member2 is still leaving"),
         |line| line.contains("is forbidden"),
     );
+    let read = || condition(&hub.get("Cluster", "", "member2"), "Removed")["message"].clone();
+    assert_contains(text(&until_it(read, |it| text(it).contains("is forbidden"))), "--force");
     assert_contains(&unjoin("--force").ok(), "left behind: ConfigMap stubborn/map");
     assert!(!member.get("ConfigMap", ns, "map").is_null());
     hub.until_gone("Namespace", "", "karmada-es-member2");

@@ -10,6 +10,7 @@ use flotilla_membership::{Deploy, Register, parse_hash, token::Token};
 
 use crate::{
     flags::{GoSwitch, LinkArgs, PlaceArgs, positive_duration},
+    log::LogArgs,
     serve::ProbingArgs,
     terminal::{StopSignals, quoted, say},
 };
@@ -126,6 +127,8 @@ pub struct AgentArgs {
     home: HomeArgs,
     #[command(flatten)]
     probing: ProbingArgs,
+    #[command(flatten)]
+    pub log: LogArgs,
 }
 
 pub async fn run(args: AgentArgs) -> Result<()> {

@@ -68,11 +68,12 @@ pub async fn run(args: Args) -> Result<()> {
     let mut hub =
         Plane::new(DataDir::open(&root.path().join("hub"))?, programs.clone(), Role::Hub)?;
     let show = async {
+        let monitor = args.settings.start_monitor().await?;
         let start_members =
             async { Ok(try_join_all(members.iter_mut().map(Member::start)).await?) };
         let start_all = async {
             tokio::try_join!(
-                up::start(&mut hub, listener, Vec::new(), args.settings.into()),
+                up::start(&mut hub, listener, monitor, Vec::new(), args.settings),
                 start_members
             )
         };

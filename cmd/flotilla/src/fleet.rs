@@ -2,6 +2,8 @@
 
 pub mod apply;
 pub mod doctor;
+pub mod drain;
+pub mod drift;
 pub mod explain;
 pub mod get;
 pub mod kubectl;

@@ -1,23 +1,28 @@
 //! The `flotilla` command: arguments, wiring and terminal output.
 
 mod agent;
+mod backup;
 mod demo;
 mod documents;
 mod flags;
 mod fleet;
 mod interpret;
+mod log;
 mod membership;
 mod serve;
 mod terminal;
 mod token;
 mod up;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
-use crate::fleet::{apply, doctor, explain, get, kubectl, plan, promote, status, taint};
+use crate::fleet::{
+    apply, doctor, drain, drift, explain, get, kubectl, plan, promote, status, taint,
+};
+use crate::log::LogFormat;
 
 /// A multi-cluster Kubernetes federation control plane that speaks Karmada's API.
 #[derive(Parser)]
@@ -39,6 +44,10 @@ enum Command {
     Up(up::Args),
     /// Run a hub on an existing apiserver that is dedicated to it
     Serve(serve::Args),
+    /// Save all that a hub of `up` holds to a file, whether or not it is running
+    Backup(backup::Args),
+    /// Make a new data directory for `up` from a backup
+    Restore(backup::Args),
     /// Add a cluster that the hub can dial, directly or through a proxy
     Join(membership::JoinArgs),
     /// Take a cluster out of the federation, and withdraw what was placed in it
@@ -60,6 +69,8 @@ enum Command {
     Explain(explain::Args),
     /// Show what applying some files would do on each cluster, and write nothing
     Plan(plan::Args),
+    /// Show what others changed in the members' copies, and what became of it
+    Drift(drift::Args),
     /// Try a ResourceInterpreterCustomization's scripts, or the built-in rules, on a file
     Interpret(interpret::Args),
     /// List objects in the hub, or in many members at once
@@ -78,7 +89,9 @@ enum Command {
     Promote(promote::Args),
     /// Keep new placements away from a cluster
     Cordon(taint::CordonArgs),
-    /// Let new placements come to a cluster again
+    /// Cordon a cluster, and move away all that can leave it
+    Drain(drain::Args),
+    /// Let new placements come to a cordoned or drained cluster again
     Uncordon(taint::CordonArgs),
     /// Add taints to a cluster, or remove them
     Taint(taint::TaintArgs),
@@ -92,6 +105,10 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Up(args) => up::run(args).await,
             Self::Serve(args) => serve::run(args).await,
+            Self::Backup(args) => backup::save(args).await,
+            Self::Restore(args) => backup::restore(args).await,
+            Self::Drift(args) => drift::run(args).await,
+            Self::Drain(args) => drain::run(args).await,
             Self::Join(args) => membership::join(args).await,
             Self::Unjoin(args) => membership::unjoin(args).await,
             Self::Token(command) => token::run(command).await,
@@ -131,6 +148,15 @@ impl Command {
         }
     }
 
+    fn log_format(&self) -> LogFormat {
+        match self {
+            Self::Up(up::Args { log, .. })
+            | Self::Serve(serve::Args { log, .. })
+            | Self::Agent(agent::AgentArgs { log, .. }) => log.log_format,
+            _ => LogFormat::Text,
+        }
+    }
+
     fn runtime(&self) -> Builder {
         match self {
             Self::Up(_) | Self::Serve(_) | Self::Demo(_) => Builder::new_multi_thread(),
@@ -150,12 +176,8 @@ fn raise_open_file_limit() {
 fn main() -> ExitCode {
     let command =
         Cli::parse_from(kubectl::set_aside(&Cli::command(), std::env::args_os().collect())).command;
-    tracing_subscriber::fmt()
-        .with_env_filter(terminal::log_filter(command.default_log()))
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        .with_target(false)
-        .init();
+    let log_format = command.log_format();
+    log::start(command.default_log(), log_format);
     raise_open_file_limit();
     // As with `kubectl diff`, 1 says that there are differences.
     let failure = ExitCode::from(if matches!(command, Command::Plan(_)) { 2 } else { 1 });
@@ -169,7 +191,10 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<terminal::Reported>() => ExitCode::FAILURE,
         Err(error) => {
-            terminal::note(format_args!("error: {error:#}"));
+            match log_format {
+                LogFormat::Text => terminal::note(format_args!("error: {error:#}")),
+                LogFormat::Json => tracing::error!("{error:#}"),
+            }
             failure
         }
     }

@@ -10,7 +10,6 @@ use comfy_table::{Table, presets};
 use futures::future::select_all;
 use serde_json::Value;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tracing_subscriber::EnvFilter;
 
 /// Prints a line. Unlike `println!`, it survives a reader that has gone away.
 pub fn say(line: impl Display) {
@@ -69,16 +68,6 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
     }
-}
-
-/// `FLOTILLA_LOG` sets the level of Flotilla's own log only: its libraries log request headers.
-pub fn log_filter(default: &str) -> EnvFilter {
-    let level = std::env::var("FLOTILLA_LOG")
-        .ok()
-        .and_then(|level| level.parse::<tracing::level_filters::LevelFilter>().ok());
-    let filter = level.map_or(default.into(), |level| format!("warn,flotilla={level}"));
-    // It warns of each unverified connection, such as the one by which `register` fetches the authority.
-    EnvFilter::new(format!("{filter},kube_client::client::tls=error"))
 }
 
 /// SIGINT and SIGTERM, caught from the moment that this is made.

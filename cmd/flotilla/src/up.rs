@@ -4,31 +4,51 @@ use std::{
     convert::Infallible,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use flotilla_control::Client;
-use flotilla_gateway::FrontProxy;
-use flotilla_hub::Settings;
+use flotilla_gateway::{Credentials, FrontProxy, Monitor};
+use flotilla_link::Route;
 use flotilla_local::{
-    DataDir, Plane, Role, pki,
+    DataDir, Plane, Role,
+    backup::RESTORED_FILE,
+    pki,
     programs::{self, Programs, Sources},
 };
-use tokio::net::TcpListener;
-use tracing::info;
+use tokio::{net::TcpListener, sync::watch, time::sleep};
+use tracing::{error, info, warn};
 
 use crate::{
     flags::positive_duration,
+    log::LogArgs,
     serve::{self, DEFAULT_LISTEN, Server, SettingsArgs},
     terminal::{StopSignals, quoted, say},
 };
 
+const UPKEEP: Duration = Duration::from_secs(1);
+const RENEWAL_RETRY: Duration = Duration::from_secs(10);
+const SHORTEST_CERTIFICATE: Duration = Duration::from_secs(30);
+
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DataDirArgs {
     /// Where the hub keeps its data, keys and kubeconfig [default: ~/.local/share/flotilla]
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+}
+
+impl DataDirArgs {
+    pub fn root(&self) -> Result<PathBuf> {
+        let usual = || programs::user_folder("XDG_DATA_HOME", ".local/share");
+        self.data_dir.clone().or_else(usual).context("HOME is not set; give --data-dir")
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    data: DataDirArgs,
     /// The federation's address
     #[arg(long, value_name = "IP:PORT", default_value = DEFAULT_LISTEN)]
     listen: SocketAddr,
@@ -38,10 +58,15 @@ pub struct Args {
     /// The longest that a certificate from the hub's signer lasts, such as an agent's [default: a year]
     #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
     cluster_signing_duration: Option<Duration>,
+    /// How long the hub's own certificates last, the kubeconfig's among them. They are renewed halfway [default: a year]
+    #[arg(long, value_name = "DURATION", value_parser = certificate_lifetime)]
+    certificate_lifetime: Option<Duration>,
     #[command(flatten)]
     programs: ProgramArgs,
     #[command(flatten)]
     settings: SettingsArgs,
+    #[command(flatten)]
+    pub log: LogArgs,
 }
 
 #[derive(clap::Args)]
@@ -60,26 +85,26 @@ impl ProgramArgs {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut signals = StopSignals::catch()?;
-    let root = args
-        .data_dir
-        .or_else(|| programs::user_folder("XDG_DATA_HOME", ".local/share"))
-        .context("HOME is not set; give --data-dir")?;
+    let root = args.data.root()?;
     // All that can be refused is checked before the directory is made.
     if DataDir::is_in_use(&root) {
         return Err(flotilla_local::Error::InUse(root).into());
     }
-    let listener = serve::bind(args.listen).await?;
+    let (listener, monitor) =
+        (serve::bind(args.listen).await?, args.settings.start_monitor().await?);
     let Some(programs) = signals.or(args.programs.ensure(&programs::SERVERS)).await.transpose()?
     else {
         return Ok(());
     };
 
-    let mut plane = Plane::new(DataDir::open(&root)?, programs, Role::Hub)?;
+    let lifetime = args.certificate_lifetime.unwrap_or(pki::LEAF_LIFETIME);
+    let mut plane =
+        Plane::with_certificates_for(lifetime, DataDir::open(&root)?, programs, Role::Hub)?;
     plane.signing_duration = args.cluster_signing_duration;
     let serve = async {
         info!(data_dir = %root.display(), "starting etcd and kube-apiserver");
         let (kubeconfig, running) =
-            start(&mut plane, listener, args.tls_san, args.settings.into()).await?;
+            start(&mut plane, listener, monitor, args.tls_san, args.settings).await?;
         say(format_args!(
             "Flotilla is ready. To use it:\n\n    export KUBECONFIG={}\n",
             quoted(&kubeconfig)
@@ -91,33 +116,116 @@ pub async fn run(args: Args) -> Result<()> {
     outcome
 }
 
+fn certificate_lifetime(text: &str) -> Result<Duration> {
+    let lifetime = humantime::parse_duration(text)?;
+    ensure!(
+        lifetime >= SHORTEST_CERTIFICATE,
+        "it must be {}s or more",
+        SHORTEST_CERTIFICATE.as_secs()
+    );
+    Ok(lifetime)
+}
+
 /// Starts a hub on `plane`. Returns its kubeconfig, and the future that serves it.
 pub async fn start(
     plane: &mut Plane,
     listener: TcpListener,
+    monitor: Option<Monitor>,
     mut hosts: Vec<String>,
-    settings: Settings,
-) -> Result<(PathBuf, impl Future<Output = Infallible> + use<>)> {
+    settings: SettingsArgs,
+) -> Result<(PathBuf, impl Future<Output = Infallible>)> {
     let mut address = listener.local_addr()?;
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
     hosts.push(address.ip().to_string());
-    let (url, ca) = (format!("https://{address}"), plane.ca.certificate.clone().into_bytes());
-
+    let (issued, apiserver) = (SystemTime::now(), plane.start_apiserver().await?);
+    let (client, restored) = (Client::new(&apiserver)?, plane.dir.path(RESTORED_FILE));
+    let mut home = Home { plane, url: format!("https://{address}"), hosts, issued };
+    let (renewals, credentials) = watch::channel(home.credentials(apiserver)?);
+    let (problems, storage_problem) = watch::channel(None);
     let server = Server {
-        serving: plane.ca.server("flotilla", &hosts)?.into(),
-        front_proxy: Some(FrontProxy {
-            client_ca: ca.clone(),
-            identity: plane.front_proxy.clone().into(),
-        }),
-        webhook: Some(serve::webhook(&url, ca)),
-        apiserver: plane.start_apiserver().await?,
+        webhook: Some(serve::webhook(&home.url, home.plane.ca.certificate.clone().into())),
+        advertised: None,
+        is_restored: restored.exists(),
+        credentials,
+        storage_problem,
         listener,
+        monitor,
         settings,
     };
-    let client = Client::new(&server.apiserver)?;
-    let running = server.install().await?;
-    plane.start_controllers(&client).await?;
-    Ok((plane.dir.write("kubeconfig", &plane.kubeconfig("flotilla", &url, None))?, running))
+    let (running, _) = server.install().await?;
+    if restored.exists() {
+        std::fs::remove_file(&restored)
+            .with_context(|| format!("cannot remove {}", restored.display()))?;
+    }
+    home.plane.start_controllers(&client).await?;
+    let kubeconfig = home.write_kubeconfig()?;
+    let running = async move {
+        tokio::select! {
+            never = running => never,
+            never = home.keep_up(renewals, problems) => never,
+        }
+    };
+    Ok((kubeconfig, running))
+}
+
+/// What a running hub looks after on this machine.
+struct Home<'a> {
+    plane: &'a mut Plane,
+    url: String,
+    hosts: Vec<String>,
+    /// By the wall clock, as certificates are, since a timer stands still while a machine is suspended.
+    issued: SystemTime,
+}
+
+impl Home<'_> {
+    fn credentials(&self, apiserver: Route) -> Result<Credentials> {
+        let Plane { ca, front_proxy, .. } = &*self.plane;
+        let front_proxy = FrontProxy {
+            client_ca: ca.certificate.clone().into(),
+            identity: front_proxy.clone().into(),
+        };
+        Ok(Credentials {
+            serving: ca.server("flotilla", &self.hosts)?.into(),
+            front_proxy: Some(front_proxy),
+            apiserver,
+        })
+    }
+
+    fn write_kubeconfig(&self) -> Result<PathBuf> {
+        Ok(self
+            .plane
+            .dir
+            .write("kubeconfig", &self.plane.kubeconfig("flotilla", &self.url, None))?)
+    }
+
+    async fn keep_up(
+        &mut self,
+        renewals: watch::Sender<Credentials>,
+        problems: watch::Sender<Option<String>>,
+    ) -> Infallible {
+        loop {
+            let problem = self.plane.dir.check_space().err().map(|error| error.to_string());
+            match (problems.send_replace(problem.clone()), problem) {
+                (None, Some(problem)) => error!("{problem}"),
+                (Some(_), None) => info!("the disk has room again"),
+                _ => {}
+            }
+            let is_due = self.issued.elapsed().is_ok_and(|age| age >= self.plane.leaf_lifetime / 2);
+            if is_due && let Err(error) = self.renew(&renewals).await {
+                warn!(error = format!("{error:#}"), "cannot renew the certificates");
+                sleep(RENEWAL_RETRY).await;
+            }
+            sleep(UPKEEP).await;
+        }
+    }
+
+    async fn renew(&mut self, renewals: &watch::Sender<Credentials>) -> Result<()> {
+        let (issued, apiserver) = (SystemTime::now(), self.plane.renew().await?);
+        renewals.send_replace(self.credentials(apiserver)?);
+        self.write_kubeconfig()?;
+        self.issued = issued;
+        Ok(())
+    }
 }

@@ -14,7 +14,6 @@ use crate::{
     placement::Placement,
     policy::{ConflictResolution, Failover, PurgeMode, Suspension},
     quantity::ResourceList,
-    rules,
     selector::{LabelSelector, NodeSelector, Toleration},
     work::Health,
 };
@@ -37,7 +36,6 @@ use crate::{
     json_path = r#".status.conditions[?(@.type=="FullyApplied")].status"#
 ))]
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
-#[schemars(extend("x-kubernetes-validations" = rules::binding_spec()))]
 pub struct BindingSpec {
     /// The template.
     pub resource: TemplateReference,
@@ -295,7 +293,8 @@ pub struct BindingStatus {
     pub scheduler_observing_affinity_name: Option<String>,
     /// When scheduling last succeeded.
     pub last_scheduled_time: Option<Time>,
-    /// Scheduled and FullyApplied; and, only while they are False, Claimed, Rendered and Interpreted.
+    /// Scheduled and FullyApplied; and, only while they are False, Claimed, Rendered, Interpreted,
+    /// Settled and InSync.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// One report for each cluster, sorted by name.
@@ -317,6 +316,8 @@ pub struct ClusterReport {
     pub applied: bool,
     /// Why it did not.
     pub applied_message: Option<String>,
-    /// Whether the object is working there.
+    /// Whether the object is working there. Unknown while the member is not Ready.
     pub health: Option<Health>,
+    /// Set while the member is not Ready: when it was last heard from, and so the age of the rest.
+    pub last_heard_time: Option<Time>,
 }

@@ -194,9 +194,11 @@ pub struct ClusterStatus {
     /// The APIs that the member serves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub api_enablements: Vec<ApiEnablement>,
-    /// Ready and CompleteAPIEnablements.
+    /// Ready and CompleteAPIEnablements; Removed while it is being deleted; and any that others add.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// Set while the member is not Ready: when it last answered.
+    pub last_heard_time: Option<Time>,
     /// Counts of the member's nodes.
     pub node_summary: Option<NodeSummary>,
     /// The member's capacity and its use.
@@ -286,6 +288,12 @@ impl Cluster {
     /// Whether the Ready condition is True.
     pub fn is_ready(&self) -> bool {
         self.ready_condition().is_some_and(Condition::holds)
+    }
+
+    /// For a member that is not Ready, when it was last heard from, as nearly as is known.
+    pub fn silent_since(&self) -> Option<&Time> {
+        let ready = self.ready_condition().filter(|ready| !ready.holds())?;
+        self.status.as_ref()?.last_heard_time.as_ref().or(Some(&ready.last_transition_time))
     }
 
     /// Whether an agent in the member does the syncing.

@@ -23,8 +23,18 @@ pub const INTERPRETED: &str = "Interpreted";
 pub const APPLIED: &str = "Applied";
 /// On a Work: dispatching is not suspended.
 pub const DISPATCHING: &str = "Dispatching";
-/// On a deleted Work, only ever as True: the agent has finished with its objects.
+/// On a deleted Work: True once the agent has finished with its objects, and False while it waits
+/// for a member that is not Ready.
 pub const WITHDRAWN: &str = "Withdrawn";
+/// On a binding, only ever as False: the object is due to leave a cluster, and has not.
+pub const SETTLED: &str = "Settled";
+/// On a Work or its binding, only ever as False: a copy differs from its manifest, or keeps coming to.
+pub const IN_SYNC: &str = "InSync";
+/// On a deleted Cluster, only ever as False: what its removal waits for.
+pub const REMOVED: &str = "Removed";
+
+/// The reason of [`IN_SYNC`] on a Work that came from a backup, until its member is found to agree.
+pub const RESTORED: &str = "Restored";
 
 /// One aspect of an object's state.
 #[skip_serializing_none]

@@ -5,8 +5,8 @@ use kube::CustomResourceExt;
 
 use crate::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
-    OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, Work,
-    WorkloadRebalancer, rules,
+    ClusterTaintPolicy, OverridePolicy, PropagationPolicy, ResourceBinding,
+    ResourceInterpreterCustomization, Work, WorkloadRebalancer, rules,
 };
 
 /// The definition of every kind in this crate.
@@ -26,6 +26,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ClusterOverridePolicy::crd(),
         ResourceInterpreterCustomization::crd(),
         WorkloadRebalancer::crd(),
+        ClusterTaintPolicy::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
     crds
@@ -33,22 +34,6 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 
 fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
     crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut())
-}
-
-/// Adds to a field's description what admission would say of it, for `kubectl explain`.
-fn describe_refusals(schema: &mut JSONSchemaProps) {
-    for rule in schema.x_kubernetes_validations.clone().into_iter().flatten() {
-        let Some(refusal) = rule.message.filter(|it| it.ends_with(rules::UNSUPPORTED)) else {
-            continue;
-        };
-        let path = rule.field_path.unwrap_or_default();
-        let field = (path.split('.').skip(1))
-            .try_fold(&mut *schema, |parent, name| parent.properties.as_mut()?.get_mut(name));
-        if let Some(field) = field {
-            let description = field.description.take().unwrap_or_default();
-            field.description = Some(format!("{description} Note: {refusal}.").trim().into());
-        }
-    }
 }
 
 /// Removes what Rust's types add to a schema and Kubernetes APIs do not have: nulls that are
@@ -65,7 +50,6 @@ fn follow_conventions(schema: &mut JSONSchemaProps) {
     if let Some(description) = &mut schema.description {
         *description = description.replace('\n', " ");
     }
-    describe_refusals(schema);
     schema
         .properties
         .iter_mut()

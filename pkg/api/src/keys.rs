@@ -66,6 +66,18 @@ pub mod annotation {
     pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
     /// `true` on an override policy in whose values `${cluster.…}` is filled in.
     pub const VARIABLES: &str = "flotilla.io/variables";
+    /// On a policy and its bindings, how long a preferred cluster must be stable before a workload returns to it, such as `10m`.
+    pub const FAILBACK_AFTER: &str = "flotilla.io/failback-after";
+    /// `true` on a policy, and its bindings, whose objects may be moved although their data stays behind.
+    pub const MOVE_STATEFUL: &str = "flotilla.io/move-stateful";
+    /// `report` on a policy, its bindings and its Works if drift is not to be repaired. The default is `repair`.
+    pub const DRIFT: &str = "flotilla.io/drift";
+    /// On a policy, its bindings and its Works, the JSON pointers of fields that are left to each member, joined by commas.
+    pub const DRIFT_IGNORE: &str = "flotilla.io/drift-ignore";
+    /// The annotations by which a policy says what its spec has no field for.
+    pub const POLICY_OPTIONS: [&str; 4] = [FAILBACK_AFTER, MOVE_STATEFUL, DRIFT, DRIFT_IGNORE];
+    /// `true` on a withdrawn Work that must last until its objects have finished terminating.
+    pub const AWAIT_REMOVAL: &str = "flotilla.io/await-removal";
     /// On a binding, what the scheduler remembers of its last decision, as JSON.
     pub const SCHEDULE: &str = "flotilla.io/schedule";
     /// On a binding under a Lazy policy, a hash of the template as it was when the policy last took effect.
@@ -122,7 +134,7 @@ pub mod taint {
     pub const NOT_READY: &str = "cluster.karmada.io/not-ready";
     /// Ready is Unknown.
     pub const UNREACHABLE: &str = "cluster.karmada.io/unreachable";
-    /// The cluster is cordoned.
+    /// The cluster is cordoned or, with the effect NoExecute, drained.
     pub const UNSCHEDULABLE: &str = "cluster.karmada.io/unschedulable";
 }
 

@@ -220,13 +220,15 @@ pub struct Failover {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[schemars(extend("x-kubernetes-validations" = rules::application_failover()))]
 pub struct ApplicationFailover {
     /// When it has failed.
     pub decision_conditions: DecisionConditions,
     /// When the old copy is removed.
     #[serde(default)]
     pub purge_mode: PurgeMode,
-    /// The longest that a graceful purge waits for the new copy.
+    /// The longest that a graceful purge waits for the new copy. Without it, as long as it takes.
+    #[schemars(range(min = 1))]
     pub grace_period_seconds: Option<i32>,
     /// What the new copy is told about the old one.
     pub state_preservation: Option<StatePreservation>,
@@ -271,12 +273,20 @@ pub enum PurgeMode {
     Graciously,
 }
 
+impl PurgeMode {
+    /// Whether it is Directly, by either name.
+    pub fn is_direct(self) -> bool {
+        matches!(self, Self::Directly | Self::Immediately)
+    }
+}
+
 /// Values carried from an evicted copy's status to its replacement's labels.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StatePreservation {
     /// The values.
+    #[schemars(length(min = 1))]
     pub rules: Vec<StatePreservationRule>,
 }
 
@@ -286,7 +296,9 @@ pub struct StatePreservation {
 #[serde(rename_all = "camelCase")]
 pub struct StatePreservationRule {
     /// The label that receives it.
+    #[schemars(pattern(rules::LABEL_KEY), length(max = 317))]
     pub alias_label_name: String,
-    /// Where it is in the old copy's status.
+    /// Where it is in the old copy's status, such as `{.jobStatus.jobID}`.
+    #[schemars(length(min = 1, max = 1024))]
     pub json_path: String,
 }

@@ -15,18 +15,8 @@ pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-
 
 pub const POINTER: &str = "^(/([^~/]|~[01])*)+$";
 
-pub const UNSUPPORTED: &str = "is not supported by this version of Flotilla";
-
 fn rule(field: &str, rule: &str, message: &str) -> Value {
     json!({"fieldPath": format!(".{field}"), "rule": rule, "message": message})
-}
-
-/// Refuses a field that would have no effect.
-fn unsupported(field: &str) -> Value {
-    let mut rule =
-        rule(field, &format!("!has(self.{field})"), &format!("this field {UNSUPPORTED}"));
-    rule["reason"] = "FieldValueForbidden".into();
-    rule
 }
 
 pub fn cluster() -> Vec<Value> {
@@ -110,10 +100,18 @@ pub fn suspension() -> Vec<Value> {
 pub fn propagation_spec() -> Vec<Value> {
     vec![
         rule("schedulerName", "self.schedulerName == oldSelf.schedulerName", "cannot be changed"),
-        unsupported("failover"),
+        rule(
+            "propagateDeps",
+            "!self.?failover.?application.hasValue() || self.?propagateDeps.orValue(false) || self.?association.orValue(false)",
+            "must be true for application failover",
+        ),
     ]
 }
 
-pub fn binding_spec() -> Vec<Value> {
-    vec![unsupported("failover")]
+pub fn application_failover() -> Vec<Value> {
+    vec![rule(
+        "gracePeriodSeconds",
+        "!has(self.gracePeriodSeconds) || self.purgeMode in ['Gracefully', 'Graciously']",
+        "applies only to purgeMode Gracefully",
+    )]
 }

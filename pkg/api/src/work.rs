@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 use crate::{
     MetaExt, ObjectId, RawObject,
     condition::{self, Condition},
+    drift::Drift,
     keys::annotation,
 };
 
@@ -66,12 +67,15 @@ impl Workload {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkStatus {
-    /// Applied, Dispatching, Interpreted and Withdrawn.
+    /// Applied, Dispatching, Interpreted, InSync and Withdrawn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// One entry for each object that the member holds.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub manifest_statuses: Vec<ManifestStatus>,
+    /// The latest ways in which the objects were found to differ from their manifests, newest last.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drift: Vec<Drift>,
 }
 
 /// The state of one object in the member.
@@ -188,8 +192,21 @@ impl Work {
     pub fn is_well(&self) -> bool {
         let entries = self.manifest_statuses();
         self.applied_condition().is_some_and(Condition::holds)
+            && !self.is_unverified()
             && !entries.is_empty()
             && entries.iter().all(|entry| entry.health == Some(Health::Healthy))
+    }
+
+    /// Whether this version came from a backup, so that the member may have a later one.
+    pub fn is_unverified(&self) -> bool {
+        self.condition(condition::IN_SYNC).is_some_and(|it| {
+            it.reason == condition::RESTORED && it.observed_generation == self.metadata.generation
+        })
+    }
+
+    /// What its objects were lately found to differ in, newest last.
+    pub fn drift(&self) -> &[Drift] {
+        self.status.as_ref().map_or(&[], |status| &status.drift)
     }
 
     /// One of the conditions, whichever generation it describes.

@@ -1,17 +1,13 @@
 use std::{sync::Arc, time::Duration};
 
-use flotilla_api::{MetaExt, names};
-use flotilla_link::{Link, Route, RouteError};
+use flotilla_api::MetaExt;
 use futures::AsyncBufRead;
-use http::{
-    Method, Request,
-    header::{ACCEPT, CONTENT_TYPE},
-};
+use http::Method;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
-use crate::{Error, Resource, Result};
+use crate::{Client, Resource, Result};
 
 /// The name under which Flotilla owns fields.
 pub const FIELD_MANAGER: &str = "flotilla";
@@ -20,9 +16,6 @@ pub const FIELD_MANAGER: &str = "flotilla";
 /// object and conflicts with an existing one.
 pub const ONLY_IF_ABSENT: &str = "1";
 
-/// A little over the 34 s after which an apiserver gives up on a write, so that its reason arrives.
-/// A slow link gets twice its timeout instead.
-const DEADLINE: Duration = Duration::from_secs(40);
 const PAGE_SIZE: &str = "500";
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
@@ -30,100 +23,6 @@ const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
-
-/// A connection to one apiserver, on which every request has a deadline.
-#[derive(Clone)]
-pub struct Client {
-    inner: kube::Client,
-    link: Link,
-    /// Goes before every path.
-    base: Arc<str>,
-}
-
-impl Client {
-    pub fn new(route: &Route) -> Result<Self, RouteError> {
-        Self::over(Link::new(route)?)
-    }
-
-    pub fn over(link: Link) -> Result<Self, RouteError> {
-        Ok(Self { inner: link.client()?, link, base: "".into() })
-    }
-
-    /// For a hub's client: one that reaches a member through the cluster proxy, on the same link.
-    pub fn through_proxy(&self, cluster: &str) -> Self {
-        Self { base: names::cluster_path(cluster, "proxy").into(), ..self.clone() }
-    }
-
-    pub fn link(&self) -> &Link {
-        &self.link
-    }
-
-    pub fn api(&self, resource: Resource) -> Api {
-        Api { client: self.clone(), resource: Arc::new(resource) }
-    }
-
-    pub fn of<K: kube::Resource<DynamicType = (), Scope: 'static>>(&self) -> Api {
-        self.api(Resource::of::<K>())
-    }
-
-    /// The body of a GET, such as `/readyz`.
-    pub async fn get_text(&self, path: &str) -> Result<String> {
-        self.send(Method::GET, path, (ACCEPT, "*/*"), Vec::new()).await
-    }
-
-    pub async fn get_json<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T> {
-        Ok(serde_json::from_str(
-            &self.send(Method::GET, path, (ACCEPT, accept), Vec::new()).await?,
-        )?)
-    }
-
-    async fn write(
-        &self,
-        method: Method,
-        path: &str,
-        content_type: &str,
-        body: &impl Serialize,
-    ) -> Result<Value> {
-        let reply = self
-            .send(method, path, (CONTENT_TYPE, content_type), serde_json::to_vec(body)?)
-            .await?;
-        Ok(serde_json::from_str(&reply)?)
-    }
-
-    async fn send(
-        &self,
-        method: Method,
-        path: &str,
-        header: (http::HeaderName, &str),
-        body: Vec<u8>,
-    ) -> Result<String> {
-        self.within_deadline(self.inner.request_text(self.request(method, path, header, body)?))
-            .await
-    }
-
-    /// The body of a GET that goes on for as long as the server likes.
-    pub async fn get_stream(&self, path: &str, accept: &str) -> Result<impl AsyncBufRead + use<>> {
-        let request = self.request(Method::GET, path, (ACCEPT, accept), Vec::new())?;
-        self.within_deadline(self.inner.request_stream(request)).await
-    }
-
-    fn request(
-        &self,
-        method: Method,
-        path: &str,
-        header: (http::HeaderName, &str),
-        body: Vec<u8>,
-    ) -> Result<Request<Vec<u8>>> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.base));
-        request.header(header.0, header.1).body(body).map_err(|_| Error::Name(path.into()))
-    }
-
-    async fn within_deadline<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
-        let limit = DEADLINE.max(self.link.timeout() * 2);
-        let late = |_| Error::Unreachable(format!("no reply within {}s", limit.as_secs()));
-        Ok(tokio::time::timeout(limit, call).await.map_err(late)??)
-    }
-}
 
 /// Which objects a list or watch covers, and how much of each.
 #[derive(Clone, Default)]
@@ -162,8 +61,8 @@ pub(crate) struct Page {
 /// Requests on one resource. The namespace is ignored for cluster-scoped ones.
 #[derive(Clone)]
 pub struct Api {
-    client: Client,
-    resource: Arc<Resource>,
+    pub(crate) client: Client,
+    pub(crate) resource: Arc<Resource>,
 }
 
 impl Api {
@@ -247,14 +146,14 @@ impl Api {
             .await
     }
 
-    /// Replaces the whole status, provided that it is still the same object.
+    /// Replaces the whole status, provided that the object has not changed since `seen`.
     pub async fn replace_status(
         &self,
         seen: &ObjectMeta,
         status: &impl Serialize,
     ) -> Result<Value> {
         let patch = json!([
-            {"op": "test", "path": "/metadata/uid", "value": seen.uid},
+            {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.resource_version},
             {"op": "add", "path": "/status", "value": status},
         ]);
         let path = format!("{}/status", self.path_of(seen)?);

@@ -30,6 +30,13 @@ impl Error {
         self.code() == Some(409)
     }
 
+    /// The apiserver or its etcd will not store an object of this size.
+    pub fn is_too_large(&self) -> bool {
+        // etcd's refusals arrive as internal errors, which only their words tell apart.
+        let is_etcds = |text: &str| text.contains("too large") || text.contains("larger than max");
+        matches!(self, Self::Api(status) if status.code == 413 || (status.code == 500 && is_etcds(&status.message)))
+    }
+
     /// The apiserver looked for this very object and has none. A 404 from a front end, or for a
     /// kind that is not served, says nothing of the sort.
     pub fn is_absent(&self, name: &str) -> bool {

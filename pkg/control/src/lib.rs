@@ -10,7 +10,9 @@
 
 mod api;
 mod cache;
+mod client;
 pub mod discovery;
+mod election;
 mod error;
 mod index;
 pub mod meta;
@@ -19,11 +21,13 @@ mod resource;
 mod store;
 mod watch;
 
-pub use api::{Api, Client, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};
+pub use api::{Api, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};
 pub use cache::{Change, Key};
+pub use client::Client;
+pub use election::{Election, Fence, Term};
 pub use error::{Error, Result};
 pub use flotilla_link::Backoff;
 pub use queue::{Queue, Requeue};
 pub use resource::Resource;
-pub use store::{Decoder, Store, typed};
+pub use store::{Decoder, Store, Undecodable, typed};
 pub use watch::Watch;

@@ -88,6 +88,11 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
         self.0.state.lock().slots.get(key).map_or(0, |slot| slot.failures)
     }
 
+    /// How many keys are ready for a turn that they have not begun.
+    pub fn depth(&self) -> usize {
+        self.0.state.lock().slots.values().filter(|slot| slot.waiting.is_some()).count()
+    }
+
     /// Gives every key that waits for a retry its turn now.
     pub fn retry_failed(&self) {
         self.edit(|state| {

@@ -1,4 +1,5 @@
 use std::{
+    collections::BTreeMap,
     sync::{Arc, OnceLock},
     time::Duration,
 };
@@ -11,7 +12,8 @@ use serde_json::Value;
 use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    Api, Change, Error, Key, Query, Result, api::text, cache::Cache, meta::without_finalizer,
+    Api, Change, Error, Key, Query, Resource, Result, api::text, cache::Cache,
+    meta::without_finalizer,
 };
 
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
@@ -27,6 +29,15 @@ pub fn typed<T: DeserializeOwned>(mut object: Value) -> serde_json::Result<T> {
     serde_json::from_value(object)
 }
 
+/// An object that a store had to skip.
+#[derive(Clone)]
+pub struct Undecodable {
+    pub resource: Resource,
+    /// Only its name, namespace and UID.
+    pub metadata: ObjectMeta,
+    pub error: Error,
+}
+
 type Listener<T> = Box<dyn Fn(&Change<T>) + Send + Sync>;
 
 /// A copy of one resource's objects, kept current by [`run`](Self::run) and by its own writes.
@@ -36,6 +47,7 @@ pub struct Store<T> {
     pub(crate) cache: RwLock<Cache<T>>,
     /// `None` until the first list has ended. Once one has succeeded, it stays `Ok`.
     pub(crate) first_list: watch::Sender<Option<Result<()>>>,
+    pub(crate) skipped: RwLock<BTreeMap<Key, Undecodable>>,
     decode: Decoder<T>,
     listener: OnceLock<Listener<T>>,
 }
@@ -48,6 +60,7 @@ impl<T> Store<T> {
             query,
             cache,
             first_list: watch::Sender::new(None),
+            skipped: RwLock::default(),
             decode,
             listener: OnceLock::new(),
         }
@@ -101,6 +114,16 @@ impl<T> Store<T> {
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.cache.read().get(key).cloned()
+    }
+
+    /// The objects whose latest version could not be decoded.
+    pub fn undecodable(&self) -> Vec<Undecodable> {
+        self.skipped.read().values().cloned().collect()
+    }
+
+    /// Whether an object exists of which no version could be decoded.
+    pub fn is_hidden(&self, key: &Key) -> bool {
+        self.skipped.read().contains_key(key) && self.get(key).is_none()
     }
 
     pub fn all(&self) -> Vec<Arc<T>> {

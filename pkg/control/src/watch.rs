@@ -3,13 +3,14 @@
 use std::{collections::BTreeMap, convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use futures::{AsyncBufReadExt, StreamExt};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, debug, warn};
 
-use crate::{Backoff, Error, Key, Result, Store, cache::Version};
+use crate::{Backoff, Error, Key, Result, Store, Undecodable, cache::Version};
 
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(10) };
@@ -39,6 +40,7 @@ struct Header {
 struct Identity {
     namespace: String,
     name: String,
+    uid: String,
     resource_version: String,
 }
 
@@ -129,6 +131,7 @@ impl<T> Store<T> {
                 break page.metadata.resource_version.unwrap_or_default();
             }
         };
+        self.skipped.write().retain(|key, _| items.contains_key(key));
         let changes = self.cache.write().listed(version.parse().ok(), items);
         self.first_list.send_replace(Some(Ok(())));
         self.announce(changes);
@@ -151,7 +154,10 @@ impl<T> Store<T> {
             *after = identity.resource_version;
             let change = match event.kind {
                 "BOOKMARK" => None,
-                "DELETED" => self.cache.write().watched(key, version, None),
+                "DELETED" => {
+                    self.skipped.write().remove(&key);
+                    self.cache.write().watched(key, version, None)
+                }
                 _ => (self.read_if_new(&key, version, event.object))
                     .and_then(|object| self.cache.write().watched(key, version, Some(object))),
             };
@@ -162,15 +168,26 @@ impl<T> Store<T> {
 
     /// Skips the echo of our own write, and an object that cannot be decoded.
     fn read_if_new(&self, key: &Key, version: Version, raw: &RawValue) -> Option<Arc<T>> {
+        let forgive = || self.skipped.write().remove(key);
         if self.cache.read().has_version(key, version) {
+            forgive();
             return None;
         }
-        let object = serde_json::from_str(raw.get())
-            .map_err(Error::from)
-            .and_then(|value| self.decode(value));
-        let kind = &self.api.resource().kind;
-        object
-            .inspect_err(|error| warn!(kind, key.namespace, key.name, %error, "skipping an object"))
-            .ok()
+        let value = serde_json::from_str(raw.get()).map_err(Error::from);
+        let error = match value.and_then(|value| self.decode(value)) {
+            Ok(object) => {
+                forgive();
+                return Some(object);
+            }
+            Err(error) => error,
+        };
+        let (Identity { namespace, name, uid, .. }, resource) =
+            (Identity::of(raw).ok()?, self.api.resource().clone());
+        warn!(kind = resource.kind, namespace, name, %error, "skipping an object");
+        let namespace = Some(namespace).filter(|it| !it.is_empty());
+        let metadata =
+            ObjectMeta { namespace, name: Some(name), uid: Some(uid), ..ObjectMeta::default() };
+        self.skipped.write().insert(key.clone(), Undecodable { resource, metadata, error });
+        None
     }
 }

@@ -3,13 +3,14 @@
 mod crossing;
 
 use flotilla_api::names;
-use flotilla_link::{Body, relay, roster::Reach};
+use flotilla_link::{Body, LinkError, relay, roster::Reach};
 use http::{Method, Request, Response, StatusCode, header::AUTHORIZATION};
 use hyper::body::Incoming;
 
 use crate::{
     Caller, Gateway,
     authorize::{Refusal, Right},
+    peers::unreached,
 };
 
 impl Gateway {
@@ -28,10 +29,7 @@ impl Gateway {
         self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());
         crossing::impersonate(request.headers_mut(), &user)?;
 
-        let unavailable = |why: String| {
-            let message = format!("cannot reach the cluster {cluster}: {why}");
-            Refusal(StatusCode::SERVICE_UNAVAILABLE, message)
-        };
+        let unavailable = |why| unreached(cluster, &LinkError::Refused(why));
         let sent = match self.reach(cluster).await? {
             Reach::Push { link, impersonator } => {
                 request.headers_mut().insert(AUTHORIZATION, impersonator.map_err(unavailable)?);
@@ -39,11 +37,11 @@ impl Gateway {
             }
             Reach::Pull { .. } => {
                 let closed = || unavailable("its agent has no tunnel open".into());
-                self.tunnels.newest(cluster).ok_or_else(closed)?.send(request).await
+                self.to_agent(cluster).await.ok_or_else(closed)?.send(request).await
             }
             Reach::Unusable(problem) => return Err(unavailable(problem)),
         };
-        let mut response = sent.map_err(|error| unavailable(error.to_string()))?;
+        let mut response = sent.map_err(|error| unreached(cluster, &error))?;
         let (status, base) = (response.status(), names::cluster_path(cluster, "proxy"));
         crossing::contain(status, response.headers_mut(), &base)?;
         Ok(back.pass(response))

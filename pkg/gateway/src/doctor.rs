@@ -6,7 +6,7 @@ use flotilla_link::{
     Body, LinkError, full,
     relay::{json, read_json},
     roster::Reach,
-    tunnel::{Tunnel, WALK_PATH},
+    tunnel::WALK_PATH,
     walk::{Failure, Walk},
 };
 use http::{HeaderMap, Request, Response, StatusCode, Uri};
@@ -15,6 +15,7 @@ use tokio::time::timeout;
 use crate::{
     Caller, Gateway,
     authorize::{Refusal, Right},
+    peers::ToAgent,
 };
 
 impl Gateway {
@@ -36,7 +37,7 @@ impl Gateway {
                     "begin with `flotilla token create`",
                 ),
             ),
-            Reach::Pull { .. } => ask_agent(self.tunnels.newest(cluster)).await,
+            Reach::Pull { .. } => ask_agent(self.to_agent(cluster).await).await,
             Reach::Unusable(problem) => stopped_at(
                 "settings",
                 Failure::new(problem, "mend the Cluster or its Secret, or join the cluster again"),
@@ -52,7 +53,7 @@ fn stopped_at(step: &str, failure: Failure) -> Walk {
     walk
 }
 
-async fn ask_agent(tunnel: Option<Tunnel>) -> Walk {
+async fn ask_agent(tunnel: Option<ToAgent>) -> Walk {
     const STEP: &str = "agent's tunnel";
     const ADVICE: &str = "check that the agent runs in the member; its log names the hop that fails on its way to the hub";
     let Some(tunnel) = tunnel else {
@@ -65,7 +66,7 @@ async fn ask_agent(tunnel: Option<Tunnel>) -> Walk {
         let unreadable = || LinkError::Refused("the agent's answer is unreadable".into());
         read_json::<Walk>(reply.into_body()).await.ok_or_else(unreadable)
     };
-    let (started, limit) = (Instant::now(), tunnel.timeout * 2);
+    let (started, limit) = (Instant::now(), tunnel.timeout() * 2);
     let answer = timeout(limit, asked).await.unwrap_or(Err(LinkError::Silence(limit)));
     let mut walk = Walk::default();
     match answer {

@@ -1,13 +1,19 @@
 //! Passing one request to the hub's apiserver.
 
+use flotilla_api::agent;
 use flotilla_link::{
     Body, Link, LinkError, Route, RouteError,
     relay::{self, failure},
 };
-use http::{Request, Response, StatusCode};
-use hyper::body::Incoming;
+use flotilla_metrics::METRICS;
+use http::{Method, Request, Response, StatusCode};
+use hyper::body::{Body as _, Incoming};
+use tokio::sync::watch;
 
-use crate::{Caller, FrontProxy, IdentityHeaders};
+use crate::{Caller, Credentials, IdentityHeaders, authorize::Refusal};
+
+/// Well above the 3 MiB that an apiserver takes by default, so that its own refusal usually comes first.
+const MAX_BODY_BYTES: u64 = 16 << 20;
 
 pub struct Upstream {
     pub headers: IdentityHeaders,
@@ -16,27 +22,60 @@ pub struct Upstream {
     plain: Link,
     /// Bears the front-proxy certificate. Only verified callers travel on it.
     vouching: Option<Link>,
+    storage_problem: watch::Receiver<Option<String>>,
+}
+
+fn vouching_route(credentials: &Credentials) -> Option<Route> {
+    let identity = &credentials.front_proxy.as_ref()?.identity;
+    Some(credentials.apiserver.with_certificate(&identity.certificate, &identity.key))
 }
 
 impl Upstream {
     pub fn new(
-        apiserver: &Route,
-        front_proxy: Option<&FrontProxy>,
+        credentials: &Credentials,
         headers: IdentityHeaders,
+        storage_problem: watch::Receiver<Option<String>>,
     ) -> Result<Self, RouteError> {
-        let vouching = |front: &FrontProxy| {
-            Link::new(&apiserver.with_certificate(&front.identity.certificate, &front.identity.key))
-        };
         Ok(Self {
             headers,
-            plain: Link::http1(&apiserver.anonymous())?,
-            vouching: front_proxy.map(vouching).transpose()?,
+            plain: Link::http1(&credentials.apiserver.anonymous())?,
+            vouching: vouching_route(credentials).as_ref().map(Link::new).transpose()?,
+            storage_problem,
         })
     }
 
-    pub async fn forward(&self, request: Request<Incoming>, caller: &Caller) -> Response<Body> {
+    pub fn reroute(&self, credentials: &Credentials) -> Result<(), RouteError> {
+        if let Some((link, route)) = self.vouching.as_ref().zip(vouching_route(credentials)) {
+            link.reroute(&route, false)?;
+        }
+        self.plain.reroute(&credentials.apiserver.anonymous(), false)
+    }
+
+    pub async fn forward(
+        &self,
+        request: Request<Incoming>,
+        caller: &Caller,
+    ) -> Result<Response<Body>, Refusal> {
+        if request.body().size_hint().lower() > MAX_BODY_BYTES {
+            METRICS.refusals.with_label_values(&["request_size"]).inc();
+            let message = format!("a request may have {} MiB at most", MAX_BODY_BYTES >> 20);
+            return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        let out_of_space = || {
+            self.storage_problem
+                .borrow()
+                .clone()
+                .map(|why| Refusal(StatusCode::INSUFFICIENT_STORAGE, why))
+        };
+        if let Some(refusal) = out_of_space().filter(|_| takes_space(&request, caller)) {
+            return Err(refusal);
+        }
         let (request, back) = relay::onward(request);
-        back.pass(self.send(request, caller).await)
+        let response = self.send(request, caller).await;
+        match out_of_space().filter(|_| response.status().is_server_error()) {
+            Some(refusal) => Err(refusal),
+            None => Ok(back.pass(response)),
+        }
     }
 
     /// Sends a request in the caller's name.
@@ -52,4 +91,15 @@ impl Upstream {
             failure(StatusCode::SERVICE_UNAVAILABLE, &message)
         })
     }
+}
+
+/// Reviews store nothing. An agent's writes are let through, or its cluster would seem to fail.
+fn takes_space(request: &Request<Incoming>, caller: &Caller) -> bool {
+    let user = caller.identity().and_then(|identity| identity.user.to_str().ok());
+    let is_review = |group| request.uri().path().starts_with(group);
+    [Method::POST, Method::PUT, Method::PATCH].contains(request.method())
+        && !["/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/"]
+            .into_iter()
+            .any(is_review)
+        && user.and_then(agent::cluster_of).is_none()
 }

@@ -12,6 +12,7 @@ pub const WEBSOCKET_BEARER: &str = "base64url.bearer.authorization.k8s.io.";
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
 /// The headers from which the apiserver takes a front proxy's word.
+#[derive(Clone)]
 pub struct IdentityHeaders {
     user: HeaderName,
     group: HeaderName,

@@ -8,7 +8,7 @@ use crate::headers::exact_value;
 pub struct Identity {
     pub user: HeaderValue,
     pub groups: Vec<HeaderValue>,
-    expires_at: i64,
+    pub expires_at: i64,
 }
 
 impl Identity {

@@ -12,40 +12,43 @@
 
 mod authorize;
 mod cluster_proxy;
+mod connection;
+mod credentials;
 mod doctor;
 mod forward;
 mod headers;
 mod identity;
+mod monitor;
+mod peers;
 mod routes;
 mod tunnels;
 
-use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::agent;
-use flotilla_link::{Body, Route, RouteError, acceptor, relay, roster::Roster};
+use flotilla_link::{Body, RouteError, acceptor, relay, roster::Roster};
+use flotilla_metrics::METRICS;
 use http::{Request, Response, StatusCode};
 use http_body_util::{BodyExt, Limited};
-use hyper::{body::Incoming, service::service_fn};
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto,
-};
+use hyper::body::Incoming;
+use parking_lot::RwLock;
 use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::Semaphore,
-    task::JoinSet,
-    time::{sleep, timeout},
+    net::TcpListener,
+    sync::{Semaphore, watch},
+    time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
-use tracing::{debug, warn};
 
+pub use credentials::{Credentials, FrontProxy, Validity};
 pub use flotilla_link::acceptor::KeyPair;
 pub use headers::IdentityHeaders;
+pub use monitor::Monitor;
+pub use peers::{PEER_NAME, Peers};
 pub use routes::ADMISSION_PATH;
 
 use crate::{
-    authorize::Refusal, forward::Upstream, identity::Identity, routes::Target, tunnels::Tunnels,
+    authorize::Refusal, connection::Caller, forward::Upstream, routes::Target, tunnels::Tunnels,
 };
 
 /// Room for an object and its old version at the apiserver's limit of 3 MiB each.
@@ -53,29 +56,15 @@ const MAX_REVIEW_BYTES: usize = 7 << 20;
 /// Anyone can send a review, so only this many are held in memory at a time.
 const CONCURRENT_REVIEWS: usize = 8;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(3);
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const PING_INTERVAL: Duration = Duration::from_secs(30);
-/// How long a caller that has vanished is kept. Long, since an agent's link may be very slow.
-const CALLER_TIMEOUT: Duration = Duration::from_secs(300);
 /// How long a request waits for a hub that is starting.
 const START_PATIENCE: Duration = Duration::from_secs(10);
-const MAX_STREAMS: u32 = 1000;
-/// Lets file descriptors free up after a failed accept.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-
-/// What lets the gateway take client certificates. Without it, only tokens work.
-pub struct FrontProxy {
-    /// The authorities of the users' certificates, as PEM.
-    pub client_ca: Vec<u8>,
-    /// The certificate on whose word the apiserver believes identity headers.
-    pub identity: KeyPair,
-}
 
 pub struct Config {
-    pub serving: KeyPair,
-    pub front_proxy: Option<FrontProxy>,
-    /// The way to the apiserver. Its credentials are never used.
-    pub apiserver: Route,
+    pub credentials: Credentials,
+    /// Set if there may be other replicas.
+    pub peers: Option<Peers>,
+    /// Why the hub can store nothing more, while that is so.
+    pub storage_problem: watch::Receiver<Option<String>>,
     pub headers: IdentityHeaders,
     pub roster: Roster,
     /// Answers an AdmissionReview, if the body is one.
@@ -91,7 +80,8 @@ pub enum Error {
 }
 
 pub struct Gateway {
-    acceptor: TlsAcceptor,
+    acceptor: RwLock<TlsAcceptor>,
+    peers: Option<Peers>,
     upstream: Upstream,
     roster: Roster,
     tunnels: Tunnels,
@@ -99,34 +89,14 @@ pub struct Gateway {
     review: fn(&[u8]) -> Option<Vec<u8>>,
 }
 
-/// The far end of one connection.
-struct Caller {
-    address: SocketAddr,
-    certified: Option<Identity>,
-    /// Closes the connection.
-    dismissed: CancellationToken,
-    /// Set once the caller is known as a cluster's agent.
-    is_watched: std::sync::Once,
-}
-
-impl Caller {
-    fn identity(&self) -> Option<&Identity> {
-        self.certified.as_ref().filter(|identity| !identity.has_expired())
-    }
-}
-
 impl Gateway {
     pub fn new(config: Config) -> Result<Arc<Self>, Error> {
-        let front_proxy = config.front_proxy.as_ref();
+        let Config { credentials, headers, storage_problem, .. } = config;
         Ok(Arc::new(Self {
-            acceptor: acceptor::new(
-                &config.serving,
-                front_proxy.map(|front| front.client_ca.as_slice()),
-                &["h2", "http/1.1"],
-            )
-            .map_err(Error::Tls)?,
-            upstream: Upstream::new(&config.apiserver, front_proxy, config.headers)
+            acceptor: RwLock::new(acceptor_for(&credentials)?),
+            upstream: Upstream::new(&credentials, headers, storage_problem)
                 .map_err(Error::Upstream)?,
+            peers: config.peers,
             roster: config.roster,
             tunnels: Tunnels::default(),
             review_slots: Semaphore::new(CONCURRENT_REVIEWS),
@@ -134,59 +104,20 @@ impl Gateway {
         }))
     }
 
-    /// Serves until dropped, which also closes every connection.
-    pub async fn run(self: Arc<Self>, listener: TcpListener) -> Infallible {
-        let mut connections = JoinSet::new();
-        loop {
-            tokio::select! {
-                accepted = listener.accept() => match accepted {
-                    Ok((stream, peer)) => drop(connections.spawn(self.clone().serve(stream, peer))),
-                    Err(error) => {
-                        warn!(%error, "cannot accept a connection");
-                        sleep(ACCEPT_PAUSE).await;
-                    }
-                },
-                Some(_) = connections.join_next() => {}
-            }
-        }
+    /// Uses other certificates for new connections. Those that are open go on.
+    pub fn reload(&self, credentials: &Credentials) -> Result<(), Error> {
+        let acceptor = acceptor_for(credentials)?;
+        self.upstream.reroute(credentials).map_err(Error::Upstream)?;
+        *self.acceptor.write() = acceptor;
+        Ok(())
     }
 
-    async fn serve(self: Arc<Self>, stream: TcpStream, peer: SocketAddr) {
-        let _ = flotilla_link::tune(&stream, CALLER_TIMEOUT);
-        let stream = match timeout(HANDSHAKE_TIMEOUT, self.acceptor.accept(stream)).await {
-            Ok(Ok(stream)) => stream,
-            Ok(Err(error)) => return debug!(%peer, %error, "TLS handshake failed"),
-            Err(_) => return debug!(%peer, "TLS handshake timed out"),
-        };
-        let certificate = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
-        let caller = Arc::new(Caller {
-            address: peer,
-            certified: certificate.and_then(|certificate| Identity::read(certificate)),
-            dismissed: CancellationToken::new(),
-            is_watched: std::sync::Once::new(),
-        });
-        let dismissed = caller.dismissed.clone();
-        let _when_the_connection_ends = dismissed.clone().drop_guard();
-        let service = service_fn(move |request| {
-            let (gateway, caller) = (self.clone(), caller.clone());
-            async move {
-                Ok::<_, Infallible>(
-                    gateway.answer(request, &caller).await.unwrap_or_else(Into::into),
-                )
-            }
-        });
-        let mut server = auto::Builder::new(TokioExecutor::new());
-        server.http1().timer(TokioTimer::new());
-        server
-            .http2()
-            .timer(TokioTimer::new())
-            .keep_alive_interval(PING_INTERVAL)
-            .keep_alive_timeout(CALLER_TIMEOUT)
-            .max_concurrent_streams(MAX_STREAMS);
-        let served = server.serve_connection_with_upgrades(TokioIo::new(stream), service);
-        if let Some(Err(error)) = dismissed.run_until_cancelled(served).await {
-            debug!(%peer, %error, "connection ended");
-        }
+    /// Serves until dropped, which also closes every connection.
+    pub async fn run(self: Arc<Self>, listener: TcpListener, max_connections: usize) -> Infallible {
+        connection::accept(listener, max_connections, |stream, peer| {
+            self.clone().serve(stream, peer)
+        })
+        .await
     }
 
     async fn answer(
@@ -197,7 +128,7 @@ impl Gateway {
         self.check_tenure(caller).await?;
         let uri = request.uri().clone();
         match routes::target(request.method(), uri.path()) {
-            Target::Apiserver => Ok(self.upstream.forward(request, caller).await),
+            Target::Apiserver => self.upstream.forward(request, caller).await,
             Target::Admission => Ok(self.admit(request).await),
             Target::Proxy { cluster, path } => self.proxy(request, caller, cluster, path).await,
             Target::Tunnel { cluster } => self.open_tunnel(request, caller, cluster).await,
@@ -220,6 +151,8 @@ impl Gateway {
         };
         let tenure = self.tenure(cluster, user).await?;
         caller.is_watched.call_once(|| {
+            let expiry = METRICS.agent_certificate_expiry.with_label_values(&[cluster]);
+            caller.certified.iter().for_each(|identity| expiry.set(identity.expires_at));
             let dismissed = caller.dismissed.clone();
             tokio::spawn(async move {
                 dismissed.run_until_cancelled(tenure.cancelled()).await;
@@ -252,4 +185,9 @@ impl Gateway {
             None => relay::failure(StatusCode::BAD_REQUEST, "expected an AdmissionReview"),
         }
     }
+}
+
+fn acceptor_for(credentials: &Credentials) -> Result<TlsAcceptor, Error> {
+    let client_ca = credentials.front_proxy.as_ref().map(|front| front.client_ca.as_slice());
+    acceptor::new(&credentials.serving, client_ca, &["h2", "http/1.1"]).map_err(Error::Tls)
 }

@@ -1,11 +1,13 @@
 //! `clusters/NAME/tunnel`: the tunnels that agents keep open.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use flotilla_link::{Body, tunnel::Tunnel};
+use flotilla_metrics::METRICS;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
+use tokio::time::sleep;
 use tokio_util::sync::DropGuard;
 use tracing::{debug, info};
 
@@ -17,6 +19,9 @@ use crate::{
 /// An agent that redials leaves a tunnel that is not yet known to be dead, and so does one that is
 /// being replaced. More than that are cut, oldest first.
 const TUNNELS_PER_CLUSTER: usize = 3;
+/// How often a tunnel's round trip is measured. It costs a metered link about 100 bytes.
+const MEASURING: Duration = Duration::from_secs(30);
+const CLOSING_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct Tunnels(Mutex<HashMap<String, Vec<(Tunnel, DropGuard)>>>);
@@ -59,11 +64,36 @@ impl Gateway {
             match opened.await {
                 Ok(tunnel) => {
                     info!(cluster, %from, "the agent opened its tunnel");
-                    self.tunnels.add(&cluster, tunnel, tenure.drop_guard());
+                    self.tunnels.add(&cluster, tunnel.clone(), tenure.drop_guard());
+                    self.measure(&cluster, &tunnel).await;
                 }
                 Err(error) => debug!(cluster, %error, "the agent's tunnel did not open"),
             }
         });
         Ok(reply)
+    }
+
+    /// Keeps the link's metrics until the tunnel closes.
+    async fn measure(&self, cluster: &str, tunnel: &Tunnel) {
+        let measure = async {
+            loop {
+                if let Some(time) = tunnel.round_trip().await {
+                    METRICS.set_link(cluster, Some(time.as_secs_f64()));
+                }
+                sleep(MEASURING).await;
+            }
+        };
+        let closed = async {
+            while !tunnel.is_closed() {
+                sleep(CLOSING_POLL).await;
+            }
+        };
+        tokio::select! {
+            () = measure => {}
+            () = closed => {}
+        }
+        if self.tunnels.newest(cluster).is_none() && self.roster.get(cluster).is_some() {
+            METRICS.set_link(cluster, None);
+        }
     }
 }

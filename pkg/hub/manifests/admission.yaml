@@ -97,6 +97,8 @@ spec:
   variables:
     - name: idLabel
       expression: request.kind.kind.lowerAscii() + '.karmada.io/permanent-id'
+    - name: options
+      expression: object.metadata.?annotations.orValue({})
     - name: placement
       expression: dyn(object.spec)[?'placement'].orValue({})
     - name: groups
@@ -158,6 +160,16 @@ spec:
         [variables.placement[?'workloadAffinity'].orValue({})].all(it,
           !('affinity' in it && 'antiAffinity' in it) || it.affinity != it.antiAffinity)
       message: "spec.placement.workloadAffinity: affinity and antiAffinity cannot group by the same label"
+    - expression: variables.options[?'flotilla.io/failback-after'].orValue('0s').matches('^([0-9]{1,6}[smhd]){1,4}$')
+      message: "metadata.annotations: flotilla.io/failback-after must be a duration, such as 90s, 10m or 1h30m"
+    - expression: variables.options[?'flotilla.io/move-stateful'].orValue('true') in ['true', 'false']
+      message: "metadata.annotations: flotilla.io/move-stateful must be 'true' or 'false'"
+    - expression: variables.options[?'flotilla.io/drift'].orValue('repair') in ['repair', 'report']
+      message: "metadata.annotations: flotilla.io/drift must be repair or report"
+    - expression: >-
+        variables.options[?'flotilla.io/drift-ignore'].orValue('/spec').split(',')
+          .all(path, path.trim().matches('^(/([^~/ ]|~[01])+)+$'))
+      message: "metadata.annotations: flotilla.io/drift-ignore must be JSON pointers joined by commas, such as /spec/replicas"
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -12,26 +12,30 @@ mod requests;
 use std::sync::Arc;
 
 use flotilla_api::{Cluster, MetaExt, names};
-use flotilla_control::{Key, Requeue, Result};
-use flotilla_link::roster::Reach;
+use flotilla_control::{Key, Requeue, Result, Store};
 
 pub use leases::Leases;
 pub use requests::store as request_store;
 
 use crate::{Hub, rbac::Grant};
 
+/// The user that the ClusterRoleBindings in `records` name as a cluster's agent.
+pub fn agent_in(records: &Store<Grant>, cluster: &Cluster) -> Option<String> {
+    let record = records.get(&Key::of(&access::record(cluster, None).metadata))?;
+    let subject =
+        record.subjects().first().filter(|_| access::is_for(&record.metadata, cluster))?;
+    Some(subject.name.clone())
+}
+
 impl Hub {
     /// Returns when to look at the Lease again.
     pub(crate) async fn tend_agent(&self, cluster: &Cluster) -> Result<Requeue> {
         let agent = self.agent_of(cluster);
-        self.members.roster.set(cluster.metadata.name(), Reach::Pull { agent: agent.clone() });
         if !cluster.is_leaving() {
             self.ensure_grants(access::rights(cluster, agent.as_deref())).await?;
         }
         if self.is_locked_out(cluster) {
-            let works =
-                self.view.works.in_namespace(&names::execution_namespace(cluster.metadata.name()));
-            works.iter().for_each(|work| self.queues.works.add(Key::of(&work.metadata)));
+            self.revisit_works(cluster.metadata.name());
         }
         self.watch_lease(cluster).await
     }
@@ -56,10 +60,7 @@ impl Hub {
     }
 
     pub(crate) fn agent_of(&self, cluster: &Cluster) -> Option<String> {
-        let record = self.stored(&access::record(cluster, None))?;
-        let subject =
-            record.subjects().first().filter(|_| access::is_for(&record.metadata, cluster))?;
-        Some(subject.name.clone())
+        agent_in(&self.rbac.cluster_bindings, cluster)
     }
 
     /// Makes `user` the cluster's only agent.

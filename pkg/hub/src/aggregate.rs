@@ -2,10 +2,12 @@
 
 use flotilla_api::{
     MetaExt, Work,
-    binding::BindingStatus,
-    condition::{self, CLAIMED, Condition, FULLY_APPLIED, INTERPRETED, RENDERED, SCHEDULED},
+    binding::{BindingStatus, ClusterReport},
+    condition::{
+        self, CLAIMED, Condition, FULLY_APPLIED, IN_SYNC, INTERPRETED, RENDERED, SCHEDULED, SETTLED,
+    },
 };
-use flotilla_planner::{Binding, Fault, Turn, render::cluster_of, report_of};
+use flotilla_planner::{Binding, Fault, Moving, Turn, render::cluster_of};
 use flotilla_policy::claim;
 use flotilla_scheduler::Failure;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -21,6 +23,7 @@ pub struct Verdict {
     scheduled: Option<Result<Option<String>, Failure>>,
     pub faults: Vec<Fault>,
     pub dispute: Option<String>,
+    pub moving: Option<Moving>,
 }
 
 fn version(binding: &Binding) -> (String, Option<i64>) {
@@ -37,6 +40,7 @@ impl Verdict {
             scheduled,
             faults: turn.faults.clone(),
             dispute: turn.dispute.clone(),
+            moving: turn.moving.clone(),
         })
     }
 
@@ -46,6 +50,9 @@ impl Verdict {
 
     fn enter(self, status: &mut BindingStatus, generation: Option<i64>) {
         condition::set_failure(&mut status.conditions, RENDERED, fault_message(&self.faults));
+        let stage = self.moving.as_ref().map(|it| format!("{:?}", it.stage));
+        let moving = stage.as_deref().zip(self.moving.map(|it| it.message));
+        condition::set_failure(&mut status.conditions, SETTLED, moving);
         let scheduled = match self.scheduled {
             None => return,
             Some(Err(why)) => Condition::new(SCHEDULED, false, why.cause.reason(), why.message),
@@ -80,13 +87,19 @@ pub fn first_few<T: AsRef<str>>(names: &[T]) -> String {
     }
 }
 
-/// `works` are the binding's, sorted by cluster, without those being deleted.
-pub fn status(binding: &Binding, works: &[&Work], verdict: Option<Verdict>) -> BindingStatus {
+/// `works` are the binding's, sorted by cluster, without those being deleted, and `reports` theirs.
+pub fn status(
+    binding: &Binding,
+    works: &[&Work],
+    reports: Vec<ClusterReport>,
+    verdict: Option<Verdict>,
+) -> BindingStatus {
     let mut status = binding.status.clone();
     if let Some(verdict) = verdict.filter(|it| it.binding == Some(version(binding))) {
         verdict.enter(&mut status, binding.metadata.generation);
     }
-    status.aggregated_status = works.iter().map(|work| report_of(work)).collect();
+    status.aggregated_status = reports;
+    condition::set_failure(&mut status.conditions, IN_SYNC, first_failure(works, IN_SYNC));
     condition::set(&mut status.conditions, fully_applied(binding, works));
     let is_abandoned = binding.has_placement() && !claim::is_claimed(&binding.metadata);
     let message =
@@ -98,12 +111,16 @@ pub fn status(binding: &Binding, works: &[&Work], verdict: Option<Verdict>) -> B
 
 /// Enters why the members' reports could not be read or, failing that, be folded.
 pub fn set_interpreted(status: &mut BindingStatus, works: &[&Work], folding: Option<String>) {
-    let reading = works.iter().find_map(|work| {
-        let failed = work.condition(INTERPRETED).filter(|it| !it.holds())?;
-        Some(format!("{} (in cluster {})", failed.message, cluster_of(work)))
-    });
-    let failure = reading.or(folding).map(|message| ("ScriptFailed", message));
+    let failure = first_failure(works, INTERPRETED).or(folding.map(|why| ("ScriptFailed", why)));
     condition::set_failure(&mut status.conditions, INTERPRETED, failure);
+}
+
+/// The reason and the message of the first Work in which a condition is False.
+fn first_failure<'a>(works: &[&'a Work], type_: &str) -> Option<(&'a str, String)> {
+    works.iter().find_map(|work| {
+        let failed = work.condition(type_).filter(|it| !it.holds())?;
+        Some((&*failed.reason, format!("{} (in cluster {})", failed.message, cluster_of(work))))
+    })
 }
 
 fn fully_applied(binding: &Binding, works: &[&Work]) -> Condition {

@@ -2,11 +2,12 @@
 
 use flotilla_api::{
     MetaExt, Work,
-    condition::{self, APPLIED, Condition, DISPATCHING, RENDERED, SCHEDULED},
+    condition::{self, APPLIED, Condition, DISPATCHING, IN_SYNC, RENDERED, SCHEDULED, SETTLED},
     keys::annotation,
     work::Health,
 };
-use flotilla_planner::{Binding, Changes, Template, Turn, render};
+use flotilla_metrics::METRICS;
+use flotilla_planner::{Binding, Changes, Stage, Template, Turn, render};
 use flotilla_policy::{Policy, claim};
 
 use crate::{
@@ -62,6 +63,12 @@ impl Hub {
         {
             self.events.warn(template, "ScheduleBindingFailed", &failure.message);
         }
+        if let Some(stranded) = turn.moving.as_ref().filter(|it| it.stage == Stage::Stranded)
+            && earlier.is_none_or(|earlier| earlier.moving != turn.moving)
+            && !has_said(SETTLED, &stranded.message)
+        {
+            self.events.warn(template, "EvictWorkloadFromClusterFailed", &stranded.message);
+        }
         let Some(new) = new else { return };
         let old = old.cloned().unwrap_or_default();
         if let Some(dispute) = &turn.dispute
@@ -107,14 +114,11 @@ impl Hub {
             events.note(template, "ScheduleBindingSucceed", chosen);
             events.note(new, "ScheduleBindingSucceed", chosen);
         }
-        let leaving = &new.spec.graceful_eviction_tasks;
-        for task in leaving.iter().filter(|task| !old.spec.graceful_eviction_tasks.contains(task)) {
+        for task in &turn.begun {
+            METRICS.evictions.with_label_values(&[&task.reason]).inc();
             let why = task.message.as_ref().unwrap_or(&task.reason);
-            events.warn(
-                template,
-                "EvictWorkloadFromClusterSucceed",
-                &format!("leaving {}: {why}", task.from_cluster),
-            );
+            let message = format!("leaving {}: {why}", task.from_cluster);
+            events.warn(template, "EvictWorkloadFromClusterSucceed", &message);
         }
         if let Some(closure) = &turn.dependencies {
             let count = closure.listed.len();
@@ -131,8 +135,32 @@ impl Hub {
         }
     }
 
+    fn announce_drift(&self, old: &Work, new: &Work) {
+        for drift in new.drift() {
+            let earlier = old.drift().iter().find(|it| it.is_like(drift)).map_or(0, |it| it.count);
+            let Some(more) = drift.count.checked_sub(earlier).filter(|more| *more > 0) else {
+                continue;
+            };
+            METRICS.count_drift(render::cluster_of(new), drift.repaired, more);
+            if earlier == 0 {
+                let reason = if drift.repaired { "DriftRepaired" } else { "DriftFound" };
+                self.events.warn(
+                    new,
+                    reason,
+                    &format!("{}: {}", drift.identifier.id(), drift.summary()),
+                );
+            }
+        }
+        let [before, now] =
+            [old, new].map(|it| it.condition(IN_SYNC).filter(|it| it.reason == "Contested"));
+        if let Some(fight) = now.filter(|_| before.is_none()) {
+            self.events.warn(new, "DriftContested", &fight.message);
+        }
+    }
+
     /// Speaks for the Work's worker, which in an agent may not record events.
     pub(crate) fn announce_work(&self, old: &Work, new: &Work) {
+        self.announce_drift(old, new);
         if !render::is_from_binding(new) {
             return;
         }

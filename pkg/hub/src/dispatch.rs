@@ -8,10 +8,10 @@ use flotilla_api::{
     names,
 };
 use flotilla_control::{Key, Result};
-use flotilla_planner::{Changes, render};
+use flotilla_planner::{Changes, render, to_clear};
 use flotilla_policy::claim;
 use futures::{StreamExt, stream};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -68,6 +68,9 @@ impl Hub {
         self.lost_works.forget(&work);
         if !work.is_withdrawn() {
             let mut patch = json!({"metadata": {"annotations": {annotation::WITHDRAW: reason}}});
+            if self.is_in_the_way(&work) {
+                patch["metadata"]["annotations"][annotation::AWAIT_REMOVAL] = "true".into();
+            }
             if self.is_meant_to_stay(&work) {
                 self.preserve_needs(&work).await?;
                 patch["spec"] = json!({"preserveResourcesOnDeletion": true});
@@ -104,6 +107,14 @@ impl Hub {
             }
         }
         Ok(())
+    }
+
+    /// Whether a Directly move must not go on while this Work's object is still terminating.
+    fn is_in_the_way(&self, work: &Work) -> bool {
+        let mut bindings = work.subjects().into_iter().flat_map(|id| self.bindings_about(&id));
+        bindings.any(|it| {
+            to_clear(&it.spec, Timestamp::now()).any(|name| name == render::cluster_of(work))
+        })
     }
 
     /// Whether the user has asked for preservation, perhaps so lately that the Work does not say so.

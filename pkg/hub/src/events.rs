@@ -4,7 +4,7 @@
 use std::{collections::VecDeque, convert::Infallible, future::pending, time::Duration};
 
 use flotilla_api::{Cluster, MetaExt, Work, names};
-use flotilla_control::Client;
+use flotilla_control::{Client, Undecodable};
 use flotilla_planner::{Binding, Template};
 use flotilla_policy::Policy;
 use k8s_openapi::{
@@ -62,6 +62,12 @@ impl Subject for Work {
 impl Subject for Cluster {
     fn identity(&self) -> (&str, &str, &ObjectMeta) {
         ("cluster.karmada.io/v1alpha1", "Cluster", &self.metadata)
+    }
+}
+
+impl Subject for Undecodable {
+    fn identity(&self) -> (&str, &str, &ObjectMeta) {
+        (&self.resource.api_version, &self.resource.kind, &self.metadata)
     }
 }
 

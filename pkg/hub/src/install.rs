@@ -94,8 +94,17 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
 }
 
 async fn install_namespaces(client: &Client) -> Result<String, InstallError> {
-    let known_id = flotilla_sync::hub_id(client).await.map_err(refused("the hub's ID"))?;
-    let id = known_id.unwrap_or_else(|| uuid::Uuid::new_v4().to_string());
+    // Replicas that start together must come to one ID, so the first to create the Namespace sets it.
+    let proposed = json!({"name": names::SYSTEM_NAMESPACE, "annotations": {annotation::HUB: uuid::Uuid::new_v4().to_string()}});
+    let id = loop {
+        if let Some(id) = flotilla_sync::hub_id(client).await.map_err(refused("the hub's ID"))? {
+            break id;
+        }
+        match client.of::<Namespace>().create(&json!({"metadata": proposed})).await {
+            Err(error) if !error.is_conflict() => return Err(refused("the hub's ID")(error)),
+            _ => {}
+        }
+    };
     for (name, annotations) in [
         (names::SYSTEM_NAMESPACE, json!({annotation::HUB: id})),
         (names::CLUSTER_NAMESPACE, json!({})),

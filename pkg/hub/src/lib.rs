@@ -7,7 +7,7 @@
 //!
 //! Both queues are keyed by template, so all decisions about one object are made in order, in one
 //! place. `triggers` says which change wakes which key. The planner, `aggregate` and `defaults`
-//! decide; the other modules read and write.
+//! decide; the other modules read and write. Only the leader runs them; every replica keeps [`Ways`].
 
 pub mod admission;
 mod agents;
@@ -20,30 +20,42 @@ mod dedicated;
 mod defaults;
 mod dispatch;
 mod events;
+mod evictions;
+mod grounds;
 mod install;
+mod observe;
 mod policies;
 mod propagate;
 mod rbac;
 mod rebalance;
+mod replicas;
 mod report;
+mod restored;
 mod retire;
 mod room;
 mod selectors;
 mod templates;
 mod triggers;
 mod twins;
+mod ways;
 mod works;
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use flotilla_api::{
-    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId,
-    OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, Work,
-    WorkloadRebalancer,
+    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
+    ClusterTaintPolicy, ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding,
+    ResourceInterpreterCustomization, Work, WorkloadRebalancer,
 };
-use flotilla_control::{Client, Key, Query, Queue, Store, discovery::Discovery, typed};
+use flotilla_control::{
+    Client, Election, Fence, Key, Query, Queue, Store, discovery::Discovery, typed,
+};
 use flotilla_interpreter::Definition;
-use flotilla_link::roster::Roster;
 use flotilla_planner::{Binding, Fault};
 use flotilla_policy::{Override, Policy};
 use flotilla_sync::HubView;
@@ -52,11 +64,16 @@ use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
 use parking_lot::Mutex;
+use tracing::{info, warn};
 
 pub use dedicated::signs_of_workloads;
+pub use evictions::Pacing;
 pub use flotilla_sync::Probing;
 pub use install::{InstallError, Webhook, install};
+pub use replicas::{Replica, ReplicaError};
+pub use restored::mark_restored;
 pub use selectors::complaint as selector_complaint;
+pub use ways::Ways;
 
 use crate::twins::Twins;
 
@@ -69,16 +86,40 @@ const CONCURRENT_OTHERS: usize = 8;
 #[derive(Clone, Copy)]
 pub struct Settings {
     pub probing: Probing,
-    /// For links whose Secret gives none.
-    pub link_timeout: Duration,
     /// How long an agent may be silent before its cluster's readiness is Unknown.
     pub agent_grace: Duration,
     /// The most Normal events to record, on average. Warnings have no limit.
     pub success_events_per_second: u32,
+    pub pacing: Pacing,
 }
 
-pub struct Hub {
+/// Runs the controllers whenever this replica leads. `id` is what [`install`] returned.
+pub async fn lead(
     client: Client,
+    id: &str,
+    settings: Settings,
+    ways: Arc<Ways>,
+    election: Election,
+) -> Infallible {
+    loop {
+        let mut term = election.win().await;
+        info!("this replica leads");
+        // Each term lists afresh, since what it knew in an earlier one may be older than what the
+        // last leader acted on.
+        let hub = Hub::new(&client, term.fence.clone(), id, settings, ways.clone());
+        tokio::select! {
+            never = Box::pin(hub.run()) => match never {},
+            () = term.hold() => warn!("another replica has taken the lead"),
+        }
+    }
+}
+
+struct Hub {
+    /// Behind `fence`.
+    client: Client,
+    fence: Fence,
+    began: Instant,
+    ways: Arc<Ways>,
     settings: Settings,
     discovery: Discovery,
     /// The Clusters and Works, which the sync workers share.
@@ -90,6 +131,9 @@ pub struct Hub {
     /// Indexed by [`Definition::key`].
     definitions: Store<Definition>,
     rebalancers: Store<WorkloadRebalancer>,
+    taint_policies: Store<ClusterTaintPolicy>,
+    evictions: evictions::Evictions,
+    stopwatch: observe::Stopwatch,
     room: room::Room,
     events: events::Recorder,
     templates: templates::Templates,
@@ -121,9 +165,14 @@ struct Queues {
 }
 
 impl Hub {
-    /// `id` is what [`install`] returned. The hub keeps `roster` current.
-    pub fn new(client: Client, id: &str, settings: Settings, roster: Roster) -> Arc<Self> {
-        let all = Query::default;
+    fn new(
+        client: &Client,
+        fence: Fence,
+        id: &str,
+        settings: Settings,
+        ways: Arc<Ways>,
+    ) -> Arc<Self> {
+        let (client, all) = (client.behind(&fence), Query::default);
         let policies = |api| Store::new(api, all(), Policy::decode);
         let overrides = |api| Store::new(api, all(), typed);
         let bindings = |api| {
@@ -167,10 +216,13 @@ impl Hub {
             )
             .indexed_by(|it| vec![Definition::key(&it.group, &it.kind)]),
             rebalancers: Store::new(client.of::<WorkloadRebalancer>(), all(), typed),
+            taint_policies: Store::new(client.of::<ClusterTaintPolicy>(), all(), typed),
+            evictions: evictions::Evictions::default(),
+            stopwatch: observe::Stopwatch::default(),
             room: room::Room::default(),
             events: events::Recorder::new(settings.success_events_per_second),
             templates: templates::Templates::default(),
-            members: clusters::Members::new(roster),
+            members: clusters::Members::default(),
             rbac: rbac::Rbac::new(&client),
             leases: agents::Leases::new(&client),
             requests: agents::request_store(&client),
@@ -178,7 +230,10 @@ impl Hub {
             verdicts: Mutex::default(),
             faults: Mutex::default(),
             queues: Queues::default(),
+            began: Instant::now(),
             client,
+            fence,
+            ways,
             settings,
         });
         hub.connect_triggers();
@@ -186,7 +241,7 @@ impl Hub {
     }
 
     /// Runs every controller until dropped.
-    pub async fn run(self: Arc<Self>) -> Infallible {
+    async fn run(self: Arc<Self>) -> Infallible {
         tokio::select! {
             never = self.discovery.run() => never,
             never = self.view.clusters.run() => never,
@@ -194,6 +249,8 @@ impl Hub {
             never = self.view.customizations.run() => never,
             never = self.definitions.run() => never,
             never = self.rebalancers.run() => never,
+            never = self.taint_policies.run() => never,
+            never = self.observe() => never,
             never = self.overrides.run() => never,
             never = self.events.run(&self.client) => never,
             never = self.policies.run() => never,
@@ -212,6 +269,7 @@ impl Hub {
         self.view.customizations.synced().await;
         self.definitions.synced().await;
         self.overrides.synced().await;
+        self.taint_policies.synced().await;
         self.policies.synced().await;
         self.bindings.synced().await;
         self.leases.store.synced().await;
@@ -219,7 +277,6 @@ impl Hub {
             store.synced().await;
         }
         self.namespaces_synced().await;
-        self.begin_roster();
         self.open_ledger();
         let Queues {
             propagate,
@@ -235,6 +292,7 @@ impl Hub {
         } = &self.queues;
         tokio::select! {
             never = self.follow_catalog() => never,
+            never = self.pace_evictions() => never,
             never = propagate.run(CONCURRENT_TEMPLATES, |id| self.clone().propagate(id)) => never,
             never = report.run(CONCURRENT_REPORTS, |id| self.clone().report(id)) => never,
             never = policies.run(CONCURRENT_OTHERS, |key| self.clone().tend_policy(key)) => never,

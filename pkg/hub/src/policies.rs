@@ -10,7 +10,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use crate::{Hub, defaults, selectors};
 
-const CLAIMS_POLL: Duration = Duration::from_millis(100);
+const CLAIMS_POLL: Duration = Duration::from_millis(250);
 /// A new policy may have come together with a CRD that discovery has yet to show.
 const CRD_GRACE: Duration = Duration::from_secs(5);
 
@@ -32,8 +32,12 @@ impl Hub {
                     && !template.metadata.is_deleting()
                     && is_within_reach(&template.id())
             };
-            if self.templates_in_sight(&policy).iter().any(is_held) {
-                return Ok(Some(CLAIMS_POLL));
+            // A claim that outlives its policy counts for nothing, and goes when it can.
+            if let Some(held) = self.templates_in_sight(&policy).into_iter().find(is_held)
+                && let Some(left) =
+                    self.bear_with(&*policy, &format!("its claim on {} to be released", held.id()))
+            {
+                return Ok(Some(left.min(CLAIMS_POLL)));
             }
             store.remove_finalizer(&policy.metadata, policy.finalizer()).await?;
             return Ok(None);

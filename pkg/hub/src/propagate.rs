@@ -1,6 +1,9 @@
 //! One turn of one template: claim it, bind it, and bring its Works up to date.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::{Requeue, Result, Store, meta};
@@ -13,12 +16,17 @@ use crate::{Hub, aggregate::Verdict, caches::Caches, retire::Fate};
 /// A template's own failures are told to its owner once they have lasted this many tries.
 const TRIES_BEFORE_EVENT: u32 = 3;
 
+const TOO_LARGE: &str = "TooLarge";
+
 /// Lets another turn, or a store, catch up first.
 const SHORTLY: Duration = Duration::from_millis(20);
 /// How often to ask after a kind that discovery cannot vouch for.
 const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(2);
-/// A script may have run out of time only because the machine was busy.
-const SCRIPT_RETRY: Duration = Duration::from_secs(30);
+/// Lets a watch that is known to trail catch up.
+const WHEN_CAUGHT_UP: Duration = Duration::from_millis(200);
+/// For what can pass with no change that the hub would hear of: a script ran out of time on a busy
+/// machine, an undecodable object was deleted, or etcd's limit was raised.
+const LATER: Duration = Duration::from_secs(30);
 
 impl Hub {
     pub(crate) async fn propagate(self: Arc<Self>, id: ObjectId) -> Result<Requeue> {
@@ -26,16 +34,22 @@ impl Hub {
             return Ok(Some(SHORTLY));
         }
         let _place_in_line = self.room.take_turn(&id);
-        let trail = self.trail(&id);
-        let (templates, template) = match self.fate(&trail).await? {
-            Fate::Alive(templates, template) => (templates, template),
-            Fate::Deleted => return self.retire(&trail, None).await.map(|_| None),
-            Fate::Unknown => return Ok(None),
+        let (heard, trail) = (self.stopwatch.begin_turn(&id), self.trail(&id));
+        let (templates, template) = match self.fate(&trail).await {
+            Ok(Fate::Alive(templates, template)) => (templates, template),
+            Ok(Fate::Deleted) => return self.retire(&trail, None).await.map(|_| None),
+            unknown => {
+                let again = self.release_unanswered(&trail).await?;
+                return unknown.map(|_| again);
+            }
         };
+        if self.rests_on_the_undecodable(&template, &trail) {
+            return Ok(Some(LATER));
+        }
         if self.retire(&trail, Some(&template)).await? {
             return Ok(Some(SHORTLY));
         }
-        let delivered = self.deliver(&templates, template.clone(), &trail).await;
+        let delivered = self.deliver(&templates, template.clone(), &trail, heard).await;
         if let Err(error) = &delivered
             && error.code().is_some_and(|code| code != 409)
             && self.queues.propagate.failures(&id) == TRIES_BEFORE_EVENT
@@ -51,13 +65,14 @@ impl Hub {
         templates: &Store<Template>,
         seen: Arc<Template>,
         trail: &Trail,
+        heard: Instant,
     ) -> Result<Requeue> {
         let (caches, now) = (Caches(self), Timestamp::now());
         let Claim { policy, metadata } = Claim::decide(&caches, &seen, trail);
         // Annotating a Deployment raises its generation, so all else is made from the reply.
         let template = set_marks(templates, seen.clone(), &metadata).await?;
         self.announce_claim(&seen, policy.as_deref());
-        let calls = self.room.calls();
+        let (calls, pace) = (self.room.calls(), self.evictions.pace(&trail.id));
         let turn = self.with_scripts(|| {
             flotilla_planner::turn(
                 &caches,
@@ -65,31 +80,56 @@ impl Hub {
                 policy.as_deref(),
                 trail,
                 &self.room.ledger,
+                &pace,
                 now,
             )
         });
         turn.iter()
             .flat_map(|it| &it.peers)
             .for_each(|peer| self.queues.propagate.add(peer.clone()));
-        let turn = match turn {
+        let mut turn = match turn {
             Ok(turn) if self.has_overlooked_a_dependency(&turn).await => return Ok(Some(SHORTLY)),
             Ok(turn) => turn,
             Err(kind) => return self.await_kind(&kind).await,
         };
+        if !self.has_firm_grounds(templates, &template, policy.as_deref(), &turn).await? {
+            return Ok(Some(WHEN_CAUGHT_UP));
+        }
 
         let stored = match &turn.binding {
             Some(binding) => Some(self.store_binding(trail.binding(), binding).await?),
             None => None,
         };
-        let verdict = Verdict::new(stored.as_deref(), &turn);
-        let earlier = self.set_verdict(&trail.id, verdict);
+        self.evictions.note(&trail.id, &pace, turn.moving.as_ref());
+        // It stands until a write succeeds, so that the condition does not flap with each try.
+        let was_too_large = !turn.works.writes.is_empty() && self.has_fault(&trail.id, TOO_LARGE);
+        turn.faults.extend(was_too_large.then(|| too_large(&template)));
+        let earlier = self.set_verdict(&trail.id, Verdict::new(stored.as_deref(), &turn));
         self.note_room(trail, &turn, calls);
         self.announce_turn(&template, trail.binding(), stored.as_deref(), &turn, earlier.as_ref());
-        let has_script_failed = turn.faults.iter().any(|fault| fault.reason == "ScriptFailed");
+        self.stopwatch.send(&turn.works, heard);
+        let retry = match self.dispatch(&turn.works).await {
+            Ok(()) => {
+                stored.iter().for_each(|it| self.announce_works(&template, it, &turn.works));
+                let later = self.has_fault(&trail.id, "ScriptFailed").then_some(LATER);
+                was_too_large.then_some(Duration::ZERO).or(later)
+            }
+            Err(error) if error.is_too_large() => {
+                if !was_too_large {
+                    turn.faults.push(too_large(&template));
+                    self.set_verdict(&trail.id, Verdict::new(stored.as_deref(), &turn));
+                    self.events.warn(&*template, "SyncWorkFailed", &error.to_string());
+                }
+                Some(LATER)
+            }
+            Err(error) => return Err(error),
+        };
         let timer = turn.again_at.map(|at| now.duration_until(at).try_into().unwrap_or_default());
-        self.dispatch(&turn.works).await?;
-        stored.iter().for_each(|binding| self.announce_works(&template, binding, &turn.works));
-        Ok(timer.into_iter().chain(has_script_failed.then_some(SCRIPT_RETRY)).min())
+        Ok(timer.into_iter().chain(retry).min())
+    }
+
+    fn has_fault(&self, id: &ObjectId, reason: &str) -> bool {
+        self.faults.lock().get(id).into_iter().flatten().any(|fault| fault.reason == reason)
     }
 
     async fn await_kind(&self, NotLoaded { group, kind }: &NotLoaded) -> Result<Requeue> {
@@ -144,6 +184,11 @@ impl Hub {
         let faults = self.faults.lock();
         faults.iter().filter(|(_, own)| own.iter().any(&test)).map(|(id, _)| id.clone()).collect()
     }
+}
+
+fn too_large(template: &Template) -> Fault {
+    let cause = "as JSON it does not fit in a Work, which etcd limits to 1.5 MiB by default";
+    Fault::new(TOO_LARGE, &template.id(), cause.into())
 }
 
 async fn set_marks(

@@ -8,8 +8,8 @@ use flotilla_api::{
     condition::{self, Condition, FULLY_APPLIED},
 };
 use flotilla_control::{Requeue, Result};
-use flotilla_interpreter::{Interpreter, Report};
-use flotilla_planner::{Binding, Template, Trail, View, render};
+use flotilla_interpreter::{Interpreter, Report, unconfirmed};
+use flotilla_planner::{Binding, Template, Trail, View, render, report_of};
 
 use crate::{Hub, aggregate, caches::Caches};
 
@@ -22,7 +22,8 @@ impl Hub {
             .filter(|work| render::is_from_binding(work) && !work.metadata.is_deleting())
             .collect();
         let verdict = self.verdicts.lock().get(&id).cloned();
-        let mut status = aggregate::status(binding, &works, verdict);
+        let reports = works.iter().map(|work| report_of(work, self.cluster_of(work).as_deref()));
+        let mut status = aggregate::status(binding, &works, reports.collect(), verdict);
         let template = self.templates.get(&id).filter(|template| binding.is_for(template));
         let folded = match &template {
             Some(template) => self.fold(template, binding, &trail, &status.aggregated_status).await,
@@ -56,26 +57,37 @@ impl Hub {
         let Some(store) = self.templates.watched(&trail.id.group, &trail.id.kind) else {
             return Ok(None);
         };
+        let mut items = items.to_vec();
+        for item in items.iter_mut().filter(|item| item.last_heard_time.is_some()) {
+            item.status = item
+                .status
+                .as_ref()
+                .map(|it| RawObject::from(&unconfirmed(it.to_value(), &trail.id.group)));
+        }
         let report = |cluster: &str| {
             let work = trail
                 .work_in(cluster)
                 .filter(|it| it.template_uid() == Some(template.metadata.uid()));
             let entry = work.and_then(|work| work.manifest_statuses().first());
             let target = binding.spec.clusters.iter().find(|target| target.name == cluster);
+            let status = entry
+                .and_then(|it| it.status.as_ref())
+                .map(RawObject::to_value)
+                .unwrap_or_default();
+            let is_silent = work
+                .and_then(|it| self.cluster_of(it))
+                .is_some_and(|it| it.silent_since().is_some());
             Report {
                 cluster: cluster.into(),
                 share: target.and_then(|target| target.replicas),
-                status: entry
-                    .and_then(|it| it.status.as_ref())
-                    .map(RawObject::to_value)
-                    .unwrap_or_default(),
-                is_well: work.is_some_and(|work| work.is_well()),
+                status: if is_silent { unconfirmed(status, &trail.id.group) } else { status },
+                is_well: !is_silent && work.is_some_and(|work| work.is_well()),
             }
         };
         let reports: Vec<_> = binding.targets().into_iter().map(report).collect();
         let interpreter = Caches(self).interpreter(&template.api_version, &template.kind);
         let object = template.with_status();
-        let patch = match self.with_scripts(|| interpreter.fold(&object, &reports, items)) {
+        let patch = match self.with_scripts(|| interpreter.fold(&object, &reports, &items)) {
             Ok(folded) => Interpreter::status_patch(&object, &folded),
             Err(error) => return Ok(Some(error.to_string())),
         };

@@ -3,16 +3,22 @@
 //! Only the apiserver's word counts as a deletion. A store that is not synced, a kind that
 //! discovery does not list, or a binding that vanished leaves everything where it is.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use flotilla_api::MetaExt;
-use flotilla_control::{Key, Result, Store};
+use flotilla_control::{Key, Requeue, Result, Store};
 use flotilla_planner::{Binding, Changes, Template, Trail, render};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 
-use crate::{Hub, caches::Caches};
+use crate::{Hub, caches::Caches, events::Subject};
 
 /// Held by an object that is being deleted with `--cascade=orphan`.
 const ORPHAN_FINALIZER: &str = "orphan";
+
+/// A finalizer that holds for this long says why.
+const NOTICEABLE: Duration = Duration::from_secs(3);
+/// How long a finalizer holds that only keeps things tidy.
+const PATIENCE: Duration = Duration::from_secs(30);
 
 pub enum Fate {
     Alive(Arc<Store<Template>>, Arc<Template>),
@@ -90,6 +96,35 @@ impl Hub {
             }
             true => Fate::Unknown,
         })
+    }
+
+    /// How soon to look again at a deleted object that waits for `what`, or `None` to give up.
+    pub(crate) fn bear_with(&self, object: &dyn Subject, what: &str) -> Requeue {
+        let ObjectMeta { deletion_timestamp, .. } = object.identity().2;
+        let since = Timestamp::now().duration_since(deletion_timestamp.as_ref()?.0);
+        let waited = self.began.elapsed().min(since.try_into().unwrap_or_default());
+        if waited >= NOTICEABLE {
+            let message = format!("its deletion waits up to {}s for {what}", PATIENCE.as_secs());
+            self.events.warn(object, "DeletionWaiting", &message);
+        }
+        NOTICEABLE.checked_sub(waited).or(PATIENCE.checked_sub(waited))
+    }
+
+    /// Lets a deleted binding go although its template's fate is unknown. The Works stay, and follow
+    /// the template once that is known.
+    pub(crate) async fn release_unanswered(&self, trail: &Trail) -> Result<Requeue> {
+        let mut again = None;
+        for binding in trail.bindings.iter().filter(|it| it.metadata.is_deleting()) {
+            let (store, finalizer) =
+                (self.bindings.of(binding.metadata.namespace()), binding.finalizer());
+            match self
+                .bear_with(&**binding, &format!("the hub to learn whether {} exists", trail.id))
+            {
+                None => store.remove_finalizer(&binding.metadata, finalizer).await?,
+                wait => again = wait,
+            }
+        }
+        Ok(again)
     }
 
     /// Removes what was made for a template that is gone. `successor` is the object that has its

@@ -11,7 +11,7 @@ use std::{
 
 use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::Requeue;
-use flotilla_planner::{Binding, Trail, Turn};
+use flotilla_planner::{Binding, Pace, Stage, Trail, Turn};
 use flotilla_scheduler::{Cause, Ledger, Refusal};
 use parking_lot::Mutex;
 
@@ -81,7 +81,7 @@ impl Hub {
         let id = &trail.id;
         let lacks_room = turn.decision.as_ref().is_some_and(|decision| {
             decision.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
-                || !decision.stranded.is_empty()
+                || turn.moving.iter().any(|it| it.stage == Stage::Stranded)
                 || decision.refusals.iter().any(|(_, why)| *why == Refusal::NoRoom)
         });
         let priority = turn.binding.as_ref().and_then(|it| it.spec.schedule_priority.as_ref());
@@ -112,7 +112,7 @@ impl Hub {
         if ledger.promised(&trail.id) == 0 {
             return;
         }
-        ledger.promise(&trail.id, Some(&binding.spec), |cluster| trail.started(cluster));
+        ledger.note_started(&trail.id, |cluster| trail.started(cluster));
         drop(ledger);
         // Capacity that does not change by then has already counted them.
         for target in &binding.spec.clusters {
@@ -134,6 +134,7 @@ impl Hub {
 
     /// Forgets a template that is gone.
     pub(crate) fn vacate(&self, id: &ObjectId) {
+        self.evictions.note(id, &Pace::Wait, None);
         self.room.waiting.lock().remove(id);
         let mut ledger = self.room.ledger.lock();
         let (had_promises, peers) = (ledger.promised(id) > 0, ledger.record(id, None, |_| 0));

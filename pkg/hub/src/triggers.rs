@@ -30,6 +30,8 @@ impl Hub {
         self.definitions.on_change(self.listener(Self::definition_changed));
         self.rebalancers
             .on_change(self.listener(|hub, change| hub.queues.rebalancers.add(change.key.clone())));
+        self.taint_policies.on_change(self.listener(|hub, _| hub.revisit_clusters()));
+        self.ways.follow(self.queues.clusters.clone());
         self.bindings.on_change(self.listener(Self::binding_changed));
         for store in self.rbac.stores() {
             store.on_change(self.listener(Self::grant_changed));
@@ -86,6 +88,7 @@ impl Hub {
         if cause.is_replay {
             self.queues.propagate.add_background(id)
         } else {
+            self.stopwatch.hear(&id);
             self.queues.propagate.add(id)
         }
     }
@@ -152,6 +155,7 @@ impl Hub {
 
     fn work_changed(&self, change: &Change<Work>) {
         let Some(cluster) = names::cluster_of(&change.key.namespace) else { return };
+        self.stopwatch.work_changed(change);
         let is_status_only = !flotilla_sync::concerns_worker(change);
         if !is_status_only {
             self.members.notify(cluster, &change.key);
@@ -163,7 +167,7 @@ impl Hub {
             self.is_terminating(&change.key.namespace)
                 || self.view.clusters.get(&Key::new("", cluster)).is_some_and(|c| c.is_leaving())
         };
-        if (!is_status_only && is_emptying()) || change.old.iter().any(|work| work.is_plumbing()) {
+        if is_emptying() || change.old.iter().any(|work| work.is_plumbing()) {
             self.queues.clusters.add(cluster.into());
         }
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
@@ -171,11 +175,9 @@ impl Hub {
                 .new
                 .iter()
                 .any(|it| it.metadata.annotation(annotation::STILL_NEEDED).is_some());
-            let is_moving = |id| {
-                self.bindings_about(id).iter().any(|it| !it.spec.graceful_eviction_tasks.is_empty())
-            };
+            let follows_health = |id| self.bindings_about(id).iter().any(|it| it.follows_health());
             for id in &change.subjects {
-                if is_status_only && !is_moving(id) && !has_dropped_needs {
+                if is_status_only && !follows_health(id) && !has_dropped_needs {
                     self.request_report(id)
                 } else {
                     self.wake(id.clone(), change)
@@ -201,10 +203,14 @@ impl Hub {
                 self.queues.clusters.add(cluster.into());
             }
             if self.rbac.bears_on_proxies(grant) {
-                for cluster in self.view.clusters.all() {
-                    self.queues.clusters.add_background(cluster.metadata.name().into());
-                }
+                self.revisit_clusters();
             }
+        }
+    }
+
+    fn revisit_clusters(&self) {
+        for cluster in self.view.clusters.all() {
+            self.queues.clusters.add_background(cluster.metadata.name().into());
         }
     }
 
@@ -216,6 +222,12 @@ impl Hub {
             {
                 self.members.notify(&change.key.name, &Key::of(&work.metadata));
             }
+        }
+        let [was, is] = [&change.old, &change.new]
+            .map(|version| version.as_ref().map(|it| (it.is_ready(), it.is_leaving())));
+        if was != is {
+            self.assess_fleet();
+            self.revisit_works(&change.key.name);
         }
         let is_same_to_the_scheduler =
             change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| {

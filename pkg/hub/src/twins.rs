@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use flotilla_api::ObjectId;
-use flotilla_control::{Change, Key, Store};
+use flotilla_control::{Change, Key, Store, Undecodable};
 
 pub struct Twins<T> {
     pub namespaced: Store<T>,
@@ -31,6 +31,10 @@ impl<T> Twins<T> {
 
     pub fn needing(&self, id: &ObjectId) -> Vec<Arc<T>> {
         [self.namespaced.needing(id), self.cluster_wide.needing(id)].concat()
+    }
+
+    pub fn undecodable(&self) -> Vec<Undecodable> {
+        [self.namespaced.undecodable(), self.cluster_wide.undecodable()].concat()
     }
 
     pub fn on_change(&self, listener: impl Fn(&Change<T>) + Clone + Send + Sync + 'static) {

@@ -9,9 +9,11 @@ use parking_lot::Mutex;
 
 use flotilla_api::{
     MetaExt, ObjectId, Work,
+    condition::{self, WITHDRAWN},
     keys::{finalizer, label},
 };
 use flotilla_control::{Key, Requeue, Result};
+use flotilla_planner::render;
 
 use crate::Hub;
 
@@ -56,16 +58,7 @@ impl Hub {
     pub(crate) async fn tend_work(self: Arc<Self>, key: Key) -> Result<Requeue> {
         let Some(work) = self.view.works.get(&key) else { return Ok(None) };
         if work.metadata.is_deleting() {
-            // Without a Cluster there is no worker to wait for.
-            let is_abandoned = self.cluster_of(&work).is_none_or(|cluster| {
-                // A Work that was lost by accident is let go, and made again, on its template's turn.
-                self.is_locked_out(&cluster)
-                    && (work.template_uid().is_none() || work.is_withdrawn())
-            });
-            if is_abandoned || work.is_released() {
-                self.view.works.remove_finalizer(&work.metadata, finalizer::WORK).await?;
-            }
-            return Ok(None);
+            return self.tend_deleted(&work).await.map(|()| None);
         }
         let mut metadata = work.metadata.clone();
         metadata.add_finalizer(finalizer::WORK);
@@ -79,5 +72,31 @@ impl Hub {
                 .await?;
         }
         Ok(None)
+    }
+
+    async fn tend_deleted(&self, work: &Work) -> Result<()> {
+        let (works, name) = (&self.view.works, render::cluster_of(work));
+        let release = || works.remove_finalizer(&work.metadata, finalizer::WORK);
+        let Some(cluster) = self.cluster_of(work) else {
+            // Without a Cluster there is no worker to wait for.
+            let is_gone = !self.view.clusters.is_hidden(&Key::new("", name));
+            return if is_gone { release().await } else { Ok(()) };
+        };
+        // A Work that was lost by accident is let go, and made again, on its template's turn.
+        let is_meant = work.template_uid().is_none() || work.is_withdrawn();
+        if work.is_released() || (is_meant && self.is_locked_out(&cluster)) {
+            return release().await;
+        }
+        let waiting = (is_meant && !cluster.is_ready() && !cluster.is_leaving()).then(|| {
+            let exits =
+                "to leave the objects there, remove this Work's finalizer or delete the Cluster";
+            ("AwaitingCluster", format!("it waits for {name}, which is not Ready; {exits}"))
+        });
+        let mut status = work.status.clone().unwrap_or_default();
+        condition::set_failure(&mut status.conditions, WITHDRAWN, waiting);
+        if status != work.status.clone().unwrap_or_default() {
+            works.replace_status(&work.metadata, &status).await?;
+        }
+        Ok(())
     }
 }

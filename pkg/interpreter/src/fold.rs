@@ -25,6 +25,31 @@ pub struct Report {
     pub is_well: bool,
 }
 
+/// The last status of a member that has fallen silent, without its claims that anything is ready.
+pub fn unconfirmed(mut status: Value, group: &str) -> Value {
+    const COUNTERS: [&str; 5] =
+        ["readyReplicas", "availableReplicas", "numberReady", "numberAvailable", "currentHealthy"];
+    for (name, value) in status.as_object_mut().into_iter().flatten() {
+        match name.as_str() {
+            _ if value.is_number() && COUNTERS.contains(&name.as_str()) => *value = 0.into(),
+            // Kubernetes' own phases are checked, and are steps in a life rather than a verdict.
+            "phase" if value.is_string() && !group.is_empty() => *value = "Unknown".into(),
+            "conditions" => {
+                for it in value.as_array_mut().into_iter().flatten() {
+                    if it["status"] == "True"
+                        && (it["type"] == "Ready" || it["type"] == "Available")
+                    {
+                        (it["status"], it["message"]) =
+                            ("Unknown".into(), "its cluster is not Ready".into());
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+    status
+}
+
 type Status = Map<String, Value>;
 
 pub fn status(template: &Value, reports: &[Report], definition: Option<&Definition>) -> Value {

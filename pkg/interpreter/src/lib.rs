@@ -21,6 +21,6 @@ mod retain;
 mod status;
 
 pub use definition::{Definition, Scale};
-pub use fold::Report;
+pub use fold::{Report, unconfirmed};
 pub use interpreter::{Demand, Interpreter};
 pub use prune::prune;

@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 use crate::crypto_provider;
 
 /// A certificate chain and its key, as PEM.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct KeyPair {
     pub certificate: Vec<u8>,
     pub key: Vec<u8>,

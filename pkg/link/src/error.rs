@@ -45,6 +45,8 @@ pub enum LinkError {
     Dial(#[from] Arc<DialError>),
     #[error("the connection to {peer} broke: {cause}")]
     Broken { peer: String, cause: String },
+    #[error("its tunnel already carries {0} requests")]
+    Full(usize),
     #[error("no reply within {}", humantime::format_duration(*.0))]
     Silence(Duration),
     #[error("{0}")]

@@ -28,4 +28,4 @@ pub use error::{LinkError, RouteError, describe, one_line};
 pub use link::Link;
 pub use proxy::{Credentials, Proxy};
 pub use route::{DEFAULT_TIMEOUT, Route, certificates, crypto_provider, parse_timeout};
-pub use wire::{Body, full, tune};
+pub use wire::{Body, MAX_HEADER_BYTES, MAX_HEADERS, Severable, full, tune};

@@ -1,5 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use kube::{Config, client::ConfigExt, config::AuthInfo};
 use rustls::{
@@ -62,12 +63,20 @@ impl Route {
 
     /// The same way there, with only this client certificate.
     pub fn with_certificate(&self, certificate_pem: &[u8], key_pem: &[u8]) -> Self {
-        use base64::prelude::{BASE64_STANDARD, Engine};
         let mut route = self.anonymous();
         route.config.auth_info.client_certificate_data =
             Some(BASE64_STANDARD.encode(certificate_pem));
         route.config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key_pem).into());
         route
+    }
+
+    /// The client certificate, as PEM, if there is one and it can be read.
+    pub fn certificate(&self) -> Option<Vec<u8>> {
+        let user = &self.config.auth_info;
+        match &user.client_certificate_data {
+            Some(inline) => BASE64_STANDARD.decode(inline).ok(),
+            None => std::fs::read(user.client_certificate.as_ref()?).ok(),
+        }
     }
 
     /// The configured proxy, or else the environment's.

@@ -4,11 +4,17 @@
 //! client and the agent its server, so each request has its own flow control. A request for an
 //! upgrade travels as HTTP/1.1 inside a CONNECT stream.
 
-use std::{convert::Infallible, time::Duration};
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header::UPGRADE};
+use http_body_util::BodyExt;
 use hyper::{body::Incoming, client, server, service::service_fn, upgrade::Upgraded};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -28,10 +34,14 @@ const PEER: &str = "the agent";
 /// What an agent buffers of each upload. Small, because its memory is.
 const AGENT_WINDOW: u32 = 256 * 1024;
 
+/// Each takes some of the agent's memory. A tool such as k9s opens a few dozen.
+const MAX_STREAMS: usize = 1000;
+
 /// The hub's end.
 #[derive(Clone)]
 pub struct Tunnel {
     sender: client::conn::http2::SendRequest<Body>,
+    slots: Arc<Semaphore>,
     pub timeout: Duration,
 }
 
@@ -49,7 +59,7 @@ impl Tunnel {
             let stream = TokioIo::new(Severable::new(TokioIo::new(upgrade.await?), cut));
             let (sender, connection) = wire::http2_client(timeout).handshake(stream).await?;
             tokio::spawn(connection);
-            Ok(Self { sender, timeout })
+            Ok(Self { sender, slots: Arc::new(Semaphore::new(MAX_STREAMS)), timeout })
         };
         let mut reply = Response::new(full(""));
         *reply.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
@@ -61,23 +71,42 @@ impl Tunnel {
         self.sender.is_closed()
     }
 
+    /// The time that the agent takes to refuse an empty request, or `None` if it does not answer.
+    pub async fn round_trip(&self) -> Option<Duration> {
+        let (request, asked) =
+            (Request::get(format!("http://{AGENT}/")).body(full("")).ok()?, Instant::now());
+        let answer = self.sender.clone().send_request(request);
+        tokio::time::timeout(self.timeout, answer).await.ok()?.ok().map(|_| asked.elapsed())
+    }
+
     pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, LinkError> {
         let path = request.uri().path_and_query().ok_or(LinkError::Path)?;
         let uri: Uri = format!("http://{AGENT}{path}").parse().map_err(|_| LinkError::Path)?;
         let mut sender = self.sender.clone();
+        let slot =
+            self.slots.clone().try_acquire_owned().map_err(|_| LinkError::Full(MAX_STREAMS))?;
         let exchange = async {
             if !request.headers().contains_key(UPGRADE) {
                 wire::address_for_http2(&mut request, &uri);
-                return sender.send_request(request).await;
+                let hold = move |frame| {
+                    let _until_the_body_ends = &slot;
+                    frame
+                };
+                return Ok(sender
+                    .send_request(request)
+                    .await?
+                    .map(|it| wire::boxed(it.map_frame(hold))));
             }
             let mut connect = Request::new(full(""));
             (*connect.method_mut(), *connect.uri_mut()) =
                 (Method::CONNECT, Uri::from_static(AGENT));
             let stream = hyper::upgrade::on(sender.send_request(connect).await?).await?;
             wire::address_for_http1(&mut request, &uri);
-            wire::http1_client(TokioIo::new(stream)).await?.send_request(request).await
+            let stream =
+                Severable::new(TokioIo::new(stream), CancellationToken::new()).holding(slot);
+            Ok(wire::http1_client(stream).await?.send_request(request).await?.map(wire::boxed))
         };
-        Ok(exchange.await.map_err(|error| LinkError::broken(PEER, &error))?.map(wire::boxed))
+        exchange.await.map_err(|error: hyper::Error| LinkError::broken(PEER, &error))
     }
 }
 
@@ -132,6 +161,7 @@ impl Mouth {
             .keep_alive_interval(pings.after)
             .keep_alive_timeout(pings.patience)
             .max_concurrent_streams(None)
+            .max_header_list_size(wire::MAX_HEADER_BYTES)
             .initial_stream_window_size(AGENT_WINDOW)
             .initial_connection_window_size(wire::CONNECTION_WINDOW)
             .serve_connection(self.stream, service);
@@ -148,5 +178,9 @@ async fn serve_stream<F: Future<Output = Response<Body>>>(
         async { Ok::<_, Infallible>(response.await) }
     });
     let stream = hyper::upgrade::on(connect).await?;
-    server::conn::http1::Builder::new().serve_connection(stream, service).with_upgrades().await
+    server::conn::http1::Builder::new()
+        .max_headers(wire::MAX_HEADERS)
+        .serve_connection(stream, service)
+        .with_upgrades()
+        .await
 }

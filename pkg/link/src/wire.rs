@@ -16,6 +16,7 @@ use socket2::{SockRef, TcpKeepalive};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
+    sync::OwnedSemaphorePermit,
 };
 use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
 use tower::BoxError;
@@ -25,6 +26,11 @@ use crate::LinkError;
 /// A connection's window covers a thousand streams' windows, so an unread stream stalls no other.
 pub const STREAM_WINDOW: u32 = 1 << 20;
 pub const CONNECTION_WINDOW: u32 = 1 << 30;
+
+/// Limits on one request's headers, with room for a token that lists hundreds of groups, and for
+/// each of those as a header of its own.
+pub const MAX_HEADER_BYTES: u32 = 256 << 10;
+pub const MAX_HEADERS: usize = 1000;
 
 /// The body of any request or response.
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -105,11 +111,17 @@ pub fn address_for_http2(request: &mut Request<Body>, uri: &Uri) {
 pub struct Severable<T> {
     stream: T,
     cut: Pin<Box<WaitForCancellationFutureOwned>>,
+    _slot: Option<OwnedSemaphorePermit>,
 }
 
 impl<T: Unpin> Severable<T> {
     pub fn new(stream: T, token: CancellationToken) -> Self {
-        Self { stream, cut: Box::pin(token.cancelled_owned()) }
+        Self { stream, cut: Box::pin(token.cancelled_owned()), _slot: None }
+    }
+
+    /// Keeps a place under some limit for as long as the stream lasts.
+    pub fn holding(self, slot: OwnedSemaphorePermit) -> Self {
+        Self { _slot: Some(slot), ..self }
     }
 
     fn intact(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut T>> {

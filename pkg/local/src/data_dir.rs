@@ -10,9 +10,11 @@ use tempfile::NamedTempFile;
 use crate::{Error, Result};
 
 /// Raised only together with a migration from every earlier value.
-const FORMAT: &str = "1";
+pub(crate) const FORMAT: &str = "1";
 const FOLDERS: [&str; 3] = ["etcd", "logs", "pki"];
-const PRIVATE: u32 = 0o700;
+pub(crate) const PRIVATE: u32 = 0o700;
+/// etcd reserves its log in files of 64 MiB, and dies if it cannot.
+const LEAST_FREE_MIB: u64 = 80;
 
 /// A control plane's files, held by one process at a time.
 pub struct DataDir {
@@ -64,6 +66,20 @@ impl DataDir {
     pub fn is_in_use(root: &Path) -> bool {
         File::open(root.join("lock"))
             .is_ok_and(|file| matches!(file.try_lock(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// Fails if the disk is too full for etcd to go on.
+    pub fn check_space(&self) -> Result<()> {
+        // A file system that cannot say is taken to have room.
+        let disk = rustix::fs::statvfs(self.path("etcd")).ok().filter(|it| it.f_blocks > 0);
+        match disk.map(|it| it.f_bavail.saturating_mul(it.f_frsize) >> 20) {
+            Some(free_mib) if free_mib < LEAST_FREE_MIB => Err(Error::DiskFull {
+                path: self.root.clone(),
+                free_mib,
+                needed_mib: LEAST_FREE_MIB,
+            }),
+            _ => Ok(()),
+        }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -19,6 +19,18 @@ pub enum Error {
     Foreign(PathBuf),
     #[error("the data was written by etcd {stored}, but {} is etcd {found}; give the right one with --bin-dir, or delete {} to upgrade for good", program.display(), record.display())]
     EtcdVersion { stored: String, found: String, program: PathBuf, record: PathBuf },
+    #[error("the disk that holds {} is full, with {free_mib} MiB left of the {needed_mib} that etcd needs free; all that was stored is safe, and writes resume once there is room", path.display())]
+    DiskFull { path: PathBuf, free_mib: u64, needed_mib: u64 },
+    #[error("{} holds no hub's data (--data-dir)", .0.display())]
+    NoData(PathBuf),
+    #[error("{} is not empty, and a restore overwrites nothing; move it away, or choose another --data-dir", .0.display())]
+    NotEmpty(PathBuf),
+    #[error("{} is not a whole backup of Flotilla: {problem}", path.display())]
+    NotABackup { path: PathBuf, problem: String },
+    #[error("the backup {} has format {found}, which this version of Flotilla cannot restore", path.display())]
+    BackupFormat { path: PathBuf, found: u64 },
+    #[error("etcd's snapshot failed: {0}")]
+    Snapshot(String),
     #[error("cannot make a certificate: {0}")]
     Certificate(rcgen::Error),
     #[error("{0:?} is neither a host name nor an IP address")]

@@ -4,6 +4,7 @@
 //! supervises one of each in a [`DataDir`]: as the hub under `flotilla up`, and as each member of
 //! the [`sandbox`] that the demo and the tests share.
 
+pub mod backup;
 mod data_dir;
 mod error;
 pub mod kubeconfig;
@@ -16,4 +17,4 @@ pub mod sandbox;
 
 pub use data_dir::DataDir;
 pub use error::{Error, Result};
-pub use plane::{Plane, Role};
+pub use plane::{Plane, Role, flags};

@@ -1,4 +1,5 @@
-//! Certificate authorities and what they sign. Authorities last; leaves are made anew at each start.
+//! Certificate authorities and what they sign. Authorities last; leaves are made anew at each start,
+//! and whenever they are half spent.
 
 use std::net::IpAddr;
 
@@ -12,7 +13,7 @@ use time::{Duration, OffsetDateTime};
 use crate::{DataDir, Error, Result};
 
 const AUTHORITY_LIFETIME: Duration = Duration::days(3650);
-const LEAF_LIFETIME: Duration = Duration::days(365);
+pub const LEAF_LIFETIME: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);
 /// Allows for clients whose clocks are behind.
 const BACKDATING: Duration = Duration::hours(1);
 
@@ -40,6 +41,8 @@ impl Leaf {
 pub struct Authority {
     pub certificate: String,
     issuer: Issuer<'static, KeyPair>,
+    /// That of what it signs.
+    lifetime: Duration,
 }
 
 impl Authority {
@@ -59,11 +62,23 @@ impl Authority {
             params.key_usages.push(KeyUsagePurpose::KeyCertSign);
             Ok(params.self_signed(&key)?.pem())
         })?;
-        Ok(Self { issuer: Issuer::from_ca_cert_pem(&certificate, key)?, certificate })
+        Ok(Self {
+            issuer: Issuer::from_ca_cert_pem(&certificate, key)?,
+            certificate,
+            lifetime: AUTHORITY_LIFETIME,
+        }
+        .signing_for(LEAF_LIFETIME))
+    }
+
+    pub fn signing_for(self, lifetime: std::time::Duration) -> Self {
+        Self {
+            lifetime: lifetime.try_into().unwrap_or(Duration::MAX).min(AUTHORITY_LIFETIME),
+            ..self
+        }
     }
 
     pub fn client(&self, user: &str, group: Option<&str>) -> Result<Leaf> {
-        let mut params = params(user, &[], LEAF_LIFETIME)?;
+        let mut params = params(user, &[], self.lifetime)?;
         if let Some(group) = group {
             params.distinguished_name.push(DnType::OrganizationName, group);
         }
@@ -73,7 +88,7 @@ impl Authority {
     /// A serving certificate for loopback and for `hosts`.
     pub fn server(&self, name: &str, hosts: &[String]) -> Result<Leaf> {
         self.sign(
-            params(name, &with_loopback(hosts), LEAF_LIFETIME)?,
+            params(name, &with_loopback(hosts), self.lifetime)?,
             &[ExtendedKeyUsagePurpose::ServerAuth],
         )
     }
@@ -81,7 +96,7 @@ impl Authority {
     /// A certificate for both ends of a loopback connection.
     pub fn peer(&self, name: &str) -> Result<Leaf> {
         let uses = [ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        self.sign(params(name, &with_loopback(&[]), LEAF_LIFETIME)?, &uses)
+        self.sign(params(name, &with_loopback(&[]), self.lifetime)?, &uses)
     }
 
     fn sign(

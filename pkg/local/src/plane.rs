@@ -1,6 +1,6 @@
 //! One etcd, one kube-apiserver and one kube-controller-manager, on loopback.
 
-mod flags;
+pub mod flags;
 
 use std::{path, time::Duration};
 
@@ -23,10 +23,10 @@ use crate::{
 
 const START_LIMIT: Duration = Duration::from_secs(180);
 const START_POLL: Duration = Duration::from_millis(50);
-const ENCRYPTION_FILE: &str = "pki/encryption.json";
+pub(crate) const ENCRYPTION_FILE: &str = "pki/encryption.json";
 /// An administrator's way straight to the apiserver.
 const DIRECT_KUBECONFIG: &str = "pki/apiserver.kubeconfig";
-const ETCD_VERSION_FILE: &str = "etcd-version";
+pub(crate) const ETCD_VERSION_FILE: &str = "etcd-version";
 const FRONT_PROXY_NAME: &str = "flotilla-gateway";
 
 /// Which controllers run.
@@ -51,6 +51,7 @@ pub struct Plane {
     /// The longest that a signed request lasts, if not the controller manager's default.
     pub signing_duration: Option<Duration>,
     pub(crate) role: Role,
+    pub leaf_lifetime: Duration,
     programs: Programs,
     /// In the order in which they started.
     running: Vec<Supervised>,
@@ -59,6 +60,17 @@ pub struct Plane {
 impl Plane {
     /// Prepares the keys. Nothing runs yet.
     pub fn new(dir: DataDir, programs: Programs, role: Role) -> Result<Self> {
+        Self::with_certificates_for(pki::LEAF_LIFETIME, dir, programs, role)
+    }
+
+    /// As [`new`](Self::new), with certificates that must be [renewed](Self::renew) within `leaf_lifetime`.
+    pub fn with_certificates_for(
+        leaf_lifetime: Duration,
+        dir: DataDir,
+        programs: Programs,
+        role: Role,
+    ) -> Result<Self> {
+        dir.check_space()?;
         dir.read_or_create(ENCRYPTION_FILE, || match dir.path("etcd/member").exists() {
             true => Err(Error::KeyLost(dir.path(ENCRYPTION_FILE))),
             false => encryption_config(),
@@ -66,15 +78,8 @@ impl Plane {
         let signing_key = dir.read_or_create("pki/service-account.key", pki::new_key)?;
         dir.write("pki/service-account.pub", &pki::public_key(&signing_key)?)?;
 
-        // With authorities of their own, no user's certificate opens etcd or speaks for others.
-        Authority::open(&dir, "etcd-ca")?.peer("etcd")?.save(&dir, "etcd")?;
-        let front_proxy =
-            Authority::open(&dir, "front-proxy-ca")?.client(FRONT_PROXY_NAME, None)?;
-        front_proxy.save(&dir, "front-proxy")?;
-        let ca = Authority::open(&dir, "ca")?;
-        ca.server(APISERVER, &[])?.save(&dir, "apiserver")?;
-
-        let admin = ca.client("system:admin", Some("system:masters"))?;
+        let ca = Authority::open(&dir, "ca")?.signing_for(leaf_lifetime);
+        let (admin, front_proxy) = issue(&dir, &ca, leaf_lifetime)?;
         let plane = Self {
             dir,
             ca,
@@ -83,11 +88,36 @@ impl Plane {
             port: ports::pick()?,
             signing_duration: None,
             role,
+            leaf_lifetime,
             programs,
             running: Vec::new(),
         };
         plane.dir.write(DIRECT_KUBECONFIG, &plane.kubeconfig("apiserver", &plane.url(), None))?;
         Ok(plane)
+    }
+
+    /// Replaces every certificate but the authorities', and returns an administrator's new route.
+    pub async fn renew(&mut self) -> Result<Route> {
+        (self.admin, self.front_proxy) = issue(&self.dir, &self.ca, self.leaf_lifetime)?;
+        self.dir.write(DIRECT_KUBECONFIG, &self.kubeconfig("apiserver", &self.url(), None))?;
+        // etcd and the apiserver read their new files by themselves. This one does not, and holds no state.
+        if let Some(old) = self.running.pop_if(|it| it.name() == CONTROLLER_MANAGER) {
+            old.stop().await;
+            self.start(
+                CONTROLLER_MANAGER,
+                flags::controller_manager(&self.dir, self.role, self.signing_duration),
+            )?;
+        }
+        self.route().await
+    }
+
+    async fn route(&self) -> Result<Route> {
+        Ok(flotilla_link::kubeconfig::load(Some(&self.dir.path(DIRECT_KUBECONFIG)), None).await?)
+    }
+
+    /// The process that runs one of the programs at this moment.
+    pub fn pid(&self, program: &str) -> Option<u32> {
+        self.running.iter().find(|it| it.name() == program)?.pid()
     }
 
     pub fn url(&self) -> String {
@@ -100,8 +130,7 @@ impl Plane {
             .to_yaml()
     }
 
-    /// Starts etcd and the apiserver, and returns an administrator's route once they are ready.
-    pub async fn start_apiserver(&mut self) -> Result<Route> {
+    pub(crate) async fn start_etcd(&mut self) -> Result<()> {
         self.check_etcd_version().await?;
         let (etcd_port, peer_port) = (ports::pick()?, ports::pick()?);
         let is_listening = async {
@@ -111,10 +140,13 @@ impl Plane {
         };
         self.start(ETCD, flags::etcd(&self.dir, etcd_port, peer_port))?
             .until(START_LIMIT, is_listening)
-            .await?;
+            .await
+    }
 
-        let route =
-            flotilla_link::kubeconfig::load(Some(&self.dir.path(DIRECT_KUBECONFIG)), None).await?;
+    /// Starts etcd and the apiserver, and returns an administrator's route once they are ready.
+    pub async fn start_apiserver(&mut self) -> Result<Route> {
+        self.start_etcd().await?;
+        let route = self.route().await?;
         let client = Client::new(&route)?;
         let is_ready = async {
             while client.get_text("/readyz").await.is_err() {
@@ -195,11 +227,22 @@ impl Plane {
             folder: self.dir.path("etcd"),
             socket: (name == ETCD).then_some(flags::ETCD_SOCKET),
             arguments,
-            environment: if name == ETCD { flags::etcd_environment(self.role) } else { Vec::new() },
+            environment: flags::environment(name, self.role),
             log: self.dir.path(&format!("logs/{name}.log")),
         };
         Ok(self.running.push_mut(Supervised::start(program)))
     }
+}
+
+/// Writes the programs' certificates, and returns the administrator's and the front proxy's.
+fn issue(dir: &DataDir, ca: &Authority, lifetime: Duration) -> Result<(Leaf, Leaf)> {
+    // With authorities of their own, no user's certificate opens etcd or speaks for others.
+    let authority = |name| Authority::open(dir, name).map(|it| it.signing_for(lifetime));
+    authority("etcd-ca")?.peer("etcd")?.save(dir, "etcd")?;
+    let front_proxy = authority("front-proxy-ca")?.client(FRONT_PROXY_NAME, None)?;
+    front_proxy.save(dir, "front-proxy")?;
+    ca.server(APISERVER, &[])?.save(dir, "apiserver")?;
+    Ok((ca.client("system:admin", Some("system:masters"))?, front_proxy))
 }
 
 /// Works are included because they carry copies of Secrets.

@@ -1,6 +1,7 @@
 //! Child processes that are restarted when they die, and that never outlive this one.
 
 use std::{
+    ffi::OsString,
     fs::{self, File},
     io,
     path::{Path, PathBuf},
@@ -94,7 +95,7 @@ pub(crate) struct Program {
     /// A socket in that folder which it listens on, and which a killed run leaves in its way.
     pub socket: Option<&'static str>,
     pub arguments: Vec<String>,
-    pub environment: Vec<(&'static str, &'static str)>,
+    pub environment: Vec<(&'static str, OsString)>,
     pub log: PathBuf,
 }
 
@@ -113,19 +114,25 @@ impl Program {
             .stdin(Stdio::null())
             .stdout(log.try_clone()?)
             .stderr(log);
-        command.envs(self.environment.iter().copied());
+        command.envs(self.environment.iter().cloned());
         spawn(command).await
     }
 
     /// Runs once. Returns how it died, or `None` if it was stopped.
-    async fn run(&self, stop: &CancellationToken) -> Option<String> {
+    async fn run(
+        &self,
+        stop: &CancellationToken,
+        pid: &watch::Sender<Option<u32>>,
+    ) -> Option<String> {
         let mut child = match self.start().await {
             Ok(child) => child,
             Err(error) => return Some(format!("cannot run {}: {error}", self.path.display())),
         };
+        pid.send_replace(child.id());
         loop {
             tokio::select! {
                 status = child.wait() => {
+                    pid.send_replace(None);
                     let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
                     return Some(format!("{status}; its last words: {}", last_line(&self.log)));
                 }
@@ -143,6 +150,7 @@ pub(crate) struct Supervised {
     program: Program,
     /// How often it has died, and how it last did.
     deaths: watch::Receiver<(u32, String)>,
+    pid: watch::Receiver<Option<u32>>,
     stop: CancellationToken,
     task: AbortOnDropHandle<()>,
 }
@@ -151,9 +159,17 @@ impl Supervised {
     pub fn start(program: Program) -> Self {
         let (record, deaths) = watch::channel((0, String::new()));
         let stop = CancellationToken::new();
-        let task =
-            AbortOnDropHandle::new(tokio::spawn(supervise(program.clone(), stop.clone(), record)));
-        Self { program, deaths, stop, task }
+        let (running, pid) = watch::channel(None);
+        let task = tokio::spawn(supervise(program.clone(), stop.clone(), record, running));
+        Self { program, deaths, pid, stop, task: AbortOnDropHandle::new(task) }
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.program.name
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        *self.pid.borrow()
     }
 
     /// Waits for `ready`, unless the program keeps dying or takes longer than `limit`.
@@ -184,11 +200,12 @@ async fn supervise(
     program: Program,
     stop: CancellationToken,
     deaths: watch::Sender<(u32, String)>,
+    pid: watch::Sender<Option<u32>>,
 ) {
     let mut quick_deaths = 0;
     loop {
         let started = Instant::now();
-        let Some(how) = program.run(&stop).await else { return };
+        let Some(how) = program.run(&stop, &pid).await else { return };
         warn!(program = program.name, how, "died; starting it again");
         deaths.send_modify(|(count, last)| (*count, *last) = (count.saturating_add(1), how));
         if started.elapsed() > STEADY {

@@ -18,6 +18,7 @@ pub use releases::Releases;
 use crate::{Error, Result};
 
 pub const ETCD: &str = "etcd";
+pub const ETCDCTL: &str = "etcdctl";
 pub const APISERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const KUBECTL: &str = "kubectl";

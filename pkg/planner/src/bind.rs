@@ -93,6 +93,9 @@ pub fn govern(
         }
         return;
     }
+    for (key, value) in annotation::POLICY_OPTIONS.into_iter().zip(policy.options()) {
+        binding.metadata.set_annotation(key, value);
+    }
     let (spec, rules) = (&mut binding.spec, &policy.spec);
     let suspension = BindingSuspension {
         dispatch: rules.suspension.clone().unwrap_or_default(),
@@ -102,6 +105,7 @@ pub fn govern(
     spec.placement = Some(rules.placement.clone().unwrap_or_default());
     spec.propagate_deps = rules.propagate_deps || rules.association;
     spec.scheduler_name.clone_from(&rules.scheduler_name);
+    spec.failover.clone_from(&rules.failover);
     spec.conflict_resolution = rules.conflict_resolution;
     spec.preserve_resources_on_deletion = rules.preserve_resources_on_deletion;
     spec.schedule_priority = priority;

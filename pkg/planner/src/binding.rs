@@ -71,12 +71,22 @@ impl Binding {
         self.dependencies().iter().map(Dependency::id).collect()
     }
 
+    /// Whether a change in its copies' health can move it, or end a move.
+    pub fn follows_health(&self) -> bool {
+        !self.spec.graceful_eviction_tasks.is_empty()
+            || self.spec.failover.iter().any(|it| it.application.is_some())
+    }
+
+    /// Whether the cluster is among those chosen for the object's own sake.
+    pub fn is_placed_in(&self, cluster: &str) -> bool {
+        self.spec.clusters.iter().any(|target| target.name == cluster)
+    }
+
     /// The clusters that hold the object for its own sake, with those that it is moving away from.
     pub fn occupied(&self) -> Vec<TargetCluster> {
-        let is_chosen = |name: &str| self.spec.clusters.iter().any(|target| target.name == name);
         let tasks = self.spec.graceful_eviction_tasks.iter();
         let leaving = tasks
-            .filter(|task| !is_chosen(&task.from_cluster))
+            .filter(|task| !self.is_placed_in(&task.from_cluster))
             .map(|task| TargetCluster { name: task.from_cluster.clone(), replicas: task.replicas });
         self.spec.clusters.iter().cloned().chain(leaving).collect()
     }

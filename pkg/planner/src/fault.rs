@@ -17,7 +17,7 @@ pub struct Fault {
 }
 
 impl Fault {
-    pub(crate) fn new(reason: &'static str, culprit: &impl ToString, cause: String) -> Self {
+    pub fn new(reason: &'static str, culprit: &impl ToString, cause: String) -> Self {
         Self { cluster: None, reason, culprit: culprit.to_string(), cause, involved: Vec::new() }
     }
 }

@@ -1,7 +1,7 @@
 //! What the hub should store for one template. No I/O. Internal to Flotilla.
 //!
 //! ```text
-//! Claim::decide ──▶ turn: bind ▸ dependencies ▸ schedule ▸ render each cluster's Work ▸ evictions
+//! Claim::decide ──▶ turn: bind ▸ dependencies ▸ schedule and move ▸ render each cluster's Work
 //! ```
 //!
 //! All of it reads the hub through a [`View`]. The hub's controllers pass their caches and write
@@ -12,8 +12,9 @@ mod binding;
 mod claim;
 pub mod dependencies;
 mod dependents;
-mod evict;
 mod fault;
+mod memory;
+mod moves;
 pub mod render;
 mod schedule;
 mod snapshot;
@@ -28,6 +29,7 @@ mod works;
 pub use binding::Binding;
 pub use claim::Claim;
 pub use fault::Fault;
+pub use moves::{Moving, Pace, Stage, tasks::to_clear};
 pub use snapshot::Snapshot;
 pub use template::Template;
 pub use trail::{Trail, report_of};

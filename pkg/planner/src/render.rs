@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{Binding, Fault, Template};
+use crate::{Binding, Fault, Template, moves::tasks};
 
 /// Past this size, a Work's record of overrides gives only their policies' names.
 const LONGEST_RECORD: usize = 32 << 10;
@@ -88,18 +88,25 @@ impl Renderer<'_> {
         record_overrides(&mut metadata, &applied);
         let after = (!after.is_empty()).then(|| json!(after).to_string());
         metadata.set_annotation(annotation::AFTER, after.as_deref());
-        let is_dependency = !goes_everywhere(template)
-            && binding.is_some_and(|it| !it.spec.clusters.iter().any(|target| target.name == name));
+        let is_dependency =
+            !goes_everywhere(template) && binding.is_some_and(|it| !it.is_placed_in(name));
         metadata.set_annotation(annotation::DEPENDENCY, is_dependency.then_some("true"));
         let scale = self.interpreter.scale(&manifest).map(|scale| json!(scale).to_string());
         metadata.set_annotation(annotation::SCALE, scale.as_deref());
+        for key in [annotation::DRIFT, annotation::DRIFT_IGNORE] {
+            metadata.set_annotation(key, binding.and_then(|it| it.metadata.annotation(key)));
+        }
         metadata.set_annotation(annotation::WITHDRAW, None);
+        metadata.set_annotation(annotation::AWAIT_REMOVAL, None);
         metadata.add_finalizer(finalizer::WORK);
         if template.id().is_namespace() {
             metadata.owner_references = Some(vec![template.as_owner()]);
         }
 
         let mut copy = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
+        for (key, value) in binding.iter().flat_map(|it| tasks::carried_to(&it.spec, name)) {
+            copy.set_label(&key, Some(&value));
+        }
         mark(&mut copy, template, binding, &work_id);
         copy.set_label(label::MANAGED, Some("true"));
         copy.set_annotation(annotation::DORMANT, None);

@@ -7,36 +7,20 @@ use flotilla_api::{
 };
 use flotilla_scheduler::{Decision, Ledger, Occasion, Refusal, Request};
 use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::{Deserialize, Serialize};
 
-use crate::Binding;
+use crate::{Binding, memory::Memory};
 
 /// Beyond this many clusters, the workings would crowd the binding's annotations.
 const MOST_WORKINGS: usize = 100;
 
-/// An annotation rather than status, so that it is stored in one write with the clusters.
-#[derive(Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Memory {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    group: Option<String>,
-    /// The `rescheduleTriggeredAt` that was last acted on.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    rebalanced_at: Option<Time>,
-    /// The arithmetic of shares that came from capacity, which has changed since.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    workings: BTreeMap<String, String>,
-}
-
-impl Memory {
-    fn of(binding: &Binding) -> Self {
-        let stored = binding.metadata.annotation(annotation::SCHEDULE);
-        stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| Self {
-            group: binding.status.scheduler_observing_affinity_name.clone(),
-            ..Self::default()
-        })
-    }
+/// How a move departs from an ordinary decision.
+#[derive(Clone, Copy)]
+pub enum Wish<'a> {
+    None,
+    /// Do without these clusters.
+    Leave(&'a [String]),
+    /// Start from the first group again, with a preference for these clusters.
+    Return(&'a [String]),
 }
 
 /// Why the hub's own scheduler leaves a binding's clusters alone, if it does.
@@ -69,7 +53,7 @@ pub fn occasion(binding: &Binding) -> Occasion {
 
 pub fn schedule(
     binding: &mut Binding,
-    is_stateful: bool,
+    wish: Wish,
     clusters: &[&Cluster],
     ledger: &Ledger,
     now: Timestamp,
@@ -77,10 +61,15 @@ pub fn schedule(
     let (id, spec) = (binding.subject(), &binding.spec);
     let placement = spec.placement.clone().unwrap_or_default();
     let mut memory = Memory::of(binding);
-    let (occasion, triggered) = (occasion(binding), &spec.reschedule_triggered_at);
+    let triggered = &spec.reschedule_triggered_at;
+    let (occasion, leaving, preferred) = match wish {
+        Wish::None => (occasion(binding), &[][..], &[][..]),
+        Wish::Leave(clusters) => (occasion(binding), clusters, &[][..]),
+        Wish::Return(clusters) => (Occasion::Rebalance, &[][..], clusters),
+    };
     let group = memory.group.as_deref().filter(|_| occasion != Occasion::Rebalance);
     let request =
-        Request { id: &id, spec, placement: &placement, group, occasion, is_stateful, now };
+        Request { id: &id, spec, placement: &placement, group, occasion, leaving, preferred, now };
     let mut decision = flotilla_scheduler::schedule(&request, clusters, ledger);
     // With no record of the last placement, the current clusters stand unless it rules one out.
     let is_ruled_out = |(name, why): &(String, Refusal)| {
@@ -108,11 +97,14 @@ pub fn schedule(
         if occasion == Occasion::Rebalance {
             memory.rebalanced_at.clone_from(triggered);
         }
+        // What the user has placed anew has no earlier home.
+        let is_anew = occasion != Occasion::Routine && matches!(wish, Wish::None);
+        let is_away = |name: &String| decision.clusters.iter().all(|target| target.name != *name);
+        memory.displaced_from.retain(|name| !is_anew && is_away(name));
         let json = serde_json::to_string(&placement).ok();
         binding.metadata.set_annotation(annotation::APPLIED_PLACEMENT, json.as_deref());
     }
-    let json = serde_json::to_string(&memory).ok().filter(|_| memory != Memory::default());
-    binding.metadata.set_annotation(annotation::SCHEDULE, json.as_deref());
+    memory.store(binding);
     binding.spec.clusters.clone_from(&decision.clusters);
     decision
 }

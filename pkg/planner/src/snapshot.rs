@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::shelf::{Shelf, name_of};
-use crate::{Binding, Claim, NotLoaded, Scope, Template, Trail, Turn, View, render, turn};
+use crate::{Binding, Claim, NotLoaded, Pace, Scope, Template, Trail, Turn, View, render, turn};
 
 /// Each round carries a change one step: to a dependency, a peer or the end of an eviction.
 const MOST_ROUNDS: usize = 40;
@@ -52,6 +52,10 @@ impl Snapshot {
     pub fn add_work(&mut self, work: Work) {
         let mentions = [work.subjects(), work.needs()].concat();
         self.works.put(name_of(&work.metadata), mentions, work);
+    }
+
+    pub(crate) fn remove_work(&mut self, work: &Work) {
+        self.works.objects.remove(&name_of(&work.metadata));
     }
 
     pub fn works(&self) -> impl Iterator<Item = &Arc<Work>> {
@@ -124,7 +128,7 @@ impl Snapshot {
             true => template.clone(),
             false => template.marked(metadata),
         };
-        let turn = turn(self, &template, policy.as_deref(), &trail, ledger, now)?;
+        let turn = turn(self, &template, policy.as_deref(), &trail, ledger, &Pace::Go, now)?;
         Ok((template, turn))
     }
 
@@ -146,9 +150,7 @@ impl Snapshot {
             }
             self.add_work(as_applied(work.clone(), old.as_deref()));
         }
-        for work in withdrawals {
-            self.works.objects.remove(&name_of(&work.metadata));
-        }
+        withdrawals.iter().for_each(|work| self.remove_work(work));
         has_changed
     }
 

@@ -1,5 +1,8 @@
 //! Whole turns, played out on a snapshot.
 
+mod fields;
+mod moves;
+
 use std::sync::Arc;
 
 use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation};
@@ -20,8 +23,8 @@ impl Hub {
         let mut hub = Self::default();
         let served = ["Secret", "Pod", "Namespace", "PersistentVolumeClaim"];
         let apis = served.map(|kind| json!({"name": kind, "kind": kind}));
-        for name in ["a", "b"] {
-            let ready = json!([{"type": "Ready", "status": "True", "reason": "Up", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"}]);
+        for name in ["a", "b", "c"] {
+            let ready = json!([{"type": "Ready", "status": "True", "reason": "Up", "message": "", "lastTransitionTime": "1970-01-01T00:00:00Z"}]);
             let status = json!({"conditions": ready, "apiEnablements": [{"groupVersion": "v1", "resources": apis}]});
             let cluster =
                 json!({"metadata": {"name": name}, "spec": {"syncMode": "Push"}, "status": status});
@@ -54,7 +57,9 @@ impl Hub {
     /// Gives the Pod `name` a policy of that name.
     fn govern(&mut self, name: &str, clusters: &[&str], mut spec: Value) {
         spec["resourceSelectors"] = json!([{"apiVersion": "v1", "kind": "Pod", "name": name}]);
-        spec["placement"] = json!({"clusterAffinity": {"clusterNames": clusters}});
+        if !clusters.is_empty() {
+            spec["placement"]["clusterAffinity"] = json!({"clusterNames": clusters});
+        }
         let policy =
             Policy::decode(json!({"metadata": self.metadata(name), "spec": spec})).unwrap();
         self.abandon(name);
@@ -69,13 +74,6 @@ impl Hub {
         let rule = json!({"targetCluster": {"clusterNames": [cluster]}, "overriders": overriders});
         let policy = json!({"metadata": self.metadata(name), "spec": {"overrideRules": [rule]}});
         self.copy.overrides.push(Arc::new(serde_json::from_value(policy).unwrap()));
-    }
-
-    fn taint_a(&mut self, is_tainted: bool) {
-        let taint =
-            json!({"key": "repair", "effect": "NoExecute", "timeAdded": "1970-01-01T00:00:00Z"});
-        let taints = is_tainted.then(|| serde_json::from_value(taint).unwrap());
-        Arc::make_mut(&mut self.copy.clusters[0]).spec.taints = Vec::from_iter(taints);
     }
 
     /// Each copy, as `cluster/name`. A second round must find nothing to write.
@@ -231,26 +229,6 @@ fn a_members_credential_is_no_dependency_even_in_the_same_namespace() {
 }
 
 #[test]
-fn a_taint_does_not_evict_a_workload_whose_volume_would_go_with_it() {
-    let mut hub = Hub::new();
-    let mut keeper = pod("v1");
-    keeper["spec"]["volumes"] =
-        json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]);
-    hub.put("PersistentVolumeClaim", "data", json!({}));
-    for (name, pod) in [("keeper", keeper), ("web", pod("v1"))] {
-        hub.put("Pod", name, pod);
-        hub.govern(name, &["a", "b"], json!({"propagateDeps": true}));
-    }
-    hub.settle();
-    hub.taint_a(true);
-    assert_eq!(hub.settle(), "a/data a/keeper b/data b/keeper b/web");
-    assert_eq!(
-        hub.turn("Pod", "keeper").remark.unwrap(),
-        "it stays in a despite the taint repair:NoExecute, because it holds data"
-    );
-}
-
-#[test]
 fn a_dropped_dependency_stays_until_the_member_runs_the_version_without_it() {
     let mut hub = Hub::new();
     hub.put("Secret", "key", json!({}));
@@ -262,25 +240,6 @@ fn a_dropped_dependency_stays_until_the_member_runs_the_version_without_it() {
     assert_eq!(hub.settle(), "a/key a/web");
     hub.govern("web", &["a"], json!({"propagateDeps": true}));
     assert_eq!(hub.settle(), "a/web");
-}
-
-#[test]
-fn an_eviction_does_not_trust_a_silent_cluster_and_a_new_placement_calls_it_off() {
-    let mut hub = Hub::new();
-    hub.put("Pod", "web", pod("v1"));
-    hub.govern("web", &["a", "b"], json!({}));
-    hub.settle();
-    hub.taint_a(true);
-    Arc::make_mut(&mut hub.copy.clusters[1]).status.as_mut().unwrap().conditions.clear();
-    let turn = hub.turn("Pod", "web");
-    let binding = turn.binding.unwrap();
-    assert!(turn.works.withdrawals.is_empty() && binding.spec.graceful_eviction_tasks.len() == 1);
-
-    hub.copy.add_binding(binding);
-    hub.taint_a(false);
-    hub.govern("web", &["a"], json!({}));
-    let spec = hub.turn("Pod", "web").binding.unwrap().spec;
-    assert_eq!((&*spec.clusters[0].name, spec.graceful_eviction_tasks.len()), ("a", 0));
 }
 
 #[test]

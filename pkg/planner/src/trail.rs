@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use flotilla_api::{
-    MetaExt, ObjectId, RawObject, Work,
+    Cluster, MetaExt, ObjectId, RawObject, Work,
     binding::{ClusterReport, TargetCluster},
     condition::{APPLIED, Condition},
     names,
@@ -72,8 +72,10 @@ impl Trail {
     }
 }
 
-/// What a Work's member last said.
-pub fn report_of(work: &Work) -> ClusterReport {
+/// What a Work's member last said, with no claim on its health if that may be out of date.
+pub fn report_of(work: &Work, cluster: Option<&Cluster>) -> ClusterReport {
+    let silent_since = cluster.and_then(Cluster::silent_since);
+    let is_current = silent_since.is_none() && !work.is_unverified();
     let applied = work.condition(APPLIED);
     let is_applied = applied.is_some_and(Condition::holds);
     let object = work.manifest_statuses().first().filter(|_| is_applied);
@@ -82,6 +84,9 @@ pub fn report_of(work: &Work) -> ClusterReport {
         applied: is_applied,
         applied_message: applied.filter(|_| !is_applied).map(|failed| failed.message.clone()),
         status: object.and_then(|object| object.status.clone()),
-        health: Some(object.and_then(|object| object.health).unwrap_or(Health::Unknown)),
+        health: Some(
+            object.and_then(|it| it.health).filter(|_| is_current).unwrap_or(Health::Unknown),
+        ),
+        last_heard_time: silent_since.cloned(),
     }
 }

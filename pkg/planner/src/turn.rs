@@ -5,17 +5,23 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, binding::Dependency, keys::annotation};
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId,
+    binding::{Dependency, EvictionTask},
+    keys::annotation,
+};
 use flotilla_interpreter::{Demand, Interpreter};
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::{Decision, Ledger, Occasion, still_members};
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 use crate::{
     Binding, Changes, Fault, NotLoaded, Template, Trail, View, bind,
     dependencies::{Closure, Halt, Walk, refers_to},
-    dependents, evict,
+    dependents,
+    moves::{Cargo, Mover, Moving, Pace, tasks},
     render::Renderer,
     schedule,
     works::Dispatch,
@@ -28,7 +34,7 @@ pub struct Turn {
     pub works: Changes,
     /// Present if the hub's own scheduler chose the clusters.
     pub decision: Option<Decision>,
-    /// Why it did not, or why a policy's present rules or a taint have no effect yet.
+    /// Why it did not, or why a policy's present rules have no effect yet.
     pub remark: Option<String>,
     pub faults: Vec<Fault>,
     /// Present under `propagateDeps`.
@@ -37,6 +43,13 @@ pub struct Turn {
     pub dispute: Option<String>,
     /// The other members of its workload groups, if it moved.
     pub peers: Vec<ObjectId>,
+    pub moving: Option<Moving>,
+    /// The moves that this turn began, even if they are already over.
+    pub begun: Vec<EvictionTask>,
+    /// The clusters that are no longer chosen, each as the decision saw it.
+    pub dropped: BTreeMap<String, Option<Arc<Cluster>>>,
+    /// When a taint that it bears for now will evict it.
+    pub toleration_ends: Option<Timestamp>,
     /// When time alone will change the answer.
     pub again_at: Option<Timestamp>,
 }
@@ -49,12 +62,14 @@ pub fn turn(
     policy: Option<&Policy>,
     trail: &Trail,
     ledger: &Mutex<Ledger>,
+    pace: &Pace,
     now: Timestamp,
 ) -> Result<Turn, NotLoaded> {
     let interpreter = view.interpreter(&template.api_version, &template.kind);
     let parents = dependents::of(view, template);
     let clusters = view.clusters();
-    Inputs { view, template, trail, interpreter, parents, clusters, ledger, now }.decide(policy)
+    Inputs { view, template, trail, interpreter, parents, clusters, ledger, pace, now }
+        .decide(policy)
 }
 
 struct Inputs<'a> {
@@ -66,6 +81,7 @@ struct Inputs<'a> {
     parents: Vec<Arc<Binding>>,
     clusters: Vec<Arc<Cluster>>,
     ledger: &'a Mutex<Ledger>,
+    pace: &'a Pace,
     now: Timestamp,
 }
 
@@ -119,6 +135,12 @@ impl Inputs<'_> {
             let version = self.template.metadata.resource_version.clone();
             binding.spec.resource.resource_version = version;
         }
+        for target in old.iter().flat_map(|old| &old.spec.clusters) {
+            if !binding.is_placed_in(&target.name) {
+                let seen = self.clusters.iter().find(|it| it.metadata.name() == target.name);
+                turn.dropped.insert(target.name.clone(), seen.cloned());
+            }
+        }
         turn.binding = Some(binding);
         Ok(turn)
     }
@@ -171,41 +193,42 @@ impl Inputs<'_> {
             );
         }
 
-        let mut needed = turn
-            .dependencies
-            .iter()
-            .flat_map(|it| &it.found)
-            .filter_map(|id| self.view.template(id));
-        // Its dependencies would move with it.
-        let is_stateful = self.interpreter.is_stateful(&manifest)
-            || needed.any(|it| {
-                self.view
-                    .interpreter(&it.api_version, &it.kind)
-                    .is_stateful(&it.manifest.to_value())
-            });
+        let cargo = self.cargo(&manifest, turn);
         let (id, started) = (&self.trail.id, |cluster: &str| self.trail.started(cluster));
         let mut ledger = self.ledger.lock();
         if let Some(why) = schedule::abstention(binding) {
             turn.remark = Some(why);
         } else {
-            let (spec, members) = (&mut binding.spec, self.members());
-            if !is_routine
-                || still_members(&spec.clusters, &members).len() < spec.clusters.len().max(1)
-            {
-                evict::call_off(spec, &members);
-            }
             // An earlier decision that was never stored must not count against this one.
             ledger.promise(id, self.trail.binding().map(|stored| &stored.spec), started);
-            let decision = schedule::schedule(binding, is_stateful, &members, &ledger, self.now);
-            let tasks = decision.evictions.iter().map(|it| evict::begin(it, self.now));
-            binding.spec.graceful_eviction_tasks.extend(tasks);
-            turn.remark =
-                evict::why_stranded(&decision.stranded, is_stateful).or(turn.remark.take());
-            turn.again_at = decision.again_at;
-            turn.decision = Some(decision);
+            let Self { trail, pace, now, .. } = *self;
+            let clusters = &self.members();
+            let placed =
+                Mover { trail, clusters, ledger: &ledger, cargo, pace, now }.place(binding);
+            (turn.decision, turn.moving) = (Some(placed.decision), placed.held);
+            let stored = trail.binding().map_or(&[][..], |it| &it.spec.graceful_eviction_tasks);
+            turn.begun.clone_from(&binding.spec.graceful_eviction_tasks);
+            turn.begun.retain(|task| !stored.contains(task));
+            (turn.again_at, turn.toleration_ends) = (placed.again_at, placed.toleration_ends);
         }
         turn.peers = ledger.record(id, Some(&binding.spec), started);
         Ok(())
+    }
+
+    fn cargo(&self, manifest: &Value, turn: &Turn) -> Cargo {
+        // Its dependencies would move with it.
+        let needed = turn.dependencies.iter().flat_map(|it| &it.found);
+        let mut needed = needed.filter_map(|id| self.view.template(id));
+        let holds_data = |it: Arc<Template>| {
+            self.view.interpreter(&it.api_version, &it.kind).is_stateful(&it.manifest.to_value())
+        };
+        if self.trail.id.is_namespace() || self.trail.id.is_crd() {
+            Cargo::OtherObjects
+        } else if self.interpreter.is_stateful(manifest) || needed.any(holds_data) {
+            Cargo::Data
+        } else {
+            Cargo::Nothing
+        }
     }
 
     /// For each cluster, those of the template's own dependencies that are sent there.
@@ -246,20 +269,31 @@ impl Inputs<'_> {
         let Self { view, template, trail, interpreter, clusters, now, .. } = self;
         let overrides = view.overrides_over(template.metadata.namespace());
         let renderer = Renderer { template, interpreter, overrides };
-        let dispatch =
-            Dispatch { view: *view, trail, clusters, renderer, is_governed, prerequisites };
+        let dispatch = Dispatch {
+            view: *view,
+            trail,
+            clusters,
+            renderer,
+            is_governed,
+            prerequisites,
+            now: *now,
+        };
         let (mut works, mut faults) = dispatch.changes(binding.as_deref());
         if let Some(binding) = binding.filter(|it| !it.spec.graceful_eviction_tasks.is_empty()) {
+            let (spec, members) = (&mut binding.spec, self.members());
             let has_arrived = works.writes.is_empty()
                 && faults.is_empty()
                 && turn.decision.as_ref().is_some_and(|decision| decision.failure.is_none())
-                && evict::has_arrived(&binding.spec, trail, &self.members());
+                && !spec.clusters.is_empty()
+                && tasks::laggards(spec, trail, &members).is_empty()
+                && tasks::to_clear(spec, *now).all(|name| trail.work_in(name).is_none());
             let is_member = |name: &str| clusters.iter().any(|it| it.metadata.name() == name);
-            let tasks = &mut binding.spec.graceful_eviction_tasks;
-            tasks.retain(|task| {
-                is_member(&task.from_cluster) && !evict::is_over(task, has_arrived, *now)
+            spec.graceful_eviction_tasks.retain(|task| {
+                is_member(&task.from_cluster) && !tasks::is_over(task, has_arrived, *now)
             });
-            turn.again_at = tasks.iter().filter_map(evict::deadline).chain(turn.again_at).min();
+            turn.again_at = tasks::next_change(spec, *now).into_iter().chain(turn.again_at).min();
+            turn.moving =
+                turn.moving.take().or_else(|| tasks::progress(spec, trail, &members, *now));
             (works, faults) = dispatch.changes(Some(binding));
         }
         turn.works = works;

@@ -10,10 +10,12 @@ use flotilla_api::{
     keys::{annotation, finalizer},
     names,
 };
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
-    Binding, Fault, Trail, View, evict,
+    Binding, Fault, Trail, View,
+    moves::tasks,
     render::{self, Renderer},
 };
 
@@ -90,6 +92,7 @@ pub(crate) struct Dispatch<'a> {
     pub is_governed: bool,
     /// The objects that each cluster gets before this one.
     pub prerequisites: BTreeMap<String, BTreeSet<ObjectId>>,
+    pub now: Timestamp,
 }
 
 impl Dispatch<'_> {
@@ -97,6 +100,10 @@ impl Dispatch<'_> {
         let staying = staying(self.clusters);
         let targets = self.targets(binding, &staying);
         let (mut changes, mut faults) = (Changes::default(), Vec::new());
+        let mut to_clear = binding.iter().flat_map(|it| tasks::to_clear(&it.spec, self.now));
+        let is_clearing = self.is_governed
+            && to_clear
+                .any(|name| !targets.contains_key(name) && self.trail.work_in(name).is_some());
         for (name, (cluster, binding)) in &targets {
             let old = self.trail.work_in(name);
             let Some(metadata) = self.metadata_over(old, name) else { continue };
@@ -105,6 +112,8 @@ impl Dispatch<'_> {
             match (rendered.map(|new| with_earlier_needs(new, old)), old) {
                 (Ok(new), Some(old))
                     if (&old.metadata, &old.spec) == (&new.metadata, &new.spec) => {}
+                // It is rendered all the same, since a fault must keep the old copy.
+                (Ok(_), old) if is_clearing => old.iter().for_each(|old| changes.keep(old, true)),
                 (Ok(new), old) => changes.writes.push((old.cloned(), new)),
                 (Err(fault), old) => {
                     faults.push(Fault { cluster: Some((*name).into()), ..fault });
@@ -122,7 +131,7 @@ impl Dispatch<'_> {
             }
             let is_unwanted = render::is_from_binding(work)
                 && (self.is_governed || render::is_dependency(work))
-                && !binding.is_some_and(|binding| evict::keeps(&binding.spec, cluster));
+                && !binding.is_some_and(|binding| tasks::keeps(&binding.spec, cluster));
             // After a fault, the cluster that was to take over may have nothing.
             if is_unwanted && faults.is_empty() && !in_use.contains(cluster) {
                 changes.withdrawals.push(work.clone());

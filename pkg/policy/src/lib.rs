@@ -7,6 +7,7 @@ pub mod labels;
 pub mod overrides;
 mod policy;
 mod select;
+pub mod taints;
 
 pub use overrides::Override;
 pub use policy::{Policy, last_edit};

@@ -2,7 +2,7 @@ use std::fmt;
 
 use flotilla_api::{
     MetaExt,
-    keys::{finalizer, label},
+    keys::{annotation, finalizer, label},
     policy::{PropagationSpec, PropagationStatus},
 };
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
@@ -47,6 +47,12 @@ impl Policy {
     pub fn is_lazy(&self) -> bool {
         self.spec.activation_preference.is_some()
     }
+
+    /// The values of [`annotation::POLICY_OPTIONS`].
+    pub fn options(&self) -> [Option<&str>; 4] {
+        annotation::POLICY_OPTIONS.map(|key| self.metadata.annotation(key))
+    }
+
     pub fn is_namespaced(&self) -> bool {
         !self.metadata.namespace().is_empty()
     }

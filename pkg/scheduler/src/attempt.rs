@@ -18,6 +18,7 @@ pub struct Candidate<'a> {
     pub held: Option<i32>,
     /// How many more replicas it has room for. Measured only where that matters.
     pub room: i32,
+    pub is_preferred: bool,
     /// Its static weight.
     pub weight: i64,
     /// Whether a spread constraint counts on it, so that it must get a replica.
@@ -90,7 +91,8 @@ impl Attempt<'_> {
                 return Err(Refusal::NoRoom);
             }
             let held = held.map(|target| target.replicas.unwrap_or_default());
-            Ok(Candidate { cluster, tier, held, room, weight: 1, is_seed: false })
+            let is_preferred = request.preferred.iter().any(|it| it == cluster.metadata.name());
+            Ok(Candidate { cluster, tier, held, room, is_preferred, weight: 1, is_seed: false })
         };
         let mut candidates = Vec::new();
         for &cluster in clusters {

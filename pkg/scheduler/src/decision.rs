@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use flotilla_api::binding::TargetCluster;
-use jiff::Timestamp;
 
 use crate::Refusal;
 
@@ -19,18 +18,6 @@ pub struct Decision {
     pub workings: BTreeMap<String, String>,
     /// Whether the shares came from free capacity, so that they cannot be worked out again later.
     pub is_from_capacity: bool,
-    /// The clusters that it is to leave because of a taint.
-    pub evictions: Vec<Eviction>,
-    /// Those that it cannot leave, because it holds data or has nowhere else to go.
-    pub stranded: Vec<Eviction>,
-    /// When a toleration runs out.
-    pub again_at: Option<Timestamp>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct Eviction {
-    pub from: TargetCluster,
-    pub taint: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -72,7 +72,8 @@ pub fn tier(
         }
     };
     let mut tasks = request.spec.graceful_eviction_tasks.iter();
-    if tasks.any(|task| task.from_cluster == cluster.metadata.name()) {
+    let name = cluster.metadata.name();
+    if tasks.any(|task| task.from_cluster == name) || request.leaving.iter().any(|it| it == name) {
         return Err(Refusal::Evicting);
     }
     let mut constraints = request.placement.spread_constraints.iter();

@@ -23,6 +23,7 @@ pub struct Ledger {
 #[derive(Clone)]
 struct Promise {
     needs: Vec<Need>,
+    share: i32,
     /// Replicas that the member has yet to start.
     owed: i32,
     /// Those, and any that it has started since it last reported its capacity.
@@ -84,13 +85,24 @@ impl Ledger {
                 let owed = share.saturating_sub(started(&target.name)).max(0);
                 let counted = earlier.get(&target.name).map_or(owed, |it| owed.max(share.min(*it)));
                 if counted > 0 {
-                    let promise = Promise { needs: needs.clone(), owed, counted };
+                    let promise = Promise { needs: needs.clone(), share, owed, counted };
                     self.promises
                         .entry(target.name.clone())
                         .or_default()
                         .insert(id.clone(), promise);
                     self.promised_to.entry(id.clone()).or_default().insert(target.name.clone());
                 }
+            }
+        }
+    }
+
+    /// Takes in what the members have started. It moves no promise, since the caller may have
+    /// read the binding before a decision that is still being stored.
+    pub fn note_started(&mut self, id: &ObjectId, started: impl Fn(&str) -> i32) {
+        for cluster in self.promised_to.get(id).into_iter().flatten() {
+            if let Some(promise) = self.promises.get_mut(cluster).and_then(|all| all.get_mut(id)) {
+                promise.owed = promise.share.saturating_sub(started(cluster)).max(0);
+                promise.counted = promise.counted.max(promise.owed);
             }
         }
     }

@@ -27,12 +27,11 @@ pub mod webster;
 use flotilla_api::{
     Cluster, MetaExt, ObjectId,
     binding::{BindingSpec, TargetCluster},
-    cluster::TaintEffect,
     placement::Placement,
 };
 use jiff::Timestamp;
 
-pub use decision::{Cause, Decision, Eviction, Failure};
+pub use decision::{Cause, Decision, Failure};
 pub use filter::Refusal;
 pub use ledger::Ledger;
 
@@ -48,8 +47,10 @@ pub struct Request<'a> {
     /// The entry of `clusterAffinities` in use.
     pub group: Option<&'a str>,
     pub occasion: Occasion,
-    /// Whether moving it would lose data, so that no taint evicts it.
-    pub is_stateful: bool,
+    /// Clusters that it has, and must do without.
+    pub leaving: &'a [String],
+    /// Clusters that a spread constraint picks before any other of their tier.
+    pub preferred: &'a [String],
     pub now: Timestamp,
 }
 
@@ -65,22 +66,11 @@ pub enum Occasion {
 }
 
 pub fn schedule(request: &Request, clusters: &[&Cluster], ledger: &Ledger) -> Decision {
-    let staying = still_members(&request.spec.clusters, clusters);
-    let (due, again_at) = evictions(request, &staying, clusters);
-    let elsewhere = (!due.is_empty() && !request.is_stateful).then(|| {
-        let mut rest = staying.clone();
-        rest.retain(|target| !due.iter().any(|eviction| eviction.from == *target));
-        place(request, &rest, clusters, ledger)
-    });
-    // With nowhere to go, a tainted cluster is better than none.
-    let mut decision = match elsewhere.filter(|elsewhere| elsewhere.failure.is_none()) {
-        Some(elsewhere) => Decision { evictions: due, ..elsewhere },
-        None => Decision { stranded: due, ..place(request, &staying, clusters, ledger) },
-    };
-    let Decision { stranded, clusters: chosen, .. } = &mut decision;
-    stranded.retain(|it| chosen.iter().any(|target| target.name == it.from.name));
+    let mut staying = still_members(&request.spec.clusters, clusters);
+    staying.retain(|target| !request.leaving.contains(&target.name));
+    let mut decision = place(request, &staying, clusters, ledger);
     decision.clusters.sort_by(|a, b| a.name.cmp(&b.name));
-    Decision { again_at: again_at.filter(|_| !request.is_stateful), ..decision }
+    decision
 }
 
 /// The targets whose cluster exists and is not leaving.
@@ -89,30 +79,7 @@ pub fn still_members(targets: &[TargetCluster], clusters: &[&Cluster]) -> Vec<Ta
     targets.iter().filter(|target| stays(&target.name)).cloned().collect()
 }
 
-/// The evictions that NoExecute taints ask for now, and when the next falls due.
-fn evictions(
-    request: &Request,
-    holders: &[TargetCluster],
-    clusters: &[&Cluster],
-) -> (Vec<Eviction>, Option<Timestamp>) {
-    let (mut due, mut next) = (Vec::new(), Timestamp::MAX);
-    for cluster in clusters {
-        let tolerations = &request.placement.cluster_tolerations;
-        let evicting = cluster.spec.taints.iter().filter(|it| it.effect == TaintEffect::NoExecute);
-        let ends = evicting.map(|it| (taints::borne_until(it, tolerations, request.now), it));
-        let Some((end, taint)) = ends.min_by_key(|(end, _)| *end) else { continue };
-        match holders.iter().find(|target| target.name == cluster.metadata.name()) {
-            Some(from) if end <= request.now => {
-                due.push(Eviction { from: from.clone(), taint: taints::name(taint) });
-            }
-            Some(_) => next = next.min(end),
-            None => {}
-        }
-    }
-    (due, (next < Timestamp::MAX).then_some(next))
-}
-
-/// Tries the group in use, then those after it, and as a last resort those before it.
+/// Tries the group in use, and then the others from the first on.
 fn place(
     request: &Request,
     current: &[TargetCluster],
@@ -132,13 +99,12 @@ fn place(
     let attempt = |term, may_pin| {
         Attempt { request, strategy, current, term, may_pin, is_settled, ledger }.run(clusters)
     };
-    let mut order = later.iter().chain(earlier);
-    let first = attempt(order.next(), is_routine);
+    let first = attempt(later.first(), is_routine);
     if first.failure.is_none() || is_settled {
         return first;
     }
     let mut may_pass = first.may_pass();
-    for term in order {
+    for term in earlier.iter().chain(later.iter().skip(1)) {
         let decision = attempt(Some(term), false);
         if decision.failure.is_none() {
             return decision;

@@ -53,7 +53,8 @@ pub fn noun(constraint: &SpreadConstraint) -> String {
 
 /// The candidates to use, sorted by name, or why there is no such set.
 ///
-/// Those that hold the object come first. If `is_sticky`, none of them is given up for more room.
+/// Those that are preferred come first, and then those that hold the object.
+/// If `is_sticky`, none of them is given up for more room.
 /// `wanted` is the capacity that the set should have.
 pub fn select<'a>(
     constraints: &[SpreadConstraint],
@@ -65,7 +66,9 @@ pub fn select<'a>(
         return Ok(candidates.to_vec());
     }
     let mut ranked = candidates.to_vec();
-    ranked.sort_by_key(|it| (it.tier, it.held.is_none(), Reverse((it.weight, it.capacity()))));
+    ranked.sort_by_key(|it| {
+        (it.tier, !it.is_preferred, it.held.is_none(), Reverse((it.weight, it.capacity())))
+    });
     let with_room: Vec<_> = ranked.iter().filter(|it| it.capacity() > 0).copied().collect();
     let search = Search::new(constraints, if wanted > 0 { &with_room } else { &ranked }, wanted);
     let Some(mut selection) = search.best(is_sticky) else { return Err(search.why_not()) };
@@ -126,8 +129,8 @@ impl<'a, 'c> Search<'a, 'c> {
     /// The first selection that has enough room, or else the one that has most.
     fn best(&self, is_sticky: bool) -> Option<Selection<'c>> {
         let all: Vec<_> = (0..self.ranked.len()).collect();
-        let holders =
-            Vec::from_iter(all.iter().copied().filter(|&i| self.ranked[i].held.is_some()));
+        let has_claim = |&i: &usize| self.ranked[i].is_preferred || self.ranked[i].held.is_some();
+        let holders = Vec::from_iter(all.iter().copied().filter(has_claim));
         let mut by_room = all.clone();
         by_room.sort_by_key(|&index| Reverse(self.ranked[index].capacity()));
         let mut starts = vec![(&holders[..], &all)];

@@ -44,6 +44,17 @@ pub fn borne_until(taint: &Taint, tolerations: &[Toleration], now: Timestamp) ->
     }
 }
 
+/// The NoExecute taint that the tolerations stop bearing first, and when. `None` if none ever evicts.
+pub fn eviction<'a>(
+    cluster: &'a Cluster,
+    tolerations: &[Toleration],
+    now: Timestamp,
+) -> Option<(Timestamp, &'a Taint)> {
+    let evicting = cluster.spec.taints.iter().filter(|it| it.effect == TaintEffect::NoExecute);
+    let ends = evicting.map(|taint| (borne_until(taint, tolerations, now), taint));
+    ends.filter(|(end, _)| *end < Timestamp::MAX).min_by_key(|(end, _)| *end)
+}
+
 pub fn tolerates(toleration: &Toleration, taint: &Taint) -> bool {
     fn text(field: &Option<String>) -> &str {
         field.as_deref().unwrap_or_default()

@@ -26,7 +26,7 @@ pub struct Case {
     pub spec: BindingSpec,
     pub group: Option<String>,
     pub occasion: Occasion,
-    pub is_stateful: bool,
+    pub leaving: Vec<String>,
     pub ledger: Ledger,
 }
 
@@ -50,7 +50,7 @@ impl Case {
             spec: from_value(spec).unwrap(),
             group: None,
             occasion: Occasion::Routine,
-            is_stateful: false,
+            leaving: Vec::new(),
             ledger: Ledger::default(),
         }
     }
@@ -79,7 +79,8 @@ impl Case {
             placement: self.spec.placement.as_ref().unwrap(),
             group: self.group.as_deref(),
             occasion: self.occasion,
-            is_stateful: self.is_stateful,
+            leaving: &self.leaving,
+            preferred: &[],
             now: Timestamp::from_second(100).unwrap(),
         };
         schedule(&request, &Vec::from_iter(&self.fleet), &self.ledger)
@@ -198,6 +199,9 @@ fn groups_are_tried_from_the_one_in_use_and_scaling_never_changes_group() {
     assert_eq!(case(6, "none").shares(), "a=6");
     assert_eq!(case(2, "a").shares(), "a=2");
     assert_eq!(case(9, "b").at(&[("b", 1)]).shares(), "b=1 Unschedulable");
+    let earlier_first = json!([term("a"), term("down"), term("b")]);
+    let fallen = Case::new(with(dynamic(), "clusterAffinities", earlier_first), 2);
+    assert_eq!(Case { group: Some("down".into()), ..fallen }.shares(), "a=2");
     let only_b = [cluster("b", 5, json!({}))];
     assert_eq!(case(2, "a").at(&[("a", 2)]).among(&only_b).shares(), "b=2");
 }
@@ -328,19 +332,8 @@ fn workload_groups_keep_together_or_apart() {
 }
 
 #[test]
-fn no_execute_evicts_when_due_unless_there_is_nowhere_to_go_or_data_to_lose() {
-    let taint = json!({"taints": [{"key": "out", "effect": "NoExecute", "timeAdded": "1970-01-01T00:01:00Z"}]});
-    let fleet = [cluster("a", 9, taint), cluster("b", 9, json!({}))];
-    let case = |seconds: i64| {
-        let tolerations = json!([{"key": "out", "tolerationSeconds": seconds}]);
-        Case::new(with(divided(), "clusterTolerations", tolerations), 2)
-            .at(&[("a", 2)])
-            .among(&fleet)
-    };
-    assert_eq!(case(60).shares(), "a=2");
-    assert_eq!(case(60).decide().again_at, Timestamp::from_second(120).ok());
-    assert_eq!(case(40).shares(), "b=2");
-    assert_eq!(case(40).decide().evictions[0].taint, "out:NoExecute");
-    assert_eq!(case(40).among(&fleet[..1]).shares(), "a=2");
-    assert_eq!(Case { is_stateful: true, ..case(40) }.shares(), "a=2");
+fn the_share_of_a_cluster_that_is_being_left_goes_to_the_others() {
+    let case = Case { leaving: vec!["a".into()], ..Case::new(divided(), 2).at(&[("a", 2)]) };
+    assert_eq!(case.shares(), "b=2");
+    assert_eq!(case.among(&[cluster("a", 9, json!({}))]).shares(), "NoClusterFit");
 }

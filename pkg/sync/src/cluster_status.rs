@@ -12,6 +12,8 @@ use flotilla_api::{
 };
 use flotilla_control::{Backoff, Error, discovery::Catalog};
 use flotilla_link::{LinkError, walk::GUARDED_PATH};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use tracing::{info, warn};
@@ -41,12 +43,16 @@ impl Member {
         let (mut damper, mut failures, mut diagnosis) = (Damper::default(), 0u32, None);
         let (mut catalogs, mut generations) =
             (self.discovery.subscribe(), self.generation.subscribe());
+        let mut heard = None;
         loop {
             let probed = self.probe().await;
-            if self.is_reachable.send_replace(probed.is_ok()) != probed.is_ok() && probed.is_ok() {
+            let round_trip = probed.as_ref().ok().map(|(_, took)| *took);
+            let probed = probed.map(|(version, _)| version);
+            if self.round_trip.send_replace(round_trip).is_none() && probed.is_ok() {
                 self.queue.retry_failed();
             }
             if probed.is_ok() {
+                heard = Timestamp::from_second(Timestamp::now().as_second()).ok();
                 let first_facts = async {
                     let _ = catalogs.wait_for(Option::is_some).await;
                     capacity.listed().await;
@@ -58,8 +64,8 @@ impl Member {
             let is_lasting = damper.accepts(probed.is_ok(), Instant::now(), probing);
             let ready =
                 if is_lasting { Some(self.judge(&probed, &mut diagnosis).await) } else { None };
-            let written = self.write_status(probed.as_deref().ok(), ready, capacity).await;
-            if let Err(error) = &written {
+            let written = self.write_status(probed.as_deref().ok(), ready, heard, capacity).await;
+            if let Some(error) = written.as_ref().err().filter(|error| !error.is_conflict()) {
                 warn!(%error, "cannot write the cluster's status");
             }
             failures =
@@ -75,18 +81,19 @@ impl Member {
         }
     }
 
-    /// The member's version, if it is ready and lets us in.
-    async fn probe(&self) -> Result<String, Error> {
+    /// The member's version, if it is ready and lets us in, and how long it took to say so.
+    async fn probe(&self) -> Result<(String, Duration), Error> {
         match self.ask("/readyz").await {
             Err(error) if error.code() == Some(404) => self.ask("/healthz").await?,
             other => other?,
         };
         // Those two paths are open to any account, even one that has lost its role.
+        let asked = Instant::now();
         let (version, guarded) = tokio::join!(self.ask("/version"), self.ask(GUARDED_PATH));
         let version: Value = serde_json::from_str(&version?)?;
         match guarded {
             Err(error) if error.code() == Some(403) => Err(error),
-            _ => Ok(version["gitVersion"].as_str().unwrap_or_default().into()),
+            _ => Ok((version["gitVersion"].as_str().unwrap_or_default().into(), asked.elapsed())),
         }
     }
 
@@ -123,6 +130,7 @@ impl Member {
         &self,
         version: Option<&str>,
         ready: Option<Condition>,
+        heard: Option<Timestamp>,
         capacity: &Capacity,
     ) -> Result<(), Error> {
         let cluster = self.hub.clusters.get(&self.cluster).filter(|_| !self.is_cut_off());
@@ -132,6 +140,8 @@ impl Member {
             if cluster.ready_condition().is_none_or(|old| old.status != ready.status) {
                 info!(ready = ready.holds(), detail = ready.message, "readiness changed");
             }
+            let heard = status.last_heard_time.take().or(heard.map(Time));
+            status.last_heard_time = heard.filter(|_| !ready.holds());
             condition::set(&mut status.conditions, ready);
         }
         for ready in status.conditions.iter_mut().filter(|condition| condition.type_ == READY) {

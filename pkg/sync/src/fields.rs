@@ -4,12 +4,16 @@
 //! `v:VALUE` a member of a set, and `{}` a leaf. Whoever changes a field takes it from its owner,
 //! and an apply removes the fields that its manager alone owned and no longer sends.
 
+mod changes;
+mod ignored;
 mod strays;
 #[cfg(test)]
 mod tests;
 
 use flotilla_control::FIELD_MANAGER;
 use serde_json::{Map, Value, json};
+
+pub use self::{changes::changes, ignored::leave_to_member};
 
 /// What our fields are filed under once an object is no longer ours.
 const FORMER_MANAGER: &str = "flotilla-released";

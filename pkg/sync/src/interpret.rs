@@ -7,7 +7,7 @@ use flotilla_interpreter::{Interpreter, lua};
 use serde_json::Value;
 
 use crate::{
-    Member,
+    Member, fields,
     observed::Observed,
     place::{Failure, Wanted},
 };
@@ -30,10 +30,13 @@ impl Member {
         let has_replicas =
             live.is_some() && (desired["spec"]["replicas"].is_number() || wanted.scale.is_some());
         let is_autoscaled = has_replicas && self.is_autoscaled(&wanted.id).await?;
+        let ignored = wanted.ignored.clone();
         let merged = self.interpret(wanted, move |interpreter| {
             let mut merged = interpreter.retain(&desired, live.as_ref())?;
-            live.iter()
-                .for_each(|live| interpreter.keep_replicas(&mut merged, live, is_autoscaled));
+            if let Some(live) = &live {
+                interpreter.keep_replicas(&mut merged, live, is_autoscaled);
+                ignored.iter().for_each(|it| fields::leave_to_member(&mut merged, live, it));
+            }
             Ok::<_, lua::Error>(merged)
         });
         Ok(merged.await?)

@@ -13,6 +13,7 @@
 mod autoscalers;
 mod capacity;
 mod cluster_status;
+mod drift;
 mod fields;
 mod interpret;
 mod observed;
@@ -27,7 +28,7 @@ mod repairs;
 mod withdraw;
 mod work_status;
 
-use std::{convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::{
     Cluster, MetaExt, ResourceInterpreterCustomization, Work, keys::annotation, names,
@@ -87,7 +88,8 @@ impl Worker {
             discovery: Discovery::new(client.clone()),
             watches: observed::Watches::default(),
             repairs: repairs::Repairs::default(),
-            is_reachable: watch::Sender::new(false),
+            journal: drift::Journal::default(),
+            round_trip: watch::Sender::new(None),
             autoscalers: autoscalers::store(&client),
             queue: Queue::default(),
             generation,
@@ -106,6 +108,16 @@ impl Worker {
         self.member
             .generation
             .send_if_modified(|known| std::mem::replace(known, generation) != generation);
+    }
+
+    /// `None` unless the last probe passed.
+    pub fn round_trip(&self) -> Option<Duration> {
+        *self.member.round_trip.borrow()
+    }
+
+    /// How many Works wait for their turn.
+    pub fn backlog(&self) -> usize {
+        self.member.queue.depth()
     }
 
     /// Has the worker look at one of its Works again.
@@ -131,8 +143,9 @@ struct Member {
     watches: observed::Watches,
     repairs: repairs::Repairs,
     autoscalers: Store<autoscalers::Autoscaler>,
-    /// The last probe's result, without the damping that the Ready condition has.
-    is_reachable: watch::Sender<bool>,
+    journal: drift::Journal,
+    /// Set if the last probe passed, without the damping that the Ready condition has.
+    round_trip: watch::Sender<Option<Duration>>,
     queue: Queue<Key>,
 }
 
@@ -165,7 +178,7 @@ impl Member {
     }
 
     async fn reachable(&self) {
-        let _ = self.is_reachable.subscribe().wait_for(|reachable| *reachable).await;
+        let _ = self.round_trip.subscribe().wait_for(Option::is_some).await;
     }
 
     /// A kind that appears may be what a Work waits for; one that goes takes its objects along unseen.

@@ -5,7 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation, policy::ConflictResolution};
+use flotilla_api::{
+    MetaExt, ObjectId, Work, drift::Drift, keys::annotation, policy::ConflictResolution,
+    work::ManifestIdentifier,
+};
 use flotilla_control::{Error, Key, ONLY_IF_ABSENT, Resource, Store};
 use flotilla_interpreter::{Scale, lua};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -13,7 +16,9 @@ use serde_json::{Value, json};
 use tracing::{info, warn};
 
 use crate::{
-    Member, fields,
+    Member,
+    drift::{self, Dispute},
+    fields,
     observed::Observed,
     ownership::{Owner, owner},
 };
@@ -54,19 +59,52 @@ pub struct Wanted {
     pub resource: Resource,
     pub manifest: Value,
     pub scale: Option<Scale>,
+    /// Its position in the Work.
+    pub ordinal: usize,
+    /// The pointers of the fields that are left to the member.
+    pub ignored: Option<String>,
+}
+
+impl Wanted {
+    pub fn identifier(&self) -> ManifestIdentifier {
+        let ObjectId { group, kind, namespace, name } = self.id.clone();
+        ManifestIdentifier {
+            ordinal: self.ordinal.try_into().unwrap_or(u32::MAX),
+            group: (!group.is_empty()).then_some(group),
+            version: self.resource.version().into(),
+            resource: self.resource.plural.clone(),
+            kind,
+            namespace,
+            name,
+        }
+    }
+}
+
+/// What is left to do or say about an object that met no failure.
+#[derive(Default)]
+pub struct Placed {
+    pub again: Option<Duration>,
+    pub dispute: Option<Dispute>,
+}
+
+/// The member's object as just read, with every manager's fields, and what to apply over it.
+struct Inspection {
+    found: Option<(Value, Observed)>,
+    merged: Value,
+}
+
+impl Inspection {
+    fn drift(&self, work: &Work, wanted: &Wanted) -> Option<Drift> {
+        drift::find(work, wanted, &self.merged, self.found.as_ref().map(|(live, _)| live))
+    }
 }
 
 impl Member {
-    /// Returns how long to wait if a repair is due but must be slowed.
-    pub(crate) async fn place(
-        &self,
-        work: &Work,
-        wanted: &Wanted,
-    ) -> Result<Option<Duration>, Failure> {
+    pub(crate) async fn place(&self, work: &Work, wanted: &Wanted) -> Result<Placed, Failure> {
         let store = self.watch(&wanted.resource);
         store.try_synced().await?;
         if work.is_suspended() {
-            return Ok(None);
+            return Ok(Placed::default());
         }
         let seen = store.get(&Key::from(&wanted.id));
         if seen.as_ref().is_some_and(|seen| seen.metadata.is_deleting()) {
@@ -75,7 +113,8 @@ impl Member {
         let is_ours =
             seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
         let is_repair = work.applied_condition().is_some_and(|applied| applied.holds())
-            || self.repairs.was_placed(&wanted.id, &work.metadata);
+            || self.repairs.was_placed(&wanted.id, &work.metadata)
+            || (work.is_unverified() && seen.is_some());
         if let Some(missing) = self.missing_prerequisite(work).filter(|_| !is_repair) {
             return Err(Failure::Awaits(missing));
         }
@@ -85,43 +124,88 @@ impl Member {
                 seen.agrees_with(&wanted.manifest, &merged)
                     || self.repairs.is_as_rewritten(&wanted.id, fingerprint(seen, &merged))
             };
-            if seen.as_deref().is_some_and(is_intact) {
-                return Ok(None);
-            }
-            if let Err(wait) = self.repairs.begin(&wanted.id, Instant::now()) {
-                return Ok(Some(wait));
-            }
-            info!(object = %wanted.id, "repairing drift");
-        } else if is_ours || seen.is_none() {
+            return match seen.as_deref().is_some_and(is_intact) {
+                true => Ok(self.after_repairs(work, wanted, None)),
+                false if drift::is_only_reported(work) => {
+                    self.report_drift(&store, work, wanted).await
+                }
+                false => self.repair(&store, work, wanted).await,
+            };
+        }
+        if is_ours || seen.is_none() {
             // The usual case costs one request: nothing is read unless the member objects.
             match self.apply(&store, wanted, merged, seen.as_ref().map(|seen| &seen.metadata)).await
             {
                 Err(error) if error.is_conflict() => {}
-                done => return Ok(done.map(|()| None)?),
+                done => return Ok(done.map(|()| Placed::default())?),
             }
         }
-        self.inspect_and_apply(&store, work, wanted, is_repair).await.map(|()| None)
+        let live = self.inspect(&store, wanted).await?;
+        self.apply_over(&store, work, wanted, live, false).await.map(|()| Placed::default())
     }
 
-    async fn inspect_and_apply(
+    async fn repair(
         &self,
         store: &Store<Observed>,
         work: &Work,
         wanted: &Wanted,
-        is_repair: bool,
-    ) -> Result<(), Failure> {
+    ) -> Result<Placed, Failure> {
+        if let Err(wait) = self.repairs.begin(&wanted.id, Instant::now()) {
+            return Ok(self.after_repairs(work, wanted, Some(wait)));
+        }
+        let live = self.inspect(store, wanted).await?;
+        let drift = live.drift(work, wanted);
+        self.apply_over(store, work, wanted, live, true).await?;
+        info!(object = %wanted.id, what = drift.as_ref().map(Drift::summary), "repaired drift");
+        drift.into_iter().for_each(|drift| self.journal.enter(work, drift));
+        Ok(self.after_repairs(work, wanted, None))
+    }
+
+    /// A fight is reported until it has rested for a while.
+    fn after_repairs(&self, work: &Work, wanted: &Wanted, next: Option<Duration>) -> Placed {
+        let truce = self.repairs.until_truce(&wanted.id, Instant::now());
+        let last = || self.journal.of(work).into_iter().rfind(|it| it.identifier.id() == wanted.id);
+        Placed { again: next.or(truce), dispute: truce.map(|_| Dispute::Contested(last())) }
+    }
+
+    async fn report_drift(
+        &self,
+        store: &Store<Observed>,
+        work: &Work,
+        wanted: &Wanted,
+    ) -> Result<Placed, Failure> {
+        let drift = self.inspect(store, wanted).await?.drift(work, wanted);
+        drift.iter().for_each(|drift| self.journal.enter(work, drift.clone()));
+        Ok(Placed { again: None, dispute: drift.map(Dispute::Unrepaired) })
+    }
+
+    async fn inspect(
+        &self,
+        store: &Store<Observed>,
+        wanted: &Wanted,
+    ) -> Result<Inspection, Failure> {
         let key = Key::from(&wanted.id);
-        let Some(live) = store.api().get::<Value>(&key.namespace, &key.name).await? else {
-            let merged = self.retained(wanted, None).await?;
-            return Ok(self.apply(store, wanted, merged, None).await?);
-        };
-        let decode = |object: &Value| Observed::decode(object.clone()).map_err(Error::from);
-        let seen = decode(&live)?;
-        if seen.metadata.is_deleting() {
+        let live = store.api().get::<Value>(&key.namespace, &key.name).await?;
+        let seen = live.as_ref().map(decode).transpose()?;
+        if seen.as_ref().is_some_and(|seen| seen.metadata.is_deleting()) {
             return Err(Failure::Terminating);
         }
+        let merged = self.retained(wanted, seen.as_ref()).await?;
+        Ok(Inspection { found: live.zip(seen), merged })
+    }
+
+    async fn apply_over(
+        &self,
+        store: &Store<Observed>,
+        work: &Work,
+        wanted: &Wanted,
+        Inspection { found, merged }: Inspection,
+        is_repair: bool,
+    ) -> Result<(), Failure> {
+        let Some((live, seen)) = found else {
+            return Ok(self.apply(store, wanted, merged, None).await?);
+        };
         let needs_takeover = self.needs_takeover(&seen, work, &wanted.id)?;
-        let merged = self.retained(wanted, Some(&seen)).await?;
         let owners = if needs_takeover {
             info!(object = %wanted.id, "taking over");
             Some(fields::taken_over(&live, &merged))
@@ -187,6 +271,10 @@ impl Member {
         );
         Ok(())
     }
+}
+
+fn decode(object: &Value) -> Result<Observed, Error> {
+    Ok(Observed::decode(object.clone())?)
 }
 
 /// Changes when the member's object does, or what would be applied over it.

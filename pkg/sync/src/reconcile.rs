@@ -14,8 +14,9 @@ use serde_json::Value;
 
 use crate::{
     Member, ownership,
-    place::{Failure, Wanted},
+    place::{Failure, Placed, Wanted},
     withdraw,
+    work_status::Findings,
 };
 
 /// A failure that often passes by itself is reported only after this many tries.
@@ -61,6 +62,9 @@ impl Member {
         // Nothing is placed until the finalizer guarantees a turn to take it out again.
         let work =
             self.hub.works.get(&key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
+        if work.is_none() {
+            self.journal.forget(&key);
+        }
         let (Some(work), Some(catalog)) = (work, self.discovery.current()) else { return Ok(None) };
         let manifests: Vec<_> =
             work.spec.workload.manifests.iter().map(RawObject::to_value).collect();
@@ -83,66 +87,74 @@ impl Member {
         catalog: &Catalog,
     ) -> Result<Requeue, Problem> {
         let mut dropped = dropped_from(work, &manifests);
-        let (mut reports, mut problems, mut again) = (Vec::new(), Vec::new(), None);
-        let (mut in_place, mut misreading) = (Vec::new(), None);
+        let (mut found, mut in_place, mut again) = (Findings::default(), Vec::new(), None);
         for ordinal in order::for_apply(&manifests) {
             let manifest = manifests[ordinal].take();
             let id = ObjectId::of(&manifest);
             let mut report = None;
             let placed = async {
-                let wanted = self.prepare(work, manifest, catalog)?;
+                let wanted = self.prepare(work, manifest, ordinal, catalog)?;
                 let placed = self.place(work, &wanted).await;
-                if let Some((entry, error)) = self.report_on(work, &wanted, ordinal).await {
+                if let Some((entry, error)) = self.report_on(work, &wanted).await {
                     report = Some(entry);
-                    misreading = misreading.take().or(error);
+                    found.misreading = found.misreading.take().or(error);
                 }
                 placed
             };
-            match placed.await {
-                Ok(wait) => {
-                    again = again.or(wait);
+            let placed = placed.await;
+            if !matches!(placed, Ok(Placed { dispute: None, .. })) {
+                // The entry is also the record that the object was placed, so trouble must not erase it.
+                let earlier =
+                    work.manifest_statuses().iter().find(|old| Some(old.identifier.id()) == id);
+                let blank = |old: &ManifestStatus| ManifestStatus {
+                    status: None,
+                    health: Some(Health::Unknown),
+                    ..old.clone()
+                };
+                report = report.or(earlier.map(blank));
+            }
+            match placed {
+                Ok(placed) => {
+                    again = again.into_iter().chain(placed.again).min();
+                    found.dispute = found.dispute.or(placed.dispute);
                     in_place.extend(id);
                 }
                 Err(failure) => {
-                    // The entry is also the record that the object was placed, so a failure must not erase it.
-                    let earlier =
-                        work.manifest_statuses().iter().find(|old| Some(old.identifier.id()) == id);
-                    report = report.or(earlier.map(|old| ManifestStatus {
-                        status: None,
-                        health: Some(Health::Unknown),
-                        ..old.clone()
-                    }));
-                    problems.push(Problem::of(
-                        id.map_or(format!("manifest {ordinal}"), |id| id.to_string()),
-                    )(failure));
+                    let object = id.map_or(format!("manifest {ordinal}"), |id| id.to_string());
+                    found.problems.push(Problem::of(object)(failure));
                 }
             }
-            reports.extend(report);
+            found.reports.extend(report);
         }
         // A manifest that cannot be placed may be a mistyped form of the one that was dropped.
         let may_drop = !dropped.is_empty()
-            && problems.is_empty()
+            && found.problems.is_empty()
             && !work.is_suspended()
+            && !work.is_unverified()
             && self.is_still_meant(work).await.map_err(Problem::of("the Work"))?;
-        while let Some(old) = dropped.last().filter(|_| may_drop && problems.is_empty()) {
+        while let Some(old) = dropped.last().filter(|_| may_drop && found.problems.is_empty()) {
             match self.withdraw(work, &old.identifier.id(), catalog).await {
                 Ok(_) => drop(dropped.pop()),
-                Err(failure) => problems.push(Problem::of(old.identifier.id())(failure)),
+                Err(failure) => found.problems.push(Problem::of(old.identifier.id())(failure)),
             }
         }
-        if (!problems.is_empty() || self.is_cut_off()) && !work.is_suspended() {
+        found.reports.sort_by_key(|report| report.identifier.ordinal);
+        found.reports.extend(dropped);
+        let tries = self.queue.failures(&Key::of(&work.metadata));
+        let is_clean = found.problems.is_empty();
+        let written = match is_clean || found.problems.iter().any(|it| it.is_worth_reporting(tries))
+        {
+            true => self.write_work_status(work, &found).await,
+            false => Ok(()),
+        };
+        if (!is_clean || written.is_err() || self.is_cut_off()) && !work.is_suspended() {
             in_place.into_iter().for_each(|id| self.repairs.set_placed(id, &work.metadata));
         }
-        reports.sort_by_key(|report| report.identifier.ordinal);
-        reports.extend(dropped);
-        let tries = self.queue.failures(&Key::of(&work.metadata));
-        if problems.is_empty() || problems.iter().any(|problem| problem.is_worth_reporting(tries)) {
-            self.write_work_status(work, reports, misreading, &problems).await?;
-        }
+        written?;
         if !work.applied_condition().is_some_and(Condition::holds) {
             work.subjects().iter().for_each(|id| self.wake_dependents(id));
         }
-        problems.into_iter().next().map_or(Ok(again), Err)
+        found.problems.into_iter().next().map_or(Ok(again), Err)
     }
 
     async fn finalize(
@@ -164,18 +176,17 @@ impl Member {
             match self.withdraw(work, &id, catalog).await.map_err(Problem::of(&id)) {
                 Ok(None) => {}
                 Ok(wait) => return Ok(wait),
-                Err(problem) => {
-                    if problem.is_worth_reporting(self.queue.failures(&Key::of(&work.metadata))) {
-                        self.write_work_status(
-                            work,
-                            work.manifest_statuses().to_vec(),
-                            None,
-                            std::slice::from_ref(&problem),
-                        )
-                        .await?;
-                    }
-                    return Err(problem);
+                Err(problem)
+                    if problem
+                        .is_worth_reporting(self.queue.failures(&Key::of(&work.metadata))) =>
+                {
+                    let reports = work.manifest_statuses().to_vec();
+                    let mut found =
+                        Findings { reports, problems: vec![problem], ..Findings::default() };
+                    self.write_work_status(work, &found).await?;
+                    return Err(found.problems.remove(0));
                 }
+                Err(problem) => return Err(problem),
             }
         }
         self.release(work).await.map_err(Problem::of("the Work"))?;
@@ -186,6 +197,7 @@ impl Member {
         &self,
         work: &Work,
         mut manifest: Value,
+        ordinal: usize,
         catalog: &Catalog,
     ) -> Result<Wanted, Failure> {
         let id = ObjectId::of(&manifest)
@@ -210,7 +222,8 @@ impl Member {
             .metadata
             .annotation(annotation::SCALE)
             .and_then(|it| serde_json::from_str(it).ok());
-        Ok(Wanted { id, resource: served.resource.clone(), manifest, scale })
+        let ignored = work.metadata.annotation(annotation::DRIFT_IGNORE).map(Into::into);
+        Ok(Wanted { id, resource: served.resource.clone(), manifest, scale, ordinal, ignored })
     }
 }
 

@@ -19,7 +19,9 @@ pub type Contact = watch::Receiver<bool>;
 /// be retried with no delay.
 pub fn concerns_worker(change: &Change<Work>) -> bool {
     let versions = change.old.as_ref().zip(change.new.as_ref());
-    versions.is_none_or(|(old, new)| meta::differs(&old.metadata, &new.metadata))
+    versions.is_none_or(|(old, new)| {
+        meta::differs(&old.metadata, &new.metadata) || old.is_unverified() != new.is_unverified()
+    })
 }
 
 impl Member {

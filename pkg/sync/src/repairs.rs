@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 /// More repairs than this in a row mean that some controller undoes each one.
 const PROMPT_REPAIRS: u32 = 5;
-const PACE: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(30) };
+const PACE: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(120) };
 /// Repairs further apart than this are not in a row.
 const TRUCE: Duration = Duration::from_secs(60);
 
@@ -60,6 +60,13 @@ impl Repairs {
         self.placed.lock().remove(id);
     }
 
+    /// For an object that is being fought over, how long the quiet must last for that to be over.
+    pub fn until_truce(&self, id: &ObjectId, now: Instant) -> Option<Duration> {
+        let recent = self.recent.lock();
+        let streak = recent.get(id).filter(|streak| streak.repairs >= PROMPT_REPAIRS)?;
+        (streak.next_allowed + TRUCE).checked_duration_since(now)
+    }
+
     /// Counts a repair, or says how long it must wait.
     pub fn begin(&self, id: &ObjectId, now: Instant) -> Result<(), Duration> {
         let mut recent = self.recent.lock();
@@ -87,7 +94,8 @@ mod tests {
         let (repairs, id, now) =
             (Repairs::default(), ObjectId::new("v1", "Service", None, "web"), Instant::now());
         assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now).is_ok()));
-        assert!(repairs.begin(&id, now).is_err());
+        assert!(repairs.begin(&id, now).is_err() && repairs.until_truce(&id, now).is_some());
+        assert_eq!(repairs.until_truce(&id, now + TRUCE * 2), None);
         assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now + TRUCE * 2).is_ok()));
     }
 }

@@ -2,7 +2,11 @@
 
 use std::time::Duration;
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::annotation};
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, Work,
+    condition::{IN_SYNC, RESTORED},
+    keys::annotation,
+};
 use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
 use flotilla_interpreter::order;
 use jiff::{SignedDuration, Timestamp};
@@ -59,10 +63,15 @@ impl Member {
         if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork {
             return Ok(None);
         }
+        if may_be_later_than_backup(work, &seen) {
+            info!(object = %id, "left in the member, which may be ahead of the restored hub");
+            return Ok(None);
+        }
         let poll =
             Some(if is_recently_deleted(work) { CONTENTS_POLL } else { STUCK_CONTENTS_POLL });
         // An operator needs the object's Secrets until it has cleared up, and the Work holds them.
-        let until_gone = poll.filter(|_| !work.prerequisites().is_empty());
+        let is_awaited = work.metadata.annotation(annotation::AWAIT_REMOVAL).is_some();
+        let until_gone = poll.filter(|_| is_awaited || !work.prerequisites().is_empty());
         if seen.metadata.is_deleting() {
             return Ok(until_gone);
         }
@@ -121,6 +130,14 @@ impl Member {
                     && !holds_container(&other))
         })
     }
+}
+
+/// A deletion that the backup holds may have been taken back since, and a copy of another template
+/// is one that the restored hub never knew.
+fn may_be_later_than_backup(work: &Work, copy: &Observed) -> bool {
+    work.is_unverified()
+        || (work.condition(IN_SYNC).is_some_and(|it| it.reason == RESTORED)
+            && copy.metadata.annotation(annotation::TEMPLATE_UID) != work.template_uid())
 }
 
 fn is_recently_deleted(work: &Work) -> bool {

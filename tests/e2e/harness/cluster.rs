@@ -8,6 +8,7 @@ use std::{
 use flotilla_control::{Api, Client, Query, discovery::Catalog};
 use flotilla_link::{Route, kubeconfig};
 use flotilla_local::programs::KUBECTL;
+use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -77,12 +78,30 @@ impl Cluster {
             .unwrap();
     }
 
+    /// Creates many objects of one kind, faster than kubectl would.
+    pub fn create_all(&self, namespace: &str, objects: impl Iterator<Item = Value>) {
+        let mut objects = objects.peekable();
+        let api = self.api(objects.peek().unwrap()["kind"].as_str().unwrap()).unwrap();
+        let create = |mut object: Value| {
+            object["metadata"]["namespace"] = namespace.into();
+            let api = &api;
+            async move { drop(api.create(&object).await.unwrap()) }
+        };
+        block_on(stream::iter(objects).for_each_concurrent(8, create));
+    }
+
     /// Writes an object's status, as its controller would.
     #[track_caller]
     pub fn set_status(&self, kind: &str, namespace: &str, name: &str, status: Value) {
         let metadata =
             serde_json::from_value(self.until_present(kind, namespace, name)["metadata"].take());
         block_on(self.api(kind).unwrap().patch_status(&metadata.unwrap(), status)).unwrap();
+    }
+
+    /// Sets a Cluster's only NoExecute taint, or with `false` removes all its taints.
+    pub fn set_tainted(&self, cluster: &str, is_tainted: bool) {
+        let taints = is_tainted.then(|| json!([{"key": "repair", "effect": "NoExecute"}]));
+        self.patch(&format!("cluster/{cluster}"), json!({"spec": {"taints": taints}}));
     }
 
     /// Waits for an event about the object of that name, and returns its message.

@@ -1,8 +1,15 @@
-//! Requests that kubectl would not make.
+//! Requests that kubectl would not make, and servers that Kubernetes does not bring.
+
+use std::convert::Infallible;
 
 use flotilla_link::{Body, Link, Route, full};
 use http::{Request, Response};
 use http_body_util::BodyExt;
+use hyper::{body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_rustls::TlsAcceptor;
+use tokio_util::{either::Either, task::AbortOnDropHandle};
 
 use super::{PATIENCE, block_on};
 
@@ -43,4 +50,45 @@ pub fn hears(stream: &mut Response<Body>, expected: &str) -> bool {
         false
     };
     block_on(async { tokio::time::timeout(PATIENCE, listen).await.unwrap() })
+}
+
+/// The status and body of a path on a hub's `--metrics-bind-address`. The status is 0 if nothing listens.
+pub fn monitor(port: u16, path: &str) -> (u16, String) {
+    let route = Route::new(kube::Config::new(format!("http://127.0.0.1:{port}").parse().unwrap()));
+    let request = Request::get(path).body(full("")).unwrap();
+    block_on(Link::http1(&route).unwrap().send_as_is(request)).map(read).unwrap_or_default()
+}
+
+/// The value of one series, named without `flotilla_` and with its labels.
+pub fn metric(port: u16, series: &str) -> Option<f64> {
+    let (prefix, all) = (format!("flotilla_{series} "), monitor(port, "/metrics").1);
+    all.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
+}
+
+/// An HTTP/1.1 server on loopback, until its handle is dropped. Returns its port too.
+pub fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
+    tls: Option<TlsAcceptor>,
+    answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
+) -> (u16, AbortOnDropHandle<()>) {
+    let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let accept = async move {
+        let mut connections = JoinSet::new();
+        while let Ok((stream, _)) = listener.accept().await {
+            let (tls, answer, server) = (tls.clone(), answer.clone(), http1::Builder::new());
+            let service = service_fn(move |request| {
+                let response = answer(request);
+                async { Ok::<_, Infallible>(response.await) }
+            });
+            connections.spawn(async move {
+                stream.set_nodelay(true).ok()?;
+                let stream = match tls {
+                    Some(tls) => Either::Left(tls.accept(stream).await.ok()?),
+                    None => Either::Right(stream),
+                };
+                server.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok()
+            });
+        }
+    };
+    block_on(async { (port, AbortOnDropHandle::new(tokio::spawn(accept))) })
 }

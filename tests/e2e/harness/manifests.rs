@@ -110,6 +110,9 @@ pub fn with_policy(object: Value, spec: Value) -> [Value; 2] {
 /// `base` with the fields of `more` set, at any depth.
 pub fn merged(mut base: Value, more: Value) -> Value {
     let Value::Object(fields) = more else { return more };
+    if !base.is_object() {
+        base = json!({});
+    }
     for (name, value) in fields {
         base[&name] = merged(base[&name].take(), value);
     }
@@ -122,4 +125,48 @@ pub fn work(name: &str, manifests: &[Value]) -> Value {
 
 pub fn cluster(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": merged(json!({"syncMode": "Push"}), spec)})
+}
+
+/// The part of a policy's spec that prefers clusters in this order, and uses one.
+pub fn in_order(clusters: &[&str]) -> Value {
+    let group = |name| json!({"affinityName": name, "clusterNames": [name]});
+    json!({"placement": {"clusterAffinities": Vec::from_iter(clusters.iter().map(group))}})
+}
+
+/// A policy for every object of one kind.
+pub fn policy_for_all(example: &Value, spec: Value) -> Value {
+    let selector = json!({"apiVersion": example["apiVersion"], "kind": example["kind"]});
+    policy("all", &[], merged(spec, json!({"resourceSelectors": [selector]})))
+}
+
+/// An object and its policy, which gets the annotation `flotilla.io/OPTION`.
+pub fn with_option([object, policy]: [Value; 2], option: &str, value: &str) -> [Value; 2] {
+    [
+        object,
+        merged(
+            policy,
+            json!({"metadata": {"annotations": {format!("flotilla.io/{option}"): value}}}),
+        ),
+    ]
+}
+
+/// What a controller writes once the first version of a Deployment has all its replicas.
+pub fn rolled_out(replicas: i32) -> Value {
+    json!({"observedGeneration": 1, "replicas": replicas, "updatedReplicas": replicas, "readyReplicas": replicas, "availableReplicas": replicas})
+}
+
+/// An admission policy and its binding, which refuse one operation on one named object.
+pub fn refusal(name: &str, operation: &str, resource: &str) -> [Value; 2] {
+    let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource], "resourceNames": [name]});
+    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    [
+        object(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}),
+        ),
+        object(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": name, "validationActions": ["Deny"]}),
+        ),
+    ]
 }

@@ -14,10 +14,11 @@ use tokio::{
     time::timeout,
 };
 
-use super::{PATIENCE, assert_contains, block_on, until_it};
+use super::{PATIENCE, assert_contains, block_on, take_seat, until_it};
 
 /// The binary, at its most talkative. `arguments` are split at spaces.
 pub fn flotilla(arguments: &str) -> Command {
+    take_seat();
     let mut command = Command::new(env!("CARGO_BIN_EXE_flotilla"));
     command.args(arguments.split_whitespace()).env("FLOTILLA_LOG", "debug");
     command
@@ -88,7 +89,7 @@ impl Daemon {
     pub fn until_it_says(&mut self, expected: &str) -> String {
         let (output, _) = until_it(
             || {
-                let has_ended = self.child.try_wait().unwrap().is_some();
+                let has_ended = self.has_ended();
                 (self.output(), has_ended)
             },
             |(output, has_ended)| *has_ended || output.contains(expected),
@@ -97,12 +98,22 @@ impl Daemon {
         output
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    pub fn signal(&mut self, signal: Signal) {
+        if !self.has_ended() {
+            kill_process(self.pid(), signal).unwrap();
+        }
+    }
+
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
-        kill_process(self.pid(), signal).unwrap();
+        self.signal(signal);
         block_on(async { timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap() })
     }
 
-    fn pid(&self) -> Pid {
+    pub fn pid(&self) -> Pid {
         Pid::from_raw(self.child.id().unwrap().try_into().unwrap()).unwrap()
     }
 
@@ -112,6 +123,10 @@ impl Daemon {
             fs::read_to_string(format!("/proc/{}/status", self.pid().as_raw_nonzero())).unwrap();
         let line = status.lines().find(|line| line.starts_with(figure)).unwrap();
         line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
+    pub fn open_files(&self) -> usize {
+        fs::read_dir(format!("/proc/{}/fd", self.pid().as_raw_nonzero())).unwrap().count()
     }
 
     /// Each running child, with its command line.

@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
-    Daemon, Hub, Member, Outcome, PROGRAMS, block_on, federation::QUICK_PROBES, flotilla, folder,
-    manifests::merged, run, until,
+    Daemon, Entrance, Hub, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on, flotilla, folder,
+    manifests::merged, run, seat, until,
 };
 
 pub struct Shore {
@@ -68,6 +68,7 @@ pub fn shore() -> &'static Shore {
             ship: Mutex::new(Ship { member: ship, agent: None }),
         }
     });
+    seat::take_seat();
     &SHORE
 }
 
@@ -123,6 +124,7 @@ pub struct Site {
 
 /// Sole use of `site`, which the test must join.
 pub fn site() -> MutexGuard<'static, Site> {
+    seat::need_no_seat();
     let mut site = shore().site.lock().unwrap_or_else(PoisonError::into_inner);
     site.row = None;
     site
@@ -130,6 +132,7 @@ pub fn site() -> MutexGuard<'static, Site> {
 
 /// Sole use of `site`, joined through one kind of proxy under a name that only it resolves.
 pub fn site_behind(row: Row) -> MutexGuard<'static, Site> {
+    seat::need_no_seat();
     let mut site = shore().site.lock().unwrap_or_else(PoisonError::into_inner);
     if site.row.take() != Some(row) {
         let way = Way::new(row, "site.invalid:6443", site.port());
@@ -188,12 +191,13 @@ pub struct Ship {
 
 /// Sole use of `ship`, with no agent running. It may or may not be registered.
 pub fn ship() -> MutexGuard<'static, Ship> {
+    seat::need_no_seat();
     let mut ship = shore().ship.lock().unwrap_or_else(PoisonError::into_inner);
     ship.agent = None;
     ship
 }
 
-impl Hub {
+impl Entrance {
     /// The command that `token create` prints, for a member to run.
     pub fn invite(&self, member: &Member, token_arguments: &str) -> Command {
         let printed = run(self.cli(&format!("token create {token_arguments}")), "").ok();

@@ -5,6 +5,7 @@ use flotilla_api::{
     binding::{ClusterReport, TargetCluster},
     work::Health,
 };
+use k8s_openapi::jiff::Timestamp;
 
 /// Such as `edge=1 member1=2`, or just the names for a kind without replicas.
 pub fn shares(clusters: &[TargetCluster]) -> String {
@@ -14,6 +15,15 @@ pub fn shares(clusters: &[TargetCluster]) -> String {
     };
     let shares = Vec::from_iter(clusters.iter().map(share));
     if shares.is_empty() { "nowhere".into() } else { shares.join(" ") }
+}
+
+/// Such as `40s ago` or `3h ago`.
+pub fn ago(time: Timestamp) -> String {
+    let seconds = Timestamp::now().duration_since(time).as_secs().max(0);
+    let units = [(86_400, 'd'), (3600, 'h'), (60, 'm')];
+    let (length, unit) =
+        units.into_iter().find(|(length, _)| seconds >= 2 * length).unwrap_or((1, 's'));
+    format!("{}{unit} ago", seconds / length)
 }
 
 /// How the hub reaches a member.

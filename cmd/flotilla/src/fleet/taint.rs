@@ -47,35 +47,51 @@ pub struct TaintArgs {
 }
 
 pub async fn cordon(args: CordonArgs, is_cordoned: bool) -> Result<()> {
-    let cordon = Taint { key: UNSCHEDULABLE.into(), ..Taint::default() };
-    let is_cordon = |taint: &Taint| is_same(taint, &cordon);
     let edit = |mut taints: Vec<Taint>| {
-        if taints.iter().any(is_cordon) != is_cordoned {
-            taints.retain(|taint| !is_cordon(taint));
-            taints.extend(is_cordoned.then(|| cordon.clone()));
+        if is_cordoned {
+            return Ok(with_cordon(taints, TaintEffect::NoSchedule));
         }
+        taints.retain(|taint| taint.key != UNSCHEDULABLE);
         Ok(taints)
     };
     let outcome = if is_cordoned { "cordoned" } else { "uncordoned" };
-    edit_taints(&args.hub, &args.cluster, args.dry_run, outcome, edit).await
+    edit_taints(&Hub::connect(&args.hub).await?, &args.cluster, args.dry_run, outcome, edit).await
+}
+
+fn with_cordon(mut taints: Vec<Taint>, effect: TaintEffect) -> Vec<Taint> {
+    let cordon = Taint { key: UNSCHEDULABLE.into(), effect, ..Taint::default() };
+    if !taints.iter().any(|taint| is_same(taint, &cordon)) {
+        taints.push(cordon);
+    }
+    taints
+}
+
+/// A drain is a cordon that also evicts.
+pub(super) fn drained(taints: Vec<Taint>) -> Vec<Taint> {
+    [TaintEffect::NoSchedule, TaintEffect::NoExecute].into_iter().fold(taints, with_cordon)
 }
 
 pub async fn taint(args: TaintArgs) -> Result<()> {
     let (cluster, changes) = parse(&args.words)?;
     let adds = changes.iter().any(|change| matches!(change, Change::Add(_)));
     let edit = |taints| changed(taints, &changes, args.overwrite);
-    edit_taints(&args.hub, &cluster, args.dry_run, if adds { "tainted" } else { "untainted" }, edit)
-        .await
+    edit_taints(
+        &Hub::connect(&args.hub).await?,
+        &cluster,
+        args.dry_run,
+        if adds { "tainted" } else { "untainted" },
+        edit,
+    )
+    .await
 }
 
-async fn edit_taints(
-    hub: &HubArgs,
+pub(super) async fn edit_taints(
+    hub: &Hub,
     name: &str,
     dry_run: bool,
     outcome: &str,
     edit: impl Fn(Vec<Taint>) -> Result<Vec<Taint>>,
 ) -> Result<()> {
-    let hub = Hub::connect(hub).await?;
     let (query, remark) = if dry_run { ("?dryRun=All", " (dry run)") } else { ("", "") };
     for _ in 0..TRIES {
         let Cluster { metadata, spec, .. } = hub.cluster(name).await?;

@@ -12,7 +12,11 @@ use flotilla_api::{
     names::CLUSTER_NAMESPACE,
 };
 use flotilla_control::{Client, Key, Query, Requeue, Result, Store, typed};
-use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
+use k8s_openapi::{
+    api::coordination::v1::Lease,
+    apimachinery::pkg::apis::meta::v1::{MicroTime, Time},
+    jiff::Timestamp,
+};
 use kube::Resource;
 use parking_lot::Mutex;
 use serde_json::json;
@@ -77,7 +81,11 @@ impl Hub {
             status: ConditionStatus::Unknown,
             ..Condition::new(READY, false, reason, message)
         };
-        self.set_ready(cluster, unknown).await.map(|()| None)
+        // For display only. The silence may be older than this replica's term.
+        let renewed =
+            self.leases.store.get(&key).and_then(|it| it.spec.as_ref()?.renew_time.clone());
+        let heard = renewed.map(|time| time.0.min(Timestamp::now() - limit));
+        self.set_condition(cluster, unknown, heard.map(Time)).await.map(|()| None)
     }
 
     /// The hub makes the Lease, so the agent needs no right to create one. Its duration tells the

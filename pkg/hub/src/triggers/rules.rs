@@ -14,8 +14,8 @@ impl Hub {
         self.queues.policy_counts.add_after(change.key.clone(), COUNT_DELAY);
         let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
         if let [old, new] = versions[..]
-            && (&old.spec, old.id(), old.metadata.is_deleting())
-                == (&new.spec, new.id(), new.metadata.is_deleting())
+            && (&old.spec, old.options(), old.id(), old.metadata.is_deleting())
+                == (&new.spec, new.options(), new.id(), new.metadata.is_deleting())
         {
             return;
         }
@@ -74,7 +74,7 @@ impl Hub {
     }
 
     pub(super) fn customization_changed(&self, change: &Change<ResourceInterpreterCustomization>) {
-        self.members.revisit();
+        self.members.for_each(|_, worker| worker.revisit());
         for script in change.old.iter().chain(&change.new) {
             self.meaning_changed(
                 group_of(&script.spec.target.api_version),

@@ -135,3 +135,13 @@ fn a_custom_resource_is_ready_only_when_every_copy_is() {
         );
     }
 }
+
+#[test]
+fn a_silent_members_status_claims_nothing_to_be_ready() {
+    let conditions =
+        |ready| json!([{"type": "Ready", "status": ready}, {"type": "Synced", "status": "True"}]);
+    let last = json!({"replicas": 2, "readyReplicas": 2, "phase": "Ready", "conditions": conditions("True")});
+    let mut expected = json!({"replicas": 2, "readyReplicas": 0, "phase": "Unknown", "conditions": conditions("Unknown")});
+    expected["conditions"][0]["message"] = "its cluster is not Ready".into();
+    assert_eq!(super::unconfirmed(last, "ceph.rook.io"), expected);
+}

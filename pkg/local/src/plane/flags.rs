@@ -1,9 +1,9 @@
 //! The command lines of the stock programs.
 
-use std::time::Duration;
+use std::{env, ffi::OsString, time::Duration};
 
 use super::{DIRECT_KUBECONFIG, ENCRYPTION_FILE, FRONT_PROXY_NAME, Role};
-use crate::DataDir;
+use crate::{DataDir, programs::ETCD};
 
 const HUB_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount-token,csrsigning,csrcleaner,tokencleaner,clusterrole-aggregation,ttl-after-finished";
 const BARE_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,serviceaccount-token,root-ca-cert-publisher,clusterrole-aggregation";
@@ -14,13 +14,19 @@ const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,
 /// Its many TLS handshakes would cost etcd seconds at each start. etcd insists on a port.
 pub const ETCD_SOCKET: &str = "client.sock:0";
 
-/// Settings that not every version of etcd has, and so cannot be flags.
-pub fn etcd_environment(role: Role) -> Vec<(&'static str, &'static str)> {
+/// A program's whole environment.
+pub fn environment(program: &str, role: Role) -> Vec<(&'static str, OsString)> {
+    // These trade memory for time in any Go program, and change nothing else.
+    let tuning =
+        ["GOGC", "GOMEMLIMIT"].into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
     // With streaming lists, a watch that gives no version fails unless the apiserver learns within
     // 3 s that its cache is current, and it cannot ask an etcd before 3.4.31.
-    let progress = ("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s");
+    let progress =
+        (role == Role::Hub).then_some(("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s"));
     let architecture = cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64"));
-    (role == Role::Hub).then_some(progress).into_iter().chain(architecture).collect()
+    // Not every version of etcd has these, so they cannot be flags.
+    let settings = progress.into_iter().chain(architecture).filter(|_| program == ETCD);
+    tuning.chain(settings.map(|(name, value)| (name, value.into()))).collect()
 }
 
 fn flags(dir: &DataDir, values: &[(&str, &str)], files: &[(&str, &str)]) -> Vec<String> {

@@ -14,7 +14,7 @@ use std::{
 use indicatif::ProgressBar;
 use tracing::info;
 
-use super::{ETCD, ETCD_VERSION, KUBECTL, KUBERNETES_VERSION, releases::style};
+use super::{ETCD, ETCD_VERSION, ETCDCTL, KUBECTL, KUBERNETES_VERSION, releases::style};
 use crate::process::die_with_parent;
 
 const REDRAW: Duration = Duration::from_millis(100);
@@ -28,7 +28,7 @@ pub fn find(search_path: &OsStr) -> Option<PathBuf> {
 /// The package that holds a program, and the size of its download with dependencies, rounded down.
 fn package(program: &str) -> (String, u64) {
     match program {
-        ETCD => (format!("etcd={ETCD_VERSION}"), 23_000_000),
+        ETCD | ETCDCTL => (format!("etcd={ETCD_VERSION}"), 23_000_000),
         KUBECTL => (format!("kubernetes-client={KUBERNETES_VERSION}"), 26_000_000),
         _ => (format!("kubernetes-server={KUBERNETES_VERSION}"), 103_000_000),
     }

@@ -19,7 +19,7 @@ use ureq::{
     tls::{RootCerts, TlsConfig},
 };
 
-use super::{ETCD, ETCD_VERSION, KUBERNETES_VERSION};
+use super::{ETCD, ETCD_VERSION, ETCDCTL, KUBERNETES_VERSION};
 
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -78,7 +78,7 @@ impl Releases {
     ) -> Result<(), Box<dyn Error>> {
         fs::create_dir_all(folder)?;
         let program = folder.join(name);
-        if name == ETCD {
+        if [ETCD, ETCDCTL].contains(&name) {
             let (base, release) = (
                 format!("{}/v{ETCD_VERSION}", self.etcd),
                 format!("etcd-v{ETCD_VERSION}-linux-{architecture}"),
@@ -90,7 +90,7 @@ impl Releases {
                 .find(|line| line.ends_with(&archive))
                 .ok_or("SHA256SUMS does not list the archive")?;
             get_verified(agent, &format!("{base}/{archive}"), sum, &folder.join(&archive))?;
-            extract(&folder.join(&archive), &Path::new(&release).join(ETCD), &program)?;
+            extract(&folder.join(&archive), &Path::new(&release).join(name), &program)?;
         } else {
             let url = format!(
                 "{}/v{KUBERNETES_VERSION}/bin/linux/{architecture}/{name}",

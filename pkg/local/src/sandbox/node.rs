@@ -1,9 +1,10 @@
 //! Stands in for a scheduler and a kubelet: one node, on which each Pod is ready at once and runs
-//! nothing. A Pod with an image whose name starts with `broken` stays Pending.
+//! nothing. A Pod with an image whose name starts with `broken` stays Pending, and so does one that
+//! names another scheduler.
 
 use std::{convert::Infallible, sync::Arc};
 
-use flotilla_api::MetaExt;
+use flotilla_api::{MetaExt, policy::DEFAULT_SCHEDULER};
 use flotilla_control::{Client, Key, Query, Queue, Requeue, Result, Store, typed};
 use k8s_openapi::{
     api::core::v1::{Node, Pod},
@@ -52,6 +53,8 @@ async fn advance(pods: Arc<Store<Pod>>, key: Key, node: String) -> Result<Requeu
         .any(|container| container.image.as_ref().is_some_and(|image| image.starts_with("broken")));
     if pod.metadata.is_deleting() {
         pods.api().delete_now(&pod.metadata).await?;
+    } else if spec.scheduler_name.as_deref() != Some(DEFAULT_SCHEDULER) {
+        return Ok(None);
     } else if spec.node_name.is_none() {
         let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": key.name}, "target": {"name": node}});
         pods.api().create_subresource(&pod.metadata, "binding", &binding).await?;

@@ -7,12 +7,12 @@ use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use tokio::{
-    io::{AsyncRead, AsyncWrite, BufReader, copy_bidirectional},
+    io::{AsyncRead, AsyncWrite, BufReader, copy, copy_bidirectional, sink},
     net::{TcpListener, TcpStream},
     sync::watch,
 };
@@ -75,6 +75,8 @@ struct Road {
     is_open: watch::Sender<bool>,
     /// Tunnels with a lower number pass nothing.
     frozen_below: watch::Sender<usize>,
+    /// Whether a frozen tunnel still passes what the client sends.
+    passes_requests: AtomicBool,
     tunnels: AtomicUsize,
     live: AtomicUsize,
 }
@@ -87,6 +89,7 @@ impl Proxy {
             settings,
             is_open: watch::Sender::new(true),
             frozen_below: watch::Sender::new(0),
+            passes_requests: false.into(),
             tunnels: 0.into(),
             live: 0.into(),
         });
@@ -130,11 +133,18 @@ impl Proxy {
     pub fn set_open(&self, is_open: bool) {
         self.road.is_open.send_replace(is_open);
         self.road.frozen_below.send_replace(0);
+        self.road.passes_requests.store(false, Relaxed);
     }
 
     /// Has the present tunnels swallow all traffic without closing, as a lost NAT mapping does.
     pub fn freeze_present(&self) {
         self.road.frozen_below.send_replace(self.tunnels());
+    }
+
+    /// Has the present tunnels deliver requests and swallow the replies.
+    pub fn drop_replies(&self) {
+        self.road.passes_requests.store(true, Relaxed);
+        self.freeze_present();
     }
 
     /// Freezes later tunnels too, until the proxy is [set open](Self::set_open).
@@ -177,11 +187,14 @@ impl Road {
         };
         self.live.fetch_sub(1, Relaxed);
         if is_frozen {
-            let (mut up, mut down) = (tokio::io::sink(), tokio::io::sink());
-            let _ = tokio::join!(
-                tokio::io::copy(&mut client, &mut up),
-                tokio::io::copy(&mut server, &mut down)
-            );
+            let (mut replies, mut to_server) = server.split();
+            let requests = async {
+                match self.passes_requests.load(Relaxed) {
+                    true => copy(&mut client, &mut to_server).await,
+                    false => copy(&mut client, &mut sink()).await,
+                }
+            };
+            let _ = tokio::join!(requests, async { copy(&mut replies, &mut sink()).await });
         }
         Ok(())
     }

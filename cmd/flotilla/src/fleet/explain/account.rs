@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use flotilla_api::{
     MetaExt, ObjectId,
     binding::{BindingSnapshot, ClusterReport},
-    condition::Condition,
+    condition::{Condition, IN_SYNC, SETTLED},
     keys::{annotation, label},
     work::Health,
 };
@@ -75,10 +75,13 @@ impl Account {
         let mut names = BTreeSet::from_iter(copy.clusters.iter().map(|it| it.metadata.name()));
         names.extend(binding.iter().flat_map(|it| it.targets()));
         let clusters =
-            names.into_iter().map(|name| in_cluster(name, template, &trail, binding, turn));
+            names.into_iter().map(|name| in_cluster(copy, name, template, &trail, binding, turn));
         Self {
             object: trail.id.clone(),
-            notes: notes(template, turn, policy.is_some(), binding),
+            notes: notes(template, turn, policy.is_some(), binding)
+                .into_iter()
+                .chain(unrest(&trail))
+                .collect(),
             policy,
             losers,
             affinity_group: trail
@@ -123,6 +126,12 @@ fn contest(copy: &Snapshot, template: &Template, knows_all: bool) -> (Option<Str
     (Some(winner.to_string()), losers.collect())
 }
 
+/// What the hub itself says of a move or of drift. Only it knows whose turn it is to move.
+fn unrest(trail: &Trail) -> impl Iterator<Item = String> {
+    let conditions = trail.binding().into_iter().flat_map(|it| &it.status.conditions);
+    conditions.filter(|it| [SETTLED, IN_SYNC].contains(&&*it.type_)).map(|it| it.message.clone())
+}
+
 fn notes(
     template: &Template,
     turn: Option<&Turn>,
@@ -155,6 +164,7 @@ fn notes(
 }
 
 fn in_cluster(
+    copy: &Snapshot,
     name: &str,
     template: &Template,
     trail: &Trail,
@@ -173,7 +183,7 @@ fn in_cluster(
     let why = match (own, task) {
         (None, Some(task)) => {
             let cause = task.message.as_ref().unwrap_or(&task.reason);
-            Some(format!("its copy leaves once the new ones are healthy: {cause}"))
+            Some(format!("it is moving away: {cause}"))
         }
         (None, _) if is_required => Some("another object needs it there".into()),
         (None, _) if is_automatic => Some("a Namespace goes to every cluster".into()),
@@ -191,6 +201,7 @@ fn in_cluster(
             }),
     };
     let work = trail.work_in(name);
+    let cluster = copy.clusters.iter().map(Arc::as_ref).find(|it| it.metadata.name() == name);
     let mut faults = turn.iter().flat_map(|turn| &turn.faults);
     let fault = faults
         .find(|it| it.cluster.as_deref() == Some(name))
@@ -206,9 +217,9 @@ fn in_cluster(
         fault: fault.or_else(|| {
             work.filter(|it| it.is_suspended()).map(|_| "dispatching is suspended".into())
         }),
-        report: work.map(|work| flotilla_planner::report_of(work)).or(listed).filter(|it| {
-            it.health != Some(Health::Unknown) || it.applied || it.applied_message.is_some()
-        }),
+        report: work.map(|work| flotilla_planner::report_of(work, cluster)).or(listed).filter(
+            |it| it.health != Some(Health::Unknown) || it.applied || it.applied_message.is_some(),
+        ),
     }
 }
 

@@ -10,7 +10,7 @@ use termtree::Tree;
 
 use super::account::{Account, InCluster};
 use crate::{
-    fleet::phrases::{shares, symptoms},
+    fleet::phrases::{ago, shares, symptoms},
     terminal::one_line,
 };
 
@@ -111,5 +111,7 @@ fn last_word(report: &ClusterReport) -> String {
         report.health.filter(|_| report.applied).map(|it| format!("{it:?}").to_lowercase()),
     );
     words.extend(symptoms(report));
+    words
+        .extend(report.last_heard_time.as_ref().map(|it| format!("last heard from {}", ago(it.0))));
     words.join(", ")
 }

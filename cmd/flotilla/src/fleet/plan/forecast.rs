@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use flotilla_api::{ObjectId, Work, binding::TargetCluster};
-use flotilla_planner::{Snapshot, Turn, render};
+use flotilla_planner::{Snapshot, Stage, Turn, render};
 use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
@@ -86,9 +86,15 @@ impl Outcome {
             let missing = missing.map(|other| format!("it refers to {other}, which the hub lacks"));
             let all = failure
                 .chain(turn.faults.iter().map(ToString::to_string))
-                .chain(turn.remark.clone());
+                .chain(turn.remark.clone())
+                .chain(
+                    turn.moving
+                        .iter()
+                        .filter(|it| it.stage == Stage::Stranded)
+                        .map(|it| it.message.clone()),
+                );
             let timed = turn
-                .again_at
+                .toleration_ends
                 .map(|at| format!("it is evicted at {at}, when its toleration runs out"));
             warnings.extend(
                 all.chain(timed).chain(refused).chain(missing).map(|text| format!("{id}: {text}")),

@@ -3,14 +3,14 @@
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, Work,
     binding::ClusterReport,
-    condition::{CLAIMED, INTERPRETED, RENDERED, SCHEDULED},
+    condition::{self, CLAIMED, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED},
     quantity::{Quantity, ResourceList},
     work::Health,
 };
 use flotilla_planner::{Binding, report_of};
 use serde::Serialize;
 
-use crate::fleet::phrases::{symptoms, way_to};
+use crate::fleet::phrases::{ago, symptoms, way_to};
 
 #[derive(Serialize)]
 pub struct Survey {
@@ -56,32 +56,20 @@ pub struct Problem {
 pub enum State {
     NotReady,
     Unscheduled,
+    Stranded,
     Held,
     Unapplied,
     Unhealthy,
     Unread,
     Unclaimed,
+    Drifted,
+    Moving,
+    Leaving,
 }
 
 impl Survey {
     pub fn new(clusters: &[Cluster], bindings: &[Binding], unbound: &[Work]) -> Self {
-        let mut problems = Vec::new();
-        for cluster in clusters.iter().filter(|cluster| !cluster.is_ready()) {
-            let detail =
-                cluster.ready_condition().map_or("it has not been probed yet", |it| &it.message);
-            let object = ObjectId::new(
-                "cluster.karmada.io/v1alpha1",
-                "Cluster",
-                None,
-                cluster.metadata.name(),
-            );
-            problems.push(Problem {
-                state: State::NotReady,
-                object,
-                cluster: None,
-                detail: detail.into(),
-            });
-        }
+        let mut problems = Vec::from_iter(clusters.iter().filter_map(of_cluster));
         let is_ready =
             |name: &str| clusters.iter().all(|it| it.metadata.name() != name || it.is_ready());
         for binding in bindings {
@@ -92,7 +80,7 @@ impl Survey {
             problems.extend(reports.filter_map(|report| of_report(binding.subject(), report)));
         }
         for work in unbound.iter().filter(|work| !work.metadata.is_deleting()) {
-            let report = Some(report_of(work)).filter(|it| is_ready(&it.cluster_name));
+            let report = Some(report_of(work, None)).filter(|it| is_ready(&it.cluster_name));
             problems.extend(
                 work.subjects()
                     .into_iter()
@@ -109,6 +97,23 @@ impl Survey {
     }
 }
 
+fn of_cluster(cluster: &Cluster) -> Option<Problem> {
+    let (state, detail) = match (cluster.ready_condition(), cluster.silent_since()) {
+        (None, _) => (State::NotReady, "it has not been probed yet".into()),
+        (Some(ready), Some(since)) if cluster.status.as_ref()?.kubernetes_version.is_some() => {
+            (State::NotReady, format!("last heard from {}: {}", ago(since.0), ready.message))
+        }
+        (Some(ready), Some(_)) => (State::NotReady, ready.message.clone()),
+        _ => (
+            State::Leaving,
+            condition::find(&cluster.status.as_ref()?.conditions, REMOVED)?.message.clone(),
+        ),
+    };
+    let object =
+        ObjectId::new("cluster.karmada.io/v1alpha1", "Cluster", None, cluster.metadata.name());
+    Some(Problem { state, object, cluster: None, detail })
+}
+
 fn of_binding(binding: &Binding) -> impl Iterator<Item = Problem> {
     binding.status.conditions.iter().filter(|it| !it.holds()).filter_map(|condition| {
         let state = match condition.type_.as_str() {
@@ -116,6 +121,9 @@ fn of_binding(binding: &Binding) -> impl Iterator<Item = Problem> {
             RENDERED => State::Held,
             INTERPRETED => State::Unread,
             CLAIMED => State::Unclaimed,
+            SETTLED if condition.reason == "Stranded" => State::Stranded,
+            SETTLED => State::Moving,
+            IN_SYNC => State::Drifted,
             _ => return None,
         };
         Some(Problem {

@@ -1,0 +1,203 @@
+//! `flotilla drain`: moving away all that can leave a cluster. The hub does the moving, for a taint.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anyhow::{Result, bail, ensure};
+use flotilla_api::{
+    ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
+    condition::{self, SETTLED},
+    names,
+};
+use flotilla_control::{Client, Partial, Query};
+use flotilla_planner::{Binding, Snapshot, Stage, Turn, View, render};
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::{Hub, phrases::shares, reader::Reader, taint};
+use crate::{
+    flags::{GoSwitch, HubArgs, cluster_name, positive_duration},
+    terminal::{one_line, say},
+};
+
+const POLL: Duration = Duration::from_millis(500);
+/// After this long with no progress, the reason is shown.
+const LULL: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "`flotilla uncordon` ends a drain. The exit status is 1 if a workload cannot leave, or has not in time."
+)]
+pub struct Args {
+    #[arg(value_parser = cluster_name)]
+    cluster: String,
+    /// Show what would move and what would stay, and write nothing
+    #[arg(long, go_switch = false)]
+    dry_run: bool,
+    /// How long to wait. The hub goes on draining afterwards [default: as long as it takes]
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    timeout: Option<Duration>,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+/// An object that is expected to leave.
+struct Leaver {
+    id: ObjectId,
+    /// The name of its binding.
+    binding: Option<String>,
+    destination: String,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (hub, name) = (Hub::connect(&args.hub).await?, args.cluster.as_str());
+    hub.cluster(name).await?;
+    let (before, after, turns) = foresee(&hub.client, name).await?;
+    if !args.dry_run {
+        taint::edit_taints(&hub, name, false, "cordoned and draining", |it| Ok(taint::drained(it)))
+            .await?;
+    }
+    let (mut leavers, mut stuck) = (BTreeMap::new(), 0);
+    for work in before.works().filter(|it| render::cluster_of(it) == name && !it.is_plumbing()) {
+        let Some(id) = work.subjects().pop().filter(|id| !id.is_namespace() && !id.is_crd()) else {
+            continue;
+        };
+        let (trail, turn) = (after.trail(&id), turns.get(&id));
+        let remaining =
+            trail.work_in(name).map(Arc::as_ref).or(work.template_uid().is_none().then_some(work));
+        if let Some(remaining) = remaining.filter(|it| !it.metadata.is_deleting()) {
+            let (why, is_stuck) = why_it_stays(remaining, turn);
+            say(format_args!("{id}: {}", one_line(&why)));
+            stuck += usize::from(is_stuck);
+            continue;
+        }
+        let binding = trail.binding();
+        let destination = match binding.map(|it| &it.spec.clusters) {
+            Some(chosen) if !chosen.is_empty() => format!("for {}", shares(chosen)),
+            _ => "after what needs it".into(),
+        };
+        let binding = binding.map(|it| it.metadata.name().into());
+        leavers.insert(work.metadata.name().to_owned(), Leaver { id, binding, destination });
+    }
+    let count = leavers.len();
+    if args.dry_run {
+        leavers
+            .values()
+            .for_each(|it| say(format_args!("{}: it would leave {}", it.id, it.destination)));
+        say(format_args!("{count} to leave {name} (dry run)"));
+    } else {
+        follow(&hub.client, name, leavers, args.timeout).await?;
+    }
+    ensure!(stuck == 0, "objects that cannot leave {name}: {stuck}");
+    if !args.dry_run {
+        say(format_args!("cluster/{name} drained"));
+    }
+    Ok(())
+}
+
+/// The hub now, and once it has acted on the drain, with its last decisions.
+async fn foresee(
+    hub: &Client,
+    name: &str,
+) -> Result<(Snapshot, Snapshot, BTreeMap<ObjectId, Turn>)> {
+    let mut reader = Reader::new(hub).await?;
+    let (mut before, now) = (reader.rules("").await?, Timestamp::now());
+    reader.works(&Query::default(), &mut before).await?;
+    let drain = |before: &Snapshot| {
+        let mut after = before.clone();
+        for cluster in after.clusters.iter_mut().filter(|it| it.metadata.name() == name) {
+            Arc::make_mut(cluster).spec.taints = taint::drained(cluster.spec.taints.clone());
+        }
+        after.settle(now).map(|turns| (after, turns))
+    };
+    let (after, turns) = reader.with_kinds(&mut before, drain).await?;
+    let unread = reader.forbidden.join(", ");
+    ensure!(
+        unread.is_empty(),
+        "a drain needs the right to list these in every namespace: {unread}"
+    );
+    Ok((before, after, turns))
+}
+
+/// The reason, and whether that is against the drain rather than by a policy's wish.
+fn why_it_stays(work: &Work, turn: Option<&Turn>) -> (String, bool) {
+    let Some(turn) = turn.filter(|_| work.template_uid().is_some()) else {
+        return ("it stays, because no template and policy govern its Work".into(), true);
+    };
+    let (why, is_stuck) = match (&turn.moving, turn.faults.first(), turn.toleration_ends) {
+        _ if render::is_dependency(work) => ("an object that stays needs it".into(), false),
+        (Some(moving), ..) if moving.stage != Stage::AwaitingReplacement => {
+            return (moving.message.clone(), true);
+        }
+        (_, Some(fault), _) => (fault.to_string(), true),
+        (.., Some(end)) => (format!("its policy tolerates a drain until {end}"), false),
+        _ if turn.decision.is_none() => {
+            (turn.remark.clone().unwrap_or("no policy claims it".into()), true)
+        }
+        _ => ("its policy tolerates a drain".into(), false),
+    };
+    (format!("it stays, because {why}"), is_stuck)
+}
+
+/// Reports each object as its Work goes. `leavers` are by the names of their Works.
+async fn follow(
+    hub: &Client,
+    cluster: &str,
+    mut leavers: BTreeMap<String, Leaver>,
+    limit: Option<Duration>,
+) -> Result<()> {
+    let query =
+        Query { metadata_only: true, ..Query::namespace(&names::execution_namespace(cluster)) };
+    let (total, began) = (leavers.len(), Instant::now());
+    let (mut last_news, mut last_said) = (began, String::new());
+    loop {
+        let works = hub.of::<Work>().list::<Partial>(&query).await?;
+        let present = BTreeSet::from_iter(works.iter().map(|it| it.metadata.name()));
+        let done = total - leavers.len();
+        for (index, (_, it)) in
+            leavers.extract_if(.., |work, _| !present.contains(&**work)).enumerate()
+        {
+            say(format_args!("[{}/{total}] {} left {}", done + index + 1, it.id, it.destination));
+            last_news = Instant::now();
+        }
+        if leavers.is_empty() {
+            return Ok(());
+        }
+        let is_late = limit.is_some_and(|limit| began.elapsed() >= limit);
+        if is_late || last_news.elapsed() >= LULL {
+            let why = holdup(hub, cluster, &leavers).await?;
+            if is_late {
+                bail!(
+                    "{} of {total} have yet to leave, and the hub goes on with them; {why}",
+                    leavers.len()
+                );
+            }
+            if why != last_said {
+                say(format_args!("waiting: {why}"));
+            }
+            (last_news, last_said) = (Instant::now(), why);
+        }
+        sleep(POLL).await;
+    }
+}
+
+async fn holdup(hub: &Client, cluster: &str, leavers: &BTreeMap<String, Leaver>) -> Result<String> {
+    for Leaver { id, binding, .. } in leavers.values() {
+        let Some(name) = binding else { continue };
+        let api = if id.namespace.is_some() {
+            hub.of::<ResourceBinding>()
+        } else {
+            hub.of::<ClusterResourceBinding>()
+        };
+        let binding = api.get::<Binding>(id.namespace.as_deref().unwrap_or_default(), name).await?;
+        if let Some(it) =
+            binding.as_ref().and_then(|it| condition::find(&it.status.conditions, SETTLED))
+        {
+            return Ok(format!("{id}: {}", one_line(&it.message)));
+        }
+    }
+    Ok(format!("{cluster} has yet to confirm that the old copies are gone"))
+}

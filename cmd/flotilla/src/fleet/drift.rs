@@ -1,0 +1,159 @@
+//! `flotilla drift`: what others changed in the members' copies.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use flotilla_api::{
+    MetaExt, ObjectId, Work,
+    condition::{self, IN_SYNC},
+    drift::{Drift, DriftedField},
+    names,
+};
+use flotilla_control::{Client, Query, typed};
+use flotilla_planner::render::cluster_of;
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+use serde_json::json;
+
+use super::{Hub, phrases::ago, reader::Reader};
+use crate::{
+    flags::{GoSwitch, HubArgs, cluster_name, positive_duration},
+    terminal::{Format, one_line, say, table},
+};
+
+const WIDEST_VALUE: usize = 32;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only the objects in this namespace [default: all]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Only this cluster [default: all]
+    #[arg(short = 'C', long, value_name = "NAME", value_parser = cluster_name)]
+    cluster: Option<String>,
+    /// Leave out what was put right longer ago than this
+    #[arg(long, value_name = "DURATION", value_parser = positive_duration)]
+    since: Option<Duration>,
+    /// Print it as data, with longer values
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<Format>,
+    /// Put the backup's version back in each copy that is listed as Restored
+    #[arg(long, go_switch = false, conflicts_with_all = ["output", "since"])]
+    repair: bool,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    cluster: &'a str,
+    object: ObjectId,
+    /// Repaired, or Past for a difference that went by itself. Otherwise the reason of InSync.
+    state: &'a str,
+    #[serde(flatten)]
+    drift: &'a Drift,
+    #[serde(skip)]
+    lasts: bool,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let hub = Hub::connect(&args.hub).await?;
+    let mut reader = Reader::new(&hub.client).await?;
+    if let Some(name) = &args.cluster {
+        hub.check_exists(name).await?;
+    }
+    let query = Query::namespace(
+        &args.cluster.as_deref().map(names::execution_namespace).unwrap_or_default(),
+    );
+    let mut works: Vec<Work> = reader.list(hub.client.of::<Work>(), &query, typed).await?;
+    ensure!(
+        reader.forbidden.is_empty(),
+        "drift is recorded on Works, which you may not list; a binding's InSync condition has the gist"
+    );
+    works.retain(|work| {
+        let is_wanted =
+            |it: &Drift| args.namespace.is_none() || it.identifier.namespace == args.namespace;
+        !work.metadata.is_deleting() && work.drift().iter().any(is_wanted)
+    });
+    if args.repair {
+        return repair(&hub.client, &works).await;
+    }
+    let now = Timestamp::now();
+    let is_recent = |it: &Entry| {
+        let age = it.drift.time.as_ref().map(|time| now.duration_since(time.0).unsigned_abs());
+        it.lasts || args.since.is_none_or(|since| age <= Some(since))
+    };
+    let mut entries = Vec::from_iter(works.iter().flat_map(entries).filter(is_recent));
+    entries.sort_by(|a, b| a.drift.time.cmp(&b.drift.time));
+    match args.output {
+        Some(format) => say(format.render(&json!(entries))?),
+        None if entries.is_empty() => say("No drift is on record."),
+        None => say(screen(&entries)),
+    }
+    Ok(())
+}
+
+fn entries(work: &Work) -> impl Iterator<Item = Entry<'_>> {
+    let records = work.drift();
+    records.iter().enumerate().map(move |(index, drift)| {
+        let object = drift.identifier.id();
+        let is_latest = records[index + 1..].iter().all(|later| later.identifier.id() != object);
+        let dispute = work
+            .condition(IN_SYNC)
+            .filter(|it| is_latest && drift.repaired == (it.reason == "Contested"));
+        let state =
+            dispute.map_or(if drift.repaired { "Repaired" } else { "Past" }, |it| &it.reason);
+        Entry { cluster: cluster_of(work), object, state, drift, lasts: dispute.is_some() }
+    })
+}
+
+fn screen(entries: &[Entry]) -> String {
+    let mut rows = table(["WHEN", "CLUSTER", "OBJECT", "STATE", "FIELD", "WANTED", "FOUND", "BY"]);
+    for Entry { cluster, object, state, drift, .. } in entries {
+        let when = drift.time.as_ref().map(|time| ago(time.0)).unwrap_or_default();
+        let state =
+            if drift.count > 1 { format!("{state} ×{}", drift.count) } else { state.to_string() };
+        let mut heading = Some([when, cluster.to_string(), object.to_string(), state]);
+        let deleted = drift.deleted.then(|| vec!["(deleted)".to_owned()]);
+        let more = drift.more_fields.map(|count| vec![format!("and {count} more")]);
+        for cells in drift.fields.iter().map(cells).chain(deleted).chain(more) {
+            rows.add_row(
+                heading.take().unwrap_or_default().into_iter().chain(cells).map(|it| one_line(&it)),
+            );
+        }
+    }
+    rows.trim_fmt()
+}
+
+fn cells(field: &DriftedField) -> Vec<String> {
+    let narrow = |text: &str| match text.char_indices().nth(WIDEST_VALUE) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
+    };
+    let found = field.found.as_deref().map_or("(removed)".into(), narrow);
+    vec![
+        field.path.clone(),
+        narrow(&field.wanted),
+        found,
+        field.manager.clone().unwrap_or("-".into()),
+    ]
+}
+
+async fn repair(hub: &Client, works: &[Work]) -> Result<()> {
+    let held = Vec::from_iter(
+        works.iter().filter(|it| it.is_unverified() && entries(it).any(|it| it.lasts)),
+    );
+    if held.is_empty() {
+        say("No copy is held back by a restore.");
+    }
+    for work in held {
+        let (mut status, name) = (work.status.clone().unwrap_or_default(), work.metadata.name());
+        condition::set_failure(&mut status.conditions, IN_SYNC, None);
+        let written = hub.of::<Work>().replace_status(&work.metadata, &status).await;
+        written.with_context(|| format!("cannot release the Work {name}; run this again"))?;
+        work.subjects()
+            .iter()
+            .for_each(|id| say(format_args!("{id} will be repaired in {}", cluster_of(work))));
+    }
+    Ok(())
+}

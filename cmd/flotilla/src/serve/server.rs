@@ -1,0 +1,227 @@
+//! Wiring the gateway and the controllers together, for `serve`, `up` and `demo`.
+
+use std::{convert::Infallible, future::pending, time::Duration};
+
+use anyhow::{Context, Result, bail};
+use flotilla_api::names::SYSTEM_NAMESPACE;
+use flotilla_control::{Client, Election, Key};
+use flotilla_gateway::{Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers};
+use flotilla_hub::{Replica, Ways, Webhook};
+use flotilla_link::roster::Roster;
+use flotilla_metrics::METRICS;
+use k8s_openapi::{
+    api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap},
+    jiff::Timestamp,
+};
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    time::{sleep, timeout},
+};
+use tracing::{info, warn};
+
+use super::SettingsArgs;
+
+const LEADER_LEASE: &str = "flotilla-leader";
+/// The data directory's lock allows one `up`, so each may take over from the last at once.
+const IDENTITY_OF_UP: &str = "flotilla-up";
+const READINESS_PERIOD: Duration = Duration::from_secs(1);
+const READINESS_TIMEOUT: Duration = Duration::from_secs(5);
+const RELOAD_RETRY: Duration = Duration::from_secs(5);
+const EXPIRY_REMINDER: Duration = Duration::from_secs(3600);
+const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Server {
+    pub credentials: watch::Receiver<Credentials>,
+    pub listener: TcpListener,
+    pub webhook: Option<Webhook>,
+    pub settings: SettingsArgs,
+    pub monitor: Option<Monitor>,
+    /// Where other replicas reach this one, if there may be any.
+    pub advertised: Option<String>,
+    pub storage_problem: watch::Receiver<Option<String>>,
+    pub is_restored: bool,
+}
+
+/// What a replica does once it has stopped serving.
+pub struct Farewell {
+    election: Election,
+    replica: Option<Replica>,
+}
+
+impl Farewell {
+    pub async fn bid(self) {
+        let bid = async {
+            self.election.resign().await?;
+            match &self.replica {
+                Some(replica) => replica.leave().await,
+                None => Ok(()),
+            }
+        };
+        if !matches!(timeout(FAREWELL_TIMEOUT, bid).await, Ok(Ok(()))) {
+            warn!(
+                "cannot tell the other replicas; if this one led, they wait for its Lease to run out"
+            );
+        }
+    }
+}
+
+impl Server {
+    /// Installs the API, and returns the future that serves it. No client is answered before that.
+    pub async fn install(self) -> Result<(impl Future<Output = Infallible>, Farewell)> {
+        let Self { credentials: mut renewals, settings, storage_problem, monitor, .. } = self;
+        let credentials = renewals.borrow_and_update().clone();
+        let client = Client::new(&credentials.apiserver)?;
+        let headers = identity_headers(&client).await?;
+        check_front_proxy(&credentials, &headers).await?;
+        let id = flotilla_hub::install(&client, self.webhook.as_ref()).await?;
+        if self.is_restored {
+            flotilla_hub::mark_restored(&client).await.context("cannot mark the restored Works")?;
+            info!(
+                "restored from a backup: copies that differ from it are left alone, and `flotilla drift` lists them"
+            );
+        }
+
+        let replica = self.advertised.map(|address| Replica::new(client.clone(), address));
+        let peers = match &replica {
+            Some(it) => Some(Peers::new(it.certificate(PEER_NAME).await?, it.others.subscribe())?),
+            None => None,
+        };
+        let identity = replica.as_ref().map_or(IDENTITY_OF_UP.into(), Replica::identity);
+        let election = Election::new(&client, Key::new(SYSTEM_NAMESPACE, LEADER_LEASE), identity);
+        let farewell = Farewell { election: election.clone(), replica: replica.clone() };
+        let roster = Roster::default();
+        let ways = Ways::new(client.clone(), roster.clone(), settings.link_timeout);
+        let gateway = Gateway::new(flotilla_gateway::Config {
+            roster: roster.clone(),
+            storage_problem: storage_problem.clone(),
+            headers: headers.clone(),
+            review: flotilla_hub::admission::review,
+            credentials,
+            peers,
+        })?;
+        let running = async move {
+            let listed = async {
+                match &replica {
+                    Some(replica) => replica.run().await,
+                    None => pending().await,
+                }
+            };
+            tokio::select! {
+                never = gateway.clone().run(self.listener, settings.max_connections as usize) => never,
+                never = ways.clone().run() => never,
+                never = flotilla_hub::lead(client.clone(), &id, settings.into(), ways, election) => never,
+                never = listed => never,
+                never = follow(renewals, &gateway, &client, &headers) => never,
+                never = report_readiness(monitor, &client, &roster, storage_problem) => never,
+            }
+        };
+        // It is large, and each caller would hold a copy on its stack.
+        Ok((Box::pin(running), farewell))
+    }
+}
+
+async fn identity_headers(client: &Client) -> Result<IdentityHeaders> {
+    let (namespace, name) = IdentityHeaders::SOURCE;
+    let published = client.of::<ConfigMap>().get::<ConfigMap>(namespace, name).await;
+    let published = published.context("cannot use the apiserver")?.and_then(|map| map.data);
+    Ok(IdentityHeaders::from_published(&published.unwrap_or_default()))
+}
+
+/// Puts each new set of certificates to use, and keeps the last good one while it cannot.
+async fn follow(
+    mut renewals: watch::Receiver<Credentials>,
+    gateway: &Gateway,
+    client: &Client,
+    headers: &IdentityHeaders,
+) -> Infallible {
+    let (mut in_use, mut problem) = (renewals.borrow().clone(), None);
+    loop {
+        if problem.is_none() {
+            note_expiries(&in_use);
+        }
+        let patience = if problem.is_some() { RELOAD_RETRY } else { EXPIRY_REMINDER };
+        let is_new = tokio::select! {
+            Ok(()) = renewals.changed() => true,
+            () = sleep(patience) => false,
+        };
+        if !is_new && problem.is_none() {
+            continue;
+        }
+        let new = renewals.borrow_and_update().clone();
+        let reload = async {
+            identity_headers(&Client::new(&new.apiserver)?).await?;
+            check_front_proxy(&new, headers).await?;
+            gateway.reload(&new)?;
+            anyhow::Ok(client.link().reroute(&new.apiserver, false)?)
+        };
+        let found = reload.await.err().map(|error| format!("{error:#}"));
+        match &found {
+            None => {
+                info!("reloaded the certificates");
+                in_use = new;
+            }
+            Some(error) if found != problem => {
+                warn!(error, "going on with the earlier certificates")
+            }
+            Some(_) => {}
+        }
+        problem = found;
+    }
+}
+
+fn note_expiries(credentials: &Credentials) {
+    for (certificate, validity) in credentials.validities() {
+        METRICS
+            .certificate_expiry
+            .with_label_values(&[certificate])
+            .set(validity.until.as_second());
+        let (left, life) = (
+            validity.until.duration_since(Timestamp::now()),
+            validity.until.duration_since(validity.from),
+        );
+        if left < life / 10 {
+            warn!(certificate, expires = %validity.until, "a certificate is in the last tenth of its life");
+        }
+    }
+}
+
+async fn report_readiness(
+    monitor: Option<Monitor>,
+    client: &Client,
+    roster: &Roster,
+    storage_problem: watch::Receiver<Option<String>>,
+) -> Infallible {
+    let Some(monitor) = monitor else { return pending().await };
+    roster.completed().await;
+    loop {
+        let problem = storage_problem.borrow().clone();
+        monitor.set(
+            match (problem, timeout(READINESS_TIMEOUT, client.get_text("/readyz")).await) {
+                (Some(problem), _) => Err(problem),
+                (None, Ok(Ok(_))) => Ok(()),
+                (None, Ok(Err(error))) => Err(format!("the apiserver is not ready: {error}")),
+                (None, Err(_)) => Err("the apiserver does not answer".into()),
+            },
+        );
+        sleep(READINESS_PERIOD).await;
+    }
+}
+
+/// An apiserver that took the certificate for an ordinary user's would make every caller that user.
+async fn check_front_proxy(credentials: &Credentials, headers: &IdentityHeaders) -> Result<()> {
+    const PROBE: &str = "flotilla:front-proxy-probe";
+    let Some(identity) = credentials.front_proxy.as_ref().map(|it| &it.identity) else {
+        return Ok(());
+    };
+    let mut route = credentials.apiserver.with_certificate(&identity.certificate, &identity.key);
+    route.config.headers.push((headers.user().clone(), PROBE.parse()?));
+    match Client::new(&route)?.of::<SelfSubjectReview>().create(&SelfSubjectReview::default()).await
+    {
+        Ok(review) if review["status"]["userInfo"]["username"] == PROBE => Ok(()),
+        Err(error) if error.code().is_none() => Err(error).context("cannot use the apiserver"),
+        _ => bail!(
+            "the apiserver does not accept --proxy-client-cert-file as a front proxy's: check its --requestheader-* flags"
+        ),
+    }
+}

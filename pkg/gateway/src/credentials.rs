@@ -1,0 +1,53 @@
+//! The certificates that the gateway shows and trusts, which can be replaced while it runs.
+
+use flotilla_link::{Route, acceptor::KeyPair, certificates};
+use jiff::Timestamp;
+use x509_parser::{certificate::X509Certificate, prelude::FromDer};
+
+/// What lets the gateway take client certificates. Without it, only tokens work.
+#[derive(Clone, PartialEq)]
+pub struct FrontProxy {
+    /// The authorities of the users' certificates, as PEM.
+    pub client_ca: Vec<u8>,
+    /// The certificate on whose word the apiserver believes identity headers.
+    pub identity: KeyPair,
+}
+
+#[derive(Clone)]
+pub struct Credentials {
+    pub serving: KeyPair,
+    pub front_proxy: Option<FrontProxy>,
+    /// An administrator's way to the apiserver. The gateway itself never uses that identity.
+    pub apiserver: Route,
+}
+
+/// When a certificate is valid.
+pub struct Validity {
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Credentials {
+    /// Each certificate's role, and its validity.
+    pub fn validities(&self) -> Vec<(&'static str, Validity)> {
+        let front = self.front_proxy.as_ref();
+        let first = |pem: &[u8]| validities(pem).next();
+        let roles = [
+            ("serving", first(&self.serving.certificate)),
+            ("apiserver-client", self.apiserver.certificate().and_then(|pem| first(&pem))),
+            ("front-proxy", front.and_then(|it| first(&it.identity.certificate))),
+            // While an authority is being replaced, the bundle has the old one too.
+            ("client-ca", front.and_then(|it| validities(&it.client_ca).max_by_key(|it| it.until))),
+        ];
+        roles.into_iter().filter_map(|(role, validity)| Some((role, validity?))).collect()
+    }
+}
+
+fn validities(pem: &[u8]) -> impl Iterator<Item = Validity> + use<> {
+    certificates(pem).into_iter().flatten().filter_map(|der| {
+        let validity = X509Certificate::from_der(&der).ok()?.1.validity().clone();
+        let [from, until] = [validity.not_before, validity.not_after]
+            .map(|time| Timestamp::from_second(time.timestamp()).ok());
+        Some(Validity { from: from?, until: until? })
+    })
+}

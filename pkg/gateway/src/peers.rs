@@ -1,0 +1,153 @@
+//! Reaching an agent whichever replica holds its tunnel.
+//!
+//! Replicas call each other on the gateway's own port, under a server name of their own, and both
+//! ends show the one certificate that they share. `/NAME` asks after a tunnel, and `/NAME/PATH` goes
+//! through it. The replica that the user called has already checked the user.
+
+use std::{collections::HashMap, time::Duration};
+
+use flotilla_link::{
+    Body, Link, LinkError, Route,
+    acceptor::{self, KeyPair},
+    certificates, full, relay,
+    tunnel::Tunnel,
+};
+use flotilla_metrics::METRICS;
+use futures::{StreamExt, stream::FuturesUnordered};
+use http::{Request, Response, StatusCode};
+use hyper::body::Incoming;
+use parking_lot::Mutex;
+use tokio::{sync::watch, time::timeout};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{Gateway, authorize::Refusal};
+
+/// The name in the shared certificate.
+pub const PEER_NAME: &str = "replica.flotilla.internal";
+/// A replica that was killed stays listed for a while, and its address may swallow packets.
+const PEER_TIMEOUT: Duration = Duration::from_secs(4);
+
+pub struct Peers {
+    pub(crate) acceptor: TlsAcceptor,
+    identity: KeyPair,
+    /// Those of the other replicas, as `host:port`.
+    addresses: watch::Receiver<Vec<String>>,
+    links: Mutex<HashMap<String, Link>>,
+}
+
+impl Peers {
+    pub fn new(
+        identity: KeyPair,
+        addresses: watch::Receiver<Vec<String>>,
+    ) -> Result<Self, acceptor::Error> {
+        let acceptor = acceptor::new(&identity, Some(&identity.certificate), &["h2", "http/1.1"])?;
+        Ok(Self { acceptor, identity, addresses, links: Mutex::default() })
+    }
+
+    fn links(&self) -> Vec<Link> {
+        let (addresses, mut links) = (self.addresses.borrow(), self.links.lock());
+        links.retain(|address, _| addresses.contains(address));
+        for address in addresses.iter() {
+            if !links.contains_key(address) {
+                links.extend(self.link_to(address).map(|link| (address.clone(), link)));
+            }
+        }
+        links.values().cloned().collect()
+    }
+
+    fn link_to(&self, address: &str) -> Option<Link> {
+        let KeyPair { certificate, key } = &self.identity;
+        let mut route = Route::to(address).ok()?.with_certificate(certificate, key);
+        route.config.root_cert = certificates(certificate);
+        route.config.tls_server_name = Some(PEER_NAME.into());
+        Link::new(&route).ok()
+    }
+
+    async fn find(&self, cluster: &str) -> Option<ToAgent> {
+        let ask = |link: Link| async move {
+            let reply = link
+                .send_as_is(Request::get(format!("/{cluster}")).body(full("")).ok()?)
+                .await
+                .ok()?;
+            let timeout = Duration::from_millis(relay::read_json(reply.into_body()).await?);
+            Some(ToAgent::Peer { link, cluster: cluster.into(), timeout })
+        };
+        let mut answers = FuturesUnordered::from_iter(self.links().into_iter().map(ask));
+        let first_holder = async {
+            while let Some(answer) = answers.next().await {
+                if answer.is_some() {
+                    return answer;
+                }
+            }
+            None
+        };
+        timeout(PEER_TIMEOUT, first_holder).await.ok()?
+    }
+}
+
+/// The way to one agent.
+pub enum ToAgent {
+    Here(Tunnel),
+    Peer { link: Link, cluster: String, timeout: Duration },
+}
+
+impl ToAgent {
+    /// That of the agent's link.
+    pub fn timeout(&self) -> Duration {
+        match self {
+            Self::Here(Tunnel { timeout, .. }) | Self::Peer { timeout, .. } => *timeout,
+        }
+    }
+
+    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, LinkError> {
+        match self {
+            Self::Here(tunnel) => tunnel.send(request).await,
+            Self::Peer { link, cluster, .. } => {
+                *request.uri_mut() =
+                    format!("/{cluster}{}", request.uri()).parse().map_err(|_| LinkError::Path)?;
+                link.send_as_is(request).await
+            }
+        }
+    }
+}
+
+/// The answer to a request that did not get to a member.
+pub fn unreached(cluster: &str, error: &LinkError) -> Refusal {
+    let mut status = StatusCode::SERVICE_UNAVAILABLE;
+    if let LinkError::Full(_) = error {
+        METRICS.refusals.with_label_values(&["tunnel_streams"]).inc();
+        status = StatusCode::TOO_MANY_REQUESTS;
+    }
+    Refusal(status, format!("cannot reach the cluster {cluster}: {error}"))
+}
+
+impl Gateway {
+    pub(crate) async fn to_agent(&self, cluster: &str) -> Option<ToAgent> {
+        match self.tunnels.newest(cluster) {
+            Some(tunnel) => Some(ToAgent::Here(tunnel)),
+            None => self.peers.as_ref()?.find(cluster).await,
+        }
+    }
+
+    pub(crate) async fn answer_replica(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
+        let target = request
+            .uri()
+            .path_and_query()
+            .map_or("", |it| it.as_str())
+            .trim_start_matches('/')
+            .to_owned();
+        let (cluster, rest) = target.split_at(target.find('/').unwrap_or(target.len()));
+        let closed =
+            || unreached(cluster, &LinkError::Refused("its agent has no tunnel open".into()));
+        let tunnel = self.tunnels.newest(cluster).ok_or_else(closed)?;
+        if rest.is_empty() {
+            return Ok(relay::json(StatusCode::OK, tunnel.timeout.as_millis().to_string()));
+        }
+        let (mut request, back) = relay::onward(request);
+        *request.uri_mut() = rest.parse().map_err(|_| unreached(cluster, &LinkError::Path))?;
+        Ok(back.pass(tunnel.send(request).await.map_err(|error| unreached(cluster, &error))?))
+    }
+}

@@ -1,0 +1,80 @@
+//! Removing a deleted Cluster, and saying what that waits for.
+
+use std::sync::Arc;
+
+use flotilla_api::{
+    Cluster, MetaExt, Work,
+    condition::{APPLIED, Condition, REMOVED},
+    keys::finalizer,
+    names,
+};
+use flotilla_control::Result;
+use k8s_openapi::api::core::v1::Namespace;
+use tracing::warn;
+
+use crate::{Hub, aggregate::first_few, dispatch};
+
+impl Hub {
+    /// One step of leaving. The departure of each Work, and of the namespace, brings the next.
+    pub(super) async fn remove(&self, cluster: &Cluster) -> Result<()> {
+        let namespace = names::execution_namespace(cluster.metadata.name());
+        let works = self.view.works.in_namespace(&namespace);
+        let live = works.iter().filter(|work| !work.metadata.is_deleting());
+        self.withdraw_all(live.cloned().collect(), "the cluster is leaving").await?;
+        let (reason, message) = match self.templates.namespace(&namespace) {
+            _ if !works.is_empty() && !cluster.is_ready() => {
+                return self.abandon(cluster, &namespace).await;
+            }
+            _ if !works.is_empty() => ("AwaitingWithdrawal", withdrawal_message(cluster, &works)),
+            Some(it) if it.metadata.is_deleting() => (
+                "AwaitingNamespace",
+                format!("it waits for the hub's Namespace {namespace} to be emptied"),
+            ),
+            Some(it) => {
+                self.client.of::<Namespace>().delete(&it.metadata).await?;
+                self.events.note(cluster, "RemoveExecutionSpaceSucceed", || {
+                    format!("removed {namespace}")
+                });
+                return Ok(());
+            }
+            None => {
+                return self
+                    .view
+                    .clusters
+                    .remove_finalizer(&cluster.metadata, finalizer::CLUSTER)
+                    .await;
+            }
+        };
+        self.set_condition(cluster, Condition::new(REMOVED, false, reason, message), None).await
+    }
+
+    /// Lets go of the Works of a member that cannot be asked to delete their objects.
+    async fn abandon(&self, cluster: &Cluster, namespace: &str) -> Result<()> {
+        let mut works = self.view.works.in_namespace(namespace);
+        works.retain(|work| work.metadata.has_finalizer(finalizer::WORK));
+        let subjects =
+            works.iter().filter(|work| !work.is_plumbing()).flat_map(|work| work.subjects());
+        let objects = Vec::from_iter(subjects.map(|id| id.to_string()));
+        for object in &objects {
+            warn!(cluster = cluster.metadata.name(), object, "left behind");
+        }
+        if !objects.is_empty() {
+            let message = format!(
+                "the member is not Ready, so these are left behind in it: {}",
+                first_few(&objects)
+            );
+            self.events.warn(cluster, "ObjectsLeftBehind", &message);
+        }
+        let releases =
+            works.iter().map(|it| self.view.works.remove_finalizer(&it.metadata, finalizer::WORK));
+        dispatch::all(releases.collect()).await.map(drop)
+    }
+}
+
+/// It counts nothing, or each Work that goes would cost a write.
+fn withdrawal_message(cluster: &Cluster, works: &[Arc<Work>]) -> String {
+    let refused = works.iter().find_map(|work| work.condition(APPLIED).filter(|it| !it.holds()));
+    let detail = refused.map(|it| format!(" ({})", it.message)).unwrap_or_default();
+    let exit = format!("`flotilla unjoin {} --force` leaves them behind", cluster.metadata.name());
+    format!("it waits for the member to remove what was placed there{detail}; {exit}")
+}

@@ -1,0 +1,248 @@
+//! Keeping the way to each member. Every replica does this, since every gateway needs it, and the
+//! leader's workers use the same links.
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+
+use flotilla_api::{Cluster, MetaExt, cluster::SecretReference, keys::label};
+use flotilla_control::{Change, Client, Key, Query, Queue, Requeue, Result, Store, Watch, typed};
+use flotilla_link::{
+    Access,
+    roster::{Reach, Roster},
+};
+use flotilla_metrics::METRICS;
+use http::HeaderValue;
+use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRoleBinding};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{agents, rbac::Grant};
+
+const CONCURRENT_CLUSTERS: usize = 8;
+
+pub struct Ways {
+    client: Client,
+    roster: Roster,
+    link_timeout: Duration,
+    /// Without their statuses.
+    clusters: Store<Cluster>,
+    /// The bindings that say who each agent is.
+    records: Store<Grant>,
+    /// By namespace. Only namespaces that a Cluster refers to are watched.
+    secrets: Mutex<HashMap<String, Watch<Secret>>>,
+    ways: Mutex<HashMap<String, Way>>,
+    queue: Queue<String>,
+    /// The leader's queue, which hears of each cluster that was looked at.
+    follower: Mutex<Option<Queue<String>>>,
+}
+
+/// The way to one Push member, as of one generation of its Cluster.
+#[derive(Clone)]
+pub(crate) struct Way {
+    pub cluster_uid: String,
+    pub generation: Option<i64>,
+    /// Or else what is wrong with the Cluster or its Secret.
+    pub line: Result<Arc<Line>, String>,
+}
+
+pub(crate) struct Line {
+    pub client: Client,
+    access: Access,
+    impersonator: Result<HeaderValue, String>,
+}
+
+impl Ways {
+    /// `link_timeout` is for links whose Secret gives none.
+    pub fn new(client: Client, roster: Roster, link_timeout: Duration) -> Arc<Self> {
+        let agents = Query { labels: label::CLUSTER.into(), ..Query::default() };
+        let ways = Arc::new(Self {
+            clusters: Store::new(client.of::<Cluster>(), Query::default(), without_status),
+            records: Store::new(client.of::<ClusterRoleBinding>(), agents, typed),
+            secrets: Mutex::default(),
+            ways: Mutex::default(),
+            queue: Queue::default(),
+            follower: Mutex::default(),
+            client,
+            roster,
+            link_timeout,
+        });
+        let queue = ways.queue.clone();
+        ways.clusters.on_change(move |change| {
+            let [old, new] = [&change.old, &change.new].map(|version| {
+                version.as_ref().map(|it| (&it.metadata.uid, it.metadata.generation))
+            });
+            if old != new {
+                queue.add(change.key.name.clone());
+            }
+        });
+        let queue = ways.queue.clone();
+        ways.records.on_change(move |change| {
+            let versions = change.old.iter().chain(&change.new);
+            let clusters = versions.filter_map(|it| it.metadata.label(label::CLUSTER));
+            clusters.for_each(|name| queue.add(name.into()));
+        });
+        ways
+    }
+
+    /// Keeps the roster current until dropped.
+    pub async fn run(self: Arc<Self>) -> Infallible {
+        let tend = async {
+            self.clusters.synced().await;
+            self.records.synced().await;
+            // Every cluster is entered first, so that the gateway calls none of them absent.
+            for cluster in self.clusters.all() {
+                let unread = || Reach::Unusable("the hub has yet to read its Secret".into());
+                self.roster
+                    .set(cluster.metadata.name(), self.by_agent(&cluster).unwrap_or_else(unread));
+            }
+            self.roster.complete();
+            self.queue.run(CONCURRENT_CLUSTERS, |name| self.clone().tend(name)).await
+        };
+        tokio::select! {
+            never = self.clusters.run() => never,
+            never = self.records.run() => never,
+            never = tend => never,
+        }
+    }
+
+    pub(crate) fn follow(&self, clusters: Queue<String>) {
+        *self.follower.lock() = Some(clusters);
+    }
+
+    pub(crate) fn get(&self, cluster: &str) -> Option<Way> {
+        self.ways.lock().get(cluster).cloned()
+    }
+
+    fn by_agent(&self, cluster: &Cluster) -> Option<Reach> {
+        cluster.is_pull().then(|| Reach::Pull { agent: agents::agent_in(&self.records, cluster) })
+    }
+
+    async fn tend(self: Arc<Self>, name: String) -> Result<Requeue> {
+        let cluster = self.clusters.get(&Key::new("", &name));
+        let old = match cluster.as_ref().map(|it| (it, self.by_agent(it))) {
+            None => {
+                self.roster.remove(&name);
+                METRICS.forget(&name);
+                self.ways.lock().remove(&name)
+            }
+            Some((_, Some(by_agent))) => {
+                self.roster.set(&name, by_agent);
+                self.ways.lock().remove(&name)
+            }
+            Some((cluster, None)) => {
+                let way = self.way_to(cluster).await?;
+                self.roster.set(&name, way.reach());
+                self.ways.lock().insert(name.clone(), way)
+            }
+        };
+        let current = self.get(&name).and_then(|way| way.line.ok());
+        let old = old.and_then(|way| way.line.ok());
+        if let Some(old) = old.filter(|old| !current.is_some_and(|it| Arc::ptr_eq(&it, old))) {
+            // Users' streams end too, so nothing goes on by a way or a token that was withdrawn.
+            old.client.link().close();
+        }
+        self.follower.lock().iter().for_each(|queue| queue.add(name.clone()));
+        Ok(None)
+    }
+
+    async fn way_to(self: &Arc<Self>, cluster: &Cluster) -> Result<Way> {
+        let (metadata, spec) = (&cluster.metadata, &cluster.spec);
+        let access = self.read_access(cluster, &spec.secret_ref, "secretRef").await?;
+        let impersonator = self
+            .read_access(cluster, &spec.impersonator_secret_ref, "impersonatorSecretRef")
+            .await?;
+        let impersonator = impersonator.and_then(|access| bearer(&access));
+        let old = self.get(metadata.name()).filter(|way| way.cluster_uid == metadata.uid());
+        let line = match (access, old.and_then(|way| way.line.ok())) {
+            (Ok(access), Some(old))
+                if (&old.access, &old.impersonator) == (&access, &impersonator) =>
+            {
+                Ok(old)
+            }
+            (Ok(access), _) => self.dial(access, impersonator),
+            // A foreground deletion removes the Secret first; the worker then finishes on what it has.
+            (Err(_), Some(old)) if cluster.is_leaving() => Ok(old),
+            (Err(problem), _) => Err(problem),
+        };
+        Ok(Way { cluster_uid: metadata.uid().into(), generation: metadata.generation, line })
+    }
+
+    fn dial(
+        &self,
+        access: Access,
+        impersonator: Result<HeaderValue, String>,
+    ) -> Result<Arc<Line>, String> {
+        let client = access.route().and_then(|mut route| {
+            route.timeout.get_or_insert(self.link_timeout);
+            Client::new(&route)
+        });
+        Ok(Arc::new(Line {
+            client: client.map_err(|error| error.to_string())?,
+            access,
+            impersonator,
+        }))
+    }
+
+    async fn read_access(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        reference: &Option<SecretReference>,
+        field: &str,
+    ) -> Result<Result<Access, String>> {
+        let Some(reference) = reference else { return Ok(Err(format!("spec.{field} is not set"))) };
+        let secrets = self.watch_secrets(&reference.namespace);
+        let key = Key::new(&reference.namespace, &reference.name);
+        let secret = match secrets.get(&key) {
+            Some(secret) => Some(secret),
+            None => secrets.fetch(&key).await?,
+        };
+        let access = |secret: Arc<Secret>| {
+            Access::to_member(&cluster.spec, secret.data.clone().unwrap_or_default())
+        };
+        Ok(secret.map(access).ok_or_else(|| format!("the Secret {key} does not exist")))
+    }
+
+    fn watch_secrets(self: &Arc<Self>, namespace: &str) -> Arc<Store<Secret>> {
+        let mut watches = self.secrets.lock();
+        let watch = watches.entry(namespace.into()).or_insert_with(|| {
+            let store = Store::new(self.client.of::<Secret>(), Query::namespace(namespace), typed);
+            let ways = Arc::downgrade(self);
+            store.on_change(move |change| {
+                ways.upgrade().iter().for_each(|it| it.secret_changed(change))
+            });
+            Watch::start(store)
+        });
+        watch.store.clone()
+    }
+
+    fn secret_changed(&self, change: &Change<Secret>) {
+        for cluster in self.clusters.all() {
+            if cluster.secrets().any(|it| Key::new(&it.namespace, &it.name) == change.key) {
+                self.queue.add(cluster.metadata.name().into());
+            }
+        }
+    }
+}
+
+impl Way {
+    fn reach(&self) -> Reach {
+        match &self.line {
+            Ok(line) => Reach::Push {
+                link: line.client.link().clone(),
+                impersonator: line.impersonator.clone(),
+            },
+            Err(problem) => Reach::Unusable(problem.clone()),
+        }
+    }
+}
+
+fn without_status(mut cluster: Value) -> serde_json::Result<Cluster> {
+    cluster.as_object_mut().and_then(|fields| fields.remove("status"));
+    typed(cluster)
+}
+
+fn bearer(access: &Access) -> Result<HeaderValue, String> {
+    let header = access.token().ok().and_then(|token| format!("Bearer {token}").parse().ok());
+    let mut header: HeaderValue = header.ok_or("the impersonator's Secret has no usable token")?;
+    header.set_sensitive(true);
+    Ok(header)
+}

@@ -1,0 +1,201 @@
+//! A hub's data in one file: a gzipped tar of a header, etcd's snapshot, and the keys that last.
+
+use std::{
+    collections::BTreeSet,
+    fs::{self, DirBuilder, File},
+    io::{self, BufReader},
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    path::{self, Path},
+    time::Duration,
+};
+
+use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
+use serde_json::{Value, json};
+use tempfile::{NamedTempFile, TempDir};
+use tokio::{process::Command, time::timeout};
+
+use crate::{
+    DataDir, Error, Plane, Result, Role,
+    data_dir::{self, PRIVATE},
+    flags::ETCD_SOCKET,
+    plane::{ENCRYPTION_FILE, ETCD_VERSION_FILE},
+    programs::{ETCD, ETCDCTL, Programs},
+};
+
+pub const PROGRAMS: [&str; 2] = [ETCD, ETCDCTL];
+/// In a data directory, from a restore until the hub has marked its Works as unverified.
+pub const RESTORED_FILE: &str = "restored";
+
+/// Raised only together with a way to read every earlier value.
+const FORMAT: u64 = 1;
+const HEADER: &str = "backup.json";
+const SNAPSHOT: &str = "snapshot.db";
+/// All else in a data directory is made anew at each start.
+const KEPT: [&str; 9] = [
+    ETCD_VERSION_FILE,
+    ENCRYPTION_FILE,
+    "pki/service-account.key",
+    "pki/ca.crt",
+    "pki/ca.key",
+    "pki/etcd-ca.crt",
+    "pki/etcd-ca.key",
+    "pki/front-proxy-ca.crt",
+    "pki/front-proxy-ca.key",
+];
+/// etcdctl waits for ever for an etcd that is down.
+const SNAPSHOT_LIMIT: Duration = Duration::from_secs(1800);
+
+/// Fails unless `root` is a data directory that a hub has run in.
+pub fn check_source(root: &Path) -> Result<()> {
+    let has_run = ["format", "etcd/member"].iter().all(|name| root.join(name).exists());
+    if has_run { Ok(()) } else { Err(Error::NoData(root.into())) }
+}
+
+/// Writes `file` whole or not at all, whether or not a hub is running in `root`.
+pub async fn save(root: &Path, file: &Path, programs: Programs) -> Result<()> {
+    let file = &path::absolute(file).map_err(Error::file("find", file))?;
+    if file.exists() {
+        return Err(Error::file("create", file)(io::ErrorKind::AlreadyExists.into()));
+    }
+    let staging =
+        TempDir::new_in(file.parent().unwrap_or(file)).map_err(Error::file("create", file))?;
+    let mut borrowed = None;
+    if !DataDir::is_in_use(root) {
+        // After a crash, only etcd itself can bring its last writes from the log into the database.
+        borrowed
+            .insert(Plane::new(DataDir::open(root)?, programs.clone(), Role::Hub)?)
+            .start_etcd()
+            .await?;
+    }
+    let snapshot = staging.path().join(SNAPSHOT);
+    let etcdctl = || {
+        let mut command = Command::new(programs.path(ETCDCTL)?);
+        command.current_dir(root.join("etcd")).arg(format!("--endpoints=unix://{ETCD_SOCKET}"));
+        Ok::<_, Error>(command)
+    };
+    run(etcdctl()?.args(["--command-timeout=30s", "endpoint", "health"])).await?;
+    run(etcdctl()?.args(["snapshot", "save"]).arg(&snapshot)).await?;
+    if let Some(plane) = &mut borrowed {
+        plane.stop().await;
+    }
+    pack(root, staging.path(), file).map_err(Error::file("write", file))
+}
+
+fn pack(root: &Path, staging: &Path, file: &Path) -> io::Result<()> {
+    let time = k8s_openapi::jiff::Timestamp::now().strftime("%FT%TZ").to_string();
+    fs::write(staging.join(HEADER), json!({"format": FORMAT, "time": time}).to_string())?;
+    let mut archive =
+        tar::Builder::new(GzEncoder::new(NamedTempFile::new_in(staging)?, Compression::fast()));
+    let sources = [HEADER, SNAPSHOT]
+        .map(|name| (staging, name))
+        .into_iter()
+        .chain(KEPT.map(|name| (root, name)));
+    for (folder, name) in sources {
+        let named = |error: io::Error| io::Error::new(error.kind(), format!("{name}: {error}"));
+        archive.append_path_with_name(folder.join(name), name).map_err(named)?;
+    }
+    let packed = archive.into_inner()?.finish()?;
+    packed.as_file().sync_all()?;
+    packed.persist_noclobber(file)?;
+    File::open(file.parent().unwrap_or(file))?.sync_all()
+}
+
+/// Makes a new data directory from a backup, and returns when that was taken.
+pub async fn restore(file: &Path, root: &Path, programs: &Programs) -> Result<String> {
+    let source = File::open(file).map_err(Error::file("read", file))?;
+    let root = &path::absolute(root).map_err(Error::file("find", root))?;
+    // A freshly made file system has that one entry.
+    if fs::read_dir(root).into_iter().flatten().flatten().any(|it| it.file_name() != "lost+found") {
+        return Err(Error::NotEmpty(root.into()));
+    }
+    let private = |folder: &Path| DirBuilder::new().recursive(true).mode(PRIVATE).create(folder);
+    let staging =
+        private(root).and_then(|()| TempDir::new_in(root)).map_err(Error::file("create", root))?;
+    let staged = |name: &str| staging.path().join(name);
+    private(&staged("pki")).map_err(Error::file("create", root))?;
+    let broken = |problem: String| Error::NotABackup { path: file.into(), problem };
+    let found = unpack(source, staging.path()).map_err(|error| match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::PermissionDenied => {
+            Error::file("write to", root)(error)
+        }
+        // The reader's own messages quote what they could not read.
+        _ => broken("it is damaged, cut short, or another kind of file".into()),
+    })?;
+    let header = fs::read(staged(HEADER)).ok().and_then(|it| serde_json::from_slice(&it).ok());
+    let header: Value = header.unwrap_or_default();
+    match header["format"].as_u64() {
+        Some(FORMAT) => {}
+        Some(found) => return Err(Error::BackupFormat { path: file.into(), found }),
+        None => return Err(broken(format!("it has no {HEADER}"))),
+    }
+    if let Some(name) = KEPT.into_iter().chain([SNAPSHOT]).find(|name| !found.contains(name)) {
+        return Err(broken(format!("it has no {name}")));
+    }
+
+    // From etcd 3.6 on, only etcdutl restores.
+    let etcdctl = programs.path(ETCDCTL)?;
+    let tool = Some(etcdctl.with_file_name("etcdutl")).filter(|it| it.exists());
+    let mut command = Command::new(tool.as_deref().unwrap_or(etcdctl));
+    command.current_dir(staging.path()).args([
+        "snapshot",
+        "restore",
+        SNAPSHOT,
+        "--data-dir=etcd",
+        "--name=flotilla",
+    ]);
+    // etcd never dials its only member, so any address will do.
+    run(command.args([
+        "--initial-cluster=flotilla=https://127.0.0.1:2380",
+        "--initial-advertise-peer-urls=https://127.0.0.1:2380",
+    ]))
+    .await?;
+    let install = || {
+        for (name, text) in [(RESTORED_FILE, ""), (".gitignore", "*"), ("format", data_dir::FORMAT)]
+        {
+            fs::write(staged(name), format!("{text}\n"))?;
+            File::open(staged(name))?.sync_all()?;
+        }
+        // Without its `format`, no hub opens the directory, so that comes last.
+        for name in ["pki", "etcd", ETCD_VERSION_FILE, RESTORED_FILE, ".gitignore", "format"] {
+            fs::rename(staged(name), root.join(name))?;
+            File::open(root)?.sync_all()?;
+        }
+        Ok(())
+    };
+    install().map_err(Error::file("write to", root))?;
+    Ok(header["time"].as_str().unwrap_or_default().into())
+}
+
+/// Takes out only the files that a backup has, so no entry can name another place.
+fn unpack(source: File, folder: &Path) -> io::Result<BTreeSet<&'static str>> {
+    let (mut archive, mut found) =
+        (tar::Archive::new(GzDecoder::new(BufReader::new(source))), BTreeSet::new());
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let path = entry.path()?.into_owned();
+        if let Some(name) =
+            KEPT.into_iter().chain([HEADER, SNAPSHOT]).find(|name| path == Path::new(name))
+        {
+            let mut target =
+                File::options().write(true).create_new(true).mode(0o600).open(folder.join(name))?;
+            io::copy(&mut entry, &mut target)?;
+            target.sync_all()?;
+            found.insert(name);
+        }
+    }
+    // The checksum is at the very end.
+    io::copy(&mut archive.into_inner(), &mut io::sink())?;
+    Ok(found)
+}
+
+async fn run(command: &mut Command) -> Result<()> {
+    let output = command.env_clear().env("ETCDCTL_API", "3").kill_on_drop(true).output();
+    let output =
+        timeout(SNAPSHOT_LIMIT, output).await.unwrap_or(Err(io::ErrorKind::TimedOut.into()));
+    let output = output.map_err(|error| Error::Snapshot(error.to_string()))?;
+    if output.status.success() {
+        return Ok(());
+    }
+    let errors = String::from_utf8_lossy(&output.stderr);
+    Err(Error::Snapshot(errors.lines().next_back().unwrap_or("no message").into()))
+}

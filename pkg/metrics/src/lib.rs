@@ -1,0 +1,138 @@
+//! Every Prometheus metric. The crate is internal to Flotilla, but users depend on these names.
+
+use std::sync::LazyLock;
+
+use prometheus::{
+    GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
+    TextEncoder, core::Collector,
+};
+
+pub use prometheus::TEXT_FORMAT;
+
+pub static METRICS: LazyLock<Metrics> =
+    LazyLock::new(|| Metrics::new().expect("the names are valid and distinct"));
+
+const LATENCY_BUCKETS: [f64; 13] =
+    [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0];
+const DRIFT_ACTIONS: [&str; 2] = ["repaired", "reported"];
+
+pub struct Metrics {
+    registry: Registry,
+    pub leader: IntGauge,
+    pub propagation: Histogram,
+    pub queue_depth: IntGaugeVec,
+    pub cluster_ready: IntGaugeVec,
+    link_up: IntGaugeVec,
+    round_trip: GaugeVec,
+    drift: IntCounterVec,
+    pub evictions: IntCounterVec,
+    pub evictions_waiting: IntGauge,
+    pub evictions_paused: IntGauge,
+    pub undecodable: IntGauge,
+    pub certificate_expiry: IntGaugeVec,
+    pub agent_certificate_expiry: IntGaugeVec,
+    pub refusals: IntCounterVec,
+}
+
+impl Metrics {
+    fn new() -> prometheus::Result<Self> {
+        fn add<T: Collector + Clone + 'static>(
+            to: &Registry,
+            metric: prometheus::Result<T>,
+        ) -> prometheus::Result<T> {
+            metric.and_then(|metric| to.register(Box::new(metric.clone())).map(|()| metric))
+        }
+        let all = Registry::new_custom(Some("flotilla".into()), None)?;
+        let gauge = |name, help| add(&all, IntGauge::new(name, help));
+        let gauges = |name, by, help| add(&all, IntGaugeVec::new(Opts::new(name, help), &[by]));
+        let counters = |name, by, help| add(&all, IntCounterVec::new(Opts::new(name, help), by));
+        let latency = HistogramOpts::new(
+            "propagation_seconds",
+            "From the hub hearing of a change to a member having applied it.",
+        );
+        let round_trip = Opts::new(
+            "link_round_trip_seconds",
+            "The time of the last small request to a member or its agent.",
+        );
+        Ok(Self {
+            leader: gauge("leader", "1 if this replica reconciles.")?,
+            propagation: add(&all, Histogram::with_opts(latency.buckets(LATENCY_BUCKETS.into())))?,
+            queue_depth: gauges("queue_depth", "queue", "Keys that wait for their turn.")?,
+            cluster_ready: gauges("cluster_ready", "cluster", "1 if the Cluster is Ready.")?,
+            link_up: gauges(
+                "link_up",
+                "cluster",
+                "1 if this replica has a working link or tunnel.",
+            )?,
+            round_trip: add(&all, GaugeVec::new(round_trip, &["cluster"]))?,
+            drift: counters(
+                "drift_total",
+                &["cluster", "action"],
+                "Times that a copy was found changed.",
+            )?,
+            evictions: counters(
+                "evictions_total",
+                &["reason"],
+                "Moves away from a cluster that began.",
+            )?,
+            evictions_waiting: gauge(
+                "evictions_waiting",
+                "Objects whose move waits for its turn.",
+            )?,
+            evictions_paused: gauge(
+                "evictions_paused",
+                "1 while too much of the fleet is not Ready.",
+            )?,
+            undecodable: gauge(
+                "undecodable_objects",
+                "Objects that the hub cannot read, and skips.",
+            )?,
+            certificate_expiry: gauges(
+                "certificate_expiry_timestamp_seconds",
+                "certificate",
+                "When each of the hub's certificates expires.",
+            )?,
+            agent_certificate_expiry: gauges(
+                "agent_certificate_expiry_timestamp_seconds",
+                "cluster",
+                "When the newest certificate that an agent has shown expires.",
+            )?,
+            refusals: counters(
+                "gateway_refusals_total",
+                &["limit"],
+                "Requests and connections that were over a limit.",
+            )?,
+            registry: all,
+        })
+    }
+
+    /// `round_trip` is in seconds, and `None` for a link that is down.
+    pub fn set_link(&self, cluster: &str, round_trip: Option<f64>) {
+        self.link_up.with_label_values(&[cluster]).set(round_trip.is_some().into());
+        match round_trip {
+            Some(seconds) => self.round_trip.with_label_values(&[cluster]).set(seconds),
+            None => drop(self.round_trip.remove_label_values(&[cluster])),
+        }
+    }
+
+    pub fn count_drift(&self, cluster: &str, is_repaired: bool, times: u32) {
+        let action = DRIFT_ACTIONS[usize::from(!is_repaired)];
+        self.drift.with_label_values(&[cluster, action]).inc_by(times.into());
+    }
+
+    /// Drops every series of a cluster that has left.
+    pub fn forget(&self, cluster: &str) {
+        self.set_link(cluster, None);
+        for gauges in [&self.cluster_ready, &self.link_up, &self.agent_certificate_expiry] {
+            let _ = gauges.remove_label_values(&[cluster]);
+        }
+        for action in DRIFT_ACTIONS {
+            let _ = self.drift.remove_label_values(&[cluster, action]);
+        }
+    }
+
+    /// All of them, in [`TEXT_FORMAT`].
+    pub fn render(&self) -> String {
+        TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
+    }
+}

@@ -1,0 +1,69 @@
+//! What the next decision about a binding must know of the earlier ones.
+
+use std::collections::BTreeMap;
+
+use flotilla_api::{MetaExt, keys::annotation};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::{Deserialize, Serialize};
+
+use crate::Binding;
+
+/// An annotation rather than status, so that it is stored in one write with the clusters.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Memory {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The group that was in use before the move that is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub former_group: Option<String>,
+    /// The `rescheduleTriggeredAt` that was last acted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rebalanced_at: Option<Time>,
+    /// The arithmetic of shares that came from capacity, which has changed since.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub workings: BTreeMap<String, String>,
+    /// Under application failover, since when each copy has been unhealthy.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unhealthy_since: BTreeMap<String, Time>,
+    /// The clusters that it was evicted from, and has not returned to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub displaced_from: Vec<String>,
+    /// Since when it could have returned to a preferred cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub may_return_since: Option<Time>,
+}
+
+impl Memory {
+    pub fn of(binding: &Binding) -> Self {
+        let stored = binding.metadata.annotation(annotation::SCHEDULE);
+        stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| Self {
+            group: binding.status.scheduler_observing_affinity_name.clone(),
+            ..Self::default()
+        })
+    }
+
+    pub fn store(&self, binding: &mut Binding) {
+        let json = serde_json::to_string(self).ok().filter(|_| *self != Self::default());
+        binding.metadata.set_annotation(annotation::SCHEDULE, json.as_deref());
+    }
+
+    pub fn edit<T>(binding: &mut Binding, change: impl FnOnce(&mut Self) -> T) -> T {
+        let mut memory = Self::of(binding);
+        let outcome = change(&mut memory);
+        memory.store(binding);
+        outcome
+    }
+}
+
+/// A time as the API stores it, in whole seconds.
+pub fn stamp(now: Timestamp) -> Time {
+    Time(Timestamp::from_second(now.as_second()).unwrap_or(now))
+}
+
+/// When `seconds` have surely passed since a [`stamp`], which may be up to a second early.
+pub fn after(stamp: &Time, seconds: u64) -> Timestamp {
+    let end = stamp.0.as_second().saturating_add_unsigned(seconds).saturating_add(1);
+    Timestamp::from_second(end).unwrap_or(Timestamp::MAX)
+}

@@ -1,0 +1,220 @@
+//! The moves that nobody asks for one by one: away from a taint or a failure, and back home.
+//!
+//! ```text
+//! due ──▶ may it move? ──▶ is there somewhere to go? ──▶ is it its turn? ──▶ a task ──▶ the old copy goes
+//!               └─────────── Stranded ───┘               Paced, Paused      Awaiting…
+//! ```
+
+mod due;
+mod failback;
+mod state;
+pub mod tasks;
+
+use flotilla_api::{Cluster, MetaExt, binding::EvictionTask, keys::annotation};
+use flotilla_scheduler::{Decision, Ledger};
+use jiff::Timestamp;
+
+use crate::{
+    Binding, Trail,
+    memory::{Memory, stamp},
+    schedule::{Wish, schedule},
+};
+
+/// Whether a move may begin now.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Pace {
+    Go,
+    Wait,
+    /// With the reason.
+    Paused(String),
+}
+
+/// A move that is due or under way.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Moving {
+    pub stage: Stage,
+    pub message: String,
+}
+
+/// Each name is a reason of the Settled condition.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    Stranded,
+    Paced,
+    Paused,
+    AwaitingRemoval,
+    AwaitingReplacement,
+    Kept,
+}
+
+/// What a move would leave behind.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Cargo {
+    Nothing,
+    Data,
+    /// It is a Namespace or a CRD.
+    OtherObjects,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub decision: Decision,
+    /// A move that is due, and has not begun.
+    pub held: Option<Moving>,
+    pub toleration_ends: Option<Timestamp>,
+    pub again_at: Option<Timestamp>,
+}
+
+/// A binding as a move would leave it.
+struct Trial {
+    binding: Binding,
+    decision: Decision,
+}
+
+pub struct Mover<'a> {
+    pub trail: &'a Trail,
+    pub clusters: &'a [&'a Cluster],
+    pub ledger: &'a Ledger,
+    pub cargo: Cargo,
+    pub pace: &'a Pace,
+    pub now: Timestamp,
+}
+
+impl Mover<'_> {
+    /// Chooses the binding's clusters, and begins whatever move is due.
+    pub fn place(&self, binding: &mut Binding) -> Outcome {
+        let recheck = self.call_off(binding);
+        let due = self.due(binding);
+        let anchor = self.anchor(binding);
+        let mut outcome = Outcome {
+            toleration_ends: due.toleration_ends.filter(|_| anchor.is_none()),
+            again_at: [recheck, due.toleration_ends, due.patience_ends].into_iter().flatten().min(),
+            ..Outcome::default()
+        };
+        let Some(first) = due.tasks.first().cloned() else {
+            outcome.decision = schedule(binding, Wish::None, self.clusters, self.ledger, self.now);
+            if anchor.is_none() {
+                self.fail_back(binding, &mut outcome);
+            }
+            return outcome;
+        };
+        let cause = first.message.unwrap_or_default();
+        let stranded = |why| Moving {
+            stage: Stage::Stranded,
+            message: format!("it stays in {} although {cause}, because {why}", first.from_cluster),
+        };
+        let evicted = anchor.map_or_else(|| self.try_eviction(binding, due.tasks), Err);
+        let begun = evicted.map_err(stranded).and_then(|trial| {
+            self.begin(
+                binding,
+                trial,
+                &format!("it is to leave {}, as {cause}", first.from_cluster),
+            )
+        });
+        match begun {
+            Ok(decision) => outcome.decision = decision,
+            Err(held) => {
+                outcome.decision =
+                    schedule(binding, Wish::None, self.clusters, self.ledger, self.now);
+                outcome.held = binding.is_placed_in(&first.from_cluster).then_some(held);
+            }
+        }
+        outcome
+    }
+
+    fn cluster(&self, name: &str) -> Option<&Cluster> {
+        self.clusters.iter().copied().find(|it| it.metadata.name() == name && !it.is_leaving())
+    }
+
+    /// Why the object never moves by itself, if it does not.
+    fn anchor(&self, binding: &Binding) -> Option<String> {
+        let key = annotation::MOVE_STATEFUL;
+        match self.cargo {
+            Cargo::Data if binding.metadata.annotation(key) != Some("true") => {
+                Some(format!("it holds data, and its policy lacks the annotation {key}=true"))
+            }
+            Cargo::OtherObjects => Some("other objects may depend on it".into()),
+            _ => None,
+        }
+    }
+
+    fn trial(&self, binding: &Binding, wish: Wish) -> Trial {
+        let mut binding = binding.clone();
+        let decision = schedule(&mut binding, wish, self.clusters, self.ledger, self.now);
+        Trial { binding, decision }
+    }
+
+    fn try_eviction(
+        &self,
+        binding: &Binding,
+        mut tasks: Vec<EvictionTask>,
+    ) -> Result<Trial, String> {
+        let leaving = Vec::from_iter(tasks.iter().map(|task| task.from_cluster.clone()));
+        let mut trial = self.trial(binding, Wish::Leave(&leaving));
+        let mut chosen = trial.decision.clusters.iter().filter_map(|it| self.cluster(&it.name));
+        // With nowhere to go, a tainted cluster is better than none.
+        if trial.decision.failure.is_some() || !chosen.any(Cluster::is_ready) {
+            return Err("no other cluster can take it".into());
+        }
+        for task in &mut tasks {
+            let status = self.trail.reflected(&task.from_cluster);
+            task.preserved_label_state =
+                state::extract(due::rules_for(task, &binding.spec), status)?;
+        }
+        trial.binding.spec.graceful_eviction_tasks.extend(tasks);
+        Memory::edit(&mut trial.binding, |memory| {
+            memory.unhealthy_since.retain(|name, _| !leaving.contains(name));
+            memory.displaced_from.extend(leaving);
+        });
+        Ok(trial)
+    }
+
+    /// Makes a trial the binding, if it is its turn.
+    fn begin(
+        &self,
+        binding: &mut Binding,
+        mut trial: Trial,
+        what: &str,
+    ) -> Result<Decision, Moving> {
+        let (stage, why) = match self.pace {
+            Pace::Wait => (Stage::Paced, "it waits for its turn".into()),
+            Pace::Paused(why) => (Stage::Paused, format!("moves are paused while {why}")),
+            Pace::Go => {
+                let is_first = binding.spec.graceful_eviction_tasks.is_empty();
+                let group = Memory::of(binding).group;
+                Memory::edit(&mut trial.binding, |memory| {
+                    memory.may_return_since = None;
+                    if is_first {
+                        memory.former_group = group;
+                    }
+                });
+                *binding = trial.binding;
+                return Ok(trial.decision);
+            }
+        };
+        Err(Moving { stage, message: format!("{what}; {why}") })
+    }
+
+    /// The task of leaving one of the binding's clusters now.
+    fn task(
+        &self,
+        binding: &Binding,
+        from: &str,
+        reason: &str,
+        producer: &str,
+        message: String,
+    ) -> EvictionTask {
+        let placed = &binding.spec.clusters;
+        EvictionTask {
+            from_cluster: from.into(),
+            replicas: placed.iter().find(|it| it.name == from).and_then(|it| it.replicas),
+            purge_mode: Some(Default::default()),
+            reason: reason.into(),
+            message: Some(message),
+            producer: producer.into(),
+            creation_timestamp: Some(stamp(self.now)),
+            clusters_before_failover: placed.iter().map(|target| target.name.clone()).collect(),
+            ..EvictionTask::default()
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Which clusters an object should leave: those whose taint it does not bear, and those in which
+//! it stays unhealthy.
+
+use flotilla_api::{
+    binding::{BindingSpec, EvictionTask},
+    policy::{PurgeMode, StatePreservationRule},
+    work::Health,
+};
+use flotilla_scheduler::taints;
+use jiff::Timestamp;
+
+use super::Mover;
+use crate::{
+    Binding,
+    memory::{Memory, after, stamp},
+    report_of,
+};
+
+pub const BY_TAINT: &str = "TaintUntolerated";
+pub const BY_FAILURE: &str = "ApplicationFailure";
+const DEFAULT_PATIENCE_SECONDS: u32 = 300;
+
+#[derive(Default)]
+pub struct Due {
+    pub tasks: Vec<EvictionTask>,
+    /// When the next one falls due to a taint.
+    pub toleration_ends: Option<Timestamp>,
+    /// When the next one falls due to a copy's health.
+    pub patience_ends: Option<Timestamp>,
+}
+
+impl Mover<'_> {
+    pub(super) fn due(&self, binding: &mut Binding) -> Due {
+        let mut due = Due::default();
+        self.add_tainted(binding, &mut due);
+        self.add_unhealthy(binding, &mut due);
+        due
+    }
+
+    /// When a taint evicts the object from a cluster, and that taint's name.
+    pub(super) fn eviction_from(
+        &self,
+        name: &str,
+        spec: &BindingSpec,
+    ) -> Option<(Timestamp, String)> {
+        let tolerations = spec.placement.as_ref().map_or(&[][..], |it| &it.cluster_tolerations);
+        let (end, taint) = taints::eviction(self.cluster(name)?, tolerations, self.now)?;
+        Some((end, taints::name(taint)))
+    }
+
+    fn add_tainted(&self, binding: &Binding, due: &mut Due) {
+        let rules = binding.spec.failover.as_ref().and_then(|it| it.cluster.as_ref());
+        for name in binding.spec.clusters.iter().map(|target| &target.name) {
+            match self.eviction_from(name, &binding.spec) {
+                Some((end, taint)) if end <= self.now => {
+                    let message = format!("the taint {taint} is not tolerated");
+                    due.tasks.push(EvictionTask {
+                        purge_mode: Some(rules.map(|it| it.purge_mode).unwrap_or_default()),
+                        ..self.task(binding, name, BY_TAINT, "TaintManager", message)
+                    });
+                }
+                Some((end, _)) => bring_forward(&mut due.toleration_ends, end),
+                None => {}
+            }
+        }
+    }
+
+    /// The clocks are kept on the binding, so a restart does not reset them.
+    fn add_unhealthy(&self, binding: &mut Binding, due: &mut Due) {
+        let rules = binding.spec.failover.as_ref().and_then(|it| it.application.clone());
+        let is_unhealthy = |name: &&String| {
+            let report = self.trail.work_in(name).map(|work| report_of(work, self.cluster(name)));
+            rules.is_some() && report.is_some_and(|it| it.health == Some(Health::Unhealthy))
+        };
+        let names = binding.spec.clusters.iter().map(|target| &target.name);
+        let unhealthy = Vec::from_iter(names.filter(is_unhealthy).cloned());
+        let clocks = Memory::edit(binding, |memory| {
+            memory.unhealthy_since.retain(|name, _| unhealthy.contains(name));
+            for name in unhealthy {
+                memory.unhealthy_since.entry(name).or_insert_with(|| stamp(self.now));
+            }
+            memory.unhealthy_since.clone()
+        });
+        let Some(rules) = rules else { return };
+        let seconds =
+            rules.decision_conditions.toleration_seconds.unwrap_or(DEFAULT_PATIENCE_SECONDS);
+        let scope = if binding.is_namespaced() { "" } else { "cluster-" };
+        let producer = format!("{scope}resource-binding-application-failover-controller");
+        for (name, since) in clocks {
+            let end = after(&since, seconds.into());
+            if end > self.now {
+                bring_forward(&mut due.patience_ends, end);
+            } else if due.tasks.iter().all(|task| task.from_cluster != name) {
+                let message = format!("it has been unhealthy there for over {seconds}s");
+                due.tasks.push(EvictionTask {
+                    purge_mode: Some(rules.purge_mode),
+                    grace_period_seconds: rules.grace_period_seconds,
+                    suppress_deletion: (rules.purge_mode == PurgeMode::Never).then_some(true),
+                    ..self.task(binding, &name, BY_FAILURE, &producer, message)
+                });
+            }
+        }
+    }
+}
+
+pub fn bring_forward(timer: &mut Option<Timestamp>, to: Timestamp) {
+    *timer = Some(timer.map_or(to, |earlier| earlier.min(to)));
+}
+
+/// The rules by which a task carries state over.
+pub fn rules_for<'a>(task: &EvictionTask, spec: &'a BindingSpec) -> &'a [StatePreservationRule] {
+    let preservation = spec.failover.as_ref().and_then(|failover| match &*task.reason {
+        BY_TAINT => failover.cluster.as_ref()?.state_preservation.as_ref(),
+        _ => failover.application.as_ref()?.state_preservation.as_ref(),
+    });
+    preservation.map_or(&[], |it| &it.rules)
+}

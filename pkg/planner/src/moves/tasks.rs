@@ -1,0 +1,110 @@
+//! Moves that have begun: what each waits for, and when it is over.
+
+use std::collections::BTreeMap;
+
+use flotilla_api::{
+    Cluster, MetaExt,
+    binding::{BindingSpec, EvictionTask},
+};
+use jiff::Timestamp;
+
+use super::{Moving, Stage};
+use crate::{Trail, memory::after};
+
+/// How long a Directly move waits for word that the old copy is gone. A dead member never sends it.
+const DIRECT_PATIENCE_SECONDS: u64 = 600;
+
+/// Whether a task keeps the old copy in `cluster`.
+pub fn keeps(spec: &BindingSpec, cluster: &str) -> bool {
+    spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster && !is_direct(task))
+}
+
+fn is_direct(task: &EvictionTask) -> bool {
+    task.purge_mode.is_some_and(|mode| mode.is_direct())
+}
+
+/// The clusters whose old copy must be gone before any other is written.
+pub fn to_clear(spec: &BindingSpec, now: Timestamp) -> impl Iterator<Item = &str> {
+    let tasks = spec.graceful_eviction_tasks.iter();
+    tasks
+        .filter(move |it| patience_ends(it).is_some_and(|end| now < end))
+        .map(|it| &*it.from_cluster)
+}
+
+/// When a Directly move stops waiting for its old copy to go.
+fn patience_ends(task: &EvictionTask) -> Option<Timestamp> {
+    let began = task.creation_timestamp.as_ref().filter(|_| is_direct(task))?;
+    Some(after(began, DIRECT_PATIENCE_SECONDS))
+}
+
+/// When time alone next changes what some task does.
+pub fn next_change(spec: &BindingSpec, now: Timestamp) -> Option<Timestamp> {
+    let ends = spec.graceful_eviction_tasks.iter().flat_map(|it| [patience_ends(it), deadline(it)]);
+    ends.flatten().filter(|end| now < *end).min()
+}
+
+/// The labels that carry state over to the copy in `cluster`, if a move brought that in.
+pub fn carried_to(spec: &BindingSpec, cluster: &str) -> BTreeMap<String, String> {
+    let tasks = spec.graceful_eviction_tasks.iter();
+    let own = tasks.filter(|task| task.clusters_before_failover.iter().all(|name| name != cluster));
+    own.flat_map(|task| task.preserved_label_state.clone()).collect()
+}
+
+/// The chosen clusters that are silent, lack their Work as stored, or do not call it healthy.
+pub fn laggards<'a>(spec: &'a BindingSpec, trail: &Trail, clusters: &[&Cluster]) -> Vec<&'a str> {
+    // An object that its operator has yet to look at passes for healthy.
+    let mut tasks = spec.graceful_eviction_tasks.iter();
+    let has_status = tasks.any(|task| trail.reflected(&task.from_cluster).is_some());
+    let is_running_in = |name: &str| {
+        clusters.iter().any(|it| it.metadata.name() == name && it.is_ready())
+            && trail.work_in(name).is_some_and(|work| work.is_well() && !work.is_withdrawn())
+            && (!has_status || trail.reflected(name).is_some())
+    };
+    spec.clusters.iter().map(|target| &*target.name).filter(|name| !is_running_in(name)).collect()
+}
+
+/// When a task ends even if no new copy works.
+fn deadline(task: &EvictionTask) -> Option<Timestamp> {
+    let grace = task.grace_period_seconds.map(|seconds| seconds.try_into().unwrap_or_default());
+    // A Directly task keeps no copy, but bars its cluster and carries the state while it lasts.
+    let grace = grace.or(is_direct(task).then_some(DIRECT_PATIENCE_SECONDS * 2))?;
+    let began = task.creation_timestamp.as_ref().filter(|_| task.suppress_deletion.is_none())?;
+    Some(after(began, grace))
+}
+
+pub fn is_over(task: &EvictionTask, has_arrived: bool, now: Timestamp) -> bool {
+    match task.suppress_deletion {
+        Some(is_suppressed) => !is_suppressed,
+        None => has_arrived || deadline(task).is_some_and(|deadline| deadline <= now),
+    }
+}
+
+/// What the most pressing of the tasks waits for.
+pub fn progress(
+    spec: &BindingSpec,
+    trail: &Trail,
+    clusters: &[&Cluster],
+    now: Timestamp,
+) -> Option<Moving> {
+    let task =
+        spec.graceful_eviction_tasks.iter().min_by_key(|it| it.suppress_deletion.is_some())?;
+    let from = &task.from_cluster;
+    let (stage, message) = if task.suppress_deletion.is_some() {
+        let how = "set suppressDeletion to false in its binding's eviction task";
+        (Stage::Kept, format!("the old copy stays in {from} until you {how}"))
+    } else if let Some(end) =
+        patience_ends(task).filter(|end| now < *end && trail.work_in(from).is_some())
+    {
+        (
+            Stage::AwaitingRemoval,
+            format!("no copy is written until the one in {from} is gone, or until {end}"),
+        )
+    } else {
+        let limit = deadline(task).map(|at| format!(", or until {at}")).unwrap_or_default();
+        let behind = laggards(spec, trail, clusters);
+        let place = behind.first().copied().unwrap_or("its new clusters");
+        let message = format!("the move from {from} lasts until it is healthy in {place}{limit}");
+        (Stage::AwaitingReplacement, message)
+    };
+    Some(Moving { stage, message })
+}

@@ -1,0 +1,260 @@
+//! Failover and failback, one turn at a time, with members that say what the test tells them to.
+
+use std::sync::Arc;
+
+use flotilla_api::{MetaExt, Work, condition::ConditionStatus, keys::annotation};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Value, from_value, json};
+
+use super::{Hub, id, pod};
+use crate::{Claim, Pace, Stage, Turn, View, render, turn};
+
+/// The Pod `web`, which begins in `a`.
+struct Story {
+    hub: Hub,
+    pace: Pace,
+    last: Turn,
+}
+
+fn on_one_cluster(mut spec: Value) -> Value {
+    spec["placement"]["spreadConstraints"] = json!([{"maxGroups": 1}]);
+    spec
+}
+
+fn groups() -> Value {
+    let groups = ["a", "b", "c"].map(|name| json!({"affinityName": name, "clusterNames": [name]}));
+    json!({"placement": {"clusterAffinities": groups}})
+}
+
+fn on_failure(mut rules: Value) -> Value {
+    rules["decisionConditions"] = json!({"tolerationSeconds": 60});
+    on_one_cluster(json!({"propagateDeps": true, "failover": {"application": rules}}))
+}
+
+impl Story {
+    fn new(spec: Value) -> Self {
+        let mut hub = Hub::new();
+        hub.put("Pod", "web", pod("v1"));
+        hub.govern("web", &[], spec);
+        assert_eq!(hub.settle(), "a/web");
+        Self { hub, pace: Pace::Go, last: Turn::default() }
+    }
+
+    fn annotate(&mut self, key: &str, value: &str) {
+        Arc::make_mut(&mut self.hub.copy.policies[0]).metadata.set_annotation(key, Some(value));
+    }
+
+    fn cluster(&mut self, name: &str) -> &mut flotilla_api::Cluster {
+        Arc::make_mut(
+            self.hub.copy.clusters.iter_mut().find(|it| it.metadata.name() == name).unwrap(),
+        )
+    }
+
+    fn taint(&mut self, name: &str, is_tainted: bool) {
+        let taint =
+            json!({"key": "repair", "effect": "NoExecute", "timeAdded": "1970-01-01T00:00:00Z"});
+        self.cluster(name).spec.taints =
+            Vec::from_iter(is_tainted.then(|| from_value(taint).unwrap()));
+    }
+
+    fn set_ready(&mut self, name: &str, status: ConditionStatus) {
+        self.cluster(name).status.as_mut().unwrap().conditions[0].status = status;
+    }
+
+    fn work(&self, cluster: &str) -> Work {
+        Work::clone(self.hub.copy.trail(&id("Pod", "web")).work_in(cluster).unwrap())
+    }
+
+    fn report(&mut self, cluster: &str, health: &str) {
+        let applied = json!({"type": "Applied", "status": "True", "reason": "", "message": "", "lastTransitionTime": "1970-01-01T00:00:00Z"});
+        let identifier = json!({"ordinal": 0, "version": "v1", "kind": "Pod", "resource": "pods", "name": "web"});
+        let entry =
+            json!({"identifier": identifier, "health": health, "status": {"checkpoint": 7}});
+        let status =
+            from_value(json!({"conditions": [applied], "manifestStatuses": [entry]})).unwrap();
+        self.hub.copy.add_work(Work { status, ..self.work(cluster) });
+    }
+
+    /// Takes one turn at that second. Returns the clusters that then have a Work.
+    fn at(&mut self, second: i64) -> String {
+        let (copy, id) = (&mut self.hub.copy, id("Pod", "web"));
+        let (template, trail) = (copy.templates[&id].clone(), copy.trail(&id));
+        let (policy, now) = (
+            Claim::decide(copy, &template, &trail).policy,
+            Timestamp::from_second(second).unwrap(),
+        );
+        self.last =
+            turn(copy, &template, policy.as_deref(), &trail, &Mutex::default(), &self.pace, now)
+                .unwrap();
+        copy.add_binding(self.last.binding.clone().unwrap());
+        self.last.works.writes.iter().for_each(|(_, work)| copy.add_work(work.clone()));
+        self.last.works.withdrawals.iter().for_each(|work| copy.remove_work(work));
+        String::from_iter(copy.trail(&id).works.iter().map(|work| render::cluster_of(work)))
+    }
+
+    fn stage(&self) -> Option<Stage> {
+        self.last.moving.as_ref().map(|it| it.stage)
+    }
+
+    fn again_at(&self) -> Option<i64> {
+        self.last.again_at.map(Timestamp::as_second)
+    }
+}
+
+#[test]
+fn an_outage_moves_nothing_and_a_taint_does_once_its_toleration_is_over() {
+    let tolerations = json!([{"key": "repair", "tolerationSeconds": 60}]);
+    let mut story =
+        Story::new(on_one_cluster(json!({"placement": {"clusterTolerations": tolerations}})));
+    story.set_ready("a", ConditionStatus::False);
+    assert_eq!((&*story.at(10), story.again_at()), ("a", None));
+    story.taint("a", true);
+    assert_eq!((&*story.at(59), story.again_at()), ("a", Some(60)));
+    assert_eq!((&*story.at(60), story.stage()), ("ab", Some(Stage::AwaitingReplacement)));
+    story.report("b", "Unhealthy");
+    assert_eq!(story.at(1_000_000), "ab");
+    story.report("b", "Healthy");
+    story.set_ready("b", ConditionStatus::Unknown);
+    assert_eq!(story.at(1_000_001), "ab");
+    story.set_ready("b", ConditionStatus::True);
+    assert_eq!((&*story.at(1_000_002), story.stage()), ("b", None));
+}
+
+#[test]
+fn nothing_leaves_out_of_turn_or_with_nowhere_to_go_even_directly() {
+    let mut story =
+        Story::new(on_one_cluster(json!({"failover": {"cluster": {"purgeMode": "Directly"}}})));
+    story.taint("a", true);
+    for (pace, stage) in [(Pace::Wait, Stage::Paced), (Pace::Paused(String::new()), Stage::Paused)]
+    {
+        story.pace = pace;
+        assert_eq!((&*story.at(1), story.stage()), ("a", Some(stage)));
+    }
+    story.pace = Pace::Go;
+    story.taint("b", true);
+    story.set_ready("c", ConditionStatus::False);
+    assert_eq!((&*story.at(2), story.stage()), ("a", Some(Stage::Stranded)));
+    story.taint("a", false);
+    assert_eq!((&*story.at(3), story.stage()), ("a", None));
+}
+
+#[test]
+fn directly_the_old_copy_goes_first_and_the_new_one_is_told_its_state() {
+    let rules = |path| json!({"rules": [{"aliasLabelName": "resume-from", "jsonPath": path}]});
+    let spec = |path| {
+        on_one_cluster(
+            json!({"failover": {"cluster": {"purgeMode": "Directly", "statePreservation": rules(path)}}}),
+        )
+    };
+    let mut story = Story::new(spec("{.absent}"));
+    story.report("a", "Healthy");
+    story.taint("a", true);
+    assert_eq!((&*story.at(1), story.stage()), ("a", Some(Stage::Stranded)));
+    story.hub.govern("web", &[], spec("{.checkpoint}"));
+    let unconfirmed = story.work("a");
+    assert_eq!((&*story.at(2), story.stage()), ("", Some(Stage::AwaitingRemoval)));
+    assert_eq!(story.at(3), "b");
+    assert_eq!(
+        story.work("b").spec.workload.manifests[0].to_value()["metadata"]["labels"]["resume-from"],
+        "7"
+    );
+
+    // A member that never confirms holds the move up for ten minutes.
+    story.hub.copy.remove_work(&story.work("b"));
+    for (second, expected) in [(602, ""), (603, "b")] {
+        story.hub.copy.add_work(unconfirmed.clone());
+        assert_eq!(story.at(second), expected);
+    }
+    assert_eq!(
+        story.work("b").spec.workload.manifests[0].to_value()["metadata"]["labels"]["resume-from"],
+        "7"
+    );
+}
+
+#[test]
+fn a_move_is_called_off_if_its_cause_passes_and_the_new_copy_does_not_work() {
+    let begun = || {
+        let mut story = Story::new(groups());
+        story.taint("a", true);
+        assert_eq!(story.at(0), "ab");
+        story.taint("a", false);
+        story
+    };
+    let mut story = begun();
+    assert_eq!((&*story.at(30), story.again_at()), ("ab", Some(31)));
+    assert_eq!([story.at(31), story.at(32)], ["a", "a"]);
+
+    let mut story = begun();
+    story.report("b", "Healthy");
+    assert_eq!(story.at(99), "b");
+
+    let mut story = begun();
+    story.taint("b", true);
+    assert_eq!(story.at(1), "a");
+
+    let mut story = begun();
+    story.hub.govern("web", &["a"], json!({}));
+    assert_eq!((&*story.at(1), story.stage()), ("a", None));
+}
+
+#[test]
+fn a_copy_that_stays_unhealthy_is_replaced_and_any_other_report_resets_its_clock() {
+    let mut story = Story::new(on_failure(json!({"gracePeriodSeconds": 10})));
+    story.report("a", "Unhealthy");
+    assert_eq!((&*story.at(0), story.again_at()), ("a", Some(61)));
+    story.set_ready("a", ConditionStatus::False);
+    assert_eq!((&*story.at(61), story.again_at()), ("a", None));
+    story.set_ready("a", ConditionStatus::True);
+    assert_eq!([story.at(100), story.at(160), story.at(161)], ["a", "a", "ab"]);
+    assert_eq!(story.last.begun[0].reason, "ApplicationFailure");
+    assert_eq!([story.at(171), story.at(172)], ["ab", "b"]);
+}
+
+#[test]
+fn under_purge_mode_never_the_old_copy_stays_until_a_user_lets_it_go() {
+    let mut story = Story::new(on_failure(json!({"purgeMode": "Never"})));
+    story.report("a", "Unhealthy");
+    assert_eq!([story.at(0), story.at(61)], ["a", "ab"]);
+    story.report("b", "Healthy");
+    assert_eq!((&*story.at(9999), story.stage()), ("ab", Some(Stage::Kept)));
+    let mut binding = story.last.binding.clone().unwrap();
+    binding.spec.graceful_eviction_tasks[0].suppress_deletion = Some(false);
+    story.hub.copy.add_binding(binding);
+    assert_eq!(story.at(10_000), "b");
+}
+
+#[test]
+fn a_workload_whose_volume_would_go_with_it_moves_only_if_its_policy_says_so() {
+    let mut story = Story::new(on_one_cluster(json!({"propagateDeps": true})));
+    let mut keeper = pod("v1");
+    keeper["spec"]["volumes"] =
+        json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]);
+    story.hub.put("Pod", "web", keeper);
+    story.hub.put("PersistentVolumeClaim", "data", json!({}));
+    story.taint("a", true);
+    assert_eq!(story.hub.settle(), "a/data a/web");
+    assert_eq!((&*story.at(1), story.stage()), ("a", Some(Stage::Stranded)));
+    story.annotate(annotation::MOVE_STATEFUL, "true");
+    assert_eq!(story.hub.settle(), "b/data b/web");
+}
+
+#[test]
+fn a_workload_returns_only_by_annotation_and_once_its_home_has_been_stable() {
+    for spec in [groups(), on_one_cluster(json!({}))] {
+        let mut story = Story::new(spec);
+        story.taint("a", true);
+        assert_eq!(story.hub.settle(), "b/web");
+        story.taint("a", false);
+        assert_eq!((&*story.at(1000), story.again_at()), ("b", None));
+        story.annotate(annotation::FAILBACK_AFTER, "2m");
+        assert_eq!((&*story.at(2000), story.again_at()), ("b", Some(2121)));
+        story.set_ready("a", ConditionStatus::False);
+        assert_eq!(story.at(2100), "b");
+        story.set_ready("a", ConditionStatus::True);
+        assert_eq!([story.at(2110), story.at(2230), story.at(2231)], ["b", "b", "ab"]);
+        story.report("a", "Healthy");
+        assert_eq!([story.at(2232), story.at(9000)], ["a", "a"]);
+        assert_eq!(story.again_at(), None);
+    }
+}

@@ -1,0 +1,116 @@
+//! Keeping the record of drift, and saying whether a Work's copies are in sync.
+
+use std::collections::HashMap;
+
+use flotilla_api::{
+    MetaExt, Work,
+    condition::{Condition, IN_SYNC, RESTORED},
+    drift::Drift,
+    keys::annotation,
+};
+use flotilla_control::Key;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use crate::{fields, place::Wanted};
+
+/// Together these keep the record under 40 KiB.
+const MOST_RECORDS: usize = 10;
+const MOST_FIELDS: usize = 10;
+
+/// Whether a Work's copies are left as they are found.
+pub fn is_only_reported(work: &Work) -> bool {
+    work.is_unverified() || work.metadata.annotation(annotation::DRIFT) == Some("report")
+}
+
+/// How `live`, or its absence, differs from `merged`. `None` if no value does.
+pub fn find(work: &Work, wanted: &Wanted, merged: &Value, live: Option<&Value>) -> Option<Drift> {
+    let changes = live.map(|live| fields::changes(merged, live)).unwrap_or_default();
+    // To a restored hub, what it wrote itself is the very evidence.
+    let edits = changes.into_iter().filter(|(_, is_ours)| !is_ours || work.is_unverified());
+    let mut fields = Vec::from_iter(edits.map(|(field, _)| field));
+    // The federation's marks change with every version, and say least.
+    fields.sort_by_key(|field| field.path.starts_with("/metadata"));
+    let more = fields.drain(fields.len().min(MOST_FIELDS)..).count();
+    (live.is_none() || !fields.is_empty()).then(|| Drift {
+        identifier: wanted.identifier(),
+        time: Timestamp::from_second(Timestamp::now().as_second()).ok().map(Time),
+        count: 1,
+        repaired: !is_only_reported(work),
+        deleted: live.is_none(),
+        more_fields: more.try_into().ok().filter(|more| *more > 0),
+        fields,
+    })
+}
+
+/// Records that Works' statuses do not have yet, as while an agent is cut off. Each is the whole
+/// list, so that writing it twice counts nothing twice.
+#[derive(Default)]
+pub struct Journal(Mutex<HashMap<Key, Vec<Drift>>>);
+
+impl Journal {
+    pub fn of(&self, work: &Work) -> Vec<Drift> {
+        let unwritten = self.0.lock().get(&Key::of(&work.metadata)).cloned();
+        unwritten.unwrap_or_else(|| work.drift().to_vec())
+    }
+
+    pub fn enter(&self, work: &Work, mut new: Drift) {
+        let mut records = self.of(work);
+        if let Some(index) = records.iter().position(|old| old.is_like(&new)) {
+            let old = records.remove(index);
+            // Drift that is only reported is found again at every look.
+            let is_known = !new.repaired && old.fields == new.fields;
+            if is_known && work.condition(IN_SYNC).is_some() {
+                return;
+            }
+            new.count = old.count.saturating_add(1);
+        }
+        records.push(new);
+        records.drain(..records.len().saturating_sub(MOST_RECORDS));
+        self.0.lock().insert(Key::of(&work.metadata), records);
+    }
+
+    pub fn forget(&self, work: &Key) {
+        self.0.lock().remove(work);
+    }
+}
+
+/// Why a copy is not simply as its manifest says.
+pub enum Dispute {
+    Unrepaired(Drift),
+    /// Each repair is undone. With the last one, if it is known.
+    Contested(Option<Drift>),
+}
+
+impl Dispute {
+    pub fn condition(&self, work: &Work) -> Condition {
+        let (reason, message) = match self {
+            Self::Unrepaired(drift) if work.is_unverified() => {
+                let advice = "apply the template again, or let `flotilla drift --repair` put the backup's version back";
+                (
+                    RESTORED,
+                    format!("the copy is not as in the backup ({}): {advice}", drift.summary()),
+                )
+            }
+            Self::Unrepaired(drift) => {
+                ("Drifted", format!("{}, and drift is only reported", drift.summary()))
+            }
+            Self::Contested(last) => {
+                let what =
+                    last.as_ref().map(|it| format!(" ({})", it.summary())).unwrap_or_default();
+                let advice = format!(
+                    "stop that writer, or list the field in the policy's {}",
+                    annotation::DRIFT_IGNORE
+                );
+                (
+                    "Contested",
+                    format!("each repair is undone{what}, so repairs are slowed: {advice}"),
+                )
+            }
+        };
+        let condition = Condition::new(IN_SYNC, false, reason, message);
+        Condition { observed_generation: work.metadata.generation, ..condition }
+    }
+}

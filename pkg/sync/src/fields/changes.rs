@@ -1,0 +1,155 @@
+//! Which fields of a copy differ from its manifest, and whose they are now.
+
+use flotilla_api::drift::DriftedField;
+use serde_json::Value;
+
+use super::{SET, covers, entries, find_entry, is_blank, is_ours, list};
+
+const LONGEST_VALUE: usize = 120;
+const MASK: &str = "\"***\"";
+
+/// A manager's entry, and the part of its field set that is about the value in hand.
+type Claim<'a> = (&'a Value, &'a Value);
+
+/// Each field that differs, and whether we are its only owner. Then nobody edited it: a webhook
+/// rewrote what we sent, or another version of the manifest was sent.
+pub fn changes(manifest: &Value, live: &Value) -> Vec<(DriftedField, bool)> {
+    let claims = Vec::from_iter(entries(live).iter().map(|entry| (entry, &entry[SET])));
+    let mut found = Vec::new();
+    compare(manifest, live, &claims, "", &mut found);
+    if manifest["kind"] == "Secret" {
+        // A Secret's stringData is never stored, and its annotations may hold a copy of all of it.
+        found.retain(|(field, _)| field.path != "/stringData");
+        for (field, _) in found.iter_mut().filter(|it| !it.0.path.starts_with("/metadata/labels")) {
+            field.wanted = MASK.into();
+            field.found = field.found.as_ref().map(|_| MASK.into());
+        }
+    }
+    found
+}
+
+fn compare(
+    wanted: &Value,
+    live: &Value,
+    claims: &[Claim],
+    path: &str,
+    found: &mut Vec<(DriftedField, bool)>,
+) {
+    let has_entries = |prefix| {
+        let mut names = claims.iter().filter_map(|(_, set)| set.as_object()).flatten();
+        names.any(|(name, _)| name.starts_with(prefix))
+    };
+    match (wanted, live) {
+        _ if is_blank(wanted) || covers(live, wanted) => {}
+        (Value::Object(fields), Value::Object(_)) => {
+            for (name, wanted) in fields {
+                let inner = narrowed(claims, |set| set.get(format!("f:{name}")));
+                let step = name.replace('~', "~0").replace('/', "~1");
+                compare(wanted, &live[name], &inner, &format!("{path}/{step}"), found);
+            }
+        }
+        (Value::Array(items), Value::Array(_)) if has_entries("k:") => {
+            for (index, wanted) in items.iter().enumerate() {
+                let entry = |set| find_entry(Value::as_object(set)?, wanted);
+                let key = claims.iter().find_map(|(_, set)| entry(set)).map(|(key, _)| key);
+                let same = key.and_then(|key| list(live).iter().find(|it| covers(it, &key)));
+                let path = format!("{path}/{index}");
+                match same {
+                    Some(same) => {
+                        let inner = narrowed(claims, |set| Some(entry(set)?.1));
+                        compare(wanted, same, &inner, &path, found);
+                    }
+                    // Whoever else has entries in the list has probably edited this one's key.
+                    None => found.push(change(wanted, &Value::Null, claims, &path)),
+                }
+            }
+        }
+        (Value::Array(items), Value::Array(present))
+            if has_entries("v:") && items.iter().all(|item| present.contains(item)) => {}
+        _ => found.push(change(wanted, live, claims, path)),
+    }
+}
+
+/// A claim on a value as a whole is a claim on all its parts.
+fn narrowed<'a>(
+    claims: &[Claim<'a>],
+    part: impl Fn(&'a Value) -> Option<&'a Value>,
+) -> Vec<Claim<'a>> {
+    let is_whole = |set: &Value| set.as_object().is_some_and(|set| set.is_empty());
+    let narrow =
+        |&(entry, set): &Claim<'a>| Some((entry, if is_whole(set) { set } else { part(set)? }));
+    claims.iter().filter_map(narrow).collect()
+}
+
+fn change(wanted: &Value, live: &Value, claims: &[Claim], path: &str) -> (DriftedField, bool) {
+    let owners =
+        claims.iter().map(|(entry, _)| *entry).filter(|it| !(is_ours(it) && live.is_null()));
+    let latest = owners.max_by_key(|entry| (!is_ours(entry), entry["time"].as_str()));
+    let field = DriftedField {
+        path: path.into(),
+        wanted: shortened(wanted),
+        found: (!live.is_null()).then(|| shortened(live)),
+        manager: latest.and_then(|entry| entry["manager"].as_str()).map(Into::into),
+        changed_at: latest.and_then(|entry| serde_json::from_value(entry["time"].clone()).ok()),
+    };
+    (field, latest.is_some_and(is_ours))
+}
+
+fn shortened(value: &Value) -> String {
+    let text = value.to_string();
+    match text.char_indices().nth(LONGEST_VALUE) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn owned(mut live: Value, ours: Value, theirs: Value) -> Value {
+        live["metadata"]["managedFields"] = json!([
+            {"manager": "flotilla", "operation": "Apply", "time": "2026-01-01T00:00:09Z", SET: ours},
+            {"manager": "kubectl", "operation": "Update", "time": "2026-01-01T00:00:01Z", SET: theirs},
+        ]);
+        live
+    }
+
+    fn described(manifest: &Value, live: &Value) -> Vec<String> {
+        let line = |(it, _): (DriftedField, bool)| {
+            let (found, manager) =
+                (it.found.unwrap_or("gone".into()), it.manager.unwrap_or("?".into()));
+            format!("{} {} {found} {manager}", it.path, it.wanted)
+        };
+        changes(manifest, live).into_iter().map(line).collect()
+    }
+
+    #[test]
+    fn each_differing_field_is_named_with_its_manager_and_what_others_added_is_not() {
+        let manifest = json!({"a/b": 1, "gone": 1, "hooked": 1, "selector": {"x": "1"}, "list": [{"name": "app", "image": "1"}, {"name": "lost"}]});
+        let live = json!({"a/b": 2, "added": 1, "hooked": 2, "selector": {"x": "2"}, "list": [{"name": "mesh"}, {"name": "app", "image": "2"}]});
+        let (app, mesh) = (r#"k:{"name":"app"}"#, r#"k:{"name":"mesh"}"#);
+        let ours = json!({"f:hooked": {}, "f:list": {app: {"f:name": {}}}});
+        let theirs = json!({"f:a/b": {}, "f:added": {}, "f:selector": {}, "f:list": {app: {"f:image": {}}, mesh: {}}});
+        let expected = [
+            "/a~1b 1 2 kubectl",
+            "/gone 1 gone ?",
+            "/hooked 1 2 flotilla",
+            r#"/list/0/image "1" "2" kubectl"#,
+            r#"/list/1 {"name":"lost"} gone kubectl"#,
+            r#"/selector/x "1" "2" kubectl"#,
+        ];
+        let mut found = described(&manifest, &owned(live, ours, theirs));
+        found.sort();
+        assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn a_secrets_values_are_masked() {
+        let secret = |value| json!({"kind": "Secret", "data": {"key": value}});
+        let live = owned(secret("bmV3"), json!({"f:type": {}}), json!({"f:data": {"f:key": {}}}));
+        assert_eq!(described(&secret("b2xk"), &live), [r#"/data/key "***" "***" kubectl"#]);
+    }
+}

@@ -1,0 +1,133 @@
+//! Certificates that run out while all else goes on.
+
+use std::time::Duration;
+
+use flotilla_control::Client;
+use flotilla_link::Route;
+use flotilla_local::{Role, pki::Authority, ports, sandbox};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::harness::{manifests::*, *};
+
+const SERVING: &str = r#"certificate_expiry_timestamp_seconds{certificate="serving"}"#;
+
+/// On a new connection, which takes both certificates.
+pub fn is_let_in(route: &Route) -> bool {
+    block_on(async { Client::new(route).unwrap().get_text("/api").await.is_ok() })
+}
+
+#[test]
+fn up_renews_its_own_and_an_agent_outlives_a_crash_in_a_renewal_but_not_an_expiry() {
+    let (root, monitor) = (folder("certificates"), ports::pick().unwrap());
+    let [member] = Member::start_all([sandbox::Member::new(
+        &root,
+        "buoy",
+        PROGRAMS.clone(),
+        Role::BareMember,
+    )
+    .unwrap()]);
+    let arguments = format!(
+        "--listen=127.0.0.1:0 --certificate-lifetime=100s --cluster-signing-duration=24s --log-format=json --metrics-bind-address=127.0.0.1:{monitor}"
+    );
+    let up = Hub::up(&root.join("hub"), &arguments);
+    let current = || Entrance(Cluster::new(&up.kubeconfig));
+    let (first_expiry, programs) =
+        (until_it(|| metric(monitor, SERVING), Option::is_some), up.daemon.children());
+    let register = || {
+        let mut register = current().invite(&member, "buoy");
+        register.arg("--no-deploy");
+        run(register, "").ok();
+    };
+    let deliver = |name: &str| {
+        current().apply("default", &with_policy(config_map(name, json!({})), json!({})));
+        member.until_present("ConfigMap", "default", name)
+    };
+    register();
+    let mut agent = current().start_agent(&member, "buoy", "");
+    let copy = deliver("before");
+
+    // Killed once it has asked for a certificate, and once it has stored one.
+    let request = || {
+        current().get("CertificateSigningRequest", "", "flotilla-agent-buoy")["metadata"]["uid"]
+            .take()
+    };
+    let stored =
+        || member.get("Secret", "karmada-system", "flotilla-agent")["data"]["tls.crt"].take();
+    for step in [&request as &dyn Fn() -> Value, &stored] {
+        let before = step();
+        until_it(step, |now| *now != before && !now.is_null());
+        agent.stop(Signal::KILL);
+        agent = current().start_agent(&member, "buoy", "");
+    }
+
+    // The site is offline until its certificate has expired, and the hub's first ones have too.
+    agent.signal(Signal::STOP);
+    let former = member.agent_route();
+    until(|| !is_let_in(&former) && !is_let_in(&up.route));
+    agent.signal(Signal::CONT);
+    agent.until_it_says("once it expires, register again");
+    assert_eq!(member.get("ConfigMap", "default", "before"), copy);
+    register();
+    deliver("after");
+    assert_eq!(member.get("ConfigMap", "default", "before"), copy);
+
+    assert!(metric(monitor, SERVING) > first_expiry);
+    let kept = up.daemon.children().into_iter().filter(|child| programs.contains(child));
+    assert_eq!(kept.count(), 2, "only the controller manager starts again");
+    let log = up.daemon.output();
+    let lines = log.lines().filter(|line| {
+        !line.is_empty() && !line.contains("Flotilla is ready") && !line.contains("export")
+    });
+    let messages = Vec::from_iter(
+        lines.map(|line| serde_json::from_str::<Value>(line).unwrap()["message"].take()),
+    );
+    assert!(messages.contains(&json!("reloaded the certificates")));
+}
+
+#[test]
+fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_is_missed() {
+    let citadel = citadel();
+    let (dir, ns) = (&citadel.plane.dir, citadel.namespace("expiring"));
+    let direct = &citadel.apiservers[0].direct;
+    direct.apply(ns, &with_policy(config_map("map", json!({"v": "1"})), json!({})));
+    let copies = || citadel.members().map(|member| member.until_present("ConfigMap", ns, "map"));
+    let (before, pids) =
+        (copies(), citadel.replicas.each_ref().map(|it| it.service.hold().daemon.pid()));
+    let until_both_say = |words| {
+        citadel.replicas.iter().for_each(|it| drop(it.service.hold().daemon.until_it_says(words)))
+    };
+
+    // The apiserver would take every caller for this certificate's own user.
+    citadel.plane.admin.save(dir, "front-proxy").unwrap();
+    until_both_say("does not accept --proxy-client-cert-file as a front proxy's");
+    assert_contains(&citadel.hub.kubectl("auth whoami"), "system:admin");
+    citadel.plane.front_proxy.save(dir, "front-proxy").unwrap();
+
+    let replace = |lifetime| {
+        let authority =
+            Authority::open(dir, "ca").unwrap().signing_for(Duration::from_secs(lifetime));
+        authority.server("gateway", &[]).unwrap().save(dir, "gateway").unwrap();
+        let user = authority.client("system:admin", Some("system:masters")).unwrap();
+        citadel.replicas.iter().for_each(|replica| replica.write_kubeconfig(&citadel.plane, &user));
+    };
+    let expiries = || citadel.replicas.each_ref().map(|it| metric(it.monitor, SERVING).unwrap());
+    let first = expiries()[0];
+    replace(15);
+    until_it(expiries, |both| both.iter().all(|it| *it < first));
+    until_both_say("last tenth of its life");
+    until(|| citadel.replicas.iter().all(|it| monitor(it.monitor, "/readyz").0 == 503));
+    assert!(!is_let_in(&citadel.hub.route));
+    direct.patch("-n expiring configmap/map", json!({"data": {"v": "2"}}));
+    assert_eq!(copies(), before);
+
+    replace(86_400);
+    for (member, old) in citadel.members().into_iter().zip(&before) {
+        assert_eq!(
+            uid(&member.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "2")),
+            uid(old)
+        );
+    }
+    citadel.until_whole();
+    assert_eq!(citadel.replicas.each_ref().map(|it| it.service.hold().daemon.pid()), pids);
+}

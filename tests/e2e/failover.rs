@@ -1,0 +1,249 @@
+//! Leaving a cluster and coming back: taints, taint policies, failing applications, failback and drain.
+
+use serde_json::{Value, json};
+
+use crate::harness::{manifests::*, *};
+
+/// Sets a NoExecute taint on each cluster while it is not Ready.
+pub fn evict_when_unready() -> Value {
+    let ready = |operator| json!([{"conditionType": "Ready", "operator": operator, "statusValues": ["True"]}]);
+    let spec = json!({"addOnConditions": ready("NotIn"), "removeOnConditions": ready("In"), "taints": [{"key": "down", "effect": "NoExecute"}]});
+    json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterTaintPolicy", "metadata": {"name": "down", "labels": {"test": "true"}}, "spec": spec})
+}
+
+/// Waits until a binding's move is at this stage, and returns the message.
+#[track_caller]
+pub fn until_stage(hub: &Entrance, namespace: &str, binding: &str, stage: &str) -> String {
+    let binding = hub.until("ResourceBinding", namespace, binding, |it| {
+        condition(it, "Settled")["reason"] == stage
+    });
+    text(&condition(&binding, "Settled")["message"]).into()
+}
+
+#[test]
+fn a_no_execute_taint_moves_a_workload_and_its_old_copy_waits_for_the_new_one_to_be_healthy() {
+    let yard = yard(&["member1", "member2"]);
+    let (hub, ns) = (&yard.hub, yard.namespace("evicted"));
+    let spec = merged(in_order(&["member1", "member2"]), json!({"propagateDeps": true}));
+    let web = with_container(
+        deployment("web", 1),
+        json!({"envFrom": [{"secretRef": {"name": "login"}}]}),
+    );
+    hub.apply(ns, &[&[secret("login", "x")], &with_policy(web, spec)[..]].concat());
+    hub.until_fully_applied(ns, "web-deployment");
+    for reason in [
+        "ApplyPolicy",
+        "GetReplicas",
+        "GetDependencies",
+        "ScheduleBinding",
+        "SyncWork",
+        "AggregateStatus",
+    ] {
+        hub.until_event(ns, "web", &format!("{reason}Succeed"));
+    }
+
+    run(hub.cli("taint clusters member1 repair=now:NoExecute"), "").ok();
+    hub.until_placed(ns, "web-deployment", "member2=1");
+    hub.until_fully_applied(ns, "web-deployment");
+    yard.member2.until_present("Deployment", ns, "web");
+    let tasks = &hub.get("ResourceBinding", ns, "web-deployment")["spec"]["gracefulEvictionTasks"];
+    assert_eq!(tasks[0]["fromCluster"], "member1");
+    assert!(
+        is_managed(&yard.member1.get("Deployment", ns, "web"))
+            && is_managed(&yard.member1.get("Secret", ns, "login"))
+    );
+
+    yard.member2.set_status("Deployment", ns, "web", rolled_out(1));
+    yard.member1.until_gone("Secret", ns, "login");
+    assert!(yard.member1.get("Deployment", ns, "web").is_null());
+    run(hub.cli("taint clusters member1 repair-"), "").ok();
+}
+
+#[test]
+fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_workload_returns() {
+    let yard = yard(&["member1", "edge"]);
+    let (hub, edge, ns) = (&yard.hub, &yard.edge, yard.namespace("failover"));
+    let preferring = || in_order(&["edge", "member1"]);
+    let divided = json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}});
+    hub.apply(ns, &with_policy(deployment("web", 5), merged(preferring(), divided)));
+    hub.apply(
+        ns,
+        &with_option(
+            with_policy(config_map("homing", json!({})), preferring()),
+            "failback-after",
+            "1s",
+        ),
+    );
+    edge.set_status("Deployment", ns, "web", rolled_out(5));
+    hub.until_health(ns, "web-deployment", "Healthy");
+    hub.until("Deployment", ns, "web", |it| it["status"]["readyReplicas"] == 5);
+    let original = edge.get("Deployment", ns, "web");
+
+    edge.proxy().set_open(false);
+    hub.until_health(ns, "web-deployment", "Unknown");
+    let report =
+        hub.get("ResourceBinding", ns, "web-deployment")["status"]["aggregatedStatus"][0].take();
+    assert_eq!(report["lastHeardTime"], hub.get("Cluster", "", "edge")["status"]["lastHeardTime"]);
+    assert!(
+        report["lastHeardTime"].is_string() && report["status"]["readyReplicas"] == 5,
+        "{report}"
+    );
+    hub.until("Deployment", ns, "web", |it| {
+        it["status"]["replicas"] == 5 && it["status"]["readyReplicas"].is_null()
+    });
+    for command in ["status", "explain -n failover deploy/web"] {
+        assert_contains(&run(hub.cli(command), "").ok(), "last heard from");
+    }
+    // Scaling during the outage takes nothing from the silent cluster.
+    hub.kubectl("-n failover scale deploy/web --replicas=10");
+    hub.until_placed(ns, "web-deployment", "edge=10");
+    edge.patch("-n failover deploy/web", json!({"spec": {"minReadySeconds": 0, "replicas": 1}}));
+    edge.set_status("Deployment", ns, "web", json!({"readyReplicas": 2, "availableReplicas": 2}));
+
+    hub.apply("", &[evict_when_unready()]);
+    hub.until_event("default", "edge", "TaintClusterSucceed");
+    hub.until_placed(ns, "homing-configmap", "member1");
+    assert_contains(
+        &until_stage(hub, ns, "web-deployment", "AwaitingReplacement"),
+        "healthy in member1",
+    );
+    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "homing");
+    let waiting = hub.until_condition("Work", &works, &work, "Withdrawn", "False");
+    assert_contains(text(&waiting["message"]), "it waits for edge, which is not Ready");
+
+    // The new Deployment never becomes healthy, so once the cluster is back that move is called off.
+    edge.proxy().set_open(true);
+    hub.until_placed(ns, "homing-configmap", "edge");
+    yard.member1.until_gone("ConfigMap", ns, "homing");
+    edge.until_present("ConfigMap", ns, "homing");
+    hub.until_placed(ns, "web-deployment", "edge=10");
+    yard.member1.until_gone("Deployment", ns, "web");
+    let copy = edge.until("Deployment", ns, "web", |it| it["spec"]["replicas"] == 10);
+    assert_eq!(uid(&copy), uid(&original));
+    hub.until("Deployment", ns, "web", |it| it["status"]["readyReplicas"] == 2);
+    assert!(hub.get("Cluster", "", "edge")["status"]["lastHeardTime"].is_null());
+    hub.kubectl("delete clustertaintpolicy/down");
+}
+
+#[test]
+fn a_failed_application_moves_directly_once_its_old_copy_has_terminated_and_takes_its_state_along()
+{
+    let fleet = fleet();
+    let (hub, old, new, ns) =
+        (&fleet.hub, &fleet.member1, &fleet.member2, fleet.namespace("failed"));
+    let rules = json!({
+        "decisionConditions": {"tolerationSeconds": 3600},
+        "purgeMode": "Directly",
+        "statePreservation": {"rules": [{"aliasLabelName": "had", "jsonPath": "{.replicas}"}]},
+    });
+    let spec = merged(
+        in_order(&["member1", "member2"]),
+        json!({"propagateDeps": true, "failover": {"application": rules}}),
+    );
+    hub.apply(
+        ns,
+        &with_policy(with_container(deployment("job", 2), json!({"image": "broken"})), spec),
+    );
+    hub.until("Deployment", ns, "job", |it| it["status"]["replicas"] == 2);
+    old.patch("-n failed deploy/job", json!({"metadata": {"finalizers": ["example.com/saving"]}}));
+
+    let impatient =
+        json!({"failover": {"application": {"decisionConditions": {"tolerationSeconds": 0}}}});
+    hub.patch("-n failed pp/job", json!({"spec": impatient}));
+    old.until("Deployment", ns, "job", |it| it["metadata"]["deletionTimestamp"].is_string());
+    until_stage(hub, ns, "job-deployment", "AwaitingRemoval");
+    assert!(new.get("Deployment", ns, "job").is_null());
+    old.patch("-n failed deploy/job", json!({"metadata": {"finalizers": null}}));
+    assert_eq!(new.until_present("Deployment", ns, "job")["metadata"]["labels"]["had"], "2");
+    // It fails there too, and has nowhere left to go.
+    assert_contains(
+        &until_stage(hub, ns, "job-deployment", "Stranded"),
+        "no other cluster can take it",
+    );
+    assert_contains(&run(hub.cli("status -n failed"), "").ok(), "Stranded");
+}
+
+fn add_node(member: &Member, pods: u32) {
+    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "slots"}});
+    block_on(member.api("Node").unwrap().create(&node)).unwrap();
+    member.patch("node/slots", json!({"spec": {"taints": null}}));
+    let offer = json!({"cpu": "8", "pods": pods.to_string()});
+    let ready = json!([{"type": "Ready", "status": "True"}]);
+    member.set_status(
+        "Node",
+        "",
+        "slots",
+        json!({"capacity": offer, "allocatable": offer, "conditions": ready}),
+    );
+}
+
+#[test]
+fn evicted_workloads_share_out_the_room_that_is_left_before_any_pod_exists() {
+    let yard = yard(&["member1", "member2", "edge"]);
+    let (hub, ns) = (&yard.hub, yard.namespace("refugees"));
+    let by_room = json!({"replicaSchedulingType": "Divided", "weightPreference": {"dynamicWeight": "AvailableReplicas"}});
+    add_node(&yard.edge, 15);
+    hub.apply(
+        ns,
+        &[policy_for_all(&deployment("", 1), json!({"placement": {"replicaScheduling": by_room}}))],
+    );
+    hub.create_all(ns, (0..15).map(|number| deployment(&format!("web-{number}"), 1)));
+    let counts = || yard.members().map(|member| member.list("Deployment", ns).len());
+    until_it(counts, |counts| *counts == [0, 0, 15]);
+
+    add_node(&yard.member1, 10);
+    add_node(&yard.member2, 5);
+    hub.set_tainted("edge", true);
+    until_it(counts, |counts| *counts == [10, 5, 15]);
+    hub.kubectl("-n refugees delete deploy --all --wait=false");
+    hub.set_tainted("edge", false);
+    yard.members().iter().for_each(|member| drop(member.kubectl("delete node/slots")));
+}
+
+#[test]
+fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_choice() {
+    let yard = yard(&["member1", "member2"]);
+    let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("drained"));
+    let preferring = || in_order(&["member1", "member2"]);
+    let request =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": request});
+    let tolerant = json!({"placement": {"clusterTolerations": [{"operator": "Exists"}]}});
+    let objects = [
+        with_policy(config_map("mover", json!({})), preferring()),
+        with_policy(config_map("fixture", json!({})), merged(preferring(), tolerant)),
+        with_policy(claim, preferring()),
+    ];
+    hub.apply(ns, &objects.concat());
+    for binding in ["mover-configmap", "fixture-configmap", "data-persistentvolumeclaim"] {
+        hub.until_fully_applied(ns, binding);
+    }
+    let drain = |flags: &str| run(hub.cli(&format!("drain member1 {flags}")), "");
+
+    let rehearsal = drain("--dry-run");
+    for line in [
+        "drained/mover: it would leave for member2",
+        "drained/fixture: it stays, because its policy tolerates",
+        "it holds data",
+    ] {
+        assert_contains(&rehearsal.stdout, line);
+    }
+    rehearsal.refused_in_one_line("objects that cannot leave member1");
+    assert!(hub.get("Cluster", "", "member1")["spec"]["taints"].is_null());
+
+    assert_contains(&drain("").stdout, "ConfigMap drained/mover left for member2");
+    assert!(member.get("ConfigMap", ns, "mover").is_null());
+    assert_contains(
+        &hub.until_event(ns, "data", "EvictWorkloadFromClusterFailed"),
+        "it holds data",
+    );
+    hub.kubectl("-n drained annotate pp/data flotilla.io/move-stateful=true");
+    until_stage(hub, ns, "data-persistentvolumeclaim", "AwaitingReplacement");
+    drain("--timeout=1ms").refused_in_one_line("until it is healthy in member2");
+    yard.member2.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
+    member.until_gone("PersistentVolumeClaim", ns, "data");
+    assert!(is_managed(&member.get("ConfigMap", ns, "fixture")));
+    run(hub.cli("uncordon member1"), "").ok();
+    assert!(hub.get("Cluster", "", "member1")["spec"]["taints"].is_null());
+    run(hub.cli("drain absent"), "").refused_in_one_line("no cluster is named absent");
+}

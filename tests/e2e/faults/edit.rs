@@ -1,0 +1,290 @@
+//! What users do while the faults go on.
+
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use fastrand::Rng;
+use flotilla_api::names;
+use flotilla_control::{Api, Error, Partial};
+use serde_json::{Value, json};
+
+use super::{
+    check::Pardons,
+    model::{APPS, App, MEMBERS, Model, Placement, REPLICAS, is_deployment, name},
+};
+use crate::harness::{manifests::*, *};
+
+/// The label that carries a template's version.
+pub const VERSION: &str = "version";
+const HUB_KINDS: [&str; 8] = [
+    "ConfigMap",
+    "Secret",
+    "Deployment",
+    "PropagationPolicy",
+    "OverridePolicy",
+    "Cluster",
+    "ResourceBinding",
+    "Work",
+];
+
+/// Its numbers are those of an app and of a member.
+#[derive(Debug)]
+pub enum Edit {
+    /// Also brings a deleted template back.
+    Change(usize),
+    Delete(usize),
+    Recreate(usize),
+    Place(usize, Placement),
+    RecreatePolicy(usize),
+    ToggleOverride(usize),
+    ToggleLabel(usize),
+    Taint(Option<usize>),
+    LoseBinding(usize),
+    LoseWork(usize, usize),
+    SpoilCopy(usize, usize),
+    DeleteCopy(usize, usize),
+}
+
+impl Edit {
+    pub fn random(random: &mut Rng) -> Self {
+        let (app, member) = (random.usize(..APPS), random.usize(..3));
+        match random.u8(..16) {
+            0..3 => Self::Change(app),
+            3 => Self::Delete(app),
+            4 => Self::Recreate(app),
+            5..8 => Self::Place(app, Placement::random(random)),
+            8 => Self::RecreatePolicy(app),
+            9 => Self::ToggleOverride(app),
+            10 => Self::ToggleLabel(member),
+            11 => Self::Taint((random.u8(..4) > 0).then_some(member)),
+            12 => Self::LoseBinding(app),
+            13 => Self::LoseWork(app, member),
+            14 => Self::SpoilCopy(app, member),
+            _ => Self::DeleteCopy(app, member),
+        }
+    }
+
+    pub fn play(&self, editor: &Editor, model: &mut Model, pardons: &mut Pardons) {
+        let namespace = editor.namespace;
+        match *self {
+            Self::Change(app) => {
+                model.apps[app].exists = true;
+                editor.put_template(app);
+            }
+            Self::Delete(app) => {
+                model.apps[app].exists = false;
+                editor.delete(kind(app), namespace, &name(app));
+            }
+            Self::Recreate(app) => {
+                Self::Delete(app).play(editor, model, pardons);
+                pardons.add_unwanted(model);
+                Self::Change(app).play(editor, model, pardons);
+            }
+            Self::Place(app, placement) => {
+                model.apps[app].placement = placement;
+                editor.put_policy(app, placement);
+            }
+            Self::RecreatePolicy(app) => {
+                editor.delete("PropagationPolicy", namespace, &name(app));
+                editor.put_policy(app, model.apps[app].placement);
+            }
+            Self::ToggleOverride(app) => {
+                model.apps[app].is_overridden ^= true;
+                editor.put_override(app, model.apps[app].is_overridden);
+            }
+            Self::ToggleLabel(member) => {
+                model.labelled[member] ^= true;
+                editor.put_cluster(member, model);
+            }
+            // One at a time, since the model must pass through every state that the hub can see.
+            Self::Taint(tainted) => {
+                model
+                    .tainted
+                    .take()
+                    .into_iter()
+                    .for_each(|member| editor.put_cluster(member, model));
+                pardons.add_unwanted(model);
+                model.tainted = tainted;
+                tainted.into_iter().for_each(|member| editor.put_cluster(member, model));
+            }
+            Self::LoseBinding(app) => {
+                editor.delete(
+                    "ResourceBinding",
+                    namespace,
+                    &format!("{}-{}", name(app), kind(app).to_lowercase()),
+                );
+            }
+            Self::LoseWork(app, member) => {
+                let (_, work) = Hub::work_key(MEMBERS[member], kind(app), namespace, &name(app));
+                editor.delete("Work", &names::execution_namespace(MEMBERS[member]), &work);
+            }
+            Self::SpoilCopy(app, member) => editor.in_member(member, app, async |api, copy| {
+                api.patch(&copy.metadata, json!({"metadata": {"labels": {VERSION: "spoilt"}}}))
+                    .await
+                    .map(drop)
+            }),
+            Self::DeleteCopy(app, member) => {
+                pardons.add(kind(app), app, member);
+                editor.in_member(member, app, async |api, copy| {
+                    api.delete(&copy.metadata).await.map(drop)
+                });
+            }
+        }
+    }
+}
+
+pub fn kind(app: usize) -> &'static str {
+    if is_deployment(app) { "Deployment" } else { "ConfigMap" }
+}
+
+/// Makes each edit exactly once, through whichever apiserver is up. Every write has a
+/// precondition, so one that arrives late cannot undo the next.
+pub struct Editor<'a> {
+    pub citadel: &'a Citadel,
+    pub namespace: &'a str,
+    pub versions: [AtomicI64; APPS],
+}
+
+impl<'a> Editor<'a> {
+    pub fn new(citadel: &'a Citadel, namespace: &'a str) -> Self {
+        // Discovery is done now, while every apiserver answers.
+        for kind in HUB_KINDS.into_iter().chain(["CustomResourceDefinition"]) {
+            citadel.apiservers.iter().for_each(|it| drop(it.direct.api(kind).unwrap()));
+        }
+        for member in citadel.members() {
+            member.apply(namespace, &[config_map("bystander", json!({}))]);
+        }
+        let editor = Self { citadel, namespace, versions: Default::default() };
+        (0..APPS)
+            .filter(|app| is_deployment(*app))
+            .for_each(|app| editor.put(secret(&name(app), "x")));
+        editor
+    }
+
+    pub fn set_all(&self, model: &Model) {
+        (0..MEMBERS.len()).for_each(|member| self.put_cluster(member, model));
+        for (app, App { placement, is_overridden, .. }) in model.apps.into_iter().enumerate() {
+            self.put_override(app, is_overridden);
+            self.put_policy(app, placement);
+            self.put_template(app);
+        }
+    }
+
+    fn template(&self, app: usize) -> Value {
+        let uses_secret = json!({"envFrom": [{"secretRef": {"name": name(app)}}]});
+        match is_deployment(app) {
+            true => with_container(deployment(&name(app), REPLICAS as i32), uses_secret),
+            false => config_map(&name(app), json!({})),
+        }
+    }
+
+    fn put_template(&self, app: usize) {
+        let version = self.versions[app].fetch_add(1, Ordering::Relaxed) + 1;
+        self.put(merged(
+            self.template(app),
+            json!({"metadata": {"labels": {VERSION: version.to_string()}}}),
+        ));
+    }
+
+    fn put_policy(&self, app: usize, placement: Placement) {
+        let named = |members: [bool; 3]| json!({"clusterNames": Vec::from_iter((0..3).filter(|it| members[*it]).map(|it| MEMBERS[it]))});
+        let placement = match placement {
+            Placement::Labelled => {
+                json!({"clusterAffinity": {"labelSelector": {"matchLabels": {"chosen": "true"}}}})
+            }
+            Placement::Named { members, bears_outages } => {
+                let tolerations =
+                    bears_outages.then(|| json!([{"operator": "Exists", "effect": "NoSchedule"}]));
+                json!({"clusterAffinity": named(members), "clusterTolerations": tolerations})
+            }
+            Placement::Divided { without } => json!({
+                "clusterAffinity": named([0, 1, 2].map(|it| it != without)),
+                "clusterTolerations": [{"operator": "Exists"}],
+                "replicaScheduling": {"replicaSchedulingType": "Divided"},
+            }),
+        };
+        self.put(policy(
+            &name(app),
+            &[&self.template(app)],
+            json!({"propagateDeps": true, "placement": placement}),
+        ));
+    }
+
+    fn put_override(&self, app: usize, is_wanted: bool) {
+        if !is_wanted {
+            return self.delete("OverridePolicy", self.namespace, &name(app));
+        }
+        let selector = json!({"apiVersion": self.template(app)["apiVersion"], "kind": kind(app), "name": name(app)});
+        let rule = json!({"overriders": {"labelsOverrider": [{"operator": "add", "value": {"overridden": "true"}}]}});
+        self.put(override_policy(
+            &name(app),
+            json!({"resourceSelectors": [selector], "overrideRules": [rule]}),
+        ));
+    }
+
+    fn put_cluster(&self, member: usize, model: &Model) {
+        self.persist("Cluster", async |api| {
+            let mut cluster: Value = api.get("", MEMBERS[member]).await?.unwrap();
+            cluster["metadata"]["labels"] = json!({"chosen": model.labelled[member].to_string()});
+            let mut taints = cluster["spec"]["taints"].as_array().cloned().unwrap_or_default();
+            taints.retain(|taint| taint["key"] != "repair");
+            taints.extend(
+                (model.tainted == Some(member))
+                    .then(|| json!({"key": "repair", "effect": "NoExecute"})),
+            );
+            cluster["spec"]["taints"] = taints.into();
+            api.update(&cluster).await.map(drop)
+        });
+    }
+
+    fn put(&self, mut object: Value) {
+        object["metadata"]["namespace"] = self.namespace.into();
+        self.persist(text(&object["kind"]), async |api| {
+            let Some(mut stored) =
+                api.get::<Value>(self.namespace, text(&object["metadata"]["name"])).await?
+            else {
+                return api.create(&object).await.map(drop);
+            };
+            if stored["metadata"]["deletionTimestamp"].is_string() {
+                return Err(Error::Unreachable("its predecessor has yet to go".into()));
+            }
+            stored.as_object_mut().unwrap().remove("spec");
+            api.update(&merged(stored, object.clone())).await.map(drop)
+        });
+    }
+
+    fn delete(&self, kind: &str, namespace: &str, name: &str) {
+        self.persist(kind, async |api| match api.get::<Partial>(namespace, name).await? {
+            Some(found) => api.delete(&found.metadata).await.map(drop),
+            None => Ok(()),
+        });
+    }
+
+    fn persist(&self, kind: &str, write: impl AsyncFn(Api) -> Result<(), Error>) {
+        in_hub(self.citadel, kind, write);
+    }
+
+    /// Acts on an app's copy, if the member has one.
+    fn in_member(
+        &self,
+        member: usize,
+        app: usize,
+        act: impl AsyncFn(&Api, Partial) -> Result<(), Error>,
+    ) {
+        let api = self.citadel.members()[member].api(kind(app)).unwrap();
+        let attempt = async || match api.get(self.namespace, &name(app)).await? {
+            Some(copy) => act(&api, copy).await,
+            None => Ok(()),
+        };
+        until_it(|| block_on(attempt()), Result::is_ok).unwrap();
+    }
+}
+
+/// Tries a request until it succeeds.
+pub fn in_hub(citadel: &Citadel, kind: &str, request: impl AsyncFn(Api) -> Result<(), Error>) {
+    let mut apiservers = citadel.apiservers.iter().cycle();
+    let attempt = || {
+        let apiserver = apiservers.next().filter(|it| !it.service.is_held())?;
+        Some(block_on(request(apiserver.direct.api(kind)?)))
+    };
+    until_it(attempt, |outcome| matches!(outcome, Some(Ok(()))));
+}

@@ -1,0 +1,162 @@
+//! What goes wrong.
+
+use std::{fmt, thread::sleep, time::Duration};
+
+use fastrand::Rng;
+use flotilla_local::{programs, sandbox::proxy::Proxy};
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+
+use super::edit::in_hub;
+use crate::harness::*;
+
+const WATCHED: [&str; 4] = [
+    "works.work.karmada.io",
+    "resourcebindings.work.karmada.io",
+    "propagationpolicies.policy.karmada.io",
+    "clusters.cluster.karmada.io",
+];
+
+#[derive(Debug)]
+pub enum Fault {
+    Kill(Process),
+    Pause(Process),
+    Cut(Road),
+    Freeze(Road),
+    DropReplies(Road),
+    /// Of one of the hub's kinds, for every controller and the agent.
+    ExpireWatches(&'static str),
+}
+
+#[derive(Debug)]
+pub enum Process {
+    Leader,
+    Replica(usize),
+    Agent,
+    HubApiserver(usize),
+    HubEtcd(usize),
+    MemberApiserver(usize),
+    MemberEtcd(usize),
+}
+
+#[derive(Debug)]
+pub enum Road {
+    ToMember,
+    FromAgent,
+    ToHubApiserver(usize),
+}
+
+/// Its kind, without saying which one of several it strikes.
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let whole = format!("{self:?}");
+        let words = whole.split(['(', ')']).filter(|it| it.starts_with(char::is_uppercase));
+        f.write_str(&Vec::from_iter(words).join(" "))
+    }
+}
+
+impl Fault {
+    pub fn random(random: &mut Rng) -> Self {
+        let (of_two, of_three) = (random.usize(..2), random.usize(..3));
+        let process = match random.u8(..10) {
+            0..3 => Process::Leader,
+            3 => Process::Replica(of_two),
+            4 | 5 => Process::Agent,
+            6 => Process::HubApiserver(of_two),
+            7 => Process::HubEtcd(of_three),
+            8 => Process::MemberApiserver(of_three),
+            _ => Process::MemberEtcd(of_three),
+        };
+        let road = match random.u8(..3) {
+            0 => Road::ToMember,
+            1 => Road::FromAgent,
+            _ => Road::ToHubApiserver(of_two),
+        };
+        match random.u8(..12) {
+            0..4 => Self::Kill(process),
+            4..7 => Self::Pause(process),
+            7 => Self::Cut(road),
+            8 => Self::Freeze(road),
+            9 | 10 => Self::DropReplies(road),
+            _ => Self::ExpireWatches(WATCHED[random.usize(..WATCHED.len())]),
+        }
+    }
+
+    /// Returns once it is over. Two faults of one part take turns.
+    pub fn inflict(&self, citadel: &Citadel, lasting: Duration) {
+        match self {
+            Self::Kill(process) => process.signal(citadel, Signal::KILL, lasting),
+            Self::Pause(process) => process.signal(citadel, Signal::STOP, lasting),
+            Self::Cut(road) => road.spoil(citadel, |proxy| proxy.set_open(false), lasting),
+            Self::Freeze(road) => road.spoil(citadel, Proxy::freeze_all, lasting),
+            Self::DropReplies(road) => road.spoil(citadel, Proxy::drop_replies, lasting),
+            Self::ExpireWatches(resource) => expire_watches(citadel, resource),
+        }
+    }
+}
+
+impl Process {
+    fn signal(&self, citadel: &Citadel, signal: Signal, lasting: Duration) {
+        let service = match *self {
+            Self::Leader => {
+                let mut running = citadel.replicas.iter().filter(|it| !it.service.is_held());
+                let leader = running.find(|it| metric(it.monitor, "leader") == Some(1.0));
+                &leader.unwrap_or(&citadel.replicas[0]).service
+            }
+            Self::Replica(index) => &citadel.replicas[index].service,
+            Self::Agent => &citadel.agent,
+            Self::HubApiserver(index) => &citadel.apiservers[index].service,
+            Self::HubEtcd(index) => &citadel.etcds[index],
+            Self::MemberApiserver(index) => {
+                return in_member(citadel, index, programs::APISERVER, signal, lasting);
+            }
+            Self::MemberEtcd(index) => {
+                return in_member(citadel, index, programs::ETCD, signal, lasting);
+            }
+        };
+        let mut service = service.hold();
+        service.revive();
+        service.daemon.signal(signal);
+        sleep(lasting);
+        service.daemon.signal(Signal::CONT);
+    }
+}
+
+/// A member's own supervisor starts a killed program again.
+fn in_member(citadel: &Citadel, index: usize, program: &str, signal: Signal, lasting: Duration) {
+    static TURNS: [Mutex<()>; 3] = [const { Mutex::new(()) }; 3];
+    let (_turn, plane) = (TURNS[index].lock(), &citadel.members()[index].sandbox.plane);
+    let send = |signal| {
+        let pid = || plane.pid(program).and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
+        until(|| pid().is_some_and(|pid| kill_process(pid, signal).is_ok()));
+    };
+    send(signal);
+    sleep(lasting);
+    send(Signal::CONT);
+}
+
+impl Road {
+    fn spoil(&self, citadel: &Citadel, how: impl Fn(&Proxy), lasting: Duration) {
+        static TURNS: [Mutex<()>; 4] = [const { Mutex::new(()) }; 4];
+        let (proxy, _turn) = match *self {
+            Self::ToHubApiserver(index) => (&citadel.replicas[index].proxy, TURNS[index].lock()),
+            Self::ToMember => (citadel.far.proxy(), TURNS[2].lock()),
+            Self::FromAgent => (&citadel.agent_proxy, TURNS[3].lock()),
+        };
+        how(proxy);
+        sleep(lasting);
+        proxy.set_open(true);
+    }
+}
+
+/// A change to a CRD has each apiserver end its watches and start a new cache, to which their
+/// versions are too old.
+pub fn expire_watches(citadel: &Citadel, resource: &str) {
+    in_hub(citadel, "CustomResourceDefinition", async |api| {
+        let mut crd: Value = api.get("", resource).await?.unwrap();
+        let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+        schema["description"] = json!(format!("{}.", text(&schema["description"])));
+        api.update(&crd).await.map(drop)
+    });
+}

@@ -1,0 +1,308 @@
+//! A hub as production runs it, with a handle on every part, so that each can be made to fail.
+//!
+//! ```text
+//! users, ship's agent ──▶ balancer ─┬─▶ serve 0 ──proxy──▶ apiserver 0 ─┬─▶ etcd ×3
+//!                                   └─▶ serve 1 ──proxy──▶ apiserver 1 ─┘
+//! members: near (dialled), far (dialled through a proxy), ship (its agent dials through a proxy)
+//! ```
+
+use std::{
+    path::PathBuf,
+    sync::{Arc, Weak},
+};
+
+use flotilla_local::{
+    DataDir, Plane, Role, flags,
+    kubeconfig::Kubeconfig,
+    pki::Leaf,
+    ports,
+    programs::{APISERVER, CONTROLLER_MANAGER, ETCD},
+    sandbox::{
+        self,
+        proxy::{Proxy, Settings},
+    },
+};
+use parking_lot::{Mutex, MutexGuard};
+use rustix::process::Signal;
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    process::Command,
+};
+
+use super::*;
+
+const SERVE: &str = "--tls-cert-file=pki/gateway.crt --tls-private-key-file=pki/gateway.key --client-ca-file=pki/ca.crt \
+     --proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key \
+     --success-events-per-second=0 --link-timeout=6s --cluster-monitor-grace-period=8s";
+
+pub struct Citadel {
+    /// Through the balancer.
+    pub hub: Entrance,
+    /// Only its keys are used.
+    pub plane: Plane,
+    pub etcds: [Arc<Service>; 3],
+    pub apiservers: [Apiserver; 2],
+    pub replicas: [Replica; 2],
+    pub near: Member,
+    pub far: Member,
+    pub ship: Member,
+    pub agent: Arc<Service>,
+    pub agent_proxy: Proxy,
+    _controllers: Arc<Service>,
+}
+
+pub struct Apiserver {
+    pub service: Arc<Service>,
+    pub direct: Entrance,
+}
+
+pub struct Replica {
+    pub service: Arc<Service>,
+    pub gateway: Entrance,
+    pub monitor: u16,
+    /// Its way to its apiserver.
+    pub proxy: Proxy,
+}
+
+/// Sole use of the citadel, whole and with no namespace of an earlier test.
+pub struct Tenancy {
+    _turn: MutexGuard<'static, ()>,
+    citadel: Arc<Citadel>,
+}
+
+impl std::ops::Deref for Tenancy {
+    type Target = Citadel;
+
+    fn deref(&self) -> &Citadel {
+        &self.citadel
+    }
+}
+
+/// Its two dozen processes cost even when idle, so it lasts only while some test has it or waits for it.
+pub fn citadel() -> Tenancy {
+    static STANDING: Mutex<(u32, Weak<Citadel>)> = Mutex::new((0, Weak::new()));
+    static TURN: Mutex<()> = Mutex::new(());
+    seat::need_no_seat();
+    let citadel = {
+        let (builds, standing) = &mut *STANDING.lock();
+        let citadel = standing.upgrade().unwrap_or_else(|| {
+            *builds += 1;
+            Arc::new(Citadel::build(folder(&format!("citadel-{builds}"))))
+        });
+        *standing = Arc::downgrade(&citadel);
+        citadel
+    };
+    let tenancy = Tenancy { _turn: TURN.lock(), citadel };
+    tenancy.tidy();
+    tenancy
+}
+
+impl Citadel {
+    fn build(root: PathBuf) -> Self {
+        let plane =
+            Plane::new(DataDir::open(&root.join("hub")).unwrap(), PROGRAMS.clone(), Role::Hub)
+                .unwrap();
+        plane.ca.server("gateway", &[]).unwrap().save(&plane.dir, "gateway").unwrap();
+        let pick = |_| ports::pick().unwrap();
+        let (clients, peers, apis, gateways) =
+            ([0; 3].map(pick), [0; 3].map(pick), [0; 2].map(pick), [0; 2].map(pick));
+        let etcds = [0, 1, 2].map(|index| etcd(&plane, index, clients, peers));
+        let apiservers = apis.map(|port| apiserver(&plane, port, clients));
+        let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), Role::Member).unwrap();
+        let [near, far, ship] = Member::start_all([
+            new("near"),
+            block_on(new("far").behind_proxy()).unwrap(),
+            new("ship"),
+        ]);
+        apiservers
+            .iter()
+            .for_each(|it| until(|| block_on(it.direct.client.get_text("/readyz")).is_ok()));
+
+        let replicas = [0, 1].map(|index| replica(&plane, gateways[index], apis[index]));
+        replicas.iter().for_each(|it| until(|| monitor(it.monitor, "/readyz").0 == 200));
+        balance(plane.port, apis);
+        let controllers = stock(
+            &plane,
+            CONTROLLER_MANAGER,
+            "controllers",
+            flags::controller_manager(&plane.dir, Role::Hub, None),
+        );
+        let front = ports::pick().unwrap();
+        balance(front, gateways);
+        let hub = entrance(&plane, front);
+        hub.join(&near, "");
+        hub.join(&far, "");
+
+        let agent_proxy = block_on(Proxy::start(Settings::leading_to(front).unwrap())).unwrap();
+        let address = agent_proxy.endpoint().replace("https://", "");
+        let mut register = hub.invite(&ship, &format!("ship --hub-address={address}"));
+        register.args(["--no-deploy", "--link-timeout=6s", "--proxy-url", &agent_proxy.url()]);
+        run(register, "").ok();
+        let home = ship.kubeconfig.clone();
+        let agent = Service::start(plane.dir.path("logs/agent"), move || {
+            let mut command = flotilla(&format!("agent {QUICK_PROBES}"));
+            command.env("KUBECONFIG", &home);
+            command
+        });
+        Self {
+            hub,
+            plane,
+            etcds,
+            apiservers,
+            replicas,
+            near,
+            far,
+            ship,
+            agent,
+            agent_proxy,
+            _controllers: controllers,
+        }
+    }
+
+    pub fn members(&self) -> [&Member; 3] {
+        [&self.near, &self.far, &self.ship]
+    }
+
+    fn tidy(&self) {
+        [self.far.proxy(), &self.agent_proxy].iter().for_each(|proxy| proxy.set_open(true));
+        self.restart_with("");
+        self.until_whole();
+        self.hub.kubectl("delete namespaces,clustertaintpolicies --selector=test --wait=false");
+        for member in self.members() {
+            if !self.hub.get("Cluster", "", &member.name)["spec"]["taints"].is_null() {
+                self.hub.set_tainted(&member.name, false);
+            }
+        }
+        until(|| self.hub.kubectl("get namespaces --selector=test --output=name").is_empty());
+    }
+
+    /// Creates a namespace that goes when the next test begins.
+    pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
+        let namespace = serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"test": "true"}}});
+        self.hub.apply("", &[namespace]);
+        self.members().iter().for_each(|member| drop(member.until_present("Namespace", "", name)));
+        name
+    }
+
+    /// Gives both replicas these further flags, and no others.
+    pub fn restart_with(&self, flags: &str) {
+        for replica in &self.replicas {
+            let mut service = replica.service.hold();
+            if std::mem::replace(&mut service.flags, flags.into()) != flags {
+                service.restart(Signal::TERM);
+            }
+        }
+        self.replicas.iter().for_each(|it| until(|| monitor(it.monitor, "/readyz").0 == 200));
+    }
+
+    /// Waits until both replicas serve, one leads, and every member answers and is Ready.
+    pub fn until_whole(&self) {
+        self.replicas.iter().for_each(|it| until(|| monitor(it.monitor, "/readyz").0 == 200));
+        self.leader();
+        for member in self.members() {
+            self.replicas[0].gateway.until_reachable(&member.name);
+            let read =
+                || block_on(self.hub.client.of::<flotilla_api::Cluster>().get("", &member.name));
+            until(|| read().is_ok_and(|it: Option<flotilla_api::Cluster>| it.unwrap().is_ready()));
+        }
+    }
+
+    /// The replica that leads, and the other.
+    pub fn leader(&self) -> (&Replica, &Replica) {
+        let leads = || self.replicas.each_ref().map(|it| metric(it.monitor, "leader") == Some(1.0));
+        let index = usize::from(until_it(leads, |[first, second]| first != second)[1]);
+        (&self.replicas[index], &self.replicas[1 - index])
+    }
+}
+
+fn stock(plane: &Plane, program: &'static str, name: &str, arguments: Vec<String>) -> Arc<Service> {
+    Service::start(plane.dir.path(&format!("logs/{name}")), move || {
+        let mut command = Command::new(PROGRAMS.path(program).unwrap());
+        command.env_clear().envs(flags::environment(program, Role::Member)).args(&arguments);
+        command
+    })
+}
+
+fn url(port: u16) -> String {
+    format!("http://127.0.0.1:{port}")
+}
+
+fn etcd(plane: &Plane, index: usize, clients: [u16; 3], peers: [u16; 3]) -> Arc<Service> {
+    let all = peers.map(|port| format!("{port}={}", url(port))).join(",");
+    let (name, client, peer) = (peers[index], url(clients[index]), url(peers[index]));
+    let arguments = format!(
+        "--name={name} --initial-cluster={all} --listen-client-urls={client} --advertise-client-urls={client} \
+         --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --logger=zap --pre-vote"
+    );
+    let data = format!("--data-dir={}", plane.dir.path(&format!("etcd/{name}")).display());
+    stock(
+        plane,
+        ETCD,
+        &format!("etcd-{index}"),
+        arguments.split(' ').map(String::from).chain([data]).collect(),
+    )
+}
+
+fn apiserver(plane: &Plane, port: u16, etcds: [u16; 3]) -> Apiserver {
+    let mut arguments = flags::apiserver(&plane.dir, Role::Hub, port);
+    arguments.retain(|it| !it.starts_with("--etcd-servers"));
+    arguments.extend([
+        format!("--etcd-servers={}", etcds.map(url).join(",")),
+        "--feature-gates=WatchList=false".into(),
+    ]);
+    Apiserver {
+        service: stock(plane, APISERVER, &format!("apiserver-{port}"), arguments),
+        direct: entrance(plane, port),
+    }
+}
+
+fn replica(plane: &Plane, port: u16, apiserver: u16) -> Replica {
+    let proxy = block_on(Proxy::start(Settings::leading_to(apiserver).unwrap())).unwrap();
+    let (monitor, dir) = (ports::pick().unwrap(), plane.dir.path(""));
+    let own = format!(
+        "--listen=127.0.0.1:{port} --metrics-bind-address=127.0.0.1:{monitor} --kubeconfig=serve-{monitor}"
+    );
+    write_kubeconfig(plane, monitor, &proxy, &plane.admin);
+    let service = Service::start(plane.dir.path(&format!("logs/serve-{port}")), move || {
+        let mut command = flotilla(&format!("serve {SERVE} {QUICK_PROBES} {own}"));
+        command.current_dir(&dir);
+        command
+    });
+    Replica { service, gateway: entrance(plane, port), monitor, proxy }
+}
+
+impl Replica {
+    /// Replaces the credentials that it has for its apiserver.
+    pub fn write_kubeconfig(&self, plane: &Plane, user: &Leaf) {
+        write_kubeconfig(plane, self.monitor, &self.proxy, user);
+    }
+}
+
+fn write_kubeconfig(plane: &Plane, monitor: u16, proxy: &Proxy, user: &Leaf) {
+    let (server, url, ca) = (proxy.endpoint(), proxy.url(), &plane.ca.certificate);
+    let kubeconfig = Kubeconfig { name: "hub", server: &server, ca, user, proxy_url: Some(&url) };
+    plane.dir.write(&format!("serve-{monitor}"), &kubeconfig.to_yaml()).unwrap();
+}
+
+fn entrance(plane: &Plane, port: u16) -> Entrance {
+    let kubeconfig = plane.kubeconfig("hub", &format!("https://127.0.0.1:{port}"), None);
+    Entrance(Cluster::new(&plane.dir.write(&format!("to-{port}"), &kubeconfig).unwrap()))
+}
+
+/// Passes each connection to the next of the ports that accepts it.
+fn balance(port: u16, mut behind: [u16; 2]) {
+    let listener = block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
+    RUNTIME.spawn(async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            behind.reverse();
+            tokio::spawn(async move {
+                let addresses =
+                    behind.map(|port| std::net::SocketAddr::from(([127, 0, 0, 1], port)));
+                let mut server = TcpStream::connect(&addresses[..]).await?;
+                client.set_nodelay(true).and(server.set_nodelay(true))?;
+                copy_bidirectional(&mut client, &mut server).await
+            });
+        }
+    });
+}

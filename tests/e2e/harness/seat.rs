@@ -1,0 +1,25 @@
+//! How many tests work at once.
+//!
+//! Every test has a thread, so that one that waits for the yard holds up none that needs the
+//! shore. A test with sole use of such a place is at work. All others share a few seats.
+
+use std::cell::OnceCell;
+
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::block_on;
+
+static SEATS: Semaphore = Semaphore::const_new(3);
+
+thread_local! {
+    static SEAT: OnceCell<Option<SemaphorePermit<'static>>> = const { OnceCell::new() };
+}
+
+/// Waits until this test may work. It keeps its seat until it ends.
+pub fn take_seat() {
+    SEAT.with(|seat| _ = seat.get_or_init(|| block_on(SEATS.acquire()).ok()));
+}
+
+pub fn need_no_seat() {
+    SEAT.with(|seat| _ = seat.set(None));
+}

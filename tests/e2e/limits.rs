@@ -1,0 +1,135 @@
+//! Too much of something: each gets a quick and clear refusal, and harms nothing else.
+
+use std::{
+    fs,
+    io::{Read, Write},
+    net::TcpStream,
+    path::PathBuf,
+};
+
+use flotilla_link::{Link, full};
+use flotilla_local::ports;
+use http::Request;
+use rustix::process::{Signal, kill_process};
+use serde_json::json;
+use tokio::process::Command;
+
+use crate::{
+    certificates::is_let_in,
+    harness::{manifests::*, *},
+};
+
+#[test]
+fn a_huge_request_or_header_is_refused_and_a_large_one_passes() {
+    let hub = &fleet().hub;
+    let links = [Link::http1(&hub.route).unwrap(), Link::new(&hub.route).unwrap()];
+    let status = |link: &Link, headers: usize, each: usize, body: usize| {
+        let request = Request::builder().method(if body == 0 { "GET" } else { "POST" }).uri("/api");
+        let request = (0..headers)
+            .fold(request, |it, number| it.header(format!("x-{number}"), "v".repeat(each)));
+        block_on(link.send(request.body(full(vec![b' '; body])).unwrap()))
+            .ok()
+            .map(|it| it.status().as_u16())
+    };
+    for link in &links {
+        assert_eq!([status(link, 1, 100_000, 0), status(link, 500, 10, 0)], [Some(200); 2]);
+        // The server may close the connection before the client has sent all, or read the answer.
+        assert!([Some(431), None].contains(&status(link, 1, 600_000, 0)));
+    }
+    assert_eq!(status(&links[1], 0, 0, 17 << 20), Some(413));
+}
+
+#[test]
+fn an_object_that_cannot_be_decoded_is_reported_and_blocks_and_frees_nothing() {
+    let citadel = citadel();
+    let (hub, ns) = (&citadel.hub, citadel.namespace("garbled"));
+    let fallback = policy_for_all(&config_map("", json!({})), on(&["far"]));
+    hub.apply(ns, &with_policy(config_map("map", json!({})), on(&["near"])));
+    hub.until_fully_applied(ns, "map-configmap");
+    // As a later release may have stored it, under a schema that allowed more.
+    let (crd, allowed) = (
+        "crd/propagationpolicies.policy.karmada.io",
+        "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/conflictResolution/enum/-",
+    );
+    hub.patch(crd, json!([{"op": "add", "path": allowed, "value": "Merge"}]));
+    until(|| {
+        hub.try_patch("-n garbled pp/map", json!({"spec": {"conflictResolution": "Merge"}}))
+            .status
+            .success()
+    });
+    assert_contains(&hub.until_event(ns, "map", "DecodeFailed"), "unknown variant `Merge`");
+
+    // A new leader has never seen it whole, and must not hand its template to another policy.
+    let (leader, standby) = citadel.leader();
+    leader.service.hold().daemon.stop(Signal::TERM);
+    standby.gateway.apply(ns, &[fallback, config_map("other", json!({}))]);
+    citadel.far.until_present("ConfigMap", ns, "other");
+    until(|| metric(standby.monitor, "undecodable_objects") == Some(1.0));
+    hub.until_placed(ns, "map-configmap", "near");
+    assert!(citadel.far.get("ConfigMap", ns, "map").is_null());
+    hub.patch("-n garbled pp/map", json!({"spec": {"conflictResolution": "Abort"}}));
+    until(|| metric(standby.monitor, "undecodable_objects") == Some(0.0));
+}
+
+#[test]
+fn a_full_disk_or_too_many_connections_get_a_clear_refusal_and_nothing_acknowledged_is_lost() {
+    const CONNECTIONS: usize = 20;
+    let (disk, port, probes) =
+        (folder("limits/disk"), ports::pick().unwrap(), ports::pick().unwrap());
+    take_seat();
+    // A small file system, in a mount namespace that only this hub has.
+    let mut command = Command::new("unshare");
+    command.args([
+        "--map-root-user",
+        "--mount",
+        "sh",
+        "-c",
+        r#"mount -t tmpfs -o size=300m disk "$0" && exec "$@" --data-dir "$0/hub""#,
+    ]);
+    command.arg(&disk).args([env!("CARGO_BIN_EXE_flotilla"), "up", "--bin-dir"]).arg(bin_dir());
+    command.args([
+        format!("--listen=127.0.0.1:{port}"),
+        format!("--metrics-bind-address=127.0.0.1:{probes}"),
+        format!("--max-connections={CONNECTIONS}"),
+    ]);
+    let mut daemon = Daemon::start(command, &disk.with_extension("log"));
+    daemon.until_it_says("Flotilla is ready");
+    let inside =
+        PathBuf::from(format!("/proc/{}/root{}", daemon.pid().as_raw_nonzero(), disk.display()));
+    let hub = Cluster::new(&inside.join("hub/kubeconfig"));
+
+    let mut idle =
+        Vec::from_iter((0..=CONNECTIONS).map(|_| TcpStream::connect(("127.0.0.1", port)).unwrap()));
+    assert_eq!(idle[CONNECTIONS].read(&mut [0]).unwrap(), 0);
+    assert!(metric(probes, r#"gateway_refusals_total{limit="connections"}"#) >= Some(1.0));
+    drop(idle);
+    until(|| is_let_in(&hub.route));
+
+    let (api, mut acknowledged) = (hub.api("ConfigMap").unwrap(), Vec::new());
+    let mut write = |name: String| {
+        let map = merged(
+            config_map(&name, json!({"v": "x".repeat(500_000)})),
+            json!({"metadata": {"namespace": "default"}}),
+        );
+        block_on(api.create(&map)).map(|_| acknowledged.push(name))
+    };
+    write("before".into()).unwrap();
+    let (mut ballast, mut numbers) = (fs::File::create(inside.join("ballast")).unwrap(), 0..);
+    while ballast.write_all(&[0; 1 << 16]).is_ok() {}
+    let refusal = until_it(
+        || write(format!("map-{}", numbers.next().unwrap())),
+        |it| it.as_ref().is_err_and(|it| it.code() == Some(507)),
+    );
+    assert_contains(&refusal.unwrap_err().to_string(), "is full");
+    daemon.until_it_says("is full");
+    assert_contains(&until_it(|| monitor(probes, "/readyz"), |it| it.0 == 503).1, "is full");
+    let etcd =
+        daemon.children().into_iter().filter(|(_, line)| line.contains("--listen-peer-urls"));
+    etcd.for_each(|(pid, _)| kill_process(pid, Signal::KILL).unwrap());
+
+    ballast.set_len(0).unwrap();
+    until(|| write(format!("map-{}", numbers.next().unwrap())).is_ok());
+    for name in acknowledged {
+        assert_eq!(text(&hub.get("ConfigMap", "default", &name)["data"]["v"]).len(), 500_000);
+    }
+}

@@ -1,0 +1,192 @@
+//! Many at once: evictions, objects to look at after a restart, objects that are not ours, and reconnections.
+
+use std::{collections::BTreeSet, time::Instant};
+
+use flotilla_link::{Link, tunnel::Mouth};
+use futures::future::join_all;
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::{
+    failover::{evict_when_unready, until_stage},
+    harness::{manifests::*, *},
+};
+
+fn maps(count: usize) -> impl Iterator<Item = serde_json::Value> {
+    (0..count).map(|number| config_map(&format!("map-{number}"), json!({})))
+}
+
+fn uids(member: &Member, namespace: &str) -> BTreeSet<String> {
+    member
+        .list("ConfigMap", namespace)
+        .iter()
+        .filter(|it| is_managed(it))
+        .map(|it| uid(it).into())
+        .collect()
+}
+
+/// Waits for a count to reach `goal`, for as long as it keeps rising.
+#[track_caller]
+fn until_count(goal: usize, count: impl Fn() -> usize) {
+    let mut reached = 0;
+    while reached < goal {
+        reached = until_it(&count, |now| *now > reached);
+    }
+}
+
+#[test]
+fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet_wide_outage() {
+    let (citadel, count) = (citadel(), scaled(1000));
+    let (hub, near, far, ns) =
+        (&citadel.hub, &citadel.near, &citadel.far, citadel.namespace("storm"));
+    let rate = count as f64 / 40.0;
+    citadel.restart_with(&format!("--resource-eviction-rate={rate}"));
+    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), in_order(&["far", "near"]))]);
+    citadel.until_whole();
+    hub.create_all(ns, maps(count));
+    until_count(count, || uids(far, ns).len());
+    let (originals, monitor) = (uids(far, ns), citadel.leader().0.monitor);
+    let evicted = || {
+        metric(monitor, r#"evictions_total{reason="TaintUntolerated"}"#).unwrap_or_default()
+            as usize
+    };
+
+    let began = Instant::now();
+    hub.set_tainted("far", true);
+    until_count(count / 8, evicted);
+    hub.set_tainted("far", false);
+    until(|| metric(monitor, "evictions_waiting") == Some(0.0));
+    let moved =
+        until_it(|| (evicted(), uids(near, ns).len()), |(begun, arrived)| begun == arrived).0;
+    assert!(moved < count && moved as f64 <= 1.0 + rate * began.elapsed().as_secs_f64(), "{moved}");
+    let stayed = until_it(|| uids(far, ns), |stayed| stayed.len() == count - moved);
+    assert!(stayed.is_subset(&originals));
+
+    far.proxy().set_open(false);
+    citadel.agent_proxy.set_open(false);
+    until(|| metric(monitor, "evictions_paused") == Some(1.0));
+    hub.apply("", &[evict_when_unready()]);
+    until(|| metric(monitor, "evictions_waiting") == Some(stayed.len() as f64));
+    let waiting = far.list("ConfigMap", ns).into_iter().find(is_managed).unwrap();
+    let binding = format!("{}-configmap", text(&waiting["metadata"]["name"]));
+    assert_contains(&until_stage(hub, ns, &binding, "Paused"), "of the clusters are not Ready");
+    assert_eq!(evicted(), moved);
+    citadel.agent_proxy.set_open(true);
+    until(|| evicted() > moved);
+}
+
+#[test]
+fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
+    let (citadel, count) = (citadel(), scaled(5000));
+    let (hub, ns) = (&citadel.apiservers[0].direct, citadel.namespace("settled"));
+    let members = [&citadel.near, &citadel.far];
+    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near", "far"]))]);
+    hub.create_all(ns, maps(count));
+    let is_applied = |it: &&serde_json::Value| condition(it, "FullyApplied")["status"] == "True";
+    until_count(count, || {
+        std::thread::sleep(std::time::Duration::from_millis(count as u64));
+        hub.list("ResourceBinding", ns).iter().filter(is_applied).count()
+    });
+    let writes = || members.map(|member| member.writes(&["configmaps"]));
+    let (before, (leader, standby)) = (writes(), citadel.leader());
+
+    let began = Instant::now();
+    leader.service.hold().daemon.stop(Signal::TERM);
+    hub.create_all(ns, [config_map("newcomer", json!({}))].into_iter());
+    members.iter().for_each(|member| drop(member.until_present("ConfigMap", ns, "newcomer")));
+    eprintln!(
+        "with {count} objects settled, a new one arrived {:.1?} after the stop",
+        began.elapsed()
+    );
+    hub.until_fully_applied(ns, "newcomer-configmap");
+    let is_empty =
+        |queue| metric(standby.monitor, &format!(r#"queue_depth{{queue="{queue}"}}"#)) == Some(0.0);
+    until(|| ["templates", "members"].into_iter().all(is_empty));
+    assert_eq!(writes(), before.map(|count| count + 1));
+}
+
+#[test]
+fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() {
+    /// For the allocator's moods, and one page of a list.
+    const SLACK_KIB: usize = 20 * 1024;
+    const KIB_PER_POD: usize = 1;
+    let (citadel, secrets, pods) = (citadel(), scaled(10_000), scaled(20_000));
+    let (hub, member, ns) = (&citadel.hub, &citadel.near, citadel.namespace("crowded"));
+    hub.apply(ns, &with_policy(secret("ours", "1"), on(&["near"])));
+    let peak_of_a_new_leader = |pending: usize| {
+        let mut replicas = citadel.replicas.each_ref().map(|it| it.service.hold());
+        replicas.iter_mut().for_each(|it| assert!(it.daemon.stop(Signal::TERM).success()));
+        let direct = &citadel.apiservers[0].direct;
+        direct.set_status("Cluster", "", "near", json!({"resourceSummary": null}));
+        direct.patch(
+            "-n crowded secret/ours",
+            json!({"metadata": {"labels": {"pending": pending.to_string()}}}),
+        );
+        replicas[0].revive();
+        member.until("Secret", ns, "ours", |it| {
+            text(&it["metadata"]["labels"]["pending"]).parse() == Ok(pending)
+        });
+        direct.until("Cluster", "", "near", |it| {
+            let summary = &it["status"]["resourceSummary"];
+            let count = text(&summary["allocating"]["pods"]).replace('k', "000");
+            summary.is_object() && count.parse().unwrap_or(0) == pending
+        });
+        replicas[0].daemon.memory_kib("VmHWM") as usize
+    };
+    let alone = peak_of_a_new_leader(0);
+
+    // Fewer are larger, so that caching them would always show.
+    let password = "x".repeat((100 << 20) / secrets.max(1000));
+    member
+        .create_all(ns, (0..secrets).map(|number| secret(&format!("theirs-{number}"), &password)));
+    let spec =
+        json!({"schedulerName": "nobody", "containers": [{"name": "app", "image": "nginx:1"}]});
+    member.until_present("ServiceAccount", ns, "default");
+    member.create_all(ns, (0..pods).map(|number| json!({"kind": "Pod", "metadata": {"name": format!("pod-{number}")}, "spec": spec})));
+    let crowded = peak_of_a_new_leader(pods);
+    eprintln!(
+        "peak memory: {alone} KiB alone, and {crowded} KiB with {secrets} Secrets and {pods} Pods"
+    );
+    assert!(crowded < alone + SLACK_KIB + pods * KIB_PER_POD);
+    for resource in ["pods", "secrets"] {
+        until(|| {
+            member
+                .try_kubectl(&format!("delete --raw=/api/v1/namespaces/crowded/{resource}"))
+                .status
+                .success()
+        });
+    }
+}
+
+#[test]
+fn a_stampede_of_tunnels_and_many_new_links_leave_no_descriptor_or_memory_behind() {
+    let citadel = citadel();
+    let (replica, hub) = (citadel.leader().0, &citadel.hub);
+    let mut route = citadel.ship.agent_route();
+    (route.proxy, route.config.cluster_url) =
+        (None, replica.gateway.route.config.cluster_url.clone());
+    let usage = || {
+        let service = replica.service.hold();
+        (service.daemon.open_files(), service.daemon.memory_kib("RssAnon"))
+    };
+    let storm = |round: usize| {
+        let link = Link::new(&route).unwrap();
+        let path = flotilla_api::names::cluster_path("ship", "tunnel");
+        let opened = block_on(join_all((0..50).map(|_| Mouth::open(&link, &path))));
+        assert!(opened.iter().all(Result::is_ok));
+        // Each change of its timeout replaces the link, the worker and all its watches.
+        let tunnels = citadel.far.proxy().tunnels();
+        hub.patch(
+            "-n karmada-cluster secret/far",
+            json!({"stringData": {"linkTimeout": format!("{}s", 7 + round % 2)}}),
+        );
+        until(|| citadel.far.proxy().tunnels() > tunnels);
+    };
+    (0..2).for_each(storm);
+    let (files, memory) = usage();
+    (2..10).for_each(storm);
+    citadel.until_whole();
+    let (_, memory_after) = until_it(usage, |(now, _)| *now <= files + 4);
+    assert!(memory_after < memory + 16 * 1024, "from {memory} KiB to {memory_after}");
+    until(|| citadel.far.proxy().live_tunnels() <= 2);
+}
