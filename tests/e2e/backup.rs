@@ -44,7 +44,7 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
         }
         hub.until_fully_applied(ns, &format!("{name}-secret"));
     };
-    ["same", "reapplied", "rolled-back", "deleted", "replaced"]
+    ["same", "grown", "reapplied", "rolled-back", "deleted", "replaced"]
         .iter()
         .for_each(|name| put(&hub, name, "old"));
     command("backup", &file, &root.join("first")).ok();
@@ -56,6 +56,10 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
     ["reapplied", "rolled-back", "replaced", "unknown"]
         .iter()
         .for_each(|name| put(&hub, name, "new"));
+    hub.patch("-n from-backup secret/grown", json!({"stringData": {"more": "x"}}));
+    members.iter().for_each(|member| {
+        drop(member.until("Secret", ns, "grown", |it| it["data"]["more"].is_string()))
+    });
     let held = || members.map(|member| member.list("Secret", ns));
     let ahead = held();
     hub.daemon.stop(Signal::KILL);
@@ -72,8 +76,10 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
         hub.get("Secret", ns, "unknown").is_null()
             && hub.secret(ns, "reapplied", "password") == "old"
     );
-    until_it(|| run(hub.cli("drift"), "").ok(), |listed| listed.matches(" Restored ").count() == 8);
-    hub.until("ResourceBinding", ns, "same-secret", |it| condition(it, "InSync").is_null());
+    until_it(
+        || run(hub.cli("drift"), "").ok(),
+        |listed| listed.matches(" Restored ").count() == 10,
+    );
     hub.kubectl("-n from-backup delete secret/replaced");
     for member in ["member1", "member2"] {
         let (works, work) = Hub::work_key(member, "Secret", ns, "replaced");
@@ -81,6 +87,11 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
     }
     assert_eq!(held(), ahead);
 
+    // One that agreed is looked after as before.
+    let (works, work) = Hub::work_key("member2", "Secret", ns, "same");
+    hub.until("Work", &works, &work, |it| condition(it, "InSync").is_null());
+    pushed.patch("-n from-backup secret/same", json!({"stringData": {"password": "by hand"}}));
+    until(|| pushed.secret(ns, "same", "password") == "old");
     put(&hub, "reapplied", "newer");
     assert_contains(
         &run(hub.cli("drift --repair"), "").ok(),

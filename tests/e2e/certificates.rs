@@ -104,6 +104,12 @@ fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_i
     assert_contains(&citadel.hub.kubectl("auth whoami"), "system:admin");
     citadel.plane.front_proxy.save(dir, "front-proxy").unwrap();
 
+    let elsewhere = std::fs::read_to_string(&citadel.near.kubeconfig).unwrap();
+    for replica in &citadel.replicas {
+        dir.write(&format!("serve-{}", replica.monitor), &elsewhere).unwrap();
+    }
+    until_both_say("now leads to another cluster");
+
     let replace = |lifetime| {
         let authority =
             Authority::open(dir, "ca").unwrap().signing_for(Duration::from_secs(lifetime));

@@ -179,6 +179,8 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     expire_watches(&citadel, "propagationpolicies.policy.karmada.io");
     hub.apply(ns, &with_policy(config_map("fleeting", json!({})), on(&["near"])));
     hub.kubectl("-n trailing delete configmap/fleeting configmap/deleted");
+    hub.patch("-n trailing pp/kept", json!({"metadata": {"finalizers": null}}));
+    hub.kubectl("-n trailing delete pp/kept");
     for member in ["far", "near"] {
         hub.patch("-n trailing pp/restless", json!({"spec": on(&[member])}));
     }
@@ -190,6 +192,7 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     near.until_present("ConfigMap", ns, "last");
     near.until_gone("ConfigMap", ns, "deleted");
     serve.until_it_says("too old resource version");
+    hub.until_condition("ResourceBinding", ns, "kept-configmap", "Claimed", "False");
     assert_eq!(untouched(), before);
     assert!(near.get("ConfigMap", ns, "fleeting").is_null());
     serve.stop(Signal::TERM);

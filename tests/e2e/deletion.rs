@@ -136,3 +136,18 @@ fn a_crd_stays_where_it_has_objects_of_the_members_own() {
     fleet.edge.until("CustomResourceDefinition", "", NAME, |crd| !is_managed(crd));
     assert!(!fleet.edge.get("Widget.occupied.test", "default", "local").is_null());
 }
+
+#[test]
+fn a_deletion_that_was_meant_for_a_predecessor_spares_its_namesake() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("namesake"));
+    hub.apply(ns, &[config_map("map", json!({}))]);
+    let mut predecessor = hub.get("ConfigMap", ns, "map")["metadata"].take();
+    predecessor["resourceVersion"].take();
+    hub.pipe("replace --force -n namesake", &[config_map("map", json!({}))]).ok();
+    // Every deletion of the hub, a worker or the CLI is made by this one call.
+    let deleted = block_on(
+        hub.api("ConfigMap").unwrap().delete(&serde_json::from_value(predecessor).unwrap()),
+    );
+    assert!(deleted.unwrap_err().is_conflict() && hub.get("ConfigMap", ns, "map").is_object());
+}

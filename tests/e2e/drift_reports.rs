@@ -89,7 +89,13 @@ fn a_policy_can_have_drift_only_reported_or_leave_fields_to_the_member() {
         "/data/ours was changed by kubectl-patch, with 1 more",
     );
     assert_eq!(edge.get("ConfigMap", ns, "watched")["data"]["ours"], "2");
-    edge.kubectl("-n tolerated delete configmap/watched");
+    edge.patch(
+        "-n tolerated configmap/watched",
+        json!({"metadata": {"finalizers": ["example.com/slow"]}}),
+    );
+    edge.kubectl("-n tolerated delete configmap/watched --wait=false");
+    hub.until_rejected("edge", "ConfigMap", ns, "watched");
+    edge.patch("-n tolerated configmap/watched", json!({"metadata": {"finalizers": null}}));
     until(|| records(hub, ns).iter().any(|it| it["deleted"] == true && it["state"] == "Drifted"));
     assert!(edge.get("ConfigMap", ns, "watched").is_null());
     hub.kubectl("-n tolerated annotate pp/watched flotilla.io/drift-");
@@ -104,6 +110,7 @@ fn a_fight_with_another_controller_is_slowed_and_reported() {
     hub.apply(ns, &with_policy(config_map("map", json!({"v": "ours"})), on(&["edge"])));
     hub.until_fully_applied(ns, "map-configmap");
     let (api, mut rounds) = (edge.api("ConfigMap").unwrap(), 0);
+    let began = std::time::Instant::now();
     let fight = || {
         let copy = edge.get("ConfigMap", ns, "map");
         if copy["data"]["v"] == "ours" {
@@ -120,8 +127,10 @@ fn a_fight_with_another_controller_is_slowed_and_reported() {
         (rounds, condition(&hub.get("ResourceBinding", ns, "map-configmap"), "InSync").clone())
     };
     let (_, contested) =
-        until_it(fight, |(rounds, said)| *rounds > 6 && said["reason"] == "Contested");
+        until_it(fight, |(rounds, said)| *rounds > 8 && said["reason"] == "Contested");
     assert_contains(text(&contested["message"]), "/data/v was changed by rival");
+    // Repairs six to eight wait for at least half of 1, 2 and 4 s.
+    assert!(began.elapsed().as_secs() >= 3);
     assert_eq!(records(hub, ns).len(), 1);
     // It is never given up.
     edge.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "ours");

@@ -65,7 +65,11 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     let (hub, edge, ns) = (&yard.hub, &yard.edge, yard.namespace("failover"));
     let preferring = || in_order(&["edge", "member1"]);
     let divided = json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}});
-    hub.apply(ns, &with_policy(deployment("web", 5), merged(preferring(), divided)));
+    hub.apply(ns, &with_policy(deployment("web", 5), merged(preferring(), divided.clone())));
+    run(hub.cli("cordon member1"), "").ok();
+    hub.apply(ns, &with_policy(deployment("blip", 5), divided));
+    hub.until_placed(ns, "blip-deployment", "edge=5");
+    run(hub.cli("uncordon member1"), "").ok();
     hub.apply(
         ns,
         &with_option(
@@ -95,7 +99,9 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
         assert_contains(&run(hub.cli(command), "").ok(), "last heard from");
     }
     // Scaling during the outage takes nothing from the silent cluster.
-    hub.kubectl("-n failover scale deploy/web --replicas=10");
+    hub.kubectl("-n failover scale deploy/web deploy/blip --replicas=10");
+    hub.until_placed(ns, "blip-deployment", "edge=5 member1=5");
+    hub.kubectl("-n failover delete deploy/blip");
     hub.until_placed(ns, "web-deployment", "edge=10");
     edge.patch("-n failover deploy/web", json!({"spec": {"minReadySeconds": 0, "replicas": 1}}));
     edge.set_status("Deployment", ns, "web", json!({"readyReplicas": 2, "availableReplicas": 2}));
@@ -117,10 +123,12 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     yard.member1.until_gone("ConfigMap", ns, "homing");
     edge.until_present("ConfigMap", ns, "homing");
     hub.until_placed(ns, "web-deployment", "edge=10");
-    yard.member1.until_gone("Deployment", ns, "web");
     let copy = edge.until("Deployment", ns, "web", |it| it["spec"]["replicas"] == 10);
     assert_eq!(uid(&copy), uid(&original));
     hub.until("Deployment", ns, "web", |it| it["status"]["readyReplicas"] == 2);
+    let generation = json!({"observedGeneration": copy["metadata"]["generation"]});
+    edge.set_status("Deployment", ns, "web", merged(rolled_out(10), generation));
+    yard.member1.until_gone("Deployment", ns, "web");
     assert!(hub.get("Cluster", "", "edge")["status"]["lastHeardTime"].is_null());
     hub.kubectl("delete clustertaintpolicy/down");
 }

@@ -17,13 +17,14 @@ use std::{
 };
 
 use fastrand::Rng;
+use parking_lot::Mutex;
 
 pub use self::fault::expire_watches;
 use self::{
-    check::{Copies, Pardons},
+    check::Ledger,
     edit::{Edit, Editor},
     fault::Fault,
-    model::Model,
+    model::{MEMBERS, Model},
 };
 use crate::harness::*;
 
@@ -85,10 +86,12 @@ fn play(editor: &Editor, mut model: Model, steps: &[Step]) -> Duration {
     let (citadel, is_over) = (editor.citadel, AtomicBool::new(false));
     editor.set_all(&model);
     citadel.until_whole();
-    let before: Copies = check::until_converged(editor, &model);
-    let mut pardons = Pardons::default();
-    thread::scope(|scope| {
-        scope.spawn(|| check::no_version_goes_back(editor, &is_over));
+    let ledger = Mutex::new(Ledger::new(&model, check::until_converged(editor, &model)));
+    let recovery = thread::scope(|scope| {
+        for member in 0..MEMBERS.len() {
+            let (ledger, is_over) = (&ledger, &is_over);
+            scope.spawn(move || check::observe(editor, member, ledger, is_over));
+        }
         let _even_on_failure = Finally(&is_over);
         thread::scope(|faults| {
             for step in steps {
@@ -98,8 +101,8 @@ fn play(editor: &Editor, mut model: Model, steps: &[Step]) -> Duration {
                     }
                     Step::Rest(time) => thread::sleep(*time),
                     Step::Edit(edit) => {
-                        edit.play(editor, &mut model, &mut pardons);
-                        pardons.add_unwanted(&model);
+                        edit.play(editor, &mut model, &ledger);
+                        ledger.lock().follow(&model);
                     }
                 }
             }
@@ -108,11 +111,12 @@ fn play(editor: &Editor, mut model: Model, steps: &[Step]) -> Duration {
         check::until_converged(editor, &model);
         let recovery = healed.elapsed();
         citadel.until_whole();
-        let after = check::until_quiet(editor, &model);
-        let deleted = check::wrongly_deleted(&before, &after, &pardons);
-        assert!(deleted.is_empty(), "deleted, though no edit asked for that: {deleted:?}");
+        check::until_quiet(editor, &model);
         recovery
-    })
+    });
+    let deleted = ledger.lock().wrongly_deleted();
+    assert!(deleted.is_empty(), "deleted, though no edit asked for that: {deleted:?}");
+    recovery
 }
 
 struct Finally<'a>(&'a AtomicBool);

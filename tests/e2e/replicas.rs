@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use flotilla_api::names;
+use flotilla_link::{Link, relay, tunnel::Mouth};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -102,6 +104,20 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
         });
         assert_eq!(answer.unwrap_err().code(), None);
     }
+
+    // A newer tunnel to the other replica wins, although the old one is still open.
+    let mut route = citadel.ship.agent_route();
+    (route.proxy, route.config.cluster_url) =
+        (None, citadel.replicas[1 - holder].gateway.route.config.cluster_url.clone());
+    let (link, path) = (Link::new(&route).unwrap(), names::cluster_path("ship", "tunnel"));
+    let answer = |_| async { relay::json(http::StatusCode::OK, "newer") };
+    let newer = block_on(async {
+        tokio::spawn(Mouth::open(&link, &path).await.unwrap().serve(answer)).abort_handle()
+    });
+    let proxied = citadel.replicas[holder].gateway.client.through_proxy("ship");
+    until(|| block_on(proxied.get_text("/version")).is_ok_and(|it| it == "newer"));
+    newer.abort();
+    citadel.replicas.iter().for_each(|it| it.gateway.until_reachable("ship"));
 
     let mut dead = citadel.replicas[holder].service.hold();
     dead.daemon.stop(Signal::TERM);

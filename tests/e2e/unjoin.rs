@@ -63,7 +63,11 @@ fn keep_resources_leaves_everything_unmanaged() {
 fn deleting_the_cluster_withdraws_too_and_another_can_take_its_name() {
     let yard = yard(&["member1"]);
     let (hub, ns) = (&yard.hub, place(&yard, "swapped"));
+    hub.until_fully_applied(ns, "map-configmap");
     hub.kubectl("delete cluster/member1");
+    hub.until("ResourceBinding", ns, "map-configmap", |it| {
+        it["status"]["aggregatedStatus"].is_null()
+    });
     assert!(yard.member1.get("ConfigMap", ns, "map").is_null());
     // The account that the deletion left is still ours to remove.
     assert_contains(&hub.unjoin(&yard.member1, ""), "member1 has left");

@@ -1,6 +1,7 @@
 //! `flotilla serve`, and the part of it that `up` and `demo` run too.
 
 mod files;
+mod renewal;
 mod server;
 mod settings;
 

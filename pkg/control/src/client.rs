@@ -75,11 +75,14 @@ impl Client {
         content_type: &str,
         body: &impl Serialize,
     ) -> Result<Value> {
-        let body = serde_json::to_vec(body)?;
-        if let Some(fence) = &self.fence {
-            fence.opened().await;
-        }
-        let reply = self.send(method, path, (CONTENT_TYPE, content_type), body).await?;
+        let send = self.send(method, path, (CONTENT_TYPE, content_type), serde_json::to_vec(body)?);
+        let Some(fence) = &self.fence else { return Ok(serde_json::from_str(&send.await?)?) };
+        fence.opened().await;
+        let reply = tokio::select! {
+            biased;
+            () = fence.shut() => Err(Error::Unreachable("this replica may no longer lead".into())),
+            reply = send => reply,
+        }?;
         Ok(serde_json::from_str(&reply)?)
     }
 

@@ -24,13 +24,21 @@ const RENEWAL: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(250);
 
 /// Holds writes back while it is not certain that nobody else leads. It is read just before each
-/// write, so a process that was paused finds it shut.
+/// write, so a process that was paused finds it shut. A write that is still waiting when it shuts is given up.
 #[derive(Clone)]
 pub struct Fence(watch::Sender<Instant>);
 
 impl Fence {
     pub fn is_open(&self) -> bool {
         Instant::now() < *self.0.borrow()
+    }
+
+    pub(crate) async fn shut(&self) {
+        let mut until = self.0.subscribe();
+        while self.is_open() {
+            let end = *until.borrow_and_update();
+            let _ = timeout_at(end, until.changed()).await;
+        }
     }
 
     pub(crate) async fn opened(&self) {

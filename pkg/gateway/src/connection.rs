@@ -11,7 +11,7 @@ use hyper_util::{
 };
 use tokio::{
     net::{TcpListener, TcpStream},
-    sync::Semaphore,
+    sync::{Semaphore, watch},
     task::JoinSet,
     time::{sleep, timeout},
 };
@@ -22,6 +22,8 @@ use tracing::{debug, warn};
 use crate::{Gateway, identity::Identity, peers::PEER_NAME};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Or a caller that says nothing would keep its place under the limit for ever.
+const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a caller that has vanished is kept. Long, since an agent's link may be very slow.
 const CALLER_TIMEOUT: Duration = Duration::from_secs(300);
@@ -105,7 +107,9 @@ impl Gateway {
         });
         let dismissed = caller.dismissed.clone();
         let _when_the_connection_ends = dismissed.clone().drop_guard();
+        let (has_spoken, mut first_request) = watch::channel(false);
         let service = service_fn(move |request| {
+            has_spoken.send_replace(true);
             let (gateway, caller) = (self.clone(), caller.clone());
             async move {
                 let answer = match is_replica {
@@ -129,8 +133,18 @@ impl Gateway {
             .max_header_list_size(MAX_HEADER_BYTES)
             .max_concurrent_streams(MAX_STREAMS);
         let served = server.serve_connection_with_upgrades(TokioIo::new(stream), service);
-        if let Some(Err(error)) = dismissed.run_until_cancelled(served).await {
-            debug!(%peer, %error, "connection ended");
+        tokio::select! {
+            ended = dismissed.run_until_cancelled(served) => if let Some(Err(error)) = ended {
+                debug!(%peer, %error, "connection ended");
+            },
+            () = silence(&mut first_request) => debug!(%peer, "no request came"),
         }
+    }
+}
+
+/// Ends only if the first request is overdue.
+async fn silence(first_request: &mut watch::Receiver<bool>) {
+    if timeout(FIRST_REQUEST_TIMEOUT, first_request.changed()).await.is_ok() {
+        std::future::pending().await
     }
 }

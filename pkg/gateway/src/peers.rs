@@ -1,8 +1,9 @@
 //! Reaching an agent whichever replica holds its tunnel.
 //!
 //! Replicas call each other on the gateway's own port, under a server name of their own, and both
-//! ends show the one certificate that they share. `/NAME` asks after a tunnel, and `/NAME/PATH` goes
-//! through it. The replica that the user called has already checked the user.
+//! ends show the one certificate that they share. `GET /NAME` asks after a tunnel, `PUT /NAME` says
+//! that the caller has a newer one, and `/NAME/PATH` goes through it.
+//! The replica that the user called has already checked the user.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -13,10 +14,12 @@ use flotilla_link::{
     tunnel::Tunnel,
 };
 use flotilla_metrics::METRICS;
-use futures::{StreamExt, stream::FuturesUnordered};
-use http::{Request, Response, StatusCode};
+use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
 use tokio::{sync::watch, time::timeout};
 use tokio_rustls::TlsAcceptor;
 
@@ -63,26 +66,48 @@ impl Peers {
         Link::new(&route).ok()
     }
 
+    /// Tells the others that this replica has the cluster's newest tunnel.
+    pub(crate) async fn announce(&self, cluster: &str) {
+        let calls = self
+            .links()
+            .into_iter()
+            .map(|link| async move { call(&link, Method::PUT, cluster).await });
+        let _ = timeout(PEER_TIMEOUT, join_all(calls)).await;
+    }
+
+    /// The first tunnel that is not outdated, or else one that is.
     async fn find(&self, cluster: &str) -> Option<ToAgent> {
         let ask = |link: Link| async move {
-            let reply = link
-                .send_as_is(Request::get(format!("/{cluster}")).body(full("")).ok()?)
-                .await
-                .ok()?;
-            let timeout = Duration::from_millis(relay::read_json(reply.into_body()).await?);
-            Some(ToAgent::Peer { link, cluster: cluster.into(), timeout })
+            let reply = call(&link, Method::GET, cluster).await?;
+            let Holding { timeout, is_outdated } = relay::read_json(reply.into_body()).await?;
+            Some((ToAgent::Peer { link, cluster: cluster.into(), timeout }, is_outdated))
         };
-        let mut answers = FuturesUnordered::from_iter(self.links().into_iter().map(ask));
-        let first_holder = async {
+        let (mut answers, mut found) =
+            (FuturesUnordered::from_iter(self.links().into_iter().map(ask)), None);
+        let search = async {
             while let Some(answer) = answers.next().await {
-                if answer.is_some() {
-                    return answer;
+                let Some((way, is_outdated)) = answer else { continue };
+                found = Some(way);
+                if !is_outdated {
+                    return;
                 }
             }
-            None
         };
-        timeout(PEER_TIMEOUT, first_holder).await.ok()?
+        let _ = timeout(PEER_TIMEOUT, search).await;
+        found
     }
+}
+
+async fn call(peer: &Link, method: Method, cluster: &str) -> Option<Response<Body>> {
+    let request = Request::builder().method(method).uri(format!("/{cluster}")).body(full(""));
+    peer.send_as_is(request.ok()?).await.ok()
+}
+
+/// What a replica says of a tunnel that it holds.
+#[derive(Serialize, Deserialize)]
+struct Holding {
+    timeout: Duration,
+    is_outdated: bool,
 }
 
 /// The way to one agent.
@@ -123,9 +148,11 @@ pub fn unreached(cluster: &str, error: &LinkError) -> Refusal {
 
 impl Gateway {
     pub(crate) async fn to_agent(&self, cluster: &str) -> Option<ToAgent> {
-        match self.tunnels.newest(cluster) {
-            Some(tunnel) => Some(ToAgent::Here(tunnel)),
-            None => self.peers.as_ref()?.find(cluster).await,
+        match (self.tunnels.newest(cluster), &self.peers) {
+            (own @ (None | Some((_, true))), Some(peers)) => {
+                peers.find(cluster).await.or(own.map(|(tunnel, _)| ToAgent::Here(tunnel)))
+            }
+            (own, _) => own.map(|(tunnel, _)| ToAgent::Here(tunnel)),
         }
     }
 
@@ -142,9 +169,13 @@ impl Gateway {
         let (cluster, rest) = target.split_at(target.find('/').unwrap_or(target.len()));
         let closed =
             || unreached(cluster, &LinkError::Refused("its agent has no tunnel open".into()));
-        let tunnel = self.tunnels.newest(cluster).ok_or_else(closed)?;
+        if rest.is_empty() && request.method() == Method::PUT {
+            self.tunnels.outdate(cluster);
+        }
+        let (tunnel, is_outdated) = self.tunnels.newest(cluster).ok_or_else(closed)?;
         if rest.is_empty() {
-            return Ok(relay::json(StatusCode::OK, tunnel.timeout.as_millis().to_string()));
+            let holding = json!(Holding { timeout: tunnel.timeout, is_outdated });
+            return Ok(relay::json(StatusCode::OK, holding.to_string()));
         }
         let (mut request, back) = relay::onward(request);
         *request.uri_mut() = rest.parse().map_err(|_| unreached(cluster, &LinkError::Path))?;

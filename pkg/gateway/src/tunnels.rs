@@ -24,23 +24,40 @@ const MEASURING: Duration = Duration::from_secs(30);
 const CLOSING_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Tunnels(Mutex<HashMap<String, Vec<(Tunnel, DropGuard)>>>);
+pub struct Tunnels(Mutex<HashMap<String, Vec<Held>>>);
+
+struct Held {
+    tunnel: Tunnel,
+    /// Whether the agent has since opened one to another replica, so that this one may be dead.
+    is_outdated: bool,
+    _cut_on_drop: DropGuard,
+}
 
 impl Tunnels {
-    pub fn newest(&self, cluster: &str) -> Option<Tunnel> {
+    /// With whether it is outdated.
+    pub fn newest(&self, cluster: &str) -> Option<(Tunnel, bool)> {
         let tunnels = self.0.lock();
-        let mut open = tunnels.get(cluster)?.iter().filter(|(tunnel, _)| !tunnel.is_closed());
-        open.next_back().map(|(tunnel, _)| tunnel.clone())
+        let newest = tunnels.get(cluster)?.iter().rfind(|held| !held.tunnel.is_closed())?;
+        Some((newest.tunnel.clone(), newest.is_outdated))
+    }
+
+    pub fn outdate(&self, cluster: &str) {
+        self.0
+            .lock()
+            .get_mut(cluster)
+            .into_iter()
+            .flatten()
+            .for_each(|held| held.is_outdated = true);
     }
 
     fn add(&self, cluster: &str, tunnel: Tunnel, cut_on_drop: DropGuard) {
         let mut tunnels = self.0.lock();
         tunnels.retain(|_, own| {
-            own.retain(|(tunnel, _)| !tunnel.is_closed());
+            own.retain(|held| !held.tunnel.is_closed());
             !own.is_empty()
         });
         let own = tunnels.entry(cluster.into()).or_default();
-        own.push((tunnel, cut_on_drop));
+        own.push(Held { tunnel, is_outdated: false, _cut_on_drop: cut_on_drop });
         own.drain(..own.len().saturating_sub(TUNNELS_PER_CLUSTER));
     }
 }
@@ -65,6 +82,9 @@ impl Gateway {
                 Ok(tunnel) => {
                     info!(cluster, %from, "the agent opened its tunnel");
                     self.tunnels.add(&cluster, tunnel.clone(), tenure.drop_guard());
+                    if let Some(peers) = &self.peers {
+                        peers.announce(&cluster).await;
+                    }
                     self.measure(&cluster, &tunnel).await;
                 }
                 Err(error) => debug!(cluster, %error, "the agent's tunnel did not open"),

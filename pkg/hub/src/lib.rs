@@ -68,7 +68,7 @@ use tracing::{info, warn};
 
 pub use dedicated::signs_of_workloads;
 pub use evictions::Pacing;
-pub use flotilla_sync::Probing;
+pub use flotilla_sync::{Probing, hub_id};
 pub use install::{InstallError, Webhook, install};
 pub use replicas::{Replica, ReplicaError};
 pub use restored::mark_restored;

@@ -5,12 +5,17 @@
 //!               └─────────── Stranded ───┘               Paced, Paused      Awaiting…
 //! ```
 
+mod call_off;
 mod due;
 mod failback;
 mod state;
 pub mod tasks;
 
-use flotilla_api::{Cluster, MetaExt, binding::EvictionTask, keys::annotation};
+use flotilla_api::{
+    Cluster, MetaExt,
+    binding::{EvictionTask, TargetCluster},
+    keys::annotation,
+};
 use flotilla_scheduler::{Decision, Ledger};
 use jiff::Timestamp;
 
@@ -151,10 +156,22 @@ impl Mover<'_> {
     ) -> Result<Trial, String> {
         let leaving = Vec::from_iter(tasks.iter().map(|task| task.from_cluster.clone()));
         let mut trial = self.trial(binding, Wish::Leave(&leaving));
-        let mut chosen = trial.decision.clusters.iter().filter_map(|it| self.cluster(&it.name));
-        // With nowhere to go, a tainted cluster is better than none.
-        if trial.decision.failure.is_some() || !chosen.any(Cluster::is_ready) {
+        // A copy that fails is still better than none, so some cluster must take over its part.
+        let must_gain = tasks.iter().all(|task| task.reason == tasks::BY_FAILURE);
+        let takes_it = |new: &TargetCluster| {
+            let old = binding.spec.clusters.iter().find(|old| old.name == new.name);
+            self.cluster(&new.name).is_some_and(Cluster::is_ready)
+                && (!must_gain || old.is_none_or(|old| old.replicas < new.replicas))
+        };
+        if trial.decision.failure.is_some() || !trial.decision.clusters.iter().any(takes_it) {
             return Err("no other cluster can take it".into());
+        }
+        if binding.spec.preserve_resources_on_deletion == Some(true)
+            && tasks.iter().any(tasks::is_direct)
+        {
+            return Err(
+                "preserveResourcesOnDeletion would leave it running, which Directly forbids".into(),
+            );
         }
         for task in &mut tasks {
             let status = self.trail.reflected(&task.from_cluster);
@@ -162,11 +179,32 @@ impl Mover<'_> {
                 state::extract(due::rules_for(task, &binding.spec), status)?;
         }
         trial.binding.spec.graceful_eviction_tasks.extend(tasks);
+        let why = format!("it cannot stay there without {}", leaving.join(", "));
+        self.keep_dropped(binding, &mut trial, tasks::BY_REGROUPING, &why);
         Memory::edit(&mut trial.binding, |memory| {
             memory.unhealthy_since.retain(|name, _| !leaving.contains(name));
             memory.displaced_from.extend(leaving);
         });
         Ok(trial)
+    }
+
+    /// Gives a task to each further copy that a trial does without. Returns their clusters.
+    fn keep_dropped(
+        &self,
+        binding: &Binding,
+        trial: &mut Trial,
+        reason: &str,
+        why: &str,
+    ) -> Vec<String> {
+        let occupied = trial.binding.occupied();
+        let mut dropped = Vec::from_iter(binding.spec.clusters.iter().map(|it| it.name.clone()));
+        dropped.retain(|name| {
+            self.trail.work_in(name).is_some() && occupied.iter().all(|it| it.name != *name)
+        });
+        let tasks =
+            dropped.iter().map(|name| self.task(binding, name, reason, "flotilla", why.into()));
+        trial.binding.spec.graceful_eviction_tasks.extend(tasks);
+        dropped
     }
 
     /// Makes a trial the binding, if it is its turn.
@@ -180,7 +218,7 @@ impl Mover<'_> {
             Pace::Wait => (Stage::Paced, "it waits for its turn".into()),
             Pace::Paused(why) => (Stage::Paused, format!("moves are paused while {why}")),
             Pace::Go => {
-                let is_first = binding.spec.graceful_eviction_tasks.is_empty();
+                let is_first = !tasks::is_under_way(&binding.spec);
                 let group = Memory::of(binding).group;
                 Memory::edit(&mut trial.binding, |memory| {
                     memory.may_return_since = None;

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use flotilla_api::{
     MetaExt, Work,
     condition::{Condition, IN_SYNC, RESTORED},
-    drift::Drift,
+    drift::{Drift, DriftedField},
     keys::annotation,
 };
 use flotilla_control::Key;
@@ -28,8 +28,10 @@ pub fn is_only_reported(work: &Work) -> bool {
 /// How `live`, or its absence, differs from `merged`. `None` if no value does.
 pub fn find(work: &Work, wanted: &Wanted, merged: &Value, live: Option<&Value>) -> Option<Drift> {
     let changes = live.map(|live| fields::changes(merged, live)).unwrap_or_default();
-    // To a restored hub, what it wrote itself is the very evidence.
-    let edits = changes.into_iter().filter(|(_, is_ours)| !is_ours || work.is_unverified());
+    // To a restored hub, what it wrote itself is the very evidence. A Secret's stringData is never
+    // stored, so it always seems to differ.
+    let is_edit = |(field, is_ours): &(DriftedField, bool)| !is_ours && field.path != "/stringData";
+    let edits = changes.into_iter().filter(|it| is_edit(it) || work.is_unverified());
     let mut fields = Vec::from_iter(edits.map(|(field, _)| field));
     // The federation's marks change with every version, and say least.
     fields.sort_by_key(|field| field.path.starts_with("/metadata"));

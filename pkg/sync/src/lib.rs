@@ -16,6 +16,7 @@ mod cluster_status;
 mod drift;
 mod fields;
 mod interpret;
+mod keep;
 mod observed;
 pub mod occupants;
 mod ownership;

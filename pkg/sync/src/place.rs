@@ -2,12 +2,11 @@
 
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use flotilla_api::{
-    MetaExt, ObjectId, Work, drift::Drift, keys::annotation, policy::ConflictResolution,
-    work::ManifestIdentifier,
+    MetaExt, ObjectId, Work, keys::annotation, policy::ConflictResolution, work::ManifestIdentifier,
 };
 use flotilla_control::{Error, Key, ONLY_IF_ABSENT, Resource, Store};
 use flotilla_interpreter::{Scale, lua};
@@ -17,7 +16,7 @@ use tracing::{info, warn};
 
 use crate::{
     Member,
-    drift::{self, Dispute},
+    drift::Dispute,
     fields,
     observed::Observed,
     ownership::{Owner, owner},
@@ -88,15 +87,9 @@ pub struct Placed {
 }
 
 /// The member's object as just read, with every manager's fields, and what to apply over it.
-struct Inspection {
-    found: Option<(Value, Observed)>,
-    merged: Value,
-}
-
-impl Inspection {
-    fn drift(&self, work: &Work, wanted: &Wanted) -> Option<Drift> {
-        drift::find(work, wanted, &self.merged, self.found.as_ref().map(|(live, _)| live))
-    }
+pub struct Inspection {
+    pub found: Option<(Value, Observed)>,
+    pub merged: Value,
 }
 
 impl Member {
@@ -107,32 +100,25 @@ impl Member {
             return Ok(Placed::default());
         }
         let seen = store.get(&Key::from(&wanted.id));
+        if work.applied_condition().is_some_and(|applied| applied.holds())
+            || self.repairs.was_placed(&wanted.id, &work.metadata)
+            || work.is_unverified()
+        {
+            // A failure takes Applied away, and the next turn must still know this for a repair.
+            let kept = self.keep(&store, work, wanted, seen.as_deref()).await;
+            return kept
+                .inspect_err(|_| self.repairs.set_placed(wanted.id.clone(), &work.metadata));
+        }
         if seen.as_ref().is_some_and(|seen| seen.metadata.is_deleting()) {
             return Err(Failure::Terminating);
         }
-        let is_ours =
-            seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
-        let is_repair = work.applied_condition().is_some_and(|applied| applied.holds())
-            || self.repairs.was_placed(&wanted.id, &work.metadata)
-            || (work.is_unverified() && seen.is_some());
-        if let Some(missing) = self.missing_prerequisite(work).filter(|_| !is_repair) {
+        if let Some(missing) = self.missing_prerequisite(work) {
             return Err(Failure::Awaits(missing));
         }
-        let merged = self.retained(wanted, seen.as_deref()).await?;
-        if is_repair {
-            let is_intact = |seen: &Observed| {
-                seen.agrees_with(&wanted.manifest, &merged)
-                    || self.repairs.is_as_rewritten(&wanted.id, fingerprint(seen, &merged))
-            };
-            return match seen.as_deref().is_some_and(is_intact) {
-                true => Ok(self.after_repairs(work, wanted, None)),
-                false if drift::is_only_reported(work) => {
-                    self.report_drift(&store, work, wanted).await
-                }
-                false => self.repair(&store, work, wanted).await,
-            };
-        }
+        let is_ours =
+            seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
         if is_ours || seen.is_none() {
+            let merged = self.retained(wanted, seen.as_deref()).await?;
             // The usual case costs one request: nothing is read unless the member objects.
             match self.apply(&store, wanted, merged, seen.as_ref().map(|seen| &seen.metadata)).await
             {
@@ -144,42 +130,7 @@ impl Member {
         self.apply_over(&store, work, wanted, live, false).await.map(|()| Placed::default())
     }
 
-    async fn repair(
-        &self,
-        store: &Store<Observed>,
-        work: &Work,
-        wanted: &Wanted,
-    ) -> Result<Placed, Failure> {
-        if let Err(wait) = self.repairs.begin(&wanted.id, Instant::now()) {
-            return Ok(self.after_repairs(work, wanted, Some(wait)));
-        }
-        let live = self.inspect(store, wanted).await?;
-        let drift = live.drift(work, wanted);
-        self.apply_over(store, work, wanted, live, true).await?;
-        info!(object = %wanted.id, what = drift.as_ref().map(Drift::summary), "repaired drift");
-        drift.into_iter().for_each(|drift| self.journal.enter(work, drift));
-        Ok(self.after_repairs(work, wanted, None))
-    }
-
-    /// A fight is reported until it has rested for a while.
-    fn after_repairs(&self, work: &Work, wanted: &Wanted, next: Option<Duration>) -> Placed {
-        let truce = self.repairs.until_truce(&wanted.id, Instant::now());
-        let last = || self.journal.of(work).into_iter().rfind(|it| it.identifier.id() == wanted.id);
-        Placed { again: next.or(truce), dispute: truce.map(|_| Dispute::Contested(last())) }
-    }
-
-    async fn report_drift(
-        &self,
-        store: &Store<Observed>,
-        work: &Work,
-        wanted: &Wanted,
-    ) -> Result<Placed, Failure> {
-        let drift = self.inspect(store, wanted).await?.drift(work, wanted);
-        drift.iter().for_each(|drift| self.journal.enter(work, drift.clone()));
-        Ok(Placed { again: None, dispute: drift.map(Dispute::Unrepaired) })
-    }
-
-    async fn inspect(
+    pub(crate) async fn inspect(
         &self,
         store: &Store<Observed>,
         wanted: &Wanted,
@@ -194,7 +145,7 @@ impl Member {
         Ok(Inspection { found: live.zip(seen), merged })
     }
 
-    async fn apply_over(
+    pub(crate) async fn apply_over(
         &self,
         store: &Store<Observed>,
         work: &Work,
@@ -278,7 +229,7 @@ fn decode(object: &Value) -> Result<Observed, Error> {
 }
 
 /// Changes when the member's object does, or what would be applied over it.
-fn fingerprint(seen: &Observed, merged: &Value) -> u64 {
+pub fn fingerprint(seen: &Observed, merged: &Value) -> u64 {
     let mut hasher = DefaultHasher::new();
     (seen.fingerprint, merged).hash(&mut hasher);
     hasher.finish()

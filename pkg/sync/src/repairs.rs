@@ -29,6 +29,8 @@ pub struct Repairs {
 
 struct Streak {
     repairs: u32,
+    /// Those that undid somebody's edit, rather than failed or found no value changed.
+    edits: u32,
     next_allowed: Instant,
 }
 
@@ -60,10 +62,16 @@ impl Repairs {
         self.placed.lock().remove(id);
     }
 
+    pub fn count_edit(&self, id: &ObjectId) {
+        if let Some(streak) = self.recent.lock().get_mut(id) {
+            streak.edits = streak.edits.saturating_add(1);
+        }
+    }
+
     /// For an object that is being fought over, how long the quiet must last for that to be over.
     pub fn until_truce(&self, id: &ObjectId, now: Instant) -> Option<Duration> {
         let recent = self.recent.lock();
-        let streak = recent.get(id).filter(|streak| streak.repairs >= PROMPT_REPAIRS)?;
+        let streak = recent.get(id).filter(|streak| streak.edits >= PROMPT_REPAIRS)?;
         (streak.next_allowed + TRUCE).checked_duration_since(now)
     }
 
@@ -71,7 +79,8 @@ impl Repairs {
     pub fn begin(&self, id: &ObjectId, now: Instant) -> Result<(), Duration> {
         let mut recent = self.recent.lock();
         recent.retain(|_, streak| now < streak.next_allowed + TRUCE);
-        let streak = recent.entry(id.clone()).or_insert(Streak { repairs: 0, next_allowed: now });
+        let streak =
+            recent.entry(id.clone()).or_insert(Streak { repairs: 0, edits: 0, next_allowed: now });
         if now < streak.next_allowed {
             return Err(streak.next_allowed - now);
         }
@@ -94,7 +103,9 @@ mod tests {
         let (repairs, id, now) =
             (Repairs::default(), ObjectId::new("v1", "Service", None, "web"), Instant::now());
         assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now).is_ok()));
-        assert!(repairs.begin(&id, now).is_err() && repairs.until_truce(&id, now).is_some());
+        assert!(repairs.begin(&id, now).is_err() && repairs.until_truce(&id, now).is_none());
+        (0..PROMPT_REPAIRS).for_each(|_| repairs.count_edit(&id));
+        assert!(repairs.until_truce(&id, now).is_some());
         assert_eq!(repairs.until_truce(&id, now + TRUCE * 2), None);
         assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now + TRUCE * 2).is_ok()));
     }

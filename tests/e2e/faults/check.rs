@@ -9,6 +9,7 @@ use std::{
 };
 
 use flotilla_control::{Error, Query};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
@@ -35,24 +36,63 @@ const SAMPLING: Duration = Duration::from_millis(500);
 
 /// A member's index, a kind and a name.
 type Place = (usize, &'static str, String);
-pub type Copies = BTreeMap<Place, Value>;
+type Copies = BTreeMap<Place, Value>;
 
-/// The copies that some edit of the round allowed to be deleted.
+/// Keeps count of the copies that were deleted, and of the deletions that edits asked for.
 #[derive(Default)]
-pub struct Pardons(BTreeSet<Place>);
+pub struct Ledger {
+    last_seen: Copies,
+    unwanted: BTreeSet<Place>,
+    /// How many more deletions were seen than asked for.
+    excess: BTreeMap<Place, i32>,
+}
 
-impl Pardons {
-    pub fn add(&mut self, kind: &'static str, app: usize, member: usize) {
-        self.0.insert((member, kind, name(app)));
+impl Ledger {
+    pub fn new(model: &Model, copies: Copies) -> Self {
+        Self { last_seen: copies, unwanted: unwanted(model), excess: BTreeMap::new() }
     }
 
-    pub fn add_unwanted(&mut self, model: &Model) {
-        for (app, member) in
-            pairs().filter(|(app, member)| model.want(*app, *member) == Want::Nothing)
-        {
-            kinds(app).for_each(|kind| self.add(kind, app, member));
+    pub fn pardon(&mut self, kind: &'static str, app: usize, member: usize) {
+        *self.excess.entry((member, kind, name(app))).or_default() -= 1;
+    }
+
+    /// Each copy that the model has just stopped wanting may be deleted once, however late.
+    pub fn follow(&mut self, model: &Model) {
+        let earlier = std::mem::replace(&mut self.unwanted, unwanted(model));
+        for place in self.unwanted.difference(&earlier) {
+            *self.excess.entry(place.clone()).or_default() -= 1;
         }
     }
+
+    /// Takes in what one member holds. A copy that was made again has another UID.
+    fn observe(&mut self, member: usize, copies: Copies) {
+        for (place, old) in self.last_seen.extract_if(.., |place, _| place.0 == member) {
+            let new = copies.get(&place);
+            let version =
+                |copy: &Value| text(&copy["metadata"]["labels"][VERSION]).parse::<i64>().ok();
+            if let Some((old, new)) = version(&old).zip(new.and_then(version)) {
+                assert!(old <= new, "{place:?} went from version {old} back to {new}");
+            }
+            if new.map(uid) != Some(uid(&old)) {
+                let excess = self.excess.entry(place.clone()).or_default();
+                // While nobody wants it, deleting it is never wrong.
+                *excess += i32::from(!self.unwanted.contains(&place) || *excess < 0);
+            }
+        }
+        self.last_seen.extend(copies);
+    }
+
+    pub fn wrongly_deleted(&self) -> Vec<String> {
+        let wrong = self.excess.iter().filter(|(_, excess)| **excess > 0);
+        wrong
+            .map(|((member, kind, name), _)| format!("{kind} {name} in {}", MEMBERS[*member]))
+            .collect()
+    }
+}
+
+fn unwanted(model: &Model) -> BTreeSet<Place> {
+    let pairs = pairs().filter(|(app, member)| model.want(*app, *member) == Want::Nothing);
+    pairs.flat_map(|(app, member)| kinds(app).map(move |kind| (member, kind, name(app)))).collect()
 }
 
 fn pairs() -> impl Iterator<Item = (usize, usize)> {
@@ -132,16 +172,15 @@ pub fn until_converged(editor: &Editor, model: &Model) -> Copies {
 
 /// Waits for a spell without a write to the hub or a member, at whose end all is right and no
 /// deletion or move is unfinished.
-pub fn until_quiet(editor: &Editor, model: &Model) -> Copies {
+pub fn until_quiet(editor: &Editor, model: &Model) {
     let citadel = editor.citadel;
     let hubs = citadel.apiservers.iter().map(|it| &it.direct.0);
     let apiservers = Vec::from_iter(hubs.chain(citadel.members().map(|it| &**it)));
     let writes = || Vec::from_iter(apiservers.iter().map(|it| it.writes(&WRITTEN)));
-    let mut last = Copies::new();
     let unrest = || {
         let before = writes();
         sleep(QUIET);
-        last = copies(editor).unwrap();
+        let last = copies(editor).unwrap();
         let (mut found, after) = (divergences(editor, model, &last), writes());
         found
             .extend((after != before).then(|| format!("writes went from {before:?} to {after:?}")));
@@ -158,29 +197,18 @@ pub fn until_quiet(editor: &Editor, model: &Model) -> Copies {
         found
     };
     until_it(unrest, Vec::is_empty);
-    last
 }
 
-/// A copy that was deleted and made again has another UID.
-pub fn wrongly_deleted(before: &Copies, after: &Copies, pardons: &Pardons) -> Vec<String> {
-    let is_lost = |(place, copy): &(&Place, &Value)| after.get(place).map(uid) != Some(uid(copy));
-    let lost = before.iter().filter(is_lost).filter(|(place, _)| !pardons.0.contains(place));
-    lost.map(|((member, kind, name), _)| format!("{kind} {name} in {}", MEMBERS[*member])).collect()
-}
-
-pub fn no_version_goes_back(editor: &Editor, is_over: &AtomicBool) {
-    let mut highest = BTreeMap::new();
-    while !is_over.load(Ordering::Relaxed) {
-        for (place, copy) in
-            (0..MEMBERS.len()).flat_map(|member| copies_in(editor, member).unwrap_or_default())
-        {
-            if let Ok(version) = text(&copy["metadata"]["labels"][VERSION]).parse::<i64>() {
-                let earlier = highest.insert(place.clone(), version);
-                assert!(
-                    earlier <= Some(version),
-                    "{place:?} went from version {earlier:?} back to {version}"
-                );
-            }
+/// Looks at a member twice a second, and once more at the end.
+pub fn observe(editor: &Editor, member: usize, ledger: &Mutex<Ledger>, is_over: &AtomicBool) {
+    loop {
+        let is_last = is_over.load(Ordering::Relaxed);
+        match copies_in(editor, member) {
+            Ok(copies) => ledger.lock().observe(member, copies),
+            Err(error) => assert!(!is_last, "{error}"),
+        }
+        if is_last {
+            return;
         }
         sleep(SAMPLING);
     }

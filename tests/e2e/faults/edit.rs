@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use fastrand::Rng;
 use flotilla_api::names;
 use flotilla_control::{Api, Error, Partial};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
-    check::Pardons,
+    check::Ledger,
     model::{APPS, App, MEMBERS, Model, Placement, REPLICAS, is_deployment, name},
 };
 use crate::harness::{manifests::*, *};
@@ -63,7 +64,7 @@ impl Edit {
         }
     }
 
-    pub fn play(&self, editor: &Editor, model: &mut Model, pardons: &mut Pardons) {
+    pub fn play(&self, editor: &Editor, model: &mut Model, ledger: &Mutex<Ledger>) {
         let namespace = editor.namespace;
         match *self {
             Self::Change(app) => {
@@ -75,9 +76,9 @@ impl Edit {
                 editor.delete(kind(app), namespace, &name(app));
             }
             Self::Recreate(app) => {
-                Self::Delete(app).play(editor, model, pardons);
-                pardons.add_unwanted(model);
-                Self::Change(app).play(editor, model, pardons);
+                Self::Delete(app).play(editor, model, ledger);
+                ledger.lock().follow(model);
+                Self::Change(app).play(editor, model, ledger);
             }
             Self::Place(app, placement) => {
                 model.apps[app].placement = placement;
@@ -102,7 +103,7 @@ impl Edit {
                     .take()
                     .into_iter()
                     .for_each(|member| editor.put_cluster(member, model));
-                pardons.add_unwanted(model);
+                ledger.lock().follow(model);
                 model.tainted = tainted;
                 tainted.into_iter().for_each(|member| editor.put_cluster(member, model));
             }
@@ -123,7 +124,7 @@ impl Edit {
                     .map(drop)
             }),
             Self::DeleteCopy(app, member) => {
-                pardons.add(kind(app), app, member);
+                ledger.lock().pardon(kind(app), app, member);
                 editor.in_member(member, app, async |api, copy| {
                     api.delete(&copy.metadata).await.map(drop)
                 });

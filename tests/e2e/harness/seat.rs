@@ -3,7 +3,7 @@
 //! Every test has a thread, so that one that waits for the yard holds up none that needs the
 //! shore. A test with sole use of such a place is at work. All others share a few seats.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, thread};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -17,6 +17,10 @@ thread_local! {
 
 /// Waits until this test may work. It keeps its seat until it ends.
 pub fn take_seat() {
+    // Only a test's own thread has a name. Those that it starts share its seat.
+    if thread::current().name().is_none() {
+        return;
+    }
     SEAT.with(|seat| _ = seat.get_or_init(|| block_on(SEATS.acquire()).ok()));
 }
 

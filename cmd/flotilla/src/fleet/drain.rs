@@ -75,10 +75,13 @@ pub async fn run(args: Args) -> Result<()> {
             continue;
         }
         let binding = trail.binding();
-        let destination = match binding.map(|it| &it.spec.clusters) {
+        let mut destination = match binding.map(|it| &it.spec.clusters) {
             Some(chosen) if !chosen.is_empty() => format!("for {}", shares(chosen)),
             _ => "after what needs it".into(),
         };
+        if work.spec.preserve_resources_on_deletion == Some(true) {
+            destination += " (its policy preserves the old copy, which goes on running unmanaged)";
+        }
         let binding = binding.map(|it| it.metadata.name().into());
         leavers.insert(work.metadata.name().to_owned(), Leaver { id, binding, destination });
     }

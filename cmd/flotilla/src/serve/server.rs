@@ -2,17 +2,13 @@
 
 use std::{convert::Infallible, future::pending, time::Duration};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use flotilla_api::names::SYSTEM_NAMESPACE;
 use flotilla_control::{Client, Election, Key};
 use flotilla_gateway::{Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers};
 use flotilla_hub::{Replica, Ways, Webhook};
 use flotilla_link::roster::Roster;
-use flotilla_metrics::METRICS;
-use k8s_openapi::{
-    api::{authentication::v1::SelfSubjectReview, core::v1::ConfigMap},
-    jiff::Timestamp,
-};
+use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
     net::TcpListener,
     sync::watch,
@@ -20,15 +16,16 @@ use tokio::{
 };
 use tracing::{info, warn};
 
-use super::SettingsArgs;
+use super::{
+    SettingsArgs,
+    renewal::{Holders, check_front_proxy},
+};
 
 const LEADER_LEASE: &str = "flotilla-leader";
 /// The data directory's lock allows one `up`, so each may take over from the last at once.
 const IDENTITY_OF_UP: &str = "flotilla-up";
 const READINESS_PERIOD: Duration = Duration::from_secs(1);
 const READINESS_TIMEOUT: Duration = Duration::from_secs(5);
-const RELOAD_RETRY: Duration = Duration::from_secs(5);
-const EXPIRY_REMINDER: Duration = Duration::from_secs(3600);
 const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Server {
@@ -97,10 +94,12 @@ impl Server {
             storage_problem: storage_problem.clone(),
             headers: headers.clone(),
             review: flotilla_hub::admission::review,
-            credentials,
+            credentials: credentials.clone(),
             peers,
         })?;
         let running = async move {
+            let holders =
+                Holders { gateway: &gateway, client: &client, headers: &headers, hub_id: &id };
             let listed = async {
                 match &replica {
                     Some(replica) => replica.run().await,
@@ -112,7 +111,7 @@ impl Server {
                 never = ways.clone().run() => never,
                 never = flotilla_hub::lead(client.clone(), &id, settings.into(), ways, election) => never,
                 never = listed => never,
-                never = follow(renewals, &gateway, &client, &headers) => never,
+                never = holders.follow(credentials, renewals) => never,
                 never = report_readiness(monitor, &client, &roster, storage_problem) => never,
             }
         };
@@ -126,64 +125,6 @@ async fn identity_headers(client: &Client) -> Result<IdentityHeaders> {
     let published = client.of::<ConfigMap>().get::<ConfigMap>(namespace, name).await;
     let published = published.context("cannot use the apiserver")?.and_then(|map| map.data);
     Ok(IdentityHeaders::from_published(&published.unwrap_or_default()))
-}
-
-/// Puts each new set of certificates to use, and keeps the last good one while it cannot.
-async fn follow(
-    mut renewals: watch::Receiver<Credentials>,
-    gateway: &Gateway,
-    client: &Client,
-    headers: &IdentityHeaders,
-) -> Infallible {
-    let (mut in_use, mut problem) = (renewals.borrow().clone(), None);
-    loop {
-        if problem.is_none() {
-            note_expiries(&in_use);
-        }
-        let patience = if problem.is_some() { RELOAD_RETRY } else { EXPIRY_REMINDER };
-        let is_new = tokio::select! {
-            Ok(()) = renewals.changed() => true,
-            () = sleep(patience) => false,
-        };
-        if !is_new && problem.is_none() {
-            continue;
-        }
-        let new = renewals.borrow_and_update().clone();
-        let reload = async {
-            identity_headers(&Client::new(&new.apiserver)?).await?;
-            check_front_proxy(&new, headers).await?;
-            gateway.reload(&new)?;
-            anyhow::Ok(client.link().reroute(&new.apiserver, false)?)
-        };
-        let found = reload.await.err().map(|error| format!("{error:#}"));
-        match &found {
-            None => {
-                info!("reloaded the certificates");
-                in_use = new;
-            }
-            Some(error) if found != problem => {
-                warn!(error, "going on with the earlier certificates")
-            }
-            Some(_) => {}
-        }
-        problem = found;
-    }
-}
-
-fn note_expiries(credentials: &Credentials) {
-    for (certificate, validity) in credentials.validities() {
-        METRICS
-            .certificate_expiry
-            .with_label_values(&[certificate])
-            .set(validity.until.as_second());
-        let (left, life) = (
-            validity.until.duration_since(Timestamp::now()),
-            validity.until.duration_since(validity.from),
-        );
-        if left < life / 10 {
-            warn!(certificate, expires = %validity.until, "a certificate is in the last tenth of its life");
-        }
-    }
 }
 
 async fn report_readiness(
@@ -205,23 +146,5 @@ async fn report_readiness(
             },
         );
         sleep(READINESS_PERIOD).await;
-    }
-}
-
-/// An apiserver that took the certificate for an ordinary user's would make every caller that user.
-async fn check_front_proxy(credentials: &Credentials, headers: &IdentityHeaders) -> Result<()> {
-    const PROBE: &str = "flotilla:front-proxy-probe";
-    let Some(identity) = credentials.front_proxy.as_ref().map(|it| &it.identity) else {
-        return Ok(());
-    };
-    let mut route = credentials.apiserver.with_certificate(&identity.certificate, &identity.key);
-    route.config.headers.push((headers.user().clone(), PROBE.parse()?));
-    match Client::new(&route)?.of::<SelfSubjectReview>().create(&SelfSubjectReview::default()).await
-    {
-        Ok(review) if review["status"]["userInfo"]["username"] == PROBE => Ok(()),
-        Err(error) if error.code().is_none() => Err(error).context("cannot use the apiserver"),
-        _ => bail!(
-            "the apiserver does not accept --proxy-client-cert-file as a front proxy's: check its --requestheader-* flags"
-        ),
     }
 }

@@ -9,15 +9,16 @@ use flotilla_api::{
 use flotilla_scheduler::taints;
 use jiff::Timestamp;
 
-use super::Mover;
+use super::{
+    Mover,
+    tasks::{BY_FAILURE, BY_TAINT},
+};
 use crate::{
     Binding,
     memory::{Memory, after, stamp},
     report_of,
 };
 
-pub const BY_TAINT: &str = "TaintUntolerated";
-pub const BY_FAILURE: &str = "ApplicationFailure";
 const DEFAULT_PATIENCE_SECONDS: u32 = 300;
 
 #[derive(Default)]

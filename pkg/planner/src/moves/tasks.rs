@@ -11,15 +11,28 @@ use jiff::Timestamp;
 use super::{Moving, Stage};
 use crate::{Trail, memory::after};
 
+/// The reasons of tasks. The first two are Karmada's.
+pub const BY_TAINT: &str = "TaintUntolerated";
+pub const BY_FAILURE: &str = "ApplicationFailure";
+pub const BY_FAILBACK: &str = "Failback";
+/// Nothing is wrong with the cluster, but the placement that does without another does without it too.
+pub const BY_REGROUPING: &str = "Regrouped";
+pub const BY_CALLING_OFF: &str = "CalledOff";
+
 /// How long a Directly move waits for word that the old copy is gone. A dead member never sends it.
 const DIRECT_PATIENCE_SECONDS: u64 = 600;
+
+/// Whether some task will end by itself, rather than only keep a copy until a user lets it go.
+pub fn is_under_way(spec: &BindingSpec) -> bool {
+    spec.graceful_eviction_tasks.iter().any(|task| task.suppress_deletion != Some(true))
+}
 
 /// Whether a task keeps the old copy in `cluster`.
 pub fn keeps(spec: &BindingSpec, cluster: &str) -> bool {
     spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster && !is_direct(task))
 }
 
-fn is_direct(task: &EvictionTask) -> bool {
+pub fn is_direct(task: &EvictionTask) -> bool {
     task.purge_mode.is_some_and(|mode| mode.is_direct())
 }
 

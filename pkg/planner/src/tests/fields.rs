@@ -80,7 +80,7 @@ fn propagation_samples() -> Vec<Value> {
         json!({"schedulerName": "other"}),
         json!({"activationPreference": "Lazy", "conflictResolution": "Overwrite"}),
         json!({"schedulePriority": {"priorityClassSource": "KubePriorityClass", "priorityClassName": "high"}}),
-        json!({"failover": {"application": application}}),
+        json!({"failover": {"application": application}, "placement": {"spreadConstraints": [{"maxGroups": 1}]}}),
         json!({"failover": {"cluster": {"purgeMode": "Directly", "statePreservation": state}}}),
     ];
     let placements = placements.into_iter().map(|it| json!({"placement": it}));

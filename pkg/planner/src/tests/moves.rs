@@ -10,7 +10,7 @@ use serde_json::{Value, from_value, json};
 use super::{Hub, id, pod};
 use crate::{Claim, Pace, Stage, Turn, View, render, turn};
 
-/// The Pod `web`, which begins in `a`.
+/// The Pod `web`, which usually begins in `a`.
 struct Story {
     hub: Hub,
     pace: Pace,
@@ -34,10 +34,14 @@ fn on_failure(mut rules: Value) -> Value {
 
 impl Story {
     fn new(spec: Value) -> Self {
+        Self::placed_as("a/web", spec)
+    }
+
+    fn placed_as(copies: &str, spec: Value) -> Self {
         let mut hub = Hub::new();
         hub.put("Pod", "web", pod("v1"));
         hub.govern("web", &[], spec);
-        assert_eq!(hub.settle(), "a/web");
+        assert_eq!(hub.settle(), copies);
         Self { hub, pace: Pace::Go, last: Turn::default() }
     }
 
@@ -256,5 +260,93 @@ fn a_workload_returns_only_by_annotation_and_once_its_home_has_been_stable() {
         story.report("a", "Healthy");
         assert_eq!([story.at(2232), story.at(9000)], ["a", "a"]);
         assert_eq!(story.again_at(), None);
+    }
+}
+
+#[test]
+fn a_healthy_copy_that_must_leave_with_its_group_waits_for_the_new_one_too() {
+    let groups = json!([{"affinityName": "pair", "clusterNames": ["a", "b"]}, {"affinityName": "spare", "clusterNames": ["c", "d"]}]);
+    let spec = json!({"placement": {"clusterAffinities": groups, "spreadConstraints": [{"minGroups": 2}]}});
+    let mut story = Story::placed_as("a/web b/web", spec);
+    let mut fourth = story.cluster("c").clone();
+    fourth.metadata.name = Some("d".into());
+    story.hub.copy.clusters.push(Arc::new(fourth));
+    story.taint("a", true);
+    assert_eq!([story.at(0), story.at(1000)], ["abcd", "abcd"]);
+    story.taint("a", false);
+    assert_eq!([story.at(1001), story.at(1002)], ["ab", "ab"]);
+}
+
+#[test]
+fn calling_off_a_chain_of_moves_keeps_the_copy_that_worked_and_never_returns_to_a_silent_cluster() {
+    let mut story = Story::new(groups());
+    story.taint("a", true);
+    story.at(0);
+    story.taint("b", true);
+    assert_eq!(story.at(1), "abc");
+    ["a", "b"].iter().for_each(|name| story.taint(name, false));
+    story.report("a", "Unhealthy");
+    assert_eq!(story.at(100), "abc");
+    assert!(story.last.binding.as_ref().unwrap().is_placed_in("a"));
+    story.report("a", "Healthy");
+    assert_eq!(story.at(101), "a");
+
+    let mut story = Story::new(on_one_cluster(json!({})));
+    story.taint("a", true);
+    story.at(0);
+    story.taint("a", false);
+    story.set_ready("a", ConditionStatus::False);
+    story.hub.govern("web", &["a", "b"], on_one_cluster(json!({})));
+    story.report("b", "Healthy");
+    assert_eq!(story.at(100), "b");
+}
+
+#[test]
+fn a_failing_copy_stays_if_no_cluster_would_take_over_its_part() {
+    let mut spec = on_failure(json!({"purgeMode": "Directly"}));
+    spec["placement"] = json!({});
+    let mut story = Story::placed_as("a/web b/web c/web", spec);
+    story.report("a", "Unhealthy");
+    assert_eq!([story.at(0), story.at(100)], ["abc", "abc"]);
+    assert_eq!(story.stage(), Some(Stage::Stranded));
+}
+
+#[test]
+fn a_return_that_does_not_work_is_called_off_and_tried_again() {
+    let mut story = Story::new(on_one_cluster(json!({})));
+    story.annotate(annotation::FAILBACK_AFTER, "10s");
+    story.taint("a", true);
+    story.hub.settle();
+    story.taint("a", false);
+    assert_eq!(
+        [0, 11, 611, 612, 613, 624].map(|second| story.at(second)),
+        ["b", "ab", "ab", "b", "b", "ab"]
+    );
+}
+
+#[test]
+fn whatever_happens_the_last_healthy_copy_is_never_withdrawn() {
+    for seed in 0..300 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut story =
+            Story::new(if random.bool() { groups() } else { on_one_cluster(json!({})) });
+        story.annotate(annotation::FAILBACK_AFTER, "20s");
+        for step in 0..25 {
+            let (name, is_good) = (["a", "b", "c"][random.usize(..3)], random.bool());
+            let works = |story: &Story| story.hub.copy.trail(&id("Pod", "web")).works;
+            match random.u8(..4) {
+                0 | 1 => story.taint(name, !is_good),
+                2 => story.set_ready(
+                    name,
+                    if is_good { ConditionStatus::True } else { ConditionStatus::False },
+                ),
+                _ if works(&story).iter().any(|it| render::cluster_of(it) == name) => {
+                    story.report(name, "Healthy")
+                }
+                _ => {}
+            }
+            story.at(step * 15);
+            assert!(works(&story).iter().any(|work| work.is_well()), "seed {seed}, step {step}");
+        }
     }
 }

@@ -3,7 +3,7 @@
 use flotilla_api::drift::DriftedField;
 use serde_json::Value;
 
-use super::{SET, covers, entries, find_entry, is_blank, is_ours, list};
+use super::{SET, covers, entries, find_entry, has_key, is_blank, is_ours, keyed, list};
 
 const LONGEST_VALUE: usize = 120;
 const MASK: &str = "\"***\"";
@@ -11,15 +11,17 @@ const MASK: &str = "\"***\"";
 /// A manager's entry, and the part of its field set that is about the value in hand.
 type Claim<'a> = (&'a Value, &'a Value);
 
-/// Each field that differs, and whether we are its only owner. Then nobody edited it: a webhook
-/// rewrote what we sent, or another version of the manifest was sent.
+/// Each field that differs, and whether we are its only owner. Then nobody edited it: a webhook or
+/// the apiserver rewrote what we sent, or another version of the manifest was sent.
 pub fn changes(manifest: &Value, live: &Value) -> Vec<(DriftedField, bool)> {
     let claims = Vec::from_iter(entries(live).iter().map(|entry| (entry, &entry[SET])));
     let mut found = Vec::new();
     compare(manifest, live, &claims, "", &mut found);
+    if let Some(ours) = claims.iter().find(|(entry, _)| is_ours(entry)) {
+        surplus(manifest, live, *ours, "", &mut found);
+    }
     if manifest["kind"] == "Secret" {
-        // A Secret's stringData is never stored, and its annotations may hold a copy of all of it.
-        found.retain(|(field, _)| field.path != "/stringData");
+        // Its annotations may hold a copy of all of it.
         for (field, _) in found.iter_mut().filter(|it| !it.0.path.starts_with("/metadata/labels")) {
             field.wanted = MASK.into();
             field.found = field.found.as_ref().map(|_| MASK.into());
@@ -44,8 +46,7 @@ fn compare(
         (Value::Object(fields), Value::Object(_)) => {
             for (name, wanted) in fields {
                 let inner = narrowed(claims, |set| set.get(format!("f:{name}")));
-                let step = name.replace('~', "~0").replace('/', "~1");
-                compare(wanted, &live[name], &inner, &format!("{path}/{step}"), found);
+                compare(wanted, &live[name], &inner, &format!("{path}/{}", escaped(name)), found);
             }
         }
         (Value::Array(items), Value::Array(_)) if has_entries("k:") => {
@@ -60,7 +61,11 @@ fn compare(
                         compare(wanted, same, &inner, &path, found);
                     }
                     // Whoever else has entries in the list has probably edited this one's key.
-                    None => found.push(change(wanted, &Value::Null, claims, &path)),
+                    None => {
+                        let others =
+                            Vec::from_iter(claims.iter().copied().filter(|it| !is_ours(it.0)));
+                        found.push(change(wanted, &Value::Null, &others, &path));
+                    }
                 }
             }
         }
@@ -68,6 +73,37 @@ fn compare(
             if has_entries("v:") && items.iter().all(|item| present.contains(item)) => {}
         _ => found.push(change(wanted, live, claims, path)),
     }
+}
+
+/// The fields that we once sent and the manifest lacks, which the next apply would remove.
+fn surplus(
+    wanted: &Value,
+    live: &Value,
+    (entry, set): Claim,
+    path: &str,
+    found: &mut Vec<(DriftedField, bool)>,
+) {
+    let Some(set) = set.as_object() else { return };
+    let fields = set.iter().filter_map(|(name, inner)| {
+        let name = name.strip_prefix("f:")?;
+        Some((escaped(name), wanted.get(name), live.get(name)?, inner))
+    });
+    let entries = keyed(set).filter_map(|(_, key, inner)| {
+        let (index, live) = list(live).iter().enumerate().find(|(_, it)| covers(it, &key))?;
+        Some((index.to_string(), list(wanted).iter().find(|it| has_key(it, &key)), live, inner))
+    });
+    for (step, wanted, live, inner) in fields.chain(entries) {
+        let path = format!("{path}/{step}");
+        match wanted {
+            Some(wanted) => surplus(wanted, live, (entry, inner), &path, found),
+            None if is_blank(live) => {}
+            None => found.push(change(&Value::Null, live, &[(entry, inner)], &path)),
+        }
+    }
+}
+
+fn escaped(name: &str) -> String {
+    name.replace('~', "~0").replace('/', "~1")
 }
 
 /// A claim on a value as a whole is a claim on all its parts.
@@ -82,8 +118,7 @@ fn narrowed<'a>(
 }
 
 fn change(wanted: &Value, live: &Value, claims: &[Claim], path: &str) -> (DriftedField, bool) {
-    let owners =
-        claims.iter().map(|(entry, _)| *entry).filter(|it| !(is_ours(it) && live.is_null()));
+    let owners = claims.iter().map(|(entry, _)| *entry);
     let latest = owners.max_by_key(|entry| (!is_ours(entry), entry["time"].as_str()));
     let field = DriftedField {
         path: path.into(),
@@ -144,6 +179,20 @@ mod tests {
         let mut found = described(&manifest, &owned(live, ours, theirs));
         found.sort();
         assert_eq!(found, expected);
+    }
+
+    #[test]
+    fn a_value_that_the_member_dropped_or_that_a_later_version_added_is_ours() {
+        let live = owned(
+            json!({"data": {"a": 1, "b": 2}}),
+            json!({"f:zero": {}, "f:data": {"f:a": {}, "f:b": {}}}),
+            json!({"f:x": {}}),
+        );
+        let manifest = json!({"zero": 0, "data": {"a": 1}});
+        assert_eq!(
+            described(&manifest, &live),
+            ["/zero 0 gone flotilla", "/data/b null 2 flotilla"]
+        );
     }
 
     #[test]

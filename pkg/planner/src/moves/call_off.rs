@@ -1,0 +1,111 @@
+//! Ending a move whose old copies are the better ones after all.
+
+use flotilla_api::binding::{EvictionTask, TargetCluster};
+use flotilla_scheduler::Occasion;
+use jiff::Timestamp;
+
+use super::{
+    Mover,
+    due::bring_forward,
+    tasks::{self, BY_CALLING_OFF, BY_FAILBACK, BY_FAILURE, BY_REGROUPING, BY_TAINT},
+};
+use crate::{
+    Binding,
+    memory::{Memory, after},
+    schedule::{Wish, occasion},
+};
+
+/// How long the new copies get, before a move whose cause has passed is called off. A move that is
+/// nearly done is less of a disturbance than its reversal.
+const EVICTION_PATIENCE_SECONDS: u64 = 30;
+const FAILBACK_PATIENCE_SECONDS: u64 = 600;
+
+impl Mover<'_> {
+    /// Returns when to ask again.
+    pub(super) fn call_off(&self, binding: &mut Binding) -> Option<Timestamp> {
+        if !tasks::is_under_way(&binding.spec) {
+            Memory::edit(binding, |memory| memory.former_group = None);
+            return None;
+        }
+        let spec = &binding.spec;
+        let is_unfit = |target: &TargetCluster| {
+            self.cluster(&target.name).is_none()
+                || self.eviction_from(&target.name, spec).is_some_and(|(end, _)| end <= self.now)
+        };
+        let is_open = occasion(binding) != Occasion::Routine;
+        let is_futile = spec.clusters.is_empty() || spec.clusters.iter().any(is_unfit);
+        let has_arrived = tasks::laggards(spec, self.trail, self.clusters).is_empty();
+        let (mut recheck, mut homes) = (None, Vec::new());
+        for task in &spec.graceful_eviction_tasks {
+            let Some(overdue) = self.overdue_at(task, binding) else { continue };
+            if is_open || is_futile || (overdue <= self.now && !has_arrived) {
+                homes.push(task.clone());
+            } else if self.now < overdue && overdue < Timestamp::MAX {
+                bring_forward(&mut recheck, overdue);
+            }
+        }
+        if let Some(undone) = self.try_undoing(binding, homes, is_open) {
+            *binding = undone;
+        }
+        recheck
+    }
+
+    /// `None` if the task cannot be called off, because its cause lasts or its old copy may be gone.
+    fn overdue_at(&self, task: &EvictionTask, binding: &Binding) -> Option<Timestamp> {
+        let patience = match &*task.reason {
+            _ if task.suppress_deletion.is_some() => return None,
+            BY_TAINT | BY_REGROUPING => EVICTION_PATIENCE_SECONDS,
+            BY_FAILBACK => FAILBACK_PATIENCE_SECONDS,
+            BY_FAILURE | BY_CALLING_OFF => u64::MAX,
+            _ => return None,
+        };
+        let home = &task.from_cluster;
+        let is_fit = self.cluster(home).is_some_and(|it| it.is_ready())
+            && self.eviction_from(home, &binding.spec).is_none()
+            && (tasks::keeps(&binding.spec, home) || self.trail.work_in(home).is_some());
+        is_fit.then_some(after(task.creation_timestamp.as_ref()?, patience))
+    }
+
+    /// The binding with the clusters of `homes` chosen again, as far as the scheduler agrees. Every
+    /// other copy gets or keeps a task, so calling off never deletes anything by itself.
+    fn try_undoing(
+        &self,
+        binding: &Binding,
+        mut homes: Vec<EvictionTask>,
+        is_open: bool,
+    ) -> Option<Binding> {
+        let (oldest, mut undone) = (homes.first()?.clone(), binding.clone());
+        let before = &oldest.clusters_before_failover;
+        // A user's new placement may want the newcomers. Otherwise it goes back to before the oldest move.
+        if !is_open && !before.is_empty() {
+            homes.retain(|task| before.contains(&task.from_cluster));
+            undone.spec.clusters.retain(|target| before.contains(&target.name));
+            Memory::edit(&mut undone, |memory| {
+                memory.group = memory.former_group.clone().or(memory.group.take())
+            });
+        }
+        let spec = &mut undone.spec;
+        spec.graceful_eviction_tasks.retain(|task| !homes.contains(task));
+        spec.clusters.retain(|target| homes.iter().all(|task| task.from_cluster != target.name));
+        let placed = |task: &EvictionTask| TargetCluster {
+            name: task.from_cluster.clone(),
+            replicas: task.replicas,
+        };
+        spec.clusters.extend(homes.iter().map(placed));
+
+        let mut trial = self.trial(&undone, Wish::None);
+        homes.retain(|task| trial.binding.is_placed_in(&task.from_cluster));
+        if trial.decision.failure.is_some() || homes.is_empty() {
+            return None;
+        }
+        let tasks =
+            binding.spec.graceful_eviction_tasks.iter().filter(|task| !homes.contains(task));
+        trial.binding.spec.graceful_eviction_tasks = tasks.cloned().collect();
+        let dropped =
+            self.keep_dropped(binding, &mut trial, BY_CALLING_OFF, "the move to it was called off");
+        if oldest.reason == BY_FAILBACK && !is_open {
+            Memory::edit(&mut trial.binding, |memory| memory.displaced_from.extend(dropped));
+        }
+        Some(trial.binding)
+    }
+}

@@ -1,0 +1,83 @@
+//! Keeping an object that is in place as its manifest says, or only reporting that it is not.
+
+use std::time::{Duration, Instant};
+
+use flotilla_api::{MetaExt, Work, drift::Drift};
+use flotilla_control::Store;
+use tracing::info;
+
+use crate::{
+    Member,
+    drift::{self, Dispute},
+    observed::Observed,
+    place::{Failure, Inspection, Placed, Wanted, fingerprint},
+};
+
+impl Inspection {
+    fn drift(&self, work: &Work, wanted: &Wanted) -> Option<Drift> {
+        drift::find(work, wanted, &self.merged, self.found.as_ref().map(|(live, _)| live))
+    }
+}
+
+impl Member {
+    pub(crate) async fn keep(
+        &self,
+        store: &Store<Observed>,
+        work: &Work,
+        wanted: &Wanted,
+        seen: Option<&Observed>,
+    ) -> Result<Placed, Failure> {
+        if seen.is_some_and(|seen| seen.metadata.is_deleting()) {
+            return Err(Failure::Terminating);
+        }
+        let merged = self.retained(wanted, seen).await?;
+        let is_intact = |seen: &Observed| {
+            seen.agrees_with(&wanted.manifest, &merged)
+                || self.repairs.is_as_rewritten(&wanted.id, fingerprint(seen, &merged))
+        };
+        // A copy that is ahead of a backup may have all its fields, and more.
+        match seen.is_some_and(is_intact) && !work.is_unverified() {
+            true => Ok(self.after_repairs(work, wanted, None)),
+            false if drift::is_only_reported(work) => self.report_drift(store, work, wanted).await,
+            false => self.repair(store, work, wanted).await,
+        }
+    }
+
+    async fn repair(
+        &self,
+        store: &Store<Observed>,
+        work: &Work,
+        wanted: &Wanted,
+    ) -> Result<Placed, Failure> {
+        if let Err(wait) = self.repairs.begin(&wanted.id, Instant::now()) {
+            return Ok(self.after_repairs(work, wanted, Some(wait)));
+        }
+        let live = self.inspect(store, wanted).await?;
+        let drift = live.drift(work, wanted);
+        self.apply_over(store, work, wanted, live, true).await?;
+        info!(object = %wanted.id, what = drift.as_ref().map(Drift::summary), "repaired drift");
+        if let Some(drift) = drift {
+            self.repairs.count_edit(&wanted.id);
+            self.journal.enter(work, drift);
+        }
+        Ok(self.after_repairs(work, wanted, None))
+    }
+
+    /// A fight is reported until it has rested for a while.
+    fn after_repairs(&self, work: &Work, wanted: &Wanted, next: Option<Duration>) -> Placed {
+        let truce = self.repairs.until_truce(&wanted.id, Instant::now());
+        let last = || self.journal.of(work).into_iter().rfind(|it| it.identifier.id() == wanted.id);
+        Placed { again: next.or(truce), dispute: truce.map(|_| Dispute::Contested(last())) }
+    }
+
+    async fn report_drift(
+        &self,
+        store: &Store<Observed>,
+        work: &Work,
+        wanted: &Wanted,
+    ) -> Result<Placed, Failure> {
+        let drift = self.inspect(store, wanted).await?.drift(work, wanted);
+        drift.iter().for_each(|drift| self.journal.enter(work, drift.clone()));
+        Ok(Placed { again: None, dispute: drift.map(Dispute::Unrepaired) })
+    }
+}
