@@ -4,7 +4,7 @@
 #   hack/faults.sh storms                  the tests of scale, at full size
 set -euo pipefail
 cd "$(dirname "$0")/.."
-export GOGC=${GOGC:-300}
+export GOGC=${GOGC:-300} GOMAXPROCS=${GOMAXPROCS:-1}
 if [ "${1:-}" = storms ]; then
   export FLOTILLA_TEST_FULL_SIZE=1
   tests=storms::

@@ -6,6 +6,6 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # Every test gets a thread, and the harness decides how many work at once.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-400}
-# The Kubernetes programs otherwise spend about a quarter of their time collecting garbage.
-export GOGC=${GOGC:-300}
+# Dozens of Go programs otherwise spend much of their time collecting garbage and waking threads.
+export GOGC=${GOGC:-300} GOMAXPROCS=${GOMAXPROCS:-1}
 exec cargo test --locked --workspace --no-fail-fast -- "$@"

@@ -118,12 +118,13 @@ fn two_hundred_objects_fit_in_thirty_mebibytes() {
         &Vec::from_iter(crates.chain([policy("all", &[], merged(selector, on(&["ship"])))])),
     )
     .ok();
-    until(|| ship.member.list("Deployment", "cargo").len() == 200);
+    until_count(200, || ship.member.list("Deployment", "cargo").len());
     hub.until_fully_applied("cargo", "crate-199-deployment");
     // Without the program's own pages, which in a debug build are several times a release's.
     let used = ship.agent.as_ref().unwrap().memory_kib("RssAnon");
     assert!(used < 16 * 1024, "{used} KiB");
     hub.kubectl("delete namespace/cargo --wait=false");
+    until_count(200, || 200 - ship.member.list("Deployment", "cargo").len());
     ship.member.until_gone("Namespace", "", "cargo");
 }
 
@@ -189,7 +190,7 @@ fn a_withdrawal_outlasts_the_deletion_of_the_execution_namespace() {
 
 #[test]
 fn a_secret_that_was_copied_into_another_cluster_is_refused() {
-    let (mut ship, other) = (ship(), &fleet().member1);
+    let (mut ship, other) = (ship(), &shore().hub);
     let _proxy = ship.launch(PLAIN, "");
     let data = ship.member.get("Secret", "karmada-system", "flotilla-agent")["data"].take();
     other.create_namespace("restored");

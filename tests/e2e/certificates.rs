@@ -123,7 +123,7 @@ fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_i
     until_it(expiries, |both| both.iter().all(|it| *it < first));
     until_both_say("last tenth of its life");
     until(|| citadel.replicas.iter().all(|it| monitor(it.monitor, "/readyz").0 == 503));
-    assert!(!is_let_in(&citadel.hub.route));
+    until(|| !is_let_in(&citadel.hub.route));
     direct.patch("-n expiring configmap/map", json!({"data": {"v": "2"}}));
     assert_eq!(copies(), before);
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::harness::{manifests::*, *};
 
 /// Three joined members, each of which the hub's administrator can reach.
-fn reachable_fleet() -> &'static Federation {
+fn reachable_fleet() -> std::sync::Arc<Federation> {
     fleet().members().iter().for_each(|member| fleet().hub.until_reachable(&member.name));
     fleet()
 }

@@ -9,6 +9,7 @@ pub mod manifests;
 mod process;
 mod seat;
 mod service;
+mod shared;
 mod shore;
 mod wire;
 
@@ -16,6 +17,7 @@ use std::{
     env,
     fmt::Debug,
     fs,
+    ops::RangeInclusive,
     os::unix::fs::symlink,
     path::{Path, PathBuf},
     sync::LazyLock,
@@ -35,12 +37,13 @@ pub use hub::{Entrance, Hub, QUICK_PROBES};
 pub use process::{Daemon, Outcome, flotilla, run};
 pub use seat::take_seat;
 pub use service::Service;
-pub use shore::{PLAIN, Row, Shore, Site, Way, ship, shore, site, site_behind};
+pub use shore::{PLAIN, Row, Shore, Site, Way, ship, shore, site};
 pub use wire::Wire;
 
 /// Far longer than anything should take, because a loaded machine is not a failure.
 const PATIENCE: Duration = Duration::from_secs(150);
-const POLL: Duration = Duration::from_millis(100);
+/// A long wait is polled less often, since the polls compete with what they wait for.
+const POLL: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_millis(500);
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -93,13 +96,22 @@ pub fn until_it<T: Debug>(mut read: impl FnMut() -> T, test: impl Fn(&T) -> bool
             return seen;
         }
         assert!(started.elapsed() < PATIENCE, "gave up waiting; last seen: {seen:?}");
-        thread::sleep(POLL);
+        thread::sleep((started.elapsed() / 5).clamp(*POLL.start(), *POLL.end()));
     }
 }
 
 #[track_caller]
 pub fn until(check: impl FnMut() -> bool) {
     until_it(check, |holds| *holds);
+}
+
+/// Waits for a count to reach `goal`, for as long as it keeps rising.
+#[track_caller]
+pub fn until_count(goal: usize, count: impl Fn() -> usize) {
+    let mut reached = 0;
+    while reached < goal {
+        reached = until_it(&count, |now| *now > reached);
+    }
 }
 
 #[track_caller]

@@ -4,8 +4,12 @@ use flotilla_local::sandbox::proxy::Demand;
 
 use crate::{harness::*, paths};
 
-fn cli(row: Row) {
-    let site = site_behind(row);
+fn push(row: Row) {
+    let mut site = site();
+    let way = Way::new(row, "site.invalid:6443", site.port());
+    site.join_by(way);
+    paths::ALL.iter().for_each(|path| path(&site.member));
+
     let Way { proxy, flags } = site.way();
     let before = proxy.tunnels();
     assert_contains(&site.run("join", &proxy.endpoint(), flags).ok(), "is Ready");
@@ -22,25 +26,14 @@ fn agent(row: Row) {
     paths::ALL.iter().for_each(|path| path(&ship.member));
 }
 
-macro_rules! cells {
-    ($row:expr, $($path:ident)*) => {
-        $(#[test]
-        fn $path() {
-            paths::$path(&site_behind($row).member);
-        })*
-    };
-}
-
 macro_rules! rows {
     ($($name:ident: $row:expr,)*) => {
         $(mod $name {
             use super::*;
 
-            cells!($row, probe watch apply cluster_proxy logs exec port_forward);
-
             #[test]
-            fn cli() {
-                super::cli($row);
+            fn every_path_of_a_push_member_and_the_cli() {
+                push($row);
             }
 
             #[test]

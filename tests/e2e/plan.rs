@@ -75,7 +75,7 @@ fn what_plan_predicts_is_what_applying_then_does() {
         with_policy(web(2), divided(&["member1", "member2"])),
     ]
     .concat();
-    let actions = plan_and_apply(fleet, ns, &first);
+    let actions = plan_and_apply(&fleet, ns, &first);
     assert_eq!(actions.iter().filter(|it| it.starts_with("create")).count(), 7, "{actions:?}");
     assert_eq!(plan(&fleet.hub, "-n planned", &first).ok(), "No cluster would change.\n");
 
@@ -97,7 +97,7 @@ fn what_plan_predicts_is_what_applying_then_does() {
         "Plan: 2 to create, 2 to update, 2 to delete.",
     ];
     lines.iter().for_each(|line| assert_contains(&shown, line));
-    plan_and_apply(fleet, ns, &second);
+    plan_and_apply(&fleet, ns, &second);
     fleet.edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 2);
     fleet.member1.until_gone("ConfigMap", ns, "settings");
 }

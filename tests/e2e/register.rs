@@ -84,7 +84,7 @@ fn a_bad_token_hash_or_name_changes_nothing() {
     member.kubectl("-n karmada-system create serviceaccount flotilla-agent");
     with("--no-deploy").ok();
     member.kubectl("-n karmada-system delete serviceaccount/flotilla-agent");
-    let elsewhere = run(fleet().hub.invite(member, "boat"), "");
+    let elsewhere = run(shore().hub.invite(member, "boat"), "");
     elsewhere.refused_in_one_line("holds the agent of boat");
     with("--no-deploy").refused_in_one_line("has been used");
     run(hub.invite(&yard.edge, "boat"), "").refused_in_one_line("the name boat is taken");

@@ -25,15 +25,6 @@ fn uids(member: &Member, namespace: &str) -> BTreeSet<String> {
         .collect()
 }
 
-/// Waits for a count to reach `goal`, for as long as it keeps rising.
-#[track_caller]
-fn until_count(goal: usize, count: impl Fn() -> usize) {
-    let mut reached = 0;
-    while reached < goal {
-        reached = until_it(&count, |now| *now > reached);
-    }
-}
-
 #[test]
 fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet_wide_outage() {
     let (citadel, count) = (citadel(), scaled(1000));
@@ -56,19 +47,24 @@ fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet
     until_count(count / 8, evicted);
     hub.set_tainted("far", false);
     until(|| metric(monitor, "evictions_waiting") == Some(0.0));
-    let moved =
-        until_it(|| (evicted(), uids(near, ns).len()), |(begun, arrived)| begun == arrived).0;
+    // A move that was being stored as the taint went may still be counted later.
+    let tally = || (evicted(), uids(near, ns).len(), uids(far, ns));
+    let (moved, _, stayed) = until_it(tally, |(begun, arrived, stayed)| {
+        begun == arrived && stayed.len() == count - begun
+    });
     assert!(moved < count && moved as f64 <= 1.0 + rate * began.elapsed().as_secs_f64(), "{moved}");
-    let stayed = until_it(|| uids(far, ns), |stayed| stayed.len() == count - moved);
     assert!(stayed.is_subset(&originals));
 
     far.proxy().set_open(false);
     citadel.agent_proxy.set_open(false);
     until(|| metric(monitor, "evictions_paused") == Some(1.0));
+    let moved = evicted();
     hub.apply("", &[evict_when_unready()]);
-    until(|| metric(monitor, "evictions_waiting") == Some(stayed.len() as f64));
-    let waiting = far.list("ConfigMap", ns).into_iter().find(is_managed).unwrap();
-    let binding = format!("{}-configmap", text(&waiting["metadata"]["name"]));
+    until(|| metric(monitor, "evictions_waiting") == Some((count - moved) as f64));
+    let mut held = far.list("ConfigMap", ns).into_iter().filter(is_managed);
+    let name = |it: &serde_json::Value| text(&it["metadata"]["name"]).to_owned();
+    let waiting = held.find(|it| near.get("ConfigMap", ns, &name(it)).is_null()).unwrap();
+    let binding = format!("{}-configmap", name(&waiting));
     assert_contains(&until_stage(hub, ns, &binding, "Paused"), "of the clusters are not Ready");
     assert_eq!(evicted(), moved);
     citadel.agent_proxy.set_open(true);

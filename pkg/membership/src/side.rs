@@ -14,8 +14,9 @@ use crate::{Error, Result};
 const POLL: Duration = Duration::from_millis(100);
 /// How long an object that is being deleted may take to go.
 pub const DELETION_WAIT: Duration = Duration::from_secs(60);
-/// How long a write is retried while controllers keep changing its object.
-const CONFLICT_WAIT: Duration = Duration::from_secs(10);
+/// How often a write is tried while controllers keep changing its object. It is a count, since on
+/// a slow link one try can outlast any time that would do elsewhere.
+const CONFLICT_TRIES: usize = 50;
 
 /// The hub or the member.
 pub struct Side {
@@ -126,9 +127,7 @@ impl Side {
                 written => written.map(Some),
             }
         };
-        poll(CONFLICT_WAIT, attempt).await?.ok_or_else(|| {
-            Error::Timeout(format!("the {} {name} to stop changing", api.resource().kind))
-        })
+        despite_conflicts(&format!("the {} {name}", api.resource().kind), attempt).await
     }
 
     /// Patches the newest version of this very object, unless it is gone.
@@ -146,9 +145,7 @@ impl Side {
                 patched => patched.map(|_| Some(())).map_err(self.failed(format!("update {what}"))),
             }
         };
-        poll(CONFLICT_WAIT, attempt)
-            .await?
-            .ok_or_else(|| Error::Timeout(format!("{what} to stop changing")))
+        despite_conflicts(&what, attempt).await
     }
 
     async fn current(&self, api: &Api, object: &ObjectMeta) -> Result<Option<ObjectMeta>> {
@@ -175,6 +172,20 @@ impl Side {
             .map_err(self.failed("read the hub's ID".into()))?
             .ok_or(Error::NotAHub)
     }
+}
+
+/// `attempt` gives `None` after a conflict.
+async fn despite_conflicts<F: Future<Output = Result<Option<()>>>>(
+    what: &str,
+    attempt: impl Fn() -> F,
+) -> Result<()> {
+    for _ in 0..CONFLICT_TRIES {
+        if attempt().await?.is_some() {
+            return Ok(());
+        }
+        sleep(POLL).await;
+    }
+    Err(Error::Timeout(format!("{what} to stop changing")))
 }
 
 /// Asks until there is an answer, or `limit` has passed.

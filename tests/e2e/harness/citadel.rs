@@ -6,10 +6,7 @@
 //! members: near (dialled), far (dialled through a proxy), ship (its agent dials through a proxy)
 //! ```
 
-use std::{
-    path::PathBuf,
-    sync::{Arc, Weak},
-};
+use std::{path::PathBuf, sync::Arc};
 
 use flotilla_local::{
     DataDir, Plane, Role, flags,
@@ -30,7 +27,7 @@ use tokio::{
     process::Command,
 };
 
-use super::*;
+use super::{shared::Shared, *};
 
 const SERVE: &str = "--tls-cert-file=pki/gateway.crt --tls-private-key-file=pki/gateway.key --client-ca-file=pki/ca.crt \
      --proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key \
@@ -79,20 +76,11 @@ impl std::ops::Deref for Tenancy {
     }
 }
 
-/// Its two dozen processes cost even when idle, so it lasts only while some test has it or waits for it.
 pub fn citadel() -> Tenancy {
-    static STANDING: Mutex<(u32, Weak<Citadel>)> = Mutex::new((0, Weak::new()));
+    static CITADEL: Shared<Citadel> = Shared::new("citadel", Citadel::build);
     static TURN: Mutex<()> = Mutex::new(());
     seat::need_no_seat();
-    let citadel = {
-        let (builds, standing) = &mut *STANDING.lock();
-        let citadel = standing.upgrade().unwrap_or_else(|| {
-            *builds += 1;
-            Arc::new(Citadel::build(folder(&format!("citadel-{builds}"))))
-        });
-        *standing = Arc::downgrade(&citadel);
-        citadel
-    };
+    let citadel = CITADEL.get();
     let tenancy = Tenancy { _turn: TURN.lock(), citadel };
     tenancy.tidy();
     tenancy

@@ -2,8 +2,8 @@
 
 use std::{
     ops::Deref,
-    path::Path,
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    path::{Path, PathBuf},
+    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
 use flotilla_local::{
@@ -16,7 +16,9 @@ use serde_json::Value;
 use super::{
     Cluster, Hub, PROGRAMS, block_on, folder,
     manifests::{cluster_policy, on},
-    seat, text, until,
+    seat,
+    shared::Shared,
+    text, until,
 };
 
 /// A member. The tests reach it directly; only the hub and the CLI must use its proxy.
@@ -24,7 +26,7 @@ pub struct Member {
     pub name: String,
     pub sandbox: sandbox::Member,
     cluster: Cluster,
-    joining_kubeconfig: std::path::PathBuf,
+    joining_kubeconfig: PathBuf,
 }
 
 impl Member {
@@ -72,13 +74,10 @@ pub struct Federation {
     pub member2: Member,
     /// Behind a proxy: the address in its kubeconfig is a closed port.
     pub edge: Member,
-    /// Those that tests have made.
-    namespaces: Mutex<Vec<String>>,
 }
 
 impl Federation {
-    fn start(name: &str, role: Role, success_events: u32) -> Self {
-        let root = folder(name);
+    fn start(root: PathBuf, role: Role, success_events: u32) -> Self {
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), role).unwrap();
         let [member1, member2, edge] = Member::start_all([
             new("member1"),
@@ -95,7 +94,6 @@ impl Federation {
             member1,
             member2,
             edge,
-            namespaces: Mutex::default(),
         }
     }
 
@@ -106,7 +104,6 @@ impl Federation {
     /// Creates a namespace in the hub, and waits until each joined member has it.
     pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
         self.hub.create_namespace(name);
-        self.namespaces.lock().unwrap().push(name.into());
         for member in self.members().into_iter().filter(|member| self.is_joined(member)) {
             member.until_present("Namespace", "", name);
         }
@@ -129,32 +126,39 @@ impl Federation {
     }
 }
 
+static FLEET: Shared<Federation> = Shared::new("fleet", |root| {
+    let fleet = Federation::start(root, Role::Member, 0);
+    let place = "--cluster-region=eu --cluster-zones=eu-1,eu-2 --cluster-provider=acme";
+    fleet.hub.join(&fleet.member1, place);
+    fleet.hub.join(&fleet.member2, "--cluster-region=us --cluster-provider=acme");
+    fleet.hub.join(&fleet.edge, "");
+    fleet
+});
+
 /// Three joined members with real controllers. Tests must leave the Clusters as they are.
-pub fn fleet() -> &'static Federation {
-    static FLEET: LazyLock<Federation> = LazyLock::new(|| {
-        let fleet = Federation::start("fleet", Role::Member, 0);
-        fleet.hub.join(
-            &fleet.member1,
-            "--cluster-region=eu --cluster-zones=eu-1,eu-2 --cluster-provider=acme",
-        );
-        fleet.hub.join(&fleet.member2, "--cluster-region=us --cluster-provider=acme");
-        fleet.hub.join(&fleet.edge, "");
-        fleet
-    });
-    // Before the fleet is built, or its builder could wait for a seat behind those who wait for it.
-    seat::take_seat();
-    &FLEET
+pub fn fleet() -> Arc<Federation> {
+    let fleet = FLEET.get();
+    seat::take_seat_in_fleet();
+    fleet
 }
 
 /// Sole use of a federation whose members run no workload controllers, with just the named ones joined.
 pub fn yard(joined: &[&str]) -> MutexGuard<'static, Federation> {
     static YARD: LazyLock<Mutex<Federation>> =
-        LazyLock::new(|| Mutex::new(Federation::start("yard", Role::BareMember, 100)));
+        LazyLock::new(|| Mutex::new(Federation::start(folder("yard"), Role::BareMember, 100)));
     seat::need_no_seat();
+    // Running both at once would only make each slower, so no test may use both.
+    FLEET.until_gone();
     let yard = YARD.lock().unwrap_or_else(PoisonError::into_inner);
     yard.edge.proxy().set_open(true);
     // Every join and unjoin would otherwise carry the namespaces of all earlier tests.
-    let leftovers = std::mem::take(&mut *yard.namespaces.lock().unwrap());
+    let is_a_tests = |name: &String| {
+        !name.starts_with("kube-") && !name.starts_with("karmada-") && name != "default"
+    };
+    let namespaces = yard.hub.list("Namespace", "").into_iter();
+    let leftovers = Vec::from_iter(
+        namespaces.map(|it| text(&it["metadata"]["name"]).into()).filter(is_a_tests),
+    );
     for name in &leftovers {
         yard.hub.kubectl(&format!("delete namespace/{name} --wait=false --ignore-not-found"));
     }

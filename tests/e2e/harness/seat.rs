@@ -9,7 +9,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::block_on;
 
-static SEATS: Semaphore = Semaphore::const_new(3);
+static FLEET_SEATS: Semaphore = Semaphore::const_new(3);
+/// For the tests that start a hub of their own.
+static OTHER_SEATS: Semaphore = Semaphore::const_new(1);
 
 thread_local! {
     static SEAT: OnceCell<Option<SemaphorePermit<'static>>> = const { OnceCell::new() };
@@ -17,11 +19,19 @@ thread_local! {
 
 /// Waits until this test may work. It keeps its seat until it ends.
 pub fn take_seat() {
+    take(&OTHER_SEATS);
+}
+
+pub fn take_seat_in_fleet() {
+    take(&FLEET_SEATS);
+}
+
+fn take(seats: &'static Semaphore) {
     // Only a test's own thread has a name. Those that it starts share its seat.
     if thread::current().name().is_none() {
         return;
     }
-    SEAT.with(|seat| _ = seat.get_or_init(|| block_on(SEATS.acquire()).ok()));
+    SEAT.with(|seat| _ = seat.get_or_init(|| block_on(seats.acquire()).ok()));
 }
 
 pub fn need_no_seat() {

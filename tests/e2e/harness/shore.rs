@@ -64,7 +64,7 @@ pub fn shore() -> &'static Shore {
             outsider: Authority::open(&dir, "ca").unwrap(),
             outsider_file: dir.path("pki/ca.crt"),
             ambient_proxy,
-            site: Mutex::new(Site { member: site, way: None, row: None }),
+            site: Mutex::new(Site { member: site, way: None }),
             ship: Mutex::new(Ship { member: ship, agent: None }),
         }
     });
@@ -118,28 +118,12 @@ impl Way {
 pub struct Site {
     pub member: Member,
     way: Option<Way>,
-    /// Set while the site is joined through that row's proxy and nothing else has changed.
-    row: Option<Row>,
 }
 
 /// Sole use of `site`, which the test must join.
 pub fn site() -> MutexGuard<'static, Site> {
     seat::need_no_seat();
-    let mut site = shore().site.lock().unwrap_or_else(PoisonError::into_inner);
-    site.row = None;
-    site
-}
-
-/// Sole use of `site`, joined through one kind of proxy under a name that only it resolves.
-pub fn site_behind(row: Row) -> MutexGuard<'static, Site> {
-    seat::need_no_seat();
-    let mut site = shore().site.lock().unwrap_or_else(PoisonError::into_inner);
-    if site.row.take() != Some(row) {
-        let way = Way::new(row, "site.invalid:6443", site.port());
-        site.join_by(way);
-    }
-    site.row = Some(row);
-    site
+    shore().site.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Site {

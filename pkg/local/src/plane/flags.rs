@@ -16,9 +16,10 @@ pub const ETCD_SOCKET: &str = "client.sock:0";
 
 /// A program's whole environment.
 pub fn environment(program: &str, role: Role) -> Vec<(&'static str, OsString)> {
-    // These trade memory for time in any Go program, and change nothing else.
-    let tuning =
-        ["GOGC", "GOMEMLIMIT"].into_iter().filter_map(|name| Some((name, env::var_os(name)?)));
+    // These tune the runtime of any Go program, and change nothing else.
+    let tuning = ["GOGC", "GOMAXPROCS", "GOMEMLIMIT"]
+        .into_iter()
+        .filter_map(|name| Some((name, env::var_os(name)?)));
     // With streaming lists, a watch that gives no version fails unless the apiserver learns within
     // 3 s that its cache is current, and it cannot ask an etcd before 3.4.31.
     let progress =

@@ -71,6 +71,7 @@ fn propagation_samples() -> Vec<Value> {
     }
     let state = json!({"rules": [{"aliasLabelName": "was", "jsonPath": "{.phase}"}]});
     let application = json!({"decisionConditions": {"tolerationSeconds": 1}, "purgeMode": "Gracefully", "gracePeriodSeconds": 5, "statePreservation": state});
+    let a_then_b = ["a", "b"].map(|it| json!({"affinityName": it, "clusterNames": [it]}));
     let others = [
         json!({"association": true, "conflictResolution": "Overwrite", "preserveResourcesOnDeletion": true}),
         json!({"propagateDeps": true, "suspension": {"dispatching": true}}),
@@ -80,7 +81,7 @@ fn propagation_samples() -> Vec<Value> {
         json!({"schedulerName": "other"}),
         json!({"activationPreference": "Lazy", "conflictResolution": "Overwrite"}),
         json!({"schedulePriority": {"priorityClassSource": "KubePriorityClass", "priorityClassName": "high"}}),
-        json!({"failover": {"application": application}, "placement": {"spreadConstraints": [{"maxGroups": 1}]}}),
+        json!({"failover": {"application": application}, "placement": {"clusterAffinities": a_then_b, "clusterTolerations": [{"operator": "Exists"}]}}),
         json!({"failover": {"cluster": {"purgeMode": "Directly", "statePreservation": state}}}),
     ];
     let placements = placements.into_iter().map(|it| json!({"placement": it}));
