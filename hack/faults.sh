@@ -12,4 +12,4 @@ else
   export FLOTILLA_TEST_SEED=${1:-1000} FLOTILLA_TEST_ROUNDS=${2:-52} FLOTILLA_TEST_FAULTS=${FLOTILLA_TEST_FAULTS:-10}
   tests=faults::
 fi
-exec cargo test --locked --test e2e -- --nocapture --test-threads=1 "$tests"
+exec cargo test --locked --workspace --test e2e -- --nocapture --test-threads=1 "$tests"

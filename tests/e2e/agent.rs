@@ -126,6 +126,8 @@ fn two_hundred_objects_fit_in_thirty_mebibytes() {
     hub.kubectl("delete namespace/cargo --wait=false");
     until_count(200, || 200 - ship.member.list("Deployment", "cargo").len());
     ship.member.until_gone("Namespace", "", "cargo");
+    // A namespace's bindings may go before its templates, which is no failure.
+    assert!(!hub.daemon.output().contains("new content in namespace cargo"));
 }
 
 #[test]

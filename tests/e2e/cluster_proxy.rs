@@ -164,7 +164,8 @@ fn idle_streams_outlast_every_timeout_of_the_link() {
 
 #[test]
 fn two_hubs_share_a_member_and_neither_depends_on_the_other() {
-    let (yard, second) = (yard(&["member1"]), &shore().hub);
+    let yard = yard(&["member1"]);
+    let second = Hub::up(&folder("second").join("hub"), "--listen=127.0.0.1:0");
     yard.hub.until_reachable("member1");
     second.join(&yard.member1, "--cluster-namespace=second-hub");
     second.until_reachable("member1");

@@ -84,8 +84,8 @@ fn a_bad_token_hash_or_name_changes_nothing() {
     member.kubectl("-n karmada-system create serviceaccount flotilla-agent");
     with("--no-deploy").ok();
     member.kubectl("-n karmada-system delete serviceaccount/flotilla-agent");
-    let elsewhere = run(shore().hub.invite(member, "boat"), "");
-    elsewhere.refused_in_one_line("holds the agent of boat");
+    let elsewhere = Hub::up(&folder("elsewhere").join("hub"), "--listen=127.0.0.1:0");
+    run(elsewhere.invite(member, "boat"), "").refused_in_one_line("holds the agent of boat");
     with("--no-deploy").refused_in_one_line("has been used");
     run(hub.invite(&yard.edge, "boat"), "").refused_in_one_line("the name boat is taken");
     run(hub.invite(member, "other"), "").refused_in_one_line("holds the agent of boat");

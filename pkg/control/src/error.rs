@@ -37,6 +37,13 @@ impl Error {
         matches!(self, Self::Api(status) if status.code == 413 || (status.code == 500 && is_etcds(&status.message)))
     }
 
+    /// The object was not created, because its namespace is being deleted.
+    pub fn is_namespace_terminating(&self) -> bool {
+        let Self::Api(status) = self else { return false };
+        let mut causes = status.details.iter().flat_map(|details| &details.causes);
+        causes.any(|cause| cause.reason == "NamespaceTerminating")
+    }
+
     /// The apiserver looked for this very object and has none. A 404 from a front end, or for a
     /// kind that is not served, says nothing of the sort.
     pub fn is_absent(&self, name: &str) -> bool {

@@ -97,7 +97,11 @@ impl Hub {
         }
 
         let stored = match &turn.binding {
-            Some(binding) => Some(self.store_binding(trail.binding(), binding).await?),
+            Some(binding) => match self.store_binding(trail.binding(), binding).await {
+                // The binding went first, and the template is about to follow.
+                Err(error) if error.is_namespace_terminating() => return Ok(Some(LATER)),
+                stored => Some(stored?),
+            },
             None => None,
         };
         self.evictions.note(&trail.id, &pace, turn.moving.as_ref());

@@ -76,8 +76,9 @@ impl std::ops::Deref for Tenancy {
     }
 }
 
+pub(super) static CITADEL: Shared<Citadel> = Shared::new("citadel", Citadel::build);
+
 pub fn citadel() -> Tenancy {
-    static CITADEL: Shared<Citadel> = Shared::new("citadel", Citadel::build);
     static TURN: Mutex<()> = Mutex::new(());
     seat::need_no_seat();
     let citadel = CITADEL.get();

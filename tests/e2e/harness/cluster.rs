@@ -55,7 +55,9 @@ impl Cluster {
 
     #[track_caller]
     pub fn apply(&self, namespace: &str, objects: &[Value]) {
-        self.pipe(&format!("apply --namespace={namespace}"), objects).ok();
+        // Reading the schemas would be half of kubectl's work.
+        let quick = "--validate=false --openapi-patch=false";
+        self.pipe(&format!("apply {quick} --namespace={namespace}"), objects).ok();
     }
 
     pub fn try_patch(&self, target: &str, patch: Value) -> Outcome {

@@ -3,7 +3,7 @@
 use std::{
     ops::Deref,
     path::{Path, PathBuf},
-    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use flotilla_local::{
@@ -11,10 +11,12 @@ use flotilla_local::{
     sandbox::{self, proxy::Proxy},
 };
 use futures::future::try_join_all;
+use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 use serde_json::Value;
 
 use super::{
-    Cluster, Hub, PROGRAMS, block_on, folder,
+    Cluster, Hub, PROGRAMS, block_on,
+    citadel::CITADEL,
     manifests::{cluster_policy, on},
     seat,
     shared::Shared,
@@ -137,19 +139,19 @@ static FLEET: Shared<Federation> = Shared::new("fleet", |root| {
 
 /// Three joined members with real controllers. Tests must leave the Clusters as they are.
 pub fn fleet() -> Arc<Federation> {
+    CITADEL.until_gone();
     let fleet = FLEET.get();
     seat::take_seat_in_fleet();
     fleet
 }
 
+pub(super) static YARD: Shared<Mutex<Federation>> =
+    Shared::new("yard", |root| Mutex::new(Federation::start(root, Role::BareMember, 100)));
+
 /// Sole use of a federation whose members run no workload controllers, with just the named ones joined.
-pub fn yard(joined: &[&str]) -> MutexGuard<'static, Federation> {
-    static YARD: LazyLock<Mutex<Federation>> =
-        LazyLock::new(|| Mutex::new(Federation::start(folder("yard"), Role::BareMember, 100)));
+pub fn yard(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federation> {
     seat::need_no_seat();
-    // Running both at once would only make each slower, so no test may use both.
-    FLEET.until_gone();
-    let yard = YARD.lock().unwrap_or_else(PoisonError::into_inner);
+    let yard = YARD.get().lock_arc();
     yard.edge.proxy().set_open(true);
     // Every join and unjoin would otherwise carry the namespaces of all earlier tests.
     let is_a_tests = |name: &String| {

@@ -1,10 +1,14 @@
 //! A sandbox that lasts only while some test has it or waits for it, since its processes cost
 //! even when idle.
+//!
+//! For the same reason few stand at once: the fleet follows the citadel, and the shore follows the
+//! yard. A test that used both of a pair would wait for itself.
 
 use std::{
     any::Any,
     cell::RefCell,
     path::PathBuf,
+    ptr,
     sync::{Arc, Weak},
     thread,
     time::Duration,
@@ -53,8 +57,14 @@ impl<T: Send + Sync> Shared<T> {
         sandbox
     }
 
+    #[track_caller]
     pub fn until_gone(&self) {
-        while self.standing.lock().1.strong_count() > 0 {
+        // The first pause lets the tests that want it ask for it.
+        thread::sleep(POLL);
+        let standing = || self.standing.lock().1.upgrade();
+        while let Some(sandbox) = standing().map(|it| Arc::as_ptr(&it)) {
+            let is_ours = |it: &Arc<dyn Any>| ptr::addr_eq(Arc::as_ptr(it), sandbox);
+            assert!(!HELD.with_borrow(|held| held.iter().any(is_ours)), "it has the {}", self.name);
             thread::sleep(POLL);
         }
     }

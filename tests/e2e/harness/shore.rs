@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
-    Daemon, Entrance, Hub, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on, flotilla, folder,
-    manifests::merged, run, seat, until,
+    Daemon, Entrance, Hub, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on, federation::YARD,
+    flotilla, folder, manifests::merged, run, seat, until,
 };
 
 pub struct Shore {
@@ -38,6 +38,7 @@ pub struct Shore {
 
 pub fn shore() -> &'static Shore {
     static SHORE: LazyLock<Shore> = LazyLock::new(|| {
+        YARD.until_gone();
         let root = folder("shore");
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), Role::Member).unwrap();
         let [site, ship] = Member::start_all([new("site"), new("ship")]);
