@@ -5,11 +5,13 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export GOGC=${GOGC:-300} GOMAXPROCS=${GOMAXPROCS:-1}
+test=(cargo test --locked --workspace --test e2e)
 if [ "${1:-}" = storms ]; then
-  export FLOTILLA_TEST_FULL_SIZE=1
-  tests=storms::
+  # Each gets a hub of its own, since clearing one would take longer than the test.
+  "${test[@]}" --release -- --list storms:: | sed -n 's/: test$//p' | while read -r name; do
+    FLOTILLA_TEST_FULL_SIZE=1 "${test[@]}" --release -- --nocapture --exact "$name" </dev/null
+  done
 else
   export FLOTILLA_TEST_SEED=${1:-1000} FLOTILLA_TEST_ROUNDS=${2:-52} FLOTILLA_TEST_FAULTS=${FLOTILLA_TEST_FAULTS:-10}
-  tests=faults::
+  exec "${test[@]}" -- --nocapture faults::
 fi
-exec cargo test --locked --workspace --test e2e -- --nocapture --test-threads=1 "$tests"

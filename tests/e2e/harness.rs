@@ -74,9 +74,14 @@ pub fn block_on<T>(work: impl Future<Output = T>) -> T {
     RUNTIME.block_on(work)
 }
 
-/// The size for a test of scale: `full` under `hack/faults.sh`, and otherwise a twenty-fifth of it.
+/// Whether this is `hack/faults.sh storms`, where no other test follows in the same sandbox.
+pub fn is_full_size() -> bool {
+    env::var_os("FLOTILLA_TEST_FULL_SIZE").is_some()
+}
+
+/// The size for a test of scale.
 pub fn scaled(full: usize) -> usize {
-    if env::var_os("FLOTILLA_TEST_FULL_SIZE").is_some() { full } else { full / 25 }
+    if is_full_size() { full } else { full / 25 }
 }
 
 /// A folder that lasts until the next run of the tests.

@@ -144,13 +144,11 @@ fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() 
         "peak memory: {alone} KiB alone, and {crowded} KiB with {secrets} Secrets and {pods} Pods"
     );
     assert!(crowded < alone + SLACK_KIB + pods * KIB_PER_POD);
-    for resource in ["pods", "secrets"] {
-        until(|| {
-            member
-                .try_kubectl(&format!("delete --raw=/api/v1/namespaces/crowded/{resource}"))
-                .status
-                .success()
-        });
+    if !is_full_size() {
+        for resource in ["pods", "secrets"] {
+            let delete = format!("delete --raw=/api/v1/namespaces/crowded/{resource}");
+            until(|| member.try_kubectl(&delete).status.success());
+        }
     }
 }
 
