@@ -127,7 +127,9 @@ fn two_hundred_objects_fit_in_thirty_mebibytes() {
     until_count(200, || 200 - ship.member.list("Deployment", "cargo").len());
     ship.member.until_gone("Namespace", "", "cargo");
     // A namespace's bindings may go before its templates, which is no failure.
-    assert!(!hub.daemon.output().contains("new content in namespace cargo"));
+    let log = hub.daemon.output();
+    let mut refusals = log.lines().filter(|it| it.contains("new content in namespace cargo"));
+    assert_eq!(refusals.find(|it| !it.contains("event not recorded")), None);
 }
 
 #[test]

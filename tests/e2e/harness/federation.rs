@@ -139,6 +139,7 @@ static FLEET: Shared<Federation> = Shared::new("fleet", |root| {
 
 /// Three joined members with real controllers. Tests must leave the Clusters as they are.
 pub fn fleet() -> Arc<Federation> {
+    seat::give_way();
     CITADEL.until_gone();
     let fleet = FLEET.get();
     seat::take_seat_in_fleet();

@@ -3,7 +3,7 @@
 //! Every test has a thread, so that one that waits for the yard holds up none that needs the
 //! shore. A test with sole use of such a place is at work. All others share a few seats.
 
-use std::{cell::OnceCell, thread};
+use std::{cell::RefCell, thread};
 
 use tokio::sync::{Semaphore, SemaphorePermit};
 
@@ -13,27 +13,40 @@ static FLEET_SEATS: Semaphore = Semaphore::const_new(3);
 /// For the tests that start a hub of their own.
 static OTHER_SEATS: Semaphore = Semaphore::const_new(1);
 
-thread_local! {
-    static SEAT: OnceCell<Option<SemaphorePermit<'static>>> = const { OnceCell::new() };
+enum Seat {
+    NotTaken,
+    NotNeeded,
+    InFleet { _held: SemaphorePermit<'static> },
+    Other { _held: SemaphorePermit<'static> },
 }
 
-/// Waits until this test may work. It keeps its seat until it ends.
+thread_local! {
+    static SEAT: RefCell<Seat> = const { RefCell::new(Seat::NotTaken) };
+}
+
+/// Waits until this test may work. It keeps its seat until it ends, or gives way.
 pub fn take_seat() {
-    take(&OTHER_SEATS);
+    take(|| Seat::Other { _held: block_on(OTHER_SEATS.acquire()).unwrap() });
 }
 
 pub fn take_seat_in_fleet() {
-    take(&FLEET_SEATS);
+    take(|| Seat::InFleet { _held: block_on(FLEET_SEATS.acquire()).unwrap() });
 }
 
-fn take(seats: &'static Semaphore) {
+fn take(wait: fn() -> Seat) {
     // Only a test's own thread has a name. Those that it starts share its seat.
-    if thread::current().name().is_none() {
-        return;
+    if thread::current().name().is_some() && SEAT.with_borrow(|it| matches!(it, Seat::NotTaken)) {
+        SEAT.set(wait());
     }
-    SEAT.with(|seat| _ = seat.get_or_init(|| block_on(seats.acquire()).ok()));
+}
+
+/// Before the wait for a sandbox, which may last minutes.
+pub fn give_way() {
+    if SEAT.with_borrow(|it| matches!(it, Seat::Other { .. })) {
+        SEAT.set(Seat::NotTaken);
+    }
 }
 
 pub fn need_no_seat() {
-    SEAT.with(|seat| _ = seat.set(None));
+    SEAT.set(Seat::NotNeeded);
 }

@@ -69,8 +69,12 @@ pub fn shore() -> &'static Shore {
             ship: Mutex::new(Ship { member: ship, agent: None }),
         }
     });
+    if LazyLock::get(&SHORE).is_none() {
+        seat::give_way();
+    }
+    let shore = &*SHORE;
     seat::take_seat();
-    &SHORE
+    shore
 }
 
 /// One kind of proxy.
