@@ -1,7 +1,7 @@
 //! Defaults, validation and what kubectl shows of each kind.
 
-use serde_json::Value;
-use serde_json::json;
+use flotilla_api::keys::annotation;
+use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
 
@@ -147,6 +147,23 @@ fn an_invalid_policy_is_refused_with_the_field_named() {
         let policy = cluster_policy("bad", &[&service("web")], json!({}));
         try_create(merged(policy, json!({"metadata": {"annotations": annotations}})))
             .refused(&format!("{option} must be"));
+    }
+}
+
+#[test]
+fn a_misspelt_option_of_a_policy_gets_a_warning() {
+    let warning = |key: &str, value: &str| {
+        let policy = policy("options", &[&service("web")], json!({}));
+        let outcome =
+            try_create(merged(policy, json!({"metadata": {"annotations": {key: value}}})));
+        assert!(outcome.status.success(), "{}", outcome.stderr);
+        outcome.stderr
+    };
+    assert_contains(&warning("flotilla.io/drfit", "report"), "flotilla.io/drfit has no effect");
+    for (key, value) in
+        annotation::POLICY_OPTIONS.into_iter().zip(["1m", "true", "report", "/spec"])
+    {
+        assert_eq!(warning(key, value), "");
     }
 }
 

@@ -80,6 +80,10 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
         || run(hub.cli("drift"), "").ok(),
         |listed| listed.matches(" Restored ").count() == 10,
     );
+    hub.until("ResourceBinding", ns, "rolled-back-secret", |it| {
+        text(&condition(it, "InSync")["message"])
+            .ends_with("(in cluster member1; see also member2)")
+    });
     hub.kubectl("-n from-backup delete secret/replaced");
     for member in ["member1", "member2"] {
         let (works, work) = Hub::work_key(member, "Secret", ns, "replaced");

@@ -98,6 +98,14 @@ fn a_policy_can_have_drift_only_reported_or_leave_fields_to_the_member() {
     edge.patch("-n tolerated configmap/watched", json!({"metadata": {"finalizers": null}}));
     until(|| records(hub, ns).iter().any(|it| it["deleted"] == true && it["state"] == "Drifted"));
     assert!(edge.get("ConfigMap", ns, "watched").is_null());
+    for (name, expected) in
+        [("watched", "drift: it was deleted"), ("shared", "its own /data/theirs")]
+    {
+        assert_contains(
+            &run(hub.cli(&format!("explain -n {ns} configmap/{name}")), "").ok(),
+            expected,
+        );
+    }
     hub.kubectl("-n tolerated annotate pp/watched flotilla.io/drift-");
     edge.until_present("ConfigMap", ns, "watched");
     hub.until("ResourceBinding", ns, "watched-configmap", |it| condition(it, "InSync").is_null());

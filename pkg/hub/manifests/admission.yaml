@@ -1,5 +1,5 @@
 # The rules that a CRD cannot carry: those about the requester, about metadata, or over unbounded
-# lists. Each policy gets a binding of the same name that denies.
+# lists. Each policy gets a binding of the same name that denies, or that warns if the name says so.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -170,6 +170,32 @@ spec:
         variables.options[?'flotilla.io/drift-ignore'].orValue('/spec').split(',')
           .all(path, path.trim().matches('^(/([^~/ ]|~[01])+)+$'))
       message: "metadata.annotations: flotilla.io/drift-ignore must be JSON pointers joined by commas, such as /spec/replicas"
+---
+# An unknown option may be a later release's, so it is not refused.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: options.warnings.flotilla.io
+spec:
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [policy.karmada.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [propagationpolicies, clusterpropagationpolicies, overridepolicies, clusteroverridepolicies]
+  variables:
+    - name: known
+      expression: >-
+        request.kind.kind.endsWith('OverridePolicy')
+          ? ['variables'] : ['drift', 'drift-ignore', 'failback-after', 'move-stateful']
+    - name: unknown
+      expression: >-
+        object.metadata.?annotations.orValue({})
+          .filter(key, key.startsWith('flotilla.io/') && !(key.split('/')[1] in variables.known))
+  validations:
+    - expression: size(variables.unknown) == 0
+      messageExpression: >-
+        'the annotation ' + variables.unknown[0] + ' has no effect; this kind takes ' + variables.known.join(', ')
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -115,12 +115,18 @@ pub fn set_interpreted(status: &mut BindingStatus, works: &[&Work], folding: Opt
     condition::set_failure(&mut status.conditions, INTERPRETED, failure);
 }
 
-/// The reason and the message of the first Work in which a condition is False.
+/// The reason and the message of the first Work in which a condition is False, and where else it is.
 fn first_failure<'a>(works: &[&'a Work], type_: &str) -> Option<(&'a str, String)> {
-    works.iter().find_map(|work| {
-        let failed = work.condition(type_).filter(|it| !it.holds())?;
-        Some((&*failed.reason, format!("{} (in cluster {})", failed.message, cluster_of(work))))
-    })
+    let mut failures = works.iter().filter_map(|work| {
+        Some((cluster_of(work), work.condition(type_).filter(|it| !it.holds())?))
+    });
+    let (cluster, failed) = failures.next()?;
+    let others = match (failures.next(), failures.count()) {
+        (None, _) => String::new(),
+        (Some((next, _)), 0) => format!("; see also {next}"),
+        (Some((next, _)), more) => format!("; see also {next} and {more} more"),
+    };
+    Some((&*failed.reason, format!("{} (in cluster {cluster}{others})", failed.message)))
 }
 
 fn fully_applied(binding: &Binding, works: &[&Work]) -> Condition {

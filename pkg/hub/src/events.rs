@@ -152,13 +152,15 @@ impl Recorder {
     }
 }
 
-/// Its name comes from its content, so a repeat adds nothing.
+/// Its name comes from its content and its subject's generation, so a repeat adds nothing, while a
+/// return to an earlier state does.
 fn event(subject: &dyn Subject, type_: &str, reason: &str, message: &str) -> Value {
     let ((api_version, kind, object), now) = (subject.identity(), Time(Timestamp::now()));
+    let generation = object.generation.unwrap_or_default().to_string();
     json!({
         "metadata": {
             "namespace": object.namespace.as_deref().unwrap_or("default"),
-            "name": format!("{}.{:x}", object.uid(), names::fnv1a(&[reason, message].concat())),
+            "name": format!("{}.{:x}", object.uid(), names::fnv1a(&[reason, message, &generation].concat())),
         },
         "involvedObject": {
             "apiVersion": api_version,

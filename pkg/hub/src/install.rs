@@ -63,7 +63,9 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     install_webhook(client, webhook).await?;
     for policy in documents(ADMISSION)? {
         let name = &policy["metadata"]["name"];
-        let binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": ["Deny"]}});
+        let only_warns = name.as_str().is_some_and(|it| it.contains(".warnings."));
+        let action = if only_warns { "Warn" } else { "Deny" };
+        let binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": [action]}});
         apply(client.of::<ValidatingAdmissionPolicy>(), &policy).await?;
         apply(client.of::<ValidatingAdmissionPolicyBinding>(), &binding).await?;
     }

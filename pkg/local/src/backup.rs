@@ -55,10 +55,11 @@ pub fn check_source(root: &Path) -> Result<()> {
 pub async fn save(root: &Path, file: &Path, programs: Programs) -> Result<()> {
     let file = &path::absolute(file).map_err(Error::file("find", file))?;
     if file.exists() {
-        return Err(Error::file("create", file)(io::ErrorKind::AlreadyExists.into()));
+        return Err(Error::BackupExists(file.into()));
     }
-    let staging =
-        TempDir::new_in(file.parent().unwrap_or(file)).map_err(Error::file("create", file))?;
+    // The whole error would name the temporary folder.
+    let staging = TempDir::new_in(file.parent().unwrap_or(file))
+        .map_err(|error| Error::file("create", file)(error.kind().into()))?;
     let mut borrowed = None;
     if !DataDir::is_in_use(root) {
         // After a crash, only etcd itself can bring its last writes from the log into the database.

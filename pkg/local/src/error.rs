@@ -25,6 +25,8 @@ pub enum Error {
     NoData(PathBuf),
     #[error("{} is not empty, and a restore overwrites nothing; move it away, or choose another --data-dir", .0.display())]
     NotEmpty(PathBuf),
+    #[error("{} already exists, and a backup overwrites nothing", .0.display())]
+    BackupExists(PathBuf),
     #[error("{} is not a whole backup of Flotilla: {problem}", path.display())]
     NotABackup { path: PathBuf, problem: String },
     #[error("the backup {} has format {found}, which this version of Flotilla cannot restore", path.display())]

@@ -33,6 +33,9 @@ pub struct Memory {
     /// Since when it could have returned to a preferred cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub may_return_since: Option<Time>,
+    /// How many returns in a row were called off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_returns: Option<u32>,
 }
 
 impl Memory {

@@ -121,7 +121,11 @@ impl Mover<'_> {
             Err(held) => {
                 outcome.decision =
                     schedule(binding, Wish::None, self.clusters, self.ledger, self.now);
-                outcome.held = binding.is_placed_in(&first.from_cluster).then_some(held);
+                // The old copy still serves, and a return that does not work gets called off.
+                let is_on_trial = first.reason == tasks::BY_FAILURE
+                    && tasks::is_returning_to(&binding.spec, &first.from_cluster);
+                outcome.held =
+                    (binding.is_placed_in(&first.from_cluster) && !is_on_trial).then_some(held);
             }
         }
         outcome

@@ -90,7 +90,7 @@ impl Dispute {
     pub fn condition(&self, work: &Work) -> Condition {
         let (reason, message) = match self {
             Self::Unrepaired(drift) if work.is_unverified() => {
-                let advice = "apply the template again, or let `flotilla drift --repair` put the backup's version back";
+                let advice = "apply a newer template, or let `flotilla drift --repair` put the backup's version back";
                 (
                     RESTORED,
                     format!("the copy is not as in the backup ({}): {advice}", drift.summary()),

@@ -74,8 +74,13 @@ pub async fn run(args: Args) -> Result<()> {
             stuck += usize::from(is_stuck);
             continue;
         }
-        let binding = trail.binding();
+        let (binding, earlier) = (trail.binding(), before.trail(&id));
+        let is_there_already =
+            |target| earlier.binding().is_some_and(|it| it.spec.clusters.contains(target));
         let mut destination = match binding.map(|it| &it.spec.clusters) {
+            Some(chosen) if !chosen.is_empty() && chosen.iter().all(is_there_already) => {
+                format!("with no new copy, as it is in {}", shares(chosen))
+            }
             Some(chosen) if !chosen.is_empty() => format!("for {}", shares(chosen)),
             _ => "after what needs it".into(),
         };

@@ -7,6 +7,7 @@ use flotilla_api::{
     MetaExt, ObjectId, Work,
     condition::{self, IN_SYNC},
     drift::{Drift, DriftedField},
+    keys::annotation,
     names,
 };
 use flotilla_control::{Client, Query, typed};
@@ -87,6 +88,9 @@ pub async fn run(args: Args) -> Result<()> {
     entries.sort_by(|a, b| a.drift.time.cmp(&b.drift.time));
     match args.output {
         Some(format) => say(format.render(&json!(entries))?),
+        None if entries.is_empty() && args.since.is_some() => {
+            say("No drift is on record for that time.")
+        }
         None if entries.is_empty() => say("No drift is on record."),
         None => say(screen(&entries)),
     }
@@ -144,7 +148,10 @@ async fn repair(hub: &Client, works: &[Work]) -> Result<()> {
         works.iter().filter(|it| it.is_unverified() && entries(it).any(|it| it.lasts)),
     );
     if held.is_empty() {
-        say("No copy is held back by a restore.");
+        say(format_args!(
+            "No copy is held back by a restore. For drift that is only reported, remove {} from the policy.",
+            annotation::DRIFT
+        ));
     }
     for work in held {
         let (mut status, name) = (work.status.clone().unwrap_or_default(), work.metadata.name());

@@ -64,3 +64,7 @@ pub fn symptoms(report: &ClusterReport) -> Vec<String> {
     }
     words
 }
+
+pub fn coming_eviction(at: Timestamp) -> String {
+    format!("it is evicted at {at}, when its toleration of a taint runs out")
+}

@@ -104,7 +104,10 @@ impl Mover<'_> {
         let dropped =
             self.keep_dropped(binding, &mut trial, BY_CALLING_OFF, "the move to it was called off");
         if oldest.reason == BY_FAILBACK && !is_open {
-            Memory::edit(&mut trial.binding, |memory| memory.displaced_from.extend(dropped));
+            Memory::edit(&mut trial.binding, |memory| {
+                memory.displaced_from.extend(dropped);
+                memory.failed_returns = Some(memory.failed_returns.unwrap_or(0).saturating_add(1));
+            });
         }
         Some(trial.binding)
     }

@@ -16,6 +16,8 @@ use crate::{
 
 /// Free capacity wakes only those that have no place, so one that is merely away looks again.
 const RETRY_SECONDS: u64 = 60;
+/// Each return that fails doubles the wait for the next, so many times at most.
+const MOST_DOUBLINGS: u32 = 6;
 
 impl Mover<'_> {
     /// Begins the move back to a preferred cluster, once that has been possible for long enough.
@@ -25,7 +27,10 @@ impl Mover<'_> {
         let mut memory = Memory::of(binding);
         memory.displaced_from.retain(|name| self.cluster(name).is_some());
         let is_away = !memory.displaced_from.is_empty() || rank(binding, &memory.group) > 0;
-        let wait = wait.filter(|_| is_away && !tasks::is_under_way(&binding.spec));
+        let is_moving = tasks::is_under_way(&binding.spec);
+        memory.failed_returns = memory.failed_returns.filter(|_| is_away || is_moving);
+        let factor = 1 << memory.failed_returns.unwrap_or(0).min(MOST_DOUBLINGS);
+        let wait = wait.filter(|_| is_away && !is_moving).map(|it| it.saturating_mul(factor));
         let home = wait.and_then(|_| self.way_home(binding, &memory));
         let since = home.as_ref().map(|(_, recovered)| {
             let first_seen = memory.may_return_since.take().unwrap_or_else(|| stamp(self.now));

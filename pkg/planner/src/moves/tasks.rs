@@ -32,6 +32,13 @@ pub fn keeps(spec: &BindingSpec, cluster: &str) -> bool {
     spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == cluster && !is_direct(task))
 }
 
+/// Whether a failback that is under way brought the object to `cluster`.
+pub fn is_returning_to(spec: &BindingSpec, cluster: &str) -> bool {
+    spec.graceful_eviction_tasks.iter().any(|task| {
+        task.reason == BY_FAILBACK && task.clusters_before_failover.iter().all(|it| it != cluster)
+    })
+}
+
 pub fn is_direct(task: &EvictionTask) -> bool {
     task.purge_mode.is_some_and(|mode| mode.is_direct())
 }

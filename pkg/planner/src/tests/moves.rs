@@ -312,16 +312,37 @@ fn a_failing_copy_stays_if_no_cluster_would_take_over_its_part() {
 }
 
 #[test]
-fn a_return_that_does_not_work_is_called_off_and_tried_again() {
+fn a_return_that_does_not_work_is_called_off_and_tried_again_after_twice_the_wait() {
     let mut story = Story::new(on_one_cluster(json!({})));
     story.annotate(annotation::FAILBACK_AFTER, "10s");
     story.taint("a", true);
     story.hub.settle();
     story.taint("a", false);
     assert_eq!(
-        [0, 11, 611, 612, 613, 624].map(|second| story.at(second)),
-        ["b", "ab", "ab", "b", "b", "ab"]
+        [0, 11, 611, 612, 613, 632, 634].map(|second| story.at(second)),
+        ["b", "ab", "ab", "b", "b", "b", "ab"]
     );
+    story.report("a", "Healthy");
+    assert_eq!([story.at(635), story.at(636)], ["a", "a"]);
+    story.taint("a", true);
+    story.hub.settle();
+    story.taint("a", false);
+    assert_eq!([story.at(1000), story.at(1011)], ["b", "ab"]);
+}
+
+#[test]
+fn a_return_to_where_it_still_fails_awaits_that_copy_and_is_not_stranded() {
+    let mut spec = on_failure(json!({}));
+    spec["placement"]["clusterAffinity"] = json!({"clusterNames": ["a", "b"]});
+    let mut story = Story::new(spec);
+    story.annotate(annotation::FAILBACK_AFTER, "10s");
+    story.taint("a", true);
+    story.hub.settle();
+    story.taint("a", false);
+    assert_eq!([story.at(0), story.at(11)], ["b", "ab"]);
+    story.report("a", "Unhealthy");
+    assert_eq!([story.at(12), story.at(100)], ["ab", "ab"]);
+    assert_eq!(story.stage(), Some(Stage::AwaitingReplacement));
 }
 
 #[test]

@@ -12,6 +12,8 @@ use flotilla_api::{
 use flotilla_planner::{Binding, Snapshot, Template, Trail, Turn, View, render};
 use serde::Serialize;
 
+use crate::fleet::phrases::coming_eviction;
+
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Account {
@@ -50,6 +52,8 @@ pub struct InCluster {
     pub overrides: Vec<String>,
     /// What keeps its copy from being updated.
     pub fault: Option<String>,
+    /// How its copy differs, while that lasts.
+    pub drift: Option<String>,
     /// What the member last said.
     pub report: Option<ClusterReport>,
 }
@@ -126,10 +130,13 @@ fn contest(copy: &Snapshot, template: &Template, knows_all: bool) -> (Option<Str
     (Some(winner.to_string()), losers.collect())
 }
 
-/// What the hub itself says of a move or of drift. Only it knows whose turn it is to move.
+/// What the hub itself says of a move, since only it knows whose turn it is. Also what it says of
+/// drift, for a user who cannot read that in the Works.
 fn unrest(trail: &Trail) -> impl Iterator<Item = String> {
     let conditions = trail.binding().into_iter().flat_map(|it| &it.status.conditions);
-    conditions.filter(|it| [SETTLED, IN_SYNC].contains(&&*it.type_)).map(|it| it.message.clone())
+    conditions
+        .filter(|it| it.type_ == SETTLED || (it.type_ == IN_SYNC && trail.works.is_empty()))
+        .map(|it| it.message.clone())
 }
 
 fn notes(
@@ -155,8 +162,11 @@ fn notes(
         ),
     ];
     let mut notes = Vec::from_iter(facts.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+    let ignored = binding.and_then(|it| it.metadata.annotation(annotation::DRIFT_IGNORE));
+    notes.extend(ignored.map(|paths| format!("each copy keeps its own {paths} (drift-ignore)")));
     if let Some(turn) = turn {
         notes.extend(turn.remark.clone());
+        notes.extend(turn.toleration_ends.map(coming_eviction));
         notes.extend(turn.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone()));
         notes.extend(turn.faults.iter().filter(|it| it.cluster.is_none()).map(ToString::to_string));
     }
@@ -217,6 +227,7 @@ fn in_cluster(
         fault: fault.or_else(|| {
             work.filter(|it| it.is_suspended()).map(|_| "dispatching is suspended".into())
         }),
+        drift: work.and_then(|it| it.condition(IN_SYNC)).map(|it| it.message.clone()),
         report: work.map(|work| flotilla_planner::report_of(work, cluster)).or(listed).filter(
             |it| it.health != Some(Health::Unknown) || it.applied || it.applied_message.is_some(),
         ),

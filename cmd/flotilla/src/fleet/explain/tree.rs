@@ -95,6 +95,7 @@ fn holder(cluster: &InCluster) -> Node {
         ("why", &cluster.why),
         ("overrides", &overrides),
         ("held", &cluster.fault),
+        ("drift", &cluster.drift),
         ("says", &Some(said)),
     ];
     let facts =

@@ -10,7 +10,7 @@ use serde_json::Value;
 use similar::TextDiff;
 
 use crate::{
-    fleet::phrases::shares,
+    fleet::phrases::{coming_eviction, shares},
     terminal::{Format, one_line},
 };
 
@@ -93,9 +93,7 @@ impl Outcome {
                         .filter(|it| it.stage == Stage::Stranded)
                         .map(|it| it.message.clone()),
                 );
-            let timed = turn
-                .toleration_ends
-                .map(|at| format!("it is evicted at {at}, when its toleration runs out"));
+            let timed = turn.toleration_ends.map(coming_eviction);
             warnings.extend(
                 all.chain(timed).chain(refused).chain(missing).map(|text| format!("{id}: {text}")),
             );
