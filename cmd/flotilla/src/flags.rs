@@ -40,13 +40,11 @@ pub fn cluster_name(text: &str) -> Result<String> {
 }
 
 pub fn positive_duration(text: &str) -> Result<Duration> {
-    Some(
-        humantime::parse_duration(text)
-            .ok()
-            .context("give a duration, such as 90s, 10m or 1h30m")?,
-    )
-    .filter(|duration| !duration.is_zero())
-    .context("it must be more than zero")
+    let duration = humantime::parse_duration(text)
+        .ok()
+        .context("give a duration, such as 90s, 10m or 1h30m")?;
+    ensure!(!duration.is_zero(), "it must be more than zero");
+    Ok(duration)
 }
 
 pub fn read(file: &Path) -> Result<Vec<u8>> {

@@ -77,12 +77,12 @@ pub async fn run(args: Args) -> Result<()> {
         let (binding, earlier) = (trail.binding(), before.trail(&id));
         let is_there_already =
             |target| earlier.binding().is_some_and(|it| it.spec.clusters.contains(target));
-        let mut destination = match binding.map(|it| &it.spec.clusters) {
-            Some(chosen) if !chosen.is_empty() && chosen.iter().all(is_there_already) => {
+        let mut destination = match binding.map_or(&[][..], |it| &it.spec.clusters) {
+            [] => "after what needs it".into(),
+            chosen if chosen.iter().all(is_there_already) => {
                 format!("with no new copy, as it is in {}", shares(chosen))
             }
-            Some(chosen) if !chosen.is_empty() => format!("for {}", shares(chosen)),
-            _ => "after what needs it".into(),
+            chosen => format!("for {}", shares(chosen)),
         };
         if work.spec.preserve_resources_on_deletion == Some(true) {
             destination += " (its policy preserves the old copy, which goes on running unmanaged)";

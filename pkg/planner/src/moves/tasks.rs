@@ -34,9 +34,13 @@ pub fn keeps(spec: &BindingSpec, cluster: &str) -> bool {
 
 /// Whether a failback that is under way brought the object to `cluster`.
 pub fn is_returning_to(spec: &BindingSpec, cluster: &str) -> bool {
-    spec.graceful_eviction_tasks.iter().any(|task| {
-        task.reason == BY_FAILBACK && task.clusters_before_failover.iter().all(|it| it != cluster)
-    })
+    bringing_in(spec, cluster).any(|task| task.reason == BY_FAILBACK)
+}
+
+/// The tasks that began before `cluster` was chosen.
+fn bringing_in<'a>(spec: &'a BindingSpec, cluster: &str) -> impl Iterator<Item = &'a EvictionTask> {
+    let tasks = spec.graceful_eviction_tasks.iter();
+    tasks.filter(move |task| task.clusters_before_failover.iter().all(|name| name != cluster))
 }
 
 pub fn is_direct(task: &EvictionTask) -> bool {
@@ -65,9 +69,7 @@ pub fn next_change(spec: &BindingSpec, now: Timestamp) -> Option<Timestamp> {
 
 /// The labels that carry state over to the copy in `cluster`, if a move brought that in.
 pub fn carried_to(spec: &BindingSpec, cluster: &str) -> BTreeMap<String, String> {
-    let tasks = spec.graceful_eviction_tasks.iter();
-    let own = tasks.filter(|task| task.clusters_before_failover.iter().all(|name| name != cluster));
-    own.flat_map(|task| task.preserved_label_state.clone()).collect()
+    bringing_in(spec, cluster).flat_map(|task| task.preserved_label_state.clone()).collect()
 }
 
 /// The chosen clusters that are silent, lack their Work as stored, or do not call it healthy.
