@@ -8,4 +8,5 @@ cd "$(dirname "$0")/.."
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-400}
 # Dozens of Go programs otherwise spend much of their time collecting garbage and waking threads.
 export GOGC=${GOGC:-300} GOMAXPROCS=${GOMAXPROCS:-1}
-exec cargo test --locked --workspace --no-fail-fast -- "$@"
+# No crate has a documentation test, and their empty reports would bury a failure's message.
+exec cargo test --locked --workspace --tests --no-fail-fast -- "$@"

@@ -19,6 +19,7 @@ pub fn is_let_in(route: &Route) -> bool {
 
 #[test]
 fn up_renews_its_own_and_an_agent_outlives_a_crash_in_a_renewal_but_not_an_expiry() {
+    take_seat();
     let (root, monitor) = (folder("certificates"), ports::pick().unwrap());
     let [member] = Member::start_all([sandbox::Member::new(
         &root,

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::{Read, Write},
+    io::{ErrorKind, Read, Write},
     net::TcpStream,
     path::PathBuf,
 };
@@ -10,14 +10,14 @@ use std::{
 use flotilla_link::{Link, full};
 use flotilla_local::ports;
 use http::Request;
-use rustix::process::{Signal, kill_process};
-use serde_json::json;
+use rustix::{
+    io::Errno,
+    process::{Signal, kill_process},
+};
+use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::{
-    certificates::is_let_in,
-    harness::{manifests::*, *},
-};
+use crate::harness::{manifests::*, *};
 
 #[test]
 fn a_huge_request_or_header_is_refused_and_a_large_one_passes() {
@@ -74,18 +74,15 @@ fn an_object_that_cannot_be_decoded_is_reported_and_blocks_and_frees_nothing() {
 #[test]
 fn a_full_disk_or_too_many_connections_get_a_clear_refusal_and_nothing_acknowledged_is_lost() {
     const CONNECTIONS: usize = 20;
+    const DISK_MIB: usize = 300;
+    take_seat();
     let (disk, port, probes) =
         (folder("limits/disk"), ports::pick().unwrap(), ports::pick().unwrap());
-    take_seat();
     // A small file system, in a mount namespace that only this hub has.
     let mut command = Command::new("unshare");
-    command.args([
-        "--map-root-user",
-        "--mount",
-        "sh",
-        "-c",
-        r#"mount -t tmpfs -o size=300m disk "$0" && exec "$@" --data-dir "$0/hub""#,
-    ]);
+    command.args(["--map-root-user", "--mount", "sh", "-c"]).arg(format!(
+        r#"mount -t tmpfs -o size={DISK_MIB}m disk "$0" && exec "$@" --data-dir "$0/hub""#
+    ));
     command.arg(&disk).args([env!("CARGO_BIN_EXE_flotilla"), "up", "--bin-dir"]).arg(bin_dir());
     command.args([
         format!("--listen=127.0.0.1:{port}"),
@@ -103,33 +100,39 @@ fn a_full_disk_or_too_many_connections_get_a_clear_refusal_and_nothing_acknowled
     assert_eq!(idle[CONNECTIONS].read(&mut [0]).unwrap(), 0);
     assert!(metric(probes, r#"gateway_refusals_total{limit="connections"}"#) >= Some(1.0));
     drop(idle);
-    until(|| is_let_in(&hub.route));
+    // The hub frees those places one by one, so any early request may still be refused.
+    until(|| hub.api("ConfigMap").is_some());
 
-    let (api, mut acknowledged) = (hub.api("ConfigMap").unwrap(), Vec::new());
-    let mut write = |name: String| {
+    let api = hub.api("ConfigMap").unwrap();
+    let (mut acknowledged, mut numbers) = (Vec::new(), 0..);
+    let mut write = || {
+        let name = format!("map-{}", numbers.next().unwrap());
         let map = merged(
             config_map(&name, json!({"v": "x".repeat(500_000)})),
             json!({"metadata": {"namespace": "default"}}),
         );
         block_on(api.create(&map)).map(|_| acknowledged.push(name))
     };
-    write("before".into()).unwrap();
-    let (mut ballast, mut numbers) = (fs::File::create(inside.join("ballast")).unwrap(), 0..);
-    while ballast.write_all(&[0; 1 << 16]).is_ok() {}
-    let refusal = until_it(
-        || write(format!("map-{}", numbers.next().unwrap())),
-        |it| it.as_ref().is_err_and(|it| it.code() == Some(507)),
-    );
+    until_it(&mut write, Result::is_ok).unwrap();
+    let mut ballast = fs::File::create(inside.join("ballast")).unwrap();
+    let filled = ballast.write_all(&vec![0; DISK_MIB << 20]);
+    assert_eq!(filled.unwrap_err().kind(), ErrorKind::StorageFull);
+    let refusal = until_it(&mut write, |it| it.as_ref().is_err_and(|it| it.code() == Some(507)));
     assert_contains(&refusal.unwrap_err().to_string(), "is full");
     daemon.until_it_says("is full");
-    assert_contains(&until_it(|| monitor(probes, "/readyz"), |it| it.0 == 503).1, "is full");
+    until_it(|| monitor(probes, "/readyz"), |(code, why)| *code == 503 && why.contains("is full"));
     let etcd =
         daemon.children().into_iter().filter(|(_, line)| line.contains("--listen-peer-urls"));
-    etcd.for_each(|(pid, _)| kill_process(pid, Signal::KILL).unwrap());
+    for (pid, _) in etcd {
+        // The full disk may have ended it first.
+        assert!(matches!(kill_process(pid, Signal::KILL), Ok(()) | Err(Errno::SRCH)));
+    }
 
     ballast.set_len(0).unwrap();
-    until(|| write(format!("map-{}", numbers.next().unwrap())).is_ok());
+    until_it(&mut write, Result::is_ok).unwrap();
     for name in acknowledged {
-        assert_eq!(text(&hub.get("ConfigMap", "default", &name)["data"]["v"]).len(), 500_000);
+        let read = || block_on(api.get::<Value>("default", &name));
+        let size = |map: Option<Value>| map.map(|it| text(&it["data"]["v"]).len());
+        assert_eq!(until_it(|| read().map(size), Result::is_ok).unwrap(), Some(500_000), "{name}");
     }
 }

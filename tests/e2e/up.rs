@@ -25,6 +25,7 @@ fn can_get(route: &Route, path: &str) -> bool {
 
 #[test]
 fn a_hub_survives_its_programs_dying_and_its_own_restart() {
+    take_seat();
     let dir = folder("up").join("life cycle");
     let arguments =
         format!("--listen=127.0.0.1:{} --tls-san=hub.example.test", ports::pick().unwrap());

@@ -131,20 +131,22 @@ async fn report_readiness(
     monitor: Option<Monitor>,
     client: &Client,
     roster: &Roster,
-    storage_problem: watch::Receiver<Option<String>>,
+    mut storage_problem: watch::Receiver<Option<String>>,
 ) -> Infallible {
     let Some(monitor) = monitor else { return pending().await };
     roster.completed().await;
     loop {
-        let problem = storage_problem.borrow().clone();
-        monitor.set(
-            match (problem, timeout(READINESS_TIMEOUT, client.get_text("/readyz")).await) {
-                (Some(problem), _) => Err(problem),
-                (None, Ok(Ok(_))) => Ok(()),
-                (None, Ok(Err(error))) => Err(format!("the apiserver is not ready: {error}")),
-                (None, Err(_)) => Err("the apiserver does not answer".into()),
+        let problem = async { storage_problem.wait_for(Option::is_some).await.ok()?.clone() };
+        // A full disk is the cause of whatever the apiserver would answer, so it ends the probe.
+        monitor.set(tokio::select! {
+            biased;
+            Some(problem) = problem => Err(problem),
+            answer = timeout(READINESS_TIMEOUT, client.get_text("/readyz")) => match answer {
+                Ok(Ok(_)) => Ok(()),
+                Ok(Err(error)) => Err(format!("the apiserver is not ready: {error}")),
+                Err(_) => Err("the apiserver does not answer".into()),
             },
-        );
+        });
         sleep(READINESS_PERIOD).await;
     }
 }
