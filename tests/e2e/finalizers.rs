@@ -11,17 +11,15 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
     let (hub, ns) = (&citadel.hub, citadel.namespace("finalizers"));
     hub.apply(ns, &with_policy(config_map("frozen", json!({})), on(&["far"])));
     hub.until_fully_applied(ns, "frozen-configmap");
-    let freeze = refusal("frozen", "UPDATE", "configmaps");
-    hub.apply("", &freeze);
-    until(|| {
-        !hub.try_kubectl("-n finalizers label configmap/frozen a=b --dry-run=server")
-            .status
-            .success()
+    hub.apply("", &refusal("frozen", "UPDATE", "configmaps").map(Citadel::passing));
+    citadel.until_each_apiserver(|it| {
+        let outcome = it.try_kubectl("-n finalizers label configmap/frozen a=b --dry-run=server");
+        outcome.stderr.contains("ValidatingAdmissionPolicy 'frozen'")
     });
     hub.kubectl("-n finalizers delete pp/frozen --wait=false");
 
     // Its objects are stored in a version that nothing can convert.
-    let mut crd = widget_crd(GROUP);
+    let mut crd = Citadel::passing(widget_crd(GROUP));
     hub.apply("", std::slice::from_ref(&crd));
     until(|| hub.pipe("create -n finalizers", &[widget(GROUP, "w")]).status.success());
     let newer = merged(crd["spec"]["versions"][0].clone(), json!({"name": "v2", "storage": false}));
@@ -30,7 +28,7 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
         json!({"url": format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap())});
     crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": {"clientConfig": nowhere, "conversionReviewVersions": ["v1"]}});
     hub.apply("", &[crd]);
-    until(|| hub.kubectl("api-versions").contains("unreadable.example.com/v2"));
+    citadel.until_each_apiserver(|it| it.kubectl("api-versions").contains(&format!("{GROUP}/v2")));
     let resource = json!({"apiVersion": format!("{GROUP}/v2"), "kind": "Widget", "namespace": ns, "name": "w"});
     let metadata = json!({"name": "w-widget", "finalizers": ["karmada.io/binding-controller"]});
     hub.apply(ns, &[json!({"apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": metadata, "spec": {"resource": resource}})]);
@@ -44,10 +42,4 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
     hub.until_gone("PropagationPolicy", ns, "frozen");
     hub.until_gone("ResourceBinding", ns, "w-widget");
     assert!(is_managed(&citadel.far.get("ConfigMap", ns, "frozen")));
-    hub.pipe("delete", &freeze).ok();
-    hub.patch(
-        "crd/widgets.unreadable.example.com",
-        json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}}),
-    );
-    hub.kubectl("delete crd/widgets.unreadable.example.com");
 }

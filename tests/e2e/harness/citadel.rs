@@ -21,6 +21,7 @@ use flotilla_local::{
 };
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::Signal;
+use serde_json::{Value, json};
 use tokio::{
     io::copy_bidirectional,
     net::{TcpListener, TcpStream},
@@ -32,6 +33,8 @@ use super::{shared::Shared, *};
 const SERVE: &str = "--tls-cert-file=pki/gateway.crt --tls-private-key-file=pki/gateway.key --client-ca-file=pki/ca.crt \
      --proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key \
      --success-events-per-second=0 --link-timeout=6s --cluster-monitor-grace-period=8s";
+/// The kinds that a test may leave behind, labelled `test`.
+const PASSING: &str = "crds,validatingadmissionpolicybindings,validatingadmissionpolicies,clustertaintpolicies,namespaces";
 
 pub struct Citadel {
     /// Through the balancer.
@@ -157,7 +160,7 @@ impl Citadel {
         [self.far.proxy(), &self.agent_proxy].iter().for_each(|proxy| proxy.set_open(true));
         self.restart_with("");
         self.until_whole();
-        self.hub.kubectl("delete namespaces,clustertaintpolicies --selector=test --wait=false");
+        self.hub.kubectl(&format!("delete {PASSING} --selector=test --wait=false"));
         for member in self.members() {
             if !self.hub.get("Cluster", "", &member.name)["spec"]["taints"].is_null() {
                 self.hub.set_tainted(&member.name, false);
@@ -166,10 +169,16 @@ impl Citadel {
         until(|| self.hub.kubectl("get namespaces --selector=test --output=name").is_empty());
     }
 
+    /// Marks an object to go when the next test begins, even if this one fails.
+    pub fn passing(object: Value) -> Value {
+        manifests::merged(object, json!({"metadata": {"labels": {"test": "true"}}}))
+    }
+
     /// Creates a namespace that goes when the next test begins.
     pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
-        let namespace = serde_json::json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {"test": "true"}}});
-        self.hub.apply("", &[namespace]);
+        let namespace =
+            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        self.hub.apply("", &[Self::passing(namespace)]);
         self.members().iter().for_each(|member| drop(member.until_present("Namespace", "", name)));
         name
     }
@@ -195,6 +204,12 @@ impl Citadel {
                 || block_on(self.hub.client.of::<flotilla_api::Cluster>().get("", &member.name));
             until(|| read().is_ok_and(|it: Option<flotilla_api::Cluster>| it.unwrap().is_ready()));
         }
+    }
+
+    /// Each takes up a CRD or an admission policy in its own time, and the leader may use either.
+    #[track_caller]
+    pub fn until_each_apiserver(&self, check: impl Fn(&Entrance) -> bool) {
+        until(|| self.apiservers.iter().all(|it| check(&it.direct)));
     }
 
     /// The replica that leads, and the other.
