@@ -8,5 +8,5 @@ cd "$(dirname "$0")/.."
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-400}
 # Dozens of Go programs otherwise spend much of their time collecting garbage and waking threads.
 export GOGC=${GOGC:-300} GOMAXPROCS=${GOMAXPROCS:-1}
-# No crate has a documentation test, and their empty reports would bury a failure's message.
-exec cargo test --locked --workspace --tests --no-fail-fast -- "$@"
+# The first test program that fails ends the run, so that its messages are the last in a log.
+exec cargo test --locked --workspace -- "$@"
