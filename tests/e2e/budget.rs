@@ -1,5 +1,6 @@
 //! What one workload costs.
 
+use flotilla_bench::propagation;
 use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
@@ -15,39 +16,24 @@ fn until_quiet(yard: &Federation) {
 
 #[test]
 fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_to_each() {
-    const WORKLOADS: u64 = 10;
-    const KINDS: [&str; 5] =
-        ["deployments", "resourcebindings", "works", "propagationpolicies", "clusters"];
+    const WORKLOADS: u64 = 20;
     let yard = yard(&["member1", "member2", "edge"]);
-    let (hub, ns) = (&yard.hub, yard.namespace("budget"));
-    hub.apply(
-        ns,
-        &[policy(
-            "all",
-            &[],
-            json!({"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}]}),
-        )],
-    );
-    let deliver = |names: &[String]| {
-        hub.pipe("create -n budget", &Vec::from_iter(names.iter().map(|name| deployment(name, 3))))
-            .ok();
-        names.iter().for_each(|name| hub.until_fully_applied(ns, &format!("{name}-deployment")));
+    let federation = propagation::Federation {
+        hub: yard.hub.client.clone(),
+        members: yard.members().map(|it| (it.name.clone(), it.client.clone())).into(),
+        processes: Vec::new(),
     };
-    let requests = |member: &Member| {
-        member.writes(&["deployments"]) + member.requests(&["GET", "LIST"], &["deployments"])
-    };
-    let counts = || (hub.writes(&KINDS), yard.members().map(requests), yard.edge.proxy().tunnels());
-    deliver(&["warm-up".into()]);
     until_quiet(&yard);
-    // Whatever joining set in motion has ended once the counts stand still.
-    let (before, _) = until_it(|| (counts(), counts()), |(first, second)| first == second);
+    let run = block_on(propagation::Run::begin(&federation)).unwrap();
+    let tunnels = yard.edge.proxy().tunnels();
 
-    deliver(&Vec::from_iter((0..WORKLOADS).map(|number| format!("web-{number}"))));
-    let after = counts();
-    let hub_writes = after.0 - before.0 - WORKLOADS;
-    assert!(hub_writes <= 10 * WORKLOADS, "{hub_writes} hub writes for {WORKLOADS} workloads");
-    assert_eq!(after.1, before.1.map(|count| count + WORKLOADS));
-    assert_eq!(after.2, before.2, "a request opened a tunnel of its own");
+    let burst = block_on(run.burst(WORKLOADS as u32)).unwrap();
+    // The yard records every event, which only a larger burst would drop.
+    assert!((9 * WORKLOADS..=10 * WORKLOADS).contains(&burst.hub.writes), "{:?}", burst.hub);
+    assert!(burst.hub.reads * 10 < WORKLOADS, "{:?}", burst.hub);
+    let to_members = Vec::from_iter(burst.members.iter().map(|it| (it.all_writes(), it.reads)));
+    assert_eq!(to_members, [(WORKLOADS, 0); 3]);
+    assert_eq!(yard.edge.proxy().tunnels(), tunnels, "a request opened a tunnel of its own");
 }
 
 #[test]

@@ -12,6 +12,16 @@ use crate::{
     harness::{manifests::*, *},
 };
 
+/// What each start installs, unless it is there already.
+const INSTALLED: [&str; 6] = [
+    "customresourcedefinitions",
+    "clusterroles",
+    "clusterrolebindings",
+    "mutatingwebhookconfigurations",
+    "validatingadmissionpolicies",
+    "validatingadmissionpolicybindings",
+];
+
 fn maps(count: usize) -> impl Iterator<Item = serde_json::Value> {
     (0..count).map(|number| config_map(&format!("map-{number}"), json!({})))
 }
@@ -84,7 +94,8 @@ fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
         hub.list("ResourceBinding", ns).iter().filter(is_applied).count()
     });
     let writes = || members.map(|member| member.writes(&["configmaps"]));
-    let (before, (leader, standby)) = (writes(), citadel.leader());
+    let installs = || citadel.apiservers.each_ref().map(|it| it.direct.writes(&INSTALLED));
+    let (before, installed, (leader, standby)) = (writes(), installs(), citadel.leader());
 
     let began = Instant::now();
     leader.service.hold().daemon.stop(Signal::TERM);
@@ -99,13 +110,45 @@ fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
         |queue| metric(standby.monitor, &format!(r#"queue_depth{{queue="{queue}"}}"#)) == Some(0.0);
     until(|| ["templates", "members"].into_iter().all(is_empty));
     assert_eq!(writes(), before.map(|count| count + 1));
+    citadel.until_whole();
+    assert_eq!(installs(), installed);
+}
+
+#[test]
+fn an_edit_of_a_cluster_or_a_policy_is_examined_only_where_it_can_matter() {
+    const BYSTANDERS: usize = 30;
+    let citadel = citadel();
+    let (hub, ns) = (&citadel.hub, citadel.namespace("examined"));
+    let by_label = json!({"placement": {"clusterAffinity": {"labelSelector": {"matchLabels": {"examined": "true"}}}}});
+    let chosen =
+        merged(config_map("chosen", json!({})), json!({"metadata": {"labels": {"tier": "gold"}}}));
+    hub.apply(ns, &with_policy(chosen, by_label));
+    hub.until_condition("ResourceBinding", ns, "chosen-configmap", "Scheduled", "False");
+    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near"]))]);
+    hub.create_all(ns, maps(BYSTANDERS));
+    (0..BYSTANDERS).for_each(|it| hub.until_fully_applied(ns, &format!("map-{it}-configmap")));
+    let monitor = citadel.leader().0.monitor;
+    let decisions = || metric(monitor, "decisions_total").unwrap() as usize;
+    let before = decisions();
+
+    hub.kubectl("label cluster/far examined=true");
+    citadel.far.until_present("ConfigMap", ns, "chosen");
+    let selector = json!({"apiVersion": "v1", "kind": "ConfigMap", "labelSelector": {"matchLabels": {"tier": "gold"}}});
+    let rule = json!({"overriders": {"labelsOverrider": [{"operator": "add", "value": {"shaped": "true"}}]}});
+    let spec = json!({"resourceSelectors": [selector], "overrideRules": [rule]});
+    hub.apply(ns, &[override_policy("gold", spec)]);
+    citadel.far.until("ConfigMap", ns, "chosen", |it| it["metadata"]["labels"]["shaped"] == "true");
+    hub.kubectl("label cluster/far examined-");
+    citadel.far.until_gone("ConfigMap", ns, "chosen");
+    let examined = decisions() - before;
+    assert!(examined < BYSTANDERS, "{examined} decisions");
 }
 
 #[test]
 fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() {
     /// For the allocator's moods, and one page of a list.
     const SLACK_KIB: usize = 20 * 1024;
-    const KIB_PER_POD: usize = 1;
+    const BYTES_PER_POD: usize = 200;
     let (citadel, secrets, pods) = (citadel(), scaled(10_000), scaled(20_000));
     let (hub, member, ns) = (&citadel.hub, &citadel.near, citadel.namespace("crowded"));
     hub.apply(ns, &with_policy(secret("ours", "1"), on(&["near"])));
@@ -143,7 +186,7 @@ fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() 
     eprintln!(
         "peak memory: {alone} KiB alone, and {crowded} KiB with {secrets} Secrets and {pods} Pods"
     );
-    assert!(crowded < alone + SLACK_KIB + pods * KIB_PER_POD);
+    assert!(crowded < alone + SLACK_KIB + pods * BYTES_PER_POD / 1024);
     if !is_full_size() {
         for resource in ["pods", "secrets"] {
             let delete = format!("delete --raw=/api/v1/namespaces/crowded/{resource}");

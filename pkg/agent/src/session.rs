@@ -106,11 +106,7 @@ impl Syncing {
         let syncing = Arc::new(Self {
             cluster: Key::new("", cluster),
             clusters: Arc::new(Store::new(hub.of::<Cluster>(), Query::named("", cluster), typed)),
-            works: Arc::new(
-                Store::new(hub.of::<Work>(), works, typed)
-                    .indexed_by(Work::subjects)
-                    .indexed_by_needs(Work::needs),
-            ),
+            works: Arc::new(flotilla_sync::work_store(hub, works)),
             customizations: Arc::new(Store::new(
                 hub.of::<Customization>(),
                 Query::default(),
@@ -193,6 +189,8 @@ impl Syncing {
             clusters: self.clusters.clone(),
             works: self.works.clone(),
             customizations: self.customizations.clone(),
+            rush: Default::default(),
+            starts: Default::default(),
             remote: Some(self.is_in_contact.subscribe()),
         };
         *slot = Some((

@@ -1,8 +1,7 @@
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::fmt;
 
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_json::{Value, value::RawValue};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 /// The group of an apiVersion, empty for the core group.
 pub fn group_of(api_version: &str) -> &str {
@@ -65,58 +64,5 @@ impl fmt::Display for ObjectId {
             Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
             None => write!(f, "{} {}", self.kind, self.name),
         }
-    }
-}
-
-/// Free-form JSON, held as compact text: a fraction of the size of a [`Value`], and cheap to clone.
-#[derive(Clone)]
-pub struct RawObject(Arc<RawValue>);
-
-impl RawObject {
-    /// Parses the text.
-    pub fn to_value(&self) -> Value {
-        serde_json::from_str(self.0.get()).unwrap_or_default()
-    }
-}
-
-impl From<&Value> for RawObject {
-    fn from(value: &Value) -> Self {
-        Self(serde_json::value::to_raw_value(value).unwrap_or_default().into())
-    }
-}
-
-impl PartialEq for RawObject {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.get() == other.0.get() || self.to_value() == other.to_value()
-    }
-}
-
-/// Shows no content, which may be a Secret's.
-impl fmt::Debug for RawObject {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "RawObject({} bytes)", self.0.get().len())
-    }
-}
-
-impl Serialize for RawObject {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        // A `RawValue` would come out wrong in every format but JSON.
-        self.to_value().serialize(serializer)
-    }
-}
-
-impl<'de> Deserialize<'de> for RawObject {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Value::deserialize(deserializer).map(|value| Self::from(&value))
-    }
-}
-
-impl JsonSchema for RawObject {
-    fn schema_name() -> Cow<'static, str> {
-        "RawObject".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
     }
 }

@@ -165,12 +165,7 @@ impl Work {
 
     /// The objects that the manifests name.
     pub fn subjects(&self) -> Vec<ObjectId> {
-        self.spec
-            .workload
-            .manifests
-            .iter()
-            .filter_map(|manifest| ObjectId::of(&manifest.to_value()))
-            .collect()
+        self.spec.workload.manifests.iter().filter_map(RawObject::id).collect()
     }
 
     /// The objects that the member must get before this Work's, and keep until those are gone.

@@ -53,9 +53,10 @@ pub struct Partial {
 
 /// One page of a list. The items stay unparsed, so one bad object cannot spoil the rest.
 #[derive(Deserialize)]
-pub(crate) struct Page {
+pub(crate) struct Page<'a> {
     pub metadata: ListMeta,
-    pub items: Option<Vec<Box<RawValue>>>,
+    #[serde(borrow)]
+    pub items: Option<Vec<&'a RawValue>>,
 }
 
 /// Requests on one resource. The namespace is ignored for cluster-scoped ones.
@@ -81,7 +82,8 @@ impl Api {
     pub async fn list<T: DeserializeOwned>(&self, query: &Query) -> Result<Vec<T>> {
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
-            let page = self.page(query, &next).await?;
+            let text = self.page(query, &next).await?;
+            let page: Page = serde_json::from_str(&text)?;
             for item in page.items.iter().flatten() {
                 objects.push(serde_json::from_str(item.get())?);
             }
@@ -93,30 +95,30 @@ impl Api {
     }
 
     pub async fn create(&self, object: &impl Serialize) -> Result<Value> {
-        self.post(object, "").await
+        parsed(self.post(object, "").await)
     }
 
     /// Has the apiserver check a create, and store nothing.
     pub async fn try_create(&self, object: &impl Serialize) -> Result<Value> {
-        self.post(object, "?dryRun=All").await
+        parsed(self.post(object, "?dryRun=All").await)
     }
 
     /// As [`try_create`](Self::try_create), and an unknown field is an error, as it is to kubectl.
     pub async fn try_create_strictly(&self, object: &impl Serialize) -> Result<Value> {
-        self.post(object, "?dryRun=All&fieldValidation=Strict").await
+        parsed(self.post(object, "?dryRun=All&fieldValidation=Strict").await)
     }
 
     /// Replaces an object, provided that it still has the resourceVersion given in it.
     pub async fn update(&self, object: &impl Serialize) -> Result<Value> {
         let (path, object) = self.addressed(object)?;
-        self.client.write(Method::PUT, &path, JSON, &object).await
+        self.write(Method::PUT, &path, JSON, &object).await
     }
 
     /// Server-side apply, taking every field in `object` from whoever owns it.
     pub async fn apply(&self, object: &impl Serialize) -> Result<Value> {
         let (path, object) = self.addressed(object)?;
         let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true");
-        self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", &object).await
+        self.write(Method::PATCH, &path, "application/apply-patch+yaml", &object).await
     }
 
     /// Merges `patch` into the object, provided that it still has any version that `seen` gives.
@@ -135,14 +137,13 @@ impl Api {
             patch["metadata"]["resourceVersion"] = json!(version);
         }
         let path = format!("{}{suffix}", self.path_of(seen)?);
-        self.client.write(Method::PATCH, &path, MERGE_PATCH, &patch).await
+        self.write(Method::PATCH, &path, MERGE_PATCH, &patch).await
     }
 
     /// Merges `status` into the object's, provided that it is still the same object.
     pub async fn patch_status(&self, seen: &ObjectMeta, status: Value) -> Result<Value> {
         let patch = json!({"metadata": {"uid": seen.uid}, "status": status});
-        self.client
-            .write(Method::PATCH, &format!("{}/status", self.path_of(seen)?), MERGE_PATCH, &patch)
+        self.write(Method::PATCH, &format!("{}/status", self.path_of(seen)?), MERGE_PATCH, &patch)
             .await
     }
 
@@ -152,12 +153,21 @@ impl Api {
         seen: &ObjectMeta,
         status: &impl Serialize,
     ) -> Result<Value> {
-        let patch = json!([
+        parsed(self.put_status(seen, status).await)
+    }
+
+    /// As [`replace_status`](Self::replace_status), with the reply as text.
+    pub(crate) async fn put_status(
+        &self,
+        seen: &ObjectMeta,
+        status: &impl Serialize,
+    ) -> Result<String> {
+        let patch = serde_json::to_vec(&json!([
             {"op": "replace", "path": "/metadata/resourceVersion", "value": seen.resource_version},
             {"op": "add", "path": "/status", "value": status},
-        ]);
+        ]))?;
         let path = format!("{}/status", self.path_of(seen)?);
-        self.client.write(Method::PATCH, &path, "application/json-patch+json", &patch).await
+        self.client.write(Method::PATCH, &path, "application/json-patch+json", patch).await
     }
 
     /// Deletes the object, provided that its UID and, if `seen` has one, its resourceVersion are
@@ -178,14 +188,13 @@ impl Api {
         subresource: &str,
         body: &Value,
     ) -> Result<Value> {
-        self.client
-            .write(Method::POST, &format!("{}/{subresource}", self.path_of(of)?), JSON, body)
-            .await
+        self.write(Method::POST, &format!("{}/{subresource}", self.path_of(of)?), JSON, body).await
     }
 
-    pub(crate) async fn page(&self, query: &Query, next: &str) -> Result<Page> {
+    /// The text of a [`Page`].
+    pub(crate) async fn page(&self, query: &Query, next: &str) -> Result<String> {
         let path = self.resource.query_path(query, &[("limit", PAGE_SIZE), ("continue", next)])?;
-        self.client.get_json(&path, if query.metadata_only { METADATA_LIST } else { JSON }).await
+        self.client.get(&path, if query.metadata_only { METADATA_LIST } else { JSON }).await
     }
 
     pub(crate) async fn watch(
@@ -224,15 +233,31 @@ impl Api {
             "preconditions": {"uid": seen.uid(), "resourceVersion": seen.resource_version},
         });
         absent_as_none(
-            self.client.write(Method::DELETE, &self.path_of(seen)?, JSON, &options).await,
+            self.write(Method::DELETE, &self.path_of(seen)?, JSON, &options).await,
             seen.name(),
         )
     }
 
-    async fn post(&self, object: &impl Serialize, query: &str) -> Result<Value> {
-        let object = self.body(object)?;
-        let path = self.resource.collection_path(text(&object, "namespace"))?;
-        self.client.write(Method::POST, &format!("{path}{query}"), JSON, &object).await
+    /// Returns the reply as text.
+    pub(crate) async fn post(&self, object: &impl Serialize, query: &str) -> Result<String> {
+        let (path, body) = {
+            let object = self.body(object)?;
+            (
+                self.resource.collection_path(text(&object, "namespace"))?,
+                serde_json::to_vec(&object)?,
+            )
+        };
+        self.client.write(Method::POST, &format!("{path}{query}"), JSON, body).await
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &Value,
+    ) -> Result<Value> {
+        parsed(self.client.write(method, path, content_type, serde_json::to_vec(body)?).await)
     }
 
     fn body(&self, object: &impl Serialize) -> Result<Value> {
@@ -254,6 +279,10 @@ impl Api {
 /// A text field of an object's metadata, or the empty string.
 pub(crate) fn text<'a>(object: &'a Value, field: &str) -> &'a str {
     object["metadata"][field].as_str().unwrap_or_default()
+}
+
+fn parsed(reply: Result<String>) -> Result<Value> {
+    Ok(serde_json::from_str(&reply?)?)
 }
 
 fn absent_as_none<T>(result: Result<T>, name: &str) -> Result<Option<T>> {

@@ -93,8 +93,9 @@ impl<T> Cache<T> {
         self.entries.get(key).map(|entry| &entry.object)
     }
 
-    pub fn has_version(&self, key: &Key, version: Version) -> bool {
-        version.is_some() && self.entries.get(key).is_some_and(|entry| entry.version == version)
+    pub fn get_at(&self, key: &Key, version: Version) -> Option<&Arc<T>> {
+        let entry = self.entries.get(key).filter(|it| version.is_some() && it.version == version);
+        entry.map(|entry| &entry.object)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Arc<T>> {

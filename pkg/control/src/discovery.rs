@@ -2,7 +2,12 @@
 
 mod fetch;
 
-use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    convert::Infallible,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use flotilla_api::group_of;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -12,7 +17,8 @@ use tokio::{
 };
 use tracing::debug;
 
-use crate::{Backoff, Client, Query, Resource, Store};
+pub use self::fetch::AGGREGATED;
+use crate::{Backoff, Client, Interner, Query, Resource, Store};
 
 /// Discovery trails a change to a CRD by a moment, so each change starts a series of reads at
 /// growing intervals. The longest catches what no CRD announces: aggregated APIs and upgrades.
@@ -21,7 +27,10 @@ const REREAD: Backoff =
 /// Lets a batch of CRDs arrive before the first read.
 const SETTLE: Duration = Duration::from_millis(100);
 
-#[derive(Clone, Debug, PartialEq)]
+/// The members of a large fleet mostly serve the same kinds.
+static CATALOGS: LazyLock<Interner<Catalog>> = LazyLock::new(Interner::default);
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Served {
     pub resource: Resource,
     verbs: Vec<String>,
@@ -36,7 +45,7 @@ impl Served {
 }
 
 /// The served resources, without subresources.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Catalog {
     /// Within a group, preferred versions come first.
     pub served: Vec<Served>,
@@ -46,7 +55,7 @@ pub struct Catalog {
 
 impl Catalog {
     pub async fn fetch(client: &Client) -> crate::Result<Self> {
-        fetch::catalog(client).await
+        Ok(fetch::catalog(client).await?.0)
     }
 
     pub fn exact(&self, api_version: &str, kind: &str) -> Option<&Served> {
@@ -136,11 +145,17 @@ impl Discovery {
     }
 
     async fn reread(&self) -> Infallible {
-        let mut reads = 0;
+        let (mut reads, mut tags) = (0, fetch::Tags::default());
         loop {
-            match Catalog::fetch(&self.client).await {
-                Ok(fresh) => self.publish(fresh),
-                Err(error) => debug!(%error, "discovery failed"),
+            // Boxed, or every member would hold their states while it only waits.
+            if !Box::pin(fetch::is_unchanged(&self.client, &tags)).await {
+                match Box::pin(fetch::catalog(&self.client)).await {
+                    Ok((fresh, its_tags)) => {
+                        self.publish(fresh);
+                        tags = its_tags;
+                    }
+                    Err(error) => debug!(%error, "discovery failed"),
+                }
             }
             if timeout(REREAD.delay(reads), self.stale.notified()).await.is_ok() {
                 reads = 0;
@@ -157,7 +172,7 @@ impl Discovery {
                 fresh.remember(earlier);
             }
             let changed = current.as_deref() != Some(&fresh);
-            *current = Some(Arc::new(fresh));
+            *current = Some(CATALOGS.share(fresh));
             changed
         });
     }

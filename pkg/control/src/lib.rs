@@ -10,24 +10,33 @@
 
 mod api;
 mod cache;
+mod census;
 mod client;
+mod decode;
 pub mod discovery;
 mod election;
 mod error;
+mod feed;
 mod index;
+mod interner;
 pub mod meta;
 mod queue;
 mod resource;
 mod store;
+mod tasks;
 mod watch;
 
 pub use api::{Api, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};
 pub use cache::{Change, Key};
+pub use census::Census;
 pub use client::Client;
+pub use decode::{Decoder, typed};
 pub use election::{Election, Fence, Term};
 pub use error::{Error, Result};
 pub use flotilla_link::Backoff;
+pub use interner::Interner;
 pub use queue::{Queue, Requeue};
 pub use resource::Resource;
-pub use store::{Decoder, Store, Undecodable, typed};
+pub use store::{Store, Undecodable};
+pub use tasks::Tasks;
 pub use watch::Watch;

@@ -9,7 +9,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::Notify,
+    sync::{Notify, watch},
     task::JoinSet,
     time::{Instant, sleep_until},
 };
@@ -31,6 +31,8 @@ pub struct Queue<K>(Arc<Shared<K>>);
 struct Shared<K> {
     state: Mutex<State<K>>,
     wake: Notify,
+    /// Written only under the lock on `state`.
+    is_drained: watch::Sender<bool>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +66,11 @@ impl<K> Default for Queue<K> {
     fn default() -> Self {
         let state =
             State { slots: HashMap::new(), lanes: Default::default(), timers: BTreeSet::new() };
-        Self(Arc::new(Shared { state: Mutex::new(state), wake: Notify::new() }))
+        Self(Arc::new(Shared {
+            state: Mutex::new(state),
+            wake: Notify::new(),
+            is_drained: watch::Sender::new(true),
+        }))
     }
 }
 
@@ -93,6 +99,11 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
         self.0.state.lock().slots.values().filter(|slot| slot.waiting.is_some()).count()
     }
 
+    /// Waits until no key is being handled, or ready to be.
+    pub async fn drained(&self) {
+        let _ = self.0.is_drained.subscribe().wait_for(|is_drained| *is_drained).await;
+    }
+
     /// Gives every key that waits for a retry its turn now.
     pub fn retry_failed(&self) {
         self.edit(|state| {
@@ -116,7 +127,15 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
                 let Some(key) = self.0.state.lock().take() else { break };
                 keys.insert(running.spawn(handle(key.clone()).in_current_span()).id(), key);
             }
-            let next_timer = self.0.state.lock().timers.first().map(|(due, _)| *due);
+            let next_timer = {
+                let mut state = self.0.state.lock();
+                let is_drained = running.is_empty() && !state.has_ready_keys();
+                if is_drained {
+                    state.shrink();
+                }
+                self.set_drained(is_drained);
+                state.timers.first().map(|(due, _)| *due)
+            };
             tokio::select! {
                 Some(finished) = running.join_next_with_id() => {
                     let (id, outcome) = match finished {
@@ -139,12 +158,30 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
     }
 
     fn edit(&self, change: impl FnOnce(&mut State<K>)) {
-        change(&mut self.0.state.lock());
+        let mut state = self.0.state.lock();
+        change(&mut state);
+        if state.has_ready_keys() {
+            self.set_drained(false);
+        }
         self.0.wake.notify_one();
+    }
+
+    fn set_drained(&self, is_drained: bool) {
+        self.0.is_drained.send_if_modified(|was| std::mem::replace(was, is_drained) != is_drained);
     }
 }
 
 impl<K: Clone + Display + Hash + Ord> State<K> {
+    /// Gives back the room that a replay took.
+    fn shrink(&mut self) {
+        self.slots.shrink_to(self.slots.len() * 2);
+        self.lanes.iter_mut().for_each(VecDeque::shrink_to_fit);
+    }
+
+    fn has_ready_keys(&self) -> bool {
+        self.lanes.iter().any(|lane| !lane.is_empty())
+    }
+
     fn push(&mut self, key: K, lane: Lane) {
         let slot = self.slots.entry(key.clone()).or_default();
         if slot.waiting.is_none_or(|current| lane < current) {
@@ -257,6 +294,20 @@ mod tests {
             Ok(None)
         };
         assert_eq!(handled(queue.clone(), step).await, [1, 1]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn it_is_drained_once_the_last_turn_ends_whatever_is_due_later() {
+        let (queue, began, turn) = (Queue::default(), Instant::now(), Duration::from_secs(1));
+        [1, 2, 3].into_iter().for_each(|key| queue.add_background(key));
+        let handle = |_| async move {
+            tokio::time::sleep(turn).await;
+            Ok::<_, Infallible>(Some(turn * 60))
+        };
+        tokio::select! {
+            never = queue.run(2, handle) => match never {},
+            () = queue.drained() => assert_eq!(began.elapsed(), turn * 2),
+        }
     }
 
     #[tokio::test(start_paused = true)]

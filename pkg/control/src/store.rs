@@ -1,7 +1,6 @@
 use std::{
     collections::BTreeMap,
     sync::{Arc, OnceLock},
-    time::Duration,
 };
 
 use flotilla_api::{MetaExt, ObjectId};
@@ -9,25 +8,15 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::RwLock;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
-use tokio::{sync::watch, time::timeout};
 
 use crate::{
-    Api, Change, Error, Key, Query, Resource, Result, api::text, cache::Cache,
+    Api, Change, Decoder, Error, Key, Query, Resource, Result,
+    api::text,
+    cache::{Cache, Version},
+    decode::{typed, typed_from_text},
+    feed::{Feed, Identity},
     meta::without_finalizer,
 };
-
-const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
-
-/// Shrinks an object to what its readers need.
-pub type Decoder<T> = fn(Value) -> serde_json::Result<T>;
-
-/// The decoder that keeps everything in `T` except the bulky record of field owners.
-pub fn typed<T: DeserializeOwned>(mut object: Value) -> serde_json::Result<T> {
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.remove("managedFields");
-    }
-    serde_json::from_value(object)
-}
 
 /// An object that a store had to skip.
 #[derive(Clone)]
@@ -42,13 +31,12 @@ type Listener<T> = Box<dyn Fn(&Change<T>) + Send + Sync>;
 
 /// A copy of one resource's objects, kept current by [`run`](Self::run) and by its own writes.
 pub struct Store<T> {
-    pub(crate) api: Api,
-    pub(crate) query: Query,
+    pub(crate) feed: Feed,
     pub(crate) cache: RwLock<Cache<T>>,
-    /// `None` until the first list has ended. Once one has succeeded, it stays `Ok`.
-    pub(crate) first_list: watch::Sender<Option<Result<()>>>,
     pub(crate) skipped: RwLock<BTreeMap<Key, Undecodable>>,
     decode: Decoder<T>,
+    /// A quicker way to the same result.
+    decode_text: Option<fn(&str) -> serde_json::Result<T>>,
     listener: OnceLock<Listener<T>>,
 }
 
@@ -56,14 +44,21 @@ impl<T> Store<T> {
     pub fn new(api: Api, query: Query, decode: Decoder<T>) -> Self {
         let cache = RwLock::new(Cache::new());
         Self {
-            api,
-            query,
+            feed: Feed::new(api, query),
             cache,
-            first_list: watch::Sender::new(None),
             skipped: RwLock::default(),
             decode,
+            decode_text: None,
             listener: OnceLock::new(),
         }
+    }
+
+    /// One that keeps what [`typed`] does.
+    pub fn whole(api: Api, query: Query) -> Self
+    where
+        T: Clone + DeserializeOwned,
+    {
+        Self { decode_text: Some(typed_from_text), ..Self::new(api, query, typed) }
     }
 
     /// Makes objects findable by the other objects that they are about.
@@ -86,30 +81,22 @@ impl<T> Store<T> {
 
     /// For requests whose replies must not enter the store.
     pub fn api(&self) -> &Api {
-        &self.api
+        &self.feed.api
     }
 
     /// Until this is true, an object that the store lacks is unknown, not absent.
     pub fn is_synced(&self) -> bool {
-        matches!(*self.first_list.borrow(), Some(Ok(())))
+        self.feed.is_synced()
     }
 
     /// Waits for the first list to succeed.
     pub async fn synced(&self) {
-        let _ = self.first_list.subscribe().wait_for(|list| matches!(list, Some(Ok(())))).await;
+        self.feed.synced().await;
     }
 
     /// Waits a while for the first list to end, and says why the store is not synced if it is not.
     pub async fn try_synced(&self) -> Result<()> {
-        let mut lists = self.first_list.subscribe();
-        // The watch may be stopped before it has an answer.
-        let ended = timeout(FIRST_LIST_WAIT, lists.wait_for(Option::is_some))
-            .await
-            .ok()
-            .and_then(Result::ok);
-        ended
-            .and_then(|list| list.clone())
-            .unwrap_or_else(|| Err(Error::Unreachable("the first list has not ended".into())))
+        self.feed.try_synced().await
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
@@ -140,6 +127,12 @@ impl<T> Store<T> {
         cache.by_subject.keys(subject).filter_map(|key| cache.get(key)).cloned().collect()
     }
 
+    /// Whether any object about `subject` passes `test`, which must not use this store.
+    pub fn any_about(&self, subject: &ObjectId, test: impl Fn(&T) -> bool) -> bool {
+        let cache = self.cache.read();
+        cache.by_subject.keys(subject).filter_map(|key| cache.get(key)).any(|it| test(it))
+    }
+
     /// The keys, in one namespace, of the objects about `subject`.
     pub fn keys_about(&self, subject: &ObjectId, namespace: &str) -> Vec<Key> {
         self.cache.read().by_subject.keys_in(subject, namespace)
@@ -148,6 +141,11 @@ impl<T> Store<T> {
     /// Everything that some object is about.
     pub fn subjects(&self) -> Vec<ObjectId> {
         self.cache.read().by_subject.ids().cloned().collect()
+    }
+
+    /// What the objects in one namespace are about, each with its object's key.
+    pub fn subjects_in(&self, namespace: &str) -> Vec<(Key, ObjectId)> {
+        self.cache.read().by_subject.named_in(namespace)
     }
 
     /// The objects that need `other`, sorted by key.
@@ -163,36 +161,42 @@ impl<T> Store<T> {
 
     /// Reads an object from the apiserver.
     pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<T>>> {
-        self.api.get(&key.namespace, &key.name).await?.map(|object| self.accept(object)).transpose()
+        self.api()
+            .get(&key.namespace, &key.name)
+            .await?
+            .map(|object| self.accept(object))
+            .transpose()
     }
 
     pub async fn create(&self, object: &impl Serialize) -> Result<Arc<T>> {
-        self.accept(self.api.create(object).await?)
+        self.accept_text(&self.api().post(object, "").await?)
     }
 
     /// See [`Api::update`].
     pub async fn update(&self, object: &impl Serialize) -> Result<Arc<T>> {
-        self.accept(self.api.update(object).await?)
+        self.accept(self.api().update(object).await?)
     }
 
     /// See [`Api::patch`].
     pub async fn patch(&self, seen: &ObjectMeta, patch: Value) -> Result<Arc<T>> {
-        self.accept(self.api.patch(seen, patch).await?)
+        self.accept(self.api().patch(seen, patch).await?)
     }
 
     /// See [`Api::patch_status`].
     pub async fn patch_status(&self, seen: &ObjectMeta, status: Value) -> Result<()> {
-        self.accept_unless_gone(self.api.patch_status(seen, status).await, seen)
+        let reply = self.api().patch_status(seen, status).await;
+        unless_gone(reply.and_then(|object| self.accept(object)), seen)
     }
 
     /// See [`Api::replace_status`].
     pub async fn replace_status(&self, seen: &ObjectMeta, status: &impl Serialize) -> Result<()> {
-        self.accept_unless_gone(self.api.replace_status(seen, status).await, seen)
+        let reply = self.api().put_status(seen, status).await;
+        unless_gone(reply.and_then(|text| self.accept_text(&text)), seen)
     }
 
     /// See [`Api::delete`].
     pub async fn delete(&self, seen: &ObjectMeta) -> Result<()> {
-        match self.api.delete(seen).await? {
+        match self.api().delete(seen).await? {
             Some(lingering) if !text(&lingering, "deletionTimestamp").is_empty() => {
                 self.accept(lingering).map(drop)
             }
@@ -205,10 +209,7 @@ impl<T> Store<T> {
         if !seen.has_finalizer(finalizer) {
             return Ok(());
         }
-        self.accept_unless_gone(
-            self.api.patch(seen, without_finalizer(seen, finalizer)).await,
-            seen,
-        )
+        unless_gone(self.patch(seen, without_finalizer(seen, finalizer)).await, seen)
     }
 
     /// Takes in the reply to a request made through [`api`](Self::api). The object must match the
@@ -216,27 +217,52 @@ impl<T> Store<T> {
     pub fn accept(&self, object: Value) -> Result<Arc<T>> {
         let key = Key::new(text(&object, "namespace"), text(&object, "name"));
         let version = text(&object, "resourceVersion").parse().ok();
-        let object = self.decode(object)?;
+        self.take_in(key, version, || self.decode(object))
+    }
+
+    fn accept_text(&self, object: &str) -> Result<Arc<T>> {
+        let id = Identity::of(object)?;
+        self.take_in(id.key(), id.version(), || self.decode_text(object))
+    }
+
+    fn take_in(
+        &self,
+        key: Key,
+        version: Version,
+        decode: impl FnOnce() -> Result<Arc<T>>,
+    ) -> Result<Arc<T>> {
+        // The watch may have been quicker than the reply.
+        if let Some(known) = self.cache.read().get_at(&key, version) {
+            return Ok(known.clone());
+        }
+        let object = decode()?;
         let change = self.cache.write().replied(key, version, object.clone());
         self.announce(change);
         Ok(object)
     }
 
-    fn accept_unless_gone(&self, reply: Result<Value>, seen: &ObjectMeta) -> Result<()> {
-        match reply {
-            Err(error) if error.is_absent(seen.name()) => Ok(()),
-            reply => self.accept(reply?).map(drop),
-        }
+    fn decode(&self, mut object: Value) -> Result<Arc<T>> {
+        self.api().name_kind(&mut object);
+        Ok(Arc::new((self.decode)(object)?))
     }
 
-    pub(crate) fn decode(&self, mut object: Value) -> Result<Arc<T>> {
-        self.api.name_kind(&mut object);
-        Ok(Arc::new((self.decode)(object)?))
+    pub(crate) fn decode_text(&self, object: &str) -> Result<Arc<T>> {
+        match self.decode_text {
+            Some(decode) => Ok(Arc::new(decode(object)?)),
+            None => self.decode(serde_json::from_str(object)?),
+        }
     }
 
     pub(crate) fn announce(&self, changes: impl IntoIterator<Item = Change<T>>) {
         if let Some(listener) = self.listener.get() {
             changes.into_iter().for_each(|change| listener(&change));
         }
+    }
+}
+
+fn unless_gone<T>(outcome: Result<T>, seen: &ObjectMeta) -> Result<()> {
+    match outcome {
+        Err(error) if error.is_absent(seen.name()) => Ok(()),
+        outcome => outcome.map(drop),
     }
 }

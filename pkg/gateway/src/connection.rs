@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use flotilla_link::{MAX_HEADER_BYTES, MAX_HEADERS, Severable};
+use flotilla_link::{MAX_HEADER_BYTES, MAX_HEADERS, ReadAhead, Severable};
 use flotilla_metrics::METRICS;
 use hyper::service::service_fn;
 use hyper_util::{
@@ -83,7 +83,8 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
 impl Gateway {
     pub(crate) async fn serve(self: Arc<Self>, stream: Severable<TcpStream>, peer: SocketAddr) {
         let handshake = async {
-            let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+            let start =
+                LazyConfigAcceptor::new(Acceptor::default(), ReadAhead::new(stream)).await?;
             let is_for_peers = start.client_hello().server_name() == Some(PEER_NAME);
             let peers = self.peers.as_ref().filter(|_| is_for_peers);
             let acceptor =

@@ -6,11 +6,14 @@ use flotilla_api::{MetaExt, ObjectId, overrides::OverrideStatus, policy::Propaga
 use flotilla_control::{Key, Requeue, Result};
 use flotilla_planner::Template;
 use flotilla_policy::{claim, is_within_reach};
+use tokio::time::sleep;
 
-use crate::{Hub, policies};
+use crate::Hub;
 
 /// A burst of templates costs a policy one write in this time.
 pub const COUNT_DELAY: Duration = Duration::from_secs(2);
+/// Or a burst that is spread over many policies would cost a write for each template.
+const WRITE_INTERVAL: Duration = Duration::from_millis(200);
 
 fn count<T>(items: impl Iterator<Item = T>) -> u32 {
     items.count().try_into().unwrap_or(u32::MAX)
@@ -38,10 +41,7 @@ impl Hub {
         let Some(policy) = self.policies.get(&key).filter(|it| !it.metadata.is_deleting()) else {
             return Ok(None);
         };
-        let mut stores = policies::kinds(&policy)
-            .into_iter()
-            .filter_map(|(group, kind)| self.watch_templates(group, kind));
-        if stores.any(|store| !store.is_synced()) {
+        if self.watch_kinds_of(&policy).iter().any(|store| !store.is_synced()) {
             return Ok(Some(COUNT_DELAY));
         }
         let mut matched = self.templates_in_sight(&policy);
@@ -50,6 +50,7 @@ impl Hub {
         let status = PropagationStatus { matched: count(matched.iter()), claimed };
         if policy.status.as_ref() != Some(&status) {
             self.policies.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
+            sleep(WRITE_INTERVAL).await;
         }
         Ok(None)
     }
@@ -69,6 +70,7 @@ impl Hub {
         let status = OverrideStatus { matched: count(matched.iter()), failed };
         if policy.status.as_ref() != Some(&status) {
             self.overrides.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
+            sleep(WRITE_INTERVAL).await;
         }
         Ok(None)
     }

@@ -1,5 +1,5 @@
-//! Recording events. A warning is always recorded. Word of successes is paced, and a busy hub
-//! records only the latest.
+//! Recording events. A warning is always recorded. Word of successes is paced: a busy hub records
+//! only the latest, and none in a burst.
 
 use std::{collections::VecDeque, convert::Infallible, future::pending, time::Duration};
 
@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{
     sync::Notify,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep, sleep_until},
 };
 use tracing::{debug, warn};
 
@@ -24,6 +24,12 @@ use tracing::{debug, warn};
 const SAVED: Duration = Duration::from_secs(10);
 /// Enough for all the steps of the last few workloads.
 const MOST_SUCCESSES_WAITING: usize = 100;
+/// So many successes before the backlog has once been empty are a burst.
+const BURST: usize = 500;
+/// A burst is over after this long without a success.
+const LULL: Duration = Duration::from_secs(1);
+/// Lets the delivery that a success tells of finish before the apiserver is busied with the telling.
+const HEAD_START: Duration = Duration::from_millis(150);
 const MOST_WARNINGS_WAITING: usize = 10_000;
 
 /// An object that an event can be about.
@@ -76,6 +82,24 @@ pub struct Recorder {
     successes: Backlog,
     /// The time that one success takes from the allowance. `None` if none is recorded.
     interval: Option<Duration>,
+    tide: Mutex<Tide>,
+}
+
+/// Tells a burst of successes from a busy moment.
+#[derive(Default)]
+struct Tide {
+    in_a_row: usize,
+    last: Option<Instant>,
+}
+
+impl Tide {
+    /// Counts one more success, and returns whether it is part of a burst.
+    fn rise(&mut self, has_backlog: bool, now: Instant) -> bool {
+        let is_after_lull = self.last.replace(now).is_none_or(|last| now - last >= LULL);
+        let has_ebbed = if self.in_a_row > BURST { is_after_lull } else { !has_backlog };
+        self.in_a_row = if has_ebbed { 1 } else { self.in_a_row.saturating_add(1) };
+        self.in_a_row > BURST
+    }
 }
 
 /// Events to write. When it is full, the oldest make way.
@@ -115,6 +139,7 @@ impl Recorder {
             warnings: Backlog::new(MOST_WARNINGS_WAITING),
             successes: Backlog::new(MOST_SUCCESSES_WAITING),
             interval: Duration::from_secs(1).checked_div(successes_per_second),
+            tide: Mutex::default(),
         }
     }
 
@@ -123,7 +148,10 @@ impl Recorder {
     }
 
     pub fn note(&self, subject: &dyn Subject, reason: &str, message: impl FnOnce() -> String) {
-        if self.interval.is_some() {
+        let has_backlog = !self.successes.events.lock().is_empty();
+        if self.tide.lock().rise(has_backlog, Instant::now()) {
+            self.successes.events.lock().clear();
+        } else if self.interval.is_some() {
             self.successes.push(event(subject, "Normal", reason, &message()));
         }
     }
@@ -138,7 +166,12 @@ impl Recorder {
             let Some(interval) = self.interval else { return pending().await };
             let mut spent_until = Instant::now();
             loop {
-                write(hub, self.successes.next().await).await;
+                let was_idle = self.successes.events.lock().is_empty();
+                let event = self.successes.next().await;
+                if was_idle {
+                    sleep(HEAD_START).await;
+                }
+                write(hub, event).await;
                 spent_until = spent_until.max(Instant::now()) + interval;
                 if let Some(next_allowed) = spent_until.checked_sub(SAVED) {
                     sleep_until(next_allowed).await;
@@ -204,5 +237,14 @@ mod tests {
         let backlog = Backlog::new(2);
         (0..5).for_each(|number| backlog.push(number.into()));
         assert_eq!(*backlog.events.lock(), [3, 4]);
+    }
+
+    #[test]
+    fn a_burst_begins_with_a_lasting_backlog_and_ends_with_a_lull() {
+        let (mut tide, now) = (Tide::default(), Instant::now());
+        assert!((0..BURST * 2).all(|_| !tide.rise(false, now)));
+        assert!((1..BURST).all(|_| !tide.rise(true, now)));
+        assert!(tide.rise(true, now) && tide.rise(false, now + LULL / 2));
+        assert!(!tide.rise(false, now + LULL * 2));
     }
 }

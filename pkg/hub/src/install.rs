@@ -8,7 +8,7 @@ use flotilla_api::{
     keys::{annotation, label},
     names,
 };
-use flotilla_control::{Api, Client, Error, Query};
+use flotilla_control::{Api, Client, Error};
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{
@@ -22,10 +22,13 @@ use k8s_openapi::{
 };
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
+use uuid::Uuid;
 
 const ROLES: &str = include_str!("../manifests/roles.yaml");
 const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
 const ADMISSION: &str = include_str!("../manifests/admission.yaml");
+/// An annotation with a hash of the manifest that an object was installed from.
+const DIGEST: &str = "flotilla.io/installed";
 const WEBHOOK_NAME: &str = "defaults.flotilla.io";
 const EFFECT_TIMEOUT: Duration = Duration::from_secs(60);
 const EFFECT_POLL: Duration = Duration::from_millis(100);
@@ -79,10 +82,13 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
             ),
             kind: crd.spec.names.kind.clone(),
             plural: crd.spec.names.plural.clone(),
-            is_namespaced: false,
+            is_namespaced: crd.spec.scope == "Namespaced",
         };
-        let (api, none) = (client.api(resource), Query::named("", "none"));
-        in_effect(crd.metadata.name(), || async { api.list::<Value>(&none).await.is_ok() }).await?;
+        // A list would have the apiserver read every object of the kind.
+        let api = client.api(resource);
+        let is_served =
+            || async { api.get::<Value>(names::SYSTEM_NAMESPACE, "none").await.is_ok() };
+        in_effect(crd.metadata.name(), is_served).await?;
     }
     let (works, misplaced) = (
         client.of::<Work>(),
@@ -97,7 +103,7 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
 
 async fn install_namespaces(client: &Client) -> Result<String, InstallError> {
     // Replicas that start together must come to one ID, so the first to create the Namespace sets it.
-    let proposed = json!({"name": names::SYSTEM_NAMESPACE, "annotations": {annotation::HUB: uuid::Uuid::new_v4().to_string()}});
+    let proposed = json!({"name": names::SYSTEM_NAMESPACE, "annotations": {annotation::HUB: Uuid::new_v4().to_string()}});
     let id = loop {
         if let Some(id) = flotilla_sync::hub_id(client).await.map_err(refused("the hub's ID"))? {
             break id;
@@ -145,13 +151,37 @@ fn documents(yaml: &str) -> Result<Vec<Value>, InstallError> {
     serde_saphyr::from_multiple(yaml).map_err(|error| InstallError::Manifest(error.to_string()))
 }
 
+/// Writes nothing if the object is as an earlier start left it.
 async fn apply(api: Api, object: &Value) -> Result<(), InstallError> {
-    let what = format!(
-        "the {} {}",
-        api.resource().kind,
-        object["metadata"]["name"].as_str().unwrap_or_default()
-    );
-    api.apply(object).await.map(drop).map_err(refused(&what))
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    let what = format!("the {} {name}", api.resource().kind);
+    // Comparing fields alone would miss one that this release no longer sets.
+    let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, object.to_string().as_bytes());
+    let mut object = object.clone();
+    object["metadata"]["annotations"][DIGEST] = digest.simple().to_string().into();
+    let stored = api.get::<Value>("", name).await.map_err(refused(&what))?;
+    if stored.is_some_and(|stored| has_all(&stored, &object)) {
+        return Ok(());
+    }
+    api.apply(&object).await.map(drop).map_err(refused(&what))
+}
+
+/// Whether `stored` is `wanted` as an apiserver keeps it: with defaults, without what is empty, and
+/// with whole numbers for `1.0`.
+fn has_all(stored: &Value, wanted: &Value) -> bool {
+    match (stored, wanted) {
+        (Value::Object(_), Value::Object(fields)) => {
+            fields.iter().all(|(name, it)| has_all(&stored[name], it))
+        }
+        (Value::Array(stored), Value::Array(wanted)) => {
+            stored.len() == wanted.len()
+                && stored.iter().zip(wanted).all(|(it, wanted)| has_all(it, wanted))
+        }
+        (Value::Null, Value::Array(items)) => items.is_empty(),
+        (Value::Null, Value::String(text)) => text.is_empty(),
+        (Value::Number(stored), Value::Number(wanted)) => stored.as_f64() == wanted.as_f64(),
+        _ => stored == wanted,
+    }
 }
 
 fn refused(what: &str) -> impl FnOnce(Error) -> InstallError {
@@ -168,4 +198,23 @@ async fn in_effect<F: Future<Output = bool>>(
         }
     };
     timeout(EFFECT_TIMEOUT, wait).await.map_err(|_| InstallError::NoEffect(what.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_an_apiserver_does_to_an_object_leaves_it_as_installed() {
+        let wanted = json!({"minimum": 1.0, "hooks": [], "status": {}, "verbs": ["get"]});
+        for (stored, expected) in [
+            (json!({"minimum": 1, "status": {}, "verbs": ["get"], "default": true}), true),
+            (json!({"minimum": 2, "status": {}, "verbs": ["get"]}), false),
+            (json!({"minimum": 1, "verbs": ["get"]}), false),
+            (json!({"minimum": 1, "status": {}, "verbs": ["get", "delete"]}), false),
+            (json!({"minimum": 1, "status": {}, "verbs": ["get"], "hooks": [{}]}), false),
+        ] {
+            assert_eq!(has_all(&stored, &wanted), expected, "{stored}");
+        }
+    }
 }

@@ -33,6 +33,7 @@ mod report;
 mod restored;
 mod retire;
 mod room;
+mod run;
 mod selectors;
 mod templates;
 mod triggers;
@@ -50,7 +51,7 @@ use std::{
 use flotilla_api::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
     ClusterTaintPolicy, ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding,
-    ResourceInterpreterCustomization, Work, WorkloadRebalancer,
+    ResourceInterpreterCustomization, WorkloadRebalancer,
 };
 use flotilla_control::{
     Client, Election, Fence, Key, Query, Queue, Store, discovery::Discovery, typed,
@@ -58,7 +59,7 @@ use flotilla_control::{
 use flotilla_interpreter::Definition;
 use flotilla_planner::{Binding, Fault};
 use flotilla_policy::{Override, Policy};
-use flotilla_sync::HubView;
+use flotilla_sync::{HubView, Rush, Turnstile};
 use k8s_openapi::{
     api::certificates::v1::CertificateSigningRequest,
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -76,12 +77,6 @@ pub use selectors::complaint as selector_complaint;
 pub use ways::Ways;
 
 use crate::twins::Twins;
-
-/// Templates in flight. More would only queue up in the apiserver.
-const CONCURRENT_TEMPLATES: usize = 32;
-/// Fewer than that, so that in a burst delivery outruns reporting.
-const CONCURRENT_REPORTS: usize = 8;
-const CONCURRENT_OTHERS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -108,7 +103,7 @@ pub async fn lead(
         // last leader acted on.
         let hub = Hub::new(&client, term.fence.clone(), id, settings, ways.clone());
         tokio::select! {
-            never = Box::pin(hub.run()) => match never {},
+            never = hub.run() => match never {},
             () = term.hold() => warn!("another replica has taken the lead"),
         }
     }
@@ -142,6 +137,7 @@ struct Hub {
     leases: agents::Leases,
     requests: Store<CertificateSigningRequest>,
     lost_works: works::LostWorks,
+    fleet_changes: triggers::FleetChanges,
     /// What was last decided for each template, on its way to the binding's status.
     verdicts: Mutex<HashMap<ObjectId, aggregate::Verdict>>,
     /// The few templates whose last turn met a fault.
@@ -176,7 +172,7 @@ impl Hub {
         let policies = |api| Store::new(api, all(), Policy::decode);
         let overrides = |api| Store::new(api, all(), typed);
         let bindings = |api| {
-            Store::new(api, all(), typed)
+            Store::whole(api, all())
                 .indexed_by(|binding: &Binding| vec![binding.subject()])
                 .indexed_by_needs(Binding::needs)
         };
@@ -186,11 +182,9 @@ impl Hub {
                 id: id.into(),
                 remote: None,
                 clusters: Arc::new(Store::new(client.of::<Cluster>(), all(), typed)),
-                works: Arc::new(
-                    Store::new(client.of::<Work>(), all(), typed)
-                        .indexed_by(Work::subjects)
-                        .indexed_by_needs(Work::needs),
-                ),
+                works: Arc::new(flotilla_sync::work_store(&client, all())),
+                rush: Rush::default(),
+                starts: Turnstile::default(),
                 customizations: Arc::new(Store::new(
                     client.of::<ResourceInterpreterCustomization>(),
                     all(),
@@ -227,6 +221,7 @@ impl Hub {
             leases: agents::Leases::new(&client),
             requests: agents::request_store(&client),
             lost_works: works::LostWorks::default(),
+            fleet_changes: triggers::FleetChanges::default(),
             verdicts: Mutex::default(),
             faults: Mutex::default(),
             queues: Queues::default(),
@@ -238,71 +233,5 @@ impl Hub {
         });
         hub.connect_triggers();
         hub
-    }
-
-    /// Runs every controller until dropped.
-    async fn run(self: Arc<Self>) -> Infallible {
-        tokio::select! {
-            never = self.discovery.run() => never,
-            never = self.view.clusters.run() => never,
-            never = self.view.works.run() => never,
-            never = self.view.customizations.run() => never,
-            never = self.definitions.run() => never,
-            never = self.rebalancers.run() => never,
-            never = self.taint_policies.run() => never,
-            never = self.observe() => never,
-            never = self.overrides.run() => never,
-            never = self.events.run(&self.client) => never,
-            never = self.policies.run() => never,
-            never = self.bindings.run() => never,
-            never = self.rbac.run() => never,
-            never = self.leases.store.run() => never,
-            never = self.requests.run() => never,
-            never = self.reconcile() => never,
-        }
-    }
-
-    async fn reconcile(self: &Arc<Self>) -> Infallible {
-        // An object that has not been listed yet would pass for one that was deleted.
-        self.view.clusters.synced().await;
-        self.view.works.synced().await;
-        self.view.customizations.synced().await;
-        self.definitions.synced().await;
-        self.overrides.synced().await;
-        self.taint_policies.synced().await;
-        self.policies.synced().await;
-        self.bindings.synced().await;
-        self.leases.store.synced().await;
-        for store in self.rbac.stores() {
-            store.synced().await;
-        }
-        self.namespaces_synced().await;
-        self.open_ledger();
-        let Queues {
-            propagate,
-            report,
-            policies,
-            clusters,
-            works,
-            requests,
-            rebalancers,
-            policy_counts,
-            override_counts,
-            settled,
-        } = &self.queues;
-        tokio::select! {
-            never = self.follow_catalog() => never,
-            never = self.pace_evictions() => never,
-            never = propagate.run(CONCURRENT_TEMPLATES, |id| self.clone().propagate(id)) => never,
-            never = report.run(CONCURRENT_REPORTS, |id| self.clone().report(id)) => never,
-            never = policies.run(CONCURRENT_OTHERS, |key| self.clone().tend_policy(key)) => never,
-            never = clusters.run(CONCURRENT_OTHERS, |name| self.clone().tend_cluster(name)) => never,
-            never = works.run(CONCURRENT_OTHERS, |key| self.clone().tend_work(key)) => never,
-            never = rebalancers.run(1, |key| self.clone().rebalance(key)) => never,
-            never = policy_counts.run(1, |key| self.clone().count_policy(key)) => never,
-            never = override_counts.run(1, |key| self.clone().count_override(key)) => never,
-            never = settled.run(1, |name| self.clone().settle(name)) => never,
-            never = requests.run(1, |key| self.clone().answer_request(key)) => never,
-        }
     }
 }

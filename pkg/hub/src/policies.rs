@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use flotilla_api::{MetaExt, group_of};
-use flotilla_control::{Key, Requeue, Result};
+use flotilla_control::{Key, Requeue, Result, Store};
 use flotilla_planner::Template;
 use flotilla_policy::{Policy, claim, is_within_reach};
 use k8s_openapi::jiff::Timestamp;
@@ -18,10 +18,7 @@ impl Hub {
     pub(crate) async fn tend_policy(self: Arc<Self>, key: Key) -> Result<Requeue> {
         let Some(policy) = self.policies.get(&key) else { return Ok(None) };
         let store = self.policies.of(&key.namespace);
-        let watches: Vec<_> = kinds(&policy)
-            .iter()
-            .filter_map(|(group, kind)| self.watch_templates(group, kind))
-            .collect();
+        let watches = self.watch_kinds_of(&policy);
         if policy.metadata.is_deleting() {
             for templates in watches {
                 // A kind that cannot be listed must not hold the policy; its claims go once it can.
@@ -49,6 +46,10 @@ impl Hub {
             store.update(&complete).await?;
         }
         Ok(self.warn_of_futile_selectors(&policy))
+    }
+
+    pub(crate) fn watch_kinds_of(self: &Arc<Self>, policy: &Policy) -> Vec<Arc<Store<Template>>> {
+        kinds(policy).iter().filter_map(|(group, kind)| self.watch_templates(group, kind)).collect()
     }
 
     fn warn_of_futile_selectors(&self, policy: &Policy) -> Requeue {
@@ -84,7 +85,7 @@ impl Hub {
     }
 }
 
-pub fn kinds(policy: &Policy) -> BTreeSet<(&str, &str)> {
+fn kinds(policy: &Policy) -> BTreeSet<(&str, &str)> {
     let selectors = policy.spec.resource_selectors.iter();
     selectors.map(|selector| (group_of(&selector.api_version), selector.kind.as_str())).collect()
 }

@@ -7,6 +7,7 @@ use std::{
 
 use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::{Requeue, Result, Store, meta};
+use flotilla_metrics::METRICS;
 use flotilla_planner::{Binding, Claim, Fault, NotLoaded, Template, Trail, Turn};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde_json::json;
@@ -33,6 +34,7 @@ impl Hub {
         if self.room.must_give_way(&id) {
             return Ok(Some(SHORTLY));
         }
+        METRICS.decisions.inc();
         let _place_in_line = self.room.take_turn(&id);
         let (heard, trail) = (self.stopwatch.begin_turn(&id), self.trail(&id));
         let (templates, template) = match self.fate(&trail).await {
@@ -67,6 +69,7 @@ impl Hub {
         trail: &Trail,
         heard: Instant,
     ) -> Result<Requeue> {
+        let _under_way = self.view.rush.count_in();
         let (caches, now) = (Caches(self), Timestamp::now());
         let Claim { policy, metadata } = Claim::decide(&caches, &seen, trail);
         // Annotating a Deployment raises its generation, so all else is made from the reply.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use flotilla_api::{
-    MetaExt, ObjectId, RawObject,
+    MetaExt, ObjectId, RawObject, Work,
     binding::ClusterReport,
     condition::{self, Condition, FULLY_APPLIED},
 };
@@ -11,13 +11,19 @@ use flotilla_control::{Requeue, Result};
 use flotilla_interpreter::{Interpreter, Report, unconfirmed};
 use flotilla_planner::{Binding, Template, Trail, View, render, report_of};
 
-use crate::{Hub, aggregate, caches::Caches};
+use crate::{Hub, aggregate, caches::Caches, triggers::REPORT_PATIENCE};
 
 impl Hub {
     pub(crate) async fn report(self: Arc<Self>, id: ObjectId) -> Result<Requeue> {
         let trail = self.trail(&id);
         let Some(binding) = trail.binding() else { return Ok(None) };
         self.note_started(&trail, binding);
+        // What it would say is about to change, and that report brings a turn sooner than this.
+        let is_owed =
+            |it: &Arc<Work>| it.applied_condition().is_none() && self.members.owes_report(it);
+        if trail.works.iter().any(is_owed) {
+            return Ok(Some(REPORT_PATIENCE));
+        }
         let works: Vec<_> = (trail.works.iter().map(Arc::as_ref))
             .filter(|work| render::is_from_binding(work) && !work.metadata.is_deleting())
             .collect();

@@ -1,24 +1,25 @@
 //! Which change wakes which controller.
 
+mod fleet;
 mod rules;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, Work,
+    MetaExt, ObjectId, Work,
     keys::{annotation, label},
     names,
 };
 use flotilla_control::{Change, Key, meta};
 use flotilla_planner::{Binding, Template};
-use flotilla_scheduler::taints;
 
+pub use self::fleet::FleetChanges;
 use crate::{Hub, rbac::Grant};
 
 /// Reports that arrive this close together become one write.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
 /// How long a binding's status waits for members that are still to answer.
-const REPORT_PATIENCE: Duration = Duration::from_secs(3);
+pub const REPORT_PATIENCE: Duration = Duration::from_secs(3);
 
 impl Hub {
     pub(crate) fn connect_triggers(self: &Arc<Self>) {
@@ -70,17 +71,17 @@ impl Hub {
     }
 
     pub(crate) fn request_report(&self, id: &ObjectId) {
-        let is_awaited = |work: &Arc<Work>| {
+        if self.bindings_about(id).is_empty() {
+            return;
+        }
+        let is_awaited = |work: &Work| {
             let is_unanswered = work.applied_condition().is_none()
                 && !work.is_suspended()
                 && !work.metadata.is_deleting();
             is_unanswered && self.cluster_of(work).is_some_and(|cluster| cluster.is_ready())
         };
-        let delay = if self.view.works.about(id).iter().any(is_awaited) {
-            REPORT_PATIENCE
-        } else {
-            REPORT_DELAY
-        };
+        let delay =
+            if self.view.works.any_about(id, is_awaited) { REPORT_PATIENCE } else { REPORT_DELAY };
         self.queues.report.add_after(id.clone(), delay);
     }
 
@@ -104,7 +105,7 @@ impl Hub {
         if let Some(cluster) = names::cluster_of(&id.name).filter(|_| id.is_namespace()) {
             self.queues.clusters.add(cluster.into());
             if change.old.is_none() {
-                self.revisit_everything();
+                self.fleet_changes.add(self.view.clusters.get(&Key::new("", cluster)));
             }
         }
         if change
@@ -212,48 +213,5 @@ impl Hub {
         for cluster in self.view.clusters.all() {
             self.queues.clusters.add_background(cluster.metadata.name().into());
         }
-    }
-
-    fn cluster_changed(&self, change: &Change<Cluster>) {
-        self.queues.clusters.add(change.key.name.clone());
-        if change.new.as_ref().is_some_and(|new| new.is_leaving()) {
-            // That is the word which a Work that was already being deleted may be waiting for.
-            for work in self.view.works.in_namespace(&names::execution_namespace(&change.key.name))
-            {
-                self.members.notify(&change.key.name, &Key::of(&work.metadata));
-            }
-        }
-        let [was, is] = [&change.old, &change.new]
-            .map(|version| version.as_ref().map(|it| (it.is_ready(), it.is_leaving())));
-        if was != is {
-            self.assess_fleet();
-            self.revisit_works(&change.key.name);
-        }
-        let is_same_to_the_scheduler =
-            change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| {
-                (&old.metadata.labels, old.metadata.generation, old.is_leaving())
-                    == (&new.metadata.labels, new.metadata.generation, new.is_leaving())
-                    && old.is_ready() == new.is_ready()
-                    && taints::effective(old) == taints::effective(new)
-                    && old.api_enablements() == new.api_enablements()
-            });
-        if !is_same_to_the_scheduler {
-            self.revisit_everything();
-        }
-        let [old, new] = [&change.old, &change.new]
-            .map(|version| version.as_ref().map(|it| (it.free_capacity(), it.resource_summary())));
-        if old != new {
-            self.capacity_changed(&change.key.name);
-        }
-    }
-
-    /// Includes the Namespaces that have no Work yet because no cluster had joined.
-    fn revisit_everything(&self) {
-        for namespace in
-            self.templates.watched("", "Namespace").iter().flat_map(|store| store.all())
-        {
-            self.queues.propagate.add_background(namespace.id());
-        }
-        self.revisit(|_| true);
     }
 }

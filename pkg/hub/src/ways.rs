@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
-use flotilla_api::{Cluster, MetaExt, cluster::SecretReference, keys::label};
+use flotilla_api::{Cluster, MetaExt, ObjectId, cluster::SecretReference, keys::label};
 use flotilla_control::{Change, Client, Key, Query, Queue, Requeue, Result, Store, Watch, typed};
 use flotilla_link::{
     Access,
@@ -23,7 +23,7 @@ pub struct Ways {
     client: Client,
     roster: Roster,
     link_timeout: Duration,
-    /// Without their statuses.
+    /// Without their statuses and models, and indexed by their Secrets.
     clusters: Store<Cluster>,
     /// The bindings that say who each agent is.
     records: Store<Grant>,
@@ -55,7 +55,10 @@ impl Ways {
     pub fn new(client: Client, roster: Roster, link_timeout: Duration) -> Arc<Self> {
         let agents = Query { labels: label::CLUSTER.into(), ..Query::default() };
         let ways = Arc::new(Self {
-            clusters: Store::new(client.of::<Cluster>(), Query::default(), without_status),
+            clusters: Store::new(client.of::<Cluster>(), Query::default(), without_bulk)
+                .indexed_by(|it| {
+                    it.secrets().map(|it| secret_id(&it.namespace, &it.name)).collect()
+                }),
             records: Store::new(client.of::<ClusterRoleBinding>(), agents, typed),
             secrets: Mutex::default(),
             ways: Mutex::default(),
@@ -190,6 +193,8 @@ impl Ways {
     ) -> Result<Result<Access, String>> {
         let Some(reference) = reference else { return Ok(Err(format!("spec.{field} is not set"))) };
         let secrets = self.watch_secrets(&reference.namespace);
+        // One list costs less than a read for each cluster. If it fails, the read says why.
+        let _ = secrets.try_synced().await;
         let key = Key::new(&reference.namespace, &reference.name);
         let secret = match secrets.get(&key) {
             Some(secret) => Some(secret),
@@ -215,10 +220,8 @@ impl Ways {
     }
 
     fn secret_changed(&self, change: &Change<Secret>) {
-        for cluster in self.clusters.all() {
-            if cluster.secrets().any(|it| Key::new(&it.namespace, &it.name) == change.key) {
-                self.queue.add(cluster.metadata.name().into());
-            }
+        for cluster in self.clusters.about(&secret_id(&change.key.namespace, &change.key.name)) {
+            self.queue.add(cluster.metadata.name().into());
         }
     }
 }
@@ -235,8 +238,13 @@ impl Way {
     }
 }
 
-fn without_status(mut cluster: Value) -> serde_json::Result<Cluster> {
+fn secret_id(namespace: &str, name: &str) -> ObjectId {
+    ObjectId::new("v1", "Secret", Some(namespace), name)
+}
+
+fn without_bulk(mut cluster: Value) -> serde_json::Result<Cluster> {
     cluster.as_object_mut().and_then(|fields| fields.remove("status"));
+    cluster.get_mut("spec").and_then(|spec| spec.as_object_mut()?.remove("resourceModels"));
     typed(cluster)
 }
 

@@ -23,7 +23,7 @@ pub use error::{DialError, Hop};
 
 use self::error::Fault;
 use crate::{
-    Proxy,
+    Proxy, ReadAhead,
     wire::{self, Io},
 };
 
@@ -130,6 +130,6 @@ impl Dialer {
             }
         };
         wire::tune(&stream, self.timeout)?;
-        Ok(Box::new(stream))
+        Ok(Box::new(ReadAhead::new(stream)))
     }
 }

@@ -4,14 +4,9 @@ use http::{HeaderValue, Request, Response, header::USER_AGENT};
 use kube::client::ConfigExt;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
-use tower::{BoxError, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
+use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
-use crate::{
-    LinkError, Route, RouteError, describe,
-    dial::Offer,
-    pool::Pool,
-    wire::{self, Body},
-};
+use crate::{LinkError, Route, RouteError, describe, dial::Offer, pool::Pool, wire::Body};
 
 /// The one way to an apiserver, which probes, watches, writes and relayed requests all share.
 ///
@@ -23,11 +18,14 @@ pub struct Link {
 }
 
 struct Way {
-    route: Route,
     pool: Arc<Pool>,
     /// The pool, behind whatever adds the route's token.
-    authenticated: BoxCloneSyncService<Request<Body>, Response<Body>, LinkError>,
+    authenticated: Sender,
+    /// That, behind whatever adds the route's impersonation.
+    as_user: Sender,
 }
+
+type Sender = BoxCloneSyncService<Request<Body>, Response<Body>, LinkError>;
 
 impl Way {
     fn new(
@@ -48,8 +46,16 @@ impl Way {
                 async move { pool.send(request).await.map_err(BoxError::from) }
             });
         let authenticated = BoxCloneSyncService::new(authenticated);
-        Ok(Arc::new(Self { route: route.clone(), pool, authenticated }))
+        let impersonation = route.config.extra_headers_layer().map_err(unusable)?;
+        let as_user = BoxCloneSyncService::new(impersonation.layer(authenticated.clone()));
+        Ok(Arc::new(Self { pool, authenticated, as_user }))
     }
+}
+
+fn signed(mut request: Request<Body>) -> Request<Body> {
+    let agent = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
+    request.headers_mut().entry(USER_AGENT).or_insert(agent);
+    request
 }
 
 fn unusable(error: kube::Error) -> RouteError {
@@ -86,27 +92,18 @@ impl Link {
     }
 
     /// Sends a request with the route's credentials.
-    pub async fn send(&self, mut request: Request<Body>) -> Result<Response<Body>, LinkError> {
-        let agent = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
-        request.headers_mut().entry(USER_AGENT).or_insert(agent);
-        self.way().authenticated.clone().oneshot(request).await
+    pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>, LinkError> {
+        self.way().authenticated.clone().oneshot(signed(request)).await
+    }
+
+    /// As [`send`](Self::send), and as whichever user the route impersonates.
+    pub async fn send_as_user(&self, request: Request<Body>) -> Result<Response<Body>, LinkError> {
+        self.way().as_user.clone().oneshot(signed(request)).await
     }
 
     /// Sends a request without the route's token. The connection still bears its certificate.
     pub async fn send_as_is(&self, request: Request<Body>) -> Result<Response<Body>, LinkError> {
         self.pool().send(request).await
-    }
-
-    /// A Kubernetes client, which neither retries nor limits the time of a request.
-    pub fn client(&self) -> Result<kube::Client, RouteError> {
-        let (link, config) = (self.clone(), &self.way().route.config);
-        let service = ServiceBuilder::new()
-            .layer(config.extra_headers_layer().map_err(unusable)?)
-            .service_fn(move |request: Request<kube::client::Body>| {
-                let link = link.clone();
-                async move { link.send(request.map(wire::boxed)).await }
-            });
-        Ok(kube::Client::new(service, &config.default_namespace))
     }
 
     /// Sends new requests by another route. Those that are open go on, unless `cut` is set.

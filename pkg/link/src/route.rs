@@ -4,6 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Uri;
 use kube::{Config, client::ConfigExt, config::AuthInfo};
 use rustls::{
+    client::Resumption,
     crypto::CryptoProvider,
     pki_types::{CertificateDer, ServerName, pem::PemObject},
 };
@@ -137,8 +138,9 @@ fn tls(config: &Config, host: &str) -> Result<Tls, RouteError> {
         .unwrap_or(host.trim_matches(['[', ']']));
     let name =
         ServerName::try_from(name.to_owned()).map_err(|_| RouteError::ServerName(name.into()))?;
-    let config =
+    let mut config =
         config.rustls_client_config().map_err(|error| RouteError::Tls(describe(&error)))?;
-
+    // The default has room for 32 servers, which costs each member 15 KiB.
+    config.resumption = Resumption::in_memory_sessions(32);
     Ok(Tls { config: Arc::new(config), name })
 }

@@ -58,7 +58,7 @@ pub struct Pings {
 impl Pings {
     /// Leaves a tenth of the link's timeout for dialling the replacement.
     pub fn within(timeout: Duration) -> Self {
-        Self { after: timeout * 2 / 5, patience: timeout / 2 }
+        Self { after: timeout / 2, patience: timeout * 2 / 5 }
     }
 }
 
@@ -149,6 +149,19 @@ impl<T: Io> AsyncWrite for Severable<T> {
         buf: &[u8],
     ) -> Poll<io::Result<usize>> {
         self.intact(cx)?.poll_write(cx, buf)
+    }
+
+    /// Without it each TLS record, and each frame's header, would be a write of its own.
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bufs: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.intact(cx)?.poll_write_vectored(cx, bufs)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        self.stream.is_write_vectored()
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

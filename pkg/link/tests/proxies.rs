@@ -3,7 +3,8 @@
 #![allow(clippy::unwrap_used)]
 
 use flotilla_api::cluster::ClusterSpec;
-use flotilla_link::{Access, Link, describe};
+use flotilla_link::{Access, Link, describe, full};
+use http_body_util::BodyExt;
 use k8s_openapi::ByteString;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -22,16 +23,18 @@ fn access(scheme: &str, proxy: &TcpListener) -> Access {
     Access::to_member(&spec, [("token".into(), ByteString("abc".into()))].into())
 }
 
-async fn ask(client: &kube::Client) -> Result<String, String> {
-    let request = http::Request::get("/readyz").body(Vec::new()).unwrap();
-    client.request_text(request).await.map_err(|error| describe(&error))
+async fn ask(link: &Link) -> Result<String, String> {
+    let request = http::Request::get("/readyz").body(full("")).unwrap();
+    let response = link.send(request).await.map_err(|error| describe(&error))?;
+    let body = response.into_body().collect().await.map_err(|error| describe(&error))?;
+    Ok(String::from_utf8_lossy(&body.to_bytes()).into())
 }
 
 /// Asks a member that only a proxy can name for `/readyz`. The proxy answers each message with the
 /// next of `replies`. Returns the outcome and all that the proxy was sent.
 async fn ask_through(scheme: &str, replies: &[&[u8]]) -> (Result<String, String>, String) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let client = Link::new(&access(scheme, &listener).route().unwrap()).unwrap().client().unwrap();
+    let link = Link::new(&access(scheme, &listener).route().unwrap()).unwrap();
     let proxy = async {
         let (mut stream, mut heard) =
             (listener.accept().await.unwrap().0, Vec::with_capacity(1 << 16));
@@ -41,7 +44,7 @@ async fn ask_through(scheme: &str, replies: &[&[u8]]) -> (Result<String, String>
         }
         String::from_utf8_lossy(&heard).into_owned()
     };
-    tokio::join!(ask(&client), proxy)
+    tokio::join!(ask(&link), proxy)
 }
 
 #[tokio::test]
@@ -131,8 +134,8 @@ async fn a_silent_proxy_is_given_up_on_and_then_spared() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let mut access = access(scheme, &listener);
         access.secret.insert("linkTimeout".into(), ByteString("1s".into()));
-        let client = Link::new(&access.route().unwrap()).unwrap().client().unwrap();
-        for outcome in futures::future::join_all((0..20).map(|_| ask(&client))).await {
+        let link = Link::new(&access.route().unwrap()).unwrap();
+        for outcome in futures::future::join_all((0..20).map(|_| ask(&link))).await {
             assert!(
                 outcome.as_ref().unwrap_err().contains("no answer within 500ms"),
                 "{outcome:?}"

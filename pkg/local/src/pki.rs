@@ -106,7 +106,7 @@ impl Authority {
     ) -> Result<Leaf> {
         params.extended_key_usages = uses.into();
         params.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
+        let key = generate_key()?;
         Ok(Leaf {
             certificate: params.signed_by(&key, &self.issuer)?.pem(),
             key: key.serialize_pem(),
@@ -126,7 +126,13 @@ pub fn check_host(host: &str) -> Result<String> {
 }
 
 pub(crate) fn new_key() -> Result<String> {
-    Ok(KeyPair::generate()?.serialize_pem())
+    Ok(generate_key()?.serialize_pem())
+}
+
+/// An apiserver checks a caller's certificate at every request. With P-384 that is a seventh of all
+/// its work, and P-256 is ten times as fast.
+fn generate_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
 pub(crate) fn public_key(private_key: &str) -> Result<String> {

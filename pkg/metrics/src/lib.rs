@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry,
-    TextEncoder, core::Collector,
+    GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
+    Registry, TextEncoder, core::Collector,
 };
 
 pub use prometheus::TEXT_FORMAT;
@@ -20,6 +20,7 @@ pub struct Metrics {
     registry: Registry,
     pub leader: IntGauge,
     pub propagation: Histogram,
+    pub decisions: IntCounter,
     pub queue_depth: IntGaugeVec,
     pub cluster_ready: IntGaugeVec,
     link_up: IntGaugeVec,
@@ -57,6 +58,10 @@ impl Metrics {
         Ok(Self {
             leader: gauge("leader", "1 if this replica reconciles.")?,
             propagation: add(&all, Histogram::with_opts(latency.buckets(LATENCY_BUCKETS.into())))?,
+            decisions: add(
+                &all,
+                IntCounter::new("decisions_total", "Times that a template was examined."),
+            )?,
             queue_depth: gauges("queue_depth", "queue", "Keys that wait for their turn.")?,
             cluster_ready: gauges("cluster_ready", "cluster", "1 if the Cluster is Ready.")?,
             link_up: gauges(

@@ -1,14 +1,15 @@
 use std::collections::BTreeSet;
 
 use flotilla_api::{
-    MetaExt, ObjectId,
+    Cluster, MetaExt, ObjectId,
     binding::{BindingSpec, BindingStatus, Dependency, TargetCluster},
     keys::{annotation, finalizer, label},
 };
+use flotilla_policy::affinity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::Template;
+use crate::{Template, memory::Memory};
 
 /// A ResourceBinding or, if it has no namespace, a ClusterResourceBinding.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -89,6 +90,20 @@ impl Binding {
             .filter(|task| !self.is_placed_in(&task.from_cluster))
             .map(|task| TargetCluster { name: task.from_cluster.clone(), replicas: task.replicas });
         self.spec.clusters.iter().cloned().chain(leaving).collect()
+    }
+
+    /// Whether this version of a cluster bears on where the object goes, or on what goes with it.
+    pub fn may_involve(&self, cluster: &Cluster) -> bool {
+        let (name, spec) = (cluster.metadata.name(), &self.spec);
+        let required = spec.required_by.iter().flat_map(|parent| &parent.clusters);
+        // A cluster's credentials may not leave the hub, as a template or as a dependency.
+        let may_be_secret = spec.propagate_deps || spec.resource.kind == "Secret";
+        let is_in_sight = |namespace: &str| ["", namespace].contains(&self.metadata.namespace());
+        spec.placement.iter().any(|placement| affinity::is_in_any_group(placement, cluster))
+            || spec.clusters.iter().chain(required).any(|target| target.name == name)
+            || spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == name)
+            || (may_be_secret && cluster.secrets().any(|secret| is_in_sight(&secret.namespace)))
+            || Memory::of(self).displaced_from.iter().any(|home| home == name)
     }
 
     /// The clusters that should have the object: the chosen ones, and those of whatever needs it.

@@ -1,11 +1,9 @@
 //! Asking the scheduler, and keeping on the binding what the next decision must know of this one.
 
-use std::collections::BTreeMap;
-
 use flotilla_api::{
     Cluster, MetaExt, keys::annotation, placement::Placement, policy::DEFAULT_SCHEDULER,
 };
-use flotilla_scheduler::{Decision, Ledger, Occasion, Refusal, Request};
+use flotilla_scheduler::{Decision, Ledger, Occasion, Refusal, Request, Working};
 use jiff::Timestamp;
 
 use crate::{Binding, memory::Memory};
@@ -84,13 +82,15 @@ pub fn schedule(
     }
 
     if decision.clusters != spec.clusters {
-        let is_kept = decision.is_from_capacity && decision.workings.len() <= MOST_WORKINGS;
-        memory.workings = if is_kept { decision.workings.clone() } else { BTreeMap::new() };
+        let kept = decision.is_from_capacity.then(|| decision.workings());
+        let kept = kept.filter(|it| it.len() <= MOST_WORKINGS).into_iter().flatten();
+        memory.workings = kept.map(|(name, how)| (name.into(), how.to_string())).collect();
     } else if decision.failure.is_none() {
-        let refused = |name: &String| decision.refusals.iter().any(|(other, _)| other == name);
-        let earlier = memory.workings.iter().filter(|(name, _)| !refused(name));
-        let earlier = earlier.map(|(name, how)| (name.clone(), format!("when last placed: {how}")));
-        decision.workings.extend(earlier.collect::<Vec<_>>());
+        for (name, how) in &memory.workings {
+            if decision.refusals.iter().all(|(refused, _)| refused != name) {
+                decision.note(name, Working::Earlier(how.clone()));
+            }
+        }
     }
     if decision.failure.is_none() {
         memory.group.clone_from(&decision.group);

@@ -3,7 +3,7 @@
 use flotilla_api::{
     Cluster, MetaExt,
     cluster::ClusterSpec,
-    placement::ClusterAffinity,
+    placement::{ClusterAffinity, Placement},
     selector::{ClusterField, FieldOperator, FieldRequirement},
 };
 
@@ -31,6 +31,18 @@ pub fn check(affinity: &ClusterAffinity, cluster: &Cluster) -> Result<(), Mismat
         Err(Mismatch::Fields)
     } else {
         Ok(())
+    }
+}
+
+/// Whether a placement could choose a cluster, in whichever of its groups.
+pub fn is_in_any_group(placement: &Placement, cluster: &Cluster) -> bool {
+    let passes = |affinity| check(affinity, cluster).is_ok();
+    match &placement.cluster_affinities[..] {
+        [] => placement.cluster_affinity.as_ref().is_none_or(passes),
+        terms => terms.iter().any(|term| {
+            let overflow = term.overflow_affinities.iter().map(|it| &it.affinity);
+            overflow.chain([&term.group.affinity]).any(passes)
+        }),
     }
 }
 

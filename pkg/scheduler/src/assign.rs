@@ -1,11 +1,16 @@
 //! Sharing replicas among the chosen clusters.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
 use flotilla_api::{binding::TargetCluster, placement::DivisionPreference};
 use flotilla_policy::affinity;
 
-use crate::{Cause, Decision, Failure, Occasion, Request, attempt::Candidate, webster};
+use crate::{
+    Cause, Decision, Failure, Occasion, Request,
+    attempt::Candidate,
+    webster,
+    working::{Part, Working},
+};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Strategy {
@@ -46,7 +51,7 @@ pub fn weigh(
     request: &Request,
     strategy: Strategy,
     candidates: &mut Vec<Candidate>,
-    workings: &mut BTreeMap<String, String>,
+    decision: &mut Decision,
 ) {
     let preference = request.placement.division().and_then(|it| it.weight_preference.as_ref());
     let Some(preference) = preference.filter(|_| strategy == Strategy::Static) else { return };
@@ -59,15 +64,9 @@ pub fn weigh(
         candidates.retain_mut(|candidate| {
             candidate.weight = weight_of(candidate).unwrap_or_default();
             if candidate.weight <= 0 {
-                let working = match candidate.held.is_some()
-                    && request.occasion == Occasion::Routine
-                {
-                    true => {
-                        "no static weight matches it, so its replicas move at the next rebalance"
-                    }
-                    false => "no static weight matches it",
-                };
-                workings.insert(candidate.name().into(), working.into());
+                let keeps_replicas =
+                    candidate.held.is_some() && request.occasion == Occasion::Routine;
+                decision.note(candidate.name(), Working::Unweighted { keeps_replicas });
             }
             candidate.weight > 0
         });
@@ -80,29 +79,18 @@ pub fn describe_standing(request: &Request, candidates: &[Candidate], decision: 
     let is_static = Strategy::of(request) == Strategy::Static;
     let sum = sum_of_weights(candidates);
     for candidate in candidates {
-        let exact = exact_part(candidate, sum, total);
-        let is_due = (exact - f64::from(candidate.share())).abs() < 1.0;
-        let standing = "all replicas are placed, and move only on a rebalance";
-        let working = match (is_static, is_due) {
-            (true, true) => arithmetic(candidate, sum, total),
-            (true, false) => format!("{}, but {standing}", arithmetic(candidate, sum, total)),
-            (false, _) => standing.into(),
+        let part = Part { total, weight: candidate.weight, sum };
+        let is_due = (part.exact() - f64::from(candidate.share())).abs() < 1.0;
+        let working = match is_static && is_due {
+            true => Working::Weighted(part),
+            false => Working::Standing(is_static.then_some(part)),
         };
-        decision.workings.insert(candidate.name().into(), working);
+        decision.note(candidate.name(), working);
     }
 }
 
 fn sum_of_weights(candidates: &[Candidate]) -> i128 {
     candidates.iter().map(|candidate| i128::from(candidate.weight)).sum()
-}
-
-fn exact_part(candidate: &Candidate, sum: i128, total: i32) -> f64 {
-    f64::from(total) * candidate.weight as f64 / sum as f64
-}
-
-fn arithmetic(candidate: &Candidate, sum: i128, total: i32) -> String {
-    let (weight, exact) = (candidate.weight, exact_part(candidate, sum, total));
-    format!("{total} replicas × weight {weight} of {sum} = {}", (exact * 100.0).round() / 100.0)
 }
 
 /// Shares out `total`. If `is_growing`, no share shrinks.
@@ -115,10 +103,9 @@ pub fn assign(
     decision: &mut Decision,
 ) -> Result<Vec<TargetCluster>, Failure> {
     let target = |it: &Candidate, replicas| TargetCluster { name: it.name().into(), replicas };
-    let mut note =
-        |it: &Candidate, working| drop(decision.workings.insert(it.name().into(), working));
+    let mut note = |it: &Candidate, working| decision.note(it.name(), working);
     if strategy == Strategy::Whole {
-        chosen.iter().for_each(|it| note(it, "gets a whole copy".into()));
+        chosen.iter().for_each(|it| note(it, Working::Whole));
         return Ok(chosen.iter().map(|it| target(it, request.spec.replicas)).collect());
     }
     if request.spec.replicas.unwrap_or_default() <= 0 {
@@ -128,28 +115,24 @@ pub fn assign(
         let first_tier = chosen.iter().map(|it| it.tier).min();
         let is_kept =
             |it: &&Candidate| it.held.is_some() || (!stays && Some(it.tier) == first_tier);
-        chosen.iter().for_each(|it| note(it, "there are no replicas to share".into()));
+        chosen.iter().for_each(|it| note(it, Working::NoReplicas));
         return Ok(chosen.iter().filter(is_kept).map(|it| target(it, Some(0))).collect());
     }
     // Ties must not all favour one cluster. A UID would serve too, but `plan` cannot know it.
     let seed = &request.id.to_string();
     let shares = if strategy == Strategy::Static {
         let sum = sum_of_weights(chosen);
-        chosen.iter().for_each(|it| note(it, arithmetic(it, sum, total)));
+        chosen
+            .iter()
+            .for_each(|it| note(it, Working::Weighted(Part { total, weight: it.weight, sum })));
         let kept = chosen.iter().map(|it| if is_growing { it.share() } else { 0 }).collect();
         let weights: Vec<_> = chosen.iter().map(|it| (it.name(), it.weight)).collect();
         webster::divide_above(total, &weights, &with_seeds(kept, chosen, total), seed)
     } else {
         let shares = by_room(request, strategy, chosen, total, is_growing, seed);
         for (index, it) in chosen.iter().enumerate() {
-            let tier = if it.tier == 0 {
-                String::new()
-            } else {
-                format!(", in overflow group {}", it.tier)
-            };
             let is_spare = it.room > 0 && shares.as_ref().is_ok_and(|shares| shares[index] == 0);
-            let verdict = if is_spare { ", but others sufficed" } else { "" };
-            note(it, format!("had {} and room for {} more{tier}{verdict}", it.share(), it.room));
+            note(it, Working::ByRoom { had: it.share(), room: it.room, tier: it.tier, is_spare });
         }
         decision.is_from_capacity = true;
         shares?

@@ -3,7 +3,7 @@
 use flotilla_api::{Cluster, MetaExt, binding::TargetCluster, placement::ClusterAffinityTerm};
 
 use crate::{
-    Cause, Decision, Failure, Ledger, Refusal, Request,
+    Cause, Decision, Failure, Ledger, Refusal, Request, Working,
     assign::{self, Strategy},
     capacity::Need,
     filter, spread,
@@ -43,6 +43,7 @@ impl<'a> Candidate<'a> {
 pub struct Attempt<'a> {
     pub request: &'a Request<'a>,
     pub strategy: Strategy,
+    /// Sorted by name.
     pub current: &'a [TargetCluster],
     pub term: Option<&'a ClusterAffinityTerm>,
     /// Whether a division that grows leaves their shares to clusters that no longer qualify.
@@ -63,7 +64,7 @@ impl Attempt<'_> {
         let total = i64::from(self.request.spec.replicas.unwrap_or_default());
         let placed: Option<i64> = self.current.iter().map(|it| it.replicas.map(i64::from)).sum();
         if self.is_settled && placed == Some(total) {
-            assign::weigh(self.request, self.strategy, &mut candidates, &mut decision.workings);
+            assign::weigh(self.request, self.strategy, &mut candidates, &mut decision);
             assign::describe_standing(self.request, &candidates, &mut decision);
             return decision;
         }
@@ -81,7 +82,9 @@ impl Attempt<'_> {
             strategy.uses_room() || is_whole || !request.placement.spread_constraints.is_empty();
         let check = |cluster: &'c Cluster| {
             let tier = filter::tier(request, self.term, strategy.uses_room(), cluster)?;
-            let held = self.current.iter().find(|target| target.name == cluster.metadata.name());
+            let name = cluster.metadata.name();
+            let held = self.current.binary_search_by(|it| it.name.as_str().cmp(name));
+            let held = held.ok().map(|index| &self.current[index]);
             let room = match filter::admit(request, cluster, ledger) {
                 Ok(()) if weighs_room => ledger.room(cluster, request.id, &needs),
                 Err(refusal) if held.is_none() => return Err(refusal),
@@ -91,7 +94,7 @@ impl Attempt<'_> {
                 return Err(Refusal::NoRoom);
             }
             let held = held.map(|target| target.replicas.unwrap_or_default());
-            let is_preferred = request.preferred.iter().any(|it| it == cluster.metadata.name());
+            let is_preferred = request.preferred.iter().any(|it| it == name);
             Ok(Candidate { cluster, tier, held, room, is_preferred, weight: 1, is_seed: false })
         };
         let mut candidates = Vec::new();
@@ -116,9 +119,12 @@ impl Attempt<'_> {
         if candidates.is_empty() {
             return Err(Failure::nothing_fits(&decision.refusals));
         }
-        assign::weigh(request, strategy, &mut candidates, &mut decision.workings);
+        assign::weigh(request, strategy, &mut candidates, decision);
+        // Both the candidates and the chosen are sorted by name.
         let pinned = |among: &[Candidate]| {
-            let is_out = |it: &&TargetCluster| !among.iter().any(|other| other.name() == it.name);
+            let is_out = |it: &&TargetCluster| {
+                among.binary_search_by_key(&&*it.name, Candidate::name).is_err()
+            };
             Vec::from_iter(self.current.iter().filter(|_| is_growing).filter(is_out).cloned())
         };
         let rest = |pinned: &[TargetCluster]| {
@@ -129,10 +135,8 @@ impl Attempt<'_> {
         let constraints = &request.placement.spread_constraints;
         let chosen = spread::select(constraints, &candidates, wanted, is_growing)
             .map_err(|message| Failure { cause: Cause::Spread, message })?;
-        for left_out in candidates.iter().filter(|_| chosen.len() < candidates.len()) {
-            let why = "not needed within the spread constraints";
-            decision.workings.insert(left_out.name().into(), why.into());
-        }
+        let left_out = candidates.iter().filter(|_| chosen.len() < candidates.len());
+        left_out.for_each(|it| decision.note(it.name(), Working::NotNeeded));
         let mut clusters = pinned(&chosen);
         let shares =
             assign::assign(request, strategy, &chosen, rest(&clusters), is_growing, decision)?;

@@ -1,6 +1,6 @@
 //! How many replicas fit in a cluster, node by node.
 
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use flotilla_api::{
     Cluster,
@@ -72,7 +72,7 @@ struct Lot<'a> {
     pool: Option<&'a NodePool>,
     host: Option<&'a str>,
     count: i64,
-    free: ResourceList,
+    free: Cow<'a, ResourceList>,
 }
 
 /// What is left in one cluster.
@@ -80,7 +80,7 @@ struct Lot<'a> {
 pub(crate) struct Free<'a> {
     lots: Vec<Lot<'a>>,
     omitted_labels: &'a [String],
-    quotas: BTreeMap<String, ResourceList>,
+    quotas: Cow<'a, BTreeMap<String, ResourceList>>,
 }
 
 impl<'a> Free<'a> {
@@ -90,12 +90,12 @@ impl<'a> Free<'a> {
                 let mut free = summary.allocatable.clone();
                 subtract(&mut free, &summary.allocated, 1);
                 subtract(&mut free, &summary.allocating, 1);
-                Lot { pool: None, host: None, count: 1, free }
+                Lot { pool: None, host: None, count: 1, free: Cow::Owned(free) }
             });
             return Self {
                 lots: Vec::from_iter(whole),
                 omitted_labels: &[],
-                quotas: BTreeMap::new(),
+                quotas: Cow::default(),
             };
         };
         let lots = capacity.pools.iter().flat_map(|pool| {
@@ -103,13 +103,13 @@ impl<'a> Free<'a> {
                 pool: Some(pool),
                 host: nodes.host.as_deref(),
                 count: nodes.count.into(),
-                free: nodes.free.clone(),
+                free: Cow::Borrowed(&nodes.free),
             })
         });
         Self {
             lots: lots.collect(),
             omitted_labels: &capacity.omitted_labels,
-            quotas: capacity.quotas.clone(),
+            quotas: Cow::Borrowed(&capacity.quotas),
         }
     }
 
@@ -140,7 +140,7 @@ impl<'a> Free<'a> {
             all_fitted &= fitting >= pods;
             // Pods beyond a namespace's quota are never made, so they take nothing from the others.
             let pods = pods.min(fitting);
-            if let Some(quota) = self.quotas.get_mut(namespace) {
+            if let Some(quota) = self.quotas.to_mut().get_mut(namespace) {
                 subtract(quota, &need.request, pods);
             }
             self.put_on_nodes(need, pods);
@@ -155,7 +155,7 @@ impl<'a> Free<'a> {
             while each > 0 && pods > 0 && self.lots[index].count > 0 {
                 let (lot, per_node) = (&mut self.lots[index], each.min(pods));
                 let mut used = Lot { count: lot.count.min(pods / per_node), ..lot.clone() };
-                subtract(&mut used.free, &need.request, per_node);
+                subtract(used.free.to_mut(), &need.request, per_node);
                 lot.count -= used.count;
                 pods -= used.count * per_node;
                 self.lots.push(used);

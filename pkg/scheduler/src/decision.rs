@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use flotilla_api::binding::TargetCluster;
 
-use crate::Refusal;
+use crate::{Refusal, Working};
 
 /// Where an object belongs, with the reasons.
 #[derive(Debug, Default, PartialEq)]
@@ -14,8 +14,8 @@ pub struct Decision {
     pub group: Option<String>,
     /// Each cluster that was ruled out, with the reason.
     pub refusals: Vec<(String, Refusal)>,
-    /// How each of the others came by its share, or by none.
-    pub workings: BTreeMap<String, String>,
+    /// How each of the others came by its share, or by none. A cluster's last entry counts.
+    pub(crate) workings: Vec<(String, Working)>,
     /// Whether the shares came from free capacity, so that they cannot be worked out again later.
     pub is_from_capacity: bool,
 }
@@ -63,6 +63,19 @@ impl Failure {
 }
 
 impl Decision {
+    pub fn note(&mut self, cluster: &str, working: Working) {
+        self.workings.push((cluster.into(), working));
+    }
+
+    pub fn working(&self, cluster: &str) -> Option<&Working> {
+        self.workings.iter().rfind(|(name, _)| name == cluster).map(|(_, working)| working)
+    }
+
+    /// By cluster.
+    pub fn workings(&self) -> BTreeMap<&str, &Working> {
+        self.workings.iter().map(|(cluster, working)| (cluster.as_str(), working)).collect()
+    }
+
     /// Whether only the clusters' present state is in the way, and not the user's own rules.
     pub(crate) fn may_pass(&self) -> bool {
         self.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)

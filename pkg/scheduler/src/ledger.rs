@@ -1,7 +1,10 @@
 //! What one decision must know of the others: replicas that were promised to a cluster and do not
 //! show in its capacity yet, and where the members of each workload group are.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, binding::BindingSpec};
 
@@ -22,7 +25,7 @@ pub struct Ledger {
 
 #[derive(Clone)]
 struct Promise {
-    needs: Vec<Need>,
+    needs: Arc<[Need]>,
     share: i32,
     /// Replicas that the member has yet to start.
     owed: i32,
@@ -79,7 +82,7 @@ impl Ledger {
             earlier.extend(promise.map(|promise| (cluster, promise.counted)));
         }
         if let Some(spec) = spec.filter(|it| it.replicas.is_some() || !it.components.is_empty()) {
-            let needs = Need::of(spec);
+            let needs = Arc::<[Need]>::from(Need::of(spec));
             for target in &spec.clusters {
                 let share = target.replicas.unwrap_or(1);
                 let owed = share.saturating_sub(started(&target.name)).max(0);

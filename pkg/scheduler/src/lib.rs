@@ -23,6 +23,7 @@ pub mod taints;
 #[cfg(test)]
 mod tests;
 pub mod webster;
+mod working;
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId,
@@ -34,6 +35,7 @@ use jiff::Timestamp;
 pub use decision::{Cause, Decision, Failure};
 pub use filter::Refusal;
 pub use ledger::Ledger;
+pub use working::Working;
 
 use crate::{assign::Strategy, attempt::Attempt};
 
@@ -68,6 +70,7 @@ pub enum Occasion {
 pub fn schedule(request: &Request, clusters: &[&Cluster], ledger: &Ledger) -> Decision {
     let mut staying = still_members(&request.spec.clusters, clusters);
     staying.retain(|target| !request.leaving.contains(&target.name));
+    staying.sort_by(|a, b| a.name.cmp(&b.name));
     let mut decision = place(request, &staying, clusters, ledger);
     decision.clusters.sort_by(|a, b| a.name.cmp(&b.name));
     decision
@@ -75,8 +78,10 @@ pub fn schedule(request: &Request, clusters: &[&Cluster], ledger: &Ledger) -> De
 
 /// The targets whose cluster exists and is not leaving.
 pub fn still_members(targets: &[TargetCluster], clusters: &[&Cluster]) -> Vec<TargetCluster> {
-    let stays = |name: &str| clusters.iter().any(|c| c.metadata.name() == name && !c.is_leaving());
-    targets.iter().filter(|target| stays(&target.name)).cloned().collect()
+    let staying = clusters.iter().filter(|it| !targets.is_empty() && !it.is_leaving());
+    let mut names = Vec::from_iter(staying.map(|it| it.metadata.name()));
+    names.sort_unstable();
+    targets.iter().filter(|it| names.binary_search(&it.name.as_str()).is_ok()).cloned().collect()
 }
 
 /// Tries the group in use, and then the others from the first on.

@@ -5,7 +5,10 @@ mod free;
 use std::{
     collections::{BTreeMap, HashMap},
     convert::Infallible,
-    sync::Arc,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use flotilla_api::{
@@ -15,7 +18,7 @@ use flotilla_api::{
     },
     quantity::{Quantity, ResourceList},
 };
-use flotilla_control::{Change, Client, Query, Store};
+use flotilla_control::{Census, Change, Client, Interner, Query, Store};
 use flotilla_interpreter::pod;
 use k8s_openapi::api::core::v1;
 use serde::Deserialize;
@@ -33,17 +36,29 @@ struct Node {
     allocatable: ResourceList,
 }
 
+/// Pods are many, and their nodes and sizes few.
+#[derive(Clone, PartialEq)]
 struct Pod {
-    node: Option<String>,
+    node: Option<Arc<String>>,
     /// Including its one `pods` slot.
-    requests: ResourceList,
+    requests: Arc<ResourceList>,
+}
+
+impl Pod {
+    fn new(node: Option<String>, requests: ResourceList) -> Self {
+        static NODES: LazyLock<Interner<String>> = LazyLock::new(Interner::default);
+        static SIZES: LazyLock<Interner<ResourceList>> = LazyLock::new(Interner::default);
+        Self { node: node.map(|name| NODES.share(name)), requests: SIZES.share(requests) }
+    }
 }
 
 pub struct Capacity {
     nodes: Store<Node>,
-    pods: Store<Pod>,
+    pods: Census<Pod>,
     quotas: Store<free::Quota>,
     reshaped: Arc<Notify>,
+    /// How often a node or a quota has changed.
+    changes: Arc<AtomicU64>,
 }
 
 impl Capacity {
@@ -54,13 +69,14 @@ impl Capacity {
         };
         let capacity = Self {
             nodes: Store::new(client.of::<v1::Node>(), Query::default(), decode_node),
-            pods: Store::new(client.of::<v1::Pod>(), unfinished, decode_pod),
+            pods: Census::new(client.of::<v1::Pod>(), unfinished, decode_pod),
             quotas: Store::new(
                 client.of::<v1::ResourceQuota>(),
                 Query::default(),
                 free::Quota::decode,
             ),
             reshaped: Arc::default(),
+            changes: Arc::default(),
         };
         capacity.nodes.on_change(capacity.listener());
         capacity.quotas.on_change(capacity.listener());
@@ -68,12 +84,22 @@ impl Capacity {
     }
 
     fn listener<T: PartialEq>(&self) -> impl Fn(&Change<T>) + use<T> {
-        let reshaped = self.reshaped.clone();
+        let (reshaped, changes) = (self.reshaped.clone(), self.changes.clone());
         move |change| {
-            if change.old != change.new && !change.is_replay {
-                reshaped.notify_one()
+            if change.old != change.new {
+                changes.fetch_add(1, Ordering::SeqCst);
+                if !change.is_replay {
+                    reshaped.notify_one()
+                }
             }
         }
+    }
+
+    /// Rises whenever [`summary`](Self::summary) or [`free`](Self::free) may have changed.
+    pub fn revision(&self) -> u64 {
+        self.changes.load(Ordering::SeqCst)
+            + self.pods.revision()
+            + u64::from(self.nodes.is_synced())
     }
 
     /// Waits until a node or a quota changes. Pods come and go too often to report each time.
@@ -133,12 +159,12 @@ fn decode_pod(pod: Value) -> serde_json::Result<Pod> {
     let mut requests = pod::requests(&pod["spec"]);
     requests.retain(|_, amount| *amount != Quantity::default());
     requests.insert("pods".into(), Quantity::units(1));
-    Ok(Pod { node: Option::deserialize(&pod["spec"]["nodeName"])?, requests })
+    Ok(Pod::new(Option::deserialize(&pod["spec"]["nodeName"])?, requests))
 }
 
 fn summarize(
     nodes: &[Arc<Node>],
-    pods: &[Arc<Pod>],
+    pods: &[Pod],
     models: &[ResourceModel],
 ) -> (NodeSummary, ResourceSummary) {
     let mut summary = ResourceSummary::default();
@@ -186,7 +212,7 @@ mod tests {
         };
         let pod = |node: Option<&str>| {
             let spec = json!({"nodeName": node, "containers": [{"resources": {"requests": {"cpu": "3"}}}]});
-            Arc::new(decode_pod(json!({"spec": spec})).unwrap())
+            decode_pod(json!({"spec": spec})).unwrap()
         };
         let model = |grade, min, max| json!({"grade": grade, "ranges": [{"name": "cpu", "min": min, "max": max}]});
         let models: Vec<_> = from_value(json!([model(0, 0, 2), model(1, 2, 99)])).unwrap();

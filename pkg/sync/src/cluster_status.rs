@@ -3,19 +3,20 @@
 use std::{
     collections::BTreeMap,
     convert::Infallible,
+    sync::{Arc, LazyLock},
     time::{Duration, Instant},
 };
 
 use flotilla_api::{
     cluster::{ApiEnablement, ApiResource, ClusterStatus},
-    condition::{self, COMPLETE_API_ENABLEMENTS, Condition, READY},
+    condition::{self, COMPLETE_API_ENABLEMENTS, Condition, ConditionStatus, READY},
 };
 use flotilla_control::{Backoff, Error, discovery::Catalog};
 use flotilla_link::{LinkError, walk::GUARDED_PATH};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::Value;
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
 use crate::{
@@ -26,6 +27,8 @@ use crate::{
 
 /// How long a report waits for the first APIs and capacity, so that Ready does not come without them.
 const FIRST_FACTS: Duration = Duration::from_secs(5);
+/// How long a member that keeps answering is taken to have the version that it last gave.
+const VERSION_LIFETIME: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Changes to nodes and quotas that come this close together become one report.
 const RESHAPING: Duration = Duration::from_millis(500);
@@ -37,15 +40,28 @@ struct Diagnosis {
     message: String,
 }
 
+/// All that a Cluster's status is made from. While it stays the same, a probe has nothing to write.
+#[derive(PartialEq)]
+struct Grounds {
+    cluster_version: Option<String>,
+    generation: Option<i64>,
+    member_version: Option<String>,
+    readiness: Option<(ConditionStatus, String)>,
+    /// Equal catalogs are one object, so comparing them is quick.
+    catalog: Option<Arc<Catalog>>,
+    capacity: u64,
+}
+
 impl Member {
     pub(crate) async fn report_status(&self, probing: Probing, capacity: &Capacity) -> Infallible {
         let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
         let (mut damper, mut failures, mut diagnosis) = (Damper::default(), 0u32, None);
         let (mut catalogs, mut generations) =
             (self.discovery.subscribe(), self.generation.subscribe());
-        let mut heard = None;
+        let (mut heard, mut version, mut reported) = (None, None, None);
         loop {
-            let probed = self.probe().await;
+            // Boxed, like the other steps, or every member would hold their states while it only waits.
+            let probed = Box::pin(self.probe(&mut version)).await;
             let round_trip = probed.as_ref().ok().map(|(_, took)| *took);
             let probed = probed.map(|(version, _)| version);
             if self.round_trip.send_replace(round_trip).is_none() && probed.is_ok() {
@@ -62,9 +78,19 @@ impl Member {
             catalogs.mark_unchanged();
             generations.mark_unchanged();
             let is_lasting = damper.accepts(probed.is_ok(), Instant::now(), probing);
-            let ready =
-                if is_lasting { Some(self.judge(&probed, &mut diagnosis).await) } else { None };
-            let written = self.write_status(probed.as_deref().ok(), ready, heard, capacity).await;
+            let ready = if is_lasting {
+                Some(Box::pin(self.judge(&probed, &mut diagnosis)).await)
+            } else {
+                None
+            };
+            let grounds = self.grounds(probed.as_deref().ok(), ready.as_ref(), capacity);
+            let mut written = Ok(());
+            if grounds != reported {
+                written =
+                    Box::pin(self.write_status(probed.as_deref().ok(), ready, heard, capacity))
+                        .await;
+                reported = grounds.filter(|_| written.is_ok());
+            }
             if let Some(error) = written.as_ref().err().filter(|error| !error.is_conflict()) {
                 warn!(%error, "cannot write the cluster's status");
             }
@@ -73,7 +99,7 @@ impl Member {
             let pause =
                 failures.checked_sub(1).map_or(probing.period, |earlier| retry.delay(earlier));
             tokio::select! {
-                () = sleep(pause) => {}
+                () = sleep_until(in_step(pause)) => {}
                 _ = catalogs.changed() => {}
                 _ = generations.changed() => {}
                 () = capacity.reshaped() => sleep(RESHAPING.min(pause)).await,
@@ -82,19 +108,60 @@ impl Member {
     }
 
     /// The member's version, if it is ready and lets us in, and how long it took to say so.
-    async fn probe(&self) -> Result<(String, Duration), Error> {
-        match self.ask("/readyz").await {
-            Err(error) if error.code() == Some(404) => self.ask("/healthz").await?,
-            other => other?,
+    /// `version` is what an earlier probe learnt, and when.
+    async fn probe(
+        &self,
+        version: &mut Option<(String, Instant)>,
+    ) -> Result<(String, Duration), Error> {
+        let known = version.take().filter(|(_, learnt)| learnt.elapsed() < VERSION_LIFETIME);
+        let ready = async {
+            match self.ask("/readyz").await {
+                Err(error) if error.code() == Some(404) => self.ask("/healthz").await,
+                other => other,
+            }
         };
         // Those two paths are open to any account, even one that has lost its role.
-        let asked = Instant::now();
-        let (version, guarded) = tokio::join!(self.ask("/version"), self.ask(GUARDED_PATH));
-        let version: Value = serde_json::from_str(&version?)?;
-        match guarded {
-            Err(error) if error.code() == Some(403) => Err(error),
-            _ => Ok((version["gitVersion"].as_str().unwrap_or_default().into(), asked.elapsed())),
-        }
+        let guarded = async {
+            let asked = Instant::now();
+            match self.ask(GUARDED_PATH).await {
+                Err(error) if error.code() == Some(403) => Err(error),
+                _ => Ok(asked.elapsed()),
+            }
+        };
+        // Together they take one packet. After a failure they go in turn, so that one opens the connection.
+        let round_trip = if known.is_some() {
+            let (ready, guarded) = tokio::join!(ready, guarded);
+            ready.and(guarded)?
+        } else {
+            ready.await?;
+            guarded.await?
+        };
+        let known = match known {
+            Some(known) => known,
+            None => {
+                let answer: Value = serde_json::from_str(&self.ask("/version").await?)?;
+                (answer["gitVersion"].as_str().unwrap_or_default().into(), Instant::now())
+            }
+        };
+        Ok((version.insert(known).0.clone(), round_trip))
+    }
+
+    /// `None` if no status can be written.
+    fn grounds(
+        &self,
+        version: Option<&str>,
+        ready: Option<&Condition>,
+        capacity: &Capacity,
+    ) -> Option<Grounds> {
+        let cluster = self.hub.clusters.get(&self.cluster).filter(|_| !self.is_cut_off())?;
+        Some(Grounds {
+            cluster_version: cluster.metadata.resource_version.clone(),
+            generation: *self.generation.borrow(),
+            member_version: version.map(Into::into),
+            readiness: ready.map(|it| (it.status, it.message.clone())),
+            catalog: self.discovery.current(),
+            capacity: capacity.revision(),
+        })
     }
 
     async fn ask(&self, path: &str) -> Result<String, Error> {
@@ -162,6 +229,15 @@ impl Member {
         }
         self.hub.clusters.replace_status(&cluster.metadata, &status).await
     }
+}
+
+/// The end of `pause`, brought forward by up to a tenth to a tick that all members share. Waking once
+/// for a hundred probes costs far less than waking for each. With the defaults, a probe then also comes
+/// just before the link would have to ping.
+fn in_step(pause: Duration) -> tokio::time::Instant {
+    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let (end, tick) = (EPOCH.elapsed() + pause, pause.mul_f64(0.095).as_nanos().max(1));
+    (*EPOCH + end - Duration::from_nanos_u128(end.as_nanos() % tick)).into()
 }
 
 /// An unreadable API version keeps its last known resources.

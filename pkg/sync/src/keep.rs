@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use flotilla_api::{MetaExt, Work, drift::Drift};
+use flotilla_api::{Work, drift::Drift};
 use flotilla_control::Store;
 use tracing::info;
 
@@ -27,7 +27,7 @@ impl Member {
         wanted: &Wanted,
         seen: Option<&Observed>,
     ) -> Result<Placed, Failure> {
-        if seen.is_some_and(|seen| seen.metadata.is_deleting()) {
+        if seen.is_some_and(|seen| seen.is_deleting) {
             return Err(Failure::Terminating);
         }
         let merged = self.retained(wanted, seen).await?;

@@ -26,6 +26,8 @@ mod readiness;
 mod reconcile;
 mod remote;
 mod repairs;
+mod rush;
+mod turnstile;
 mod withdraw;
 mod work_status;
 
@@ -34,15 +36,17 @@ use std::{convert::Infallible, sync::Arc, time::Duration};
 use flotilla_api::{
     Cluster, MetaExt, ResourceInterpreterCustomization, Work, keys::annotation, names,
 };
-use flotilla_control::{Client, Key, Queue, Store, discovery::Discovery};
+use flotilla_control::{Client, Key, Query, Queue, Store, Tasks, discovery::Discovery};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span};
 
 pub use place::is_conflict;
 pub use readiness::Probing;
 pub use remote::{Contact, concerns_worker};
+pub use rush::Rush;
+pub use turnstile::Turnstile;
 
 /// Enough to hide a slow link's round trips, few enough to spare a small member.
 const CONCURRENT_WORKS: usize = 8;
@@ -53,11 +57,19 @@ pub struct HubView {
     /// Tells this hub's objects from those of another that shares the member.
     pub id: Arc<str>,
     pub clusters: Arc<Store<Cluster>>,
-    /// Indexed by [`Work::subjects`], and by [`Work::needs`].
+    /// A [`work_store`].
     pub works: Arc<Store<Work>>,
     pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
     /// Set in an agent, whose stores may be stale and which may write only statuses.
     pub remote: Option<Contact>,
+    pub rush: Rush,
+    /// For the first lists of workers that have nothing new to deliver.
+    pub starts: Turnstile,
+}
+
+/// Indexed by [`Work::subjects`], and by [`Work::needs`].
+pub fn work_store(hub: &Client, query: Query) -> Store<Work> {
+    Store::whole(hub.of::<Work>(), query).indexed_by(Work::subjects).indexed_by_needs(Work::needs)
 }
 
 /// Reads a hub's ID. It is an annotation, so that a hub restored object by object keeps it.
@@ -90,9 +102,12 @@ impl Worker {
             watches: observed::Watches::default(),
             repairs: repairs::Repairs::default(),
             journal: drift::Journal::default(),
+            held: rush::HeldReports::default(),
             round_trip: watch::Sender::new(None),
             autoscalers: autoscalers::store(&client),
+            capacity: capacity::Capacity::new(&client),
             queue: Queue::default(),
+            may_begin: Notify::new(),
             generation,
             hub,
             client,
@@ -121,9 +136,14 @@ impl Worker {
         self.member.queue.depth()
     }
 
+    /// Whether a Work was applied, and its report was held back by a [`Rush`].
+    pub fn owes_report(&self, work: &Key) -> bool {
+        self.member.held.is_owed(work)
+    }
+
     /// Has the worker look at one of its Works again.
     pub fn notify(&self, work: Key) {
-        self.member.queue.add(work);
+        self.member.hurry(work);
     }
 
     /// Has the worker look at all of them, because what their kinds mean has changed.
@@ -145,37 +165,63 @@ struct Member {
     repairs: repairs::Repairs,
     autoscalers: Store<autoscalers::Autoscaler>,
     journal: drift::Journal,
+    held: rush::HeldReports,
+    capacity: capacity::Capacity,
     /// Set if the last probe passed, without the damping that the Ready condition has.
     round_trip: watch::Sender<Option<Duration>>,
     queue: Queue<Key>,
+    may_begin: Notify,
 }
 
 impl Member {
     async fn run(self: Arc<Self>, probing: Probing) -> Infallible {
+        let mut tasks = Tasks::of(&self);
+        tasks.spawn(|it| async move { it.report_status(probing, &it.capacity).await });
+        tasks.spawn(Self::sync);
+        tasks.run().await
+    }
+
+    /// The probe goes first, so that all else shares the connection that it opened.
+    async fn sync(self: Arc<Self>) -> Infallible {
         self.revisit_works();
-        let capacity = capacity::Capacity::new(&self.client);
-        // The probe goes first, so that all else shares the connection that it opened.
-        let watch_member = async {
-            self.reachable().await;
+        self.reachable().await;
+        let caught_up = async {
+            self.capacity.listed().await;
+            self.queue.drained().await;
+        };
+        let admission = self.hub.starts.pass(|| self.may_begin.notify_one(), caught_up);
+        let work = async {
+            self.may_begin.notified().await;
+            let mut tasks = Tasks::of(&self);
+            tasks.spawn(|it| async move { it.discovery.run().await });
+            tasks.spawn(|it| async move { it.capacity.run().await });
+            tasks.spawn(|it| async move {
+                it.queue.run(CONCURRENT_WORKS, |key| it.clone().reconcile(key)).await
+            });
             tokio::select! {
-                never = self.discovery.run() => never,
-                never = self.follow_catalog() => never,
-                never = capacity.run() => never,
+                never = tasks.run() => never,
                 never = self.autoscalers.run() => never,
+                never = self.follow_catalog() => never,
+                never = self.catch_up_on_contact() => never,
+                never = self.release_reports() => never,
             }
         };
-        tokio::select! {
-            never = self.report_status(probing, &capacity) => never,
-            never = watch_member => never,
-            never = self.catch_up_on_contact() => never,
-            never = self.queue.run(CONCURRENT_WORKS, |key| self.clone().reconcile(key)) => never,
+        tokio::join!(work, admission).0
+    }
+
+    /// Those that have yet to be applied go first.
+    fn revisit_works(&self) {
+        for work in self.hub.works.in_namespace(&self.namespace) {
+            match work.applied_condition().is_none() && !work.is_suspended() {
+                true => self.hurry(Key::of(&work.metadata)),
+                false => self.queue.add_background(Key::of(&work.metadata)),
+            }
         }
     }
 
-    fn revisit_works(&self) {
-        for work in self.hub.works.in_namespace(&self.namespace) {
-            self.queue.add_background(Key::of(&work.metadata));
-        }
+    fn hurry(&self, work: Key) {
+        self.queue.add(work);
+        self.may_begin.notify_one();
     }
 
     async fn reachable(&self) {

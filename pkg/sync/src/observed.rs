@@ -3,28 +3,34 @@
 use std::{
     collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
+    sync::{Arc, LazyLock},
 };
 
-use flotilla_api::{ObjectId, RawObject, keys::label};
-use flotilla_control::{Query, Resource, Store, Watch, discovery::Catalog};
+use flotilla_api::{MetaExt, ObjectId, RawObject, keys::label};
+use flotilla_control::{Interner, Query, Resource, Store, Watch, discovery::Catalog};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Member, fields};
+use crate::{Member, fields, ownership::Marks};
+
+static FIELD_SETS: LazyLock<Interner<String>> = LazyLock::new(Interner::default);
 
 /// A member's object, as far as the worker needs it.
 pub struct Observed {
-    /// Without `managedFields`.
-    pub metadata: ObjectMeta,
+    namespace: Option<String>,
+    name: Option<String>,
+    uid: Option<String>,
+    resource_version: Option<String>,
+    pub is_deleting: bool,
+    pub marks: Marks,
     status: Option<RawObject>,
     /// The object without its status.
     body: RawObject,
-    /// The fields that we own, if any.
-    owned: Option<RawObject>,
+    /// The fields that we own, if any, as JSON. The copies of one template mostly have the same.
+    owned: Option<Arc<String>>,
     /// Changes whenever `body` or `owned` does.
     pub fingerprint: u64,
 }
@@ -35,14 +41,38 @@ impl Observed {
         let mut hasher = DefaultHasher::new();
         let owned = fields::owned(&object);
         owned.hash(&mut hasher);
-        let owned = owned.map(RawObject::from);
+        let owned = owned.map(|set| FIELD_SETS.share(set.to_string()));
         remove(object.get_mut("metadata"), "managedFields");
-        let metadata = ObjectMeta::deserialize(&object["metadata"])?;
+        let whole = ObjectMeta::deserialize(&object["metadata"])?;
+        let (marks, is_deleting) = (Marks::of(&whole), whole.is_deleting());
+        let ObjectMeta { namespace, name, uid, resource_version, .. } = whole;
         remove(object.get_mut("metadata"), "resourceVersion");
         remove(Some(&mut object), "status");
         object.hash(&mut hasher);
         let body = RawObject::from(&object);
-        Ok(Self { metadata, status, body, owned, fingerprint: hasher.finish() })
+        Ok(Self {
+            namespace,
+            name,
+            uid,
+            resource_version,
+            is_deleting,
+            marks,
+            status,
+            body,
+            owned,
+            fingerprint: hasher.finish(),
+        })
+    }
+
+    /// What a write needs to reach exactly this version.
+    pub fn identity(&self) -> ObjectMeta {
+        ObjectMeta {
+            namespace: self.namespace.clone(),
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            resource_version: self.resource_version.clone(),
+            ..ObjectMeta::default()
+        }
     }
 
     pub fn has_our_fields(&self) -> bool {
@@ -63,7 +93,8 @@ impl Observed {
     pub fn agrees_with(&self, manifest: &Value, merged: &Value) -> bool {
         self.owned.as_ref().is_some_and(|owned| {
             let (live, (sent, retained)) = (self.body.to_value(), fields::split(merged, manifest));
-            fields::are_intact(&sent, &live, &owned.to_value()) && fields::covers(&live, &retained)
+            let owned = serde_json::from_str(owned).unwrap_or_default();
+            fields::are_intact(&sent, &live, &owned) && fields::covers(&live, &retained)
         })
     }
 }

@@ -4,6 +4,7 @@ use flotilla_api::{
     MetaExt, Work,
     keys::{annotation, label},
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Map, Value, json};
 
 use crate::observed::Observed;
@@ -34,6 +35,28 @@ const ANNOTATIONS: [&str; 15] = [
     annotation::CONFLICT_RESOLUTION,
 ];
 
+/// Those that the worker reads.
+pub struct Marks {
+    is_managed: bool,
+    hub: Option<Box<str>>,
+    work_namespace: Option<Box<str>>,
+    work_name: Option<Box<str>>,
+    pub template_uid: Option<Box<str>>,
+}
+
+impl Marks {
+    pub fn of(object: &ObjectMeta) -> Self {
+        let mark = |key| object.annotation(key).map(Into::into);
+        Self {
+            is_managed: object.label(label::MANAGED) == Some("true"),
+            hub: mark(annotation::HUB),
+            work_namespace: mark(annotation::WORK_NAMESPACE),
+            work_name: mark(annotation::WORK_NAME),
+            template_uid: mark(annotation::TEMPLATE_UID),
+        }
+    }
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Owner<'a> {
     /// This Work placed it. Only such an object is ever deleted.
@@ -47,18 +70,14 @@ pub enum Owner<'a> {
 }
 
 pub fn owner<'a>(object: &'a Observed, hub: &str, work: &Work) -> Owner<'a> {
-    let mark = |key| object.metadata.annotation(key);
-    let is_from_work = mark(annotation::WORK_NAMESPACE) == Some(work.metadata.namespace())
-        && mark(annotation::WORK_NAME) == Some(work.metadata.name());
-    match mark(annotation::HUB) {
+    let marks = &object.marks;
+    let is_from_work = marks.work_namespace.as_deref() == Some(work.metadata.namespace())
+        && marks.work_name.as_deref() == Some(work.metadata.name());
+    match marks.hub.as_deref() {
         Some(other) if other != hub => Owner::OtherHub,
         Some(_) if is_from_work => Owner::ThisWork,
-        Some(_) => Owner::OtherWork(mark(annotation::WORK_NAME).unwrap_or_default()),
-        None if object.metadata.label(label::MANAGED) == Some("true")
-            || object.has_our_fields() =>
-        {
-            Owner::AnyHub
-        }
+        Some(_) => Owner::OtherWork(marks.work_name.as_deref().unwrap_or_default()),
+        None if marks.is_managed || object.has_our_fields() => Owner::AnyHub,
         None => Owner::Nobody,
     }
 }

@@ -10,7 +10,6 @@ use flotilla_api::{
 };
 use flotilla_control::{Error, Key, ONLY_IF_ABSENT, Resource, Store};
 use flotilla_interpreter::{Scale, lua};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
@@ -109,7 +108,7 @@ impl Member {
             return kept
                 .inspect_err(|_| self.repairs.set_placed(wanted.id.clone(), &work.metadata));
         }
-        if seen.as_ref().is_some_and(|seen| seen.metadata.is_deleting()) {
+        if seen.as_ref().is_some_and(|seen| seen.is_deleting) {
             return Err(Failure::Terminating);
         }
         if let Some(missing) = self.missing_prerequisite(work) {
@@ -120,8 +119,7 @@ impl Member {
         if is_ours || seen.is_none() {
             let merged = self.retained(wanted, seen.as_deref()).await?;
             // The usual case costs one request: nothing is read unless the member objects.
-            match self.apply(&store, wanted, merged, seen.as_ref().map(|seen| &seen.metadata)).await
-            {
+            match self.apply(&store, wanted, merged, seen.as_deref()).await {
                 Err(error) if error.is_conflict() => {}
                 done => return Ok(done.map(|()| Placed::default())?),
             }
@@ -138,7 +136,7 @@ impl Member {
         let key = Key::from(&wanted.id);
         let live = store.api().get::<Value>(&key.namespace, &key.name).await?;
         let seen = live.as_ref().map(decode).transpose()?;
-        if seen.as_ref().is_some_and(|seen| seen.metadata.is_deleting()) {
+        if seen.as_ref().is_some_and(|seen| seen.is_deleting) {
             return Err(Failure::Terminating);
         }
         let merged = self.retained(wanted, seen.as_ref()).await?;
@@ -164,15 +162,15 @@ impl Member {
             fields::with_strays(&live, &merged).filter(|_| is_repair)
         };
         let Some(owners) = owners else {
-            return Ok(self.apply(store, wanted, merged, Some(&seen.metadata)).await?);
+            return Ok(self.apply(store, wanted, merged, Some(&seen)).await?);
         };
         let owned_by = |owners: &Value| json!({"metadata": {"managedFields": owners}});
-        let taken = decode(&store.api().patch(&seen.metadata, owned_by(&owners.into())).await?)?;
-        let applied = self.apply(store, wanted, merged, Some(&taken.metadata)).await;
+        let taken = decode(&store.api().patch(&seen.identity(), owned_by(&owners.into())).await?)?;
+        let applied = self.apply(store, wanted, merged, Some(&taken)).await;
         if applied.as_ref().is_err_and(|error| error.code().is_some() && !error.is_conflict()) {
             // The member refused, so the fields go back to those who set them.
             let former = owned_by(&live["metadata"]["managedFields"]);
-            if let Err(error) = store.api().patch(&taken.metadata, former).await {
+            if let Err(error) = store.api().patch(&taken.identity(), former).await {
                 warn!(object = %wanted.id, %error, "cannot give fields back to their owners");
             }
         }
@@ -207,11 +205,11 @@ impl Member {
         store: &Store<Observed>,
         wanted: &Wanted,
         merged: Value,
-        seen: Option<&ObjectMeta>,
+        seen: Option<&Observed>,
     ) -> Result<(), Error> {
-        let mut request = merged.clone();
+        let (mut request, seen) = (merged.clone(), seen.map(Observed::identity));
         request["metadata"]["resourceVersion"] =
-            seen.map_or(json!(ONLY_IF_ABSENT), |seen| json!(seen.resource_version));
+            seen.as_ref().map_or(json!(ONLY_IF_ABSENT), |seen| json!(seen.resource_version));
         if let Some(seen) = seen {
             request["metadata"]["uid"] = seen.uid().into();
         }

@@ -51,6 +51,15 @@ impl Problem {
 
 impl Member {
     pub(crate) async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
+        if self.hub.works.get(&key).is_some_and(|work| self.held.is_waiting(&work)) {
+            return Ok(None);
+        }
+        let outcome = self.take_turn(&key).await;
+        self.held.end_turn(&key);
+        outcome
+    }
+
+    async fn take_turn(&self, key: &Key) -> Result<Requeue, Problem> {
         self.reachable().await;
         let _ = self.discovery.subscribe().wait_for(Option::is_some).await;
         // Without its Retain script, an apply could undo what an operator wrote.
@@ -61,23 +70,36 @@ impl Member {
         }
         // Nothing is placed until the finalizer guarantees a turn to take it out again.
         let work =
-            self.hub.works.get(&key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
+            self.hub.works.get(key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
         if work.is_none() {
-            self.journal.forget(&key);
+            self.journal.forget(key);
         }
         let (Some(work), Some(catalog)) = (work, self.discovery.current()) else { return Ok(None) };
+        if !work.metadata.is_deleting() {
+            self.await_lists(&work, &catalog).await;
+        }
         let manifests: Vec<_> =
             work.spec.workload.manifests.iter().map(RawObject::to_value).collect();
         if !work.metadata.is_deleting() {
-            return self.dispatch(&work, manifests, &catalog).await;
+            return Box::pin(self.dispatch(&work, manifests, &catalog)).await;
         }
         if !work.is_released()
             && self.is_still_meant(&work).await.map_err(Problem::of("the Work"))?
             && withdraw::is_wished(&work, self.hub.clusters.get(&self.cluster).as_deref())
         {
-            return self.finalize(&work, &manifests, &catalog).await;
+            return Box::pin(self.finalize(&work, &manifests, &catalog)).await;
         }
         Ok(None)
+    }
+
+    /// After a restart many turns wait for their kind's first list. Here they do so with no manifest parsed.
+    async fn await_lists(&self, work: &Work, catalog: &Catalog) {
+        for ManifestStatus { identifier: it, .. } in work.manifest_statuses() {
+            let served = catalog.preferred(it.group.as_deref().unwrap_or_default(), &it.kind);
+            if let Some(served) = served.filter(|served| served.resource.version() == it.version) {
+                let _ = self.watch(&served.resource).try_synced().await;
+            }
+        }
     }
 
     async fn dispatch(
@@ -142,13 +164,16 @@ impl Member {
         found.reports.extend(dropped);
         let tries = self.queue.failures(&Key::of(&work.metadata));
         let is_clean = found.problems.is_empty();
-        let written = match is_clean || found.problems.iter().any(|it| it.is_worth_reporting(tries))
-        {
+        let is_held = is_clean && !work.is_suspended() && self.held.hold(work, &self.hub.rush);
+        let is_news = is_clean || found.problems.iter().any(|it| it.is_worth_reporting(tries));
+        let written = match is_news && !is_held {
             true => self.write_work_status(work, &found).await,
             false => Ok(()),
         };
-        if (!is_clean || written.is_err() || self.is_cut_off()) && !work.is_suspended() {
+        if (!is_clean || is_held || written.is_err() || self.is_cut_off()) && !work.is_suspended() {
             in_place.into_iter().for_each(|id| self.repairs.set_placed(id, &work.metadata));
+        } else if !work.is_suspended() {
+            in_place.iter().for_each(|id| self.repairs.set_reported(id));
         }
         written?;
         if !work.applied_condition().is_some_and(Condition::holds) {

@@ -50,6 +50,11 @@ impl Repairs {
         self.placed.lock().insert(id, (work.uid().into(), work.generation));
     }
 
+    /// From now on the Work's Applied condition tells.
+    pub fn set_reported(&self, id: &ObjectId) {
+        self.placed.lock().remove(id);
+    }
+
     pub fn was_placed(&self, id: &ObjectId, work: &ObjectMeta) -> bool {
         let placed = self.placed.lock();
         placed

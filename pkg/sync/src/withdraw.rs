@@ -72,7 +72,7 @@ impl Member {
         // An operator needs the object's Secrets until it has cleared up, and the Work holds them.
         let is_awaited = work.metadata.annotation(annotation::AWAIT_REMOVAL).is_some();
         let until_gone = poll.filter(|_| is_awaited || !work.prerequisites().is_empty());
-        if seen.metadata.is_deleting() {
+        if seen.is_deleting {
             return Ok(until_gone);
         }
         let mut reason_to_keep = self.wish_to_keep(work).map(String::from);
@@ -88,11 +88,11 @@ impl Member {
         if let Some(reason) = reason_to_keep {
             let mut patch = ownership::unmarking_patch();
             patch["metadata"]["managedFields"] = fields::released(&live).into();
-            api.patch(&seen.metadata, patch).await?;
+            api.patch(&seen.identity(), patch).await?;
             info!(object = %id, reason, "left in the member, unmanaged");
             Ok(None)
         } else {
-            api.delete(&seen.metadata).await?;
+            api.delete(&seen.identity()).await?;
             info!(object = %id, reason = work.metadata.annotation(annotation::WITHDRAW), "deleted from the member");
             Ok(until_gone)
         }
@@ -114,12 +114,12 @@ impl Member {
 
     /// Whether other Works have objects in `container` that are about to go.
     fn awaits_contents(&self, work: &Work, container: &ObjectId, live: &Value) -> bool {
-        let mut contents = self.hub.works.subjects();
-        contents.retain(|id| {
+        let mut contents = self.hub.works.subjects_in(&self.namespace);
+        contents.retain(|(_, id)| {
             order::is_inside(id, container)
                 && (container.is_namespace() || live["spec"]["names"]["kind"] == id.kind)
         });
-        let keys = contents.iter().flat_map(|id| self.hub.works.keys_about(id, &self.namespace));
+        let keys = contents.into_iter().map(|(key, _)| key);
         let mut others = keys
             .filter(|key| key.name != work.metadata.name())
             .filter_map(|key| self.hub.works.get(&key));
@@ -137,7 +137,7 @@ impl Member {
 fn may_be_later_than_backup(work: &Work, copy: &Observed) -> bool {
     work.is_unverified()
         || (work.condition(IN_SYNC).is_some_and(|it| it.reason == RESTORED)
-            && copy.metadata.annotation(annotation::TEMPLATE_UID) != work.template_uid())
+            && copy.marks.template_uid.as_deref() != work.template_uid())
 }
 
 fn is_recently_deleted(work: &Work) -> bool {

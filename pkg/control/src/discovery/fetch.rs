@@ -8,8 +8,9 @@ use super::{Catalog, Served};
 use crate::{Client, Resource, Result, resource::version_path};
 
 /// Asks for everything in one document, which Kubernetes serves from 1.30 on.
-const AGGREGATED: &str =
+pub const AGGREGATED: &str =
     "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json";
+const ROOTS: [&str; 2] = ["/api", "/apis"];
 const PARALLEL_READS: usize = 8;
 
 /// `/api` or `/apis`, in the aggregated form (`items`) or in an older one.
@@ -69,15 +70,27 @@ struct OlderVersion {
     group_version: String,
 }
 
-pub async fn catalog(client: &Client) -> Result<Catalog> {
-    let mut catalog = Catalog::default();
-    for path in ["/api", "/apis"] {
-        let root: Root = client.get_json(path, AGGREGATED).await?;
+/// The ETags of the [`ROOTS`]. One that does not say all there is to know has none.
+pub type Tags = [Option<String>; 2];
+
+/// Whether the catalog that came with these tags is known to be current.
+pub async fn is_unchanged(client: &Client, tags: &Tags) -> bool {
+    let [Some(core), Some(groups)] = tags else { return false };
+    let ask = |path, tag| client.get_if_changed(path, AGGREGATED, Some(tag));
+    matches!(tokio::join!(ask(ROOTS[0], core), ask(ROOTS[1], groups)), (Ok(None), Ok(None)))
+}
+
+pub async fn catalog(client: &Client) -> Result<(Catalog, Tags)> {
+    let (mut catalog, mut tags) = (Catalog::default(), Tags::default());
+    for (path, kept_tag) in ROOTS.into_iter().zip(&mut tags) {
+        let (body, tag) = client.get_if_changed(path, AGGREGATED, None).await?.unwrap_or_default();
+        let root: Root = serde_json::from_str(&body)?;
         root.items.into_iter().for_each(|group| add_group(&mut catalog, group));
         let mut listed = root.versions;
         listed.extend(
             root.groups.into_iter().flat_map(|group| group.versions).map(|v| v.group_version),
         );
+        *kept_tag = tag.filter(|_| listed.is_empty());
         let read =
             async |api_version: String| (read_version(client, &api_version).await, api_version);
         for (served, api_version) in
@@ -89,7 +102,7 @@ pub async fn catalog(client: &Client) -> Result<Catalog> {
             }
         }
     }
-    Ok(catalog)
+    Ok((catalog, tags))
 }
 
 fn add_group(catalog: &mut Catalog, group: Group) {

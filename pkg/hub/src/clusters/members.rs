@@ -3,10 +3,11 @@
 use std::{collections::HashMap, sync::Arc};
 
 use flotilla_api::{
-    Cluster, MetaExt,
+    Cluster, MetaExt, Work,
     condition::{Condition, READY},
 };
 use flotilla_control::{Key, Result};
+use flotilla_planner::render;
 use flotilla_sync::Worker;
 use parking_lot::Mutex;
 
@@ -20,6 +21,12 @@ impl Members {
         if let Some((_, worker)) = self.0.lock().get(cluster) {
             worker.notify(work.clone());
         }
+    }
+
+    pub fn owes_report(&self, work: &Work) -> bool {
+        let workers = self.0.lock();
+        let worker = workers.get(render::cluster_of(work));
+        worker.is_some_and(|(_, worker)| worker.owes_report(&Key::of(&work.metadata)))
     }
 
     pub fn for_each(&self, mut visit: impl FnMut(&str, &Worker)) {

@@ -1,9 +1,13 @@
 //! What to look at again when a policy, a script or a kind's definition changes.
 
-use flotilla_api::{MetaExt, ObjectId, ResourceInterpreterCustomization, group_of};
+use std::collections::BTreeSet;
+
+use flotilla_api::{
+    MetaExt, ObjectId, ResourceInterpreterCustomization, group_of, policy::ResourceSelector,
+};
 use flotilla_control::Change;
 use flotilla_interpreter::Definition;
-use flotilla_planner::Template;
+use flotilla_planner::{Template, render};
 use flotilla_policy::{Override, Policy, claim};
 
 use crate::{Hub, counts::COUNT_DELAY};
@@ -41,16 +45,10 @@ impl Hub {
         {
             return;
         }
-        // Labels are no test here, since another override may have changed them.
-        let may_select = |policy: &Override, id: &ObjectId| {
-            let selectors = &policy.spec.resource_selectors;
-            (!policy.is_namespaced() || policy.metadata.namespace == id.namespace)
-                && (selectors.is_empty()
-                    || selectors.iter().any(|selector| selector.kind == id.kind))
-        };
-        for id in self.propagated().into_iter().chain(self.faulty(|_| true)) {
-            if versions.iter().any(|policy| may_select(policy, &id)) {
-                self.wake(id, change);
+        let faulty = BTreeSet::from_iter(self.faulty(|_| true));
+        for id in self.propagated().union(&faulty) {
+            if versions.iter().any(|policy| self.may_override(policy, id, faulty.contains(id))) {
+                self.wake(id.clone(), change);
             }
         }
         for policy in self.policies.over(&change.key.namespace) {
@@ -58,6 +56,23 @@ impl Hub {
                 self.wake_subjects(&policy, change);
             }
         }
+    }
+
+    fn may_override(&self, policy: &Override, id: &ObjectId, is_faulty: bool) -> bool {
+        let selectors = &policy.spec.resource_selectors;
+        let names_it = |it: &ResourceSelector| {
+            it.kind == id.kind && ["", &id.name].contains(&it.name.as_deref().unwrap_or_default())
+        };
+        // An earlier override or a script may have given it other labels than its template has.
+        let is_reshaped = || {
+            is_faulty
+                || !self.view.customizations.all().is_empty()
+                || self.view.works.any_about(id, |work| !render::overrides_of(work).is_empty())
+        };
+        (!policy.is_namespaced() || policy.metadata.namespace == id.namespace)
+            && (selectors.is_empty() || selectors.iter().any(names_it))
+            && (self.templates.get(id).is_none_or(|it| policy.selects(it.candidate()).is_some())
+                || is_reshaped())
     }
 
     pub(super) fn priority_class_changed(&self, change: &Change<Template>) {

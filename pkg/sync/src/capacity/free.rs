@@ -54,11 +54,7 @@ fn lower(list: &mut ResourceList, name: &str, amount: Quantity) {
     list.entry(name.into()).and_modify(|old| *old = amount.min(*old)).or_insert(amount);
 }
 
-pub(super) fn capacity(
-    nodes: &[Arc<Node>],
-    pods: &[Arc<Pod>],
-    quotas: &[Arc<Quota>],
-) -> FreeCapacity {
+pub(super) fn capacity(nodes: &[Arc<Node>], pods: &[Pod], quotas: &[Arc<Quota>]) -> FreeCapacity {
     let open: Vec<_> = nodes.iter().filter(|node| node.is_ready && !node.is_cordoned).collect();
     let is_large = open.len() > MOST_NAMED_NODES;
     let mut values = BTreeMap::<&str, BTreeSet<&str>>::new();
@@ -103,15 +99,18 @@ pub(super) fn capacity(
 }
 
 /// A Pod that has no node yet counts against the first that has room for it.
-fn free_on(nodes: &[&Arc<Node>], pods: &[Arc<Pod>]) -> Vec<ResourceList> {
+fn free_on(nodes: &[&Arc<Node>], pods: &[Pod]) -> Vec<ResourceList> {
     let mut free: Vec<_> = nodes.iter().map(|node| node.allocatable.clone()).collect();
     let index: HashMap<_, _> = nodes.iter().map(|node| &node.name).zip(0..).collect();
     for pod in pods {
-        if let Some(&index) = pod.node.as_ref().and_then(|node| index.get(node)) {
+        if let Some(&index) = pod.node.as_deref().and_then(|node| index.get(node)) {
             subtract(&mut free[index], &pod.requests, 1);
         }
     }
-    for pod in pods.iter().filter(|pod| pod.node.is_none()) {
+    // Any fixed order would do. Without one, the status would change at each restart.
+    let mut pending = Vec::from_iter(pods.iter().filter(|pod| pod.node.is_none()));
+    pending.sort_by_key(|pod| &pod.requests);
+    for pod in pending {
         if let Some(room) = free.iter_mut().find(|room| has_room(room, &pod.requests)) {
             subtract(room, &pod.requests, 1);
         }
@@ -158,12 +157,11 @@ mod tests {
             Node { is_cordoned: true, ..node("c", "8") },
             Node { is_ready: false, ..node("d", "8") },
         ];
-        let pod = |node: Option<&str>, cpu: &str| Pod {
-            node: node.map(Into::into),
-            requests: list(json!({"cpu": cpu})),
+        let pod = |node: Option<&str>, cpu: &str| {
+            Pod::new(node.map(Into::into), list(json!({"cpu": cpu})))
         };
         let pods = [pod(None, "1500m"), pod(Some("a"), "1"), pod(None, "7")];
-        let free = capacity(&nodes.map(Arc::new), &pods.map(Arc::new), &[]);
+        let free = capacity(&nodes.map(Arc::new), &pods, &[]);
         let nodes: Vec<_> = free.pools.iter().flat_map(|pool| &pool.nodes).collect();
         assert_eq!(
             json!(nodes),

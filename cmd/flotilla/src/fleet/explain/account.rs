@@ -202,7 +202,7 @@ fn in_cluster(
         }
         _ => refusal
             .map(|(_, why)| why.to_string())
-            .or_else(|| decision?.workings.get(name).cloned())
+            .or_else(|| decision?.working(name).map(ToString::to_string))
             .or_else(|| {
                 decision?
                     .failure

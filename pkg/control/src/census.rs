@@ -1,0 +1,100 @@
+//! Watching objects that are only ever added up.
+
+use std::{
+    collections::HashMap,
+    convert::Infallible,
+    hash::{BuildHasher, RandomState},
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use parking_lot::RwLock;
+use serde_json::value::RawValue;
+use tracing::warn;
+
+use crate::{
+    Api, Decoder, Query, Result,
+    cache::Version,
+    feed::{Feed, Identity, Sink},
+};
+
+/// Unlike a [`Store`](crate::Store) it keeps no name and no version, so that an object costs little
+/// more than its `T`.
+pub struct Census<T> {
+    feed: Feed,
+    decode: Decoder<T>,
+    /// By a hash of the name. Among a million objects, two share one with a chance of 1 in 36 million.
+    objects: RwLock<HashMap<u64, T>>,
+    hasher: RandomState,
+    revision: AtomicU64,
+}
+
+impl<T: Clone + PartialEq> Census<T> {
+    pub fn new(api: Api, query: Query, decode: Decoder<T>) -> Self {
+        let (objects, hasher, revision) = Default::default();
+        Self { feed: Feed::new(api, query), decode, objects, hasher, revision }
+    }
+
+    /// Keeps it current until dropped.
+    pub async fn run(&self) -> Infallible {
+        self.feed.run(self).await
+    }
+
+    pub fn is_synced(&self) -> bool {
+        self.feed.is_synced()
+    }
+
+    /// See [`Store::try_synced`](crate::Store::try_synced).
+    pub async fn try_synced(&self) -> Result<()> {
+        self.feed.try_synced().await
+    }
+
+    /// In no order.
+    pub fn all(&self) -> Vec<T> {
+        self.objects.read().values().cloned().collect()
+    }
+
+    /// Rises whenever [`all`](Self::all) may have changed.
+    pub fn revision(&self) -> u64 {
+        self.revision.load(Ordering::SeqCst)
+    }
+
+    fn key(&self, id: &Identity) -> u64 {
+        self.hasher.hash_one((&id.namespace, &id.name))
+    }
+
+    fn read(&self, id: &Identity, raw: &RawValue) -> Option<T> {
+        let decoded = serde_json::from_str(raw.get()).and_then(self.decode);
+        let (kind, Identity { namespace, name, .. }) = (&self.feed.api.resource().kind, id);
+        let complain = |error| warn!(kind, namespace, name, %error, "skipping an object");
+        decoded.map_err(crate::Error::from).map_err(complain).ok()
+    }
+}
+
+impl<T: Clone + PartialEq> Sink for Census<T> {
+    type List = HashMap<u64, T>;
+
+    fn begin_list(&self) -> Self::List {
+        HashMap::new()
+    }
+
+    fn add_to_list(&self, list: &mut Self::List, id: &Identity, object: &RawValue) {
+        list.extend(self.read(id, object).map(|object| (self.key(id), object)));
+    }
+
+    fn end_list(&self, list: Self::List, _: Version, synced: impl FnOnce()) {
+        *self.objects.write() = list;
+        synced();
+        self.revision.fetch_add(1, Ordering::SeqCst);
+    }
+
+    fn watched(&self, id: &Identity, object: Option<&RawValue>) {
+        let new = object.and_then(|raw| self.read(id, raw));
+        let old = match new.clone() {
+            Some(new) => self.objects.write().insert(self.key(id), new),
+            None => self.objects.write().remove(&self.key(id)),
+        };
+        if old != new {
+            self.revision.fetch_add(1, Ordering::SeqCst);
+        }
+    }
+}

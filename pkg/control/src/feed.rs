@@ -1,0 +1,181 @@
+//! The list-and-watch loop, whatever is kept of the objects.
+
+use std::{convert::Infallible, pin::pin, time::Duration};
+
+use futures::{AsyncBufReadExt, StreamExt};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout, timeout_at},
+};
+use tracing::{debug, warn};
+
+use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version};
+
+const RETRY: Backoff =
+    Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(10) };
+const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
+/// Each watch asks to be ended after between one and two of these, so that they do not all end together.
+const WATCH_LIFETIME: Duration = Duration::from_secs(300);
+/// A watch that outlives its end by this much is on a dead connection.
+const OVERDUE: Duration = Duration::from_secs(10);
+/// Keeps a server that ends every watch at once from being asked in a tight loop.
+const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What a [`Feed`] fills.
+pub trait Sink {
+    /// The items of a list so far. They count only once it is complete.
+    type List;
+
+    fn begin_list(&self) -> Self::List;
+    fn add_to_list(&self, list: &mut Self::List, id: &Identity, object: &RawValue);
+    /// Calls `synced` once the list is in place, and before anybody is told of it.
+    fn end_list(&self, list: Self::List, version: Version, synced: impl FnOnce());
+    /// `None` is a deletion.
+    fn watched(&self, id: &Identity, object: Option<&RawValue>);
+}
+
+#[derive(Deserialize)]
+struct Event<'a> {
+    #[serde(rename = "type")]
+    kind: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    metadata: Identity,
+}
+
+/// Just enough of an object to tell which one it is.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Identity {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    resource_version: String,
+}
+
+impl Identity {
+    pub fn of(object: &str) -> Result<Self> {
+        Ok(serde_json::from_str::<Header>(object)?.metadata)
+    }
+
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
+    pub fn version(&self) -> Version {
+        self.resource_version.parse().ok()
+    }
+}
+
+pub struct Feed {
+    pub api: Api,
+    query: Query,
+    /// `None` until the first list has ended. Once one has succeeded, it stays `Ok`.
+    first_list: watch::Sender<Option<Result<()>>>,
+}
+
+impl Feed {
+    pub fn new(api: Api, query: Query) -> Self {
+        Self { api, query, first_list: watch::Sender::new(None) }
+    }
+
+    pub fn is_synced(&self) -> bool {
+        matches!(*self.first_list.borrow(), Some(Ok(())))
+    }
+
+    pub async fn synced(&self) {
+        let _ = self.first_list.subscribe().wait_for(|list| matches!(list, Some(Ok(())))).await;
+    }
+
+    pub async fn try_synced(&self) -> Result<()> {
+        let mut lists = self.first_list.subscribe();
+        // The watch may be stopped before it has an answer.
+        let ended = timeout(FIRST_LIST_WAIT, lists.wait_for(Option::is_some))
+            .await
+            .ok()
+            .and_then(Result::ok);
+        ended
+            .and_then(|list| list.clone())
+            .unwrap_or_else(|| Err(Error::Unreachable("the first list has not ended".into())))
+    }
+
+    pub async fn run(&self, sink: &impl Sink) -> Infallible {
+        let mut failures = 0;
+        loop {
+            let started = Instant::now();
+            let Err(error) = self.list_and_watch(sink).await;
+            if started.elapsed() > RETRY.limit {
+                failures = 0;
+            }
+            let resource = &self.api.resource().plural;
+            // One failure is routine: a version expired, or the server restarted.
+            if failures == 3 {
+                warn!(resource, %error, "cannot watch; retrying");
+            } else {
+                debug!(resource, %error, "watch ended");
+            }
+            if !self.is_synced() {
+                self.first_list.send_replace(Some(Err(error)));
+            }
+            sleep(RETRY.delay(failures)).await;
+            failures += 1;
+        }
+    }
+
+    /// Any error leads to a new list: the server may have been restored to an older state, and a
+    /// watch from a version that it has not reached would stay silent.
+    async fn list_and_watch(&self, sink: &impl Sink) -> Result<Infallible> {
+        let mut version = self.list(sink).await?;
+        loop {
+            let started = Instant::now();
+            self.follow(sink, &mut version).await?;
+            sleep_until(started + MIN_WATCH_INTERVAL).await;
+        }
+    }
+
+    async fn list(&self, sink: &impl Sink) -> Result<String> {
+        let (mut list, mut next) = (sink.begin_list(), String::new());
+        let version = loop {
+            let text = self.api.page(&self.query, &next).await?;
+            let Page { metadata, items } = serde_json::from_str(&text)?;
+            for item in items.into_iter().flatten() {
+                sink.add_to_list(&mut list, &Identity::of(item.get())?, item);
+            }
+            next = metadata.continue_.unwrap_or_default();
+            if next.is_empty() {
+                break metadata.resource_version.unwrap_or_default();
+            }
+        };
+        let synced = || drop(self.first_list.send_replace(Some(Ok(()))));
+        sink.end_list(list, version.parse().ok(), synced);
+        Ok(version)
+    }
+
+    async fn follow(&self, sink: &impl Sink, after: &mut String) -> Result<()> {
+        let lifetime = WATCH_LIFETIME.mul_f64(1.0 + fastrand::f64());
+        let deadline = Instant::now() + lifetime + OVERDUE;
+        let mut lines = pin!(self.api.watch(&self.query, after, lifetime).await?.lines());
+        let overdue = |_| Error::Unreachable("the watch went silent".into());
+        while let Some(line) = timeout_at(deadline, lines.next()).await.map_err(overdue)? {
+            let line = line.map_err(|error| Error::Unreachable(flotilla_link::describe(&error)))?;
+            let event: Event = serde_json::from_str(&line)?;
+            if event.kind == "ERROR" {
+                return Err(kube::Error::Api(serde_json::from_str(event.object.get())?).into());
+            }
+            let identity = Identity::of(event.object.get())?;
+            match event.kind {
+                "BOOKMARK" => {}
+                "DELETED" => sink.watched(&identity, None),
+                _ => sink.watched(&identity, Some(event.object)),
+            }
+            *after = identity.resource_version;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,46 @@
+//! Holding equal values once.
+
+use std::{collections::HashSet, hash::Hash, sync::Arc};
+
+use parking_lot::Mutex;
+
+pub struct Interner<T>(Mutex<HashSet<Arc<T>>>);
+
+impl<T> Default for Interner<T> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<T: Eq + Hash> Interner<T> {
+    pub fn share(&self, value: T) -> Arc<T> {
+        let mut known = self.0.lock();
+        if let Some(shared) = known.get(&value) {
+            return shared.clone();
+        }
+        // Clearing out only when the table is full, and then leaving it half empty, keeps the cost constant.
+        if known.len() == known.capacity() {
+            known.retain(|it| Arc::strong_count(it) > 1);
+            let in_use = known.len();
+            known.shrink_to(in_use * 2);
+            known.reserve(in_use);
+        }
+        let shared = Arc::new(value);
+        known.insert(shared.clone());
+        shared
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_value_is_shared_while_it_is_in_use_and_then_forgotten() {
+        let interner = Interner::default();
+        let kept = interner.share(0);
+        (1..10_000).for_each(|number| drop(interner.share(number)));
+        assert!(Arc::ptr_eq(&kept, &interner.share(0)));
+        assert!(interner.0.lock().len() < 10);
+    }
+}

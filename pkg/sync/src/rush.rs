@@ -1,0 +1,165 @@
+//! Delivering before reporting.
+//!
+//! A status costs the hub's apiserver as much as a delivery. While deliveries crowd in, a Work that
+//! was applied without trouble therefore waits with its first report. Whatever its object goes
+//! through meanwhile becomes one write.
+
+use std::{collections::HashMap, convert::Infallible, time::Duration};
+
+use flotilla_api::Work;
+use flotilla_control::Key;
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    time::timeout,
+};
+
+use crate::{Member, Turnstile};
+
+/// The longest that reports wait, however long the rush lasts.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// So many deliveries at one time begin a rush, which lasts until there is none.
+const CROWD: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Rush {
+    deliveries: watch::Sender<Deliveries>,
+    /// For the members, when their reports are let go.
+    exit: Turnstile,
+}
+
+#[derive(Default)]
+struct Deliveries {
+    count: usize,
+    is_rush: bool,
+}
+
+/// One delivery, until this is dropped.
+pub struct UnderWay<'a>(&'a Rush);
+
+impl Rush {
+    pub fn count_in(&self) -> UnderWay<'_> {
+        self.count(|count| count + 1);
+        UnderWay(self)
+    }
+
+    fn count(&self, change: fn(usize) -> usize) {
+        self.deliveries.send_if_modified(|Deliveries { count, is_rush }| {
+            *count = change(*count);
+            let least = if *is_rush { 1 } else { CROWD };
+            std::mem::replace(is_rush, *count >= least) != *is_rush
+        });
+    }
+
+    fn is_on(&self) -> bool {
+        self.deliveries.borrow().is_rush
+    }
+}
+
+impl Drop for UnderWay<'_> {
+    fn drop(&mut self) {
+        self.0.count(|count| count - 1);
+    }
+}
+
+/// One member's Works whose reports are owed.
+#[derive(Default)]
+pub struct HeldReports {
+    works: Mutex<HashMap<Key, Hold>>,
+    added: Notify,
+}
+
+#[derive(PartialEq)]
+enum Hold {
+    /// With the Work's resourceVersion. Another version is looked at at once.
+    Waiting(Option<String>),
+    Due,
+}
+
+impl HeldReports {
+    /// Returns whether the report is to wait.
+    pub fn hold(&self, work: &Work, rush: &Rush) -> bool {
+        let (mut works, key) = (self.works.lock(), Key::of(&work.metadata));
+        let may_wait = rush.is_on()
+            && work.template_uid().is_some()
+            && work.applied_condition().is_none()
+            && works.get(&key) != Some(&Hold::Due);
+        if may_wait {
+            works.insert(key, Hold::Waiting(work.metadata.resource_version.clone()));
+            self.added.notify_one();
+        }
+        may_wait
+    }
+
+    pub fn is_waiting(&self, work: &Work) -> bool {
+        let waiting = Hold::Waiting(work.metadata.resource_version.clone());
+        self.works.lock().get(&Key::of(&work.metadata)) == Some(&waiting)
+    }
+
+    pub fn is_owed(&self, work: &Key) -> bool {
+        self.works.lock().contains_key(work)
+    }
+
+    /// At the end of a Work's turn, whether or not that could report.
+    pub fn end_turn(&self, work: &Key) {
+        let mut works = self.works.lock();
+        if works.get(work) == Some(&Hold::Due) {
+            works.remove(work);
+        }
+    }
+
+    /// Sorted, so that the members report on the same templates at about the same time.
+    fn release(&self) -> Vec<Key> {
+        let mut works = self.works.lock();
+        works.values_mut().for_each(|hold| *hold = Hold::Due);
+        let mut keys = Vec::from_iter(works.keys().cloned());
+        keys.sort();
+        keys
+    }
+}
+
+impl Member {
+    pub(crate) async fn release_reports(&self) -> Infallible {
+        let mut rush = self.hub.rush.deliveries.subscribe();
+        loop {
+            self.held.added.notified().await;
+            let _ = timeout(PATIENCE, rush.wait_for(|it| !it.is_rush)).await;
+            let release =
+                || self.held.release().into_iter().for_each(|it| self.queue.add_background(it));
+            self.hub.rush.exit.pass(release, self.queue.drained()).await;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_api::{MetaExt, keys::annotation};
+
+    use super::*;
+
+    #[test]
+    fn a_first_report_waits_once_and_only_in_a_rush() {
+        let (held, rush, by_hand) = (HeldReports::default(), Rush::default(), Work::default());
+        let (mut work, key) = (by_hand.clone(), Key::of(&by_hand.metadata));
+        work.metadata.set_annotation(annotation::TEMPLATE_UID, Some("u1"));
+        let mut deliveries = Vec::from_iter((1..CROWD).map(|_| rush.count_in()));
+        assert!(!held.hold(&work, &rush));
+
+        deliveries.push(rush.count_in());
+        deliveries.truncate(1);
+        assert!(!held.hold(&by_hand, &rush));
+        assert!(held.hold(&work, &rush) && held.is_waiting(&work));
+        let mut edited = work.clone();
+        edited.metadata.resource_version = Some("2".into());
+        assert!(!held.is_waiting(&edited));
+        held.end_turn(&key);
+        assert_eq!(held.release(), std::slice::from_ref(&key));
+
+        assert!(!held.is_waiting(&work) && !held.hold(&work, &rush) && held.is_owed(&key));
+        held.end_turn(&key);
+        assert!(!held.is_owed(&key));
+        deliveries.clear();
+        assert!(!held.hold(&work, &rush));
+    }
+}

@@ -1,0 +1,27 @@
+//! Keeping a thousand workers from doing one heavy thing all at once.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::Semaphore, time::timeout};
+
+const AT_ONCE: usize = 16;
+/// A worker that takes longer is waiting for its member, which must hold up no other.
+const LONGEST_STAY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Turnstile(Arc<Semaphore>);
+
+impl Default for Turnstile {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(AT_ONCE)))
+    }
+}
+
+impl Turnstile {
+    /// Waits for a place, calls `begin`, and keeps the place until `done` or for a short while.
+    pub(crate) async fn pass(&self, begin: impl FnOnce(), done: impl Future<Output = ()>) {
+        let _place = self.0.acquire().await;
+        begin();
+        let _ = timeout(LONGEST_STAY, done).await;
+    }
+}

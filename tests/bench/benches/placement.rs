@@ -1,0 +1,94 @@
+//! Placing one workload among 1,000 clusters, by each kind of policy.
+
+#![allow(clippy::unwrap_used)]
+
+use criterion::{Criterion, criterion_group, criterion_main};
+use flotilla_api::{Cluster, ObjectId, binding::BindingSpec, placement::Placement};
+use flotilla_scheduler::{Ledger, Occasion, Request, schedule};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::{Value, from_value, json};
+
+const CLUSTERS: usize = 1000;
+const NODES: usize = 3;
+/// About as many as a cluster without add-ons serves.
+const API_VERSIONS: usize = 22;
+
+fn cluster(number: usize) -> Cluster {
+    let node = |it: usize| {
+        let free =
+            json!({"cpu": (1 + (number + it) % 16).to_string(), "memory": "32Gi", "pods": "90"});
+        json!({"host": format!("node-{it}"), "count": 1, "free": free})
+    };
+    let api = |version: String| json!({"groupVersion": version, "resources": [{"name": "deployments", "kind": "Deployment"}]});
+    let versions = (0..API_VERSIONS)
+        .map(|it| if it == 3 { "apps/v1".into() } else { format!("group{it}.k8s.io/v1") });
+    let ready = json!({"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+    from_value(json!({
+        "metadata": {"name": format!("site-{number:04}"), "labels": {"group": (number / 4).to_string()}},
+        "spec": {"syncMode": "Push", "region": format!("region-{}", number % 20)},
+        "status": {
+            "conditions": [ready],
+            "apiEnablements": Vec::from_iter(versions.map(api)),
+            "freeCapacity": {"pools": [{"nodes": Vec::from_iter((0..NODES).map(node))}]},
+        },
+    }))
+    .unwrap()
+}
+
+fn placements() -> [(&'static str, Value); 6] {
+    let divided = |preference, weights| json!({"replicaSchedulingType": "Divided", "replicaDivisionPreference": preference, "weightPreference": weights});
+    let by_capacity = divided("Weighted", json!({"dynamicWeight": "AvailableReplicas"}));
+    let spread = json!([
+        {"spreadByField": "region", "minGroups": 3, "maxGroups": 3},
+        {"spreadByField": "cluster", "minGroups": 6, "maxGroups": 6},
+    ]);
+    [
+        (
+            "4 by label",
+            json!({"clusterAffinity": {"labelSelector": {"matchLabels": {"group": "7"}}}}),
+        ),
+        ("a copy on each", json!({})),
+        ("divided evenly", json!({"replicaScheduling": divided("Weighted", Value::Null)})),
+        ("divided by capacity", json!({"replicaScheduling": by_capacity})),
+        ("aggregated", json!({"replicaScheduling": divided("Aggregated", Value::Null)})),
+        (
+            "6 in 3 regions, by capacity",
+            json!({"replicaScheduling": by_capacity, "spreadConstraints": spread}),
+        ),
+    ]
+}
+
+fn place(criterion: &mut Criterion) {
+    let clusters = Vec::from_iter((0..CLUSTERS).map(cluster));
+    let (clusters, ledger) = (Vec::from_iter(&clusters), Ledger::default());
+    let id = ObjectId::new("apps/v1", "Deployment", Some("shop"), "web");
+    for (name, placement) in placements() {
+        let placement: Placement = from_value(placement).unwrap();
+        let mut spec: BindingSpec = from_value(json!({
+            "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": "web"},
+            "replicas": 100,
+            "replicaRequirements": {"resourceRequest": {"cpu": "500m", "memory": "1Gi"}},
+        }))
+        .unwrap();
+        for occasion in ["new", "placed"] {
+            let request = Request {
+                id: &id,
+                spec: &spec,
+                placement: &placement,
+                group: None,
+                occasion: Occasion::Routine,
+                leaving: &[],
+                preferred: &[],
+                now: Timestamp::now(),
+            };
+            let decide = || schedule(&request, &clusters, &ledger);
+            criterion.bench_function(&format!("{name}/{occasion}"), |bencher| bencher.iter(decide));
+            let decision = decide();
+            assert_eq!(decision.failure, None);
+            spec.clusters = decision.clusters;
+        }
+    }
+}
+
+criterion_group!(benches, place);
+criterion_main!(benches);

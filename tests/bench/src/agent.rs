@@ -1,0 +1,129 @@
+//! An agent's memory, and what its tunnel takes from a download.
+
+use std::{fs::File, path::Path, time::Duration};
+
+use anyhow::{Context, Result};
+use flotilla_api::{PropagationPolicy, ResourceBinding, names};
+use flotilla_control::Client;
+use flotilla_link::kubeconfig;
+use flotilla_local::{Role, process};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Pod},
+};
+use serde_json::json;
+
+use crate::{
+    Figures, Rig,
+    gateway::medians,
+    manifests::{create_all, create_namespace, deployment, policy},
+    process::Usage,
+    progress::{idle, until, until_count},
+    rig::run,
+    sightings::Sightings,
+    wan::{self, Wan},
+};
+
+const MEMBER: &str = "ship";
+const NAMESPACE: &str = "shop";
+const WORKLOADS: usize = 200;
+const OUTAGES: usize = 3;
+const LIST: &str = "/api/v1/namespaces/default/configmaps";
+const MAPS: usize = 50;
+const MAP_BYTES: usize = 500_000;
+
+pub async fn measure(rig: &mut Rig) -> Result<Figures> {
+    let (kubeconfig, member) = rig.start_member(MEMBER, Role::Member, false).await?;
+    register(rig, &kubeconfig, "").await?;
+    let mut agent = rig.command("agent");
+    agent
+        .env("KUBECONFIG", &kubeconfig)
+        .stderr(File::create(rig.plane.dir.path("logs/agent.log"))?);
+    let agent = process::spawn(agent).await?;
+    let pids = [agent.id().context("the agent has ended")?];
+    until_tunnel(rig).await?;
+
+    let mut figures = Figures::default();
+    fill(&rig.apiserver, &member).await?;
+    figures.add_memory(&format!("memory with {WORKLOADS} Deployments"), Usage::of(&pids)?.resident);
+    for _ in 0..OUTAGES {
+        rig.restart().await?;
+        until_tunnel(rig).await?;
+        idle("letting the agent list its Works again", 10).await;
+    }
+    figures.add_memory(&format!("  at its peak, after {OUTAGES} outages"), Usage::of(&pids)?.peak);
+
+    create_maps(&member).await?;
+    download("loopback", 30, &rig.gateway, &member, &mut figures).await?;
+    let (_, to_hub) = slow_way(&rig.plane.dir.path("kubeconfig")).await?;
+    let (distant_member, _to_member) = slow_way(&kubeconfig).await?;
+    register(rig, &kubeconfig, &format!("--hub-address={}", to_hub.address)).await?;
+    // No tunnel outlives this, so the next is surely by the new way.
+    rig.restart().await?;
+    until_tunnel(rig).await?;
+    download(wan::DESCRIPTION, 5, &rig.gateway, &distant_member, &mut figures).await?;
+    Ok(figures)
+}
+
+async fn slow_way(file: &Path) -> Result<(Client, Wan)> {
+    let mut route = kubeconfig::load(Some(file), None).await?;
+    let wan = Wan::to(route.endpoint().replace("https://", "")).await?;
+    route.config.cluster_url = format!("https://{}", wan.address).parse()?;
+    Ok((Client::new(&route)?, wan))
+}
+
+async fn register(rig: &Rig, member: &Path, token_flags: &str) -> Result<()> {
+    let invitation = run(&mut rig.command(&format!("token create {MEMBER} {token_flags}"))).await?;
+    let register =
+        invitation.strip_prefix("flotilla ").context("token create printed no command")?;
+    run(rig.command(register).arg("--no-deploy").arg("--kubeconfig").arg(member)).await.map(drop)
+}
+
+async fn until_tunnel(rig: &Rig) -> Result<()> {
+    let tunnel = rig.gateway.through_proxy(MEMBER);
+    let is_open = async || tunnel.get_text("/version").await.is_ok();
+    until("the tunnel", Duration::from_millis(250), is_open).await
+}
+
+async fn fill(hub: &Client, member: &Client) -> Result<()> {
+    create_namespace(hub, NAMESPACE).await?;
+    hub.of::<PropagationPolicy>().create(&policy(NAMESPACE, "all", json!({}), json!({}))).await?;
+    let settled = Sightings::of_settled(hub.of::<ResourceBinding>(), NAMESPACE).await?;
+    let pods = Sightings::of_arrivals(member.of::<Pod>(), NAMESPACE).await?;
+    let workloads = (0..WORKLOADS).map(|number| {
+        let mut workload = deployment(NAMESPACE, &format!("app-{number}"));
+        workload["spec"]["replicas"] = 1.into();
+        workload
+    });
+    create_all(&hub.of::<Deployment>(), workloads).await?;
+    until_count("starting Pods", WORKLOADS, || pods.count().min(settled.count())).await
+}
+
+async fn create_maps(member: &Client) -> Result<()> {
+    let map = |number| {
+        let text =
+            String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(MAP_BYTES));
+        json!({"metadata": {"namespace": "default", "name": format!("map-{number}")}, "data": {"text": text}})
+    };
+    create_all(&member.of::<ConfigMap>(), (0..MAPS).map(map)).await
+}
+
+async fn download(
+    line: &str,
+    rounds: usize,
+    gateway: &Client,
+    member: &Client,
+    figures: &mut Figures,
+) -> Result<()> {
+    let proxied = names::cluster_path(MEMBER, "proxy") + LIST;
+    let ways = [(member, LIST), (gateway, &proxied)];
+    let (times, bytes) = medians(&format!("downloading over {line}"), rounds, ways).await?;
+    let [direct, tunnelled] = times.map(|time| bytes as f64 / time.as_secs_f64() / 1e6);
+    figures.add(
+        &format!("a list of {} MB over {line}", bytes / 1_000_000),
+        format_args!("{direct:.1} MB/s"),
+    );
+    let share = tunnelled / direct * 100.0;
+    figures.add("  through the tunnel", format_args!("{tunnelled:.1} MB/s, {share:.0}%"));
+    Ok(())
+}

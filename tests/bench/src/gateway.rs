@@ -1,0 +1,49 @@
+//! What the gateway adds to a read.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use flotilla_control::Client;
+use flotilla_link::full;
+use http::Request;
+use http_body_util::BodyExt;
+
+use crate::{Figures, Rig, figures::percentile, progress::Progress};
+
+const SMALL_OBJECT: &str = "/api/v1/namespaces/default";
+const READS: usize = 2000;
+
+pub async fn measure(rig: &Rig) -> Result<Figures> {
+    let mut figures = Figures::default();
+    let ways = [(&rig.apiserver, SMALL_OBJECT), (&rig.gateway, SMALL_OBJECT)];
+    let ([direct, relayed], _) = medians("reading", READS, ways).await?;
+    figures.add_time("a read from the apiserver, median", direct);
+    figures.add_time("added by the gateway", relayed.saturating_sub(direct));
+
+    Ok(figures)
+}
+
+/// The median time of a GET by each way, and its size. The ways take turns, so that both meet the
+/// same weather.
+pub(crate) async fn medians(
+    what: &str,
+    rounds: usize,
+    ways: [(&Client, &str); 2],
+) -> Result<([Duration; 2], usize)> {
+    let (mut progress, mut times, mut bytes) =
+        (Progress::new(what, rounds), [Vec::new(), Vec::new()], 0);
+    for round in 1..=rounds {
+        for ((client, path), times) in ways.iter().zip(&mut times) {
+            let began = Instant::now();
+            let mut response = client.link().send(Request::get(*path).body(full(""))?).await?;
+            ensure!(response.status().is_success(), "{path} answered {}", response.status());
+            bytes = 0;
+            while let Some(frame) = response.frame().await {
+                bytes += frame?.data_ref().map_or(0, |data| data.len());
+            }
+            times.push(began.elapsed());
+        }
+        progress.set(round);
+    }
+    Ok((times.map(|mut times| percentile(&mut times, 50)), bytes))
+}

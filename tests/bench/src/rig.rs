@@ -1,0 +1,197 @@
+//! A hub to measure: stock etcd, apiserver and controller manager, with `serve` beside them.
+
+use std::{
+    fs::File,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_control::Client;
+use flotilla_link::{Route, kubeconfig};
+use flotilla_local::{
+    DataDir, Plane, Role, ports, process,
+    programs::{self, Programs, Sources},
+    sandbox::Member,
+};
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+use tokio::{
+    process::{Child, Command},
+    time::sleep,
+};
+
+use crate::{
+    process::Usage,
+    progress::{Progress, until},
+    propagation::Federation,
+    requests::samples,
+};
+
+const SERVE: &str = "serve --kubeconfig=pki/apiserver.kubeconfig --client-ca-file=pki/ca.crt \
+     --tls-cert-file=pki/apiserver.crt --tls-private-key-file=pki/apiserver.key \
+     --proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key";
+const POLL: Duration = Duration::from_millis(50);
+/// The hub samples its gauges no more often.
+const SAMPLING: Duration = Duration::from_secs(1);
+
+pub struct Rig {
+    /// Straight to the apiserver, so that the benchmark's own requests cost `serve` nothing.
+    pub apiserver: Client,
+    pub gateway: Client,
+    monitor: Client,
+    binary: PathBuf,
+    /// The ports of the gateway and of the monitor.
+    ports: [u16; 2],
+    serve: Option<Child>,
+    members: Vec<Member>,
+    pub(crate) plane: Plane,
+    programs: Programs,
+    /// Last, so that the programs end before it is removed.
+    root: TempDir,
+}
+
+impl Rig {
+    pub async fn start(binary: &Path) -> Result<Self> {
+        let binary = binary.canonicalize().context("cannot find the binary (--flotilla)")?;
+        let programs = Sources::from_environment(None).ensure(&programs::SERVERS)?;
+        let _progress = Progress::new("starting a hub", 1);
+        let (root, ports) =
+            (TempDir::with_prefix("flotilla-bench-")?, [ports::pick()?, ports::pick()?]);
+        let mut plane =
+            Plane::new(DataDir::open(&root.path().join("hub"))?, programs.clone(), Role::Hub)?;
+        let apiserver = Client::new(&plane.start_apiserver().await?)?;
+        let url = format!("https://127.0.0.1:{}", ports[0]);
+        let gateway =
+            connect(&plane.dir.write("kubeconfig", &plane.kubeconfig("hub", &url, None))?).await?;
+        let mut monitor = Route::to("127.0.0.1")?;
+        monitor.config.cluster_url = format!("http://127.0.0.1:{}", ports[1]).parse()?;
+        let (monitor, members) = (Client::new(&monitor)?, Vec::new());
+        let mut rig = Self {
+            apiserver,
+            gateway,
+            monitor,
+            binary,
+            ports,
+            serve: None,
+            members,
+            plane,
+            programs,
+            root,
+        };
+        rig.restart().await?;
+        rig.plane.start_controllers(&rig.apiserver).await?;
+        Ok(rig)
+    }
+
+    /// Stops `serve` with SIGTERM if it runs, and returns once a new one answers.
+    pub async fn restart(&mut self) -> Result<()> {
+        if let Some(mut old) = self.serve.take() {
+            let pid = old.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+            kill_process(pid.context("serve has died")?, Signal::TERM)?;
+            old.wait().await?;
+        }
+        let [gateway, monitor] = self.ports.map(|port| format!("127.0.0.1:{port}"));
+        let mut command =
+            self.command(&format!("{SERVE} --listen={gateway} --metrics-bind-address={monitor}"));
+        let log = self.plane.dir.path("logs/serve.log");
+        command.stderr(File::create(&log)?);
+        let serve = self.serve.insert(process::spawn(command).await?);
+        let is_ready = async || self.monitor.get_text("/readyz").await.is_ok();
+        tokio::select! {
+            ready = until("serve to be ready", POLL, is_ready) => ready,
+            _ = serve.wait() => bail!("serve has ended: {}", std::fs::read_to_string(log)?),
+        }
+    }
+
+    pub fn pid(&self) -> Result<u32> {
+        self.serve.as_ref().and_then(Child::id).context("serve is not running")
+    }
+
+    pub(crate) fn usage(&self) -> Result<Usage> {
+        Usage::of(&[self.pid()?])
+    }
+
+    /// The sum of each of `serve`'s metrics over its series.
+    pub(crate) async fn metrics<const COUNT: usize>(
+        &self,
+        names: [&str; COUNT],
+    ) -> Result<[usize; COUNT]> {
+        let all = self.monitor.get_text("/metrics").await?;
+        let sum = |name| samples(&all, &format!("flotilla_{name}")).map(|it| it.1).sum::<f64>();
+        Ok(names.map(|name| sum(name) as usize))
+    }
+
+    /// Waits until a new `serve` has looked at all that it found.
+    pub(crate) async fn until_caught_up(&self, clusters: usize, templates: usize) -> Result<()> {
+        let mut progress = Progress::new("catching up", clusters + templates);
+        let mut last = None;
+        loop {
+            let [links, turns, waiting] =
+                self.metrics(["link_up", "decisions_total", "queue_depth"]).await?;
+            progress.set(links + turns.min(templates));
+            if links >= clusters && waiting == 0 && last.replace(turns) == Some(turns) {
+                return Ok(());
+            }
+            sleep(SAMPLING).await;
+        }
+    }
+
+    /// The binary, with this hub as its default.
+    pub(crate) fn command(&self, arguments: &str) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args(arguments.split_whitespace()).current_dir(self.plane.dir.path(""));
+        command.env("KUBECONFIG", self.plane.dir.path("kubeconfig")).stdin(Stdio::null());
+        command
+    }
+
+    /// Starts a real member. Returns its kubeconfig, and a client
+    /// that takes no proxy.
+    pub(crate) async fn start_member(
+        &mut self,
+        name: &str,
+        role: Role,
+        is_proxied: bool,
+    ) -> Result<(PathBuf, Client)> {
+        let _progress = Progress::new(&format!("starting {name}"), 1);
+        let mut member = Member::new(self.root.path(), name, self.programs.clone(), role)?;
+        let direct = connect(&member.kubeconfig()).await?;
+        if is_proxied {
+            member = member.behind_proxy().await?;
+        }
+        member.start().await?;
+        Ok((self.members.push_mut(member).kubeconfig(), direct))
+    }
+
+    /// Joins three real members without workload controllers, one of them through a proxy.
+    pub async fn federate(&mut self) -> Result<Federation> {
+        let mut members = Vec::new();
+        for name in ["member1", "member2", "edge"] {
+            let (kubeconfig, client) =
+                self.start_member(name, Role::BareMember, name == "edge").await?;
+            run(self.command(&format!("join {name} --cluster-kubeconfig")).arg(kubeconfig)).await?;
+            members.push((name.into(), client));
+        }
+        Ok(Federation { hub: self.gateway.clone(), members, processes: vec![self.pid()?] })
+    }
+
+    pub async fn stop(mut self) {
+        self.serve = None;
+        for member in &mut self.members {
+            member.stop().await;
+        }
+        self.plane.stop().await;
+    }
+}
+
+pub async fn connect(file: &Path) -> Result<Client> {
+    Ok(Client::new(&kubeconfig::load(Some(file), None).await?)?)
+}
+
+/// Runs a command to its end, and returns what it printed.
+pub async fn run(command: &mut Command) -> Result<String> {
+    let output = command.output().await?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
+    Ok(String::from_utf8(output.stdout)?)
+}

@@ -1,0 +1,214 @@
+//! A large fleet: joining it, filling it, editing it, leaving it alone, and restarting its hub.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use flotilla_api::{Cluster, PropagationPolicy, ResourceBinding};
+use flotilla_control::Api;
+use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde_json::{Value, json};
+
+use crate::{
+    Figures, Requests, Rig,
+    manifests::{create_all, create_namespace, deployment, policy},
+    progress::{idle, until, until_count},
+    sightings::Sightings,
+    simulated::Fleet,
+};
+
+const NAMESPACE: &str = "shop";
+/// The clusters are in groups of this size. Each group has a policy, and each workload a group.
+const GROUP: usize = 4;
+/// Besides its workloads, a member gets the namespace and the two objects of the proxy's role.
+const FIXTURES: usize = 3;
+const QUIET: Duration = Duration::from_secs(4);
+const POLL: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, clap::Args)]
+pub struct Size {
+    /// How many members to simulate, rounded up to a multiple of 4
+    #[arg(long, value_name = "COUNT", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub clusters: u32,
+    /// How many Deployments to place, each on 4 members
+    #[arg(long, value_name = "COUNT", default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..))]
+    pub workloads: u32,
+    /// How long to watch the idle fleet
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    pub idle: u32,
+}
+
+struct Run<'a> {
+    rig: &'a mut Rig,
+    fleet: Fleet,
+    groups: usize,
+    workloads: usize,
+    figures: Figures,
+}
+
+pub async fn measure(rig: &mut Rig, size: Size) -> Result<Figures> {
+    let (fleet, groups) = (Fleet::start(rig).await?, (size.clusters as usize).div_ceil(GROUP));
+    let workloads = size.workloads as usize;
+    let mut run = Run { rig, fleet, groups, workloads, figures: Figures::default() };
+    run.figures.add("clusters", run.clusters());
+    run.figures.add("Works", run.works());
+    run.join().await?;
+    run.fill().await?;
+    run.edit().await?;
+    run.idle(size.idle).await?;
+    run.restart().await?;
+    Ok(run.figures)
+}
+
+fn cluster(number: usize) -> String {
+    format!("site-{number:04}")
+}
+
+fn group_labels(group: usize) -> Value {
+    json!({"group": group.to_string()})
+}
+
+fn workload(name: &str, group: usize) -> Value {
+    let mut workload = deployment(NAMESPACE, name);
+    workload["metadata"]["labels"]["group"] = group.to_string().into();
+    workload
+}
+
+impl Run<'_> {
+    fn clusters(&self) -> usize {
+        self.groups * GROUP
+    }
+
+    fn works(&self) -> usize {
+        self.clusters() * FIXTURES + self.workloads * GROUP
+    }
+
+    async fn at_rest(&self) -> Result<Requests> {
+        Requests::at_rest(&self.rig.apiserver, QUIET).await
+    }
+
+    /// Runs `step`, and returns what it took of time, CPU and memory for each of `items`.
+    async fn per_item(
+        &self,
+        items: usize,
+        step: impl Future<Output = Result<()>>,
+    ) -> Result<(Duration, Duration, f64)> {
+        let (before, began) = (self.rig.usage()?, Instant::now());
+        step.await?;
+        let took = began.elapsed();
+        self.at_rest().await?;
+        let (after, items) = (self.rig.usage()?, items as f64);
+        Ok((
+            took.div_f64(items),
+            (after.cpu - before.cpu).div_f64(items),
+            (after.heap - before.heap) / items,
+        ))
+    }
+
+    fn note(&mut self, item: &str, (time, cpu, memory): (Duration, Duration, f64)) {
+        self.figures.add_time(&format!("per {item}: time"), time);
+        self.figures.add_time(&format!("per {item}: CPU"), cpu);
+        self.figures.add_memory(&format!("per {item}: memory"), memory);
+    }
+
+    async fn join(&mut self) -> Result<()> {
+        let (hub, count) = (&self.rig.apiserver, self.clusters());
+        create_namespace(hub, NAMESPACE).await?;
+        self.at_rest().await?;
+        let ready = Sightings::of_ready(hub.of::<Cluster>()).await?;
+        let members = Vec::from_iter((0..count).map(|it| (cluster(it), group_labels(it / GROUP))));
+        let join = async {
+            tokio::try_join!(
+                self.fleet.join(self.rig, &members),
+                until_count("joining", count, || ready.count())
+            )?;
+            until_count("preparing the members", count * FIXTURES, || self.fleet.writes()).await
+        };
+        let cost = self.per_item(count, join).await?;
+        self.note("cluster", cost);
+        Ok(())
+    }
+
+    async fn fill(&mut self) -> Result<()> {
+        let (hub, count) = (&self.rig.apiserver, self.workloads);
+        let policies = (0..self.groups).map(|group| {
+            let clusters = json!({"labelSelector": {"matchLabels": group_labels(group)}});
+            policy(NAMESPACE, &format!("group-{group}"), group_labels(group), clusters)
+        });
+        create_all(&hub.of::<PropagationPolicy>(), policies).await?;
+        self.at_rest().await?;
+        let settled = Sightings::of_settled(hub.of::<ResourceBinding>(), NAMESPACE).await?;
+        let workloads = (0..count).map(|it| workload(&format!("app-{it}"), it % self.groups));
+        let deployments = hub.of::<Deployment>();
+        let fill = async {
+            tokio::try_join!(
+                create_all(&deployments, workloads),
+                until_count("delivering", self.works(), || self.fleet.writes())
+            )?;
+            until_count("settling", count, || settled.count()).await
+        };
+        let cost = self.per_item(count, fill).await?;
+        self.note("workload", cost);
+        self.figures.add_memory("peak memory until then", self.rig.usage()?.peak);
+        Ok(())
+    }
+
+    async fn edit(&mut self) -> Result<()> {
+        let hub = &self.rig.apiserver;
+        let label = json!({"metadata": {"labels": {"tier": "gold"}}});
+        let by_cluster = self.decisions_after(hub.of::<Cluster>(), &cluster(0), label).await?;
+        let priority = json!({"spec": {"priority": 1}});
+        let by_policy =
+            self.decisions_after(hub.of::<PropagationPolicy>(), "group-0", priority).await?;
+        self.figures.add("workloads in one group", self.workloads.div_ceil(self.groups));
+        self.figures.add("decisions after an edit of one cluster", by_cluster);
+        self.figures.add("decisions after an edit of one policy", by_policy);
+        Ok(())
+    }
+
+    async fn decisions_after(&self, api: Api, name: &str, patch: Value) -> Result<usize> {
+        let (namespace, name) = (Some(NAMESPACE.into()), Some(name.into()));
+        let [before] = self.rig.metrics(["decisions_total"]).await?;
+        api.patch(&ObjectMeta { namespace, name, ..ObjectMeta::default() }, patch).await?;
+        self.rig.until_caught_up(self.clusters(), 0).await?;
+        let [after] = self.rig.metrics(["decisions_total"]).await?;
+        Ok(after - before)
+    }
+
+    async fn idle(&mut self, seconds: u32) -> Result<()> {
+        let (requests, writes) = (self.at_rest().await?, self.fleet.writes());
+        let (before, began) = (self.rig.usage()?, Instant::now());
+        idle("idling", seconds as usize).await;
+        let share = (self.rig.usage()?.cpu - before.cpu).div_duration_f64(began.elapsed());
+        self.figures.add("idle: CPU", format_args!("{:.1}% of a core", share * 100.0));
+        self.figures.add_memory("idle: memory", self.rig.usage()?.resident);
+        let written = Requests::answered_by(&self.rig.apiserver).await? - requests;
+        self.figures.add("idle: hub writes", written.all_writes());
+        self.figures.add("idle: member writes", self.fleet.writes() - writes);
+        Ok(())
+    }
+
+    /// Twice: the first restart has nothing to do, and the second a new workload to deliver.
+    async fn restart(&mut self) -> Result<()> {
+        let (requests, writes) = (self.at_rest().await?, self.fleet.writes());
+        let began = Instant::now();
+        self.rig.restart().await?;
+        self.rig.until_caught_up(self.clusters(), self.workloads).await?;
+        self.figures.add_time("restart: caught up", began.elapsed());
+        self.figures.add("restart: hub writes", (self.at_rest().await? - requests).all_writes());
+        self.figures.add("restart: member writes", self.fleet.writes() - writes);
+        self.figures.add_time("restart: CPU", self.rig.usage()?.cpu);
+        self.figures.add_memory("restart: peak memory", self.rig.usage()?.peak);
+
+        // The last group, whose members are the last to be listed.
+        let (group, began) = (self.groups - 1, Instant::now());
+        let members = (0..GROUP).map(|it| self.fleet.member(&cluster(group * GROUP + it)));
+        let members: Vec<_> = members.collect::<Option<_>>().context("a member is missing")?;
+        self.rig.restart().await?;
+        self.rig.gateway.of::<Deployment>().create(&workload("newcomer", group)).await?;
+        let has_arrived =
+            async || members.iter().all(|it| it.lock().has("deployments", NAMESPACE, "newcomer"));
+        until("the new workload", POLL, has_arrived).await?;
+        self.figures.add_time("restart: a new workload delivered", began.elapsed());
+        Ok(())
+    }
+}

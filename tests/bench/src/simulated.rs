@@ -1,0 +1,112 @@
+//! Members by the thousand, in this process. Each has its own TLS connection and its own objects,
+//! and is told from the others by its token.
+
+mod api;
+mod objects;
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
+
+use anyhow::Result;
+use flotilla_api::{Cluster, keys::secret, names::CLUSTER_NAMESPACE};
+use flotilla_link::acceptor;
+use flotilla_local::sandbox::proxy::{Demand, Proxy, Settings};
+use hyper::{server::conn::http2, service::service_fn};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio_util::task::AbortOnDropHandle;
+
+use self::api::Server;
+pub use self::{api::Member, objects::pod};
+use crate::{Rig, manifests::create_all};
+
+const NODES: usize = 3;
+const PODS: usize = 20;
+
+pub struct Fleet {
+    server: Arc<Server>,
+    port: u16,
+    proxy: Proxy,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Fleet {
+    /// The members serve the same kinds as the rig's apiserver.
+    pub async fn start(rig: &Rig) -> Result<Self> {
+        let server = Arc::new(Server::like(&rig.apiserver).await?);
+        let tls = acceptor::new(&rig.plane.ca.server("members", &[])?.into(), None, &["h2"])?;
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let port = listener.local_addr()?.port();
+        let proxy =
+            Proxy::start(Settings { demand: Demand::Nothing, ..Settings::leading_to(port)? })
+                .await?;
+        let serving = server.clone();
+        let task = tokio::spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let (server, tls) = (serving.clone(), tls.clone());
+                let service = service_fn(move |request| {
+                    let server = server.clone();
+                    async move { Ok::<_, Infallible>(server.answer(request).await) }
+                });
+                tokio::spawn(async move {
+                    stream.set_nodelay(true)?;
+                    let stream = TokioIo::new(tls.accept(stream).await?);
+                    http2::Builder::new(TokioExecutor::new())
+                        .serve_connection(stream, service)
+                        .await?;
+                    anyhow::Ok(())
+                });
+            }
+        });
+        Ok(Self { server, port, proxy, _task: AbortOnDropHandle::new(task) })
+    }
+
+    /// Makes a small member for each name and set of labels, and enters it in the hub as `join`
+    /// would. Every second one is behind the proxy.
+    pub async fn join(&self, rig: &Rig, members: &[(String, Value)]) -> Result<()> {
+        let mut made = HashMap::new();
+        for (name, _) in members {
+            let mut member = Member::default();
+            (0..NODES).for_each(|number| member.put("nodes", objects::node(number)));
+            (0..PODS).for_each(|number| member.put("pods", pod(number)));
+            made.insert(name.clone(), Arc::new(Mutex::new(member)));
+        }
+        self.server.members.lock().extend(made);
+
+        let impersonator = |name: &str| format!("{name}-impersonator");
+        let secrets = members.iter().flat_map(|(name, _)| {
+            let data = json!({secret::TOKEN: name, secret::CA_BUNDLE: rig.plane.ca.certificate});
+            [name.clone(), impersonator(name)].map(|name| {
+                json!({"metadata": {"namespace": CLUSTER_NAMESPACE, "name": name}, "stringData": data})
+            })
+        });
+        create_all(&rig.apiserver.of::<Secret>(), secrets).await?;
+        let clusters = members.iter().enumerate().map(|(index, (name, labels))| {
+            let (endpoint, proxy) = match index % 2 {
+                0 => (format!("https://127.0.0.1:{}", self.port), None),
+                _ => (self.proxy.endpoint(), Some(self.proxy.url())),
+            };
+            let spec = json!({
+                "id": name,
+                "syncMode": "Push",
+                "apiEndpoint": endpoint,
+                "proxyURL": proxy,
+                "secretRef": {"namespace": CLUSTER_NAMESPACE, "name": name},
+                "impersonatorSecretRef": {"namespace": CLUSTER_NAMESPACE, "name": impersonator(name)},
+            });
+            json!({"metadata": {"name": name, "labels": labels}, "spec": spec})
+        });
+        create_all(&rig.apiserver.of::<Cluster>(), clusters).await
+    }
+
+    pub fn member(&self, name: &str) -> Option<Arc<Mutex<Member>>> {
+        self.server.members.lock().get(name).cloned()
+    }
+
+    /// How many writes all members together have been asked for.
+    pub fn writes(&self) -> usize {
+        *self.server.writes.lock()
+    }
+}

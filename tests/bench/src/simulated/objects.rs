@@ -1,0 +1,76 @@
+//! What a simulated member holds, in about the size that a real one would.
+
+use flotilla_control::FIELD_MANAGER;
+use serde_json::{Map, Value, json};
+
+const TIME: &str = "2026-01-01T00:00:00Z";
+
+pub fn node(number: usize) -> Value {
+    let name = format!("node-{number}");
+    let labels = json!({"kubernetes.io/hostname": name, "kubernetes.io/os": "linux", "kubernetes.io/arch": "amd64"});
+    json!({
+        "metadata": {"name": name, "labels": labels},
+        "status": {
+            "allocatable": {"cpu": "8", "memory": "32Gi", "ephemeral-storage": "100Gi", "pods": "110"},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    })
+}
+
+/// The Pods come in ten sizes, with names as long as a Deployment's have.
+pub fn pod(number: usize) -> Value {
+    let requests = json!({"cpu": format!("{}m", 10 + number % 10), "memory": "64Mi"});
+    json!({
+        "metadata": {"namespace": format!("team-{}", number % 20), "name": format!("checkout-7d4b9c6f58-{number:05}")},
+        "spec": {
+            "nodeName": format!("node-{}", number % 3),
+            "containers": [{"name": "app", "image": "nginx:1.27", "resources": {"requests": requests}}],
+        },
+        "status": {"phase": "Running"},
+    })
+}
+
+/// What an apiserver stores for a manifest. A Deployment is available at once.
+pub fn applied(mut object: Value) -> Value {
+    let mut owned = object.clone();
+    owned["metadata"] = json!({"labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"]});
+    let entry = json!({"manager": FIELD_MANAGER, "operation": "Apply", "time": TIME, "fieldsV1": field_set(&owned)});
+    object["metadata"]["managedFields"] = json!([entry]);
+    object["metadata"]["creationTimestamp"] = TIME.into();
+    if object["kind"] == "Deployment" {
+        let replicas = object["spec"]["replicas"].clone();
+        let condition = |type_, reason, message| json!({"type": type_, "status": "True", "reason": reason, "message": message, "lastUpdateTime": TIME, "lastTransitionTime": TIME});
+        object["metadata"]["generation"] = 1.into();
+        object["status"] = json!({
+            "observedGeneration": 1,
+            "replicas": replicas,
+            "updatedReplicas": replicas,
+            "readyReplicas": replicas,
+            "availableReplicas": replicas,
+            "conditions": [
+                condition("Available", "MinimumReplicasAvailable", "enough of its replicas are available"),
+                condition("Progressing", "NewReplicaSetAvailable", "the newest ReplicaSet has all of its replicas"),
+            ],
+        });
+    }
+    object
+}
+
+/// A list whose items have names is keyed by them, and any other is atomic.
+fn field_set(value: &Value) -> Value {
+    let entries: Map<_, _> = match value {
+        Value::Object(fields) => {
+            fields.iter().map(|(name, it)| (format!("f:{name}"), field_set(it))).collect()
+        }
+        Value::Array(items)
+            if items.iter().all(|it| it["name"].is_string() && it["kind"].is_null()) =>
+        {
+            items
+                .iter()
+                .map(|it| (format!("k:{}", json!({"name": it["name"]})), field_set(it)))
+                .collect()
+        }
+        _ => Map::new(),
+    };
+    entries.into()
+}
