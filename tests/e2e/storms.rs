@@ -115,6 +115,24 @@ fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
 }
 
 #[test]
+fn a_member_that_is_cut_off_in_a_burst_holds_back_no_other_members_report() {
+    const COUNT: usize = 60;
+    let citadel = citadel();
+    let (hub, far, ns) = (&citadel.hub, &citadel.far, citadel.namespace("rushed"));
+    hub.create_all(ns, maps(COUNT));
+    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["far", "near"]))]);
+    until(|| !uids(far, ns).is_empty());
+    far.proxy().set_open(false);
+    let has_nears_report = |binding: &serde_json::Value| {
+        let mut reports = binding["status"]["aggregatedStatus"].as_array().into_iter().flatten();
+        reports.any(|it| it["clusterName"] == "near" && it["applied"] == true)
+    };
+    until_count(COUNT, || {
+        hub.list("ResourceBinding", ns).into_iter().filter(has_nears_report).count()
+    });
+}
+
+#[test]
 fn an_edit_of_a_cluster_or_a_policy_is_examined_only_where_it_can_matter() {
     const BYSTANDERS: usize = 30;
     let citadel = citadel();

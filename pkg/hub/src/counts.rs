@@ -6,14 +6,14 @@ use flotilla_api::{MetaExt, ObjectId, overrides::OverrideStatus, policy::Propaga
 use flotilla_control::{Key, Requeue, Result};
 use flotilla_planner::Template;
 use flotilla_policy::{claim, is_within_reach};
-use tokio::time::sleep;
 
 use crate::Hub;
 
 /// A burst of templates costs a policy one write in this time.
 pub const COUNT_DELAY: Duration = Duration::from_secs(2);
-/// Or a burst that is spread over many policies would cost a write for each template.
-const WRITE_INTERVAL: Duration = Duration::from_millis(200);
+/// In a rush, the share of recounts that go ahead. A burst that is spread over many policies would
+/// otherwise cost a write for each template.
+const SHARE_IN_A_RUSH: f64 = 1.0 / 30.0;
 
 fn count<T>(items: impl Iterator<Item = T>) -> u32 {
     items.count().try_into().unwrap_or(u32::MAX)
@@ -37,11 +37,16 @@ impl Hub {
         }
     }
 
+    fn puts_off_recount(&self) -> bool {
+        self.view.rush.is_on() && fastrand::f64() > SHARE_IN_A_RUSH
+    }
+
     pub(crate) async fn count_policy(self: Arc<Self>, key: Key) -> Result<Requeue> {
         let Some(policy) = self.policies.get(&key).filter(|it| !it.metadata.is_deleting()) else {
             return Ok(None);
         };
-        if self.watch_kinds_of(&policy).iter().any(|store| !store.is_synced()) {
+        let is_put_off = policy.status.is_some() && self.puts_off_recount();
+        if is_put_off || self.watch_kinds_of(&policy).iter().any(|store| !store.is_synced()) {
             return Ok(Some(COUNT_DELAY));
         }
         let mut matched = self.templates_in_sight(&policy);
@@ -50,13 +55,15 @@ impl Hub {
         let status = PropagationStatus { matched: count(matched.iter()), claimed };
         if policy.status.as_ref() != Some(&status) {
             self.policies.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
-            sleep(WRITE_INTERVAL).await;
         }
         Ok(None)
     }
 
     pub(crate) async fn count_override(self: Arc<Self>, key: Key) -> Result<Requeue> {
         let Some(policy) = self.overrides.get(&key) else { return Ok(None) };
+        if policy.status.is_some() && self.puts_off_recount() {
+            return Ok(Some(COUNT_DELAY));
+        }
         let mut matched = self.propagated();
         matched.retain(|id| {
             self.templates
@@ -70,7 +77,6 @@ impl Hub {
         let status = OverrideStatus { matched: count(matched.iter()), failed };
         if policy.status.as_ref() != Some(&status) {
             self.overrides.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
-            sleep(WRITE_INTERVAL).await;
         }
         Ok(None)
     }

@@ -8,7 +8,7 @@ use flotilla_api::{
     keys::{annotation, label},
     names,
 };
-use flotilla_control::{Api, Client, Error};
+use flotilla_control::{Api, Client, Error, FIELD_MANAGER};
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{
@@ -160,7 +160,7 @@ async fn apply(api: Api, object: &Value) -> Result<(), InstallError> {
     let mut object = object.clone();
     object["metadata"]["annotations"][DIGEST] = digest.simple().to_string().into();
     let stored = api.get::<Value>("", name).await.map_err(refused(&what))?;
-    if stored.is_some_and(|stored| has_all(&stored, &object)) {
+    if stored.is_some_and(|stored| has_all(&stored, &object) && !is_edited(&stored, &object)) {
         return Ok(());
     }
     api.apply(&object).await.map(drop).map_err(refused(&what))
@@ -182,6 +182,14 @@ fn has_all(stored: &Value, wanted: &Value) -> bool {
         (Value::Number(stored), Value::Number(wanted)) => stored.as_f64() == wanted.as_f64(),
         _ => stored == wanted,
     }
+}
+
+/// Whether somebody else has written to a part that we set. A key that was added inside a rule shows in no other way.
+fn is_edited(stored: &Value, wanted: &Value) -> bool {
+    let owners = stored["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let others = owners.filter(|it| it["manager"] != FIELD_MANAGER);
+    let mut parts = others.filter_map(|it| it["fieldsV1"].as_object()).flat_map(|set| set.keys());
+    parts.any(|part| part != "f:metadata" && wanted.get(part.trim_start_matches("f:")).is_some())
 }
 
 fn refused(what: &str) -> impl FnOnce(Error) -> InstallError {
@@ -215,6 +223,20 @@ mod tests {
             (json!({"minimum": 1, "status": {}, "verbs": ["get"], "hooks": [{}]}), false),
         ] {
             assert_eq!(has_all(&stored, &wanted), expected, "{stored}");
+        }
+    }
+
+    #[test]
+    fn another_managers_write_counts_only_where_we_write_too() {
+        let wanted = json!({"metadata": {}, "rules": []});
+        for (manager, part, expected) in [
+            ("kubectl", "f:rules", true),
+            (FIELD_MANAGER, "f:rules", false),
+            ("kubectl", "f:metadata", false),
+            ("kube-apiserver", "f:status", false),
+        ] {
+            let stored = json!({"metadata": {"managedFields": [{"manager": manager, "fieldsV1": {part: {}}}]}});
+            assert_eq!(is_edited(&stored, &wanted), expected, "{manager} {part}");
         }
     }
 }

@@ -18,7 +18,7 @@ impl Hub {
         let trail = self.trail(&id);
         let Some(binding) = trail.binding() else { return Ok(None) };
         self.note_started(&trail, binding);
-        // What it would say is about to change, and that report brings a turn sooner than this.
+        // The status would only be written twice. The timer is for a report that never comes.
         let is_owed =
             |it: &Arc<Work>| it.applied_condition().is_none() && self.members.owes_report(it);
         if trail.works.iter().any(is_owed) {

@@ -140,7 +140,7 @@ fn tls(config: &Config, host: &str) -> Result<Tls, RouteError> {
         ServerName::try_from(name.to_owned()).map_err(|_| RouteError::ServerName(name.into()))?;
     let mut config =
         config.rustls_client_config().map_err(|error| RouteError::Tls(describe(&error)))?;
-    // The default has room for 32 servers, which costs each member 15 KiB.
+    // The default has room for 256 sessions, which costs each member 15 KiB.
     config.resumption = Resumption::in_memory_sessions(32);
     Ok(Tls { config: Arc::new(config), name })
 }

@@ -49,7 +49,7 @@ impl Metrics {
         let counters = |name, by, help| add(&all, IntCounterVec::new(Opts::new(name, help), by));
         let latency = HistogramOpts::new(
             "propagation_seconds",
-            "From the hub hearing of a change to a member having applied it.",
+            "From the hub hearing of a change to its hearing that a member has applied it.",
         );
         let round_trip = Opts::new(
             "link_round_trip_seconds",

@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId,
@@ -92,23 +92,63 @@ impl Binding {
         self.spec.clusters.iter().cloned().chain(leaving).collect()
     }
 
-    /// Whether this version of a cluster bears on where the object goes, or on what goes with it.
-    pub fn may_involve(&self, cluster: &Cluster) -> bool {
-        let (name, spec) = (cluster.metadata.name(), &self.spec);
-        let required = spec.required_by.iter().flat_map(|parent| &parent.clusters);
+    /// Whether any of these versions of clusters bears on where the object goes, or on what goes with it.
+    pub fn may_involve(&self, clusters: &[Arc<Cluster>]) -> bool {
+        let (spec, homes) = (&self.spec, Memory::of(self).displaced_from);
+        let mut named = self.targets();
+        named.extend(spec.graceful_eviction_tasks.iter().map(|task| task.from_cluster.as_str()));
+        named.extend(homes.iter().map(String::as_str));
         // A cluster's credentials may not leave the hub, as a template or as a dependency.
         let may_be_secret = spec.propagate_deps || spec.resource.kind == "Secret";
         let is_in_sight = |namespace: &str| ["", namespace].contains(&self.metadata.namespace());
-        spec.placement.iter().any(|placement| affinity::is_in_any_group(placement, cluster))
-            || spec.clusters.iter().chain(required).any(|target| target.name == name)
-            || spec.graceful_eviction_tasks.iter().any(|task| task.from_cluster == name)
-            || (may_be_secret && cluster.secrets().any(|secret| is_in_sight(&secret.namespace)))
-            || Memory::of(self).displaced_from.iter().any(|home| home == name)
+        clusters.iter().any(|cluster| {
+            named.contains(cluster.metadata.name())
+                || spec.placement.iter().any(|it| affinity::is_in_any_group(it, cluster))
+                || (may_be_secret && cluster.secrets().any(|it| is_in_sight(&it.namespace)))
+        })
     }
 
     /// The clusters that should have the object: the chosen ones, and those of whatever needs it.
     pub fn targets(&self) -> BTreeSet<&str> {
         let required = self.spec.required_by.iter().flat_map(|parent| &parent.clusters);
         self.spec.clusters.iter().chain(required).map(|target| target.name.as_str()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_cluster_is_involved_if_it_is_named_or_could_be_chosen() {
+        let secret = json!({"namespace": "shop", "name": "token"});
+        let edge = json!({"metadata": {"name": "edge"}, "spec": {"syncMode": "Push", "secretRef": secret}});
+        let (edge, here, there) = (
+            from_value(edge).unwrap(),
+            json!({"clusterNames": ["edge"]}),
+            json!({"clusterNames": ["core"]}),
+        );
+        let overflowing = json!({"affinityName": "a", "clusterNames": ["core"], "overflowAffinities": [{"affinityName": "b", "clusterNames": ["edge"]}]});
+        let edge = [Arc::new(edge)];
+        for (mut spec, expected) in [
+            (json!({}), false),
+            (json!({"placement": {"clusterAffinity": there}}), false),
+            (json!({"placement": {"clusterAffinity": here}}), true),
+            (json!({"placement": {}}), true),
+            (json!({"placement": {"clusterAffinities": [overflowing]}}), true),
+            (
+                json!({"placement": {"clusterAffinity": there}, "clusters": [{"name": "edge"}]}),
+                true,
+            ),
+            (json!({"requiredBy": [{"name": "web", "clusters": [{"name": "edge"}]}]}), true),
+            (json!({"propagateDeps": true}), true),
+        ] {
+            spec["resource"] = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "web"});
+            let binding: Binding =
+                from_value(json!({"metadata": {"namespace": "shop"}, "spec": spec})).unwrap();
+            assert_eq!(binding.may_involve(&edge), expected, "{spec}");
+        }
     }
 }

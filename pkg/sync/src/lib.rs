@@ -28,6 +28,7 @@ mod remote;
 mod repairs;
 mod rush;
 mod turnstile;
+mod watches;
 mod withdraw;
 mod work_status;
 
@@ -99,7 +100,7 @@ impl Worker {
             cluster: Key::new("", cluster),
             namespace: names::execution_namespace(cluster),
             discovery: Discovery::new(client.clone()),
-            watches: observed::Watches::default(),
+            watches: watches::Watches::default(),
             repairs: repairs::Repairs::default(),
             journal: drift::Journal::default(),
             held: rush::HeldReports::default(),
@@ -136,9 +137,10 @@ impl Worker {
         self.member.queue.depth()
     }
 
-    /// Whether a Work was applied, and its report was held back by a [`Rush`].
+    /// Whether a Work's report was held back by a [`Rush`], and will come. A member that has
+    /// stopped answering gives none.
     pub fn owes_report(&self, work: &Key) -> bool {
-        self.member.held.is_owed(work)
+        self.round_trip().is_some() && self.member.held.is_owed(work)
     }
 
     /// Has the worker look at one of its Works again.
@@ -161,7 +163,7 @@ struct Member {
     namespace: String,
     client: Client,
     discovery: Discovery,
-    watches: observed::Watches,
+    watches: watches::Watches,
     repairs: repairs::Repairs,
     autoscalers: Store<autoscalers::Autoscaler>,
     journal: drift::Journal,

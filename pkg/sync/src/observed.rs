@@ -1,20 +1,17 @@
-//! Watching the objects that a federation manages in the member.
+//! What is kept of an object that a federation manages in the member.
 
 use std::{
-    collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::{Arc, LazyLock},
 };
 
-use flotilla_api::{MetaExt, ObjectId, RawObject, keys::label};
-use flotilla_control::{Interner, Query, Resource, Store, Watch, discovery::Catalog};
-
+use flotilla_api::{MetaExt, RawObject};
+use flotilla_control::Interner;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Member, fields, ownership::Marks};
+use crate::{fields, ownership::Marks};
 
 static FIELD_SETS: LazyLock<Interner<String>> = LazyLock::new(Interner::default);
 
@@ -102,44 +99,5 @@ impl Observed {
 fn remove(map: Option<&mut Value>, key: &str) {
     if let Some(Value::Object(map)) = map {
         map.remove(key);
-    }
-}
-
-/// One watch for each kind that the member's Works contain.
-#[derive(Default)]
-pub struct Watches(Mutex<HashMap<Resource, Watch<Observed>>>);
-
-impl Watches {
-    /// Returns whether any watch was stopped.
-    pub fn drop_unserved(&self, catalog: &Catalog) -> bool {
-        let is_served =
-            |watched: &Resource| catalog.served.iter().any(|served| served.resource == *watched);
-        self.0.lock().extract_if(|watched, _| !is_served(watched)).count() > 0
-    }
-}
-
-impl Member {
-    /// The managed objects of one kind. A change to one brings its Work back into the queue.
-    pub(crate) fn watch(&self, resource: &Resource) -> Arc<Store<Observed>> {
-        let mut watches = self.watches.0.lock();
-        if let Some(watch) = watches.get(resource) {
-            return watch.store.clone();
-        }
-        let managed = Query { labels: format!("{}=true", label::MANAGED), ..Query::default() };
-        let store = Store::new(self.client.api(resource.clone()), managed, Observed::decode);
-        let (works, queue, namespace) =
-            (self.hub.works.clone(), self.queue.clone(), self.namespace.clone());
-        let Resource { api_version, kind, .. } = resource.clone();
-        store.on_change(move |change| {
-            let id =
-                ObjectId::new(&api_version, &kind, Some(&change.key.namespace), &change.key.name);
-            for work in works.keys_about(&id, &namespace) {
-                if change.is_replay { queue.add_background(work) } else { queue.add(work) }
-            }
-            if change.old.is_none() && id.is_namespace() {
-                queue.retry_failed();
-            }
-        });
-        watches.entry(resource.clone()).or_insert(Watch::start(store)).store.clone()
     }
 }

@@ -57,6 +57,7 @@ pub struct Wanted {
     pub resource: Resource,
     pub manifest: Value,
     pub scale: Option<Scale>,
+    pub work: Key,
     /// Its position in the Work.
     pub ordinal: usize,
     /// The pointers of the fields that are left to the member.
@@ -210,9 +211,10 @@ impl Member {
         let (mut request, seen) = (merged.clone(), seen.map(Observed::identity));
         request["metadata"]["resourceVersion"] =
             seen.as_ref().map_or(json!(ONLY_IF_ABSENT), |seen| json!(seen.resource_version));
-        if let Some(seen) = seen {
+        if let Some(seen) = &seen {
             request["metadata"]["uid"] = seen.uid().into();
         }
+        let _creating = seen.is_none().then(|| self.watches.creating(wanted));
         let stored = store.accept(store.api().apply(&request).await?)?;
         self.repairs.set_rewritten(
             &wanted.id,

@@ -51,9 +51,6 @@ impl Problem {
 
 impl Member {
     pub(crate) async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
-        if self.hub.works.get(&key).is_some_and(|work| self.held.is_waiting(&work)) {
-            return Ok(None);
-        }
         let outcome = self.take_turn(&key).await;
         self.held.end_turn(&key);
         outcome
@@ -248,7 +245,8 @@ impl Member {
             .annotation(annotation::SCALE)
             .and_then(|it| serde_json::from_str(it).ok());
         let ignored = work.metadata.annotation(annotation::DRIFT_IGNORE).map(Into::into);
-        Ok(Wanted { id, resource: served.resource.clone(), manifest, scale, ordinal, ignored })
+        let (resource, work) = (served.resource.clone(), Key::of(&work.metadata));
+        Ok(Wanted { id, resource, manifest, scale, work, ordinal, ignored })
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::{
 
 use crate::{Member, Turnstile};
 
-/// The longest that reports wait, however long the rush lasts.
+/// After this long the reports are let go, even if the rush lasts.
 const PATIENCE: Duration = Duration::from_secs(30);
 
 /// So many deliveries at one time begin a rush, which lasts until there is none.
@@ -52,7 +52,7 @@ impl Rush {
         });
     }
 
-    fn is_on(&self) -> bool {
+    pub fn is_on(&self) -> bool {
         self.deliveries.borrow().is_rush
     }
 }
@@ -72,8 +72,7 @@ pub struct HeldReports {
 
 #[derive(PartialEq)]
 enum Hold {
-    /// With the Work's resourceVersion. Another version is looked at at once.
-    Waiting(Option<String>),
+    Waiting,
     Due,
 }
 
@@ -86,15 +85,10 @@ impl HeldReports {
             && work.applied_condition().is_none()
             && works.get(&key) != Some(&Hold::Due);
         if may_wait {
-            works.insert(key, Hold::Waiting(work.metadata.resource_version.clone()));
+            works.insert(key, Hold::Waiting);
             self.added.notify_one();
         }
         may_wait
-    }
-
-    pub fn is_waiting(&self, work: &Work) -> bool {
-        let waiting = Hold::Waiting(work.metadata.resource_version.clone());
-        self.works.lock().get(&Key::of(&work.metadata)) == Some(&waiting)
     }
 
     pub fn is_owed(&self, work: &Key) -> bool {
@@ -107,6 +101,10 @@ impl HeldReports {
         if works.get(work) == Some(&Hold::Due) {
             works.remove(work);
         }
+    }
+
+    fn any_waits(&self) -> bool {
+        self.works.lock().values().any(|hold| *hold == Hold::Waiting)
     }
 
     /// Sorted, so that the members report on the same templates at about the same time.
@@ -125,9 +123,13 @@ impl Member {
         loop {
             self.held.added.notified().await;
             let _ = timeout(PATIENCE, rush.wait_for(|it| !it.is_rush)).await;
-            let release =
-                || self.held.release().into_iter().for_each(|it| self.queue.add_background(it));
-            self.hub.rush.exit.pass(release, self.queue.drained()).await;
+            let release = || self.held.release().into_iter().for_each(|it| self.queue.add(it));
+            // A member that does not answer would keep a place without using it.
+            let is_reachable = self.round_trip.borrow().is_some();
+            match is_reachable && self.held.any_waits() {
+                true => self.hub.rush.exit.pass(release, self.queue.drained()).await,
+                false => release(),
+            }
         }
     }
 }
@@ -149,14 +151,11 @@ mod tests {
         deliveries.push(rush.count_in());
         deliveries.truncate(1);
         assert!(!held.hold(&by_hand, &rush));
-        assert!(held.hold(&work, &rush) && held.is_waiting(&work));
-        let mut edited = work.clone();
-        edited.metadata.resource_version = Some("2".into());
-        assert!(!held.is_waiting(&edited));
+        assert!(held.hold(&work, &rush));
         held.end_turn(&key);
         assert_eq!(held.release(), std::slice::from_ref(&key));
 
-        assert!(!held.is_waiting(&work) && !held.hold(&work, &rush) && held.is_owed(&key));
+        assert!(!held.any_waits() && !held.hold(&work, &rush) && held.is_owed(&key));
         held.end_turn(&key);
         assert!(!held.is_owed(&key));
         deliveries.clear();

@@ -2,18 +2,23 @@
 
 #![allow(clippy::unwrap_used)]
 
+use std::time::Duration;
+
 use criterion::{Criterion, criterion_group, criterion_main};
-use flotilla_api::{Cluster, ObjectId, binding::BindingSpec, placement::Placement};
+use flotilla_api::{
+    Cluster, ObjectId,
+    binding::{BindingSpec, TargetCluster},
+    placement::Placement,
+};
 use flotilla_scheduler::{Ledger, Occasion, Request, schedule};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
 const CLUSTERS: usize = 1000;
-const NODES: usize = 3;
 /// About as many as a cluster without add-ons serves.
 const API_VERSIONS: usize = 22;
 
-fn cluster(number: usize) -> Cluster {
+fn cluster(number: usize, nodes: usize) -> Cluster {
     let node = |it: usize| {
         let free =
             json!({"cpu": (1 + (number + it) % 16).to_string(), "memory": "32Gi", "pods": "90"});
@@ -29,15 +34,21 @@ fn cluster(number: usize) -> Cluster {
         "status": {
             "conditions": [ready],
             "apiEnablements": Vec::from_iter(versions.map(api)),
-            "freeCapacity": {"pools": [{"nodes": Vec::from_iter((0..NODES).map(node))}]},
+            "freeCapacity": {"pools": [{"nodes": Vec::from_iter((0..nodes).map(node))}]},
         },
     }))
     .unwrap()
 }
 
+fn divided(preference: &str, weights: Value) -> Value {
+    json!({"replicaSchedulingType": "Divided", "replicaDivisionPreference": preference, "weightPreference": weights})
+}
+
+fn by_capacity() -> Value {
+    divided("Weighted", json!({"dynamicWeight": "AvailableReplicas"}))
+}
+
 fn placements() -> [(&'static str, Value); 6] {
-    let divided = |preference, weights| json!({"replicaSchedulingType": "Divided", "replicaDivisionPreference": preference, "weightPreference": weights});
-    let by_capacity = divided("Weighted", json!({"dynamicWeight": "AvailableReplicas"}));
     let spread = json!([
         {"spreadByField": "region", "minGroups": 3, "maxGroups": 3},
         {"spreadByField": "cluster", "minGroups": 6, "maxGroups": 6},
@@ -49,46 +60,78 @@ fn placements() -> [(&'static str, Value); 6] {
         ),
         ("a copy on each", json!({})),
         ("divided evenly", json!({"replicaScheduling": divided("Weighted", Value::Null)})),
-        ("divided by capacity", json!({"replicaScheduling": by_capacity})),
+        ("divided by capacity", json!({"replicaScheduling": by_capacity()})),
         ("aggregated", json!({"replicaScheduling": divided("Aggregated", Value::Null)})),
         (
             "6 in 3 regions, by capacity",
-            json!({"replicaScheduling": by_capacity, "spreadConstraints": spread}),
+            json!({"replicaScheduling": by_capacity(), "spreadConstraints": spread}),
         ),
     ]
 }
 
-fn place(criterion: &mut Criterion) {
-    let clusters = Vec::from_iter((0..CLUSTERS).map(cluster));
-    let (clusters, ledger) = (Vec::from_iter(&clusters), Ledger::default());
-    let id = ObjectId::new("apps/v1", "Deployment", Some("shop"), "web");
-    for (name, placement) in placements() {
-        let placement: Placement = from_value(placement).unwrap();
-        let mut spec: BindingSpec = from_value(json!({
-            "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": "web"},
-            "replicas": 100,
-            "replicaRequirements": {"resourceRequest": {"cpu": "500m", "memory": "1Gi"}},
-        }))
-        .unwrap();
-        for occasion in ["new", "placed"] {
-            let request = Request {
-                id: &id,
-                spec: &spec,
-                placement: &placement,
-                group: None,
-                occasion: Occasion::Routine,
-                leaving: &[],
-                preferred: &[],
-                now: Timestamp::now(),
-            };
-            let decide = || schedule(&request, &clusters, &ledger);
-            criterion.bench_function(&format!("{name}/{occasion}"), |bencher| bencher.iter(decide));
-            let decision = decide();
-            assert_eq!(decision.failure, None);
-            spec.clusters = decision.clusters;
-        }
+fn binding() -> BindingSpec {
+    from_value(json!({
+        "resource": {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "shop", "name": "web"},
+        "replicas": 100,
+        "replicaRequirements": {"resourceRequest": {"cpu": "500m", "memory": "1Gi"}},
+    }))
+    .unwrap()
+}
+
+fn id(name: &str) -> ObjectId {
+    ObjectId::new("apps/v1", "Deployment", Some("shop"), name)
+}
+
+/// First as a new workload, and then as one that has its place.
+fn place(criterion: &mut Criterion, name: &str, placement: Value, nodes: usize, ledger: &Ledger) {
+    let clusters = Vec::from_iter((0..CLUSTERS).map(|number| cluster(number, nodes)));
+    let (clusters, placement) =
+        (Vec::from_iter(&clusters), from_value::<Placement>(placement).unwrap());
+    let (id, mut spec) = (id("web"), binding());
+    for occasion in ["new", "placed"] {
+        let request = Request {
+            id: &id,
+            spec: &spec,
+            placement: &placement,
+            group: None,
+            occasion: Occasion::Routine,
+            leaving: &[],
+            preferred: &[],
+            now: Timestamp::now(),
+        };
+        let decide = || schedule(&request, &clusters, ledger);
+        criterion.bench_function(&format!("{name}/{occasion}"), |bencher| bencher.iter(decide));
+        let decision = decide();
+        assert_eq!(decision.failure, None);
+        spec.clusters = decision.clusters;
     }
 }
 
-criterion_group!(benches, place);
+fn small_clusters(criterion: &mut Criterion) {
+    for (name, placement) in placements() {
+        place(criterion, name, placement, 3, &Ledger::default());
+    }
+}
+
+/// Capacity is worked out node by node, and less what other workloads were promised.
+fn harder_capacity(criterion: &mut Criterion) {
+    let by_capacity = json!({"replicaScheduling": by_capacity()});
+    let mut ledger = Ledger::default();
+    place(criterion, "by capacity, 20 nodes each", by_capacity.clone(), 20, &ledger);
+    for number in 0..CLUSTERS {
+        let clusters = vec![TargetCluster { name: format!("site-{number:04}"), replicas: Some(3) }];
+        ledger.record(
+            &id(&number.to_string()),
+            Some(&BindingSpec { clusters, ..binding() }),
+            |_| 0,
+        );
+    }
+    place(criterion, "by capacity, a promise to each", by_capacity, 3, &ledger);
+}
+
+criterion_group! {
+    name = benches;
+    config = Criterion::default().warm_up_time(Duration::from_secs(1)).measurement_time(Duration::from_secs(2));
+    targets = small_clusters, harder_capacity
+}
 criterion_main!(benches);

@@ -1,18 +1,19 @@
 //! What the objects in a member that are not the federation's cost the hub.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use flotilla_api::{Cluster, PropagationPolicy, quantity::Quantity};
 use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
     Figures, Rig,
     manifests::{create_namespace, policy},
     process::Usage,
-    progress::{idle, until},
-    simulated::{Fleet, pod},
+    progress::until,
+    simulated::{self, Fleet, Member, pod},
 };
 
 const MEMBER: &str = "crowded";
@@ -39,11 +40,17 @@ pub async fn measure(rig: &mut Rig) -> Result<Figures> {
     until("the Secret to arrive", POLL, async || member.lock().has("secrets", NAMESPACE, "ours"))
         .await?;
 
-    let alone = afresh(rig, 0).await?;
-    (0..SECRETS).for_each(|it| member.lock().put("secrets", secret(&format!("theirs-{it}"))));
-    let with_secrets = afresh(rig, 0).await?;
-    (0..PODS).for_each(|number| member.lock().put("pods", pod(number)));
-    let with_pods = afresh(rig, PODS).await?;
+    let mut crowd = Crowd { member, pods: simulated::PODS };
+    let alone = crowd.afresh(rig).await?;
+    (0..SECRETS).for_each(|it| crowd.member.lock().put("secrets", secret(&format!("theirs-{it}"))));
+    let with_secrets = crowd.afresh(rig).await?;
+    crowd.add_pods(PODS, |_| {});
+    let with_pods = crowd.afresh(rig).await?;
+    crowd.add_pods(PODS, |pod| {
+        pod["spec"]["containers"][0]["resources"]["requests"]["memory"] =
+            fastrand::u32(1..).to_string().into();
+    });
+    let with_odd_pods = crowd.afresh(rig).await?;
 
     let mut figures = Figures::default();
     figures.add_memory("heap with one small member", alone.heap);
@@ -51,26 +58,40 @@ pub async fn measure(rig: &mut Rig) -> Result<Figures> {
         &format!("added by {SECRETS} Secrets of 3 KiB"),
         with_secrets.heap - alone.heap,
     );
-    let each = |more: f64| more / PODS as f64;
-    figures.add_memory(
-        &format!("added by each of {PODS} Pods"),
-        each(with_pods.heap - with_secrets.heap),
-    );
-    figures.add_memory("  at the peak", each(with_pods.peak - with_secrets.peak));
+    let each = |before: Usage, after: Usage| (after.peak - before.peak) / PODS as f64;
+    figures.add_memory("peak per Pod, in ten sizes", each(with_secrets, with_pods));
+    figures.add_memory("peak per Pod, each of its own size", each(with_pods, with_odd_pods));
     Ok(figures)
 }
 
-/// What a new `serve` uses once it has counted so many Pods.
-async fn afresh(rig: &mut Rig, pods: usize) -> Result<Usage> {
-    rig.restart().await?;
-    let (clusters, pods) = (rig.apiserver.of::<Cluster>(), Quantity::units(pods as i64));
-    let has_counted = async || {
-        let cluster = clusters.get::<Cluster>("", MEMBER).await.ok().flatten();
-        cluster.is_some_and(|it| {
-            it.resource_summary().and_then(|it| it.allocated.get("pods")) >= Some(&pods)
-        })
-    };
-    until("the Pods to be counted", POLL, has_counted).await?;
-    idle("letting it list the member", 10).await;
-    rig.usage()
+struct Crowd {
+    member: Arc<Mutex<Member>>,
+    pods: usize,
+}
+
+impl Crowd {
+    fn add_pods(&mut self, count: usize, change: fn(&mut Value)) {
+        for mut pod in (self.pods..self.pods + count).map(pod) {
+            change(&mut pod);
+            self.member.lock().put("pods", pod);
+        }
+        self.pods += count;
+    }
+
+    /// What a new `serve` uses once it has counted the Pods.
+    async fn afresh(&mut self, rig: &mut Rig) -> Result<Usage> {
+        rig.restart().await?;
+        // The last one cannot have counted this.
+        self.add_pods(1, |_| {});
+        let (clusters, pods) = (rig.apiserver.of::<Cluster>(), Quantity::units(self.pods as i64));
+        let has_counted = async || {
+            let cluster = clusters.get::<Cluster>("", MEMBER).await.ok().flatten();
+            cluster.is_some_and(|it| {
+                it.resource_summary().and_then(|it| it.allocated.get("pods")) == Some(&pods)
+            })
+        };
+        until("the Pods to be counted", POLL, has_counted).await?;
+        rig.until_caught_up(1, 1).await?;
+        rig.usage()
+    }
 }

@@ -23,7 +23,7 @@ use crate::{
 const POLL: Duration = Duration::from_millis(10);
 /// Lets one single workload's reports end before the next begins.
 const PAUSE: Duration = Duration::from_millis(400);
-/// Longer than any controller here waits before it writes a status.
+/// Once all has settled, longer than a hub waits before it writes a policy's status.
 const QUIET: Duration = Duration::from_secs(3);
 
 pub struct Federation {

@@ -4,7 +4,7 @@ use std::{
     fs::File,
     path::{Path, PathBuf},
     process::Stdio,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
@@ -24,7 +24,7 @@ use tokio::{
 
 use crate::{
     process::Usage,
-    progress::{Progress, until},
+    progress::{PATIENCE, Progress, until},
     propagation::Federation,
     requests::samples,
 };
@@ -123,17 +123,22 @@ impl Rig {
         Ok(names.map(|name| sum(name) as usize))
     }
 
-    /// Waits until a new `serve` has looked at all that it found.
+    /// Waits until a new `serve` has looked at all that it found, and a second or two more.
     pub(crate) async fn until_caught_up(&self, clusters: usize, templates: usize) -> Result<()> {
         let mut progress = Progress::new("catching up", clusters + templates);
-        let mut last = None;
+        let (mut last, began) = (None, Instant::now());
         loop {
             let [links, turns, waiting] =
                 self.metrics(["link_up", "decisions_total", "queue_depth"]).await?;
             progress.set(links + turns.min(templates));
-            if links >= clusters && waiting == 0 && last.replace(turns) == Some(turns) {
+            let is_done = links >= clusters && turns >= templates && waiting == 0;
+            if is_done && last.replace(turns) == Some(turns) {
                 return Ok(());
             }
+            ensure!(
+                began.elapsed() < PATIENCE,
+                "serve has not caught up: {links} links, {turns} decisions"
+            );
             sleep(SAMPLING).await;
         }
     }

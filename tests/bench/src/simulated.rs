@@ -23,7 +23,7 @@ pub use self::{api::Member, objects::pod};
 use crate::{Rig, manifests::create_all};
 
 const NODES: usize = 3;
-const PODS: usize = 20;
+pub const PODS: usize = 20;
 
 pub struct Fleet {
     server: Arc<Server>,

@@ -4,7 +4,6 @@ use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration}
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, names};
 use flotilla_control::{Change, Key};
-use flotilla_planner::Binding;
 use flotilla_scheduler::taints;
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::sleep};
@@ -86,9 +85,7 @@ impl Hub {
 
     /// A binding that is being stored meanwhile is missed here, and gets another turn for being new.
     fn affected_by(&self, versions: &[Arc<Cluster>]) -> BTreeSet<ObjectId> {
-        let is_concerned =
-            |it: &Arc<Binding>| versions.iter().any(|cluster| it.may_involve(cluster));
-        let bindings = self.bindings.all().into_iter().filter(is_concerned);
+        let bindings = self.bindings.all().into_iter().filter(|it| it.may_involve(versions));
         let mut affected = BTreeSet::from_iter(bindings.map(|binding| binding.subject()));
         for name in BTreeSet::from_iter(versions.iter().map(|it| it.metadata.name())) {
             let held = self.view.works.subjects_in(&names::execution_namespace(name));

@@ -1,6 +1,6 @@
 //! What to look at again when a policy, a script or a kind's definition changes.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{
     MetaExt, ObjectId, ResourceInterpreterCustomization, group_of, policy::ResourceSelector,
@@ -8,7 +8,9 @@ use flotilla_api::{
 use flotilla_control::Change;
 use flotilla_interpreter::Definition;
 use flotilla_planner::{Template, render};
-use flotilla_policy::{Override, Policy, claim};
+use flotilla_policy::{Candidate, Override, Policy, claim};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 
 use crate::{Hub, counts::COUNT_DELAY};
 
@@ -63,6 +65,12 @@ impl Hub {
         let names_it = |it: &ResourceSelector| {
             it.kind == id.kind && ["", &id.name].contains(&it.name.as_deref().unwrap_or_default())
         };
+        // By the labels that it leaves the hub with, which for a Job are fewer.
+        let selects = |template: Arc<Template>| {
+            let metadata = &ObjectMeta::deserialize(&template.manifest.to_value()["metadata"])
+                .unwrap_or_default();
+            policy.selects(Candidate { metadata, ..template.candidate() }).is_some()
+        };
         // An earlier override or a script may have given it other labels than its template has.
         let is_reshaped = || {
             is_faulty
@@ -71,8 +79,7 @@ impl Hub {
         };
         (!policy.is_namespaced() || policy.metadata.namespace == id.namespace)
             && (selectors.is_empty() || selectors.iter().any(names_it))
-            && (self.templates.get(id).is_none_or(|it| policy.selects(it.candidate()).is_some())
-                || is_reshaped())
+            && (self.templates.get(id).is_none_or(selects) || is_reshaped())
     }
 
     pub(super) fn priority_class_changed(&self, change: &Change<Template>) {
