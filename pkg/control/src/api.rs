@@ -116,9 +116,16 @@ impl Api {
 
     /// Server-side apply, taking every field in `object` from whoever owns it.
     pub async fn apply(&self, object: &impl Serialize) -> Result<Value> {
-        let (path, object) = self.addressed(object)?;
+        self.apply_value(serde_json::to_value(object)?).await
+    }
+
+    /// As [`apply`](Self::apply), without a copy.
+    pub async fn apply_value(&self, mut object: Value) -> Result<Value> {
+        self.name_kind(&mut object);
+        let path = self.resource.object_path(text(&object, "namespace"), text(&object, "name"))?;
         let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true");
-        self.write(Method::PATCH, &path, "application/apply-patch+yaml", &object).await
+        let body = serde_json::to_vec(&std::mem::take(&mut object))?;
+        parsed(self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", body).await)
     }
 
     /// Merges `patch` into the object, provided that it still has any version that `seen` gives.

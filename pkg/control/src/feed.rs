@@ -9,6 +9,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout, timeout_at},
 };
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version};
@@ -140,17 +141,22 @@ impl Feed {
     }
 
     async fn list(&self, sink: &impl Sink) -> Result<String> {
-        let (mut list, mut next) = (sink.begin_list(), String::new());
+        let mut list = sink.begin_list();
+        let mut text = self.api.page(&self.query, "").await?;
         let version = loop {
-            let text = self.api.page(&self.query, &next).await?;
             let Page { metadata, items } = serde_json::from_str(&text)?;
+            // The apiserver makes the next page while this one is decoded.
+            let next = metadata.continue_.filter(|token| !token.is_empty()).map(|token| {
+                let (api, query) = (self.api.clone(), self.query.clone());
+                AbortOnDropHandle::new(tokio::spawn(async move { api.page(&query, &token).await }))
+            });
+            // Lets that request leave first.
+            tokio::task::yield_now().await;
             for item in items.into_iter().flatten() {
                 sink.add_to_list(&mut list, &Identity::of(item.get())?, item);
             }
-            next = metadata.continue_.unwrap_or_default();
-            if next.is_empty() {
-                break metadata.resource_version.unwrap_or_default();
-            }
+            let Some(next) = next else { break metadata.resource_version.unwrap_or_default() };
+            text = next.await.map_err(|error| Error::Unreachable(error.to_string()))??;
         };
         let synced = || drop(self.first_list.send_replace(Some(Ok(()))));
         sink.end_list(list, version.parse().ok(), synced);

@@ -1,6 +1,9 @@
 //! Finding objects by the other objects that they name.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use flotilla_api::ObjectId;
 
@@ -8,9 +11,9 @@ use crate::Key;
 
 pub struct Index<T> {
     pub named_by: fn(&T) -> Vec<ObjectId>,
-    keys: HashMap<ObjectId, BTreeSet<Key>>,
-    /// What each object names, for those that name any.
-    named: BTreeMap<Key, Vec<ObjectId>>,
+    keys: HashMap<Arc<ObjectId>, BTreeSet<Key>>,
+    /// What each object names, for those that name any. The IDs are those of `keys`.
+    named: BTreeMap<Key, Box<[Arc<ObjectId>]>>,
 }
 
 impl<T> Default for Index<T> {
@@ -33,34 +36,39 @@ impl<T> Index<T> {
     pub fn named_in(&self, namespace: &str) -> Vec<(Key, ObjectId)> {
         let from = self.named.range(Key::new(namespace, "")..);
         let inside = from.take_while(|(key, _)| key.namespace == namespace);
-        inside.flat_map(|(key, ids)| ids.iter().map(|id| (key.clone(), id.clone()))).collect()
+        inside
+            .flat_map(|(key, ids)| ids.iter().map(|id| (key.clone(), ObjectId::clone(id))))
+            .collect()
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {
-        self.keys.keys()
+        self.keys.keys().map(Arc::as_ref)
     }
 
     /// Returns what the object named before, or names now.
     pub fn set(&mut self, key: &Key, object: Option<&T>) -> Vec<ObjectId> {
-        let mut current = object.map(self.named_by).unwrap_or_default();
-        if current == self.named.get(key).map_or(&[][..], Vec::as_slice) {
+        let current = object.map(self.named_by).unwrap_or_default();
+        if self.named.get(key).into_iter().flatten().map(Arc::as_ref).eq(&current) {
             return current;
         }
-        current.shrink_to_fit();
-        let mut ids = self.named.remove(key).unwrap_or_default();
-        for id in &ids {
-            if self.keys.get_mut(id).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
-                self.keys.remove(id);
+        let mut ids = Vec::new();
+        for id in self.named.remove(key).unwrap_or_default() {
+            if self.keys.get_mut(&id).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.keys.remove(&id);
+            }
+            ids.push(Arc::unwrap_or_clone(id));
+        }
+        let mut shared = Vec::new();
+        for id in current {
+            let entry = self.keys.entry(Arc::new(id.clone()));
+            shared.push(entry.key().clone());
+            entry.or_default().insert(key.clone());
+            if !ids.contains(&id) {
+                ids.push(id);
             }
         }
-        for id in &current {
-            self.keys.entry(id.clone()).or_default().insert(key.clone());
-            if !ids.contains(id) {
-                ids.push(id.clone());
-            }
-        }
-        if !current.is_empty() {
-            self.named.insert(key.clone(), current);
+        if !shared.is_empty() {
+            self.named.insert(key.clone(), shared.into());
         }
         ids
     }

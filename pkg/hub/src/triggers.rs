@@ -12,6 +12,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Change, Key, meta};
 use flotilla_planner::{Binding, Template};
+use flotilla_policy::{Policy, claim};
 
 pub use self::fleet::FleetChanges;
 use crate::{Hub, rbac::Grant};
@@ -124,12 +125,22 @@ impl Hub {
         let by_labels = ObjectId { name: String::new(), ..id.clone() };
         let parents = [&id, &by_labels].map(|need| self.bindings.needing(need)).concat();
         let held = self.faulty(|fault| fault.involved.contains(&id));
+        if change.is_replay && change.new.iter().any(|it| self.awaits_claim(it)) {
+            self.queues.propagate.add(id.clone());
+        }
         self.wake(id, change);
         parents
             .iter()
             .map(|parent| parent.subject())
             .chain(held)
             .for_each(|it| self.wake(it, change));
+    }
+
+    /// Whether a template is new work, even if a list revealed it.
+    fn awaits_claim(&self, template: &Template) -> bool {
+        let selects = |policy: &Arc<Policy>| policy.selects(template.candidate()).is_some();
+        !claim::is_claimed(&template.metadata)
+            && self.policies.over(template.metadata.namespace()).iter().any(selects)
     }
 
     fn binding_changed(&self, change: &Change<Binding>) {

@@ -60,10 +60,11 @@ impl Attempt<'_> {
             group: self.term.map(|term| term.group.affinity_name.clone()),
             ..Decision::default()
         };
-        let mut candidates = self.filter(clusters, &mut decision);
         let total = i64::from(self.request.spec.replicas.unwrap_or_default());
         let placed: Option<i64> = self.current.iter().map(|it| it.replicas.map(i64::from)).sum();
-        if self.is_settled && placed == Some(total) {
+        let is_complete = self.is_settled && placed == Some(total);
+        let mut candidates = self.filter(clusters, is_complete, &mut decision);
+        if is_complete {
             assign::weigh(self.request, self.strategy, &mut candidates, &mut decision);
             assign::describe_standing(self.request, &candidates, &mut decision);
             return decision;
@@ -74,12 +75,18 @@ impl Attempt<'_> {
         decision
     }
 
-    fn filter<'c>(&self, clusters: &[&'c Cluster], decision: &mut Decision) -> Vec<Candidate<'c>> {
+    fn filter<'c>(
+        &self,
+        clusters: &[&'c Cluster],
+        is_complete: bool,
+        decision: &mut Decision,
+    ) -> Vec<Candidate<'c>> {
         let Self { request, ledger, strategy, .. } = *self;
         let needs = Need::of(request.spec);
         let is_whole = !request.spec.components.is_empty();
-        let weighs_room =
-            strategy.uses_room() || is_whole || !request.placement.spread_constraints.is_empty();
+        let chooses_by_room =
+            strategy.uses_room() || !request.placement.spread_constraints.is_empty();
+        let weighs_room = is_whole || (chooses_by_room && !is_complete);
         let check = |cluster: &'c Cluster| {
             let tier = filter::tier(request, self.term, strategy.uses_room(), cluster)?;
             let name = cluster.metadata.name();

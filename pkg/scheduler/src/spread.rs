@@ -213,9 +213,8 @@ impl<'a, 'c> Search<'a, 'c> {
         let bound = &self.bounds[unmet];
         let offered = options.iter().flat_map(|&index| &bound.groups[index]);
         let open = selection.open.get(&unmet).into_iter().flatten();
-        if BTreeSet::from_iter(offered.chain(open)).len() < bound.min {
-            return None;
-        }
+        let mut seen = BTreeSet::new();
+        offered.chain(open).filter(|group| seen.insert(*group)).nth(bound.min - 1)?;
         let mut untried = order.to_vec();
         for index in options {
             *steps = steps.checked_sub(1)?;

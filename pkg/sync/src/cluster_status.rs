@@ -1,9 +1,9 @@
-//! Probing the member, and writing what is learnt to its Cluster.
+//! Writing what is learnt of the member to its Cluster.
 
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    sync::{Arc, LazyLock},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
@@ -12,23 +12,20 @@ use flotilla_api::{
     condition::{self, COMPLETE_API_ENABLEMENTS, Condition, ConditionStatus, READY},
 };
 use flotilla_control::{Backoff, Error, discovery::Catalog};
-use flotilla_link::{LinkError, walk::GUARDED_PATH};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde_json::Value;
 use tokio::time::{sleep, sleep_until, timeout};
 use tracing::{info, warn};
 
 use crate::{
     Member,
     capacity::Capacity,
+    probe::{Prober, in_step},
     readiness::{Damper, Probing},
 };
 
 /// How long a report waits for the first APIs and capacity, so that Ready does not come without them.
 const FIRST_FACTS: Duration = Duration::from_secs(5);
-/// How long a member that keeps answering is taken to have the version that it last gave.
-const VERSION_LIFETIME: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Changes to nodes and quotas that come this close together become one report.
 const RESHAPING: Duration = Duration::from_millis(500);
@@ -58,10 +55,10 @@ impl Member {
         let (mut damper, mut failures, mut diagnosis) = (Damper::default(), 0u32, None);
         let (mut catalogs, mut generations) =
             (self.discovery.subscribe(), self.generation.subscribe());
-        let (mut heard, mut version, mut reported) = (None, None, None);
+        let (mut prober, mut heard, mut reported) = (Prober::new(self.client.clone()), None, None);
         loop {
             // Boxed, like the other steps, or every member would hold their states while it only waits.
-            let probed = Box::pin(self.probe(&mut version)).await;
+            let probed = Box::pin(prober.probe()).await;
             let round_trip = probed.as_ref().ok().map(|(_, took)| *took);
             let probed = probed.map(|(version, _)| version);
             if self.round_trip.send_replace(round_trip).is_none() && probed.is_ok() {
@@ -107,45 +104,6 @@ impl Member {
         }
     }
 
-    /// The member's version, if it is ready and lets us in, and how long it took to say so.
-    /// `version` is what an earlier probe learnt, and when.
-    async fn probe(
-        &self,
-        version: &mut Option<(String, Instant)>,
-    ) -> Result<(String, Duration), Error> {
-        let known = version.take().filter(|(_, learnt)| learnt.elapsed() < VERSION_LIFETIME);
-        let ready = async {
-            match self.ask("/readyz").await {
-                Err(error) if error.code() == Some(404) => self.ask("/healthz").await,
-                other => other,
-            }
-        };
-        // Those two paths are open to any account, even one that has lost its role.
-        let guarded = async {
-            let asked = Instant::now();
-            match self.ask(GUARDED_PATH).await {
-                Err(error) if error.code() == Some(403) => Err(error),
-                _ => Ok(asked.elapsed()),
-            }
-        };
-        // Together they take one packet. After a failure they go in turn, so that one opens the connection.
-        let round_trip = if known.is_some() {
-            let (ready, guarded) = tokio::join!(ready, guarded);
-            ready.and(guarded)?
-        } else {
-            ready.await?;
-            guarded.await?
-        };
-        let known = match known {
-            Some(known) => known,
-            None => {
-                let answer: Value = serde_json::from_str(&self.ask("/version").await?)?;
-                (answer["gitVersion"].as_str().unwrap_or_default().into(), Instant::now())
-            }
-        };
-        Ok((version.insert(known).0.clone(), round_trip))
-    }
-
     /// `None` if no status can be written.
     fn grounds(
         &self,
@@ -161,14 +119,6 @@ impl Member {
             readiness: ready.map(|it| (it.status, it.message.clone())),
             catalog: self.discovery.current(),
             capacity: capacity.revision(),
-        })
-    }
-
-    async fn ask(&self, path: &str) -> Result<String, Error> {
-        let link = self.client.link();
-        timeout(link.timeout(), self.client.get_text(path)).await.unwrap_or_else(|_| {
-            link.cut_http1();
-            Err(Error::Unreachable(LinkError::Silence(link.timeout()).to_string()))
         })
     }
 
@@ -229,15 +179,6 @@ impl Member {
         }
         self.hub.clusters.replace_status(&cluster.metadata, &status).await
     }
-}
-
-/// The end of `pause`, brought forward by up to a tenth to a tick that all members share. Waking once
-/// for a hundred probes costs far less than waking for each. With the defaults, a probe then also comes
-/// just before the link would have to ping.
-fn in_step(pause: Duration) -> tokio::time::Instant {
-    static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let (end, tick) = (EPOCH.elapsed() + pause, pause.mul_f64(0.095).as_nanos().max(1));
-    (*EPOCH + end - Duration::from_nanos_u128(end.as_nanos() % tick)).into()
 }
 
 /// An unreadable API version keeps its last known resources.

@@ -22,6 +22,7 @@ pub mod occupants;
 mod ownership;
 mod place;
 mod prerequisites;
+mod probe;
 mod readiness;
 mod reconcile;
 mod remote;

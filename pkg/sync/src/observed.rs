@@ -89,8 +89,12 @@ impl Observed {
     /// was retained over `manifest`.
     pub fn agrees_with(&self, manifest: &Value, merged: &Value) -> bool {
         self.owned.as_ref().is_some_and(|owned| {
-            let (live, (sent, retained)) = (self.body.to_value(), fields::split(merged, manifest));
-            let owned = serde_json::from_str(owned).unwrap_or_default();
+            let (live, owned) =
+                (self.body.to_value(), serde_json::from_str(owned).unwrap_or_default());
+            if merged == manifest {
+                return fields::are_intact(manifest, &live, &owned);
+            }
+            let (sent, retained) = fields::split(merged, manifest);
             fields::are_intact(&sent, &live, &owned) && fields::covers(&live, &retained)
         })
     }

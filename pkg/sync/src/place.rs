@@ -215,7 +215,7 @@ impl Member {
             request["metadata"]["uid"] = seen.uid().into();
         }
         let _creating = seen.is_none().then(|| self.watches.creating(wanted));
-        let stored = store.accept(store.api().apply(&request).await?)?;
+        let stored = store.accept(store.api().apply_value(request).await?)?;
         self.repairs.set_rewritten(
             &wanted.id,
             (!stored.agrees_with(&wanted.manifest, &merged)).then(|| fingerprint(&stored, &merged)),

@@ -52,7 +52,9 @@ impl Repairs {
 
     /// From now on the Work's Applied condition tells.
     pub fn set_reported(&self, id: &ObjectId) {
-        self.placed.lock().remove(id);
+        let mut placed = self.placed.lock();
+        placed.remove(id);
+        give_back_room(&mut placed);
     }
 
     pub fn was_placed(&self, id: &ObjectId, work: &ObjectMeta) -> bool {
@@ -96,6 +98,13 @@ impl Repairs {
                 .checked_sub(PROMPT_REPAIRS)
                 .map_or(Duration::ZERO, |extra| PACE.delay(extra));
         Ok(())
+    }
+}
+
+/// A burst fills such a map in each of a thousand members.
+pub fn give_back_room<K, V>(map: &mut HashMap<K, V>) {
+    if map.is_empty() {
+        *map = HashMap::new();
     }
 }
 

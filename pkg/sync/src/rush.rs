@@ -14,7 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Member, Turnstile};
+use crate::{Member, Turnstile, repairs::give_back_room};
 
 /// After this long the reports are let go, even if the rush lasts.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -100,6 +100,7 @@ impl HeldReports {
         let mut works = self.works.lock();
         if works.get(work) == Some(&Hold::Due) {
             works.remove(work);
+            give_back_room(&mut works);
         }
     }
 

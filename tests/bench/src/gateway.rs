@@ -23,8 +23,8 @@ pub async fn measure(rig: &Rig) -> Result<Figures> {
     Ok(figures)
 }
 
-/// The median time of a GET by each way, and its size. The ways take turns, so that both meet the
-/// same weather.
+/// The median time of a GET by each way, and its size. The ways take turns in random order, so that
+/// neither is always the one that meets a garbage collection.
 pub(crate) async fn medians(
     what: &str,
     rounds: usize,
@@ -33,15 +33,17 @@ pub(crate) async fn medians(
     let (mut progress, mut times, mut bytes) =
         (Progress::new(what, rounds), [Vec::new(), Vec::new()], 0);
     for round in 1..=rounds {
-        for ((client, path), times) in ways.iter().zip(&mut times) {
+        let first = fastrand::usize(..2);
+        for index in [first, 1 - first] {
+            let (client, path) = ways[index];
             let began = Instant::now();
-            let mut response = client.link().send(Request::get(*path).body(full(""))?).await?;
+            let mut response = client.link().send(Request::get(path).body(full(""))?).await?;
             ensure!(response.status().is_success(), "{path} answered {}", response.status());
             bytes = 0;
             while let Some(frame) = response.frame().await {
                 bytes += frame?.data_ref().map_or(0, |data| data.len());
             }
-            times.push(began.elapsed());
+            times[index].push(began.elapsed());
         }
         progress.set(round);
     }
