@@ -156,6 +156,10 @@ fn one_tunnel_serves_every_kind_and_every_user_until_it_is_full() {
     objects.iter().for_each(|object| {
         drop(site.member.until_present(text(&object["kind"]), "default", "kinds"))
     });
+    // The first Namespace starts a watch too. Left to another test, that could begin on one of the
+    // extra tunnels below, and hold it open.
+    hub.create_namespace("kinds");
+    site.member.until_present("Namespace", "", "kinds");
     let member = hub.client.through_proxy("site");
     block_on(futures::future::try_join_all((0..50).map(|_| member.get_text("/version")))).unwrap();
     assert_eq!(proxy.tunnels(), before);

@@ -110,8 +110,8 @@ impl Api {
 
     /// Replaces an object, provided that it still has the resourceVersion given in it.
     pub async fn update(&self, object: &impl Serialize) -> Result<Value> {
-        let (path, object) = self.addressed(object)?;
-        self.write(Method::PUT, &path, JSON, &object).await
+        let object = self.body(object)?;
+        self.write(Method::PUT, &self.address(&object)?, JSON, &object).await
     }
 
     /// Server-side apply, taking every field in `object` from whoever owns it.
@@ -122,8 +122,7 @@ impl Api {
     /// As [`apply`](Self::apply), without a copy.
     pub async fn apply_value(&self, mut object: Value) -> Result<Value> {
         self.name_kind(&mut object);
-        let path = self.resource.object_path(text(&object, "namespace"), text(&object, "name"))?;
-        let path = format!("{path}?fieldManager={FIELD_MANAGER}&force=true");
+        let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.address(&object)?);
         let body = serde_json::to_vec(&std::mem::take(&mut object))?;
         parsed(self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", body).await)
     }
@@ -154,17 +153,9 @@ impl Api {
             .await
     }
 
-    /// Replaces the whole status, provided that the object has not changed since `seen`.
+    /// Replaces the whole status, provided that the object has not changed since `seen`. Returns
+    /// the reply as text.
     pub async fn replace_status(
-        &self,
-        seen: &ObjectMeta,
-        status: &impl Serialize,
-    ) -> Result<Value> {
-        parsed(self.put_status(seen, status).await)
-    }
-
-    /// As [`replace_status`](Self::replace_status), with the reply as text.
-    pub(crate) async fn put_status(
         &self,
         seen: &ObjectMeta,
         status: &impl Serialize,
@@ -273,9 +264,8 @@ impl Api {
         Ok(object)
     }
 
-    fn addressed(&self, object: &impl Serialize) -> Result<(String, Value)> {
-        let object = self.body(object)?;
-        Ok((self.resource.object_path(text(&object, "namespace"), text(&object, "name"))?, object))
+    fn address(&self, object: &Value) -> Result<String> {
+        self.resource.object_path(text(object, "namespace"), text(object, "name"))
     }
 
     fn path_of(&self, object: &ObjectMeta) -> Result<String> {

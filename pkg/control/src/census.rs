@@ -88,7 +88,11 @@ impl<T: Clone + PartialEq> Sink for Census<T> {
     }
 
     fn watched(&self, id: &Identity, object: Option<&RawValue>) {
-        let new = object.and_then(|raw| self.read(id, raw));
+        let new = match object.map(|raw| self.read(id, raw)) {
+            // It still exists, so its last version that could be read goes on counting.
+            Some(None) => return,
+            read => read.flatten(),
+        };
         let old = match new.clone() {
             Some(new) => self.objects.write().insert(self.key(id), new),
             None => self.objects.write().remove(&self.key(id)),

@@ -16,7 +16,7 @@ pub fn typed<T: DeserializeOwned>(mut object: Value) -> serde_json::Result<T> {
     serde_json::from_value(object)
 }
 
-/// As [`typed`] at half the cost, with no [`Value`] in between.
+/// As [`typed`], with no [`Value`] in between.
 pub(crate) fn typed_from_text<T: Clone + DeserializeOwned>(object: &str) -> serde_json::Result<T> {
     // A parsed list has room to spare, and its clone has none.
     let parsed: T = serde_json::from_str(&without_owners(object)?)?;

@@ -174,8 +174,10 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
 impl<K: Clone + Display + Hash + Ord> State<K> {
     /// Gives back the room that a replay took.
     fn shrink(&mut self) {
-        self.slots.shrink_to(self.slots.len() * 2);
-        self.lanes.iter_mut().for_each(VecDeque::shrink_to_fit);
+        /// So that a queue which handles a key at a time does not allocate for each.
+        const KEPT: usize = 3;
+        self.slots.shrink_to(KEPT.max(self.slots.len() * 2));
+        self.lanes.iter_mut().for_each(|lane| lane.shrink_to(KEPT));
     }
 
     fn has_ready_keys(&self) -> bool {

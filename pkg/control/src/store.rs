@@ -190,7 +190,7 @@ impl<T> Store<T> {
 
     /// See [`Api::replace_status`].
     pub async fn replace_status(&self, seen: &ObjectMeta, status: &impl Serialize) -> Result<()> {
-        let reply = self.api().put_status(seen, status).await;
+        let reply = self.api().replace_status(seen, status).await;
         unless_gone(reply.and_then(|text| self.accept_text(&text)), seen)
     }
 

@@ -130,7 +130,7 @@ pub(crate) fn new_key() -> Result<String> {
 }
 
 /// An apiserver checks a caller's certificate at every request. With P-384 that is a seventh of all
-/// its work, and P-256 is ten times as fast.
+/// its work, so these keys are P-256.
 fn generate_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }

@@ -140,7 +140,8 @@ impl<'a> Free<'a> {
             all_fitted &= fitting >= pods;
             // Pods beyond a namespace's quota are never made, so they take nothing from the others.
             let pods = pods.min(fitting);
-            if let Some(quota) = self.quotas.to_mut().get_mut(namespace) {
+            if self.quotas.contains_key(namespace) {
+                let quota = self.quotas.to_mut().entry(namespace.into()).or_default();
                 subtract(quota, &need.request, pods);
             }
             self.put_on_nodes(need, pods);

@@ -77,7 +77,7 @@ pub fn tier(
         return Err(Refusal::Evicting);
     }
     let mut constraints = request.placement.spread_constraints.iter();
-    match constraints.find(|constraint| spread::groups(constraint, cluster).is_empty()) {
+    match constraints.find(|constraint| !spread::has_group(constraint, cluster)) {
         Some(constraint) => Err(Refusal::Ungrouped(spread::noun(constraint))),
         None => Ok(tier),
     }

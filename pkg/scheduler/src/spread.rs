@@ -27,17 +27,30 @@ fn is_by_cluster(constraint: &SpreadConstraint) -> bool {
         && constraint.spread_by_field.unwrap_or_default() == SpreadField::Cluster
 }
 
-/// The groups that a cluster is in. It is in each of its zones.
-pub fn groups<'a>(constraint: &SpreadConstraint, cluster: &'a Cluster) -> Vec<&'a str> {
-    let spec = &cluster.spec;
-    let mut groups = match (label(constraint), constraint.spread_by_field.unwrap_or_default()) {
-        (Some(key), _) => return Vec::from_iter(cluster.metadata.label(key)),
-        (_, SpreadField::Cluster) => vec![cluster.metadata.name()],
-        (_, SpreadField::Region) => Vec::from_iter(spec.region.as_deref()),
-        (_, SpreadField::Provider) => Vec::from_iter(spec.provider.as_deref()),
-        (_, SpreadField::Zone) => spec.zones.iter().chain(&spec.zone).map(String::as_str).collect(),
+/// The groups that a cluster is in, perhaps with repeats. It is in each of its zones.
+fn named_groups<'a>(
+    constraint: &SpreadConstraint,
+    cluster: &'a Cluster,
+) -> impl Iterator<Item = &'a str> {
+    let (spec, label) = (&cluster.spec, label(constraint));
+    let (one, more) = match (label, constraint.spread_by_field.unwrap_or_default()) {
+        (Some(key), _) => (cluster.metadata.label(key), &[][..]),
+        (_, SpreadField::Cluster) => (Some(cluster.metadata.name()), &[][..]),
+        (_, SpreadField::Region) => (spec.region.as_deref(), &[][..]),
+        (_, SpreadField::Provider) => (spec.provider.as_deref(), &[][..]),
+        (_, SpreadField::Zone) => (spec.zone.as_deref(), &spec.zones[..]),
     };
-    groups.retain(|group| !group.is_empty());
+    // A label's empty value is a value, and an empty field is not set.
+    let is_set = move |group: &&str| label.is_some() || !group.is_empty();
+    one.into_iter().chain(more.iter().map(String::as_str)).filter(is_set)
+}
+
+pub fn has_group(constraint: &SpreadConstraint, cluster: &Cluster) -> bool {
+    named_groups(constraint, cluster).next().is_some()
+}
+
+pub fn groups<'a>(constraint: &SpreadConstraint, cluster: &'a Cluster) -> Vec<&'a str> {
+    let mut groups = Vec::from_iter(named_groups(constraint, cluster));
     groups.sort_unstable();
     groups.dedup();
     groups
@@ -83,6 +96,7 @@ struct Bound<'a> {
     noun: String,
     min: usize,
     max: usize,
+    is_by_cluster: bool,
     /// Whether a further group is opened only when needed.
     is_frugal: bool,
     /// The groups of each candidate.
@@ -119,6 +133,7 @@ impl<'a, 'c> Search<'a, 'c> {
                 noun: noun(constraint),
                 min: min(constraint),
                 max: max.map_or(usize::MAX, |max| max.max(floor)),
+                is_by_cluster: is_by_cluster(constraint),
                 is_frugal: max.is_some() && !is_by_cluster(constraint),
                 groups: ranked.iter().map(|it| groups(constraint, it.cluster)).collect(),
             }
@@ -175,6 +190,10 @@ impl<'a, 'c> Search<'a, 'c> {
             })
     }
 
+    fn is_full(&self, selection: &Selection) -> bool {
+        self.bounds.iter().any(|bound| bound.is_by_cluster && selection.members.len() >= bound.max)
+    }
+
     /// Whether a candidate would open a group beyond the minimum of a frugal bound.
     fn is_extravagant(&self, selection: &Selection, index: usize) -> bool {
         self.bounds.iter().enumerate().any(|(which, bound)| {
@@ -203,18 +222,21 @@ impl<'a, 'c> Search<'a, 'c> {
         let unmet = (0..self.bounds.len())
             .filter(|&which| self.counts(&selection, which, None).0 < self.bounds[which].min);
         // The bound on clusters goes last, since whatever serves another serves it too.
-        let Some(unmet) = unmet.min_by_key(|&which| self.bounds[which].noun == "cluster") else {
+        let Some(unmet) = unmet.min_by_key(|&which| self.bounds[which].is_by_cluster) else {
             return Some(selection);
         };
-        let mut options = order.to_vec();
-        options
-            .retain(|&i| self.fits(&selection, i) && self.counts(&selection, unmet, Some(i)).1 > 0);
-        options.sort_by_key(|&index| self.is_extravagant(&selection, index));
+        // Lazily, since the first option mostly leads to a result.
+        let usable = order.iter().copied().filter(|&index| {
+            self.counts(&selection, unmet, Some(index)).1 > 0 && self.fits(&selection, index)
+        });
+        let is_extravagant = |index: &usize| self.is_extravagant(&selection, *index);
+        let frugal = usable.clone().filter(|index| !is_extravagant(index));
+        let options = frugal.chain(usable.clone().filter(is_extravagant));
         let bound = &self.bounds[unmet];
-        let offered = options.iter().flat_map(|&index| &bound.groups[index]);
+        let offered = usable.clone().flat_map(|index| &bound.groups[index]);
         let open = selection.open.get(&unmet).into_iter().flatten();
         let mut seen = BTreeSet::new();
-        offered.chain(open).filter(|group| seen.insert(*group)).nth(bound.min - 1)?;
+        open.chain(offered).filter(|group| seen.insert(*group)).nth(bound.min - 1)?;
         let mut untried = order.to_vec();
         for index in options {
             *steps = steps.checked_sub(1)?;
@@ -233,6 +255,9 @@ impl<'a, 'c> Search<'a, 'c> {
     fn fill(&self, selection: &mut Selection<'c>, order: &[usize]) {
         loop {
             for &index in order {
+                if self.is_full(selection) {
+                    return;
+                }
                 if !self.is_extravagant(selection, index) {
                     self.add(selection, index);
                 }

@@ -19,7 +19,6 @@ use tracing::{info, warn};
 
 use crate::{
     Member,
-    capacity::Capacity,
     probe::{Prober, in_step},
     readiness::{Damper, Probing},
 };
@@ -50,7 +49,7 @@ struct Grounds {
 }
 
 impl Member {
-    pub(crate) async fn report_status(&self, probing: Probing, capacity: &Capacity) -> Infallible {
+    pub(crate) async fn report_status(&self, probing: Probing) -> Infallible {
         let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
         let (mut damper, mut failures, mut diagnosis) = (Damper::default(), 0u32, None);
         let (mut catalogs, mut generations) =
@@ -68,7 +67,7 @@ impl Member {
                 heard = Timestamp::from_second(Timestamp::now().as_second()).ok();
                 let first_facts = async {
                     let _ = catalogs.wait_for(Option::is_some).await;
-                    capacity.listed().await;
+                    self.capacity.listed().await;
                 };
                 let _ = timeout(FIRST_FACTS, first_facts).await;
             }
@@ -80,12 +79,10 @@ impl Member {
             } else {
                 None
             };
-            let grounds = self.grounds(probed.as_deref().ok(), ready.as_ref(), capacity);
+            let grounds = self.grounds(probed.as_deref().ok(), ready.as_ref());
             let mut written = Ok(());
             if grounds != reported {
-                written =
-                    Box::pin(self.write_status(probed.as_deref().ok(), ready, heard, capacity))
-                        .await;
+                written = Box::pin(self.write_status(probed.as_deref().ok(), ready, heard)).await;
                 reported = grounds.filter(|_| written.is_ok());
             }
             if let Some(error) = written.as_ref().err().filter(|error| !error.is_conflict()) {
@@ -99,18 +96,13 @@ impl Member {
                 () = sleep_until(in_step(pause)) => {}
                 _ = catalogs.changed() => {}
                 _ = generations.changed() => {}
-                () = capacity.reshaped() => sleep(RESHAPING.min(pause)).await,
+                () = self.capacity.reshaped() => sleep(RESHAPING.min(pause)).await,
             }
         }
     }
 
     /// `None` if no status can be written.
-    fn grounds(
-        &self,
-        version: Option<&str>,
-        ready: Option<&Condition>,
-        capacity: &Capacity,
-    ) -> Option<Grounds> {
+    fn grounds(&self, version: Option<&str>, ready: Option<&Condition>) -> Option<Grounds> {
         let cluster = self.hub.clusters.get(&self.cluster).filter(|_| !self.is_cut_off())?;
         Some(Grounds {
             cluster_version: cluster.metadata.resource_version.clone(),
@@ -118,7 +110,7 @@ impl Member {
             member_version: version.map(Into::into),
             readiness: ready.map(|it| (it.status, it.message.clone())),
             catalog: self.discovery.current(),
-            capacity: capacity.revision(),
+            capacity: self.capacity.revision(),
         })
     }
 
@@ -148,7 +140,6 @@ impl Member {
         version: Option<&str>,
         ready: Option<Condition>,
         heard: Option<Timestamp>,
-        capacity: &Capacity,
     ) -> Result<(), Error> {
         let cluster = self.hub.clusters.get(&self.cluster).filter(|_| !self.is_cut_off());
         let Some(cluster) = cluster else { return Ok(()) };
@@ -169,9 +160,9 @@ impl Member {
             if let Some(catalog) = self.discovery.current() {
                 set_apis(&mut status, &catalog);
             }
-            if let Some((nodes, resources)) = capacity.summary(&cluster.spec.resource_models) {
+            if let Some((nodes, resources)) = self.capacity.summary(&cluster.spec.resource_models) {
                 (status.node_summary, status.resource_summary) = (Some(nodes), Some(resources));
-                status.free_capacity = Some(capacity.free());
+                status.free_capacity = Some(self.capacity.free());
             }
         }
         if cluster.status.as_ref() == Some(&status) {

@@ -33,7 +33,7 @@ mod watches;
 mod withdraw;
 mod work_status;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::{
     Cluster, MetaExt, ResourceInterpreterCustomization, Work, keys::annotation, names,
@@ -86,6 +86,13 @@ pub async fn hub_id(hub: &Client) -> flotilla_control::Result<Option<String>> {
 pub async fn cluster_id(cluster: &Client) -> flotilla_control::Result<String> {
     let system = cluster.of::<Namespace>().get::<Namespace>("", "kube-system").await?;
     Ok(system.map(|namespace| namespace.metadata.uid().into()).unwrap_or_default())
+}
+
+/// A burst fills such a map in each of a thousand members.
+fn give_back_room<K, V>(map: &mut HashMap<K, V>) {
+    if map.is_empty() {
+        *map = HashMap::new();
+    }
 }
 
 /// A running worker. Dropping it stops the worker.
@@ -179,7 +186,7 @@ struct Member {
 impl Member {
     async fn run(self: Arc<Self>, probing: Probing) -> Infallible {
         let mut tasks = Tasks::of(&self);
-        tasks.spawn(|it| async move { it.report_status(probing, &it.capacity).await });
+        tasks.spawn(|it| async move { it.report_status(probing).await });
         tasks.spawn(Self::sync);
         tasks.run().await
     }

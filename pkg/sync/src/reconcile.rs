@@ -65,6 +65,7 @@ impl Member {
             Err(error) if error.code() == Some(404) => {}
             listed => listed.map_err(Problem::of("the customizations"))?,
         }
+        self.await_lists(key).await;
         // Nothing is placed until the finalizer guarantees a turn to take it out again.
         let work =
             self.hub.works.get(key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
@@ -72,9 +73,6 @@ impl Member {
             self.journal.forget(key);
         }
         let (Some(work), Some(catalog)) = (work, self.discovery.current()) else { return Ok(None) };
-        if !work.metadata.is_deleting() {
-            self.await_lists(&work, &catalog).await;
-        }
         let manifests: Vec<_> =
             work.spec.workload.manifests.iter().map(RawObject::to_value).collect();
         if !work.metadata.is_deleting() {
@@ -89,8 +87,11 @@ impl Member {
         Ok(None)
     }
 
-    /// After a restart many turns wait for their kind's first list. Here they do so with no manifest parsed.
-    async fn await_lists(&self, work: &Work, catalog: &Catalog) {
+    /// After a restart many turns wait for their kind's first list. Here they do so with no manifest
+    /// parsed, and before they read the version of the Work that they act on.
+    async fn await_lists(&self, key: &Key) {
+        let work = self.hub.works.get(key).filter(|work| !work.metadata.is_deleting());
+        let (Some(work), Some(catalog)) = (work, self.discovery.current()) else { return };
         for ManifestStatus { identifier: it, .. } in work.manifest_statuses() {
             let served = catalog.preferred(it.group.as_deref().unwrap_or_default(), &it.kind);
             if let Some(served) = served.filter(|served| served.resource.version() == it.version) {

@@ -54,7 +54,7 @@ impl Repairs {
     pub fn set_reported(&self, id: &ObjectId) {
         let mut placed = self.placed.lock();
         placed.remove(id);
-        give_back_room(&mut placed);
+        crate::give_back_room(&mut placed);
     }
 
     pub fn was_placed(&self, id: &ObjectId, work: &ObjectMeta) -> bool {
@@ -98,13 +98,6 @@ impl Repairs {
                 .checked_sub(PROMPT_REPAIRS)
                 .map_or(Duration::ZERO, |extra| PACE.delay(extra));
         Ok(())
-    }
-}
-
-/// A burst fills such a map in each of a thousand members.
-pub fn give_back_room<K, V>(map: &mut HashMap<K, V>) {
-    if map.is_empty() {
-        *map = HashMap::new();
     }
 }
 

@@ -14,7 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Member, Turnstile, repairs::give_back_room};
+use crate::{Member, Turnstile, give_back_room};
 
 /// After this long the reports are let go, even if the rush lasts.
 const PATIENCE: Duration = Duration::from_secs(30);

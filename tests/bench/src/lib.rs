@@ -15,7 +15,7 @@ mod manifests;
 mod process;
 mod progress;
 pub mod propagation;
-mod requests;
+pub mod requests;
 mod rig;
 pub mod scale;
 mod sightings;

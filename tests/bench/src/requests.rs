@@ -45,7 +45,7 @@ impl Requests {
         until("the writes to end", Duration::ZERO, async || {
             let before = written().await;
             sleep(quiet).await;
-            before == written().await
+            before.is_some() && before == written().await
         })
         .await?;
         Self::answered_by(apiserver).await
@@ -99,7 +99,7 @@ pub fn samples<'a>(metrics: &'a str, name: &'a str) -> impl Iterator<Item = (&'a
     })
 }
 
-fn label<'a>(labels: &'a str, name: &str) -> &'a str {
+pub fn label<'a>(labels: &'a str, name: &str) -> &'a str {
     let value = labels.split(',').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
     value.unwrap_or_default().trim_matches('"')
 }

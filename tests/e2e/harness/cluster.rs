@@ -5,6 +5,7 @@ use std::{
     sync::Mutex,
 };
 
+use flotilla_bench::requests::{label, samples};
 use flotilla_control::{Api, Client, Query, discovery::Catalog};
 use flotilla_link::{Route, kubeconfig};
 use flotilla_local::programs::KUBECTL;
@@ -183,13 +184,10 @@ impl Cluster {
     /// How many requests with one of `verbs`, on one of `resources`, the apiserver has answered.
     pub fn requests(&self, verbs: &[&str], resources: &[&str]) -> u64 {
         let metrics = block_on(self.client.get_text("/metrics")).unwrap();
-        let has = |line: &str, label: &str, values: &[&str]| {
-            values.iter().any(|value| line.contains(&format!(",{label}=\"{value}\"")))
-        };
-        let lines = metrics.lines().filter(|line| line.starts_with("apiserver_request_total{"));
-        let counted =
-            lines.filter(|line| has(line, "verb", verbs) && has(line, "resource", resources));
-        counted.map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()).sum()
+        let counted = samples(&metrics, "apiserver_request_total").filter(|(labels, _)| {
+            verbs.contains(&label(labels, "verb")) && resources.contains(&label(labels, "resource"))
+        });
+        counted.map(|(_, count)| count as u64).sum()
     }
 
     pub fn writes(&self, resources: &[&str]) -> u64 {
