@@ -1,14 +1,19 @@
 //! How many replicas fit in a cluster, node by node.
 
+mod table;
+
 use std::{borrow::Cow, collections::BTreeMap};
 
 use flotilla_api::{
     Cluster,
     binding::{BindingSpec, NodeClaim, ReplicaRequirements},
-    capacity::NodePool,
+    capacity::FreeCapacity,
     quantity::{Quantity, ResourceList},
 };
 
+pub(crate) use table::Table;
+
+use self::table::Rows;
 use crate::nodes;
 
 const PODS: &str = "pods";
@@ -45,10 +50,19 @@ impl Need {
 /// `unlisted`.
 fn times(free: &ResourceList, request: &ResourceList, unlisted: i64) -> i64 {
     let each = request.iter().filter(|(_, amount)| amount.millis() > 0).map(|(name, amount)| {
-        let count = free.get(name).map(|free| free.millis().max(0) / amount.millis());
-        count.map_or(unlisted, |count| count.min(i32::MAX.into()) as i64)
+        free.get(name).map_or(unlisted, |free| quotient(free.millis(), amount.millis()))
     });
     each.min().unwrap_or(i32::MAX.into())
+}
+
+/// How often a positive `amount` fits in `free`, up to `i32::MAX`.
+fn quotient(free: i128, amount: i128) -> i64 {
+    // Dividing in 64 bits is one instruction.
+    let count = match (u64::try_from(free), u64::try_from(amount)) {
+        (Ok(free), Ok(amount)) => (free / amount).into(),
+        _ => free.max(0) / amount,
+    };
+    count.min(i32::MAX.into()) as i64
 }
 
 /// Whether a node with `free` has room for a Pod.
@@ -65,52 +79,27 @@ pub fn subtract(free: &mut ResourceList, request: &ResourceList, pods: i64) {
     }
 }
 
-/// Nodes that are alike.
-#[derive(Clone)]
-struct Lot<'a> {
-    /// Unknown for a member that reports only sums.
-    pool: Option<&'a NodePool>,
-    host: Option<&'a str>,
-    count: i64,
-    free: Cow<'a, ResourceList>,
-}
-
 /// What is left in one cluster.
 #[derive(Clone)]
 pub(crate) struct Free<'a> {
-    lots: Vec<Lot<'a>>,
-    omitted_labels: &'a [String],
+    /// `None` for a member that reports only sums.
+    reported: Option<&'a FreeCapacity>,
+    resources: &'a [String],
+    rows: Cow<'a, Rows>,
     quotas: Cow<'a, BTreeMap<String, ResourceList>>,
 }
 
+/// A [`Need`], with each resource as its column in one cluster's [`Table`].
+struct Sought<'a> {
+    claim: &'a NodeClaim,
+    request: Vec<(usize, i128)>,
+}
+
 impl<'a> Free<'a> {
-    pub fn of(cluster: &'a Cluster) -> Self {
-        let Some(capacity) = cluster.free_capacity() else {
-            let whole = cluster.resource_summary().map(|summary| {
-                let mut free = summary.allocatable.clone();
-                subtract(&mut free, &summary.allocated, 1);
-                subtract(&mut free, &summary.allocating, 1);
-                Lot { pool: None, host: None, count: 1, free: Cow::Owned(free) }
-            });
-            return Self {
-                lots: Vec::from_iter(whole),
-                omitted_labels: &[],
-                quotas: Cow::default(),
-            };
-        };
-        let lots = capacity.pools.iter().flat_map(|pool| {
-            pool.nodes.iter().map(move |nodes| Lot {
-                pool: Some(pool),
-                host: nodes.host.as_deref(),
-                count: nodes.count.into(),
-                free: Cow::Borrowed(&nodes.free),
-            })
-        });
-        Self {
-            lots: lots.collect(),
-            omitted_labels: &capacity.omitted_labels,
-            quotas: Cow::Borrowed(&capacity.quotas),
-        }
+    pub fn new(cluster: &'a Cluster, table: &'a Table) -> Self {
+        let reported = cluster.free_capacity();
+        let quotas = reported.map(|it| Cow::Borrowed(&it.quotas)).unwrap_or_default();
+        Self { reported, resources: &table.resources, rows: Cow::Borrowed(&table.rows), quotas }
     }
 
     /// How many times over `needs` fit.
@@ -150,28 +139,48 @@ impl<'a> Free<'a> {
     }
 
     fn put_on_nodes(&mut self, need: &Need, mut pods: i64) {
-        for index in 0..self.lots.len() {
-            let each = self.per_node(&self.lots[index], need);
+        let (Some(sought), width) = (self.look_up(need), self.resources.len()) else { return };
+        for row in 0..self.rows.lots.len() {
+            if pods <= 0 {
+                return;
+            }
+            let each = self.per_node(row, &sought);
             // First the nodes that are filled, then the one that takes the remainder.
-            while each > 0 && pods > 0 && self.lots[index].count > 0 {
-                let (lot, per_node) = (&mut self.lots[index], each.min(pods));
-                let mut used = Lot { count: lot.count.min(pods / per_node), ..lot.clone() };
-                subtract(used.free.to_mut(), &need.request, per_node);
-                lot.count -= used.count;
-                pods -= used.count * per_node;
-                self.lots.push(used);
+            while each > 0 && pods > 0 && self.rows.lots[row].count > 0 {
+                let per_node = each.min(pods);
+                let count = self.rows.lots[row].count.min(pods / per_node);
+                let free = self.rows.to_mut().split_off(row, count, width);
+                for &(column, amount) in &sought.request {
+                    free[column] -= amount * i128::from(per_node);
+                }
+                pods -= count * per_node;
             }
         }
-        self.lots.retain(|lot| lot.count > 0);
     }
 
-    fn per_node(&self, lot: &Lot, need: &Need) -> i64 {
-        let accepts = |pool| nodes::accept(pool, lot.host, self.omitted_labels, &need.claim);
-        if lot.pool.is_none_or(accepts) { times(&lot.free, &need.request, 0) } else { 0 }
+    /// `None` if no node has one of the resources.
+    fn look_up<'n>(&self, need: &'n Need) -> Option<Sought<'n>> {
+        let request = need.request.iter().map(|(name, amount)| {
+            Some((self.resources.iter().position(|it| it == name)?, amount.millis()))
+        });
+        Some(Sought { claim: &need.claim, request: request.collect::<Option<_>>()? })
+    }
+
+    fn per_node(&self, row: usize, sought: &Sought) -> i64 {
+        let (lot, free) = (&self.rows.lots[row], &self.rows.free[row * self.resources.len()..]);
+        let accepts = |capacity: &FreeCapacity| {
+            let pool = &capacity.pools[lot.pool];
+            let host = pool.nodes[lot.entry].host.as_deref();
+            nodes::accept(pool, host, &capacity.omitted_labels, sought.claim)
+        };
+        let each = sought.request.iter().map(|&(column, amount)| quotient(free[column], amount));
+        if self.reported.is_none_or(accepts) { each.min().unwrap_or_default() } else { 0 }
     }
 
     fn pods_that_fit(&self, namespace: &str, need: &Need) -> i64 {
-        let on_nodes = self.lots.iter().map(|lot| lot.count * self.per_node(lot, need));
+        let Some(sought) = self.look_up(need) else { return 0 };
+        let lots = self.rows.lots.iter().enumerate();
+        let on_nodes = lots.map(|(row, lot)| lot.count * self.per_node(row, &sought));
         let quota = self.quotas.get(namespace).map(|free| times(free, &need.request, i64::MAX));
         on_nodes.fold(0, i64::saturating_add).min(quota.unwrap_or(i64::MAX))
     }

@@ -2,6 +2,7 @@
 //! show in its capacity yet, and where the members of each workload group are.
 
 use std::{
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
@@ -10,7 +11,7 @@ use flotilla_api::{Cluster, MetaExt, ObjectId, binding::BindingSpec};
 
 use crate::{
     Refusal,
-    capacity::{Free, Need},
+    capacity::{Free, Need, Table},
 };
 
 #[derive(Clone, Default)]
@@ -21,6 +22,8 @@ pub struct Ledger {
     promised_to: HashMap<ObjectId, BTreeSet<String>>,
     /// By namespace and template.
     peers: HashMap<Option<String>, BTreeMap<ObjectId, Peer>>,
+    /// By cluster, each made when a decision first needs it.
+    tables: RefCell<HashMap<String, Table>>,
 }
 
 #[derive(Clone)]
@@ -131,6 +134,7 @@ impl Ledger {
     /// Forgets the replicas that a cluster has started, now that its capacity shows them. Returns
     /// whether there were any.
     pub fn settle(&mut self, cluster: &str) -> bool {
+        self.tables.get_mut().remove(cluster);
         let Some(promises) = self.promises.get_mut(cluster) else { return false };
         let had_started = promises.values().any(|promise| promise.counted > promise.owed);
         promises.retain(|id, promise| {
@@ -156,8 +160,13 @@ impl Ledger {
         fn namespace(id: &ObjectId) -> &str {
             id.namespace.as_deref().unwrap_or_default()
         }
-        let mut free = Free::of(cluster);
-        for (other, promise) in self.promises.get(cluster.metadata.name()).into_iter().flatten() {
+        let (mut tables, name) = (self.tables.borrow_mut(), cluster.metadata.name());
+        let table = match tables.get(name).filter(|table| table.is_of(cluster)) {
+            Some(table) => table,
+            None => tables.entry(name.into()).insert_entry(Table::of(cluster)).into_mut(),
+        };
+        let mut free = Free::new(cluster, table);
+        for (other, promise) in self.promises.get(name).into_iter().flatten() {
             free.take(namespace(other), &promise.needs, promise.counted.into());
         }
         free.room(namespace(id), needs)

@@ -283,7 +283,8 @@ fn room_is_counted_node_by_node_with_selectors_taints_and_quotas() {
             replica_requirements: from_value(requirements.clone()).unwrap(),
             ..BindingSpec::default()
         };
-        let room = capacity::Free::of(&member).room(namespace, &capacity::Need::of(&spec));
+        let table = capacity::Table::of(&member);
+        let room = capacity::Free::new(&member, &table).room(namespace, &capacity::Need::of(&spec));
         assert_eq!(room, expected, "{requirements}");
     }
 }
@@ -336,4 +337,15 @@ fn the_share_of_a_cluster_that_is_being_left_goes_to_the_others() {
     let case = Case { leaving: vec!["a".into()], ..Case::new(divided(), 2).at(&[("a", 2)]) };
     assert_eq!(case.shares(), "b=2");
     assert_eq!(case.among(&[cluster("a", 9, json!({}))]).shares(), "NoClusterFit");
+}
+
+#[test]
+fn a_new_version_of_a_cluster_is_measured_anew() {
+    let case = Case::new(json!({}), 1);
+    for (cpus, version) in [(10, Some("1")), (3, Some("2")), (7, None), (5, None)] {
+        let mut member = cluster("a", cpus, json!({}));
+        member.metadata.resource_version = version.map(Into::into);
+        let room = case.ledger.room(&member, &case.id, &capacity::Need::of(&case.spec));
+        assert_eq!(i64::from(room), cpus);
+    }
 }

@@ -29,7 +29,7 @@ fn cluster(number: usize, nodes: usize) -> Cluster {
         .map(|it| if it == 3 { "apps/v1".into() } else { format!("group{it}.k8s.io/v1") });
     let ready = json!({"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     from_value(json!({
-        "metadata": {"name": format!("site-{number:04}"), "labels": {"group": (number / 4).to_string()}},
+        "metadata": {"name": format!("site-{number:04}"), "resourceVersion": nodes.to_string(), "labels": {"group": (number / 4).to_string()}},
         "spec": {"syncMode": "Push", "region": format!("region-{}", number % 20)},
         "status": {
             "conditions": [ready],

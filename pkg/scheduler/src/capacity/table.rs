@@ -1,0 +1,80 @@
+//! A cluster's free capacity in one block of memory. Following each node's own map of resources would
+//! be most of a decision among a thousand clusters.
+
+use std::collections::BTreeSet;
+
+use flotilla_api::{Cluster, quantity::ResourceList};
+
+use super::subtract;
+
+#[derive(Clone)]
+pub(crate) struct Table {
+    /// The Cluster's resourceVersion.
+    version: Option<String>,
+    /// The columns.
+    pub(super) resources: Vec<String>,
+    pub(super) rows: Rows,
+}
+
+#[derive(Clone)]
+pub(super) struct Rows {
+    pub lots: Vec<Lot>,
+    /// Row after row, what each node of a lot has free, in thousandths.
+    pub free: Vec<i128>,
+}
+
+/// Nodes that are alike.
+#[derive(Clone, Copy)]
+pub(super) struct Lot {
+    /// Where in the Cluster's `freeCapacity` they are.
+    pub pool: usize,
+    pub entry: usize,
+    pub count: i64,
+}
+
+impl Table {
+    pub fn of(cluster: &Cluster) -> Self {
+        let version = cluster.metadata.resource_version.clone();
+        let Some(capacity) = cluster.free_capacity() else {
+            let whole = cluster.resource_summary().map(|summary| {
+                let mut free = summary.allocatable.clone();
+                subtract(&mut free, &summary.allocated, 1);
+                subtract(&mut free, &summary.allocating, 1);
+                free
+            });
+            let lot = Lot { pool: 0, entry: 0, count: 1 };
+            return Self::new(version, Vec::from_iter(whole.iter().map(|free| (lot, free))));
+        };
+        let rows = capacity.pools.iter().enumerate().flat_map(|(pool, it)| {
+            let entries = it.nodes.iter().enumerate();
+            entries.map(move |(entry, it)| (Lot { pool, entry, count: it.count.into() }, &it.free))
+        });
+        Self::new(version, rows.collect())
+    }
+
+    fn new(version: Option<String>, rows: Vec<(Lot, &ResourceList)>) -> Self {
+        let names = BTreeSet::from_iter(rows.iter().flat_map(|(_, free)| free.keys()));
+        let mut free = Vec::with_capacity(rows.len() * names.len());
+        for (_, list) in &rows {
+            free.extend(names.iter().map(|name| list.get(*name).map_or(0, |it| it.millis())));
+        }
+        let rows = Rows { lots: rows.iter().map(|(lot, _)| *lot).collect(), free };
+        Self { version, resources: names.into_iter().cloned().collect(), rows }
+    }
+
+    /// Whether it was made from this version of its Cluster.
+    pub fn is_of(&self, cluster: &Cluster) -> bool {
+        self.version.is_some() && self.version == cluster.metadata.resource_version
+    }
+}
+
+impl Rows {
+    /// Moves `count` nodes of a lot to a new last row, and returns what each of them has free.
+    pub fn split_off(&mut self, row: usize, count: i64, width: usize) -> &mut [i128] {
+        self.lots[row].count -= count;
+        self.lots.push(Lot { count, ..self.lots[row] });
+        let end = self.free.len();
+        self.free.extend_from_within(row * width..(row + 1) * width);
+        &mut self.free[end..]
+    }
+}
