@@ -78,7 +78,9 @@ impl<T: Clone + PartialEq> Sink for Census<T> {
     }
 
     fn add_to_list(&self, list: &mut Self::List, id: &Identity, object: &RawValue) {
-        list.extend(self.read(id, object).map(|object| (self.key(id), object)));
+        let key = self.key(id);
+        let last_readable = || self.objects.read().get(&key).cloned();
+        list.extend(self.read(id, object).or_else(last_readable).map(|object| (key, object)));
     }
 
     fn end_list(&self, list: Self::List, _: Version, synced: impl FnOnce()) {

@@ -140,6 +140,8 @@ impl Hub {
     fn awaits_claim(&self, template: &Template) -> bool {
         let selects = |policy: &Arc<Policy>| policy.selects(template.candidate()).is_some();
         !claim::is_claimed(&template.metadata)
+            && !template.metadata.is_deleting()
+            && flotilla_policy::is_within_reach(&template.id())
             && self.policies.over(template.metadata.namespace()).iter().any(selects)
     }
 

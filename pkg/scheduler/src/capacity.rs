@@ -142,7 +142,7 @@ impl<'a> Free<'a> {
         let (Some(sought), width) = (self.look_up(need), self.resources.len()) else { return };
         for row in 0..self.rows.lots.len() {
             if pods <= 0 {
-                return;
+                break;
             }
             let each = self.per_node(row, &sought);
             // First the nodes that are filled, then the one that takes the remainder.
@@ -155,6 +155,9 @@ impl<'a> Free<'a> {
                 }
                 pods -= count * per_node;
             }
+        }
+        if let Cow::Owned(rows) = &mut self.rows {
+            rows.drop_empty(width);
         }
     }
 

@@ -349,3 +349,25 @@ fn a_new_version_of_a_cluster_is_measured_anew() {
         assert_eq!(i64::from(room), cpus);
     }
 }
+
+#[test]
+fn a_status_too_wide_to_be_true_has_no_room() {
+    let (case, mut member) = (Case::new(json!({}), 1), cluster("a", 10, json!({})));
+    let nodes = &mut member.status.as_mut().unwrap().free_capacity.as_mut().unwrap().pools[0].nodes;
+    nodes[0].free.extend((0..50_000).map(|it| (it.to_string(), Default::default())));
+    nodes.resize(30_000, Default::default());
+    assert_eq!(case.ledger.room(&member, &case.id, &capacity::Need::of(&case.spec)), 0);
+}
+
+#[test]
+fn each_of_many_promises_takes_its_part_of_the_nodes() {
+    let (mut case, mut member) =
+        (Case::new(json!({}), 1).at(&[("a", 3)]), cluster("a", 10, json!({})));
+    member.status.as_mut().unwrap().free_capacity.as_mut().unwrap().pools[0].nodes[0].count = 20;
+    for number in 1..=60 {
+        let other = ObjectId::new("apps/v1", "Deployment", Some("shop"), &number.to_string());
+        case.ledger.record(&other, Some(&case.spec), |_| 0);
+        let room = case.ledger.room(&member, &case.id, &capacity::Need::of(&case.spec));
+        assert_eq!(room, 200 - 3 * number);
+    }
+}

@@ -36,7 +36,9 @@ impl Prober {
             Some(known) => known,
             None => {
                 asked = Instant::now();
-                (self.version_and_access().await?, 0)
+                let (version, is_admitted) = self.version_and_access().await?;
+                // Without an answer about its role, the next probe asks again.
+                (version, if is_admitted { 0 } else { THOROUGH_EVERY })
             }
         };
         self.known = Some((version.clone(), passed + 1));
@@ -44,13 +46,15 @@ impl Prober {
     }
 
     /// `/readyz` and `/version` are open to any account, even one that has lost its role.
-    async fn version_and_access(&self) -> Result<String, Error> {
+    async fn version_and_access(&self) -> Result<(String, bool), Error> {
         let (version, guarded) = tokio::join!(self.ask("/version"), self.ask(GUARDED_PATH));
         let version: Value = serde_json::from_str(&version?)?;
-        match guarded {
-            Err(error) if error.code() == Some(403) => Err(error),
-            _ => Ok(version["gitVersion"].as_str().unwrap_or_default().into()),
-        }
+        let is_admitted = match guarded {
+            Err(error) if error.code() == Some(403) => return Err(error),
+            Err(error) => error.code() == Some(404),
+            Ok(_) => true,
+        };
+        Ok((version["gitVersion"].as_str().unwrap_or_default().into(), is_admitted))
     }
 
     async fn ask(&self, path: &str) -> Result<String, Error> {

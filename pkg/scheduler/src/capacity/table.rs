@@ -7,6 +7,10 @@ use flotilla_api::{Cluster, quantity::ResourceList};
 
 use super::subtract;
 
+/// No real cluster has as many kinds of nodes times kinds of resources. A status that claims to could
+/// otherwise take all memory, so it counts as having no room.
+const MOST_CELLS: usize = 1 << 20;
+
 #[derive(Clone)]
 pub(crate) struct Table {
     /// The Cluster's resourceVersion.
@@ -54,6 +58,9 @@ impl Table {
 
     fn new(version: Option<String>, rows: Vec<(Lot, &ResourceList)>) -> Self {
         let names = BTreeSet::from_iter(rows.iter().flat_map(|(_, free)| free.keys()));
+        if rows.len().saturating_mul(names.len()) > MOST_CELLS {
+            return Self::new(version, Vec::new());
+        }
         let mut free = Vec::with_capacity(rows.len() * names.len());
         for (_, list) in &rows {
             free.extend(names.iter().map(|name| list.get(*name).map_or(0, |it| it.millis())));
@@ -76,5 +83,17 @@ impl Rows {
         let end = self.free.len();
         self.free.extend_from_within(row * width..(row + 1) * width);
         &mut self.free[end..]
+    }
+
+    pub fn drop_empty(&mut self, width: usize) {
+        let mut kept = 0;
+        for row in 0..self.lots.len() {
+            if self.lots[row].count > 0 {
+                self.free.copy_within(row * width..(row + 1) * width, kept * width);
+                kept += 1;
+            }
+        }
+        self.lots.retain(|lot| lot.count > 0);
+        self.free.truncate(kept * width);
     }
 }
