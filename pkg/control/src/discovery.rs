@@ -24,6 +24,8 @@ use crate::{Backoff, Client, Interner, Query, Resource, Store};
 /// growing intervals. The longest catches what no CRD announces: aggregated APIs and upgrades.
 const REREAD: Backoff =
     Backoff { first: Duration::from_millis(500), limit: Duration::from_secs(30) };
+/// One read in so many asks about the core group too.
+const CORE_EVERY: u32 = 10;
 /// Lets a batch of CRDs arrive before the first read.
 const SETTLE: Duration = Duration::from_millis(100);
 
@@ -148,7 +150,8 @@ impl Discovery {
         let (mut reads, mut tags) = (0, fetch::Tags::default());
         loop {
             // Boxed, or every member would hold their states while it only waits.
-            if !Box::pin(fetch::is_unchanged(&self.client, &tags)).await {
+            let with_core = reads % CORE_EVERY == 0;
+            if !Box::pin(fetch::is_unchanged(&self.client, &tags, with_core)).await {
                 match Box::pin(fetch::catalog(&self.client)).await {
                     Ok((fresh, its_tags)) => {
                         self.publish(fresh);

@@ -16,6 +16,8 @@ use tokio::time::sleep;
 use crate::Hub;
 
 const SAMPLING: Duration = Duration::from_secs(1);
+/// A large fleet is sampled less often while no work waits, or this would be a tenth of its idle cost.
+const IDLE_SAMPLING_PER_CLUSTER: Duration = Duration::from_millis(4);
 
 /// Times each change from the hub hearing of it to a member having applied it.
 #[derive(Default)]
@@ -76,7 +78,7 @@ impl Hub {
     pub(crate) async fn observe(&self) -> Infallible {
         let (_leading, mut reported) = (Leading(self), HashSet::new());
         loop {
-            self.sample();
+            let pause = self.sample();
             let skipped = self.undecodable();
             METRICS.undecodable.set(count(skipped.len()));
             for it in skipped.iter().filter(|it| !reported.contains(it.metadata.uid())) {
@@ -87,15 +89,17 @@ impl Hub {
                 );
             }
             reported = skipped.iter().map(|it| it.metadata.uid().to_owned()).collect();
-            sleep(SAMPLING).await;
+            sleep(pause).await;
         }
     }
 
-    fn sample(&self) {
+    /// Returns the time until the next sample.
+    fn sample(&self) -> Duration {
         METRICS.leader.set(self.fence.is_open().into());
         METRICS.evictions_waiting.set(count(self.evictions.waiting()));
         METRICS.evictions_paused.set(self.evictions.is_paused().into());
-        for cluster in self.view.clusters.all() {
+        let clusters = self.view.clusters.all();
+        for cluster in &clusters {
             METRICS
                 .cluster_ready
                 .with_label_values(&[cluster.metadata.name()])
@@ -107,14 +111,20 @@ impl Hub {
             METRICS.set_link(cluster, worker.round_trip().map(|it| it.as_secs_f64()));
         });
         let queues = &self.queues;
-        for (queue, depth) in [
+        let depths = [
             ("templates", queues.propagate.depth()),
             ("statuses", queues.report.depth()),
             ("clusters", queues.clusters.depth()),
             ("members", backlog),
-        ] {
+        ];
+        for (queue, depth) in depths {
             METRICS.queue_depth.with_label_values(&[queue]).set(count(depth));
         }
+        if depths.iter().any(|(_, depth)| *depth > 0) {
+            return SAMPLING;
+        }
+        let size = clusters.len().try_into().unwrap_or(u32::MAX);
+        IDLE_SAMPLING_PER_CLUSTER.saturating_mul(size).clamp(SAMPLING, SAMPLING * 5)
     }
 
     fn undecodable(&self) -> Vec<Undecodable> {

@@ -38,9 +38,9 @@ impl Hub {
         for store in self.rbac.stores() {
             store.on_change(self.listener(Self::grant_changed));
         }
-        self.leases.store.on_change(
-            self.listener(|hub, change| hub.queues.clusters.add(change.key.name.clone())),
-        );
+        self.leases
+            .store
+            .on_change(self.listener(|hub, change| hub.wake_cluster(&change.key.name, change)));
         self.requests
             .on_change(self.listener(|hub, change| hub.queues.requests.add(change.key.clone())));
     }
@@ -95,6 +95,13 @@ impl Hub {
         }
     }
 
+    fn wake_cluster<T>(&self, name: &str, cause: &Change<T>) {
+        match cause.is_replay {
+            true => self.queues.clusters.add_background(name.into()),
+            false => self.queues.clusters.add(name.into()),
+        }
+    }
+
     pub(crate) fn template_changed(&self, change: &Change<Template>) {
         let Some(id) = change.new.as_ref().or(change.old.as_ref()).map(|template| template.id())
         else {
@@ -104,7 +111,7 @@ impl Hub {
             self.templates.seen_deleted.lock().insert(id.clone());
         }
         if let Some(cluster) = names::cluster_of(&id.name).filter(|_| id.is_namespace()) {
-            self.queues.clusters.add(cluster.into());
+            self.wake_cluster(cluster, change);
             if change.old.is_none() {
                 self.fleet_changes.add(self.view.clusters.get(&Key::new("", cluster)));
             }
@@ -171,8 +178,12 @@ impl Hub {
         let Some(cluster) = names::cluster_of(&change.key.namespace) else { return };
         self.stopwatch.work_changed(change);
         let is_status_only = !flotilla_sync::concerns_worker(change);
-        if !is_status_only {
-            self.members.notify(cluster, &change.key);
+        // After a restart, the worker for which there is something new is started first.
+        let lacks_worker = !is_status_only && !self.members.notify(cluster, &change.key);
+        let is_push =
+            || self.view.clusters.get(&Key::new("", cluster)).is_some_and(|it| !it.is_pull());
+        if lacks_worker && change.old.is_none() && is_push() {
+            self.wake_cluster(cluster, change);
         }
         if !is_status_only || change.new.as_ref().is_some_and(|work| work.is_released()) {
             self.queues.works.add(change.key.clone());
@@ -214,7 +225,7 @@ impl Hub {
     fn grant_changed(&self, change: &Change<Grant>) {
         for grant in change.old.iter().chain(&change.new) {
             if let Some(cluster) = grant.metadata.label(label::CLUSTER) {
-                self.queues.clusters.add(cluster.into());
+                self.wake_cluster(cluster, change);
             }
             if self.rbac.bears_on_proxies(grant) {
                 self.revisit_clusters();

@@ -143,7 +143,7 @@ impl Ways {
             // Users' streams end too, so nothing goes on by a way or a token that was withdrawn.
             old.client.link().close();
         }
-        self.follower.lock().iter().for_each(|queue| queue.add(name.clone()));
+        self.follower.lock().iter().for_each(|queue| queue.add_background(name.clone()));
         Ok(None)
     }
 

@@ -73,11 +73,14 @@ struct OlderVersion {
 /// The ETags of the [`ROOTS`]. One that does not say all there is to know has none.
 pub type Tags = [Option<String>; 2];
 
-/// Whether the catalog that came with these tags is known to be current.
-pub async fn is_unchanged(client: &Client, tags: &Tags) -> bool {
+/// Whether the catalog that came with these tags is known to be current. The kinds of the core
+/// group change only with the apiserver's version or flags, so they are asked about only `with_core`.
+pub async fn is_unchanged(client: &Client, tags: &Tags, with_core: bool) -> bool {
     let [Some(core), Some(groups)] = tags else { return false };
-    let ask = |path, tag| client.get_if_changed(path, AGGREGATED, Some(tag));
-    matches!(tokio::join!(ask(ROOTS[0], core), ask(ROOTS[1], groups)), (Ok(None), Ok(None)))
+    let is_current = async |path, tag: &str| {
+        matches!(client.get_if_changed(path, AGGREGATED, Some(tag)).await, Ok(None))
+    };
+    is_current(ROOTS[1], groups).await && (!with_core || is_current(ROOTS[0], core).await)
 }
 
 pub async fn catalog(client: &Client) -> Result<(Catalog, Tags)> {

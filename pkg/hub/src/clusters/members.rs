@@ -17,10 +17,9 @@ use crate::{Hub, ways::Line};
 pub struct Members(Mutex<HashMap<String, (Arc<Line>, Worker)>>);
 
 impl Members {
-    pub fn notify(&self, cluster: &str, work: &Key) {
-        if let Some((_, worker)) = self.0.lock().get(cluster) {
-            worker.notify(work.clone());
-        }
+    /// Returns whether the cluster has a worker.
+    pub fn notify(&self, cluster: &str, work: &Key) -> bool {
+        self.0.lock().get(cluster).inspect(|(_, worker)| worker.notify(work.clone())).is_some()
     }
 
     pub fn owes_report(&self, work: &Work) -> bool {

@@ -40,7 +40,7 @@ fn is_same_to_the_scheduler(old: &Cluster, new: &Cluster) -> bool {
 
 impl Hub {
     pub(super) fn cluster_changed(&self, change: &Change<Cluster>) {
-        self.queues.clusters.add(change.key.name.clone());
+        self.wake_cluster(&change.key.name, change);
         if change.new.as_ref().is_some_and(|new| new.is_leaving()) {
             // That is the word which a Work that was already being deleted may be waiting for.
             for work in self.view.works.in_namespace(&names::execution_namespace(&change.key.name))
