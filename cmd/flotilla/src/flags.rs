@@ -39,10 +39,12 @@ pub fn cluster_name(text: &str) -> Result<String> {
     Ok(text.into())
 }
 
+pub fn duration(text: &str) -> Result<Duration> {
+    humantime::parse_duration(text).ok().context("give a duration, such as 90s, 10m or 1h30m")
+}
+
 pub fn positive_duration(text: &str) -> Result<Duration> {
-    let duration = humantime::parse_duration(text)
-        .ok()
-        .context("give a duration, such as 90s, 10m or 1h30m")?;
+    let duration = duration(text)?;
     ensure!(!duration.is_zero(), "it must be more than zero");
     Ok(duration)
 }

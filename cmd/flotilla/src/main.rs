@@ -199,3 +199,29 @@ fn main() -> ExitCode {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::Cli;
+
+    #[test]
+    fn every_flag_that_takes_a_duration_says_how_to_write_one() {
+        let mut commands = vec![Cli::command()];
+        let mut checked = 0;
+        while let Some(command) = commands.pop() {
+            commands.extend(command.get_subcommands().cloned());
+            for flag in command.get_arguments() {
+                if flag.get_value_names().is_none_or(|names| names != ["DURATION"]) {
+                    continue;
+                }
+                let given = format!("--{}=soon", flag.get_long().unwrap());
+                let error = command.clone().try_get_matches_from(["flotilla", &given]).unwrap_err();
+                assert!(error.to_string().contains("such as "), "{given}: {error}");
+                checked += 1;
+            }
+        }
+        assert!(checked > 0);
+    }
+}

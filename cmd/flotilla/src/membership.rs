@@ -7,7 +7,7 @@ use flotilla_api::names::SYSTEM_NAMESPACE;
 use flotilla_membership::{Join, Unjoin};
 
 use crate::{
-    flags::{GoSwitch, HubArgs, MemberArgs, PlaceArgs},
+    flags::{self, GoSwitch, HubArgs, MemberArgs, PlaceArgs},
     terminal::say,
 };
 
@@ -21,7 +21,7 @@ pub struct JoinArgs {
     #[command(flatten)]
     place: PlaceArgs,
     /// How long to wait for the cluster to be Ready; 0s does not wait
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     wait: Duration,
     /// Check everything and write nothing
     #[arg(long, go_switch = false)]
@@ -48,7 +48,7 @@ struct LeaveArgs {
     #[arg(long)]
     keep_resources: bool,
     /// How long to wait for the cluster to leave
-    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "60s", value_parser = flags::duration)]
     wait: Duration,
     /// After that wait, leave behind whatever could not be withdrawn
     #[arg(long, go_switch = false)]

@@ -21,7 +21,7 @@ use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tracing::{error, info, warn};
 
 use crate::{
-    flags::positive_duration,
+    flags::{self, positive_duration},
     log::LogArgs,
     serve::{self, DEFAULT_LISTEN, Server, SettingsArgs},
     terminal::{StopSignals, quoted, say},
@@ -117,7 +117,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn certificate_lifetime(text: &str) -> Result<Duration> {
-    let lifetime = humantime::parse_duration(text)?;
+    let lifetime = flags::duration(text)?;
     ensure!(
         lifetime >= SHORTEST_CERTIFICATE,
         "it must be {}s or more",

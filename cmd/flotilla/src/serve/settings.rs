@@ -8,7 +8,7 @@ use flotilla_hub::{Pacing, Probing, Settings};
 use flotilla_link::parse_timeout;
 use tokio::net::TcpListener;
 
-use crate::flags::positive_duration;
+use crate::flags::{self, positive_duration};
 
 #[derive(clap::Args, Clone, Copy)]
 pub struct SettingsArgs {
@@ -68,10 +68,10 @@ pub struct ProbingArgs {
     #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = positive_duration)]
     cluster_status_update_frequency: Duration,
     /// How long a Ready member must fail its probes before it is not Ready
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     cluster_failure_threshold: Duration,
     /// How long it must then pass them before it is Ready again
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     cluster_success_threshold: Duration,
 }
 
