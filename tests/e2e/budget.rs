@@ -18,11 +18,9 @@ fn until_quiet(yard: &Federation) {
 fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_to_each() {
     const WORKLOADS: u64 = 20;
     let yard = yard(&["member1", "member2", "edge"]);
-    let federation = propagation::Federation {
-        hub: yard.hub.client.clone(),
-        members: yard.members().map(|it| (it.name.clone(), it.client.clone())).into(),
-        processes: Vec::new(),
-    };
+    let members = yard.members().map(|it| (it.name.clone(), it.client.clone()));
+    let federation = propagation::Federation::of(yard.hub.client.clone(), members.into(), vec![]);
+    let federation = block_on(federation).unwrap();
     until_quiet(&yard);
     let run = block_on(propagation::Run::begin(&federation)).unwrap();
     let tunnels = yard.edge.proxy().tunnels();
@@ -34,6 +32,26 @@ fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_t
     let to_members = Vec::from_iter(burst.members.iter().map(|it| (it.all_writes(), it.reads)));
     assert_eq!(to_members, [(WORKLOADS, 0); 3]);
     assert_eq!(yard.edge.proxy().tunnels(), tunnels, "a request opened a tunnel of its own");
+
+    block_on(federation.clear()).unwrap();
+    until(|| yard.member1.list("Deployment", &federation.namespace).is_empty());
+}
+
+#[test]
+fn the_benchmark_refuses_at_once_what_it_could_not_measure() {
+    let yard = yard(&["member1"]);
+    let (hub, member) = (&yard.hub.client, &yard.member1.client);
+    let cases = [
+        (hub, "nosuch", vec![], "the hub has no Cluster nosuch"),
+        (hub, "member1", vec![u32::MAX], "cannot observe the process"),
+        (member, "member1", vec![], "is --hub that of a running hub?"),
+    ];
+    for (hub, name, pids, expected) in cases {
+        let members = vec![(name.into(), member.clone())];
+        let error =
+            block_on(propagation::Federation::of(hub.clone(), members, pids)).err().unwrap();
+        assert!(error.to_string().contains(expected), "{error}");
+    }
 }
 
 #[test]

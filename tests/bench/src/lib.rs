@@ -25,3 +25,8 @@ mod wan;
 pub use figures::Figures;
 pub use requests::Requests;
 pub use rig::{Rig, connect};
+
+/// Parses a size on the command line.
+fn positive(text: &str) -> Result<u32, &'static str> {
+    text.parse().ok().filter(|size| *size > 0).ok_or("give a whole number above zero")
+}

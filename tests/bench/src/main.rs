@@ -1,8 +1,8 @@
 //! The benchmarks' command line. Progress goes to stderr, and the figures to stdout.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use clap::Parser;
 use flotilla_bench::{
     Figures, Rig, agent, bystanders, connect, gateway,
@@ -10,8 +10,9 @@ use flotilla_bench::{
     scale,
 };
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
 
-/// Flotilla's benchmarks. docs/performance.md says what each measures
+/// Flotilla's benchmarks. docs/performance.md says what each measures. hack/bench.sh also runs `placement`
 #[derive(Parser)]
 struct Cli {
     /// The binary to measure
@@ -42,7 +43,8 @@ enum Benchmark {
 
 #[derive(clap::Args)]
 struct Existing {
-    /// An administrator's kubeconfig for a running hub, Flotilla's or Karmada's
+    /// An administrator's kubeconfig for a running hub, Flotilla's or Karmada's. The workloads go
+    /// into a new namespace, which is deleted at the end
     #[arg(long, value_name = "FILE", requires = "member")]
     hub: Option<PathBuf>,
     /// A Cluster of that hub, and an administrator's kubeconfig for it. Repeat for each
@@ -59,17 +61,39 @@ fn name_and_file(text: &str) -> Result<(String, PathBuf)> {
     Ok((name.into(), file.into()))
 }
 
-async fn measure(Cli { flotilla, benchmark }: Cli) -> Result<Figures> {
-    if let Benchmark::Propagation { size, existing: Existing { hub: Some(hub), member, pid } } =
-        benchmark
-    {
-        let mut members = Vec::new();
-        for (name, file) in member {
-            members.push((name, connect(&file).await?));
-        }
-        let federation = Federation { hub: connect(&hub).await?, members, processes: pid };
-        return propagation::measure(&federation, size, None).await;
+/// Ends `work` early on SIGINT or SIGTERM, so that what it made can be removed.
+async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    tokio::select! {
+        result = work => result,
+        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
+        _ = terminate.recv() => bail!("terminated"),
     }
+}
+
+async fn measure_existing(
+    hub: &Path,
+    Existing { member, pid, .. }: &Existing,
+    size: propagation::Size,
+) -> Result<Figures> {
+    let mut members = Vec::new();
+    for (name, file) in member {
+        members.push((name.clone(), connect(file).await?));
+    }
+    let federation = Federation::of(connect(hub).await?, members, pid.clone()).await?;
+    eprintln!("using the namespace {}", federation.namespace);
+    let figures = interruptible(propagation::measure(&federation, size, None)).await;
+    match interruptible(federation.clear()).await {
+        Ok(()) => eprintln!("the hub is deleting the namespace {}", federation.namespace),
+        Err(error) => {
+            eprintln!("delete the namespace {} yourself: {error:#}", federation.namespace)
+        }
+    }
+    figures
+}
+
+/// Dropping the rig ends its programs and removes its folder.
+async fn measure_on_rig(Cli { flotilla, benchmark }: Cli) -> Result<Figures> {
     let mut rig = Rig::start(&flotilla).await?;
     let figures = match benchmark {
         Benchmark::Propagation { size, .. } => {
@@ -89,10 +113,13 @@ async fn main() -> Result<()> {
     // Each simulated member takes up to three sockets here.
     let maximum = getrlimit(Resource::Nofile).maximum;
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
-    tokio::select! {
-        figures = measure(Cli::parse()) => print!("{}", figures?),
-        // Dropping the rig ends its programs and removes its folder.
-        _ = tokio::signal::ctrl_c() => anyhow::bail!("interrupted"),
-    }
+    let cli = Cli::parse();
+    let figures = match &cli.benchmark {
+        Benchmark::Propagation { size, existing: existing @ Existing { hub: Some(hub), .. } } => {
+            measure_existing(hub, existing, *size).await
+        }
+        _ => interruptible(measure_on_rig(cli)).await,
+    };
+    print!("{}", figures?);
     Ok(())
 }

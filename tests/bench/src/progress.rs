@@ -62,8 +62,12 @@ pub async fn until_count(what: &str, goal: usize, count: impl Fn() -> usize) -> 
 
 /// Waits until `check` passes, asking at every `interval`.
 pub async fn until(what: &str, interval: Duration, check: impl AsyncFn() -> bool) -> Result<()> {
-    let began = Instant::now();
+    let (began, mut has_told) = (Instant::now(), false);
     while !check().await {
+        if !has_told && began.elapsed() > LINE_INTERVAL {
+            has_told = true;
+            eprintln!("waiting for {what}");
+        }
         ensure!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
         sleep(interval).await;
     }

@@ -3,9 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use flotilla_api::{PropagationPolicy, ResourceBinding};
-use flotilla_control::{Client, Partial};
+use anyhow::{Context, Result, ensure};
+use flotilla_api::{Cluster, PropagationPolicy, ResourceBinding};
+use flotilla_control::{Client, Partial, Query};
 use futures::future::try_join_all;
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Namespace};
 use serde_json::json;
@@ -32,6 +32,37 @@ pub struct Federation {
     pub members: Vec<(String, Client)>,
     /// The control plane's own, without etcd and the Kubernetes programs.
     pub processes: Vec<u32>,
+    /// Where the workloads go. It does not exist yet.
+    pub namespace: String,
+}
+
+impl Federation {
+    /// Writes nothing, and fails on what would otherwise end a run halfway.
+    pub async fn of(
+        hub: Client,
+        members: Vec<(String, Client)>,
+        processes: Vec<u32>,
+    ) -> Result<Self> {
+        Usage::of(&processes)?;
+        let clusters = hub.of::<Cluster>().list::<Partial>(&Query::default()).await;
+        let clusters = clusters.context("cannot list Clusters: is --hub that of a running hub?")?;
+        let known = Vec::from_iter(clusters.into_iter().filter_map(|it| it.metadata.name));
+        for (name, member) in &members {
+            ensure!(known.contains(name), "the hub has no Cluster {name}, only {known:?}");
+            Requests::answered_by(member).await.with_context(|| format!("cannot use {name}"))?;
+        }
+        let namespace = format!("bench-{:06x}", fastrand::u32(..1 << 24));
+        Ok(Self { hub, members, processes, namespace })
+    }
+
+    /// Deletes the namespace on the hub, which then withdraws the copies.
+    pub async fn clear(&self) -> Result<()> {
+        let namespaces = self.hub.of::<Namespace>();
+        if let Some(made) = namespaces.get::<Partial>("", &self.namespace).await? {
+            namespaces.delete(&made.metadata).await?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Copy, clap::Args)]
@@ -40,14 +71,13 @@ pub struct Size {
     #[arg(long, value_name = "COUNT", default_value_t = 60)]
     pub singles: usize,
     /// How many to create at once after that
-    #[arg(long, value_name = "COUNT", default_value_t = 500, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 500, value_parser = crate::positive)]
     pub workloads: u32,
 }
 
 /// One namespace, with a policy for all members.
 pub struct Run<'a> {
     federation: &'a Federation,
-    pub namespace: String,
     arrivals: Vec<Sightings>,
     settled: Sightings,
 }
@@ -77,10 +107,7 @@ pub async fn measure(
         figures.add_time("one workload, 95th percentile", percentile(&mut latencies, 95));
     }
     run.burst(size.workloads).await?.describe(&mut figures);
-    let Some(rig) = rig else {
-        eprintln!("the Deployments stay in the namespace {}", run.namespace);
-        return Ok(figures);
-    };
+    let Some(rig) = rig else { return Ok(figures) };
     let (before, began) = (run.requests().await?, Instant::now());
     rig.restart().await?;
     figures.add_time("restart: serving again", began.elapsed());
@@ -95,22 +122,21 @@ pub async fn measure(
 impl<'a> Run<'a> {
     /// Returns once a first workload has settled, so that every watch and connection is open.
     pub async fn begin(federation: &'a Federation) -> Result<Self> {
-        let Federation { hub, members, .. } = federation;
-        let namespace = format!("bench-{:06x}", fastrand::u32(..1 << 24));
-        create_namespace(hub, &namespace).await.context("cannot use the hub")?;
+        let Federation { hub, members, namespace, .. } = federation;
+        create_namespace(hub, namespace).await.context("cannot use the hub")?;
         let mut arrivals = Vec::new();
         for (name, member) in members {
-            let seen = Sightings::of_arrivals(member.of::<Deployment>(), &namespace).await;
+            let seen = Sightings::of_arrivals(member.of::<Deployment>(), namespace).await;
             arrivals.push(seen.with_context(|| format!("cannot watch {name}"))?);
             let namespaces = member.of::<Namespace>();
             let has_it =
-                async || matches!(namespaces.get::<Partial>("", &namespace).await, Ok(Some(_)));
+                async || matches!(namespaces.get::<Partial>("", namespace).await, Ok(Some(_)));
             until(&format!("the namespace to reach {name}"), POLL * 10, has_it).await?;
         }
         let all = json!({"clusterNames": Vec::from_iter(members.iter().map(|(name, _)| name))});
-        hub.of::<PropagationPolicy>().create(&policy(&namespace, "all", json!({}), all)).await?;
-        let settled = Sightings::of_settled(hub.of::<ResourceBinding>(), &namespace).await?;
-        let run = Self { federation, namespace, arrivals, settled };
+        hub.of::<PropagationPolicy>().create(&policy(namespace, "all", json!({}), all)).await?;
+        let settled = Sightings::of_settled(hub.of::<ResourceBinding>(), namespace).await?;
+        let run = Self { federation, arrivals, settled };
         run.single("first").await?;
         until_count("settling a first workload", 1, || run.settled.count()).await?;
         Ok(run)
@@ -129,19 +155,20 @@ impl<'a> Run<'a> {
     /// The time from the create until the last member has the Deployment.
     async fn single(&self, name: &str) -> Result<Duration> {
         let began = Instant::now();
-        self.federation.hub.of::<Deployment>().create(&deployment(&self.namespace, name)).await?;
+        let Federation { hub, namespace, .. } = self.federation;
+        hub.of::<Deployment>().create(&deployment(namespace, name)).await?;
         let times = || self.arrivals.iter().map(|member| member.time_of(name));
         until(&format!("{name} to arrive"), POLL, async || times().all(|it| it.is_some())).await?;
         Ok(times().flatten().max().unwrap_or(began) - began)
     }
 
     pub async fn burst(&self, workloads: u32) -> Result<Burst> {
-        let Federation { hub, members, processes } = self.federation;
+        let Federation { hub, members, processes, namespace } = self.federation;
         let (before, usage) = (self.requests().await?, Usage::of(processes)?);
         let count = workloads as usize;
         let arrived = || self.arrivals.iter().map(Sightings::count).sum::<usize>();
         let (earlier, were_settled, began) = (arrived(), self.settled.count(), Instant::now());
-        let objects = (0..count).map(|it| deployment(&self.namespace, &format!("burst-{it}")));
+        let objects = (0..count).map(|it| deployment(namespace, &format!("burst-{it}")));
         let deployments = hub.of::<Deployment>();
         tokio::try_join!(
             create_all(&deployments, objects),

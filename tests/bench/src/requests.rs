@@ -42,7 +42,7 @@ impl Requests {
     /// The counts, once nothing has been written for the length of `quiet`.
     pub async fn at_rest(apiserver: &Client, quiet: Duration) -> Result<Self> {
         let written = async || Self::answered_by(apiserver).await.map(Self::all_writes).ok();
-        until("the writes to end", Duration::ZERO, async || {
+        until("all writes to the hub to end, also those of others", Duration::ZERO, async || {
             let before = written().await;
             sleep(quiet).await;
             before.is_some() && before == written().await

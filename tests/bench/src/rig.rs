@@ -54,7 +54,8 @@ pub struct Rig {
 
 impl Rig {
     pub async fn start(binary: &Path) -> Result<Self> {
-        let binary = binary.canonicalize().context("cannot find the binary (--flotilla)")?;
+        let missing = || format!("cannot find the binary {} (--flotilla)", binary.display());
+        let binary = binary.canonicalize().with_context(missing)?;
         let programs = Sources::from_environment(None).ensure(&programs::SERVERS)?;
         let _progress = Progress::new("starting a hub", 1);
         let (root, ports) =
@@ -101,7 +102,7 @@ impl Rig {
         let is_ready = async || self.monitor.get_text("/readyz").await.is_ok();
         tokio::select! {
             ready = until("serve to be ready", POLL, is_ready) => ready,
-            _ = serve.wait() => bail!("serve has ended: {}", std::fs::read_to_string(log)?),
+            end = serve.wait() => bail!("serve has ended ({}): {}", end?, std::fs::read_to_string(log)?),
         }
     }
 
@@ -125,7 +126,8 @@ impl Rig {
 
     /// Waits until a new `serve` has looked at all that it found, and a second or two more.
     pub(crate) async fn until_caught_up(&self, clusters: usize, templates: usize) -> Result<()> {
-        let mut progress = Progress::new("catching up", clusters + templates);
+        let mut progress =
+            Progress::new("waiting for serve to check everything", clusters + templates);
         let (mut last, began) = (None, Instant::now());
         loop {
             let [links, turns, waiting] =
@@ -178,7 +180,7 @@ impl Rig {
             run(self.command(&format!("join {name} --cluster-kubeconfig")).arg(kubeconfig)).await?;
             members.push((name.into(), client));
         }
-        Ok(Federation { hub: self.gateway.clone(), members, processes: vec![self.pid()?] })
+        Federation::of(self.gateway.clone(), members, vec![self.pid()?]).await
     }
 
     pub async fn stop(mut self) {

@@ -27,13 +27,13 @@ const POLL: Duration = Duration::from_millis(10);
 #[derive(Clone, Copy, clap::Args)]
 pub struct Size {
     /// How many members to simulate, rounded up to a multiple of 4
-    #[arg(long, value_name = "COUNT", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 1000, value_parser = crate::positive)]
     pub clusters: u32,
     /// How many Deployments to place, each on 4 members
-    #[arg(long, value_name = "COUNT", default_value_t = 5000, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "COUNT", default_value_t = 5000, value_parser = crate::positive)]
     pub workloads: u32,
     /// How long to watch the idle fleet
-    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = crate::positive)]
     pub idle: u32,
 }
 
@@ -160,8 +160,8 @@ impl Run<'_> {
         let by_policy =
             self.decisions_after(hub.of::<PropagationPolicy>(), "group-0", priority).await?;
         self.figures.add("workloads in one group", self.workloads.div_ceil(self.groups));
-        self.figures.add("decisions after an edit of one cluster", by_cluster);
-        self.figures.add("decisions after an edit of one policy", by_policy);
+        self.figures.add("examined after an edit of one cluster", by_cluster);
+        self.figures.add("examined after an edit of one policy", by_policy);
         Ok(())
     }
 
@@ -193,7 +193,7 @@ impl Run<'_> {
         let began = Instant::now();
         self.rig.restart().await?;
         self.rig.until_caught_up(self.clusters(), self.workloads).await?;
-        self.figures.add_time("restart: caught up", began.elapsed());
+        self.figures.add_time("restart: everything checked", began.elapsed());
         self.figures.add("restart: hub writes", (self.at_rest().await? - requests).all_writes());
         self.figures.add("restart: member writes", self.fleet.writes() - writes);
         self.figures.add_time("restart: CPU", self.rig.usage()?.cpu);
