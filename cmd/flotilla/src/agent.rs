@@ -6,13 +6,14 @@ use anyhow::{Context, Result};
 use flotilla_api::{agent::Applicant, names::SYSTEM_NAMESPACE};
 use flotilla_control::Client;
 use flotilla_link::{Route, kubeconfig};
+use flotilla_local::StopSignals;
 use flotilla_membership::{Deploy, Register, parse_hash, token::Token};
 
 use crate::{
     flags::{GoSwitch, LinkArgs, PlaceArgs, positive_duration},
     log::LogArgs,
     serve::ProbingArgs,
-    terminal::{StopSignals, quoted, say},
+    terminal::{quoted, say},
 };
 
 /// Where the agent lives.

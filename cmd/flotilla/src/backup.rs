@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use flotilla_local::backup;
+use flotilla_local::{StopSignals, backup};
 
 use crate::{
-    terminal::{StopSignals, one_line, quoted, say},
+    terminal::{one_line, quoted, say},
     up::{DataDirArgs, ProgramArgs},
 };
 

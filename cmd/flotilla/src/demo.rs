@@ -14,7 +14,7 @@ use flotilla_api::{agent::Applicant, names::SYSTEM_NAMESPACE};
 use flotilla_control::{Client, discovery::Catalog};
 use flotilla_hub::Probing;
 use flotilla_link::{Route, kubeconfig};
-use flotilla_local::{DataDir, Plane, Role, programs, sandbox::Member};
+use flotilla_local::{DataDir, Plane, Role, StopSignals, programs, sandbox::Member};
 use flotilla_membership::{Deploy, Join, Register, token};
 use futures::future::{join_all, try_join_all};
 use indicatif::ProgressBar;
@@ -23,7 +23,7 @@ use tokio::task::JoinSet;
 
 use crate::{
     serve::{self, SettingsArgs},
-    terminal::{StopSignals, say},
+    terminal::say,
     up::{self, ProgramArgs},
 };
 

@@ -15,6 +15,7 @@ use flotilla_control::Client;
 use flotilla_gateway::ADMISSION_PATH;
 use flotilla_hub::Webhook;
 use flotilla_link::Route;
+use flotilla_local::StopSignals;
 use tokio::{net::TcpListener, sync::watch};
 use tracing::info;
 
@@ -25,7 +26,6 @@ pub use self::{
 use crate::{
     flags::{GoSwitch, read},
     log::LogArgs,
-    terminal::StopSignals,
 };
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:5443";

@@ -1,4 +1,4 @@
-//! Output and signals.
+//! Output.
 
 use std::{
     ffi::OsStr,
@@ -7,9 +7,7 @@ use std::{
 };
 
 use comfy_table::{Table, presets};
-use futures::future::select_all;
 use serde_json::Value;
-use tokio::signal::unix::{Signal, SignalKind, signal};
 
 /// Prints a line. Unlike `println!`, it survives a reader that has gone away.
 pub fn say(line: impl Display) {
@@ -67,28 +65,5 @@ pub fn quoted(word: impl AsRef<OsStr>) -> String {
         text
     } else {
         format!("'{}'", text.replace('\'', r"'\''"))
-    }
-}
-
-/// SIGINT and SIGTERM, caught from the moment that this is made.
-pub struct StopSignals(Vec<Signal>);
-
-impl StopSignals {
-    pub fn catch() -> std::io::Result<Self> {
-        Ok(Self(vec![signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
-    }
-
-    /// Also stops when the terminal closes. Not for a server, where it would defeat `nohup`.
-    pub fn and_hangup(mut self) -> std::io::Result<Self> {
-        self.0.push(signal(SignalKind::hangup())?);
-        Ok(self)
-    }
-
-    /// Runs `work` to its end, or drops it and returns `None` when a signal comes.
-    pub async fn or<T>(&mut self, work: impl Future<Output = T>) -> Option<T> {
-        tokio::select! {
-            outcome = work => Some(outcome),
-            _ = select_all(self.0.iter_mut().map(|signal| Box::pin(signal.recv()))) => None,
-        }
     }
 }

@@ -12,7 +12,7 @@ use flotilla_control::Client;
 use flotilla_gateway::{Credentials, FrontProxy, Monitor};
 use flotilla_link::Route;
 use flotilla_local::{
-    DataDir, Plane, Role,
+    DataDir, Plane, Role, StopSignals,
     backup::RESTORED_FILE,
     pki,
     programs::{self, Programs, Sources},
@@ -24,7 +24,7 @@ use crate::{
     flags::{self, positive_duration},
     log::LogArgs,
     serve::{self, DEFAULT_LISTEN, Server, SettingsArgs},
-    terminal::{StopSignals, quoted, say},
+    terminal::{quoted, say},
 };
 
 const UPKEEP: Duration = Duration::from_secs(1);

@@ -14,7 +14,9 @@ pub mod ports;
 pub mod process;
 pub mod programs;
 pub mod sandbox;
+mod signals;
 
 pub use data_dir::DataDir;
 pub use error::{Error, Result};
 pub use plane::{Plane, Role, flags};
+pub use signals::StopSignals;

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Parser;
 use flotilla_bench::{
     Figures, Rig, agent, bystanders, connect, gateway,
     propagation::{self, Federation},
     scale,
 };
+use flotilla_local::StopSignals;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
 
 /// Flotilla's benchmarks. docs/performance.md says what each measures. hack/bench.sh also runs `placement`
 #[derive(Parser)]
@@ -63,12 +63,7 @@ fn name_and_file(text: &str) -> Result<(String, PathBuf)> {
 
 /// Ends `work` early on SIGINT or SIGTERM, so that what it made can be removed.
 async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
-    let mut terminate = signal(SignalKind::terminate())?;
-    tokio::select! {
-        result = work => result,
-        _ = tokio::signal::ctrl_c() => bail!("interrupted"),
-        _ = terminate.recv() => bail!("terminated"),
-    }
+    StopSignals::catch()?.or(work).await.context("interrupted")?
 }
 
 async fn measure_existing(
