@@ -6,25 +6,25 @@ pub mod drain;
 pub mod drift;
 pub mod explain;
 pub mod get;
+pub mod kubeconfig;
 pub mod kubectl;
+pub mod migrate;
 pub mod phrases;
 pub mod plan;
 pub mod promote;
 mod reader;
 pub mod status;
 pub mod taint;
+pub mod version;
 
 use anyhow::{Context, Result, anyhow};
 use flotilla_api::{Cluster, ClusterPropagationPolicy, ObjectId, PropagationPolicy, names};
 use flotilla_control::Client;
-use flotilla_link::{Route, kubeconfig};
+use flotilla_link::Route;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use crate::{
-    flags::{HubArgs, cluster_name},
-    terminal::{Format, say},
-};
+use crate::flags::HubArgs;
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
 pub enum Scope {
@@ -98,22 +98,4 @@ fn policy_for(api_version: &str, object: &ObjectId, clusters: &[String]) -> Valu
         policy["spec"]["placement"] = json!({"clusterAffinity": {"clusterNames": clusters}});
     }
     policy
-}
-
-#[derive(clap::Args)]
-pub struct KubeconfigArgs {
-    /// The member to reach
-    #[arg(value_parser = cluster_name)]
-    cluster: String,
-    #[command(flatten)]
-    hub: HubArgs,
-}
-
-pub async fn print_kubeconfig(args: KubeconfigArgs) -> Result<()> {
-    let hub = Hub::connect(&args.hub).await?;
-    hub.check_exists(&args.cluster).await?;
-    let mut route = hub.route.clone();
-    route.config.cluster_url = hub.proxy_url(&args.cluster).parse()?;
-    say(Format::Yaml.render(&kubeconfig::render(&args.cluster, &route))?);
-    Ok(())
 }

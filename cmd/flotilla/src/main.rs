@@ -20,7 +20,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::fleet::{
-    apply, doctor, drain, drift, explain, get, kubectl, plan, promote, status, taint,
+    apply, doctor, drain, drift, explain, get, kubeconfig, kubectl, migrate, plan, promote, status,
+    taint, version,
 };
 use crate::log::LogFormat;
 
@@ -48,6 +49,8 @@ enum Command {
     Backup(backup::Args),
     /// Make a new data directory for `up` from a backup
     Restore(backup::Args),
+    /// Copy a Karmada federation into the hub, and take its members' objects over in place
+    Migrate(migrate::Args),
     /// Add a cluster that the hub can dial, directly or through a proxy
     Join(membership::JoinArgs),
     /// Take a cluster out of the federation, and withdraw what was placed in it
@@ -81,8 +84,8 @@ enum Command {
     Logs(kubectl::Args),
     /// Run `kubectl exec` on a member
     Exec(kubectl::Args),
-    /// Print a kubeconfig with which kubectl, helm or k9s reach a member through the hub. It holds your credentials
-    Kubeconfig(fleet::KubeconfigArgs),
+    /// Print a kubeconfig that reaches a member through the hub, or one with a new credential for a user
+    Kubeconfig(kubeconfig::Args),
     /// Run `kubectl apply` on the hub, and optionally make policies for the objects
     Apply(apply::Args),
     /// Bring an object that a member already has under the federation's management
@@ -95,6 +98,8 @@ enum Command {
     Uncordon(taint::CordonArgs),
     /// Add taints to a cluster, or remove them
     Taint(taint::TaintArgs),
+    /// Print the versions of this program and of the hub
+    Version(version::Args),
     /// Print a shell's completion script, as in: source <(flotilla completion bash)
     Completion { shell: clap_complete::Shell },
 }
@@ -107,6 +112,8 @@ impl Command {
             Self::Serve(args) => serve::run(args).await,
             Self::Backup(args) => backup::save(args).await,
             Self::Restore(args) => backup::restore(args).await,
+            Self::Migrate(args) => migrate::run(args).await,
+            Self::Version(args) => version::run(args).await,
             Self::Drift(args) => drift::run(args).await,
             Self::Drain(args) => drain::run(args).await,
             Self::Join(args) => membership::join(args).await,
@@ -124,7 +131,7 @@ impl Command {
             Self::Describe(args) => kubectl::run("describe", args).await,
             Self::Logs(args) => kubectl::run("logs", args).await,
             Self::Exec(args) => kubectl::run("exec", args).await,
-            Self::Kubeconfig(args) => fleet::print_kubeconfig(args).await,
+            Self::Kubeconfig(args) => kubeconfig::run(args).await,
             Self::Apply(args) => apply::run(args).await,
             Self::Promote(args) => promote::run(args).await,
             Self::Cordon(args) => taint::cordon(args, true).await,
@@ -133,7 +140,7 @@ impl Command {
             Self::Completion { shell } => {
                 // Into memory first, because the generator panics on a closed pipe.
                 let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Cli::command(), "flotilla", &mut script);
+                clap_complete::generate(shell, &mut Cli::command(), invoked_as(), &mut script);
                 terminal::say(String::from_utf8_lossy(&script));
                 Ok(())
             }
@@ -164,6 +171,16 @@ impl Command {
             _ => Builder::new_current_thread(),
         }
     }
+}
+
+/// The program may be linked as `karmadactl` or `kubectl-flotilla`.
+fn invoked_as() -> String {
+    let path = std::env::args_os().next().map(std::path::PathBuf::from);
+    let name = path.as_ref().and_then(|path| path.file_name()?.to_str());
+    // The completion scripts hold it unquoted.
+    let is_plain =
+        |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    name.filter(is_plain).unwrap_or("flotilla").into()
 }
 
 /// Each client and each member takes a socket, and the usual soft limit is 1,024.

@@ -1,5 +1,7 @@
 //! Getting an agent's certificate. Registration and renewal both use this, so they cannot disagree.
 
+mod request;
+
 use std::time::Duration;
 
 use flotilla_api::{MetaExt, agent};
@@ -10,7 +12,7 @@ use k8s_openapi::{
     api::certificates::v1::{CertificateSigningRequest, CertificateSigningRequestSpec},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
-use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
+use rcgen::KeyPair;
 use tokio::time::{sleep, timeout};
 use x509_parser::pem::parse_x509_pem;
 
@@ -40,6 +42,12 @@ pub struct Credential {
     pub key: Vec<u8>,
 }
 
+impl Credential {
+    pub fn expires(&self) -> Option<Timestamp> {
+        Facts::read(&self.certificate).map(|facts| facts.expires)
+    }
+}
+
 /// A new key, which never leaves the member, and the request for its certificate.
 pub struct Application {
     pub request: CertificateSigningRequest,
@@ -47,17 +55,24 @@ pub struct Application {
 }
 
 impl Application {
+    /// For an agent.
     pub fn new(
         metadata: ObjectMeta,
         user: &str,
         lifetime_seconds: Option<u32>,
     ) -> Result<Self, Error> {
-        let (key, mut params) = (KeyPair::generate()?, CertificateParams::default());
-        params.distinguished_name = DistinguishedName::new();
-        params.distinguished_name.push(DnType::OrganizationName, agent::GROUP);
-        params.distinguished_name.push(DnType::CommonName, user);
+        Self::in_groups(metadata, user, &[agent::GROUP], lifetime_seconds)
+    }
+
+    pub fn in_groups(
+        metadata: ObjectMeta,
+        user: &str,
+        groups: &[&str],
+        lifetime_seconds: Option<u32>,
+    ) -> Result<Self, Error> {
+        let key = KeyPair::generate()?;
         let spec = CertificateSigningRequestSpec {
-            request: ByteString(params.serialize_request(&key)?.pem()?.into()),
+            request: ByteString(request::pem(&key, user, groups)?.into()),
             signer_name: agent::SIGNER.into(),
             usages: Some(vec!["digital signature".into(), "client auth".into()]),
             expiration_seconds: lifetime_seconds
@@ -68,8 +83,13 @@ impl Application {
     }
 
     pub async fn submit(self, hub: &Client, patience: Duration) -> Result<Credential, Error> {
+        hub.of::<CertificateSigningRequest>().create(&self.request).await?;
+        self.collect(hub, patience).await
+    }
+
+    /// Waits for the answer to a request that has been created.
+    pub async fn collect(self, hub: &Client, patience: Duration) -> Result<Credential, Error> {
         let api = hub.of::<CertificateSigningRequest>();
-        api.create(&self.request).await?;
         let mut delay = Error::Unanswered;
         let signed = async {
             loop {

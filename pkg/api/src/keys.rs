@@ -106,6 +106,8 @@ pub mod annotation {
     pub const APPLICANT: &str = "flotilla.io/applicant";
     /// On a registration token, the UID of the certificate request that used it up.
     pub const SPENT_ON: &str = "flotilla.io/spent-on";
+    /// On an object that `flotilla migrate` has copied and not yet released. The hub leaves such a template's claim, binding and Works alone.
+    pub const MIGRATING: &str = "flotilla.io/migrating";
     /// On an object in the output of `get`, the member that it came from.
     pub const QUERY_FROM_CLUSTER: &str = "resource.karmada.io/query-from-cluster";
 }

@@ -94,6 +94,13 @@ impl Api {
         }
     }
 
+    /// As [`list`](Self::list), and each object says what it is, as the items of a built-in kind's list do not.
+    pub async fn list_whole(&self, query: &Query) -> Result<Vec<Value>> {
+        let mut objects = self.list(query).await?;
+        objects.iter_mut().for_each(|object| self.name_kind(object));
+        Ok(objects)
+    }
+
     pub async fn create(&self, object: &impl Serialize) -> Result<Value> {
         parsed(self.post(object, "").await)
     }
@@ -112,6 +119,13 @@ impl Api {
     pub async fn update(&self, object: &impl Serialize) -> Result<Value> {
         let object = self.body(object)?;
         self.write(Method::PUT, &self.address(&object)?, JSON, &object).await
+    }
+
+    /// Has the apiserver check an [`update`](Self::update), and store nothing.
+    pub async fn try_update(&self, object: &impl Serialize) -> Result<Value> {
+        let object = self.body(object)?;
+        let path = format!("{}?dryRun=All", self.address(&object)?);
+        self.write(Method::PUT, &path, JSON, &object).await
     }
 
     /// Server-side apply, taking every field in `object` from whoever owns it.

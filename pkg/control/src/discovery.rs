@@ -55,6 +55,19 @@ pub struct Catalog {
     pub unreadable: BTreeSet<String>,
 }
 
+/// A catalog of resources that support no verb.
+impl FromIterator<Resource> for Catalog {
+    fn from_iter<I: IntoIterator<Item = Resource>>(resources: I) -> Self {
+        let served = |resource| Served {
+            resource,
+            verbs: Vec::new(),
+            short_names: Vec::new(),
+            categories: Vec::new(),
+        };
+        Self { served: resources.into_iter().map(served).collect(), ..Self::default() }
+    }
+}
+
 impl Catalog {
     pub async fn fetch(client: &Client) -> crate::Result<Self> {
         Ok(fetch::catalog(client).await?.0)

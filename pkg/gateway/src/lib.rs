@@ -45,7 +45,7 @@ pub use flotilla_link::acceptor::KeyPair;
 pub use headers::IdentityHeaders;
 pub use monitor::Monitor;
 pub use peers::{PEER_NAME, Peers};
-pub use routes::ADMISSION_PATH;
+pub use routes::{ADMISSION_PATH, VERSION_PATH};
 
 use crate::{
     authorize::Refusal, connection::Caller, forward::Upstream, routes::Target, tunnels::Tunnels,
@@ -130,6 +130,10 @@ impl Gateway {
         match routes::target(request.method(), uri.path()) {
             Target::Apiserver => self.upstream.forward(request, caller).await,
             Target::Admission => Ok(self.admit(request).await),
+            Target::Version => {
+                let version = serde_json::json!({"version": env!("CARGO_PKG_VERSION")});
+                Ok(relay::json(StatusCode::OK, version.to_string()))
+            }
             Target::Proxy { cluster, path } => self.proxy(request, caller, cluster, path).await,
             Target::Tunnel { cluster } => self.open_tunnel(request, caller, cluster).await,
             Target::Doctor { cluster } => self.examine(request.headers(), caller, cluster).await,

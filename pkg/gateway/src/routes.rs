@@ -5,11 +5,14 @@ use http::Method;
 
 /// Where the apiserver posts AdmissionReviews.
 pub const ADMISSION_PATH: &str = "/flotilla/admission";
+/// Like the apiserver's `/version`, it is open to anyone.
+pub const VERSION_PATH: &str = "/flotilla/version";
 
 #[derive(Debug, PartialEq)]
 pub enum Target<'a> {
     Apiserver,
     Admission,
+    Version,
     Proxy { cluster: &'a str, path: &'a str },
     Tunnel { cluster: &'a str },
     Doctor { cluster: &'a str },
@@ -18,6 +21,9 @@ pub enum Target<'a> {
 pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
     if method == Method::POST && path == ADMISSION_PATH {
         return Target::Admission;
+    }
+    if method == Method::GET && path == VERSION_PATH {
+        return Target::Version;
     }
     match (path.strip_prefix(CLUSTERS_PATH).and_then(|rest| rest.split_once('/')), method) {
         (Some((cluster, "tunnel")), &Method::GET) => Target::Tunnel { cluster },

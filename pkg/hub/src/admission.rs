@@ -2,7 +2,7 @@
 //! does not compile: all other validation is the apiserver's, and holds while this process is down.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flotilla_api::{Cluster, MetaExt, ResourceInterpreterCustomization};
+use flotilla_api::{Cluster, MetaExt, ResourceInterpreterCustomization, keys::annotation};
 use flotilla_interpreter::lua::{self, Operation};
 use flotilla_policy::{Override, Policy};
 use serde::{Deserialize, Serialize};
@@ -46,9 +46,11 @@ fn patch(request: &Value) -> Option<Vec<Value>> {
     Some(changes(Policy::deserialize(&request["object"]).ok()?, |policy| match old {
         // A replace that omits the ID keeps it.
         Some(old) => defaults::policy(policy, old.id()),
-        // A copy of another policy must not inherit its claims.
         None => {
-            policy.metadata.set_label(policy.id_label(), None);
+            // A copy of another policy must not inherit its claims, unless they are copied with it.
+            if policy.metadata.annotation(annotation::MIGRATING).is_none() {
+                policy.metadata.set_label(policy.id_label(), None);
+            }
             defaults::policy(policy, &Uuid::new_v4().to_string());
         }
     }))

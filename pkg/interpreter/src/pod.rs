@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::json::{group_kind, items};
 
 /// The JSON pointer to the Pod spec of a built-in workload.
-pub(crate) fn spec_pointer(object: &Value) -> Option<&'static str> {
+pub fn spec_pointer(object: &Value) -> Option<&'static str> {
     match group_kind(object) {
         ("", "Pod") => Some("/spec"),
         ("", "ReplicationController")

@@ -16,6 +16,7 @@ mod side;
 pub mod token;
 mod unjoin;
 mod unregister;
+pub mod user;
 
 pub use authority::parse_hash;
 pub use error::{Error, Result};

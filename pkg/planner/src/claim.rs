@@ -16,6 +16,9 @@ pub struct Claim {
 
 impl Claim {
     pub fn decide(view: &dyn View, template: &Template, trail: &Trail) -> Self {
+        if template.is_migrating() {
+            return Self { policy: None, metadata: template.metadata.clone() };
+        }
         let policies = match template.may_leave(view) {
             true => view.policies_over(template.metadata.namespace()),
             false => Vec::new(),

@@ -13,6 +13,7 @@ mod claim;
 pub mod dependencies;
 mod dependents;
 mod fault;
+pub mod handover;
 mod memory;
 mod moves;
 pub mod render;

@@ -85,12 +85,18 @@ impl Template {
             && !flotilla_policy::is_plumbing(self.candidate(), &clusters)
     }
 
+    /// Whether its policy, binding and Works may still be on their way from Karmada.
+    pub(crate) fn is_migrating(&self) -> bool {
+        self.metadata.annotation(annotation::MIGRATING).is_some()
+    }
+
     /// A hash that changes when the user edits the object, and not when the federation marks it.
     pub(crate) fn revision(&self) -> String {
         let mut object = self.manifest.to_value();
         let counts = |key: &str| {
             key == label::SKIP_AUTO_PROPAGATION
-                || !(key.contains(".karmada.io") || key == annotation::DORMANT)
+                || !(key.contains(".karmada.io")
+                    || [annotation::DORMANT, annotation::MIGRATING].contains(&key))
         };
         let own = [&self.metadata.labels, &self.metadata.annotations]
             .map(|map| map.iter().flatten().filter(|(key, _)| counts(key)).collect::<Vec<_>>());

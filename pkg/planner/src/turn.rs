@@ -65,6 +65,14 @@ pub fn turn(
     pace: &Pace,
     now: Timestamp,
 ) -> Result<Turn, NotLoaded> {
+    if template.is_migrating() {
+        return Ok(Turn {
+            binding: trail.binding().cloned(),
+            works: Changes::keeping(view, trail),
+            remark: Some("`flotilla migrate` holds it; run that again to finish".into()),
+            ..Turn::default()
+        });
+    }
     let interpreter = view.interpreter(&template.api_version, &template.kind);
     let parents = dependents::of(view, template);
     let clusters = view.clusters();

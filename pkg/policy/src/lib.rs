@@ -10,7 +10,7 @@ mod select;
 pub mod taints;
 
 pub use overrides::Override;
-pub use policy::{Policy, last_edit};
+pub use policy::{Policy, last_edit, moved};
 pub use select::{
     Candidate, Rank, Specificity, choose, is_plumbing, is_template_kind, is_within_reach, ranking,
 };

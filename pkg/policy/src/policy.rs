@@ -30,6 +30,16 @@ pub fn last_edit(object: &Value) -> Option<Timestamp> {
     times.filter_map(|time| time.as_str()?.parse().ok()).max()
 }
 
+/// An object in another namespace. If it is a policy, its selectors move with it.
+pub fn moved(mut object: Value, from: &str, to: &str) -> Value {
+    object["metadata"]["namespace"] = to.into();
+    let selectors = object.pointer_mut("/spec/resourceSelectors").and_then(Value::as_array_mut);
+    for selector in selectors.into_iter().flatten().filter(|it| it["namespace"] == from) {
+        selector["namespace"] = to.into();
+    }
+    object
+}
+
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let scope = if self.is_namespaced() { "" } else { "Cluster" };

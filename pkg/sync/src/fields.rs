@@ -6,6 +6,7 @@
 
 mod changes;
 mod ignored;
+mod karmada;
 mod strays;
 #[cfg(test)]
 mod tests;
@@ -13,7 +14,7 @@ mod tests;
 use flotilla_control::FIELD_MANAGER;
 use serde_json::{Map, Value, json};
 
-pub use self::{changes::changes, ignored::leave_to_member};
+pub use self::{changes::changes, ignored::leave_to_member, karmada::is_karmadas};
 
 /// What our fields are filed under once an object is no longer ours.
 const FORMER_MANAGER: &str = "flotilla-released";
@@ -147,12 +148,12 @@ pub fn released(live: &Value) -> Vec<Value> {
     entries
 }
 
-/// The record with the fields that people's tools set moved to us, so that the next apply removes
+/// The record with the fields that Karmada or people's tools set moved to us, so that the next apply removes
 /// those that the manifest lacks. Controllers keep their fields, and labels and annotations that
 /// the manifest does not mention stay with whoever set them.
 pub fn taken_over(live: &Value, manifest: &Value) -> Vec<Value> {
     let mut entries = entries(live).to_vec();
-    let mut taken = json!({});
+    let mut taken = karmada::take(&mut entries, manifest);
     for entry in entries.iter_mut().filter(|entry| is_deployment_tool(entry)) {
         let Some(Value::Object(set)) = entry.get_mut(SET) else { continue };
         let kept = set.remove_entry("f:metadata");

@@ -155,7 +155,7 @@ impl Member {
         let Some((live, seen)) = found else {
             return Ok(self.apply(store, wanted, merged, None).await?);
         };
-        let needs_takeover = self.needs_takeover(&seen, work, &wanted.id)?;
+        let needs_takeover = self.needs_takeover(&live, &seen, work, &wanted.id)?;
         let owners = if needs_takeover {
             info!(object = %wanted.id, "taking over");
             Some(fields::taken_over(&live, &merged))
@@ -179,7 +179,13 @@ impl Member {
     }
 
     /// Whether an existing object must first be taken from others. Fails if it may not be.
-    fn needs_takeover(&self, seen: &Observed, work: &Work, id: &ObjectId) -> Result<bool, Failure> {
+    fn needs_takeover(
+        &self,
+        live: &Value,
+        seen: &Observed,
+        work: &Work,
+        id: &ObjectId,
+    ) -> Result<bool, Failure> {
         let resolution = work
             .metadata
             .annotation(annotation::CONFLICT_RESOLUTION)
@@ -193,6 +199,8 @@ impl Member {
         };
         match owner(seen, &self.hub.id, work) {
             Owner::OtherWork(other) if still_wants(other) => Err(Failure::Held(other.into())),
+            // Another hub's mark is left over if its federation went back to Karmada.
+            Owner::AnyHub | Owner::OtherHub if fields::is_karmadas(live) => Ok(true),
             Owner::ThisWork | Owner::OtherWork(_) | Owner::AnyHub => Ok(false),
             _ if resolution == Some(ConflictResolution::Overwrite) => Ok(true),
             Owner::OtherHub => Err(Failure::Conflict("another hub manages it")),

@@ -1,9 +1,9 @@
 //! `flotilla plan`: the hub's own decisions, played out on a copy of it with some files applied.
 
 mod admit;
-mod forecast;
+pub(super) mod forecast;
 mod lint;
-mod stage;
+pub(super) mod stage;
 
 use std::path::PathBuf;
 
@@ -54,10 +54,7 @@ pub async fn run(args: Args) -> Result<()> {
 
     let (mut copy, now) = (reader.rules("").await?, Timestamp::now());
     reader.works(&Query::default(), &mut copy).await?;
-    let settle = |copy: &Snapshot| {
-        let mut state = copy.clone();
-        state.settle(now).map(|turns| Outcome { state, turns })
-    };
+    let settle = |copy: &Snapshot| Outcome::of(copy, now);
     // What the hub is about to do anyway is no effect of the files.
     let before = reader.with_kinds(&mut copy, settle).await?;
     let mut copy = before.state.clone();

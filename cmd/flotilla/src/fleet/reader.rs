@@ -116,21 +116,15 @@ impl<'a> Reader<'a> {
 
     pub async fn list<T>(&mut self, api: Api, query: &Query, decode: Decoder<T>) -> Result<Vec<T>> {
         let resource = api.resource();
-        let objects: Vec<Value> = match api.list(query).await {
+        let objects = match api.list_whole(query).await {
             Err(error) if error.code() == Some(403) => {
                 self.forbidden.push(resource.plural.clone());
                 return Ok(Vec::new());
             }
             listed => listed.with_context(|| format!("cannot list {}", resource.plural))?,
         };
-        let decoded = objects.into_iter().map(|mut object| {
-            // The items of a built-in kind's list do not say what they are.
-            object["apiVersion"] = resource.api_version.as_str().into();
-            object["kind"] = resource.kind.as_str().into();
-            decode(object)
-        });
         // The hub too passes over an object that it cannot decode.
-        Ok(decoded.flatten().collect())
+        Ok(objects.into_iter().flat_map(decode).collect())
     }
 }
 

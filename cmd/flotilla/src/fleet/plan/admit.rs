@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, io::Write, process::Stdio};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flotilla_api::{ObjectId, group_of};
 use flotilla_control::{Api, Partial, discovery::Catalog};
+use flotilla_policy::moved;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
@@ -146,15 +147,6 @@ async fn try_new(Input { document, id, api }: &Input, inputs: &[Input]) -> Resul
     let tried =
         api.try_create_strictly(&moved(document.value.clone(), namespace, STAND_IN)).await?;
     Ok(Tried::New(moved(tried, STAND_IN, namespace)))
-}
-
-fn moved(mut object: Value, from: &str, to: &str) -> Value {
-    object["metadata"]["namespace"] = to.into();
-    let selectors = object.pointer_mut("/spec/resourceSelectors").and_then(Value::as_array_mut);
-    for selector in selectors.into_iter().flatten().filter(|it| it["namespace"] == from) {
-        selector["namespace"] = to.into();
-    }
-    object
 }
 
 /// Only kubectl knows how its apply merges a file with an existing object.

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use flotilla_api::{ObjectId, Work, binding::TargetCluster};
-use flotilla_planner::{Snapshot, Stage, Turn, render};
+use flotilla_planner::{NotLoaded, Snapshot, Stage, Turn, View, render};
+use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 use similar::TextDiff;
@@ -59,6 +60,12 @@ enum Action {
 }
 
 impl Outcome {
+    /// The hub once it has done all that `copy` calls for.
+    pub fn of(copy: &Snapshot, now: Timestamp) -> Result<Self, NotLoaded> {
+        let mut state = copy.clone();
+        state.settle(now).map(|turns| Self { state, turns })
+    }
+
     fn copies(&self) -> BTreeMap<(ObjectId, &str), (&Work, Value)> {
         let mut copies = BTreeMap::new();
         for work in self.state.works().filter(|work| !work.is_withdrawn()) {
@@ -71,8 +78,7 @@ impl Outcome {
     }
 
     fn clusters(&self, id: &ObjectId) -> Vec<TargetCluster> {
-        let binding = self.turns.get(id).and_then(|turn| turn.binding.as_ref());
-        binding.map(|binding| binding.spec.clusters.clone()).unwrap_or_default()
+        self.state.trail(id).binding().map(|it| it.spec.clusters.clone()).unwrap_or_default()
     }
 
     fn warnings(&self) -> BTreeSet<String> {

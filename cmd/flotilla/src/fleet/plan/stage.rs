@@ -27,23 +27,23 @@ pub fn all(objects: &[Admitted], copy: &mut Snapshot, now: Timestamp) -> Result<
         if metadata["uid"].is_null() {
             metadata["uid"] = version.to_string().into();
         }
-        one(document.value, copy, now).context(document.origin)?;
+        one(document.value, copy, Some(now)).context(document.origin)?;
     }
-    copy.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
     Ok(())
 }
 
-fn one(object: Value, copy: &mut Snapshot, now: Timestamp) -> Result<()> {
+/// Without a time of the edit, the object's own record of that stands.
+pub fn one(object: Value, copy: &mut Snapshot, edited_at: Option<Timestamp>) -> Result<()> {
     let id = ObjectId::of(&object).context("the object has no name")?;
-    let edited_at = Some(now);
     match id.group_kind() {
         ("cluster.karmada.io", "Cluster") => {
-            replace(&mut copy.clusters, typed::<Cluster>(object)?, |it| &it.metadata)
+            replace(&mut copy.clusters, typed::<Cluster>(object)?, |it| &it.metadata);
+            copy.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
         }
         ("policy.karmada.io", "PropagationPolicy" | "ClusterPropagationPolicy") => {
-            replace(&mut copy.policies, Policy { edited_at, ..Policy::decode(object)? }, |it| {
-                &it.metadata
-            });
+            let mut policy = Policy::decode(object)?;
+            policy.edited_at = edited_at.or(policy.edited_at);
+            replace(&mut copy.policies, policy, |it| &it.metadata);
         }
         ("policy.karmada.io", "OverridePolicy" | "ClusterOverridePolicy") => {
             replace(&mut copy.overrides, typed::<Override>(object)?, |it| &it.metadata);
@@ -75,7 +75,7 @@ fn one(object: Value, copy: &mut Snapshot, now: Timestamp) -> Result<()> {
                 define(&object, copy)?;
             }
             let mut template = Template::decode(object)?;
-            template.edited_at = edited_at;
+            template.edited_at = edited_at.or(template.edited_at);
             copy.templates.insert(id, Arc::new(template));
         }
     }

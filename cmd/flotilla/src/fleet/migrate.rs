@@ -1,0 +1,146 @@
+//! `flotilla migrate`: check everything, say what was found, and only then write.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use flotilla_api::ObjectId;
+use flotilla_control::{Client, Query};
+use flotilla_link::kubeconfig;
+use flotilla_migration::{Inventory, Omission, Source, Survey, Transfer};
+use k8s_openapi::jiff::Timestamp;
+
+use super::{
+    Hub,
+    phrases::shares,
+    plan::{
+        forecast::{Forecast, Outcome},
+        stage,
+    },
+    reader::Reader,
+    version,
+};
+use crate::{
+    flags::{GoSwitch, HubArgs, positive_duration},
+    terminal::{one_line, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An administrator's kubeconfig for Karmada, which is only read
+    #[arg(long, value_name = "FILE")]
+    from_kubeconfig: PathBuf,
+    /// Karmada's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    from_context: Option<String>,
+    /// List what would be copied, what is not supported and what would change in a member, and write nothing
+    #[arg(long, go_switch = false)]
+    dry_run: bool,
+    /// Go on although something is not supported, or would change in a member
+    #[arg(long, go_switch = false)]
+    accept_differences: bool,
+    /// Go on if some clusters are not Ready after --wait. Their objects are taken over when they are
+    #[arg(long, go_switch = false)]
+    allow_unready: bool,
+    /// How long to wait for the clusters to be Ready, and again for their objects to be taken over
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = positive_duration)]
+    wait: Duration,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let karmada = kubeconfig::load(Some(&args.from_kubeconfig), args.from_context.as_deref()).await;
+    let karmada = Client::new(&karmada.context("Karmada (--from-kubeconfig)")?)?;
+    let hub = Hub::connect(&args.hub).await?;
+    let source = Source::open(karmada).await?;
+    let mut reader = Reader::new(&hub.client).await?;
+    // An earlier release would act on a half-copied federation.
+    version::of_hub(&hub.client).await?.context(
+        "the hub's kubeconfig must lead to the gateway of a Flotilla that has `migrate` too",
+    )?;
+
+    // First, so that what is read afterwards no longer changes.
+    let alive = source.signs_of_life().await?.join("; ");
+    let advice = "stop karmada-controller-manager, karmada-scheduler, karmada-descheduler and each karmada-agent, and let their Leases run out";
+    ensure!(args.dry_run || alive.is_empty(), "Karmada is still at work ({alive}): {advice}");
+    let inventory = source.read(&reader.catalog).await?;
+    let survey = Survey::make(&hub.client, &reader.catalog, &inventory).await?;
+    describe(&inventory, args.dry_run);
+    section("The hub holds something else under these names:", &survey.clashes);
+    section("The hub would refuse these:", &survey.refusals);
+    ensure!(
+        survey.clashes.is_empty() && survey.refusals.is_empty(),
+        "nothing was written; change or remove those objects on one side, and run this again"
+    );
+    let forecast = rehearse(&mut reader, &inventory).await?;
+    say(forecast.render(true)?);
+
+    let differs = !inventory.unsupported.is_empty() || !forecast.changes.is_empty();
+    if args.dry_run {
+        if differs {
+            say("To migrate with these differences, add --accept-differences.");
+        }
+        if !alive.is_empty() {
+            say(format_args!("Karmada is still at work ({alive}). Before you migrate, {advice}."));
+        }
+        say("This was a dry run: nothing was written.");
+        return Ok(());
+    }
+    ensure!(
+        !differs || args.accept_differences,
+        "nothing was written, because of the differences above; --accept-differences migrates with them"
+    );
+    let transfer = Transfer {
+        hub: &hub.client,
+        inventory: &inventory,
+        patience: args.wait,
+        allows_unready: args.allow_unready,
+        progress: &|line| say(line),
+    };
+    transfer.run(&survey).await?;
+    say("The hub has taken over. Leave Karmada's controllers stopped.");
+    Ok(())
+}
+
+/// Plays the hub's own decisions on the copies, and compares the result with what Karmada sent.
+async fn rehearse(reader: &mut Reader<'_>, inventory: &Inventory) -> Result<Forecast> {
+    let (mut copy, now) = (reader.rules("").await?, Timestamp::now());
+    reader.works(&Query::default(), &mut copy).await?;
+    for object in inventory.as_released()? {
+        let id = ObjectId::of(&object).map(|id| id.to_string()).unwrap_or_default();
+        stage::one(object, &mut copy, None).with_context(|| format!("{id} cannot be read"))?;
+    }
+    let after = reader.with_kinds(&mut copy, |copy| Outcome::of(copy, now)).await?;
+    Ok(Forecast::between(&Outcome { state: copy, turns: BTreeMap::new() }, &after))
+}
+
+fn describe(inventory: &Inventory, lists_each: bool) {
+    let lines = inventory.copies().map(|(id, binding)| match binding {
+        Some(it) if !it.spec.clusters.is_empty() => {
+            format!("{id} in {}", shares(&it.spec.clusters))
+        }
+        _ => id.to_string(),
+    });
+    let lines = Vec::from_iter(lines);
+    let total = format!("To copy: {} objects and {} Works.", lines.len(), inventory.work_count());
+    match lists_each && !lines.is_empty() {
+        true => section(&total, &lines),
+        false => say(format_args!("{total}\n")),
+    }
+    let explained =
+        |all: &[Omission]| Vec::from_iter(all.iter().map(|it| format!("{}: {}", it.what, it.why)));
+    section("Left out:", &explained(&inventory.skipped));
+    section("Not supported:", &explained(&inventory.unsupported));
+    section(
+        "These Pull clusters need Flotilla's agent. Once they are copied, register each under the same name:",
+        &inventory.pull_clusters(),
+    );
+}
+
+fn section(heading: &str, lines: &[impl AsRef<str>]) {
+    if !lines.is_empty() {
+        say(heading);
+        lines.iter().for_each(|line| say(format_args!("  {}", one_line(line.as_ref()))));
+        say("");
+    }
+}

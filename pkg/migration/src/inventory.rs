@@ -1,0 +1,283 @@
+//! Which of Karmada's objects are copied, and which are left out.
+
+mod rehearsal;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::label, names};
+use flotilla_control::{Resource, discovery::Catalog, typed};
+use flotilla_interpreter::{pod, prune};
+use flotilla_planner::{Binding, render};
+use flotilla_policy::{is_template_kind, is_within_reach};
+use k8s_openapi::serde::de::DeserializeOwned;
+
+use crate::{
+    Result,
+    error::undecodable,
+    object::{Object, Stage, portable},
+};
+
+/// The groups whose objects set up one apiserver, or record its own affairs.
+const APISERVERS_GROUPS: [&str; 4] = [
+    "admissionregistration.k8s.io",
+    "apiregistration.k8s.io",
+    "certificates.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+];
+
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Omission {
+    pub what: String,
+    pub why: &'static str,
+}
+
+/// Where Karmada has put one template.
+#[derive(Default)]
+pub(crate) struct Placement {
+    pub binding: Option<Binding>,
+    pub works: Vec<Work>,
+}
+
+#[derive(Default)]
+pub struct Inventory {
+    /// In the order of their stages.
+    pub(crate) objects: Vec<Object>,
+    pub(crate) placements: BTreeMap<ObjectId, Placement>,
+    pub(crate) hand_written: Vec<Work>,
+    /// What Karmada does, and the hub would not do or do otherwise.
+    pub unsupported: Vec<Omission>,
+    /// What is left out with no effect on any member.
+    pub skipped: Vec<Omission>,
+}
+
+enum Verdict {
+    Copy,
+    /// The hub has its own, or needs none.
+    Ignore,
+    Skip(&'static str),
+    Unsupported(&'static str),
+}
+
+pub(crate) fn is_worth_reading(resource: &Resource) -> bool {
+    is_karmadas(resource.group()) || is_template_kind(resource.group(), &resource.kind)
+}
+
+fn is_karmadas(group: &str) -> bool {
+    group.ends_with(".karmada.io")
+}
+
+fn decode<T: DeserializeOwned>(object: &Object) -> Result<T> {
+    typed(object.original.clone()).map_err(undecodable(&object.id))
+}
+
+impl Inventory {
+    /// `unreadable` are the API versions whose kinds Karmada could not list.
+    pub(crate) fn sort(
+        all: Vec<Object>,
+        hub: &Catalog,
+        unreadable: &BTreeSet<String>,
+    ) -> Result<Self> {
+        let (records, objects): (Vec<_>, Vec<_>) =
+            all.into_iter().partition(|it| it.id.group == "work.karmada.io");
+        let (works, bindings): (Vec<_>, Vec<_>) =
+            records.iter().partition(|it| it.id.kind == "Work");
+        let mut bindings = bindings.into_iter().map(decode).collect::<Result<Vec<Binding>>>()?;
+        bindings.retain(|it| !it.metadata.is_deleting());
+        let sorter = Sorter::new(&objects, &bindings, hub)?;
+
+        let mut inventory = Self::default();
+        for version in unreadable {
+            let why = "Karmada does not answer for this API, so any objects of it stay behind";
+            inventory.skipped.push(Omission { what: version.clone(), why });
+        }
+        for object in objects {
+            let omit = |why| Omission { what: object.id.to_string(), why };
+            match sorter.judge(&object) {
+                Verdict::Copy => inventory.objects.push(object),
+                Verdict::Ignore => {}
+                Verdict::Skip(why) => inventory.skipped.push(omit(why)),
+                Verdict::Unsupported(why) => inventory.unsupported.push(omit(why)),
+            }
+        }
+        inventory.objects.sort_by_cached_key(|it| (it.stage(), it.id.clone()));
+        let works = works.into_iter().map(decode).collect::<Result<_>>()?;
+        inventory.place(bindings, works);
+        inventory.unsupported.sort();
+        inventory.unsupported.dedup();
+        Ok(inventory)
+    }
+
+    fn place(&mut self, bindings: Vec<Binding>, works: Vec<Work>) {
+        let uids = BTreeMap::from_iter(self.objects.iter().map(|it| (&it.id, it.metadata.uid())));
+        for binding in bindings {
+            let id = binding.subject();
+            if uids.get(&id).copied() == binding.spec.resource.uid.as_deref() {
+                self.placements.entry(id).or_default().binding = Some(binding);
+            }
+        }
+        for work in works {
+            let (cluster, subjects) = (render::cluster_of(&work), work.subjects());
+            let is_member = uids.contains_key(&cluster_id(cluster));
+            if !is_member || is_of_karmadas_own_making(&work) {
+                continue;
+            }
+            let omit = |why| {
+                let what = move |id| format!("{id} in {cluster}");
+                subjects.iter().map(move |id| Omission { what: what(id), why })
+            };
+            let is_bound = render::is_from_binding(&work);
+            let is_made = is_bound
+                || work.metadata.owner_references.iter().flatten().any(|it| it.kind == "Namespace");
+            let template = subjects.first().filter(|id| is_made && uids.contains_key(id));
+            if work.metadata.is_deleting() || (is_made && template.is_none()) {
+                self.unsupported.extend(omit("its Work is being deleted or has no template here, so it stays there unmanaged"));
+                continue;
+            }
+            if restarts_pods(&work) {
+                self.unsupported.extend(omit("its Pod spec repeats an entry of a list, such as env; only the last is kept, which replaces its Pods"));
+            }
+            match template {
+                Some(id) => self.placements.entry(id.clone()).or_default().works.push(work),
+                None => self.hand_written.push(work),
+            }
+        }
+    }
+
+    pub(crate) fn at(&self, stage: Stage) -> impl Iterator<Item = &Object> {
+        self.objects.iter().filter(move |it| it.stage() == stage)
+    }
+
+    pub(crate) fn works(&self) -> impl Iterator<Item = &Work> {
+        self.placements.values().flat_map(|it| &it.works).chain(&self.hand_written)
+    }
+
+    /// All that is copied but Works, each with the binding that places it.
+    pub fn copies(&self) -> impl Iterator<Item = (&ObjectId, Option<&Binding>)> {
+        let binding = |id| self.placements.get(id).and_then(|it| it.binding.as_ref());
+        self.objects.iter().map(move |it| (&it.id, binding(&it.id)))
+    }
+
+    pub fn work_count(&self) -> usize {
+        self.works().count()
+    }
+
+    /// The clusters that need Flotilla's agent in place of Karmada's.
+    pub fn pull_clusters(&self) -> Vec<&str> {
+        let pulling =
+            self.at(Stage::Cluster).filter(|it| it.original["spec"]["syncMode"] == "Pull");
+        pulling.map(|it| it.metadata.name()).collect()
+    }
+}
+
+fn cluster_id(name: &str) -> ObjectId {
+    ObjectId::new("cluster.karmada.io/v1alpha1", "Cluster", None, name)
+}
+
+/// The hub makes the impersonator's Works itself. The others serve kinds that are listed as unsupported.
+fn is_of_karmadas_own_making(work: &Work) -> bool {
+    let mut keys =
+        [&work.metadata.labels, &work.metadata.annotations].into_iter().flatten().flatten();
+    let features = ["federatedresourcequota", "multiclusterservice", "endpointslice"];
+    work.subjects().iter().any(|id| id.name == names::IMPERSONATOR)
+        || keys.any(|(key, _)| {
+            key.split_once(".karmada.io/").is_some_and(|it| features.contains(&it.0))
+        })
+}
+
+/// Server-side apply refuses the repeated entries that Karmada's updates let through.
+fn restarts_pods(work: &Work) -> bool {
+    work.spec.workload.manifests.iter().any(|manifest| {
+        let (sent, mut pruned) = (manifest.to_value(), manifest.to_value());
+        prune(&mut pruned);
+        pod::spec_pointer(&sent).is_some_and(|spec| sent.pointer(spec) != pruned.pointer(spec))
+    })
+}
+
+/// What the verdict on one object needs to know of the others.
+struct Sorter<'a> {
+    hub: &'a Catalog,
+    /// The templates that have a binding, and the Secrets of clusters that are copied.
+    needed: BTreeSet<ObjectId>,
+    /// The groups and kinds of the CRDs.
+    defined: BTreeSet<(String, String)>,
+    /// The Namespaces that are being deleted.
+    ending: BTreeSet<String>,
+}
+
+impl<'a> Sorter<'a> {
+    fn new(objects: &[Object], bindings: &[Binding], hub: &'a Catalog) -> Result<Self> {
+        let mut needed = BTreeSet::from_iter(bindings.iter().map(Binding::subject));
+        let (mut defined, mut ending) = (BTreeSet::new(), BTreeSet::new());
+        for it in objects {
+            if it.metadata.is_deleting() {
+                ending.extend(it.id.is_namespace().then(|| it.id.name.clone()));
+            } else if it.id.is_crd() {
+                let [group, kind] = ["/spec/group", "/spec/names/kind"].map(|path| {
+                    it.original.pointer(path).and_then(|it| it.as_str()).unwrap_or_default()
+                });
+                defined.insert((group.into(), kind.into()));
+            } else if it.stage() == Stage::Cluster {
+                let cluster: Cluster =
+                    typed(portable(&it.original)).map_err(undecodable(&it.id))?;
+                let secrets = cluster.secrets();
+                needed.extend(
+                    secrets.map(|it| ObjectId::new("v1", "Secret", Some(&it.namespace), &it.name)),
+                );
+            }
+        }
+        Ok(Self { hub, needed, defined, ending })
+    }
+
+    fn judge(&self, Object { id, resource, metadata, .. }: &Object) -> Verdict {
+        let is_served = self.hub.exact(&resource.api_version, &id.kind).is_some();
+        let is_defined = self.defined.contains(&(id.group.clone(), id.kind.clone()));
+        let is_needed = self.needed.contains(id);
+        if metadata.is_deleting() || self.ending.contains(metadata.namespace()) {
+            Verdict::Skip("it is being deleted")
+        } else if id.group_kind() == ("apps.karmada.io", "WorkloadRebalancer") {
+            Verdict::Skip("a copy would rebalance its workloads again")
+        } else if !is_template_kind(&id.group, &id.kind) || id.group == "search.karmada.io" {
+            if is_served {
+                Verdict::Copy
+            } else {
+                Verdict::Unsupported("Flotilla does not have this kind")
+            }
+        } else if !is_needed && (!is_within_reach(id) || is_stock(id, metadata)) {
+            Verdict::Ignore
+        } else if !is_needed && APISERVERS_GROUPS.contains(&id.group.as_str()) {
+            Verdict::Skip("it sets up Karmada's apiserver, and no policy places it")
+        } else if !is_served && !is_defined {
+            Verdict::Unsupported("the hub does not serve this kind in this version")
+        } else {
+            Verdict::Copy
+        }
+    }
+}
+
+/// Whether Kubernetes or Karmada made the object for itself.
+fn is_stock(id: &ObjectId, metadata: &impl MetaExt) -> bool {
+    let name = id.name.as_str();
+    let is_marked = ["kubernetes.io/bootstrapping", "karmada.io/bootstrapping", label::SYSTEM]
+        .iter()
+        .any(|key| metadata.label(key).is_some());
+    match id.group_kind() {
+        // One that holds a cluster's Secrets has the label too.
+        _ if id.is_namespace() => false,
+        _ if id.is_crd() => {
+            name.split_once('.').is_some_and(|(_, group)| !is_template_kind(group, ""))
+        }
+        ("", "ConfigMap") => name == "kube-root-ca.crt",
+        ("", "Node") | ("networking.k8s.io", "ServiceCIDR" | "IPAddress") => true,
+        ("scheduling.k8s.io", _) => name.starts_with("system-"),
+        ("rbac.authorization.k8s.io", "ClusterRole" | "ClusterRoleBinding") => {
+            is_marked || name.starts_with("system:") || name == "cluster-proxy-admin"
+        }
+        ("apiregistration.k8s.io" | "certificates.k8s.io", _) => true,
+        ("flowcontrol.apiserver.k8s.io", _) => {
+            metadata.annotation("apf.kubernetes.io/autoupdate-spec").is_some()
+        }
+        _ => false,
+    }
+}

@@ -1,0 +1,51 @@
+//! The hub as a migration would leave it, for the planner to play on.
+
+use flotilla_api::{Cluster, ClusterTaintPolicy, keys::annotation};
+use flotilla_planner::{Template, handover};
+use serde_json::{Value, json};
+
+use super::{Inventory, decode};
+use crate::{
+    Result,
+    error::undecodable,
+    object::{Stage, portable},
+};
+
+impl Inventory {
+    /// Every copy, binding and Work once it is released. Clusters have the status that Karmada last saw.
+    pub fn as_released(&self) -> Result<Vec<Value>> {
+        let policies: Vec<ClusterTaintPolicy> =
+            self.at(Stage::TaintPolicy).map(decode).collect::<Result<_>>()?;
+        let mut all =
+            Vec::from_iter(self.hand_written.iter().map(|it| json!(handover::work(it, None))));
+        for object in self.objects.iter().filter(|it| it.stage() != Stage::TaintPolicy) {
+            let mut copy = portable(&object.original);
+            for field in ["uid", "generation", "creationTimestamp"] {
+                copy["metadata"][field] = object.original["metadata"][field].clone();
+            }
+            if object.stage() == Stage::Cluster {
+                let mut cluster: Cluster = decode(object)?;
+                cluster.spec.taints =
+                    flotilla_policy::taints::decide(&cluster, &Vec::from_iter(&policies));
+                copy = json!(cluster);
+            } else if object.stage() != Stage::Rule {
+                let template = Template::decode(copy.clone()).map_err(undecodable(&object.id))?;
+                let placement = self.placements.get(&object.id);
+                let binding = placement.and_then(|it| it.binding.as_ref());
+                if let Some(revision) = handover::dormancy(&template, binding) {
+                    copy["metadata"]["annotations"][annotation::DORMANT] = revision.into();
+                }
+                all.extend(binding.map(|it| {
+                    let mut own = json!(handover::binding(it, &template));
+                    own["apiVersion"] = "work.karmada.io/v1alpha2".into();
+                    own["kind"] = "ResourceBinding".into();
+                    own
+                }));
+                let works = placement.iter().flat_map(|it| &it.works);
+                all.extend(works.map(|it| json!(handover::work(it, Some(&template)))));
+            }
+            all.push(copy);
+        }
+        Ok(all)
+    }
+}

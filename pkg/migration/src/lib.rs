@@ -1,0 +1,26 @@
+//! Moving a federation over from Karmada. Internal to Flotilla.
+//!
+//! ```text
+//! Source (read only) ──▶ Inventory: copy or leave out ──▶ Survey of the hub ──▶ Transfer
+//! ```
+//!
+//! A template, its policy and its binding cannot be written in one step, and the hub would act on
+//! any part of them. So each copy bears `flotilla.io/migrating`, which holds the hub back until all
+//! are there. That mark is also the only record of progress: a second run writes what is missing.
+
+mod activity;
+mod error;
+mod inventory;
+mod object;
+mod source;
+mod survey;
+mod transfer;
+
+pub use error::{Error, Result};
+pub use inventory::{Inventory, Omission};
+pub use source::Source;
+pub use survey::Survey;
+pub use transfer::Transfer;
+
+/// How many requests to one apiserver are under way at once.
+const PARALLEL_REQUESTS: usize = 16;

@@ -1,0 +1,82 @@
+//! Reading Karmada. Nothing here writes.
+
+use flotilla_api::{
+    MetaExt, Work,
+    keys::annotation,
+    names::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE},
+};
+use flotilla_control::{Client, Partial, Query, Resource, discovery::Catalog};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Namespace},
+    jiff::Timestamp,
+};
+use tokio::time::{Duration, sleep};
+
+use crate::{
+    Error, Inventory, PARALLEL_REQUESTS, Result, activity, error::failed, inventory, object::Object,
+};
+
+/// Longer than the pause between two renewals of a leader's Lease.
+const SECOND_LOOK: Duration = Duration::from_secs(3);
+
+pub struct Source {
+    client: Client,
+    catalog: Catalog,
+}
+
+impl Source {
+    pub async fn open(client: Client) -> Result<Self> {
+        let catalog = Catalog::fetch(&client).await.map_err(failed("use Karmada"))?;
+        let work = Resource::of::<Work>();
+        catalog.exact(&work.api_version, &work.kind).ok_or(Error::NotKarmada)?;
+        let system = client.of::<Namespace>().get::<Partial>("", SYSTEM_NAMESPACE).await;
+        let system = system.map_err(failed("read Karmada's namespaces"))?;
+        if system.is_some_and(|it| it.metadata.annotation(annotation::HUB).is_some()) {
+            return Err(Error::SourceIsFlotilla);
+        }
+        catalog.preferred("cluster.karmada.io", "Cluster").ok_or(Error::NoClusters)?;
+        Ok(Self { client, catalog })
+    }
+
+    /// What shows that Karmada's controllers or agents still run.
+    pub async fn signs_of_life(&self) -> Result<Vec<String>> {
+        let first = self.look().await?;
+        sleep(SECOND_LOOK).await;
+        Ok(activity::signs(&first, &self.look().await?, Timestamp::now()))
+    }
+
+    async fn look(&self) -> Result<activity::Look> {
+        let mut leases = Vec::new();
+        for namespace in [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE] {
+            let listed = self.client.of::<Lease>().list(&Query::namespace(namespace)).await;
+            leases.extend(listed.map_err(failed("list Karmada's Leases"))?);
+        }
+        let metrics = self.client.get_text("/metrics").await;
+        let metrics = metrics.map_err(failed("read the metrics of Karmada's apiserver"))?;
+        let kinds = self.catalog.served.iter().map(|it| &it.resource);
+        Ok(activity::Look { leases, has_controller: activity::has_controller(&metrics, kinds) })
+    }
+
+    /// `hub` is what the hub serves. Each kind is read in the version that the hub prefers.
+    pub async fn read(&self, hub: &Catalog) -> Result<Inventory> {
+        let kinds = self.catalog.served.iter().filter(|it| {
+            let Resource { kind, .. } = &it.resource;
+            let preferred = hub.preferred(it.resource.group(), kind);
+            let shared =
+                preferred.and_then(|own| self.catalog.exact(&own.resource.api_version, kind));
+            shared.or(self.catalog.preferred(it.resource.group(), kind)) == Some(it)
+                && it.supports(&["list", "create"])
+                && inventory::is_worth_reading(&it.resource)
+        });
+        let lists = stream::iter(kinds).map(|it| self.list(&it.resource));
+        let objects = lists.buffered(PARALLEL_REQUESTS).try_concat().await?;
+        Inventory::sort(objects, hub, &self.catalog.unreadable)
+    }
+
+    async fn list(&self, resource: &Resource) -> Result<Vec<Object>> {
+        let listed = self.client.api(resource.clone()).list_whole(&Query::default()).await;
+        let listed = listed.map_err(failed(format!("list Karmada's {}", resource.label())))?;
+        listed.into_iter().filter_map(|it| Object::new(resource, it)).collect()
+    }
+}

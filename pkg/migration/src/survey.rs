@@ -1,0 +1,144 @@
+//! What the hub already holds, and what it would refuse. Every write here is a dry run.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use flotilla_api::{ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work, keys::label};
+use flotilla_control::{Client, Query, Resource, discovery::Catalog};
+use flotilla_planner::Binding;
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use serde_json::{Value, json};
+
+use crate::{
+    Error, Inventory, PARALLEL_REQUESTS, Result,
+    error::failed,
+    object::{Object, Stage, essence},
+};
+
+/// Where an object is tried whose own namespace is yet to be copied.
+const STAND_IN: &str = "default";
+
+pub struct Survey {
+    /// The hub's objects of the kinds that are copied.
+    pub(crate) stored: BTreeMap<ObjectId, Value>,
+    /// The templates that have a binding in the hub.
+    pub(crate) bound: BTreeSet<ObjectId>,
+    /// The objects that the hub holds under the same name with other content.
+    pub clashes: Vec<String>,
+    /// The objects that the hub would not accept, each with its reason.
+    pub refusals: Vec<String>,
+}
+
+impl Survey {
+    pub async fn make(hub: &Client, catalog: &Catalog, inventory: &Inventory) -> Result<Self> {
+        check_rights(hub).await?;
+        let is_served = |it: &Resource| catalog.exact(&it.api_version, &it.kind).is_some();
+        let kinds = inventory.objects.iter().map(|it| &it.resource).filter(|it| is_served(it));
+        let mut stored = BTreeMap::new();
+        for resource in HashSet::<_>::from_iter(kinds) {
+            let listed = hub.api(resource.clone()).list_whole(&Query::default()).await;
+            let listed = listed.map_err(failed(format!("list the hub's {}", resource.label())))?;
+            stored.extend(listed.into_iter().filter_map(|it| Some((ObjectId::of(&it)?, it))));
+        }
+        let mut survey =
+            Self { stored, bound: BTreeSet::new(), clashes: Vec::new(), refusals: Vec::new() };
+
+        let objects = inventory.objects.iter().filter(|it| is_served(&it.resource));
+        let findings = stream::iter(objects).map(|it| survey.examine(hub, it));
+        let findings: Vec<_> = findings.buffered(PARALLEL_REQUESTS).try_collect().await?;
+        for finding in findings {
+            match finding {
+                Finding::Fits => {}
+                Finding::Clash(what) => survey.clashes.push(what),
+                Finding::Refusal(why) => survey.refusals.push(why),
+            }
+        }
+        survey.compare_placements(hub, inventory).await?;
+        Ok(survey)
+    }
+
+    async fn examine(&self, hub: &Client, object: &Object) -> Result<Finding> {
+        let (api, id, mut copy) =
+            (hub.api(object.resource.clone()), &object.id, object.held_copy());
+        let is_invalid = |error: &flotilla_control::Error| matches!(error.code(), Some(400 | 422));
+        let unknown = failed(format!("try {id} in the hub"));
+        if let Some(stored) = self.stored.get(id) {
+            let is_leaving = !stored["metadata"]["deletionTimestamp"].is_null();
+            if essence(stored) == essence(&copy) && !is_leaving {
+                return Ok(Finding::Fits);
+            }
+            // The difference may be only in defaults, which the hub has to fill in.
+            copy["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
+            return match api.try_update(&copy).await {
+                Ok(filled) if essence(&filled) == essence(stored) && !is_leaving => {
+                    Ok(Finding::Fits)
+                }
+                Err(error) if !is_invalid(&error) => Err(unknown(error)),
+                _ => Ok(Finding::Clash(id.to_string())),
+            };
+        }
+        if let Some(twin) = self.twin_of(object) {
+            return Ok(Finding::Clash(format!("{id}, which has joined the hub as {}", twin.name)));
+        }
+        let home = |name: &str| ObjectId::new("v1", "Namespace", None, name);
+        if let Some(namespace) =
+            id.namespace.as_ref().filter(|it| !self.stored.contains_key(&home(it)))
+        {
+            copy = flotilla_policy::moved(copy, namespace, STAND_IN);
+        }
+        match api.try_create_strictly(&copy).await {
+            Err(error) if is_invalid(&error) => Ok(Finding::Refusal(format!("{id}: {error}"))),
+            // Any other refusal may be for the lack of something that is copied first.
+            Err(error) if error.code().is_none() => Err(unknown(error)),
+            _ => Ok(Finding::Fits),
+        }
+    }
+
+    /// The same member, under another name.
+    fn twin_of(&self, object: &Object) -> Option<&ObjectId> {
+        let own = object.original["spec"].get("id").filter(|_| object.stage() == Stage::Cluster)?;
+        let mut clusters =
+            self.stored.iter().filter(|(id, _)| id.group_kind() == object.id.group_kind());
+        clusters.find(|(_, it)| it["spec"]["id"] == *own).map(|(id, _)| id)
+    }
+
+    /// A binding or Work that an earlier run copied has its original's permanent ID.
+    async fn compare_placements(&mut self, hub: &Client, inventory: &Inventory) -> Result<()> {
+        let all = Query::default();
+        for api in [hub.of::<ResourceBinding>(), hub.of::<ClusterResourceBinding>()] {
+            for own in api.list::<Binding>(&all).await.map_err(failed("list the hub's bindings"))? {
+                let (id, key) = (own.subject(), own.id_label());
+                let karmadas = inventory.placements.get(&id).and_then(|it| it.binding.as_ref());
+                if karmadas.is_some_and(|it| it.metadata.label(key) != own.metadata.label(key)) {
+                    self.clashes.push(format!("the placement of {id}"));
+                }
+                self.bound.insert(id);
+            }
+        }
+        for Work { metadata, .. } in &inventory.hand_written {
+            let (namespace, name) = (metadata.namespace(), metadata.name());
+            let own = hub.of::<Work>().get::<Work>(namespace, name).await;
+            let own = own.map_err(failed("read the hub's Works"))?;
+            if own.is_some_and(|it| {
+                it.metadata.label(label::WORK_ID) != metadata.label(label::WORK_ID)
+            }) {
+                self.clashes.push(format!("Work {namespace}/{name}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+enum Finding {
+    Fits,
+    Clash(String),
+    Refusal(String),
+}
+
+async fn check_rights(hub: &Client) -> Result<()> {
+    let everything = json!({"group": "*", "resource": "*", "verb": "*"});
+    let review = json!({"spec": {"resourceAttributes": everything}});
+    let review = hub.of::<SelfSubjectAccessReview>().create(&review).await;
+    let is_allowed = review.map_err(failed("use the hub"))?["status"]["allowed"] == true;
+    is_allowed.then_some(()).ok_or(Error::NotAdministrator)
+}

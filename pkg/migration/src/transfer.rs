@@ -1,0 +1,246 @@
+//! Writing the copies, and releasing them once the hub has all that it needs to change nothing.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    time::Duration,
+};
+
+use flotilla_api::{
+    Cluster, ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work, keys::annotation,
+};
+use flotilla_control::{Api, Client, Query};
+use flotilla_planner::{Template, handover, render};
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, serde::Serialize};
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    Error, Inventory, PARALLEL_REQUESTS, Result, Survey,
+    error::{failed, undecodable},
+    object::{Object, Stage, is_held},
+};
+
+const POLL: Duration = Duration::from_millis(250);
+
+pub struct Transfer<'a> {
+    pub hub: &'a Client,
+    pub inventory: &'a Inventory,
+    /// How long each wait for the hub may last.
+    pub patience: Duration,
+    /// Go on if some clusters are still not Ready after that.
+    pub allows_unready: bool,
+    /// Receives a line for each step that the user should hear of.
+    pub progress: &'a (dyn Fn(&str) + Sync),
+}
+
+/// The hub's version of each object.
+type Copies = BTreeMap<ObjectId, Template>;
+
+impl Transfer<'_> {
+    pub async fn run(&self, survey: &Survey) -> Result<()> {
+        let mut copies = Copies::new();
+        // Those that the hub has come first, since a policy that arrives would place them anew.
+        let (old, new): (Vec<_>, Vec<_>) =
+            self.inventory.objects.iter().partition(|it| survey.stored.contains_key(&it.id));
+        copies.extend(all(old, |it| self.hold(it, survey)).await?);
+        let (last, first): (Vec<_>, Vec<_>) =
+            new.into_iter().partition(|it| it.stage() == Stage::TaintPolicy);
+        for stage in first.chunk_by(|a, b| a.stage() == b.stage()) {
+            copies.extend(all(stage, |it| self.create(it)).await?);
+        }
+        (self.progress)("copied the objects; waiting for the clusters to be Ready");
+        let unready = self.await_clusters().await?;
+        copies.extend(all(last, |it| self.create(it)).await?);
+
+        self.copy_placements(&copies).await?;
+        (self.progress)("copied the placements; waiting for the members' objects to be taken over");
+        let pending = self.await_works(&unready).await?;
+        self.await_rules().await?;
+        self.release(&copies).await?;
+        pending.is_empty().then_some(()).ok_or(Error::NotTakenOver(pending))
+    }
+
+    fn api(&self, object: &Object) -> Api {
+        self.hub.api(object.resource.clone())
+    }
+
+    /// Holds a template that the hub had on its own, if Karmada's placement is yet to be copied.
+    async fn hold(&self, object: &Object, survey: &Survey) -> Result<(ObjectId, Template)> {
+        let id = &object.id;
+        let mut own = decode(id, survey.stored[id].clone())?;
+        let is_bound = self.inventory.placements.get(id).is_some_and(|it| it.binding.is_some());
+        if is_bound && !survey.bound.contains(id) && !is_held(&own.1.metadata) {
+            // It gets Karmada's claim too.
+            let patch = json!({"metadata": object.held_copy()["metadata"]});
+            let held = self.api(object).patch(&own.1.metadata, patch).await;
+            own = decode(id, held.map_err(failed(format!("hold {id} in the hub")))?)?;
+        }
+        Ok(own)
+    }
+
+    async fn create(&self, object: &Object) -> Result<(ObjectId, Template)> {
+        let created = self.post(&self.api(object), &object.held_copy()).await;
+        decode(&object.id, created.map_err(failed(format!("copy {}", object.id)))?)
+    }
+
+    /// A kind or an execution namespace may be a moment away.
+    async fn post(&self, api: &Api, object: &impl Serialize) -> flotilla_control::Result<Value> {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            match api.create(object).await {
+                Err(error)
+                    if matches!(error.code(), Some(404 | 405 | 429))
+                        && Instant::now() < deadline =>
+                {
+                    sleep(POLL).await;
+                }
+                done => return done,
+            }
+        }
+    }
+
+    async fn copy_placements(&self, copies: &Copies) -> Result<()> {
+        // What the hub has made of a released template's placement since then stands.
+        let held = self.inventory.placements.iter().filter(|(id, _)| is_held(&copies[id].metadata));
+        all(held, |(id, placement)| async move {
+            let template = &copies[id];
+            if let Some(binding) = &placement.binding {
+                let api = match binding.is_namespaced() {
+                    true => self.hub.of::<ResourceBinding>(),
+                    false => self.hub.of::<ClusterResourceBinding>(),
+                };
+                self.record(&api, &binding.metadata, &handover::binding(binding, template)).await?;
+            }
+            for work in &placement.works {
+                self.copy_work(work, Some(template)).await?;
+            }
+            Ok(())
+        })
+        .await?;
+        all(&self.inventory.hand_written, |work| self.copy_work(work, None)).await.map(drop)
+    }
+
+    async fn copy_work(&self, work: &Work, template: Option<&Template>) -> Result<()> {
+        self.record(&self.hub.of::<Work>(), &work.metadata, &handover::work(work, template)).await
+    }
+
+    async fn record(&self, api: &Api, named: &ObjectMeta, record: &impl Serialize) -> Result<()> {
+        match self.post(api, record).await {
+            Err(error) if !error.is_conflict() => {
+                Err(failed(format!("copy the {} {}", api.resource().kind, named.name()))(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Returns the clusters that the migration goes on without.
+    async fn await_clusters(&self) -> Result<Vec<String>> {
+        let unready = self.until_none(|| async {
+            let listed = self.hub.of::<Cluster>().list::<Cluster>(&Query::default()).await;
+            let mut ready = listed.map_err(failed("list the hub's Clusters"))?;
+            ready.retain(Cluster::is_ready);
+            let names = self.inventory.at(Stage::Cluster).map(|it| it.id.name.clone());
+            Ok(names.filter(|name| ready.iter().all(|it| it.metadata.name() != name)).collect())
+        });
+        match unready.await? {
+            unready if unready.is_empty() || self.allows_unready => Ok(unready),
+            unready => Err(Error::Unready(unready)),
+        }
+    }
+
+    /// Returns what Karmada had applied, and the hub has not.
+    async fn await_works(&self, unready: &[String]) -> Result<Vec<String>> {
+        let key = |work: &Work| (work.metadata.namespace.clone(), work.metadata.name.clone());
+        let due = self.inventory.works().filter(|it| {
+            handover::is_applied(it) && !unready.iter().any(|name| name == render::cluster_of(it))
+        });
+        let due = BTreeSet::from_iter(due.map(key));
+        self.until_none(|| async {
+            let listed = self.hub.of::<Work>().list::<Work>(&Query::default()).await;
+            let mut works = listed.map_err(failed("list the hub's Works"))?;
+            works.retain(|it| {
+                due.contains(&key(it))
+                    && !it.is_suspended()
+                    && !it.applied_condition().is_some_and(|applied| applied.holds())
+            });
+            let describe = |work: &Work| {
+                let objects = Vec::from_iter(work.subjects().iter().map(ToString::to_string));
+                format!("{} in {}", objects.join(", "), render::cluster_of(work))
+            };
+            Ok(works.iter().map(describe).collect())
+        })
+        .await
+    }
+
+    /// A policy has a status once the hub has seen it. Without an override, a template would go out unchanged.
+    async fn await_rules(&self) -> Result<()> {
+        let policies =
+            self.inventory.at(Stage::Rule).filter(|it| it.id.group == "policy.karmada.io");
+        let kinds = HashSet::<_>::from_iter(policies.map(|it| &it.resource));
+        let unseen = self.until_none(|| async {
+            let mut unseen = Vec::new();
+            for resource in &kinds {
+                let listed = self.hub.api((*resource).clone()).list_whole(&Query::default()).await;
+                let listed = listed.map_err(failed("list the hub's policies"))?;
+                let new = listed.iter().filter(|it| it["status"].is_null());
+                unseen.extend(new.filter_map(ObjectId::of).map(|id| id.to_string()));
+            }
+            Ok(unseen)
+        });
+        unseen.await?.pop().map_or(Ok(()), |policy| Err(Error::Slow(policy)))
+    }
+
+    async fn release(&self, copies: &Copies) -> Result<()> {
+        let objects = &self.inventory.objects;
+        let uids = objects.iter().map(|it| (it.metadata.uid(), copies[&it.id].metadata.uid()));
+        let uids = &BTreeMap::from_iter(uids);
+        let held = objects.iter().filter(|it| is_held(&copies[&it.id].metadata));
+        let release = |object: &'_ Object| {
+            let (api, id) = (self.api(object), object.id.clone());
+            let own = &copies[&id];
+            let mut patch = object.release(|old| uids.get(old).map(ToString::to_string));
+            patch["metadata"]["uid"] = own.metadata.uid().into();
+            let binding = self.inventory.placements.get(&id).and_then(|it| it.binding.as_ref());
+            if object.stage() != Stage::Rule {
+                patch["metadata"]["annotations"][annotation::DORMANT] =
+                    json!(handover::dormancy(own, binding));
+            }
+            // The hub has written its status since.
+            let any_version = ObjectMeta { resource_version: None, ..own.metadata.clone() };
+            async move {
+                api.patch(&any_version, patch)
+                    .await
+                    .map(drop)
+                    .map_err(failed(format!("release {id}")))
+            }
+        };
+        all(held, release).await.map(drop)
+    }
+
+    /// Returns what is still left when patience ends. A slow list is repeated less often.
+    async fn until_none<F: Future<Output = Result<Vec<String>>>>(
+        &self,
+        left: impl Fn() -> F,
+    ) -> Result<Vec<String>> {
+        let deadline = Instant::now() + self.patience;
+        loop {
+            let (asked, left) = (Instant::now(), left().await?);
+            if left.is_empty() || Instant::now() >= deadline {
+                return Ok(left);
+            }
+            sleep(POLL.max(asked.elapsed() * 2)).await;
+        }
+    }
+}
+
+fn decode(id: &ObjectId, stored: Value) -> Result<(ObjectId, Template)> {
+    Ok((id.clone(), Template::decode(stored).map_err(undecodable(id))?))
+}
+
+async fn all<I, T, F: Future<Output = Result<T>>>(
+    items: impl IntoIterator<Item = I>,
+    write: impl FnMut(I) -> F,
+) -> Result<Vec<T>> {
+    stream::iter(items).map(write).buffer_unordered(PARALLEL_REQUESTS).try_collect().await
+}

@@ -1,0 +1,73 @@
+//! Karmada's record of a placement, put so that this hub's next decision continues it.
+
+use flotilla_api::{
+    MetaExt, RawObject, Work,
+    keys::{annotation, finalizer},
+    policy::ConflictResolution,
+};
+use flotilla_policy::claim;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::{Binding, Template, bind, memory::Memory};
+
+/// `template` is this hub's copy. What Karmada keeps in the status goes into annotations, since a
+/// create stores no status.
+pub fn binding(karmadas: &Binding, template: &Template) -> Binding {
+    let Binding { metadata, spec, status } = karmadas;
+    let mut own = Binding { metadata: named(metadata), spec: spec.clone(), ..Binding::default() };
+    bind::attach(&mut own, template);
+    own.spec.resource.resource_version.clone_from(&template.metadata.resource_version);
+    let triggered = spec.reschedule_triggered_at.clone();
+    Memory {
+        group: status.scheduler_observing_affinity_name.clone(),
+        rebalanced_at: triggered.filter(|at| Some(at) <= status.last_scheduled_time.as_ref()),
+        ..Memory::default()
+    }
+    .store(&mut own);
+    // Copying is no edit, so it must not set off what a Lazy policy holds back.
+    let revision = own.has_placement().then(|| template.revision());
+    own.metadata.set_annotation(annotation::REVISION, revision.as_deref());
+    own
+}
+
+/// The value of [`annotation::DORMANT`] for a template that a Lazy policy has claimed and not sent.
+/// Under any other policy the hub removes it.
+pub fn dormancy(template: &Template, karmadas: Option<&Binding>) -> Option<String> {
+    let is_unsent = !karmadas.is_some_and(Binding::has_placement);
+    (is_unsent && claim::is_claimed(&template.metadata)).then(|| template.revision())
+}
+
+/// `template` is this hub's copy, or `None` for a Work that somebody wrote by hand.
+pub fn work(karmadas: &Work, template: Option<&Template>) -> Work {
+    let (mut metadata, mut spec) = (named(&karmadas.metadata), karmadas.spec.clone());
+    metadata.add_finalizer(finalizer::WORK);
+    metadata.set_annotation(annotation::TEMPLATE_UID, template.map(|it| it.metadata.uid()));
+    match template {
+        Some(template) => {
+            let owner = template.id().is_namespace().then(|| vec![template.as_owner()]);
+            metadata.owner_references = owner;
+            for manifest in &mut spec.workload.manifests {
+                let mut object = manifest.to_value();
+                flotilla_interpreter::prune(&mut object);
+                *manifest = RawObject::from(&object);
+            }
+        }
+        // Karmada does not label such a Work's objects as managed, so they would read as a conflict.
+        None if is_applied(karmadas) => metadata.set_annotation(
+            annotation::CONFLICT_RESOLUTION,
+            Some(ConflictResolution::Overwrite.as_annotation()),
+        ),
+        None => {}
+    }
+    Work { metadata, spec, status: None }
+}
+
+/// Karmada's conditions do not say which generation they describe.
+pub fn is_applied(karmadas: &Work) -> bool {
+    karmadas.condition(flotilla_api::condition::APPLIED).is_some_and(|it| it.holds())
+}
+
+fn named(metadata: &ObjectMeta) -> ObjectMeta {
+    let ObjectMeta { namespace, name, labels, annotations, .. } = metadata.clone();
+    ObjectMeta { namespace, name, labels, annotations, ..ObjectMeta::default() }
+}
