@@ -6,6 +6,7 @@ mod federation;
 mod http;
 mod hub;
 pub mod manifests;
+pub mod pods;
 mod process;
 mod seat;
 mod service;
@@ -34,7 +35,7 @@ pub use cluster::Cluster;
 pub use federation::{Federation, Member, fleet, yard};
 pub use http::{hears, metric, monitor, read, send, serve};
 pub use hub::{Entrance, Hub, QUICK_PROBES};
-pub use process::{Daemon, Outcome, flotilla, run};
+pub use process::{Daemon, Outcome, flotilla, helm, run};
 pub use seat::take_seat;
 pub use service::Service;
 pub use shore::{PLAIN, Row, Shore, Site, Way, ship, shore, site};
@@ -82,6 +83,11 @@ pub fn is_full_size() -> bool {
 /// The size for a test of scale.
 pub fn scaled(full: usize) -> usize {
     if is_full_size() { full } else { full / 25 }
+}
+
+/// A path in the repository.
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
 /// A folder that lasts until the next run of the tests.

@@ -1,30 +1,26 @@
 //! `flotilla register`, which installs the agent, and `flotilla agent`.
 
-use std::{env, path::PathBuf, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use flotilla_api::{agent::Applicant, names::SYSTEM_NAMESPACE};
 use flotilla_control::Client;
-use flotilla_link::{Route, kubeconfig};
+use flotilla_link::Route;
 use flotilla_local::StopSignals;
 use flotilla_membership::{Deploy, Register, parse_hash, token::Token};
 
 use crate::{
-    flags::{GoSwitch, LinkArgs, PlaceArgs, positive_duration},
+    flags::{GoSwitch, LinkArgs, OwnClusterArgs, PlaceArgs, positive_duration},
     log::LogArgs,
-    serve::ProbingArgs,
+    serve::{MonitorArgs, ProbingArgs},
     terminal::{quoted, say},
 };
 
 /// Where the agent lives.
 #[derive(clap::Args)]
 struct HomeArgs {
-    /// An administrator's kubeconfig for the member [default: $KUBECONFIG, the Pod's own account, or ~/.kube/config]
-    #[arg(long, value_name = "FILE")]
-    kubeconfig: Option<PathBuf>,
-    /// The member's context [default: the current one]
-    #[arg(long, value_name = "NAME")]
-    context: Option<String>,
+    #[command(flatten)]
+    cluster: OwnClusterArgs,
     /// The agent's namespace in the member
     #[arg(short, long, value_name = "NAME", default_value = SYSTEM_NAMESPACE)]
     namespace: String,
@@ -32,20 +28,13 @@ struct HomeArgs {
 
 impl HomeArgs {
     async fn route(&self) -> Result<Route> {
-        let is_chosen = self.kubeconfig.is_some()
-            || self.context.is_some()
-            || env::var_os("KUBECONFIG").is_some();
-        if let Some(own) = (!is_chosen).then(kubeconfig::in_cluster).flatten() {
-            return Ok(own);
-        }
-        let loaded = kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref());
-        loaded.await.context("the member (--kubeconfig)")
+        self.cluster.route().await.context("the member (--kubeconfig)")
     }
 
     fn agent_command(&self) -> String {
         let flags = [
-            self.kubeconfig.as_ref().map(|file| format!(" --kubeconfig {}", quoted(file))),
-            self.context.as_ref().map(|name| format!(" --context {}", quoted(name))),
+            self.cluster.kubeconfig.as_ref().map(|file| format!(" --kubeconfig {}", quoted(file))),
+            self.cluster.context.as_ref().map(|name| format!(" --context {}", quoted(name))),
             (self.namespace != SYSTEM_NAMESPACE)
                 .then(|| format!(" --namespace {}", self.namespace)),
         ];
@@ -80,6 +69,9 @@ pub struct RegisterArgs {
     /// Make no Deployment, because you will run `flotilla agent` as a plain process
     #[arg(long, conflicts_with = "agent_image")]
     no_deploy: bool,
+    /// Run before each start of the agent, as the agent's own account. If this token has already registered the cluster, only the way to the hub is updated
+    #[arg(long, conflicts_with_all = ["agent_image", "no_deploy", "dry_run"])]
+    init: bool,
     /// How long each of the agent's certificates lasts [default: as long as the hub allows]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(600..=i32::MAX.into()))]
     cert_expiration_seconds: Option<u32>,
@@ -107,6 +99,7 @@ pub async fn register(args: RegisterArgs) -> Result<()> {
         namespace: args.home.namespace.clone(),
         deploy: match args.agent_image {
             Some(image) => Deploy::Image(image),
+            None if args.init => Deploy::FromItsOwnPod,
             None if args.no_deploy => Deploy::No,
             None => Deploy::AsBefore,
         },
@@ -116,7 +109,7 @@ pub async fn register(args: RegisterArgs) -> Result<()> {
         dry_run: args.dry_run,
     };
     let is_deployed = flotilla_membership::register(&request, &|line| say(line)).await?;
-    if !is_deployed && !args.dry_run {
+    if !is_deployed && !args.dry_run && !args.init {
         say(format_args!("to run it: {}", args.home.agent_command()));
     }
     Ok(())
@@ -129,13 +122,18 @@ pub struct AgentArgs {
     #[command(flatten)]
     probing: ProbingArgs,
     #[command(flatten)]
+    monitor: MonitorArgs,
+    #[command(flatten)]
     pub log: LogArgs,
 }
 
 pub async fn run(args: AgentArgs) -> Result<()> {
     let run = async {
         let member = Client::new(&args.home.route().await?)?;
-        Ok(flotilla_agent::run(member, &args.home.namespace, args.probing.into()).await?)
+        let monitor = args.monitor.start().await?;
+        // Being cut off from the hub is no reason to hold up a rollout or a drain.
+        let on_start = || monitor.iter().for_each(|it| it.set(Ok(())));
+        Ok(flotilla_agent::run(member, &args.home.namespace, args.probing.into(), on_start).await?)
     };
     StopSignals::catch()?.or(run).await.unwrap_or(Ok(()))
 }

@@ -68,7 +68,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut hub =
         Plane::new(DataDir::open(&root.path().join("hub"))?, programs.clone(), Role::Hub)?;
     let show = async {
-        let monitor = args.settings.start_monitor().await?;
+        let monitor = args.settings.monitor.start().await?;
         let start_members =
             async { Ok(try_join_all(members.iter_mut().map(Member::start)).await?) };
         let start_all = async {
@@ -109,7 +109,12 @@ async fn tour(
         if name == SHIP {
             let start_agent = async {
                 register(&hub, &route).await?;
-                agents.spawn(flotilla_agent::run(Client::new(&route)?, SYSTEM_NAMESPACE, probing));
+                agents.spawn(flotilla_agent::run(
+                    Client::new(&route)?,
+                    SYSTEM_NAMESPACE,
+                    probing,
+                    || {},
+                ));
                 summary::when_ready(&client, name).await
             };
             step(&format!("Register {name}, whose agent dials the hub"), start_agent).await?;

@@ -1,7 +1,7 @@
 //! The flags that several commands share. They are karmadactl's, and a few more.
 
 use std::{
-    fs,
+    env, fs,
     path::{self, Path, PathBuf},
     time::Duration,
 };
@@ -110,12 +110,35 @@ impl HubArgs {
     }
 }
 
+/// The cluster that a command runs in, or for.
+#[derive(clap::Args)]
+pub struct OwnClusterArgs {
+    /// An administrator's kubeconfig for the cluster [default: $KUBECONFIG, the Pod's own account, or ~/.kube/config]
+    #[arg(long, value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The cluster's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl OwnClusterArgs {
+    pub async fn route(&self) -> Result<Route, RouteError> {
+        let is_chosen = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || env::var_os("KUBECONFIG").is_some();
+        match (!is_chosen).then(kubeconfig::in_cluster).flatten() {
+            Some(own) => Ok(own),
+            None => kubeconfig::load(self.kubeconfig.as_deref(), self.context.as_deref()).await,
+        }
+    }
+}
+
 /// Values that may hold a secret are not parsed by clap, whose errors would quote them.
 #[derive(clap::Args, Default)]
 #[command(next_help_heading = "The way there")]
 pub struct LinkArgs {
     /// The http, https or socks5 proxy to go through, with any user and password. It replaces a kubeconfig's proxy-url
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", env = "FLOTILLA_PROXY_URL", hide_env_values = true)]
     proxy_url: Option<String>,
     /// A header for the proxy's CONNECT request; may be repeated. @FILE gives one for each line. Its value is kept in a Secret
     #[arg(long, value_name = "NAME=VALUE")]

@@ -2,6 +2,7 @@
 
 mod agent;
 mod backup;
+mod certificates;
 mod demo;
 mod documents;
 mod flags;
@@ -9,6 +10,8 @@ mod fleet;
 mod interpret;
 mod log;
 mod membership;
+#[cfg(test)]
+mod reference;
 mod serve;
 mod terminal;
 mod token;
@@ -45,6 +48,8 @@ enum Command {
     Up(up::Args),
     /// Run a hub on an existing apiserver that is dedicated to it
     Serve(serve::Args),
+    /// Issue or renew the certificates of a hub that the Helm chart installs
+    Certificates(certificates::Args),
     /// Save all that a hub of `up` holds to a file, whether or not it is running
     Backup(backup::Args),
     /// Make a new data directory for `up` from a backup
@@ -110,6 +115,7 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Up(args) => up::run(args).await,
             Self::Serve(args) => serve::run(args).await,
+            Self::Certificates(args) => certificates::run(args).await,
             Self::Backup(args) => backup::save(args).await,
             Self::Restore(args) => backup::restore(args).await,
             Self::Migrate(args) => migrate::run(args).await,

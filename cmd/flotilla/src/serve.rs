@@ -21,7 +21,7 @@ use tracing::info;
 
 pub use self::{
     server::Server,
-    settings::{ProbingArgs, SettingsArgs},
+    settings::{MonitorArgs, ProbingArgs, SettingsArgs},
 };
 use crate::{
     flags::{GoSwitch, read},
@@ -60,7 +60,7 @@ pub async fn run(args: Args) -> Result<()> {
     let serve = async {
         let (credentials, contents) = args.files.load().await?;
         let ca_pem = args.webhook_ca_file.as_deref().map(read).transpose()?.unwrap_or_default();
-        let (listener, monitor) = (bind(args.listen).await?, args.settings.start_monitor().await?);
+        let (listener, monitor) = (bind(args.listen).await?, args.settings.monitor.start().await?);
         let signs = flotilla_hub::signs_of_workloads(&Client::new(&credentials.apiserver)?).await;
         if let Some(sign) = signs.context("cannot use the apiserver")? {
             bail!(

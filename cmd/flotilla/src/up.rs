@@ -91,7 +91,7 @@ pub async fn run(args: Args) -> Result<()> {
         return Err(flotilla_local::Error::InUse(root).into());
     }
     let (listener, monitor) =
-        (serve::bind(args.listen).await?, args.settings.start_monitor().await?);
+        (serve::bind(args.listen).await?, args.settings.monitor.start().await?);
     let Some(programs) = signals.or(args.programs.ensure(&programs::SERVERS)).await.transpose()?
     else {
         return Ok(());

@@ -70,9 +70,9 @@ impl Application {
         groups: &[&str],
         lifetime_seconds: Option<u32>,
     ) -> Result<Self, Error> {
-        let key = KeyPair::generate()?;
+        let (key, pem) = request::new(user, groups)?;
         let spec = CertificateSigningRequestSpec {
-            request: ByteString(request::pem(&key, user, groups)?.into()),
+            request: ByteString(pem.into()),
             signer_name: agent::SIGNER.into(),
             usages: Some(vec!["digital signature".into(), "client auth".into()]),
             expiration_seconds: lifetime_seconds

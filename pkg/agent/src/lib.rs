@@ -47,8 +47,13 @@ pub enum Error {
     Copied(Key),
 }
 
-/// Runs until the cluster is unregistered.
-pub async fn run(member: Client, namespace: &str, probing: Probing) -> Result<(), Error> {
+/// Runs until the cluster is unregistered. `on_start` is called once the registration has been read.
+pub async fn run(
+    member: Client,
+    namespace: &str,
+    probing: Probing,
+    on_start: impl FnOnce(),
+) -> Result<(), Error> {
     let (key, changed) = (Key::new(namespace, NAME), Arc::new(Notify::new()));
     let store = Store::new(member.of::<Secret>(), Query::named(namespace, NAME), typed);
     let notify = changed.clone();
@@ -66,6 +71,7 @@ pub async fn run(member: Client, namespace: &str, probing: Probing) -> Result<()
     };
     let secret = secrets.store.get(&key).ok_or_else(|| Error::NotRegistered(key.clone()))?;
     let mut session = read(&secret).and_then(start)?;
+    on_start();
     loop {
         changed.notified().await;
         let Some(secret) = secrets.store.get(&key) else {

@@ -17,6 +17,7 @@ const CERTIFICATE: &str = "tls.crt";
 const KEY: &str = "tls.key";
 const HUB_ID: &str = "hubID";
 const CLUSTER_ID: &str = "clusterID";
+const TOKEN_ID: &str = "tokenID";
 const LIFETIME: &str = "certExpirationSeconds";
 
 /// The two ends of a registration, by ID.
@@ -67,15 +68,24 @@ impl Registration {
         })
     }
 
+    /// The certificate in a Secret, if the token with this ID got it.
+    pub fn credential_from(secret: &Secret, token_id: &str) -> Option<Credential> {
+        let value = |key| Some(secret.data.as_ref()?.get(key)?.0.clone());
+        let credential = Credential { certificate: value(CERTIFICATE)?, key: value(KEY)? };
+        (value(TOKEN_ID)? == token_id.as_bytes()).then_some(credential)
+    }
+
     /// The data of the Secret that [`read`](Self::read) reads.
     pub fn data(
         hub: &Route,
+        token_id: &str,
         parties: Parties,
         credential: Credential,
         lifetime_seconds: Option<u32>,
     ) -> SecretData {
         let entries = [
             (SERVER, Some(hub.endpoint())),
+            (TOKEN_ID, Some(token_id.into())),
             (HUB_ID, Some(parties.hub)),
             (CLUSTER_ID, Some(parties.member)),
             (PROXY_URL, hub.proxy.as_ref().map(ToString::to_string)),

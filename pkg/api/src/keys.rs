@@ -108,6 +108,8 @@ pub mod annotation {
     pub const SPENT_ON: &str = "flotilla.io/spent-on";
     /// On an object that `flotilla migrate` has copied and not yet released. The hub leaves such a template's claim, binding and Works alone.
     pub const MIGRATING: &str = "flotilla.io/migrating";
+    /// `per-cluster` on a duplicated workload whose status should read like one copy's, rather than their sum.
+    pub const STATUS: &str = "flotilla.io/status";
     /// On an object in the output of `get`, the member that it came from.
     pub const QUERY_FROM_CLUSTER: &str = "resource.karmada.io/query-from-cluster";
 }

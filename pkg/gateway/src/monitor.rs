@@ -22,7 +22,7 @@ pub struct Monitor {
 
 impl Monitor {
     pub fn start(listener: TcpListener) -> Self {
-        let (readiness, current) = watch::channel(Err("the hub is starting".into()));
+        let (readiness, current) = watch::channel(Err("it is starting".into()));
         let task = accept(listener, MAX_CONNECTIONS, move |stream, _| {
             let current = current.clone();
             let service = service_fn(move |request| {

@@ -7,6 +7,7 @@
 pub mod backup;
 mod data_dir;
 mod error;
+pub mod keyring;
 pub mod kubeconfig;
 pub mod pki;
 mod plane;

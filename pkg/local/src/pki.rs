@@ -55,15 +55,12 @@ impl Authority {
             }
             false => new_key(),
         })?;
-        let key = KeyPair::from_pem(&key)?;
-        let certificate = dir.read_or_create(&certificate_file, || {
-            let mut params = params(&format!("flotilla-{name}"), &[], AUTHORITY_LIFETIME)?;
-            params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-            params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-            Ok(params.self_signed(&key)?.pem())
-        })?;
+        Self::load(dir.read_or_create(&certificate_file, || self_signed(name, &key))?, &key)
+    }
+
+    pub(crate) fn load(certificate: String, key: &str) -> Result<Self> {
         Ok(Self {
-            issuer: Issuer::from_ca_cert_pem(&certificate, key)?,
+            issuer: Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(key)?)?,
             certificate,
             lifetime: AUTHORITY_LIFETIME,
         }
@@ -93,10 +90,10 @@ impl Authority {
         )
     }
 
-    /// A certificate for both ends of a loopback connection.
-    pub fn peer(&self, name: &str) -> Result<Leaf> {
+    /// A certificate for both ends of a connection, on loopback or among `hosts`.
+    pub fn peer(&self, name: &str, hosts: &[String]) -> Result<Leaf> {
         let uses = [ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
-        self.sign(params(name, &with_loopback(&[]), self.lifetime)?, &uses)
+        self.sign(params(name, &with_loopback(hosts), self.lifetime)?, &uses)
     }
 
     fn sign(
@@ -123,6 +120,14 @@ pub fn check_host(host: &str) -> Result<String> {
     let is_valid = host.parse::<IpAddr>().is_ok()
         || host.strip_prefix("*.").unwrap_or(host).split('.').all(is_label);
     if is_valid { Ok(host.into()) } else { Err(Error::HostName(host.into())) }
+}
+
+/// An authority's certificate.
+pub(crate) fn self_signed(name: &str, key: &str) -> Result<String> {
+    let mut params = params(&format!("flotilla-{name}"), &[], AUTHORITY_LIFETIME)?;
+    params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    params.key_usages.push(KeyUsagePurpose::KeyCertSign);
+    Ok(params.self_signed(&KeyPair::from_pem(key)?)?.pem())
 }
 
 pub(crate) fn new_key() -> Result<String> {

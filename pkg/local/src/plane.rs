@@ -27,7 +27,7 @@ pub(crate) const ENCRYPTION_FILE: &str = "pki/encryption.json";
 /// An administrator's way straight to the apiserver.
 const DIRECT_KUBECONFIG: &str = "pki/apiserver.kubeconfig";
 pub(crate) const ETCD_VERSION_FILE: &str = "etcd-version";
-const FRONT_PROXY_NAME: &str = "flotilla-gateway";
+pub(crate) const FRONT_PROXY_NAME: &str = "flotilla-gateway";
 
 /// Which controllers run.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -238,7 +238,7 @@ impl Plane {
 fn issue(dir: &DataDir, ca: &Authority, lifetime: Duration) -> Result<(Leaf, Leaf)> {
     // With authorities of their own, no user's certificate opens etcd or speaks for others.
     let authority = |name| Authority::open(dir, name).map(|it| it.signing_for(lifetime));
-    authority("etcd-ca")?.peer("etcd")?.save(dir, "etcd")?;
+    authority("etcd-ca")?.peer("etcd", &[])?.save(dir, "etcd")?;
     let front_proxy = authority("front-proxy-ca")?.client(FRONT_PROXY_NAME, None)?;
     front_proxy.save(dir, "front-proxy")?;
     ca.server(APISERVER, &[])?.save(dir, "apiserver")?;
@@ -246,7 +246,7 @@ fn issue(dir: &DataDir, ca: &Authority, lifetime: Duration) -> Result<(Leaf, Lea
 }
 
 /// Works are included because they carry copies of Secrets.
-fn encryption_config() -> Result<String> {
+pub(crate) fn encryption_config() -> Result<String> {
     let key: [u8; 32] =
         generate(&SystemRandom::new()).map_err(|_| rcgen::Error::RingUnspecified)?.expose();
     let provider =

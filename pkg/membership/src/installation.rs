@@ -33,7 +33,7 @@ impl Installation<'_> {
         format!("{NAME}:{}", self.namespace)
     }
 
-    async fn secret(&self) -> Result<Option<Secret>> {
+    pub async fn secret(&self) -> Result<Option<Secret>> {
         self.member.get(&self.member.client.of::<Secret>(), self.namespace, NAME).await
     }
 
@@ -90,14 +90,22 @@ impl Installation<'_> {
         }
     }
 
-    /// Without an image there is no Deployment, and one from an earlier registration goes.
-    pub async fn write(&self, data: &SecretData, image: Option<&str>) -> Result<()> {
-        let (member, client) = (self.member, &self.member.client);
+    /// As [`check`](Self::check), for [`write_secret`](Self::write_secret) alone.
+    pub async fn check_secret(&self) -> Result<()> {
+        let secret = json!({"metadata": system_metadata(Some(self.namespace), NAME)});
+        let secrets = self.member.client.of::<Secret>();
+        let tried = match self.secret().await? {
+            Some(_) => secrets.try_update(&secret).await,
+            None => secrets.try_create(&secret).await,
+        };
+        tried.map(drop).map_err(self.member.failed(format!("write the Secret {NAME}")))
+    }
+
+    /// It is replaced whole, so that what was meant for one proxy cannot reach another.
+    pub async fn write_secret(&self, data: &SecretData) -> Result<()> {
         let metadata = system_metadata(Some(self.namespace), NAME);
-        namespace::ensure(member, self.namespace).await?;
-        // Replaced whole, so that what was meant for one proxy cannot reach another.
         let (secrets, mut secret) =
-            (client.of::<Secret>(), json!({"metadata": metadata, "data": data}));
+            (self.member.client.of::<Secret>(), json!({"metadata": metadata, "data": data}));
         let written = match self.secret().await? {
             Some(old) => {
                 secret["metadata"]["uid"] = old.metadata.uid().into();
@@ -105,8 +113,15 @@ impl Installation<'_> {
             }
             None => secrets.create(&secret).await,
         };
-        written.map_err(member.failed(format!("write the Secret {NAME}")))?;
+        written.map(drop).map_err(self.member.failed(format!("write the Secret {NAME}")))
+    }
 
+    /// Without an image there is no Deployment, and one from an earlier registration goes.
+    pub async fn write(&self, data: &SecretData, image: Option<&str>) -> Result<()> {
+        let (member, client) = (self.member, &self.member.client);
+        let metadata = system_metadata(Some(self.namespace), NAME);
+        namespace::ensure(member, self.namespace).await?;
+        self.write_secret(data).await?;
         let Some(image) = image else { return self.remove_workload().await };
         let account = json!({"kind": "ServiceAccount", "namespace": self.namespace, "name": NAME});
         member.ensure(&client.of::<ServiceAccount>(), &json!({"metadata": metadata})).await?;

@@ -33,6 +33,8 @@ pub enum Deploy {
     No,
     /// As an earlier registration did, or else with the default image.
     AsBefore,
+    /// It has one, and this runs there before each start, with no more than the agent's rights.
+    FromItsOwnPod,
 }
 
 pub struct Register {
@@ -63,18 +65,26 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
     let applicant = Applicant { id: member.cluster_id().await?, ..request.applicant.clone() };
     let image = match &request.deploy {
         Deploy::Image(image) => Some(image.clone()),
-        Deploy::No => None,
+        Deploy::No | Deploy::FromItsOwnPod => None,
         Deploy::AsBefore if installation.is_present_for(name, None).await? => {
             installation.image().await?
         }
         Deploy::AsBefore => Some(DEFAULT_IMAGE.into()),
     };
-    installation.check(image.as_deref()).await?;
+    let is_in_pod = matches!(request.deploy, Deploy::FromItsOwnPod);
+    match is_in_pod {
+        true => installation.check_secret().await?,
+        false => installation.check(image.as_deref()).await?,
+    }
 
     let mut route = request.hub.clone();
     // The agent will not have this process's environment.
     route.proxy =
         route.effective_proxy().map_err(|cause| Error::Route { side: "the hub", cause })?;
+    if is_in_pod && reroute(request, &installation, &route).await? {
+        progress(&format!("{name} is already registered with this token"));
+        return Ok(false);
+    }
     if !request.ca_hashes.is_empty() {
         route.config.root_cert = Some(authority::fetch(&route, &request.ca_hashes).await?);
     }
@@ -99,11 +109,18 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
             other => Error::HalfRegistered(Error::Certificate(other).into()),
         })?;
     let parties = Parties { hub: hub_id, member: applicant.id };
-    let data = Registration::data(&route, parties, credential, request.lifetime_seconds);
-    installation
-        .write(&data, image.as_deref())
-        .await
-        .map_err(|error| Error::HalfRegistered(error.into()))?;
+    let data = Registration::data(
+        &route,
+        request.token.id(),
+        parties,
+        credential,
+        request.lifetime_seconds,
+    );
+    let written = match is_in_pod {
+        true => installation.write_secret(&data).await,
+        false => installation.write(&data, image.as_deref()).await,
+    };
+    written.map_err(|error| Error::HalfRegistered(error.into()))?;
 
     let way = route.proxy.as_ref().map_or("directly".into(), |proxy| format!("through {proxy}"));
     progress(&format!(
@@ -121,6 +138,25 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
         }
     }
     Ok(image.is_some())
+}
+
+/// If this token has registered the cluster, gives the agent `route` and leaves it its certificate.
+/// The hub is not asked, so that an agent can start while it is cut off.
+async fn reroute(
+    request: &Register,
+    installation: &Installation<'_>,
+    route: &Route,
+) -> Result<bool> {
+    installation.is_present_for(&request.name, None).await?;
+    let (token_id, secret) = (request.token.id(), installation.secret().await?);
+    let known = secret.and_then(|it| {
+        Some((Registration::read(&it).ok()?, Registration::credential_from(&it, token_id)?))
+    });
+    let Some((Registration { hub, parties, .. }, credential)) = known else { return Ok(false) };
+    let mut route = route.clone();
+    route.config.root_cert = hub.config.root_cert;
+    let data = Registration::data(&route, token_id, parties, credential, request.lifetime_seconds);
+    installation.write_secret(&data).await.map(|()| true)
 }
 
 fn application(request: &Register, applicant: &Applicant) -> Result<Application> {

@@ -46,6 +46,11 @@ impl Token {
         self.0.expose_secret()
     }
 
+    /// The half that is no secret.
+    pub(crate) fn id(&self) -> &str {
+        &self.expose()[..ID_LENGTH]
+    }
+
     /// The way to the hub, as the holder of this token.
     pub(crate) fn route(&self, hub: &Route) -> Route {
         let mut route = hub.anonymous();

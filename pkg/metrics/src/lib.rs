@@ -141,3 +141,38 @@ impl Metrics {
         TextEncoder::new().encode_to_string(&self.registry.gather()).unwrap_or_default()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_alerts_and_the_dashboard_use_only_metrics_that_exist() {
+        let it = Metrics::new().unwrap();
+        // A metric with labels is rendered once it has a series.
+        it.set_link("a", Some(1.0));
+        it.count_drift("a", true, 1);
+        for gauges in [
+            &it.queue_depth,
+            &it.cluster_ready,
+            &it.certificate_expiry,
+            &it.agent_certificate_expiry,
+        ] {
+            gauges.with_label_values(&["a"]).set(1);
+        }
+        [&it.evictions, &it.refusals].iter().for_each(|it| it.with_label_values(&["a"]).inc());
+        let words = |text: &str| {
+            let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+            Vec::from_iter(words.filter(|it| it.starts_with("flotilla_")).map(String::from))
+        };
+        let known = words(&it.render());
+        for file in [
+            include_str!("../../../deploy/monitoring/alerts.yaml"),
+            include_str!("../../../deploy/monitoring/dashboard.json"),
+        ] {
+            let used = words(file);
+            assert!(!used.is_empty());
+            used.iter().for_each(|name| assert!(known.contains(name), "{name}"));
+        }
+    }
+}

@@ -95,7 +95,13 @@ impl Inventory {
         for object in objects {
             let omit = |why| Omission { what: object.id.to_string(), why };
             match sorter.judge(&object) {
-                Verdict::Copy => inventory.objects.push(object),
+                Verdict::Copy => {
+                    let why =
+                        "it is copied, but Flotilla does not carry endpoints between clusters";
+                    let is_service_link = object.id.group == "multicluster.x-k8s.io";
+                    inventory.unsupported.extend(is_service_link.then(|| omit(why)));
+                    inventory.objects.push(object);
+                }
                 Verdict::Ignore => {}
                 Verdict::Skip(why) => inventory.skipped.push(omit(why)),
                 Verdict::Unsupported(why) => inventory.unsupported.push(omit(why)),

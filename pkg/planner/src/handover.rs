@@ -21,6 +21,7 @@ pub fn binding(karmadas: &Binding, template: &Template) -> Binding {
     Memory {
         group: status.scheduler_observing_affinity_name.clone(),
         rebalanced_at: triggered.filter(|at| Some(at) <= status.last_scheduled_time.as_ref()),
+        first_uid: spec.resource.uid.clone().filter(|_| template.kind == "Job"),
         ..Memory::default()
     }
     .store(&mut own);

@@ -36,6 +36,9 @@ pub struct Memory {
     /// How many returns in a row were called off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_returns: Option<u32>,
+    /// The UID that a Job had in Karmada. It breaks ties in dividing the completions, which cannot change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub first_uid: Option<String>,
 }
 
 impl Memory {

@@ -19,7 +19,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{Binding, Fault, Template, moves::tasks};
+use crate::{Binding, Fault, Template, memory::Memory, moves::tasks};
 
 /// Past this size, a Work's record of overrides gives only their policies' names.
 const LONGEST_RECORD: usize = 32 << 10;
@@ -138,12 +138,17 @@ impl Renderer<'_> {
         cluster: &Cluster,
     ) -> Result<(Value, Vec<Applied>), Fault> {
         let mut manifest = self.template.manifest.to_value();
-        let spec = binding.map(|binding| &binding.spec);
-        if let Some(spec) =
-            spec.filter(|spec| spec.placement.iter().any(|it| it.division().is_some()))
-        {
-            let (name, uid) = (cluster.metadata.name(), self.template.metadata.uid());
-            self.interpreter.assign(&mut manifest, name, &spec.clusters, uid)?;
+        let divides = |it: &&Binding| it.spec.placement.iter().any(|it| it.division().is_some());
+        if let Some(binding) = binding.filter(divides) {
+            let first_uid =
+                (self.template.kind == "Job").then(|| Memory::of(binding).first_uid).flatten();
+            let uid = first_uid.as_deref().unwrap_or(self.template.metadata.uid());
+            self.interpreter.assign(
+                &mut manifest,
+                cluster.metadata.name(),
+                &binding.spec.clusters,
+                uid,
+            )?;
         }
         let policies: Vec<_> = self.overrides.iter().map(Arc::as_ref).collect();
         let containers = pod::containers_pointer(&manifest);

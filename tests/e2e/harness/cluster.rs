@@ -13,7 +13,7 @@ use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{Outcome, PROGRAMS, block_on, folder, run, until_it};
+use super::{Outcome, PROGRAMS, block_on, folder, helm, run, until_it};
 
 pub struct Cluster {
     pub kubeconfig: PathBuf,
@@ -37,6 +37,12 @@ impl Cluster {
             .env("KUBECACHEDIR", folder("kubectl"))
             .args(arguments.split_whitespace());
         command
+    }
+
+    pub fn helm(&self, arguments: &str) -> Outcome {
+        let mut command = helm(arguments);
+        command.env("KUBECONFIG", &self.kubeconfig);
+        run(command, "")
     }
 
     pub fn try_kubectl(&self, arguments: &str) -> Outcome {

@@ -47,6 +47,13 @@ impl Member {
         })
     }
 
+    /// An apiserver of a test's own, without workload controllers.
+    pub fn bare(root: &Path, name: &str) -> Self {
+        let new = sandbox::Member::new(root, name, PROGRAMS.clone(), Role::BareMember);
+        let [member] = Self::start_all([new.unwrap()]);
+        member
+    }
+
     /// The way to the hub that the member's agent has at this moment.
     pub fn agent_route(&self) -> flotilla_link::Route {
         let secret = serde_json::from_value(self.get("Secret", "karmada-system", "flotilla-agent"));

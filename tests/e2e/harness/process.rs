@@ -14,13 +14,23 @@ use tokio::{
     time::timeout,
 };
 
-use super::{PATIENCE, assert_contains, block_on, take_seat, until_it};
+use super::{PATIENCE, assert_contains, block_on, folder, source, take_seat, until_it};
 
 /// The binary, at its most talkative. `arguments` are split at spaces.
 pub fn flotilla(arguments: &str) -> Command {
     take_seat();
     let mut command = Command::new(env!("CARGO_BIN_EXE_flotilla"));
     command.args(arguments.split_whitespace()).env("FLOTILLA_LOG", "debug");
+    command
+}
+
+/// Helm, in the repository's root. `arguments` are split at spaces.
+pub fn helm(arguments: &str) -> Command {
+    let mut command = Command::new(which::which("helm").expect("the tests need Helm 4 on PATH"));
+    command.args(arguments.split_whitespace()).current_dir(source(""));
+    for variable in ["HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "KUBECACHEDIR"] {
+        command.env(variable, folder("helm"));
+    }
     command
 }
 

@@ -32,13 +32,19 @@ pub struct SettingsArgs {
     /// The most connections that the gateway keeps open. It closes further ones at once
     #[arg(long, value_name = "COUNT", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
     pub max_connections: u32,
+    #[command(flatten)]
+    pub monitor: MonitorArgs,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct MonitorArgs {
     /// Serve /livez, /readyz and /metrics here, in plain HTTP and to anyone [default: nowhere]
     #[arg(long, value_name = "IP:PORT")]
     metrics_bind_address: Option<SocketAddr>,
 }
 
-impl SettingsArgs {
-    pub async fn start_monitor(&self) -> Result<Option<Monitor>> {
+impl MonitorArgs {
+    pub async fn start(&self) -> Result<Option<Monitor>> {
         let Some(address) = self.metrics_bind_address else { return Ok(None) };
         let listener = TcpListener::bind(address).await;
         Ok(Some(Monitor::start(

@@ -7,8 +7,9 @@ const COMMON_NAME: &[u64] = &[2, 5, 4, 3];
 const ORGANISATION: &[u64] = &[2, 5, 4, 10];
 const ECDSA_WITH_SHA256: &[u64] = &[1, 2, 840, 10045, 4, 3, 2];
 
-/// `key` must be P-256, as [`KeyPair::generate`] makes it.
-pub fn pem(key: &KeyPair, user: &str, groups: &[&str]) -> Result<String, rcgen::Error> {
+/// A new key, and the request for its certificate as PEM.
+pub fn new(user: &str, groups: &[&str]) -> Result<(KeyPair, String), rcgen::Error> {
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     let subject = groups.iter().map(|group| (ORGANISATION, *group)).chain([(COMMON_NAME, user)]);
     let info = yasna::construct_der(|out| {
         out.write_sequence(|out| {
@@ -37,5 +38,5 @@ pub fn pem(key: &KeyPair, user: &str, groups: &[&str]) -> Result<String, rcgen::
         });
     });
     let config = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    Ok(pem::encode_config(&pem::Pem::new("CERTIFICATE REQUEST", request), config))
+    Ok((key, pem::encode_config(&pem::Pem::new("CERTIFICATE REQUEST", request), config)))
 }

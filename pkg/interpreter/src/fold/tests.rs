@@ -66,6 +66,44 @@ fn counters_are_summed_and_only_changes_are_returned() {
 }
 
 #[test]
+fn a_deployment_is_available_and_rolled_out_only_if_every_copy_is() {
+    let mut template = object("Deployment", 7, json!({}));
+    template["spec"] =
+        json!({"replicas": 8, "strategy": {"rollingUpdate": {"maxUnavailable": "25%"}}});
+    let copy = |ready| Report {
+        share: Some(4),
+        ..report(status::reflect(&rolled_out("Deployment", ready)).unwrap(), ready == 4)
+    };
+    for (ready, expected) in [
+        (4, ["True", "NewReplicaSetAvailable"]),
+        (3, ["True", "ReplicaSetUpdated"]),
+        (2, ["False", "ReplicaSetUpdated"]),
+    ] {
+        let reports = [copy(4), copy(ready)];
+        template["status"] = status(&template, &reports, None);
+        let conditions = &mut template["status"]["conditions"];
+        assert_eq!([&conditions[0]["status"], &conditions[1]["reason"]], expected);
+        // As an apiserver stores it.
+        conditions[0]["lastUpdateTime"] = Value::Null;
+        assert_eq!(status(&template, &reports, None), template["status"]);
+    }
+}
+
+#[test]
+fn per_cluster_a_duplicated_workload_reads_like_its_worst_copy() {
+    let mut template = object("StatefulSet", 7, json!({}));
+    template["metadata"]["annotations"][annotation::STATUS] = "per-cluster".into();
+    for (share, expected) in [(2, [2, 1]), (1, [4, 3])] {
+        let reports = [2, 1].map(|ready| Report {
+            share: Some(share),
+            ..report(status::reflect(&rolled_out("StatefulSet", ready)).unwrap(), false)
+        });
+        let folded = status(&template, &reports, None);
+        assert_eq!([&folded["replicas"], &folded["readyReplicas"]], expected);
+    }
+}
+
+#[test]
 fn each_kind_folds_by_its_own_rule() {
     let addresses = |entries: Value| json!({"loadBalancer": {"ingress": entries}});
     let phase = |phase: &str| json!({"phase": phase});

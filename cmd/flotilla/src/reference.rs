@@ -1,0 +1,103 @@
+//! `docs/cli.md`, which is generated from the commands' own help.
+
+use std::{collections::BTreeMap, env, fmt::Write, fs, path::Path};
+
+use clap::{Arg, Command, CommandFactory};
+
+const INTRODUCTION: &str = "# Commands
+
+This page is generated from the program's help by `hack/generate.sh`. A flag shown as `--name[=BOOL]` is a switch,
+which also takes `=true` and `=false`. Each command takes `--help`, and `FLOTILLA_LOG=debug` gives a more detailed log.
+";
+
+fn leaves(command: &Command, path: String) -> Vec<(String, &Command)> {
+    let inner = command.get_subcommands().filter(|it| it.get_name() != "help");
+    match command.has_subcommands() {
+        true => inner.flat_map(|it| leaves(it, format!("{path} {}", it.get_name()))).collect(),
+        false => vec![(path, command)],
+    }
+}
+
+fn row(flag: &Arg) -> String {
+    let short = flag.get_short().map(|letter| format!("`-{letter}`, ")).unwrap_or_default();
+    let mut help = flag.get_help().map(ToString::to_string).unwrap_or_default();
+    let values = flag.get_possible_values();
+    if flag.get_action().takes_values() && !flag.is_hide_possible_values_set() && !values.is_empty()
+    {
+        let names = Vec::from_iter(values.iter().map(|it| it.get_name()));
+        write!(help, " [one of: {}]", names.join(", ")).unwrap();
+    }
+    let shows_default = flag.get_action().takes_values() && !flag.is_hide_default_value_set();
+    for value in flag.get_default_values().iter().filter(|_| shows_default) {
+        write!(help, " [default: {}]", value.display()).unwrap();
+    }
+    if let Some(variable) = flag.get_env() {
+        write!(help, " [env: {}]", variable.display()).unwrap();
+    }
+    let help = help.trim().replace('|', r"\|").replace('<', "&lt;");
+    format!("| {short}`{}` | {help} |\n", flag.to_string().replace(['<', '>'], ""))
+}
+
+fn table<'a>(flags: impl Iterator<Item = &'a Arg>) -> String {
+    let rows =
+        String::from_iter(flags.filter(|it| !it.is_hide_set() && it.get_id() != "help").map(row));
+    if rows.is_empty() { rows } else { format!("| Argument | Meaning |\n|---|---|\n{rows}\n") }
+}
+
+fn page() -> String {
+    let mut cli = crate::Cli::command();
+    cli.build();
+    let (mut index, mut sections) = (String::new(), String::new());
+    // Flags that many commands share have a heading in the help, and are listed once.
+    let mut shared = BTreeMap::new();
+    for (path, command) in leaves(&cli, "flotilla".into()) {
+        let about = command.get_about().unwrap();
+        writeln!(
+            index,
+            "| [`{}`](#{}) | {about} |",
+            &path["flotilla ".len()..],
+            path.replace(' ', "-")
+        )
+        .unwrap();
+        let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
+        write!(sections, "## {path}\n\n```text\n{usage}\n```\n\n").unwrap();
+        let under =
+            |heading| command.get_arguments().filter(move |it| it.get_help_heading() == heading);
+        let mut headings =
+            Vec::from_iter(command.get_arguments().filter_map(Arg::get_help_heading));
+        headings.sort_unstable();
+        headings.dedup();
+        let (mut own, mut links) = (Vec::from_iter(under(None)), Vec::new());
+        for heading in headings {
+            let (flags, name) = (table(under(Some(heading))), heading.to_lowercase());
+            if *shared.entry(heading).or_insert_with(|| flags.clone()) == flags {
+                links.push(format!("[{name}](#{})", name.replace(' ', "-")));
+            } else {
+                own.extend(under(Some(heading)));
+            }
+        }
+        sections += &table(own.into_iter());
+        if !links.is_empty() {
+            write!(sections, "It takes the flags for {}.\n\n", links.join(" and ")).unwrap();
+        }
+        command.get_after_help().iter().for_each(|text| write!(sections, "{text}\n\n").unwrap());
+    }
+    let shared =
+        String::from_iter(shared.iter().map(|(heading, flags)| format!("## {heading}\n\n{flags}")));
+    format!(
+        "{INTRODUCTION}\n| Command | What it does |\n|---|---|\n{index}\n{shared}{}\n",
+        sections.trim_end()
+    )
+}
+
+#[test]
+fn the_reference_is_current() {
+    let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs/cli.md");
+    if env::var_os("FLOTILLA_GENERATE").is_some() {
+        fs::write(&file, page()).unwrap();
+    }
+    assert!(
+        fs::read_to_string(file).unwrap() == page(),
+        "docs/cli.md is stale: run hack/generate.sh"
+    );
+}

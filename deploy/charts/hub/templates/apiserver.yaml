@@ -1,0 +1,90 @@
+{{- if include "hub.hasPlane" . }}
+{{- $self := list . "apiserver" }}
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "hub.metadata" $self | nindent 2 }}
+spec:
+  replicas: {{ include "hub.replicas" . }}
+  selector:
+    matchLabels:
+      {{- include "hub.selector" $self | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "hub.selector" $self | nindent 8 }}
+    spec:
+      {{- include "hub.pod" $self | nindent 6 }}
+      containers:
+        - name: apiserver
+          image: {{ .Values.apiserver.image | quote }}
+          command:
+            - kube-apiserver
+            - --bind-address=0.0.0.0
+            - --secure-port=6443
+            - --advertise-address=$(POD_IP)
+            - --endpoint-reconciler-type=none
+            - --etcd-servers=https://{{ include "hub.etcdHosts" . | replace "," ":2379,https://" }}:2379
+            - --etcd-cafile=/etc/flotilla/etcd-ca.crt
+            - --etcd-certfile=/etc/flotilla/etcd-client.crt
+            - --etcd-keyfile=/etc/flotilla/etcd-client.key
+            - --encryption-provider-config=/etc/flotilla/encryption.json
+            - --tls-cert-file=/etc/flotilla/apiserver.crt
+            - --tls-private-key-file=/etc/flotilla/apiserver.key
+            - --client-ca-file=/etc/flotilla/ca.crt
+            - --authorization-mode=RBAC
+            - --enable-bootstrap-token-auth=true
+            - --service-account-issuer=https://kubernetes.default.svc.cluster.local
+            - --service-account-key-file=/etc/flotilla/service-account.pub
+            - --service-account-signing-key-file=/etc/flotilla/service-account.key
+            - --requestheader-client-ca-file=/etc/flotilla/front-proxy-ca.crt
+            - --requestheader-allowed-names=flotilla-gateway
+            - --requestheader-username-headers=X-Remote-User
+            - --requestheader-group-headers=X-Remote-Group
+            - --requestheader-extra-headers-prefix=X-Remote-Extra-
+            - --proxy-client-cert-file=/etc/flotilla/front-proxy.crt
+            - --proxy-client-key-file=/etc/flotilla/front-proxy.key
+            - --service-cluster-ip-range=10.96.0.0/12
+            - --allow-privileged=true
+            - --profiling=false
+            # Each waits on a controller that does not run here.
+            - --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection
+            # It serves on until the Service has dropped it, and then does not wait for watches.
+            - --shutdown-delay-duration=5s
+            - --shutdown-send-retry-after=true
+            {{- range .Values.apiserver.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+          ports:
+            - {name: https, containerPort: 6443}
+          startupProbe: {httpGet: {path: /livez, port: https, scheme: HTTPS}, timeoutSeconds: 5, failureThreshold: 30}
+          livenessProbe: {httpGet: {path: "/livez?exclude=etcd", port: https, scheme: HTTPS}, timeoutSeconds: 5, failureThreshold: 6}
+          readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, timeoutSeconds: 5, periodSeconds: 5}
+          resources: {{ toJson .Values.apiserver.resources }}
+          securityContext:
+            {{- include "hub.confinement" . | nindent 12 }}
+          volumeMounts:
+            - {name: pki, mountPath: /etc/flotilla, readOnly: true}
+      volumes:
+        - name: pki
+          projected:
+            defaultMode: 0440
+            sources:
+              {{- $keys := list "ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "service-account.key" "service-account.pub" "encryption.json" }}
+              {{- $certificates := list "apiserver.crt" "apiserver.key" "etcd-client.crt" "etcd-client.key" "front-proxy.crt" "front-proxy.key" }}
+              {{- include "hub.files" (dict "root" . "keys" $keys "certificates" $certificates) | trim | nindent 14 }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "hub.metadata" $self | nindent 2 }}
+spec:
+  ports:
+    - {name: https, port: 6443}
+  selector:
+    {{- include "hub.selector" $self | nindent 4 }}
+---
+{{ include "hub.disruptionBudget" $self }}
+{{- end }}

@@ -1,0 +1,70 @@
+//! The keys and certificates of a hub whose programs run in Pods of their own, by file name.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    Error, Result,
+    kubeconfig::Kubeconfig,
+    pki::{self, Authority},
+    plane::{FRONT_PROXY_NAME, encryption_config},
+    programs::{APISERVER, ETCD},
+};
+
+pub type Files = BTreeMap<String, String>;
+
+const AUTHORITIES: [&str; 3] = ["ca", "etcd-ca", "front-proxy-ca"];
+
+/// The names by which each program is reached.
+pub struct Hosts {
+    pub gateway: Vec<String>,
+    pub apiserver: Vec<String>,
+    pub etcd: Vec<String>,
+}
+
+/// All that must last as long as the hub's data.
+pub fn new_keys() -> Result<Files> {
+    let signing_key = pki::new_key()?;
+    let mut files = Files::from([
+        ("encryption.json".into(), encryption_config()?),
+        ("service-account.pub".into(), pki::public_key(&signing_key)?),
+        ("service-account.key".into(), signing_key),
+    ]);
+    for name in AUTHORITIES {
+        let key = pki::new_key()?;
+        files.extend([
+            (format!("{name}.crt"), pki::self_signed(name, &key)?),
+            (format!("{name}.key"), key),
+        ]);
+    }
+    Ok(files)
+}
+
+/// New certificates for every program, and an administrator's kubeconfig that leads to `url`.
+pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
+    let file = |name: String| keys.get(&name).cloned().ok_or(Error::KeyMissing(name));
+    let [ca, etcd_ca, front_proxy_ca] = AUTHORITIES
+        .map(|name| Authority::load(file(format!("{name}.crt"))?, &file(format!("{name}.key"))?));
+    let (ca, etcd_ca) = (ca?, etcd_ca?);
+    let admin = ca.client("system:admin", Some("system:masters"))?;
+    let kubeconfig = Kubeconfig {
+        name: "flotilla",
+        server: url,
+        ca: &ca.certificate,
+        user: &admin,
+        proxy_url: None,
+    };
+    let mut files = Files::from([("kubeconfig".into(), kubeconfig.to_yaml())]);
+    for (name, leaf) in [
+        ("etcd", etcd_ca.peer(ETCD, &hosts.etcd)?),
+        ("etcd-client", etcd_ca.client(APISERVER, None)?),
+        ("apiserver", ca.server(APISERVER, &hosts.apiserver)?),
+        ("controller-manager", ca.client("system:kube-controller-manager", None)?),
+        ("gateway", ca.server("flotilla", &hosts.gateway)?),
+        ("serve", ca.client("system:flotilla", Some("system:masters"))?),
+        ("front-proxy", front_proxy_ca?.client(FRONT_PROXY_NAME, None)?),
+    ] {
+        files
+            .extend([(format!("{name}.crt"), leaf.certificate), (format!("{name}.key"), leaf.key)]);
+    }
+    Ok(files)
+}

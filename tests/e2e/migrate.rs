@@ -1,0 +1,108 @@
+//! `flotilla migrate`, from an apiserver that holds what Karmada would have left.
+
+mod karmada;
+
+use serde_json::{Value, json};
+
+use self::karmada::{Karmada, NAMESPACE};
+use crate::harness::{manifests::*, *};
+
+#[test]
+fn a_federation_moves_over_in_place_or_not_at_all() {
+    let yard = yard(&[]);
+    let (hub, members) = (&yard.hub, [&yard.member1, &yard.edge]);
+    let karmada = Karmada::with_shop_on(&yard, members);
+    let migrate = |flags: &str| {
+        let from = karmada.kubeconfig.display();
+        run(hub.cli(&format!("migrate --from-kubeconfig={from} {flags}")), "")
+    };
+    let copies = || {
+        let kinds = ["Deployment", "Job", "ConfigMap"];
+        let all =
+            members.iter().flat_map(|it| kinds.iter().flat_map(|kind| it.list(kind, NAMESPACE)));
+        Vec::from_iter(all.map(|it| json!([it["metadata"]["uid"], it["spec"], it["data"]])))
+    };
+    let before = copies();
+
+    let controller = karmada.watch_works();
+    migrate("--accept-differences").refused("Karmada is still at work");
+    let listed = migrate("--dry-run").ok();
+    for expected in [
+        "Deployment moving/web in edge=4 member1=1",
+        "Secret karmada-cluster/edge\n",
+        "FederatedHPA moving/web: Flotilla does not have this kind",
+        "No cluster would change.",
+        "Karmada is still at work",
+    ] {
+        assert_contains(&listed, expected);
+    }
+    drop(controller);
+
+    // Both this and the next refusal come before any write.
+    hub.apply("default", &[config_map("shared", json!({"by": "the hub"}))]);
+    let clash = migrate("--accept-differences");
+    assert_contains(&clash.stdout, "under these names:\n  ConfigMap default/shared\n\n");
+    clash.refused("nothing was written");
+    hub.kubectl("delete configmap/shared");
+    let extra = json!({"overrideRules": [{"overriders": {"labelsOverrider": [{"operator": "add", "value": {"by": "hub"}}]}}]});
+    hub.apply(
+        "",
+        &[merged(override_policy("extra", extra), json!({"kind": "ClusterOverridePolicy"}))],
+    );
+    let differing = migrate("");
+    assert_contains(&differing.stdout, "Deployment moving/web\n  update in edge");
+    differing.refused("--accept-differences");
+    hub.kubectl("delete cop/extra");
+    assert!(hub.list("Cluster", "").is_empty() && hub.get("Namespace", "", NAMESPACE).is_null());
+
+    // The first run stops halfway, and the hub leaves all alone until the second.
+    let writes = karmada.all_writes();
+    yard.edge.proxy().set_open(false);
+    migrate("--accept-differences --wait=3s").refused("not Ready in the hub: edge");
+    hub.until("PropagationPolicy", NAMESPACE, "all", |it| it["status"]["matched"] == 2);
+    assert!(hub.list("ResourceBinding", NAMESPACE).is_empty());
+    yard.edge.proxy().set_open(true);
+    assert_contains(&migrate("--accept-differences --wait=2m").ok(), "The hub has taken over");
+    assert_eq!(karmada.all_writes(), writes);
+
+    for (kind, name) in [("Deployment", "web"), ("Job", "load")] {
+        let template = hub.get(kind, NAMESPACE, name);
+        let is_current = |it: &Value| {
+            it["metadata"]["annotations"]["resourcetemplate.karmada.io/uid"] == uid(&template)
+        };
+        members.iter().for_each(|it| drop(it.until(kind, NAMESPACE, name, is_current)));
+    }
+    assert_eq!(copies(), before);
+    // A better policy came later, and the claim stays where it was.
+    assert_eq!(
+        hub.get("Deployment", NAMESPACE, "web")["metadata"]["annotations"]["propagationpolicy.karmada.io/name"],
+        "all"
+    );
+    assert_eq!(
+        hub.get("Secret", "karmada-cluster", "edge")["metadata"]["ownerReferences"][0]["uid"],
+        uid(&hub.get("Cluster", "", "edge"))
+    );
+
+    // The template's manager is still the user's, and what Karmada wrote in a member can be removed.
+    hub.pipe(
+        "apply --server-side -n moving",
+        &[with_container(deployment("web", 5), json!({"image": "nginx:2"}))],
+    )
+    .ok();
+    let container = |it: &Value| it["spec"]["template"]["spec"]["containers"][0].clone();
+    let edited = yard.edge.until("Deployment", NAMESPACE, "web", |it| {
+        container(it)["image"] == "mirror.test/nginx:2"
+    });
+    assert_eq!(
+        (&container(&edited)["env"], &edited["spec"]["replicas"]),
+        (&Value::Null, &json!(4))
+    );
+
+    // What a Lazy policy held back stays so until the template is edited.
+    assert!(yard.edge.get("ConfigMap", NAMESPACE, "lazy").is_null());
+    hub.patch("-n moving configmap/lazy", json!({"data": {"edited": "yes"}}));
+    yard.edge.until_present("ConfigMap", NAMESPACE, "lazy");
+
+    hub.kubectl("delete namespace/moving configmap/shared");
+    members.iter().for_each(|it| it.until_gone("Namespace", "", NAMESPACE));
+}

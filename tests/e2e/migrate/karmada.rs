@@ -1,0 +1,231 @@
+//! What Karmada v1.18 leaves in its apiserver and in its members, built here without it.
+
+use std::ops::Deref;
+
+use flotilla_api::{ObjectId, names};
+use flotilla_bench::requests::{label, samples};
+use serde_json::{Value, json};
+
+use crate::harness::{manifests::*, *};
+
+pub const NAMESPACE: &str = "moving";
+
+pub struct Karmada(Member);
+
+impl Karmada {
+    pub fn with_shop_on(yard: &Federation, members: [&Member; 2]) -> Self {
+        let karmada = Self(Member::bare(&folder("migrate"), "karmada"));
+        let mut crds = Vec::from_iter(flotilla_api::crds().iter().map(|it| json!(it)));
+        let unsupported = crd("autoscaling.karmada.io", "FederatedHPA", "Namespaced");
+        crds.push(unsupported);
+        karmada.pipe("create", &crds).ok();
+        until(|| karmada.api("FederatedHPA").is_some() && karmada.api("Work").is_some());
+        for name in ["karmada-system", "karmada-cluster", NAMESPACE] {
+            karmada.create_namespace(name);
+        }
+        members.iter().for_each(|it| karmada.take_member(&yard.hub, it));
+        let namespace = karmada.get("Namespace", "", NAMESPACE);
+        for member in members {
+            karmada.send(member, &namespace, json!({}), |_| {});
+        }
+        karmada.apply("default", &[config_map("shared", json!({"by": "karmada"}))]);
+        let hpa = json!({"apiVersion": "autoscaling.karmada.io/v1", "kind": "FederatedHPA", "metadata": {"name": "web"}});
+        karmada.apply(NAMESPACE, &[hpa]);
+        karmada.place_shop(members);
+        karmada
+    }
+
+    /// `join` makes karmadactl's objects, so its results are moved here.
+    fn take_member(&self, hub: &Hub, member: &Member) {
+        let name = member.name.as_str();
+        hub.join(member, "");
+        let cluster = hub.get("Cluster", "", name);
+        let secrets = [name, &format!("{name}-impersonator")]
+            .map(|it| hub.get("Secret", "karmada-cluster", it));
+        hub.kubectl(&format!("delete cluster/{name}"));
+        secrets.iter().for_each(|it| {
+            hub.until_gone("Secret", "karmada-cluster", text(&it["metadata"]["name"]))
+        });
+
+        let stored =
+            self.create("Cluster", json!({"metadata": {"name": name}, "spec": cluster["spec"]}));
+        self.set_status("Cluster", "", name, cluster["status"].clone());
+        for secret in secrets {
+            let metadata = json!({"namespace": "karmada-cluster", "name": secret["metadata"]["name"], "ownerReferences": [owner(&stored)]});
+            self.create("Secret", json!({"metadata": metadata, "data": secret["data"]}));
+        }
+        self.create_namespace(&names::execution_namespace(name));
+    }
+
+    fn place_shop(&self, members: [&Member; 2]) {
+        let web =
+            with_container(deployment("web", 5), json!({"env": [{"name": "OLD", "value": "1"}]}));
+        let pod =
+            json!({"restartPolicy": "Never", "containers": [{"name": "load", "image": "load:1"}]});
+        let job = json!({"parallelism": 2, "completions": 3, "template": {"spec": pod}});
+        let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "load"}, "spec": job});
+        let lazy = config_map("lazy", json!({"size": "1"}));
+        let divided = json!({"replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted"}});
+        let with_id = |policy: Value| {
+            let labels =
+                json!({"propagationpolicy.karmada.io/permanent-id": policy["metadata"]["name"]});
+            merged(policy, json!({"metadata": {"labels": labels}}))
+        };
+        let mirror = json!({"imageOverrider": [{"component": "Registry", "operator": "replace", "value": "mirror.test"}]});
+        let mirror = json!({"targetCluster": {"clusterNames": ["edge"]}, "overriders": mirror});
+        let objects = [
+            with_id(policy("all", &[&web, &job], json!({"placement": divided}))),
+            with_id(policy("better", &[&web], merged(on(&["member1"]), json!({"priority": 9})))),
+            with_id(policy(
+                "lazy",
+                &[&lazy],
+                merged(on(&["edge", "member1"]), json!({"activationPreference": "Lazy"})),
+            )),
+            override_policy(
+                "mirror",
+                json!({"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}], "overrideRules": [mirror]}),
+            ),
+            web,
+            job,
+            lazy,
+        ];
+        self.pipe("apply --server-side -n moving", &objects).ok();
+
+        let [member1, edge] = members;
+        // Equal weights, yet not what a new division would give.
+        self.bind(
+            "Deployment",
+            "web",
+            "all",
+            &divided,
+            &[(edge, Some(4)), (member1, Some(1))],
+            |copy, cluster, share| {
+                copy["spec"]["replicas"] = json!(share);
+                if cluster == "edge" {
+                    copy["spec"]["template"]["spec"]["containers"][0]["image"] =
+                        "mirror.test/nginx:1".into();
+                }
+            },
+        );
+        // The odd completion goes by the template's UID.
+        let is_even = names::fnv1a(uid(&self.get("Job", NAMESPACE, "load"))).is_multiple_of(2);
+        self.bind(
+            "Job",
+            "load",
+            "all",
+            &divided,
+            &[(edge, Some(1)), (member1, Some(1))],
+            |copy, cluster, share| {
+                let spec = &mut copy["spec"];
+                (spec["parallelism"], spec["completions"]) =
+                    (json!(share), json!(if (cluster == "edge") == is_even { 2 } else { 1 }));
+                (spec["selector"], spec["template"]["metadata"]["labels"]) =
+                    (json!({"matchLabels": {}}), json!({}));
+            },
+        );
+        self.bind(
+            "ConfigMap",
+            "lazy",
+            "lazy",
+            &on(&["member1"])["placement"],
+            &[(member1, None)],
+            |_, _, _| {},
+        );
+    }
+
+    fn bind(
+        &self,
+        kind: &str,
+        name: &str,
+        policy: &str,
+        placement: &Value,
+        shares: &[(&Member, Option<i32>)],
+        render: impl Fn(&mut Value, &str, Option<i32>),
+    ) {
+        let claim = json!({"metadata": {
+            "labels": {"propagationpolicy.karmada.io/permanent-id": policy},
+            "annotations": {"propagationpolicy.karmada.io/namespace": NAMESPACE, "propagationpolicy.karmada.io/name": policy},
+        }});
+        self.patch(
+            &format!("-n moving {kind}/{name} --field-manager=karmada-controller-manager"),
+            claim.clone(),
+        );
+        let template = self.get(kind, NAMESPACE, name);
+        let binding = names::binding(&ObjectId::of(&template).unwrap());
+        let id = json!({"resourcebinding.karmada.io/permanent-id": binding});
+        let resource = json!({"apiVersion": template["apiVersion"], "kind": kind, "namespace": NAMESPACE, "name": name, "uid": uid(&template)});
+        let clusters = Vec::from_iter(
+            shares.iter().map(|(it, replicas)| json!({"name": it.name, "replicas": replicas})),
+        );
+        let total = shares.iter().map(|(_, replicas)| *replicas).sum::<Option<i32>>();
+        let metadata = json!({
+            "namespace": NAMESPACE, "name": binding, "labels": id, "ownerReferences": [owner(&template)],
+            "annotations": {"policy.karmada.io/applied-placement": placement.to_string()},
+            "finalizers": ["karmada.io/binding-dependencies-distributor"],
+        });
+        let spec = json!({"resource": resource, "placement": placement, "replicas": total, "clusters": clusters});
+        self.create("ResourceBinding", merged(claim, json!({"metadata": metadata, "spec": spec})));
+
+        let source = json!({"resourcebinding.karmada.io/namespace": NAMESPACE, "resourcebinding.karmada.io/name": binding});
+        for (member, share) in shares {
+            self.send(member, &template, json!({"labels": id, "annotations": source}), |copy| {
+                render(copy, &member.name, *share)
+            });
+        }
+    }
+
+    /// Stores a Work with `marks` in its metadata, and creates its object whole, as Karmada does.
+    fn send(&self, member: &Member, template: &Value, marks: Value, render: impl Fn(&mut Value)) {
+        let id = ObjectId::of(template).unwrap();
+        let (namespace, name) = (names::execution_namespace(&member.name), names::work(&id));
+        let mut copy = template.clone();
+        copy.as_object_mut().unwrap().remove("status");
+        let kept = ["name", "namespace", "labels", "annotations"];
+        copy["metadata"].as_object_mut().unwrap().retain(|key, _| kept.contains(&key.as_str()));
+        let annotations = json!({
+            "work.karmada.io/namespace": namespace, "work.karmada.io/name": name,
+            "resourcetemplate.karmada.io/managed-annotations": "work.karmada.io/name,work.karmada.io/namespace",
+        });
+        let managed = json!({"labels": {"karmada.io/managed": "true"}, "annotations": annotations});
+        let mut copy = merged(copy, json!({"metadata": merged(managed, marks.clone())}));
+        render(&mut copy);
+        member.pipe("create --field-manager=karmada-controller-manager", &[copy.clone()]).ok();
+
+        let owners = Vec::from_iter(id.is_namespace().then(|| owner(template)));
+        let metadata = merged(marks, json!({"namespace": namespace, "ownerReferences": owners}));
+        self.create("Work", merged(work(&name, &[copy]), json!({"metadata": metadata})));
+        let applied = json!({"type": "Applied", "status": "True", "reason": "AppliedSuccessful", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
+        self.set_status("Work", &namespace, &name, json!({"conditions": [applied]}));
+    }
+
+    fn create(&self, kind: &str, object: Value) -> Value {
+        block_on(self.api(kind).unwrap().create(&object)).unwrap()
+    }
+
+    /// Does what gives a controller without leader election away, until it is dropped.
+    pub fn watch_works(&self) -> impl Sized {
+        send(&self.route, "/apis/work.karmada.io/v1alpha1/works?watch=true", &[], None)
+    }
+
+    /// Of any kind that a migration reads.
+    pub fn all_writes(&self) -> u64 {
+        let metrics = block_on(self.client.get_text("/metrics")).unwrap();
+        let writes = samples(&metrics, "apiserver_request_total").filter(|(labels, _)| {
+            !["GET", "LIST", "WATCH"].contains(&label(labels, "verb"))
+                && label(labels, "resource") != "leases"
+        });
+        writes.map(|(_, count)| count as u64).sum()
+    }
+}
+
+fn owner(object: &Value) -> Value {
+    json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "name": object["metadata"]["name"], "uid": uid(object)})
+}
+
+impl Deref for Karmada {
+    type Target = Cluster;
+
+    fn deref(&self) -> &Cluster {
+        &self.0
+    }
+}

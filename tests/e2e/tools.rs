@@ -1,0 +1,149 @@
+//! The tools that people already use, and the credentials that they use them with.
+
+#[path = "../../pkg/api/examples/propagate.rs"]
+#[allow(dead_code, reason = "its main is for users")]
+mod example;
+
+use std::{fs, os::unix::fs::symlink, slice};
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::harness::{manifests::*, *};
+
+#[test]
+fn helm_waits_for_the_members_as_it_installs_upgrades_and_uninstalls() {
+    let fleet = fleet();
+    let helm =
+        |arguments: &str| fleet.hub.helm(&format!("{arguments} -n cafe --wait --timeout=2m")).ok();
+    let copies = || fleet.members().map(|it| it.get("Deployment", "cafe", "cafe"));
+
+    helm("install cafe examples/chart --create-namespace");
+    assert_eq!(copies().map(|it| it["status"]["availableReplicas"].clone()), [1, 1, 1]);
+    helm("upgrade cafe examples/chart --set image=nginx:2,replicas=2,scheduling=Duplicated");
+    for copy in copies() {
+        assert_eq!(copy["spec"]["template"]["spec"]["containers"][0]["image"], "nginx:2");
+        assert!(copy["status"]["updatedReplicas"].as_i64() >= Some(1), "{copy}");
+    }
+    fleet.members().iter().for_each(|it| {
+        drop(it.until("Deployment", "cafe", "cafe", |it| it["spec"]["replicas"] == 2))
+    });
+    helm("uninstall cafe");
+    until(|| copies().iter().all(Value::is_null));
+    assert!(fleet.hub.list("PropagationPolicy", "cafe").is_empty());
+}
+
+#[test]
+fn kubectls_everyday_verbs_work_on_the_hub() {
+    let fleet = fleet();
+    let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("everyday"));
+    let objects = |replicas| with_policy(deployment("web", replicas), on(&["member1"]));
+    hub.pipe("apply --server-side -n everyday", &objects(1)).ok();
+    hub.kubectl("-n everyday wait deploy/web --for=condition=Available --timeout=2m");
+    hub.kubectl("-n everyday wait rb/web-deployment --for=condition=FullyApplied --timeout=2m");
+
+    // The hub's marks and defaults are no difference, and no conflict.
+    assert_eq!(hub.pipe("diff --server-side -n everyday", &objects(1)).ok(), "");
+    let diff = hub.pipe("diff --server-side -n everyday", &objects(2));
+    assert_eq!(diff.status.code(), Some(1), "{}", diff.stderr);
+    assert_contains(&diff.stdout, "+  replicas: 2");
+    let moved = with_policy(deployment("web", 1), on(&["member1", "member2"]));
+    hub.pipe("apply --server-side -n everyday", &moved).ok();
+
+    hub.kubectl("-n everyday scale deploy/web --replicas=2");
+    hub.kubectl("-n everyday rollout restart deploy/web");
+    hub.kubectl("-n everyday rollout status deploy/web --timeout=2m");
+    let copy = member.get("Deployment", ns, "web");
+    assert_eq!(copy["status"]["updatedReplicas"], 2);
+    assert_contains(
+        &copy["spec"]["template"]["metadata"]["annotations"].to_string(),
+        "restartedAt",
+    );
+}
+
+#[test]
+fn an_issued_credential_has_its_roles_and_stays_in_its_namespace() {
+    let fleet = fleet();
+    let (hub, ns, other) = (&fleet.hub, fleet.namespace("studio"), fleet.namespace("atelier"));
+    let file = folder("tools").join("ada");
+    fs::write(
+        &file,
+        run(hub.cli("kubeconfig --user=ada --group=a --group=b --group=studio --ttl=1h"), "").ok(),
+    )
+    .unwrap();
+    let ada = Cluster::new(&file);
+    assert_contains(&ada.kubectl("auth whoami"), "[a b studio system:authenticated]");
+    run(hub.cli("kubeconfig --user=eve --group=system:masters"), "").refused("system:masters");
+    run(Entrance(Cluster::new(&file)).cli("kubeconfig --user=eve"), "")
+        .refused("cannot request a certificate");
+
+    let may = |who: &str, what: &str| {
+        hub.try_kubectl(&format!("auth can-i {what} -n studio --as={who}")).status.success()
+    };
+    for (role, may_write) in [("view", false), ("edit", true), ("admin", true)] {
+        hub.kubectl(&format!(
+            "-n studio create rolebinding {role} --clusterrole={role} --user={role}er"
+        ));
+        let user = format!("{role}er");
+        until(|| may(&user, "list pp"));
+        assert!(may(&user, "watch op") && may(&user, "get rb"));
+        assert_eq!([may(&user, "create pp"), may(&user, "delete op")], [may_write; 2], "{role}");
+    }
+    hub.kubectl("-n studio create rolebinding group --clusterrole=admin --group=studio");
+    until(|| ada.try_kubectl("-n studio auth can-i create pp").status.success());
+
+    let (theirs, own) =
+        (config_map("plans", json!({"by": "them"})), config_map("plans", json!({"by": "ada"})));
+    hub.apply(other, &with_policy(theirs.clone(), on(&["member1"])));
+    let edit = |path, value| {
+        let rule = json!({"overriders": {"plaintext": [{"operator": "replace", "path": path, "value": value}]}});
+        override_policy("reach", json!({"overrideRules": [rule]}))
+    };
+    ada.pipe("create", &[cluster_policy("reach", &[&theirs], json!({}))]).refused("forbidden");
+    ada.pipe(
+        "create",
+        &[merged(edit("/data/by", "ada"), json!({"kind": "ClusterOverridePolicy"}))],
+    )
+    .refused("forbidden");
+    ada.pipe("create -n karmada-es-member1", &[work("reach", slice::from_ref(&own))])
+        .refused("forbidden");
+    ada.apply(ns, &[edit("/metadata/namespace", other)]);
+    hub.until("OverridePolicy", ns, "reach", |it| it["status"].is_object());
+    ada.apply(ns, &with_policy(own, on(&["member1"])));
+    hub.until_condition("ResourceBinding", ns, "plans-configmap", "Rendered", "False");
+    assert_eq!(fleet.member1.until_present("ConfigMap", other, "plans")["data"]["by"], "them");
+}
+
+#[test]
+fn under_another_name_it_is_the_same_program() {
+    let fleet = fleet();
+    let hub = &fleet.hub;
+    let links = folder("tools/links");
+    for name in ["karmadactl", "kubectl-flotilla"] {
+        symlink(env!("CARGO_BIN_EXE_flotilla"), links.join(name)).unwrap();
+    }
+    let karmadactl = |arguments: &str, kubeconfig| {
+        let mut command = Command::new(links.join("karmadactl"));
+        command.args(arguments.split(' ')).env("KUBECONFIG", kubeconfig);
+        run(command, "").ok()
+    };
+    let own = env!("CARGO_PKG_VERSION");
+    let versions = format!(
+        "Client: {own}\nServer: {own}\nKubernetes: v{}\n",
+        flotilla_local::programs::KUBERNETES_VERSION
+    );
+    assert_eq!(karmadactl("version", &hub.kubeconfig), versions);
+    assert_eq!(karmadactl("version", &fleet.member1.kubeconfig), format!("Client: {own}\n"));
+    assert_contains(&karmadactl("completion bash", &hub.kubeconfig), "_karmadactl");
+
+    let mut plugin = hub.command("flotilla get clusters");
+    plugin.env("PATH", &links);
+    assert_contains(&run(plugin, "").ok(), "member1");
+}
+
+#[test]
+fn the_api_crates_example_drives_a_federation() {
+    let config = fleet().hub.route.config.clone();
+    let reached = block_on(async { example::propagate(config.try_into().unwrap()).await });
+    assert_eq!(reached.unwrap(), ["edge", "member1", "member2"]);
+}
