@@ -1,10 +1,18 @@
-//! `flotilla demo`.
+//! `flotilla demo`, and the commands that it and the getting-started page suggest.
 
-use std::path::Path;
+use std::{collections::BTreeSet, fs, path::Path};
 
 use rustix::process::Signal;
 
 use crate::harness::*;
+
+/// In a folder without the repository.
+fn run_script(lines: &[&str]) -> String {
+    let mut shell = tokio::process::Command::new("sh");
+    shell.args(["-e", "-c", &lines.join("\n")]).current_dir(folder("demo-user"));
+    shell.env("KUBECACHEDIR", folder("kubectl"));
+    run(shell, "").ok()
+}
 
 #[test]
 fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
@@ -30,16 +38,31 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     );
 
     let suggested: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("    ")).collect();
-    let mut shell = tokio::process::Command::new("sh");
-    shell.arg("-e").env("KUBECACHEDIR", folder("kubectl"));
-    let tried = run(shell, &suggested.join("\n")).ok();
+    let tried = run_script(&suggested);
     for expected in ["successfully rolled out", "ADOPTION", "✓ cluster proxy"] {
         assert_contains(&tried, expected);
     }
     let hub = Cluster::new(Path::new(suggested[0].split_once('=').unwrap().1.trim_matches('\'')));
+    let guide = fs::read_to_string(source("docs/getting-started.md")).unwrap();
+    let tour = guide.split("\n## ").find(|it| it.starts_with("Place a workload")).unwrap();
+    let blocks = tour.split("```sh\n").skip(1).map(|it| it.split_once("```").unwrap().0);
+    let exports = suggested.iter().filter(|line| line.starts_with("export "));
+    let tried = run_script(&Vec::from_iter(exports.copied().chain(blocks)));
+    for expected in ["successfully rolled out", "registry.example/nginx:1.27", "Repaired"] {
+        assert_contains(&tried, expected);
+    }
+
     let mut apply = hub.command("apply -f examples/");
-    apply.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../.."));
+    apply.current_dir(source(""));
     run(apply, "").ok();
+    // `tools` installs the first folder, and `operators` applies the second.
+    let names = |folder| {
+        let entries = source(folder).read_dir().unwrap();
+        BTreeSet::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()))
+    };
+    let others = Vec::from_iter(names("examples").into_iter().filter(|it| !it.ends_with(".yaml")));
+    assert_eq!(others, ["chart", "database"]);
+    assert_eq!(Vec::from_iter(names("examples/database")), ["order.yaml", "platform.yaml"]);
 
     let children = demo.children();
     assert_eq!(children.len(), 15);

@@ -125,6 +125,7 @@ fn under_another_name_it_is_the_same_program() {
     let karmadactl = |arguments: &str, kubeconfig| {
         let mut command = Command::new(links.join("karmadactl"));
         command.args(arguments.split(' ')).env("KUBECONFIG", kubeconfig);
+        command.env("PATH", bin_dir()).env("KUBECACHEDIR", folder("kubectl"));
         run(command, "").ok()
     };
     let own = env!("CARGO_PKG_VERSION");
@@ -134,7 +135,16 @@ fn under_another_name_it_is_the_same_program() {
     );
     assert_eq!(karmadactl("version", &hub.kubeconfig), versions);
     assert_eq!(karmadactl("version", &fleet.member1.kubeconfig), format!("Client: {own}\n"));
-    assert_contains(&karmadactl("completion bash", &hub.kubeconfig), "_karmadactl");
+    for (arguments, expected) in [
+        ("create configmap linked -n kube-public", "created"),
+        ("label configmap linked a=b -n kube-public", "labeled"),
+        ("delete configmap linked -n kube-public", "deleted"),
+        ("api-versions", "policy.karmada.io/v1alpha1"),
+        ("api-resources -C edge --api-group=apps", "deployments"),
+        ("completion bash", "_karmadactl"),
+    ] {
+        assert_contains(&karmadactl(arguments, &hub.kubeconfig), expected);
+    }
 
     let mut plugin = hub.command("flotilla get clusters");
     plugin.env("PATH", &links);

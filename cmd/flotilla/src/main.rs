@@ -83,12 +83,8 @@ enum Command {
     Interpret(interpret::Args),
     /// List objects in the hub, or in many members at once
     Get(get::Args),
-    /// Run `kubectl describe` on the hub or a member
-    Describe(kubectl::Args),
-    /// Run `kubectl logs` on a member
-    Logs(kubectl::Args),
-    /// Run `kubectl exec` on a member
-    Exec(kubectl::Args),
+    #[command(flatten)]
+    Kubectl(kubectl::Verb),
     /// Print a kubeconfig that reaches a member through the hub, or one with a new credential for a user
     Kubeconfig(kubeconfig::Args),
     /// Run `kubectl apply` on the hub, and optionally make policies for the objects
@@ -134,9 +130,7 @@ impl Command {
             Self::Plan(args) => plan::run(args).await,
             Self::Interpret(args) => interpret::run(&args),
             Self::Get(args) => get::run(args).await,
-            Self::Describe(args) => kubectl::run("describe", args).await,
-            Self::Logs(args) => kubectl::run("logs", args).await,
-            Self::Exec(args) => kubectl::run("exec", args).await,
+            Self::Kubectl(verb) => verb.run().await,
             Self::Kubeconfig(args) => kubeconfig::run(args).await,
             Self::Apply(args) => apply::run(args).await,
             Self::Promote(args) => promote::run(args).await,

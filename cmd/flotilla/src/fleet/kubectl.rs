@@ -1,4 +1,4 @@
-//! The commands that kubectl does: `describe`, `logs`, `exec` and `explain TYPE`.
+//! The commands that kubectl does, `explain TYPE` among them.
 
 use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command};
 
@@ -10,6 +10,59 @@ use crate::flags::{HubArgs, cluster_name};
 
 /// The id of the argument that takes whatever is kubectl's.
 const REST: &str = "for_kubectl";
+
+#[derive(clap::Subcommand)]
+pub enum Verb {
+    /// Run `kubectl describe` on the hub or a member
+    Describe(Args),
+    /// Run `kubectl logs` on a member
+    Logs(Args),
+    /// Run `kubectl exec` on a member
+    Exec(Args),
+    /// Run `kubectl attach` on a member
+    Attach(Args),
+    /// Run `kubectl top` on a member
+    Top(Args),
+    /// Run `kubectl create` on the hub or a member
+    Create(Args),
+    /// Run `kubectl delete` on the hub or a member
+    Delete(Args),
+    /// Run `kubectl edit` on the hub or a member
+    Edit(Args),
+    /// Run `kubectl patch` on the hub or a member
+    Patch(Args),
+    /// Run `kubectl label` on the hub or a member
+    Label(Args),
+    /// Run `kubectl annotate` on the hub or a member
+    Annotate(Args),
+    /// Run `kubectl api-resources` on the hub or a member
+    #[command(mut_arg(REST, |it| it.required(false)))]
+    ApiResources(Args),
+    /// Run `kubectl api-versions` on the hub or a member
+    #[command(mut_arg(REST, |it| it.required(false)))]
+    ApiVersions(Args),
+}
+
+impl Verb {
+    pub async fn run(self) -> Result<()> {
+        let (verb, args) = match self {
+            Self::Describe(args) => ("describe", args),
+            Self::Logs(args) => ("logs", args),
+            Self::Exec(args) => ("exec", args),
+            Self::Attach(args) => ("attach", args),
+            Self::Top(args) => ("top", args),
+            Self::Create(args) => ("create", args),
+            Self::Delete(args) => ("delete", args),
+            Self::Edit(args) => ("edit", args),
+            Self::Patch(args) => ("patch", args),
+            Self::Label(args) => ("label", args),
+            Self::Annotate(args) => ("annotate", args),
+            Self::ApiResources(args) => ("api-resources", args),
+            Self::ApiVersions(args) => ("api-versions", args),
+        };
+        run(verb, args).await
+    }
+}
 
 #[derive(clap::Args)]
 #[group(id = "kubectl")]
@@ -35,7 +88,7 @@ pub async fn run(verb: &str, args: Args) -> Result<()> {
             bail!("-C names a member, but --operation-scope=karmada the hub")
         }
         (None, Some(Scope::Members)) => bail!("name the member with -C"),
-        (None, _) if ["logs", "exec"].contains(&verb) => {
+        (None, _) if ["logs", "exec", "attach", "top"].contains(&verb) => {
             bail!("Pods run only in members; name one with -C")
         }
         _ => {}
