@@ -43,8 +43,8 @@ metadata:
   namespace: shop
 spec:
   resourceSelectors:
-    - {apiVersion: apps/v1, kind: Deployment, name: web}
-    - {apiVersion: v1, kind: Service, name: web}
+    - {apiVersion: apps/v1, kind: Deployment, namespace: shop, name: web}
+    - {apiVersion: v1, kind: Service, namespace: shop, name: web}
   placement:
     replicaScheduling:
       replicaSchedulingType: Divided

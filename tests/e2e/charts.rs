@@ -34,11 +34,20 @@ fn the_charts_lint_and_name_a_wrong_value() {
         (HUB, "gateway.hosts={hub.test:5443}", "/gateway/hosts/0"),
         (HUB, "gateway.hosts={*.test}", "gateway.hosts: "),
         (HUB, "etcd.storage.size=10", "/etcd/storage/size"),
+        (HUB, "renewalSchedule=@yearly", "/renewalSchedule"),
+        (
+            HUB,
+            "gateway.hosts={hub.test},gateway.service.type=NodePort",
+            "gateway.service.nodePort: ",
+        ),
         (HUB, "mode=serve-only", "external.secretName: "),
         (HUB, "external.frontProxy=true", "external.frontProxy: "),
         (agent, "cluster.name=Ship", "/cluster/name"),
         (agent, "hub.address=", "hub.address: "),
         (agent, "hub.caHashes={sha256:00}", "/hub/caHashes/0"),
+        (agent, "hub.address=http://hub.test", "/hub/address"),
+        (agent, "hub.address=hub.test:99999", "hub.address: "),
+        (agent, "hub.linkTimeout=9h", "/hub/linkTimeout"),
         (agent, "token=hunter2", "token: "),
         (agent, "proxy.url=ftp://ada:hunter2@proxy", "proxy.url: "),
         (agent, "proxy.headers.X-Key=hunter2", "proxy.headers: "),
@@ -95,6 +104,11 @@ impl ChartHub {
         let values = format!("--set mode={mode},gateway.hosts={{hub.test}}");
         host.helm(&format!("install flotilla {HUB} -n {mode} {values}")).ok();
         assert_eq!(host.list("PodDisruptionBudget", mode).len(), 4);
+        // No process can show this: the apiserver's image does not start without it.
+        assert_contains(
+            &host.get("Deployment", mode, "flotilla-apiserver").to_string(),
+            "NET_BIND_SERVICE",
+        );
         let pods = Pods::of(host, mode);
         pods.complete("certificates");
         let daemons =
@@ -170,7 +184,10 @@ fn agent_delivers(host: &Member, ChartHub { entrance: hub, port, .. }: &ChartHub
     drop(agent);
     let own = json!({"stringData": {"token": after("--token"), "proxyURL": second.url()}});
     host.apply("agent", &[merged(secret("own", ""), own)]);
-    let _agent = deploy(json!({"existingSecret": "own"}));
+    drop(deploy(json!({"existingSecret": "own"})));
+    // A token that the hub refuses changes nothing, and does not keep the agent from starting.
+    let through_second = json!({"url": second.url()});
+    let _agent = deploy(json!({"token": "abcdef.0123456789abcdef", "proxy": through_second}));
     hub.kubectl("delete configmap/hello");
     host.until_gone("ConfigMap", "default", "hello");
     assert_eq!(host.secret("agent", "flotilla-agent", "tls.crt"), certificate);

@@ -55,15 +55,45 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     hub.kubectl("delete cop/extra");
     assert!(hub.list("Cluster", "").is_empty() && hub.get("Namespace", "", NAMESPACE).is_null());
 
-    // The first run stops halfway, and the hub leaves all alone until the second.
+    // One run stops before the placements, and the hub leaves the copies alone.
     let writes = karmada.all_writes();
     yard.edge.proxy().set_open(false);
     migrate("--accept-differences --wait=3s").refused("not Ready in the hub: edge");
     hub.until("PropagationPolicy", NAMESPACE, "all", |it| it["status"]["matched"] == 2);
     assert!(hub.list("ResourceBinding", NAMESPACE).is_empty());
     yard.edge.proxy().set_open(true);
-    assert_contains(&migrate("--accept-differences --wait=2m").ok(), "The hub has taken over");
+    for name in ["edge", "member1"] {
+        hub.until_condition("Cluster", "", name, "Ready", "True");
+    }
+    until(|| {
+        ["PropagationPolicy", "OverridePolicy"]
+            .iter()
+            .flat_map(|it| hub.list(it, NAMESPACE))
+            .all(|it| it["status"].is_object())
+    });
+
+    // The next stops when it has released some. The Pull cluster's agent is still to come.
+    let (obstacle, without_ship) =
+        (refusal("web", "UPDATE", "deployments"), "--accept-differences --allow-unready --wait=1s");
+    hub.apply("", &obstacle);
+    until(|| !hub.try_kubectl("-n moving label deploy/web a=b --dry-run=server").status.success());
+    migrate(without_ship).refused("cannot release Deployment moving/web");
+    hub.pipe("delete", &obstacle).ok();
+    until(|| hub.try_kubectl("-n moving label deploy/web a=b --dry-run=server").status.success());
+    let is_due = |it: &Value| {
+        it["metadata"]["namespace"] != "karmada-es-ship" && it["spec"]["suspendDispatching"] != true
+    };
+    until(|| {
+        hub.list("Work", "")
+            .iter()
+            .filter(|it| is_due(it))
+            .all(|it| condition(it, "Applied")["status"] == "True")
+    });
+    let finished = migrate(without_ship).ok();
+    assert_contains(&finished, "left out ClusterTaintPolicy down");
+    assert_contains(&finished, "The hub has taken over");
     assert_eq!(karmada.all_writes(), writes);
+    assert_eq!(hub.get("Cluster", "", "ship")["spec"]["syncMode"], "Pull");
 
     for (kind, name) in [("Deployment", "web"), ("Job", "load")] {
         let template = hub.get(kind, NAMESPACE, name);
@@ -103,6 +133,11 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     hub.patch("-n moving configmap/lazy", json!({"data": {"edited": "yes"}}));
     yard.edge.until_present("ConfigMap", NAMESPACE, "lazy");
 
-    hub.kubectl("delete namespace/moving configmap/shared");
+    // A suspended copy was never applied, and still goes with its template, for good.
+    hub.kubectl("-n moving delete configmap/paused");
+    yard.member1.until_gone("ConfigMap", NAMESPACE, "paused");
+    assert_contains(&migrate("").ok(), "nothing is left to do");
+
+    hub.kubectl("delete cluster/ship namespace/moving configmap/shared");
     members.iter().for_each(|it| it.until_gone("Namespace", "", NAMESPACE));
 }

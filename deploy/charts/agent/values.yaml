@@ -13,11 +13,12 @@ cluster:
 hub:
   # HOST:PORT, as this cluster reaches it.
   address: ""
-  # Of the hub's authority, as sha256:HEX. With none, the system's authorities are trusted.
+  # Of the hub's authority, as sha256:HEX. With none, the system's authorities are trusted. They count
+  # only at a registration.
   caHashes: []
   # The name in the hub's certificate, if not that of its address.
   tlsServerName: ""
-  # How soon a dead connection is replaced, such as 2m for a slow link.
+  # How soon a dead connection is replaced, from 1s to 1h, such as 2m for a slow link.
   linkTimeout: ""
 
 # It works once, and must then stay as it is: another token registers the cluster again.
@@ -45,4 +46,6 @@ resources:
   requests: {cpu: 10m, memory: 32Mi}
 nodeSelector: {}
 tolerations: []
-priorityClassName: system-cluster-critical
+# system-cluster-critical suits it, where the cluster allows that outside kube-system.
+priorityClassName: ""
+podAnnotations: {}

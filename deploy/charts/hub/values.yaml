@@ -15,6 +15,7 @@ gateway:
     # A load balancer must pass TLS through.
     type: ClusterIP
     port: 5443
+    nodePort: null
     annotations: {}
 
 serve:
@@ -55,11 +56,12 @@ etcd:
   resources:
     requests: {cpu: 100m, memory: 256Mi}
   storage:
+    # At least 10Gi, since etcd may use 8. Neither value can change later: resize the claims instead.
     size: 10Gi
     # Empty for the cluster's default.
     className: ""
 
-# When all certificates are replaced. Each lasts a year.
+# When all certificates are replaced. Each lasts a year, so the month must be `*`.
 renewalSchedule: "17 3 1 * *"
 
 # For every Pod.

@@ -68,6 +68,10 @@ impl Registration {
         })
     }
 
+    pub fn has_expired(&self) -> bool {
+        self.certificate.expires <= jiff::Timestamp::now()
+    }
+
     /// The certificate in a Secret, if the token with this ID got it.
     pub fn credential_from(secret: &Secret, token_id: &str) -> Option<Credential> {
         let value = |key| Some(secret.data.as_ref()?.get(key)?.0.clone());

@@ -45,7 +45,13 @@ impl Route {
     pub fn to(address: &str) -> Result<Self, RouteError> {
         let scheme = if address.contains("://") { "" } else { "https://" };
         let url = format!("{scheme}{address}").parse::<Uri>().ok().filter(|url| {
-            url.scheme_str() == Some("https") && url.query().is_none() && !address.contains('@')
+            // A port that is out of range reads as none.
+            let is_port_sound =
+                url.port().is_some() || url.authority().map(|it| it.as_str()) == url.host();
+            url.scheme_str() == Some("https")
+                && url.query().is_none()
+                && !address.contains('@')
+                && is_port_sound
         });
         url.map(|url| Self::new(Config::new(url))).ok_or(RouteError::Endpoint)
     }
@@ -143,4 +149,22 @@ fn tls(config: &Config, host: &str) -> Result<Tls, RouteError> {
     // The default has room for 256 sessions, which costs each member 15 KiB.
     config.resumption = Resumption::in_memory_sessions(32);
     Ok(Tls { config: Arc::new(config), name })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_https_with_a_port_that_exists() {
+        for (address, expected) in [
+            ("hub", true),
+            ("hub:5443/prefix", true),
+            ("https://[::1]", true),
+            ("hub:99999", false),
+            ("http://hub", false),
+        ] {
+            assert_eq!(Route::to(address).is_ok(), expected, "{address}");
+        }
+    }
 }

@@ -11,7 +11,7 @@ use flotilla_api::{
     agent::{self, Applicant},
     keys::annotation,
 };
-use flotilla_link::Route;
+use flotilla_link::{Route, SecretData};
 use k8s_openapi::{
     api::certificates::v1::CertificateSigningRequest, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
@@ -71,55 +71,20 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
         }
         Deploy::AsBefore => Some(DEFAULT_IMAGE.into()),
     };
-    let is_in_pod = matches!(request.deploy, Deploy::FromItsOwnPod);
-    match is_in_pod {
-        true => installation.check_secret().await?,
-        false => installation.check(image.as_deref()).await?,
-    }
-
     let mut route = request.hub.clone();
     // The agent will not have this process's environment.
     route.proxy =
         route.effective_proxy().map_err(|cause| Error::Route { side: "the hub", cause })?;
-    if is_in_pod && reroute(request, &installation, &route).await? {
-        progress(&format!("{name} is already registered with this token"));
+    if matches!(request.deploy, Deploy::FromItsOwnPod) {
+        progress(&before_start(request, &installation, route, applicant).await?);
         return Ok(false);
     }
-    if !request.ca_hashes.is_empty() {
-        route.config.root_cert = Some(authority::fetch(&route, &request.ca_hashes).await?);
-    }
-    let hub = Side::hub(&request.token.route(&route))?;
-    let hub_id = hub.hub_id().await.map_err(|error| match error {
-        Error::Request { cause, .. } if cause.code() == Some(401) => Error::TokenRefused,
-        other => other,
-    })?;
-    installation.is_present_for(name, Some(&hub_id)).await?;
-
-    let application = application(request, &applicant)?;
-    let rehearsal =
-        hub.client.of::<CertificateSigningRequest>().try_create(&application.request).await;
-    rehearsal.map_err(hub.failed("request a certificate".into()))?;
-    if request.dry_run {
+    installation.check(image.as_deref()).await?;
+    let Some(data) = enrol(request, &installation, route.clone(), applicant).await? else {
         progress("the hub is reachable and knows the token (dry run: nothing was written)");
         return Ok(image.is_some());
-    }
-    let credential =
-        application.submit(&hub.client, request.wait).await.map_err(|error| match error {
-            certificate::Error::Denied(_) => Error::Certificate(error),
-            other => Error::HalfRegistered(Error::Certificate(other).into()),
-        })?;
-    let parties = Parties { hub: hub_id, member: applicant.id };
-    let data = Registration::data(
-        &route,
-        request.token.id(),
-        parties,
-        credential,
-        request.lifetime_seconds,
-    );
-    let written = match is_in_pod {
-        true => installation.write_secret(&data).await,
-        false => installation.write(&data, image.as_deref()).await,
     };
+    let written = installation.write(&data, image.as_deref()).await;
     written.map_err(|error| Error::HalfRegistered(error.into()))?;
 
     let way = route.proxy.as_ref().map_or("directly".into(), |proxy| format!("through {proxy}"));
@@ -140,23 +105,82 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
     Ok(image.is_some())
 }
 
-/// If this token has registered the cluster, gives the agent `route` and leaves it its certificate.
-/// The hub is not asked, so that an agent can start while it is cut off.
-async fn reroute(
+/// Spends the token, and returns what the agent's Secret should hold. `None` after a dry run.
+async fn enrol(
     request: &Register,
     installation: &Installation<'_>,
-    route: &Route,
-) -> Result<bool> {
-    installation.is_present_for(&request.name, None).await?;
-    let (token_id, secret) = (request.token.id(), installation.secret().await?);
-    let known = secret.and_then(|it| {
-        Some((Registration::read(&it).ok()?, Registration::credential_from(&it, token_id)?))
-    });
-    let Some((Registration { hub, parties, .. }, credential)) = known else { return Ok(false) };
-    let mut route = route.clone();
-    route.config.root_cert = hub.config.root_cert;
-    let data = Registration::data(&route, token_id, parties, credential, request.lifetime_seconds);
-    installation.write_secret(&data).await.map(|()| true)
+    mut route: Route,
+    applicant: Applicant,
+) -> Result<Option<SecretData>> {
+    if !request.ca_hashes.is_empty() {
+        route.config.root_cert = Some(authority::fetch(&route, &request.ca_hashes).await?);
+    }
+    let hub = Side::hub(&request.token.route(&route))?;
+    let hub_id = hub.hub_id().await.map_err(|error| match error {
+        Error::Request { cause, .. } if cause.code() == Some(401) => Error::TokenRefused,
+        other => other,
+    })?;
+    installation.is_present_for(&request.name, Some(&hub_id)).await?;
+
+    let application = application(request, &applicant)?;
+    let rehearsal =
+        hub.client.of::<CertificateSigningRequest>().try_create(&application.request).await;
+    rehearsal.map_err(hub.failed("request a certificate".into()))?;
+    if request.dry_run {
+        return Ok(None);
+    }
+    let credential =
+        application.submit(&hub.client, request.wait).await.map_err(|error| match error {
+            certificate::Error::Denied(_) => Error::Certificate(error),
+            other => Error::HalfRegistered(Error::Certificate(other).into()),
+        })?;
+    let parties = Parties { hub: hub_id, member: applicant.id };
+    let (token_id, lifetime) = (request.token.id(), request.lifetime_seconds);
+    Ok(Some(Registration::data(&route, token_id, parties, credential, lifetime)))
+}
+
+/// Registers only if the token is new, and never keeps an agent that could run from starting.
+/// Returns what it did.
+async fn before_start(
+    request: &Register,
+    installation: &Installation<'_>,
+    mut route: Route,
+    applicant: Applicant,
+) -> Result<String> {
+    let (name, token_id) = (&request.name, request.token.id());
+    installation.is_present_for(name, None).await?;
+    installation.check_secret().await?;
+    let secret = installation.secret().await?;
+    let known = secret.as_ref().and_then(|it| Registration::read(it).ok());
+    let credential = secret.and_then(|it| Registration::credential_from(&it, token_id));
+    if let Some((Registration { hub, parties, .. }, credential)) = known.clone().zip(credential) {
+        // The hub is not asked, so that an agent can start while it is cut off.
+        route.config.root_cert = hub.config.root_cert;
+        let data =
+            Registration::data(&route, token_id, parties, credential, request.lifetime_seconds);
+        installation.write_secret(&data).await?;
+        return Ok(format!("{name} is already registered with this token"));
+    }
+    match enrol(request, installation, route, applicant).await {
+        Ok(None) => Ok("nothing was written".into()),
+        Ok(Some(data)) => {
+            installation
+                .write_secret(&data)
+                .await
+                .map_err(|error| Error::HalfRegistered(error.into()))?;
+            Ok(format!("{name} is registered"))
+        }
+        // As after a rollback to an earlier token.
+        Err(error)
+            if !matches!(error, Error::HalfRegistered(_))
+                && known.is_some_and(|it| !it.has_expired()) =>
+        {
+            Ok(format!(
+                "warning: {name} keeps its earlier registration and its way to the hub, because this one failed: {error}"
+            ))
+        }
+        Err(error) => Err(error),
+    }
 }
 
 fn application(request: &Register, applicant: &Applicant) -> Result<Application> {

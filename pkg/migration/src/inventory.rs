@@ -3,29 +3,23 @@
 mod rehearsal;
 #[cfg(test)]
 mod tests;
+mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::label, names};
+use flotilla_api::{MetaExt, ObjectId, Work, names};
 use flotilla_control::{Resource, discovery::Catalog, typed};
 use flotilla_interpreter::{pod, prune};
 use flotilla_planner::{Binding, render};
-use flotilla_policy::{is_template_kind, is_within_reach};
+use flotilla_policy::is_template_kind;
 use k8s_openapi::serde::de::DeserializeOwned;
 
+use self::verdict::{Sorter, Verdict};
 use crate::{
     Result,
     error::undecodable,
-    object::{Object, Stage, portable},
+    object::{Object, Stage},
 };
-
-/// The groups whose objects set up one apiserver, or record its own affairs.
-const APISERVERS_GROUPS: [&str; 4] = [
-    "admissionregistration.k8s.io",
-    "apiregistration.k8s.io",
-    "certificates.k8s.io",
-    "flowcontrol.apiserver.k8s.io",
-];
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Omission {
@@ -50,14 +44,6 @@ pub struct Inventory {
     pub unsupported: Vec<Omission>,
     /// What is left out with no effect on any member.
     pub skipped: Vec<Omission>,
-}
-
-enum Verdict {
-    Copy,
-    /// The hub has its own, or needs none.
-    Ignore,
-    Skip(&'static str),
-    Unsupported(&'static str),
 }
 
 pub(crate) fn is_worth_reading(resource: &Resource) -> bool {
@@ -110,6 +96,7 @@ impl Inventory {
         inventory.objects.sort_by_cached_key(|it| (it.stage(), it.id.clone()));
         let works = works.into_iter().map(decode).collect::<Result<_>>()?;
         inventory.place(bindings, works);
+        inventory.skipped.sort();
         inventory.unsupported.sort();
         inventory.unsupported.dedup();
         Ok(inventory)
@@ -199,91 +186,4 @@ fn restarts_pods(work: &Work) -> bool {
         prune(&mut pruned);
         pod::spec_pointer(&sent).is_some_and(|spec| sent.pointer(spec) != pruned.pointer(spec))
     })
-}
-
-/// What the verdict on one object needs to know of the others.
-struct Sorter<'a> {
-    hub: &'a Catalog,
-    /// The templates that have a binding, and the Secrets of clusters that are copied.
-    needed: BTreeSet<ObjectId>,
-    /// The groups and kinds of the CRDs.
-    defined: BTreeSet<(String, String)>,
-    /// The Namespaces that are being deleted.
-    ending: BTreeSet<String>,
-}
-
-impl<'a> Sorter<'a> {
-    fn new(objects: &[Object], bindings: &[Binding], hub: &'a Catalog) -> Result<Self> {
-        let mut needed = BTreeSet::from_iter(bindings.iter().map(Binding::subject));
-        let (mut defined, mut ending) = (BTreeSet::new(), BTreeSet::new());
-        for it in objects {
-            if it.metadata.is_deleting() {
-                ending.extend(it.id.is_namespace().then(|| it.id.name.clone()));
-            } else if it.id.is_crd() {
-                let [group, kind] = ["/spec/group", "/spec/names/kind"].map(|path| {
-                    it.original.pointer(path).and_then(|it| it.as_str()).unwrap_or_default()
-                });
-                defined.insert((group.into(), kind.into()));
-            } else if it.stage() == Stage::Cluster {
-                let cluster: Cluster =
-                    typed(portable(&it.original)).map_err(undecodable(&it.id))?;
-                let secrets = cluster.secrets();
-                needed.extend(
-                    secrets.map(|it| ObjectId::new("v1", "Secret", Some(&it.namespace), &it.name)),
-                );
-            }
-        }
-        Ok(Self { hub, needed, defined, ending })
-    }
-
-    fn judge(&self, Object { id, resource, metadata, .. }: &Object) -> Verdict {
-        let is_served = self.hub.exact(&resource.api_version, &id.kind).is_some();
-        let is_defined = self.defined.contains(&(id.group.clone(), id.kind.clone()));
-        let is_needed = self.needed.contains(id);
-        if metadata.is_deleting() || self.ending.contains(metadata.namespace()) {
-            Verdict::Skip("it is being deleted")
-        } else if id.group_kind() == ("apps.karmada.io", "WorkloadRebalancer") {
-            Verdict::Skip("a copy would rebalance its workloads again")
-        } else if !is_template_kind(&id.group, &id.kind) || id.group == "search.karmada.io" {
-            if is_served {
-                Verdict::Copy
-            } else {
-                Verdict::Unsupported("Flotilla does not have this kind")
-            }
-        } else if !is_needed && (!is_within_reach(id) || is_stock(id, metadata)) {
-            Verdict::Ignore
-        } else if !is_needed && APISERVERS_GROUPS.contains(&id.group.as_str()) {
-            Verdict::Skip("it sets up Karmada's apiserver, and no policy places it")
-        } else if !is_served && !is_defined {
-            Verdict::Unsupported("the hub does not serve this kind in this version")
-        } else {
-            Verdict::Copy
-        }
-    }
-}
-
-/// Whether Kubernetes or Karmada made the object for itself.
-fn is_stock(id: &ObjectId, metadata: &impl MetaExt) -> bool {
-    let name = id.name.as_str();
-    let is_marked = ["kubernetes.io/bootstrapping", "karmada.io/bootstrapping", label::SYSTEM]
-        .iter()
-        .any(|key| metadata.label(key).is_some());
-    match id.group_kind() {
-        // One that holds a cluster's Secrets has the label too.
-        _ if id.is_namespace() => false,
-        _ if id.is_crd() => {
-            name.split_once('.').is_some_and(|(_, group)| !is_template_kind(group, ""))
-        }
-        ("", "ConfigMap") => name == "kube-root-ca.crt",
-        ("", "Node") | ("networking.k8s.io", "ServiceCIDR" | "IPAddress") => true,
-        ("scheduling.k8s.io", _) => name.starts_with("system-"),
-        ("rbac.authorization.k8s.io", "ClusterRole" | "ClusterRoleBinding") => {
-            is_marked || name.starts_with("system:") || name == "cluster-proxy-admin"
-        }
-        ("apiregistration.k8s.io" | "certificates.k8s.io", _) => true,
-        ("flowcontrol.apiserver.k8s.io", _) => {
-            metadata.annotation("apf.kubernetes.io/autoupdate-spec").is_some()
-        }
-        _ => false,
-    }
 }

@@ -6,9 +6,10 @@
 //!
 //! A template, its policy and its binding cannot be written in one step, and the hub would act on
 //! any part of them. So each copy bears `flotilla.io/migrating`, which holds the hub back until all
-//! are there. That mark is also the only record of progress: a second run writes what is missing.
+//! are there. A run that follows an interrupted one writes what is missing.
 
 mod activity;
+mod completion;
 mod error;
 mod inventory;
 mod object;
@@ -16,6 +17,7 @@ mod source;
 mod survey;
 mod transfer;
 
+pub use completion::migrated_at;
 pub use error::{Error, Result};
 pub use inventory::{Inventory, Omission};
 pub use source::Source;

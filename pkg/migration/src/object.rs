@@ -1,5 +1,7 @@
 //! One of Karmada's objects, and its copy.
 
+use std::fmt::Display;
+
 use flotilla_api::{
     MetaExt, ObjectId,
     keys::{annotation, taint},
@@ -100,8 +102,11 @@ pub fn portable(object: &Value) -> Value {
     if let Some(applied) = object["metadata"]["annotations"].get(LAST_APPLIED) {
         copy["metadata"]["annotations"][LAST_APPLIED] = applied.clone();
     }
-    if let Some(ttl) = object["spec"].get("ttlSecondsAfterFinished") {
-        copy["spec"]["ttlSecondsAfterFinished"] = ttl.clone();
+    // A port that the hub chose anew could be that of a Service which is copied later.
+    for field in ["ttlSecondsAfterFinished", "healthCheckNodePort"] {
+        if let Some(value) = object["spec"].get(field) {
+            copy["spec"][field] = value.clone();
+        }
     }
     let is_cluster = object["apiVersion"] == "cluster.karmada.io/v1alpha1";
     if let Some(Value::Object(spec)) = copy.get_mut("spec").filter(|_| is_cluster) {
@@ -127,6 +132,20 @@ pub fn essence(object: &Value) -> Value {
         annotations.retain(|key, _| !marks.contains(&key.as_str()));
     }
     render::unmarked(copy)
+}
+
+/// The path of a field of `sent` that an apiserver dropped or changed. It does so in silence if the
+/// field's feature gate is off.
+pub fn first_lost(sent: &Value, kept: &Value) -> Option<String> {
+    let below =
+        |step: &dyn Display, sent, kept| Some(format!("/{step}{}", first_lost(sent, kept)?));
+    match sent {
+        Value::Object(fields) => fields.iter().find_map(|(name, it)| below(name, it, &kept[name])),
+        Value::Array(items) => {
+            (0..).zip(items).find_map(|(index, it)| below(&index, it, &kept[index]))
+        }
+        _ => (!sent.is_null() && sent != kept).then(String::new),
+    }
 }
 
 pub fn is_held(stored: &ObjectMeta) -> bool {
@@ -172,6 +191,17 @@ pub mod tests {
         assert_eq!(essence(&copy), essence(&job.original));
         copy["metadata"]["labels"] = json!({"team": "b"});
         assert_ne!(essence(&copy), essence(&job.original));
+    }
+
+    #[test]
+    fn a_dropped_field_is_named_and_an_added_default_is_not() {
+        let sent = json!({"containers": [{"name": "a", "new": true}], "time": null});
+        let kept = json!({"containers": [{"name": "a", "new": true, "default": 1}]});
+        assert_eq!(first_lost(&sent, &kept), None);
+        assert_eq!(
+            first_lost(&sent, &json!({"containers": [{"name": "a"}]})).unwrap(),
+            "/containers/0/new"
+        );
     }
 
     #[test]

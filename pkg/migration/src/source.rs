@@ -1,10 +1,6 @@
 //! Reading Karmada. Nothing here writes.
 
-use flotilla_api::{
-    MetaExt, Work,
-    keys::annotation,
-    names::{CLUSTER_NAMESPACE, SYSTEM_NAMESPACE},
-};
+use flotilla_api::{MetaExt, Work, keys::annotation, names::SYSTEM_NAMESPACE};
 use flotilla_control::{Client, Partial, Query, Resource, discovery::Catalog};
 use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{
@@ -23,6 +19,8 @@ const SECOND_LOOK: Duration = Duration::from_secs(3);
 pub struct Source {
     client: Client,
     catalog: Catalog,
+    /// What tells this Karmada from another.
+    pub id: String,
 }
 
 impl Source {
@@ -36,7 +34,10 @@ impl Source {
             return Err(Error::SourceIsFlotilla);
         }
         catalog.preferred("cluster.karmada.io", "Cluster").ok_or(Error::NoClusters)?;
-        Ok(Self { client, catalog })
+        let id = flotilla_sync::cluster_id(&client)
+            .await
+            .map_err(failed("read Karmada's namespaces"))?;
+        Ok(Self { client, catalog, id })
     }
 
     /// What shows that Karmada's controllers or agents still run.
@@ -47,11 +48,9 @@ impl Source {
     }
 
     async fn look(&self) -> Result<activity::Look> {
-        let mut leases = Vec::new();
-        for namespace in [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE] {
-            let listed = self.client.of::<Lease>().list(&Query::namespace(namespace)).await;
-            leases.extend(listed.map_err(failed("list Karmada's Leases"))?);
-        }
+        // The components may be installed in any namespace.
+        let leases = self.client.of::<Lease>().list(&Query::default()).await;
+        let leases = leases.map_err(failed("list Karmada's Leases"))?;
         let metrics = self.client.get_text("/metrics").await;
         let metrics = metrics.map_err(failed("read the metrics of Karmada's apiserver"))?;
         let kinds = self.catalog.served.iter().map(|it| &it.resource);

@@ -2,7 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use flotilla_api::{ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work, keys::label};
+use flotilla_api::{
+    ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
+    keys::{annotation, label},
+};
 use flotilla_control::{Client, Query, Resource, discovery::Catalog};
 use flotilla_planner::Binding;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -12,7 +15,7 @@ use serde_json::{Value, json};
 use crate::{
     Error, Inventory, PARALLEL_REQUESTS, Result,
     error::failed,
-    object::{Object, Stage, essence},
+    object::{Object, Stage, essence, first_lost},
 };
 
 /// Where an object is tried whose own namespace is yet to be copied.
@@ -27,6 +30,8 @@ pub struct Survey {
     pub clashes: Vec<String>,
     /// The objects that the hub would not accept, each with its reason.
     pub refusals: Vec<String>,
+    /// The templates that the hub would store without some field, each with the first.
+    pub losses: Vec<String>,
 }
 
 impl Survey {
@@ -40,8 +45,13 @@ impl Survey {
             let listed = listed.map_err(failed(format!("list the hub's {}", resource.label())))?;
             stored.extend(listed.into_iter().filter_map(|it| Some((ObjectId::of(&it)?, it))));
         }
-        let mut survey =
-            Self { stored, bound: BTreeSet::new(), clashes: Vec::new(), refusals: Vec::new() };
+        let mut survey = Self {
+            stored,
+            bound: BTreeSet::new(),
+            clashes: Vec::new(),
+            refusals: Vec::new(),
+            losses: Vec::new(),
+        };
 
         let objects = inventory.objects.iter().filter(|it| is_served(&it.resource));
         let findings = stream::iter(objects).map(|it| survey.examine(hub, it));
@@ -51,6 +61,7 @@ impl Survey {
                 Finding::Fits => {}
                 Finding::Clash(what) => survey.clashes.push(what),
                 Finding::Refusal(why) => survey.refusals.push(why),
+                Finding::Loss(what) => survey.losses.push(what),
             }
         }
         survey.compare_placements(hub, inventory).await?;
@@ -64,6 +75,11 @@ impl Survey {
         let unknown = failed(format!("try {id} in the hub"));
         if let Some(stored) = self.stored.get(id) {
             let is_leaving = !stored["metadata"]["deletionTimestamp"].is_null();
+            // The hub may have tainted a Cluster since an earlier run copied it.
+            let is_held = !stored["metadata"]["annotations"][annotation::MIGRATING].is_null();
+            if is_held && object.stage() == Stage::Cluster {
+                copy["spec"]["taints"] = stored["spec"]["taints"].clone();
+            }
             if essence(stored) == essence(&copy) && !is_leaving {
                 return Ok(Finding::Fits);
             }
@@ -71,7 +87,7 @@ impl Survey {
             copy["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
             return match api.try_update(&copy).await {
                 Ok(filled) if essence(&filled) == essence(stored) && !is_leaving => {
-                    Ok(Finding::Fits)
+                    Ok(compare(object, &copy, &filled))
                 }
                 Err(error) if !is_invalid(&error) => Err(unknown(error)),
                 _ => Ok(Finding::Clash(id.to_string())),
@@ -90,7 +106,8 @@ impl Survey {
             Err(error) if is_invalid(&error) => Ok(Finding::Refusal(format!("{id}: {error}"))),
             // Any other refusal may be for the lack of something that is copied first.
             Err(error) if error.code().is_none() => Err(unknown(error)),
-            _ => Ok(Finding::Fits),
+            Err(_) => Ok(Finding::Fits),
+            Ok(filled) => Ok(compare(object, &copy, &filled)),
         }
     }
 
@@ -133,6 +150,14 @@ enum Finding {
     Fits,
     Clash(String),
     Refusal(String),
+    Loss(String),
+}
+
+/// A field of the federation's own kinds is refused rather than dropped.
+fn compare(object: &Object, sent: &Value, kept: &Value) -> Finding {
+    let is_template = flotilla_policy::is_template_kind(&object.id.group, &object.id.kind);
+    let lost = first_lost(&essence(sent), &essence(kept)).filter(|_| is_template);
+    lost.map_or(Finding::Fits, |path| Finding::Loss(format!("{}: {path}", object.id)))
 }
 
 async fn check_rights(hub: &Client) -> Result<()> {

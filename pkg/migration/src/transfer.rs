@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Error, Inventory, PARALLEL_REQUESTS, Result, Survey,
+    Error, Inventory, PARALLEL_REQUESTS, Result, Survey, completion,
     error::{failed, undecodable},
     object::{Object, Stage, is_held},
 };
@@ -26,6 +26,7 @@ const POLL: Duration = Duration::from_millis(250);
 pub struct Transfer<'a> {
     pub hub: &'a Client,
     pub inventory: &'a Inventory,
+    pub source_id: &'a str,
     /// How long each wait for the hub may last.
     pub patience: Duration,
     /// Go on if some clusters are still not Ready after that.
@@ -51,13 +52,20 @@ impl Transfer<'_> {
         }
         (self.progress)("copied the objects; waiting for the clusters to be Ready");
         let unready = self.await_clusters().await?;
-        copies.extend(all(last, |it| self.create(it)).await?);
+        if unready.is_empty() {
+            copies.extend(all(last, |it| self.create(it)).await?);
+        } else {
+            let advice =
+                "it could empty a cluster that is not Ready; apply it yourself once all are";
+            last.iter().for_each(|it| (self.progress)(&format!("left out {}: {advice}", it.id)));
+        }
 
         self.copy_placements(&copies).await?;
         (self.progress)("copied the placements; waiting for the members' objects to be taken over");
         let pending = self.await_works(&unready).await?;
         self.await_rules().await?;
         self.release(&copies).await?;
+        completion::record(self.hub, self.source_id).await?;
         pending.is_empty().then_some(()).ok_or(Error::NotTakenOver(pending))
     }
 
@@ -192,10 +200,10 @@ impl Transfer<'_> {
     }
 
     async fn release(&self, copies: &Copies) -> Result<()> {
-        let objects = &self.inventory.objects;
-        let uids = objects.iter().map(|it| (it.metadata.uid(), copies[&it.id].metadata.uid()));
+        let objects = self.inventory.objects.iter().filter(|it| copies.contains_key(&it.id));
+        let uids = objects.clone().map(|it| (it.metadata.uid(), copies[&it.id].metadata.uid()));
         let uids = &BTreeMap::from_iter(uids);
-        let held = objects.iter().filter(|it| is_held(&copies[&it.id].metadata));
+        let held = objects.filter(|it| is_held(&copies[&it.id].metadata));
         let release = |object: &'_ Object| {
             let (api, id) = (self.api(object), object.id.clone());
             let own = &copies[&id];

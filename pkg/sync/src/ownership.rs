@@ -7,7 +7,7 @@ use flotilla_api::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Map, Value, json};
 
-use crate::observed::Observed;
+use crate::{fields, observed::Observed};
 
 const LABELS: [&str; 6] = [
     label::MANAGED,
@@ -82,6 +82,18 @@ pub fn owner<'a>(object: &'a Observed, hub: &str, work: &Work) -> Owner<'a> {
     }
 }
 
+/// Whether Karmada placed the object for this very Work, which has not been applied since it was
+/// migrated. The random permanent ID that they share is the evidence.
+pub fn is_inherited(live: &Value, work: &Work) -> bool {
+    let metadata = &live["metadata"];
+    metadata["annotations"][annotation::HUB].is_null()
+        && work
+            .metadata
+            .label(label::WORK_ID)
+            .is_some_and(|id| metadata["labels"][label::WORK_ID] == id)
+        && fields::is_karmadas(live)
+}
+
 /// Marks a manifest as this Work's. `None` if its metadata is not shaped like metadata.
 pub fn mark(manifest: &mut Value, hub: &str, work: &Work) -> Option<()> {
     let metadata = manifest.get_mut("metadata")?.as_object_mut()?;
@@ -113,6 +125,27 @@ mod tests {
             json!({"metadata": {"namespace": "karmada-es-a", "name": name}, "spec": {}}),
         )
         .unwrap()
+    }
+
+    #[test]
+    fn a_migrated_work_inherits_only_what_karmada_wrote_under_its_id() {
+        let mut migrated = work("web");
+        migrated.metadata.set_label(label::WORK_ID, Some("1"));
+        let set = json!({"f:metadata": {"f:annotations": {format!("f:{}", annotation::TEMPLATE_UID): {}}}});
+        for (id, operation, hub, expected) in [
+            ("1", "Update", None, true),
+            ("2", "Update", None, false),
+            ("1", "Apply", None, false),
+            ("1", "Update", Some("another"), false),
+        ] {
+            let managers = [json!({"operation": operation, "fieldsV1": set})];
+            let metadata = json!({"labels": {label::WORK_ID: id}, "annotations": {annotation::HUB: hub}, "managedFields": managers});
+            assert_eq!(
+                is_inherited(&json!({"metadata": metadata}), &migrated),
+                expected,
+                "{metadata}"
+            );
+        }
     }
 
     #[test]

@@ -60,7 +60,9 @@ impl Member {
             Err(error) => return Err(error.into()),
         };
         let seen = Observed::decode(live.clone()).map_err(Error::from)?;
-        if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork {
+        if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork
+            && !ownership::is_inherited(&live, work)
+        {
             return Ok(None);
         }
         if may_be_later_than_backup(work, &seen) {

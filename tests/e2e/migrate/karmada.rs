@@ -24,10 +24,20 @@ impl Karmada {
             karmada.create_namespace(name);
         }
         members.iter().for_each(|it| karmada.take_member(&yard.hub, it));
+        karmada.create("Cluster", cluster("ship", json!({"syncMode": "Pull"})));
+        let taints = json!([{"key": "down", "effect": "NoExecute"}]);
+        let unready =
+            json!([{"conditionType": "Ready", "operator": "NotIn", "statusValues": ["True"]}]);
+        karmada.create("ClusterTaintPolicy", json!({"metadata": {"name": "down"}, "spec": {"taints": taints, "addOnConditions": unready}}));
         let namespace = karmada.get("Namespace", "", NAMESPACE);
         for member in members {
             karmada.send(member, &namespace, json!({}), |_| {});
         }
+        karmada.create_namespace("karmada-es-ship");
+        let (_, name) = Hub::work_key("ship", "Namespace", "", NAMESPACE);
+        let mut waiting = karmada.get("Work", "karmada-es-edge", &name);
+        waiting["metadata"] = json!({"namespace": "karmada-es-ship", "name": name, "ownerReferences": [owner(&namespace)]});
+        karmada.create("Work", waiting);
         karmada.apply("default", &[config_map("shared", json!({"by": "karmada"}))]);
         let hpa = json!({"apiVersion": "autoscaling.karmada.io/v1", "kind": "FederatedHPA", "metadata": {"name": "web"}});
         karmada.apply(NAMESPACE, &[hpa]);
@@ -65,6 +75,7 @@ impl Karmada {
         let job = json!({"parallelism": 2, "completions": 3, "template": {"spec": pod}});
         let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "load"}, "spec": job});
         let lazy = config_map("lazy", json!({"size": "1"}));
+        let paused = config_map("paused", json!({"size": "1"}));
         let divided = json!({"replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted"}});
         let with_id = |policy: Value| {
             let labels =
@@ -86,8 +97,14 @@ impl Karmada {
                 json!({"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}], "overrideRules": [mirror]}),
             ),
             web,
+            with_id(policy(
+                "paused",
+                &[&paused],
+                merged(on(&["member1"]), json!({"suspension": {"dispatching": true}})),
+            )),
             job,
             lazy,
+            paused,
         ];
         self.pipe("apply --server-side -n moving", &objects).ok();
 
@@ -130,6 +147,13 @@ impl Karmada {
             &on(&["member1"])["placement"],
             &[(member1, None)],
             |_, _, _| {},
+        );
+        let only_member1 = &on(&["member1"])["placement"];
+        self.bind("ConfigMap", "paused", "paused", only_member1, &[(member1, None)], |_, _, _| {});
+        let (namespace, name) = Hub::work_key("member1", "ConfigMap", NAMESPACE, "paused");
+        self.patch(
+            &format!("-n {namespace} work/{name}"),
+            json!({"spec": {"suspendDispatching": true}}),
         );
     }
 
@@ -178,6 +202,7 @@ impl Karmada {
     fn send(&self, member: &Member, template: &Value, marks: Value, render: impl Fn(&mut Value)) {
         let id = ObjectId::of(template).unwrap();
         let (namespace, name) = (names::execution_namespace(&member.name), names::work(&id));
+        let marks = merged(marks, json!({"labels": {"work.karmada.io/permanent-id": name}}));
         let mut copy = template.clone();
         copy.as_object_mut().unwrap().remove("status");
         let kept = ["name", "namespace", "labels", "annotations"];

@@ -18,7 +18,7 @@ const SHORTEST_LIFE: Duration = Duration::from_secs(600);
 #[derive(clap::Args)]
 pub struct Args {
     /// The member to reach through the hub [default: the hub itself]
-    #[arg(value_parser = cluster_name, required_unless_present = "user")]
+    #[arg(value_parser = cluster_name, required_unless_present_any = ["user", "group", "ttl"])]
     cluster: Option<String>,
     /// Issue a certificate for this user, in place of your own credentials. It cannot be revoked
     #[arg(long, value_name = "NAME", value_parser = subject_name)]

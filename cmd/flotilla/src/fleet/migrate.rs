@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use flotilla_api::ObjectId;
 use flotilla_control::{Client, Query};
 use flotilla_link::kubeconfig;
-use flotilla_migration::{Inventory, Omission, Source, Survey, Transfer};
+use flotilla_migration::{Inventory, Omission, Source, Survey, Transfer, migrated_at};
 use k8s_openapi::jiff::Timestamp;
 
 use super::{
@@ -59,9 +59,17 @@ pub async fn run(args: Args) -> Result<()> {
         "the hub's kubeconfig must lead to the gateway of a Flotilla that has `migrate` too",
     )?;
 
+    if let Some(time) = migrated_at(&hub.client, &source.id).await? {
+        say(format_args!(
+            "This Karmada was migrated into the hub at {}; nothing is left to do.",
+            one_line(&time)
+        ));
+        return Ok(());
+    }
+
     // First, so that what is read afterwards no longer changes.
     let alive = source.signs_of_life().await?.join("; ");
-    let advice = "stop karmada-controller-manager, karmada-scheduler, karmada-descheduler and each karmada-agent, and let their Leases run out";
+    let advice = "stop karmada-controller-manager first, then karmada-scheduler, karmada-descheduler and each karmada-agent, and let their Leases run out";
     ensure!(args.dry_run || alive.is_empty(), "Karmada is still at work ({alive}): {advice}");
     let inventory = source.read(&reader.catalog).await?;
     let survey = Survey::make(&hub.client, &reader.catalog, &inventory).await?;
@@ -70,12 +78,18 @@ pub async fn run(args: Args) -> Result<()> {
     section("The hub would refuse these:", &survey.refusals);
     ensure!(
         survey.clashes.is_empty() && survey.refusals.is_empty(),
-        "nothing was written; change or remove those objects on one side, and run this again"
+        "nothing was written; edit those objects, or use a new hub. Deleting a template or a Cluster would withdraw its workloads from the members"
+    );
+    section(
+        "The hub's Kubernetes would drop or change a field of these, and so would their copies:",
+        &survey.losses,
     );
     let forecast = rehearse(&mut reader, &inventory).await?;
     say(forecast.render(true)?);
 
-    let differs = !inventory.unsupported.is_empty() || !forecast.changes.is_empty();
+    let differs = !inventory.unsupported.is_empty()
+        || !survey.losses.is_empty()
+        || !forecast.changes.is_empty();
     if args.dry_run {
         if differs {
             say("To migrate with these differences, add --accept-differences.");
@@ -93,6 +107,7 @@ pub async fn run(args: Args) -> Result<()> {
     let transfer = Transfer {
         hub: &hub.client,
         inventory: &inventory,
+        source_id: &source.id,
         patience: args.wait,
         allows_unready: args.allow_unready,
         progress: &|line| say(line),

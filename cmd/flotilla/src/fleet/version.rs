@@ -56,7 +56,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn ask(hub: &HubArgs) -> Result<(String, Value)> {
     let Hub { client, .. } = Hub::connect(hub).await?;
     let own = of_hub(&client).await?;
-    let own = own.context("the kubeconfig leads to no gateway, or to one of an earlier release")?;
+    let own = own.context("the kubeconfig does not lead to a Flotilla that tells its version")?;
     Ok((own, client.get_json::<Value>("/version", JSON).await?["gitVersion"].take()))
 }
 

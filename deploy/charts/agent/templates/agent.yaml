@@ -15,8 +15,11 @@ spec:
       labels:
         {{- include "agent.selector" . | nindent 8 }}
       annotations:
-        # New settings restart the Pod. A hash of them would let a password be guessed.
-        flotilla.io/release-revision: {{ .Release.Revision | quote }}
+        # New settings restart the Pod. With the token in it, the hash betrays no password.
+        flotilla.io/settings: {{ list .Values.token .Values.proxy | toJson | sha256sum | quote }}
+        {{- range $key, $value := .Values.podAnnotations }}
+        {{ quote $key }}: {{ quote $value }}
+        {{- end }}
     spec:
       serviceAccountName: flotilla-agent
       enableServiceLinks: false

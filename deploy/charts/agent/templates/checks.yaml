@@ -5,6 +5,8 @@
 {{- fail "cluster.name: give the name that the token was made for" }}
 {{- else if not .Values.hub.address }}
 {{- fail "hub.address: give the hub's HOST:PORT, as this cluster reaches it" }}
+{{- else if gt (regexFind ":[0-9]+(/|$)" .Values.hub.address | trimAll ":/" | atoi) 65535 }}
+{{- fail "hub.address: its port is out of range" }}
 {{- end }}
 {{- $proxy := .Values.proxy }}
 {{- if .Values.existingSecret }}

@@ -64,7 +64,10 @@ spec:
           readinessProbe: {httpGet: {path: /readyz, port: https, scheme: HTTPS}, timeoutSeconds: 5, periodSeconds: 5}
           resources: {{ toJson .Values.apiserver.resources }}
           securityContext:
-            {{- include "hub.confinement" . | nindent 12 }}
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            # The image gives its binary this capability, and the kernel will not run it without.
+            capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
           volumeMounts:
             - {name: pki, mountPath: /etc/flotilla, readOnly: true}
       volumes:

@@ -1,6 +1,7 @@
 {{- define "hub.certificatesJob" }}
 {{- $service := printf "%s.%s.svc" .Release.Name .Release.Namespace }}
-{{- $port := .Values.gateway.service.port | int }}
+{{- $outside := .Values.gateway.service }}
+{{- $port := eq $outside.type "NodePort" | ternary $outside.nodePort $outside.port | int }}
 {{- $url := "https://localhost:5443" }}
 {{- with .Values.gateway.hosts }}
 {{- $url = printf (contains ":" (first .) | ternary "https://[%s]:%d" "https://%s:%d") (first .) $port }}

@@ -65,7 +65,7 @@ spec:
             {{- include "hub.confinement" . | nindent 12 }}
           volumeMounts:
             - {name: pki, mountPath: /etc/flotilla, readOnly: true}
-            - {name: data, mountPath: /var/lib/etcd}
+            - {name: data-{{ .Values.mode }}, mountPath: /var/lib/etcd}
       volumes:
         - name: pki
           projected:
@@ -76,9 +76,8 @@ spec:
               {{- include "hub.files" (dict "root" . "keys" $keys "certificates" $certificates) | trim | nindent 14 }}
   volumeClaimTemplates:
     - metadata:
-        name: data
-        # This part cannot be changed, so the apiserver too refuses another mode.
-        labels: {flotilla.io/mode: {{ .Values.mode }}}
+        # A member with the other mode's data would form a second cluster beside the new ones.
+        name: data-{{ .Values.mode }}
       spec:
         accessModes: [ReadWriteOnce]
         {{- with .Values.etcd.storage.className }}

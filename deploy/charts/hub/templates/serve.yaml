@@ -97,7 +97,12 @@ metadata:
 spec:
   type: {{ .Values.gateway.service.type }}
   ports:
-    - {name: https, port: {{ $port }}, targetPort: https}
+    - name: https
+      port: {{ $port }}
+      targetPort: https
+      {{- with .Values.gateway.service.nodePort }}
+      nodePort: {{ int . }}
+      {{- end }}
   selector:
     {{- include "hub.selector" $self | nindent 4 }}
 ---

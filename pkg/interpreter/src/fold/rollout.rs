@@ -55,7 +55,7 @@ fn has_minimum(template: &Value, report: &Report) -> bool {
     let limit = &template["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"];
     let percent = limit.as_str().and_then(|text| text.strip_suffix('%')?.parse::<u8>().ok());
     let spare = percent.map_or(number(limit), |percent| share * i64::from(percent) / 100);
-    number(&report.status["availableReplicas"]) >= share.saturating_sub(spare).max(1)
+    number(&report.status["availableReplicas"]) >= share.saturating_sub(spare).max(share.min(1))
 }
 
 /// The reasons are Kubernetes' own, which `helm --wait` matches on. They bear no times, so that

@@ -61,7 +61,9 @@ fn users_objects_are_copied_in_order_and_an_apiservers_own_are_not() {
             named("v1", "Service", "default/kubernetes"),
             named("v1", "Namespace", "shop"),
             named("v1", "Namespace", "karmada-es-edge"),
-            named(RBAC, "ClusterRole", "system:node"),
+            named(RBAC, "ClusterRole", "system:karmada:ship:agent"),
+            named(RBAC, "ClusterRole", "system:unplaced"),
+            named("policy.karmada.io/v1alpha1", "OverridePolicy", "kube-logging/all"),
             named(RBAC, "ClusterRole", "system:ours"),
             binding(RBAC, "ClusterRole", "system:ours"),
             named(crd, "CustomResourceDefinition", "works.work.karmada.io"),
@@ -84,10 +86,17 @@ fn users_objects_are_copied_in_order_and_an_apiservers_own_are_not() {
         "ClusterTaintPolicy down",
     ];
     assert_eq!(copied, expected);
-    assert_eq!(whats(&inventory.unsupported), ["FederatedHPA shop/web"]);
+    assert_eq!(
+        whats(&inventory.unsupported),
+        ["FederatedHPA shop/web", "OverridePolicy kube-logging/all"]
+    );
     assert_eq!(
         whats(&inventory.skipped),
-        ["MutatingWebhookConfiguration mutating-config", "WorkloadRebalancer once"]
+        [
+            "ClusterRole system:unplaced",
+            "MutatingWebhookConfiguration mutating-config",
+            "WorkloadRebalancer once"
+        ]
     );
 }
 

@@ -1,0 +1,148 @@
+//! Whether one object is copied.
+
+use std::collections::BTreeSet;
+
+use flotilla_api::{Cluster, MetaExt, ObjectId, keys::label, names};
+use flotilla_control::{discovery::Catalog, typed};
+use flotilla_planner::Binding;
+use flotilla_policy::{is_template_kind, is_within_reach};
+
+use crate::{
+    Result,
+    error::undecodable,
+    object::{Object, Stage, portable},
+};
+
+/// The groups whose objects set up one apiserver, or record its own affairs.
+const APISERVERS_GROUPS: [&str; 4] = [
+    "admissionregistration.k8s.io",
+    "apiregistration.k8s.io",
+    "certificates.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+];
+
+const OUT_OF_REACH: &str = "Flotilla propagates nothing from this namespace";
+
+pub enum Verdict {
+    Copy,
+    /// The hub has its own, or needs none.
+    Ignore,
+    Skip(&'static str),
+    Unsupported(&'static str),
+}
+
+/// What the verdict on one object needs to know of the others.
+pub struct Sorter<'a> {
+    hub: &'a Catalog,
+    /// The templates that have a binding.
+    bound: BTreeSet<ObjectId>,
+    /// The clusters' Secrets, and the Namespaces that the hub lacks for them.
+    credentials: BTreeSet<ObjectId>,
+    /// The groups and kinds of the CRDs.
+    defined: BTreeSet<(String, String)>,
+    /// The Namespaces that are being deleted.
+    ending: BTreeSet<String>,
+}
+
+impl<'a> Sorter<'a> {
+    pub fn new(objects: &[Object], bindings: &[Binding], hub: &'a Catalog) -> Result<Self> {
+        let (mut credentials, mut defined, mut ending) =
+            <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
+        for it in objects {
+            if it.metadata.is_deleting() {
+                ending.extend(it.id.is_namespace().then(|| it.id.name.clone()));
+            } else if it.id.is_crd() {
+                let text =
+                    |path| it.original.pointer(path).and_then(|it| it.as_str()).unwrap_or_default();
+                defined.insert((text("/spec/group").into(), text("/spec/names/kind").into()));
+            } else if it.stage() == Stage::Cluster {
+                let cluster: Cluster =
+                    typed(portable(&it.original)).map_err(undecodable(&it.id))?;
+                for secret in cluster.secrets() {
+                    let home = secret.namespace.as_str();
+                    credentials.insert(ObjectId::new("v1", "Secret", Some(home), &secret.name));
+                    if ![
+                        names::CLUSTER_NAMESPACE,
+                        names::SYSTEM_NAMESPACE,
+                        "kube-system",
+                        "default",
+                    ]
+                    .contains(&home)
+                    {
+                        credentials.insert(ObjectId::new("v1", "Namespace", None, home));
+                    }
+                }
+            }
+        }
+        Ok(Self {
+            hub,
+            bound: bindings.iter().map(Binding::subject).collect(),
+            credentials,
+            defined,
+            ending,
+        })
+    }
+
+    pub fn judge(&self, Object { id, resource, metadata, .. }: &Object) -> Verdict {
+        let is_served = self.hub.exact(&resource.api_version, &id.kind).is_some();
+        let is_defined = self.defined.contains(&(id.group.clone(), id.kind.clone()));
+        let is_federations =
+            !is_template_kind(&id.group, &id.kind) || id.group == "search.karmada.io";
+        let is_bound = self.bound.contains(id);
+        if metadata.is_deleting() || self.ending.contains(metadata.namespace()) {
+            Verdict::Skip("it is being deleted")
+        } else if id.group_kind() == ("apps.karmada.io", "WorkloadRebalancer") {
+            Verdict::Skip("a copy would rebalance its workloads again")
+        } else if is_federations && !is_served {
+            Verdict::Unsupported("Flotilla does not have this kind")
+        } else if is_federations && names::is_reserved(metadata.namespace()) {
+            Verdict::Unsupported(OUT_OF_REACH)
+        } else if is_federations || self.credentials.contains(id) {
+            Verdict::Copy
+        } else if is_bound && !is_within_reach(id) {
+            Verdict::Unsupported(OUT_OF_REACH)
+        } else if !is_bound && (!is_within_reach(id) || is_stock(id, metadata)) {
+            Verdict::Ignore
+        } else if !is_bound && is_apiservers(id) {
+            Verdict::Skip("it sets up Karmada's apiserver, and no policy places it")
+        } else if !is_served && !is_defined {
+            Verdict::Unsupported("the hub does not serve this kind in this version")
+        } else {
+            Verdict::Copy
+        }
+    }
+}
+
+fn is_cluster_rbac(id: &ObjectId) -> bool {
+    id.group == "rbac.authorization.k8s.io" && id.namespace.is_none()
+}
+
+fn is_apiservers(id: &ObjectId) -> bool {
+    APISERVERS_GROUPS.contains(&id.group.as_str())
+        || (is_cluster_rbac(id) && id.name.starts_with("system:"))
+}
+
+/// Whether Kubernetes or Karmada made the object for itself.
+fn is_stock(id: &ObjectId, metadata: &impl MetaExt) -> bool {
+    let name = id.name.as_str();
+    let marks = ["kubernetes.io/bootstrapping", "karmada.io/bootstrapping", label::SYSTEM];
+    match id.group_kind() {
+        _ if id.is_crd() => {
+            name.split_once('.').is_some_and(|(_, group)| !is_template_kind(group, ""))
+        }
+        // The hub has the role too, and the binding may name further users.
+        (_, kind) if is_cluster_rbac(id) && name == "cluster-proxy-admin" => kind == "ClusterRole",
+        _ if is_cluster_rbac(id) => {
+            name.starts_with("system:karmada")
+                || marks.iter().any(|key| metadata.label(key).is_some())
+        }
+        ("", "ConfigMap") => name == "kube-root-ca.crt",
+        ("", "Node") | ("networking.k8s.io", "ServiceCIDR" | "IPAddress") => true,
+        ("scheduling.k8s.io", _) => name.starts_with("system-"),
+        ("apiregistration.k8s.io" | "certificates.k8s.io", _) => true,
+        ("flowcontrol.apiserver.k8s.io", _) => {
+            metadata.annotation("apf.kubernetes.io/autoupdate-spec").is_some()
+        }
+        _ => false,
+    }
+}
