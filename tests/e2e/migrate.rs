@@ -49,10 +49,17 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
         "",
         &[merged(override_policy("extra", extra), json!({"kind": "ClusterOverridePolicy"}))],
     );
+    let always = json!([{"conditionType": "Ready", "operator": "In", "statusValues": ["True"]}]);
+    let spec = json!({"targetClusters": {"clusterNames": ["member1"]}, "taints": [{"key": "own", "effect": "NoExecute"}], "addOnConditions": always});
+    hub.apply("", &[json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterTaintPolicy", "metadata": {"name": "extra"}, "spec": spec})]);
     let differing = migrate("");
-    assert_contains(&differing.stdout, "Deployment moving/web\n  update in edge");
+    assert_contains(
+        &differing.stdout,
+        "Deployment moving/web: edge=4 member1=1 -> edge=5\n  update in edge",
+    );
+    assert_contains(&differing.stdout, "+    by: hub");
     differing.refused("--accept-differences");
-    hub.kubectl("delete cop/extra");
+    hub.kubectl("delete cop/extra clustertaintpolicy/extra");
     assert!(hub.list("Cluster", "").is_empty() && hub.get("Namespace", "", NAMESPACE).is_null());
 
     // One run stops before the placements, and the hub leaves the copies alone.
@@ -136,8 +143,13 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     // A suspended copy was never applied, and still goes with its template, for good.
     hub.kubectl("-n moving delete configmap/paused");
     yard.member1.until_gone("ConfigMap", NAMESPACE, "paused");
-    assert_contains(&migrate("").ok(), "nothing is left to do");
+    migrate("").refused("Namespace moving in ship");
+    hub.kubectl("delete cluster/ship");
+    assert_contains(
+        &until_it(|| migrate("").stdout, |said| !said.is_empty()),
+        "nothing is left to do",
+    );
 
-    hub.kubectl("delete cluster/ship namespace/moving configmap/shared");
+    hub.kubectl("delete namespace/moving configmap/shared");
     members.iter().for_each(|it| it.until_gone("Namespace", "", NAMESPACE));
 }

@@ -16,6 +16,7 @@ use k8s_openapi::{
     api::certificates::v1::CertificateSigningRequest, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use serde_json::json;
+use tokio::time::{Instant, sleep};
 
 use crate::{
     Error, Progress, Result, authority,
@@ -24,6 +25,7 @@ use crate::{
     token::{Token, random_word},
 };
 
+const RETRY: Duration = Duration::from_secs(2);
 const DEFAULT_IMAGE: &str = concat!("flotilla:", env!("CARGO_PKG_VERSION"));
 
 /// Whether to make a Deployment for the agent.
@@ -161,7 +163,15 @@ async fn before_start(
         installation.write_secret(&data).await?;
         return Ok(format!("{name} is already registered with this token"));
     }
-    match enrol(request, installation, route, applicant).await {
+    // Once the agent runs, nothing tries again.
+    let deadline = Instant::now() + request.wait;
+    let enrolled = loop {
+        match enrol(request, installation, route.clone(), applicant.clone()).await {
+            Err(error) if may_pass(&error) && Instant::now() < deadline => sleep(RETRY).await,
+            enrolled => break enrolled,
+        }
+    };
+    match enrolled {
         Ok(None) => Ok("nothing was written".into()),
         Ok(Some(data)) => {
             installation
@@ -180,6 +190,13 @@ async fn before_start(
             ))
         }
         Err(error) => Err(error),
+    }
+}
+
+fn may_pass(error: &Error) -> bool {
+    match error {
+        Error::Request { cause, .. } => cause.code().is_none_or(|code| code >= 500),
+        other => matches!(other, Error::Unreachable { .. } | Error::NoAuthority(_)),
     }
 }
 

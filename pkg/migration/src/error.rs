@@ -18,16 +18,20 @@ pub enum Error {
     #[error("Karmada does not serve its Clusters; karmada-aggregated-apiserver must keep running")]
     NoClusters,
     #[error("{0} in Karmada cannot be read: {1}")]
-    Undecodable(ObjectId, flotilla_control::Error),
+    Undecodable(String, flotilla_control::Error),
     #[error(
         "not Ready in the hub: {}; `flotilla doctor NAME` says why. Run this again once that is mended, or with --allow-unready",
         some(.0)
     )]
     Unready(Vec<String>),
+    #[error(
+        "the hub's ClusterTaintPolicy {0} could empty the clusters that are not Ready; wait for those, or remove it and its taints"
+    )]
+    CouldEvict(String),
     #[error("the hub has yet to notice {0}; run this again, perhaps with a longer --wait")]
     Slow(String),
     #[error(
-        "all is copied, and the hub keeps trying to take these over: {}; `flotilla status` follows that",
+        "all is copied, and the hub keeps trying to apply these: {}; `flotilla status` follows that",
         some(.0)
     )]
     NotTakenOver(Vec<String>),
@@ -38,7 +42,7 @@ pub(crate) fn failed(action: impl ToString) -> impl FnOnce(flotilla_control::Err
 }
 
 pub(crate) fn undecodable(id: &ObjectId) -> impl FnOnce(serde_json::Error) -> Error {
-    |cause| Error::Undecodable(id.clone(), cause.into())
+    |cause| Error::Undecodable(id.to_string(), cause.into())
 }
 
 fn some(names: &[String]) -> String {

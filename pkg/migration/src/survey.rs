@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use flotilla_api::{
-    ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
+    ClusterResourceBinding, ClusterTaintPolicy, MetaExt, ObjectId, ResourceBinding, Work,
     keys::{annotation, label},
 };
 use flotilla_control::{Client, Query, Resource, discovery::Catalog};
@@ -20,12 +20,15 @@ use crate::{
 
 /// Where an object is tried whose own namespace is yet to be copied.
 const STAND_IN: &str = "default";
+/// What it is called there if its own name is taken.
+const STAND_IN_NAME: &str = "flotilla-trial";
 
 pub struct Survey {
     /// The hub's objects of the kinds that are copied.
     pub(crate) stored: BTreeMap<ObjectId, Value>,
     /// The templates that have a binding in the hub.
     pub(crate) bound: BTreeSet<ObjectId>,
+    pub(crate) taint_policies: Vec<ClusterTaintPolicy>,
     /// The objects that the hub holds under the same name with other content.
     pub clashes: Vec<String>,
     /// The objects that the hub would not accept, each with its reason.
@@ -45,8 +48,12 @@ impl Survey {
             let listed = listed.map_err(failed(format!("list the hub's {}", resource.label())))?;
             stored.extend(listed.into_iter().filter_map(|it| Some((ObjectId::of(&it)?, it))));
         }
+        let taint_policies = hub.of::<ClusterTaintPolicy>().list(&Query::default()).await;
+        let taint_policies =
+            taint_policies.map_err(failed("list the hub's ClusterTaintPolicies"))?;
         let mut survey = Self {
             stored,
+            taint_policies,
             bound: BTreeSet::new(),
             clashes: Vec::new(),
             refusals: Vec::new(),
@@ -101,6 +108,12 @@ impl Survey {
             id.namespace.as_ref().filter(|it| !self.stored.contains_key(&home(it)))
         {
             copy = flotilla_policy::moved(copy, namespace, STAND_IN);
+            if self
+                .stored
+                .contains_key(&ObjectId { namespace: Some(STAND_IN.into()), ..id.clone() })
+            {
+                copy["metadata"]["name"] = STAND_IN_NAME.into();
+            }
         }
         match api.try_create_strictly(&copy).await {
             Err(error) if is_invalid(&error) => Ok(Finding::Refusal(format!("{id}: {error}"))),

@@ -54,6 +54,8 @@ impl Transfer<'_> {
         let unready = self.await_clusters().await?;
         if unready.is_empty() {
             copies.extend(all(last, |it| self.create(it)).await?);
+        } else if let Some(own) = survey.taint_policies.first() {
+            return Err(Error::CouldEvict(own.metadata.name().into()));
         } else {
             let advice =
                 "it could empty a cluster that is not Ready; apply it yourself once all are";
@@ -164,21 +166,7 @@ impl Transfer<'_> {
             handover::is_applied(it) && !unready.iter().any(|name| name == render::cluster_of(it))
         });
         let due = BTreeSet::from_iter(due.map(key));
-        self.until_none(|| async {
-            let listed = self.hub.of::<Work>().list::<Work>(&Query::default()).await;
-            let mut works = listed.map_err(failed("list the hub's Works"))?;
-            works.retain(|it| {
-                due.contains(&key(it))
-                    && !it.is_suspended()
-                    && !it.applied_condition().is_some_and(|applied| applied.holds())
-            });
-            let describe = |work: &Work| {
-                let objects = Vec::from_iter(work.subjects().iter().map(ToString::to_string));
-                format!("{} in {}", objects.join(", "), render::cluster_of(work))
-            };
-            Ok(works.iter().map(describe).collect())
-        })
-        .await
+        self.until_none(|| completion::unapplied(self.hub, |it| due.contains(&key(it)))).await
     }
 
     /// A policy has a status once the hub has seen it. Without an override, a template would go out unchanged.

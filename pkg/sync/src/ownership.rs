@@ -59,7 +59,7 @@ impl Marks {
 
 #[derive(Debug, PartialEq)]
 pub enum Owner<'a> {
-    /// This Work placed it. Only such an object is ever deleted.
+    /// This Work placed it. Only such an object, or an [inherited](is_inherited) one, is ever deleted.
     ThisWork,
     /// Another Work of this hub placed it, which may be gone.
     OtherWork(&'a str),
@@ -86,11 +86,7 @@ pub fn owner<'a>(object: &'a Observed, hub: &str, work: &Work) -> Owner<'a> {
 /// migrated. The random permanent ID that they share is the evidence.
 pub fn is_inherited(live: &Value, work: &Work) -> bool {
     let metadata = &live["metadata"];
-    metadata["annotations"][annotation::HUB].is_null()
-        && work
-            .metadata
-            .label(label::WORK_ID)
-            .is_some_and(|id| metadata["labels"][label::WORK_ID] == id)
+    work.metadata.label(label::WORK_ID).is_some_and(|id| metadata["labels"][label::WORK_ID] == id)
         && fields::is_karmadas(live)
 }
 
@@ -136,7 +132,7 @@ mod tests {
             ("1", "Update", None, true),
             ("2", "Update", None, false),
             ("1", "Apply", None, false),
-            ("1", "Update", Some("another"), false),
+            ("1", "Update", Some("of an earlier migration"), true),
         ] {
             let managers = [json!({"operation": operation, "fieldsV1": set})];
             let metadata = json!({"labels": {label::WORK_ID: id}, "annotations": {annotation::HUB: hub}, "managedFields": managers});

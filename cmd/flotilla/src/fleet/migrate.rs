@@ -8,6 +8,7 @@ use flotilla_control::{Client, Query};
 use flotilla_link::kubeconfig;
 use flotilla_migration::{Inventory, Omission, Source, Survey, Transfer, migrated_at};
 use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
 
 use super::{
     Hub,
@@ -84,7 +85,7 @@ pub async fn run(args: Args) -> Result<()> {
         "The hub's Kubernetes would drop or change a field of these, and so would their copies:",
         &survey.losses,
     );
-    let forecast = rehearse(&mut reader, &inventory).await?;
+    let forecast = rehearse(&mut reader, inventory.as_released(&survey)?).await?;
     say(forecast.render(true)?);
 
     let differs = !inventory.unsupported.is_empty()
@@ -118,10 +119,10 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// Plays the hub's own decisions on the copies, and compares the result with what Karmada sent.
-async fn rehearse(reader: &mut Reader<'_>, inventory: &Inventory) -> Result<Forecast> {
+async fn rehearse(reader: &mut Reader<'_>, copies: Vec<Value>) -> Result<Forecast> {
     let (mut copy, now) = (reader.rules("").await?, Timestamp::now());
     reader.works(&Query::default(), &mut copy).await?;
-    for object in inventory.as_released()? {
+    for object in copies {
         let id = ObjectId::of(&object).map(|id| id.to_string()).unwrap_or_default();
         stage::one(object, &mut copy, None).with_context(|| format!("{id} cannot be read"))?;
     }

@@ -6,16 +6,17 @@ use serde_json::{Value, json};
 
 use super::{Inventory, decode};
 use crate::{
-    Result,
+    Result, Survey,
     error::undecodable,
     object::{Stage, portable},
 };
 
 impl Inventory {
     /// Every copy, binding and Work once it is released. Clusters have the status that Karmada last saw.
-    pub fn as_released(&self) -> Result<Vec<Value>> {
-        let policies: Vec<ClusterTaintPolicy> =
+    pub fn as_released(&self, hub: &Survey) -> Result<Vec<Value>> {
+        let mut policies: Vec<ClusterTaintPolicy> =
             self.at(Stage::TaintPolicy).map(decode).collect::<Result<_>>()?;
+        policies.extend(hub.taint_policies.iter().cloned());
         let mut all =
             Vec::from_iter(self.hand_written.iter().map(|it| json!(handover::work(it, None))));
         for object in self.objects.iter().filter(|it| it.stage() != Stage::TaintPolicy) {
