@@ -176,6 +176,9 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
 
     // Changes that cancel out, and a deletion, all in a gap of its watches.
     serve.signal(Signal::STOP);
+    let path = "/apis/policy.karmada.io/v1alpha1/propagationpolicies?watch=true";
+    let mut like_the_hubs = send(&hub.route, path, &[], None);
+    assert!(hears(&mut like_the_hubs, "restless"));
     expire_watches(&citadel, "propagationpolicies.policy.karmada.io");
     hub.apply(ns, &with_policy(config_map("fleeting", json!({})), on(&["near"])));
     hub.kubectl("-n trailing delete configmap/fleeting configmap/deleted");
@@ -186,8 +189,11 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     }
     hub.apply(ns, &with_policy(config_map("last", json!({})), on(&["near"])));
     expire_watches(&citadel, "propagationpolicies.policy.karmada.io");
-    let stale = "/apis/policy.karmada.io/v1alpha1/propagationpolicies?watch=true&resourceVersion=2";
-    until(|| hears(&mut send(&hub.route, stale, &[], None), "too old"));
+    // The apiserver ends the old watches a second later. Until then the hub's would catch up.
+    assert_eq!(read(like_the_hubs).0, 200);
+    // Its new cache starts with the first request.
+    let stale = format!("{path}&resourceVersion=2");
+    until(|| hears(&mut send(&hub.route, &stale, &[], None), "too old"));
     serve.signal(Signal::CONT);
     near.until_present("ConfigMap", ns, "last");
     near.until_gone("ConfigMap", ns, "deleted");

@@ -44,6 +44,8 @@ fn a_hub_survives_its_programs_dying_and_its_own_restart() {
     until(|| can_get(&hub.route, "/api/v1/namespaces/default/secrets/kept"));
     let second = until_it(|| hub.daemon.children(), |children| children.len() == 3);
     assert!(second.iter().all(|child| !first.contains(child)));
+    // It serves the built-in kinds before the others.
+    until(|| hub.try_kubectl("get propagationpolicies").status.success());
     // The controllers have found the new apiserver.
     hub.apply("default", &with_policy(config_map("after", json!({})), json!({})));
     hub.until_present("ResourceBinding", "default", "after-configmap");
