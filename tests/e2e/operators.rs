@@ -94,10 +94,10 @@ fn the_example_team_orders_a_database_on_one_cluster_and_can_order_nothing_else(
     const TEAM: &str = "--as=ada --as-group=team-orders -n orders";
     let fleet = fleet();
     let (hub, member) = (&fleet.hub, &fleet.member1);
-    let examples = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/database");
+    let examples = source("examples/database");
     let apply = |user: &str, file: &str| {
         let mut command = hub.command(&format!("apply {user} -f"));
-        command.arg(format!("{examples}/{file}"));
+        command.arg(examples.join(file));
         run(command, "").ok()
     };
     apply("", "platform.yaml");

@@ -9,8 +9,10 @@ use http::{
     response::Parts,
 };
 use http_body_util::BodyExt;
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use kube::core::Status;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 
 use crate::{Api, Error, Fence, Resource, Result};
 
@@ -52,6 +54,13 @@ impl Client {
 
     pub fn of<K: kube::Resource<DynamicType = (), Scope: 'static>>(&self) -> Api {
         self.api(Resource::of::<K>())
+    }
+
+    /// Whether this client's user may do everything.
+    pub async fn is_administrator(&self) -> Result<bool> {
+        let everything = json!({"group": "*", "resource": "*", "verb": "*"});
+        let review = json!({"spec": {"resourceAttributes": everything}});
+        Ok(self.of::<SelfSubjectAccessReview>().create(&review).await?["status"]["allowed"] == true)
     }
 
     /// The body of a GET, such as `/readyz`.

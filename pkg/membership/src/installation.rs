@@ -6,7 +6,6 @@ use flotilla_control::{Partial, Query};
 use flotilla_link::SecretData;
 use k8s_openapi::api::{
     apps::v1::{Deployment, ReplicaSet},
-    authorization::v1::SelfSubjectAccessReview,
     core::v1::{Namespace, Pod, Secret, ServiceAccount},
     rbac::v1::{ClusterRole, ClusterRoleBinding},
 };
@@ -67,13 +66,9 @@ impl Installation<'_> {
 
     /// A token works once, so all that could stop [`write`](Self::write) is checked before it is spent.
     pub async fn check(&self, image: Option<&str>) -> Result<()> {
-        let (member, everything) =
-            (self.member, json!({"group": "*", "resource": "*", "verb": "*"}));
-        let reviews = member.client.of::<SelfSubjectAccessReview>();
-        let review = reviews.create(&json!({"spec": {"resourceAttributes": everything}})).await;
-        if review.map_err(member.failed("check the user's rights".into()))?["status"]["allowed"]
-            != true
-        {
+        let member = self.member;
+        let is_allowed = member.client.is_administrator().await;
+        if !is_allowed.map_err(member.failed("check the user's rights".into()))? {
             return Err(Error::NotAdministrator);
         }
         let namespace = json!({"metadata": system_metadata(None, self.namespace)});

@@ -142,14 +142,17 @@ impl Inventory {
         self.objects.iter().filter(move |it| it.stage() == stage)
     }
 
+    pub(crate) fn binding_of(&self, template: &ObjectId) -> Option<&Binding> {
+        self.placements.get(template)?.binding.as_ref()
+    }
+
     pub(crate) fn works(&self) -> impl Iterator<Item = &Work> {
         self.placements.values().flat_map(|it| &it.works).chain(&self.hand_written)
     }
 
     /// All that is copied but Works, each with the binding that places it.
     pub fn copies(&self) -> impl Iterator<Item = (&ObjectId, Option<&Binding>)> {
-        let binding = |id| self.placements.get(id).and_then(|it| it.binding.as_ref());
-        self.objects.iter().map(move |it| (&it.id, binding(&it.id)))
+        self.objects.iter().map(|it| (&it.id, self.binding_of(&it.id)))
     }
 
     pub fn work_count(&self) -> usize {

@@ -9,8 +9,7 @@ use flotilla_api::{
 use flotilla_control::{Client, Query, Resource, discovery::Catalog};
 use flotilla_planner::Binding;
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
     Error, Inventory, PARALLEL_REQUESTS, Result,
@@ -39,7 +38,9 @@ pub struct Survey {
 
 impl Survey {
     pub async fn make(hub: &Client, catalog: &Catalog, inventory: &Inventory) -> Result<Self> {
-        check_rights(hub).await?;
+        if !hub.is_administrator().await.map_err(failed("use the hub"))? {
+            return Err(Error::NotAdministrator);
+        }
         let is_served = |it: &Resource| catalog.exact(&it.api_version, &it.kind).is_some();
         let kinds = inventory.objects.iter().map(|it| &it.resource).filter(|it| is_served(it));
         let mut stored = BTreeMap::new();
@@ -138,7 +139,7 @@ impl Survey {
         for api in [hub.of::<ResourceBinding>(), hub.of::<ClusterResourceBinding>()] {
             for own in api.list::<Binding>(&all).await.map_err(failed("list the hub's bindings"))? {
                 let (id, key) = (own.subject(), own.id_label());
-                let karmadas = inventory.placements.get(&id).and_then(|it| it.binding.as_ref());
+                let karmadas = inventory.binding_of(&id);
                 if karmadas.is_some_and(|it| it.metadata.label(key) != own.metadata.label(key)) {
                     self.clashes.push(format!("the placement of {id}"));
                 }
@@ -171,12 +172,4 @@ fn compare(object: &Object, sent: &Value, kept: &Value) -> Finding {
     let is_template = flotilla_policy::is_template_kind(&object.id.group, &object.id.kind);
     let lost = first_lost(&essence(sent), &essence(kept)).filter(|_| is_template);
     lost.map_or(Finding::Fits, |path| Finding::Loss(format!("{}: {path}", object.id)))
-}
-
-async fn check_rights(hub: &Client) -> Result<()> {
-    let everything = json!({"group": "*", "resource": "*", "verb": "*"});
-    let review = json!({"spec": {"resourceAttributes": everything}});
-    let review = hub.of::<SelfSubjectAccessReview>().create(&review).await;
-    let is_allowed = review.map_err(failed("use the hub"))?["status"]["allowed"] == true;
-    is_allowed.then_some(()).ok_or(Error::NotAdministrator)
 }

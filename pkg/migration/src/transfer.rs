@@ -79,7 +79,7 @@ impl Transfer<'_> {
     async fn hold(&self, object: &Object, survey: &Survey) -> Result<(ObjectId, Template)> {
         let id = &object.id;
         let mut own = decode(id, survey.stored[id].clone())?;
-        let is_bound = self.inventory.placements.get(id).is_some_and(|it| it.binding.is_some());
+        let is_bound = self.inventory.binding_of(id).is_some();
         if is_bound && !survey.bound.contains(id) && !is_held(&own.1.metadata) {
             // It gets Karmada's claim too.
             let patch = json!({"metadata": object.held_copy()["metadata"]});
@@ -197,7 +197,7 @@ impl Transfer<'_> {
             let own = &copies[&id];
             let mut patch = object.release(|old| uids.get(old).map(ToString::to_string));
             patch["metadata"]["uid"] = own.metadata.uid().into();
-            let binding = self.inventory.placements.get(&id).and_then(|it| it.binding.as_ref());
+            let binding = self.inventory.binding_of(&id);
             if object.stage() != Stage::Rule {
                 patch["metadata"]["annotations"][annotation::DORMANT] =
                     json!(handover::dormancy(own, binding));

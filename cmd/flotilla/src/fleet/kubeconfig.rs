@@ -43,7 +43,7 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(name) = args.user {
         let user = User { name, groups: args.group };
         let (credential, expires) = user::certify(&hub.client, &user, args.ttl).await?;
-        route = route.anonymous().with_certificate(&credential.certificate, &credential.key);
+        route = route.with_certificate(&credential.certificate, &credential.key);
         // The proxy's password is the issuer's too.
         route.proxy = None;
         note(format_args!("{} may do what RoleBindings allow, until {expires}.", user.name));
