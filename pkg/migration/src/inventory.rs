@@ -106,7 +106,7 @@ impl Inventory {
         let uids = BTreeMap::from_iter(self.objects.iter().map(|it| (&it.id, it.metadata.uid())));
         for binding in bindings {
             let id = binding.subject();
-            if uids.get(&id).copied() == binding.spec.resource.uid.as_deref() {
+            if uids.get(&id).is_some_and(|uid| binding.spec.resource.uid.as_deref() == Some(uid)) {
                 self.placements.entry(id).or_default().binding = Some(binding);
             }
         }

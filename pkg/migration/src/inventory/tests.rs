@@ -124,3 +124,10 @@ fn a_work_follows_its_template_stands_alone_or_is_reported() {
         );
     }
 }
+
+#[test]
+fn a_binding_with_neither_a_template_nor_a_uid_places_nothing() {
+    let mut stray = binding(RBAC, "ClusterRole", "gone");
+    stray.original["spec"]["resource"]["uid"] = Value::Null;
+    assert!(sort(vec![stray], &[]).placements.is_empty());
+}
