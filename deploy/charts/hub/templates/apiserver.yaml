@@ -41,6 +41,7 @@ spec:
             - --requestheader-allowed-names=flotilla-gateway
             - --requestheader-username-headers=X-Remote-User
             - --requestheader-group-headers=X-Remote-Group
+            - --requestheader-uid-headers=X-Remote-Uid
             - --requestheader-extra-headers-prefix=X-Remote-Extra-
             - --proxy-client-cert-file=/etc/flotilla/front-proxy.crt
             - --proxy-client-key-file=/etc/flotilla/front-proxy.key

@@ -88,6 +88,7 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16) -> Vec<String> {
         ("requestheader-allowed-names", FRONT_PROXY_NAME),
         ("requestheader-username-headers", "X-Remote-User"),
         ("requestheader-group-headers", "X-Remote-Group"),
+        ("requestheader-uid-headers", "X-Remote-Uid"),
         ("requestheader-extra-headers-prefix", "X-Remote-Extra-"),
     ];
     if role == Role::Hub {
