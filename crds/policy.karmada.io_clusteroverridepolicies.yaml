@@ -62,6 +62,7 @@ spec:
                             - operator
                             - value
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         argsOverrider:
                           description: Changes to a container's arguments.
@@ -86,6 +87,7 @@ spec:
                             - containerName
                             - operator
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         commandOverrider:
                           description: Changes to a container's command.
@@ -110,6 +112,7 @@ spec:
                             - containerName
                             - operator
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         fieldOverrider:
                           description: Changes inside a string that holds JSON or YAML.
@@ -143,6 +146,7 @@ spec:
                                   - operator
                                   - subPath
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 type: array
                               yaml:
                                 description: The changes, if it holds YAML. Comments and the order of keys are lost.
@@ -167,10 +171,12 @@ spec:
                                   - operator
                                   - subPath
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 type: array
                             required:
                             - fieldPath
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         imageOverrider:
                           description: Changes to parts of image names.
@@ -203,6 +209,7 @@ spec:
                                 required:
                                 - path
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               value:
                                 description: The text for add and replace.
                                 type: string
@@ -210,6 +217,7 @@ spec:
                             - component
                             - operator
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         labelsOverrider:
                           description: Changes to the object's own labels.
@@ -232,6 +240,7 @@ spec:
                             - operator
                             - value
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         plaintext:
                           description: Changes to any field.
@@ -257,8 +266,10 @@ spec:
                             - operator
                             - path
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     targetCluster:
                       description: The clusters. Without it, all.
                       properties:
@@ -302,8 +313,10 @@ spec:
                                 - key
                                 - operator
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               type: array
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         labelSelector:
                           description: A test on the cluster's labels.
                           properties:
@@ -332,6 +345,7 @@ spec:
                                 - key
                                 - operator
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-validations:
                                 - fieldPath: .values
                                   message: In and NotIn need values; Exists and DoesNotExist take none
@@ -345,10 +359,13 @@ spec:
                               description: Labels that must be present with exactly these values.
                               type: object
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                   required:
                   - overriders
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               overriders:
                 description: The older form of a single rule's `overriders`.
@@ -374,6 +391,7 @@ spec:
                       - operator
                       - value
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   argsOverrider:
                     description: Changes to a container's arguments.
@@ -398,6 +416,7 @@ spec:
                       - containerName
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   commandOverrider:
                     description: Changes to a container's command.
@@ -422,6 +441,7 @@ spec:
                       - containerName
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   fieldOverrider:
                     description: Changes inside a string that holds JSON or YAML.
@@ -455,6 +475,7 @@ spec:
                             - operator
                             - subPath
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                         yaml:
                           description: The changes, if it holds YAML. Comments and the order of keys are lost.
@@ -479,10 +500,12 @@ spec:
                             - operator
                             - subPath
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                       required:
                       - fieldPath
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   imageOverrider:
                     description: Changes to parts of image names.
@@ -515,6 +538,7 @@ spec:
                           required:
                           - path
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         value:
                           description: The text for add and replace.
                           type: string
@@ -522,6 +546,7 @@ spec:
                       - component
                       - operator
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   labelsOverrider:
                     description: Changes to the object's own labels.
@@ -544,6 +569,7 @@ spec:
                       - operator
                       - value
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   plaintext:
                     description: Changes to any field.
@@ -569,17 +595,17 @@ spec:
                       - operator
                       - path
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               resourceSelectors:
                 description: "The objects to change: those that any one selector matches. Without selectors, all."
                 items:
                   description: Selects objects of one kind.
                   properties:
                     apiVersion:
-                      description: >-
-                        The objects' apiVersion, which must be the one that the hub prefers for the
-                        kind.
+                      description: The objects' apiVersion. Only its group counts.
                       minLength: 1
                       type: string
                     kind:
@@ -614,6 +640,7 @@ spec:
                             - key
                             - operator
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-validations:
                             - fieldPath: .values
                               message: In and NotIn need values; Exists and DoesNotExist take none
@@ -627,6 +654,7 @@ spec:
                           description: Labels that must be present with exactly these values.
                           type: object
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: The name of one object. With it, `labelSelector` is ignored.
                       type: string
@@ -637,6 +665,7 @@ spec:
                   - apiVersion
                   - kind
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               targetCluster:
                 description: The older form of a single rule's `targetCluster`.
@@ -681,8 +710,10 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   labelSelector:
                     description: A test on the cluster's labels.
                     properties:
@@ -711,6 +742,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
                           - fieldPath: .values
                             message: In and NotIn need values; Exists and DoesNotExist take none
@@ -724,8 +756,11 @@ spec:
                         description: Labels that must be present with exactly these values.
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             description: What an override policy applies to.
             properties:
@@ -748,6 +783,7 @@ spec:
         - spec
         title: ClusterOverridePolicy
         type: object
+        x-kubernetes-preserve-unknown-fields: true
     served: true
     storage: true
     subresources:

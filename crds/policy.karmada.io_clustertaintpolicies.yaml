@@ -54,6 +54,7 @@ spec:
                   - operator
                   - statusValues
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               removeOnConditions:
                 description: The taints are removed while all of these hold. An empty list never holds.
@@ -88,6 +89,7 @@ spec:
                   - operator
                   - statusValues
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               taints:
                 description: The taints. Deleting the policy leaves them as they are.
@@ -114,6 +116,7 @@ spec:
                   - effect
                   - key
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
@@ -163,8 +166,10 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   labelSelector:
                     description: A test on the cluster's labels.
                     properties:
@@ -193,6 +198,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                           x-kubernetes-validations:
                           - fieldPath: .values
                             message: In and NotIn need values; Exists and DoesNotExist take none
@@ -206,13 +212,17 @@ spec:
                         description: Labels that must be present with exactly these values.
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - taints
             type: object
+            x-kubernetes-preserve-unknown-fields: true
         required:
         - spec
         title: ClusterTaintPolicy
         type: object
+        x-kubernetes-preserve-unknown-fields: true
     served: true
     storage: true

@@ -78,6 +78,7 @@ spec:
                             minimum: 0.0
                             type: integer
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       gracePeriodSeconds:
                         description: >-
                           The longest that a graceful purge waits for the new copy. Without it, as long
@@ -118,14 +119,17 @@ spec:
                               - aliasLabelName
                               - jsonPath
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             minItems: 1
                             type: array
                         required:
                         - rules
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     required:
                     - decisionConditions
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                     x-kubernetes-validations:
                     - fieldPath: .gracePeriodSeconds
                       message: applies only to purgeMode Gracefully
@@ -163,13 +167,17 @@ spec:
                               - aliasLabelName
                               - jsonPath
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             minItems: 1
                             type: array
                         required:
                         - rules
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               placement:
                 description: Where the objects go.
                 properties:
@@ -225,8 +233,10 @@ spec:
                                 - key
                                 - operator
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               type: array
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         labelSelector:
                           description: A test on the cluster's labels.
                           properties:
@@ -255,6 +265,7 @@ spec:
                                 - key
                                 - operator
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                                 x-kubernetes-validations:
                                 - fieldPath: .values
                                   message: In and NotIn need values; Exists and DoesNotExist take none
@@ -268,6 +279,7 @@ spec:
                               description: Labels that must be present with exactly these values.
                               type: object
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         overflowAffinities:
                           description: Groups that take, in order, the replicas that this one has no room for.
                           items:
@@ -320,8 +332,10 @@ spec:
                                       - key
                                       - operator
                                       type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                     type: array
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                               labelSelector:
                                 description: A test on the cluster's labels.
                                 properties:
@@ -350,6 +364,7 @@ spec:
                                       - key
                                       - operator
                                       type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                       x-kubernetes-validations:
                                       - fieldPath: .values
                                         message: In and NotIn need values; Exists and DoesNotExist take none
@@ -363,13 +378,16 @@ spec:
                                     description: Labels that must be present with exactly these values.
                                     type: object
                                 type: object
+                                x-kubernetes-preserve-unknown-fields: true
                             required:
                             - affinityName
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                           type: array
                       required:
                       - affinityName
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   clusterAffinity:
                     description: The clusters to consider. Without it, all are.
@@ -414,8 +432,10 @@ spec:
                               - key
                               - operator
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             type: array
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       labelSelector:
                         description: A test on the cluster's labels.
                         properties:
@@ -444,6 +464,7 @@ spec:
                               - key
                               - operator
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                               x-kubernetes-validations:
                               - fieldPath: .values
                                 message: In and NotIn need values; Exists and DoesNotExist take none
@@ -457,7 +478,9 @@ spec:
                             description: Labels that must be present with exactly these values.
                             type: object
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   clusterTolerations:
                     description: The cluster taints that do not keep this object away.
                     items:
@@ -480,6 +503,7 @@ spec:
                           description: The taint's value.
                           type: string
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                       x-kubernetes-validations:
                       - fieldPath: .operator
                         message: must be Equal or Exists
@@ -563,8 +587,10 @@ spec:
                                             - key
                                             - operator
                                             type: object
+                                            x-kubernetes-preserve-unknown-fields: true
                                           type: array
                                       type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                     labelSelector:
                                       description: A test on the cluster's labels.
                                       properties:
@@ -593,6 +619,7 @@ spec:
                                             - key
                                             - operator
                                             type: object
+                                            x-kubernetes-preserve-unknown-fields: true
                                             x-kubernetes-validations:
                                             - fieldPath: .values
                                               message: In and NotIn need values; Exists and DoesNotExist take none
@@ -606,7 +633,9 @@ spec:
                                           description: Labels that must be present with exactly these values.
                                           type: object
                                       type: object
+                                      x-kubernetes-preserve-unknown-fields: true
                                   type: object
+                                  x-kubernetes-preserve-unknown-fields: true
                                 weight:
                                   description: The weight of each.
                                   format: int64
@@ -616,9 +645,12 @@ spec:
                               - targetCluster
                               - weight
                               type: object
+                              x-kubernetes-preserve-unknown-fields: true
                             type: array
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   spreadConstraints:
                     description: Bounds on how many clusters, regions, zones or providers are used.
                     items:
@@ -648,6 +680,7 @@ spec:
                           description: Groups clusters by the value of this label.
                           type: string
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   workloadAffinity:
                     description: Keeps this workload with, or apart from, others.
@@ -663,6 +696,7 @@ spec:
                         required:
                         - groupByLabelKey
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                       antiAffinity:
                         description: Workloads of one group share no cluster.
                         properties:
@@ -674,8 +708,11 @@ spec:
                         required:
                         - groupByLabelKey
                         type: object
+                        x-kubernetes-preserve-unknown-fields: true
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - fieldPath: .clusterAffinities
                   message: cannot be set together with clusterAffinity
@@ -704,9 +741,7 @@ spec:
                   description: Selects objects of one kind.
                   properties:
                     apiVersion:
-                      description: >-
-                        The objects' apiVersion, which must be the one that the hub prefers for the
-                        kind.
+                      description: The objects' apiVersion. Only its group counts.
                       minLength: 1
                       type: string
                     kind:
@@ -741,6 +776,7 @@ spec:
                             - key
                             - operator
                             type: object
+                            x-kubernetes-preserve-unknown-fields: true
                             x-kubernetes-validations:
                             - fieldPath: .values
                               message: In and NotIn need values; Exists and DoesNotExist take none
@@ -754,6 +790,7 @@ spec:
                           description: Labels that must be present with exactly these values.
                           type: object
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     name:
                       description: The name of one object. With it, `labelSelector` is ignored.
                       type: string
@@ -764,6 +801,7 @@ spec:
                   - apiVersion
                   - kind
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 minItems: 1
                 type: array
               schedulePriority:
@@ -781,6 +819,7 @@ spec:
                 - priorityClassName
                 - priorityClassSource
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               schedulerName:
                 default: default-scheduler
                 description: >-
@@ -802,7 +841,9 @@ spec:
                           type: string
                         type: array
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-validations:
                 - fieldPath: .dispatchingOnClusters
                   message: cannot name clusters while dispatching is suspended on all of them
@@ -810,6 +851,7 @@ spec:
             required:
             - resourceSelectors
             type: object
+            x-kubernetes-preserve-unknown-fields: true
             x-kubernetes-validations:
             - fieldPath: .schedulerName
               message: cannot be changed
@@ -839,6 +881,7 @@ spec:
         - spec
         title: PropagationPolicy
         type: object
+        x-kubernetes-preserve-unknown-fields: true
     served: true
     storage: true
     subresources:

@@ -33,6 +33,69 @@ fn a_tenant_writes_policies_and_only_reads_bindings() {
 }
 
 #[test]
+fn a_policy_selects_only_what_its_author_may_update() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("authors"));
+    let mut irregular = crd("authors.example", "Cactus", "Namespaced");
+    irregular["metadata"]["name"] = "cacti.authors.example".into();
+    irregular["spec"]["names"]["plural"] = "cacti".into();
+    let grant = |name: &str, kind, user| {
+        let subjects = json!([{"kind": "User", "name": user}]);
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "RoleBinding", "metadata": {"name": name}, "roleRef": {"kind": kind, "name": name}, "subjects": subjects})
+    };
+    let role = |name, groups: &[&str], resources: &[&str]| {
+        let rule =
+            json!({"apiGroups": groups, "resources": resources, "verbs": ["create", "update"]});
+        json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}, "rules": [rule]})
+    };
+    let selecting = |kinds: &[(&str, &str)]| {
+        let selectors = kinds
+            .iter()
+            .map(|(version, kind)| json!({"apiVersion": version, "kind": kind, "name": "x"}));
+        json!({"resourceSelectors": Vec::from_iter(selectors)})
+    };
+    let quota = || selecting(&[("v1", "ConfigMap"), ("v1", "ResourceQuota")]);
+    hub.apply(
+        ns,
+        &[
+            irregular,
+            role("cacti", &["authors.example"], &["cacti"]),
+            grant("cacti", "Role", "editor"),
+            grant("edit", "ClusterRole", "editor"),
+            grant("view", "ClusterRole", "viewer"),
+            override_policy("quota", quota()),
+        ],
+    );
+    let create = |user: &str, object| {
+        hub.pipe(
+            &format!("create --dry-run=server --validate=false -n {ns} --as={user}"),
+            &[object],
+        )
+    };
+    let own = selecting(&[
+        ("apps/v1", "Deployment"),
+        ("networking.k8s.io/v1", "Ingress"),
+        ("v1", "Service"),
+        ("authors.example/v1", "Cactus"),
+    ]);
+    let preempting = policy("own", &[], merged(own, json!({"preemption": "Always"})));
+    until(|| create("editor", preempting.clone()).status.success());
+    create("editor", override_policy("all", json!({}))).ok();
+    create("editor", policy("quota", &[], quota())).refused("may update resourcequotas");
+    let rbac = selecting(&[("rbac.authorization.k8s.io/v1", "RoleBinding")]);
+    create("editor", override_policy("rbac", rbac)).refused("may update rolebindings");
+    hub.try_patch(
+        "-n authors --as=editor op/quota",
+        json!({"spec": selecting(&[("v1", "Secret")])}),
+    )
+    .refused("may update resourcequotas");
+    hub.try_kubectl("-n authors --as=editor delete op/quota").refused("may delete resourcequotas");
+
+    hub.kubectl("-n authors --as=viewer get pp");
+    hub.try_kubectl("-n authors --as=viewer get op").refused("forbidden");
+}
+
+#[test]
 fn a_work_counts_only_in_an_execution_namespace() {
     fleet()
         .hub

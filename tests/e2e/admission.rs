@@ -151,6 +151,39 @@ fn an_invalid_policy_is_refused_with_the_field_named() {
 }
 
 #[test]
+fn a_misspelt_field_of_a_policy_is_refused_though_the_client_does_not_validate() {
+    let api = |kind| fleet().hub.api(kind).unwrap();
+    let web = service("web");
+    let placed = |spec| policy("typo", &[&web], spec);
+    let rule = json!({"targetCluster": {"clusterName": ["edge"]}, "overriders": {}});
+    let cases = [
+        (
+            placed(json!({"placement": {"clusterAffinity": {"clusterName": ["edge"]}}})),
+            "spec.placement.clusterAffinity.clusterName",
+        ),
+        (merged(placed(json!({})), on(&["edge"])), "placement"),
+        (cluster_policy("typo", &[&web], json!({"placment": {}})), "spec.placment"),
+        (
+            policy(
+                "typo",
+                &[],
+                json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret", "names": "a"}]}),
+            ),
+            "spec.resourceSelectors[].names",
+        ),
+        (
+            override_policy("typo", json!({"overrideRules": [rule]})),
+            "spec.overrideRules[].targetCluster.clusterName",
+        ),
+    ];
+    for (object, field) in &cases {
+        let sent = merged(object.clone(), json!({"metadata": {"namespace": "default"}}));
+        let refusal = block_on(api(text(&object["kind"])).try_create(&sent)).unwrap_err();
+        assert_contains(&refusal.to_string(), &format!("unknown field \"{field}\""));
+    }
+}
+
+#[test]
 fn a_misspelt_option_of_a_policy_gets_a_warning() {
     let warning = |key: &str, value: &str| {
         let policy = policy("options", &[&service("web")], json!({}));

@@ -145,7 +145,6 @@ fn a_selector_that_can_match_nothing_is_told_why() {
     let (hub, ns) = (&fleet.hub, fleet.namespace("futile"));
     let meant = "did you mean Deployment in apps/v1?";
     let cases = [
-        ("autoscaling/v1", "HorizontalPodAutoscaler", "use autoscaling/v2"),
         ("v1", "Deployment", meant),
         ("apps/v1", "deployment", meant),
         ("apps/v1", "deployments", meant),
@@ -154,7 +153,10 @@ fn a_selector_that_can_match_nothing_is_told_why() {
         ("v1", "Event", "that kind stays in the hub"),
     ];
     let selector = |api_version, kind| json!({"apiVersion": api_version, "kind": kind});
-    let mut selectors = vec![selector("apps/v1", "Deployment")];
+    let mut selectors = vec![
+        selector("apps/v1", "Deployment"),
+        selector("autoscaling/v1", "HorizontalPodAutoscaler"),
+    ];
     selectors.extend(cases.map(|(api_version, kind, _)| selector(api_version, kind)));
     hub.apply(ns, &[policy("futile", &[], json!({"resourceSelectors": selectors}))]);
 

@@ -29,7 +29,21 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ClusterTaintPolicy::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
+    let policies = crds.iter_mut().filter(|crd| crd.spec.group == "policy.karmada.io");
+    policies.flat_map(schemas).for_each(keep_unknown_fields);
     crds
+}
+
+/// Lets the hub's admission see a misspelt field and refuse it. Dropped, it could widen the policy.
+fn keep_unknown_fields(schema: &mut JSONSchemaProps) {
+    if let Some(fields) = &mut schema.properties {
+        schema.x_kubernetes_preserve_unknown_fields = Some(true);
+        let written = fields.iter_mut().filter(|(name, _)| *name != "status");
+        written.for_each(|(_, field)| keep_unknown_fields(field));
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
+        keep_unknown_fields(items);
+    }
 }
 
 fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {

@@ -100,7 +100,7 @@ pub struct PropagationStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceSelector {
-    /// The objects' apiVersion, which must be the one that the hub prefers for the kind.
+    /// The objects' apiVersion. Only its group counts.
     #[schemars(length(min = 1))]
     pub api_version: String,
     /// The objects' kind.

@@ -1,4 +1,5 @@
 # Extends the built-in view, edit and admin roles. Tenants write policies and only read bindings.
+# An override may hold a password, so view does not read those.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,7 +9,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [policy.karmada.io]
-    resources: [propagationpolicies, overridepolicies]
+    resources: [propagationpolicies]
     verbs: [get, list, watch]
   - apiGroups: [work.karmada.io]
     resources: [resourcebindings]
@@ -25,6 +26,9 @@ rules:
   - apiGroups: [policy.karmada.io]
     resources: [propagationpolicies, overridepolicies]
     verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [policy.karmada.io]
+    resources: [overridepolicies]
+    verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

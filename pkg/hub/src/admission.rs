@@ -1,11 +1,14 @@
 //! The mutating webhook, which puts defaults into the reply to a write. It refuses only Lua that
 //! does not compile: all other validation is the apiserver's, and holds while this process is down.
 
+pub(crate) mod authors;
+pub(crate) mod fields;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::{Cluster, MetaExt, ResourceInterpreterCustomization, keys::annotation};
 use flotilla_interpreter::lua::{self, Operation};
 use flotilla_policy::{Override, Policy};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
@@ -34,16 +37,17 @@ fn syntax_error(request: &Value) -> Option<lua::Error> {
 
 /// `None` for an object that does not decode, which the schema will refuse with a better message.
 fn patch(request: &Value) -> Option<Vec<Value>> {
+    let written = &request["object"];
     if request["kind"]["kind"] == "Cluster" {
-        return Some(changes(Cluster::deserialize(&request["object"]).ok()?, defaults::cluster));
+        return changes::<Cluster>(written, defaults::cluster);
     }
     if request["kind"]["kind"] == "OverridePolicy" {
-        return Some(changes(Override::deserialize(&request["object"]).ok()?, |policy| {
+        return changes(written, |policy: &mut Override| {
             defaults::selectors(&mut policy.spec.resource_selectors, &policy.metadata.namespace);
-        }));
+        });
     }
     let old = Policy::deserialize(&request["oldObject"]).ok();
-    Some(changes(Policy::deserialize(&request["object"]).ok()?, |policy| match old {
+    changes(written, |policy: &mut Policy| match old {
         // A replace that omits the ID keeps it.
         Some(old) => defaults::policy(policy, old.id()),
         None => {
@@ -53,15 +57,41 @@ fn patch(request: &Value) -> Option<Vec<Value>> {
             }
             defaults::policy(policy, &Uuid::new_v4().to_string());
         }
-    }))
+    })
 }
 
-fn changes<T: Serialize>(mut object: T, edit: impl FnOnce(&mut T)) -> Vec<Value> {
+fn changes<T: DeserializeOwned + Serialize>(
+    written: &Value,
+    edit: impl FnOnce(&mut T),
+) -> Option<Vec<Value>> {
+    let mut object = T::deserialize(written).ok()?;
     let before = json!(object);
     edit(&mut object);
-    let after = json!(object);
+    let (after, mut edited) = (json!(object), written.clone());
+    carry_over(&before, &after, &mut edited);
     let changed = ["/metadata/labels", "/metadata/finalizers", "/spec"]
         .into_iter()
         .filter(|path| before.pointer(path) != after.pointer(path));
-    changed.map(|path| json!({"op": "add", "path": path, "value": after.pointer(path)})).collect()
+    let add = |path| json!({"op": "add", "path": path, "value": edited.pointer(path)});
+    Some(changed.map(add).collect())
+}
+
+/// Makes in `written` the edit from `before` to `after`. The fields that our types do not know stay,
+/// so that validation can refuse them.
+fn carry_over(before: &Value, after: &Value, written: &mut Value) {
+    match (before, after, written) {
+        _ if before == after => {}
+        (Value::Object(old), Value::Object(new), Value::Object(fields)) => {
+            fields.retain(|name, _| new.contains_key(name) || !old.contains_key(name));
+            for (name, value) in new {
+                carry_over(&before[name], value, fields.entry(name).or_insert(value.clone()));
+            }
+        }
+        (Value::Array(old), Value::Array(new), Value::Array(items)) if old.len() == new.len() => {
+            for ((old, new), item) in old.iter().zip(new).zip(items) {
+                carry_over(old, new, item);
+            }
+        }
+        (_, _, written) => written.clone_from(after),
+    }
 }

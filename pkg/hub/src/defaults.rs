@@ -4,6 +4,7 @@
 use flotilla_api::{
     Cluster, MetaExt,
     cluster::{ResourceModel, ResourceModelRange, TaintEffect},
+    group_of,
     keys::finalizer,
     placement::{ReplicaSchedulingType, SpreadField},
     policy::ResourceSelector,
@@ -26,7 +27,7 @@ pub fn policy(policy: &mut Policy, id: &str) {
     let selected = &policy.spec.resource_selectors;
     // An import is of no use without the Service that is derived from it.
     policy.spec.propagate_deps |= selected.iter().any(|it| {
-        (&*it.api_version, &*it.kind) == ("multicluster.x-k8s.io/v1alpha1", "ServiceImport")
+        (group_of(&it.api_version), &*it.kind) == ("multicluster.x-k8s.io", "ServiceImport")
     });
     for spread in policy.spec.placement.iter_mut().flat_map(|it| &mut it.spread_constraints) {
         if spread.spread_by_label.as_deref().is_none_or(str::is_empty) {

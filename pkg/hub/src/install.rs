@@ -8,7 +8,7 @@ use flotilla_api::{
     keys::{annotation, label},
     names,
 };
-use flotilla_control::{Api, Client, Error, FIELD_MANAGER};
+use flotilla_control::{Api, Client, Error, FIELD_MANAGER, discovery::Catalog};
 use k8s_openapi::{
     api::{
         admissionregistration::v1::{
@@ -23,6 +23,8 @@ use k8s_openapi::{
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
+
+use crate::admission::{authors, fields};
 
 const ROLES: &str = include_str!("../manifests/roles.yaml");
 const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
@@ -64,7 +66,11 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
         apply(client.of::<ClusterRoleBinding>(), &binding).await?;
     }
     install_webhook(client, webhook).await?;
-    for policy in documents(ADMISSION)? {
+    let catalog = Catalog::fetch(client).await.map_err(refused("the access rules"))?;
+    let generated = fields::admission_policies(&crds).into_iter();
+    for policy in
+        generated.chain([authors::admission_policy(&catalog)?]).chain(documents(ADMISSION)?)
+    {
         let name = &policy["metadata"]["name"];
         let only_warns = name.as_str().is_some_and(|it| it.contains(".warnings."));
         let action = if only_warns { "Warn" } else { "Deny" };
@@ -147,12 +153,12 @@ async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(
     apply(client.of::<MutatingWebhookConfiguration>(), &configuration).await
 }
 
-fn documents(yaml: &str) -> Result<Vec<Value>, InstallError> {
+pub(crate) fn documents(yaml: &str) -> Result<Vec<Value>, InstallError> {
     serde_saphyr::from_multiple(yaml).map_err(|error| InstallError::Manifest(error.to_string()))
 }
 
 /// Writes nothing if the object is as an earlier start left it.
-async fn apply(api: Api, object: &Value) -> Result<(), InstallError> {
+pub(crate) async fn apply(api: Api, object: &Value) -> Result<(), InstallError> {
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
     let what = format!("the {} {name}", api.resource().kind);
     // Comparing fields alone would miss one that this release no longer sets.

@@ -86,6 +86,7 @@ impl Hub {
         tokio::select! {
             never = tasks.run() => never,
             never = self.follow_catalog() => never,
+            never = self.reconcile_plurals() => never,
             never = self.follow_fleet() => never,
             never = self.pace_evictions() => never,
             never = queues.policies.run(CONCURRENT_OTHERS, |key| self.clone().tend_policy(key)) => never,

@@ -23,9 +23,6 @@ pub fn complaint(
         Some(served) if is_namespaced && !served.resource.is_namespaced => {
             "that kind is cluster-scoped, so it needs a ClusterPropagationPolicy".into()
         }
-        Some(served) if served.resource.api_version != *api_version => {
-            format!("use {}", served.resource.api_version)
-        }
         None if catalog.lacks(group, kind) => {
             let mut resources = catalog.served.iter().map(|served| &served.resource);
             let meant = resources.find(|resource| {

@@ -43,6 +43,7 @@ pub(crate) fn refers_to(dependency: &Dependency, template: &Template) -> bool {
         Some(selector) => {
             wanted == ObjectId { name: String::new(), ..id }
                 && labels::matches(selector, &template.metadata)
+                && !template.candidate().is_helm_release()
         }
         None => wanted == id,
     }

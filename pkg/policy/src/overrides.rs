@@ -10,7 +10,7 @@ mod variables;
 use std::{borrow::Cow, fmt};
 
 use flotilla_api::{
-    Cluster, MetaExt,
+    Cluster, MetaExt, group_of,
     keys::annotation,
     overrides::{OverrideSpec, OverrideStatus, Overriders},
     placement::ClusterAffinity,
@@ -67,7 +67,7 @@ impl Override {
         if self.is_namespaced() && self.metadata.namespace() != object.metadata.namespace() {
             None
         } else if selectors.is_empty() {
-            Some(Specificity::Kind)
+            (!grants_or_limits(object)).then_some(Specificity::Kind)
         } else {
             selectors.iter().filter_map(|selector| select::matches(selector, object)).max()
         }
@@ -78,6 +78,15 @@ impl Override {
         let rules = self.spec.override_rules.iter().map(|it| (&it.target_cluster, &it.overriders));
         rules.chain(older).filter(|(_, overriders)| **overriders != Overriders::default())
     }
+}
+
+/// Whether an object says what a namespace's users may do. Only a selector for its kind, which
+/// admission checks against the author's rights, lets an override change one.
+fn grants_or_limits(object: Candidate) -> bool {
+    matches!(
+        (group_of(object.api_version), object.kind),
+        ("rbac.authorization.k8s.io", _) | ("", "ResourceQuota" | "LimitRange")
+    )
 }
 
 impl fmt::Display for Override {

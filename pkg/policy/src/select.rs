@@ -1,7 +1,7 @@
 use std::cmp::Reverse;
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId,
+    Cluster, MetaExt, ObjectId, group_of,
     keys::label,
     names,
     policy::{Preemption, ResourceSelector},
@@ -16,6 +16,15 @@ pub struct Candidate<'a> {
     pub api_version: &'a str,
     pub kind: &'a str,
     pub metadata: &'a ObjectMeta,
+}
+
+impl Candidate<'_> {
+    /// Whether this is Helm's record of a release, which holds every cluster's values. Only a
+    /// reference by name sends one.
+    pub fn is_helm_release(&self) -> bool {
+        matches!((self.api_version, self.kind), ("v1", "Secret" | "ConfigMap"))
+            && self.metadata.name().starts_with("sh.helm.release.")
+    }
 }
 
 /// How narrowly a selector picks an object out, from least to most.
@@ -139,14 +148,16 @@ impl Policy {
         if self.is_namespaced() && self.metadata.namespace() != template.metadata.namespace() {
             return None;
         }
-        self.spec.resource_selectors.iter().filter_map(|selector| matches(selector, template)).max()
+        let selectors = self.spec.resource_selectors.iter();
+        (selectors.filter_map(|selector| matches(selector, template)).max())
+            .filter(|specificity| *specificity == Specificity::Name || !template.is_helm_release())
     }
 }
 
 pub(crate) fn matches(selector: &ResourceSelector, template: Candidate) -> Option<Specificity> {
     let [namespace, name] = [&selector.namespace, &selector.name]
         .map(|field| field.as_deref().filter(|text| !text.is_empty()));
-    if selector.api_version != template.api_version
+    if group_of(&selector.api_version) != group_of(template.api_version)
         || selector.kind != template.kind
         || namespace.is_some_and(|namespace| namespace != template.metadata.namespace())
     {
@@ -224,6 +235,42 @@ mod tests {
             let mut taker = policy(takers, "taker", priority, json!({"name": "web"}));
             taker.spec.preemption = Preemption::Always;
             assert_eq!(winner(Some(&holder), &[taker, holder.clone()]).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_selector_matches_its_group_and_kind_in_any_version() {
+        let cases = [
+            ("x.io/v1beta1", "x.io/v1", true),
+            ("x.io/v2", "x.io/v1", true),
+            ("y.io/v1", "x.io/v1", false),
+            ("v1", "x.io/v1", false),
+        ];
+        for (written, served, expected) in cases {
+            let selector = from_value(json!({"apiVersion": written, "kind": "Widget"})).unwrap();
+            let metadata = &ObjectMeta::default();
+            let template = Candidate { api_version: served, kind: "Widget", metadata };
+            assert_eq!(matches(&selector, template).is_some(), expected, "{written}");
+        }
+    }
+
+    #[test]
+    fn only_its_name_selects_a_helm_release() {
+        const NAME: &str = "sh.helm.release.v1.shop.v1";
+        let metadata = &from_value(json!({"name": NAME, "labels": {"owner": "helm"}})).unwrap();
+        for kind in ["Secret", "ConfigMap"] {
+            for (selector, expected) in [
+                (json!({}), None),
+                (json!({"labelSelector": {"matchLabels": {"owner": "helm"}}}), None),
+                (json!({"name": NAME}), Some(Specificity::Name)),
+            ] {
+                let mut policy = policy(None, "all", 0, selector);
+                policy.spec.resource_selectors[0].kind = kind.into();
+                assert_eq!(
+                    policy.selects(Candidate { api_version: "v1", kind, metadata }),
+                    expected
+                );
+            }
         }
     }
 

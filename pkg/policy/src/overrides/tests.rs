@@ -139,3 +139,22 @@ fn scope_then_specificity_then_name_order_policies_however_they_are_listed() {
         assert_eq!(args, json!(["a", "b", "a", "1", "2", "3", "4", "5"]));
     }
 }
+
+#[test]
+fn rights_and_limits_change_only_under_a_selector_for_their_kind() {
+    let metadata = &from_value(json!({"namespace": "shop", "name": "team"})).unwrap();
+    for (api_version, kind, is_open) in [
+        ("rbac.authorization.k8s.io/v1", "RoleBinding", false),
+        ("rbac.authorization.k8s.io/v1", "Role", false),
+        ("v1", "ResourceQuota", false),
+        ("v1", "LimitRange", false),
+        ("v1", "ConfigMap", true),
+    ] {
+        let selects = |selectors| {
+            let object = Candidate { api_version, kind, metadata };
+            policy("shop", "p", selectors, json!({})).selects(object).is_some()
+        };
+        assert_eq!(selects(json!([])), is_open, "{kind}");
+        assert!(selects(json!([{"apiVersion": api_version, "kind": kind}])));
+    }
+}
