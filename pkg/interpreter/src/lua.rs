@@ -1,22 +1,27 @@
 //! Running a customization's scripts. Each call has a Lua state of its own, with limits on time
 //! and memory.
 
+mod blocks;
+mod budget;
 mod convert;
+mod goto;
 mod library;
+mod tokens;
 
-use std::time::{Duration, Instant};
+use std::{cell::Cell, rc::Rc, time::Instant};
 
 use flotilla_api::{MetaExt, ResourceInterpreterCustomization as Customization};
 use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, VmState};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-const TIME_LIMIT: Duration = Duration::from_secs(1);
-const MEMORY_LIMIT: usize = 64 << 20;
+use self::budget::{Budget, Limit, Refusal};
+
 const INSTRUCTIONS_BETWEEN_CHECKS: u32 = 200;
 const PATTERNS: &str = include_str!("lua/patterns.lua");
 const MAX_MESSAGE_CHARS: usize = 300;
 const TIMED_OUT: &str = "it ran for more than 1s";
+const OUT_OF_MEMORY: &str = "it used more than 64 MiB";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
@@ -109,7 +114,8 @@ pub fn compile(script: &Customization, operation: Operation) -> Result<(), Error
 
 /// As [`compile`], and also makes sure that the script defines its function.
 pub fn check(script: &Customization, operation: Operation) -> Result<(), Error> {
-    let defined = full_state().and_then(|lua| define(&lua, script, operation).map(drop));
+    let defined =
+        Sandbox::new(budget::FULL).and_then(|sandbox| sandbox.define(script, operation).map(drop));
     defined.map_err(|error| Error::new(script, operation, &describe(&error)))
 }
 
@@ -119,8 +125,24 @@ pub(crate) fn call<T: DeserializeOwned>(
     operation: Operation,
     arguments: &[&Value],
 ) -> Result<T, Error> {
-    let results = run(script, operation, arguments)
-        .map_err(|error| Error::new(script, operation, &describe(&error)))?;
+    let metadata = &script.metadata;
+    let version =
+        (&metadata.uid, metadata.generation, operation.function(), operation.source(script));
+    let results = budget::within(version, |budget| {
+        let sandbox = match Sandbox::new(budget) {
+            Ok(sandbox) => sandbox,
+            Err(error) => return Ok(Err(describe(&error))),
+        };
+        match (sandbox.run(script, operation, arguments), sandbox.exceeded.get()) {
+            (_, Some(limit)) => Err(limit),
+            (Err(error), _) if describe(&error) == OUT_OF_MEMORY => Err(Limit::Memory),
+            (results, None) => Ok(results.map_err(|error| describe(&error))),
+        }
+    });
+    let results = results
+        .map_err(explain)
+        .flatten()
+        .map_err(|cause| Error::new(script, operation, &cause))?;
     serde_json::from_value(results).map_err(|error| {
         // serde quotes the offending value, which may be a Secret's.
         let message = error.to_string();
@@ -133,7 +155,7 @@ pub(crate) fn call<T: DeserializeOwned>(
 
 fn bare_state(libraries: StdLib) -> mlua::Result<Lua> {
     let lua = Lua::new_with(libraries, LuaOptions::new())?;
-    lua.set_memory_limit(MEMORY_LIMIT)?;
+    lua.set_memory_limit(budget::FULL.bytes)?;
     Ok(lua)
 }
 
@@ -142,51 +164,98 @@ fn load(lua: &Lua, script: &Customization, operation: Operation) -> mlua::Result
     if source.starts_with('\x1b') {
         return Err(mlua::Error::runtime("it is bytecode, not Lua"));
     }
-    lua.load(source).set_name("=line").into_function()
+    let rewritten = goto::rewrite(source).map_err(mlua::Error::runtime)?;
+    lua.load(rewritten.as_deref().unwrap_or(source)).set_name("=line").into_function()
 }
 
-fn full_state() -> mlua::Result<Lua> {
-    bare_state(StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS)
+/// The state of one call.
+struct Sandbox {
+    lua: Lua,
+    budget: Budget,
+    exceeded: Rc<Cell<Option<Limit>>>,
 }
 
-/// Confines a state, starts its clock, and runs a script as far as defining its function.
-fn define(lua: &Lua, script: &Customization, operation: Operation) -> mlua::Result<Function> {
-    let deadline = Instant::now() + TIME_LIMIT;
-    let check_time = move || match Instant::now() < deadline {
-        true => Ok(()),
-        false => Err(mlua::Error::runtime(TIMED_OUT)),
-    };
-    lua.load(PATTERNS).set_name("=patterns").exec()?;
-    let confine = lua.load(include_str!("lua/sandbox.lua")).set_name("=sandbox");
-    confine.call::<()>((library::kube(lua)?, lua.create_function(move |_, ()| check_time())?))?;
-    let often = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS);
-    lua.set_hook(often, move |_, _| check_time().map(|()| VmState::Continue))?;
+impl Sandbox {
+    fn new(budget: Budget) -> mlua::Result<Self> {
+        let lua = bare_state(StdLib::TABLE | StdLib::STRING | StdLib::MATH | StdLib::OS)?;
+        Ok(Self { lua, budget, exceeded: Rc::default() })
+    }
 
-    load(lua, script, operation)?.call::<()>(())?;
-    let function = lua.globals().get(operation.function());
-    function.map_err(|_| mlua::Error::runtime("the script does not define that function"))
+    /// Confines the state, starts its clock, and runs a script as far as defining its function.
+    fn define(&self, script: &Customization, operation: Operation) -> mlua::Result<Function> {
+        let Self { lua, budget, exceeded } = self;
+        let (deadline, exceeded) = (Instant::now() + budget.time, exceeded.clone());
+        let check_budget = move |limit: Option<Limit>| {
+            exceeded.set(
+                exceeded.get().or(limit).or((Instant::now() >= deadline).then_some(Limit::Time)),
+            );
+            exceeded.get().map_or(Ok(()), |limit| Err(mlua::Error::runtime(cause(limit))))
+        };
+        lua.load(PATTERNS).set_name("=patterns").exec()?;
+        let confine = lua.load(include_str!("lua/sandbox.lua")).set_name("=sandbox");
+        let after_pcall = check_budget.clone();
+        let after_pcall =
+            move |_: &Lua, lacks_memory: bool| after_pcall(lacks_memory.then_some(Limit::Memory));
+        confine.call::<()>((library::kube(lua)?, lua.create_function(after_pcall)?))?;
+        let (often, left) = (
+            HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS),
+            Cell::new(budget.instructions),
+        );
+        lua.set_hook(often, move |_, _| {
+            left.set(left.get().saturating_sub(INSTRUCTIONS_BETWEEN_CHECKS.into()));
+            check_budget((left.get() == 0).then_some(Limit::Instructions))
+                .map(|()| VmState::Continue)
+        })?;
+
+        let chunk = load(lua, script, operation)?;
+        lua.set_memory_limit(budget::FULL.bytes.min(lua.used_memory() + budget.bytes))?;
+        chunk.call::<()>(())?;
+        let function = lua.globals().get(operation.function());
+        function.map_err(|_| mlua::Error::runtime("the script does not define that function"))
+    }
+
+    fn run(
+        &self,
+        script: &Customization,
+        operation: Operation,
+        arguments: &[&Value],
+    ) -> mlua::Result<Value> {
+        let given = arguments.iter().map(|argument| convert::to_lua(&self.lua, argument));
+        let given = given.collect::<mlua::Result<MultiValue>>()?;
+        let function = self.define(script, operation)?;
+        let mut results = function.call::<MultiValue>(given)?.into_vec();
+        results.resize(if operation == Operation::Replicas { 2 } else { 1 }, mlua::Nil);
+        let models = if operation.returns_object() { arguments } else { &[] };
+        let is_map = operation.returns_object() || operation == Operation::Reflect;
+        let read = |result| match convert::from_lua(result, models)? {
+            Value::Null if is_map && result.is_table() => Ok(serde_json::json!({})),
+            value => Ok(value),
+        };
+        results.iter().map(read).collect()
+    }
 }
 
-fn run(script: &Customization, operation: Operation, arguments: &[&Value]) -> mlua::Result<Value> {
-    let lua = full_state()?;
-    let given = arguments.iter().map(|argument| convert::to_lua(&lua, argument));
-    let given = given.collect::<mlua::Result<MultiValue>>()?;
-    let function = define(&lua, script, operation)?;
-    let mut results = function.call::<MultiValue>(given)?.into_vec();
-    results.resize(if operation == Operation::Replicas { 2 } else { 1 }, mlua::Nil);
-    let models = if operation.returns_object() { arguments } else { &[] };
-    let is_map = operation.returns_object() || operation == Operation::Reflect;
-    let read = |result| match convert::from_lua(result, models)? {
-        Value::Null if is_map && result.is_table() => Ok(serde_json::json!({})),
-        value => Ok(value),
-    };
-    results.iter().map(read).collect()
+fn cause(limit: Limit) -> &'static str {
+    if limit == Limit::Memory { OUT_OF_MEMORY } else { TIMED_OUT }
+}
+
+fn explain(refusal: Refusal) -> String {
+    match refusal {
+        Refusal::Exceeded(limit) => cause(limit).into(),
+        Refusal::Busy => "it is slow, and two such calls were already running".into(),
+        Refusal::KeepsExceeding(limit) => {
+            format!(
+                "{} three times in a row, so it gets no time for slow calls until it is edited",
+                cause(limit)
+            )
+        }
+    }
 }
 
 fn describe(error: &mlua::Error) -> String {
     match error {
         mlua::Error::CallbackError { cause, .. } => describe(cause),
-        mlua::Error::MemoryError(_) => format!("it used more than {} MiB", MEMORY_LIMIT >> 20),
+        mlua::Error::MemoryError(_) => OUT_OF_MEMORY.into(),
         mlua::Error::RuntimeError(message) | mlua::Error::SyntaxError { message, .. } => {
             message.replacen("line:", "line ", 1)
         }
@@ -227,6 +296,41 @@ mod tests {
           lines[index] = show(pattern, text, start, (try(string.find)), (try(string.match)), unpack(all))
         end
         return lines"#;
+
+    fn health(source: &str, object: Value) -> Result<bool, String> {
+        let scripts = serde_json::json!({"healthInterpretation": {"luaScript": source}});
+        let spec = serde_json::json!({"target": {"apiVersion": "v1", "kind": "Pod"}, "customizations": scripts});
+        let script = Customization::new("mine", serde_json::from_value(spec).unwrap());
+        call(&script, Operation::Health, &[&object])
+            .map(|(is_healthy,)| is_healthy)
+            .map_err(|error| error.cause)
+    }
+
+    #[test]
+    fn a_script_that_keeps_timing_out_fails_at_once_where_it_would_until_it_is_edited() {
+        let source = "function InterpretHealth(stuck) while stuck do end return true end";
+        let causes = Vec::from_iter((0..60).map(|_| health(source, true.into()).unwrap_err()));
+        assert_eq!(causes[..3], [TIMED_OUT; 3]);
+        assert!(
+            causes[3..].iter().all(|cause| cause.ends_with("until it is edited")),
+            "{causes:?}"
+        );
+        assert!((0..9).any(|_| health(source, false.into()) == Ok(true)));
+        assert_eq!(health(&format!("{source} "), true.into()).unwrap_err(), TIMED_OUT);
+    }
+
+    #[test]
+    fn a_script_that_needs_more_than_most_gets_it_even_inside_pcall() {
+        for body in [
+            "for i = 1, 600000 do end",
+            "local s = 'x' for i = 1, 23 do s = s .. s end",
+            "goto a do error() end ::a::",
+        ] {
+            let source =
+                format!("function InterpretHealth() return (pcall(function() {body} end)) end");
+            assert_eq!(health(&source, Value::Null), Ok(true), "{body}");
+        }
+    }
 
     #[test]
     fn patterns_match_as_they_do_in_stock_lua() {

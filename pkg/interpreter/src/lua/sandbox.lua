@@ -1,7 +1,7 @@
 -- Runs before each script, and leaves it only what cannot escape or outlast the time limit.
 -- That limit is checked between Lua instructions, so each function in C must be bounded here.
-local kube, check_time = ...
-local error, select, type = error, select, type
+local kube, check_budget = ...
+local error, select, tostring, type = error, select, tostring, type
 
 local function forbid(library, names)
   for name in names:gmatch("%S+") do
@@ -22,15 +22,18 @@ function require(name)
 end
 _G.kube = kube
 
-local function unless_late(...)
-  check_time()
+local function within_budget(...)
+  -- A script cannot catch the end of its budget, since it may be run again with a larger one.
+  local ok, why = ...
+  if type(why) == "userdata" then why = tostring(why):sub(1, 12) end
+  check_budget(not ok and (why == "not enough memory" or why == "memory error"))
   return ...
 end
 
 for _, name in ipairs({ "pcall", "xpcall" }) do
   local protect = _G[name]
   _G[name] = function(body, ...)
-    if name == "pcall" then return unless_late(protect(body, ...)) end
+    if name == "pcall" then return within_budget(protect(body, ...)) end
     -- A handler that runs inside the failed call would be out of the time limit's sight.
     local handler = ...
     local function finish(ok, ...)

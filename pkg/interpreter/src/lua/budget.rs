@@ -1,0 +1,147 @@
+//! Keeping one slow script from taking the threads and the memory that every other kind needs.
+//!
+//! A call first gets a small budget, which ordinary scripts never use up. One that does is run again
+//! with the full budget, if its script is still trusted with that.
+
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+/// Calls of one script that may have the full budget at once. More fail, since waiting would hold their threads.
+const MAX_SLOW_CALLS: u32 = 2;
+/// A script that uses up the full budget this often in a row does not get it again.
+const MAX_FAILURES: u32 = 3;
+
+#[derive(Clone, Copy)]
+pub struct Budget {
+    pub time: Duration,
+    /// A busy machine does not use these up, as it does time.
+    pub instructions: u64,
+    /// Beyond what the arguments take.
+    pub bytes: usize,
+}
+
+pub const FULL: Budget =
+    Budget { time: Duration::from_secs(1), instructions: u64::MAX, bytes: 64 << 20 };
+const SMALL: Budget = Budget { instructions: 500_000, bytes: 2 << 20, ..FULL };
+/// Still enough for the objects on which a script that keeps failing does work.
+const LEAST: Budget = Budget { time: Duration::from_millis(50), ..SMALL };
+
+/// The part of a budget that a call used up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    Time,
+    Instructions,
+    Memory,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Refusal {
+    Exceeded(Limit),
+    Busy,
+    KeepsExceeding(Limit),
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Record {
+    slow_calls: u32,
+    failures: u32,
+    last_limit: Option<Limit>,
+}
+
+/// Only for scripts that are slow now, or failed when they last were.
+static RECORDS: Mutex<BTreeMap<u64, Record>> = Mutex::new(BTreeMap::new());
+
+fn update<T>(key: u64, change: impl FnOnce(&mut Record) -> T) -> T {
+    let mut records = RECORDS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut record = records.remove(&key).unwrap_or_default();
+    let result = change(&mut record);
+    if record != Record::default() {
+        records.insert(key, record);
+    }
+    result
+}
+
+impl Record {
+    fn keeps_exceeding(&self) -> Option<Limit> {
+        self.last_limit.filter(|_| self.failures >= MAX_FAILURES)
+    }
+
+    fn fail(&mut self, limit: Limit) -> Refusal {
+        (self.failures, self.last_limit) = (self.failures.saturating_add(1), Some(limit));
+        Refusal::Exceeded(limit)
+    }
+
+    fn admit(&mut self, limit: Limit) -> Result<(), Refusal> {
+        match self.keeps_exceeding() {
+            Some(limit) => Err(Refusal::KeepsExceeding(limit)),
+            None if limit == Limit::Time => Err(self.fail(limit)),
+            None if self.slow_calls >= MAX_SLOW_CALLS => Err(Refusal::Busy),
+            None => {
+                self.slow_calls += 1;
+                Ok(())
+            }
+        }
+    }
+}
+
+/// Runs `call` once or twice. `script` is a value that any edit of the script changes.
+pub fn within<T>(
+    script: impl Hash,
+    call: impl Fn(Budget) -> Result<T, Limit>,
+) -> Result<T, Refusal> {
+    let mut hasher = DefaultHasher::new();
+    script.hash(&mut hasher);
+    let key = hasher.finish();
+    let first = update(key, |record| record.keeps_exceeding()).map_or(SMALL, |_| LEAST);
+    match call(first) {
+        Ok(result) => return Ok(result),
+        Err(limit) => update(key, |record| record.admit(limit))?,
+    }
+    let outcome = call(FULL);
+    update(key, |record| {
+        record.slow_calls -= 1;
+        if outcome.is_ok() {
+            (record.failures, record.last_limit) = (0, None);
+        }
+        outcome.map_err(|limit| record.fail(limit))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn is_full(budget: Budget) -> bool {
+        budget.instructions == FULL.instructions
+    }
+
+    #[test]
+    fn only_two_calls_of_a_script_are_slow_at_once() {
+        // Each call with the full budget makes the next while it runs.
+        fn nested(script: &str, depth: u32) -> Result<u32, Refusal> {
+            within(script, |budget| match is_full(budget) {
+                true => Ok(nested(script, depth + 1).unwrap_or(depth)),
+                false => Err(Limit::Instructions),
+            })
+        }
+        assert_eq!([nested("heavy", 1), nested("heavy", 1)], [Ok(2), Ok(2)]);
+    }
+
+    #[test]
+    fn a_success_with_the_full_budget_forgives_earlier_failures() {
+        let call = |ends: bool| {
+            within(
+                "uneven",
+                |budget| if ends && is_full(budget) { Ok(()) } else { Err(Limit::Memory) },
+            )
+        };
+        let outcomes = [false, false, true, false, false, false, true].map(|ends| call(ends).err());
+        let failed = Some(Refusal::Exceeded(Limit::Memory));
+        let for_good = Some(Refusal::KeepsExceeding(Limit::Memory));
+        assert_eq!(outcomes, [failed, failed, None, failed, failed, failed, for_good]);
+    }
+}
