@@ -112,7 +112,18 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
     let whole = fs::read(&file).unwrap();
     fs::write(&file, &whole[..whole.len() - 4]).unwrap();
     command("restore", &file, &root.join("third")).refused_in_one_line("is not a whole backup");
-    command("restore", &root.join("cold.tar.gz"), &root.join("third")).ok();
+    // What a restore leaves if it is killed.
+    let third = root.join("third");
+    for folder in ["restoring/pki", "pki"] {
+        fs::create_dir_all(third.join(folder)).unwrap();
+        fs::write(third.join(folder).join("ca.key"), "left").unwrap();
+    }
+    let mut up = flotilla("up --listen=127.0.0.1:0");
+    up.arg("--data-dir").arg(&third).arg("--bin-dir").arg(bin_dir());
+    run(up, "").refused("has not finished; if it was killed, run it again");
+    command("restore", &root.join("cold.tar.gz"), &third).ok();
+    assert!(!third.join("restoring").exists());
+    assert_ne!(fs::read_to_string(third.join("pki/ca.key")).unwrap(), "left");
 }
 
 #[test]
@@ -140,6 +151,6 @@ fn what_is_no_backup_or_no_hub_is_refused_and_nothing_is_left() {
     for (bytes, expected) in cases {
         fs::File::create(&file).unwrap().write_all(&bytes).unwrap();
         command("restore", &file, &dir).refused_in_one_line(expected);
-        assert_eq!(dir.read_dir().unwrap().count(), 0);
+        assert!(!dir.exists());
     }
 }

@@ -12,7 +12,7 @@ use std::{
 
 use flate2::{Compression, write::GzEncoder};
 use flotilla_local::programs::{
-    APISERVER, CONTROLLER_MANAGER, ETCD, ETCD_VERSION, KUBERNETES_VERSION, SERVERS,
+    APISERVER, CONTROLLER_MANAGER, ETCD, ETCD_RELEASES, ETCD_VERSION, KUBERNETES_VERSION, SERVERS,
 };
 use ring::digest::{SHA256, digest};
 use rustix::process::Signal;
@@ -41,22 +41,34 @@ fn releases() -> Files {
         files.insert(format!("{}.sha256", kubernetes_path(name)), sum(&launcher(name)).into());
         files.insert(kubernetes_path(name), launcher(name));
     }
-    let release = format!("etcd-v{ETCD_VERSION}-linux-{ARCHITECTURE}");
-    let (mut archive, mut header) = (
-        tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast())),
-        tar::Header::new_gnu(),
-    );
-    header.set_size(launcher(ETCD).len() as u64);
-    archive.append_data(&mut header, format!("{release}/etcd"), launcher(ETCD).as_slice()).unwrap();
-    let archive = archive.into_inner().unwrap().finish().unwrap();
-    let sums = format!(
-        "{}  etcd-v{ETCD_VERSION}-darwin-amd64.zip\n{}  {release}.tar.gz\n",
-        sum(b""),
-        sum(&archive)
-    );
-    files.insert(format!("/v{ETCD_VERSION}/SHA256SUMS"), sums.into());
-    files.insert(format!("/v{ETCD_VERSION}/{release}.tar.gz"), archive);
+    for version in &ETCD_RELEASES[1..] {
+        let (release, etcd) =
+            (format!("etcd-v{version}-linux-{ARCHITECTURE}"), etcd_posing_as(version));
+        let (mut archive, mut header) = (
+            tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast())),
+            tar::Header::new_gnu(),
+        );
+        header.set_size(etcd.len() as u64);
+        archive.append_data(&mut header, format!("{release}/etcd"), etcd.as_bytes()).unwrap();
+        let archive = archive.into_inner().unwrap().finish().unwrap();
+        let sums = format!(
+            "{}  etcd-v{version}-darwin-amd64.zip\n{}  {release}.tar.gz\n",
+            sum(b""),
+            sum(&archive)
+        );
+        files.insert(format!("/v{version}/SHA256SUMS"), sums.into());
+        files.insert(format!("/v{version}/{release}.tar.gz"), archive);
+    }
     files
+}
+
+/// The tests have one real etcd. This one notes each start in its working directory, and fails if told to.
+fn etcd_posing_as(version: &str) -> String {
+    let real = PROGRAMS.path(ETCD).unwrap().display();
+    format!(
+        "#!/bin/sh\n[ \"$1\" = --version ] && echo etcd Version: {version} && exit\n\
+         [ -e fail-{version} ] && exit 1\necho {version} >>started\nexec '{real}' \"$@\"\n"
+    )
 }
 
 /// Serves each file after a redirect, as the real hosts do. Returns the base URL.
@@ -107,18 +119,40 @@ fn cached(home: &Path, name: &str) -> bool {
 }
 
 #[test]
-fn conda_is_asked_first_and_the_official_releases_next() {
-    let home = folder("programs/official");
+fn the_programs_are_installed_and_old_data_is_upgraded_one_minor_version_at_a_time() {
+    let (home, mirror) = (folder("programs/official"), serve(releases()));
+    let (dir, [_, middle, latest]) = (home.join(".local/share/flotilla"), ETCD_RELEASES);
+    let read = |name: &str| fs::read_to_string(dir.join(name)).unwrap();
+    let start = |arguments: &[&str]| {
+        let mut command = up(&home, &mirror);
+        command.args(arguments);
+        let mut hub = Daemon::start(command, &home.join("log"));
+        (hub.until_it_says("Flotilla is ready"), hub, Cluster::new(&dir.join("kubeconfig")))
+    };
     write_script(&home.join("bin/mamba"), r#"echo "cannot solve: $*" >&2; exit 1"#);
-    let mut hub = Daemon::start(up(&home, &serve(releases())), &home.join("log"));
-    let output = hub.until_it_says("Flotilla is ready");
+    std::os::unix::fs::symlink(PROGRAMS.path(ETCD).unwrap(), home.join("bin/etcd")).unwrap();
+    let (output, mut hub, cluster) = start(&["--bin-dir", home.join("bin").to_str().unwrap()]);
     assert_contains(
         &output,
         "cannot solve: create --yes --quiet --override-channels --channel conda-forge",
     );
-    assert!(SERVERS.iter().all(|name| cached(&home, name)));
-    Cluster::new(&home.join(".local/share/flotilla/kubeconfig")).kubectl("get clusters");
+    assert!(cached(&home, APISERVER) && cached(&home, CONTROLLER_MANAGER));
+    cluster.kubectl("create secret generic kept --from-literal=key=value");
     assert!(hub.stop(Signal::INT).success());
+
+    let (database, failure) = ("member/snap/db", dir.join(format!("etcd/fail-{latest}")));
+    let bytes = |folder: &str| fs::read(dir.join(folder).join(database)).unwrap();
+    let original = bytes("etcd");
+    fs::write(&failure, "").unwrap();
+    run(up(&home, &mirror), "")
+        .refused("it is unchanged, and etcd 3.4 in --bin-dir still opens it");
+    assert!(bytes("etcd") == original && read("etcd-version") == "3.4\n");
+
+    fs::remove_file(failure).unwrap();
+    let (_, _hub, cluster) = start(&[]);
+    assert_eq!(cluster.secret("default", "kept", "key"), "value");
+    assert_eq!(Vec::from_iter(read("etcd/started").lines()), [middle, middle, latest, latest]);
+    assert!(bytes("etcd/backup-3.4") == original && read("etcd-version") == "3.6\n");
 }
 
 #[test]

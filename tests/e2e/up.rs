@@ -13,7 +13,10 @@ use crate::harness::{manifests::*, *};
 
 fn up(data_dir: &Path, arguments: &str) -> Outcome {
     let mut command = flotilla(&format!("up {arguments}"));
-    command.arg("--data-dir").arg(data_dir).env("PATH", bin_dir()).env("FLOTILLA_LOG", "off");
+    command.arg("--data-dir").arg(data_dir).env("FLOTILLA_LOG", "off");
+    if !arguments.contains("--bin-dir") {
+        command.arg("--bin-dir").arg(bin_dir());
+    }
     run(command, "")
 }
 
@@ -64,8 +67,8 @@ fn a_hub_survives_its_programs_dying_and_its_own_restart() {
     again.daemon.stop(Signal::KILL);
     until(|| third.iter().all(|(pid, _)| Daemon::command_line(*pid).is_none()));
 
-    fs::write(dir.join("etcd-version"), "3.3\n").unwrap();
-    up(&dir, "--listen=127.0.0.1:0").refused_in_one_line("the data was written by etcd 3.3");
+    fs::write(dir.join("etcd-version"), "3.9\n").unwrap();
+    up(&dir, "--listen=127.0.0.1:0").refused_in_one_line("the data was written by etcd 3.9");
     fs::remove_file(dir.join("pki/encryption.json")).unwrap();
     up(&dir, "--listen=127.0.0.1:0")
         .refused_in_one_line("the stored Secrets cannot be read without it");
@@ -144,12 +147,17 @@ fn the_data_is_closed_to_other_users() {
 }
 
 #[test]
-fn secrets_and_works_are_encrypted_at_rest() {
+fn secrets_works_and_overrides_are_encrypted_at_rest() {
     let fleet = fleet();
     let ns = fleet.namespace("at-rest");
     let (plain, encoded) = ("w".repeat(60), "d3d3".repeat(20));
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "data": {"key": encoded}});
     fleet.hub.apply(ns, &with_policy(secret, on(&["edge"])));
+    let rule = json!({"overriders": {"plaintext": [{"path": "/data/key", "operator": "add", "value": plain}]}});
+    let nothing = json!([{"apiVersion": "v1", "kind": "Secret", "name": "at-rest"}]);
+    let own =
+        override_policy("at-rest", json!({"resourceSelectors": nothing, "overrideRules": [rule]}));
+    fleet.hub.apply(ns, &[merged(own.clone(), json!({"kind": "ClusterOverridePolicy"})), own]);
     fleet.hub.apply(ns, &[config_map("control", json!({"key": "stored in the clear"}))]);
     assert_eq!(fleet.edge.until_present("Secret", ns, "key")["data"]["key"], encoded);
 
@@ -173,4 +181,33 @@ fn the_hub_runs_no_workloads_and_waits_for_no_absent_controller() {
     hub.apply(ns, &with_policy(deployment("web", 1), on(&["member1"])));
     hub.kubectl("-n inert rollout status deploy/web");
     assert!(hub.list("ReplicaSet", ns).is_empty());
+}
+
+#[test]
+fn the_hub_leaves_classes_and_address_families_to_the_members() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("members-classes"));
+    let containers = json!([{"name": "app", "image": "nginx:1"}]);
+    let spec =
+        json!({"containers": containers, "priorityClassName": "high", "runtimeClassName": "kata"});
+    hub.apply(
+        ns,
+        &[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "solo"}, "spec": spec})],
+    );
+    assert!(hub.get("Pod", ns, "solo")["spec"]["priority"].is_null());
+
+    let size = |size: &str| json!({"spec": {"resources": {"requests": {"storage": size}}}});
+    let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "fast"});
+    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec});
+    hub.apply(ns, &[merged(claim, size("1Gi"))]);
+    hub.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
+    hub.patch("-n members-classes pvc/data", size("2Gi"));
+
+    let services = [
+        merged(service("four"), json!({"spec": {"ipFamilies": ["IPv4"]}})),
+        merged(service("six"), json!({"spec": {"ipFamilies": ["IPv6"]}})),
+        merged(service("both"), json!({"spec": {"ipFamilyPolicy": "RequireDualStack"}})),
+    ];
+    hub.apply(ns, &services);
+    assert_eq!(hub.get("Service", ns, "both")["spec"]["ipFamilies"], json!(["IPv4", "IPv6"]));
 }

@@ -22,17 +22,16 @@ pub struct Args {
 
 pub async fn save(args: Args) -> Result<()> {
     let root = args.data.root()?;
-    backup::check_source(&root)?;
-    let programs = args.programs.ensure(&backup::PROGRAMS).await?;
-    let saved = StopSignals::catch()?.or(backup::save(&root, &args.file, programs)).await;
+    let sources = args.programs.sources();
+    let saved = StopSignals::catch()?.or(backup::save(&root, &args.file, &sources)).await;
     saved.context("interrupted; nothing was written")??;
     say(format_args!("Saved {}. Keep it as you would the hub's keys.", args.file.display()));
     Ok(())
 }
 
 pub async fn restore(args: Args) -> Result<()> {
-    let (root, programs) = (args.data.root()?, args.programs.ensure(&backup::PROGRAMS).await?);
-    let restored = StopSignals::catch()?.or(backup::restore(&args.file, &root, &programs)).await;
+    let (root, sources) = (args.data.root()?, args.programs.sources());
+    let restored = StopSignals::catch()?.or(backup::restore(&args.file, &root, &sources)).await;
     let time = one_line(&restored.context("interrupted; nothing was written")??);
     say(format_args!(
         "Restored the hub as it was at {time}. Start it with your usual flags:\n\n    flotilla up --data-dir {}\n\n\

@@ -77,8 +77,12 @@ pub struct ProgramArgs {
 }
 
 impl ProgramArgs {
+    pub fn sources(&self) -> Sources {
+        Sources::from_environment(self.bin_dir.clone())
+    }
+
     pub async fn ensure(&self, names: &'static [&'static str]) -> Result<Programs> {
-        let sources = Sources::from_environment(self.bin_dir.clone());
+        let sources = self.sources();
         Ok(tokio::task::spawn_blocking(move || sources.ensure(names)).await??)
     }
 }
@@ -92,8 +96,9 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let (listener, monitor) =
         (serve::bind(args.listen).await?, args.settings.monitor.start().await?);
-    let Some(programs) = signals.or(args.programs.ensure(&programs::SERVERS)).await.transpose()?
-    else {
+    let (sources, stored) = (args.programs.sources(), flotilla_local::etcd_version(&root));
+    let finding = tokio::task::spawn_blocking(move || sources.ensure_for_hub(stored));
+    let Some(programs) = signals.or(finding).await.transpose()?.transpose()? else {
         return Ok(());
     };
 

@@ -1,5 +1,7 @@
 //! Starting the watches, and then the controllers.
 
+mod encryption;
+
 use std::{convert::Infallible, sync::Arc};
 
 use flotilla_control::Tasks;
@@ -87,6 +89,7 @@ impl Hub {
             never = tasks.run() => never,
             never = self.follow_catalog() => never,
             never = self.reconcile_plurals() => never,
+            never = self.encrypt_overrides() => never,
             never = self.follow_fleet() => never,
             never = self.pace_evictions() => never,
             never = queues.policies.run(CONCURRENT_OTHERS, |key| self.clone().tend_policy(key)) => never,

@@ -1,28 +1,29 @@
 //! A hub's data in one file: a gzipped tar of a header, etcd's snapshot, and the keys that last.
 
+mod staging;
+
 use std::{
     collections::BTreeSet,
-    fs::{self, DirBuilder, File},
+    fs::{self, File},
     io::{self, BufReader},
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
-    path::{self, Path},
+    os::unix::fs::OpenOptionsExt,
+    path::{self, Path, PathBuf},
     time::Duration,
 };
 
 use flate2::{Compression, bufread::GzDecoder, write::GzEncoder};
 use serde_json::{Value, json};
 use tempfile::{NamedTempFile, TempDir};
-use tokio::{process::Command, time::timeout};
+use tokio::{process::Command, task::spawn_blocking, time::timeout};
 
+use self::staging::{INSTALLED, Staging};
 use crate::{
-    DataDir, Error, Plane, Result, Role,
-    data_dir::{self, PRIVATE},
+    DataDir, Error, Plane, Result, Role, data_dir, etcd_version,
     flags::ETCD_SOCKET,
     plane::{ENCRYPTION_FILE, ETCD_VERSION_FILE},
-    programs::{ETCD, ETCDCTL, Programs},
+    programs::{ETCD, ETCDCTL, ETCDUTL, MinorVersion, Programs, Sources},
 };
 
-pub const PROGRAMS: [&str; 2] = [ETCD, ETCDCTL];
 /// In a data directory, from a restore until the hub has marked its Works as unverified.
 pub const RESTORED_FILE: &str = "restored";
 
@@ -45,14 +46,10 @@ const KEPT: [&str; 9] = [
 /// etcdctl waits for ever for an etcd that is down.
 const SNAPSHOT_LIMIT: Duration = Duration::from_secs(1800);
 
-/// Fails unless `root` is a data directory that a hub has run in.
-pub fn check_source(root: &Path) -> Result<()> {
-    let has_run = ["format", "etcd/member"].iter().all(|name| root.join(name).exists());
-    if has_run { Ok(()) } else { Err(Error::NoData(root.into())) }
-}
-
 /// Writes `file` whole or not at all, whether or not a hub is running in `root`.
-pub async fn save(root: &Path, file: &Path, programs: Programs) -> Result<()> {
+pub async fn save(root: &Path, file: &Path, sources: &Sources) -> Result<()> {
+    let has_run = ["format", "etcd/member"].iter().all(|name| root.join(name).exists());
+    let version = etcd_version(root).filter(|_| has_run).ok_or(Error::NoData(root.into()))?;
     let file = &path::absolute(file).map_err(Error::file("find", file))?;
     if file.exists() {
         return Err(Error::BackupExists(file.into()));
@@ -60,26 +57,34 @@ pub async fn save(root: &Path, file: &Path, programs: Programs) -> Result<()> {
     // The whole error would name the temporary folder.
     let staging = TempDir::new_in(file.parent().unwrap_or(file))
         .map_err(|error| Error::file("create", file)(error.kind().into()))?;
+    let etcdctl = find(sources, ETCDCTL, version).await?;
     let mut borrowed = None;
     if !DataDir::is_in_use(root) {
+        let programs = Programs::new([(ETCD, find(sources, ETCD, version).await?)]);
         // After a crash, only etcd itself can bring its last writes from the log into the database.
         borrowed
-            .insert(Plane::new(DataDir::open(root)?, programs.clone(), Role::Hub)?)
+            .insert(Plane::new(DataDir::open(root)?, programs, Role::Hub)?)
             .start_etcd()
             .await?;
     }
     let snapshot = staging.path().join(SNAPSHOT);
     let etcdctl = || {
-        let mut command = Command::new(programs.path(ETCDCTL)?);
+        let mut command = Command::new(&etcdctl);
         command.current_dir(root.join("etcd")).arg(format!("--endpoints=unix://{ETCD_SOCKET}"));
-        Ok::<_, Error>(command)
+        command
     };
-    run(etcdctl()?.args(["--command-timeout=30s", "endpoint", "health"])).await?;
-    run(etcdctl()?.args(["snapshot", "save"]).arg(&snapshot)).await?;
+    run(etcdctl().args(["--command-timeout=30s", "endpoint", "health"])).await?;
+    run(etcdctl().args(["snapshot", "save"]).arg(&snapshot)).await?;
     if let Some(plane) = &mut borrowed {
         plane.stop().await;
     }
     pack(root, staging.path(), file).map_err(Error::file("write", file))
+}
+
+async fn find(sources: &Sources, name: &'static str, version: MinorVersion) -> Result<PathBuf> {
+    let sources = sources.clone();
+    let found = spawn_blocking(move || sources.ensure_etcd(name, version)).await;
+    found.map_err(|error| Error::Install(error.to_string()))?
 }
 
 fn pack(root: &Path, staging: &Path, file: &Path) -> io::Result<()> {
@@ -102,20 +107,13 @@ fn pack(root: &Path, staging: &Path, file: &Path) -> io::Result<()> {
 }
 
 /// Makes a new data directory from a backup, and returns when that was taken.
-pub async fn restore(file: &Path, root: &Path, programs: &Programs) -> Result<String> {
+pub async fn restore(file: &Path, root: &Path, sources: &Sources) -> Result<String> {
     let source = File::open(file).map_err(Error::file("read", file))?;
     let root = &path::absolute(root).map_err(Error::file("find", root))?;
-    // A freshly made file system has that one entry.
-    if fs::read_dir(root).into_iter().flatten().flatten().any(|it| it.file_name() != "lost+found") {
-        return Err(Error::NotEmpty(root.into()));
-    }
-    let private = |folder: &Path| DirBuilder::new().recursive(true).mode(PRIVATE).create(folder);
-    let staging =
-        private(root).and_then(|()| TempDir::new_in(root)).map_err(Error::file("create", root))?;
+    let staging = Staging::begin(root)?;
     let staged = |name: &str| staging.path().join(name);
-    private(&staged("pki")).map_err(Error::file("create", root))?;
     let broken = |problem: String| Error::NotABackup { path: file.into(), problem };
-    let found = unpack(source, staging.path()).map_err(|error| match error.kind() {
+    let found = unpack(source, &staging.path()).map_err(|error| match error.kind() {
         io::ErrorKind::StorageFull | io::ErrorKind::PermissionDenied => {
             Error::file("write to", root)(error)
         }
@@ -133,10 +131,12 @@ pub async fn restore(file: &Path, root: &Path, programs: &Programs) -> Result<St
         return Err(broken(format!("it has no {name}")));
     }
 
-    // From etcd 3.6 on, only etcdutl restores.
-    let etcdctl = programs.path(ETCDCTL)?;
-    let tool = Some(etcdctl.with_file_name("etcdutl")).filter(|it| it.exists());
-    let mut command = Command::new(tool.as_deref().unwrap_or(etcdctl));
+    // The data keeps its version, and `up` upgrades it like any other.
+    let version = etcd_version(&staging.path());
+    let version =
+        version.ok_or_else(|| broken(format!("its {ETCD_VERSION_FILE} is no version")))?;
+    let tool = if version.has_etcdutl() { ETCDUTL } else { ETCDCTL };
+    let mut command = Command::new(find(sources, tool, version).await?);
     command.current_dir(staging.path()).args([
         "snapshot",
         "restore",
@@ -156,8 +156,7 @@ pub async fn restore(file: &Path, root: &Path, programs: &Programs) -> Result<St
             fs::write(staged(name), format!("{text}\n"))?;
             File::open(staged(name))?.sync_all()?;
         }
-        // Without its `format`, no hub opens the directory, so that comes last.
-        for name in ["pki", "etcd", ETCD_VERSION_FILE, RESTORED_FILE, ".gitignore", "format"] {
+        for name in INSTALLED {
             fs::rename(staged(name), root.join(name))?;
             File::open(root)?.sync_all()?;
         }

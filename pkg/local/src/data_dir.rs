@@ -12,6 +12,8 @@ use crate::{Error, Result};
 /// Raised only together with a migration from every earlier value.
 pub(crate) const FORMAT: &str = "1";
 const FOLDERS: [&str; 3] = ["etcd", "logs", "pki"];
+/// The folder in which a restore works.
+pub(crate) const RESTORING: &str = "restoring";
 pub(crate) const PRIVATE: u32 = 0o700;
 /// etcd reserves its log in files of 64 MiB, and dies if it cannot.
 const LEAST_FREE_MIB: u64 = 80;
@@ -26,6 +28,9 @@ pub struct DataDir {
 impl DataDir {
     pub fn open(root: &Path) -> Result<Self> {
         let root = path::absolute(root).map_err(Error::file("find", root))?;
+        if is_half_restored(&root) {
+            return Err(Error::HalfRestored(root));
+        }
         let create = |folder: &Path| {
             DirBuilder::new()
                 .recursive(true)
@@ -53,6 +58,8 @@ impl DataDir {
         if format.trim() != FORMAT {
             return Err(Error::Format { path: dir.root, found: format.trim().into() });
         }
+        // A restore that was killed after its last step leaves the snapshot there.
+        let _ = fs::remove_dir_all(dir.path(RESTORING));
         // The root may be a folder of the user's, so its mode is left alone.
         for folder in FOLDERS.map(|name| dir.path(name)) {
             create(&folder)?;
@@ -120,6 +127,10 @@ impl DataDir {
         self.write(name, &text)?;
         Ok(text)
     }
+}
+
+pub(crate) fn is_half_restored(root: &Path) -> bool {
+    root.join(RESTORING).exists() && !root.join("format").exists()
 }
 
 fn lock(root: &Path) -> Result<File> {

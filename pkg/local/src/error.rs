@@ -3,6 +3,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use crate::programs::MinorVersion;
+
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
@@ -19,8 +21,16 @@ pub enum Error {
     KeyLost(PathBuf),
     #[error("{} exists, but not as part of a Flotilla data directory; choose another --data-dir", .0.display())]
     Foreign(PathBuf),
-    #[error("the data was written by etcd {stored}, but {} is etcd {found}; give the right one with --bin-dir, or delete {} to upgrade for good", program.display(), record.display())]
-    EtcdVersion { stored: String, found: String, program: PathBuf, record: PathBuf },
+    #[error("the data was written by etcd {stored}, which {} cannot open, since it is etcd {found}; give etcd {stored} with --bin-dir", program.display())]
+    EtcdVersion { stored: String, found: MinorVersion, program: PathBuf },
+    #[error(
+        "cannot upgrade etcd's data: {cause}; it is unchanged, and etcd {stored} in --bin-dir still opens it"
+    )]
+    EtcdUpgrade { stored: MinorVersion, cause: Box<Error> },
+    #[error("{name} {version} is needed; put it on PATH or in --bin-dir")]
+    EtcdMissing { name: &'static str, version: MinorVersion },
+    #[error("a restore into {} has not finished; if it was killed, run it again", .0.display())]
+    HalfRestored(PathBuf),
     #[error("the disk that holds {} is full, with {free_mib} MiB left of the {needed_mib} that etcd needs free; all that was stored is safe, and writes resume once there is room", path.display())]
     DiskFull { path: PathBuf, free_mib: u64, needed_mib: u64 },
     #[error("{} holds no hub's data (--data-dir)", .0.display())]

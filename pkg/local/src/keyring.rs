@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    Error, Result,
+    Error, Result, encryption,
     kubeconfig::Kubeconfig,
     pki::{self, Authority},
-    plane::{FRONT_PROXY_NAME, encryption_config},
+    plane::FRONT_PROXY_NAME,
     programs::{APISERVER, ETCD},
 };
 
@@ -25,7 +25,7 @@ pub struct Hosts {
 pub fn new_keys() -> Result<Files> {
     let signing_key = pki::new_key()?;
     let mut files = Files::from([
-        ("encryption.json".into(), encryption_config()?),
+        ("encryption.json".into(), encryption::new_config()?),
         ("service-account.pub".into(), pki::public_key(&signing_key)?),
         ("service-account.key".into(), signing_key),
     ]);
@@ -53,7 +53,13 @@ pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
         user: &admin,
         proxy_url: None,
     };
-    let mut files = Files::from([("kubeconfig".into(), kubeconfig.to_yaml())]);
+    // The keys cannot be edited, so the apiserver reads this copy, which may cover more kinds.
+    let config = file("encryption.json".into())?;
+    let config = encryption::with_overrides(&config).unwrap_or(config);
+    let mut files = Files::from([
+        ("kubeconfig".into(), kubeconfig.to_yaml()),
+        ("encryption.json".into(), config),
+    ]);
     for (name, leaf) in [
         ("etcd", etcd_ca.peer(ETCD, &hosts.etcd)?),
         ("etcd-client", etcd_ca.client(APISERVER, None)?),

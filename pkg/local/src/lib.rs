@@ -6,6 +6,7 @@
 
 pub mod backup;
 mod data_dir;
+mod encryption;
 mod error;
 pub mod keyring;
 pub mod kubeconfig;
@@ -19,5 +20,5 @@ mod signals;
 
 pub use data_dir::DataDir;
 pub use error::{Error, Result};
-pub use plane::{Plane, Role, flags};
+pub use plane::{Plane, Role, etcd_version, flags};
 pub use signals::StopSignals;

@@ -1,19 +1,21 @@
 //! One etcd, one kube-apiserver and one kube-controller-manager, on loopback.
 
 pub mod flags;
+mod upgrade;
 
-use std::{path, time::Duration};
+use std::{
+    path::{self, Path},
+    time::Duration,
+};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_control::Client;
 use flotilla_link::Route;
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use ring::rand::{SystemRandom, generate};
-use serde_json::json;
-use tokio::{net::TcpStream, process::Command, time::sleep};
+use tokio::{net::TcpStream, time::sleep};
 
+pub use self::upgrade::etcd_version;
 use crate::{
-    DataDir, Error, Result,
+    DataDir, Error, Result, encryption,
     kubeconfig::Kubeconfig,
     pki::{self, Authority, Leaf},
     ports,
@@ -71,10 +73,14 @@ impl Plane {
         role: Role,
     ) -> Result<Self> {
         dir.check_space()?;
-        dir.read_or_create(ENCRYPTION_FILE, || match dir.path("etcd/member").exists() {
-            true => Err(Error::KeyLost(dir.path(ENCRYPTION_FILE))),
-            false => encryption_config(),
-        })?;
+        let config =
+            dir.read_or_create(ENCRYPTION_FILE, || match dir.path("etcd/member").exists() {
+                true => Err(Error::KeyLost(dir.path(ENCRYPTION_FILE))),
+                false => encryption::new_config(),
+            })?;
+        if let Some(upgraded) = encryption::with_overrides(&config) {
+            dir.write(ENCRYPTION_FILE, &upgraded)?;
+        }
         let signing_key = dir.read_or_create("pki/service-account.key", pki::new_key)?;
         dir.write("pki/service-account.pub", &pki::public_key(&signing_key)?)?;
 
@@ -131,7 +137,7 @@ impl Plane {
     }
 
     pub(crate) async fn start_etcd(&mut self) -> Result<()> {
-        self.check_etcd_version().await?;
+        self.upgrade_etcd().await?;
         let (etcd_port, peer_port) = (ports::pick()?, ports::pick()?);
         let is_listening = async {
             while TcpStream::connect(("127.0.0.1", etcd_port)).await.is_err() {
@@ -179,39 +185,6 @@ impl Plane {
         .await
     }
 
-    /// Another minor version of etcd, found on PATH by chance, would convert the data for good.
-    async fn check_etcd_version(&self) -> Result<()> {
-        let program = self.programs.path(ETCD)?;
-        let output = Command::new(program)
-            .env_clear()
-            .arg("--version")
-            .output()
-            .await
-            .map_err(Error::file("run", program))?;
-        let output = String::from_utf8_lossy(&output.stdout);
-        let version = output.lines().find_map(|line| line.strip_prefix("etcd Version: "));
-        // One that cannot say will fail to start, with a better message.
-        let Some(found) =
-            version.map(|version| version.split('.').take(2).collect::<Vec<_>>().join("."))
-        else {
-            return Ok(());
-        };
-        let stored = self
-            .dir
-            .read_or_create(ETCD_VERSION_FILE, || Ok(format!("{found}\n")))?
-            .trim()
-            .to_owned();
-        if stored == found {
-            return Ok(());
-        }
-        Err(Error::EtcdVersion {
-            stored,
-            found,
-            program: program.into(),
-            record: self.dir.path(ETCD_VERSION_FILE),
-        })
-    }
-
     /// Stops the programs, each before the one that it depends on.
     pub async fn stop(&mut self) {
         while let Some(program) = self.running.pop() {
@@ -220,7 +193,16 @@ impl Plane {
     }
 
     fn start(&mut self, name: &'static str, arguments: Vec<String>) -> Result<&Supervised> {
-        let path = self.programs.path(name)?;
+        let path = self.programs.path(name)?.to_owned();
+        self.start_from(&path, name, arguments)
+    }
+
+    fn start_from(
+        &mut self,
+        path: &Path,
+        name: &'static str,
+        arguments: Vec<String>,
+    ) -> Result<&Supervised> {
         let program = Program {
             name,
             path: path::absolute(path).map_err(Error::file("find", path))?,
@@ -243,18 +225,4 @@ fn issue(dir: &DataDir, ca: &Authority, lifetime: Duration) -> Result<(Leaf, Lea
     front_proxy.save(dir, "front-proxy")?;
     ca.server(APISERVER, &[])?.save(dir, "apiserver")?;
     Ok((ca.client("system:admin", Some("system:masters"))?, front_proxy))
-}
-
-/// Works are included because they carry copies of Secrets.
-pub(crate) fn encryption_config() -> Result<String> {
-    let key: [u8; 32] =
-        generate(&SystemRandom::new()).map_err(|_| rcgen::Error::RingUnspecified)?.expose();
-    let provider =
-        json!({"secretbox": {"keys": [{"name": "key1", "secret": BASE64_STANDARD.encode(key)}]}});
-    let config = json!({
-        "apiVersion": "apiserver.config.k8s.io/v1",
-        "kind": "EncryptionConfiguration",
-        "resources": [{"resources": ["secrets", "works.work.karmada.io"], "providers": [provider]}],
-    });
-    Ok(config.to_string())
 }

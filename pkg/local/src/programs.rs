@@ -1,6 +1,7 @@
 //! Finding the stock programs, and installing those that are missing.
 
 mod conda;
+mod etcd;
 mod releases;
 
 use std::{
@@ -13,12 +14,15 @@ use std::{
 
 use tracing::warn;
 
+pub(crate) use etcd::version_of;
+pub use etcd::{ETCD_RELEASES, MinorVersion};
 pub use releases::Releases;
 
 use crate::{Error, Result};
 
 pub const ETCD: &str = "etcd";
 pub const ETCDCTL: &str = "etcdctl";
+pub const ETCDUTL: &str = "etcdutl";
 pub const APISERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const KUBECTL: &str = "kubectl";
@@ -27,16 +31,24 @@ pub const SERVERS: [&str; 3] = [ETCD, APISERVER, CONTROLLER_MANAGER];
 pub const ALL: [&str; 4] = [ETCD, APISERVER, CONTROLLER_MANAGER, KUBECTL];
 
 pub const KUBERNETES_VERSION: &str = "1.34.3";
-/// The same from every source, because etcd cannot open the data of a later minor version.
+/// The last that conda-forge has. It runs the demo and the tests, whose data does not last.
 pub const ETCD_VERSION: &str = "3.4.16";
 
 /// Where each program is.
 #[derive(Clone, Debug)]
-pub struct Programs(BTreeMap<&'static str, PathBuf>);
+pub struct Programs {
+    paths: BTreeMap<&'static str, PathBuf>,
+    /// The versions of etcd through which the data must pass first, in order.
+    pub(crate) etcd_steps: Vec<PathBuf>,
+}
 
 impl Programs {
+    pub(crate) fn new(paths: impl Into<BTreeMap<&'static str, PathBuf>>) -> Self {
+        Self { paths: paths.into(), etcd_steps: Vec::new() }
+    }
+
     pub fn path(&self, name: &str) -> Result<&Path> {
-        self.0
+        self.paths
             .get(name)
             .map(PathBuf::as_path)
             .ok_or_else(|| Error::Install(format!("{name} is missing")))
@@ -44,6 +56,7 @@ impl Programs {
 }
 
 /// The places to look, in order, and to install from.
+#[derive(Clone)]
 pub struct Sources {
     pub bin_dir: Option<PathBuf>,
     pub search_path: OsString,
@@ -68,54 +81,57 @@ impl Sources {
         if let Some(bin_dir) = &self.bin_dir {
             fs::read_dir(bin_dir).map_err(Error::file("read", bin_dir))?;
         }
-        if !self.missing(names).is_empty() {
-            self.install(names)?;
+        let missing =
+            Vec::from_iter(names.iter().copied().filter(|name| self.find(name).is_none()));
+        if !missing.is_empty() {
+            self.install(&missing, ETCD_VERSION, self.cache()?)?;
         }
         let found = names.iter().map(|&name| {
             Ok((name, self.find(name).ok_or_else(|| Error::Install(format!("{name} is missing")))?))
         });
-        found.collect::<Result<_>>().map(Programs)
+        found.collect::<Result<BTreeMap<_, _>>>().map(Programs::new)
     }
 
     fn find(&self, name: &str) -> Option<PathBuf> {
+        self.candidates(name).next()
+    }
+
+    fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
         let folders = self
             .bin_dir
             .clone()
             .into_iter()
             .chain(env::split_paths(&self.search_path))
             .chain(self.cache.clone());
-        folders
-            .filter_map(|folder| std::path::absolute(folder.join(name)).ok())
-            .find_map(|path| which::which(path).ok())
+        folders.filter_map(move |folder| executable(&folder, name))
     }
 
-    fn missing(&self, names: &[&'static str]) -> Vec<&'static str> {
-        names.iter().copied().filter(|name| self.find(name).is_none()).collect()
+    fn cache(&self) -> Result<&Path> {
+        let unset = || Error::Install("neither XDG_CACHE_HOME nor HOME is set".into());
+        self.cache.as_deref().ok_or_else(unset)
     }
 
     /// A program enters the cache whole or not at all, and one process installs at a time.
-    fn install(&self, names: &[&'static str]) -> Result<()> {
-        let cache = self
-            .cache
-            .as_ref()
-            .ok_or_else(|| Error::Install("neither XDG_CACHE_HOME nor HOME is set".into()))?;
+    fn install(&self, names: &[&'static str], etcd_version: &str, cache: &Path) -> Result<()> {
         fs::create_dir_all(cache).map_err(Error::file("create", cache))?;
         let lock = File::create(cache.join("lock")).and_then(|file| file.lock().map(|()| file));
         let _lock = lock.map_err(Error::file("lock", cache))?;
-        let missing = self.missing(names);
+        let is_missing = |name: &&str| executable(cache, name).is_none();
+        let missing = Vec::from_iter(names.iter().copied().filter(is_missing));
         if missing.is_empty() {
             return Ok(());
         }
 
         let staging = cache.join("staging");
         let _ = fs::remove_dir_all(&staging);
-        let from_conda =
-            conda::find(&self.search_path).map(|conda| conda::install(&conda, &missing, &staging));
+        let from_conda = conda::find(&self.search_path)
+            .filter(|_| etcd_version == ETCD_VERSION)
+            .map(|conda| conda::install(&conda, &missing, &staging));
         let staged = from_conda.and_then(|done| {
             done.inspect_err(|why| warn!(why, "trying the official releases instead")).ok()
         });
         let installed = staged
-            .map_or_else(|| self.releases.download(&missing, &staging), Ok)
+            .map_or_else(|| self.releases.download(&missing, etcd_version, &staging), Ok)
             .map_err(Error::Install)
             .and_then(|folder| {
                 missing.iter().try_for_each(|name| {
@@ -126,6 +142,10 @@ impl Sources {
         let _ = fs::remove_dir_all(&staging);
         installed
     }
+}
+
+fn executable(folder: &Path, name: &str) -> Option<PathBuf> {
+    which::which(std::path::absolute(folder.join(name)).ok()?).ok()
 }
 
 /// Flotilla's folder under an XDG base directory, whose default is `fallback` in the home folder.

@@ -45,11 +45,12 @@ spec:
             - --requestheader-extra-headers-prefix=X-Remote-Extra-
             - --proxy-client-cert-file=/etc/flotilla/front-proxy.crt
             - --proxy-client-key-file=/etc/flotilla/front-proxy.key
-            - --service-cluster-ip-range=10.96.0.0/12
+            # With both families the hub takes any member's Service.
+            - --service-cluster-ip-range=10.96.0.0/12,fd00:10:96::/108
             - --allow-privileged=true
             - --profiling=false
-            # Each waits on a controller that does not run here.
-            - --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection
+            # The first two wait on controllers that do not run here. The rest need classes, and each member has its own.
+            - --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,PersistentVolumeClaimResize,Priority,RuntimeClass,DefaultStorageClass,DefaultIngressClass
             # It serves on until the Service has dropped it, and then does not wait for watches.
             - --shutdown-delay-duration=5s
             - --shutdown-send-retry-after=true
@@ -76,8 +77,8 @@ spec:
           projected:
             defaultMode: 0440
             sources:
-              {{- $keys := list "ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "service-account.key" "service-account.pub" "encryption.json" }}
-              {{- $certificates := list "apiserver.crt" "apiserver.key" "etcd-client.crt" "etcd-client.key" "front-proxy.crt" "front-proxy.key" }}
+              {{- $keys := list "ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "service-account.key" "service-account.pub" }}
+              {{- $certificates := list "apiserver.crt" "apiserver.key" "etcd-client.crt" "etcd-client.key" "front-proxy.crt" "front-proxy.key" "encryption.json" }}
               {{- include "hub.files" (dict "root" . "keys" $keys "certificates" $certificates) | trim | nindent 14 }}
 ---
 apiVersion: v1

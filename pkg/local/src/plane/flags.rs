@@ -9,6 +9,13 @@ const HUB_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount-token,c
 const BARE_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount,serviceaccount-token,root-ca-cert-publisher,clusterrole-aggregation";
 const WORKLOAD_CONTROLLERS: &str = "deployment,replicaset,statefulset,daemonset,job,cronjob,disruption,endpoint,endpointslice,\
      pvc-protection,pv-protection";
+/// Admission plugins that wait on a controller which only a full member runs.
+const CONTROLLER_PLUGINS: &str = "ServiceAccount,StorageObjectInUseProtection";
+/// Those that would judge or fill in a template by the hub's classes, when each member has its own.
+const CLASS_PLUGINS: &str =
+    "PersistentVolumeClaimResize,Priority,RuntimeClass,DefaultStorageClass,DefaultIngressClass";
+/// With both families the hub takes any member's Service. Nothing is ever sent to these addresses.
+const HUB_SERVICE_RANGES: &str = "10.96.0.0/12,fd00:10:96::/108";
 
 /// The apiserver's way to etcd, in the programs' working directory, which only the owner can enter.
 /// Its many TLS handshakes would cost etcd seconds at each start. etcd insists on a port.
@@ -83,7 +90,7 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16) -> Vec<String> {
         ("service-account-issuer", "https://kubernetes.default.svc.cluster.local"),
         (
             "service-cluster-ip-range",
-            if role == Role::Hub { "10.96.0.0/12" } else { "10.112.0.0/16" },
+            if role == Role::Hub { HUB_SERVICE_RANGES } else { "10.112.0.0/16" },
         ),
         ("requestheader-allowed-names", FRONT_PROXY_NAME),
         ("requestheader-username-headers", "X-Remote-User"),
@@ -97,10 +104,12 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16) -> Vec<String> {
         // Streaming lists need etcd's progress reports, which take a tenth of a core for each cluster.
         values.push(("feature-gates", "WatchList=false"));
     }
-    if role != Role::Member {
-        // Each waits on a controller that does not run here.
-        values.push(("disable-admission-plugins", "ServiceAccount,StorageObjectInUseProtection"));
-    }
+    let disabled = match role {
+        Role::Hub => format!("{CONTROLLER_PLUGINS},{CLASS_PLUGINS}"),
+        Role::BareMember => CONTROLLER_PLUGINS.into(),
+        Role::Member => String::new(),
+    };
+    values.push(("disable-admission-plugins", &disabled));
     let files = [
         ("encryption-provider-config", ENCRYPTION_FILE),
         ("tls-cert-file", "pki/apiserver.crt"),

@@ -19,12 +19,13 @@ use ureq::{
     tls::{RootCerts, TlsConfig},
 };
 
-use super::{ETCD, ETCD_VERSION, ETCDCTL, KUBERNETES_VERSION};
+use super::{ETCD, ETCDCTL, ETCDUTL, KUBERNETES_VERSION};
 
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The base URLs of the two projects' releases.
+#[derive(Clone)]
 pub struct Releases {
     pub kubernetes: String,
     pub etcd: String,
@@ -42,7 +43,12 @@ impl Releases {
     }
 
     /// Returns the folder that holds the programs.
-    pub(super) fn download(&self, names: &[&str], folder: &Path) -> Result<PathBuf, String> {
+    pub(super) fn download(
+        &self,
+        names: &[&str],
+        etcd_version: &str,
+        folder: &Path,
+    ) -> Result<PathBuf, String> {
         let architecture = match (env::consts::OS, env::consts::ARCH) {
             ("linux", "x86_64") => "amd64",
             ("linux", "aarch64") => "arm64",
@@ -63,7 +69,7 @@ impl Releases {
             .build()
             .into();
         for name in names {
-            self.download_one(&agent, name, architecture, folder)
+            self.download_one(&agent, name, etcd_version, architecture, folder)
                 .map_err(|cause| format!("downloading {name} failed: {cause}"))?;
         }
         Ok(folder.into())
@@ -73,15 +79,16 @@ impl Releases {
         &self,
         agent: &Agent,
         name: &str,
+        etcd_version: &str,
         architecture: &str,
         folder: &Path,
     ) -> Result<(), Box<dyn Error>> {
         fs::create_dir_all(folder)?;
         let program = folder.join(name);
-        if [ETCD, ETCDCTL].contains(&name) {
+        if [ETCD, ETCDCTL, ETCDUTL].contains(&name) {
             let (base, release) = (
-                format!("{}/v{ETCD_VERSION}", self.etcd),
-                format!("etcd-v{ETCD_VERSION}-linux-{architecture}"),
+                format!("{}/v{etcd_version}", self.etcd),
+                format!("etcd-v{etcd_version}-linux-{architecture}"),
             );
             let archive = format!("{release}.tar.gz");
             let sums = get_text(agent, &format!("{base}/SHA256SUMS"))?;
