@@ -133,7 +133,7 @@ fn two_hundred_objects_fit_in_thirty_mebibytes() {
 }
 
 #[test]
-fn certificates_are_renewed_with_no_restart_and_no_cut() {
+fn certificates_are_renewed_with_no_restart_and_a_tunnel_ends_with_its_own() {
     let root = folder("renewal");
     let sandbox =
         flotilla_local::sandbox::Member::new(&root, "buoy", PROGRAMS.clone(), Role::BareMember)
@@ -148,20 +148,28 @@ fn certificates_are_renewed_with_no_restart_and_no_cut() {
         "buoy",
         "proxy/api/v1/namespaces/default/configmaps?watch=true",
     );
-    let mut watch = send(&hub.route, &path, &[], None);
-
+    // Each stream outlasts a renewal, and ends with the certificate that its tunnel was opened with.
+    let stored = || member.agent_route().certificate();
     for generation in 0..2 {
-        let former = member.agent_route();
+        let (first, tunnels) = (stored(), agent.output().matches("the tunnel is open").count());
+        let (former, mut watch) = (member.agent_route(), send(&hub.route, &path, &[], None));
+        until(|| {
+            stored() != first && agent.output().matches("the tunnel is open").count() > tunnels
+        });
+        let name = format!("after-renewal-{generation}");
+        member.create_all("default", [config_map(&name, json!({}))].into_iter());
+        assert!(hears(&mut watch, &name));
         until(|| !is_let_in(&former));
+        assert!(!hears(&mut watch, "an expired certificate's tunnel must be cut"));
         let name = format!("after-expiry-{generation}");
         hub.apply("default", &with_policy(config_map(&name, json!({})), json!({})));
         hub.until_fully_applied("default", &format!("{name}-configmap"));
-        assert!(hears(&mut watch, &name));
     }
     let log = agent.output();
-    assert!(!log.contains("WARN") && log.matches("the tunnel is open").count() == 1, "{log}");
+    assert!(!log.contains("WARN"), "{log}");
 
-    // The tunnel was opened with the first certificate, and must still follow a change of way.
+    // A tunnel from after a renewal must still follow a change of way.
+    let mut watch = send(&hub.route, &path, &[], None);
     member.patch(
         "-n karmada-system secret/flotilla-agent",
         json!({"stringData": {"linkTimeout": "30s"}}),

@@ -124,7 +124,7 @@ fn registering_again_ends_all_that_the_older_certificate_had() {
     register.arg("--no-deploy");
     run(register, "").ok();
     assert!(!hears(&mut watch, "the watch must end"));
-    let _ = block_on(stolen.serve(|_| async { http::Response::default() }));
+    let _ = block_on(stolen.serve(std::future::pending(), |_| async { http::Response::default() }));
     assert_contains(&read(send(&older.route, works, &[], None)).1, "is not the agent");
     older.try_kubectl("get cluster/ship").refused("Forbidden");
     assert_contains(&tunnel_refusal(&older.route, "ship"), "is not the agent");

@@ -87,6 +87,17 @@ fn the_hub_decides_by_cluster_and_by_verb() {
             403,
             "cannot create resource",
         ),
+        (
+            ask(
+                hub,
+                &token,
+                &path("member1", "/api/v1/namespaces/a/pods/b/exec"),
+                &[("Connection", "Upgrade"), ("Upgrade", "websocket")],
+                None,
+            ),
+            403,
+            "cannot create resource \\\"clusters/proxy\\\"",
+        ),
         (ask(hub, &token, &path("nowhere", "/version"), &[], None), 403, "forbidden"),
         (
             ask(hub, &token, &flotilla_api::names::cluster_path("member1", "doctor"), &[], None),

@@ -43,12 +43,31 @@ fn a_caller_is_who_its_credential_says_whatever_its_headers_claim() {
     let certificate: k8s_openapi::ByteString =
         serde_json::from_value(signed["status"]["certificate"].clone()).unwrap();
     let ada = hub.route.with_certificate(&certificate.0, key.serialize_pem().as_bytes());
+    let der = flotilla_link::certificates(&certificate.0).unwrap().remove(0);
+    let id =
+        format!("X509SHA256={}", hex::encode(ring::digest::digest(&ring::digest::SHA256, &der)));
     assert_eq!(
-        who_am_i(&ada, &FORGED),
-        r#"{"groups":["engineers","system:authenticated"],"username":"ada"}"#
+        serde_json::from_str::<serde_json::Value>(&who_am_i(&ada, &FORGED)).unwrap(),
+        json!({
+            "username": "ada",
+            "groups": ["engineers", "system:authenticated"],
+            "extra": {"authentication.kubernetes.io/credential-id": [id]},
+        })
     );
     assert_contains(&who_am_i(&ada, &[("Connection", "X-Remote-User")]), r#""username":"ada""#);
     assert_contains(&who_am_i(&ada, &[("Impersonate-User", "system:admin")]), "cannot impersonate");
+
+    // Kubernetes' signer drops a UID, so this one comes straight from the authority.
+    let pki =
+        |name| std::fs::read_to_string(hub.kubeconfig.with_file_name("pki").join(name)).unwrap();
+    let ca_key = rcgen::KeyPair::from_pem(&pki("ca.key")).unwrap();
+    let issuer = rcgen::Issuer::from_ca_cert_pem(&pki("ca.crt"), ca_key).unwrap();
+    let uid_attribute = rcgen::DnType::CustomDnType(vec![1, 3, 6, 1, 4, 1, 57683, 2]);
+    subject.distinguished_name.push(uid_attribute, "u-1");
+    let certificate = subject.signed_by(&key, &issuer).unwrap().pem();
+    let with_uid =
+        hub.route.with_certificate(certificate.as_bytes(), key.serialize_pem().as_bytes());
+    assert_contains(&who_am_i(&with_uid, &[("X-Remote-Uid", "forged")]), r#""uid":"u-1""#);
 
     hub.kubectl("create serviceaccount visitor");
     let bearer = format!("Bearer {}", hub.kubectl("create token visitor").trim());

@@ -2,8 +2,14 @@
 
 use std::{fs, net::TcpStream, path::PathBuf};
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use flotilla_link::{Link, acceptor, relay};
 use flotilla_local::{ports, sandbox::proxy::PROXY_PASSWORD};
-use serde_json::json;
+use http::{Request, StatusCode};
+use hyper::body::Incoming;
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::harness::*;
 
@@ -49,10 +55,13 @@ fn join_leaves_karmadactls_objects_and_moves_the_proxy_password() {
     }
     let stored = hub.get("Secret", "karmada-cluster", "edge")["data"].take();
     assert_eq!(stored["proxyPassword"], json!(k8s_openapi::ByteString(PROXY_PASSWORD.into())));
-    assert_eq!(
-        stored["token"],
-        edge.get("Secret", "karmada-cluster", "karmada-edge")["data"]["token"]
-    );
+    assert!(edge.list("Secret", "karmada-cluster").is_empty());
+    for name in ["edge", "edge-impersonator"] {
+        let token = hub.secret("karmada-cluster", name, "token");
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(token.split('.').nth(1).unwrap()).unwrap();
+        let claims: Value = serde_json::from_slice(&claims).unwrap();
+        assert_eq!(claims["exp"], claims["iat"].as_u64().unwrap() + 365 * 24 * 3600);
+    }
 
     let objects = [
         ("Namespace", "karmada-cluster"),
@@ -78,8 +87,6 @@ fn bad_input_gives_one_line_and_makes_nothing() {
     let wrong_password = edge.proxy().url().replace("same", "sam");
     let unproxied =
         write("unproxied", &edge.sandbox.plane.kubeconfig("edge", &edge.proxy().endpoint(), None));
-    edge.create_namespace("ops");
-    edge.kubectl("-n ops create secret generic karmada-edge");
     let cases = [
         ("edge".into(), &*folder("join").join("absent"), "cannot read the kubeconfig"),
         (
@@ -120,11 +127,6 @@ fn bad_input_gives_one_line_and_makes_nothing() {
         ("member1".into(), good, "the name member1 is taken"),
         ("edge".into(), yard.member1.joining_kubeconfig(), "has already joined as member1"),
         ("member1-impersonator".into(), good, "is in use for something else"),
-        (
-            "edge --cluster-namespace=ops".into(),
-            good,
-            "the member's Secret ops/karmada-edge is in use",
-        ),
         ("edge --cluster-namespace=Not/Valid".into(), good, "ecretRef.namespace"),
         ("Not_Valid".into(), good, "cannot be a cluster's name"),
         ("a".repeat(49), good, "cannot be a cluster's name"),
@@ -164,9 +166,11 @@ fn join_can_be_run_again_from_any_state() {
     let yard = yard(&["edge"]);
     let (hub, edge) = (&yard.hub, &yard.edge);
     let before = hub.get("Cluster", "", "edge");
+    let token = |name| hub.secret("karmada-cluster", name, "token");
+    let kept = token("edge-impersonator");
     hub.kubectl("-n karmada-cluster delete secret/edge");
     edge.kubectl(&format!("delete clusterrolebinding/{ROLE}"));
-    edge.kubectl("-n karmada-cluster delete secret/karmada-edge");
+    edge.kubectl("-n karmada-cluster delete serviceaccount/karmada-edge");
     assert_eq!(
         hub.until_condition("Cluster", "", "edge", "Ready", "False")["reason"],
         "StatusCollectionFailed"
@@ -180,7 +184,23 @@ fn join_can_be_run_again_from_any_state() {
         "is Ready",
     );
     assert_eq!(uid(&hub.get("Cluster", "", "edge")), uid(&before));
+    assert!(token("edge-impersonator") == kept);
     yard.namespace("rejoined");
+
+    // A token without an end, as karmadactl and earlier versions store it, works until the next join.
+    let legacy = json!({"type": "kubernetes.io/service-account-token", "metadata": {
+        "namespace": "karmada-cluster", "name": "karmada-edge", "annotations": {"kubernetes.io/service-account.name": "karmada-edge"}}});
+    block_on(edge.api("Secret").unwrap().apply(&legacy)).unwrap();
+    let legacy = edge.until("Secret", "karmada-cluster", "karmada-edge", |secret| {
+        secret["data"]["token"].is_string()
+    });
+    let data = json!({"token": legacy["data"]["token"], "tokenRenewTime": null, "joinTime": null});
+    hub.patch("-n karmada-cluster secret/edge", json!({"data": data}));
+    yard.namespace("legacy-token");
+    let old = token("edge");
+    assert!(old == edge.secret("karmada-cluster", "karmada-edge", "token"));
+    assert_contains(&hub.join(edge, ""), "revoked the token karmada-cluster/karmada-edge");
+    assert!(token("edge") != old && edge.list("Secret", "karmada-cluster").is_empty());
 }
 
 #[test]
@@ -236,25 +256,91 @@ fn credentials_in_the_spec_work_as_karmadactl_leaves_them() {
     yard.namespace("inline-credentials");
 }
 
+/// A front end with a certificate from the member's authority for `name`. It answers with the status
+/// that `refusal` gives, and passes other requests on. Returns its URL.
+fn front_end(
+    member: &Member,
+    name: &str,
+    refusal: impl Fn(&Request<Incoming>) -> Option<StatusCode> + Clone + Send + 'static,
+) -> (String, AbortOnDropHandle<()>) {
+    let serving = member.sandbox.plane.ca.server("front", &[name.into()]).unwrap();
+    let behind = Link::http1(&member.route.anonymous()).unwrap();
+    let answer = move |request: Request<Incoming>| {
+        let (behind, refusal) = (behind.clone(), refusal(&request));
+        async move {
+            match refusal {
+                Some(status) => relay::failure(status, "the front end says no"),
+                None => behind.send_as_is(relay::onward(request).0).await.unwrap(),
+            }
+        }
+    };
+    let (port, server) = serve(Some(acceptor::new(&serving.into(), None, &[]).unwrap()), answer);
+    (format!("https://127.0.0.1:{port}"), server)
+}
+
 #[test]
-fn join_says_why_a_cluster_is_not_ready() {
-    let yard = yard(&["member1"]);
-    // Join reuses the member's token, which here is one that the member will not accept.
-    let stale = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token",
-        "metadata": {"name": "karmada-member2", "annotations": {"kubernetes.io/service-account.name": "karmada-member2"}},
-        "stringData": {"token": "revoked"}});
-    yard.member2.create_namespace("stale");
-    yard.member2.kubectl("-n stale create serviceaccount karmada-member2");
-    yard.member2.apply("stale", &[stale]);
-    let outcome = yard.hub.flotilla(
-        "join member2 --cluster-namespace=stale --wait=10s",
-        Some(yard.member2.joining_kubeconfig()),
+fn join_finds_a_way_that_the_hub_can_verify_and_use_or_says_why_not() {
+    let yard = yard(&[]);
+    let (hub, member) = (&yard.hub, &yard.member2);
+    member.kubectl("create serviceaccount installer");
+    member.kubectl("create clusterrolebinding installer --clusterrole=cluster-admin --serviceaccount=default:installer");
+    let token = member.kubectl("create token installer").trim().to_owned();
+    // One context for each cluster, and the first is the current one.
+    let join = |flags: &str, clusters: &[Value]| {
+        let named = || {
+            clusters.iter().enumerate().map(|(index, cluster)| (format!("way-{index}"), cluster))
+        };
+        let config = json!({
+            "current-context": "way-0",
+            "users": [{"name": "installer", "user": {"token": token}}],
+            "clusters": Vec::from_iter(named().map(|(name, cluster)| json!({"name": name, "cluster": cluster}))),
+            "contexts": Vec::from_iter(named().map(|(name, _)| json!({"name": name, "context": {"cluster": name, "user": "installer"}}))),
+        });
+        hub.flotilla(&format!("join member2 {flags}"), Some(&write("ways", &config.to_string())))
+    };
+    let trusting = |member: &Member, server: &str| {
+        let ca = ByteString(member.sandbox.plane.ca.certificate.clone().into());
+        json!({"server": server, "certificate-authority-data": ca})
+    };
+    let spec = || hub.get("Cluster", "", "member2")["spec"].take();
+
+    // As Rancher's proxy does, this one takes only its own users.
+    let bearer = format!("Bearer {token}");
+    let (url, _rancher) = front_end(member, "rancher.test", move |request| {
+        (request.headers()["authorization"] != bearer).then_some(StatusCode::UNAUTHORIZED)
+    });
+    let (direct, other) = (member.route.endpoint(), &yard.member1);
+    let ways = [
+        trusting(member, &url),
+        trusting(other, &other.route.endpoint()),
+        trusting(member, &direct),
+    ];
+    join("", &ways[..2]).refused_in_one_line("or use Pull mode");
+    assert_not_joined(&yard, member, "member2");
+    assert_contains(&join("--wait=2m", &ways).ok(), "is Ready");
+    assert_eq!(spec()["apiEndpoint"], direct);
+
+    let skipping = |server: &str| {
+        [
+            json!({"server": server, "insecure-skip-tls-verify": true, "tls-server-name": "wrong.test"}),
+        ]
+    };
+    join("", &skipping(&direct)).refused("--insecure-skip-tls-verification");
+    join("--wait=2m --insecure-skip-tls-verification", &skipping(&direct)).ok();
+    assert_eq!(spec()["insecureSkipTLSVerification"], true);
+    let (url, _verifiable) = front_end(member, "kubernetes", |_| None);
+    join("--wait=2m", &skipping(&url)).ok();
+    assert!(spec()["insecureSkipTLSVerification"].is_null());
+    assert_eq!(hub.secret("karmada-cluster", "member2", "tlsServerName"), "kubernetes");
+
+    let (url, _unready) = front_end(member, "unready.test", |request| {
+        (request.uri().path() == "/readyz").then_some(StatusCode::INTERNAL_SERVER_ERROR)
+    });
+    let unready = [trusting(member, &url)];
+    until_it(
+        || join("--wait=1s", &unready).stderr,
+        |line| line.contains("member2 has joined but is not Ready: readiness failed"),
     );
-    outcome.refused_in_one_line(
-        "member2 has joined but is not Ready: authentication failed: the member answered 401",
-    );
-    yard.hub.unjoin(&yard.member2, "");
-    yard.member2.kubectl(
-        "delete clusterrole,clusterrolebinding karmada-controller-manager:karmada-member2",
-    );
+    hub.join(member, "");
+    hub.unjoin(member, "");
 }

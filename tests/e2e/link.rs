@@ -192,13 +192,25 @@ fn a_silently_dead_connection_is_replaced_and_a_dead_road_is_reported() {
 }
 
 #[test]
-fn a_rotated_token_takes_effect_on_watches_too() {
+fn the_hub_renews_its_tokens_unnoticed_and_one_replaced_by_hand_cuts_watches() {
     let (mut site, hub) = (site(), &shore().hub);
     join_behind(&mut site, &[]);
     let (member, parcel) = (&site.member, paths::place(&site.member));
+    hub.until_reachable("site");
     let mut watch = send(&hub.route, WATCH, &[], None);
+
+    // The hub's own renewal cuts nothing.
+    for name in ["site", "site-impersonator"] {
+        let read = |key| hub.secret("karmada-cluster", name, key);
+        let (old, due) = (read("token"), json!({"tokenRenewTime": "2001-01-01T00:00:00Z"}));
+        hub.patch(&format!("-n karmada-cluster secret/{name}"), json!({"stringData": due}));
+        until(|| read("token") != old);
+        assert!(read("tokenRenewTime") > k8s_openapi::jiff::Timestamp::now().to_string());
+    }
+    assert!(hears(&mut watch, &paths::place(member)));
+    paths::cluster_proxy(member);
+
     let token = member.kubectl("-n karmada-cluster create token karmada-site");
-    member.kubectl("-n karmada-cluster delete secret/karmada-site");
     hub.patch("-n karmada-cluster secret/site", json!({"stringData": {"token": token}}));
     assert!(!hears(&mut watch, "no stream outlives its link"));
     paths::drift_is_repaired(member, &parcel);

@@ -47,7 +47,11 @@ pub fn drift_is_repaired(member: &Member, name: &str) {
 
 pub fn cluster_proxy(member: &Member) {
     let proxied = shore().hub.proxied(&member.name);
-    assert_contains(&proxied.kubectl("auth whoami"), "system:admin");
+    let me = proxied.kubectl("auth whoami");
+    assert!(
+        me.contains("flotilla:admin\n") && me.contains("[flotilla:admins system:authenticated]"),
+        "{me}"
+    );
     assert_eq!(proxied.get("Pod", "default", "web"), member.get("Pod", "default", "web"));
 }
 

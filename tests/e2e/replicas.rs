@@ -112,7 +112,8 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
     let (link, path) = (Link::new(&route).unwrap(), names::cluster_path("ship", "tunnel"));
     let answer = |_| async { relay::json(http::StatusCode::OK, "newer") };
     let newer = block_on(async {
-        tokio::spawn(Mouth::open(&link, &path).await.unwrap().serve(answer)).abort_handle()
+        tokio::spawn(Mouth::open(&link, &path).await.unwrap().serve(std::future::pending(), answer))
+            .abort_handle()
     });
     let proxied = citadel.replicas[holder].gateway.client.through_proxy("ship");
     until(|| block_on(proxied.get_text("/version")).is_ok_and(|it| it == "newer"));

@@ -173,6 +173,8 @@ async fn join(hub: &Route, name: &str, member: Route) -> Result<()> {
         hub: hub.clone(),
         region: Some(if member.proxy.is_some() { "offshore" } else { "eu" }.into()),
         member,
+        other_routes: Vec::new(),
+        allow_insecure: false,
         namespace: None,
         provider: None,
         zones: Vec::new(),

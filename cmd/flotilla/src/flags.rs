@@ -214,6 +214,16 @@ impl MemberArgs {
         self.link.apply(loaded.await.context(MEMBER)?)
     }
 
+    /// By the kubeconfig's other contexts for the same user, as far as they can be loaded.
+    pub async fn other_routes(&self) -> Vec<Route> {
+        let (file, mut routes) = (self.cluster_kubeconfig.as_deref(), Vec::new());
+        for context in kubeconfig::contexts_of_same_user(file, self.cluster_context.as_deref()) {
+            let loaded = kubeconfig::load(file, Some(&context)).await.ok();
+            routes.extend(loaded.and_then(|route| self.link.apply(route).ok()));
+        }
+        routes
+    }
+
     /// By the context with the cluster's name, or else the current one, which is then a guess.
     pub async fn route_or_guess(&self, cluster: &str) -> Result<(Route, bool)> {
         let named = self.route(Some(cluster)).await;

@@ -23,6 +23,9 @@ pub struct JoinArgs {
     /// How long to wait for the cluster to be Ready; 0s does not wait
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     wait: Duration,
+    /// If the kubeconfig skips TLS verification and the member's own authority does not fit its certificate, let the hub skip it too
+    #[arg(long)]
+    insecure_skip_tls_verification: bool,
     /// Check everything and write nothing
     #[arg(long, go_switch = false)]
     dry_run: bool,
@@ -88,6 +91,8 @@ pub async fn join(args: JoinArgs) -> Result<()> {
         name: args.name,
         hub: args.hub.route().await?,
         member: args.member.route(None).await?,
+        other_routes: args.member.other_routes().await,
+        allow_insecure: args.insecure_skip_tls_verification,
         namespace: args.cluster_namespace,
         provider: args.place.cluster_provider,
         region: args.place.cluster_region,

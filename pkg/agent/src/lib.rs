@@ -8,6 +8,7 @@
 //!
 //! All that it keeps is in one Secret in the member, which it watches.
 
+mod admins;
 pub mod certificate;
 mod heartbeat;
 mod registration;
@@ -24,6 +25,7 @@ use k8s_openapi::api::core::v1::Secret;
 use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
+pub use admins::admins_binding;
 pub use registration::{NAME, Parties, Registration};
 
 use crate::session::Session;
@@ -70,7 +72,9 @@ pub async fn run(
         own => Ok(own),
     };
     let secret = secrets.store.get(&key).ok_or_else(|| Error::NotRegistered(key.clone()))?;
-    let mut session = read(&secret).and_then(start)?;
+    let registration = read(&secret)?;
+    patiently(|| admins::ensure(&member, namespace)).await?;
+    let mut session = start(registration)?;
     on_start();
     loop {
         changed.notified().await;
@@ -97,7 +101,7 @@ async fn patiently<T, F: Future<Output = flotilla_control::Result<T>>>(
     let mut failures = 0;
     loop {
         match ask().await {
-            Err(error) if error.code().is_none_or(|code| code >= 500) => {
+            Err(error) if error.code().is_none() || error.is_transient() => {
                 warn!(%error, "waiting for the member's apiserver");
             }
             answer => return answer.map_err(Error::Member),

@@ -53,7 +53,7 @@ impl Session {
                 never = syncing.customizations.run() => never,
                 never = syncing.keep_worker() => never,
                 never = heartbeat::run(&link, &cluster, |standing| syncing.set(standing)) => never,
-                never = tunnel::keep_open(link.link(), syncing.member.link(), &cluster) => never,
+                never = tunnel::keep_open(link.link(), syncing.member.link(), current.clone()) => never,
                 never = renewal::run(&link, &secrets, current) => never,
             }
         };

@@ -1,6 +1,9 @@
 //! Keeping the tunnel open, and passing what comes through it to the member.
 
-use std::{convert::Infallible, time::Instant};
+use std::{
+    convert::Infallible,
+    time::{Duration, Instant},
+};
 
 use flotilla_api::names;
 use flotilla_link::{
@@ -10,24 +13,42 @@ use flotilla_link::{
 };
 use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use hyper::body::Incoming;
-use tokio::time::sleep;
-use tracing::{debug, info, warn};
+use tokio::{sync::watch, time::sleep};
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, debug, info, warn};
 
-use crate::RETRY;
+use crate::{RETRY, Registration};
 
 /// A few failures are routine: the hub restarted, or has yet to hear of a registration.
 const QUIET_FAILURES: u32 = 3;
+/// After a renewal, how long the old tunnel still takes requests while the hub's replicas learn of the new one.
+const OVERLAP: Duration = Duration::from_secs(5);
 
-pub async fn keep_open(hub: &Link, member: &Link, cluster: &str) -> Infallible {
-    let (path, mut failures) = (names::cluster_path(cluster, "tunnel"), 0);
+/// The hub cuts a tunnel when its certificate expires, so each new certificate opens another.
+pub async fn keep_open(
+    hub: &Link,
+    member: &Link,
+    mut registration: watch::Receiver<Registration>,
+) -> Infallible {
+    let path = names::cluster_path(&registration.borrow().cluster, "tunnel");
+    let (mut failures, mut replaced) = (0, CancellationToken::new());
     loop {
+        let certificate = registration.borrow().certificate.clone();
         match Mouth::open(hub, &path).await {
             Ok(mouth) => {
                 info!("the tunnel is open");
+                std::mem::take(&mut replaced).cancel();
                 let (opened, links) = (Instant::now(), (hub.clone(), member.clone()));
-                let ended = mouth.serve(move |request| answer(request, links.clone())).await;
-                info!(cause = ended.err().map(|error| error.to_string()), "the tunnel has closed");
-                if opened.elapsed() > RETRY.limit / 2 {
+                // It ends with the hub's link at the latest.
+                let served = tokio::spawn(serve(mouth, links, replaced.clone()).in_current_span());
+                let renewed = async {
+                    registration.wait_for(|new| new.certificate != certificate).await.is_ok()
+                };
+                let is_renewed = tokio::select! {
+                    _ = served => false,
+                    true = renewed => true,
+                };
+                if is_renewed || opened.elapsed() > RETRY.limit / 2 {
                     failures = 0;
                 }
             }
@@ -39,6 +60,15 @@ pub async fn keep_open(hub: &Link, member: &Link, cluster: &str) -> Infallible {
         sleep(RETRY.delay(failures)).await;
         failures = failures.saturating_add(1);
     }
+}
+
+async fn serve(mouth: Mouth, links: (Link, Link), replaced: CancellationToken) {
+    let drain = async {
+        replaced.cancelled().await;
+        sleep(OVERLAP).await;
+    };
+    let ended = mouth.serve(drain, move |request| answer(request, links.clone())).await;
+    info!(cause = ended.err().map(|error| error.to_string()), "the tunnel has closed");
 }
 
 async fn answer(request: Request<Incoming>, (hub, member): (Link, Link)) -> Response<Body> {

@@ -9,8 +9,14 @@ pub const CLUSTER_NAMESPACE: &str = "karmada-cluster";
 
 /// The member's ServiceAccount through which the hub acts for its users, and its role.
 pub const IMPERSONATOR: &str = "karmada-impersonator";
+/// The name that the hub's `system:admin` has in a member.
+pub const ADMIN_USER: &str = "flotilla:admin";
+/// The administrators' group, which is bound to `cluster-admin` in the hub and in each member.
+pub const ADMIN_GROUP: &str = "flotilla:admins";
 /// The path under which each Cluster has its name.
 pub const CLUSTERS_PATH: &str = "/apis/cluster.karmada.io/v1alpha1/clusters/";
+/// Where the gateway gives the authorities of its certificate, as PEM.
+pub const CA_BUNDLE_PATH: &str = "/flotilla/ca.crt";
 
 const EXECUTION_PREFIX: &str = "karmada-es-";
 const MAX_NAME_LENGTH: usize = 253;
@@ -23,6 +29,21 @@ pub fn is_valid_cluster(name: &str) -> bool {
     (1..=48).contains(&name.len())
         && name.trim_matches('-') == name
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+}
+
+/// The ServiceAccount as which the hub manages a Push member.
+pub fn service_account(cluster: &str) -> String {
+    format!("karmada-{cluster}")
+}
+
+/// The name that a user of the hub has in a member. GKE Autopilot lets nobody impersonate `system:` names.
+pub fn user_in_member(user: &str) -> &str {
+    if user == "system:admin" { ADMIN_USER } else { user }
+}
+
+/// As [`user_in_member`], for a group.
+pub fn group_in_member(group: &str) -> &str {
+    if group == "system:masters" { ADMIN_GROUP } else { group }
 }
 
 /// The namespace that holds a cluster's Works.

@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use flotilla_api::MetaExt;
 use futures::AsyncBufRead;
-use http::Method;
+use http::{HeaderValue, Method};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
@@ -82,7 +82,13 @@ impl Api {
     pub async fn list<T: DeserializeOwned>(&self, query: &Query) -> Result<Vec<T>> {
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
-            let text = self.page(query, &next).await?;
+            let text = match self.page(query, &next).await {
+                Err(error) if error.is_expired() => {
+                    objects.clear();
+                    self.unpaged(query).await?
+                }
+                text => text?,
+            };
             let page: Page = serde_json::from_str(&text)?;
             for item in page.items.iter().flatten() {
                 objects.push(serde_json::from_str(item.get())?);
@@ -205,7 +211,24 @@ impl Api {
 
     /// The text of a [`Page`].
     pub(crate) async fn page(&self, query: &Query, next: &str) -> Result<String> {
-        let path = self.resource.query_path(query, &[("limit", PAGE_SIZE), ("continue", next)])?;
+        self.get_list(query, &[("limit", PAGE_SIZE), ("continue", next)]).await
+    }
+
+    /// The whole list as one [`Page`], for a link so slow that the apiserver forgets a list before its last page.
+    pub(crate) async fn unpaged(&self, query: &Query) -> Result<String> {
+        self.get_list(query, &[]).await
+    }
+
+    /// The resourceVersion that a list would have now.
+    pub(crate) async fn current_version(&self, query: &Query) -> Result<Option<u64>> {
+        let query = Query { metadata_only: true, ..query.clone() };
+        let text = self.get_list(&query, &[("limit", "1")]).await?;
+        let page: Page = serde_json::from_str(&text)?;
+        Ok(page.metadata.resource_version.and_then(|version| version.parse().ok()))
+    }
+
+    async fn get_list(&self, query: &Query, parameters: &[(&str, &str)]) -> Result<String> {
+        let path = self.resource.query_path(query, parameters)?;
         self.client.get(&path, if query.metadata_only { METADATA_LIST } else { JSON }).await
     }
 
@@ -214,7 +237,7 @@ impl Api {
         query: &Query,
         after: &str,
         lasting: Duration,
-    ) -> Result<impl AsyncBufRead + use<>> {
+    ) -> Result<(impl AsyncBufRead + use<>, Option<HeaderValue>)> {
         let seconds = lasting.as_secs().to_string();
         let parameters = [
             ("watch", "true"),
@@ -223,7 +246,7 @@ impl Api {
             ("timeoutSeconds", &seconds),
         ];
         let accept = if query.metadata_only { METADATA } else { JSON };
-        self.client.get_stream(&self.resource.query_path(query, &parameters)?, accept).await
+        self.client.open_stream(&self.resource.query_path(query, &parameters)?, accept).await
     }
 
     /// Fills in apiVersion and kind, which list items and our internal types lack.

@@ -1,11 +1,12 @@
 use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use flotilla_api::names;
-use flotilla_link::{Body, Link, Route, RouteError, describe, full};
+use flotilla_link::{Body, INSTANCE, Link, Route, RouteError, full};
 use futures::{AsyncBufRead, TryStreamExt, future::BoxFuture};
 use http::{
-    Method, Request, Response, StatusCode,
-    header::{ACCEPT, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
+    HeaderValue, Method, Request, Response, StatusCode,
+    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
     response::Parts,
 };
 use http_body_util::BodyExt;
@@ -13,25 +14,52 @@ use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use kube::core::Status;
 use serde::de::DeserializeOwned;
 use serde_json::json;
+use tokio::time::sleep;
 
-use crate::{Api, Error, Fence, Resource, Result};
+use crate::{Api, Error, Fence, Resource, Result, reply};
 
 /// A little over the 34 s after which an apiserver gives up on a write, so that its reason arrives.
 /// A slow link gets twice its timeout instead.
-const DEADLINE: Duration = Duration::from_secs(40);
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(40);
+/// An upload's progress cannot be seen, so it gets the time that it needs at this many bytes a second.
+const MIN_UPLOAD_RATE: usize = 8 * 1024;
+/// How often, and for how long in all, one request waits because the server answered 429.
+const MAX_RETRIES: u32 = 10;
+const MAX_RETRY_WAIT: Duration = Duration::from_secs(300);
 
-/// A connection to one apiserver, on which every request has a deadline.
+/// A connection to one apiserver, on which no request waits for ever.
 #[derive(Clone)]
 pub struct Client {
     link: Link,
     /// Goes before every path.
     base: Arc<str>,
     fence: Option<Fence>,
+    max_retries: u32,
+    accepts_gzip: bool,
+    pub(crate) resumes_watches: bool,
 }
 
 impl Client {
     pub fn new(route: &Route) -> Result<Self, RouteError> {
-        Ok(Self { link: Link::new(route)?, base: "".into(), fence: None })
+        Ok(Self {
+            link: Link::new(route)?,
+            base: "".into(),
+            fence: None,
+            max_retries: MAX_RETRIES,
+            accepts_gzip: !route.config.disable_compression,
+            resumes_watches: true,
+        })
+    }
+
+    /// For a hub's own apiserver, where bytes are cheap and a stale store is not. It asks for no
+    /// compression, and lists again after any broken watch.
+    pub fn local(route: &Route) -> Result<Self, RouteError> {
+        Ok(Self { accepts_gzip: false, resumes_watches: false, ..Self::new(route)? })
+    }
+
+    /// One that returns a 429 at once, on the same link.
+    pub(crate) fn without_retries(&self) -> Self {
+        Self { max_retries: 0, ..self.clone() }
     }
 
     /// One that writes only while `fence` is open, on the same link.
@@ -93,9 +121,21 @@ impl Client {
 
     /// The body of a GET that goes on for as long as the server likes.
     pub async fn get_stream(&self, path: &str, accept: &str) -> Result<impl AsyncBufRead + use<>> {
+        Ok(self.open_stream(path, accept).await?.0)
+    }
+
+    /// As [`get_stream`](Self::get_stream), with the [`INSTANCE`] of the gateway that answered, if one did.
+    pub(crate) async fn open_stream(
+        &self,
+        path: &str,
+        accept: &str,
+    ) -> Result<(impl AsyncBufRead + use<>, Option<HeaderValue>)> {
         let request = self.request(Method::GET, path, (ACCEPT, accept), Vec::new())?;
-        let response = self.within_deadline(Box::pin(self.send(request))).await?;
-        Ok(response.into_body().into_data_stream().into_async_read())
+        let (head, body) = Box::pin(self.send(request)).await?.into_parts();
+        // A copy, since the value keeps a buffer of the connection's alive.
+        let instance =
+            head.headers.get(INSTANCE).and_then(|value| value.as_bytes().try_into().ok());
+        Ok((body.into_data_stream().into_async_read(), instance))
     }
 
     /// Returns the reply's text.
@@ -118,25 +158,45 @@ impl Client {
     }
 
     /// Boxed, or its state would be part of every future that may ever make a request.
-    fn exchange(&self, request: Request<Body>) -> BoxFuture<'_, Result<(Parts, String)>> {
-        Box::pin(self.within_deadline(async {
+    fn exchange(&self, mut request: Request<Bytes>) -> BoxFuture<'_, Result<(Parts, String)>> {
+        if self.accepts_gzip {
+            request.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        Box::pin(async {
             let (head, body) = self.send(request).await?.into_parts();
-            Ok((head, read(body).await?))
-        }))
+            let text = reply::read(&head.headers, body, self.silence_timeout()).await?;
+            Ok((head, text))
+        })
     }
 
-    async fn send(&self, request: Request<Body>) -> Result<Response<Body>> {
-        let response =
-            self.link.send_as_user(request).await.map_err(|error| unreachable(&error))?;
-        let code = response.status();
-        if !code.is_client_error() && !code.is_server_error() {
-            return Ok(response);
+    async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>> {
+        let upload = Duration::from_secs((request.body().len() / MIN_UPLOAD_RATE) as u64);
+        let (mut retries, mut waited) = (0, Duration::ZERO);
+        loop {
+            let sent = self.link.send_as_user(request.clone().map(full));
+            let response = reply::within(self.silence_timeout() + upload, sent).await?;
+            let response = response.map_err(|error| reply::unreachable(&error))?;
+            let code = response.status();
+            if !code.is_client_error() && !code.is_server_error() {
+                return Ok(response);
+            }
+            let (head, body) = response.into_parts();
+            let text = reply::read(&head.headers, body, self.silence_timeout()).await?;
+            // A 429 says that nothing was done, so a write can be sent again too.
+            let wait = reply::retry_after(&head.headers).filter(|wait| {
+                code == StatusCode::TOO_MANY_REQUESTS
+                    && retries < self.max_retries
+                    && waited.saturating_add(*wait) <= MAX_RETRY_WAIT
+            });
+            let Some(wait) = wait else {
+                // A proxy or a front end answers in words of its own.
+                let status = serde_json::from_str(&text)
+                    .unwrap_or_else(|_| Status::failure(text.trim(), "").with_code(code.as_u16()));
+                return Err(kube::Error::Api(Box::new(status)).into());
+            };
+            (retries, waited) = (retries + 1, waited + wait);
+            sleep(wait).await;
         }
-        let text = read(response.into_body()).await?;
-        // A proxy or a front end answers in words of its own.
-        let status = serde_json::from_str(&text)
-            .unwrap_or_else(|_| Status::failure(text.trim(), "").with_code(code.as_u16()));
-        Err(kube::Error::Api(Box::new(status)).into())
     }
 
     fn request(
@@ -145,28 +205,12 @@ impl Client {
         path: &str,
         header: (http::HeaderName, &str),
         body: Vec<u8>,
-    ) -> Result<Request<Body>> {
+    ) -> Result<Request<Bytes>> {
         let request = Request::builder().method(method).uri(format!("{}{path}", self.base));
-        request.header(header.0, header.1).body(full(body)).map_err(|_| Error::Name(path.into()))
+        request.header(header.0, header.1).body(body.into()).map_err(|_| Error::Name(path.into()))
     }
 
-    async fn within_deadline<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
-        let limit = DEADLINE.max(self.link.timeout() * 2);
-        let late = |_| Error::Unreachable(format!("no reply within {}s", limit.as_secs()));
-        tokio::time::timeout(limit, call).await.map_err(late)?
+    fn silence_timeout(&self) -> Duration {
+        SILENCE_TIMEOUT.max(self.link.timeout() * 2)
     }
-}
-
-/// Each frame is copied as it comes, since it keeps a buffer of the connection's alive.
-async fn read(mut body: Body) -> Result<String> {
-    let mut bytes = Vec::new();
-    while let Some(frame) = body.frame().await {
-        let frame = frame.map_err(|error| unreachable(&error))?;
-        bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-    }
-    String::from_utf8(bytes).map_err(|_| Error::Decode("it is not UTF-8".into()))
-}
-
-fn unreachable(error: &(dyn std::error::Error + 'static)) -> Error {
-    Error::Unreachable(describe(error))
 }

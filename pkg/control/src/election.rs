@@ -63,7 +63,8 @@ pub struct Term {
 impl Election {
     /// A Lease that already names `identity` is taken at once, so no two running replicas may share one.
     pub fn new(client: &Client, key: Key, identity: String) -> Self {
-        Self { leases: client.of::<Lease>(), key, identity }
+        // A server that is stopping asks for a longer wait than a leader can afford.
+        Self { leases: client.without_retries().of::<Lease>(), key, identity }
     }
 
     /// Waits until this replica leads.

@@ -30,6 +30,16 @@ impl Error {
         self.code() == Some(409)
     }
 
+    /// The apiserver no longer has the version that a watch or a list's next page asked for.
+    pub(crate) fn is_expired(&self) -> bool {
+        self.code() == Some(410)
+    }
+
+    /// The server or the way there failed, which says nothing about the request.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable(_)) || matches!(self.code(), Some(429 | 500..))
+    }
+
     /// The apiserver or its etcd will not store an object of this size.
     pub fn is_too_large(&self) -> bool {
         // etcd's refusals arrive as internal errors, which only their words tell apart.

@@ -1,5 +1,7 @@
 //! The list-and-watch loop, whatever is kept of the objects.
 
+mod position;
+
 use std::{convert::Infallible, pin::pin, time::Duration};
 
 use futures::{AsyncBufReadExt, StreamExt};
@@ -12,7 +14,8 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
-use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version};
+use self::position::{Backlog, Position};
+use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version, reply};
 
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(10) };
@@ -23,6 +26,8 @@ const WATCH_LIFETIME: Duration = Duration::from_secs(300);
 const OVERDUE: Duration = Duration::from_secs(10);
 /// Keeps a server that ends every watch at once from being asked in a tight loop.
 const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
+/// A resumed watch that is silent for this long has sent all that was missed.
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a [`Feed`] fills.
 pub trait Sink {
@@ -107,10 +112,11 @@ impl Feed {
     }
 
     pub async fn run(&self, sink: &impl Sink) -> Infallible {
-        let mut failures = 0;
+        let (mut failures, mut position) = (0, None);
         loop {
             let started = Instant::now();
-            let Err(error) = self.list_and_watch(sink).await;
+            let Err(error) = self.list_and_watch(sink, &mut position).await;
+            position.take_if(|_| !(error.is_transient() && self.api.client.resumes_watches));
             if started.elapsed() > RETRY.limit {
                 failures = 0;
             }
@@ -129,13 +135,23 @@ impl Feed {
         }
     }
 
-    /// Any error leads to a new list: the server may have been restored to an older state, and a
-    /// watch from a version that it has not reached would stay silent.
-    async fn list_and_watch(&self, sink: &impl Sink) -> Result<Infallible> {
-        let mut version = self.list(sink).await?;
+    /// Goes on from `position` if the server still has that history, and else begins with a list.
+    async fn list_and_watch(
+        &self,
+        sink: &impl Sink,
+        position: &mut Option<Position>,
+    ) -> Result<Infallible> {
+        let mut backlog = None;
+        if let Some(known) = position.as_ref().filter(|position| position.is_recent()) {
+            backlog = known.backlog_until(self.api.current_version(&self.query).await?);
+        }
+        let position = match position.take().filter(|_| backlog.is_some()) {
+            Some(known) => position.insert(known),
+            None => position.insert(Position::new(self.list(sink).await?)),
+        };
         loop {
             let started = Instant::now();
-            self.follow(sink, &mut version).await?;
+            self.follow(sink, position, backlog.take()).await?;
             sleep_until(started + MIN_WATCH_INTERVAL).await;
         }
     }
@@ -156,32 +172,64 @@ impl Feed {
                 sink.add_to_list(&mut list, &Identity::of(item.get())?, item);
             }
             let Some(next) = next else { break metadata.resource_version.unwrap_or_default() };
-            text = next.await.map_err(|error| Error::Unreachable(error.to_string()))??;
+            text = match next.await.map_err(|error| Error::Unreachable(error.to_string()))? {
+                Err(error) if error.is_expired() => {
+                    list = sink.begin_list();
+                    self.api.unpaged(&self.query).await?
+                }
+                text => text?,
+            };
         };
         let synced = || drop(self.first_list.send_replace(Some(Ok(()))));
         sink.end_list(list, version.parse().ok(), synced);
         Ok(version)
     }
 
-    async fn follow(&self, sink: &impl Sink, after: &mut String) -> Result<()> {
+    async fn follow(
+        &self,
+        sink: &impl Sink,
+        position: &mut Position,
+        backlog: Option<Backlog>,
+    ) -> Result<()> {
         let lifetime = WATCH_LIFETIME.mul_f64(1.0 + fastrand::f64());
         let deadline = Instant::now() + lifetime + OVERDUE;
-        let mut lines = pin!(self.api.watch(&self.query, after, lifetime).await?.lines());
+        let (stream, instance) = self.api.watch(&self.query, &position.version, lifetime).await?;
+        position.check_instance(instance)?;
+        let lines = stream.lines().map(|line| line.map_err(|error| reply::unreachable(&error)));
+        let mut lines = pin!(lines.peekable());
+        if let Some(mut backlog) = backlog {
+            while !backlog.is_complete()
+                && let Ok(Some(Ok(line))) =
+                    timeout(BACKLOG_TIMEOUT, lines.as_mut().next_if(Result::is_ok)).await
+            {
+                backlog.push(parse(&line)?.1, line);
+            }
+            backlog.into_lines().try_for_each(|line| deliver(sink, position, &line))?;
+        }
         let overdue = |_| Error::Unreachable("the watch went silent".into());
         while let Some(line) = timeout_at(deadline, lines.next()).await.map_err(overdue)? {
-            let line = line.map_err(|error| Error::Unreachable(flotilla_link::describe(&error)))?;
-            let event: Event = serde_json::from_str(&line)?;
-            if event.kind == "ERROR" {
-                return Err(kube::Error::Api(serde_json::from_str(event.object.get())?).into());
-            }
-            let identity = Identity::of(event.object.get())?;
-            match event.kind {
-                "BOOKMARK" => {}
-                "DELETED" => sink.watched(&identity, None),
-                _ => sink.watched(&identity, Some(event.object)),
-            }
-            *after = identity.resource_version;
+            deliver(sink, position, &line?)?;
         }
         Ok(())
     }
+}
+
+fn parse(line: &str) -> Result<(Event<'_>, Identity)> {
+    let event: Event = serde_json::from_str(line)?;
+    if event.kind == "ERROR" {
+        return Err(kube::Error::Api(serde_json::from_str(event.object.get())?).into());
+    }
+    let identity = Identity::of(event.object.get())?;
+    Ok((event, identity))
+}
+
+fn deliver(sink: &impl Sink, position: &mut Position, line: &str) -> Result<()> {
+    let (event, identity) = parse(line)?;
+    match event.kind {
+        "BOOKMARK" => {}
+        "DELETED" => sink.watched(&identity, None),
+        _ => sink.watched(&identity, Some(event.object)),
+    }
+    position.advance(identity.resource_version);
+    Ok(())
 }

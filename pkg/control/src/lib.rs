@@ -21,9 +21,13 @@ mod index;
 mod interner;
 pub mod meta;
 mod queue;
+mod reply;
 mod resource;
 mod store;
 mod tasks;
+#[cfg(test)]
+mod tests;
+pub mod token;
 mod watch;
 
 pub use api::{Api, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};

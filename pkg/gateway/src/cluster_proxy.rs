@@ -1,10 +1,11 @@
 //! `clusters/NAME/proxy`: a user's request, passed to a member in that user's name.
 
 mod crossing;
+mod verb;
 
 use flotilla_api::names;
 use flotilla_link::{Body, LinkError, relay, roster::Reach};
-use http::{Method, Request, Response, StatusCode, header::AUTHORIZATION};
+use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use hyper::body::Incoming;
 
 use crate::{
@@ -23,7 +24,11 @@ impl Gateway {
         path: &str,
     ) -> Result<Response<Body>, Refusal> {
         let (mut request, back) = relay::onward(request);
-        let right = Right { verb: verb(request.method())?, subresource: "proxy", cluster };
+        let right = Right {
+            verb: verb::of(request.method(), request.headers(), path)?,
+            subresource: "proxy",
+            cluster,
+        };
         let user = self.upstream.authorize(request.headers(), caller, right).await?;
         *request.uri_mut() = crossing::target(path, request.uri().query())?;
         self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());
@@ -51,19 +56,4 @@ impl Gateway {
         let message = || format!("clusters.cluster.karmada.io {cluster:?} not found");
         self.roster().await?.get(cluster).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))
     }
-}
-
-/// The verb that an apiserver derives from a method.
-fn verb(method: &Method) -> Result<&'static str, Refusal> {
-    Ok(match *method {
-        Method::GET | Method::HEAD | Method::OPTIONS => "get",
-        Method::POST => "create",
-        Method::PUT => "update",
-        Method::PATCH => "patch",
-        Method::DELETE => "delete",
-        _ => {
-            let message = format!("the cluster proxy does not pass {method} on");
-            return Err(Refusal(StatusCode::METHOD_NOT_ALLOWED, message));
-        }
-    })
 }

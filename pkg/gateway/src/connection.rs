@@ -106,6 +106,8 @@ impl Gateway {
             dismissed: CancellationToken::new(),
             is_watched: std::sync::Once::new(),
         });
+        // On the stream, so that it also ends a tunnel or an `exec` that the connection has become.
+        let stream = Severable::until(stream, self.end_of(&caller));
         let dismissed = caller.dismissed.clone();
         let _when_the_connection_ends = dismissed.clone().drop_guard();
         let (has_spoken, mut first_request) = watch::channel(false);
@@ -139,6 +141,17 @@ impl Gateway {
                 debug!(%peer, %error, "connection ended");
             },
             () = silence(&mut first_request) => debug!(%peer, "no request came"),
+        }
+    }
+
+    /// Ends when the caller's certificate no longer counts.
+    fn end_of(&self, caller: &Caller) -> impl Future<Output = ()> + use<> {
+        let expiry = caller.certified.as_ref().map(Identity::expiry);
+        async move {
+            match expiry {
+                Some(expiry) => expiry.await,
+                None => std::future::pending().await,
+            }
         }
     }
 }

@@ -2,11 +2,11 @@
 
 use flotilla_api::agent;
 use flotilla_link::{
-    Body, Link, LinkError, Route, RouteError,
+    Body, INSTANCE, Link, LinkError, Route, RouteError,
     relay::{self, failure},
 };
 use flotilla_metrics::METRICS;
-use http::{Method, Request, Response, StatusCode};
+use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::watch;
 
@@ -23,6 +23,7 @@ pub struct Upstream {
     /// Bears the front-proxy certificate. Only verified callers travel on it.
     vouching: Option<Link>,
     storage_problem: watch::Receiver<Option<String>>,
+    instance: HeaderValue,
 }
 
 fn vouching_route(credentials: &Credentials) -> Option<Route> {
@@ -41,6 +42,7 @@ impl Upstream {
             plain: Link::http1(&credentials.apiserver.anonymous())?,
             vouching: vouching_route(credentials).as_ref().map(Link::new).transpose()?,
             storage_problem,
+            instance: fastrand::u64(..).into(),
         })
     }
 
@@ -71,7 +73,8 @@ impl Upstream {
             return Err(refusal);
         }
         let (request, back) = relay::onward(request);
-        let response = self.send(request, caller).await;
+        let mut response = self.send(request, caller).await;
+        response.headers_mut().insert(INSTANCE, self.instance.clone());
         match out_of_space().filter(|_| response.status().is_server_error()) {
             Some(refusal) => Err(refusal),
             None => Ok(back.pass(response)),

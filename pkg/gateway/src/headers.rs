@@ -10,12 +10,16 @@ pub const IMPERSONATE_PREFIX: &str = "impersonate-";
 pub const WEBSOCKET_BEARER: &str = "base64url.bearer.authorization.k8s.io.";
 
 const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
+/// The key of the user's extra, escaped as a header's name must be.
+const CREDENTIAL_ID: &str = "authentication.kubernetes.io%2fcredential-id";
 
 /// The headers from which the apiserver takes a front proxy's word.
 #[derive(Clone)]
 pub struct IdentityHeaders {
     user: HeaderName,
     group: HeaderName,
+    uid: HeaderName,
+    credential_id: Option<HeaderName>,
     /// Lower-case prefixes of every header that the apiserver would believe.
     reserved: Vec<String>,
 }
@@ -40,6 +44,10 @@ impl IdentityHeaders {
         Self {
             user: first(&all[0], "x-remote-user"),
             group: first(&all[1], "x-remote-group"),
+            uid: first(&all[2], "x-remote-uid"),
+            credential_id: format!("{}{CREDENTIAL_ID}", first(&all[3], "x-remote-extra-"))
+                .parse()
+                .ok(),
             reserved: all
                 .iter()
                 .flatten()
@@ -73,6 +81,10 @@ impl IdentityHeaders {
         if let Some(identity) = identity {
             headers.insert(&self.user, identity.user.clone());
             headers.extend(identity.groups.iter().map(|group| (self.group.clone(), group.clone())));
+            headers.extend(identity.uid.clone().map(|uid| (self.uid.clone(), uid)));
+            headers.extend(
+                self.credential_id.clone().map(|name| (name, identity.credential_id.clone())),
+            );
         }
     }
 }

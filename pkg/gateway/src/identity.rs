@@ -1,25 +1,43 @@
+use std::time::Duration;
+
 use http::HeaderValue;
 use jiff::Timestamp;
+use ring::digest::{SHA256, digest};
+use tokio::time::sleep;
 use x509_parser::{certificate::X509Certificate, prelude::FromDer, x509::AttributeTypeAndValue};
 
 use crate::headers::exact_value;
+
+/// The attribute of a subject from which Kubernetes takes the user's UID.
+const UID_ATTRIBUTE: &str = "1.3.6.1.4.1.57683.2";
+/// A timer stands still while a machine is suspended, so the clock is read again this often.
+const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 /// Who a verified client certificate says that the caller is.
 pub struct Identity {
     pub user: HeaderValue,
     pub groups: Vec<HeaderValue>,
+    pub uid: Option<HeaderValue>,
+    /// The certificate's fingerprint, as an apiserver gives it in its audit log.
+    pub credential_id: HeaderValue,
     pub expires_at: i64,
 }
 
 impl Identity {
     /// `None` if the certificate names no user, or a name would not survive as a header.
     pub fn read(certificate: &[u8]) -> Option<Self> {
+        let fingerprint = hex::encode(digest(&SHA256, certificate));
         let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
         let subject = certificate.subject();
+        let uid = subject
+            .iter_attributes()
+            .find(|attribute| attribute.attr_type().to_id_string() == UID_ATTRIBUTE);
         Some(Self {
             // Of several common names, Kubernetes takes the last.
             user: header_value(subject.iter_common_name().last()?)?,
             groups: subject.iter_organization().map(header_value).collect::<Option<_>>()?,
+            uid: uid.and_then(header_value),
+            credential_id: exact_value(&format!("X509SHA256={fingerprint}"))?,
             expires_at: certificate.validity().not_after.timestamp(),
         })
     }
@@ -27,6 +45,16 @@ impl Identity {
     /// A connection can outlive its certificate.
     pub fn has_expired(&self) -> bool {
         Timestamp::now().as_second() > self.expires_at
+    }
+
+    /// Ends once it has expired.
+    pub fn expiry(&self) -> impl Future<Output = ()> + use<> {
+        let expires_at = self.expires_at;
+        async move {
+            while let Ok(left) = u64::try_from(expires_at - Timestamp::now().as_second()) {
+                sleep(Duration::from_secs(left + 1).min(MAX_SLEEP)).await;
+            }
+        }
     }
 }
 

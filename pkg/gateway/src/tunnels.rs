@@ -30,7 +30,7 @@ struct Held {
     tunnel: Tunnel,
     /// Whether the agent has since opened one to another replica, so that this one may be dead.
     is_outdated: bool,
-    _cut_on_drop: DropGuard,
+    cut_on_drop: DropGuard,
 }
 
 impl Tunnels {
@@ -53,11 +53,13 @@ impl Tunnels {
     fn add(&self, cluster: &str, tunnel: Tunnel, cut_on_drop: DropGuard) {
         let mut tunnels = self.0.lock();
         tunnels.retain(|_, own| {
-            own.retain(|held| !held.tunnel.is_closed());
+            // A closed one takes no new request, but may still carry those that began before a renewal.
+            let closed = own.extract_if(.., |held| held.tunnel.is_closed());
+            closed.for_each(|held| drop(held.cut_on_drop.disarm()));
             !own.is_empty()
         });
         let own = tunnels.entry(cluster.into()).or_default();
-        own.push(Held { tunnel, is_outdated: false, _cut_on_drop: cut_on_drop });
+        own.push(Held { tunnel, is_outdated: false, cut_on_drop });
         own.drain(..own.len().saturating_sub(TUNNELS_PER_CLUSTER));
     }
 }

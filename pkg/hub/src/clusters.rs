@@ -3,6 +3,7 @@
 mod impersonation;
 mod leaving;
 mod members;
+mod tokens;
 
 use std::sync::Arc;
 

@@ -1,6 +1,8 @@
 //! Keeping the way to each member. Every replica does this, since every gateway needs it, and the
 //! leader's workers use the same links.
 
+mod line;
+
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, cluster::SecretReference, keys::label};
@@ -10,11 +12,11 @@ use flotilla_link::{
     roster::{Reach, Roster},
 };
 use flotilla_metrics::METRICS;
-use http::HeaderValue;
 use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRoleBinding};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+pub(crate) use self::line::Line;
 use crate::{agents, rbac::Grant};
 
 const CONCURRENT_CLUSTERS: usize = 8;
@@ -42,12 +44,6 @@ pub(crate) struct Way {
     pub generation: Option<i64>,
     /// Or else what is wrong with the Cluster or its Secret.
     pub line: Result<Arc<Line>, String>,
-}
-
-pub(crate) struct Line {
-    pub client: Client,
-    access: Access,
-    impersonator: Result<HeaderValue, String>,
 }
 
 impl Ways {
@@ -153,36 +149,15 @@ impl Ways {
         let impersonator = self
             .read_access(cluster, &spec.impersonator_secret_ref, "impersonatorSecretRef")
             .await?;
-        let impersonator = impersonator.and_then(|access| bearer(&access));
         let old = self.get(metadata.name()).filter(|way| way.cluster_uid == metadata.uid());
         let line = match (access, old.and_then(|way| way.line.ok())) {
-            (Ok(access), Some(old))
-                if (&old.access, &old.impersonator) == (&access, &impersonator) =>
-            {
-                Ok(old)
-            }
-            (Ok(access), _) => self.dial(access, impersonator),
+            (Ok(access), Some(old)) if old.follow(&access, &impersonator) => Ok(old),
+            (Ok(access), _) => Line::new(access, impersonator, self.link_timeout),
             // A foreground deletion removes the Secret first; the worker then finishes on what it has.
             (Err(_), Some(old)) if cluster.is_leaving() => Ok(old),
             (Err(problem), _) => Err(problem),
         };
         Ok(Way { cluster_uid: metadata.uid().into(), generation: metadata.generation, line })
-    }
-
-    fn dial(
-        &self,
-        access: Access,
-        impersonator: Result<HeaderValue, String>,
-    ) -> Result<Arc<Line>, String> {
-        let client = access.route().and_then(|mut route| {
-            route.timeout.get_or_insert(self.link_timeout);
-            Client::new(&route)
-        });
-        Ok(Arc::new(Line {
-            client: client.map_err(|error| error.to_string())?,
-            access,
-            impersonator,
-        }))
     }
 
     async fn read_access(
@@ -229,10 +204,9 @@ impl Ways {
 impl Way {
     fn reach(&self) -> Reach {
         match &self.line {
-            Ok(line) => Reach::Push {
-                link: line.client.link().clone(),
-                impersonator: line.impersonator.clone(),
-            },
+            Ok(line) => {
+                Reach::Push { link: line.client.link().clone(), impersonator: line.impersonator() }
+            }
             Err(problem) => Reach::Unusable(problem.clone()),
         }
     }
@@ -246,11 +220,4 @@ fn without_bulk(mut cluster: Value) -> serde_json::Result<Cluster> {
     cluster.as_object_mut().and_then(|fields| fields.remove("status"));
     cluster.get_mut("spec").and_then(|spec| spec.as_object_mut()?.remove("resourceModels"));
     typed(cluster)
-}
-
-fn bearer(access: &Access) -> Result<HeaderValue, String> {
-    let header = access.token().ok().and_then(|token| format!("Bearer {token}").parse().ok());
-    let mut header: HeaderValue = header.ok_or("the impersonator's Secret has no usable token")?;
-    header.set_sensitive(true);
-    Ok(header)
 }

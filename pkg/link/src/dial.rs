@@ -2,6 +2,7 @@
 
 mod error;
 mod handshake;
+mod socks;
 
 use std::{
     io,

@@ -75,6 +75,17 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
     Ok(Route { proxy, ..Route::new(config) })
 }
 
+/// The other contexts in which the user of `context` appears. Rancher writes one for each way to a cluster.
+pub fn contexts_of_same_user(path: Option<&Path>, context: Option<&str>) -> Vec<String> {
+    let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).unwrap_or_default();
+    let chosen = context.or(file.current_context.as_deref());
+    let users = (file.contexts.iter())
+        .filter_map(|named| Some((named.name.as_str(), named.context.as_ref()?.user.as_ref()?)));
+    let (own, others): (Vec<_>, Vec<_>) = users.partition(|(name, _)| Some(*name) == chosen);
+    let same = others.into_iter().filter(|(_, user)| own.iter().any(|(_, own)| own == user));
+    same.map(|(name, _)| name.into()).collect()
+}
+
 /// The route that a Pod has to its own cluster, if this process is in one.
 pub fn in_cluster() -> Option<Route> {
     Config::incluster().ok().map(Route::new)

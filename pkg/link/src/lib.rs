@@ -19,7 +19,9 @@ mod read_ahead;
 pub mod relay;
 pub mod roster;
 mod route;
+mod token_file;
 pub mod tunnel;
+mod verifier;
 pub mod walk;
 mod wire;
 
@@ -30,4 +32,4 @@ pub use link::Link;
 pub use proxy::{Credentials, Proxy};
 pub use read_ahead::ReadAhead;
 pub use route::{DEFAULT_TIMEOUT, Route, certificates, crypto_provider, parse_timeout};
-pub use wire::{Body, MAX_HEADER_BYTES, MAX_HEADERS, Severable, full, tune};
+pub use wire::{Body, INSTANCE, MAX_HEADER_BYTES, MAX_HEADERS, Severable, full, tune};

@@ -1,12 +1,19 @@
 use std::{sync::Arc, time::Duration};
 
-use http::{HeaderValue, Request, Response, header::USER_AGENT};
+use http::{
+    HeaderValue, Request, Response,
+    header::{AUTHORIZATION, USER_AGENT},
+};
 use kube::client::ConfigExt;
 use parking_lot::RwLock;
+use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
-use crate::{LinkError, Route, RouteError, describe, dial::Offer, pool::Pool, wire::Body};
+use crate::{
+    LinkError, Route, RouteError, describe, dial::Offer, pool::Pool, token_file::TokenFile,
+    wire::Body,
+};
 
 /// The one way to an apiserver, which probes, watches, writes and relayed requests all share.
 ///
@@ -34,14 +41,25 @@ impl Way {
         closed: CancellationToken,
     ) -> Result<Arc<Self>, RouteError> {
         let pool = Arc::new(Pool::new(route, offer, closed)?);
-        let sender = pool.clone();
+        let (sender, mut config) = (pool.clone(), route.config.clone());
+        let user = &mut config.auth_info;
+        user.token = user.token.take().map(|token| token.expose_secret().trim().into());
+        let token_file = user.token_file.take_if(|_| user.token.is_none());
+        if token_file.is_some() {
+            // A token outranks a credential plugin.
+            user.exec = None;
+        }
+        let token_file = token_file.map(TokenFile::open).transpose()?.map(Arc::new);
         let authenticated = ServiceBuilder::new()
             .map_err(|error: BoxError| match error.downcast() {
                 Ok(error) => *error,
                 Err(other) => LinkError::Credentials(describe(&*other)),
             })
-            .option_layer(route.config.auth_layer().map_err(unusable)?)
-            .service_fn(move |request| {
+            .option_layer(config.auth_layer().map_err(unusable)?)
+            .service_fn(move |mut request: Request<Body>| {
+                if let Some(file) = &token_file {
+                    request.headers_mut().insert(AUTHORIZATION, file.header());
+                }
                 let pool = sender.clone();
                 async move { pool.send(request).await.map_err(BoxError::from) }
             });

@@ -13,6 +13,7 @@ use crate::{
     Proxy, RouteError, describe,
     dial::{Dialer, Tls},
     proxy::environment,
+    verifier::Verifier,
 };
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(20);
@@ -74,6 +75,13 @@ impl Route {
         route.config.auth_info.client_certificate_data =
             Some(BASE64_STANDARD.encode(certificate_pem));
         route.config.auth_info.client_key_data = Some(BASE64_STANDARD.encode(key_pem).into());
+        route
+    }
+
+    /// The same way there, with only this token.
+    pub fn with_token(&self, token: &str) -> Self {
+        let mut route = self.anonymous();
+        route.config.auth_info.token = Some(token.into());
         route
     }
 
@@ -144,8 +152,14 @@ fn tls(config: &Config, host: &str) -> Result<Tls, RouteError> {
         .unwrap_or(host.trim_matches(['[', ']']));
     let name =
         ServerName::try_from(name.to_owned()).map_err(|_| RouteError::ServerName(name.into()))?;
+    // In a Pod, kube's own verifier follows the authority's file.
+    let is_fixed = !config.accept_invalid_certs && config.root_cert_file.is_none();
+    let verifier = config.root_cert.as_deref().filter(|_| is_fixed).and_then(Verifier::new);
     let mut config =
         config.rustls_client_config().map_err(|error| RouteError::Tls(describe(&error)))?;
+    if let Some(verifier) = verifier {
+        config.dangerous().set_certificate_verifier(Arc::new(verifier));
+    }
     // The default has room for 256 sessions, which costs each member 15 KiB.
     config.resumption = Resumption::in_memory_sessions(32);
     Ok(Tls { config: Arc::new(config), name })

@@ -6,6 +6,7 @@
 
 use std::{
     convert::Infallible,
+    pin::pin,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -137,9 +138,11 @@ impl Mouth {
         Ok(Self { stream: stream?, timeout })
     }
 
-    /// Answers the hub's requests until the tunnel dies.
+    /// Answers the hub's requests until the tunnel dies. After `drain` it takes no new request, and
+    /// closes once the open ones have ended.
     pub async fn serve<F>(
         self,
+        drain: impl Future<Output = ()>,
         answer: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     ) -> Result<(), LinkError>
     where
@@ -165,7 +168,15 @@ impl Mouth {
             .initial_stream_window_size(AGENT_WINDOW)
             .initial_connection_window_size(wire::CONNECTION_WINDOW)
             .serve_connection(self.stream, service);
-        served.await.map_err(|error| LinkError::broken("the hub", &error))
+        let mut served = pin!(served);
+        let ended = tokio::select! {
+            ended = &mut served => ended,
+            () = drain => {
+                served.as_mut().graceful_shutdown();
+                served.await
+            }
+        };
+        ended.map_err(|error| LinkError::broken("the hub", &error))
     }
 }
 

@@ -101,7 +101,7 @@ impl Link {
         let authentication = self.ask("/version", |status| match status.as_u16() {
             // An anonymous caller is forbidden, which the next step reports.
             200 | 403 => None,
-            401 => Some("the token was revoked or is another cluster's: join the cluster again"),
+            401 => Some("the token has expired, was revoked or is another cluster's: join the cluster again"),
             _ => Some("check that the endpoint, with its path, leads to an apiserver"),
         });
         walk.step("authentication", authentication).await;

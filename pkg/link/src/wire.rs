@@ -8,7 +8,8 @@ use std::{
 };
 
 use bytes::Bytes;
-use http::{HeaderValue, Request, Uri, Version, header::HOST};
+use futures::future::BoxFuture;
+use http::{HeaderName, HeaderValue, Request, Uri, Version, header::HOST};
 use http_body_util::{BodyExt, Full, combinators::UnsyncBoxBody};
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
@@ -18,7 +19,7 @@ use tokio::{
     net::TcpStream,
     sync::OwnedSemaphorePermit,
 };
-use tokio_util::sync::{CancellationToken, WaitForCancellationFutureOwned};
+use tokio_util::sync::CancellationToken;
 use tower::BoxError;
 
 use crate::LinkError;
@@ -31,6 +32,9 @@ pub const CONNECTION_WINDOW: u32 = 1 << 30;
 /// each of those as a header of its own.
 pub const MAX_HEADER_BYTES: u32 = 256 << 10;
 pub const MAX_HEADERS: usize = 1000;
+
+/// On a gateway's replies: a value that is new each time it starts, as it does after a restore.
+pub const INSTANCE: HeaderName = HeaderName::from_static("flotilla-instance");
 
 /// The body of any request or response.
 pub type Body = UnsyncBoxBody<Bytes, io::Error>;
@@ -107,16 +111,21 @@ pub fn address_for_http2(request: &mut Request<Body>, uri: &Uri) {
     *request.version_mut() = Version::HTTP_2;
 }
 
-/// A stream that fails once a token is cancelled, whoever owns it by then.
+/// A stream that fails once it is cut, whoever owns it by then.
 pub struct Severable<T> {
     stream: T,
-    cut: Pin<Box<WaitForCancellationFutureOwned>>,
+    /// `None` once it has ended.
+    cut: Option<BoxFuture<'static, ()>>,
     _slot: Option<OwnedSemaphorePermit>,
 }
 
 impl<T: Unpin> Severable<T> {
     pub fn new(stream: T, token: CancellationToken) -> Self {
-        Self { stream, cut: Box::pin(token.cancelled_owned()), _slot: None }
+        Self::until(stream, token.cancelled_owned())
+    }
+
+    pub fn until(stream: T, cut: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self { stream, cut: Some(Box::pin(cut)), _slot: None }
     }
 
     /// Keeps a place under some limit for as long as the stream lasts.
@@ -125,9 +134,10 @@ impl<T: Unpin> Severable<T> {
     }
 
     fn intact(&mut self, cx: &mut Context<'_>) -> io::Result<Pin<&mut T>> {
-        match self.cut.as_mut().poll(cx) {
-            Poll::Pending => Ok(Pin::new(&mut self.stream)),
-            Poll::Ready(()) => Err(io::Error::other(LinkError::Closed)),
+        self.cut.take_if(|cut| cut.as_mut().poll(cx).is_ready());
+        match self.cut {
+            Some(_) => Ok(Pin::new(&mut self.stream)),
+            None => Err(io::Error::other(LinkError::Closed)),
         }
     }
 }

@@ -3,7 +3,7 @@
 #![allow(clippy::unwrap_used)]
 
 use flotilla_api::cluster::ClusterSpec;
-use flotilla_link::{Access, Link, describe, full};
+use flotilla_link::{Access, Link, Route, describe, full};
 use http_body_util::BodyExt;
 use k8s_openapi::ByteString;
 use tokio::{
@@ -33,8 +33,18 @@ async fn ask(link: &Link) -> Result<String, String> {
 /// Asks a member that only a proxy can name for `/readyz`. The proxy answers each message with the
 /// next of `replies`. Returns the outcome and all that the proxy was sent.
 async fn ask_through(scheme: &str, replies: &[&[u8]]) -> (Result<String, String>, String) {
+    ask_by(scheme, replies, |_| ()).await
+}
+
+async fn ask_by(
+    scheme: &str,
+    replies: &[&[u8]],
+    edit: impl FnOnce(&mut Route),
+) -> (Result<String, String>, String) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let link = Link::new(&access(scheme, &listener).route().unwrap()).unwrap();
+    let mut route = access(scheme, &listener).route().unwrap();
+    edit(&mut route);
+    let link = Link::new(&route).unwrap();
     let proxy = async {
         let (mut stream, mut heard) =
             (listener.accept().await.unwrap().0, Vec::with_capacity(1 << 16));
@@ -80,6 +90,39 @@ async fn socks5_carries_the_name_and_the_credentials() {
         heard.contains("\x03ada\x07hunter2") && heard.contains("\x03\x0emember.invalid"),
         "{heard:?}"
     );
+}
+
+#[tokio::test]
+async fn a_socks5_password_may_be_empty() {
+    let replies = [&[5, 2], &[1, 0], &[5, 0, 0, 3, 1, b'p', 0, 0][..], MEMBER_REPLY];
+    let (outcome, heard) = ask_by("socks5", &replies, |route| {
+        route.proxy.as_mut().unwrap().credentials.as_mut().unwrap().password = "".into();
+    })
+    .await;
+    assert_eq!(outcome.unwrap(), "ok");
+    assert!(heard.contains("\x01\x03ada\x00\x05"), "{heard:?}");
+}
+
+#[tokio::test]
+async fn any_success_opens_the_tunnel() {
+    for status in ["HTTP/1.1 204 No Content", "HTTP/1.0 204 No Content", "HTTP/1.1 201 Created"] {
+        let reply = format!("{status}\r\n\r\n");
+        let (outcome, _) = ask_through("http", &[reply.as_bytes(), MEMBER_REPLY]).await;
+        assert_eq!(outcome.as_deref(), Ok("ok"), "{status}");
+    }
+}
+
+#[tokio::test]
+async fn a_token_file_may_end_in_a_newline() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "from-file\r\n").unwrap();
+    let (outcome, heard) = ask_by("http", &[b"HTTP/1.1 200 OK\r\n\r\n", MEMBER_REPLY], |route| {
+        *route = route.anonymous();
+        route.config.auth_info.token_file = Some(file.path().display().to_string());
+    })
+    .await;
+    assert_eq!(outcome.unwrap(), "ok");
+    assert!(heard.contains("Bearer from-file\r\n"), "{heard}");
 }
 
 #[tokio::test]

@@ -2,7 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
-use std::{convert::Infallible, future::ready};
+use std::{
+    convert::Infallible,
+    future::{pending, ready},
+};
 
 use flotilla_link::{
     Link, LinkError, Route, full,
@@ -23,7 +26,7 @@ async fn tunnel() -> Tunnel {
     tokio::spawn(async move {
         let hub = Link::new(&Route::new(kube::Config::new(url.parse().unwrap()))).unwrap();
         let endless = |_| ready(Response::new(StreamBody::new(stream::pending()).boxed_unsync()));
-        Mouth::open(&hub, "/").await.unwrap().serve(endless).await
+        Mouth::open(&hub, "/").await.unwrap().serve(pending(), endless).await
     });
     let (sender, mut openings) = mpsc::unbounded_channel();
     let service = service_fn(move |mut request| {

@@ -1,34 +1,28 @@
-//! The hub's account in the member: two ServiceAccounts with tokens, and the role of one.
+//! The hub's account in the member: two ServiceAccounts, and the role of one.
 //!
 //! Hubs that join one member under one name share these objects. The account lists the hubs that
 //! use it, the role's binding lists the accounts, and each goes with its last user.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::collections::BTreeSet;
 
 use flotilla_api::{
     MetaExt,
-    keys::{annotation, label, secret},
-    names::IMPERSONATOR,
+    keys::{annotation, label},
+    names::{self, IMPERSONATOR},
 };
 use flotilla_control::Partial;
-use k8s_openapi::{
-    ByteString,
-    api::{
-        core::v1::{Secret, ServiceAccount},
-        rbac::v1::{ClusterRole, ClusterRoleBinding, Subject},
-    },
+use k8s_openapi::api::{
+    core::v1::{Secret, ServiceAccount},
+    rbac::v1::{ClusterRole, ClusterRoleBinding, Subject},
 };
 use serde_json::{Value, json};
 
 use crate::{
-    Error, Progress, Result,
+    Progress, Result,
     namespace::{self, system_metadata},
-    side::{Side, poll},
+    side::Side,
 };
 
-const TOKEN_TYPE: &str = "kubernetes.io/service-account-token";
-const TOKEN_ACCOUNT: &str = "kubernetes.io/service-account.name";
-const TOKEN_WAIT: Duration = Duration::from_secs(30);
 /// Stands for whichever hub made an account that lists none: one that karmadactl joined.
 const UNKNOWN_HUB: &str = "unknown";
 
@@ -41,16 +35,9 @@ pub struct Account<'a> {
     pub hub: &'a str,
 }
 
-pub struct Tokens {
-    pub controller: ByteString,
-    pub impersonator: ByteString,
-    /// The authority that the member itself names.
-    pub ca: Option<ByteString>,
-}
-
 impl Account<'_> {
     pub fn name(&self) -> String {
-        format!("karmada-{}", self.cluster)
+        names::service_account(self.cluster)
     }
 
     fn role(&self) -> String {
@@ -66,37 +53,16 @@ impl Account<'_> {
         }
     }
 
-    /// Fails if somebody else's Secret has the name of one of the tokens.
-    pub async fn check(&self) -> Result<()> {
-        for name in [IMPERSONATOR, &self.name()] {
-            if self.secret(name).await?.is_some_and(|secret| !is_token_of(&secret, name)) {
-                let secret = format!("{}/{name}", self.namespace);
-                return Err(Error::SecretTaken { side: "member", secret });
-            }
-        }
-        Ok(())
-    }
-
     /// `is_joined` says that this hub already has the Cluster, so an existing account is its own.
-    pub async fn create(&self, is_joined: bool) -> Result<Tokens> {
-        let (member, name, role) = (self.member, self.name(), self.role());
+    pub async fn create(&self, is_joined: bool) -> Result<()> {
+        let (member, role) = (self.member, self.role());
         namespace::ensure(member, &self.namespace).await?;
         self.claim(is_joined).await?;
         let impersonator =
             json!({"metadata": system_metadata(Some(&self.namespace), IMPERSONATOR)});
         member.ensure(&member.client.of::<ServiceAccount>(), &impersonator).await?;
-        for name in [IMPERSONATOR, &name] {
-            let token = json!({
-                "metadata": {"namespace": self.namespace, "name": name, "annotations": {TOKEN_ACCOUNT: name}},
-                "type": TOKEN_TYPE,
-            });
-            member.ensure(&member.client.of::<Secret>(), &token).await?;
-        }
         member.ensure(&member.client.of::<ClusterRole>(), &administrator_role(&role)).await?;
-        self.set_bound(true).await?;
-
-        let (controller, ca) = self.token(&name).await?;
-        Ok(Tokens { controller, impersonator: self.token(IMPERSONATOR).await?.0, ca })
+        self.set_bound(true).await
     }
 
     /// Creates the account if need be, and lists this hub as one of its users.
@@ -134,6 +100,7 @@ impl Account<'_> {
 
     /// Gives up this hub's use of the account, which goes if that was the last.
     pub async fn release(&self, progress: Progress<'_>) -> Result<()> {
+        self.delete_token_secrets().await?;
         self.drop_user(self.hub, progress).await
     }
 
@@ -162,20 +129,26 @@ impl Account<'_> {
         Ok(())
     }
 
-    /// The binding goes last, because it tells a second run where the account was.
-    async fn remove(&self, progress: Progress<'_>) -> Result<()> {
-        let (member, name, client) = (self.member, self.name(), &self.member.client);
-        let accounts = client.of::<ServiceAccount>();
+    /// This account's name, after the impersonator's unless another join into the namespace uses that too.
+    pub async fn unshared_names(&self) -> Result<Vec<String>> {
+        let (accounts, name) = (self.member.client.of::<ServiceAccount>(), self.name());
         let is_another_join = |other: &Partial| {
             other.metadata.label(label::SYSTEM).is_some()
                 && ![IMPERSONATOR, &name].contains(&other.metadata.name())
         };
-        let is_last = !member.list(&accounts, &self.namespace).await?.iter().any(is_another_join);
-        for name in is_last.then_some(IMPERSONATOR).into_iter().chain([name.as_str()]) {
-            if let Some(token) = self.secret(name).await?.filter(|found| is_token_of(found, name)) {
+        let is_last =
+            !self.member.list(&accounts, &self.namespace).await?.iter().any(is_another_join);
+        Ok(is_last.then(|| IMPERSONATOR.into()).into_iter().chain([name]).collect())
+    }
+
+    /// The binding goes last, because it tells a second run where the account was.
+    async fn remove(&self, progress: Progress<'_>) -> Result<()> {
+        let (member, client) = (self.member, &self.member.client);
+        for name in self.unshared_names().await? {
+            if let Some(token) = self.legacy_secret(&name).await? {
                 member.delete(&client.of::<Secret>(), &token.metadata).await?;
             }
-            member.delete_named(&accounts, &self.namespace, name).await?;
+            member.delete_named(&client.of::<ServiceAccount>(), &self.namespace, &name).await?;
         }
         namespace::remove_if_empty(member, &self.namespace, progress).await?;
         if self.subjects().await?.iter().any(|subject| *subject != self.subject()) {
@@ -216,24 +189,6 @@ impl Account<'_> {
         };
         self.member.revise(&bindings, "", &role, revised).await
     }
-
-    async fn secret(&self, name: &str) -> Result<Option<Secret>> {
-        self.member.get(&self.member.client.of::<Secret>(), &self.namespace, name).await
-    }
-
-    async fn token(&self, name: &str) -> Result<(ByteString, Option<ByteString>)> {
-        let issued = poll(TOKEN_WAIT, || async {
-            let data = self.secret(name).await?.and_then(|secret| secret.data);
-            Ok(data.and_then(|mut data| Some((data.remove(secret::TOKEN)?, data.remove("ca.crt")))))
-        });
-        let late = || {
-            Error::Timeout(format!(
-                "the member's token controller to fill in the Secret {}/{name}",
-                self.namespace
-            ))
-        };
-        issued.await?.ok_or_else(late)
-    }
 }
 
 pub fn administrator_role(name: &str) -> Value {
@@ -254,9 +209,4 @@ pub fn role_binding(role: &str, subjects: Value) -> Value {
 fn hubs_of(account: &ServiceAccount) -> BTreeSet<String> {
     let listed = account.metadata.annotation(annotation::HUBS).unwrap_or(UNKNOWN_HUB);
     listed.split(',').filter(|hub| !hub.is_empty()).map(Into::into).collect()
-}
-
-fn is_token_of(secret: &Secret, account: &str) -> bool {
-    secret.type_.as_deref() == Some(TOKEN_TYPE)
-        && secret.metadata.annotation(TOKEN_ACCOUNT) == Some(account)
 }

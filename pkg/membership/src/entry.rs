@@ -6,20 +6,22 @@ use flotilla_api::{
     keys::{label, secret},
 };
 use flotilla_control::Partial;
-use flotilla_link::{Proxy, SecretData, secret_data};
+use flotilla_link::{Proxy, Route, SecretData, secret_data};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use kube::Resource;
 use serde_json::{Value, json};
 
 use crate::{
     Error, Join, Progress, Result,
-    account::{Account, Tokens},
+    account::Account,
     namespace::{self, system_metadata},
     side::{DELETION_WAIT, Side},
 };
 
 pub struct Entry<'a> {
     request: &'a Join,
+    /// The hub's way to the member.
+    pub route: Route,
     hub: &'a Side,
     namespace: &'a str,
     id: String,
@@ -31,12 +33,22 @@ pub struct Entry<'a> {
 impl<'a> Entry<'a> {
     pub fn new(
         request: &'a Join,
+        route: Route,
         hub: &'a Side,
         namespace: &'a str,
         id: String,
         existing: Option<&'a Cluster>,
     ) -> Self {
-        Self { request, hub, namespace, id, existing, made_namespace: false, made_cluster: None }
+        Self {
+            request,
+            route,
+            hub,
+            namespace,
+            id,
+            existing,
+            made_namespace: false,
+            made_cluster: None,
+        }
     }
 
     /// The impersonator's, then the main one, whose arrival lets the hub start on the member.
@@ -51,9 +63,9 @@ impl<'a> Entry<'a> {
             (self.request, self.secrets().map(Some));
         let spec = ClusterSpec {
             id: Some(self.id.clone()),
-            api_endpoint: Some(request.member.endpoint()),
-            insecure_skip_tls_verification: request.member.config.accept_invalid_certs,
-            proxy_url: request.member.proxy.as_ref().map(ToString::to_string),
+            api_endpoint: Some(self.route.endpoint()),
+            insecure_skip_tls_verification: self.route.config.accept_invalid_certs,
+            proxy_url: self.route.proxy.as_ref().map(ToString::to_string),
             secret_ref,
             impersonator_secret_ref,
             provider: request.provider.clone(),
@@ -90,17 +102,29 @@ impl<'a> Entry<'a> {
                 }
                 _ => {
                     let secret = format!("{}/{}", secret.namespace, secret.name);
-                    return Err(Error::SecretTaken { side: "hub", secret });
+                    return Err(Error::SecretTaken(secret));
                 }
             }
         }
         Ok(leftovers)
     }
 
+    /// What the Secrets of an earlier join hold, in the order of [`secrets`](Self::secrets).
+    pub async fn stored(&self) -> Result<[SecretData; 2]> {
+        let (api, mut stored) = (self.hub.client.of::<Secret>(), <[SecretData; 2]>::default());
+        for (secret, data) in
+            self.secrets().iter().zip(&mut stored).filter(|_| self.existing.is_some())
+        {
+            let found: Option<Secret> = self.hub.get(&api, &secret.namespace, &secret.name).await?;
+            *data = found.and_then(|found| found.data).unwrap_or_default();
+        }
+        Ok(stored)
+    }
+
     pub async fn write(
         &mut self,
         leftovers: &[ObjectMeta],
-        tokens: &Tokens,
+        [impersonator, mut main]: [SecretData; 2],
         progress: Progress<'_>,
     ) -> Result<()> {
         let (hub, secrets) = (self.hub, self.hub.client.of::<Secret>());
@@ -114,29 +138,15 @@ impl<'a> Entry<'a> {
             None => self.create_cluster().await?,
         };
         let owner = Cluster { metadata, ..Cluster::default() }.controller_owner_ref(&());
-        let data = [
-            SecretData::from([(secret::TOKEN.into(), tokens.impersonator.clone())]),
-            self.main_data(tokens),
-        ];
-        for (secret, data) in self.secrets().iter().zip(data) {
+        // What the kubeconfig trusts is right for its endpoint, which may be a front end with an
+        // authority of its own. With none, that is the system's roots.
+        main.extend(secret_data(&self.route));
+        for (secret, data) in self.secrets().iter().zip([impersonator, main]) {
             let mut metadata = system_metadata(Some(&secret.namespace), &secret.name);
             metadata["ownerReferences"] = json!([owner]);
             hub.ensure(&secrets, &json!({"metadata": metadata, "data": data})).await?;
         }
         Ok(())
-    }
-
-    /// What the kubeconfig trusts is right for its endpoint, which may be a front end with an
-    /// authority of its own. With none, that is the system's roots.
-    fn main_data(&self, tokens: &Tokens) -> SecretData {
-        let mut data = secret_data(&self.request.member);
-        data.insert(secret::TOKEN.into(), tokens.controller.clone());
-        if let Some(ca) =
-            tokens.ca.clone().filter(|_| self.request.member.config.accept_invalid_certs)
-        {
-            data.entry(secret::CA_BUNDLE.into()).or_insert(ca);
-        }
-        data
     }
 
     async fn create_cluster(&mut self) -> Result<ObjectMeta> {

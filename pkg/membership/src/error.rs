@@ -38,9 +38,17 @@ pub enum Error {
     #[error("the cluster {0} is still leaving; join it again once it has gone")]
     Leaving(String),
     #[error(
-        "the {side}'s Secret {secret} is in use for something else; choose another name or --cluster-namespace"
+        "the hub's Secret {0} is in use for something else; choose another name or --cluster-namespace"
     )]
-    SecretTaken { side: &'static str, secret: String },
+    SecretTaken(String),
+    #[error(
+        "the kubeconfig skips TLS verification, and the member's own authority cannot stand in: {0}; give the right certificate-authority in the kubeconfig, or let the hub send its token unverified with --insecure-skip-tls-verification"
+    )]
+    Unverified(String),
+    #[error(
+        "{endpoint} does not take the member's own tokens, as a front end such as Rancher's may not: {cause}; give a kubeconfig that leads straight to the apiserver, or use Pull mode (`flotilla token create`)"
+    )]
+    TokenNotAccepted { endpoint: String, cause: flotilla_control::Error },
     #[error("no cluster is named {0}")]
     NotJoined(String),
     #[error("the member's kubeconfig leads to another cluster than {0}")]

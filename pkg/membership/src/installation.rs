@@ -171,6 +171,8 @@ impl Installation<'_> {
         };
         // If they linger, the Namespace stays and the user is told.
         poll(DELETION_WAIT, is_gone).await?;
+        let admins = flotilla_agent::admins_binding(self.namespace);
+        member.delete_named(&client.of::<ClusterRoleBinding>(), "", &admins).await?;
         member.delete_named(&client.of::<Secret>(), self.namespace, NAME).await?;
         namespace::remove_if_empty(member, self.namespace, progress).await
     }

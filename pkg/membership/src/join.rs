@@ -1,11 +1,13 @@
 use std::time::Duration;
 
 use flotilla_api::{Cluster, MetaExt, condition::Condition, names};
+use flotilla_control::token::Token;
 use flotilla_link::Route;
 
 use crate::{
     Error, Progress, Result,
     account::Account,
+    endpoint,
     entry::Entry,
     side::{Side, poll},
 };
@@ -15,6 +17,10 @@ pub struct Join {
     pub hub: Route,
     /// Its endpoint, authority and proxy become the hub's way to the member. Its user does not.
     pub member: Route,
+    /// Other ways that may lead to the member, for when that one does not take the member's own tokens.
+    pub other_routes: Vec<Route>,
+    /// Whether the hub may skip TLS verification, if the route does and nothing else verifies.
+    pub allow_insecure: bool,
     /// Where the credentials live, on both sides. By default, where they are already.
     pub namespace: Option<String>,
     pub provider: Option<String>,
@@ -27,9 +33,10 @@ pub struct Join {
 
 pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
     Error::check_name(&request.name)?;
-    let (hub, member, name) =
-        (Side::hub(&request.hub)?, Side::member(&request.member)?, &request.name);
+    let (hub, name) = (Side::hub(&request.hub)?, &request.name);
     let clusters = hub.clusters().await?;
+    let route = endpoint::verified(&request.member, request.allow_insecure).await?;
+    let member = Side::member(&route)?;
     let id = member.cluster_id().await?;
     // A joining user need not be allowed to read the hub's kube-system.
     if hub.cluster_id().await.is_ok_and(|hub_id| hub_id == id) {
@@ -48,16 +55,29 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
     if account.name() == names::IMPERSONATOR {
         return Err(Error::NameReserved(name.clone()));
     }
-    let mut entry = Entry::new(request, &hub, namespace, id, existing);
+    let mut entry = Entry::new(request, route.clone(), &hub, namespace, id.clone(), existing);
     let leftovers = entry.check(&clusters).await?;
-    account.check().await?;
     if request.dry_run {
         progress(&format!("{name} can join (dry run: nothing was written)"));
         return Ok(());
     }
 
     let written = async {
-        entry.write(&leftovers, &account.create(existing.is_some()).await?, progress).await
+        account.create(existing.is_some()).await?;
+        let [impersonator, main] = entry.stored().await?;
+        let impersonator = account.token_data(names::IMPERSONATOR, impersonator, &route).await?;
+        let main = account.token_data(&account.name(), main, &route).await?;
+        let token = Token::read(&main).map(|token| token.value).unwrap_or_default();
+        let others = &request.other_routes;
+        entry.route =
+            endpoint::accepting(&token, &route, others, &id, request.allow_insecure).await?;
+        if entry.route.endpoint() != route.endpoint() {
+            let (refusing, direct) = (route.endpoint(), entry.route.endpoint());
+            progress(&format!(
+                "{refusing} does not take the member's own tokens, so the hub will dial {direct}"
+            ));
+        }
+        entry.write(&leftovers, [impersonator, main], progress).await
     };
     if let Err(error) = written.await {
         if existing.is_none()
@@ -69,6 +89,7 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
         }
         return Err(error);
     }
+    account.revoke_legacy_tokens(progress).await?;
     if request.wait.is_zero() {
         progress(&format!("{name} has joined"));
     } else {

@@ -1,11 +1,12 @@
 //! Adding clusters to a federation, and taking them out. Internal to Flotilla.
 //!
-//! In Push mode, [`join`] and [`unjoin`] leave the same objects as karmadactl's commands, so either
+//! In Push mode, [`join`] and [`unjoin`] use the same accounts and names as karmadactl's commands, so either
 //! tool undoes the other. In Pull mode, a [`token`] lets a cluster [`register`] itself. Each checks
 //! all that it can before it writes, and can be run again after any interruption.
 
 mod account;
 mod authority;
+mod endpoint;
 mod entry;
 mod error;
 mod installation;
@@ -14,6 +15,7 @@ mod namespace;
 mod register;
 mod side;
 pub mod token;
+mod tokens;
 mod unjoin;
 mod unregister;
 pub mod user;

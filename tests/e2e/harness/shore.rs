@@ -7,7 +7,7 @@ use std::{
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
 };
 
-use flotilla_link::acceptor;
+use flotilla_link::{acceptor, walk::GUARDED_PATH};
 use flotilla_local::{
     DataDir, Role,
     pki::Authority,
@@ -209,7 +209,7 @@ impl Entrance {
 
     #[track_caller]
     pub fn until_reachable(&self, cluster: &str) {
-        until(|| block_on(self.client.through_proxy(cluster).get_text("/version")).is_ok());
+        until(|| block_on(self.client.through_proxy(cluster).get_text(GUARDED_PATH)).is_ok());
     }
 }
 

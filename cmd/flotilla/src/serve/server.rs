@@ -68,7 +68,7 @@ impl Server {
     pub async fn install(self) -> Result<(impl Future<Output = Infallible>, Farewell)> {
         let Self { credentials: mut renewals, settings, storage_problem, monitor, .. } = self;
         let credentials = renewals.borrow_and_update().clone();
-        let client = Client::new(&credentials.apiserver)?;
+        let client = Client::local(&credentials.apiserver)?;
         let headers = identity_headers(&client).await?;
         check_front_proxy(&credentials, &headers).await?;
         let id = flotilla_hub::install(&client, self.webhook.as_ref()).await?;

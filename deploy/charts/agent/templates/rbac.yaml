@@ -42,3 +42,12 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role | quote }}}
 subjects:
   - {kind: ServiceAccount, name: flotilla-agent, namespace: {{ .Release.Namespace | quote }}}
+---
+# It counts only if `rules` let the agent impersonate that group.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ printf "%s:admins" $role | quote }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
+subjects:
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "flotilla:admins"}

@@ -1,5 +1,6 @@
 //! What may cross between a user and a member. Neither is trusted with the other's credentials.
 
+use flotilla_api::names::{group_in_member, user_in_member};
 use flotilla_link::relay::IMPERSONATE_USER;
 use http::{
     HeaderMap, HeaderName, HeaderValue, StatusCode, Uri,
@@ -42,8 +43,8 @@ pub fn impersonate(headers: &mut HeaderMap, user: &User) -> Result<(), Refusal> 
     headers.extend(protocols.map(|protocols| (SEC_WEBSOCKET_PROTOCOL, protocols)));
 
     let groups = user.groups.iter().filter(|group| !IMPLIED_GROUPS.contains(&group.as_str()));
-    let names = groups.map(|group| (IMPERSONATE_GROUP, group));
-    for (header, name) in names.chain([(IMPERSONATE_USER, &user.username)]) {
+    let names = groups.map(|group| (IMPERSONATE_GROUP, group_in_member(group)));
+    for (header, name) in names.chain([(IMPERSONATE_USER, user_in_member(&user.username))]) {
         let unfit = || Refusal(StatusCode::FORBIDDEN, format!("{name:?} does not fit in a header"));
         headers.append(header, exact_value(name).ok_or_else(unfit)?);
     }
@@ -131,6 +132,15 @@ mod tests {
                     .is_err()
             );
         }
+    }
+
+    #[test]
+    fn an_administrator_has_no_system_name_in_a_member() {
+        let (mut sent, groups) = (HeaderMap::new(), vec!["system:masters".into()]);
+        assert!(impersonate(&mut sent, &User { username: "system:admin".into(), groups }).is_ok());
+        let expected =
+            [("impersonate-user", "flotilla:admin"), ("impersonate-group", "flotilla:admins")];
+        assert_eq!(sent, headers(&expected));
     }
 
     #[test]

@@ -1,11 +1,12 @@
-//! The role by which a Push member lets the hub act for the users of its proxy.
+//! The role by which a Push member lets the hub act for the users of its proxy, and the
+//! binding that makes the hub's administrators its own.
 
 use std::collections::BTreeSet;
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, RawObject, Work,
+    Cluster, MetaExt, ObjectId, RawObject, Work, group_of,
     keys::{finalizer, label},
-    names::{self, IMPERSONATOR},
+    names::{self, ADMIN_GROUP, IMPERSONATOR},
     work::{WorkSpec, Workload},
 };
 use flotilla_control::{Key, Result};
@@ -19,17 +20,21 @@ use crate::{
     rbac::{API_VERSION, role_ref, rule},
 };
 
-const KINDS: [&str; 2] = ["ClusterRole", "ClusterRoleBinding"];
+const ROLE: &str = "ClusterRole";
+const BINDING: &str = "ClusterRoleBinding";
+/// The kind and name that each Work is named for.
+const OBJECTS: [(&str, &str); 3] =
+    [(BINDING, ADMIN_GROUP), (ROLE, IMPERSONATOR), (BINDING, IMPERSONATOR)];
 
-fn work_name(kind: &str) -> String {
-    names::work(&ObjectId::new(API_VERSION, kind, None, IMPERSONATOR))
+fn work_name(&(kind, name): &(&str, &str)) -> String {
+    names::work(&ObjectId::new(API_VERSION, kind, None, name))
 }
 
 impl Hub {
     pub(super) async fn ensure_impersonation(&self, cluster: &Cluster) -> Result<()> {
         let (store, name) = (&self.view.works, cluster.metadata.name());
         let namespace = names::execution_namespace(name);
-        let existing = KINDS.map(|kind| store.get(&Key::new(&namespace, &work_name(kind))));
+        let existing = OBJECTS.map(|object| store.get(&Key::new(&namespace, &work_name(&object))));
         let own = || existing.iter().flatten().filter(|work| work.is_plumbing());
         let Some(account) = &cluster.spec.impersonator_secret_ref else {
             for work in own().filter(|work| !work.metadata.is_deleting()) {
@@ -39,12 +44,15 @@ impl Hub {
         };
         // Another hub may share the member and have the usual name. Neither must depend on the other.
         let is_renamed = |work: &Work| work.subjects().iter().any(|id| id.name != IMPERSONATOR);
-        let role = match own().any(|work| flotilla_sync::is_conflict(work) || is_renamed(work)) {
-            true => format!("{IMPERSONATOR}-{}", self.view.id),
-            false => IMPERSONATOR.into(),
-        };
-        let manifests = manifests(&role, &account.namespace, &self.rbac.proxy_users(name));
-        for ((kind, old), manifest) in KINDS.iter().zip(&existing).zip(manifests) {
+        let mut impersonators = existing[1..].iter().flatten().filter(|work| work.is_plumbing());
+        let role =
+            match impersonators.any(|work| flotilla_sync::is_conflict(work) || is_renamed(work)) {
+                true => format!("{IMPERSONATOR}-{}", self.view.id),
+                false => IMPERSONATOR.into(),
+            };
+        let manifests =
+            manifests(&role, &self.view.id, &account.namespace, &self.rbac.proxy_users(name));
+        for ((object, old), manifest) in OBJECTS.iter().zip(&existing).zip(manifests) {
             let workload = Workload { manifests: vec![RawObject::from(&manifest)] };
             let spec = WorkSpec { workload, ..WorkSpec::default() };
             match old {
@@ -56,7 +64,7 @@ impl Hub {
                         .await?;
                 }
                 None => {
-                    let mut metadata = render::fresh_metadata(name, work_name(kind));
+                    let mut metadata = render::fresh_metadata(name, work_name(object));
                     metadata.set_label(label::SYSTEM, Some("true"));
                     metadata.add_finalizer(finalizer::WORK);
                     metadata.owner_references = Some(Vec::from_iter(cluster.owner_ref(&())));
@@ -71,14 +79,17 @@ impl Hub {
     }
 }
 
-/// In the order of [`KINDS`].
-fn manifests(role: &str, account_namespace: &str, users: &[Subject]) -> [Value; 2] {
+/// In the order of [`OBJECTS`].
+fn manifests(role: &str, hub: &str, account_namespace: &str, users: &[Subject]) -> [Value; 3] {
     let metadata = json!({"name": role, "labels": {label::SYSTEM: "true"}});
     let account =
         json!({"kind": "ServiceAccount", "namespace": account_namespace, "name": IMPERSONATOR});
+    let own = json!({"name": format!("{ADMIN_GROUP}:{hub}"), "labels": {label::SYSTEM: "true"}});
+    let admins = json!({"apiGroup": group_of(API_VERSION), "kind": "Group", "name": ADMIN_GROUP});
     [
-        json!({"apiVersion": API_VERSION, "kind": KINDS[0], "metadata": metadata, "rules": rules(users)}),
-        json!({"apiVersion": API_VERSION, "kind": KINDS[1], "metadata": metadata, "roleRef": role_ref(KINDS[0], role), "subjects": [account]}),
+        json!({"apiVersion": API_VERSION, "kind": BINDING, "metadata": own, "roleRef": role_ref(ROLE, "cluster-admin"), "subjects": [admins]}),
+        json!({"apiVersion": API_VERSION, "kind": ROLE, "metadata": metadata, "rules": rules(users)}),
+        json!({"apiVersion": API_VERSION, "kind": BINDING, "metadata": metadata, "roleRef": role_ref(ROLE, role), "subjects": [account]}),
     ]
 }
 
@@ -86,8 +97,8 @@ fn rules(subjects: &[Subject]) -> Vec<PolicyRule> {
     let [mut users, mut accounts, mut groups] = <[BTreeSet<String>; 3]>::default();
     for Subject { kind, name, namespace, .. } in subjects {
         match kind.as_str() {
-            "User" => users.extend([name.clone()]),
-            "Group" => groups.extend([name.clone()]),
+            "User" => users.extend([names::user_in_member(name).into()]),
+            "Group" => groups.extend([names::group_in_member(name).into()]),
             _ => {
                 accounts.insert(name.clone());
                 // Every ServiceAccount is in these, and binding them would let all of them in.

@@ -1,20 +1,30 @@
 //! The running sync workers.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
 use flotilla_api::{
     Cluster, MetaExt, Work,
+    cluster::SecretReference,
     condition::{Condition, READY},
 };
 use flotilla_control::{Key, Result};
 use flotilla_planner::render;
 use flotilla_sync::Worker;
 use parking_lot::Mutex;
+use tokio_util::task::AbortOnDropHandle;
 
+use super::tokens::Renewal;
 use crate::{Hub, ways::Line};
 
 #[derive(Default)]
-pub struct Members(Mutex<HashMap<String, (Arc<Line>, Worker)>>);
+pub struct Members(Mutex<HashMap<String, (Connection, Worker)>>);
+
+struct Connection {
+    line: Arc<Line>,
+    /// Those that the renewal writes to.
+    secrets: Vec<SecretReference>,
+    _renewal: AbortOnDropHandle<Infallible>,
+}
 
 impl Members {
     /// Returns whether the cluster has a worker.
@@ -52,11 +62,24 @@ impl Hub {
             Ok(line) => {
                 // Started under the lock, so that no Work can change unannounced in between.
                 let mut workers = self.members.0.lock();
-                if !workers.get(name).is_some_and(|(own, _)| Arc::ptr_eq(own, &line)) {
+                let secrets = Vec::from_iter(cluster.secrets().cloned());
+                let is_current =
+                    |own: &Connection| Arc::ptr_eq(&own.line, &line) && own.secrets == secrets;
+                if !workers.get(name).is_some_and(|(own, _)| is_current(own)) {
                     let (view, client) = (self.view.clone(), line.client.behind(&self.fence));
+                    let renewal = Renewal {
+                        hub: self.client.clone(),
+                        hub_id: self.view.id.to_string(),
+                        member: client.clone(),
+                        line: line.clone(),
+                    };
+                    let renewal = AbortOnDropHandle::new(tokio::spawn(renewal.run(cluster)));
                     let worker =
                         Worker::start(view, &cluster.metadata, client, self.settings.probing);
-                    workers.insert(name.into(), (line, worker));
+                    workers.insert(
+                        name.into(),
+                        (Connection { line, secrets, _renewal: renewal }, worker),
+                    );
                 }
                 workers[name].1.confirm(way.generation);
             }

@@ -54,31 +54,6 @@ impl From<hyper::Error> for Fault {
     }
 }
 
-impl From<tokio_socks::Error> for Fault {
-    fn from(error: tokio_socks::Error) -> Self {
-        use tokio_socks::Error::*;
-        let unknown_user = StatusCode::PROXY_AUTHENTICATION_REQUIRED;
-        match error {
-            NoAcceptableAuthMethods | AuthorizationRequired => {
-                Self::Socks("it demands credentials", unknown_user)
-            }
-            PasswordAuthFailure(_) => Self::Socks("it refused the credentials", unknown_user),
-            InvalidAuthValues(_) => {
-                Self::Socks("a user name and a password take 1 to 255 bytes", unknown_user)
-            }
-            ConnectionNotAllowedByRuleset => {
-                Self::Socks("its rules forbid that", StatusCode::FORBIDDEN)
-            }
-            GeneralSocksServerFailure
-            | NetworkUnreachable
-            | HostUnreachable
-            | ConnectionRefused
-            | TtlExpired => Self::Socks("it cannot reach that address", StatusCode::BAD_GATEWAY),
-            other => Self::Garbage(other.to_string().to_lowercase()),
-        }
-    }
-}
-
 /// A connection could not be made.
 #[derive(Debug, thiserror::Error)]
 #[error("{}; {}", self.problem(), self.advice())]

@@ -1,0 +1,97 @@
+//! Reading a reply: its body, and how long it asks us to wait.
+
+use std::{io::Write, time::Duration};
+
+use flate2::write::GzDecoder;
+use flotilla_link::{Body, describe};
+use http::{
+    HeaderMap,
+    header::{CONTENT_ENCODING, DATE, RETRY_AFTER},
+};
+use http_body_util::BodyExt;
+use k8s_openapi::jiff::{Timestamp, fmt::rfc2822::DateTimeParser};
+use tokio::time::timeout;
+
+use crate::{Error, Result};
+
+/// Room for a page of the largest objects. Without it a reply could go on, or unpack, for ever.
+const MAX_BODY_BYTES: usize = 1 << 30;
+
+/// A body may take any time, as long as it is never silent for `silence`.
+pub async fn read(headers: &HeaderMap, mut body: Body, silence: Duration) -> Result<String> {
+    let is_gzip = headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip");
+    let (mut plain, mut gzip) = (Vec::new(), is_gzip.then(|| GzDecoder::new(Vec::new())));
+    let damaged = |_| Error::Decode("its gzip is damaged".into());
+    while let Some(frame) = within(silence, body.frame()).await? {
+        // Each frame is copied as it comes, since it keeps a buffer of the connection's alive.
+        let data = frame.map_err(|error| unreachable(&error))?.into_data().unwrap_or_default();
+        match &mut gzip {
+            Some(gzip) => gzip.write_all(&data).map_err(damaged)?,
+            None => plain.extend_from_slice(&data),
+        }
+        if gzip.as_ref().map_or(&plain, GzDecoder::get_ref).len() > MAX_BODY_BYTES {
+            return Err(Error::Decode(format!("it is over {} MiB", MAX_BODY_BYTES >> 20)));
+        }
+    }
+    let bytes = gzip.map_or(Ok(plain), GzDecoder::finish).map_err(damaged)?;
+    String::from_utf8(bytes).map_err(|_| Error::Decode("it is not UTF-8".into()))
+}
+
+/// `Retry-After` is a number of seconds, or a date by the server's clock.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let date = |name| DateTimeParser::new().parse_timestamp(text(name)?).ok();
+    if let Ok(seconds) = text(RETRY_AFTER)?.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let wait = date(RETRY_AFTER)?.duration_since(date(DATE).unwrap_or_else(Timestamp::now));
+    Some(wait.try_into().unwrap_or_default())
+}
+
+pub async fn within<T>(limit: Duration, wait: impl Future<Output = T>) -> Result<T> {
+    let late = |_| Error::Unreachable(format!("no reply within {}s", limit.as_secs()));
+    timeout(limit, wait).await.map_err(late)
+}
+
+pub fn unreachable(error: &(dyn std::error::Error + 'static)) -> Error {
+    Error::Unreachable(describe(error))
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{StreamExt, stream};
+    use http_body_util::StreamBody;
+    use hyper::body::Frame;
+    use tokio::time::sleep;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn only_silence_ends_a_slow_body() {
+        for (pause, expected) in [(30, Some(10)), (50, None)] {
+            let frames = stream::iter(0..10).then(move |_| async move {
+                sleep(Duration::from_secs(pause)).await;
+                Ok(Frame::data("x".into()))
+            });
+            let body = StreamBody::new(frames).boxed_unsync();
+            let text = read(&HeaderMap::new(), body, Duration::from_secs(40)).await;
+            assert_eq!(text.ok().map(|text| text.len()), expected);
+        }
+    }
+
+    #[test]
+    fn a_wait_is_given_in_seconds_or_as_a_date() {
+        for (value, expected) in [
+            ("3", Some(3)),
+            ("Mon, 01 Jan 2001 00:00:30 GMT", Some(20)),
+            ("Mon, 01 Jan 2001 00:00:00 GMT", Some(0)),
+            ("-1", None),
+            ("soon", None),
+        ] {
+            let headers = [(RETRY_AFTER, value), (DATE, "Mon, 01 Jan 2001 00:00:10 GMT")];
+            let headers = headers.map(|(name, value)| (name, value.parse().unwrap()));
+            let wait = retry_after(&headers.into_iter().collect());
+            assert_eq!(wait.map(|wait| wait.as_secs()), expected, "{value}");
+        }
+    }
+}
