@@ -62,8 +62,12 @@ impl Plane {
         for program in steps {
             let metrics_url = format!("http://127.0.0.1:{}", ports::pick()?);
             let mut arguments = flags::etcd(&self.dir, ports::pick()?, ports::pick()?);
-            arguments.retain(|flag| !flag.starts_with("--data-dir="));
+            arguments.retain(|flag| {
+                !["--data-dir=", "--snapshot-count="].iter().any(|own| flag.starts_with(own))
+            });
             arguments.push(format!("--data-dir={}", staging.display()));
+            // So that the next version need not replay the log of the one before this.
+            arguments.push("--snapshot-count=1".into());
             arguments.push(format!("--listen-metrics-urls={metrics_url}"));
             let is_converted = async {
                 while !metrics(&metrics_url).await.is_some_and(|text| has_converted(&text)) {
