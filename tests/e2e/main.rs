@@ -56,3 +56,4 @@ mod storms;
 mod tools;
 mod unjoin;
 mod up;
+mod upgrade;
