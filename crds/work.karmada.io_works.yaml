@@ -232,6 +232,12 @@ spec:
                       - resource
                       - version
                       type: object
+                    identity:
+                      description: >-
+                        The fields by which it names something outside the cluster. If it is deleted,
+                        it returns with them.
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     status:
                       description: The part of its status that is passed back.
                       type: object

@@ -19,6 +19,27 @@ fn a_job_that_fails_in_a_member_fails_on_the_hub() {
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"activeDeadlineSeconds": 1, "template": {"spec": pod}}});
     hub.apply(ns, &with_policy(job, on(&["edge"])));
     hub.until_condition("Job", ns, "once", "Failed", "True");
+    hub.until_health(ns, "once-job", "Unhealthy");
+}
+
+#[test]
+fn rollout_status_ends_when_an_overridden_copy_is_ready_and_fails_at_its_deadline() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("deadline"));
+    let one = json!({"plaintext": [{"operator": "replace", "path": "/spec/replicas", "value": 1}]});
+    hub.apply(ns, &[override_policy("one", json!({"overrideRules": [{"overriders": one}]}))]);
+    hub.until("OverridePolicy", ns, "one", |policy| policy["status"].is_object());
+    hub.apply(ns, &with_policy(deployment("web", 2), on(&["edge"])));
+    hub.kubectl("-n deadline rollout status deploy/web --timeout=2m");
+    assert_eq!(fleet.edge.get("Deployment", ns, "web")["spec"]["replicas"], 1);
+
+    let hasty = merged(deployment("web", 2), json!({"spec": {"progressDeadlineSeconds": 1}}));
+    hub.apply(ns, &[with_container(hasty, json!({"image": "broken"}))]);
+    hub.try_kubectl("-n deadline rollout status deploy/web --timeout=2m")
+        .refused("exceeded its progress deadline");
+    let template = hub.get("Deployment", ns, "web");
+    assert_contains(text(&condition(&template, "Progressing")["message"]), "edge: ");
+    hub.until_health(ns, "web-deployment", "Unhealthy");
 }
 
 #[test]
@@ -35,6 +56,18 @@ fn an_autoscaler_in_the_member_keeps_its_replicas_until_it_goes() {
     let copy =
         edge.until("Deployment", ns, "web", |it| it["metadata"]["labels"]["edited"] == "yes");
     assert_eq!(copy["spec"]["replicas"], 2);
+
+    // As KEDA does when there is no work.
+    edge.kubectl("-n autoscaled scale deploy/web --replicas=0");
+    hub.kubectl("-n autoscaled scale deploy/web --replicas=3");
+    hub.kubectl("-n autoscaled rollout status deploy/web --timeout=2m");
+    assert_eq!(edge.get("Deployment", ns, "web")["spec"]["replicas"], 0);
+    for replicas in [0, 1] {
+        hub.kubectl(&format!("-n autoscaled scale deploy/web --replicas={replicas}"));
+        hub.kubectl("-n autoscaled rollout status deploy/web --timeout=2m");
+        assert_eq!(edge.get("Deployment", ns, "web")["spec"]["replicas"], replicas);
+    }
+    edge.kubectl("-n autoscaled scale deploy/web --replicas=2");
     edge.kubectl("-n autoscaled delete hpa/web");
     edge.until("Deployment", ns, "web", |it| it["spec"]["replicas"] == 1);
 }
@@ -48,11 +81,20 @@ fn a_custom_resource_with_a_scale_subresource_and_a_ready_condition_needs_no_scr
     let mut crd = widget_crd(GROUP);
     crd["spec"]["versions"][0]["subresources"]["scale"] =
         json!({"specReplicasPath": ".spec.size", "statusReplicasPath": ".status.running"});
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"] = json!({
+        "type": "object", "x-kubernetes-preserve-unknown-fields": true, "properties": {"phase": {"type": "string"}},
+    });
     fleet.define(&[crd], &["member1", "edge"]);
     hub.apply(ns, &with_policy(merged(widget(GROUP, "w"), json!({"spec": {"size": 4}})), halved()));
     hub.until_placed(ns, "w-widget", "edge=2 member1=2");
     for member in [&fleet.member1, &fleet.edge] {
         assert_eq!(member.until_present(KIND, ns, "w")["spec"]["size"], 2);
+        // The CRD declares a phase, so replicas alone show no success.
+        member.set_status(KIND, ns, "w", json!({"running": 2}));
+        let (works, name) = Hub::work_key(&member.name, "Widget", ns, "w");
+        hub.until("Work", &works, &name, |work| {
+            work["status"]["manifestStatuses"][0]["health"] == "Unknown"
+        });
         member.set_status(
             KIND,
             ns,

@@ -87,6 +87,10 @@ fn a_crossplane_database_gets_its_secret_from_another_namespace_and_keeps_its_ex
         conditions(&[("Ready", "True"), ("Synced", "False")]),
     );
     hub.until_health("", "orders-instance", "Unhealthy");
+
+    edge.kubectl(&format!("delete instances.{GROUP}/orders --wait=false"));
+    let again = edge.until("Instance", "", "orders", |again| uid(again) != uid(&copy));
+    assert_eq!(again["metadata"]["annotations"][EXTERNAL_NAME], "db-4711");
 }
 
 #[test]

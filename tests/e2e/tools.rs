@@ -41,6 +41,7 @@ fn kubectls_everyday_verbs_work_on_the_hub() {
     hub.pipe("apply --server-side -n everyday", &objects(1)).ok();
     hub.kubectl("-n everyday wait deploy/web --for=condition=Available --timeout=2m");
     hub.kubectl("-n everyday wait rb/web-deployment --for=condition=FullyApplied --timeout=2m");
+    hub.until("PropagationPolicy", ns, "web", |policy| policy["status"]["claimed"] == 1);
 
     // The hub's marks and defaults are no difference, and no conflict.
     assert_eq!(hub.pipe("diff --server-side -n everyday", &objects(1)).ok(), "");

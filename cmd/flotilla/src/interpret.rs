@@ -198,6 +198,7 @@ impl Trial<'_> {
                     share: None,
                     status: item.status.as_ref().map(RawObject::to_value).unwrap_or_default(),
                     is_well: item.applied && item.health == Some(Health::Healthy),
+                    is_undecided: item.applied && item.health == Some(Health::Unknown),
                 };
                 json!({"status": interpreter.fold(desired, &Vec::from_iter(items.iter().map(report)), &items)?})
             }

@@ -2,9 +2,6 @@ apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: {{ .Release.Name }}
-  annotations:
-    # Otherwise `helm --wait` takes the replicas of several whole copies for too many.
-    flotilla.io/status: per-cluster
 spec:
   replicas: {{ .Values.replicas }}
   selector:

@@ -90,6 +90,14 @@ pub mod annotation {
     pub const STILL_NEEDED: &str = "flotilla.io/still-needed";
     /// On a Work, where its custom resource has its replicas, as JSON.
     pub const SCALE: &str = "flotilla.io/scale";
+    /// `true` on a Work whose custom resource is healthy only once its status says so.
+    pub const AWAITS_STATUS: &str = "flotilla.io/awaits-status";
+    /// `true` on a member's workload that the hub, and not an autoscaler, has scaled to zero.
+    pub const SCALED_TO_ZERO: &str = "flotilla.io/scaled-to-zero";
+    /// On a copy of a Service, the node ports that the hub chose and a member may change, joined by commas.
+    pub const ALLOCATED_NODE_PORTS: &str = "flotilla.io/allocated-node-ports";
+    /// On a member's object that server-side apply cannot write, the fields that the federation set, as JSON.
+    pub const SENT_FIELDS: &str = "flotilla.io/sent-fields";
     /// `true` on a Work that exists only because another object needs it in that member.
     pub const DEPENDENCY: &str = "flotilla.io/dependency";
     /// On a member's object, the entries that the federation put into a list which others add to.
@@ -108,7 +116,7 @@ pub mod annotation {
     pub const SPENT_ON: &str = "flotilla.io/spent-on";
     /// On an object that `flotilla migrate` has copied and not yet released. The hub leaves such a template's claim, binding and Works alone.
     pub const MIGRATING: &str = "flotilla.io/migrating";
-    /// `per-cluster` on a duplicated workload whose status should read like one copy's, rather than their sum.
+    /// On a duplicated workload, whether its status reads like one copy's (`per-cluster`) or like their `sum`.
     pub const STATUS: &str = "flotilla.io/status";
     /// On an object in the output of `get`, the member that it came from.
     pub const QUERY_FROM_CLUSTER: &str = "resource.karmada.io/query-from-cluster";

@@ -89,6 +89,8 @@ pub struct ManifestStatus {
     pub status: Option<RawObject>,
     /// Whether it is working.
     pub health: Option<Health>,
+    /// The fields by which it names something outside the cluster. If it is deleted, it returns with them.
+    pub identity: Option<RawObject>,
 }
 
 /// Names one object of a Work.

@@ -6,6 +6,7 @@ use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
     binding::ClusterReport,
     condition::{self, Condition, FULLY_APPLIED},
+    work::Health,
 };
 use flotilla_control::{Requeue, Result};
 use flotilla_interpreter::{Interpreter, Report, unconfirmed};
@@ -88,6 +89,9 @@ impl Hub {
                 share: target.and_then(|target| target.replicas),
                 status: if is_silent { unconfirmed(status, &trail.id.group) } else { status },
                 is_well: !is_silent && work.is_some_and(|work| work.is_well()),
+                is_undecided: !is_silent
+                    && work.and_then(|work| work.applied_condition()).is_some_and(Condition::holds)
+                    && entry.is_some_and(|entry| entry.health == Some(Health::Unknown)),
             }
         };
         let reports: Vec<_> = binding.targets().into_iter().map(report).collect();

@@ -1,6 +1,6 @@
 //! The parts of well-known workloads that have several Pod templates.
 
-use flotilla_api::binding::Component;
+use flotilla_api::{binding::Component, quantity::Quantity};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -38,11 +38,10 @@ fn flink(spec: &Value) -> Vec<Component> {
         let mut pod = spec["podTemplate"]["spec"].as_object().cloned().unwrap_or_default();
         pod.extend(own["podTemplate"]["spec"].as_object().cloned().unwrap_or_default());
         let mut requests = serde_json::Map::new();
-        for name in ["cpu", "memory"] {
-            let amount = &own["resource"][name];
-            if flotilla_api::quantity::Quantity::deserialize(amount).is_ok() {
-                requests.insert(name.into(), amount.clone());
-            }
+        let (cpu, memory) = (&own["resource"]["cpu"], &own["resource"]["memory"]);
+        let memory = memory.as_str().and_then(flink_memory).or(Quantity::deserialize(memory).ok());
+        for (name, amount) in [("cpu", Quantity::deserialize(cpu).ok()), ("memory", memory)] {
+            requests.extend(amount.map(|amount| (name.into(), json!(amount))));
         }
         pod.insert("containers".into(), json!([{"resources": {"requests": requests}}]));
         Component {
@@ -52,4 +51,20 @@ fn flink(spec: &Value) -> Vec<Component> {
         }
     };
     vec![part("jobManager", 1), part("taskManager", for_the_job)]
+}
+
+/// Flink's units are binary, in either case. `m` stays as Kubernetes reads it, since Karmada's
+/// bindings show it so, and the scheduler converts it.
+fn flink_memory(text: &str) -> Option<Quantity> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit())?);
+    let suffix = match &*unit.trim().to_lowercase() {
+        _ if unit == "m" => "m",
+        "b" | "bytes" => "",
+        "k" | "kb" | "kibibytes" => "Ki",
+        "m" | "mb" | "mebibytes" => "Mi",
+        "g" | "gb" | "gibibytes" => "Gi",
+        "t" | "tb" | "tebibytes" => "Ti",
+        _ => return None,
+    };
+    format!("{number}{suffix}").parse().ok()
 }

@@ -16,6 +16,7 @@ pub struct Definition {
 struct Version {
     api_version: String,
     has_status: bool,
+    declares_state: bool,
     scale: Option<Scale>,
     spec_fields: Vec<String>,
 }
@@ -36,11 +37,13 @@ impl Definition {
             let subresources = &version["subresources"];
             let pointer =
                 |field| Some(subresources["scale"].get(field)?.as_str()?.replace('.', "/"));
-            let fields = version["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]
-                .as_object();
+            let parts = &version["schema"]["openAPIV3Schema"]["properties"];
+            let fields = parts["spec"]["properties"].as_object();
+            let is_declared = |field: &&str| parts["status"]["properties"][field].is_object();
             Version {
                 api_version: format!("{group}/{}", version["name"].as_str().unwrap_or_default()),
                 has_status: subresources["status"].is_object(),
+                declares_state: ["phase", "state", "conditions"].iter().any(is_declared),
                 scale: pointer("specReplicasPath").zip(pointer("statusReplicasPath")).map(
                     |(wanted, running)| Scale {
                         wanted,
@@ -70,6 +73,11 @@ impl Definition {
     /// Without the subresource, writing a status would count as editing the object.
     pub(crate) fn has_status(&self, object: &Value) -> bool {
         self.version(object).is_some_and(|version| version.has_status)
+    }
+
+    /// Whether the status has a place in which the operator says how the object is doing.
+    pub(crate) fn declares_state(&self, object: &Value) -> bool {
+        self.version(object).is_some_and(|version| version.declares_state)
     }
 
     pub(crate) fn has_spec_field(&self, object: &Value, field: &str) -> bool {

@@ -15,6 +15,7 @@ use crate::{
 };
 
 /// One cluster that should hold a copy.
+#[derive(Clone, Default)]
 pub struct Report {
     pub cluster: String,
     /// The replicas that it should run, for a kind that has them.
@@ -23,6 +24,8 @@ pub struct Report {
     pub status: Value,
     /// Whether it has the template's present version, and that is healthy.
     pub is_well: bool,
+    /// Whether it has the present version, and its status shows neither success nor failure.
+    pub is_undecided: bool,
 }
 
 /// The last status of a member that has fallen silent, without its claims that anything is ready.

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Definition, Report, Scale, components, dependencies, fold, json,
+    Definition, Report, Scale, components, dependencies, fold, health, json,
     lua::{self, Error, Operation},
     operators::Rules,
     replicas, retain, status,
@@ -23,6 +23,8 @@ pub struct Interpreter {
     definition: Option<Arc<Definition>>,
     /// Stands in for the definition in a worker, which is told no more of it than this.
     scale: Option<Scale>,
+    /// Likewise.
+    awaits_status: bool,
     /// A script that ran out of time, so that it does not do so again for each cluster.
     stuck: OnceLock<Error>,
 }
@@ -51,6 +53,15 @@ impl Interpreter {
 
     pub fn with_scale(self, scale: Option<Scale>) -> Self {
         Self { scale, ..self }
+    }
+
+    pub fn awaiting_status(self, awaits_status: bool) -> Self {
+        Self { awaits_status, ..self }
+    }
+
+    /// Whether a custom resource is healthy only once its status says so.
+    pub fn awaits_status(&self, object: &Value) -> bool {
+        self.awaits_status || self.definition.iter().any(|crd| crd.declares_state(object))
     }
 
     /// Where a custom resource has its replicas.
@@ -147,11 +158,24 @@ impl Interpreter {
         let mut merged = desired.clone();
         retain::shared_lists(&mut merged, observed);
         let rules = self.rules(observed.unwrap_or(desired));
-        rules.retain(&mut merged, observed.unwrap_or(&Value::Null));
+        let observed = observed.unwrap_or(&Value::Null);
+        rules.retain(&mut merged, observed);
+        retain::ca_bundles::keep(&mut merged, observed);
         Ok(merged)
     }
 
+    /// The fields by which a member's object names something outside the cluster, if it has any.
+    pub fn identity(&self, observed: &Value) -> Option<Value> {
+        self.rules(observed).identity(observed)
+    }
+
+    /// Gives a manifest the [`identity`](Self::identity) of a copy that was deleted.
+    pub fn restore_identity(desired: &mut Value, identity: &Value) {
+        retain::set_all(desired, &[], identity);
+    }
+
     /// Leaves the replicas to the member, if the template asks for that or an autoscaler there has them.
+    /// `observed` is null before the copy exists.
     pub fn keep_replicas(&self, desired: &mut Value, observed: &Value, is_autoscaled: bool) {
         let pointer = self.scale(desired).map_or("/spec/replicas", |scale| &scale.wanted);
         retain::replicas(desired, observed, pointer, is_autoscaled);
@@ -167,13 +191,11 @@ impl Interpreter {
 
     pub fn health(&self, object: &Value) -> Result<Health, Error> {
         let is_healthy = match self.ask(Operation::Health, &[object])? {
-            Some((is_healthy,)) => is_healthy,
-            None => self
-                .rules(object)
-                .is_ready(object)
-                .unwrap_or_else(|| status::is_healthy(object, self.scale(object))),
+            Some((is_healthy,)) => Some(is_healthy),
+            None => self.rules(object).is_ready(object),
         };
-        Ok(if is_healthy { Health::Healthy } else { Health::Unhealthy })
+        let judge = || health::of(object, self.scale(object), self.awaits_status(object));
+        Ok(is_healthy.map_or_else(judge, health::from_bool))
     }
 
     /// The status that a template should have. A script is given `items`, as its binding lists them.

@@ -9,6 +9,7 @@ mod components;
 mod definition;
 mod dependencies;
 mod fold;
+mod health;
 mod interpreter;
 mod json;
 pub mod lua;

@@ -2,7 +2,7 @@
 
 pub mod path;
 
-use std::sync::LazyLock;
+use std::{collections::BTreeMap, sync::LazyLock};
 
 use flotilla_api::binding::Dependency;
 use serde::Deserialize;
@@ -31,6 +31,7 @@ struct Rule {
     inputs: Vec<Input>,
     pod_fields: Vec<String>,
     theirs: Vec<Vec<String>>,
+    identity: Vec<Vec<String>>,
     filled_in: Vec<String>,
     unreported: Vec<String>,
 }
@@ -41,6 +42,7 @@ struct Ready {
     conditions: Vec<String>,
     unless_conditions: Vec<String>,
     unless_flags: Vec<String>,
+    unless_values: BTreeMap<String, String>,
     phases: Vec<String>,
     phases_of_any_generation: Vec<String>,
 }
@@ -90,7 +92,10 @@ impl Rules {
             && ready.conditions.iter().all(|type_| status::holds_now(object, type_))
             && !ready.unless_conditions.iter().any(|type_| json::holds(status, type_))
             && !ready.unless_flags.iter().any(|flag| status[flag] == true);
-        Some(is_ready || is_in(&ready.phases_of_any_generation))
+        let is_broken = ready.unless_values.iter().any(|(pattern, bad)| {
+            path::find(status, pattern).iter().any(|value| value.as_str() == Some(bad))
+        });
+        Some(!is_broken && (is_ready || is_in(&ready.phases_of_any_generation)))
     }
 
     pub fn inputs(&self, object: &Value) -> Vec<Dependency> {
@@ -102,23 +107,30 @@ impl Rules {
     }
 
     pub fn retain(&self, desired: &mut Value, observed: &Value) {
-        for steps in self.0.iter().flat_map(|rule| &rule.theirs) {
-            if let Some(value) = steps.iter().try_fold(observed, |parent, step| parent.get(step)) {
-                retain::set(
-                    desired,
-                    &Vec::from_iter(steps.iter().map(String::as_str)),
-                    value.clone(),
-                );
-            }
-        }
+        let theirs = self.0.iter().flat_map(|rule| rule.theirs.iter().chain(&rule.identity));
+        theirs.for_each(|steps| copy(steps, observed, desired));
         let filled = self.0.iter().flat_map(|rule| &rule.filled_in).map(String::as_str);
         retain::fill_lists(desired, observed, &Vec::from_iter(filled));
+    }
+
+    pub fn identity(&self, observed: &Value) -> Option<Value> {
+        let mut identity = Value::Null;
+        let fields = self.0.iter().flat_map(|rule| &rule.identity);
+        fields.for_each(|steps| copy(steps, observed, &mut identity));
+        identity.is_object().then_some(identity)
     }
 
     pub fn trim(&self, mut status: Value) -> Value {
         let fields = self.0.iter().flat_map(|rule| &rule.unreported).map(String::as_str);
         json::remove(&mut status, "", &Vec::from_iter(fields));
         status
+    }
+}
+
+/// Copies one field, if `from` has it.
+fn copy(steps: &[String], from: &Value, to: &mut Value) {
+    if let Some(value) = steps.iter().try_fold(from, |parent, step| parent.get(step)) {
+        retain::set(to, &Vec::from_iter(steps.iter().map(String::as_str)), value.clone());
     }
 }
 

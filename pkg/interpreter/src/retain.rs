@@ -1,6 +1,8 @@
 //! Keeping what others wrote in a member, where server-side apply would not by itself: fields that
 //! the manifest has too, and lists that an apply replaces whole.
 
+pub mod ca_bundles;
+
 use std::collections::HashSet;
 
 use flotilla_api::{
@@ -13,14 +15,22 @@ use crate::json::{group_kind, insert, items};
 
 pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autoscaled: bool) {
     let is_asked = desired["metadata"]["labels"][label::RETAIN_REPLICAS] == "true";
-    let (Some(wanted), Some(running)) = (desired.pointer_mut(pointer), observed.pointer(pointer))
-    else {
+    let Some(wanted) = desired.pointer_mut(pointer).filter(|wanted| wanted.is_number()) else {
         return;
     };
-    // An autoscaler leaves a workload at zero alone, so stopping and starting are the hub's to do.
-    let is_theirs = is_asked || (is_autoscaled && *wanted != 0 && *running != 0);
-    if is_theirs && wanted.is_number() && running.is_number() {
-        *wanted = running.clone();
+    let running = observed.pointer(pointer).filter(|running| running.is_number());
+    // An autoscaler leaves a workload at zero alone, so the hub must start what it stopped. A zero
+    // that the hub did not ask for is the autoscaler's own, as with KEDA.
+    let was_stopped = observed["metadata"]["annotations"][annotation::SCALED_TO_ZERO] == "true";
+    match running {
+        Some(running) if is_asked => *wanted = running.clone(),
+        _ if *wanted == 0 => {
+            set(desired, &["metadata", "annotations", annotation::SCALED_TO_ZERO], json!("true"));
+        }
+        Some(running) if is_autoscaled && !(was_stopped && *running == 0) => {
+            *wanted = running.clone();
+        }
+        _ => {}
     }
 }
 
@@ -57,6 +67,17 @@ pub fn set(object: &mut Value, path: &[&str], value: Value) {
     });
     if let Some(field) = field {
         *field = value;
+    }
+}
+
+/// Sets each leaf of `fields`, under `path`.
+pub fn set_all(object: &mut Value, path: &[&str], fields: &Value) {
+    for (name, value) in fields.as_object().into_iter().flatten() {
+        let path = [path, &[name.as_str()]].concat();
+        match value.is_object() {
+            true => set_all(object, &path, value),
+            false => set(object, &path, value.clone()),
+        }
     }
 }
 

@@ -1,17 +1,16 @@
-//! What a member's copy reports, and whether it is healthy.
+//! What a member's copy reports.
 
 use flotilla_api::keys::annotation;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::{
-    Scale,
-    json::{condition, group_kind, holds, items, number},
-};
+use crate::json::{condition, group_kind, holds, number};
 
 /// The member copy's own generation, added to what is reflected.
 pub const GENERATION: &str = "generation";
 /// The generation of the template that the copy was made from, added to what is reflected.
 pub const TEMPLATE_GENERATION: &str = "resourceTemplateGeneration";
+/// The replicas in the copy's own spec, added to what is reflected.
+pub const DESIRED_REPLICAS: &str = "desiredReplicas";
 pub const OBSERVED_GENERATION: &str = "observedGeneration";
 
 /// The counters of a kind whose controller rolls Pods out.
@@ -31,7 +30,9 @@ pub fn counters(object: &Value) -> Option<&'static [&'static str]> {
             "readyReplicas",
             "availableReplicas",
         ],
-        ("apps", "ReplicaSet") => &["replicas", "readyReplicas", "availableReplicas"],
+        ("apps", "ReplicaSet") => {
+            &["replicas", "fullyLabeledReplicas", "readyReplicas", "availableReplicas"]
+        }
         ("apps", "DaemonSet") => &[
             "currentNumberScheduled",
             "desiredNumberScheduled",
@@ -58,7 +59,26 @@ pub fn reflect(object: &Value) -> Option<Value> {
     if let Some(generation) = stamp.and_then(|text| text.parse::<i64>().ok()) {
         reflected.insert(TEMPLATE_GENERATION.into(), generation.into());
     }
+    if let Some(replicas) = object["spec"]["replicas"].as_i64() {
+        reflected.insert(DESIRED_REPLICAS.into(), replicas.into());
+    }
+    let failures = failures(&object["status"]);
+    if !failures.is_empty() {
+        reflected.insert("conditions".into(), failures.into());
+    }
     Some(reflected.into())
+}
+
+/// The conditions that say why a rollout is stuck. The others follow from the counters, and their
+/// times would cost the hub a write at each step.
+fn failures(status: &Value) -> Vec<Value> {
+    let failure = |(type_, bad): (&str, &str)| {
+        let found = condition(status, type_);
+        (found["status"] == bad).then(|| {
+            json!({"type": type_, "status": bad, "reason": found["reason"], "message": found["message"]})
+        })
+    };
+    [("Progressing", "False"), ("ReplicaFailure", "True")].into_iter().filter_map(failure).collect()
 }
 
 /// Whether a status or a condition describes the object's present generation, or does not say.
@@ -73,50 +93,11 @@ pub fn holds_now(object: &Value, type_: &str) -> bool {
     holds(&object["status"], type_) && is_current(object, condition(&object["status"], type_))
 }
 
-/// Judges a member object. One that says nothing of its state is healthy by existing.
-pub fn is_healthy(object: &Value, scale: Option<&Scale>) -> bool {
-    let status = &object["status"];
-    let count = |field: &str| number(&status[field]);
-    let wanted = object["spec"]["replicas"].as_i64().unwrap_or(1);
-    let is_current = count(OBSERVED_GENERATION) == number(&object["metadata"][GENERATION]);
-    let rolled_out = |wanted, updated, available| {
-        is_current && count(updated) >= wanted && count(available) >= count(updated)
-    };
-    let has_address = || {
-        let mut entries = items(&status["loadBalancer"]["ingress"]).iter();
-        entries.any(|entry| entry["ip"].is_string() || entry["hostname"].is_string())
-    };
-    match group_kind(object) {
-        ("apps", "Deployment" | "StatefulSet") => {
-            rolled_out(wanted, "updatedReplicas", "availableReplicas")
-        }
-        ("apps", "DaemonSet") => {
-            rolled_out(count("desiredNumberScheduled"), "updatedNumberScheduled", "numberAvailable")
-        }
-        ("apps", "ReplicaSet") => is_current && count("availableReplicas") >= wanted,
-        ("", "Service") => object["spec"]["type"] != "LoadBalancer" || has_address(),
-        ("networking.k8s.io", "Ingress") => has_address(),
-        ("", "PersistentVolumeClaim") => status["phase"] == "Bound",
-        ("policy", "PodDisruptionBudget") => count("currentHealthy") >= count("desiredHealthy"),
-        ("", "Pod") => {
-            status["phase"] == "Succeeded"
-                || (status["phase"] == "Running" && holds(status, "Ready"))
-        }
-        _ if !condition(status, "Ready").is_null() => {
-            holds_now(object, "Ready") && self::is_current(object, status)
-        }
-        _ if scale.is_some()
-            || (object["spec"]["replicas"].is_number() && status["replicas"].is_number()) =>
-        {
-            let wanted = scale.map_or(wanted, |it| object.pointer(&it.wanted).map_or(0, number));
-            let counts = [
-                "/readyReplicas",
-                "/availableReplicas",
-                scale.map_or("/replicas", |it| &it.running),
-            ];
-            let best = counts.into_iter().find_map(|pointer| status.pointer(pointer)?.as_i64());
-            self::is_current(object, status) && best.unwrap_or_default() >= wanted
-        }
-        _ => true,
+/// How many of a StatefulSet's `replicas` its controller updates by itself.
+pub fn replicas_to_update(stateful_set: &Value, replicas: i64) -> i64 {
+    let strategy = &stateful_set["spec"]["updateStrategy"];
+    match strategy["type"] == "OnDelete" {
+        true => 0,
+        false => replicas.saturating_sub(number(&strategy["rollingUpdate"]["partition"])),
     }
 }

@@ -93,6 +93,8 @@ impl Renderer<'_> {
         metadata.set_annotation(annotation::DEPENDENCY, is_dependency.then_some("true"));
         let scale = self.interpreter.scale(&manifest).map(|scale| json!(scale).to_string());
         metadata.set_annotation(annotation::SCALE, scale.as_deref());
+        let awaits_status = self.interpreter.awaits_status(&manifest);
+        metadata.set_annotation(annotation::AWAITS_STATUS, awaits_status.then_some("true"));
         for key in [annotation::DRIFT, annotation::DRIFT_IGNORE] {
             metadata.set_annotation(key, binding.and_then(|it| it.metadata.annotation(key)));
         }

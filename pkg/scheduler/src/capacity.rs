@@ -34,7 +34,22 @@ impl Need {
             return vec![Self::new(&spec.replica_requirements, 1)];
         }
         let parts = spec.components.iter().filter(|part| part.replicas > 0);
-        parts.map(|part| Self::new(&part.replica_requirements, part.replicas)).collect()
+        let needs = parts.map(|part| Self::new(&part.replica_requirements, part.replicas));
+        match spec.resource.kind == "FlinkDeployment" {
+            true => needs.map(Self::in_flinks_units).collect(),
+            false => needs.collect(),
+        }
+    }
+
+    /// Flink's `2048m` is mebibytes, and reaches the binding as thousandths of a byte.
+    fn in_flinks_units(mut self) -> Self {
+        const MEBIBYTE: i128 = 1 << 20;
+        if let Some(memory) = self.request.get_mut("memory")
+            && memory.millis() < MEBIBYTE * 1000
+        {
+            *memory = Quantity::from_millis(memory.millis() * MEBIBYTE * 1000);
+        }
+        self
     }
 
     fn new(requirements: &Option<ReplicaRequirements>, pods: i32) -> Self {
@@ -186,5 +201,28 @@ impl<'a> Free<'a> {
         let on_nodes = lots.map(|(row, lot)| lot.count * self.per_node(row, &sought));
         let quota = self.quotas.get(namespace).map(|free| times(free, &need.request, i64::MAX));
         on_nodes.fold(0, i64::saturating_add).min(quota.unwrap_or(i64::MAX))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn flinks_m_is_a_mebibyte() {
+        for (kind, memory, expected) in [
+            ("FlinkDeployment", "2048m", "2Gi"),
+            ("FlinkDeployment", "1Gi", "1Gi"),
+            ("Job", "1m", "1m"),
+        ] {
+            let requirements = json!({"resourceRequest": {"memory": memory}});
+            let parts = json!([{"name": "a", "replicas": 1, "replicaRequirements": requirements}]);
+            let mut spec =
+                BindingSpec { components: from_value(parts).unwrap(), ..Default::default() };
+            spec.resource.kind = kind.into();
+            assert_eq!(Need::of(&spec)[0].request["memory"].to_string(), expected);
+        }
     }
 }

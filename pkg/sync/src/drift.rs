@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::{fields, place::Wanted};
+use crate::{fields, ownership, place::Wanted};
 
 /// Together these keep the record under 40 KiB.
 const MOST_RECORDS: usize = 10;
@@ -33,6 +33,7 @@ pub fn find(work: &Work, wanted: &Wanted, merged: &Value, live: Option<&Value>) 
     let is_edit = |(field, is_ours): &(DriftedField, bool)| !is_ours && field.path != "/stringData";
     let edits = changes.into_iter().filter(|it| is_edit(it) || work.is_unverified());
     let mut fields = Vec::from_iter(edits.map(|(field, _)| field));
+    fields.retain(|field| !is_note(&field.path));
     // The federation's marks change with every version, and say least.
     fields.sort_by_key(|field| field.path.starts_with("/metadata"));
     let more = fields.drain(fields.len().min(MOST_FIELDS)..).count();
@@ -45,6 +46,12 @@ pub fn find(work: &Work, wanted: &Wanted, merged: &Value, live: Option<&Value>) 
         more_fields: more.try_into().ok().filter(|more| *more > 0),
         fields,
     })
+}
+
+/// The worker's notes only follow from other fields, and a copy from an earlier release lacks some.
+fn is_note(path: &str) -> bool {
+    let key = path.strip_prefix("/metadata/annotations/");
+    key.is_some_and(|key| ownership::NOTES.contains(&&*key.replace("~1", "/")))
 }
 
 /// Records that Works' statuses do not have yet, as while an agent is cut off. Each is the whole

@@ -16,6 +16,7 @@ use crate::{
 pub struct Reading {
     pub status: Option<RawObject>,
     pub health: Health,
+    pub identity: Option<RawObject>,
     pub error: Option<lua::Error>,
 }
 
@@ -30,12 +31,22 @@ impl Member {
         let has_replicas =
             live.is_some() && (desired["spec"]["replicas"].is_number() || wanted.scale.is_some());
         let is_autoscaled = has_replicas && self.is_autoscaled(&wanted.id).await?;
-        let ignored = wanted.ignored.clone();
+        let (ignored, identity) = (wanted.ignored.clone(), wanted.identity.clone());
         let merged = self.interpret(wanted, move |interpreter| {
             let mut merged = interpreter.retain(&desired, live.as_ref())?;
-            if let Some(live) = &live {
-                interpreter.keep_replicas(&mut merged, live, is_autoscaled);
-                ignored.iter().for_each(|it| fields::leave_to_member(&mut merged, live, it));
+            interpreter.keep_replicas(
+                &mut merged,
+                live.as_ref().unwrap_or(&Value::Null),
+                is_autoscaled,
+            );
+            match (&live, ignored, identity) {
+                (Some(live), Some(ignored), _) => {
+                    fields::leave_to_member(&mut merged, live, &ignored)
+                }
+                (None, _, Some(identity)) => {
+                    Interpreter::restore_identity(&mut merged, &identity.to_value());
+                }
+                _ => {}
             }
             Ok::<_, lua::Error>(merged)
         });
@@ -52,6 +63,7 @@ impl Member {
                     .ok()
                     .and_then(|status| status.as_ref().map(RawObject::from)),
                 health: *health.as_ref().unwrap_or(&Health::Unknown),
+                identity: interpreter.identity(&object).as_ref().map(RawObject::from),
                 error: status.err().or(health.err()),
             }
         })
@@ -66,7 +78,8 @@ impl Member {
     ) -> T {
         let (resource, scripts) = (&wanted.resource, self.hub.customizations.all());
         let interpreter = Interpreter::new(&resource.api_version, &resource.kind, scripts, None)
-            .with_scale(wanted.scale.clone());
+            .with_scale(wanted.scale.clone())
+            .awaiting_status(wanted.awaits_status);
         if !interpreter.has_scripts() {
             return ask(&interpreter);
         }

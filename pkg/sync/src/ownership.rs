@@ -17,8 +17,14 @@ const LABELS: [&str; 6] = [
     label::POLICY_ID,
     label::CLUSTER_POLICY_ID,
 ];
-const ANNOTATIONS: [&str; 15] = [
+/// In these the worker notes what it sent.
+pub const NOTES: [&str; 4] = [
     annotation::SENT_ENTRIES,
+    annotation::SENT_FIELDS,
+    annotation::SCALED_TO_ZERO,
+    annotation::ALLOCATED_NODE_PORTS,
+];
+const ANNOTATIONS: [&str; 14] = [
     annotation::HUB,
     annotation::WORK_NAMESPACE,
     annotation::WORK_NAME,
@@ -109,7 +115,7 @@ pub fn unmarking_patch() -> Value {
     let nulls = |keys: &[&str]| {
         keys.iter().map(|key| (key.to_string(), Value::Null)).collect::<Map<_, _>>()
     };
-    json!({"metadata": {"labels": nulls(&LABELS), "annotations": nulls(&ANNOTATIONS)}})
+    json!({"metadata": {"labels": nulls(&LABELS), "annotations": nulls(&[&ANNOTATIONS[..], &NOTES].concat())}})
 }
 
 #[cfg(test)]

@@ -6,7 +6,8 @@ use std::{
 };
 
 use flotilla_api::{
-    MetaExt, ObjectId, Work, keys::annotation, policy::ConflictResolution, work::ManifestIdentifier,
+    MetaExt, ObjectId, RawObject, Work, keys::annotation, policy::ConflictResolution,
+    work::ManifestIdentifier,
 };
 use flotilla_control::{Error, Key, ONLY_IF_ABSENT, Resource, Store};
 use flotilla_interpreter::{Scale, lua};
@@ -57,6 +58,9 @@ pub struct Wanted {
     pub resource: Resource,
     pub manifest: Value,
     pub scale: Option<Scale>,
+    pub awaits_status: bool,
+    /// What the last copy had of [`flotilla_api::work::ManifestStatus::identity`].
+    pub identity: Option<RawObject>,
     pub work: Key,
     /// Its position in the Work.
     pub ordinal: usize,

@@ -246,8 +246,21 @@ impl Member {
             .annotation(annotation::SCALE)
             .and_then(|it| serde_json::from_str(it).ok());
         let ignored = work.metadata.annotation(annotation::DRIFT_IGNORE).map(Into::into);
+        let awaits_status = work.metadata.annotation(annotation::AWAITS_STATUS).is_some();
+        let earlier = work.manifest_statuses().iter().find(|old| old.identifier.id() == id);
+        let identity = earlier.and_then(|old| old.identity.clone());
         let (resource, work) = (served.resource.clone(), Key::of(&work.metadata));
-        Ok(Wanted { id, resource, manifest, scale, work, ordinal, ignored })
+        Ok(Wanted {
+            id,
+            resource,
+            manifest,
+            scale,
+            awaits_status,
+            identity,
+            work,
+            ordinal,
+            ignored,
+        })
     }
 }
 

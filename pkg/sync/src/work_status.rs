@@ -38,11 +38,9 @@ impl Member {
         if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork {
             return None;
         }
-        let Reading { status, health, error } = self.read(wanted, seen).await;
-        Some((
-            ManifestStatus { identifier: wanted.identifier(), status, health: Some(health) },
-            error,
-        ))
+        let Reading { status, health, identity, error } = self.read(wanted, seen).await;
+        let (identifier, identity) = (wanted.identifier(), identity.or(wanted.identity.clone()));
+        Some((ManifestStatus { identifier, status, health: Some(health), identity }, error))
     }
 
     pub(crate) async fn write_work_status(

@@ -15,8 +15,8 @@ const COUNTERS: [&str; 3] = ["/readyReplicas", "/availableReplicas", "/updatedRe
 pub fn fold(template: &Value, reports: &[Report], scale: Option<&Scale>, status: &mut Status) {
     let speaking = reports.iter().filter(|report| report.status.is_object());
     let silent = reports.iter().find(|report| !report.status.is_object());
-    let Some(worst) =
-        speaking.min_by_key(|it| (it.is_well, crate::json::holds(&it.status, "Ready")))
+    let Some(worst) = speaking
+        .min_by_key(|it| (it.is_well, it.is_undecided, crate::json::holds(&it.status, "Ready")))
     else {
         status.clear();
         return;
@@ -38,7 +38,7 @@ pub fn fold(template: &Value, reports: &[Report], scale: Option<&Scale>, status:
     // A member counts generations of its own, which mean nothing on the hub.
     let generation = number(&template["metadata"]["generation"]);
     let was_observed = |old: &Value| number(&old[OBSERVED_GENERATION]) == generation;
-    let is_observed = reports.iter().all(|report| report.is_well)
+    let is_observed = reports.iter().all(|report| report.is_well || report.is_undecided)
         || was_observed(&template["status"])
         || crate::json::items(&template["status"]["conditions"]).iter().any(was_observed);
     let translate = |part: &mut Value| {

@@ -5,38 +5,95 @@ use serde_json::{Value, json};
 
 use super::{Report, Status, add_up, set_count};
 use crate::{
-    json::{group_kind, items, number},
-    status::{GENERATION, OBSERVED_GENERATION, TEMPLATE_GENERATION, counters},
+    json::{condition, group_kind, items, number},
+    status::{
+        DESIRED_REPLICAS, GENERATION, OBSERVED_GENERATION, TEMPLATE_GENERATION, counters,
+        replicas_to_update,
+    },
 };
+
+/// Labels that Flux puts on what it applies.
+const FLUX_LABELS: [&str; 2] = ["kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"];
 
 pub fn fold(template: &Value, reports: &[Report], folded: &mut Status) {
     let generation = number(&template["metadata"][GENERATION]);
     let shares: i64 = reports.iter().filter_map(|report| report.share).map(i64::from).sum();
     let is_duplicated = shares > number(&template["spec"]["replicas"]);
-    let counters = counters(template).unwrap_or_default();
-    match is_duplicated && template["metadata"]["annotations"][annotation::STATUS] == "per-cluster"
-    {
-        true => set_worst(reports, folded, counters),
-        false => add_up(reports, folded, counters),
-    }
-    let is_current = |Report { status, share, is_well, .. }: &Report| {
-        // A healthy copy may have fewer replicas than its share, if an autoscaler has them.
-        number(&status[OBSERVED_GENERATION]) >= number(&status[GENERATION])
-            && number(&status[TEMPLATE_GENERATION]) >= generation
-            && (*is_well
-                || !would_seem_finished(template, status, share.unwrap_or(0).into(), is_duplicated))
+    let is_per_cluster = is_per_cluster(&template["metadata"]);
+    let is_observed = |report: &Report| {
+        number(&report.status[OBSERVED_GENERATION]) >= number(&report.status[GENERATION])
+            && number(&report.status[TEMPLATE_GENERATION]) >= generation
     };
-    if reports.iter().all(is_current) {
+    let is_rolled_out = |report: &Report| report.is_well && is_observed(report);
+    let counters = counters(template).unwrap_or_default();
+    let counted = Vec::from_iter(reports.iter().map(|report| match is_rolled_out(report) {
+        true => with_whole_share(report, counters, is_per_cluster),
+        false => report.clone(),
+    }));
+    match is_duplicated && is_per_cluster {
+        true => set_worst(&counted, folded, counters),
+        false => add_up(&counted, folded, counters),
+    }
+    let failure = |type_| {
+        reports.iter().filter(|report| is_observed(report)).find_map(|report| {
+            let found = condition(&report.status, type_);
+            let message = format!("{}: {}", report.cluster, found["message"].as_str()?);
+            Some(json!({"type": type_, "status": found["status"], "reason": found["reason"], "message": message}))
+        })
+    };
+    let stalled = failure("Progressing");
+    let is_shown = |report: &Report| {
+        is_observed(report)
+            && (report.is_well || !would_seem_finished(template, report, is_duplicated))
+    };
+    // kubectl looks for a passed deadline only once the generation is observed.
+    if stalled.is_some() || reports.iter().all(is_shown) {
         set_count(folded, OBSERVED_GENERATION, generation);
     }
-    let has_controller = reports.iter().any(|it| number(&it.status[OBSERVED_GENERATION]) > 0);
+    let has_controller =
+        reports.iter().any(|report| number(&report.status[OBSERVED_GENERATION]) > 0);
     if template["kind"] == "Deployment" && (has_controller || folded.contains_key("conditions")) {
-        let is_rolled_out = |it: &Report| it.is_well && is_current(it);
         let holds_everywhere =
             |test: &dyn Fn(&Report) -> bool| !reports.is_empty() && reports.iter().all(test);
-        let is_available = holds_everywhere(&|it| it.is_well || has_minimum(template, it));
-        set_conditions(folded, is_available, holds_everywhere(&is_rolled_out));
+        let is_available =
+            holds_everywhere(&|report| report.is_well || has_minimum(template, report));
+        let progressing = stalled.unwrap_or_else(|| progressing(holds_everywhere(&is_rolled_out)));
+        let conditions = [available(is_available), progressing];
+        set_conditions(folded, conditions.into_iter().chain(failure("ReplicaFailure")).collect());
     }
+}
+
+/// Whether the status should read like one copy's, rather than like the sum of all.
+fn is_per_cluster(metadata: &Value) -> bool {
+    let labels = &metadata["labels"];
+    match metadata["annotations"][annotation::STATUS].as_str() {
+        Some(chosen) => chosen == "per-cluster",
+        None => {
+            labels["app.kubernetes.io/managed-by"] == "Helm"
+                || metadata["annotations"]["meta.helm.sh/release-name"].is_string()
+                || FLUX_LABELS.iter().any(|key| labels[key].is_string())
+        }
+    }
+}
+
+/// The replicas that a copy should run. An override or an autoscaler may have changed its share.
+fn desired(report: &Report) -> i64 {
+    report.status[DESIRED_REPLICAS].as_i64().or(report.share.map(i64::from)).unwrap_or_default()
+}
+
+/// A finished copy counts as its whole share, since clients compare the counters with the template's
+/// replicas and would wait for ever. Only Helm and Flux mind a surplus.
+fn with_whole_share(report: &Report, counters: &[&str], is_per_cluster: bool) -> Report {
+    let (mut report, desired) = (report.clone(), desired(report));
+    let share = report.share.map_or(desired, i64::from);
+    if (desired < share || (desired > share && is_per_cluster))
+        && let Some(status) = report.status.as_object_mut()
+    {
+        for counter in counters.iter().filter(|counter| **counter != "unavailableReplicas") {
+            status.insert((*counter).into(), share.into());
+        }
+    }
+    report
 }
 
 /// Helm and Flux take more replicas than the spec's for a rollout that has not ended.
@@ -51,52 +108,52 @@ fn set_worst(reports: &[Report], folded: &mut Status, counters: &[&str]) {
 
 /// Whether a copy lacks no more replicas than a rolling update may take away.
 fn has_minimum(template: &Value, report: &Report) -> bool {
-    let share = i64::from(report.share.unwrap_or_default());
+    let share = desired(report);
     let limit = &template["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"];
     let percent = limit.as_str().and_then(|text| text.strip_suffix('%')?.parse::<u8>().ok());
-    let spare = percent.map_or(number(limit), |percent| share * i64::from(percent) / 100);
+    let spare = percent.map_or(number(limit), |percent| share.saturating_mul(percent.into()) / 100);
     number(&report.status["availableReplicas"]) >= share.saturating_sub(spare).max(share.min(1))
 }
 
-/// The reasons are Kubernetes' own, which `helm --wait` matches on. They bear no times, so that
-/// folding needs no clock.
-fn set_conditions(folded: &mut Status, is_available: bool, is_rolled_out: bool) {
-    let conditions = [
-        match is_available {
-            true => ["Available", "True", "MinimumReplicasAvailable"],
-            false => ["Available", "False", "MinimumReplicasUnavailable"],
-        },
-        [
-            "Progressing",
-            "True",
-            if is_rolled_out { "NewReplicaSetAvailable" } else { "ReplicaSetUpdated" },
-        ],
-    ];
-    let stored = folded.get("conditions").map_or(&[][..], items).iter();
-    if !stored
-        .map(|it| ["type", "status", "reason"].map(|key| it[key].as_str().unwrap_or_default()))
-        .eq(conditions)
-    {
-        let new = conditions.map(
-            |[type_, status, reason]| json!({"type": type_, "status": status, "reason": reason}),
-        );
-        folded.insert("conditions".into(), json!(new));
+/// The reasons are Kubernetes' own, which `helm --wait` matches on.
+fn available(is_available: bool) -> Value {
+    let (status, reason) = match is_available {
+        true => ("True", "MinimumReplicasAvailable"),
+        false => ("False", "MinimumReplicasUnavailable"),
+    };
+    json!({"type": "Available", "status": status, "reason": reason})
+}
+
+fn progressing(is_rolled_out: bool) -> Value {
+    let reason = if is_rolled_out { "NewReplicaSetAvailable" } else { "ReplicaSetUpdated" };
+    json!({"type": "Progressing", "status": "True", "reason": reason})
+}
+
+/// The conditions bear no times, so that folding needs no clock.
+fn set_conditions(folded: &mut Status, conditions: Vec<Value>) {
+    let essence =
+        |entry: &Value| ["type", "status", "reason", "message"].map(|key| entry[key].clone());
+    let stored = folded.get("conditions").map_or(&[][..], items);
+    if !stored.iter().map(essence).eq(conditions.iter().map(essence)) {
+        folded.insert("conditions".into(), conditions.into());
     }
 }
 
 /// Once the generation is observed, `kubectl rollout status` compares the sums with the template's
 /// replicas, which under Duplicated one finished cluster supplies. So the generation waits while a
 /// copy is unfinished in a way that the sums would hide.
-fn would_seem_finished(template: &Value, status: &Value, share: i64, is_duplicated: bool) -> bool {
-    let (spec, updated) = (&template["spec"], number(&status["updatedReplicas"]));
+fn would_seem_finished(template: &Value, report: &Report, is_duplicated: bool) -> bool {
+    let (desired, updated) = (desired(report), number(&report.status["updatedReplicas"]));
     match group_kind(template) {
-        ("apps", "Deployment") => is_duplicated && spec["paused"] != true && updated < share,
+        ("apps", "Deployment") => {
+            let has_surplus =
+                is_duplicated || report.share.is_some_and(|share| desired > share.into());
+            has_surplus && template["spec"]["paused"] != true && updated < desired
+        }
         // The revisions by which kubectl would tell differ from cluster to cluster, and are not folded.
         ("apps", "StatefulSet") => {
-            let to_update =
-                share.saturating_sub(number(&spec["updateStrategy"]["rollingUpdate"]["partition"]));
-            number(&status["readyReplicas"]) < share
-                || (spec["updateStrategy"]["type"] != "OnDelete" && updated < to_update)
+            number(&report.status["readyReplicas"]) < desired
+                || updated < replicas_to_update(template, desired)
         }
         _ => false,
     }

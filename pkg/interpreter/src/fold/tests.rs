@@ -4,7 +4,8 @@ use super::*;
 use crate::status::OBSERVED_GENERATION;
 
 fn report(status: Value, is_well: bool) -> Report {
-    Report { cluster: if is_well { "well" } else { "ill" }.into(), share: None, status, is_well }
+    let cluster = if is_well { "well" } else { "ill" }.into();
+    Report { cluster, status, is_well, ..Report::default() }
 }
 
 fn object(kind: &str, generation: i64, status: Value) -> Value {
@@ -17,6 +18,20 @@ fn object(kind: &str, generation: i64, status: Value) -> Value {
 fn rolled_out(kind: &str, ready: i64) -> Value {
     let status = json!({"observedGeneration": 3, "replicas": 2, "updatedReplicas": 2, "readyReplicas": ready, "availableReplicas": ready});
     object(kind, 3, status)
+}
+
+/// A copy of a Deployment, with its counts of all, updated and available Pods.
+fn sized(replicas: i64, [all, updated, available]: [i64; 3]) -> Value {
+    let status = json!({"observedGeneration": 3, "replicas": all, "updatedReplicas": updated, "readyReplicas": available, "availableReplicas": available});
+    let mut copy = object("Deployment", 3, status);
+    copy["spec"]["replicas"] = replicas.into();
+    copy
+}
+
+/// What a worker reports of a copy whose share is two replicas.
+fn judged(copy: &Value) -> Report {
+    let is_well = crate::health::of(copy, None, false) == flotilla_api::work::Health::Healthy;
+    Report { share: Some(2), ..report(status::reflect(copy).unwrap(), is_well) }
 }
 
 /// Folds the reports of copies that should each run two replicas.
@@ -72,7 +87,7 @@ fn a_deployment_is_available_and_rolled_out_only_if_every_copy_is() {
         json!({"replicas": 8, "strategy": {"rollingUpdate": {"maxUnavailable": "25%"}}});
     let copy = |ready| Report {
         share: Some(4),
-        ..report(status::reflect(&rolled_out("Deployment", ready)).unwrap(), ready == 4)
+        ..report(status::reflect(&sized(4, [4, 4, ready])).unwrap(), ready == 4)
     };
     for (ready, expected) in [
         (4, ["True", "NewReplicaSetAvailable"]),
@@ -100,6 +115,67 @@ fn per_cluster_a_duplicated_workload_reads_like_its_worst_copy() {
         });
         let folded = status(&template, &reports, None);
         assert_eq!([&folded["replicas"], &folded["readyReplicas"]], expected);
+    }
+}
+
+#[test]
+fn helms_and_fluxs_templates_read_per_cluster_unless_they_say_otherwise() {
+    let helm = json!({"app.kubernetes.io/managed-by": "Helm"});
+    for (labels, annotations, expected) in [
+        (json!({}), json!({}), 4),
+        (helm.clone(), json!({}), 2),
+        (json!({}), json!({"meta.helm.sh/release-name": "cafe"}), 2),
+        (json!({"kustomize.toolkit.fluxcd.io/name": "apps"}), json!({}), 2),
+        (helm, json!({annotation::STATUS: "sum"}), 4),
+    ] {
+        let mut template = object("Deployment", 7, json!({}));
+        template["metadata"] =
+            json!({"generation": 7, "labels": labels, "annotations": annotations});
+        let done = judged(&sized(2, [2, 2, 2]));
+        assert_eq!(
+            status(&template, &[done.clone(), done], None)["replicas"],
+            expected,
+            "{template}"
+        );
+    }
+}
+
+#[test]
+fn a_passed_deadline_reaches_the_hub_with_its_cluster_until_the_next_edit() {
+    let mut stuck = sized(2, [3, 1, 2]);
+    stuck["status"]["conditions"] = json!([
+        {"type": "Available", "status": "True"},
+        {"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded", "message": "timed out"},
+        {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "no quota"},
+    ]);
+    let reports = [judged(&sized(2, [2, 2, 2])), judged(&stuck)];
+    let folded = status(&object("Deployment", 7, json!({})), &reports, None);
+    assert_eq!(folded[OBSERVED_GENERATION], 7);
+    assert_eq!(
+        folded["conditions"][1],
+        json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded", "message": "ill: timed out"})
+    );
+    assert_eq!(folded["conditions"][2]["message"], "ill: no quota");
+    let edited = status(&object("Deployment", 8, folded), &reports, None);
+    assert_eq!(edited["conditions"][1]["status"], "True");
+    assert_eq!(edited["conditions"][2], Value::Null);
+}
+
+#[test]
+fn a_copy_is_judged_by_the_replicas_that_it_was_given() {
+    for (mode, copy, observed, expected) in [
+        ("sum", sized(1, [1, 1, 1]), 7, [2, 2]),
+        ("sum", sized(0, [0, 0, 0]), 7, [2, 2]),
+        ("sum", sized(1, [1, 1, 0]), 7, [1, 0]),
+        ("sum", sized(5, [2, 2, 2]), 0, [2, 2]),
+        ("sum", sized(5, [5, 5, 5]), 7, [5, 5]),
+        ("per-cluster", sized(5, [5, 5, 5]), 7, [2, 2]),
+    ] {
+        let mut template = object("Deployment", 7, json!({}));
+        template["metadata"]["annotations"][annotation::STATUS] = mode.into();
+        let folded = status(&template, &[judged(&copy)], None);
+        let counts = ["updatedReplicas", "availableReplicas"].map(|field| number(&folded[field]));
+        assert_eq!((number(&folded[OBSERVED_GENERATION]), counts), (observed, expected), "{copy}");
     }
 }
 
@@ -163,6 +239,13 @@ fn a_custom_resource_is_ready_only_when_every_copy_is() {
     let cases = [
         (report(with(2, "True", "up", 9), true), with(3, "True", "up", 5)),
         (report(with(2, "False", "no disk", 9), false), with(3, "False", "ill: no disk", 4)),
+        (
+            Report {
+                is_undecided: true,
+                ..report(json!({"size": 2, "observedGeneration": 9}), false)
+            },
+            json!({"size": 3, "observedGeneration": 5}),
+        ),
         (report(Value::Null, false), with(1, "Unknown", "ill has yet to report", 4)),
     ];
     for (other, expected) in cases {

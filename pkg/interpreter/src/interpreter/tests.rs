@@ -135,6 +135,16 @@ fn inputs_are_found_and_outputs_are_not() {
             json!({"forProvider": {"passwordSecretRef": {"name": "pw", "namespace": "vault"}}, "writeConnectionSecretToRef": secret("out")}),
             &["Secret vault/pw"],
         ),
+        (
+            "helm.crossplane.io/v1beta1",
+            "Release",
+            json!({"forProvider": {
+                "valuesFrom": [{"configMapKeyRef": secret("values")}, {"secretKeyRef": secret("keys")}],
+                "set": [{"valueFrom": {"secretKeyRef": secret("password")}}],
+                "values": {"env": [{"valueFrom": {"secretKeyRef": secret("the-charts-own")}}]},
+            }}),
+            &["Secret keys", "Secret password", "ConfigMap values"],
+        ),
         ("ceph.rook.io/v1", "CephClient", json!({"secretName": "out"}), &[]),
         (
             "ceph.rook.io/v1",
@@ -289,4 +299,36 @@ fn a_scale_subresource_says_where_the_replicas_to_judge_and_to_keep_are() {
     let mut desired = sized(3, Value::Null);
     interpreter.keep_replicas(&mut desired, &sized(7, Value::Null), true);
     assert_eq!(desired["spec"]["size"], 7);
+}
+
+#[test]
+fn flinks_memory_is_read_in_its_own_units() {
+    for (memory, expected) in [
+        ("2g", "2Gi"),
+        ("1024 MB", "1Gi"),
+        ("512M", "512Mi"),
+        ("1.5Gi", "1536Mi"),
+        ("100m", "100m"),
+    ] {
+        let spec = json!({"spec": {"jobManager": {"resource": {"memory": memory}}}});
+        let flink = object("flink.apache.org/v1beta1", "FlinkDeployment", spec);
+        let parts = json!(Interpreter::default().demand(&flink).unwrap().components);
+        assert_eq!(parts[0]["replicaRequirements"]["resourceRequest"]["memory"], expected);
+    }
+}
+
+#[test]
+fn an_autoscalers_zero_stands_and_the_templates_own_ends_with_it() {
+    let sent = |replicas: i64, live: &Value, is_autoscaled| {
+        let mut desired = object("apps/v1", "Deployment", json!({"spec": {"replicas": replicas}}));
+        Interpreter::default().keep_replicas(&mut desired, live, is_autoscaled);
+        desired
+    };
+    let mut idle = sent(2, &Value::Null, false);
+    idle["spec"]["replicas"] = 0.into();
+    assert_eq!(sent(3, &idle, true)["spec"]["replicas"], 0);
+    assert_eq!(sent(3, &idle, false)["spec"]["replicas"], 3);
+    for stopped in [sent(0, &idle, true), sent(0, &Value::Null, false)] {
+        assert_eq!(sent(2, &stopped, true), sent(2, &Value::Null, false));
+    }
 }

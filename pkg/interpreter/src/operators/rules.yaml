@@ -9,6 +9,7 @@
 #                and `parent` is that without the group's first part. One that the hub lacks is skipped.
 # podFields      Patterns for maps that have a Pod spec's fields, whose references are inputs too.
 # theirs         Fields in which the member's value stands once there is one, whatever the template says.
+# identity       As `theirs`, for fields that name something outside the cluster. A deleted copy gets them back.
 # filledIn       Fields of the spec in whose lists the operator adds to our items.
 # unreported     Fields of the status that stay in the member.
 #
@@ -24,8 +25,9 @@
     - {kind: Secret, at: [spec.forProvider.**.*SecretRef, spec.initProvider.**.*SecretRef]}
     - {apiVersion: own, kind: ProviderConfig, at: [spec.providerConfigRef]}
     - {apiVersion: parent, kind: ProviderConfig, at: [spec.providerConfigRef]}
-  theirs:
+  identity:
     - &external-name [metadata, annotations, crossplane.io/external-name]
+  theirs:
     - [metadata, annotations, crossplane.io/external-create-pending]
     - [metadata, annotations, crossplane.io/external-create-succeeded]
     - [metadata, annotations, crossplane.io/external-create-failed]
@@ -36,6 +38,12 @@
   inputs:
     - {kind: Secret, at: [spec.**.secretRef]}
 
+- groups: [helm.crossplane.io, helm.m.crossplane.io]
+  kinds: [Release]
+  inputs:
+    - {kind: Secret, at: [spec.forProvider.*From.secretKeyRef, spec.forProvider.set.valueFrom.secretKeyRef]}
+    - {kind: ConfigMap, at: [spec.forProvider.*From.configMapKeyRef, spec.forProvider.set.valueFrom.configMapKeyRef]}
+
 # Crossplane: claims and composites, whose groups their authors choose.
 - groups: ["*.*"]
   having: [compositeDeletePolicy, compositionRef, compositionSelector, compositionUpdatePolicy, crossplane]
@@ -43,8 +51,9 @@
   ready: *crossplane-ready
   inputs:
     - {kind: Secret, at: [spec.parameters.**.*SecretRef]}
-  theirs:
+  identity:
     - *external-name
+  theirs:
     - [spec, resourceRef]
     - [spec, resourceRefs]
     - [spec, claimRef]
@@ -54,7 +63,7 @@
 - groups: [ceph.rook.io]
   stateful: true
   # An external cluster is Connected, and that update leaves the generation behind.
-  ready: {phases: [Ready], phasesOfAnyGeneration: [Connected]}
+  ready: {phases: [Ready], phasesOfAnyGeneration: [Connected], unlessValues: {ceph.health: HEALTH_ERR}}
   inputs:
     - kind: Secret
       at:
@@ -89,8 +98,9 @@
   ready: {phases: [Bound]}
   inputs:
     - {apiVersion: storage.k8s.io/v1, kind: StorageClass, at: [spec.storageClassName]}
-  theirs:
+  identity:
     - [spec, bucketName]
+  theirs:
     - [spec, objectBucketName]
 
 # kaap.
@@ -126,8 +136,9 @@
   inputs:
     - {kind: Secret, at: [spec.parametersFrom.secretKeyRef, spec.secretTransforms.addKeysFrom.secretRef]}
     - {apiVersion: own, kind: ServiceInstance, at: [spec.instanceRef]}
-  theirs:
+  identity:
     - [spec, externalID]
+  theirs:
     - [spec, userInfo]
   filledIn: [parameters]
 

@@ -1,0 +1,91 @@
+//! The CA that an add-on injects into its webhooks, CRDs and APIServices in each member.
+
+use flotilla_api::{keys::annotation, names};
+use serde_json::{Value, json};
+
+use super::set;
+use crate::json::{group_kind, items};
+
+/// No certificate is shorter than this in base64, so a shorter bundle is a placeholder.
+const MIN_BUNDLE_CHARS: usize = 200;
+
+/// Keeps the member's bundles, unless the template has a real one that was not sent before. An
+/// annotation lists the hashes of those that were.
+pub fn keep(desired: &mut Value, observed: &Value) {
+    let earlier = observed["metadata"]["annotations"][annotation::SENT_ENTRIES].as_str();
+    let mut sent = Vec::new();
+    for (pointer, injected) in places(desired, observed) {
+        let Some(Value::String(bundle)) = desired.pointer_mut(&pointer) else { continue };
+        let hash = format!("{:x}", names::fnv1a(bundle));
+        let is_real = bundle.len() >= MIN_BUNDLE_CHARS;
+        let is_new = is_real && !earlier.unwrap_or_default().split(',').any(|old| old == hash);
+        sent.extend(is_real.then_some(hash));
+        if let Some(injected) = injected.filter(|_| !is_new) {
+            *bundle = injected.into();
+        }
+    }
+    if !sent.is_empty() {
+        sent.dedup();
+        set(desired, &["metadata", "annotations", annotation::SENT_ENTRIES], json!(sent.join(",")));
+    }
+}
+
+/// The pointer to each bundle that `desired` may have, and the member's value for it.
+fn places<'a>(desired: &Value, observed: &'a Value) -> Vec<(String, Option<&'a str>)> {
+    let at =
+        |pointer: &str| vec![(pointer.into(), observed.pointer(pointer).and_then(Value::as_str))];
+    match group_kind(desired) {
+        ("apiextensions.k8s.io", _) => at("/spec/conversion/webhook/clientConfig/caBundle"),
+        ("apiregistration.k8s.io", _) => at("/spec/caBundle"),
+        ("admissionregistration.k8s.io", _) => {
+            let place = |(index, ours): (usize, &Value)| {
+                let mut theirs = items(&observed["webhooks"]).iter();
+                let same = theirs.find(|webhook| webhook["name"] == ours["name"]);
+                let injected =
+                    same.and_then(|webhook| webhook["clientConfig"]["caBundle"].as_str());
+                (format!("/webhooks/{index}/clientConfig/caBundle"), injected)
+            };
+            items(&desired["webhooks"]).iter().enumerate().map(place).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Interpreter;
+
+    #[test]
+    fn an_injected_ca_stays_until_the_template_brings_another() {
+        let config = json!({"clientConfig": {"caBundle": ""}, "name": "hook"});
+        let kinds = [
+            ("apiextensions.k8s.io/v1", "/spec/conversion/webhook/clientConfig/caBundle"),
+            ("apiregistration.k8s.io/v1", "/spec/caBundle"),
+            ("admissionregistration.k8s.io/v1", "/webhooks/0/clientConfig/caBundle"),
+        ];
+        let [first, second, injected] = ["A", "B", "C"].map(|letter| letter.repeat(900));
+        for (api_version, pointer) in kinds {
+            let spec = json!({"caBundle": "", "conversion": {"webhook": config}});
+            let object = json!({"apiVersion": api_version, "spec": spec, "webhooks": [config]});
+            let with = |mut object: Value, bundle: &str| {
+                *object.pointer_mut(pointer).unwrap() = bundle.into();
+                object
+            };
+            let retained = |bundle, live| {
+                Interpreter::default().retain(&with(object.clone(), bundle), live).unwrap()
+            };
+            for (created, edited, expected) in [
+                ("Cg==", "Cg==", &injected),
+                (&*first, &*first, &injected),
+                (&*first, &*second, &second),
+                ("Cg==", &*first, &first),
+            ] {
+                let live = with(retained(created, None), &injected);
+                let merged =
+                    Interpreter::default().retain(&with(object.clone(), edited), Some(&live));
+                assert_eq!(merged.unwrap().pointer(pointer).unwrap(), expected, "{api_version}");
+            }
+        }
+    }
+}
