@@ -108,3 +108,37 @@ fn an_overwrite_that_the_member_refused_takes_nothing_from_the_owner() {
     });
     assert_eq!(owners(), before);
 }
+
+#[test]
+fn what_karmada_manages_is_a_conflict_until_the_policy_says_overwrite() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("karmadas"));
+    let marks = json!({
+        "labels": {"karmada.io/managed": "true", "work.karmada.io/permanent-id": "theirs"},
+        "annotations": {"resourcetemplate.karmada.io/uid": "theirs"},
+    });
+    let theirs = merged(config_map("shared", json!({"by": "karmada"})), json!({"metadata": marks}));
+    edge.pipe("create -n karmadas --field-manager=karmada-controller-manager", &[theirs]).ok();
+    hub.apply(ns, &with_policy(config_map("shared", json!({"by": "hub"})), on(&["edge"])));
+    assert_contains(&hub.until_rejected("edge", "ConfigMap", ns, "shared"), "Karmada manages it");
+    assert_eq!(edge.get("ConfigMap", ns, "shared")["data"]["by"], "karmada");
+    hub.patch("-n karmadas pp/shared", json!({"spec": {"conflictResolution": "Overwrite"}}));
+    edge.until("ConfigMap", ns, "shared", |copy| copy["data"]["by"] == "hub");
+}
+
+#[test]
+fn overwrite_replaces_the_fields_that_the_templates_own_exclude() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("exclusive"));
+    let probed = |name, probe| with_container(deployment(name, 0), json!({"livenessProbe": probe}));
+    for (name, tool) in [("applied", "apply --server-side"), ("created", "create")] {
+        let theirs = probed(name, json!({"httpGet": {"port": 80}}));
+        edge.pipe(&format!("{tool} -n exclusive --field-manager=another-tool"), &[theirs]).ok();
+        let ours = probed(name, json!({"exec": {"command": ["true"]}}));
+        let ours = merged(ours, json!({"spec": {"strategy": {"type": "Recreate"}}}));
+        let overwrite = merged(on(&["edge"]), json!({"conflictResolution": "Overwrite"}));
+        hub.apply(ns, &with_policy(ours, overwrite));
+        let copy = edge.until("Deployment", ns, name, is_managed);
+        assert_eq!(copy["spec"], hub.get("Deployment", ns, name)["spec"]);
+    }
+}

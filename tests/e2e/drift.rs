@@ -113,3 +113,36 @@ fn a_copy_is_watched_again_when_its_kind_returns() {
     });
     edge.until(KIND, ns, "w", |copy| copy["spec"]["size"] == 1);
 }
+
+#[test]
+fn repeated_variables_arrive_with_an_edit_and_are_repaired_beside_what_others_add() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("repeats"));
+    const ENV: &str = "/spec/template/spec/containers/0/env";
+    let env = json!([{"name": "A", "value": "x"}, {"name": "B", "value": "$(A)"}, {"name": "A", "value": "$(A):y"}]);
+    let plain = with_container(deployment("web", 0), json!({"args": ["old"]}));
+    hub.apply(ns, &with_policy(plain, on(&["edge"])));
+    hub.until_fully_applied(ns, "web-deployment");
+    let mesh = json!({"name": "mesh", "image": "mesh:1"});
+    edge.patch(
+        "-n repeats deploy/web",
+        json!([{"op": "add", "path": "/spec/template/spec/containers/-", "value": mesh}]),
+    );
+    let repeating = with_container(deployment("web", 0), json!({"env": env}));
+    hub.pipe("replace -n repeats", &[repeating]).ok();
+    let arrived = edge.until("Deployment", ns, "web", |copy| copy.pointer(ENV) == Some(&env));
+    let containers = &arrived["spec"]["template"]["spec"]["containers"];
+    assert!(containers[0]["args"].is_null() && containers[1]["name"] == "mesh", "{containers}");
+
+    hub.kubectl("-n repeats rollout status deploy/web --timeout=2m");
+    let edit = json!([{"op": "replace", "path": format!("{ENV}/2/value"), "value": "z"}]);
+    edge.patch("-n repeats deploy/web", edit);
+    edge.until("Deployment", ns, "web", |copy| copy["spec"] == arrived["spec"]);
+    let (works, name) = Hub::work_key("edge", "Deployment", ns, "web");
+    let work = hub.until("Work", &works, &name, |work| work["status"]["drift"].is_array());
+    let fields = work["status"]["drift"][0]["fields"].as_array().unwrap();
+    assert_eq!(
+        Vec::from_iter(fields.iter().map(|field| text(&field["path"]))),
+        [format!("{ENV}/2/value")]
+    );
+}

@@ -64,10 +64,7 @@ fn what_the_hubs_apiserver_assigned_does_not_travel() {
     hub.apply(ns, &[policy("all", &objects.each_ref(), on(&["edge"]))]);
 
     let job = edge.until("Job", ns, "once", |job| job["status"]["succeeded"] == 1);
-    assert_eq!(
-        job["spec"]["template"]["spec"]["containers"][0]["env"],
-        json!([{"name": "MODE", "value": "last"}])
-    );
+    assert_eq!(job["spec"]["template"]["spec"]["containers"][0]["env"], repeated);
     let address = edge.until_present("Service", ns, "web")["spec"]["clusterIP"].clone();
     assert_ne!(address, hub.get("Service", ns, "web")["spec"]["clusterIP"]);
 
@@ -78,6 +75,32 @@ fn what_the_hubs_apiserver_assigned_does_not_travel() {
             ["clusterIP"],
         address
     );
+}
+
+#[test]
+fn a_member_that_refuses_the_hubs_node_port_chooses_its_own_and_keeps_it() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("node-ports"));
+    let exposed = |name| merged(service(name), json!({"spec": {"type": "NodePort"}}));
+    let port = |service: &serde_json::Value| service["spec"]["ports"][0]["nodePort"].clone();
+    hub.apply(ns, &[exposed("web")]);
+    let allocated = port(&hub.get("Service", ns, "web"));
+    let mut rival = exposed("rival");
+    rival["spec"]["ports"][0]["nodePort"] = allocated.clone();
+    edge.apply(ns, &[rival]);
+    hub.apply(ns, &[policy("web", &[&exposed("web")], on(&["member1", "edge"]))]);
+    assert_eq!(port(&fleet.member1.until_present("Service", ns, "web")), allocated);
+    let own = port(&edge.until_present("Service", ns, "web"));
+    assert!(own.is_number() && own != allocated, "{own}");
+
+    edge.kubectl("-n node-ports delete service/rival");
+    hub.kubectl("-n node-ports label service/web edited=yes");
+    let copy =
+        edge.until("Service", ns, "web", |copy| copy["metadata"]["labels"]["edited"] == "yes");
+    assert_eq!(port(&copy), own);
+    let (works, name) = Hub::work_key("edge", "Service", ns, "web");
+    let sent = hub.get("Work", &works, &name)["spec"]["workload"]["manifests"][0]["spec"].take();
+    assert!(sent["ipFamilies"].is_null() && sent["ipFamilyPolicy"].is_null(), "{sent}");
 }
 
 #[test]

@@ -9,10 +9,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Definition, Report, Scale, components, dependencies, fold, health, json,
+    Definition, Report, Scale, components, defaults, dependencies, fold, health, json,
     lua::{self, Error, Operation},
     operators::Rules,
-    replicas, retain, status,
+    replicas, retain, service, status,
 };
 
 /// The meaning of one kind, in one API version.
@@ -161,6 +161,8 @@ impl Interpreter {
         let observed = observed.unwrap_or(&Value::Null);
         rules.retain(&mut merged, observed);
         retain::ca_bundles::keep(&mut merged, observed);
+        service::keep(&mut merged, observed);
+        defaults::drop_absent(&mut merged, observed);
         Ok(merged)
     }
 

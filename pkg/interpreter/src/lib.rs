@@ -6,6 +6,7 @@
 //! otherwise the built-in rules, the [`operators`]' rules and the kind's [`Definition`].
 
 mod components;
+mod defaults;
 mod definition;
 mod dependencies;
 mod fold;
@@ -17,11 +18,15 @@ mod operators;
 pub mod order;
 pub mod pod;
 mod prune;
+pub mod repeats;
 pub mod replicas;
 mod retain;
+mod service;
 mod status;
 
 pub use definition::{Definition, Scale};
 pub use fold::{Report, unconfirmed};
 pub use interpreter::{Demand, Interpreter};
-pub use prune::prune;
+pub use json::merge_patch;
+pub use prune::{drop_refused, prune, prune_for_promotion};
+pub use service::Allocations;

@@ -1,8 +1,10 @@
 use serde_json::Value;
 
 use crate::{
-    json::{group_kind, remove},
-    pod,
+    Allocations, defaults,
+    json::{group_kind, insert, remove},
+    repeats::keep_last,
+    service,
 };
 
 const JOB_LABELS: [&str; 4] = [
@@ -12,8 +14,17 @@ const JOB_LABELS: [&str; 4] = [
     "batch.kubernetes.io/job-name",
 ];
 
+/// What a cluster's controllers note as they bind a claim to a volume.
+const BINDING_ANNOTATIONS: [&str; 5] = [
+    "pv.kubernetes.io/bind-completed",
+    "pv.kubernetes.io/bound-by-controller",
+    "volume.beta.kubernetes.io/storage-provisioner",
+    "volume.kubernetes.io/storage-provisioner",
+    "volume.kubernetes.io/storage-resizer",
+];
+
 /// Removes what belongs to the apiserver that stored an object, leaving a manifest that another
-/// apiserver accepts by server-side apply.
+/// apiserver accepts.
 pub fn prune(object: &mut Value) {
     remove(object, "", &["status"]);
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
@@ -55,9 +66,30 @@ pub fn prune(object: &mut Value) {
         }
         _ => {}
     }
-    if let Some(spec) = pod::spec_pointer(object).and_then(|pointer| object.pointer_mut(pointer)) {
-        collapse_duplicates(spec);
+}
+
+/// Makes a template of a member's object, without what ties it to that member.
+pub fn prune_for_promotion(object: &mut Value) {
+    let allocations = Allocations::of(object);
+    let time_to_live = object.pointer("/spec/ttlSecondsAfterFinished").cloned();
+    prune(object);
+    allocations.iter().for_each(|allocations| allocations.drop_families(object));
+    // On the hub, a Job's time to live means what it did in the member.
+    if let Some(seconds) = time_to_live {
+        insert(object, "/spec", "ttlSecondsAfterFinished", seconds);
     }
+    match group_kind(object) {
+        ("", "PersistentVolumeClaim") => remove(object, "/spec", &["volumeName"]),
+        ("", "PersistentVolume") => remove(object, "/spec/claimRef", &["uid", "resourceVersion"]),
+        _ => return,
+    }
+    remove(object, "/metadata/annotations", &BINDING_ANNOTATIONS);
+}
+
+/// Removes the values that only the hub chose, and that a member's refusal names. Returns whether
+/// there were any.
+pub fn drop_refused(manifest: &mut Value, refusal: &str) -> bool {
+    service::drop_refused(manifest, refusal) || defaults::drop_refused(manifest, refusal)
 }
 
 fn prune_job(job: &mut Value) {
@@ -80,46 +112,25 @@ fn prune_service_account(account: &mut Value) {
     keep_last(account.get_mut("secrets"), &["name"]);
 }
 
-/// A plain create accepts two list entries with one key; server-side apply does not.
-fn collapse_duplicates(pod_spec: &mut Value) {
-    keep_last(pod_spec.get_mut("imagePullSecrets"), &["name"]);
-    keep_last(pod_spec.get_mut("topologySpreadConstraints"), &["topologyKey", "whenUnsatisfiable"]);
-    merge_host_aliases(pod_spec.get_mut("hostAliases"));
-    for list in ["containers", "initContainers"] {
-        for container in pod_spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten()
-        {
-            keep_last(container.get_mut("env"), &["name"]);
-            keep_last(container.get_mut("ports"), &["containerPort", "protocol"]);
-        }
-    }
-}
-
-fn keep_last(list: Option<&mut Value>, keys: &[&str]) {
-    let Some(entries) = list.and_then(Value::as_array_mut) else { return };
-    let mut seen = std::collections::HashSet::new();
-    entries.reverse();
-    entries
-        .retain(|entry| seen.insert(keys.iter().map(|key| entry[key].clone()).collect::<Vec<_>>()));
-    entries.reverse();
-}
-
-/// Two aliases for one address both take effect, so their names are joined rather than dropped.
-fn merge_host_aliases(list: Option<&mut Value>) {
-    let Some(aliases) = list.and_then(Value::as_array_mut) else { return };
-    for mut alias in std::mem::take(aliases) {
-        let earlier = aliases.iter_mut().find(|earlier| earlier["ip"] == alias["ip"]);
-        match (earlier.map(|earlier| earlier.get_mut("hostnames")), alias.get_mut("hostnames")) {
-            (Some(Some(Value::Array(names))), Some(Value::Array(more))) => names.append(more),
-            _ => aliases.push(alias),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_promoted_claim_is_not_bound_but_stays_so_in_its_own_member() {
+        let bound = json!({
+            "apiVersion": "v1", "kind": "PersistentVolumeClaim", "spec": {"volumeName": "pvc-1", "volumeMode": "Block"},
+            "metadata": {"annotations": {"pv.kubernetes.io/bind-completed": "yes", "team": "a"}},
+        });
+        let mut template = bound.clone();
+        prune_for_promotion(&mut template);
+        assert_eq!(template["spec"], json!({"volumeMode": "Block"}));
+        assert_eq!(template["metadata"], json!({"annotations": {"team": "a"}}));
+        let at_home = crate::Interpreter::default().retain(&template, Some(&bound)).unwrap();
+        assert_eq!(at_home["spec"], bound["spec"]);
+    }
 
     #[test]
     fn what_one_apiserver_assigned_is_removed() {
@@ -153,17 +164,6 @@ mod tests {
                 ("batch/v1", "Job"),
                 json!({"spec": {"ttlSecondsAfterFinished": 1, "selector": {}, "template": {"metadata": {"labels": {"job-name": "j", "app": "a"}}}}}),
                 json!({"spec": {"template": {"metadata": {"labels": {"app": "a"}}}}}),
-            ),
-            (
-                ("v1", "Pod"),
-                json!({"spec": {
-                    "containers": [{"env": [{"name": "A", "value": "1"}, {"name": "B"}, {"name": "A", "value": "2"}]}],
-                    "hostAliases": [{"ip": "1", "hostnames": ["x"]}, {"ip": "1", "hostnames": ["y"]}],
-                }}),
-                json!({"spec": {
-                    "containers": [{"env": [{"name": "B"}, {"name": "A", "value": "2"}]}],
-                    "hostAliases": [{"ip": "1", "hostnames": ["x", "y"]}],
-                }}),
             ),
             (
                 ("v1", "Pod"),

@@ -9,7 +9,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::{MetaExt, ObjectId, Work, names};
 use flotilla_control::{Resource, discovery::Catalog, typed};
-use flotilla_interpreter::{pod, prune};
 use flotilla_planner::{Binding, render};
 use flotilla_policy::is_template_kind;
 use k8s_openapi::serde::de::DeserializeOwned;
@@ -128,9 +127,6 @@ impl Inventory {
                 self.unsupported.extend(omit("its Work is being deleted or has no template here, so it stays there unmanaged"));
                 continue;
             }
-            if restarts_pods(&work) {
-                self.unsupported.extend(omit("its Pod spec repeats an entry of a list, such as env; only the last is kept, which replaces its Pods"));
-            }
             match template {
                 Some(id) => self.placements.entry(id.clone()).or_default().works.push(work),
                 None => self.hand_written.push(work),
@@ -180,13 +176,4 @@ fn is_of_karmadas_own_making(work: &Work) -> bool {
         || keys.any(|(key, _)| {
             key.split_once(".karmada.io/").is_some_and(|it| features.contains(&it.0))
         })
-}
-
-/// Server-side apply refuses the repeated entries that Karmada's updates let through.
-fn restarts_pods(work: &Work) -> bool {
-    work.spec.workload.manifests.iter().any(|manifest| {
-        let (sent, mut pruned) = (manifest.to_value(), manifest.to_value());
-        prune(&mut pruned);
-        pod::spec_pointer(&sent).is_some_and(|spec| sent.pointer(spec) != pruned.pointer(spec))
-    })
 }

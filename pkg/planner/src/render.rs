@@ -158,6 +158,9 @@ impl Renderer<'_> {
         if !applied.is_empty() || self.interpreter.has_scripts() {
             flotilla_interpreter::prune(&mut manifest);
         }
+        if let Some(allocations) = &self.template.allocations {
+            allocations.render(&mut manifest);
+        }
         Ok((manifest, applied))
     }
 }

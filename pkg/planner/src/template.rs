@@ -2,6 +2,7 @@ use flotilla_api::{
     MetaExt, ObjectId, RawObject,
     keys::{annotation, label},
 };
+use flotilla_interpreter::{Allocations, repeats};
 use flotilla_policy::Candidate;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -20,6 +21,8 @@ pub struct Template {
     /// The object as it leaves the hub, before any mark or share is put in.
     pub manifest: RawObject,
     status: RawObject,
+    /// Only a Service has any.
+    pub(crate) allocations: Option<Box<Allocations>>,
     /// See [`flotilla_policy::last_edit`].
     pub edited_at: Option<Timestamp>,
 }
@@ -27,6 +30,7 @@ pub struct Template {
 impl Template {
     pub fn decode(mut object: Value) -> serde_json::Result<Self> {
         let edited_at = flotilla_policy::last_edit(&object);
+        let allocations = Allocations::of(&object).map(Box::new);
         if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
             metadata.remove("managedFields");
         }
@@ -41,6 +45,7 @@ impl Template {
             metadata,
             manifest: RawObject::from(&object),
             status,
+            allocations,
             edited_at,
         })
     }
@@ -93,6 +98,7 @@ impl Template {
     /// A hash that changes when the user edits the object, and not when the federation marks it.
     pub(crate) fn revision(&self) -> String {
         let mut object = self.manifest.to_value();
+        repeats::collapse(&mut object);
         let counts = |key: &str| {
             key == label::SKIP_AUTO_PROPAGATION
                 || !(key.contains(".karmada.io")
@@ -120,6 +126,8 @@ impl Template {
     pub fn differs_from(&self, other: &Self) -> bool {
         let essence =
             |t: &Self| (t.metadata.uid.clone(), t.metadata.generation, t.metadata.is_deleting());
-        essence(self) != essence(other) || self.manifest != other.manifest
+        essence(self) != essence(other)
+            || self.manifest != other.manifest
+            || self.allocations != other.allocations
     }
 }

@@ -5,11 +5,13 @@
 //! and an apply removes the fields that its manager alone owned and no longer sends.
 
 mod changes;
+mod exclusive;
 mod ignored;
 mod karmada;
 mod strays;
 #[cfg(test)]
 mod tests;
+pub mod update;
 
 use flotilla_control::FIELD_MANAGER;
 use serde_json::{Map, Value, json};
@@ -112,6 +114,17 @@ pub fn split(merged: &Value, manifest: &Value) -> (Value, Value) {
     }
 }
 
+/// The entry of `live` that stands for `wanted[index]`, counting those before it that are alike.
+fn counterpart<'a>(
+    wanted: &[Value],
+    index: usize,
+    live: &'a Value,
+    is_alike: impl Fn(&Value) -> bool,
+) -> Option<&'a Value> {
+    let earlier = wanted.iter().take(index).filter(|entry| is_alike(entry)).count();
+    list(live).iter().filter(|entry| is_alike(entry)).nth(earlier)
+}
+
 fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -177,18 +190,42 @@ pub fn taken_over(live: &Value, manifest: &Value) -> Vec<Value> {
 /// The record with each list entry that an edit of our key left behind moved to us, so that the
 /// next apply removes it. `None` if there is no such entry.
 pub fn with_strays(live: &Value, manifest: &Value) -> Option<Vec<Value>> {
-    let mut entries = entries(live).to_vec();
     let mut everyones = json!({});
-    entries.iter().for_each(|entry| unite(&mut everyones, entry[SET].clone()));
+    entries(live).iter().for_each(|entry| unite(&mut everyones, entry[SET].clone()));
     let paths = strays::find(manifest, live, &everyones);
-    let mut taken = json!({});
-    for path in &paths {
-        for set in entries.iter_mut().filter_map(|entry| entry.get_mut(SET)) {
-            let Some(fields) = cut(set, path) else { continue };
-            unite(&mut taken, path.iter().rfold(fields, |inner, name| json!({name: inner})));
-        }
+    (!paths.is_empty()).then(|| with_paths(entries(live).to_vec(), &paths, manifest))
+}
+
+/// The record, or `owners` in its place, with each field that the manifest rules out moved to us,
+/// so that the next apply removes it.
+pub fn with_excluded(
+    live: &Value,
+    manifest: &Value,
+    owners: Option<Vec<Value>>,
+) -> Option<Vec<Value>> {
+    let paths = exclusive::find(manifest, live);
+    if paths.is_empty() {
+        return owners;
     }
-    (!paths.is_empty()).then(|| give_us(entries, taken, manifest))
+    Some(with_paths(owners.unwrap_or_else(|| entries(live).to_vec()), &paths, manifest))
+}
+
+/// Whether `live` has a field that the manifest rules out.
+pub fn has_excluded(live: &Value, manifest: &Value) -> bool {
+    !exclusive::find(manifest, live).is_empty()
+}
+
+fn with_paths(mut entries: Vec<Value>, paths: &[Vec<String>], manifest: &Value) -> Vec<Value> {
+    let mut taken = json!({});
+    for path in paths {
+        // A default may have no manager.
+        let mut fields = json!({});
+        for set in entries.iter_mut().filter_map(|entry| entry.get_mut(SET)) {
+            unite(&mut fields, cut(set, path).unwrap_or_default());
+        }
+        unite(&mut taken, path.iter().rfold(fields, |inner, name| json!({name: inner})));
+    }
+    give_us(entries, taken, manifest)
 }
 
 fn is_deployment_tool(entry: &Value) -> bool {

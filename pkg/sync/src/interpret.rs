@@ -31,6 +31,7 @@ impl Member {
         let has_replicas =
             live.is_some() && (desired["spec"]["replicas"].is_number() || wanted.scale.is_some());
         let is_autoscaled = has_replicas && self.is_autoscaled(&wanted.id).await?;
+        let was_applied = seen.is_some_and(Observed::has_our_fields);
         let (ignored, identity) = (wanted.ignored.clone(), wanted.identity.clone());
         let merged = self.interpret(wanted, move |interpreter| {
             let mut merged = interpreter.retain(&desired, live.as_ref())?;
@@ -48,6 +49,11 @@ impl Member {
                 }
                 _ => {}
             }
+            fields::update::prepare(
+                &mut merged,
+                live.as_ref().unwrap_or(&Value::Null),
+                was_applied,
+            );
             Ok::<_, lua::Error>(merged)
         });
         Ok(merged.await?)

@@ -88,6 +88,9 @@ impl Observed {
     /// Whether every field of `merged` has that value here, and is still ours unless it is one that
     /// was retained over `manifest`.
     pub fn agrees_with(&self, manifest: &Value, merged: &Value) -> bool {
+        if fields::update::is_used_for(merged) {
+            return fields::update::is_intact(merged, &self.body.to_value());
+        }
         self.owned.as_ref().is_some_and(|owned| {
             let (live, owned) =
                 (self.body.to_value(), serde_json::from_str(owned).unwrap_or_default());

@@ -1,5 +1,7 @@
 //! Making one object in the member agree with its manifest.
 
+mod write;
+
 use std::{
     hash::{DefaultHasher, Hash, Hasher},
     time::Duration,
@@ -9,17 +11,18 @@ use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work, keys::annotation, policy::ConflictResolution,
     work::ManifestIdentifier,
 };
-use flotilla_control::{Error, Key, ONLY_IF_ABSENT, Resource, Store};
+use flotilla_control::{Error, Key, Resource, Store};
 use flotilla_interpreter::{Scale, lua};
-use serde_json::{Value, json};
-use tracing::{info, warn};
+use serde_json::Value;
+use tracing::info;
 
+use self::write::Base;
 use crate::{
     Member,
     drift::Dispute,
     fields,
     observed::Observed,
-    ownership::{Owner, owner},
+    ownership::{Owner, is_inherited, owner},
 };
 
 const EXISTS: &str = "it already exists in the member";
@@ -123,10 +126,19 @@ impl Member {
             seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
         if is_ours || seen.is_none() {
             let merged = self.retained(wanted, seen.as_deref()).await?;
+            let (seen, is_updated) = (seen.as_deref(), fields::update::is_used_for(&merged));
+            let is_blocked = |error: &Error| {
+                error.code() == Some(422)
+                    && seen
+                        .is_some_and(|seen| fields::has_excluded(&seen.whole(), &wanted.manifest))
+            };
             // The usual case costs one request: nothing is read unless the member objects.
-            match self.apply(&store, wanted, merged, seen.as_deref()).await {
-                Err(error) if error.is_conflict() => {}
-                done => return Ok(done.map(|()| Placed::default())?),
+            if seen.is_none() || !is_updated {
+                let base = seen.map_or(Base::Absent, |seen| Base::Applied(seen.identity()));
+                match self.write(&store, wanted, merged, base).await {
+                    Err(error) if error.is_conflict() || is_blocked(&error) => {}
+                    done => return Ok(done.map(|()| Placed::default())?),
+                }
             }
         }
         let live = self.inspect(&store, wanted).await?;
@@ -157,7 +169,7 @@ impl Member {
         is_repair: bool,
     ) -> Result<(), Failure> {
         let Some((live, seen)) = found else {
-            return Ok(self.apply(store, wanted, merged, None).await?);
+            return Ok(self.write(store, wanted, merged, Base::Absent).await?);
         };
         let needs_takeover = self.needs_takeover(&live, &seen, work, &wanted.id)?;
         let owners = if needs_takeover {
@@ -166,20 +178,8 @@ impl Member {
         } else {
             fields::with_strays(&live, &merged).filter(|_| is_repair)
         };
-        let Some(owners) = owners else {
-            return Ok(self.apply(store, wanted, merged, Some(&seen)).await?);
-        };
-        let owned_by = |owners: &Value| json!({"metadata": {"managedFields": owners}});
-        let taken = decode(&store.api().patch(&seen.identity(), owned_by(&owners.into())).await?)?;
-        let applied = self.apply(store, wanted, merged, Some(&taken)).await;
-        if applied.as_ref().is_err_and(|error| error.code().is_some() && !error.is_conflict()) {
-            // The member refused, so the fields go back to those who set them.
-            let former = owned_by(&live["metadata"]["managedFields"]);
-            if let Err(error) = store.api().patch(&taken.identity(), former).await {
-                warn!(object = %wanted.id, %error, "cannot give fields back to their owners");
-            }
-        }
-        Ok(applied?)
+        let owners = fields::with_excluded(&live, &merged, owners);
+        Ok(self.write_over(store, wanted, merged, (live, seen), owners).await?)
     }
 
     /// Whether an existing object must first be taken from others. Fails if it may not be.
@@ -204,35 +204,18 @@ impl Member {
         match owner(seen, &self.hub.id, work) {
             Owner::OtherWork(other) if still_wants(other) => Err(Failure::Held(other.into())),
             // Another hub's mark is left over if its federation went back to Karmada.
-            Owner::AnyHub | Owner::OtherHub if fields::is_karmadas(live) => Ok(true),
+            Owner::AnyHub | Owner::OtherHub if fields::is_karmadas(live) => {
+                // The impersonator's role is the same under both, and no migration copies its Work.
+                let may_take = is_inherited(live, work)
+                    || work.is_plumbing()
+                    || resolution == Some(ConflictResolution::Overwrite);
+                may_take.then_some(true).ok_or(Failure::Conflict("Karmada manages it"))
+            }
             Owner::ThisWork | Owner::OtherWork(_) | Owner::AnyHub => Ok(false),
             _ if resolution == Some(ConflictResolution::Overwrite) => Ok(true),
             Owner::OtherHub => Err(Failure::Conflict("another hub manages it")),
             Owner::Nobody => Err(Failure::Conflict("the federation does not manage it")),
         }
-    }
-
-    /// Applies `merged` over exactly the version `seen`, or else only if there is no such object.
-    async fn apply(
-        &self,
-        store: &Store<Observed>,
-        wanted: &Wanted,
-        merged: Value,
-        seen: Option<&Observed>,
-    ) -> Result<(), Error> {
-        let (mut request, seen) = (merged.clone(), seen.map(Observed::identity));
-        request["metadata"]["resourceVersion"] =
-            seen.as_ref().map_or(json!(ONLY_IF_ABSENT), |seen| json!(seen.resource_version));
-        if let Some(seen) = &seen {
-            request["metadata"]["uid"] = seen.uid().into();
-        }
-        let _creating = seen.is_none().then(|| self.watches.creating(wanted));
-        let stored = store.accept(store.api().apply_value(request).await?)?;
-        self.repairs.set_rewritten(
-            &wanted.id,
-            (!stored.agrees_with(&wanted.manifest, &merged)).then(|| fingerprint(&stored, &merged)),
-        );
-        Ok(())
     }
 }
 

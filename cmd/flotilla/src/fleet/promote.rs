@@ -162,12 +162,7 @@ async fn read(
 }
 
 fn template_from(mut object: Value) -> Value {
-    // On the hub, a Job's time to live means what it did in the member.
-    let time_to_live = object.pointer("/spec/ttlSecondsAfterFinished").cloned();
-    flotilla_interpreter::prune(&mut object);
-    if let Some(seconds) = time_to_live {
-        object["spec"]["ttlSecondsAfterFinished"] = seconds;
-    }
+    flotilla_interpreter::prune_for_promotion(&mut object);
     let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
     let annotations =
         metadata.and_then(|it| it.entry("annotations").or_insert(json!({})).as_object_mut());

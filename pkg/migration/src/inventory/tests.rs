@@ -110,7 +110,7 @@ fn a_work_follows_its_template_stands_alone_or_is_reported() {
     let quota = json!({"labels": {"federatedresourcequota.karmada.io/name": "all"}});
     for (metadata, manifest, expected) in [
         (bound.clone(), pod("web", json!([])), (1, 0, 0)),
-        (bound.clone(), pod("web", json!([{"name": "A"}, {"name": "A"}])), (1, 0, 1)),
+        (bound.clone(), pod("web", json!([{"name": "A"}, {"name": "A"}])), (1, 0, 0)),
         (bound, pod("gone", json!([])), (0, 0, 1)),
         (json!({}), pod("web", json!([])), (0, 1, 0)),
         (quota, pod("web", json!([])), (0, 0, 0)),

@@ -1,9 +1,12 @@
 //! Which fields of a copy differ from its manifest, and whose they are now.
 
 use flotilla_api::drift::DriftedField;
+use flotilla_control::FIELD_MANAGER;
 use serde_json::Value;
 
-use super::{SET, covers, entries, find_entry, has_key, is_blank, is_ours, keyed, list};
+use super::{
+    SET, counterpart, covers, entries, find_entry, has_key, is_blank, is_ours, keyed, list,
+};
 
 const LONGEST_VALUE: usize = 120;
 const MASK: &str = "\"***\"";
@@ -53,7 +56,8 @@ fn compare(
             for (index, wanted) in items.iter().enumerate() {
                 let entry = |set| find_entry(Value::as_object(set)?, wanted);
                 let key = claims.iter().find_map(|(_, set)| entry(set)).map(|(key, _)| key);
-                let same = key.and_then(|key| list(live).iter().find(|it| covers(it, &key)));
+                let same = key
+                    .and_then(|key| counterpart(items, index, live, |entry| has_key(entry, &key)));
                 let path = format!("{path}/{index}");
                 match same {
                     Some(same) => {
@@ -127,7 +131,7 @@ fn change(wanted: &Value, live: &Value, claims: &[Claim], path: &str) -> (Drifte
         manager: latest.and_then(|entry| entry["manager"].as_str()).map(Into::into),
         changed_at: latest.and_then(|entry| serde_json::from_value(entry["time"].clone()).ok()),
     };
-    (field, latest.is_some_and(is_ours))
+    (field, latest.is_some_and(|entry| entry["manager"] == FIELD_MANAGER))
 }
 
 fn shortened(value: &Value) -> String {
@@ -193,6 +197,14 @@ mod tests {
             described(&manifest, &live),
             ["/zero 0 gone flotilla", "/data/b null 2 flotilla"]
         );
+    }
+
+    #[test]
+    fn a_repeated_entry_is_compared_with_its_own_counterpart() {
+        let env =
+            |last| json!({"env": [{"name": "A", "value": "x"}, {"name": "A", "value": last}]});
+        let live = owned(env("z"), json!({}), json!({"f:env": {r#"k:{"name":"A"}"#: {}}}));
+        assert_eq!(described(&env("y"), &live), [r#"/env/1/value "y" "z" kubectl"#]);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::list;
+use super::counterpart;
 
 /// Gives each field of `manifest` under one of the comma-separated pointers the value that it has
 /// in `live`. A step `*` is every key or entry.
@@ -30,14 +30,14 @@ fn follow(wanted: &mut Value, live: &Value, steps: &[String]) -> bool {
             return !live.is_null();
         }
         Value::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                let same = match item.get("name") {
-                    Some(name) => list(live).iter().find(|it| it.get("name") == Some(name)),
+            for index in 0..items.len() {
+                let same = match items[index].get("name") {
+                    Some(name) => counterpart(items, index, live, |entry| entry["name"] == *name),
                     None => live.get(index),
                 };
                 // An entry that the member lacks is new, or must come back whole.
                 if let Some(same) = same.filter(|_| leads_to(&index.to_string())) {
-                    follow(item, same, rest);
+                    follow(&mut items[index], same, rest);
                 }
             }
         }

@@ -1,6 +1,7 @@
 //! The fields of an object that Karmada wrote. It replaces objects whole, and so owns all that it sent.
 
 use flotilla_api::keys::annotation;
+use flotilla_control::FIELD_MANAGER;
 use serde_json::{Value, json};
 
 use super::{SET, cut, entries, unite};
@@ -15,6 +16,7 @@ pub fn is_karmadas(live: &Value) -> bool {
 fn is_its_entry(entry: &Value) -> bool {
     let owns = |key| entry[SET]["f:metadata"]["f:annotations"].get(format!("f:{key}")).is_some();
     entry["operation"] == "Update"
+        && entry["manager"] != FIELD_MANAGER
         && [annotation::MANAGED_ANNOTATIONS, annotation::TEMPLATE_UID].into_iter().any(owns)
         && !owns(annotation::HUB)
 }

@@ -1,0 +1,109 @@
+//! The requests that store one object in the member.
+
+use flotilla_control::{Api, Error, FIELD_MANAGER, ONLY_IF_ABSENT, Store};
+use flotilla_interpreter::{drop_refused, merge_patch};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
+use tracing::warn;
+
+use crate::{
+    Member,
+    fields::update,
+    observed::Observed,
+    place::{Wanted, fingerprint},
+};
+
+/// What a manifest is written over.
+pub enum Base<'a> {
+    /// There must be no such object.
+    Absent,
+    /// Exactly this version, by server-side apply.
+    Applied(ObjectMeta),
+    /// Exactly this version, by [`update`], and with these managers if any are given.
+    Updated { seen: ObjectMeta, live: &'a Value, owners: Option<Vec<Value>> },
+}
+
+impl Member {
+    /// Writes `merged` over `live`, once the fields' managers are `owners`.
+    pub(crate) async fn write_over(
+        &self,
+        store: &Store<Observed>,
+        wanted: &Wanted,
+        merged: Value,
+        (live, seen): (Value, Observed),
+        owners: Option<Vec<Value>>,
+    ) -> Result<(), Error> {
+        let seen = seen.identity();
+        if update::is_used_for(&merged) {
+            let base = Base::Updated { seen, live: &live, owners };
+            return self.write(store, wanted, merged, base).await;
+        }
+        let Some(owners) = owners else {
+            return self.write(store, wanted, merged, Base::Applied(seen)).await;
+        };
+        let owned_by = |owners: &Value| json!({"metadata": {"managedFields": owners}});
+        let taken = store.api().patch(&seen, owned_by(&owners.into())).await?;
+        let taken = Observed::decode(taken)?.identity();
+        let applied = self.write(store, wanted, merged, Base::Applied(taken.clone())).await;
+        if applied.as_ref().is_err_and(|error| error.code().is_some() && !error.is_conflict()) {
+            // The member refused, so the fields go back to those who set them.
+            let former = owned_by(&live["metadata"]["managedFields"]);
+            if let Err(error) = store.api().patch(&taken, former).await {
+                warn!(object = %wanted.id, %error, "cannot give fields back to their owners");
+            }
+        }
+        applied
+    }
+
+    /// Writes `merged`, less any value that only the hub chose and that the member refuses.
+    pub(crate) async fn write(
+        &self,
+        store: &Store<Observed>,
+        wanted: &Wanted,
+        mut merged: Value,
+        base: Base<'_>,
+    ) -> Result<(), Error> {
+        let _creating = matches!(base, Base::Absent).then(|| self.watches.creating(wanted));
+        let stored = loop {
+            match send(store.api(), &merged, &base).await {
+                Err(Error::Api(refusal)) if drop_refused(&mut merged, &refusal.message) => {}
+                reply => break store.accept(reply?)?,
+            }
+        };
+        self.repairs.set_rewritten(
+            &wanted.id,
+            (!stored.agrees_with(&wanted.manifest, &merged)).then(|| fingerprint(&stored, &merged)),
+        );
+        Ok(())
+    }
+}
+
+async fn send(api: &Api, merged: &Value, base: &Base<'_>) -> Result<Value, Error> {
+    match base {
+        // As with an apply, a field that the member does not know must be an error.
+        Base::Absent if update::is_used_for(merged) => {
+            api.try_create_strictly(merged).await?;
+            api.create(merged).await
+        }
+        Base::Absent => {
+            let mut request = merged.clone();
+            request["metadata"]["resourceVersion"] = ONLY_IF_ABSENT.into();
+            api.apply_value(request).await
+        }
+        Base::Applied(seen) => {
+            let mut request = merged.clone();
+            request["metadata"]["resourceVersion"] = json!(seen.resource_version);
+            request["metadata"]["uid"] = json!(seen.uid);
+            api.apply_value(request).await
+        }
+        Base::Updated { seen, live, owners } => {
+            let mut taken = Value::clone(live);
+            if let Some(owners) = owners {
+                taken["metadata"]["managedFields"] = json!(owners);
+            }
+            let patch = merge_patch(live, &update::applied(merged, &taken)).unwrap_or(json!({}));
+            let query = format!("?fieldManager={FIELD_MANAGER}&fieldValidation=Strict");
+            api.patch_at(seen, &query, patch).await
+        }
+    }
+}
