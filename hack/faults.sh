@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The long runs that docs/reliability.md reports.
-#   hack/faults.sh [FIRST_SEED [ROUNDS]]   rounds of 10 faults each; by default 52 from seed 1000
+#   hack/faults.sh [FIRST_SEED [ROUNDS]]   rounds of 10 faults each; by default 100, from a new seed
 #   hack/faults.sh storms                  the tests of scale, at full size
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -12,6 +12,7 @@ if [ "${1:-}" = storms ]; then
     FLOTILLA_TEST_FULL_SIZE=1 "${test[@]}" --release -- --nocapture --exact "$name" </dev/null
   done
 else
-  export FLOTILLA_TEST_SEED=${1:-1000} FLOTILLA_TEST_ROUNDS=${2:-52} FLOTILLA_TEST_FAULTS=${FLOTILLA_TEST_FAULTS:-10}
+  # Fixed seeds stop finding anything. Each round prints its own, for a replay.
+  export FLOTILLA_TEST_SEED=${1:-$((RANDOM * 32768 + RANDOM))} FLOTILLA_TEST_ROUNDS=${2:-100} FLOTILLA_TEST_FAULTS=${FLOTILLA_TEST_FAULTS:-10}
   exec "${test[@]}" -- --nocapture faults::
 fi

@@ -203,3 +203,41 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     assert!(near.get("ConfigMap", ns, "fleeting").is_null());
     serve.stop(Signal::TERM);
 }
+
+#[test]
+fn a_lost_work_leaves_no_copy_behind_and_orphaning_needs_no_garbage_collector() {
+    let citadel = citadel();
+    let (hub, near, ns) =
+        (&citadel.apiservers[0].direct, &citadel.near, citadel.namespace("unrecorded"));
+    let names = ["deleted-later", "deleted-meanwhile", "orphaned"];
+    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near"]))]);
+    hub.apply(ns, &names.map(|name| config_map(name, json!({}))));
+    names.iter().for_each(|name| hub.until_fully_applied(ns, &format!("{name}-configmap")));
+    hub.kubectl("-n unrecorded delete pp/all");
+
+    // What a crash leaves between letting a deleted Work go and making it again.
+    let mut replicas = citadel.replicas.each_ref().map(|replica| replica.service.hold());
+    replicas.iter_mut().for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
+    for name in &names[..2] {
+        let (works, work) = Hub::work_key("near", "ConfigMap", ns, name);
+        hub.patch(&format!("-n {works} work/{work}"), json!({"metadata": {"finalizers": null}}));
+        hub.kubectl(&format!("-n {works} delete work/{work}"));
+    }
+    hub.kubectl("-n unrecorded delete configmap/deleted-meanwhile");
+    drop(replicas);
+    near.until_gone("ConfigMap", ns, "deleted-meanwhile");
+    hub.kubectl("-n unrecorded delete configmap/deleted-later");
+    near.until_gone("ConfigMap", ns, "deleted-later");
+
+    // A garbage collector that has yet to learn of bindings does no more than this.
+    let mut collector = citadel.controllers.hold();
+    collector.daemon.stop(Signal::TERM);
+    hub.kubectl("-n unrecorded delete configmap/orphaned --cascade=orphan --wait=false");
+    hub.patch("-n unrecorded configmap/orphaned", json!({"metadata": {"finalizers": null}}));
+    hub.until("ResourceBinding", ns, "orphaned-configmap", |binding| {
+        binding["metadata"]["ownerReferences"].is_null()
+    });
+    drop(collector);
+    assert!(is_managed(&near.get("ConfigMap", ns, "orphaned")));
+    citadel.until_whole();
+}

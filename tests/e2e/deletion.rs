@@ -45,6 +45,26 @@ fn losing_a_binding_or_a_work_touches_no_copy() {
 }
 
 #[test]
+fn a_template_with_its_own_finalizer_goes_once_its_copies_have() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("finalized"));
+    let finalizers = |names| json!({"metadata": {"finalizers": names}});
+    let guarded = finalizers(json!(["example.org/clean-up"]));
+    hub.apply(
+        ns,
+        &with_policy(merged(config_map("map", json!({})), guarded.clone()), on(&["edge"])),
+    );
+    hub.until_fully_applied(ns, "map-configmap");
+    edge.patch("-n finalized configmap/map", guarded);
+    hub.kubectl("-n finalized delete configmap/map --wait=false");
+    edge.until("ConfigMap", ns, "map", |copy| copy["metadata"]["deletionTimestamp"].is_string());
+    assert!(hub.get("ConfigMap", ns, "map").is_object());
+    edge.patch("-n finalized configmap/map", finalizers(json!(null)));
+    hub.until_gone("ConfigMap", ns, "map");
+    hub.until_gone("ResourceBinding", ns, "map-configmap");
+}
+
+#[test]
 fn orphaning_keeps_the_copies_until_the_binding_is_deleted() {
     let fleet = fleet();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("orphaned"));
@@ -107,6 +127,7 @@ fn a_namespace_goes_only_where_it_holds_nothing_but_ours() {
     hub.apply(ns, &[policy("web", &objects.each_ref(), json!({}))]);
     hub.kubectl("-n occupied rollout status deploy/web");
     fleet.edge.kubectl("-n occupied create secret generic local");
+    fleet.member1.kubectl("-n occupied create configmap istio-ca-root-cert");
 
     hub.kubectl("delete namespace/occupied");
     fleet.member1.until_gone("Namespace", "", ns);
@@ -118,6 +139,8 @@ fn a_namespace_goes_only_where_it_holds_nothing_but_ours() {
         fleet.edge.get("Deployment", ns, "web").is_null()
             && !fleet.edge.get("Secret", ns, "local").is_null()
     );
+    hub.create_namespace(ns);
+    fleet.edge.until("Namespace", "", ns, is_managed);
 }
 
 #[test]

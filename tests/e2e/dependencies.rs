@@ -87,3 +87,43 @@ fn promote_brings_dependencies_along_unless_the_hub_has_different_ones() {
     assert_eq!(uid(&edge.until("Secret", ns, "login", is_managed)), uid(&before));
     assert_eq!(hub.get("ConfigMap", ns, "settings")["data"]["v"], "edge");
 }
+
+#[test]
+fn a_suspended_copy_keeps_the_dependencies_that_it_names_as_they_are() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("frozen-site"));
+    let release = |map: &str, value: &str| {
+        let web = with_container(
+            deployment("web", 0),
+            json!({"envFrom": [{"configMapRef": {"name": map}}]}),
+        );
+        [config_map(map, json!({"v": value})), web]
+    };
+    let first = release("settings-1", "1");
+    hub.apply(
+        ns,
+        &[&first[..], &[policy("web", &[&first[1]], with_dependencies_on(&["edge", "member1"]))]]
+            .concat(),
+    );
+    hub.until_fully_applied(ns, "web-deployment");
+    let suspension = json!({"dispatchingOnClusters": {"clusterNames": ["edge"]}});
+    hub.patch("-n frozen-site pp/web", json!({"spec": {"suspension": suspension}}));
+    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "settings-1");
+    hub.until_condition("Work", &works, &work, "Dispatching", "False");
+
+    hub.apply(ns, &release("settings-2", "2"));
+    hub.kubectl("-n frozen-site delete configmap/settings-1");
+    fleet.member1.until_gone("ConfigMap", ns, "settings-1");
+    let behind = hub.until_condition("ResourceBinding", ns, "web-deployment", "InSync", "False");
+    assert_contains(text(&behind["message"]), "(in cluster edge)");
+    assert_contains(&run(hub.cli("status -n frozen-site"), "").ok(), "Held");
+    assert!(is_managed(&edge.get("ConfigMap", ns, "settings-1")));
+    assert!(edge.get("ConfigMap", ns, "settings-2").is_null());
+
+    hub.patch("-n frozen-site pp/web", json!({"spec": {"suspension": null}}));
+    edge.until_present("ConfigMap", ns, "settings-2");
+    edge.until_gone("ConfigMap", ns, "settings-1");
+    hub.until("ResourceBinding", ns, "web-deployment", |binding| {
+        condition(binding, "InSync").is_null()
+    });
+}

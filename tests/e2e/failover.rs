@@ -30,7 +30,8 @@ fn a_no_execute_taint_moves_a_workload_and_its_old_copy_waits_for_the_new_one_to
         json!({"envFrom": [{"secretRef": {"name": "login"}}]}),
     );
     hub.apply(ns, &[&[secret("login", "x")], &with_policy(web, spec)[..]].concat());
-    hub.until_fully_applied(ns, "web-deployment");
+    yard.member1.set_status("Deployment", ns, "web", rolled_out(1));
+    hub.until_health(ns, "web-deployment", "Healthy");
     for reason in [
         "ApplyPolicy",
         "GetReplicas",
@@ -199,6 +200,11 @@ fn evicted_workloads_share_out_the_room_that_is_left_before_any_pod_exists() {
     let counts = || yard.members().map(|member| member.list("Deployment", ns).len());
     until_it(counts, |counts| *counts == [0, 0, 15]);
 
+    (0..15).for_each(|number| {
+        yard.edge.set_status("Deployment", ns, &format!("web-{number}"), rolled_out(1))
+    });
+    (0..15).for_each(|number| hub.until_health(ns, &format!("web-{number}-deployment"), "Healthy"));
+
     add_node(&yard.member1, 10);
     add_node(&yard.member2, 5);
     hub.set_tainted("edge", true);
@@ -213,25 +219,31 @@ fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_
     let yard = yard(&["member1", "member2"]);
     let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("drained"));
     let preferring = || in_order(&["member1", "member2"]);
-    let request =
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": request});
+    let door = json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "door"}, "spec": {"defaultBackend": {"service": {"name": "db", "port": {"number": 80}}}}});
     let tolerant = json!({"placement": {"clusterTolerations": [{"operator": "Exists"}]}});
     let objects = [
         with_policy(config_map("mover", json!({})), preferring()),
         with_policy(config_map("fixture", json!({})), merged(preferring(), tolerant)),
-        with_policy(claim, preferring()),
+        with_policy(claim("data"), preferring()),
+        with_policy(door, preferring()),
+        with_policy(stateful_set("db", 1), preferring()),
+        [service("db"), policy("db-service", &[&service("db")], preferring())],
     ];
     hub.apply(ns, &objects.concat());
-    for binding in ["mover-configmap", "fixture-configmap", "data-persistentvolumeclaim"] {
+    for binding in
+        ["mover-configmap", "fixture-configmap", "door-ingress", "db-statefulset", "db-service"]
+    {
         hub.until_fully_applied(ns, binding);
     }
+    member.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
+    hub.until_health(ns, "data-persistentvolumeclaim", "Healthy");
     let drain = |flags: &str| run(hub.cli(&format!("drain member1 {flags}")), "");
 
     let rehearsal = drain("--dry-run");
     for line in [
         "drained/mover: it would leave for member2",
         "drained/fixture: it stays, because its policy tolerates",
+        "Service drained/db: it stays, because an object that stays needs it",
         "it holds data",
     ] {
         assert_contains(&rehearsal.stdout, line);
@@ -240,7 +252,12 @@ fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_
     assert!(hub.get("Cluster", "", "member1")["spec"]["taints"].is_null());
 
     assert_contains(&drain("").stdout, "ConfigMap drained/mover left for member2");
-    assert!(member.get("ConfigMap", ns, "mover").is_null());
+    // The Ingress never had an address, so its move waits for none.
+    assert!(
+        member.get("ConfigMap", ns, "mover").is_null()
+            && member.get("Ingress", ns, "door").is_null()
+    );
+    until_stage(hub, ns, "db-service", "InUse");
     assert_contains(
         &hub.until_event(ns, "data", "EvictWorkloadFromClusterFailed"),
         "it holds data",
@@ -249,7 +266,10 @@ fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_
     until_stage(hub, ns, "data-persistentvolumeclaim", "AwaitingReplacement");
     drain("--timeout=1ms").refused_in_one_line("until it is healthy in member2");
     yard.member2.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
-    member.until_gone("PersistentVolumeClaim", ns, "data");
+    hub.until_condition("ResourceBinding", ns, "data-persistentvolumeclaim", "Withdrawn", "False");
+    assert!(is_managed(&member.get("PersistentVolumeClaim", ns, "data")));
+    hub.kubectl("-n drained delete sts/db");
+    member.until_gone("Service", ns, "db");
     assert!(is_managed(&member.get("ConfigMap", ns, "fixture")));
     run(hub.cli("uncordon member1"), "").ok();
     assert!(hub.get("Cluster", "", "member1")["spec"]["taints"].is_null());

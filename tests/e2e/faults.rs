@@ -1,9 +1,10 @@
-//! Seeded fault injection: edits and faults at random, and then three checks against a model.
+//! Seeded fault injection: edits and faults at random, and then checks against a model.
 //!
 //! A seed fixes a round's edits, faults and their order; only the timing is the machine's.
 //! `hack/faults.sh` runs many rounds, or replays one.
 
 mod check;
+mod data;
 mod edit;
 mod fault;
 mod model;
@@ -18,21 +19,26 @@ use std::{
 
 use fastrand::Rng;
 use parking_lot::Mutex;
+use serde_json::Value;
 
 pub use self::fault::expire_watches;
 use self::{
     check::Ledger,
+    data::{Databases, Mistake},
     edit::{Edit, Editor},
     fault::Fault,
-    model::{MEMBERS, Model},
+    model::{APPS, MEMBERS, Model, Placement},
 };
 use crate::harness::*;
 
 const EDITS_PER_FAULT: usize = 2;
+/// A cluster leaves in one round of so many.
+const ROUNDS_PER_UNJOIN: u64 = 3;
 
 #[derive(Debug)]
 enum Step {
     Edit(Edit),
+    Mistake(Mistake),
     /// It goes on beside the later steps.
     Fault(Fault, Duration),
     Rest(Duration),
@@ -47,23 +53,46 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
     let (citadel, mut tally) = (citadel(), BTreeMap::<_, usize>::new());
     citadel.restart_with("--resource-eviction-rate=20");
     let editor = Editor::new(&citadel, citadel.namespace("faults"));
+    let namespace = citadel.namespace("faults-data");
+    let (data_editor, mut with_data) =
+        (Editor { namespace, versions: Default::default(), ..editor }, 0);
     for seed in first..first + rounds {
         let (mut random, began) = (Rng::with_seed(seed), Instant::now());
-        let model = Model::random(&mut random);
-        let steps = history(&mut random, faults);
+        let mut model = Model::random(&mut random);
+        // The workloads with data draw from a sequence of their own.
+        let mut careless = Rng::with_seed(!seed);
+        let steps = history(&mut random, &mut careless, faults);
+        let databases = Databases::create(&data_editor, Placement::random(&mut careless));
         eprintln!("seed {seed}: {steps:?}");
         for step in &steps {
             if let Step::Fault(fault, _) = step {
                 *tally.entry(fault.to_string()).or_default() += 1;
             }
         }
-        let recovery = play(&editor, model, &steps);
+        let recovery = play(&editor, &databases, &mut model, &steps);
+        // Only the members that the hub dials, since an agent would have to be registered again.
+        let departed = (seed % ROUNDS_PER_UNJOIN == 0).then(|| careless.usize(..2));
+        if let Some(member) = departed {
+            let fault = Fault::random(&mut careless);
+            *tally.entry(fault.to_string()).or_default() += 1;
+            unjoin(&editor, &mut model, member, &fault);
+        }
+        with_data += databases.assert_none_is_lost();
+        databases.delete(departed);
+        if let Some(member) = departed.map(|index| citadel.members()[index]) {
+            let join = format!("join {} --wait=2m", member.name);
+            until(|| {
+                citadel.hub.flotilla(&join, Some(member.joining_kubeconfig())).status.success()
+            });
+        }
         eprintln!("seed {seed} passed in {:.0?}, with recovery in {recovery:.1?}", began.elapsed());
     }
     eprintln!("{} faults: {tally:?}", tally.values().sum::<usize>());
+    eprintln!("{with_data} objects held data");
+    assert!(with_data > 0);
 }
 
-fn history(random: &mut Rng, faults: u64) -> Vec<Step> {
+fn history(random: &mut Rng, careless: &mut Rng, faults: u64) -> Vec<Step> {
     let mut steps = Vec::new();
     for _ in 0..faults {
         // Some outlast the leader's Lease, an agent's grace and a link's timeout.
@@ -71,6 +100,7 @@ fn history(random: &mut Rng, faults: u64) -> Vec<Step> {
             Fault::random(random),
             Duration::from_millis(random.u64(500..13_000)),
         ));
+        steps.push(Step::Mistake(Mistake::random(careless)));
         for _ in 0..EDITS_PER_FAULT {
             steps.extend([
                 Step::Edit(Edit::random(random)),
@@ -82,15 +112,15 @@ fn history(random: &mut Rng, faults: u64) -> Vec<Step> {
 }
 
 /// Returns the time from the end of the last fault until the members were right.
-fn play(editor: &Editor, mut model: Model, steps: &[Step]) -> Duration {
+fn play(editor: &Editor, databases: &Databases, model: &mut Model, steps: &[Step]) -> Duration {
     let (citadel, is_over) = (editor.citadel, AtomicBool::new(false));
-    editor.set_all(&model);
+    editor.set_all(model);
     citadel.until_whole();
-    let ledger = Mutex::new(Ledger::new(&model, check::until_converged(editor, &model)));
+    let ledger = Mutex::new(Ledger::new(model, check::until_converged(editor, model)));
     let recovery = thread::scope(|scope| {
         for member in 0..MEMBERS.len() {
             let (ledger, is_over) = (&ledger, &is_over);
-            scope.spawn(move || check::observe(editor, member, ledger, is_over));
+            scope.spawn(move || check::observe(editor, databases, member, ledger, is_over));
         }
         let _even_on_failure = Finally(&is_over);
         thread::scope(|faults| {
@@ -99,24 +129,43 @@ fn play(editor: &Editor, mut model: Model, steps: &[Step]) -> Duration {
                     Step::Fault(fault, lasting) => {
                         drop(faults.spawn(|| fault.inflict(citadel, *lasting)))
                     }
+                    Step::Mistake(mistake) => databases.make(mistake),
                     Step::Rest(time) => thread::sleep(*time),
                     Step::Edit(edit) => {
-                        edit.play(editor, &mut model, &ledger);
-                        ledger.lock().follow(&model);
+                        edit.play(editor, model, &ledger);
+                        ledger.lock().follow(model);
                     }
                 }
             }
         });
         let healed = Instant::now();
-        check::until_converged(editor, &model);
+        check::until_converged(editor, model);
         let recovery = healed.elapsed();
         citadel.until_whole();
-        check::until_quiet(editor, &model);
+        check::until_quiet(editor, model);
+        databases.until_resumed(model);
         recovery
     });
     let deleted = ledger.lock().wrongly_deleted();
     assert!(deleted.is_empty(), "deleted, though no edit asked for that: {deleted:?}");
     recovery
+}
+
+/// Deletes a Cluster during a fault. The other templates go first, since the model does not say
+/// where replicas end up once a cluster has left and come back.
+fn unjoin(editor: &Editor, model: &mut Model, member: usize, fault: &Fault) {
+    let citadel = editor.citadel;
+    (0..APPS).for_each(|app| Edit::Delete(app).play(editor, model, &Mutex::default()));
+    check::until_converged(editor, model);
+    eprintln!("{} leaves during {fault:?}", MEMBERS[member]);
+    thread::scope(|scope| {
+        scope.spawn(|| fault.inflict(citadel, Duration::from_secs(2)));
+        editor.delete("Cluster", "", MEMBERS[member]);
+    });
+    let clusters = || {
+        block_on(citadel.hub.client.of::<flotilla_api::Cluster>().get::<Value>("", MEMBERS[member]))
+    };
+    until(|| clusters().is_ok_and(|found| found.is_none()));
 }
 
 struct Finally<'a>(&'a AtomicBool);

@@ -118,9 +118,13 @@ fn a_broken_api_group_is_flagged_keeps_its_placements_and_shields_namespaces() {
     assert_eq!(binding["spec"]["clusters"], json!([{"name": "member1"}]));
 
     hub.kubectl("delete namespace/unlistable");
-    let kept = member.until("Namespace", "", ns, |namespace| !is_managed(namespace));
+    assert_contains(
+        &hub.until_rejected("member1", "Namespace", "", ns),
+        "cannot list broken.test/v1",
+    );
+    assert_eq!(member.get("Namespace", "", ns)["status"]["phase"], "Active");
     member.kubectl("delete apiservice/v1.broken.test");
-    assert_eq!(kept["status"]["phase"], "Active");
+    member.until_gone("Namespace", "", ns);
     assert_eq!(member.until_present("Widget.broken.test", "default", "placed"), copy);
     hub.kubectl("delete widgets.broken.test/placed pp/placed cpp/widgets.broken.test crd/widgets.broken.test");
     member.until_gone("CustomResourceDefinition", "", "widgets.broken.test");

@@ -19,19 +19,22 @@ fn clusters_are_chosen_by_name_label_and_field() {
         (field("zone", "In", "eu-2"), "member1"),
         (field("provider", "In", "acme"), "member1 member2"),
         (field("region", "NotIn", "us"), "edge member1"),
-        (json!({"labelSelector": {"matchLabels": {"affinity-test": "yes"}}}), ""),
     ];
     for (affinity, expected) in cases {
         choose(affinity);
         hub.until_placed(ns, "map-configmap", expected);
     }
+    choose(json!({"labelSelector": {"matchLabels": {"affinity-test": "yes"}}}));
     let refusal = hub.until_condition("ResourceBinding", ns, "map-configmap", "Scheduled", "False");
     assert_eq!(refusal["reason"], "NoClusterFit");
-    assert_eq!(refusal["message"], "0/3 clusters are available: 3 not matching the labelSelector");
-    fleet.members().iter().for_each(|member| member.until_gone("ConfigMap", ns, "map"));
+    assert_eq!(
+        refusal["message"],
+        "0/3 clusters are available: 3 not matching the labelSelector; the copies stay where they are"
+    );
+    hub.until_placed(ns, "map-configmap", "edge member1");
 
     hub.kubectl("label cluster/edge affinity-test=yes");
-    fleet.edge.until_present("ConfigMap", ns, "map");
+    fleet.member1.until_gone("ConfigMap", ns, "map");
     hub.kubectl("label cluster/edge affinity-test-");
     fleet.edge.until_gone("ConfigMap", ns, "map");
 }

@@ -12,6 +12,7 @@ pub mod migrate;
 pub mod phrases;
 pub mod plan;
 pub mod promote;
+pub mod purge;
 mod reader;
 pub mod status;
 pub mod taint;

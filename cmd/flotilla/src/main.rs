@@ -23,8 +23,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::fleet::{
-    apply, doctor, drain, drift, explain, get, kubeconfig, kubectl, migrate, plan, promote, status,
-    taint, version,
+    apply, doctor, drain, drift, explain, get, kubeconfig, kubectl, migrate, plan, promote, purge,
+    status, taint, version,
 };
 use crate::log::LogFormat;
 
@@ -58,14 +58,14 @@ enum Command {
     Migrate(migrate::Args),
     /// Add a cluster that the hub can dial, directly or through a proxy
     Join(membership::JoinArgs),
-    /// Take a cluster out of the federation, and withdraw what was placed in it
+    /// Take a cluster out of the federation, and withdraw all but its data
     Unjoin(membership::UnjoinArgs),
     /// Manage the tokens with which clusters register
     #[command(subcommand)]
     Token(token::Command),
     /// Add a cluster that accepts no connection, by installing an agent that dials the hub
     Register(agent::RegisterArgs),
-    /// Take a registered cluster out of the federation, and withdraw what was placed in it
+    /// Take a registered cluster out of the federation, and withdraw all but its data
     Unregister(membership::UnregisterArgs),
     /// Run a registered cluster's agent
     Agent(agent::AgentArgs),
@@ -95,6 +95,8 @@ enum Command {
     Cordon(taint::CordonArgs),
     /// Cordon a cluster, and move away all that can leave it
     Drain(drain::Args),
+    /// Delete a copy that stayed in a cluster which is no longer chosen, with its data
+    Purge(purge::Args),
     /// Let new placements come to a cordoned or drained cluster again
     Uncordon(taint::CordonArgs),
     /// Add taints to a cluster, or remove them
@@ -118,6 +120,7 @@ impl Command {
             Self::Version(args) => version::run(args).await,
             Self::Drift(args) => drift::run(args).await,
             Self::Drain(args) => drain::run(args).await,
+            Self::Purge(args) => purge::run(args).await,
             Self::Join(args) => membership::join(args).await,
             Self::Unjoin(args) => membership::unjoin(args).await,
             Self::Token(command) => token::run(command).await,

@@ -24,8 +24,13 @@ pub const APPLIED: &str = "Applied";
 /// On a Work: dispatching is not suspended.
 pub const DISPATCHING: &str = "Dispatching";
 /// On a deleted Work: True once the agent has finished with its objects, and False while it waits
-/// for a member that is not Ready.
+/// for a member that is not Ready or keeps data. On a binding, only ever as False: a copy keeps data.
 pub const WITHDRAWN: &str = "Withdrawn";
+/// On a Work, only ever as True: deleting its objects would lose data. It is also the reason of
+/// [`WITHDRAWN`] on a deleted Work whose objects stay for that.
+pub const HOLDS_DATA: &str = "HoldsData";
+/// On a Work, only ever as False: its objects have never been healthy.
+pub const INITIALIZED: &str = "Initialized";
 /// On a binding, only ever as False: the object is due to leave a cluster, and has not.
 pub const SETTLED: &str = "Settled";
 /// On a Work or its binding, only ever as False: a copy differs from its manifest, or keeps coming to.
@@ -35,6 +40,9 @@ pub const REMOVED: &str = "Removed";
 
 /// The reason of [`IN_SYNC`] on a Work that came from a backup, until its member is found to agree.
 pub const RESTORED: &str = "Restored";
+
+/// The reason of [`IN_SYNC`] on a suspended Work whose copy is behind its manifest.
+pub const SUSPENDED: &str = "Suspended";
 
 /// One aspect of an object's state.
 #[skip_serializing_none]

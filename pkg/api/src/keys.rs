@@ -24,6 +24,8 @@ pub mod label {
     pub const RETAIN_REPLICAS: &str = "resourcetemplate.karmada.io/retain-replicas";
     /// Followed by a hash: on a dependency's binding, the identity of a binding that needs it.
     pub const DEPENDED_BY_PREFIX: &str = "resourcebinding.karmada.io/depended-by-";
+    /// `Always` on an object that the hub refuses to delete. In a member it counts as holding data.
+    pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
     /// The one cluster that a registration token, or an agent's role, is for.
     pub const CLUSTER: &str = "flotilla.io/cluster";
 }
@@ -81,11 +83,14 @@ pub mod annotation {
     /// On a binding, what the scheduler remembers of its last decision, as JSON.
     pub const SCHEDULE: &str = "flotilla.io/schedule";
     /// On a binding under a Lazy policy, a hash of the template as it was when the policy last took effect.
+    /// On the Work of a template that Helm keeps, a hash of the template that it was rendered from.
     pub const REVISION: &str = "flotilla.io/revision";
     /// On a template that a Lazy policy has yet to send, a hash of it as it was when claimed.
     pub const DORMANT: &str = "flotilla.io/dormant";
     /// On a Work, the objects that the member must get before it and keep until it is gone, as JSON.
     pub const AFTER: &str = "flotilla.io/after";
+    /// On a Work, the further objects that its manifest names, which stay in the member while it does, as JSON.
+    pub const USES: &str = "flotilla.io/uses";
     /// On a Work, the objects that its earlier versions needed, until the member runs this one, as JSON.
     pub const STILL_NEEDED: &str = "flotilla.io/still-needed";
     /// On a Work, where its custom resource has its replicas, as JSON.
@@ -108,6 +113,10 @@ pub mod annotation {
     pub const HUBS: &str = "flotilla.io/hubs";
     /// On a Work, the hub's reason for taking its objects out of the member.
     pub const WITHDRAW: &str = "flotilla.io/withdraw";
+    /// `true` on a withdrawn Work whose objects go even if they hold data.
+    pub const PURGE: &str = "flotilla.io/purge";
+    /// On a Work whose objects are reported on and deleted but never written, one of the [reasons](super::observe_only).
+    pub const OBSERVE_ONLY: &str = "flotilla.io/observe-only";
     /// `true` on a Cluster whose objects must stay in the member when it leaves.
     pub const KEEP_RESOURCES: &str = "flotilla.io/keep-resources";
     /// On an agent's first certificate request, what its Cluster should say, as JSON.
@@ -120,6 +129,14 @@ pub mod annotation {
     pub const STATUS: &str = "flotilla.io/status";
     /// On an object in the output of `get`, the member that it came from.
     pub const QUERY_FROM_CLUSTER: &str = "resource.karmada.io/query-from-cluster";
+}
+
+/// Values of [`annotation::OBSERVE_ONLY`].
+pub mod observe_only {
+    /// The Job or Pod has run to its end.
+    pub const FINISHED: &str = "finished";
+    /// The Work that had the manifest was lost, and this one only names the object.
+    pub const LOST: &str = "lost";
 }
 
 /// Finalizers.

@@ -67,7 +67,7 @@ impl Workload {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkStatus {
-    /// Applied, Dispatching, Interpreted, InSync and Withdrawn.
+    /// Applied, Dispatching, HoldsData, Initialized, Interpreted, InSync and Withdrawn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// One entry for each object that the member holds.
@@ -158,6 +158,29 @@ impl Work {
             && condition::find(conditions, condition::WITHDRAWN).is_some_and(Condition::holds)
     }
 
+    /// Whether this Work's objects may be deleted although they hold data.
+    pub fn is_purged(&self) -> bool {
+        self.metadata.annotation(annotation::PURGE) == Some("true")
+    }
+
+    /// Whether this Work is deleted, and its objects stay in the member because they hold data.
+    pub fn is_retained(&self) -> bool {
+        let withdrawn = self.condition(condition::WITHDRAWN);
+        self.metadata.is_deleting()
+            && !self.is_purged()
+            && withdrawn.is_some_and(|withdrawn| withdrawn.reason == condition::HOLDS_DATA)
+    }
+
+    /// Whether the member last said that deleting the objects would lose data.
+    pub fn holds_data(&self) -> bool {
+        self.condition(condition::HOLDS_DATA).is_some()
+    }
+
+    /// Whether the member has reported on this Work, and never called all of it healthy.
+    pub fn was_never_healthy(&self) -> bool {
+        self.condition(condition::INITIALIZED).is_some()
+    }
+
     /// Whether the hub made this Work for its own needs in the member, rather than for a user.
     pub fn is_plumbing(&self) -> bool {
         let mut owners = self.metadata.owner_references.iter().flatten();
@@ -175,9 +198,11 @@ impl Work {
         self.listed(annotation::AFTER)
     }
 
-    /// The prerequisites, and those of an earlier version that the member may still be running.
+    /// All that its objects rely on, also in an earlier version that the member may still be running.
     pub fn needs(&self) -> Vec<ObjectId> {
-        [annotation::AFTER, annotation::STILL_NEEDED].map(|key| self.listed(key)).concat()
+        [annotation::AFTER, annotation::USES, annotation::STILL_NEEDED]
+            .map(|key| self.listed(key))
+            .concat()
     }
 
     fn listed(&self, key: &str) -> Vec<ObjectId> {

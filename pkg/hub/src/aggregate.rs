@@ -4,10 +4,11 @@ use flotilla_api::{
     MetaExt, Work,
     binding::{BindingStatus, ClusterReport},
     condition::{
-        self, CLAIMED, Condition, FULLY_APPLIED, IN_SYNC, INTERPRETED, RENDERED, SCHEDULED, SETTLED,
+        self, CLAIMED, Condition, FULLY_APPLIED, HOLDS_DATA, IN_SYNC, INTERPRETED, RENDERED,
+        SCHEDULED, SETTLED, WITHDRAWN,
     },
 };
-use flotilla_planner::{Binding, Fault, Moving, Turn, render::cluster_of};
+use flotilla_planner::{Binding, Fault, Moving, Trail, Turn, render::cluster_of};
 use flotilla_policy::claim;
 use flotilla_scheduler::Failure;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
@@ -107,6 +108,22 @@ pub fn status(
     let unclaimed = is_abandoned.then(|| ("NoPolicy", message.into()));
     condition::set_failure(&mut status.conditions, CLAIMED, unclaimed);
     status
+}
+
+/// Enters where a copy that is no longer wanted stays, because it holds data.
+pub fn set_retained(status: &mut BindingStatus, trail: &Trail) {
+    let retained = Vec::from_iter(trail.works.iter().filter(|work| work.is_retained()));
+    let clusters = Vec::from_iter(retained.iter().map(|work| cluster_of(work)));
+    let why = retained.first().and_then(|work| work.condition(WITHDRAWN));
+    let failure = why.map(|why| {
+        let exits =
+            "choose that cluster again, or delete the copy and its data with `flotilla purge`";
+        (
+            HOLDS_DATA,
+            format!("it stays in {}, because {}; {exits}", first_few(&clusters), why.message),
+        )
+    });
+    condition::set_failure(&mut status.conditions, WITHDRAWN, failure);
 }
 
 /// Enters why the members' reports could not be read or, failing that, be folded.

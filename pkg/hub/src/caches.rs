@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{Cluster, ObjectId, Work, group_of};
+use flotilla_api::{Cluster, ObjectId, Work, group_of, names};
 use flotilla_control::Key;
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_planner::{Binding, NotLoaded, Scope, Template, Trail, View};
@@ -91,6 +91,13 @@ impl View for Caches<'_> {
 
     fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {
         [self.0.view.works.needing(id), self.0.lost_works.needing(id)].concat()
+    }
+
+    fn works_in(&self, cluster: &str, namespace: &str) -> Vec<Arc<Work>> {
+        let works = &self.0.view.works;
+        let mut subjects = works.subjects_in(&names::execution_namespace(cluster));
+        subjects.retain(|(_, id)| id.namespace.as_deref() == Some(namespace));
+        subjects.iter().filter_map(|(key, _)| works.get(key)).collect()
     }
 
     fn has_binding(&self, namespace: &str, name: &str) -> bool {

@@ -19,6 +19,31 @@ use crate::Hub;
 
 const PARALLEL_WRITES: usize = 16;
 
+/// Why a Work's objects are to leave the member.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Withdrawal {
+    NotChosen,
+    ClusterLeaving,
+    TemplateDeleted,
+    /// As `TemplateDeleted`, and the template waits for its copies to be gone.
+    TemplateFinalizing,
+}
+
+impl Withdrawal {
+    fn reason(self) -> &'static str {
+        match self {
+            Self::NotChosen => "the cluster is no longer chosen",
+            Self::ClusterLeaving => "the cluster is leaving",
+            Self::TemplateDeleted | Self::TemplateFinalizing => "the template was deleted",
+        }
+    }
+
+    /// Whether data goes too.
+    fn purges(self) -> bool {
+        matches!(self, Self::TemplateDeleted | Self::TemplateFinalizing)
+    }
+}
+
 impl Hub {
     pub(crate) fn cluster_of(&self, work: &Work) -> Option<Arc<Cluster>> {
         self.view.clusters.get(&Key::new("", names::cluster_of(work.metadata.namespace())?))
@@ -28,8 +53,7 @@ impl Hub {
     pub(crate) async fn dispatch(&self, changes: &Changes) -> Result<()> {
         let writes = changes.writes.iter().map(|(old, new)| self.store_work(old.as_deref(), new));
         if all(writes.collect()).await?.into_iter().all(|is_stored| is_stored) {
-            self.withdraw_all(changes.withdrawals.clone(), "the cluster is no longer chosen")
-                .await?;
+            self.withdraw_all(changes.withdrawals.clone(), Withdrawal::NotChosen).await?;
         }
         Ok(())
     }
@@ -59,20 +83,24 @@ impl Hub {
         Ok(true)
     }
 
-    pub(crate) async fn withdraw_all(&self, works: Vec<Arc<Work>>, reason: &str) -> Result<()> {
-        all(works.into_iter().map(|work| self.withdraw(work, reason)).collect()).await.map(drop)
+    pub(crate) async fn withdraw_all(&self, works: Vec<Arc<Work>>, why: Withdrawal) -> Result<()> {
+        all(works.into_iter().map(|work| self.withdraw(work, why)).collect()).await.map(drop)
     }
 
     /// The annotation tells the worker that this deletion is meant.
-    async fn withdraw(&self, mut work: Arc<Work>, reason: &str) -> Result<()> {
+    async fn withdraw(&self, mut work: Arc<Work>, why: Withdrawal) -> Result<()> {
         self.lost_works.forget(&work);
-        if !work.is_withdrawn() {
-            let mut patch = json!({"metadata": {"annotations": {annotation::WITHDRAW: reason}}});
-            if self.is_in_the_way(&work) {
-                patch["metadata"]["annotations"][annotation::AWAIT_REMOVAL] = "true".into();
+        if !work.is_withdrawn() || (why.purges() && !work.is_purged()) {
+            let mut annotations = json!({annotation::WITHDRAW: why.reason()});
+            if why.purges() {
+                annotations[annotation::PURGE] = "true".into();
             }
+            if why == Withdrawal::TemplateFinalizing || self.is_in_the_way(&work) {
+                annotations[annotation::AWAIT_REMOVAL] = "true".into();
+            }
+            let mut patch = json!({"metadata": {"annotations": annotations}});
             if self.is_meant_to_stay(&work) {
-                self.preserve_needs(&work).await?;
+                self.preserve_needs(&work, render::is_dependency).await?;
                 patch["spec"] = json!({"preserveResourcesOnDeletion": true});
             }
             work = match self.view.works.patch(&work.metadata, patch).await {
@@ -88,14 +116,18 @@ impl Hub {
     }
 
     /// An object that stays needs its dependencies, whose Works may not have heard of that wish yet.
-    async fn preserve_needs(&self, work: &Work) -> Result<()> {
+    pub(crate) async fn preserve_needs(
+        &self,
+        work: &Work,
+        counts: fn(&Work) -> bool,
+    ) -> Result<()> {
         let (works, mut unvisited) = (&self.view.works, work.needs());
         while let Some(id) = unvisited.pop() {
             for key in works.keys_about(&id, work.metadata.namespace()) {
                 let needed = works
                     .get(&key)
                     .filter(|it| it.spec.preserve_resources_on_deletion != Some(true));
-                if let Some(needed) = needed.filter(|it| render::is_dependency(it)) {
+                if let Some(needed) = needed.filter(|needed| counts(needed)) {
                     works
                         .patch(
                             &needed.metadata,

@@ -21,6 +21,8 @@ mod defaults;
 mod dispatch;
 mod events;
 mod evictions;
+mod fate;
+mod finalizers;
 mod grounds;
 mod install;
 mod observe;

@@ -12,7 +12,7 @@ use flotilla_planner::{Binding, Claim, Fault, NotLoaded, Template, Trail, Turn};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde_json::json;
 
-use crate::{Hub, aggregate::Verdict, caches::Caches, retire::Fate};
+use crate::{Hub, aggregate::Verdict, caches::Caches, fate::Fate, finalizers};
 
 /// A template's own failures are told to its owner once they have lasted this many tries.
 const TRIES_BEFORE_EVENT: u32 = 3;
@@ -37,8 +37,15 @@ impl Hub {
         METRICS.decisions.inc();
         let _place_in_line = self.room.take_turn(&id);
         let (heard, trail) = (self.stopwatch.begin_turn(&id), self.trail(&id));
-        let (templates, template) = match self.fate(&trail).await {
+        let fate = self.fate(&trail).await;
+        if self.orphan_bindings(&trail).await? {
+            return Ok(Some(Duration::ZERO));
+        }
+        let (templates, template) = match fate {
             Ok(Fate::Alive(templates, template)) => (templates, template),
+            Ok(Fate::Finalizing(templates, template)) => {
+                return self.finalize(&templates, &template, &trail).await.map(|()| None);
+            }
             Ok(Fate::Deleted) => return self.retire(&trail, None).await.map(|_| None),
             unknown => {
                 let again = self.release_unanswered(&trail).await?;
@@ -73,7 +80,7 @@ impl Hub {
         let (caches, now) = (Caches(self), Timestamp::now());
         let Claim { policy, metadata } = Claim::decide(&caches, &seen, trail);
         // Annotating a Deployment raises its generation, so all else is made from the reply.
-        let template = set_marks(templates, seen.clone(), &metadata).await?;
+        let template = set_marks(templates, seen.clone(), &metadata, policy.is_some()).await?;
         self.announce_claim(&seen, policy.as_deref());
         let (calls, pace) = (self.room.calls(), self.evictions.pace(&trail.id));
         let turn = self.with_scripts(|| {
@@ -202,12 +209,17 @@ async fn set_marks(
     templates: &Store<Template>,
     template: Arc<Template>,
     marked: &ObjectMeta,
+    is_claimed: bool,
 ) -> Result<Arc<Template>> {
-    if *marked == template.metadata {
+    let finalizers = finalizers::with_cascade(&template.id(), marked).filter(|_| is_claimed);
+    if *marked == template.metadata && finalizers.is_none() {
         return Ok(template);
     }
     let labels = meta::map_patch(&template.metadata.labels, &marked.labels);
     let annotations = meta::map_patch(&template.metadata.annotations, &marked.annotations);
-    let patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    if let Some(finalizers) = finalizers {
+        patch["metadata"]["finalizers"] = json!(finalizers);
+    }
     templates.patch(&template.metadata, patch).await
 }

@@ -31,6 +31,7 @@ impl Hub {
         let verdict = self.verdicts.lock().get(&id).cloned();
         let reports = works.iter().map(|work| report_of(work, self.cluster_of(work).as_deref()));
         let mut status = aggregate::status(binding, &works, reports.collect(), verdict);
+        aggregate::set_retained(&mut status, &trail);
         let template = self.templates.get(&id).filter(|template| binding.is_for(template));
         let folded = match &template {
             Some(template) => self.fold(template, binding, &trail, &status.aggregated_status).await,

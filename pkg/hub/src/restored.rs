@@ -19,6 +19,8 @@ pub async fn mark_restored(hub: &Client) -> Result<()> {
         let (api, mut status) = (&api, work.status.unwrap_or_default());
         let message = "the hub was restored from a backup, and the member may be ahead of it";
         let unverified = Condition::new(IN_SYNC, false, RESTORED, message);
+        // Its time must be that of the restore, since only a later edit ends it.
+        condition::set_failure(&mut status.conditions, IN_SYNC, None);
         let observed_generation = work.metadata.generation;
         condition::set(&mut status.conditions, Condition { observed_generation, ..unverified });
         async move { api.replace_status(&work.metadata, &status).await }

@@ -1,103 +1,25 @@
-//! Deciding that a template is gone, and clearing up after it.
-//!
-//! Only the apiserver's word counts as a deletion. A store that is not synced, a kind that
-//! discovery does not list, or a binding that vanished leaves everything where it is.
+//! Removing what was made for a template that is gone.
 
 use std::{sync::Arc, time::Duration};
 
-use flotilla_api::MetaExt;
+use flotilla_api::{MetaExt, ObjectId, Work};
 use flotilla_control::{Key, Requeue, Result, Store};
-use flotilla_planner::{Binding, Changes, Template, Trail, render};
+use flotilla_planner::{Binding, Changes, Template, Trail};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use serde_json::json;
 
-use crate::{Hub, caches::Caches, events::Subject};
-
-/// Held by an object that is being deleted with `--cascade=orphan`.
-const ORPHAN_FINALIZER: &str = "orphan";
+use crate::{Hub, caches::Caches, dispatch::Withdrawal, events::Subject, finalizers};
 
 /// A finalizer that holds for this long says why.
 const NOTICEABLE: Duration = Duration::from_secs(3);
 /// How long a finalizer holds that only keeps things tidy.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-pub enum Fate {
-    Alive(Arc<Store<Template>>, Arc<Template>),
-    Deleted,
-    /// Nothing is to be done until more is known.
-    Unknown,
-}
-
-/// Whether the garbage collector may know something of the template that our store does not yet.
-fn casts_doubt(trail: &Trail, template: &Template) -> bool {
-    let is_disturbed = |binding: &Arc<Binding>| {
-        binding.metadata.is_deleting() || binding.is_orphan() || !binding.is_for(template)
-    };
-    trail.bindings.iter().any(is_disturbed)
-        || (trail.bindings.is_empty()
-            && trail.works.iter().any(|work| render::is_from_binding(work)))
+fn is_kept(binding: &Binding) -> bool {
+    binding.is_orphan() && !binding.metadata.is_deleting()
 }
 
 impl Hub {
-    pub(crate) async fn fate(self: &Arc<Self>, trail: &Trail) -> Result<Fate> {
-        let id = &trail.id;
-        let has_trail = !trail.bindings.is_empty() || !trail.works.is_empty();
-        let is_binding_deleted =
-            trail.bindings.iter().any(|binding| binding.metadata.is_deleting());
-        let was_seen_deleted = self.templates.seen_deleted.lock().contains(id);
-        if !has_trail && self.templates.get(id).is_none() {
-            self.templates.seen_deleted.lock().remove(id);
-            self.set_verdict(id, None);
-            self.vacate(id);
-        }
-        let store = match flotilla_policy::is_within_reach(id) {
-            true if has_trail => self.watch_templates(&id.group, &id.kind),
-            true => self.templates.watched(&id.group, &id.kind),
-            // Somebody else made this binding, and may as well delete it.
-            false => return Ok(if is_binding_deleted { Fate::Deleted } else { Fate::Unknown }),
-        };
-        let Some(store) =
-            store.filter(|store| store.api().resource().is_namespaced == id.namespace.is_some())
-        else {
-            let is_kind_gone =
-                self.discovery.current().is_some_and(|catalog| catalog.lacks(&id.group, &id.kind));
-            return Ok(if was_seen_deleted || (is_kind_gone && is_binding_deleted) {
-                Fate::Deleted
-            } else {
-                Fate::Unknown
-            });
-        };
-        if !store.is_synced() {
-            return Ok(Fate::Unknown);
-        }
-
-        let mut template = store.get(&id.into());
-        if template
-            .as_ref()
-            .map_or(has_trail, |cached| was_seen_deleted || casts_doubt(trail, cached))
-        {
-            template = match store.fetch(&id.into()).await {
-                Err(error) if error.code() == Some(404) && was_seen_deleted => None,
-                fetched => fetched?,
-            };
-        }
-        let Some(template) = template else {
-            if store.get(&id.into()).is_some() {
-                // The store lags. Until it catches up, its copy must not bring the workload back.
-                self.templates.seen_deleted.lock().insert(id.clone());
-            }
-            return Ok(Fate::Deleted);
-        };
-        self.templates.seen_deleted.lock().remove(id);
-        Ok(match template.metadata.is_deleting() {
-            false => Fate::Alive(store, template),
-            // A foreground deletion waits for the binding.
-            true if is_binding_deleted && !template.metadata.has_finalizer(ORPHAN_FINALIZER) => {
-                Fate::Deleted
-            }
-            true => Fate::Unknown,
-        })
-    }
-
     /// How soon to look again at a deleted object that waits for `what`, or `None` to give up.
     pub(crate) fn bear_with(&self, object: &dyn Subject, what: &str) -> Requeue {
         let ObjectMeta { deletion_timestamp, .. } = object.identity().2;
@@ -127,6 +49,58 @@ impl Hub {
         Ok(again)
     }
 
+    /// Orphans the bindings of a template that was deleted with `--cascade=orphan`. The garbage
+    /// collector does so too, but not in the 30 s that it may take to learn of their kind. Returns
+    /// whether it changed one.
+    pub(crate) async fn orphan_bindings(&self, trail: &Trail) -> Result<bool> {
+        let Some(uid) = self.templates.orphaned.lock().get(&trail.id).cloned() else {
+            return Ok(false);
+        };
+        let is_owned = |binding: &&Arc<Binding>| {
+            binding.spec.resource.uid.as_ref() == Some(&uid) && !binding.is_orphan()
+        };
+        let owned = Vec::from_iter(trail.bindings.iter().filter(is_owned));
+        for Binding { metadata, .. } in owned.iter().map(|binding| binding.as_ref()) {
+            let patch = json!({"metadata": {"ownerReferences": null}});
+            self.bindings.of(metadata.namespace()).patch(metadata, patch).await?;
+        }
+        if owned.is_empty() {
+            self.templates.orphaned.lock().remove(&trail.id);
+        }
+        Ok(!owned.is_empty())
+    }
+
+    /// Deletes a template's copies, and takes its custom finalizers off once they are gone. The
+    /// binding outlasts the Works, and brings this turn.
+    pub(crate) async fn finalize(
+        &self,
+        templates: &Store<Template>,
+        template: &Template,
+        trail: &Trail,
+    ) -> Result<()> {
+        if !trail.works.is_empty() && !trail.bindings.iter().any(|binding| is_kept(binding)) {
+            return self.withdraw_all(self.unheld(trail), Withdrawal::TemplateFinalizing).await;
+        }
+        let rest = finalizers::without_custom(&template.metadata);
+        templates
+            .api()
+            .patch(&template.metadata, json!({"metadata": {"finalizers": rest}}))
+            .await?;
+        Ok(())
+    }
+
+    /// The Works that no suspended copy in their cluster relies on. The others stay until it resumes.
+    fn unheld(&self, trail: &Trail) -> Vec<Arc<Work>> {
+        let is_held = |work: &Work| self.is_needed_while_suspended(&trail.id, work);
+        trail.works.iter().filter(|work| !is_held(work)).cloned().collect()
+    }
+
+    fn is_needed_while_suspended(&self, id: &ObjectId, work: &Work) -> bool {
+        let keys = self.view.works.keys_needing(id, work.metadata.namespace());
+        let mut users = keys.iter().filter_map(|key| self.view.works.get(key));
+        users.any(|user| user.is_suspended() && !user.is_withdrawn())
+    }
+
     /// Removes what was made for a template that is gone. `successor` is the object that has its
     /// name now, if any; what was made for that one stays. Returns whether a binding was removed.
     pub(crate) async fn retire(
@@ -136,7 +110,6 @@ impl Hub {
     ) -> Result<bool> {
         let is_obsolete =
             |binding: &Binding| !successor.is_some_and(|template| binding.is_for(template));
-        let is_kept = |binding: &Binding| binding.is_orphan() && !binding.metadata.is_deleting();
         let (mut deleted, mut has_removed) = (Vec::new(), false);
         for binding in &trail.bindings {
             let store = self.bindings.of(binding.metadata.namespace());
@@ -152,14 +125,20 @@ impl Hub {
         if successor.is_none() && trail.bindings.iter().any(|binding| is_kept(binding)) {
             self.dispatch(&Changes::keeping(&Caches(self), trail)).await?;
         } else {
-            let was_bound = |uid| {
+            let was_bound = |uid: Option<&str>| {
                 deleted.iter().any(|b| is_obsolete(b) && b.spec.resource.uid.as_deref() == uid)
             };
-            let obsolete = trail
-                .works
-                .iter()
-                .filter(|work| successor.is_none() || was_bound(work.template_uid()));
-            self.withdraw_all(obsolete.cloned().collect(), "the template was deleted").await?;
+            let mut obsolete = self.unheld(trail);
+            obsolete.retain(|work| successor.is_none() || was_bound(work.template_uid()));
+            self.withdraw_all(obsolete, Withdrawal::TemplateDeleted).await?;
+            // The binding is the last record of a copy whose Work was lost. The next turn withdraws these.
+            let last_records = deleted.iter().filter(|binding| {
+                successor.is_none() && binding.metadata.has_finalizer(binding.finalizer())
+            });
+            let lost = last_records
+                .flat_map(|binding| Changes::placeholders(&Caches(self), trail, binding));
+            let writes = lost.map(|work| (None, work)).collect();
+            self.dispatch(&Changes { writes, ..Changes::default() }).await?;
         }
         for binding in deleted {
             has_removed |= binding.metadata.has_finalizer(binding.finalizer());

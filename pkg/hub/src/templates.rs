@@ -20,6 +20,9 @@ pub struct Templates {
     /// Templates that were seen to go, and whose binding or Works remain. When a CRD is deleted,
     /// its objects go with it and nothing is left to ask.
     pub seen_deleted: Mutex<HashSet<ObjectId>>,
+    /// The UIDs of templates that were seen to be deleted with `--cascade=orphan`, until their
+    /// bindings say so. The finalizer that shows it may be gone by their next turn.
+    pub orphaned: Mutex<HashMap<ObjectId, String>>,
 }
 
 impl Templates {

@@ -11,11 +11,12 @@ use flotilla_api::{
     names,
 };
 use flotilla_control::{Change, Key, meta};
-use flotilla_planner::{Binding, Template};
+use flotilla_interpreter::selection;
+use flotilla_planner::{Binding, Template, has_finished};
 use flotilla_policy::{Policy, claim};
 
 pub use self::fleet::FleetChanges;
-use crate::{Hub, rbac::Grant};
+use crate::{Hub, finalizers, rbac::Grant};
 
 /// Reports that arrive this close together become one write.
 const REPORT_DELAY: Duration = Duration::from_millis(100);
@@ -110,18 +111,21 @@ impl Hub {
         if change.new.is_none() {
             self.templates.seen_deleted.lock().insert(id.clone());
         }
+        let is_orphaning = |template: &&Arc<Template>| {
+            template.metadata.is_deleting() && template.metadata.has_finalizer(finalizers::ORPHAN)
+        };
+        if let Some(template) = change.new.iter().find(is_orphaning) {
+            self.templates.orphaned.lock().insert(id.clone(), template.metadata.uid().into());
+        }
         if let Some(cluster) = names::cluster_of(&id.name).filter(|_| id.is_namespace()) {
             self.wake_cluster(cluster, change);
             if change.old.is_none() {
                 self.fleet_changes.add(self.view.clusters.get(&Key::new("", cluster)));
             }
         }
-        if change
-            .old
-            .as_ref()
-            .zip(change.new.as_ref())
-            .is_some_and(|(old, new)| !old.differs_from(new))
-        {
+        if change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| {
+            !old.differs_from(new) && old.metadata.finalizers == new.metadata.finalizers
+        }) {
             return self.request_report(&id);
         }
         change.old.iter().chain(&change.new).for_each(|template| self.recount_policies(template));
@@ -185,7 +189,8 @@ impl Hub {
         if lacks_worker && change.old.is_none() && is_push() {
             self.wake_cluster(cluster, change);
         }
-        if !is_status_only || change.new.as_ref().is_some_and(|work| work.is_released()) {
+        let has_ended = |work: &Arc<Work>| work.is_released() || work.is_retained();
+        if !is_status_only || change.new.as_ref().is_some_and(has_ended) {
             self.queues.works.add(change.key.clone());
         }
         let is_emptying = || {
@@ -195,6 +200,11 @@ impl Hub {
         if is_emptying() || change.old.iter().any(|work| work.is_plumbing()) {
             self.queues.clusters.add(cluster.into());
         }
+        // What the planner reads of a Work, apart from its health.
+        let state =
+            |work: &Arc<Work>| (work.is_retained(), work.is_suspended(), has_finished(work));
+        let has_turned =
+            change.old.iter().zip(&change.new).any(|(old, new)| state(old) != state(new));
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
             let has_dropped_needs = change
                 .new
@@ -202,7 +212,7 @@ impl Hub {
                 .any(|it| it.metadata.annotation(annotation::STILL_NEEDED).is_some());
             let follows_health = |id| self.bindings_about(id).iter().any(|it| it.follows_health());
             for id in &change.subjects {
-                if is_status_only && !follows_health(id) && !has_dropped_needs {
+                if is_status_only && !follows_health(id) && !has_dropped_needs && !has_turned {
                     self.request_report(id)
                 } else {
                     self.wake(id.clone(), change)
@@ -210,15 +220,37 @@ impl Hub {
             }
         }
         // A dependency stays in a member for as long as a Work there names it.
-        let still_named =
-            change.new.as_ref().filter(|_| !change.needs.is_empty()).map(|new| new.needs());
+        let is_steady = |_: &&Arc<Work>| !change.needs.is_empty() && !has_turned;
+        let still_named = change.new.as_ref().filter(is_steady).map(|new| new.needs());
         for need in
             change.needs.iter().filter(|need| !still_named.iter().flatten().any(|it| it == *need))
         {
             self.wake(need.clone(), change);
         }
+        if change.old.is_some() && (!is_status_only || has_turned) {
+            change.subjects.iter().for_each(|id| self.wake_selectors_of(id, cluster, change));
+        }
         if let Some((old, new)) = change.old.as_ref().zip(change.new.as_ref()) {
             self.announce_work(old, new);
+        }
+    }
+
+    /// A Service, say, stays in a cluster that is no longer chosen while it selects a workload there.
+    fn wake_selectors_of(&self, workload: &ObjectId, cluster: &str, cause: &Change<Work>) {
+        if !selection::may_be_selected(workload) {
+            return;
+        }
+        let namespace = workload.namespace.as_deref().unwrap_or_default();
+        let bindings = &self.bindings.namespaced;
+        for (group, kind) in selection::SELECTING_KINDS {
+            let Some(store) = self.templates.watched(group, kind) else { continue };
+            for id in store.in_namespace(namespace).iter().map(|template| template.id()) {
+                if bindings.any_about(&id, |binding| !binding.is_placed_in(cluster))
+                    && !self.view.works.keys_about(&id, &cause.key.namespace).is_empty()
+                {
+                    self.wake(id, cause);
+                }
+            }
         }
     }
 

@@ -8,17 +8,20 @@ use std::{
 use parking_lot::Mutex;
 
 use flotilla_api::{
-    MetaExt, ObjectId, Work,
+    Cluster, MetaExt, ObjectId, Work,
     condition::{self, WITHDRAWN},
-    keys::{finalizer, label},
+    keys::{annotation, finalizer, label},
 };
-use flotilla_control::{Key, Requeue, Result};
+use flotilla_control::{Key, Partial, Requeue, Result};
 use flotilla_planner::render;
+use k8s_openapi::api::core::v1::Namespace;
+use serde_json::json;
 
 use crate::Hub;
 
 /// Deleted Works that the hub has let go of and not yet made again. For a template that no policy
-/// claims, such a Work is the only record of what the member holds.
+/// claims, such a Work is the only record of the version that the member holds. If the hub dies
+/// meanwhile, the binding still says where the copy is.
 #[derive(Default)]
 pub struct LostWorks(Mutex<HashMap<ObjectId, BTreeMap<Key, Arc<Work>>>>);
 
@@ -87,6 +90,9 @@ impl Hub {
         if work.is_released() || (is_meant && self.is_locked_out(&cluster)) {
             return release().await;
         }
+        if work.is_retained() {
+            return self.purge_if_hand_written(work, &cluster).await;
+        }
         let waiting = (is_meant && !cluster.is_ready() && !cluster.is_leaving()).then(|| {
             let exits =
                 "to leave the objects there, remove this Work's finalizer or delete the Cluster";
@@ -96,6 +102,28 @@ impl Hub {
         condition::set_failure(&mut status.conditions, WITHDRAWN, waiting);
         if status != work.status.clone().unwrap_or_default() {
             works.replace_status(&work.metadata, &status).await?;
+        }
+        Ok(())
+    }
+
+    /// A hand-written Work is its objects' template, so its data goes with it, unless the Work
+    /// itself only went with its Cluster or its namespace.
+    async fn purge_if_hand_written(&self, work: &Work, cluster: &Cluster) -> Result<()> {
+        let namespace = work.metadata.namespace();
+        if work.template_uid().is_some() || work.is_withdrawn() || cluster.is_leaving() {
+            return Ok(());
+        }
+        // The caches may not show yet what took the Work along.
+        let holders = [
+            self.client.of::<Namespace>().get::<Partial>("", namespace).await?,
+            self.client.of::<Cluster>().get::<Partial>("", cluster.metadata.name()).await?,
+        ];
+        if holders
+            .iter()
+            .all(|holder| holder.as_ref().is_some_and(|found| !found.metadata.is_deleting()))
+        {
+            let purge = json!({"metadata": {"annotations": {annotation::PURGE: "true"}}});
+            self.view.works.patch(&work.metadata, purge).await?;
         }
         Ok(())
     }

@@ -6,12 +6,14 @@
 //! otherwise the built-in rules, the [`operators`]' rules and the kind's [`Definition`].
 
 mod components;
+pub mod data;
 mod defaults;
 mod definition;
 mod dependencies;
 mod fold;
 mod health;
 mod interpreter;
+pub mod jobs;
 mod json;
 pub mod lua;
 mod operators;
@@ -21,6 +23,7 @@ mod prune;
 pub mod repeats;
 pub mod replicas;
 mod retain;
+pub mod selection;
 mod service;
 mod status;
 

@@ -27,6 +27,7 @@ struct Rule {
     kinds: Vec<String>,
     having: Vec<String>,
     stateful: bool,
+    stateless: bool,
     ready: Option<Ready>,
     inputs: Vec<Input>,
     pod_fields: Vec<String>,
@@ -80,6 +81,10 @@ impl Rules {
 
     pub fn is_stateful(&self) -> bool {
         self.0.iter().any(|rule| rule.stateful)
+    }
+
+    pub fn is_stateless(&self) -> bool {
+        self.0.iter().any(|rule| rule.stateless)
     }
 
     /// `None` if no rule says.

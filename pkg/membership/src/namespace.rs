@@ -2,7 +2,7 @@
 
 use flotilla_api::{MetaExt, ObjectId, keys::label};
 use flotilla_control::Partial;
-use flotilla_sync::occupants::reason_to_keep;
+use flotilla_sync::occupants::{self, Contents};
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 
@@ -34,12 +34,14 @@ pub async fn remove_if_empty(side: &Side, name: &str, progress: Progress<'_>) ->
         return Ok(());
     };
     let id = ObjectId::new("v1", "Namespace", None, name);
-    match reason_to_keep(&side.client, &id)
+    match occupants::find(&side.client, &id)
         .await
         .map_err(side.failed(format!("look into the {id}")))?
     {
-        Some(reason) => progress(&format!("kept the {id}: {reason}")),
-        None => side.delete(&api, &namespace.metadata).await?,
+        Contents::Occupied(reason) | Contents::Unknown(reason) => {
+            progress(&format!("kept the {id}: {reason}"))
+        }
+        Contents::Empty => side.delete(&api, &namespace.metadata).await?,
     }
     Ok(())
 }

@@ -1,7 +1,11 @@
-use std::{sync::Once, time::Duration};
+use std::{
+    collections::{BTreeMap, VecDeque, btree_map::Entry},
+    sync::Once,
+    time::Duration,
+};
 
 use flotilla_api::{
-    Cluster, MetaExt, Work,
+    Cluster, MetaExt, ObjectId, Work,
     keys::{annotation, finalizer},
     names,
 };
@@ -102,8 +106,15 @@ impl Unjoin {
         let mut works = self.works(hub).await?;
         works.retain(|work| !work.is_plumbing());
         let may_delete = !self.keep_resources && cluster.is_some_and(Cluster::is_ready);
-        let goes =
-            |work: &&Work| may_delete && work.spec.preserve_resources_on_deletion != Some(true);
+        let staying = staying(&works);
+        let goes = |work: &&Work| {
+            may_delete
+                && work.spec.preserve_resources_on_deletion != Some(true)
+                && !work.subjects().iter().any(|id| staying.contains_key(id))
+        };
+        for (id, why) in staying.iter().filter(|_| may_delete) {
+            progress(&format!("would stay, unmanaged: {id}, {why}"));
+        }
         let (name, going, all) = (&self.name, works.iter().filter(goes).count(), works.len());
         progress(&format!(
             "{name} can leave; the objects of {going} of its {all} Works would be withdrawn (dry run: nothing was written)"
@@ -192,7 +203,11 @@ impl Unjoin {
             )
             .await?;
         }
+        let staying = staying(&self.works(hub).await?);
         hub.delete(&api, &cluster.metadata).await?;
+        for (id, why) in staying.iter().filter(|_| !self.keep_resources) {
+            progress(&format!("stays, unmanaged: {id}, {why}"));
+        }
         if self.await_leaving(hub, cluster, progress).await? {
             return Ok(());
         }
@@ -208,6 +223,27 @@ impl Unjoin {
         }
         hub.edit(&api, &cluster.metadata, without(finalizer::CLUSTER)).await
     }
+}
+
+/// The objects that hold data and those that they need, which a leaving cluster keeps, with why.
+fn staying(works: &[Work]) -> BTreeMap<ObjectId, String> {
+    let keeps_data = |work: &&Work| (work.holds_data() || work.is_retained()) && !work.is_purged();
+    let data = works.iter().filter(keeps_data).map(|work| (work, "which holds data".to_owned()));
+    let (mut unvisited, mut staying) = (VecDeque::from_iter(data), BTreeMap::new());
+    while let Some((work, why)) = unvisited.pop_front() {
+        for id in work.subjects() {
+            if let Entry::Vacant(entry) = staying.entry(id) {
+                let (needs, why_needed) = (work.needs(), format!("which {} needs", entry.key()));
+                let is_needed =
+                    |other: &&Work| other.subjects().iter().any(|id| needs.contains(id));
+                unvisited.extend(
+                    works.iter().filter(is_needed).map(|other| (other, why_needed.clone())),
+                );
+                entry.insert(why.clone());
+            }
+        }
+    }
+    staying
 }
 
 fn holdup(works: &[Work]) -> String {

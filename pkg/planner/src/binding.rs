@@ -9,7 +9,7 @@ use flotilla_policy::affinity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::{Template, memory::Memory};
+use crate::{Template, memory::Memory, schedule};
 
 /// A ResourceBinding or, if it has no namespace, a ClusterResourceBinding.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +53,29 @@ impl Binding {
         self.spec.placement.is_some()
     }
 
+    /// Whether its policy divides replicas, and it has some.
+    pub(crate) fn divides(&self) -> bool {
+        self.spec.replicas.is_some()
+            && self.spec.placement.iter().any(|placement| placement.division().is_some())
+    }
+
+    /// Whether its present clusters came from a placement that divides replicas.
+    pub(crate) fn was_divided(&self) -> bool {
+        schedule::applied(self).map_or(self.divides(), |placement| placement.division().is_some())
+    }
+
+    /// The binding with the shares that its clusters run, if a move keeps some of those larger.
+    pub(crate) fn with_old_shares(&self) -> Option<Self> {
+        let old_shares = Memory::of(self).old_shares;
+        (!old_shares.is_empty()).then(|| {
+            let mut running = self.clone();
+            for target in &mut running.spec.clusters {
+                target.replicas = old_shares.get(&target.name).copied().or(target.replicas);
+            }
+            running
+        })
+    }
+
     /// Whether its policy divides replicas, but it was placed when it was not known to have any.
     pub(crate) fn has_whole_copies_to_divide(&self) -> bool {
         let BindingSpec { placement, clusters, replicas, .. } = &self.spec;
@@ -74,8 +97,12 @@ impl Binding {
 
     /// Whether a change in its copies' health can move it, or end a move.
     pub fn follows_health(&self) -> bool {
-        !self.spec.graceful_eviction_tasks.is_empty()
-            || self.spec.failover.iter().any(|it| it.application.is_some())
+        self.is_moving() || self.spec.failover.iter().any(|it| it.application.is_some())
+    }
+
+    /// Whether some old copy or old share waits for what replaces it.
+    pub(crate) fn is_moving(&self) -> bool {
+        !self.spec.graceful_eviction_tasks.is_empty() || !Memory::of(self).old_shares.is_empty()
     }
 
     /// Whether the cluster is among those chosen for the object's own sake.

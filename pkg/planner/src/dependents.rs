@@ -48,6 +48,18 @@ pub fn serve(binding: &mut Binding, parents: &[Arc<Binding>]) {
     binding.spec.required_by = parents.iter().map(snapshot).collect();
 }
 
+/// Whether a dependency shares a suspension of `parents` in a cluster. One frozen copy is enough to
+/// freeze what is there, but what another needs must first arrive.
+pub fn suspend(parents: &[Arc<Binding>], cluster: &str, is_placed: bool) -> bool {
+    let is_frozen = |parent: &&Arc<Binding>| {
+        parent.spec.suspension.iter().any(|paused| paused.dispatch.covers(cluster))
+    };
+    let is_there =
+        |parent: &&Arc<Binding>| parent.occupied().iter().any(|target| target.name == cluster);
+    parents.iter().filter(is_frozen).any(|parent| is_there(&parent))
+        && (is_placed || parents.iter().filter(is_there).all(|parent| is_frozen(&parent)))
+}
+
 /// Gives a binding that has no policy the bolder conflict resolution and the safer preservation of
 /// its parents'. Returns what they disagree on, if anything.
 pub fn inherit(binding: &mut Binding, parents: &[Arc<Binding>]) -> Option<String> {

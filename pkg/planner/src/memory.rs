@@ -24,6 +24,9 @@ pub struct Memory {
     /// The arithmetic of shares that came from capacity, which has changed since.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub workings: BTreeMap<String, String>,
+    /// The larger shares that clusters go on running until those that take over are healthy.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub old_shares: BTreeMap<String, i32>,
     /// Under application failover, since when each copy has been unhealthy.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub unhealthy_since: BTreeMap<String, Time>,

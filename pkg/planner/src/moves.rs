@@ -1,13 +1,17 @@
-//! The moves that nobody asks for one by one: away from a taint or a failure, and back home.
+//! Changing an object's clusters without a gap: away from a taint or a failure, back home, and
+//! after an edit, which skips the first three steps.
 //!
 //! ```text
 //! due ──▶ may it move? ──▶ is there somewhere to go? ──▶ is it its turn? ──▶ a task ──▶ the old copy goes
 //!               └─────────── Stranded ───┘               Paced, Paused      Awaiting…
 //! ```
 
+mod arrival;
 mod call_off;
 mod due;
 mod failback;
+mod pinned;
+mod reschedule;
 mod state;
 pub mod tasks;
 
@@ -19,8 +23,11 @@ use flotilla_api::{
 use flotilla_scheduler::{Decision, Ledger};
 use jiff::Timestamp;
 
+use self::arrival::Arrival;
+pub use self::arrival::advance;
 use crate::{
     Binding, Trail,
+    jobs::Progress,
     memory::{Memory, stamp},
     schedule::{Wish, schedule},
 };
@@ -50,15 +57,31 @@ pub enum Stage {
     AwaitingRemoval,
     AwaitingReplacement,
     Kept,
+    InUse,
 }
 
 /// What a move would leave behind.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cargo {
     Nothing,
+    /// Data in other objects that it uses, such as claims.
+    UsedData,
+    /// Data of its own, so the old copy stays.
     Data,
+    /// As `Data`, and each replica's part is deleted with that replica.
+    DataPerReplica,
     /// It is a Namespace or a CRD.
     OtherObjects,
+}
+
+impl Cargo {
+    fn has_data(self) -> bool {
+        self == Self::UsedData || self.is_retained()
+    }
+
+    fn is_retained(self) -> bool {
+        matches!(self, Self::Data | Self::DataPerReplica)
+    }
 }
 
 #[derive(Default)]
@@ -81,6 +104,9 @@ pub struct Mover<'a> {
     pub clusters: &'a [&'a Cluster],
     pub ledger: &'a Ledger,
     pub cargo: Cargo,
+    pub progress: Progress,
+    /// Whether a policy that divides replicas must give it to one cluster whole.
+    pub is_indivisible: bool,
     pub pace: &'a Pace,
     pub now: Timestamp,
 }
@@ -88,6 +114,18 @@ pub struct Mover<'a> {
 impl Mover<'_> {
     /// Chooses the binding's clusters, and begins whatever move is due.
     pub fn place(&self, binding: &mut Binding) -> Outcome {
+        if self.progress != Progress::None {
+            return self.pin(binding);
+        }
+        let before = binding.clone();
+        // Nothing is wrong with the clusters of these tasks, so they may be chosen again at once.
+        binding.spec.graceful_eviction_tasks.retain(|task| task.reason != tasks::BY_RESCHEDULING);
+        let mut outcome = self.choose(binding);
+        self.hand_over(&before, binding, &mut outcome);
+        outcome
+    }
+
+    fn choose(&self, binding: &mut Binding) -> Outcome {
         let recheck = self.call_off(binding);
         let due = self.due(binding);
         let anchor = self.anchor(binding);
@@ -97,7 +135,7 @@ impl Mover<'_> {
             ..Outcome::default()
         };
         let Some(first) = due.tasks.first().cloned() else {
-            outcome.decision = schedule(binding, Wish::None, self.clusters, self.ledger, self.now);
+            outcome.decision = self.schedule(binding, Wish::None);
             if anchor.is_none() {
                 self.fail_back(binding, &mut outcome);
             }
@@ -119,8 +157,7 @@ impl Mover<'_> {
         match begun {
             Ok(decision) => outcome.decision = decision,
             Err(held) => {
-                outcome.decision =
-                    schedule(binding, Wish::None, self.clusters, self.ledger, self.now);
+                outcome.decision = self.schedule(binding, Wish::None);
                 // The old copy still serves, and a return that does not work gets called off.
                 let is_on_trial = first.reason == tasks::BY_FAILURE
                     && tasks::is_returning_to(&binding.spec, &first.from_cluster);
@@ -139,7 +176,7 @@ impl Mover<'_> {
     fn anchor(&self, binding: &Binding) -> Option<String> {
         let key = annotation::MOVE_STATEFUL;
         match self.cargo {
-            Cargo::Data if binding.metadata.annotation(key) != Some("true") => {
+            cargo if cargo.has_data() && binding.metadata.annotation(key) != Some("true") => {
                 Some(format!("it holds data, and its policy lacks the annotation {key}=true"))
             }
             Cargo::OtherObjects => Some("other objects may depend on it".into()),
@@ -147,9 +184,13 @@ impl Mover<'_> {
         }
     }
 
+    fn schedule(&self, binding: &mut Binding, wish: Wish) -> Decision {
+        schedule(binding, wish, self.is_indivisible, self.clusters, self.ledger, self.now)
+    }
+
     fn trial(&self, binding: &Binding, wish: Wish) -> Trial {
         let mut binding = binding.clone();
-        let decision = schedule(&mut binding, wish, self.clusters, self.ledger, self.now);
+        let decision = self.schedule(&mut binding, wish);
         Trial { binding, decision }
     }
 
@@ -170,12 +211,12 @@ impl Mover<'_> {
         if trial.decision.failure.is_some() || !trial.decision.clusters.iter().any(takes_it) {
             return Err("no other cluster can take it".into());
         }
-        if binding.spec.preserve_resources_on_deletion == Some(true)
-            && tasks.iter().any(tasks::is_direct)
-        {
-            return Err(
-                "preserveResourcesOnDeletion would leave it running, which Directly forbids".into(),
-            );
+        let keeper = match binding.spec.preserve_resources_on_deletion {
+            Some(true) => Some("preserveResourcesOnDeletion"),
+            _ => self.cargo.is_retained().then_some("its data"),
+        };
+        if let Some(keeper) = keeper.filter(|_| tasks.iter().any(tasks::is_direct)) {
+            return Err(format!("{keeper} would leave it running, which Directly forbids"));
         }
         for task in &mut tasks {
             let status = self.trail.reflected(&task.from_cluster);

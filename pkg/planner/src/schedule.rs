@@ -3,7 +3,7 @@
 use flotilla_api::{
     Cluster, MetaExt, keys::annotation, placement::Placement, policy::DEFAULT_SCHEDULER,
 };
-use flotilla_scheduler::{Decision, Ledger, Occasion, Refusal, Request, Working};
+use flotilla_scheduler::{Decision, Ledger, Occasion, Refusal, Request, Working, still_members};
 use jiff::Timestamp;
 
 use crate::{Binding, memory::Memory};
@@ -32,7 +32,8 @@ pub fn abstention(binding: &Binding) -> Option<String> {
     other.map(|name| format!("the scheduler {name} chooses its clusters"))
 }
 
-fn applied(binding: &Binding) -> Option<Placement> {
+/// The placement that the present clusters were chosen by.
+pub fn applied(binding: &Binding) -> Option<Placement> {
     serde_json::from_str(binding.metadata.annotation(annotation::APPLIED_PLACEMENT)?).ok()
 }
 
@@ -52,6 +53,7 @@ pub fn occasion(binding: &Binding) -> Occasion {
 pub fn schedule(
     binding: &mut Binding,
     wish: Wish,
+    is_indivisible: bool,
     clusters: &[&Cluster],
     ledger: &Ledger,
     now: Timestamp,
@@ -66,8 +68,17 @@ pub fn schedule(
         Wish::Return(clusters) => (Occasion::Rebalance, &[][..], clusters),
     };
     let group = memory.group.as_deref().filter(|_| occasion != Occasion::Rebalance);
-    let request =
-        Request { id: &id, spec, placement: &placement, group, occasion, leaving, preferred, now };
+    let request = Request {
+        id: &id,
+        spec,
+        placement: &placement,
+        group,
+        occasion,
+        leaving,
+        preferred,
+        is_indivisible,
+        now,
+    };
     let mut decision = flotilla_scheduler::schedule(&request, clusters, ledger);
     // With no record of the last placement, the current clusters stand unless it rules one out.
     let is_ruled_out = |(name, why): &(String, Refusal)| {
@@ -79,6 +90,18 @@ pub fn schedule(
     {
         let request = Request { occasion: Occasion::NewPlacement, ..request };
         decision = flotilla_scheduler::schedule(&request, clusters, ledger);
+    }
+    // Rules that match nothing are more likely a mistake than a wish to run nowhere. It is otherwise
+    // when the rules stand and a cluster's labels change.
+    let has_new_rules = occasion != Occasion::Routine || applied(binding).is_none();
+    if let Some(failure) = decision.failure.as_mut().filter(|_| has_new_rules)
+        && decision.clusters.is_empty()
+    {
+        decision.clusters = still_members(&spec.clusters, clusters);
+        decision.clusters.retain(|target| !leaving.contains(&target.name));
+        if !decision.clusters.is_empty() {
+            failure.message += "; the copies stay where they are";
+        }
     }
 
     if decision.clusters != spec.clusters {

@@ -7,19 +7,24 @@ use std::{collections::BTreeMap, sync::Arc};
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject, ResourceInterpreterCustomization, Work,
     cluster::{ApiEnablement, ApiResource},
-    condition::{APPLIED, Condition},
+    condition::{APPLIED, Condition, HOLDS_DATA, WITHDRAWN},
     group_of,
+    keys::annotation,
     work::{Health, ManifestStatus},
 };
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_policy::{Override, Policy};
 use flotilla_scheduler::Ledger;
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::shelf::{Shelf, name_of};
-use crate::{Binding, Claim, NotLoaded, Pace, Scope, Template, Trail, Turn, View, render, turn};
+use crate::{
+    Binding, Claim, NotLoaded, Pace, Scope, Stage, Template, Trail, Turn, View, memory::Memory,
+    render, turn,
+};
 
 /// Each round carries a change one step: to a dependency, a peer or the end of an eviction.
 const MOST_ROUNDS: usize = 40;
@@ -56,6 +61,15 @@ impl Snapshot {
 
     pub(crate) fn remove_work(&mut self, work: &Work) {
         self.works.objects.remove(&name_of(&work.metadata));
+    }
+
+    /// Does to a withdrawn Work what its member would.
+    pub(crate) fn withdraw(&mut self, work: &Work) {
+        let is_preserved = work.spec.preserve_resources_on_deletion == Some(true);
+        match work.holds_data() && !work.is_purged() && !is_preserved {
+            true => self.add_work(as_retained(work.clone())),
+            false => self.remove_work(work),
+        }
     }
 
     pub fn works(&self) -> impl Iterator<Item = &Arc<Work>> {
@@ -135,10 +149,14 @@ impl Snapshot {
     /// Returns whether anything changed.
     fn store(&mut self, id: &ObjectId, turn: &Turn) -> bool {
         let mut binding = turn.binding.clone();
-        if let Some(binding) = binding.as_mut().filter(|_| turn.faults.is_empty()) {
+        let is_stuck = !turn.faults.is_empty()
+            || turn.decision.iter().any(|decision| decision.failure.is_some())
+            || turn.moving.iter().any(|moving| moving.stage == Stage::Stranded);
+        if let Some(binding) = binding.as_mut().filter(|_| !is_stuck) {
             // In time the new copies work, and the old ones leave.
             let tasks = &mut binding.spec.graceful_eviction_tasks;
             tasks.retain(|task| task.suppress_deletion == Some(true));
+            Memory::edit(binding, |memory| memory.old_shares.clear());
         }
         let binding = binding.filter(|new| self.trail(id).binding() != Some(new));
         let (writes, withdrawals) = (&turn.works.writes, &turn.works.withdrawals);
@@ -150,7 +168,7 @@ impl Snapshot {
             }
             self.add_work(as_applied(work.clone(), old.as_deref()));
         }
-        withdrawals.iter().for_each(|work| self.remove_work(work));
+        withdrawals.iter().for_each(|work| self.withdraw(work));
         has_changed
     }
 
@@ -187,8 +205,10 @@ fn as_applied(mut work: Work, old: Option<&Work>) -> Work {
         status.conditions.clear();
     } else {
         let applied = Condition::new(APPLIED, true, "AppliedSuccessful", "");
-        status.conditions =
-            vec![Condition { observed_generation: work.metadata.generation, ..applied }];
+        status.conditions.retain(|condition| condition.type_ == HOLDS_DATA);
+        status
+            .conditions
+            .push(Condition { observed_generation: work.metadata.generation, ..applied });
         // It has started nothing that it had not before.
         let fresh = ManifestStatus {
             status: Some(RawObject::from(&Value::Null)),
@@ -198,6 +218,15 @@ fn as_applied(mut work: Work, old: Option<&Work>) -> Work {
         status.manifest_statuses = vec![ManifestStatus { health: Some(Health::Healthy), ..entry }];
     }
     work.status = Some(status);
+    work
+}
+
+/// A withdrawn Work once its member has declined to delete data.
+fn as_retained(mut work: Work) -> Work {
+    work.metadata.set_annotation(annotation::WITHDRAW, Some("the cluster is no longer chosen"));
+    work.metadata.deletion_timestamp = Some(Time(Timestamp::UNIX_EPOCH));
+    let retained = Condition::new(WITHDRAWN, false, HOLDS_DATA, "");
+    work.status.get_or_insert_default().conditions.push(retained);
     work
 }
 
@@ -249,6 +278,12 @@ impl View for Snapshot {
 
     fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {
         self.works.find(id, Work::needs)
+    }
+
+    fn works_in(&self, cluster: &str, namespace: &str) -> Vec<Arc<Work>> {
+        let is_inside = |id: &ObjectId| id.namespace.as_deref() == Some(namespace);
+        let works = self.works().filter(|work| render::cluster_of(work) == cluster);
+        works.filter(|work| work.subjects().iter().any(is_inside)).cloned().collect()
     }
 
     fn has_binding(&self, namespace: &str, name: &str) -> bool {

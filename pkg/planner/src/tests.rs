@@ -1,7 +1,11 @@
 //! Whole turns, played out on a snapshot.
 
+mod data;
+mod edits;
 mod fields;
+mod jobs;
 mod moves;
+mod stepped;
 
 use std::sync::Arc;
 
@@ -157,9 +161,11 @@ fn a_shared_dependency_is_wherever_a_user_is_and_takes_the_safer_settings() {
             .ends_with("holds: PreserveResourcesOnDeletion conflicted (true vs false)")
     );
 
-    // A deleted policy takes nothing away, and one that no longer asks for dependencies does.
+    // Neither a deleted policy nor one that no longer asks for dependencies takes away what is in use.
     hub.abandon("one");
     hub.govern("two", &["a", "b"], json!({}));
+    assert_eq!(hub.settle(), "a/key a/one a/two b/key b/two");
+    hub.put("Pod", "two", json!({"spec": {"containers": []}}));
     assert_eq!(hub.settle(), "a/key a/one a/two b/two");
 }
 

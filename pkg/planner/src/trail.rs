@@ -45,6 +45,16 @@ impl Trail {
         self.work_in(cluster)?.manifest_statuses().first()?.status.as_ref()
     }
 
+    /// Whether a member's copy may be of use to anyone: it has been healthy, or has a ready Pod.
+    pub(crate) fn has_served(&self, cluster: &str) -> bool {
+        let has_ready_pods = |status: &RawObject| {
+            let status = status.to_value();
+            ["readyReplicas", "numberReady"].iter().any(|count| status[count].as_i64() > Some(0))
+        };
+        self.work_in(cluster).is_none_or(|work| !work.was_never_healthy())
+            || self.reflected(cluster).is_some_and(has_ready_pods)
+    }
+
     /// How many replicas a member has started. One that is starting no more counts as having all.
     pub fn started(&self, cluster: &str) -> i32 {
         let Some(work) = self.work_in(cluster) else { return 0 };

@@ -10,7 +10,10 @@ use flotilla_api::{
     binding::{Dependency, EvictionTask},
     keys::annotation,
 };
-use flotilla_interpreter::{Demand, Interpreter};
+use flotilla_interpreter::{
+    Demand, Interpreter, data,
+    jobs::{is_indivisible, is_job},
+};
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::{Decision, Ledger, Occasion, still_members};
 use jiff::Timestamp;
@@ -21,9 +24,10 @@ use crate::{
     Binding, Changes, Fault, NotLoaded, Template, Trail, View, bind,
     dependencies::{Closure, Halt, Walk, refers_to},
     dependents,
-    moves::{Cargo, Mover, Moving, Pace, tasks},
+    jobs::Progress,
+    moves::{self, Cargo, Mover, Moving, Pace, Stage, tasks},
     render::Renderer,
-    schedule,
+    schedule, usage,
     works::Dispatch,
 };
 
@@ -44,7 +48,7 @@ pub struct Turn {
     /// The other members of its workload groups, if it moved.
     pub peers: Vec<ObjectId>,
     pub moving: Option<Moving>,
-    /// The moves that this turn began, even if they are already over.
+    /// The evictions that this turn began, even if they are already over.
     pub begun: Vec<EvictionTask>,
     /// The clusters that are no longer chosen, each as the decision saw it.
     pub dropped: BTreeMap<String, Option<Arc<Cluster>>>,
@@ -76,13 +80,30 @@ pub fn turn(
     let interpreter = view.interpreter(&template.api_version, &template.kind);
     let parents = dependents::of(view, template);
     let clusters = view.clusters();
-    Inputs { view, template, trail, interpreter, parents, clusters, ledger, pace, now }
-        .decide(policy)
+    let manifest = template.manifest.to_value();
+    let references = usage::references(&interpreter, &manifest);
+    Inputs {
+        view,
+        template,
+        manifest,
+        references,
+        trail,
+        interpreter,
+        parents,
+        clusters,
+        ledger,
+        pace,
+        now,
+    }
+    .decide(policy)
 }
 
 struct Inputs<'a> {
     view: &'a dyn View,
     template: &'a Template,
+    manifest: Value,
+    /// The objects that the template names.
+    references: Vec<ObjectId>,
     trail: &'a Trail,
     interpreter: Interpreter,
     /// The bindings that need the template.
@@ -171,9 +192,8 @@ impl Inputs<'_> {
     }
 
     fn place(&self, binding: &mut Binding, policy: &Policy, turn: &mut Turn) -> Result<(), Halt> {
-        let manifest = self.template.manifest.to_value();
         let mut demand =
-            self.interpreter.demand(&manifest).map_err(|error| Halt::Fault(error.into()))?;
+            self.interpreter.demand(&self.manifest).map_err(|error| Halt::Fault(error.into()))?;
         if binding.spec.propagate_deps {
             let admits = |it: &Dependency| {
                 !policy.is_namespaced() || it.namespace == policy.metadata.namespace
@@ -201,7 +221,16 @@ impl Inputs<'_> {
             );
         }
 
-        let cargo = self.cargo(&manifest, turn);
+        let (cargo, progress) =
+            (self.cargo(turn), Progress::of(self.template, self.trail, binding));
+        if progress == Progress::Finished {
+            turn.remark = Some("it has finished, so it is never placed or moved again".into());
+        }
+        // A member cannot change the completions of the Job that it has.
+        let is_whole_job = is_job(&self.trail.id)
+            && binding.spec.clusters.len() == 1
+            && self.trail.works.iter().any(|work| !work.manifest_statuses().is_empty());
+        let is_indivisible = is_whole_job || is_indivisible(&self.manifest);
         let (id, started) = (&self.trail.id, |cluster: &str| self.trail.started(cluster));
         let mut ledger = self.ledger.lock();
         if let Some(why) = schedule::abstention(binding) {
@@ -211,29 +240,53 @@ impl Inputs<'_> {
             ledger.promise(id, self.trail.binding().map(|stored| &stored.spec), started);
             let Self { trail, pace, now, .. } = *self;
             let clusters = &self.members();
-            let placed =
-                Mover { trail, clusters, ledger: &ledger, cargo, pace, now }.place(binding);
+            let mover = Mover {
+                trail,
+                clusters,
+                ledger: &ledger,
+                cargo,
+                progress,
+                is_indivisible,
+                pace,
+                now,
+            };
+            let placed = mover.place(binding);
             (turn.decision, turn.moving) = (Some(placed.decision), placed.held);
             let stored = trail.binding().map_or(&[][..], |it| &it.spec.graceful_eviction_tasks);
             turn.begun.clone_from(&binding.spec.graceful_eviction_tasks);
-            turn.begun.retain(|task| !stored.contains(task));
+            turn.begun
+                .retain(|task| !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING);
             (turn.again_at, turn.toleration_ends) = (placed.again_at, placed.toleration_ends);
         }
         turn.peers = ledger.record(id, Some(&binding.spec), started);
         Ok(())
     }
 
-    fn cargo(&self, manifest: &Value, turn: &Turn) -> Cargo {
-        // Its dependencies would move with it.
-        let needed = turn.dependencies.iter().flat_map(|it| &it.found);
-        let mut needed = needed.filter_map(|id| self.view.template(id));
-        let holds_data = |it: Arc<Template>| {
-            self.view.interpreter(&it.api_version, &it.kind).is_stateful(&it.manifest.to_value())
+    fn cargo(&self, turn: &Turn) -> Cargo {
+        let holds_data = |trail: &Trail| trail.works.iter().any(|work| work.holds_data());
+        let stands_for_data = |id: &ObjectId| {
+            let is_stateful = |other: Arc<Template>| {
+                let interpreter = self.view.interpreter(&other.api_version, &other.kind);
+                interpreter.is_stateful(&other.manifest.to_value())
+            };
+            match id.group_kind() {
+                // A claim counts even if only the member has it.
+                ("", kind) => kind == "PersistentVolumeClaim" || kind == "PersistentVolume",
+                _ => {
+                    holds_data(&self.view.trail(id))
+                        || self.view.template(id).is_some_and(is_stateful)
+                }
+            }
         };
+        let needed = turn.dependencies.iter().flat_map(|closure| &closure.found);
         if self.trail.id.is_namespace() || self.trail.id.is_crd() {
             Cargo::OtherObjects
-        } else if self.interpreter.is_stateful(manifest) || needed.any(holds_data) {
+        } else if data::is_lost_on_scale_down(&self.manifest) {
+            Cargo::DataPerReplica
+        } else if self.interpreter.is_stateful(&self.manifest) || holds_data(self.trail) {
             Cargo::Data
+        } else if needed.chain(&self.references).any(stands_for_data) {
+            Cargo::UsedData
         } else {
             Cargo::Nothing
         }
@@ -284,26 +337,30 @@ impl Inputs<'_> {
             renderer,
             is_governed,
             prerequisites,
+            references: &self.references,
+            parents: &self.parents,
+            users: usage::users(*view, template, trail, binding.as_deref()),
+            progress: binding
+                .as_deref()
+                .map_or(Progress::None, |binding| Progress::of(template, trail, binding)),
             now: *now,
         };
         let (mut works, mut faults) = dispatch.changes(binding.as_deref());
-        if let Some(binding) = binding.filter(|it| !it.spec.graceful_eviction_tasks.is_empty()) {
-            let (spec, members) = (&mut binding.spec, self.members());
-            let has_arrived = works.writes.is_empty()
+        if let Some(binding) = binding.filter(|binding| binding.is_moving()) {
+            let is_delivered = works.writes.is_empty()
                 && faults.is_empty()
-                && turn.decision.as_ref().is_some_and(|decision| decision.failure.is_none())
-                && !spec.clusters.is_empty()
-                && tasks::laggards(spec, trail, &members).is_empty()
-                && tasks::to_clear(spec, *now).all(|name| trail.work_in(name).is_none());
-            let is_member = |name: &str| clusters.iter().any(|it| it.metadata.name() == name);
-            spec.graceful_eviction_tasks.retain(|task| {
-                is_member(&task.from_cluster) && !tasks::is_over(task, has_arrived, *now)
-            });
-            turn.again_at = tasks::next_change(spec, *now).into_iter().chain(turn.again_at).min();
-            turn.moving =
-                turn.moving.take().or_else(|| tasks::progress(spec, trail, &members, *now));
+                && turn.decision.as_ref().is_some_and(|decision| decision.failure.is_none());
+            let waiting = moves::advance(binding, trail, &self.members(), is_delivered, *now);
+            let next = tasks::next_change(&binding.spec, *now);
+            turn.again_at = next.into_iter().chain(turn.again_at).min();
+            turn.moving = turn.moving.take().or(waiting);
             (works, faults) = dispatch.changes(Some(binding));
         }
+        let in_use = dispatch.users.first_key_value().filter(|_| is_governed);
+        turn.moving = turn.moving.take().or(in_use.map(|(cluster, user)| Moving {
+            stage: Stage::InUse,
+            message: format!("it stays in {cluster} for as long as {user} relies on it there"),
+        }));
         turn.works = works;
         turn.faults.extend(faults);
     }

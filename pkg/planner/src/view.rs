@@ -26,6 +26,8 @@ pub trait View {
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>>;
     /// The Works that have `id` among their [`needs`](Work::needs).
     fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>>;
+    /// One cluster's Works that are about an object in `namespace`.
+    fn works_in(&self, cluster: &str, namespace: &str) -> Vec<Arc<Work>>;
     fn has_binding(&self, namespace: &str, name: &str) -> bool;
     fn has_work(&self, namespace: &str, name: &str) -> bool;
 }

@@ -1,5 +1,8 @@
 //! Which of one template's Works to create, update and withdraw.
 
+mod holds;
+mod placeholder;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
@@ -7,14 +10,15 @@ use std::{
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, Work,
-    keys::{annotation, finalizer},
+    keys::{annotation, finalizer, observe_only},
     names,
 };
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
-    Binding, Fault, Trail, View,
+    Binding, Fault, Trail, View, dependents,
+    jobs::{self, Progress},
     moves::tasks,
     render::{self, Renderer},
 };
@@ -47,7 +51,7 @@ impl Changes {
     /// Leaves a Work as it is: one that somebody deleted comes back unchanged.
     fn keep(&mut self, work: &Arc<Work>, is_cluster_staying: bool) {
         if work.is_withdrawn() {
-            self.withdrawals.push(work.clone());
+            self.withdrawals.extend((!work.is_retained()).then(|| work.clone()));
         } else if work.metadata.is_deleting() && is_cluster_staying {
             let ObjectMeta { name, namespace, labels, annotations, owner_references, .. } =
                 work.metadata.clone();
@@ -60,6 +64,10 @@ impl Changes {
                 ..ObjectMeta::default()
             };
             metadata.add_finalizer(finalizer::WORK);
+            // The new Work will have no status to say so.
+            if jobs::has_finished(work) {
+                metadata.set_annotation(annotation::OBSERVE_ONLY, Some(observe_only::FINISHED));
+            }
             let revived = Work { metadata, spec: work.spec.clone(), status: None };
             self.writes.push((Some(work.clone()), revived));
         }
@@ -70,9 +78,10 @@ impl Changes {
 fn with_earlier_needs(mut new: Work, old: Option<&Arc<Work>>) -> Work {
     let running = old.filter(|old| old.spec != new.spec || !old.is_well());
     let mut dropped = BTreeSet::from_iter(running.iter().flat_map(|old| old.needs()));
-    new.prerequisites().iter().for_each(|id| {
-        dropped.remove(id);
-    });
+    new.metadata.set_annotation(annotation::STILL_NEEDED, None);
+    for id in new.needs() {
+        dropped.remove(&id);
+    }
     let listed = serde_json::to_string(&dropped).ok().filter(|_| !dropped.is_empty());
     new.metadata.set_annotation(annotation::STILL_NEEDED, listed.as_deref());
     new
@@ -83,6 +92,19 @@ fn staying(clusters: &[Arc<Cluster>]) -> BTreeMap<&str, &Cluster> {
     staying.map(|cluster| (cluster.metadata.name(), cluster.as_ref())).collect()
 }
 
+/// The name for a template's new Work in a cluster.
+fn free_name(view: &dyn View, id: &ObjectId, cluster: &str) -> String {
+    let usual = names::work(id);
+    if view.has_work(&names::execution_namespace(cluster), &usual) {
+        names::fallback(id)
+    } else {
+        usual
+    }
+}
+
+/// The clusters whose Work is kept up to date, each with the binding that it is rendered from.
+type Targets<'a> = BTreeMap<&'a str, (&'a Cluster, Option<&'a Binding>)>;
+
 pub(crate) struct Dispatch<'a> {
     pub view: &'a dyn View,
     pub trail: &'a Trail,
@@ -92,26 +114,46 @@ pub(crate) struct Dispatch<'a> {
     pub is_governed: bool,
     /// The objects that each cluster gets before this one.
     pub prerequisites: BTreeMap<String, BTreeSet<ObjectId>>,
+    /// The objects that the template names.
+    pub references: &'a [ObjectId],
+    /// The bindings that need the template.
+    pub parents: &'a [Arc<Binding>],
+    /// For each cluster that is not chosen, a copy there that still relies on this one.
+    pub users: BTreeMap<String, ObjectId>,
+    pub progress: Progress,
     pub now: Timestamp,
 }
 
 impl Dispatch<'_> {
     pub fn changes(&self, binding: Option<&Binding>) -> (Changes, Vec<Fault>) {
+        let running = binding.and_then(Binding::with_old_shares);
+        let binding = running.as_ref().or(binding);
         let staying = staying(self.clusters);
         let targets = self.targets(binding, &staying);
         let (mut changes, mut faults) = (Changes::default(), Vec::new());
-        let mut to_clear = binding.iter().flat_map(|it| tasks::to_clear(&it.spec, self.now));
-        let is_clearing = self.is_governed
-            && to_clear
-                .any(|name| !targets.contains_key(name) && self.trail.work_in(name).is_some());
+        let is_clearing = binding.is_some_and(|binding| self.is_clearing(binding, &targets));
         for (name, (cluster, binding)) in &targets {
             let old = self.trail.work_in(name);
+            if let Some(old) = old.filter(|old| jobs::has_finished(old)) {
+                // A namesake is another Job, and must run.
+                match self.is_predecessor(old) {
+                    true => changes.withdrawals.push(old.clone()),
+                    false => changes.keep(old, true),
+                }
+                continue;
+            }
+            if old.is_none() && self.progress == Progress::Finished {
+                continue;
+            }
             let Some(metadata) = self.metadata_over(old, name) else { continue };
-            let after: Vec<_> = self.prerequisites.get(*name).into_iter().flatten().collect();
-            let rendered = self.renderer.work(*binding, cluster, &after, metadata);
-            match (rendered.map(|new| with_earlier_needs(new, old)), old) {
+            match (self.render(*binding, cluster, metadata, old), old) {
                 (Ok(new), Some(old))
                     if (&old.metadata, &old.spec) == (&new.metadata, &new.spec) => {}
+                (Ok(new), Some(old))
+                    if old.spec != new.spec && holds::awaits_edit(old, self.renderer.template) =>
+                {
+                    changes.keep(old, true);
+                }
                 // It is rendered all the same, since a fault must keep the old copy.
                 (Ok(_), old) if is_clearing => old.iter().for_each(|old| changes.keep(old, true)),
                 (Ok(new), old) => changes.writes.push((old.cloned(), new)),
@@ -121,19 +163,23 @@ impl Dispatch<'_> {
                 }
             }
         }
+        if let Some(binding) = binding.filter(|_| !self.is_governed) {
+            let mut lost = Changes::placeholders(self.view, self.trail, binding);
+            lost.retain(|work| !targets.contains_key(render::cluster_of(work)));
+            changes.writes.extend(lost.into_iter().map(|work| (None, work)));
+        }
 
-        let users = self.view.works_needing(&self.trail.id);
-        let in_use: BTreeSet<_> = users.iter().map(|work| render::cluster_of(work)).collect();
         for work in &self.trail.works {
             let cluster = render::cluster_of(work);
             if targets.contains_key(cluster) {
                 continue;
             }
             let is_unwanted = render::is_from_binding(work)
+                && !work.is_retained()
                 && (self.is_governed || render::is_dependency(work))
                 && !binding.is_some_and(|binding| tasks::keeps(&binding.spec, cluster));
             // After a fault, the cluster that was to take over may have nothing.
-            if is_unwanted && faults.is_empty() && !in_use.contains(cluster) {
+            if is_unwanted && faults.is_empty() && !self.users.contains_key(cluster) {
                 changes.withdrawals.push(work.clone());
             } else {
                 changes.keep(work, staying.contains_key(cluster));
@@ -142,12 +188,59 @@ impl Dispatch<'_> {
         (changes, faults)
     }
 
-    /// The clusters whose Work is kept up to date, each with the binding that it is rendered from.
+    /// Whether a Directly move's old copy must go before any other is written.
+    fn is_clearing(&self, binding: &Binding, targets: &Targets) -> bool {
+        let old_copy =
+            |name: &str| self.trail.work_in(name).filter(|_| !targets.contains_key(name));
+        let mut direct =
+            binding.spec.graceful_eviction_tasks.iter().filter(|task| tasks::is_direct(task));
+        self.is_governed
+            && (tasks::to_clear(&binding.spec, self.now).any(|name| old_copy(name).is_some())
+                || direct
+                    .any(|task| old_copy(&task.from_cluster).is_some_and(|old| old.is_retained())))
+    }
+
+    fn render(
+        &self,
+        binding: Option<&Binding>,
+        cluster: &Cluster,
+        metadata: ObjectMeta,
+        old: Option<&Arc<Work>>,
+    ) -> Result<Work, Fault> {
+        let name = cluster.metadata.name();
+        let after: Vec<_> = self.prerequisites.get(name).into_iter().flatten().collect();
+        let mut new = self.renderer.work(binding, cluster, &after, metadata)?;
+        let used = Vec::from_iter(self.references.iter().filter(|id| !after.contains(id)));
+        let used = serde_json::to_string(&used).ok().filter(|_| !used.is_empty());
+        new.metadata.set_annotation(annotation::USES, used.as_deref());
+        new.metadata.set_annotation(annotation::PURGE, None);
+        new.metadata.set_annotation(annotation::OBSERVE_ONLY, None);
+        let revision = holds::kept_revision(self.renderer.template);
+        new.metadata.set_annotation(annotation::REVISION, revision.as_deref());
+        let is_placed = old.is_some_and(|old| !old.manifest_statuses().is_empty());
+        if !binding.is_some_and(|binding| binding.is_placed_in(name))
+            && dependents::suspend(self.parents, name, is_placed)
+        {
+            new.spec.suspend_dispatching = Some(true);
+        }
+        if let Some(old) = old.filter(|old| !self.is_predecessor(old)) {
+            if self.progress == Progress::Started {
+                jobs::keep_completions(&mut new, old);
+            }
+            holds::lost_override(old, &new, &self.renderer.overrides).map_or(Ok(()), Err)?;
+        }
+        Ok(with_earlier_needs(new, old))
+    }
+
+    fn is_predecessor(&self, work: &Work) -> bool {
+        work.template_uid() != Some(self.renderer.template.metadata.uid())
+    }
+
     fn targets<'a>(
         &self,
         binding: Option<&'a Binding>,
         staying: &BTreeMap<&'a str, &'a Cluster>,
-    ) -> BTreeMap<&'a str, (&'a Cluster, Option<&'a Binding>)> {
+    ) -> Targets<'a> {
         let mut targets = BTreeMap::new();
         if render::goes_everywhere(self.renderer.template) {
             let is_frozen = |name: &str| {
@@ -160,7 +253,11 @@ impl Dispatch<'_> {
         if let Some(Binding { spec, .. }) = binding {
             let chosen = spec.clusters.iter().filter(|_| self.is_governed);
             let required = spec.required_by.iter().flat_map(|parent| &parent.clusters);
-            let known = chosen.chain(required).filter_map(|it| staying.get_key_value(&*it.name));
+            // What stays for another copy's sake must keep up with that copy. It has no share.
+            let follows_users = self.is_governed && spec.replicas.is_none();
+            let used = self.users.keys().filter(|name| follows_users && !tasks::keeps(spec, name));
+            let names = chosen.chain(required).map(|target| &target.name).chain(used);
+            let known = names.filter_map(|name| staying.get_key_value(name.as_str()));
             targets.extend(known.map(|(name, cluster)| (*name, (*cluster, binding))));
         }
         targets
@@ -169,17 +266,13 @@ impl Dispatch<'_> {
     /// The metadata to render a cluster's Work over, unless the Work must wait.
     fn metadata_over(&self, old: Option<&Arc<Work>>, cluster: &str) -> Option<ObjectMeta> {
         let Some(old) = old else {
-            let (id, namespace) = (&self.trail.id, names::execution_namespace(cluster));
-            let usual = names::work(id);
-            let name =
-                if self.view.has_work(&namespace, &usual) { names::fallback(id) } else { usual };
+            let name = free_name(self.view, &self.trail.id, cluster);
             return Some(render::fresh_metadata(cluster, name));
         };
-        let is_predecessor = old.template_uid() != Some(self.renderer.template.metadata.uid());
         match old.metadata.is_deleting() {
             false => Some(old.metadata.clone()),
             // A deleted template's copy must leave before its namesake's arrives.
-            true if is_predecessor && old.is_withdrawn() => None,
+            true if self.is_predecessor(old) && old.is_withdrawn() && !old.is_retained() => None,
             true => Some(render::fresh_metadata(cluster, old.metadata.name().into())),
         }
     }

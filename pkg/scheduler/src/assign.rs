@@ -2,7 +2,10 @@
 
 use std::cmp::Reverse;
 
-use flotilla_api::{binding::TargetCluster, placement::DivisionPreference};
+use flotilla_api::{
+    binding::TargetCluster,
+    placement::{DivisionPreference, Placement},
+};
 use flotilla_policy::affinity;
 
 use crate::{
@@ -23,11 +26,15 @@ pub enum Strategy {
 
 impl Strategy {
     pub fn of(request: &Request) -> Self {
-        let Some(division) =
-            request.placement.division().filter(|_| request.spec.replicas.is_some())
-        else {
-            return Self::Whole;
-        };
+        if request.spec.replicas.is_some() {
+            Self::for_replicas(request.placement)
+        } else {
+            Self::Whole
+        }
+    }
+
+    pub fn for_replicas(placement: &Placement) -> Self {
+        let Some(division) = placement.division() else { return Self::Whole };
         let weights = division.weight_preference.as_ref();
         match division.replica_division_preference {
             Some(DivisionPreference::Aggregated) => Self::Aggregated,

@@ -1,9 +1,13 @@
 //! Placing an object within one affinity group.
 
-use flotilla_api::{Cluster, MetaExt, binding::TargetCluster, placement::ClusterAffinityTerm};
+use std::cmp::Reverse;
+
+use flotilla_api::{
+    Cluster, MetaExt, binding::TargetCluster, names::fnv1a, placement::ClusterAffinityTerm,
+};
 
 use crate::{
-    Cause, Decision, Failure, Ledger, Refusal, Request, Working,
+    Cause, Decision, Failure, Ledger, Occasion, Refusal, Request, Working,
     assign::{self, Strategy},
     capacity::Need,
     filter, spread,
@@ -126,6 +130,9 @@ impl Attempt<'_> {
         if candidates.is_empty() {
             return Err(Failure::nothing_fits(&decision.refusals));
         }
+        if request.is_indivisible && request.placement.division().is_some() {
+            return self.decide_whole(candidates, decision);
+        }
         assign::weigh(request, strategy, &mut candidates, decision);
         // Both the candidates and the chosen are sorted by name.
         let pinned = |among: &[Candidate]| {
@@ -150,6 +157,43 @@ impl Attempt<'_> {
         clusters.retain(|target| target.replicas != Some(0));
         clusters.extend(shares);
         decision.clusters = clusters;
+        Ok(())
+    }
+
+    /// Chooses one cluster: the one that has the object, or else the one with the best claim.
+    fn decide_whole(
+        &self,
+        mut candidates: Vec<Candidate>,
+        decision: &mut Decision,
+    ) -> Result<(), Failure> {
+        let Self { request, strategy, .. } = *self;
+        assign::weigh(
+            request,
+            Strategy::for_replicas(request.placement),
+            &mut candidates,
+            decision,
+        );
+        let total = request.spec.replicas.unwrap_or_default();
+        candidates.sort_by_cached_key(|candidate| {
+            let is_held = candidate.held.is_some();
+            let stays = is_held && request.occasion != Occasion::Rebalance;
+            let fits = !strategy.uses_room() || candidate.capacity() >= total.into();
+            let size = if strategy.uses_room() { candidate.capacity() } else { candidate.weight };
+            // Ties must not all favour one cluster.
+            let lot = fnv1a(&format!("{}/{}", candidate.name(), request.id));
+            Reverse((
+                candidate.is_preferred,
+                stays,
+                fits,
+                Reverse(candidate.tier),
+                size,
+                is_held,
+                lot,
+            ))
+        });
+        let (chosen, others) = candidates.split_at(candidates.len().min(1));
+        others.iter().for_each(|other| decision.note(other.name(), Working::NotNeeded));
+        decision.clusters = assign::assign(request, strategy, chosen, total, false, decision)?;
         Ok(())
     }
 }

@@ -53,6 +53,8 @@ pub struct Request<'a> {
     pub leaving: &'a [String],
     /// Clusters that a spread constraint picks before any other of their tier.
     pub preferred: &'a [String],
+    /// Whether a placement that divides must give it to one cluster whole.
+    pub is_indivisible: bool,
     pub now: Timestamp,
 }
 

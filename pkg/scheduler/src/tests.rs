@@ -81,6 +81,7 @@ impl Case {
             occasion: self.occasion,
             leaving: &self.leaving,
             preferred: &[],
+            is_indivisible: false,
             now: Timestamp::from_second(100).unwrap(),
         };
         schedule(&request, &Vec::from_iter(&self.fleet), &self.ledger)

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use flotilla_api::{Work, drift::Drift};
 use flotilla_control::Store;
+use serde_json::Value;
 use tracing::info;
 
 use crate::{
@@ -31,16 +32,26 @@ impl Member {
             return Err(Failure::Terminating);
         }
         let merged = self.retained(wanted, seen).await?;
-        let is_intact = |seen: &Observed| {
-            seen.agrees_with(&wanted.manifest, &merged)
-                || self.repairs.is_as_rewritten(&wanted.id, fingerprint(seen, &merged))
-        };
         // A copy that is ahead of a backup may have all its fields, and more.
-        match seen.is_some_and(is_intact) && !work.is_unverified() {
+        match self.is_intact(wanted, seen, &merged) && !work.is_unverified() {
             true => Ok(self.after_repairs(work, wanted, None)),
             false if drift::is_only_reported(work) => self.report_drift(store, work, wanted).await,
             false => self.repair(store, work, wanted).await,
         }
+    }
+
+    /// Whether resuming a suspended Work would change the member.
+    pub(crate) async fn is_behind(&self, work: &Work, wanted: &Wanted) -> Result<bool, Failure> {
+        let seen = self.own_copy(work, wanted);
+        let merged = self.retained(wanted, seen.as_deref()).await?;
+        Ok(!self.is_intact(wanted, seen.as_deref(), &merged))
+    }
+
+    fn is_intact(&self, wanted: &Wanted, seen: Option<&Observed>, merged: &Value) -> bool {
+        seen.is_some_and(|seen| {
+            seen.agrees_with(&wanted.manifest, merged)
+                || self.repairs.is_as_rewritten(&wanted.id, fingerprint(seen, merged))
+        })
     }
 
     async fn repair(

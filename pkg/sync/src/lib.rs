@@ -13,8 +13,10 @@
 mod autoscalers;
 mod capacity;
 mod cluster_status;
+mod data;
 mod drift;
 mod fields;
+mod finished;
 mod interpret;
 mod keep;
 mod observed;
@@ -114,6 +116,8 @@ impl Worker {
             held: rush::HeldReports::default(),
             round_trip: watch::Sender::new(None),
             autoscalers: autoscalers::store(&client),
+            data_owners: data::DataOwners::default(),
+            cleaned_up: finished::CleanedUp::default(),
             capacity: capacity::Capacity::new(&client),
             queue: Queue::default(),
             may_begin: Notify::new(),
@@ -174,6 +178,8 @@ struct Member {
     watches: watches::Watches,
     repairs: repairs::Repairs,
     autoscalers: Store<autoscalers::Autoscaler>,
+    data_owners: data::DataOwners,
+    cleaned_up: finished::CleanedUp,
     journal: drift::Journal,
     held: rush::HeldReports,
     capacity: capacity::Capacity,

@@ -10,11 +10,31 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 const PARALLEL_LISTS: usize = 8;
 
-/// Why deleting `container` could destroy something, or `None` if it is known to be empty.
-pub async fn reason_to_keep(
-    client: &Client,
-    container: &ObjectId,
-) -> Result<Option<String>, Error> {
+/// What meshes and distributions put into every Namespace, by kind and name.
+const INJECTED: [(&str, &str); 10] = [
+    ("ConfigMap", "kube-root-ca.crt"),
+    ("ConfigMap", "istio-ca-root-cert"),
+    ("ConfigMap", "istio-ca-crl"),
+    ("ConfigMap", "openshift-service-ca.crt"),
+    ("ServiceAccount", "default"),
+    ("ServiceAccount", "builder"),
+    ("ServiceAccount", "deployer"),
+    ("RoleBinding", "system:deployers"),
+    ("RoleBinding", "system:image-builders"),
+    ("RoleBinding", "system:image-pullers"),
+];
+/// On the ConfigMaps and Secrets that trust-manager writes from a cluster-wide Bundle.
+const TRUST_BUNDLE: &str = "trust.cert-manager.io/bundle";
+
+/// What deleting a container would destroy. Each reason is a sentence about the container.
+pub enum Contents {
+    Empty,
+    Occupied(String),
+    /// An API is down, and may come back.
+    Unknown(String),
+}
+
+pub async fn find(client: &Client, container: &ObjectId) -> Result<Contents, Error> {
     // Read afresh: a kind that was added a moment ago must not be overlooked.
     let catalog = Catalog::fetch(client).await?;
     let mut inside: Vec<_> = (catalog.served.iter())
@@ -26,9 +46,6 @@ pub async fn reason_to_keep(
         .collect();
     let mut query = Query { metadata_only: true, ..Query::default() };
     if container.is_namespace() {
-        if let Some(version) = catalog.unreadable.first() {
-            return Ok(Some(format!("the member cannot list {version}")));
-        }
         inside.retain(|resource| resource.is_namespaced && !is_event(resource));
         query.namespace.clone_from(&container.name);
     } else {
@@ -36,7 +53,7 @@ pub async fn reason_to_keep(
             format!("{}.{}", resource.plural, resource.group()) == container.name
         });
         if inside.is_empty() {
-            return Ok(Some("the member cannot list its objects".into()));
+            return Ok(Contents::Occupied("the member cannot list its objects".into()));
         }
     }
     let query = &query;
@@ -46,7 +63,9 @@ pub async fn reason_to_keep(
     let mut lists = stream::iter(inside).map(list).buffered(PARALLEL_LISTS);
     while let Some((items, resource)) = lists.next().await {
         let items = match items {
-            Err(error) if error.code() == Some(403) => return Ok(Some(error.to_string())),
+            Err(error) if error.code() == Some(403) => {
+                return Ok(Contents::Occupied(error.to_string()));
+            }
             other => other?,
         };
         let counts = |item: &&Partial| {
@@ -55,18 +74,25 @@ pub async fn reason_to_keep(
             !item.metadata.is_deleting() && !is_incidental
         };
         if let Some(Partial { metadata }) = items.iter().find(counts) {
-            return Ok(Some(format!("it holds the {} {}", resource.kind, metadata.name())));
+            return Ok(Contents::Occupied(format!(
+                "it holds the {} {}",
+                resource.kind,
+                metadata.name()
+            )));
         }
     }
-    Ok(None)
+    Ok(match catalog.unreadable.first().filter(|_| container.is_namespace()) {
+        Some(version) => Contents::Unknown(format!("the member cannot list {version}")),
+        None => Contents::Empty,
+    })
 }
 
 fn is_event(resource: &Resource) -> bool {
     resource.kind == "Event" && ["", "events.k8s.io"].contains(&resource.group())
 }
 
-/// Whether Kubernetes itself put an object in the Namespace, or it lives only as long as another
-/// object there, which is judged on its own.
+/// Whether an object is put into every Namespace, or lives only as long as another object
+/// there, which is judged on its own.
 fn is_incidental(resource: &Resource, object: &ObjectMeta, catalog: &Catalog) -> bool {
     let owners = object.owner_references.as_deref().unwrap_or_default();
     let is_child = !owners.is_empty()
@@ -77,7 +103,10 @@ fn is_incidental(resource: &Resource, object: &ObjectMeta, catalog: &Catalog) ->
         });
     is_child
         || match (resource.group(), resource.kind.as_str(), object.name()) {
-            ("", "ServiceAccount", "default") | ("", "ConfigMap", "kube-root-ca.crt") => true,
+            ("" | "rbac.authorization.k8s.io", kind, name) if INJECTED.contains(&(kind, name)) => {
+                true
+            }
+            ("", "ConfigMap" | "Secret", _) => object.label(TRUST_BUNDLE).is_some(),
             // A Service's Endpoints have no owner, but copy its labels.
             ("", "Endpoints", _) => {
                 object.label(label::MANAGED).is_some()

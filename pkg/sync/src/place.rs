@@ -51,6 +51,8 @@ pub enum Failure {
     Terminating,
     #[error("it waits for {0}, which it refers to")]
     Awaits(ObjectId),
+    #[error("{0}, so it may hold something")]
+    Unreadable(String),
     #[error(transparent)]
     Script(#[from] lua::Error),
 }

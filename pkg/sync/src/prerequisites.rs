@@ -30,11 +30,14 @@ impl Member {
         let keys = self.hub.works.keys_needing(id, &self.namespace);
         let mut dependents = keys.iter().filter_map(|key| self.hub.works.get(key));
         // The Works of a cluster that leaves are withdrawn in no order.
-        let is_leaving = self.hub.clusters.get(&self.cluster).is_some_and(|it| it.is_leaving());
+        let is_leaving = self.is_leaving();
         dependents.any(|work| {
-            (is_leaving || (work.is_withdrawn() && work.metadata.is_deleting()))
-                && !work.is_released()
-                && work.prerequisites().contains(id)
+            let is_departing =
+                work.is_withdrawn() && work.metadata.is_deleting() && !work.is_retained();
+            // Data that stays in a leaving cluster keeps all that it uses, once the hub has said so.
+            let may_stay = is_leaving && (work.holds_data() || work.is_retained());
+            !work.is_released()
+                && (may_stay || ((is_leaving || is_departing) && work.prerequisites().contains(id)))
         })
     }
 }

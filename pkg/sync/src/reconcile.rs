@@ -15,7 +15,7 @@ use serde_json::Value;
 use crate::{
     Member, ownership,
     place::{Failure, Placed, Wanted},
-    withdraw,
+    withdraw::{self, Withdrawal},
     work_status::Findings,
 };
 
@@ -71,6 +71,7 @@ impl Member {
             self.hub.works.get(key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
         if work.is_none() {
             self.journal.forget(key);
+            self.cleaned_up.forget(key);
         }
         let (Some(work), Some(catalog)) = (work, self.discovery.current()) else { return Ok(None) };
         let manifests: Vec<_> =
@@ -111,10 +112,18 @@ impl Member {
         for ordinal in order::for_apply(&manifests) {
             let manifest = manifests[ordinal].take();
             let id = ObjectId::of(&manifest);
-            let mut report = None;
+            let (mut report, mut is_observed) = (None, false);
             let placed = async {
                 let wanted = self.prepare(work, manifest, ordinal, catalog)?;
-                let placed = self.place(work, &wanted).await;
+                is_observed = self.is_only_observed(work, &wanted);
+                let placed = match is_observed {
+                    true => Ok(Placed::default()),
+                    false => self.place(work, &wanted).await,
+                };
+                if work.is_suspended() && !is_observed && placed.is_ok() {
+                    found.is_behind |= self.is_behind(work, &wanted).await?;
+                }
+                found.data = found.data.take().or_else(|| self.known_data(work, &wanted));
                 if let Some((entry, error)) = self.report_on(work, &wanted).await {
                     report = Some(entry);
                     found.misreading = found.misreading.take().or(error);
@@ -122,10 +131,13 @@ impl Member {
                 placed
             };
             let placed = placed.await;
-            if !matches!(placed, Ok(Placed { dispute: None, .. })) {
+            let earlier =
+                work.manifest_statuses().iter().find(|old| Some(old.identifier.id()) == id);
+            if is_observed {
+                // How it ended must outlast the copy.
+                report = report.or(earlier.cloned());
+            } else if !matches!(placed, Ok(Placed { dispute: None, .. })) {
                 // The entry is also the record that the object was placed, so trouble must not erase it.
-                let earlier =
-                    work.manifest_statuses().iter().find(|old| Some(old.identifier.id()) == id);
                 let blank = |old: &ManifestStatus| ManifestStatus {
                     status: None,
                     health: Some(Health::Unknown),
@@ -154,6 +166,7 @@ impl Member {
             && self.is_still_meant(work).await.map_err(Problem::of("the Work"))?;
         while let Some(old) = dropped.last().filter(|_| may_drop && found.problems.is_empty()) {
             match self.withdraw(work, &old.identifier.id(), catalog).await {
+                Ok(Withdrawal::Retained(_)) => break,
                 Ok(_) => drop(dropped.pop()),
                 Err(failure) => found.problems.push(Problem::of(old.identifier.id())(failure)),
             }
@@ -197,8 +210,11 @@ impl Member {
             .collect();
         for id in ids {
             match self.withdraw(work, &id, catalog).await.map_err(Problem::of(&id)) {
-                Ok(None) => {}
-                Ok(wait) => return Ok(wait),
+                Ok(Withdrawal::Done) => {}
+                Ok(Withdrawal::Pending(wait)) => return Ok(Some(wait)),
+                Ok(Withdrawal::Retained(reason)) => {
+                    return self.report_retained(work, reason).await.map(|()| None);
+                }
                 Err(problem)
                     if problem
                         .is_worth_reporting(self.queue.failures(&Key::of(&work.metadata))) =>

@@ -56,13 +56,16 @@ impl Member {
         let (works, queue, namespace) =
             (self.hub.works.clone(), self.queue.clone(), self.namespace.clone());
         let Resource { api_version, kind, .. } = resource.clone();
-        let creating = self.watches.creating.clone();
+        let (creating, cleaned_up) = (self.watches.creating.clone(), self.cleaned_up.clone());
         store.on_change(move |change| {
             let id =
                 ObjectId::new(&api_version, &kind, Some(&change.key.namespace), &change.key.name);
             for work in works.keys_about(&id, &namespace) {
                 if change.old.is_none() && creating.lock().contains(&(id.clone(), work.clone())) {
                     continue;
+                }
+                if let (Some(deleted), None) = (&change.old, &change.new) {
+                    cleaned_up.remember(work.clone(), &id, deleted);
                 }
                 if change.is_replay { queue.add_background(work) } else { queue.add(work) }
             }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, Work,
-    condition::{IN_SYNC, RESTORED},
+    condition::{IN_SYNC, RESTORED, WITHDRAWN},
     keys::annotation,
 };
-use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
+use flotilla_control::{Error, Key, discovery::Catalog};
 use flotilla_interpreter::order;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
@@ -16,7 +16,7 @@ use tracing::info;
 use crate::{
     Member, fields,
     observed::Observed,
-    occupants,
+    occupants::{self, Contents},
     ownership::{self, Owner},
     place::Failure,
 };
@@ -36,68 +36,111 @@ pub fn is_wished(work: &Work, cluster: Option<&Cluster>) -> bool {
     }
 }
 
+/// What became of one object.
+pub enum Withdrawal {
+    Done,
+    /// It must wait for others, or others for it. With when to look again.
+    Pending(Duration),
+    /// It holds data, and its template was not deleted. With the reason.
+    Retained(String),
+}
+
+/// Whether data may go: the hub or a user says so, or a hand-written Work no longer names it.
+fn may_delete_data(work: &Work) -> bool {
+    work.is_purged() || (work.template_uid().is_none() && !work.metadata.is_deleting())
+}
+
 impl Member {
-    /// Returns when to come back if the object must wait for others, or others for it.
+    /// Every deletion in a member is made here.
     pub(crate) async fn withdraw(
         &self,
         work: &Work,
         id: &ObjectId,
         catalog: &Catalog,
-    ) -> Result<Requeue, Failure> {
+    ) -> Result<Withdrawal, Failure> {
         self.repairs.forget(id);
         let Some(served) = catalog.preferred(&id.group, &id.kind) else {
             let unknown =
                 Failure::NotServed { api_version: id.group.clone(), kind: id.kind.clone() };
-            return if catalog.lacks(&id.group, &id.kind) { Ok(None) } else { Err(unknown) };
+            return if catalog.lacks(&id.group, &id.kind) {
+                Ok(Withdrawal::Done)
+            } else {
+                Err(unknown)
+            };
         };
         if served.resource.is_namespaced != id.namespace.is_some() {
-            return Ok(None);
+            return Ok(Withdrawal::Done);
         }
         let (api, key) = (self.client.api(served.resource.clone()), Key::from(id));
         let live = match api.get::<Value>(&key.namespace, &key.name).await {
             Ok(Some(live)) => live,
-            Ok(None) | Err(Error::Name(_)) => return Ok(None),
+            Ok(None) | Err(Error::Name(_)) => return Ok(Withdrawal::Done),
             Err(error) => return Err(error.into()),
         };
         let seen = Observed::decode(live.clone()).map_err(Error::from)?;
         if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork
             && !ownership::is_inherited(&live, work)
         {
-            return Ok(None);
+            return Ok(Withdrawal::Done);
         }
         if may_be_later_than_backup(work, &seen) {
             info!(object = %id, "left in the member, which may be ahead of the restored hub");
-            return Ok(None);
+            return Ok(Withdrawal::Done);
         }
-        let poll =
-            Some(if is_recently_deleted(work) { CONTENTS_POLL } else { STUCK_CONTENTS_POLL });
+        let poll = if is_recently_deleted(work) { CONTENTS_POLL } else { STUCK_CONTENTS_POLL };
         // An operator needs the object's Secrets until it has cleared up, and the Work holds them.
         let is_awaited = work.metadata.annotation(annotation::AWAIT_REMOVAL).is_some();
-        let until_gone = poll.filter(|_| is_awaited || !work.prerequisites().is_empty());
+        let until_gone = match is_awaited || !work.prerequisites().is_empty() {
+            true => Withdrawal::Pending(poll),
+            false => Withdrawal::Done,
+        };
         if seen.is_deleting {
             return Ok(until_gone);
         }
+        let mut unmarking = ownership::unmarking_patch();
         let mut reason_to_keep = self.wish_to_keep(work).map(String::from);
+        if reason_to_keep.is_none() && !may_delete_data(work) {
+            // Once kept it stays, even if its operator drops a finalizer for a while.
+            let earlier = work.condition(WITHDRAWN).filter(|_| work.is_retained());
+            let reason = match earlier {
+                Some(retained) => Some(retained.message.clone()),
+                None => self.data(id, &live).await?,
+            };
+            if let Some(reason) = reason {
+                return Ok(Withdrawal::Retained(reason));
+            }
+        }
         if reason_to_keep.is_none() && self.has_departing_dependent(id) {
-            return Ok(poll);
+            return Ok(Withdrawal::Pending(poll));
         }
         if reason_to_keep.is_none() && (id.is_namespace() || id.is_crd()) {
             if self.awaits_contents(work, id, &live) {
-                return Ok(poll);
+                return Ok(Withdrawal::Pending(poll));
             }
-            reason_to_keep = occupants::reason_to_keep(&self.client, id).await?;
+            reason_to_keep = match occupants::find(&self.client, id).await? {
+                Contents::Empty => None,
+                Contents::Occupied(reason) => Some(reason),
+                // A cluster that leaves cannot wait for an API to be mended.
+                Contents::Unknown(reason) if self.is_leaving() => Some(reason),
+                Contents::Unknown(reason) => return Err(Failure::Unreadable(reason)),
+            };
+            // Nobody asked to let go of it, so it is ours again if it is sent again.
+            unmarking["metadata"]["annotations"][annotation::HUB] = (*self.hub.id).into();
         }
         if let Some(reason) = reason_to_keep {
-            let mut patch = ownership::unmarking_patch();
-            patch["metadata"]["managedFields"] = fields::released(&live).into();
-            api.patch(&seen.identity(), patch).await?;
+            unmarking["metadata"]["managedFields"] = fields::released(&live).into();
+            api.patch(&seen.identity(), unmarking).await?;
             info!(object = %id, reason, "left in the member, unmanaged");
-            Ok(None)
+            Ok(Withdrawal::Done)
         } else {
             api.delete(&seen.identity()).await?;
             info!(object = %id, reason = work.metadata.annotation(annotation::WITHDRAW), "deleted from the member");
             Ok(until_gone)
         }
+    }
+
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.hub.clusters.get(&self.cluster).is_some_and(|cluster| cluster.is_leaving())
     }
 
     fn wish_to_keep(&self, work: &Work) -> Option<&'static str> {
@@ -124,7 +167,8 @@ impl Member {
         let keys = contents.into_iter().map(|(key, _)| key);
         let mut others = keys
             .filter(|key| key.name != work.metadata.name())
-            .filter_map(|key| self.hub.works.get(&key));
+            .filter_map(|key| self.hub.works.get(&key))
+            .filter(|other| !other.is_retained());
         others.any(|other| {
             is_recently_deleted(work)
                 || (work.metadata.is_deleting()

@@ -1,21 +1,18 @@
 //! What a Work's status says of the member.
 
 use flotilla_api::{
-    Work,
-    condition::{self, APPLIED, Condition, DISPATCHING, IN_SYNC, INTERPRETED},
-    work::ManifestStatus,
+    MetaExt, Work,
+    condition::{
+        self, APPLIED, Condition, DISPATCHING, HOLDS_DATA, IN_SYNC, INITIALIZED, INTERPRETED,
+        SUSPENDED, WITHDRAWN,
+    },
+    work::{Health, ManifestStatus},
 };
 use flotilla_control::Key;
 use flotilla_interpreter::lua;
+use tracing::info;
 
-use crate::{
-    Member,
-    drift::Dispute,
-    interpret::Reading,
-    ownership::{self, Owner},
-    place::Wanted,
-    reconcile::Problem,
-};
+use crate::{Member, drift::Dispute, interpret::Reading, place::Wanted, reconcile::Problem};
 
 /// What one turn learnt.
 #[derive(Default)]
@@ -25,6 +22,30 @@ pub struct Findings {
     /// The first script that failed on a status.
     pub misreading: Option<lua::Error>,
     pub dispute: Option<Dispute>,
+    /// Why deleting the objects would lose data.
+    pub data: Option<String>,
+    /// Whether resuming a suspended Work would change the member.
+    pub is_behind: bool,
+}
+
+impl Findings {
+    /// Enters what a move must know of the objects. `earlier` is the Work before this turn.
+    fn describe_objects(&self, earlier: &Work, conditions: &mut Vec<Condition>) {
+        match &self.data {
+            Some(reason) => {
+                condition::set(conditions, Condition::new(HOLDS_DATA, true, HOLDS_DATA, reason))
+            }
+            // A turn that failed may not have seen the object.
+            None if self.problems.is_empty() => conditions.retain(|old| old.type_ != HOLDS_DATA),
+            None => {}
+        }
+        let is_healthy = |report: &ManifestStatus| report.health == Some(Health::Healthy);
+        let has_been_healthy = (!self.reports.is_empty() && self.reports.iter().all(is_healthy))
+            || (earlier.condition(DISPATCHING).is_some() && !earlier.was_never_healthy());
+        let never =
+            (!has_been_healthy).then(|| ("NeverHealthy", "it has not been healthy yet".into()));
+        condition::set_failure(conditions, INITIALIZED, never);
+    }
 }
 
 impl Member {
@@ -34,13 +55,22 @@ impl Member {
         work: &Work,
         wanted: &Wanted,
     ) -> Option<(ManifestStatus, Option<lua::Error>)> {
-        let seen = self.watch(&wanted.resource).get(&Key::from(&wanted.id))?;
-        if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork {
-            return None;
-        }
+        let seen = self.own_copy(work, wanted)?;
         let Reading { status, health, identity, error } = self.read(wanted, seen).await;
         let (identifier, identity) = (wanted.identifier(), identity.or(wanted.identity.clone()));
         Some((ManifestStatus { identifier, status, health: Some(health), identity }, error))
+    }
+
+    /// Says that a deleted Work's objects stay, and why.
+    pub(crate) async fn report_retained(&self, work: &Work, reason: String) -> Result<(), Problem> {
+        if work.is_retained() {
+            return Ok(());
+        }
+        info!(work = work.metadata.name(), reason, "kept in the member, since it holds data");
+        let mut status = work.status.clone().unwrap_or_default();
+        condition::set_failure(&mut status.conditions, WITHDRAWN, Some((HOLDS_DATA, reason)));
+        let written = self.hub.works.replace_status(&work.metadata, &status).await;
+        written.map_err(Problem::of("the Work's status"))
     }
 
     pub(crate) async fn write_work_status(
@@ -66,9 +96,12 @@ impl Member {
         condition::set_failure(&mut status.conditions, INTERPRETED, failed);
         if let Some(dispute) = &found.dispute {
             condition::set(&mut status.conditions, dispute.condition(work));
-        } else if found.problems.is_empty() && !work.is_suspended() {
-            condition::set_failure(&mut status.conditions, IN_SYNC, None);
+        } else if found.problems.is_empty() && !(work.is_suspended() && work.is_unverified()) {
+            let message = "dispatching is suspended, and the copy is not as the hub would have it";
+            let behind = found.is_behind.then(|| (SUSPENDED, message.into()));
+            condition::set_failure(&mut status.conditions, IN_SYNC, behind);
         }
+        found.describe_objects(work, &mut status.conditions);
         if self.is_cut_off() {
             return Ok(());
         }

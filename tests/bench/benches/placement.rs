@@ -97,6 +97,7 @@ fn place(criterion: &mut Criterion, name: &str, placement: Value, nodes: usize, 
             occasion: Occasion::Routine,
             leaving: &[],
             preferred: &[],
+            is_indivisible: false,
             now: Timestamp::now(),
         };
         let decide = || schedule(&request, &clusters, ledger);

@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::{
+    data::Databases,
     edit::{Editor, VERSION, kind},
     model::{APPS, MEMBERS, Model, Want, is_deployment, name},
 };
@@ -91,7 +92,8 @@ impl Ledger {
 }
 
 fn unwanted(model: &Model) -> BTreeSet<Place> {
-    let pairs = pairs().filter(|(app, member)| model.want(*app, *member) == Want::Nothing);
+    let pairs = pairs()
+        .filter(|(app, member)| matches!(model.want(*app, *member), Want::Nothing | Want::Either));
     pairs.flat_map(|(app, member)| kinds(app).map(move |kind| (member, kind, name(app)))).collect()
 }
 
@@ -137,7 +139,7 @@ fn divergences(editor: &Editor, model: &Model, copies: &Copies) -> Vec<String> {
             };
             let version = editor.versions[app].load(Ordering::Relaxed).to_string();
             let wanted = match model.want(app, member) {
-                Want::AsItWas => continue,
+                Want::AsItWas | Want::Either => continue,
                 Want::Nothing => None,
                 Want::Replicas(_) if kind == "Secret" => Some(json!("eA==")),
                 Want::Replicas(count) => Some(json!([
@@ -187,7 +189,10 @@ pub fn until_quiet(editor: &Editor, model: &Model) {
         let trail =
             [citadel.hub.list("Work", ""), citadel.hub.list("ResourceBinding", editor.namespace)]
                 .concat();
-        let is_unfinished = |it: &&Value| it["metadata"]["deletionTimestamp"].is_string();
+        let is_unfinished = |object: &&Value| {
+            object["metadata"]["deletionTimestamp"].is_string()
+                && condition(object, "Withdrawn")["reason"] != "HoldsData"
+        };
         found.extend(
             trail
                 .iter()
@@ -200,10 +205,16 @@ pub fn until_quiet(editor: &Editor, model: &Model) {
 }
 
 /// Looks at a member twice a second, and once more at the end.
-pub fn observe(editor: &Editor, member: usize, ledger: &Mutex<Ledger>, is_over: &AtomicBool) {
+pub fn observe(
+    editor: &Editor,
+    databases: &Databases,
+    member: usize,
+    ledger: &Mutex<Ledger>,
+    is_over: &AtomicBool,
+) {
     loop {
         let is_last = is_over.load(Ordering::Relaxed);
-        match copies_in(editor, member) {
+        match databases.observe(member).and_then(|()| copies_in(editor, member)) {
             Ok(copies) => ledger.lock().observe(member, copies),
             Err(error) => assert!(!is_last, "{error}"),
         }

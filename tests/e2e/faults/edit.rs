@@ -16,7 +16,9 @@ use crate::harness::{manifests::*, *};
 
 /// The label that carries a template's version.
 pub const VERSION: &str = "version";
-const HUB_KINDS: [&str; 8] = [
+const HUB_KINDS: [&str; 10] = [
+    "PersistentVolumeClaim",
+    "StatefulSet",
     "ConfigMap",
     "Secret",
     "Deployment",
@@ -137,6 +139,25 @@ pub fn kind(app: usize) -> &'static str {
     if is_deployment(app) { "Deployment" } else { "ConfigMap" }
 }
 
+pub fn placement_rules(placement: Placement) -> Value {
+    let named = |members: [bool; 3]| json!({"clusterNames": Vec::from_iter((0..3).filter(|it| members[*it]).map(|it| MEMBERS[it]))});
+    match placement {
+        Placement::Labelled => {
+            json!({"clusterAffinity": {"labelSelector": {"matchLabels": {"chosen": "true"}}}})
+        }
+        Placement::Named { members, bears_outages } => {
+            let tolerations =
+                bears_outages.then(|| json!([{"operator": "Exists", "effect": "NoSchedule"}]));
+            json!({"clusterAffinity": named(members), "clusterTolerations": tolerations})
+        }
+        Placement::Divided { without } => json!({
+            "clusterAffinity": named([0, 1, 2].map(|it| it != without)),
+            "clusterTolerations": [{"operator": "Exists"}],
+            "replicaScheduling": {"replicaSchedulingType": "Divided"},
+        }),
+    }
+}
+
 /// Makes each edit exactly once, through whichever apiserver is up. Every write has a
 /// precondition, so one that arrives late cannot undo the next.
 pub struct Editor<'a> {
@@ -187,22 +208,7 @@ impl<'a> Editor<'a> {
     }
 
     fn put_policy(&self, app: usize, placement: Placement) {
-        let named = |members: [bool; 3]| json!({"clusterNames": Vec::from_iter((0..3).filter(|it| members[*it]).map(|it| MEMBERS[it]))});
-        let placement = match placement {
-            Placement::Labelled => {
-                json!({"clusterAffinity": {"labelSelector": {"matchLabels": {"chosen": "true"}}}})
-            }
-            Placement::Named { members, bears_outages } => {
-                let tolerations =
-                    bears_outages.then(|| json!([{"operator": "Exists", "effect": "NoSchedule"}]));
-                json!({"clusterAffinity": named(members), "clusterTolerations": tolerations})
-            }
-            Placement::Divided { without } => json!({
-                "clusterAffinity": named([0, 1, 2].map(|it| it != without)),
-                "clusterTolerations": [{"operator": "Exists"}],
-                "replicaScheduling": {"replicaSchedulingType": "Divided"},
-            }),
-        };
+        let placement = placement_rules(placement);
         self.put(policy(
             &name(app),
             &[&self.template(app)],
@@ -237,7 +243,7 @@ impl<'a> Editor<'a> {
         });
     }
 
-    fn put(&self, mut object: Value) {
+    pub fn put(&self, mut object: Value) {
         object["metadata"]["namespace"] = self.namespace.into();
         self.persist(text(&object["kind"]), async |api| {
             let Some(mut stored) =
@@ -253,7 +259,7 @@ impl<'a> Editor<'a> {
         });
     }
 
-    fn delete(&self, kind: &str, namespace: &str, name: &str) {
+    pub fn delete(&self, kind: &str, namespace: &str, name: &str) {
         self.persist(kind, async |api| match api.get::<Partial>(namespace, name).await? {
             Some(found) => api.delete(&found.metadata).await.map(drop),
             None => Ok(()),

@@ -41,6 +41,9 @@ pub enum Want {
     Nothing,
     /// The only chosen member is tainted, so the copies stay wherever they happened to be.
     AsItWas,
+    /// No member is chosen. The copies go if a label did that, and stay if the policy did, and a
+    /// hub that was away cannot tell which came last.
+    Either,
 }
 
 pub fn name(app: usize) -> String {
@@ -78,8 +81,12 @@ impl Model {
     }
 
     pub fn want(&self, app: usize, member: usize) -> Want {
-        let (chosen, tainted, replicas) = match self.apps[app].placement {
-            _ if !self.apps[app].exists => return Want::Nothing,
+        let App { exists, placement, .. } = self.apps[app];
+        if exists { self.want_under(placement, member) } else { Want::Nothing }
+    }
+
+    pub fn want_under(&self, placement: Placement, member: usize) -> Want {
+        let (chosen, tainted, replicas) = match placement {
             Placement::Named { members, .. } => (members, self.tainted, REPLICAS),
             Placement::Labelled => (self.labelled, self.tainted, REPLICAS),
             Placement::Divided { without } => {
@@ -89,7 +96,8 @@ impl Model {
         let is_fit = |member: usize| chosen[member] && tainted != Some(member);
         match is_fit(member) {
             true => Want::Replicas(replicas),
-            false if chosen.contains(&true) && !(0..3).any(is_fit) => Want::AsItWas,
+            false if !chosen.contains(&true) => Want::Either,
+            false if !(0..3).any(is_fit) => Want::AsItWas,
             false => Want::Nothing,
         }
     }

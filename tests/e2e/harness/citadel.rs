@@ -49,7 +49,7 @@ pub struct Citadel {
     pub ship: Member,
     pub agent: Arc<Service>,
     pub agent_proxy: Proxy,
-    _controllers: Arc<Service>,
+    pub controllers: Arc<Service>,
 }
 
 pub struct Apiserver {
@@ -148,7 +148,7 @@ impl Citadel {
             ship,
             agent,
             agent_proxy,
-            _controllers: controllers,
+            controllers,
         }
     }
 

@@ -23,6 +23,28 @@ pub fn deployment(name: &str, replicas: i32) -> Value {
     workload("Deployment", name, Some(replicas))
 }
 
+pub fn claim(name: &str) -> Value {
+    let spec =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": name}, "spec": spec})
+}
+
+/// A workload whose Pods have a volume from that claim.
+pub fn mounting(workload: Value, claim: &str) -> Value {
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]);
+    merged(workload, json!({"spec": {"template": {"spec": {"volumes": volumes}}}}))
+}
+
+/// A StatefulSet whose claims are deleted with it.
+pub fn stateful_set(name: &str, replicas: i32) -> Value {
+    let spec = json!({
+        "serviceName": name,
+        "volumeClaimTemplates": [claim("disk")],
+        "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
+    });
+    merged(workload("StatefulSet", name, Some(replicas)), json!({"spec": spec}))
+}
+
 pub fn service(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": {"selector": {"app": name}, "ports": [{"port": 80}]}})
 }

@@ -13,8 +13,8 @@ use flotilla_api::{
     names,
 };
 use flotilla_control::{Client, Partial, Query};
-use flotilla_planner::{Binding, Snapshot, Stage, Turn, View, render};
-use k8s_openapi::jiff::Timestamp;
+use flotilla_planner::{Binding, Snapshot, Stage, Turn, View, has_finished, render};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use tokio::time::sleep;
 
 use super::{Hub, phrases::shares, reader::Reader, taint};
@@ -61,7 +61,10 @@ pub async fn run(args: Args) -> Result<()> {
             .await?;
     }
     let (mut leavers, mut stuck) = (BTreeMap::new(), 0);
-    for work in before.works().filter(|it| render::cluster_of(it) == name && !it.is_plumbing()) {
+    let is_placed = |work: &&Arc<Work>| {
+        render::cluster_of(work) == name && !work.is_plumbing() && !work.is_retained()
+    };
+    for work in before.works().filter(is_placed) {
         let Some(id) = work.subjects().pop().filter(|id| !id.is_namespace() && !id.is_crd()) else {
             continue;
         };
@@ -86,6 +89,9 @@ pub async fn run(args: Args) -> Result<()> {
         };
         if work.spec.preserve_resources_on_deletion == Some(true) {
             destination += " (its policy preserves the old copy, which goes on running unmanaged)";
+        }
+        if remaining.is_some_and(Work::is_retained) {
+            destination += " (the old copy holds data, and stays until `flotilla purge`)";
         }
         let binding = binding.map(|it| it.metadata.name().into());
         leavers.insert(work.metadata.name().to_owned(), Leaver { id, binding, destination });
@@ -137,6 +143,10 @@ fn why_it_stays(work: &Work, turn: Option<&Turn>) -> (String, bool) {
     };
     let (why, is_stuck) = match (&turn.moving, turn.faults.first(), turn.toleration_ends) {
         _ if render::is_dependency(work) => ("an object that stays needs it".into(), false),
+        _ if has_finished(work) => ("it has finished".into(), false),
+        (Some(moving), ..) if moving.stage == Stage::InUse => {
+            return (moving.message.clone(), false);
+        }
         (Some(moving), ..) if moving.stage != Stage::AwaitingReplacement => {
             return (moving.message.clone(), true);
         }
@@ -163,7 +173,12 @@ async fn follow(
     let (mut last_news, mut last_said) = (began, String::new());
     loop {
         let works = hub.of::<Work>().list::<Partial>(&query).await?;
-        let present = BTreeSet::from_iter(works.iter().map(|it| it.metadata.name()));
+        let mut present = BTreeSet::new();
+        for Partial { metadata } in &works {
+            if leavers.contains_key(metadata.name()) && !is_retained(hub, metadata).await? {
+                present.insert(metadata.name());
+            }
+        }
         let done = total - leavers.len();
         for (index, (_, it)) in
             leavers.extract_if(.., |work, _| !present.contains(&**work)).enumerate()
@@ -190,6 +205,15 @@ async fn follow(
         }
         sleep(POLL).await;
     }
+}
+
+/// Whether a Work has gone as far as it will, since its copy holds data.
+async fn is_retained(hub: &Client, work: &ObjectMeta) -> Result<bool> {
+    if !work.is_deleting() {
+        return Ok(false);
+    }
+    let whole = hub.of::<Work>().get::<Work>(work.namespace(), work.name()).await?;
+    Ok(whole.is_some_and(|work| work.is_retained()))
 }
 
 async fn holdup(hub: &Client, cluster: &str, leavers: &BTreeMap<String, Leaver>) -> Result<String> {

@@ -3,16 +3,21 @@
 use std::sync::Arc;
 
 use flotilla_api::{
-    Cluster, MetaExt, Work,
+    Cluster, MetaExt, ObjectId, Work,
     condition::{APPLIED, Condition, REMOVED},
     keys::finalizer,
     names,
 };
 use flotilla_control::Result;
 use k8s_openapi::api::core::v1::Namespace;
+use serde_json::json;
 use tracing::warn;
 
-use crate::{Hub, aggregate::first_few, dispatch};
+use crate::{
+    Hub,
+    aggregate::first_few,
+    dispatch::{self, Withdrawal},
+};
 
 impl Hub {
     /// One step of leaving. The departure of each Work, and of the namespace, brings the next.
@@ -20,7 +25,8 @@ impl Hub {
         let namespace = names::execution_namespace(cluster.metadata.name());
         let works = self.view.works.in_namespace(&namespace);
         let live = works.iter().filter(|work| !work.metadata.is_deleting());
-        self.withdraw_all(live.cloned().collect(), "the cluster is leaving").await?;
+        self.withdraw_all(live.cloned().collect(), Withdrawal::ClusterLeaving).await?;
+        self.leave_data(cluster, &works).await?;
         let (reason, message) = match self.templates.namespace(&namespace) {
             _ if !works.is_empty() && !cluster.is_ready() => {
                 return self.abandon(cluster, &namespace).await;
@@ -48,23 +54,38 @@ impl Hub {
         self.set_condition(cluster, Condition::new(REMOVED, false, reason, message), None).await
     }
 
+    /// Has the member keep, unmanaged, the data that it declined to delete and all that this needs.
+    async fn leave_data(&self, cluster: &Cluster, works: &[Arc<Work>]) -> Result<()> {
+        let is_pending = |work: &&Arc<Work>| {
+            work.is_retained() && work.spec.preserve_resources_on_deletion != Some(true)
+        };
+        for work in works.iter().filter(is_pending) {
+            self.preserve_needs(work, |_| true).await?;
+            let preserve = json!({"spec": {"preserveResourcesOnDeletion": true}});
+            self.view.works.patch(&work.metadata, preserve).await?;
+            self.report_left_behind(cluster, "they hold data", &work.subjects());
+        }
+        Ok(())
+    }
+
+    fn report_left_behind(&self, cluster: &Cluster, why: &str, objects: &[ObjectId]) {
+        let objects = Vec::from_iter(objects.iter().map(ObjectId::to_string));
+        for object in &objects {
+            warn!(cluster = cluster.metadata.name(), object, why, "left behind");
+        }
+        if !objects.is_empty() {
+            let message = format!("{why}, so these are left behind: {}", first_few(&objects));
+            self.events.warn(cluster, "ObjectsLeftBehind", &message);
+        }
+    }
+
     /// Lets go of the Works of a member that cannot be asked to delete their objects.
     async fn abandon(&self, cluster: &Cluster, namespace: &str) -> Result<()> {
         let mut works = self.view.works.in_namespace(namespace);
         works.retain(|work| work.metadata.has_finalizer(finalizer::WORK));
         let subjects =
             works.iter().filter(|work| !work.is_plumbing()).flat_map(|work| work.subjects());
-        let objects = Vec::from_iter(subjects.map(|id| id.to_string()));
-        for object in &objects {
-            warn!(cluster = cluster.metadata.name(), object, "left behind");
-        }
-        if !objects.is_empty() {
-            let message = format!(
-                "the member is not Ready, so these are left behind in it: {}",
-                first_few(&objects)
-            );
-            self.events.warn(cluster, "ObjectsLeftBehind", &message);
-        }
+        self.report_left_behind(cluster, "the member is not Ready", &Vec::from_iter(subjects));
         let releases =
             works.iter().map(|it| self.view.works.remove_finalizer(&it.metadata, finalizer::WORK));
         dispatch::all(releases.collect()).await.map(drop)

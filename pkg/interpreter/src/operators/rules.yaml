@@ -2,7 +2,9 @@
 #
 # groups, kinds  Patterns for its API group and kind.
 # having         Fields of which its spec, or its CRD's, must have one.
-# stateful       It stands for data or a cloud resource, so no taint evicts it.
+# stateful       It stands for data or a cloud resource, so no taint evicts it, and a copy goes only
+#                with its template.
+# stateless      Its operator's finalizer guards no data, which any other custom resource's is taken to.
 # ready          What makes it healthy. The first rule that says so counts.
 # inputs         Objects that it needs, by fixed `names` or found `at` patterns (see path.rs) as a name
 #                or as {name, namespace, kind}. `apiVersion` is v1 unless given; `own` is the object's,
@@ -141,6 +143,15 @@
   theirs:
     - [spec, userInfo]
   filledIn: [parameters]
+
+# Zalando's operator deletes a database's claims with it, yet by default neither owns them nor sets a finalizer.
+- groups: [acid.zalan.do]
+  kinds: [postgresql]
+  stateful: true
+
+# Flink keeps its checkpoints elsewhere. KEDA and the Gateway API only configure other things.
+- groups: [flink.apache.org, keda.sh, "*.keda.sh", gateway.networking.k8s.io]
+  stateless: true
 
 # Kubernetes' own kinds that hold data.
 - groups: [""]

@@ -5,7 +5,7 @@ use flotilla_scheduler::Occasion;
 use jiff::Timestamp;
 
 use super::{
-    Mover,
+    Arrival, Mover,
     due::bring_forward,
     tasks::{self, BY_CALLING_OFF, BY_FAILBACK, BY_FAILURE, BY_REGROUPING, BY_TAINT},
 };
@@ -34,10 +34,11 @@ impl Mover<'_> {
         };
         let is_open = occasion(binding) != Occasion::Routine;
         let is_futile = spec.clusters.is_empty() || spec.clusters.iter().any(is_unfit);
-        let has_arrived = tasks::laggards(spec, self.trail, self.clusters).is_empty();
+        let arrival = Arrival { spec, trail: self.trail, clusters: self.clusters, now: self.now };
         let (mut recheck, mut homes) = (None, Vec::new());
         for task in &spec.graceful_eviction_tasks {
             let Some(overdue) = self.overdue_at(task, binding) else { continue };
+            let has_arrived = arrival.laggards(task).is_empty();
             if is_open || is_futile || (overdue <= self.now && !has_arrived) {
                 homes.push(task.clone());
             } else if self.now < overdue && overdue < Timestamp::MAX {

@@ -2,14 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_api::{
-    Cluster, MetaExt,
-    binding::{BindingSpec, EvictionTask},
-};
+use flotilla_api::binding::{BindingSpec, EvictionTask};
 use jiff::Timestamp;
 
-use super::{Moving, Stage};
-use crate::{Trail, memory::after};
+use crate::memory::after;
 
 /// The reasons of tasks. The first two are Karmada's.
 pub const BY_TAINT: &str = "TaintUntolerated";
@@ -18,6 +14,8 @@ pub const BY_FAILBACK: &str = "Failback";
 /// Nothing is wrong with the cluster, but the placement that does without another does without it too.
 pub const BY_REGROUPING: &str = "Regrouped";
 pub const BY_CALLING_OFF: &str = "CalledOff";
+/// An edit to a policy or a cluster, or a rebalancer, chose other clusters.
+pub const BY_RESCHEDULING: &str = "Rescheduled";
 
 /// How long a Directly move waits for word that the old copy is gone. A dead member never sends it.
 const DIRECT_PATIENCE_SECONDS: u64 = 600;
@@ -56,7 +54,7 @@ pub fn to_clear(spec: &BindingSpec, now: Timestamp) -> impl Iterator<Item = &str
 }
 
 /// When a Directly move stops waiting for its old copy to go.
-fn patience_ends(task: &EvictionTask) -> Option<Timestamp> {
+pub fn patience_ends(task: &EvictionTask) -> Option<Timestamp> {
     let began = task.creation_timestamp.as_ref().filter(|_| is_direct(task))?;
     Some(after(began, DIRECT_PATIENCE_SECONDS))
 }
@@ -72,21 +70,8 @@ pub fn carried_to(spec: &BindingSpec, cluster: &str) -> BTreeMap<String, String>
     bringing_in(spec, cluster).flat_map(|task| task.preserved_label_state.clone()).collect()
 }
 
-/// The chosen clusters that are silent, lack their Work as stored, or do not call it healthy.
-pub fn laggards<'a>(spec: &'a BindingSpec, trail: &Trail, clusters: &[&Cluster]) -> Vec<&'a str> {
-    // An object that its operator has yet to look at passes for healthy.
-    let mut tasks = spec.graceful_eviction_tasks.iter();
-    let has_status = tasks.any(|task| trail.reflected(&task.from_cluster).is_some());
-    let is_running_in = |name: &str| {
-        clusters.iter().any(|it| it.metadata.name() == name && it.is_ready())
-            && trail.work_in(name).is_some_and(|work| work.is_well() && !work.is_withdrawn())
-            && (!has_status || trail.reflected(name).is_some())
-    };
-    spec.clusters.iter().map(|target| &*target.name).filter(|name| !is_running_in(name)).collect()
-}
-
 /// When a task ends even if no new copy works.
-fn deadline(task: &EvictionTask) -> Option<Timestamp> {
+pub fn deadline(task: &EvictionTask) -> Option<Timestamp> {
     let grace = task.grace_period_seconds.map(|seconds| seconds.try_into().unwrap_or_default());
     // A Directly task keeps no copy, but bars its cluster and carries the state while it lasts.
     let grace = grace.or(is_direct(task).then_some(DIRECT_PATIENCE_SECONDS * 2))?;
@@ -99,34 +84,4 @@ pub fn is_over(task: &EvictionTask, has_arrived: bool, now: Timestamp) -> bool {
         Some(is_suppressed) => !is_suppressed,
         None => has_arrived || deadline(task).is_some_and(|deadline| deadline <= now),
     }
-}
-
-/// What the most pressing of the tasks waits for.
-pub fn progress(
-    spec: &BindingSpec,
-    trail: &Trail,
-    clusters: &[&Cluster],
-    now: Timestamp,
-) -> Option<Moving> {
-    let task =
-        spec.graceful_eviction_tasks.iter().min_by_key(|it| it.suppress_deletion.is_some())?;
-    let from = &task.from_cluster;
-    let (stage, message) = if task.suppress_deletion.is_some() {
-        let how = "set suppressDeletion to false in its binding's eviction task";
-        (Stage::Kept, format!("the old copy stays in {from} until you {how}"))
-    } else if let Some(end) =
-        patience_ends(task).filter(|end| now < *end && trail.work_in(from).is_some())
-    {
-        (
-            Stage::AwaitingRemoval,
-            format!("no copy is written until the one in {from} is gone, or until {end}"),
-        )
-    } else {
-        let limit = deadline(task).map(|at| format!(", or until {at}")).unwrap_or_default();
-        let behind = laggards(spec, trail, clusters);
-        let place = behind.first().copied().unwrap_or("its new clusters");
-        let message = format!("the move from {from} lasts until it is healthy in {place}{limit}");
-        (Stage::AwaitingReplacement, message)
-    };
-    Some(Moving { stage, message })
 }

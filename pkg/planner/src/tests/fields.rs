@@ -219,7 +219,7 @@ fn without_effect(
         "",
         &mut fields,
     );
-    let odd = json!([null, "", "other", "/é".repeat(500), 0, -1, 3, i32::MAX, i64::MAX, false, [], ["other"], {}, {"k": "other"}]);
+    let odd = json!([null, "", "other", "other/v1", "/é".repeat(500), 0, -1, 3, i32::MAX, i64::MAX, false, [], ["other"], {}, {"k": "other"}]);
     let usual = Vec::from_iter(samples.iter().map(|sample| decide(sample).unwrap()));
     fields.retain(|(path, allowed)| {
         let steps = Vec::from_iter(path.split('/').skip(1));

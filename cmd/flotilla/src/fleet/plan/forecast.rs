@@ -57,6 +57,8 @@ enum Action {
     Delete,
     /// The object stays in the member, unmanaged.
     Release,
+    /// It holds data, so it stays in the member until it is purged.
+    Retain,
 }
 
 impl Outcome {
@@ -129,6 +131,7 @@ impl Forecast {
                     continue;
                 }
                 (Some(work), None) if is_preserved(work) => Action::Release,
+                (Some(work), None) if work.holds_data() => Action::Retain,
                 (_, None) => Action::Delete,
                 (None, _) => Action::Create,
                 (Some(work), _) if work.is_suspended() => Action::Resume,

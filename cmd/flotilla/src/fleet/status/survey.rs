@@ -3,7 +3,10 @@
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, Work,
     binding::ClusterReport,
-    condition::{self, CLAIMED, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED},
+    condition::{
+        self, CLAIMED, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED, SUSPENDED,
+        WITHDRAWN,
+    },
     quantity::{Quantity, ResourceList},
     work::Health,
 };
@@ -63,6 +66,8 @@ pub enum State {
     Unread,
     Unclaimed,
     Drifted,
+    Retained,
+    InUse,
     Moving,
     Leaving,
 }
@@ -122,7 +127,10 @@ fn of_binding(binding: &Binding) -> impl Iterator<Item = Problem> {
             INTERPRETED => State::Unread,
             CLAIMED => State::Unclaimed,
             SETTLED if condition.reason == "Stranded" => State::Stranded,
+            SETTLED if condition.reason == "InUse" => State::InUse,
             SETTLED => State::Moving,
+            WITHDRAWN => State::Retained,
+            IN_SYNC if condition.reason == SUSPENDED => State::Held,
             IN_SYNC => State::Drifted,
             _ => return None,
         };

@@ -1,0 +1,111 @@
+//! `flotilla purge`: deleting on purpose a copy that stayed in a cluster which is no longer chosen.
+
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::{
+    ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
+    condition::{self, SETTLED},
+    keys::annotation,
+    names,
+};
+use flotilla_control::{Client, Query, typed};
+use flotilla_planner::{Binding, render::cluster_of};
+use serde_json::json;
+
+use super::{Hub, reader::Reader};
+use crate::{
+    flags::{GoSwitch, HubArgs, cluster_name},
+    terminal::say,
+};
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "`flotilla status` lists such copies as Retained or InUse. A copy in a chosen cluster is never purged."
+)]
+pub struct Args {
+    /// The object, such as pvc/data
+    #[arg(value_name = "KIND/NAME", required_unless_present = "all", conflicts_with = "all")]
+    object: Option<String>,
+    /// The cluster to delete it from
+    #[arg(short = 'C', long, value_name = "NAME", value_parser = cluster_name)]
+    cluster: String,
+    /// The object's namespace [default: the context's, or with --all every namespace]
+    #[arg(short, long, value_name = "NAME")]
+    namespace: Option<String>,
+    /// Delete every copy that is Retained in the cluster
+    #[arg(long, go_switch = false)]
+    all: bool,
+    /// Show what would be deleted, and write nothing
+    #[arg(long, go_switch = false)]
+    dry_run: bool,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let (hub, cluster) = (Hub::connect(&args.hub).await?, args.cluster.as_str());
+    let mut reader = Reader::new(&hub.client).await?;
+    hub.check_exists(cluster).await?;
+    let query = Query::namespace(&names::execution_namespace(cluster));
+    let mut works: Vec<Work> = reader.list(hub.client.of::<Work>(), &query, typed).await?;
+    ensure!(
+        reader.forbidden.is_empty(),
+        "a purge needs the right to list and patch the Works of {cluster}"
+    );
+    if let Some(object) = &args.object {
+        let namespace = args.namespace.as_ref().unwrap_or(&hub.route.config.default_namespace);
+        let id = resolve(&reader, object, namespace)?;
+        works.retain(|work| work.subjects().contains(&id));
+        let work =
+            works.first().with_context(|| format!("the hub has no copy of {id} in {cluster}"))?;
+        ensure!(
+            work.is_retained() || work.is_purged() || is_in_use(&hub.client, work, &id).await?,
+            "{id} is not left over in {cluster}; to remove it, first edit its policy or delete it in the hub"
+        );
+    } else {
+        let is_in_namespace =
+            |id: &ObjectId| args.namespace.is_none() || id.namespace == args.namespace;
+        works.retain(|work| work.is_retained() && work.subjects().iter().all(is_in_namespace));
+        if works.is_empty() {
+            say(format_args!("Nothing is retained in {cluster}."));
+        }
+    }
+    for work in &works {
+        if !args.dry_run {
+            let marks =
+                json!({annotation::WITHDRAW: "a user purged it", annotation::PURGE: "true"});
+            // The patch fails if the cluster was chosen again meanwhile.
+            let patch = json!({"metadata": {"annotations": marks}});
+            let patched = hub.client.of::<Work>().patch(&work.metadata, patch).await;
+            patched.with_context(|| format!("cannot purge the Work {}", work.metadata.name()))?;
+        }
+        let verb = if args.dry_run { "would" } else { "will" };
+        for id in work.subjects() {
+            say(format_args!("{id} {verb} be deleted from {cluster}"));
+        }
+    }
+    Ok(())
+}
+
+fn resolve(reader: &Reader, object: &str, namespace: &str) -> Result<ObjectId> {
+    let (kind, name) = object.split_once('/').context("give the object as KIND/NAME")?;
+    let [resource] = reader.catalog.resolve(kind)[..] else {
+        bail!("the hub has no single type named {kind:?}")
+    };
+    let namespace = resource.is_namespaced.then_some(namespace);
+    Ok(ObjectId::new(&resource.api_version, &resource.kind, namespace, name))
+}
+
+/// Whether a copy stays only because another one in its cluster relies on it.
+async fn is_in_use(hub: &Client, work: &Work, id: &ObjectId) -> Result<bool> {
+    let (api, name) = match id.namespace {
+        Some(_) => (hub.of::<ResourceBinding>(), annotation::BINDING_NAME),
+        None => (hub.of::<ClusterResourceBinding>(), annotation::CLUSTER_BINDING_NAME),
+    };
+    let Some(name) = work.metadata.annotation(name) else { return Ok(false) };
+    let binding = api.get::<Binding>(id.namespace.as_deref().unwrap_or_default(), name).await?;
+    Ok(binding.is_some_and(|binding| {
+        let unsettled = condition::find(&binding.status.conditions, SETTLED);
+        unsettled.is_some_and(|condition| condition.reason == "InUse")
+            && !binding.targets().contains(cluster_of(work))
+    }))
+}

@@ -1,0 +1,38 @@
+//! Workloads that run to an end: Jobs, CronJobs and bare Pods.
+
+use flotilla_api::ObjectId;
+use serde_json::Value;
+
+use crate::json::{group_kind, holds, number};
+
+pub fn is_job(id: &ObjectId) -> bool {
+    id.group_kind() == ("batch", "Job")
+}
+
+/// Whether objects of this kind come to an end.
+pub fn can_finish(id: &ObjectId) -> bool {
+    is_job(id) || id.group_kind() == ("", "Pod")
+}
+
+/// Whether a status says that the object has run to its end, well or badly.
+pub fn has_finished(id: &ObjectId, status: &Value) -> bool {
+    match is_job(id) {
+        true => holds(status, "Complete") || holds(status, "Failed"),
+        false => can_finish(id) && matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")),
+    }
+}
+
+/// Whether starting the object afresh would repeat work that is done.
+pub fn has_progressed(id: &ObjectId, status: &Value) -> bool {
+    has_finished(id, status) || (is_job(id) && number(&status["succeeded"]) > 0)
+}
+
+/// Whether parts of the object in several clusters would not add up to the whole. Each part of an
+/// Indexed Job would count from 0, and each copy of a CronJob would start every run.
+pub fn is_indivisible(manifest: &Value) -> bool {
+    match group_kind(manifest) {
+        ("batch", "Job") => manifest["spec"]["completionMode"] == "Indexed",
+        ("batch", "CronJob") => true,
+        _ => false,
+    }
+}

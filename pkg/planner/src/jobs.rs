@@ -1,0 +1,99 @@
+//! Keeping a Job or a Pod from running twice, and a divided Job's shares from changing.
+
+use flotilla_api::{
+    MetaExt, RawObject, Work,
+    binding::TargetCluster,
+    keys::{annotation, observe_only},
+};
+use flotilla_interpreter::jobs;
+use flotilla_scheduler::webster;
+
+use crate::{Binding, Template, Trail};
+
+/// How far a workload that runs to an end has come.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Progress {
+    /// Running it afresh elsewhere repeats nothing. Every other kind is always so.
+    None,
+    /// Some of it is done, or its completions are shared out, and a member cannot change those.
+    Started,
+    Finished,
+}
+
+impl Progress {
+    pub fn of(template: &Template, trail: &Trail, binding: &Binding) -> Self {
+        let id = &trail.id;
+        if !jobs::can_finish(id) {
+            return Self::None;
+        }
+        if jobs::has_finished(id, &template.with_status()["status"]) {
+            return Self::Finished;
+        }
+        let is_own = |work: &&Work| work.template_uid() == Some(template.metadata.uid());
+        let chosen = binding.spec.clusters.iter();
+        let works = chosen.filter_map(|target| Some(trail.work_in(&target.name)?.as_ref()));
+        let works = Vec::from_iter(works.filter(is_own));
+        let has_progressed = |work: &&Work| {
+            has_finished(work)
+                || reflected(work)
+                    .is_some_and(|status| jobs::has_progressed(id, &status.to_value()))
+        };
+        // A Job that every member refuses may still be sent somewhere else.
+        let may_run = |work: &&Work| {
+            !work.manifest_statuses().is_empty()
+                || work.applied_condition().is_none_or(|applied| applied.holds())
+        };
+        let is_shared_out = is_shared_out(trail, binding) && works.iter().any(may_run);
+        if is_shared_out || works.iter().any(has_progressed) { Self::Started } else { Self::None }
+    }
+}
+
+fn reflected(work: &Work) -> Option<&RawObject> {
+    work.manifest_statuses().first()?.status.as_ref()
+}
+
+/// Whether a Work's copy has run to its end.
+pub fn has_finished(work: &Work) -> bool {
+    let is_reported = work.manifest_statuses().first().is_some_and(|entry| {
+        let id = entry.identifier.id();
+        jobs::can_finish(&id)
+            && entry.status.iter().any(|status| jobs::has_finished(&id, &status.to_value()))
+    });
+    is_reported
+        || work.metadata.annotation(annotation::OBSERVE_ONLY) == Some(observe_only::FINISHED)
+}
+
+/// Whether the binding is a Job's, and divides it among several clusters.
+pub fn is_shared_out(trail: &Trail, binding: &Binding) -> bool {
+    jobs::is_job(&trail.id) && binding.spec.clusters.len() > 1 && binding.was_divided()
+}
+
+/// Shares out a new parallelism among the clusters that a Job has. Each keeps at least one Pod
+/// unless the Job is paused, or its completions would never run.
+pub fn share_parallelism(clusters: &mut [TargetCluster], total: i32) {
+    let share = |target: &TargetCluster| i64::from(target.replicas.unwrap_or_default());
+    if clusters.iter().map(share).sum::<i64>() == i64::from(total) {
+        return;
+    }
+    let weights =
+        Vec::from_iter(clusters.iter().map(|target| (&*target.name, share(target).max(1))));
+    let shares = webster::divide(total, &weights, "");
+    for (target, share) in clusters.iter_mut().zip(shares) {
+        target.replicas = Some(share.max(total.min(1)));
+    }
+}
+
+/// Gives the new version of a share the completions that it was created with. Only an Indexed Job,
+/// which is never divided, may change them.
+pub fn keep_completions(new: &mut Work, old: &Work) {
+    let earlier = old.spec.workload.manifests.first().map(RawObject::to_value).unwrap_or_default();
+    let Some(manifest) = new.spec.workload.manifests.first_mut() else { return };
+    let mut job = manifest.to_value();
+    if !jobs::is_indivisible(&job)
+        && let Some((completions, kept)) =
+            job.pointer_mut("/spec/completions").zip(earlier.pointer("/spec/completions"))
+    {
+        completions.clone_from(kept);
+        *manifest = RawObject::from(&job);
+    }
+}

@@ -1,0 +1,49 @@
+//! Leaving a Job or a Pod where it is, once moving it would lose or repeat some of its work.
+
+use flotilla_scheduler::{Occasion, still_members};
+
+use super::{Mover, Moving, Outcome, Stage};
+use crate::{
+    Binding,
+    jobs::{self, Progress},
+    memory::Memory,
+    schedule::occasion,
+};
+
+impl Mover<'_> {
+    pub(super) fn pin(&self, binding: &mut Binding) -> Outcome {
+        let is_running = self.progress == Progress::Started;
+        let total = binding.spec.replicas;
+        if is_running && jobs::is_shared_out(self.trail, binding) {
+            // The share of a cluster that has left stays listed, so the Job is not taken for complete.
+            jobs::share_parallelism(&mut binding.spec.clusters, total.unwrap_or_default());
+        } else {
+            binding.spec.clusters = still_members(&binding.spec.clusters, self.clusters);
+            for target in binding.spec.clusters.iter_mut().filter(|_| is_running) {
+                target.replicas = total;
+            }
+        }
+        let mut outcome = Outcome::default();
+        outcome.decision.clusters.clone_from(&binding.spec.clusters);
+        outcome.decision.group = Memory::of(binding).group;
+        let message = self.why_it_should_move(binding).filter(|_| is_running);
+        outcome.held = message.map(|message| Moving { stage: Stage::Stranded, message });
+        outcome
+    }
+
+    fn why_it_should_move(&self, binding: &Binding) -> Option<String> {
+        const RULE: &str = "because moving a Job that has started would lose or repeat work";
+        for name in binding.spec.clusters.iter().map(|target| &target.name) {
+            if self.cluster(name).is_none() {
+                return Some(format!("its share waits for {name} to join again, {RULE}"));
+            }
+            let is_done = self.trail.work_in(name).is_some_and(|work| jobs::has_finished(work));
+            let eviction = self.eviction_from(name, &binding.spec).filter(|_| !is_done);
+            if let Some((_, taint)) = eviction.filter(|(end, _)| *end <= self.now) {
+                return Some(format!("it stays in {name} despite the taint {taint}, {RULE}"));
+            }
+        }
+        (occasion(binding) != Occasion::Routine)
+            .then(|| format!("its new placement has no effect, {RULE}"))
+    }
+}

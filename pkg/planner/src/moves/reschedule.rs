@@ -1,0 +1,108 @@
+//! Making a move of each change that a policy, a label or a rebalancer brings: the old copy and
+//! the old share stay until what replaces them works.
+
+use std::collections::BTreeMap;
+
+use flotilla_api::{
+    binding::{BindingSpec, EvictionTask, TargetCluster},
+    policy::PurgeMode,
+};
+
+use super::{Cargo, Mover, Moving, Outcome, Stage, tasks::BY_RESCHEDULING};
+use crate::{Binding, memory::Memory};
+
+impl Mover<'_> {
+    /// Softens the difference between `before` and the clusters that were just chosen.
+    pub(super) fn hand_over(&self, before: &Binding, binding: &mut Binding, outcome: &mut Outcome) {
+        if binding.divides() && self.cargo.has_data() {
+            self.keep_emptied(before, binding, outcome);
+        }
+        let shrunk = shrunk(before, binding);
+        let is_scaled_down = binding.spec.replicas.map(i64::from) < total(&before.spec.clusters);
+        if self.cargo == Cargo::DataPerReplica
+            && !is_scaled_down
+            && let Some(cluster) = shrunk.keys().next()
+        {
+            let why = "its whenScaled: Delete would delete the claims of the replicas that leave";
+            let message = format!("it keeps its share in {cluster}, because {why}");
+            outcome.held = Some(Moving { stage: Stage::Stranded, message });
+            outcome.decision.clusters.clone_from(&before.spec.clusters);
+            *binding = before.clone();
+            return;
+        }
+        let is_direct = must_not_overlap(&binding.spec);
+        let is_same_total = binding.spec.replicas.map(i64::from) == total(&before.spec.clusters);
+        let kept = if is_same_total && !is_direct { shrunk } else { BTreeMap::new() };
+        Memory::edit(binding, |memory| memory.old_shares = kept);
+
+        // With fewer replicas and no other change, nothing has to arrive anywhere.
+        let is_gain = |new: &TargetCluster| {
+            let old = before.spec.clusters.iter().find(|old| old.name == new.name);
+            old.is_none_or(|old| old.replicas < new.replicas)
+        };
+        let chosen = &binding.spec.clusters;
+        let is_move = !chosen.is_empty() && (!binding.divides() || chosen.iter().any(is_gain));
+        let occupied = binding.occupied();
+        for TargetCluster { name, .. } in before.occupied() {
+            if occupied.iter().any(|target| target.name == name) || self.cluster(&name).is_none() {
+                continue;
+            }
+            let mut tasks = before.spec.graceful_eviction_tasks.iter();
+            let earlier = tasks.find(|task| task.from_cluster == name).cloned();
+            let has_copy = self.trail.work_in(&name).is_some_and(|work| !work.is_withdrawn());
+            let new = || {
+                let why = "the cluster is no longer chosen".into();
+                let task = self.task(before, &name, BY_RESCHEDULING, "flotilla", why);
+                let mode = if is_direct { PurgeMode::Directly } else { PurgeMode::Gracefully };
+                EvictionTask { purge_mode: Some(mode), ..task }
+            };
+            let task = earlier.or_else(|| (is_move && has_copy).then(new));
+            binding.spec.graceful_eviction_tasks.extend(task);
+        }
+        // A turn that changes nothing must write nothing, so the tasks keep their order.
+        let position = |task: &EvictionTask| {
+            let mut earlier = before.spec.graceful_eviction_tasks.iter();
+            earlier.position(|other| other == task).unwrap_or(usize::MAX)
+        };
+        binding.spec.graceful_eviction_tasks.sort_by_key(position);
+    }
+
+    /// A cluster that still qualifies keeps its copy at zero replicas, and so its claims.
+    fn keep_emptied(&self, before: &Binding, binding: &mut Binding, outcome: &mut Outcome) {
+        let (occupied, refusals) = (binding.occupied(), &outcome.decision.refusals);
+        let emptied = before.spec.clusters.iter().map(|target| &target.name).filter(|name| {
+            occupied.iter().all(|target| target.name != **name)
+                && refusals.iter().all(|(refused, _)| refused != *name)
+                && self.cluster(name).is_some()
+                && self.trail.work_in(name).is_some()
+        });
+        let clusters = &mut binding.spec.clusters;
+        clusters
+            .extend(emptied.map(|name| TargetCluster { name: name.clone(), replicas: Some(0) }));
+        clusters.sort_by(|a, b| a.name.cmp(&b.name));
+        outcome.decision.clusters.clone_from(clusters);
+    }
+}
+
+fn total(clusters: &[TargetCluster]) -> Option<i64> {
+    clusters.iter().map(|target| target.replicas.map(i64::from)).sum()
+}
+
+/// The chosen clusters that are to run fewer replicas than they do, each with what it runs.
+fn shrunk(before: &Binding, binding: &Binding) -> BTreeMap<String, i32> {
+    let running = before.with_old_shares();
+    let running = &running.as_ref().unwrap_or(before).spec.clusters;
+    let shrinks = |new: &TargetCluster| {
+        let old = running.iter().find(|old| old.name == new.name)?.replicas?;
+        (new.replicas? < old).then(|| (new.name.clone(), old))
+    };
+    binding.spec.clusters.iter().filter(|_| binding.divides()).filter_map(shrinks).collect()
+}
+
+/// Whether the policy says that the object must never run twice.
+fn must_not_overlap(spec: &BindingSpec) -> bool {
+    spec.failover.iter().any(|failover| {
+        failover.cluster.iter().any(|rules| rules.purge_mode.is_direct())
+            || failover.application.iter().any(|rules| rules.purge_mode.is_direct())
+    })
+}

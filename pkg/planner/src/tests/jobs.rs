@@ -1,0 +1,136 @@
+//! Each completion of a Job runs once.
+
+use flotilla_api::{MetaExt, keys::annotation};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde_json::{Value, json};
+
+use super::stepped::{Stepped, divided, on, workload};
+use crate::Stage;
+
+fn job(parallelism: i32, mode: &str) -> Value {
+    workload(
+        json!({"parallelism": parallelism, "completions": 12, "completionMode": mode}),
+        json!({}),
+    )
+}
+
+fn ended(type_: &str) -> Value {
+    json!({"conditions": [{"type": type_, "status": "True"}]})
+}
+
+fn running(object: Value, spec: Value) -> Stepped {
+    let mut hub = Stepped::new();
+    hub.put("Job", "job", object);
+    hub.govern(spec);
+    hub.run();
+    hub
+}
+
+#[test]
+fn a_finished_job_is_never_placed_moved_or_updated() {
+    for end in ["Complete", "Failed"] {
+        let mut hub = running(job(1, "NonIndexed"), on(&["a"]));
+        hub.report("a", "job", json!({"status": ended(end)}), &[]);
+        let copy = hub.manifest("a", "job");
+        hub.drain("a");
+        hub.govern(on(&["a", "b"]));
+        hub.0.add_override(
+            "late",
+            "a",
+            json!({"labelsOverrider": [{"operator": "add", "value": {"a": "b"}}]}),
+        );
+        assert_eq!((&*hub.run(), hub.manifest("a", "job")), ("a/job=1", copy));
+
+        // A Work that is lost comes back without its status, and must still say so.
+        let mut lost = hub.work("a", "job");
+        lost.metadata.deletion_timestamp = Some(Time(jiff::Timestamp::UNIX_EPOCH));
+        hub.0.copy.add_work(lost);
+        assert_eq!(hub.run(), "a/job=1");
+        assert!(hub.work("a", "job").metadata.annotation(annotation::OBSERVE_ONLY).is_some());
+
+        // The hub's own status outlasts the cluster.
+        let mut finished = job(1, "NonIndexed");
+        finished["status"] = ended(end);
+        hub.put("Job", "job", finished);
+        hub.0.copy.remove_work(&hub.work("a", "job"));
+        hub.0.copy.clusters.remove(0);
+        assert_eq!(hub.run(), "");
+    }
+}
+
+#[test]
+fn a_namesake_of_a_finished_job_runs() {
+    let mut hub = running(job(1, "NonIndexed"), on(&["a"]));
+    hub.report("a", "job", json!({"status": ended("Complete")}), &[]);
+    let mut namesake = job(1, "NonIndexed");
+    namesake["metadata"] = json!({"uid": "another"});
+    hub.put("Job", "job", namesake);
+    assert_eq!(hub.run(), "a/job=1");
+    assert_eq!(
+        (hub.work("a", "job").template_uid(), hub.work("a", "job").status),
+        (Some("another"), None)
+    );
+}
+
+#[test]
+fn a_divided_job_keeps_its_shares_whatever_is_edited() {
+    let mut hub = running(job(4, "NonIndexed"), divided(&["a", "b"]));
+    let completions = |hub: &Stepped| {
+        ["a", "b"].map(|cluster| hub.manifest(cluster, "job")["spec"]["completions"].take())
+    };
+    hub.govern(divided(&["a"]));
+    assert_eq!((&*hub.run(), hub.stage("job")), ("a/job=2 b/job=2", Some(Stage::Stranded)));
+    for (parallelism, expected) in
+        [(3, "a/job=2 b/job=1"), (0, "a/job=0 b/job=0"), (1, "a/job=1 b/job=1")]
+    {
+        hub.put("Job", "job", job(parallelism, "NonIndexed"));
+        assert_eq!((&*hub.run(), completions(&hub)), (expected, [json!(6), json!(6)]));
+    }
+    // The share of a cluster that leaves is still awaited.
+    hub.0.copy.remove_work(&hub.work("b", "job"));
+    hub.0.copy.clusters.remove(1);
+    assert_eq!(hub.run(), "a/job=1");
+    assert!(hub.binding("job").is_placed_in("b"));
+}
+
+#[test]
+fn a_job_in_one_cluster_moves_whole_and_only_before_its_first_completion() {
+    for (succeeded, expected) in [(0, "a/job=4 b/job=4"), (1, "a/job=4")] {
+        let mut hub = running(job(4, "NonIndexed"), divided(&["a"]));
+        hub.report(
+            "a",
+            "job",
+            json!({"health": "Healthy", "status": {"succeeded": succeeded}}),
+            &[],
+        );
+        hub.govern(divided(&["a", "b"]));
+        assert_eq!(hub.run(), "a/job=4");
+        hub.drain("a");
+        assert_eq!(hub.run(), expected);
+    }
+}
+
+#[test]
+fn an_indexed_job_and_a_cron_job_run_in_one_cluster_and_stay_while_they_can() {
+    for (kind, object) in [("Job", job(4, "Indexed")), ("CronJob", json!({}))] {
+        let mut hub = Stepped::new();
+        hub.put(kind, "job", object.clone());
+        hub.govern(divided(&["a", "b"]));
+        let first = hub.run();
+        let home = &first[..1];
+        assert_eq!(
+            (first.split(' ').count(), &hub.manifest(home, "job")["spec"]),
+            (1, &object["spec"])
+        );
+        let mut heavier = divided(&["a", "b", "c"]);
+        let weight = |names: Value, weight| json!({"targetCluster": {"clusterNames": names}, "weight": weight});
+        heavier["placement"]["replicaScheduling"]["weightPreference"] =
+            json!({"staticWeightList": [weight(json!(["a", "b"]), 1), weight(json!(["c"]), 9)]});
+        hub.govern(heavier);
+        assert_eq!(hub.run(), first);
+        hub.drain(home);
+        hub.run();
+        hub.heal("c", &["job"]);
+        assert_eq!(hub.run(), first.replace(&format!("{home}/"), "c/"));
+    }
+}

@@ -1,0 +1,76 @@
+//! Which copies in a cluster rely on an object, so that it must not leave before them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use flotilla_api::{MetaExt, ObjectId, RawObject, Work};
+use flotilla_interpreter::{
+    Interpreter,
+    selection::{Target, pod_labels},
+};
+use flotilla_policy::labels;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
+
+use crate::{Binding, Template, Trail, View, jobs, render::cluster_of};
+
+/// A Work's annotations must hold the list.
+const MAX_REFERENCES: usize = 500;
+
+/// The objects that a manifest names, whether or not its policy sends them along. A namespaced
+/// object has no say over another namespace.
+pub(crate) fn references(interpreter: &Interpreter, manifest: &Value) -> Vec<ObjectId> {
+    let namespace = manifest["metadata"]["namespace"].as_str();
+    // Under `propagateDeps` a script that fails is a fault. Without it, nothing asked for the script.
+    let named = interpreter.dependencies(manifest).unwrap_or_default().into_iter();
+    let named = named.map(|reference| reference.id()).filter(|id| !id.name.is_empty());
+    let service = manifest["spec"]["serviceName"].as_str().filter(|name| !name.is_empty());
+    let service = service.map(|name| ObjectId::new("v1", "Service", None, name));
+    let own = ObjectId::of(manifest);
+    (named.chain(service))
+        .map(|id| ObjectId { namespace: id.namespace.or(namespace.map(Into::into)), ..id })
+        .filter(|id| namespace.is_none() || id.namespace.as_deref() == namespace)
+        .filter(|id| Some(id) != own.as_ref())
+        .take(MAX_REFERENCES)
+        .collect()
+}
+
+/// For each cluster that has the object and is no target of `binding`, one copy there that uses it
+/// or that it selects.
+pub(crate) fn users(
+    view: &dyn View,
+    template: &Template,
+    trail: &Trail,
+    binding: Option<&Binding>,
+) -> BTreeMap<String, ObjectId> {
+    let targets = binding.map(Binding::targets).unwrap_or_default();
+    let mut unchosen = Vec::from_iter(&trail.works);
+    unchosen.retain(|work| !work.is_withdrawn() && !targets.contains(cluster_of(work)));
+    if unchosen.is_empty() {
+        return BTreeMap::new();
+    }
+    let is_running = |work: &Arc<Work>| !jobs::has_finished(work);
+    let needing = view.works_needing(&trail.id).into_iter().filter(is_running);
+    let needing = BTreeMap::from_iter(needing.map(|work| (cluster_of(&work).to_owned(), work)));
+    let target = Target::of(&template.manifest.to_value());
+    let selected = |cluster: &str| {
+        let target = target.as_ref()?;
+        let neighbours = view.works_in(cluster, template.metadata.namespace());
+        neighbours.into_iter().filter(is_running).find(|work| selects(target, work))
+    };
+    let user = |work: &Arc<Work>| {
+        let cluster = cluster_of(work);
+        let user = needing.get(cluster).cloned().or_else(|| selected(cluster))?;
+        Some((cluster.to_owned(), user.subjects().pop()?))
+    };
+    unchosen.into_iter().filter_map(user).collect()
+}
+
+fn selects(target: &Target, work: &Work) -> bool {
+    match target {
+        Target::Workload(id) => work.subjects().contains(id),
+        Target::Pods(selector) => (work.spec.workload.manifests.iter().map(RawObject::to_value))
+            .filter_map(|manifest| pod_labels(&manifest))
+            .map(|labels| ObjectMeta { labels: Some(labels), ..ObjectMeta::default() })
+            .any(|pod| labels::matches(selector, &pod)),
+    }
+}

@@ -1,0 +1,67 @@
+//! Telling whether a member's object holds data, by itself or through what it owns.
+
+use std::sync::OnceLock;
+
+use flotilla_api::{ObjectId, Work};
+use flotilla_control::{Api, Error, Query, Store, Watch};
+use flotilla_interpreter::data;
+use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
+use serde_json::Value;
+
+use crate::{Member, place::Wanted};
+
+const OWNS_CLAIMS: &str = "it owns volume claims";
+
+/// The member's claims and StatefulSets, of which only the owners are kept. They are watched once
+/// the member has been given a custom resource.
+#[derive(Default)]
+pub struct DataOwners(OnceLock<[Watch<Vec<ObjectId>>; 2]>);
+
+impl Member {
+    /// Why an object holds data, going by the caches. The hub reads this before it begins a move.
+    pub(crate) fn known_data(&self, work: &Work, wanted: &Wanted) -> Option<String> {
+        let id = &wanted.id;
+        data::held_by(&self.own_copy(work, wanted)?.whole()).or_else(|| {
+            let watches = data::is_custom(&id.group).then(|| self.data_owners())?;
+            let owns = watches.iter().any(|watch| !watch.store.about(id).is_empty());
+            owns.then(|| OWNS_CLAIMS.into())
+        })
+    }
+
+    /// The same, read afresh, for a deletion.
+    pub(crate) async fn data(&self, id: &ObjectId, live: &Value) -> Result<Option<String>, Error> {
+        let own = data::held_by(live);
+        if own.is_some() || !data::is_custom(&id.group) {
+            return Ok(own);
+        }
+        let query = Query::namespace(id.namespace.as_deref().unwrap_or_default());
+        for api in self.owned_kinds() {
+            if api.list::<Value>(&query).await?.iter().any(|owned| data::owners(owned).contains(id))
+            {
+                return Ok(Some(OWNS_CLAIMS.into()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn owned_kinds(&self) -> [Api; 2] {
+        [self.client.of::<PersistentVolumeClaim>(), self.client.of::<StatefulSet>()]
+    }
+
+    fn data_owners(&self) -> &[Watch<Vec<ObjectId>>; 2] {
+        let watch = |api| {
+            let store = Store::new(api, Query::default(), |owned| Ok(data::owners(&owned)))
+                .indexed_by(Vec::clone);
+            let (works, queue, namespace) =
+                (self.hub.works.clone(), self.queue.clone(), self.namespace.clone());
+            store.on_change(move |change| {
+                let owners = change.subjects.iter().filter(|_| change.old != change.new);
+                for key in owners.flat_map(|owner| works.keys_about(owner, &namespace)) {
+                    queue.add_background(key);
+                }
+            });
+            Watch::start(store)
+        };
+        self.data_owners.0.get_or_init(|| self.owned_kinds().map(watch))
+    }
+}

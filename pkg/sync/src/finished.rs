@@ -1,0 +1,73 @@
+//! A Job or a Pod that has run to its end is never updated, and never created again.
+
+use std::{collections::HashMap, sync::Arc};
+
+use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation};
+use flotilla_control::Key;
+use flotilla_interpreter::jobs;
+use parking_lot::Mutex;
+
+use crate::{
+    Member,
+    observed::Observed,
+    ownership::{self, Owner},
+    place::Wanted,
+};
+
+/// By Work, the finished copies that were deleted in the member, for as long as the Work lasts.
+/// A clean-up may be quicker than the write of their status, most of all while an agent is cut off.
+#[derive(Clone, Default)]
+pub struct CleanedUp(Arc<Mutex<HashMap<Key, Arc<Observed>>>>);
+
+impl CleanedUp {
+    pub fn remember(&self, work: Key, id: &ObjectId, deleted: &Arc<Observed>) {
+        if has_finished(id, deleted) {
+            self.0.lock().insert(work, deleted.clone());
+        }
+    }
+
+    pub fn forget(&self, work: &Key) {
+        self.0.lock().remove(work);
+    }
+
+    /// One of an earlier template of that name does not count.
+    fn get(&self, work: &Work) -> Option<Arc<Observed>> {
+        let deleted = self.0.lock().get(&Key::of(&work.metadata)).cloned();
+        deleted.filter(|copy| work.template_uid().is_some() && is_of_template(copy, work))
+    }
+}
+
+fn has_finished(id: &ObjectId, copy: &Observed) -> bool {
+    jobs::can_finish(id) && jobs::has_finished(id, &copy.whole()["status"])
+}
+
+fn is_of_template(copy: &Observed, work: &Work) -> bool {
+    work.template_uid().is_none_or(|uid| copy.marks.template_uid.as_deref() == Some(uid))
+}
+
+impl Member {
+    /// The object that this Work placed, even if it has finished and been cleaned up.
+    pub(crate) fn own_copy(&self, work: &Work, wanted: &Wanted) -> Option<Arc<Observed>> {
+        let seen = self.watch(&wanted.resource).get(&Key::from(&wanted.id));
+        seen.or_else(|| self.cleaned_up.get(work))
+            .filter(|seen| ownership::owner(seen, &self.hub.id, work) == Owner::ThisWork)
+    }
+
+    /// Whether the object is only reported on, and never written.
+    pub(crate) fn is_only_observed(&self, work: &Work, wanted: &Wanted) -> bool {
+        let id = &wanted.id;
+        let was_reported = || {
+            let mut entries = work.manifest_statuses().iter();
+            let status = entries
+                .find(|entry| entry.identifier.id() == *id)
+                .and_then(|entry| entry.status.as_ref());
+            status.is_some_and(|status| jobs::has_finished(id, &status.to_value()))
+        };
+        let is_seen = || {
+            let copy = self.own_copy(work, wanted);
+            copy.is_some_and(|copy| is_of_template(&copy, work) && has_finished(id, &copy))
+        };
+        work.metadata.annotation(annotation::OBSERVE_ONLY).is_some()
+            || (jobs::can_finish(id) && (was_reported() || is_seen()))
+    }
+}
