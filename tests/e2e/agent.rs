@@ -5,7 +5,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
 use crate::{
-    certificates::is_let_in,
+    certificates::{self, is_let_in},
     cluster_proxy,
     harness::{manifests::*, *},
     paths,
@@ -139,7 +139,8 @@ fn certificates_are_renewed_with_no_restart_and_a_tunnel_ends_with_its_own() {
         flotilla_local::sandbox::Member::new(&root, "buoy", PROGRAMS.clone(), Role::BareMember)
             .unwrap();
     let [member] = Member::start_all([sandbox]);
-    let hub = Hub::up(&root.join("hub"), "--listen=127.0.0.1:0 --cluster-signing-duration=24s");
+    let listen = format!("--listen=127.0.0.1:{}", flotilla_local::ports::pick().unwrap());
+    let hub = Hub::up(&root.join("hub"), &format!("{listen} --cluster-signing-duration=24s"));
     let mut register = hub.invite(&member, "buoy");
     register.arg("--no-deploy");
     run(register, "").ok();
@@ -176,6 +177,8 @@ fn certificates_are_renewed_with_no_restart_and_a_tunnel_ends_with_its_own() {
     );
     assert!(!hears(&mut watch, "the tunnel must be replaced"));
     hub.until_reachable("buoy");
+
+    certificates::authorities_are_rotated(hub, &root.join("hub"), &listen, &member);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Certificates that run out while all else goes on.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use flotilla_control::Client;
 use flotilla_link::Route;
@@ -15,6 +15,67 @@ const SERVING: &str = r#"certificate_expiry_timestamp_seconds{certificate="servi
 /// On a new connection, which takes both certificates.
 pub fn is_let_in(route: &Route) -> bool {
     block_on(async { Client::new(route).unwrap().get_text("/api").await.is_ok() })
+}
+
+/// For a hub of `up` whose agent in `member` is running.
+pub fn authorities_are_rotated(mut hub: Hub, data_dir: &Path, listen: &str, member: &Member) {
+    let rotate = |flags| {
+        let mut command = flotilla(&format!("rotate-ca {flags} --data-dir"));
+        command.arg(data_dir).env_remove("FLOTILLA_LOG");
+        run(command, "")
+    };
+    let (old_admin, old_agent) = (hub.route.clone(), member.agent_route());
+    let old_kubeconfig = data_dir.with_extension("old");
+    std::fs::copy(&hub.kubeconfig, &old_kubeconfig).unwrap();
+    rotate("").refused_in_one_line("stop it first");
+    hub.daemon.stop(Signal::TERM);
+    rotate("").ok();
+    let mut hub = Hub::up(data_dir, listen);
+    Cluster::new(&old_kubeconfig).kubectl("get clusters");
+    assert_ne!(hub.route.config.root_cert, old_agent.config.root_cert);
+    until(|| member.agent_route().config.root_cert == hub.route.config.root_cert);
+
+    hub.daemon.stop(Signal::TERM);
+    rotate("--finish").ok();
+    let hub = Hub::up(data_dir, listen);
+    hub.until_reachable(&member.name);
+    let mut trusting = old_admin.clone();
+    trusting.config.root_cert.clone_from(&hub.route.config.root_cert);
+    assert!(!is_let_in(&old_admin) && !is_let_in(&trusting));
+    until(|| member.agent_route().config.root_cert == hub.route.config.root_cert);
+
+    // A lost kubeconfig is revoked, and `up` writes another.
+    assert_contains(&hub.kubectl("auth whoami"), "[flotilla:admins system:authenticated]");
+    run(hub.cli("revoke --user=system:admin"), "").ok();
+    until(|| !is_let_in(&hub.route) && is_let_in(&Cluster::new(&hub.kubeconfig).route));
+}
+
+#[test]
+fn a_revoked_certificate_is_refused_and_its_streams_are_cut() {
+    let hub = &fleet().hub;
+    hub.kubectl("create rolebinding lost --clusterrole=view --user=lost");
+    let issue = |name: &str| {
+        let (issued, file) =
+            (run(hub.cli("kubeconfig --user=lost"), ""), folder("revoked").join(name));
+        let serial = issued.stderr.split(['`', ' ']).skip_while(|word| *word != "--serial").nth(1);
+        let serial = serial.unwrap().to_owned();
+        std::fs::write(&file, issued.ok()).unwrap();
+        (Cluster::new(&file), serial)
+    };
+    let [(first, serial), (second, _)] = ["first", "second"].map(issue);
+    let path = "/api/v1/namespaces/default/limitranges?watch=true";
+    let mut watch = until_it(|| send(&first.route, path, &[], None), |reply| reply.status() == 200);
+    run(hub.cli(&format!("revoke --serial={serial}")), "").ok();
+    assert!(!hears(&mut watch, "the watch must end"));
+    let (status, reply) = read(send(&first.route, "/api", &[], None));
+    assert!(status == 401 && reply.contains("revoked"), "{status} {reply}");
+    assert!(is_let_in(&second.route));
+
+    run(Entrance(Cluster::new(&second.kubeconfig)).cli("revoke --user=system:admin"), "")
+        .refused("forbidden");
+    run(hub.cli("revoke --user=lost"), "").ok();
+    until(|| !is_let_in(&second.route));
+    assert!(is_let_in(&issue("third").0.route));
 }
 
 #[test]

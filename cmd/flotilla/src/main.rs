@@ -12,6 +12,8 @@ mod log;
 mod membership;
 #[cfg(test)]
 mod reference;
+mod revoke;
+mod rotate_ca;
 mod serve;
 mod terminal;
 mod token;
@@ -50,6 +52,10 @@ enum Command {
     Serve(serve::Args),
     /// Issue or renew the certificates of a hub that the Helm chart installs
     Certificates(certificates::Args),
+    /// Replace the hub's certificate authorities, with an overlap in which the earlier ones still work
+    RotateCa(rotate_ca::Args),
+    /// End a user's client certificates before they expire
+    Revoke(revoke::Args),
     /// Save all that a hub of `up` holds to a file, whether or not it is running
     Backup(backup::Args),
     /// Make a new data directory for `up` from a backup
@@ -114,6 +120,8 @@ impl Command {
             Self::Up(args) => up::run(args).await,
             Self::Serve(args) => serve::run(args).await,
             Self::Certificates(args) => certificates::run(args).await,
+            Self::RotateCa(args) => rotate_ca::run(&args),
+            Self::Revoke(args) => revoke::run(args).await,
             Self::Backup(args) => backup::save(args).await,
             Self::Restore(args) => backup::restore(args).await,
             Self::Migrate(args) => migrate::run(args).await,

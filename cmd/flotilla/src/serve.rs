@@ -2,6 +2,7 @@
 
 mod files;
 mod renewal;
+pub mod revocations;
 mod server;
 mod settings;
 
@@ -84,6 +85,7 @@ pub async fn run(args: Args) -> Result<()> {
             settings: args.settings,
             advertised: Some(advertised.clone()),
             storage_problem: watch::channel(None).1,
+            revocations: watch::Sender::default(),
             is_restored: args.restored,
             credentials,
             listener,

@@ -8,12 +8,14 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
+use flotilla_api::names::ADMIN_GROUP;
 use flotilla_control::Client;
-use flotilla_gateway::{Credentials, FrontProxy, Monitor};
+use flotilla_gateway::{Credentials, FrontProxy, Monitor, Revocation};
 use flotilla_link::Route;
 use flotilla_local::{
     DataDir, Plane, Role, StopSignals,
     backup::RESTORED_FILE,
+    kubeconfig::Kubeconfig,
     pki,
     programs::{self, Programs, Sources},
 };
@@ -146,7 +148,15 @@ pub async fn start(
     hosts.push(address.ip().to_string());
     let (issued, apiserver) = (SystemTime::now(), plane.start_apiserver().await?);
     let (client, restored) = (Client::new(&apiserver)?, plane.dir.path(RESTORED_FILE));
-    let mut home = Home { plane, url: format!("https://{address}"), hosts, issued };
+    let revocations = watch::Sender::default();
+    let mut home = Home {
+        plane,
+        url: format!("https://{address}"),
+        hosts,
+        issued,
+        admin: String::new(),
+        revocations: revocations.subscribe(),
+    };
     let (renewals, credentials) = watch::channel(home.credentials(apiserver)?);
     let (problems, storage_problem) = watch::channel(None);
     let server = Server {
@@ -155,6 +165,7 @@ pub async fn start(
         is_restored: restored.exists(),
         credentials,
         storage_problem,
+        revocations,
         listener,
         monitor,
         settings,
@@ -182,6 +193,9 @@ struct Home<'a> {
     hosts: Vec<String>,
     /// By the wall clock, as certificates are, since a timer stands still while a machine is suspended.
     issued: SystemTime,
+    /// The certificate in the kubeconfig.
+    admin: String,
+    revocations: watch::Receiver<Vec<Revocation>>,
 }
 
 impl Home<'_> {
@@ -193,16 +207,21 @@ impl Home<'_> {
         };
         Ok(Credentials {
             serving: ca.server("flotilla", &self.hosts)?.into(),
+            serving_ca: Some(ca.certificate.clone().into()),
             front_proxy: Some(front_proxy),
             apiserver,
         })
     }
 
-    fn write_kubeconfig(&self) -> Result<PathBuf> {
-        Ok(self
-            .plane
-            .dir
-            .write("kubeconfig", &self.plane.kubeconfig("flotilla", &self.url, None))?)
+    /// Its user is not in `system:masters`, whose rights no binding could take away.
+    fn write_kubeconfig(&mut self) -> Result<PathBuf> {
+        let Plane { ca, dir, .. } = &*self.plane;
+        let (user, ca) = (ca.client("system:admin", Some(ADMIN_GROUP))?, &ca.certificate);
+        let kubeconfig =
+            Kubeconfig { name: "flotilla", server: &self.url, ca, user: &user, proxy_url: None };
+        let path = dir.write("kubeconfig", &kubeconfig.to_yaml())?;
+        self.admin = user.certificate;
+        Ok(path)
     }
 
     async fn keep_up(
@@ -216,6 +235,12 @@ impl Home<'_> {
                 (None, Some(problem)) => error!("{problem}"),
                 (Some(_), None) => info!("the disk has room again"),
                 _ => {}
+            }
+            let is_revoked = (self.revocations.borrow().iter())
+                .any(|revocation| revocation.covers_pem(self.admin.as_bytes()));
+            if is_revoked && let Err(error) = self.write_kubeconfig() {
+                warn!(error = format!("{error:#}"), "cannot replace the revoked kubeconfig");
+                sleep(RENEWAL_RETRY).await;
             }
             let is_due = self.issued.elapsed().is_ok_and(|age| age >= self.plane.leaf_lifetime / 2);
             if is_due && let Err(error) = self.renew(&renewals).await {

@@ -1,16 +1,21 @@
-//! Renewing the certificate. The new one takes effect by way of the Secret, like any other change.
+//! Renewing the certificate, and following the hub to new authorities. Both take effect by way of the Secret, like any other change.
 
 use std::{convert::Infallible, time::Duration};
 
-use flotilla_api::agent;
+use flotilla_api::{agent, keys::secret, names::CA_BUNDLE_PATH};
 use flotilla_control::{Backoff, Client, Partial, Store};
+use flotilla_link::{Link, certificates, pem};
 use jiff::Timestamp;
 use k8s_openapi::{
+    ByteString,
     api::{certificates::v1::CertificateSigningRequest, core::v1::Secret},
     apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 use serde_json::json;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::{Notify, watch},
+    time::{sleep, timeout},
+};
 use tracing::{info, warn};
 
 use crate::{
@@ -23,25 +28,30 @@ const PATIENCE: Duration = Duration::from_secs(60);
 /// A timer stands still while a machine is suspended, so the clock is read again this often.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 
+/// `redialled` hears of each new tunnel, since the hub starts again after a rotation.
 pub async fn run(
     hub: &Client,
     secrets: &Store<Secret>,
     registration: watch::Receiver<Registration>,
+    redialled: &Notify,
 ) -> Infallible {
     let mut failures = 0;
     loop {
         let current = registration.borrow().clone();
         let wait = current.certificate.until_renewal(Timestamp::now());
-        if !wait.is_zero() {
-            sleep(wait.min(LONGEST_SLEEP)).await;
+        let bundle = new_bundle(hub, &current).await;
+        if !wait.is_zero() && bundle.is_none() {
+            let _ = timeout(wait.min(LONGEST_SLEEP), redialled.notified()).await;
             continue;
         }
-        match renew(hub, secrets, &current).await {
+        match renew(hub, secrets, &current, bundle).await {
             Ok(()) => {
                 info!("renewed the certificate");
                 failures = 0;
                 // A clock that runs ahead would make each new certificate look old at once.
-                sleep((current.certificate.prime() / 2).clamp(RETRY.first, LONGEST_SLEEP)).await;
+                let pause =
+                    if wait.is_zero() { current.certificate.prime() / 2 } else { RETRY.first };
+                sleep(pause.clamp(RETRY.first, LONGEST_SLEEP)).await;
             }
             Err(error) => {
                 let expires = current.certificate.expires;
@@ -53,7 +63,30 @@ pub async fn run(
     }
 }
 
-async fn renew(hub: &Client, secrets: &Store<Secret>, current: &Registration) -> Result<(), Error> {
+/// The authorities that the hub names now, if they are others than ours and do verify it. An agent
+/// that goes by the system's roots keeps to them.
+async fn new_bundle(hub: &Client, current: &Registration) -> Option<String> {
+    let trusted = current.hub.config.root_cert.as_ref()?;
+    let named = certificates(hub.get_text(CA_BUNDLE_PATH).await.ok()?.as_bytes())?;
+    if named == *trusted {
+        return None;
+    }
+    let mut route = current.hub.anonymous();
+    route.config.root_cert = Some(named.clone());
+    if let Some((_, failure)) = Link::new(&route).ok()?.walk_hops("hub").await.failed() {
+        warn!(problem = failure.problem, "cannot verify the hub by the authorities that it names");
+        return None;
+    }
+    Some(named.iter().map(|root| pem(root)).collect())
+}
+
+/// New authorities come with a new certificate, since the hub will stop trusting its earlier ones.
+async fn renew(
+    hub: &Client,
+    secrets: &Store<Secret>,
+    current: &Registration,
+    bundle: Option<String>,
+) -> Result<(), Error> {
     // This fails if the Secret has changed, so no certificate is signed that could not be kept.
     let source = secrets.patch(&current.source, json!({})).await?;
     let (requests, name) =
@@ -65,7 +98,9 @@ async fn renew(hub: &Client, secrets: &Store<Secret>, current: &Registration) ->
     let application =
         Application::new(metadata, &current.certificate.user, current.lifetime_seconds)?;
     let credential = application.submit(hub, PATIENCE).await?;
+    let mut data = credential.into_data();
+    data.extend(bundle.map(|bundle| (secret::CA_BUNDLE.into(), ByteString(bundle.into()))));
     // So does this, which therefore cannot undo a new registration.
-    secrets.patch(&source.metadata, json!({"data": credential.into_data()})).await?;
+    secrets.patch(&source.metadata, json!({"data": data})).await?;
     Ok(())
 }

@@ -47,14 +47,15 @@ impl Session {
             (Syncing::new(&hub, member, &cluster, probing), registration.subscribe());
         let (link, span) = (hub.clone(), info_span!("agent", cluster));
         let task = async move {
+            let redialled = Notify::new();
             tokio::select! {
                 never = syncing.clusters.run() => never,
                 never = syncing.works.run() => never,
                 never = syncing.customizations.run() => never,
                 never = syncing.keep_worker() => never,
                 never = heartbeat::run(&link, &cluster, |standing| syncing.set(standing)) => never,
-                never = tunnel::keep_open(link.link(), syncing.member.link(), current.clone()) => never,
-                never = renewal::run(&link, &secrets, current) => never,
+                never = tunnel::keep_open(link.link(), syncing.member.link(), current.clone(), &redialled) => never,
+                never = renewal::run(&link, &secrets, current, &redialled) => never,
             }
         };
         Ok(Self {

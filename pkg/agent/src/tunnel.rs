@@ -13,7 +13,10 @@ use flotilla_link::{
 };
 use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use hyper::body::Incoming;
-use tokio::{sync::watch, time::sleep};
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, debug, info, warn};
 
@@ -29,6 +32,7 @@ pub async fn keep_open(
     hub: &Link,
     member: &Link,
     mut registration: watch::Receiver<Registration>,
+    redialled: &Notify,
 ) -> Infallible {
     let path = names::cluster_path(&registration.borrow().cluster, "tunnel");
     let (mut failures, mut replaced) = (0, CancellationToken::new());
@@ -37,6 +41,7 @@ pub async fn keep_open(
         match Mouth::open(hub, &path).await {
             Ok(mouth) => {
                 info!("the tunnel is open");
+                redialled.notify_one();
                 std::mem::take(&mut replaced).cancel();
                 let (opened, links) = (Instant::now(), (hub.clone(), member.clone()));
                 // It ends with the hub's link at the latest.

@@ -27,6 +27,8 @@ const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a caller that has vanished is kept. Long, since an agent's link may be very slow.
 const CALLER_TIMEOUT: Duration = Duration::from_secs(300);
+/// New requests are refused at once. This lets the reply reach a user who revoked their own certificate.
+const REVOCATION_DELAY: Duration = Duration::from_secs(2);
 const MAX_STREAMS: u32 = 1000;
 /// Lets file descriptors free up after a failed accept.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
@@ -146,11 +148,22 @@ impl Gateway {
 
     /// Ends when the caller's certificate no longer counts.
     fn end_of(&self, caller: &Caller) -> impl Future<Output = ()> + use<> {
-        let expiry = caller.certified.as_ref().map(Identity::expiry);
+        let (identity, mut revocations) = (caller.certified.clone(), self.revocations.clone());
+        // One that is revoked already is not cut, so that its requests can be told why they fail.
+        revocations.mark_unchanged();
         async move {
-            match expiry {
-                Some(expiry) => expiry.await,
-                None => std::future::pending().await,
+            let Some(identity) = identity else { return std::future::pending().await };
+            let revoked = async {
+                while revocations.changed().await.is_ok() {
+                    if identity.is_revoked(&revocations.borrow()) {
+                        return true;
+                    }
+                }
+                false
+            };
+            tokio::select! {
+                () = identity.expiry() => {}
+                true = revoked => sleep(REVOCATION_DELAY).await,
             }
         }
     }

@@ -16,6 +16,8 @@ pub struct FrontProxy {
 #[derive(Clone)]
 pub struct Credentials {
     pub serving: KeyPair,
+    /// The authorities by which agents are to verify that certificate, as PEM.
+    pub serving_ca: Option<Vec<u8>>,
     pub front_proxy: Option<FrontProxy>,
     /// An administrator's way to the apiserver. The gateway itself never uses that identity.
     pub apiserver: Route,

@@ -6,20 +6,25 @@ use ring::digest::{SHA256, digest};
 use tokio::time::sleep;
 use x509_parser::{certificate::X509Certificate, prelude::FromDer, x509::AttributeTypeAndValue};
 
-use crate::headers::exact_value;
+use crate::{Revocation, headers::exact_value, revocation::normal_serial};
 
 /// The attribute of a subject from which Kubernetes takes the user's UID.
 const UID_ATTRIBUTE: &str = "1.3.6.1.4.1.57683.2";
+/// Kubernetes' signer dates a certificate this many seconds back, and so does `up`.
+const BACKDATING: i64 = 300;
 /// A timer stands still while a machine is suspended, so the clock is read again this often.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 /// Who a verified client certificate says that the caller is.
+#[derive(Clone)]
 pub struct Identity {
     pub user: HeaderValue,
     pub groups: Vec<HeaderValue>,
     pub uid: Option<HeaderValue>,
     /// The certificate's fingerprint, as an apiserver gives it in its audit log.
     pub credential_id: HeaderValue,
+    pub serial: String,
+    pub issued_at: i64,
     pub expires_at: i64,
 }
 
@@ -38,6 +43,8 @@ impl Identity {
             groups: subject.iter_organization().map(header_value).collect::<Option<_>>()?,
             uid: uid.and_then(header_value),
             credential_id: exact_value(&format!("X509SHA256={fingerprint}"))?,
+            serial: normal_serial(&hex::encode(certificate.raw_serial()))?,
+            issued_at: certificate.validity().not_before.timestamp() + BACKDATING,
             expires_at: certificate.validity().not_after.timestamp(),
         })
     }
@@ -45,6 +52,10 @@ impl Identity {
     /// A connection can outlive its certificate.
     pub fn has_expired(&self) -> bool {
         Timestamp::now().as_second() > self.expires_at
+    }
+
+    pub fn is_revoked(&self, revocations: &[Revocation]) -> bool {
+        revocations.iter().any(|revocation| revocation.covers(self))
     }
 
     /// Ends once it has expired.

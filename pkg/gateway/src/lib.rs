@@ -20,6 +20,7 @@ mod headers;
 mod identity;
 mod monitor;
 mod peers;
+mod revocation;
 mod routes;
 mod tunnels;
 
@@ -45,6 +46,7 @@ pub use flotilla_link::acceptor::KeyPair;
 pub use headers::IdentityHeaders;
 pub use monitor::Monitor;
 pub use peers::{PEER_NAME, Peers};
+pub use revocation::{Revocation, serial_number};
 pub use routes::{ADMISSION_PATH, VERSION_PATH};
 
 use crate::{
@@ -67,6 +69,7 @@ pub struct Config {
     pub storage_problem: watch::Receiver<Option<String>>,
     pub headers: IdentityHeaders,
     pub roster: Roster,
+    pub revocations: watch::Receiver<Vec<Revocation>>,
     /// Answers an AdmissionReview, if the body is one.
     pub review: fn(&[u8]) -> Option<Vec<u8>>,
 }
@@ -81,6 +84,8 @@ pub enum Error {
 
 pub struct Gateway {
     acceptor: RwLock<TlsAcceptor>,
+    serving_ca: RwLock<Option<Vec<u8>>>,
+    revocations: watch::Receiver<Vec<Revocation>>,
     peers: Option<Peers>,
     upstream: Upstream,
     roster: Roster,
@@ -96,6 +101,8 @@ impl Gateway {
             acceptor: RwLock::new(acceptor_for(&credentials)?),
             upstream: Upstream::new(&credentials, headers, storage_problem)
                 .map_err(Error::Upstream)?,
+            serving_ca: RwLock::new(credentials.serving_ca),
+            revocations: config.revocations,
             peers: config.peers,
             roster: config.roster,
             tunnels: Tunnels::default(),
@@ -109,6 +116,7 @@ impl Gateway {
         let acceptor = acceptor_for(credentials)?;
         self.upstream.reroute(credentials).map_err(Error::Upstream)?;
         *self.acceptor.write() = acceptor;
+        self.serving_ca.write().clone_from(&credentials.serving_ca);
         Ok(())
     }
 
@@ -125,11 +133,25 @@ impl Gateway {
         request: Request<Incoming>,
         caller: &Caller,
     ) -> Result<Response<Body>, Refusal> {
+        if caller
+            .certified
+            .as_ref()
+            .is_some_and(|identity| identity.is_revoked(&self.revocations.borrow()))
+        {
+            return Err(Refusal(
+                StatusCode::UNAUTHORIZED,
+                "the client certificate was revoked".into(),
+            ));
+        }
         self.check_tenure(caller).await?;
         let uri = request.uri().clone();
         match routes::target(request.method(), uri.path()) {
             Target::Apiserver => self.upstream.forward(request, caller).await,
             Target::Admission => Ok(self.admit(request).await),
+            Target::CaBundle => match self.serving_ca.read().clone() {
+                Some(bundle) => Ok(Response::new(flotilla_link::full(bundle))),
+                None => Err(Refusal(StatusCode::NOT_FOUND, "the hub has no --tls-ca-file".into())),
+            },
             Target::Version => {
                 let version = serde_json::json!({"version": env!("CARGO_PKG_VERSION")});
                 Ok(relay::json(StatusCode::OK, version.to_string()))

@@ -1,6 +1,6 @@
 //! Which requests the gateway answers itself.
 
-use flotilla_api::names::CLUSTERS_PATH;
+use flotilla_api::names::{CA_BUNDLE_PATH, CLUSTERS_PATH};
 use http::Method;
 
 /// Where the apiserver posts AdmissionReviews.
@@ -13,6 +13,7 @@ pub enum Target<'a> {
     Apiserver,
     Admission,
     Version,
+    CaBundle,
     Proxy { cluster: &'a str, path: &'a str },
     Tunnel { cluster: &'a str },
     Doctor { cluster: &'a str },
@@ -24,6 +25,9 @@ pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
     }
     if method == Method::GET && path == VERSION_PATH {
         return Target::Version;
+    }
+    if method == Method::GET && path == CA_BUNDLE_PATH {
+        return Target::CaBundle;
     }
     match (path.strip_prefix(CLUSTERS_PATH).and_then(|rest| rest.split_once('/')), method) {
         (Some((cluster, "tunnel")), &Method::GET) => Target::Tunnel { cluster },

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_api::names::ADMIN_GROUP;
+
 use crate::{
     Error, Result, encryption,
     kubeconfig::Kubeconfig,
-    pki::{self, Authority},
+    pki::{self, Authority, rotation::AUTHORITIES},
     plane::FRONT_PROXY_NAME,
     programs::{APISERVER, ETCD},
 };
 
 pub type Files = BTreeMap<String, String>;
-
-const AUTHORITIES: [&str; 3] = ["ca", "etcd-ca", "front-proxy-ca"];
 
 /// The names by which each program is reached.
 pub struct Hosts {
@@ -42,10 +42,9 @@ pub fn new_keys() -> Result<Files> {
 /// New certificates for every program, and an administrator's kubeconfig that leads to `url`.
 pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
     let file = |name: String| keys.get(&name).cloned().ok_or(Error::KeyMissing(name));
-    let [ca, etcd_ca, front_proxy_ca] = AUTHORITIES
-        .map(|name| Authority::load(file(format!("{name}.crt"))?, &file(format!("{name}.key"))?));
+    let [ca, etcd_ca, front_proxy_ca] = AUTHORITIES.map(|name| Authority::read(name, keys));
     let (ca, etcd_ca) = (ca?, etcd_ca?);
-    let admin = ca.client("system:admin", Some("system:masters"))?;
+    let admin = ca.client("system:admin", Some(ADMIN_GROUP))?;
     let kubeconfig = Kubeconfig {
         name: "flotilla",
         server: url,
@@ -60,6 +59,7 @@ pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
         ("kubeconfig".into(), kubeconfig.to_yaml()),
         ("encryption.json".into(), config),
     ]);
+    files.insert("signer.crt".into(), ca.own_certificate());
     for (name, leaf) in [
         ("etcd", etcd_ca.peer(ETCD, &hosts.etcd)?),
         ("etcd-client", etcd_ca.client(APISERVER, None)?),

@@ -1,5 +1,7 @@
-//! Certificate authorities and what they sign. Authorities last; leaves are made anew at each start,
-//! and whenever they are half spent.
+//! Certificate authorities and what they sign. Leaves are made anew at each start, and whenever they
+//! are half spent. Authorities last until a [`rotation`].
+
+pub mod rotation;
 
 use std::net::IpAddr;
 
@@ -10,12 +12,14 @@ use rcgen::{
 };
 use time::{Duration, OffsetDateTime};
 
-use crate::{DataDir, Error, Result};
+use crate::{DataDir, Error, Result, keyring::Files};
 
 const AUTHORITY_LIFETIME: Duration = Duration::days(3650);
 pub const LEAF_LIFETIME: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);
 /// Allows for clients whose clocks are behind.
 const BACKDATING: Duration = Duration::hours(1);
+/// As Kubernetes' signer does. From that the gateway tells whether a certificate is older than a revocation.
+const CLIENT_BACKDATING: Duration = Duration::minutes(5);
 
 /// A certificate and its key, as PEM.
 #[derive(Clone)]
@@ -39,14 +43,17 @@ impl Leaf {
 }
 
 pub struct Authority {
+    /// All that is to be trusted: its own certificate, and during a rotation the earlier ones.
     pub certificate: String,
+    /// What a leaf shows after its own certificate, for those who trust only an earlier authority.
+    chain: String,
     issuer: Issuer<'static, KeyPair>,
     /// That of what it signs.
     lifetime: Duration,
 }
 
 impl Authority {
-    /// Loads `pki/NAME.crt` and its key, or makes them.
+    /// Loads `pki/NAME.crt` and its key, or makes them. One that nears its end is rotated.
     pub fn open(dir: &DataDir, name: &str) -> Result<Self> {
         let (certificate_file, key_file) = (format!("pki/{name}.crt"), format!("pki/{name}.key"));
         let key = dir.read_or_create(&key_file, || match dir.path(&certificate_file).exists() {
@@ -55,16 +62,31 @@ impl Authority {
             }
             false => new_key(),
         })?;
-        Self::load(dir.read_or_create(&certificate_file, || self_signed(name, &key))?, &key)
+        let bundle = dir.read_or_create(&certificate_file, || self_signed(name, &key))?;
+        let mut files =
+            Files::from([(format!("{name}.crt"), bundle), (format!("{name}.key"), key)]);
+        for (file, text) in rotation::upkeep(name, &files, OffsetDateTime::now_utc())? {
+            dir.write(&format!("pki/{file}"), &text)?;
+            files.insert(file, text);
+        }
+        Self::read(name, &files)
     }
 
-    pub(crate) fn load(certificate: String, key: &str) -> Result<Self> {
+    /// From `NAME.crt` and `NAME.key`.
+    pub(crate) fn read(name: &str, files: &Files) -> Result<Self> {
+        let bundle = rotation::Bundle::read(name, files)?;
         Ok(Self {
-            issuer: Issuer::from_ca_cert_pem(&certificate, KeyPair::from_pem(key)?)?,
-            certificate,
+            issuer: bundle.issuer()?,
+            chain: bundle.chain(),
+            certificate: bundle.to_pem(),
             lifetime: AUTHORITY_LIFETIME,
         }
         .signing_for(LEAF_LIFETIME))
+    }
+
+    /// Without the earlier ones, since Kubernetes' signer takes just one certificate.
+    pub fn own_certificate(&self) -> String {
+        rotation::blocks(&self.certificate).next().unwrap_or_default()
     }
 
     pub fn signing_for(self, lifetime: std::time::Duration) -> Self {
@@ -76,6 +98,7 @@ impl Authority {
 
     pub fn client(&self, user: &str, group: Option<&str>) -> Result<Leaf> {
         let mut params = params(user, &[], self.lifetime)?;
+        params.not_before += BACKDATING - CLIENT_BACKDATING;
         if let Some(group) = group {
             params.distinguished_name.push(DnType::OrganizationName, group);
         }
@@ -105,7 +128,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         let key = generate_key()?;
         Ok(Leaf {
-            certificate: params.signed_by(&key, &self.issuer)?.pem(),
+            certificate: params.signed_by(&key, &self.issuer)?.pem() + &self.chain,
             key: key.serialize_pem(),
         })
     }
@@ -124,10 +147,14 @@ pub fn check_host(host: &str) -> Result<String> {
 
 /// An authority's certificate.
 pub(crate) fn self_signed(name: &str, key: &str) -> Result<String> {
+    Ok(authority_params(name)?.self_signed(&KeyPair::from_pem(key)?)?.pem())
+}
+
+fn authority_params(name: &str) -> Result<CertificateParams> {
     let mut params = params(&format!("flotilla-{name}"), &[], AUTHORITY_LIFETIME)?;
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages.push(KeyUsagePurpose::KeyCertSign);
-    Ok(params.self_signed(&KeyPair::from_pem(key)?)?.pem())
+    Ok(params)
 }
 
 pub(crate) fn new_key() -> Result<String> {
@@ -140,8 +167,11 @@ fn generate_key() -> Result<KeyPair> {
     Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
 }
 
-pub(crate) fn public_key(private_key: &str) -> Result<String> {
-    Ok(KeyPair::from_pem(private_key)?.public_key_pem())
+/// The public half of each key in `private_keys`.
+pub(crate) fn public_key(private_keys: &str) -> Result<String> {
+    rotation::blocks(private_keys)
+        .map(|key| Ok(KeyPair::from_pem(&key)?.public_key_pem()))
+        .collect()
 }
 
 fn with_loopback(hosts: &[String]) -> Vec<String> {

@@ -102,8 +102,9 @@ impl Plane {
         Ok(plane)
     }
 
-    /// Replaces every certificate but the authorities', and returns an administrator's new route.
+    /// Replaces the certificates, and returns an administrator's new route.
     pub async fn renew(&mut self) -> Result<Route> {
+        self.ca = Authority::open(&self.dir, "ca")?.signing_for(self.leaf_lifetime);
         (self.admin, self.front_proxy) = issue(&self.dir, &self.ca, self.leaf_lifetime)?;
         self.dir.write(DIRECT_KUBECONFIG, &self.kubeconfig("apiserver", &self.url(), None))?;
         // etcd and the apiserver read their new files by themselves. This one does not, and holds no state.
@@ -223,6 +224,7 @@ fn issue(dir: &DataDir, ca: &Authority, lifetime: Duration) -> Result<(Leaf, Lea
     authority("etcd-ca")?.peer("etcd", &[])?.save(dir, "etcd")?;
     let front_proxy = authority("front-proxy-ca")?.client(FRONT_PROXY_NAME, None)?;
     front_proxy.save(dir, "front-proxy")?;
+    dir.write("pki/signer.crt", &ca.own_certificate())?;
     ca.server(APISERVER, &[])?.save(dir, "apiserver")?;
     Ok((ca.client("system:admin", Some("system:masters"))?, front_proxy))
 }

@@ -49,7 +49,10 @@ pub(crate) async fn publish(hub: &Side, route: &Route) -> Result<Vec<String>> {
     .await?;
     hub.ensure(&hub.client.of::<Role>(), &json!({"metadata": metadata, "rules": [rule]})).await?;
     hub.ensure(&hub.client.of::<RoleBinding>(), &binding).await?;
-    Ok(roots.iter().filter_map(|root| hash(root)).collect())
+    // During a rotation, the new key has two certificates.
+    let mut hashes = Vec::from_iter(roots.iter().filter_map(|root| hash(root)));
+    hashes.dedup();
+    Ok(hashes)
 }
 
 /// The published authorities that have one of `hashes`. Whoever answers is not yet trusted, so

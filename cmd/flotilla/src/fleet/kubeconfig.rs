@@ -20,7 +20,7 @@ pub struct Args {
     /// The member to reach through the hub [default: the hub itself]
     #[arg(value_parser = cluster_name, required_unless_present_any = ["user", "group", "ttl"])]
     cluster: Option<String>,
-    /// Issue a certificate for this user, in place of your own credentials. It cannot be revoked
+    /// Issue a certificate for this user, in place of your own credentials. `flotilla revoke` ends it early
     #[arg(long, value_name = "NAME", value_parser = subject_name)]
     user: Option<String>,
     /// A group of that user; may be repeated
@@ -46,7 +46,11 @@ pub async fn run(args: Args) -> Result<()> {
         route = route.with_certificate(&credential.certificate, &credential.key);
         // The proxy's password is the issuer's too.
         route.proxy = None;
-        note(format_args!("{} may do what RoleBindings allow, until {expires}.", user.name));
+        let serial = flotilla_gateway::serial_number(&credential.certificate).unwrap_or_default();
+        note(format_args!(
+            "{} may do what RoleBindings allow, until {expires} or `flotilla revoke --serial {serial}`.",
+            user.name
+        ));
     }
     let name = args.cluster.as_deref().unwrap_or("flotilla");
     say(Format::Yaml.render(&kubeconfig::render(name, &route))?);

@@ -31,6 +31,9 @@ pub struct FileArgs {
     /// The key of that certificate
     #[arg(long, value_name = "FILE")]
     tls_private_key_file: PathBuf,
+    /// The authorities of that certificate. Agents take them on, so list a new one here before you use it
+    #[arg(long, value_name = "FILE")]
+    tls_ca_file: Option<PathBuf>,
     /// A front-proxy certificate that the apiserver trusts. Without one the gateway takes tokens only
     #[arg(long, value_name = "FILE", requires_all = ["proxy_client_key_file", "client_ca_file"])]
     proxy_client_cert_file: Option<PathBuf>,
@@ -65,8 +68,10 @@ impl FileArgs {
         let mut files =
             Vec::from_iter(named.chain([&*self.kubeconfig]).filter_map(|file| read(file).ok()));
         files.extend(apiserver.config.root_cert.iter().flatten().cloned());
+        let serving_ca = self.tls_ca_file.as_deref().map(read).transpose()?;
+        files.extend(serving_ca.clone());
         let contents = Contents(files, serving.clone(), front_proxy.clone());
-        Ok((Credentials { serving, front_proxy, apiserver }, contents))
+        Ok((Credentials { serving, serving_ca, front_proxy, apiserver }, contents))
     }
 
     pub async fn watch(

@@ -5,7 +5,9 @@ use std::{convert::Infallible, future::pending, time::Duration};
 use anyhow::{Context, Result};
 use flotilla_api::names::SYSTEM_NAMESPACE;
 use flotilla_control::{Client, Election, Key};
-use flotilla_gateway::{Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers};
+use flotilla_gateway::{
+    Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers, Revocation,
+};
 use flotilla_hub::{Replica, Ways, Webhook};
 use flotilla_link::roster::Roster;
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -37,6 +39,8 @@ pub struct Server {
     /// Where other replicas reach this one, if there may be any.
     pub advertised: Option<String>,
     pub storage_problem: watch::Receiver<Option<String>>,
+    /// The server fills this in.
+    pub revocations: watch::Sender<Vec<Revocation>>,
     pub is_restored: bool,
 }
 
@@ -89,7 +93,10 @@ impl Server {
         let farewell = Farewell { election: election.clone(), replica: replica.clone() };
         let roster = Roster::default();
         let ways = Ways::new(client.clone(), roster.clone(), settings.link_timeout);
+        let revocations = self.revocations.subscribe();
+        let following_revocations = super::revocations::follow(&client, self.revocations).await;
         let gateway = Gateway::new(flotilla_gateway::Config {
+            revocations,
             roster: roster.clone(),
             storage_problem: storage_problem.clone(),
             headers: headers.clone(),
@@ -111,6 +118,7 @@ impl Server {
                 never = ways.clone().run() => never,
                 never = flotilla_hub::lead(client.clone(), &id, settings.into(), ways, election) => never,
                 never = listed => never,
+                never = following_revocations => never,
                 never = holders.follow(credentials, renewals) => never,
                 never = report_readiness(monitor, &client, &roster, storage_problem) => never,
             }

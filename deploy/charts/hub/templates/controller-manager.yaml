@@ -27,7 +27,7 @@ spec:
             - --root-ca-file=/etc/flotilla/ca.crt
             - --service-account-private-key-file=/etc/flotilla/service-account.key
             # Client certificates only: a serving certificate from this authority could pose as the hub.
-            - --cluster-signing-kube-apiserver-client-cert-file=/etc/flotilla/ca.crt
+            - --cluster-signing-kube-apiserver-client-cert-file=/etc/flotilla/signer.crt
             - --cluster-signing-kube-apiserver-client-key-file=/etc/flotilla/ca.key
             - --bind-address=0.0.0.0
             - --secure-port=10257
@@ -52,7 +52,7 @@ spec:
             defaultMode: 0440
             sources:
               {{- $keys := list "ca.crt" "ca.key" "service-account.key" }}
-              {{- $certificates := list "controller-manager.crt" "controller-manager.key" }}
+              {{- $certificates := list "controller-manager.crt" "controller-manager.key" "signer.crt" }}
               {{- include "hub.files" (dict "root" . "keys" $keys "certificates" $certificates) | trim | nindent 14 }}
               - configMap:
                   name: {{ .Release.Name }}-kubeconfigs

@@ -31,6 +31,7 @@ spec:
             {{- if include "hub.hasPlane" . }}
             - --tls-cert-file=/etc/flotilla/gateway.crt
             - --tls-private-key-file=/etc/flotilla/gateway.key
+            - --tls-ca-file=/etc/flotilla/ca.crt
             - --client-ca-file=/etc/flotilla/ca.crt
             - --webhook-url=https://{{ .Release.Name }}.{{ .Release.Namespace }}.svc:{{ $port }}
             {{- else }}

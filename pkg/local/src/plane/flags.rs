@@ -144,7 +144,7 @@ pub fn controller_manager(dir: &DataDir, role: Role, signing: Option<Duration>) 
         ("root-ca-file", "pki/ca.crt"),
         ("service-account-private-key-file", "pki/service-account.key"),
         // Client certificates only: a serving certificate from this authority could pose as the hub.
-        ("cluster-signing-kube-apiserver-client-cert-file", "pki/ca.crt"),
+        ("cluster-signing-kube-apiserver-client-cert-file", "pki/signer.crt"),
         ("cluster-signing-kube-apiserver-client-key-file", "pki/ca.key"),
     ];
     flags(dir, &values, &files)

@@ -1,0 +1,51 @@
+//! `flotilla revoke`.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use flotilla_api::names::SYSTEM_NAMESPACE;
+use flotilla_control::Client;
+use flotilla_gateway::Revocation;
+use k8s_openapi::api::core::v1::ConfigMap;
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::{
+    flags::HubArgs,
+    serve::revocations::{LABEL, SERIAL, USER},
+    terminal::{one_line, say},
+};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Revoke every certificate that this user has now. One that is issued later works
+    #[arg(long, value_name = "NAME", required_unless_present = "serial", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    user: Option<String>,
+    /// Revoke the one certificate with this serial number, as `flotilla kubeconfig` or `openssl x509 -serial` prints it
+    #[arg(long, value_name = "HEX", conflicts_with = "user", value_parser = serial)]
+    serial: Option<String>,
+    #[command(flatten)]
+    hub: HubArgs,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let hub = Client::new(&args.hub.route().await?)?;
+    let (key, value, what) = match (args.user, args.serial) {
+        (Some(user), _) => (USER, user, "the certificates of"),
+        (None, serial) => (SERIAL, serial.unwrap_or_default(), "the certificate"),
+    };
+    let metadata = json!({"namespace": SYSTEM_NAMESPACE, "generateName": "revocation-", "labels": {LABEL: key}});
+    let record = json!({"metadata": metadata, "immutable": true, "data": {key: value}});
+    let stored = hub.of::<ConfigMap>().create(&record).await;
+    let stored = stored.context("cannot store the revocation")?;
+    // Times are in whole seconds, and a certificate that is issued next must not count as older.
+    sleep(Duration::from_secs(1)).await;
+    let name = stored["metadata"]["name"].as_str().unwrap_or_default();
+    let line = format!("revoked {what} {value} (ConfigMap {SYSTEM_NAMESPACE}/{name})");
+    say(one_line(&line));
+    Ok(())
+}
+
+fn serial(text: &str) -> Result<String> {
+    Revocation::of_serial(text).map(|_| text.into()).context("it must be hexadecimal")
+}
