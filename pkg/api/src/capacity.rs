@@ -18,9 +18,27 @@ pub struct FreeCapacity {
     /// Label keys that a large cluster leaves out, since they tell single nodes apart.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub omitted_labels: Vec<String>,
-    /// By namespace, what its ResourceQuotas still allow Pods to request.
+    /// By namespace, what its ResourceQuotas still allow Pods to request and, under names that
+    /// start with `limits.`, to have as limits.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub quotas: BTreeMap<String, ResourceList>,
+    /// By namespace, what its LimitRanges give a container that does not say.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub container_defaults: BTreeMap<String, ContainerResources>,
+    /// Whether an autoscaler adds nodes for Pods that do not fit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub can_grow: bool,
+}
+
+/// The requests and limits of one container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ContainerResources {
+    /// What it is sure to get.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub requests: ResourceList,
+    /// The most that it may use.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub limits: ResourceList,
 }
 
 /// Nodes that have the same labels and taints.

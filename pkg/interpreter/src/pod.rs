@@ -2,6 +2,7 @@
 
 use flotilla_api::{
     binding::{NodeClaim, ReplicaRequirements},
+    capacity::ContainerResources,
     quantity::ResourceList,
 };
 use serde::de::DeserializeOwned;
@@ -46,6 +47,16 @@ pub fn requests(spec: &Value) -> ResourceList {
     peak.extend(read::<ResourceList>(&spec["resources"]["requests"]));
     add(&mut peak, &read(&spec["overhead"]));
     peak
+}
+
+/// The requests and limits of each container that runs throughout a built-in workload's Pod.
+pub fn container_resources(workload: &Value) -> Vec<ContainerResources> {
+    let spec = spec_pointer(workload).and_then(|pointer| workload.pointer(pointer));
+    // Resources for the whole Pod relieve its containers of stating any.
+    let Some(spec) = spec.filter(|spec| spec["resources"].is_null()) else { return Vec::new() };
+    let sidecars = items(&spec["initContainers"]).iter();
+    let sidecars = sidecars.filter(|container| container["restartPolicy"] == "Always");
+    items(&spec["containers"]).iter().chain(sidecars).map(|container| read(&container["resources"])).collect()
 }
 
 /// What a Pod needs from a node, unless any node will do.

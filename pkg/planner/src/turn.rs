@@ -13,6 +13,7 @@ use flotilla_api::{
 use flotilla_interpreter::{
     Demand, Interpreter, data,
     jobs::{is_indivisible, is_job},
+    pod,
 };
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::{Decision, Ledger, Occasion, still_members};
@@ -232,7 +233,9 @@ impl Inputs<'_> {
             && self.trail.works.iter().any(|work| !work.manifest_statuses().is_empty());
         let is_indivisible = is_whole_job || is_indivisible(&self.manifest);
         let (id, started) = (&self.trail.id, |cluster: &str| self.trail.started(cluster));
+        let containers = pod::container_resources(&self.manifest);
         let mut ledger = self.ledger.lock();
+        ledger.set_containers(id, containers);
         if let Some(why) = schedule::abstention(binding) {
             turn.remark = Some(why);
         } else {

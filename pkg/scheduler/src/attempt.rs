@@ -9,8 +9,7 @@ use flotilla_api::{
 use crate::{
     Cause, Decision, Failure, Ledger, Occasion, Refusal, Request, Working,
     assign::{self, Strategy},
-    capacity::Need,
-    filter, spread,
+    filter, growth,
 };
 
 /// A cluster that passed the filters.
@@ -22,6 +21,8 @@ pub struct Candidate<'a> {
     pub held: Option<i32>,
     /// How many more replicas it has room for. Measured only where that matters.
     pub room: i32,
+    /// How many beyond those it could take by adding nodes.
+    pub growth: i32,
     pub is_preferred: bool,
     /// Its static weight.
     pub weight: i64,
@@ -86,7 +87,7 @@ impl Attempt<'_> {
         decision: &mut Decision,
     ) -> Vec<Candidate<'c>> {
         let Self { request, ledger, strategy, .. } = *self;
-        let needs = Need::of(request.spec);
+        let needs = ledger.needs(request.id, request.spec);
         let is_whole = !request.spec.components.is_empty();
         let chooses_by_room =
             strategy.uses_room() || !request.placement.spread_constraints.is_empty();
@@ -96,17 +97,17 @@ impl Attempt<'_> {
             let name = cluster.metadata.name();
             let held = self.current.binary_search_by(|it| it.name.as_str().cmp(name));
             let held = held.ok().map(|index| &self.current[index]);
-            let room = match filter::admit(request, cluster, ledger) {
+            let (room, growth) = match filter::admit(request, cluster, ledger) {
                 Ok(()) if weighs_room => ledger.room(cluster, request.id, &needs),
                 Err(refusal) if held.is_none() => return Err(refusal),
-                _ => 0,
+                _ => (0, 0),
             };
-            if is_whole && room == 0 && held.is_none() {
+            if is_whole && room == 0 && growth == 0 && held.is_none() {
                 return Err(Refusal::NoRoom);
             }
             let held = held.map(|target| target.replicas.unwrap_or_default());
             let is_preferred = request.preferred.iter().any(|it| it == name);
-            Ok(Candidate { cluster, tier, held, room, is_preferred, weight: 1, is_seed: false })
+            Ok(Candidate { cluster, tier, held, room, growth, is_preferred, weight: 1, is_seed: false })
         };
         let mut candidates = Vec::new();
         for &cluster in clusters {
@@ -147,11 +148,14 @@ impl Attempt<'_> {
         };
         let wanted = if strategy.uses_room() { rest(&pinned(&candidates)) } else { 0 };
         let constraints = &request.placement.spread_constraints;
-        let chosen = spread::select(constraints, &candidates, wanted, is_growing)
+        let mut chosen = growth::select(constraints, &candidates, wanted, is_growing)
             .map_err(|message| Failure { cause: Cause::Spread, message })?;
         let left_out = candidates.iter().filter(|_| chosen.len() < candidates.len());
         left_out.for_each(|it| decision.note(it.name(), Working::NotNeeded));
         let mut clusters = pinned(&chosen);
+        if strategy.uses_room() {
+            growth::cover(&mut chosen, rest(&clusters));
+        }
         let shares =
             assign::assign(request, strategy, &chosen, rest(&clusters), is_growing, decision)?;
         clusters.retain(|target| target.replicas != Some(0));
@@ -191,7 +195,9 @@ impl Attempt<'_> {
                 lot,
             ))
         });
-        let (chosen, others) = candidates.split_at(candidates.len().min(1));
+        let first = candidates.len().min(1);
+        let (chosen, others) = candidates.split_at_mut(first);
+        growth::cover(chosen, total);
         others.iter().for_each(|other| decision.note(other.name(), Working::NotNeeded));
         decision.clusters = assign::assign(request, strategy, chosen, total, false, decision)?;
         Ok(())

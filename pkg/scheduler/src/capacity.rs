@@ -1,13 +1,14 @@
 //! How many replicas fit in a cluster, node by node.
 
+mod admission;
 mod table;
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
     Cluster,
     binding::{BindingSpec, NodeClaim, ReplicaRequirements},
-    capacity::FreeCapacity,
+    capacity::{ContainerResources, FreeCapacity},
     quantity::{Quantity, ResourceList},
 };
 
@@ -23,15 +24,17 @@ const PODS: &str = "pods";
 pub struct Need {
     /// Of one Pod, with its slot.
     request: ResourceList,
+    /// Empty if they are not known.
+    containers: Arc<[ContainerResources]>,
     claim: NodeClaim,
     pods: i64,
 }
 
 impl Need {
     /// What one replica needs or, for a workload with components, all of it.
-    pub fn of(spec: &BindingSpec) -> Vec<Self> {
+    pub fn of(spec: &BindingSpec, containers: Arc<[ContainerResources]>) -> Vec<Self> {
         if spec.components.is_empty() {
-            return vec![Self::new(&spec.replica_requirements, 1)];
+            return vec![Self { containers, ..Self::new(&spec.replica_requirements, 1) }];
         }
         let parts = spec.components.iter().filter(|part| part.replicas > 0);
         let needs = parts.map(|part| Self::new(&part.replica_requirements, part.replicas));
@@ -57,7 +60,7 @@ impl Need {
             requirements.clone().unwrap_or_default();
         request.retain(|_, amount| amount.millis() > 0);
         request.insert(PODS.into(), Quantity::units(1));
-        Self { request, claim: node_claim.unwrap_or_default(), pods: pods.into() }
+        Self { request, containers: Arc::default(), claim: node_claim.unwrap_or_default(), pods: pods.into() }
     }
 }
 
@@ -119,7 +122,7 @@ impl<'a> Free<'a> {
 
     /// How many times over `needs` fit.
     pub fn room(&self, namespace: &str, needs: &[Need]) -> i32 {
-        let alone = needs.iter().map(|need| self.pods_that_fit(namespace, need) / need.pods);
+        let alone = needs.iter().map(|need| self.pods_that_fit(namespace, &self.defaulted(namespace, need)) / need.pods);
         let (mut low, mut high) = (0, alone.min().unwrap_or(1).min(i32::MAX.into()));
         if needs.len() < 2 {
             low = high;
@@ -135,18 +138,36 @@ impl<'a> Free<'a> {
         low as i32
     }
 
+    /// How many times over `needs` would fit if the cluster added nodes, which it may not do.
+    pub fn room_to_grow(&self, namespace: &str, needs: &[Need]) -> i32 {
+        if !self.reported.is_some_and(|capacity| capacity.can_grow) {
+            return 0;
+        }
+        let admitted = |need: &Need| self.admitted(namespace, &self.defaulted(namespace, need)) / need.pods;
+        needs.iter().map(admitted).min().unwrap_or(1).min(i32::MAX.into()) as i32
+    }
+
+    fn defaulted<'n>(&self, namespace: &str, need: &'n Need) -> Cow<'n, Need> {
+        need.with_defaults(self.reported.and_then(|capacity| capacity.container_defaults.get(namespace)))
+    }
+
+    fn admitted(&self, namespace: &str, need: &Need) -> i64 {
+        self.quotas.get(namespace).map_or(i64::MAX, |left| need.admitted_by(left))
+    }
+
     /// Puts `needs` on the first nodes that have room, `sets` times over. Returns whether all fitted.
     pub fn take(&mut self, namespace: &str, needs: &[Need], sets: i64) -> bool {
         let mut all_fitted = true;
         for need in needs {
+            let need = &*self.defaulted(namespace, need);
             let pods = need.pods.saturating_mul(sets);
             let fitting = self.pods_that_fit(namespace, need);
             all_fitted &= fitting >= pods;
             // Pods beyond a namespace's quota are never made, so they take nothing from the others.
-            let pods = pods.min(fitting);
+            let pods = pods.min(self.admitted(namespace, need));
             if self.quotas.contains_key(namespace) {
                 let quota = self.quotas.to_mut().entry(namespace.into()).or_default();
-                subtract(quota, &need.request, pods);
+                subtract(quota, &need.charge(), pods);
             }
             self.put_on_nodes(need, pods);
         }
@@ -199,8 +220,7 @@ impl<'a> Free<'a> {
         let Some(sought) = self.look_up(need) else { return 0 };
         let lots = self.rows.lots.iter().enumerate();
         let on_nodes = lots.map(|(row, lot)| lot.count * self.per_node(row, &sought));
-        let quota = self.quotas.get(namespace).map(|free| times(free, &need.request, i64::MAX));
-        on_nodes.fold(0, i64::saturating_add).min(quota.unwrap_or(i64::MAX))
+        on_nodes.fold(0, i64::saturating_add).min(self.admitted(namespace, need))
     }
 }
 
@@ -222,7 +242,7 @@ mod tests {
             let mut spec =
                 BindingSpec { components: from_value(parts).unwrap(), ..Default::default() };
             spec.resource.kind = kind.into();
-            assert_eq!(Need::of(&spec)[0].request["memory"].to_string(), expected);
+            assert_eq!(Need::of(&spec, Arc::default())[0].request["memory"].to_string(), expected);
         }
     }
 }

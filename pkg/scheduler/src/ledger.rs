@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, binding::BindingSpec};
+use flotilla_api::{Cluster, MetaExt, ObjectId, binding::BindingSpec, capacity::ContainerResources};
 
 use crate::{
     Refusal,
@@ -20,6 +20,8 @@ pub struct Ledger {
     promises: HashMap<String, BTreeMap<ObjectId, Promise>>,
     /// The clusters to which each template has promises.
     promised_to: HashMap<ObjectId, BTreeSet<String>>,
+    /// By template. A binding has no field for them.
+    containers: HashMap<ObjectId, Arc<[ContainerResources]>>,
     /// By namespace and template.
     peers: HashMap<Option<String>, BTreeMap<ObjectId, Peer>>,
     /// By cluster, each made when a decision first needs it.
@@ -68,8 +70,23 @@ impl Ledger {
         spec: Option<&BindingSpec>,
         started: impl Fn(&str) -> i32,
     ) -> Vec<ObjectId> {
+        if spec.is_none() {
+            self.containers.remove(id);
+        }
         self.promise(id, spec, started);
         self.record_peer(id, spec.and_then(Peer::of))
+    }
+
+    /// Notes the containers of a template's Pods, by which limits and defaults are counted.
+    pub fn set_containers(&mut self, id: &ObjectId, containers: Vec<ContainerResources>) {
+        match containers.is_empty() {
+            true => self.containers.remove(id),
+            false => self.containers.insert(id.clone(), containers.into()),
+        };
+    }
+
+    pub(crate) fn needs(&self, id: &ObjectId, spec: &BindingSpec) -> Vec<Need> {
+        Need::of(spec, self.containers.get(id).cloned().unwrap_or_default())
     }
 
     /// The part of [`record`](Self::record) that concerns capacity.
@@ -85,7 +102,7 @@ impl Ledger {
             earlier.extend(promise.map(|promise| (cluster, promise.counted)));
         }
         if let Some(spec) = spec.filter(|it| it.replicas.is_some() || !it.components.is_empty()) {
-            let needs = Arc::<[Need]>::from(Need::of(spec));
+            let needs = Arc::<[Need]>::from(self.needs(id, spec));
             for target in &spec.clusters {
                 let share = target.replicas.unwrap_or(1);
                 let owed = share.saturating_sub(started(&target.name)).max(0);
@@ -155,8 +172,9 @@ impl Ledger {
         promises.map(|promise| i64::from(promise.counted)).sum()
     }
 
-    /// How many times over `needs` fit in what a cluster has neither used nor promised.
-    pub(crate) fn room(&self, cluster: &Cluster, id: &ObjectId, needs: &[Need]) -> i32 {
+    /// How many times over `needs` fit in what a cluster has neither used nor promised, and how
+    /// many more times on nodes that it could add.
+    pub(crate) fn room(&self, cluster: &Cluster, id: &ObjectId, needs: &[Need]) -> (i32, i32) {
         fn namespace(id: &ObjectId) -> &str {
             id.namespace.as_deref().unwrap_or_default()
         }
@@ -169,7 +187,8 @@ impl Ledger {
         for (other, promise) in self.promises.get(name).into_iter().flatten() {
             free.take(namespace(other), &promise.needs, promise.counted.into());
         }
-        free.room(namespace(id), needs)
+        let room = free.room(namespace(id), needs);
+        (room, free.room_to_grow(namespace(id), needs).saturating_sub(room).max(0))
     }
 
     pub(crate) fn check_groups(

@@ -14,6 +14,7 @@ mod attempt;
 pub mod capacity;
 mod decision;
 mod filter;
+mod growth;
 mod ledger;
 mod nodes;
 #[cfg(test)]

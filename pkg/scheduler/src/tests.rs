@@ -285,7 +285,7 @@ fn room_is_counted_node_by_node_with_selectors_taints_and_quotas() {
             ..BindingSpec::default()
         };
         let table = capacity::Table::of(&member);
-        let room = capacity::Free::new(&member, &table).room(namespace, &capacity::Need::of(&spec));
+        let room = capacity::Free::new(&member, &table).room(namespace, &capacity::Need::of(&spec, Default::default()));
         assert_eq!(room, expected, "{requirements}");
     }
 }
@@ -346,7 +346,7 @@ fn a_new_version_of_a_cluster_is_measured_anew() {
     for (cpus, version) in [(10, Some("1")), (3, Some("2")), (7, None), (5, None)] {
         let mut member = cluster("a", cpus, json!({}));
         member.metadata.resource_version = version.map(Into::into);
-        let room = case.ledger.room(&member, &case.id, &capacity::Need::of(&case.spec));
+        let room = case.ledger.room(&member, &case.id, &case.ledger.needs(&case.id, &case.spec)).0;
         assert_eq!(i64::from(room), cpus);
     }
 }
@@ -357,7 +357,7 @@ fn a_status_too_wide_to_be_true_has_no_room() {
     let nodes = &mut member.status.as_mut().unwrap().free_capacity.as_mut().unwrap().pools[0].nodes;
     nodes[0].free.extend((0..50_000).map(|it| (it.to_string(), Default::default())));
     nodes.resize(30_000, Default::default());
-    assert_eq!(case.ledger.room(&member, &case.id, &capacity::Need::of(&case.spec)), 0);
+    assert_eq!(case.ledger.room(&member, &case.id, &case.ledger.needs(&case.id, &case.spec)).0, 0);
 }
 
 #[test]
@@ -368,7 +368,56 @@ fn each_of_many_promises_takes_its_part_of_the_nodes() {
     for number in 1..=60 {
         let other = ObjectId::new("apps/v1", "Deployment", Some("shop"), &number.to_string());
         case.ledger.record(&other, Some(&case.spec), |_| 0);
-        let room = case.ledger.room(&member, &case.id, &capacity::Need::of(&case.spec));
+        let room = case.ledger.room(&member, &case.id, &case.ledger.needs(&case.id, &case.spec)).0;
         assert_eq!(room, 200 - 3 * number);
+    }
+}
+
+fn by_room(replicas: i32, mut placement: Value, capacities: [Value; 2]) -> Case {
+    placement["replicaScheduling"] = json!({"replicaSchedulingType": "Divided", "weightPreference": {"dynamicWeight": "AvailableReplicas"}});
+    let mut case = Case::new(placement, replicas);
+    for (cluster, mut more) in case.fleet.iter_mut().zip(capacities) {
+        let capacity = cluster.status.as_mut().unwrap().free_capacity.as_mut().unwrap();
+        more["pools"] = json!(capacity.pools);
+        *capacity = from_value(more).unwrap();
+    }
+    case
+}
+
+#[test]
+fn what_fits_on_no_present_node_goes_to_clusters_that_can_grow() {
+    let (fixed, growing) = (json!({}), json!({"canGrow": true}));
+    let capped = json!({"canGrow": true, "quotas": {"shop": {"pods": 7}}});
+    let one = json!({"spreadConstraints": [{"maxGroups": 1}]});
+    for (replicas, placement, capacities, expected) in [
+        (9, json!({}), [&fixed, &growing], "a=6 b=3"),
+        (25, json!({}), [&fixed, &growing], "a=10 b=15"),
+        (25, json!({}), [&growing, &growing], "a=15 b=10"),
+        (17, json!({}), [&fixed, &capped], "a=10 b=7"),
+        (9, one.clone(), [&fixed, &growing], "a=9"),
+        (25, one, [&fixed, &growing], "b=25"),
+    ] {
+        assert_eq!(by_room(replicas, placement, capacities.map(Value::clone)).shares(), expected);
+    }
+    let beyond = by_room(18, json!({}), [fixed, capped]).decide();
+    assert_eq!(beyond.failure.map(|failure| failure.cause), Some(Cause::NoRoom));
+}
+
+#[test]
+fn quotas_on_limits_and_the_defaults_of_limit_ranges_are_counted() {
+    let quota = json!({"shop": {"limits.cpu": 6}});
+    let defaults = json!({"shop": {"requests": {"cpu": 1}, "limits": {"cpu": 1}}});
+    let (stated, unlimited) = (json!({"requests": {"cpu": 1}, "limits": {"cpu": 2}}), json!({"requests": {"cpu": 1}}));
+    for (capacity, containers, expected) in [
+        (json!({}), json!([stated]), 10),
+        (json!({"quotas": quota}), json!([stated]), 3),
+        (json!({"quotas": quota}), json!([unlimited]), 0),
+        (json!({"quotas": quota, "containerDefaults": defaults}), json!([unlimited]), 6),
+        (json!({"containerDefaults": defaults}), json!([stated, {}]), 5),
+    ] {
+        let mut case = by_room(1, json!({}), [capacity.clone(), json!({})]);
+        case.ledger.set_containers(&case.id, from_value(containers).unwrap());
+        let needs = case.ledger.needs(&case.id, &case.spec);
+        assert_eq!(case.ledger.room(&case.fleet[0], &case.id, &needs).0, expected, "{capacity}");
     }
 }

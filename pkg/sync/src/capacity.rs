@@ -1,6 +1,7 @@
 //! What a member's nodes offer and its Pods take.
 
 mod free;
+mod growth;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -56,8 +57,10 @@ pub struct Capacity {
     nodes: Store<Node>,
     pods: Census<Pod>,
     quotas: Store<free::Quota>,
+    limit_ranges: Store<free::LimitRange>,
+    autoscaler: Store<growth::AutoscalerStatus>,
     reshaped: Arc<Notify>,
-    /// How often a node or a quota has changed.
+    /// How often anything but a Pod has changed.
     changes: Arc<AtomicU64>,
 }
 
@@ -75,11 +78,15 @@ impl Capacity {
                 Query::default(),
                 free::Quota::decode,
             ),
+            limit_ranges: Store::new(client.of::<v1::LimitRange>(), Query::default(), free::LimitRange::decode),
+            autoscaler: Store::new(client.of::<v1::ConfigMap>(), growth::AutoscalerStatus::query(), growth::AutoscalerStatus::decode),
             reshaped: Arc::default(),
             changes: Arc::default(),
         };
         capacity.nodes.on_change(capacity.listener());
         capacity.quotas.on_change(capacity.listener());
+        capacity.limit_ranges.on_change(capacity.listener());
+        capacity.autoscaler.on_change(capacity.listener());
         capacity
     }
 
@@ -102,7 +109,7 @@ impl Capacity {
             + u64::from(self.nodes.is_synced())
     }
 
-    /// Waits until a node or a quota changes. Pods come and go too often to report each time.
+    /// Waits until anything but a Pod changes. Pods come and go too often to report each time.
     pub async fn reshaped(&self) {
         self.reshaped.notified().await;
     }
@@ -112,15 +119,19 @@ impl Capacity {
             never = self.nodes.run() => never,
             never = self.pods.run() => never,
             never = self.quotas.run() => never,
+            never = self.limit_ranges.run() => never,
+            never = self.autoscaler.run() => never,
         }
     }
 
-    /// Waits until nodes, Pods and quotas have been listed, or could not be.
+    /// Waits until each kind has been listed, or could not be.
     pub async fn listed(&self) {
         let _ = (
             self.nodes.try_synced().await,
             self.pods.try_synced().await,
             self.quotas.try_synced().await,
+            self.limit_ranges.try_synced().await,
+            self.autoscaler.try_synced().await,
         );
     }
 
@@ -130,7 +141,13 @@ impl Capacity {
     }
 
     pub fn free(&self) -> FreeCapacity {
-        free::capacity(&self.nodes.all(), &self.pods.all(), &self.quotas.all())
+        let nodes = self.nodes.all();
+        FreeCapacity {
+            container_defaults: free::container_defaults(&self.limit_ranges.all()),
+            can_grow: self.autoscaler.all().iter().any(|status| status.can_grow)
+                || nodes.iter().any(|node| growth::is_from_karpenter(node)),
+            ..free::capacity(&nodes, &self.pods.all(), &self.quotas.all())
+        }
     }
 }
 

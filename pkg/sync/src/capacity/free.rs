@@ -6,7 +6,7 @@ use std::{
 };
 
 use flotilla_api::{
-    capacity::{FreeCapacity, FreeNodes, HOST_LABEL, NodePool},
+    capacity::{ContainerResources, FreeCapacity, FreeNodes, HOST_LABEL, NodePool},
     quantity::{Quantity, ResourceList},
 };
 use flotilla_scheduler::capacity::{has_room, subtract};
@@ -23,7 +23,7 @@ const MOST_LABEL_VALUES: usize = 32;
 #[derive(PartialEq)]
 pub struct Quota {
     namespace: String,
-    /// By the names that Pods request.
+    /// By the names that Pods request, and by `limits.NAME`.
     left: ResourceList,
 }
 
@@ -38,6 +38,7 @@ impl Quota {
             let resource = match name.as_str() {
                 "pods" | "count/pods" => "pods",
                 "cpu" | "memory" | "ephemeral-storage" => &name,
+                limit if limit.starts_with("limits.") => limit,
                 "requests.storage" => continue,
                 other => other.strip_prefix("requests.").unwrap_or_default(),
             };
@@ -47,6 +48,40 @@ impl Quota {
         }
         Ok(Self { namespace: String::deserialize(&quota["metadata"]["namespace"])?, left })
     }
+}
+
+#[derive(PartialEq)]
+pub struct LimitRange {
+    namespace: String,
+    defaults: ContainerResources,
+}
+
+impl LimitRange {
+    pub fn decode(range: Value) -> serde_json::Result<Self> {
+        let list = |list| Option::<ResourceList>::deserialize(list).map(Option::unwrap_or_default);
+        let mut defaults = ContainerResources::default();
+        let items = range["spec"]["limits"].as_array().into_iter().flatten();
+        for item in items.filter(|item| item["type"] == "Container") {
+            defaults.requests.extend(list(&item["defaultRequest"])?);
+            defaults.limits.extend(list(&item["default"])?);
+        }
+        Ok(Self { namespace: String::deserialize(&range["metadata"]["namespace"])?, defaults })
+    }
+}
+
+/// Kubernetes does not say which of two defaults wins, so the larger one counts.
+pub(super) fn container_defaults(ranges: &[Arc<LimitRange>]) -> BTreeMap<String, ContainerResources> {
+    let mut by_namespace = BTreeMap::<String, ContainerResources>::new();
+    for range in ranges.iter().filter(|range| range.defaults != ContainerResources::default()) {
+        let ContainerResources { requests, limits } = by_namespace.entry(range.namespace.clone()).or_default();
+        for (known, more) in [(requests, &range.defaults.requests), (limits, &range.defaults.limits)] {
+            for (name, amount) in more {
+                let known = known.entry(name.clone()).or_default();
+                *known = (*amount).max(*known);
+            }
+        }
+    }
+    by_namespace
 }
 
 fn lower(list: &mut ResourceList, name: &str, amount: Quantity) {
@@ -95,7 +130,7 @@ pub(super) fn capacity(nodes: &[Arc<Node>], pods: &[Pod], quotas: &[Arc<Quota>])
         }
     }
     let omitted_labels = values.into_keys().map(Into::into).collect();
-    FreeCapacity { pools, omitted_labels, quotas: left }
+    FreeCapacity { pools, omitted_labels, quotas: left, ..FreeCapacity::default() }
 }
 
 /// A Pod that has no node yet counts against the first that has room for it.
@@ -199,7 +234,21 @@ mod tests {
         });
         assert_eq!(
             capacity(&[], &[], &quotas).quotas["shop"],
-            list(json!({"cpu": "3", "pods": "0"}))
+            list(json!({"cpu": "3", "limits.cpu": "1", "pods": "0"}))
         );
+    }
+
+    #[test]
+    fn limit_ranges_give_containers_their_defaults() {
+        let ranges = [
+            json!([{"type": "Container", "defaultRequest": {"cpu": "1"}, "default": {"cpu": "2"}}]),
+            json!([{"type": "Container", "default": {"cpu": "3"}}, {"type": "Pod", "max": {"cpu": "9"}}]),
+        ];
+        let ranges = ranges.map(|limits| {
+            let range = json!({"metadata": {"namespace": "shop"}, "spec": {"limits": limits}});
+            Arc::new(LimitRange::decode(range).unwrap())
+        });
+        let expected = json!({"shop": {"requests": {"cpu": "1"}, "limits": {"cpu": "3"}}});
+        assert_eq!(json!(container_defaults(&ranges)), expected);
     }
 }

@@ -102,6 +102,8 @@ impl Server {
             ["namespaces", namespace, resource, name] => {
                 (resource, Some(format!("{namespace}/{name}")))
             }
+            // Only the Cluster Autoscaler's status is listed by namespace, and no member has one.
+            ["namespaces", _, _] => ("", None),
             [resource, name] => (resource, Some(format!("/{name}"))),
             [resource] => (resource, None),
             _ => return failure(StatusCode::NOT_FOUND, "this path is not simulated"),
