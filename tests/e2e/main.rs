@@ -8,6 +8,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod access;
+mod addons;
 mod admission;
 mod agent;
 mod agent_access;

@@ -1,5 +1,6 @@
 //! `flotilla serve`, and the part of it that `up` and `demo` run too.
 
+mod admission;
 mod files;
 mod renewal;
 pub mod revocations;

@@ -17,6 +17,8 @@ pub const ADMIN_GROUP: &str = "flotilla:admins";
 pub const CLUSTERS_PATH: &str = "/apis/cluster.karmada.io/v1alpha1/clusters/";
 /// Where the gateway gives the authorities of its certificate, as PEM.
 pub const CA_BUNDLE_PATH: &str = "/flotilla/ca.crt";
+/// The path under which the gateway relays CRDs' conversion requests to members.
+pub const CONVERSION_PATH: &str = "/flotilla/conversion/";
 
 const EXECUTION_PREFIX: &str = "karmada-es-";
 const MAX_NAME_LENGTH: usize = 253;
@@ -56,11 +58,20 @@ pub fn cluster_of(namespace: &str) -> Option<&str> {
     namespace.strip_prefix(EXECUTION_PREFIX)
 }
 
-/// Whether a namespace belongs to Kubernetes or the federation. Nothing in one is propagated.
+/// Whether a namespace belongs to Kubernetes or the federation.
 pub fn is_reserved(namespace: &str) -> bool {
+    is_federations(namespace) || is_kubernetes(namespace)
+}
+
+/// Whether a namespace belongs to the federation. Nothing in one is propagated.
+pub fn is_federations(namespace: &str) -> bool {
     [SYSTEM_NAMESPACE, CLUSTER_NAMESPACE].contains(&namespace)
         || namespace.starts_with(EXECUTION_PREFIX)
-        || namespace.starts_with("kube-")
+}
+
+/// Whether a namespace has the prefix that Kubernetes keeps for its own.
+pub fn is_kubernetes(namespace: &str) -> bool {
+    namespace.starts_with("kube-")
 }
 
 /// The gateway's path for one of a Cluster's subresources, such as `proxy`.

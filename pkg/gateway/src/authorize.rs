@@ -57,13 +57,11 @@ impl Upstream {
     ) -> Result<User, Refusal> {
         let attributes = json!({"group": "cluster.karmada.io", "resource": "clusters", "subresource": subresource, "name": cluster, "verb": verb});
         let access = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-        let identity =
-            json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let (identity, access) = tokio::join!(
-            self.review(WHO_AM_I, identity, credentials(headers), caller),
+        let (user, access) = tokio::join!(
+            self.authenticate(headers, caller),
             self.review(MAY_I, access, credentials(headers), caller),
         );
-        let user = User::deserialize(&identity?["status"]["userInfo"]).map_err(|_| unreadable())?;
+        let user = user?;
         if access?["status"]["allowed"] == true {
             return Ok(user);
         }
@@ -74,6 +72,12 @@ impl Upstream {
             resource.trim_end_matches('/'),
         );
         Err(Refusal(StatusCode::FORBIDDEN, message))
+    }
+
+    pub async fn authenticate(&self, headers: &HeaderMap, caller: &Caller) -> Result<User, Refusal> {
+        let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
+        let review = self.review(WHO_AM_I, review, credentials(headers), caller).await?;
+        User::deserialize(&review["status"]["userInfo"]).map_err(|_| unreadable())
     }
 
     async fn review(

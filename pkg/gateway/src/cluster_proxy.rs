@@ -1,6 +1,6 @@
 //! `clusters/NAME/proxy`: a user's request, passed to a member in that user's name.
 
-mod crossing;
+pub(crate) mod crossing;
 mod verb;
 
 use flotilla_api::names;
@@ -34,6 +34,18 @@ impl Gateway {
         self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());
         crossing::impersonate(request.headers_mut(), &user)?;
 
+        let mut response = self.send_to(cluster, request).await?;
+        let (status, base) = (response.status(), names::cluster_path(cluster, "proxy"));
+        crossing::contain(status, response.headers_mut(), &base)?;
+        Ok(back.pass(response))
+    }
+
+    /// Sends a request that impersonates a user.
+    pub(crate) async fn send_to(
+        &self,
+        cluster: &str,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, Refusal> {
         let unavailable = |why| unreached(cluster, &LinkError::Refused(why));
         let sent = match self.reach(cluster).await? {
             Reach::Push { link, impersonator } => {
@@ -46,10 +58,7 @@ impl Gateway {
             }
             Reach::Unusable(problem) => return Err(unavailable(problem)),
         };
-        let mut response = sent.map_err(|error| unreached(cluster, &error))?;
-        let (status, base) = (response.status(), names::cluster_path(cluster, "proxy"));
-        crossing::contain(status, response.headers_mut(), &base)?;
-        Ok(back.pass(response))
+        sent.map_err(|error| unreached(cluster, &error))
     }
 
     pub(crate) async fn reach(&self, cluster: &str) -> Result<Reach, Refusal> {

@@ -10,10 +10,10 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::watch;
 
-use crate::{Caller, Credentials, IdentityHeaders, authorize::Refusal};
+use crate::{Caller, Credentials, Gateway, IdentityHeaders, authorize::Refusal};
 
 /// Well above the 3 MiB that an apiserver takes by default, so that its own refusal usually comes first.
-const MAX_BODY_BYTES: u64 = 16 << 20;
+pub const MAX_BODY_BYTES: usize = 16 << 20;
 
 pub struct Upstream {
     pub headers: IdentityHeaders,
@@ -53,34 +53,6 @@ impl Upstream {
         self.plain.reroute(&credentials.apiserver.anonymous(), false)
     }
 
-    pub async fn forward(
-        &self,
-        request: Request<Incoming>,
-        caller: &Caller,
-    ) -> Result<Response<Body>, Refusal> {
-        if request.body().size_hint().lower() > MAX_BODY_BYTES {
-            METRICS.refusals.with_label_values(&["request_size"]).inc();
-            let message = format!("a request may have {} MiB at most", MAX_BODY_BYTES >> 20);
-            return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, message));
-        }
-        let out_of_space = || {
-            self.storage_problem
-                .borrow()
-                .clone()
-                .map(|why| Refusal(StatusCode::INSUFFICIENT_STORAGE, why))
-        };
-        if let Some(refusal) = out_of_space().filter(|_| takes_space(&request, caller)) {
-            return Err(refusal);
-        }
-        let (request, back) = relay::onward(request);
-        let mut response = self.send(request, caller).await;
-        response.headers_mut().insert(INSTANCE, self.instance.clone());
-        match out_of_space().filter(|_| response.status().is_server_error()) {
-            Some(refusal) => Err(refusal),
-            None => Ok(back.pass(response)),
-        }
-    }
-
     /// Sends a request in the caller's name.
     pub async fn send(&self, mut request: Request<Body>, caller: &Caller) -> Response<Body> {
         let identity = caller.identity();
@@ -93,6 +65,37 @@ impl Upstream {
             let message = format!("the hub's apiserver is unavailable: {error}");
             failure(StatusCode::SERVICE_UNAVAILABLE, &message)
         })
+    }
+}
+
+impl Gateway {
+    pub(crate) async fn forward(
+        &self,
+        request: Request<Incoming>,
+        caller: &Caller,
+    ) -> Result<Response<Body>, Refusal> {
+        let upstream = &self.upstream;
+        if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
+            METRICS.refusals.with_label_values(&["request_size"]).inc();
+            let message = format!("a request may have {} MiB at most", MAX_BODY_BYTES >> 20);
+            return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, message));
+        }
+        let out_of_space = || {
+            upstream.storage_problem
+                .borrow()
+                .clone()
+                .map(|why| Refusal(StatusCode::INSUFFICIENT_STORAGE, why))
+        };
+        if let Some(refusal) = out_of_space().filter(|_| takes_space(&request, caller)) {
+            return Err(refusal);
+        }
+        let (request, back) = relay::onward(request);
+        let mut response = upstream.send(self.rewrite(request, caller).await?, caller).await;
+        response.headers_mut().insert(INSTANCE, upstream.instance.clone());
+        match out_of_space().filter(|_| response.status().is_server_error()) {
+            Some(refusal) => Err(refusal),
+            None => Ok(back.pass(response)),
+        }
     }
 }
 

@@ -7,9 +7,11 @@
 //! ```
 //!
 //! Bodies pass through untouched, so protobuf, watches and upgrades need no support of their own.
+//! The exception is an add-on's object that would act on the hub: see `admission`.
 //! Only a Cluster's `proxy`, `tunnel` and `doctor` are answered here, once the apiserver has said
 //! who the caller is and that they may.
 
+mod admission;
 mod authorize;
 mod cluster_proxy;
 mod connection;
@@ -30,7 +32,6 @@ use flotilla_api::agent;
 use flotilla_link::{Body, RouteError, acceptor, relay, roster::Roster};
 use flotilla_metrics::METRICS;
 use http::{Request, Response, StatusCode};
-use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use parking_lot::RwLock;
 use tokio::{
@@ -41,6 +42,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+pub use admission::{Admission, MemberWebhook};
 pub use credentials::{Credentials, FrontProxy, Validity};
 pub use flotilla_link::acceptor::KeyPair;
 pub use headers::IdentityHeaders;
@@ -53,11 +55,6 @@ use crate::{
     authorize::Refusal, connection::Caller, forward::Upstream, routes::Target, tunnels::Tunnels,
 };
 
-/// Room for an object and its old version at the apiserver's limit of 3 MiB each.
-const MAX_REVIEW_BYTES: usize = 7 << 20;
-/// Anyone can send a review, so only this many are held in memory at a time.
-const CONCURRENT_REVIEWS: usize = 8;
-const REVIEW_TIMEOUT: Duration = Duration::from_secs(3);
 /// How long a request waits for a hub that is starting.
 const START_PATIENCE: Duration = Duration::from_secs(10);
 
@@ -70,8 +67,7 @@ pub struct Config {
     pub headers: IdentityHeaders,
     pub roster: Roster,
     pub revocations: watch::Receiver<Vec<Revocation>>,
-    /// Answers an AdmissionReview, if the body is one.
-    pub review: fn(&[u8]) -> Option<Vec<u8>>,
+    pub admission: Box<dyn Admission>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -91,7 +87,7 @@ pub struct Gateway {
     roster: Roster,
     tunnels: Tunnels,
     review_slots: Semaphore,
-    review: fn(&[u8]) -> Option<Vec<u8>>,
+    admission: Box<dyn Admission>,
 }
 
 impl Gateway {
@@ -106,8 +102,8 @@ impl Gateway {
             peers: config.peers,
             roster: config.roster,
             tunnels: Tunnels::default(),
-            review_slots: Semaphore::new(CONCURRENT_REVIEWS),
-            review: config.review,
+            review_slots: Semaphore::new(admission::CONCURRENT_REVIEWS),
+            admission: config.admission,
         }))
     }
 
@@ -146,7 +142,8 @@ impl Gateway {
         self.check_tenure(caller).await?;
         let uri = request.uri().clone();
         match routes::target(request.method(), uri.path()) {
-            Target::Apiserver => self.upstream.forward(request, caller).await,
+            Target::Apiserver => self.forward(request, caller).await,
+            Target::Conversion => self.convert(request).await,
             Target::Admission => Ok(self.admit(request).await),
             Target::CaBundle => match self.serving_ca.read().clone() {
                 Some(bundle) => Ok(Response::new(flotilla_link::full(bundle))),
@@ -192,24 +189,6 @@ impl Gateway {
         let message = || format!("{user} is not the agent of the cluster {cluster}");
         let tenure = self.roster().await?.tenure(cluster, user);
         tenure.ok_or_else(|| Refusal(StatusCode::FORBIDDEN, message()))
-    }
-
-    async fn admit(&self, request: Request<Incoming>) -> Response<Body> {
-        // Open to anyone: the answer is a function of the question, and changes nothing.
-        let review = async {
-            let _slot = self.review_slots.acquire().await.ok()?;
-            (self.review)(
-                &Limited::new(request.into_body(), MAX_REVIEW_BYTES)
-                    .collect()
-                    .await
-                    .ok()?
-                    .to_bytes(),
-            )
-        };
-        match timeout(REVIEW_TIMEOUT, review).await.ok().flatten() {
-            Some(answer) => relay::json(StatusCode::OK, answer),
-            None => relay::failure(StatusCode::BAD_REQUEST, "expected an AdmissionReview"),
-        }
     }
 }
 

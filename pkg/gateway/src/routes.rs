@@ -1,6 +1,6 @@
 //! Which requests the gateway answers itself.
 
-use flotilla_api::names::{CA_BUNDLE_PATH, CLUSTERS_PATH};
+use flotilla_api::names::{CA_BUNDLE_PATH, CLUSTERS_PATH, CONVERSION_PATH};
 use http::Method;
 
 /// Where the apiserver posts AdmissionReviews.
@@ -12,6 +12,7 @@ pub const VERSION_PATH: &str = "/flotilla/version";
 pub enum Target<'a> {
     Apiserver,
     Admission,
+    Conversion,
     Version,
     CaBundle,
     Proxy { cluster: &'a str, path: &'a str },
@@ -22,6 +23,9 @@ pub enum Target<'a> {
 pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
     if method == Method::POST && path == ADMISSION_PATH {
         return Target::Admission;
+    }
+    if method == Method::POST && path.starts_with(CONVERSION_PATH) {
+        return Target::Conversion;
     }
     if method == Method::GET && path == VERSION_PATH {
         return Target::Version;

@@ -31,7 +31,7 @@ const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
 const ADMISSION: &str = include_str!("../manifests/admission.yaml");
 /// An annotation with a hash of the manifest that an object was installed from.
 const DIGEST: &str = "flotilla.io/installed";
-const WEBHOOK_NAME: &str = "defaults.flotilla.io";
+pub(crate) const WEBHOOK_NAME: &str = "defaults.flotilla.io";
 const EFFECT_TIMEOUT: Duration = Duration::from_secs(60);
 const EFFECT_POLL: Duration = Duration::from_millis(100);
 

@@ -9,6 +9,7 @@
 //! place. `triggers` says which change wakes which key. The planner, `aggregate` and `defaults`
 //! decide; the other modules read and write. Only the leader runs them; every replica keeps [`Ways`].
 
+mod addons;
 pub mod admission;
 mod agents;
 mod aggregate;
@@ -69,6 +70,7 @@ use k8s_openapi::{
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+pub use addons::Addons;
 pub use dedicated::signs_of_workloads;
 pub use evictions::Pacing;
 pub use flotilla_sync::{Probing, hub_id};

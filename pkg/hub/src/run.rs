@@ -90,6 +90,7 @@ impl Hub {
             never = self.follow_catalog() => never,
             never = self.reconcile_plurals() => never,
             never = self.encrypt_overrides() => never,
+            never = self.keep_addons_inert() => never,
             never = self.follow_fleet() => never,
             never = self.pace_evictions() => never,
             never = queues.policies.run(CONCURRENT_OTHERS, |key| self.clone().tend_policy(key)) => never,

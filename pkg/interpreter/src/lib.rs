@@ -12,6 +12,7 @@ mod definition;
 mod dependencies;
 mod fold;
 mod health;
+pub mod inert;
 mod interpreter;
 pub mod jobs;
 mod json;

@@ -3,6 +3,7 @@ use serde_json::Value;
 use crate::{
     Allocations, defaults,
     json::{group_kind, insert, remove},
+    inert,
     repeats::keep_last,
     service,
 };
@@ -26,6 +27,9 @@ const BINDING_ANNOTATIONS: [&str; 5] = [
 /// Removes what belongs to the apiserver that stored an object, leaving a manifest that another
 /// apiserver accepts.
 pub fn prune(object: &mut Value) {
+    if let Some(kind) = inert::Kind::of(object) {
+        inert::restore(kind, object);
+    }
     remove(object, "", &["status"]);
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|key, _| {

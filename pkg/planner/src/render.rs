@@ -35,6 +35,7 @@ pub(crate) fn permanent_id(template: &Template, cluster: &str) -> String {
 pub fn goes_everywhere(template: &Template) -> bool {
     let skip = template.metadata.label(label::SKIP_AUTO_PROPAGATION);
     template.id().is_namespace()
+        && !names::is_kubernetes(template.metadata.name())
         && !flotilla_policy::is_plumbing(template.candidate(), &[])
         && !skip.is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }

@@ -25,11 +25,13 @@ pub struct Template {
     pub(crate) allocations: Option<Box<Allocations>>,
     /// See [`flotilla_policy::last_edit`].
     pub edited_at: Option<Timestamp>,
+    is_stock_rbac: bool,
 }
 
 impl Template {
     pub fn decode(mut object: Value) -> serde_json::Result<Self> {
         let edited_at = flotilla_policy::last_edit(&object);
+        let is_stock_rbac = flotilla_policy::is_stock_rbac(&object);
         let allocations = Allocations::of(&object).map(Box::new);
         if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
             metadata.remove("managedFields");
@@ -47,6 +49,7 @@ impl Template {
             status,
             allocations,
             edited_at,
+            is_stock_rbac,
         })
     }
 
@@ -87,6 +90,7 @@ impl Template {
         let clusters = if self.kind == "Secret" { view.clusters() } else { Vec::new() };
         let clusters: Vec<_> = clusters.iter().map(AsRef::as_ref).collect();
         flotilla_policy::is_within_reach(&self.id())
+            && !self.is_stock_rbac
             && !flotilla_policy::is_plumbing(self.candidate(), &clusters)
     }
 

@@ -6,11 +6,11 @@ pub mod claim;
 pub mod labels;
 pub mod overrides;
 mod policy;
+mod reach;
 mod select;
 pub mod taints;
 
 pub use overrides::Override;
 pub use policy::{Policy, last_edit, moved};
-pub use select::{
-    Candidate, Rank, Specificity, choose, is_plumbing, is_template_kind, is_within_reach, ranking,
-};
+pub use reach::{is_plumbing, is_stock_rbac, is_template_kind, is_within_reach};
+pub use select::{Candidate, Rank, Specificity, choose, ranking};

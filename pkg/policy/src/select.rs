@@ -1,7 +1,7 @@
 use std::cmp::Reverse;
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, group_of,
+    MetaExt, group_of,
     keys::label,
     names,
     policy::{Preemption, ResourceSelector},
@@ -19,6 +19,11 @@ pub struct Candidate<'a> {
 }
 
 impl Candidate<'_> {
+    fn is_system_secret(&self) -> bool {
+        (self.api_version, self.kind) == ("v1", "Secret")
+            && names::is_kubernetes(self.metadata.namespace())
+    }
+
     /// Whether this is Helm's record of a release, which holds every cluster's values. Only a
     /// reference by name sends one.
     pub fn is_helm_release(&self) -> bool {
@@ -33,48 +38,6 @@ pub enum Specificity {
     Kind,
     Labels,
     Name,
-}
-
-/// Whether objects of a kind can be templates. The federation's own kinds and the records that
-/// each cluster keeps for itself cannot.
-pub fn is_template_kind(group: &str, kind: &str) -> bool {
-    const OWN_GROUPS: [&str; 8] =
-        ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
-    let is_own = group.strip_suffix(".karmada.io").is_some_and(|name| OWN_GROUPS.contains(&name));
-    !is_own
-        && !matches!((group, kind), ("events.k8s.io" | "coordination.k8s.io", _) | ("", "Event"))
-}
-
-/// Whether an object may leave the hub at all.
-pub fn is_within_reach(id: &ObjectId) -> bool {
-    if id.is_namespace() {
-        return id.name != "default" && !names::is_reserved(&id.name);
-    }
-    let is_api_address = (id.namespace.as_deref(), id.name.as_str())
-        == (Some("default"), "kubernetes")
-        && matches!(
-            id.group_kind(),
-            ("", "Service" | "Endpoints") | ("discovery.k8s.io", "EndpointSlice")
-        );
-    is_template_kind(&id.group, &id.kind)
-        && !is_api_address
-        && !id.namespace.as_deref().is_some_and(names::is_reserved)
-}
-
-/// Whether an object holds members' credentials, wherever a join put it. No policy may have it.
-pub fn is_plumbing(object: Candidate, clusters: &[&Cluster]) -> bool {
-    let is_system = object.metadata.label(label::SYSTEM) == Some("true");
-    let mut secrets = clusters.iter().flat_map(|cluster| cluster.secrets());
-    match (object.api_version, object.kind) {
-        ("v1", "Namespace") => is_system,
-        ("v1", "Secret") => {
-            is_system
-                || secrets.any(|s| {
-                    s.namespace == object.metadata.namespace() && s.name == object.metadata.name()
-                })
-        }
-        _ => false,
-    }
 }
 
 /// A policy's standing with a template. The fields count in order, and the greatest rank wins.
@@ -168,6 +131,8 @@ pub(crate) fn matches(selector: &ResourceSelector, template: Candidate) -> Optio
         (None, Some(wanted)) => {
             labels::matches(wanted, template.metadata).then_some(Specificity::Labels)
         }
+        // A policy for every Secret is not meant for those with which the hub is run.
+        (None, None) if namespace.is_none() && template.is_system_secret() => None,
         (None, None) => Some(Specificity::Kind),
     }
 }
@@ -275,6 +240,23 @@ mod tests {
     }
 
     #[test]
+    fn a_secret_in_kube_system_needs_more_than_its_kind() {
+        let metadata = &from_value(json!({"namespace": "kube-system", "name": "cloud"})).unwrap();
+        for (kind, selector, expected) in [
+            ("Secret", json!({}), false),
+            ("Secret", json!({"namespace": "kube-system"}), true),
+            ("ConfigMap", json!({}), true),
+        ] {
+            let mut policy = policy(None, "all", 0, selector);
+            policy.spec.resource_selectors[0].kind = kind.into();
+            assert_eq!(
+                policy.selects(Candidate { api_version: "v1", kind, metadata }).is_some(),
+                expected
+            );
+        }
+    }
+
+    #[test]
     fn a_forged_claim_gives_a_policy_no_reach_beyond_its_namespace() {
         let outsider = policy(Some("bank"), "outsider", 0, json!({"namespace": "shop"}));
         assert_eq!(winner(Some(&outsider), std::slice::from_ref(&outsider)), None);
@@ -289,23 +271,5 @@ mod tests {
         let mut object = ObjectMeta::default();
         claim::set(&mut object, Some(&original));
         assert!(claim::is_held_by(&object, &original) && !claim::is_held_by(&object, &copy));
-    }
-
-    #[test]
-    fn reserved_objects_never_leave_the_hub() {
-        let cases = [
-            (ObjectId::new("v1", "Secret", Some("default"), "s"), true),
-            (ObjectId::new("v1", "Secret", Some("karmada-cluster"), "s"), false),
-            (ObjectId::new("v1", "Secret", Some("kube-system"), "s"), false),
-            (ObjectId::new("v1", "Namespace", None, "default"), false),
-            (ObjectId::new("v1", "Namespace", None, "karmada-es-a"), false),
-            (ObjectId::new("v1", "Service", Some("default"), "kubernetes"), false),
-            (ObjectId::new("v1", "Event", Some("shop"), "e"), false),
-            (ObjectId::new("work.karmada.io/v1alpha1", "Work", Some("shop"), "w"), false),
-            (ObjectId::new("workload.example.karmada.io/v1", "Workload", Some("shop"), "w"), true),
-        ];
-        for (id, expected) in cases {
-            assert_eq!(is_within_reach(&id), expected, "{id}");
-        }
     }
 }

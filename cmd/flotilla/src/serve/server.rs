@@ -8,7 +8,7 @@ use flotilla_control::{Client, Election, Key};
 use flotilla_gateway::{
     Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers, Revocation,
 };
-use flotilla_hub::{Replica, Ways, Webhook};
+use flotilla_hub::{Addons, Replica, Ways, Webhook};
 use flotilla_link::roster::Roster;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
@@ -20,6 +20,7 @@ use tracing::{info, warn};
 
 use super::{
     SettingsArgs,
+    admission::HubAdmission,
     renewal::{Holders, check_front_proxy},
 };
 
@@ -100,7 +101,7 @@ impl Server {
             roster: roster.clone(),
             storage_problem: storage_problem.clone(),
             headers: headers.clone(),
-            review: flotilla_hub::admission::review,
+            admission: Box::new(HubAdmission(Addons::new(client.clone(), &id))),
             credentials: credentials.clone(),
             peers,
         })?;

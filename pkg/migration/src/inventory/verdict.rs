@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use flotilla_api::{Cluster, MetaExt, ObjectId, keys::label, names};
 use flotilla_control::{discovery::Catalog, typed};
 use flotilla_planner::Binding;
-use flotilla_policy::{is_template_kind, is_within_reach};
+use flotilla_policy::is_template_kind;
 
 use crate::{
     Result,
@@ -111,6 +111,13 @@ impl<'a> Sorter<'a> {
             Verdict::Copy
         }
     }
+}
+
+/// What `kube-*` holds is for Karmada's own apiserver, and Karmada sends none of it.
+fn is_within_reach(id: &ObjectId) -> bool {
+    let namespace = if id.is_namespace() { Some(&id.name) } else { id.namespace.as_ref() };
+    flotilla_policy::is_within_reach(id)
+        && !namespace.is_some_and(|name| names::is_kubernetes(name))
 }
 
 fn is_cluster_rbac(id: &ObjectId) -> bool {

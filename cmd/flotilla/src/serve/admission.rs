@@ -1,0 +1,38 @@
+//! Lends the hub's admission to the gateway.
+
+use flotilla_gateway::{Admission, MemberWebhook};
+use flotilla_hub::Addons;
+use futures::future::BoxFuture;
+
+pub struct HubAdmission(pub Addons);
+
+impl Admission for HubAdmission {
+    fn review(&self, body: &[u8]) -> Option<Vec<u8>> {
+        flotilla_hub::admission::review(body)
+    }
+
+    fn concerns(&self, method: &str, path: &str, content_type: &str) -> bool {
+        Addons::concerns(method, path, content_type)
+    }
+
+    fn rewrite<'a>(
+        &'a self,
+        path: &'a str,
+        content_type: &'a str,
+        body: &'a [u8],
+    ) -> BoxFuture<'a, Result<Option<Vec<u8>>, String>> {
+        Box::pin(async move {
+            self.0.rewrite(path, content_type, body).await.map_err(|error| error.to_string())
+        })
+    }
+
+    fn conversion_webhook<'a>(
+        &'a self,
+        path: &'a str,
+    ) -> BoxFuture<'a, Result<Option<MemberWebhook>, String>> {
+        Box::pin(async move {
+            let found = self.0.converters(path).await.map_err(|error| error.to_string())?;
+            Ok(found.map(|it| MemberWebhook { clusters: it.clusters.clone(), path: it.path.clone() }))
+        })
+    }
+}

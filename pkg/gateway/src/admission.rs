@@ -1,0 +1,145 @@
+//! The requests in which the hub has a say: its webhook, add-ons' objects, and CRDs' conversions.
+
+use std::time::Duration;
+
+use flotilla_api::names::{ADMIN_GROUP, ADMIN_USER};
+use flotilla_link::{Body, full, relay};
+use futures::future::BoxFuture;
+use http::{
+    HeaderValue, Method, Request, Response, StatusCode,
+    header::{CONTENT_LENGTH, CONTENT_TYPE},
+};
+use http_body_util::{BodyExt, Limited};
+use hyper::body::{Bytes, Incoming};
+use tokio::time::timeout;
+
+use crate::{
+    Caller, Gateway,
+    authorize::{Refusal, User},
+    cluster_proxy::crossing,
+    forward::MAX_BODY_BYTES,
+};
+
+/// Room for an object and its old version at the apiserver's limit of 3 MiB each.
+const MAX_REVIEW_BYTES: usize = 7 << 20;
+/// Anyone can send a review, so only this many are held in memory at a time.
+pub const CONCURRENT_REVIEWS: usize = 8;
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(3);
+/// A ConversionReview holds a whole page of a list.
+const MAX_CONVERSION_BYTES: usize = 64 << 20;
+/// An apiserver waits 30 s for a conversion, which leaves time for three members.
+const CONVERSION_TIMEOUT: Duration = Duration::from_secs(9);
+const MAX_CONVERSION_TRIES: usize = 3;
+
+/// The hub's side of those requests. An error is one line for the caller.
+pub trait Admission: Send + Sync {
+    /// Answers an AdmissionReview, if the body is one.
+    fn review(&self, body: &[u8]) -> Option<Vec<u8>>;
+
+    /// Whether a write must pass through [`rewrite`](Self::rewrite).
+    fn concerns(&self, method: &str, path: &str, content_type: &str) -> bool;
+
+    /// The body to send in place of this one, if it must change.
+    fn rewrite<'a>(
+        &'a self,
+        path: &'a str,
+        content_type: &'a str,
+        body: &'a [u8],
+    ) -> BoxFuture<'a, Result<Option<Vec<u8>>, String>>;
+
+    /// The webhook that a conversion path stands for, if it is one that the hub gave out.
+    fn conversion_webhook<'a>(
+        &'a self,
+        path: &'a str,
+    ) -> BoxFuture<'a, Result<Option<MemberWebhook>, String>>;
+}
+
+pub struct MemberWebhook {
+    /// The members that may run it.
+    pub clusters: Vec<String>,
+    /// Its path in each member's apiserver.
+    pub path: String,
+}
+
+impl Gateway {
+    pub(crate) async fn admit(&self, request: Request<Incoming>) -> Response<Body> {
+        // Open to anyone: the answer is a function of the question, and changes nothing.
+        let review = async {
+            let _slot = self.review_slots.acquire().await.ok()?;
+            self.admission.review(&read(request.into_body(), MAX_REVIEW_BYTES).await.ok()?)
+        };
+        match timeout(REVIEW_TIMEOUT, review).await.ok().flatten() {
+            Some(answer) => relay::json(StatusCode::OK, answer),
+            None => relay::failure(StatusCode::BAD_REQUEST, "expected an AdmissionReview"),
+        }
+    }
+
+    /// Gives an add-on's object the form in which it does nothing to the hub.
+    pub(crate) async fn rewrite(
+        &self,
+        request: Request<Body>,
+        caller: &Caller,
+    ) -> Result<Request<Body>, Refusal> {
+        let content_type = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let content_type = content_type.unwrap_or_default().to_owned();
+        if !self.admission.concerns(request.method().as_str(), request.uri().path(), &content_type)
+        {
+            return Ok(request);
+        }
+        let (mut head, body) = request.into_parts();
+        // A stranger must not make the hub hold a body, or look anything up.
+        self.upstream.authenticate(&head.headers, caller).await?;
+        let body = read(body, MAX_BODY_BYTES).await?;
+        let rewritten = self.admission.rewrite(head.uri.path(), &content_type, &body).await;
+        let body = rewritten.map_err(unavailable)?.map_or(body, Bytes::from);
+        head.headers.insert(CONTENT_LENGTH, body.len().into());
+        Ok(Request::from_parts(head, full(body)))
+    }
+
+    /// Passes the apiserver's ConversionReview to a member that runs the webhook.
+    pub(crate) async fn convert(
+        &self,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Refusal> {
+        let webhook = self.admission.conversion_webhook(request.uri().path()).await;
+        let unknown = || Refusal(StatusCode::NOT_FOUND, "no CRD has this webhook".into());
+        let webhook = webhook.map_err(unavailable)?.ok_or_else(unknown)?;
+        let review = read(request.into_body(), MAX_CONVERSION_BYTES).await?;
+        let mut problem = "no member has the CRD yet".to_owned();
+        for cluster in webhook.clusters.iter().take(MAX_CONVERSION_TRIES) {
+            let attempt = self.convert_in(cluster, &webhook.path, review.clone());
+            problem = match timeout(CONVERSION_TIMEOUT, attempt).await {
+                Ok(Ok(answer)) => return Ok(relay::json(StatusCode::OK, answer)),
+                Ok(Err(Refusal(_, why))) => format!("in {cluster}: {why}"),
+                Err(_) => format!("{cluster} did not answer"),
+            };
+        }
+        Err(unavailable(format!("the conversion webhook runs in the members, and {problem}")))
+    }
+
+    async fn convert_in(&self, cluster: &str, path: &str, review: Bytes) -> Result<Bytes, Refusal> {
+        let mut request = Request::new(full(review));
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, crossing::target(path, None)?);
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        let admin = User { username: ADMIN_USER.into(), groups: vec![ADMIN_GROUP.into()] };
+        crossing::impersonate(request.headers_mut(), &admin)?;
+        let response = self.send_to(cluster, request).await?;
+        match response.status() {
+            StatusCode::OK => read(response.into_body(), MAX_CONVERSION_BYTES).await,
+            status => Err(Refusal(status, relay::read_failure(response).await)),
+        }
+    }
+}
+
+fn unavailable(why: String) -> Refusal {
+    Refusal(StatusCode::SERVICE_UNAVAILABLE, why)
+}
+
+async fn read<B>(body: B, limit: usize) -> Result<Bytes, Refusal>
+where
+    B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
+{
+    let body = Limited::new(body, limit).collect().await;
+    let message = |_| format!("the body was cut off, or has over {} MiB", limit >> 20);
+    Ok(body.map_err(message).map_err(|why| Refusal(StatusCode::BAD_REQUEST, why))?.to_bytes())
+}

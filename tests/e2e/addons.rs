@@ -1,0 +1,111 @@
+//! An add-on's published manifest reaches the members, and does nothing to the hub.
+
+use serde_json::{Value, json};
+
+use crate::harness::{manifests::*, *};
+
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+
+fn object(api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
+    merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}), rest)
+}
+
+fn members_service() -> Value {
+    json!({"namespace": "addon", "name": "server", "port": 443})
+}
+
+/// It judges the Widgets of `group`, and fails closed.
+fn webhook(group: &str, client: Value) -> Value {
+    let rule = json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["widgets"]});
+    let hook = json!({"name": format!("check.{group}"), "clientConfig": client, "rules": [rule], "admissionReviewVersions": ["v1"], "sideEffects": "None"});
+    object(ADMISSION, "ValidatingWebhookConfiguration", group, json!({"webhooks": [hook]}))
+}
+
+#[test]
+fn a_members_webhook_judges_in_the_member_and_the_hubs_own_in_the_hub() {
+    const GROUP: &str = "judged.test";
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("judged"));
+    fleet.define(&[widget_crd(GROUP)], &["edge"]);
+    let addon = webhook(GROUP, json!({"service": members_service()}));
+    let manifest = [addon.clone(), cluster_policy("judge", &[&addon], on(&["edge"]))];
+    hub.apply("", &manifest);
+    hub.pipe("apply", &manifest).ok();
+    let copy = edge.until_present("ValidatingWebhookConfiguration", "", GROUP);
+    assert_eq!(copy["webhooks"][0]["clientConfig"]["service"], members_service());
+    assert!(copy["webhooks"][0]["matchConditions"].is_null(), "{copy}");
+    let is_refused = |cluster: &Cluster| {
+        let probe = cluster.pipe("create --dry-run=server", &[widget(GROUP, "probe")]);
+        probe.stderr.contains("failed calling webhook")
+    };
+    until(|| is_refused(edge));
+
+    hub.apply(ns, &with_policy(widget(GROUP, "one"), on(&["edge"])));
+    hub.until("ResourceBinding", ns, "one-widget", |binding| {
+        text(&binding["status"]["aggregatedStatus"][0]["appliedMessage"]).contains("check.judged.test")
+    });
+
+    let closed = format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap());
+    let own = merged(webhook(GROUP, json!({"url": closed})), json!({"metadata": {"name": "own"}}));
+    hub.apply("", &[own]);
+    until(|| is_refused(hub));
+}
+
+#[test]
+fn an_apiservice_an_admission_policy_and_a_role_in_kube_system_are_only_for_the_members() {
+    const RBAC: &str = "rbac.authorization.k8s.io/v1";
+    let yard = yard(&["member2"]);
+    let (hub, member, ns) = (&yard.hub, &yard.member2, yard.namespace("addon"));
+    let spec = json!({"group": "stats.test", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1, "service": members_service(), "insecureSkipTLSVerify": true});
+    let stats = object("apiregistration.k8s.io/v1", "APIService", "v1.stats.test", json!({"spec": spec}));
+    let lease = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get"]});
+    let role = json!({"metadata": {"namespace": "kube-system"}, "rules": [lease]});
+    let role = object(RBAC, "Role", "addon-leader", role);
+    let [guard, guard_binding] = refusal("guarded", "CREATE", "configmaps");
+    let mut all = cluster_policy("addon", &[&stats, &guard, &guard_binding], json!({}));
+    let roles = json!({"apiVersion": RBAC, "kind": "Role", "namespace": "kube-system"});
+    all["spec"]["resourceSelectors"].as_array_mut().unwrap().push(roles);
+    let manifest = [stats, role, guard, guard_binding, all];
+    hub.pipe("apply --server-side", &manifest).ok();
+
+    assert_eq!(member.until_present("APIService", "", "v1.stats.test")["spec"], spec);
+    assert!(is_managed(&member.until_present("Role", "kube-system", "addon-leader")));
+    let bindings = hub.list("ResourceBinding", "kube-system");
+    assert_eq!(Vec::from_iter(bindings.iter().map(|it| &it["metadata"]["name"])), ["addon-leader-role"]);
+    let is_taken = |cluster: &Cluster| {
+        cluster.pipe("create --dry-run=server", &[config_map("guarded", json!({}))]).status.success()
+    };
+    until(|| !is_taken(member) && is_taken(hub));
+    hub.pipe("apply --server-side", &manifest).ok();
+
+    // A Namespace can be deleted only while every API answers.
+    hub.create_namespace("passing");
+    hub.kubectl("delete namespace passing --timeout=2m");
+    hub.pipe("delete", &manifest).ok();
+    member.until_gone("APIService", "", "v1.stats.test");
+    hub.kubectl(&format!("delete namespace {ns} --wait=false"));
+}
+
+/// No simulated Pod can answer, so this follows a conversion as far as the member's Service.
+#[test]
+fn a_conversion_is_relayed_to_the_service_in_a_member() {
+    const GROUP: &str = "converted.test";
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("converted"));
+    let mut crd = widget_crd(GROUP);
+    let older = merged(crd["spec"]["versions"][0].clone(), json!({"name": "v1beta1", "storage": false}));
+    crd["spec"]["versions"].as_array_mut().unwrap().push(older);
+    let client = json!({"service": {"namespace": ns, "name": "converter", "port": 80, "path": "/convert"}});
+    let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
+    crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
+    fleet.define(&[crd], &["edge"]);
+    hub.apply(ns, &with_policy(service("converter"), on(&["edge"])));
+    let copy = edge.until_present("CustomResourceDefinition", "", "widgets.converted.test");
+    assert_eq!(copy["spec"]["conversion"]["webhook"], webhook);
+
+    let older = merged(widget(GROUP, "old"), json!({"apiVersion": "converted.test/v1beta1"}));
+    until_it(
+        || hub.pipe("create --dry-run=server -n converted", std::slice::from_ref(&older)).stderr,
+        |error| error.contains("in edge: no endpoints available for service"),
+    );
+}
