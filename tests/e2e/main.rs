@@ -54,6 +54,7 @@ mod register;
 mod replicas;
 mod scheduling;
 mod serve;
+mod size;
 mod status;
 mod storms;
 mod tools;

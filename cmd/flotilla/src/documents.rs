@@ -6,16 +6,22 @@ mod tests;
 use std::{
     fs,
     io::{self, Read},
+    panic::resume_unwind,
     path::{Path, PathBuf},
+    thread,
 };
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use flotilla_api::size::MAX_DEPTH;
 use serde_json::Value;
-use serde_saphyr::{DuplicateKeyPolicy, Spanned};
-
-use crate::flags;
+use serde_saphyr::{DuplicateKeyPolicy, Error, Spanned, budget::BudgetBreach};
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+/// Of one file, both as it is and with its aliases expanded.
+const MAX_MIB: usize = 32;
+/// The keys and values in one YAML file, with its aliases expanded.
+const MAX_NODES: usize = 2_000_000;
+const YAML_STACK_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Document {
@@ -37,12 +43,19 @@ pub fn objects(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Document>> {
 
 /// The documents of one file, whatever they hold.
 pub fn values(file: &Path) -> Result<Vec<Document>> {
-    if file != Path::new("-") {
-        return parse(&file.display().to_string(), &flags::read(file)?);
-    }
+    let (name, bytes) = match file == Path::new("-") {
+        true => ("standard input".into(), read_bounded(io::stdin())),
+        false => (file.display().to_string(), fs::File::open(file).and_then(read_bounded)),
+    };
+    parse(&name, &bytes.with_context(|| format!("cannot read {name}"))?)
+}
+
+fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    io::stdin().read_to_end(&mut bytes).context("cannot read standard input")?;
-    parse("standard input", &bytes)
+    match source.take((MAX_MIB << 20) as u64 + 1).read_to_end(&mut bytes)? > MAX_MIB << 20 {
+        true => Err(io::Error::other(format!("it is over the limit of {MAX_MIB} MiB"))),
+        false => Ok(bytes),
+    }
 }
 
 fn files(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
@@ -106,17 +119,30 @@ type Parsed = Result<Vec<(u64, Value)>, (u64, String)>;
 fn from_json(text: &str) -> Parsed {
     let (mut stream, mut documents) =
         (serde_json::Deserializer::from_str(text).into_iter(), Vec::new());
+    let (mut line, mut counted) = (1, 0);
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
+        line += text[counted..start].matches('\n').count() as u64;
+        counted = start;
         match stream.next() {
-            Some(Ok(value)) => documents.push((line_at(text.as_bytes(), start), value)),
+            Some(Ok(value)) => documents.push((line, value)),
             Some(Err(error)) => return Err((error.line() as u64, error.to_string())),
             None => return Ok(documents),
         }
     }
 }
 
+/// On a stack of a known size, since the parser takes tens of KiB for each level.
 fn from_yaml(text: &str) -> Parsed {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().stack_size(YAML_STACK_BYTES);
+        let parser = builder.spawn_scoped(scope, || parse_yaml(text));
+        let outcome = parser.map_err(|error| (1, error.to_string()))?.join();
+        outcome.unwrap_or_else(|panic| resume_unwind(panic))
+    })
+}
+
+fn parse_yaml(text: &str) -> Parsed {
     let options = serde_saphyr::options! {
         // kubectl reads YAML 1.1, in which a mode such as 0644 is octal.
         legacy_octal_numbers: true,
@@ -126,8 +152,12 @@ fn from_yaml(text: &str) -> Parsed {
         budget: serde_saphyr::budget! {
             max_documents: usize::MAX,
             max_events: usize::MAX,
-            max_nodes: usize::MAX,
-            max_total_scalar_bytes: usize::MAX,
+            max_aliases: usize::MAX,
+            max_merge_keys: usize::MAX,
+            // An object may be an item of a List.
+            max_depth: MAX_DEPTH + 2,
+            max_nodes: MAX_NODES,
+            max_total_scalar_bytes: MAX_MIB << 20,
             enforce_alias_anchor_ratio: false,
         },
     };
@@ -135,7 +165,29 @@ fn from_yaml(text: &str) -> Parsed {
         Ok(documents) => {
             Ok(documents.into_iter().map(|it| (it.referenced.line(), it.value)).collect())
         }
-        Err(error) => Err((error.location().map_or(1, |at| at.line()), error.to_string())),
+        Err(error) => Err((error.location().map_or(1, |at| at.line()), describe(&error))),
+    }
+}
+
+/// The parser tells of its limits in the names of its own types.
+fn describe(error: &Error) -> String {
+    match error {
+        Error::AliasError { error, .. } => describe(error),
+        Error::Budget { breach: BudgetBreach::Depth { .. }, .. } => {
+            format!("this is nested more than {MAX_DEPTH} levels deep")
+        }
+        Error::Budget { breach: BudgetBreach::ScalarBytes { .. }, .. } => {
+            format!("with its aliases expanded, the file is over the limit of {MAX_MIB} MiB")
+        }
+        Error::Budget { breach: BudgetBreach::Nodes { .. }, .. } => {
+            format!("with its aliases expanded, the file has over {MAX_NODES} keys and values")
+        }
+        Error::Budget { .. }
+        | Error::AliasReplayLimitExceeded { .. }
+        | Error::AliasReplayStackDepthExceeded { .. } => {
+            "the file has too many anchors, or its aliases repeat too much".into()
+        }
+        other => other.to_string(),
     }
 }
 

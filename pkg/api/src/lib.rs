@@ -34,6 +34,7 @@ mod raw;
 pub mod rebalancer;
 mod rules;
 pub mod selector;
+pub mod size;
 pub mod taint_policy;
 pub mod work;
 

@@ -5,7 +5,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use crate::ObjectId;
+use crate::{ObjectId, size};
 
 /// Text that many manifests share, since one alone is too short to compress well. It shapes nothing
 /// that is stored, so it may change freely.
@@ -15,7 +15,8 @@ const COMMON_TEXT: &[u8] = include_bytes!("raw/common.txt");
 #[derive(Clone)]
 pub struct RawObject {
     packed: Arc<[u8]>,
-    length: usize,
+    length: u32,
+    stored_bytes: u32,
 }
 
 impl RawObject {
@@ -24,8 +25,13 @@ impl RawObject {
         serde_json::from_slice(&self.text()).unwrap_or_default()
     }
 
-    fn text(&self) -> Vec<u8> {
-        decompress_with_dict(&self.packed, self.length, COMMON_TEXT).unwrap_or_default()
+    /// As [`size::stored_bytes`], at no cost.
+    pub fn stored_bytes(&self) -> usize {
+        self.stored_bytes as usize
+    }
+
+    pub(crate) fn text(&self) -> Vec<u8> {
+        decompress_with_dict(&self.packed, self.length as usize, COMMON_TEXT).unwrap_or_default()
     }
 
     /// As [`ObjectId::of`], without parsing the rest.
@@ -53,7 +59,9 @@ impl RawObject {
 impl From<&Value> for RawObject {
     fn from(value: &Value) -> Self {
         let text = serde_json::to_vec(value).unwrap_or_default();
-        Self { packed: compress_with_dict(&text, COMMON_TEXT).into(), length: text.len() }
+        let [length, stored_bytes] = [text.len(), size::escaped_length(&text)]
+            .map(|bytes| bytes.try_into().unwrap_or(u32::MAX));
+        Self { packed: compress_with_dict(&text, COMMON_TEXT).into(), length, stored_bytes }
     }
 }
 

@@ -1,5 +1,7 @@
 //! `work.karmada.io/v1alpha1`: what one member must hold.
 
+mod compression;
+
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,7 @@ use crate::{
     condition::{self, Condition},
     drift::Drift,
     keys::annotation,
+    size,
 };
 
 /// The objects for one member, and how to treat them.
@@ -51,12 +54,19 @@ pub struct WorkSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Workload {
-    /// Each object in full.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// Each object in full. One that would not fit has only its names, and its gzipped JSON in base64 under `flotilla.io/gzip`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", with = "compression")]
+    #[schemars(with = "Vec<RawObject>")]
     pub manifests: Vec<RawObject>,
 }
 
 impl Workload {
+    /// The same objects, with nothing but their names.
+    pub fn names_only(&self) -> Self {
+        let names = |manifest: &RawObject| RawObject::from(&compression::names_of(&manifest.to_value()));
+        Self { manifests: self.manifests.iter().map(names).collect() }
+    }
+
     fn is_empty(&self) -> bool {
         self.manifests.is_empty()
     }
@@ -186,6 +196,15 @@ impl Work {
         let mut owners = self.metadata.owner_references.iter().flatten();
         self.metadata.label(crate::keys::label::SYSTEM) == Some("true")
             && owners.any(|owner| owner.kind == "Cluster")
+    }
+
+    /// About what an apiserver stores of this Work, without its status.
+    pub fn stored_bytes(&self) -> usize {
+        let stored = |manifest: &RawObject| match compression::compressed(manifest) {
+            Some(compressed) => size::stored_bytes(&compressed),
+            None => manifest.stored_bytes(),
+        };
+        size::stored_bytes(&self.metadata) + self.spec.workload.manifests.iter().map(stored).sum::<usize>()
     }
 
     /// The objects that the manifests name.

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json, value::RawValue};
 
-use crate::{Client, Resource, Result};
+use crate::{Client, Error, Resource, Result, nesting};
 
 /// The name under which Flotilla owns fields.
 pub const FIELD_MANAGER: &str = "flotilla";
@@ -91,7 +91,7 @@ impl Api {
             };
             let page: Page = serde_json::from_str(&text)?;
             for item in page.items.iter().flatten() {
-                objects.push(serde_json::from_str(item.get())?);
+                objects.push(nesting::parse(item.get())?);
             }
             next = page.metadata.continue_.unwrap_or_default();
             if next.is_empty() {
@@ -141,7 +141,7 @@ impl Api {
 
     /// As [`apply`](Self::apply), without a copy.
     pub async fn apply_value(&self, mut object: Value) -> Result<Value> {
-        self.name_kind(&mut object);
+        self.prepare(&mut object)?;
         let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.address(&object)?);
         let body = serde_json::to_vec(&std::mem::take(&mut object))?;
         parsed(self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", body).await)
@@ -297,8 +297,13 @@ impl Api {
 
     fn body(&self, object: &impl Serialize) -> Result<Value> {
         let mut object = serde_json::to_value(object)?;
-        self.name_kind(&mut object);
-        Ok(object)
+        self.prepare(&mut object).map(|()| object)
+    }
+
+    /// For an object that is about to be written whole.
+    fn prepare(&self, object: &mut Value) -> Result<()> {
+        self.name_kind(object);
+        if nesting::may_be_truncated(object) { Err(Error::TooDeep) } else { Ok(()) }
     }
 
     fn address(&self, object: &Value) -> Result<String> {
@@ -316,7 +321,7 @@ pub(crate) fn text<'a>(object: &'a Value, field: &str) -> &'a str {
 }
 
 fn parsed(reply: Result<String>) -> Result<Value> {
-    Ok(serde_json::from_str(&reply?)?)
+    Ok(nesting::parse(&reply?)?)
 }
 
 fn absent_as_none<T>(result: Result<T>, name: &str) -> Result<Option<T>> {

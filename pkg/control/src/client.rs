@@ -97,7 +97,7 @@ impl Client {
     }
 
     pub async fn get_json<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T> {
-        Ok(serde_json::from_str(&self.get(path, accept).await?)?)
+        Ok(crate::nesting::parse(&self.get(path, accept).await?)?)
     }
 
     pub(crate) async fn get(&self, path: &str, accept: &str) -> Result<String> {

@@ -1,4 +1,8 @@
+use flotilla_link::message::abridge;
 use kube::core::Status;
+
+/// Several causes must fit in one message.
+const MAX_CAUSE_CHARS: usize = 400;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -15,6 +19,8 @@ pub enum Error {
     Decode(String),
     #[error("{0:?} cannot be the name of an object")]
     Name(String),
+    #[error("the object is nested more than {} levels deep", flotilla_api::size::MAX_DEPTH)]
+    TooDeep,
 }
 
 impl Error {
@@ -66,7 +72,7 @@ impl From<kube::Error> for Error {
         let kube::Error::Api(mut status) = error else {
             return Self::Unreachable(flotilla_link::describe(&error));
         };
-        status.message = match flotilla_link::one_line(&status.message) {
+        status.message = match flotilla_link::one_line(&with_short_causes(&status)) {
             _ if status.code == 401 => {
                 "the apiserver does not accept the credentials (401 Unauthorized)".into()
             }
@@ -79,6 +85,15 @@ impl From<kube::Error> for Error {
     }
 }
 
+/// Each cause may quote a whole Pod template, which would crowd out the others.
+fn with_short_causes(status: &Status) -> String {
+    let causes = status.details.iter().flat_map(|details| &details.causes);
+    let long = causes.filter(|cause| cause.message.len() > MAX_CAUSE_CHARS);
+    long.fold(status.message.clone(), |message, cause| {
+        message.replacen(&cause.message, &abridge(&cause.message, MAX_CAUSE_CHARS), 1)
+    })
+}
+
 impl From<serde_json::Error> for Error {
     fn from(error: serde_json::Error) -> Self {
         // serde quotes the offending value, which may be a secret.
@@ -88,5 +103,22 @@ impl From<serde_json::Error> for Error {
             _ => vec![&message],
         };
         Self::Decode(unquoted.join("…"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_long_refusal_keeps_each_of_its_causes() {
+        let causes = ["field is immutable", "must be positive", "may not be set"]
+            .map(|why| format!("Invalid value: {}: {why}", "x".repeat(3000)));
+        let details = causes.each_ref().map(|message| serde_json::json!({"message": message}));
+        let status = serde_json::json!({"code": 422, "message": causes.join(", "), "details": {"causes": details}});
+        let error = Error::from(kube::Error::Api(serde_json::from_value(status).unwrap()));
+        for why in ["field is immutable", "must be positive", "may not be set"] {
+            assert!(error.to_string().contains(why), "{error}");
+        }
     }
 }

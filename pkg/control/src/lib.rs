@@ -20,6 +20,7 @@ mod feed;
 mod index;
 mod interner;
 pub mod meta;
+pub mod nesting;
 mod queue;
 mod reply;
 mod resource;

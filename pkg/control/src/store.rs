@@ -16,6 +16,7 @@ use crate::{
     decode::{typed, typed_from_text},
     feed::{Feed, Identity},
     meta::without_finalizer,
+    nesting,
 };
 
 /// An object that a store had to skip.
@@ -249,7 +250,7 @@ impl<T> Store<T> {
     pub(crate) fn decode_text(&self, object: &str) -> Result<Arc<T>> {
         match self.decode_text {
             Some(decode) => Ok(Arc::new(decode(object)?)),
-            None => self.decode(serde_json::from_str(object)?),
+            None => self.decode(nesting::parse(object)?),
         }
     }
 

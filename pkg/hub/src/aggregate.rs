@@ -7,6 +7,7 @@ use flotilla_api::{
         self, CLAIMED, Condition, FULLY_APPLIED, HOLDS_DATA, IN_SYNC, INTERPRETED, RENDERED,
         SCHEDULED, SETTLED, WITHDRAWN,
     },
+    size,
 };
 use flotilla_planner::{Binding, Fault, Moving, Trail, Turn, render::cluster_of};
 use flotilla_policy::claim;
@@ -14,6 +15,8 @@ use flotilla_scheduler::Failure;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 const NAMES_SHOWN: usize = 5;
+/// One cluster's report, without its status and its message.
+const REPORT_BYTES: usize = 200;
 
 /// How one turn of a template ended.
 #[derive(Clone)]
@@ -126,9 +129,29 @@ pub fn set_retained(status: &mut BindingStatus, trail: &Trail) {
     condition::set_failure(&mut status.conditions, WITHDRAWN, failure);
 }
 
-/// Enters why the members' reports could not be read or, failing that, be folded.
-pub fn set_interpreted(status: &mut BindingStatus, works: &[&Work], folding: Option<String>) {
-    let failure = first_failure(works, INTERPRETED).or(folding.map(|why| ("ScriptFailed", why)));
+/// Makes the members' statuses fit in the binding. Returns whether they lost anything.
+pub fn trim(status: &mut BindingStatus, binding: &Binding) -> bool {
+    let reports = &mut status.aggregated_status;
+    let messages = reports.iter().filter_map(|report| report.applied_message.as_ref());
+    let taken = size::stored_bytes(&(&binding.metadata, &binding.spec))
+        + messages.map(size::stored_bytes).sum::<usize>()
+        + reports.len() * REPORT_BYTES
+        + size::RESERVED_BYTES;
+    let statuses = reports.iter_mut().map(|report| &mut report.status).collect();
+    size::trim_size(statuses, size::MAX_OBJECT_BYTES.saturating_sub(taken))
+}
+
+/// Enters why the members' reports could not be read or, failing that, be folded or stored whole.
+pub fn set_interpreted(
+    status: &mut BindingStatus,
+    works: &[&Work],
+    folding: Option<String>,
+    is_trimmed: bool,
+) {
+    let trimmed = "the members' statuses do not fit together, so their largest fields are left out";
+    let failure = first_failure(works, INTERPRETED)
+        .or(folding.map(|why| ("ScriptFailed", why)))
+        .or(is_trimmed.then(|| (size::STATUS_TRIMMED, trimmed.into())));
     condition::set_failure(&mut status.conditions, INTERPRETED, failure);
 }
 

@@ -28,9 +28,8 @@ impl Hub {
         let mut holders =
             rivals.iter().filter(|it| claim::is_held_by(marks, it) && !it.metadata.is_deleting());
         if let Some(loser) = holders.find(|it| it.selects(template.candidate()).is_some()) {
-            self.events.note(template, "PreemptPolicySucceed", || {
-                format!("{policy} took it from {loser}")
-            });
+            let message = format!("{policy} took it from {loser}");
+            self.events.confirm(template, "PreemptPolicySucceed", &message);
         }
     }
 
@@ -103,7 +102,11 @@ impl Hub {
         if let Some(name) = claims.iter().find_map(|key| new.metadata.annotation(key))
             && (claims.into_iter().any(differs) || old.spec.placement != new.spec.placement)
         {
-            events.note(template, "ApplyPolicySucceed", || format!("the policy {name} governs it"));
+            let governs = || format!("the policy {name} governs it");
+            match old.has_placement() {
+                true => events.confirm(template, "ApplyPolicySucceed", &governs()),
+                false => events.note(template, "ApplyPolicySucceed", governs),
+            }
         }
         if let Some(count) = new.spec.replicas.filter(|_| old.spec.replicas != new.spec.replicas) {
             events.note(template, "GetReplicasSucceed", || format!("it has {count} replicas"));
@@ -179,7 +182,11 @@ impl Hub {
                 true => "Work is being dispatched to member clusters.",
                 false => "Work dispatching is in a suspended state.",
             };
-            self.events.note(new, "WorkDispatching", || message.into());
+            // Every new Work begins to flow, at nobody's wish.
+            match is_flowing && old.condition(DISPATCHING).is_none() {
+                true => self.events.note(new, "WorkDispatching", || message.into()),
+                false => self.events.confirm(new, "WorkDispatching", message),
+            }
         }
         let [before, now] = [old, new].map(|work| work.manifest_statuses().first());
         if now.is_some_and(|it| it.status.is_some()) && before.is_none_or(|it| it.status.is_none())

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject, Work,
     keys::{annotation, finalizer},
-    names,
+    names, size,
 };
 use flotilla_control::{Key, Result};
 use flotilla_planner::{Changes, render, to_clear};
@@ -102,6 +102,11 @@ impl Hub {
             if self.is_meant_to_stay(&work) {
                 self.preserve_needs(&work, render::is_dependency).await?;
                 patch["spec"] = json!({"preserveResourcesOnDeletion": true});
+            }
+            if work.stored_bytes() > size::MAX_WORK_BYTES {
+                // One that an earlier release stored has no room for those. It must not be applied so.
+                patch["spec"]["workload"] = json!(work.spec.workload.names_only());
+                patch["spec"]["suspendDispatching"] = true.into();
             }
             work = match self.view.works.patch(&work.metadata, patch).await {
                 Err(error) if error.is_absent(work.metadata.name()) => return Ok(()),

@@ -1,9 +1,9 @@
-//! Recording events. A warning is always recorded. Word of successes is paced: a busy hub records
-//! only the latest, and none in a burst.
+//! Recording events. A warning is always recorded, and so is word that a user's edit took effect.
+//! Other successes are paced: a busy hub records only the latest, and none in a burst.
 
 use std::{collections::VecDeque, convert::Infallible, future::pending, time::Duration};
 
-use flotilla_api::{Cluster, MetaExt, Work, names};
+use flotilla_api::{Cluster, MetaExt, RawObject, Work, names};
 use flotilla_control::{Client, Undecodable};
 use flotilla_planner::{Binding, Template};
 use flotilla_policy::Policy;
@@ -31,6 +31,9 @@ const LULL: Duration = Duration::from_secs(1);
 /// Lets the delivery that a success tells of finish before the apiserver is busied with the telling.
 const HEAD_START: Duration = Duration::from_millis(150);
 const MOST_WARNINGS_WAITING: usize = 10_000;
+const RETRY_PERIOD: Duration = Duration::from_secs(1);
+/// An event that a failing apiserver refuses this often must not hold up the rest.
+const MAX_TRIES: usize = 30;
 
 /// An object that an event can be about.
 pub trait Subject {
@@ -79,6 +82,8 @@ impl Subject for Undecodable {
 
 pub struct Recorder {
     warnings: Backlog,
+    /// One edit earns a few for each object that it reaches, so these need no limit.
+    edits: Backlog,
     successes: Backlog,
     /// The time that one success takes from the allowance. `None` if none is recorded.
     interval: Option<Duration>,
@@ -104,7 +109,7 @@ impl Tide {
 
 /// Events to write. When it is full, the oldest make way.
 struct Backlog {
-    events: Mutex<VecDeque<Value>>,
+    events: Mutex<VecDeque<RawObject>>,
     limit: usize,
     added: Notify,
 }
@@ -119,16 +124,28 @@ impl Backlog {
         if events.len() == self.limit {
             events.pop_front();
         }
-        events.push_back(event);
+        events.push_back(RawObject::from(&event));
         self.added.notify_one();
     }
 
     async fn next(&self) -> Value {
         loop {
             if let Some(event) = self.events.lock().pop_front() {
-                return event;
+                return event.to_value();
             }
             self.added.notified().await;
+        }
+    }
+
+    async fn write_all(&self, hub: &Client) -> Infallible {
+        loop {
+            let event = self.next().await;
+            for _ in 0..MAX_TRIES {
+                if write(hub, &event).await {
+                    break;
+                }
+                sleep(RETRY_PERIOD).await;
+            }
         }
     }
 }
@@ -137,6 +154,7 @@ impl Recorder {
     pub fn new(successes_per_second: u32) -> Self {
         Self {
             warnings: Backlog::new(MOST_WARNINGS_WAITING),
+            edits: Backlog::new(usize::MAX),
             successes: Backlog::new(MOST_SUCCESSES_WAITING),
             interval: Duration::from_secs(1).checked_div(successes_per_second),
             tide: Mutex::default(),
@@ -145,6 +163,13 @@ impl Recorder {
 
     pub fn warn(&self, subject: &dyn Subject, reason: &str, message: &str) {
         self.warnings.push(event(subject, "Warning", reason, message));
+    }
+
+    /// Tells that a user's edit has taken effect on an object that was already placed.
+    pub fn confirm(&self, subject: &dyn Subject, reason: &str, message: &str) {
+        if self.interval.is_some() {
+            self.edits.push(event(subject, "Normal", reason, message));
+        }
     }
 
     pub fn note(&self, subject: &dyn Subject, reason: &str, message: impl FnOnce() -> String) {
@@ -157,11 +182,6 @@ impl Recorder {
     }
 
     pub async fn run(&self, hub: &Client) -> Infallible {
-        let warnings = async {
-            loop {
-                write(hub, self.warnings.next().await).await;
-            }
-        };
         let successes = async {
             let Some(interval) = self.interval else { return pending().await };
             let mut spent_until = Instant::now();
@@ -171,7 +191,7 @@ impl Recorder {
                 if was_idle {
                     sleep(HEAD_START).await;
                 }
-                write(hub, event).await;
+                write(hub, &event).await;
                 spent_until = spent_until.max(Instant::now()) + interval;
                 if let Some(next_allowed) = spent_until.checked_sub(SAVED) {
                     sleep_until(next_allowed).await;
@@ -179,7 +199,8 @@ impl Recorder {
             }
         };
         tokio::select! {
-            never = warnings => never,
+            never = self.warnings.write_all(hub) => never,
+            never = self.edits.write_all(hub) => never,
             never = successes => never,
         }
     }
@@ -212,10 +233,11 @@ fn event(subject: &dyn Subject, type_: &str, reason: &str, message: &str) -> Val
     })
 }
 
-async fn write(hub: &Client, event: Value) {
+/// False if a later try may succeed.
+async fn write(hub: &Client, event: &Value) -> bool {
     let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
     let (reason, message) = (text("/reason"), text("/message").unwrap_or_default());
-    match hub.of::<Event>().create(&event).await {
+    match hub.of::<Event>().create(event).await {
         Ok(_) if event["type"] == "Warning" => warn!(
             kind = text("/involvedObject/kind"),
             namespace = text("/involvedObject/namespace"),
@@ -224,8 +246,12 @@ async fn write(hub: &Client, event: Value) {
             "{message}"
         ),
         Ok(_) => {}
-        Err(error) => debug!(%error, reason, "event not recorded"),
+        Err(error) => {
+            debug!(%error, reason, "event not recorded");
+            return error.code().is_some_and(|code| code < 500 && code != 429);
+        }
     }
+    true
 }
 
 #[cfg(test)]
@@ -236,7 +262,7 @@ mod tests {
     fn a_full_backlog_keeps_the_latest() {
         let backlog = Backlog::new(2);
         (0..5).for_each(|number| backlog.push(number.into()));
-        assert_eq!(*backlog.events.lock(), [3, 4]);
+        assert_eq!(Vec::from_iter(backlog.events.lock().iter().map(RawObject::to_value)), [3, 4]);
     }
 
     #[test]
@@ -246,5 +272,16 @@ mod tests {
         assert!((1..BURST).all(|_| !tide.rise(true, now)));
         assert!(tide.rise(true, now) && tide.rise(false, now + LULL / 2));
         assert!(!tide.rise(false, now + LULL * 2));
+    }
+
+    #[test]
+    fn word_of_a_users_edit_outlasts_a_burst() {
+        let (recorder, work) = (Recorder::new(5), Work::default());
+        for _ in 0..BURST * 2 {
+            recorder.confirm(&work, "WorkDispatching", "suspended");
+            recorder.note(&work, "SyncSucceed", String::new);
+        }
+        assert!(recorder.successes.events.lock().is_empty());
+        assert_eq!(recorder.edits.events.lock().len(), BURST * 2);
     }
 }

@@ -1,7 +1,7 @@
 //! The leader's metrics, and word of the objects that it cannot read.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     convert::Infallible,
     time::{Duration, Instant},
 };
@@ -9,7 +9,7 @@ use std::{
 use flotilla_api::{MetaExt, ObjectId, Work, condition::Condition};
 use flotilla_control::{Change, Key, Undecodable};
 use flotilla_metrics::METRICS;
-use flotilla_planner::Changes;
+use flotilla_planner::{Changes, render};
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
@@ -18,6 +18,8 @@ use crate::Hub;
 const SAMPLING: Duration = Duration::from_secs(1);
 /// A large fleet is sampled less often while no work waits, or this would be a tenth of its idle cost.
 const IDLE_SAMPLING_PER_CLUSTER: Duration = Duration::from_millis(4);
+/// Counting what is in trouble reads every Work.
+const PROBLEM_SAMPLING: Duration = Duration::from_secs(10);
 
 /// Times each change from the hub hearing of it to a member having applied it.
 #[derive(Default)]
@@ -64,10 +66,13 @@ impl Drop for Leading<'_> {
             &METRICS.leader,
             &METRICS.evictions_waiting,
             &METRICS.evictions_paused,
+            &METRICS.unscheduled,
+            &METRICS.held,
             &METRICS.undecodable,
         ] {
             gauge.set(0);
         }
+        METRICS.refused.reset();
         METRICS.queue_depth.reset();
         METRICS.cluster_ready.reset();
         self.0.members.for_each(|cluster, _| METRICS.set_link(cluster, None));
@@ -77,8 +82,13 @@ impl Drop for Leading<'_> {
 impl Hub {
     pub(crate) async fn observe(&self) -> Infallible {
         let (_leading, mut reported) = (Leading(self), HashSet::new());
+        let mut problems_due = Instant::now();
         loop {
             let pause = self.sample();
+            if problems_due <= Instant::now() {
+                self.sample_problems();
+                problems_due = Instant::now() + PROBLEM_SAMPLING;
+            }
             let skipped = self.undecodable();
             METRICS.undecodable.set(count(skipped.len()));
             for it in skipped.iter().filter(|it| !reported.contains(it.metadata.uid())) {
@@ -127,6 +137,18 @@ impl Hub {
         IDLE_SAMPLING_PER_CLUSTER.saturating_mul(size).clamp(SAMPLING, SAMPLING * 5)
     }
 
+    fn sample_problems(&self) {
+        let unscheduled = self.verdicts.lock().values().filter(|turn| turn.has_failed()).count();
+        METRICS.unscheduled.set(count(unscheduled));
+        METRICS.held.set(count(self.faults.lock().len()));
+        let works = self.view.works.all();
+        let refused = refusals(works.iter().map(AsRef::as_ref));
+        METRICS.refused.reset();
+        for (cluster, objects) in refused {
+            METRICS.refused.with_label_values(&[cluster]).set(objects);
+        }
+    }
+
     fn undecodable(&self) -> Vec<Undecodable> {
         [
             self.view.clusters.undecodable(),
@@ -144,4 +166,40 @@ impl Hub {
 
 fn count(number: usize) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
+}
+
+/// How many Works each member has failed to apply, if any.
+fn refusals<'a>(works: impl Iterator<Item = &'a Work>) -> BTreeMap<&'a str, i64> {
+    let mut counts = BTreeMap::new();
+    for work in
+        works.filter(|work| work.applied_condition().is_some_and(|applied| !applied.holds()))
+    {
+        *counts.entry(render::cluster_of(work)).or_default() += 1;
+    }
+    counts
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_api::{condition::APPLIED, work::WorkStatus};
+
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_of_the_current_version_counts() {
+        let work = |cluster, is_applied, generation| {
+            let mut metadata = render::fresh_metadata(cluster, "web".into());
+            metadata.generation = generation;
+            let conditions = vec![Condition::new(APPLIED, is_applied, "", "")];
+            let status = Some(WorkStatus { conditions, ..WorkStatus::default() });
+            Work { metadata, status, ..Work::default() }
+        };
+        let works = [
+            work("a", false, None),
+            work("a", false, None),
+            work("b", true, None),
+            work("c", false, Some(2)),
+        ];
+        assert_eq!(refusals(works.iter()), [("a", 2)].into());
+    }
 }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flotilla_api::{MetaExt, ObjectId};
+use flotilla_api::{MetaExt, ObjectId, size};
 use flotilla_control::{Requeue, Result, Store, meta};
 use flotilla_metrics::METRICS;
 use flotilla_planner::{Binding, Claim, Fault, NotLoaded, Template, Trail, Turn};
@@ -16,8 +16,6 @@ use crate::{Hub, aggregate::Verdict, caches::Caches, fate::Fate, finalizers};
 
 /// A template's own failures are told to its owner once they have lasted this many tries.
 const TRIES_BEFORE_EVENT: u32 = 3;
-
-const TOO_LARGE: &str = "TooLarge";
 
 /// Lets another turn, or a store, catch up first.
 const SHORTLY: Duration = Duration::from_millis(20);
@@ -116,8 +114,10 @@ impl Hub {
         };
         self.evictions.note(&trail.id, &pace, turn.moving.as_ref());
         // It stands until a write succeeds, so that the condition does not flap with each try.
-        let was_too_large = !turn.works.writes.is_empty() && self.has_fault(&trail.id, TOO_LARGE);
-        turn.faults.extend(was_too_large.then(|| too_large(&template)));
+        let refused = too_large(&template);
+        let was_too_large =
+            !turn.works.writes.is_empty() && self.has_fault(&trail.id, |fault| *fault == refused);
+        turn.faults.extend(was_too_large.then(|| refused.clone()));
         let earlier = self.set_verdict(&trail.id, Verdict::new(stored.as_deref(), &turn));
         self.note_room(trail, &turn, calls);
         self.announce_turn(&template, trail.binding(), stored.as_deref(), &turn, earlier.as_ref());
@@ -125,12 +125,12 @@ impl Hub {
         let retry = match self.dispatch(&turn.works).await {
             Ok(()) => {
                 stored.iter().for_each(|it| self.announce_works(&template, it, &turn.works));
-                let later = self.has_fault(&trail.id, "ScriptFailed").then_some(LATER);
+                let later = self.has_fault(&trail.id, |it| it.reason == "ScriptFailed").then_some(LATER);
                 was_too_large.then_some(Duration::ZERO).or(later)
             }
             Err(error) if error.is_too_large() => {
                 if !was_too_large {
-                    turn.faults.push(too_large(&template));
+                    turn.faults.push(refused);
                     self.set_verdict(&trail.id, Verdict::new(stored.as_deref(), &turn));
                     self.events.warn(&*template, "SyncWorkFailed", &error.to_string());
                 }
@@ -142,8 +142,8 @@ impl Hub {
         Ok(timer.into_iter().chain(retry).min())
     }
 
-    fn has_fault(&self, id: &ObjectId, reason: &str) -> bool {
-        self.faults.lock().get(id).into_iter().flatten().any(|fault| fault.reason == reason)
+    fn has_fault(&self, id: &ObjectId, test: impl Fn(&Fault) -> bool) -> bool {
+        self.faults.lock().get(id).into_iter().flatten().any(test)
     }
 
     async fn await_kind(&self, NotLoaded { group, kind }: &NotLoaded) -> Result<Requeue> {
@@ -200,9 +200,10 @@ impl Hub {
     }
 }
 
+/// For an etcd whose limit is below the usual one, which the planner keeps to.
 fn too_large(template: &Template) -> Fault {
-    let cause = "as JSON it does not fit in a Work, which etcd limits to 1.5 MiB by default";
-    Fault::new(TOO_LARGE, &template.id(), cause.into())
+    let cause = "the hub's etcd refuses a Work of this size";
+    Fault::new("TooLarge", &template.id(), cause.into())
 }
 
 async fn set_marks(
@@ -214,6 +215,10 @@ async fn set_marks(
     let finalizers = finalizers::with_cascade(&template.id(), marked).filter(|_| is_claimed);
     if *marked == template.metadata && finalizers.is_none() {
         return Ok(template);
+    }
+    if size::annotation_bytes(marked) > size::MAX_ANNOTATION_BYTES {
+        // The claim then stands on the binding alone, where the user can see what is wrong.
+        return Ok(Arc::new(template.marked(marked.clone())));
     }
     let labels = meta::map_patch(&template.metadata.labels, &marked.labels);
     let annotations = meta::map_patch(&template.metadata.annotations, &marked.annotations);

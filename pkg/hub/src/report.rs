@@ -37,7 +37,9 @@ impl Hub {
             Some(template) => self.fold(template, binding, &trail, &status.aggregated_status).await,
             None => Ok(None),
         };
-        aggregate::set_interpreted(&mut status, &works, folded.as_ref().ok().cloned().flatten());
+        let is_trimmed = aggregate::trim(&mut status, binding);
+        let misreading = folded.as_ref().ok().cloned().flatten();
+        aggregate::set_interpreted(&mut status, &works, misreading, is_trimmed);
         if status != binding.status {
             self.bindings
                 .of(binding.metadata.namespace())
@@ -104,7 +106,7 @@ impl Hub {
         };
         let Some(patch) = patch else { return Ok(None) };
         match store.patch_status(&template.metadata, patch).await {
-            Err(error) if interpreter.has_scripts() && error.code() == Some(422) => {
+            Err(error) if error.is_too_large() || (interpreter.has_scripts() && error.code() == Some(422)) => {
                 Ok(Some(format!("the hub refuses the folded status: {error}")))
             }
             written => written.map(|()| None),

@@ -4,8 +4,6 @@ use kube::client::AuthError;
 
 use crate::dial::DialError;
 
-const MAX_MESSAGE_CHARS: usize = 2000;
-
 /// The settings for reaching an apiserver are unusable.
 #[derive(Debug, thiserror::Error)]
 pub enum RouteError {
@@ -63,13 +61,6 @@ impl LinkError {
     pub(crate) fn broken(peer: &str, error: &hyper::Error) -> Self {
         Self::Broken { peer: peer.into(), cause: describe(error) }
     }
-}
-
-/// A server's message, made fit for a log or a terminal.
-pub fn one_line(message: &str) -> String {
-    let words = message.split(|c: char| c.is_whitespace() || c.is_control());
-    let words: Vec<_> = words.filter(|word| !word.is_empty()).collect();
-    words.join(" ").chars().take(MAX_MESSAGE_CHARS).collect()
 }
 
 /// One line for a failed request: the hop that failed if one did, else the innermost cause.

@@ -13,6 +13,7 @@ mod dial;
 mod error;
 pub mod kubeconfig;
 mod link;
+pub mod message;
 mod pool;
 mod proxy;
 mod read_ahead;
@@ -27,8 +28,9 @@ mod wire;
 
 pub use access::{Access, SecretData, pem, secret_data};
 pub use backoff::Backoff;
-pub use error::{LinkError, RouteError, describe, one_line};
+pub use error::{LinkError, RouteError, describe};
 pub use link::Link;
+pub use message::one_line;
 pub use proxy::{Credentials, Proxy};
 pub use read_ahead::ReadAhead;
 pub use route::{DEFAULT_TIMEOUT, Route, certificates, crypto_provider, parse_timeout};

@@ -110,5 +110,5 @@ pub async fn read_failure(response: Response<Body>) -> String {
     let status = response.status();
     let body: Option<serde_json::Value> = read_json(response.into_body()).await;
     let message = body.as_ref().and_then(|body| body["message"].as_str());
-    message.map_or_else(|| format!("the server answered {status}"), crate::error::one_line)
+    message.map_or_else(|| format!("the server answered {status}"), crate::one_line)
 }

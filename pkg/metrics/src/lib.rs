@@ -29,6 +29,9 @@ pub struct Metrics {
     pub evictions: IntCounterVec,
     pub evictions_waiting: IntGauge,
     pub evictions_paused: IntGauge,
+    pub unscheduled: IntGauge,
+    pub held: IntGauge,
+    pub refused: IntGaugeVec,
     pub undecodable: IntGauge,
     pub certificate_expiry: IntGaugeVec,
     pub agent_certificate_expiry: IntGaugeVec,
@@ -87,6 +90,13 @@ impl Metrics {
             evictions_paused: gauge(
                 "evictions_paused",
                 "1 while too much of the fleet is not Ready.",
+            )?,
+            unscheduled: gauge("unscheduled_objects", "Objects for which no cluster fits.")?,
+            held: gauge("held_objects", "Objects of which some copy cannot be made.")?,
+            refused: gauges(
+                "refused_objects",
+                "cluster",
+                "Objects that a member does not accept.",
             )?,
             undecodable: gauge(
                 "undecodable_objects",
@@ -154,6 +164,7 @@ mod tests {
         it.count_drift("a", true, 1);
         for gauges in [
             &it.queue_depth,
+            &it.refused,
             &it.cluster_ready,
             &it.certificate_expiry,
             &it.agent_certificate_expiry,
@@ -173,6 +184,15 @@ mod tests {
             let used = words(file);
             assert!(!used.is_empty());
             used.iter().for_each(|name| assert!(known.contains(name), "{name}"));
+        }
+    }
+
+    #[test]
+    fn no_alert_lets_one_hub_speak_for_another() {
+        let rules = include_str!("../../../deploy/monitoring/alerts.yaml").lines();
+        for expression in rules.filter_map(|line| line.trim().strip_prefix("expr: ")) {
+            let is_of_all = expression == "absent(flotilla_leader)";
+            assert!(is_of_all || expression.contains("by (job, namespace"), "{expression}");
         }
     }
 }

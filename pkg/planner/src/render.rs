@@ -1,5 +1,7 @@
 //! What one cluster's Work should say.
 
+mod limits;
+
 use std::sync::Arc;
 
 use flotilla_api::{
@@ -83,6 +85,7 @@ impl Renderer<'_> {
     ) -> Result<Work, Fault> {
         let (template, name) = (self.template, cluster.metadata.name());
         let (mut manifest, applied) = self.manifest(binding, cluster)?;
+        limits::check_depth(template, &manifest)?;
         let work_id =
             metadata.label(label::WORK_ID).map_or_else(|| permanent_id(template, name), Into::into);
         mark(&mut metadata, template, binding, &work_id);
@@ -122,6 +125,10 @@ impl Renderer<'_> {
         );
         list_own_keys(&mut copy);
         manifest["metadata"] = json!(copy);
+        limits::check_annotations(template, &copy, || {
+            let object = unmarked(json!({"metadata": copy}));
+            ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default()
+        })?;
 
         let suspension = binding.and_then(|binding| binding.spec.suspension.as_ref());
         let spec = WorkSpec {
@@ -132,7 +139,8 @@ impl Renderer<'_> {
             preserve_resources_on_deletion: binding
                 .and_then(|binding| binding.spec.preserve_resources_on_deletion),
         };
-        Ok(Work { metadata, spec, status: None })
+        let work = Work { metadata, spec, status: None };
+        limits::check_size(template, &work).map(|()| work)
     }
 
     fn manifest(

@@ -119,7 +119,7 @@ impl Template {
     }
 
     /// This template as the hub would hold it with the labels and annotations of `metadata`.
-    pub(crate) fn marked(&self, metadata: ObjectMeta) -> Self {
+    pub fn marked(&self, metadata: ObjectMeta) -> Self {
         let mut manifest = self.manifest.to_value();
         manifest["metadata"] = json!(metadata);
         flotilla_interpreter::prune(&mut manifest);

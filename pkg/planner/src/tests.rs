@@ -4,6 +4,7 @@ mod data;
 mod edits;
 mod fields;
 mod jobs;
+mod limits;
 mod moves;
 mod stepped;
 

@@ -6,6 +6,7 @@ use flotilla_api::{
         self, APPLIED, Condition, DISPATCHING, HOLDS_DATA, IN_SYNC, INITIALIZED, INTERPRETED,
         SUSPENDED, WITHDRAWN,
     },
+    size,
     work::{Health, ManifestStatus},
 };
 use flotilla_control::Key;
@@ -93,7 +94,10 @@ impl Member {
         };
         condition::set(&mut status.conditions, dispatching);
         let failed = found.misreading.as_ref().map(|error| ("ScriptFailed", error.to_string()));
-        condition::set_failure(&mut status.conditions, INTERPRETED, failed);
+        let trimmed = trim(work, &mut status.manifest_statuses).then(|| {
+            (size::STATUS_TRIMMED, "the status is too large or too deep to report in full".into())
+        });
+        condition::set_failure(&mut status.conditions, INTERPRETED, failed.or(trimmed));
         if let Some(dispute) = &found.dispute {
             condition::set(&mut status.conditions, dispute.condition(work));
         } else if found.problems.is_empty() && !(work.is_suspended() && work.is_unverified()) {
@@ -112,6 +116,14 @@ impl Member {
         self.journal.forget(&Key::of(&work.metadata));
         Ok(())
     }
+}
+
+/// Makes the reports fit beside the manifests. Returns whether they lost anything.
+fn trim(work: &Work, reports: &mut [ManifestStatus]) -> bool {
+    let taken = work.stored_bytes() + size::stored_bytes(&work.drift()) + size::RESERVED_BYTES;
+    let mut statuses = Vec::from_iter(reports.iter_mut().map(|report| &mut report.status));
+    let deep = statuses.iter_mut().filter_map(|status| size::trim_depth(status).then_some(())).count();
+    size::trim_size(statuses, size::MAX_OBJECT_BYTES.saturating_sub(taken)) || deep > 0
 }
 
 fn applied(problems: &[Problem]) -> Condition {

@@ -66,3 +66,22 @@ fn what_cannot_be_read_is_named_with_its_line_and_not_quoted() {
         assert!(error.starts_with(start) && !error.contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn a_file_and_its_expansion_have_limits_that_are_told_in_plain_words() {
+    let wide = format!("a: &a {}\nb: [{}]", "x".repeat(1 << 20), "*a,".repeat(100));
+    let level = |n: usize| format!("a{}: &a{0} [{}]\n", n + 1, format!("*a{n},").repeat(10));
+    let nested = format!("a0: &a0 x\n{}", String::from_iter((0..9).map(level)));
+    let deep = |levels| format!("a: {}{}", "[".repeat(levels), "]".repeat(levels));
+    for (yaml, expected) in [
+        (wide, "with its aliases expanded, the file is over the limit of 32 MiB"),
+        (nested, "its aliases repeat too much"),
+        (deep(110), "this is nested more than 100 levels deep"),
+    ] {
+        let error = read([MAP, &yaml].concat()).unwrap_err().to_string();
+        assert!(error.starts_with("f:") && error.ends_with(expected), "{error}");
+    }
+    read([MAP, &deep(99)].concat()).unwrap();
+    let endless = read_bounded(io::repeat(b' ')).unwrap_err();
+    assert_eq!(endless.to_string(), "it is over the limit of 32 MiB");
+}

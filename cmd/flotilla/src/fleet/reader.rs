@@ -5,15 +5,18 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use flotilla_api::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, MetaExt,
-    OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, Work,
+    ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization,
+    Work, size,
 };
-use flotilla_control::{Api, Client, Decoder, Query, discovery::Catalog, typed};
+use flotilla_control::{Api, Client, Decoder, Error, Query, discovery::Catalog, typed};
 use flotilla_interpreter::Definition;
 use flotilla_planner::{NotLoaded, Scope, Snapshot, Template};
 use flotilla_policy::{Policy, is_template_kind};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
+
+use crate::terminal::{note, one_line};
 
 pub struct Reader<'a> {
     client: &'a Client,
@@ -81,6 +84,9 @@ impl<'a> Reader<'a> {
         };
         let api = self.client.api(resource.clone());
         for template in self.list(api, &Query::default(), Template::decode).await? {
+            if size::depth(&template.manifest.to_value()) > size::MAX_DEPTH {
+                warn_of_skipped(&template.id(), &Error::TooDeep);
+            }
             copy.templates.entry(template.id()).or_insert(Arc::new(template));
         }
         let is_defined = copy.definitions.iter().any(|it| (&it.group, &it.kind) == (&group, &kind));
@@ -124,8 +130,17 @@ impl<'a> Reader<'a> {
             listed => listed.with_context(|| format!("cannot list {}", resource.plural))?,
         };
         // The hub too passes over an object that it cannot decode.
-        Ok(objects.into_iter().flat_map(decode).collect())
+        let readable = |object: Value| {
+            let id = ObjectId::of(&object);
+            let warn = |error: serde_json::Error| id.map(|id| warn_of_skipped(&id, &error.into()));
+            decode(object).map_err(warn).ok()
+        };
+        Ok(objects.into_iter().filter_map(readable).collect())
     }
+}
+
+fn warn_of_skipped(id: &ObjectId, why: &Error) {
+    note(one_line(&format!("warning: {id} is skipped: {why}")));
 }
 
 fn with_report_time(cluster: Value) -> serde_json::Result<(Cluster, Option<Timestamp>)> {

@@ -1,6 +1,9 @@
 //! The overriders of commands, arguments, labels, annotations and embedded documents.
 
-use flotilla_api::overrides::{FieldOverrider, MapOverrider, Operator, WordsOverrider};
+use flotilla_api::{
+    overrides::{FieldOverrider, MapOverrider, Operator, WordsOverrider},
+    size::MAX_REQUEST_BYTES,
+};
 use serde_json::{Map, Value, json};
 
 use super::patch;
@@ -78,5 +81,10 @@ pub fn edit_document(manifest: &mut Value, edit: &FieldOverrider) -> Result<(), 
 
 /// Words such as `on` and `no` stay words.
 fn yaml_options() -> serde_saphyr::Options {
-    serde_saphyr::options! { strict_booleans: true, legacy_octal_numbers: true }
+    serde_saphyr::options! {
+        strict_booleans: true,
+        legacy_octal_numbers: true,
+        // Aliases must not expand it beyond what a member takes.
+        budget: serde_saphyr::budget! { max_total_scalar_bytes: MAX_REQUEST_BYTES },
+    }
 }

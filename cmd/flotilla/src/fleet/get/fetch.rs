@@ -3,7 +3,7 @@
 use std::{pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
-use flotilla_control::{Backoff, Error, Query, Resource, discovery::Catalog};
+use flotilla_control::{Backoff, Error, Query, Resource, discovery::Catalog, nesting};
 use flotilla_link::one_line;
 use futures::{AsyncBufReadExt, StreamExt, future::join_all};
 use serde::Deserialize;
@@ -199,7 +199,7 @@ impl<'a> Fetcher<'a> {
             self.args.timely(feed.source.client.get_stream(&path, self.accept())).await?.lines()
         );
         while let Some(line) = lines.next().await {
-            let mut event: Value = serde_json::from_str(&line.context("the watch was cut")?)?;
+            let mut event: Value = nesting::parse(&line.context("the watch was cut")?)?;
             let object = event.get_mut("object").map(Value::take).unwrap_or_default();
             match event["type"].as_str().unwrap_or_default() {
                 "ERROR" => bail!(Error::from(kube::Error::Api(serde_json::from_value(object)?))),

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use flotilla_api::keys::annotation;
-use flotilla_control::Query;
+use flotilla_api::{ObjectId, keys::annotation};
+use flotilla_control::{Error, Query, nesting};
 use flotilla_link::one_line;
 use serde_json::{Value, json};
 use tokio::{
@@ -171,7 +171,7 @@ fn documents(args: &Args, batches: Vec<Batch>, format: Format) -> Result<Vec<Str
 
 /// Each with its kind, which a list leaves out, and with the member that it came from.
 fn objects(Batch { source, resource, rows, .. }: Batch) -> impl Iterator<Item = Value> {
-    rows.into_iter().map(move |row| {
+    rows.into_iter().filter_map(move |row| {
         let mut object = row.object;
         (object["apiVersion"], object["kind"]) =
             (json!(resource.api_version), json!(resource.kind));
@@ -184,7 +184,12 @@ fn objects(Batch { source, resource, rows, .. }: Batch) -> impl Iterator<Item = 
                 annotations.insert(annotation::QUERY_FROM_CLUSTER.into(), json!(cluster));
             }
         }
-        object
+        if nesting::may_be_truncated(&object) {
+            let id = one_line(&ObjectId::of(&object)?.to_string());
+            note(format_args!("warning: {}: {id} is left out: {}", source.name(), Error::TooDeep));
+            return None;
+        }
+        Some(object)
     })
 }
 

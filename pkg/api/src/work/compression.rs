@@ -1,0 +1,77 @@
+//! Storing a manifest that would not fit in a Work as it is.
+//!
+//! An apiserver stores `<`, `>` and `&` as six bytes each, so a valid ConfigMap of XML can grow past
+//! etcd's limit. Such a manifest keeps only its names, and has the whole of itself under one key.
+
+use std::io::{Read, Write};
+
+use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use k8s_openapi::ByteString;
+use serde::{Deserialize, Deserializer, Serializer, de::Error};
+use serde_json::{Value, json};
+
+use crate::{
+    RawObject,
+    size::{MAX_REQUEST_BYTES, MAX_WORK_BYTES},
+};
+
+/// The JSON, gzipped, in base64.
+const KEY: &str = "flotilla.io/gzip";
+/// Leaves room for the Work's own metadata.
+const MAX_PLAIN_BYTES: usize = MAX_WORK_BYTES - (16 << 10);
+
+/// What says which object a manifest is.
+pub fn names_of(manifest: &Value) -> Value {
+    let mut metadata = json!({"name": manifest["metadata"]["name"]});
+    if let Some(namespace) = manifest["metadata"].get("namespace") {
+        metadata["namespace"] = namespace.clone();
+    }
+    json!({"apiVersion": manifest["apiVersion"], "kind": manifest["kind"], "metadata": metadata})
+}
+
+/// The form to store, unless that is the manifest itself.
+pub fn compressed(manifest: &RawObject) -> Option<Value> {
+    let text = (manifest.stored_bytes() > MAX_PLAIN_BYTES).then(|| manifest.text())?;
+    if text.len() > MAX_REQUEST_BYTES {
+        return None;
+    }
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(&text).ok()?;
+    let mut stored = names_of(&manifest.to_value());
+    stored[KEY] = json!(ByteString(encoder.finish().ok()?));
+    Some(stored)
+}
+
+pub fn serialize<S: Serializer>(manifests: &[RawObject], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(manifests.iter().map(|it| compressed(it).unwrap_or_else(|| it.to_value())))
+}
+
+pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<RawObject>, D::Error> {
+    let expand = |stored: Value| {
+        let Some(encoded) = stored.get(KEY) else { return Ok(RawObject::from(&stored)) };
+        let ByteString(bytes) = ByteString::deserialize(encoded).map_err(D::Error::custom)?;
+        let text = GzDecoder::new(&bytes[..]).take(MAX_REQUEST_BYTES as u64);
+        let text = std::io::read_to_string(text).map_err(D::Error::custom)?;
+        serde_json::from_str(&text).map_err(D::Error::custom)
+    };
+    Vec::deserialize(deserializer)?.into_iter().map(expand).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::work::Workload;
+
+    #[test]
+    fn only_a_manifest_that_would_not_fit_is_compressed_and_it_comes_back_whole() {
+        for (text, is_compressed) in [("x".repeat(1 << 20), false), ("<a/>".repeat(150_000), true)] {
+            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": text}});
+            let workload = Workload { manifests: vec![RawObject::from(&map)] };
+            let stored = json!(workload);
+            assert_eq!(stored["manifests"][0].get(KEY).is_some(), is_compressed);
+            assert_eq!(names_of(&stored["manifests"][0]), names_of(&map));
+            assert_eq!(Workload::deserialize(&stored).unwrap(), workload);
+        }
+        assert!(Workload::deserialize(&json!({"manifests": [{KEY: "AAAA"}]})).is_err());
+    }
+}
