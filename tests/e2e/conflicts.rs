@@ -142,3 +142,22 @@ fn overwrite_replaces_the_fields_that_the_templates_own_exclude() {
         assert_eq!(copy["spec"], hub.get("Deployment", ns, name)["spec"]);
     }
 }
+
+#[test]
+fn a_workload_waits_until_the_members_own_namespace_is_as_strict_as_the_hubs() {
+    let fleet = fleet();
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, "guarded");
+    let level = "pod-security.kubernetes.io/enforce";
+    edge.create_namespace(ns);
+    let labels = json!({level: "baseline"});
+    hub.pipe("create", &[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": ns, "labels": labels}})]).ok();
+    hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge", "member1"])));
+    hub.apply(ns, &with_policy(config_map("runs-nothing", json!({})), on(&["edge"])));
+    assert_contains(&hub.until_rejected("edge", "Deployment", ns, "web"), &format!("{level}=baseline"));
+    fleet.member1.until_present("Deployment", ns, "web");
+    edge.until_present("ConfigMap", ns, "runs-nothing");
+    assert!(edge.get("Deployment", ns, "web").is_null());
+
+    edge.kubectl(&format!("label namespace {ns} {level}=restricted"));
+    edge.until_present("Deployment", ns, "web");
+}

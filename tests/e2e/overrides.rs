@@ -51,3 +51,34 @@ fn overrides_shape_each_copy_and_a_faulty_one_leaves_its_member_as_it_was() {
     assert_eq!(image(until_site(&fleet.edge, "anywhere")), format!("nginx:1@{DIGEST}"));
     hub.until("ResourceBinding", ns, "web-deployment", |it| condition(it, "Rendered").is_null());
 }
+
+#[test]
+fn a_value_comes_from_a_secret_that_the_author_may_read_and_follows_its_edits() {
+    let fleet = fleet();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("override-secret"));
+    let edit = json!({"operator": "replace", "path": "/data/password", "value": "${secret.${cluster.name}:base64}"});
+    let spec = json!({
+        "resourceSelectors": [{"apiVersion": "v1", "kind": "Secret", "name": "login"}],
+        "overrideRules": [{"overriders": {"plaintext": [edit]}}],
+    });
+    let naming = |secret| {
+        merged(override_policy("passwords", spec.clone()), json!({"metadata": {"annotations": {"flotilla.io/secret": secret}}}))
+    };
+    hub.kubectl(&format!("-n {ns} create role author --verb=create,update --resource=secrets,overridepolicies"));
+    hub.kubectl(&format!("-n {ns} create rolebinding author --role=author --user=author"));
+    until(|| hub.try_kubectl(&format!("auth can-i create op -n {ns} --as=author")).status.success());
+    hub.pipe(&format!("create -n {ns} --as=author"), &[naming("passwords")]).refused("may read the Secret");
+    hub.pipe(&format!("create -n {ns}"), &[naming("other/passwords")]).refused("must be NAME");
+
+    hub.apply(ns, &[naming("passwords")]);
+    hub.apply(ns, &with_policy(secret("login", "none"), merged(on(&["member1", "edge"]), json!({"dependentOverrides": ["passwords"]}))));
+    assert_contains(&hub.until_event(ns, "login", "ApplyOverridePolicyFailed"), "does not exist");
+    hub.kubectl(&format!("-n {ns} create secret generic passwords --from-literal=member1=first-word --from-literal=edge=second-word"));
+    for (member, password) in [(&fleet.member1, "first-word"), (&fleet.edge, "second-word")] {
+        member.until_present("Secret", ns, "login");
+        assert_eq!(member.secret(ns, "login", "password"), password);
+        assert!(member.get("Secret", ns, "passwords").is_null());
+    }
+    hub.patch(&format!("-n {ns} secret/passwords"), json!({"stringData": {"edge": "third-word"}}));
+    until(|| fleet.edge.secret(ns, "login", "password") == "third-word");
+}

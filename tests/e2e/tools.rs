@@ -34,6 +34,53 @@ fn helm_waits_for_the_members_as_it_installs_upgrades_and_uninstalls() {
 }
 
 #[test]
+fn a_hook_is_placed_by_its_charts_policies_before_they_exist_and_after_they_have_gone() {
+    let fleet = fleet();
+    let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("hooks"));
+    let hook = |event: &str| merged(workload("Job", event, None), json!({"metadata": {"annotations": {"helm.sh/hook": event}}}));
+    let label = json!({"labelsOverrider": [{"operator": "add", "value": {"site": "north"}}]});
+    let objects = [
+        hook("pre-install"),
+        hook("post-delete"),
+        policy_for_all(&hook("any"), on(&["member1"])),
+        override_policy("site", json!({"overrideRules": [{"overriders": label}]})),
+    ];
+    let chart = folder("hooks");
+    fs::create_dir_all(chart.join("templates")).unwrap();
+    fs::write(chart.join("Chart.yaml"), "{apiVersion: v2, name: hooks, version: 1.0.0}").unwrap();
+    for (index, object) in objects.iter().enumerate() {
+        fs::write(chart.join(format!("templates/{index}.yaml")), format!("{object:#}")).unwrap();
+    }
+    let install = format!("install hooks {}", chart.display());
+    for (command, event) in [(&*install, "pre-install"), ("uninstall hooks", "post-delete")] {
+        hub.helm(&format!("{command} -n {ns} --timeout=2m")).ok();
+        let job = member.get("Job", ns, event);
+        assert_eq!(condition(&job, "Complete")["status"], "True");
+        assert_eq!(job["metadata"]["labels"]["site"], "north");
+        let expected = usize::from(event == "pre-install");
+        until(|| ["PropagationPolicy", "OverridePolicy"].iter().all(|kind| hub.list(kind, ns).len() == expected));
+    }
+
+    // A user who may not write the chart's policies does not get them written by the hub.
+    hub.kubectl(&format!("-n {ns} create role helm --verb=* --resource=secrets,jobs"));
+    hub.kubectl(&format!("-n {ns} create role reader --verb=get --resource=propagationpolicies,overridepolicies"));
+    for role in ["helm", "reader"] {
+        hub.kubectl(&format!("-n {ns} create rolebinding {role} --role={role} --user=dev"));
+    }
+    until(|| hub.try_kubectl(&format!("auth can-i get op -n {ns} --as=dev")).status.success());
+    let record = |author: &str| {
+        let metadata = json!({"labels": {"owner": "helm", "status": "pending-install"}, "annotations": {"flotilla.io/user": author}});
+        merged(secret("forged", "x"), json!({"metadata": metadata}))
+    };
+    hub.pipe(&format!("create -n {ns} --as=dev"), &[record("admin")]).ok();
+    assert_eq!(hub.get("Secret", ns, "forged")["metadata"]["annotations"]["flotilla.io/user"], "dev");
+    hub.pipe(&format!("replace -n {ns} --as=dev"), &[record("admin")]).refused("must name the user");
+    assert!(!hub.helm(&format!("{install} -n {ns} --timeout=5s --kube-as-user=dev")).status.success());
+    assert_contains(&hub.until_event(ns, "sh.helm.release.v1.hooks.v1", "ApplyPolicyFailed"), "\"dev\" cannot");
+    assert!(hub.list("PropagationPolicy", ns).is_empty());
+}
+
+#[test]
 fn kubectls_everyday_verbs_work_on_the_hub() {
     let fleet = fleet();
     let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("everyday"));

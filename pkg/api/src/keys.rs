@@ -68,6 +68,18 @@ pub mod annotation {
     pub const DEPENDENCIES: &str = "resourcebinding.karmada.io/dependencies";
     /// `true` on an override policy in whose values `${cluster.…}` is filled in.
     pub const VARIABLES: &str = "flotilla.io/variables";
+    /// On an override policy, the Secret from which `${secret.…}` is filled in: `NAME`, or `NAMESPACE/NAME` on a cluster-wide one.
+    pub const SECRET: &str = "flotilla.io/secret";
+    /// On an object, the other namespaces whose objects may have it as a dependency, joined by commas, or `*`.
+    pub const SHARED_WITH: &str = "flotilla.io/shared-with";
+    /// On a Work, the Pod Security level that its object's Namespace enforces in the hub.
+    pub const POD_SECURITY: &str = "flotilla.io/pod-security";
+    /// On a policy that places a chart's hooks, the Secret of the pending release, as `NAMESPACE/NAME`.
+    pub const HELM_RELEASE: &str = "flotilla.io/helm-release";
+    /// On the Secret of a pending Helm release, the user who wrote it.
+    pub const USER: &str = "flotilla.io/user";
+    /// That user's groups, one to a line.
+    pub const GROUPS: &str = "flotilla.io/groups";
     /// On a policy and its bindings, how long a preferred cluster must be stable before a workload returns to it, such as `10m`.
     pub const FAILBACK_AFTER: &str = "flotilla.io/failback-after";
     /// `true` on a policy, and its bindings, whose objects may be moved although their data stays behind.

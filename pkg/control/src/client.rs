@@ -5,7 +5,7 @@ use flotilla_api::names;
 use flotilla_link::{Body, INSTANCE, Link, Route, RouteError, full};
 use futures::{AsyncBufRead, TryStreamExt, future::BoxFuture};
 use http::{
-    HeaderValue, Method, Request, Response, StatusCode,
+    HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
     response::Parts,
 };
@@ -34,6 +34,8 @@ pub struct Client {
     /// Goes before every path.
     base: Arc<str>,
     fence: Option<Fence>,
+    /// The headers that impersonate another user.
+    impersonation: Option<Arc<HeaderMap>>,
     max_retries: u32,
     accepts_gzip: bool,
     pub(crate) resumes_watches: bool,
@@ -45,6 +47,7 @@ impl Client {
             link: Link::new(route)?,
             base: "".into(),
             fence: None,
+            impersonation: None,
             max_retries: MAX_RETRIES,
             accepts_gzip: !route.config.disable_compression,
             resumes_watches: true,
@@ -70,6 +73,17 @@ impl Client {
     /// For a hub's client: one that reaches a member through the cluster proxy, on the same link.
     pub fn through_proxy(&self, cluster: &str) -> Self {
         Self { base: names::cluster_path(cluster, "proxy").into(), ..self.clone() }
+    }
+
+    /// One that has only another user's rights, on the same link.
+    pub fn impersonating(&self, user: &str, groups: &[String]) -> Result<Self> {
+        let groups = groups.iter().map(|group| ("impersonate-group", group.as_str()));
+        let mut headers = HeaderMap::new();
+        for (header, name) in groups.chain([("impersonate-user", user)]) {
+            let value = HeaderValue::from_bytes(name.as_bytes()).map_err(|_| Error::Name(name.into()))?;
+            headers.append(header, value);
+        }
+        Ok(Self { impersonation: Some(Arc::new(headers)), ..self.clone() })
     }
 
     pub fn link(&self) -> &Link {
@@ -206,7 +220,10 @@ impl Client {
         header: (http::HeaderName, &str),
         body: Vec<u8>,
     ) -> Result<Request<Bytes>> {
-        let request = Request::builder().method(method).uri(format!("{}{path}", self.base));
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.base));
+        for (name, value) in self.impersonation.iter().flat_map(|headers| headers.iter()) {
+            request = request.header(name, value);
+        }
         request.header(header.0, header.1).body(body.into()).map_err(|_| Error::Name(path.into()))
     }
 

@@ -187,11 +187,11 @@ spec:
     - name: known
       expression: >-
         request.kind.kind.endsWith('OverridePolicy')
-          ? ['variables'] : ['drift', 'drift-ignore', 'failback-after', 'move-stateful']
+          ? ['secret', 'variables'] : ['drift', 'drift-ignore', 'failback-after', 'move-stateful']
     - name: unknown
       expression: >-
         object.metadata.?annotations.orValue({})
-          .filter(key, key.startsWith('flotilla.io/') && !(key.split('/')[1] in variables.known))
+          .filter(key, key.startsWith('flotilla.io/') && !(key.split('/')[1] in variables.known + ['helm-release']))
   validations:
     - expression: size(variables.unknown) == 0
       messageExpression: >-
@@ -213,9 +213,26 @@ spec:
       expression: dyn(object.spec)
     - name: overriders
       expression: variables.spec[?'overrideRules'].orValue([]).map(rule, rule.overriders)
+    # Its namespace and name, or nothing.
+    - name: secret
+      expression: >-
+        !object.metadata.?annotations[?'flotilla.io/secret'].hasValue() ? []
+          : ((request.kind.kind == 'OverridePolicy' ? request.namespace + '/' : '')
+            + object.metadata.annotations['flotilla.io/secret']).split('/')
     - name: hasVariables
-      expression: object.metadata.?annotations[?'flotilla.io/variables'].orValue('') == 'true'
+      expression: >-
+        object.metadata.?annotations[?'flotilla.io/variables'].orValue('') == 'true' || size(variables.secret) > 0
   validations:
+    - expression: size(variables.secret) == 0 || (size(variables.secret) == 2 && !('' in variables.secret))
+      message: "metadata.annotations: flotilla.io/secret must be NAME in an OverridePolicy, and NAMESPACE/NAME in a ClusterOverridePolicy"
+    - expression: >-
+        size(variables.secret) != 2
+        || (oldObject != null && object.spec == oldObject.spec
+          && object.metadata.?annotations[?'flotilla.io/secret'] == oldObject.metadata.?annotations[?'flotilla.io/secret'])
+        || authorizer.group('').resource('secrets').namespace(variables.secret[0]).name(variables.secret[1])
+          .check('get').allowed()
+      message: "metadata.annotations: only a user who may read the Secret in flotilla.io/secret may write a policy that takes values from it"
+      reason: Forbidden
     - expression: >-
         request.kind.kind != 'OverridePolicy' || variables.spec[?'resourceSelectors'].orValue([])
           .all(selector, selector[?'namespace'].orValue('') in ['', request.namespace])
@@ -310,6 +327,39 @@ spec:
       reason: Forbidden
     - expression: "!(variables.isAgent || variables.hasToken) || object.spec.signerName == 'kubernetes.io/kube-apiserver-client'"
       message: "spec.signerName: an agent's certificate is signed by kubernetes.io/kube-apiserver-client"
+      reason: Forbidden
+---
+# The hub places a pending release's hooks with the rights of the user whom its Secret names.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: helm-releases.flotilla.io
+spec:
+  matchConstraints:
+    objectSelector:
+      matchLabels:
+        owner: helm
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        resources: [secrets]
+  variables:
+    # Whether the object is pending, and whether the old one was.
+    - name: pending
+      expression: >-
+        [object, oldObject].map(it, it != null && it.metadata.?labels[?'owner'].orValue('') == 'helm'
+          && it.metadata.?labels[?'status'].orValue('') in ['pending-install', 'pending-upgrade', 'pending-rollback', 'uninstalling'])
+    - name: notes
+      expression: object.metadata.?annotations.orValue({})
+  validations:
+    - expression: >-
+        !variables.pending[0] || !('flotilla.io/user' in variables.notes)
+        || (variables.notes['flotilla.io/user'] == request.userInfo.username
+          && variables.notes[?'flotilla.io/groups'].orValue('').split('\n') == request.userInfo.?groups.orValue(['']))
+        || (variables.pending[1] && object.?data == oldObject.?data && ['flotilla.io/user', 'flotilla.io/groups']
+          .all(key, variables.notes[?key] == oldObject.metadata.?annotations[?key]))
+      message: "metadata.annotations: flotilla.io/user and flotilla.io/groups must name the user who writes a pending release"
       reason: Forbidden
 ---
 # Last, because start-up waits for this policy to take effect as the sign that all have.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::defaults;
+use crate::{defaults, helm};
 
 /// Answers an AdmissionReview. `None` if `body` is not one.
 pub fn review(body: &[u8]) -> Option<Vec<u8>> {
@@ -38,6 +38,9 @@ fn syntax_error(request: &Value) -> Option<lua::Error> {
 /// `None` for an object that does not decode, which the schema will refuse with a better message.
 fn patch(request: &Value) -> Option<Vec<Value>> {
     let written = &request["object"];
+    if request["kind"]["kind"] == "Secret" {
+        return helm::author_patch(request).map(|patch| vec![patch]);
+    }
     if request["kind"]["kind"] == "Cluster" {
         return changes::<Cluster>(written, defaults::cluster);
     }

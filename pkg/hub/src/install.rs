@@ -132,24 +132,31 @@ async fn install_namespaces(client: &Client) -> Result<String, InstallError> {
 
 /// Without a webhook the configuration is emptied, so that no write waits for one that has gone.
 async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(), InstallError> {
-    let rule = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "apiVersions": ["v1alpha1"], "operations": ["CREATE", "UPDATE"], "resources": resources});
-    let hook = |webhook: &Webhook| {
-        json!({
-            "name": WEBHOOK_NAME,
-            "clientConfig": {"url": webhook.url, "caBundle": BASE64_STANDARD.encode(&webhook.ca_pem)},
-            "rules": [
-                rule("cluster.karmada.io", &["clusters"]),
-                rule("policy.karmada.io", &["propagationpolicies", "clusterpropagationpolicies", "overridepolicies"]),
-                rule("config.karmada.io", &["resourceinterpretercustomizations"]),
-            ],
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "failurePolicy": "Ignore",
-            "timeoutSeconds": 3,
-        })
+    let rule = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["CREATE", "UPDATE"], "resources": resources});
+    let defaults = json!({
+        "name": WEBHOOK_NAME,
+        "rules": [
+            rule("cluster.karmada.io", &["clusters"]),
+            rule("policy.karmada.io", &["propagationpolicies", "clusterpropagationpolicies", "overridepolicies"]),
+            rule("config.karmada.io", &["resourceinterpretercustomizations"]),
+        ],
+    });
+    let is_pending = json!({"key": "status", "operator": "In", "values": helm::PENDING.map(|(status, _)| status)});
+    let releases = json!({
+        "name": "helm-releases.flotilla.io",
+        "rules": [rule("", &["secrets"])],
+        "objectSelector": {"matchLabels": {"owner": "helm"}, "matchExpressions": [is_pending]},
+    });
+    let complete = |(webhook, mut hook): (&Webhook, Value)| {
+        hook["clientConfig"] = json!({"url": webhook.url, "caBundle": BASE64_STANDARD.encode(&webhook.ca_pem)});
+        hook["admissionReviewVersions"] = json!(["v1"]);
+        hook["sideEffects"] = "None".into();
+        hook["failurePolicy"] = "Ignore".into();
+        hook["timeoutSeconds"] = 3.into();
+        hook
     };
-    let configuration =
-        json!({"metadata": {"name": WEBHOOK_NAME}, "webhooks": Vec::from_iter(webhook.map(hook))});
+    let hooks = [defaults, releases].into_iter().filter_map(|hook| webhook.zip(Some(hook))).map(complete);
+    let configuration = json!({"metadata": {"name": WEBHOOK_NAME}, "webhooks": Vec::from_iter(hooks)});
     apply(client.of::<MutatingWebhookConfiguration>(), &configuration).await
 }
 

@@ -25,6 +25,7 @@ mod evictions;
 mod fate;
 mod finalizers;
 mod grounds;
+mod helm;
 mod install;
 mod observe;
 mod policies;

@@ -91,6 +91,7 @@ impl Hub {
             never = self.reconcile_plurals() => never,
             never = self.encrypt_overrides() => never,
             never = self.keep_addons_inert() => never,
+            never = self.place_helm_hooks() => never,
             never = self.follow_fleet() => never,
             never = self.pace_evictions() => never,
             never = queues.policies.run(CONCURRENT_OTHERS, |key| self.clone().tend_policy(key)) => never,

@@ -130,8 +130,10 @@ impl Hub {
         }
         change.old.iter().chain(&change.new).for_each(|template| self.recount_policies(template));
         self.recount_overrides(&id);
-        if id.group_kind() == ("scheduling.k8s.io", "PriorityClass") {
-            self.priority_class_changed(change);
+        match id.group_kind() {
+            ("scheduling.k8s.io", "PriorityClass") => self.priority_class_changed(change),
+            ("", "Secret") => self.secret_changed(&id, change),
+            _ => {}
         }
         let by_labels = ObjectId { name: String::new(), ..id.clone() };
         let parents = [&id, &by_labels].map(|need| self.bindings.needing(need)).concat();

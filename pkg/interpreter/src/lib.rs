@@ -20,6 +20,7 @@ pub mod lua;
 mod operators;
 pub mod order;
 pub mod pod;
+pub mod pod_security;
 mod prune;
 pub mod repeats;
 pub mod replicas;

@@ -2,14 +2,16 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use flotilla_api::{MetaExt, ObjectId, binding::Dependency};
-use flotilla_policy::labels;
+use flotilla_api::{MetaExt, ObjectId, binding::Dependency, keys::annotation};
+use flotilla_policy::{Policy, labels};
 
 use crate::{Fault, NotLoaded, Scope, Template, View};
 
 /// A binding's and a Work's annotations must hold the list.
 const MOST_OBJECTS: usize = 500;
 const DEEPEST: usize = 16;
+const NOT_SHARED: &str = "an object in another namespace must exist, and be selected by the same \
+    policy or have this namespace in its annotation flotilla.io/shared-with";
 
 #[derive(Debug, Default)]
 pub struct Closure {
@@ -28,6 +30,11 @@ impl Closure {
     pub fn missing(&self) -> impl Iterator<Item = ObjectId> {
         let ids = self.listed.iter().map(Dependency::id);
         ids.filter(|id| !id.name.is_empty() && !self.found.contains(id))
+    }
+
+    /// Whether an edit to an object that is not listed would have it sent.
+    pub(crate) fn awaits_sharing(&self) -> bool {
+        self.refused.iter().any(|(_, why)| *why == NOT_SHARED)
     }
 }
 
@@ -49,12 +56,42 @@ pub(crate) fn refers_to(dependency: &Dependency, template: &Template) -> bool {
     }
 }
 
+/// A resolved reference, with the object that makes it and the existing objects that it means.
+pub(crate) struct Reference<'a> {
+    pub dependency: &'a Dependency,
+    from: &'a Template,
+    targets: &'a [Arc<Template>],
+}
+
+impl Reference<'_> {
+    /// Why `policy` may not follow it, if it may not. Whoever writes an object in one namespace must
+    /// not get another's Secret sent just by naming it.
+    pub fn refusal(&self, policy: &Policy) -> Option<&'static str> {
+        let (from, to) = (&self.from.metadata.namespace, &self.dependency.namespace);
+        if policy.is_namespaced() {
+            let is_outside = *to != policy.metadata.namespace;
+            return is_outside.then_some("only a ClusterPropagationPolicy reaches outside the namespace");
+        }
+        let (from, _) = from.as_ref().zip(to.as_ref()).filter(|(from, to)| from != to)?;
+        let is_shared = |target: &Arc<Template>| {
+            let granted = target.metadata.annotation(annotation::SHARED_WITH).unwrap_or_default();
+            policy.selects(target.candidate()).is_some()
+                || granted.split(',').any(|namespace| [from, "*"].contains(&namespace.trim()))
+        };
+        // A listed selector would go on to match objects that are not shared.
+        if self.dependency.id().name.is_empty() {
+            return Some("a label selector does not reach into another namespace");
+        }
+        (!self.targets.iter().any(is_shared)).then_some(NOT_SHARED)
+    }
+}
+
 pub(crate) struct Walk<'a> {
     pub view: &'a dyn View,
     /// The policy or binding that asked for the dependencies.
     pub culprit: String,
-    /// Whether a resolved reference may be followed.
-    pub admits: &'a dyn Fn(&Dependency) -> bool,
+    /// Why a reference may not be followed, if it may not.
+    pub refusal: &'a dyn Fn(&Reference) -> Option<&'static str>,
 }
 
 impl Walk<'_> {
@@ -131,8 +168,10 @@ impl Walk<'_> {
             || (!id.name.is_empty() && objects.iter().any(is_own))
         {
             "it never leaves the hub"
-        } else if !(self.admits)(&reference) {
-            "only a ClusterPropagationPolicy reaches outside the namespace"
+        } else if let Some(refusal) =
+            (self.refusal)(&Reference { dependency: &reference, from, targets: &objects })
+        {
+            refusal
         } else {
             if !closure.listed.contains(&reference) {
                 closure.listed.push(reference);

@@ -14,14 +14,14 @@ use flotilla_api::{
 use flotilla_interpreter::{Interpreter, pod};
 use flotilla_policy::{
     Override,
-    overrides::{self, Applied},
+    overrides::{self, Applied, Secrets},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{Binding, Fault, Template, memory::Memory, moves::tasks};
+use crate::{Binding, Fault, NotLoaded, Template, View, memory::Memory, moves::tasks};
 
 /// Past this size, a Work's record of overrides gives only their policies' names.
 const LONGEST_RECORD: usize = 32 << 10;
@@ -67,11 +67,24 @@ pub fn fresh_metadata(cluster: &str, name: String) -> ObjectMeta {
     }
 }
 
+/// The Secrets that `overrides` take values from. One that may not leave the hub counts as missing.
+pub(crate) fn secrets(view: &dyn View, overrides: &[Arc<Override>]) -> Result<Secrets, NotLoaded> {
+    let mut secrets = Secrets::new();
+    for id in overrides.iter().filter_map(|policy| policy.secret()) {
+        view.load(&id.group, &id.kind)?;
+        if let Some(secret) = view.template(&id).filter(|secret| secret.may_leave(view)) {
+            secrets.insert(id, secret.manifest.to_value()["data"].take());
+        }
+    }
+    Ok(secrets)
+}
+
 /// Renders one template's Works.
 pub(crate) struct Renderer<'a> {
     pub template: &'a Template,
     pub interpreter: &'a Interpreter,
-    pub overrides: Vec<Arc<Override>>,
+    pub overrides: &'a [Arc<Override>],
+    pub secrets: &'a Secrets,
 }
 
 impl Renderer<'_> {
@@ -163,7 +176,7 @@ impl Renderer<'_> {
         }
         let policies: Vec<_> = self.overrides.iter().map(Arc::as_ref).collect();
         let containers = pod::containers_pointer(&manifest);
-        let applied = overrides::apply(&mut manifest, containers.as_deref(), cluster, &policies)?;
+        let applied = overrides::apply(&mut manifest, containers.as_deref(), cluster, &policies, self.secrets)?;
         if !applied.is_empty() || self.interpreter.has_scripts() {
             flotilla_interpreter::prune(&mut manifest);
         }
@@ -284,7 +297,8 @@ mod tests {
         let renderer = Renderer {
             template: &template,
             interpreter: &Interpreter::default(),
-            overrides: Vec::new(),
+            overrides: &[],
+ secrets: &Secrets::new(),
         };
         let cluster = Cluster::new("edge", Default::default());
         let work =

@@ -271,3 +271,34 @@ fn copies_that_were_placed_whole_are_not_divided_until_somebody_asks() {
     hub.copy.add_binding(binding);
     assert_eq!(hub.settle().split(' ').count(), 1);
 }
+
+#[test]
+fn another_namespaces_secret_is_sent_only_if_it_is_shared_or_selected_too() {
+    let script = "function GetDependencies(pod) return {{apiVersion = 'v1', kind = 'Secret', namespace = 'bank', name = 'key'}} end";
+    let scripts = json!({"dependencyInterpretation": {"luaScript": script}});
+    let spec = json!({"target": {"apiVersion": "v1", "kind": "Pod"}, "customizations": scripts});
+    let customization = json!({"metadata": {"name": "pods"}, "spec": spec});
+    let [pods, secrets] = ["Pod", "Secret"].map(|kind| json!({"apiVersion": "v1", "kind": kind}));
+    for (shared_with, selectors, is_sent) in [
+        ("", json!([pods]), false),
+        ("shopping", json!([pods]), false),
+        ("cafe, shop", json!([pods]), true),
+        ("*", json!([pods]), true),
+        ("", json!([pods, secrets]), true),
+    ] {
+        let mut hub = Hub::new();
+        hub.copy.customizations.push(Arc::new(serde_json::from_value(customization.clone()).unwrap()));
+        hub.put("Pod", "web", json!({"spec": {"containers": []}}));
+        let metadata = json!({"namespace": "bank", "name": "key", "uid": "key", "annotations": {annotation::SHARED_WITH: shared_with}});
+        let key = Template::decode(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})).unwrap();
+        hub.copy.templates.insert(key.id(), Arc::new(key));
+        let placement = json!({"clusterAffinity": {"clusterNames": ["a"]}});
+        let spec = json!({"resourceSelectors": selectors, "propagateDeps": true, "placement": placement});
+        let policy = Policy::decode(json!({"metadata": {"name": "all", "uid": "all"}, "spec": spec}));
+        hub.copy.policies.push(Arc::new(policy.unwrap()));
+        assert_eq!(hub.settle(), if is_sent { "a/key a/web" } else { "a/web" }, "{shared_with}");
+        let turn = hub.turn("Pod", "web");
+        assert_eq!(turn.dependencies.unwrap().refused.is_empty(), is_sent);
+        assert_eq!(turn.again_at.is_none(), is_sent);
+    }
+}

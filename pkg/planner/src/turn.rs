@@ -7,7 +7,7 @@ use std::{
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId,
-    binding::{Dependency, EvictionTask},
+    binding::EvictionTask,
     keys::annotation,
 };
 use flotilla_interpreter::{
@@ -15,22 +15,25 @@ use flotilla_interpreter::{
     jobs::{is_indivisible, is_job},
     pod,
 };
-use flotilla_policy::{Policy, claim};
+use flotilla_policy::{Override, Policy, claim, overrides::Secrets};
 use flotilla_scheduler::{Decision, Ledger, Occasion, still_members};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
     Binding, Changes, Fault, NotLoaded, Template, Trail, View, bind,
-    dependencies::{Closure, Halt, Walk, refers_to},
+    dependencies::{Closure, Halt, Reference, Walk, refers_to},
     dependents,
     jobs::Progress,
     moves::{self, Cargo, Mover, Moving, Pace, Stage, tasks},
-    render::Renderer,
+    render::{self, Renderer},
     schedule, usage,
     works::Dispatch,
 };
+
+/// An object that is not a dependency yet wakes nothing when it is shared.
+const SHARING_POLL: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
 pub struct Turn {
@@ -83,11 +86,15 @@ pub fn turn(
     let clusters = view.clusters();
     let manifest = template.manifest.to_value();
     let references = usage::references(&interpreter, &manifest);
+    let overrides = view.overrides_over(template.metadata.namespace());
+    let secrets = render::secrets(view, &overrides)?;
     Inputs {
         view,
         template,
         manifest,
         references,
+        overrides,
+        secrets,
         trail,
         interpreter,
         parents,
@@ -105,6 +112,8 @@ struct Inputs<'a> {
     manifest: Value,
     /// The objects that the template names.
     references: Vec<ObjectId>,
+    overrides: Vec<Arc<Override>>,
+    secrets: Secrets,
     trail: &'a Trail,
     interpreter: Interpreter,
     /// The bindings that need the template.
@@ -196,10 +205,8 @@ impl Inputs<'_> {
         let mut demand =
             self.interpreter.demand(&self.manifest).map_err(|error| Halt::Fault(error.into()))?;
         if binding.spec.propagate_deps {
-            let admits = |it: &Dependency| {
-                !policy.is_namespaced() || it.namespace == policy.metadata.namespace
-            };
-            let walk = Walk { view: self.view, culprit: policy.to_string(), admits: &admits };
+            let refusal = |reference: &Reference| reference.refusal(policy);
+            let walk = Walk { view: self.view, culprit: policy.to_string(), refusal: &refusal };
             turn.dependencies = Some(walk.run(self.template)?);
         }
         let listed = turn.dependencies.as_ref().map(|it| &it.listed).filter(|it| !it.is_empty());
@@ -261,6 +268,9 @@ impl Inputs<'_> {
                 .retain(|task| !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING);
             (turn.again_at, turn.toleration_ends) = (placed.again_at, placed.toleration_ends);
         }
+        if turn.dependencies.as_ref().is_some_and(Closure::awaits_sharing) {
+            turn.again_at = turn.again_at.into_iter().chain([self.now + SHARING_POLL]).min();
+        }
         turn.peers = ledger.record(id, Some(&binding.spec), started);
         Ok(())
     }
@@ -309,9 +319,11 @@ impl Inputs<'_> {
         }
         let lists: Vec<_> = self.parents.iter().map(|parent| parent.dependencies()).collect();
         let Some(first) = self.parents.first() else { return Ok(after) };
-        let admits = |it: &Dependency| lists.iter().any(|listed| listed.contains(it));
+        let refusal = |it: &Reference| {
+            (!lists.iter().any(|listed| listed.contains(it.dependency))).then_some("it is not listed")
+        };
         let culprit = format!("propagateDeps of {}", first.subject());
-        let direct = Walk { view: self.view, culprit, admits: &admits }.run(self.template)?.direct;
+        let direct = Walk { view: self.view, culprit, refusal: &refusal }.run(self.template)?.direct;
         for next in direct.iter().filter_map(|id| self.view.template(id)) {
             let senders = self.parents.iter().zip(&lists);
             let senders =
@@ -330,9 +342,8 @@ impl Inputs<'_> {
         prerequisites: BTreeMap<String, BTreeSet<ObjectId>>,
         turn: &mut Turn,
     ) {
-        let Self { view, template, trail, interpreter, clusters, now, .. } = self;
-        let overrides = view.overrides_over(template.metadata.namespace());
-        let renderer = Renderer { template, interpreter, overrides };
+        let Self { view, template, trail, interpreter, clusters, overrides, secrets, now, .. } = self;
+        let renderer = Renderer { template, interpreter, overrides, secrets };
         let dispatch = Dispatch {
             view: *view,
             trail,

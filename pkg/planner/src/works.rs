@@ -13,6 +13,7 @@ use flotilla_api::{
     keys::{annotation, finalizer, observe_only},
     names,
 };
+use flotilla_interpreter::pod_security::Level;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -213,6 +214,12 @@ impl Dispatch<'_> {
         let used = Vec::from_iter(self.references.iter().filter(|id| !after.contains(id)));
         let used = serde_json::to_string(&used).ok().filter(|_| !used.is_empty());
         new.metadata.set_annotation(annotation::USES, used.as_deref());
+        let namespace = ObjectId::new("v1", "Namespace", None, self.renderer.template.metadata.namespace());
+        if let Some(namespace) = self.view.template(&namespace) {
+            let level = Level::enforced_by(&namespace.metadata);
+            let is_owed = level > Level::Privileged && render::goes_everywhere(&namespace);
+            new.metadata.set_annotation(annotation::POD_SECURITY, is_owed.then_some(level.as_str()));
+        }
         new.metadata.set_annotation(annotation::PURGE, None);
         new.metadata.set_annotation(annotation::OBSERVE_ONLY, None);
         let revision = holds::kept_revision(self.renderer.template);
@@ -227,7 +234,7 @@ impl Dispatch<'_> {
             if self.progress == Progress::Started {
                 jobs::keep_completions(&mut new, old);
             }
-            holds::lost_override(old, &new, &self.renderer.overrides).map_or(Ok(()), Err)?;
+            holds::lost_override(old, &new, self.renderer.overrides).map_or(Ok(()), Err)?;
         }
         Ok(with_earlier_needs(new, old))
     }

@@ -3,6 +3,7 @@
 
 pub mod affinity;
 pub mod claim;
+pub mod helm;
 pub mod labels;
 pub mod overrides;
 mod policy;

@@ -7,10 +7,10 @@ mod patch;
 mod tests;
 mod variables;
 
-use std::{borrow::Cow, fmt};
+use std::{collections::BTreeMap, fmt};
 
 use flotilla_api::{
-    Cluster, MetaExt, group_of,
+    Cluster, MetaExt, ObjectId, group_of,
     keys::annotation,
     overrides::{OverrideSpec, OverrideStatus, Overriders},
     placement::ClusterAffinity,
@@ -19,7 +19,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Candidate, Specificity, affinity, select};
+use self::variables::Variables;
+use crate::{Candidate, Specificity, affinity, helm, select};
 
 /// What no override may change, since it says which object this is.
 const IDENTITY: [&str; 4] = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"];
@@ -33,7 +34,10 @@ pub struct Override {
     pub status: Option<OverrideStatus>,
 }
 
-/// One rule that was applied, as a Work's annotation lists it.
+/// The `data` of the Secrets that overrides take values from.
+pub type Secrets = BTreeMap<ObjectId, Value>;
+
+/// One rule that was applied, as a Work's annotation lists it. It has no value from a Secret.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Applied {
@@ -58,13 +62,23 @@ impl Override {
     }
 
     pub fn has_variables(&self) -> bool {
-        self.metadata.annotation(annotation::VARIABLES) == Some("true")
+        self.metadata.annotation(annotation::VARIABLES) == Some("true") || self.secret().is_some()
+    }
+
+    /// The Secret that it takes values from.
+    pub fn secret(&self) -> Option<ObjectId> {
+        let named = self.metadata.annotation(annotation::SECRET)?;
+        let (namespace, name) = match self.is_namespaced() {
+            true => (self.metadata.namespace(), named),
+            false => named.split_once('/')?,
+        };
+        Some(ObjectId::new("v1", "Secret", Some(namespace), name))
     }
 
     /// How specifically this policy selects an object, if it does.
     pub fn selects(&self, object: Candidate) -> Option<Specificity> {
         let selectors = &self.spec.resource_selectors;
-        if self.is_namespaced() && self.metadata.namespace() != object.metadata.namespace() {
+        if !select::is_in_scope(&self.metadata, object) {
             None
         } else if selectors.is_empty() {
             (!grants_or_limits(object)).then_some(Specificity::Kind)
@@ -103,6 +117,7 @@ pub fn apply(
     containers: Option<&str>,
     cluster: &Cluster,
     policies: &[&Override],
+    secrets: &Secrets,
 ) -> Result<Vec<Applied>, Error> {
     let mut applied = Vec::new();
     for is_namespaced in [false, true] {
@@ -112,7 +127,8 @@ pub fn apply(
                 if target.iter().any(|target| affinity::check(target, cluster).is_err()) {
                     continue;
                 }
-                let overriders = apply_rule(manifest, containers, cluster, policy, overriders)
+                let overriders = fill_in(policy, overriders, cluster, secrets)
+                    .and_then(|(rule, record)| apply_rule(manifest, containers, &rule).map(|()| record))
                     .map_err(|cause| Error { policy: policy.to_string(), cause })?;
                 let policy_name = policy.metadata.name().into();
                 applied.push(Applied { policy_name, overriders, is_namespaced });
@@ -135,21 +151,25 @@ fn in_order<'a>(
         ["apiVersion", "kind"].map(|field| manifest[field].as_str().unwrap_or_default());
     let object = Candidate { api_version, kind, metadata: &metadata };
     let mut ranked: Vec<_> = policies.filter_map(|it| Some((it.selects(object)?, it))).collect();
+    let names = Vec::from_iter(ranked.iter().map(|(_, policy)| policy.metadata.name()));
+    // Both would add the same thing twice.
+    ranked.retain(|(_, policy)| helm::original(&policy.metadata).is_none_or(|name| !names.contains(&name)));
     ranked.sort_by_key(|(specificity, policy)| (*specificity, policy.metadata.name()));
     ranked.into_iter().map(|(_, policy)| policy).collect()
 }
 
-fn apply_rule(
-    manifest: &mut Value,
-    containers: Option<&str>,
-    cluster: &Cluster,
-    policy: &Override,
-    rule: &Overriders,
-) -> Result<Overriders, String> {
-    let rule = match policy.has_variables() {
-        true => Cow::Owned(variables::fill_in(rule, cluster)?),
-        false => Cow::Borrowed(rule),
+/// The rule to apply, and the one to record.
+fn fill_in(policy: &Override, rule: &Overriders, cluster: &Cluster, secrets: &Secrets) -> Result<(Overriders, Overriders), String> {
+    let record = match policy.has_variables() {
+        true => Variables { cluster, secret: None }.fill_in(rule)?,
+        false => rule.clone(),
     };
+    let Some(id) = policy.secret() else { return Ok((record.clone(), record)) };
+    let data = secrets.get(&id).ok_or_else(|| format!("{id} does not exist, or never leaves the hub"))?;
+    Ok((Variables { cluster, secret: Some((&id, data)) }.fill_in(rule)?, record))
+}
+
+fn apply_rule(manifest: &mut Value, containers: Option<&str>, rule: &Overriders) -> Result<(), String> {
     let identity = IDENTITY.map(|path| manifest.pointer(path).cloned());
     for overrider in &rule.image_overrider {
         image::apply(manifest, containers, overrider)?;
@@ -175,7 +195,7 @@ fn apply_rule(
         return Err(format!("an override cannot change {path}"));
     }
     match ObjectMeta::deserialize(&manifest["metadata"]) {
-        Ok(_) => Ok(rule.into_owned()),
+        Ok(_) => Ok(()),
         Err(_) => {
             Err("it leaves malformed metadata: labels and annotations must be strings".into())
         }

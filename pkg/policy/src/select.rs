@@ -8,7 +8,7 @@ use flotilla_api::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Policy, claim, labels};
+use crate::{Policy, claim, helm, labels};
 
 /// What selectors look at in a template.
 #[derive(Clone, Copy)]
@@ -45,6 +45,8 @@ pub enum Specificity {
 pub struct Rank<'a> {
     preempts: bool,
     holds_claim: bool,
+    /// Not a copy that only places a chart's hooks.
+    is_installed: bool,
     is_namespaced: bool,
     priority: i32,
     specificity: Specificity,
@@ -57,6 +59,7 @@ impl Rank<'_> {
         let tests = [
             (self.preempts != winner.preempts, "the winner preempts"),
             (self.holds_claim != winner.holds_claim, "the winner claimed it first"),
+            (self.is_installed != winner.is_installed, "it only stands in for a chart's policy"),
             (self.is_namespaced != winner.is_namespaced, "a namespace's own policy comes first"),
             (self.priority != winner.priority, "its priority is lower"),
             (self.specificity != winner.specificity, "its selector is less specific"),
@@ -87,6 +90,7 @@ pub fn ranking<'a>(
             specificity: policy.selects(template)?,
             preempts: false,
             holds_claim: claim::is_held_by(template.metadata, policy),
+            is_installed: helm::original(&policy.metadata).is_none(),
             is_namespaced: policy.is_namespaced(),
             priority: policy.spec.priority,
             name: Reverse(policy.metadata.name()),
@@ -108,13 +112,19 @@ pub fn ranking<'a>(
 impl Policy {
     /// How specifically this policy selects a template, if it does.
     pub fn selects(&self, template: Candidate) -> Option<Specificity> {
-        if self.is_namespaced() && self.metadata.namespace() != template.metadata.namespace() {
+        if !is_in_scope(&self.metadata, template) {
             return None;
         }
         let selectors = self.spec.resource_selectors.iter();
         (selectors.filter_map(|selector| matches(selector, template)).max())
             .filter(|specificity| *specificity == Specificity::Name || !template.is_helm_release())
     }
+}
+
+/// Whether a policy of any kind can select an object at all.
+pub(crate) fn is_in_scope(policy: &ObjectMeta, object: Candidate) -> bool {
+    ["", object.metadata.namespace()].contains(&policy.namespace())
+        && (helm::original(policy).is_none() || helm::is_hook(object.metadata))
 }
 
 pub(crate) fn matches(selector: &ResourceSelector, template: Candidate) -> Option<Specificity> {

@@ -23,6 +23,7 @@ mod observed;
 pub mod occupants;
 mod ownership;
 mod place;
+mod pod_security;
 mod prerequisites;
 mod probe;
 mod readiness;

@@ -12,7 +12,7 @@ use flotilla_api::{
     work::ManifestIdentifier,
 };
 use flotilla_control::{Error, Key, Resource, Store};
-use flotilla_interpreter::{Scale, lua};
+use flotilla_interpreter::{Scale, lua, pod_security::ENFORCE};
 use serde_json::Value;
 use tracing::info;
 
@@ -51,6 +51,10 @@ pub enum Failure {
     Terminating,
     #[error("it waits for {0}, which it refers to")]
     Awaits(ObjectId),
+    #[error(
+        "it waits for the member's Namespace {namespace} to be as strict as the hub's; label it there with {ENFORCE}={level}, or annotate it in the hub with {CONFLICT_RESOLUTION}=overwrite", CONFLICT_RESOLUTION = annotation::CONFLICT_RESOLUTION
+    )]
+    PodSecurity { namespace: String, level: &'static str },
     #[error("{0}, so it may hold something")]
     Unreadable(String),
     #[error(transparent)]
@@ -124,6 +128,7 @@ impl Member {
         if let Some(missing) = self.missing_prerequisite(work) {
             return Err(Failure::Awaits(missing));
         }
+        self.check_pod_security(work, wanted).await?;
         let is_ours =
             seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
         if is_ours || seen.is_none() {

@@ -1,6 +1,6 @@
 //! Giving each stored object the form that it should have now.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, fmt, sync::Arc, time::Duration};
 
 use flotilla_api::MetaExt;
 use flotilla_control::{Query, Queue, Requeue, Result, Store};
@@ -19,6 +19,19 @@ const CONCURRENT_OBJECTS: usize = 4;
 /// An edit of a policy's selector, or a new kind, changes nothing in the object that it bears on.
 const RESYNC_PERIOD: Duration = Duration::from_secs(60);
 
+/// An object of the kind that has this index in [`KINDS`].
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Addon {
+    index: usize,
+    name: String,
+}
+
+impl fmt::Display for Addon {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{:?} {}", KINDS[self.index].0, self.name)
+    }
+}
+
 /// An object's name, if it is inert or may have to be.
 fn name_if_concerned(object: Value) -> serde_json::Result<Option<String>> {
     let (metadata, mut restored) = (ObjectMeta::deserialize(&object["metadata"])?, object.clone());
@@ -36,19 +49,19 @@ impl Hub {
         let store =
             |index| Store::new(api(&self.client, index), Query::default(), name_if_concerned);
         let stores = Arc::new(Vec::from_iter((0..KINDS.len()).map(store)));
-        let queue = Queue::<(usize, String)>::default();
+        let queue = Queue::<Addon>::default();
         let (all, waiting) = (Arc::downgrade(&stores), queue.clone());
         let revisit = move || {
             for (index, store) in all.upgrade().iter().flat_map(|stores| stores.iter().enumerate())
             {
                 let names = store.all().into_iter().filter_map(|name| (*name).clone());
-                names.for_each(|name| waiting.add((index, name)));
+                names.for_each(|name| waiting.add(Addon { index, name }));
             }
         };
         for (index, store) in stores.iter().enumerate() {
             let (queue, revisit) = (queue.clone(), revisit.clone());
             store.on_change(move |change| match change.new.as_deref() {
-                Some(Some(name)) => queue.add((index, name.clone())),
+                Some(Some(name)) => queue.add(Addon { index, name: name.clone() }),
                 // It has the address of the relay for conversions.
                 _ if change.key.name == WEBHOOK_NAME => revisit(),
                 _ => {}
@@ -65,7 +78,7 @@ impl Hub {
             }
         });
         let addons = Arc::new(Addons::new(self.client.clone(), &self.view.id));
-        let reconcile = |(index, name)| self.clone().reconcile_addon(addons.clone(), index, name);
+        let reconcile = |addon| self.clone().reconcile_addon(addons.clone(), addon);
         let watches = join_all(stores.iter().map(Store::run));
         tokio::join!(queue.run(CONCURRENT_OBJECTS, reconcile), services.run(), watches).0
     }
@@ -73,8 +86,7 @@ impl Hub {
     async fn reconcile_addon(
         self: Arc<Self>,
         addons: Arc<Addons>,
-        index: usize,
-        name: String,
+        Addon { index, name }: Addon,
     ) -> Result<Requeue> {
         let (kind, api) = (KINDS[index].0, api(&self.client, index));
         let Some(stored) = api.get::<Value>("", &name).await? else { return Ok(None) };

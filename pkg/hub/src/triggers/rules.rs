@@ -42,20 +42,32 @@ impl Hub {
         self.queues.override_counts.add_after(change.key.clone(), COUNT_DELAY);
         let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
         if let [old, new] = versions[..]
-            && (&old.spec, old.has_variables(), old.metadata.is_deleting())
-                == (&new.spec, new.has_variables(), new.metadata.is_deleting())
+            && (&old.spec, &old.metadata.annotations, old.metadata.is_deleting())
+                == (&new.spec, &new.metadata.annotations, new.metadata.is_deleting())
         {
             return;
         }
-        let faulty = BTreeSet::from_iter(self.faulty(|_| true));
-        for id in self.propagated().union(&faulty) {
-            if versions.iter().any(|policy| self.may_override(policy, id, faulty.contains(id))) {
-                self.wake(id.clone(), change);
-            }
-        }
+        self.wake_overridden(&versions, change);
         for policy in self.policies.over(&change.key.namespace) {
             if policy.spec.dependent_overrides.contains(&change.key.name) {
                 self.wake_subjects(&policy, change);
+            }
+        }
+    }
+
+    pub(super) fn secret_changed(&self, id: &ObjectId, change: &Change<Template>) {
+        let overrides = self.overrides.over(&change.key.namespace);
+        let readers = Vec::from_iter(overrides.iter().filter(|it| it.secret().as_ref() == Some(id)));
+        if !readers.is_empty() {
+            self.wake_overridden(&readers, change);
+        }
+    }
+
+    fn wake_overridden<T>(&self, policies: &[&Arc<Override>], cause: &Change<T>) {
+        let faulty = BTreeSet::from_iter(self.faulty(|_| true));
+        for id in self.propagated().union(&faulty) {
+            if policies.iter().any(|policy| self.may_override(policy, id, faulty.contains(id))) {
+                self.wake(id.clone(), cause);
             }
         }
     }

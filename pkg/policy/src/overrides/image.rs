@@ -46,10 +46,8 @@ fn rewrite(field: &mut Value, edit: &ImageOverrider) -> Result<(), String> {
     }
     let name = image.to_string();
     if Image::parse(&name).is_none() {
-        return Err(format!(
-            "would not be an image name with {value:?} for its {:?}",
-            edit.component
-        ));
+        // The value may be a Secret's.
+        return Err(format!("would not be an image name with the new {:?}", edit.component));
     }
     *field = name.into();
     Ok(())

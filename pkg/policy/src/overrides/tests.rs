@@ -23,8 +23,12 @@ fn pod(image: &str) -> Value {
 
 fn run(mut manifest: Value, policies: &[&Override]) -> Result<Value, String> {
     let cluster = json!({"metadata": {"name": "edge", "labels": {"a.io/site": "7"}}, "spec": {"syncMode": "Push", "region": "eu"}});
-    apply(&mut manifest, Some("/spec/containers"), &from_value(cluster).unwrap(), policies)
+    // "hunter2", "${cluster.name}" and a byte that is not text.
+    let data = json!({"edge": "aHVudGVyMg==", "nested": "JHtjbHVzdGVyLm5hbWV9", "binary": "/w=="});
+    let secrets = Secrets::from([(ObjectId::new("v1", "Secret", Some("shop"), "keys"), data)]);
+    let applied = apply(&mut manifest, Some("/spec/containers"), &from_value(cluster).unwrap(), policies, &secrets)
         .map_err(|error| error.to_string())?;
+    assert!(!json!(applied).to_string().contains("hunter2"));
     Ok(manifest)
 }
 
@@ -156,5 +160,50 @@ fn rights_and_limits_change_only_under_a_selector_for_their_kind() {
         };
         assert_eq!(selects(json!([])), is_open, "{kind}");
         assert!(selects(json!([{"apiVersion": api_version, "kind": kind}])));
+    }
+}
+
+#[test]
+fn a_value_comes_from_the_policys_secret_and_shows_nowhere_else() {
+    let with = |namespace, secret, overriders| {
+        let mut policy = policy(namespace, "p", json!([]), overriders);
+        policy.metadata.set_annotation(annotation::SECRET, secret);
+        run(pod("nginx"), &[&policy])
+    };
+    let set = |path, value| json!({"plaintext": [{"operator": "add", "path": path, "value": value}]});
+    for (namespace, secret, value, expected) in [
+        ("shop", Some("keys"), "${cluster.region}:${secret.${cluster.name}}}", Ok("eu:hunter2}")),
+        ("", Some("shop/keys"), "${secret.edge:base64}", Ok("aHVudGVyMg==")),
+        ("shop", Some("keys"), "${secret.nested}", Ok("${cluster.name}")),
+        ("shop", None, "${secret.edge}", Ok("${secret.edge}")),
+        ("shop", Some("keys"), "${secret.binary}", Err("is not text")),
+        ("shop", Some("keys"), "${secret.other}", Err("has no key \"other\"")),
+        ("shop", Some("keys"), "${secret.edge", Err("closing brace")),
+        ("shop", Some("shop/keys"), "x", Err("does not exist")),
+    ] {
+        match (with(namespace, secret, set("/x", value)), expected) {
+            (Ok(manifest), Ok(expected)) => assert_eq!(manifest["x"], expected),
+            (Err(error), Err(expected)) => assert!(error.contains(expected), "{error}"),
+            (found, _) => panic!("{value}: {found:?}"),
+        }
+    }
+    let tag = json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "${secret.edge} !"}]});
+    for overriders in [tag, set("/${secret.edge}/x", "x")] {
+        let error = with("shop", Some("keys"), overriders).unwrap_err();
+        assert!(!error.contains("hunter2"), "{error}");
+    }
+}
+
+#[test]
+fn a_copy_for_a_charts_hooks_changes_only_hooks_and_yields_to_its_original() {
+    let append = json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": ["c"]}]});
+    let original = policy("shop", "p", json!([]), append.clone());
+    let mut copy = policy("shop", "helm-hooks.p", json!([]), append);
+    copy.metadata.set_annotation(annotation::HELM_RELEASE, Some("shop/release"));
+    let mut hook = pod("nginx");
+    hook["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-install"});
+    for (object, policies, added) in [(pod("nginx"), &[&copy][..], 0), (hook.clone(), &[&copy], 1), (hook, &[&copy, &original], 1)] {
+        let args = run(object, policies).unwrap()["spec"]["containers"][0]["args"].take();
+        assert_eq!(args.as_array().unwrap().len(), 3 + added);
     }
 }

@@ -1,0 +1,20 @@
+//! The copies of a chart's policies that place its hooks while the chart's own are not installed.
+
+use flotilla_api::{MetaExt, keys::annotation};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+const PREFIX: &str = "helm-hooks.";
+const HOOK: &str = "helm.sh/hook";
+
+pub fn copy_name(original: &str) -> String {
+    format!("{PREFIX}{original}")
+}
+
+/// The name of the chart's own policy, if `policy` is a copy.
+pub fn original(policy: &ObjectMeta) -> Option<&str> {
+    policy.name().strip_prefix(PREFIX).filter(|_| policy.annotation(annotation::HELM_RELEASE).is_some())
+}
+
+pub(crate) fn is_hook(object: &ObjectMeta) -> bool {
+    object.annotation(HOOK).is_some()
+}
