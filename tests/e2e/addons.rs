@@ -42,7 +42,8 @@ fn a_members_webhook_judges_in_the_member_and_the_hubs_own_in_the_hub() {
 
     hub.apply(ns, &with_policy(widget(GROUP, "one"), on(&["edge"])));
     hub.until("ResourceBinding", ns, "one-widget", |binding| {
-        text(&binding["status"]["aggregatedStatus"][0]["appliedMessage"]).contains("check.judged.test")
+        text(&binding["status"]["aggregatedStatus"][0]["appliedMessage"])
+            .contains("check.judged.test")
     });
 
     let closed = format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap());
@@ -57,8 +58,10 @@ fn an_apiservice_an_admission_policy_and_a_role_in_kube_system_are_only_for_the_
     let yard = yard(&["member2"]);
     let (hub, member, ns) = (&yard.hub, &yard.member2, yard.namespace("addon"));
     let spec = json!({"group": "stats.test", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1, "service": members_service(), "insecureSkipTLSVerify": true});
-    let stats = object("apiregistration.k8s.io/v1", "APIService", "v1.stats.test", json!({"spec": spec}));
-    let lease = json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get"]});
+    let stats =
+        object("apiregistration.k8s.io/v1", "APIService", "v1.stats.test", json!({"spec": spec}));
+    let lease =
+        json!({"apiGroups": ["coordination.k8s.io"], "resources": ["leases"], "verbs": ["get"]});
     let role = json!({"metadata": {"namespace": "kube-system"}, "rules": [lease]});
     let role = object(RBAC, "Role", "addon-leader", role);
     let [guard, guard_binding] = refusal("guarded", "CREATE", "configmaps");
@@ -71,9 +74,15 @@ fn an_apiservice_an_admission_policy_and_a_role_in_kube_system_are_only_for_the_
     assert_eq!(member.until_present("APIService", "", "v1.stats.test")["spec"], spec);
     assert!(is_managed(&member.until_present("Role", "kube-system", "addon-leader")));
     let bindings = hub.list("ResourceBinding", "kube-system");
-    assert_eq!(Vec::from_iter(bindings.iter().map(|it| &it["metadata"]["name"])), ["addon-leader-role"]);
+    assert_eq!(
+        Vec::from_iter(bindings.iter().map(|it| &it["metadata"]["name"])),
+        ["addon-leader-role"]
+    );
     let is_taken = |cluster: &Cluster| {
-        cluster.pipe("create --dry-run=server", &[config_map("guarded", json!({}))]).status.success()
+        cluster
+            .pipe("create --dry-run=server", &[config_map("guarded", json!({}))])
+            .status
+            .success()
     };
     until(|| !is_taken(member) && is_taken(hub));
     hub.pipe("apply --server-side", &manifest).ok();
@@ -93,9 +102,11 @@ fn a_conversion_is_relayed_to_the_service_in_a_member() {
     let fleet = fleet();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("converted"));
     let mut crd = widget_crd(GROUP);
-    let older = merged(crd["spec"]["versions"][0].clone(), json!({"name": "v1beta1", "storage": false}));
+    let older =
+        merged(crd["spec"]["versions"][0].clone(), json!({"name": "v1beta1", "storage": false}));
     crd["spec"]["versions"].as_array_mut().unwrap().push(older);
-    let client = json!({"service": {"namespace": ns, "name": "converter", "port": 80, "path": "/convert"}});
+    let client =
+        json!({"service": {"namespace": ns, "name": "converter", "port": 80, "path": "/convert"}});
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
     crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
     fleet.define(&[crd], &["edge"]);

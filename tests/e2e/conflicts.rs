@@ -153,7 +153,10 @@ fn a_workload_waits_until_the_members_own_namespace_is_as_strict_as_the_hubs() {
     hub.pipe("create", &[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": ns, "labels": labels}})]).ok();
     hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge", "member1"])));
     hub.apply(ns, &with_policy(config_map("runs-nothing", json!({})), on(&["edge"])));
-    assert_contains(&hub.until_rejected("edge", "Deployment", ns, "web"), &format!("{level}=baseline"));
+    assert_contains(
+        &hub.until_rejected("edge", "Deployment", ns, "web"),
+        &format!("{level}=baseline"),
+    );
     fleet.member1.until_present("Deployment", ns, "web");
     edge.until_present("ConfigMap", ns, "runs-nothing");
     assert!(edge.get("Deployment", ns, "web").is_null());

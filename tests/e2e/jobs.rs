@@ -1,13 +1,8 @@
 //! A Job runs once, and goes when it is deleted.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::{manifests::*, *};
-
-fn job(name: &str, image: &str) -> Value {
-    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "task", "image": image}]});
-    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"template": {"spec": pod}}})
-}
 
 #[test]
 fn a_finished_job_is_not_created_again_but_a_namesake_is() {

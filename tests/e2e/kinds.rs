@@ -162,8 +162,18 @@ fn a_hand_written_work_is_applied_in_order_and_withdrawn() {
 fn a_template_too_large_for_a_work_says_so_until_it_shrinks() {
     let fleet = fleet();
     let (hub, ns) = (&fleet.hub, fleet.namespace("too-large"));
-    // JSON needs six bytes for each of these, and protobuf one.
-    let map = config_map("huge", json!({"v": "<".repeat(500_000)}));
+    // Random text does not compress, and an override adds to it.
+    let noise = |length| {
+        String::from_iter(std::iter::repeat_with(|| fastrand::char('#'..='~')).take(length))
+    };
+    let map = config_map("huge", json!({"v": noise(1_000_000)}));
+    let more =
+        json!({"plaintext": [{"operator": "add", "path": "/data/w", "value": noise(600_000)}]});
+    hub.pipe(
+        "create -n too-large",
+        &[override_policy("more", json!({"overrideRules": [{"overriders": more}]}))],
+    )
+    .ok();
     block_on(
         hub.api("ConfigMap")
             .unwrap()
@@ -173,7 +183,7 @@ fn a_template_too_large_for_a_work_says_so_until_it_shrinks() {
     hub.apply(ns, &[policy("huge", &[&map], on(&["edge"]))]);
     let held = hub.until_condition("ResourceBinding", ns, "huge-configmap", "Rendered", "False");
     assert_eq!(held["reason"], "TooLarge");
-    hub.until_event(ns, "huge", "SyncWorkFailed");
+    hub.until_event(ns, "huge", "ApplyPolicyFailed");
     hub.patch("-n too-large configmap/huge", json!({"data": {"v": "small"}}));
     hub.until_fully_applied(ns, "huge-configmap");
     hub.until("ResourceBinding", ns, "huge-configmap", |it| condition(it, "Rendered").is_null());

@@ -62,16 +62,30 @@ fn a_value_comes_from_a_secret_that_the_author_may_read_and_follows_its_edits() 
         "overrideRules": [{"overriders": {"plaintext": [edit]}}],
     });
     let naming = |secret| {
-        merged(override_policy("passwords", spec.clone()), json!({"metadata": {"annotations": {"flotilla.io/secret": secret}}}))
+        merged(
+            override_policy("passwords", spec.clone()),
+            json!({"metadata": {"annotations": {"flotilla.io/secret": secret}}}),
+        )
     };
-    hub.kubectl(&format!("-n {ns} create role author --verb=create,update --resource=secrets,overridepolicies"));
+    hub.kubectl(&format!(
+        "-n {ns} create role author --verb=create,update --resource=secrets,overridepolicies"
+    ));
     hub.kubectl(&format!("-n {ns} create rolebinding author --role=author --user=author"));
-    until(|| hub.try_kubectl(&format!("auth can-i create op -n {ns} --as=author")).status.success());
-    hub.pipe(&format!("create -n {ns} --as=author"), &[naming("passwords")]).refused("may read the Secret");
+    until(|| {
+        hub.try_kubectl(&format!("auth can-i create op -n {ns} --as=author")).status.success()
+    });
+    hub.pipe(&format!("create -n {ns} --as=author"), &[naming("passwords")])
+        .refused("may read the Secret");
     hub.pipe(&format!("create -n {ns}"), &[naming("other/passwords")]).refused("must be NAME");
 
     hub.apply(ns, &[naming("passwords")]);
-    hub.apply(ns, &with_policy(secret("login", "none"), merged(on(&["member1", "edge"]), json!({"dependentOverrides": ["passwords"]}))));
+    hub.apply(
+        ns,
+        &with_policy(
+            secret("login", "none"),
+            merged(on(&["member1", "edge"]), json!({"dependentOverrides": ["passwords"]})),
+        ),
+    );
     assert_contains(&hub.until_event(ns, "login", "ApplyOverridePolicyFailed"), "does not exist");
     hub.kubectl(&format!("-n {ns} create secret generic passwords --from-literal=member1=first-word --from-literal=edge=second-word"));
     for (member, password) in [(&fleet.member1, "first-word"), (&fleet.edge, "second-word")] {

@@ -29,7 +29,12 @@ fn large_objects_arrive_and_leave_and_large_statuses_keep_their_health() {
 
     let failed = json!({"type": "Ready", "status": "False"});
     for member in fleet.members() {
-        member.set_status(KIND, ns, "wordy", json!({"conditions": [failed], "log": "x".repeat(600_000)}));
+        member.set_status(
+            KIND,
+            ns,
+            "wordy",
+            json!({"conditions": [failed], "log": "x".repeat(600_000)}),
+        );
     }
     let summary = || {
         let binding = hub.get("ResourceBinding", ns, "wordy-widget");
@@ -51,7 +56,11 @@ fn what_is_too_deep_or_too_annotated_is_listed_and_spoils_nothing_else() {
     let deep = merged(widget(GROUP, "deep"), json!({"spec": nested(122)}));
     let annotations = json!({"metadata": {"annotations": {"a": "x".repeat((256 << 10) - 21)}}});
     let objects = [deep, merged(widget(GROUP, "annotated"), annotations), widget(GROUP, "plain")];
-    hub.pipe("create -n deep", &[&objects[..], &[policy_for_all(&objects[0], on(&["edge"]))]].concat()).ok();
+    hub.pipe(
+        "create -n deep",
+        &[&objects[..], &[policy_for_all(&objects[0], on(&["edge"]))]].concat(),
+    )
+    .ok();
     assert_contains(&hub.until_event(ns, "deep", "SyncWorkFailed"), "more than 100 levels deep");
     until_it(
         || run(hub.cli("status -n deep"), "").stdout,
@@ -63,7 +72,8 @@ fn what_is_too_deep_or_too_annotated_is_listed_and_spoils_nothing_else() {
     assert_ne!(plan.status.code(), Some(2), "{}", plan.stderr);
 
     edge.set_status(KIND, ns, "plain", json!({"phase": "Ready", "tree": nested(130)}));
-    let trimmed = hub.until_condition("ResourceBinding", ns, "plain-widget", "Interpreted", "False");
+    let trimmed =
+        hub.until_condition("ResourceBinding", ns, "plain-widget", "Interpreted", "False");
     assert_eq!(trimmed["reason"], "StatusTrimmed");
     hub.kubectl("-n deep delete widgets.deep.test --all");
     edge.until_gone(KIND, ns, "plain");

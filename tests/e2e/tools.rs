@@ -37,7 +37,9 @@ fn helm_waits_for_the_members_as_it_installs_upgrades_and_uninstalls() {
 fn a_hook_is_placed_by_its_charts_policies_before_they_exist_and_after_they_have_gone() {
     let fleet = fleet();
     let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("hooks"));
-    let hook = |event: &str| merged(workload("Job", event, None), json!({"metadata": {"annotations": {"helm.sh/hook": event}}}));
+    let hook = |event: &str| {
+        merged(job(event, "task"), json!({"metadata": {"annotations": {"helm.sh/hook": event}}}))
+    };
     let label = json!({"labelsOverrider": [{"operator": "add", "value": {"site": "north"}}]});
     let objects = [
         hook("pre-install"),
@@ -58,12 +60,18 @@ fn a_hook_is_placed_by_its_charts_policies_before_they_exist_and_after_they_have
         assert_eq!(condition(&job, "Complete")["status"], "True");
         assert_eq!(job["metadata"]["labels"]["site"], "north");
         let expected = usize::from(event == "pre-install");
-        until(|| ["PropagationPolicy", "OverridePolicy"].iter().all(|kind| hub.list(kind, ns).len() == expected));
+        until(|| {
+            ["PropagationPolicy", "OverridePolicy"]
+                .iter()
+                .all(|kind| hub.list(kind, ns).len() == expected)
+        });
     }
 
     // A user who may not write the chart's policies does not get them written by the hub.
     hub.kubectl(&format!("-n {ns} create role helm --verb=* --resource=secrets,jobs"));
-    hub.kubectl(&format!("-n {ns} create role reader --verb=get --resource=propagationpolicies,overridepolicies"));
+    hub.kubectl(&format!(
+        "-n {ns} create role reader --verb=get --resource=propagationpolicies,overridepolicies"
+    ));
     for role in ["helm", "reader"] {
         hub.kubectl(&format!("-n {ns} create rolebinding {role} --role={role} --user=dev"));
     }
@@ -73,10 +81,19 @@ fn a_hook_is_placed_by_its_charts_policies_before_they_exist_and_after_they_have
         merged(secret("forged", "x"), json!({"metadata": metadata}))
     };
     hub.pipe(&format!("create -n {ns} --as=dev"), &[record("admin")]).ok();
-    assert_eq!(hub.get("Secret", ns, "forged")["metadata"]["annotations"]["flotilla.io/user"], "dev");
-    hub.pipe(&format!("replace -n {ns} --as=dev"), &[record("admin")]).refused("must name the user");
-    assert!(!hub.helm(&format!("{install} -n {ns} --timeout=5s --kube-as-user=dev")).status.success());
-    assert_contains(&hub.until_event(ns, "sh.helm.release.v1.hooks.v1", "ApplyPolicyFailed"), "\"dev\" cannot");
+    assert_eq!(
+        hub.get("Secret", ns, "forged")["metadata"]["annotations"]["flotilla.io/user"],
+        "dev"
+    );
+    hub.pipe(&format!("replace -n {ns} --as=dev"), &[record("admin")])
+        .refused("must name the user");
+    assert!(
+        !hub.helm(&format!("{install} -n {ns} --timeout=5s --kube-as-user=dev")).status.success()
+    );
+    assert_contains(
+        &hub.until_event(ns, "sh.helm.release.v1.hooks.v1", "ApplyPolicyFailed"),
+        "\"dev\" cannot",
+    );
     assert!(hub.list("PropagationPolicy", ns).is_empty());
 }
 

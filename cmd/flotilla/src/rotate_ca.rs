@@ -40,11 +40,14 @@ pub fn run(args: &Args) -> Result<()> {
     for (name, text) in writes {
         match &dir {
             Some(dir) => drop(dir.write(&format!("pki/{name}"), &text)?),
-            None => fs::write(folder.join(&name), text).with_context(|| format!("cannot write {name}"))?,
+            None => fs::write(folder.join(&name), text)
+                .with_context(|| format!("cannot write {name}"))?,
         }
     }
     say(match args.finish {
-        true => "From its next start, the hub trusts only its newest authorities. Take a new backup then.",
+        true => {
+            "From its next start, the hub trusts only its newest authorities. Take a new backup then."
+        }
         false => {
             "From its next start, the hub signs with new authorities, and still trusts the earlier ones.\n\
              Agents follow by themselves. Once they have, and users have new kubeconfigs, run this again with --finish."

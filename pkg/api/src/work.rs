@@ -63,7 +63,8 @@ pub struct Workload {
 impl Workload {
     /// The same objects, with nothing but their names.
     pub fn names_only(&self) -> Self {
-        let names = |manifest: &RawObject| RawObject::from(&compression::names_of(&manifest.to_value()));
+        let names =
+            |manifest: &RawObject| RawObject::from(&compression::names_of(&manifest.to_value()));
         Self { manifests: self.manifests.iter().map(names).collect() }
     }
 
@@ -204,7 +205,8 @@ impl Work {
             Some(compressed) => size::stored_bytes(&compressed),
             None => manifest.stored_bytes(),
         };
-        size::stored_bytes(&self.metadata) + self.spec.workload.manifests.iter().map(stored).sum::<usize>()
+        size::stored_bytes(&self.metadata)
+            + self.spec.workload.manifests.iter().map(stored).sum::<usize>()
     }
 
     /// The objects that the manifests name.

@@ -80,7 +80,8 @@ impl Client {
         let groups = groups.iter().map(|group| ("impersonate-group", group.as_str()));
         let mut headers = HeaderMap::new();
         for (header, name) in groups.chain([("impersonate-user", user)]) {
-            let value = HeaderValue::from_bytes(name.as_bytes()).map_err(|_| Error::Name(name.into()))?;
+            let value =
+                HeaderValue::from_bytes(name.as_bytes()).map_err(|_| Error::Name(name.into()))?;
             headers.append(header, value);
         }
         Ok(Self { impersonation: Some(Arc::new(headers)), ..self.clone() })

@@ -74,7 +74,11 @@ impl Upstream {
         Err(Refusal(StatusCode::FORBIDDEN, message))
     }
 
-    pub async fn authenticate(&self, headers: &HeaderMap, caller: &Caller) -> Result<User, Refusal> {
+    pub async fn authenticate(
+        &self,
+        headers: &HeaderMap,
+        caller: &Caller,
+    ) -> Result<User, Refusal> {
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
         let review = self.review(WHO_AM_I, review, credentials(headers), caller).await?;
         User::deserialize(&review["status"]["userInfo"]).map_err(|_| unreadable())

@@ -81,7 +81,8 @@ impl Gateway {
             return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
         let out_of_space = || {
-            upstream.storage_problem
+            upstream
+                .storage_problem
                 .borrow()
                 .clone()
                 .map(|why| Refusal(StatusCode::INSUFFICIENT_STORAGE, why))

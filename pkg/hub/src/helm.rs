@@ -5,7 +5,7 @@
 
 mod release;
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::{MetaExt, keys::annotation};
 use flotilla_control::{Client, Key, Partial, Query, Queue, Requeue, Result, Store, typed};
@@ -22,24 +22,30 @@ const CONCURRENT_RELEASES: usize = 2;
 const DELETION_POLL: Duration = Duration::from_millis(250);
 
 impl Hub {
-    pub(crate) async fn place_helm_hooks(&self) -> Infallible {
-        let labels = format!("owner=helm,status in ({})", PENDING.map(|(status, _)| status).join(","));
+    pub(crate) async fn place_helm_hooks(self: &Arc<Self>) -> Infallible {
+        let labels =
+            format!("owner=helm,status in ({})", PENDING.map(|(status, _)| status).join(","));
         let query = Query { labels, metadata_only: true, ..Query::default() };
         let releases = Store::<Partial>::new(self.client.of::<Secret>(), query, typed);
         let queue = Queue::<Key>::default();
         let changed = queue.clone();
         releases.on_change(move |change| changed.add(change.key.clone()));
         // A release may have ended while no replica led.
-        self.hook_policies().iter().filter_map(|(_, copy)| release_of(copy)).for_each(|key| queue.add(key));
+        self.hook_policies()
+            .iter()
+            .filter_map(|(_, copy)| release_of(copy))
+            .for_each(|key| queue.add(key));
         tokio::select! {
             never = releases.run() => never,
-            never = queue.run(CONCURRENT_RELEASES, |key| self.reconcile_release(key)) => never,
+            never = queue.run(CONCURRENT_RELEASES, |key| self.clone().reconcile_release(key)) => never,
         }
     }
 
-    async fn reconcile_release(&self, key: Key) -> Result<Requeue> {
+    async fn reconcile_release(self: Arc<Self>, key: Key) -> Result<Requeue> {
         let secret = self.client.of::<Secret>().get::<Value>(&key.namespace, &key.name).await?;
-        let Some((secret, author)) = secret.and_then(|it| release::author(&it).map(|author| (it, author))) else {
+        let Some((secret, author)) =
+            secret.and_then(|it| release::author(&it).map(|author| (it, author)))
+        else {
             return self.delete_hook_policies(&key).await.map(|()| None);
         };
         let client = self.client.impersonating(&author.user, &author.groups)?;
@@ -68,7 +74,9 @@ impl Hub {
         let (policies, overrides) = (self.policies.all(), self.overrides.all());
         let policies = policies.iter().map(|it| (false, &it.metadata));
         let all = policies.chain(overrides.iter().map(|it| (true, &it.metadata)));
-        all.filter(|(_, it)| release_of(it).is_some()).map(|(is_override, it)| (is_override, it.clone())).collect()
+        all.filter(|(_, it)| release_of(it).is_some())
+            .map(|(is_override, it)| (is_override, it.clone()))
+            .collect()
     }
 
     async fn delete_hook_policies(&self, release: &Key) -> Result<()> {

@@ -24,7 +24,10 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
-use crate::admission::{authors, fields};
+use crate::{
+    admission::{authors, fields},
+    helm,
+};
 
 const ROLES: &str = include_str!("../manifests/roles.yaml");
 const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
@@ -148,15 +151,18 @@ async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(
         "objectSelector": {"matchLabels": {"owner": "helm"}, "matchExpressions": [is_pending]},
     });
     let complete = |(webhook, mut hook): (&Webhook, Value)| {
-        hook["clientConfig"] = json!({"url": webhook.url, "caBundle": BASE64_STANDARD.encode(&webhook.ca_pem)});
+        hook["clientConfig"] =
+            json!({"url": webhook.url, "caBundle": BASE64_STANDARD.encode(&webhook.ca_pem)});
         hook["admissionReviewVersions"] = json!(["v1"]);
         hook["sideEffects"] = "None".into();
         hook["failurePolicy"] = "Ignore".into();
         hook["timeoutSeconds"] = 3.into();
         hook
     };
-    let hooks = [defaults, releases].into_iter().filter_map(|hook| webhook.zip(Some(hook))).map(complete);
-    let configuration = json!({"metadata": {"name": WEBHOOK_NAME}, "webhooks": Vec::from_iter(hooks)});
+    let hooks =
+        [defaults, releases].into_iter().filter_map(|hook| webhook.zip(Some(hook))).map(complete);
+    let configuration =
+        json!({"metadata": {"name": WEBHOOK_NAME}, "webhooks": Vec::from_iter(hooks)});
     apply(client.of::<MutatingWebhookConfiguration>(), &configuration).await
 }
 

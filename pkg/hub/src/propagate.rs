@@ -125,7 +125,8 @@ impl Hub {
         let retry = match self.dispatch(&turn.works).await {
             Ok(()) => {
                 stored.iter().for_each(|it| self.announce_works(&template, it, &turn.works));
-                let later = self.has_fault(&trail.id, |it| it.reason == "ScriptFailed").then_some(LATER);
+                let later =
+                    self.has_fault(&trail.id, |it| it.reason == "ScriptFailed").then_some(LATER);
                 was_too_large.then_some(Duration::ZERO).or(later)
             }
             Err(error) if error.is_too_large() => {

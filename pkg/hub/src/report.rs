@@ -106,7 +106,10 @@ impl Hub {
         };
         let Some(patch) = patch else { return Ok(None) };
         match store.patch_status(&template.metadata, patch).await {
-            Err(error) if error.is_too_large() || (interpreter.has_scripts() && error.code() == Some(422)) => {
+            Err(error)
+                if error.is_too_large()
+                    || (interpreter.has_scripts() && error.code() == Some(422)) =>
+            {
                 Ok(Some(format!("the hub refuses the folded status: {error}")))
             }
             written => written.map(|()| None),

@@ -56,7 +56,11 @@ pub fn container_resources(workload: &Value) -> Vec<ContainerResources> {
     let Some(spec) = spec.filter(|spec| spec["resources"].is_null()) else { return Vec::new() };
     let sidecars = items(&spec["initContainers"]).iter();
     let sidecars = sidecars.filter(|container| container["restartPolicy"] == "Always");
-    items(&spec["containers"]).iter().chain(sidecars).map(|container| read(&container["resources"])).collect()
+    items(&spec["containers"])
+        .iter()
+        .chain(sidecars)
+        .map(|container| read(&container["resources"]))
+        .collect()
 }
 
 /// What a Pod needs from a node, unless any node will do.

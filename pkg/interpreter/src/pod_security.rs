@@ -1,8 +1,5 @@
 //! The levels of Kubernetes' Pod Security admission.
 
-use flotilla_api::MetaExt;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-
 /// The label by which a Namespace sets its level.
 pub const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
 
@@ -22,10 +19,6 @@ impl Level {
             Some("baseline") => Self::Baseline,
             Some(_) => Self::Restricted,
         }
-    }
-
-    pub fn enforced_by(namespace: &ObjectMeta) -> Self {
-        Self::parse(namespace.label(ENFORCE))
     }
 
     pub fn as_str(self) -> &'static str {

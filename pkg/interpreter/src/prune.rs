@@ -1,9 +1,8 @@
 use serde_json::Value;
 
 use crate::{
-    Allocations, defaults,
+    Allocations, defaults, inert,
     json::{group_kind, insert, remove},
-    inert,
     repeats::keep_last,
     service,
 };

@@ -70,7 +70,8 @@ impl Reference<'_> {
         let (from, to) = (&self.from.metadata.namespace, &self.dependency.namespace);
         if policy.is_namespaced() {
             let is_outside = *to != policy.metadata.namespace;
-            return is_outside.then_some("only a ClusterPropagationPolicy reaches outside the namespace");
+            return is_outside
+                .then_some("only a ClusterPropagationPolicy reaches outside the namespace");
         }
         let (from, _) = from.as_ref().zip(to.as_ref()).filter(|(from, to)| from != to)?;
         let is_shared = |target: &Arc<Template>| {

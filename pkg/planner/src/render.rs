@@ -176,7 +176,13 @@ impl Renderer<'_> {
         }
         let policies: Vec<_> = self.overrides.iter().map(Arc::as_ref).collect();
         let containers = pod::containers_pointer(&manifest);
-        let applied = overrides::apply(&mut manifest, containers.as_deref(), cluster, &policies, self.secrets)?;
+        let applied = overrides::apply(
+            &mut manifest,
+            containers.as_deref(),
+            cluster,
+            &policies,
+            self.secrets,
+        )?;
         if !applied.is_empty() || self.interpreter.has_scripts() {
             flotilla_interpreter::prune(&mut manifest);
         }
@@ -298,7 +304,7 @@ mod tests {
             template: &template,
             interpreter: &Interpreter::default(),
             overrides: &[],
- secrets: &Secrets::new(),
+            secrets: &Secrets::new(),
         };
         let cluster = Cluster::new("edge", Default::default());
         let work =

@@ -287,14 +287,20 @@ fn another_namespaces_secret_is_sent_only_if_it_is_shared_or_selected_too() {
         ("", json!([pods, secrets]), true),
     ] {
         let mut hub = Hub::new();
-        hub.copy.customizations.push(Arc::new(serde_json::from_value(customization.clone()).unwrap()));
+        hub.copy
+            .customizations
+            .push(Arc::new(serde_json::from_value(customization.clone()).unwrap()));
         hub.put("Pod", "web", json!({"spec": {"containers": []}}));
         let metadata = json!({"namespace": "bank", "name": "key", "uid": "key", "annotations": {annotation::SHARED_WITH: shared_with}});
-        let key = Template::decode(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata})).unwrap();
+        let key =
+            Template::decode(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata}))
+                .unwrap();
         hub.copy.templates.insert(key.id(), Arc::new(key));
         let placement = json!({"clusterAffinity": {"clusterNames": ["a"]}});
-        let spec = json!({"resourceSelectors": selectors, "propagateDeps": true, "placement": placement});
-        let policy = Policy::decode(json!({"metadata": {"name": "all", "uid": "all"}, "spec": spec}));
+        let spec =
+            json!({"resourceSelectors": selectors, "propagateDeps": true, "placement": placement});
+        let policy =
+            Policy::decode(json!({"metadata": {"name": "all", "uid": "all"}, "spec": spec}));
         hub.copy.policies.push(Arc::new(policy.unwrap()));
         assert_eq!(hub.settle(), if is_sent { "a/key a/web" } else { "a/web" }, "{shared_with}");
         let turn = hub.turn("Pod", "web");

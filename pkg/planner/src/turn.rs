@@ -5,11 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_api::{
-    Cluster, MetaExt, ObjectId,
-    binding::EvictionTask,
-    keys::annotation,
-};
+use flotilla_api::{Cluster, MetaExt, ObjectId, binding::EvictionTask, keys::annotation};
 use flotilla_interpreter::{
     Demand, Interpreter, data,
     jobs::{is_indivisible, is_job},
@@ -320,10 +316,12 @@ impl Inputs<'_> {
         let lists: Vec<_> = self.parents.iter().map(|parent| parent.dependencies()).collect();
         let Some(first) = self.parents.first() else { return Ok(after) };
         let refusal = |it: &Reference| {
-            (!lists.iter().any(|listed| listed.contains(it.dependency))).then_some("it is not listed")
+            (!lists.iter().any(|listed| listed.contains(it.dependency)))
+                .then_some("it is not listed")
         };
         let culprit = format!("propagateDeps of {}", first.subject());
-        let direct = Walk { view: self.view, culprit, refusal: &refusal }.run(self.template)?.direct;
+        let direct =
+            Walk { view: self.view, culprit, refusal: &refusal }.run(self.template)?.direct;
         for next in direct.iter().filter_map(|id| self.view.template(id)) {
             let senders = self.parents.iter().zip(&lists);
             let senders =
@@ -342,7 +340,8 @@ impl Inputs<'_> {
         prerequisites: BTreeMap<String, BTreeSet<ObjectId>>,
         turn: &mut Turn,
     ) {
-        let Self { view, template, trail, interpreter, clusters, overrides, secrets, now, .. } = self;
+        let Self { view, template, trail, interpreter, clusters, overrides, secrets, now, .. } =
+            self;
         let renderer = Renderer { template, interpreter, overrides, secrets };
         let dispatch = Dispatch {
             view: *view,

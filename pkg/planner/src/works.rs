@@ -13,7 +13,7 @@ use flotilla_api::{
     keys::{annotation, finalizer, observe_only},
     names,
 };
-use flotilla_interpreter::pod_security::Level;
+use flotilla_interpreter::pod_security::{ENFORCE, Level};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -214,11 +214,13 @@ impl Dispatch<'_> {
         let used = Vec::from_iter(self.references.iter().filter(|id| !after.contains(id)));
         let used = serde_json::to_string(&used).ok().filter(|_| !used.is_empty());
         new.metadata.set_annotation(annotation::USES, used.as_deref());
-        let namespace = ObjectId::new("v1", "Namespace", None, self.renderer.template.metadata.namespace());
+        let namespace =
+            ObjectId::new("v1", "Namespace", None, self.renderer.template.metadata.namespace());
         if let Some(namespace) = self.view.template(&namespace) {
-            let level = Level::enforced_by(&namespace.metadata);
+            let level = Level::parse(namespace.metadata.label(ENFORCE));
             let is_owed = level > Level::Privileged && render::goes_everywhere(&namespace);
-            new.metadata.set_annotation(annotation::POD_SECURITY, is_owed.then_some(level.as_str()));
+            new.metadata
+                .set_annotation(annotation::POD_SECURITY, is_owed.then_some(level.as_str()));
         }
         new.metadata.set_annotation(annotation::PURGE, None);
         new.metadata.set_annotation(annotation::OBSERVE_ONLY, None);

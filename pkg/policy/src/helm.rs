@@ -12,7 +12,10 @@ pub fn copy_name(original: &str) -> String {
 
 /// The name of the chart's own policy, if `policy` is a copy.
 pub fn original(policy: &ObjectMeta) -> Option<&str> {
-    policy.name().strip_prefix(PREFIX).filter(|_| policy.annotation(annotation::HELM_RELEASE).is_some())
+    policy
+        .name()
+        .strip_prefix(PREFIX)
+        .filter(|_| policy.annotation(annotation::HELM_RELEASE).is_some())
 }
 
 pub(crate) fn is_hook(object: &ObjectMeta) -> bool {

@@ -128,7 +128,9 @@ pub fn apply(
                     continue;
                 }
                 let overriders = fill_in(policy, overriders, cluster, secrets)
-                    .and_then(|(rule, record)| apply_rule(manifest, containers, &rule).map(|()| record))
+                    .and_then(|(rule, record)| {
+                        apply_rule(manifest, containers, &rule).map(|()| record)
+                    })
                     .map_err(|cause| Error { policy: policy.to_string(), cause })?;
                 let policy_name = policy.metadata.name().into();
                 applied.push(Applied { policy_name, overriders, is_namespaced });
@@ -153,23 +155,35 @@ fn in_order<'a>(
     let mut ranked: Vec<_> = policies.filter_map(|it| Some((it.selects(object)?, it))).collect();
     let names = Vec::from_iter(ranked.iter().map(|(_, policy)| policy.metadata.name()));
     // Both would add the same thing twice.
-    ranked.retain(|(_, policy)| helm::original(&policy.metadata).is_none_or(|name| !names.contains(&name)));
+    ranked.retain(|(_, policy)| {
+        helm::original(&policy.metadata).is_none_or(|name| !names.contains(&name))
+    });
     ranked.sort_by_key(|(specificity, policy)| (*specificity, policy.metadata.name()));
     ranked.into_iter().map(|(_, policy)| policy).collect()
 }
 
 /// The rule to apply, and the one to record.
-fn fill_in(policy: &Override, rule: &Overriders, cluster: &Cluster, secrets: &Secrets) -> Result<(Overriders, Overriders), String> {
+fn fill_in(
+    policy: &Override,
+    rule: &Overriders,
+    cluster: &Cluster,
+    secrets: &Secrets,
+) -> Result<(Overriders, Overriders), String> {
     let record = match policy.has_variables() {
         true => Variables { cluster, secret: None }.fill_in(rule)?,
         false => rule.clone(),
     };
     let Some(id) = policy.secret() else { return Ok((record.clone(), record)) };
-    let data = secrets.get(&id).ok_or_else(|| format!("{id} does not exist, or never leaves the hub"))?;
+    let data =
+        secrets.get(&id).ok_or_else(|| format!("{id} does not exist, or never leaves the hub"))?;
     Ok((Variables { cluster, secret: Some((&id, data)) }.fill_in(rule)?, record))
 }
 
-fn apply_rule(manifest: &mut Value, containers: Option<&str>, rule: &Overriders) -> Result<(), String> {
+fn apply_rule(
+    manifest: &mut Value,
+    containers: Option<&str>,
+    rule: &Overriders,
+) -> Result<(), String> {
     let identity = IDENTITY.map(|path| manifest.pointer(path).cloned());
     for overrider in &rule.image_overrider {
         image::apply(manifest, containers, overrider)?;

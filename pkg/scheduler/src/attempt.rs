@@ -107,7 +107,16 @@ impl Attempt<'_> {
             }
             let held = held.map(|target| target.replicas.unwrap_or_default());
             let is_preferred = request.preferred.iter().any(|it| it == name);
-            Ok(Candidate { cluster, tier, held, room, growth, is_preferred, weight: 1, is_seed: false })
+            Ok(Candidate {
+                cluster,
+                tier,
+                held,
+                room,
+                growth,
+                is_preferred,
+                weight: 1,
+                is_seed: false,
+            })
         };
         let mut candidates = Vec::new();
         for &cluster in clusters {

@@ -60,7 +60,12 @@ impl Need {
             requirements.clone().unwrap_or_default();
         request.retain(|_, amount| amount.millis() > 0);
         request.insert(PODS.into(), Quantity::units(1));
-        Self { request, containers: Arc::default(), claim: node_claim.unwrap_or_default(), pods: pods.into() }
+        Self {
+            request,
+            containers: Arc::default(),
+            claim: node_claim.unwrap_or_default(),
+            pods: pods.into(),
+        }
     }
 }
 
@@ -122,7 +127,9 @@ impl<'a> Free<'a> {
 
     /// How many times over `needs` fit.
     pub fn room(&self, namespace: &str, needs: &[Need]) -> i32 {
-        let alone = needs.iter().map(|need| self.pods_that_fit(namespace, &self.defaulted(namespace, need)) / need.pods);
+        let alone = needs.iter().map(|need| {
+            self.pods_that_fit(namespace, &self.defaulted(namespace, need)) / need.pods
+        });
         let (mut low, mut high) = (0, alone.min().unwrap_or(1).min(i32::MAX.into()));
         if needs.len() < 2 {
             low = high;
@@ -143,12 +150,15 @@ impl<'a> Free<'a> {
         if !self.reported.is_some_and(|capacity| capacity.can_grow) {
             return 0;
         }
-        let admitted = |need: &Need| self.admitted(namespace, &self.defaulted(namespace, need)) / need.pods;
+        let admitted =
+            |need: &Need| self.admitted(namespace, &self.defaulted(namespace, need)) / need.pods;
         needs.iter().map(admitted).min().unwrap_or(1).min(i32::MAX.into()) as i32
     }
 
     fn defaulted<'n>(&self, namespace: &str, need: &'n Need) -> Cow<'n, Need> {
-        need.with_defaults(self.reported.and_then(|capacity| capacity.container_defaults.get(namespace)))
+        need.with_defaults(
+            self.reported.and_then(|capacity| capacity.container_defaults.get(namespace)),
+        )
     }
 
     fn admitted(&self, namespace: &str, need: &Need) -> i64 {

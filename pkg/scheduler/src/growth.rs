@@ -19,7 +19,10 @@ pub fn select<'a>(
         return present;
     }
     let more = |candidate: &Candidate| candidate.growth.min(wanted);
-    let grown = candidates.iter().map(|candidate| Candidate { room: candidate.room.saturating_add(more(candidate)), ..*candidate });
+    let grown = candidates.iter().map(|candidate| Candidate {
+        room: candidate.room.saturating_add(more(candidate)),
+        ..*candidate
+    });
     let mut chosen = spread::select(constraints, &Vec::from_iter(grown), wanted, is_sticky)?;
     chosen.iter_mut().for_each(|candidate| candidate.room -= more(candidate));
     Ok(chosen)

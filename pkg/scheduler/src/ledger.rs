@@ -7,7 +7,9 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, binding::BindingSpec, capacity::ContainerResources};
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, binding::BindingSpec, capacity::ContainerResources,
+};
 
 use crate::{
     Refusal,

@@ -285,7 +285,8 @@ fn room_is_counted_node_by_node_with_selectors_taints_and_quotas() {
             ..BindingSpec::default()
         };
         let table = capacity::Table::of(&member);
-        let room = capacity::Free::new(&member, &table).room(namespace, &capacity::Need::of(&spec, Default::default()));
+        let room = capacity::Free::new(&member, &table)
+            .room(namespace, &capacity::Need::of(&spec, Default::default()));
         assert_eq!(room, expected, "{requirements}");
     }
 }
@@ -407,7 +408,8 @@ fn what_fits_on_no_present_node_goes_to_clusters_that_can_grow() {
 fn quotas_on_limits_and_the_defaults_of_limit_ranges_are_counted() {
     let quota = json!({"shop": {"limits.cpu": 6}});
     let defaults = json!({"shop": {"requests": {"cpu": 1}, "limits": {"cpu": 1}}});
-    let (stated, unlimited) = (json!({"requests": {"cpu": 1}, "limits": {"cpu": 2}}), json!({"requests": {"cpu": 1}}));
+    let (stated, unlimited) =
+        (json!({"requests": {"cpu": 1}, "limits": {"cpu": 2}}), json!({"requests": {"cpu": 1}}));
     for (capacity, containers, expected) in [
         (json!({}), json!([stated]), 10),
         (json!({"quotas": quota}), json!([stated]), 3),

@@ -78,8 +78,16 @@ impl Capacity {
                 Query::default(),
                 free::Quota::decode,
             ),
-            limit_ranges: Store::new(client.of::<v1::LimitRange>(), Query::default(), free::LimitRange::decode),
-            autoscaler: Store::new(client.of::<v1::ConfigMap>(), growth::AutoscalerStatus::query(), growth::AutoscalerStatus::decode),
+            limit_ranges: Store::new(
+                client.of::<v1::LimitRange>(),
+                Query::default(),
+                free::LimitRange::decode,
+            ),
+            autoscaler: Store::new(
+                client.of::<v1::ConfigMap>(),
+                growth::AutoscalerStatus::query(),
+                growth::AutoscalerStatus::decode,
+            ),
             reshaped: Arc::default(),
             changes: Arc::default(),
         };

@@ -14,16 +14,23 @@ use crate::{
 };
 
 impl Member {
-    pub(crate) async fn check_pod_security(&self, work: &Work, wanted: &Wanted) -> Result<(), Failure> {
+    pub(crate) async fn check_pod_security(
+        &self,
+        work: &Work,
+        wanted: &Wanted,
+    ) -> Result<(), Failure> {
         // An operator may turn any custom resource into Pods.
-        let runs_pods = pod::spec_pointer(&wanted.manifest).is_some() || data::is_custom(&wanted.id.group);
-        let Some(namespace) = wanted.id.namespace.as_deref().filter(|_| runs_pods) else { return Ok(()) };
+        let runs_pods =
+            pod::spec_pointer(&wanted.manifest).is_some() || data::is_custom(&wanted.id.group);
+        let Some(namespace) = wanted.id.namespace.as_deref().filter(|_| runs_pods) else {
+            return Ok(());
+        };
         let level = self.level_to_check(work, namespace);
         if level == Level::Privileged {
             return Ok(());
         }
         match self.client.of::<Namespace>().get::<Partial>("", namespace).await? {
-            Some(own) if Level::enforced_by(&own.metadata) < level => {
+            Some(own) if Level::parse(own.metadata.label(ENFORCE)) < level => {
                 Err(Failure::PodSecurity { namespace: namespace.into(), level: level.as_str() })
             }
             _ => Ok(()),
@@ -32,12 +39,23 @@ impl Member {
 
     /// The level that the member is meant to enforce, unless it is known to.
     fn level_to_check(&self, work: &Work, namespace: &str) -> Level {
-        let keys = self.hub.works.keys_about(&ObjectId::new("v1", "Namespace", None, namespace), &self.namespace);
+        let keys = self
+            .hub
+            .works
+            .keys_about(&ObjectId::new("v1", "Namespace", None, namespace), &self.namespace);
         match keys.iter().find_map(|key| self.hub.works.get(key)) {
-            Some(sent) if sent.applied_condition().is_some_and(Condition::holds) => Level::Privileged,
+            Some(sent) if sent.applied_condition().is_some_and(Condition::holds) => {
+                Level::Privileged
+            }
             // It has the cluster's overrides, and any later edit.
             Some(sent) => {
-                let manifest = sent.spec.workload.manifests.first().map(|it| it.to_value()).unwrap_or_default();
+                let manifest = sent
+                    .spec
+                    .workload
+                    .manifests
+                    .first()
+                    .map(|it| it.to_value())
+                    .unwrap_or_default();
                 Level::parse(manifest["metadata"]["labels"][ENFORCE].as_str())
             }
             None => Level::parse(work.metadata.annotation(annotation::POD_SECURITY)),

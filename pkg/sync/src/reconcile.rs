@@ -43,7 +43,9 @@ impl Problem {
             Failure::Request(error) if matches!(error.code(), Some(404 | 409 | 429)) => {
                 earlier_tries >= QUIET_TRIES
             }
-            Failure::NotServed { .. } | Failure::Awaits(_) | Failure::PodSecurity { .. } => earlier_tries >= QUIET_TRIES,
+            Failure::NotServed { .. } | Failure::Awaits(_) | Failure::PodSecurity { .. } => {
+                earlier_tries >= QUIET_TRIES
+            }
             _ => true,
         }
     }

@@ -122,7 +122,8 @@ impl Member {
 fn trim(work: &Work, reports: &mut [ManifestStatus]) -> bool {
     let taken = work.stored_bytes() + size::stored_bytes(&work.drift()) + size::RESERVED_BYTES;
     let mut statuses = Vec::from_iter(reports.iter_mut().map(|report| &mut report.status));
-    let deep = statuses.iter_mut().filter_map(|status| size::trim_depth(status).then_some(())).count();
+    let deep =
+        statuses.iter_mut().filter_map(|status| size::trim_depth(status).then_some(())).count();
     size::trim_size(statuses, size::MAX_OBJECT_BYTES.saturating_sub(taken)) || deep > 0
 }
 

@@ -23,6 +23,11 @@ pub fn deployment(name: &str, replicas: i32) -> Value {
     workload("Deployment", name, Some(replicas))
 }
 
+pub fn job(name: &str, image: &str) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "task", "image": image}]});
+    json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": name}, "spec": {"template": {"spec": pod}}})
+}
+
 pub fn claim(name: &str) -> Value {
     let spec =
         json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});

@@ -32,7 +32,8 @@ impl Admission for HubAdmission {
     ) -> BoxFuture<'a, Result<Option<MemberWebhook>, String>> {
         Box::pin(async move {
             let found = self.0.converters(path).await.map_err(|error| error.to_string())?;
-            Ok(found.map(|it| MemberWebhook { clusters: it.clusters.clone(), path: it.path.clone() }))
+            Ok(found
+                .map(|it| MemberWebhook { clusters: it.clusters.clone(), path: it.path.clone() }))
         })
     }
 }

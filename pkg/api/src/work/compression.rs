@@ -43,7 +43,8 @@ pub fn compressed(manifest: &RawObject) -> Option<Value> {
 }
 
 pub fn serialize<S: Serializer>(manifests: &[RawObject], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(manifests.iter().map(|it| compressed(it).unwrap_or_else(|| it.to_value())))
+    serializer
+        .collect_seq(manifests.iter().map(|it| compressed(it).unwrap_or_else(|| it.to_value())))
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<RawObject>, D::Error> {
@@ -64,7 +65,8 @@ mod tests {
 
     #[test]
     fn only_a_manifest_that_would_not_fit_is_compressed_and_it_comes_back_whole() {
-        for (text, is_compressed) in [("x".repeat(1 << 20), false), ("<a/>".repeat(150_000), true)] {
+        for (text, is_compressed) in [("x".repeat(1 << 20), false), ("<a/>".repeat(150_000), true)]
+        {
             let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": text}});
             let workload = Workload { manifests: vec![RawObject::from(&map)] };
             let stored = json!(workload);

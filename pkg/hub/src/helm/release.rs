@@ -50,7 +50,8 @@ fn is_pending(secret: &Value) -> bool {
 /// Who wrote a release, if it is pending. An admission policy sees to it that this is true.
 pub fn author(secret: &Value) -> Option<Author> {
     let note = |key| secret["metadata"]["annotations"][key].as_str();
-    let groups = note(annotation::GROUPS).unwrap_or_default().split('\n').filter(|it| !it.is_empty());
+    let groups =
+        note(annotation::GROUPS).unwrap_or_default().split('\n').filter(|it| !it.is_empty());
     let user = note(annotation::USER).filter(|user| is_pending(secret) && !user.is_empty())?;
     Some(Author { user: user.into(), groups: groups.map(Into::into).collect() })
 }
@@ -86,21 +87,30 @@ pub fn is_override(policy: &Value) -> bool {
 pub fn hook_policies(secret: &Value) -> Vec<Value> {
     let needs_copies = |release: &Release| {
         let mut due = PENDING.iter().filter(|(status, _)| release.info["status"] == *status);
-        due.any(|(_, event)| release.hooks.iter().flat_map(|hook| &hook.events).any(|it| it == event))
+        due.any(|(_, event)| {
+            release.hooks.iter().flat_map(|hook| &hook.events).any(|it| it == event)
+        })
     };
     let Some(release) = decode(secret).filter(needs_copies) else { return Vec::new() };
     let documents = release.manifest.split("\n---").filter(|it| it.contains(POLICY_VERSION));
     let objects = documents.flat_map(|it| install::documents(it).unwrap_or_default());
-    let mut copies = Vec::from_iter(objects.filter_map(|object| copy(&object, &secret["metadata"])));
+    let mut copies =
+        Vec::from_iter(objects.filter_map(|object| copy(&object, &secret["metadata"])));
     copies.sort_by_key(|copy| !is_override(copy));
     let count = copies.partition_point(is_override);
     let (overrides, policies) = copies.split_at_mut(count);
     // The chart's own overrides may not exist, and their copies must be seen before any hook is sent.
     for policy in policies {
-        let beside = overrides.iter().filter(|it| it["metadata"]["namespace"] == policy["metadata"]["namespace"]);
-        let mut names = Vec::from_iter(beside.filter_map(|it| it["metadata"]["name"].as_str().map(String::from)));
-        let listed = Vec::<String>::deserialize(&policy["spec"]["dependentOverrides"]).unwrap_or_default();
-        let others = Vec::from_iter(listed.into_iter().filter(|name| !names.contains(&copy_name(name))));
+        let beside = overrides
+            .iter()
+            .filter(|it| it["metadata"]["namespace"] == policy["metadata"]["namespace"]);
+        let mut names = Vec::from_iter(
+            beside.filter_map(|it| it["metadata"]["name"].as_str().map(String::from)),
+        );
+        let listed =
+            Vec::<String>::deserialize(&policy["spec"]["dependentOverrides"]).unwrap_or_default();
+        let others =
+            Vec::from_iter(listed.into_iter().filter(|name| !names.contains(&copy_name(name))));
         names.extend(others);
         policy["spec"]["dependentOverrides"] = names.into();
     }
@@ -110,7 +120,9 @@ pub fn hook_policies(secret: &Value) -> Vec<Value> {
 fn copy(object: &Value, release: &Value) -> Option<Value> {
     let (kind, own) = (object["kind"].as_str()?, &object["metadata"]);
     let short_kind = kind.strip_prefix("Cluster").unwrap_or(kind);
-    if object["apiVersion"] != POLICY_VERSION || !["PropagationPolicy", "OverridePolicy"].contains(&short_kind) {
+    if object["apiVersion"] != POLICY_VERSION
+        || !["PropagationPolicy", "OverridePolicy"].contains(&short_kind)
+    {
         return None;
     }
     let (home, secret) = (release["namespace"].as_str()?, release["name"].as_str()?);
@@ -119,7 +131,8 @@ fn copy(object: &Value, release: &Value) -> Option<Value> {
     options.insert(annotation::HELM_RELEASE.into(), format!("{home}/{secret}").into());
     let mut metadata = json!({"name": copy_name(own["name"].as_str()?), "annotations": options});
     if short_kind == kind {
-        metadata["namespace"] = own["namespace"].as_str().filter(|it| !it.is_empty()).unwrap_or(home).into();
+        metadata["namespace"] =
+            own["namespace"].as_str().filter(|it| !it.is_empty()).unwrap_or(home).into();
     }
     let mut spec = object["spec"].as_object()?.clone();
     spec.retain(|field, _| !["preemption", "activationPreference"].contains(&field.as_str()));

@@ -57,7 +57,8 @@ impl Hub {
 
     pub(super) fn secret_changed(&self, id: &ObjectId, change: &Change<Template>) {
         let overrides = self.overrides.over(&change.key.namespace);
-        let readers = Vec::from_iter(overrides.iter().filter(|it| it.secret().as_ref() == Some(id)));
+        let readers =
+            Vec::from_iter(overrides.iter().filter(|it| it.secret().as_ref() == Some(id)));
         if !readers.is_empty() {
             self.wake_overridden(&readers, change);
         }

@@ -42,7 +42,11 @@ pub fn check_annotations(
 pub fn check_size(template: &Template, work: &Work) -> Result<(), Fault> {
     let bytes = work.stored_bytes();
     let cause = || {
-        format!("its Work would take {} KiB, and the limit is {}", bytes.div_ceil(1024), MAX_WORK_BYTES >> 10)
+        format!(
+            "its Work would take {} KiB, and the limit is {}",
+            bytes.div_ceil(1024),
+            MAX_WORK_BYTES >> 10
+        )
     };
     match bytes > MAX_WORK_BYTES {
         true => Err(Fault::new(TOO_LARGE, &template.id(), cause())),

@@ -13,7 +13,10 @@ fn a_template_that_is_too_large_too_deep_or_too_annotated_is_held_with_the_cause
     for (edit, expected) in [
         (json!({"blob": noise}), "KiB, and the limit is 1472"),
         (json!({"deep": deep}), "nested more than 100 levels deep"),
-        (json!({"annotations": annotations}), "its own annotations take 262124 bytes and Flotilla's"),
+        (
+            json!({"annotations": annotations}),
+            "its own annotations take 262124 bytes and Flotilla's",
+        ),
     ] {
         let mut hub = Hub::new();
         hub.put("Pod", "web", pod("v1"));

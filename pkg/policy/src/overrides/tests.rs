@@ -26,8 +26,14 @@ fn run(mut manifest: Value, policies: &[&Override]) -> Result<Value, String> {
     // "hunter2", "${cluster.name}" and a byte that is not text.
     let data = json!({"edge": "aHVudGVyMg==", "nested": "JHtjbHVzdGVyLm5hbWV9", "binary": "/w=="});
     let secrets = Secrets::from([(ObjectId::new("v1", "Secret", Some("shop"), "keys"), data)]);
-    let applied = apply(&mut manifest, Some("/spec/containers"), &from_value(cluster).unwrap(), policies, &secrets)
-        .map_err(|error| error.to_string())?;
+    let applied = apply(
+        &mut manifest,
+        Some("/spec/containers"),
+        &from_value(cluster).unwrap(),
+        policies,
+        &secrets,
+    )
+    .map_err(|error| error.to_string())?;
     assert!(!json!(applied).to_string().contains("hunter2"));
     Ok(manifest)
 }
@@ -170,7 +176,8 @@ fn a_value_comes_from_the_policys_secret_and_shows_nowhere_else() {
         policy.metadata.set_annotation(annotation::SECRET, secret);
         run(pod("nginx"), &[&policy])
     };
-    let set = |path, value| json!({"plaintext": [{"operator": "add", "path": path, "value": value}]});
+    let set =
+        |path, value| json!({"plaintext": [{"operator": "add", "path": path, "value": value}]});
     for (namespace, secret, value, expected) in [
         ("shop", Some("keys"), "${cluster.region}:${secret.${cluster.name}}}", Ok("eu:hunter2}")),
         ("", Some("shop/keys"), "${secret.edge:base64}", Ok("aHVudGVyMg==")),
@@ -196,13 +203,18 @@ fn a_value_comes_from_the_policys_secret_and_shows_nowhere_else() {
 
 #[test]
 fn a_copy_for_a_charts_hooks_changes_only_hooks_and_yields_to_its_original() {
-    let append = json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": ["c"]}]});
+    let append =
+        json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": ["c"]}]});
     let original = policy("shop", "p", json!([]), append.clone());
     let mut copy = policy("shop", "helm-hooks.p", json!([]), append);
     copy.metadata.set_annotation(annotation::HELM_RELEASE, Some("shop/release"));
     let mut hook = pod("nginx");
     hook["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-install"});
-    for (object, policies, added) in [(pod("nginx"), &[&copy][..], 0), (hook.clone(), &[&copy], 1), (hook, &[&copy, &original], 1)] {
+    for (object, policies, added) in [
+        (pod("nginx"), &[&copy][..], 0),
+        (hook.clone(), &[&copy], 1),
+        (hook, &[&copy, &original], 1),
+    ] {
         let args = run(object, policies).unwrap()["spec"]["containers"][0]["args"].take();
         assert_eq!(args.as_array().unwrap().len(), 3 + added);
     }

@@ -28,11 +28,15 @@ impl Variables<'_> {
     fn fill_strings(self, part: &mut Value, is_value: bool) -> Result<(), String> {
         match part {
             Value::String(text) => {
-                *text = Self { secret: self.secret.filter(|_| is_value), ..self }.fill_text(text)?;
+                *text =
+                    Self { secret: self.secret.filter(|_| is_value), ..self }.fill_text(text)?;
             }
-            Value::Array(items) => items.iter_mut().try_for_each(|it| self.fill_strings(it, is_value))?,
+            Value::Array(items) => {
+                items.iter_mut().try_for_each(|it| self.fill_strings(it, is_value))?
+            }
             Value::Object(map) => {
-                map.iter_mut().try_for_each(|(key, it)| self.fill_strings(it, is_value || key == "value"))?;
+                map.iter_mut()
+                    .try_for_each(|(key, it)| self.fill_strings(it, is_value || key == "value"))?;
             }
             _ => {}
         }
@@ -63,7 +67,9 @@ fn secret_value(variable: &str, id: &ObjectId, data: &Value) -> Result<String, S
         return Ok(encoded.into());
     }
     let text = BASE64_STANDARD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    text.ok_or_else(|| format!("the key {key:?} of {id} is not text; use {SECRET_OPENING}{key}:base64}}"))
+    text.ok_or_else(|| {
+        format!("the key {key:?} of {id} is not text; use {SECRET_OPENING}{key}:base64}}")
+    })
 }
 
 fn fill_cluster(mut rest: &str, cluster: &Cluster) -> Result<String, String> {

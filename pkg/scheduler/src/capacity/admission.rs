@@ -18,7 +18,8 @@ impl Need {
         let Some(defaults) = defaults else { return Cow::Borrowed(self) };
         let (mut need, mut containers) = (self.clone(), self.containers.to_vec());
         for ContainerResources { requests, limits } in &mut containers {
-            for (name, amount) in defaults.requests.iter().filter(|(_, amount)| amount.millis() > 0) {
+            for (name, amount) in defaults.requests.iter().filter(|(_, amount)| amount.millis() > 0)
+            {
                 // A container's own limit stands in for its request, and is counted already.
                 if !requests.contains_key(name) && !limits.contains_key(name) {
                     requests.insert(name.clone(), *amount);
@@ -51,6 +52,10 @@ impl Need {
                         || (left.contains_key(*name) && !requests.contains_key(*name)))
             })
         };
-        if MUST_BE_STATED.iter().any(is_refused) { 0 } else { times(left, &self.charge(), i64::MAX) }
+        if MUST_BE_STATED.iter().any(is_refused) {
+            0
+        } else {
+            times(left, &self.charge(), i64::MAX)
+        }
     }
 }

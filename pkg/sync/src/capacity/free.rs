@@ -70,11 +70,16 @@ impl LimitRange {
 }
 
 /// Kubernetes does not say which of two defaults wins, so the larger one counts.
-pub(super) fn container_defaults(ranges: &[Arc<LimitRange>]) -> BTreeMap<String, ContainerResources> {
+pub(super) fn container_defaults(
+    ranges: &[Arc<LimitRange>],
+) -> BTreeMap<String, ContainerResources> {
     let mut by_namespace = BTreeMap::<String, ContainerResources>::new();
     for range in ranges.iter().filter(|range| range.defaults != ContainerResources::default()) {
-        let ContainerResources { requests, limits } = by_namespace.entry(range.namespace.clone()).or_default();
-        for (known, more) in [(requests, &range.defaults.requests), (limits, &range.defaults.limits)] {
+        let ContainerResources { requests, limits } =
+            by_namespace.entry(range.namespace.clone()).or_default();
+        for (known, more) in
+            [(requests, &range.defaults.requests), (limits, &range.defaults.limits)]
+        {
             for (name, amount) in more {
                 let known = known.entry(name.clone()).or_default();
                 *known = (*amount).max(*known);
