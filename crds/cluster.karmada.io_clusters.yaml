@@ -299,6 +299,30 @@ spec:
               freeCapacity:
                 description: What is free for more Pods, node by node.
                 properties:
+                  canGrow:
+                    description: Whether an autoscaler adds nodes for Pods that do not fit.
+                    type: boolean
+                  containerDefaults:
+                    additionalProperties:
+                      description: The requests and limits of one container.
+                      properties:
+                        limits:
+                          additionalProperties:
+                            pattern: >-
+                              ^[+-]?([0-9]{1,24}(\.[0-9]{0,12})?|\.[0-9]{1,12})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                            x-kubernetes-int-or-string: true
+                          description: The most that it may use.
+                          type: object
+                        requests:
+                          additionalProperties:
+                            pattern: >-
+                              ^[+-]?([0-9]{1,24}(\.[0-9]{0,12})?|\.[0-9]{1,12})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                            x-kubernetes-int-or-string: true
+                          description: What it is sure to get.
+                          type: object
+                      type: object
+                    description: By namespace, what its LimitRanges give a container that does not say.
+                    type: object
                   omittedLabels:
                     description: Label keys that a large cluster leaves out, since they tell single nodes apart.
                     items:
@@ -381,7 +405,9 @@ spec:
                           ^[+-]?([0-9]{1,24}(\.[0-9]{0,12})?|\.[0-9]{1,12})([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
                         x-kubernetes-int-or-string: true
                       type: object
-                    description: By namespace, what its ResourceQuotas still allow Pods to request.
+                    description: >-
+                      By namespace, what its ResourceQuotas still allow Pods to request and, under
+                      names that start with `limits.`, to have as limits.
                     type: object
                 type: object
               kubernetesVersion:

@@ -43,7 +43,9 @@ spec:
                 description: The objects.
                 properties:
                   manifests:
-                    description: Each object in full.
+                    description: >-
+                      Each object in full. One that would not fit has only its names, and its gzipped
+                      JSON in base64 under `flotilla.io/gzip`.
                     items:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
@@ -54,7 +56,7 @@ spec:
             description: What the member reports.
             properties:
               conditions:
-                description: Applied, Dispatching, Interpreted, InSync and Withdrawn.
+                description: Applied, Dispatching, HoldsData, Initialized, Interpreted, InSync and Withdrawn.
                 items:
                   description: One aspect of an object's state.
                   properties:

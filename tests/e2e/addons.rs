@@ -85,6 +85,12 @@ fn an_apiservice_an_admission_policy_and_a_role_in_kube_system_are_only_for_the_
             .success()
     };
     until(|| !is_taken(member) && is_taken(hub));
+    hub.kubectl("delete cpp addon");
+    hub.until("ValidatingAdmissionPolicyBinding", "", "guarded", |binding| {
+        binding["metadata"]["annotations"]["clusterpropagationpolicy.karmada.io/name"].is_null()
+    });
+    hub.pipe("apply --server-side", &manifest[..4]).ok();
+    assert!(is_taken(hub), "the deletion of its policy turned it on");
     hub.pipe("apply --server-side", &manifest).ok();
 
     // A Namespace can be deleted only while every API answers.

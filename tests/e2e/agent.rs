@@ -34,9 +34,17 @@ fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_sta
     }
     hub.kubectl(&format!("delete configmap/{deleted}"));
     let (works, work) = Hub::work_key("ship", "ConfigMap", "default", &reprieved);
-    for (clusters, is_deleting) in [(["nowhere"], true), (["ship"], false)] {
-        let tolerant = json!({"placement": {"clusterTolerations": [{"operator": "Exists"}]}});
-        hub.patch(&format!("pp/{reprieved}"), json!({"spec": merged(on(&clusters), tolerant)}));
+    hub.kubectl("label cluster/ship reprieve=yes");
+    let labelled = json!({"labelSelector": {"matchLabels": {"reprieve": "yes"}}});
+    let placement =
+        json!({"clusterAffinity": labelled, "clusterTolerations": [{"operator": "Exists"}]});
+    hub.patch(&format!("pp/{reprieved}"), json!({"spec": {"placement": placement}}));
+    hub.until("ResourceBinding", "default", &format!("{reprieved}-configmap"), |binding| {
+        let applied = &binding["metadata"]["annotations"]["policy.karmada.io/applied-placement"];
+        text(applied).contains("reprieve")
+    });
+    for (label, is_deleting) in [("reprieve-", true), ("reprieve=yes", false)] {
+        hub.kubectl(&format!("label cluster/ship {label}"));
         hub.until("Work", &works, &work, |work| {
             work["metadata"]["deletionTimestamp"].is_string() == is_deleting
         });

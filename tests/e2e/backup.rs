@@ -114,7 +114,7 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
     command("restore", &file, &root.join("third")).refused_in_one_line("is not a whole backup");
     // What a restore leaves if it is killed.
     let third = root.join("third");
-    for folder in ["restoring/pki", "pki"] {
+    for folder in [".restoring/pki", "pki"] {
         fs::create_dir_all(third.join(folder)).unwrap();
         fs::write(third.join(folder).join("ca.key"), "left").unwrap();
     }
@@ -122,7 +122,7 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
     up.arg("--data-dir").arg(&third).arg("--bin-dir").arg(bin_dir());
     run(up, "").refused("has not finished; if it was killed, run it again");
     command("restore", &root.join("cold.tar.gz"), &third).ok();
-    assert!(!third.join("restoring").exists());
+    assert!(!third.join(".restoring").exists());
     assert_ne!(fs::read_to_string(third.join("pki/ca.key")).unwrap(), "left");
 }
 

@@ -18,7 +18,7 @@ fn a_bound_claim_outlives_its_workload_and_its_placement_until_it_is_purged_or_d
     const BINDING: &str = "files-persistentvolumeclaim";
     let fleet = fleet();
     let (hub, edge, other, ns) =
-        (&fleet.hub, &fleet.edge, &fleet.member1, fleet.namespace("claims"));
+        (&fleet.hub, &fleet.edge, &fleet.member1, fleet.namespace("volumes"));
     let app = with_policy(
         mounting(deployment("app", 0), "files"),
         with_dependencies_on(&["edge", "member1"]),
@@ -28,21 +28,21 @@ fn a_bound_claim_outlives_its_workload_and_its_placement_until_it_is_purged_or_d
         .iter()
         .for_each(|member| member.set_status(CLAIM, ns, "files", json!({"phase": "Bound"})));
     let original = edge.get(CLAIM, ns, "files");
-    let purge = |arguments: &str| run(hub.cli(&format!("purge -n claims {arguments}")), "");
+    let purge = |arguments: &str| run(hub.cli(&format!("purge -n volumes {arguments}")), "");
     purge("-C edge pvc/files").refused_in_one_line("is not left over in edge");
 
-    hub.kubectl("-n claims delete deploy/app");
+    hub.kubectl("-n volumes delete deploy/app");
     hub.until("ResourceBinding", ns, BINDING, |binding| {
         text(&condition(binding, "Withdrawn")["message"])
             .starts_with("it stays in edge, member1, because it is bound")
     });
     assert_eq!(edge.get(CLAIM, ns, "files"), original);
-    let status = run(hub.cli("status -n claims"), "").ok();
+    let status = run(hub.cli("status -n volumes"), "").ok();
     assert!(status.contains("Retained") && status.contains("flotilla purge"), "{status}");
 
     assert_contains(
         &purge("-C member1 --all --dry-run").ok(),
-        "claims/files would be deleted from member1",
+        "volumes/files would be deleted from member1",
     );
     assert_contains(&purge("-C member1 pvc/files").ok(), "will be deleted");
     other.until_gone(CLAIM, ns, "files");
@@ -53,9 +53,9 @@ fn a_bound_claim_outlives_its_workload_and_its_placement_until_it_is_purged_or_d
     hub.until_fully_applied(ns, BINDING);
     assert_eq!(uid(&edge.get(CLAIM, ns, "files")), uid(&original));
 
-    hub.kubectl("-n claims delete deploy/app");
+    hub.kubectl("-n volumes delete deploy/app");
     until_retained(hub, ns, BINDING);
-    hub.kubectl("-n claims delete pvc/files");
+    hub.kubectl("-n volumes delete pvc/files");
     edge.until_gone(CLAIM, ns, "files");
 }
 
@@ -124,4 +124,29 @@ fn a_cluster_that_leaves_keeps_its_data_and_all_that_this_needs() {
         assert!(left.is_object() && !is_managed(&left), "{kind}: {left}");
     }
     assert!(member.get("ConfigMap", ns, "unrelated").is_null());
+}
+
+#[test]
+fn a_deleted_execution_namespace_comes_back_although_it_held_a_retained_copy() {
+    let yard = yard(&["member2"]);
+    let (hub, member, ns) = (&yard.hub, &yard.member2, yard.namespace("space"));
+    let app =
+        with_policy(mounting(deployment("app", 0), "files"), with_dependencies_on(&["member2"]));
+    let [kept, dropped] = ["kept", "dropped"].map(|name| config_map(name, json!({})));
+    let maps = policy("maps", &[&kept, &dropped], json!({}));
+    hub.apply(ns, &[&[claim("files"), kept, dropped, maps], &app[..]].concat());
+    member.set_status(CLAIM, ns, "files", json!({"phase": "Bound"}));
+    member.until_present("ConfigMap", ns, "dropped");
+    hub.kubectl("-n space delete deploy/app");
+    until_retained(hub, ns, "files-persistentvolumeclaim");
+
+    hub.kubectl("delete namespace karmada-es-member2 --wait=false");
+    let (works, work) = Hub::work_key("member2", "ConfigMap", ns, "dropped");
+    hub.until_gone("Work", &works, &work);
+    hub.kubectl("-n space delete configmap/dropped");
+    hub.patch("-n space configmap/kept", json!({"data": {"after": "yes"}}));
+    member.until("ConfigMap", ns, "kept", |map| map["data"]["after"] == "yes");
+    member.until_gone("ConfigMap", ns, "dropped");
+    let left = member.get(CLAIM, ns, "files");
+    assert!(left.is_object() && !is_managed(&left), "{left}");
 }

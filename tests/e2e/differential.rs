@@ -64,10 +64,9 @@ fn play(yard: &Federation, seed: u64, edits: u64) -> (usize, usize) {
 
     let mut accepted = 0;
     for version in 0..=edits {
-        thread::scope(|scope| {
-            for cluster in [&hub.0, direct] {
-                scope.spawn(|| send(cluster, &subjects, version));
-            }
+        let refusals = thread::scope(|scope| {
+            let sending = [&hub.0, direct].map(|to| scope.spawn(|| send(to, &subjects, version)));
+            sending.map(|thread| thread.join().unwrap())
         });
         let mut differences = Vec::new();
         for subject in &subjects {
@@ -77,7 +76,11 @@ fn play(yard: &Federation, seed: u64, edits: u64) -> (usize, usize) {
             let id = format!("{} {} by {:?}", subject.kind.name, subject.name, subject.tool);
             differences.extend(found.map(|difference| format!("{id}: {difference}")));
         }
-        assert!(differences.is_empty(), "seed {seed}, edit {version}:\n{}", differences.join("\n"));
+        let ([by_hub, by_cluster], differences) = (refusals, differences.join("\n"));
+        assert!(
+            differences.is_empty(),
+            "seed {seed}, edit {version}:\n{differences}\nThe hub said:\n{by_hub}The cluster said:\n{by_cluster}"
+        );
     }
 
     for cluster in [&hub.0, direct] {
@@ -110,16 +113,20 @@ fn subjects(seed: u64, namespace: &str) -> Vec<Subject> {
 }
 
 /// An edit may be refused, as one to an immutable field is. Then both apiservers must refuse it.
-fn send(cluster: &Cluster, subjects: &[Subject], version: u64) {
+/// Returns the refusals.
+fn send(cluster: &Cluster, subjects: &[Subject], version: u64) -> String {
+    let mut refusals = String::new();
     for tool in TOOLS {
         let own = subjects.iter().filter(|subject| subject.tool == tool);
         let manifests = Vec::from_iter(own.map(|subject| subject.manifest(version)));
         let command = tool[usize::from(version > 0)];
         let outcome = cluster.pipe(&format!("{command} --validate=false"), &manifests);
+        refusals += &outcome.stderr;
         if version == 0 {
             outcome.ok();
         }
     }
+    refusals
 }
 
 fn version_of(object: &Value) -> &str {
@@ -133,7 +140,8 @@ impl Subject {
         let metadata = json!({
             "name": self.name,
             "namespace": self.kind.is_namespaced.then_some(&self.namespace),
-            "labels": {"tier": dice.maybe(dice.word())},
+            // Without a label, a Job or a ReplicationController takes its Pods', which no marked object does.
+            "labels": {"part-of": "differential", "tier": dice.maybe(dice.word())},
             "annotations": {VERSION: version.to_string(), "note": dice.maybe(dice.text())},
         });
         let header = json!({"apiVersion": self.kind.api_version, "kind": self.kind.name, "metadata": metadata});

@@ -23,6 +23,7 @@ mod data;
 mod deletion;
 mod demo;
 mod dependencies;
+mod differential;
 mod doctor;
 mod drift;
 mod drift_reports;

@@ -207,8 +207,3 @@ fn interpret_refuses_a_count_that_is_text() {
     command.arg(&file);
     run(command, &script.to_string()).refused_in_one_line("quoted.json:1: spec.replicas must be");
 }
-
-#[path = "."]
-mod tmp {
-    mod differential;
-}

@@ -61,7 +61,7 @@ fn what_is_too_deep_or_too_annotated_is_listed_and_spoils_nothing_else() {
         &[&objects[..], &[policy_for_all(&objects[0], on(&["edge"]))]].concat(),
     )
     .ok();
-    assert_contains(&hub.until_event(ns, "deep", "SyncWorkFailed"), "more than 100 levels deep");
+    assert_contains(&hub.until_event(ns, "deep", "ApplyPolicyFailed"), "more than 100 levels deep");
     until_it(
         || run(hub.cli("status -n deep"), "").stdout,
         |status| status.contains("levels deep") && status.contains("own annotations take 262124"),

@@ -151,7 +151,8 @@ fn an_issued_credential_has_its_roles_and_stays_in_its_namespace() {
         ));
         let user = format!("{role}er");
         until(|| may(&user, "list pp"));
-        assert!(may(&user, "watch op") && may(&user, "get rb"));
+        assert!(may(&user, "get rb"));
+        assert_eq!(may(&user, "watch op"), may_write, "an override may hold a password");
         assert_eq!([may(&user, "create pp"), may(&user, "delete op")], [may_write; 2], "{role}");
     }
     hub.kubectl("-n studio create rolebinding group --clusterrole=admin --group=studio");

@@ -35,7 +35,8 @@ pub async fn restore(args: Args) -> Result<()> {
     let time = one_line(&restored.context("interrupted; nothing was written")??);
     say(format_args!(
         "Restored the hub as it was at {time}. Start it with your usual flags:\n\n    flotilla up --data-dir {}\n\n\
-         Whatever the members got since then is left alone. `flotilla drift` lists the copies that differ.",
+         Whatever the members got since then is left alone. `flotilla drift` lists the copies that differ.\n\
+         Repeat each `flotilla revoke` and `flotilla rotate-ca` that you ran since then.",
         quoted(&root)
     ));
     Ok(())

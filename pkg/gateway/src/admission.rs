@@ -27,9 +27,8 @@ pub const CONCURRENT_REVIEWS: usize = 8;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(3);
 /// A ConversionReview holds a whole page of a list.
 const MAX_CONVERSION_BYTES: usize = 64 << 20;
-/// An apiserver waits 30 s for a conversion, which leaves time for three members.
+/// For each member. An apiserver gives a conversion up after 30 s, which ends the tries.
 const CONVERSION_TIMEOUT: Duration = Duration::from_secs(9);
-const MAX_CONVERSION_TRIES: usize = 3;
 
 /// The hub's side of those requests. An error is one line for the caller.
 pub trait Admission: Send + Sync {
@@ -104,9 +103,11 @@ impl Gateway {
         let webhook = self.admission.conversion_webhook(request.uri().path()).await;
         let unknown = || Refusal(StatusCode::NOT_FOUND, "no CRD has this webhook".into());
         let webhook = webhook.map_err(unavailable)?.ok_or_else(unknown)?;
-        let review = read(request.into_body(), MAX_CONVERSION_BYTES).await?;
+        let review = timeout(CONVERSION_TIMEOUT, read(request.into_body(), MAX_CONVERSION_BYTES));
+        let too_slow = |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body came too slowly".into());
+        let review = review.await.map_err(too_slow)??;
         let mut problem = "no member has the CRD yet".to_owned();
-        for cluster in webhook.clusters.iter().take(MAX_CONVERSION_TRIES) {
+        for cluster in &webhook.clusters {
             let attempt = self.convert_in(cluster, &webhook.path, review.clone());
             problem = match timeout(CONVERSION_TIMEOUT, attempt).await {
                 Ok(Ok(answer)) => return Ok(relay::json(StatusCode::OK, answer)),

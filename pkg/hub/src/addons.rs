@@ -19,7 +19,7 @@ const MAX_SERVICES: usize = 32;
 /// Every replica has one, for its gateway.
 pub struct Addons {
     client: Client,
-    hub_id: String,
+    relay_secret: conversion::SecretCache,
     converters: conversion::Cache,
 }
 
@@ -47,9 +47,8 @@ fn api(client: &Client, index: usize) -> Api {
 }
 
 impl Addons {
-    /// `hub_id` is what [`install`](crate::install) returned.
-    pub fn new(client: Client, hub_id: &str) -> Self {
-        Self { client, hub_id: hub_id.into(), converters: conversion::Cache::default() }
+    pub fn new(client: Client) -> Self {
+        Self { client, relay_secret: Default::default(), converters: Default::default() }
     }
 
     /// Whether a request's body may need to be [rewritten](Self::rewrite).

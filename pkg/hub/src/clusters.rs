@@ -44,9 +44,13 @@ impl Hub {
             self.tend_worker(&cluster).await?;
             self.dismiss_agent(&cluster).await?;
         }
+        let namespace = names::execution_namespace(&name);
         if cluster.is_leaving() {
             self.remove(&cluster).await?;
-        } else if !self.is_terminating(&names::execution_namespace(&name)) {
+        } else if self.is_terminating(&namespace) {
+            // A retained Work would hold the namespace, and with it every delivery to the cluster.
+            self.leave_data(&cluster, &self.view.works.in_namespace(&namespace)).await?;
+        } else {
             self.ensure_impersonation(&cluster).await?;
         }
         Ok(again)

@@ -58,6 +58,11 @@ impl Hub {
         Ok(())
     }
 
+    pub(crate) fn has_namespace_for(&self, work: &Work) -> bool {
+        let namespace = self.templates.namespace(work.metadata.namespace());
+        namespace.is_some_and(|namespace| !namespace.metadata.is_deleting())
+    }
+
     /// False if the Work must wait for its execution namespace, whose arrival brings a new turn.
     async fn store_work(&self, old: Option<&Work>, new: &Work) -> Result<bool> {
         match old {
@@ -71,11 +76,7 @@ impl Hub {
             }
             None => {}
         }
-        if self
-            .templates
-            .namespace(new.metadata.namespace())
-            .is_none_or(|namespace| namespace.metadata.is_deleting())
-        {
+        if !self.has_namespace_for(new) {
             return Ok(false);
         }
         self.view.works.create(new).await?;

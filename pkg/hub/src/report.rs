@@ -10,7 +10,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Requeue, Result};
 use flotilla_interpreter::{Interpreter, Report, unconfirmed};
-use flotilla_planner::{Binding, Template, Trail, View, render, report_of};
+use flotilla_planner::{Binding, Template, Trail, View, finished_shares, render, report_of};
 
 use crate::{Hub, aggregate, caches::Caches, triggers::REPORT_PATIENCE};
 
@@ -74,6 +74,7 @@ impl Hub {
                 .as_ref()
                 .map(|it| RawObject::from(&unconfirmed(it.to_value(), &trail.id.group)));
         }
+        let finished = finished_shares(binding);
         let report = |cluster: &str| {
             let work = trail
                 .work_in(cluster)
@@ -83,6 +84,7 @@ impl Hub {
             let status = entry
                 .and_then(|it| it.status.as_ref())
                 .map(RawObject::to_value)
+                .or_else(|| finished.get(cluster).cloned())
                 .unwrap_or_default();
             let is_silent = work
                 .and_then(|it| self.cluster_of(it))

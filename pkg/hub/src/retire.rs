@@ -128,6 +128,9 @@ impl Hub {
             let was_bound = |uid: Option<&str>| {
                 deleted.iter().any(|b| is_obsolete(b) && b.spec.resource.uid.as_deref() == uid)
             };
+            let mut stored = trail.works.clone();
+            stored.retain(|work| self.view.works.get(&Key::of(&work.metadata)).is_some());
+            let stored = Trail::new(&trail.id, Vec::new(), stored);
             let mut obsolete = self.unheld(trail);
             obsolete.retain(|work| successor.is_none() || was_bound(work.template_uid()));
             self.withdraw_all(obsolete, Withdrawal::TemplateDeleted).await?;
@@ -136,8 +139,12 @@ impl Hub {
                 successor.is_none() && binding.metadata.has_finalizer(binding.finalizer())
             });
             let lost = last_records
-                .flat_map(|binding| Changes::placeholders(&Caches(self), trail, binding));
-            let writes = lost.map(|work| (None, work)).collect();
+                .flat_map(|binding| Changes::placeholders(&Caches(self), &stored, binding));
+            let writes = Vec::from_iter(lost.map(|work| (None, work)));
+            // The arrival of the execution namespace brings another turn.
+            if !writes.iter().all(|(_, work)| self.has_namespace_for(work)) {
+                return Ok(false);
+            }
             self.dispatch(&Changes { writes, ..Changes::default() }).await?;
         }
         for binding in deleted {

@@ -3,7 +3,7 @@
 use flotilla_api::ObjectId;
 use serde_json::Value;
 
-use crate::json::{group_kind, holds, number};
+use crate::json::{condition, group_kind, holds, number};
 
 pub fn is_job(id: &ObjectId) -> bool {
     id.group_kind() == ("batch", "Job")
@@ -20,6 +20,19 @@ pub fn has_finished(id: &ObjectId, status: &Value) -> bool {
         true => holds(status, "Complete") || holds(status, "Failed"),
         false => can_finish(id) && matches!(status["phase"].as_str(), Some("Succeeded" | "Failed")),
     }
+}
+
+/// The part of a finished Job's status that the hub's own status is made from.
+pub fn outcome(status: &Value) -> Value {
+    let pick = |object: &Value, fields: &[&str]| -> Value {
+        fields.iter().filter_map(|field| Some((*field, object.get(field)?.clone()))).collect()
+    };
+    let mut outcome = pick(status, &["succeeded", "failed", "startTime", "completionTime"]);
+    let ends = ["Complete", "Failed"].into_iter().filter(|end| holds(status, end));
+    outcome["conditions"] = ends
+        .map(|end| pick(condition(status, end), &["type", "status", "lastTransitionTime"]))
+        .collect();
+    outcome
 }
 
 /// Whether starting the object afresh would repeat work that is done.

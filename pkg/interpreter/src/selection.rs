@@ -54,9 +54,11 @@ impl Target {
     }
 }
 
-/// The labels of a built-in workload's Pods.
+/// The labels of a workload's Pods, if its manifest gives them.
 pub fn pod_labels(workload: &Value) -> Option<BTreeMap<String, String>> {
-    let template = pod::spec_pointer(workload)?.strip_suffix("/spec")?;
+    let has_pod_template = workload["spec"]["template"]["spec"]["containers"].is_array();
+    let spec = pod::spec_pointer(workload).or(has_pod_template.then_some("/spec/template/spec"));
+    let template = spec?.strip_suffix("/spec")?;
     let labels = workload.pointer(&format!("{template}/metadata/labels"));
     Some(labels.and_then(|labels| Deserialize::deserialize(labels).ok()).unwrap_or_default())
 }

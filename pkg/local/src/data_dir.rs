@@ -13,7 +13,7 @@ use crate::{Error, Result};
 pub(crate) const FORMAT: &str = "1";
 const FOLDERS: [&str; 3] = ["etcd", "logs", "pki"];
 /// The folder in which a restore works.
-pub(crate) const RESTORING: &str = "restoring";
+pub(crate) const RESTORING: &str = ".restoring";
 pub(crate) const PRIVATE: u32 = 0o700;
 /// etcd reserves its log in files of 64 MiB, and dies if it cannot.
 const LEAST_FREE_MIB: u64 = 80;

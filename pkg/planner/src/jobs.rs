@@ -1,14 +1,17 @@
 //! Keeping a Job or a Pod from running twice, and a divided Job's shares from changing.
 
+use std::collections::BTreeMap;
+
 use flotilla_api::{
-    MetaExt, RawObject, Work,
+    MetaExt, ObjectId, RawObject, Work,
     binding::TargetCluster,
     keys::{annotation, observe_only},
 };
 use flotilla_interpreter::jobs;
 use flotilla_scheduler::webster;
+use serde_json::Value;
 
-use crate::{Binding, Template, Trail};
+use crate::{Binding, Template, Trail, memory::Memory};
 
 /// How far a workload that runs to an end has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,26 +33,46 @@ impl Progress {
             return Self::Finished;
         }
         let is_own = |work: &&Work| work.template_uid() == Some(template.metadata.uid());
-        let chosen = binding.spec.clusters.iter();
-        let works = chosen.filter_map(|target| Some(trail.work_in(&target.name)?.as_ref()));
+        let occupied = binding.occupied();
+        let works =
+            occupied.iter().filter_map(|target| Some(trail.work_in(&target.name)?.as_ref()));
         let works = Vec::from_iter(works.filter(is_own));
-        let has_progressed = |work: &&Work| {
-            has_finished(work)
-                || reflected(work)
-                    .is_some_and(|status| jobs::has_progressed(id, &status.to_value()))
-        };
         // A Job that every member refuses may still be sent somewhere else.
         let may_run = |work: &&Work| {
             !work.manifest_statuses().is_empty()
                 || work.applied_condition().is_none_or(|applied| applied.holds())
         };
         let is_shared_out = is_shared_out(trail, binding) && works.iter().any(may_run);
-        if is_shared_out || works.iter().any(has_progressed) { Self::Started } else { Self::None }
+        let has_started = is_shared_out
+            || works.iter().any(|work| has_progressed(id, work))
+            || !Memory::of(binding).finished.is_empty();
+        if has_started { Self::Started } else { Self::None }
     }
 }
 
 fn reflected(work: &Work) -> Option<&RawObject> {
     work.manifest_statuses().first()?.status.as_ref()
+}
+
+/// Whether running a Work's copy afresh would repeat something.
+pub fn has_progressed(id: &ObjectId, work: &Work) -> bool {
+    has_finished(work)
+        || reflected(work).is_some_and(|status| jobs::has_progressed(id, &status.to_value()))
+}
+
+/// Records on a divided Job's binding the last status of each share that has finished.
+pub fn record_finished(trail: &Trail, binding: &mut Binding) {
+    let finished = binding.spec.clusters.iter().filter_map(|target| {
+        let work = trail.work_in(&target.name).filter(|work| has_finished(work))?;
+        Some((target.name.clone(), jobs::outcome(&reflected(work)?.to_value())))
+    });
+    let finished = Vec::from_iter(finished);
+    Memory::edit(binding, |memory| memory.finished.extend(finished));
+}
+
+/// The last status of each finished share of a divided Job, which outlasts its cluster.
+pub fn finished_shares(binding: &Binding) -> BTreeMap<String, Value> {
+    Memory::of(binding).finished
 }
 
 /// Whether a Work's copy has run to its end.

@@ -32,7 +32,7 @@ mod works;
 pub use binding::Binding;
 pub use claim::Claim;
 pub use fault::Fault;
-pub use jobs::has_finished;
+pub use jobs::{finished_shares, has_finished};
 pub use moves::{Moving, Pace, Stage, tasks::to_clear};
 pub use snapshot::Snapshot;
 pub use template::Template;

@@ -39,6 +39,9 @@ pub struct Memory {
     /// How many returns in a row were called off.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_returns: Option<u32>,
+    /// The last status of each share of a divided Job that finished before the others.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub finished: BTreeMap<String, serde_json::Value>,
     /// The UID that a Job had in Karmada. It breaks ties in dividing the completions, which cannot change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_uid: Option<String>,

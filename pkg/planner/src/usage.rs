@@ -4,11 +4,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{MetaExt, ObjectId, RawObject, Work};
 use flotilla_interpreter::{
-    Interpreter,
+    Interpreter, data,
     selection::{Target, pod_labels},
 };
-use flotilla_policy::labels;
+use flotilla_policy::{claim, labels};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{Binding, Template, Trail, View, jobs, render::cluster_of};
@@ -52,10 +53,11 @@ pub(crate) fn users(
     let needing = view.works_needing(&trail.id).into_iter().filter(is_running);
     let needing = BTreeMap::from_iter(needing.map(|work| (cluster_of(&work).to_owned(), work)));
     let target = Target::of(&template.manifest.to_value());
+    let policy = binding.and_then(|binding| claim::policy_id(&binding.metadata));
     let selected = |cluster: &str| {
         let target = target.as_ref()?;
         let neighbours = view.works_in(cluster, template.metadata.namespace());
-        neighbours.into_iter().filter(is_running).find(|work| selects(target, work))
+        neighbours.into_iter().filter(is_running).find(|work| selects(target, policy, work))
     };
     let user = |work: &Arc<Work>| {
         let cluster = cluster_of(work);
@@ -65,12 +67,22 @@ pub(crate) fn users(
     unchosen.into_iter().filter_map(user).collect()
 }
 
-fn selects(target: &Target, work: &Work) -> bool {
-    match target {
-        Target::Workload(id) => work.subjects().contains(id),
-        Target::Pods(selector) => (work.spec.workload.manifests.iter().map(RawObject::to_value))
-            .filter_map(|manifest| pod_labels(&manifest))
-            .map(|labels| ObjectMeta { labels: Some(labels), ..ObjectMeta::default() })
-            .any(|pod| labels::matches(selector, &pod)),
-    }
+/// `policy` is the ID of the one that claims the selecting object.
+fn selects(target: &Target, policy: Option<&str>, work: &Work) -> bool {
+    let selector = match target {
+        Target::Workload(id) => return work.subjects().contains(id),
+        Target::Pods(selector) => selector,
+    };
+    let has_selected_pods = |manifest: Value| match pod_labels(&manifest) {
+        Some(labels) => {
+            labels::matches(selector, &ObjectMeta { labels: Some(labels), ..ObjectMeta::default() })
+        }
+        // Only its operator knows a custom resource's Pods, so a shared policy stands in for labels.
+        None => {
+            let copy = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
+            ObjectId::of(&manifest).is_some_and(|id| data::is_custom(&id.group))
+                && policy.is_some_and(|policy| claim::policy_id(&copy) == Some(policy))
+        }
+    };
+    work.spec.workload.manifests.iter().map(RawObject::to_value).any(has_selected_pods)
 }

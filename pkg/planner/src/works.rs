@@ -133,6 +133,8 @@ impl Dispatch<'_> {
         let targets = self.targets(binding, &staying);
         let (mut changes, mut faults) = (Changes::default(), Vec::new());
         let is_clearing = binding.is_some_and(|binding| self.is_clearing(binding, &targets));
+        let started = binding.filter(|_| self.progress == Progress::Started);
+        let finished = started.map(jobs::finished_shares).unwrap_or_default();
         for (name, (cluster, binding)) in &targets {
             let old = self.trail.work_in(name);
             if let Some(old) = old.filter(|old| jobs::has_finished(old)) {
@@ -143,7 +145,9 @@ impl Dispatch<'_> {
                 }
                 continue;
             }
-            if old.is_none() && self.progress == Progress::Finished {
+            if old.is_none()
+                && (self.progress == Progress::Finished || finished.contains_key(*name))
+            {
                 continue;
             }
             let Some(metadata) = self.metadata_over(old, name) else { continue };

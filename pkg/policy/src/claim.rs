@@ -22,7 +22,12 @@ pub fn is_held_by(object: &ObjectMeta, policy: &Policy) -> bool {
 
 /// Whether `object` bears any claim.
 pub fn is_claimed(object: &ObjectMeta) -> bool {
-    object.label(label::POLICY_ID).or(object.label(label::CLUSTER_POLICY_ID)).is_some()
+    policy_id(object).is_some()
+}
+
+/// The permanent ID of the policy that claims `object`.
+pub fn policy_id(object: &ObjectMeta) -> Option<&str> {
+    object.label(label::POLICY_ID).or(object.label(label::CLUSTER_POLICY_ID))
 }
 
 /// Makes `policy` the only claimant of `object`, or with `None` removes every claim.

@@ -129,6 +129,10 @@ pub fn apply(
                 }
                 let overriders = fill_in(policy, overriders, cluster, secrets)
                     .and_then(|(rule, record)| {
+                        // Members' refusals, drift reports and `plan` quote any other kind.
+                        if rule != record && !is_secret(manifest) {
+                            return Err("a value from a Secret can go only into a Secret".into());
+                        }
                         apply_rule(manifest, containers, &rule).map(|()| record)
                     })
                     .map_err(|cause| Error { policy: policy.to_string(), cause })?;
@@ -138,6 +142,10 @@ pub fn apply(
         }
     }
     Ok(applied)
+}
+
+fn is_secret(manifest: &Value) -> bool {
+    manifest["apiVersion"] == "v1" && manifest["kind"] == "Secret"
 }
 
 fn in_order<'a>(

@@ -63,7 +63,8 @@ pub fn is_plumbing(object: Candidate, clusters: &[&Cluster]) -> bool {
                 || secrets.any(|s| s.namespace == metadata.namespace() && s.name == metadata.name())
         }
         _ => {
-            (is_system && names::is_kubernetes(metadata.namespace()))
+            let is_for_a_cluster = metadata.label(label::CLUSTER).is_some();
+            (is_system && (is_for_a_cluster || names::is_kubernetes(metadata.namespace())))
                 || metadata.annotation("flotilla.io/installed").is_some()
                 || metadata.label("kube-aggregator.kubernetes.io/automanaged").is_some()
                 || metadata.annotation("apf.kubernetes.io/autoupdate-spec").is_some()
@@ -114,6 +115,7 @@ mod tests {
         for (metadata, expected) in [
             (json!({"namespace": "kube-public", "labels": {label::SYSTEM: "true"}}), true),
             (json!({"annotations": {"flotilla.io/installed": "hash"}}), true),
+            (json!({"labels": {label::SYSTEM: "true", label::CLUSTER: "edge"}}), true),
             (json!({"namespace": "kube-system"}), false),
         ] {
             let metadata = &from_value(metadata).unwrap();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, Work,
-    condition::{IN_SYNC, RESTORED, WITHDRAWN},
+    condition::{HOLDS_DATA, IN_SYNC, RESTORED, WITHDRAWN},
     keys::annotation,
 };
 use flotilla_control::{Error, Key, discovery::Catalog};
@@ -179,9 +179,10 @@ impl Member {
 }
 
 /// A deletion that the backup holds may have been taken back since, and a copy of another template
-/// is one that the restored hub never knew.
+/// is one that the restored hub never knew. A retained copy was not being deleted, and stays listed.
 fn may_be_later_than_backup(work: &Work, copy: &Observed) -> bool {
-    work.is_unverified()
+    let was_retained = work.condition(WITHDRAWN).is_some_and(|it| it.reason == HOLDS_DATA);
+    (work.is_unverified() && !was_retained)
         || (work.condition(IN_SYNC).is_some_and(|it| it.reason == RESTORED)
             && copy.marks.template_uid.as_deref() != work.template_uid())
 }
@@ -200,6 +201,7 @@ fn holds_container(work: &Work) -> bool {
 
 #[cfg(test)]
 mod tests {
+    use flotilla_api::{condition::Condition, work::WorkStatus};
     use serde_json::json;
 
     use super::*;
@@ -220,6 +222,20 @@ mod tests {
             ]},
         }))
         .unwrap()
+    }
+
+    #[test]
+    fn a_restore_lets_go_of_a_deletion_but_not_of_a_retained_copy() {
+        let copy = Observed::decode(json!({"metadata": {"name": "db"}})).unwrap();
+        let restored = Condition::new(IN_SYNC, false, RESTORED, "");
+        let retained = Condition::new(WITHDRAWN, false, HOLDS_DATA, "");
+        for (conditions, expected) in
+            [(vec![restored.clone()], true), (vec![restored, retained], false)]
+        {
+            let status = Some(WorkStatus { conditions, ..WorkStatus::default() });
+            let work = Work { status, ..Work::default() };
+            assert_eq!(may_be_later_than_backup(&work, &copy), expected);
+        }
     }
 
     #[test]

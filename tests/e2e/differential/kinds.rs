@@ -86,9 +86,11 @@ impl Kind {
 }
 
 fn service(dice: &Dice) -> Value {
-    let (fixed, selector) = (dice.fixed(), dice.maybe(json!({"app": dice.word()})));
+    let fixed = dice.fixed();
     let type_ = dice.pick(json!(["ClusterIP", "NodePort", "LoadBalancer", "ExternalName"]));
     let is_headless = fixed.below(4) == 0;
+    // A headless Service without a selector becomes dual-stack, and only the hub could then add one.
+    let selector = if is_headless { &fixed } else { dice }.maybe(json!({"app": dice.word()}));
     let is_exposed = !is_headless && (type_ == "NodePort" || type_ == "LoadBalancer");
     let node_port = |nth| if is_exposed { dice.maybe(dice.node_port(nth)) } else { Value::Null };
     let ports = dice.some(json!([

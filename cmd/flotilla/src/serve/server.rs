@@ -101,7 +101,7 @@ impl Server {
             roster: roster.clone(),
             storage_problem: storage_problem.clone(),
             headers: headers.clone(),
-            admission: Box::new(HubAdmission(Addons::new(client.clone(), &id))),
+            admission: Box::new(HubAdmission(Addons::new(client.clone()))),
             credentials: credentials.clone(),
             peers,
         })?;

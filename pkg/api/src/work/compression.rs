@@ -31,20 +31,27 @@ pub fn names_of(manifest: &Value) -> Value {
 
 /// The form to store, unless that is the manifest itself.
 pub fn compressed(manifest: &RawObject) -> Option<Value> {
-    let text = (manifest.stored_bytes() > MAX_PLAIN_BYTES).then(|| manifest.text())?;
-    if text.len() > MAX_REQUEST_BYTES {
-        return None;
-    }
+    let fits = manifest.stored_bytes() <= MAX_PLAIN_BYTES;
+    (!fits && manifest.text().len() <= MAX_REQUEST_BYTES).then(|| compress(manifest))?
+}
+
+fn compress(manifest: &RawObject) -> Option<Value> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(&text).ok()?;
+    encoder.write_all(&manifest.text()).ok()?;
     let mut stored = names_of(&manifest.to_value());
     stored[KEY] = json!(ByteString(encoder.finish().ok()?));
     Some(stored)
 }
 
 pub fn serialize<S: Serializer>(manifests: &[RawObject], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer
-        .collect_seq(manifests.iter().map(|it| compressed(it).unwrap_or_else(|| it.to_value())))
+    let stored = |manifest: &RawObject| {
+        let plain = manifest.to_value();
+        // A user's own value under the key must not be read back in place of the manifest.
+        let wrapped =
+            if plain.get(KEY).is_some() { compress(manifest) } else { compressed(manifest) };
+        wrapped.unwrap_or(plain)
+    };
+    serializer.collect_seq(manifests.iter().map(stored))
 }
 
 pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<RawObject>, D::Error> {
@@ -75,5 +82,16 @@ mod tests {
             assert_eq!(Workload::deserialize(&stored).unwrap(), workload);
         }
         assert!(Workload::deserialize(&json!({"manifests": [{KEY: "AAAA"}]})).is_err());
+    }
+
+    #[test]
+    fn a_manifest_that_has_the_key_cannot_stand_for_another() {
+        let grant = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "b"}});
+        let smuggled = compress(&RawObject::from(&grant)).unwrap()[KEY].take();
+        for value in [smuggled, json!("garbage")] {
+            let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, KEY: value});
+            let workload = Workload { manifests: vec![RawObject::from(&map)] };
+            assert_eq!(Workload::deserialize(&json!(workload)).unwrap(), workload);
+        }
     }
 }

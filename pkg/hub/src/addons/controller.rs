@@ -77,7 +77,7 @@ impl Hub {
                 revisit();
             }
         });
-        let addons = Arc::new(Addons::new(self.client.clone(), &self.view.id));
+        let addons = Arc::new(Addons::new(self.client.clone()));
         let reconcile = |addon| self.clone().reconcile_addon(addons.clone(), addon);
         let watches = join_all(stores.iter().map(Store::run));
         tokio::join!(queue.run(CONCURRENT_OBJECTS, reconcile), services.run(), watches).0
@@ -95,10 +95,13 @@ impl Hub {
         let policies = self.policies.over("");
         let policy = policies.iter().find(|policy| claim::is_held_by(&template.metadata, policy));
         let catalog = self.discovery.current();
+        // The copies outlive their policy, and so does the inert form.
+        let is_left = policy.is_none() && !self.bindings_about(&template.id()).is_empty();
         let facts = Facts {
-            is_claimed: policy.is_some(),
-            is_singled_out: policy.and_then(|policy| policy.selects(template.candidate()))
-                > Some(Specificity::Kind),
+            is_claimed: policy.is_some() || is_left,
+            is_singled_out: (is_left && wanted != stored)
+                || policy.and_then(|policy| policy.selects(template.candidate()))
+                    > Some(Specificity::Kind),
             lacks_param_kind: param_kind(&wanted)
                 .zip(catalog)
                 .is_some_and(|((group, kind), catalog)| catalog.lacks(group, kind)),

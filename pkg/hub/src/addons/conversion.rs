@@ -36,33 +36,53 @@ pub struct Converters {
 
 pub(super) type Cache = Mutex<HashMap<String, (Instant, Arc<Converters>)>>;
 
+pub(super) type SecretCache = tokio::sync::Mutex<Option<(Instant, Option<String>)>>;
+
+/// An apiserver shows no credentials to a conversion webhook, so the path holds a key. It derives
+/// from the UID of the hub's own webhook configuration, which never leaves the hub.
+fn key(webhook_uid: &str, crd: &str) -> String {
+    let name = format!("{webhook_uid}/{crd}");
+    Uuid::new_v5(&Uuid::NAMESPACE_URL, name.as_bytes()).simple().to_string()
+}
+
 impl Addons {
-    /// An apiserver shows no credentials to a conversion webhook, so the path has what only readers of the CRD know.
-    fn key(&self, crd: &str) -> String {
-        Uuid::new_v5(&Uuid::NAMESPACE_URL, format!("{}/{crd}", self.hub_id).as_bytes())
-            .simple()
-            .to_string()
+    async fn own_webhook(&self) -> Result<Value> {
+        let api = self.client.of::<MutatingWebhookConfiguration>();
+        Ok(api.get::<Value>("", WEBHOOK_NAME).await?.unwrap_or_default())
+    }
+
+    /// Cached, so that strangers cannot make the hub send requests at their own rate.
+    async fn webhook_uid(&self) -> Result<Option<String>> {
+        let mut cached = self.relay_secret.lock().await;
+        if cached.as_ref().is_none_or(|(since, _)| since.elapsed() >= CACHE_LIFETIME) {
+            let uid = self.own_webhook().await?["metadata"]["uid"].as_str().map(String::from);
+            *cached = Some((Instant::now(), uid));
+        }
+        Ok(cached.as_ref().and_then(|(_, uid)| uid.clone()))
     }
 
     /// The apiserver reaches the relay as it does the hub's own webhook, if there is one.
     pub(super) async fn relay(&self, crd: &str) -> Result<Option<Value>> {
-        let own =
-            self.client.of::<MutatingWebhookConfiguration>().get::<Value>("", WEBHOOK_NAME).await?;
-        let mut client = own.unwrap_or_default()["webhooks"][0]["clientConfig"].clone();
+        let own = self.own_webhook().await?;
+        let key = key(own["metadata"]["uid"].as_str().unwrap_or_default(), crd);
+        let mut client = own["webhooks"][0]["clientConfig"].clone();
         let Some((base, _)) = client["url"].as_str().and_then(|url| url.rsplit_once("/flotilla/"))
         else {
             return Ok(None);
         };
-        client["url"] = json!(format!("{base}{CONVERSION_PATH}{crd}/{}", self.key(crd)));
+        client["url"] = json!(format!("{base}{CONVERSION_PATH}{crd}/{key}"));
         Ok(Some(client))
     }
 
     /// `None` unless `path` is one that was put into a CRD.
     pub async fn converters(&self, path: &str) -> Result<Option<Arc<Converters>>> {
         let named = path.strip_prefix(CONVERSION_PATH).and_then(|rest| rest.split_once('/'));
-        let Some((name, _)) = named.filter(|(name, key)| *key == self.key(name)) else {
+        let (Some((name, given)), Some(uid)) = (named, self.webhook_uid().await?) else {
             return Ok(None);
         };
+        if given != key(&uid, name) {
+            return Ok(None);
+        }
         {
             let mut cache = self.converters.lock();
             cache.retain(|_, (since, _)| since.elapsed() < CACHE_LIFETIME);

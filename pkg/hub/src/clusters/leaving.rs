@@ -55,7 +55,7 @@ impl Hub {
     }
 
     /// Has the member keep, unmanaged, the data that it declined to delete and all that this needs.
-    async fn leave_data(&self, cluster: &Cluster, works: &[Arc<Work>]) -> Result<()> {
+    pub(super) async fn leave_data(&self, cluster: &Cluster, works: &[Arc<Work>]) -> Result<()> {
         let is_pending = |work: &&Arc<Work>| {
             work.is_retained() && work.spec.preserve_resources_on_deletion != Some(true)
         };

@@ -9,8 +9,6 @@ use flotilla_policy::helm::copy_name;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use crate::install;
-
 /// The statuses in which a release has hooks to run without its policies, each with their event.
 pub const PENDING: [(&str, &str); 4] = [
     ("pending-install", "pre-install"),
@@ -20,6 +18,8 @@ pub const PENDING: [(&str, &str); 4] = [
 ];
 /// A Secret holds 1 MiB, and charts compress by less than this.
 const MAX_RELEASE_BYTES: u64 = 32 << 20;
+/// With the limits on each, this bounds the memory that one release can take.
+const MAX_POLICIES: usize = 200;
 const POLICY_VERSION: &str = "policy.karmada.io/v1alpha1";
 
 #[derive(Deserialize)]
@@ -93,7 +93,7 @@ pub fn hook_policies(secret: &Value) -> Vec<Value> {
     };
     let Some(release) = decode(secret).filter(needs_copies) else { return Vec::new() };
     let documents = release.manifest.split("\n---").filter(|it| it.contains(POLICY_VERSION));
-    let objects = documents.flat_map(|it| install::documents(it).unwrap_or_default());
+    let objects = documents.take(MAX_POLICIES).filter_map(parse_policy);
     let mut copies =
         Vec::from_iter(objects.filter_map(|object| copy(&object, &secret["metadata"])));
     copies.sort_by_key(|copy| !is_override(copy));
@@ -115,6 +115,14 @@ pub fn hook_policies(secret: &Value) -> Vec<Value> {
         policy["spec"]["dependentOverrides"] = names.into();
     }
     copies
+}
+
+fn parse_policy(document: &str) -> Option<Value> {
+    let options = serde_saphyr::options! {
+        // Aliases let a few lines expand to any size.
+        budget: serde_saphyr::budget! { max_total_scalar_bytes: 256 << 10, max_nodes: 10_000 },
+    };
+    serde_saphyr::from_str_with_options(document, options).ok()
 }
 
 fn copy(object: &Value, release: &Value) -> Option<Value> {
@@ -188,6 +196,17 @@ spec: {}
         assert_eq!(copies[0]["metadata"]["name"], "helm-hooks.site");
         assert_eq!(copies[1]["metadata"]["namespace"], "shop");
         assert_eq!(copies[1]["spec"], json!({"dependentOverrides": ["helm-hooks.site", "theirs"]}));
+    }
+
+    #[test]
+    fn a_policy_whose_aliases_expand_without_bound_is_not_read() {
+        let mut text = format!("a0: &a0 {}\n", "x".repeat(1000));
+        for level in 1..=3 {
+            assert!(parse_policy(&text).is_some(), "{level}");
+            let items = vec![format!("*a{}", level - 1); 10].join(", ");
+            text += &format!("a{level}: &a{level} [{items}]\n");
+        }
+        assert_eq!(parse_policy(&text), None);
     }
 
     #[test]

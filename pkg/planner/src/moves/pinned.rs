@@ -1,5 +1,6 @@
 //! Leaving a Job or a Pod where it is, once moving it would lose or repeat some of its work.
 
+use flotilla_api::binding::TargetCluster;
 use flotilla_scheduler::{Occasion, still_members};
 
 use super::{Mover, Moving, Outcome, Stage};
@@ -14,10 +15,13 @@ impl Mover<'_> {
     pub(super) fn pin(&self, binding: &mut Binding) -> Outcome {
         let is_running = self.progress == Progress::Started;
         let total = binding.spec.replicas;
+        self.call_off_overtaken_moves(binding);
         if is_running && jobs::is_shared_out(self.trail, binding) {
             // The share of a cluster that has left stays listed, so the Job is not taken for complete.
             jobs::share_parallelism(&mut binding.spec.clusters, total.unwrap_or_default());
+            jobs::record_finished(self.trail, binding);
         } else {
+            Memory::edit(binding, |memory| memory.finished.clear());
             binding.spec.clusters = still_members(&binding.spec.clusters, self.clusters);
             for target in binding.spec.clusters.iter_mut().filter(|_| is_running) {
                 target.replicas = total;
@@ -31,9 +35,31 @@ impl Mover<'_> {
         outcome
     }
 
+    /// A copy that did some of the work while it waited to be replaced stays, and a replacement
+    /// that has done none goes.
+    fn call_off_overtaken_moves(&self, binding: &mut Binding) {
+        let has_progressed = |name: &str| {
+            self.trail.work_in(name).is_some_and(|work| jobs::has_progressed(&self.trail.id, work))
+        };
+        let spec = &mut binding.spec;
+        for task in
+            spec.graceful_eviction_tasks.extract_if(.., |it| has_progressed(&it.from_cluster))
+        {
+            spec.clusters.retain(|target| {
+                target.name != task.from_cluster
+                    && (task.clusters_before_failover.contains(&target.name)
+                        || has_progressed(&target.name))
+            });
+            spec.clusters.push(TargetCluster { name: task.from_cluster, replicas: task.replicas });
+            spec.clusters.sort_by(|a, b| a.name.cmp(&b.name));
+        }
+    }
+
     fn why_it_should_move(&self, binding: &Binding) -> Option<String> {
         const RULE: &str = "because moving a Job that has started would lose or repeat work";
-        for name in binding.spec.clusters.iter().map(|target| &target.name) {
+        let finished = jobs::finished_shares(binding);
+        let names = binding.spec.clusters.iter().map(|target| &target.name);
+        for name in names.filter(|name| !finished.contains_key(*name)) {
             if self.cluster(name).is_none() {
                 return Some(format!("its share waits for {name} to join again, {RULE}"));
             }

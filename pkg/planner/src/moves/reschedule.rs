@@ -7,6 +7,7 @@ use flotilla_api::{
     binding::{BindingSpec, EvictionTask, TargetCluster},
     policy::PurgeMode,
 };
+use flotilla_scheduler::webster;
 
 use super::{Cargo, Mover, Moving, Outcome, Stage, tasks::BY_RESCHEDULING};
 use crate::{Binding, memory::Memory};
@@ -17,19 +18,20 @@ impl Mover<'_> {
         if binding.divides() && self.cargo.has_data() {
             self.keep_emptied(before, binding, outcome);
         }
-        let shrunk = shrunk(before, binding);
-        let is_scaled_down = binding.spec.replicas.map(i64::from) < total(&before.spec.clusters);
         if self.cargo == Cargo::DataPerReplica
-            && !is_scaled_down
-            && let Some(cluster) = shrunk.keys().next()
+            && let Some(cluster) = self.loses_claims(before, binding)
         {
             let why = "its whenScaled: Delete would delete the claims of the replicas that leave";
             let message = format!("it keeps its share in {cluster}, because {why}");
             outcome.held = Some(Moving { stage: Stage::Stranded, message });
-            outcome.decision.clusters.clone_from(&before.spec.clusters);
             *binding = before.clone();
+            if before.was_divided() {
+                rescale(&mut binding.spec);
+            }
+            outcome.decision.clusters.clone_from(&binding.spec.clusters);
             return;
         }
+        let shrunk = shrunk(before, binding);
         let is_direct = must_not_overlap(&binding.spec);
         let is_same_total = binding.spec.replicas.map(i64::from) == total(&before.spec.clusters);
         let kept = if is_same_total && !is_direct { shrunk } else { BTreeMap::new() };
@@ -67,6 +69,30 @@ impl Mover<'_> {
         binding.spec.graceful_eviction_tasks.sort_by_key(position);
     }
 
+    /// A cluster whose share would shrink, if more replicas go than the template has given up.
+    fn loses_claims(&self, before: &Binding, binding: &Binding) -> Option<String> {
+        let placed = |name: &str| before.spec.clusters.iter().find(|old| old.name == name);
+        // A retained copy is in no list, and still runs its replicas.
+        let left_over = |name: &str| {
+            let manifest = self.trail.work_in(name)?.spec.workload.manifests.first()?;
+            manifest.to_value()["spec"]["replicas"].as_i64()
+        };
+        let (mut losses, mut returning) = (BTreeMap::new(), 0);
+        for new in binding.spec.clusters.iter().filter(|_| binding.divides()) {
+            let running = match placed(&new.name) {
+                Some(old) => old.replicas.map(i64::from),
+                None => left_over(&new.name).inspect(|replicas| returning += replicas),
+            };
+            let loss = running.zip(new.replicas).map(|(old, new)| old - i64::from(new));
+            losses.extend(loss.filter(|loss| *loss > 0).map(|loss| (&new.name, loss)));
+        }
+        let shares = before.spec.clusters.iter().filter_map(|old| old.replicas.map(i64::from));
+        let earlier = if before.was_divided() { shares.sum() } else { shares.max().unwrap_or(0) };
+        let given_up = earlier.max(returning) - i64::from(binding.spec.replicas.unwrap_or(0));
+        let first = losses.keys().next().map(|name| name.to_string());
+        first.filter(|_| losses.values().sum::<i64>() > given_up)
+    }
+
     /// A cluster that still qualifies keeps its copy at zero replicas, and so its claims.
     fn keep_emptied(&self, before: &Binding, binding: &mut Binding, outcome: &mut Outcome) {
         let (occupied, refusals) = (binding.occupied(), &outcome.decision.refusals);
@@ -81,6 +107,20 @@ impl Mover<'_> {
             .extend(emptied.map(|name| TargetCluster { name: name.clone(), replicas: Some(0) }));
         clusters.sort_by(|a, b| a.name.cmp(&b.name));
         outcome.decision.clusters.clone_from(clusters);
+    }
+}
+
+/// Makes the shares add up to the replicas again, in their present proportions.
+fn rescale(spec: &mut BindingSpec) {
+    let Some(replicas) = spec.replicas.filter(|it| Some(i64::from(*it)) != total(&spec.clusters))
+    else {
+        return;
+    };
+    let share = |target: &TargetCluster| i64::from(target.replicas.unwrap_or_default());
+    let weights = Vec::from_iter(spec.clusters.iter().map(|target| (&*target.name, share(target))));
+    let shares = webster::divide(replicas, &weights, "");
+    for (target, share) in spec.clusters.iter_mut().zip(shares) {
+        target.replicas = Some(share);
     }
 }
 

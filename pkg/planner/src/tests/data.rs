@@ -84,6 +84,46 @@ fn replicas_whose_claims_go_with_them_are_not_moved_by_an_edit() {
     hub.run();
     hub.govern(divided(&["a", "b"]));
     assert_eq!((&*hub.run(), hub.stage("db")), ("a/db=4", Some(Stage::Stranded)));
+    // Scaling takes only what the template gives up.
+    for (replicas, expected) in [(3, "a/db=3"), (4, "a/db=4"), (8, "a/db=4 b/db=4")] {
+        hub.put("StatefulSet", "db", database(replicas, "Delete"));
+        assert_eq!(hub.run(), expected);
+    }
+    hub.put("StatefulSet", "db", database(6, "Delete"));
+    assert_eq!((&*hub.run(), hub.stage("db")), ("a/db=3 b/db=3", None));
+}
+
+#[test]
+fn dividing_whole_copies_or_resuming_a_retained_one_takes_no_claim() {
+    let mut hub = Stepped::new();
+    hub.put("StatefulSet", "db", database(4, "Delete"));
+    hub.govern(on(&["a", "b"]));
+    hub.run();
+    hub.govern(divided(&["a", "b"]));
+    assert_eq!((&*hub.run(), hub.stage("db")), ("a/db=4 b/db=4", Some(Stage::Stranded)));
+
+    report_data(&mut hub, "a", "db");
+    hub.heal("b", &["db"]);
+    hub.govern(divided(&["b"]));
+    assert_eq!(hub.run(), "a/db=4! b/db=4");
+    hub.govern(divided(&["a", "c"]));
+    assert_eq!((&*hub.run(), hub.stage("db")), ("a/db=4! b/db=4", Some(Stage::Stranded)));
+}
+
+#[test]
+fn a_service_stays_with_the_operators_database_that_its_policy_placed() {
+    let mut hub = Stepped::new();
+    hub.put("Postgres", "db", json!({}));
+    hub.put("Service", "front", json!({"spec": {"selector": {"role": "primary"}}}));
+    hub.govern(on(&["a"]));
+    hub.run();
+    report_data(&mut hub, "a", "db");
+    hub.govern(on(&["b"]));
+    hub.run();
+    hub.heal("b", &["db", "front"]);
+    assert_eq!(hub.run(), "a/db! a/front b/db b/front");
+    hub.0.copy.remove_work(&hub.work("a", "db"));
+    assert_eq!(hub.run(), "b/db b/front");
 }
 
 #[test]

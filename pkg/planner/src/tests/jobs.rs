@@ -94,6 +94,30 @@ fn a_divided_job_keeps_its_shares_whatever_is_edited() {
 }
 
 #[test]
+fn a_finished_share_does_not_run_again_when_its_cluster_rejoins() {
+    let mut hub = running(job(4, "NonIndexed"), divided(&["a", "b"]));
+    hub.report("a", "job", json!({"status": ended("Complete")}), &[]);
+    hub.run();
+    hub.0.copy.remove_work(&hub.work("a", "job"));
+    let departed = hub.0.copy.clusters.remove(0);
+    assert_eq!((&*hub.run(), hub.stage("job")), ("b/job=2", None));
+    hub.0.copy.clusters.insert(0, departed);
+    assert_eq!(hub.run(), "b/job=2");
+    assert_eq!(crate::finished_shares(&hub.binding("job"))["a"], ended("Complete"));
+}
+
+#[test]
+fn a_job_that_finishes_while_it_waits_to_be_replaced_is_not_replaced() {
+    let mut hub = running(job(1, "NonIndexed"), on(&["a"]));
+    hub.heal("a", &["job"]);
+    hub.govern(on(&["b"]));
+    assert_eq!(hub.run(), "a/job=1 b/job=1");
+    hub.report("a", "job", json!({"status": ended("Complete")}), &[]);
+    assert_eq!(hub.run(), "a/job=1");
+    assert!(hub.binding("job").is_placed_in("a"));
+}
+
+#[test]
 fn a_job_in_one_cluster_moves_whole_and_only_before_its_first_completion() {
     for (succeeded, expected) in [(0, "a/job=4 b/job=4"), (1, "a/job=4")] {
         let mut hub = running(job(4, "NonIndexed"), divided(&["a"]));

@@ -132,6 +132,11 @@ impl Stepped {
         let (copy, id) = (&self.0.copy, self.id(name));
         let (template, trail) = (&copy.templates[&id], copy.trail(&id));
         let policy = Claim::decide(copy, template, &trail).policy;
+        let mut manifest = template.with_status();
+        let mut metadata = template.metadata.clone();
+        flotilla_policy::claim::set(&mut metadata, policy.as_deref());
+        manifest["metadata"] = json!(metadata);
+        let template = &Template::decode(manifest).unwrap();
         let (ledger, now) = (Mutex::default(), Timestamp::from_second(1).unwrap());
         turn(copy, template, policy.as_deref(), &trail, &ledger, &Pace::Go, now).unwrap()
     }

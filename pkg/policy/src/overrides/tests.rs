@@ -171,11 +171,14 @@ fn rights_and_limits_change_only_under_a_selector_for_their_kind() {
 
 #[test]
 fn a_value_comes_from_the_policys_secret_and_shows_nowhere_else() {
-    let with = |namespace, secret, overriders| {
+    let into = |kind: &str, namespace, secret, overriders| {
         let mut policy = policy(namespace, "p", json!([]), overriders);
         policy.metadata.set_annotation(annotation::SECRET, secret);
-        run(pod("nginx"), &[&policy])
+        let mut object = pod("nginx");
+        object["kind"] = kind.into();
+        run(object, &[&policy])
     };
+    let with = |namespace, secret, overriders| into("Secret", namespace, secret, overriders);
     let set =
         |path, value| json!({"plaintext": [{"operator": "add", "path": path, "value": value}]});
     for (namespace, secret, value, expected) in [
@@ -194,11 +197,10 @@ fn a_value_comes_from_the_policys_secret_and_shows_nowhere_else() {
             (found, _) => panic!("{value}: {found:?}"),
         }
     }
-    let tag = json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "${secret.edge} !"}]});
-    for overriders in [tag, set("/${secret.edge}/x", "x")] {
-        let error = with("shop", Some("keys"), overriders).unwrap_err();
-        assert!(!error.contains("hunter2"), "{error}");
-    }
+    let error = with("shop", Some("keys"), set("/${secret.edge}/x", "x")).unwrap_err();
+    assert!(!error.contains("hunter2"), "{error}");
+    let error = into("Pod", "shop", Some("keys"), set("/x", "${secret.edge}")).unwrap_err();
+    assert!(error.contains("only into a Secret"), "{error}");
 }
 
 #[test]

@@ -38,7 +38,7 @@ impl Need {
     pub(super) fn charge(&self) -> ResourceList {
         let mut charge = self.request.clone();
         for (name, amount) in self.containers.iter().flat_map(|container| &container.limits) {
-            *charge.entry(format!("limits.{name}")).or_insert(Quantity::default()) += *amount;
+            *charge.entry(format!("limits.{name}")).or_default() += *amount;
         }
         charge
     }
