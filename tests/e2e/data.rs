@@ -38,6 +38,7 @@ fn a_bound_claim_outlives_its_workload_and_its_placement_until_it_is_purged_or_d
     });
     assert_eq!(edge.get(CLAIM, ns, "files"), original);
     let status = run(hub.cli("status -n volumes"), "").ok();
+    assert_contains(&run(hub.cli("explain -n volumes pvc/files"), "").ok(), "flotilla purge");
     assert!(status.contains("Retained") && status.contains("flotilla purge"), "{status}");
 
     assert_contains(

@@ -101,7 +101,7 @@ enum Command {
     Cordon(taint::CordonArgs),
     /// Cordon a cluster, and move away all that can leave it
     Drain(drain::Args),
-    /// Delete a copy that stayed in a cluster which is no longer chosen, with its data
+    /// Delete a copy that stayed in a cluster which is no longer chosen, even if it holds data
     Purge(purge::Args),
     /// Let new placements come to a cordoned or drained cluster again
     Uncordon(taint::CordonArgs),

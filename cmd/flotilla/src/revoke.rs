@@ -43,6 +43,7 @@ pub async fn run(args: Args) -> Result<()> {
     let name = stored["metadata"]["name"].as_str().unwrap_or_default();
     let line = format!("revoked {what} {value} (ConfigMap {SYSTEM_NAMESPACE}/{name})");
     say(one_line(&line));
+    say("The hub keeps no list of certificates, so it cannot tell whether that is spelt right.");
     Ok(())
 }
 

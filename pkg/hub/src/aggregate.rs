@@ -119,8 +119,7 @@ pub fn set_retained(status: &mut BindingStatus, trail: &Trail) {
     let clusters = Vec::from_iter(retained.iter().map(|work| cluster_of(work)));
     let why = retained.first().and_then(|work| work.condition(WITHDRAWN));
     let failure = why.map(|why| {
-        let exits =
-            "choose that cluster again, or delete the copy and its data with `flotilla purge`";
+        let exits = "choose that cluster again, or delete the copy with `flotilla purge`";
         (
             HOLDS_DATA,
             format!("it stays in {}, because {}; {exits}", first_few(&clusters), why.message),

@@ -9,12 +9,12 @@ use flotilla_api::{
 };
 use flotilla_control::{Client, Query, typed};
 use flotilla_planner::{Binding, render::cluster_of};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{Hub, reader::Reader};
 use crate::{
     flags::{GoSwitch, HubArgs, cluster_name},
-    terminal::say,
+    terminal::{one_line, say},
 };
 
 #[derive(clap::Args)]
@@ -82,8 +82,25 @@ pub async fn run(args: Args) -> Result<()> {
         for id in work.subjects() {
             say(format_args!("{id} {verb} be deleted from {cluster}"));
         }
+        for claims in work.spec.workload.manifests.iter().flat_map(|it| kept_claims(&it.to_value()))
+        {
+            say(one_line(&format!(
+                "Its claims {claims} stay, as in any cluster; delete them with `flotilla delete -C {cluster}`"
+            )));
+        }
     }
     Ok(())
+}
+
+/// The names of the claims that Kubernetes keeps when it deletes this object.
+fn kept_claims(manifest: &Value) -> Vec<String> {
+    let (spec, name) = (&manifest["spec"], manifest["metadata"]["name"].as_str());
+    let keeps = manifest["kind"] == "StatefulSet"
+        && spec["persistentVolumeClaimRetentionPolicy"]["whenDeleted"] != "Delete";
+    let templates = spec["volumeClaimTemplates"].as_array().filter(|_| keeps).into_iter().flatten();
+    let pattern =
+        |claim: &Value| Some(format!("{}-{}-*", claim["metadata"]["name"].as_str()?, name?));
+    templates.filter_map(pattern).collect()
 }
 
 fn resolve(reader: &Reader, object: &str, namespace: &str) -> Result<ObjectId> {
@@ -108,4 +125,21 @@ async fn is_in_use(hub: &Client, work: &Work, id: &ObjectId) -> Result<bool> {
         unsettled.is_some_and(|condition| condition.reason == "InUse")
             && !binding.targets().contains(cluster_of(work))
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stateful_sets_claims_outlast_it_unless_its_policy_deletes_them() {
+        for (when_deleted, expected) in [("Retain", &["data-db-*"][..]), ("Delete", &[])] {
+            let spec = json!({
+                "volumeClaimTemplates": [{"metadata": {"name": "data"}}],
+                "persistentVolumeClaimRetentionPolicy": {"whenDeleted": when_deleted},
+            });
+            let set = json!({"kind": "StatefulSet", "metadata": {"name": "db"}, "spec": spec});
+            assert_eq!(kept_claims(&set), expected);
+        }
+    }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use flotilla_api::{
     MetaExt, ObjectId,
     binding::{BindingSnapshot, ClusterReport},
-    condition::{Condition, IN_SYNC, SETTLED},
+    condition::{Condition, IN_SYNC, SETTLED, WITHDRAWN},
     keys::{annotation, label},
     work::Health,
 };
@@ -130,12 +130,15 @@ fn contest(copy: &Snapshot, template: &Template, knows_all: bool) -> (Option<Str
     (Some(winner.to_string()), losers.collect())
 }
 
-/// What the hub itself says of a move, since only it knows whose turn it is. Also what it says of
+/// What the hub itself says of a move or a retained copy, since only it knows whose turn it is. Also what it says of
 /// drift, for a user who cannot read that in the Works.
 fn unrest(trail: &Trail) -> impl Iterator<Item = String> {
     let conditions = trail.binding().into_iter().flat_map(|it| &it.status.conditions);
     conditions
-        .filter(|it| it.type_ == SETTLED || (it.type_ == IN_SYNC && trail.works.is_empty()))
+        .filter(|it| {
+            [SETTLED, WITHDRAWN].contains(&&*it.type_)
+                || (it.type_ == IN_SYNC && trail.works.is_empty())
+        })
         .map(|it| it.message.clone())
 }
 
