@@ -59,8 +59,7 @@ fn what_the_hubs_apiserver_assigned_does_not_travel() {
     let repeated = json!([{"name": "MODE", "value": "first"}, {"name": "MODE", "value": "last"}]);
     let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "app", "image": "busybox", "env": repeated}]}});
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"template": pod}});
-    let paused = json!({"metadata": {"name": "paused"}, "spec": {"suspend": true}});
-    let objects = [merged(job.clone(), paused), job, service("web")];
+    let objects = [job, service("web")];
     hub.apply(ns, &objects);
     hub.apply(ns, &[policy("all", &objects.each_ref(), on(&["edge"]))]);
 
@@ -69,8 +68,8 @@ fn what_the_hubs_apiserver_assigned_does_not_travel() {
     let address = edge.until_present("Service", ns, "web")["spec"]["clusterIP"].clone();
     assert_ne!(address, hub.get("Service", ns, "web")["spec"]["clusterIP"]);
 
-    hub.kubectl("-n assigned annotate job/paused service/web edited=yes");
-    edge.until("Job", ns, "paused", |job| job["metadata"]["annotations"]["edited"] == "yes");
+    hub.kubectl("-n assigned annotate job/once service/web edited=yes");
+    edge.until("Job", ns, "once", |job| job["metadata"]["annotations"]["edited"] == "yes");
     assert_eq!(
         edge.until("Service", ns, "web", |s| s["metadata"]["annotations"]["edited"] == "yes")["spec"]
             ["clusterIP"],

@@ -24,8 +24,9 @@ use tracing::{debug, warn};
 const SAVED: Duration = Duration::from_secs(10);
 /// Enough for all the steps of the last few workloads.
 const MOST_SUCCESSES_WAITING: usize = 100;
-/// So many successes before the backlog has once been empty are a burst.
+/// So many successes within the window, with the backlog never empty, are a burst.
 const BURST: usize = 500;
+const BURST_WINDOW: Duration = Duration::from_secs(10);
 /// A burst is over after this long without a success.
 const LULL: Duration = Duration::from_secs(1);
 /// Lets the delivery that a success tells of finish before the apiserver is busied with the telling.
@@ -94,6 +95,7 @@ pub struct Recorder {
 #[derive(Default)]
 struct Tide {
     in_a_row: usize,
+    first: Option<Instant>,
     last: Option<Instant>,
 }
 
@@ -101,7 +103,11 @@ impl Tide {
     /// Counts one more success, and returns whether it is part of a burst.
     fn rise(&mut self, has_backlog: bool, now: Instant) -> bool {
         let is_after_lull = self.last.replace(now).is_none_or(|last| now - last >= LULL);
-        let has_ebbed = if self.in_a_row > BURST { is_after_lull } else { !has_backlog };
+        let is_slow = self.first.is_none_or(|first| now - first > BURST_WINDOW);
+        let has_ebbed = if self.in_a_row > BURST { is_after_lull } else { !has_backlog || is_slow };
+        if has_ebbed {
+            self.first = Some(now);
+        }
         self.in_a_row = if has_ebbed { 1 } else { self.in_a_row.saturating_add(1) };
         self.in_a_row > BURST
     }
@@ -272,6 +278,13 @@ mod tests {
         assert!((1..BURST).all(|_| !tide.rise(true, now)));
         assert!(tide.rise(true, now) && tide.rise(false, now + LULL / 2));
         assert!(!tide.rise(false, now + LULL * 2));
+    }
+
+    #[test]
+    fn a_steady_flow_is_no_burst_however_long_it_lasts() {
+        let (mut tide, start) = (Tide::default(), Instant::now());
+        let times = (0..5000).map(|step| start + Duration::from_millis(50) * step);
+        assert!(times.into_iter().all(|now| !tide.rise(true, now)));
     }
 
     #[test]

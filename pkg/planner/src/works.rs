@@ -137,7 +137,13 @@ impl Dispatch<'_> {
         let finished = started.map(jobs::finished_shares).unwrap_or_default();
         for (name, (cluster, binding)) in &targets {
             let old = self.trail.work_in(name);
-            if let Some(old) = old.filter(|old| jobs::has_finished(old)) {
+            // A Work that is made again would lose the status which says that its copy has finished.
+            let is_frozen = |old: &Work| {
+                self.is_predecessor(old)
+                    || old.metadata.is_deleting()
+                    || old.metadata.annotation(annotation::OBSERVE_ONLY).is_some()
+            };
+            if let Some(old) = old.filter(|old| jobs::has_finished(old) && is_frozen(old)) {
                 // A namesake is another Job, and must run.
                 match self.is_predecessor(old) {
                     true => changes.withdrawals.push(old.clone()),
@@ -237,7 +243,7 @@ impl Dispatch<'_> {
             new.spec.suspend_dispatching = Some(true);
         }
         if let Some(old) = old.filter(|old| !self.is_predecessor(old)) {
-            if self.progress == Progress::Started {
+            if self.progress != Progress::None {
                 jobs::keep_completions(&mut new, old);
             }
             holds::lost_override(old, &new, self.renderer.overrides).map_or(Ok(()), Err)?;

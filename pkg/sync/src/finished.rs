@@ -1,4 +1,4 @@
-//! A Job or a Pod that has run to its end is never updated, and never created again.
+//! A Job or a Pod that has run to its end is never created again.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -55,6 +55,15 @@ impl Member {
 
     /// Whether the object is only reported on, and never written.
     pub(crate) fn is_only_observed(&self, work: &Work, wanted: &Wanted) -> bool {
+        let is_gone = || {
+            let live = self.watch(&wanted.resource).get(&Key::from(&wanted.id));
+            live.is_none_or(|copy| copy.is_deleting || !is_of_template(&copy, work))
+        };
+        work.metadata.annotation(annotation::OBSERVE_ONLY).is_some()
+            || (wanted.has_finished && is_gone())
+    }
+
+    pub(crate) fn has_finished(&self, work: &Work, wanted: &Wanted) -> bool {
         let id = &wanted.id;
         let was_reported = || {
             let mut entries = work.manifest_statuses().iter();
@@ -67,7 +76,6 @@ impl Member {
             let copy = self.own_copy(work, wanted);
             copy.is_some_and(|copy| is_of_template(&copy, work) && has_finished(id, &copy))
         };
-        work.metadata.annotation(annotation::OBSERVE_ONLY).is_some()
-            || (jobs::can_finish(id) && (was_reported() || is_seen()))
+        jobs::can_finish(id) && (was_reported() || is_seen())
     }
 }

@@ -68,6 +68,8 @@ pub struct Wanted {
     pub manifest: Value,
     pub scale: Option<Scale>,
     pub awaits_status: bool,
+    /// Whether its copy has run to an end, and so may be updated but not created.
+    pub has_finished: bool,
     /// What the last copy had of [`flotilla_api::work::ManifestStatus::identity`].
     pub identity: Option<RawObject>,
     pub work: Key,

@@ -267,18 +267,20 @@ impl Member {
         let awaits_status = work.metadata.annotation(annotation::AWAITS_STATUS).is_some();
         let earlier = work.manifest_statuses().iter().find(|old| old.identifier.id() == id);
         let identity = earlier.and_then(|old| old.identity.clone());
-        let (resource, work) = (served.resource.clone(), Key::of(&work.metadata));
-        Ok(Wanted {
+        let resource = served.resource.clone();
+        let wanted = Wanted {
+            has_finished: false,
             id,
             resource,
             manifest,
             scale,
             awaits_status,
             identity,
-            work,
+            work: Key::of(&work.metadata),
             ordinal,
             ignored,
-        })
+        };
+        Ok(Wanted { has_finished: self.has_finished(work, &wanted), ..wanted })
     }
 }
 

@@ -27,11 +27,10 @@ fn running(object: Value, spec: Value) -> Stepped {
 }
 
 #[test]
-fn a_finished_job_is_never_placed_moved_or_updated() {
+fn a_finished_job_is_never_placed_or_moved() {
     for end in ["Complete", "Failed"] {
         let mut hub = running(job(1, "NonIndexed"), on(&["a"]));
         hub.report("a", "job", json!({"status": ended(end)}), &[]);
-        let copy = hub.manifest("a", "job");
         hub.drain("a");
         hub.govern(on(&["a", "b"]));
         hub.0.add_override(
@@ -39,7 +38,8 @@ fn a_finished_job_is_never_placed_moved_or_updated() {
             "a",
             json!({"labelsOverrider": [{"operator": "add", "value": {"a": "b"}}]}),
         );
-        assert_eq!((&*hub.run(), hub.manifest("a", "job")), ("a/job=1", copy));
+        assert_eq!(hub.run(), "a/job=1");
+        assert_eq!(hub.manifest("a", "job")["metadata"]["labels"]["a"], "b");
 
         // A Work that is lost comes back without its status, and must still say so.
         let mut lost = hub.work("a", "job");

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use flotilla_api::{
     capacity::ContainerResources,
-    quantity::{Quantity, ResourceList},
+    quantity::ResourceList,
 };
 
 use super::{Need, times};

@@ -63,6 +63,9 @@ impl Member {
         mut merged: Value,
         base: Base<'_>,
     ) -> Result<(), Error> {
+        if wanted.has_finished && matches!(base, Base::Absent) {
+            return Ok(());
+        }
         let _creating = matches!(base, Base::Absent).then(|| self.watches.creating(wanted));
         let stored = loop {
             match send(store.api(), &merged, &base).await {
