@@ -184,6 +184,8 @@ pub fn cron_job(dice: &Dice) -> Value {
 
 pub fn pod(dice: &Dice) -> Value {
     let mut spec = template(&dice.fixed(), "OnFailure")["spec"].take();
+    // Neither apiserver fills it in, and a projected token needs it.
+    spec["serviceAccountName"] = "default".into();
     spec["containers"][0]["image"] = dice.pick(json!(["nginx:1", "nginx:2"]));
     json!({"spec": spec})
 }

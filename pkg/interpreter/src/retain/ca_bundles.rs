@@ -15,8 +15,12 @@ pub fn keep(desired: &mut Value, observed: &Value) {
     let earlier = observed["metadata"]["annotations"][annotation::SENT_ENTRIES].as_str();
     let mut sent = Vec::new();
     for (pointer, injected) in places(desired, observed) {
+        // What was sent to one webhook is still new to another.
+        let name_pointer = pointer.replace("/clientConfig/caBundle", "/name");
+        let webhook = desired.pointer(&name_pointer).filter(|_| name_pointer != pointer);
+        let webhook = webhook.and_then(Value::as_str).unwrap_or_default().to_owned();
         let Some(Value::String(bundle)) = desired.pointer_mut(&pointer) else { continue };
-        let hash = format!("{:x}", names::fnv1a(bundle));
+        let hash = format!("{:x}", names::fnv1a(&(webhook + bundle)));
         let is_real = bundle.len() >= MIN_BUNDLE_CHARS;
         let is_new = is_real && !earlier.unwrap_or_default().split(',').any(|old| old == hash);
         sent.extend(is_real.then_some(hash));
@@ -55,6 +59,18 @@ fn places<'a>(desired: &Value, observed: &'a Value) -> Vec<(String, Option<&'a s
 mod tests {
     use super::*;
     use crate::Interpreter;
+
+    #[test]
+    fn a_webhook_takes_the_bundle_that_another_already_has() {
+        let with = |letters: [&str; 2]| {
+            let webhook = |(name, letter): (&str, &str)| json!({"name": name, "clientConfig": {"caBundle": letter.repeat(900)}});
+            let webhooks = Vec::from_iter(["a", "b"].into_iter().zip(letters).map(webhook));
+            json!({"apiVersion": "admissionregistration.k8s.io/v1", "webhooks": webhooks})
+        };
+        let live = Interpreter::default().retain(&with(["A", "B"]), None).unwrap();
+        let merged = Interpreter::default().retain(&with(["B", "B"]), Some(&live)).unwrap();
+        assert_eq!(merged["webhooks"], with(["B", "B"])["webhooks"]);
+    }
 
     #[test]
     fn an_injected_ca_stays_until_the_template_brings_another() {

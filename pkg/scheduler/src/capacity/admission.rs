@@ -2,10 +2,7 @@
 
 use std::borrow::Cow;
 
-use flotilla_api::{
-    capacity::ContainerResources,
-    quantity::ResourceList,
-};
+use flotilla_api::{capacity::ContainerResources, quantity::ResourceList};
 
 use super::{Need, times};
 
