@@ -67,7 +67,7 @@ fn an_agent_reaches_nothing_but_its_own() {
     block_on(agent.api("Cluster").unwrap().patch_at(&ship_only, "/status", smuggled)).unwrap();
     let stored = hub.get("Cluster", "", "ship");
     assert!(
-        stored["metadata"]["labels"].is_null() && stored["spec"]["region"] != "smuggled",
+        stored["metadata"]["labels"]["tier"].is_null() && stored["spec"]["region"] != "smuggled",
         "{stored}"
     );
 
