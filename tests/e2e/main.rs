@@ -33,7 +33,6 @@ mod faults;
 mod finalizers;
 mod fleet;
 mod gateway;
-mod harness;
 mod jobs;
 mod join;
 mod kinds;
@@ -62,3 +61,5 @@ mod tools;
 mod unjoin;
 mod up;
 mod upgrade;
+
+use flotilla_harness as harness;

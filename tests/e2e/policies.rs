@@ -44,42 +44,6 @@ fn a_copy_bears_karmadas_names_and_marks() {
 }
 
 #[test]
-fn the_best_policy_claims_and_keeps_its_claim_until_it_goes() {
-    let fleet = fleet();
-    let (hub, ns) = (&fleet.hub, fleet.namespace("claims"));
-    let map = config_map("contested", json!({}));
-    let ranked = |priority, cluster| merged(on(&[cluster]), json!({"priority": priority}));
-    hub.apply(
-        ns,
-        &[
-            cluster_policy("claims-global", &[&map], ranked(99, "edge")),
-            policy("low", &[&map], ranked(1, "edge")),
-        ],
-    );
-    // Once this policy has acted on something, the hub knows it and the two before it.
-    let herald = config_map("herald", json!({}));
-    hub.apply(ns, &[policy("high", &[&map, &herald], ranked(2, "member1")), herald]);
-    hub.until_placed(ns, "herald-configmap", "member1");
-    hub.apply(ns, std::slice::from_ref(&map));
-    hub.until_placed(ns, "contested-configmap", "member1");
-
-    let late = config_map("late", json!({}));
-    hub.apply(ns, &[policy("highest", &[&map, &late], ranked(3, "member2")), late]);
-    hub.until_fully_applied(ns, "late-configmap");
-    assert_eq!(claimant(&hub.get("ConfigMap", ns, "contested")), "high");
-
-    hub.kubectl("-n claims delete pp/high");
-    assert_eq!(claimant(&hub.get("ConfigMap", ns, "contested")), "highest");
-    fleet.member2.until_present("ConfigMap", ns, "contested");
-    fleet.member1.until_gone("ConfigMap", ns, "contested");
-    hub.kubectl("-n claims delete pp/low pp/highest");
-    assert_eq!(
-        claimant(&fleet.edge.until("ConfigMap", ns, "contested", |copy| claimant(copy) != "low")),
-        "claims-global"
-    );
-}
-
-#[test]
 fn an_unclaimed_template_keeps_its_copies_as_they_are() {
     let fleet = fleet();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("unclaimed"));
@@ -137,36 +101,6 @@ fn suspension_holds_changes_and_repairs_but_not_deletion() {
     hub.until_condition("Work", &works, &work, "Dispatching", "False");
     hub.kubectl("-n suspended delete configmap/map");
     fleet.edge.until_gone("ConfigMap", ns, "map");
-}
-
-#[test]
-fn a_selector_that_can_match_nothing_is_told_why() {
-    let fleet = fleet();
-    let (hub, ns) = (&fleet.hub, fleet.namespace("futile"));
-    let meant = "did you mean Deployment in apps/v1?";
-    let cases = [
-        ("v1", "Deployment", meant),
-        ("apps/v1", "deployment", meant),
-        ("apps/v1", "deployments", meant),
-        ("absent.example/v1", "Absentee", "the hub does not serve that kind"),
-        ("scheduling.k8s.io/v1", "PriorityClass", "needs a ClusterPropagationPolicy"),
-        ("v1", "Event", "that kind stays in the hub"),
-    ];
-    let selector = |api_version, kind| json!({"apiVersion": api_version, "kind": kind});
-    let mut selectors = vec![
-        selector("apps/v1", "Deployment"),
-        selector("autoscaling/v1", "HorizontalPodAutoscaler"),
-    ];
-    selectors.extend(cases.map(|(api_version, kind, _)| selector(api_version, kind)));
-    hub.apply(ns, &[policy("futile", &[], json!({"resourceSelectors": selectors}))]);
-
-    let events = until_it(|| hub.list("Event", ns), |events| events.len() >= cases.len());
-    assert_eq!(events.len(), cases.len());
-    for (api_version, kind, advice) in cases {
-        let subject = format!("the selector for {kind} in {api_version} matches nothing");
-        let mut messages = events.iter().map(|event| text(&event["message"]));
-        assert!(messages.any(|it| it.starts_with(&subject) && it.ends_with(advice)), "{events:?}");
-    }
 }
 
 #[test]

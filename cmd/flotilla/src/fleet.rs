@@ -9,11 +9,9 @@ pub mod get;
 pub mod kubeconfig;
 pub mod kubectl;
 pub mod migrate;
-pub mod phrases;
 pub mod plan;
 pub mod promote;
 pub mod purge;
-mod reader;
 pub mod status;
 pub mod taint;
 pub mod version;
@@ -21,11 +19,15 @@ pub mod version;
 use anyhow::{Context, Result, anyhow};
 use flotilla_api::{Cluster, ClusterPropagationPolicy, ObjectId, PropagationPolicy, names};
 use flotilla_control::Client;
+use flotilla_insight::Reader;
 use flotilla_link::Route;
 use kube::Resource;
 use serde_json::{Value, json};
 
-use crate::flags::HubArgs;
+use crate::{
+    flags::HubArgs,
+    terminal::{note, one_line},
+};
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
 pub enum Scope {
@@ -46,6 +48,10 @@ impl Hub {
     async fn connect(args: &HubArgs) -> Result<Self> {
         let route = args.route().await?;
         Ok(Self { args: args.clone(), client: Client::new(&route)?, route })
+    }
+
+    async fn reader(&self) -> Result<Reader<'_>> {
+        reader(&self.client).await
     }
 
     async fn cluster(&self, name: &str) -> Result<Cluster> {
@@ -70,6 +76,10 @@ impl Hub {
     fn proxy_url(&self, cluster: &str) -> String {
         format!("{}{}", self.route.endpoint(), names::cluster_path(cluster, "proxy"))
     }
+}
+
+async fn reader(hub: &Client) -> Result<Reader<'_>> {
+    Ok(Reader::new(hub, |warning| note(one_line(&format!("warning: {warning}")))).await?)
 }
 
 fn unknown(cluster: &str) -> anyhow::Error {

@@ -21,6 +21,9 @@ pub const RENDERED: &str = "Rendered";
 pub const INTERPRETED: &str = "Interpreted";
 /// On a Work: the member has accepted every manifest.
 pub const APPLIED: &str = "Applied";
+/// On a Work, only ever as True: [`APPLIED`] is False because the member has an object of that name
+/// which the hub may not take over.
+pub const CONFLICT: &str = "Conflict";
 /// On a Work: dispatching is not suspended.
 pub const DISPATCHING: &str = "Dispatching";
 /// On a deleted Work: True once the agent has finished with its objects, and False while it waits

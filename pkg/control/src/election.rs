@@ -29,6 +29,11 @@ const RETRY: Duration = Duration::from_millis(250);
 pub struct Fence(watch::Sender<Instant>);
 
 impl Fence {
+    /// For controllers that have no rival, as in a test.
+    pub fn always_open() -> Self {
+        Self(watch::Sender::new(Instant::now() + Duration::from_secs(u32::MAX.into())))
+    }
+
     pub fn is_open(&self) -> bool {
         Instant::now() < *self.0.borrow()
     }

@@ -4,6 +4,8 @@
 //! Api (requests) ──▶ Store (a watched copy) ──changes──▶ Queue ──▶ reconcile ──writes──▶ Store
 //! ```
 //!
+//! A [`Manager`] shares the stores among [`Reconciler`]s, and gives each a queue, retries and metrics.
+//!
 //! A [`Store`] takes in the replies to its own writes, so a result reaches the next controller
 //! without waiting for the watch to echo it. That needs the resourceVersion of each list, which
 //! kube's watcher does not expose; hence a watch loop of our own.
@@ -12,6 +14,7 @@ mod api;
 mod cache;
 mod census;
 mod client;
+mod controller;
 mod decode;
 pub mod discovery;
 mod election;
@@ -19,6 +22,8 @@ mod error;
 mod feed;
 mod index;
 mod interner;
+mod listeners;
+mod manager;
 pub mod meta;
 pub mod nesting;
 mod queue;
@@ -35,11 +40,14 @@ pub use api::{Api, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};
 pub use cache::{Change, Key};
 pub use census::Census;
 pub use client::Client;
+pub use controller::{ControllerBuilder, Reconciler};
 pub use decode::{Decoder, typed};
 pub use election::{Election, Fence, Term};
 pub use error::{Error, Result};
 pub use flotilla_link::Backoff;
 pub use interner::Interner;
+pub use listeners::{Listeners, Source, weak_listener};
+pub use manager::{Manager, Shared};
 pub use queue::{Queue, Requeue};
 pub use resource::Resource;
 pub use store::{Store, Undecodable};

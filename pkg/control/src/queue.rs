@@ -15,7 +15,7 @@ use tokio::{
 };
 use tracing::{Instrument, debug, error, warn};
 
-use crate::Backoff;
+use crate::{Backoff, Change};
 
 const RETRY: Backoff = Backoff { first: Duration::from_millis(25), limit: Duration::from_secs(30) };
 /// A few failures in a row are routine: conflicts, or a cache that lags.
@@ -82,6 +82,11 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
     /// Adds a key behind all that [`add`](Self::add) brings, so that a replay delays no new work.
     pub fn add_background(&self, key: K) {
         self.edit(|state| state.push(key, Lane::Background));
+    }
+
+    /// Adds a key because of `change`. What a list revealed may be old news, and goes behind new work.
+    pub fn add_for<T>(&self, change: &Change<T>, key: K) {
+        if change.is_replay { self.add_background(key) } else { self.add(key) }
     }
 
     /// Adds a key after `delay`, unless it is due sooner already.

@@ -1,7 +1,4 @@
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, OnceLock},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{MetaExt, ObjectId};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -10,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use crate::{
-    Api, Change, Decoder, Error, Key, Query, Resource, Result,
+    Api, Change, Decoder, Error, Key, Listeners, Query, Resource, Result, Source,
     api::text,
     cache::{Cache, Version},
     decode::{typed, typed_from_text},
@@ -28,8 +25,6 @@ pub struct Undecodable {
     pub error: Error,
 }
 
-type Listener<T> = Box<dyn Fn(&Change<T>) + Send + Sync>;
-
 /// A copy of one resource's objects, kept current by [`run`](Self::run) and by its own writes.
 pub struct Store<T> {
     pub(crate) feed: Feed,
@@ -38,7 +33,7 @@ pub struct Store<T> {
     decode: Decoder<T>,
     /// A quicker way to the same result.
     decode_text: Option<fn(&str) -> serde_json::Result<T>>,
-    listener: OnceLock<Listener<T>>,
+    listeners: Listeners<Change<T>>,
 }
 
 impl<T> Store<T> {
@@ -50,7 +45,7 @@ impl<T> Store<T> {
             skipped: RwLock::default(),
             decode,
             decode_text: None,
-            listener: OnceLock::new(),
+            listeners: Listeners::default(),
         }
     }
 
@@ -74,10 +69,9 @@ impl<T> Store<T> {
         self
     }
 
-    /// Sets the one listener, which must not block. It may read any store.
+    /// Adds a listener, which must not block. It may read any store.
     pub fn on_change(&self, listener: impl Fn(&Change<T>) + Send + Sync + 'static) {
-        let is_first = self.listener.set(Box::new(listener)).is_ok();
-        debug_assert!(is_first, "a store has one listener");
+        self.listeners.add(listener);
     }
 
     /// For requests whose replies must not enter the store.
@@ -255,9 +249,15 @@ impl<T> Store<T> {
     }
 
     pub(crate) fn announce(&self, changes: impl IntoIterator<Item = Change<T>>) {
-        if let Some(listener) = self.listener.get() {
-            changes.into_iter().for_each(|change| listener(&change));
-        }
+        changes.into_iter().for_each(|change| self.listeners.notify(&change));
+    }
+}
+
+impl<T> Source for Store<T> {
+    type Event = Change<T>;
+
+    fn subscribe(&self, listener: impl Fn(&Change<T>) + Clone + Send + Sync + 'static) {
+        self.on_change(listener);
     }
 }
 

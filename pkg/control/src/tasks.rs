@@ -1,32 +1,23 @@
 //! Running loops side by side.
 
-use std::{convert::Infallible, future::pending, panic::resume_unwind, sync::Arc};
+use std::{convert::Infallible, future::pending, panic::resume_unwind};
 
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-/// Endless loops over one owner, which stop when this is dropped. Each is a task, since in one
-/// `select!` whatever woke one loop would poll them all.
-pub struct Tasks<T> {
-    owner: Arc<T>,
-    running: JoinSet<Infallible>,
-}
+/// Endless loops that stop when this is dropped. Each is a task, because in one `select!` whatever
+/// woke one loop would poll them all.
+#[derive(Default)]
+pub struct Tasks(JoinSet<Infallible>);
 
-impl<T> Tasks<T> {
-    pub fn of(owner: &Arc<T>) -> Self {
-        Self { owner: owner.clone(), running: JoinSet::new() }
-    }
-
-    pub fn spawn<F: Future<Output = Infallible> + Send + 'static>(
-        &mut self,
-        run: impl FnOnce(Arc<T>) -> F,
-    ) {
-        self.running.spawn(run(self.owner.clone()).in_current_span());
+impl Tasks {
+    pub fn spawn(&mut self, task: impl Future<Output = Infallible> + Send + 'static) {
+        self.0.spawn(task.in_current_span());
     }
 
     /// Passes on a loop's panic, so that none dies unnoticed.
     pub async fn run(mut self) -> Infallible {
-        match self.running.join_next().await {
+        match self.0.join_next().await {
             Some(Err(error)) if error.is_panic() => resume_unwind(error.into_panic()),
             _ => pending().await,
         }

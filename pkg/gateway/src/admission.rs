@@ -11,7 +11,10 @@ use http::{
 };
 use http_body_util::{BodyExt, Limited};
 use hyper::body::{Bytes, Incoming};
-use tokio::time::timeout;
+use tokio::{
+    sync::{Semaphore, SemaphorePermit},
+    time::timeout,
+};
 
 use crate::{
     Caller, Gateway,
@@ -22,8 +25,10 @@ use crate::{
 
 /// Room for an object and its old version at the apiserver's limit of 3 MiB each.
 const MAX_REVIEW_BYTES: usize = 7 << 20;
-/// Anyone can send a review, so only this many are held in memory at a time.
-pub const CONCURRENT_REVIEWS: usize = 8;
+/// Anyone can send a review, so all the large ones together get this much memory.
+pub const REVIEW_BUFFER_BYTES: usize = 8 * MAX_REVIEW_BYTES;
+/// This much of each review is not counted, so that no flood can keep an ordinary one out.
+const SMALL_REVIEW_BYTES: usize = 64 << 10;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(3);
 /// A ConversionReview holds a whole page of a list.
 const MAX_CONVERSION_BYTES: usize = 64 << 20;
@@ -64,8 +69,8 @@ impl Gateway {
     pub(crate) async fn admit(&self, request: Request<Incoming>) -> Response<Body> {
         // Open to anyone: the answer is a function of the question, and changes nothing.
         let review = async {
-            let _slot = self.review_slots.acquire().await.ok()?;
-            self.admission.review(&read(request.into_body(), MAX_REVIEW_BYTES).await.ok()?)
+            let (body, _share) = read_review(request.into_body(), &self.review_buffer).await?;
+            self.admission.review(&body)
         };
         match timeout(REVIEW_TIMEOUT, review).await.ok().flatten() {
             Some(answer) => relay::json(StatusCode::OK, answer),
@@ -132,6 +137,23 @@ impl Gateway {
     }
 }
 
+/// Counts each part against `buffer` once it has arrived, so a slow sender holds only what it sent.
+async fn read_review(
+    body: impl hyper::body::Body<Data = Bytes, Error: std::error::Error + Send + Sync + 'static> + Unpin,
+    buffer: &Semaphore,
+) -> Option<(Vec<u8>, SemaphorePermit<'_>)> {
+    let mut body = Limited::new(body, MAX_REVIEW_BYTES);
+    let (mut bytes, mut share) = (Vec::new(), buffer.try_acquire_many(0).ok()?);
+    while let Some(frame) = body.frame().await {
+        bytes.extend_from_slice(&frame.ok()?.into_data().unwrap_or_default());
+        let owed = bytes.len().saturating_sub(SMALL_REVIEW_BYTES) - share.num_permits();
+        if owed > 0 {
+            share.merge(buffer.try_acquire_many(owed.try_into().ok()?).ok()?);
+        }
+    }
+    Some((bytes, share))
+}
+
 fn unavailable(why: String) -> Refusal {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, why)
 }
@@ -143,4 +165,22 @@ where
     let body = Limited::new(body, limit).collect().await;
     let message = |_| format!("the body was cut off, or has over {} MiB", limit >> 20);
     Ok(body.map_err(message).map_err(|why| Refusal(StatusCode::BAD_REQUEST, why))?.to_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::Full;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn large_reviews_share_the_buffer_and_a_small_one_needs_none_of_it() {
+        let (buffer, body) = (Semaphore::new(100), |size| Full::new(Bytes::from(vec![0; size])));
+        let held = read_review(body(SMALL_REVIEW_BYTES + 100), &buffer).await;
+        assert!(held.is_some());
+        assert!(read_review(body(SMALL_REVIEW_BYTES + 1), &buffer).await.is_none());
+        assert!(read_review(body(SMALL_REVIEW_BYTES), &buffer).await.is_some());
+        drop(held);
+        assert!(read_review(body(SMALL_REVIEW_BYTES + 1), &buffer).await.is_some());
+    }
 }

@@ -86,7 +86,7 @@ pub struct Gateway {
     upstream: Upstream,
     roster: Roster,
     tunnels: Tunnels,
-    review_slots: Semaphore,
+    review_buffer: Semaphore,
     admission: Box<dyn Admission>,
 }
 
@@ -102,7 +102,7 @@ impl Gateway {
             peers: config.peers,
             roster: config.roster,
             tunnels: Tunnels::default(),
-            review_slots: Semaphore::new(admission::CONCURRENT_REVIEWS),
+            review_buffer: Semaphore::new(admission::REVIEW_BUFFER_BYTES),
             admission: config.admission,
         }))
     }

@@ -1,10 +1,9 @@
 //! Keeping add-ons' webhooks, APIServices, admission policies and flow control from acting on the hub.
 //!
 //! [`inert`] gives each its harmless form. Whatever calls a Service that only members have gets it
-//! in the gateway, before it is stored. The leader's `controller` sees to what a policy claims, and to
+//! in the gateway, before it is stored. The leader's `addon` controller sees to what a policy claims, and to
 //! writes that the gateway could not read or never saw.
 
-mod controller;
 mod conversion;
 
 use flotilla_api::group_of;
@@ -36,11 +35,11 @@ fn target(path: &str) -> Option<(usize, Option<&str>)> {
 }
 
 /// No Pod runs in the hub, so only a Service that is pointed somewhere by hand leads anywhere.
-fn is_reachable(service: &Value) -> bool {
+pub(crate) fn is_reachable(service: &Value) -> bool {
     service["spec"]["type"] == "ExternalName" || service["spec"]["selector"].is_null()
 }
 
-fn api(client: &Client, index: usize) -> Api {
+pub(crate) fn api(client: &Client, index: usize) -> Api {
     let (_, api_version, kind, plural) = KINDS[index];
     let (api_version, kind, plural) = (api_version.into(), kind.into(), plural.into());
     client.api(Resource { api_version, kind, plural, is_namespaced: false })
@@ -94,7 +93,7 @@ impl Addons {
     }
 
     /// What can be known of a restored object without its policy.
-    async fn facts(&self, kind: Kind, object: &Value) -> Result<Facts> {
+    pub(crate) async fn facts(&self, kind: Kind, object: &Value) -> Result<Facts> {
         let mut facts = Facts::default();
         for (namespace, name) in inert::services(kind, object).into_iter().take(MAX_SERVICES) {
             match self.client.of::<Service>().get::<Value>(&namespace, &name).await {
@@ -111,7 +110,7 @@ impl Addons {
     }
 }
 
-fn param_kind(policy: &Value) -> Option<(&str, &str)> {
+pub(crate) fn param_kind(policy: &Value) -> Option<(&str, &str)> {
     let param_kind = &policy["spec"]["paramKind"];
     Some((group_of(param_kind["apiVersion"].as_str()?), param_kind["kind"].as_str()?))
 }

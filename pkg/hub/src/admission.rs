@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{defaults, helm};
+use crate::{defaults, helm_release};
 
 /// Answers an AdmissionReview. `None` if `body` is not one.
 pub fn review(body: &[u8]) -> Option<Vec<u8>> {
@@ -39,7 +39,7 @@ fn syntax_error(request: &Value) -> Option<lua::Error> {
 fn patch(request: &Value) -> Option<Vec<Value>> {
     let written = &request["object"];
     if request["kind"]["kind"] == "Secret" {
-        return helm::author_patch(request).map(|patch| vec![patch]);
+        return helm_release::author_patch(request).map(|patch| vec![patch]);
     }
     if request["kind"]["kind"] == "Cluster" {
         return changes::<Cluster>(written, defaults::cluster);

@@ -20,13 +20,14 @@ use k8s_openapi::{
     },
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
 };
+use semver::Version;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use uuid::Uuid;
 
 use crate::{
     admission::{authors, fields},
-    helm,
+    helm_release,
 };
 
 const ROLES: &str = include_str!("../manifests/roles.yaml");
@@ -34,6 +35,9 @@ const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
 const ADMISSION: &str = include_str!("../manifests/admission.yaml");
 /// An annotation with a hash of the manifest that an object was installed from.
 const DIGEST: &str = "flotilla.io/installed";
+/// An annotation with the release that installed it.
+const RELEASE: &str = "flotilla.io/release";
+const OWN_RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub(crate) const WEBHOOK_NAME: &str = "defaults.flotilla.io";
 const EFFECT_TIMEOUT: Duration = Duration::from_secs(60);
 const EFFECT_POLL: Duration = Duration::from_millis(100);
@@ -144,7 +148,7 @@ async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(
             rule("config.karmada.io", &["resourceinterpretercustomizations"]),
         ],
     });
-    let is_pending = json!({"key": "status", "operator": "In", "values": helm::PENDING.map(|(status, _)| status)});
+    let is_pending = json!({"key": "status", "operator": "In", "values": helm_release::PENDING.map(|(status, _)| status)});
     let releases = json!({
         "name": "helm-releases.flotilla.io",
         "rules": [rule("", &["secrets"])],
@@ -170,7 +174,8 @@ pub(crate) fn documents(yaml: &str) -> Result<Vec<Value>, InstallError> {
     serde_saphyr::from_multiple(yaml).map_err(|error| InstallError::Manifest(error.to_string()))
 }
 
-/// Writes nothing if the object is as an earlier start left it.
+/// Writes nothing if the object is as an earlier start left it, or if a newer release installed it.
+/// An older replica that restarts during an upgrade would otherwise have new fields pruned.
 pub(crate) async fn apply(api: Api, object: &Value) -> Result<(), InstallError> {
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
     let what = format!("the {} {name}", api.resource().kind);
@@ -178,11 +183,18 @@ pub(crate) async fn apply(api: Api, object: &Value) -> Result<(), InstallError> 
     let digest = Uuid::new_v5(&Uuid::NAMESPACE_OID, object.to_string().as_bytes());
     let mut object = object.clone();
     object["metadata"]["annotations"][DIGEST] = digest.simple().to_string().into();
+    object["metadata"]["annotations"][RELEASE] = OWN_RELEASE.into();
     let stored = api.get::<Value>("", name).await.map_err(refused(&what))?;
-    if stored.is_some_and(|stored| has_all(&stored, &object) && !is_edited(&stored, &object)) {
+    let is_current = |stored: &Value| has_all(stored, &object) && !is_edited(stored, &object);
+    if stored.is_some_and(|stored| is_from_newer_release(&stored) || is_current(&stored)) {
         return Ok(());
     }
     api.apply(&object).await.map(drop).map_err(refused(&what))
+}
+
+fn is_from_newer_release(stored: &Value) -> bool {
+    let release = stored["metadata"]["annotations"][RELEASE].as_str().unwrap_or_default();
+    Version::parse(release).ok() > Version::parse(OWN_RELEASE).ok()
 }
 
 /// Whether `stored` is `wanted` as an apiserver keeps it: with defaults, without what is empty, and

@@ -8,7 +8,7 @@ use flotilla_control::{Client, Query, Result};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::dispatch;
+use crate::state::work_writer;
 
 /// Marks each Work as unverified, so that nothing in a member is put back or deleted on its word
 /// alone. No controller or agent may have seen the Works yet.
@@ -27,5 +27,5 @@ pub async fn mark_restored(hub: &Client) -> Result<()> {
     };
     // No worker acts on a Work that it cannot decode.
     let works = listed.iter().filter_map(|work| Work::deserialize(work).ok());
-    dispatch::all(works.map(mark).collect()).await.map(drop)
+    work_writer::all(works.map(mark).collect()).await.map(drop)
 }

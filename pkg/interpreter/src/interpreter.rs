@@ -245,12 +245,18 @@ impl Interpreter {
         let identity = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"];
         let is_same =
             |given: &&Value| identity.iter().all(|it| given.pointer(it) == object.pointer(it));
-        match arguments.first().is_some_and(is_same) {
-            true => Ok(Some(object)),
-            false => {
-                Err(Error::new(script, operation, "it must return the object that it was given"))
-            }
-        }
+        let has_only_strings = |field: &str| match &object["metadata"][field] {
+            Value::Object(entries) => entries.values().all(Value::is_string),
+            other => other.is_null(),
+        };
+        let cause = if !arguments.first().is_some_and(is_same) {
+            "it must return the object that it was given"
+        } else if !["labels", "annotations"].into_iter().all(has_only_strings) {
+            "it leaves malformed metadata: labels and annotations must be strings"
+        } else {
+            return Ok(Some(object));
+        };
+        Err(Error::new(script, operation, cause))
     }
 
     fn call<T: DeserializeOwned>(

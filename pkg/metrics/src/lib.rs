@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts,
-    Registry, TextEncoder, core::Collector,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, Registry, TextEncoder, core::Collector,
 };
 
 pub use prometheus::TEXT_FORMAT;
@@ -14,7 +14,13 @@ pub static METRICS: LazyLock<Metrics> =
 
 const LATENCY_BUCKETS: [f64; 13] =
     [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0];
+const RECONCILE_BUCKETS: [f64; 5] = [0.001, 0.01, 0.1, 1.0, 10.0];
 const DRIFT_ACTIONS: [&str; 2] = ["repaired", "reported"];
+
+/// A count as a gauge takes it.
+pub fn count(number: usize) -> i64 {
+    number.try_into().unwrap_or(i64::MAX)
+}
 
 pub struct Metrics {
     registry: Registry,
@@ -22,6 +28,8 @@ pub struct Metrics {
     pub propagation: Histogram,
     pub decisions: IntCounter,
     pub queue_depth: IntGaugeVec,
+    pub reconcile_seconds: HistogramVec,
+    pub reconcile_errors: IntCounterVec,
     pub cluster_ready: IntGaugeVec,
     link_up: IntGaugeVec,
     round_trip: GaugeVec,
@@ -54,6 +62,9 @@ impl Metrics {
             "propagation_seconds",
             "From the hub hearing of a change to its hearing that a member has applied it.",
         );
+        let reconciles =
+            HistogramOpts::new("reconcile_seconds", "The time that one reconcile took.")
+                .buckets(RECONCILE_BUCKETS.into());
         let round_trip = Opts::new(
             "link_round_trip_seconds",
             "The time of the last small request to a member or its agent.",
@@ -65,7 +76,13 @@ impl Metrics {
                 &all,
                 IntCounter::new("decisions_total", "Times that a template was examined."),
             )?,
-            queue_depth: gauges("queue_depth", "queue", "Keys that wait for their turn.")?,
+            queue_depth: gauges("queue_depth", "queue", "Keys that wait to be reconciled.")?,
+            reconcile_seconds: add(&all, HistogramVec::new(reconciles, &["queue"]))?,
+            reconcile_errors: counters(
+                "reconcile_errors_total",
+                &["queue"],
+                "Reconciles that failed, and will be retried.",
+            )?,
             cluster_ready: gauges("cluster_ready", "cluster", "1 if the Cluster is Ready.")?,
             link_up: gauges(
                 "link_up",

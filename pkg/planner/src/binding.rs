@@ -119,6 +119,11 @@ impl Binding {
         self.spec.clusters.iter().cloned().chain(leaving).collect()
     }
 
+    /// Whether the scheduler's annotation is damaged, so that its timers and history start afresh.
+    pub fn has_unreadable_schedule(&self) -> bool {
+        Memory::is_unreadable(self)
+    }
+
     /// Whether any of these versions of clusters bears on where the object goes, or on what goes with it.
     pub fn may_involve(&self, clusters: &[Arc<Cluster>]) -> bool {
         let (spec, homes) = (&self.spec, Memory::of(self).displaced_from);

@@ -36,7 +36,7 @@ pub use jobs::{finished_shares, has_finished};
 pub use moves::{Moving, Pace, Stage, tasks::to_clear};
 pub use snapshot::Snapshot;
 pub use template::Template;
-pub use trail::{Trail, report_of};
+pub use trail::{Trail, report_of, started_replicas};
 pub use turn::{Turn, turn};
 pub use view::{NotLoaded, Scope, View};
 pub use works::Changes;

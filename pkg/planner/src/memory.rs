@@ -45,6 +45,9 @@ pub struct Memory {
     /// The UID that a Job had in Karmada. It breaks ties in dividing the completions, which cannot change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_uid: Option<String>,
+    /// What a newer release wrote, which a replica of this one must not drop.
+    #[serde(flatten)]
+    pub unknown: BTreeMap<String, serde_json::Value>,
 }
 
 impl Memory {
@@ -54,6 +57,12 @@ impl Memory {
             group: binding.status.scheduler_observing_affinity_name.clone(),
             ..Self::default()
         })
+    }
+
+    /// Whether the binding has the annotation, and it cannot be decoded.
+    pub fn is_unreadable(binding: &Binding) -> bool {
+        let stored = binding.metadata.annotation(annotation::SCHEDULE);
+        stored.is_some_and(|json| serde_json::from_str::<Self>(json).is_err())
     }
 
     pub fn store(&self, binding: &mut Binding) {
@@ -78,4 +87,32 @@ pub fn stamp(now: Timestamp) -> Time {
 pub fn after(stamp: &Time, seconds: u64) -> Timestamp {
     let end = stamp.0.as_second().saturating_add_unsigned(seconds).saturating_add(1);
     Timestamp::from_second(end).unwrap_or(Timestamp::MAX)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn the_stored_format_is_read_and_written_whole_with_keys_of_a_newer_release() {
+        let time = "2026-01-01T00:00:00Z";
+        let stored = json!({
+            "group": "b", "formerGroup": "a", "rebalancedAt": time, "workings": {"x": "1 of 2"},
+            "oldShares": {"x": 2}, "unhealthySince": {"x": time}, "displacedFrom": ["y"],
+            "mayReturnSince": time, "failedReturns": 1, "finished": {"x": {"succeeded": 1}},
+            "firstUid": "u", "fromTheFuture": [1],
+        });
+        let mut binding = Binding::default();
+        binding.metadata.set_annotation(annotation::SCHEDULE, Some(&stored.to_string()));
+        let unknown =
+            Memory::edit(&mut binding, |memory| Vec::from_iter(memory.unknown.keys().cloned()));
+        assert_eq!(unknown, ["fromTheFuture"]);
+        let written = binding.metadata.annotation(annotation::SCHEDULE).unwrap();
+        assert_eq!(written.parse::<Value>().unwrap(), stored);
+        assert!(!Memory::is_unreadable(&binding));
+        binding.metadata.set_annotation(annotation::SCHEDULE, Some("{"));
+        assert!(Memory::is_unreadable(&binding));
+    }
 }

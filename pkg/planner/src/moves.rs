@@ -48,7 +48,7 @@ pub struct Moving {
     pub message: String,
 }
 
-/// Each name is a reason of the Settled condition.
+/// How far a move has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Stage {
     Stranded,
@@ -58,6 +58,21 @@ pub enum Stage {
     AwaitingReplacement,
     Kept,
     InUse,
+}
+
+impl Stage {
+    /// The reason of the binding's Settled condition. Clients match on these.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::Stranded => "Stranded",
+            Self::Paced => "Paced",
+            Self::Paused => "Paused",
+            Self::AwaitingRemoval => "AwaitingRemoval",
+            Self::AwaitingReplacement => "AwaitingReplacement",
+            Self::Kept => "Kept",
+            Self::InUse => "InUse",
+        }
+    }
 }
 
 /// What a move would leave behind.

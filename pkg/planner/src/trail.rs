@@ -55,17 +55,8 @@ impl Trail {
             || self.reflected(cluster).is_some_and(has_ready_pods)
     }
 
-    /// How many replicas a member has started. One that is starting no more counts as having all.
     pub fn started(&self, cluster: &str) -> i32 {
-        let Some(work) = self.work_in(cluster) else { return 0 };
-        let is_halted =
-            work.is_suspended() || work.applied_condition().is_some_and(|it| !it.holds());
-        match self.reflected(cluster) {
-            _ if is_halted => i32::MAX,
-            Some(status) => replicas::started(&status.to_value()),
-            None if work.manifest_statuses().is_empty() => 0,
-            None => i32::MAX,
-        }
+        self.work_in(cluster).map_or(0, |work| started_replicas(work))
     }
 
     /// Where a policy's Works put the object, and with how many replicas.
@@ -79,6 +70,18 @@ impl Trail {
             Some(TargetCluster { name: render::cluster_of(work).into(), replicas })
         };
         self.works.iter().filter(is_placed).filter_map(target).collect()
+    }
+}
+
+/// How many replicas a Work's member has started. One that is starting no more counts as having all.
+pub fn started_replicas(work: &Work) -> i32 {
+    let is_halted =
+        work.is_suspended() || work.applied_condition().is_some_and(|applied| !applied.holds());
+    match work.manifest_statuses().first().map(|entry| &entry.status) {
+        _ if is_halted => i32::MAX,
+        Some(Some(status)) => replicas::started(&status.to_value()),
+        Some(None) => i32::MAX,
+        None => 0,
     }
 }
 

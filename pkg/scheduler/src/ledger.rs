@@ -121,14 +121,11 @@ impl Ledger {
         }
     }
 
-    /// Takes in what the members have started. It moves no promise, since the caller may have
-    /// read the binding before a decision that is still being stored.
-    pub fn note_started(&mut self, id: &ObjectId, started: impl Fn(&str) -> i32) {
-        for cluster in self.promised_to.get(id).into_iter().flatten() {
-            if let Some(promise) = self.promises.get_mut(cluster).and_then(|all| all.get_mut(id)) {
-                promise.owed = promise.share.saturating_sub(started(cluster)).max(0);
-                promise.counted = promise.counted.max(promise.owed);
-            }
+    /// Takes in how many of a template's replicas one cluster has started.
+    pub fn note_started(&mut self, id: &ObjectId, cluster: &str, started: i32) {
+        if let Some(promise) = self.promises.get_mut(cluster).and_then(|all| all.get_mut(id)) {
+            promise.owed = promise.share.saturating_sub(started).max(0);
+            promise.counted = promise.counted.max(promise.owed);
         }
     }
 
@@ -150,20 +147,30 @@ impl Ledger {
         related
     }
 
-    /// Forgets the replicas that a cluster has started, now that its capacity shows them. Returns
-    /// whether there were any.
-    pub fn settle(&mut self, cluster: &str) -> bool {
+    /// Takes in a new report of a cluster's capacity. `is_observed` says whether the report counts
+    /// the Pods that a template has started.
+    pub fn release_observed(&mut self, cluster: &str, is_observed: impl Fn(&ObjectId) -> bool) {
         self.tables.get_mut().remove(cluster);
+        let promises = self.promises.get(cluster).into_iter().flatten();
+        let started =
+            promises.filter(|(id, promise)| promise.counted > promise.owed && is_observed(id));
+        for id in Vec::from_iter(started.map(|(id, _)| id.clone())) {
+            self.release(&id, cluster);
+        }
+    }
+
+    /// Stops counting the replicas of a template that a cluster has started. Returns whether there were any.
+    pub fn release(&mut self, id: &ObjectId, cluster: &str) -> bool {
         let Some(promises) = self.promises.get_mut(cluster) else { return false };
-        let had_started = promises.values().any(|promise| promise.counted > promise.owed);
-        promises.retain(|id, promise| {
-            promise.counted = promise.owed;
-            let clusters = self.promised_to.get_mut(id).filter(|_| promise.owed == 0);
+        let Some(promise) = promises.get_mut(id) else { return false };
+        let had_started = std::mem::replace(&mut promise.counted, promise.owed) > promise.owed;
+        if promise.owed == 0 {
+            promises.remove(id);
+            let clusters = self.promised_to.get_mut(id);
             if clusters.is_some_and(|clusters| clusters.remove(cluster) && clusters.is_empty()) {
                 self.promised_to.remove(id);
             }
-            promise.owed > 0
-        });
+        }
         had_started
     }
 

@@ -317,7 +317,10 @@ fn promises_count_until_the_capacity_shows_them() {
     assert_eq!(case.shares(), "Unschedulable");
     case.ledger.record(&placed[0].0, Some(&placed[0].1), |_| 1);
     assert_eq!(case.shares(), "Unschedulable");
-    assert!(case.ledger.settle("a"));
+    // A report that was taken before the Pod started releases nothing.
+    case.ledger.release_observed("a", |_| false);
+    assert_eq!(case.shares(), "Unschedulable");
+    case.ledger.release_observed("a", |_| true);
     assert_eq!(case.shares(), "a=1");
 }
 

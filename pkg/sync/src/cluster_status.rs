@@ -11,14 +11,21 @@ use flotilla_api::{
     cluster::{ApiEnablement, ApiResource, ClusterStatus},
     condition::{self, COMPLETE_API_ENABLEMENTS, Condition, ConditionStatus, READY},
 };
-use flotilla_control::{Backoff, Error, discovery::Catalog};
+use flotilla_control::{
+    Backoff, Client, Error,
+    discovery::{Catalog, Discovery},
+};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, sleep_until, timeout},
+};
 use tracing::{info, warn};
 
 use crate::{
-    Member,
+    ExecutionSpace,
+    capacity::Capacity,
     probe::{Prober, in_step},
     readiness::{Damper, Probing},
 };
@@ -48,10 +55,48 @@ struct Grounds {
     capacity: u64,
 }
 
-impl Member {
-    pub(crate) async fn report_status(&self, probing: Probing) -> Infallible {
+/// Probes a member, and writes its readiness, its APIs and its capacity to its Cluster.
+pub struct ClusterStatusReporter {
+    space: Arc<ExecutionSpace>,
+    client: Client,
+    /// The newest generation of the Cluster that `client` is known to be right for.
+    pub generation: watch::Sender<Option<i64>>,
+    pub discovery: Discovery,
+    pub capacity: Capacity,
+    /// Set if the last probe passed, without the thresholds that the Ready condition has.
+    round_trip: watch::Sender<Option<Duration>>,
+}
+
+impl ClusterStatusReporter {
+    pub fn new(space: Arc<ExecutionSpace>, client: Client, generation: Option<i64>) -> Self {
+        Self {
+            space,
+            generation: watch::Sender::new(generation),
+            discovery: Discovery::new(client.clone()),
+            capacity: Capacity::new(&client),
+            round_trip: watch::Sender::new(None),
+            client,
+        }
+    }
+
+    /// `None` unless the last probe passed.
+    pub fn round_trip(&self) -> Option<Duration> {
+        *self.round_trip.borrow()
+    }
+
+    /// Waits until a probe has passed.
+    pub async fn reachable(&self) {
+        let _ = self.round_trip.subscribe().wait_for(Option::is_some).await;
+    }
+
+    pub async fn run(&self, probing: Probing) -> Infallible {
         let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
-        let (mut damper, mut failures, mut diagnosis) = (Damper::default(), 0u32, None);
+        let was_ready = self.space.hub.clusters.get(&self.space.cluster).is_some_and(|cluster| {
+            let ready = cluster.ready_condition().filter(|ready| ready.holds());
+            // A new address or proxy that does not work is news at once.
+            ready.is_some_and(|ready| ready.observed_generation == cluster.metadata.generation)
+        });
+        let (mut damper, mut failures, mut diagnosis) = (Damper::new(was_ready), 0u32, None);
         let (mut catalogs, mut generations) =
             (self.discovery.subscribe(), self.generation.subscribe());
         let (mut prober, mut heard, mut reported) = (Prober::new(self.client.clone()), None, None);
@@ -61,7 +106,7 @@ impl Member {
             let round_trip = probed.as_ref().ok().map(|(_, took)| *took);
             let probed = probed.map(|(version, _)| version);
             if self.round_trip.send_replace(round_trip).is_none() && probed.is_ok() {
-                self.queue.retry_failed();
+                self.space.queue.retry_failed();
             }
             if probed.is_ok() {
                 heard = Timestamp::from_second(Timestamp::now().as_second()).ok();
@@ -103,7 +148,12 @@ impl Member {
 
     /// `None` if no status can be written.
     fn grounds(&self, version: Option<&str>, ready: Option<&Condition>) -> Option<Grounds> {
-        let cluster = self.hub.clusters.get(&self.cluster).filter(|_| !self.is_cut_off())?;
+        let cluster = self
+            .space
+            .hub
+            .clusters
+            .get(&self.space.cluster)
+            .filter(|_| !self.space.is_cut_off())?;
         Some(Grounds {
             cluster_version: cluster.metadata.resource_version.clone(),
             generation: *self.generation.borrow(),
@@ -141,7 +191,8 @@ impl Member {
         ready: Option<Condition>,
         heard: Option<Timestamp>,
     ) -> Result<(), Error> {
-        let cluster = self.hub.clusters.get(&self.cluster).filter(|_| !self.is_cut_off());
+        let cluster =
+            self.space.hub.clusters.get(&self.space.cluster).filter(|_| !self.space.is_cut_off());
         let Some(cluster) = cluster else { return Ok(()) };
         let mut status = cluster.status.clone().unwrap_or_default();
         if let Some(ready) = ready {
@@ -168,7 +219,7 @@ impl Member {
         if cluster.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        self.hub.clusters.replace_status(&cluster.metadata, &status).await
+        self.space.hub.clusters.replace_status(&cluster.metadata, &status).await
     }
 }
 

@@ -1,35 +1,41 @@
 //! Telling whether a member's object holds data, by itself or through what it owns.
 
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
-use flotilla_api::{ObjectId, Work};
-use flotilla_control::{Api, Error, Query, Store, Watch};
+use flotilla_api::ObjectId;
+use flotilla_control::{Api, Client, Error, Query, Store, Watch};
 use flotilla_interpreter::data;
 use k8s_openapi::api::{apps::v1::StatefulSet, core::v1::PersistentVolumeClaim};
 use serde_json::Value;
 
-use crate::{Member, place::Wanted};
+use crate::{ExecutionSpace, observed::Observed};
 
 const OWNS_CLAIMS: &str = "it owns volume claims";
 
 /// The member's claims and StatefulSets, of which only the owners are kept. They are watched once
 /// the member has been given a custom resource.
-#[derive(Default)]
-pub struct DataOwners(OnceLock<[Watch<Vec<ObjectId>>; 2]>);
+pub struct DataOwners {
+    member: Client,
+    space: Arc<ExecutionSpace>,
+    watches: OnceLock<[Watch<Vec<ObjectId>>; 2]>,
+}
 
-impl Member {
+impl DataOwners {
+    pub fn new(member: Client, space: Arc<ExecutionSpace>) -> Self {
+        Self { member, space, watches: OnceLock::new() }
+    }
+
     /// Why an object holds data, going by the caches. The hub reads this before it begins a move.
-    pub(crate) fn known_data(&self, work: &Work, wanted: &Wanted) -> Option<String> {
-        let id = &wanted.id;
-        data::held_by(&self.own_copy(work, wanted)?.whole()).or_else(|| {
-            let watches = data::is_custom(&id.group).then(|| self.data_owners())?;
+    pub fn cached(&self, id: &ObjectId, copy: &Observed) -> Option<String> {
+        data::held_by(&copy.whole()).or_else(|| {
+            let watches = data::is_custom(&id.group).then(|| self.watches())?;
             let owns = watches.iter().any(|watch| !watch.store.about(id).is_empty());
             owns.then(|| OWNS_CLAIMS.into())
         })
     }
 
     /// The same, read afresh, for a deletion.
-    pub(crate) async fn data(&self, id: &ObjectId, live: &Value) -> Result<Option<String>, Error> {
+    pub async fn read(&self, id: &ObjectId, live: &Value) -> Result<Option<String>, Error> {
         let own = data::held_by(live);
         if own.is_some() || !data::is_custom(&id.group) {
             return Ok(own);
@@ -45,23 +51,22 @@ impl Member {
     }
 
     fn owned_kinds(&self) -> [Api; 2] {
-        [self.client.of::<PersistentVolumeClaim>(), self.client.of::<StatefulSet>()]
+        [self.member.of::<PersistentVolumeClaim>(), self.member.of::<StatefulSet>()]
     }
 
-    fn data_owners(&self) -> &[Watch<Vec<ObjectId>>; 2] {
+    fn watches(&self) -> &[Watch<Vec<ObjectId>>; 2] {
         let watch = |api| {
             let store = Store::new(api, Query::default(), |owned| Ok(data::owners(&owned)))
                 .indexed_by(Vec::clone);
-            let (works, queue, namespace) =
-                (self.hub.works.clone(), self.queue.clone(), self.namespace.clone());
+            let space = self.space.clone();
             store.on_change(move |change| {
                 let owners = change.subjects.iter().filter(|_| change.old != change.new);
-                for key in owners.flat_map(|owner| works.keys_about(owner, &namespace)) {
-                    queue.add_background(key);
+                for key in owners.flat_map(|owner| space.keys_about(owner)) {
+                    space.queue.add_background(key);
                 }
             });
             Watch::start(store)
         };
-        self.data_owners.0.get_or_init(|| self.owned_kinds().map(watch))
+        self.watches.get_or_init(|| self.owned_kinds().map(watch))
     }
 }

@@ -7,12 +7,7 @@ use flotilla_control::Key;
 use flotilla_interpreter::jobs;
 use parking_lot::Mutex;
 
-use crate::{
-    Member,
-    observed::Observed,
-    ownership::{self, Owner},
-    place::Wanted,
-};
+use crate::{copies::Copies, observed::Observed, place::Wanted};
 
 /// By Work, the finished copies that were deleted in the member, for as long as the Work lasts.
 /// A clean-up may be quicker than the write of their status, most of all while an agent is cut off.
@@ -21,7 +16,7 @@ pub struct CleanedUp(Arc<Mutex<HashMap<Key, Arc<Observed>>>>);
 
 impl CleanedUp {
     pub fn remember(&self, work: Key, id: &ObjectId, deleted: &Arc<Observed>) {
-        if has_finished(id, deleted) {
+        if is_finished(id, deleted) {
             self.0.lock().insert(work, deleted.clone());
         }
     }
@@ -31,13 +26,13 @@ impl CleanedUp {
     }
 
     /// One of an earlier template of that name does not count.
-    fn get(&self, work: &Work) -> Option<Arc<Observed>> {
+    pub fn get(&self, work: &Work) -> Option<Arc<Observed>> {
         let deleted = self.0.lock().get(&Key::of(&work.metadata)).cloned();
         deleted.filter(|copy| work.template_uid().is_some() && is_of_template(copy, work))
     }
 }
 
-fn has_finished(id: &ObjectId, copy: &Observed) -> bool {
+fn is_finished(id: &ObjectId, copy: &Observed) -> bool {
     jobs::can_finish(id) && jobs::has_finished(id, &copy.whole()["status"])
 }
 
@@ -45,37 +40,28 @@ fn is_of_template(copy: &Observed, work: &Work) -> bool {
     work.template_uid().is_none_or(|uid| copy.marks.template_uid.as_deref() == Some(uid))
 }
 
-impl Member {
-    /// The object that this Work placed, even if it has finished and been cleaned up.
-    pub(crate) fn own_copy(&self, work: &Work, wanted: &Wanted) -> Option<Arc<Observed>> {
-        let seen = self.watch(&wanted.resource).get(&Key::from(&wanted.id));
-        seen.or_else(|| self.cleaned_up.get(work))
-            .filter(|seen| ownership::owner(seen, &self.hub.id, work) == Owner::ThisWork)
-    }
+/// Whether the object is only reported on, and never written.
+pub fn is_only_observed(copies: &Copies, work: &Work, wanted: &Wanted) -> bool {
+    let is_gone = || {
+        let live = copies.get(wanted);
+        live.is_none_or(|copy| copy.is_deleting || !is_of_template(&copy, work))
+    };
+    work.metadata.annotation(annotation::OBSERVE_ONLY).is_some()
+        || (wanted.has_finished && is_gone())
+}
 
-    /// Whether the object is only reported on, and never written.
-    pub(crate) fn is_only_observed(&self, work: &Work, wanted: &Wanted) -> bool {
-        let is_gone = || {
-            let live = self.watch(&wanted.resource).get(&Key::from(&wanted.id));
-            live.is_none_or(|copy| copy.is_deleting || !is_of_template(&copy, work))
-        };
-        work.metadata.annotation(annotation::OBSERVE_ONLY).is_some()
-            || (wanted.has_finished && is_gone())
-    }
-
-    pub(crate) fn has_finished(&self, work: &Work, wanted: &Wanted) -> bool {
-        let id = &wanted.id;
-        let was_reported = || {
-            let mut entries = work.manifest_statuses().iter();
-            let status = entries
-                .find(|entry| entry.identifier.id() == *id)
-                .and_then(|entry| entry.status.as_ref());
-            status.is_some_and(|status| jobs::has_finished(id, &status.to_value()))
-        };
-        let is_seen = || {
-            let copy = self.own_copy(work, wanted);
-            copy.is_some_and(|copy| is_of_template(&copy, work) && has_finished(id, &copy))
-        };
-        jobs::can_finish(id) && (was_reported() || is_seen())
-    }
+pub fn has_finished(copies: &Copies, work: &Work, wanted: &Wanted) -> bool {
+    let id = &wanted.id;
+    let was_reported = || {
+        let mut entries = work.manifest_statuses().iter();
+        let status = entries
+            .find(|entry| entry.identifier.id() == *id)
+            .and_then(|entry| entry.status.as_ref());
+        status.is_some_and(|status| jobs::has_finished(id, &status.to_value()))
+    };
+    let is_seen = || {
+        let copy = copies.own(work, wanted);
+        copy.is_some_and(|copy| is_of_template(&copy, work) && is_finished(id, &copy))
+    };
+    jobs::can_finish(id) && (was_reported() || is_seen())
 }

@@ -2,12 +2,14 @@
 
 use std::{panic::resume_unwind, sync::Arc};
 
-use flotilla_api::{RawObject, work::Health};
+use flotilla_api::{RawObject, ResourceInterpreterCustomization, work::Health};
+use flotilla_control::Store;
 use flotilla_interpreter::{Interpreter, lua};
 use serde_json::Value;
 
 use crate::{
-    Member, fields,
+    autoscalers::Autoscalers,
+    fields,
     observed::Observed,
     place::{Failure, Wanted},
 };
@@ -20,9 +22,15 @@ pub struct Reading {
     pub error: Option<lua::Error>,
 }
 
-impl Member {
+/// Runs the interpreter on one member's objects.
+pub struct ObjectInterpreter {
+    pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
+    pub autoscalers: Autoscalers,
+}
+
+impl ObjectInterpreter {
     /// The manifest with whatever the member's object must keep.
-    pub(crate) async fn retained(
+    pub async fn retained(
         &self,
         wanted: &Wanted,
         seen: Option<&Observed>,
@@ -30,7 +38,7 @@ impl Member {
         let (desired, live) = (wanted.manifest.clone(), seen.map(Observed::whole));
         let has_replicas =
             live.is_some() && (desired["spec"]["replicas"].is_number() || wanted.scale.is_some());
-        let is_autoscaled = has_replicas && self.is_autoscaled(&wanted.id).await?;
+        let is_autoscaled = has_replicas && self.autoscalers.is_autoscaled(&wanted.id).await?;
         let was_applied = seen.is_some_and(Observed::has_our_fields);
         let (ignored, identity) = (wanted.ignored.clone(), wanted.identity.clone());
         let merged = self.interpret(wanted, move |interpreter| {
@@ -59,7 +67,7 @@ impl Member {
         Ok(merged.await?)
     }
 
-    pub(crate) async fn read(&self, wanted: &Wanted, seen: Arc<Observed>) -> Reading {
+    pub async fn read(&self, wanted: &Wanted, seen: Arc<Observed>) -> Reading {
         self.interpret(wanted, move |interpreter| {
             let object = seen.whole();
             let (status, health) = (interpreter.reflect(&object), interpreter.health(&object));
@@ -82,7 +90,7 @@ impl Member {
         wanted: &Wanted,
         ask: impl FnOnce(&Interpreter) -> T + Send + 'static,
     ) -> T {
-        let (resource, scripts) = (&wanted.resource, self.hub.customizations.all());
+        let (resource, scripts) = (&wanted.resource, self.customizations.all());
         let interpreter = Interpreter::new(&resource.api_version, &resource.kind, scripts, None)
             .with_scale(wanted.scale.clone())
             .awaiting_status(wanted.awaits_status);

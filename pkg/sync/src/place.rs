@@ -1,5 +1,6 @@
 //! Making one object in the member agree with its manifest.
 
+mod keep;
 mod write;
 
 use std::{
@@ -8,28 +9,30 @@ use std::{
 };
 
 use flotilla_api::{
-    MetaExt, ObjectId, RawObject, Work, keys::annotation, policy::ConflictResolution,
-    work::ManifestIdentifier,
+    MetaExt, ObjectId, RawObject, Work, condition::CONFLICT, keys::annotation,
+    policy::ConflictResolution, work::ManifestIdentifier,
 };
-use flotilla_control::{Error, Key, Resource, Store};
+use flotilla_control::{Client, Error, Key, Resource, Store};
 use flotilla_interpreter::{Scale, lua, pod_security::ENFORCE};
 use serde_json::Value;
 use tracing::info;
 
 use self::write::Base;
 use crate::{
-    Member,
-    drift::Dispute,
+    ExecutionSpace,
+    copies::Copies,
+    drift::{Dispute, Journal},
     fields,
+    interpret::ObjectInterpreter,
     observed::Observed,
     ownership::{Owner, is_inherited, owner},
+    pod_security, prerequisites,
+    repairs::Repairs,
 };
-
-const EXISTS: &str = "it already exists in the member";
 
 /// Whether a Work's object is somebody else's in the member.
 pub fn is_conflict(work: &Work) -> bool {
-    work.applied_condition().is_some_and(|applied| applied.message.contains(EXISTS))
+    work.applied_condition().is_some() && work.condition(CONFLICT).is_some()
 }
 
 /// Why an object is not as its Work says.
@@ -42,7 +45,7 @@ pub enum Failure {
     #[error("the member does not serve {kind} in {api_version}")]
     NotServed { api_version: String, kind: String },
     #[error(
-        "{EXISTS} and {0}; to take it over, set conflictResolution: Overwrite in its policy, or annotate it in the hub with {CONFLICT_RESOLUTION}=overwrite", CONFLICT_RESOLUTION = annotation::CONFLICT_RESOLUTION
+        "it already exists in the member and {0}; to take it over, set conflictResolution: Overwrite in its policy, or annotate it in the hub with {CONFLICT_RESOLUTION}=overwrite", CONFLICT_RESOLUTION = annotation::CONFLICT_RESOLUTION
     )]
     Conflict(&'static str),
     #[error("the Work {0} already manages it")]
@@ -107,9 +110,19 @@ pub struct Inspection {
     pub merged: Value,
 }
 
-impl Member {
-    pub(crate) async fn place(&self, work: &Work, wanted: &Wanted) -> Result<Placed, Failure> {
-        let store = self.watch(&wanted.resource);
+/// Creates and updates the member's objects. `write` has its requests, and `keep` its repairs.
+pub struct Applier<'a> {
+    pub space: &'a ExecutionSpace,
+    pub member: &'a Client,
+    pub copies: &'a Copies,
+    pub interpreter: &'a ObjectInterpreter,
+    pub repairs: &'a Repairs,
+    pub journal: &'a Journal,
+}
+
+impl Applier<'_> {
+    pub async fn place(&self, work: &Work, wanted: &Wanted) -> Result<Placed, Failure> {
+        let store = self.copies.watch(&wanted.resource);
         store.try_synced().await?;
         if work.is_suspended() {
             return Ok(Placed::default());
@@ -127,14 +140,15 @@ impl Member {
         if seen.as_ref().is_some_and(|seen| seen.is_deleting) {
             return Err(Failure::Terminating);
         }
-        if let Some(missing) = self.missing_prerequisite(work) {
+        if let Some(missing) = prerequisites::first_missing(self.space, self.repairs, work) {
             return Err(Failure::Awaits(missing));
         }
-        self.check_pod_security(work, wanted).await?;
-        let is_ours =
-            seen.as_ref().is_some_and(|seen| owner(seen, &self.hub.id, work) == Owner::ThisWork);
+        pod_security::check(self.space, self.member, work, wanted).await?;
+        let is_ours = seen
+            .as_ref()
+            .is_some_and(|seen| owner(seen, &self.space.hub.id, work) == Owner::ThisWork);
         if is_ours || seen.is_none() {
-            let merged = self.retained(wanted, seen.as_deref()).await?;
+            let merged = self.interpreter.retained(wanted, seen.as_deref()).await?;
             let (seen, is_updated) = (seen.as_deref(), fields::update::is_used_for(&merged));
             let is_blocked = |error: &Error| {
                 error.code() == Some(422)
@@ -154,7 +168,7 @@ impl Member {
         self.apply_over(&store, work, wanted, live, false).await.map(|()| Placed::default())
     }
 
-    pub(crate) async fn inspect(
+    pub async fn inspect(
         &self,
         store: &Store<Observed>,
         wanted: &Wanted,
@@ -165,11 +179,11 @@ impl Member {
         if seen.as_ref().is_some_and(|seen| seen.is_deleting) {
             return Err(Failure::Terminating);
         }
-        let merged = self.retained(wanted, seen.as_ref()).await?;
+        let merged = self.interpreter.retained(wanted, seen.as_ref()).await?;
         Ok(Inspection { found: live.zip(seen), merged })
     }
 
-    pub(crate) async fn apply_over(
+    pub async fn apply_over(
         &self,
         store: &Store<Observed>,
         work: &Work,
@@ -204,13 +218,12 @@ impl Member {
             .annotation(annotation::CONFLICT_RESOLUTION)
             .and_then(ConflictResolution::from_annotation);
         let still_wants = |other| {
-            self.hub
-                .works
-                .keys_about(id, &self.namespace)
+            self.space
+                .keys_about(id)
                 .iter()
                 .any(|key| key.name == other && other != work.metadata.name())
         };
-        match owner(seen, &self.hub.id, work) {
+        match owner(seen, &self.space.hub.id, work) {
             Owner::OtherWork(other) if still_wants(other) => Err(Failure::Held(other.into())),
             // Another hub's mark is left over if its federation went back to Karmada.
             Owner::AnyHub | Owner::OtherHub if fields::is_karmadas(live) => {

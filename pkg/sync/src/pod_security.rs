@@ -1,7 +1,7 @@
 //! Holding a workload back while the member's own Namespace would let it do more than the hub's.
 
 use flotilla_api::{MetaExt, ObjectId, Work, condition::Condition, keys::annotation};
-use flotilla_control::Partial;
+use flotilla_control::{Client, Partial};
 use flotilla_interpreter::{
     data, pod,
     pod_security::{ENFORCE, Level},
@@ -9,56 +9,44 @@ use flotilla_interpreter::{
 use k8s_openapi::api::core::v1::Namespace;
 
 use crate::{
-    Member,
+    ExecutionSpace,
     place::{Failure, Wanted},
 };
 
-impl Member {
-    pub(crate) async fn check_pod_security(
-        &self,
-        work: &Work,
-        wanted: &Wanted,
-    ) -> Result<(), Failure> {
-        // An operator may turn any custom resource into Pods.
-        let runs_pods =
-            pod::spec_pointer(&wanted.manifest).is_some() || data::is_custom(&wanted.id.group);
-        let Some(namespace) = wanted.id.namespace.as_deref().filter(|_| runs_pods) else {
-            return Ok(());
-        };
-        let level = self.level_to_check(work, namespace);
-        if level == Level::Privileged {
-            return Ok(());
-        }
-        match self.client.of::<Namespace>().get::<Partial>("", namespace).await? {
-            Some(own) if Level::parse(own.metadata.label(ENFORCE)) < level => {
-                Err(Failure::PodSecurity { namespace: namespace.into(), level: level.as_str() })
-            }
-            _ => Ok(()),
-        }
+pub async fn check(
+    space: &ExecutionSpace,
+    member: &Client,
+    work: &Work,
+    wanted: &Wanted,
+) -> Result<(), Failure> {
+    // An operator may turn any custom resource into Pods.
+    let runs_pods =
+        pod::spec_pointer(&wanted.manifest).is_some() || data::is_custom(&wanted.id.group);
+    let Some(namespace) = wanted.id.namespace.as_deref().filter(|_| runs_pods) else {
+        return Ok(());
+    };
+    let level = level_to_check(space, work, namespace);
+    if level == Level::Privileged {
+        return Ok(());
     }
-
-    /// The level that the member is meant to enforce, unless it is known to.
-    fn level_to_check(&self, work: &Work, namespace: &str) -> Level {
-        let keys = self
-            .hub
-            .works
-            .keys_about(&ObjectId::new("v1", "Namespace", None, namespace), &self.namespace);
-        match keys.iter().find_map(|key| self.hub.works.get(key)) {
-            Some(sent) if sent.applied_condition().is_some_and(Condition::holds) => {
-                Level::Privileged
-            }
-            // It has the cluster's overrides, and any later edit.
-            Some(sent) => {
-                let manifest = sent
-                    .spec
-                    .workload
-                    .manifests
-                    .first()
-                    .map(|it| it.to_value())
-                    .unwrap_or_default();
-                Level::parse(manifest["metadata"]["labels"][ENFORCE].as_str())
-            }
-            None => Level::parse(work.metadata.annotation(annotation::POD_SECURITY)),
+    match member.of::<Namespace>().get::<Partial>("", namespace).await? {
+        Some(own) if Level::parse(own.metadata.label(ENFORCE)) < level => {
+            Err(Failure::PodSecurity { namespace: namespace.into(), level: level.as_str() })
         }
+        _ => Ok(()),
+    }
+}
+
+/// The level that the member is meant to enforce, unless it is known to.
+fn level_to_check(space: &ExecutionSpace, work: &Work, namespace: &str) -> Level {
+    match space.works_about(&ObjectId::new("v1", "Namespace", None, namespace)).next() {
+        Some(sent) if sent.applied_condition().is_some_and(Condition::holds) => Level::Privileged,
+        // It has the cluster's overrides, and any later edit.
+        Some(sent) => {
+            let manifest =
+                sent.spec.workload.manifests.first().map(|it| it.to_value()).unwrap_or_default();
+            Level::parse(manifest["metadata"]["labels"][ENFORCE].as_str())
+        }
+        None => Level::parse(work.metadata.annotation(annotation::POD_SECURITY)),
     }
 }

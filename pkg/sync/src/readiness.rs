@@ -10,7 +10,6 @@ pub struct Probing {
     pub success_threshold: Duration,
 }
 
-#[derive(Default)]
 pub struct Damper {
     /// Set from the first success on. Until then each result counts at once, so that a member
     /// that is joining does not wait out a threshold.
@@ -19,6 +18,11 @@ pub struct Damper {
 }
 
 impl Damper {
+    /// `was_ready` is what an earlier leader left in the Cluster's status.
+    pub fn new(was_ready: bool) -> Self {
+        Self { is_ready: was_ready.then_some(true), disagreeing_since: None }
+    }
+
     /// Whether the condition should now say what this probe found.
     pub fn accepts(&mut self, passed: bool, now: Instant, probing: Probing) -> bool {
         if self.is_ready.is_some_and(|is_ready| is_ready != passed) {
@@ -48,7 +52,8 @@ mod tests {
             failure_threshold: seconds(30),
             success_threshold: seconds(20),
         };
-        let (start, mut damper) = (Instant::now(), Damper::default());
+        let (start, mut damper) = (Instant::now(), Damper::new(false));
+        assert!(!Damper::new(true).accepts(false, start, probing));
         let history = [
             (0, false, true),
             (1, true, true),

@@ -1,6 +1,6 @@
 //! One turn of one Work: place or withdraw its objects, then report.
 
-use std::sync::Arc;
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
@@ -8,17 +8,30 @@ use flotilla_api::{
     keys::{annotation, finalizer},
     work::{Health, ManifestStatus},
 };
-use flotilla_control::{Error, Key, Requeue, discovery::Catalog};
+use flotilla_control::{Client, Error, Key, Requeue, Tasks, discovery::Catalog};
 use flotilla_interpreter::order;
 use serde_json::Value;
+use tokio::time::timeout;
 
 use crate::{
-    Member, ownership,
-    place::{Failure, Placed, Wanted},
-    withdraw::{self, Withdrawal},
-    work_status::Findings,
+    ClusterStatusReporter, ExecutionSpace,
+    autoscalers::Autoscalers,
+    copies::Copies,
+    data::DataOwners,
+    drift::Journal,
+    finished,
+    interpret::{ObjectInterpreter, Reading},
+    ownership,
+    place::{Applier, Failure, Placed, Wanted},
+    repairs::Repairs,
+    rush::HeldReports,
+    withdraw::{self, Deleter, Withdrawal},
+    work_status::{Findings, WorkStatusWriter},
 };
 
+/// Enough to hide a slow link's round trips, few enough to spare a small member.
+const CONCURRENT_WORKS: usize = 8;
+const WATCH_SWEEP_PERIOD: Duration = Duration::from_secs(600);
 /// A failure that often passes by itself is reported only after this many tries.
 const QUIET_TRIES: u32 = 4;
 
@@ -31,8 +44,12 @@ pub struct Problem {
 }
 
 impl Problem {
-    pub(crate) fn of<F: Into<Failure>>(object: impl ToString) -> impl FnOnce(F) -> Self {
+    pub fn of<F: Into<Failure>>(object: impl ToString) -> impl FnOnce(F) -> Self {
         move |failure| Self { object: object.to_string(), failure: failure.into() }
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        matches!(self.failure, Failure::Conflict(_))
     }
 
     fn is_worth_reporting(&self, earlier_tries: u32) -> bool {
@@ -51,39 +68,155 @@ impl Problem {
     }
 }
 
-impl Member {
-    pub(crate) async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
-        let outcome = self.take_turn(&key).await;
+/// Keeps one member's objects as its Works say.
+pub struct WorkReconciler {
+    space: Arc<ExecutionSpace>,
+    status: Arc<ClusterStatusReporter>,
+    member: Client,
+    copies: Copies,
+    interpreter: ObjectInterpreter,
+    data: DataOwners,
+    repairs: Repairs,
+    journal: Journal,
+    pub held: HeldReports,
+}
+
+impl WorkReconciler {
+    pub fn new(
+        space: Arc<ExecutionSpace>,
+        status: Arc<ClusterStatusReporter>,
+        member: Client,
+    ) -> Self {
+        let (customizations, autoscalers) =
+            (space.hub.customizations.clone(), Autoscalers::new(&member, space.clone()));
+        Self {
+            copies: Copies::new(member.clone(), space.clone()),
+            interpreter: ObjectInterpreter { customizations, autoscalers },
+            data: DataOwners::new(member.clone(), space.clone()),
+            repairs: Repairs::default(),
+            journal: Journal::default(),
+            held: HeldReports::default(),
+            space,
+            status,
+            member,
+        }
+    }
+
+    /// The probe goes first, so that all else shares the connection that it opened.
+    pub async fn run(self: Arc<Self>) -> Infallible {
+        let (space, status) = (&self.space, &self.status);
+        space.enqueue_all();
+        status.reachable().await;
+        let caught_up = async {
+            status.capacity.listed().await;
+            space.queue.drained().await;
+        };
+        let admission = space.hub.starts.pass(|| space.may_begin.notify_one(), caught_up);
+        let work = async {
+            space.may_begin.notified().await;
+            let (mut tasks, this) = (Tasks::default(), self.clone());
+            let [discovering, measuring] = [status.clone(), status.clone()];
+            tasks.spawn(async move { discovering.discovery.run().await });
+            tasks.spawn(async move { measuring.capacity.run().await });
+            tasks.spawn(async move {
+                this.space.queue.run(CONCURRENT_WORKS, |key| this.clone().reconcile(key)).await
+            });
+            tokio::select! {
+                never = tasks.run() => never,
+                never = self.interpreter.autoscalers.store.run() => never,
+                never = self.follow_catalog() => never,
+                never = self.follow_contact() => never,
+                never = self.held.run(space, || status.round_trip().is_some()) => never,
+            }
+        };
+        tokio::join!(work, admission).0
+    }
+
+    /// A kind that appears may be what a Work waits for; one that goes takes its objects along unseen.
+    async fn follow_catalog(&self) -> Infallible {
+        let mut catalogs = self.status.discovery.subscribe();
+        loop {
+            if let Some(catalog) = self.status.discovery.current() {
+                if self.copies.drop_unserved(&catalog) {
+                    self.space.enqueue_all();
+                }
+                self.space.queue.retry_failed();
+            }
+            while timeout(WATCH_SWEEP_PERIOD, catalogs.changed()).await.is_err() {
+                self.copies.stop_unused();
+            }
+        }
+    }
+
+    /// An agent reports everything afresh when the hub answers again.
+    async fn follow_contact(&self) -> Infallible {
+        if let Some(mut contact) = self.space.hub.remote.clone() {
+            while contact.changed().await.is_ok() {
+                if !self.space.is_cut_off() {
+                    self.space.enqueue_all();
+                    self.status.generation.send_modify(|_| {});
+                }
+            }
+        }
+        pending().await
+    }
+
+    fn applier(&self) -> Applier<'_> {
+        let Self { space, member, copies, interpreter, repairs, journal, .. } = self;
+        Applier { space, member, copies, interpreter, repairs, journal }
+    }
+
+    fn deleter(&self) -> Deleter<'_> {
+        let Self { space, member, data, repairs, .. } = self;
+        Deleter { space, member, data, repairs }
+    }
+
+    fn status_writer(&self) -> WorkStatusWriter<'_> {
+        WorkStatusWriter { space: &self.space, journal: &self.journal }
+    }
+
+    async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
+        let outcome = self.sync_work(&key).await;
         self.held.end_turn(&key);
         outcome
     }
 
-    async fn take_turn(&self, key: &Key) -> Result<Requeue, Problem> {
-        self.reachable().await;
-        let _ = self.discovery.subscribe().wait_for(Option::is_some).await;
+    async fn sync_work(&self, key: &Key) -> Result<Requeue, Problem> {
+        self.status.reachable().await;
+        let _ = self.status.discovery.subscribe().wait_for(Option::is_some).await;
         // Without its Retain script, an apply could undo what an operator wrote.
-        match self.hub.customizations.try_synced().await {
-            // A hub of an earlier release has none.
-            Err(error) if error.code() == Some(404) => {}
-            listed => listed.map_err(Problem::of("the customizations"))?,
-        }
+        self.space
+            .hub
+            .customizations
+            .try_synced()
+            .await
+            .map_err(Problem::of("the customizations"))?;
         self.await_lists(key).await;
         // Nothing is placed until the finalizer guarantees a turn to take it out again.
-        let work =
-            self.hub.works.get(key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
+        let work = self
+            .space
+            .hub
+            .works
+            .get(key)
+            .filter(|work| work.metadata.has_finalizer(finalizer::WORK));
         if work.is_none() {
             self.journal.forget(key);
-            self.cleaned_up.forget(key);
+            self.copies.cleaned_up.forget(key);
         }
-        let (Some(work), Some(catalog)) = (work, self.discovery.current()) else { return Ok(None) };
+        let (Some(work), Some(catalog)) = (work, self.status.discovery.current()) else {
+            return Ok(None);
+        };
         let manifests: Vec<_> =
             work.spec.workload.manifests.iter().map(RawObject::to_value).collect();
         if !work.metadata.is_deleting() {
             return Box::pin(self.dispatch(&work, manifests, &catalog)).await;
         }
         if !work.is_released()
-            && self.is_still_meant(&work).await.map_err(Problem::of("the Work"))?
-            && withdraw::is_wished(&work, self.hub.clusters.get(&self.cluster).as_deref())
+            && self.space.is_still_meant(&work).await.map_err(Problem::of("the Work"))?
+            && withdraw::is_wished(
+                &work,
+                self.space.hub.clusters.get(&self.space.cluster).as_deref(),
+            )
         {
             return Box::pin(self.finalize(&work, &manifests, &catalog)).await;
         }
@@ -93,12 +226,12 @@ impl Member {
     /// After a restart many turns wait for their kind's first list. Here they do so with no manifest
     /// parsed, and before they read the version of the Work that they act on.
     async fn await_lists(&self, key: &Key) {
-        let work = self.hub.works.get(key).filter(|work| !work.metadata.is_deleting());
-        let (Some(work), Some(catalog)) = (work, self.discovery.current()) else { return };
+        let work = self.space.hub.works.get(key).filter(|work| !work.metadata.is_deleting());
+        let (Some(work), Some(catalog)) = (work, self.status.discovery.current()) else { return };
         for ManifestStatus { identifier: it, .. } in work.manifest_statuses() {
             let served = catalog.preferred(it.group.as_deref().unwrap_or_default(), &it.kind);
             if let Some(served) = served.filter(|served| served.resource.version() == it.version) {
-                let _ = self.watch(&served.resource).try_synced().await;
+                let _ = self.copies.watch(&served.resource).try_synced().await;
             }
         }
     }
@@ -117,17 +250,22 @@ impl Member {
             let (mut report, mut is_observed) = (None, false);
             let placed = async {
                 let wanted = self.prepare(work, manifest, ordinal, catalog)?;
-                is_observed = self.is_only_observed(work, &wanted);
+                is_observed = finished::is_only_observed(&self.copies, work, &wanted);
                 let placed = match is_observed {
                     true => Ok(Placed::default()),
-                    false => self.place(work, &wanted).await,
+                    false => self.applier().place(work, &wanted).await,
                 };
                 if work.is_suspended() && !is_observed && placed.is_ok() {
-                    found.is_behind |= self.is_behind(work, &wanted).await?;
+                    found.is_behind |= self.applier().is_behind(work, &wanted).await?;
                 }
-                found.data = found.data.take().or_else(|| self.known_data(work, &wanted));
-                if let Some((entry, error)) = self.report_on(work, &wanted).await {
-                    report = Some(entry);
+                if let Some(copy) = self.copies.own(work, &wanted) {
+                    found.data = found.data.take().or_else(|| self.data.cached(&wanted.id, &copy));
+                    let Reading { status, health, identity, error } =
+                        self.interpreter.read(&wanted, copy).await;
+                    let (identifier, identity) =
+                        (wanted.identifier(), identity.or(wanted.identity));
+                    report =
+                        Some(ManifestStatus { identifier, status, health: Some(health), identity });
                     found.misreading = found.misreading.take().or(error);
                 }
                 placed
@@ -165,9 +303,9 @@ impl Member {
             && found.problems.is_empty()
             && !work.is_suspended()
             && !work.is_unverified()
-            && self.is_still_meant(work).await.map_err(Problem::of("the Work"))?;
+            && self.space.is_still_meant(work).await.map_err(Problem::of("the Work"))?;
         while let Some(old) = dropped.last().filter(|_| may_drop && found.problems.is_empty()) {
-            match self.withdraw(work, &old.identifier.id(), catalog).await {
+            match self.deleter().withdraw(work, &old.identifier.id(), catalog).await {
                 Ok(Withdrawal::Retained(_)) => break,
                 Ok(_) => drop(dropped.pop()),
                 Err(failure) => found.problems.push(Problem::of(old.identifier.id())(failure)),
@@ -175,22 +313,28 @@ impl Member {
         }
         found.reports.sort_by_key(|report| report.identifier.ordinal);
         found.reports.extend(dropped);
-        let tries = self.queue.failures(&Key::of(&work.metadata));
+        let tries = self.space.queue.failures(&Key::of(&work.metadata));
         let is_clean = found.problems.is_empty();
-        let is_held = is_clean && !work.is_suspended() && self.held.hold(work, &self.hub.rush);
+        let is_held =
+            is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.rush);
         let is_news = is_clean || found.problems.iter().any(|it| it.is_worth_reporting(tries));
         let written = match is_news && !is_held {
-            true => self.write_work_status(work, &found).await,
+            true => self.status_writer().write(work, &found).await,
             false => Ok(()),
         };
-        if (!is_clean || is_held || written.is_err() || self.is_cut_off()) && !work.is_suspended() {
+        if (!is_clean || is_held || written.is_err() || self.space.is_cut_off())
+            && !work.is_suspended()
+        {
             in_place.into_iter().for_each(|id| self.repairs.set_placed(id, &work.metadata));
         } else if !work.is_suspended() {
             in_place.iter().for_each(|id| self.repairs.set_reported(id));
         }
         written?;
         if !work.applied_condition().is_some_and(Condition::holds) {
-            work.subjects().iter().for_each(|id| self.wake_dependents(id));
+            for id in work.subjects() {
+                let dependents = self.space.works_needing(&id);
+                dependents.for_each(|dependent| self.space.queue.add(Key::of(&dependent.metadata)));
+            }
         }
         found.problems.into_iter().next().map_or(Ok(again), Err)
     }
@@ -211,26 +355,27 @@ impl Member {
             .chain(current)
             .collect();
         for id in ids {
-            match self.withdraw(work, &id, catalog).await.map_err(Problem::of(&id)) {
+            match self.deleter().withdraw(work, &id, catalog).await.map_err(Problem::of(&id)) {
                 Ok(Withdrawal::Done) => {}
                 Ok(Withdrawal::Pending(wait)) => return Ok(Some(wait)),
                 Ok(Withdrawal::Retained(reason)) => {
-                    return self.report_retained(work, reason).await.map(|()| None);
+                    return self.status_writer().report_retained(work, reason).await.map(|()| None);
                 }
                 Err(problem)
-                    if problem
-                        .is_worth_reporting(self.queue.failures(&Key::of(&work.metadata))) =>
+                    if problem.is_worth_reporting(
+                        self.space.queue.failures(&Key::of(&work.metadata)),
+                    ) =>
                 {
                     let reports = work.manifest_statuses().to_vec();
                     let mut found =
                         Findings { reports, problems: vec![problem], ..Findings::default() };
-                    self.write_work_status(work, &found).await?;
+                    self.status_writer().write(work, &found).await?;
                     return Err(found.problems.remove(0));
                 }
                 Err(problem) => return Err(problem),
             }
         }
-        self.release(work).await.map_err(Problem::of("the Work"))?;
+        self.space.release(work).await.map_err(Problem::of("the Work"))?;
         Ok(None)
     }
 
@@ -257,7 +402,7 @@ impl Member {
         if work.template_uid().is_none() {
             flotilla_interpreter::prune(&mut manifest);
         }
-        ownership::mark(&mut manifest, &self.hub.id, work)
+        ownership::mark(&mut manifest, &self.space.hub.id, work)
             .ok_or(Failure::Manifest("has malformed labels or annotations"))?;
         let scale = work
             .metadata
@@ -280,7 +425,7 @@ impl Member {
             ordinal,
             ignored,
         };
-        Ok(Wanted { has_finished: self.has_finished(work, &wanted), ..wanted })
+        Ok(Wanted { has_finished: finished::has_finished(&self.copies, work, &wanted), ..wanted })
     }
 }
 

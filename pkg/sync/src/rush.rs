@@ -14,7 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{Member, Turnstile, give_back_room};
+use crate::{ExecutionSpace, Turnstile, give_back_room};
 
 /// After this long the reports are let go, even if the rush lasts.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -116,19 +116,17 @@ impl HeldReports {
         keys.sort();
         keys
     }
-}
 
-impl Member {
-    pub(crate) async fn release_reports(&self) -> Infallible {
-        let mut rush = self.hub.rush.deliveries.subscribe();
+    /// Requeues the Works whose reports are owed, each time that a burst ends.
+    pub async fn run(&self, space: &ExecutionSpace, is_reachable: impl Fn() -> bool) -> Infallible {
+        let mut rush = space.hub.rush.deliveries.subscribe();
         loop {
-            self.held.added.notified().await;
+            self.added.notified().await;
             let _ = timeout(PATIENCE, rush.wait_for(|it| !it.is_rush)).await;
-            let release = || self.held.release().into_iter().for_each(|it| self.queue.add(it));
+            let release = || self.release().into_iter().for_each(|it| space.queue.add(it));
             // A member that does not answer would keep a place without using it.
-            let is_reachable = self.round_trip.borrow().is_some();
-            match is_reachable && self.held.any_waits() {
-                true => self.hub.rush.exit.pass(release, self.queue.drained()).await,
+            match is_reachable() && self.any_waits() {
+                true => space.hub.rush.exit.pass(release, space.queue.drained()).await,
                 false => release(),
             }
         }

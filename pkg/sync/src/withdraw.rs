@@ -7,18 +7,22 @@ use flotilla_api::{
     condition::{HOLDS_DATA, IN_SYNC, RESTORED, WITHDRAWN},
     keys::annotation,
 };
-use flotilla_control::{Error, Key, discovery::Catalog};
+use flotilla_control::{Client, Error, Key, discovery::Catalog};
 use flotilla_interpreter::order;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 use tracing::info;
 
 use crate::{
-    Member, fields,
+    ExecutionSpace,
+    data::DataOwners,
+    fields,
     observed::Observed,
     occupants::{self, Contents},
     ownership::{self, Owner},
     place::Failure,
+    prerequisites,
+    repairs::Repairs,
 };
 
 /// How long a Namespace or CRD waits for the hub to withdraw the Works inside it too.
@@ -50,9 +54,17 @@ fn may_delete_data(work: &Work) -> bool {
     work.is_purged() || (work.template_uid().is_none() && !work.metadata.is_deleting())
 }
 
-impl Member {
+/// Deletes the member's objects, unless they are to stay.
+pub struct Deleter<'a> {
+    pub space: &'a ExecutionSpace,
+    pub member: &'a Client,
+    pub data: &'a DataOwners,
+    pub repairs: &'a Repairs,
+}
+
+impl Deleter<'_> {
     /// Every deletion in a member is made here.
-    pub(crate) async fn withdraw(
+    pub async fn withdraw(
         &self,
         work: &Work,
         id: &ObjectId,
@@ -71,14 +83,14 @@ impl Member {
         if served.resource.is_namespaced != id.namespace.is_some() {
             return Ok(Withdrawal::Done);
         }
-        let (api, key) = (self.client.api(served.resource.clone()), Key::from(id));
+        let (api, key) = (self.member.api(served.resource.clone()), Key::from(id));
         let live = match api.get::<Value>(&key.namespace, &key.name).await {
             Ok(Some(live)) => live,
             Ok(None) | Err(Error::Name(_)) => return Ok(Withdrawal::Done),
             Err(error) => return Err(error.into()),
         };
         let seen = Observed::decode(live.clone()).map_err(Error::from)?;
-        if ownership::owner(&seen, &self.hub.id, work) != Owner::ThisWork
+        if ownership::owner(&seen, &self.space.hub.id, work) != Owner::ThisWork
             && !ownership::is_inherited(&live, work)
         {
             return Ok(Withdrawal::Done);
@@ -104,28 +116,28 @@ impl Member {
             let earlier = work.condition(WITHDRAWN).filter(|_| work.is_retained());
             let reason = match earlier {
                 Some(retained) => Some(retained.message.clone()),
-                None => self.data(id, &live).await?,
+                None => self.data.read(id, &live).await?,
             };
             if let Some(reason) = reason {
                 return Ok(Withdrawal::Retained(reason));
             }
         }
-        if reason_to_keep.is_none() && self.has_departing_dependent(id) {
+        if reason_to_keep.is_none() && prerequisites::has_departing_dependent(self.space, id) {
             return Ok(Withdrawal::Pending(poll));
         }
         if reason_to_keep.is_none() && (id.is_namespace() || id.is_crd()) {
             if self.awaits_contents(work, id, &live) {
                 return Ok(Withdrawal::Pending(poll));
             }
-            reason_to_keep = match occupants::find(&self.client, id).await? {
+            reason_to_keep = match occupants::find(self.member, id).await? {
                 Contents::Empty => None,
                 Contents::Occupied(reason) => Some(reason),
                 // A cluster that leaves cannot wait for an API to be mended.
-                Contents::Unknown(reason) if self.is_leaving() => Some(reason),
+                Contents::Unknown(reason) if self.space.is_leaving() => Some(reason),
                 Contents::Unknown(reason) => return Err(Failure::Unreadable(reason)),
             };
             // Nobody asked to let go of it, so it is ours again if it is sent again.
-            unmarking["metadata"]["annotations"][annotation::HUB] = (*self.hub.id).into();
+            unmarking["metadata"]["annotations"][annotation::HUB] = (*self.space.hub.id).into();
         }
         if let Some(reason) = reason_to_keep {
             unmarking["metadata"]["managedFields"] = fields::released(&live).into();
@@ -139,15 +151,11 @@ impl Member {
         }
     }
 
-    pub(crate) fn is_leaving(&self) -> bool {
-        self.hub.clusters.get(&self.cluster).is_some_and(|cluster| cluster.is_leaving())
-    }
-
     fn wish_to_keep(&self, work: &Work) -> Option<&'static str> {
         if work.spec.preserve_resources_on_deletion == Some(true) {
             return Some("preserveResourcesOnDeletion is set");
         }
-        match self.hub.clusters.get(&self.cluster) {
+        match self.space.hub.clusters.get(&self.space.cluster) {
             None => Some("the cluster is no longer a member"),
             // The hub's own plumbing is not among the resources that a user means to keep.
             Some(_) if work.is_plumbing() => None,
@@ -159,7 +167,7 @@ impl Member {
 
     /// Whether other Works have objects in `container` that are about to go.
     fn awaits_contents(&self, work: &Work, container: &ObjectId, live: &Value) -> bool {
-        let mut contents = self.hub.works.subjects_in(&self.namespace);
+        let mut contents = self.space.hub.works.subjects_in(&self.space.namespace);
         contents.retain(|(_, id)| {
             order::is_inside(id, container)
                 && (container.is_namespace() || live["spec"]["names"]["kind"] == id.kind)
@@ -167,7 +175,7 @@ impl Member {
         let keys = contents.into_iter().map(|(key, _)| key);
         let mut others = keys
             .filter(|key| key.name != work.metadata.name())
-            .filter_map(|key| self.hub.works.get(&key))
+            .filter_map(|key| self.space.hub.works.get(&key))
             .filter(|other| !other.is_retained());
         others.any(|other| {
             is_recently_deleted(work)
@@ -220,8 +228,7 @@ mod tests {
             "status": {"conditions": [
                 {"type": "Ready", "status": ready, "reason": "", "message": "", "lastTransitionTime": time},
             ]},
-        }))
-        .unwrap()
+        })).unwrap()
     }
 
     #[test]

@@ -3,8 +3,8 @@
 use flotilla_api::{
     MetaExt, Work,
     condition::{
-        self, APPLIED, Condition, DISPATCHING, HOLDS_DATA, IN_SYNC, INITIALIZED, INTERPRETED,
-        SUSPENDED, WITHDRAWN,
+        self, APPLIED, CONFLICT, Condition, DISPATCHING, HOLDS_DATA, IN_SYNC, INITIALIZED,
+        INTERPRETED, SUSPENDED, WITHDRAWN,
     },
     size,
     work::{Health, ManifestStatus},
@@ -13,7 +13,11 @@ use flotilla_control::Key;
 use flotilla_interpreter::lua;
 use tracing::info;
 
-use crate::{Member, drift::Dispute, interpret::Reading, place::Wanted, reconcile::Problem};
+use crate::{
+    ExecutionSpace,
+    drift::{Dispute, Journal},
+    reconcile::Problem,
+};
 
 /// What one turn learnt.
 #[derive(Default)]
@@ -49,36 +53,25 @@ impl Findings {
     }
 }
 
-impl Member {
-    /// The entry for an object that this Work placed, and the script that failed on it, if one did.
-    pub(crate) async fn report_on(
-        &self,
-        work: &Work,
-        wanted: &Wanted,
-    ) -> Option<(ManifestStatus, Option<lua::Error>)> {
-        let seen = self.own_copy(work, wanted)?;
-        let Reading { status, health, identity, error } = self.read(wanted, seen).await;
-        let (identifier, identity) = (wanted.identifier(), identity.or(wanted.identity.clone()));
-        Some((ManifestStatus { identifier, status, health: Some(health), identity }, error))
-    }
+pub struct WorkStatusWriter<'a> {
+    pub space: &'a ExecutionSpace,
+    pub journal: &'a Journal,
+}
 
+impl WorkStatusWriter<'_> {
     /// Says that a deleted Work's objects stay, and why.
-    pub(crate) async fn report_retained(&self, work: &Work, reason: String) -> Result<(), Problem> {
+    pub async fn report_retained(&self, work: &Work, reason: String) -> Result<(), Problem> {
         if work.is_retained() {
             return Ok(());
         }
         info!(work = work.metadata.name(), reason, "kept in the member, since it holds data");
         let mut status = work.status.clone().unwrap_or_default();
         condition::set_failure(&mut status.conditions, WITHDRAWN, Some((HOLDS_DATA, reason)));
-        let written = self.hub.works.replace_status(&work.metadata, &status).await;
+        let written = self.space.hub.works.replace_status(&work.metadata, &status).await;
         written.map_err(Problem::of("the Work's status"))
     }
 
-    pub(crate) async fn write_work_status(
-        &self,
-        work: &Work,
-        found: &Findings,
-    ) -> Result<(), Problem> {
+    pub async fn write(&self, work: &Work, found: &Findings) -> Result<(), Problem> {
         let mut status = work.status.clone().unwrap_or_default();
         status.manifest_statuses.clone_from(&found.reports);
         status.drift = self.journal.of(work);
@@ -90,6 +83,17 @@ impl Member {
                 &mut status.conditions,
                 Condition { observed_generation, ..applied(&found.problems) },
             );
+            match found.problems.iter().any(Problem::is_conflict) {
+                true => {
+                    let message =
+                        "the member has an object of that name, which this hub may not take over";
+                    condition::set(
+                        &mut status.conditions,
+                        Condition::new(CONFLICT, true, "AlreadyExists", message),
+                    );
+                }
+                false => status.conditions.retain(|old| old.type_ != CONFLICT),
+            }
             Condition::new(DISPATCHING, true, "Dispatching", "changes flow to the member")
         };
         condition::set(&mut status.conditions, dispatching);
@@ -106,11 +110,11 @@ impl Member {
             condition::set_failure(&mut status.conditions, IN_SYNC, behind);
         }
         found.describe_objects(work, &mut status.conditions);
-        if self.is_cut_off() {
+        if self.space.is_cut_off() {
             return Ok(());
         }
         if work.status.as_ref() != Some(&status) {
-            let written = self.hub.works.replace_status(&work.metadata, &status).await;
+            let written = self.space.hub.works.replace_status(&work.metadata, &status).await;
             written.map_err(Problem::of("the Work's status"))?;
         }
         self.journal.forget(&Key::of(&work.metadata));

@@ -11,12 +11,10 @@ use flotilla_api::{
     work::Health,
 };
 use flotilla_control::{Client, Query};
+use flotilla_insight::phrases::way_to;
 use flotilla_local::sandbox::Member;
 
-use crate::{
-    fleet::phrases::way_to,
-    terminal::{quoted, table},
-};
+use crate::terminal::{quoted, table};
 
 /// The Deployment and the Service.
 const EXAMPLE_BINDINGS: usize = 2;

@@ -1,13 +1,11 @@
 //! `flotilla doctor`.
 
-use std::time::{Duration, Instant};
-
 use anyhow::{Context, Result, bail};
-use flotilla_api::{Cluster, names};
-use flotilla_control::Client;
+use flotilla_api::Cluster;
+use flotilla_insight::doctor::{Diagnosis, PROXY_STEP, diagnose};
 use flotilla_link::{
-    Route, one_line,
-    walk::{Failure, Step, Walk},
+    one_line,
+    walk::{Failure, Step},
 };
 
 use super::Hub;
@@ -15,8 +13,6 @@ use crate::{
     flags::{HubArgs, cluster_name},
     terminal::{Format, say},
 };
-
-const PATIENCE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -36,9 +32,9 @@ pub async fn run(args: Args) -> Result<()> {
     if args.output.is_none() {
         say(format_args!("{name} {}\n", way_to(&cluster)));
     }
-    let mut walk = ask_hub(&hub, name).await.context("the hub cannot walk the link")?;
-    let is_linked = walk.failed().is_none();
-    let refusal = if is_linked { try_proxy(&hub, name, &mut walk).await } else { None };
+    let Diagnosis { walk, is_linked, proxy_refusal } =
+        diagnose(&hub.route, name).await.context("the hub cannot walk the link")?;
+    let refusal = proxy_refusal.map(|why| format!("  ! {PROXY_STEP}: not for you: {why}"));
     match args.output {
         Some(format) => say(format.render(&serde_json::to_value(&walk)?)?),
         None => {
@@ -49,17 +45,6 @@ pub async fn run(args: Args) -> Result<()> {
     match walk.failed() {
         Some((step, _)) => bail!("the way to {name} fails at {}", one_line(step)),
         None => Ok(()),
-    }
-}
-
-async fn ask_hub(hub: &Hub, cluster: &str) -> Result<Walk> {
-    // The hub limits each step by the member's own timeout, which may be long.
-    let patient = Client::new(&Route { timeout: Some(PATIENCE), ..hub.route.clone() })?;
-    match patient.get_json(&names::cluster_path(cluster, "doctor"), "application/json").await {
-        Err(error) if error.code() == Some(404) => {
-            bail!("the kubeconfig must lead to Flotilla's gateway, not straight to the apiserver")
-        }
-        walk => Ok(walk?),
     }
 }
 
@@ -90,20 +75,6 @@ fn describe(Step { name, milliseconds, failure }: &Step) -> String {
             one_line(advice)
         ),
     }
-}
-
-/// Adds the last step. A refusal depends on who asks, so it is no failure, and is returned as a line.
-async fn try_proxy(hub: &Hub, cluster: &str, walk: &mut Walk) -> Option<String> {
-    const STEP: &str = "cluster proxy";
-    let started = Instant::now();
-    let error = hub.client.through_proxy(cluster).get_text("/version").await.err();
-    if let Some(refusal) = error.as_ref().filter(|error| error.code() == Some(403)) {
-        return Some(format!("  ! {STEP}: not for you: {refusal}"));
-    }
-    let failure = error
-        .map(|error| Failure::new(error, "restore the account that acts for users in the member"));
-    walk.push(STEP, started.elapsed(), failure);
-    None
 }
 
 fn readiness(cluster: &Cluster, is_linked: bool) -> String {

@@ -13,11 +13,12 @@ use flotilla_api::{
     names,
 };
 use flotilla_control::{Client, Partial, Query};
+use flotilla_insight::phrases::shares;
 use flotilla_planner::{Binding, Snapshot, Stage, Turn, View, has_finished, render};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use tokio::time::sleep;
 
-use super::{Hub, phrases::shares, reader::Reader, taint};
+use super::{Hub, reader, taint};
 use crate::{
     flags::{GoSwitch, HubArgs, cluster_name, positive_duration},
     terminal::{one_line, say},
@@ -117,9 +118,8 @@ async fn foresee(
     hub: &Client,
     name: &str,
 ) -> Result<(Snapshot, Snapshot, BTreeMap<ObjectId, Turn>)> {
-    let mut reader = Reader::new(hub).await?;
-    let (mut before, now) = (reader.rules("").await?, Timestamp::now());
-    reader.works(&Query::default(), &mut before).await?;
+    let mut reader = reader(hub).await?;
+    let (mut before, now) = (reader.snapshot().await?, Timestamp::now());
     let drain = |before: &Snapshot| {
         let mut after = before.clone();
         for cluster in after.clusters.iter_mut().filter(|it| it.metadata.name() == name) {
@@ -128,11 +128,7 @@ async fn foresee(
         after.settle(now).map(|turns| (after, turns))
     };
     let (after, turns) = reader.with_kinds(&mut before, drain).await?;
-    let unread = reader.forbidden.join(", ");
-    ensure!(
-        unread.is_empty(),
-        "a drain needs the right to list these in every namespace: {unread}"
-    );
+    reader.require_everything("a drain")?;
     Ok((before, after, turns))
 }
 

@@ -2,21 +2,23 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use flotilla_api::{
-    MetaExt, ObjectId, Work,
+    MetaExt, Work,
     condition::{self, IN_SYNC},
-    drift::{Drift, DriftedField},
+    drift::DriftedField,
     keys::annotation,
-    names,
 };
-use flotilla_control::{Client, Query, typed};
+use flotilla_control::Client;
+use flotilla_insight::{
+    drift::{Entry, drifted_works, entries, history},
+    phrases::ago,
+};
 use flotilla_planner::render::cluster_of;
 use k8s_openapi::jiff::Timestamp;
-use serde::Serialize;
 use serde_json::json;
 
-use super::{Hub, phrases::ago, reader::Reader};
+use super::Hub;
 use crate::{
     flags::{GoSwitch, HubArgs, cluster_name, positive_duration},
     terminal::{Format, one_line, say, table},
@@ -45,47 +47,18 @@ pub struct Args {
     hub: HubArgs,
 }
 
-#[derive(Serialize)]
-struct Entry<'a> {
-    cluster: &'a str,
-    object: ObjectId,
-    /// Repaired, or Past for a difference that went by itself. Otherwise the reason of InSync.
-    state: &'a str,
-    #[serde(flatten)]
-    drift: &'a Drift,
-    #[serde(skip)]
-    lasts: bool,
-}
-
 pub async fn run(args: Args) -> Result<()> {
     let hub = Hub::connect(&args.hub).await?;
-    let mut reader = Reader::new(&hub.client).await?;
+    let mut reader = hub.reader().await?;
     if let Some(name) = &args.cluster {
         hub.check_exists(name).await?;
     }
-    let query = Query::namespace(
-        &args.cluster.as_deref().map(names::execution_namespace).unwrap_or_default(),
-    );
-    let mut works: Vec<Work> = reader.list(hub.client.of::<Work>(), &query, typed).await?;
-    ensure!(
-        reader.forbidden.is_empty(),
-        "drift is recorded on Works, which you may not list; a binding's InSync condition has the gist"
-    );
-    works.retain(|work| {
-        let is_wanted =
-            |it: &Drift| args.namespace.is_none() || it.identifier.namespace == args.namespace;
-        !work.metadata.is_deleting() && work.drift().iter().any(is_wanted)
-    });
+    let works =
+        drifted_works(&mut reader, args.cluster.as_deref(), args.namespace.as_deref()).await?;
     if args.repair {
         return repair(&hub.client, &works).await;
     }
-    let now = Timestamp::now();
-    let is_recent = |it: &Entry| {
-        let age = it.drift.time.as_ref().map(|time| now.duration_since(time.0).unsigned_abs());
-        it.lasts || args.since.is_none_or(|since| age <= Some(since))
-    };
-    let mut entries = Vec::from_iter(works.iter().flat_map(entries).filter(is_recent));
-    entries.sort_by(|a, b| a.drift.time.cmp(&b.drift.time));
+    let entries = history(&works, args.since, Timestamp::now());
     match args.output {
         Some(format) => say(format.render(&json!(entries))?),
         None if entries.is_empty() && args.since.is_some() => {
@@ -95,20 +68,6 @@ pub async fn run(args: Args) -> Result<()> {
         None => say(screen(&entries)),
     }
     Ok(())
-}
-
-fn entries(work: &Work) -> impl Iterator<Item = Entry<'_>> {
-    let records = work.drift();
-    records.iter().enumerate().map(move |(index, drift)| {
-        let object = drift.identifier.id();
-        let is_latest = records[index + 1..].iter().all(|later| later.identifier.id() != object);
-        let dispute = work
-            .condition(IN_SYNC)
-            .filter(|it| is_latest && drift.repaired == (it.reason == "Contested"));
-        let state =
-            dispute.map_or(if drift.repaired { "Repaired" } else { "Past" }, |it| &it.reason);
-        Entry { cluster: cluster_of(work), object, state, drift, lasts: dispute.is_some() }
-    })
 }
 
 fn screen(entries: &[Entry]) -> String {

@@ -1,25 +1,14 @@
 //! `flotilla migrate`: check everything, say what was found, and only then write.
 
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use flotilla_api::ObjectId;
-use flotilla_control::{Client, Query};
+use flotilla_control::Client;
+use flotilla_insight::{phrases::shares, plan::plan_import};
 use flotilla_link::kubeconfig;
 use flotilla_migration::{Inventory, Omission, Source, Survey, Transfer, migrated_at};
-use k8s_openapi::jiff::Timestamp;
-use serde_json::Value;
 
-use super::{
-    Hub,
-    phrases::shares,
-    plan::{
-        forecast::{Forecast, Outcome},
-        stage,
-    },
-    reader::Reader,
-    version,
-};
+use super::{Hub, plan::print, version};
 use crate::{
     flags::{GoSwitch, HubArgs, positive_duration},
     terminal::{one_line, say},
@@ -54,11 +43,10 @@ pub async fn run(args: Args) -> Result<()> {
     let karmada = Client::new(&karmada.context("Karmada (--from-kubeconfig)")?)?;
     let hub = Hub::connect(&args.hub).await?;
     let source = Source::open(karmada).await?;
-    let mut reader = Reader::new(&hub.client).await?;
-    // An earlier release would act on a half-copied federation.
-    version::of_hub(&hub.client).await?.context(
-        "the hub's kubeconfig must lead to the gateway of a Flotilla that has `migrate` too",
-    )?;
+    let mut reader = hub.reader().await?;
+    version::of_hub(&hub.client)
+        .await?
+        .context("the hub's kubeconfig must lead to Flotilla's gateway")?;
 
     if let Some(time) = migrated_at(&hub.client, &source.id).await? {
         say(format_args!(
@@ -85,12 +73,11 @@ pub async fn run(args: Args) -> Result<()> {
         "The hub's Kubernetes would drop or change a field of these, and so would their copies:",
         &survey.losses,
     );
-    let forecast = rehearse(&mut reader, inventory.as_released(&survey)?).await?;
-    say(forecast.render(true)?);
+    let diff = plan_import(&mut reader, inventory.as_released(&survey)?).await?;
+    say(print::render(&diff, true)?);
 
-    let differs = !inventory.unsupported.is_empty()
-        || !survey.losses.is_empty()
-        || !forecast.changes.is_empty();
+    let differs =
+        !inventory.unsupported.is_empty() || !survey.losses.is_empty() || !diff.changes.is_empty();
     if args.dry_run {
         if differs {
             say("To migrate with these differences, add --accept-differences.");
@@ -116,18 +103,6 @@ pub async fn run(args: Args) -> Result<()> {
     transfer.run(&survey).await?;
     say("The hub has taken over. Leave Karmada's controllers stopped.");
     Ok(())
-}
-
-/// Plays the hub's own decisions on the copies, and compares the result with what Karmada sent.
-async fn rehearse(reader: &mut Reader<'_>, copies: Vec<Value>) -> Result<Forecast> {
-    let (mut copy, now) = (reader.rules("").await?, Timestamp::now());
-    reader.works(&Query::default(), &mut copy).await?;
-    for object in copies {
-        let id = ObjectId::of(&object).map(|id| id.to_string()).unwrap_or_default();
-        stage::one(object, &mut copy, None).with_context(|| format!("{id} cannot be read"))?;
-    }
-    let after = reader.with_kinds(&mut copy, |copy| Outcome::of(copy, now)).await?;
-    Ok(Forecast::between(&Outcome { state: copy, turns: BTreeMap::new() }, &after))
 }
 
 fn describe(inventory: &Inventory, lists_each: bool) {

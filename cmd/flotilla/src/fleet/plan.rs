@@ -1,20 +1,15 @@
-//! `flotilla plan`: the hub's own decisions, played out on a copy of it with some files applied.
+//! `flotilla plan`: what applying some files would do in each cluster.
 
 mod admit;
-pub(super) mod forecast;
-mod lint;
-pub(super) mod stage;
+pub(super) mod print;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use flotilla_control::Query;
-use flotilla_planner::Snapshot;
-use k8s_openapi::jiff::Timestamp;
+use flotilla_insight::plan::plan;
 use serde_json::json;
 
-use self::forecast::{Forecast, Outcome};
-use super::{Hub, reader::Reader};
+use super::Hub;
 use crate::{
     documents,
     flags::{GoSwitch, HubArgs},
@@ -49,27 +44,12 @@ pub async fn run(args: Args) -> Result<()> {
     let documents = documents::objects(&args.filename, args.recursive)?;
     ensure!(!documents.is_empty(), "the files hold no object");
     let hub = Hub::connect(&args.hub).await?;
-    let mut reader = Reader::new(&hub.client).await?;
+    let mut reader = hub.reader().await?;
     let admitted = admit::all(&hub, &reader.catalog, documents, args.namespace.as_deref()).await?;
-
-    let (mut copy, now) = (reader.rules("").await?, Timestamp::now());
-    reader.works(&Query::default(), &mut copy).await?;
-    let settle = |copy: &Snapshot| Outcome::of(copy, now);
-    // What the hub is about to do anyway is no effect of the files.
-    let before = reader.with_kinds(&mut copy, settle).await?;
-    let mut copy = before.state.clone();
-    stage::all(&admitted, &mut copy, now)?;
-    let after = reader.with_kinds(&mut copy, settle).await?;
-    let unread = reader.forbidden.join(", ");
-    ensure!(unread.is_empty(), "a plan needs the right to list these in every namespace: {unread}");
-
-    let mut forecast = Forecast::between(&before, &after);
-    let lint =
-        |it: &admit::Admitted| lint::warnings(&it.document.value, &reader.catalog, &after.state);
-    forecast.warnings.extend(admitted.iter().flat_map(lint));
+    let diff = plan(&mut reader, &admitted).await?;
     match args.output {
-        Some(format) => say(format.render(&json!(forecast))?),
-        None => say(forecast.render(!args.summary)?),
+        Some(format) => say(format.render(&json!(diff))?),
+        None => say(print::render(&diff, !args.summary)?),
     }
-    if forecast.changes.is_empty() { Ok(()) } else { Err(Reported.into()) }
+    if diff.changes.is_empty() { Ok(()) } else { Err(Reported.into()) }
 }

@@ -1,6 +1,6 @@
 //! `flotilla purge`: deleting on purpose a copy that stayed in a cluster which is no longer chosen.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use flotilla_api::{
     ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
     condition::{self, SETTLED},
@@ -8,10 +8,11 @@ use flotilla_api::{
     names,
 };
 use flotilla_control::{Client, Query, typed};
+use flotilla_insight::Reader;
 use flotilla_planner::{Binding, render::cluster_of};
 use serde_json::{Value, json};
 
-use super::{Hub, reader::Reader};
+use super::Hub;
 use crate::{
     flags::{GoSwitch, HubArgs, cluster_name},
     terminal::{one_line, say},
@@ -43,7 +44,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let (hub, cluster) = (Hub::connect(&args.hub).await?, args.cluster.as_str());
-    let mut reader = Reader::new(&hub.client).await?;
+    let mut reader = hub.reader().await?;
     hub.check_exists(cluster).await?;
     let query = Query::namespace(&names::execution_namespace(cluster));
     let mut works: Vec<Work> = reader.list(hub.client.of::<Work>(), &query, typed).await?;
@@ -105,9 +106,7 @@ fn kept_claims(manifest: &Value) -> Vec<String> {
 
 fn resolve(reader: &Reader, object: &str, namespace: &str) -> Result<ObjectId> {
     let (kind, name) = object.split_once('/').context("give the object as KIND/NAME")?;
-    let [resource] = reader.catalog.resolve(kind)[..] else {
-        bail!("the hub has no single type named {kind:?}")
-    };
+    let resource = reader.resolve(kind)?;
     let namespace = resource.is_namespaced.then_some(namespace);
     Ok(ObjectId::new(&resource.api_version, &resource.kind, namespace, name))
 }

@@ -1,15 +1,10 @@
 //! `flotilla status`: the fleet on one screen.
 
-mod survey;
-
-use anyhow::{Result, ensure};
-use flotilla_api::{Cluster, ClusterResourceBinding, ResourceBinding, Work, keys::label};
-use flotilla_control::{Partial, Query, typed};
-use k8s_openapi::api::core::v1::Namespace;
+use anyhow::Result;
+use flotilla_insight::status::{FleetStatus, Usage, status};
 use serde_json::json;
 
-use self::survey::{Survey, Usage};
-use super::{Hub, reader::Reader};
+use super::Hub;
 use crate::{
     flags::{GoSwitch, HubArgs},
     terminal::{Format, note, one_line, say, table},
@@ -35,30 +30,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Hub { client, .. } = &Hub::connect(&args.hub).await?;
-    let (mut reader, all) = (Reader::new(client).await?, Query::default());
-    if let Some(name) = &args.namespace {
-        // A tenant may not be allowed to look.
-        let found = client.of::<Namespace>().get::<Partial>("", name).await;
-        ensure!(!matches!(found, Ok(None)), "the hub has no namespace named {name:?}");
-    }
-    let clusters = reader.list(client.of::<Cluster>(), &all, typed).await?;
-    let local = Query::namespace(args.namespace.as_deref().unwrap_or_default());
-    let (mut bindings, mut works) =
-        (reader.list(client.of::<ResourceBinding>(), &local, typed).await?, Vec::new());
-    if args.namespace.is_none() {
-        bindings.extend(reader.list(client.of::<ClusterResourceBinding>(), &all, typed).await?);
-        // A binding speaks for all other Works.
-        let unbound = Query {
-            labels: format!("!{},!{}", label::BINDING_ID, label::CLUSTER_BINDING_ID),
-            ..all
-        };
-        works = reader.list(client.of::<Work>(), &unbound, typed).await?;
-    }
-    let survey = Survey::new(&clusters, &bindings, &works);
+    let hub = Hub::connect(&args.hub).await?;
+    let mut reader = hub.reader().await?;
+    let fleet = status(&mut reader, args.namespace.as_deref()).await?;
     match args.output {
-        Some(format) => say(format.render(&json!(survey))?),
-        None => say(screen(&survey, if args.all { usize::MAX } else { ROWS_SHOWN })),
+        Some(format) => say(format.render(&json!(fleet))?),
+        None => say(screen(&fleet, if args.all { usize::MAX } else { ROWS_SHOWN })),
     }
     if !reader.forbidden.is_empty() {
         note(format_args!(
@@ -69,8 +46,8 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn screen(survey: &Survey, most_rows: usize) -> String {
-    let Survey { clusters, objects, problems } = survey;
+fn screen(fleet: &FleetStatus, most_rows: usize) -> String {
+    let FleetStatus { clusters, objects, problems } = fleet;
     let ready = clusters.iter().filter(|cluster| cluster.ready).count();
     let mut parts = vec![format!(
         "Clusters: {ready} of {} ready. Objects: {objects}. Problems: {}.",

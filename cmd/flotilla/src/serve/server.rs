@@ -8,7 +8,7 @@ use flotilla_control::{Client, Election, Key};
 use flotilla_gateway::{
     Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers, Revocation,
 };
-use flotilla_hub::{Addons, Replica, Ways, Webhook};
+use flotilla_hub::{Addons, ClusterClients, Replica, Webhook};
 use flotilla_link::roster::Roster;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
@@ -93,7 +93,7 @@ impl Server {
         let election = Election::new(&client, Key::new(SYSTEM_NAMESPACE, LEADER_LEASE), identity);
         let farewell = Farewell { election: election.clone(), replica: replica.clone() };
         let roster = Roster::default();
-        let ways = Ways::new(client.clone(), roster.clone(), settings.link_timeout);
+        let clusters = ClusterClients::new(client.clone(), roster.clone(), settings.link_timeout);
         let revocations = self.revocations.subscribe();
         let following_revocations = super::revocations::follow(&client, self.revocations).await;
         let gateway = Gateway::new(flotilla_gateway::Config {
@@ -116,8 +116,8 @@ impl Server {
             };
             tokio::select! {
                 never = gateway.clone().run(self.listener, settings.max_connections as usize) => never,
-                never = ways.clone().run() => never,
-                never = flotilla_hub::lead(client.clone(), &id, settings.into(), ways, election) => never,
+                never = clusters.clone().run() => never,
+                never = flotilla_hub::lead(client.clone(), &id, settings.into(), clusters, election) => never,
                 never = listed => never,
                 never = following_revocations => never,
                 never = holders.follow(credentials, renewals) => never,

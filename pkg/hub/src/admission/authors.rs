@@ -1,20 +1,17 @@
 //! Whoever writes a policy must be allowed to update the kinds that it selects, since it can
 //! rewrite or withdraw their copies.
 
-use std::{collections::BTreeMap, convert::Infallible, time::Duration};
+use std::collections::BTreeMap;
 
 use flotilla_control::discovery::Catalog;
-use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicy;
+use flotilla_insight::selectors;
 use serde_json::{Value, json};
-use tokio::time::sleep;
-use tracing::warn;
 
-use crate::{Hub, install, selectors};
+use crate::install;
 
 const MANIFEST: &str = include_str!("../../manifests/authors.yaml");
 /// One admission policy's budget covers 28 calls to the authorizer.
 const MAX_KINDS: usize = 24;
-const RETRY_PERIOD: Duration = Duration::from_secs(5);
 
 /// The manifest, with the parts that CEL cannot work out: plurals, and a loop over the kinds.
 pub fn admission_policy(catalog: &Catalog) -> Result<Value, install::InstallError> {
@@ -59,24 +56,4 @@ fn irregular_plurals(catalog: &Catalog) -> BTreeMap<String, &str> {
         .filter(|resource| resource.plural != format!("{}s", resource.kind.to_ascii_lowercase()))
         .map(|resource| (format!("{}/{}", resource.group(), resource.kind), &*resource.plural))
         .collect()
-}
-
-impl Hub {
-    /// Keeps the admission policy's plurals current as kinds come and go.
-    pub(crate) async fn reconcile_plurals(&self) -> Infallible {
-        let (mut catalogs, mut installed) = (self.discovery.subscribe(), Value::Null);
-        loop {
-            let wanted = self.discovery.current().and_then(|kinds| admission_policy(&kinds).ok());
-            if let Some(wanted) = wanted.filter(|wanted| *wanted != installed) {
-                let api = self.client.of::<ValidatingAdmissionPolicy>();
-                if let Err(error) = install::apply(api, &wanted).await {
-                    warn!(%error, "retrying");
-                    sleep(RETRY_PERIOD).await;
-                    continue;
-                }
-                installed = wanted;
-            }
-            let _ = catalogs.changed().await;
-        }
-    }
 }

@@ -56,6 +56,15 @@ fn an_object_passes_through_a_script_whole() {
 }
 
 #[test]
+fn a_script_that_sets_a_label_to_a_number_fails() {
+    let source = "function ReviseReplica(o, n) o.metadata.labels = {share = n}; return o end";
+    let division = [TargetCluster { name: "a".into(), replicas: Some(3) }];
+    let revised =
+        scripted("replicaRevision", source).assign(&mut widget(json!({})), "a", &division, "");
+    assert!(revised.unwrap_err().to_string().contains("must be strings"));
+}
+
+#[test]
 fn a_bad_script_fails_with_its_name_and_the_cause() {
     let scattered = String::from_iter((0..30).map(|power| format!("[{}] = 1, ", 1 << power)));
     let cases = [

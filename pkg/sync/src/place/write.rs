@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use tracing::warn;
 
 use crate::{
-    Member,
     fields::update,
     observed::Observed,
-    place::{Wanted, fingerprint},
+    place::{Applier, Wanted, fingerprint},
 };
 
 /// What a manifest is written over.
@@ -23,9 +22,9 @@ pub enum Base<'a> {
     Updated { seen: ObjectMeta, live: &'a Value, owners: Option<Vec<Value>> },
 }
 
-impl Member {
+impl Applier<'_> {
     /// Writes `merged` over `live`, once the fields' managers are `owners`.
-    pub(crate) async fn write_over(
+    pub async fn write_over(
         &self,
         store: &Store<Observed>,
         wanted: &Wanted,
@@ -56,7 +55,7 @@ impl Member {
     }
 
     /// Writes `merged`, less any value that only the hub chose and that the member refuses.
-    pub(crate) async fn write(
+    pub async fn write(
         &self,
         store: &Store<Observed>,
         wanted: &Wanted,
@@ -66,7 +65,7 @@ impl Member {
         if wanted.has_finished && matches!(base, Base::Absent) {
             return Ok(());
         }
-        let _creating = matches!(base, Base::Absent).then(|| self.watches.creating(wanted));
+        let _creating = matches!(base, Base::Absent).then(|| self.copies.creating(wanted));
         let stored = loop {
             match send(store.api(), &merged, &base).await {
                 Err(Error::Api(refusal)) if drop_refused(&mut merged, &refusal.message) => {}

@@ -1,4 +1,4 @@
-//! An account, for people.
+//! An explanation, for people.
 
 use std::collections::BTreeMap;
 
@@ -6,13 +6,13 @@ use flotilla_api::{
     binding::ClusterReport,
     condition::{INTERPRETED, RENDERED, SCHEDULED},
 };
+use flotilla_insight::{
+    explain::{Explanation, InCluster},
+    phrases::{ago, shares, symptoms},
+};
 use termtree::Tree;
 
-use super::account::{Account, InCluster};
-use crate::{
-    fleet::phrases::{ago, shares, symptoms},
-    terminal::one_line,
-};
+use crate::terminal::one_line;
 
 const NAMES_SHOWN: usize = 10;
 
@@ -22,23 +22,24 @@ fn node(text: impl AsRef<str>) -> Node {
     Tree::new(one_line(text.as_ref()))
 }
 
-pub fn of(account: &Account) -> Node {
-    let mut root = node(account.object.to_string());
-    let losers = account.losers.iter().map(|it| node(format!("not {}: {}", it.policy, it.why)));
-    let policy = account.policy.as_deref().unwrap_or("none claims it");
+pub fn of(explanation: &Explanation) -> Node {
+    let mut root = node(explanation.object.to_string());
+    let losers = explanation.losers.iter().map(|it| node(format!("not {}: {}", it.policy, it.why)));
+    let policy = explanation.policy.as_deref().unwrap_or("none claims it");
     root.push(node(format!("Policy: {policy}")).with_leaves(losers));
-    root.extend(account.notes.iter().map(|note| node(format!("Note: {note}"))));
+    root.extend(explanation.notes.iter().map(|note| node(format!("Note: {note}"))));
     // With all there is to read, the notes and clusters already say what these two conditions do.
-    let told: &[&str] = if account.unread.is_empty() {
+    let told: &[&str] = if explanation.unread.is_empty() {
         &[INTERPRETED]
     } else {
         &[SCHEDULED, RENDERED, INTERPRETED]
     };
-    let failed = account.conditions.iter().filter(|it| !it.holds() && told.contains(&&*it.type_));
+    let failed =
+        explanation.conditions.iter().filter(|it| !it.holds() && told.contains(&&*it.type_));
     root.extend(failed.map(|it| node(format!("Not {}: {}", it.type_.to_lowercase(), it.message))));
 
-    let group = account.affinity_group.as_ref().map(|name| format!(", from the group {name}"));
-    let needed = account.dependencies.iter().map(|it| {
+    let group = explanation.affinity_group.as_ref().map(|name| format!(", from the group {name}"));
+    let needed = explanation.dependencies.iter().map(|it| {
         let verdict = if it.sent { "sent with it" } else { "not sent" };
         node(format!(
             "{}: {}",
@@ -46,19 +47,21 @@ pub fn of(account: &Account) -> Node {
             Vec::from_iter([verdict].into_iter().chain(it.why)).join(", ")
         ))
     });
-    let parents =
-        account.required_by.iter().map(|it| node(format!("{}: {}", it.name, shares(&it.clusters))));
+    let parents = explanation
+        .required_by
+        .iter()
+        .map(|it| node(format!("{}: {}", it.name, shares(&it.clusters))));
     let branches = [
         node(format!("Clusters{}", group.unwrap_or_default()))
-            .with_leaves(clusters(&account.clusters)),
+            .with_leaves(clusters(&explanation.clusters)),
         node("Dependencies").with_leaves(needed),
         node("Needed by").with_leaves(parents),
     ];
     root.extend(branches.into_iter().filter(|branch| !branch.leaves.is_empty()));
-    if !account.unread.is_empty() {
+    if !explanation.unread.is_empty() {
         root.push(node(format!(
             "The reasons are left out, because you may not list {}",
-            account.unread.join(", ")
+            explanation.unread.join(", ")
         )));
     }
     root

@@ -6,6 +6,7 @@ use std::{collections::BTreeMap, io::Write, process::Stdio};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use flotilla_api::{ObjectId, group_of};
 use flotilla_control::{Api, Partial, discovery::Catalog};
+use flotilla_insight::plan::Input;
 use flotilla_policy::moved;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
@@ -20,13 +21,7 @@ const PARALLEL_REQUESTS: usize = 8;
 /// Where an object is tried whose own namespace comes with the same files.
 const STAND_IN: &str = "default";
 
-pub struct Admitted {
-    pub document: Document,
-    /// Whether the apply would write anything.
-    pub is_edit: bool,
-}
-
-struct Input {
+struct Located {
     document: Document,
     id: ObjectId,
     /// `None` for a kind whose CRD comes with the same files.
@@ -39,13 +34,13 @@ pub async fn all(
     catalog: &Catalog,
     documents: Vec<Document>,
     namespace: Option<&str>,
-) -> Result<Vec<Admitted>> {
+) -> Result<Vec<Input>> {
     let crds: Vec<_> = documents
         .iter()
         .filter(|it| it.value["kind"] == "CustomResourceDefinition")
         .cloned()
         .collect();
-    let mut inputs = Vec::<Input>::new();
+    let mut inputs = Vec::<Located>::new();
     for document in documents {
         let origin = document.origin.clone();
         let input = locate(hub, catalog, &crds, document, namespace).context(origin)?;
@@ -61,7 +56,7 @@ pub async fn all(
     let tried: Vec<_> = tried.buffered(PARALLEL_REQUESTS).try_collect().await?;
     let existing = inputs.iter().zip(&tried).filter(|(_, it)| matches!(it, Tried::Exists(_)));
     let mut merged = merge(hub, &Vec::from_iter(existing.map(|(input, _)| input))).await?;
-    let admit = |(input, tried): (Input, Tried)| {
+    let admit = |(input, tried): (Located, Tried)| {
         let (mut value, is_edit) = match tried {
             Tried::New(value) => (value, true),
             Tried::Exists(live) => {
@@ -82,7 +77,7 @@ pub async fn all(
             ));
             value["apiVersion"] = preferred.as_str().into();
         }
-        Ok(Admitted { document: Document { value, ..input.document }, is_edit })
+        Ok(Input { origin: input.document.origin, object: value, is_edit })
     };
     inputs.into_iter().zip(tried).map(admit).collect()
 }
@@ -93,7 +88,7 @@ fn locate(
     crds: &[Document],
     mut document: Document,
     chosen: Option<&str>,
-) -> Result<Input> {
+) -> Result<Located> {
     let object = &mut document.value;
     let [api_version, kind] =
         ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
@@ -115,7 +110,7 @@ fn locate(
     let namespace = written.or(chosen).unwrap_or(&hub.route.config.default_namespace);
     object["metadata"]["namespace"] = json!(is_namespaced.then_some(namespace));
     let id = ObjectId::of(object).context("this is not a Kubernetes object")?;
-    Ok(Input { document, id, api })
+    Ok(Located { document, id, api })
 }
 
 enum Tried {
@@ -124,7 +119,7 @@ enum Tried {
     Exists(Value),
 }
 
-async fn try_new(Input { document, id, api }: &Input, inputs: &[Input]) -> Result<Tried> {
+async fn try_new(Located { document, id, api }: &Located, inputs: &[Located]) -> Result<Tried> {
     let unchecked = |why| {
         note(format_args!(
             "warning: {id} is taken as written, without the hub's checks and defaults: {why}"
@@ -150,7 +145,7 @@ async fn try_new(Input { document, id, api }: &Input, inputs: &[Input]) -> Resul
 }
 
 /// Only kubectl knows how its apply merges a file with an existing object.
-async fn merge(hub: &Hub, inputs: &[&Input]) -> Result<BTreeMap<ObjectId, Value>> {
+async fn merge(hub: &Hub, inputs: &[&Located]) -> Result<BTreeMap<ObjectId, Value>> {
     if inputs.is_empty() {
         return Ok(BTreeMap::new());
     }
@@ -170,7 +165,7 @@ async fn merge(hub: &Hub, inputs: &[&Input]) -> Result<BTreeMap<ObjectId, Value>
 /// The inner error is why the objects were refused.
 fn dry_apply(
     kubectl: &Kubectl,
-    inputs: &[&Input],
+    inputs: &[&Located],
 ) -> Result<Result<BTreeMap<ObjectId, Value>, String>> {
     let items = Vec::from_iter(inputs.iter().map(|input| &input.document.value));
     let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();

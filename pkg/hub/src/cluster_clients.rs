@@ -1,0 +1,242 @@
+//! Keeping a connection to each Push member, and the gateway's route to every member. Every replica
+//! does this. The leader's workers use the same connections.
+
+mod connection;
+
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+
+use flotilla_api::{Cluster, MetaExt, ObjectId, cluster::SecretReference, keys::label, names};
+use flotilla_control::{Change, Client, Key, Query, Queue, Requeue, Result, Store, Watch, typed};
+use flotilla_link::{
+    Access,
+    roster::{Reach, Roster},
+};
+use flotilla_metrics::METRICS;
+use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRoleBinding};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+pub(crate) use self::connection::ClusterConnection;
+use crate::state::{agents, rbac::Grant};
+
+const CONCURRENT_CLUSTERS: usize = 8;
+
+pub struct ClusterClients {
+    client: Client,
+    roster: Roster,
+    link_timeout: Duration,
+    /// Without their statuses and models, and indexed by their Secrets.
+    clusters: Store<Cluster>,
+    /// The bindings that say who each agent is.
+    records: Store<Grant>,
+    /// By namespace. Only namespaces that a Cluster refers to are watched.
+    secrets: Mutex<HashMap<String, Watch<Secret>>>,
+    entries: Mutex<HashMap<String, Entry>>,
+    queue: Queue<String>,
+    /// The leader's queue, which hears of each cluster that was looked at.
+    follower: Mutex<Option<Queue<String>>>,
+}
+
+/// The connection to one Push member, as of one generation of its Cluster.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub cluster_uid: String,
+    pub generation: Option<i64>,
+    /// Or else what is wrong with the Cluster or its Secret.
+    pub connection: Result<Arc<ClusterConnection>, String>,
+}
+
+impl ClusterClients {
+    /// `link_timeout` is for links whose Secret gives none.
+    pub fn new(client: Client, roster: Roster, link_timeout: Duration) -> Arc<Self> {
+        let agents = Query { labels: label::CLUSTER.into(), ..Query::default() };
+        let clients = Arc::new(Self {
+            clusters: Store::new(client.of::<Cluster>(), Query::default(), without_bulk)
+                .indexed_by(|it| {
+                    it.secrets().map(|it| secret_id(&it.namespace, &it.name)).collect()
+                }),
+            records: Store::new(client.of::<ClusterRoleBinding>(), agents, typed),
+            secrets: Mutex::default(),
+            entries: Mutex::default(),
+            queue: Queue::default(),
+            follower: Mutex::default(),
+            client,
+            roster,
+            link_timeout,
+        });
+        let queue = clients.queue.clone();
+        clients.clusters.on_change(move |change| {
+            let [old, new] = [&change.old, &change.new].map(|version| {
+                version.as_ref().map(|it| (&it.metadata.uid, it.metadata.generation))
+            });
+            if old != new {
+                queue.add(change.key.name.clone());
+            }
+        });
+        let queue = clients.queue.clone();
+        clients.records.on_change(move |change| {
+            let versions = change.old.iter().chain(&change.new);
+            let clusters = versions.filter_map(|it| it.metadata.label(label::CLUSTER));
+            clusters.for_each(|name| queue.add(name.into()));
+        });
+        clients
+    }
+
+    /// Keeps the roster current until dropped.
+    pub async fn run(self: Arc<Self>) -> Infallible {
+        let reconciling = async {
+            self.clusters.synced().await;
+            self.records.synced().await;
+            // Every cluster is entered first, so that the gateway calls none of them absent.
+            for cluster in self.clusters.all() {
+                let unread = || Reach::Unusable("the hub has yet to read its Secret".into());
+                self.roster
+                    .set(cluster.metadata.name(), self.by_agent(&cluster).unwrap_or_else(unread));
+            }
+            self.roster.complete();
+            self.queue.run(CONCURRENT_CLUSTERS, |name| self.clone().reconcile(name)).await
+        };
+        tokio::select! {
+            never = self.clusters.run() => never,
+            never = self.records.run() => never,
+            never = reconciling => never,
+        }
+    }
+
+    pub(crate) fn follow(&self, clusters: Queue<String>) {
+        *self.follower.lock() = Some(clusters);
+    }
+
+    pub(crate) fn get(&self, cluster: &str) -> Option<Entry> {
+        self.entries.lock().get(cluster).cloned()
+    }
+
+    fn by_agent(&self, cluster: &Cluster) -> Option<Reach> {
+        cluster.is_pull().then(|| Reach::Pull { agent: agents::agent_in(&self.records, cluster) })
+    }
+
+    async fn reconcile(self: Arc<Self>, name: String) -> Result<Requeue> {
+        let cluster = self.clusters.get(&Key::new("", &name));
+        let old = match cluster.as_ref().map(|it| (it, self.by_agent(it))) {
+            None => {
+                self.roster.remove(&name);
+                METRICS.forget(&name);
+                self.entries.lock().remove(&name)
+            }
+            Some((_, Some(by_agent))) => {
+                self.roster.set(&name, by_agent);
+                self.entries.lock().remove(&name)
+            }
+            Some((cluster, None)) => {
+                let entry = self.connect(cluster).await?;
+                self.roster.set(&name, entry.reach());
+                self.entries.lock().insert(name.clone(), entry)
+            }
+        };
+        let current = self.get(&name).and_then(|entry| entry.connection.ok());
+        let old = old.and_then(|entry| entry.connection.ok());
+        if let Some(old) = old.filter(|old| !current.is_some_and(|it| Arc::ptr_eq(&it, old))) {
+            // Users' streams end too, so nothing goes on by a route or a token that was withdrawn.
+            old.client.link().close();
+        }
+        self.stop_unused_watches();
+        self.follower.lock().iter().for_each(|queue| queue.add_background(name.clone()));
+        Ok(None)
+    }
+
+    async fn connect(self: &Arc<Self>, cluster: &Cluster) -> Result<Entry> {
+        let (metadata, spec) = (&cluster.metadata, &cluster.spec);
+        let access = self.read_access(cluster, &spec.secret_ref, "secretRef").await?;
+        let impersonator = self
+            .read_access(cluster, &spec.impersonator_secret_ref, "impersonatorSecretRef")
+            .await?;
+        let old = self.get(metadata.name()).filter(|entry| entry.cluster_uid == metadata.uid());
+        let connection = match (access, old.and_then(|entry| entry.connection.ok())) {
+            (Ok(access), Some(old)) if old.follow(&access, &impersonator) => Ok(old),
+            (Ok(access), _) => ClusterConnection::new(access, impersonator, self.link_timeout),
+            // A foreground deletion removes the Secret first; the worker then finishes on what it has.
+            (Err(_), Some(old)) if cluster.is_leaving() => Ok(old),
+            (Err(problem), _) => Err(problem),
+        };
+        Ok(Entry {
+            cluster_uid: metadata.uid().into(),
+            generation: metadata.generation,
+            connection,
+        })
+    }
+
+    async fn read_access(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        reference: &Option<SecretReference>,
+        field: &str,
+    ) -> Result<Result<Access, String>> {
+        let Some(reference) = reference else { return Ok(Err(format!("spec.{field} is not set"))) };
+        let secrets = self.watch_secrets(&reference.namespace);
+        // One list costs less than a read for each cluster. If it fails, the read says why.
+        let _ = secrets.try_synced().await;
+        let key = Key::new(&reference.namespace, &reference.name);
+        let secret = match secrets.get(&key) {
+            Some(secret) => Some(secret),
+            None => secrets.fetch(&key).await?,
+        };
+        let access = |secret: Arc<Secret>| {
+            Access::to_member(&cluster.spec, secret.data.clone().unwrap_or_default())
+        };
+        Ok(secret.map(access).ok_or_else(|| format!("the Secret {key} does not exist")))
+    }
+
+    fn watch_secrets(self: &Arc<Self>, namespace: &str) -> Arc<Store<Secret>> {
+        let mut watches = self.secrets.lock();
+        let watch = watches.entry(namespace.into()).or_insert_with(|| {
+            let store = Store::new(self.client.of::<Secret>(), Query::namespace(namespace), typed);
+            let clients = Arc::downgrade(self);
+            store.on_change(move |change| {
+                clients.upgrade().iter().for_each(|it| it.secret_changed(change))
+            });
+            Watch::start(store)
+        });
+        watch.store.clone()
+    }
+
+    fn stop_unused_watches(&self) {
+        let mut watches = self.secrets.lock();
+        // The usual namespace stays, which spares a large fleet a search for each cluster.
+        let others = watches.keys().any(|namespace| namespace != names::CLUSTER_NAMESPACE);
+        if others {
+            let used = self.clusters.subjects();
+            watches.retain(|namespace, _| {
+                namespace == names::CLUSTER_NAMESPACE
+                    || used.iter().any(|secret| secret.namespace.as_ref() == Some(namespace))
+            });
+        }
+    }
+
+    fn secret_changed(&self, change: &Change<Secret>) {
+        for cluster in self.clusters.about(&secret_id(&change.key.namespace, &change.key.name)) {
+            self.queue.add(cluster.metadata.name().into());
+        }
+    }
+}
+
+impl Entry {
+    fn reach(&self) -> Reach {
+        match &self.connection {
+            Ok(connection) => Reach::Push {
+                link: connection.client.link().clone(),
+                impersonator: connection.impersonator(),
+            },
+            Err(problem) => Reach::Unusable(problem.clone()),
+        }
+    }
+}
+
+fn secret_id(namespace: &str, name: &str) -> ObjectId {
+    ObjectId::new("v1", "Secret", Some(namespace), name)
+}
+
+fn without_bulk(mut cluster: Value) -> serde_json::Result<Cluster> {
+    cluster.as_object_mut().and_then(|fields| fields.remove("status"));
+    cluster.get_mut("spec").and_then(|spec| spec.as_object_mut()?.remove("resourceModels"));
+    typed(cluster)
+}

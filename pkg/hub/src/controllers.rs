@@ -1,0 +1,35 @@
+//! Every controller. Each module has a `register` function, which says what the controller watches.
+
+pub mod addon;
+pub mod admission_policy;
+pub mod agent_csr;
+pub mod binding_status;
+pub mod cluster;
+pub mod helm_hooks;
+pub mod metrics;
+pub mod override_encryption;
+pub mod policy;
+pub mod policy_status;
+pub mod propagation;
+pub mod rebalancer;
+pub mod template_watches;
+pub mod work;
+
+use crate::Manager;
+
+pub fn register_all(manager: &mut Manager) {
+    addon::register(manager);
+    admission_policy::register(manager);
+    agent_csr::register(manager);
+    binding_status::register(manager);
+    cluster::register(manager);
+    helm_hooks::register(manager);
+    metrics::register(manager);
+    override_encryption::register(manager);
+    policy::register(manager);
+    policy_status::register(manager);
+    propagation::register(manager);
+    rebalancer::register(manager);
+    template_watches::register(manager);
+    work::register(manager);
+}

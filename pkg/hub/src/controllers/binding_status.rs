@@ -1,0 +1,190 @@
+//! Writes the members' reports to each binding's status, and their aggregate to its template's.
+
+mod conditions;
+
+use std::{sync::Arc, time::Duration};
+
+use flotilla_api::{
+    MetaExt, ObjectId, RawObject, Work,
+    binding::ClusterReport,
+    condition::{self, Condition, FULLY_APPLIED},
+    work::Health,
+};
+use flotilla_control::{Queue, Reconciler, Requeue, Result};
+use flotilla_interpreter::{Interpreter, Report, unconfirmed};
+use flotilla_planner::{Binding, Template, Trail, View, finished_shares, render, report_of};
+
+use crate::{
+    Manager,
+    state::{
+        Caches, PlanResults, Recorder, Workers, is_binding_status_change, is_template_status_change,
+    },
+};
+
+/// Reports that arrive this close together become one write.
+const REPORT_DELAY: Duration = Duration::from_millis(100);
+/// How long a binding's status waits for members that are still to answer.
+const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
+
+struct BindingStatusController {
+    caches: Arc<Caches>,
+    results: Arc<PlanResults>,
+    workers: Arc<Workers>,
+    events: Arc<Recorder>,
+}
+
+/// It watches only statuses. Any other change is planned first, and arrives through [`PlanResults`].
+pub fn register(manager: &mut Manager) {
+    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<PlanResults>());
+    let controller = BindingStatusController {
+        caches: caches.clone(),
+        results: results.clone(),
+        workers: manager.shared(),
+        events: manager.shared(),
+    };
+    manager
+        .controller("statuses", controller)
+        .watches(&results.reconciled, BindingStatusController::enqueue)
+        .watches(&caches.works, |this, change, queue| {
+            if !flotilla_sync::concerns_worker(change) {
+                change.subjects.iter().for_each(|id| this.enqueue(id, queue));
+            }
+        })
+        .watches(&caches.bindings, |this, change, queue| {
+            if is_binding_status_change(change) {
+                change.subjects.iter().for_each(|id| this.enqueue(id, queue));
+            }
+        })
+        .watches(&caches.templates.changes, |this, change, queue| {
+            if is_template_status_change(change) {
+                change.new.iter().for_each(|template| this.enqueue(&template.id(), queue));
+            }
+        });
+}
+
+impl Reconciler for BindingStatusController {
+    type Key = ObjectId;
+    /// Fewer than the propagation controller has, so that in a burst delivery outruns reporting.
+    const CONCURRENCY: usize = 8;
+
+    async fn reconcile(&self, id: ObjectId) -> Result<Requeue> {
+        let trail = self.caches.trail(&id);
+        let Some(binding) = trail.binding() else { return Ok(None) };
+        // The status would only be written twice. The timer is for a report that never comes.
+        let is_owed =
+            |it: &Arc<Work>| it.applied_condition().is_none() && self.workers.owes_report(it);
+        if trail.works.iter().any(is_owed) {
+            return Ok(Some(REPORT_TIMEOUT));
+        }
+        let works: Vec<_> = (trail.works.iter().map(Arc::as_ref))
+            .filter(|work| render::is_from_binding(work) && !work.metadata.is_deleting())
+            .collect();
+        let result = self.results.get(&id);
+        let reports =
+            works.iter().map(|work| report_of(work, self.caches.cluster_of(work).as_deref()));
+        let mut status = conditions::status(binding, &works, reports.collect(), result);
+        conditions::set_retained(&mut status, &trail);
+        let template = self.caches.templates.get(&id).filter(|template| binding.is_for(template));
+        let folded = match &template {
+            Some(template) => self.fold(template, binding, &trail, &status.aggregated_status).await,
+            None => Ok(None),
+        };
+        let is_trimmed = conditions::trim(&mut status, binding);
+        let misreading = folded.as_ref().ok().cloned().flatten();
+        conditions::set_interpreted(&mut status, &works, misreading, is_trimmed);
+        if status != binding.status {
+            self.caches
+                .bindings
+                .of(binding.metadata.namespace())
+                .replace_status(&binding.metadata, &status)
+                .await?;
+        }
+        let [was_whole, is_whole] = [&binding.status, &status]
+            .map(|it| condition::find(&it.conditions, FULLY_APPLIED).is_some_and(Condition::holds));
+        if let Some(template) = template.filter(|_| is_whole && !was_whole) {
+            let heard = || "every chosen cluster has reported".into();
+            self.events.note(binding, "AggregateStatusSucceed", heard);
+            self.events.note(&*template, "AggregateStatusSucceed", heard);
+        }
+        folded.map(|_| None)
+    }
+}
+
+impl BindingStatusController {
+    fn enqueue(&self, id: &ObjectId, queue: &Queue<ObjectId>) {
+        if self.caches.bindings.about(id).is_empty() {
+            return;
+        }
+        let is_awaited = |work: &Work| {
+            let is_unanswered = work.applied_condition().is_none()
+                && !work.is_suspended()
+                && !work.metadata.is_deleting();
+            is_unanswered && self.caches.cluster_of(work).is_some_and(|cluster| cluster.is_ready())
+        };
+        let delay =
+            if self.caches.works.any_about(id, is_awaited) { REPORT_TIMEOUT } else { REPORT_DELAY };
+        queue.add_after(id.clone(), delay);
+    }
+
+    /// Writes the template's status. Returns what is wrong with the script that folds it, if anything.
+    async fn fold(
+        &self,
+        template: &Template,
+        binding: &Binding,
+        trail: &Trail,
+        items: &[ClusterReport],
+    ) -> Result<Option<String>> {
+        let Some(store) = self.caches.templates.watched(&trail.id.group, &trail.id.kind) else {
+            return Ok(None);
+        };
+        let mut items = items.to_vec();
+        for item in items.iter_mut().filter(|item| item.last_heard_time.is_some()) {
+            item.status = item
+                .status
+                .as_ref()
+                .map(|it| RawObject::from(&unconfirmed(it.to_value(), &trail.id.group)));
+        }
+        let finished = finished_shares(binding);
+        let report = |cluster: &str| {
+            let work = trail
+                .work_in(cluster)
+                .filter(|it| it.template_uid() == Some(template.metadata.uid()));
+            let entry = work.and_then(|work| work.manifest_statuses().first());
+            let target = binding.spec.clusters.iter().find(|target| target.name == cluster);
+            let status = entry
+                .and_then(|it| it.status.as_ref())
+                .map(RawObject::to_value)
+                .or_else(|| finished.get(cluster).cloned())
+                .unwrap_or_default();
+            let is_silent = work
+                .and_then(|it| self.caches.cluster_of(it))
+                .is_some_and(|it| it.silent_since().is_some());
+            Report {
+                cluster: cluster.into(),
+                share: target.and_then(|target| target.replicas),
+                status: if is_silent { unconfirmed(status, &trail.id.group) } else { status },
+                is_well: !is_silent && work.is_some_and(|work| work.is_well()),
+                is_undecided: !is_silent
+                    && work.and_then(|work| work.applied_condition()).is_some_and(Condition::holds)
+                    && entry.is_some_and(|entry| entry.health == Some(Health::Unknown)),
+            }
+        };
+        let reports: Vec<_> = binding.targets().into_iter().map(report).collect();
+        let interpreter = self.caches.interpreter(&template.api_version, &template.kind);
+        let object = template.with_status();
+        let patch = match self.caches.with_scripts(|| interpreter.fold(&object, &reports, &items)) {
+            Ok(folded) => Interpreter::status_patch(&object, &folded),
+            Err(error) => return Ok(Some(error.to_string())),
+        };
+        let Some(patch) = patch else { return Ok(None) };
+        match store.patch_status(&template.metadata, patch).await {
+            Err(error)
+                if error.is_too_large()
+                    || (interpreter.has_scripts() && error.code() == Some(422)) =>
+            {
+                Ok(Some(format!("the hub refuses the folded status: {error}")))
+            }
+            written => written.map(|()| None),
+        }
+    }
+}

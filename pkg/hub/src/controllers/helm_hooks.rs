@@ -1,0 +1,122 @@
+//! Placing the hooks that Helm runs before a chart's policies exist, or after they have gone.
+//!
+//! While a release is pending, the hub keeps copies of its policies that select only hooks. It
+//! writes them as the user who ran Helm, so that a release gives nobody a right.
+
+use std::{sync::Arc, time::Duration};
+
+use flotilla_api::{MetaExt, keys::annotation};
+use flotilla_control::{Client, Key, Partial, Query, Reconciler, Requeue, Result, Store, typed};
+use flotilla_planner::Template;
+use flotilla_policy::{Override, Policy};
+use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    Manager,
+    helm_release::{self as release, PENDING},
+    state::{Recorder, ScopedStores},
+};
+
+/// How often to look whether the last release's copy has gone.
+const DELETION_POLL: Duration = Duration::from_millis(250);
+
+struct HelmHookController {
+    client: Client,
+    policies: Arc<ScopedStores<Policy>>,
+    overrides: Arc<ScopedStores<Override>>,
+    events: Arc<Recorder>,
+}
+
+pub fn register(manager: &mut Manager) {
+    let labels = format!("owner=helm,status in ({})", PENDING.map(|(status, _)| status).join(","));
+    let query = Query { labels, metadata_only: true, ..Query::default() };
+    let releases =
+        manager.watch(Store::<Partial>::new(manager.client.of::<Secret>(), query, typed));
+    let controller = HelmHookController {
+        client: manager.client.clone(),
+        policies: manager.shared(),
+        overrides: manager.shared(),
+        events: manager.shared(),
+    };
+    manager.controller("helm_releases", controller).reconciles(&releases).on_start(
+        |this, queue| {
+            // A release may have ended while no replica led.
+            this.hook_policies()
+                .iter()
+                .filter_map(|(_, copy)| release_of(copy))
+                .for_each(|key| queue.add(key));
+        },
+    );
+}
+
+impl Reconciler for HelmHookController {
+    type Key = Key;
+    const CONCURRENCY: usize = 2;
+
+    async fn reconcile(&self, key: Key) -> Result<Requeue> {
+        let secret = self.client.of::<Secret>().get::<Value>(&key.namespace, &key.name).await?;
+        let Some((secret, author)) =
+            secret.and_then(|it| release::author(&it).map(|author| (it, author)))
+        else {
+            return self.delete_hook_policies(&key).await.map(|()| None);
+        };
+        let client = self.client.impersonating(&author.user, &author.groups)?;
+        for copy in release::hook_policies(&secret) {
+            let written = match release::is_override(&copy) {
+                true => write(&self.overrides, &client, &copy).await,
+                false => write(&self.policies, &client, &copy).await,
+            };
+            match written {
+                Ok(false) => {}
+                Ok(true) => return Ok(Some(DELETION_POLL)),
+                // Helm will meet the same refusal, but only after its hooks have timed out.
+                Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                    let message = format!("the chart's policies cannot place its hooks: {error}");
+                    self.events.warn(&Template::decode(secret)?, "ApplyPolicyFailed", &message);
+                    break;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl HelmHookController {
+    /// Each with whether it is an override. Those come last, so that no hook is rendered without one.
+    fn hook_policies(&self) -> Vec<(bool, ObjectMeta)> {
+        let (policies, overrides) = (self.policies.all(), self.overrides.all());
+        let policies = policies.iter().map(|it| (false, &it.metadata));
+        let all = policies.chain(overrides.iter().map(|it| (true, &it.metadata)));
+        all.filter(|(_, it)| release_of(it).is_some())
+            .map(|(is_override, it)| (is_override, it.clone()))
+            .collect()
+    }
+
+    async fn delete_hook_policies(&self, release: &Key) -> Result<()> {
+        for (is_override, copy) in self.hook_policies() {
+            match is_override {
+                _ if release_of(&copy).as_ref() != Some(release) => {}
+                true => self.overrides.of(copy.namespace()).delete(&copy).await?,
+                false => self.policies.of(copy.namespace()).delete(&copy).await?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn release_of(policy: &ObjectMeta) -> Option<Key> {
+    flotilla_policy::helm::original(policy)?;
+    let (namespace, name) = policy.annotation(annotation::HELM_RELEASE)?.split_once('/')?;
+    Some(Key::new(namespace, name))
+}
+
+/// Returns whether it met an earlier copy that is being deleted.
+async fn write<T>(policies: &ScopedStores<T>, author: &Client, copy: &Value) -> Result<bool> {
+    let store = policies.of(copy["metadata"]["namespace"].as_str().unwrap_or_default());
+    let written = author.api(store.api().resource().clone()).apply(copy).await?;
+    let is_deleting = ObjectMeta::deserialize(&written["metadata"])?.is_deleting();
+    store.accept(written).map(|_| is_deleting)
+}

@@ -1,0 +1,114 @@
+//! Gives each PropagationPolicy its defaults, watches the kinds that it selects, and holds its
+//! deletion until its claims are released.
+
+use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
+
+use flotilla_api::MetaExt;
+use flotilla_control::{Key, Reconciler, Requeue, Result};
+use flotilla_insight::selectors;
+use flotilla_planner::Template;
+use flotilla_policy::{Policy, claim, is_within_reach};
+use k8s_openapi::jiff::Timestamp;
+
+use crate::{
+    Manager, defaults,
+    state::{FinalizerTimeout, Recorder, ScopedStores, TemplateCaches},
+};
+
+const CLAIMS_POLL: Duration = Duration::from_millis(250);
+/// A new policy may have come together with a CRD that discovery has yet to show.
+const CRD_GRACE: Duration = Duration::from_secs(5);
+
+struct PolicyController {
+    policies: Arc<ScopedStores<Policy>>,
+    templates: Arc<TemplateCaches>,
+    events: Arc<Recorder>,
+    finalizer_timeout: Arc<FinalizerTimeout>,
+}
+
+pub fn register(manager: &mut Manager) {
+    let (policies, templates) =
+        (manager.shared::<ScopedStores<Policy>>(), manager.shared::<TemplateCaches>());
+    let controller = PolicyController {
+        policies: policies.clone(),
+        templates: templates.clone(),
+        events: manager.shared(),
+        finalizer_timeout: manager.shared(),
+    };
+    manager.controller("policies", controller).reconciles(&policies).watches(
+        &templates.catalog_changes,
+        |this, (), queue| {
+            this.policies.all().iter().for_each(|policy| queue.add(Key::of(&policy.metadata)))
+        },
+    );
+    manager.spawn(watch_early(policies, templates));
+}
+
+/// Lists the templates while the Works are still being listed, which takes longest.
+async fn watch_early(
+    policies: Arc<ScopedStores<Policy>>,
+    templates: Arc<TemplateCaches>,
+) -> Infallible {
+    let _ = templates.discovery.subscribe().wait_for(Option::is_some).await;
+    policies.namespaced.synced().await;
+    policies.cluster_wide.synced().await;
+    policies.all().iter().for_each(|policy| drop(templates.watch_kinds_of(policy)));
+    pending().await
+}
+
+impl Reconciler for PolicyController {
+    type Key = Key;
+    const CONCURRENCY: usize = 8;
+
+    async fn reconcile(&self, key: Key) -> Result<Requeue> {
+        let Some(policy) = self.policies.get(&key) else { return Ok(None) };
+        let store = self.policies.of(&key.namespace);
+        let watches = self.templates.watch_kinds_of(&policy);
+        if policy.metadata.is_deleting() {
+            for templates in watches {
+                // A kind that cannot be listed must not hold the policy; its claims go once it can.
+                let _ = templates.try_synced().await;
+            }
+            let is_held = |template: &Arc<Template>| {
+                claim::is_held_by(&template.metadata, &policy)
+                    && !template.metadata.is_deleting()
+                    && is_within_reach(&template.id())
+            };
+            // A claim that outlives its policy counts for nothing, and goes when it can.
+            if let Some(held) = self.templates.in_scope_of(&policy).into_iter().find(is_held)
+                && let Some(left) = self
+                    .finalizer_timeout
+                    .next_check(&*policy, &format!("its claim on {} to be released", held.id()))
+            {
+                return Ok(Some(left.min(CLAIMS_POLL)));
+            }
+            store.remove_finalizer(&policy.metadata, policy.finalizer()).await?;
+            return Ok(None);
+        }
+
+        let mut complete = Policy::clone(&policy);
+        defaults::policy(&mut complete, policy.id());
+        if complete != *policy {
+            store.update(&complete).await?;
+        }
+        Ok(self.warn_of_futile_selectors(&policy))
+    }
+}
+
+impl PolicyController {
+    fn warn_of_futile_selectors(&self, policy: &Policy) -> Requeue {
+        let catalog = self.templates.discovery.current()?;
+        let created = policy.metadata.creation_timestamp.as_ref();
+        let is_new = created
+            .is_some_and(|time| Timestamp::now().duration_since(time.0).unsigned_abs() < CRD_GRACE);
+
+        for selector in &policy.spec.resource_selectors {
+            match selectors::complaint(selector, policy.is_namespaced(), &catalog) {
+                Some(_) if is_new => return Some(CRD_GRACE),
+                Some(why) => self.events.warn(policy, "ApplyPolicyFailed", &why),
+                None => {}
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,338 @@
+//! Claims each template for a policy, schedules it, and brings its binding and Works up to date.
+//!
+//! The queue is keyed by template, so all decisions about one object are made in order. The planner
+//! makes them; this controller reads its inputs and writes its results.
+
+mod cluster_changes;
+mod deletion;
+mod events;
+mod evictions;
+mod finalizers;
+mod freshness;
+mod latency;
+mod policy_triggers;
+mod reservations;
+mod template_state;
+mod triggers;
+mod unschedulable;
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use flotilla_api::{MetaExt, ObjectId, size};
+use flotilla_control::{Queue, Reconciler, Requeue, Result, Store, meta};
+use flotilla_metrics::METRICS;
+use flotilla_planner::{Binding, Claim, Fault, NotLoaded, Pace, Template, Trail, Turn, View};
+use flotilla_scheduler::Ledger;
+use flotilla_sync::Rush;
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use parking_lot::Mutex;
+use serde_json::json;
+
+pub use self::evictions::Pacing;
+use self::{
+    cluster_changes::ClusterChanges,
+    deletion::Deletion,
+    evictions::EvictionQueue,
+    latency::LatencyTimer,
+    template_state::{TemplateState, TemplateTracker},
+    triggers::Triggers,
+    unschedulable::UnschedulableQueue,
+};
+use crate::{
+    Manager,
+    state::{Caches, PlanResult, PlanResults, Recorder, WorkWriter},
+};
+
+/// A template's own failures are told to its owner once they have lasted this many tries.
+const TRIES_BEFORE_EVENT: u32 = 3;
+
+/// Lets another turn, or a store, catch up first.
+const SHORTLY: Duration = Duration::from_millis(20);
+/// How often to ask after a kind that discovery cannot vouch for.
+const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(2);
+/// Lets a watch that is known to trail catch up.
+const WHEN_CAUGHT_UP: Duration = Duration::from_millis(200);
+/// For what can pass with no change that the hub would hear of: a script ran out of time on a busy
+/// machine, an undecodable object was deleted, or etcd's limit was raised.
+const LATER: Duration = Duration::from_secs(30);
+
+struct PropagationController {
+    caches: Arc<Caches>,
+    queue: Queue<ObjectId>,
+    triggers: Triggers,
+    tracker: TemplateTracker,
+    deletion: Deletion,
+    reservations: Arc<Mutex<Ledger>>,
+    unschedulable: Arc<UnschedulableQueue>,
+    evictions: Arc<EvictionQueue>,
+    writer: Arc<WorkWriter>,
+    results: Arc<PlanResults>,
+    events: Arc<Recorder>,
+    latency: Arc<LatencyTimer>,
+    deferral: Arc<Rush>,
+}
+
+pub fn register(manager: &mut Manager) {
+    let (caches, queue) = (manager.shared::<Caches>(), Queue::default());
+    let (unschedulable, latency) =
+        (Arc::new(UnschedulableQueue::new(queue.clone())), Arc::<LatencyTimer>::default());
+    let controller = PropagationController {
+        caches: caches.clone(),
+        queue: queue.clone(),
+        triggers: Triggers {
+            caches: caches.clone(),
+            results: manager.shared(),
+            latency: latency.clone(),
+            queue: queue.clone(),
+        },
+        tracker: TemplateTracker::new(caches.templates.clone()),
+        deletion: Deletion::new(manager),
+        reservations: reservations::register(manager, unschedulable.clone()),
+        unschedulable,
+        evictions: EvictionQueue::start(manager, queue.clone()),
+        writer: manager.shared(),
+        results: manager.shared(),
+        events: manager.shared(),
+        latency,
+        deferral: manager.shared(),
+    };
+    ClusterChanges::start(manager, queue.clone());
+    let templates = &caches.templates;
+    manager
+        .controller_with_queue("templates", queue, controller)
+        .watches(&templates.changes, |this, change, _| {
+            this.tracker.template_changed(change);
+            this.triggers.template_changed(change);
+        })
+        .watches(&templates.first_lists, |this, kind, _| this.triggers.kind_listed(kind))
+        .watches(&templates.catalog_changes, |this, (), _| this.triggers.catalog_changed())
+        .watches(&caches.bindings, |this, change, _| this.triggers.binding_changed(change))
+        .watches(&caches.works, |this, change, _| this.triggers.work_changed(change))
+        .watches(&caches.policies, |this, change, _| this.triggers.policy_changed(change))
+        .watches(&caches.overrides, |this, change, _| this.triggers.override_changed(change))
+        .watches(&caches.customizations, |this, change, _| {
+            this.triggers.customization_changed(change)
+        })
+        .watches(&caches.definitions, |this, change, _| this.triggers.definition_changed(change));
+}
+
+impl Reconciler for PropagationController {
+    type Key = ObjectId;
+    /// More would only queue up in the apiserver.
+    const CONCURRENCY: usize = 32;
+
+    async fn reconcile(&self, id: ObjectId) -> Result<Requeue> {
+        if self.unschedulable.must_yield(&id) {
+            return Ok(Some(SHORTLY));
+        }
+        METRICS.decisions.inc();
+        let _attempt = self.unschedulable.begin_attempt(&id);
+        let (heard, trail) = (self.latency.take_start(&id), self.caches.trail(&id));
+        if trail.bindings.is_empty()
+            && trail.works.is_empty()
+            && self.caches.templates.get(&id).is_none()
+        {
+            self.forget(&id);
+        }
+        let state = self.tracker.state_of(&trail).await;
+        if self.deletion.orphan_bindings(&self.tracker, &trail).await? {
+            return Ok(Some(Duration::ZERO));
+        }
+        let (templates, template) = match state {
+            Ok(TemplateState::Alive(templates, template)) => (templates, template),
+            Ok(TemplateState::Finalizing(templates, template)) => {
+                return self.deletion.finalize(&templates, &template, &trail).await.map(|()| None);
+            }
+            Ok(TemplateState::Deleted) => {
+                return self.deletion.delete_children(&trail, None).await.map(|_| None);
+            }
+            unknown => {
+                let again = self.deletion.release_on_timeout(&trail).await?;
+                return unknown.map(|_| again);
+            }
+        };
+        if freshness::has_undecodable_policy(&self.caches, &template, &trail) {
+            return Ok(Some(LATER));
+        }
+        if self.deletion.delete_children(&trail, Some(&template)).await? {
+            return Ok(Some(SHORTLY));
+        }
+        let delivered = self.deliver(&templates, template.clone(), &trail, heard).await;
+        if let Err(error) = &delivered
+            && error.code().is_some_and(|code| code != 409)
+            && self.queue.failures(&id) == TRIES_BEFORE_EVENT
+        {
+            self.events.warn(&*template, "SyncWorkFailed", &error.to_string());
+        }
+        self.results.reconciled.notify(&id);
+        delivered
+    }
+}
+
+impl PropagationController {
+    /// Drops all that is remembered of a template that is gone.
+    fn forget(&self, id: &ObjectId) {
+        self.tracker.forget(id);
+        self.results.set(id, None);
+        self.evictions.note(id, &Pace::Wait, None);
+        self.unschedulable.remove(id);
+        let mut reservations = self.reservations.lock();
+        let (had_any, peers) =
+            (reservations.promised(id) > 0, reservations.record(id, None, |_| 0));
+        drop(reservations);
+        peers.into_iter().for_each(|peer| self.queue.add(peer));
+        if had_any {
+            self.unschedulable.requeue(|_| true);
+        }
+    }
+
+    async fn deliver(
+        &self,
+        templates: &Store<Template>,
+        seen: Arc<Template>,
+        trail: &Trail,
+        heard: Instant,
+    ) -> Result<Requeue> {
+        let _under_way = self.deferral.count_in();
+        let (caches, now) = (&*self.caches, Timestamp::now());
+        let Claim { policy, metadata } = Claim::decide(caches, &seen, trail);
+        // Annotating a Deployment raises its generation, so all else is made from the reply.
+        let template = set_marks(templates, seen.clone(), &metadata, policy.is_some()).await?;
+        events::record_claim(&self.events, &caches.policies, &seen, policy.as_deref());
+        let (epoch, pace) = (self.unschedulable.epoch(), self.evictions.pace(&trail.id));
+        let turn = caches.with_scripts(|| {
+            flotilla_planner::turn(
+                caches,
+                &template,
+                policy.as_deref(),
+                trail,
+                &self.reservations,
+                &pace,
+                now,
+            )
+        });
+        turn.iter().flat_map(|it| &it.peers).for_each(|peer| self.queue.add(peer.clone()));
+        let mut turn = match turn {
+            Ok(turn) if self.has_overlooked_a_dependency(&turn).await => return Ok(Some(SHORTLY)),
+            Ok(turn) => turn,
+            Err(kind) => return self.await_kind(&kind).await,
+        };
+        if !freshness::inputs_are_current(caches, templates, &template, policy.as_deref(), &turn)
+            .await?
+        {
+            return Ok(Some(WHEN_CAUGHT_UP));
+        }
+
+        let stored = match &turn.binding {
+            Some(binding) => match self.store_binding(trail.binding(), binding).await {
+                // The binding went first, and the template is about to follow.
+                Err(error) if error.is_namespace_terminating() => return Ok(Some(LATER)),
+                stored => Some(stored?),
+            },
+            None => None,
+        };
+        self.evictions.note(&trail.id, &pace, turn.moving.as_ref());
+        // It stands until a write succeeds, so that the condition does not flap with each try.
+        let refused = too_large(&template);
+        let was_too_large = !turn.works.writes.is_empty()
+            && self.results.has_fault(&trail.id, |fault| *fault == refused);
+        turn.faults.extend(was_too_large.then(|| refused.clone()));
+        let earlier = self.results.set(&trail.id, PlanResult::new(stored.as_deref(), &turn));
+        self.unschedulable.note(trail, &turn, epoch);
+        events::record_plan(
+            &self.events,
+            &template,
+            trail.binding(),
+            stored.as_deref(),
+            &turn,
+            earlier.as_ref(),
+        );
+        self.latency.sent(&turn.works, heard);
+        let retry = match self.writer.dispatch(&turn.works).await {
+            Ok(()) => {
+                stored
+                    .iter()
+                    .for_each(|it| events::record_works(&self.events, &template, it, &turn.works));
+                let later = self
+                    .results
+                    .has_fault(&trail.id, |it| it.reason == "ScriptFailed")
+                    .then_some(LATER);
+                was_too_large.then_some(Duration::ZERO).or(later)
+            }
+            Err(error) if error.is_too_large() => {
+                if !was_too_large {
+                    turn.faults.push(refused);
+                    self.results.set(&trail.id, PlanResult::new(stored.as_deref(), &turn));
+                    self.events.warn(&*template, "SyncWorkFailed", &error.to_string());
+                }
+                Some(LATER)
+            }
+            Err(error) => return Err(error),
+        };
+        let timer = turn.again_at.map(|at| now.duration_until(at).try_into().unwrap_or_default());
+        Ok(timer.into_iter().chain(retry).min())
+    }
+
+    async fn await_kind(&self, NotLoaded { group, kind }: &NotLoaded) -> Result<Requeue> {
+        match self.caches.templates.watched(group, kind) {
+            Some(store) => store.try_synced().await.map(|()| Some(Duration::ZERO)),
+            None => Ok(Some(UNKNOWN_KIND_POLL)),
+        }
+    }
+
+    /// A Secret that was applied just before its workload may not be in its own store yet.
+    async fn has_overlooked_a_dependency(&self, turn: &Turn) -> bool {
+        let closure = turn.dependencies.iter().filter(|_| !turn.works.writes.is_empty());
+        for id in closure.flat_map(|closure| closure.missing()).collect::<Vec<_>>() {
+            if let Some(store) = self.caches.templates.watched(&id.group, &id.kind)
+                && let Ok(Some(found)) = store.fetch(&(&id).into()).await
+                && !found.metadata.is_deleting()
+                && Some(&id) != turn.binding.as_ref().map(Binding::subject).as_ref()
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    async fn store_binding(&self, old: Option<&Binding>, new: &Binding) -> Result<Arc<Binding>> {
+        let store = self.caches.bindings.of(new.metadata.namespace());
+        match old {
+            None => store.create(new).await,
+            Some(old) if old != new => store.update(new).await,
+            Some(_) => Ok(Arc::new(new.clone())),
+        }
+    }
+}
+
+/// For an etcd whose limit is below the usual one, which the planner keeps to.
+fn too_large(template: &Template) -> Fault {
+    let cause = "the hub's etcd refuses a Work of this size";
+    Fault::new("TooLarge", &template.id(), cause.into())
+}
+
+async fn set_marks(
+    templates: &Store<Template>,
+    template: Arc<Template>,
+    marked: &ObjectMeta,
+    is_claimed: bool,
+) -> Result<Arc<Template>> {
+    let finalizers = finalizers::with_cascade(&template.id(), marked).filter(|_| is_claimed);
+    if *marked == template.metadata && finalizers.is_none() {
+        return Ok(template);
+    }
+    if size::annotation_bytes(marked) > size::MAX_ANNOTATION_BYTES {
+        // The claim then stands on the binding alone, where the user can see what is wrong.
+        return Ok(Arc::new(template.marked(marked.clone())));
+    }
+    let labels = meta::map_patch(&template.metadata.labels, &marked.labels);
+    let annotations = meta::map_patch(&template.metadata.annotations, &marked.annotations);
+    let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
+    if let Some(finalizers) = finalizers {
+        patch["metadata"]["finalizers"] = json!(finalizers);
+    }
+    templates.patch(&template.metadata, patch).await
+}

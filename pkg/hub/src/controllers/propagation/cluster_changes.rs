@@ -1,0 +1,110 @@
+//! Requeues the templates that a change of a cluster bears on, many changes at a time.
+
+use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
+
+use flotilla_api::{Cluster, MetaExt, ObjectId, names};
+use flotilla_control::{Change, Key, Queue, weak_listener};
+use flotilla_planner::Template;
+use flotilla_scheduler::taints;
+use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
+
+use crate::{
+    Manager,
+    state::{Caches, PlanResults},
+};
+
+/// A Namespace goes to every cluster, so a round costs more in a larger fleet, and waits longer for
+/// the next. Clusters that join or fail together then share one.
+const PAUSE_PER_CLUSTER: Duration = Duration::from_millis(2);
+/// With more versions than this in one round, sorting out what they affect saves nothing.
+const MOST_VERSIONS: usize = 256;
+
+pub struct ClusterChanges {
+    caches: Arc<Caches>,
+    results: Arc<PlanResults>,
+    /// The propagation controller's.
+    queue: Queue<ObjectId>,
+    /// The versions of clusters, old and new, whose effects have yet to be looked for.
+    versions: Mutex<Vec<Arc<Cluster>>>,
+    added: Notify,
+}
+
+fn is_same_to_the_scheduler(old: &Cluster, new: &Cluster) -> bool {
+    (&old.metadata.labels, old.metadata.generation, old.is_leaving())
+        == (&new.metadata.labels, new.metadata.generation, new.is_leaving())
+        && old.is_ready() == new.is_ready()
+        && taints::effective(old) == taints::effective(new)
+        && old.api_enablements() == new.api_enablements()
+}
+
+impl ClusterChanges {
+    pub fn start(manager: &mut Manager, queue: Queue<ObjectId>) {
+        let (caches, results) = (manager.shared::<Caches>(), manager.shared());
+        let changes = Arc::new(Self {
+            caches,
+            results,
+            queue,
+            versions: Mutex::default(),
+            added: Notify::new(),
+        });
+        changes.caches.clusters.on_change(weak_listener(&changes, Self::cluster_changed));
+        changes.caches.templates.changes.add(weak_listener(&changes, Self::template_changed));
+        manager.spawn_after_sync(async move { changes.run().await });
+    }
+
+    fn add(&self, versions: impl IntoIterator<Item = Arc<Cluster>>) {
+        self.versions.lock().extend(versions);
+        self.added.notify_one();
+    }
+
+    fn cluster_changed(&self, change: &Change<Cluster>) {
+        if !matches!((&change.old, &change.new), (Some(old), Some(new)) if is_same_to_the_scheduler(old, new))
+        {
+            self.add(change.old.iter().chain(&change.new).cloned());
+        }
+    }
+
+    /// Works may have been waiting for a cluster's execution namespace.
+    fn template_changed(&self, change: &Change<Template>) {
+        if let (None, Some(new)) = (&change.old, &change.new)
+            && let Some(cluster) = names::cluster_of(&change.key.name)
+            && new.id().is_namespace()
+        {
+            self.add(self.caches.clusters.get(&Key::new("", cluster)));
+        }
+    }
+
+    async fn run(&self) -> Infallible {
+        loop {
+            self.added.notified().await;
+            let versions = std::mem::take(&mut *self.versions.lock());
+            let affected = match versions.len() > MOST_VERSIONS {
+                true => self.caches.propagated(),
+                false => self.affected_by(&versions),
+            };
+            // These have no Work yet if no cluster had joined.
+            let namespaces =
+                self.caches.templates.watched("", "Namespace").map(|store| store.all());
+            let namespaces = namespaces.into_iter().flatten().map(|it| it.id());
+            for id in namespaces.filter(flotilla_policy::is_within_reach).chain(affected) {
+                self.queue.add_background(id);
+            }
+            let size = self.caches.clusters.all().len().try_into().unwrap_or(u32::MAX);
+            sleep(PAUSE_PER_CLUSTER.saturating_mul(size)).await;
+        }
+    }
+
+    /// A binding that is being stored meanwhile is missed here, and gets another turn for being new.
+    fn affected_by(&self, versions: &[Arc<Cluster>]) -> BTreeSet<ObjectId> {
+        let bindings = self.caches.bindings.all().into_iter().filter(|it| it.may_involve(versions));
+        let mut affected = BTreeSet::from_iter(bindings.map(|binding| binding.subject()));
+        for name in BTreeSet::from_iter(versions.iter().map(|it| it.metadata.name())) {
+            let held = self.caches.works.subjects_in(&names::execution_namespace(name));
+            affected.extend(held.into_iter().map(|(_, id)| id));
+        }
+        // Their messages count every cluster.
+        affected.extend(self.results.unscheduled());
+        affected
+    }
+}

@@ -1,0 +1,160 @@
+//! Removing the binding and the Works of a template that is gone.
+
+use std::sync::Arc;
+
+use flotilla_api::{MetaExt, ObjectId, Work};
+use flotilla_control::{Key, Requeue, Result, Store};
+use flotilla_planner::{Binding, Changes, Template, Trail};
+use serde_json::json;
+
+use super::{finalizers, template_state::TemplateTracker};
+use crate::{
+    Manager,
+    state::{Caches, FinalizerTimeout, WorkWriter, work_writer::Withdrawal},
+};
+
+fn is_kept(binding: &Binding) -> bool {
+    binding.is_orphan() && !binding.metadata.is_deleting()
+}
+
+pub struct Deletion {
+    caches: Arc<Caches>,
+    writer: Arc<WorkWriter>,
+    timeout: Arc<FinalizerTimeout>,
+}
+
+impl Deletion {
+    pub fn new(manager: &mut Manager) -> Self {
+        Self { caches: manager.shared(), writer: manager.shared(), timeout: manager.shared() }
+    }
+
+    /// Lets a deleted binding go although nobody can tell whether its template exists. The Works stay, and follow
+    /// the template once that is known.
+    pub async fn release_on_timeout(&self, trail: &Trail) -> Result<Requeue> {
+        let mut again = None;
+        for binding in trail.bindings.iter().filter(|it| it.metadata.is_deleting()) {
+            let (store, finalizer) =
+                (self.caches.bindings.of(binding.metadata.namespace()), binding.finalizer());
+            match self
+                .timeout
+                .next_check(&**binding, &format!("the hub to learn whether {} exists", trail.id))
+            {
+                None => store.remove_finalizer(&binding.metadata, finalizer).await?,
+                wait => again = wait,
+            }
+        }
+        Ok(again)
+    }
+
+    /// Orphans the bindings of a template that was deleted with `--cascade=orphan`. The garbage
+    /// collector does so too, but not in the 30 s that it may take to learn of their kind. Returns
+    /// whether it changed one.
+    pub async fn orphan_bindings(&self, tracker: &TemplateTracker, trail: &Trail) -> Result<bool> {
+        let Some(uid) = tracker.orphaned_uid(&trail.id) else {
+            return Ok(false);
+        };
+        let is_owned = |binding: &&Arc<Binding>| {
+            binding.spec.resource.uid.as_ref() == Some(&uid) && !binding.is_orphan()
+        };
+        let owned = Vec::from_iter(trail.bindings.iter().filter(is_owned));
+        for Binding { metadata, .. } in owned.iter().map(|binding| binding.as_ref()) {
+            let patch = json!({"metadata": {"ownerReferences": null}});
+            self.caches.bindings.of(metadata.namespace()).patch(metadata, patch).await?;
+        }
+        if owned.is_empty() {
+            tracker.finish_orphaning(&trail.id);
+        }
+        Ok(!owned.is_empty())
+    }
+
+    /// Deletes a template's copies, and takes its custom finalizers off once they are gone. The
+    /// binding outlasts the Works, and brings this turn.
+    pub async fn finalize(
+        &self,
+        templates: &Store<Template>,
+        template: &Template,
+        trail: &Trail,
+    ) -> Result<()> {
+        if !trail.works.is_empty() && !trail.bindings.iter().any(|binding| is_kept(binding)) {
+            return self
+                .writer
+                .withdraw_all(self.unheld(trail), Withdrawal::TemplateFinalizing)
+                .await;
+        }
+        let rest = finalizers::without_custom(&template.metadata);
+        templates
+            .api()
+            .patch(&template.metadata, json!({"metadata": {"finalizers": rest}}))
+            .await?;
+        Ok(())
+    }
+
+    /// The Works that no suspended copy in their cluster relies on. The others stay until it resumes.
+    fn unheld(&self, trail: &Trail) -> Vec<Arc<Work>> {
+        let is_held = |work: &Work| self.is_needed_while_suspended(&trail.id, work);
+        trail.works.iter().filter(|work| !is_held(work)).cloned().collect()
+    }
+
+    fn is_needed_while_suspended(&self, id: &ObjectId, work: &Work) -> bool {
+        let keys = self.caches.works.keys_needing(id, work.metadata.namespace());
+        let mut users = keys.iter().filter_map(|key| self.caches.works.get(key));
+        users.any(|user| user.is_suspended() && !user.is_withdrawn())
+    }
+
+    /// Removes what was made for a template that is gone. `successor` is the object that has its
+    /// name now, if any; what was made for that one stays. Returns whether a binding was removed.
+    pub async fn delete_children(
+        &self,
+        trail: &Trail,
+        successor: Option<&Template>,
+    ) -> Result<bool> {
+        let is_obsolete =
+            |binding: &Binding| !successor.is_some_and(|template| binding.is_for(template));
+        let (mut deleted, mut has_removed) = (Vec::new(), false);
+        for binding in &trail.bindings {
+            let store = self.caches.bindings.of(binding.metadata.namespace());
+            if is_obsolete(binding) && !is_kept(binding) && !binding.metadata.is_deleting() {
+                // This fails if the binding was orphaned since we saw it, so it comes first.
+                store.delete(&binding.metadata).await?;
+                has_removed = true;
+            }
+            let current = store.get(&Key::of(&binding.metadata));
+            deleted.extend(current.filter(|current| current.metadata.is_deleting()));
+        }
+
+        if successor.is_none() && trail.bindings.iter().any(|binding| is_kept(binding)) {
+            self.writer.dispatch(&Changes::keeping(&*self.caches, trail)).await?;
+        } else {
+            let was_bound = |uid: Option<&str>| {
+                deleted.iter().any(|b| is_obsolete(b) && b.spec.resource.uid.as_deref() == uid)
+            };
+            let mut stored = trail.works.clone();
+            stored.retain(|work| self.caches.works.get(&Key::of(&work.metadata)).is_some());
+            let stored = Trail::new(&trail.id, Vec::new(), stored);
+            let mut obsolete = self.unheld(trail);
+            obsolete.retain(|work| successor.is_none() || was_bound(work.template_uid()));
+            self.writer.withdraw_all(obsolete, Withdrawal::TemplateDeleted).await?;
+            // The binding is the last record of a copy whose Work was lost. The next turn withdraws these.
+            let last_records = deleted.iter().filter(|binding| {
+                successor.is_none() && binding.metadata.has_finalizer(binding.finalizer())
+            });
+            let lost = last_records
+                .flat_map(|binding| Changes::placeholders(&*self.caches, &stored, binding));
+            let writes = Vec::from_iter(lost.map(|work| (None, work)));
+            // The arrival of the execution namespace brings another turn.
+            if !writes.iter().all(|(_, work)| self.writer.has_namespace_for(work)) {
+                return Ok(false);
+            }
+            self.writer.dispatch(&Changes { writes, ..Changes::default() }).await?;
+        }
+        for binding in deleted {
+            has_removed |= binding.metadata.has_finalizer(binding.finalizer());
+            self.caches
+                .bindings
+                .of(binding.metadata.namespace())
+                .remove_finalizer(&binding.metadata, binding.finalizer())
+                .await?;
+        }
+        Ok(has_removed)
+    }
+}

@@ -1,0 +1,161 @@
+//! The events for a template and its binding. Only a change earns one, so a restart records none.
+
+use flotilla_api::{
+    MetaExt,
+    condition::{self, RENDERED, SCHEDULED, SETTLED},
+    keys::annotation,
+};
+use flotilla_metrics::METRICS;
+use flotilla_planner::{Binding, Changes, Stage, Template, Turn, render};
+use flotilla_policy::{Policy, claim};
+
+use crate::{
+    messages::{fault_message, first_few},
+    state::{PlanResult, Recorder, ScopedStores},
+};
+
+/// `template` is as it was before `policy` claimed it.
+pub fn record_claim(
+    events: &Recorder,
+    policies: &ScopedStores<Policy>,
+    template: &Template,
+    policy: Option<&Policy>,
+) {
+    let marks = &template.metadata;
+    let Some(policy) =
+        policy.filter(|it| claim::is_claimed(marks) && !claim::is_held_by(marks, it))
+    else {
+        return;
+    };
+    let rivals = policies.over(marks.namespace());
+    let mut holders =
+        rivals.iter().filter(|it| claim::is_held_by(marks, it) && !it.metadata.is_deleting());
+    if let Some(loser) = holders.find(|it| it.selects(template.candidate()).is_some()) {
+        let message = format!("{policy} took it from {loser}");
+        events.confirm(template, "PreemptPolicySucceed", &message);
+    }
+}
+
+pub fn record_plan(
+    events: &Recorder,
+    template: &Template,
+    old: Option<&Binding>,
+    new: Option<&Binding>,
+    turn: &Turn,
+    earlier: Option<&PlanResult>,
+) {
+    let has_said = |type_, message: &str| {
+        let said = old.and_then(|old| condition::find(&old.status.conditions, type_));
+        said.is_some_and(|said| said.message == message)
+    };
+    if let Some((reason, message)) = fault_message(&turn.faults)
+        && earlier.is_none_or(|earlier| earlier.faults != turn.faults)
+        && !has_said(RENDERED, &message)
+    {
+        let reason = if reason == "OverrideFailed" {
+            "ApplyOverridePolicyFailed"
+        } else {
+            "ApplyPolicyFailed"
+        };
+        events.warn(template, reason, &message);
+    }
+    if let Some(failure) = turn.decision.as_ref().and_then(|decision| decision.failure.as_ref())
+        && earlier.is_none_or(|earlier| !earlier.has_failed())
+        && !has_said(SCHEDULED, &failure.message)
+    {
+        events.warn(template, "ScheduleBindingFailed", &failure.message);
+    }
+    if let Some(stranded) = turn.moving.as_ref().filter(|it| it.stage == Stage::Stranded)
+        && earlier.is_none_or(|earlier| earlier.moving != turn.moving)
+        && !has_said(SETTLED, &stranded.message)
+    {
+        events.warn(template, "EvictWorkloadFromClusterFailed", &stranded.message);
+    }
+    if let Some(damaged) = old.filter(|old| old.has_unreadable_schedule()) {
+        let key = annotation::SCHEDULE;
+        let message =
+            format!("its annotation {key} is unreadable, so its failover timers start afresh");
+        events.warn(damaged, "DecodeFailed", &message);
+    }
+    let Some(new) = new else { return };
+    let old = old.cloned().unwrap_or_default();
+    if let Some(dispute) = &turn.dispute
+        && earlier.map_or(old.spec != new.spec, |earlier| earlier.dispute != turn.dispute)
+    {
+        events.warn(new, "DependencyPolicyConflict", dispute);
+    }
+    if old.spec != new.spec || old.metadata.annotations != new.metadata.annotations {
+        record_binding(events, template, &old, new, turn);
+    }
+}
+
+pub fn record_works(events: &Recorder, template: &Template, binding: &Binding, stored: &Changes) {
+    if stored.writes.is_empty() {
+        return;
+    }
+    let sent = || format!("Works written: {}", stored.writes.len());
+    events.note(template, "SyncWorkSucceed", sent);
+    events.note(binding, "SyncWorkSucceed", sent);
+    let mut works = stored.writes.iter().map(|(_, work)| (work, render::overrides_of(work)));
+    if let Some((work, overrides)) = works.find(|(_, overrides)| !overrides.is_empty()) {
+        let applied =
+            || format!("applied {} for {}", overrides.join(", "), render::cluster_of(work));
+        events.note(template, "ApplyOverridePolicySucceed", applied);
+    }
+}
+
+fn record_binding(
+    events: &Recorder,
+    template: &Template,
+    old: &Binding,
+    new: &Binding,
+    turn: &Turn,
+) {
+    let differs = |key| old.metadata.annotation(key) != new.metadata.annotation(key);
+    let claims = [annotation::POLICY_NAME, annotation::CLUSTER_POLICY_NAME];
+    if let Some(name) = claims.iter().find_map(|key| new.metadata.annotation(key))
+        && (claims.into_iter().any(differs) || old.spec.placement != new.spec.placement)
+    {
+        let governs = || format!("the policy {name} governs it");
+        match old.has_placement() {
+            true => events.confirm(template, "ApplyPolicySucceed", &governs()),
+            false => events.note(template, "ApplyPolicySucceed", governs),
+        }
+    }
+    if let Some(count) = new.spec.replicas.filter(|_| old.spec.replicas != new.spec.replicas) {
+        events.note(template, "GetReplicasSucceed", || format!("it has {count} replicas"));
+    }
+    let has_moved = old.spec.clusters != new.spec.clusters;
+    if has_moved && turn.decision.as_ref().is_some_and(|decision| decision.failure.is_none()) {
+        let chosen = || format!("chosen: {}", shares(new));
+        events.note(template, "ScheduleBindingSucceed", chosen);
+        events.note(new, "ScheduleBindingSucceed", chosen);
+    }
+    for task in &turn.begun {
+        METRICS.evictions.with_label_values(&[&task.reason]).inc();
+        let why = task.message.as_ref().unwrap_or(&task.reason);
+        let message = format!("leaving {}: {why}", task.from_cluster);
+        events.warn(template, "EvictWorkloadFromClusterSucceed", &message);
+    }
+    if let Some(closure) = &turn.dependencies {
+        let count = closure.listed.len();
+        if count > 0 && (has_moved || differs(annotation::DEPENDENCIES)) {
+            events.note(template, "GetDependenciesSucceed", || {
+                format!("it has {count} dependencies")
+            });
+            let follow = || format!("its dependencies go to {}", shares(new));
+            events.note(new, "SyncScheduleResultToDependenciesSucceed", follow);
+        }
+        for (id, why) in &closure.refused {
+            events.warn(template, "GetDependenciesFailed", &format!("{id} is not sent: {why}"));
+        }
+    }
+}
+
+fn shares(binding: &Binding) -> String {
+    let shares = binding.spec.clusters.iter().map(|target| match target.replicas {
+        Some(count) => format!("{} ({count})", target.name),
+        None => target.name.clone(),
+    });
+    first_few(&shares.collect::<Vec<_>>())
+}

@@ -1,0 +1,136 @@
+//! Which templates to requeue when a policy, a script or a kind's definition changes.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use flotilla_api::{
+    MetaExt, ObjectId, ResourceInterpreterCustomization, group_of, policy::ResourceSelector,
+};
+use flotilla_control::Change;
+use flotilla_interpreter::Definition;
+use flotilla_planner::{Template, render};
+use flotilla_policy::{Candidate, Override, Policy, claim};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Deserialize;
+
+use super::triggers::Triggers;
+
+impl Triggers {
+    pub(super) fn policy_changed(&self, change: &Change<Policy>) {
+        let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
+        if let [old, new] = versions[..]
+            && (&old.spec, old.options(), old.id(), old.metadata.is_deleting())
+                == (&new.spec, new.options(), new.id(), new.metadata.is_deleting())
+        {
+            return;
+        }
+        versions.into_iter().for_each(|policy| self.enqueue_subjects(policy, change));
+    }
+
+    fn enqueue_subjects<T>(&self, policy: &Policy, cause: &Change<T>) {
+        for template in self.caches.templates.in_scope_of(policy) {
+            if policy.selects(template.candidate()).is_some()
+                || claim::is_held_by(&template.metadata, policy)
+            {
+                self.enqueue(template.id(), cause);
+            }
+        }
+    }
+
+    pub(super) fn override_changed(&self, change: &Change<Override>) {
+        let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
+        if let [old, new] = versions[..]
+            && (&old.spec, &old.metadata.annotations, old.metadata.is_deleting())
+                == (&new.spec, &new.metadata.annotations, new.metadata.is_deleting())
+        {
+            return;
+        }
+        self.enqueue_overridden(&versions, change);
+        for policy in self.caches.policies.over(&change.key.namespace) {
+            if policy.spec.dependent_overrides.contains(&change.key.name) {
+                self.enqueue_subjects(&policy, change);
+            }
+        }
+    }
+
+    pub(super) fn secret_changed(&self, id: &ObjectId, change: &Change<Template>) {
+        let overrides = self.caches.overrides.over(&change.key.namespace);
+        let readers =
+            Vec::from_iter(overrides.iter().filter(|it| it.secret().as_ref() == Some(id)));
+        if !readers.is_empty() {
+            self.enqueue_overridden(&readers, change);
+        }
+    }
+
+    fn enqueue_overridden<T>(&self, policies: &[&Arc<Override>], cause: &Change<T>) {
+        let faulty = BTreeSet::from_iter(self.results.faulty(|_| true));
+        for id in self.caches.propagated().union(&faulty) {
+            if policies.iter().any(|policy| self.may_override(policy, id, faulty.contains(id))) {
+                self.enqueue(id.clone(), cause);
+            }
+        }
+    }
+
+    fn may_override(&self, policy: &Override, id: &ObjectId, is_faulty: bool) -> bool {
+        let selectors = &policy.spec.resource_selectors;
+        let names_it = |it: &ResourceSelector| {
+            it.kind == id.kind && ["", &id.name].contains(&it.name.as_deref().unwrap_or_default())
+        };
+        // By the labels that it leaves the hub with, which for a Job are fewer.
+        let selects = |template: Arc<Template>| {
+            let metadata = &ObjectMeta::deserialize(&template.manifest.to_value()["metadata"])
+                .unwrap_or_default();
+            policy.selects(Candidate { metadata, ..template.candidate() }).is_some()
+        };
+        // An earlier override or a script may have given it other labels than its template has.
+        let is_reshaped = || {
+            is_faulty
+                || !self.caches.customizations.all().is_empty()
+                || self.caches.works.any_about(id, |work| !render::overrides_of(work).is_empty())
+        };
+        (!policy.is_namespaced() || policy.metadata.namespace == id.namespace)
+            && (selectors.is_empty() || selectors.iter().any(names_it))
+            && (self.caches.templates.get(id).is_none_or(selects) || is_reshaped())
+    }
+
+    pub(super) fn priority_class_changed(&self, change: &Change<Template>) {
+        for policy in self.caches.policies.all() {
+            if policy
+                .spec
+                .schedule_priority
+                .iter()
+                .any(|it| it.priority_class_name == change.key.name)
+            {
+                self.enqueue_subjects(&policy, change);
+            }
+        }
+    }
+
+    pub(super) fn customization_changed(&self, change: &Change<ResourceInterpreterCustomization>) {
+        for script in change.old.iter().chain(&change.new) {
+            self.meaning_changed(
+                group_of(&script.spec.target.api_version),
+                &script.spec.target.kind,
+            );
+        }
+    }
+
+    pub(super) fn definition_changed(&self, change: &Change<Definition>) {
+        if let Some(definition) = change.new.as_ref().filter(|_| change.old != change.new) {
+            self.meaning_changed(&definition.group, &definition.kind);
+        }
+    }
+
+    fn meaning_changed(&self, group: &str, kind: &str) {
+        let held = self
+            .results
+            .faulty(|fault| fault.involved.iter().any(|id| id.group_kind() == (group, kind)));
+        held.into_iter().for_each(|id| self.queue.add_background(id));
+        for id in self.caches.propagated().into_iter().filter(|id| id.group_kind() == (group, kind))
+        {
+            for parent in self.caches.bindings.needing(&id) {
+                self.queue.add_background(parent.subject());
+            }
+            self.queue.add_background(id);
+        }
+    }
+}

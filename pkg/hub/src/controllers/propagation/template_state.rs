@@ -1,0 +1,162 @@
+//! Whether a template exists, was deleted, or cannot be told.
+//!
+//! Only the apiserver's word counts as a deletion. A store that is not synced, a kind that
+//! discovery does not list, or a binding that vanished leaves everything where it is.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use flotilla_api::{MetaExt, ObjectId};
+use flotilla_control::{Change, Key, Result, Store};
+use flotilla_planner::{Binding, Template, Trail, render};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::finalizers;
+use crate::state::TemplateCaches;
+
+pub enum TemplateState {
+    Alive(Arc<Store<Template>>, Arc<Template>),
+    /// It is being deleted, and held only by finalizers whose controllers run in the members.
+    Finalizing(Arc<Store<Template>>, Arc<Template>),
+    Deleted,
+    /// Nothing is to be done until more is known.
+    Unknown,
+}
+
+/// Whether the garbage collector may know something of the template that our store does not yet.
+fn casts_doubt(trail: &Trail, template: &Template) -> bool {
+    let is_disturbed = |binding: &Arc<Binding>| {
+        binding.metadata.is_deleting() || binding.is_orphan() || !binding.is_for(template)
+    };
+    trail.bindings.iter().any(is_disturbed)
+        || (trail.bindings.is_empty()
+            && trail.works.iter().any(|work| render::is_from_binding(work)))
+}
+
+/// Remembers what the watches showed of templates' deletions.
+pub struct TemplateTracker {
+    templates: Arc<TemplateCaches>,
+    /// Templates that were seen to go, and whose binding or Works remain. When a CRD is deleted,
+    /// its objects go with it and nothing is left to ask.
+    seen_deleted: Mutex<HashSet<ObjectId>>,
+    /// The UIDs of templates that were seen to be deleted with `--cascade=orphan`, until their
+    /// bindings say so. The finalizer that shows it may be gone by their next turn.
+    orphaned: Mutex<HashMap<ObjectId, String>>,
+}
+
+impl TemplateTracker {
+    pub fn new(templates: Arc<TemplateCaches>) -> Self {
+        Self { templates, seen_deleted: Mutex::default(), orphaned: Mutex::default() }
+    }
+
+    pub fn template_changed(&self, change: &Change<Template>) {
+        match (&change.old, &change.new) {
+            (Some(old), None) => drop(self.seen_deleted.lock().insert(old.id())),
+            (_, Some(new))
+                if new.metadata.is_deleting() && new.metadata.has_finalizer(finalizers::ORPHAN) =>
+            {
+                self.orphaned.lock().insert(new.id(), new.metadata.uid().into());
+            }
+            _ => {}
+        }
+    }
+
+    /// The UID of a template that was deleted with `--cascade=orphan`.
+    pub fn orphaned_uid(&self, id: &ObjectId) -> Option<String> {
+        self.orphaned.lock().get(id).cloned()
+    }
+
+    pub fn finish_orphaning(&self, id: &ObjectId) {
+        self.orphaned.lock().remove(id);
+    }
+
+    pub fn forget(&self, id: &ObjectId) {
+        self.seen_deleted.lock().remove(id);
+    }
+
+    pub async fn state_of(&self, trail: &Trail) -> Result<TemplateState> {
+        let id = &trail.id;
+        let has_trail = !trail.bindings.is_empty() || !trail.works.is_empty();
+        let is_binding_deleted =
+            trail.bindings.iter().any(|binding| binding.metadata.is_deleting());
+        let was_seen_deleted = self.seen_deleted.lock().contains(id);
+        let store = match flotilla_policy::is_within_reach(id) {
+            true if has_trail => self.templates.watch(&id.group, &id.kind),
+            true => self.templates.watched(&id.group, &id.kind),
+            // Somebody else made this binding, and may as well delete it.
+            false => {
+                return Ok(if is_binding_deleted {
+                    TemplateState::Deleted
+                } else {
+                    TemplateState::Unknown
+                });
+            }
+        };
+        let Some(store) =
+            store.filter(|store| store.api().resource().is_namespaced == id.namespace.is_some())
+        else {
+            let is_kind_gone = self
+                .templates
+                .discovery
+                .current()
+                .is_some_and(|catalog| catalog.lacks(&id.group, &id.kind));
+            return Ok(if was_seen_deleted || (is_kind_gone && is_binding_deleted) {
+                TemplateState::Deleted
+            } else {
+                TemplateState::Unknown
+            });
+        };
+        if !store.is_synced() {
+            return Ok(TemplateState::Unknown);
+        }
+
+        let mut template = store.get(&id.into());
+        if template
+            .as_ref()
+            .map_or(has_trail, |cached| was_seen_deleted || casts_doubt(trail, cached))
+        {
+            template = match store.fetch(&id.into()).await {
+                Err(error) if error.code() == Some(404) && was_seen_deleted => None,
+                fetched => fetched?,
+            };
+        }
+        let Some(template) = template else {
+            if store.get(&id.into()).is_some() {
+                // The store lags. Until it catches up, its copy must not bring the workload back.
+                self.seen_deleted.lock().insert(id.clone());
+            }
+            return Ok(TemplateState::Deleted);
+        };
+        self.seen_deleted.lock().remove(id);
+        Ok(match template.metadata.is_deleting() {
+            false => TemplateState::Alive(store, template),
+            true if template.metadata.has_finalizer(finalizers::ORPHAN) => TemplateState::Unknown,
+            true if (has_trail || id.is_namespace())
+                && awaits_members(&store, &template).await? =>
+            {
+                TemplateState::Finalizing(store, template)
+            }
+            // A foreground deletion waits for the binding.
+            true if is_binding_deleted => TemplateState::Deleted,
+            true => TemplateState::Unknown,
+        })
+    }
+}
+
+/// Whether a template has custom finalizers, and all of them came with its manifest.
+async fn awaits_members(store: &Store<Template>, template: &Template) -> Result<bool> {
+    let custom = Vec::from_iter(finalizers::custom(&template.metadata));
+    if custom.is_empty() {
+        return Ok(false);
+    }
+    // The store does not keep who set each field.
+    let key = Key::of(&template.metadata);
+    let object: Option<Value> = store.api().get(&key.namespace, &key.name).await?;
+    let same = object.filter(|object| object["metadata"]["uid"] == template.metadata.uid());
+    Ok(same.is_some_and(|object| {
+        custom.iter().all(|name| finalizers::is_from_manifest(name, &object))
+    }))
+}

@@ -1,0 +1,162 @@
+//! Which templates to requeue when a template, a binding or a Work changes.
+
+use std::sync::Arc;
+
+use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation, names};
+use flotilla_control::{Change, Queue, Resource};
+use flotilla_interpreter::selection;
+use flotilla_planner::{Binding, Template, has_finished};
+use flotilla_policy::{Policy, claim};
+
+use super::latency::LatencyTimer;
+use crate::state::{Caches, PlanResults, is_binding_status_change, is_template_status_change};
+
+/// The propagation controller's event handlers. Those for policies are in `policy_triggers`.
+pub struct Triggers {
+    pub caches: Arc<Caches>,
+    pub results: Arc<PlanResults>,
+    pub latency: Arc<LatencyTimer>,
+    pub queue: Queue<ObjectId>,
+}
+
+impl Triggers {
+    pub(super) fn enqueue<T>(&self, id: ObjectId, cause: &Change<T>) {
+        if !cause.is_replay {
+            self.latency.start(&id);
+        }
+        self.queue.add_for(cause, id);
+    }
+
+    /// Requeues, behind new work, the chosen ones among the templates that have a binding or a Work.
+    fn enqueue_propagated(&self, chosen: impl Fn(&ObjectId) -> bool) {
+        self.caches
+            .propagated()
+            .into_iter()
+            .filter(chosen)
+            .for_each(|id| self.queue.add_background(id));
+    }
+
+    /// A template that was deleted while nobody watched shows only as a binding or a Work without one.
+    pub fn kind_listed(&self, resource: &Resource) {
+        self.enqueue_propagated(|id| id.group_kind() == (resource.group(), &resource.kind));
+    }
+
+    pub fn catalog_changed(&self) {
+        let is_unwatched =
+            |id: &ObjectId| self.caches.templates.watched(&id.group, &id.kind).is_none();
+        self.enqueue_propagated(is_unwatched);
+        for binding in self.caches.bindings.all() {
+            if binding.needs().iter().any(is_unwatched) {
+                self.queue.add_background(binding.subject());
+            }
+        }
+    }
+
+    pub fn template_changed(&self, change: &Change<Template>) {
+        let template = change.new.as_ref().or(change.old.as_ref());
+        let Some(template) = template.filter(|_| !is_template_status_change(change)) else {
+            return;
+        };
+        let id = template.id();
+        match id.group_kind() {
+            ("scheduling.k8s.io", "PriorityClass") => self.priority_class_changed(change),
+            ("", "Secret") => self.secret_changed(&id, change),
+            _ => {}
+        }
+        let by_labels = ObjectId { name: String::new(), ..id.clone() };
+        let parents = [&id, &by_labels].map(|need| self.caches.bindings.needing(need)).concat();
+        let held = self.results.faulty(|fault| fault.involved.contains(&id));
+        if change.is_replay && change.new.iter().any(|it| self.awaits_claim(it)) {
+            self.queue.add(id.clone());
+        }
+        self.enqueue(id, change);
+        parents
+            .iter()
+            .map(|parent| parent.subject())
+            .chain(held)
+            .for_each(|it| self.enqueue(it, change));
+    }
+
+    /// Whether a template is new work, even if a list revealed it.
+    fn awaits_claim(&self, template: &Template) -> bool {
+        let selects = |policy: &Arc<Policy>| policy.selects(template.candidate()).is_some();
+        !claim::is_claimed(&template.metadata)
+            && !template.metadata.is_deleting()
+            && flotilla_policy::is_within_reach(&template.id())
+            && self.caches.policies.over(template.metadata.namespace()).iter().any(selects)
+    }
+
+    pub fn binding_changed(&self, change: &Change<Binding>) {
+        if is_binding_status_change(change) {
+            return;
+        }
+        for need in &change.needs {
+            if need.name.is_empty() {
+                self.caches
+                    .templates
+                    .like(need)
+                    .iter()
+                    .for_each(|it| self.enqueue(it.id(), change));
+            } else {
+                self.enqueue(need.clone(), change);
+            }
+        }
+        for id in &change.subjects {
+            self.enqueue(id.clone(), change);
+        }
+    }
+
+    pub fn work_changed(&self, change: &Change<Work>) {
+        let Some(cluster) = names::cluster_of(&change.key.namespace) else { return };
+        self.latency.work_changed(change);
+        let is_status_only = !flotilla_sync::concerns_worker(change);
+        // What the planner reads of a Work, apart from its health.
+        let state =
+            |work: &Arc<Work>| (work.is_retained(), work.is_suspended(), has_finished(work));
+        let has_turned =
+            change.old.iter().zip(&change.new).any(|(old, new)| state(old) != state(new));
+        if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
+            let has_dropped_needs = change
+                .new
+                .iter()
+                .any(|it| it.metadata.annotation(annotation::STILL_NEEDED).is_some());
+            let follows_health =
+                |id| self.caches.bindings.about(id).iter().any(|it| it.follows_health());
+            for id in &change.subjects {
+                if !is_status_only || follows_health(id) || has_dropped_needs || has_turned {
+                    self.enqueue(id.clone(), change);
+                }
+            }
+        }
+        // A dependency stays in a member for as long as a Work there names it.
+        let is_steady = |_: &&Arc<Work>| !change.needs.is_empty() && !has_turned;
+        let still_named = change.new.as_ref().filter(is_steady).map(|new| new.needs());
+        for need in
+            change.needs.iter().filter(|need| !still_named.iter().flatten().any(|it| it == *need))
+        {
+            self.enqueue(need.clone(), change);
+        }
+        if change.old.is_some() && (!is_status_only || has_turned) {
+            change.subjects.iter().for_each(|id| self.enqueue_selectors_of(id, cluster, change));
+        }
+    }
+
+    /// A Service, say, stays in a cluster that is no longer chosen while it selects a workload there.
+    fn enqueue_selectors_of(&self, workload: &ObjectId, cluster: &str, cause: &Change<Work>) {
+        if !selection::may_be_selected(workload) {
+            return;
+        }
+        let namespace = workload.namespace.as_deref().unwrap_or_default();
+        let bindings = &self.caches.bindings.namespaced;
+        for (group, kind) in selection::SELECTING_KINDS {
+            let Some(store) = self.caches.templates.watched(group, kind) else { continue };
+            for id in store.in_namespace(namespace).iter().map(|template| template.id()) {
+                if bindings.any_about(&id, |binding| !binding.is_placed_in(cluster))
+                    && !self.caches.works.keys_about(&id, &cause.key.namespace).is_empty()
+                {
+                    self.enqueue(id, cause);
+                }
+            }
+        }
+    }
+}

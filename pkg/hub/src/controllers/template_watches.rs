@@ -1,0 +1,38 @@
+//! Stops the watch of a kind that nothing has named for a while.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use flotilla_api::{ObjectId, group_of};
+use tokio::time::sleep;
+
+use crate::{Manager, state::Caches};
+
+const SWEEP_PERIOD: Duration = Duration::from_secs(300);
+
+pub fn register(manager: &mut Manager) {
+    let caches = manager.shared::<Caches>();
+    manager.spawn_after_sync(async move {
+        loop {
+            sleep(SWEEP_PERIOD).await;
+            let used = kinds_in_use(&caches);
+            caches.templates.stop_unused(|group, kind| used.contains(&(group.into(), kind.into())));
+        }
+    });
+}
+
+fn kinds_in_use(caches: &Caches) -> BTreeSet<(String, String)> {
+    let kind_of = |id: ObjectId| (id.group, id.kind);
+    let mut kinds = BTreeSet::from_iter(caches.propagated().into_iter().map(kind_of));
+    kinds.extend(caches.bindings.all().iter().flat_map(|binding| binding.needs()).map(kind_of));
+    kinds.extend(caches.works.all().iter().flat_map(|work| work.needs()).map(kind_of));
+    kinds.extend(caches.overrides.all().iter().filter_map(|policy| policy.secret()).map(kind_of));
+    for policy in caches.policies.all() {
+        for selector in &policy.spec.resource_selectors {
+            kinds.insert((group_of(&selector.api_version).into(), selector.kind.clone()));
+        }
+        if policy.spec.schedule_priority.is_some() {
+            kinds.insert(("scheduling.k8s.io".into(), "PriorityClass".into()));
+        }
+    }
+    kinds
+}

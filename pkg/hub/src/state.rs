@@ -1,0 +1,46 @@
+//! What several controllers share. A controller asks its manager for each part that it uses, and a
+//! part that nobody asks for is never started.
+
+pub mod agents;
+mod caches;
+pub mod events;
+mod finalizer_timeout;
+mod lost_works;
+mod plan_results;
+pub mod rbac;
+mod scoped_stores;
+mod templates;
+pub mod work_writer;
+mod workers;
+
+use std::sync::Arc;
+
+use flotilla_api::Work;
+use flotilla_control::{Query, Shared, Store};
+use flotilla_sync::Rush;
+
+pub use self::{
+    agents::Agents,
+    caches::Caches,
+    events::Recorder,
+    finalizer_timeout::FinalizerTimeout,
+    plan_results::{PlanResult, PlanResults},
+    rbac::Rbac,
+    scoped_stores::{ScopedStores, is_binding_status_change},
+    templates::{TemplateCaches, is_template_status_change},
+    work_writer::WorkWriter,
+    workers::Workers,
+};
+use crate::{Config, Manager};
+
+impl Shared<Config> for Store<Work> {
+    fn start(manager: &mut Manager) -> Arc<Self> {
+        manager.watch(flotilla_sync::work_store(&manager.client, Query::default()))
+    }
+}
+
+impl Shared<Config> for Rush {
+    fn start(_: &mut Manager) -> Arc<Self> {
+        Arc::default()
+    }
+}

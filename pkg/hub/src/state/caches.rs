@@ -1,0 +1,150 @@
+//! The stores that the planner reads.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, ResourceInterpreterCustomization, Work, group_of, names,
+};
+use flotilla_control::{Key, Query, Shared, Store};
+use flotilla_interpreter::{Definition, Interpreter};
+use flotilla_planner::{Binding, NotLoaded, Scope, Template, Trail, View};
+use flotilla_policy::{Override, Policy};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use tokio::{
+    runtime::{Handle, RuntimeFlavor},
+    task::block_in_place,
+};
+
+use super::{ScopedStores, TemplateCaches, lost_works::LostWorks};
+use crate::{Config, Manager};
+
+/// The hub's [`View`].
+pub struct Caches {
+    pub clusters: Arc<Store<Cluster>>,
+    pub templates: Arc<TemplateCaches>,
+    pub policies: Arc<ScopedStores<Policy>>,
+    pub overrides: Arc<ScopedStores<Override>>,
+    pub bindings: Arc<ScopedStores<Binding>>,
+    pub works: Arc<Store<Work>>,
+    pub lost_works: LostWorks,
+    pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
+    /// Indexed by [`Definition::key`].
+    pub definitions: Arc<Store<Definition>>,
+}
+
+impl Shared<Config> for Caches {
+    fn start(manager: &mut Manager) -> Arc<Self> {
+        let crds = manager.client.of::<CustomResourceDefinition>();
+        let definitions = Store::new(crds, Query::default(), Definition::decode)
+            .indexed_by(|crd| vec![Definition::key(&crd.group, &crd.kind)]);
+        Arc::new(Self {
+            clusters: manager.store(),
+            templates: manager.shared(),
+            policies: manager.shared(),
+            overrides: manager.shared(),
+            bindings: manager.shared(),
+            works: manager.store(),
+            lost_works: LostWorks::default(),
+            customizations: manager.store(),
+            definitions: manager.watch(definitions),
+        })
+    }
+}
+
+impl Caches {
+    pub fn cluster_of(&self, work: &Work) -> Option<Arc<Cluster>> {
+        self.clusters.get(&Key::new("", names::cluster_of(work.metadata.namespace())?))
+    }
+
+    /// The templates that have a binding or a Work.
+    pub fn propagated(&self) -> BTreeSet<ObjectId> {
+        let ScopedStores { namespaced, cluster_wide } = &*self.bindings;
+        [namespaced.subjects(), cluster_wide.subjects(), self.works.subjects()]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// Runs a decision that may call scripts, without holding up the tasks that share its thread.
+    pub fn with_scripts<T>(&self, decide: impl FnOnce() -> T) -> T {
+        let can_hand_over = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
+        if can_hand_over && !self.customizations.all().is_empty() {
+            block_in_place(decide)
+        } else {
+            decide()
+        }
+    }
+}
+
+impl View for Caches {
+    fn clusters(&self) -> Vec<Arc<Cluster>> {
+        self.clusters.all()
+    }
+
+    fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>> {
+        self.policies.over(namespace)
+    }
+
+    fn overrides_over(&self, namespace: &str) -> Vec<Arc<Override>> {
+        self.overrides.over(namespace)
+    }
+
+    fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
+        let definition =
+            self.definitions.about(&Definition::key(group_of(api_version), kind)).pop();
+        Interpreter::new(api_version, kind, self.customizations.all(), definition)
+    }
+
+    fn load(&self, group: &str, kind: &str) -> Result<Scope, NotLoaded> {
+        let is_settled = || {
+            let catalog = self.templates.discovery.current();
+            catalog.is_some_and(|it| it.lacks(group, kind) || it.preferred(group, kind).is_some())
+        };
+        match self.templates.watch(group, kind) {
+            Some(store) if store.is_synced() => Ok(match store.api().resource().is_namespaced {
+                true => Scope::Namespaced,
+                false => Scope::Cluster,
+            }),
+            None if is_settled() => Ok(Scope::Unserved),
+            _ => Err(NotLoaded { group: group.into(), kind: kind.into() }),
+        }
+    }
+
+    fn template(&self, id: &ObjectId) -> Option<Arc<Template>> {
+        self.templates.get(id)
+    }
+
+    fn templates_like(&self, id: &ObjectId) -> Vec<Arc<Template>> {
+        self.templates.like(id)
+    }
+
+    fn trail(&self, id: &ObjectId) -> Trail {
+        let mut works = self.works.about(id);
+        let lost = self.lost_works.about(id).into_iter();
+        works.extend(lost.filter(|lost| self.works.get(&Key::of(&lost.metadata)).is_none()));
+        Trail::new(id, self.bindings.about(id), works)
+    }
+
+    fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>> {
+        self.bindings.needing(id)
+    }
+
+    fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {
+        [self.works.needing(id), self.lost_works.needing(id)].concat()
+    }
+
+    fn works_in(&self, cluster: &str, namespace: &str) -> Vec<Arc<Work>> {
+        let works = &self.works;
+        let mut subjects = works.subjects_in(&names::execution_namespace(cluster));
+        subjects.retain(|(_, id)| id.namespace.as_deref() == Some(namespace));
+        subjects.iter().filter_map(|(key, _)| works.get(key)).collect()
+    }
+
+    fn has_binding(&self, namespace: &str, name: &str) -> bool {
+        self.bindings.get(&Key::new(namespace, name)).is_some()
+    }
+
+    fn has_work(&self, namespace: &str, name: &str) -> bool {
+        self.works.get(&Key::new(namespace, name)).is_some()
+    }
+}

@@ -1,0 +1,105 @@
+//! How each template's last plan ended, on its way to the binding's status.
+
+use std::{collections::HashMap, sync::Arc};
+
+use flotilla_api::{MetaExt, ObjectId};
+use flotilla_control::{Listeners, Shared};
+use flotilla_planner::{Binding, Fault, Moving, Turn};
+use flotilla_scheduler::Failure;
+use parking_lot::Mutex;
+
+use crate::{Config, Manager};
+
+/// How one turn of a template ended.
+#[derive(Clone)]
+pub struct PlanResult {
+    /// The UID and generation of the binding that it left.
+    binding: Option<(String, Option<i64>)>,
+    /// The affinity group in use, or why nothing fits. `None` if the scheduler was not asked.
+    pub scheduled: Option<Result<Option<String>, Failure>>,
+    pub faults: Vec<Fault>,
+    pub dispute: Option<String>,
+    pub moving: Option<Moving>,
+}
+
+fn version(binding: &Binding) -> (String, Option<i64>) {
+    (binding.metadata.uid().into(), binding.metadata.generation)
+}
+
+impl PlanResult {
+    /// `None` if there is nothing to tell.
+    pub fn new(stored: Option<&Binding>, turn: &Turn) -> Option<Self> {
+        let decision = turn.decision.as_ref();
+        let scheduled = decision.map(|it| it.failure.clone().map_or(Ok(it.group.clone()), Err));
+        (stored.is_some() || !turn.faults.is_empty()).then(|| Self {
+            binding: stored.map(version),
+            scheduled,
+            faults: turn.faults.clone(),
+            dispute: turn.dispute.clone(),
+            moving: turn.moving.clone(),
+        })
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.scheduled, Some(Err(_)))
+    }
+
+    /// Whether it was made for this version of the binding.
+    pub fn is_for(&self, binding: &Binding) -> bool {
+        self.binding == Some(version(binding))
+    }
+}
+
+#[derive(Default)]
+pub struct PlanResults {
+    results: Mutex<HashMap<ObjectId, PlanResult>>,
+    /// The few templates that have faults, so that finding them reads no other.
+    faults: Mutex<HashMap<ObjectId, Vec<Fault>>>,
+    /// Told each time that a live template has been reconciled, with or without success.
+    pub reconciled: Listeners<ObjectId>,
+    pub fault_changes: Listeners<ObjectId>,
+}
+
+impl Shared<Config> for PlanResults {
+    fn start(_: &mut Manager) -> Arc<Self> {
+        Arc::default()
+    }
+}
+
+impl PlanResults {
+    pub fn get(&self, id: &ObjectId) -> Option<PlanResult> {
+        self.results.lock().get(id).cloned()
+    }
+
+    /// Returns the result that it replaces.
+    pub fn set(&self, id: &ObjectId, result: Option<PlanResult>) -> Option<PlanResult> {
+        let faults = result.as_ref().map(|result| result.faults.clone()).unwrap_or_default();
+        let old_faults = match faults.is_empty() {
+            true => self.faults.lock().remove(id),
+            false => self.faults.lock().insert(id.clone(), faults.clone()),
+        };
+        if old_faults.unwrap_or_default() != faults {
+            self.fault_changes.notify(id);
+        }
+        match result {
+            Some(result) => self.results.lock().insert(id.clone(), result),
+            None => self.results.lock().remove(id),
+        }
+    }
+
+    pub fn has_fault(&self, id: &ObjectId, test: impl Fn(&Fault) -> bool) -> bool {
+        self.faults.lock().get(id).into_iter().flatten().any(test)
+    }
+
+    /// The templates that have a fault which passes `test`.
+    pub fn faulty(&self, test: impl Fn(&Fault) -> bool) -> Vec<ObjectId> {
+        let faults = self.faults.lock();
+        faults.iter().filter(|(_, own)| own.iter().any(&test)).map(|(id, _)| id.clone()).collect()
+    }
+
+    /// The templates for which no cluster fits.
+    pub fn unscheduled(&self) -> Vec<ObjectId> {
+        let results = self.results.lock();
+        results.iter().filter(|(_, result)| result.has_failed()).map(|(id, _)| id.clone()).collect()
+    }
+}

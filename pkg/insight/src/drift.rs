@@ -1,0 +1,73 @@
+//! What others changed in the members' copies, as the Works record it.
+
+use std::time::Duration;
+
+use flotilla_api::{MetaExt, ObjectId, Work, condition::IN_SYNC, drift::Drift, names};
+use flotilla_control::{Query, typed};
+use flotilla_planner::render::cluster_of;
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{Error, Reader, Result};
+
+/// One way in which one copy was found to differ.
+#[derive(Serialize)]
+pub struct Entry {
+    pub cluster: String,
+    pub object: ObjectId,
+    /// Repaired, or Past for a difference that went by itself. Otherwise the reason of InSync.
+    pub state: String,
+    #[serde(flatten)]
+    pub drift: Drift,
+    /// Whether the copy still differs.
+    #[serde(skip)]
+    pub lasts: bool,
+}
+
+/// The Works that have a record of drift, for one cluster or all and one namespace or all.
+pub async fn drifted_works(
+    reader: &mut Reader<'_>,
+    cluster: Option<&str>,
+    namespace: Option<&str>,
+) -> Result<Vec<Work>> {
+    let query = Query::namespace(&cluster.map(names::execution_namespace).unwrap_or_default());
+    let mut works: Vec<Work> = reader.list(reader.client.of::<Work>(), &query, typed).await?;
+    if !reader.forbidden.is_empty() {
+        return Err(Error::WorksForbidden);
+    }
+    let is_wanted =
+        |drift: &Drift| namespace.is_none() || drift.identifier.namespace.as_deref() == namespace;
+    works.retain(|work| !work.metadata.is_deleting() && work.drift().iter().any(is_wanted));
+    Ok(works)
+}
+
+/// The Works' entries, oldest first, without what was put right longer ago than `since`.
+pub fn history(works: &[Work], since: Option<Duration>, now: Timestamp) -> Vec<Entry> {
+    let is_recent = |entry: &Entry| {
+        let age = entry.drift.time.as_ref().map(|time| now.duration_since(time.0).unsigned_abs());
+        entry.lasts || since.is_none_or(|since| age <= Some(since))
+    };
+    let mut entries = Vec::from_iter(works.iter().flat_map(entries).filter(is_recent));
+    entries.sort_by(|a, b| a.drift.time.cmp(&b.drift.time));
+    entries
+}
+
+pub fn entries(work: &Work) -> impl Iterator<Item = Entry> {
+    let records = work.drift();
+    records.iter().enumerate().map(move |(index, drift)| {
+        let object = drift.identifier.id();
+        let is_latest = records[index + 1..].iter().all(|later| later.identifier.id() != object);
+        let dispute = work
+            .condition(IN_SYNC)
+            .filter(|it| is_latest && drift.repaired == (it.reason == "Contested"));
+        let state =
+            dispute.map_or(if drift.repaired { "Repaired" } else { "Past" }, |it| &it.reason);
+        Entry {
+            cluster: cluster_of(work).into(),
+            object,
+            state: state.into(),
+            drift: drift.clone(),
+            lasts: dispute.is_some(),
+        }
+    })
+}

@@ -1,0 +1,31 @@
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot use the hub")]
+    Discovery(#[source] flotilla_control::Error),
+    #[error("this cluster is not a hub; give the hub's --kubeconfig")]
+    NotAHub,
+    #[error("cannot list {0}")]
+    List(String, #[source] flotilla_control::Error),
+    #[error(transparent)]
+    Request(#[from] flotilla_control::Error),
+    #[error(transparent)]
+    Decode(#[from] serde_json::Error),
+    #[error("{origin}")]
+    Input { origin: String, source: serde_json::Error },
+    #[error("the hub has no single type named {0:?}")]
+    UnknownKind(String),
+    #[error("the hub has no {0}")]
+    NotFound(String),
+    #[error("{report} needs the right to list these in every namespace: {resources}")]
+    Forbidden { report: &'static str, resources: String },
+    #[error(
+        "drift is recorded on Works, which you may not list; a binding's InSync condition has the gist"
+    )]
+    WorksForbidden,
+    #[error("the kubeconfig must lead to Flotilla's gateway, not straight to the apiserver")]
+    NotAGateway,
+    #[error(transparent)]
+    Route(#[from] flotilla_link::RouteError),
+}

@@ -1,0 +1,292 @@
+//! All that is known of why one object is where it is.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use flotilla_api::{
+    MetaExt, ObjectId,
+    binding::{BindingSnapshot, ClusterReport},
+    condition::{Condition, IN_SYNC, SETTLED, WITHDRAWN},
+    keys::{annotation, label},
+    names,
+    work::Health,
+};
+use flotilla_control::Query;
+use flotilla_planner::{Binding, Snapshot, Template, Trail, Turn, View, render};
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+
+use crate::{Error, Reader, Result, phrases::coming_eviction};
+
+/// `kind` is a word that kubectl would take, such as `deploy`.
+pub async fn explain(
+    mut reader: Reader<'_>,
+    kind: &str,
+    namespace: &str,
+    name: &str,
+) -> Result<Explanation> {
+    let resource = reader.resolve(kind)?;
+    let place = if resource.is_namespaced {
+        format!(" in the namespace {namespace}")
+    } else {
+        String::new()
+    };
+    let found = reader.client.api(resource.clone()).get(namespace, name).await?;
+    let found =
+        found.ok_or_else(|| Error::NotFound(format!("{} named {name:?}{place}", resource.kind)))?;
+    let template = Template::decode(found)?;
+    let id = template.id();
+
+    // An object in any namespace may need this one, and any may hold capacity.
+    let mut copy = reader.rules("").await?;
+    if !reader.forbidden.is_empty() && id.namespace.is_some() {
+        reader.forbidden.clear();
+        copy = reader.rules(namespace).await?;
+    }
+    for name in [names::work(&id), names::fallback(&id)] {
+        reader.works(&Query::named("", &name), &mut copy).await?;
+    }
+    let now = Timestamp::now();
+    let decide = |copy: &Snapshot| {
+        copy.load(&id.group, &id.kind)?;
+        copy.decide(&template, now)
+    };
+    let can_decide = reader.forbidden.is_empty() && flotilla_policy::is_within_reach(&id);
+    let turn = if can_decide { Some(reader.with_kinds(&mut copy, decide).await?) } else { None };
+    let turn = turn.filter(|_| reader.forbidden.is_empty());
+    reader.forbidden.dedup();
+    Ok(Explanation::new(&copy, &template, turn.as_ref(), reader.forbidden))
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Explanation {
+    pub object: ObjectId,
+    /// The kind and name of the policy that governs it.
+    pub policy: Option<String>,
+    pub losers: Vec<Loser>,
+    /// Whatever else decides where it goes, or holds it up.
+    pub notes: Vec<String>,
+    /// The entry of `clusterAffinities` in use.
+    pub affinity_group: Option<String>,
+    pub clusters: Vec<InCluster>,
+    pub dependencies: Vec<Needed>,
+    pub required_by: Vec<BindingSnapshot>,
+    /// Its binding's.
+    pub conditions: Vec<Condition>,
+    /// What the user may not list. The explanation then has only what the binding records.
+    pub unread: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Loser {
+    pub policy: String,
+    pub why: &'static str,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InCluster {
+    pub name: String,
+    /// Whether the object belongs there.
+    pub chosen: bool,
+    pub replicas: Option<i32>,
+    /// The rule that refused the cluster, or the arithmetic of its share.
+    pub why: Option<String>,
+    pub overrides: Vec<String>,
+    /// What keeps its copy from being updated.
+    pub fault: Option<String>,
+    /// How its copy differs, while that lasts.
+    pub drift: Option<String>,
+    /// What the member last said.
+    pub report: Option<ClusterReport>,
+}
+
+#[derive(Serialize)]
+pub struct Needed {
+    pub object: ObjectId,
+    pub sent: bool,
+    pub why: Option<&'static str>,
+}
+
+impl Explanation {
+    /// `turn` is what the hub decides now, if the user may read all that it takes.
+    fn new(copy: &Snapshot, template: &Template, turn: Option<&Turn>, unread: Vec<String>) -> Self {
+        let trail = copy.trail(&template.id());
+        let binding = turn.map_or(trail.binding(), |turn| turn.binding.as_ref());
+        let (policy, losers) = contest(copy, template, unread.is_empty());
+        let mut names = BTreeSet::from_iter(copy.clusters.iter().map(|it| it.metadata.name()));
+        names.extend(binding.iter().flat_map(|it| it.targets()));
+        let clusters =
+            names.into_iter().map(|name| in_cluster(copy, name, template, &trail, binding, turn));
+        Self {
+            object: trail.id.clone(),
+            notes: notes(template, turn, policy.is_some(), binding)
+                .into_iter()
+                .chain(unrest(&trail))
+                .collect(),
+            policy,
+            losers,
+            affinity_group: trail
+                .binding()
+                .and_then(|it| it.status.scheduler_observing_affinity_name.clone()),
+            clusters: clusters.collect(),
+            dependencies: dependencies(binding, turn),
+            required_by: binding.map(|it| it.spec.required_by.clone()).unwrap_or_default(),
+            conditions: trail.binding().map(|it| it.status.conditions.clone()).unwrap_or_default(),
+            unread,
+        }
+    }
+}
+
+/// The winner and the losers. Without all the policies, only the template's marks can name the winner.
+fn contest(copy: &Snapshot, template: &Template, knows_all: bool) -> (Option<String>, Vec<Loser>) {
+    let marks = &template.metadata;
+    if !knows_all {
+        let local =
+            marks.annotation(annotation::POLICY_NAME).map(|it| format!("PropagationPolicy {it}"));
+        let global = marks.annotation(annotation::CLUSTER_POLICY_NAME);
+        return (local.or(global.map(|it| format!("ClusterPropagationPolicy {it}"))), Vec::new());
+    }
+    let policies = copy.policies_over(marks.namespace());
+    let mut ranking =
+        flotilla_policy::ranking(template.candidate(), policies.iter().map(Arc::as_ref));
+    if !template.may_leave(copy) {
+        ranking.clear();
+    }
+    let Some(((best, winner), others)) = ranking.split_first() else {
+        let near = policies.iter().filter(|policy| {
+            policy.selects(template.candidate()).is_none()
+                && policy.spec.resource_selectors.iter().any(|it| {
+                    it.kind == template.kind && it.name.iter().all(|name| name == marks.name())
+                })
+        });
+        let why = "it names this kind, but its selectors do not match the object";
+        return (None, near.map(|policy| Loser { policy: policy.to_string(), why }).collect());
+    };
+    let losers =
+        others.iter().map(|(rank, it)| Loser { policy: it.to_string(), why: rank.why_below(best) });
+    (Some(winner.to_string()), losers.collect())
+}
+
+/// What the hub itself says of a move or a retained copy, since only it knows whose turn it is. Also what it says of
+/// drift, for a user who cannot read that in the Works.
+fn unrest(trail: &Trail) -> impl Iterator<Item = String> {
+    let conditions = trail.binding().into_iter().flat_map(|it| &it.status.conditions);
+    conditions
+        .filter(|it| {
+            [SETTLED, WITHDRAWN].contains(&&*it.type_)
+                || (it.type_ == IN_SYNC && trail.works.is_empty())
+        })
+        .map(|it| it.message.clone())
+}
+
+fn notes(
+    template: &Template,
+    turn: Option<&Turn>,
+    is_claimed: bool,
+    binding: Option<&Binding>,
+) -> Vec<String> {
+    let is_abandoned = !is_claimed && binding.is_some_and(|it| !it.spec.clusters.is_empty());
+    let facts = [
+        (
+            !flotilla_policy::is_within_reach(&template.id()),
+            "objects of this kind or namespace never leave the hub",
+        ),
+        (
+            template.metadata.label(label::CLAIMED_BY).is_some(),
+            "its claimed-by label keeps every policy away",
+        ),
+        (template.metadata.is_deleting(), "it is being deleted"),
+        (
+            is_abandoned,
+            "the copies that an earlier policy placed stay as they are, and its edits go nowhere",
+        ),
+    ];
+    let mut notes = Vec::from_iter(facts.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()));
+    let ignored = binding.and_then(|it| it.metadata.annotation(annotation::DRIFT_IGNORE));
+    notes.extend(ignored.map(|paths| format!("each copy keeps its own {paths} (drift-ignore)")));
+    if let Some(turn) = turn {
+        notes.extend(turn.remark.clone());
+        notes.extend(turn.toleration_ends.map(coming_eviction));
+        notes.extend(turn.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone()));
+        notes.extend(turn.faults.iter().filter(|it| it.cluster.is_none()).map(ToString::to_string));
+    }
+    notes
+}
+
+fn in_cluster(
+    copy: &Snapshot,
+    name: &str,
+    template: &Template,
+    trail: &Trail,
+    binding: Option<&Binding>,
+    turn: Option<&Turn>,
+) -> InCluster {
+    let spec = binding.map(|binding| &binding.spec);
+    let own = spec.and_then(|spec| spec.clusters.iter().find(|target| target.name == name));
+    let is_required = binding.is_some_and(|it| it.targets().contains(name));
+    let is_automatic =
+        render::goes_everywhere(template) && flotilla_policy::is_within_reach(&trail.id);
+    let decision = turn.and_then(|turn| turn.decision.as_ref());
+    let refusal = decision.and_then(|it| it.refusals.iter().find(|(cluster, _)| cluster == name));
+    let task = spec
+        .and_then(|it| it.graceful_eviction_tasks.iter().find(|task| task.from_cluster == name));
+    let why = match (own, task) {
+        (None, Some(task)) => {
+            let cause = task.message.as_ref().unwrap_or(&task.reason);
+            Some(format!("it is moving away: {cause}"))
+        }
+        (None, _) if is_required => Some("another object needs it there".into()),
+        (None, _) if is_automatic => Some("a Namespace goes to every cluster".into()),
+        (Some(_), _) if let Some((_, why)) = refusal => {
+            Some(format!("it stays, though the cluster is one {why}"))
+        }
+        _ => refusal
+            .map(|(_, why)| why.to_string())
+            .or_else(|| decision?.working(name).map(ToString::to_string))
+            .or_else(|| {
+                decision?
+                    .failure
+                    .as_ref()
+                    .map(|_| "it qualifies, but the placement as a whole fails".into())
+            }),
+    };
+    let work = trail.work_in(name);
+    let cluster = copy.clusters.iter().map(Arc::as_ref).find(|it| it.metadata.name() == name);
+    let mut faults = turn.iter().flat_map(|turn| &turn.faults);
+    let fault = faults
+        .find(|it| it.cluster.as_deref() == Some(name))
+        .map(|it| format!("{}: {}", it.culprit, it.cause));
+    let stored = trail.binding().map(|it| &it.status.aggregated_status);
+    let listed = stored.into_iter().flatten().find(|it| it.cluster_name == name).cloned();
+    InCluster {
+        name: name.into(),
+        chosen: is_required || is_automatic,
+        replicas: own.and_then(|target| target.replicas),
+        why,
+        overrides: work.map(|work| render::overrides_of(work)).unwrap_or_default(),
+        fault: fault.or_else(|| {
+            work.filter(|it| it.is_suspended()).map(|_| "dispatching is suspended".into())
+        }),
+        drift: work.and_then(|it| it.condition(IN_SYNC)).map(|it| it.message.clone()),
+        report: work.map(|work| flotilla_planner::report_of(work, cluster)).or(listed).filter(
+            |it| it.health != Some(Health::Unknown) || it.applied || it.applied_message.is_some(),
+        ),
+    }
+}
+
+fn dependencies(binding: Option<&Binding>, turn: Option<&Turn>) -> Vec<Needed> {
+    let needed = |sent, why| move |object| Needed { object, sent, why };
+    let Some(closure) = turn.and_then(|turn| turn.dependencies.as_ref()) else {
+        return binding
+            .iter()
+            .flat_map(|it| it.needs())
+            .map(needed(true, Some("if the hub has it")))
+            .collect();
+    };
+    let found = closure.found.iter().cloned().map(needed(true, None));
+    let missing = closure.missing().map(needed(false, Some("the hub does not have it")));
+    let refused =
+        closure.refused.iter().map(|(object, why)| needed(false, Some(why))(object.clone()));
+    found.chain(missing).chain(refused).collect()
+}

@@ -1,0 +1,18 @@
+//! Reports on a fleet, read through the hub with the caller's own rights. Internal to Flotilla.
+//!
+//! Each report is a function from a [`Reader`] to data that can be serialized. Secrets' values are
+//! masked here. Nothing here prints, or writes to the hub. Members' text is returned as it is, so
+//! whoever shows a report must escape it.
+
+pub mod doctor;
+pub mod drift;
+mod error;
+pub mod explain;
+pub mod phrases;
+pub mod plan;
+mod reader;
+pub mod selectors;
+pub mod status;
+
+pub use error::{Error, Result};
+pub use reader::Reader;

@@ -1,0 +1,59 @@
+//! The hub's own decisions, played out on a snapshot of it with some objects applied.
+
+mod diff;
+mod lint;
+mod stage;
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use flotilla_api::{ClusterTaintPolicy, ObjectId};
+use flotilla_control::{Query, typed};
+use flotilla_planner::Snapshot;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use self::diff::Outcome;
+pub use self::diff::{Action, Change, Move, PlanDiff};
+use crate::{Error, Reader, Result};
+
+/// An object to apply.
+pub struct Input {
+    /// Where it came from, for errors.
+    pub origin: String,
+    /// As the hub would store it, which a dry run shows.
+    pub object: Value,
+    /// Whether applying it would write anything.
+    pub is_edit: bool,
+}
+
+/// What applying `inputs` would change in each cluster.
+pub async fn plan(reader: &mut Reader<'_>, inputs: &[Input]) -> Result<PlanDiff> {
+    let (mut snapshot, now) = (reader.snapshot().await?, Timestamp::now());
+    let api = reader.client.of::<ClusterTaintPolicy>();
+    let taint_policies =
+        reader.list(api, &Query::default(), |policy| typed(policy).map(Arc::new)).await?;
+    let settle = |snapshot: &Snapshot| Outcome::of(snapshot, now);
+    // What the hub is about to do anyway is no effect of the inputs.
+    let before = reader.with_kinds(&mut snapshot, settle).await?;
+    let mut snapshot = before.state.clone();
+    stage::all(inputs, taint_policies, &mut snapshot, now)?;
+    let after = reader.with_kinds(&mut snapshot, settle).await?;
+    reader.require_everything("a plan")?;
+
+    let mut diff = PlanDiff::between(&before, &after);
+    let lint = |input: &Input| lint::warnings(&input.object, &reader.catalog, &after.state);
+    diff.warnings.extend(inputs.iter().flat_map(lint));
+    Ok(diff)
+}
+
+/// What the hub would change in the Works among `objects`, once it had been given all of them as they are.
+pub async fn plan_import(reader: &mut Reader<'_>, objects: Vec<Value>) -> Result<PlanDiff> {
+    let (mut snapshot, now) = (reader.snapshot().await?, Timestamp::now());
+    for object in objects {
+        let id = ObjectId::of(&object).map(|id| id.to_string()).unwrap_or_default();
+        let unreadable = |source| Error::Input { origin: format!("{id} cannot be read"), source };
+        stage::one(object, &mut snapshot, None).map_err(unreadable)?;
+    }
+    let after = reader.with_kinds(&mut snapshot, |snapshot| Outcome::of(snapshot, now)).await?;
+    Ok(PlanDiff::between(&Outcome { state: snapshot, turns: BTreeMap::new() }, &after))
+}

@@ -1,0 +1,173 @@
+//! The difference between two states of the hub, cluster by cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use flotilla_api::{ObjectId, Work, binding::TargetCluster};
+use flotilla_planner::{NotLoaded, Snapshot, Stage, Turn, View, render};
+use k8s_openapi::jiff::Timestamp;
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::phrases::coming_eviction;
+
+/// A state of the hub, with the plan of each template that led to it.
+pub struct Outcome {
+    pub state: Snapshot,
+    pub turns: BTreeMap<ObjectId, Turn>,
+}
+
+#[derive(Serialize)]
+pub struct PlanDiff {
+    /// The objects whose clusters or shares change.
+    pub moves: Vec<Move>,
+    /// Sorted by object and cluster.
+    pub changes: Vec<Change>,
+    /// What would newly keep an object from going where its policy says.
+    pub warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Move {
+    pub object: ObjectId,
+    pub from: Vec<TargetCluster>,
+    pub to: Vec<TargetCluster>,
+}
+
+#[derive(Serialize)]
+pub struct Change {
+    pub object: ObjectId,
+    pub cluster: String,
+    pub action: Action,
+    /// Without the federation's own marks, and with a Secret's values masked.
+    pub before: Value,
+    pub after: Value,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Create,
+    Update,
+    /// Dispatching is no longer suspended, so whatever was held back is sent.
+    Resume,
+    Delete,
+    /// The object stays in the member, unmanaged.
+    Release,
+    /// It holds data, so it stays in the member until it is purged.
+    Retain,
+}
+
+impl Outcome {
+    /// The hub once it has done all that `copy` calls for.
+    pub fn of(copy: &Snapshot, now: Timestamp) -> Result<Self, NotLoaded> {
+        let mut state = copy.clone();
+        state.settle(now).map(|turns| Self { state, turns })
+    }
+
+    fn copies(&self) -> BTreeMap<(ObjectId, &str), (&Work, Value)> {
+        let mut copies = BTreeMap::new();
+        for work in self.state.works().filter(|work| !work.is_withdrawn()) {
+            for manifest in work.spec.workload.manifests.iter().map(|it| it.to_value()) {
+                let key = ObjectId::of(&manifest).map(|id| (id, render::cluster_of(work)));
+                copies.extend(key.map(|key| (key, (&**work, render::unmarked(manifest)))));
+            }
+        }
+        copies
+    }
+
+    fn clusters(&self, id: &ObjectId) -> Vec<TargetCluster> {
+        self.state.trail(id).binding().map(|it| it.spec.clusters.clone()).unwrap_or_default()
+    }
+
+    fn warnings(&self) -> BTreeSet<String> {
+        let mut warnings = BTreeSet::new();
+        for (id, turn) in &self.turns {
+            let failure =
+                turn.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone());
+            let refused = turn.dependencies.iter().flat_map(|it| &it.refused);
+            let refused = refused.map(|(other, why)| format!("{other} is not sent: {why}"));
+            let missing = turn.dependencies.iter().flat_map(|it| it.missing());
+            let missing = missing.map(|other| format!("it refers to {other}, which the hub lacks"));
+            let all = failure
+                .chain(turn.faults.iter().map(ToString::to_string))
+                .chain(turn.remark.clone())
+                .chain(
+                    turn.moving
+                        .iter()
+                        .filter(|it| it.stage == Stage::Stranded)
+                        .map(|it| it.message.clone()),
+                );
+            let timed = turn.toleration_ends.map(coming_eviction);
+            warnings.extend(
+                all.chain(timed).chain(refused).chain(missing).map(|text| format!("{id}: {text}")),
+            );
+        }
+        warnings
+    }
+}
+
+impl PlanDiff {
+    pub fn between(before: &Outcome, after: &Outcome) -> Self {
+        let (old, new) = (before.copies(), after.copies());
+        let mut warnings = Vec::from_iter(after.warnings().difference(&before.warnings()).cloned());
+        let mut changes = Vec::new();
+        for key @ (object, cluster) in BTreeSet::from_iter(old.keys().chain(new.keys())) {
+            let (old, new) = (old.get(key), new.get(key));
+            let [before_it, after_it] =
+                [old, new].map(|it| it.map(|it| it.1.clone()).unwrap_or_default());
+            let binding = after.turns.get(object).and_then(|turn| turn.binding.as_ref());
+            let is_preserved = |work: &Work| {
+                let by_policy = binding.and_then(|it| it.spec.preserve_resources_on_deletion);
+                [by_policy, work.spec.preserve_resources_on_deletion].contains(&Some(true))
+            };
+            let action = match (old.map(|it| it.0), new.map(|it| it.0)) {
+                (_, Some(work)) if work.is_suspended() => {
+                    let held = format!("{object}: dispatching to {cluster} is suspended");
+                    warnings.extend((before_it != after_it).then_some(held));
+                    continue;
+                }
+                (Some(work), None) if is_preserved(work) => Action::Release,
+                (Some(work), None) if work.holds_data() => Action::Retain,
+                (_, None) => Action::Delete,
+                (None, _) => Action::Create,
+                (Some(work), _) if work.is_suspended() => Action::Resume,
+                _ if before_it != after_it => Action::Update,
+                _ => continue,
+            };
+            let (before, after) = masked(object, before_it, after_it);
+            changes.push(Change {
+                object: object.clone(),
+                cluster: cluster.to_string(),
+                action,
+                before,
+                after,
+            });
+        }
+        let moves = after.turns.keys().map(|id| Move {
+            object: id.clone(),
+            from: before.clusters(id),
+            to: after.clusters(id),
+        });
+        Self { moves: moves.filter(|it| it.from != it.to).collect(), changes, warnings }
+    }
+}
+
+/// Hides a Secret's values, and still shows which of them change.
+fn masked(object: &ObjectId, mut before: Value, mut after: Value) -> (Value, Value) {
+    if object.group_kind() == ("", "Secret") {
+        let (old, new) = (before.clone(), after.clone());
+        for (secret, other, changed) in
+            [(&mut before, new, "*** (before)"), (&mut after, old, "*** (after)")]
+        {
+            for field in ["data", "stringData"] {
+                for (key, value) in
+                    secret.get_mut(field).and_then(Value::as_object_mut).into_iter().flatten()
+                {
+                    let differs = other[field].get(key).is_some_and(|other| other != value);
+                    *value = if differs { changed } else { "***" }.into();
+                }
+            }
+        }
+    }
+    (before, after)
+}

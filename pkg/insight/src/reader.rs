@@ -1,0 +1,180 @@
+//! Copying from the hub what its decisions depend on.
+
+use std::sync::Arc;
+
+use flotilla_api::{
+    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, MetaExt,
+    ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization,
+    Work, size,
+};
+use flotilla_control::{Api, Client, Decoder, Query, Resource, discovery::Catalog, typed};
+use flotilla_interpreter::Definition;
+use flotilla_planner::{NotLoaded, Scope, Snapshot, Template};
+use flotilla_policy::{Policy, is_template_kind};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::jiff::Timestamp;
+use serde_json::Value;
+
+use crate::{Error, Result};
+
+/// Lists objects, and remembers what the user may not list.
+pub struct Reader<'a> {
+    pub(crate) client: &'a Client,
+    pub catalog: Catalog,
+    /// The resources that the user may not list, and that the copy therefore lacks.
+    pub forbidden: Vec<String>,
+    warn: Box<dyn Fn(&str) + Send + Sync + 'a>,
+}
+
+impl<'a> Reader<'a> {
+    /// `warn` is told of each object that has to be skipped.
+    pub async fn new(client: &'a Client, warn: impl Fn(&str) + Send + Sync + 'a) -> Result<Self> {
+        let catalog = Catalog::fetch(client).await.map_err(Error::Discovery)?;
+        catalog.preferred("work.karmada.io", "Work").ok_or(Error::NotAHub)?;
+        Ok(Self { client, catalog, forbidden: Vec::new(), warn: Box::new(warn) })
+    }
+
+    /// The resource that a user's word, such as `deploy`, stands for.
+    pub fn resolve(&self, kind: &str) -> Result<Resource> {
+        match self.catalog.resolve(kind)[..] {
+            [resource] => Ok(resource.clone()),
+            _ => Err(Error::UnknownKind(kind.into())),
+        }
+    }
+
+    /// Fails if anything had to be left out. `report` is like "a plan".
+    pub fn require_everything(&self, report: &'static str) -> Result<()> {
+        match self.forbidden.is_empty() {
+            true => Ok(()),
+            false => Err(Error::Forbidden { report, resources: self.forbidden.join(", ") }),
+        }
+    }
+
+    /// All but the templates, which [`with_kinds`](Self::with_kinds) loads as they are needed.
+    pub async fn snapshot(&mut self) -> Result<Snapshot> {
+        let mut snapshot = self.rules("").await?;
+        self.works(&Query::default(), &mut snapshot).await?;
+        Ok(snapshot)
+    }
+
+    /// All but templates and Works, from one namespace or, if that is empty, from all.
+    pub(crate) async fn rules(&mut self, namespace: &str) -> Result<Snapshot> {
+        let (hub, mut copy) = (self.client, Snapshot::default());
+        let (all, local) = (Query::default(), Query::namespace(namespace));
+        for (cluster, reported) in self.list(hub.of::<Cluster>(), &all, with_report_time).await? {
+            copy.reported_at.extend(reported.map(|time| (cluster.metadata.name().into(), time)));
+            copy.clusters.push(Arc::new(cluster));
+        }
+        copy.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
+        copy.customizations =
+            shared(self.list(hub.of::<ResourceInterpreterCustomization>(), &all, typed).await?);
+        for (api, query) in
+            [(hub.of::<PropagationPolicy>(), &local), (hub.of::<ClusterPropagationPolicy>(), &all)]
+        {
+            copy.policies.extend(shared(self.list(api, query, Policy::decode).await?));
+        }
+        for (api, query) in
+            [(hub.of::<OverridePolicy>(), &local), (hub.of::<ClusterOverridePolicy>(), &all)]
+        {
+            copy.overrides.extend(shared(self.list(api, query, typed).await?));
+        }
+        for (api, query) in
+            [(hub.of::<ResourceBinding>(), &local), (hub.of::<ClusterResourceBinding>(), &all)]
+        {
+            self.list(api, query, typed).await?.into_iter().for_each(|it| copy.add_binding(it));
+        }
+        Ok(copy)
+    }
+
+    pub(crate) async fn works(&mut self, query: &Query, copy: &mut Snapshot) -> Result<()> {
+        let works = self.list(self.client.of::<Work>(), query, typed).await?;
+        works.into_iter().for_each(|work| copy.add_work(work));
+        Ok(())
+    }
+
+    /// Adds the objects of a kind that the copy does not have yet, and the kind's definition.
+    async fn load(
+        &mut self,
+        NotLoaded { group, kind }: NotLoaded,
+        copy: &mut Snapshot,
+    ) -> Result<()> {
+        let served = self.catalog.preferred(&group, &kind);
+        let served = served.filter(|it| {
+            is_template_kind(&group, &kind) && it.supports(&["list", "watch", "delete"])
+        });
+        let Some(resource) = served.map(|served| served.resource.clone()) else {
+            copy.kinds.insert((group, kind), Scope::Unserved);
+            return Ok(());
+        };
+        let api = self.client.api(resource.clone());
+        for template in self.list(api, &Query::default(), Template::decode).await? {
+            if size::depth(&template.manifest.to_value()) > size::MAX_DEPTH {
+                self.warn_of_skipped(&template.id(), &flotilla_control::Error::TooDeep);
+            }
+            copy.templates.entry(template.id()).or_insert(Arc::new(template));
+        }
+        let is_defined = copy.definitions.iter().any(|it| (&it.group, &it.kind) == (&group, &kind));
+        if group.contains('.') && !is_defined {
+            let (crds, named) = (
+                self.client.of::<CustomResourceDefinition>(),
+                format!("{}.{group}", resource.plural),
+            );
+            copy.definitions.extend(shared(
+                self.list(crds, &Query::named("", &named), Definition::decode).await?,
+            ));
+        }
+        copy.kinds.insert(
+            (group, kind),
+            if resource.is_namespaced { Scope::Namespaced } else { Scope::Cluster },
+        );
+        Ok(())
+    }
+
+    /// Runs a decision, and loads each kind that it turns out to need.
+    pub async fn with_kinds<T>(
+        &mut self,
+        copy: &mut Snapshot,
+        decide: impl Fn(&Snapshot) -> Result<T, NotLoaded>,
+    ) -> Result<T> {
+        loop {
+            match decide(copy) {
+                Ok(decided) => return Ok(decided),
+                Err(kind) => self.load(kind, copy).await?,
+            }
+        }
+    }
+
+    pub async fn list<T>(&mut self, api: Api, query: &Query, decode: Decoder<T>) -> Result<Vec<T>> {
+        let resource = api.resource();
+        let objects = match api.list_whole(query).await {
+            Err(error) if error.code() == Some(403) => {
+                self.forbidden.push(resource.plural.clone());
+                return Ok(Vec::new());
+            }
+            listed => listed.map_err(|error| Error::List(resource.plural.clone(), error))?,
+        };
+        // The hub too passes over an object that it cannot decode.
+        let readable = |object: Value| {
+            let id = ObjectId::of(&object);
+            let warn =
+                |error: serde_json::Error| id.map(|id| self.warn_of_skipped(&id, &error.into()));
+            decode(object).map_err(warn).ok()
+        };
+        Ok(objects.into_iter().filter_map(readable).collect())
+    }
+
+    fn warn_of_skipped(&self, id: &ObjectId, why: &flotilla_control::Error) {
+        (self.warn)(&format!("{id} is skipped: {why}"));
+    }
+}
+
+fn with_report_time(cluster: Value) -> serde_json::Result<(Cluster, Option<Timestamp>)> {
+    let entries = cluster["metadata"]["managedFields"].as_array().into_iter().flatten();
+    let reports = entries.filter(|entry| entry["subresource"] == "status");
+    let time = reports.filter_map(|entry| entry["time"].as_str()?.parse().ok()).max();
+    Ok((typed(cluster)?, time))
+}
+
+fn shared<T>(objects: Vec<T>) -> Vec<Arc<T>> {
+    objects.into_iter().map(Arc::new).collect()
+}

@@ -1,0 +1,228 @@
+//! The state of each cluster, and whatever needs attention.
+
+use flotilla_api::{
+    Cluster, ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
+    binding::ClusterReport,
+    condition::{
+        self, CLAIMED, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED, SUSPENDED,
+        WITHDRAWN,
+    },
+    keys::label,
+    quantity::{Quantity, ResourceList},
+    work::Health,
+};
+use flotilla_control::{Partial, Query, typed};
+use flotilla_planner::{Binding, report_of};
+use k8s_openapi::api::core::v1::Namespace;
+use serde::Serialize;
+
+use crate::{
+    Error, Reader, Result,
+    phrases::{ago, symptoms, way_to},
+};
+
+/// The status of the objects in one namespace, or in all. What the user may not list is left out,
+/// and named in the reader's `forbidden`.
+pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<FleetStatus> {
+    let (client, all) = (reader.client, Query::default());
+    if let Some(name) = namespace {
+        // A tenant may not be allowed to look.
+        if let Ok(None) = client.of::<Namespace>().get::<Partial>("", name).await {
+            return Err(Error::NotFound(format!("namespace named {name:?}")));
+        }
+    }
+    let clusters = reader.list(client.of::<Cluster>(), &all, typed).await?;
+    let local = Query::namespace(namespace.unwrap_or_default());
+    let (mut bindings, mut works) =
+        (reader.list(client.of::<ResourceBinding>(), &local, typed).await?, Vec::new());
+    if namespace.is_none() {
+        bindings.extend(reader.list(client.of::<ClusterResourceBinding>(), &all, typed).await?);
+        // A binding speaks for all other Works.
+        let unbound = Query {
+            labels: format!("!{},!{}", label::BINDING_ID, label::CLUSTER_BINDING_ID),
+            ..all
+        };
+        works = reader.list(client.of::<Work>(), &unbound, typed).await?;
+    }
+    Ok(FleetStatus::new(&clusters, &bindings, &works))
+}
+
+#[derive(Serialize)]
+pub struct FleetStatus {
+    /// Those that are not ready come first.
+    pub clusters: Vec<ClusterSummary>,
+    /// How many have a binding.
+    pub objects: usize,
+    /// The gravest come first.
+    pub problems: Vec<Problem>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSummary {
+    pub name: String,
+    pub ready: bool,
+    pub state: String,
+    pub reached: String,
+    pub nodes: i32,
+    pub ready_nodes: i32,
+    pub objects: usize,
+    pub cpu: Usage,
+    pub memory: Usage,
+    pub pods: Usage,
+}
+
+#[derive(Serialize)]
+pub struct Usage {
+    requested: Quantity,
+    allocatable: Quantity,
+    pub percent: Option<u32>,
+}
+
+#[derive(Serialize)]
+pub struct Problem {
+    pub state: State,
+    pub object: ObjectId,
+    pub cluster: Option<String>,
+    pub detail: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub enum State {
+    NotReady,
+    Unscheduled,
+    Stranded,
+    Held,
+    Unapplied,
+    Unhealthy,
+    Unread,
+    Unclaimed,
+    Drifted,
+    Retained,
+    InUse,
+    Moving,
+    Leaving,
+}
+
+impl FleetStatus {
+    fn new(clusters: &[Cluster], bindings: &[Binding], unbound: &[Work]) -> Self {
+        let mut problems = Vec::from_iter(clusters.iter().filter_map(of_cluster));
+        let is_ready =
+            |name: &str| clusters.iter().all(|it| it.metadata.name() != name || it.is_ready());
+        for binding in bindings {
+            problems.extend(of_binding(binding));
+            let reports = binding.status.aggregated_status.iter();
+            // An outage is one problem, and not one for each object that waits for it to end.
+            let reports = reports.filter(|it| is_ready(&it.cluster_name));
+            problems.extend(reports.filter_map(|report| of_report(binding.subject(), report)));
+        }
+        for work in unbound.iter().filter(|work| !work.metadata.is_deleting()) {
+            let report = Some(report_of(work, None)).filter(|it| is_ready(&it.cluster_name));
+            problems.extend(
+                work.subjects()
+                    .into_iter()
+                    .next()
+                    .zip(report)
+                    .and_then(|(id, it)| of_report(id, &it)),
+            );
+        }
+        problems.sort_by_key(|problem| problem.state);
+        let mut clusters =
+            Vec::from_iter(clusters.iter().map(|cluster| ClusterSummary::new(cluster, bindings)));
+        clusters.sort_by_key(|cluster| cluster.ready);
+        Self { clusters, objects: bindings.len(), problems }
+    }
+}
+
+fn of_cluster(cluster: &Cluster) -> Option<Problem> {
+    let (state, detail) = match (cluster.ready_condition(), cluster.silent_since()) {
+        (None, _) => (State::NotReady, "it has not been probed yet".into()),
+        (Some(ready), Some(since)) if cluster.status.as_ref()?.kubernetes_version.is_some() => {
+            (State::NotReady, format!("last heard from {}: {}", ago(since.0), ready.message))
+        }
+        (Some(ready), Some(_)) => (State::NotReady, ready.message.clone()),
+        _ => (
+            State::Leaving,
+            condition::find(&cluster.status.as_ref()?.conditions, REMOVED)?.message.clone(),
+        ),
+    };
+    let object =
+        ObjectId::new("cluster.karmada.io/v1alpha1", "Cluster", None, cluster.metadata.name());
+    Some(Problem { state, object, cluster: None, detail })
+}
+
+fn of_binding(binding: &Binding) -> impl Iterator<Item = Problem> {
+    binding.status.conditions.iter().filter(|it| !it.holds()).filter_map(|condition| {
+        let state = match condition.type_.as_str() {
+            SCHEDULED => State::Unscheduled,
+            RENDERED => State::Held,
+            INTERPRETED => State::Unread,
+            CLAIMED => State::Unclaimed,
+            SETTLED if condition.reason == "Stranded" => State::Stranded,
+            SETTLED if condition.reason == "InUse" => State::InUse,
+            SETTLED => State::Moving,
+            WITHDRAWN => State::Retained,
+            IN_SYNC if condition.reason == SUSPENDED => State::Held,
+            IN_SYNC => State::Drifted,
+            _ => return None,
+        };
+        Some(Problem {
+            state,
+            object: binding.subject(),
+            cluster: None,
+            detail: condition.message.clone(),
+        })
+    })
+}
+
+fn of_report(object: ObjectId, report: &ClusterReport) -> Option<Problem> {
+    let (state, detail) = match &report.applied_message {
+        Some(why) => (State::Unapplied, why.clone()),
+        None if !report.applied => (State::Unapplied, "the member has not reported on it".into()),
+        None if report.health == Some(Health::Unhealthy) => {
+            (State::Unhealthy, symptoms(report).join(", "))
+        }
+        None => return None,
+    };
+    Some(Problem { state, object, cluster: Some(report.cluster_name.clone()), detail })
+}
+
+impl ClusterSummary {
+    fn new(cluster: &Cluster, bindings: &[Binding]) -> Self {
+        let name = cluster.metadata.name();
+        let readiness = match cluster.ready_condition() {
+            _ if cluster.is_leaving() => "Leaving",
+            Some(ready) if ready.holds() => "Ready",
+            _ => "NotReady",
+        };
+        let is_tainted = cluster.is_ready() && !cluster.spec.taints.is_empty();
+        let nodes =
+            cluster.status.as_ref().and_then(|it| it.node_summary.clone()).unwrap_or_default();
+        let has_it =
+            |it: &&Binding| it.status.aggregated_status.iter().any(|it| it.cluster_name == name);
+        Self {
+            name: name.into(),
+            ready: cluster.is_ready(),
+            state: format!("{readiness}{}", if is_tainted { ",Tainted" } else { "" }),
+            reached: way_to(cluster),
+            nodes: nodes.total_num.unwrap_or_default(),
+            ready_nodes: nodes.ready_num.unwrap_or_default(),
+            objects: bindings.iter().filter(has_it).count(),
+            cpu: Usage::new(cluster, "cpu"),
+            memory: Usage::new(cluster, "memory"),
+            pods: Usage::new(cluster, "pods"),
+        }
+    }
+}
+
+impl Usage {
+    fn new(cluster: &Cluster, resource: &str) -> Self {
+        let summary = cluster.resource_summary().cloned().unwrap_or_default();
+        let amount = |list: &ResourceList| list.get(resource).copied().unwrap_or_default();
+        let (mut requested, allocatable) =
+            (amount(&summary.allocated), amount(&summary.allocatable));
+        requested += amount(&summary.allocating);
+        let percent = requested.millis().saturating_mul(100).checked_div(allocatable.millis());
+        Self { requested, allocatable, percent: percent.and_then(|it| it.try_into().ok()) }
+    }
+}

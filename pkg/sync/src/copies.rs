@@ -1,0 +1,109 @@
+//! Watching the objects that a federation manages in the member.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use flotilla_api::{ObjectId, Work, keys::label};
+use flotilla_control::{Client, Key, Query, Resource, Store, Watch, discovery::Catalog};
+use parking_lot::Mutex;
+
+use crate::{
+    ExecutionSpace,
+    finished::CleanedUp,
+    observed::Observed,
+    ownership::{self, Owner},
+    place::Wanted,
+};
+
+/// The cache of the member's managed objects.
+pub struct Copies {
+    member: Client,
+    space: Arc<ExecutionSpace>,
+    pub cleaned_up: CleanedUp,
+    /// One for each kind that the member's Works contain.
+    by_kind: Mutex<HashMap<Resource, Watch<Observed>>>,
+    /// The objects that are being created just now, each with its Work.
+    creating: Arc<Mutex<HashSet<(ObjectId, Key)>>>,
+}
+
+pub struct Creating<'a>(&'a Copies, (ObjectId, Key));
+
+impl Drop for Creating<'_> {
+    fn drop(&mut self) {
+        self.0.creating.lock().remove(&self.1);
+    }
+}
+
+impl Copies {
+    pub fn new(member: Client, space: Arc<ExecutionSpace>) -> Self {
+        let (cleaned_up, by_kind, creating) = Default::default();
+        Self { member, space, cleaned_up, by_kind, creating }
+    }
+
+    /// The object as the member has it now, whoever placed it.
+    pub fn get(&self, wanted: &Wanted) -> Option<Arc<Observed>> {
+        self.watch(&wanted.resource).get(&Key::from(&wanted.id))
+    }
+
+    /// The object that this Work placed, even if it has finished and been cleaned up.
+    pub fn own(&self, work: &Work, wanted: &Wanted) -> Option<Arc<Observed>> {
+        let seen = self.get(wanted).or_else(|| self.cleaned_up.get(work));
+        seen.filter(|seen| ownership::owner(seen, &self.space.hub.id, work) == Owner::ThisWork)
+    }
+
+    /// Stops the watch of each kind that no Work names.
+    pub fn stop_unused(&self) {
+        // Locked first, so that no reconcile takes a store for a Work that the list lacks.
+        let mut watches = self.by_kind.lock();
+        let named = self.space.hub.works.subjects_in(&self.space.namespace);
+        let kinds = HashSet::<_>::from_iter(named.iter().map(|(_, id)| id.group_kind()));
+        watches.retain(|resource, _| kinds.contains(&(resource.group(), &*resource.kind)));
+    }
+
+    /// Until this is dropped, the object's arrival brings its Work no further turn. Were it somebody
+    /// else's doing, the turn that is under way would meet a conflict.
+    pub fn creating(&self, wanted: &Wanted) -> Creating<'_> {
+        let entry = (wanted.id.clone(), wanted.work.clone());
+        self.creating.lock().insert(entry.clone());
+        Creating(self, entry)
+    }
+
+    /// Returns whether any watch was stopped.
+    pub fn drop_unserved(&self, catalog: &Catalog) -> bool {
+        let is_served =
+            |watched: &Resource| catalog.served.iter().any(|served| served.resource == *watched);
+        self.by_kind.lock().extract_if(|watched, _| !is_served(watched)).count() > 0
+    }
+
+    /// The managed objects of one kind. A change to one brings its Work back into the queue.
+    pub fn watch(&self, resource: &Resource) -> Arc<Store<Observed>> {
+        let mut watches = self.by_kind.lock();
+        if let Some(watch) = watches.get(resource) {
+            return watch.store.clone();
+        }
+        let managed = Query { labels: format!("{}=true", label::MANAGED), ..Query::default() };
+        let store = Store::new(self.member.api(resource.clone()), managed, Observed::decode);
+        let space = self.space.clone();
+        let Resource { api_version, kind, .. } = resource.clone();
+        let (creating, cleaned_up) = (self.creating.clone(), self.cleaned_up.clone());
+        store.on_change(move |change| {
+            let id =
+                ObjectId::new(&api_version, &kind, Some(&change.key.namespace), &change.key.name);
+            for work in space.keys_about(&id) {
+                if change.old.is_none() && creating.lock().contains(&(id.clone(), work.clone())) {
+                    continue;
+                }
+                if let (Some(deleted), None) = (&change.old, &change.new) {
+                    cleaned_up.remember(work.clone(), &id, deleted);
+                }
+                space.queue.add_for(change, work);
+            }
+            if change.old.is_none() && id.is_namespace() {
+                space.queue.retry_failed();
+            }
+        });
+        watches.entry(resource.clone()).or_insert(Watch::start(store)).store.clone()
+    }
+}

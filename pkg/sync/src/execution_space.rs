@@ -1,0 +1,110 @@
+//! One cluster's Works in the hub, and the queue of those to reconcile. In an agent the hub is
+//! across a link that may be down.
+
+use std::sync::Arc;
+
+use flotilla_api::{
+    MetaExt, ObjectId, Work,
+    condition::{self, Condition, WITHDRAWN},
+    keys::finalizer,
+    names,
+};
+use flotilla_control::{Change, Error, Key, Queue, Result, meta};
+use tokio::sync::{Notify, watch};
+
+use crate::HubView;
+
+/// Whether the hub is answering.
+pub type Contact = watch::Receiver<bool>;
+
+/// A worker must not hear of its own status write, or a failure whose message keeps changing would
+/// be retried with no delay.
+pub fn concerns_worker(change: &Change<Work>) -> bool {
+    let versions = change.old.as_ref().zip(change.new.as_ref());
+    versions.is_none_or(|(old, new)| {
+        meta::differs(&old.metadata, &new.metadata) || old.is_unverified() != new.is_unverified()
+    })
+}
+
+pub struct ExecutionSpace {
+    pub hub: HubView,
+    pub cluster: Key,
+    /// `karmada-es-NAME`.
+    pub namespace: String,
+    pub queue: Queue<Key>,
+    /// Lets the reconciler start, either because it has new work or because its turn has come.
+    pub may_begin: Notify,
+}
+
+impl ExecutionSpace {
+    pub fn new(hub: HubView, cluster: &str) -> Self {
+        let (queue, may_begin) = Default::default();
+        let (cluster, namespace) = (Key::new("", cluster), names::execution_namespace(cluster));
+        Self { hub, cluster, namespace, queue, may_begin }
+    }
+
+    pub fn enqueue(&self, work: Key) {
+        self.queue.add(work);
+        self.may_begin.notify_one();
+    }
+
+    /// Those that have yet to be applied go first.
+    pub fn enqueue_all(&self) {
+        for work in self.hub.works.in_namespace(&self.namespace) {
+            match work.applied_condition().is_none() && !work.is_suspended() {
+                true => self.enqueue(Key::of(&work.metadata)),
+                false => self.queue.add_background(Key::of(&work.metadata)),
+            }
+        }
+    }
+
+    /// The keys of the Works that name an object.
+    pub fn keys_about(&self, id: &ObjectId) -> Vec<Key> {
+        self.hub.works.keys_about(id, &self.namespace)
+    }
+
+    pub fn works_about(&self, id: &ObjectId) -> impl Iterator<Item = Arc<Work>> {
+        self.keys_about(id).into_iter().filter_map(|key| self.hub.works.get(&key))
+    }
+
+    /// The Works whose objects refer to an object.
+    pub fn works_needing(&self, id: &ObjectId) -> impl Iterator<Item = Arc<Work>> {
+        let keys = self.hub.works.keys_needing(id, &self.namespace);
+        keys.into_iter().filter_map(|key| self.hub.works.get(&key))
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.hub.clusters.get(&self.cluster).is_some_and(|cluster| cluster.is_leaving())
+    }
+
+    /// Nothing is reported meanwhile, so that no repair waits behind a write that cannot succeed.
+    pub fn is_cut_off(&self) -> bool {
+        self.hub.remote.as_ref().is_some_and(|contact| !*contact.borrow())
+    }
+
+    /// Whether the hub stands by this version of a Work, as it must before anything is taken out of
+    /// the member. It also refreshes the Cluster, whose watch may trail that of the Works.
+    pub async fn is_still_meant(&self, work: &Work) -> Result<bool> {
+        if self.hub.remote.is_none() || self.is_cut_off() {
+            return Ok(!self.is_cut_off());
+        }
+        let current = self.hub.works.fetch(&Key::of(&work.metadata)).await?;
+        let is_same = current.is_some_and(|now| !meta::differs(&now.metadata, &work.metadata));
+        match self.hub.clusters.fetch(&self.cluster).await? {
+            Some(_) => Ok(is_same),
+            None => Err(Error::Unreachable("the hub no longer has this Cluster".into())),
+        }
+    }
+
+    /// Lets a deleted Work go. An agent may not, so it asks the hub to.
+    pub async fn release(&self, work: &Work) -> Result<()> {
+        if self.hub.remote.is_none() {
+            return self.hub.works.remove_finalizer(&work.metadata, finalizer::WORK).await;
+        }
+        let mut status = work.status.clone().unwrap_or_default();
+        let message =
+            format!("the agent has finished with the objects of {}", work.metadata.name());
+        condition::set(&mut status.conditions, Condition::new(WITHDRAWN, true, WITHDRAWN, message));
+        self.hub.works.replace_status(&work.metadata, &status).await
+    }
+}

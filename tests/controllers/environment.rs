@@ -1,0 +1,134 @@
+//! The apiserver that all tests share, and a manager for one test's controllers.
+
+use std::{convert::Infallible, ops::Deref, path::PathBuf, time::Duration};
+
+use flotilla_api::names;
+use flotilla_control::{Client, Fence};
+use flotilla_harness::{
+    Cluster, Entrance, PROGRAMS, Shared, block_on, manifests, need_no_seat, text,
+};
+use flotilla_hub::{ClusterClients, Config, Manager, Pacing, Probing, Settings};
+use flotilla_link::roster::Roster;
+use flotilla_local::{DataDir, Plane, Role};
+use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
+use serde_json::{Value, json};
+use tokio::task::JoinHandle;
+
+const SETTINGS: Settings = Settings {
+    probing: Probing {
+        period: Duration::from_millis(500),
+        failure_threshold: Duration::ZERO,
+        success_threshold: Duration::ZERO,
+    },
+    agent_grace: Duration::from_secs(3600),
+    success_events_per_second: 0,
+    pacing: Pacing { interval: Duration::ZERO, unready_share: 1.0 },
+};
+
+struct ControlPlane {
+    hub: Entrance,
+    hub_id: String,
+    _plane: Plane,
+}
+
+static CONTROL_PLANE: Shared<Mutex<ControlPlane>> =
+    Shared::new("hub", |root| Mutex::new(start(root)));
+
+fn start(root: PathBuf) -> ControlPlane {
+    let mut plane = Plane::new(DataDir::open(&root).unwrap(), PROGRAMS.clone(), Role::Hub).unwrap();
+    let hub_id = block_on(async {
+        let client = Client::new(&plane.start_apiserver().await.unwrap()).unwrap();
+        let hub_id = flotilla_hub::install(&client, None).await.unwrap();
+        plane.start_controllers(&client).await.unwrap();
+        hub_id
+    });
+    let kubeconfig = plane.dir.write("kubeconfig", &plane.kubeconfig("hub", &plane.url(), None));
+    ControlPlane { hub: Entrance(Cluster::new(&kubeconfig.unwrap())), hub_id, _plane: plane }
+}
+
+/// Sole use of the apiserver, since a controller acts on every namespace.
+pub struct Environment {
+    plane: ArcMutexGuard<RawMutex, ControlPlane>,
+    manager: JoinHandle<Infallible>,
+}
+
+/// Runs just these controllers until the result is dropped. The hub starts with no Clusters.
+pub fn run(controllers: &[fn(&mut Manager)]) -> Environment {
+    need_no_seat();
+    let plane = CONTROL_PLANE.get().lock_arc();
+    let clusters = plane.hub.api("Cluster").unwrap();
+    for mut cluster in plane.hub.list("Cluster", "") {
+        cluster["metadata"]["resourceVersion"].take();
+        let metadata = serde_json::from_value(cluster["metadata"].take()).unwrap();
+        block_on(clusters.patch(&metadata, json!({"metadata": {"finalizers": null}}))).unwrap();
+        block_on(clusters.delete(&metadata)).unwrap();
+    }
+    let manager = block_on(async {
+        let client = Client::local(&plane.hub.route).unwrap();
+        let config = Config {
+            hub_id: plane.hub_id.as_str().into(),
+            settings: SETTINGS,
+            cluster_clients: ClusterClients::new(
+                client.clone(),
+                Roster::default(),
+                Duration::from_secs(20),
+            ),
+            fence: Fence::always_open(),
+        };
+        let mut manager = flotilla_hub::manager(&client, config);
+        controllers.iter().for_each(|register| register(&mut manager));
+        Some(tokio::spawn(manager.run()))
+    });
+    Environment { plane, manager: manager.unwrap() }
+}
+
+impl Environment {
+    /// Creates objects, more quickly than kubectl would. Each namespaced one goes into `namespace`.
+    pub fn create(&self, namespace: &str, objects: &[Value]) {
+        for mut object in objects.iter().cloned() {
+            let api = self.api(text(&object["kind"])).unwrap();
+            if api.resource().is_namespaced {
+                object["metadata"]["namespace"] = namespace.into();
+            }
+            block_on(api.create(&object)).unwrap();
+        }
+    }
+
+    pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
+        self.create_namespace(name);
+        name
+    }
+
+    /// Adds a Ready cluster that serves ConfigMaps and Deployments, with its execution namespace.
+    pub fn add_cluster(&self, name: &str) {
+        self.create("", &[manifests::cluster(name, json!({"syncMode": "Pull"}))]);
+        self.create_namespace(&names::execution_namespace(name));
+        let served = |version, name, kind| json!({"groupVersion": version, "resources": [{"name": name, "kind": kind}]});
+        let apis = [
+            served("v1", "configmaps", "ConfigMap"),
+            served("apps/v1", "deployments", "Deployment"),
+        ];
+        let status = json!({"kubernetesVersion": "v1.34.0", "conditions": [condition("Ready", "True")], "apiEnablements": apis});
+        self.set_status("Cluster", "", name, status);
+    }
+}
+
+/// A condition for a status that a test writes.
+pub fn condition(type_: &str, status: &str) -> Value {
+    json!({"type": type_, "status": status, "reason": "Test", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"})
+}
+
+impl Deref for Environment {
+    type Target = Entrance;
+
+    fn deref(&self) -> &Entrance {
+        &self.plane.hub
+    }
+}
+
+impl Drop for Environment {
+    fn drop(&mut self) {
+        self.manager.abort();
+        let _ = block_on(&mut self.manager);
+    }
+}

@@ -1,0 +1,15 @@
+//! Controllers, each run in the test's own process against one real apiserver with no members.
+//!
+//! A test plays the members by writing Clusters' and Works' statuses itself. Logs stay in
+//! `target/tmp/controllers`.
+
+#![allow(clippy::unwrap_used)]
+
+mod admission;
+mod cluster;
+mod environment;
+mod install;
+mod policy;
+mod propagation;
+mod rebalancer;
+mod work;
