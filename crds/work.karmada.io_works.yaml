@@ -56,7 +56,9 @@ spec:
             description: What the member reports.
             properties:
               conditions:
-                description: Applied, Dispatching, HoldsData, Initialized, Interpreted, InSync and Withdrawn.
+                description: >-
+                  Applied, Conflict, Dispatching, HoldsData, Initialized, Interpreted, InSync and
+                  Withdrawn.
                 items:
                   description: One aspect of an object's state.
                   properties:

@@ -5,10 +5,10 @@ use std::{convert::Infallible, ops::Deref, path::PathBuf, time::Duration};
 use flotilla_api::names;
 use flotilla_control::{Client, Fence};
 use flotilla_harness::{
-    Cluster, Entrance, PROGRAMS, Shared, block_on, manifests, need_no_seat, text,
+    Cluster, HubClient, PROGRAMS, Shared, block_on, manifests, need_no_seat, text,
 };
 use flotilla_hub::{ClusterClients, Config, Manager, Pacing, Probing, Settings};
-use flotilla_link::roster::Roster;
+use flotilla_link::cluster_routes::ClusterRoutes;
 use flotilla_local::{DataDir, Plane, Role};
 use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 use serde_json::{Value, json};
@@ -26,7 +26,7 @@ const SETTINGS: Settings = Settings {
 };
 
 struct ControlPlane {
-    hub: Entrance,
+    hub: HubClient,
     hub_id: String,
     _plane: Plane,
 }
@@ -43,7 +43,7 @@ fn start(root: PathBuf) -> ControlPlane {
         hub_id
     });
     let kubeconfig = plane.dir.write("kubeconfig", &plane.kubeconfig("hub", &plane.url(), None));
-    ControlPlane { hub: Entrance(Cluster::new(&kubeconfig.unwrap())), hub_id, _plane: plane }
+    ControlPlane { hub: HubClient(Cluster::new(&kubeconfig.unwrap())), hub_id, _plane: plane }
 }
 
 /// Sole use of the apiserver, since a controller acts on every namespace.
@@ -70,7 +70,7 @@ pub fn run(controllers: &[fn(&mut Manager)]) -> Environment {
             settings: SETTINGS,
             cluster_clients: ClusterClients::new(
                 client.clone(),
-                Roster::default(),
+                ClusterRoutes::default(),
                 Duration::from_secs(20),
             ),
             fence: Fence::always_open(),
@@ -119,9 +119,9 @@ pub fn condition(type_: &str, status: &str) -> Value {
 }
 
 impl Deref for Environment {
-    type Target = Entrance;
+    type Target = HubClient;
 
-    fn deref(&self) -> &Entrance {
+    fn deref(&self) -> &HubClient {
         &self.plane.hub
     }
 }

@@ -6,7 +6,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn a_tenant_writes_policies_and_only_reads_bindings() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("tenant"));
     hub.kubectl("-n tenant create rolebinding admin --clusterrole=admin --user=tenant");
     until(|| hub.try_kubectl("-n tenant --as=tenant auth can-i create pp").status.success());
@@ -34,7 +34,7 @@ fn a_tenant_writes_policies_and_only_reads_bindings() {
 
 #[test]
 fn a_policy_selects_only_what_its_author_may_update() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("authors"));
     let mut irregular = crd("authors.example", "Cactus", "Namespaced");
     irregular["metadata"]["name"] = "cacti.authors.example".into();
@@ -97,7 +97,7 @@ fn a_policy_selects_only_what_its_author_may_update() {
 
 #[test]
 fn a_work_counts_only_in_an_execution_namespace() {
-    fleet()
+    shared_federation()
         .hub
         .pipe("create -n default", &[work("stray", &[])])
         .refused("a Work belongs in a cluster's execution namespace");
@@ -105,7 +105,7 @@ fn a_work_counts_only_in_an_execution_namespace() {
 
 #[test]
 fn a_namespaced_policy_and_its_bindings_stay_in_their_namespace() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, inside, outside) =
         (&fleet.hub, fleet.namespace("inside"), fleet.namespace("outside"));
     let reach =
@@ -126,7 +126,7 @@ fn a_namespaced_policy_and_its_bindings_stay_in_their_namespace() {
 
 #[test]
 fn not_even_a_cluster_wide_policy_sends_the_members_credentials() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("decoy"));
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "member2"}});
     hub.apply(ns, &[cluster_policy("credentials", &[&secret], on(&["edge"])), secret]);
@@ -137,7 +137,7 @@ fn not_even_a_cluster_wide_policy_sends_the_members_credentials() {
 
 #[test]
 fn only_a_reader_of_its_secrets_may_repoint_a_cluster() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     hub.kubectl("create clusterrole steward --verb=get,create,patch --resource=clusters");
     hub.kubectl(
         "create clusterrolebinding steward --clusterrole=steward --user=steward --user=keeper",

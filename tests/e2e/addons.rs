@@ -24,7 +24,7 @@ fn webhook(group: &str, client: Value) -> Value {
 #[test]
 fn a_members_webhook_judges_in_the_member_and_the_hubs_own_in_the_hub() {
     const GROUP: &str = "judged.test";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("judged"));
     fleet.define(&[widget_crd(GROUP)], &["edge"]);
     let addon = webhook(GROUP, json!({"service": members_service()}));
@@ -55,8 +55,8 @@ fn a_members_webhook_judges_in_the_member_and_the_hubs_own_in_the_hub() {
 #[test]
 fn an_apiservice_an_admission_policy_and_a_role_in_kube_system_are_only_for_the_members() {
     const RBAC: &str = "rbac.authorization.k8s.io/v1";
-    let yard = yard(&["member2"]);
-    let (hub, member, ns) = (&yard.hub, &yard.member2, yard.namespace("addon"));
+    let fleet = exclusive_federation(&["member2"]);
+    let (hub, member, ns) = (&fleet.hub, &fleet.member2, fleet.namespace("addon"));
     let spec = json!({"group": "stats.test", "version": "v1", "groupPriorityMinimum": 100, "versionPriority": 1, "service": members_service(), "insecureSkipTLSVerify": true});
     let stats =
         object("apiregistration.k8s.io/v1", "APIService", "v1.stats.test", json!({"spec": spec}));
@@ -105,7 +105,7 @@ fn an_apiservice_an_admission_policy_and_a_role_in_kube_system_are_only_for_the_
 #[test]
 fn a_conversion_is_relayed_to_the_service_in_a_member() {
     const GROUP: &str = "converted.test";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("converted"));
     let mut crd = widget_crd(GROUP);
     let older =

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::harness::{manifests::*, *};
 
 fn try_create(object: Value) -> Outcome {
-    fleet().hub.pipe("create --dry-run=server -o json -n default", &[object])
+    shared_federation().hub.pipe("create --dry-run=server -o json -n default", &[object])
 }
 
 fn created(object: Value) -> Value {
@@ -65,7 +65,7 @@ fn defaults_show_in_the_reply() {
 
 #[test]
 fn a_policy_keeps_its_id_and_its_scheduler() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("identity"));
     let labels = || hub.get("PropagationPolicy", ns, "fixed")["metadata"]["labels"].clone();
     hub.apply(ns, &[policy("fixed", &[&service("web")], json!({}))]);
@@ -82,7 +82,7 @@ fn a_policy_keeps_its_id_and_its_scheduler() {
 
 #[test]
 fn kubectl_shows_karmadas_short_names_and_columns() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("columns"));
     hub.apply(ns, &with_policy(config_map("shown", json!({})), on(&["edge"])));
     hub.until_fully_applied(ns, "shown-configmap");

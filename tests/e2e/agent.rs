@@ -13,7 +13,7 @@ use crate::{
 
 #[test]
 fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_state() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let proxy = ship.launch(PLAIN, "--link-timeout=6s");
     let member = &ship.member;
     let [drifted, edited, deleted, reprieved] = [(); 4].map(|()| paths::place(member));
@@ -77,7 +77,7 @@ fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_sta
 
 #[test]
 fn users_are_themselves_through_the_tunnel_and_a_stalled_stream_holds_up_no_other() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let proxy = ship.launch(PLAIN, "");
     cluster_proxy::callers_are_themselves(hub, &ship.member);
 
@@ -94,7 +94,7 @@ fn users_are_themselves_through_the_tunnel_and_a_stalled_stream_holds_up_no_othe
 
 #[test]
 fn a_change_to_its_secret_takes_effect_at_once() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let old = ship.launch(PLAIN, "");
     let new = Way::new(
         Row("socks5", PLAIN.1),
@@ -116,7 +116,7 @@ fn a_change_to_its_secret_takes_effect_at_once() {
 
 #[test]
 fn two_hundred_objects_fit_in_thirty_mebibytes() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     hub.create_namespace("cargo");
     let selector = json!({"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}]});
@@ -191,7 +191,7 @@ fn certificates_are_renewed_with_no_restart_and_a_tunnel_ends_with_its_own() {
 
 #[test]
 fn a_withdrawal_outlasts_the_deletion_of_the_execution_namespace() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     let [kept, deleted] = [(); 2].map(|()| paths::place(&ship.member));
     let copy = ship.member.get("ConfigMap", "default", &kept);
@@ -213,7 +213,7 @@ fn a_withdrawal_outlasts_the_deletion_of_the_execution_namespace() {
 
 #[test]
 fn a_secret_that_was_copied_into_another_cluster_is_refused() {
-    let (mut ship, other) = (ship(), &shore().hub);
+    let (mut ship, other) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     let data = ship.member.get("Secret", "karmada-system", "flotilla-agent")["data"].take();
     other.create_namespace("restored");
@@ -225,7 +225,7 @@ fn a_secret_that_was_copied_into_another_cluster_is_refused() {
 
 #[test]
 fn works_that_no_agent_could_reach_do_not_hold_their_namespace() {
-    let (hub, works) = (&shore().hub, "karmada-es-convert");
+    let (hub, works) = (&connectivity_hub().hub, "karmada-es-convert");
     hub.apply("", &[cluster("convert", json!({"syncMode": "Push"}))]);
     let doomed = hub.until_present("Namespace", "", works);
     let map = merged(config_map("stuck", json!({})), json!({"metadata": {"namespace": "default"}}));

@@ -1,8 +1,8 @@
 //! What an agent's certificate can and cannot do in the hub.
 
-use flotilla_agent::certificate::{Application, Error};
+use flotilla_agent::certificate::{CertificateRequest, Error};
 use flotilla_api::{agent, names::cluster_path};
-use flotilla_link::{Link, Route, kubeconfig, tunnel::Mouth};
+use flotilla_link::{Link, Route, kubeconfig, tunnel::TunnelAcceptor};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
@@ -17,7 +17,7 @@ fn as_agent(member: &Member, file: &str) -> Cluster {
 }
 
 fn tunnel_refusal(route: &Route, cluster: &str) -> String {
-    block_on(Mouth::open(&Link::new(route).unwrap(), &cluster_path(cluster, "tunnel")))
+    block_on(TunnelAcceptor::open(&Link::new(route).unwrap(), &cluster_path(cluster, "tunnel")))
         .err()
         .unwrap()
         .to_string()
@@ -25,7 +25,7 @@ fn tunnel_refusal(route: &Route, cluster: &str) -> String {
 
 #[test]
 fn an_agent_reaches_nothing_but_its_own() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     let (agent, parcel) = (as_agent(&ship.member, "agent"), paths::place(&ship.member));
     let (_, work) = Hub::work_key("ship", "ConfigMap", "default", &parcel);
@@ -79,7 +79,7 @@ fn an_agent_reaches_nothing_but_its_own() {
 
     let request = |name: &str, user: &str| {
         let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
-        let application = Application::new(metadata, user, None).unwrap();
+        let application = CertificateRequest::new(metadata, user, None).unwrap();
         let outcome =
             block_on(application.submit(&agent.client, std::time::Duration::from_secs(150)));
         hub.kubectl(&format!("delete csr/{name} --ignore-not-found"));
@@ -109,16 +109,18 @@ fn an_agent_reaches_nothing_but_its_own() {
 
 #[test]
 fn registering_again_ends_all_that_the_older_certificate_had() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     let (older, parcel) = (as_agent(&ship.member, "older"), paths::place(&ship.member));
     let copy = ship.member.get("ConfigMap", "default", &parcel);
     let works = "/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-ship/works";
     let mut watch = send(&older.route, &format!("{works}?watch=true"), &[], None);
     assert!(hears(&mut watch, &parcel));
-    let stolen =
-        block_on(Mouth::open(&Link::new(&older.route).unwrap(), &cluster_path("ship", "tunnel")))
-            .unwrap();
+    let stolen = block_on(TunnelAcceptor::open(
+        &Link::new(&older.route).unwrap(),
+        &cluster_path("ship", "tunnel"),
+    ))
+    .unwrap();
 
     let mut register = hub.invite(&ship.member, "ship");
     register.arg("--no-deploy");

@@ -23,7 +23,7 @@ fn command(verb: &str, file: &Path, data_dir: &Path) -> Outcome {
 
 #[test]
 fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
-    let (root, fleet, ns) = (folder("backup"), fleet(), "from-backup");
+    let (root, fleet, ns) = (folder("backup"), shared_federation(), "from-backup");
     let (listen, file) =
         (format!("--listen=127.0.0.1:{}", ports::pick().unwrap()), root.join("hub.tar.gz"));
     let mut hub = Hub::up(&root.join("first"), &listen);

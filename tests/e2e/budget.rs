@@ -6,24 +6,24 @@ use serde_json::{Value, json};
 use crate::harness::{manifests::*, *};
 
 /// Waits for what earlier tests left to finish going.
-fn until_quiet(yard: &Federation) {
+fn until_quiet(fleet: &Federation) {
     let is_settled = |objects: Vec<Value>| {
         objects.iter().all(|it| it["metadata"]["deletionTimestamp"].is_null())
     };
-    until(|| is_settled(yard.hub.list("Work", "")));
-    until(|| yard.members().iter().all(|member| is_settled(member.list("Namespace", ""))));
+    until(|| is_settled(fleet.hub.list("Work", "")));
+    until(|| fleet.members().iter().all(|member| is_settled(member.list("Namespace", ""))));
 }
 
 #[test]
 fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_to_each() {
     const WORKLOADS: u64 = 20;
-    let yard = yard(&["member1", "member2", "edge"]);
-    let members = yard.members().map(|it| (it.name.clone(), it.client.clone()));
-    let federation = propagation::Federation::of(yard.hub.client.clone(), members.into(), vec![]);
+    let fleet = exclusive_federation(&["member1", "member2", "edge"]);
+    let members = fleet.members().map(|it| (it.name.clone(), it.client.clone()));
+    let federation = propagation::Federation::of(fleet.hub.client.clone(), members.into(), vec![]);
     let federation = block_on(federation).unwrap();
-    until_quiet(&yard);
+    until_quiet(&fleet);
     let run = block_on(propagation::Run::begin(&federation)).unwrap();
-    let tunnels = yard.edge.proxy().tunnels();
+    let tunnels = fleet.edge.proxy().tunnels();
 
     let burst = block_on(run.burst(WORKLOADS as u32)).unwrap();
     // The yard records every event, which only a larger burst would drop.
@@ -31,16 +31,16 @@ fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_t
     assert!(burst.hub.reads * 10 < WORKLOADS, "{:?}", burst.hub);
     let to_members = Vec::from_iter(burst.members.iter().map(|it| (it.all_writes(), it.reads)));
     assert_eq!(to_members, [(WORKLOADS, 0); 3]);
-    assert_eq!(yard.edge.proxy().tunnels(), tunnels, "a request opened a tunnel of its own");
+    assert_eq!(fleet.edge.proxy().tunnels(), tunnels, "a request opened a tunnel of its own");
 
     block_on(federation.clear()).unwrap();
-    until(|| yard.member1.list("Deployment", &federation.namespace).is_empty());
+    until(|| fleet.member1.list("Deployment", &federation.namespace).is_empty());
 }
 
 #[test]
 fn the_benchmark_refuses_at_once_what_it_could_not_measure() {
-    let yard = yard(&["member1"]);
-    let (hub, member) = (&yard.hub.client, &yard.member1.client);
+    let fleet = exclusive_federation(&["member1"]);
+    let (hub, member) = (&fleet.hub.client, &fleet.member1.client);
     let cases = [
         (hub, "nosuch", vec![], "the hub has no Cluster nosuch"),
         (hub, "member1", vec![u32::MAX], "cannot observe the process"),
@@ -56,13 +56,13 @@ fn the_benchmark_refuses_at_once_what_it_could_not_measure() {
 
 #[test]
 fn retrying_a_rejected_manifest_does_not_rewrite_the_others_in_its_work() {
-    let yard = yard(&["member1"]);
-    let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("half-rejected"));
+    let fleet = exclusive_federation(&["member1"]);
+    let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("half-rejected"));
     let placed = |object| merged(object, json!({"metadata": {"namespace": ns}}));
     let invalid = merged(service("bad"), json!({"spec": {"type": "Sideways"}}));
     let manifests = [placed(deployment("good", 1)), placed(invalid)];
     let counts = || (member.writes(&["deployments"]), member.writes(&["services"]));
-    until_quiet(&yard);
+    until_quiet(&fleet);
     hub.apply("karmada-es-member1", &[work(ns, &manifests)]);
     hub.until_condition("Work", "karmada-es-member1", ns, "Applied", "False");
 

@@ -52,7 +52,7 @@ pub fn authorities_are_rotated(mut hub: Hub, data_dir: &Path, listen: &str, memb
 
 #[test]
 fn a_revoked_certificate_is_refused_and_its_streams_are_cut() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     hub.kubectl("create rolebinding lost --clusterrole=view --user=lost");
     let issue = |name: &str| {
         let (issued, file) =
@@ -71,7 +71,7 @@ fn a_revoked_certificate_is_refused_and_its_streams_are_cut() {
     assert!(status == 401 && reply.contains("revoked"), "{status} {reply}");
     assert!(is_let_in(&second.route));
 
-    run(Entrance(Cluster::new(&second.kubeconfig)).cli("revoke --user=system:admin"), "")
+    run(HubClient(Cluster::new(&second.kubeconfig)).cli("revoke --user=system:admin"), "")
         .refused("forbidden");
     run(hub.cli("revoke --user=lost"), "").ok();
     until(|| !is_let_in(&second.route));
@@ -93,7 +93,7 @@ fn up_renews_its_own_and_an_agent_outlives_a_crash_in_a_renewal_but_not_an_expir
         "--listen=127.0.0.1:0 --certificate-lifetime=100s --cluster-signing-duration=24s --log-format=json --metrics-bind-address=127.0.0.1:{monitor}"
     );
     let up = Hub::up(&root.join("hub"), &arguments);
-    let current = || Entrance(Cluster::new(&up.kubeconfig));
+    let current = || HubClient(Cluster::new(&up.kubeconfig));
     let (first_expiry, programs) =
         (until_it(|| metric(monitor, SERVING), Option::is_some), up.daemon.children());
     let register = || {
@@ -149,25 +149,25 @@ fn up_renews_its_own_and_an_agent_outlives_a_crash_in_a_renewal_but_not_an_expir
 
 #[test]
 fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_is_missed() {
-    let citadel = citadel();
-    let (dir, ns) = (&citadel.plane.dir, citadel.namespace("expiring"));
-    let direct = &citadel.apiservers[0].direct;
+    let ha_hub = ha_hub();
+    let (dir, ns) = (&ha_hub.plane.dir, ha_hub.namespace("expiring"));
+    let direct = &ha_hub.apiservers[0].direct;
     direct.apply(ns, &with_policy(config_map("map", json!({"v": "1"})), json!({})));
-    let copies = || citadel.members().map(|member| member.until_present("ConfigMap", ns, "map"));
+    let copies = || ha_hub.members().map(|member| member.until_present("ConfigMap", ns, "map"));
     let (before, pids) =
-        (copies(), citadel.replicas.each_ref().map(|it| it.service.hold().daemon.pid()));
+        (copies(), ha_hub.replicas.each_ref().map(|it| it.service.hold().daemon.pid()));
     let until_both_say = |words| {
-        citadel.replicas.iter().for_each(|it| drop(it.service.hold().daemon.until_it_says(words)))
+        ha_hub.replicas.iter().for_each(|it| drop(it.service.hold().daemon.until_it_says(words)))
     };
 
     // The apiserver would take every caller for this certificate's own user.
-    citadel.plane.admin.save(dir, "front-proxy").unwrap();
+    ha_hub.plane.admin.save(dir, "front-proxy").unwrap();
     until_both_say("does not accept --proxy-client-cert-file as a front proxy's");
-    assert_contains(&citadel.hub.kubectl("auth whoami"), "system:admin");
-    citadel.plane.front_proxy.save(dir, "front-proxy").unwrap();
+    assert_contains(&ha_hub.hub.kubectl("auth whoami"), "system:admin");
+    ha_hub.plane.front_proxy.save(dir, "front-proxy").unwrap();
 
-    let elsewhere = std::fs::read_to_string(&citadel.near.kubeconfig).unwrap();
-    for replica in &citadel.replicas {
+    let elsewhere = std::fs::read_to_string(&ha_hub.near.kubeconfig).unwrap();
+    for replica in &ha_hub.replicas {
         dir.write(&format!("serve-{}", replica.monitor), &elsewhere).unwrap();
     }
     until_both_say("now leads to another cluster");
@@ -177,25 +177,25 @@ fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_i
             Authority::open(dir, "ca").unwrap().signing_for(Duration::from_secs(lifetime));
         authority.server("gateway", &[]).unwrap().save(dir, "gateway").unwrap();
         let user = authority.client("system:admin", Some("system:masters")).unwrap();
-        citadel.replicas.iter().for_each(|replica| replica.write_kubeconfig(&citadel.plane, &user));
+        ha_hub.replicas.iter().for_each(|replica| replica.write_kubeconfig(&ha_hub.plane, &user));
     };
-    let expiries = || citadel.replicas.each_ref().map(|it| metric(it.monitor, SERVING).unwrap());
+    let expiries = || ha_hub.replicas.each_ref().map(|it| metric(it.monitor, SERVING).unwrap());
     let first = expiries()[0];
     replace(15);
     until_it(expiries, |both| both.iter().all(|it| *it < first));
     until_both_say("last tenth of its life");
-    until(|| citadel.replicas.iter().all(|it| monitor(it.monitor, "/readyz").0 == 503));
-    until(|| !is_let_in(&citadel.hub.route));
+    until(|| ha_hub.replicas.iter().all(|it| monitor(it.monitor, "/readyz").0 == 503));
+    until(|| !is_let_in(&ha_hub.hub.route));
     direct.patch("-n expiring configmap/map", json!({"data": {"v": "2"}}));
     assert_eq!(copies(), before);
 
     replace(86_400);
-    for (member, old) in citadel.members().into_iter().zip(&before) {
+    for (member, old) in ha_hub.members().into_iter().zip(&before) {
         assert_eq!(
             uid(&member.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "2")),
             uid(old)
         );
     }
-    citadel.until_whole();
-    assert_eq!(citadel.replicas.each_ref().map(|it| it.service.hold().daemon.pid()), pids);
+    ha_hub.until_whole();
+    assert_eq!(ha_hub.replicas.each_ref().map(|it| it.service.hold().daemon.pid()), pids);
 }

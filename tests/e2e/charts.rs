@@ -3,7 +3,7 @@
 use std::{fs, net::Ipv4Addr};
 
 use flotilla_link::acceptor;
-use flotilla_local::sandbox::proxy::{self, Demand, PROXY_HEADER, Proxy, Scheme};
+use flotilla_local::sandbox::proxy::{self, PROXY_HEADER, Proxy, ProxyAuth, Scheme};
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::{
@@ -93,7 +93,7 @@ struct ChartHub {
     daemons: [Vec<Daemon>; 4],
     apiserver: Ipv4Addr,
     /// Through a balancer on loopback, which has this port.
-    entrance: Entrance,
+    entrance: HubClient,
     port: u16,
     _balancer: AbortOnDropHandle<()>,
 }
@@ -121,7 +121,7 @@ impl ChartHub {
         let file = folder("charts").join(mode);
         fs::write(&file, kubeconfig.replace("hub.test:5443", &format!("127.0.0.1:{port}")))
             .unwrap();
-        let entrance = Entrance(Cluster::new(&file));
+        let entrance = HubClient(Cluster::new(&file));
         Self { daemons, apiserver: pods.named("apiserver")[0].ip, entrance, port, _balancer }
     }
 }
@@ -154,7 +154,7 @@ fn agent_delivers(host: &Member, ChartHub { entrance: hub, port, .. }: &ChartHub
         block_on(Proxy::start(settings)).unwrap()
     };
     let (first, second) =
-        (proxy(Scheme::Https(tls), Demand::Header), proxy(Scheme::Http, Demand::Password));
+        (proxy(Scheme::Https(tls), ProxyAuth::Header), proxy(Scheme::Http, ProxyAuth::Password));
     let printed = run(hub.cli("token create ship"), "").ok();
     let after = |flag| printed.split_whitespace().skip_while(|it| *it != flag).nth(1).unwrap();
     let deploy = |more| {

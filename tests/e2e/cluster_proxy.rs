@@ -67,12 +67,12 @@ pub fn callers_are_themselves(hub: &Hub, member: &Member) {
 
 #[test]
 fn a_caller_cannot_choose_whom_to_be() {
-    callers_are_themselves(&fleet().hub, &fleet().edge);
+    callers_are_themselves(&shared_federation().hub, &shared_federation().edge);
 }
 
 #[test]
 fn the_hub_decides_by_cluster_and_by_verb() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     let (token, version) =
         (hub.user_token("reader", "member1", "get"), path("member1", "/version"));
     until(|| ask(hub, &token, &version, &[], None).0 == 200);
@@ -141,16 +141,21 @@ fn the_hub_decides_by_cluster_and_by_verb() {
     let allows_reader = |member: &Member| {
         member.get("ClusterRole", "", "karmada-impersonator").to_string().contains("\"reader\"")
     };
-    assert!(allows_reader(&fleet().member1) && !allows_reader(&fleet().member2));
+    assert!(
+        allows_reader(&shared_federation().member1) && !allows_reader(&shared_federation().member2)
+    );
     hub.kubectl("delete clusterrolebinding/reader");
-    until(|| ask(hub, &token, &version, &[], None).0 == 403 && !allows_reader(&fleet().member1));
+    until(|| {
+        ask(hub, &token, &version, &[], None).0 == 403
+            && !allows_reader(&shared_federation().member1)
+    });
 }
 
 #[test]
 fn idle_streams_outlast_every_timeout_of_the_link() {
     /// Longer than the link's timeout, a request's deadline, and the apiserver's own 60 s.
     const IDLE: Duration = Duration::from_secs(90);
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("idle"));
     hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));
     hub.kubectl("-n idle rollout status deploy/web");
@@ -175,19 +180,19 @@ fn idle_streams_outlast_every_timeout_of_the_link() {
 
 #[test]
 fn two_hubs_share_a_member_and_neither_depends_on_the_other() {
-    let yard = yard(&["member1"]);
+    let fleet = exclusive_federation(&["member1"]);
     let second = Hub::up(&folder("second").join("hub"), "--listen=127.0.0.1:0");
-    yard.hub.until_reachable("member1");
-    second.join(&yard.member1, "--cluster-namespace=second-hub");
+    fleet.hub.until_reachable("member1");
+    second.join(&fleet.member1, "--cluster-namespace=second-hub");
     second.until_reachable("member1");
     let roles = || {
-        let all = yard.member1.list("ClusterRole", "");
+        let all = fleet.member1.list("ClusterRole", "");
         all.iter().filter(|it| text(&it["metadata"]["name"]).contains("impersonator")).count()
     };
     assert_eq!(roles(), 2);
-    yard.hub.unjoin(&yard.member1, "");
+    fleet.hub.unjoin(&fleet.member1, "");
     until(|| roles() == 1);
     second.until_reachable("member1");
-    second.unjoin(&yard.member1, "");
+    second.unjoin(&fleet.member1, "");
     assert_eq!(roles(), 0);
 }

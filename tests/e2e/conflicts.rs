@@ -6,7 +6,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn abort_leaves_an_existing_object_alone_even_when_the_template_goes() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("abort"));
     edge.apply(ns, &[config_map("theirs", json!({"owner": "the site"}))]);
     let theirs = edge.get("ConfigMap", ns, "theirs");
@@ -24,7 +24,7 @@ fn abort_leaves_an_existing_object_alone_even_when_the_template_goes() {
 
 #[test]
 fn overwrite_takes_over_what_kubectl_set_and_no_more() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("overwrite"));
     let existing = |name| {
         merged(
@@ -66,7 +66,7 @@ fn overwrite_takes_over_what_kubectl_set_and_no_more() {
 
 #[test]
 fn overwriting_a_running_deployment_restarts_no_pod() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("adoption"));
     edge.apply(ns, &[deployment("web", 1), service("web")]);
     edge.kubectl("-n adoption rollout status deploy/web");
@@ -88,7 +88,7 @@ fn overwriting_a_running_deployment_restarts_no_pod() {
 
 #[test]
 fn an_overwrite_that_the_member_refused_takes_nothing_from_the_owner() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("refused-takeover"));
     edge.apply(ns, &[merged(config_map("theirs", json!({"v": "1"})), json!({"immutable": true}))]);
     let owners = || edge.get("ConfigMap", ns, "theirs")["metadata"]["managedFields"].take();
@@ -111,7 +111,7 @@ fn an_overwrite_that_the_member_refused_takes_nothing_from_the_owner() {
 
 #[test]
 fn what_karmada_manages_is_a_conflict_until_the_policy_says_overwrite() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("karmadas"));
     let marks = json!({
         "labels": {"karmada.io/managed": "true", "work.karmada.io/permanent-id": "theirs"},
@@ -128,7 +128,7 @@ fn what_karmada_manages_is_a_conflict_until_the_policy_says_overwrite() {
 
 #[test]
 fn overwrite_replaces_the_fields_that_the_templates_own_exclude() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("exclusive"));
     let probed = |name, probe| with_container(deployment(name, 0), json!({"livenessProbe": probe}));
     for (name, tool) in [("applied", "apply --server-side"), ("created", "create")] {
@@ -145,7 +145,7 @@ fn overwrite_replaces_the_fields_that_the_templates_own_exclude() {
 
 #[test]
 fn a_workload_waits_until_the_members_own_namespace_is_as_strict_as_the_hubs() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, "guarded");
     let level = "pod-security.kubernetes.io/enforce";
     edge.create_namespace(ns);

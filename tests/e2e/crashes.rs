@@ -58,8 +58,8 @@ impl<'a> Victim<'a> {
 }
 
 /// A hub of its own, which may take the lead at once because the citadel's replicas are stopped.
-fn lone_serve(citadel: &Citadel, kubeconfig: &Path) -> Command {
-    let leases = citadel.apiservers[0].direct.api("Lease").unwrap();
+fn lone_serve(ha_hub: &HaHub, kubeconfig: &Path) -> Command {
+    let leases = ha_hub.apiservers[0].direct.api("Lease").unwrap();
     let lease =
         serde_json::from_value(json!({"namespace": "karmada-system", "name": "flotilla-leader"}))
             .unwrap();
@@ -67,15 +67,15 @@ fn lone_serve(citadel: &Citadel, kubeconfig: &Path) -> Command {
     let mut command = flotilla(&format!(
         "serve --listen=127.0.0.1:0 --tls-cert-file=pki/gateway.crt --tls-private-key-file=pki/gateway.key {QUICK_PROBES} --success-events-per-second=0 --kubeconfig"
     ));
-    command.arg(kubeconfig).current_dir(citadel.plane.dir.path(""));
+    command.arg(kubeconfig).current_dir(ha_hub.plane.dir.path(""));
     command
 }
 
 #[test]
 fn unjoin_join_binding_applying_evicting_and_deleting_survive_a_crash_after_each_write() {
-    let (citadel, mut wire) = (citadel(), Wire::default());
+    let (ha_hub, mut wire) = (ha_hub(), Wire::default());
     let (hub, near, far, ns) =
-        (&citadel.apiservers[0].direct, &citadel.near, &citadel.far, citadel.namespace("crashing"));
+        (&ha_hub.apiservers[0].direct, &ha_hub.near, &ha_hub.far, ha_hub.namespace("crashing"));
     let (to_hub, to_near) = (wire.before(hub, "hub"), wire.before(near, "near"));
     let (to_hub, to_near) = (&to_hub, &to_near);
     let membership = |verb| {
@@ -102,9 +102,9 @@ fn unjoin_join_binding_applying_evicting_and_deleting_survive_a_crash_after_each
     );
     near.until_present("Namespace", "", ns);
 
-    let mut replicas = citadel.replicas.each_ref().map(|it| it.service.hold());
+    let mut replicas = ha_hub.replicas.each_ref().map(|it| it.service.hold());
     replicas.iter_mut().for_each(|it| assert!(it.daemon.stop(Signal::TERM).success()));
-    let mut victim = Victim::new(&wire, "survivor", || lone_serve(&citadel, to_hub));
+    let mut victim = Victim::new(&wire, "survivor", || lone_serve(&ha_hub, to_hub));
     let copies = || {
         [near, far].map(|member| member.get("ConfigMap", ns, "survivor")["metadata"]["uid"].take())
     };
@@ -135,19 +135,19 @@ fn unjoin_join_binding_applying_evicting_and_deleting_survive_a_crash_after_each
     assert!(victim.crashes.len() >= 15, "{:?}", victim.crashes);
     drop((victim, replicas));
     wire.disarm();
-    citadel.until_whole();
-    citadel.hub.join(near, "");
+    ha_hub.until_whole();
+    ha_hub.hub.join(near, "");
 }
 
 #[test]
 fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
-    let (citadel, mut wire) = (citadel(), Wire::default());
+    let (ha_hub, mut wire) = (ha_hub(), Wire::default());
     let (hub, near, ns) =
-        (&citadel.apiservers[0].direct, &citadel.near, citadel.namespace("trailing"));
-    let mut replicas = citadel.replicas.each_ref().map(|it| it.service.hold());
+        (&ha_hub.apiservers[0].direct, &ha_hub.near, ha_hub.namespace("trailing"));
+    let mut replicas = ha_hub.replicas.each_ref().map(|it| it.service.hold());
     replicas.iter_mut().for_each(|it| assert!(it.daemon.stop(Signal::TERM).success()));
     let mut serve = Daemon::start(
-        lone_serve(&citadel, &wire.before(hub, "hub")),
+        lone_serve(&ha_hub, &wire.before(hub, "hub")),
         &folder("crashes").join("trailing.log"),
     );
     hub.kubectl("label cluster/near tier=old");
@@ -179,7 +179,7 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     let path = "/apis/policy.karmada.io/v1alpha1/propagationpolicies?watch=true";
     let mut like_the_hubs = send(&hub.route, path, &[], None);
     assert!(hears(&mut like_the_hubs, "restless"));
-    expire_watches(&citadel, "propagationpolicies.policy.karmada.io");
+    expire_watches(&ha_hub, "propagationpolicies.policy.karmada.io");
     hub.apply(ns, &with_policy(config_map("fleeting", json!({})), on(&["near"])));
     hub.kubectl("-n trailing delete configmap/fleeting configmap/deleted");
     hub.patch("-n trailing pp/kept", json!({"metadata": {"finalizers": null}}));
@@ -188,7 +188,7 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
         hub.patch("-n trailing pp/restless", json!({"spec": on(&[member])}));
     }
     hub.apply(ns, &with_policy(config_map("last", json!({})), on(&["near"])));
-    expire_watches(&citadel, "propagationpolicies.policy.karmada.io");
+    expire_watches(&ha_hub, "propagationpolicies.policy.karmada.io");
     // The apiserver ends the old watches a second later. Until then the hub's would catch up.
     assert_eq!(read(like_the_hubs).0, 200);
     // Its new cache starts with the first request.
@@ -206,9 +206,9 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
 
 #[test]
 fn a_lost_work_leaves_no_copy_behind_and_orphaning_needs_no_garbage_collector() {
-    let citadel = citadel();
+    let ha_hub = ha_hub();
     let (hub, near, ns) =
-        (&citadel.apiservers[0].direct, &citadel.near, citadel.namespace("unrecorded"));
+        (&ha_hub.apiservers[0].direct, &ha_hub.near, ha_hub.namespace("unrecorded"));
     let names = ["deleted-later", "deleted-meanwhile", "orphaned"];
     hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near"]))]);
     hub.apply(ns, &names.map(|name| config_map(name, json!({}))));
@@ -216,7 +216,7 @@ fn a_lost_work_leaves_no_copy_behind_and_orphaning_needs_no_garbage_collector() 
     hub.kubectl("-n unrecorded delete pp/all");
 
     // What a crash leaves between letting a deleted Work go and making it again.
-    let mut replicas = citadel.replicas.each_ref().map(|replica| replica.service.hold());
+    let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
     replicas.iter_mut().for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
     for name in &names[..2] {
         let (works, work) = Hub::work_key("near", "ConfigMap", ns, name);
@@ -230,7 +230,7 @@ fn a_lost_work_leaves_no_copy_behind_and_orphaning_needs_no_garbage_collector() 
     near.until_gone("ConfigMap", ns, "deleted-later");
 
     // A garbage collector that has yet to learn of bindings does no more than this.
-    let mut collector = citadel.controllers.hold();
+    let mut collector = ha_hub.controllers.hold();
     collector.daemon.stop(Signal::TERM);
     hub.kubectl("-n unrecorded delete configmap/orphaned --cascade=orphan --wait=false");
     hub.patch("-n unrecorded configmap/orphaned", json!({"metadata": {"finalizers": null}}));
@@ -239,5 +239,5 @@ fn a_lost_work_leaves_no_copy_behind_and_orphaning_needs_no_garbage_collector() 
     });
     drop(collector);
     assert!(is_managed(&near.get("ConfigMap", ns, "orphaned")));
-    citadel.until_whole();
+    ha_hub.until_whole();
 }

@@ -8,7 +8,7 @@ const CLAIM: &str = "PersistentVolumeClaim";
 
 /// Waits until a binding says that a copy stays for its data, and returns the message.
 #[track_caller]
-fn until_retained(hub: &Entrance, namespace: &str, binding: &str) -> String {
+fn until_retained(hub: &HubClient, namespace: &str, binding: &str) -> String {
     let retained = hub.until_condition("ResourceBinding", namespace, binding, "Withdrawn", "False");
     text(&retained["message"]).into()
 }
@@ -16,7 +16,7 @@ fn until_retained(hub: &Entrance, namespace: &str, binding: &str) -> String {
 #[test]
 fn a_bound_claim_outlives_its_workload_and_its_placement_until_it_is_purged_or_deleted() {
     const BINDING: &str = "files-persistentvolumeclaim";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, other, ns) =
         (&fleet.hub, &fleet.edge, &fleet.member1, fleet.namespace("volumes"));
     let app = with_policy(
@@ -64,7 +64,7 @@ fn a_bound_claim_outlives_its_workload_and_its_placement_until_it_is_purged_or_d
 fn an_unlisted_operators_database_is_known_by_its_finalizer_or_its_claim() {
     const GROUP: &str = "databases.test";
     const KIND: &str = "Widget.databases.test";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("databases"));
     fleet.define(&[widget_crd(GROUP)], &["edge", "member1"]);
     let names = ["guarded", "owner", "plain"];
@@ -102,8 +102,8 @@ fn an_unlisted_operators_database_is_known_by_its_finalizer_or_its_claim() {
 
 #[test]
 fn a_cluster_that_leaves_keeps_its_data_and_all_that_this_needs() {
-    let yard = yard(&["member2"]);
-    let (hub, member, ns) = (&yard.hub, &yard.member2, yard.namespace("departed"));
+    let fleet = exclusive_federation(&["member2"]);
+    let (hub, member, ns) = (&fleet.hub, &fleet.member2, fleet.namespace("departed"));
     let db = with_container(
         stateful_set("db", 1),
         json!({"envFrom": [{"secretRef": {"name": "login"}}]}),
@@ -129,8 +129,8 @@ fn a_cluster_that_leaves_keeps_its_data_and_all_that_this_needs() {
 
 #[test]
 fn a_deleted_execution_namespace_comes_back_although_it_held_a_retained_copy() {
-    let yard = yard(&["member2"]);
-    let (hub, member, ns) = (&yard.hub, &yard.member2, yard.namespace("space"));
+    let fleet = exclusive_federation(&["member2"]);
+    let (hub, member, ns) = (&fleet.hub, &fleet.member2, fleet.namespace("space"));
     let app =
         with_policy(mounting(deployment("app", 0), "files"), with_dependencies_on(&["member2"]));
     let [kept, dropped] = ["kept", "dropped"].map(|name| config_map(name, json!({})));

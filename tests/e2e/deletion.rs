@@ -6,7 +6,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn deleting_a_template_removes_its_copies_and_a_namesake_starts_afresh() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("replaced"));
     let fixed = |value| merged(config_map("map", json!({"v": value})), json!({"immutable": true}));
     hub.apply(ns, &with_policy(fixed("1"), json!({})));
@@ -24,7 +24,7 @@ fn deleting_a_template_removes_its_copies_and_a_namesake_starts_afresh() {
 
 #[test]
 fn losing_a_binding_or_a_work_touches_no_copy() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("lost"));
     hub.apply(ns, &with_policy(config_map("map", json!({})), on(&["edge"])));
     hub.until_fully_applied(ns, "map-configmap");
@@ -46,7 +46,7 @@ fn losing_a_binding_or_a_work_touches_no_copy() {
 
 #[test]
 fn a_template_with_its_own_finalizer_goes_once_its_copies_have() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("finalized"));
     let finalizers = |names| json!({"metadata": {"finalizers": names}});
     let guarded = finalizers(json!(["example.org/clean-up"]));
@@ -66,7 +66,7 @@ fn a_template_with_its_own_finalizer_goes_once_its_copies_have() {
 
 #[test]
 fn orphaning_keeps_the_copies_until_the_binding_is_deleted() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("orphaned"));
     hub.apply(ns, &with_policy(config_map("map", json!({"v": "1"})), on(&["edge"])));
     hub.until_fully_applied(ns, "map-configmap");
@@ -85,7 +85,7 @@ fn orphaning_keeps_the_copies_until_the_binding_is_deleted() {
 
 #[test]
 fn a_preserved_object_stays_without_our_marks_and_so_does_its_namespace() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("preserved"));
     let map = merged(
         config_map("map", json!({"v": "1"})),
@@ -120,7 +120,7 @@ fn a_preserved_object_stays_without_our_marks_and_so_does_its_namespace() {
 
 #[test]
 fn a_namespace_goes_only_where_it_holds_nothing_but_ours() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("occupied"));
     let objects = [deployment("web", 1), service("web")];
     hub.apply(ns, &objects);
@@ -146,7 +146,7 @@ fn a_namespace_goes_only_where_it_holds_nothing_but_ours() {
 #[test]
 fn a_crd_stays_where_it_has_objects_of_the_members_own() {
     const NAME: &str = "widgets.occupied.test";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let crd = widget_crd("occupied.test");
     fleet.hub.apply("", &[cluster_policy("occupied-crd", &[&crd], on(&["edge", "member1"])), crd]);
     fleet.member1.until_present("CustomResourceDefinition", "", NAME);
@@ -162,7 +162,7 @@ fn a_crd_stays_where_it_has_objects_of_the_members_own() {
 
 #[test]
 fn a_deletion_that_was_meant_for_a_predecessor_spares_its_namesake() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("namesake"));
     hub.apply(ns, &[config_map("map", json!({}))]);
     let mut predecessor = hub.get("ConfigMap", ns, "map")["metadata"].take();

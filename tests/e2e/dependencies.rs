@@ -11,7 +11,7 @@ fn reader(name: &str) -> Value {
 
 #[test]
 fn a_dependency_arrives_first_follows_its_users_and_leaves_after_the_last() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("needs"));
     let users = [
         with_policy(reader("one"), with_dependencies_on(&["edge"])),
@@ -44,7 +44,7 @@ fn a_dependency_arrives_first_follows_its_users_and_leaves_after_the_last() {
 
 #[test]
 fn a_workload_waits_while_its_dependency_cannot_be_sent() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("awaited"));
     let selector = json!([{"apiVersion": "v1", "kind": "ConfigMap"}]);
     let rule = json!({"overriders": {"plaintext": [{"path": "/absent", "operator": "remove"}]}});
@@ -71,7 +71,7 @@ fn a_workload_waits_while_its_dependency_cannot_be_sent() {
 
 #[test]
 fn promote_brings_dependencies_along_unless_the_hub_has_different_ones() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("adopted"));
     edge.apply(
         ns,
@@ -90,7 +90,7 @@ fn promote_brings_dependencies_along_unless_the_hub_has_different_ones() {
 
 #[test]
 fn a_suspended_copy_keeps_the_dependencies_that_it_names_as_they_are() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("frozen-site"));
     let release = |map: &str, value: &str| {
         let web = with_container(

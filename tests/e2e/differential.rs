@@ -43,19 +43,19 @@ fn a_copy_equals_the_same_manifest_applied_directly() {
     let number =
         |name, usual| env::var(name).map_or(usual, |text: String| text.parse::<u64>().unwrap());
     let (first, rounds) = (number("FLOTILLA_TEST_SEED", 1), number("FLOTILLA_TEST_ROUNDS", 1));
-    let yard = yard(&["member1"]);
+    let fleet = exclusive_federation(&["member1"]);
     for seed in first..first + rounds {
         eprintln!("seed {seed}");
-        let (accepted, all) = play(&yard, seed, number("FLOTILLA_TEST_EDITS", 2));
+        let (accepted, all) = play(&fleet, seed, number("FLOTILLA_TEST_EDITS", 2));
         eprintln!("seed {seed} passed; {accepted} of {all} manifests were valid");
     }
 }
 
 /// Returns how many manifests the apiservers accepted, and how many there were.
-fn play(yard: &Federation, seed: u64, edits: u64) -> (usize, usize) {
-    let (hub, direct) = (&yard.hub, &yard.member2);
+fn play(fleet: &Federation, seed: u64, edits: u64) -> (usize, usize) {
+    let (hub, direct) = (&fleet.hub, &fleet.member2);
     let namespace = format!("differential-{seed}");
-    yard.namespace(&namespace);
+    fleet.namespace(&namespace);
     direct.create_namespace(&namespace);
     let subjects = subjects(seed, &namespace);
     let firsts = Vec::from_iter(subjects.iter().map(|subject| subject.manifest(0)));
@@ -72,7 +72,7 @@ fn play(yard: &Federation, seed: u64, edits: u64) -> (usize, usize) {
         for subject in &subjects {
             let expected = subject.read(direct);
             accepted += usize::from(version_of(&expected) == version.to_string());
-            let found = subject.differences(yard, &expected).into_iter();
+            let found = subject.differences(fleet, &expected).into_iter();
             let id = format!("{} {} by {:?}", subject.kind.name, subject.name, subject.tool);
             differences.extend(found.map(|difference| format!("{id}: {difference}")));
         }
@@ -87,7 +87,7 @@ fn play(yard: &Federation, seed: u64, edits: u64) -> (usize, usize) {
         cluster.pipe("delete --wait=false", &firsts).ok();
     }
     for subject in &subjects {
-        until_it(|| subject.read(&yard.member1), Value::is_null);
+        until_it(|| subject.read(&fleet.member1), Value::is_null);
     }
     hub.pipe("delete", &[policy]).ok();
     for cluster in [&hub.0, direct] {
@@ -153,21 +153,21 @@ impl Subject {
     }
 
     /// Waits until the member has the template's version or has refused it, and compares.
-    fn differences(&self, yard: &Federation, expected: &Value) -> Vec<String> {
-        let template = self.read(&yard.hub);
+    fn differences(&self, fleet: &Federation, expected: &Value) -> Vec<String> {
+        let template = self.read(&fleet.hub);
         let version = version_of(&template);
         if version != version_of(expected) {
             return vec!["only one of the hub and the cluster took the edit".into()];
         }
         let name = names::work(&ObjectId::of(&template).unwrap());
         let refusal = || {
-            let work = yard.hub.get("Work", "karmada-es-member1", &name);
+            let work = fleet.hub.get("Work", "karmada-es-member1", &name);
             let applied = condition(&work, "Applied");
             let is_current = applied["observedGeneration"] == work["metadata"]["generation"];
             (is_current && applied["status"] == "False").then(|| applied["message"].to_string())
         };
         let outcome = || {
-            let copy = self.read(&yard.member1);
+            let copy = self.read(&fleet.member1);
             if version_of(&copy) == version { Ok(copy) } else { Err((&self.name, refusal())) }
         };
         match until_it(outcome, |outcome| !matches!(outcome, Err((_, None)))) {

@@ -1,6 +1,6 @@
 //! Failures name the hop, in the Ready condition and in `flotilla doctor`.
 
-use flotilla_local::{ports, sandbox::proxy::Demand};
+use flotilla_local::{ports, sandbox::proxy::ProxyAuth};
 use serde_json::{Value, json};
 
 use crate::harness::{manifests::merged, *};
@@ -19,7 +19,7 @@ const STEPS: [&str; 9] = [
 
 #[track_caller]
 fn fails_at(step: &str, advice: &str) {
-    let hub = &shore().hub;
+    let hub = &connectivity_hub().hub;
     let message = hub.until_unready("site", advice);
     assert!(
         message.starts_with(&format!("{step} failed: ")) && message.ends_with("ms]"),
@@ -39,8 +39,8 @@ fn fails_at(step: &str, advice: &str) {
 
 #[test]
 fn each_broken_hop_is_named_with_its_remedy() {
-    let (mut site, hub) = (site(), &shore().hub);
-    let way = Way::new(Row("https", Demand::Password), "site.invalid:6443", site.port());
+    let (mut site, hub) = (site(), &connectivity_hub().hub);
+    let way = Way::new(Row("https", ProxyAuth::Password), "site.invalid:6443", site.port());
     site.join_by(way);
     hub.until_reachable("site");
     let walk: Value = serde_json::from_str(&run(hub.cli("doctor site -o json"), "").ok()).unwrap();
@@ -131,7 +131,7 @@ fn each_broken_hop_is_named_with_its_remedy() {
 
 #[test]
 fn wrong_flags_for_a_proxy_are_refused_before_anything_is_sent() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let cases: [(&[&str], _); 6] = [
         (&["--proxy-header=X-Key=hunter2"], "needs an http or https proxy"),
         (

@@ -6,7 +6,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn a_dropped_field_leaves_and_a_foreign_one_stays() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("fields"));
     let extras = json!({"metadata": {"labels": {"tier": "gold"}}, "spec": {"minReadySeconds": 5}});
     hub.apply(ns, &with_policy(merged(deployment("web", 0), extras), on(&["edge"])));
@@ -27,7 +27,7 @@ fn a_dropped_field_leaves_and_a_foreign_one_stays() {
 
 #[test]
 fn each_kind_of_edit_in_the_member_is_repaired() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("repairs"));
     let edits = [
         ("value", json!({"spec": {"sessionAffinity": "ClientIP"}})),
@@ -50,7 +50,7 @@ fn each_kind_of_edit_in_the_member_is_repaired() {
 
 #[test]
 fn a_deleted_or_scaled_copy_comes_back() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("comeback"));
     hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));
     hub.until_fully_applied(ns, "web-deployment");
@@ -64,7 +64,7 @@ fn a_deleted_or_scaled_copy_comes_back() {
 
 #[test]
 fn a_rejected_object_shows_the_members_message_and_blocks_nothing() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("rejected"));
     let frozen = config_map("frozen", json!({"v": "1"}));
     hub.apply(ns, &with_policy(frozen, json!({})));
@@ -87,7 +87,7 @@ fn a_rejected_object_shows_the_members_message_and_blocks_nothing() {
 #[test]
 fn a_copy_is_watched_again_when_its_kind_returns() {
     const KIND: &str = "Widget.returning.test";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("returning"));
     [&hub.0, edge].iter().for_each(|cluster| cluster.apply("", &[widget_crd("returning.test")]));
     until(|| {
@@ -116,7 +116,7 @@ fn a_copy_is_watched_again_when_its_kind_returns() {
 
 #[test]
 fn repeated_variables_arrive_with_an_edit_and_are_repaired_beside_what_others_add() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("repeats"));
     const ENV: &str = "/spec/template/spec/containers/0/env";
     let env = json!([{"name": "A", "value": "x"}, {"name": "B", "value": "$(A)"}, {"name": "A", "value": "$(A):y"}]);

@@ -12,7 +12,7 @@ fn records(hub: &Hub, namespace: &str) -> Vec<Value> {
 
 #[test]
 fn each_repair_is_recorded_with_its_fields_and_their_manager_and_no_secret_value() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("recorded"));
     let objects = [deployment("web", 0), secret("login", "hunter2"), config_map("map", json!({}))];
     hub.apply(
@@ -59,7 +59,7 @@ fn each_repair_is_recorded_with_its_fields_and_their_manager_and_no_secret_value
 
 #[test]
 fn a_policy_can_have_drift_only_reported_or_leave_fields_to_the_member() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("tolerated"));
     let map =
         |name| with_policy(config_map(name, json!({"ours": "1", "theirs": "1"})), on(&["edge"]));
@@ -113,7 +113,7 @@ fn a_policy_can_have_drift_only_reported_or_leave_fields_to_the_member() {
 
 #[test]
 fn a_fight_with_another_controller_is_slowed_and_reported() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("fought"));
     hub.apply(ns, &with_policy(config_map("map", json!({"v": "ours"})), on(&["edge"])));
     hub.until_fully_applied(ns, "map-configmap");
@@ -146,7 +146,7 @@ fn a_fight_with_another_controller_is_slowed_and_reported() {
 
 #[test]
 fn a_webhook_that_rewrites_a_copy_causes_no_write_loop_and_no_record() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, member, ns) = (&fleet.hub, &fleet.member2, fleet.namespace("rewritten"));
     let (authority, calls) =
         (&member.sandbox.plane.ca, std::sync::Arc::new(parking_lot::Mutex::new(0)));
@@ -193,7 +193,7 @@ fn a_webhook_that_rewrites_a_copy_causes_no_write_loop_and_no_record() {
 
 #[test]
 fn retained_replicas_follow_the_members_autoscaler_and_never_reach_the_template() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("retained"));
     for kind in ["Deployment", "StatefulSet"] {
         let (name, retained) =

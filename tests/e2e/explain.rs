@@ -6,7 +6,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn explain_gives_the_policies_each_clusters_reason_and_what_the_members_said() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("explained"));
     let web = with_container(
         deployment("web", 3),
@@ -65,7 +65,7 @@ fn explain_gives_the_policies_each_clusters_reason_and_what_the_members_said() {
 
 #[test]
 fn status_shows_each_cluster_and_whatever_needs_attention() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("surveyed"));
     fleet.edge.apply(ns, &[config_map("taken", json!({}))]);
     let broken = with_container(deployment("sick", 1), json!({"image": "broken"}));

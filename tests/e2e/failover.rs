@@ -13,7 +13,7 @@ pub fn evict_when_unready() -> Value {
 
 /// Waits until a binding's move is at this stage, and returns the message.
 #[track_caller]
-pub fn until_stage(hub: &Entrance, namespace: &str, binding: &str, stage: &str) -> String {
+pub fn until_stage(hub: &HubClient, namespace: &str, binding: &str, stage: &str) -> String {
     let binding = hub.until("ResourceBinding", namespace, binding, |it| {
         condition(it, "Settled")["reason"] == stage
     });
@@ -22,15 +22,15 @@ pub fn until_stage(hub: &Entrance, namespace: &str, binding: &str, stage: &str) 
 
 #[test]
 fn a_no_execute_taint_moves_a_workload_and_its_old_copy_waits_for_the_new_one_to_be_healthy() {
-    let yard = yard(&["member1", "member2"]);
-    let (hub, ns) = (&yard.hub, yard.namespace("evicted"));
+    let fleet = exclusive_federation(&["member1", "member2"]);
+    let (hub, ns) = (&fleet.hub, fleet.namespace("evicted"));
     let spec = merged(in_order(&["member1", "member2"]), json!({"propagateDeps": true}));
     let web = with_container(
         deployment("web", 1),
         json!({"envFrom": [{"secretRef": {"name": "login"}}]}),
     );
     hub.apply(ns, &[&[secret("login", "x")], &with_policy(web, spec)[..]].concat());
-    yard.member1.set_status("Deployment", ns, "web", rolled_out(1));
+    fleet.member1.set_status("Deployment", ns, "web", rolled_out(1));
     hub.until_health(ns, "web-deployment", "Healthy");
     for reason in [
         "ApplyPolicy",
@@ -46,24 +46,24 @@ fn a_no_execute_taint_moves_a_workload_and_its_old_copy_waits_for_the_new_one_to
     run(hub.cli("taint clusters member1 repair=now:NoExecute"), "").ok();
     hub.until_placed(ns, "web-deployment", "member2=1");
     hub.until_fully_applied(ns, "web-deployment");
-    yard.member2.until_present("Deployment", ns, "web");
+    fleet.member2.until_present("Deployment", ns, "web");
     let tasks = &hub.get("ResourceBinding", ns, "web-deployment")["spec"]["gracefulEvictionTasks"];
     assert_eq!(tasks[0]["fromCluster"], "member1");
     assert!(
-        is_managed(&yard.member1.get("Deployment", ns, "web"))
-            && is_managed(&yard.member1.get("Secret", ns, "login"))
+        is_managed(&fleet.member1.get("Deployment", ns, "web"))
+            && is_managed(&fleet.member1.get("Secret", ns, "login"))
     );
 
-    yard.member2.set_status("Deployment", ns, "web", rolled_out(1));
-    yard.member1.until_gone("Secret", ns, "login");
-    assert!(yard.member1.get("Deployment", ns, "web").is_null());
+    fleet.member2.set_status("Deployment", ns, "web", rolled_out(1));
+    fleet.member1.until_gone("Secret", ns, "login");
+    assert!(fleet.member1.get("Deployment", ns, "web").is_null());
     run(hub.cli("taint clusters member1 repair-"), "").ok();
 }
 
 #[test]
 fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_workload_returns() {
-    let yard = yard(&["member1", "edge"]);
-    let (hub, edge, ns) = (&yard.hub, &yard.edge, yard.namespace("failover"));
+    let fleet = exclusive_federation(&["member1", "edge"]);
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("failover"));
     let preferring = || in_order(&["edge", "member1"]);
     let divided = json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}});
     hub.apply(ns, &with_policy(deployment("web", 5), merged(preferring(), divided.clone())));
@@ -121,7 +121,7 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     // The new Deployment never becomes healthy, so once the cluster is back that move is called off.
     edge.proxy().set_open(true);
     hub.until_placed(ns, "homing-configmap", "edge");
-    yard.member1.until_gone("ConfigMap", ns, "homing");
+    fleet.member1.until_gone("ConfigMap", ns, "homing");
     edge.until_present("ConfigMap", ns, "homing");
     hub.until_placed(ns, "web-deployment", "edge=10");
     let copy = edge.until("Deployment", ns, "web", |it| it["spec"]["replicas"] == 10);
@@ -129,7 +129,7 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     hub.until("Deployment", ns, "web", |it| it["status"]["readyReplicas"] == 2);
     let generation = json!({"observedGeneration": copy["metadata"]["generation"]});
     edge.set_status("Deployment", ns, "web", merged(rolled_out(10), generation));
-    yard.member1.until_gone("Deployment", ns, "web");
+    fleet.member1.until_gone("Deployment", ns, "web");
     assert!(hub.get("Cluster", "", "edge")["status"]["lastHeardTime"].is_null());
     hub.kubectl("delete clustertaintpolicy/down");
 }
@@ -137,7 +137,7 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
 #[test]
 fn a_failed_application_moves_directly_once_its_old_copy_has_terminated_and_takes_its_state_along()
 {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, old, new, ns) =
         (&fleet.hub, &fleet.member1, &fleet.member2, fleet.namespace("failed"));
     let rules = json!({
@@ -188,36 +188,36 @@ fn add_node(member: &Member, pods: u32) {
 
 #[test]
 fn evicted_workloads_share_out_the_room_that_is_left_before_any_pod_exists() {
-    let yard = yard(&["member1", "member2", "edge"]);
-    let (hub, ns) = (&yard.hub, yard.namespace("refugees"));
+    let fleet = exclusive_federation(&["member1", "member2", "edge"]);
+    let (hub, ns) = (&fleet.hub, fleet.namespace("refugees"));
     let by_room = json!({"replicaSchedulingType": "Divided", "weightPreference": {"dynamicWeight": "AvailableReplicas"}});
-    add_node(&yard.edge, 15);
+    add_node(&fleet.edge, 15);
     hub.apply(
         ns,
         &[policy_for_all(&deployment("", 1), json!({"placement": {"replicaScheduling": by_room}}))],
     );
     hub.create_all(ns, (0..15).map(|number| deployment(&format!("web-{number}"), 1)));
-    let counts = || yard.members().map(|member| member.list("Deployment", ns).len());
+    let counts = || fleet.members().map(|member| member.list("Deployment", ns).len());
     until_it(counts, |counts| *counts == [0, 0, 15]);
 
     (0..15).for_each(|number| {
-        yard.edge.set_status("Deployment", ns, &format!("web-{number}"), rolled_out(1))
+        fleet.edge.set_status("Deployment", ns, &format!("web-{number}"), rolled_out(1))
     });
     (0..15).for_each(|number| hub.until_health(ns, &format!("web-{number}-deployment"), "Healthy"));
 
-    add_node(&yard.member1, 10);
-    add_node(&yard.member2, 5);
+    add_node(&fleet.member1, 10);
+    add_node(&fleet.member2, 5);
     hub.set_tainted("edge", true);
     until_it(counts, |counts| *counts == [10, 5, 15]);
     hub.kubectl("-n refugees delete deploy --all --wait=false");
     hub.set_tainted("edge", false);
-    yard.members().iter().for_each(|member| drop(member.kubectl("delete node/slots")));
+    fleet.members().iter().for_each(|member| drop(member.kubectl("delete node/slots")));
 }
 
 #[test]
 fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_choice() {
-    let yard = yard(&["member1", "member2"]);
-    let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("drained"));
+    let fleet = exclusive_federation(&["member1", "member2"]);
+    let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("drained"));
     let preferring = || in_order(&["member1", "member2"]);
     let door = json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "door"}, "spec": {"defaultBackend": {"service": {"name": "db", "port": {"number": 80}}}}});
     let tolerant = json!({"placement": {"clusterTolerations": [{"operator": "Exists"}]}});
@@ -265,7 +265,7 @@ fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_
     hub.kubectl("-n drained annotate pp/data flotilla.io/move-stateful=true");
     until_stage(hub, ns, "data-persistentvolumeclaim", "AwaitingReplacement");
     drain("--timeout=1ms").refused_in_one_line("until it is healthy in member2");
-    yard.member2.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
+    fleet.member2.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
     hub.until_condition("ResourceBinding", ns, "data-persistentvolumeclaim", "Withdrawn", "False");
     assert!(is_managed(&member.get("PersistentVolumeClaim", ns, "data")));
     hub.kubectl("-n drained delete sts/db");

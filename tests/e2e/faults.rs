@@ -50,10 +50,10 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
         |name, usual| env::var(name).map_or(usual, |text: String| text.parse::<u64>().unwrap());
     let (first, rounds) = (number("FLOTILLA_TEST_SEED", 1), number("FLOTILLA_TEST_ROUNDS", 3));
     let faults = number("FLOTILLA_TEST_FAULTS", 3);
-    let (citadel, mut tally) = (citadel(), BTreeMap::<_, usize>::new());
-    citadel.restart_with("--resource-eviction-rate=20");
-    let editor = Editor::new(&citadel, citadel.namespace("faults"));
-    let namespace = citadel.namespace("faults-data");
+    let (ha_hub, mut tally) = (ha_hub(), BTreeMap::<_, usize>::new());
+    ha_hub.restart_with("--resource-eviction-rate=20");
+    let editor = Editor::new(&ha_hub, ha_hub.namespace("faults"));
+    let namespace = ha_hub.namespace("faults-data");
     let (data_editor, mut with_data) =
         (Editor { namespace, versions: Default::default(), ..editor }, 0);
     for seed in first..first + rounds {
@@ -79,10 +79,10 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
         }
         with_data += databases.assert_none_is_lost();
         databases.delete(departed);
-        if let Some(member) = departed.map(|index| citadel.members()[index]) {
+        if let Some(member) = departed.map(|index| ha_hub.members()[index]) {
             let join = format!("join {} --wait=2m", member.name);
             until(|| {
-                citadel.hub.flotilla(&join, Some(member.joining_kubeconfig())).status.success()
+                ha_hub.hub.flotilla(&join, Some(member.joining_kubeconfig())).status.success()
             });
         }
         eprintln!("seed {seed} passed in {:.0?}, with recovery in {recovery:.1?}", began.elapsed());
@@ -113,9 +113,9 @@ fn history(random: &mut Rng, careless: &mut Rng, faults: u64) -> Vec<Step> {
 
 /// Returns the time from the end of the last fault until the members were right.
 fn play(editor: &Editor, databases: &Databases, model: &mut Model, steps: &[Step]) -> Duration {
-    let (citadel, is_over) = (editor.citadel, AtomicBool::new(false));
+    let (ha_hub, is_over) = (editor.ha_hub, AtomicBool::new(false));
     editor.set_all(model);
-    citadel.until_whole();
+    ha_hub.until_whole();
     let ledger = Mutex::new(Ledger::new(model, check::until_converged(editor, model)));
     let recovery = thread::scope(|scope| {
         for member in 0..MEMBERS.len() {
@@ -127,7 +127,7 @@ fn play(editor: &Editor, databases: &Databases, model: &mut Model, steps: &[Step
             for step in steps {
                 match step {
                     Step::Fault(fault, lasting) => {
-                        drop(faults.spawn(|| fault.inflict(citadel, *lasting)))
+                        drop(faults.spawn(|| fault.inflict(ha_hub, *lasting)))
                     }
                     Step::Mistake(mistake) => databases.make(mistake),
                     Step::Rest(time) => thread::sleep(*time),
@@ -141,7 +141,7 @@ fn play(editor: &Editor, databases: &Databases, model: &mut Model, steps: &[Step
         let healed = Instant::now();
         check::until_converged(editor, model);
         let recovery = healed.elapsed();
-        citadel.until_whole();
+        ha_hub.until_whole();
         check::until_quiet(editor, model);
         databases.until_resumed(model);
         recovery
@@ -154,16 +154,16 @@ fn play(editor: &Editor, databases: &Databases, model: &mut Model, steps: &[Step
 /// Deletes a Cluster during a fault. The other templates go first, since the model does not say
 /// where replicas end up once a cluster has left and come back.
 fn unjoin(editor: &Editor, model: &mut Model, member: usize, fault: &Fault) {
-    let citadel = editor.citadel;
+    let ha_hub = editor.ha_hub;
     (0..APPS).for_each(|app| Edit::Delete(app).play(editor, model, &Mutex::default()));
     check::until_converged(editor, model);
     eprintln!("{} leaves during {fault:?}", MEMBERS[member]);
     thread::scope(|scope| {
-        scope.spawn(|| fault.inflict(citadel, Duration::from_secs(2)));
+        scope.spawn(|| fault.inflict(ha_hub, Duration::from_secs(2)));
         editor.delete("Cluster", "", MEMBERS[member]);
     });
     let clusters = || {
-        block_on(citadel.hub.client.of::<flotilla_api::Cluster>().get::<Value>("", MEMBERS[member]))
+        block_on(ha_hub.hub.client.of::<flotilla_api::Cluster>().get::<Value>("", MEMBERS[member]))
     };
     until(|| clusters().is_ok_and(|found| found.is_none()));
 }

@@ -7,19 +7,19 @@ use crate::harness::{manifests::*, *};
 #[test]
 fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_read_go_in_the_end() {
     const GROUP: &str = "unreadable.example.com";
-    let citadel = citadel();
-    let (hub, ns) = (&citadel.hub, citadel.namespace("finalizers"));
+    let ha_hub = ha_hub();
+    let (hub, ns) = (&ha_hub.hub, ha_hub.namespace("finalizers"));
     hub.apply(ns, &with_policy(config_map("frozen", json!({})), on(&["far"])));
     hub.until_fully_applied(ns, "frozen-configmap");
-    hub.apply("", &refusal("frozen", "UPDATE", "configmaps").map(Citadel::passing));
-    citadel.until_each_apiserver(|it| {
+    hub.apply("", &refusal("frozen", "UPDATE", "configmaps").map(HaHub::passing));
+    ha_hub.until_each_apiserver(|it| {
         let outcome = it.try_kubectl("-n finalizers label configmap/frozen a=b --dry-run=server");
         outcome.stderr.contains("ValidatingAdmissionPolicy 'frozen'")
     });
     hub.kubectl("-n finalizers delete pp/frozen --wait=false");
 
     // Its objects are stored in a version that nothing can convert.
-    let mut crd = Citadel::passing(widget_crd(GROUP));
+    let mut crd = HaHub::passing(widget_crd(GROUP));
     hub.apply("", std::slice::from_ref(&crd));
     until(|| hub.pipe("create -n finalizers", &[widget(GROUP, "w")]).status.success());
     let newer = merged(crd["spec"]["versions"][0].clone(), json!({"name": "v2", "storage": false}));
@@ -28,7 +28,7 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
         json!({"url": format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap())});
     crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": {"clientConfig": nowhere, "conversionReviewVersions": ["v1"]}});
     hub.apply("", &[crd]);
-    citadel.until_each_apiserver(|it| it.kubectl("api-versions").contains(&format!("{GROUP}/v2")));
+    ha_hub.until_each_apiserver(|it| it.kubectl("api-versions").contains(&format!("{GROUP}/v2")));
     let resource = json!({"apiVersion": format!("{GROUP}/v2"), "kind": "Widget", "namespace": ns, "name": "w"});
     let metadata = json!({"name": "w-widget", "finalizers": ["karmada.io/binding-controller"]});
     hub.apply(ns, &[json!({"apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": metadata, "spec": {"resource": resource}})]);
@@ -41,5 +41,5 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
     assert_contains(&hub.until_event(ns, "w-widget", "DeletionWaiting"), "whether Widget");
     hub.until_gone("PropagationPolicy", ns, "frozen");
     hub.until_gone("ResourceBinding", ns, "w-widget");
-    assert!(is_managed(&citadel.far.get("ConfigMap", ns, "frozen")));
+    assert!(is_managed(&ha_hub.far.get("ConfigMap", ns, "frozen")));
 }

@@ -8,8 +8,11 @@ use crate::harness::{manifests::*, *};
 
 /// Three joined members, each of which the hub's administrator can reach.
 fn reachable_fleet() -> std::sync::Arc<Federation> {
-    fleet().members().iter().for_each(|member| fleet().hub.until_reachable(&member.name));
-    fleet()
+    shared_federation()
+        .members()
+        .iter()
+        .for_each(|member| shared_federation().hub.until_reachable(&member.name));
+    shared_federation()
 }
 
 /// Some columns of a table, with single spaces.
@@ -128,7 +131,7 @@ fn kubectl_reaches_a_member_through_a_proxy_to_the_hub() {
 
 #[test]
 fn apply_makes_a_policy_for_each_object() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("applied"));
     let input = format!("{}\n{}", config_map("c1", json!({})), service("web"));
     let apply =
@@ -208,8 +211,8 @@ fn promote_adopts_a_running_workload_without_restarting_it() {
 
 #[test]
 fn a_cordon_or_a_taint_keeps_new_work_away() {
-    let yard = yard(&["member1", "member2"]);
-    let (hub, ns) = (&yard.hub, yard.namespace("cordon"));
+    let fleet = exclusive_federation(&["member1", "member2"]);
+    let (hub, ns) = (&fleet.hub, fleet.namespace("cordon"));
     let cli = |arguments: &str| run(hub.cli(arguments), "");
     let taints = |name| hub.get("Cluster", "", name)["spec"]["taints"].take();
     until(|| taints("member1").is_null() && taints("member2").is_null());

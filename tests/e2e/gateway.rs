@@ -26,7 +26,7 @@ fn who_am_i(route: &Route, headers: &[(&str, &str)]) -> String {
 
 #[test]
 fn a_caller_is_who_its_credential_says_whatever_its_headers_claim() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     // A certificate from the hub's own signer.
     let key = rcgen::KeyPair::generate().unwrap();
     let mut subject = rcgen::CertificateParams::default();
@@ -79,7 +79,7 @@ fn a_caller_is_who_its_credential_says_whatever_its_headers_claim() {
     assert!(!visitor.contains("system:masters"));
     assert_contains(&who_am_i(&hub.route.anonymous(), &FORGED), "system:anonymous");
 
-    let stranger = &fleet().member1.sandbox.plane.admin;
+    let stranger = &shared_federation().member1.sandbox.plane.admin;
     let stranger =
         hub.route.with_certificate(stranger.certificate.as_bytes(), stranger.key.as_bytes());
     assert!(
@@ -92,7 +92,7 @@ fn a_caller_is_who_its_credential_says_whatever_its_headers_claim() {
 
 #[test]
 fn kubectl_works_with_a_certificate_and_with_a_token() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("kubectl"));
     hub.kubectl("-n kubectl create serviceaccount robot");
     hub.kubectl(
@@ -131,7 +131,7 @@ fn kubectl_works_with_a_certificate_and_with_a_token() {
 
 #[test]
 fn an_upgraded_connection_carries_a_watch() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     let websocket = [
         ("Connection", "Upgrade"),
         ("Upgrade", "websocket"),
@@ -155,7 +155,7 @@ fn an_upgraded_connection_carries_a_watch() {
 
 #[test]
 fn a_watch_without_a_version_starts_from_the_present() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     // A write to another kind puts etcd ahead of the apiserver's cache of this one.
     hub.kubectl("create configmap ahead");
     let reply =
@@ -166,7 +166,7 @@ fn a_watch_without_a_version_starts_from_the_present() {
 
 #[test]
 fn more_watches_than_one_connection_holds_block_nothing() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     let link = Link::new(&hub.route).unwrap();
     let path = "/api/v1/namespaces/kube-public/pods?watch=true&resourceVersion=0";
     let open = |_| block_on(link.send(Request::get(path).body(full("")).unwrap())).unwrap();

@@ -6,7 +6,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn a_finished_job_is_not_created_again_but_a_namesake_is() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("once"));
     hub.apply(ns, &with_policy(job("task", "task"), on(&["edge"])));
     hub.until_condition("Job", ns, "task", "Complete", "True");
@@ -28,7 +28,7 @@ fn a_finished_job_is_not_created_again_but_a_namesake_is() {
 
 #[test]
 fn a_deletion_that_names_no_propagation_policy_takes_the_copy_and_orphaning_does_not() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("cascade"));
     hub.apply(
         ns,

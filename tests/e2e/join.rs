@@ -21,9 +21,9 @@ fn write(name: &str, text: &str) -> PathBuf {
     path
 }
 
-fn assert_not_joined(yard: &Federation, member: &Member, name: &str) {
-    assert!(yard.hub.get("Cluster", "", name).is_null());
-    yard.hub.until_gone("Secret", "karmada-cluster", name);
+fn assert_not_joined(fleet: &Federation, member: &Member, name: &str) {
+    assert!(fleet.hub.get("Cluster", "", name).is_null());
+    fleet.hub.until_gone("Secret", "karmada-cluster", name);
     assert!(member.get("ServiceAccount", "karmada-cluster", &format!("karmada-{name}")).is_null());
     assert!(
         member
@@ -34,7 +34,7 @@ fn assert_not_joined(yard: &Federation, member: &Member, name: &str) {
 
 #[test]
 fn join_leaves_karmadactls_objects_and_moves_the_proxy_password() {
-    let (hub, edge) = (&fleet().hub, &fleet().edge);
+    let (hub, edge) = (&shared_federation().hub, &shared_federation().edge);
     assert!(
         TcpStream::connect(edge.proxy().endpoint().trim_start_matches("https://")).is_err(),
         "the proxy can be bypassed"
@@ -81,8 +81,8 @@ fn join_leaves_karmadactls_objects_and_moves_the_proxy_password() {
 
 #[test]
 fn bad_input_gives_one_line_and_makes_nothing() {
-    let yard = yard(&["member1"]);
-    let (hub, edge, good) = (&yard.hub, &yard.edge, yard.edge.joining_kubeconfig());
+    let fleet = exclusive_federation(&["member1"]);
+    let (hub, edge, good) = (&fleet.hub, &fleet.edge, fleet.edge.joining_kubeconfig());
     let closed = format!("127.0.0.1:{}", ports::pick().unwrap());
     let wrong_password = edge.proxy().url().replace("same", "sam");
     let unproxied =
@@ -125,7 +125,7 @@ fn bad_input_gives_one_line_and_makes_nothing() {
         ("edge --proxy-url=ftp://u:hunter2@host".into(), good, "must start with http://"),
         ("edge".into(), &hub.kubeconfig, "leads to the hub itself"),
         ("member1".into(), good, "the name member1 is taken"),
-        ("edge".into(), yard.member1.joining_kubeconfig(), "has already joined as member1"),
+        ("edge".into(), fleet.member1.joining_kubeconfig(), "has already joined as member1"),
         ("member1-impersonator".into(), good, "is in use for something else"),
         ("edge --cluster-namespace=Not/Valid".into(), good, "ecretRef.namespace"),
         ("Not_Valid".into(), good, "cannot be a cluster's name"),
@@ -141,30 +141,30 @@ fn bad_input_gives_one_line_and_makes_nothing() {
         assert!(!line.contains("hunter2") && !line.contains("open%20s"), "{line}");
     }
     assert_contains(&hub.join(edge, "--dry-run"), "nothing was written");
-    assert_not_joined(&yard, edge, "edge");
-    assert!(yard.member1.get("ServiceAccount", "karmada-cluster", "karmada-edge").is_null());
+    assert_not_joined(&fleet, edge, "edge");
+    assert!(fleet.member1.get("ServiceAccount", "karmada-cluster", "karmada-edge").is_null());
 }
 
 #[test]
 fn a_join_that_fails_halfway_takes_back_what_it_made() {
-    let yard = yard(&["member1"]);
-    let hub = &yard.hub;
+    let fleet = exclusive_federation(&["member1"]);
+    let hub = &fleet.hub;
     hub.kubectl(
         "create clusterrole half --verb=get,list,create,delete --resource=clusters,secrets,namespaces",
     );
     hub.kubectl("create clusterrolebinding half --clusterrole=half --group=halves");
     let outcome = hub.flotilla(
         "join edge --karmada-as=half --karmada-as-group=halves",
-        Some(yard.edge.joining_kubeconfig()),
+        Some(fleet.edge.joining_kubeconfig()),
     );
     outcome.refused_in_one_line("cannot write the Secret edge-impersonator in the hub");
-    assert_not_joined(&yard, &yard.edge, "edge");
+    assert_not_joined(&fleet, &fleet.edge, "edge");
 }
 
 #[test]
 fn join_can_be_run_again_from_any_state() {
-    let yard = yard(&["edge"]);
-    let (hub, edge) = (&yard.hub, &yard.edge);
+    let fleet = exclusive_federation(&["edge"]);
+    let (hub, edge) = (&fleet.hub, &fleet.edge);
     let before = hub.get("Cluster", "", "edge");
     let token = |name| hub.secret("karmada-cluster", name, "token");
     let kept = token("edge-impersonator");
@@ -185,7 +185,7 @@ fn join_can_be_run_again_from_any_state() {
     );
     assert_eq!(uid(&hub.get("Cluster", "", "edge")), uid(&before));
     assert!(token("edge-impersonator") == kept);
-    yard.namespace("rejoined");
+    fleet.namespace("rejoined");
 
     // A token without an end, as karmadactl and earlier versions store it, works until the next join.
     let legacy = json!({"type": "kubernetes.io/service-account-token", "metadata": {
@@ -196,7 +196,7 @@ fn join_can_be_run_again_from_any_state() {
     });
     let data = json!({"token": legacy["data"]["token"], "tokenRenewTime": null, "joinTime": null});
     hub.patch("-n karmada-cluster secret/edge", json!({"data": data}));
-    yard.namespace("legacy-token");
+    fleet.namespace("legacy-token");
     let old = token("edge");
     assert!(old == edge.secret("karmada-cluster", "karmada-edge", "token"));
     assert_contains(&hub.join(edge, ""), "revoked the token karmada-cluster/karmada-edge");
@@ -205,8 +205,8 @@ fn join_can_be_run_again_from_any_state() {
 
 #[test]
 fn joining_through_another_proxy_drops_the_former_ones_headers() {
-    let yard = yard(&["edge"]);
-    let (hub, edge) = (&yard.hub, &yard.edge);
+    let fleet = exclusive_federation(&["edge"]);
+    let (hub, edge) = (&fleet.hub, &fleet.edge);
     let headers = || hub.get("Cluster", "", "edge")["spec"]["proxyHeader"].take();
     hub.patch("cluster/edge", json!({"spec": {"proxyHeader": {"X-Key": "for the first"}}}));
     hub.join(edge, "");
@@ -219,8 +219,8 @@ fn joining_through_another_proxy_drops_the_former_ones_headers() {
 
 #[test]
 fn a_join_that_is_killed_can_be_run_again_and_keeps_the_server_name() {
-    let yard = yard(&[]);
-    let (hub, edge) = (&yard.hub, &yard.edge);
+    let fleet = exclusive_federation(&[]);
+    let (hub, edge) = (&fleet.hub, &fleet.edge);
     let kubeconfig = write("named", &fs::read_to_string(edge.joining_kubeconfig()).unwrap());
     Cluster::new(&kubeconfig).kubectl("config set-cluster edge --tls-server-name=localhost");
     for (cluster, kind, name) in
@@ -244,16 +244,16 @@ fn a_join_that_is_killed_can_be_run_again_and_keeps_the_server_name() {
 
 #[test]
 fn credentials_in_the_spec_work_as_karmadactl_leaves_them() {
-    let yard = yard(&["edge"]);
-    let hub = &yard.hub;
+    let fleet = exclusive_federation(&["edge"]);
+    let hub = &fleet.hub;
     hub.patch(
         "-n karmada-cluster secret/edge",
         json!({"data": {"proxyUsername": null, "proxyPassword": null}}),
     );
     hub.until_condition("Cluster", "", "edge", "Ready", "False");
-    hub.patch("cluster/edge", json!({"spec": {"proxyURL": yard.edge.proxy().url()}}));
+    hub.patch("cluster/edge", json!({"spec": {"proxyURL": fleet.edge.proxy().url()}}));
     hub.until_condition("Cluster", "", "edge", "Ready", "True");
-    yard.namespace("inline-credentials");
+    fleet.namespace("inline-credentials");
 }
 
 /// A front end with a certificate from the member's authority for `name`. It answers with the status
@@ -280,8 +280,8 @@ fn front_end(
 
 #[test]
 fn join_finds_a_way_that_the_hub_can_verify_and_use_or_says_why_not() {
-    let yard = yard(&[]);
-    let (hub, member) = (&yard.hub, &yard.member2);
+    let fleet = exclusive_federation(&[]);
+    let (hub, member) = (&fleet.hub, &fleet.member2);
     member.kubectl("create serviceaccount installer");
     member.kubectl("create clusterrolebinding installer --clusterrole=cluster-admin --serviceaccount=default:installer");
     let token = member.kubectl("create token installer").trim().to_owned();
@@ -309,14 +309,14 @@ fn join_finds_a_way_that_the_hub_can_verify_and_use_or_says_why_not() {
     let (url, _rancher) = front_end(member, "rancher.test", move |request| {
         (request.headers()["authorization"] != bearer).then_some(StatusCode::UNAUTHORIZED)
     });
-    let (direct, other) = (member.route.endpoint(), &yard.member1);
+    let (direct, other) = (member.route.endpoint(), &fleet.member1);
     let ways = [
         trusting(member, &url),
         trusting(other, &other.route.endpoint()),
         trusting(member, &direct),
     ];
     join("", &ways[..2]).refused_in_one_line("or use Pull mode");
-    assert_not_joined(&yard, member, "member2");
+    assert_not_joined(&fleet, member, "member2");
     assert_contains(&join("--wait=2m", &ways).ok(), "is Ready");
     assert_eq!(spec()["apiEndpoint"], direct);
 

@@ -7,7 +7,7 @@ use crate::harness::{manifests::*, *};
 #[test]
 fn custom_resources_are_found_as_their_crds_come_and_go() {
     const GROUP: &str = "come-and-go.test";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns, kind) =
         (&fleet.hub, &fleet.edge, fleet.namespace("custom"), "Widget.come-and-go.test");
     let (crd, widget) = (widget_crd(GROUP), widget(GROUP, "first"));
@@ -38,7 +38,7 @@ fn custom_resources_are_found_as_their_crds_come_and_go() {
 
 #[test]
 fn templates_whose_usual_names_collide_all_arrive() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("namesakes"));
     let names = ["a.b", "a:b", "A:B", "with space?", &"long".repeat(63)];
     let role = |name| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role", "metadata": {"name": name}});
@@ -54,7 +54,7 @@ fn templates_whose_usual_names_collide_all_arrive() {
 
 #[test]
 fn what_the_hubs_apiserver_assigned_does_not_travel() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("assigned"));
     let repeated = json!([{"name": "MODE", "value": "first"}, {"name": "MODE", "value": "last"}]);
     let pod = json!({"spec": {"restartPolicy": "Never", "containers": [{"name": "app", "image": "busybox", "env": repeated}]}});
@@ -79,7 +79,7 @@ fn what_the_hubs_apiserver_assigned_does_not_travel() {
 
 #[test]
 fn a_member_that_refuses_the_hubs_node_port_chooses_its_own_and_keeps_it() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("node-ports"));
     let exposed = |name| merged(service(name), json!({"spec": {"type": "NodePort"}}));
     let port = |service: &serde_json::Value| service["spec"]["ports"][0]["nodePort"].clone();
@@ -105,7 +105,7 @@ fn a_member_that_refuses_the_hubs_node_port_chooses_its_own_and_keeps_it() {
 
 #[test]
 fn namespaces_go_everywhere_unless_they_opt_out() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let labels = json!({"namespace.karmada.io/skip-auto-propagation": "True"});
     let private = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "private", "labels": labels}});
     fleet.hub.apply("", std::slice::from_ref(&private));
@@ -127,7 +127,7 @@ fn namespaces_go_everywhere_unless_they_opt_out() {
 
 #[test]
 fn a_hand_written_work_is_applied_in_order_and_withdrawn() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge) = (&fleet.hub, &fleet.edge);
     let map = |name| {
         merged(config_map(name, json!({"v": "1"})), json!({"metadata": {"namespace": "by-hand"}}))
@@ -160,7 +160,7 @@ fn a_hand_written_work_is_applied_in_order_and_withdrawn() {
 
 #[test]
 fn a_template_too_large_for_a_work_says_so_until_it_shrinks() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("too-large"));
     // Random text does not compress, and an override adds to it.
     let noise = |length| {

@@ -21,7 +21,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn a_huge_request_or_header_is_refused_and_a_large_one_passes() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     let links = [Link::http1(&hub.route).unwrap(), Link::new(&hub.route).unwrap()];
     let status = |link: &Link, headers: usize, each: usize, body: usize| {
         let request = Request::builder().method(if body == 0 { "GET" } else { "POST" }).uri("/api");
@@ -41,8 +41,8 @@ fn a_huge_request_or_header_is_refused_and_a_large_one_passes() {
 
 #[test]
 fn an_object_that_cannot_be_decoded_is_reported_and_blocks_and_frees_nothing() {
-    let citadel = citadel();
-    let (hub, ns) = (&citadel.hub, citadel.namespace("garbled"));
+    let ha_hub = ha_hub();
+    let (hub, ns) = (&ha_hub.hub, ha_hub.namespace("garbled"));
     let fallback = policy_for_all(&config_map("", json!({})), on(&["far"]));
     hub.apply(ns, &with_policy(config_map("map", json!({})), on(&["near"])));
     hub.until_fully_applied(ns, "map-configmap");
@@ -60,13 +60,13 @@ fn an_object_that_cannot_be_decoded_is_reported_and_blocks_and_frees_nothing() {
     assert_contains(&hub.until_event(ns, "map", "DecodeFailed"), "unknown variant `Merge`");
 
     // A new leader has never seen it whole, and must not hand its template to another policy.
-    let (leader, standby) = citadel.leader();
+    let (leader, standby) = ha_hub.leader();
     leader.service.hold().daemon.stop(Signal::TERM);
     standby.gateway.apply(ns, &[fallback, config_map("other", json!({}))]);
-    citadel.far.until_present("ConfigMap", ns, "other");
+    ha_hub.far.until_present("ConfigMap", ns, "other");
     until(|| metric(standby.monitor, "undecodable_objects") == Some(1.0));
     hub.until_placed(ns, "map-configmap", "near");
-    assert!(citadel.far.get("ConfigMap", ns, "map").is_null());
+    assert!(ha_hub.far.get("ConfigMap", ns, "map").is_null());
     hub.patch("-n garbled pp/map", json!({"spec": {"conflictResolution": "Abort"}}));
     until(|| metric(standby.monitor, "undecodable_objects") == Some(0.0));
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use flotilla_link::{Link, acceptor, full, relay};
-use flotilla_local::sandbox::proxy::{Demand, Settings};
+use flotilla_local::sandbox::proxy::{ProxyAuth, Settings};
 use http::{HeaderMap, Request, StatusCode};
 use hyper::body::Incoming;
 use k8s_openapi::ByteString;
@@ -35,7 +35,7 @@ fn ipv6_literals_work_for_the_proxy_and_the_member() {
             listen: Ipv6Addr::LOCALHOST.into(),
             ..Settings::leading_to(site.port()).unwrap()
         };
-        site.join_by(Way::with(Row(scheme, Demand::Password), settings));
+        site.join_by(Way::with(Row(scheme, ProxyAuth::Password), settings));
         paths::apply(&site.member);
         paths::logs(&site.member);
     }
@@ -43,7 +43,7 @@ fn ipv6_literals_work_for_the_proxy_and_the_member() {
 
 #[test]
 fn without_a_proxy_of_its_own_a_member_follows_the_environment() {
-    let (site, Shore { hub, ambient_proxy: proxy, .. }) = (site(), shore());
+    let (site, ConnectivityHub { hub, ambient_proxy: proxy, .. }) = (site(), connectivity_hub());
     let join = |endpoint: &str, no_proxy: &str| {
         let mut command = hub.cli("join site --wait=2m --cluster-kubeconfig");
         command.arg(site.kubeconfig(json!({"server": endpoint}), None));
@@ -66,7 +66,8 @@ fn without_a_proxy_of_its_own_a_member_follows_the_environment() {
 /// `/k8s/site`. Returns its port, and keeps the headers of each request that is marked `X-Spy`.
 fn front_end(member: &Member, spied: Arc<Mutex<Vec<HeaderMap>>>) -> (u16, AbortOnDropHandle<()>) {
     let tls =
-        acceptor::new(&shore().outsider.server("front", &[]).unwrap().into(), None, &[]).unwrap();
+        acceptor::new(&connectivity_hub().outsider.server("front", &[]).unwrap().into(), None, &[])
+            .unwrap();
     let behind = Link::http1(&member.route.anonymous()).unwrap();
     let answer = move |request: Request<Incoming>| {
         let (behind, (mut request, back)) = (behind.clone(), relay::onward(request));
@@ -88,14 +89,14 @@ fn front_end(member: &Member, spied: Arc<Mutex<Vec<HeaderMap>>>) -> (u16, AbortO
 
 #[test]
 fn a_front_end_with_a_path_prefix_carries_everything_and_sees_no_credential_of_the_hub() {
-    let (site, hub, spied) = (site(), &shore().hub, Arc::default());
+    let (site, hub, spied) = (site(), &connectivity_hub().hub, Arc::default());
     let (port, _front_end) = front_end(&site.member, Arc::clone(&spied));
     let way = Way::new(PLAIN, "front.invalid:443", port);
     site.member.kubectl("create serviceaccount installer");
     site.member.kubectl("create clusterrolebinding installer --clusterrole=cluster-admin --serviceaccount=default:installer");
     let cluster = json!({
         "server": "https://front.invalid/k8s/site/",
-        "certificate-authority-data": ByteString(shore().outsider.certificate.clone().into()),
+        "certificate-authority-data": ByteString(connectivity_hub().outsider.certificate.clone().into()),
     });
     let user = json!({"token": site.member.kubectl("create token installer").trim()});
     let flags = [way.flags.as_slice(), &["--link-timeout=6s".into()]].concat();
@@ -134,7 +135,7 @@ fn a_front_end_with_a_path_prefix_carries_everything_and_sees_no_credential_of_t
 
 #[test]
 fn one_tunnel_serves_every_kind_and_every_user_until_it_is_full() {
-    let (mut site, hub) = (site(), &shore().hub);
+    let (mut site, hub) = (site(), &connectivity_hub().hub);
     join_behind(&mut site, &[]);
     let proxy = &site.way().proxy;
     until(|| proxy.live_tunnels() == 1);
@@ -176,7 +177,7 @@ fn one_tunnel_serves_every_kind_and_every_user_until_it_is_full() {
 
 #[test]
 fn a_silently_dead_connection_is_replaced_and_a_dead_road_is_reported() {
-    let (mut site, hub) = (site(), &shore().hub);
+    let (mut site, hub) = (site(), &connectivity_hub().hub);
     join_behind(&mut site, &["--link-timeout=6s"]);
     let (proxy, parcel) = (&site.way().proxy, paths::place(&site.member));
     let mut watch = send(&hub.route, WATCH, &[], None);
@@ -193,7 +194,7 @@ fn a_silently_dead_connection_is_replaced_and_a_dead_road_is_reported() {
 
 #[test]
 fn the_hub_renews_its_tokens_unnoticed_and_one_replaced_by_hand_cuts_watches() {
-    let (mut site, hub) = (site(), &shore().hub);
+    let (mut site, hub) = (site(), &connectivity_hub().hub);
     join_behind(&mut site, &[]);
     let (member, parcel) = (&site.member, paths::place(&site.member));
     hub.until_reachable("site");
@@ -219,8 +220,8 @@ fn the_hub_renews_its_tokens_unnoticed_and_one_replaced_by_hand_cuts_watches() {
 
 #[test]
 fn a_header_may_stand_in_the_cluster_or_in_its_secret() {
-    let (mut site, hub) = (site(), &shore().hub);
-    let mut way = Way::new(Row("http", Demand::Header), "site.invalid:6443", site.port());
+    let (mut site, hub) = (site(), &connectivity_hub().hub);
+    let mut way = Way::new(Row("http", ProxyAuth::Header), "site.invalid:6443", site.port());
     let file = folder("headers").join("site");
     std::fs::write(&file, way.flags[0].replace("--proxy-header=", "X-Other=1\r\n") + "\n").unwrap();
     way.flags[0] = format!("--proxy-header=@{}", file.display());
@@ -250,15 +251,17 @@ fn a_header_may_stand_in_the_cluster_or_in_its_secret() {
 
 #[test]
 fn a_hung_member_delays_no_other() {
-    let yard = yard(&["member1", "edge"]);
-    let (hub, ns) = (&yard.hub, yard.namespace("hung"));
+    let fleet = exclusive_federation(&["member1", "edge"]);
+    let (hub, ns) = (&fleet.hub, fleet.namespace("hung"));
     hub.apply(ns, &with_policy(config_map("first", json!({"v": "1"})), json!({})));
     hub.until_fully_applied(ns, "first-configmap");
-    yard.edge.proxy().freeze_all();
+    fleet.edge.proxy().freeze_all();
     let maps = (0..40)
         .flat_map(|number| with_policy(config_map(&format!("map-{number}"), json!({})), json!({})));
     hub.apply(ns, &Vec::from_iter(maps));
-    until(|| yard.member1.list("ConfigMap", ns).iter().filter(|map| is_managed(map)).count() == 41);
+    until(|| {
+        fleet.member1.list("ConfigMap", ns).iter().filter(|map| is_managed(map)).count() == 41
+    });
 
     // The hung member's request lasts far longer than this test's patience.
     let get = hub.cli("get configmap first -n hung --operation-scope=members --request-timeout=1h");
@@ -269,5 +272,5 @@ fn a_hung_member_delays_no_other() {
     );
     assert_contains(&impatient.stdout, "first   member1");
     impatient.refused_in_one_line("error: edge: ");
-    yard.edge.proxy().set_open(true);
+    fleet.edge.proxy().set_open(true);
 }

@@ -1,8 +1,8 @@
 //! End-to-end tests: the built binary and kubectl, against real etcd and apiservers.
 //!
-//! Most tests share one [`harness::fleet`], each in a namespace of its own. Those that join,
-//! cut off or count take turns on the [`harness::yard`], and those about the way to a member on
-//! the [`harness::shore`]. Those that break the hub itself take turns on the [`harness::citadel`].
+//! Most tests share one [`harness::shared_federation`], each in a namespace of its own. Those that join,
+//! cut off or count take turns on the [`harness::exclusive_federation`], and those about the way to a member on
+//! the [`harness::connectivity_hub`]. Those that break the hub itself take turns on the [`harness::ha_hub`].
 //! Logs stay in `target/tmp/e2e`.
 
 #![allow(clippy::unwrap_used)]

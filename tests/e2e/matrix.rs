@@ -1,6 +1,6 @@
 //! Every kind of proxy, on every path. The far end has a name that only its proxy resolves.
 
-use flotilla_local::sandbox::proxy::Demand;
+use flotilla_local::sandbox::proxy::ProxyAuth;
 
 use crate::{harness::*, paths};
 
@@ -16,7 +16,7 @@ fn push(row: Row) {
     let rehearsal = [flags.as_slice(), &["--dry-run".into()]].concat();
     assert_contains(&site.run("unjoin", &proxy.endpoint(), &rehearsal).ok(), "site can leave");
     assert!(proxy.tunnels() >= before + 2);
-    let cluster = shore().hub.get("Cluster", "", "site").to_string();
+    let cluster = connectivity_hub().hub.get("Cluster", "", "site").to_string();
     assert!(!cluster.contains("same") && !cluster.contains("northwest"), "{cluster}");
 }
 
@@ -45,12 +45,12 @@ macro_rules! rows {
 }
 
 rows! {
-    http_open: Row("http", Demand::Nothing),
-    http_password: Row("http", Demand::Password),
-    http_header: Row("http", Demand::Header),
-    https_open: Row("https", Demand::Nothing),
-    https_password: Row("https", Demand::Password),
-    https_header: Row("https", Demand::Header),
-    socks5_open: Row("socks5", Demand::Nothing),
-    socks5_password: Row("socks5", Demand::Password),
+    http_open: Row("http", ProxyAuth::Nothing),
+    http_password: Row("http", ProxyAuth::Password),
+    http_header: Row("http", ProxyAuth::Header),
+    https_open: Row("https", ProxyAuth::Nothing),
+    https_password: Row("https", ProxyAuth::Password),
+    https_header: Row("https", ProxyAuth::Header),
+    socks5_open: Row("socks5", ProxyAuth::Nothing),
+    socks5_password: Row("socks5", ProxyAuth::Password),
 }

@@ -13,7 +13,7 @@ fn halved() -> Value {
 
 #[test]
 fn a_job_that_fails_in_a_member_fails_on_the_hub() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("failing"));
     let pod = json!({"restartPolicy": "Never", "containers": [{"name": "app", "image": "broken"}]});
     let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"activeDeadlineSeconds": 1, "template": {"spec": pod}}});
@@ -24,7 +24,7 @@ fn a_job_that_fails_in_a_member_fails_on_the_hub() {
 
 #[test]
 fn rollout_status_ends_when_an_overridden_copy_is_ready_and_fails_at_its_deadline() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("deadline"));
     let one = json!({"plaintext": [{"operator": "replace", "path": "/spec/replicas", "value": 1}]});
     hub.apply(ns, &[override_policy("one", json!({"overrideRules": [{"overriders": one}]}))]);
@@ -44,7 +44,7 @@ fn rollout_status_ends_when_an_overridden_copy_is_ready_and_fails_at_its_deadlin
 
 #[test]
 fn an_autoscaler_in_the_member_keeps_its_replicas_until_it_goes() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("autoscaled"));
     edge.kubectl("-n autoscaled create deployment web --image=nginx:1 --replicas=0");
     edge.kubectl("-n autoscaled autoscale deploy/web --min=1 --max=5");
@@ -76,7 +76,7 @@ fn an_autoscaler_in_the_member_keeps_its_replicas_until_it_goes() {
 fn a_custom_resource_with_a_scale_subresource_and_a_ready_condition_needs_no_script() {
     const GROUP: &str = "scaled.example.com";
     const KIND: &str = "Widget.scaled.example.com";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("scaled"));
     let mut crd = widget_crd(GROUP);
     crd["spec"]["versions"][0]["subresources"]["scale"] =
@@ -111,7 +111,7 @@ fn a_custom_resource_with_a_scale_subresource_and_a_ready_condition_needs_no_scr
 fn scripts_give_a_kind_its_meaning_and_one_that_loops_holds_its_objects_until_it_is_mended() {
     const GROUP: &str = "scripted.example.com";
     const KIND: &str = "Widget.scripted.example.com";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("scripted"));
     fleet.define(&[widget_crd(GROUP)], &["member1", "edge"]);
     let scripts = |revise: &str| {

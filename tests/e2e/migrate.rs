@@ -9,9 +9,9 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn a_federation_moves_over_in_place_or_not_at_all() {
-    let yard = yard(&[]);
-    let (hub, members) = (&yard.hub, [&yard.member1, &yard.edge]);
-    let karmada = Karmada::with_shop_on(&yard, members);
+    let fleet = exclusive_federation(&[]);
+    let (hub, members) = (&fleet.hub, [&fleet.member1, &fleet.edge]);
+    let karmada = Karmada::with_shop_on(&fleet, members);
     let migrate = |flags: &str| {
         let from = karmada.kubeconfig.display();
         run(hub.cli(&format!("migrate --from-kubeconfig={from} {flags}")), "")
@@ -64,11 +64,11 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
 
     // One run stops before the placements, and the hub leaves the copies alone.
     let writes = karmada.all_writes();
-    yard.edge.proxy().set_open(false);
+    fleet.edge.proxy().set_open(false);
     migrate("--accept-differences --wait=3s").refused("not Ready in the hub: edge");
     hub.until("PropagationPolicy", NAMESPACE, "all", |it| it["status"]["matched"] == 2);
     assert!(hub.list("ResourceBinding", NAMESPACE).is_empty());
-    yard.edge.proxy().set_open(true);
+    fleet.edge.proxy().set_open(true);
     for name in ["edge", "member1"] {
         hub.until_condition("Cluster", "", name, "Ready", "True");
     }
@@ -127,7 +127,7 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     )
     .ok();
     let container = |it: &Value| it["spec"]["template"]["spec"]["containers"][0].clone();
-    let edited = yard.edge.until("Deployment", NAMESPACE, "web", |it| {
+    let edited = fleet.edge.until("Deployment", NAMESPACE, "web", |it| {
         container(it)["image"] == "mirror.test/nginx:2"
     });
     assert_eq!(
@@ -136,13 +136,13 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     );
 
     // What a Lazy policy held back stays so until the template is edited.
-    assert!(yard.edge.get("ConfigMap", NAMESPACE, "lazy").is_null());
+    assert!(fleet.edge.get("ConfigMap", NAMESPACE, "lazy").is_null());
     hub.patch("-n moving configmap/lazy", json!({"data": {"edited": "yes"}}));
-    yard.edge.until_present("ConfigMap", NAMESPACE, "lazy");
+    fleet.edge.until_present("ConfigMap", NAMESPACE, "lazy");
 
     // A suspended copy was never applied, and still goes with its template, for good.
     hub.kubectl("-n moving delete configmap/paused");
-    yard.member1.until_gone("ConfigMap", NAMESPACE, "paused");
+    fleet.member1.until_gone("ConfigMap", NAMESPACE, "paused");
     migrate("").refused("Namespace moving in ship");
     hub.kubectl("delete cluster/ship");
     assert_contains(

@@ -35,7 +35,7 @@ fn arrives_after(
 #[test]
 fn a_crossplane_database_gets_its_secret_from_another_namespace_and_keeps_its_external_name() {
     const GROUP: &str = "rds.aws.upbound.io";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("crossplane"));
     fleet.define(
         &[crd(GROUP, "Instance", "Cluster"), crd("aws.upbound.io", "ProviderConfig", "Cluster")],
@@ -96,7 +96,7 @@ fn a_crossplane_database_gets_its_secret_from_another_namespace_and_keeps_its_ex
 #[test]
 fn the_example_team_orders_a_database_on_one_cluster_and_can_order_nothing_else() {
     const TEAM: &str = "--as=ada --as-group=team-orders -n orders";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, member) = (&fleet.hub, &fleet.member1);
     let examples = source("examples/database");
     let apply = |user: &str, file: &str| {
@@ -145,7 +145,7 @@ fn a_rook_store_gets_its_certificate_and_shows_its_phase_and_a_namespaced_policy
  {
     const GROUP: &str = "ceph.rook.io";
     const KIND: &str = "CephObjectStore";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("rook"));
     fleet.define(&[crd(GROUP, KIND, "Namespaced")], &["edge"]);
     hub.apply("default", &[secret("rook-foreign", "x")]);
@@ -183,7 +183,7 @@ fn a_rook_store_gets_its_certificate_and_shows_its_phase_and_a_namespaced_policy
 fn a_pulsar_cluster_gets_its_token_keys_and_reports_without_its_whole_spec() {
     const GROUP: &str = "kaap.oss.datastax.com";
     const KIND: &str = "PulsarCluster";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("kaap"));
     fleet.define(&[crd(GROUP, KIND, "Namespaced")], &["edge"]);
     let pulsar = |image| {
@@ -223,7 +223,7 @@ fn a_pulsar_cluster_gets_its_token_keys_and_reports_without_its_whole_spec() {
 fn a_service_binding_follows_its_instance_which_keeps_its_external_id() {
     const GROUP: &str = "servicecatalog.k8s.io";
     const KIND: &str = "ServiceInstance";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("catalog"));
     let approved = json!({"metadata": {"annotations": {"api-approved.kubernetes.io": "unapproved, for a test"}}});
     fleet.define(

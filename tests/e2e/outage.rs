@@ -6,8 +6,8 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn an_outage_deletes_nothing_and_the_member_then_catches_up() {
-    let yard = yard(&["member1", "edge"]);
-    let (hub, edge, ns) = (&yard.hub, &yard.edge, yard.namespace("outage"));
+    let fleet = exclusive_federation(&["member1", "edge"]);
+    let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("outage"));
     for name in ["edited", "deleted", "drifted", "second-thoughts"] {
         hub.apply(ns, &with_policy(config_map(name, json!({"v": "1"})), on(&["member1", "edge"])));
         hub.until_fully_applied(ns, &format!("{name}-configmap"));
@@ -35,7 +35,7 @@ fn an_outage_deletes_nothing_and_the_member_then_catches_up() {
         json!({"spec": merged(on(&["member1", "edge"]), tolerant)}),
     );
     hub.until("Work", &works, &work, |work| work["metadata"]["deletionTimestamp"].is_null());
-    yard.member1.until("ConfigMap", ns, "edited", |copy| copy["data"]["v"] == "2");
+    fleet.member1.until("ConfigMap", ns, "edited", |copy| copy["data"]["v"] == "2");
     hub.until_placed(ns, "edited-configmap", "edge member1");
 
     edge.proxy().set_open(true);
@@ -49,8 +49,8 @@ fn an_outage_deletes_nothing_and_the_member_then_catches_up() {
 
 #[test]
 fn a_changed_secret_takes_effect_and_no_credential_is_ever_shown() {
-    let yard = yard(&["edge"]);
-    let hub = &yard.hub;
+    let fleet = exclusive_federation(&["edge"]);
+    let hub = &fleet.hub;
     let original = hub.get("Secret", "karmada-cluster", "edge")["data"].take();
     let set = |change| {
         hub.patch("-n karmada-cluster secret/edge", merged(json!({"data": original}), change))
@@ -61,7 +61,7 @@ fn a_changed_secret_takes_effect_and_no_credential_is_ever_shown() {
         (json!({"stringData": {"token": "wrong-token"}}), "401 Unauthorized"),
         (json!({"data": {"token": null}}), "the Secret has no usable token"),
         (
-            json!({"stringData": {"caBundle": yard.member1.sandbox.plane.ca.certificate}}),
+            json!({"stringData": {"caBundle": fleet.member1.sandbox.plane.ca.certificate}}),
             "TLS with 127.0.0.1",
         ),
     ];
@@ -92,9 +92,9 @@ fn a_changed_secret_takes_effect_and_no_credential_is_ever_shown() {
 #[test]
 fn a_broken_api_group_is_flagged_keeps_its_placements_and_shields_namespaces() {
     const GROUP: &str = "broken.test";
-    let yard = yard(&["member1"]);
-    let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("unlistable"));
-    yard.define(&[widget_crd(GROUP)], &["member1"]);
+    let fleet = exclusive_federation(&["member1"]);
+    let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("unlistable"));
+    fleet.define(&[widget_crd(GROUP)], &["member1"]);
     hub.apply("default", &with_policy(widget(GROUP, "placed"), json!({})));
     hub.until_fully_applied("default", "placed-widget");
     let copy = member.get("Widget.broken.test", "default", "placed");
@@ -132,8 +132,8 @@ fn a_broken_api_group_is_flagged_keeps_its_placements_and_shields_namespaces() {
 
 #[test]
 fn an_unclaimed_work_outlives_its_execution_namespace() {
-    let yard = yard(&["member1"]);
-    let (hub, member, ns) = (&yard.hub, &yard.member1, yard.namespace("no-home"));
+    let fleet = exclusive_federation(&["member1"]);
+    let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("no-home"));
     hub.apply(ns, &with_policy(config_map("map", json!({})), json!({})));
     hub.until_fully_applied(ns, "map-configmap");
     hub.kubectl("-n no-home delete pp/map");

@@ -7,7 +7,7 @@ use crate::harness::{manifests::*, *};
 #[test]
 fn overrides_shape_each_copy_and_a_faulty_one_leaves_its_member_as_it_was() {
     const DIGEST: &str = "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("overrides"));
     let web = with_container(deployment("web", 0), json!({"image": format!("nginx:1@{DIGEST}")}));
     let rule = |overriders| json!({"overrideRules": [{"overriders": overriders}]});
@@ -54,7 +54,7 @@ fn overrides_shape_each_copy_and_a_faulty_one_leaves_its_member_as_it_was() {
 
 #[test]
 fn a_value_comes_from_a_secret_that_the_author_may_read_and_follows_its_edits() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("override-secret"));
     let edit = json!({"operator": "replace", "path": "/data/password", "value": "${secret.${cluster.name}:base64}"});
     let spec = json!({

@@ -14,7 +14,7 @@ use crate::harness::{manifests::*, *};
 pub const ALL: [fn(&Member); 7] = [probe, apply, watch, cluster_proxy, logs, exec, port_forward];
 
 pub fn probe(member: &Member) {
-    let (hub, probes) = (&shore().hub, || member.requests(&["GET"], &["namespaces"]));
+    let (hub, probes) = (&connectivity_hub().hub, || member.requests(&["GET"], &["namespaces"]));
     let before = probes();
     until(|| probes() > before);
     hub.until_condition("Cluster", "", &member.name, "Ready", "True");
@@ -25,8 +25,10 @@ pub fn probe(member: &Member) {
 pub fn place(member: &Member) -> String {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let name = format!("parcel-{}", COUNT.fetch_add(1, Ordering::Relaxed));
-    let (hub, objects) =
-        (&shore().hub, with_policy(config_map(&name, json!({"v": "1"})), on(&[&member.name])));
+    let (hub, objects) = (
+        &connectivity_hub().hub,
+        with_policy(config_map(&name, json!({"v": "1"})), on(&[&member.name])),
+    );
     hub.apply("default", &objects);
     hub.until_fully_applied("default", &format!("{name}-configmap"));
     name
@@ -46,7 +48,7 @@ pub fn drift_is_repaired(member: &Member, name: &str) {
 }
 
 pub fn cluster_proxy(member: &Member) {
-    let proxied = shore().hub.proxied(&member.name);
+    let proxied = connectivity_hub().hub.proxied(&member.name);
     let me = proxied.kubectl("auth whoami");
     assert!(
         me.contains("flotilla:admin\n") && me.contains("[flotilla:admins system:authenticated]"),
@@ -56,7 +58,7 @@ pub fn cluster_proxy(member: &Member) {
 }
 
 pub fn logs(member: &Member) {
-    let logs = shore().hub.cli(&format!("logs web -C {}", member.name));
+    let logs = connectivity_hub().hub.cli(&format!("logs web -C {}", member.name));
     assert_contains(&run(logs, "").ok(), "app in web is simulated");
 }
 
@@ -64,7 +66,8 @@ pub fn exec(member: &Member) {
     let input: String = (0..20_000).map(|number| format!("{number}\n")).collect();
     for (use_websocket, upgrade) in [("true", "Upgrade: websocket"), ("false", "Upgrade: SPDY/3.1")]
     {
-        let mut cat = shore().hub.cli(&format!("exec -i web -C {} -v=8 -- cat", member.name));
+        let mut cat =
+            connectivity_hub().hub.cli(&format!("exec -i web -C {} -v=8 -- cat", member.name));
         cat.env("KUBECTL_REMOTE_COMMAND_WEBSOCKETS", use_websocket);
         let echoed = run(cat, &input);
         assert_contains(&echoed.stderr, upgrade);
@@ -74,7 +77,7 @@ pub fn exec(member: &Member) {
 }
 
 pub fn port_forward(member: &Member) {
-    let proxied = shore().hub.proxied(&member.name);
+    let proxied = connectivity_hub().hub.proxied(&member.name);
     for use_websocket in ["true", "false"] {
         let port = ports::pick().unwrap();
         let mut command =

@@ -6,7 +6,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn clusters_are_chosen_by_name_label_and_field() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("affinity"));
     hub.apply(ns, &with_policy(config_map("map", json!({})), json!({})));
     hub.until_placed(ns, "map-configmap", "edge member1 member2");
@@ -41,7 +41,7 @@ fn clusters_are_chosen_by_name_label_and_field() {
 
 #[test]
 fn replicas_are_divided_by_weight_and_zero_keeps_the_object() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("divided"));
     let weight =
         |cluster, weight| json!({"targetCluster": {"clusterNames": [cluster]}, "weight": weight});
@@ -68,7 +68,7 @@ fn replicas_are_divided_by_weight_and_zero_keeps_the_object() {
 
 #[test]
 fn another_scheduler_fills_in_the_clusters() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("other-scheduler"));
     hub.apply(ns, &with_policy(config_map("map", json!({})), json!({"schedulerName": "ours"})));
     hub.until_placed(ns, "map-configmap", "");
@@ -81,8 +81,8 @@ fn another_scheduler_fills_in_the_clusters() {
 
 #[test]
 fn a_taint_keeps_new_objects_away_and_takes_none() {
-    let yard = yard(&["member1", "edge"]);
-    let (hub, ns) = (&yard.hub, yard.namespace("taints"));
+    let fleet = exclusive_federation(&["member1", "edge"]);
+    let (hub, ns) = (&fleet.hub, fleet.namespace("taints"));
     hub.apply(ns, &with_policy(config_map("before", json!({})), json!({})));
     hub.until_placed(ns, "before-configmap", "edge member1");
 
@@ -102,5 +102,5 @@ fn a_taint_keeps_new_objects_away_and_takes_none() {
     hub.until_placed(ns, "before-configmap", "edge member1");
 
     hub.patch("cluster/edge", json!({"spec": {"taints": null}}));
-    yard.edge.until_present("ConfigMap", ns, "after");
+    fleet.edge.until_present("ConfigMap", ns, "after");
 }

@@ -54,7 +54,7 @@ fn plan_and_apply(fleet: &Federation, namespace: &str, objects: &[Value]) -> Vec
 
 #[test]
 fn what_plan_predicts_is_what_applying_then_does() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let ns = "planned";
     let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": ns}});
     let web = |replicas| {
@@ -104,7 +104,7 @@ fn what_plan_predicts_is_what_applying_then_does() {
 
 #[test]
 fn plan_masks_secrets_foresees_a_cluster_edit_and_names_what_it_cannot_use() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("foreseen"));
     let by_label =
         json!({"labelSelector": {"matchExpressions": [{"key": ns, "operator": "DoesNotExist"}]}});
@@ -154,4 +154,22 @@ fn plan_masks_secrets_foresees_a_cluster_edit_and_names_what_it_cannot_use() {
         let all = outcome.refused_in_one_line(expected) + &shown;
         assert!(!all.contains("hunter") && !all.contains("aHVudGVy"), "{all}");
     }
+}
+
+#[test]
+fn a_taint_policy_that_would_evict_shows_as_a_move() {
+    let fleet = shared_federation();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("plan-taint"));
+    hub.apply(ns, &with_policy(config_map("map", json!({})), in_order(&["edge", "member1"])));
+    hub.until_fully_applied(ns, "map-configmap");
+    let spec = json!({
+        "targetClusters": {"clusterNames": ["edge"]},
+        "addOnConditions": [{"conditionType": "Ready", "operator": "In", "statusValues": ["True"]}],
+        "taints": [{"key": "storm", "effect": "NoExecute"}],
+    });
+    let policy = json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterTaintPolicy", "metadata": {"name": "storm"}, "spec": spec});
+    assert_contains(
+        &plan(hub, "--summary", &[policy]).stdout,
+        "ConfigMap plan-taint/map: edge -> member1",
+    );
 }

@@ -15,7 +15,7 @@ fn claimant(object: &serde_json::Value) -> &str {
 
 #[test]
 fn a_copy_bears_karmadas_names_and_marks() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     fleet.hub.apply("default", &with_policy(deployment("nginx", 1), on(&["edge"])));
     let copy = fleet.edge.until_present("Deployment", "default", "nginx");
     let template = fleet.hub.get("Deployment", "default", "nginx");
@@ -45,7 +45,7 @@ fn a_copy_bears_karmadas_names_and_marks() {
 
 #[test]
 fn an_unclaimed_template_keeps_its_copies_as_they_are() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("unclaimed"));
     let selector = json!({"apiVersion": "v1", "kind": "ConfigMap", "labelSelector": {"matchLabels": {"send": "yes"}}});
     let by_label =
@@ -77,7 +77,7 @@ fn an_unclaimed_template_keeps_its_copies_as_they_are() {
 
 #[test]
 fn suspension_holds_changes_and_repairs_but_not_deletion() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("suspended"));
     hub.apply(ns, &with_policy(config_map("map", json!({"v": "1"})), json!({})));
     hub.until_fully_applied(ns, "map-configmap");
@@ -105,7 +105,7 @@ fn suspension_holds_changes_and_repairs_but_not_deletion() {
 
 #[test]
 fn deleting_a_policy_and_then_its_override_starts_no_pods() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("mothballed"));
     let zero = json!({"overriders": {"plaintext": [{"path": "/spec/replicas", "operator": "replace", "value": 0}]}});
     let waiting = merged(on(&["edge"]), json!({"dependentOverrides": ["zero"]}));

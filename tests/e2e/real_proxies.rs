@@ -40,7 +40,7 @@ fn carries_every_path(scheme: &str, port: u16, flags: &[String]) {
     };
     join("wrong").refused_in_one_line("give the user and password");
     assert_contains(&join("hunter2").ok(), "is Ready");
-    assert_contains(&run(shore().hub.cli("doctor site"), "").ok(), "✓ CONNECT");
+    assert_contains(&run(connectivity_hub().hub.cli("doctor site"), "").ok(), "✓ CONNECT");
     paths::ALL.iter().for_each(|path| path(&site.member));
 }
 
@@ -58,7 +58,7 @@ fn squid() {
     let (plain, secure, leaf) = (
         ports::pick().unwrap(),
         ports::pick().unwrap(),
-        shore().outsider.server("squid", &[]).unwrap(),
+        connectivity_hub().outsider.server("squid", &[]).unwrap(),
     );
     let (certificate, key) = (write("crt", &leaf.certificate), write("key", &leaf.key));
     let users = write("users", &format!("edge:{HASHED_PASSWORD}\n"));
@@ -89,7 +89,7 @@ fn squid() {
     carries_every_path(
         "https",
         secure,
-        &[header, format!("--proxy-ca={}", shore().outsider_file.display())],
+        &[header, format!("--proxy-ca={}", connectivity_hub().outsider_file.display())],
     );
 }
 

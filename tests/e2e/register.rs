@@ -28,8 +28,8 @@ fn rerun(words: &[OsString], flag: &str, value: &str) -> Outcome {
 
 #[test]
 fn a_bad_token_hash_or_name_changes_nothing() {
-    let yard = yard(&["member1"]);
-    let (hub, member) = (&yard.hub, &yard.member2);
+    let fleet = exclusive_federation(&["member1"]);
+    let (hub, member) = (&fleet.hub, &fleet.member2);
     let expired = words(&hub.invite(member, "boat --ttl=1s"));
     let (good, revoked) = (
         words(&hub.invite(member, "boat")),
@@ -60,7 +60,7 @@ fn a_bad_token_hash_or_name_changes_nothing() {
     );
     rerun(&good, "--cluster-name", "other")
         .refused_in_one_line("the token is for the cluster boat");
-    rerun(&good, "--kubeconfig", yard.member1.kubeconfig.to_str().unwrap())
+    rerun(&good, "--kubeconfig", fleet.member1.kubeconfig.to_str().unwrap())
         .refused_in_one_line("already joined as member1");
     rerun(&good, "--kubeconfig", hub.kubeconfig.to_str().unwrap())
         .refused_in_one_line("the hub itself");
@@ -73,7 +73,8 @@ fn a_bad_token_hash_or_name_changes_nothing() {
     }
     assert_eq!(hub.list("Cluster", "").len(), 1);
     assert!(
-        yard.members()
+        fleet
+            .members()
             .iter()
             .all(|member| member.get("Secret", "karmada-system", "flotilla-agent").is_null())
     );
@@ -87,7 +88,7 @@ fn a_bad_token_hash_or_name_changes_nothing() {
     let elsewhere = Hub::up(&folder("elsewhere").join("hub"), "--listen=127.0.0.1:0");
     run(elsewhere.invite(member, "boat"), "").refused_in_one_line("holds the agent of boat");
     with("--no-deploy").refused_in_one_line("has been used");
-    run(hub.invite(&yard.edge, "boat"), "").refused_in_one_line("the name boat is taken");
+    run(hub.invite(&fleet.edge, "boat"), "").refused_in_one_line("the name boat is taken");
     run(hub.invite(member, "other"), "").refused_in_one_line("holds the agent of boat");
     hub.flotilla("unjoin boat", None).refused_in_one_line("flotilla unregister");
     hub.flotilla("unregister member1", None).refused_in_one_line("flotilla unjoin");
@@ -102,7 +103,7 @@ fn a_bad_token_hash_or_name_changes_nothing() {
 
 #[test]
 fn the_installed_agent_works_with_its_own_account_and_unregister_undoes_it_all() {
-    let (ship, hub) = (ship(), &shore().hub);
+    let (ship, hub) = (ship(), &connectivity_hub().hub);
     let member = &ship.member;
     let mut register = hub.invite(member, "ship");
     register.args([
@@ -177,7 +178,7 @@ fn the_installed_agent_works_with_its_own_account_and_unregister_undoes_it_all()
 
 #[test]
 fn a_cluster_can_leave_with_its_resources_or_with_its_agent_dead() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     let kept = paths::place(&ship.member);
     hub.flotilla("unregister ship --keep-resources --wait=2m", None).ok();
@@ -211,7 +212,7 @@ fn a_cluster_can_leave_with_its_resources_or_with_its_agent_dead() {
 
 #[test]
 fn deleting_a_cluster_in_the_foreground_still_withdraws() {
-    let (mut ship, hub) = (ship(), &shore().hub);
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     let parcel = paths::place(&ship.member);
     // A refusal keeps the withdrawal going until the garbage collector has been at the agent's rights.

@@ -3,34 +3,34 @@
 use std::time::{Duration, Instant};
 
 use flotilla_api::names;
-use flotilla_link::{Link, relay, tunnel::Mouth};
+use flotilla_link::{Link, relay, tunnel::TunnelAcceptor};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
 
-fn lease(citadel: &Citadel) -> Value {
-    citadel.apiservers[0].direct.get("Lease", "karmada-system", "flotilla-leader")["spec"].take()
+fn lease(ha_hub: &HaHub) -> Value {
+    ha_hub.apiservers[0].direct.get("Lease", "karmada-system", "flotilla-leader")["spec"].take()
 }
 
 /// The time until the standby holds the Lease, and until it has delivered a new object.
-fn takeover(citadel: &Citadel, signal: Signal, name: &str) -> [Duration; 2] {
-    let (leader, standby) = citadel.leader();
-    let (mut leader, before, began) = (leader.service.hold(), lease(citadel), Instant::now());
+fn takeover(ha_hub: &HaHub, signal: Signal, name: &str) -> [Duration; 2] {
+    let (leader, standby) = ha_hub.leader();
+    let (mut leader, before, began) = (leader.service.hold(), lease(ha_hub), Instant::now());
     let status = leader.daemon.stop(signal);
     // One that stops cleanly has let go by the time that it exits.
-    assert_eq!(lease(citadel)["holderIdentity"] != before["holderIdentity"], status.success());
+    assert_eq!(lease(ha_hub)["holderIdentity"] != before["holderIdentity"], status.success());
     standby.gateway.apply("takeover", &with_policy(config_map(name, json!({})), on(&["far"])));
-    until(|| lease(citadel)["leaseTransitions"] != before["leaseTransitions"]);
+    until(|| lease(ha_hub)["leaseTransitions"] != before["leaseTransitions"]);
     let took_over = began.elapsed();
-    citadel.far.until_present("ConfigMap", "takeover", name);
+    ha_hub.far.until_present("ConfigMap", "takeover", name);
     [took_over, began.elapsed()]
 }
 
 #[test]
 fn a_standby_takes_over_and_goes_on_with_the_clocks_of_the_last_leader() {
-    let citadel = citadel();
-    let (hub, ns) = (&citadel.hub, citadel.namespace("takeover"));
+    let ha_hub = ha_hub();
+    let (hub, ns) = (&ha_hub.hub, ha_hub.namespace("takeover"));
     let rules = json!({"application": {"decisionConditions": {"tolerationSeconds": 3600}}});
     let spec =
         merged(in_order(&["near", "ship"]), json!({"propagateDeps": true, "failover": rules}));
@@ -42,7 +42,7 @@ fn a_standby_takes_over_and_goes_on_with_the_clocks_of_the_last_leader() {
         hub.get("ResourceBinding", ns, "sick-deployment")["metadata"]["annotations"]["flotilla.io/schedule"].take()
     };
     let started = until_it(clock, |it| text(it).contains("unhealthySince"));
-    let (leader, standby) = citadel.leader();
+    let (leader, standby) = ha_hub.leader();
     assert_eq!(metric(standby.monitor, r#"cluster_ready{cluster="far"}"#), None);
     for series in [
         r#"cluster_ready{cluster="far"}"#,
@@ -54,22 +54,22 @@ fn a_standby_takes_over_and_goes_on_with_the_clocks_of_the_last_leader() {
     assert!(metric(leader.monitor, r#"queue_depth{queue="templates"}"#).is_some());
 
     for (signal, name) in [(Signal::TERM, "stopped"), (Signal::KILL, "killed")] {
-        let [took_over, delivered] = takeover(&citadel, signal, name);
+        let [took_over, delivered] = takeover(&ha_hub, signal, name);
         eprintln!(
             "leader {name}: the standby led after {took_over:.1?}, and had delivered after {delivered:.1?}"
         );
-        citadel.until_whole();
+        ha_hub.until_whole();
     }
     assert_eq!(until_it(clock, |_| true), started);
 }
 
 #[test]
 fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
-    let citadel = citadel();
+    let ha_hub = ha_hub();
     let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": {"containers": [{"name": "app", "image": "nginx:1"}]}});
-    citadel.hub.apply(citadel.namespace("reached"), &with_policy(pod, on(&["far", "ship"])));
+    ha_hub.hub.apply(ha_hub.namespace("reached"), &with_policy(pod, on(&["far", "ship"])));
     let holders = || {
-        citadel
+        ha_hub
             .replicas
             .each_ref()
             .map(|it| metric(it.monitor, r#"link_up{cluster="ship"}"#) == Some(1.0))
@@ -77,14 +77,14 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
     let holder = usize::from(until_it(holders, |[first, second]| first != second)[1]);
     assert!(
         metric(
-            citadel.replicas[holder].monitor,
+            ha_hub.replicas[holder].monitor,
             r#"agent_certificate_expiry_timestamp_seconds{cluster="ship"}"#
         )
         .is_some()
     );
-    for member in [&citadel.far, &citadel.ship] {
+    for member in [&ha_hub.far, &ha_hub.ship] {
         member.until("Pod", "reached", "web", |it| it["status"]["phase"] == "Running");
-        for gateway in citadel.replicas.iter().map(|it| &it.gateway) {
+        for gateway in ha_hub.replicas.iter().map(|it| &it.gateway) {
             gateway.until_reachable(&member.name);
             let cli = |command: &str| {
                 run(gateway.cli(&command.replace("NAME", &member.name)), "ahoy").ok()
@@ -95,7 +95,7 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
     }
 
     // The way between replicas is closed to all but them, an administrator included.
-    let mut outsider = citadel.replicas[holder].gateway.route.clone();
+    let mut outsider = ha_hub.replicas[holder].gateway.route.clone();
     outsider.config.tls_server_name = Some(flotilla_gateway::PEER_NAME.into());
     outsider.config.accept_invalid_certs = true;
     for route in [outsider.anonymous(), outsider] {
@@ -106,45 +106,47 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
     }
 
     // A newer tunnel to the other replica wins, although the old one is still open.
-    let mut route = citadel.ship.agent_route();
+    let mut route = ha_hub.ship.agent_route();
     (route.proxy, route.config.cluster_url) =
-        (None, citadel.replicas[1 - holder].gateway.route.config.cluster_url.clone());
+        (None, ha_hub.replicas[1 - holder].gateway.route.config.cluster_url.clone());
     let (link, path) = (Link::new(&route).unwrap(), names::cluster_path("ship", "tunnel"));
     let answer = |_| async { relay::json(http::StatusCode::OK, "newer") };
     let newer = block_on(async {
-        tokio::spawn(Mouth::open(&link, &path).await.unwrap().serve(std::future::pending(), answer))
-            .abort_handle()
+        tokio::spawn(
+            TunnelAcceptor::open(&link, &path).await.unwrap().serve(std::future::pending(), answer),
+        )
+        .abort_handle()
     });
-    let proxied = citadel.replicas[holder].gateway.client.through_proxy("ship");
+    let proxied = ha_hub.replicas[holder].gateway.client.through_proxy("ship");
     until(|| block_on(proxied.get_text("/version")).is_ok_and(|it| it == "newer"));
     newer.abort();
-    citadel.replicas.iter().for_each(|it| it.gateway.until_reachable("ship"));
+    ha_hub.replicas.iter().for_each(|it| it.gateway.until_reachable("ship"));
 
-    let mut dead = citadel.replicas[holder].service.hold();
+    let mut dead = ha_hub.replicas[holder].service.hold();
     dead.daemon.stop(Signal::TERM);
-    citadel.replicas[1 - holder].gateway.until_reachable("ship");
+    ha_hub.replicas[1 - holder].gateway.until_reachable("ship");
 }
 
 #[test]
 fn a_former_leader_that_wakes_from_a_pause_does_no_harm() {
-    let citadel = citadel();
-    let (hub, ns) = (&citadel.apiservers[0].direct, citadel.namespace("paused"));
+    let ha_hub = ha_hub();
+    let (hub, ns) = (&ha_hub.apiservers[0].direct, ha_hub.namespace("paused"));
     let place = |version: &str, member| {
         hub.apply(ns, &with_policy(config_map("map", json!({"v": version})), on(&[member])));
     };
     place("1", "near");
     hub.until_fully_applied(ns, "map-configmap");
-    let (leader, standby) = citadel.leader();
+    let (leader, standby) = ha_hub.leader();
     let mut sleeper = leader.service.hold();
     sleeper.daemon.signal(Signal::STOP);
     // All of this waits in its sockets, and would have it delete, move and downgrade the copy.
     hub.kubectl("-n paused delete configmap/map");
     place("2", "far");
-    citadel.far.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "2");
+    ha_hub.far.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "2");
     place("3", "near");
-    citadel.far.until_gone("ConfigMap", ns, "map");
-    let copy = citadel.near.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "3");
-    let writes = || [&citadel.near, &citadel.far].map(|member| member.writes(&["configmaps"]));
+    ha_hub.far.until_gone("ConfigMap", ns, "map");
+    let copy = ha_hub.near.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "3");
+    let writes = || [&ha_hub.near, &ha_hub.far].map(|member| member.writes(&["configmaps"]));
     let before = writes();
 
     let heard = sleeper.daemon.output().len();
@@ -152,21 +154,21 @@ fn a_former_leader_that_wakes_from_a_pause_does_no_harm() {
     until(|| sleeper.daemon.output()[heard..].contains("another replica has taken the lead"));
     until(|| [leader, standby].map(|it| metric(it.monitor, "leader")) == [Some(0.0), Some(1.0)]);
     leader.gateway.until_reachable("far");
-    assert_eq!((writes(), citadel.near.get("ConfigMap", ns, "map")), (before, copy));
+    assert_eq!((writes(), ha_hub.near.get("ConfigMap", ns, "map")), (before, copy));
 }
 
 #[test]
 fn a_replica_whose_apiserver_dies_is_not_ready_and_the_others_go_on_without_an_etcd_too() {
-    let citadel = citadel();
-    let ns = citadel.namespace("degraded");
-    let (leader, standby) = citadel.leader();
-    let index = usize::from(std::ptr::eq(leader, &citadel.replicas[1]));
-    let mut dead = [&citadel.apiservers[index].service, &citadel.etcds[0]].map(|it| it.hold());
+    let ha_hub = ha_hub();
+    let ns = ha_hub.namespace("degraded");
+    let (leader, standby) = ha_hub.leader();
+    let index = usize::from(std::ptr::eq(leader, &ha_hub.replicas[1]));
+    let mut dead = [&ha_hub.apiservers[index].service, &ha_hub.etcds[0]].map(|it| it.hold());
     dead.iter_mut().for_each(|it| it.daemon.signal(Signal::KILL));
     let unready = until_it(|| monitor(leader.monitor, "/readyz"), |(status, _)| *status == 503);
     assert_contains(&unready.1, "the apiserver");
     assert_eq!(monitor(leader.monitor, "/livez").0, 200);
     let objects = with_policy(config_map("map", json!({})), on(&["far"]));
     until(|| standby.gateway.pipe("apply -n degraded", &objects).status.success());
-    citadel.far.until_present("ConfigMap", ns, "map");
+    ha_hub.far.until_present("ConfigMap", ns, "map");
 }

@@ -12,7 +12,7 @@ fn aggregated() -> Value {
 
 #[test]
 fn a_group_stays_in_use_until_a_rebalancer_tries_the_first_again() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("groups"));
     let groups = |first| {
         json!({"placement": {"clusterAffinities": [
@@ -51,7 +51,7 @@ fn a_group_stays_in_use_until_a_rebalancer_tries_the_first_again() {
 
 #[test]
 fn a_workload_spreads_over_regions_and_keeps_away_from_its_rival() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("spread"));
     let labelled =
         |name| merged(deployment(name, 0), json!({"metadata": {"labels": {"tier": "db"}}}));
@@ -70,7 +70,7 @@ fn a_workload_spreads_over_regions_and_keeps_away_from_its_rival() {
 
 #[test]
 fn a_lazy_policy_waits_for_an_edit_and_a_preempting_one_does_not() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("lazy"));
     let map = config_map("map", json!({"v": "1"}));
     hub.apply(
@@ -130,11 +130,11 @@ fn trainer(name: &str, replicas: i32, spec: Value) -> [Value; 2] {
 
 #[test]
 fn gpus_are_counted_node_by_node_less_what_was_promised_and_go_first_to_the_higher_priority() {
-    let yard = yard(&["member1", "member2"]);
-    let (hub, ns) = (&yard.hub, yard.namespace("gpus"));
+    let fleet = exclusive_federation(&["member1", "member2"]);
+    let (hub, ns) = (&fleet.hub, fleet.namespace("gpus"));
     // Six GPUs, of which only four can be used in pairs.
-    add_gpu_node(&yard.member1, "gpu-a", 3);
-    add_gpu_node(&yard.member1, "gpu-b", 3);
+    add_gpu_node(&fleet.member1, "gpu-a", 3);
+    add_gpu_node(&fleet.member1, "gpu-b", 3);
     hub.apply(ns, &trainer("first", 3, json!({})));
     let refusal =
         hub.until_condition("ResourceBinding", ns, "first-deployment", "Scheduled", "False");
@@ -153,19 +153,19 @@ fn gpus_are_counted_node_by_node_less_what_was_promised_and_go_first_to_the_high
     for waiter in ["casual-deployment", "urgent-deployment"] {
         hub.until_condition("ResourceBinding", ns, waiter, "Scheduled", "False");
     }
-    add_gpu_node(&yard.member2, "gpu-c", 2);
+    add_gpu_node(&fleet.member2, "gpu-c", 2);
     hub.until_placed(ns, "urgent-deployment", "member2=1");
     hub.until_placed(ns, "casual-deployment", "");
     hub.kubectl("-n gpus delete deploy/first");
     hub.until_placed(ns, "casual-deployment", "member1=1");
-    for member in [&yard.member1, &yard.member2] {
+    for member in [&fleet.member1, &fleet.member2] {
         member.kubectl("delete nodes --selector=pool=gpu");
     }
 }
 
 #[test]
 fn replicas_beyond_a_members_quota_overflow_to_the_next_tier() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("overflow"));
     fleet.member1.kubectl("-n overflow create quota small --hard=requests.cpu=20m");
     hub.until("Cluster", "", "member1", |it| {

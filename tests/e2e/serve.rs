@@ -44,7 +44,7 @@ impl Host {
         );
         let mut daemon = Daemon::start(command, &self.plane.dir.path("logs/serve.log"));
         daemon.until_it_says("the hub is ready");
-        Hub { daemon, entrance: Entrance(Cluster::new(&self.direct.kubeconfig)) }
+        Hub { daemon, entrance: HubClient(Cluster::new(&self.direct.kubeconfig)) }
     }
 
     fn gateway(&self) -> Cluster {
@@ -69,7 +69,7 @@ fn until_the_collector_knows_bindings(hub: &Hub, namespace: &str) {
 
 #[test]
 fn an_ordinary_cluster_is_refused_and_left_untouched() {
-    let member = &fleet().member1;
+    let member = &shared_federation().member1;
     run(serve(&member.sandbox.plane.dir.path(""), "--listen=127.0.0.1:0"), "").refused_in_one_line(
         "must be dedicated to the federation, but it has the Node member1-simulated",
     );
@@ -131,9 +131,9 @@ fn crds_are_upgraded_and_certificates_need_a_front_proxy() {
 
 #[test]
 fn a_restart_catches_up_and_rewrites_nothing_else() {
-    let yard = yard(&["edge"]);
+    let fleet = exclusive_federation(&["edge"]);
     let host = Host::start("serve/restart");
-    let (mut hub, edge, ns) = (host.serve(""), &yard.edge, "restart");
+    let (mut hub, edge, ns) = (host.serve(""), &fleet.edge, "restart");
     hub.join(edge, "");
     hub.create_namespace(ns);
     hub.apply(ns, &with_policy(deployment("steady", 2), json!({})));
@@ -169,17 +169,17 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     assert_eq!((versions(&hub), edge.writes(&["deployments"])), before);
 
     // The member belongs to the yard's hub too, under the same name. Neither hub harms the other.
-    yard.hub.create_namespace(ns);
-    yard.hub.apply(ns, &with_policy(config_map("edited", json!({"v": "other hub"})), json!({})));
-    yard.hub.apply(ns, &with_policy(config_map("neighbour", json!({"v": "1"})), json!({})));
+    fleet.hub.create_namespace(ns);
+    fleet.hub.apply(ns, &with_policy(config_map("edited", json!({"v": "other hub"})), json!({})));
+    fleet.hub.apply(ns, &with_policy(config_map("neighbour", json!({"v": "1"})), json!({})));
     assert_contains(
-        &yard.hub.until_rejected("edge", "ConfigMap", ns, "edited"),
+        &fleet.hub.until_rejected("edge", "ConfigMap", ns, "edited"),
         "another hub manages it",
     );
     let neighbour = edge.until_present("ConfigMap", ns, "neighbour");
     assert_contains(&hub.unjoin(edge, ""), "another hub may use them");
     assert!(edge.get("Deployment", ns, "steady").is_null());
-    yard.hub.patch("-n restart configmap/neighbour", json!({"data": {"v": "2"}}));
+    fleet.hub.patch("-n restart configmap/neighbour", json!({"data": {"v": "2"}}));
     assert_eq!(
         uid(&edge.until("ConfigMap", ns, "neighbour", |map| map["data"]["v"] == "2")),
         uid(&neighbour)
@@ -198,6 +198,6 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     hub.kubectl("delete cluster/edge");
     hub.unjoin(edge, "");
     edge.until_gone("Namespace", "", "apart");
-    yard.hub.patch("-n restart configmap/neighbour", json!({"data": {"v": "3"}}));
+    fleet.hub.patch("-n restart configmap/neighbour", json!({"data": {"v": "3"}}));
     edge.until("ConfigMap", ns, "neighbour", |map| map["data"]["v"] == "3");
 }

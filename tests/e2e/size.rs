@@ -12,7 +12,7 @@ fn nested(levels: usize) -> Value {
 fn large_objects_arrive_and_leave_and_large_statuses_keep_their_health() {
     const GROUP: &str = "large.test";
     const KIND: &str = "Widget.large.test";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("large"));
     fleet.define(&[widget_crd(GROUP)], &["member1", "member2", "edge"]);
     let xml = config_map("xml", json!({"file": "<a><b/></a>".repeat(54_000)}));
@@ -50,7 +50,7 @@ fn large_objects_arrive_and_leave_and_large_statuses_keep_their_health() {
 fn what_is_too_deep_or_too_annotated_is_listed_and_spoils_nothing_else() {
     const GROUP: &str = "deep.test";
     const KIND: &str = "Widget.deep.test";
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("deep"));
     fleet.define(&[widget_crd(GROUP)], &["edge"]);
     let deep = merged(widget(GROUP, "deep"), json!({"spec": nested(122)}));

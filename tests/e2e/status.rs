@@ -6,7 +6,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn rollout_status_returns_when_every_member_is_done() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("rollouts"));
     let kinds = [
         ("Deployment", Some(2), "availableReplicas"),
@@ -36,7 +36,7 @@ fn rollout_status_returns_when_every_member_is_done() {
 
 #[test]
 fn a_stuck_rollout_shows_as_unhealthy_until_it_is_mended() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("stuck"));
     hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));
     let until_health = |health| hub.until_health(ns, "web-deployment", health);
@@ -56,7 +56,7 @@ fn a_stuck_rollout_shows_as_unhealthy_until_it_is_mended() {
 
 #[test]
 fn a_cluster_reports_its_version_apis_and_capacity() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     fleet.edge.apply("default", &[json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": "sized"},
         "spec": {"containers": [{"name": "app", "image": "nginx:1", "resources": {"requests": {"ephemeral-storage": "3Gi"}}}]},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Instant};
 
-use flotilla_link::{Link, tunnel::Mouth};
+use flotilla_link::{Link, tunnel::TunnelAcceptor};
 use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
@@ -37,16 +37,15 @@ fn uids(member: &Member, namespace: &str) -> BTreeSet<String> {
 
 #[test]
 fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet_wide_outage() {
-    let (citadel, count) = (citadel(), scaled(1000));
-    let (hub, near, far, ns) =
-        (&citadel.hub, &citadel.near, &citadel.far, citadel.namespace("storm"));
+    let (ha_hub, count) = (ha_hub(), scaled(1000));
+    let (hub, near, far, ns) = (&ha_hub.hub, &ha_hub.near, &ha_hub.far, ha_hub.namespace("storm"));
     let rate = count as f64 / 40.0;
-    citadel.restart_with(&format!("--resource-eviction-rate={rate}"));
+    ha_hub.restart_with(&format!("--resource-eviction-rate={rate}"));
     hub.apply(ns, &[policy_for_all(&config_map("", json!({})), in_order(&["far", "near"]))]);
-    citadel.until_whole();
+    ha_hub.until_whole();
     hub.create_all(ns, maps(count));
     until_count(count, || uids(far, ns).len());
-    let (originals, monitor) = (uids(far, ns), citadel.leader().0.monitor);
+    let (originals, monitor) = (uids(far, ns), ha_hub.leader().0.monitor);
     let evicted = || {
         metric(monitor, r#"evictions_total{reason="TaintUntolerated"}"#).unwrap_or_default()
             as usize
@@ -66,7 +65,7 @@ fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet
     assert!(stayed.is_subset(&originals));
 
     far.proxy().set_open(false);
-    citadel.agent_proxy.set_open(false);
+    ha_hub.agent_proxy.set_open(false);
     until(|| metric(monitor, "evictions_paused") == Some(1.0));
     let moved = evicted();
     hub.apply("", &[evict_when_unready()]);
@@ -77,15 +76,15 @@ fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet
     let binding = format!("{}-configmap", name(&waiting));
     assert_contains(&until_stage(hub, ns, &binding, "Paused"), "of the clusters are not Ready");
     assert_eq!(evicted(), moved);
-    citadel.agent_proxy.set_open(true);
+    ha_hub.agent_proxy.set_open(true);
     until(|| evicted() > moved);
 }
 
 #[test]
 fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
-    let (citadel, count) = (citadel(), scaled(5000));
-    let (hub, ns) = (&citadel.apiservers[0].direct, citadel.namespace("settled"));
-    let members = [&citadel.near, &citadel.far];
+    let (ha_hub, count) = (ha_hub(), scaled(5000));
+    let (hub, ns) = (&ha_hub.apiservers[0].direct, ha_hub.namespace("settled"));
+    let members = [&ha_hub.near, &ha_hub.far];
     hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near", "far"]))]);
     hub.create_all(ns, maps(count));
     let is_applied = |it: &&serde_json::Value| condition(it, "FullyApplied")["status"] == "True";
@@ -94,8 +93,8 @@ fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
         hub.list("ResourceBinding", ns).iter().filter(is_applied).count()
     });
     let writes = || members.map(|member| member.writes(&["configmaps"]));
-    let installs = || citadel.apiservers.each_ref().map(|it| it.direct.writes(&INSTALLED));
-    let (before, installed, (leader, standby)) = (writes(), installs(), citadel.leader());
+    let installs = || ha_hub.apiservers.each_ref().map(|it| it.direct.writes(&INSTALLED));
+    let (before, installed, (leader, standby)) = (writes(), installs(), ha_hub.leader());
 
     let began = Instant::now();
     leader.service.hold().daemon.stop(Signal::TERM);
@@ -110,15 +109,15 @@ fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
         |queue| metric(standby.monitor, &format!(r#"queue_depth{{queue="{queue}"}}"#)) == Some(0.0);
     until(|| ["templates", "members"].into_iter().all(is_empty));
     assert_eq!(writes(), before.map(|count| count + 1));
-    citadel.until_whole();
+    ha_hub.until_whole();
     assert_eq!(installs(), installed);
 }
 
 #[test]
 fn a_member_that_is_cut_off_in_a_burst_holds_back_no_other_members_report() {
     const COUNT: usize = 60;
-    let citadel = citadel();
-    let (hub, far, ns) = (&citadel.hub, &citadel.far, citadel.namespace("rushed"));
+    let ha_hub = ha_hub();
+    let (hub, far, ns) = (&ha_hub.hub, &ha_hub.far, ha_hub.namespace("rushed"));
     hub.create_all(ns, maps(COUNT));
     hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["far", "near"]))]);
     until(|| !uids(far, ns).is_empty());
@@ -135,8 +134,8 @@ fn a_member_that_is_cut_off_in_a_burst_holds_back_no_other_members_report() {
 #[test]
 fn an_edit_of_a_cluster_or_a_policy_is_examined_only_where_it_can_matter() {
     const BYSTANDERS: usize = 30;
-    let citadel = citadel();
-    let (hub, ns) = (&citadel.hub, citadel.namespace("examined"));
+    let ha_hub = ha_hub();
+    let (hub, ns) = (&ha_hub.hub, ha_hub.namespace("examined"));
     let by_label = json!({"placement": {"clusterAffinity": {"labelSelector": {"matchLabels": {"examined": "true"}}}}});
     let chosen =
         merged(config_map("chosen", json!({})), json!({"metadata": {"labels": {"tier": "gold"}}}));
@@ -145,19 +144,19 @@ fn an_edit_of_a_cluster_or_a_policy_is_examined_only_where_it_can_matter() {
     hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near"]))]);
     hub.create_all(ns, maps(BYSTANDERS));
     (0..BYSTANDERS).for_each(|it| hub.until_fully_applied(ns, &format!("map-{it}-configmap")));
-    let monitor = citadel.leader().0.monitor;
+    let monitor = ha_hub.leader().0.monitor;
     let decisions = || metric(monitor, "decisions_total").unwrap() as usize;
     let before = decisions();
 
     hub.kubectl("label cluster/far examined=true");
-    citadel.far.until_present("ConfigMap", ns, "chosen");
+    ha_hub.far.until_present("ConfigMap", ns, "chosen");
     let selector = json!({"apiVersion": "v1", "kind": "ConfigMap", "labelSelector": {"matchLabels": {"tier": "gold"}}});
     let rule = json!({"overriders": {"labelsOverrider": [{"operator": "add", "value": {"shaped": "true"}}]}});
     let spec = json!({"resourceSelectors": [selector], "overrideRules": [rule]});
     hub.apply(ns, &[override_policy("gold", spec)]);
-    citadel.far.until("ConfigMap", ns, "chosen", |it| it["metadata"]["labels"]["shaped"] == "true");
+    ha_hub.far.until("ConfigMap", ns, "chosen", |it| it["metadata"]["labels"]["shaped"] == "true");
     hub.kubectl("label cluster/far examined-");
-    citadel.far.until_gone("ConfigMap", ns, "chosen");
+    ha_hub.far.until_gone("ConfigMap", ns, "chosen");
     let examined = decisions() - before;
     assert!(examined < BYSTANDERS, "{examined} decisions");
 }
@@ -167,13 +166,13 @@ fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() 
     /// For the allocator's moods, and one page of a list.
     const SLACK_KIB: usize = 20 * 1024;
     const BYTES_PER_POD: usize = 200;
-    let (citadel, secrets, pods) = (citadel(), scaled(10_000), scaled(20_000));
-    let (hub, member, ns) = (&citadel.hub, &citadel.near, citadel.namespace("crowded"));
+    let (ha_hub, secrets, pods) = (ha_hub(), scaled(10_000), scaled(20_000));
+    let (hub, member, ns) = (&ha_hub.hub, &ha_hub.near, ha_hub.namespace("crowded"));
     hub.apply(ns, &with_policy(secret("ours", "1"), on(&["near"])));
     let peak_of_a_new_leader = |pending: usize| {
-        let mut replicas = citadel.replicas.each_ref().map(|it| it.service.hold());
+        let mut replicas = ha_hub.replicas.each_ref().map(|it| it.service.hold());
         replicas.iter_mut().for_each(|it| assert!(it.daemon.stop(Signal::TERM).success()));
-        let direct = &citadel.apiservers[0].direct;
+        let direct = &ha_hub.apiservers[0].direct;
         direct.set_status("Cluster", "", "near", json!({"resourceSummary": null}));
         direct.patch(
             "-n crowded secret/ours",
@@ -215,9 +214,9 @@ fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() 
 
 #[test]
 fn a_stampede_of_tunnels_and_many_new_links_leave_no_descriptor_or_memory_behind() {
-    let citadel = citadel();
-    let (replica, hub) = (citadel.leader().0, &citadel.hub);
-    let mut route = citadel.ship.agent_route();
+    let ha_hub = ha_hub();
+    let (replica, hub) = (ha_hub.leader().0, &ha_hub.hub);
+    let mut route = ha_hub.ship.agent_route();
     (route.proxy, route.config.cluster_url) =
         (None, replica.gateway.route.config.cluster_url.clone());
     let usage = || {
@@ -227,21 +226,21 @@ fn a_stampede_of_tunnels_and_many_new_links_leave_no_descriptor_or_memory_behind
     let storm = |round: usize| {
         let link = Link::new(&route).unwrap();
         let path = flotilla_api::names::cluster_path("ship", "tunnel");
-        let opened = block_on(join_all((0..50).map(|_| Mouth::open(&link, &path))));
+        let opened = block_on(join_all((0..50).map(|_| TunnelAcceptor::open(&link, &path))));
         assert!(opened.iter().all(Result::is_ok));
         // Each change of its timeout replaces the link, the worker and all its watches.
-        let tunnels = citadel.far.proxy().tunnels();
+        let tunnels = ha_hub.far.proxy().tunnels();
         hub.patch(
             "-n karmada-cluster secret/far",
             json!({"stringData": {"linkTimeout": format!("{}s", 7 + round % 2)}}),
         );
-        until(|| citadel.far.proxy().tunnels() > tunnels);
+        until(|| ha_hub.far.proxy().tunnels() > tunnels);
     };
     (0..2).for_each(storm);
     let (files, memory) = usage();
     (2..10).for_each(storm);
-    citadel.until_whole();
+    ha_hub.until_whole();
     let (_, memory_after) = until_it(usage, |(now, _)| *now <= files + 4);
     assert!(memory_after < memory + 16 * 1024, "from {memory} KiB to {memory_after}");
-    until(|| citadel.far.proxy().live_tunnels() <= 2);
+    until(|| ha_hub.far.proxy().live_tunnels() <= 2);
 }

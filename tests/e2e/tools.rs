@@ -13,7 +13,7 @@ use crate::harness::{manifests::*, *};
 
 #[test]
 fn helm_waits_for_the_members_as_it_installs_upgrades_and_uninstalls() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let helm =
         |arguments: &str| fleet.hub.helm(&format!("{arguments} -n cafe --wait --timeout=2m")).ok();
     let copies = || fleet.members().map(|it| it.get("Deployment", "cafe", "cafe"));
@@ -35,7 +35,7 @@ fn helm_waits_for_the_members_as_it_installs_upgrades_and_uninstalls() {
 
 #[test]
 fn a_hook_is_placed_by_its_charts_policies_before_they_exist_and_after_they_have_gone() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("hooks"));
     let hook = |event: &str| {
         merged(job(event, "task"), json!({"metadata": {"annotations": {"helm.sh/hook": event}}}))
@@ -99,7 +99,7 @@ fn a_hook_is_placed_by_its_charts_policies_before_they_exist_and_after_they_have
 
 #[test]
 fn kubectls_everyday_verbs_work_on_the_hub() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("everyday"));
     let objects = |replicas| with_policy(deployment("web", replicas), on(&["member1"]));
     hub.pipe("apply --server-side -n everyday", &objects(1)).ok();
@@ -128,7 +128,7 @@ fn kubectls_everyday_verbs_work_on_the_hub() {
 
 #[test]
 fn an_issued_credential_has_its_roles_and_stays_in_its_namespace() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns, other) = (&fleet.hub, fleet.namespace("studio"), fleet.namespace("atelier"));
     let file = folder("tools").join("ada");
     fs::write(
@@ -139,7 +139,7 @@ fn an_issued_credential_has_its_roles_and_stays_in_its_namespace() {
     let ada = Cluster::new(&file);
     assert_contains(&ada.kubectl("auth whoami"), "[a b studio system:authenticated]");
     run(hub.cli("kubeconfig --user=eve --group=system:masters"), "").refused("system:masters");
-    run(Entrance(Cluster::new(&file)).cli("kubeconfig --user=eve"), "")
+    run(HubClient(Cluster::new(&file)).cli("kubeconfig --user=eve"), "")
         .refused("cannot request a certificate");
 
     let may = |who: &str, what: &str| {
@@ -182,7 +182,7 @@ fn an_issued_credential_has_its_roles_and_stays_in_its_namespace() {
 
 #[test]
 fn under_another_name_it_is_the_same_program() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let hub = &fleet.hub;
     let links = folder("tools/links");
     for name in ["karmadactl", "kubectl-flotilla"] {
@@ -219,7 +219,7 @@ fn under_another_name_it_is_the_same_program() {
 
 #[test]
 fn the_api_crates_example_drives_a_federation() {
-    let config = fleet().hub.route.config.clone();
+    let config = shared_federation().hub.route.config.clone();
     let reached = block_on(async { example::propagate(config.try_into().unwrap()).await });
     assert_eq!(reached.unwrap(), ["edge", "member1", "member2"]);
 }

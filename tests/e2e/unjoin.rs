@@ -7,20 +7,21 @@ use crate::harness::{manifests::*, *};
 const ROLE: &str = "karmada-controller-manager:karmada-member1";
 
 /// Puts a ConfigMap in a new namespace on every joined cluster.
-fn place<'a>(yard: &Federation, namespace: &'a str) -> &'a str {
-    yard.hub
-        .apply(yard.namespace(namespace), &with_policy(config_map("map", json!({})), json!({})));
-    yard.hub.until_fully_applied(namespace, "map-configmap");
+fn place<'a>(fleet: &Federation, namespace: &'a str) -> &'a str {
+    fleet
+        .hub
+        .apply(fleet.namespace(namespace), &with_policy(config_map("map", json!({})), json!({})));
+    fleet.hub.until_fully_applied(namespace, "map-configmap");
     namespace
 }
 
 #[test]
 fn unjoin_withdraws_what_we_placed_and_nothing_else() {
-    let yard = yard(&["member1", "edge"]);
-    let (hub, edge) = (&yard.hub, &yard.edge);
-    let (ours, mixed) = (place(&yard, "all-ours"), place(&yard, "mixed"));
+    let fleet = exclusive_federation(&["member1", "edge"]);
+    let (hub, edge) = (&fleet.hub, &fleet.edge);
+    let (ours, mixed) = (place(&fleet, "all-ours"), place(&fleet, "mixed"));
     edge.kubectl("-n mixed create configmap local");
-    hub.flotilla("unjoin edge", Some(yard.member1.joining_kubeconfig()))
+    hub.flotilla("unjoin edge", Some(fleet.member1.joining_kubeconfig()))
         .refused_in_one_line("leads to another cluster than edge");
     hub.flotilla("unjoin nobody", None).refused_in_one_line("no cluster is named nobody");
     assert_contains(&hub.unjoin(edge, "--dry-run=true"), "nothing was written");
@@ -44,63 +45,63 @@ fn unjoin_withdraws_what_we_placed_and_nothing_else() {
     );
     edge.until_gone("Namespace", "", ours);
     edge.until_gone("Namespace", "", "karmada-cluster");
-    assert!(is_managed(&yard.member1.get("ConfigMap", ours, "map")));
+    assert!(is_managed(&fleet.member1.get("ConfigMap", ours, "map")));
 }
 
 #[test]
 fn keep_resources_leaves_everything_unmanaged() {
-    let yard = yard(&["member2"]);
-    let ns = place(&yard, "kept");
-    let before = yard.member2.get("ConfigMap", ns, "map");
-    yard.hub.unjoin(&yard.member2, "--keep-resources");
+    let fleet = exclusive_federation(&["member2"]);
+    let ns = place(&fleet, "kept");
+    let before = fleet.member2.get("ConfigMap", ns, "map");
+    fleet.hub.unjoin(&fleet.member2, "--keep-resources");
     let (map, namespace) =
-        (yard.member2.get("ConfigMap", ns, "map"), yard.member2.get("Namespace", "", ns));
+        (fleet.member2.get("ConfigMap", ns, "map"), fleet.member2.get("Namespace", "", ns));
     assert_eq!((uid(&map), text(&namespace["status"]["phase"])), (uid(&before), "Active"));
     assert!(!is_managed(&map) && !is_managed(&namespace));
 }
 
 #[test]
 fn deleting_the_cluster_withdraws_too_and_another_can_take_its_name() {
-    let yard = yard(&["member1"]);
-    let (hub, ns) = (&yard.hub, place(&yard, "swapped"));
+    let fleet = exclusive_federation(&["member1"]);
+    let (hub, ns) = (&fleet.hub, place(&fleet, "swapped"));
     hub.until_fully_applied(ns, "map-configmap");
     hub.kubectl("delete cluster/member1");
     hub.until("ResourceBinding", ns, "map-configmap", |it| {
         it["status"]["aggregatedStatus"].is_null()
     });
-    assert!(yard.member1.get("ConfigMap", ns, "map").is_null());
+    assert!(fleet.member1.get("ConfigMap", ns, "map").is_null());
     // The account that the deletion left is still ours to remove.
-    assert_contains(&hub.unjoin(&yard.member1, ""), "member1 has left");
-    assert!(yard.member1.get("ServiceAccount", "karmada-cluster", "karmada-member1").is_null());
+    assert_contains(&hub.unjoin(&fleet.member1, ""), "member1 has left");
+    assert!(fleet.member1.get("ServiceAccount", "karmada-cluster", "karmada-member1").is_null());
 
-    hub.flotilla("join member1 --wait=2m", Some(yard.edge.joining_kubeconfig())).ok();
-    yard.edge.until_present("ConfigMap", ns, "map");
-    hub.flotilla("unjoin member1 --wait=2m", Some(yard.edge.joining_kubeconfig())).ok();
+    hub.flotilla("join member1 --wait=2m", Some(fleet.edge.joining_kubeconfig())).ok();
+    fleet.edge.until_present("ConfigMap", ns, "map");
+    hub.flotilla("unjoin member1 --wait=2m", Some(fleet.edge.joining_kubeconfig())).ok();
 }
 
 #[test]
 fn an_unreachable_member_can_leave_and_keeps_what_it_has() {
-    let yard = yard(&["edge"]);
-    let (hub, ns) = (&yard.hub, place(&yard, "marooned"));
-    yard.edge.proxy().set_open(false);
+    let fleet = exclusive_federation(&["edge"]);
+    let (hub, ns) = (&fleet.hub, place(&fleet, "marooned"));
+    fleet.edge.proxy().set_open(false);
     assert_contains(
         &hub.flotilla("unjoin edge --wait=2m", None).ok(),
         "whatever is still in it stays there",
     );
-    assert!(!yard.edge.get("ConfigMap", ns, "map").is_null());
+    assert!(!fleet.edge.get("ConfigMap", ns, "map").is_null());
     let lists_it = |event: &serde_json::Value| {
         event["reason"] == "ObjectsLeftBehind"
             && text(&event["message"]).contains("ConfigMap marooned/map")
     };
     until(|| hub.list("Event", "default").iter().any(lists_it));
-    yard.edge.proxy().set_open(true);
-    hub.unjoin(&yard.edge, "");
+    fleet.edge.proxy().set_open(true);
+    hub.unjoin(&fleet.edge, "");
 }
 
 #[test]
 fn a_member_that_refuses_deletions_holds_unjoin_up_until_it_is_forced() {
-    let yard = yard(&["member2"]);
-    let (hub, member, ns) = (&yard.hub, &yard.member2, place(&yard, "stubborn"));
+    let fleet = exclusive_federation(&["member2"]);
+    let (hub, member, ns) = (&fleet.hub, &fleet.member2, place(&fleet, "stubborn"));
     let read_only =
         json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["get", "list", "watch"]}]);
     member.patch("clusterrole/karmada-controller-manager:karmada-member2", read_only);
@@ -123,25 +124,25 @@ fn a_member_that_refuses_deletions_holds_unjoin_up_until_it_is_forced() {
 
 #[test]
 fn an_account_that_karmadactl_made_goes_with_its_cluster_or_by_force() {
-    let yard = yard(&["member1", "member2"]);
-    let hub = &yard.hub;
-    for member in [&yard.member1, &yard.member2] {
+    let fleet = exclusive_federation(&["member1", "member2"]);
+    let hub = &fleet.hub;
+    for member in [&fleet.member1, &fleet.member2] {
         member.kubectl(&format!(
             "-n karmada-cluster annotate serviceaccount/karmada-{} flotilla.io/hubs-",
             member.name
         ));
     }
     hub.kubectl("delete cluster/member2 --wait=false");
-    hub.unjoin(&yard.member1, "");
+    hub.unjoin(&fleet.member1, "");
     hub.until_gone("Cluster", "", "member2");
-    hub.flotilla("unjoin member2", Some(yard.member2.joining_kubeconfig()))
+    hub.flotilla("unjoin member2", Some(fleet.member2.joining_kubeconfig()))
         .refused_in_one_line("may be another hub's");
     let renamed = folder("unjoin").join("renamed");
-    std::fs::copy(yard.member2.joining_kubeconfig(), &renamed).unwrap();
+    std::fs::copy(fleet.member2.joining_kubeconfig(), &renamed).unwrap();
     Cluster::new(&renamed).kubectl("config rename-context member2 some-cluster");
     hub.flotilla("unjoin member2 --force", Some(&renamed)).refused_in_one_line("--cluster-context");
-    hub.unjoin(&yard.member2, "--force");
-    for member in [&yard.member1, &yard.member2] {
+    hub.unjoin(&fleet.member2, "--force");
+    for member in [&fleet.member1, &fleet.member2] {
         assert!(
             member
                 .get("ServiceAccount", "karmada-cluster", &format!("karmada-{}", member.name))
@@ -152,8 +153,8 @@ fn an_account_that_karmadactl_made_goes_with_its_cluster_or_by_force() {
 
 #[test]
 fn force_spares_an_account_that_karmada_also_uses() {
-    let yard = yard(&[]);
-    let (hub, member) = (&yard.hub, &yard.member1);
+    let fleet = exclusive_federation(&[]);
+    let (hub, member) = (&fleet.hub, &fleet.member1);
     let account = || member.get("ServiceAccount", "shared", "karmada-member1");
     member.create_namespace("shared");
     member.kubectl("-n shared create serviceaccount karmada-member1");
@@ -167,8 +168,8 @@ fn force_spares_an_account_that_karmada_also_uses() {
 
 #[test]
 fn unjoin_finds_every_account_of_ours_even_one_half_removed() {
-    let yard = yard(&["member1"]);
-    let (hub, member) = (&yard.hub, &yard.member1);
+    let fleet = exclusive_federation(&["member1"]);
+    let (hub, member) = (&fleet.hub, &fleet.member1);
     for namespace in ["second", "third"] {
         hub.join(member, &format!("--cluster-namespace={namespace}"));
     }

@@ -76,7 +76,7 @@ fn a_hub_survives_its_programs_dying_and_its_own_restart() {
 
 #[test]
 fn a_second_hub_is_refused_the_directory_and_the_port() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     let address = hub.route.config.cluster_url.authority().unwrap();
     up(hub.kubeconfig.parent().unwrap(), "--listen=127.0.0.1:0")
         .refused_in_one_line("is in use by another flotilla");
@@ -111,7 +111,7 @@ fn a_users_own_files_are_not_overwritten() {
 
 #[test]
 fn the_data_is_closed_to_other_users() {
-    let hub = &fleet().hub;
+    let hub = &shared_federation().hub;
     let dir = hub.kubeconfig.parent().unwrap();
     for (name, mode) in [("kubeconfig", 0o600), ("etcd", 0o700), ("pki", 0o700), ("logs", 0o700)] {
         assert_eq!(
@@ -148,7 +148,7 @@ fn the_data_is_closed_to_other_users() {
 
 #[test]
 fn secrets_works_and_overrides_are_encrypted_at_rest() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let ns = fleet.namespace("at-rest");
     let (plain, encoded) = ("w".repeat(60), "d3d3".repeat(20));
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "data": {"key": encoded}});
@@ -171,7 +171,7 @@ fn secrets_works_and_overrides_are_encrypted_at_rest() {
 
 #[test]
 fn the_hub_runs_no_workloads_and_waits_for_no_absent_controller() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("inert"));
     hub.kubectl("-n inert run solo --image=nginx:1");
     let claim =
@@ -185,7 +185,7 @@ fn the_hub_runs_no_workloads_and_waits_for_no_absent_controller() {
 
 #[test]
 fn the_hub_leaves_classes_and_address_families_to_the_members() {
-    let fleet = fleet();
+    let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("members-classes"));
     let containers = json!([{"name": "app", "image": "nginx:1"}]);
     let spec =

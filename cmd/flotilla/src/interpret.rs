@@ -200,7 +200,7 @@ impl Trial<'_> {
                     is_well: item.applied && item.health == Some(Health::Healthy),
                     is_undecided: item.applied && item.health == Some(Health::Unknown),
                 };
-                json!({"status": interpreter.fold(desired, &Vec::from_iter(items.iter().map(report)), &items)?})
+                json!({"status": interpreter.aggregate(desired, &Vec::from_iter(items.iter().map(report)), &items)?})
             }
         })
     }

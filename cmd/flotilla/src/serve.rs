@@ -58,7 +58,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut farewell = None;
+    let mut shutdown = None;
     let serve = async {
         let (credentials, contents) = args.files.load().await?;
         let ca_pem = args.webhook_ca_file.as_deref().map(read).transpose()?.unwrap_or_default();
@@ -93,7 +93,7 @@ pub async fn run(args: Args) -> Result<()> {
             monitor,
         };
         let (running, last_words) = server.install().await?;
-        farewell = Some(last_words);
+        shutdown = Some(last_words);
         info!(%address, advertised, accepts, "the hub is ready");
         tokio::select! {
             never = running => match never {},
@@ -101,8 +101,8 @@ pub async fn run(args: Args) -> Result<()> {
         }
     };
     let outcome = StopSignals::catch()?.or(serve).await.unwrap_or(Ok(()));
-    if let Some(farewell) = farewell {
-        farewell.bid().await;
+    if let Some(shutdown) = shutdown {
+        shutdown.run().await;
     }
     outcome
 }

@@ -149,7 +149,7 @@ pub async fn start(
     let (issued, apiserver) = (SystemTime::now(), plane.start_apiserver().await?);
     let (client, restored) = (Client::new(&apiserver)?, plane.dir.path(RESTORED_FILE));
     let revocations = watch::Sender::default();
-    let mut home = Home {
+    let mut home = LocalHub {
         plane,
         url: format!("https://{address}"),
         hosts,
@@ -187,7 +187,7 @@ pub async fn start(
 }
 
 /// What a running hub looks after on this machine.
-struct Home<'a> {
+struct LocalHub<'a> {
     plane: &'a mut Plane,
     url: String,
     hosts: Vec<String>,
@@ -198,7 +198,7 @@ struct Home<'a> {
     revocations: watch::Receiver<Vec<Revocation>>,
 }
 
-impl Home<'_> {
+impl LocalHub<'_> {
     fn credentials(&self, apiserver: Route) -> Result<Credentials> {
         let Plane { ca, front_proxy, .. } = &*self.plane;
         let front_proxy = FrontProxy {

@@ -44,17 +44,17 @@ pub struct Credential {
 
 impl Credential {
     pub fn expires(&self) -> Option<Timestamp> {
-        Facts::read(&self.certificate).map(|facts| facts.expires)
+        CertificateInfo::read(&self.certificate).map(|facts| facts.expires)
     }
 }
 
 /// A new key, which never leaves the member, and the request for its certificate.
-pub struct Application {
+pub struct CertificateRequest {
     pub request: CertificateSigningRequest,
     key: KeyPair,
 }
 
-impl Application {
+impl CertificateRequest {
     /// For an agent.
     pub fn new(
         metadata: ObjectMeta,
@@ -121,13 +121,13 @@ impl Application {
 
 /// What a certificate says.
 #[derive(Clone, PartialEq)]
-pub(crate) struct Facts {
+pub(crate) struct CertificateInfo {
     pub user: String,
     pub issued: Timestamp,
     pub expires: Timestamp,
 }
 
-impl Facts {
+impl CertificateInfo {
     pub fn read(pem: &[u8]) -> Option<Self> {
         let (_, pem) = parse_x509_pem(pem).ok()?;
         let certificate = pem.parse_x509().ok()?;
@@ -158,7 +158,7 @@ mod tests {
     #[test]
     fn renewal_is_due_after_a_third_of_a_life() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let facts = Facts { user: String::new(), issued: at(1000), expires: at(1300) };
+        let facts = CertificateInfo { user: String::new(), issued: at(1000), expires: at(1300) };
         for (now, left) in [(0, 100), (1000, 100), (1060, 40), (1100, 0), (9000, 0)] {
             assert_eq!(facts.until_renewal(at(now)).as_secs(), left, "at {now}");
         }

@@ -20,14 +20,14 @@ const RENEWALS_PER_LEASE: u32 = 4;
 const USUAL_LEASE_SECONDS: u64 = 40;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum HubContact {
     InContact,
     CutOff,
     /// The hub answers, and no longer knows this agent.
     Dismissed,
 }
 
-pub async fn run(hub: &Client, cluster: &str, report: impl Fn(Standing)) -> Infallible {
+pub async fn run(hub: &Client, cluster: &str, report: impl Fn(HubContact)) -> Infallible {
     let (mut failures, mut last_problem) = (0, Some(String::new()));
     loop {
         let pause = match renew(hub, cluster).await {
@@ -35,13 +35,13 @@ pub async fn run(hub: &Client, cluster: &str, report: impl Fn(Standing)) -> Infa
                 if last_problem.take().is_some() {
                     info!("in contact with the hub");
                 }
-                report(Standing::InContact);
+                report(HubContact::InContact);
                 failures = 0;
                 lasts / RENEWALS_PER_LEASE
             }
             Err(error) => {
                 let is_dismissed = matches!(error.code(), Some(401 | 403));
-                report(if is_dismissed { Standing::Dismissed } else { Standing::CutOff });
+                report(if is_dismissed { HubContact::Dismissed } else { HubContact::CutOff });
                 let problem = Some(error.to_string());
                 match (last_problem != problem, is_dismissed) {
                     (true, true) => {

@@ -26,7 +26,7 @@ use tokio::{sync::Notify, time::sleep};
 use tracing::{info, warn};
 
 pub use admins::admins_binding;
-pub use registration::{NAME, Parties, Registration};
+pub use registration::{NAME, Registration, RegistrationIds};
 
 use crate::session::Session;
 

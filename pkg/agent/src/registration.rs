@@ -6,7 +6,7 @@ use k8s_openapi::{
     ByteString, api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta,
 };
 
-use crate::certificate::{Credential, Facts};
+use crate::certificate::{CertificateInfo, Credential};
 
 /// The name of the agent's Secret, ServiceAccount and Deployment.
 pub const NAME: &str = "flotilla-agent";
@@ -22,7 +22,7 @@ const LIFETIME: &str = "certExpirationSeconds";
 
 /// The two ends of a registration, by ID.
 #[derive(Clone, PartialEq)]
-pub struct Parties {
+pub struct RegistrationIds {
     pub hub: String,
     /// The UID of the member's kube-system Namespace.
     pub member: String,
@@ -31,10 +31,10 @@ pub struct Parties {
 #[derive(Clone)]
 pub struct Registration {
     pub cluster: String,
-    pub parties: Parties,
+    pub parties: RegistrationIds,
     /// With the agent's certificate.
     pub hub: Route,
-    pub(crate) certificate: Facts,
+    pub(crate) certificate: CertificateInfo,
     /// What to ask for at each renewal.
     pub(crate) lifetime_seconds: Option<u32>,
     /// The way to the hub, without the certificate.
@@ -52,11 +52,12 @@ impl Registration {
         let [certificate, key] =
             [CERTIFICATE, KEY].map(|key| way.secret.remove(key).ok_or(RouteError::SecretKey(key)));
         let (certificate, key) = (certificate?.0, key?.0);
-        let facts = Facts::read(&certificate).ok_or(RouteError::SecretKey(CERTIFICATE))?;
+        let facts =
+            CertificateInfo::read(&certificate).ok_or(RouteError::SecretKey(CERTIFICATE))?;
         let lifetime = way.text(LIFETIME).map(|seconds| seconds.trim().parse());
         let id = |key| way.text(key).map(|id| id.trim().into()).ok_or(RouteError::SecretKey(key));
         Ok(Self {
-            parties: Parties { hub: id(HUB_ID)?, member: id(CLUSTER_ID)? },
+            parties: RegistrationIds { hub: id(HUB_ID)?, member: id(CLUSTER_ID)? },
             cluster: agent::cluster_of(&facts.user)
                 .ok_or(RouteError::SecretKey(CERTIFICATE))?
                 .into(),
@@ -83,7 +84,7 @@ impl Registration {
     pub fn data(
         hub: &Route,
         token_id: &str,
-        parties: Parties,
+        parties: RegistrationIds,
         credential: Credential,
         lifetime_seconds: Option<u32>,
     ) -> SecretData {

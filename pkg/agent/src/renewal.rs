@@ -20,13 +20,13 @@ use tracing::{info, warn};
 
 use crate::{
     Registration,
-    certificate::{Application, Error},
+    certificate::{CertificateRequest, Error},
 };
 
 const RETRY: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(60) };
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// A timer stands still while a machine is suspended, so the clock is read again this often.
-const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+const MAX_SLEEP: Duration = Duration::from_secs(600);
 
 /// `redialled` hears of each new tunnel, since the hub starts again after a rotation.
 pub async fn run(
@@ -41,7 +41,7 @@ pub async fn run(
         let wait = current.certificate.until_renewal(Timestamp::now());
         let bundle = new_bundle(hub, &current).await;
         if !wait.is_zero() && bundle.is_none() {
-            let _ = timeout(wait.min(LONGEST_SLEEP), redialled.notified()).await;
+            let _ = timeout(wait.min(MAX_SLEEP), redialled.notified()).await;
             continue;
         }
         match renew(hub, secrets, &current, bundle).await {
@@ -51,7 +51,7 @@ pub async fn run(
                 // A clock that runs ahead would make each new certificate look old at once.
                 let pause =
                     if wait.is_zero() { current.certificate.prime() / 2 } else { RETRY.first };
-                sleep(pause.clamp(RETRY.first, LONGEST_SLEEP)).await;
+                sleep(pause.clamp(RETRY.first, MAX_SLEEP)).await;
             }
             Err(error) => {
                 let expires = current.certificate.expires;
@@ -96,8 +96,8 @@ async fn renew(
     }
     let metadata = ObjectMeta { name: Some(name), ..ObjectMeta::default() };
     let application =
-        Application::new(metadata, &current.certificate.user, current.lifetime_seconds)?;
-    let credential = application.submit(hub, PATIENCE).await?;
+        CertificateRequest::new(metadata, &current.certificate.user, current.lifetime_seconds)?;
+    let credential = application.submit(hub, TIMEOUT).await?;
     let mut data = credential.into_data();
     data.extend(bundle.map(|bundle| (secret::CA_BUNDLE.into(), ByteString(bundle.into()))));
     // So does this, which therefore cannot undo a new registration.

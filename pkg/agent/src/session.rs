@@ -23,7 +23,7 @@ use tracing::{Instrument, info, info_span};
 
 use crate::{
     Registration,
-    heartbeat::{self, Standing},
+    heartbeat::{self, HubContact},
     renewal, tunnel,
 };
 
@@ -43,18 +43,18 @@ impl Session {
         let (hub, cluster) = (Client::new(&registration.hub)?, registration.cluster.clone());
         info!(cluster, hub = registration.hub.endpoint(), "the agent is starting");
         let (registration, secrets) = (watch::Sender::new(registration), secrets.clone());
-        let (syncing, current) =
-            (Syncing::new(&hub, member, &cluster, probing), registration.subscribe());
+        let (supervisor, current) =
+            (WorkerSupervisor::new(&hub, member, &cluster, probing), registration.subscribe());
         let (link, span) = (hub.clone(), info_span!("agent", cluster));
         let task = async move {
             let redialled = Notify::new();
             tokio::select! {
-                never = syncing.clusters.run() => never,
-                never = syncing.works.run() => never,
-                never = syncing.customizations.run() => never,
-                never = syncing.keep_worker() => never,
-                never = heartbeat::run(&link, &cluster, |standing| syncing.set(standing)) => never,
-                never = tunnel::keep_open(link.link(), syncing.member.link(), current.clone(), &redialled) => never,
+                never = supervisor.clusters.run() => never,
+                never = supervisor.works.run() => never,
+                never = supervisor.customizations.run() => never,
+                never = supervisor.keep_worker() => never,
+                never = heartbeat::run(&link, &cluster, |contact| supervisor.set(contact)) => never,
+                never = tunnel::keep_open(link.link(), supervisor.member.link(), current.clone(), &redialled) => never,
                 never = renewal::run(&link, &secrets, current, &redialled) => never,
             }
         };
@@ -87,7 +87,7 @@ impl Drop for Session {
 }
 
 /// The sync worker, and what it knows of the hub.
-struct Syncing {
+struct WorkerSupervisor {
     cluster: Key,
     clusters: Arc<Store<Cluster>>,
     works: Arc<Store<Work>>,
@@ -101,10 +101,10 @@ struct Syncing {
     worker: Mutex<Option<((String, String), Worker)>>,
 }
 
-impl Syncing {
+impl WorkerSupervisor {
     fn new(hub: &Client, member: &Client, cluster: &str, probing: Probing) -> Arc<Self> {
         let works = Query::namespace(&names::execution_namespace(cluster));
-        let syncing = Arc::new(Self {
+        let supervisor = Arc::new(Self {
             cluster: Key::new("", cluster),
             clusters: Arc::new(Store::new(hub.of::<Cluster>(), Query::named("", cluster), typed)),
             works: Arc::new(flotilla_sync::work_store(hub, works)),
@@ -120,36 +120,36 @@ impl Syncing {
             changed: Notify::new(),
             worker: Mutex::default(),
         });
-        let weak = Arc::downgrade(&syncing);
-        syncing
+        let weak = Arc::downgrade(&supervisor);
+        supervisor
             .clusters
             .on_change(move |_| weak.upgrade().iter().for_each(|it| it.changed.notify_one()));
-        let weak = Arc::downgrade(&syncing);
-        syncing.customizations.on_change(move |_| {
-            if let Some(syncing) = weak.upgrade() {
-                syncing.worker.lock().iter().for_each(|(_, worker)| worker.revisit());
+        let weak = Arc::downgrade(&supervisor);
+        supervisor.customizations.on_change(move |_| {
+            if let Some(supervisor) = weak.upgrade() {
+                supervisor.worker.lock().iter().for_each(|(_, worker)| worker.revisit());
             }
         });
-        let weak = Arc::downgrade(&syncing);
-        syncing.works.on_change(move |change| {
-            if let Some(syncing) = weak.upgrade().filter(|_| concerns_worker(change)) {
-                syncing
+        let weak = Arc::downgrade(&supervisor);
+        supervisor.works.on_change(move |change| {
+            if let Some(supervisor) = weak.upgrade().filter(|_| concerns_worker(change)) {
+                supervisor
                     .worker
                     .lock()
                     .iter()
                     .for_each(|(_, worker)| worker.notify(change.key.clone()));
             }
         });
-        syncing
+        supervisor
     }
 
-    fn set(&self, standing: Standing) {
-        let is_in_contact = standing == Standing::InContact;
+    fn set(&self, contact: HubContact) {
+        let is_in_contact = contact == HubContact::InContact;
         self.is_in_contact
             .send_if_modified(|was| std::mem::replace(was, is_in_contact) != is_in_contact);
         // Silence changes nothing about whether the hub wants this agent.
-        let is_dismissed = standing == Standing::Dismissed;
-        if standing != Standing::CutOff
+        let is_dismissed = contact == HubContact::Dismissed;
+        if contact != HubContact::CutOff
             && self.is_dismissed.swap(is_dismissed, Ordering::Relaxed) != is_dismissed
         {
             self.changed.notify_one();
@@ -159,12 +159,12 @@ impl Syncing {
     async fn keep_worker(&self) -> Infallible {
         self.works.synced().await;
         loop {
-            self.tend_worker();
+            self.reconcile_worker();
             self.changed.notified().await;
         }
     }
 
-    fn tend_worker(&self) {
+    fn reconcile_worker(&self) {
         let cluster = self
             .clusters
             .get(&self.cluster)
@@ -190,7 +190,7 @@ impl Syncing {
             clusters: self.clusters.clone(),
             works: self.works.clone(),
             customizations: self.customizations.clone(),
-            rush: Default::default(),
+            deferral: Default::default(),
             starts: Default::default(),
             remote: Some(self.is_in_contact.subscribe()),
         };

@@ -12,14 +12,12 @@
 
 mod api;
 mod cache;
-mod census;
 mod client;
 mod controller;
 mod decode;
 pub mod discovery;
 mod election;
 mod error;
-mod feed;
 mod index;
 mod interner;
 mod listeners;
@@ -27,9 +25,11 @@ mod manager;
 pub mod meta;
 pub mod nesting;
 mod queue;
+mod reflector;
 mod reply;
 mod resource;
 mod store;
+mod tally_store;
 mod tasks;
 #[cfg(test)]
 mod tests;
@@ -38,7 +38,6 @@ mod watch;
 
 pub use api::{Api, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};
 pub use cache::{Change, Key};
-pub use census::Census;
 pub use client::Client;
 pub use controller::{ControllerBuilder, Reconciler};
 pub use decode::{Decoder, typed};
@@ -51,5 +50,6 @@ pub use manager::{Manager, Shared};
 pub use queue::{Queue, Requeue};
 pub use resource::Resource;
 pub use store::{Store, Undecodable};
+pub use tally_store::TallyStore;
 pub use tasks::Tasks;
 pub use watch::Watch;

@@ -11,9 +11,9 @@ use crate::{
     api::text,
     cache::{Cache, Version},
     decode::{typed, typed_from_text},
-    feed::{Feed, Identity},
     meta::without_finalizer,
     nesting,
+    reflector::{Identity, Reflector},
 };
 
 /// An object that a store had to skip.
@@ -27,7 +27,7 @@ pub struct Undecodable {
 
 /// A copy of one resource's objects, kept current by [`run`](Self::run) and by its own writes.
 pub struct Store<T> {
-    pub(crate) feed: Feed,
+    pub(crate) reflector: Reflector,
     pub(crate) cache: RwLock<Cache<T>>,
     pub(crate) skipped: RwLock<BTreeMap<Key, Undecodable>>,
     decode: Decoder<T>,
@@ -40,7 +40,7 @@ impl<T> Store<T> {
     pub fn new(api: Api, query: Query, decode: Decoder<T>) -> Self {
         let cache = RwLock::new(Cache::new());
         Self {
-            feed: Feed::new(api, query),
+            reflector: Reflector::new(api, query),
             cache,
             skipped: RwLock::default(),
             decode,
@@ -76,22 +76,22 @@ impl<T> Store<T> {
 
     /// For requests whose replies must not enter the store.
     pub fn api(&self) -> &Api {
-        &self.feed.api
+        &self.reflector.api
     }
 
     /// Until this is true, an object that the store lacks is unknown, not absent.
     pub fn is_synced(&self) -> bool {
-        self.feed.is_synced()
+        self.reflector.is_synced()
     }
 
     /// Waits for the first list to succeed.
     pub async fn synced(&self) {
-        self.feed.synced().await;
+        self.reflector.synced().await;
     }
 
     /// Waits a while for the first list to end, and says why the store is not synced if it is not.
     pub async fn try_synced(&self) -> Result<()> {
-        self.feed.try_synced().await
+        self.reflector.try_synced().await
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
@@ -232,7 +232,7 @@ impl<T> Store<T> {
         }
         let object = decode()?;
         let change = self.cache.write().replied(key, version, object.clone());
-        self.announce(change);
+        self.notify(change);
         Ok(object)
     }
 
@@ -248,7 +248,7 @@ impl<T> Store<T> {
         }
     }
 
-    pub(crate) fn announce(&self, changes: impl IntoIterator<Item = Change<T>>) {
+    pub(crate) fn notify(&self, changes: impl IntoIterator<Item = Change<T>>) {
         changes.into_iter().for_each(|change| self.listeners.notify(&change));
     }
 }

@@ -10,7 +10,7 @@ use tracing::{Instrument, warn};
 use crate::{
     Key, Store, Undecodable,
     cache::Version,
-    feed::{Identity, Sink},
+    reflector::{Identity, Sink},
 };
 
 /// A store that is kept current in the background until this is dropped.
@@ -29,11 +29,11 @@ impl<T: Send + Sync + 'static> Watch<T> {
         let store = Arc::new(store);
         let running = store.clone();
         let task = async move {
-            let announce = async {
+            let notify = async {
                 running.synced().await;
                 when_synced();
             };
-            tokio::join!(running.run(), announce).0
+            tokio::join!(running.run(), notify).0
         };
         Self { store, _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())) }
     }
@@ -42,7 +42,7 @@ impl<T: Send + Sync + 'static> Watch<T> {
 impl<T> Store<T> {
     /// Keeps the store current until dropped.
     pub async fn run(&self) -> Infallible {
-        self.feed.run(self).await
+        self.reflector.run(self).await
     }
 
     /// Skips the echo of our own write, and an object that cannot be decoded.
@@ -89,7 +89,7 @@ impl<T> Sink for Store<T> {
         self.skipped.write().retain(|key, _| list.contains_key(key));
         let changes = self.cache.write().listed(version, list);
         synced();
-        self.announce(changes);
+        self.notify(changes);
     }
 
     fn watched(&self, id: &Identity, object: Option<&RawValue>) {
@@ -102,6 +102,6 @@ impl<T> Sink for Store<T> {
             }
         };
         let change = self.cache.write().watched(id.key(), id.version(), object);
-        self.announce(change);
+        self.notify(change);
     }
 }

@@ -32,7 +32,7 @@ pub struct User {
 }
 
 /// A right on one Cluster.
-pub struct Right<'a> {
+pub struct Permission<'a> {
     pub verb: &'a str,
     /// Empty for the Cluster itself.
     pub subresource: &'a str,
@@ -53,7 +53,7 @@ impl Upstream {
         &self,
         headers: &HeaderMap,
         caller: &Caller,
-        Right { verb, subresource, cluster }: Right<'_>,
+        Permission { verb, subresource, cluster }: Permission<'_>,
     ) -> Result<User, Refusal> {
         let attributes = json!({"group": "cluster.karmada.io", "resource": "clusters", "subresource": subresource, "name": cluster, "verb": verb});
         let access = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});

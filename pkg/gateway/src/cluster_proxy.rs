@@ -4,13 +4,13 @@ pub(crate) mod crossing;
 mod verb;
 
 use flotilla_api::names;
-use flotilla_link::{Body, LinkError, relay, roster::Reach};
+use flotilla_link::{Body, LinkError, cluster_routes::ClusterRoute, relay};
 use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use hyper::body::Incoming;
 
 use crate::{
     Caller, Gateway,
-    authorize::{Refusal, Right},
+    authorize::{Permission, Refusal},
     peers::unreached,
 };
 
@@ -24,7 +24,7 @@ impl Gateway {
         path: &str,
     ) -> Result<Response<Body>, Refusal> {
         let (mut request, back) = relay::onward(request);
-        let right = Right {
+        let right = Permission {
             verb: verb::of(request.method(), request.headers(), path)?,
             subresource: "proxy",
             cluster,
@@ -48,21 +48,24 @@ impl Gateway {
     ) -> Result<Response<Body>, Refusal> {
         let unavailable = |why| unreached(cluster, &LinkError::Refused(why));
         let sent = match self.reach(cluster).await? {
-            Reach::Push { link, impersonator } => {
+            ClusterRoute::Push { link, impersonator } => {
                 request.headers_mut().insert(AUTHORIZATION, impersonator.map_err(unavailable)?);
                 link.send_as_is(request).await
             }
-            Reach::Pull { .. } => {
+            ClusterRoute::Pull { .. } => {
                 let closed = || unavailable("its agent has no tunnel open".into());
                 self.to_agent(cluster).await.ok_or_else(closed)?.send(request).await
             }
-            Reach::Unusable(problem) => return Err(unavailable(problem)),
+            ClusterRoute::Unusable(problem) => return Err(unavailable(problem)),
         };
         sent.map_err(|error| unreached(cluster, &error))
     }
 
-    pub(crate) async fn reach(&self, cluster: &str) -> Result<Reach, Refusal> {
+    pub(crate) async fn reach(&self, cluster: &str) -> Result<ClusterRoute, Refusal> {
         let message = || format!("clusters.cluster.karmada.io {cluster:?} not found");
-        self.roster().await?.get(cluster).ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))
+        self.cluster_routes()
+            .await?
+            .get(cluster)
+            .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use flotilla_link::{MAX_HEADER_BYTES, MAX_HEADERS, ReadAhead, Severable};
+use flotilla_link::{AbortableStream, MAX_HEADER_BYTES, MAX_HEADERS, ReadAhead};
 use flotilla_metrics::METRICS;
 use hyper::service::service_fn;
 use hyper_util::{
@@ -53,7 +53,7 @@ impl Caller {
 pub async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     limit: usize,
-    serve: impl Fn(Severable<TcpStream>, SocketAddr) -> F,
+    serve: impl Fn(AbortableStream<TcpStream>, SocketAddr) -> F,
 ) -> Infallible {
     let (slots, stopped) = (Arc::new(Semaphore::new(limit)), CancellationToken::new());
     let (mut connections, _when_dropped) = (JoinSet::new(), stopped.clone().drop_guard());
@@ -63,7 +63,7 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
                 (Ok((stream, peer)), Ok(slot)) => {
                     let _ = flotilla_link::tune(&stream, CALLER_TIMEOUT);
                     // An upgraded connection outlives its task, so the stream itself holds the slot.
-                    connections.spawn(serve(Severable::new(stream, stopped.child_token()).holding(slot), peer));
+                    connections.spawn(serve(AbortableStream::new(stream, stopped.child_token()).holding(slot), peer));
                 }
                 (Ok((_, peer)), Err(_)) => {
                     let refusals = METRICS.refusals.with_label_values(&["connections"]);
@@ -83,7 +83,11 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
 }
 
 impl Gateway {
-    pub(crate) async fn serve(self: Arc<Self>, stream: Severable<TcpStream>, peer: SocketAddr) {
+    pub(crate) async fn serve(
+        self: Arc<Self>,
+        stream: AbortableStream<TcpStream>,
+        peer: SocketAddr,
+    ) {
         let handshake = async {
             let start =
                 LazyConfigAcceptor::new(Acceptor::default(), ReadAhead::new(stream)).await?;
@@ -109,7 +113,7 @@ impl Gateway {
             is_watched: std::sync::Once::new(),
         });
         // On the stream, so that it also ends a tunnel or an `exec` that the connection has become.
-        let stream = Severable::until(stream, self.end_of(&caller));
+        let stream = AbortableStream::until(stream, self.end_of(&caller));
         let dismissed = caller.dismissed.clone();
         let _when_the_connection_ends = dismissed.clone().drop_guard();
         let (has_spoken, mut first_request) = watch::channel(false);

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use flotilla_link::{
-    Body, LinkError, full,
+    Body, LinkError,
+    cluster_routes::ClusterRoute,
+    full,
     relay::{json, read_json},
-    roster::Reach,
     tunnel::WALK_PATH,
     walk::{Failure, Walk},
 };
@@ -14,7 +15,7 @@ use tokio::time::timeout;
 
 use crate::{
     Caller, Gateway,
-    authorize::{Refusal, Right},
+    authorize::{Permission, Refusal},
     peers::ToAgent,
 };
 
@@ -26,19 +27,19 @@ impl Gateway {
         caller: &Caller,
         cluster: &str,
     ) -> Result<Response<Body>, Refusal> {
-        let right = Right { verb: "get", subresource: "", cluster };
+        let right = Permission { verb: "get", subresource: "", cluster };
         self.upstream.authorize(headers, caller, right).await?;
         let walk = match self.reach(cluster).await? {
-            Reach::Push { link, .. } => link.walk_to_member().await,
-            Reach::Pull { agent: None } => stopped_at(
+            ClusterRoute::Push { link, .. } => link.walk_to_member().await,
+            ClusterRoute::Pull { agent: None } => stopped_at(
                 "registration",
                 Failure::new(
                     "no agent has registered, or it was revoked",
                     "begin with `flotilla token create`",
                 ),
             ),
-            Reach::Pull { .. } => ask_agent(self.to_agent(cluster).await).await,
-            Reach::Unusable(problem) => stopped_at(
+            ClusterRoute::Pull { .. } => ask_agent(self.to_agent(cluster).await).await,
+            ClusterRoute::Unusable(problem) => stopped_at(
                 "settings",
                 Failure::new(problem, "mend the Cluster or its Secret, or join the cluster again"),
             ),

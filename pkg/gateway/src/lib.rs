@@ -29,7 +29,7 @@ mod tunnels;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::agent;
-use flotilla_link::{Body, RouteError, acceptor, relay, roster::Roster};
+use flotilla_link::{Body, RouteError, acceptor, cluster_routes::ClusterRoutes, relay};
 use flotilla_metrics::METRICS;
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
@@ -56,7 +56,7 @@ use crate::{
 };
 
 /// How long a request waits for a hub that is starting.
-const START_PATIENCE: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Config {
     pub credentials: Credentials,
@@ -65,7 +65,7 @@ pub struct Config {
     /// Why the hub can store nothing more, while that is so.
     pub storage_problem: watch::Receiver<Option<String>>,
     pub headers: IdentityHeaders,
-    pub roster: Roster,
+    pub cluster_routes: ClusterRoutes,
     pub revocations: watch::Receiver<Vec<Revocation>>,
     pub admission: Box<dyn Admission>,
 }
@@ -84,7 +84,7 @@ pub struct Gateway {
     revocations: watch::Receiver<Vec<Revocation>>,
     peers: Option<Peers>,
     upstream: Upstream,
-    roster: Roster,
+    cluster_routes: ClusterRoutes,
     tunnels: Tunnels,
     review_buffer: Semaphore,
     admission: Box<dyn Admission>,
@@ -100,7 +100,7 @@ impl Gateway {
             serving_ca: RwLock::new(credentials.serving_ca),
             revocations: config.revocations,
             peers: config.peers,
-            roster: config.roster,
+            cluster_routes: config.cluster_routes,
             tunnels: Tunnels::default(),
             review_buffer: Semaphore::new(admission::REVIEW_BUFFER_BYTES),
             admission: config.admission,
@@ -159,10 +159,10 @@ impl Gateway {
         }
     }
 
-    async fn roster(&self) -> Result<&Roster, Refusal> {
+    async fn cluster_routes(&self) -> Result<&ClusterRoutes, Refusal> {
         let starting = |_| Refusal(StatusCode::SERVICE_UNAVAILABLE, "the hub is starting".into());
-        timeout(START_PATIENCE, self.roster.completed()).await.map_err(starting)?;
-        Ok(&self.roster)
+        timeout(START_TIMEOUT, self.cluster_routes.completed()).await.map_err(starting)?;
+        Ok(&self.cluster_routes)
     }
 
     /// The apiserver checks a watch only as it opens, and hears of a lost right late. So an agent
@@ -172,23 +172,23 @@ impl Gateway {
         let Some((user, cluster)) = user.zip(user.and_then(agent::cluster_of)) else {
             return Ok(());
         };
-        let tenure = self.tenure(cluster, user).await?;
+        let registration = self.registration(cluster, user).await?;
         caller.is_watched.call_once(|| {
             let expiry = METRICS.agent_certificate_expiry.with_label_values(&[cluster]);
             caller.certified.iter().for_each(|identity| expiry.set(identity.expires_at));
             let dismissed = caller.dismissed.clone();
             tokio::spawn(async move {
-                dismissed.run_until_cancelled(tenure.cancelled()).await;
+                dismissed.run_until_cancelled(registration.cancelled()).await;
                 dismissed.cancel();
             });
         });
         Ok(())
     }
 
-    async fn tenure(&self, cluster: &str, user: &str) -> Result<CancellationToken, Refusal> {
+    async fn registration(&self, cluster: &str, user: &str) -> Result<CancellationToken, Refusal> {
         let message = || format!("{user} is not the agent of the cluster {cluster}");
-        let tenure = self.roster().await?.tenure(cluster, user);
-        tenure.ok_or_else(|| Refusal(StatusCode::FORBIDDEN, message()))
+        let registration = self.cluster_routes().await?.registration(cluster, user);
+        registration.ok_or_else(|| Refusal(StatusCode::FORBIDDEN, message()))
     }
 }
 

@@ -79,7 +79,7 @@ impl Peers {
     async fn find(&self, cluster: &str) -> Option<ToAgent> {
         let ask = |link: Link| async move {
             let reply = call(&link, Method::GET, cluster).await?;
-            let Holding { timeout, is_outdated } = relay::read_json(reply.into_body()).await?;
+            let TunnelInfo { timeout, is_outdated } = relay::read_json(reply.into_body()).await?;
             Some((ToAgent::Peer { link, cluster: cluster.into(), timeout }, is_outdated))
         };
         let (mut answers, mut found) =
@@ -105,7 +105,7 @@ async fn call(peer: &Link, method: Method, cluster: &str) -> Option<Response<Bod
 
 /// What a replica says of a tunnel that it holds.
 #[derive(Serialize, Deserialize)]
-struct Holding {
+struct TunnelInfo {
     timeout: Duration,
     is_outdated: bool,
 }
@@ -174,7 +174,7 @@ impl Gateway {
         }
         let (tunnel, is_outdated) = self.tunnels.newest(cluster).ok_or_else(closed)?;
         if rest.is_empty() {
-            let holding = json!(Holding { timeout: tunnel.timeout, is_outdated });
+            let holding = json!(TunnelInfo { timeout: tunnel.timeout, is_outdated });
             return Ok(relay::json(StatusCode::OK, holding.to_string()));
         }
         let (mut request, back) = relay::onward(request);

@@ -13,7 +13,7 @@ use tracing::{debug, info};
 
 use crate::{
     Caller, Gateway,
-    authorize::{Refusal, Right},
+    authorize::{Permission, Refusal},
 };
 
 /// An agent that redials leaves a tunnel that is not yet known to be dead, and so does one that is
@@ -24,9 +24,9 @@ const MEASURING: Duration = Duration::from_secs(30);
 const CLOSING_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Tunnels(Mutex<HashMap<String, Vec<Held>>>);
+pub struct Tunnels(Mutex<HashMap<String, Vec<OpenTunnel>>>);
 
-struct Held {
+struct OpenTunnel {
     tunnel: Tunnel,
     /// Whether the agent has since opened one to another replica, so that this one may be dead.
     is_outdated: bool,
@@ -59,7 +59,7 @@ impl Tunnels {
             !own.is_empty()
         });
         let own = tunnels.entry(cluster.into()).or_default();
-        own.push(Held { tunnel, is_outdated: false, cut_on_drop });
+        own.push(OpenTunnel { tunnel, is_outdated: false, cut_on_drop });
         own.drain(..own.len().saturating_sub(TUNNELS_PER_CLUSTER));
     }
 }
@@ -71,19 +71,20 @@ impl Gateway {
         caller: &Caller,
         cluster: &str,
     ) -> Result<Response<Body>, Refusal> {
-        let right = Right { verb: "create", subresource: "tunnel", cluster };
+        let right = Permission { verb: "create", subresource: "tunnel", cluster };
         let user = self.upstream.authorize(request.headers(), caller, right).await?.username;
         // Whoever holds the tunnel receives users' requests, so a wildcard role is not enough.
-        let tenure = self.tenure(cluster, &user).await?;
-        let (reply, opened) = Tunnel::accept(&mut request, tenure.clone()).ok_or_else(|| {
-            Refusal(StatusCode::BAD_REQUEST, "expected an upgrade to an agent's tunnel".into())
-        })?;
+        let registration = self.registration(cluster, &user).await?;
+        let (reply, opened) =
+            Tunnel::accept(&mut request, registration.clone()).ok_or_else(|| {
+                Refusal(StatusCode::BAD_REQUEST, "expected an upgrade to an agent's tunnel".into())
+            })?;
         let (cluster, from) = (cluster.to_owned(), caller.address);
         tokio::spawn(async move {
             match opened.await {
                 Ok(tunnel) => {
                     info!(cluster, %from, "the agent opened its tunnel");
-                    self.tunnels.add(&cluster, tunnel.clone(), tenure.drop_guard());
+                    self.tunnels.add(&cluster, tunnel.clone(), registration.drop_guard());
                     if let Some(peers) = &self.peers {
                         peers.announce(&cluster).await;
                     }
@@ -114,7 +115,7 @@ impl Gateway {
             () = measure => {}
             () = closed => {}
         }
-        if self.tunnels.newest(cluster).is_none() && self.roster.get(cluster).is_some() {
+        if self.tunnels.newest(cluster).is_none() && self.cluster_routes.get(cluster).is_some() {
             METRICS.set_link(cluster, None);
         }
     }

@@ -9,7 +9,7 @@ use flotilla_api::{Cluster, MetaExt, ObjectId, cluster::SecretReference, keys::l
 use flotilla_control::{Change, Client, Key, Query, Queue, Requeue, Result, Store, Watch, typed};
 use flotilla_link::{
     Access,
-    roster::{Reach, Roster},
+    cluster_routes::{ClusterRoute, ClusterRoutes},
 };
 use flotilla_metrics::METRICS;
 use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRoleBinding};
@@ -23,7 +23,7 @@ const CONCURRENT_CLUSTERS: usize = 8;
 
 pub struct ClusterClients {
     client: Client,
-    roster: Roster,
+    cluster_routes: ClusterRoutes,
     link_timeout: Duration,
     /// Without their statuses and models, and indexed by their Secrets.
     clusters: Store<Cluster>,
@@ -48,7 +48,7 @@ pub(crate) struct Entry {
 
 impl ClusterClients {
     /// `link_timeout` is for links whose Secret gives none.
-    pub fn new(client: Client, roster: Roster, link_timeout: Duration) -> Arc<Self> {
+    pub fn new(client: Client, cluster_routes: ClusterRoutes, link_timeout: Duration) -> Arc<Self> {
         let agents = Query { labels: label::CLUSTER.into(), ..Query::default() };
         let clients = Arc::new(Self {
             clusters: Store::new(client.of::<Cluster>(), Query::default(), without_bulk)
@@ -61,7 +61,7 @@ impl ClusterClients {
             queue: Queue::default(),
             follower: Mutex::default(),
             client,
-            roster,
+            cluster_routes,
             link_timeout,
         });
         let queue = clients.queue.clone();
@@ -89,11 +89,11 @@ impl ClusterClients {
             self.records.synced().await;
             // Every cluster is entered first, so that the gateway calls none of them absent.
             for cluster in self.clusters.all() {
-                let unread = || Reach::Unusable("the hub has yet to read its Secret".into());
-                self.roster
+                let unread = || ClusterRoute::Unusable("the hub has yet to read its Secret".into());
+                self.cluster_routes
                     .set(cluster.metadata.name(), self.by_agent(&cluster).unwrap_or_else(unread));
             }
-            self.roster.complete();
+            self.cluster_routes.complete();
             self.queue.run(CONCURRENT_CLUSTERS, |name| self.clone().reconcile(name)).await
         };
         tokio::select! {
@@ -111,25 +111,27 @@ impl ClusterClients {
         self.entries.lock().get(cluster).cloned()
     }
 
-    fn by_agent(&self, cluster: &Cluster) -> Option<Reach> {
-        cluster.is_pull().then(|| Reach::Pull { agent: agents::agent_in(&self.records, cluster) })
+    fn by_agent(&self, cluster: &Cluster) -> Option<ClusterRoute> {
+        cluster
+            .is_pull()
+            .then(|| ClusterRoute::Pull { agent: agents::agent_in(&self.records, cluster) })
     }
 
     async fn reconcile(self: Arc<Self>, name: String) -> Result<Requeue> {
         let cluster = self.clusters.get(&Key::new("", &name));
         let old = match cluster.as_ref().map(|it| (it, self.by_agent(it))) {
             None => {
-                self.roster.remove(&name);
+                self.cluster_routes.remove(&name);
                 METRICS.forget(&name);
                 self.entries.lock().remove(&name)
             }
             Some((_, Some(by_agent))) => {
-                self.roster.set(&name, by_agent);
+                self.cluster_routes.set(&name, by_agent);
                 self.entries.lock().remove(&name)
             }
             Some((cluster, None)) => {
                 let entry = self.connect(cluster).await?;
-                self.roster.set(&name, entry.reach());
+                self.cluster_routes.set(&name, entry.route());
                 self.entries.lock().insert(name.clone(), entry)
             }
         };
@@ -220,13 +222,13 @@ impl ClusterClients {
 }
 
 impl Entry {
-    fn reach(&self) -> Reach {
+    fn route(&self) -> ClusterRoute {
         match &self.connection {
-            Ok(connection) => Reach::Push {
+            Ok(connection) => ClusterRoute::Push {
                 link: connection.client.link().clone(),
                 impersonator: connection.impersonator(),
             },
-            Err(problem) => Reach::Unusable(problem.clone()),
+            Err(problem) => ClusterRoute::Unusable(problem.clone()),
         }
     }
 }

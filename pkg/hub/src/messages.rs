@@ -1,12 +1,12 @@
 //! Phrases that conditions and events share.
 
-use flotilla_planner::Fault;
+use flotilla_planner::RenderError;
 
 const NAMES_SHOWN: usize = 5;
 
 /// The reason and the message for the first of some faults.
-pub fn fault_message(faults: &[Fault]) -> Option<(&'static str, String)> {
-    let (first, others) = faults.split_first()?;
+pub fn error_message(errors: &[RenderError]) -> Option<(&'static str, String)> {
+    let (first, others) = errors.split_first()?;
     let message = match others.len() {
         0 => first.to_string(),
         count => format!("{first}; clusters with a fault: {}", count + 1),

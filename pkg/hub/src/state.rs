@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use flotilla_api::Work;
 use flotilla_control::{Query, Shared, Store};
-use flotilla_sync::Rush;
+use flotilla_sync::StatusDeferral;
 
 pub use self::{
     agents::Agents,
@@ -39,7 +39,7 @@ impl Shared<Config> for Store<Work> {
     }
 }
 
-impl Shared<Config> for Rush {
+impl Shared<Config> for StatusDeferral {
     fn start(_: &mut Manager) -> Arc<Self> {
         Arc::default()
     }

@@ -11,7 +11,7 @@ use flotilla_api::{
     work::Health,
 };
 use flotilla_control::Query;
-use flotilla_planner::{Binding, Snapshot, Template, Trail, Turn, View, render};
+use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, render};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
@@ -51,10 +51,10 @@ pub async fn explain(
         copy.decide(&template, now)
     };
     let can_decide = reader.forbidden.is_empty() && flotilla_policy::is_within_reach(&id);
-    let turn = if can_decide { Some(reader.with_kinds(&mut copy, decide).await?) } else { None };
-    let turn = turn.filter(|_| reader.forbidden.is_empty());
+    let plan = if can_decide { Some(reader.with_kinds(&mut copy, decide).await?) } else { None };
+    let plan = plan.filter(|_| reader.forbidden.is_empty());
     reader.forbidden.dedup();
-    Ok(Explanation::new(&copy, &template, turn.as_ref(), reader.forbidden))
+    Ok(Explanation::new(&copy, &template, plan.as_ref(), reader.forbidden))
 }
 
 #[derive(Serialize)]
@@ -109,30 +109,34 @@ pub struct Needed {
 }
 
 impl Explanation {
-    /// `turn` is what the hub decides now, if the user may read all that it takes.
-    fn new(copy: &Snapshot, template: &Template, turn: Option<&Turn>, unread: Vec<String>) -> Self {
-        let trail = copy.trail(&template.id());
-        let binding = turn.map_or(trail.binding(), |turn| turn.binding.as_ref());
+    /// `plan` is what the hub decides now, if the user may read all that it takes.
+    fn new(copy: &Snapshot, template: &Template, plan: Option<&Plan>, unread: Vec<String>) -> Self {
+        let children = copy.children(&template.id());
+        let binding = plan.map_or(children.binding(), |plan| plan.binding.as_ref());
         let (policy, losers) = contest(copy, template, unread.is_empty());
         let mut names = BTreeSet::from_iter(copy.clusters.iter().map(|it| it.metadata.name()));
         names.extend(binding.iter().flat_map(|it| it.targets()));
-        let clusters =
-            names.into_iter().map(|name| in_cluster(copy, name, template, &trail, binding, turn));
+        let clusters = names
+            .into_iter()
+            .map(|name| in_cluster(copy, name, template, &children, binding, plan));
         Self {
-            object: trail.id.clone(),
-            notes: notes(template, turn, policy.is_some(), binding)
+            object: children.id.clone(),
+            notes: notes(template, plan, policy.is_some(), binding)
                 .into_iter()
-                .chain(unrest(&trail))
+                .chain(unrest(&children))
                 .collect(),
             policy,
             losers,
-            affinity_group: trail
+            affinity_group: children
                 .binding()
                 .and_then(|it| it.status.scheduler_observing_affinity_name.clone()),
             clusters: clusters.collect(),
-            dependencies: dependencies(binding, turn),
+            dependencies: dependencies(binding, plan),
             required_by: binding.map(|it| it.spec.required_by.clone()).unwrap_or_default(),
-            conditions: trail.binding().map(|it| it.status.conditions.clone()).unwrap_or_default(),
+            conditions: children
+                .binding()
+                .map(|it| it.status.conditions.clone())
+                .unwrap_or_default(),
             unread,
         }
     }
@@ -170,19 +174,19 @@ fn contest(copy: &Snapshot, template: &Template, knows_all: bool) -> (Option<Str
 
 /// What the hub itself says of a move or a retained copy, since only it knows whose turn it is. Also what it says of
 /// drift, for a user who cannot read that in the Works.
-fn unrest(trail: &Trail) -> impl Iterator<Item = String> {
-    let conditions = trail.binding().into_iter().flat_map(|it| &it.status.conditions);
+fn unrest(children: &Children) -> impl Iterator<Item = String> {
+    let conditions = children.binding().into_iter().flat_map(|it| &it.status.conditions);
     conditions
         .filter(|it| {
             [SETTLED, WITHDRAWN].contains(&&*it.type_)
-                || (it.type_ == IN_SYNC && trail.works.is_empty())
+                || (it.type_ == IN_SYNC && children.works.is_empty())
         })
         .map(|it| it.message.clone())
 }
 
 fn notes(
     template: &Template,
-    turn: Option<&Turn>,
+    plan: Option<&Plan>,
     is_claimed: bool,
     binding: Option<&Binding>,
 ) -> Vec<String> {
@@ -205,11 +209,11 @@ fn notes(
     let mut notes = Vec::from_iter(facts.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()));
     let ignored = binding.and_then(|it| it.metadata.annotation(annotation::DRIFT_IGNORE));
     notes.extend(ignored.map(|paths| format!("each copy keeps its own {paths} (drift-ignore)")));
-    if let Some(turn) = turn {
-        notes.extend(turn.remark.clone());
-        notes.extend(turn.toleration_ends.map(coming_eviction));
-        notes.extend(turn.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone()));
-        notes.extend(turn.faults.iter().filter(|it| it.cluster.is_none()).map(ToString::to_string));
+    if let Some(plan) = plan {
+        notes.extend(plan.remark.clone());
+        notes.extend(plan.toleration_ends.map(coming_eviction));
+        notes.extend(plan.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone()));
+        notes.extend(plan.errors.iter().filter(|it| it.cluster.is_none()).map(ToString::to_string));
     }
     notes
 }
@@ -218,16 +222,16 @@ fn in_cluster(
     copy: &Snapshot,
     name: &str,
     template: &Template,
-    trail: &Trail,
+    children: &Children,
     binding: Option<&Binding>,
-    turn: Option<&Turn>,
+    plan: Option<&Plan>,
 ) -> InCluster {
     let spec = binding.map(|binding| &binding.spec);
     let own = spec.and_then(|spec| spec.clusters.iter().find(|target| target.name == name));
     let is_required = binding.is_some_and(|it| it.targets().contains(name));
     let is_automatic =
-        render::goes_everywhere(template) && flotilla_policy::is_within_reach(&trail.id);
-    let decision = turn.and_then(|turn| turn.decision.as_ref());
+        render::goes_everywhere(template) && flotilla_policy::is_within_reach(&children.id);
+    let decision = plan.and_then(|plan| plan.decision.as_ref());
     let refusal = decision.and_then(|it| it.refusals.iter().find(|(cluster, _)| cluster == name));
     let task = spec
         .and_then(|it| it.graceful_eviction_tasks.iter().find(|task| task.from_cluster == name));
@@ -251,13 +255,13 @@ fn in_cluster(
                     .map(|_| "it qualifies, but the placement as a whole fails".into())
             }),
     };
-    let work = trail.work_in(name);
+    let work = children.work_in(name);
     let cluster = copy.clusters.iter().map(Arc::as_ref).find(|it| it.metadata.name() == name);
-    let mut faults = turn.iter().flat_map(|turn| &turn.faults);
-    let fault = faults
+    let mut errors = plan.iter().flat_map(|plan| &plan.errors);
+    let fault = errors
         .find(|it| it.cluster.as_deref() == Some(name))
         .map(|it| format!("{}: {}", it.culprit, it.cause));
-    let stored = trail.binding().map(|it| &it.status.aggregated_status);
+    let stored = children.binding().map(|it| &it.status.aggregated_status);
     let listed = stored.into_iter().flatten().find(|it| it.cluster_name == name).cloned();
     InCluster {
         name: name.into(),
@@ -275,9 +279,9 @@ fn in_cluster(
     }
 }
 
-fn dependencies(binding: Option<&Binding>, turn: Option<&Turn>) -> Vec<Needed> {
+fn dependencies(binding: Option<&Binding>, plan: Option<&Plan>) -> Vec<Needed> {
     let needed = |sent, why| move |object| Needed { object, sent, why };
-    let Some(closure) = turn.and_then(|turn| turn.dependencies.as_ref()) else {
+    let Some(closure) = plan.and_then(|plan| plan.dependencies.as_ref()) else {
         return binding
             .iter()
             .flat_map(|it| it.needs())

@@ -55,5 +55,5 @@ pub async fn plan_import(reader: &mut Reader<'_>, objects: Vec<Value>) -> Result
         stage::one(object, &mut snapshot, None).map_err(unreadable)?;
     }
     let after = reader.with_kinds(&mut snapshot, |snapshot| Outcome::of(snapshot, now)).await?;
-    Ok(PlanDiff::between(&Outcome { state: snapshot, turns: BTreeMap::new() }, &after))
+    Ok(PlanDiff::between(&Outcome { state: snapshot, plans: BTreeMap::new() }, &after))
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Definition, Report, Scale, components, defaults, dependencies, fold, health, json,
+    Definition, Report, Scale, aggregate, components, defaults, dependencies, health, json,
     lua::{self, Error, Operation},
     operators::Rules,
     replicas, retain, service, status,
@@ -201,23 +201,23 @@ impl Interpreter {
     }
 
     /// The status that a template should have. A script is given `items`, as its binding lists them.
-    pub fn fold(
+    pub fn aggregate(
         &self,
         template: &Value,
         reports: &[Report],
         items: &[ClusterReport],
     ) -> Result<Value, Error> {
         if self.script_for(Operation::Aggregate).is_none() {
-            return Ok(fold::status(template, reports, self.definition.as_deref()));
+            return Ok(aggregate::status(template, reports, self.definition.as_deref()));
         }
         let items = if items.is_empty() { Value::Null } else { json!(items) };
-        let folded = self.rewrite(Operation::Aggregate, &[template, &items])?;
-        Ok(folded.and_then(|mut it| it.get_mut("status").map(Value::take)).unwrap_or_default())
+        let aggregated = self.rewrite(Operation::Aggregate, &[template, &items])?;
+        Ok(aggregated.and_then(|mut it| it.get_mut("status").map(Value::take)).unwrap_or_default())
     }
 
-    /// The merge patch that makes [`fold`](Self::fold)'s result the template's status, if it is not.
-    pub fn status_patch(template: &Value, folded: &Value) -> Option<Value> {
-        json::merge_patch(&template["status"], folded).filter(Value::is_object)
+    /// The merge patch that makes [`aggregate`](Self::aggregate)'s result the template's status, if it is not.
+    pub fn status_patch(template: &Value, aggregated: &Value) -> Option<Value> {
+        json::merge_patch(&template["status"], aggregated).filter(Value::is_object)
     }
 
     fn rules(&self, object: &Value) -> Rules {

@@ -5,12 +5,12 @@
 //! judged and folded. For each of these an [`Interpreter`] asks a Lua script if there is one, and
 //! otherwise the built-in rules, the [`operators`]' rules and the kind's [`Definition`].
 
+mod aggregate;
 mod components;
 pub mod data;
 mod defaults;
 mod definition;
 mod dependencies;
-mod fold;
 mod health;
 pub mod inert;
 mod interpreter;
@@ -29,8 +29,8 @@ pub mod selection;
 mod service;
 mod status;
 
+pub use aggregate::{Report, unconfirmed};
 pub use definition::{Definition, Scale};
-pub use fold::{Report, unconfirmed};
 pub use interpreter::{Demand, Interpreter};
 pub use json::merge_patch;
 pub use prune::{drop_refused, prune, prune_for_promotion};

@@ -41,11 +41,11 @@ impl Tls {
     async fn connect(
         &self,
         stream: Box<dyn Io>,
-        offer: Offer,
+        offer: HttpVersion,
     ) -> Result<TlsStream<Box<dyn Io>>, Fault> {
         let protocols = match offer {
-            Offer::Http1 => vec![b"http/1.1".to_vec()],
-            Offer::Http2 => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
+            HttpVersion::Http1 => vec![b"http/1.1".to_vec()],
+            HttpVersion::Http2 => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
         };
         let connector = TlsConnector::from(self.config.clone());
         Ok(connector.with_alpn(protocols).connect(self.name.clone(), stream).await?)
@@ -54,7 +54,7 @@ impl Tls {
 
 /// The newest protocol to offer the server.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Offer {
+pub enum HttpVersion {
     Http1,
     Http2,
 }
@@ -79,7 +79,11 @@ pub struct Dialled {
 pub type Timings = Vec<(Hop, Duration)>;
 
 impl Dialer {
-    pub async fn dial(&self, offer: Offer, timings: &mut Timings) -> Result<Dialled, DialError> {
+    pub async fn dial(
+        &self,
+        offer: HttpVersion,
+        timings: &mut Timings,
+    ) -> Result<Dialled, DialError> {
         let (first, [dns, tcp]) = match &self.proxy {
             Some(proxy) => (proxy.address(), [Hop::ProxyDns, Hop::ProxyTcp]),
             None => (self.address.clone(), [Hop::Dns, Hop::Tcp]),
@@ -88,7 +92,7 @@ impl Dialer {
         let addresses = self.hop(dns, timings, resolve).await?;
         let mut stream = self.hop(tcp, timings, self.connect(addresses)).await?;
         if let Some(tls) = &self.proxy_tls {
-            let secured = tls.connect(stream, Offer::Http1);
+            let secured = tls.connect(stream, HttpVersion::Http1);
             stream = Box::new(self.hop(Hop::ProxyTls, timings, secured).await?);
         }
         if let Some(proxy) = &self.proxy {

@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use tower::{BoxError, Layer, ServiceBuilder, ServiceExt, util::BoxCloneSyncService};
 
 use crate::{
-    LinkError, Route, RouteError, describe, dial::Offer, pool::Pool, token_file::TokenFile,
+    LinkError, Route, RouteError, describe, dial::HttpVersion, pool::Pool, token_file::TokenFile,
     wire::Body,
 };
 
@@ -21,7 +21,7 @@ use crate::{
 #[derive(Clone)]
 pub struct Link {
     current: Arc<RwLock<Arc<Way>>>,
-    offer: Offer,
+    offer: HttpVersion,
 }
 
 struct Way {
@@ -37,7 +37,7 @@ type Sender = BoxCloneSyncService<Request<Body>, Response<Body>, LinkError>;
 impl Way {
     fn new(
         route: &Route,
-        offer: Offer,
+        offer: HttpVersion,
         closed: CancellationToken,
     ) -> Result<Arc<Self>, RouteError> {
         let pool = Arc::new(Pool::new(route, offer, closed)?);
@@ -83,15 +83,15 @@ fn unusable(error: kube::Error) -> RouteError {
 impl Link {
     /// Nothing is dialled before the first request.
     pub fn new(route: &Route) -> Result<Self, RouteError> {
-        Self::offering(route, Offer::Http2)
+        Self::offering(route, HttpVersion::Http2)
     }
 
     /// As [`new`](Self::new), but with one request at a time on each connection.
     pub fn http1(route: &Route) -> Result<Self, RouteError> {
-        Self::offering(route, Offer::Http1)
+        Self::offering(route, HttpVersion::Http1)
     }
 
-    fn offering(route: &Route, offer: Offer) -> Result<Self, RouteError> {
+    fn offering(route: &Route, offer: HttpVersion) -> Result<Self, RouteError> {
         let way = Way::new(route, offer, CancellationToken::new())?;
         Ok(Self { current: Arc::new(RwLock::new(way)), offer })
     }

@@ -22,8 +22,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     Backoff, LinkError, Route, RouteError,
-    dial::{DialError, Dialer, Dialled, Offer},
-    wire::{self, Body, Severable},
+    dial::{DialError, Dialer, Dialled, HttpVersion},
+    wire::{self, AbortableStream, Body},
 };
 
 /// An apiserver's default limit of streams on one connection. hyper queues a request past the
@@ -45,7 +45,7 @@ pub struct Pool {
 }
 
 struct State {
-    offer: Offer,
+    offer: HttpVersion,
     /// Whether the last dial agreed on HTTP/1.1.
     expects_http1: bool,
     /// Each open request holds a reference to its lane, so the reference count is the load.
@@ -75,11 +75,15 @@ enum Connection {
 
 impl Pool {
     /// Cancelling `closed` cuts every connection, with whatever it carries.
-    pub fn new(route: &Route, offer: Offer, closed: CancellationToken) -> Result<Self, RouteError> {
+    pub fn new(
+        route: &Route,
+        offer: HttpVersion,
+        closed: CancellationToken,
+    ) -> Result<Self, RouteError> {
         let (dialer, endpoint, backs_off) = (route.dialer()?, route.endpoint(), route.backs_off);
         let state = State {
             offer,
-            expects_http1: offer == Offer::Http1,
+            expects_http1: offer == HttpVersion::Http1,
             lanes: Vec::new(),
             idle: Vec::new(),
             http1_cut: closed.child_token(),
@@ -107,9 +111,9 @@ impl Pool {
             let asked = Instant::now();
             let turn = self.turn(|state| state.outage.is_some()).await;
             self.state.lock().check_outage(asked)?;
-            let dialled = self.dial(Offer::Http1).await?;
+            let dialled = self.dial(HttpVersion::Http1).await?;
             drop(turn);
-            let stream = Severable::new(dialled.stream, self.closed.clone());
+            let stream = AbortableStream::new(dialled.stream, self.closed.clone());
             wire::address_for_http1(&mut request, &uri);
             let exchange = async { wire::http1_client(stream).await?.send_request(request).await };
             return Ok(exchange.await.map_err(|error| self.broken(error))?.map(wire::boxed));
@@ -191,7 +195,7 @@ impl Pool {
         Some(self.dialling.lock().await).filter(|_| is_needed())
     }
 
-    async fn dial(&self, offer: Offer) -> Result<Dialled, LinkError> {
+    async fn dial(&self, offer: HttpVersion) -> Result<Dialled, LinkError> {
         let mut timings = Vec::new();
         let dialled = self.closed.run_until_cancelled(self.dialer.dial(offer, &mut timings)).await;
         let mut state = self.state.lock();
@@ -208,11 +212,11 @@ impl Pool {
             state.http1_cut.clone()
         };
         if !is_http2 {
-            return wire::http1_client(Severable::new(stream, http1_cut))
+            return wire::http1_client(AbortableStream::new(stream, http1_cut))
                 .await
                 .map(Connection::Sole);
         }
-        let stream = TokioIo::new(Severable::new(stream, self.closed.clone()));
+        let stream = TokioIo::new(AbortableStream::new(stream, self.closed.clone()));
         let (sender, mut connection) =
             wire::http2_client(self.dialer.timeout).handshake(stream).await?;
         let max_streams = Arc::new(AtomicUsize::new(MAX_STREAMS));

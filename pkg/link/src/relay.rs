@@ -16,20 +16,20 @@ use crate::wire::{self, Body, full};
 pub const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
 
 /// The way back to the client.
-pub struct Return(Option<OnUpgrade>);
+pub struct PendingUpgrade(Option<OnUpgrade>);
 
 /// Readies a client's request for the next server. Headers must be added only after this, since a
 /// client can name any header as one to remove.
-pub fn onward(mut request: Request<Incoming>) -> (Request<Body>, Return) {
+pub fn onward(mut request: Request<Incoming>) -> (Request<Body>, PendingUpgrade) {
     request.headers_mut().remove(HOST);
     let upgrade = remove_hop_by_hop(request.headers_mut()).map(|protocol| {
         ask_for_upgrade(request.headers_mut(), protocol);
         hyper::upgrade::on(&mut request)
     });
-    (request.map(wire::boxed), Return(upgrade))
+    (request.map(wire::boxed), PendingUpgrade(upgrade))
 }
 
-impl Return {
+impl PendingUpgrade {
     /// Readies the server's answer for the client, and joins the two if they agreed on an upgrade.
     pub fn pass(self, mut response: Response<Body>) -> Response<Body> {
         let agreed = remove_hop_by_hop(response.headers_mut());

@@ -21,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Link, LinkError, parse_timeout,
     relay::{ask_for_upgrade, read_failure},
-    wire::{self, Body, Pings, Severable, full},
+    wire::{self, AbortableStream, Body, Pings, full},
 };
 
 /// The path at which the agent itself answers, with a [`walk`](crate::walk) of its links.
@@ -57,7 +57,7 @@ impl Tunnel {
         let timeout = parse_timeout(request.headers().get(TIMEOUT)?.to_str().ok()?).ok()?;
         let upgrade = hyper::upgrade::on(request);
         let opened = async move {
-            let stream = TokioIo::new(Severable::new(TokioIo::new(upgrade.await?), cut));
+            let stream = TokioIo::new(AbortableStream::new(TokioIo::new(upgrade.await?), cut));
             let (sender, connection) = wire::http2_client(timeout).handshake(stream).await?;
             tokio::spawn(connection);
             Ok(Self { sender, slots: Arc::new(Semaphore::new(MAX_STREAMS)), timeout })
@@ -104,7 +104,7 @@ impl Tunnel {
             let stream = hyper::upgrade::on(sender.send_request(connect).await?).await?;
             wire::address_for_http1(&mut request, &uri);
             let stream =
-                Severable::new(TokioIo::new(stream), CancellationToken::new()).holding(slot);
+                AbortableStream::new(TokioIo::new(stream), CancellationToken::new()).holding(slot);
             Ok(wire::http1_client(stream).await?.send_request(request).await?.map(wire::boxed))
         };
         exchange.await.map_err(|error: hyper::Error| LinkError::broken(PEER, &error))
@@ -112,12 +112,12 @@ impl Tunnel {
 }
 
 /// The agent's end.
-pub struct Mouth {
+pub struct TunnelAcceptor {
     stream: Upgraded,
     timeout: Duration,
 }
 
-impl Mouth {
+impl TunnelAcceptor {
     /// Asks the gateway at the far end of `hub` for the tunnel at `path`.
     pub async fn open(hub: &Link, path: &str) -> Result<Self, LinkError> {
         let timeout = hub.timeout();

@@ -6,7 +6,7 @@ use http::{Request, StatusCode};
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
-use crate::{Link, LinkError, dial::Offer, relay::read_failure, wire::full};
+use crate::{Link, LinkError, dial::HttpVersion, relay::read_failure, wire::full};
 
 /// An object that every cluster has, and that only an authorized account may read.
 pub const GUARDED_PATH: &str = "/api/v1/namespaces/kube-system";
@@ -84,7 +84,7 @@ impl Link {
     /// Opens a connection of its own, hop by hop. `peer` is what to call the far end.
     pub async fn walk_hops(&self, peer: &str) -> Walk {
         let (mut walk, mut timings) = (Walk::default(), Vec::new());
-        let failure = self.pool().dialer.dial(Offer::Http2, &mut timings).await.err();
+        let failure = self.pool().dialer.dial(HttpVersion::Http2, &mut timings).await.err();
         timings.into_iter().for_each(|(hop, took)| walk.push(&hop.name(peer), took, None));
         if let (Some(last), Some(error)) = (walk.steps.last_mut(), failure) {
             last.failure = Some(Failure::new(error.problem(), error.advice()));

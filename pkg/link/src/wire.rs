@@ -112,14 +112,14 @@ pub fn address_for_http2(request: &mut Request<Body>, uri: &Uri) {
 }
 
 /// A stream that fails once it is cut, whoever owns it by then.
-pub struct Severable<T> {
+pub struct AbortableStream<T> {
     stream: T,
     /// `None` once it has ended.
     cut: Option<BoxFuture<'static, ()>>,
     _slot: Option<OwnedSemaphorePermit>,
 }
 
-impl<T: Unpin> Severable<T> {
+impl<T: Unpin> AbortableStream<T> {
     pub fn new(stream: T, token: CancellationToken) -> Self {
         Self::until(stream, token.cancelled_owned())
     }
@@ -142,7 +142,7 @@ impl<T: Unpin> Severable<T> {
     }
 }
 
-impl<T: Io> AsyncRead for Severable<T> {
+impl<T: Io> AsyncRead for AbortableStream<T> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -152,7 +152,7 @@ impl<T: Io> AsyncRead for Severable<T> {
     }
 }
 
-impl<T: Io> AsyncWrite for Severable<T> {
+impl<T: Io> AsyncWrite for AbortableStream<T> {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

@@ -16,7 +16,7 @@ const FOLDERS: [&str; 3] = ["etcd", "logs", "pki"];
 pub(crate) const RESTORING: &str = ".restoring";
 pub(crate) const PRIVATE: u32 = 0o700;
 /// etcd reserves its log in files of 64 MiB, and dies if it cannot.
-const LEAST_FREE_MIB: u64 = 80;
+const MIN_FREE_MIB: u64 = 80;
 
 /// A control plane's files, held by one process at a time.
 pub struct DataDir {
@@ -80,11 +80,9 @@ impl DataDir {
         // A file system that cannot say is taken to have room.
         let disk = rustix::fs::statvfs(self.path("etcd")).ok().filter(|it| it.f_blocks > 0);
         match disk.map(|it| it.f_bavail.saturating_mul(it.f_frsize) >> 20) {
-            Some(free_mib) if free_mib < LEAST_FREE_MIB => Err(Error::DiskFull {
-                path: self.root.clone(),
-                free_mib,
-                needed_mib: LEAST_FREE_MIB,
-            }),
+            Some(free_mib) if free_mib < MIN_FREE_MIB => {
+                Err(Error::DiskFull { path: self.root.clone(), free_mib, needed_mib: MIN_FREE_MIB })
+            }
             _ => Ok(()),
         }
     }

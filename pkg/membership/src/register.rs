@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use flotilla_agent::{
-    NAME, Parties, Registration,
-    certificate::{self, Application},
+    NAME, Registration, RegistrationIds,
+    certificate::{self, CertificateRequest},
 };
 use flotilla_api::{
     MetaExt,
@@ -136,7 +136,7 @@ async fn enrol(
             certificate::Error::Denied(_) => Error::Certificate(error),
             other => Error::HalfRegistered(Error::Certificate(other).into()),
         })?;
-    let parties = Parties { hub: hub_id, member: applicant.id };
+    let parties = RegistrationIds { hub: hub_id, member: applicant.id };
     let (token_id, lifetime) = (request.token.id(), request.lifetime_seconds);
     Ok(Some(Registration::data(&route, token_id, parties, credential, lifetime)))
 }
@@ -200,7 +200,7 @@ fn may_pass(error: &Error) -> bool {
     }
 }
 
-fn application(request: &Register, applicant: &Applicant) -> Result<Application> {
+fn application(request: &Register, applicant: &Applicant) -> Result<CertificateRequest> {
     let registration = random_word::<12>()?;
     let mut metadata = ObjectMeta {
         name: Some(format!("flotilla-register-{registration}")),
@@ -208,5 +208,5 @@ fn application(request: &Register, applicant: &Applicant) -> Result<Application>
     };
     metadata.set_annotation(annotation::APPLICANT, Some(&json!(applicant).to_string()));
     let user = agent::user(&request.name, &registration);
-    Application::new(metadata, &user, request.lifetime_seconds).map_err(Error::Certificate)
+    CertificateRequest::new(metadata, &user, request.lifetime_seconds).map_err(Error::Certificate)
 }

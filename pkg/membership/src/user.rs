@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use flotilla_agent::certificate::{self, Application, Credential};
+use flotilla_agent::certificate::{self, CertificateRequest, Credential};
 use flotilla_control::Client;
 use k8s_openapi::{
     api::certificates::v1::CertificateSigningRequest,
@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::{Error, Result, token::random_word};
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct User {
     pub name: String,
@@ -33,8 +33,9 @@ pub async fn certify(
     let metadata = ObjectMeta { name, ..ObjectMeta::default() };
     let groups = Vec::from_iter(user.groups.iter().map(String::as_str));
     let seconds = lifetime.as_secs().try_into().unwrap_or(u32::MAX);
-    let application = Application::in_groups(metadata.clone(), &user.name, &groups, Some(seconds))
-        .map_err(Error::Certificate)?;
+    let application =
+        CertificateRequest::in_groups(metadata.clone(), &user.name, &groups, Some(seconds))
+            .map_err(Error::Certificate)?;
 
     let requests = hub.of::<CertificateSigningRequest>();
     let created = requests.create(&application.request).await;
@@ -46,7 +47,7 @@ pub async fn certify(
         .patch_at(&metadata, "/approval", patch)
         .await
         .map_err(failed("approve the certificate"))?;
-    let credential = application.collect(hub, PATIENCE).await.map_err(Error::Certificate)?;
+    let credential = application.collect(hub, TIMEOUT).await.map_err(Error::Certificate)?;
     let expires = credential.expires().ok_or(Error::Certificate(certificate::Error::Unsigned))?;
     Ok((credential, expires))
 }

@@ -11,7 +11,7 @@ use k8s_openapi::{
 const WRITERS: [&str; 3] =
     ["karmada-controller-manager", "karmada-scheduler", "karmada-descheduler"];
 
-pub struct Look {
+pub struct ActivitySample {
     /// Those of the components, and of the Pull members.
     pub leases: Vec<Lease>,
     pub has_controller: bool,
@@ -19,7 +19,7 @@ pub struct Look {
 
 /// A Lease counts if it was renewed between the looks, whatever its holder's clock says, or if it
 /// has yet to run out.
-pub fn signs(first: &Look, second: &Look, now: Timestamp) -> Vec<String> {
+pub fn signs(first: &ActivitySample, second: &ActivitySample, now: Timestamp) -> Vec<String> {
     let is_held = |lease: &&Lease| {
         let spec = lease.spec.clone().unwrap_or_default();
         let duration = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into());
@@ -72,7 +72,7 @@ mod tests {
             let spec =
                 json!({"holderIdentity": "a", "leaseDurationSeconds": 15, "renewTime": time});
             let lease = json!({"metadata": {"namespace": namespace, "name": name}, "spec": spec});
-            Look { leases: vec![from_value(lease).unwrap()], has_controller: false }
+            ActivitySample { leases: vec![from_value(lease).unwrap()], has_controller: false }
         };
         for (namespace, name, renewals, expected) in [
             ("karmada-system", "karmada-scheduler", [50, 50], 1),

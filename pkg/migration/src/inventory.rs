@@ -1,9 +1,9 @@
 //! Which of Karmada's objects are copied, and which are left out.
 
+mod classification;
 mod rehearsal;
 #[cfg(test)]
 mod tests;
-mod verdict;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,7 +13,7 @@ use flotilla_planner::{Binding, render};
 use flotilla_policy::is_template_kind;
 use k8s_openapi::serde::de::DeserializeOwned;
 
-use self::verdict::{Sorter, Verdict};
+use self::classification::{Classification, Classifier};
 use crate::{
     Result,
     error::undecodable,
@@ -70,7 +70,7 @@ impl Inventory {
             records.iter().partition(|it| it.id.kind == "Work");
         let mut bindings = bindings.into_iter().map(decode).collect::<Result<Vec<Binding>>>()?;
         bindings.retain(|it| !it.metadata.is_deleting());
-        let sorter = Sorter::new(&objects, &bindings, hub)?;
+        let sorter = Classifier::new(&objects, &bindings, hub)?;
 
         let mut inventory = Self::default();
         for version in unreadable {
@@ -80,16 +80,16 @@ impl Inventory {
         for object in objects {
             let omit = |why| Omission { what: object.id.to_string(), why };
             match sorter.judge(&object) {
-                Verdict::Copy => {
+                Classification::Copy => {
                     let why =
                         "it is copied, but Flotilla does not carry endpoints between clusters";
                     let is_service_link = object.id.group == "multicluster.x-k8s.io";
                     inventory.unsupported.extend(is_service_link.then(|| omit(why)));
                     inventory.objects.push(object);
                 }
-                Verdict::Ignore => {}
-                Verdict::Skip(why) => inventory.skipped.push(omit(why)),
-                Verdict::Unsupported(why) => inventory.unsupported.push(omit(why)),
+                Classification::Ignore => {}
+                Classification::Skip(why) => inventory.skipped.push(omit(why)),
+                Classification::Unsupported(why) => inventory.unsupported.push(omit(why)),
             }
         }
         inventory.objects.sort_by_cached_key(|it| (it.stage(), it.id.clone()));

@@ -47,14 +47,17 @@ impl Source {
         Ok(activity::signs(&first, &self.look().await?, Timestamp::now()))
     }
 
-    async fn look(&self) -> Result<activity::Look> {
+    async fn look(&self) -> Result<activity::ActivitySample> {
         // The components may be installed in any namespace.
         let leases = self.client.of::<Lease>().list(&Query::default()).await;
         let leases = leases.map_err(failed("list Karmada's Leases"))?;
         let metrics = self.client.get_text("/metrics").await;
         let metrics = metrics.map_err(failed("read the metrics of Karmada's apiserver"))?;
         let kinds = self.catalog.served.iter().map(|it| &it.resource);
-        Ok(activity::Look { leases, has_controller: activity::has_controller(&metrics, kinds) })
+        Ok(activity::ActivitySample {
+            leases,
+            has_controller: activity::has_controller(&metrics, kinds),
+        })
     }
 
     /// `hub` is what the hub serves. Each kind is read in the version that the hub prefers.

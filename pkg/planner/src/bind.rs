@@ -14,7 +14,7 @@ use flotilla_interpreter::Demand;
 use flotilla_policy::Policy;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 
-use crate::{Binding, Fault, NotLoaded, Template, View, claim, render::permanent_id};
+use crate::{Binding, NotLoaded, RenderError, Template, View, claim, render::permanent_id};
 
 /// A binding to start from. `placed` is where Works already put the object, so that a binding that
 /// was lost comes back without moving anything.
@@ -22,7 +22,7 @@ pub fn fresh(view: &dyn View, id: &ObjectId, placed: Vec<TargetCluster>) -> Bind
     let usual = names::binding(id);
     let namespace = id.namespace.clone();
     let is_taken = view.has_binding(namespace.as_deref().unwrap_or_default(), &usual)
-        && !view.trail(id).bindings.iter().any(|own| own.metadata.name() == usual);
+        && !view.children(id).bindings.iter().any(|own| own.metadata.name() == usual);
     let name = Some(if is_taken { names::fallback(id) } else { usual });
     Binding {
         metadata: ObjectMeta { name, namespace, ..ObjectMeta::default() },
@@ -56,8 +56,9 @@ pub fn attach(binding: &mut Binding, template: &Template) {
 pub fn preconditions(
     view: &dyn View,
     policy: &Policy,
-) -> Result<Result<Option<BindingPriority>, Fault>, NotLoaded> {
-    let awaits = |what| Ok(Err(Fault::new("Waiting", policy, format!("{what} does not exist"))));
+) -> Result<Result<Option<BindingPriority>, RenderError>, NotLoaded> {
+    let awaits =
+        |what| Ok(Err(RenderError::new("Waiting", policy, format!("{what} does not exist"))));
     let namespace = policy.metadata.namespace();
     for name in &policy.spec.dependent_overrides {
         let mut overrides = view.overrides_over(namespace).into_iter();

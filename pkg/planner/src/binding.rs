@@ -9,7 +9,7 @@ use flotilla_policy::affinity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::{Template, memory::Memory, schedule};
+use crate::{Template, schedule, scheduling_state::SchedulingState};
 
 /// A ResourceBinding or, if it has no namespace, a ClusterResourceBinding.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,7 +66,7 @@ impl Binding {
 
     /// The binding with the shares that its clusters run, if a move keeps some of those larger.
     pub(crate) fn with_old_shares(&self) -> Option<Self> {
-        let old_shares = Memory::of(self).old_shares;
+        let old_shares = SchedulingState::of(self).old_shares;
         (!old_shares.is_empty()).then(|| {
             let mut running = self.clone();
             for target in &mut running.spec.clusters {
@@ -102,7 +102,8 @@ impl Binding {
 
     /// Whether some old copy or old share waits for what replaces it.
     pub(crate) fn is_moving(&self) -> bool {
-        !self.spec.graceful_eviction_tasks.is_empty() || !Memory::of(self).old_shares.is_empty()
+        !self.spec.graceful_eviction_tasks.is_empty()
+            || !SchedulingState::of(self).old_shares.is_empty()
     }
 
     /// Whether the cluster is among those chosen for the object's own sake.
@@ -121,12 +122,12 @@ impl Binding {
 
     /// Whether the scheduler's annotation is damaged, so that its timers and history start afresh.
     pub fn has_unreadable_schedule(&self) -> bool {
-        Memory::is_unreadable(self)
+        SchedulingState::is_unreadable(self)
     }
 
     /// Whether any of these versions of clusters bears on where the object goes, or on what goes with it.
     pub fn may_involve(&self, clusters: &[Arc<Cluster>]) -> bool {
-        let (spec, homes) = (&self.spec, Memory::of(self).displaced_from);
+        let (spec, homes) = (&self.spec, SchedulingState::of(self).displaced_from);
         let mut named = self.targets();
         named.extend(spec.graceful_eviction_tasks.iter().map(|task| task.from_cluster.as_str()));
         named.extend(homes.iter().map(String::as_str));

@@ -6,7 +6,7 @@ use flotilla_api::{MetaExt, keys::annotation};
 use flotilla_policy::{Policy, claim};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Binding, Template, Trail, View};
+use crate::{Binding, Children, Template, View};
 
 pub struct Claim {
     pub policy: Option<Arc<Policy>>,
@@ -15,7 +15,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn decide(view: &dyn View, template: &Template, trail: &Trail) -> Self {
+    pub fn decide(view: &dyn View, template: &Template, children: &Children) -> Self {
         if template.is_migrating() {
             return Self { policy: None, metadata: template.metadata.clone() };
         }
@@ -27,7 +27,7 @@ impl Claim {
             flotilla_policy::choose(template.candidate(), policies.iter().map(Arc::as_ref));
         let mut metadata = template.metadata.clone();
         claim::set(&mut metadata, winner);
-        let is_unsent = !trail.binding().is_some_and(Binding::has_placement);
+        let is_unsent = !children.binding().is_some_and(Binding::has_placement);
         let dormant = winner.filter(|policy| policy.is_lazy() && is_unsent).and_then(|policy| {
             let revision = template.revision();
             let is_dormant = template.metadata.annotation(annotation::DORMANT) == Some(&revision)

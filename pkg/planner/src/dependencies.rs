@@ -5,16 +5,16 @@ use std::{collections::BTreeSet, sync::Arc};
 use flotilla_api::{MetaExt, ObjectId, binding::Dependency, keys::annotation};
 use flotilla_policy::{Policy, labels};
 
-use crate::{Fault, NotLoaded, Scope, Template, View};
+use crate::{NotLoaded, RenderError, Scope, Template, View};
 
 /// A binding's and a Work's annotations must hold the list.
-const MOST_OBJECTS: usize = 500;
-const DEEPEST: usize = 16;
+const MAX_OBJECTS: usize = 500;
+const MAX_DEPTH: usize = 16;
 const NOT_SHARED: &str = "an object in another namespace must exist, and be selected by the same \
     policy or have this namespace in its annotation flotilla.io/shared-with";
 
 #[derive(Debug, Default)]
-pub struct Closure {
+pub struct DependencyClosure {
     /// Every reference that may be followed, whether or not its object exists.
     pub listed: Vec<Dependency>,
     /// The existing objects that the template itself refers to.
@@ -25,7 +25,7 @@ pub struct Closure {
     pub refused: Vec<(ObjectId, &'static str)>,
 }
 
-impl Closure {
+impl DependencyClosure {
     /// The objects that are named and do not exist. Each is sent once it does.
     pub fn missing(&self) -> impl Iterator<Item = ObjectId> {
         let ids = self.listed.iter().map(Dependency::id);
@@ -38,9 +38,9 @@ impl Closure {
     }
 }
 
-pub(crate) enum Halt {
+pub(crate) enum WalkError {
     NotLoaded(NotLoaded),
-    Fault(Fault),
+    Failed(RenderError),
 }
 
 /// Whether a resolved reference means `template`.
@@ -87,7 +87,7 @@ impl Reference<'_> {
     }
 }
 
-pub(crate) struct Walk<'a> {
+pub(crate) struct DependencyWalk<'a> {
     pub view: &'a dyn View,
     /// The policy or binding that asked for the dependencies.
     pub culprit: String,
@@ -95,13 +95,14 @@ pub(crate) struct Walk<'a> {
     pub refusal: &'a dyn Fn(&Reference) -> Option<&'static str>,
 }
 
-impl Walk<'_> {
-    pub fn run(&self, root: &Template) -> Result<Closure, Halt> {
-        let mut closure = Closure::default();
+impl DependencyWalk<'_> {
+    pub fn run(&self, root: &Template) -> Result<DependencyClosure, WalkError> {
+        let mut closure = DependencyClosure::default();
         match self.visit(root, &mut vec![root.id()], &mut closure) {
-            Err(Halt::Fault(fault)) => {
-                Err(Halt::Fault(Fault { involved: Vec::from_iter(closure.found), ..fault }))
-            }
+            Err(WalkError::Failed(error)) => Err(WalkError::Failed(RenderError {
+                involved: Vec::from_iter(closure.found),
+                ..error
+            })),
             visited => visited.map(|()| closure),
         }
     }
@@ -111,12 +112,12 @@ impl Walk<'_> {
         &self,
         template: &Template,
         path: &mut Vec<ObjectId>,
-        closure: &mut Closure,
-    ) -> Result<(), Halt> {
+        closure: &mut DependencyClosure,
+    ) -> Result<(), WalkError> {
         let interpreter = self.view.interpreter(&template.api_version, &template.kind);
         let references = interpreter.dependencies(&template.manifest.to_value());
-        for reference in references.map_err(|error| Halt::Fault(error.into()))? {
-            for next in self.follow(reference, template, closure).map_err(Halt::NotLoaded)? {
+        for reference in references.map_err(|error| WalkError::Failed(error.into()))? {
+            for next in self.follow(reference, template, closure).map_err(WalkError::NotLoaded)? {
                 let id = next.id();
                 if path.len() == 1 {
                     closure.direct.insert(id.clone());
@@ -126,17 +127,17 @@ impl Walk<'_> {
                 if is_cycle {
                     let steps: Vec<_> = path.iter().map(ObjectId::to_string).collect();
                     let cause = format!("the dependencies form a cycle: {}", steps.join(" -> "));
-                    return Err(self.fault("DependencyCycle", cause));
+                    return Err(self.error("DependencyCycle", cause));
                 }
-                if closure.found.insert(id) && path.len() <= DEEPEST {
+                if closure.found.insert(id) && path.len() <= MAX_DEPTH {
                     self.visit(&next, path, closure)?;
                 }
-                if path.len() > DEEPEST || closure.found.len() > MOST_OBJECTS {
+                if path.len() > MAX_DEPTH || closure.found.len() > MAX_OBJECTS {
                     return Err(self.too_many());
                 }
                 path.pop();
             }
-            if closure.listed.len() + closure.refused.len() > MOST_OBJECTS {
+            if closure.listed.len() + closure.refused.len() > MAX_OBJECTS {
                 return Err(self.too_many());
             }
         }
@@ -148,7 +149,7 @@ impl Walk<'_> {
         &self,
         mut reference: Dependency,
         from: &Template,
-        closure: &mut Closure,
+        closure: &mut DependencyClosure,
     ) -> Result<Vec<Arc<Template>>, NotLoaded> {
         let written = reference.id();
         let scope = self.view.load(&written.group, &written.kind)?;
@@ -186,12 +187,12 @@ impl Walk<'_> {
         Ok(Vec::new())
     }
 
-    fn too_many(&self) -> Halt {
-        let cause = format!("the dependencies exceed {MOST_OBJECTS} objects or {DEEPEST} levels");
-        self.fault("TooManyDependencies", cause)
+    fn too_many(&self) -> WalkError {
+        let cause = format!("the dependencies exceed {MAX_OBJECTS} objects or {MAX_DEPTH} levels");
+        self.error("TooManyDependencies", cause)
     }
 
-    fn fault(&self, reason: &'static str, cause: String) -> Halt {
-        Halt::Fault(Fault::new(reason, &self.culprit, cause))
+    fn error(&self, reason: &'static str, cause: String) -> WalkError {
+        WalkError::Failed(RenderError::new(reason, &self.culprit, cause))
     }
 }

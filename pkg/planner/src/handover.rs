@@ -8,7 +8,7 @@ use flotilla_api::{
 use flotilla_policy::claim;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Binding, Template, bind, memory::Memory};
+use crate::{Binding, Template, bind, scheduling_state::SchedulingState};
 
 /// `template` is this hub's copy. What Karmada keeps in the status goes into annotations, since a
 /// create stores no status.
@@ -18,11 +18,11 @@ pub fn binding(karmadas: &Binding, template: &Template) -> Binding {
     bind::attach(&mut own, template);
     own.spec.resource.resource_version.clone_from(&template.metadata.resource_version);
     let triggered = spec.reschedule_triggered_at.clone();
-    Memory {
+    SchedulingState {
         group: status.scheduler_observing_affinity_name.clone(),
         rebalanced_at: triggered.filter(|at| Some(at) <= status.last_scheduled_time.as_ref()),
         first_uid: spec.resource.uid.clone().filter(|_| template.kind == "Job"),
-        ..Memory::default()
+        ..SchedulingState::default()
     }
     .store(&mut own);
     // Copying is no edit, so it must not set off what a Lazy policy holds back.

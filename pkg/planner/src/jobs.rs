@@ -11,7 +11,7 @@ use flotilla_interpreter::jobs;
 use flotilla_scheduler::webster;
 use serde_json::Value;
 
-use crate::{Binding, Template, Trail, memory::Memory};
+use crate::{Binding, Children, Template, scheduling_state::SchedulingState};
 
 /// How far a workload that runs to an end has come.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,8 +24,8 @@ pub enum Progress {
 }
 
 impl Progress {
-    pub fn of(template: &Template, trail: &Trail, binding: &Binding) -> Self {
-        let id = &trail.id;
+    pub fn of(template: &Template, children: &Children, binding: &Binding) -> Self {
+        let id = &children.id;
         if !jobs::can_finish(id) {
             return Self::None;
         }
@@ -35,17 +35,17 @@ impl Progress {
         let is_own = |work: &&Work| work.template_uid() == Some(template.metadata.uid());
         let occupied = binding.occupied();
         let works =
-            occupied.iter().filter_map(|target| Some(trail.work_in(&target.name)?.as_ref()));
+            occupied.iter().filter_map(|target| Some(children.work_in(&target.name)?.as_ref()));
         let works = Vec::from_iter(works.filter(is_own));
         // A Job that every member refuses may still be sent somewhere else.
         let may_run = |work: &&Work| {
             !work.manifest_statuses().is_empty()
                 || work.applied_condition().is_none_or(|applied| applied.holds())
         };
-        let is_shared_out = is_shared_out(trail, binding) && works.iter().any(may_run);
+        let is_shared_out = is_shared_out(children, binding) && works.iter().any(may_run);
         let has_started = is_shared_out
             || works.iter().any(|work| has_progressed(id, work))
-            || !Memory::of(binding).finished.is_empty();
+            || !SchedulingState::of(binding).finished.is_empty();
         if has_started { Self::Started } else { Self::None }
     }
 }
@@ -61,18 +61,18 @@ pub fn has_progressed(id: &ObjectId, work: &Work) -> bool {
 }
 
 /// Records on a divided Job's binding the last status of each share that has finished.
-pub fn record_finished(trail: &Trail, binding: &mut Binding) {
+pub fn record_finished(children: &Children, binding: &mut Binding) {
     let finished = binding.spec.clusters.iter().filter_map(|target| {
-        let work = trail.work_in(&target.name).filter(|work| has_finished(work))?;
+        let work = children.work_in(&target.name).filter(|work| has_finished(work))?;
         Some((target.name.clone(), jobs::outcome(&reflected(work)?.to_value())))
     });
     let finished = Vec::from_iter(finished);
-    Memory::edit(binding, |memory| memory.finished.extend(finished));
+    SchedulingState::edit(binding, |state| state.finished.extend(finished));
 }
 
 /// The last status of each finished share of a divided Job, which outlasts its cluster.
 pub fn finished_shares(binding: &Binding) -> BTreeMap<String, Value> {
-    Memory::of(binding).finished
+    SchedulingState::of(binding).finished
 }
 
 /// Whether a Work's copy has run to its end.
@@ -87,8 +87,8 @@ pub fn has_finished(work: &Work) -> bool {
 }
 
 /// Whether the binding is a Job's, and divides it among several clusters.
-pub fn is_shared_out(trail: &Trail, binding: &Binding) -> bool {
-    jobs::is_job(&trail.id) && binding.spec.clusters.len() > 1 && binding.was_divided()
+pub fn is_shared_out(children: &Children, binding: &Binding) -> bool {
+    jobs::is_job(&children.id) && binding.spec.clusters.len() > 1 && binding.was_divided()
 }
 
 /// Shares out a new parallelism among the clusters that a Job has. Each keeps at least one Pod

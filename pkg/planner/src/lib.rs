@@ -9,34 +9,34 @@
 
 mod bind;
 mod binding;
+mod children;
 mod claim;
 pub mod dependencies;
 mod dependents;
-mod fault;
 pub mod handover;
 mod jobs;
-mod memory;
 mod moves;
+mod plan;
 pub mod render;
+mod render_error;
 mod schedule;
+mod scheduling_state;
 mod snapshot;
 mod template;
 #[cfg(test)]
 mod tests;
-mod trail;
-mod turn;
 mod usage;
 mod view;
 mod works;
 
 pub use binding::Binding;
+pub use children::{Children, report_of, started_replicas};
 pub use claim::Claim;
-pub use fault::Fault;
 pub use jobs::{finished_shares, has_finished};
-pub use moves::{Moving, Pace, Stage, tasks::to_clear};
+pub use moves::{EvictionPermit, MovePhase, MoveStatus, tasks::to_clear};
+pub use plan::{Plan, plan};
+pub use render_error::RenderError;
 pub use snapshot::Snapshot;
 pub use template::Template;
-pub use trail::{Trail, report_of, started_replicas};
-pub use turn::{Turn, turn};
 pub use view::{NotLoaded, Scope, View};
-pub use works::Changes;
+pub use works::WorkChanges;

@@ -20,21 +20,21 @@ use flotilla_api::{
     binding::{EvictionTask, TargetCluster},
     keys::annotation,
 };
-use flotilla_scheduler::{Decision, Ledger};
+use flotilla_scheduler::{Decision, Reservations};
 use jiff::Timestamp;
 
 use self::arrival::Arrival;
 pub use self::arrival::advance;
 use crate::{
-    Binding, Trail,
+    Binding, Children,
     jobs::Progress,
-    memory::{Memory, stamp},
-    schedule::{Wish, schedule},
+    schedule::{MoveRequest, schedule},
+    scheduling_state::{SchedulingState, stamp},
 };
 
 /// Whether a move may begin now.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Pace {
+pub enum EvictionPermit {
     Go,
     Wait,
     /// With the reason.
@@ -43,14 +43,14 @@ pub enum Pace {
 
 /// A move that is due or under way.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Moving {
-    pub stage: Stage,
+pub struct MoveStatus {
+    pub phase: MovePhase,
     pub message: String,
 }
 
 /// How far a move has come.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Stage {
+pub enum MovePhase {
     Stranded,
     Paced,
     Paused,
@@ -60,7 +60,7 @@ pub enum Stage {
     InUse,
 }
 
-impl Stage {
+impl MovePhase {
     /// The reason of the binding's Settled condition. Clients match on these.
     pub fn reason(self) -> &'static str {
         match self {
@@ -77,7 +77,7 @@ impl Stage {
 
 /// What a move would leave behind.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Cargo {
+pub enum Statefulness {
     Nothing,
     /// Data in other objects that it uses, such as claims.
     UsedData,
@@ -89,7 +89,7 @@ pub enum Cargo {
     OtherObjects,
 }
 
-impl Cargo {
+impl Statefulness {
     fn has_data(self) -> bool {
         self == Self::UsedData || self.is_retained()
     }
@@ -103,7 +103,7 @@ impl Cargo {
 pub struct Outcome {
     pub decision: Decision,
     /// A move that is due, and has not begun.
-    pub held: Option<Moving>,
+    pub held: Option<MoveStatus>,
     pub toleration_ends: Option<Timestamp>,
     pub again_at: Option<Timestamp>,
 }
@@ -114,19 +114,19 @@ struct Trial {
     decision: Decision,
 }
 
-pub struct Mover<'a> {
-    pub trail: &'a Trail,
+pub struct MovePlanner<'a> {
+    pub children: &'a Children,
     pub clusters: &'a [&'a Cluster],
-    pub ledger: &'a Ledger,
-    pub cargo: Cargo,
+    pub reservations: &'a Reservations,
+    pub statefulness: Statefulness,
     pub progress: Progress,
     /// Whether a policy that divides replicas must give it to one cluster whole.
     pub is_indivisible: bool,
-    pub pace: &'a Pace,
+    pub permit: &'a EvictionPermit,
     pub now: Timestamp,
 }
 
-impl Mover<'_> {
+impl MovePlanner<'_> {
     /// Chooses the binding's clusters, and begins whatever move is due.
     pub fn place(&self, binding: &mut Binding) -> Outcome {
         if self.progress != Progress::None {
@@ -146,19 +146,19 @@ impl Mover<'_> {
         let anchor = self.anchor(binding);
         let mut outcome = Outcome {
             toleration_ends: due.toleration_ends.filter(|_| anchor.is_none()),
-            again_at: [recheck, due.toleration_ends, due.patience_ends].into_iter().flatten().min(),
+            again_at: [recheck, due.toleration_ends, due.timeout_at].into_iter().flatten().min(),
             ..Outcome::default()
         };
         let Some(first) = due.tasks.first().cloned() else {
-            outcome.decision = self.schedule(binding, Wish::None);
+            outcome.decision = self.schedule(binding, MoveRequest::None);
             if anchor.is_none() {
                 self.fail_back(binding, &mut outcome);
             }
             return outcome;
         };
         let cause = first.message.unwrap_or_default();
-        let stranded = |why| Moving {
-            stage: Stage::Stranded,
+        let stranded = |why| MoveStatus {
+            phase: MovePhase::Stranded,
             message: format!("it stays in {} although {cause}, because {why}", first.from_cluster),
         };
         let evicted = anchor.map_or_else(|| self.try_eviction(binding, due.tasks), Err);
@@ -172,7 +172,7 @@ impl Mover<'_> {
         match begun {
             Ok(decision) => outcome.decision = decision,
             Err(held) => {
-                outcome.decision = self.schedule(binding, Wish::None);
+                outcome.decision = self.schedule(binding, MoveRequest::None);
                 // The old copy still serves, and a return that does not work gets called off.
                 let is_on_trial = first.reason == tasks::BY_FAILURE
                     && tasks::is_returning_to(&binding.spec, &first.from_cluster);
@@ -190,22 +190,31 @@ impl Mover<'_> {
     /// Why the object never moves by itself, if it does not.
     fn anchor(&self, binding: &Binding) -> Option<String> {
         let key = annotation::MOVE_STATEFUL;
-        match self.cargo {
-            cargo if cargo.has_data() && binding.metadata.annotation(key) != Some("true") => {
+        match self.statefulness {
+            statefulness
+                if statefulness.has_data() && binding.metadata.annotation(key) != Some("true") =>
+            {
                 Some(format!("it holds data, and its policy lacks the annotation {key}=true"))
             }
-            Cargo::OtherObjects => Some("other objects may depend on it".into()),
+            Statefulness::OtherObjects => Some("other objects may depend on it".into()),
             _ => None,
         }
     }
 
-    fn schedule(&self, binding: &mut Binding, wish: Wish) -> Decision {
-        schedule(binding, wish, self.is_indivisible, self.clusters, self.ledger, self.now)
+    fn schedule(&self, binding: &mut Binding, move_request: MoveRequest) -> Decision {
+        schedule(
+            binding,
+            move_request,
+            self.is_indivisible,
+            self.clusters,
+            self.reservations,
+            self.now,
+        )
     }
 
-    fn trial(&self, binding: &Binding, wish: Wish) -> Trial {
+    fn trial(&self, binding: &Binding, move_request: MoveRequest) -> Trial {
         let mut binding = binding.clone();
-        let decision = self.schedule(&mut binding, wish);
+        let decision = self.schedule(&mut binding, move_request);
         Trial { binding, decision }
     }
 
@@ -215,7 +224,7 @@ impl Mover<'_> {
         mut tasks: Vec<EvictionTask>,
     ) -> Result<Trial, String> {
         let leaving = Vec::from_iter(tasks.iter().map(|task| task.from_cluster.clone()));
-        let mut trial = self.trial(binding, Wish::Leave(&leaving));
+        let mut trial = self.trial(binding, MoveRequest::Leave(&leaving));
         // A copy that fails is still better than none, so some cluster must take over its part.
         let must_gain = tasks.iter().all(|task| task.reason == tasks::BY_FAILURE);
         let takes_it = |new: &TargetCluster| {
@@ -228,22 +237,22 @@ impl Mover<'_> {
         }
         let keeper = match binding.spec.preserve_resources_on_deletion {
             Some(true) => Some("preserveResourcesOnDeletion"),
-            _ => self.cargo.is_retained().then_some("its data"),
+            _ => self.statefulness.is_retained().then_some("its data"),
         };
         if let Some(keeper) = keeper.filter(|_| tasks.iter().any(tasks::is_direct)) {
             return Err(format!("{keeper} would leave it running, which Directly forbids"));
         }
         for task in &mut tasks {
-            let status = self.trail.reflected(&task.from_cluster);
+            let status = self.children.reflected(&task.from_cluster);
             task.preserved_label_state =
                 state::extract(due::rules_for(task, &binding.spec), status)?;
         }
         trial.binding.spec.graceful_eviction_tasks.extend(tasks);
         let why = format!("it cannot stay there without {}", leaving.join(", "));
         self.keep_dropped(binding, &mut trial, tasks::BY_REGROUPING, &why);
-        Memory::edit(&mut trial.binding, |memory| {
-            memory.unhealthy_since.retain(|name, _| !leaving.contains(name));
-            memory.displaced_from.extend(leaving);
+        SchedulingState::edit(&mut trial.binding, |state| {
+            state.unhealthy_since.retain(|name, _| !leaving.contains(name));
+            state.displaced_from.extend(leaving);
         });
         Ok(trial)
     }
@@ -259,7 +268,7 @@ impl Mover<'_> {
         let occupied = trial.binding.occupied();
         let mut dropped = Vec::from_iter(binding.spec.clusters.iter().map(|it| it.name.clone()));
         dropped.retain(|name| {
-            self.trail.work_in(name).is_some() && occupied.iter().all(|it| it.name != *name)
+            self.children.work_in(name).is_some() && occupied.iter().all(|it| it.name != *name)
         });
         let tasks =
             dropped.iter().map(|name| self.task(binding, name, reason, "flotilla", why.into()));
@@ -273,24 +282,26 @@ impl Mover<'_> {
         binding: &mut Binding,
         mut trial: Trial,
         what: &str,
-    ) -> Result<Decision, Moving> {
-        let (stage, why) = match self.pace {
-            Pace::Wait => (Stage::Paced, "it waits for its turn".into()),
-            Pace::Paused(why) => (Stage::Paused, format!("moves are paused while {why}")),
-            Pace::Go => {
+    ) -> Result<Decision, MoveStatus> {
+        let (phase, why) = match self.permit {
+            EvictionPermit::Wait => (MovePhase::Paced, "it waits for its turn".into()),
+            EvictionPermit::Paused(why) => {
+                (MovePhase::Paused, format!("moves are paused while {why}"))
+            }
+            EvictionPermit::Go => {
                 let is_first = !tasks::is_under_way(&binding.spec);
-                let group = Memory::of(binding).group;
-                Memory::edit(&mut trial.binding, |memory| {
-                    memory.may_return_since = None;
+                let group = SchedulingState::of(binding).group;
+                SchedulingState::edit(&mut trial.binding, |state| {
+                    state.may_return_since = None;
                     if is_first {
-                        memory.former_group = group;
+                        state.former_group = group;
                     }
                 });
                 *binding = trial.binding;
                 return Ok(trial.decision);
             }
         };
-        Err(Moving { stage, message: format!("{what}; {why}") })
+        Err(MoveStatus { phase, message: format!("{what}; {why}") })
     }
 
     /// The task of leaving one of the binding's clusters now.

@@ -21,10 +21,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{Binding, Fault, NotLoaded, Template, View, memory::Memory, moves::tasks};
+use crate::{
+    Binding, NotLoaded, RenderError, Template, View, moves::tasks,
+    scheduling_state::SchedulingState,
+};
 
 /// Past this size, a Work's record of overrides gives only their policies' names.
-const LONGEST_RECORD: usize = 32 << 10;
+const MAX_RECORD_BYTES: usize = 32 << 10;
 
 /// A permanent ID for a template's binding (`cluster` empty) or Work. It is derived rather than
 /// random, so that one that is lost and made again changes nothing in the member.
@@ -38,7 +41,7 @@ pub fn goes_everywhere(template: &Template) -> bool {
     let skip = template.metadata.label(label::SKIP_AUTO_PROPAGATION);
     template.id().is_namespace()
         && !names::is_kubernetes(template.metadata.name())
-        && !flotilla_policy::is_plumbing(template.candidate(), &[])
+        && !flotilla_policy::is_system_object(template.candidate(), &[])
         && !skip.is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
@@ -95,7 +98,7 @@ impl Renderer<'_> {
         cluster: &Cluster,
         after: &[&ObjectId],
         mut metadata: ObjectMeta,
-    ) -> Result<Work, Fault> {
+    ) -> Result<Work, RenderError> {
         let (template, name) = (self.template, cluster.metadata.name());
         let (mut manifest, applied) = self.manifest(binding, cluster)?;
         limits::check_depth(template, &manifest)?;
@@ -160,12 +163,13 @@ impl Renderer<'_> {
         &self,
         binding: Option<&Binding>,
         cluster: &Cluster,
-    ) -> Result<(Value, Vec<Applied>), Fault> {
+    ) -> Result<(Value, Vec<Applied>), RenderError> {
         let mut manifest = self.template.manifest.to_value();
         let divides = |it: &&Binding| it.spec.placement.iter().any(|it| it.division().is_some());
         if let Some(binding) = binding.filter(divides) {
-            let first_uid =
-                (self.template.kind == "Job").then(|| Memory::of(binding).first_uid).flatten();
+            let first_uid = (self.template.kind == "Job")
+                .then(|| SchedulingState::of(binding).first_uid)
+                .flatten();
             let uid = first_uid.as_deref().unwrap_or(self.template.metadata.uid());
             self.interpreter.assign(
                 &mut manifest,
@@ -199,7 +203,7 @@ fn record_overrides(work: &mut ObjectMeta, applied: &[Applied]) {
     {
         let rules: Vec<_> = applied.iter().filter(|it| it.is_namespaced == is_namespaced).collect();
         let mut record = json!(rules).to_string();
-        if record.len() > LONGEST_RECORD {
+        if record.len() > MAX_RECORD_BYTES {
             let names = rules.iter().map(|rule| json!({"policyName": rule.policy_name}));
             record = Value::from_iter(names).to_string();
         }

@@ -3,17 +3,19 @@
 use flotilla_api::{
     Cluster, MetaExt, keys::annotation, placement::Placement, policy::DEFAULT_SCHEDULER,
 };
-use flotilla_scheduler::{Decision, Ledger, Occasion, Refusal, Request, Working, still_members};
+use flotilla_scheduler::{
+    Decision, Refusal, Request, Reservations, ShareReason, Trigger, still_members,
+};
 use jiff::Timestamp;
 
-use crate::{Binding, memory::Memory};
+use crate::{Binding, scheduling_state::SchedulingState};
 
 /// Beyond this many clusters, the workings would crowd the binding's annotations.
-const MOST_WORKINGS: usize = 100;
+const MAX_WORKINGS: usize = 100;
 
 /// How a move departs from an ordinary decision.
 #[derive(Clone, Copy)]
-pub enum Wish<'a> {
+pub enum MoveRequest<'a> {
     None,
     /// Do without these clusters.
     Leave(&'a [String]),
@@ -37,63 +39,63 @@ pub fn applied(binding: &Binding) -> Option<Placement> {
     serde_json::from_str(binding.metadata.annotation(annotation::APPLIED_PLACEMENT)?).ok()
 }
 
-pub fn occasion(binding: &Binding) -> Occasion {
-    let (memory, triggered) = (Memory::of(binding), &binding.spec.reschedule_triggered_at);
+pub fn trigger(binding: &Binding) -> Trigger {
+    let (state, triggered) = (SchedulingState::of(binding), &binding.spec.reschedule_triggered_at);
     let [old, new] = [applied(binding), binding.spec.placement.clone()]
-        .map(|placement| placement.map(|it| in_use(it, memory.group.as_deref())));
-    if *triggered > memory.rebalanced_at && *triggered >= binding.status.last_scheduled_time {
-        Occasion::Rebalance
+        .map(|placement| placement.map(|it| in_use(it, state.group.as_deref())));
+    if *triggered > state.rebalanced_at && *triggered >= binding.status.last_scheduled_time {
+        Trigger::Rebalance
     } else if old.is_some() && old != new {
-        Occasion::NewPlacement
+        Trigger::NewPlacement
     } else {
-        Occasion::Routine
+        Trigger::Routine
     }
 }
 
 pub fn schedule(
     binding: &mut Binding,
-    wish: Wish,
+    move_request: MoveRequest,
     is_indivisible: bool,
     clusters: &[&Cluster],
-    ledger: &Ledger,
+    reservations: &Reservations,
     now: Timestamp,
 ) -> Decision {
     let (id, spec) = (binding.subject(), &binding.spec);
     let placement = spec.placement.clone().unwrap_or_default();
-    let mut memory = Memory::of(binding);
+    let mut state = SchedulingState::of(binding);
     let triggered = &spec.reschedule_triggered_at;
-    let (occasion, leaving, preferred) = match wish {
-        Wish::None => (occasion(binding), &[][..], &[][..]),
-        Wish::Leave(clusters) => (occasion(binding), clusters, &[][..]),
-        Wish::Return(clusters) => (Occasion::Rebalance, &[][..], clusters),
+    let (trigger, leaving, preferred) = match move_request {
+        MoveRequest::None => (trigger(binding), &[][..], &[][..]),
+        MoveRequest::Leave(clusters) => (trigger(binding), clusters, &[][..]),
+        MoveRequest::Return(clusters) => (Trigger::Rebalance, &[][..], clusters),
     };
-    let group = memory.group.as_deref().filter(|_| occasion != Occasion::Rebalance);
+    let group = state.group.as_deref().filter(|_| trigger != Trigger::Rebalance);
     let request = Request {
         id: &id,
         spec,
         placement: &placement,
         group,
-        occasion,
+        trigger,
         leaving,
         preferred,
         is_indivisible,
         now,
     };
-    let mut decision = flotilla_scheduler::schedule(&request, clusters, ledger);
+    let mut decision = flotilla_scheduler::schedule(&request, clusters, reservations);
     // With no record of the last placement, the current clusters stand unless it rules one out.
     let is_ruled_out = |(name, why): &(String, Refusal)| {
         matches!(why, Refusal::Affinity(_)) && decision.clusters.iter().any(|it| it.name == *name)
     };
     if applied(binding).is_none()
-        && occasion == Occasion::Routine
+        && trigger == Trigger::Routine
         && decision.refusals.iter().any(is_ruled_out)
     {
-        let request = Request { occasion: Occasion::NewPlacement, ..request };
-        decision = flotilla_scheduler::schedule(&request, clusters, ledger);
+        let request = Request { trigger: Trigger::NewPlacement, ..request };
+        decision = flotilla_scheduler::schedule(&request, clusters, reservations);
     }
     // Rules that match nothing are more likely a mistake than a wish to run nowhere. It is otherwise
     // when the rules stand and a cluster's labels change.
-    let has_new_rules = occasion != Occasion::Routine || applied(binding).is_none();
+    let has_new_rules = trigger != Trigger::Routine || applied(binding).is_none();
     if let Some(failure) = decision.failure.as_mut().filter(|_| has_new_rules)
         && decision.clusters.is_empty()
     {
@@ -106,28 +108,28 @@ pub fn schedule(
 
     if decision.clusters != spec.clusters {
         let kept = decision.is_from_capacity.then(|| decision.workings());
-        let kept = kept.filter(|it| it.len() <= MOST_WORKINGS).into_iter().flatten();
-        memory.workings = kept.map(|(name, how)| (name.into(), how.to_string())).collect();
+        let kept = kept.filter(|it| it.len() <= MAX_WORKINGS).into_iter().flatten();
+        state.workings = kept.map(|(name, how)| (name.into(), how.to_string())).collect();
     } else if decision.failure.is_none() {
-        for (name, how) in &memory.workings {
+        for (name, how) in &state.workings {
             if decision.refusals.iter().all(|(refused, _)| refused != name) {
-                decision.note(name, Working::Earlier(how.clone()));
+                decision.note(name, ShareReason::Earlier(how.clone()));
             }
         }
     }
     if decision.failure.is_none() {
-        memory.group.clone_from(&decision.group);
-        if occasion == Occasion::Rebalance {
-            memory.rebalanced_at.clone_from(triggered);
+        state.group.clone_from(&decision.group);
+        if trigger == Trigger::Rebalance {
+            state.rebalanced_at.clone_from(triggered);
         }
         // What the user has placed anew has no earlier home.
-        let is_anew = occasion != Occasion::Routine && matches!(wish, Wish::None);
+        let is_anew = trigger != Trigger::Routine && matches!(move_request, MoveRequest::None);
         let is_away = |name: &String| decision.clusters.iter().all(|target| target.name != *name);
-        memory.displaced_from.retain(|name| !is_anew && is_away(name));
+        state.displaced_from.retain(|name| !is_anew && is_away(name));
         let json = serde_json::to_string(&placement).ok();
         binding.metadata.set_annotation(annotation::APPLIED_PLACEMENT, json.as_deref());
     }
-    memory.store(binding);
+    state.store(binding);
     binding.spec.clusters.clone_from(&decision.clusters);
     decision
 }

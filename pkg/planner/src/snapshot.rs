@@ -1,6 +1,6 @@
 //! A copy of the hub, on which the hub's own decisions can be played out.
 
-mod shelf;
+mod indexed_map;
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,22 +14,22 @@ use flotilla_api::{
 };
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_policy::{Override, Policy};
-use flotilla_scheduler::Ledger;
+use flotilla_scheduler::Reservations;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use self::shelf::{Shelf, name_of};
+use self::indexed_map::{IndexedMap, name_of};
 use crate::{
-    Binding, Claim, NotLoaded, Pace, Scope, Stage, Template, Trail, Turn, View, memory::Memory,
-    render, turn,
+    Binding, Children, Claim, EvictionPermit, MovePhase, NotLoaded, Plan, Scope, Template, View,
+    plan, render, scheduling_state::SchedulingState,
 };
 
 /// Each round carries a change one step: to a dependency, a peer or the end of an eviction.
-const MOST_ROUNDS: usize = 40;
+const MAX_ROUNDS: usize = 40;
 /// Two probes at the default rate.
-const LONGEST_UNREPORTED: SignedDuration = SignedDuration::from_secs(20);
+const MAX_UNREPORTED: SignedDuration = SignedDuration::from_secs(20);
 
 #[derive(Clone, Default)]
 pub struct Snapshot {
@@ -44,8 +44,8 @@ pub struct Snapshot {
     pub templates: BTreeMap<ObjectId, Arc<Template>>,
     /// When each cluster last wrote its status, and so its capacity.
     pub reported_at: BTreeMap<String, Timestamp>,
-    bindings: Shelf<Binding>,
-    works: Shelf<Work>,
+    bindings: IndexedMap<Binding>,
+    works: IndexedMap<Work>,
 }
 
 impl Snapshot {
@@ -77,32 +77,32 @@ impl Snapshot {
     }
 
     /// What the hub would decide about one template now.
-    pub fn decide(&self, template: &Template, now: Timestamp) -> Result<Turn, NotLoaded> {
-        Ok(self.play(template, &self.ledger(now), now)?.1)
+    pub fn decide(&self, template: &Template, now: Timestamp) -> Result<Plan, NotLoaded> {
+        Ok(self.play(template, &self.reservations(now), now)?.1)
     }
 
     /// Stores the hub's decisions until they stop changing, as if every member did as it was told.
     /// Returns the last turn of each template.
-    pub fn settle(&mut self, now: Timestamp) -> Result<BTreeMap<ObjectId, Turn>, NotLoaded> {
+    pub fn settle(&mut self, now: Timestamp) -> Result<BTreeMap<ObjectId, Plan>, NotLoaded> {
         self.load_selected()?;
-        let (ledger, mut turns) = (self.ledger(now), BTreeMap::new());
+        let (reservations, mut plans) = (self.reservations(now), BTreeMap::new());
         let mut ids: Vec<_> = self.templates.keys().cloned().collect();
         ids.retain(|id| {
             flotilla_policy::is_within_reach(id) && !self.templates[id].metadata.is_deleting()
         });
-        for _ in 0..MOST_ROUNDS {
+        for _ in 0..MAX_ROUNDS {
             let mut has_changed = false;
             for id in &ids {
-                let (template, turn) = self.play(&self.templates[id], &ledger, now)?;
+                let (template, plan) = self.play(&self.templates[id], &reservations, now)?;
                 self.templates.insert(id.clone(), Arc::new(template));
-                has_changed |= self.store(id, &turn);
-                turns.insert(id.clone(), turn);
+                has_changed |= self.store(id, &plan);
+                plans.insert(id.clone(), plan);
             }
             if !has_changed {
                 break;
             }
         }
-        Ok(turns)
+        Ok(plans)
     }
 
     fn load_selected(&self) -> Result<(), NotLoaded> {
@@ -113,53 +113,61 @@ impl Snapshot {
         kinds.try_for_each(|(group, kind)| self.load(group, kind).map(drop))
     }
 
-    fn ledger(&self, now: Timestamp) -> Mutex<Ledger> {
-        let mut ledger = Ledger::default();
+    fn reservations(&self, now: Timestamp) -> Mutex<Reservations> {
+        let mut reservations = Reservations::default();
         for binding in self.bindings.objects.values().filter(|it| !it.metadata.is_deleting()) {
-            let trail = self.trail(&binding.subject());
+            let children = self.children(&binding.subject());
             let placed = binding.status.last_scheduled_time.as_ref().map_or(now, |time| time.0);
             // The hub goes on counting started replicas until their cluster's capacity shows them.
             let is_unreported = |cluster: &str| {
-                now.duration_since(placed) < LONGEST_UNREPORTED
+                now.duration_since(placed) < MAX_UNREPORTED
                     && self.reported_at.get(cluster).is_some_and(|at| *at <= placed)
             };
             let started =
-                |cluster: &str| if is_unreported(cluster) { 0 } else { trail.started(cluster) };
-            ledger.record(&trail.id, Some(&binding.spec), started);
+                |cluster: &str| if is_unreported(cluster) { 0 } else { children.started(cluster) };
+            reservations.record(&children.id, Some(&binding.spec), started);
         }
-        Mutex::new(ledger)
+        Mutex::new(reservations)
     }
 
     fn play(
         &self,
         template: &Template,
-        ledger: &Mutex<Ledger>,
+        reservations: &Mutex<Reservations>,
         now: Timestamp,
-    ) -> Result<(Template, Turn), NotLoaded> {
-        let trail = self.trail(&template.id());
-        let Claim { policy, metadata } = Claim::decide(self, template, &trail);
+    ) -> Result<(Template, Plan), NotLoaded> {
+        let children = self.children(&template.id());
+        let Claim { policy, metadata } = Claim::decide(self, template, &children);
         let template = match metadata == template.metadata {
             true => template.clone(),
             false => template.marked(metadata),
         };
-        let turn = turn(self, &template, policy.as_deref(), &trail, ledger, &Pace::Go, now)?;
-        Ok((template, turn))
+        let plan = plan(
+            self,
+            &template,
+            policy.as_deref(),
+            &children,
+            reservations,
+            &EvictionPermit::Go,
+            now,
+        )?;
+        Ok((template, plan))
     }
 
     /// Returns whether anything changed.
-    fn store(&mut self, id: &ObjectId, turn: &Turn) -> bool {
-        let mut binding = turn.binding.clone();
-        let is_stuck = !turn.faults.is_empty()
-            || turn.decision.iter().any(|decision| decision.failure.is_some())
-            || turn.moving.iter().any(|moving| moving.stage == Stage::Stranded);
+    fn store(&mut self, id: &ObjectId, plan: &Plan) -> bool {
+        let mut binding = plan.binding.clone();
+        let is_stuck = !plan.errors.is_empty()
+            || plan.decision.iter().any(|decision| decision.failure.is_some())
+            || plan.moving.iter().any(|moving| moving.phase == MovePhase::Stranded);
         if let Some(binding) = binding.as_mut().filter(|_| !is_stuck) {
             // In time the new copies work, and the old ones leave.
             let tasks = &mut binding.spec.graceful_eviction_tasks;
             tasks.retain(|task| task.suppress_deletion == Some(true));
-            Memory::edit(binding, |memory| memory.old_shares.clear());
+            SchedulingState::edit(binding, |state| state.old_shares.clear());
         }
-        let binding = binding.filter(|new| self.trail(id).binding() != Some(new));
-        let (writes, withdrawals) = (&turn.works.writes, &turn.works.withdrawals);
+        let binding = binding.filter(|new| self.children(id).binding() != Some(new));
+        let (writes, withdrawals) = (&plan.works.writes, &plan.works.withdrawals);
         let has_changed = binding.is_some() || !writes.is_empty() || !withdrawals.is_empty();
         binding.into_iter().for_each(|binding| self.add_binding(binding));
         for (old, work) in writes {
@@ -267,9 +275,9 @@ impl View for Snapshot {
         alike.map(|(_, template)| template.clone()).collect()
     }
 
-    fn trail(&self, id: &ObjectId) -> Trail {
+    fn children(&self, id: &ObjectId) -> Children {
         let bindings = self.bindings.find(id, |binding| vec![binding.subject()]);
-        Trail::new(id, bindings, self.works.find(id, Work::subjects))
+        Children::new(id, bindings, self.works.find(id, Work::subjects))
     }
 
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>> {

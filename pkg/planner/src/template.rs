@@ -91,7 +91,7 @@ impl Template {
         let clusters: Vec<_> = clusters.iter().map(AsRef::as_ref).collect();
         flotilla_policy::is_within_reach(&self.id())
             && !self.is_stock_rbac
-            && !flotilla_policy::is_plumbing(self.candidate(), &clusters)
+            && !flotilla_policy::is_system_object(self.candidate(), &clusters)
     }
 
     /// Whether its policy, binding and Works may still be on their way from Karmada.

@@ -15,7 +15,7 @@ use flotilla_policy::Policy;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use crate::{Scope, Snapshot, Template, Turn, View, render};
+use crate::{Plan, Scope, Snapshot, Template, View, render};
 
 #[derive(Default)]
 struct Hub {
@@ -83,21 +83,21 @@ impl Hub {
 
     /// Each copy, as `cluster/name`. A second round must find nothing to write.
     fn settle(&mut self) -> String {
-        for turn in self.copy.settle(Timestamp::UNIX_EPOCH).unwrap().values() {
-            assert!(turn.works.writes.is_empty() && turn.works.withdrawals.is_empty());
+        for plan in self.copy.settle(Timestamp::UNIX_EPOCH).unwrap().values() {
+            assert!(plan.works.writes.is_empty() && plan.works.withdrawals.is_empty());
         }
         let copy =
             |work: &Arc<Work>| format!("{}/{}", render::cluster_of(work), work.subjects()[0].name);
         Vec::from_iter(self.copy.works().map(copy)).join(" ")
     }
 
-    fn turn(&self, kind: &str, name: &str) -> Turn {
+    fn plan(&self, kind: &str, name: &str) -> Plan {
         self.copy.decide(&self.copy.templates[&id(kind, name)], Timestamp::UNIX_EPOCH).unwrap()
     }
 
     fn image_in(&self, cluster: &str) -> Value {
-        let trail = self.copy.trail(&id("Pod", "web"));
-        trail.work_in(cluster).unwrap().spec.workload.manifests[0].to_value()["spec"]["containers"]
+        let children = self.copy.children(&id("Pod", "web"));
+        children.work_in(cluster).unwrap().spec.workload.manifests[0].to_value()["spec"]["containers"]
             [0]["image"]
             .take()
     }
@@ -122,7 +122,7 @@ fn a_lazy_policy_takes_effect_only_when_the_template_is_next_edited() {
     assert_eq!(hub.settle(), "a/web");
     hub.govern("web", &["b"], lazy());
     assert_eq!(hub.settle(), "a/web");
-    assert!(hub.turn("Pod", "web").remark.unwrap().contains("Lazy"));
+    assert!(hub.plan("Pod", "web").remark.unwrap().contains("Lazy"));
     hub.put("Pod", "web", pod("v3"));
     assert_eq!(hub.settle(), "b/web");
     hub.govern("web", &["a"], json!({}));
@@ -149,15 +149,15 @@ fn a_shared_dependency_is_wherever_a_user_is_and_takes_the_safer_settings() {
     assert_eq!(hub.settle(), "a/key a/one a/two b/key b/two");
     assert!(
         hub.copy
-            .trail(&id("Pod", "two"))
+            .children(&id("Pod", "two"))
             .works
             .iter()
             .all(|it| it.prerequisites() == [id("Secret", "key")])
     );
-    let turn = hub.turn("Secret", "key");
-    assert_eq!(turn.binding.unwrap().spec.preserve_resources_on_deletion, Some(true));
+    let plan = hub.plan("Secret", "key");
+    assert_eq!(plan.binding.unwrap().spec.preserve_resources_on_deletion, Some(true));
     assert!(
-        turn.dispute
+        plan.dispute
             .unwrap()
             .ends_with("holds: PreserveResourcesOnDeletion conflicted (true vs false)")
     );
@@ -179,8 +179,8 @@ fn a_fault_freezes_that_clusters_copy_and_holds_back_every_withdrawal() {
     hub.add_override("bad", "b", json!({"plaintext": [{"path": "/absent", "operator": "remove"}]}));
     hub.govern("web", &["b"], json!({}));
     assert_eq!(hub.settle(), "a/web");
-    let fault = hub.turn("Pod", "web").faults.remove(0);
-    assert_eq!((&*fault.culprit, fault.cluster.as_deref()), ("OverridePolicy bad", Some("b")));
+    let error = hub.plan("Pod", "web").errors.remove(0);
+    assert_eq!((&*error.culprit, error.cluster.as_deref()), ("OverridePolicy bad", Some("b")));
 
     hub.copy.overrides.clear();
     assert_eq!(hub.settle(), "b/web");
@@ -205,7 +205,7 @@ fn a_policy_waits_for_its_dependent_overrides_and_leaves_what_it_placed_if_one_g
     hub.govern("web", &["a"], json!({"dependentOverrides": ["tag"]}));
     assert_eq!(hub.settle(), "");
     assert_eq!(
-        hub.turn("Pod", "web").faults[0].to_string(),
+        hub.plan("Pod", "web").errors[0].to_string(),
         "PropagationPolicy web: OverridePolicy tag does not exist"
     );
     hub.add_override(
@@ -230,7 +230,7 @@ fn a_members_credential_is_no_dependency_even_in_the_same_namespace() {
     hub.govern("web", &["a"], json!({"propagateDeps": true}));
     assert_eq!(hub.settle(), "a/web");
     assert_eq!(
-        hub.turn("Pod", "web").dependencies.unwrap().refused,
+        hub.plan("Pod", "web").dependencies.unwrap().refused,
         [(id("Secret", "key"), "it never leaves the hub")]
     );
 }
@@ -255,7 +255,7 @@ fn copies_that_were_placed_whole_are_not_divided_until_somebody_asks() {
     hub.put("Pod", "web", pod("v1"));
     hub.govern("web", &["a", "b"], json!({}));
     hub.settle();
-    let mut binding = hub.turn("Pod", "web").binding.unwrap();
+    let mut binding = hub.plan("Pod", "web").binding.unwrap();
     let placement = Arc::make_mut(&mut hub.copy.policies[0]).spec.placement.as_mut().unwrap();
     placement.replica_scheduling =
         serde_json::from_value(json!({"replicaSchedulingType": "Divided"})).unwrap();
@@ -303,8 +303,8 @@ fn another_namespaces_secret_is_sent_only_if_it_is_shared_or_selected_too() {
             Policy::decode(json!({"metadata": {"name": "all", "uid": "all"}, "spec": spec}));
         hub.copy.policies.push(Arc::new(policy.unwrap()));
         assert_eq!(hub.settle(), if is_sent { "a/key a/web" } else { "a/web" }, "{shared_with}");
-        let turn = hub.turn("Pod", "web");
-        assert_eq!(turn.dependencies.unwrap().refused.is_empty(), is_sent);
-        assert_eq!(turn.again_at.is_none(), is_sent);
+        let plan = hub.plan("Pod", "web");
+        assert_eq!(plan.dependencies.unwrap().refused.is_empty(), is_sent);
+        assert_eq!(plan.again_at.is_none(), is_sent);
     }
 }

@@ -12,7 +12,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Binding, Template, Trail, View, jobs, render::cluster_of};
+use crate::{Binding, Children, Template, View, jobs, render::cluster_of};
 
 /// A Work's annotations must hold the list.
 const MAX_REFERENCES: usize = 500;
@@ -40,17 +40,17 @@ pub(crate) fn references(interpreter: &Interpreter, manifest: &Value) -> Vec<Obj
 pub(crate) fn users(
     view: &dyn View,
     template: &Template,
-    trail: &Trail,
+    children: &Children,
     binding: Option<&Binding>,
 ) -> BTreeMap<String, ObjectId> {
     let targets = binding.map(Binding::targets).unwrap_or_default();
-    let mut unchosen = Vec::from_iter(&trail.works);
+    let mut unchosen = Vec::from_iter(&children.works);
     unchosen.retain(|work| !work.is_withdrawn() && !targets.contains(cluster_of(work)));
     if unchosen.is_empty() {
         return BTreeMap::new();
     }
     let is_running = |work: &Arc<Work>| !jobs::has_finished(work);
-    let needing = view.works_needing(&trail.id).into_iter().filter(is_running);
+    let needing = view.works_needing(&children.id).into_iter().filter(is_running);
     let needing = BTreeMap::from_iter(needing.map(|work| (cluster_of(&work).to_owned(), work)));
     let target = Target::of(&template.manifest.to_value());
     let policy = binding.and_then(|binding| claim::policy_id(&binding.metadata));

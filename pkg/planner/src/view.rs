@@ -4,7 +4,7 @@ use flotilla_api::{Cluster, ObjectId, Work};
 use flotilla_interpreter::Interpreter;
 use flotilla_policy::{Override, Policy};
 
-use crate::{Binding, Template, Trail};
+use crate::{Binding, Children, Template};
 
 /// What a decision may read of the hub.
 pub trait View {
@@ -21,7 +21,7 @@ pub trait View {
     /// The templates that differ from `id` in name at most.
     fn templates_like(&self, id: &ObjectId) -> Vec<Arc<Template>>;
 
-    fn trail(&self, id: &ObjectId) -> Trail;
+    fn children(&self, id: &ObjectId) -> Children;
     /// The bindings that have `id` among their [`needs`](Binding::needs).
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>>;
     /// The Works that have `id` among their [`needs`](Work::needs).

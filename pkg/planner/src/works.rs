@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
-    Binding, Fault, Trail, View, dependents,
+    Binding, Children, RenderError, View, dependents,
     jobs::{self, Progress},
     moves::tasks,
     render::{self, Renderer},
@@ -26,18 +26,18 @@ use crate::{
 
 /// The writes that one template's Works need.
 #[derive(Default)]
-pub struct Changes {
+pub struct WorkChanges {
     /// Each Work to store, after the one that it replaces.
     pub writes: Vec<(Option<Arc<Work>>, Work)>,
     pub withdrawals: Vec<Arc<Work>>,
 }
 
-impl Changes {
+impl WorkChanges {
     /// Leaves every Work as it is.
-    pub fn keeping(view: &dyn View, trail: &Trail) -> Self {
+    pub fn keeping(view: &dyn View, children: &Children) -> Self {
         let (mut changes, clusters) = (Self::default(), view.clusters());
         let staying = staying(&clusters);
-        for work in &trail.works {
+        for work in &children.works {
             changes.keep(work, staying.contains_key(render::cluster_of(work)));
         }
         changes
@@ -108,7 +108,7 @@ type Targets<'a> = BTreeMap<&'a str, (&'a Cluster, Option<&'a Binding>)>;
 
 pub(crate) struct Dispatch<'a> {
     pub view: &'a dyn View,
-    pub trail: &'a Trail,
+    pub children: &'a Children,
     pub clusters: &'a [Arc<Cluster>],
     pub renderer: Renderer<'a>,
     /// Whether a policy is in force. Without one, whatever an earlier one placed stays as it is.
@@ -126,17 +126,17 @@ pub(crate) struct Dispatch<'a> {
 }
 
 impl Dispatch<'_> {
-    pub fn changes(&self, binding: Option<&Binding>) -> (Changes, Vec<Fault>) {
+    pub fn changes(&self, binding: Option<&Binding>) -> (WorkChanges, Vec<RenderError>) {
         let running = binding.and_then(Binding::with_old_shares);
         let binding = running.as_ref().or(binding);
         let staying = staying(self.clusters);
         let targets = self.targets(binding, &staying);
-        let (mut changes, mut faults) = (Changes::default(), Vec::new());
+        let (mut changes, mut errors) = (WorkChanges::default(), Vec::new());
         let is_clearing = binding.is_some_and(|binding| self.is_clearing(binding, &targets));
         let started = binding.filter(|_| self.progress == Progress::Started);
         let finished = started.map(jobs::finished_shares).unwrap_or_default();
         for (name, (cluster, binding)) in &targets {
-            let old = self.trail.work_in(name);
+            let old = self.children.work_in(name);
             // A Work that is made again would lose the status which says that its copy has finished.
             let is_frozen = |old: &Work| {
                 self.is_predecessor(old)
@@ -168,19 +168,19 @@ impl Dispatch<'_> {
                 // It is rendered all the same, since a fault must keep the old copy.
                 (Ok(_), old) if is_clearing => old.iter().for_each(|old| changes.keep(old, true)),
                 (Ok(new), old) => changes.writes.push((old.cloned(), new)),
-                (Err(fault), old) => {
-                    faults.push(Fault { cluster: Some((*name).into()), ..fault });
+                (Err(error), old) => {
+                    errors.push(RenderError { cluster: Some((*name).into()), ..error });
                     old.into_iter().for_each(|old| changes.keep(old, true));
                 }
             }
         }
         if let Some(binding) = binding.filter(|_| !self.is_governed) {
-            let mut lost = Changes::placeholders(self.view, self.trail, binding);
+            let mut lost = WorkChanges::placeholders(self.view, self.children, binding);
             lost.retain(|work| !targets.contains_key(render::cluster_of(work)));
             changes.writes.extend(lost.into_iter().map(|work| (None, work)));
         }
 
-        for work in &self.trail.works {
+        for work in &self.children.works {
             let cluster = render::cluster_of(work);
             if targets.contains_key(cluster) {
                 continue;
@@ -190,19 +190,19 @@ impl Dispatch<'_> {
                 && (self.is_governed || render::is_dependency(work))
                 && !binding.is_some_and(|binding| tasks::keeps(&binding.spec, cluster));
             // After a fault, the cluster that was to take over may have nothing.
-            if is_unwanted && faults.is_empty() && !self.users.contains_key(cluster) {
+            if is_unwanted && errors.is_empty() && !self.users.contains_key(cluster) {
                 changes.withdrawals.push(work.clone());
             } else {
                 changes.keep(work, staying.contains_key(cluster));
             }
         }
-        (changes, faults)
+        (changes, errors)
     }
 
     /// Whether a Directly move's old copy must go before any other is written.
     fn is_clearing(&self, binding: &Binding, targets: &Targets) -> bool {
         let old_copy =
-            |name: &str| self.trail.work_in(name).filter(|_| !targets.contains_key(name));
+            |name: &str| self.children.work_in(name).filter(|_| !targets.contains_key(name));
         let mut direct =
             binding.spec.graceful_eviction_tasks.iter().filter(|task| tasks::is_direct(task));
         self.is_governed
@@ -217,7 +217,7 @@ impl Dispatch<'_> {
         cluster: &Cluster,
         metadata: ObjectMeta,
         old: Option<&Arc<Work>>,
-    ) -> Result<Work, Fault> {
+    ) -> Result<Work, RenderError> {
         let name = cluster.metadata.name();
         let after: Vec<_> = self.prerequisites.get(name).into_iter().flatten().collect();
         let mut new = self.renderer.work(binding, cluster, &after, metadata)?;
@@ -263,7 +263,7 @@ impl Dispatch<'_> {
         let mut targets = BTreeMap::new();
         if render::goes_everywhere(self.renderer.template) {
             let is_frozen = |name: &str| {
-                let work = self.trail.work_in(name).filter(|_| !self.is_governed);
+                let work = self.children.work_in(name).filter(|_| !self.is_governed);
                 work.is_some_and(|work| render::is_from_binding(work))
             };
             let open = staying.iter().filter(|(name, _)| !is_frozen(name));
@@ -285,7 +285,7 @@ impl Dispatch<'_> {
     /// The metadata to render a cluster's Work over, unless the Work must wait.
     fn metadata_over(&self, old: Option<&Arc<Work>>, cluster: &str) -> Option<ObjectMeta> {
         let Some(old) = old else {
-            let name = free_name(self.view, &self.trail.id, cluster);
+            let name = free_name(self.view, &self.children.id, cluster);
             return Some(render::fresh_metadata(cluster, name));
         };
         match old.metadata.is_deleting() {

@@ -13,5 +13,5 @@ pub mod taints;
 
 pub use overrides::Override;
 pub use policy::{Policy, last_edit, moved};
-pub use reach::{is_plumbing, is_stock_rbac, is_template_kind, is_within_reach};
+pub use reach::{is_stock_rbac, is_system_object, is_template_kind, is_within_reach};
 pub use select::{Candidate, Rank, Specificity, choose, ranking};

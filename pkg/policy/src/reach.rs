@@ -52,7 +52,7 @@ pub fn is_within_reach(id: &ObjectId) -> bool {
 
 /// Whether an object holds members' credentials, wherever a join put it, or is part of how the hub
 /// itself works. No policy may have it.
-pub fn is_plumbing(object: Candidate, clusters: &[&Cluster]) -> bool {
+pub fn is_system_object(object: Candidate, clusters: &[&Cluster]) -> bool {
     let metadata = object.metadata;
     let is_system = metadata.label(label::SYSTEM) == Some("true");
     let mut secrets = clusters.iter().flat_map(|cluster| cluster.secrets());
@@ -121,7 +121,7 @@ mod tests {
             let metadata = &from_value(metadata).unwrap();
             let role =
                 Candidate { api_version: "rbac.authorization.k8s.io/v1", kind: "Role", metadata };
-            assert_eq!(is_plumbing(role, &[]), expected, "{metadata:?}");
+            assert_eq!(is_system_object(role, &[]), expected, "{metadata:?}");
         }
     }
 }

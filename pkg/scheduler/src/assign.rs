@@ -9,10 +9,10 @@ use flotilla_api::{
 use flotilla_policy::affinity;
 
 use crate::{
-    Cause, Decision, Failure, Occasion, Request,
+    Cause, Decision, Failure, Request, Trigger,
     attempt::Candidate,
     webster,
-    working::{Part, Working},
+    working::{Part, ShareReason},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,8 +72,8 @@ pub fn weigh(
             candidate.weight = weight_of(candidate).unwrap_or_default();
             if candidate.weight <= 0 {
                 let keeps_replicas =
-                    candidate.held.is_some() && request.occasion == Occasion::Routine;
-                decision.note(candidate.name(), Working::Unweighted { keeps_replicas });
+                    candidate.held.is_some() && request.trigger == Trigger::Routine;
+                decision.note(candidate.name(), ShareReason::Unweighted { keeps_replicas });
             }
             candidate.weight > 0
         });
@@ -89,8 +89,8 @@ pub fn describe_standing(request: &Request, candidates: &[Candidate], decision: 
         let part = Part { total, weight: candidate.weight, sum };
         let is_due = (part.exact() - f64::from(candidate.share())).abs() < 1.0;
         let working = match is_static && is_due {
-            true => Working::Weighted(part),
-            false => Working::Standing(is_static.then_some(part)),
+            true => ShareReason::Weighted(part),
+            false => ShareReason::Standing(is_static.then_some(part)),
         };
         decision.note(candidate.name(), working);
     }
@@ -112,17 +112,17 @@ pub fn assign(
     let target = |it: &Candidate, replicas| TargetCluster { name: it.name().into(), replicas };
     let mut note = |it: &Candidate, working| decision.note(it.name(), working);
     if strategy == Strategy::Whole {
-        chosen.iter().for_each(|it| note(it, Working::Whole));
+        chosen.iter().for_each(|it| note(it, ShareReason::Whole));
         return Ok(chosen.iter().map(|it| target(it, request.spec.replicas)).collect());
     }
     if request.spec.replicas.unwrap_or_default() <= 0 {
         // Scaling to zero must not delete the object, nor spread it to further clusters.
         let stays =
-            request.occasion == Occasion::Routine && chosen.iter().any(|it| it.held.is_some());
+            request.trigger == Trigger::Routine && chosen.iter().any(|it| it.held.is_some());
         let first_tier = chosen.iter().map(|it| it.tier).min();
         let is_kept =
             |it: &&Candidate| it.held.is_some() || (!stays && Some(it.tier) == first_tier);
-        chosen.iter().for_each(|it| note(it, Working::NoReplicas));
+        chosen.iter().for_each(|it| note(it, ShareReason::NoReplicas));
         return Ok(chosen.iter().filter(is_kept).map(|it| target(it, Some(0))).collect());
     }
     // Ties must not all favour one cluster. A UID would serve too, but `plan` cannot know it.
@@ -131,7 +131,7 @@ pub fn assign(
         let sum = sum_of_weights(chosen);
         chosen
             .iter()
-            .for_each(|it| note(it, Working::Weighted(Part { total, weight: it.weight, sum })));
+            .for_each(|it| note(it, ShareReason::Weighted(Part { total, weight: it.weight, sum })));
         let kept = chosen.iter().map(|it| if is_growing { it.share() } else { 0 }).collect();
         let weights: Vec<_> = chosen.iter().map(|it| (it.name(), it.weight)).collect();
         webster::divide_above(total, &weights, &with_seeds(kept, chosen, total), seed)
@@ -139,7 +139,10 @@ pub fn assign(
         let shares = by_room(request, strategy, chosen, total, is_growing, seed);
         for (index, it) in chosen.iter().enumerate() {
             let is_spare = it.room > 0 && shares.as_ref().is_ok_and(|shares| shares[index] == 0);
-            note(it, Working::ByRoom { had: it.share(), room: it.room, tier: it.tier, is_spare });
+            note(
+                it,
+                ShareReason::ByRoom { had: it.share(), room: it.room, tier: it.tier, is_spare },
+            );
         }
         decision.is_from_capacity = true;
         shares?
@@ -172,7 +175,7 @@ fn by_room(
     }
     let held: i64 = chosen.iter().map(|it| i64::from(it.share())).sum();
     let lacking = chosen.iter().filter(|it| it.is_seed && it.share() == 0).count() as i64;
-    let is_afresh = request.occasion == Occasion::Rebalance
+    let is_afresh = request.trigger == Trigger::Rebalance
         || (!is_growing && lacking > (i64::from(total) - held).max(0));
     // What each keeps for certain, and the most that it may have in the end.
     let (kept, limits): (Vec<_>, Vec<_>) = (chosen.iter())

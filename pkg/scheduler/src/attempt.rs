@@ -7,7 +7,7 @@ use flotilla_api::{
 };
 
 use crate::{
-    Cause, Decision, Failure, Ledger, Occasion, Refusal, Request, Working,
+    Cause, Decision, Failure, Refusal, Request, Reservations, ShareReason, Trigger,
     assign::{self, Strategy},
     filter, growth,
 };
@@ -55,7 +55,7 @@ pub struct Attempt<'a> {
     pub may_pin: bool,
     /// Whether it is a division that has lost no cluster.
     pub is_settled: bool,
-    pub ledger: &'a Ledger,
+    pub reservations: &'a Reservations,
 }
 
 impl Attempt<'_> {
@@ -86,8 +86,8 @@ impl Attempt<'_> {
         is_complete: bool,
         decision: &mut Decision,
     ) -> Vec<Candidate<'c>> {
-        let Self { request, ledger, strategy, .. } = *self;
-        let needs = ledger.needs(request.id, request.spec);
+        let Self { request, reservations, strategy, .. } = *self;
+        let needs = reservations.needs(request.id, request.spec);
         let is_whole = !request.spec.components.is_empty();
         let chooses_by_room =
             strategy.uses_room() || !request.placement.spread_constraints.is_empty();
@@ -97,8 +97,8 @@ impl Attempt<'_> {
             let name = cluster.metadata.name();
             let held = self.current.binary_search_by(|it| it.name.as_str().cmp(name));
             let held = held.ok().map(|index| &self.current[index]);
-            let (room, growth) = match filter::admit(request, cluster, ledger) {
-                Ok(()) if weighs_room => ledger.room(cluster, request.id, &needs),
+            let (room, growth) = match filter::admit(request, cluster, reservations) {
+                Ok(()) if weighs_room => reservations.room(cluster, request.id, &needs),
                 Err(refusal) if held.is_none() => return Err(refusal),
                 _ => (0, 0),
             };
@@ -160,7 +160,7 @@ impl Attempt<'_> {
         let mut chosen = growth::select(constraints, &candidates, wanted, is_growing)
             .map_err(|message| Failure { cause: Cause::Spread, message })?;
         let left_out = candidates.iter().filter(|_| chosen.len() < candidates.len());
-        left_out.for_each(|it| decision.note(it.name(), Working::NotNeeded));
+        left_out.for_each(|it| decision.note(it.name(), ShareReason::NotNeeded));
         let mut clusters = pinned(&chosen);
         if strategy.uses_room() {
             growth::cover(&mut chosen, rest(&clusters));
@@ -189,7 +189,7 @@ impl Attempt<'_> {
         let total = request.spec.replicas.unwrap_or_default();
         candidates.sort_by_cached_key(|candidate| {
             let is_held = candidate.held.is_some();
-            let stays = is_held && request.occasion != Occasion::Rebalance;
+            let stays = is_held && request.trigger != Trigger::Rebalance;
             let fits = !strategy.uses_room() || candidate.capacity() >= total.into();
             let size = if strategy.uses_room() { candidate.capacity() } else { candidate.weight };
             // Ties must not all favour one cluster.
@@ -207,7 +207,7 @@ impl Attempt<'_> {
         let first = candidates.len().min(1);
         let (chosen, others) = candidates.split_at_mut(first);
         growth::cover(chosen, total);
-        others.iter().for_each(|other| decision.note(other.name(), Working::NotNeeded));
+        others.iter().for_each(|other| decision.note(other.name(), ShareReason::NotNeeded));
         decision.clusters = assign::assign(request, strategy, chosen, total, false, decision)?;
         Ok(())
     }

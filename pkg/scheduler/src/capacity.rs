@@ -104,7 +104,7 @@ pub fn subtract(free: &mut ResourceList, request: &ResourceList, pods: i64) {
 
 /// What is left in one cluster.
 #[derive(Clone)]
-pub(crate) struct Free<'a> {
+pub(crate) struct RemainingCapacity<'a> {
     /// `None` for a member that reports only sums.
     reported: Option<&'a FreeCapacity>,
     resources: &'a [String],
@@ -113,12 +113,12 @@ pub(crate) struct Free<'a> {
 }
 
 /// A [`Need`], with each resource as its column in one cluster's [`Table`].
-struct Sought<'a> {
+struct IndexedNeed<'a> {
     claim: &'a NodeClaim,
     request: Vec<(usize, i128)>,
 }
 
-impl<'a> Free<'a> {
+impl<'a> RemainingCapacity<'a> {
     pub fn new(cluster: &'a Cluster, table: &'a Table) -> Self {
         let reported = cluster.free_capacity();
         let quotas = reported.map(|it| Cow::Borrowed(&it.quotas)).unwrap_or_default();
@@ -208,14 +208,14 @@ impl<'a> Free<'a> {
     }
 
     /// `None` if no node has one of the resources.
-    fn look_up<'n>(&self, need: &'n Need) -> Option<Sought<'n>> {
+    fn look_up<'n>(&self, need: &'n Need) -> Option<IndexedNeed<'n>> {
         let request = need.request.iter().map(|(name, amount)| {
             Some((self.resources.iter().position(|it| it == name)?, amount.millis()))
         });
-        Some(Sought { claim: &need.claim, request: request.collect::<Option<_>>()? })
+        Some(IndexedNeed { claim: &need.claim, request: request.collect::<Option<_>>()? })
     }
 
-    fn per_node(&self, row: usize, sought: &Sought) -> i64 {
+    fn per_node(&self, row: usize, sought: &IndexedNeed) -> i64 {
         let (lot, free) = (&self.rows.lots[row], &self.rows.free[row * self.resources.len()..]);
         let accepts = |capacity: &FreeCapacity| {
             let pool = &capacity.pools[lot.pool];

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use flotilla_api::binding::TargetCluster;
 
-use crate::{Refusal, Working};
+use crate::{Refusal, ShareReason};
 
 /// Where an object belongs, with the reasons.
 #[derive(Debug, Default, PartialEq)]
@@ -15,7 +15,7 @@ pub struct Decision {
     /// Each cluster that was ruled out, with the reason.
     pub refusals: Vec<(String, Refusal)>,
     /// How each of the others came by its share, or by none. A cluster's last entry counts.
-    pub(crate) workings: Vec<(String, Working)>,
+    pub(crate) workings: Vec<(String, ShareReason)>,
     /// Whether the shares came from free capacity, so that they cannot be worked out again later.
     pub is_from_capacity: bool,
 }
@@ -63,16 +63,16 @@ impl Failure {
 }
 
 impl Decision {
-    pub fn note(&mut self, cluster: &str, working: Working) {
+    pub fn note(&mut self, cluster: &str, working: ShareReason) {
         self.workings.push((cluster.into(), working));
     }
 
-    pub fn working(&self, cluster: &str) -> Option<&Working> {
+    pub fn working(&self, cluster: &str) -> Option<&ShareReason> {
         self.workings.iter().rfind(|(name, _)| name == cluster).map(|(_, working)| working)
     }
 
     /// By cluster.
-    pub fn workings(&self) -> BTreeMap<&str, &Working> {
+    pub fn workings(&self) -> BTreeMap<&str, &ShareReason> {
         self.workings.iter().map(|(cluster, working)| (cluster.as_str(), working)).collect()
     }
 

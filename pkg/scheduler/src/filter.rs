@@ -5,7 +5,7 @@ use std::fmt;
 use flotilla_api::{Cluster, MetaExt, placement::ClusterAffinityTerm};
 use flotilla_policy::affinity::{self, Mismatch};
 
-use crate::{Ledger, Request, spread, taints};
+use crate::{Request, Reservations, spread, taints};
 
 /// Why a cluster cannot have an object.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -84,7 +84,11 @@ pub fn tier(
 }
 
 /// The rules that keep new objects away, but take none from a cluster.
-pub fn admit(request: &Request, cluster: &Cluster, ledger: &Ledger) -> Result<(), Refusal> {
+pub fn admit(
+    request: &Request,
+    cluster: &Cluster,
+    reservations: &Reservations,
+) -> Result<(), Refusal> {
     let (tolerations, now) = (&request.placement.cluster_tolerations, request.now);
     let taints = taints::effective(cluster);
     if let Some(taint) = taints.iter().find(|it| taints::borne_until(it, tolerations, now) <= now) {
@@ -95,5 +99,5 @@ pub fn admit(request: &Request, cluster: &Cluster, ledger: &Ledger) -> Result<()
     if !apis.flat_map(|api| &api.resources).any(|resource| resource.kind == wanted.kind) {
         return Err(Refusal::MissingApi);
     }
-    ledger.check_groups(request.id, request.spec, cluster.metadata.name())
+    reservations.check_groups(request.id, request.spec, cluster.metadata.name())
 }

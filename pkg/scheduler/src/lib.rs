@@ -15,10 +15,10 @@ pub mod capacity;
 mod decision;
 mod filter;
 mod growth;
-mod ledger;
 mod nodes;
 #[cfg(test)]
 mod properties;
+mod reservations;
 mod spread;
 pub mod taints;
 #[cfg(test)]
@@ -35,8 +35,8 @@ use jiff::Timestamp;
 
 pub use decision::{Cause, Decision, Failure};
 pub use filter::Refusal;
-pub use ledger::Ledger;
-pub use working::Working;
+pub use reservations::Reservations;
+pub use working::ShareReason;
 
 use crate::{assign::Strategy, attempt::Attempt};
 
@@ -49,7 +49,7 @@ pub struct Request<'a> {
     pub placement: &'a Placement,
     /// The entry of `clusterAffinities` in use.
     pub group: Option<&'a str>,
-    pub occasion: Occasion,
+    pub trigger: Trigger,
     /// Clusters that it has, and must do without.
     pub leaving: &'a [String],
     /// Clusters that a spread constraint picks before any other of their tier.
@@ -61,7 +61,7 @@ pub struct Request<'a> {
 
 /// How much of the present placement is open to question.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Occasion {
+pub enum Trigger {
     /// None: a division changes only as far as its total does.
     Routine,
     /// The rules changed. Shares that came from capacity stay on the clusters that still qualify.
@@ -70,11 +70,11 @@ pub enum Occasion {
     Rebalance,
 }
 
-pub fn schedule(request: &Request, clusters: &[&Cluster], ledger: &Ledger) -> Decision {
+pub fn schedule(request: &Request, clusters: &[&Cluster], reservations: &Reservations) -> Decision {
     let mut staying = still_members(&request.spec.clusters, clusters);
     staying.retain(|target| !request.leaving.contains(&target.name));
     staying.sort_by(|a, b| a.name.cmp(&b.name));
-    let mut decision = place(request, &staying, clusters, ledger);
+    let mut decision = place(request, &staying, clusters, reservations);
     decision.clusters.sort_by(|a, b| a.name.cmp(&b.name));
     decision
 }
@@ -92,20 +92,21 @@ fn place(
     request: &Request,
     current: &[TargetCluster],
     clusters: &[&Cluster],
-    ledger: &Ledger,
+    reservations: &Reservations,
 ) -> Decision {
     let terms = &request.placement.cluster_affinities;
     let in_use = terms.iter().position(|it| Some(&*it.group.affinity_name) == request.group);
     let (earlier, later) = terms.split_at(in_use.unwrap_or_default());
     let strategy = Strategy::of(request);
-    let is_routine = request.occasion == Occasion::Routine;
+    let is_routine = request.trigger == Trigger::Routine;
     // Scaling is no reason to move what runs to another group.
     let is_settled = is_routine
         && strategy.divides()
         && !current.is_empty()
         && current.len() == request.spec.clusters.len();
     let attempt = |term, may_pin| {
-        Attempt { request, strategy, current, term, may_pin, is_settled, ledger }.run(clusters)
+        Attempt { request, strategy, current, term, may_pin, is_settled, reservations }
+            .run(clusters)
     };
     let first = attempt(later.first(), is_routine);
     if first.failure.is_none() || is_settled {

@@ -44,7 +44,7 @@ fn shares(targets: &[TargetCluster]) -> BTreeMap<&str, i32> {
 fn settled(case: &Case, decision: &Decision) -> Case {
     let mut case = case.clone();
     case.spec.clusters.clone_from(&decision.clusters);
-    case.ledger.record(&case.id, Some(&case.spec), |_| 0);
+    case.reservations.record(&case.id, Some(&case.spec), |_| 0);
     case
 }
 

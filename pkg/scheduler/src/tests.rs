@@ -25,9 +25,9 @@ pub struct Case {
     pub id: ObjectId,
     pub spec: BindingSpec,
     pub group: Option<String>,
-    pub occasion: Occasion,
+    pub trigger: Trigger,
     pub leaving: Vec<String>,
-    pub ledger: Ledger,
+    pub reservations: Reservations,
 }
 
 impl Case {
@@ -49,9 +49,9 @@ impl Case {
             id: ObjectId::new("apps/v1", "Deployment", Some("shop"), "web"),
             spec: from_value(spec).unwrap(),
             group: None,
-            occasion: Occasion::Routine,
+            trigger: Trigger::Routine,
             leaving: Vec::new(),
-            ledger: Ledger::default(),
+            reservations: Reservations::default(),
         }
     }
 
@@ -64,8 +64,8 @@ impl Case {
         self
     }
 
-    fn on(self, occasion: Occasion) -> Self {
-        Self { occasion, ..self }
+    fn on(self, trigger: Trigger) -> Self {
+        Self { trigger, ..self }
     }
 
     fn among(self, fleet: &[Cluster]) -> Self {
@@ -78,13 +78,13 @@ impl Case {
             spec: &self.spec,
             placement: self.spec.placement.as_ref().unwrap(),
             group: self.group.as_deref(),
-            occasion: self.occasion,
+            trigger: self.trigger,
             leaving: &self.leaving,
             preferred: &[],
             is_indivisible: false,
             now: Timestamp::from_second(100).unwrap(),
         };
-        schedule(&request, &Vec::from_iter(&self.fleet), &self.ledger)
+        schedule(&request, &Vec::from_iter(&self.fleet), &self.reservations)
     }
 
     /// Such as `a=1 b=2`, and then the reason for any failure.
@@ -146,7 +146,7 @@ fn a_cluster_has_its_largest_weight_and_none_without_a_match() {
 
 #[test]
 fn each_strategy_changes_a_division_only_as_far_as_it_must() {
-    use Occasion::*;
+    use Trigger::*;
     let only = |name: &str| json!({"clusterAffinity": {"clusterNames": [name]}});
     let cases: [(_, _, &[_], _, _); _] = [
         (json!({}), 2, &[("down", 2)], Routine, "a=2 b=2 down=2"),
@@ -172,9 +172,9 @@ fn each_strategy_changes_a_division_only_as_far_as_it_must() {
         (aggregated(), 4, &[("b", 1)], Routine, "b=4"),
         (aggregated(), 3, &[("a", 2), ("b", 4)], Routine, "b=3"),
     ];
-    for (placement, total, current, occasion, expected) in cases {
-        let shares = Case::new(placement.clone(), total).at(current).on(occasion).shares();
-        assert_eq!(shares, expected, "{placement} {total} {current:?} {occasion:?}");
+    for (placement, total, current, trigger, expected) in cases {
+        let shares = Case::new(placement.clone(), total).at(current).on(trigger).shares();
+        assert_eq!(shares, expected, "{placement} {total} {current:?} {trigger:?}");
     }
 }
 
@@ -285,7 +285,7 @@ fn room_is_counted_node_by_node_with_selectors_taints_and_quotas() {
             ..BindingSpec::default()
         };
         let table = capacity::Table::of(&member);
-        let room = capacity::Free::new(&member, &table)
+        let room = capacity::RemainingCapacity::new(&member, &table)
             .room(namespace, &capacity::Need::of(&spec, Default::default()));
         assert_eq!(room, expected, "{requirements}");
     }
@@ -309,18 +309,18 @@ fn promises_count_until_the_capacity_shows_them() {
     for number in 0..15 {
         case.id.name = format!("web-{number}");
         let spec = BindingSpec { clusters: case.decide().clusters, ..case.spec.clone() };
-        case.ledger.record(&case.id, Some(&spec), |_| 0);
+        case.reservations.record(&case.id, Some(&spec), |_| 0);
         placed.push((case.id.clone(), spec));
     }
     assert_eq!(placed.iter().filter(|(_, spec)| spec.clusters[0].name == "a").count(), 10);
     case.id.name = "one-more".into();
     assert_eq!(case.shares(), "Unschedulable");
-    case.ledger.record(&placed[0].0, Some(&placed[0].1), |_| 1);
+    case.reservations.record(&placed[0].0, Some(&placed[0].1), |_| 1);
     assert_eq!(case.shares(), "Unschedulable");
     // A report that was taken before the Pod started releases nothing.
-    case.ledger.release_observed("a", |_| false);
+    case.reservations.release_observed("a", |_| false);
     assert_eq!(case.shares(), "Unschedulable");
-    case.ledger.release_observed("a", |_| true);
+    case.reservations.release_observed("a", |_| true);
     assert_eq!(case.shares(), "a=1");
 }
 
@@ -331,9 +331,9 @@ fn workload_groups_keep_together_or_apart() {
         case.spec.workload_affinity_groups = from_value(json!({field: "app=shop"})).unwrap();
         let peer = ObjectId { name: "db".into(), ..case.id.clone() };
         let peers_spec = case.clone().at(&[("b", 1)]).spec;
-        case.ledger.record(&peer, Some(&peers_spec), |_| 1);
+        case.reservations.record(&peer, Some(&peers_spec), |_| 1);
         assert_eq!(case.shares(), expected);
-        assert_eq!(case.ledger.record(&case.id, Some(&case.spec), |_| 1), [peer]);
+        assert_eq!(case.reservations.record(&case.id, Some(&case.spec), |_| 1), [peer]);
     }
 }
 
@@ -350,7 +350,10 @@ fn a_new_version_of_a_cluster_is_measured_anew() {
     for (cpus, version) in [(10, Some("1")), (3, Some("2")), (7, None), (5, None)] {
         let mut member = cluster("a", cpus, json!({}));
         member.metadata.resource_version = version.map(Into::into);
-        let room = case.ledger.room(&member, &case.id, &case.ledger.needs(&case.id, &case.spec)).0;
+        let room = case
+            .reservations
+            .room(&member, &case.id, &case.reservations.needs(&case.id, &case.spec))
+            .0;
         assert_eq!(i64::from(room), cpus);
     }
 }
@@ -361,7 +364,10 @@ fn a_status_too_wide_to_be_true_has_no_room() {
     let nodes = &mut member.status.as_mut().unwrap().free_capacity.as_mut().unwrap().pools[0].nodes;
     nodes[0].free.extend((0..50_000).map(|it| (it.to_string(), Default::default())));
     nodes.resize(30_000, Default::default());
-    assert_eq!(case.ledger.room(&member, &case.id, &case.ledger.needs(&case.id, &case.spec)).0, 0);
+    assert_eq!(
+        case.reservations.room(&member, &case.id, &case.reservations.needs(&case.id, &case.spec)).0,
+        0
+    );
 }
 
 #[test]
@@ -371,8 +377,11 @@ fn each_of_many_promises_takes_its_part_of_the_nodes() {
     member.status.as_mut().unwrap().free_capacity.as_mut().unwrap().pools[0].nodes[0].count = 20;
     for number in 1..=60 {
         let other = ObjectId::new("apps/v1", "Deployment", Some("shop"), &number.to_string());
-        case.ledger.record(&other, Some(&case.spec), |_| 0);
-        let room = case.ledger.room(&member, &case.id, &case.ledger.needs(&case.id, &case.spec)).0;
+        case.reservations.record(&other, Some(&case.spec), |_| 0);
+        let room = case
+            .reservations
+            .room(&member, &case.id, &case.reservations.needs(&case.id, &case.spec))
+            .0;
         assert_eq!(room, 200 - 3 * number);
     }
 }
@@ -421,8 +430,12 @@ fn quotas_on_limits_and_the_defaults_of_limit_ranges_are_counted() {
         (json!({"containerDefaults": defaults}), json!([stated, {}]), 5),
     ] {
         let mut case = by_room(1, json!({}), [capacity.clone(), json!({})]);
-        case.ledger.set_containers(&case.id, from_value(containers).unwrap());
-        let needs = case.ledger.needs(&case.id, &case.spec);
-        assert_eq!(case.ledger.room(&case.fleet[0], &case.id, &needs).0, expected, "{capacity}");
+        case.reservations.set_containers(&case.id, from_value(containers).unwrap());
+        let needs = case.reservations.needs(&case.id, &case.spec);
+        assert_eq!(
+            case.reservations.room(&case.fleet[0], &case.id, &needs).0,
+            expected,
+            "{capacity}"
+        );
     }
 }

@@ -4,7 +4,7 @@
 use std::fmt;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Working {
+pub enum ShareReason {
     Whole,
     NoReplicas,
     /// A spread constraint did without it.
@@ -46,7 +46,7 @@ impl fmt::Display for Part {
     }
 }
 
-impl fmt::Display for Working {
+impl fmt::Display for ShareReason {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         const STANDING: &str = "all replicas are placed, and move only on a rebalance";
         match self {

@@ -19,7 +19,7 @@ use flotilla_api::{
     },
     quantity::{Quantity, ResourceList},
 };
-use flotilla_control::{Census, Change, Client, Interner, Query, Store};
+use flotilla_control::{Change, Client, Interner, Query, Store, TallyStore};
 use flotilla_interpreter::pod;
 use k8s_openapi::api::core::v1;
 use serde::Deserialize;
@@ -55,7 +55,7 @@ impl Pod {
 
 pub struct Capacity {
     nodes: Store<Node>,
-    pods: Census<Pod>,
+    pods: TallyStore<Pod>,
     quotas: Store<free::Quota>,
     limit_ranges: Store<free::LimitRange>,
     autoscaler: Store<growth::AutoscalerStatus>,
@@ -72,7 +72,7 @@ impl Capacity {
         };
         let capacity = Self {
             nodes: Store::new(client.of::<v1::Node>(), Query::default(), decode_node),
-            pods: Census::new(client.of::<v1::Pod>(), unfinished, decode_pod),
+            pods: TallyStore::new(client.of::<v1::Pod>(), unfinished, decode_pod),
             quotas: Store::new(
                 client.of::<v1::ResourceQuota>(),
                 Query::default(),

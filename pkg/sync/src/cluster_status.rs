@@ -27,7 +27,7 @@ use crate::{
     ExecutionSpace,
     capacity::Capacity,
     probe::{Prober, in_step},
-    readiness::{Damper, Probing},
+    readiness::{Probing, ReadinessDebouncer},
 };
 
 /// How long a report waits for the first APIs and capacity, so that Ready does not come without them.
@@ -45,7 +45,7 @@ struct Diagnosis {
 
 /// All that a Cluster's status is made from. While it stays the same, a probe has nothing to write.
 #[derive(PartialEq)]
-struct Grounds {
+struct StatusInputs {
     cluster_version: Option<String>,
     generation: Option<i64>,
     member_version: Option<String>,
@@ -96,7 +96,8 @@ impl ClusterStatusReporter {
             // A new address or proxy that does not work is news at once.
             ready.is_some_and(|ready| ready.observed_generation == cluster.metadata.generation)
         });
-        let (mut damper, mut failures, mut diagnosis) = (Damper::new(was_ready), 0u32, None);
+        let (mut debouncer, mut failures, mut diagnosis) =
+            (ReadinessDebouncer::new(was_ready), 0u32, None);
         let (mut catalogs, mut generations) =
             (self.discovery.subscribe(), self.generation.subscribe());
         let (mut prober, mut heard, mut reported) = (Prober::new(self.client.clone()), None, None);
@@ -118,17 +119,17 @@ impl ClusterStatusReporter {
             }
             catalogs.mark_unchanged();
             generations.mark_unchanged();
-            let is_lasting = damper.accepts(probed.is_ok(), Instant::now(), probing);
+            let is_lasting = debouncer.accepts(probed.is_ok(), Instant::now(), probing);
             let ready = if is_lasting {
                 Some(Box::pin(self.judge(&probed, &mut diagnosis)).await)
             } else {
                 None
             };
-            let grounds = self.grounds(probed.as_deref().ok(), ready.as_ref());
+            let inputs = self.inputs(probed.as_deref().ok(), ready.as_ref());
             let mut written = Ok(());
-            if grounds != reported {
+            if inputs != reported {
                 written = Box::pin(self.write_status(probed.as_deref().ok(), ready, heard)).await;
-                reported = grounds.filter(|_| written.is_ok());
+                reported = inputs.filter(|_| written.is_ok());
             }
             if let Some(error) = written.as_ref().err().filter(|error| !error.is_conflict()) {
                 warn!(%error, "cannot write the cluster's status");
@@ -147,14 +148,14 @@ impl ClusterStatusReporter {
     }
 
     /// `None` if no status can be written.
-    fn grounds(&self, version: Option<&str>, ready: Option<&Condition>) -> Option<Grounds> {
+    fn inputs(&self, version: Option<&str>, ready: Option<&Condition>) -> Option<StatusInputs> {
         let cluster = self
             .space
             .hub
             .clusters
             .get(&self.space.cluster)
             .filter(|_| !self.space.is_cut_off())?;
-        Some(Grounds {
+        Some(StatusInputs {
             cluster_version: cluster.metadata.resource_version.clone(),
             generation: *self.generation.borrow(),
             member_version: version.map(Into::into),

@@ -14,7 +14,7 @@ use crate::{
     finished::CleanedUp,
     observed::Observed,
     ownership::{self, Owner},
-    place::Wanted,
+    place::DesiredObject,
 };
 
 /// The cache of the member's managed objects.
@@ -43,12 +43,12 @@ impl Copies {
     }
 
     /// The object as the member has it now, whoever placed it.
-    pub fn get(&self, wanted: &Wanted) -> Option<Arc<Observed>> {
+    pub fn get(&self, wanted: &DesiredObject) -> Option<Arc<Observed>> {
         self.watch(&wanted.resource).get(&Key::from(&wanted.id))
     }
 
     /// The object that this Work placed, even if it has finished and been cleaned up.
-    pub fn own(&self, work: &Work, wanted: &Wanted) -> Option<Arc<Observed>> {
+    pub fn own(&self, work: &Work, wanted: &DesiredObject) -> Option<Arc<Observed>> {
         let seen = self.get(wanted).or_else(|| self.cleaned_up.get(work));
         seen.filter(|seen| ownership::owner(seen, &self.space.hub.id, work) == Owner::ThisWork)
     }
@@ -64,7 +64,7 @@ impl Copies {
 
     /// Until this is dropped, the object's arrival brings its Work no further turn. Were it somebody
     /// else's doing, the turn that is under way would meet a conflict.
-    pub fn creating(&self, wanted: &Wanted) -> Creating<'_> {
+    pub fn creating(&self, wanted: &DesiredObject) -> Creating<'_> {
         let entry = (wanted.id.clone(), wanted.work.clone());
         self.creating.lock().insert(entry.clone());
         Creating(self, entry)

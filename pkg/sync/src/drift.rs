@@ -14,11 +14,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::{fields, ownership, place::Wanted};
+use crate::{fields, ownership, place::DesiredObject};
 
 /// Together these keep the record under 40 KiB.
-const MOST_RECORDS: usize = 10;
-const MOST_FIELDS: usize = 10;
+const MAX_RECORDS: usize = 10;
+const MAX_FIELDS: usize = 10;
 
 /// Whether a Work's copies are left as they are found.
 pub fn is_only_reported(work: &Work) -> bool {
@@ -26,7 +26,12 @@ pub fn is_only_reported(work: &Work) -> bool {
 }
 
 /// How `live`, or its absence, differs from `merged`. `None` if no value does.
-pub fn find(work: &Work, wanted: &Wanted, merged: &Value, live: Option<&Value>) -> Option<Drift> {
+pub fn find(
+    work: &Work,
+    wanted: &DesiredObject,
+    merged: &Value,
+    live: Option<&Value>,
+) -> Option<Drift> {
     let changes = live.map(|live| fields::changes(merged, live)).unwrap_or_default();
     // To a restored hub, what it wrote itself is the very evidence. A Secret's stringData is never
     // stored, so it always seems to differ.
@@ -36,7 +41,7 @@ pub fn find(work: &Work, wanted: &Wanted, merged: &Value, live: Option<&Value>) 
     fields.retain(|field| !is_note(&field.path));
     // The federation's marks change with every version, and say least.
     fields.sort_by_key(|field| field.path.starts_with("/metadata"));
-    let more = fields.drain(fields.len().min(MOST_FIELDS)..).count();
+    let more = fields.drain(fields.len().min(MAX_FIELDS)..).count();
     (live.is_none() || !fields.is_empty()).then(|| Drift {
         identifier: wanted.identifier(),
         time: Timestamp::from_second(Timestamp::now().as_second()).ok().map(Time),
@@ -57,9 +62,9 @@ fn is_note(path: &str) -> bool {
 /// Records that Works' statuses do not have yet, as while an agent is cut off. Each is the whole
 /// list, so that writing it twice counts nothing twice.
 #[derive(Default)]
-pub struct Journal(Mutex<HashMap<Key, Vec<Drift>>>);
+pub struct DriftLog(Mutex<HashMap<Key, Vec<Drift>>>);
 
-impl Journal {
+impl DriftLog {
     pub fn of(&self, work: &Work) -> Vec<Drift> {
         let unwritten = self.0.lock().get(&Key::of(&work.metadata)).cloned();
         unwritten.unwrap_or_else(|| work.drift().to_vec())
@@ -77,7 +82,7 @@ impl Journal {
             new.count = old.count.saturating_add(1);
         }
         records.push(new);
-        records.drain(..records.len().saturating_sub(MOST_RECORDS));
+        records.drain(..records.len().saturating_sub(MAX_RECORDS));
         self.0.lock().insert(Key::of(&work.metadata), records);
     }
 
@@ -87,13 +92,13 @@ impl Journal {
 }
 
 /// Why a copy is not simply as its manifest says.
-pub enum Dispute {
+pub enum UnresolvedDrift {
     Unrepaired(Drift),
     /// Each repair is undone. With the last one, if it is known.
     Contested(Option<Drift>),
 }
 
-impl Dispute {
+impl UnresolvedDrift {
     pub fn condition(&self, work: &Work) -> Condition {
         let (reason, message) = match self {
             Self::Unrepaired(drift) if work.is_unverified() => {

@@ -84,7 +84,7 @@ impl ExecutionSpace {
 
     /// Whether the hub stands by this version of a Work, as it must before anything is taken out of
     /// the member. It also refreshes the Cluster, whose watch may trail that of the Works.
-    pub async fn is_still_meant(&self, work: &Work) -> Result<bool> {
+    pub async fn is_confirmed(&self, work: &Work) -> Result<bool> {
         if self.hub.remote.is_none() || self.is_cut_off() {
             return Ok(!self.is_cut_off());
         }

@@ -7,7 +7,7 @@ use flotilla_control::Key;
 use flotilla_interpreter::jobs;
 use parking_lot::Mutex;
 
-use crate::{copies::Copies, observed::Observed, place::Wanted};
+use crate::{copies::Copies, observed::Observed, place::DesiredObject};
 
 /// By Work, the finished copies that were deleted in the member, for as long as the Work lasts.
 /// A clean-up may be quicker than the write of their status, most of all while an agent is cut off.
@@ -41,7 +41,7 @@ fn is_of_template(copy: &Observed, work: &Work) -> bool {
 }
 
 /// Whether the object is only reported on, and never written.
-pub fn is_only_observed(copies: &Copies, work: &Work, wanted: &Wanted) -> bool {
+pub fn is_only_observed(copies: &Copies, work: &Work, wanted: &DesiredObject) -> bool {
     let is_gone = || {
         let live = copies.get(wanted);
         live.is_none_or(|copy| copy.is_deleting || !is_of_template(&copy, work))
@@ -50,7 +50,7 @@ pub fn is_only_observed(copies: &Copies, work: &Work, wanted: &Wanted) -> bool {
         || (wanted.has_finished && is_gone())
 }
 
-pub fn has_finished(copies: &Copies, work: &Work, wanted: &Wanted) -> bool {
+pub fn has_finished(copies: &Copies, work: &Work, wanted: &DesiredObject) -> bool {
     let id = &wanted.id;
     let was_reported = || {
         let mut entries = work.manifest_statuses().iter();

@@ -11,11 +11,11 @@ use crate::{
     autoscalers::Autoscalers,
     fields,
     observed::Observed,
-    place::{Failure, Wanted},
+    place::{DesiredObject, Failure},
 };
 
 /// What is passed back of one object.
-pub struct Reading {
+pub struct Interpretation {
     pub status: Option<RawObject>,
     pub health: Health,
     pub identity: Option<RawObject>,
@@ -32,7 +32,7 @@ impl ObjectInterpreter {
     /// The manifest with whatever the member's object must keep.
     pub async fn retained(
         &self,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
         seen: Option<&Observed>,
     ) -> Result<Value, Failure> {
         let (desired, live) = (wanted.manifest.clone(), seen.map(Observed::whole));
@@ -67,11 +67,11 @@ impl ObjectInterpreter {
         Ok(merged.await?)
     }
 
-    pub async fn read(&self, wanted: &Wanted, seen: Arc<Observed>) -> Reading {
+    pub async fn read(&self, wanted: &DesiredObject, seen: Arc<Observed>) -> Interpretation {
         self.interpret(wanted, move |interpreter| {
             let object = seen.whole();
             let (status, health) = (interpreter.reflect(&object), interpreter.health(&object));
-            Reading {
+            Interpretation {
                 status: status
                     .as_ref()
                     .ok()
@@ -87,7 +87,7 @@ impl ObjectInterpreter {
     /// A script runs on another thread, so that one that loops stalls no probe and no other Work.
     async fn interpret<T: Send + 'static>(
         &self,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
         ask: impl FnOnce(&Interpreter) -> T + Send + 'static,
     ) -> T {
         let (resource, scripts) = (&wanted.resource, self.customizations.all());

@@ -15,6 +15,7 @@ mod capacity;
 mod cluster_status;
 mod copies;
 mod data;
+mod deferral;
 mod drift;
 mod execution_space;
 mod fields;
@@ -30,8 +31,7 @@ mod probe;
 mod readiness;
 mod reconcile;
 mod repairs;
-mod rush;
-mod turnstile;
+mod timed_semaphore;
 mod withdraw;
 mod work_status;
 
@@ -46,13 +46,13 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info_span};
 
 use cluster_status::ClusterStatusReporter;
+pub use deferral::StatusDeferral;
 use execution_space::ExecutionSpace;
 pub use execution_space::{Contact, concerns_worker};
 pub use place::is_conflict;
 pub use readiness::Probing;
 use reconcile::WorkReconciler;
-pub use rush::Rush;
-pub use turnstile::Turnstile;
+pub use timed_semaphore::TimedSemaphore;
 
 /// The hub, as a worker needs it. Whoever owns the stores keeps them current.
 #[derive(Clone)]
@@ -65,9 +65,9 @@ pub struct HubView {
     pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
     /// Set in an agent, whose stores may be stale and which may write only statuses.
     pub remote: Option<Contact>,
-    pub rush: Rush,
+    pub deferral: StatusDeferral,
     /// For the first lists of workers that have nothing new to deliver.
-    pub starts: Turnstile,
+    pub starts: TimedSemaphore,
 }
 
 /// Indexed by [`Work::subjects`], and by [`Work::needs`].
@@ -90,7 +90,7 @@ pub async fn cluster_id(cluster: &Client) -> flotilla_control::Result<String> {
 }
 
 /// A burst fills such a map in each of a thousand members.
-fn give_back_room<K, V>(map: &mut HashMap<K, V>) {
+fn shrink_if_empty<K, V>(map: &mut HashMap<K, V>) {
     if map.is_empty() {
         *map = HashMap::new();
     }
@@ -143,7 +143,7 @@ impl Worker {
         self.space.queue.depth()
     }
 
-    /// Whether a Work's report was held back by a [`Rush`], and will come. A member that has
+    /// Whether a Work's report was held back by a [`StatusDeferral`], and will come. A member that has
     /// stopped answering gives none.
     pub fn owes_report(&self, work: &Key) -> bool {
         self.round_trip().is_some() && self.works.held.is_owed(work)

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{fields, ownership::Marks};
+use crate::{fields, ownership::ManagedMetadata};
 
 static FIELD_SETS: LazyLock<Interner<String>> = LazyLock::new(Interner::default);
 
@@ -22,7 +22,7 @@ pub struct Observed {
     uid: Option<String>,
     resource_version: Option<String>,
     pub is_deleting: bool,
-    pub marks: Marks,
+    pub marks: ManagedMetadata,
     status: Option<RawObject>,
     /// The object without its status.
     body: RawObject,
@@ -41,7 +41,7 @@ impl Observed {
         let owned = owned.map(|set| FIELD_SETS.share(set.to_string()));
         remove(object.get_mut("metadata"), "managedFields");
         let whole = ObjectMeta::deserialize(&object["metadata"])?;
-        let (marks, is_deleting) = (Marks::of(&whole), whole.is_deleting());
+        let (marks, is_deleting) = (ManagedMetadata::of(&whole), whole.is_deleting());
         let ObjectMeta { namespace, name, uid, resource_version, .. } = whole;
         remove(object.get_mut("metadata"), "resourceVersion");
         remove(Some(&mut object), "status");

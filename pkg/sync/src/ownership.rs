@@ -42,7 +42,7 @@ const ANNOTATIONS: [&str; 14] = [
 ];
 
 /// Those that the worker reads.
-pub struct Marks {
+pub struct ManagedMetadata {
     is_managed: bool,
     hub: Option<Box<str>>,
     work_namespace: Option<Box<str>>,
@@ -50,7 +50,7 @@ pub struct Marks {
     pub template_uid: Option<Box<str>>,
 }
 
-impl Marks {
+impl ManagedMetadata {
     pub fn of(object: &ObjectMeta) -> Self {
         let mark = |key| object.annotation(key).map(Into::into);
         Self {

@@ -21,7 +21,7 @@ use self::write::Base;
 use crate::{
     ExecutionSpace,
     copies::Copies,
-    drift::{Dispute, Journal},
+    drift::{DriftLog, UnresolvedDrift},
     fields,
     interpret::ObjectInterpreter,
     observed::Observed,
@@ -65,7 +65,7 @@ pub enum Failure {
 }
 
 /// A manifest that is ready to apply.
-pub struct Wanted {
+pub struct DesiredObject {
     pub id: ObjectId,
     pub resource: Resource,
     pub manifest: Value,
@@ -82,7 +82,7 @@ pub struct Wanted {
     pub ignored: Option<String>,
 }
 
-impl Wanted {
+impl DesiredObject {
     pub fn identifier(&self) -> ManifestIdentifier {
         let ObjectId { group, kind, namespace, name } = self.id.clone();
         ManifestIdentifier {
@@ -101,7 +101,7 @@ impl Wanted {
 #[derive(Default)]
 pub struct Placed {
     pub again: Option<Duration>,
-    pub dispute: Option<Dispute>,
+    pub dispute: Option<UnresolvedDrift>,
 }
 
 /// The member's object as just read, with every manager's fields, and what to apply over it.
@@ -117,11 +117,11 @@ pub struct Applier<'a> {
     pub copies: &'a Copies,
     pub interpreter: &'a ObjectInterpreter,
     pub repairs: &'a Repairs,
-    pub journal: &'a Journal,
+    pub drift_log: &'a DriftLog,
 }
 
 impl Applier<'_> {
-    pub async fn place(&self, work: &Work, wanted: &Wanted) -> Result<Placed, Failure> {
+    pub async fn place(&self, work: &Work, wanted: &DesiredObject) -> Result<Placed, Failure> {
         let store = self.copies.watch(&wanted.resource);
         store.try_synced().await?;
         if work.is_suspended() {
@@ -171,7 +171,7 @@ impl Applier<'_> {
     pub async fn inspect(
         &self,
         store: &Store<Observed>,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
     ) -> Result<Inspection, Failure> {
         let key = Key::from(&wanted.id);
         let live = store.api().get::<Value>(&key.namespace, &key.name).await?;
@@ -187,7 +187,7 @@ impl Applier<'_> {
         &self,
         store: &Store<Observed>,
         work: &Work,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
         Inspection { found, merged }: Inspection,
         is_repair: bool,
     ) -> Result<(), Failure> {

@@ -10,14 +10,14 @@ use k8s_openapi::api::core::v1::Namespace;
 
 use crate::{
     ExecutionSpace,
-    place::{Failure, Wanted},
+    place::{DesiredObject, Failure},
 };
 
 pub async fn check(
     space: &ExecutionSpace,
     member: &Client,
     work: &Work,
-    wanted: &Wanted,
+    wanted: &DesiredObject,
 ) -> Result<(), Failure> {
     // An operator may turn any custom resource into Pods.
     let runs_pods =

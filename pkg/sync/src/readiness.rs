@@ -10,14 +10,14 @@ pub struct Probing {
     pub success_threshold: Duration,
 }
 
-pub struct Damper {
+pub struct ReadinessDebouncer {
     /// Set from the first success on. Until then each result counts at once, so that a member
     /// that is joining does not wait out a threshold.
     is_ready: Option<bool>,
     disagreeing_since: Option<Instant>,
 }
 
-impl Damper {
+impl ReadinessDebouncer {
     /// `was_ready` is what an earlier leader left in the Cluster's status.
     pub fn new(was_ready: bool) -> Self {
         Self { is_ready: was_ready.then_some(true), disagreeing_since: None }
@@ -52,8 +52,8 @@ mod tests {
             failure_threshold: seconds(30),
             success_threshold: seconds(20),
         };
-        let (start, mut damper) = (Instant::now(), Damper::new(false));
-        assert!(!Damper::new(true).accepts(false, start, probing));
+        let (start, mut debouncer) = (Instant::now(), ReadinessDebouncer::new(false));
+        assert!(!ReadinessDebouncer::new(true).accepts(false, start, probing));
         let history = [
             (0, false, true),
             (1, true, true),
@@ -65,7 +65,11 @@ mod tests {
             (100, true, true),
         ];
         for (at, passed, accepted) in history {
-            assert_eq!(damper.accepts(passed, start + seconds(at), probing), accepted, "at {at}s");
+            assert_eq!(
+                debouncer.accepts(passed, start + seconds(at), probing),
+                accepted,
+                "at {at}s"
+            );
         }
     }
 }

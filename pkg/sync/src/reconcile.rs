@@ -18,15 +18,15 @@ use crate::{
     autoscalers::Autoscalers,
     copies::Copies,
     data::DataOwners,
-    drift::Journal,
+    deferral::HeldReports,
+    drift::DriftLog,
     finished,
-    interpret::{ObjectInterpreter, Reading},
+    interpret::{Interpretation, ObjectInterpreter},
     ownership,
-    place::{Applier, Failure, Placed, Wanted},
+    place::{Applier, DesiredObject, Failure, Placed},
     repairs::Repairs,
-    rush::HeldReports,
     withdraw::{self, Deleter, Withdrawal},
-    work_status::{Findings, WorkStatusWriter},
+    work_status::{SyncResult, WorkStatusWriter},
 };
 
 /// Enough to hide a slow link's round trips, few enough to spare a small member.
@@ -77,7 +77,7 @@ pub struct WorkReconciler {
     interpreter: ObjectInterpreter,
     data: DataOwners,
     repairs: Repairs,
-    journal: Journal,
+    drift_log: DriftLog,
     pub held: HeldReports,
 }
 
@@ -94,7 +94,7 @@ impl WorkReconciler {
             interpreter: ObjectInterpreter { customizations, autoscalers },
             data: DataOwners::new(member.clone(), space.clone()),
             repairs: Repairs::default(),
-            journal: Journal::default(),
+            drift_log: DriftLog::default(),
             held: HeldReports::default(),
             space,
             status,
@@ -162,8 +162,8 @@ impl WorkReconciler {
     }
 
     fn applier(&self) -> Applier<'_> {
-        let Self { space, member, copies, interpreter, repairs, journal, .. } = self;
-        Applier { space, member, copies, interpreter, repairs, journal }
+        let Self { space, member, copies, interpreter, repairs, drift_log, .. } = self;
+        Applier { space, member, copies, interpreter, repairs, drift_log }
     }
 
     fn deleter(&self) -> Deleter<'_> {
@@ -172,12 +172,12 @@ impl WorkReconciler {
     }
 
     fn status_writer(&self) -> WorkStatusWriter<'_> {
-        WorkStatusWriter { space: &self.space, journal: &self.journal }
+        WorkStatusWriter { space: &self.space, drift_log: &self.drift_log }
     }
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
         let outcome = self.sync_work(&key).await;
-        self.held.end_turn(&key);
+        self.held.end_reconcile(&key);
         outcome
     }
 
@@ -200,7 +200,7 @@ impl WorkReconciler {
             .get(key)
             .filter(|work| work.metadata.has_finalizer(finalizer::WORK));
         if work.is_none() {
-            self.journal.forget(key);
+            self.drift_log.forget(key);
             self.copies.cleaned_up.forget(key);
         }
         let (Some(work), Some(catalog)) = (work, self.status.discovery.current()) else {
@@ -212,8 +212,8 @@ impl WorkReconciler {
             return Box::pin(self.dispatch(&work, manifests, &catalog)).await;
         }
         if !work.is_released()
-            && self.space.is_still_meant(&work).await.map_err(Problem::of("the Work"))?
-            && withdraw::is_wished(
+            && self.space.is_confirmed(&work).await.map_err(Problem::of("the Work"))?
+            && withdraw::is_intended(
                 &work,
                 self.space.hub.clusters.get(&self.space.cluster).as_deref(),
             )
@@ -243,7 +243,7 @@ impl WorkReconciler {
         catalog: &Catalog,
     ) -> Result<Requeue, Problem> {
         let mut dropped = dropped_from(work, &manifests);
-        let (mut found, mut in_place, mut again) = (Findings::default(), Vec::new(), None);
+        let (mut found, mut in_place, mut again) = (SyncResult::default(), Vec::new(), None);
         for ordinal in order::for_apply(&manifests) {
             let manifest = manifests[ordinal].take();
             let id = ObjectId::of(&manifest);
@@ -260,13 +260,13 @@ impl WorkReconciler {
                 }
                 if let Some(copy) = self.copies.own(work, &wanted) {
                     found.data = found.data.take().or_else(|| self.data.cached(&wanted.id, &copy));
-                    let Reading { status, health, identity, error } =
+                    let Interpretation { status, health, identity, error } =
                         self.interpreter.read(&wanted, copy).await;
                     let (identifier, identity) =
                         (wanted.identifier(), identity.or(wanted.identity));
                     report =
                         Some(ManifestStatus { identifier, status, health: Some(health), identity });
-                    found.misreading = found.misreading.take().or(error);
+                    found.script_error = found.script_error.take().or(error);
                 }
                 placed
             };
@@ -303,7 +303,7 @@ impl WorkReconciler {
             && found.problems.is_empty()
             && !work.is_suspended()
             && !work.is_unverified()
-            && self.space.is_still_meant(work).await.map_err(Problem::of("the Work"))?;
+            && self.space.is_confirmed(work).await.map_err(Problem::of("the Work"))?;
         while let Some(old) = dropped.last().filter(|_| may_drop && found.problems.is_empty()) {
             match self.deleter().withdraw(work, &old.identifier.id(), catalog).await {
                 Ok(Withdrawal::Retained(_)) => break,
@@ -316,7 +316,7 @@ impl WorkReconciler {
         let tries = self.space.queue.failures(&Key::of(&work.metadata));
         let is_clean = found.problems.is_empty();
         let is_held =
-            is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.rush);
+            is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.deferral);
         let is_news = is_clean || found.problems.iter().any(|it| it.is_worth_reporting(tries));
         let written = match is_news && !is_held {
             true => self.status_writer().write(work, &found).await,
@@ -368,7 +368,7 @@ impl WorkReconciler {
                 {
                     let reports = work.manifest_statuses().to_vec();
                     let mut found =
-                        Findings { reports, problems: vec![problem], ..Findings::default() };
+                        SyncResult { reports, problems: vec![problem], ..SyncResult::default() };
                     self.status_writer().write(work, &found).await?;
                     return Err(found.problems.remove(0));
                 }
@@ -385,7 +385,7 @@ impl WorkReconciler {
         mut manifest: Value,
         ordinal: usize,
         catalog: &Catalog,
-    ) -> Result<Wanted, Failure> {
+    ) -> Result<DesiredObject, Failure> {
         let id = ObjectId::of(&manifest)
             .ok_or(Failure::Manifest("needs an apiVersion, a kind and a name"))?;
         let api_version = manifest["apiVersion"].as_str().unwrap_or_default().to_owned();
@@ -413,7 +413,7 @@ impl WorkReconciler {
         let earlier = work.manifest_statuses().iter().find(|old| old.identifier.id() == id);
         let identity = earlier.and_then(|old| old.identity.clone());
         let resource = served.resource.clone();
-        let wanted = Wanted {
+        let wanted = DesiredObject {
             has_finished: false,
             id,
             resource,
@@ -425,7 +425,10 @@ impl WorkReconciler {
             ordinal,
             ignored,
         };
-        Ok(Wanted { has_finished: finished::has_finished(&self.copies, work, &wanted), ..wanted })
+        Ok(DesiredObject {
+            has_finished: finished::has_finished(&self.copies, work, &wanted),
+            ..wanted
+        })
     }
 }
 

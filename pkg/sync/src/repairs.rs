@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 const PROMPT_REPAIRS: u32 = 5;
 const PACE: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(120) };
 /// Repairs further apart than this are not in a row.
-const TRUCE: Duration = Duration::from_secs(60);
+const QUIET_PERIOD: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Repairs {
@@ -24,10 +24,10 @@ pub struct Repairs {
     /// The UID and generation of the Work that placed each object, for Works that failed on some
     /// other manifest or could not report. Their Applied condition cannot tell.
     placed: Mutex<HashMap<ObjectId, (String, Option<i64>)>>,
-    recent: Mutex<HashMap<ObjectId, Streak>>,
+    recent: Mutex<HashMap<ObjectId, RepairStreak>>,
 }
 
-struct Streak {
+struct RepairStreak {
     repairs: u32,
     /// Those that undid somebody's edit, rather than failed or found no value changed.
     edits: u32,
@@ -54,7 +54,7 @@ impl Repairs {
     pub fn set_reported(&self, id: &ObjectId) {
         let mut placed = self.placed.lock();
         placed.remove(id);
-        crate::give_back_room(&mut placed);
+        crate::shrink_if_empty(&mut placed);
     }
 
     pub fn was_placed(&self, id: &ObjectId, work: &ObjectMeta) -> bool {
@@ -76,18 +76,21 @@ impl Repairs {
     }
 
     /// For an object that is being fought over, how long the quiet must last for that to be over.
-    pub fn until_truce(&self, id: &ObjectId, now: Instant) -> Option<Duration> {
+    pub fn until_quiet(&self, id: &ObjectId, now: Instant) -> Option<Duration> {
         let recent = self.recent.lock();
         let streak = recent.get(id).filter(|streak| streak.edits >= PROMPT_REPAIRS)?;
-        (streak.next_allowed + TRUCE).checked_duration_since(now)
+        (streak.next_allowed + QUIET_PERIOD).checked_duration_since(now)
     }
 
     /// Counts a repair, or says how long it must wait.
     pub fn begin(&self, id: &ObjectId, now: Instant) -> Result<(), Duration> {
         let mut recent = self.recent.lock();
-        recent.retain(|_, streak| now < streak.next_allowed + TRUCE);
-        let streak =
-            recent.entry(id.clone()).or_insert(Streak { repairs: 0, edits: 0, next_allowed: now });
+        recent.retain(|_, streak| now < streak.next_allowed + QUIET_PERIOD);
+        let streak = recent.entry(id.clone()).or_insert(RepairStreak {
+            repairs: 0,
+            edits: 0,
+            next_allowed: now,
+        });
         if now < streak.next_allowed {
             return Err(streak.next_allowed - now);
         }
@@ -110,10 +113,10 @@ mod tests {
         let (repairs, id, now) =
             (Repairs::default(), ObjectId::new("v1", "Service", None, "web"), Instant::now());
         assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now).is_ok()));
-        assert!(repairs.begin(&id, now).is_err() && repairs.until_truce(&id, now).is_none());
+        assert!(repairs.begin(&id, now).is_err() && repairs.until_quiet(&id, now).is_none());
         (0..PROMPT_REPAIRS).for_each(|_| repairs.count_edit(&id));
-        assert!(repairs.until_truce(&id, now).is_some());
-        assert_eq!(repairs.until_truce(&id, now + TRUCE * 2), None);
-        assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now + TRUCE * 2).is_ok()));
+        assert!(repairs.until_quiet(&id, now).is_some());
+        assert_eq!(repairs.until_quiet(&id, now + QUIET_PERIOD * 2), None);
+        assert!((0..PROMPT_REPAIRS).all(|_| repairs.begin(&id, now + QUIET_PERIOD * 2).is_ok()));
     }
 }

@@ -26,13 +26,13 @@ use crate::{
 };
 
 /// How long a Namespace or CRD waits for the hub to withdraw the Works inside it too.
-const CONTENTS_PATIENCE: SignedDuration = SignedDuration::from_secs(30);
+const CONTENTS_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 const CONTENTS_POLL: Duration = Duration::from_millis(250);
 const STUCK_CONTENTS_POLL: Duration = Duration::from_secs(10);
 
 /// Whether a Work's deletion is somebody's wish. One that the hub made may be lost by accident, so
 /// it needs the hub's word.
-pub fn is_wished(work: &Work, cluster: Option<&Cluster>) -> bool {
+pub fn is_intended(work: &Work, cluster: Option<&Cluster>) -> bool {
     match cluster.filter(|cluster| cluster.is_leaving()) {
         // A member that leaves unready keeps all that it has, even if it has begun to answer again.
         Some(leaving) => leaving.is_ready(),
@@ -110,7 +110,7 @@ impl Deleter<'_> {
             return Ok(until_gone);
         }
         let mut unmarking = ownership::unmarking_patch();
-        let mut reason_to_keep = self.wish_to_keep(work).map(String::from);
+        let mut reason_to_keep = self.reason_to_preserve(work).map(String::from);
         if reason_to_keep.is_none() && !may_delete_data(work) {
             // Once kept it stays, even if its operator drops a finalizer for a while.
             let earlier = work.condition(WITHDRAWN).filter(|_| work.is_retained());
@@ -151,7 +151,7 @@ impl Deleter<'_> {
         }
     }
 
-    fn wish_to_keep(&self, work: &Work) -> Option<&'static str> {
+    fn reason_to_preserve(&self, work: &Work) -> Option<&'static str> {
         if work.spec.preserve_resources_on_deletion == Some(true) {
             return Some("preserveResourcesOnDeletion is set");
         }
@@ -199,7 +199,7 @@ fn is_recently_deleted(work: &Work) -> bool {
     work.metadata
         .deletion_timestamp
         .as_ref()
-        .is_some_and(|time| Timestamp::now().duration_since(time.0) < CONTENTS_PATIENCE)
+        .is_some_and(|time| Timestamp::now().duration_since(time.0) < CONTENTS_TIMEOUT)
 }
 
 /// Two Works that each hold a container of the other's objects must not wait for each other.
@@ -255,7 +255,8 @@ mod tests {
             (cluster(true, "True"), [true, true, true]),
             (cluster(true, "False"), [false, false, false]),
         ] {
-            let wished = [&by_hand, &lost, &withdrawn].map(|work| is_wished(work, Some(&cluster)));
+            let wished =
+                [&by_hand, &lost, &withdrawn].map(|work| is_intended(work, Some(&cluster)));
             assert_eq!(wished, expected, "{cluster:?}");
         }
     }

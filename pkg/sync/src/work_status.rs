@@ -15,25 +15,25 @@ use tracing::info;
 
 use crate::{
     ExecutionSpace,
-    drift::{Dispute, Journal},
+    drift::{DriftLog, UnresolvedDrift},
     reconcile::Problem,
 };
 
 /// What one turn learnt.
 #[derive(Default)]
-pub struct Findings {
+pub struct SyncResult {
     pub reports: Vec<ManifestStatus>,
     pub problems: Vec<Problem>,
     /// The first script that failed on a status.
-    pub misreading: Option<lua::Error>,
-    pub dispute: Option<Dispute>,
+    pub script_error: Option<lua::Error>,
+    pub dispute: Option<UnresolvedDrift>,
     /// Why deleting the objects would lose data.
     pub data: Option<String>,
     /// Whether resuming a suspended Work would change the member.
     pub is_behind: bool,
 }
 
-impl Findings {
+impl SyncResult {
     /// Enters what a move must know of the objects. `earlier` is the Work before this turn.
     fn describe_objects(&self, earlier: &Work, conditions: &mut Vec<Condition>) {
         match &self.data {
@@ -55,7 +55,7 @@ impl Findings {
 
 pub struct WorkStatusWriter<'a> {
     pub space: &'a ExecutionSpace,
-    pub journal: &'a Journal,
+    pub drift_log: &'a DriftLog,
 }
 
 impl WorkStatusWriter<'_> {
@@ -71,10 +71,10 @@ impl WorkStatusWriter<'_> {
         written.map_err(Problem::of("the Work's status"))
     }
 
-    pub async fn write(&self, work: &Work, found: &Findings) -> Result<(), Problem> {
+    pub async fn write(&self, work: &Work, found: &SyncResult) -> Result<(), Problem> {
         let mut status = work.status.clone().unwrap_or_default();
         status.manifest_statuses.clone_from(&found.reports);
-        status.drift = self.journal.of(work);
+        status.drift = self.drift_log.of(work);
         let dispatching = if work.is_suspended() {
             Condition::new(DISPATCHING, false, "SuspendDispatching", "dispatching is suspended")
         } else {
@@ -97,7 +97,7 @@ impl WorkStatusWriter<'_> {
             Condition::new(DISPATCHING, true, "Dispatching", "changes flow to the member")
         };
         condition::set(&mut status.conditions, dispatching);
-        let failed = found.misreading.as_ref().map(|error| ("ScriptFailed", error.to_string()));
+        let failed = found.script_error.as_ref().map(|error| ("ScriptFailed", error.to_string()));
         let trimmed = trim(work, &mut status.manifest_statuses).then(|| {
             (size::STATUS_TRIMMED, "the status is too large or too deep to report in full".into())
         });
@@ -117,7 +117,7 @@ impl WorkStatusWriter<'_> {
             let written = self.space.hub.works.replace_status(&work.metadata, &status).await;
             written.map_err(Problem::of("the Work's status"))?;
         }
-        self.journal.forget(&Key::of(&work.metadata));
+        self.drift_log.forget(&Key::of(&work.metadata));
         Ok(())
     }
 }

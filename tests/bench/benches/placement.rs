@@ -10,7 +10,7 @@ use flotilla_api::{
     binding::{BindingSpec, TargetCluster},
     placement::Placement,
 };
-use flotilla_scheduler::{Ledger, Occasion, Request, schedule};
+use flotilla_scheduler::{Request, Reservations, Trigger, schedule};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
@@ -83,25 +83,31 @@ fn id(name: &str) -> ObjectId {
 }
 
 /// First as a new workload, and then as one that has its place.
-fn place(criterion: &mut Criterion, name: &str, placement: Value, nodes: usize, ledger: &Ledger) {
+fn place(
+    criterion: &mut Criterion,
+    name: &str,
+    placement: Value,
+    nodes: usize,
+    reservations: &Reservations,
+) {
     let clusters = Vec::from_iter((0..CLUSTERS).map(|number| cluster(number, nodes)));
     let (clusters, placement) =
         (Vec::from_iter(&clusters), from_value::<Placement>(placement).unwrap());
     let (id, mut spec) = (id("web"), binding());
-    for occasion in ["new", "placed"] {
+    for trigger in ["new", "placed"] {
         let request = Request {
             id: &id,
             spec: &spec,
             placement: &placement,
             group: None,
-            occasion: Occasion::Routine,
+            trigger: Trigger::Routine,
             leaving: &[],
             preferred: &[],
             is_indivisible: false,
             now: Timestamp::now(),
         };
-        let decide = || schedule(&request, &clusters, ledger);
-        criterion.bench_function(&format!("{name}/{occasion}"), |bencher| bencher.iter(decide));
+        let decide = || schedule(&request, &clusters, reservations);
+        criterion.bench_function(&format!("{name}/{trigger}"), |bencher| bencher.iter(decide));
         let decision = decide();
         assert_eq!(decision.failure, None);
         spec.clusters = decision.clusters;
@@ -110,24 +116,24 @@ fn place(criterion: &mut Criterion, name: &str, placement: Value, nodes: usize, 
 
 fn small_clusters(criterion: &mut Criterion) {
     for (name, placement) in placements() {
-        place(criterion, name, placement, 3, &Ledger::default());
+        place(criterion, name, placement, 3, &Reservations::default());
     }
 }
 
 /// Capacity is worked out node by node, and less what other workloads were promised.
 fn harder_capacity(criterion: &mut Criterion) {
     let by_capacity = json!({"replicaScheduling": by_capacity()});
-    let mut ledger = Ledger::default();
-    place(criterion, "by capacity, 20 nodes each", by_capacity.clone(), 20, &ledger);
+    let mut reservations = Reservations::default();
+    place(criterion, "by capacity, 20 nodes each", by_capacity.clone(), 20, &reservations);
     for number in 0..CLUSTERS {
         let clusters = vec![TargetCluster { name: format!("site-{number:04}"), replicas: Some(3) }];
-        ledger.record(
+        reservations.record(
             &id(&number.to_string()),
             Some(&BindingSpec { clusters, ..binding() }),
             |_| 0,
         );
     }
-    place(criterion, "by capacity, a promise to each", by_capacity, 3, &ledger);
+    place(criterion, "by capacity, a promise to each", by_capacity, 3, &reservations);
 }
 
 criterion_group! {

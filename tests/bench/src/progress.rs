@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tokio::time::sleep;
 
 /// A count that stands still for this long will not reach its goal.
-pub const PATIENCE: Duration = Duration::from_secs(300);
+pub const TIMEOUT: Duration = Duration::from_secs(300);
 const POLL: Duration = Duration::from_millis(50);
 const LINE_INTERVAL: Duration = Duration::from_secs(20);
 
@@ -55,7 +55,7 @@ pub async fn until_count(what: &str, goal: usize, count: impl Fn() -> usize) -> 
         if now > reached {
             (reached, risen) = (now, Instant::now());
         }
-        ensure!(risen.elapsed() < PATIENCE, "{what}: stuck at {now} of {goal}");
+        ensure!(risen.elapsed() < TIMEOUT, "{what}: stuck at {now} of {goal}");
         sleep(POLL).await;
     }
 }
@@ -68,7 +68,7 @@ pub async fn until(what: &str, interval: Duration, check: impl AsyncFn() -> bool
             has_told = true;
             eprintln!("waiting for {what}");
         }
-        ensure!(began.elapsed() < PATIENCE, "gave up waiting for {what}");
+        ensure!(began.elapsed() < TIMEOUT, "gave up waiting for {what}");
         sleep(interval).await;
     }
     Ok(())

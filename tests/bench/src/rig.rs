@@ -24,7 +24,7 @@ use tokio::{
 
 use crate::{
     process::Usage,
-    progress::{PATIENCE, Progress, until},
+    progress::{Progress, TIMEOUT, until},
     propagation::Federation,
     requests::samples,
 };
@@ -138,7 +138,7 @@ impl Rig {
                 return Ok(());
             }
             ensure!(
-                began.elapsed() < PATIENCE,
+                began.elapsed() < TIMEOUT,
                 "serve has not caught up: {links} links, {turns} decisions"
             );
             sleep(SAMPLING).await;

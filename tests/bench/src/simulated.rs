@@ -9,7 +9,7 @@ use std::{collections::HashMap, convert::Infallible, sync::Arc};
 use anyhow::Result;
 use flotilla_api::{Cluster, keys::secret, names::CLUSTER_NAMESPACE};
 use flotilla_link::acceptor;
-use flotilla_local::sandbox::proxy::{Demand, Proxy, Settings};
+use flotilla_local::sandbox::proxy::{Proxy, ProxyAuth, Settings};
 use hyper::{server::conn::http2, service::service_fn};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use k8s_openapi::api::core::v1::Secret;
@@ -40,7 +40,7 @@ impl Fleet {
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let port = listener.local_addr()?.port();
         let proxy =
-            Proxy::start(Settings { demand: Demand::Nothing, ..Settings::leading_to(port)? })
+            Proxy::start(Settings { demand: ProxyAuth::Nothing, ..Settings::leading_to(port)? })
                 .await?;
         let serving = server.clone();
         let task = tokio::spawn(async move {

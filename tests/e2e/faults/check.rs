@@ -108,7 +108,7 @@ fn kinds(app: usize) -> impl Iterator<Item = &'static str> {
 fn copies_in(editor: &Editor, member: usize) -> Result<Copies, Error> {
     let mut copies = Copies::new();
     for kind in KINDS {
-        let api = editor.citadel.members()[member].api(kind).unwrap();
+        let api = editor.ha_hub.members()[member].api(kind).unwrap();
         let listed: Vec<Value> = block_on(api.list(&Query::namespace(editor.namespace)))?;
         copies.extend(
             listed.into_iter().map(|it| ((member, kind, text(&it["metadata"]["name"]).into()), it)),
@@ -175,9 +175,9 @@ pub fn until_converged(editor: &Editor, model: &Model) -> Copies {
 /// Waits for a spell without a write to the hub or a member, at whose end all is right and no
 /// deletion or move is unfinished.
 pub fn until_quiet(editor: &Editor, model: &Model) {
-    let citadel = editor.citadel;
-    let hubs = citadel.apiservers.iter().map(|it| &it.direct.0);
-    let apiservers = Vec::from_iter(hubs.chain(citadel.members().map(|it| &**it)));
+    let ha_hub = editor.ha_hub;
+    let hubs = ha_hub.apiservers.iter().map(|it| &it.direct.0);
+    let apiservers = Vec::from_iter(hubs.chain(ha_hub.members().map(|it| &**it)));
     let writes = || Vec::from_iter(apiservers.iter().map(|it| it.writes(&WRITTEN)));
     let unrest = || {
         let before = writes();
@@ -187,7 +187,7 @@ pub fn until_quiet(editor: &Editor, model: &Model) {
         found
             .extend((after != before).then(|| format!("writes went from {before:?} to {after:?}")));
         let trail =
-            [citadel.hub.list("Work", ""), citadel.hub.list("ResourceBinding", editor.namespace)]
+            [ha_hub.hub.list("Work", ""), ha_hub.hub.list("ResourceBinding", editor.namespace)]
                 .concat();
         let is_unfinished = |object: &&Value| {
             object["metadata"]["deletionTimestamp"].is_string()

@@ -82,7 +82,7 @@ impl<'a> Databases<'a> {
     /// Binds a member's claims, as its storage would, and notes whatever held data and is gone.
     pub fn observe(&self, member: usize) -> Result<(), Error> {
         for kind in KINDS {
-            let api = self.editor.citadel.members()[member].api(kind).unwrap();
+            let api = self.editor.ha_hub.members()[member].api(kind).unwrap();
             let mut objects: Vec<Value> =
                 block_on(api.list(&Query::namespace(self.editor.namespace)))?;
             objects.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
@@ -113,7 +113,7 @@ impl<'a> Databases<'a> {
     pub fn until_resumed(&self, model: &Model) {
         let everywhere = Placement::Named { members: [true; 3], bears_outages: false };
         self.make(&Mistake::Place(everywhere));
-        for (index, member) in self.editor.citadel.members().into_iter().enumerate() {
+        for (index, member) in self.editor.ha_hub.members().into_iter().enumerate() {
             if model.want_under(everywhere, index) != Want::Nothing {
                 for (kind, name) in [("StatefulSet", "db"), (CLAIM, "files")] {
                     member.until(kind, self.editor.namespace, name, is_managed);
@@ -137,7 +137,7 @@ impl<'a> Databases<'a> {
         for template in templates() {
             editor.delete(text(&template["kind"]), namespace, text(&template["metadata"]["name"]));
         }
-        for (index, member) in editor.citadel.members().into_iter().enumerate() {
+        for (index, member) in editor.ha_hub.members().into_iter().enumerate() {
             if departed == Some(index) {
                 until(|| {
                     member

@@ -161,21 +161,21 @@ pub fn placement_rules(placement: Placement) -> Value {
 /// Makes each edit exactly once, through whichever apiserver is up. Every write has a
 /// precondition, so one that arrives late cannot undo the next.
 pub struct Editor<'a> {
-    pub citadel: &'a Citadel,
+    pub ha_hub: &'a HaHub,
     pub namespace: &'a str,
     pub versions: [AtomicI64; APPS],
 }
 
 impl<'a> Editor<'a> {
-    pub fn new(citadel: &'a Citadel, namespace: &'a str) -> Self {
+    pub fn new(ha_hub: &'a HaHub, namespace: &'a str) -> Self {
         // Discovery is done now, while every apiserver answers.
         for kind in HUB_KINDS.into_iter().chain(["CustomResourceDefinition"]) {
-            citadel.apiservers.iter().for_each(|it| drop(it.direct.api(kind).unwrap()));
+            ha_hub.apiservers.iter().for_each(|it| drop(it.direct.api(kind).unwrap()));
         }
-        for member in citadel.members() {
+        for member in ha_hub.members() {
             member.apply(namespace, &[config_map("bystander", json!({}))]);
         }
-        let editor = Self { citadel, namespace, versions: Default::default() };
+        let editor = Self { ha_hub, namespace, versions: Default::default() };
         (0..APPS)
             .filter(|app| is_deployment(*app))
             .for_each(|app| editor.put(secret(&name(app), "x")));
@@ -267,7 +267,7 @@ impl<'a> Editor<'a> {
     }
 
     fn persist(&self, kind: &str, write: impl AsyncFn(Api) -> Result<(), Error>) {
-        in_hub(self.citadel, kind, write);
+        in_hub(self.ha_hub, kind, write);
     }
 
     /// Acts on an app's copy, if the member has one.
@@ -277,7 +277,7 @@ impl<'a> Editor<'a> {
         app: usize,
         act: impl AsyncFn(&Api, Partial) -> Result<(), Error>,
     ) {
-        let api = self.citadel.members()[member].api(kind(app)).unwrap();
+        let api = self.ha_hub.members()[member].api(kind(app)).unwrap();
         let attempt = async || match api.get(self.namespace, &name(app)).await? {
             Some(copy) => act(&api, copy).await,
             None => Ok(()),
@@ -287,8 +287,8 @@ impl<'a> Editor<'a> {
 }
 
 /// Tries a request until it succeeds.
-pub fn in_hub(citadel: &Citadel, kind: &str, request: impl AsyncFn(Api) -> Result<(), Error>) {
-    let mut apiservers = citadel.apiservers.iter().cycle();
+pub fn in_hub(ha_hub: &HaHub, kind: &str, request: impl AsyncFn(Api) -> Result<(), Error>) {
+    let mut apiservers = ha_hub.apiservers.iter().cycle();
     let attempt = || {
         let apiserver = apiservers.next().filter(|it| !it.service.is_held())?;
         Some(block_on(request(apiserver.direct.api(kind)?)))

@@ -84,35 +84,35 @@ impl Fault {
     }
 
     /// Returns once it is over. Two faults of one part take turns.
-    pub fn inflict(&self, citadel: &Citadel, lasting: Duration) {
+    pub fn inflict(&self, ha_hub: &HaHub, lasting: Duration) {
         match self {
-            Self::Kill(process) => process.signal(citadel, Signal::KILL, lasting),
-            Self::Pause(process) => process.signal(citadel, Signal::STOP, lasting),
-            Self::Cut(road) => road.spoil(citadel, |proxy| proxy.set_open(false), lasting),
-            Self::Freeze(road) => road.spoil(citadel, Proxy::freeze_all, lasting),
-            Self::DropReplies(road) => road.spoil(citadel, Proxy::drop_replies, lasting),
-            Self::ExpireWatches(resource) => expire_watches(citadel, resource),
+            Self::Kill(process) => process.signal(ha_hub, Signal::KILL, lasting),
+            Self::Pause(process) => process.signal(ha_hub, Signal::STOP, lasting),
+            Self::Cut(road) => road.spoil(ha_hub, |proxy| proxy.set_open(false), lasting),
+            Self::Freeze(road) => road.spoil(ha_hub, Proxy::freeze_all, lasting),
+            Self::DropReplies(road) => road.spoil(ha_hub, Proxy::drop_replies, lasting),
+            Self::ExpireWatches(resource) => expire_watches(ha_hub, resource),
         }
     }
 }
 
 impl Process {
-    fn signal(&self, citadel: &Citadel, signal: Signal, lasting: Duration) {
+    fn signal(&self, ha_hub: &HaHub, signal: Signal, lasting: Duration) {
         let service = match *self {
             Self::Leader => {
-                let mut running = citadel.replicas.iter().filter(|it| !it.service.is_held());
+                let mut running = ha_hub.replicas.iter().filter(|it| !it.service.is_held());
                 let leader = running.find(|it| metric(it.monitor, "leader") == Some(1.0));
-                &leader.unwrap_or(&citadel.replicas[0]).service
+                &leader.unwrap_or(&ha_hub.replicas[0]).service
             }
-            Self::Replica(index) => &citadel.replicas[index].service,
-            Self::Agent => &citadel.agent,
-            Self::HubApiserver(index) => &citadel.apiservers[index].service,
-            Self::HubEtcd(index) => &citadel.etcds[index],
+            Self::Replica(index) => &ha_hub.replicas[index].service,
+            Self::Agent => &ha_hub.agent,
+            Self::HubApiserver(index) => &ha_hub.apiservers[index].service,
+            Self::HubEtcd(index) => &ha_hub.etcds[index],
             Self::MemberApiserver(index) => {
-                return in_member(citadel, index, programs::APISERVER, signal, lasting);
+                return in_member(ha_hub, index, programs::APISERVER, signal, lasting);
             }
             Self::MemberEtcd(index) => {
-                return in_member(citadel, index, programs::ETCD, signal, lasting);
+                return in_member(ha_hub, index, programs::ETCD, signal, lasting);
             }
         };
         let mut service = service.hold();
@@ -124,9 +124,9 @@ impl Process {
 }
 
 /// A member's own supervisor starts a killed program again.
-fn in_member(citadel: &Citadel, index: usize, program: &str, signal: Signal, lasting: Duration) {
+fn in_member(ha_hub: &HaHub, index: usize, program: &str, signal: Signal, lasting: Duration) {
     static TURNS: [Mutex<()>; 3] = [const { Mutex::new(()) }; 3];
-    let (_turn, plane) = (TURNS[index].lock(), &citadel.members()[index].sandbox.plane);
+    let (_turn, plane) = (TURNS[index].lock(), &ha_hub.members()[index].sandbox.plane);
     let send = |signal| {
         let pid = || plane.pid(program).and_then(|pid| Pid::from_raw(pid.try_into().ok()?));
         until(|| pid().is_some_and(|pid| kill_process(pid, signal).is_ok()));
@@ -137,12 +137,12 @@ fn in_member(citadel: &Citadel, index: usize, program: &str, signal: Signal, las
 }
 
 impl Road {
-    fn spoil(&self, citadel: &Citadel, how: impl Fn(&Proxy), lasting: Duration) {
+    fn spoil(&self, ha_hub: &HaHub, how: impl Fn(&Proxy), lasting: Duration) {
         static TURNS: [Mutex<()>; 4] = [const { Mutex::new(()) }; 4];
         let (proxy, _turn) = match *self {
-            Self::ToHubApiserver(index) => (&citadel.replicas[index].proxy, TURNS[index].lock()),
-            Self::ToMember => (citadel.far.proxy(), TURNS[2].lock()),
-            Self::FromAgent => (&citadel.agent_proxy, TURNS[3].lock()),
+            Self::ToHubApiserver(index) => (&ha_hub.replicas[index].proxy, TURNS[index].lock()),
+            Self::ToMember => (ha_hub.far.proxy(), TURNS[2].lock()),
+            Self::FromAgent => (&ha_hub.agent_proxy, TURNS[3].lock()),
         };
         how(proxy);
         sleep(lasting);
@@ -152,8 +152,8 @@ impl Road {
 
 /// A change to a CRD has each apiserver end its watches and start a new cache, to which their
 /// versions are too old.
-pub fn expire_watches(citadel: &Citadel, resource: &str) {
-    in_hub(citadel, "CustomResourceDefinition", async |api| {
+pub fn expire_watches(ha_hub: &HaHub, resource: &str) {
+    in_hub(ha_hub, "CustomResourceDefinition", async |api| {
         let mut crd: Value = api.get("", resource).await?.unwrap();
         let schema = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
         schema["description"] = json!(format!("{}.", text(&schema["description"])));

@@ -13,7 +13,7 @@ pub const NAMESPACE: &str = "moving";
 pub struct Karmada(Member);
 
 impl Karmada {
-    pub fn with_shop_on(yard: &Federation, members: [&Member; 2]) -> Self {
+    pub fn with_shop_on(fleet: &Federation, members: [&Member; 2]) -> Self {
         let karmada = Self(Member::bare(&folder("migrate"), "karmada"));
         let mut crds = Vec::from_iter(flotilla_api::crds().iter().map(|it| json!(it)));
         let unsupported = crd("autoscaling.karmada.io", "FederatedHPA", "Namespaced");
@@ -23,7 +23,7 @@ impl Karmada {
         for name in ["karmada-system", "karmada-cluster", NAMESPACE] {
             karmada.create_namespace(name);
         }
-        members.iter().for_each(|it| karmada.take_member(&yard.hub, it));
+        members.iter().for_each(|it| karmada.take_member(&fleet.hub, it));
         karmada.create("Cluster", cluster("ship", json!({"syncMode": "Pull"})));
         let taints = json!([{"key": "down", "effect": "NoExecute"}]);
         let unready =

@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use super::{
     Cluster, Hub, PROGRAMS, block_on,
-    citadel::CITADEL,
+    ha_hub::HA_HUB,
     manifests::{cluster_policy, on},
     seat,
     shared::Shared,
@@ -135,7 +135,7 @@ impl Federation {
     }
 }
 
-static FLEET: Shared<Federation> = Shared::new("fleet", |root| {
+static SHARED: Shared<Federation> = Shared::new("shared", |root| {
     let fleet = Federation::start(root, Role::Member, 0);
     let place = "--cluster-region=eu --cluster-zones=eu-1,eu-2 --cluster-provider=acme";
     fleet.hub.join(&fleet.member1, place);
@@ -145,45 +145,45 @@ static FLEET: Shared<Federation> = Shared::new("fleet", |root| {
 });
 
 /// Three joined members with real controllers. Tests must leave the Clusters as they are.
-pub fn fleet() -> Arc<Federation> {
+pub fn shared_federation() -> Arc<Federation> {
     seat::give_way();
-    CITADEL.until_gone();
-    let fleet = FLEET.get();
+    HA_HUB.until_gone();
+    let fleet = SHARED.get();
     seat::take_seat_in_fleet();
     fleet
 }
 
-pub(super) static YARD: Shared<Mutex<Federation>> =
-    Shared::new("yard", |root| Mutex::new(Federation::start(root, Role::BareMember, 100)));
+pub(super) static EXCLUSIVE: Shared<Mutex<Federation>> =
+    Shared::new("exclusive", |root| Mutex::new(Federation::start(root, Role::BareMember, 100)));
 
 /// Sole use of a federation whose members run no workload controllers, with just the named ones joined.
-pub fn yard(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federation> {
+pub fn exclusive_federation(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federation> {
     seat::need_no_seat();
-    let yard = YARD.get().lock_arc();
-    yard.edge.proxy().set_open(true);
+    let fleet = EXCLUSIVE.get().lock_arc();
+    fleet.edge.proxy().set_open(true);
     // Every join and unjoin would otherwise carry the namespaces of all earlier tests.
     let is_a_tests = |name: &String| {
         !name.starts_with("kube-") && !name.starts_with("karmada-") && name != "default"
     };
-    let namespaces = yard.hub.list("Namespace", "").into_iter();
+    let namespaces = fleet.hub.list("Namespace", "").into_iter();
     let leftovers = Vec::from_iter(
         namespaces.map(|it| text(&it["metadata"]["name"]).into()).filter(is_a_tests),
     );
     for name in &leftovers {
-        yard.hub.kubectl(&format!("delete namespace/{name} --wait=false --ignore-not-found"));
+        fleet.hub.kubectl(&format!("delete namespace/{name} --wait=false --ignore-not-found"));
     }
-    for cluster in yard.hub.list("Cluster", "") {
+    for cluster in fleet.hub.list("Cluster", "") {
         if cluster["spec"]["taints"].to_string().contains("NoExecute") {
-            yard.hub.set_tainted(text(&cluster["metadata"]["name"]), false);
+            fleet.hub.set_tainted(text(&cluster["metadata"]["name"]), false);
         }
     }
-    for member in yard.members() {
-        match (joined.contains(&member.name.as_str()), yard.is_joined(member)) {
-            (true, _) => drop(yard.hub.join(member, "")),
-            (false, true) => drop(yard.hub.unjoin(member, "")),
+    for member in fleet.members() {
+        match (joined.contains(&member.name.as_str()), fleet.is_joined(member)) {
+            (true, _) => drop(fleet.hub.join(member, "")),
+            (false, true) => drop(fleet.hub.unjoin(member, "")),
             (false, false) => {}
         }
     }
-    leftovers.iter().for_each(|name| yard.hub.until_gone("Namespace", "", name));
-    yard
+    leftovers.iter().for_each(|name| fleet.hub.until_gone("Namespace", "", name));
+    fleet
 }

@@ -11,7 +11,7 @@ use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 
-use super::{PATIENCE, block_on};
+use super::{TIMEOUT, block_on};
 
 /// A GET, or with a body a POST, over HTTP/1.1. It has the route's certificate, and not its token.
 pub fn send(
@@ -49,7 +49,7 @@ pub fn hears(stream: &mut Response<Body>, expected: &str) -> bool {
         }
         false
     };
-    block_on(async { tokio::time::timeout(PATIENCE, listen).await.unwrap() })
+    block_on(async { tokio::time::timeout(TIMEOUT, listen).await.unwrap() })
 }
 
 /// The status and body of a path on a hub's `--metrics-bind-address`. The status is 0 if nothing listens.

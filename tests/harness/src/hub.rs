@@ -16,11 +16,11 @@ pub const QUICK_PROBES: &str = "--cluster-status-update-frequency=1s --cluster-f
 /// A running `flotilla up` or `flotilla serve`.
 pub struct Hub {
     pub daemon: Daemon,
-    pub entrance: Entrance,
+    pub entrance: HubClient,
 }
 
 /// A hub as its users see it, whatever runs it.
-pub struct Entrance(pub Cluster);
+pub struct HubClient(pub Cluster);
 
 impl Hub {
     pub fn up(data_dir: &Path, arguments: &str) -> Self {
@@ -33,7 +33,7 @@ impl Hub {
         command.arg("--data-dir").arg(data_dir).arg("--bin-dir").arg(bin_dir());
         let mut daemon = Daemon::start(command, &data_dir.with_extension("log"));
         daemon.until_it_says("Flotilla is ready");
-        Self { daemon, entrance: Entrance(Cluster::new(&data_dir.join("kubeconfig"))) }
+        Self { daemon, entrance: HubClient(Cluster::new(&data_dir.join("kubeconfig"))) }
     }
 
     /// The namespace and name of a template's Work for one cluster.
@@ -45,7 +45,7 @@ impl Hub {
     }
 }
 
-impl Entrance {
+impl HubClient {
     /// The binary, with this hub as its default and the pinned kubectl on its PATH.
     pub fn cli(&self, arguments: &str) -> Command {
         let mut command = flotilla(arguments);
@@ -170,14 +170,14 @@ impl Entrance {
 }
 
 impl Deref for Hub {
-    type Target = Entrance;
+    type Target = HubClient;
 
-    fn deref(&self) -> &Entrance {
+    fn deref(&self) -> &HubClient {
         &self.entrance
     }
 }
 
-impl Deref for Entrance {
+impl Deref for HubClient {
     type Target = Cluster;
 
     fn deref(&self) -> &Cluster {

@@ -2,9 +2,10 @@
 
 #![allow(clippy::unwrap_used)]
 
-mod citadel;
 mod cluster;
+mod connectivity_hub;
 mod federation;
+mod ha_hub;
 mod http;
 mod hub;
 pub mod manifests;
@@ -13,7 +14,6 @@ mod process;
 mod seat;
 mod service;
 mod shared;
-mod shore;
 mod wire;
 
 use std::{
@@ -32,20 +32,20 @@ use flotilla_local::programs::{self, Programs, Sources};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
-pub use citadel::{Citadel, citadel};
 pub use cluster::Cluster;
-pub use federation::{Federation, Member, fleet, yard};
+pub use connectivity_hub::{ConnectivityHub, PLAIN, Row, Site, Way, connectivity_hub, ship, site};
+pub use federation::{Federation, Member, exclusive_federation, shared_federation};
+pub use ha_hub::{HaHub, ha_hub};
 pub use http::{hears, metric, monitor, read, send, serve};
-pub use hub::{Entrance, Hub, QUICK_PROBES};
+pub use hub::{Hub, HubClient, QUICK_PROBES};
 pub use process::{Daemon, Outcome, flotilla, helm, run};
 pub use seat::{need_no_seat, take_seat};
 pub use service::Service;
 pub use shared::Shared;
-pub use shore::{PLAIN, Row, Shore, Site, Way, ship, shore, site};
 pub use wire::Wire;
 
 /// Far longer than anything should take, because a loaded machine is not a failure.
-const PATIENCE: Duration = Duration::from_secs(150);
+const TIMEOUT: Duration = Duration::from_secs(150);
 /// A long wait is polled less often, since the polls compete with what they wait for.
 const POLL: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_millis(500);
 
@@ -119,7 +119,7 @@ pub fn until_it<T: Debug>(mut read: impl FnMut() -> T, test: impl Fn(&T) -> bool
         if test(&seen) {
             return seen;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting; last seen: {seen:?}");
+        assert!(started.elapsed() < TIMEOUT, "gave up waiting; last seen: {seen:?}");
         thread::sleep((started.elapsed() / 5).clamp(*POLL.start(), *POLL.end()));
     }
 }

@@ -14,7 +14,7 @@ use tokio::{
     time::timeout,
 };
 
-use super::{PATIENCE, assert_contains, block_on, folder, source, take_seat, until_it};
+use super::{TIMEOUT, assert_contains, block_on, folder, source, take_seat, until_it};
 
 /// The binary, at its most talkative. `arguments` are split at spaces.
 pub fn flotilla(arguments: &str) -> Command {
@@ -47,7 +47,7 @@ pub fn run(mut command: Command, input: &str) -> Outcome {
         let mut stdin = child.stdin.take().unwrap();
         // A program that fails early does not read its input.
         let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
-        tokio::join!(feed, timeout(PATIENCE, child.wait_with_output())).1.unwrap().unwrap()
+        tokio::join!(feed, timeout(TIMEOUT, child.wait_with_output())).1.unwrap().unwrap()
     });
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     Outcome { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
@@ -120,7 +120,7 @@ impl Daemon {
 
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
-        block_on(async { timeout(PATIENCE, self.child.wait()).await.unwrap().unwrap() })
+        block_on(async { timeout(TIMEOUT, self.child.wait()).await.unwrap().unwrap() })
     }
 
     pub fn pid(&self) -> Pid {

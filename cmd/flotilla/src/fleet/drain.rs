@@ -14,7 +14,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Client, Partial, Query};
 use flotilla_insight::phrases::shares;
-use flotilla_planner::{Binding, Snapshot, Stage, Turn, View, has_finished, render};
+use flotilla_planner::{Binding, MovePhase, Plan, Snapshot, View, has_finished, render};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use tokio::time::sleep;
 
@@ -46,7 +46,7 @@ pub struct Args {
 }
 
 /// An object that is expected to leave.
-struct Leaver {
+struct ExpectedEviction {
     id: ObjectId,
     /// The name of its binding.
     binding: Option<String>,
@@ -56,7 +56,7 @@ struct Leaver {
 pub async fn run(args: Args) -> Result<()> {
     let (hub, name) = (Hub::connect(&args.hub).await?, args.cluster.as_str());
     hub.cluster(name).await?;
-    let (before, after, turns) = foresee(&hub.client, name).await?;
+    let (before, after, plans) = foresee(&hub.client, name).await?;
     if !args.dry_run {
         taint::edit_taints(&hub, name, false, "cordoned and draining", |it| Ok(taint::drained(it)))
             .await?;
@@ -69,16 +69,18 @@ pub async fn run(args: Args) -> Result<()> {
         let Some(id) = work.subjects().pop().filter(|id| !id.is_namespace() && !id.is_crd()) else {
             continue;
         };
-        let (trail, turn) = (after.trail(&id), turns.get(&id));
-        let remaining =
-            trail.work_in(name).map(Arc::as_ref).or(work.template_uid().is_none().then_some(work));
+        let (children, plan) = (after.children(&id), plans.get(&id));
+        let remaining = children
+            .work_in(name)
+            .map(Arc::as_ref)
+            .or(work.template_uid().is_none().then_some(work));
         if let Some(remaining) = remaining.filter(|it| !it.metadata.is_deleting()) {
-            let (why, is_stuck) = why_it_stays(remaining, turn);
+            let (why, is_stuck) = why_it_stays(remaining, plan);
             say(format_args!("{id}: {}", one_line(&why)));
             stuck += usize::from(is_stuck);
             continue;
         }
-        let (binding, earlier) = (trail.binding(), before.trail(&id));
+        let (binding, earlier) = (children.binding(), before.children(&id));
         let is_there_already =
             |target| earlier.binding().is_some_and(|it| it.spec.clusters.contains(target));
         let mut destination = match binding.map_or(&[][..], |it| &it.spec.clusters) {
@@ -95,7 +97,8 @@ pub async fn run(args: Args) -> Result<()> {
             destination += " (the old copy holds data, and stays until `flotilla purge`)";
         }
         let binding = binding.map(|it| it.metadata.name().into());
-        leavers.insert(work.metadata.name().to_owned(), Leaver { id, binding, destination });
+        leavers
+            .insert(work.metadata.name().to_owned(), ExpectedEviction { id, binding, destination });
     }
     let count = leavers.len();
     if args.dry_run {
@@ -117,7 +120,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn foresee(
     hub: &Client,
     name: &str,
-) -> Result<(Snapshot, Snapshot, BTreeMap<ObjectId, Turn>)> {
+) -> Result<(Snapshot, Snapshot, BTreeMap<ObjectId, Plan>)> {
     let mut reader = reader(hub).await?;
     let (mut before, now) = (reader.snapshot().await?, Timestamp::now());
     let drain = |before: &Snapshot| {
@@ -125,31 +128,31 @@ async fn foresee(
         for cluster in after.clusters.iter_mut().filter(|it| it.metadata.name() == name) {
             Arc::make_mut(cluster).spec.taints = taint::drained(cluster.spec.taints.clone());
         }
-        after.settle(now).map(|turns| (after, turns))
+        after.settle(now).map(|plans| (after, plans))
     };
-    let (after, turns) = reader.with_kinds(&mut before, drain).await?;
+    let (after, plans) = reader.with_kinds(&mut before, drain).await?;
     reader.require_everything("a drain")?;
-    Ok((before, after, turns))
+    Ok((before, after, plans))
 }
 
 /// The reason, and whether that is against the drain rather than by a policy's wish.
-fn why_it_stays(work: &Work, turn: Option<&Turn>) -> (String, bool) {
-    let Some(turn) = turn.filter(|_| work.template_uid().is_some()) else {
+fn why_it_stays(work: &Work, plan: Option<&Plan>) -> (String, bool) {
+    let Some(plan) = plan.filter(|_| work.template_uid().is_some()) else {
         return ("it stays, because no template and policy govern its Work".into(), true);
     };
-    let (why, is_stuck) = match (&turn.moving, turn.faults.first(), turn.toleration_ends) {
+    let (why, is_stuck) = match (&plan.moving, plan.errors.first(), plan.toleration_ends) {
         _ if render::is_dependency(work) => ("an object that stays needs it".into(), false),
         _ if has_finished(work) => ("it has finished".into(), false),
-        (Some(moving), ..) if moving.stage == Stage::InUse => {
+        (Some(moving), ..) if moving.phase == MovePhase::InUse => {
             return (moving.message.clone(), false);
         }
-        (Some(moving), ..) if moving.stage != Stage::AwaitingReplacement => {
+        (Some(moving), ..) if moving.phase != MovePhase::AwaitingReplacement => {
             return (moving.message.clone(), true);
         }
         (_, Some(fault), _) => (fault.to_string(), true),
         (.., Some(end)) => (format!("its policy tolerates a drain until {end}"), false),
-        _ if turn.decision.is_none() => {
-            (turn.remark.clone().unwrap_or("no policy claims it".into()), true)
+        _ if plan.decision.is_none() => {
+            (plan.remark.clone().unwrap_or("no policy claims it".into()), true)
         }
         _ => ("its policy tolerates a drain".into(), false),
     };
@@ -160,7 +163,7 @@ fn why_it_stays(work: &Work, turn: Option<&Turn>) -> (String, bool) {
 async fn follow(
     hub: &Client,
     cluster: &str,
-    mut leavers: BTreeMap<String, Leaver>,
+    mut leavers: BTreeMap<String, ExpectedEviction>,
     limit: Option<Duration>,
 ) -> Result<()> {
     let query =
@@ -212,8 +215,12 @@ async fn is_retained(hub: &Client, work: &ObjectMeta) -> Result<bool> {
     Ok(whole.is_some_and(|work| work.is_retained()))
 }
 
-async fn holdup(hub: &Client, cluster: &str, leavers: &BTreeMap<String, Leaver>) -> Result<String> {
-    for Leaver { id, binding, .. } in leavers.values() {
+async fn holdup(
+    hub: &Client,
+    cluster: &str,
+    leavers: &BTreeMap<String, ExpectedEviction>,
+) -> Result<String> {
+    for ExpectedEviction { id, binding, .. } in leavers.values() {
         let Some(name) = binding else { continue };
         let api = if id.namespace.is_some() {
             hub.of::<ResourceBinding>()

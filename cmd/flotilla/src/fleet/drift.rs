@@ -24,7 +24,7 @@ use crate::{
     terminal::{Format, one_line, say, table},
 };
 
-const WIDEST_VALUE: usize = 32;
+const MAX_VALUE_WIDTH: usize = 32;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,7 +89,7 @@ fn screen(entries: &[Entry]) -> String {
 }
 
 fn cells(field: &DriftedField) -> Vec<String> {
-    let narrow = |text: &str| match text.char_indices().nth(WIDEST_VALUE) {
+    let narrow = |text: &str| match text.char_indices().nth(MAX_VALUE_WIDTH) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.into(),
     };

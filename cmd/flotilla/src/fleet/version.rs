@@ -14,7 +14,7 @@ use crate::{
     terminal::{Format, note, one_line, say},
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const JSON: &str = "application/json";
 
 #[derive(clap::Args)]
@@ -33,7 +33,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let mut versions = json!({"client": env!("CARGO_PKG_VERSION")});
     if !args.client {
-        match timeout(PATIENCE, ask(&args.hub)).await.context("it does not answer").flatten() {
+        match timeout(TIMEOUT, ask(&args.hub)).await.context("it does not answer").flatten() {
             Ok((server, kubernetes)) => {
                 (versions["server"], versions["kubernetes"]) = (server.into(), kubernetes);
             }

@@ -17,14 +17,14 @@ const RETRY: Duration = Duration::from_secs(5);
 const REMINDER: Duration = Duration::from_secs(3600);
 
 /// All that uses the certificates.
-pub struct Holders<'a> {
+pub struct CertificateUsers<'a> {
     pub gateway: &'a Gateway,
     pub client: &'a Client,
     pub headers: &'a IdentityHeaders,
     pub hub_id: &'a str,
 }
 
-impl Holders<'_> {
+impl CertificateUsers<'_> {
     /// Takes on each new set, and keeps the last good one while it cannot.
     pub async fn follow(
         &self,

@@ -9,7 +9,7 @@ use flotilla_gateway::{
     Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers, Revocation,
 };
 use flotilla_hub::{Addons, ClusterClients, Replica, Webhook};
-use flotilla_link::roster::Roster;
+use flotilla_link::cluster_routes::ClusterRoutes;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
     net::TcpListener,
@@ -21,7 +21,7 @@ use tracing::{info, warn};
 use super::{
     SettingsArgs,
     admission::HubAdmission,
-    renewal::{Holders, check_front_proxy},
+    renewal::{CertificateUsers, check_front_proxy},
 };
 
 const LEADER_LEASE: &str = "flotilla-leader";
@@ -29,7 +29,7 @@ const LEADER_LEASE: &str = "flotilla-leader";
 const IDENTITY_OF_UP: &str = "flotilla-up";
 const READINESS_PERIOD: Duration = Duration::from_secs(1);
 const READINESS_TIMEOUT: Duration = Duration::from_secs(5);
-const FAREWELL_TIMEOUT: Duration = Duration::from_secs(5);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Server {
     pub credentials: watch::Receiver<Credentials>,
@@ -46,21 +46,21 @@ pub struct Server {
 }
 
 /// What a replica does once it has stopped serving.
-pub struct Farewell {
+pub struct Shutdown {
     election: Election,
     replica: Option<Replica>,
 }
 
-impl Farewell {
-    pub async fn bid(self) {
-        let bid = async {
+impl Shutdown {
+    pub async fn run(self) {
+        let run = async {
             self.election.resign().await?;
             match &self.replica {
                 Some(replica) => replica.leave().await,
                 None => Ok(()),
             }
         };
-        if !matches!(timeout(FAREWELL_TIMEOUT, bid).await, Ok(Ok(()))) {
+        if !matches!(timeout(SHUTDOWN_TIMEOUT, run).await, Ok(Ok(()))) {
             warn!(
                 "cannot tell the other replicas; if this one led, they wait for its Lease to run out"
             );
@@ -70,7 +70,7 @@ impl Farewell {
 
 impl Server {
     /// Installs the API, and returns the future that serves it. No client is answered before that.
-    pub async fn install(self) -> Result<(impl Future<Output = Infallible>, Farewell)> {
+    pub async fn install(self) -> Result<(impl Future<Output = Infallible>, Shutdown)> {
         let Self { credentials: mut renewals, settings, storage_problem, monitor, .. } = self;
         let credentials = renewals.borrow_and_update().clone();
         let client = Client::local(&credentials.apiserver)?;
@@ -91,14 +91,15 @@ impl Server {
         };
         let identity = replica.as_ref().map_or(IDENTITY_OF_UP.into(), Replica::identity);
         let election = Election::new(&client, Key::new(SYSTEM_NAMESPACE, LEADER_LEASE), identity);
-        let farewell = Farewell { election: election.clone(), replica: replica.clone() };
-        let roster = Roster::default();
-        let clusters = ClusterClients::new(client.clone(), roster.clone(), settings.link_timeout);
+        let shutdown = Shutdown { election: election.clone(), replica: replica.clone() };
+        let cluster_routes = ClusterRoutes::default();
+        let clusters =
+            ClusterClients::new(client.clone(), cluster_routes.clone(), settings.link_timeout);
         let revocations = self.revocations.subscribe();
         let following_revocations = super::revocations::follow(&client, self.revocations).await;
         let gateway = Gateway::new(flotilla_gateway::Config {
             revocations,
-            roster: roster.clone(),
+            cluster_routes: cluster_routes.clone(),
             storage_problem: storage_problem.clone(),
             headers: headers.clone(),
             admission: Box::new(HubAdmission(Addons::new(client.clone()))),
@@ -106,8 +107,12 @@ impl Server {
             peers,
         })?;
         let running = async move {
-            let holders =
-                Holders { gateway: &gateway, client: &client, headers: &headers, hub_id: &id };
+            let users = CertificateUsers {
+                gateway: &gateway,
+                client: &client,
+                headers: &headers,
+                hub_id: &id,
+            };
             let listed = async {
                 match &replica {
                     Some(replica) => replica.run().await,
@@ -120,12 +125,12 @@ impl Server {
                 never = flotilla_hub::lead(client.clone(), &id, settings.into(), clusters, election) => never,
                 never = listed => never,
                 never = following_revocations => never,
-                never = holders.follow(credentials, renewals) => never,
-                never = report_readiness(monitor, &client, &roster, storage_problem) => never,
+                never = users.follow(credentials, renewals) => never,
+                never = report_readiness(monitor, &client, &cluster_routes, storage_problem) => never,
             }
         };
         // It is large, and each caller would hold a copy on its stack.
-        Ok((Box::pin(running), farewell))
+        Ok((Box::pin(running), shutdown))
     }
 }
 
@@ -139,11 +144,11 @@ async fn identity_headers(client: &Client) -> Result<IdentityHeaders> {
 async fn report_readiness(
     monitor: Option<Monitor>,
     client: &Client,
-    roster: &Roster,
+    cluster_routes: &ClusterRoutes,
     mut storage_problem: watch::Receiver<Option<String>>,
 ) -> Infallible {
     let Some(monitor) = monitor else { return pending().await };
-    roster.completed().await;
+    cluster_routes.completed().await;
     loop {
         let problem = async { storage_problem.wait_for(Option::is_some).await.ok()?.clone() };
         // A full disk is the cause of whatever the apiserver would answer, so it ends the probe.

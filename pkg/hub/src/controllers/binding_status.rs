@@ -12,7 +12,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Queue, Reconciler, Requeue, Result};
 use flotilla_interpreter::{Interpreter, Report, unconfirmed};
-use flotilla_planner::{Binding, Template, Trail, View, finished_shares, render, report_of};
+use flotilla_planner::{Binding, Children, Template, View, finished_shares, render, report_of};
 
 use crate::{
     Manager,
@@ -68,30 +68,32 @@ impl Reconciler for BindingStatusController {
     const CONCURRENCY: usize = 8;
 
     async fn reconcile(&self, id: ObjectId) -> Result<Requeue> {
-        let trail = self.caches.trail(&id);
-        let Some(binding) = trail.binding() else { return Ok(None) };
+        let children = self.caches.children(&id);
+        let Some(binding) = children.binding() else { return Ok(None) };
         // The status would only be written twice. The timer is for a report that never comes.
         let is_owed =
             |it: &Arc<Work>| it.applied_condition().is_none() && self.workers.owes_report(it);
-        if trail.works.iter().any(is_owed) {
+        if children.works.iter().any(is_owed) {
             return Ok(Some(REPORT_TIMEOUT));
         }
-        let works: Vec<_> = (trail.works.iter().map(Arc::as_ref))
+        let works: Vec<_> = (children.works.iter().map(Arc::as_ref))
             .filter(|work| render::is_from_binding(work) && !work.metadata.is_deleting())
             .collect();
         let result = self.results.get(&id);
         let reports =
             works.iter().map(|work| report_of(work, self.caches.cluster_of(work).as_deref()));
         let mut status = conditions::status(binding, &works, reports.collect(), result);
-        conditions::set_retained(&mut status, &trail);
+        conditions::set_retained(&mut status, &children);
         let template = self.caches.templates.get(&id).filter(|template| binding.is_for(template));
-        let folded = match &template {
-            Some(template) => self.fold(template, binding, &trail, &status.aggregated_status).await,
+        let aggregated = match &template {
+            Some(template) => {
+                self.aggregate(template, binding, &children, &status.aggregated_status).await
+            }
             None => Ok(None),
         };
         let is_trimmed = conditions::trim(&mut status, binding);
-        let misreading = folded.as_ref().ok().cloned().flatten();
-        conditions::set_interpreted(&mut status, &works, misreading, is_trimmed);
+        let script_error = aggregated.as_ref().ok().cloned().flatten();
+        conditions::set_interpreted(&mut status, &works, script_error, is_trimmed);
         if status != binding.status {
             self.caches
                 .bindings
@@ -106,7 +108,7 @@ impl Reconciler for BindingStatusController {
             self.events.note(binding, "AggregateStatusSucceed", heard);
             self.events.note(&*template, "AggregateStatusSucceed", heard);
         }
-        folded.map(|_| None)
+        aggregated.map(|_| None)
     }
 }
 
@@ -127,14 +129,15 @@ impl BindingStatusController {
     }
 
     /// Writes the template's status. Returns what is wrong with the script that folds it, if anything.
-    async fn fold(
+    async fn aggregate(
         &self,
         template: &Template,
         binding: &Binding,
-        trail: &Trail,
+        children: &Children,
         items: &[ClusterReport],
     ) -> Result<Option<String>> {
-        let Some(store) = self.caches.templates.watched(&trail.id.group, &trail.id.kind) else {
+        let Some(store) = self.caches.templates.watched(&children.id.group, &children.id.kind)
+        else {
             return Ok(None);
         };
         let mut items = items.to_vec();
@@ -142,11 +145,11 @@ impl BindingStatusController {
             item.status = item
                 .status
                 .as_ref()
-                .map(|it| RawObject::from(&unconfirmed(it.to_value(), &trail.id.group)));
+                .map(|it| RawObject::from(&unconfirmed(it.to_value(), &children.id.group)));
         }
         let finished = finished_shares(binding);
         let report = |cluster: &str| {
-            let work = trail
+            let work = children
                 .work_in(cluster)
                 .filter(|it| it.template_uid() == Some(template.metadata.uid()));
             let entry = work.and_then(|work| work.manifest_statuses().first());
@@ -162,7 +165,7 @@ impl BindingStatusController {
             Report {
                 cluster: cluster.into(),
                 share: target.and_then(|target| target.replicas),
-                status: if is_silent { unconfirmed(status, &trail.id.group) } else { status },
+                status: if is_silent { unconfirmed(status, &children.id.group) } else { status },
                 is_well: !is_silent && work.is_some_and(|work| work.is_well()),
                 is_undecided: !is_silent
                     && work.and_then(|work| work.applied_condition()).is_some_and(Condition::holds)
@@ -172,10 +175,11 @@ impl BindingStatusController {
         let reports: Vec<_> = binding.targets().into_iter().map(report).collect();
         let interpreter = self.caches.interpreter(&template.api_version, &template.kind);
         let object = template.with_status();
-        let patch = match self.caches.with_scripts(|| interpreter.fold(&object, &reports, &items)) {
-            Ok(folded) => Interpreter::status_patch(&object, &folded),
-            Err(error) => return Ok(Some(error.to_string())),
-        };
+        let patch =
+            match self.caches.with_scripts(|| interpreter.aggregate(&object, &reports, &items)) {
+                Ok(aggregated) => Interpreter::status_patch(&object, &aggregated),
+                Err(error) => return Ok(Some(error.to_string())),
+            };
         let Some(patch) = patch else { return Ok(None) };
         match store.patch_status(&template.metadata, patch).await {
             Err(error)

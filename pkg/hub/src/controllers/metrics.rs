@@ -108,7 +108,7 @@ impl Sampler {
     fn sample_problems(&self) {
         let unscheduled = self.results.unscheduled().len();
         METRICS.unscheduled.set(count(unscheduled));
-        METRICS.held.set(count(self.results.faulty(|_| true).len()));
+        METRICS.held.set(count(self.results.with_errors(|_| true).len()));
         let works = self.works.all();
         let refused = refusals(works.iter().map(AsRef::as_ref));
         METRICS.refused.reset();

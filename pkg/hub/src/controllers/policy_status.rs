@@ -6,7 +6,7 @@ use flotilla_api::{MetaExt, ObjectId, overrides::OverrideStatus, policy::Propaga
 use flotilla_control::{Change, Key, Queue, Reconciler, Requeue, Result};
 use flotilla_planner::Template;
 use flotilla_policy::{claim, is_within_reach};
-use flotilla_sync::Rush;
+use flotilla_sync::StatusDeferral;
 
 use crate::{
     Manager,
@@ -21,13 +21,13 @@ const SHARE_IN_A_BURST: f64 = 1.0 / 30.0;
 
 struct PolicyStatusController {
     caches: Arc<Caches>,
-    deferral: Arc<Rush>,
+    deferral: Arc<StatusDeferral>,
 }
 
 struct OverrideStatusController {
     caches: Arc<Caches>,
     results: Arc<PlanResults>,
-    deferral: Arc<Rush>,
+    deferral: Arc<StatusDeferral>,
 }
 
 pub fn register(manager: &mut Manager) {
@@ -50,7 +50,7 @@ pub fn register(manager: &mut Manager) {
         .watches(&caches.overrides, |_, change, queue| {
             queue.add_after(change.key.clone(), COUNT_DELAY)
         })
-        .watches(&results.fault_changes, OverrideStatusController::recount)
+        .watches(&results.error_changes, OverrideStatusController::recount)
         .watches(&caches.templates.changes, |this, change, queue| {
             let template = change.new.as_ref().or(change.old.as_ref());
             if let Some(template) = template.filter(|_| !is_template_status_change(change)) {
@@ -68,7 +68,7 @@ fn count<T>(items: impl Iterator<Item = T>) -> u32 {
     items.count().try_into().unwrap_or(u32::MAX)
 }
 
-fn is_put_off(deferral: &Rush) -> bool {
+fn is_put_off(deferral: &StatusDeferral) -> bool {
     deferral.is_on() && fastrand::f64() > SHARE_IN_A_BURST
 }
 
@@ -144,7 +144,7 @@ impl Reconciler for OverrideStatusController {
         let name = policy.to_string();
         let failed = count(
             self.results
-                .faulty(|fault| fault.culprit == name)
+                .with_errors(|error| error.culprit == name)
                 .iter()
                 .filter(|id| matched.contains(id)),
         );

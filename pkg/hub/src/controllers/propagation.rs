@@ -24,9 +24,11 @@ use std::{
 use flotilla_api::{MetaExt, ObjectId, size};
 use flotilla_control::{Queue, Reconciler, Requeue, Result, Store, meta};
 use flotilla_metrics::METRICS;
-use flotilla_planner::{Binding, Claim, Fault, NotLoaded, Pace, Template, Trail, Turn, View};
-use flotilla_scheduler::Ledger;
-use flotilla_sync::Rush;
+use flotilla_planner::{
+    Binding, Children, Claim, EvictionPermit, NotLoaded, Plan, RenderError, Template, View,
+};
+use flotilla_scheduler::Reservations;
+use flotilla_sync::StatusDeferral;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -65,14 +67,14 @@ struct PropagationController {
     triggers: Triggers,
     tracker: TemplateTracker,
     deletion: Deletion,
-    reservations: Arc<Mutex<Ledger>>,
+    reservations: Arc<Mutex<Reservations>>,
     unschedulable: Arc<UnschedulableQueue>,
     evictions: Arc<EvictionQueue>,
     writer: Arc<WorkWriter>,
     results: Arc<PlanResults>,
     events: Arc<Recorder>,
     latency: Arc<LatencyTimer>,
-    deferral: Arc<Rush>,
+    deferral: Arc<StatusDeferral>,
 }
 
 pub fn register(manager: &mut Manager) {
@@ -130,37 +132,41 @@ impl Reconciler for PropagationController {
         }
         METRICS.decisions.inc();
         let _attempt = self.unschedulable.begin_attempt(&id);
-        let (heard, trail) = (self.latency.take_start(&id), self.caches.trail(&id));
-        if trail.bindings.is_empty()
-            && trail.works.is_empty()
+        let (heard, children) = (self.latency.take_start(&id), self.caches.children(&id));
+        if children.bindings.is_empty()
+            && children.works.is_empty()
             && self.caches.templates.get(&id).is_none()
         {
             self.forget(&id);
         }
-        let state = self.tracker.state_of(&trail).await;
-        if self.deletion.orphan_bindings(&self.tracker, &trail).await? {
+        let state = self.tracker.state_of(&children).await;
+        if self.deletion.orphan_bindings(&self.tracker, &children).await? {
             return Ok(Some(Duration::ZERO));
         }
         let (templates, template) = match state {
             Ok(TemplateState::Alive(templates, template)) => (templates, template),
             Ok(TemplateState::Finalizing(templates, template)) => {
-                return self.deletion.finalize(&templates, &template, &trail).await.map(|()| None);
+                return self
+                    .deletion
+                    .finalize(&templates, &template, &children)
+                    .await
+                    .map(|()| None);
             }
             Ok(TemplateState::Deleted) => {
-                return self.deletion.delete_children(&trail, None).await.map(|_| None);
+                return self.deletion.delete_children(&children, None).await.map(|_| None);
             }
             unknown => {
-                let again = self.deletion.release_on_timeout(&trail).await?;
+                let again = self.deletion.release_on_timeout(&children).await?;
                 return unknown.map(|_| again);
             }
         };
-        if freshness::has_undecodable_policy(&self.caches, &template, &trail) {
+        if freshness::has_undecodable_policy(&self.caches, &template, &children) {
             return Ok(Some(LATER));
         }
-        if self.deletion.delete_children(&trail, Some(&template)).await? {
+        if self.deletion.delete_children(&children, Some(&template)).await? {
             return Ok(Some(SHORTLY));
         }
-        let delivered = self.deliver(&templates, template.clone(), &trail, heard).await;
+        let delivered = self.deliver(&templates, template.clone(), &children, heard).await;
         if let Err(error) = &delivered
             && error.code().is_some_and(|code| code != 409)
             && self.queue.failures(&id) == TRIES_BEFORE_EVENT
@@ -177,11 +183,11 @@ impl PropagationController {
     fn forget(&self, id: &ObjectId) {
         self.tracker.forget(id);
         self.results.set(id, None);
-        self.evictions.note(id, &Pace::Wait, None);
+        self.evictions.note(id, &EvictionPermit::Wait, None);
         self.unschedulable.remove(id);
         let mut reservations = self.reservations.lock();
         let (had_any, peers) =
-            (reservations.promised(id) > 0, reservations.record(id, None, |_| 0));
+            (reservations.reserved_replicas(id) > 0, reservations.record(id, None, |_| 0));
         drop(reservations);
         peers.into_iter().for_each(|peer| self.queue.add(peer));
         if had_any {
@@ -193,86 +199,86 @@ impl PropagationController {
         &self,
         templates: &Store<Template>,
         seen: Arc<Template>,
-        trail: &Trail,
+        children: &Children,
         heard: Instant,
     ) -> Result<Requeue> {
-        let _under_way = self.deferral.count_in();
+        let _delivery = self.deferral.begin_delivery();
         let (caches, now) = (&*self.caches, Timestamp::now());
-        let Claim { policy, metadata } = Claim::decide(caches, &seen, trail);
+        let Claim { policy, metadata } = Claim::decide(caches, &seen, children);
         // Annotating a Deployment raises its generation, so all else is made from the reply.
         let template = set_marks(templates, seen.clone(), &metadata, policy.is_some()).await?;
         events::record_claim(&self.events, &caches.policies, &seen, policy.as_deref());
-        let (epoch, pace) = (self.unschedulable.epoch(), self.evictions.pace(&trail.id));
-        let turn = caches.with_scripts(|| {
-            flotilla_planner::turn(
+        let (epoch, permit) = (self.unschedulable.epoch(), self.evictions.permit(&children.id));
+        let plan = caches.with_scripts(|| {
+            flotilla_planner::plan(
                 caches,
                 &template,
                 policy.as_deref(),
-                trail,
+                children,
                 &self.reservations,
-                &pace,
+                &permit,
                 now,
             )
         });
-        turn.iter().flat_map(|it| &it.peers).for_each(|peer| self.queue.add(peer.clone()));
-        let mut turn = match turn {
-            Ok(turn) if self.has_overlooked_a_dependency(&turn).await => return Ok(Some(SHORTLY)),
-            Ok(turn) => turn,
+        plan.iter().flat_map(|it| &it.peers).for_each(|peer| self.queue.add(peer.clone()));
+        let mut plan = match plan {
+            Ok(plan) if self.has_overlooked_a_dependency(&plan).await => return Ok(Some(SHORTLY)),
+            Ok(plan) => plan,
             Err(kind) => return self.await_kind(&kind).await,
         };
-        if !freshness::inputs_are_current(caches, templates, &template, policy.as_deref(), &turn)
+        if !freshness::inputs_are_current(caches, templates, &template, policy.as_deref(), &plan)
             .await?
         {
             return Ok(Some(WHEN_CAUGHT_UP));
         }
 
-        let stored = match &turn.binding {
-            Some(binding) => match self.store_binding(trail.binding(), binding).await {
+        let stored = match &plan.binding {
+            Some(binding) => match self.store_binding(children.binding(), binding).await {
                 // The binding went first, and the template is about to follow.
                 Err(error) if error.is_namespace_terminating() => return Ok(Some(LATER)),
                 stored => Some(stored?),
             },
             None => None,
         };
-        self.evictions.note(&trail.id, &pace, turn.moving.as_ref());
+        self.evictions.note(&children.id, &permit, plan.moving.as_ref());
         // It stands until a write succeeds, so that the condition does not flap with each try.
         let refused = too_large(&template);
-        let was_too_large = !turn.works.writes.is_empty()
-            && self.results.has_fault(&trail.id, |fault| *fault == refused);
-        turn.faults.extend(was_too_large.then(|| refused.clone()));
-        let earlier = self.results.set(&trail.id, PlanResult::new(stored.as_deref(), &turn));
-        self.unschedulable.note(trail, &turn, epoch);
+        let was_too_large = !plan.works.writes.is_empty()
+            && self.results.has_error(&children.id, |error| *error == refused);
+        plan.errors.extend(was_too_large.then(|| refused.clone()));
+        let earlier = self.results.set(&children.id, PlanResult::new(stored.as_deref(), &plan));
+        self.unschedulable.note(children, &plan, epoch);
         events::record_plan(
             &self.events,
             &template,
-            trail.binding(),
+            children.binding(),
             stored.as_deref(),
-            &turn,
+            &plan,
             earlier.as_ref(),
         );
-        self.latency.sent(&turn.works, heard);
-        let retry = match self.writer.dispatch(&turn.works).await {
+        self.latency.sent(&plan.works, heard);
+        let retry = match self.writer.dispatch(&plan.works).await {
             Ok(()) => {
                 stored
                     .iter()
-                    .for_each(|it| events::record_works(&self.events, &template, it, &turn.works));
+                    .for_each(|it| events::record_works(&self.events, &template, it, &plan.works));
                 let later = self
                     .results
-                    .has_fault(&trail.id, |it| it.reason == "ScriptFailed")
+                    .has_error(&children.id, |it| it.reason == "ScriptFailed")
                     .then_some(LATER);
                 was_too_large.then_some(Duration::ZERO).or(later)
             }
             Err(error) if error.is_too_large() => {
                 if !was_too_large {
-                    turn.faults.push(refused);
-                    self.results.set(&trail.id, PlanResult::new(stored.as_deref(), &turn));
+                    plan.errors.push(refused);
+                    self.results.set(&children.id, PlanResult::new(stored.as_deref(), &plan));
                     self.events.warn(&*template, "SyncWorkFailed", &error.to_string());
                 }
                 Some(LATER)
             }
             Err(error) => return Err(error),
         };
-        let timer = turn.again_at.map(|at| now.duration_until(at).try_into().unwrap_or_default());
+        let timer = plan.again_at.map(|at| now.duration_until(at).try_into().unwrap_or_default());
         Ok(timer.into_iter().chain(retry).min())
     }
 
@@ -284,13 +290,13 @@ impl PropagationController {
     }
 
     /// A Secret that was applied just before its workload may not be in its own store yet.
-    async fn has_overlooked_a_dependency(&self, turn: &Turn) -> bool {
-        let closure = turn.dependencies.iter().filter(|_| !turn.works.writes.is_empty());
+    async fn has_overlooked_a_dependency(&self, plan: &Plan) -> bool {
+        let closure = plan.dependencies.iter().filter(|_| !plan.works.writes.is_empty());
         for id in closure.flat_map(|closure| closure.missing()).collect::<Vec<_>>() {
             if let Some(store) = self.caches.templates.watched(&id.group, &id.kind)
                 && let Ok(Some(found)) = store.fetch(&(&id).into()).await
                 && !found.metadata.is_deleting()
-                && Some(&id) != turn.binding.as_ref().map(Binding::subject).as_ref()
+                && Some(&id) != plan.binding.as_ref().map(Binding::subject).as_ref()
             {
                 return true;
             }
@@ -309,9 +315,9 @@ impl PropagationController {
 }
 
 /// For an etcd whose limit is below the usual one, which the planner keeps to.
-fn too_large(template: &Template) -> Fault {
+fn too_large(template: &Template) -> RenderError {
     let cause = "the hub's etcd refuses a Work of this size";
-    Fault::new("TooLarge", &template.id(), cause.into())
+    RenderError::new("TooLarge", &template.id(), cause.into())
 }
 
 async fn set_marks(

@@ -7,7 +7,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Key, Query, Shared, Store};
 use flotilla_interpreter::{Definition, Interpreter};
-use flotilla_planner::{Binding, NotLoaded, Scope, Template, Trail, View};
+use flotilla_planner::{Binding, Children, NotLoaded, Scope, Template, View};
 use flotilla_policy::{Override, Policy};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use tokio::{
@@ -118,11 +118,11 @@ impl View for Caches {
         self.templates.like(id)
     }
 
-    fn trail(&self, id: &ObjectId) -> Trail {
+    fn children(&self, id: &ObjectId) -> Children {
         let mut works = self.works.about(id);
         let lost = self.lost_works.about(id).into_iter();
         works.extend(lost.filter(|lost| self.works.get(&Key::of(&lost.metadata)).is_none()));
-        Trail::new(id, self.bindings.about(id), works)
+        Children::new(id, self.bindings.about(id), works)
     }
 
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>> {

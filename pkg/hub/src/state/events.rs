@@ -25,7 +25,7 @@ use crate::{Config, Manager};
 /// An idle hub saves up its allowance of successes for this long.
 const SAVED: Duration = Duration::from_secs(10);
 /// Enough for all the steps of the last few workloads.
-const MOST_SUCCESSES_WAITING: usize = 100;
+const MAX_SUCCESSES_WAITING: usize = 100;
 /// So many successes within the window, with the backlog never empty, are a burst.
 const BURST: usize = 500;
 const BURST_WINDOW: Duration = Duration::from_secs(10);
@@ -33,7 +33,7 @@ const BURST_WINDOW: Duration = Duration::from_secs(10);
 const LULL: Duration = Duration::from_secs(1);
 /// Lets the delivery that a success tells of finish before the apiserver is busied with the telling.
 const HEAD_START: Duration = Duration::from_millis(150);
-const MOST_WARNINGS_WAITING: usize = 10_000;
+const MAX_WARNINGS_WAITING: usize = 10_000;
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
 /// An event that a failing apiserver refuses this often must not hold up the rest.
 const MAX_TRIES: usize = 30;
@@ -91,27 +91,27 @@ pub struct Recorder {
     successes: Backlog,
     /// The time that one success takes from the allowance. `None` if none is recorded.
     interval: Option<Duration>,
-    tide: Mutex<Tide>,
+    burst: Mutex<BurstDetector>,
 }
 
 /// Tells a burst of successes from a busy moment.
 #[derive(Default)]
-struct Tide {
+struct BurstDetector {
     in_a_row: usize,
     first: Option<Instant>,
     last: Option<Instant>,
 }
 
-impl Tide {
+impl BurstDetector {
     /// Counts one more success, and returns whether it is part of a burst.
-    fn rise(&mut self, has_backlog: bool, now: Instant) -> bool {
+    fn count(&mut self, has_backlog: bool, now: Instant) -> bool {
         let is_after_lull = self.last.replace(now).is_none_or(|last| now - last >= LULL);
         let is_slow = self.first.is_none_or(|first| now - first > BURST_WINDOW);
-        let has_ebbed = if self.in_a_row > BURST { is_after_lull } else { !has_backlog || is_slow };
-        if has_ebbed {
+        let has_ended = if self.in_a_row > BURST { is_after_lull } else { !has_backlog || is_slow };
+        if has_ended {
             self.first = Some(now);
         }
-        self.in_a_row = if has_ebbed { 1 } else { self.in_a_row.saturating_add(1) };
+        self.in_a_row = if has_ended { 1 } else { self.in_a_row.saturating_add(1) };
         self.in_a_row > BURST
     }
 }
@@ -171,11 +171,11 @@ impl Shared<Config> for Recorder {
 impl Recorder {
     fn new(successes_per_second: u32) -> Self {
         Self {
-            warnings: Backlog::new(MOST_WARNINGS_WAITING),
+            warnings: Backlog::new(MAX_WARNINGS_WAITING),
             edits: Backlog::new(usize::MAX),
-            successes: Backlog::new(MOST_SUCCESSES_WAITING),
+            successes: Backlog::new(MAX_SUCCESSES_WAITING),
             interval: Duration::from_secs(1).checked_div(successes_per_second),
-            tide: Mutex::default(),
+            burst: Mutex::default(),
         }
     }
 
@@ -192,7 +192,7 @@ impl Recorder {
 
     pub fn note(&self, subject: &dyn Subject, reason: &str, message: impl FnOnce() -> String) {
         let has_backlog = !self.successes.events.lock().is_empty();
-        if self.tide.lock().rise(has_backlog, Instant::now()) {
+        if self.burst.lock().count(has_backlog, Instant::now()) {
             self.successes.events.lock().clear();
         } else if self.interval.is_some() {
             self.successes.push(event(subject, "Normal", reason, &message()));
@@ -285,18 +285,18 @@ mod tests {
 
     #[test]
     fn a_burst_begins_with_a_lasting_backlog_and_ends_with_a_lull() {
-        let (mut tide, now) = (Tide::default(), Instant::now());
-        assert!((0..BURST * 2).all(|_| !tide.rise(false, now)));
-        assert!((1..BURST).all(|_| !tide.rise(true, now)));
-        assert!(tide.rise(true, now) && tide.rise(false, now + LULL / 2));
-        assert!(!tide.rise(false, now + LULL * 2));
+        let (mut burst, now) = (BurstDetector::default(), Instant::now());
+        assert!((0..BURST * 2).all(|_| !burst.count(false, now)));
+        assert!((1..BURST).all(|_| !burst.count(true, now)));
+        assert!(burst.count(true, now) && burst.count(false, now + LULL / 2));
+        assert!(!burst.count(false, now + LULL * 2));
     }
 
     #[test]
     fn a_steady_flow_is_no_burst_however_long_it_lasts() {
-        let (mut tide, start) = (Tide::default(), Instant::now());
+        let (mut burst, start) = (BurstDetector::default(), Instant::now());
         let times = (0..5000).map(|step| start + Duration::from_millis(50) * step);
-        assert!(times.into_iter().all(|now| !tide.rise(true, now)));
+        assert!(times.into_iter().all(|now| !burst.count(true, now)));
     }
 
     #[test]

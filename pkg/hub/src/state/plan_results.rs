@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::{Listeners, Shared};
-use flotilla_planner::{Binding, Fault, Moving, Turn};
+use flotilla_planner::{Binding, MoveStatus, Plan, RenderError};
 use flotilla_scheduler::Failure;
 use parking_lot::Mutex;
 
@@ -17,9 +17,9 @@ pub struct PlanResult {
     binding: Option<(String, Option<i64>)>,
     /// The affinity group in use, or why nothing fits. `None` if the scheduler was not asked.
     pub scheduled: Option<Result<Option<String>, Failure>>,
-    pub faults: Vec<Fault>,
+    pub errors: Vec<RenderError>,
     pub dispute: Option<String>,
-    pub moving: Option<Moving>,
+    pub moving: Option<MoveStatus>,
 }
 
 fn version(binding: &Binding) -> (String, Option<i64>) {
@@ -28,15 +28,15 @@ fn version(binding: &Binding) -> (String, Option<i64>) {
 
 impl PlanResult {
     /// `None` if there is nothing to tell.
-    pub fn new(stored: Option<&Binding>, turn: &Turn) -> Option<Self> {
-        let decision = turn.decision.as_ref();
+    pub fn new(stored: Option<&Binding>, plan: &Plan) -> Option<Self> {
+        let decision = plan.decision.as_ref();
         let scheduled = decision.map(|it| it.failure.clone().map_or(Ok(it.group.clone()), Err));
-        (stored.is_some() || !turn.faults.is_empty()).then(|| Self {
+        (stored.is_some() || !plan.errors.is_empty()).then(|| Self {
             binding: stored.map(version),
             scheduled,
-            faults: turn.faults.clone(),
-            dispute: turn.dispute.clone(),
-            moving: turn.moving.clone(),
+            errors: plan.errors.clone(),
+            dispute: plan.dispute.clone(),
+            moving: plan.moving.clone(),
         })
     }
 
@@ -54,10 +54,10 @@ impl PlanResult {
 pub struct PlanResults {
     results: Mutex<HashMap<ObjectId, PlanResult>>,
     /// The few templates that have faults, so that finding them reads no other.
-    faults: Mutex<HashMap<ObjectId, Vec<Fault>>>,
+    errors: Mutex<HashMap<ObjectId, Vec<RenderError>>>,
     /// Told each time that a live template has been reconciled, with or without success.
     pub reconciled: Listeners<ObjectId>,
-    pub fault_changes: Listeners<ObjectId>,
+    pub error_changes: Listeners<ObjectId>,
 }
 
 impl Shared<Config> for PlanResults {
@@ -73,13 +73,13 @@ impl PlanResults {
 
     /// Returns the result that it replaces.
     pub fn set(&self, id: &ObjectId, result: Option<PlanResult>) -> Option<PlanResult> {
-        let faults = result.as_ref().map(|result| result.faults.clone()).unwrap_or_default();
-        let old_faults = match faults.is_empty() {
-            true => self.faults.lock().remove(id),
-            false => self.faults.lock().insert(id.clone(), faults.clone()),
+        let errors = result.as_ref().map(|result| result.errors.clone()).unwrap_or_default();
+        let old_errors = match errors.is_empty() {
+            true => self.errors.lock().remove(id),
+            false => self.errors.lock().insert(id.clone(), errors.clone()),
         };
-        if old_faults.unwrap_or_default() != faults {
-            self.fault_changes.notify(id);
+        if old_errors.unwrap_or_default() != errors {
+            self.error_changes.notify(id);
         }
         match result {
             Some(result) => self.results.lock().insert(id.clone(), result),
@@ -87,14 +87,14 @@ impl PlanResults {
         }
     }
 
-    pub fn has_fault(&self, id: &ObjectId, test: impl Fn(&Fault) -> bool) -> bool {
-        self.faults.lock().get(id).into_iter().flatten().any(test)
+    pub fn has_error(&self, id: &ObjectId, test: impl Fn(&RenderError) -> bool) -> bool {
+        self.errors.lock().get(id).into_iter().flatten().any(test)
     }
 
     /// The templates that have a fault which passes `test`.
-    pub fn faulty(&self, test: impl Fn(&Fault) -> bool) -> Vec<ObjectId> {
-        let faults = self.faults.lock();
-        faults.iter().filter(|(_, own)| own.iter().any(&test)).map(|(id, _)| id.clone()).collect()
+    pub fn with_errors(&self, test: impl Fn(&RenderError) -> bool) -> Vec<ObjectId> {
+        let errors = self.errors.lock();
+        errors.iter().filter(|(_, own)| own.iter().any(&test)).map(|(id, _)| id.clone()).collect()
     }
 
     /// The templates for which no cluster fits.

@@ -8,7 +8,7 @@ use flotilla_api::{
     size,
 };
 use flotilla_control::{Result, Shared};
-use flotilla_planner::{Changes, render, to_clear};
+use flotilla_planner::{WorkChanges, render, to_clear};
 use flotilla_policy::claim;
 use futures::{StreamExt, stream};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
@@ -58,7 +58,7 @@ impl Shared<Config> for WorkWriter {
 
 impl WorkWriter {
     /// Nothing is withdrawn until every Work that should exist does.
-    pub async fn dispatch(&self, changes: &Changes) -> Result<()> {
+    pub async fn dispatch(&self, changes: &WorkChanges) -> Result<()> {
         let writes = changes.writes.iter().map(|(old, new)| self.store_work(old.as_deref(), new));
         if all(writes.collect()).await?.into_iter().all(|is_stored| is_stored) {
             self.withdraw_all(changes.withdrawals.clone(), Withdrawal::NotChosen).await?;

@@ -12,7 +12,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Change, Client, Key, Result, Shared, weak_listener};
 use flotilla_planner::render;
-use flotilla_sync::{HubView, Rush, Turnstile, Worker, concerns_worker};
+use flotilla_sync::{HubView, StatusDeferral, TimedSemaphore, Worker, concerns_worker};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -43,8 +43,8 @@ impl Shared<Config> for Workers {
             works: manager.store(),
             customizations: manager.store(),
             remote: None,
-            rush: Rush::clone(&manager.shared()),
-            starts: Turnstile::default(),
+            deferral: StatusDeferral::clone(&manager.shared()),
+            starts: TimedSemaphore::default(),
         };
         let (hub, config) = (manager.client.clone(), manager.config.clone());
         let workers = Arc::new(Self { hub, config, view, running: Mutex::default() });

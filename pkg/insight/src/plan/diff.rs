@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::{ObjectId, Work, binding::TargetCluster};
-use flotilla_planner::{NotLoaded, Snapshot, Stage, Turn, View, render};
+use flotilla_planner::{MovePhase, NotLoaded, Plan, Snapshot, View, render};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
@@ -13,7 +13,7 @@ use crate::phrases::coming_eviction;
 /// A state of the hub, with the plan of each template that led to it.
 pub struct Outcome {
     pub state: Snapshot,
-    pub turns: BTreeMap<ObjectId, Turn>,
+    pub plans: BTreeMap<ObjectId, Plan>,
 }
 
 #[derive(Serialize)]
@@ -61,7 +61,7 @@ impl Outcome {
     /// The hub once it has done all that `copy` calls for.
     pub fn of(copy: &Snapshot, now: Timestamp) -> Result<Self, NotLoaded> {
         let mut state = copy.clone();
-        state.settle(now).map(|turns| Self { state, turns })
+        state.settle(now).map(|plans| Self { state, plans })
     }
 
     fn copies(&self) -> BTreeMap<(ObjectId, &str), (&Work, Value)> {
@@ -76,28 +76,28 @@ impl Outcome {
     }
 
     fn clusters(&self, id: &ObjectId) -> Vec<TargetCluster> {
-        self.state.trail(id).binding().map(|it| it.spec.clusters.clone()).unwrap_or_default()
+        self.state.children(id).binding().map(|it| it.spec.clusters.clone()).unwrap_or_default()
     }
 
     fn warnings(&self) -> BTreeSet<String> {
         let mut warnings = BTreeSet::new();
-        for (id, turn) in &self.turns {
+        for (id, plan) in &self.plans {
             let failure =
-                turn.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone());
-            let refused = turn.dependencies.iter().flat_map(|it| &it.refused);
+                plan.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone());
+            let refused = plan.dependencies.iter().flat_map(|it| &it.refused);
             let refused = refused.map(|(other, why)| format!("{other} is not sent: {why}"));
-            let missing = turn.dependencies.iter().flat_map(|it| it.missing());
+            let missing = plan.dependencies.iter().flat_map(|it| it.missing());
             let missing = missing.map(|other| format!("it refers to {other}, which the hub lacks"));
             let all = failure
-                .chain(turn.faults.iter().map(ToString::to_string))
-                .chain(turn.remark.clone())
+                .chain(plan.errors.iter().map(ToString::to_string))
+                .chain(plan.remark.clone())
                 .chain(
-                    turn.moving
+                    plan.moving
                         .iter()
-                        .filter(|it| it.stage == Stage::Stranded)
+                        .filter(|it| it.phase == MovePhase::Stranded)
                         .map(|it| it.message.clone()),
                 );
-            let timed = turn.toleration_ends.map(coming_eviction);
+            let timed = plan.toleration_ends.map(coming_eviction);
             warnings.extend(
                 all.chain(timed).chain(refused).chain(missing).map(|text| format!("{id}: {text}")),
             );
@@ -115,7 +115,7 @@ impl PlanDiff {
             let (old, new) = (old.get(key), new.get(key));
             let [before_it, after_it] =
                 [old, new].map(|it| it.map(|it| it.1.clone()).unwrap_or_default());
-            let binding = after.turns.get(object).and_then(|turn| turn.binding.as_ref());
+            let binding = after.plans.get(object).and_then(|plan| plan.binding.as_ref());
             let is_preserved = |work: &Work| {
                 let by_policy = binding.and_then(|it| it.spec.preserve_resources_on_deletion);
                 [by_policy, work.spec.preserve_resources_on_deletion].contains(&Some(true))
@@ -143,7 +143,7 @@ impl PlanDiff {
                 after,
             });
         }
-        let moves = after.turns.keys().map(|id| Move {
+        let moves = after.plans.keys().map(|id| Move {
             object: id.clone(),
             from: before.clusters(id),
             to: after.clusters(id),

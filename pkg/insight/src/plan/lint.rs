@@ -29,7 +29,7 @@ pub fn warnings(object: &Value, catalog: &Catalog, state: &Snapshot) -> Vec<Stri
     let unknown = names.iter().map(|name| format!("no cluster is named {name}"));
     let mut workloads =
         Vec::<WorkloadReference>::deserialize(&spec["workloads"]).unwrap_or_default();
-    workloads.retain(|workload| state.trail(&workload.id()).binding().is_none());
+    workloads.retain(|workload| state.children(&workload.id()).binding().is_none());
     let unplaced = workloads.iter().map(|workload| format!("{} has no binding", workload.id()));
     futile.chain(unknown).chain(unplaced).map(|text| format!("{id}: {text}")).collect()
 }

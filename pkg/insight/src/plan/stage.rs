@@ -110,7 +110,7 @@ pub fn one(
             for workload in
                 spec.workloads.iter().filter(|it| done.iter().all(|old| old.workload != **it))
             {
-                if let Some(mut binding) = copy.trail(&workload.id()).binding().cloned() {
+                if let Some(mut binding) = copy.children(&workload.id()).binding().cloned() {
                     let stamp = &mut binding.spec.reschedule_triggered_at;
                     *stamp = stamp.take().max(metadata.creation_timestamp.clone());
                     copy.add_binding(binding);

@@ -36,7 +36,7 @@ pub enum Scheme {
 
 /// What a client must show.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Demand {
+pub enum ProxyAuth {
     Nothing,
     Password,
     Header,
@@ -44,7 +44,7 @@ pub enum Demand {
 
 pub struct Settings {
     pub scheme: Scheme,
-    pub demand: Demand,
+    pub demand: ProxyAuth,
     /// The one `host:port` that it accepts. It should lead nowhere without the proxy.
     pub advertised: String,
     pub real_port: u16,
@@ -56,7 +56,7 @@ impl Settings {
     pub fn leading_to(real_port: u16) -> Result<Self> {
         Ok(Self {
             scheme: Scheme::Http,
-            demand: Demand::Password,
+            demand: ProxyAuth::Password,
             advertised: format!("127.0.0.1:{}", ports::pick()?),
             real_port,
             listen: Ipv4Addr::LOCALHOST.into(),
@@ -110,7 +110,7 @@ impl Proxy {
             Scheme::Https(_) => "https",
             Scheme::Socks5 => "socks5",
         };
-        let user = (*demand == Demand::Password).then(|| format!("{USER}:{PASSWORD_IN_URL}@"));
+        let user = (*demand == ProxyAuth::Password).then(|| format!("{USER}:{PASSWORD_IN_URL}@"));
         format!("{scheme}://{}{}", user.unwrap_or_default(), self.address)
     }
 

@@ -9,40 +9,40 @@ use flotilla_scheduler::taints;
 use jiff::Timestamp;
 
 use super::{
-    Moving, Stage,
-    tasks::{BY_FAILURE, BY_RESCHEDULING, deadline, is_direct, is_over, patience_ends, to_clear},
+    MovePhase, MoveStatus,
+    tasks::{BY_FAILURE, BY_RESCHEDULING, deadline, is_direct, is_over, timeout_at, to_clear},
 };
-use crate::{Binding, Trail, memory::Memory};
+use crate::{Binding, Children, scheduling_state::SchedulingState};
 
 /// Ends the moves that are over, and says what the others wait for. `is_delivered` is whether
 /// every chosen cluster's Work is stored as it should be.
 pub fn advance(
     binding: &mut Binding,
-    trail: &Trail,
+    children: &Children,
     clusters: &[&Cluster],
     is_delivered: bool,
     now: Timestamp,
-) -> Option<Moving> {
+) -> Option<MoveStatus> {
     let spec = binding.spec.clone();
-    let arrival = Arrival { spec: &spec, trail, clusters, now };
+    let arrival = Arrival { spec: &spec, children, clusters, now };
     let is_delivered = is_delivered
         && !spec.clusters.is_empty()
-        && to_clear(&spec, now).all(|name| trail.work_in(name).is_none());
+        && to_clear(&spec, now).all(|name| children.work_in(name).is_none());
     binding.spec.graceful_eviction_tasks.retain(|task| {
         let has_arrived = is_delivered && arrival.laggards(task).is_empty();
         arrival.cluster(&task.from_cluster).is_some()
             && (arrival.is_blocked(task) || !is_over(task, has_arrived, now))
     });
-    let awaited = Memory::edit(binding, |memory| {
-        let shrinking = Vec::from_iter(memory.old_shares.keys().map(String::as_str));
+    let awaited = SchedulingState::edit(binding, |state| {
+        let shrinking = Vec::from_iter(state.old_shares.keys().map(String::as_str));
         let (from, behind) = (shrinking.first()?, arrival.laggards_for_shares(&shrinking));
         let place = behind.first().copied().unwrap_or("its other clusters");
         let message = format!("{from} keeps its larger share until it is healthy in {place}");
         if is_delivered && behind.is_empty() {
-            memory.old_shares.clear();
+            state.old_shares.clear();
             return None;
         }
-        Some(Moving { stage: Stage::AwaitingReplacement, message })
+        Some(MoveStatus { phase: MovePhase::AwaitingReplacement, message })
     });
     Arrival { spec: &binding.spec, ..arrival }.progress().or(awaited)
 }
@@ -50,7 +50,7 @@ pub fn advance(
 #[derive(Clone, Copy)]
 pub struct Arrival<'a> {
     pub spec: &'a BindingSpec,
-    pub trail: &'a Trail,
+    pub children: &'a Children,
     pub clusters: &'a [&'a Cluster],
     pub now: Timestamp,
 }
@@ -59,7 +59,7 @@ impl<'a> Arrival<'a> {
     /// The chosen clusters that a task still waits for.
     pub fn laggards(&self, task: &EvictionTask) -> Vec<&'a str> {
         let from = &task.from_cluster;
-        let needs_health = task.reason == BY_FAILURE || self.trail.has_served(from);
+        let needs_health = task.reason == BY_FAILURE || self.children.has_served(from);
         let is_edit = task.reason == BY_RESCHEDULING;
         let mut behind = Vec::from_iter(self.chosen().filter(|name| {
             !self.has_taken_over(name, from, needs_health) || (is_edit && self.is_evicted(name))
@@ -76,7 +76,7 @@ impl<'a> Arrival<'a> {
     fn laggards_for_shares(&self, shrinking: &[&str]) -> Vec<&'a str> {
         let is_awaited = |name: &&str| {
             let has_replaced =
-                |from: &&str| self.has_taken_over(name, from, self.trail.has_served(from));
+                |from: &&str| self.has_taken_over(name, from, self.children.has_served(from));
             !shrinking.contains(name) && !shrinking.iter().all(has_replaced)
         };
         self.chosen().filter(is_awaited).collect()
@@ -85,32 +85,32 @@ impl<'a> Arrival<'a> {
     /// Whether a Directly move's old copy turned out to hold data, and so goes on running.
     fn is_blocked(&self, task: &EvictionTask) -> bool {
         is_direct(task)
-            && self.trail.work_in(&task.from_cluster).is_some_and(|old| old.is_retained())
+            && self.children.work_in(&task.from_cluster).is_some_and(|old| old.is_retained())
     }
 
     /// What the most pressing of the tasks waits for.
-    fn progress(&self) -> Option<Moving> {
+    fn progress(&self) -> Option<MoveStatus> {
         let tasks = self.spec.graceful_eviction_tasks.iter();
         let task = tasks.min_by_key(|task| task.suppress_deletion.is_some())?;
         let from = &task.from_cluster;
         let removal = format!("no copy is written until the one in {from} is gone");
-        let (stage, message) = if task.suppress_deletion.is_some() {
+        let (phase, message) = if task.suppress_deletion.is_some() {
             let how = "set suppressDeletion to false in its binding's eviction task";
-            (Stage::Kept, format!("the old copy stays in {from} until you {how}"))
+            (MovePhase::Kept, format!("the old copy stays in {from} until you {how}"))
         } else if self.is_blocked(task) {
-            (Stage::AwaitingRemoval, format!("{removal}, and that holds data"))
+            (MovePhase::AwaitingRemoval, format!("{removal}, and that holds data"))
         } else if let Some(end) =
-            patience_ends(task).filter(|end| self.now < *end && self.trail.work_in(from).is_some())
+            timeout_at(task).filter(|end| self.now < *end && self.children.work_in(from).is_some())
         {
-            (Stage::AwaitingRemoval, format!("{removal}, or until {end}"))
+            (MovePhase::AwaitingRemoval, format!("{removal}, or until {end}"))
         } else {
             let limit = deadline(task).map(|at| format!(", or until {at}")).unwrap_or_default();
             let place = self.laggards(task).first().copied().unwrap_or("its new clusters");
             let message =
                 format!("the move from {from} lasts until it is healthy in {place}{limit}");
-            (Stage::AwaitingReplacement, message)
+            (MovePhase::AwaitingReplacement, message)
         };
-        Some(Moving { stage, message })
+        Some(MoveStatus { phase, message })
     }
 
     fn chosen(&self) -> impl Iterator<Item = &'a str> + use<'a> {
@@ -131,12 +131,12 @@ impl<'a> Arrival<'a> {
 
     /// Whether a cluster answers, holds its Work as stored and, if that is asked, calls it healthy.
     fn has_taken_over(&self, name: &str, from: &str, needs_health: bool) -> bool {
-        let Some(work) = self.trail.work_in(name).filter(|work| !work.is_withdrawn()) else {
+        let Some(work) = self.children.work_in(name).filter(|work| !work.is_withdrawn()) else {
             return false;
         };
         // An object that its operator has yet to look at may pass for healthy.
         let has_reported =
-            self.trail.reflected(from).is_none() || self.trail.reflected(name).is_some();
+            self.children.reflected(from).is_none() || self.children.reflected(name).is_some();
         self.cluster(name).is_some_and(Cluster::is_ready)
             && match needs_health {
                 true => work.is_well() && has_reported,

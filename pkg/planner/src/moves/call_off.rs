@@ -1,30 +1,30 @@
 //! Ending a move whose old copies are the better ones after all.
 
 use flotilla_api::binding::{EvictionTask, TargetCluster};
-use flotilla_scheduler::Occasion;
+use flotilla_scheduler::Trigger;
 use jiff::Timestamp;
 
 use super::{
-    Arrival, Mover,
+    Arrival, MovePlanner,
     due::bring_forward,
     tasks::{self, BY_CALLING_OFF, BY_FAILBACK, BY_FAILURE, BY_REGROUPING, BY_TAINT},
 };
 use crate::{
     Binding,
-    memory::{Memory, after},
-    schedule::{Wish, occasion},
+    schedule::{MoveRequest, trigger},
+    scheduling_state::{SchedulingState, after},
 };
 
 /// How long the new copies get, before a move whose cause has passed is called off. A move that is
 /// nearly done is less of a disturbance than its reversal.
-const EVICTION_PATIENCE_SECONDS: u64 = 30;
-const FAILBACK_PATIENCE_SECONDS: u64 = 600;
+const EVICTION_TIMEOUT_SECONDS: u64 = 30;
+const FAILBACK_TIMEOUT_SECONDS: u64 = 600;
 
-impl Mover<'_> {
+impl MovePlanner<'_> {
     /// Returns when to ask again.
     pub(super) fn call_off(&self, binding: &mut Binding) -> Option<Timestamp> {
         if !tasks::is_under_way(&binding.spec) {
-            Memory::edit(binding, |memory| memory.former_group = None);
+            SchedulingState::edit(binding, |state| state.former_group = None);
             return None;
         }
         let spec = &binding.spec;
@@ -32,9 +32,10 @@ impl Mover<'_> {
             self.cluster(&target.name).is_none()
                 || self.eviction_from(&target.name, spec).is_some_and(|(end, _)| end <= self.now)
         };
-        let is_open = occasion(binding) != Occasion::Routine;
+        let is_open = trigger(binding) != Trigger::Routine;
         let is_futile = spec.clusters.is_empty() || spec.clusters.iter().any(is_unfit);
-        let arrival = Arrival { spec, trail: self.trail, clusters: self.clusters, now: self.now };
+        let arrival =
+            Arrival { spec, children: self.children, clusters: self.clusters, now: self.now };
         let (mut recheck, mut homes) = (None, Vec::new());
         for task in &spec.graceful_eviction_tasks {
             let Some(overdue) = self.overdue_at(task, binding) else { continue };
@@ -55,15 +56,15 @@ impl Mover<'_> {
     fn overdue_at(&self, task: &EvictionTask, binding: &Binding) -> Option<Timestamp> {
         let patience = match &*task.reason {
             _ if task.suppress_deletion.is_some() => return None,
-            BY_TAINT | BY_REGROUPING => EVICTION_PATIENCE_SECONDS,
-            BY_FAILBACK => FAILBACK_PATIENCE_SECONDS,
+            BY_TAINT | BY_REGROUPING => EVICTION_TIMEOUT_SECONDS,
+            BY_FAILBACK => FAILBACK_TIMEOUT_SECONDS,
             BY_FAILURE | BY_CALLING_OFF => u64::MAX,
             _ => return None,
         };
         let home = &task.from_cluster;
         let is_fit = self.cluster(home).is_some_and(|it| it.is_ready())
             && self.eviction_from(home, &binding.spec).is_none()
-            && (tasks::keeps(&binding.spec, home) || self.trail.work_in(home).is_some());
+            && (tasks::keeps(&binding.spec, home) || self.children.work_in(home).is_some());
         is_fit.then_some(after(task.creation_timestamp.as_ref()?, patience))
     }
 
@@ -81,8 +82,8 @@ impl Mover<'_> {
         if !is_open && !before.is_empty() {
             homes.retain(|task| before.contains(&task.from_cluster));
             undone.spec.clusters.retain(|target| before.contains(&target.name));
-            Memory::edit(&mut undone, |memory| {
-                memory.group = memory.former_group.clone().or(memory.group.take())
+            SchedulingState::edit(&mut undone, |state| {
+                state.group = state.former_group.clone().or(state.group.take())
             });
         }
         let spec = &mut undone.spec;
@@ -94,7 +95,7 @@ impl Mover<'_> {
         };
         spec.clusters.extend(homes.iter().map(placed));
 
-        let mut trial = self.trial(&undone, Wish::None);
+        let mut trial = self.trial(&undone, MoveRequest::None);
         homes.retain(|task| trial.binding.is_placed_in(&task.from_cluster));
         if trial.decision.failure.is_some() || homes.is_empty() {
             return None;
@@ -105,9 +106,9 @@ impl Mover<'_> {
         let dropped =
             self.keep_dropped(binding, &mut trial, BY_CALLING_OFF, "the move to it was called off");
         if oldest.reason == BY_FAILBACK && !is_open {
-            Memory::edit(&mut trial.binding, |memory| {
-                memory.displaced_from.extend(dropped);
-                memory.failed_returns = Some(memory.failed_returns.unwrap_or(0).saturating_add(1));
+            SchedulingState::edit(&mut trial.binding, |state| {
+                state.displaced_from.extend(dropped);
+                state.failed_returns = Some(state.failed_returns.unwrap_or(0).saturating_add(1));
             });
         }
         Some(trial.binding)

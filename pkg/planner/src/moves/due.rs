@@ -10,29 +10,28 @@ use flotilla_scheduler::taints;
 use jiff::Timestamp;
 
 use super::{
-    Mover,
+    MovePlanner,
     tasks::{BY_FAILURE, BY_TAINT},
 };
 use crate::{
-    Binding,
-    memory::{Memory, after, stamp},
-    report_of,
+    Binding, report_of,
+    scheduling_state::{SchedulingState, after, stamp},
 };
 
-const DEFAULT_PATIENCE_SECONDS: u32 = 300;
+const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 
 #[derive(Default)]
-pub struct Due {
+pub struct DueEvictions {
     pub tasks: Vec<EvictionTask>,
     /// When the next one falls due to a taint.
     pub toleration_ends: Option<Timestamp>,
     /// When the next one falls due to a copy's health.
-    pub patience_ends: Option<Timestamp>,
+    pub timeout_at: Option<Timestamp>,
 }
 
-impl Mover<'_> {
-    pub(super) fn due(&self, binding: &mut Binding) -> Due {
-        let mut due = Due::default();
+impl MovePlanner<'_> {
+    pub(super) fn due(&self, binding: &mut Binding) -> DueEvictions {
+        let mut due = DueEvictions::default();
         self.add_tainted(binding, &mut due);
         self.add_unhealthy(binding, &mut due);
         due
@@ -49,7 +48,7 @@ impl Mover<'_> {
         Some((end, taints::name(taint)))
     }
 
-    fn add_tainted(&self, binding: &Binding, due: &mut Due) {
+    fn add_tainted(&self, binding: &Binding, due: &mut DueEvictions) {
         let rules = binding.spec.failover.as_ref().and_then(|it| it.cluster.as_ref());
         for name in binding.spec.clusters.iter().map(|target| &target.name) {
             match self.eviction_from(name, &binding.spec) {
@@ -67,30 +66,31 @@ impl Mover<'_> {
     }
 
     /// The clocks are kept on the binding, so a restart does not reset them.
-    fn add_unhealthy(&self, binding: &mut Binding, due: &mut Due) {
+    fn add_unhealthy(&self, binding: &mut Binding, due: &mut DueEvictions) {
         let rules = binding.spec.failover.as_ref().and_then(|it| it.application.clone());
         let is_unhealthy = |name: &&String| {
-            let report = self.trail.work_in(name).map(|work| report_of(work, self.cluster(name)));
+            let report =
+                self.children.work_in(name).map(|work| report_of(work, self.cluster(name)));
             rules.is_some() && report.is_some_and(|it| it.health == Some(Health::Unhealthy))
         };
         let names = binding.spec.clusters.iter().map(|target| &target.name);
         let unhealthy = Vec::from_iter(names.filter(is_unhealthy).cloned());
-        let clocks = Memory::edit(binding, |memory| {
-            memory.unhealthy_since.retain(|name, _| unhealthy.contains(name));
+        let clocks = SchedulingState::edit(binding, |state| {
+            state.unhealthy_since.retain(|name, _| unhealthy.contains(name));
             for name in unhealthy {
-                memory.unhealthy_since.entry(name).or_insert_with(|| stamp(self.now));
+                state.unhealthy_since.entry(name).or_insert_with(|| stamp(self.now));
             }
-            memory.unhealthy_since.clone()
+            state.unhealthy_since.clone()
         });
         let Some(rules) = rules else { return };
         let seconds =
-            rules.decision_conditions.toleration_seconds.unwrap_or(DEFAULT_PATIENCE_SECONDS);
+            rules.decision_conditions.toleration_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
         let scope = if binding.is_namespaced() { "" } else { "cluster-" };
         let producer = format!("{scope}resource-binding-application-failover-controller");
         for (name, since) in clocks {
             let end = after(&since, seconds.into());
             if end > self.now {
-                bring_forward(&mut due.patience_ends, end);
+                bring_forward(&mut due.timeout_at, end);
             } else if due.tasks.iter().all(|task| task.from_cluster != name) {
                 let message = format!("it has been unhealthy there for over {seconds}s");
                 due.tasks.push(EvictionTask {

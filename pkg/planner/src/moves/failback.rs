@@ -4,40 +4,40 @@ use flotilla_api::{MetaExt, keys::annotation};
 use jiff::Timestamp;
 
 use super::{
-    Mover, Outcome, Trial,
+    MovePlanner, Outcome, Trial,
     due::bring_forward,
     tasks::{self, BY_FAILBACK},
 };
 use crate::{
     Binding,
-    memory::{Memory, after, stamp},
-    schedule::Wish,
+    schedule::MoveRequest,
+    scheduling_state::{SchedulingState, after, stamp},
 };
 
 /// Free capacity wakes only those that have no place, so one that is merely away looks again.
 const RETRY_SECONDS: u64 = 60;
 /// Each return that fails doubles the wait for the next, so many times at most.
-const MOST_DOUBLINGS: u32 = 6;
+const MAX_DOUBLINGS: u32 = 6;
 
-impl Mover<'_> {
+impl MovePlanner<'_> {
     /// Begins the move back to a preferred cluster, once that has been possible for long enough.
     pub(super) fn fail_back(&self, binding: &mut Binding, outcome: &mut Outcome) {
         let wait = binding.metadata.annotation(annotation::FAILBACK_AFTER);
         let wait = wait.and_then(|text| humantime::parse_duration(text).ok());
-        let mut memory = Memory::of(binding);
-        memory.displaced_from.retain(|name| self.cluster(name).is_some());
-        let is_away = !memory.displaced_from.is_empty() || rank(binding, &memory.group) > 0;
+        let mut state = SchedulingState::of(binding);
+        state.displaced_from.retain(|name| self.cluster(name).is_some());
+        let is_away = !state.displaced_from.is_empty() || rank(binding, &state.group) > 0;
         let is_moving = tasks::is_under_way(&binding.spec);
-        memory.failed_returns = memory.failed_returns.filter(|_| is_away || is_moving);
-        let factor = 1 << memory.failed_returns.unwrap_or(0).min(MOST_DOUBLINGS);
+        state.failed_returns = state.failed_returns.filter(|_| is_away || is_moving);
+        let factor = 1 << state.failed_returns.unwrap_or(0).min(MAX_DOUBLINGS);
         let wait = wait.filter(|_| is_away && !is_moving).map(|it| it.saturating_mul(factor));
-        let home = wait.and_then(|_| self.way_home(binding, &memory));
+        let home = wait.and_then(|_| self.way_home(binding, &state));
         let since = home.as_ref().map(|(_, recovered)| {
-            let first_seen = memory.may_return_since.take().unwrap_or_else(|| stamp(self.now));
+            let first_seen = state.may_return_since.take().unwrap_or_else(|| stamp(self.now));
             first_seen.max(stamp(*recovered.min(&self.now)))
         });
-        memory.may_return_since.clone_from(&since);
-        memory.store(binding);
+        state.may_return_since.clone_from(&since);
+        state.store(binding);
 
         let Some(wait) = wait else { return };
         let Some(((mut trial, _), since)) = home.zip(since) else {
@@ -60,13 +60,13 @@ impl Mover<'_> {
     }
 
     /// A placement that is nearer home, and when the last of its new clusters became Ready.
-    fn way_home(&self, binding: &Binding, memory: &Memory) -> Option<(Trial, Timestamp)> {
-        let trial = self.trial(binding, Wish::Return(&memory.displaced_from));
+    fn way_home(&self, binding: &Binding, state: &SchedulingState) -> Option<(Trial, Timestamp)> {
+        let trial = self.trial(binding, MoveRequest::Return(&state.displaced_from));
         let names = trial.decision.clusters.iter().map(|target| &target.name);
         let gained = Vec::from_iter(names.filter(|name| !binding.is_placed_in(name)));
-        let [old, new] = [&memory.group, &trial.decision.group].map(|it| rank(binding, it));
+        let [old, new] = [&state.group, &trial.decision.group].map(|it| rank(binding, it));
         let is_nearer =
-            new < old || (new == old && gained.iter().any(|it| memory.displaced_from.contains(it)));
+            new < old || (new == old && gained.iter().any(|it| state.displaced_from.contains(it)));
         let mut recovered = Timestamp::UNIX_EPOCH;
         for name in gained {
             let ready = self.cluster(name)?.ready_condition().filter(|it| it.holds())?;

@@ -1,27 +1,27 @@
 //! Leaving a Job or a Pod where it is, once moving it would lose or repeat some of its work.
 
 use flotilla_api::binding::TargetCluster;
-use flotilla_scheduler::{Occasion, still_members};
+use flotilla_scheduler::{Trigger, still_members};
 
-use super::{Mover, Moving, Outcome, Stage};
+use super::{MovePhase, MovePlanner, MoveStatus, Outcome};
 use crate::{
     Binding,
     jobs::{self, Progress},
-    memory::Memory,
-    schedule::occasion,
+    schedule::trigger,
+    scheduling_state::SchedulingState,
 };
 
-impl Mover<'_> {
+impl MovePlanner<'_> {
     pub(super) fn pin(&self, binding: &mut Binding) -> Outcome {
         let is_running = self.progress == Progress::Started;
         let total = binding.spec.replicas;
         self.call_off_overtaken_moves(binding);
-        if is_running && jobs::is_shared_out(self.trail, binding) {
+        if is_running && jobs::is_shared_out(self.children, binding) {
             // The share of a cluster that has left stays listed, so the Job is not taken for complete.
             jobs::share_parallelism(&mut binding.spec.clusters, total.unwrap_or_default());
-            jobs::record_finished(self.trail, binding);
+            jobs::record_finished(self.children, binding);
         } else {
-            Memory::edit(binding, |memory| memory.finished.clear());
+            SchedulingState::edit(binding, |state| state.finished.clear());
             binding.spec.clusters = still_members(&binding.spec.clusters, self.clusters);
             for target in binding.spec.clusters.iter_mut().filter(|_| is_running) {
                 target.replicas = total;
@@ -29,9 +29,9 @@ impl Mover<'_> {
         }
         let mut outcome = Outcome::default();
         outcome.decision.clusters.clone_from(&binding.spec.clusters);
-        outcome.decision.group = Memory::of(binding).group;
+        outcome.decision.group = SchedulingState::of(binding).group;
         let message = self.why_it_should_move(binding).filter(|_| is_running);
-        outcome.held = message.map(|message| Moving { stage: Stage::Stranded, message });
+        outcome.held = message.map(|message| MoveStatus { phase: MovePhase::Stranded, message });
         outcome
     }
 
@@ -39,7 +39,9 @@ impl Mover<'_> {
     /// that has done none goes.
     fn call_off_overtaken_moves(&self, binding: &mut Binding) {
         let has_progressed = |name: &str| {
-            self.trail.work_in(name).is_some_and(|work| jobs::has_progressed(&self.trail.id, work))
+            self.children
+                .work_in(name)
+                .is_some_and(|work| jobs::has_progressed(&self.children.id, work))
         };
         let spec = &mut binding.spec;
         for task in
@@ -63,13 +65,13 @@ impl Mover<'_> {
             if self.cluster(name).is_none() {
                 return Some(format!("its share waits for {name} to join again, {RULE}"));
             }
-            let is_done = self.trail.work_in(name).is_some_and(|work| jobs::has_finished(work));
+            let is_done = self.children.work_in(name).is_some_and(|work| jobs::has_finished(work));
             let eviction = self.eviction_from(name, &binding.spec).filter(|_| !is_done);
             if let Some((_, taint)) = eviction.filter(|(end, _)| *end <= self.now) {
                 return Some(format!("it stays in {name} despite the taint {taint}, {RULE}"));
             }
         }
-        (occasion(binding) != Occasion::Routine)
+        (trigger(binding) != Trigger::Routine)
             .then(|| format!("its new placement has no effect, {RULE}"))
     }
 }

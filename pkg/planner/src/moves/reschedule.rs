@@ -9,21 +9,21 @@ use flotilla_api::{
 };
 use flotilla_scheduler::webster;
 
-use super::{Cargo, Mover, Moving, Outcome, Stage, tasks::BY_RESCHEDULING};
-use crate::{Binding, memory::Memory};
+use super::{MovePhase, MovePlanner, MoveStatus, Outcome, Statefulness, tasks::BY_RESCHEDULING};
+use crate::{Binding, scheduling_state::SchedulingState};
 
-impl Mover<'_> {
+impl MovePlanner<'_> {
     /// Softens the difference between `before` and the clusters that were just chosen.
     pub(super) fn hand_over(&self, before: &Binding, binding: &mut Binding, outcome: &mut Outcome) {
-        if binding.divides() && self.cargo.has_data() {
+        if binding.divides() && self.statefulness.has_data() {
             self.keep_emptied(before, binding, outcome);
         }
-        if self.cargo == Cargo::DataPerReplica
+        if self.statefulness == Statefulness::DataPerReplica
             && let Some(cluster) = self.loses_claims(before, binding)
         {
             let why = "its whenScaled: Delete would delete the claims of the replicas that leave";
             let message = format!("it keeps its share in {cluster}, because {why}");
-            outcome.held = Some(Moving { stage: Stage::Stranded, message });
+            outcome.held = Some(MoveStatus { phase: MovePhase::Stranded, message });
             *binding = before.clone();
             if before.was_divided() {
                 rescale(&mut binding.spec);
@@ -35,7 +35,7 @@ impl Mover<'_> {
         let is_direct = must_not_overlap(&binding.spec);
         let is_same_total = binding.spec.replicas.map(i64::from) == total(&before.spec.clusters);
         let kept = if is_same_total && !is_direct { shrunk } else { BTreeMap::new() };
-        Memory::edit(binding, |memory| memory.old_shares = kept);
+        SchedulingState::edit(binding, |state| state.old_shares = kept);
 
         // With fewer replicas and no other change, nothing has to arrive anywhere.
         let is_gain = |new: &TargetCluster| {
@@ -51,7 +51,7 @@ impl Mover<'_> {
             }
             let mut tasks = before.spec.graceful_eviction_tasks.iter();
             let earlier = tasks.find(|task| task.from_cluster == name).cloned();
-            let has_copy = self.trail.work_in(&name).is_some_and(|work| !work.is_withdrawn());
+            let has_copy = self.children.work_in(&name).is_some_and(|work| !work.is_withdrawn());
             let new = || {
                 let why = "the cluster is no longer chosen".into();
                 let task = self.task(before, &name, BY_RESCHEDULING, "flotilla", why);
@@ -74,7 +74,7 @@ impl Mover<'_> {
         let placed = |name: &str| before.spec.clusters.iter().find(|old| old.name == name);
         // A retained copy is in no list, and still runs its replicas.
         let left_over = |name: &str| {
-            let manifest = self.trail.work_in(name)?.spec.workload.manifests.first()?;
+            let manifest = self.children.work_in(name)?.spec.workload.manifests.first()?;
             manifest.to_value()["spec"]["replicas"].as_i64()
         };
         let (mut losses, mut returning) = (BTreeMap::new(), 0);
@@ -100,7 +100,7 @@ impl Mover<'_> {
             occupied.iter().all(|target| target.name != **name)
                 && refusals.iter().all(|(refused, _)| refused != *name)
                 && self.cluster(name).is_some()
-                && self.trail.work_in(name).is_some()
+                && self.children.work_in(name).is_some()
         });
         let clusters = &mut binding.spec.clusters;
         clusters

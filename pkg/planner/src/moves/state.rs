@@ -47,7 +47,7 @@ fn fill(template: &str, status: &Value) -> Result<String, &'static str> {
 /// kubectl's path as RFC 9535 writes it, where a name with a dash or a dot needs brackets.
 fn standard(path: &str) -> Option<String> {
     // The parser's time grows steeply with the depth of brackets.
-    const DEEPEST: u32 = 3;
+    const MAX_DEPTH: u32 = 3;
     let (mut standard, mut name, mut depth) = (String::from("$"), String::new(), 0u32);
     let mut characters = path.trim_start_matches('$').chars().chain(['.']);
     while let Some(character) = characters.next() {
@@ -65,7 +65,7 @@ fn standard(path: &str) -> Option<String> {
             standard.push(character);
             depth += u32::from("[(".contains(character));
             depth =
-                Some(depth - u32::from("])".contains(character))).filter(|it| *it <= DEEPEST)?;
+                Some(depth - u32::from("])".contains(character))).filter(|it| *it <= MAX_DEPTH)?;
         }
     }
     Some(standard)

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use flotilla_api::binding::{BindingSpec, EvictionTask};
 use jiff::Timestamp;
 
-use crate::memory::after;
+use crate::scheduling_state::after;
 
 /// The reasons of tasks. The first two are Karmada's.
 pub const BY_TAINT: &str = "TaintUntolerated";
@@ -18,7 +18,7 @@ pub const BY_CALLING_OFF: &str = "CalledOff";
 pub const BY_RESCHEDULING: &str = "Rescheduled";
 
 /// How long a Directly move waits for word that the old copy is gone. A dead member never sends it.
-const DIRECT_PATIENCE_SECONDS: u64 = 600;
+const DIRECT_TIMEOUT_SECONDS: u64 = 600;
 
 /// Whether some task will end by itself, rather than only keep a copy until a user lets it go.
 pub fn is_under_way(spec: &BindingSpec) -> bool {
@@ -48,20 +48,18 @@ pub fn is_direct(task: &EvictionTask) -> bool {
 /// The clusters whose old copy must be gone before any other is written.
 pub fn to_clear(spec: &BindingSpec, now: Timestamp) -> impl Iterator<Item = &str> {
     let tasks = spec.graceful_eviction_tasks.iter();
-    tasks
-        .filter(move |it| patience_ends(it).is_some_and(|end| now < end))
-        .map(|it| &*it.from_cluster)
+    tasks.filter(move |it| timeout_at(it).is_some_and(|end| now < end)).map(|it| &*it.from_cluster)
 }
 
 /// When a Directly move stops waiting for its old copy to go.
-pub fn patience_ends(task: &EvictionTask) -> Option<Timestamp> {
+pub fn timeout_at(task: &EvictionTask) -> Option<Timestamp> {
     let began = task.creation_timestamp.as_ref().filter(|_| is_direct(task))?;
-    Some(after(began, DIRECT_PATIENCE_SECONDS))
+    Some(after(began, DIRECT_TIMEOUT_SECONDS))
 }
 
 /// When time alone next changes what some task does.
 pub fn next_change(spec: &BindingSpec, now: Timestamp) -> Option<Timestamp> {
-    let ends = spec.graceful_eviction_tasks.iter().flat_map(|it| [patience_ends(it), deadline(it)]);
+    let ends = spec.graceful_eviction_tasks.iter().flat_map(|it| [timeout_at(it), deadline(it)]);
     ends.flatten().filter(|end| now < *end).min()
 }
 
@@ -74,7 +72,7 @@ pub fn carried_to(spec: &BindingSpec, cluster: &str) -> BTreeMap<String, String>
 pub fn deadline(task: &EvictionTask) -> Option<Timestamp> {
     let grace = task.grace_period_seconds.map(|seconds| seconds.try_into().unwrap_or_default());
     // A Directly task keeps no copy, but bars its cluster and carries the state while it lasts.
-    let grace = grace.or(is_direct(task).then_some(DIRECT_PATIENCE_SECONDS * 2))?;
+    let grace = grace.or(is_direct(task).then_some(DIRECT_TIMEOUT_SECONDS * 2))?;
     let began = task.creation_timestamp.as_ref().filter(|_| task.suppress_deletion.is_none())?;
     Some(after(began, grace))
 }

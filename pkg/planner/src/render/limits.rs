@@ -7,16 +7,16 @@ use flotilla_api::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::Value;
 
-use crate::{Fault, Template};
+use crate::{RenderError, Template};
 
 const TOO_LARGE: &str = "TooLarge";
 /// The hub's ID, which the worker adds.
 const WORKERS_ANNOTATION_BYTES: usize = 64;
 
-pub fn check_depth(template: &Template, manifest: &Value) -> Result<(), Fault> {
+pub fn check_depth(template: &Template, manifest: &Value) -> Result<(), RenderError> {
     let cause = || format!("it is nested more than {MAX_DEPTH} levels deep");
     match size::depth(manifest) > MAX_DEPTH {
-        true => Err(Fault::new(TOO_LARGE, &template.id(), cause())),
+        true => Err(RenderError::new(TOO_LARGE, &template.id(), cause())),
         false => Ok(()),
     }
 }
@@ -26,7 +26,7 @@ pub fn check_annotations(
     template: &Template,
     copy: &ObjectMeta,
     unmarked: impl FnOnce() -> ObjectMeta,
-) -> Result<(), Fault> {
+) -> Result<(), RenderError> {
     let total = size::annotation_bytes(copy) + WORKERS_ANNOTATION_BYTES;
     if total <= MAX_ANNOTATION_BYTES {
         return Ok(());
@@ -36,10 +36,10 @@ pub fn check_annotations(
         "its own annotations take {own} bytes and Flotilla's {}, which passes Kubernetes' limit of {MAX_ANNOTATION_BYTES}",
         total.saturating_sub(own)
     );
-    Err(Fault::new(TOO_LARGE, &template.id(), cause))
+    Err(RenderError::new(TOO_LARGE, &template.id(), cause))
 }
 
-pub fn check_size(template: &Template, work: &Work) -> Result<(), Fault> {
+pub fn check_size(template: &Template, work: &Work) -> Result<(), RenderError> {
     let bytes = work.stored_bytes();
     let cause = || {
         format!(
@@ -49,7 +49,7 @@ pub fn check_size(template: &Template, work: &Work) -> Result<(), Fault> {
         )
     };
     match bytes > MAX_WORK_BYTES {
-        true => Err(Fault::new(TOO_LARGE, &template.id(), cause())),
+        true => Err(RenderError::new(TOO_LARGE, &template.id(), cause())),
         false => Ok(()),
     }
 }

@@ -4,7 +4,7 @@ use flotilla_api::{MetaExt, keys::annotation};
 use serde_json::{Value, json};
 
 use super::stepped::{Stepped, condition, divided, on, workload};
-use crate::Stage;
+use crate::MovePhase;
 
 fn report_data(hub: &mut Stepped, cluster: &str, name: &str) {
     let holds_data = [condition("HoldsData", "True", "HoldsData")];
@@ -83,14 +83,14 @@ fn replicas_whose_claims_go_with_them_are_not_moved_by_an_edit() {
     hub.govern(divided(&["a"]));
     hub.run();
     hub.govern(divided(&["a", "b"]));
-    assert_eq!((&*hub.run(), hub.stage("db")), ("a/db=4", Some(Stage::Stranded)));
+    assert_eq!((&*hub.run(), hub.phase("db")), ("a/db=4", Some(MovePhase::Stranded)));
     // Scaling takes only what the template gives up.
     for (replicas, expected) in [(3, "a/db=3"), (4, "a/db=4"), (8, "a/db=4 b/db=4")] {
         hub.put("StatefulSet", "db", database(replicas, "Delete"));
         assert_eq!(hub.run(), expected);
     }
     hub.put("StatefulSet", "db", database(6, "Delete"));
-    assert_eq!((&*hub.run(), hub.stage("db")), ("a/db=3 b/db=3", None));
+    assert_eq!((&*hub.run(), hub.phase("db")), ("a/db=3 b/db=3", None));
 }
 
 #[test]
@@ -100,14 +100,14 @@ fn dividing_whole_copies_or_resuming_a_retained_one_takes_no_claim() {
     hub.govern(on(&["a", "b"]));
     hub.run();
     hub.govern(divided(&["a", "b"]));
-    assert_eq!((&*hub.run(), hub.stage("db")), ("a/db=4 b/db=4", Some(Stage::Stranded)));
+    assert_eq!((&*hub.run(), hub.phase("db")), ("a/db=4 b/db=4", Some(MovePhase::Stranded)));
 
     report_data(&mut hub, "a", "db");
     hub.heal("b", &["db"]);
     hub.govern(divided(&["b"]));
     assert_eq!(hub.run(), "a/db=4! b/db=4");
     hub.govern(divided(&["a", "c"]));
-    assert_eq!((&*hub.run(), hub.stage("db")), ("a/db=4! b/db=4", Some(Stage::Stranded)));
+    assert_eq!((&*hub.run(), hub.phase("db")), ("a/db=4! b/db=4", Some(MovePhase::Stranded)));
 }
 
 #[test]
@@ -139,7 +139,7 @@ fn what_must_never_run_twice_does_not_start_while_its_old_copy_is_retained() {
     hub.run();
     report_data(&mut hub, "a", "db");
     hub.govern(directly("b"));
-    assert_eq!((&*hub.run(), hub.stage("db")), ("a/db!", Some(Stage::AwaitingRemoval)));
+    assert_eq!((&*hub.run(), hub.phase("db")), ("a/db!", Some(MovePhase::AwaitingRemoval)));
     hub.0.copy.remove_work(&hub.work("a", "db"));
     assert_eq!(hub.run(), "b/db");
 }

@@ -4,7 +4,7 @@ use flotilla_api::{MetaExt, condition::ConditionStatus};
 use serde_json::{Value, from_value, json};
 
 use super::stepped::{Stepped, condition, divided, on, workload};
-use crate::Stage;
+use crate::MovePhase;
 
 /// The Deployment `web`, healthy wherever `spec` puts it.
 fn web(replicas: i32, spec: Value, clusters: &[&str]) -> Stepped {
@@ -32,15 +32,15 @@ fn a_new_placement_is_a_move_which_an_edit_can_take_back() {
     let mut hub = web(2, on(&["a"]), &["a"]);
     hub.govern(on(&["b"]));
     assert_eq!(
-        (&*hub.run(), hub.stage("web")),
-        ("a/web=2 b/web=2", Some(Stage::AwaitingReplacement))
+        (&*hub.run(), hub.phase("web")),
+        ("a/web=2 b/web=2", Some(MovePhase::AwaitingReplacement))
     );
     hub.govern(on(&["a"]));
     assert_eq!(hub.run(), "a/web=2");
     hub.govern(on(&["b"]));
     hub.run();
     hub.heal("b", &["web"]);
-    assert_eq!((&*hub.run(), hub.stage("web")), ("b/web=2", None));
+    assert_eq!((&*hub.run(), hub.phase("web")), ("b/web=2", None));
 }
 
 #[test]
@@ -69,7 +69,7 @@ fn a_policy_that_matches_nothing_withdraws_nothing_but_a_label_that_goes_does() 
         let mut hub = web(2, spec, &["a"]);
         hub.govern(typo);
         assert_eq!(hub.run(), "a/web=2");
-        let failure = hub.turn("web").decision.unwrap().failure.unwrap();
+        let failure = hub.plan("web").decision.unwrap().failure.unwrap();
         assert!(failure.message.ends_with("the copies stay where they are"), "{failure:?}");
     }
     let labelled = json!({"placement": {"clusterAffinity": {"labelSelector": {"matchLabels": {"tier": "1"}}}}});
@@ -85,11 +85,11 @@ fn a_share_shrinks_only_once_the_cluster_that_takes_over_is_healthy() {
     let mut hub = web(4, divided(&["a"]), &["a"]);
     hub.govern(divided(&["a", "b"]));
     assert_eq!(
-        (&*hub.run(), hub.stage("web")),
-        ("a/web=4 b/web=2", Some(Stage::AwaitingReplacement))
+        (&*hub.run(), hub.phase("web")),
+        ("a/web=4 b/web=2", Some(MovePhase::AwaitingReplacement))
     );
     hub.heal("b", &["web"]);
-    assert_eq!((&*hub.run(), hub.stage("web")), ("a/web=2 b/web=2", None));
+    assert_eq!((&*hub.run(), hub.phase("web")), ("a/web=2 b/web=2", None));
     // Scaling down is no move.
     hub.put("Deployment", "web", workload(json!({"replicas": 1}), json!({})));
     assert_eq!(hub.run().split(' ').count(), 1);
@@ -104,7 +104,7 @@ fn an_application_that_must_never_run_twice_leaves_first_after_an_edit_too() {
     };
     let mut hub = web(1, directly("a"), &["a"]);
     hub.govern(directly("b"));
-    let first = hub.turn("web").works;
+    let first = hub.plan("web").works;
     assert_eq!((first.writes.len(), first.withdrawals.len()), (0, 1));
     assert_eq!(hub.run(), "b/web=1");
 }
@@ -125,7 +125,7 @@ fn what_the_old_pods_use_or_are_selected_by_stays_until_they_go() {
     hub.run();
     hub.heal("b", &["map", "front", "other"]);
     assert_eq!(hub.run(), "a/front a/map a/web=1 b/front b/map b/other b/web=1");
-    assert_eq!(hub.stage("front"), Some(Stage::InUse));
+    assert_eq!(hub.phase("front"), Some(MovePhase::InUse));
     hub.put("ConfigMap", "map", json!({"data": {"v": "2"}}));
     hub.run();
     assert_eq!(hub.manifest("a", "map")["data"]["v"], "2");
@@ -190,7 +190,7 @@ fn what_helm_keeps_loses_an_override_only_with_an_edit() {
     }
     hub.0.copy.overrides.clear();
     assert_eq!(password(&mut hub), "second");
-    assert_eq!(hub.turn("login").faults[0].culprit, "OverridePolicy password");
+    assert_eq!(hub.plan("login").errors[0].culprit, "OverridePolicy password");
     hub.put("ConfigMap", "login", kept("2"));
     assert_eq!(password(&mut hub), "placeholder");
 }

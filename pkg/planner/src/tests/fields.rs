@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
 use super::{Hub, id, pod};
-use crate::{Scope, Snapshot, Template, Turn, View};
+use crate::{Plan, Scope, Snapshot, Template, View};
 
 /// One is only a name, and the other has only one value.
 const WITHOUT_EFFECT: [&str; 2] = [
@@ -141,9 +141,11 @@ fn world() -> Snapshot {
     }
     let taint = json!({"key": "repair", "value": "now", "effect": "NoExecute", "timeAdded": "1970-01-01T00:00:00Z"});
     Arc::make_mut(&mut hub.copy.clusters[2]).spec.taints = vec![from_value(taint).unwrap()];
-    for (work, health) in
-        hub.copy.trail(&id("Pod", "web")).works.into_iter().zip(["Unhealthy", "Healthy", "Healthy"])
-    {
+    for (work, health) in hub.copy.children(&id("Pod", "web")).works.into_iter().zip([
+        "Unhealthy",
+        "Healthy",
+        "Healthy",
+    ]) {
         let mut work = json!(*work);
         work["status"]["manifestStatuses"][0]["health"] = health.into();
         work["status"]["manifestStatuses"][0]["status"] = json!({"phase": "Running"});
@@ -154,17 +156,17 @@ fn world() -> Snapshot {
 
 /// All that a user could see of two turns, a few seconds apart, leaving out what merely copies the policy.
 fn outcome(mut copy: Snapshot) -> String {
-    let turns = [0, 5].map(|second| {
-        let Ok(turn) = copy.decide(&copy.templates[&id("Pod", "web")], Timestamp::from_second(second).unwrap()) else {
+    let plans = [0, 5].map(|second| {
+        let Ok(plan) = copy.decide(&copy.templates[&id("Pod", "web")], Timestamp::from_second(second).unwrap()) else {
             return "it selects another kind".into();
         };
-        let Turn { binding, decision, works, remark, faults, begun, again_at, dependencies, .. } = turn;
+        let Plan { binding, decision, works, remark, errors, begun, again_at, dependencies, .. } = plan;
         let derived = binding.as_ref().map(|it| (it.spec.schedule_priority.clone(), it.spec.workload_affinity_groups.clone()));
         binding.into_iter().for_each(|it| copy.add_binding(it));
         let sent = Vec::from_iter(works.writes.iter().map(|(_, work)| (&work.metadata.namespace, &work.spec)));
-        format!("{derived:?} {decision:?} {sent:?} {remark:?} {faults:?} {begun:?} {again_at:?} {dependencies:?}")
+        format!("{derived:?} {decision:?} {sent:?} {remark:?} {errors:?} {begun:?} {again_at:?} {dependencies:?}")
     });
-    turns.concat()
+    plans.concat()
 }
 
 /// Each field that has no fields of its own, without list indexes, and the values that it allows.

@@ -5,7 +5,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
 use super::stepped::{Stepped, divided, on, workload};
-use crate::Stage;
+use crate::MovePhase;
 
 fn job(parallelism: i32, mode: &str) -> Value {
     workload(
@@ -79,7 +79,7 @@ fn a_divided_job_keeps_its_shares_whatever_is_edited() {
         ["a", "b"].map(|cluster| hub.manifest(cluster, "job")["spec"]["completions"].take())
     };
     hub.govern(divided(&["a"]));
-    assert_eq!((&*hub.run(), hub.stage("job")), ("a/job=2 b/job=2", Some(Stage::Stranded)));
+    assert_eq!((&*hub.run(), hub.phase("job")), ("a/job=2 b/job=2", Some(MovePhase::Stranded)));
     for (parallelism, expected) in
         [(3, "a/job=2 b/job=1"), (0, "a/job=0 b/job=0"), (1, "a/job=1 b/job=1")]
     {
@@ -100,7 +100,7 @@ fn a_finished_share_does_not_run_again_when_its_cluster_rejoins() {
     hub.run();
     hub.0.copy.remove_work(&hub.work("a", "job"));
     let departed = hub.0.copy.clusters.remove(0);
-    assert_eq!((&*hub.run(), hub.stage("job")), ("b/job=2", None));
+    assert_eq!((&*hub.run(), hub.phase("job")), ("b/job=2", None));
     hub.0.copy.clusters.insert(0, departed);
     assert_eq!(hub.run(), "b/job=2");
     assert_eq!(crate::finished_shares(&hub.binding("job"))["a"], ended("Complete"));

@@ -31,7 +31,7 @@ fn a_template_that_is_too_large_too_deep_or_too_annotated_is_held_with_the_cause
         }
         hub.copy.templates.insert(id("Pod", "web"), Arc::new(Template::decode(object).unwrap()));
         assert_eq!((hub.settle(), hub.image_in("a")), ("a/web".into(), "v1".into()));
-        let fault = hub.turn("Pod", "web").faults.remove(0);
-        assert!(fault.reason == "TooLarge" && fault.cause.contains(expected), "{fault}");
+        let error = hub.plan("Pod", "web").errors.remove(0);
+        assert!(error.reason == "TooLarge" && error.cause.contains(expected), "{error}");
     }
 }

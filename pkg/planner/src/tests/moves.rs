@@ -8,13 +8,13 @@ use parking_lot::Mutex;
 use serde_json::{Value, from_value, json};
 
 use super::{Hub, id, pod};
-use crate::{Claim, Pace, Stage, Turn, View, render, turn};
+use crate::{Claim, EvictionPermit, MovePhase, Plan, View, plan, render};
 
 /// The Pod `web`, which usually begins in `a`.
-struct Story {
+struct Scenario {
     hub: Hub,
-    pace: Pace,
-    last: Turn,
+    permit: EvictionPermit,
+    last: Plan,
 }
 
 fn on_one_cluster(mut spec: Value) -> Value {
@@ -32,7 +32,7 @@ fn on_failure(mut rules: Value) -> Value {
     on_one_cluster(json!({"propagateDeps": true, "failover": {"application": rules}}))
 }
 
-impl Story {
+impl Scenario {
     fn new(spec: Value) -> Self {
         Self::placed_as("a/web", spec)
     }
@@ -42,7 +42,7 @@ impl Story {
         hub.put("Pod", "web", pod("v1"));
         hub.govern("web", &[], spec);
         assert_eq!(hub.settle(), copies);
-        Self { hub, pace: Pace::Go, last: Turn::default() }
+        Self { hub, permit: EvictionPermit::Go, last: Plan::default() }
     }
 
     fn annotate(&mut self, key: &str, value: &str) {
@@ -67,7 +67,7 @@ impl Story {
     }
 
     fn work(&self, cluster: &str) -> Work {
-        Work::clone(self.hub.copy.trail(&id("Pod", "web")).work_in(cluster).unwrap())
+        Work::clone(self.hub.copy.children(&id("Pod", "web")).work_in(cluster).unwrap())
     }
 
     fn report(&mut self, cluster: &str, health: &str) {
@@ -83,22 +83,29 @@ impl Story {
     /// Takes one turn at that second. Returns the clusters that then have a Work.
     fn at(&mut self, second: i64) -> String {
         let (copy, id) = (&mut self.hub.copy, id("Pod", "web"));
-        let (template, trail) = (copy.templates[&id].clone(), copy.trail(&id));
+        let (template, children) = (copy.templates[&id].clone(), copy.children(&id));
         let (policy, now) = (
-            Claim::decide(copy, &template, &trail).policy,
+            Claim::decide(copy, &template, &children).policy,
             Timestamp::from_second(second).unwrap(),
         );
-        self.last =
-            turn(copy, &template, policy.as_deref(), &trail, &Mutex::default(), &self.pace, now)
-                .unwrap();
+        self.last = plan(
+            copy,
+            &template,
+            policy.as_deref(),
+            &children,
+            &Mutex::default(),
+            &self.permit,
+            now,
+        )
+        .unwrap();
         copy.add_binding(self.last.binding.clone().unwrap());
         self.last.works.writes.iter().for_each(|(_, work)| copy.add_work(work.clone()));
         self.last.works.withdrawals.iter().for_each(|work| copy.remove_work(work));
-        String::from_iter(copy.trail(&id).works.iter().map(|work| render::cluster_of(work)))
+        String::from_iter(copy.children(&id).works.iter().map(|work| render::cluster_of(work)))
     }
 
-    fn stage(&self) -> Option<Stage> {
-        self.last.moving.as_ref().map(|it| it.stage)
+    fn phase(&self) -> Option<MovePhase> {
+        self.last.moving.as_ref().map(|it| it.phase)
     }
 
     fn again_at(&self) -> Option<i64> {
@@ -109,38 +116,40 @@ impl Story {
 #[test]
 fn an_outage_moves_nothing_and_a_taint_does_once_its_toleration_is_over() {
     let tolerations = json!([{"key": "repair", "tolerationSeconds": 60}]);
-    let mut story =
-        Story::new(on_one_cluster(json!({"placement": {"clusterTolerations": tolerations}})));
-    story.set_ready("a", ConditionStatus::False);
-    assert_eq!((&*story.at(10), story.again_at()), ("a", None));
-    story.taint("a", true);
-    assert_eq!((&*story.at(59), story.again_at()), ("a", Some(60)));
-    assert_eq!((&*story.at(60), story.stage()), ("ab", Some(Stage::AwaitingReplacement)));
-    story.report("b", "Unhealthy");
-    assert_eq!(story.at(1_000_000), "ab");
-    story.report("b", "Healthy");
-    story.set_ready("b", ConditionStatus::Unknown);
-    assert_eq!(story.at(1_000_001), "ab");
-    story.set_ready("b", ConditionStatus::True);
-    assert_eq!((&*story.at(1_000_002), story.stage()), ("b", None));
+    let mut scenario =
+        Scenario::new(on_one_cluster(json!({"placement": {"clusterTolerations": tolerations}})));
+    scenario.set_ready("a", ConditionStatus::False);
+    assert_eq!((&*scenario.at(10), scenario.again_at()), ("a", None));
+    scenario.taint("a", true);
+    assert_eq!((&*scenario.at(59), scenario.again_at()), ("a", Some(60)));
+    assert_eq!((&*scenario.at(60), scenario.phase()), ("ab", Some(MovePhase::AwaitingReplacement)));
+    scenario.report("b", "Unhealthy");
+    assert_eq!(scenario.at(1_000_000), "ab");
+    scenario.report("b", "Healthy");
+    scenario.set_ready("b", ConditionStatus::Unknown);
+    assert_eq!(scenario.at(1_000_001), "ab");
+    scenario.set_ready("b", ConditionStatus::True);
+    assert_eq!((&*scenario.at(1_000_002), scenario.phase()), ("b", None));
 }
 
 #[test]
 fn nothing_leaves_out_of_turn_or_with_nowhere_to_go_even_directly() {
-    let mut story =
-        Story::new(on_one_cluster(json!({"failover": {"cluster": {"purgeMode": "Directly"}}})));
-    story.taint("a", true);
-    for (pace, stage) in [(Pace::Wait, Stage::Paced), (Pace::Paused(String::new()), Stage::Paused)]
-    {
-        story.pace = pace;
-        assert_eq!((&*story.at(1), story.stage()), ("a", Some(stage)));
+    let mut scenario =
+        Scenario::new(on_one_cluster(json!({"failover": {"cluster": {"purgeMode": "Directly"}}})));
+    scenario.taint("a", true);
+    for (permit, phase) in [
+        (EvictionPermit::Wait, MovePhase::Paced),
+        (EvictionPermit::Paused(String::new()), MovePhase::Paused),
+    ] {
+        scenario.permit = permit;
+        assert_eq!((&*scenario.at(1), scenario.phase()), ("a", Some(phase)));
     }
-    story.pace = Pace::Go;
-    story.taint("b", true);
-    story.set_ready("c", ConditionStatus::False);
-    assert_eq!((&*story.at(2), story.stage()), ("a", Some(Stage::Stranded)));
-    story.taint("a", false);
-    assert_eq!((&*story.at(3), story.stage()), ("a", None));
+    scenario.permit = EvictionPermit::Go;
+    scenario.taint("b", true);
+    scenario.set_ready("c", ConditionStatus::False);
+    assert_eq!((&*scenario.at(2), scenario.phase()), ("a", Some(MovePhase::Stranded)));
+    scenario.taint("a", false);
+    assert_eq!((&*scenario.at(3), scenario.phase()), ("a", None));
 }
 
 #[test]
@@ -151,27 +160,27 @@ fn directly_the_old_copy_goes_first_and_the_new_one_is_told_its_state() {
             json!({"failover": {"cluster": {"purgeMode": "Directly", "statePreservation": rules(path)}}}),
         )
     };
-    let mut story = Story::new(spec("{.absent}"));
-    story.report("a", "Healthy");
-    story.taint("a", true);
-    assert_eq!((&*story.at(1), story.stage()), ("a", Some(Stage::Stranded)));
-    story.hub.govern("web", &[], spec("{.checkpoint}"));
-    let unconfirmed = story.work("a");
-    assert_eq!((&*story.at(2), story.stage()), ("", Some(Stage::AwaitingRemoval)));
-    assert_eq!(story.at(3), "b");
+    let mut scenario = Scenario::new(spec("{.absent}"));
+    scenario.report("a", "Healthy");
+    scenario.taint("a", true);
+    assert_eq!((&*scenario.at(1), scenario.phase()), ("a", Some(MovePhase::Stranded)));
+    scenario.hub.govern("web", &[], spec("{.checkpoint}"));
+    let unconfirmed = scenario.work("a");
+    assert_eq!((&*scenario.at(2), scenario.phase()), ("", Some(MovePhase::AwaitingRemoval)));
+    assert_eq!(scenario.at(3), "b");
     assert_eq!(
-        story.work("b").spec.workload.manifests[0].to_value()["metadata"]["labels"]["resume-from"],
+        scenario.work("b").spec.workload.manifests[0].to_value()["metadata"]["labels"]["resume-from"],
         "7"
     );
 
     // A member that never confirms holds the move up for ten minutes.
-    story.hub.copy.remove_work(&story.work("b"));
+    scenario.hub.copy.remove_work(&scenario.work("b"));
     for (second, expected) in [(602, ""), (603, "b")] {
-        story.hub.copy.add_work(unconfirmed.clone());
-        assert_eq!(story.at(second), expected);
+        scenario.hub.copy.add_work(unconfirmed.clone());
+        assert_eq!(scenario.at(second), expected);
     }
     assert_eq!(
-        story.work("b").spec.workload.manifests[0].to_value()["metadata"]["labels"]["resume-from"],
+        scenario.work("b").spec.workload.manifests[0].to_value()["metadata"]["labels"]["resume-from"],
         "7"
     );
 }
@@ -179,87 +188,87 @@ fn directly_the_old_copy_goes_first_and_the_new_one_is_told_its_state() {
 #[test]
 fn a_move_is_called_off_if_its_cause_passes_and_the_new_copy_does_not_work() {
     let begun = || {
-        let mut story = Story::new(groups());
-        story.taint("a", true);
-        assert_eq!(story.at(0), "ab");
-        story.taint("a", false);
-        story
+        let mut scenario = Scenario::new(groups());
+        scenario.taint("a", true);
+        assert_eq!(scenario.at(0), "ab");
+        scenario.taint("a", false);
+        scenario
     };
-    let mut story = begun();
-    assert_eq!((&*story.at(30), story.again_at()), ("ab", Some(31)));
-    assert_eq!([story.at(31), story.at(32)], ["a", "a"]);
+    let mut scenario = begun();
+    assert_eq!((&*scenario.at(30), scenario.again_at()), ("ab", Some(31)));
+    assert_eq!([scenario.at(31), scenario.at(32)], ["a", "a"]);
 
-    let mut story = begun();
-    story.report("b", "Healthy");
-    assert_eq!(story.at(99), "b");
+    let mut scenario = begun();
+    scenario.report("b", "Healthy");
+    assert_eq!(scenario.at(99), "b");
 
-    let mut story = begun();
-    story.taint("b", true);
-    assert_eq!(story.at(1), "a");
+    let mut scenario = begun();
+    scenario.taint("b", true);
+    assert_eq!(scenario.at(1), "a");
 
-    let mut story = begun();
-    story.hub.govern("web", &["a"], json!({}));
-    assert_eq!((&*story.at(1), story.stage()), ("a", None));
+    let mut scenario = begun();
+    scenario.hub.govern("web", &["a"], json!({}));
+    assert_eq!((&*scenario.at(1), scenario.phase()), ("a", None));
 }
 
 #[test]
 fn a_copy_that_stays_unhealthy_is_replaced_and_any_other_report_resets_its_clock() {
-    let mut story = Story::new(on_failure(json!({"gracePeriodSeconds": 10})));
-    story.report("a", "Unhealthy");
-    assert_eq!((&*story.at(0), story.again_at()), ("a", Some(61)));
-    story.set_ready("a", ConditionStatus::False);
-    assert_eq!((&*story.at(61), story.again_at()), ("a", None));
-    story.set_ready("a", ConditionStatus::True);
-    assert_eq!([story.at(100), story.at(160), story.at(161)], ["a", "a", "ab"]);
-    assert_eq!(story.last.begun[0].reason, "ApplicationFailure");
-    assert_eq!([story.at(171), story.at(172)], ["ab", "b"]);
+    let mut scenario = Scenario::new(on_failure(json!({"gracePeriodSeconds": 10})));
+    scenario.report("a", "Unhealthy");
+    assert_eq!((&*scenario.at(0), scenario.again_at()), ("a", Some(61)));
+    scenario.set_ready("a", ConditionStatus::False);
+    assert_eq!((&*scenario.at(61), scenario.again_at()), ("a", None));
+    scenario.set_ready("a", ConditionStatus::True);
+    assert_eq!([scenario.at(100), scenario.at(160), scenario.at(161)], ["a", "a", "ab"]);
+    assert_eq!(scenario.last.begun[0].reason, "ApplicationFailure");
+    assert_eq!([scenario.at(171), scenario.at(172)], ["ab", "b"]);
 }
 
 #[test]
 fn under_purge_mode_never_the_old_copy_stays_until_a_user_lets_it_go() {
-    let mut story = Story::new(on_failure(json!({"purgeMode": "Never"})));
-    story.report("a", "Unhealthy");
-    assert_eq!([story.at(0), story.at(61)], ["a", "ab"]);
-    story.report("b", "Healthy");
-    assert_eq!((&*story.at(9999), story.stage()), ("ab", Some(Stage::Kept)));
-    let mut binding = story.last.binding.clone().unwrap();
+    let mut scenario = Scenario::new(on_failure(json!({"purgeMode": "Never"})));
+    scenario.report("a", "Unhealthy");
+    assert_eq!([scenario.at(0), scenario.at(61)], ["a", "ab"]);
+    scenario.report("b", "Healthy");
+    assert_eq!((&*scenario.at(9999), scenario.phase()), ("ab", Some(MovePhase::Kept)));
+    let mut binding = scenario.last.binding.clone().unwrap();
     binding.spec.graceful_eviction_tasks[0].suppress_deletion = Some(false);
-    story.hub.copy.add_binding(binding);
-    assert_eq!(story.at(10_000), "b");
+    scenario.hub.copy.add_binding(binding);
+    assert_eq!(scenario.at(10_000), "b");
 }
 
 #[test]
 fn a_workload_whose_volume_would_go_with_it_moves_only_if_its_policy_says_so() {
-    let mut story = Story::new(on_one_cluster(json!({"propagateDeps": true})));
+    let mut scenario = Scenario::new(on_one_cluster(json!({"propagateDeps": true})));
     let mut keeper = pod("v1");
     keeper["spec"]["volumes"] =
         json!([{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]);
-    story.hub.put("Pod", "web", keeper);
-    story.hub.put("PersistentVolumeClaim", "data", json!({}));
-    story.taint("a", true);
-    assert_eq!(story.hub.settle(), "a/data a/web");
-    assert_eq!((&*story.at(1), story.stage()), ("a", Some(Stage::Stranded)));
-    story.annotate(annotation::MOVE_STATEFUL, "true");
-    assert_eq!(story.hub.settle(), "b/data b/web");
+    scenario.hub.put("Pod", "web", keeper);
+    scenario.hub.put("PersistentVolumeClaim", "data", json!({}));
+    scenario.taint("a", true);
+    assert_eq!(scenario.hub.settle(), "a/data a/web");
+    assert_eq!((&*scenario.at(1), scenario.phase()), ("a", Some(MovePhase::Stranded)));
+    scenario.annotate(annotation::MOVE_STATEFUL, "true");
+    assert_eq!(scenario.hub.settle(), "b/data b/web");
 }
 
 #[test]
 fn a_workload_returns_only_by_annotation_and_once_its_home_has_been_stable() {
     for spec in [groups(), on_one_cluster(json!({}))] {
-        let mut story = Story::new(spec);
-        story.taint("a", true);
-        assert_eq!(story.hub.settle(), "b/web");
-        story.taint("a", false);
-        assert_eq!((&*story.at(1000), story.again_at()), ("b", None));
-        story.annotate(annotation::FAILBACK_AFTER, "2m");
-        assert_eq!((&*story.at(2000), story.again_at()), ("b", Some(2121)));
-        story.set_ready("a", ConditionStatus::False);
-        assert_eq!(story.at(2100), "b");
-        story.set_ready("a", ConditionStatus::True);
-        assert_eq!([story.at(2110), story.at(2230), story.at(2231)], ["b", "b", "ab"]);
-        story.report("a", "Healthy");
-        assert_eq!([story.at(2232), story.at(9000)], ["a", "a"]);
-        assert_eq!(story.again_at(), None);
+        let mut scenario = Scenario::new(spec);
+        scenario.taint("a", true);
+        assert_eq!(scenario.hub.settle(), "b/web");
+        scenario.taint("a", false);
+        assert_eq!((&*scenario.at(1000), scenario.again_at()), ("b", None));
+        scenario.annotate(annotation::FAILBACK_AFTER, "2m");
+        assert_eq!((&*scenario.at(2000), scenario.again_at()), ("b", Some(2121)));
+        scenario.set_ready("a", ConditionStatus::False);
+        assert_eq!(scenario.at(2100), "b");
+        scenario.set_ready("a", ConditionStatus::True);
+        assert_eq!([scenario.at(2110), scenario.at(2230), scenario.at(2231)], ["b", "b", "ab"]);
+        scenario.report("a", "Healthy");
+        assert_eq!([scenario.at(2232), scenario.at(9000)], ["a", "a"]);
+        assert_eq!(scenario.again_at(), None);
     }
 }
 
@@ -267,107 +276,107 @@ fn a_workload_returns_only_by_annotation_and_once_its_home_has_been_stable() {
 fn a_healthy_copy_that_must_leave_with_its_group_waits_for_the_new_one_too() {
     let groups = json!([{"affinityName": "pair", "clusterNames": ["a", "b"]}, {"affinityName": "spare", "clusterNames": ["c", "d"]}]);
     let spec = json!({"placement": {"clusterAffinities": groups, "spreadConstraints": [{"minGroups": 2}]}});
-    let mut story = Story::placed_as("a/web b/web", spec);
-    let mut fourth = story.cluster("c").clone();
+    let mut scenario = Scenario::placed_as("a/web b/web", spec);
+    let mut fourth = scenario.cluster("c").clone();
     fourth.metadata.name = Some("d".into());
-    story.hub.copy.clusters.push(Arc::new(fourth));
-    story.taint("a", true);
-    assert_eq!([story.at(0), story.at(1000)], ["abcd", "abcd"]);
-    story.taint("a", false);
-    assert_eq!([story.at(1001), story.at(1002)], ["ab", "ab"]);
+    scenario.hub.copy.clusters.push(Arc::new(fourth));
+    scenario.taint("a", true);
+    assert_eq!([scenario.at(0), scenario.at(1000)], ["abcd", "abcd"]);
+    scenario.taint("a", false);
+    assert_eq!([scenario.at(1001), scenario.at(1002)], ["ab", "ab"]);
 }
 
 #[test]
 fn calling_off_a_chain_of_moves_keeps_the_copy_that_worked_and_never_returns_to_a_silent_cluster() {
-    let mut story = Story::new(groups());
-    story.taint("a", true);
-    story.at(0);
-    story.taint("b", true);
-    assert_eq!(story.at(1), "abc");
-    ["a", "b"].iter().for_each(|name| story.taint(name, false));
-    story.report("a", "Unhealthy");
-    assert_eq!(story.at(100), "abc");
-    assert!(story.last.binding.as_ref().unwrap().is_placed_in("a"));
-    story.report("a", "Healthy");
-    assert_eq!(story.at(101), "a");
+    let mut scenario = Scenario::new(groups());
+    scenario.taint("a", true);
+    scenario.at(0);
+    scenario.taint("b", true);
+    assert_eq!(scenario.at(1), "abc");
+    ["a", "b"].iter().for_each(|name| scenario.taint(name, false));
+    scenario.report("a", "Unhealthy");
+    assert_eq!(scenario.at(100), "abc");
+    assert!(scenario.last.binding.as_ref().unwrap().is_placed_in("a"));
+    scenario.report("a", "Healthy");
+    assert_eq!(scenario.at(101), "a");
 
-    let mut story = Story::new(on_one_cluster(json!({})));
-    story.taint("a", true);
-    story.at(0);
-    story.taint("a", false);
-    story.set_ready("a", ConditionStatus::False);
-    story.hub.govern("web", &["a", "b"], on_one_cluster(json!({})));
-    story.report("b", "Healthy");
-    assert_eq!(story.at(100), "b");
+    let mut scenario = Scenario::new(on_one_cluster(json!({})));
+    scenario.taint("a", true);
+    scenario.at(0);
+    scenario.taint("a", false);
+    scenario.set_ready("a", ConditionStatus::False);
+    scenario.hub.govern("web", &["a", "b"], on_one_cluster(json!({})));
+    scenario.report("b", "Healthy");
+    assert_eq!(scenario.at(100), "b");
 }
 
 #[test]
 fn a_failing_copy_stays_if_no_cluster_would_take_over_its_part() {
     let mut spec = on_failure(json!({"purgeMode": "Directly"}));
     spec["placement"] = json!({});
-    let mut story = Story::placed_as("a/web b/web c/web", spec);
-    story.report("a", "Unhealthy");
-    assert_eq!([story.at(0), story.at(100)], ["abc", "abc"]);
-    assert_eq!(story.stage(), Some(Stage::Stranded));
+    let mut scenario = Scenario::placed_as("a/web b/web c/web", spec);
+    scenario.report("a", "Unhealthy");
+    assert_eq!([scenario.at(0), scenario.at(100)], ["abc", "abc"]);
+    assert_eq!(scenario.phase(), Some(MovePhase::Stranded));
 }
 
 #[test]
 fn a_return_that_does_not_work_is_called_off_and_tried_again_after_twice_the_wait() {
-    let mut story = Story::new(on_one_cluster(json!({})));
-    story.annotate(annotation::FAILBACK_AFTER, "10s");
-    story.taint("a", true);
-    story.hub.settle();
-    story.taint("a", false);
+    let mut scenario = Scenario::new(on_one_cluster(json!({})));
+    scenario.annotate(annotation::FAILBACK_AFTER, "10s");
+    scenario.taint("a", true);
+    scenario.hub.settle();
+    scenario.taint("a", false);
     assert_eq!(
-        [0, 11, 611, 612, 613, 632, 634].map(|second| story.at(second)),
+        [0, 11, 611, 612, 613, 632, 634].map(|second| scenario.at(second)),
         ["b", "ab", "ab", "b", "b", "b", "ab"]
     );
-    story.report("a", "Healthy");
-    assert_eq!([story.at(635), story.at(636)], ["a", "a"]);
-    story.taint("a", true);
-    story.hub.settle();
-    story.taint("a", false);
-    assert_eq!([story.at(1000), story.at(1011)], ["b", "ab"]);
+    scenario.report("a", "Healthy");
+    assert_eq!([scenario.at(635), scenario.at(636)], ["a", "a"]);
+    scenario.taint("a", true);
+    scenario.hub.settle();
+    scenario.taint("a", false);
+    assert_eq!([scenario.at(1000), scenario.at(1011)], ["b", "ab"]);
 }
 
 #[test]
 fn a_return_to_where_it_still_fails_awaits_that_copy_and_is_not_stranded() {
     let mut spec = on_failure(json!({}));
     spec["placement"]["clusterAffinity"] = json!({"clusterNames": ["a", "b"]});
-    let mut story = Story::new(spec);
-    story.annotate(annotation::FAILBACK_AFTER, "10s");
-    story.taint("a", true);
-    story.hub.settle();
-    story.taint("a", false);
-    assert_eq!([story.at(0), story.at(11)], ["b", "ab"]);
-    story.report("a", "Unhealthy");
-    assert_eq!([story.at(12), story.at(100)], ["ab", "ab"]);
-    assert_eq!(story.stage(), Some(Stage::AwaitingReplacement));
+    let mut scenario = Scenario::new(spec);
+    scenario.annotate(annotation::FAILBACK_AFTER, "10s");
+    scenario.taint("a", true);
+    scenario.hub.settle();
+    scenario.taint("a", false);
+    assert_eq!([scenario.at(0), scenario.at(11)], ["b", "ab"]);
+    scenario.report("a", "Unhealthy");
+    assert_eq!([scenario.at(12), scenario.at(100)], ["ab", "ab"]);
+    assert_eq!(scenario.phase(), Some(MovePhase::AwaitingReplacement));
 }
 
 #[test]
 fn whatever_happens_the_last_healthy_copy_is_never_withdrawn() {
     for seed in 0..300 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut story =
-            Story::new(if random.bool() { groups() } else { on_one_cluster(json!({})) });
-        story.annotate(annotation::FAILBACK_AFTER, "20s");
+        let mut scenario =
+            Scenario::new(if random.bool() { groups() } else { on_one_cluster(json!({})) });
+        scenario.annotate(annotation::FAILBACK_AFTER, "20s");
         for step in 0..25 {
             let (name, is_good) = (["a", "b", "c"][random.usize(..3)], random.bool());
-            let works = |story: &Story| story.hub.copy.trail(&id("Pod", "web")).works;
+            let works = |scenario: &Scenario| scenario.hub.copy.children(&id("Pod", "web")).works;
             match random.u8(..4) {
-                0 | 1 => story.taint(name, !is_good),
-                2 => story.set_ready(
+                0 | 1 => scenario.taint(name, !is_good),
+                2 => scenario.set_ready(
                     name,
                     if is_good { ConditionStatus::True } else { ConditionStatus::False },
                 ),
-                _ if works(&story).iter().any(|it| render::cluster_of(it) == name) => {
-                    story.report(name, "Healthy")
+                _ if works(&scenario).iter().any(|it| render::cluster_of(it) == name) => {
+                    scenario.report(name, "Healthy")
                 }
                 _ => {}
             }
-            story.at(step * 15);
-            assert!(works(&story).iter().any(|work| work.is_well()), "seed {seed}, step {step}");
+            scenario.at(step * 15);
+            assert!(works(&scenario).iter().any(|work| work.is_well()), "seed {seed}, step {step}");
         }
     }
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, from_value, json};
 
 use super::Hub;
-use crate::{Binding, Claim, Pace, Scope, Stage, Template, Turn, View, render, turn};
+use crate::{Binding, Claim, EvictionPermit, MovePhase, Plan, Scope, Template, View, plan, render};
 
 const KINDS: [(&str, &str); 8] = [
     ("v1", "ConfigMap"),
@@ -100,11 +100,11 @@ impl Stepped {
     }
 
     pub fn binding(&self, name: &str) -> Binding {
-        self.0.copy.trail(&self.id(name)).binding().unwrap().clone()
+        self.0.copy.children(&self.id(name)).binding().unwrap().clone()
     }
 
     pub fn work(&self, cluster: &str, name: &str) -> Work {
-        Work::clone(self.0.copy.trail(&self.id(name)).work_in(cluster).unwrap())
+        Work::clone(self.0.copy.children(&self.id(name)).work_in(cluster).unwrap())
     }
 
     pub fn manifest(&self, cluster: &str, name: &str) -> Value {
@@ -128,21 +128,22 @@ impl Stepped {
         }
     }
 
-    pub fn turn(&self, name: &str) -> Turn {
+    pub fn plan(&self, name: &str) -> Plan {
         let (copy, id) = (&self.0.copy, self.id(name));
-        let (template, trail) = (&copy.templates[&id], copy.trail(&id));
-        let policy = Claim::decide(copy, template, &trail).policy;
+        let (template, children) = (&copy.templates[&id], copy.children(&id));
+        let policy = Claim::decide(copy, template, &children).policy;
         let mut manifest = template.with_status();
         let mut metadata = template.metadata.clone();
         flotilla_policy::claim::set(&mut metadata, policy.as_deref());
         manifest["metadata"] = json!(metadata);
         let template = &Template::decode(manifest).unwrap();
-        let (ledger, now) = (Mutex::default(), Timestamp::from_second(1).unwrap());
-        turn(copy, template, policy.as_deref(), &trail, &ledger, &Pace::Go, now).unwrap()
+        let (reservations, now) = (Mutex::default(), Timestamp::from_second(1).unwrap());
+        plan(copy, template, policy.as_deref(), &children, &reservations, &EvictionPermit::Go, now)
+            .unwrap()
     }
 
-    pub fn stage(&self, name: &str) -> Option<Stage> {
-        self.turn(name).moving.map(|moving| moving.stage)
+    pub fn phase(&self, name: &str) -> Option<MovePhase> {
+        self.plan(name).moving.map(|moving| moving.phase)
     }
 
     /// Takes turns until nothing changes. Returns each copy as `cluster/name`, followed by
@@ -163,9 +164,9 @@ impl Stepped {
 
     /// Returns whether anything was written.
     fn step(&mut self, name: &str) -> bool {
-        let (Turn { binding, works, .. }, id) = (self.turn(name), self.id(name));
+        let (Plan { binding, works, .. }, id) = (self.plan(name), self.id(name));
         let copy = &mut self.0.copy;
-        let binding = binding.filter(|new| copy.trail(&id).binding() != Some(new));
+        let binding = binding.filter(|new| copy.children(&id).binding() != Some(new));
         let has_changed =
             binding.is_some() || !works.writes.is_empty() || !works.withdrawals.is_empty();
         binding.into_iter().for_each(|binding| copy.add_binding(binding));

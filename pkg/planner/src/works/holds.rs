@@ -5,7 +5,7 @@ use std::sync::Arc;
 use flotilla_api::{MetaExt, Work, condition::IN_SYNC, keys::annotation};
 use flotilla_policy::Override;
 
-use crate::{Fault, Template, render};
+use crate::{RenderError, Template, render};
 
 const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
@@ -26,7 +26,7 @@ pub fn kept_revision(template: &Template) -> Option<String> {
 
 /// `helm uninstall` may delete an override before the policy. What Helm keeps must not lose its
 /// values in between, so it loses an override only together with an edit to its template.
-pub fn lost_override(old: &Work, new: &Work, existing: &[Arc<Override>]) -> Option<Fault> {
+pub fn lost_override(old: &Work, new: &Work, existing: &[Arc<Override>]) -> Option<RenderError> {
     let revision = new.metadata.annotation(annotation::REVISION)?;
     if old.metadata.annotation(annotation::REVISION).is_some_and(|earlier| earlier != revision) {
         return None;
@@ -36,5 +36,5 @@ pub fn lost_override(old: &Work, new: &Work, existing: &[Arc<Override>]) -> Opti
     let cause = format!(
         "it is gone, and a copy marked {HELM_RESOURCE_POLICY}=keep has its values until the object is next edited"
     );
-    Some(Fault::new("Waiting", &gone, cause))
+    Some(RenderError::new("Waiting", &gone, cause))
 }

@@ -7,16 +7,16 @@ use flotilla_api::{
 };
 use serde_json::json;
 
-use super::{Changes, free_name, staying};
-use crate::{Binding, Trail, View, moves::tasks, render};
+use super::{WorkChanges, free_name, staying};
+use crate::{Binding, Children, View, moves::tasks, render};
 
-impl Changes {
+impl WorkChanges {
     /// A placeholder for each cluster that the binding says has a copy, and that has no Work. It
     /// only names the copy, so it can report on it and delete it, and carries no later edit.
-    pub fn placeholders(view: &dyn View, trail: &Trail, binding: &Binding) -> Vec<Work> {
+    pub fn placeholders(view: &dyn View, children: &Children, binding: &Binding) -> Vec<Work> {
         let mut missing = binding.occupied();
         missing.retain(|target| {
-            trail.work_in(&target.name).is_none()
+            children.work_in(&target.name).is_none()
                 && (binding.is_placed_in(&target.name) || tasks::keeps(&binding.spec, &target.name))
         });
         if missing.is_empty() || binding.spec.resource.uid.is_none() {
@@ -25,12 +25,12 @@ impl Changes {
         let clusters = view.clusters();
         let staying = staying(&clusters);
         missing.retain(|target| staying.contains_key(&*target.name));
-        missing.iter().map(|target| placeholder(view, trail, binding, &target.name)).collect()
+        missing.iter().map(|target| placeholder(view, children, binding, &target.name)).collect()
     }
 }
 
-fn placeholder(view: &dyn View, trail: &Trail, binding: &Binding, cluster: &str) -> Work {
-    let (id, template) = (&trail.id, &binding.spec.resource);
+fn placeholder(view: &dyn View, children: &Children, binding: &Binding, cluster: &str) -> Work {
+    let (id, template) = (&children.id, &binding.spec.resource);
     let mut metadata = render::fresh_metadata(cluster, free_name(view, id, cluster));
     let name_key = match binding.is_namespaced() {
         true => annotation::BINDING_NAME,

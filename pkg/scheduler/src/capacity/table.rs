@@ -9,7 +9,7 @@ use super::subtract;
 
 /// No real cluster has as many kinds of nodes times kinds of resources. A status that claims to could
 /// otherwise take all memory, so it counts as having no room.
-const MOST_CELLS: usize = 1 << 20;
+const MAX_CELLS: usize = 1 << 20;
 
 #[derive(Clone)]
 pub(crate) struct Table {
@@ -22,14 +22,14 @@ pub(crate) struct Table {
 
 #[derive(Clone)]
 pub(super) struct Rows {
-    pub lots: Vec<Lot>,
+    pub lots: Vec<NodeGroup>,
     /// Row after row, what each node of a lot has free, in thousandths.
     pub free: Vec<i128>,
 }
 
 /// Nodes that are alike.
 #[derive(Clone, Copy)]
-pub(super) struct Lot {
+pub(super) struct NodeGroup {
     /// Where in the Cluster's `freeCapacity` they are.
     pub pool: usize,
     pub entry: usize,
@@ -46,19 +46,21 @@ impl Table {
                 subtract(&mut free, &summary.allocating, 1);
                 free
             });
-            let lot = Lot { pool: 0, entry: 0, count: 1 };
+            let lot = NodeGroup { pool: 0, entry: 0, count: 1 };
             return Self::new(version, Vec::from_iter(whole.iter().map(|free| (lot, free))));
         };
         let rows = capacity.pools.iter().enumerate().flat_map(|(pool, it)| {
             let entries = it.nodes.iter().enumerate();
-            entries.map(move |(entry, it)| (Lot { pool, entry, count: it.count.into() }, &it.free))
+            entries.map(move |(entry, it)| {
+                (NodeGroup { pool, entry, count: it.count.into() }, &it.free)
+            })
         });
         Self::new(version, rows.collect())
     }
 
-    fn new(version: Option<String>, rows: Vec<(Lot, &ResourceList)>) -> Self {
+    fn new(version: Option<String>, rows: Vec<(NodeGroup, &ResourceList)>) -> Self {
         let names = BTreeSet::from_iter(rows.iter().flat_map(|(_, free)| free.keys()));
-        if rows.len().saturating_mul(names.len()) > MOST_CELLS {
+        if rows.len().saturating_mul(names.len()) > MAX_CELLS {
             return Self::new(version, Vec::new());
         }
         let mut free = Vec::with_capacity(rows.len() * names.len());
@@ -79,7 +81,7 @@ impl Rows {
     /// Moves `count` nodes of a lot to a new last row, and returns what each of them has free.
     pub fn split_off(&mut self, row: usize, count: i64, width: usize) -> &mut [i128] {
         self.lots[row].count -= count;
-        self.lots.push(Lot { count, ..self.lots[row] });
+        self.lots.push(NodeGroup { count, ..self.lots[row] });
         let end = self.free.len();
         self.free.extend_from_within(row * width..(row + 1) * width);
         &mut self.free[end..]

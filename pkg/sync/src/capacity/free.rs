@@ -16,9 +16,9 @@ use serde_json::Value;
 use super::{Node, Pod};
 
 /// With more nodes than this, they lose their names and their amounts are rounded down.
-const MOST_NAMED_NODES: usize = 100;
+const MAX_NAMED_NODES: usize = 100;
 /// A label with more values than this would give nearly each node a pool of its own.
-const MOST_LABEL_VALUES: usize = 32;
+const MAX_LABEL_VALUES: usize = 32;
 
 #[derive(PartialEq)]
 pub struct Quota {
@@ -96,14 +96,14 @@ fn lower(list: &mut ResourceList, name: &str, amount: Quantity) {
 
 pub(super) fn capacity(nodes: &[Arc<Node>], pods: &[Pod], quotas: &[Arc<Quota>]) -> FreeCapacity {
     let open: Vec<_> = nodes.iter().filter(|node| node.is_ready && !node.is_cordoned).collect();
-    let is_large = open.len() > MOST_NAMED_NODES;
+    let is_large = open.len() > MAX_NAMED_NODES;
     let mut values = BTreeMap::<&str, BTreeSet<&str>>::new();
     for (key, value) in open.iter().flat_map(|node| &node.labels) {
         values.entry(key).or_default().insert(value);
     }
     values.retain(|key, values| match *key {
         HOST_LABEL => is_large,
-        _ => values.len() > MOST_LABEL_VALUES,
+        _ => values.len() > MAX_LABEL_VALUES,
     });
 
     let mut pools = Vec::<NodePool>::new();

@@ -8,7 +8,7 @@ use super::{
     SET, counterpart, covers, entries, find_entry, has_key, is_blank, is_ours, keyed, list,
 };
 
-const LONGEST_VALUE: usize = 120;
+const MAX_VALUE: usize = 120;
 const MASK: &str = "\"***\"";
 
 /// A manager's entry, and the part of its field set that is about the value in hand.
@@ -136,7 +136,7 @@ fn change(wanted: &Value, live: &Value, claims: &[Claim], path: &str) -> (Drifte
 
 fn shortened(value: &Value) -> String {
     let text = value.to_string();
-    match text.char_indices().nth(LONGEST_VALUE) {
+    match text.char_indices().nth(MAX_VALUE) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text,
     }

@@ -8,13 +8,13 @@ use serde_json::Value;
 use tracing::info;
 
 use crate::{
-    drift::{self, Dispute},
+    drift::{self, UnresolvedDrift},
     observed::Observed,
-    place::{Applier, Failure, Inspection, Placed, Wanted, fingerprint},
+    place::{Applier, DesiredObject, Failure, Inspection, Placed, fingerprint},
 };
 
 impl Inspection {
-    fn drift(&self, work: &Work, wanted: &Wanted) -> Option<Drift> {
+    fn drift(&self, work: &Work, wanted: &DesiredObject) -> Option<Drift> {
         drift::find(work, wanted, &self.merged, self.found.as_ref().map(|(live, _)| live))
     }
 }
@@ -24,7 +24,7 @@ impl Applier<'_> {
         &self,
         store: &Store<Observed>,
         work: &Work,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
         seen: Option<&Observed>,
     ) -> Result<Placed, Failure> {
         if seen.is_some_and(|seen| seen.is_deleting) {
@@ -40,13 +40,13 @@ impl Applier<'_> {
     }
 
     /// Whether resuming a suspended Work would change the member.
-    pub async fn is_behind(&self, work: &Work, wanted: &Wanted) -> Result<bool, Failure> {
+    pub async fn is_behind(&self, work: &Work, wanted: &DesiredObject) -> Result<bool, Failure> {
         let seen = self.copies.own(work, wanted);
         let merged = self.interpreter.retained(wanted, seen.as_deref()).await?;
         Ok(!self.is_intact(wanted, seen.as_deref(), &merged))
     }
 
-    fn is_intact(&self, wanted: &Wanted, seen: Option<&Observed>, merged: &Value) -> bool {
+    fn is_intact(&self, wanted: &DesiredObject, seen: Option<&Observed>, merged: &Value) -> bool {
         seen.is_some_and(|seen| {
             seen.agrees_with(&wanted.manifest, merged)
                 || self.repairs.is_as_rewritten(&wanted.id, fingerprint(seen, merged))
@@ -57,7 +57,7 @@ impl Applier<'_> {
         &self,
         store: &Store<Observed>,
         work: &Work,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
     ) -> Result<Placed, Failure> {
         if let Err(wait) = self.repairs.begin(&wanted.id, Instant::now()) {
             return Ok(self.after_repairs(work, wanted, Some(wait)));
@@ -68,26 +68,30 @@ impl Applier<'_> {
         info!(object = %wanted.id, what = drift.as_ref().map(Drift::summary), "repaired drift");
         if let Some(drift) = drift {
             self.repairs.count_edit(&wanted.id);
-            self.journal.enter(work, drift);
+            self.drift_log.enter(work, drift);
         }
         Ok(self.after_repairs(work, wanted, None))
     }
 
     /// A fight is reported until it has rested for a while.
-    fn after_repairs(&self, work: &Work, wanted: &Wanted, next: Option<Duration>) -> Placed {
-        let truce = self.repairs.until_truce(&wanted.id, Instant::now());
-        let last = || self.journal.of(work).into_iter().rfind(|it| it.identifier.id() == wanted.id);
-        Placed { again: next.or(truce), dispute: truce.map(|_| Dispute::Contested(last())) }
+    fn after_repairs(&self, work: &Work, wanted: &DesiredObject, next: Option<Duration>) -> Placed {
+        let quiet_in = self.repairs.until_quiet(&wanted.id, Instant::now());
+        let last =
+            || self.drift_log.of(work).into_iter().rfind(|it| it.identifier.id() == wanted.id);
+        Placed {
+            again: next.or(quiet_in),
+            dispute: quiet_in.map(|_| UnresolvedDrift::Contested(last())),
+        }
     }
 
     async fn report_drift(
         &self,
         store: &Store<Observed>,
         work: &Work,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
     ) -> Result<Placed, Failure> {
         let drift = self.inspect(store, wanted).await?.drift(work, wanted);
-        drift.iter().for_each(|drift| self.journal.enter(work, drift.clone()));
-        Ok(Placed { again: None, dispute: drift.map(Dispute::Unrepaired) })
+        drift.iter().for_each(|drift| self.drift_log.enter(work, drift.clone()));
+        Ok(Placed { again: None, dispute: drift.map(UnresolvedDrift::Unrepaired) })
     }
 }

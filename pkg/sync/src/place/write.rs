@@ -9,7 +9,7 @@ use tracing::warn;
 use crate::{
     fields::update,
     observed::Observed,
-    place::{Applier, Wanted, fingerprint},
+    place::{Applier, DesiredObject, fingerprint},
 };
 
 /// What a manifest is written over.
@@ -27,7 +27,7 @@ impl Applier<'_> {
     pub async fn write_over(
         &self,
         store: &Store<Observed>,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
         merged: Value,
         (live, seen): (Value, Observed),
         owners: Option<Vec<Value>>,
@@ -58,7 +58,7 @@ impl Applier<'_> {
     pub async fn write(
         &self,
         store: &Store<Observed>,
-        wanted: &Wanted,
+        wanted: &DesiredObject,
         mut merged: Value,
         base: Base<'_>,
     ) -> Result<(), Error> {

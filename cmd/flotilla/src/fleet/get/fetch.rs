@@ -18,7 +18,7 @@ const JSON: &str = "application/json";
 const PAGE_SIZE: &str = "500";
 const RETRY: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(15) };
 
-pub enum News<'a> {
+pub enum FetchEvent<'a> {
     Batch(Batch<'a>),
     /// The target's type is served there.
     Served(&'a Target),
@@ -58,11 +58,11 @@ pub struct Fetcher<'a> {
     pub args: &'a Args,
     pub query: &'a Query,
     pub as_table: bool,
-    pub news: Sender<News<'a>>,
+    pub news: Sender<FetchEvent<'a>>,
 }
 
 /// One target in one cluster, and how far it has been read.
-struct Feed<'a> {
+struct TargetStream<'a> {
     source: &'a Source,
     target: &'a Target,
     resource: Resource,
@@ -77,7 +77,7 @@ impl<'a> Fetcher<'a> {
         for attempt in 0_u64.. {
             let listed = self.list_all(source, targets).await;
             if attempt == 0 {
-                self.tell(News::Listed).await;
+                self.tell(FetchEvent::Listed).await;
             }
             let error = match listed {
                 Ok(feeds) if feeds.is_empty() || !self.args.is_watching() => return,
@@ -91,7 +91,7 @@ impl<'a> Fetcher<'a> {
             // Gone says only that the watch fell behind.
             if code(&error) != Some(410) && last_problem != error.to_string() {
                 last_problem = error.to_string();
-                self.tell(News::Failed(source, last_problem.clone())).await;
+                self.tell(FetchEvent::Failed(source, last_problem.clone())).await;
             }
             if is_hopeless(&error) || !self.args.is_watching() {
                 return;
@@ -101,7 +101,7 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    async fn tell(&self, news: News<'a>) {
+    async fn tell(&self, news: FetchEvent<'a>) {
         // If the printer has ended, so does this in a moment.
         let _ = self.news.send(news).await;
     }
@@ -110,7 +110,11 @@ impl<'a> Fetcher<'a> {
         if self.as_table { TABLE } else { JSON }
     }
 
-    async fn list_all(&self, source: &'a Source, targets: &'a [Target]) -> Result<Vec<Feed<'a>>> {
+    async fn list_all(
+        &self,
+        source: &'a Source,
+        targets: &'a [Target],
+    ) -> Result<Vec<TargetStream<'a>>> {
         let (catalog, mut feeds) =
             (self.args.timely(Catalog::fetch(&source.client)).await?, Vec::new());
         for target in targets {
@@ -124,10 +128,10 @@ impl<'a> Fetcher<'a> {
                 ));
             }
             for resource in resources {
-                self.tell(News::Served(target)).await;
+                self.tell(FetchEvent::Served(target)).await;
                 let (resource, columns, version) =
                     (resource.clone(), Arc::default(), String::new());
-                feeds.push(Feed { source, target, resource, columns, version });
+                feeds.push(TargetStream { source, target, resource, columns, version });
             }
         }
         let lists = join_all(feeds.iter_mut().map(|feed| self.list(feed))).await;
@@ -137,7 +141,7 @@ impl<'a> Fetcher<'a> {
                 Ok(()) => listed.push(feed),
                 // One forbidden kind hides no other.
                 Err(error) if is_hopeless(&error) => {
-                    self.tell(News::Failed(source, error.to_string())).await
+                    self.tell(FetchEvent::Failed(source, error.to_string())).await
                 }
                 Err(error) => return Err(error),
             }
@@ -145,7 +149,7 @@ impl<'a> Fetcher<'a> {
         Ok(listed)
     }
 
-    fn path(&self, feed: &Feed, parameters: &[(&str, &str)]) -> Result<String> {
+    fn path(&self, feed: &TargetStream, parameters: &[(&str, &str)]) -> Result<String> {
         let mut query = self.query.clone();
         if let Some(name) = &feed.target.name {
             if feed.resource.is_namespaced && query.namespace.is_empty() {
@@ -159,7 +163,7 @@ impl<'a> Fetcher<'a> {
         Ok(feed.resource.query_path(&query, parameters)?)
     }
 
-    async fn list(&self, feed: &mut Feed<'a>) -> Result<()> {
+    async fn list(&self, feed: &mut TargetStream<'a>) -> Result<()> {
         let mut next = String::new();
         loop {
             let path = self.path(feed, &[("limit", PAGE_SIZE), ("continue", &next)])?;
@@ -175,7 +179,7 @@ impl<'a> Fetcher<'a> {
             next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
             let batch = feed.read(page, "ADDED")?;
             if !self.args.watch_only {
-                self.tell(News::Batch(batch)).await;
+                self.tell(FetchEvent::Batch(batch)).await;
             }
             if next.is_empty() {
                 return Ok(());
@@ -184,7 +188,7 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Returns only when the watch fails.
-    async fn follow(&self, feed: &mut Feed<'a>) -> anyhow::Error {
+    async fn follow(&self, feed: &mut TargetStream<'a>) -> anyhow::Error {
         loop {
             if let Err(error) = self.watch(feed).await {
                 return error;
@@ -193,7 +197,7 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    async fn watch(&self, feed: &mut Feed<'a>) -> Result<()> {
+    async fn watch(&self, feed: &mut TargetStream<'a>) -> Result<()> {
         let path = self.path(feed, &[("watch", "true"), ("resourceVersion", &feed.version)])?;
         let mut lines = pin!(
             self.args.timely(feed.source.client.get_stream(&path, self.accept())).await?.lines()
@@ -203,7 +207,7 @@ impl<'a> Fetcher<'a> {
             let object = event.get_mut("object").map(Value::take).unwrap_or_default();
             match event["type"].as_str().unwrap_or_default() {
                 "ERROR" => bail!(Error::from(kube::Error::Api(serde_json::from_value(object)?))),
-                change => self.tell(News::Batch(feed.read(object, change)?)).await,
+                change => self.tell(FetchEvent::Batch(feed.read(object, change)?)).await,
             }
         }
         Ok(())
@@ -222,7 +226,7 @@ fn is_hopeless(error: &anyhow::Error) -> bool {
 #[error("an object is found by name in one namespace only; replace -A with -n")]
 struct NeedsNamespace;
 
-impl<'a> Feed<'a> {
+impl<'a> TargetStream<'a> {
     /// Takes in a table, a list or one object.
     fn read(&mut self, reply: Value, change: &str) -> Result<Batch<'a>> {
         self.version = reply["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();

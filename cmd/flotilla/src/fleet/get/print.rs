@@ -14,7 +14,7 @@ use tokio::{
 
 use super::{
     Args, Scope,
-    fetch::{Batch, News},
+    fetch::{Batch, FetchEvent},
     table::Tables,
     targets::Target,
     templated,
@@ -65,7 +65,7 @@ pub async fn run(
     targets: &[Target],
     query: &Query,
     sources: usize,
-    mut news: Receiver<News<'_>>,
+    mut news: Receiver<FetchEvent<'_>>,
 ) -> Result<()> {
     let (mut tally, mut held, mut tables) =
         (Tally::default(), Vec::new(), Tables::new(args, targets));
@@ -82,18 +82,18 @@ pub async fn run(
             matches!(next, Ok(None)),
         );
         match next.ok().flatten() {
-            Some(News::Served(target)) => add(&mut tally.served, target),
-            Some(News::Listed) => unlisted -= 1,
-            Some(News::Failed(source, problem)) => {
+            Some(FetchEvent::Served(target)) => add(&mut tally.served, target),
+            Some(FetchEvent::Listed) => unlisted -= 1,
+            Some(FetchEvent::Failed(source, problem)) => {
                 tally.has_failed = true;
                 note(format_args!("error: {}: {}", source.name(), one_line(&problem)));
             }
-            Some(News::Batch(batch)) if !batch.rows.is_empty() => {
+            Some(FetchEvent::Batch(batch)) if !batch.rows.is_empty() => {
                 add(&mut tally.found, batch.target);
                 held.push(batch);
                 due = due.or(is_streamed.then(|| Instant::now() + GATHERING));
             }
-            Some(News::Batch(_)) | None => {}
+            Some(FetchEvent::Batch(_)) | None => {}
         }
         if is_streamed && (is_due || unlisted == 0) {
             due = None;

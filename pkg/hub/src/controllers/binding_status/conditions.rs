@@ -9,12 +9,12 @@ use flotilla_api::{
     },
     size,
 };
-use flotilla_planner::{Binding, Trail, render::cluster_of};
+use flotilla_planner::{Binding, Children, render::cluster_of};
 use flotilla_policy::claim;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::{
-    messages::{fault_message, first_few},
+    messages::{error_message, first_few},
     state::PlanResult,
 };
 
@@ -22,8 +22,8 @@ use crate::{
 const REPORT_BYTES: usize = 200;
 
 fn set_scheduled(result: PlanResult, status: &mut BindingStatus, generation: Option<i64>) {
-    condition::set_failure(&mut status.conditions, RENDERED, fault_message(&result.faults));
-    let moving = result.moving.map(|moving| (moving.stage.reason(), moving.message));
+    condition::set_failure(&mut status.conditions, RENDERED, error_message(&result.errors));
+    let moving = result.moving.map(|moving| (moving.phase.reason(), moving.message));
     condition::set_failure(&mut status.conditions, SETTLED, moving);
     let scheduled = match result.scheduled {
         None => return,
@@ -63,8 +63,8 @@ pub fn status(
 }
 
 /// Enters where a copy that is no longer wanted stays, because it holds data.
-pub fn set_retained(status: &mut BindingStatus, trail: &Trail) {
-    let retained = Vec::from_iter(trail.works.iter().filter(|work| work.is_retained()));
+pub fn set_retained(status: &mut BindingStatus, children: &Children) {
+    let retained = Vec::from_iter(children.works.iter().filter(|work| work.is_retained()));
     let clusters = Vec::from_iter(retained.iter().map(|work| cluster_of(work)));
     let why = retained.first().and_then(|work| work.condition(WITHDRAWN));
     let failure = why.map(|why| {
@@ -93,12 +93,12 @@ pub fn trim(status: &mut BindingStatus, binding: &Binding) -> bool {
 pub fn set_interpreted(
     status: &mut BindingStatus,
     works: &[&Work],
-    folding: Option<String>,
+    aggregation: Option<String>,
     is_trimmed: bool,
 ) {
     let trimmed = "the members' statuses do not fit together, so their largest fields are left out";
     let failure = first_failure(works, INTERPRETED)
-        .or(folding.map(|why| ("ScriptFailed", why)))
+        .or(aggregation.map(|why| ("ScriptFailed", why)))
         .or(is_trimmed.then(|| (size::STATUS_TRIMMED, trimmed.into())));
     condition::set_failure(&mut status.conditions, INTERPRETED, failure);
 }

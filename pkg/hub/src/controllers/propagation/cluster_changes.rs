@@ -18,7 +18,7 @@ use crate::{
 /// the next. Clusters that join or fail together then share one.
 const PAUSE_PER_CLUSTER: Duration = Duration::from_millis(2);
 /// With more versions than this in one round, sorting out what they affect saves nothing.
-const MOST_VERSIONS: usize = 256;
+const MAX_VERSIONS: usize = 256;
 
 pub struct ClusterChanges {
     caches: Arc<Caches>,
@@ -79,7 +79,7 @@ impl ClusterChanges {
         loop {
             self.added.notified().await;
             let versions = std::mem::take(&mut *self.versions.lock());
-            let affected = match versions.len() > MOST_VERSIONS {
+            let affected = match versions.len() > MAX_VERSIONS {
                 true => self.caches.propagated(),
                 false => self.affected_by(&versions),
             };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flotilla_api::{MetaExt, ObjectId, Work};
 use flotilla_control::{Key, Requeue, Result, Store};
-use flotilla_planner::{Binding, Changes, Template, Trail};
+use flotilla_planner::{Binding, Children, Template, WorkChanges};
 use serde_json::json;
 
 use super::{finalizers, template_state::TemplateTracker};
@@ -30,14 +30,14 @@ impl Deletion {
 
     /// Lets a deleted binding go although nobody can tell whether its template exists. The Works stay, and follow
     /// the template once that is known.
-    pub async fn release_on_timeout(&self, trail: &Trail) -> Result<Requeue> {
+    pub async fn release_on_timeout(&self, children: &Children) -> Result<Requeue> {
         let mut again = None;
-        for binding in trail.bindings.iter().filter(|it| it.metadata.is_deleting()) {
+        for binding in children.bindings.iter().filter(|it| it.metadata.is_deleting()) {
             let (store, finalizer) =
                 (self.caches.bindings.of(binding.metadata.namespace()), binding.finalizer());
             match self
                 .timeout
-                .next_check(&**binding, &format!("the hub to learn whether {} exists", trail.id))
+                .next_check(&**binding, &format!("the hub to learn whether {} exists", children.id))
             {
                 None => store.remove_finalizer(&binding.metadata, finalizer).await?,
                 wait => again = wait,
@@ -49,20 +49,24 @@ impl Deletion {
     /// Orphans the bindings of a template that was deleted with `--cascade=orphan`. The garbage
     /// collector does so too, but not in the 30 s that it may take to learn of their kind. Returns
     /// whether it changed one.
-    pub async fn orphan_bindings(&self, tracker: &TemplateTracker, trail: &Trail) -> Result<bool> {
-        let Some(uid) = tracker.orphaned_uid(&trail.id) else {
+    pub async fn orphan_bindings(
+        &self,
+        tracker: &TemplateTracker,
+        children: &Children,
+    ) -> Result<bool> {
+        let Some(uid) = tracker.orphaned_uid(&children.id) else {
             return Ok(false);
         };
         let is_owned = |binding: &&Arc<Binding>| {
             binding.spec.resource.uid.as_ref() == Some(&uid) && !binding.is_orphan()
         };
-        let owned = Vec::from_iter(trail.bindings.iter().filter(is_owned));
+        let owned = Vec::from_iter(children.bindings.iter().filter(is_owned));
         for Binding { metadata, .. } in owned.iter().map(|binding| binding.as_ref()) {
             let patch = json!({"metadata": {"ownerReferences": null}});
             self.caches.bindings.of(metadata.namespace()).patch(metadata, patch).await?;
         }
         if owned.is_empty() {
-            tracker.finish_orphaning(&trail.id);
+            tracker.finish_orphaning(&children.id);
         }
         Ok(!owned.is_empty())
     }
@@ -73,12 +77,12 @@ impl Deletion {
         &self,
         templates: &Store<Template>,
         template: &Template,
-        trail: &Trail,
+        children: &Children,
     ) -> Result<()> {
-        if !trail.works.is_empty() && !trail.bindings.iter().any(|binding| is_kept(binding)) {
+        if !children.works.is_empty() && !children.bindings.iter().any(|binding| is_kept(binding)) {
             return self
                 .writer
-                .withdraw_all(self.unheld(trail), Withdrawal::TemplateFinalizing)
+                .withdraw_all(self.unheld(children), Withdrawal::TemplateFinalizing)
                 .await;
         }
         let rest = finalizers::without_custom(&template.metadata);
@@ -90,9 +94,9 @@ impl Deletion {
     }
 
     /// The Works that no suspended copy in their cluster relies on. The others stay until it resumes.
-    fn unheld(&self, trail: &Trail) -> Vec<Arc<Work>> {
-        let is_held = |work: &Work| self.is_needed_while_suspended(&trail.id, work);
-        trail.works.iter().filter(|work| !is_held(work)).cloned().collect()
+    fn unheld(&self, children: &Children) -> Vec<Arc<Work>> {
+        let is_held = |work: &Work| self.is_needed_while_suspended(&children.id, work);
+        children.works.iter().filter(|work| !is_held(work)).cloned().collect()
     }
 
     fn is_needed_while_suspended(&self, id: &ObjectId, work: &Work) -> bool {
@@ -105,13 +109,13 @@ impl Deletion {
     /// name now, if any; what was made for that one stays. Returns whether a binding was removed.
     pub async fn delete_children(
         &self,
-        trail: &Trail,
+        children: &Children,
         successor: Option<&Template>,
     ) -> Result<bool> {
         let is_obsolete =
             |binding: &Binding| !successor.is_some_and(|template| binding.is_for(template));
         let (mut deleted, mut has_removed) = (Vec::new(), false);
-        for binding in &trail.bindings {
+        for binding in &children.bindings {
             let store = self.caches.bindings.of(binding.metadata.namespace());
             if is_obsolete(binding) && !is_kept(binding) && !binding.metadata.is_deleting() {
                 // This fails if the binding was orphaned since we saw it, so it comes first.
@@ -122,16 +126,16 @@ impl Deletion {
             deleted.extend(current.filter(|current| current.metadata.is_deleting()));
         }
 
-        if successor.is_none() && trail.bindings.iter().any(|binding| is_kept(binding)) {
-            self.writer.dispatch(&Changes::keeping(&*self.caches, trail)).await?;
+        if successor.is_none() && children.bindings.iter().any(|binding| is_kept(binding)) {
+            self.writer.dispatch(&WorkChanges::keeping(&*self.caches, children)).await?;
         } else {
             let was_bound = |uid: Option<&str>| {
                 deleted.iter().any(|b| is_obsolete(b) && b.spec.resource.uid.as_deref() == uid)
             };
-            let mut stored = trail.works.clone();
+            let mut stored = children.works.clone();
             stored.retain(|work| self.caches.works.get(&Key::of(&work.metadata)).is_some());
-            let stored = Trail::new(&trail.id, Vec::new(), stored);
-            let mut obsolete = self.unheld(trail);
+            let stored = Children::new(&children.id, Vec::new(), stored);
+            let mut obsolete = self.unheld(children);
             obsolete.retain(|work| successor.is_none() || was_bound(work.template_uid()));
             self.writer.withdraw_all(obsolete, Withdrawal::TemplateDeleted).await?;
             // The binding is the last record of a copy whose Work was lost. The next turn withdraws these.
@@ -139,13 +143,13 @@ impl Deletion {
                 successor.is_none() && binding.metadata.has_finalizer(binding.finalizer())
             });
             let lost = last_records
-                .flat_map(|binding| Changes::placeholders(&*self.caches, &stored, binding));
+                .flat_map(|binding| WorkChanges::placeholders(&*self.caches, &stored, binding));
             let writes = Vec::from_iter(lost.map(|work| (None, work)));
             // The arrival of the execution namespace brings another turn.
             if !writes.iter().all(|(_, work)| self.writer.has_namespace_for(work)) {
                 return Ok(false);
             }
-            self.writer.dispatch(&Changes { writes, ..Changes::default() }).await?;
+            self.writer.dispatch(&WorkChanges { writes, ..WorkChanges::default() }).await?;
         }
         for binding in deleted {
             has_removed |= binding.metadata.has_finalizer(binding.finalizer());

@@ -6,11 +6,11 @@ use flotilla_api::{
     keys::annotation,
 };
 use flotilla_metrics::METRICS;
-use flotilla_planner::{Binding, Changes, Stage, Template, Turn, render};
+use flotilla_planner::{Binding, MovePhase, Plan, Template, WorkChanges, render};
 use flotilla_policy::{Policy, claim};
 
 use crate::{
-    messages::{fault_message, first_few},
+    messages::{error_message, first_few},
     state::{PlanResult, Recorder, ScopedStores},
 };
 
@@ -41,15 +41,15 @@ pub fn record_plan(
     template: &Template,
     old: Option<&Binding>,
     new: Option<&Binding>,
-    turn: &Turn,
+    plan: &Plan,
     earlier: Option<&PlanResult>,
 ) {
     let has_said = |type_, message: &str| {
         let said = old.and_then(|old| condition::find(&old.status.conditions, type_));
         said.is_some_and(|said| said.message == message)
     };
-    if let Some((reason, message)) = fault_message(&turn.faults)
-        && earlier.is_none_or(|earlier| earlier.faults != turn.faults)
+    if let Some((reason, message)) = error_message(&plan.errors)
+        && earlier.is_none_or(|earlier| earlier.errors != plan.errors)
         && !has_said(RENDERED, &message)
     {
         let reason = if reason == "OverrideFailed" {
@@ -59,14 +59,14 @@ pub fn record_plan(
         };
         events.warn(template, reason, &message);
     }
-    if let Some(failure) = turn.decision.as_ref().and_then(|decision| decision.failure.as_ref())
+    if let Some(failure) = plan.decision.as_ref().and_then(|decision| decision.failure.as_ref())
         && earlier.is_none_or(|earlier| !earlier.has_failed())
         && !has_said(SCHEDULED, &failure.message)
     {
         events.warn(template, "ScheduleBindingFailed", &failure.message);
     }
-    if let Some(stranded) = turn.moving.as_ref().filter(|it| it.stage == Stage::Stranded)
-        && earlier.is_none_or(|earlier| earlier.moving != turn.moving)
+    if let Some(stranded) = plan.moving.as_ref().filter(|it| it.phase == MovePhase::Stranded)
+        && earlier.is_none_or(|earlier| earlier.moving != plan.moving)
         && !has_said(SETTLED, &stranded.message)
     {
         events.warn(template, "EvictWorkloadFromClusterFailed", &stranded.message);
@@ -79,17 +79,22 @@ pub fn record_plan(
     }
     let Some(new) = new else { return };
     let old = old.cloned().unwrap_or_default();
-    if let Some(dispute) = &turn.dispute
-        && earlier.map_or(old.spec != new.spec, |earlier| earlier.dispute != turn.dispute)
+    if let Some(dispute) = &plan.dispute
+        && earlier.map_or(old.spec != new.spec, |earlier| earlier.dispute != plan.dispute)
     {
         events.warn(new, "DependencyPolicyConflict", dispute);
     }
     if old.spec != new.spec || old.metadata.annotations != new.metadata.annotations {
-        record_binding(events, template, &old, new, turn);
+        record_binding(events, template, &old, new, plan);
     }
 }
 
-pub fn record_works(events: &Recorder, template: &Template, binding: &Binding, stored: &Changes) {
+pub fn record_works(
+    events: &Recorder,
+    template: &Template,
+    binding: &Binding,
+    stored: &WorkChanges,
+) {
     if stored.writes.is_empty() {
         return;
     }
@@ -109,7 +114,7 @@ fn record_binding(
     template: &Template,
     old: &Binding,
     new: &Binding,
-    turn: &Turn,
+    plan: &Plan,
 ) {
     let differs = |key| old.metadata.annotation(key) != new.metadata.annotation(key);
     let claims = [annotation::POLICY_NAME, annotation::CLUSTER_POLICY_NAME];
@@ -126,18 +131,18 @@ fn record_binding(
         events.note(template, "GetReplicasSucceed", || format!("it has {count} replicas"));
     }
     let has_moved = old.spec.clusters != new.spec.clusters;
-    if has_moved && turn.decision.as_ref().is_some_and(|decision| decision.failure.is_none()) {
+    if has_moved && plan.decision.as_ref().is_some_and(|decision| decision.failure.is_none()) {
         let chosen = || format!("chosen: {}", shares(new));
         events.note(template, "ScheduleBindingSucceed", chosen);
         events.note(new, "ScheduleBindingSucceed", chosen);
     }
-    for task in &turn.begun {
+    for task in &plan.begun {
         METRICS.evictions.with_label_values(&[&task.reason]).inc();
         let why = task.message.as_ref().unwrap_or(&task.reason);
         let message = format!("leaving {}: {why}", task.from_cluster);
         events.warn(template, "EvictWorkloadFromClusterSucceed", &message);
     }
-    if let Some(closure) = &turn.dependencies {
+    if let Some(closure) = &plan.dependencies {
         let count = closure.listed.len();
         if count > 0 && (has_moved || differs(annotation::DEPENDENCIES)) {
             events.note(template, "GetDependenciesSucceed", || {

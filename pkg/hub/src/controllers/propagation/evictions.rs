@@ -10,7 +10,7 @@ use std::{
 use flotilla_api::{Cluster, ObjectId};
 use flotilla_control::{Change, Queue, weak_listener};
 use flotilla_metrics::{METRICS, count};
-use flotilla_planner::{Moving, Pace, Stage};
+use flotilla_planner::{EvictionPermit, MovePhase, MoveStatus};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
@@ -71,19 +71,20 @@ impl EvictionQueue {
         evictions
     }
 
-    pub fn pace(&self, id: &ObjectId) -> Pace {
+    pub fn permit(&self, id: &ObjectId) -> EvictionPermit {
         match self.outage.borrow().clone() {
-            Some(why) => Pace::Paused(why),
-            None if self.waiters.lock().admitted.contains(id) => Pace::Go,
-            None => Pace::Wait,
+            Some(why) => EvictionPermit::Paused(why),
+            None if self.waiters.lock().admitted.contains(id) => EvictionPermit::Go,
+            None => EvictionPermit::Wait,
         }
     }
 
-    /// Takes in how a turn at `pace` ended. A move that is no longer due leaves the waiters.
-    pub fn note(&self, id: &ObjectId, pace: &Pace, moving: Option<&Moving>) {
+    /// Takes in how a turn at `permit` ended. A move that is no longer due leaves the waiters.
+    pub fn note(&self, id: &ObjectId, permit: &EvictionPermit, moving: Option<&MoveStatus>) {
         let mut waiters = self.waiters.lock();
-        let is_held = moving.is_some_and(|it| matches!(it.stage, Stage::Paced | Stage::Paused));
-        if *pace != Pace::Wait || !is_held {
+        let is_held =
+            moving.is_some_and(|it| matches!(it.phase, MovePhase::Paced | MovePhase::Paused));
+        if *permit != EvictionPermit::Wait || !is_held {
             waiters.admitted.remove(id);
         }
         if !is_held {
@@ -212,19 +213,22 @@ mod tests {
     fn a_move_that_is_no_longer_due_takes_no_turn_and_a_turn_is_used_once() {
         let (evictions, paced) = (
             EvictionQueue::new(Queue::default(), 0.55),
-            Moving { stage: Stage::Paced, message: String::new() },
+            MoveStatus { phase: MovePhase::Paced, message: String::new() },
         );
         let [cancelled, due] = ["a", "b"].map(|name| ObjectId::new("v1", "Pod", None, name));
         [&cancelled, &due, &due]
             .into_iter()
-            .for_each(|id| evictions.note(id, &Pace::Wait, Some(&paced)));
-        evictions.note(&cancelled, &Pace::Wait, None);
+            .for_each(|id| evictions.note(id, &EvictionPermit::Wait, Some(&paced)));
+        evictions.note(&cancelled, &EvictionPermit::Wait, None);
         assert_eq!(evictions.waiters.lock().admit(), Some(due.clone()));
         // A turn that began before it was admitted has not used that.
-        evictions.note(&due, &Pace::Wait, Some(&paced));
-        assert_eq!(evictions.pace(&due), Pace::Go);
+        evictions.note(&due, &EvictionPermit::Wait, Some(&paced));
+        assert_eq!(evictions.permit(&due), EvictionPermit::Go);
         assert!(evictions.waiters.lock().waiting.is_empty());
-        evictions.note(&due, &Pace::Go, None);
-        assert_eq!((evictions.pace(&due), evictions.waiters.lock().admit()), (Pace::Wait, None));
+        evictions.note(&due, &EvictionPermit::Go, None);
+        assert_eq!(
+            (evictions.permit(&due), evictions.waiters.lock().admit()),
+            (EvictionPermit::Wait, None)
+        );
     }
 }

@@ -7,23 +7,23 @@ use std::sync::Arc;
 
 use flotilla_api::{Cluster, MetaExt, keys::annotation};
 use flotilla_control::{Key, Result, Store};
-use flotilla_planner::{Template, Trail, Turn, render};
+use flotilla_planner::{Children, Plan, Template, render};
 use flotilla_policy::Policy;
 
 use crate::state::Caches;
 
-/// Whether the template, its policy and the clusters that `turn` drops are still as it saw them.
+/// Whether the template, its policy and the clusters that `plan` drops are still as it saw them.
 pub async fn inputs_are_current(
     caches: &Caches,
     templates: &Store<Template>,
     template: &Template,
     policy: Option<&Policy>,
-    turn: &Turn,
+    plan: &Plan,
 ) -> Result<bool> {
-    if turn.dropped.is_empty() {
+    if plan.dropped.is_empty() {
         return Ok(true);
     }
-    for (name, seen) in &turn.dropped {
+    for (name, seen) in &plan.dropped {
         let current = caches.clusters.fetch(&Key::new("", name)).await?;
         let essence = |it: &Arc<Cluster>| {
             (it.metadata.uid.clone(), it.metadata.generation, it.metadata.labels.clone())
@@ -46,7 +46,7 @@ pub async fn inputs_are_current(
 }
 
 /// Whether a policy that shaped the template's copies cannot be decoded, and so passes for deleted.
-pub fn has_undecodable_policy(caches: &Caches, template: &Template, trail: &Trail) -> bool {
+pub fn has_undecodable_policy(caches: &Caches, template: &Template, children: &Children) -> bool {
     let (marks, namespace) = (&template.metadata, template.metadata.namespace());
     let claims = [(namespace, annotation::POLICY_NAME), ("", annotation::CLUSTER_POLICY_NAME)];
     claims.into_iter().any(|(scope, mark)| {
@@ -57,7 +57,7 @@ pub fn has_undecodable_policy(caches: &Caches, template: &Template, trail: &Trai
                 let title = format!("{} {}", it.resource.kind, it.metadata.name());
                 it.metadata.namespace() == scope
                     && overrides.is_hidden(&Key::of(&it.metadata))
-                    && trail.works.iter().any(|work| render::overrides_of(work).contains(&title))
+                    && children.works.iter().any(|work| render::overrides_of(work).contains(&title))
             })
     })
 }

@@ -5,7 +5,7 @@ use std::{collections::HashMap, time::Instant};
 use flotilla_api::{ObjectId, Work, condition::Condition};
 use flotilla_control::{Change, Key};
 use flotilla_metrics::METRICS;
-use flotilla_planner::Changes;
+use flotilla_planner::WorkChanges;
 use parking_lot::Mutex;
 
 /// Times each change from the hub hearing of it to a member having applied it.
@@ -25,7 +25,7 @@ impl LatencyTimer {
         self.heard.lock().remove(id).unwrap_or_else(Instant::now)
     }
 
-    pub fn sent(&self, changes: &Changes, heard: Instant) {
+    pub fn sent(&self, changes: &WorkChanges, heard: Instant) {
         for (old, new) in &changes.writes {
             if !new.is_suspended() && old.as_ref().is_none_or(|old| old.spec != new.spec) {
                 self.sent.lock().entry(Key::of(&new.metadata)).or_insert(heard);

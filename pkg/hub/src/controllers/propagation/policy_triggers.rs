@@ -62,15 +62,16 @@ impl Triggers {
     }
 
     fn enqueue_overridden<T>(&self, policies: &[&Arc<Override>], cause: &Change<T>) {
-        let faulty = BTreeSet::from_iter(self.results.faulty(|_| true));
-        for id in self.caches.propagated().union(&faulty) {
-            if policies.iter().any(|policy| self.may_override(policy, id, faulty.contains(id))) {
+        let with_errors = BTreeSet::from_iter(self.results.with_errors(|_| true));
+        for id in self.caches.propagated().union(&with_errors) {
+            if policies.iter().any(|policy| self.may_override(policy, id, with_errors.contains(id)))
+            {
                 self.enqueue(id.clone(), cause);
             }
         }
     }
 
-    fn may_override(&self, policy: &Override, id: &ObjectId, is_faulty: bool) -> bool {
+    fn may_override(&self, policy: &Override, id: &ObjectId, has_errors: bool) -> bool {
         let selectors = &policy.spec.resource_selectors;
         let names_it = |it: &ResourceSelector| {
             it.kind == id.kind && ["", &id.name].contains(&it.name.as_deref().unwrap_or_default())
@@ -83,7 +84,7 @@ impl Triggers {
         };
         // An earlier override or a script may have given it other labels than its template has.
         let is_reshaped = || {
-            is_faulty
+            has_errors
                 || !self.caches.customizations.all().is_empty()
                 || self.caches.works.any_about(id, |work| !render::overrides_of(work).is_empty())
         };
@@ -123,7 +124,7 @@ impl Triggers {
     fn meaning_changed(&self, group: &str, kind: &str) {
         let held = self
             .results
-            .faulty(|fault| fault.involved.iter().any(|id| id.group_kind() == (group, kind)));
+            .with_errors(|error| error.involved.iter().any(|id| id.group_kind() == (group, kind)));
         held.into_iter().for_each(|id| self.queue.add_background(id));
         for id in self.caches.propagated().into_iter().filter(|id| id.group_kind() == (group, kind))
         {

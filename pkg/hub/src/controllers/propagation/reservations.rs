@@ -10,7 +10,7 @@ use std::{
 use flotilla_api::{Cluster, MetaExt, ObjectId, Work, names};
 use flotilla_control::{Change, Queue, Reconciler, Requeue, Result};
 use flotilla_planner::{Binding, View, started_replicas};
-use flotilla_scheduler::Ledger;
+use flotilla_scheduler::Reservations;
 use parking_lot::Mutex;
 
 use super::unschedulable::UnschedulableQueue;
@@ -34,7 +34,7 @@ impl fmt::Display for Share {
 
 struct ReservationController {
     caches: Arc<Caches>,
-    reservations: Arc<Mutex<Ledger>>,
+    reservations: Arc<Mutex<Reservations>>,
     unschedulable: Arc<UnschedulableQueue>,
     /// When the hub last heard that more of a share had started.
     started_at: Mutex<HashMap<Share, Instant>>,
@@ -45,8 +45,9 @@ struct ReservationController {
 pub fn register(
     manager: &mut Manager,
     unschedulable: Arc<UnschedulableQueue>,
-) -> Arc<Mutex<Ledger>> {
-    let (caches, reservations) = (manager.shared::<Caches>(), Arc::<Mutex<Ledger>>::default());
+) -> Arc<Mutex<Reservations>> {
+    let (caches, reservations) =
+        (manager.shared::<Caches>(), Arc::<Mutex<Reservations>>::default());
     let controller = ReservationController {
         caches: caches.clone(),
         reservations: reservations.clone(),
@@ -98,10 +99,10 @@ impl ReservationController {
         for binding in
             self.caches.bindings.all().iter().filter(|binding| !binding.metadata.is_deleting())
         {
-            let trail = self.caches.trail(&binding.subject());
+            let children = self.caches.children(&binding.subject());
             self.reservations
                 .lock()
-                .record(&trail.id, Some(&binding.spec), |cluster| trail.started(cluster));
+                .record(&children.id, Some(&binding.spec), |cluster| children.started(cluster));
         }
     }
 

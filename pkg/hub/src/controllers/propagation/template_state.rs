@@ -10,7 +10,7 @@ use std::{
 
 use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::{Change, Key, Result, Store};
-use flotilla_planner::{Binding, Template, Trail, render};
+use flotilla_planner::{Binding, Children, Template, render};
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -27,13 +27,13 @@ pub enum TemplateState {
 }
 
 /// Whether the garbage collector may know something of the template that our store does not yet.
-fn casts_doubt(trail: &Trail, template: &Template) -> bool {
+fn casts_doubt(children: &Children, template: &Template) -> bool {
     let is_disturbed = |binding: &Arc<Binding>| {
         binding.metadata.is_deleting() || binding.is_orphan() || !binding.is_for(template)
     };
-    trail.bindings.iter().any(is_disturbed)
-        || (trail.bindings.is_empty()
-            && trail.works.iter().any(|work| render::is_from_binding(work)))
+    children.bindings.iter().any(is_disturbed)
+        || (children.bindings.is_empty()
+            && children.works.iter().any(|work| render::is_from_binding(work)))
 }
 
 /// Remembers what the watches showed of templates' deletions.
@@ -77,14 +77,14 @@ impl TemplateTracker {
         self.seen_deleted.lock().remove(id);
     }
 
-    pub async fn state_of(&self, trail: &Trail) -> Result<TemplateState> {
-        let id = &trail.id;
-        let has_trail = !trail.bindings.is_empty() || !trail.works.is_empty();
+    pub async fn state_of(&self, children: &Children) -> Result<TemplateState> {
+        let id = &children.id;
+        let has_children = !children.bindings.is_empty() || !children.works.is_empty();
         let is_binding_deleted =
-            trail.bindings.iter().any(|binding| binding.metadata.is_deleting());
+            children.bindings.iter().any(|binding| binding.metadata.is_deleting());
         let was_seen_deleted = self.seen_deleted.lock().contains(id);
         let store = match flotilla_policy::is_within_reach(id) {
-            true if has_trail => self.templates.watch(&id.group, &id.kind),
+            true if has_children => self.templates.watch(&id.group, &id.kind),
             true => self.templates.watched(&id.group, &id.kind),
             // Somebody else made this binding, and may as well delete it.
             false => {
@@ -116,7 +116,7 @@ impl TemplateTracker {
         let mut template = store.get(&id.into());
         if template
             .as_ref()
-            .map_or(has_trail, |cached| was_seen_deleted || casts_doubt(trail, cached))
+            .map_or(has_children, |cached| was_seen_deleted || casts_doubt(children, cached))
         {
             template = match store.fetch(&id.into()).await {
                 Err(error) if error.code() == Some(404) && was_seen_deleted => None,
@@ -134,7 +134,7 @@ impl TemplateTracker {
         Ok(match template.metadata.is_deleting() {
             false => TemplateState::Alive(store, template),
             true if template.metadata.has_finalizer(finalizers::ORPHAN) => TemplateState::Unknown,
-            true if (has_trail || id.is_namespace())
+            true if (has_children || id.is_namespace())
                 && awaits_members(&store, &template).await? =>
             {
                 TemplateState::Finalizing(store, template)

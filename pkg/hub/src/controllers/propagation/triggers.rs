@@ -65,7 +65,7 @@ impl Triggers {
         }
         let by_labels = ObjectId { name: String::new(), ..id.clone() };
         let parents = [&id, &by_labels].map(|need| self.caches.bindings.needing(need)).concat();
-        let held = self.results.faulty(|fault| fault.involved.contains(&id));
+        let held = self.results.with_errors(|error| error.involved.contains(&id));
         if change.is_replay && change.new.iter().any(|it| self.awaits_claim(it)) {
             self.queue.add(id.clone());
         }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use flotilla_api::ObjectId;
 use flotilla_control::Queue;
-use flotilla_planner::{Binding, Stage, Trail, Turn};
+use flotilla_planner::{Binding, Children, MovePhase, Plan};
 use flotilla_scheduler::{Cause, Refusal};
 use parking_lot::Mutex;
 
@@ -77,23 +77,23 @@ impl UnschedulableQueue {
     }
 
     /// Takes in a template's new plan. `epoch` was read before the planning.
-    pub fn note(&self, trail: &Trail, turn: &Turn, epoch: u64) {
-        let lacks_room = turn.decision.as_ref().is_some_and(|decision| {
+    pub fn note(&self, children: &Children, plan: &Plan, epoch: u64) {
+        let lacks_room = plan.decision.as_ref().is_some_and(|decision| {
             decision.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
-                || turn.moving.iter().any(|it| it.stage == Stage::Stranded)
+                || plan.moving.iter().any(|it| it.phase == MovePhase::Stranded)
                 || decision.refusals.iter().any(|(_, why)| *why == Refusal::NoRoom)
         });
-        let priority = turn.binding.as_ref().and_then(|it| it.spec.schedule_priority.as_ref());
+        let priority = plan.binding.as_ref().and_then(|it| it.spec.schedule_priority.as_ref());
         let priority = priority.map_or(0, |it| it.priority);
         match lacks_room {
-            true => self.insert(&trail.id, priority, epoch),
-            false => self.remove(&trail.id),
+            true => self.insert(&children.id, priority, epoch),
+            false => self.remove(&children.id),
         }
 
         let share = |binding: &Binding, cluster: &str| {
             binding.spec.clusters.iter().find(|it| it.name == cluster).map(|it| it.replicas)
         };
-        if let Some((old, new)) = trail.binding().zip(turn.binding.as_ref())
+        if let Some((old, new)) = children.binding().zip(plan.binding.as_ref())
             && old.spec.clusters.iter().any(|it| share(new, &it.name) < Some(it.replicas))
         {
             self.requeue(|_| true);

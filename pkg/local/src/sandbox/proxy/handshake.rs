@@ -11,7 +11,7 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{Demand, PROXY_HEADER, PROXY_PASSWORD, Scheme, Settings, USER};
+use super::{PROXY_HEADER, PROXY_PASSWORD, ProxyAuth, Scheme, Settings, USER};
 
 pub trait Client: AsyncBufRead + AsyncWrite + Unpin {}
 impl<T: AsyncBufRead + AsyncWrite + Unpin> Client for T {}
@@ -29,7 +29,7 @@ pub async fn answer(
     };
     let (server, (status, code)) = match asked {
         None if is_socks => return Ok(None),
-        None if settings.demand == Demand::Password => {
+        None if settings.demand == ProxyAuth::Password => {
             (None, ("407 Proxy Authentication Required", 2))
         }
         Some(address) if address == settings.advertised => match dial.await {
@@ -51,7 +51,7 @@ async fn send(client: &mut impl Client, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// The address asked for, if the client has met the demand.
-async fn read_connect(client: &mut impl Client, demand: Demand) -> io::Result<Option<String>> {
+async fn read_connect(client: &mut impl Client, demand: ProxyAuth) -> io::Result<Option<String>> {
     let (mut lines, mut head) = (client.lines(), Vec::new());
     while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
         head.push(line);
@@ -62,18 +62,18 @@ async fn read_connect(client: &mut impl Client, demand: Demand) -> io::Result<Op
     };
     let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{USER}:{PROXY_PASSWORD}")));
     let is_allowed = match demand {
-        Demand::Nothing => true,
-        Demand::Password => has("Proxy-Authorization", &basic),
-        Demand::Header => has(PROXY_HEADER.0, PROXY_HEADER.1),
+        ProxyAuth::Nothing => true,
+        ProxyAuth::Password => has("Proxy-Authorization", &basic),
+        ProxyAuth::Header => has(PROXY_HEADER.0, PROXY_HEADER.1),
     };
     let address = head.first().and_then(|line| line.strip_prefix("CONNECT ")?.split(' ').next());
     Ok(address.filter(|_| is_allowed).map(Into::into))
 }
 
 /// As [`read_connect`], but it has already told a client that has not.
-async fn read_socks(client: &mut impl Client, demand: Demand) -> io::Result<Option<String>> {
+async fn read_socks(client: &mut impl Client, demand: ProxyAuth) -> io::Result<Option<String>> {
     const WITH_PASSWORD: u8 = 2;
-    let method = if demand == Demand::Password { WITH_PASSWORD } else { 0 };
+    let method = if demand == ProxyAuth::Password { WITH_PASSWORD } else { 0 };
     let is_offered = client.read_u8().await? == 5 && counted(client).await?.contains(&method);
     send(client, &[5, if is_offered { method } else { 0xff }]).await?;
     let mut is_allowed = is_offered;

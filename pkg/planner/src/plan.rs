@@ -12,17 +12,17 @@ use flotilla_interpreter::{
     pod,
 };
 use flotilla_policy::{Override, Policy, claim, overrides::Secrets};
-use flotilla_scheduler::{Decision, Ledger, Occasion, still_members};
+use flotilla_scheduler::{Decision, Reservations, Trigger, still_members};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::Value;
 
 use crate::{
-    Binding, Changes, Fault, NotLoaded, Template, Trail, View, bind,
-    dependencies::{Closure, Halt, Reference, Walk, refers_to},
+    Binding, Children, NotLoaded, RenderError, Template, View, WorkChanges, bind,
+    dependencies::{DependencyClosure, DependencyWalk, Reference, WalkError, refers_to},
     dependents,
     jobs::Progress,
-    moves::{self, Cargo, Mover, Moving, Pace, Stage, tasks},
+    moves::{self, EvictionPermit, MovePhase, MovePlanner, MoveStatus, Statefulness, tasks},
     render::{self, Renderer},
     schedule, usage,
     works::Dispatch,
@@ -32,22 +32,22 @@ use crate::{
 const SHARING_POLL: SignedDuration = SignedDuration::from_secs(10);
 
 #[derive(Default)]
-pub struct Turn {
+pub struct Plan {
     /// What the binding should be, if there should be one.
     pub binding: Option<Binding>,
-    pub works: Changes,
+    pub works: WorkChanges,
     /// Present if the hub's own scheduler chose the clusters.
     pub decision: Option<Decision>,
     /// Why it did not, or why a policy's present rules have no effect yet.
     pub remark: Option<String>,
-    pub faults: Vec<Fault>,
+    pub errors: Vec<RenderError>,
     /// Present under `propagateDeps`.
-    pub dependencies: Option<Closure>,
+    pub dependencies: Option<DependencyClosure>,
     /// What the objects that need this one disagree on.
     pub dispute: Option<String>,
     /// The other members of its workload groups, if it moved.
     pub peers: Vec<ObjectId>,
-    pub moving: Option<Moving>,
+    pub moving: Option<MoveStatus>,
     /// The evictions that this turn began, even if they are already over.
     pub begun: Vec<EvictionTask>,
     /// The clusters that are no longer chosen, each as the decision saw it.
@@ -59,22 +59,22 @@ pub struct Turn {
 }
 
 /// `template` bears the marks of its [`Claim`](crate::Claim), and `policy` is that claim's. The
-/// decision is entered in `ledger`, which is not locked while a script runs.
-pub fn turn(
+/// decision is entered in `reservations`, which is not locked while a script runs.
+pub fn plan(
     view: &dyn View,
     template: &Template,
     policy: Option<&Policy>,
-    trail: &Trail,
-    ledger: &Mutex<Ledger>,
-    pace: &Pace,
+    children: &Children,
+    reservations: &Mutex<Reservations>,
+    permit: &EvictionPermit,
     now: Timestamp,
-) -> Result<Turn, NotLoaded> {
+) -> Result<Plan, NotLoaded> {
     if template.is_migrating() {
-        return Ok(Turn {
-            binding: trail.binding().cloned(),
-            works: Changes::keeping(view, trail),
+        return Ok(Plan {
+            binding: children.binding().cloned(),
+            works: WorkChanges::keeping(view, children),
             remark: Some("`flotilla migrate` holds it; run that again to finish".into()),
-            ..Turn::default()
+            ..Plan::default()
         });
     }
     let interpreter = view.interpreter(&template.api_version, &template.kind);
@@ -91,12 +91,12 @@ pub fn turn(
         references,
         overrides,
         secrets,
-        trail,
+        children,
         interpreter,
         parents,
         clusters,
-        ledger,
-        pace,
+        reservations,
+        permit,
         now,
     }
     .decide(policy)
@@ -110,36 +110,37 @@ struct Inputs<'a> {
     references: Vec<ObjectId>,
     overrides: Vec<Arc<Override>>,
     secrets: Secrets,
-    trail: &'a Trail,
+    children: &'a Children,
     interpreter: Interpreter,
     /// The bindings that need the template.
     parents: Vec<Arc<Binding>>,
     clusters: Vec<Arc<Cluster>>,
-    ledger: &'a Mutex<Ledger>,
-    pace: &'a Pace,
+    reservations: &'a Mutex<Reservations>,
+    permit: &'a EvictionPermit,
     now: Timestamp,
 }
 
 impl Inputs<'_> {
-    fn decide(&self, policy: Option<&Policy>) -> Result<Turn, NotLoaded> {
-        let mut turn = Turn::default();
+    fn decide(&self, policy: Option<&Policy>) -> Result<Plan, NotLoaded> {
+        let mut plan = Plan::default();
         let mut in_force = None;
         if self.template.metadata.annotation(annotation::DORMANT).is_some() {
-            turn.remark = Some("the policy is Lazy, and waits for the object's next edit".into());
+            plan.remark = Some("the policy is Lazy, and waits for the object's next edit".into());
         } else if let Some(policy) = policy {
             match bind::preconditions(self.view, policy)? {
                 Ok(priority) => in_force = Some((policy, priority)),
-                Err(fault) => turn.faults.push(fault),
+                Err(error) => plan.errors.push(error),
             }
         }
         let is_governed = in_force.is_some();
-        let old = self.trail.binding();
+        let old = self.children.binding();
         if old.is_none() && !is_governed && self.parents.is_empty() {
-            self.dispatch(None, false, BTreeMap::new(), &mut turn);
-            return Ok(turn);
+            self.dispatch(None, false, BTreeMap::new(), &mut plan);
+            return Ok(plan);
         }
 
-        let fresh = || bind::fresh(self.view, &self.trail.id, self.trail.placed(&self.interpreter));
+        let fresh =
+            || bind::fresh(self.view, &self.children.id, self.children.placed(&self.interpreter));
         let mut binding = old.cloned().unwrap_or_else(fresh);
         if is_governed || !self.parents.is_empty() {
             bind::attach(&mut binding, self.template);
@@ -148,36 +149,36 @@ impl Inputs<'_> {
         let outcome = match in_force {
             Some((policy, priority)) => {
                 bind::govern(&mut binding, self.template, policy, priority);
-                self.place(&mut binding, policy, &mut turn)
+                self.place(&mut binding, policy, &mut plan)
             }
             None => {
-                self.leave(&mut binding, &mut turn);
+                self.leave(&mut binding, &mut plan);
                 Ok(())
             }
         };
         let claimant = policy.filter(|_| binding.has_placement());
         claim::set(&mut binding.metadata, claimant);
-        match outcome.and_then(|()| self.prerequisites(&binding, &turn)) {
-            Ok(after) => self.dispatch(Some(&mut binding), is_governed, after, &mut turn),
-            Err(Halt::NotLoaded(kind)) => return Err(kind),
-            Err(Halt::Fault(fault)) => {
-                turn.faults.push(fault);
-                turn.works = Changes::keeping(self.view, self.trail);
+        match outcome.and_then(|()| self.prerequisites(&binding, &plan)) {
+            Ok(after) => self.dispatch(Some(&mut binding), is_governed, after, &mut plan),
+            Err(WalkError::NotLoaded(kind)) => return Err(kind),
+            Err(WalkError::Failed(error)) => {
+                plan.errors.push(error);
+                plan.works = WorkChanges::keeping(self.view, self.children);
             }
         }
         let is_edited = is_governed || !self.parents.is_empty();
-        if is_edited && (old != Some(&binding) || turn.works.edit_a_manifest()) {
+        if is_edited && (old != Some(&binding) || plan.works.edit_a_manifest()) {
             let version = self.template.metadata.resource_version.clone();
             binding.spec.resource.resource_version = version;
         }
         for target in old.iter().flat_map(|old| &old.spec.clusters) {
             if !binding.is_placed_in(&target.name) {
                 let seen = self.clusters.iter().find(|it| it.metadata.name() == target.name);
-                turn.dropped.insert(target.name.clone(), seen.cloned());
+                plan.dropped.insert(target.name.clone(), seen.cloned());
             }
         }
-        turn.binding = Some(binding);
-        Ok(turn)
+        plan.binding = Some(binding);
+        Ok(plan)
     }
 
     fn members(&self) -> Vec<&Cluster> {
@@ -185,11 +186,11 @@ impl Inputs<'_> {
     }
 
     /// Without a policy in force, a binding keeps its clusters while they last.
-    fn leave(&self, binding: &mut Binding, turn: &mut Turn) {
+    fn leave(&self, binding: &mut Binding, plan: &mut Plan) {
         binding.spec.clusters = still_members(&binding.spec.clusters, &self.members());
         if !self.parents.is_empty() {
             let was_preserved = binding.spec.preserve_resources_on_deletion == Some(true);
-            turn.dispute = dependents::inherit(binding, &self.parents);
+            plan.dispute = dependents::inherit(binding, &self.parents);
             // The copies that an earlier policy placed keep the protection that it gave them.
             if was_preserved && binding.has_placement() {
                 binding.spec.preserve_resources_on_deletion = Some(true);
@@ -197,18 +198,26 @@ impl Inputs<'_> {
         }
     }
 
-    fn place(&self, binding: &mut Binding, policy: &Policy, turn: &mut Turn) -> Result<(), Halt> {
-        let mut demand =
-            self.interpreter.demand(&self.manifest).map_err(|error| Halt::Fault(error.into()))?;
+    fn place(
+        &self,
+        binding: &mut Binding,
+        policy: &Policy,
+        plan: &mut Plan,
+    ) -> Result<(), WalkError> {
+        let mut demand = self
+            .interpreter
+            .demand(&self.manifest)
+            .map_err(|error| WalkError::Failed(error.into()))?;
         if binding.spec.propagate_deps {
             let refusal = |reference: &Reference| reference.refusal(policy);
-            let walk = Walk { view: self.view, culprit: policy.to_string(), refusal: &refusal };
-            turn.dependencies = Some(walk.run(self.template)?);
+            let walk =
+                DependencyWalk { view: self.view, culprit: policy.to_string(), refusal: &refusal };
+            plan.dependencies = Some(walk.run(self.template)?);
         }
-        let listed = turn.dependencies.as_ref().map(|it| &it.listed).filter(|it| !it.is_empty());
+        let listed = plan.dependencies.as_ref().map(|it| &it.listed).filter(|it| !it.is_empty());
         let listed = listed.and_then(|listed| serde_json::to_string(listed).ok());
         binding.metadata.set_annotation(annotation::DEPENDENCIES, listed.as_deref());
-        let is_routine = schedule::occasion(binding) == Occasion::Routine;
+        let is_routine = schedule::trigger(binding) == Trigger::Routine;
         // Learning that a kind has replicas is no wish to take a whole copy out of some cluster.
         if is_routine
             && !self.interpreter.has_scripts()
@@ -216,63 +225,63 @@ impl Inputs<'_> {
             && binding.has_whole_copies_to_divide()
         {
             demand = Demand::default();
-            turn.remark = Some("it was placed whole, and is divided at the next rebalance".into());
+            plan.remark = Some("it was placed whole, and is divided at the next rebalance".into());
         }
         bind::describe(&mut binding.spec, self.template, demand);
         if binding.spec.placement != Some(policy.spec.placement.clone().unwrap_or_default()) {
-            turn.remark = Some(
+            plan.remark = Some(
                 "the policy is Lazy: its new placement waits for the object's next edit".into(),
             );
         }
 
-        let (cargo, progress) =
-            (self.cargo(turn), Progress::of(self.template, self.trail, binding));
+        let (statefulness, progress) =
+            (self.statefulness(plan), Progress::of(self.template, self.children, binding));
         if progress == Progress::Finished {
-            turn.remark = Some("it has finished, so it is never placed or moved again".into());
+            plan.remark = Some("it has finished, so it is never placed or moved again".into());
         }
         // A member cannot change the completions of the Job that it has.
-        let is_whole_job = is_job(&self.trail.id)
+        let is_whole_job = is_job(&self.children.id)
             && binding.spec.clusters.len() == 1
-            && self.trail.works.iter().any(|work| !work.manifest_statuses().is_empty());
+            && self.children.works.iter().any(|work| !work.manifest_statuses().is_empty());
         let is_indivisible = is_whole_job || is_indivisible(&self.manifest);
-        let (id, started) = (&self.trail.id, |cluster: &str| self.trail.started(cluster));
+        let (id, started) = (&self.children.id, |cluster: &str| self.children.started(cluster));
         let containers = pod::container_resources(&self.manifest);
-        let mut ledger = self.ledger.lock();
-        ledger.set_containers(id, containers);
+        let mut reservations = self.reservations.lock();
+        reservations.set_containers(id, containers);
         if let Some(why) = schedule::abstention(binding) {
-            turn.remark = Some(why);
+            plan.remark = Some(why);
         } else {
             // An earlier decision that was never stored must not count against this one.
-            ledger.promise(id, self.trail.binding().map(|stored| &stored.spec), started);
-            let Self { trail, pace, now, .. } = *self;
+            reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
+            let Self { children, permit, now, .. } = *self;
             let clusters = &self.members();
-            let mover = Mover {
-                trail,
+            let planner = MovePlanner {
+                children,
                 clusters,
-                ledger: &ledger,
-                cargo,
+                reservations: &reservations,
+                statefulness,
                 progress,
                 is_indivisible,
-                pace,
+                permit,
                 now,
             };
-            let placed = mover.place(binding);
-            (turn.decision, turn.moving) = (Some(placed.decision), placed.held);
-            let stored = trail.binding().map_or(&[][..], |it| &it.spec.graceful_eviction_tasks);
-            turn.begun.clone_from(&binding.spec.graceful_eviction_tasks);
-            turn.begun
+            let placed = planner.place(binding);
+            (plan.decision, plan.moving) = (Some(placed.decision), placed.held);
+            let stored = children.binding().map_or(&[][..], |it| &it.spec.graceful_eviction_tasks);
+            plan.begun.clone_from(&binding.spec.graceful_eviction_tasks);
+            plan.begun
                 .retain(|task| !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING);
-            (turn.again_at, turn.toleration_ends) = (placed.again_at, placed.toleration_ends);
+            (plan.again_at, plan.toleration_ends) = (placed.again_at, placed.toleration_ends);
         }
-        if turn.dependencies.as_ref().is_some_and(Closure::awaits_sharing) {
-            turn.again_at = turn.again_at.into_iter().chain([self.now + SHARING_POLL]).min();
+        if plan.dependencies.as_ref().is_some_and(DependencyClosure::awaits_sharing) {
+            plan.again_at = plan.again_at.into_iter().chain([self.now + SHARING_POLL]).min();
         }
-        turn.peers = ledger.record(id, Some(&binding.spec), started);
+        plan.peers = reservations.record(id, Some(&binding.spec), started);
         Ok(())
     }
 
-    fn cargo(&self, turn: &Turn) -> Cargo {
-        let holds_data = |trail: &Trail| trail.works.iter().any(|work| work.holds_data());
+    fn statefulness(&self, plan: &Plan) -> Statefulness {
+        let holds_data = |children: &Children| children.works.iter().any(|work| work.holds_data());
         let stands_for_data = |id: &ObjectId| {
             let is_stateful = |other: Arc<Template>| {
                 let interpreter = self.view.interpreter(&other.api_version, &other.kind);
@@ -282,22 +291,22 @@ impl Inputs<'_> {
                 // A claim counts even if only the member has it.
                 ("", kind) => kind == "PersistentVolumeClaim" || kind == "PersistentVolume",
                 _ => {
-                    holds_data(&self.view.trail(id))
+                    holds_data(&self.view.children(id))
                         || self.view.template(id).is_some_and(is_stateful)
                 }
             }
         };
-        let needed = turn.dependencies.iter().flat_map(|closure| &closure.found);
-        if self.trail.id.is_namespace() || self.trail.id.is_crd() {
-            Cargo::OtherObjects
+        let needed = plan.dependencies.iter().flat_map(|closure| &closure.found);
+        if self.children.id.is_namespace() || self.children.id.is_crd() {
+            Statefulness::OtherObjects
         } else if data::is_lost_on_scale_down(&self.manifest) {
-            Cargo::DataPerReplica
-        } else if self.interpreter.is_stateful(&self.manifest) || holds_data(self.trail) {
-            Cargo::Data
+            Statefulness::DataPerReplica
+        } else if self.interpreter.is_stateful(&self.manifest) || holds_data(self.children) {
+            Statefulness::Data
         } else if needed.chain(&self.references).any(stands_for_data) {
-            Cargo::UsedData
+            Statefulness::UsedData
         } else {
-            Cargo::Nothing
+            Statefulness::Nothing
         }
     }
 
@@ -305,10 +314,10 @@ impl Inputs<'_> {
     fn prerequisites(
         &self,
         binding: &Binding,
-        turn: &Turn,
-    ) -> Result<BTreeMap<String, BTreeSet<ObjectId>>, Halt> {
+        plan: &Plan,
+    ) -> Result<BTreeMap<String, BTreeSet<ObjectId>>, WalkError> {
         let mut after = BTreeMap::<_, BTreeSet<_>>::new();
-        if let Some(own) = turn.dependencies.as_ref().filter(|it| !it.direct.is_empty()) {
+        if let Some(own) = plan.dependencies.as_ref().filter(|it| !it.direct.is_empty()) {
             after.extend(
                 binding.spec.clusters.iter().map(|it| (it.name.clone(), own.direct.clone())),
             );
@@ -320,8 +329,9 @@ impl Inputs<'_> {
                 .then_some("it is not listed")
         };
         let culprit = format!("propagateDeps of {}", first.subject());
-        let direct =
-            Walk { view: self.view, culprit, refusal: &refusal }.run(self.template)?.direct;
+        let direct = DependencyWalk { view: self.view, culprit, refusal: &refusal }
+            .run(self.template)?
+            .direct;
         for next in direct.iter().filter_map(|id| self.view.template(id)) {
             let senders = self.parents.iter().zip(&lists);
             let senders =
@@ -338,43 +348,44 @@ impl Inputs<'_> {
         binding: Option<&mut Binding>,
         is_governed: bool,
         prerequisites: BTreeMap<String, BTreeSet<ObjectId>>,
-        turn: &mut Turn,
+        plan: &mut Plan,
     ) {
-        let Self { view, template, trail, interpreter, clusters, overrides, secrets, now, .. } =
-            self;
+        let Self {
+            view, template, children, interpreter, clusters, overrides, secrets, now, ..
+        } = self;
         let renderer = Renderer { template, interpreter, overrides, secrets };
         let dispatch = Dispatch {
             view: *view,
-            trail,
+            children,
             clusters,
             renderer,
             is_governed,
             prerequisites,
             references: &self.references,
             parents: &self.parents,
-            users: usage::users(*view, template, trail, binding.as_deref()),
+            users: usage::users(*view, template, children, binding.as_deref()),
             progress: binding
                 .as_deref()
-                .map_or(Progress::None, |binding| Progress::of(template, trail, binding)),
+                .map_or(Progress::None, |binding| Progress::of(template, children, binding)),
             now: *now,
         };
-        let (mut works, mut faults) = dispatch.changes(binding.as_deref());
+        let (mut works, mut errors) = dispatch.changes(binding.as_deref());
         if let Some(binding) = binding.filter(|binding| binding.is_moving()) {
             let is_delivered = works.writes.is_empty()
-                && faults.is_empty()
-                && turn.decision.as_ref().is_some_and(|decision| decision.failure.is_none());
-            let waiting = moves::advance(binding, trail, &self.members(), is_delivered, *now);
+                && errors.is_empty()
+                && plan.decision.as_ref().is_some_and(|decision| decision.failure.is_none());
+            let waiting = moves::advance(binding, children, &self.members(), is_delivered, *now);
             let next = tasks::next_change(&binding.spec, *now);
-            turn.again_at = next.into_iter().chain(turn.again_at).min();
-            turn.moving = turn.moving.take().or(waiting);
-            (works, faults) = dispatch.changes(Some(binding));
+            plan.again_at = next.into_iter().chain(plan.again_at).min();
+            plan.moving = plan.moving.take().or(waiting);
+            (works, errors) = dispatch.changes(Some(binding));
         }
         let in_use = dispatch.users.first_key_value().filter(|_| is_governed);
-        turn.moving = turn.moving.take().or(in_use.map(|(cluster, user)| Moving {
-            stage: Stage::InUse,
+        plan.moving = plan.moving.take().or(in_use.map(|(cluster, user)| MoveStatus {
+            phase: MovePhase::InUse,
             message: format!("it stays in {cluster} for as long as {user} relies on it there"),
         }));
-        turn.works = works;
-        turn.faults.extend(faults);
+        plan.works = works;
+        plan.errors.extend(errors);
     }
 }

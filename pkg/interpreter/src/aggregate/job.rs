@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Report, Status, set_count, sum, times};
 use crate::json::{condition, holds, number};
 
-pub fn fold(reports: &[Report], status: &mut Status) {
+pub fn aggregate(reports: &[Report], status: &mut Status) {
     let before = Value::from(status.clone());
     if holds(&before, "Complete") || holds(&before, "Failed") {
         return;

@@ -4,7 +4,7 @@ use flotilla_policy::overrides;
 
 /// Something in the user's objects that keeps a Work from being made or updated.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Fault {
+pub struct RenderError {
     /// The one cluster that it concerns, or `None` for all.
     pub cluster: Option<String>,
     /// The reason in the Rendered condition.
@@ -16,26 +16,26 @@ pub struct Fault {
     pub involved: Vec<ObjectId>,
 }
 
-impl Fault {
+impl RenderError {
     pub fn new(reason: &'static str, culprit: &impl ToString, cause: String) -> Self {
         Self { cluster: None, reason, culprit: culprit.to_string(), cause, involved: Vec::new() }
     }
 }
 
-impl std::fmt::Display for Fault {
+impl std::fmt::Display for RenderError {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(f, "{}: {}", self.culprit, self.cause)?;
         self.cluster.iter().try_for_each(|cluster| write!(f, " (for cluster {cluster})"))
     }
 }
 
-impl From<overrides::Error> for Fault {
+impl From<overrides::Error> for RenderError {
     fn from(error: overrides::Error) -> Self {
         Self::new("OverrideFailed", &error.policy, error.cause)
     }
 }
 
-impl From<lua::Error> for Fault {
+impl From<lua::Error> for RenderError {
     fn from(error: lua::Error) -> Self {
         let cause = format!("{}: {}", error.operation.function(), error.cause);
         Self::new("ScriptFailed", &error.culprit(), cause)

@@ -14,13 +14,13 @@ use tracing::warn;
 use crate::{
     Api, Decoder, Query, Result,
     cache::Version,
-    feed::{Feed, Identity, Sink},
+    reflector::{Identity, Reflector, Sink},
 };
 
 /// Unlike a [`Store`](crate::Store) it keeps no name and no version, so that an object costs little
 /// more than its `T`.
-pub struct Census<T> {
-    feed: Feed,
+pub struct TallyStore<T> {
+    reflector: Reflector,
     decode: Decoder<T>,
     /// By a hash of the name. Among a million objects, two share one with a chance of 1 in 36 million.
     objects: RwLock<HashMap<u64, T>>,
@@ -28,24 +28,24 @@ pub struct Census<T> {
     revision: AtomicU64,
 }
 
-impl<T: Clone + PartialEq> Census<T> {
+impl<T: Clone + PartialEq> TallyStore<T> {
     pub fn new(api: Api, query: Query, decode: Decoder<T>) -> Self {
         let (objects, hasher, revision) = Default::default();
-        Self { feed: Feed::new(api, query), decode, objects, hasher, revision }
+        Self { reflector: Reflector::new(api, query), decode, objects, hasher, revision }
     }
 
     /// Keeps it current until dropped.
     pub async fn run(&self) -> Infallible {
-        self.feed.run(self).await
+        self.reflector.run(self).await
     }
 
     pub fn is_synced(&self) -> bool {
-        self.feed.is_synced()
+        self.reflector.is_synced()
     }
 
     /// See [`Store::try_synced`](crate::Store::try_synced).
     pub async fn try_synced(&self) -> Result<()> {
-        self.feed.try_synced().await
+        self.reflector.try_synced().await
     }
 
     /// In no order.
@@ -64,13 +64,13 @@ impl<T: Clone + PartialEq> Census<T> {
 
     fn read(&self, id: &Identity, raw: &RawValue) -> Option<T> {
         let decoded = serde_json::from_str(raw.get()).and_then(self.decode);
-        let (kind, Identity { namespace, name, .. }) = (&self.feed.api.resource().kind, id);
+        let (kind, Identity { namespace, name, .. }) = (&self.reflector.api.resource().kind, id);
         let complain = |error| warn!(kind, namespace, name, %error, "skipping an object");
         decoded.map_err(crate::Error::from).map_err(complain).ok()
     }
 }
 
-impl<T: Clone + PartialEq> Sink for Census<T> {
+impl<T: Clone + PartialEq> Sink for TallyStore<T> {
     type List = HashMap<u64, T>;
 
     fn begin_list(&self) -> Self::List {

@@ -10,7 +10,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::Link;
 
 #[derive(Clone)]
-pub enum Reach {
+pub enum ClusterRoute {
     /// The hub dials. `impersonator` is the Authorization header for users' requests, or else why
     /// there is none.
     Push { link: Link, impersonator: Result<HeaderValue, String> },
@@ -21,18 +21,18 @@ pub enum Reach {
 }
 
 #[derive(Clone, Default)]
-pub struct Roster {
+pub struct ClusterRoutes {
     entries: Arc<RwLock<HashMap<String, Entry>>>,
     is_complete: watch::Sender<bool>,
 }
 
 struct Entry {
-    reach: Reach,
+    route: ClusterRoute,
     replaced: CancellationToken,
     _on_drop: DropGuard,
 }
 
-impl Roster {
+impl ClusterRoutes {
     /// Says that every cluster now has an entry.
     pub fn complete(&self) {
         self.is_complete.send_replace(true);
@@ -43,23 +43,23 @@ impl Roster {
         let _ = self.is_complete.subscribe().wait_for(|is_complete| *is_complete).await;
     }
 
-    pub fn get(&self, cluster: &str) -> Option<Reach> {
-        self.entries.read().get(cluster).map(|entry| entry.reach.clone())
+    pub fn get(&self, cluster: &str) -> Option<ClusterRoute> {
+        self.entries.read().get(cluster).map(|entry| entry.route.clone())
     }
 
     /// If `user` is the cluster's agent, a token that is cancelled once it no longer is.
-    pub fn tenure(&self, cluster: &str, user: &str) -> Option<CancellationToken> {
+    pub fn registration(&self, cluster: &str, user: &str) -> Option<CancellationToken> {
         let entries = self.entries.read();
-        let entry = entries.get(cluster).filter(|entry| entry.reach.agent() == Some(user))?;
+        let entry = entries.get(cluster).filter(|entry| entry.route.agent() == Some(user))?;
         Some(entry.replaced.child_token())
     }
 
-    pub fn set(&self, cluster: &str, reach: Reach) {
+    pub fn set(&self, cluster: &str, route: ClusterRoute) {
         let mut entries = self.entries.write();
-        let known = entries.get(cluster).and_then(|entry| entry.reach.agent());
-        if known.is_none() || known != reach.agent() {
+        let known = entries.get(cluster).and_then(|entry| entry.route.agent());
+        if known.is_none() || known != route.agent() {
             let replaced = CancellationToken::new();
-            let entry = Entry { reach, _on_drop: replaced.clone().drop_guard(), replaced };
+            let entry = Entry { route, _on_drop: replaced.clone().drop_guard(), replaced };
             entries.insert(cluster.into(), entry);
         }
     }
@@ -69,7 +69,7 @@ impl Roster {
     }
 }
 
-impl Reach {
+impl ClusterRoute {
     fn agent(&self) -> Option<&str> {
         match self {
             Self::Pull { agent } => agent.as_deref(),
@@ -84,19 +84,21 @@ mod tests {
 
     #[test]
     fn an_agents_tenure_ends_only_when_another_takes_its_place() {
-        let (roster, pull) =
-            (Roster::default(), |user: &str| Reach::Pull { agent: Some(user.into()) });
-        roster.set("ship", pull("first"));
+        let (cluster_routes, pull) = (ClusterRoutes::default(), |user: &str| ClusterRoute::Pull {
+            agent: Some(user.into()),
+        });
+        cluster_routes.set("ship", pull("first"));
         assert!(
-            roster.tenure("ship", "second").is_none() && roster.tenure("dock", "first").is_none()
+            cluster_routes.registration("ship", "second").is_none()
+                && cluster_routes.registration("dock", "first").is_none()
         );
-        let first = roster.tenure("ship", "first").unwrap();
-        roster.set("ship", pull("first"));
+        let first = cluster_routes.registration("ship", "first").unwrap();
+        cluster_routes.set("ship", pull("first"));
         assert!(!first.is_cancelled());
-        roster.set("ship", pull("second"));
-        let second = roster.tenure("ship", "second").unwrap();
+        cluster_routes.set("ship", pull("second"));
+        let second = cluster_routes.registration("ship", "second").unwrap();
         assert!(first.is_cancelled() && !second.is_cancelled());
-        roster.remove("ship");
+        cluster_routes.remove("ship");
         assert!(second.is_cancelled());
     }
 }

@@ -29,7 +29,7 @@ const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 /// A resumed watch that is silent for this long has sent all that was missed.
 const BACKLOG_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// What a [`Feed`] fills.
+/// What a [`Reflector`] fills.
 pub trait Sink {
     /// The items of a list so far. They count only once it is complete.
     type List;
@@ -79,14 +79,14 @@ impl Identity {
     }
 }
 
-pub struct Feed {
+pub struct Reflector {
     pub api: Api,
     query: Query,
     /// `None` until the first list has ended. Once one has succeeded, it stays `Ok`.
     first_list: watch::Sender<Option<Result<()>>>,
 }
 
-impl Feed {
+impl Reflector {
     pub fn new(api: Api, query: Query) -> Self {
         Self { api, query, first_list: watch::Sender::new(None) }
     }

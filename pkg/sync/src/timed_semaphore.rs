@@ -6,22 +6,22 @@ use tokio::{sync::Semaphore, time::timeout};
 
 const AT_ONCE: usize = 16;
 /// A worker that takes longer is waiting for its member, which must hold up no other.
-const LONGEST_STAY: Duration = Duration::from_millis(500);
+const PERMIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
-pub struct Turnstile(Arc<Semaphore>);
+pub struct TimedSemaphore(Arc<Semaphore>);
 
-impl Default for Turnstile {
+impl Default for TimedSemaphore {
     fn default() -> Self {
         Self(Arc::new(Semaphore::new(AT_ONCE)))
     }
 }
 
-impl Turnstile {
+impl TimedSemaphore {
     /// Waits for a place, calls `begin`, and keeps the place until `done` or for a short while.
     pub(crate) async fn pass(&self, begin: impl FnOnce(), done: impl Future<Output = ()>) {
         let _place = self.0.acquire().await;
         begin();
-        let _ = timeout(LONGEST_STAY, done).await;
+        let _ = timeout(PERMIT_TIMEOUT, done).await;
     }
 }

@@ -7,7 +7,7 @@ use flotilla_api::{MetaExt, ObjectId};
 
 /// Objects by namespace and name, and by the templates that they are about or need.
 #[derive(Clone)]
-pub struct Shelf<T> {
+pub struct IndexedMap<T> {
     pub objects: BTreeMap<Name, Arc<T>>,
     /// Entries outlive their objects' changes, so each lookup checks again.
     pub mentions: HashMap<ObjectId, BTreeSet<Name>>,
@@ -19,13 +19,13 @@ pub fn name_of(object: &impl MetaExt) -> Name {
     (object.namespace().into(), object.name().into())
 }
 
-impl<T> Default for Shelf<T> {
+impl<T> Default for IndexedMap<T> {
     fn default() -> Self {
         Self { objects: BTreeMap::new(), mentions: HashMap::new() }
     }
 }
 
-impl<T> Shelf<T> {
+impl<T> IndexedMap<T> {
     pub fn put(&mut self, name: Name, mentions: Vec<ObjectId>, object: T) {
         for id in mentions {
             self.mentions.entry(id).or_default().insert(name.clone());

@@ -14,50 +14,50 @@ use tokio::{
     time::timeout,
 };
 
-use crate::{ExecutionSpace, Turnstile, give_back_room};
+use crate::{ExecutionSpace, TimedSemaphore, shrink_if_empty};
 
 /// After this long the reports are let go, even if the rush lasts.
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// So many deliveries at one time begin a rush, which lasts until there is none.
-const CROWD: usize = 8;
+const BURST_DELIVERIES: usize = 8;
 
 #[derive(Clone, Default)]
-pub struct Rush {
+pub struct StatusDeferral {
     deliveries: watch::Sender<Deliveries>,
     /// For the members, when their reports are let go.
-    exit: Turnstile,
+    exit: TimedSemaphore,
 }
 
 #[derive(Default)]
 struct Deliveries {
     count: usize,
-    is_rush: bool,
+    is_burst: bool,
 }
 
 /// One delivery, until this is dropped.
-pub struct UnderWay<'a>(&'a Rush);
+pub struct Delivery<'a>(&'a StatusDeferral);
 
-impl Rush {
-    pub fn count_in(&self) -> UnderWay<'_> {
+impl StatusDeferral {
+    pub fn begin_delivery(&self) -> Delivery<'_> {
         self.count(|count| count + 1);
-        UnderWay(self)
+        Delivery(self)
     }
 
     fn count(&self, change: fn(usize) -> usize) {
-        self.deliveries.send_if_modified(|Deliveries { count, is_rush }| {
+        self.deliveries.send_if_modified(|Deliveries { count, is_burst }| {
             *count = change(*count);
-            let least = if *is_rush { 1 } else { CROWD };
-            std::mem::replace(is_rush, *count >= least) != *is_rush
+            let least = if *is_burst { 1 } else { BURST_DELIVERIES };
+            std::mem::replace(is_burst, *count >= least) != *is_burst
         });
     }
 
     pub fn is_on(&self) -> bool {
-        self.deliveries.borrow().is_rush
+        self.deliveries.borrow().is_burst
     }
 }
 
-impl Drop for UnderWay<'_> {
+impl Drop for Delivery<'_> {
     fn drop(&mut self) {
         self.0.count(|count| count - 1);
     }
@@ -78,9 +78,9 @@ enum Hold {
 
 impl HeldReports {
     /// Returns whether the report is to wait.
-    pub fn hold(&self, work: &Work, rush: &Rush) -> bool {
+    pub fn hold(&self, work: &Work, deferral: &StatusDeferral) -> bool {
         let (mut works, key) = (self.works.lock(), Key::of(&work.metadata));
-        let may_wait = rush.is_on()
+        let may_wait = deferral.is_on()
             && work.template_uid().is_some()
             && work.applied_condition().is_none()
             && works.get(&key) != Some(&Hold::Due);
@@ -96,11 +96,11 @@ impl HeldReports {
     }
 
     /// At the end of a Work's turn, whether or not that could report.
-    pub fn end_turn(&self, work: &Key) {
+    pub fn end_reconcile(&self, work: &Key) {
         let mut works = self.works.lock();
         if works.get(work) == Some(&Hold::Due) {
             works.remove(work);
-            give_back_room(&mut works);
+            shrink_if_empty(&mut works);
         }
     }
 
@@ -119,14 +119,14 @@ impl HeldReports {
 
     /// Requeues the Works whose reports are owed, each time that a burst ends.
     pub async fn run(&self, space: &ExecutionSpace, is_reachable: impl Fn() -> bool) -> Infallible {
-        let mut rush = space.hub.rush.deliveries.subscribe();
+        let mut deferral = space.hub.deferral.deliveries.subscribe();
         loop {
             self.added.notified().await;
-            let _ = timeout(PATIENCE, rush.wait_for(|it| !it.is_rush)).await;
+            let _ = timeout(TIMEOUT, deferral.wait_for(|it| !it.is_burst)).await;
             let release = || self.release().into_iter().for_each(|it| space.queue.add(it));
             // A member that does not answer would keep a place without using it.
             match is_reachable() && self.any_waits() {
-                true => space.hub.rush.exit.pass(release, space.queue.drained()).await,
+                true => space.hub.deferral.exit.pass(release, space.queue.drained()).await,
                 false => release(),
             }
         }
@@ -141,23 +141,25 @@ mod tests {
 
     #[test]
     fn a_first_report_waits_once_and_only_in_a_rush() {
-        let (held, rush, by_hand) = (HeldReports::default(), Rush::default(), Work::default());
+        let (held, deferral, by_hand) =
+            (HeldReports::default(), StatusDeferral::default(), Work::default());
         let (mut work, key) = (by_hand.clone(), Key::of(&by_hand.metadata));
         work.metadata.set_annotation(annotation::TEMPLATE_UID, Some("u1"));
-        let mut deliveries = Vec::from_iter((1..CROWD).map(|_| rush.count_in()));
-        assert!(!held.hold(&work, &rush));
+        let mut deliveries =
+            Vec::from_iter((1..BURST_DELIVERIES).map(|_| deferral.begin_delivery()));
+        assert!(!held.hold(&work, &deferral));
 
-        deliveries.push(rush.count_in());
+        deliveries.push(deferral.begin_delivery());
         deliveries.truncate(1);
-        assert!(!held.hold(&by_hand, &rush));
-        assert!(held.hold(&work, &rush));
-        held.end_turn(&key);
+        assert!(!held.hold(&by_hand, &deferral));
+        assert!(held.hold(&work, &deferral));
+        held.end_reconcile(&key);
         assert_eq!(held.release(), std::slice::from_ref(&key));
 
-        assert!(!held.any_waits() && !held.hold(&work, &rush) && held.is_owed(&key));
-        held.end_turn(&key);
+        assert!(!held.any_waits() && !held.hold(&work, &deferral) && held.is_owed(&key));
+        held.end_reconcile(&key);
         assert!(!held.is_owed(&key));
         deliveries.clear();
-        assert!(!held.hold(&work, &rush));
+        assert!(!held.hold(&work, &deferral));
     }
 }

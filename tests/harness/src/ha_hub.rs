@@ -36,9 +36,9 @@ const SERVE: &str = "--tls-cert-file=pki/gateway.crt --tls-private-key-file=pki/
 /// The kinds that a test may leave behind, labelled `test`.
 const PASSING: &str = "crds,validatingadmissionpolicybindings,validatingadmissionpolicies,clustertaintpolicies,namespaces";
 
-pub struct Citadel {
+pub struct HaHub {
     /// Through the balancer.
-    pub hub: Entrance,
+    pub hub: HubClient,
     /// Only its keys are used.
     pub plane: Plane,
     pub etcds: [Arc<Service>; 3],
@@ -54,43 +54,43 @@ pub struct Citadel {
 
 pub struct Apiserver {
     pub service: Arc<Service>,
-    pub direct: Entrance,
+    pub direct: HubClient,
 }
 
 pub struct Replica {
     pub service: Arc<Service>,
-    pub gateway: Entrance,
+    pub gateway: HubClient,
     pub monitor: u16,
     /// Its way to its apiserver.
     pub proxy: Proxy,
 }
 
 /// Sole use of the citadel, whole and with no namespace of an earlier test.
-pub struct Tenancy {
+pub struct FixtureGuard {
     _turn: MutexGuard<'static, ()>,
-    citadel: Arc<Citadel>,
+    ha_hub: Arc<HaHub>,
 }
 
-impl std::ops::Deref for Tenancy {
-    type Target = Citadel;
+impl std::ops::Deref for FixtureGuard {
+    type Target = HaHub;
 
-    fn deref(&self) -> &Citadel {
-        &self.citadel
+    fn deref(&self) -> &HaHub {
+        &self.ha_hub
     }
 }
 
-pub(super) static CITADEL: Shared<Citadel> = Shared::new("citadel", Citadel::build);
+pub(super) static HA_HUB: Shared<HaHub> = Shared::new("ha-hub", HaHub::build);
 
-pub fn citadel() -> Tenancy {
+pub fn ha_hub() -> FixtureGuard {
     static TURN: Mutex<()> = Mutex::new(());
     seat::need_no_seat();
-    let citadel = CITADEL.get();
-    let tenancy = Tenancy { _turn: TURN.lock(), citadel };
+    let ha_hub = HA_HUB.get();
+    let tenancy = FixtureGuard { _turn: TURN.lock(), ha_hub };
     tenancy.tidy();
     tenancy
 }
 
-impl Citadel {
+impl HaHub {
     fn build(root: PathBuf) -> Self {
         let plane =
             Plane::new(DataDir::open(&root.join("hub")).unwrap(), PROGRAMS.clone(), Role::Hub)
@@ -208,7 +208,7 @@ impl Citadel {
 
     /// Each takes up a CRD or an admission policy in its own time, and the leader may use either.
     #[track_caller]
-    pub fn until_each_apiserver(&self, check: impl Fn(&Entrance) -> bool) {
+    pub fn until_each_apiserver(&self, check: impl Fn(&HubClient) -> bool) {
         until(|| self.apiservers.iter().all(|it| check(&it.direct)));
     }
 
@@ -289,9 +289,9 @@ fn write_kubeconfig(plane: &Plane, monitor: u16, proxy: &Proxy, user: &Leaf) {
     plane.dir.write(&format!("serve-{monitor}"), &kubeconfig.to_yaml()).unwrap();
 }
 
-fn entrance(plane: &Plane, port: u16) -> Entrance {
+fn entrance(plane: &Plane, port: u16) -> HubClient {
     let kubeconfig = plane.kubeconfig("hub", &format!("https://127.0.0.1:{port}"), None);
-    Entrance(Cluster::new(&plane.dir.write(&format!("to-{port}"), &kubeconfig).unwrap()))
+    HubClient(Cluster::new(&plane.dir.write(&format!("to-{port}"), &kubeconfig).unwrap()))
 }
 
 /// Passes each connection to the next of the ports that accepts it.

@@ -57,32 +57,34 @@ type Status = Map<String, Value>;
 
 pub fn status(template: &Value, reports: &[Report], definition: Option<&Definition>) -> Value {
     let mut status = template["status"].as_object().cloned().unwrap_or_default();
-    let folded = &mut status;
+    let aggregated = &mut status;
     match group_kind(template) {
-        _ if status::counters(template).is_some() => rollout::fold(template, reports, folded),
-        ("batch", "Job") => job::fold(reports, folded),
+        _ if status::counters(template).is_some() => {
+            rollout::aggregate(template, reports, aggregated)
+        }
+        ("batch", "Job") => job::aggregate(reports, aggregated),
         ("batch", "CronJob") => {
-            set_list(folded, "active", all_items(reports, |status| &status["active"]));
+            set_list(aggregated, "active", all_items(reports, |status| &status["active"]));
             for field in ["lastScheduleTime", "lastSuccessfulTime"] {
-                folded.extend(
+                aggregated.extend(
                     times(reports, field).max().map(|latest| (field.into(), latest.into())),
                 );
             }
         }
         ("", "Service") if template["spec"]["type"] != "LoadBalancer" => {}
-        ("", "Service") | ("networking.k8s.io", "Ingress") => addresses(reports, folded),
-        ("", "Pod") => pod(reports, folded),
+        ("", "Service") | ("networking.k8s.io", "Ingress") => addresses(reports, aggregated),
+        ("", "Pod") => pod(reports, aggregated),
         ("", "PersistentVolume") => {
-            phase(reports, folded, &["Failed", "Pending", "Available", "Bound", "Released"]);
+            phase(reports, aggregated, &["Failed", "Pending", "Available", "Bound", "Released"]);
         }
-        ("", "PersistentVolumeClaim") => phase(reports, folded, &["Lost", "Pending", "Bound"]),
-        ("policy", "PodDisruptionBudget") => budget(reports, folded),
+        ("", "PersistentVolumeClaim") => phase(reports, aggregated, &["Lost", "Pending", "Bound"]),
+        ("policy", "PodDisruptionBudget") => budget(reports, aggregated),
         ("autoscaling", "HorizontalPodAutoscaler") => {
-            add_up(reports, folded, &["currentReplicas", "desiredReplicas"]);
+            add_up(reports, aggregated, &["currentReplicas", "desiredReplicas"]);
         }
         _ => {
             if let Some(definition) = definition.filter(|it| it.has_status(template)) {
-                custom::fold(template, reports, definition.scale(template), folded);
+                custom::aggregate(template, reports, definition.scale(template), aggregated);
             }
         }
     }

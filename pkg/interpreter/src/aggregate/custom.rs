@@ -12,7 +12,7 @@ use crate::{
 
 const COUNTERS: [&str; 3] = ["/readyReplicas", "/availableReplicas", "/updatedReplicas"];
 
-pub fn fold(template: &Value, reports: &[Report], scale: Option<&Scale>, status: &mut Status) {
+pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, status: &mut Status) {
     let speaking = reports.iter().filter(|report| report.status.is_object());
     let silent = reports.iter().find(|report| !report.status.is_object());
     let Some(worst) = speaking
@@ -21,13 +21,13 @@ pub fn fold(template: &Value, reports: &[Report], scale: Option<&Scale>, status:
         status.clear();
         return;
     };
-    let mut folded = worst.status.clone();
+    let mut aggregated = worst.status.clone();
     for pointer in scale.iter().flat_map(|scale| COUNTERS.into_iter().chain([&*scale.running])) {
         let (parent, field) = pointer.rsplit_once('/').unwrap_or_default();
         if reports.iter().any(|report| report.status.pointer(pointer).is_some_and(Value::is_number))
         {
             insert(
-                &mut folded,
+                &mut aggregated,
                 parent,
                 field,
                 sum(reports, |it| it.pointer(pointer).map_or(0, number)),
@@ -46,8 +46,8 @@ pub fn fold(template: &Value, reports: &[Report], scale: Option<&Scale>, status:
             *field = json!(if is_observed { generation } else { (generation - 1).max(0) });
         }
     };
-    translate(&mut folded);
-    let conditions = folded.get_mut("conditions").and_then(Value::as_array_mut);
+    translate(&mut aggregated);
+    let conditions = aggregated.get_mut("conditions").and_then(Value::as_array_mut);
     for condition in conditions.into_iter().flatten().filter(|it| it.is_object()) {
         translate(condition);
         match (silent, condition["message"].as_str()) {
@@ -61,7 +61,7 @@ pub fn fold(template: &Value, reports: &[Report], scale: Option<&Scale>, status:
             _ => {}
         }
     }
-    *status = folded.as_object().cloned().unwrap_or_default();
+    *status = aggregated.as_object().cloned().unwrap_or_default();
     if silent.is_some() && worst.is_well {
         status.remove("phase");
     }

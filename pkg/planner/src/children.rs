@@ -12,14 +12,14 @@ use flotilla_interpreter::{Interpreter, replicas};
 use crate::{Binding, render};
 
 /// All that the hub has made for one template.
-pub struct Trail {
+pub struct Children {
     pub id: ObjectId,
     pub bindings: Vec<Arc<Binding>>,
     /// Sorted by cluster. Hand-written Works are not the hub's to touch.
     pub works: Vec<Arc<Work>>,
 }
 
-impl Trail {
+impl Children {
     /// `works` are all those that name the template.
     pub fn new(id: &ObjectId, bindings: Vec<Arc<Binding>>, mut works: Vec<Arc<Work>>) -> Self {
         works.retain(|work| {

@@ -12,7 +12,7 @@ use crate::Binding;
 /// An annotation rather than status, so that it is stored in one write with the clusters.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Memory {
+pub struct SchedulingState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// The group that was in use before the move that is under way.
@@ -50,7 +50,7 @@ pub struct Memory {
     pub unknown: BTreeMap<String, serde_json::Value>,
 }
 
-impl Memory {
+impl SchedulingState {
     pub fn of(binding: &Binding) -> Self {
         let stored = binding.metadata.annotation(annotation::SCHEDULE);
         stored.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_else(|| Self {
@@ -71,9 +71,9 @@ impl Memory {
     }
 
     pub fn edit<T>(binding: &mut Binding, change: impl FnOnce(&mut Self) -> T) -> T {
-        let mut memory = Self::of(binding);
-        let outcome = change(&mut memory);
-        memory.store(binding);
+        let mut state = Self::of(binding);
+        let outcome = change(&mut state);
+        state.store(binding);
         outcome
     }
 }
@@ -106,13 +106,14 @@ mod tests {
         });
         let mut binding = Binding::default();
         binding.metadata.set_annotation(annotation::SCHEDULE, Some(&stored.to_string()));
-        let unknown =
-            Memory::edit(&mut binding, |memory| Vec::from_iter(memory.unknown.keys().cloned()));
+        let unknown = SchedulingState::edit(&mut binding, |state| {
+            Vec::from_iter(state.unknown.keys().cloned())
+        });
         assert_eq!(unknown, ["fromTheFuture"]);
         let written = binding.metadata.annotation(annotation::SCHEDULE).unwrap();
         assert_eq!(written.parse::<Value>().unwrap(), stored);
-        assert!(!Memory::is_unreadable(&binding));
+        assert!(!SchedulingState::is_unreadable(&binding));
         binding.metadata.set_annotation(annotation::SCHEDULE, Some("{"));
-        assert!(Memory::is_unreadable(&binding));
+        assert!(SchedulingState::is_unreadable(&binding));
     }
 }

@@ -15,7 +15,7 @@ use crate::{
 /// Labels that Flux puts on what it applies.
 const FLUX_LABELS: [&str; 2] = ["kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"];
 
-pub fn fold(template: &Value, reports: &[Report], folded: &mut Status) {
+pub fn aggregate(template: &Value, reports: &[Report], aggregated: &mut Status) {
     let generation = number(&template["metadata"][GENERATION]);
     let shares: i64 = reports.iter().filter_map(|report| report.share).map(i64::from).sum();
     let is_duplicated = shares > number(&template["spec"]["replicas"]);
@@ -31,8 +31,8 @@ pub fn fold(template: &Value, reports: &[Report], folded: &mut Status) {
         false => report.clone(),
     }));
     match is_duplicated && is_per_cluster {
-        true => set_worst(&counted, folded, counters),
-        false => add_up(&counted, folded, counters),
+        true => set_worst(&counted, aggregated, counters),
+        false => add_up(&counted, aggregated, counters),
     }
     let failure = |type_| {
         reports.iter().filter(|report| is_observed(report)).find_map(|report| {
@@ -48,18 +48,22 @@ pub fn fold(template: &Value, reports: &[Report], folded: &mut Status) {
     };
     // kubectl looks for a passed deadline only once the generation is observed.
     if stalled.is_some() || reports.iter().all(is_shown) {
-        set_count(folded, OBSERVED_GENERATION, generation);
+        set_count(aggregated, OBSERVED_GENERATION, generation);
     }
     let has_controller =
         reports.iter().any(|report| number(&report.status[OBSERVED_GENERATION]) > 0);
-    if template["kind"] == "Deployment" && (has_controller || folded.contains_key("conditions")) {
+    if template["kind"] == "Deployment" && (has_controller || aggregated.contains_key("conditions"))
+    {
         let holds_everywhere =
             |test: &dyn Fn(&Report) -> bool| !reports.is_empty() && reports.iter().all(test);
         let is_available =
             holds_everywhere(&|report| report.is_well || has_minimum(template, report));
         let progressing = stalled.unwrap_or_else(|| progressing(holds_everywhere(&is_rolled_out)));
         let conditions = [available(is_available), progressing];
-        set_conditions(folded, conditions.into_iter().chain(failure("ReplicaFailure")).collect());
+        set_conditions(
+            aggregated,
+            conditions.into_iter().chain(failure("ReplicaFailure")).collect(),
+        );
     }
 }
 
@@ -97,12 +101,12 @@ fn with_whole_share(report: &Report, counters: &[&str], is_per_cluster: bool) ->
 }
 
 /// Helm and Flux take more replicas than the spec's for a rollout that has not ended.
-fn set_worst(reports: &[Report], folded: &mut Status, counters: &[&str]) {
+fn set_worst(reports: &[Report], aggregated: &mut Status, counters: &[&str]) {
     for counter in counters {
         let counts = reports.iter().map(|report| number(&report.status[counter]));
         let is_more_worse = ["replicas", "unavailableReplicas"].contains(counter);
         let worst = if is_more_worse { counts.max() } else { counts.min() };
-        set_count(folded, counter, worst.unwrap_or_default().clamp(0, i32::MAX.into()));
+        set_count(aggregated, counter, worst.unwrap_or_default().clamp(0, i32::MAX.into()));
     }
 }
 
@@ -130,12 +134,12 @@ fn progressing(is_rolled_out: bool) -> Value {
 }
 
 /// The conditions bear no times, so that folding needs no clock.
-fn set_conditions(folded: &mut Status, conditions: Vec<Value>) {
+fn set_conditions(aggregated: &mut Status, conditions: Vec<Value>) {
     let essence =
         |entry: &Value| ["type", "status", "reason", "message"].map(|key| entry[key].clone());
-    let stored = folded.get("conditions").map_or(&[][..], items);
+    let stored = aggregated.get("conditions").map_or(&[][..], items);
     if !stored.iter().map(essence).eq(conditions.iter().map(essence)) {
-        folded.insert("conditions".into(), conditions.into());
+        aggregated.insert("conditions".into(), conditions.into());
     }
 }
 

@@ -35,7 +35,7 @@ fn judged(copy: &Value) -> Report {
 }
 
 /// Folds the reports of copies that should each run two replicas.
-fn folded(kind: &str, generation: i64, copies: &[Option<Value>]) -> Map<String, Value> {
+fn aggregated(kind: &str, generation: i64, copies: &[Option<Value>]) -> Map<String, Value> {
     let of = |copy: &Option<Value>| Report {
         share: Some(2),
         ..report(copy.as_ref().and_then(status::reflect).unwrap_or_default(), false)
@@ -67,8 +67,8 @@ fn the_generation_is_observed_once_no_copy_lags_unseen() {
             (7, Some(rolled_out(kind, 0)), kind == "Deployment"),
         ];
         for (generation, other, expected) in cases {
-            let folded = folded(kind, generation, &[done.clone(), other.clone()]);
-            assert_eq!(folded.contains_key(OBSERVED_GENERATION), expected, "{kind} {other:?}");
+            let aggregated = aggregated(kind, generation, &[done.clone(), other.clone()]);
+            assert_eq!(aggregated.contains_key(OBSERVED_GENERATION), expected, "{kind} {other:?}");
         }
     }
 }
@@ -76,8 +76,8 @@ fn the_generation_is_observed_once_no_copy_lags_unseen() {
 #[test]
 fn counters_are_summed_and_only_changes_are_returned() {
     let copies = [2, 1].map(|ready| Some(rolled_out("Deployment", ready)));
-    assert_eq!(folded("Deployment", 7, &copies)["readyReplicas"], 3);
-    assert!(folded("Deployment", 7, &[Some(object("Deployment", 1, json!({})))]).is_empty());
+    assert_eq!(aggregated("Deployment", 7, &copies)["readyReplicas"], 3);
+    assert!(aggregated("Deployment", 7, &[Some(object("Deployment", 1, json!({})))]).is_empty());
 }
 
 #[test]
@@ -113,8 +113,8 @@ fn per_cluster_a_duplicated_workload_reads_like_its_worst_copy() {
             share: Some(share),
             ..report(status::reflect(&rolled_out("StatefulSet", ready)).unwrap(), false)
         });
-        let folded = status(&template, &reports, None);
-        assert_eq!([&folded["replicas"], &folded["readyReplicas"]], expected);
+        let aggregated = status(&template, &reports, None);
+        assert_eq!([&aggregated["replicas"], &aggregated["readyReplicas"]], expected);
     }
 }
 
@@ -149,14 +149,14 @@ fn a_passed_deadline_reaches_the_hub_with_its_cluster_until_the_next_edit() {
         {"type": "ReplicaFailure", "status": "True", "reason": "FailedCreate", "message": "no quota"},
     ]);
     let reports = [judged(&sized(2, [2, 2, 2])), judged(&stuck)];
-    let folded = status(&object("Deployment", 7, json!({})), &reports, None);
-    assert_eq!(folded[OBSERVED_GENERATION], 7);
+    let aggregated = status(&object("Deployment", 7, json!({})), &reports, None);
+    assert_eq!(aggregated[OBSERVED_GENERATION], 7);
     assert_eq!(
-        folded["conditions"][1],
+        aggregated["conditions"][1],
         json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded", "message": "ill: timed out"})
     );
-    assert_eq!(folded["conditions"][2]["message"], "ill: no quota");
-    let edited = status(&object("Deployment", 8, folded), &reports, None);
+    assert_eq!(aggregated["conditions"][2]["message"], "ill: no quota");
+    let edited = status(&object("Deployment", 8, aggregated), &reports, None);
     assert_eq!(edited["conditions"][1]["status"], "True");
     assert_eq!(edited["conditions"][2], Value::Null);
 }
@@ -173,9 +173,14 @@ fn a_copy_is_judged_by_the_replicas_that_it_was_given() {
     ] {
         let mut template = object("Deployment", 7, json!({}));
         template["metadata"]["annotations"][annotation::STATUS] = mode.into();
-        let folded = status(&template, &[judged(&copy)], None);
-        let counts = ["updatedReplicas", "availableReplicas"].map(|field| number(&folded[field]));
-        assert_eq!((number(&folded[OBSERVED_GENERATION]), counts), (observed, expected), "{copy}");
+        let aggregated = status(&template, &[judged(&copy)], None);
+        let counts =
+            ["updatedReplicas", "availableReplicas"].map(|field| number(&aggregated[field]));
+        assert_eq!(
+            (number(&aggregated[OBSERVED_GENERATION]), counts),
+            (observed, expected),
+            "{copy}"
+        );
     }
 }
 

@@ -23,7 +23,7 @@ const APISERVERS_GROUPS: [&str; 4] = [
 
 const OUT_OF_REACH: &str = "Flotilla propagates nothing from this namespace";
 
-pub enum Verdict {
+pub enum Classification {
     Copy,
     /// The hub has its own, or needs none.
     Ignore,
@@ -32,7 +32,7 @@ pub enum Verdict {
 }
 
 /// What the verdict on one object needs to know of the others.
-pub struct Sorter<'a> {
+pub struct Classifier<'a> {
     hub: &'a Catalog,
     /// The templates that have a binding.
     bound: BTreeSet<ObjectId>,
@@ -44,7 +44,7 @@ pub struct Sorter<'a> {
     ending: BTreeSet<String>,
 }
 
-impl<'a> Sorter<'a> {
+impl<'a> Classifier<'a> {
     pub fn new(objects: &[Object], bindings: &[Binding], hub: &'a Catalog) -> Result<Self> {
         let (mut credentials, mut defined, mut ending) =
             <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
@@ -83,32 +83,32 @@ impl<'a> Sorter<'a> {
         })
     }
 
-    pub fn judge(&self, Object { id, resource, metadata, .. }: &Object) -> Verdict {
+    pub fn judge(&self, Object { id, resource, metadata, .. }: &Object) -> Classification {
         let is_served = self.hub.exact(&resource.api_version, &id.kind).is_some();
         let is_defined = self.defined.contains(&(id.group.clone(), id.kind.clone()));
         let is_federations =
             !is_template_kind(&id.group, &id.kind) || id.group == "search.karmada.io";
         let is_bound = self.bound.contains(id);
         if metadata.is_deleting() || self.ending.contains(metadata.namespace()) {
-            Verdict::Skip("it is being deleted")
+            Classification::Skip("it is being deleted")
         } else if id.group_kind() == ("apps.karmada.io", "WorkloadRebalancer") {
-            Verdict::Skip("a copy would rebalance its workloads again")
+            Classification::Skip("a copy would rebalance its workloads again")
         } else if is_federations && !is_served {
-            Verdict::Unsupported("Flotilla does not have this kind")
+            Classification::Unsupported("Flotilla does not have this kind")
         } else if is_federations && names::is_reserved(metadata.namespace()) {
-            Verdict::Unsupported(OUT_OF_REACH)
+            Classification::Unsupported(OUT_OF_REACH)
         } else if is_federations || self.credentials.contains(id) {
-            Verdict::Copy
+            Classification::Copy
         } else if is_bound && !is_within_reach(id) {
-            Verdict::Unsupported(OUT_OF_REACH)
+            Classification::Unsupported(OUT_OF_REACH)
         } else if !is_bound && (!is_within_reach(id) || is_stock(id, metadata)) {
-            Verdict::Ignore
+            Classification::Ignore
         } else if !is_bound && is_apiservers(id) {
-            Verdict::Skip("it sets up Karmada's apiserver, and no policy places it")
+            Classification::Skip("it sets up Karmada's apiserver, and no policy places it")
         } else if !is_served && !is_defined {
-            Verdict::Unsupported("the hub does not serve this kind in this version")
+            Classification::Unsupported("the hub does not serve this kind in this version")
         } else {
-            Verdict::Copy
+            Classification::Copy
         }
     }
 }

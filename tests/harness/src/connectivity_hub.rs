@@ -14,18 +14,18 @@ use flotilla_local::{
     ports,
     sandbox::{
         self,
-        proxy::{Demand, PROXY_HEADER, Proxy, Scheme, Settings},
+        proxy::{PROXY_HEADER, Proxy, ProxyAuth, Scheme, Settings},
     },
 };
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
-    Daemon, Entrance, Hub, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on, federation::YARD,
-    flotilla, folder, manifests::merged, run, seat, until,
+    Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on,
+    federation::EXCLUSIVE, flotilla, folder, manifests::merged, run, seat, until,
 };
 
-pub struct Shore {
+pub struct ConnectivityHub {
     pub hub: Hub,
     /// Signs the certificates of proxies and front ends, and nothing that Kubernetes trusts.
     pub outsider: Authority,
@@ -36,9 +36,9 @@ pub struct Shore {
     ship: Mutex<Ship>,
 }
 
-pub fn shore() -> &'static Shore {
-    static SHORE: LazyLock<Shore> = LazyLock::new(|| {
-        YARD.until_gone();
+pub fn connectivity_hub() -> &'static ConnectivityHub {
+    static CONNECTIVITY_HUB: LazyLock<ConnectivityHub> = LazyLock::new(|| {
+        EXCLUSIVE.until_gone();
         let root = folder("shore");
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), Role::Member).unwrap();
         let [site, ship] = Member::start_all([new("site"), new("ship")]);
@@ -60,7 +60,7 @@ pub fn shore() -> &'static Shore {
             ("NO_PROXY", format!(".invalid,0.0.0.0:{port}")),
         ];
         let arguments = "--listen=127.0.0.1:0 --cluster-monitor-grace-period=12s";
-        Shore {
+        ConnectivityHub {
             hub: Hub::up_with(&root.join("hub"), arguments, &environment),
             outsider: Authority::open(&dir, "ca").unwrap(),
             outsider_file: dir.path("pki/ca.crt"),
@@ -69,19 +69,19 @@ pub fn shore() -> &'static Shore {
             ship: Mutex::new(Ship { member: ship, agent: None }),
         }
     });
-    if LazyLock::get(&SHORE).is_none() {
+    if LazyLock::get(&CONNECTIVITY_HUB).is_none() {
         seat::give_way();
     }
-    let shore = &*SHORE;
+    let connectivity_hub = &*CONNECTIVITY_HUB;
     seat::take_seat();
-    shore
+    connectivity_hub
 }
 
 /// One kind of proxy.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Row(pub &'static str, pub Demand);
+pub struct Row(pub &'static str, pub ProxyAuth);
 
-pub const PLAIN: Row = Row("http", Demand::Password);
+pub const PLAIN: Row = Row("http", ProxyAuth::Password);
 
 /// A proxy, and the flags that get through it.
 pub struct Way {
@@ -98,20 +98,20 @@ impl Way {
     }
 
     pub fn with(Row(scheme, demand): Row, settings: Settings) -> Self {
-        let (shore, mut flags) = (shore(), Vec::new());
+        let (connectivity_hub, mut flags) = (connectivity_hub(), Vec::new());
         let scheme = match scheme {
             "http" => Scheme::Http,
             "socks5" => Scheme::Socks5,
             _ => {
-                flags.push(format!("--proxy-ca={}", shore.outsider_file.display()));
+                flags.push(format!("--proxy-ca={}", connectivity_hub.outsider_file.display()));
                 // It asks for the certificates that the member and the hub take, and refuses whoever shows one.
                 let theirs = ["site", "hub"]
                     .map(|name| fs::read(folder("shore").join(name).join("pki/ca.crt")).unwrap());
-                let serving = shore.outsider.server("proxy", &[]).unwrap().into();
+                let serving = connectivity_hub.outsider.server("proxy", &[]).unwrap().into();
                 Scheme::Https(acceptor::new(&serving, Some(&theirs.concat()), &[]).unwrap())
             }
         };
-        if demand == Demand::Header {
+        if demand == ProxyAuth::Header {
             flags.push(format!("--proxy-header={}: {}", PROXY_HEADER.0, PROXY_HEADER.1));
         }
         let proxy = block_on(Proxy::start(Settings { scheme, demand, ..settings })).unwrap();
@@ -128,7 +128,7 @@ pub struct Site {
 /// Sole use of `site`, which the test must join.
 pub fn site() -> MutexGuard<'static, Site> {
     seat::need_no_seat();
-    shore().site.lock().unwrap_or_else(PoisonError::into_inner)
+    connectivity_hub().site.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Site {
@@ -161,7 +161,7 @@ impl Site {
     }
 
     pub fn run_with(&self, verb: &str, kubeconfig: &Path, flags: &[String]) -> Outcome {
-        let mut command = shore().hub.cli(&format!("{verb} site --wait=2m"));
+        let mut command = connectivity_hub().hub.cli(&format!("{verb} site --wait=2m"));
         command.arg("--cluster-kubeconfig").arg(kubeconfig).args(flags);
         run(command, "")
     }
@@ -181,12 +181,12 @@ pub struct Ship {
 /// Sole use of `ship`, with no agent running. It may or may not be registered.
 pub fn ship() -> MutexGuard<'static, Ship> {
     seat::need_no_seat();
-    let mut ship = shore().ship.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut ship = connectivity_hub().ship.lock().unwrap_or_else(PoisonError::into_inner);
     ship.agent = None;
     ship
 }
 
-impl Entrance {
+impl HubClient {
     /// The command that `token create` prints, for a member to run.
     pub fn invite(&self, member: &Member, token_arguments: &str) -> Command {
         let printed = run(self.cli(&format!("token create {token_arguments}")), "").ok();
@@ -217,7 +217,7 @@ impl Ship {
     /// Registers anew, through one kind of proxy to a hub name that only it resolves, and starts the agent.
     #[track_caller]
     pub fn launch(&mut self, row: Row, arguments: &str) -> Proxy {
-        let hub = &shore().hub;
+        let hub = &connectivity_hub().hub;
         let way =
             Way::new(row, "hub.invalid:5443", hub.route.config.cluster_url.port_u16().unwrap());
         let mut register = hub.invite(&self.member, "ship --hub-address=hub.invalid:5443");

@@ -13,15 +13,15 @@ use flotilla_api::{
 
 use crate::{
     Refusal,
-    capacity::{Free, Need, Table},
+    capacity::{Need, RemainingCapacity, Table},
 };
 
 #[derive(Clone, Default)]
-pub struct Ledger {
+pub struct Reservations {
     /// By cluster and template.
-    promises: HashMap<String, BTreeMap<ObjectId, Promise>>,
+    reserved: HashMap<String, BTreeMap<ObjectId, Reservation>>,
     /// The clusters to which each template has promises.
-    promised_to: HashMap<ObjectId, BTreeSet<String>>,
+    reserved_in: HashMap<ObjectId, BTreeSet<String>>,
     /// By template. A binding has no field for them.
     containers: HashMap<ObjectId, Arc<[ContainerResources]>>,
     /// By namespace and template.
@@ -31,7 +31,7 @@ pub struct Ledger {
 }
 
 #[derive(Clone)]
-struct Promise {
+struct Reservation {
     needs: Arc<[Need]>,
     share: i32,
     /// Replicas that the member has yet to start.
@@ -63,7 +63,7 @@ fn is_same(one: &Option<String>, other: &Option<String>) -> bool {
     one.is_some() && one == other
 }
 
-impl Ledger {
+impl Reservations {
     /// Notes where a template is placed, or with `None` that it is gone. `started` says how many of
     /// its share a cluster has started. Returns the templates of its groups, if it moved.
     pub fn record(
@@ -75,7 +75,7 @@ impl Ledger {
         if spec.is_none() {
             self.containers.remove(id);
         }
-        self.promise(id, spec, started);
+        self.reserve(id, spec, started);
         self.record_peer(id, spec.and_then(Peer::of))
     }
 
@@ -92,16 +92,16 @@ impl Ledger {
     }
 
     /// The part of [`record`](Self::record) that concerns capacity.
-    pub fn promise(
+    pub fn reserve(
         &mut self,
         id: &ObjectId,
         spec: Option<&BindingSpec>,
         started: impl Fn(&str) -> i32,
     ) {
         let mut earlier = BTreeMap::new();
-        for cluster in self.promised_to.remove(id).into_iter().flatten() {
-            let promise = self.promises.get_mut(&cluster).and_then(|all| all.remove(id));
-            earlier.extend(promise.map(|promise| (cluster, promise.counted)));
+        for cluster in self.reserved_in.remove(id).into_iter().flatten() {
+            let reservation = self.reserved.get_mut(&cluster).and_then(|all| all.remove(id));
+            earlier.extend(reservation.map(|reservation| (cluster, reservation.counted)));
         }
         if let Some(spec) = spec.filter(|it| it.replicas.is_some() || !it.components.is_empty()) {
             let needs = Arc::<[Need]>::from(self.needs(id, spec));
@@ -110,12 +110,12 @@ impl Ledger {
                 let owed = share.saturating_sub(started(&target.name)).max(0);
                 let counted = earlier.get(&target.name).map_or(owed, |it| owed.max(share.min(*it)));
                 if counted > 0 {
-                    let promise = Promise { needs: needs.clone(), share, owed, counted };
-                    self.promises
+                    let reservation = Reservation { needs: needs.clone(), share, owed, counted };
+                    self.reserved
                         .entry(target.name.clone())
                         .or_default()
-                        .insert(id.clone(), promise);
-                    self.promised_to.entry(id.clone()).or_default().insert(target.name.clone());
+                        .insert(id.clone(), reservation);
+                    self.reserved_in.entry(id.clone()).or_default().insert(target.name.clone());
                 }
             }
         }
@@ -123,9 +123,9 @@ impl Ledger {
 
     /// Takes in how many of a template's replicas one cluster has started.
     pub fn note_started(&mut self, id: &ObjectId, cluster: &str, started: i32) {
-        if let Some(promise) = self.promises.get_mut(cluster).and_then(|all| all.get_mut(id)) {
-            promise.owed = promise.share.saturating_sub(started).max(0);
-            promise.counted = promise.counted.max(promise.owed);
+        if let Some(reservation) = self.reserved.get_mut(cluster).and_then(|all| all.get_mut(id)) {
+            reservation.owed = reservation.share.saturating_sub(started).max(0);
+            reservation.counted = reservation.counted.max(reservation.owed);
         }
     }
 
@@ -151,9 +151,9 @@ impl Ledger {
     /// the Pods that a template has started.
     pub fn release_observed(&mut self, cluster: &str, is_observed: impl Fn(&ObjectId) -> bool) {
         self.tables.get_mut().remove(cluster);
-        let promises = self.promises.get(cluster).into_iter().flatten();
-        let started =
-            promises.filter(|(id, promise)| promise.counted > promise.owed && is_observed(id));
+        let reserved = self.reserved.get(cluster).into_iter().flatten();
+        let started = reserved
+            .filter(|(id, reservation)| reservation.counted > reservation.owed && is_observed(id));
         for id in Vec::from_iter(started.map(|(id, _)| id.clone())) {
             self.release(&id, cluster);
         }
@@ -161,24 +161,25 @@ impl Ledger {
 
     /// Stops counting the replicas of a template that a cluster has started. Returns whether there were any.
     pub fn release(&mut self, id: &ObjectId, cluster: &str) -> bool {
-        let Some(promises) = self.promises.get_mut(cluster) else { return false };
-        let Some(promise) = promises.get_mut(id) else { return false };
-        let had_started = std::mem::replace(&mut promise.counted, promise.owed) > promise.owed;
-        if promise.owed == 0 {
-            promises.remove(id);
-            let clusters = self.promised_to.get_mut(id);
+        let Some(reserved) = self.reserved.get_mut(cluster) else { return false };
+        let Some(reservation) = reserved.get_mut(id) else { return false };
+        let had_started =
+            std::mem::replace(&mut reservation.counted, reservation.owed) > reservation.owed;
+        if reservation.owed == 0 {
+            reserved.remove(id);
+            let clusters = self.reserved_in.get_mut(id);
             if clusters.is_some_and(|clusters| clusters.remove(cluster) && clusters.is_empty()) {
-                self.promised_to.remove(id);
+                self.reserved_in.remove(id);
             }
         }
         had_started
     }
 
     /// How many replicas of a template are counted against all clusters.
-    pub fn promised(&self, id: &ObjectId) -> i64 {
-        let clusters = self.promised_to.get(id).into_iter().flatten();
-        let promises = clusters.filter_map(|cluster| self.promises.get(cluster)?.get(id));
-        promises.map(|promise| i64::from(promise.counted)).sum()
+    pub fn reserved_replicas(&self, id: &ObjectId) -> i64 {
+        let clusters = self.reserved_in.get(id).into_iter().flatten();
+        let reserved = clusters.filter_map(|cluster| self.reserved.get(cluster)?.get(id));
+        reserved.map(|reservation| i64::from(reservation.counted)).sum()
     }
 
     /// How many times over `needs` fit in what a cluster has neither used nor promised, and how
@@ -192,9 +193,9 @@ impl Ledger {
             Some(table) => table,
             None => tables.entry(name.into()).insert_entry(Table::of(cluster)).into_mut(),
         };
-        let mut free = Free::new(cluster, table);
-        for (other, promise) in self.promises.get(name).into_iter().flatten() {
-            free.take(namespace(other), &promise.needs, promise.counted.into());
+        let mut free = RemainingCapacity::new(cluster, table);
+        for (other, reservation) in self.reserved.get(name).into_iter().flatten() {
+            free.take(namespace(other), &reservation.needs, reservation.counted.into());
         }
         let room = free.room(namespace(id), needs);
         (room, free.room_to_grow(namespace(id), needs).saturating_sub(room).max(0))
