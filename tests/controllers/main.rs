@@ -12,4 +12,5 @@ mod install;
 mod policy;
 mod propagation;
 mod rebalancer;
+mod remedy;
 mod work;

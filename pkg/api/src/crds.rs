@@ -5,7 +5,7 @@ use kube::CustomResourceExt;
 
 use crate::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
-    ClusterTaintPolicy, OverridePolicy, PropagationPolicy, ResourceBinding,
+    ClusterTaintPolicy, OverridePolicy, PropagationPolicy, Remedy, ResourceBinding,
     ResourceInterpreterCustomization, Work, WorkloadRebalancer, rules,
 };
 
@@ -27,6 +27,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ResourceInterpreterCustomization::crd(),
         WorkloadRebalancer::crd(),
         ClusterTaintPolicy::crd(),
+        Remedy::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
     let policies = crds.iter_mut().filter(|crd| crd.spec.group == "policy.karmada.io");

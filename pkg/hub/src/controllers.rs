@@ -12,6 +12,7 @@ pub mod policy;
 pub mod policy_status;
 pub mod propagation;
 pub mod rebalancer;
+pub mod remedy;
 pub mod template_watches;
 pub mod work;
 
@@ -30,6 +31,7 @@ pub fn register_all(manager: &mut Manager) {
     policy_status::register(manager);
     propagation::register(manager);
     rebalancer::register(manager);
+    remedy::register(manager);
     template_watches::register(manager);
     work::register(manager);
 }
