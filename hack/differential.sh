@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The long run of the differential test, which docs/reliability.md describes.
+# The long run of the differential test, which tests/README.md describes.
 #   hack/differential.sh [ROUNDS [FIRST_SEED]]   by default 50 rounds from a new seed
 set -euo pipefail
 cd "$(dirname "$0")/.."

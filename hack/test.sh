@@ -1,9 +1,12 @@
 #!/usr/bin/env bash
 # Runs every test. The end-to-end tests install etcd, the Kubernetes servers and kubectl into
 # Flotilla's cache on first use, and need Squid, tinyproxy, microsocks and Helm 4. Arguments go to
-# the test programs: `hack/test.sh gateway::`.
+# the test programs: `hack/test.sh gateway::`. With --quick first, it leaves out the end-to-end tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+if [ "${1:-}" = --quick ]; then
+  exec cargo test --locked --workspace --lib --bins --test controllers --test crds --test proxies --test tunnel -- "${@:2}"
+fi
 # Helm comes from conda-forge if PATH has no version 4.
 helm=${XDG_CACHE_HOME:-$HOME/.cache}/flotilla/helm-4
 if [[ $(helm version --short 2>/dev/null) != v4.* ]]; then

@@ -37,4 +37,4 @@ jobs:
         uses: actions/upload-artifact@v4
         with:
           name: logs
-          path: target/tmp/e2e/**/*.log
+          path: target/tmp/**/*.log
