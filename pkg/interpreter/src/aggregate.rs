@@ -1,4 +1,4 @@
-//! How the members' reports add up to a template's status.
+//! Aggregating the members' statuses into a template's status.
 
 mod custom;
 mod job;
@@ -14,35 +14,35 @@ use crate::{
     status,
 };
 
-/// One cluster that should hold a copy.
+/// The status that one target cluster reports for its copy.
 #[derive(Clone, Default)]
 pub struct Report {
     pub cluster: String,
     /// The replicas that it should run, for a kind that has them.
     pub share: Option<i32>,
-    /// What it last reflected, or null.
+    /// The status that the member last reflected, or null.
     pub status: Value,
-    /// Whether it has the template's present version, and that is healthy.
+    /// Whether the copy is at the template's current version and is healthy.
     pub is_well: bool,
-    /// Whether it has the present version, and its status shows neither success nor failure.
+    /// Whether the copy is current, and its status shows neither success nor failure.
     pub is_undecided: bool,
 }
 
-/// The last status of a member that has fallen silent, without its claims that anything is ready.
+/// The last status of an unreachable member, changed so that nothing in it counts as ready.
 pub fn unconfirmed(mut status: Value, group: &str) -> Value {
     const COUNTERS: [&str; 5] =
         ["readyReplicas", "availableReplicas", "numberReady", "numberAvailable", "currentHealthy"];
     for (name, value) in status.as_object_mut().into_iter().flatten() {
         match name.as_str() {
             _ if value.is_number() && COUNTERS.contains(&name.as_str()) => *value = 0.into(),
-            // Kubernetes' own phases are checked, and are steps in a life rather than a verdict.
+            // Built-in phases are validated and describe a lifecycle, not health, so they stay.
             "phase" if value.is_string() && !group.is_empty() => *value = "Unknown".into(),
             "conditions" => {
-                for it in value.as_array_mut().into_iter().flatten() {
-                    if it["status"] == "True"
-                        && (it["type"] == "Ready" || it["type"] == "Available")
+                for condition in value.as_array_mut().into_iter().flatten() {
+                    if condition["status"] == "True"
+                        && (condition["type"] == "Ready" || condition["type"] == "Available")
                     {
-                        (it["status"], it["message"]) =
+                        (condition["status"], condition["message"]) =
                             ("Unknown".into(), "its cluster is not Ready".into());
                     }
                 }
@@ -83,7 +83,7 @@ pub fn status(template: &Value, reports: &[Report], definition: Option<&Definiti
             add_up(reports, aggregated, &["currentReplicas", "desiredReplicas"]);
         }
         _ => {
-            if let Some(definition) = definition.filter(|it| it.has_status(template)) {
+            if let Some(definition) = definition.filter(|crd| crd.has_status(template)) {
                 custom::aggregate(template, reports, definition.scale(template), aggregated);
             }
         }
@@ -96,7 +96,7 @@ fn sum(reports: &[Report], count: impl Fn(&Value) -> i64) -> i64 {
     counts.fold(0, i64::saturating_add).clamp(0, i32::MAX.into())
 }
 
-/// An apiserver leaves out a count of zero, so that is no change.
+/// An apiserver omits a zero count, so a missing count and zero are equal.
 fn set_count(status: &mut Status, field: &str, count: i64) {
     if status.get(field).map_or(0, number) != count {
         status.insert(field.into(), count.into());
@@ -142,7 +142,7 @@ fn addresses(reports: &[Report], status: &mut Status) {
 /// The first of `order` that any member reports. No report counts as Pending.
 fn phase(reports: &[Report], status: &mut Status, order: &[&str]) {
     let is_reported = |phase: &&&str| {
-        reports.iter().any(|it| it.status["phase"].as_str().unwrap_or("Pending") == **phase)
+        reports.iter().any(|report| report.status["phase"].as_str().unwrap_or("Pending") == **phase)
     };
     status.insert("phase".into(), json!(order.iter().find(is_reported).unwrap_or(&"Pending")));
 }
@@ -162,7 +162,8 @@ fn pod(reports: &[Report], status: &mut Status) {
         });
         set_list(status, list, containers.collect());
     }
-    let is_ready = !reports.is_empty() && reports.iter().all(|it| json::holds(&it.status, "Ready"));
+    let is_ready =
+        !reports.is_empty() && reports.iter().all(|report| json::holds(&report.status, "Ready"));
     let ready = json!({"type": "Ready", "status": "True", "lastProbeTime": null, "lastTransitionTime": null});
     set_list(status, "conditions", Vec::from_iter(is_ready.then_some(ready)));
 }

@@ -49,7 +49,7 @@ pub fn held_by(live: &Value) -> Option<String> {
     if rules.is_stateful() {
         return Some("it stands for data or a cloud resource".into());
     }
-    // An operator holds a deletion up because it has something to destroy.
+    // An operator's finalizer means that it has something to destroy.
     let mut finalizers = items(&metadata["finalizers"]).iter().filter_map(Value::as_str);
     finalizers
         .find(|name| !CASCADE_FINALIZERS.contains(name))

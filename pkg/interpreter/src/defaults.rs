@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::json::{group_kind, remove};
 
-/// The pointer to the parent and the name of each such field that still holds its default. An
+/// Each such field that still holds its default, as its parent's pointer and its name. An
 /// apiserver without the field behaves as the default says.
 fn held(object: &Value) -> Vec<(&'static str, &'static str)> {
     const ROLLING_UPDATE: &str = "/spec/updateStrategy/rollingUpdate";
@@ -43,7 +43,7 @@ fn held(object: &Value) -> Vec<(&'static str, &'static str)> {
     defaults.into_iter().filter(is_held).map(|(parent, field, _)| (parent, field)).collect()
 }
 
-/// Removes those that the member's copy lacks: it would have filled them in if it knew them.
+/// Removes defaulted fields that the member's copy lacks: a member that knew them would set them.
 pub fn drop_absent(desired: &mut Value, observed: &Value) {
     for (parent, field) in held(desired) {
         if observed.pointer(parent).is_some_and(|parent| parent[field].is_null()) {
@@ -52,7 +52,7 @@ pub fn drop_absent(desired: &mut Value, observed: &Value) {
     }
 }
 
-/// Removes those that a member's refusal calls unknown. Returns whether there were any.
+/// Removes defaulted fields that a member rejected as unknown. Returns whether there were any.
 pub fn drop_refused(manifest: &mut Value, refusal: &str) -> bool {
     let mut unknown = held(manifest);
     unknown.retain(|(parent, field)| {

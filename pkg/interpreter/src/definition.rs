@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::json::items;
 
-/// What a CustomResourceDefinition says about its kind's meaning.
+/// The parts of a CustomResourceDefinition that the interpreter uses.
 #[derive(Debug, PartialEq)]
 pub struct Definition {
     pub group: String,
@@ -81,6 +81,7 @@ impl Definition {
     }
 
     pub(crate) fn has_spec_field(&self, object: &Value, field: &str) -> bool {
-        self.version(object).is_some_and(|version| version.spec_fields.iter().any(|it| it == field))
+        self.version(object)
+            .is_some_and(|version| version.spec_fields.iter().any(|name| name == field))
     }
 }

@@ -41,7 +41,7 @@ fn at(object: &Value, kind: &str, pattern: &str) -> Vec<Dependency> {
 pub fn of_pod(spec: &Value) -> Vec<Dependency> {
     let mut found = Vec::new();
     for dependency in IN_A_POD.iter().flat_map(|(kind, pattern)| at(spec, kind, pattern)) {
-        // Every namespace has its own of these two.
+        // Every namespace already has these two objects.
         let is_everywhere = [("ServiceAccount", "default"), ("ConfigMap", "kube-root-ca.crt")]
             .contains(&(&dependency.kind, dependency.name.as_deref().unwrap_or_default()));
         if !is_everywhere && !found.contains(&dependency) {
@@ -70,11 +70,11 @@ pub fn of(object: &Value) -> Vec<Dependency> {
             let mut found = spec.map(of_pod).unwrap_or_default();
             // A StatefulSet's controller makes the claims that its templates name.
             let own_claims = items(&object["spec"]["volumeClaimTemplates"]);
-            found.retain(|it| {
-                it.kind != "PersistentVolumeClaim"
-                    || !own_claims
-                        .iter()
-                        .any(|claim| claim["metadata"]["name"].as_str() == it.name.as_deref())
+            found.retain(|dependency| {
+                dependency.kind != "PersistentVolumeClaim"
+                    || !own_claims.iter().any(|claim| {
+                        claim["metadata"]["name"].as_str() == dependency.name.as_deref()
+                    })
             });
             found
         }

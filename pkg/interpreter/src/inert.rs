@@ -1,7 +1,7 @@
-//! An apiserver acts on some objects just by storing them. One that is meant for members is stored
-//! in the hub in a form that does nothing, and is [`restore`]d on its way out.
+//! An apiserver acts on some objects just by storing them. The hub stores one that is meant for
+//! members in an inert form, and [`restore`]s it for propagation.
 //!
-//! Where it can, that form only adds an entry to a list, which the user's next apply leaves alone.
+//! Where possible, that form only adds an entry to a list, which the user's next apply leaves alone.
 //! A field that must change has its value kept in an annotation.
 
 use flotilla_api::names::CONVERSION_PATH;
@@ -13,6 +13,7 @@ const ORIGINAL_FIELDS: &str = "flotilla.io/original-fields";
 const CONVERSION: &str = "/spec/conversion/webhook/clientConfig";
 const ANNOTATION: &str = "/metadata/annotations/flotilla.io~1original-fields";
 
+/// A kind that an apiserver acts on just by storing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Webhooks,
@@ -66,9 +67,9 @@ pub const KINDS: [(Kind, &str, &str, &str); 8] = [
 pub struct Facts {
     /// A policy has claimed it.
     pub is_claimed: bool,
-    /// That policy selects it by name or label, and not merely by kind.
+    /// The claiming policy selects it by name or label, not only by kind.
     pub is_singled_out: bool,
-    /// Those of its [`services`] that lead nowhere from the hub.
+    /// The object's [`services`] that the hub cannot reach.
     pub unreachable: Vec<(String, String)>,
     /// The `clientConfig` by which the hub's apiserver has a CRD's conversions relayed.
     pub relay: Option<Value>,
@@ -156,7 +157,7 @@ pub fn conversion_service(crd: &Value) -> &Value {
     &at(crd, CONVERSION)["service"]
 }
 
-/// The namespace and name of each Service that a restored object has an apiserver call.
+/// The namespace and name of each Service that an apiserver would call for a restored object.
 pub fn services(kind: Kind, object: &Value) -> Vec<(String, String)> {
     let mut services = match kind {
         Kind::Webhooks => items(&object["webhooks"])
@@ -172,7 +173,7 @@ pub fn services(kind: Kind, object: &Value) -> Vec<(String, String)> {
     services
 }
 
-/// Gives a restored object the form in which the hub should store it. So does a patch of webhooks.
+/// Converts a restored object, or a patch of webhooks, to the form that the hub stores.
 pub fn make_inert(kind: Kind, object: &mut Value, facts: &Facts) {
     let is_unreachable = |service: &(String, String)| facts.unreachable.contains(service);
     let mut replaced = kind.replaced();
@@ -271,7 +272,7 @@ pub fn patched(kind: Kind, stored: &Value, patch: &Value) -> Option<Value> {
     Some(object)
 }
 
-/// Has a merge patch give those fields the values that they have in `wanted`.
+/// Edits a merge patch so that it sets the replaced fields to their values in `wanted`.
 pub fn redirect(kind: Kind, patch: &mut Value, stored: &Value, wanted: &Value) {
     for field in kind.replaced().into_iter().map(|(field, _)| field).chain([ANNOTATION]) {
         set(patch, field, merge_patch(at(stored, field), at(wanted, field)));

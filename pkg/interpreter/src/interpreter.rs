@@ -15,24 +15,24 @@ use crate::{
     replicas, retain, service, status,
 };
 
-/// The meaning of one kind, in one API version.
+/// Interprets the objects of one kind and API version: replicas, dependencies, health and status.
 #[derive(Default)]
 pub struct Interpreter {
     /// Sorted by name.
     scripts: Vec<Arc<Customization>>,
     definition: Option<Arc<Definition>>,
-    /// Stands in for the definition in a worker, which is told no more of it than this.
+    /// Replaces the definition in a worker, which receives only this and `awaits_status`.
     scale: Option<Scale>,
-    /// Likewise.
+    /// See `scale`.
     awaits_status: bool,
-    /// A script that ran out of time, so that it does not do so again for each cluster.
+    /// A script's timeout, kept so that the script is not run again for each cluster.
     stuck: OnceLock<Error>,
 }
 
-/// What an object asks of the clusters.
+/// The replicas and resources that an object needs from clusters.
 #[derive(Debug, Default, PartialEq)]
 pub struct Demand {
-    /// `None` for a kind that has none, or that has components.
+    /// `None` for a kind that has no replicas, or that has components.
     pub replicas: Option<i32>,
     pub requirements: Option<ReplicaRequirements>,
     pub components: Vec<Component>,
@@ -45,8 +45,9 @@ impl Interpreter {
         mut customizations: Vec<Arc<Customization>>,
         definition: Option<Arc<Definition>>,
     ) -> Self {
-        customizations
-            .retain(|it| it.spec.target.api_version == api_version && it.spec.target.kind == kind);
+        customizations.retain(|script| {
+            script.spec.target.api_version == api_version && script.spec.target.kind == kind
+        });
         customizations.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
         Self { scripts: customizations, definition, ..Self::default() }
     }
@@ -66,7 +67,7 @@ impl Interpreter {
 
     /// Where a custom resource has its replicas.
     pub fn scale(&self, object: &Value) -> Option<&Scale> {
-        self.definition.as_ref().and_then(|it| it.scale(object)).or(self.scale.as_ref())
+        self.definition.as_ref().and_then(|crd| crd.scale(object)).or(self.scale.as_ref())
     }
 
     /// Whether a call may take as long as a script is allowed to.
@@ -123,18 +124,21 @@ impl Interpreter {
         Ok(())
     }
 
-    /// What the object refers to. One without a namespace is in the object's own, if its kind has any.
+    /// The object's references. A namespaced one that gives no namespace is in the object's.
     pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>, Error> {
         if self.script_for(Operation::Dependencies).is_none() {
             return Ok([dependencies::of(object), self.rules(object).inputs(object)].concat());
         }
         let mut all = Vec::new();
-        for script in self.scripts.iter().filter(|it| Operation::Dependencies.source(it).is_some())
+        for script in
+            self.scripts.iter().filter(|script| Operation::Dependencies.source(script).is_some())
         {
             let (some,): (Option<Vec<Dependency>>,) =
                 self.call(script, Operation::Dependencies, &[object])?;
             all.extend(some.unwrap_or_default());
-            let is_vague = |it: &Dependency| it.id().name.is_empty() && it.label_selector.is_none();
+            let is_vague = |dependency: &Dependency| {
+                dependency.id().name.is_empty() && dependency.label_selector.is_none()
+            };
             if all.iter().any(is_vague) {
                 let cause = "each dependency needs a name or a labelSelector";
                 return Err(Error::new(script, Operation::Dependencies, cause));
@@ -176,8 +180,8 @@ impl Interpreter {
         retain::set_all(desired, &[], identity);
     }
 
-    /// Leaves the replicas to the member, if the template asks for that or an autoscaler there has them.
-    /// `observed` is null before the copy exists.
+    /// Keeps the member's replica count, if the template asks for that or an autoscaler there owns
+    /// it. `observed` is null before the copy exists.
     pub fn keep_replicas(&self, desired: &mut Value, observed: &Value, is_autoscaled: bool) {
         let pointer = self.scale(desired).map_or("/spec/replicas", |scale| &scale.wanted);
         retain::replicas(desired, observed, pointer, is_autoscaled);
@@ -212,10 +216,12 @@ impl Interpreter {
         }
         let items = if items.is_empty() { Value::Null } else { json!(items) };
         let aggregated = self.rewrite(Operation::Aggregate, &[template, &items])?;
-        Ok(aggregated.and_then(|mut it| it.get_mut("status").map(Value::take)).unwrap_or_default())
+        Ok(aggregated
+            .and_then(|mut object| object.get_mut("status").map(Value::take))
+            .unwrap_or_default())
     }
 
-    /// The merge patch that makes [`aggregate`](Self::aggregate)'s result the template's status, if it is not.
+    /// The merge patch that sets the template's status to [`aggregate`](Self::aggregate)'s result, if they differ.
     pub fn status_patch(template: &Value, aggregated: &Value) -> Option<Value> {
         json::merge_patch(&template["status"], aggregated).filter(Value::is_object)
     }
@@ -243,8 +249,9 @@ impl Interpreter {
         let Some(script) = self.script_for(operation) else { return Ok(None) };
         let (object,): (Value,) = self.call(script, operation, arguments)?;
         let identity = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"];
-        let is_same =
-            |given: &&Value| identity.iter().all(|it| given.pointer(it) == object.pointer(it));
+        let is_same = |given: &&Value| {
+            identity.iter().all(|pointer| given.pointer(pointer) == object.pointer(pointer))
+        };
         let has_only_strings = |field: &str| match &object["metadata"][field] {
             Value::Object(entries) => entries.values().all(Value::is_string),
             other => other.is_null(),

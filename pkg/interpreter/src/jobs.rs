@@ -1,4 +1,4 @@
-//! Workloads that run to an end: Jobs, CronJobs and bare Pods.
+//! Workloads that run to completion: Jobs, CronJobs and bare Pods.
 
 use flotilla_api::ObjectId;
 use serde_json::Value;
@@ -9,12 +9,12 @@ pub fn is_job(id: &ObjectId) -> bool {
     id.group_kind() == ("batch", "Job")
 }
 
-/// Whether objects of this kind come to an end.
+/// Whether objects of this kind run to completion.
 pub fn can_finish(id: &ObjectId) -> bool {
     is_job(id) || id.group_kind() == ("", "Pod")
 }
 
-/// Whether a status says that the object has run to its end, well or badly.
+/// Whether a status says that the object has succeeded or failed.
 pub fn has_finished(id: &ObjectId, status: &Value) -> bool {
     match is_job(id) {
         true => holds(status, "Complete") || holds(status, "Failed"),

@@ -35,7 +35,7 @@ pub fn number(value: &Value) -> i64 {
 
 /// The condition of one type in a status, or null.
 pub fn condition<'a>(status: &'a Value, type_: &str) -> &'a Value {
-    items(&status["conditions"]).iter().find(|it| it["type"] == type_).unwrap_or(&Value::Null)
+    items(&status["conditions"]).iter().find(|entry| entry["type"] == type_).unwrap_or(&Value::Null)
 }
 
 /// Whether the condition of one type is True.

@@ -1,8 +1,8 @@
 //! What each kind of object means to the federation. No I/O. Internal to Flotilla.
 //!
-//! On the way out an object is [`prune`]d and given its share of replicas, and follows what it
-//! depends on. In the member it keeps what others wrote. On the way back its status is reflected,
-//! judged and folded. For each of these an [`Interpreter`] asks a Lua script if there is one, and
+//! For propagation an object is [`prune`]d, given its share of replicas and sent with its
+//! dependencies. In the member it retains what others wrote. Its status is then reflected, checked
+//! for health and aggregated. For each step an [`Interpreter`] asks a Lua script if there is one, and
 //! otherwise the built-in rules, the [`operators`]' rules and the kind's [`Definition`].
 
 mod aggregate;

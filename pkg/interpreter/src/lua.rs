@@ -23,6 +23,7 @@ const MAX_MESSAGE_CHARS: usize = 300;
 const TIMED_OUT: &str = "it ran for more than 1s";
 const OUT_OF_MEMORY: &str = "it used more than 64 MiB";
 
+/// An interpreter operation that a script can customize.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
     Replicas,
@@ -73,7 +74,10 @@ impl Operation {
             Self::Health => &scripts.health_interpretation,
             Self::Dependencies => &scripts.dependency_interpretation,
         };
-        script.as_ref().map(|script| script.lua_script.as_str()).filter(|it| !it.trim().is_empty())
+        script
+            .as_ref()
+            .map(|script| script.lua_script.as_str())
+            .filter(|source| !source.trim().is_empty())
     }
 
     fn returns_object(self) -> bool {
@@ -146,7 +150,8 @@ pub(crate) fn call<T: DeserializeOwned>(
     serde_json::from_value(results).map_err(|error| {
         // serde quotes the offending value, which may be a Secret's.
         let message = error.to_string();
-        let expected = message.rsplit_once(", expected ").map(|(_, it)| format!("expected {it}"));
+        let expected =
+            message.rsplit_once(", expected ").map(|(_, wanted)| format!("expected {wanted}"));
         let detail =
             expected.unwrap_or_else(|| message.split('"').next().unwrap_or_default().into());
         Error::new(script, operation, &format!("its result has the wrong shape: {detail}"))
@@ -181,7 +186,7 @@ impl Sandbox {
         Ok(Self { lua, budget, exceeded: Rc::default() })
     }
 
-    /// Confines the state, starts its clock, and runs a script as far as defining its function.
+    /// Sandboxes the state, starts its timer, and runs a script far enough to define its function.
     fn define(&self, script: &Customization, operation: Operation) -> mlua::Result<Function> {
         let Self { lua, budget, exceeded } = self;
         let (deadline, exceeded) = (Instant::now() + budget.time, exceeded.clone());

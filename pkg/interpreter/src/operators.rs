@@ -1,4 +1,4 @@
-//! Applying `operators/rules.yaml`: what objects mean that an operator in the member acts on.
+//! Applying `operators/rules.yaml`, which describes the custom resources of well-known operators.
 
 pub mod path;
 
@@ -68,7 +68,7 @@ impl Rules {
         let (group, kind) = group_kind(object);
         let has = |field: &String| {
             !object["spec"][field].is_null()
-                || definition.is_some_and(|it| it.has_spec_field(object, field))
+                || definition.is_some_and(|crd| crd.has_spec_field(object, field))
         };
         let applies = |rule: &&Rule| {
             rule.groups.iter().any(|pattern| path::is_match(pattern, group))
@@ -150,8 +150,10 @@ impl Input {
         let elsewhere = self.namespace_at.as_deref().and_then(first).unwrap_or(&Value::Null);
         let api_version = self.api_version(object);
         let dependency = |reference: &Value| {
-            let name =
-                reference.as_str().or(reference["name"].as_str()).filter(|it| !it.is_empty())?;
+            let name = reference
+                .as_str()
+                .or(reference["name"].as_str())
+                .filter(|name| !name.is_empty())?;
             let kind = reference["kind"].as_str().unwrap_or(&self.kind);
             Some(Dependency {
                 namespace: reference["namespace"].as_str().or(elsewhere.as_str()).map(Into::into),

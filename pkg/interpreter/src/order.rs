@@ -31,7 +31,7 @@ pub fn for_apply(manifests: &[Value]) -> Vec<usize> {
     }
     match toposort(&graph, None) {
         Ok(sorted) => sorted.into_iter().map(|node| graph[node]).collect(),
-        // Only manifests that no member accepts form a cycle, and the member will say why.
+        // A cycle needs manifests that no member accepts, so let the member report the error.
         Err(_) => (0..ids.len()).collect(),
     }
 }

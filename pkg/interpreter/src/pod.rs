@@ -52,7 +52,7 @@ pub fn requests(spec: &Value) -> ResourceList {
 /// The requests and limits of each container that runs throughout a built-in workload's Pod.
 pub fn container_resources(workload: &Value) -> Vec<ContainerResources> {
     let spec = spec_pointer(workload).and_then(|pointer| workload.pointer(pointer));
-    // Resources for the whole Pod relieve its containers of stating any.
+    // With Pod-level resources, containers need not state their own.
     let Some(spec) = spec.filter(|spec| spec["resources"].is_null()) else { return Vec::new() };
     let sidecars = items(&spec["initContainers"]).iter();
     let sidecars = sidecars.filter(|container| container["restartPolicy"] == "Always");
@@ -80,7 +80,6 @@ pub fn requirements(spec: &Value) -> Option<ReplicaRequirements> {
     (requirements != ReplicaRequirements::default()).then_some(requirements)
 }
 
-/// Adds each amount in `more` to `total`.
 pub fn add(total: &mut ResourceList, more: &ResourceList) {
     for (name, &amount) in more {
         *total.entry(name.clone()).or_default() += amount;

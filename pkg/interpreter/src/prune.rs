@@ -71,7 +71,7 @@ pub fn prune(object: &mut Value) {
     }
 }
 
-/// Makes a template of a member's object, without what ties it to that member.
+/// Turns a member's object into a template, removing what ties it to that member.
 pub fn prune_for_promotion(object: &mut Value) {
     let allocations = Allocations::of(object);
     let time_to_live = object.pointer("/spec/ttlSecondsAfterFinished").cloned();

@@ -19,8 +19,8 @@ pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autosca
         return;
     };
     let running = observed.pointer(pointer).filter(|running| running.is_number());
-    // An autoscaler leaves a workload at zero alone, so the hub must start what it stopped. A zero
-    // that the hub did not ask for is the autoscaler's own, as with KEDA.
+    // An autoscaler ignores a workload at zero, so the hub must scale up what it scaled to zero. A
+    // zero that the hub did not ask for is the autoscaler's own, as with KEDA.
     let was_stopped = observed["metadata"]["annotations"][annotation::SCALED_TO_ZERO] == "true";
     match running {
         Some(running) if is_asked => *wanted = running.clone(),
@@ -34,8 +34,8 @@ pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autosca
     }
 }
 
-/// Adds the pull Secrets that the member gave a ServiceAccount. An annotation tells them from
-/// those that were sent earlier, so that removing one from the template works.
+/// Adds the pull Secrets that the member gave a ServiceAccount. An annotation lists the ones that
+/// the hub sent, so that removing one from the template removes it from the member.
 pub fn shared_lists(desired: &mut Value, observed: Option<&Value>) {
     const LIST: &str = "imagePullSecrets";
     if group_kind(desired) != ("", "ServiceAccount") {
@@ -49,8 +49,9 @@ pub fn shared_lists(desired: &mut Value, observed: Option<&Value>) {
     }
     let name = |entry: &Value| entry["name"].as_str().unwrap_or_default().to_owned();
     let sent: Vec<_> = entries.iter().map(name).collect();
-    let is_ours = |it: String| {
-        sent.contains(&it) || sent_before.is_some_and(|old| old.split(',').any(|old| old == it))
+    let is_ours = |secret: String| {
+        sent.contains(&secret)
+            || sent_before.is_some_and(|old| old.split(',').any(|old| old == secret))
     };
     entries.extend(items(&observed[LIST]).iter().filter(|entry| !is_ours(name(entry))).cloned());
     insert(desired, "", LIST, entries);
@@ -81,8 +82,8 @@ pub fn set_all(object: &mut Value, path: &[&str], fields: &Value) {
     }
 }
 
-/// Copies into the items of each list under some fields of the spec what only the member's items
-/// have. An annotation tells that from what was sent earlier, so that removing a field works.
+/// For each list under the spec's `fields`, copies in the item fields that only the member has. An
+/// annotation lists the fields that the hub sent, so that removing one from the template works.
 pub fn fill_lists(desired: &mut Value, observed: &Value, fields: &[&str]) {
     let earlier = observed["metadata"]["annotations"][annotation::SENT_ENTRIES].as_str();
     let (sent_before, mut sent) =
@@ -133,11 +134,11 @@ fn fill(desired: &mut Value, observed: &Value, path: &str, is_in_list: bool, sen
         (Value::Array(ours), Value::Array(theirs)) => {
             let is_single = ours.len() == 1 && theirs.len() == 1;
             for own in ours {
-                // An item that was edited is known again by its name, or as the only one.
-                let is_namesake = |it: &Value| {
-                    is_single || (own["name"].is_string() && own["name"] == it["name"])
+                // An edited item is matched by its name, or by being the only one.
+                let is_namesake = |item: &Value| {
+                    is_single || (own["name"].is_string() && own["name"] == item["name"])
                 };
-                let unedited = theirs.iter().position(|it| contains(it, own));
+                let unedited = theirs.iter().position(|item| contains(item, own));
                 if let Some(index) = unedited.or_else(|| theirs.iter().position(is_namesake)) {
                     fill(own, &theirs[index], &format!("{path}/{index}"), true, sent);
                 }

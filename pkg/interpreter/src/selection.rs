@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{data, json::group_kind, pod};
 
-/// The groups and kinds for which [`Target::of`] may give something.
+/// The groups and kinds for which [`Target::of`] can return a target.
 pub const SELECTING_KINDS: [(&str, &str); 4] = [
     ("", "Service"),
     ("policy", "PodDisruptionBudget"),

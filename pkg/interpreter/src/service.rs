@@ -21,7 +21,7 @@ pub struct Allocations {
 }
 
 impl Allocations {
-    /// Reads them from `managedFields`: an allocated value is the only kind that has no manager.
+    /// Reads allocations from `managedFields`, where only allocated values have no manager.
     pub fn of(object: &Value) -> Option<Self> {
         let (managers, spec) = (items(&object["metadata"]["managedFields"]), &object["spec"]);
         if group_kind(object) != ("", "Service") || managers.is_empty() {

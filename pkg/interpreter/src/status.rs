@@ -1,4 +1,4 @@
-//! What a member's copy reports.
+//! Reflecting the status of a member's copy to the hub.
 
 use flotilla_api::keys::annotation;
 use serde_json::{Value, json};

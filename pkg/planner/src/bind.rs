@@ -1,4 +1,4 @@
-//! What a binding takes from its template and its policy.
+//! Filling in a binding from its template and its policy.
 
 use flotilla_api::{
     MetaExt, ObjectId,
@@ -16,8 +16,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 
 use crate::{Binding, NotLoaded, RenderError, Template, View, claim, render::permanent_id};
 
-/// A binding to start from. `placed` is where Works already put the object, so that a binding that
-/// was lost comes back without moving anything.
+/// A new binding. `placed` is where Works already put the object, so that recreating a lost
+/// binding moves nothing.
 pub fn fresh(view: &dyn View, id: &ObjectId, placed: Vec<TargetCluster>) -> Binding {
     let usual = names::binding(id);
     let namespace = id.namespace.clone();
@@ -31,7 +31,6 @@ pub fn fresh(view: &dyn View, id: &ObjectId, placed: Vec<TargetCluster>) -> Bind
     }
 }
 
-/// Ties a binding to its template.
 pub fn attach(binding: &mut Binding, template: &Template) {
     let (id_label, finalizer) = (binding.id_label(), binding.finalizer());
     let metadata = &mut binding.metadata;
@@ -47,7 +46,7 @@ pub fn attach(binding: &mut Binding, template: &Template) {
         namespace: template.metadata.namespace.clone(),
         name: template.metadata.name().into(),
         uid: template.metadata.uid.clone(),
-        // It changes with the template's status too, so it is never the reason for a write.
+        // This version changes with the template's status too, so it must not cause a write by itself.
         resource_version: binding.spec.resource.resource_version.take(),
     };
 }
@@ -62,7 +61,9 @@ pub fn preconditions(
     let namespace = policy.metadata.namespace();
     for name in &policy.spec.dependent_overrides {
         let mut overrides = view.overrides_over(namespace).into_iter();
-        if !overrides.any(|it| (it.metadata.namespace(), it.metadata.name()) == (namespace, name)) {
+        if !overrides.any(|policy| {
+            (policy.metadata.namespace(), policy.metadata.name()) == (namespace, name)
+        }) {
             let scope = if policy.is_namespaced() { "" } else { "Cluster" };
             return awaits(format!("{scope}OverridePolicy {name}"));
         }
@@ -88,7 +89,7 @@ pub fn govern(
     let revision = policy.is_lazy().then(|| template.revision());
     binding.metadata.set_annotation(annotation::REVISION, revision.as_deref());
     if is_deferred {
-        // A wish to keep things does not wait.
+        // Preservation takes effect at once, even under a Lazy policy.
         if policy.spec.preserve_resources_on_deletion == Some(true) {
             binding.spec.preserve_resources_on_deletion = Some(true);
         }
@@ -112,7 +113,7 @@ pub fn govern(
     spec.schedule_priority = priority;
 }
 
-/// Gives a binding what its template asks of the clusters.
+/// Copies the template's replicas and resource needs into a binding.
 pub fn describe(spec: &mut BindingSpec, template: &Template, demand: Demand) {
     spec.replicas = demand.replicas;
     spec.replica_requirements = demand.requirements;
@@ -121,10 +122,11 @@ pub fn describe(spec: &mut BindingSpec, template: &Template, demand: Demand) {
         let key = &by.as_ref()?.group_by_label_key;
         Some(format!("{key}={}", template.metadata.label(key)?))
     };
-    let rules = spec.placement.as_ref().and_then(|it| it.workload_affinity.as_ref());
+    let rules = spec.placement.as_ref().and_then(|placement| placement.workload_affinity.as_ref());
     let groups = rules.map(|rules| WorkloadAffinityGroups {
         affinity_group: group(&rules.affinity),
         anti_affinity_group: group(&rules.anti_affinity),
     });
-    spec.workload_affinity_groups = groups.filter(|it| *it != WorkloadAffinityGroups::default());
+    spec.workload_affinity_groups =
+        groups.filter(|groups| *groups != WorkloadAffinityGroups::default());
 }

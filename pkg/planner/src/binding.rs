@@ -25,7 +25,7 @@ impl Binding {
         !self.metadata.namespace().is_empty()
     }
 
-    /// The template. Whatever the spec says, it is in the binding's own namespace.
+    /// The template's ID. Its namespace is always the binding's, whatever the spec says.
     pub fn subject(&self) -> ObjectId {
         ObjectId { namespace: self.metadata.namespace.clone(), ..self.spec.resource.id() }
     }
@@ -48,7 +48,7 @@ impl Binding {
         !owners.any(|owner| Some(&owner.uid) == self.spec.resource.uid.as_ref())
     }
 
-    /// Whether a policy ever governed it. If none did, it serves only the objects that need it.
+    /// Whether a policy ever governed the binding. If none did, the template is only a dependency.
     pub fn has_placement(&self) -> bool {
         self.spec.placement.is_some()
     }
@@ -64,7 +64,7 @@ impl Binding {
         schedule::applied(self).map_or(self.divides(), |placement| placement.division().is_some())
     }
 
-    /// The binding with the shares that its clusters run, if a move keeps some of those larger.
+    /// The binding with the shares that its clusters still run, if a move keeps some of them larger.
     pub(crate) fn with_old_shares(&self) -> Option<Self> {
         let old_shares = SchedulingState::of(self).old_shares;
         (!old_shares.is_empty()).then(|| {
@@ -76,10 +76,10 @@ impl Binding {
         })
     }
 
-    /// Whether its policy divides replicas, but it was placed when it was not known to have any.
+    /// Whether the policy divides replicas, but the template was placed before it was known to have any.
     pub(crate) fn has_whole_copies_to_divide(&self) -> bool {
         let BindingSpec { placement, clusters, replicas, .. } = &self.spec;
-        placement.iter().any(|it| it.division().is_some())
+        placement.iter().any(|rules| rules.division().is_some())
             && replicas.is_none()
             && clusters.iter().any(|target| target.replicas.is_none())
     }
@@ -97,21 +97,21 @@ impl Binding {
 
     /// Whether a change in its copies' health can move it, or end a move.
     pub fn follows_health(&self) -> bool {
-        self.is_moving() || self.spec.failover.iter().any(|it| it.application.is_some())
+        self.is_moving() || self.spec.failover.iter().any(|failover| failover.application.is_some())
     }
 
-    /// Whether some old copy or old share waits for what replaces it.
+    /// Whether an old copy or an old share is waiting for its replacement.
     pub(crate) fn is_moving(&self) -> bool {
         !self.spec.graceful_eviction_tasks.is_empty()
             || !SchedulingState::of(self).old_shares.is_empty()
     }
 
-    /// Whether the cluster is among those chosen for the object's own sake.
+    /// Whether the cluster was chosen for the template itself, not only for a dependent.
     pub fn is_placed_in(&self, cluster: &str) -> bool {
         self.spec.clusters.iter().any(|target| target.name == cluster)
     }
 
-    /// The clusters that hold the object for its own sake, with those that it is moving away from.
+    /// The clusters that hold the template other than as a dependency, including those it is leaving.
     pub fn occupied(&self) -> Vec<TargetCluster> {
         let tasks = self.spec.graceful_eviction_tasks.iter();
         let leaving = tasks
@@ -125,7 +125,7 @@ impl Binding {
         SchedulingState::is_unreadable(self)
     }
 
-    /// Whether any of these versions of clusters bears on where the object goes, or on what goes with it.
+    /// Whether any of these Cluster versions can affect the placement or the dependencies.
     pub fn may_involve(&self, clusters: &[Arc<Cluster>]) -> bool {
         let (spec, homes) = (&self.spec, SchedulingState::of(self).displaced_from);
         let mut named = self.targets();
@@ -136,8 +136,11 @@ impl Binding {
         let is_in_sight = |namespace: &str| ["", namespace].contains(&self.metadata.namespace());
         clusters.iter().any(|cluster| {
             named.contains(cluster.metadata.name())
-                || spec.placement.iter().any(|it| affinity::is_in_any_group(it, cluster))
-                || (may_be_secret && cluster.secrets().any(|it| is_in_sight(&it.namespace)))
+                || spec
+                    .placement
+                    .iter()
+                    .any(|placement| affinity::is_in_any_group(placement, cluster))
+                || (may_be_secret && cluster.secrets().any(|secret| is_in_sight(&secret.namespace)))
         })
     }
 

@@ -11,11 +11,11 @@ use flotilla_interpreter::{Interpreter, replicas};
 
 use crate::{Binding, render};
 
-/// All that the hub has made for one template.
+/// One template's existing bindings and Works.
 pub struct Children {
     pub id: ObjectId,
     pub bindings: Vec<Arc<Binding>>,
-    /// Sorted by cluster. Hand-written Works are not the hub's to touch.
+    /// Sorted by cluster. Excludes hand-written Works, which the hub must not change.
     pub works: Vec<Arc<Work>>,
 }
 
@@ -73,7 +73,7 @@ impl Children {
     }
 }
 
-/// How many replicas a Work's member has started. One that is starting no more counts as having all.
+/// How many replicas a Work's member has started. A member that will start no more counts as done.
 pub fn started_replicas(work: &Work) -> i32 {
     let is_halted =
         work.is_suspended() || work.applied_condition().is_some_and(|applied| !applied.holds());
@@ -85,7 +85,7 @@ pub fn started_replicas(work: &Work) -> i32 {
     }
 }
 
-/// What a Work's member last said, with no claim on its health if that may be out of date.
+/// The last status of a Work's member. Its health is Unknown if the status may be stale.
 pub fn report_of(work: &Work, cluster: Option<&Cluster>) -> ClusterReport {
     let silent_since = cluster.and_then(Cluster::silent_since);
     let is_current = silent_since.is_none() && !work.is_unverified();
@@ -98,7 +98,10 @@ pub fn report_of(work: &Work, cluster: Option<&Cluster>) -> ClusterReport {
         applied_message: applied.filter(|_| !is_applied).map(|failed| failed.message.clone()),
         status: object.and_then(|object| object.status.clone()),
         health: Some(
-            object.and_then(|it| it.health).filter(|_| is_current).unwrap_or(Health::Unknown),
+            object
+                .and_then(|status| status.health)
+                .filter(|_| is_current)
+                .unwrap_or(Health::Unknown),
         ),
         last_heard_time: silent_since.cloned(),
     }

@@ -8,9 +8,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{Binding, Children, Template, View};
 
+/// The policy that should claim a template, if any.
 pub struct Claim {
     pub policy: Option<Arc<Policy>>,
-    /// The template's metadata, with the marks that it should bear.
+    /// The template's metadata, with the labels and annotations that we should set.
     pub metadata: ObjectMeta,
 }
 
@@ -35,12 +36,13 @@ impl Claim {
             is_dormant.then_some(revision)
         });
         metadata.set_annotation(annotation::DORMANT, dormant.as_deref());
-        let policy = policies.iter().find(|it| winner.is_some_and(|won| std::ptr::eq(won, &***it)));
+        let policy =
+            policies.iter().find(|policy| winner.is_some_and(|won| std::ptr::eq(won, &***policy)));
         Self { policy: policy.cloned(), metadata }
     }
 }
 
-/// Whether a Lazy policy's present rules wait for the next edit of a template that is placed.
+/// Whether a Lazy policy's current rules wait for the next edit of an already placed template.
 pub(crate) fn is_deferred(template: &Template, policy: &Policy, binding: &Binding) -> bool {
     policy.is_lazy()
         && binding.has_placement()

@@ -1,4 +1,4 @@
-//! Following a template's references, and theirs, to all that must go with it.
+//! Finding a template's transitive dependencies.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -7,12 +7,13 @@ use flotilla_policy::{Policy, labels};
 
 use crate::{NotLoaded, RenderError, Scope, Template, View};
 
-/// A binding's and a Work's annotations must hold the list.
+/// The list must fit in a binding's and a Work's annotations.
 const MAX_OBJECTS: usize = 500;
 const MAX_DEPTH: usize = 16;
 const NOT_SHARED: &str = "an object in another namespace must exist, and be selected by the same \
     policy or have this namespace in its annotation flotilla.io/shared-with";
 
+/// A template's direct and transitive dependencies.
 #[derive(Debug, Default)]
 pub struct DependencyClosure {
     /// Every reference that may be followed, whether or not its object exists.
@@ -32,7 +33,7 @@ impl DependencyClosure {
         ids.filter(|id| !id.name.is_empty() && !self.found.contains(id))
     }
 
-    /// Whether an edit to an object that is not listed would have it sent.
+    /// Whether a refused object would be sent once it is marked as shared.
     pub(crate) fn awaits_sharing(&self) -> bool {
         self.refused.iter().any(|(_, why)| *why == NOT_SHARED)
     }
@@ -43,7 +44,7 @@ pub(crate) enum WalkError {
     Failed(RenderError),
 }
 
-/// Whether a resolved reference means `template`.
+/// Whether a resolved reference matches `template`.
 pub(crate) fn refers_to(dependency: &Dependency, template: &Template) -> bool {
     let (wanted, id) = (dependency.id(), template.id());
     match dependency.label_selector.as_ref().filter(|_| wanted.name.is_empty()) {
@@ -56,7 +57,7 @@ pub(crate) fn refers_to(dependency: &Dependency, template: &Template) -> bool {
     }
 }
 
-/// A resolved reference, with the object that makes it and the existing objects that it means.
+/// A resolved reference, with the object that makes it and the existing objects that it matches.
 pub(crate) struct Reference<'a> {
     pub dependency: &'a Dependency,
     from: &'a Template,
@@ -64,8 +65,8 @@ pub(crate) struct Reference<'a> {
 }
 
 impl Reference<'_> {
-    /// Why `policy` may not follow it, if it may not. Whoever writes an object in one namespace must
-    /// not get another's Secret sent just by naming it.
+    /// Why `policy` may not follow this reference, if it may not. The author of an object in one
+    /// namespace must not get another namespace's Secret sent just by naming it.
     pub fn refusal(&self, policy: &Policy) -> Option<&'static str> {
         let (from, to) = (&self.from.metadata.namespace, &self.dependency.namespace);
         if policy.is_namespaced() {
@@ -144,7 +145,7 @@ impl DependencyWalk<'_> {
         Ok(())
     }
 
-    /// Notes one reference of `from`, and returns the other objects that it means.
+    /// Records one reference of `from`, and returns the other objects that it resolves to.
     fn follow(
         &self,
         mut reference: Dependency,
@@ -162,10 +163,12 @@ impl DependencyWalk<'_> {
             true => self.view.templates_like(&id),
             false => self.view.template(&id).into_iter().collect(),
         };
-        objects.retain(|it| {
-            refers_to(&reference, it) && !it.metadata.is_deleting() && it.id() != from.id()
+        objects.retain(|object| {
+            refers_to(&reference, object)
+                && !object.metadata.is_deleting()
+                && object.id() != from.id()
         });
-        let is_own = |it: &Arc<Template>| !it.may_leave(self.view);
+        let is_own = |object: &Arc<Template>| !object.may_leave(self.view);
         let refusal = if !flotilla_policy::is_within_reach(&id)
             || (!id.name.is_empty() && objects.iter().any(is_own))
         {
@@ -178,7 +181,7 @@ impl DependencyWalk<'_> {
             if !closure.listed.contains(&reference) {
                 closure.listed.push(reference);
             }
-            objects.retain(|it| !is_own(it));
+            objects.retain(|object| !is_own(object));
             return Ok(objects);
         };
         if !closure.refused.iter().any(|(other, _)| *other == id) {

@@ -16,18 +16,19 @@ pub fn of(view: &dyn View, template: &Template) -> Vec<Arc<Binding>> {
     parents.retain(|parent| {
         !parent.metadata.is_deleting()
             && parent.subject() != id
-            && parent.dependencies().iter().any(|it| refers_to(it, template))
+            && parent.dependencies().iter().any(|dependency| refers_to(dependency, template))
     });
     if !parents.is_empty() && !template.may_leave(view) {
         parents.clear();
     }
-    let key = |it: &Arc<Binding>| (it.metadata.namespace.clone(), it.metadata.name.clone());
+    let key =
+        |parent: &Arc<Binding>| (parent.metadata.namespace.clone(), parent.metadata.name.clone());
     parents.sort_by_key(key);
-    parents.dedup_by_key(|it| key(it));
+    parents.dedup_by_key(|parent| key(parent));
     parents
 }
 
-/// Records on a binding who needs it, and where.
+/// Records on a binding which bindings need it, and in which clusters.
 pub fn serve(binding: &mut Binding, parents: &[Arc<Binding>]) {
     let metadata = &mut binding.metadata;
     let keys = metadata.labels.iter().flat_map(|labels| labels.keys());
@@ -48,8 +49,8 @@ pub fn serve(binding: &mut Binding, parents: &[Arc<Binding>]) {
     binding.spec.required_by = parents.iter().map(snapshot).collect();
 }
 
-/// Whether a dependency shares a suspension of `parents` in a cluster. One frozen copy is enough to
-/// freeze what is there, but what another needs must first arrive.
+/// Whether a dependency inherits a suspension from `parents` in a cluster. One suspended parent
+/// suspends an existing copy, but a copy that another parent needs is still created.
 pub fn suspend(parents: &[Arc<Binding>], cluster: &str, is_placed: bool) -> bool {
     let is_frozen = |parent: &&Arc<Binding>| {
         parent.spec.suspension.iter().any(|paused| paused.dispatch.covers(cluster))
@@ -60,12 +61,13 @@ pub fn suspend(parents: &[Arc<Binding>], cluster: &str, is_placed: bool) -> bool
         && (is_placed || parents.iter().filter(is_there).all(|parent| is_frozen(&parent)))
 }
 
-/// Gives a binding that has no policy the bolder conflict resolution and the safer preservation of
-/// its parents'. Returns what they disagree on, if anything.
+/// Gives a binding without a policy its parents' settings: Overwrite if any has it, and
+/// preservation if any has it. Returns what they disagree on, if anything.
 pub fn inherit(binding: &mut Binding, parents: &[Arc<Binding>]) -> Option<String> {
-    let count = |test: fn(&Binding) -> bool| parents.iter().filter(|it| test(it)).count();
-    let overwriting = count(|it| it.spec.conflict_resolution == ConflictResolution::Overwrite);
-    let preserving = count(|it| it.spec.preserve_resources_on_deletion == Some(true));
+    let count = |test: fn(&Binding) -> bool| parents.iter().filter(|parent| test(parent)).count();
+    let overwriting =
+        count(|parent| parent.spec.conflict_resolution == ConflictResolution::Overwrite);
+    let preserving = count(|parent| parent.spec.preserve_resources_on_deletion == Some(true));
     binding.spec.conflict_resolution =
         if overwriting > 0 { ConflictResolution::Overwrite } else { ConflictResolution::Abort };
     binding.spec.preserve_resources_on_deletion = Some(preserving > 0);

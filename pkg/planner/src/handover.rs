@@ -1,4 +1,4 @@
-//! Karmada's record of a placement, put so that this hub's next decision continues it.
+//! Converting Karmada's bindings and Works, so that this hub continues the same placement.
 
 use flotilla_api::{
     MetaExt, RawObject, Work,
@@ -25,7 +25,7 @@ pub fn binding(karmadas: &Binding, template: &Template) -> Binding {
         ..SchedulingState::default()
     }
     .store(&mut own);
-    // Copying is no edit, so it must not set off what a Lazy policy holds back.
+    // Migration is not an edit, so it must not activate a Lazy policy's pending rules.
     let revision = own.has_placement().then(|| template.revision());
     own.metadata.set_annotation(annotation::REVISION, revision.as_deref());
     own
@@ -42,7 +42,8 @@ pub fn dormancy(template: &Template, karmadas: Option<&Binding>) -> Option<Strin
 pub fn work(karmadas: &Work, template: Option<&Template>) -> Work {
     let (mut metadata, mut spec) = (named(&karmadas.metadata), karmadas.spec.clone());
     metadata.add_finalizer(finalizer::WORK);
-    metadata.set_annotation(annotation::TEMPLATE_UID, template.map(|it| it.metadata.uid()));
+    metadata
+        .set_annotation(annotation::TEMPLATE_UID, template.map(|template| template.metadata.uid()));
     match template {
         Some(template) => {
             let owner = template.id().is_namespace().then(|| vec![template.as_owner()]);
@@ -65,7 +66,7 @@ pub fn work(karmadas: &Work, template: Option<&Template>) -> Work {
 
 /// Karmada's conditions do not say which generation they describe.
 pub fn is_applied(karmadas: &Work) -> bool {
-    karmadas.condition(flotilla_api::condition::APPLIED).is_some_and(|it| it.holds())
+    karmadas.condition(flotilla_api::condition::APPLIED).is_some_and(|applied| applied.holds())
 }
 
 fn named(metadata: &ObjectMeta) -> ObjectMeta {

@@ -13,10 +13,10 @@ use serde_json::Value;
 
 use crate::{Binding, Children, Template, scheduling_state::SchedulingState};
 
-/// How far a workload that runs to an end has come.
+/// How far a Job or a Pod has run.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
-    /// Running it afresh elsewhere repeats nothing. Every other kind is always so.
+    /// Restarting it elsewhere repeats nothing. All other kinds always have this value.
     None,
     /// Some of it is done, or its completions are shared out, and a member cannot change those.
     Started,
@@ -75,7 +75,7 @@ pub fn finished_shares(binding: &Binding) -> BTreeMap<String, Value> {
     SchedulingState::of(binding).finished
 }
 
-/// Whether a Work's copy has run to its end.
+/// Whether a Work's copy has succeeded or failed.
 pub fn has_finished(work: &Work) -> bool {
     let is_reported = work.manifest_statuses().first().is_some_and(|entry| {
         let id = entry.identifier.id();

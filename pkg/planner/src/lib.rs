@@ -1,11 +1,11 @@
 //! What the hub should store for one template. No I/O. Internal to Flotilla.
 //!
 //! ```text
-//! Claim::decide ──▶ turn: bind ▸ dependencies ▸ schedule and move ▸ render each cluster's Work
+//! Claim::decide ──▶ plan: bind ▸ dependencies ▸ schedule and move ▸ render each cluster's Work
 //! ```
 //!
-//! All of it reads the hub through a [`View`]. The hub's controllers pass their caches and write
-//! the result. `plan` and `explain` pass a [`Snapshot`], so they cannot disagree with the hub.
+//! The planner reads the hub through a [`View`]. The hub's controllers pass their caches and write
+//! the result. The CLI's `plan` and `explain` pass a [`Snapshot`], so they agree with the hub.
 
 mod bind;
 mod binding;

@@ -1,9 +1,9 @@
-//! Changing an object's clusters without a gap: away from a taint or a failure, back home, and
-//! after an edit, which skips the first three steps.
+//! Changing an object's clusters without downtime: eviction for a taint or a failure, failback, and
+//! rescheduling after an edit, which skips the first three steps.
 //!
 //! ```text
-//! due ──▶ may it move? ──▶ is there somewhere to go? ──▶ is it its turn? ──▶ a task ──▶ the old copy goes
-//!               └─────────── Stranded ───┘               Paced, Paused      Awaiting…
+//! due ──▶ may it move? ──▶ is there somewhere to go? ──▶ has a permit? ──▶ a task ──▶ the old copy goes
+//!               └─────────── Stranded ───┘               Paced, Paused     Awaiting…
 //! ```
 
 mod arrival;
@@ -75,7 +75,7 @@ impl MovePhase {
     }
 }
 
-/// What a move would leave behind.
+/// The state that an object would leave behind if it moved.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Statefulness {
     Nothing,
@@ -99,6 +99,7 @@ impl Statefulness {
     }
 }
 
+/// The scheduling decision, any move that is held back, and when to requeue.
 #[derive(Default)]
 pub struct Outcome {
     pub decision: Decision,
@@ -114,6 +115,7 @@ struct Trial {
     decision: Decision,
 }
 
+/// Chooses one binding's clusters, and begins or cancels its moves.
 pub struct MovePlanner<'a> {
     pub children: &'a Children,
     pub clusters: &'a [&'a Cluster],
@@ -133,7 +135,7 @@ impl MovePlanner<'_> {
             return self.pin(binding);
         }
         let before = binding.clone();
-        // Nothing is wrong with the clusters of these tasks, so they may be chosen again at once.
+        // These tasks' clusters are healthy, so the scheduler may choose them again at once.
         binding.spec.graceful_eviction_tasks.retain(|task| task.reason != tasks::BY_RESCHEDULING);
         let mut outcome = self.choose(binding);
         self.hand_over(&before, binding, &mut outcome);
@@ -173,7 +175,7 @@ impl MovePlanner<'_> {
             Ok(decision) => outcome.decision = decision,
             Err(held) => {
                 outcome.decision = self.schedule(binding, MoveRequest::None);
-                // The old copy still serves, and a return that does not work gets called off.
+                // The old copy still serves, and a failback that does not work is cancelled.
                 let is_on_trial = first.reason == tasks::BY_FAILURE
                     && tasks::is_returning_to(&binding.spec, &first.from_cluster);
                 outcome.held =
@@ -184,10 +186,13 @@ impl MovePlanner<'_> {
     }
 
     fn cluster(&self, name: &str) -> Option<&Cluster> {
-        self.clusters.iter().copied().find(|it| it.metadata.name() == name && !it.is_leaving())
+        self.clusters
+            .iter()
+            .copied()
+            .find(|cluster| cluster.metadata.name() == name && !cluster.is_leaving())
     }
 
-    /// Why the object never moves by itself, if it does not.
+    /// Why the object is never moved automatically, if there is a reason.
     fn anchor(&self, binding: &Binding) -> Option<String> {
         let key = annotation::MOVE_STATEFUL;
         match self.statefulness {
@@ -225,7 +230,7 @@ impl MovePlanner<'_> {
     ) -> Result<Trial, String> {
         let leaving = Vec::from_iter(tasks.iter().map(|task| task.from_cluster.clone()));
         let mut trial = self.trial(binding, MoveRequest::Leave(&leaving));
-        // A copy that fails is still better than none, so some cluster must take over its part.
+        // A failing copy is better than none, so some cluster must take over its share.
         let must_gain = tasks.iter().all(|task| task.reason == tasks::BY_FAILURE);
         let takes_it = |new: &TargetCluster| {
             let old = binding.spec.clusters.iter().find(|old| old.name == new.name);
@@ -257,7 +262,7 @@ impl MovePlanner<'_> {
         Ok(trial)
     }
 
-    /// Gives a task to each further copy that a trial does without. Returns their clusters.
+    /// Adds an eviction task for each other copy that a trial drops. Returns their clusters.
     fn keep_dropped(
         &self,
         binding: &Binding,
@@ -266,9 +271,11 @@ impl MovePlanner<'_> {
         why: &str,
     ) -> Vec<String> {
         let occupied = trial.binding.occupied();
-        let mut dropped = Vec::from_iter(binding.spec.clusters.iter().map(|it| it.name.clone()));
+        let mut dropped =
+            Vec::from_iter(binding.spec.clusters.iter().map(|target| target.name.clone()));
         dropped.retain(|name| {
-            self.children.work_in(name).is_some() && occupied.iter().all(|it| it.name != *name)
+            self.children.work_in(name).is_some()
+                && occupied.iter().all(|target| target.name != *name)
         });
         let tasks =
             dropped.iter().map(|name| self.task(binding, name, reason, "flotilla", why.into()));
@@ -276,7 +283,7 @@ impl MovePlanner<'_> {
         dropped
     }
 
-    /// Makes a trial the binding, if it is its turn.
+    /// Applies a trial to the binding, if the eviction permit allows it.
     fn begin(
         &self,
         binding: &mut Binding,
@@ -304,7 +311,7 @@ impl MovePlanner<'_> {
         Err(MoveStatus { phase, message: format!("{what}; {why}") })
     }
 
-    /// The task of leaving one of the binding's clusters now.
+    /// An eviction task, starting now, for one of the binding's clusters.
     fn task(
         &self,
         binding: &Binding,
@@ -316,7 +323,10 @@ impl MovePlanner<'_> {
         let placed = &binding.spec.clusters;
         EvictionTask {
             from_cluster: from.into(),
-            replicas: placed.iter().find(|it| it.name == from).and_then(|it| it.replicas),
+            replicas: placed
+                .iter()
+                .find(|target| target.name == from)
+                .and_then(|target| target.replicas),
             purge_mode: Some(Default::default()),
             reason: reason.into(),
             message: Some(message),

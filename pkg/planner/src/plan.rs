@@ -1,4 +1,4 @@
-//! All that is decided about one template at one time.
+//! Planning one template's binding and Works.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,9 +28,10 @@ use crate::{
     works::Dispatch,
 };
 
-/// An object that is not a dependency yet wakes nothing when it is shared.
+/// Sharing an object that is not yet a dependency enqueues nothing, so the planner polls.
 const SHARING_POLL: SignedDuration = SignedDuration::from_secs(10);
 
+/// The desired binding and Works of one template.
 #[derive(Default)]
 pub struct Plan {
     /// What the binding should be, if there should be one.
@@ -38,7 +39,7 @@ pub struct Plan {
     pub works: WorkChanges,
     /// Present if the hub's own scheduler chose the clusters.
     pub decision: Option<Decision>,
-    /// Why it did not, or why a policy's present rules have no effect yet.
+    /// Why the scheduler did not choose, or why a policy's current rules have no effect yet.
     pub remark: Option<String>,
     pub errors: Vec<RenderError>,
     /// Present under `propagateDeps`.
@@ -48,18 +49,18 @@ pub struct Plan {
     /// The other members of its workload groups, if it moved.
     pub peers: Vec<ObjectId>,
     pub moving: Option<MoveStatus>,
-    /// The evictions that this turn began, even if they are already over.
+    /// The evictions that this plan began, even if they are already over.
     pub begun: Vec<EvictionTask>,
     /// The clusters that are no longer chosen, each as the decision saw it.
     pub dropped: BTreeMap<String, Option<Arc<Cluster>>>,
-    /// When a taint that it bears for now will evict it.
+    /// When a toleration expires and its taint evicts the template.
     pub toleration_ends: Option<Timestamp>,
-    /// When time alone will change the answer.
+    /// When to requeue, because time alone will change the plan.
     pub again_at: Option<Timestamp>,
 }
 
-/// `template` bears the marks of its [`Claim`](crate::Claim), and `policy` is that claim's. The
-/// decision is entered in `reservations`, which is not locked while a script runs.
+/// `template` has the metadata of its [`Claim`](crate::Claim), and `policy` is that claim's. The
+/// decision is recorded in `reservations`, which is not locked while a script runs.
 pub fn plan(
     view: &dyn View,
     template: &Template,
@@ -173,7 +174,8 @@ impl Inputs<'_> {
         }
         for target in old.iter().flat_map(|old| &old.spec.clusters) {
             if !binding.is_placed_in(&target.name) {
-                let seen = self.clusters.iter().find(|it| it.metadata.name() == target.name);
+                let seen =
+                    self.clusters.iter().find(|cluster| cluster.metadata.name() == target.name);
                 plan.dropped.insert(target.name.clone(), seen.cloned());
             }
         }
@@ -185,7 +187,7 @@ impl Inputs<'_> {
         self.clusters.iter().map(Arc::as_ref).collect()
     }
 
-    /// Without a policy in force, a binding keeps its clusters while they last.
+    /// Without a policy in force, a binding keeps those of its clusters that are still members.
     fn leave(&self, binding: &mut Binding, plan: &mut Plan) {
         binding.spec.clusters = still_members(&binding.spec.clusters, &self.members());
         if !self.parents.is_empty() {
@@ -214,11 +216,15 @@ impl Inputs<'_> {
                 DependencyWalk { view: self.view, culprit: policy.to_string(), refusal: &refusal };
             plan.dependencies = Some(walk.run(self.template)?);
         }
-        let listed = plan.dependencies.as_ref().map(|it| &it.listed).filter(|it| !it.is_empty());
+        let listed = plan
+            .dependencies
+            .as_ref()
+            .map(|closure| &closure.listed)
+            .filter(|listed| !listed.is_empty());
         let listed = listed.and_then(|listed| serde_json::to_string(listed).ok());
         binding.metadata.set_annotation(annotation::DEPENDENCIES, listed.as_deref());
         let is_routine = schedule::trigger(binding) == Trigger::Routine;
-        // Learning that a kind has replicas is no wish to take a whole copy out of some cluster.
+        // If a CRD gains a scale subresource, keep the full copies until the next rebalance.
         if is_routine
             && !self.interpreter.has_scripts()
             && demand.replicas.is_some()
@@ -267,7 +273,8 @@ impl Inputs<'_> {
             };
             let placed = planner.place(binding);
             (plan.decision, plan.moving) = (Some(placed.decision), placed.held);
-            let stored = children.binding().map_or(&[][..], |it| &it.spec.graceful_eviction_tasks);
+            let stored =
+                children.binding().map_or(&[][..], |binding| &binding.spec.graceful_eviction_tasks);
             plan.begun.clone_from(&binding.spec.graceful_eviction_tasks);
             plan.begun
                 .retain(|task| !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING);
@@ -288,7 +295,7 @@ impl Inputs<'_> {
                 interpreter.is_stateful(&other.manifest.to_value())
             };
             match id.group_kind() {
-                // A claim counts even if only the member has it.
+                // A PersistentVolumeClaim counts even if only the member has it.
                 ("", kind) => kind == "PersistentVolumeClaim" || kind == "PersistentVolume",
                 _ => {
                     holds_data(&self.view.children(id))
@@ -317,15 +324,19 @@ impl Inputs<'_> {
         plan: &Plan,
     ) -> Result<BTreeMap<String, BTreeSet<ObjectId>>, WalkError> {
         let mut after = BTreeMap::<_, BTreeSet<_>>::new();
-        if let Some(own) = plan.dependencies.as_ref().filter(|it| !it.direct.is_empty()) {
+        if let Some(own) = plan.dependencies.as_ref().filter(|closure| !closure.direct.is_empty()) {
             after.extend(
-                binding.spec.clusters.iter().map(|it| (it.name.clone(), own.direct.clone())),
+                binding
+                    .spec
+                    .clusters
+                    .iter()
+                    .map(|target| (target.name.clone(), own.direct.clone())),
             );
         }
         let lists: Vec<_> = self.parents.iter().map(|parent| parent.dependencies()).collect();
         let Some(first) = self.parents.first() else { return Ok(after) };
-        let refusal = |it: &Reference| {
-            (!lists.iter().any(|listed| listed.contains(it.dependency)))
+        let refusal = |reference: &Reference| {
+            (!lists.iter().any(|listed| listed.contains(reference.dependency)))
                 .then_some("it is not listed")
         };
         let culprit = format!("propagateDeps of {}", first.subject());
@@ -334,8 +345,8 @@ impl Inputs<'_> {
             .direct;
         for next in direct.iter().filter_map(|id| self.view.template(id)) {
             let senders = self.parents.iter().zip(&lists);
-            let senders =
-                senders.filter(|(_, listed)| listed.iter().any(|it| refers_to(it, &next)));
+            let senders = senders
+                .filter(|(_, listed)| listed.iter().any(|dependency| refers_to(dependency, &next)));
             for target in senders.flat_map(|(parent, _)| parent.occupied()) {
                 after.entry(target.name).or_default().insert(next.id());
             }

@@ -1,4 +1,4 @@
-//! What one cluster's Work should say.
+//! Rendering one cluster's Work.
 
 mod limits;
 
@@ -30,7 +30,7 @@ use crate::{
 const MAX_RECORD_BYTES: usize = 32 << 10;
 
 /// A permanent ID for a template's binding (`cluster` empty) or Work. It is derived rather than
-/// random, so that one that is lost and made again changes nothing in the member.
+/// random, so that recreating a lost binding or Work changes nothing in the member.
 pub(crate) fn permanent_id(template: &Template, cluster: &str) -> String {
     Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{}/{cluster}", template.metadata.uid()).as_bytes())
         .to_string()
@@ -91,7 +91,7 @@ pub(crate) struct Renderer<'a> {
 }
 
 impl Renderer<'_> {
-    /// The Work for `cluster`, over the metadata that it has so far. `after` are its prerequisites.
+    /// The Work for `cluster`, built on its existing metadata. `after` are its prerequisites.
     pub fn work(
         &self,
         binding: Option<&Binding>,
@@ -108,15 +108,16 @@ impl Renderer<'_> {
         record_overrides(&mut metadata, &applied);
         let after = (!after.is_empty()).then(|| json!(after).to_string());
         metadata.set_annotation(annotation::AFTER, after.as_deref());
-        let is_dependency =
-            !goes_everywhere(template) && binding.is_some_and(|it| !it.is_placed_in(name));
+        let is_dependency = !goes_everywhere(template)
+            && binding.is_some_and(|binding| !binding.is_placed_in(name));
         metadata.set_annotation(annotation::DEPENDENCY, is_dependency.then_some("true"));
         let scale = self.interpreter.scale(&manifest).map(|scale| json!(scale).to_string());
         metadata.set_annotation(annotation::SCALE, scale.as_deref());
         let awaits_status = self.interpreter.awaits_status(&manifest);
         metadata.set_annotation(annotation::AWAITS_STATUS, awaits_status.then_some("true"));
         for key in [annotation::DRIFT, annotation::DRIFT_IGNORE] {
-            metadata.set_annotation(key, binding.and_then(|it| it.metadata.annotation(key)));
+            metadata
+                .set_annotation(key, binding.and_then(|binding| binding.metadata.annotation(key)));
         }
         metadata.set_annotation(annotation::WITHDRAW, None);
         metadata.set_annotation(annotation::AWAIT_REMOVAL, None);
@@ -126,7 +127,9 @@ impl Renderer<'_> {
         }
 
         let mut copy = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
-        for (key, value) in binding.iter().flat_map(|it| tasks::carried_to(&it.spec, name)) {
+        for (key, value) in
+            binding.iter().flat_map(|binding| tasks::carried_to(&binding.spec, name))
+        {
             copy.set_label(&key, Some(&value));
         }
         mark(&mut copy, template, binding, &work_id);
@@ -150,7 +153,7 @@ impl Renderer<'_> {
         let spec = WorkSpec {
             workload: Workload { manifests: vec![RawObject::from(&manifest)] },
             suspend_dispatching: suspension
-                .is_some_and(|it| it.dispatch.covers(name))
+                .is_some_and(|rules| rules.dispatch.covers(name))
                 .then_some(true),
             preserve_resources_on_deletion: binding
                 .and_then(|binding| binding.spec.preserve_resources_on_deletion),
@@ -165,7 +168,9 @@ impl Renderer<'_> {
         cluster: &Cluster,
     ) -> Result<(Value, Vec<Applied>), RenderError> {
         let mut manifest = self.template.manifest.to_value();
-        let divides = |it: &&Binding| it.spec.placement.iter().any(|it| it.division().is_some());
+        let divides = |binding: &&Binding| {
+            binding.spec.placement.iter().any(|rules| rules.division().is_some())
+        };
         if let Some(binding) = binding.filter(divides) {
             let first_uid = (self.template.kind == "Job")
                 .then(|| SchedulingState::of(binding).first_uid)
@@ -201,7 +206,8 @@ fn record_overrides(work: &mut ObjectMeta, applied: &[Applied]) {
     for (key, is_namespaced) in
         [(annotation::APPLIED_OVERRIDES, true), (annotation::APPLIED_CLUSTER_OVERRIDES, false)]
     {
-        let rules: Vec<_> = applied.iter().filter(|it| it.is_namespaced == is_namespaced).collect();
+        let rules: Vec<_> =
+            applied.iter().filter(|rule| rule.is_namespaced == is_namespaced).collect();
         let mut record = json!(rules).to_string();
         if record.len() > MAX_RECORD_BYTES {
             let names = rules.iter().map(|rule| json!({"policyName": rule.policy_name}));
@@ -226,7 +232,7 @@ pub fn overrides_of(work: &Work) -> Vec<String> {
     names
 }
 
-/// Sets the marks that a Work and its manifest share, over any that the template came with.
+/// Sets our labels and annotations on a Work or its manifest, replacing the template's values.
 fn mark(object: &mut ObjectMeta, template: &Template, binding: Option<&Binding>, work_id: &str) {
     let local = binding.filter(|binding| binding.is_namespaced()).map(|binding| &binding.metadata);
     let global =
@@ -264,7 +270,7 @@ pub fn unmarked(mut manifest: Value) -> Value {
     let is_mark = |key: &str| {
         let owner = key.split_once(".karmada.io/").map(|(owner, _)| owner);
         key == label::MANAGED
-            || (owner.is_some_and(|it| OWNERS.contains(&it)) && key != label::RETAIN_REPLICAS)
+            || (owner.is_some_and(|owner| OWNERS.contains(&owner)) && key != label::RETAIN_REPLICAS)
     };
     if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
         for map in ["labels", "annotations"] {
@@ -283,7 +289,7 @@ fn list_own_keys(object: &mut ObjectMeta) {
         map.iter().flatten().map(|(key, _)| key.as_str()).collect::<Vec<_>>().join(",")
     };
     object.set_annotation(annotation::MANAGED_LABELS, Some(&joined(&object.labels)));
-    // The list of annotations names itself.
+    // The list of managed annotations includes its own key.
     object.set_annotation(annotation::MANAGED_ANNOTATIONS, Some(""));
     object.set_annotation(annotation::MANAGED_ANNOTATIONS, Some(&joined(&object.annotations)));
 }

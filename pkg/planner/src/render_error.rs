@@ -2,7 +2,7 @@ use flotilla_api::ObjectId;
 use flotilla_interpreter::lua;
 use flotilla_policy::overrides;
 
-/// Something in the user's objects that keeps a Work from being made or updated.
+/// An error in the user's objects that keeps a Work from being created or updated.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RenderError {
     /// The one cluster that it concerns, or `None` for all.
@@ -12,7 +12,7 @@ pub struct RenderError {
     /// The kind and name of the policy or customization to correct.
     pub culprit: String,
     pub cause: String,
-    /// The dependencies in which an edit may cure it.
+    /// The dependencies whose edit may fix the error.
     pub involved: Vec<ObjectId>,
 }
 

@@ -1,4 +1,4 @@
-//! Asking the scheduler, and keeping on the binding what the next decision must know of this one.
+//! Calling the scheduler, and storing on the binding what the next decision needs.
 
 use flotilla_api::{
     Cluster, MetaExt, keys::annotation, placement::Placement, policy::DEFAULT_SCHEDULER,
@@ -10,14 +10,14 @@ use jiff::Timestamp;
 
 use crate::{Binding, scheduling_state::SchedulingState};
 
-/// Beyond this many clusters, the workings would crowd the binding's annotations.
+/// Beyond this many clusters, explaining each share would crowd the binding's annotations.
 const MAX_WORKINGS: usize = 100;
 
-/// How a move departs from an ordinary decision.
+/// The extra constraints that a move puts on a scheduling decision.
 #[derive(Clone, Copy)]
 pub enum MoveRequest<'a> {
     None,
-    /// Do without these clusters.
+    /// Exclude these clusters.
     Leave(&'a [String]),
     /// Start from the first group again, with a preference for these clusters.
     Return(&'a [String]),
@@ -42,7 +42,7 @@ pub fn applied(binding: &Binding) -> Option<Placement> {
 pub fn trigger(binding: &Binding) -> Trigger {
     let (state, triggered) = (SchedulingState::of(binding), &binding.spec.reschedule_triggered_at);
     let [old, new] = [applied(binding), binding.spec.placement.clone()]
-        .map(|placement| placement.map(|it| in_use(it, state.group.as_deref())));
+        .map(|placement| placement.map(|placement| in_use(placement, state.group.as_deref())));
     if *triggered > state.rebalanced_at && *triggered >= binding.status.last_scheduled_time {
         Trigger::Rebalance
     } else if old.is_some() && old != new {
@@ -84,7 +84,8 @@ pub fn schedule(
     let mut decision = flotilla_scheduler::schedule(&request, clusters, reservations);
     // With no record of the last placement, the current clusters stand unless it rules one out.
     let is_ruled_out = |(name, why): &(String, Refusal)| {
-        matches!(why, Refusal::Affinity(_)) && decision.clusters.iter().any(|it| it.name == *name)
+        matches!(why, Refusal::Affinity(_))
+            && decision.clusters.iter().any(|target| target.name == *name)
     };
     if applied(binding).is_none()
         && trigger == Trigger::Routine
@@ -93,8 +94,8 @@ pub fn schedule(
         let request = Request { trigger: Trigger::NewPlacement, ..request };
         decision = flotilla_scheduler::schedule(&request, clusters, reservations);
     }
-    // Rules that match nothing are more likely a mistake than a wish to run nowhere. It is otherwise
-    // when the rules stand and a cluster's labels change.
+    // New rules that match nothing are probably a mistake, so the clusters stay. They do not stay
+    // when the rules are unchanged and a cluster's labels change.
     let has_new_rules = trigger != Trigger::Routine || applied(binding).is_none();
     if let Some(failure) = decision.failure.as_mut().filter(|_| has_new_rules)
         && decision.clusters.is_empty()
@@ -108,7 +109,7 @@ pub fn schedule(
 
     if decision.clusters != spec.clusters {
         let kept = decision.is_from_capacity.then(|| decision.workings());
-        let kept = kept.filter(|it| it.len() <= MAX_WORKINGS).into_iter().flatten();
+        let kept = kept.filter(|workings| workings.len() <= MAX_WORKINGS).into_iter().flatten();
         state.workings = kept.map(|(name, how)| (name.into(), how.to_string())).collect();
     } else if decision.failure.is_none() {
         for (name, how) in &state.workings {
@@ -122,7 +123,7 @@ pub fn schedule(
         if trigger == Trigger::Rebalance {
             state.rebalanced_at.clone_from(triggered);
         }
-        // What the user has placed anew has no earlier home.
+        // A new placement or a rebalance leaves no earlier cluster to fail back to.
         let is_anew = trigger != Trigger::Routine && matches!(move_request, MoveRequest::None);
         let is_away = |name: &String| decision.clusters.iter().all(|target| target.name != *name);
         state.displaced_from.retain(|name| !is_anew && is_away(name));

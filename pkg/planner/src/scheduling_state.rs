@@ -1,4 +1,4 @@
-//! What the next decision about a binding must know of the earlier ones.
+//! The scheduling state that a binding keeps between decisions.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Binding;
 
-/// An annotation rather than status, so that it is stored in one write with the clusters.
+/// Scheduling state. It is an annotation, not status, so one write stores it with the clusters.
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct SchedulingState {
@@ -21,7 +21,7 @@ pub struct SchedulingState {
     /// The `rescheduleTriggeredAt` that was last acted on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rebalanced_at: Option<Time>,
-    /// The arithmetic of shares that came from capacity, which has changed since.
+    /// How capacity-based shares were computed. Capacity changes, so this cannot be derived later.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub workings: BTreeMap<String, String>,
     /// The larger shares that clusters go on running until those that take over are healthy.
@@ -36,7 +36,7 @@ pub struct SchedulingState {
     /// Since when it could have returned to a preferred cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub may_return_since: Option<Time>,
-    /// How many returns in a row were called off.
+    /// How many failbacks in a row were cancelled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failed_returns: Option<u32>,
     /// The last status of each share of a divided Job that finished before the others.
@@ -45,7 +45,7 @@ pub struct SchedulingState {
     /// The UID that a Job had in Karmada. It breaks ties in dividing the completions, which cannot change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_uid: Option<String>,
-    /// What a newer release wrote, which a replica of this one must not drop.
+    /// Fields that a newer release wrote, which this release must not drop.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, serde_json::Value>,
 }

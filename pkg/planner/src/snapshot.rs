@@ -1,4 +1,4 @@
-//! A copy of the hub, on which the hub's own decisions can be played out.
+//! An in-memory copy of the hub, on which to simulate the hub's decisions.
 
 mod indexed_map;
 
@@ -81,8 +81,8 @@ impl Snapshot {
         Ok(self.play(template, &self.reservations(now), now)?.1)
     }
 
-    /// Stores the hub's decisions until they stop changing, as if every member did as it was told.
-    /// Returns the last turn of each template.
+    /// Stores the hub's decisions until they stop changing, as if every member applied its Works.
+    /// Returns the last plan of each template.
     pub fn settle(&mut self, now: Timestamp) -> Result<BTreeMap<ObjectId, Plan>, NotLoaded> {
         self.load_selected()?;
         let (reservations, mut plans) = (self.reservations(now), BTreeMap::new());
@@ -107,7 +107,7 @@ impl Snapshot {
 
     fn load_selected(&self) -> Result<(), NotLoaded> {
         let selectors = self.policies.iter().flat_map(|policy| &policy.spec.resource_selectors);
-        let selected = selectors.map(|it| (group_of(&it.api_version), &*it.kind));
+        let selected = selectors.map(|selector| (group_of(&selector.api_version), &*selector.kind));
         let bound = self.bindings.mentions.keys().map(ObjectId::group_kind);
         let mut kinds = selected.chain(bound).chain([("", "Namespace")]);
         kinds.try_for_each(|(group, kind)| self.load(group, kind).map(drop))
@@ -115,7 +115,9 @@ impl Snapshot {
 
     fn reservations(&self, now: Timestamp) -> Mutex<Reservations> {
         let mut reservations = Reservations::default();
-        for binding in self.bindings.objects.values().filter(|it| !it.metadata.is_deleting()) {
+        for binding in
+            self.bindings.objects.values().filter(|binding| !binding.metadata.is_deleting())
+        {
             let children = self.children(&binding.subject());
             let placed = binding.status.last_scheduled_time.as_ref().map_or(now, |time| time.0);
             // The hub goes on counting started replicas until their cluster's capacity shows them.
@@ -161,7 +163,7 @@ impl Snapshot {
             || plan.decision.iter().any(|decision| decision.failure.is_some())
             || plan.moving.iter().any(|moving| moving.phase == MovePhase::Stranded);
         if let Some(binding) = binding.as_mut().filter(|_| !is_stuck) {
-            // In time the new copies work, and the old ones leave.
+            // Assume that the new copies become healthy and the old ones are removed.
             let tasks = &mut binding.spec.graceful_eviction_tasks;
             tasks.retain(|task| task.suppress_deletion == Some(true));
             SchedulingState::edit(binding, |state| state.old_shares.clear());
@@ -185,18 +187,26 @@ impl Snapshot {
         let crd = work.spec.workload.manifests.first().map(RawObject::to_value).unwrap_or_default();
         let (spec, text) =
             (&crd["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
-        let cluster =
-            self.clusters.iter_mut().find(|it| it.metadata.name() == render::cluster_of(work));
-        let Some(status) = cluster.and_then(|it| Arc::make_mut(it).status.as_mut()) else { return };
-        for version in
-            spec["versions"].as_array().into_iter().flatten().filter(|it| it["served"] == true)
+        let cluster = self
+            .clusters
+            .iter_mut()
+            .find(|cluster| cluster.metadata.name() == render::cluster_of(work));
+        let Some(status) = cluster.and_then(|cluster| Arc::make_mut(cluster).status.as_mut())
+        else {
+            return;
+        };
+        for version in spec["versions"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|version| version["served"] == true)
         {
             let group_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
             let resource = ApiResource {
                 name: text(&spec["names"]["plural"]),
                 kind: text(&spec["names"]["kind"]),
             };
-            match status.api_enablements.iter_mut().find(|it| it.group_version == group_version) {
+            match status.api_enablements.iter_mut().find(|api| api.group_version == group_version) {
                 Some(served) => served.resources.push(resource),
                 None => status
                     .api_enablements
@@ -217,7 +227,7 @@ fn as_applied(mut work: Work, old: Option<&Work>) -> Work {
         status
             .conditions
             .push(Condition { observed_generation: work.metadata.generation, ..applied });
-        // It has started nothing that it had not before.
+        // The member reports no more started replicas than before.
         let fresh = ManifestStatus {
             status: Some(RawObject::from(&Value::Null)),
             ..ManifestStatus::default()
@@ -244,17 +254,20 @@ impl View for Snapshot {
     }
 
     fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>> {
-        let is_over = |it: &&Arc<Policy>| ["", namespace].contains(&it.metadata.namespace());
+        let is_over =
+            |policy: &&Arc<Policy>| ["", namespace].contains(&policy.metadata.namespace());
         self.policies.iter().filter(is_over).cloned().collect()
     }
 
     fn overrides_over(&self, namespace: &str) -> Vec<Arc<Override>> {
-        let is_over = |it: &&Arc<Override>| ["", namespace].contains(&it.metadata.namespace());
+        let is_over =
+            |policy: &&Arc<Override>| ["", namespace].contains(&policy.metadata.namespace());
         self.overrides.iter().filter(is_over).cloned().collect()
     }
 
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
-        let defines = |it: &&Arc<Definition>| it.group == group_of(api_version) && it.kind == kind;
+        let defines =
+            |crd: &&Arc<Definition>| crd.group == group_of(api_version) && crd.kind == kind;
         let definition = self.definitions.iter().find(defines).cloned();
         Interpreter::new(api_version, kind, self.customizations.clone(), definition)
     }

@@ -18,7 +18,7 @@ pub struct Template {
     pub api_version: String,
     pub kind: String,
     pub metadata: ObjectMeta,
-    /// The object as it leaves the hub, before any mark or share is put in.
+    /// The object as it leaves the hub, before our labels, annotations or a share are added.
     pub manifest: RawObject,
     status: RawObject,
     /// Only a Service has any.
@@ -77,7 +77,7 @@ impl Template {
         }
     }
 
-    /// The manifest with the generation and status that folding compares against.
+    /// The manifest with the generation and status that aggregation compares against.
     pub fn with_status(&self) -> Value {
         let mut object = self.manifest.to_value();
         object["metadata"]["generation"] = self.metadata.generation.into();
@@ -99,7 +99,7 @@ impl Template {
         self.metadata.annotation(annotation::MIGRATING).is_some()
     }
 
-    /// A hash that changes when the user edits the object, and not when the federation marks it.
+    /// A hash that changes when the user edits the object, but not with our labels and annotations.
     pub(crate) fn revision(&self) -> String {
         let mut object = self.manifest.to_value();
         repeats::collapse(&mut object);

@@ -1,4 +1,4 @@
-//! Whole turns, played out on a snapshot.
+//! Tests of whole plans, simulated on a snapshot.
 
 mod data;
 mod edits;
@@ -47,7 +47,7 @@ impl Hub {
         json!({"namespace": "shop", "name": name, "uid": name, "resourceVersion": self.writes.to_string()})
     }
 
-    /// Replaces all of an object but the marks that the hub gave it.
+    /// Replaces an object, keeping the labels and annotations that the hub gave it.
     fn put(&mut self, kind: &str, name: &str, mut object: Value) {
         let (mut metadata, id) = (self.metadata(name), id(kind, name));
         if let Some(old) = self.copy.templates.get(&id) {
@@ -152,7 +152,7 @@ fn a_shared_dependency_is_wherever_a_user_is_and_takes_the_safer_settings() {
             .children(&id("Pod", "two"))
             .works
             .iter()
-            .all(|it| it.prerequisites() == [id("Secret", "key")])
+            .all(|work| work.prerequisites() == [id("Secret", "key")])
     );
     let plan = hub.plan("Secret", "key");
     assert_eq!(plan.binding.unwrap().spec.preserve_resources_on_deletion, Some(true));
@@ -171,7 +171,7 @@ fn a_shared_dependency_is_wherever_a_user_is_and_takes_the_safer_settings() {
 }
 
 #[test]
-fn a_fault_freezes_that_clusters_copy_and_holds_back_every_withdrawal() {
+fn a_render_error_freezes_that_clusters_copy_and_holds_back_every_withdrawal() {
     let mut hub = Hub::new();
     hub.put("Pod", "web", pod("v1"));
     hub.govern("web", &["a"], json!({}));
@@ -194,7 +194,9 @@ fn a_fault_freezes_that_clusters_copy_and_holds_back_every_withdrawal() {
     hub.copy.overrides.clear();
     hub.settle();
     assert!(
-        hub.copy.works().all(|it| it.metadata.annotation(annotation::APPLIED_OVERRIDES).is_none())
+        hub.copy
+            .works()
+            .all(|work| work.metadata.annotation(annotation::APPLIED_OVERRIDES).is_none())
     );
 }
 

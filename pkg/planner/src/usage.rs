@@ -14,14 +14,14 @@ use serde_json::Value;
 
 use crate::{Binding, Children, Template, View, jobs, render::cluster_of};
 
-/// A Work's annotations must hold the list.
+/// The list must fit in a Work's annotations.
 const MAX_REFERENCES: usize = 500;
 
 /// The objects that a manifest names, whether or not its policy sends them along. A namespaced
 /// object has no say over another namespace.
 pub(crate) fn references(interpreter: &Interpreter, manifest: &Value) -> Vec<ObjectId> {
     let namespace = manifest["metadata"]["namespace"].as_str();
-    // Under `propagateDeps` a script that fails is a fault. Without it, nothing asked for the script.
+    // A failing script is an error only under `propagateDeps`. Otherwise nothing asked for the script.
     let named = interpreter.dependencies(manifest).unwrap_or_default().into_iter();
     let named = named.map(|reference| reference.id()).filter(|id| !id.name.is_empty());
     let service = manifest["spec"]["serviceName"].as_str().filter(|name| !name.is_empty());

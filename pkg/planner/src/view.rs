@@ -6,7 +6,7 @@ use flotilla_policy::{Override, Policy};
 
 use crate::{Binding, Children, Template};
 
-/// What a decision may read of the hub.
+/// The planner's read-only access to the hub's objects.
 pub trait View {
     /// Sorted by name.
     fn clusters(&self) -> Vec<Arc<Cluster>>;
@@ -32,6 +32,7 @@ pub trait View {
     fn has_work(&self, namespace: &str, name: &str) -> bool;
 }
 
+/// Whether a kind is namespaced, cluster-scoped or not served.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Scope {
     Namespaced,
@@ -40,7 +41,7 @@ pub enum Scope {
     Unserved,
 }
 
-/// A kind whose objects the view has yet to list. Ask again once it has.
+/// The view has not listed this kind yet. Retry once it has.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("the objects of kind {kind} are not listed yet")]
 pub struct NotLoaded {

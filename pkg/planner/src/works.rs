@@ -27,7 +27,7 @@ use crate::{
 /// The writes that one template's Works need.
 #[derive(Default)]
 pub struct WorkChanges {
-    /// Each Work to store, after the one that it replaces.
+    /// Each Work to store, as a pair of the old Work and the new one.
     pub writes: Vec<(Option<Arc<Work>>, Work)>,
     pub withdrawals: Vec<Arc<Work>>,
 }
@@ -49,7 +49,7 @@ impl WorkChanges {
         })
     }
 
-    /// Leaves a Work as it is: one that somebody deleted comes back unchanged.
+    /// Leaves a Work as it is. If somebody deleted it, it is recreated unchanged.
     fn keep(&mut self, work: &Arc<Work>, is_cluster_staying: bool) {
         if work.is_withdrawn() {
             self.withdrawals.extend((!work.is_retained()).then(|| work.clone()));
@@ -65,7 +65,7 @@ impl WorkChanges {
                 ..ObjectMeta::default()
             };
             metadata.add_finalizer(finalizer::WORK);
-            // The new Work will have no status to say so.
+            // The recreated Work will have no status to show that its copy finished.
             if jobs::has_finished(work) {
                 metadata.set_annotation(annotation::OBSERVE_ONLY, Some(observe_only::FINISHED));
             }
@@ -144,7 +144,7 @@ impl Dispatch<'_> {
                     || old.metadata.annotation(annotation::OBSERVE_ONLY).is_some()
             };
             if let Some(old) = old.filter(|old| jobs::has_finished(old) && is_frozen(old)) {
-                // A namesake is another Job, and must run.
+                // A new template of the same name is another Job, and must run.
                 match self.is_predecessor(old) {
                     true => changes.withdrawals.push(old.clone()),
                     false => changes.keep(old, true),
@@ -165,7 +165,7 @@ impl Dispatch<'_> {
                 {
                     changes.keep(old, true);
                 }
-                // It is rendered all the same, since a fault must keep the old copy.
+                // The Work is still rendered, since a render error must keep the old copy.
                 (Ok(_), old) if is_clearing => old.iter().for_each(|old| changes.keep(old, true)),
                 (Ok(new), old) => changes.writes.push((old.cloned(), new)),
                 (Err(error), old) => {
@@ -189,7 +189,7 @@ impl Dispatch<'_> {
                 && !work.is_retained()
                 && (self.is_governed || render::is_dependency(work))
                 && !binding.is_some_and(|binding| tasks::keeps(&binding.spec, cluster));
-            // After a fault, the cluster that was to take over may have nothing.
+            // After a render error, the cluster that was to take over may have no copy.
             if is_unwanted && errors.is_empty() && !self.users.contains_key(cluster) {
                 changes.withdrawals.push(work.clone());
             } else {
@@ -272,7 +272,7 @@ impl Dispatch<'_> {
         if let Some(Binding { spec, .. }) = binding {
             let chosen = spec.clusters.iter().filter(|_| self.is_governed);
             let required = spec.required_by.iter().flat_map(|parent| &parent.clusters);
-            // What stays for another copy's sake must keep up with that copy. It has no share.
+            // A copy that stays because another uses it must still be updated. It has no share.
             let follows_users = self.is_governed && spec.replicas.is_none();
             let used = self.users.keys().filter(|name| follows_users && !tasks::keeps(spec, name));
             let names = chosen.chain(required).map(|target| &target.name).chain(used);
@@ -290,7 +290,7 @@ impl Dispatch<'_> {
         };
         match old.metadata.is_deleting() {
             false => Some(old.metadata.clone()),
-            // A deleted template's copy must leave before its namesake's arrives.
+            // A deleted template's copy must go before a new template of the same name is sent.
             true if self.is_predecessor(old) && old.is_withdrawn() && !old.is_retained() => None,
             true => Some(render::fresh_metadata(cluster, old.metadata.name().into())),
         }

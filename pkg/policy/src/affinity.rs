@@ -1,5 +1,3 @@
-//! Cluster affinity.
-
 use flotilla_api::{
     Cluster, MetaExt,
     cluster::ClusterSpec,
@@ -40,7 +38,7 @@ pub fn is_in_any_group(placement: &Placement, cluster: &Cluster) -> bool {
     match &placement.cluster_affinities[..] {
         [] => placement.cluster_affinity.as_ref().is_none_or(passes),
         terms => terms.iter().any(|term| {
-            let overflow = term.overflow_affinities.iter().map(|it| &it.affinity);
+            let overflow = term.overflow_affinities.iter().map(|group| &group.affinity);
             overflow.chain([&term.group.affinity]).any(passes)
         }),
     }

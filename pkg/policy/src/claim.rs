@@ -1,4 +1,4 @@
-//! The labels and annotations by which a policy marks a template and its binding.
+//! The labels and annotations that record a policy's claim on a template and its binding.
 
 use flotilla_api::{
     MetaExt,
@@ -8,7 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::Policy;
 
-/// Whether `object` bears this policy's claim.
+/// Whether this policy has claimed `object`.
 pub fn is_held_by(object: &ObjectMeta, policy: &Policy) -> bool {
     // The name counts too: a copy of a policy that the webhook missed has the original's ID.
     let name = if policy.is_namespaced() {
@@ -20,7 +20,7 @@ pub fn is_held_by(object: &ObjectMeta, policy: &Policy) -> bool {
         && object.annotation(name) == Some(policy.metadata.name())
 }
 
-/// Whether `object` bears any claim.
+/// Whether any policy has claimed `object`.
 pub fn is_claimed(object: &ObjectMeta) -> bool {
     policy_id(object).is_some()
 }

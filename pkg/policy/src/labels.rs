@@ -1,5 +1,3 @@
-//! Label selectors.
-
 use flotilla_api::{
     MetaExt,
     selector::{LabelOperator, LabelSelector},

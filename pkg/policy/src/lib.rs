@@ -1,4 +1,4 @@
-//! Which policy claims a template, which clusters a rule selects, and what overrides make of a
+//! Which policy claims a template, which clusters a rule selects, and how overrides change a
 //! manifest. No I/O. Internal to Flotilla.
 
 pub mod affinity;

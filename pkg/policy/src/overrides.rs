@@ -47,11 +47,11 @@ pub struct Applied {
     pub is_namespaced: bool,
 }
 
-/// Holds no text of the manifest, which may be a Secret's.
+/// An override's failure. It never quotes the manifest, which may be a Secret.
 #[derive(Debug, PartialEq, thiserror::Error)]
 #[error("{policy}: {cause}")]
 pub struct Error {
-    /// Its kind and name.
+    /// The policy's kind and name.
     pub policy: String,
     pub cause: String,
 }
@@ -88,8 +88,10 @@ impl Override {
     }
 
     fn rules(&self) -> impl Iterator<Item = (&Option<ClusterAffinity>, &Overriders)> {
-        let older = self.spec.overriders.iter().map(|it| (&self.spec.target_cluster, it));
-        let rules = self.spec.override_rules.iter().map(|it| (&it.target_cluster, &it.overriders));
+        let older =
+            self.spec.overriders.iter().map(|overriders| (&self.spec.target_cluster, overriders));
+        let rules =
+            self.spec.override_rules.iter().map(|rule| (&rule.target_cluster, &rule.overriders));
         rules.chain(older).filter(|(_, overriders)| **overriders != Overriders::default())
     }
 }
@@ -129,7 +131,7 @@ pub fn apply(
                 }
                 let overriders = fill_in(policy, overriders, cluster, secrets)
                     .and_then(|(rule, record)| {
-                        // Members' refusals, drift reports and `plan` quote any other kind.
+                        // Only a Secret may hold secret values: members' errors, drift reports and `plan` quote other kinds.
                         if rule != record && !is_secret(manifest) {
                             return Err("a value from a Secret can go only into a Secret".into());
                         }
@@ -160,7 +162,8 @@ fn in_order<'a>(
     let [api_version, kind] =
         ["apiVersion", "kind"].map(|field| manifest[field].as_str().unwrap_or_default());
     let object = Candidate { api_version, kind, metadata: &metadata };
-    let mut ranked: Vec<_> = policies.filter_map(|it| Some((it.selects(object)?, it))).collect();
+    let mut ranked: Vec<_> =
+        policies.filter_map(|policy| Some((policy.selects(object)?, policy))).collect();
     let names = Vec::from_iter(ranked.iter().map(|(_, policy)| policy.metadata.name()));
     // Both would add the same thing twice.
     ranked.retain(|(_, policy)| {
@@ -199,12 +202,12 @@ fn apply_rule(
     for (field, overriders) in
         [("command", &rule.command_overrider), ("args", &rule.args_overrider)]
     {
-        overriders.iter().for_each(|it| fields::edit_words(manifest, containers, field, it));
+        overriders.iter().for_each(|edit| fields::edit_words(manifest, containers, field, edit));
     }
     for (field, overriders) in
         [("labels", &rule.labels_overrider), ("annotations", &rule.annotations_overrider)]
     {
-        overriders.iter().for_each(|it| fields::edit_map(manifest, field, it));
+        overriders.iter().for_each(|edit| fields::edit_map(manifest, field, edit));
     }
     for overrider in &rule.field_overrider {
         fields::edit_document(manifest, overrider)?;

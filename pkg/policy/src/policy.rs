@@ -25,7 +25,8 @@ pub struct Policy {
 pub fn last_edit(object: &Value) -> Option<Timestamp> {
     let metadata = &object["metadata"];
     let entries = metadata["managedFields"].as_array().into_iter().flatten();
-    let edits = entries.filter(|it| it["manager"] != "flotilla" && it["subresource"] != "status");
+    let edits =
+        entries.filter(|entry| entry["manager"] != "flotilla" && entry["subresource"] != "status");
     let times = edits.map(|entry| &entry["time"]).chain([&metadata["creationTimestamp"]]);
     times.filter_map(|time| time.as_str()?.parse().ok()).max()
 }
@@ -34,7 +35,7 @@ pub fn last_edit(object: &Value) -> Option<Timestamp> {
 pub fn moved(mut object: Value, from: &str, to: &str) -> Value {
     object["metadata"]["namespace"] = to.into();
     let selectors = object.pointer_mut("/spec/resourceSelectors").and_then(Value::as_array_mut);
-    for selector in selectors.into_iter().flatten().filter(|it| it["namespace"] == from) {
+    for selector in selectors.into_iter().flatten().filter(|entry| entry["namespace"] == from) {
         selector["namespace"] = to.into();
     }
     object

@@ -1,4 +1,4 @@
-//! What may leave the hub, and what is the hub's own.
+//! Which objects may be propagated, and which are the hub's system objects.
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, keys::label, names};
 use serde_json::Value;
@@ -111,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn what_flotilla_made_for_the_hub_is_plumbing() {
+    fn what_flotilla_made_for_the_hub_is_a_system_object() {
         for (metadata, expected) in [
             (json!({"namespace": "kube-public", "labels": {label::SYSTEM: "true"}}), true),
             (json!({"annotations": {"flotilla.io/installed": "hash"}}), true),

@@ -40,7 +40,7 @@ pub enum Specificity {
     Name,
 }
 
-/// A policy's standing with a template. The fields count in order, and the greatest rank wins.
+/// A policy's precedence for a template. Fields compare in order, and the greatest rank wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank<'a> {
     preempts: bool,
@@ -68,8 +68,8 @@ impl Rank<'_> {
     }
 }
 
-/// The policy that governs a template: the one that holds its claim, for as long as that still
-/// selects it and none preempts it, and otherwise the best that selects it.
+/// The policy that governs a template. The current claimant stays while it selects the template
+/// and no policy preempts it. Otherwise the best policy that selects the template wins.
 pub fn choose<'a>(
     template: Candidate,
     policies: impl IntoIterator<Item = &'a Policy>,
@@ -141,7 +141,7 @@ pub(crate) fn matches(selector: &ResourceSelector, template: Candidate) -> Optio
         (None, Some(wanted)) => {
             labels::matches(wanted, template.metadata).then_some(Specificity::Labels)
         }
-        // A policy for every Secret is not meant for those with which the hub is run.
+        // A policy for every Secret is not meant for the hub's own Secrets.
         (None, None) if namespace.is_none() && template.is_system_secret() => None,
         (None, None) => Some(Specificity::Kind),
     }

@@ -12,17 +12,17 @@ use crate::affinity;
 /// The cluster's taints once each policy, the oldest first, has added and then removed its own.
 pub fn decide(cluster: &Cluster, policies: &[&ClusterTaintPolicy]) -> Vec<Taint> {
     let mut policies = policies.to_vec();
-    policies.retain(|it| {
-        it.spec.target_clusters.iter().all(|wanted| affinity::check(wanted, cluster).is_ok())
+    policies.retain(|policy| {
+        policy.spec.target_clusters.iter().all(|wanted| affinity::check(wanted, cluster).is_ok())
     });
-    policies.sort_by_key(|it| (&it.metadata.creation_timestamp, it.metadata.name()));
+    policies.sort_by_key(|policy| (&policy.metadata.creation_timestamp, policy.metadata.name()));
     let is =
         |taint: &Taint, own: &PolicyTaint| (&taint.key, taint.effect) == (&own.key, own.effect);
     let mut taints = cluster.spec.taints.clone();
     for spec in policies.iter().map(|policy| &policy.spec) {
         for own in spec.taints.iter().filter(|_| all_hold(&spec.add_on_conditions, cluster)) {
             if !taints.iter().any(|taint| is(taint, own)) {
-                // One that an earlier policy has just removed keeps its time.
+                // A taint that an earlier policy has just removed keeps its timestamp.
                 let stored = cluster.spec.taints.iter().find(|taint| is(taint, own));
                 let PolicyTaint { key, value, effect } = own.clone();
                 taints.push(stored.cloned().unwrap_or(Taint {

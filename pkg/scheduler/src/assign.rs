@@ -15,6 +15,7 @@ use crate::{
     working::{Part, ShareReason},
 };
 
+/// How replicas are assigned to the chosen clusters.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Strategy {
     /// Duplicated, or a kind without replicas.
@@ -60,11 +61,13 @@ pub fn weigh(
     candidates: &mut Vec<Candidate>,
     decision: &mut Decision,
 ) {
-    let preference = request.placement.division().and_then(|it| it.weight_preference.as_ref());
+    let preference =
+        request.placement.division().and_then(|division| division.weight_preference.as_ref());
     let Some(preference) = preference.filter(|_| strategy == Strategy::Static) else { return };
     let weight_of = |candidate: &Candidate| {
         let rules = preference.static_weight_list.iter();
-        let own = rules.filter(|it| affinity::check(&it.target_cluster, candidate.cluster).is_ok());
+        let own =
+            rules.filter(|rule| affinity::check(&rule.target_cluster, candidate.cluster).is_ok());
         own.map(|rule| rule.weight).max()
     };
     if candidates.iter().any(|candidate| weight_of(candidate).is_some()) {
@@ -109,52 +112,72 @@ pub fn assign(
     is_growing: bool,
     decision: &mut Decision,
 ) -> Result<Vec<TargetCluster>, Failure> {
-    let target = |it: &Candidate, replicas| TargetCluster { name: it.name().into(), replicas };
-    let mut note = |it: &Candidate, working| decision.note(it.name(), working);
+    let target =
+        |candidate: &Candidate, replicas| TargetCluster { name: candidate.name().into(), replicas };
+    let mut note = |candidate: &Candidate, working| decision.note(candidate.name(), working);
     if strategy == Strategy::Whole {
-        chosen.iter().for_each(|it| note(it, ShareReason::Whole));
-        return Ok(chosen.iter().map(|it| target(it, request.spec.replicas)).collect());
+        chosen.iter().for_each(|candidate| note(candidate, ShareReason::Whole));
+        return Ok(chosen
+            .iter()
+            .map(|candidate| target(candidate, request.spec.replicas))
+            .collect());
     }
     if request.spec.replicas.unwrap_or_default() <= 0 {
         // Scaling to zero must not delete the object, nor spread it to further clusters.
-        let stays =
-            request.trigger == Trigger::Routine && chosen.iter().any(|it| it.held.is_some());
-        let first_tier = chosen.iter().map(|it| it.tier).min();
-        let is_kept =
-            |it: &&Candidate| it.held.is_some() || (!stays && Some(it.tier) == first_tier);
-        chosen.iter().for_each(|it| note(it, ShareReason::NoReplicas));
-        return Ok(chosen.iter().filter(is_kept).map(|it| target(it, Some(0))).collect());
+        let stays = request.trigger == Trigger::Routine
+            && chosen.iter().any(|candidate| candidate.held.is_some());
+        let first_tier = chosen.iter().map(|candidate| candidate.tier).min();
+        let is_kept = |candidate: &&Candidate| {
+            candidate.held.is_some() || (!stays && Some(candidate.tier) == first_tier)
+        };
+        chosen.iter().for_each(|candidate| note(candidate, ShareReason::NoReplicas));
+        return Ok(chosen
+            .iter()
+            .filter(is_kept)
+            .map(|candidate| target(candidate, Some(0)))
+            .collect());
     }
     // Ties must not all favour one cluster. A UID would serve too, but `plan` cannot know it.
     let seed = &request.id.to_string();
     let shares = if strategy == Strategy::Static {
         let sum = sum_of_weights(chosen);
-        chosen
-            .iter()
-            .for_each(|it| note(it, ShareReason::Weighted(Part { total, weight: it.weight, sum })));
-        let kept = chosen.iter().map(|it| if is_growing { it.share() } else { 0 }).collect();
-        let weights: Vec<_> = chosen.iter().map(|it| (it.name(), it.weight)).collect();
+        chosen.iter().for_each(|candidate| {
+            note(candidate, ShareReason::Weighted(Part { total, weight: candidate.weight, sum }))
+        });
+        let kept =
+            chosen.iter().map(|candidate| if is_growing { candidate.share() } else { 0 }).collect();
+        let weights: Vec<_> =
+            chosen.iter().map(|candidate| (candidate.name(), candidate.weight)).collect();
         webster::divide_above(total, &weights, &with_seeds(kept, chosen, total), seed)
     } else {
         let shares = by_room(request, strategy, chosen, total, is_growing, seed);
-        for (index, it) in chosen.iter().enumerate() {
-            let is_spare = it.room > 0 && shares.as_ref().is_ok_and(|shares| shares[index] == 0);
+        for (index, candidate) in chosen.iter().enumerate() {
+            let is_spare =
+                candidate.room > 0 && shares.as_ref().is_ok_and(|shares| shares[index] == 0);
             note(
-                it,
-                ShareReason::ByRoom { had: it.share(), room: it.room, tier: it.tier, is_spare },
+                candidate,
+                ShareReason::ByRoom {
+                    had: candidate.share(),
+                    room: candidate.room,
+                    tier: candidate.tier,
+                    is_spare,
+                },
             );
         }
         decision.is_from_capacity = true;
         shares?
     };
     let placed = chosen.iter().zip(shares).filter(|(_, share)| *share > 0);
-    Ok(placed.map(|(it, share)| target(it, Some(share))).collect())
+    Ok(placed.map(|(candidate, share)| target(candidate, Some(share))).collect())
 }
 
 /// Raises each empty seed to one replica, as far as `total` reaches.
 fn with_seeds(mut shares: Vec<i32>, chosen: &[Candidate], total: i32) -> Vec<i32> {
     let spare = usize::try_from(total - shares.iter().sum::<i32>()).unwrap_or_default();
-    let empty = shares.iter_mut().zip(chosen).filter(|(share, it)| it.is_seed && **share == 0);
+    let empty = shares
+        .iter_mut()
+        .zip(chosen)
+        .filter(|(share, candidate)| candidate.is_seed && **share == 0);
     empty.take(spare).for_each(|(share, _)| *share = 1);
     shares
 }
@@ -173,16 +196,18 @@ fn by_room(
             format!("the clusters that qualify have room for {capacity} of {total} replicas");
         return Err(Failure { cause: Cause::NoRoom, message });
     }
-    let held: i64 = chosen.iter().map(|it| i64::from(it.share())).sum();
-    let lacking = chosen.iter().filter(|it| it.is_seed && it.share() == 0).count() as i64;
+    let held: i64 = chosen.iter().map(|candidate| i64::from(candidate.share())).sum();
+    let lacking =
+        chosen.iter().filter(|candidate| candidate.is_seed && candidate.share() == 0).count()
+            as i64;
     let is_afresh = request.trigger == Trigger::Rebalance
         || (!is_growing && lacking > (i64::from(total) - held).max(0));
-    // What each keeps for certain, and the most that it may have in the end.
+    // Each cluster's guaranteed share, and its upper limit.
     let (kept, limits): (Vec<_>, Vec<_>) = (chosen.iter())
-        .map(|it| match held > total.into() {
-            _ if is_afresh => (0, it.capacity()),
-            true => (0, it.share().into()),
-            false => (it.share(), it.capacity()),
+        .map(|candidate| match held > total.into() {
+            _ if is_afresh => (0, candidate.capacity()),
+            true => (0, candidate.share().into()),
+            false => (candidate.share(), candidate.capacity()),
         })
         .unzip();
     let mut shares = with_seeds(kept, chosen, total);

@@ -45,13 +45,14 @@ impl<'a> Candidate<'a> {
     }
 }
 
+/// One try at placing an object within one affinity group.
 pub struct Attempt<'a> {
     pub request: &'a Request<'a>,
     pub strategy: Strategy,
     /// Sorted by name.
     pub current: &'a [TargetCluster],
     pub term: Option<&'a ClusterAffinityTerm>,
-    /// Whether a division that grows leaves their shares to clusters that no longer qualify.
+    /// Whether clusters that no longer qualify keep their shares when a division grows.
     pub may_pin: bool,
     /// Whether it is a division that has lost no cluster.
     pub is_settled: bool,
@@ -66,7 +67,8 @@ impl Attempt<'_> {
             ..Decision::default()
         };
         let total = i64::from(self.request.spec.replicas.unwrap_or_default());
-        let placed: Option<i64> = self.current.iter().map(|it| it.replicas.map(i64::from)).sum();
+        let placed: Option<i64> =
+            self.current.iter().map(|target| target.replicas.map(i64::from)).sum();
         let is_complete = self.is_settled && placed == Some(total);
         let mut candidates = self.filter(clusters, is_complete, &mut decision);
         if is_complete {
@@ -75,7 +77,7 @@ impl Attempt<'_> {
             return decision;
         }
         let is_growing =
-            self.may_pin && self.strategy.divides() && placed.is_some_and(|it| it <= total);
+            self.may_pin && self.strategy.divides() && placed.is_some_and(|placed| placed <= total);
         decision.failure = self.decide(candidates, is_growing, &mut decision).err();
         decision
     }
@@ -95,7 +97,7 @@ impl Attempt<'_> {
         let check = |cluster: &'c Cluster| {
             let tier = filter::tier(request, self.term, strategy.uses_room(), cluster)?;
             let name = cluster.metadata.name();
-            let held = self.current.binary_search_by(|it| it.name.as_str().cmp(name));
+            let held = self.current.binary_search_by(|target| target.name.as_str().cmp(name));
             let held = held.ok().map(|index| &self.current[index]);
             let (room, growth) = match filter::admit(request, cluster, reservations) {
                 Ok(()) if weighs_room => reservations.room(cluster, request.id, &needs),
@@ -106,7 +108,7 @@ impl Attempt<'_> {
                 return Err(Refusal::NoRoom);
             }
             let held = held.map(|target| target.replicas.unwrap_or_default());
-            let is_preferred = request.preferred.iter().any(|it| it == name);
+            let is_preferred = request.preferred.iter().any(|preferred| preferred == name);
             Ok(Candidate {
                 cluster,
                 tier,
@@ -146,8 +148,8 @@ impl Attempt<'_> {
         assign::weigh(request, strategy, &mut candidates, decision);
         // Both the candidates and the chosen are sorted by name.
         let pinned = |among: &[Candidate]| {
-            let is_out = |it: &&TargetCluster| {
-                among.binary_search_by_key(&&*it.name, Candidate::name).is_err()
+            let is_out = |target: &&TargetCluster| {
+                among.binary_search_by_key(&&*target.name, Candidate::name).is_err()
             };
             Vec::from_iter(self.current.iter().filter(|_| is_growing).filter(is_out).cloned())
         };
@@ -160,7 +162,7 @@ impl Attempt<'_> {
         let mut chosen = growth::select(constraints, &candidates, wanted, is_growing)
             .map_err(|message| Failure { cause: Cause::Spread, message })?;
         let left_out = candidates.iter().filter(|_| chosen.len() < candidates.len());
-        left_out.for_each(|it| decision.note(it.name(), ShareReason::NotNeeded));
+        left_out.for_each(|candidate| decision.note(candidate.name(), ShareReason::NotNeeded));
         let mut clusters = pinned(&chosen);
         if strategy.uses_room() {
             growth::cover(&mut chosen, rest(&clusters));
@@ -173,7 +175,7 @@ impl Attempt<'_> {
         Ok(())
     }
 
-    /// Chooses one cluster: the one that has the object, or else the one with the best claim.
+    /// Chooses one cluster: the one that has the object, or else the best ranked.
     fn decide_whole(
         &self,
         mut candidates: Vec<Candidate>,

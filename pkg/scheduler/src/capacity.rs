@@ -19,10 +19,10 @@ use crate::nodes;
 
 const PODS: &str = "pods";
 
-/// Some Pods of one shape.
+/// The resource needs of some identical Pods.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Need {
-    /// Of one Pod, with its slot.
+    /// One Pod's requests, including its Pod slot.
     request: ResourceList,
     /// Empty if they are not known.
     containers: Arc<[ContainerResources]>,
@@ -102,7 +102,7 @@ pub fn subtract(free: &mut ResourceList, request: &ResourceList, pods: i64) {
     }
 }
 
-/// What is left in one cluster.
+/// The free capacity that is left in one cluster.
 #[derive(Clone)]
 pub(crate) struct RemainingCapacity<'a> {
     /// `None` for a member that reports only sums.
@@ -121,11 +121,11 @@ struct IndexedNeed<'a> {
 impl<'a> RemainingCapacity<'a> {
     pub fn new(cluster: &'a Cluster, table: &'a Table) -> Self {
         let reported = cluster.free_capacity();
-        let quotas = reported.map(|it| Cow::Borrowed(&it.quotas)).unwrap_or_default();
+        let quotas = reported.map(|capacity| Cow::Borrowed(&capacity.quotas)).unwrap_or_default();
         Self { reported, resources: &table.resources, rows: Cow::Borrowed(&table.rows), quotas }
     }
 
-    /// How many times over `needs` fit.
+    /// How many sets of `needs` fit.
     pub fn room(&self, namespace: &str, needs: &[Need]) -> i32 {
         let alone = needs.iter().map(|need| {
             self.pods_that_fit(namespace, &self.defaulted(namespace, need)) / need.pods
@@ -145,7 +145,7 @@ impl<'a> RemainingCapacity<'a> {
         low as i32
     }
 
-    /// How many times over `needs` would fit if the cluster added nodes, which it may not do.
+    /// How many sets of `needs` would fit if the cluster added nodes, which is not guaranteed.
     pub fn room_to_grow(&self, namespace: &str, needs: &[Need]) -> i32 {
         if !self.reported.is_some_and(|capacity| capacity.can_grow) {
             return 0;
@@ -210,7 +210,7 @@ impl<'a> RemainingCapacity<'a> {
     /// `None` if no node has one of the resources.
     fn look_up<'n>(&self, need: &'n Need) -> Option<IndexedNeed<'n>> {
         let request = need.request.iter().map(|(name, amount)| {
-            Some((self.resources.iter().position(|it| it == name)?, amount.millis()))
+            Some((self.resources.iter().position(|column| column == name)?, amount.millis()))
         });
         Some(IndexedNeed { claim: &need.claim, request: request.collect::<Option<_>>()? })
     }

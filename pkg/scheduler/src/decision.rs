@@ -14,12 +14,13 @@ pub struct Decision {
     pub group: Option<String>,
     /// Each cluster that was ruled out, with the reason.
     pub refusals: Vec<(String, Refusal)>,
-    /// How each of the others came by its share, or by none. A cluster's last entry counts.
+    /// Why each other cluster got its share, or none. A cluster's last entry counts.
     pub(crate) workings: Vec<(String, ShareReason)>,
     /// Whether the shares came from free capacity, so that they cannot be worked out again later.
     pub is_from_capacity: bool,
 }
 
+/// Why an object could not be scheduled as its placement asks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub cause: Cause,
@@ -71,7 +72,7 @@ impl Decision {
         self.workings.iter().rfind(|(name, _)| name == cluster).map(|(_, working)| working)
     }
 
-    /// By cluster.
+    /// The reason for each cluster's share.
     pub fn workings(&self) -> BTreeMap<&str, &ShareReason> {
         self.workings.iter().map(|(cluster, working)| (cluster.as_str(), working)).collect()
     }

@@ -62,18 +62,22 @@ pub fn tier(
     if cluster.is_leaving() {
         return Err(Refusal::Leaving);
     }
-    let wanted = term.map(|it| &it.group.affinity).or(request.placement.cluster_affinity.as_ref());
+    let wanted =
+        term.map(|term| &term.group.affinity).or(request.placement.cluster_affinity.as_ref());
     let tier = match wanted.map_or(Ok(()), |wanted| affinity::check(wanted, cluster)) {
         Ok(()) => 0,
         Err(mismatch) => {
             let mut overflow = term.iter().flat_map(|term| &term.overflow_affinities);
-            let index = overflow.position(|it| affinity::check(&it.affinity, cluster).is_ok());
+            let index =
+                overflow.position(|group| affinity::check(&group.affinity, cluster).is_ok());
             1 + index.filter(|_| may_overflow).ok_or(Refusal::Affinity(mismatch))?
         }
     };
     let mut tasks = request.spec.graceful_eviction_tasks.iter();
     let name = cluster.metadata.name();
-    if tasks.any(|task| task.from_cluster == name) || request.leaving.iter().any(|it| it == name) {
+    if tasks.any(|task| task.from_cluster == name)
+        || request.leaving.iter().any(|leaving| leaving == name)
+    {
         return Err(Refusal::Evicting);
     }
     let mut constraints = request.placement.spread_constraints.iter();
@@ -91,11 +95,14 @@ pub fn admit(
 ) -> Result<(), Refusal> {
     let (tolerations, now) = (&request.placement.cluster_tolerations, request.now);
     let taints = taints::effective(cluster);
-    if let Some(taint) = taints.iter().find(|it| taints::borne_until(it, tolerations, now) <= now) {
+    if let Some(taint) =
+        taints.iter().find(|taint| taints::borne_until(taint, tolerations, now) <= now)
+    {
         return Err(Refusal::Taint(taints::name(taint)));
     }
     let wanted = &request.spec.resource;
-    let apis = cluster.api_enablements().iter().filter(|it| it.group_version == wanted.api_version);
+    let apis =
+        cluster.api_enablements().iter().filter(|api| api.group_version == wanted.api_version);
     if !apis.flat_map(|api| &api.resources).any(|resource| resource.kind == wanted.kind) {
         return Err(Refusal::MissingApi);
     }

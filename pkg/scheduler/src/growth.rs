@@ -1,5 +1,5 @@
-//! Giving what fits on no present node to the clusters that can add nodes. An autoscaler acts
-//! only on Pods that exist, so waiting for it to make room first would be waiting for ever.
+//! Assigning replicas that fit on no existing node to clusters that can add nodes. An autoscaler
+//! acts only on Pods that exist, so it would never make room in advance.
 
 use flotilla_api::placement::SpreadConstraint;
 

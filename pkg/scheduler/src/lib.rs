@@ -4,7 +4,7 @@
 //! for each affinity group, until one works:
 //!     clusters ──▶ filter ──▶ candidates ──▶ spread ──▶ chosen ──▶ assign ──▶ Decision
 //!                                 ▲
-//!               capacity: each node's free resources, less the Ledger's promises
+//!               capacity: each node's free resources, less Reservations
 //! ```
 //!
 //! Scheduling a decision's own result again changes nothing, which is why a restart moves nothing.
@@ -50,7 +50,7 @@ pub struct Request<'a> {
     /// The entry of `clusterAffinities` in use.
     pub group: Option<&'a str>,
     pub trigger: Trigger,
-    /// Clusters that it has, and must do without.
+    /// Current clusters that the object must leave.
     pub leaving: &'a [String],
     /// Clusters that a spread constraint picks before any other of their tier.
     pub preferred: &'a [String],
@@ -59,14 +59,14 @@ pub struct Request<'a> {
     pub now: Timestamp,
 }
 
-/// How much of the present placement is open to question.
+/// Why the scheduler runs, which decides how much of the current placement may change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Trigger {
-    /// None: a division changes only as far as its total does.
+    /// The rules are unchanged. A division changes only as far as its total does.
     Routine,
     /// The rules changed. Shares that came from capacity stay on the clusters that still qualify.
     NewPlacement,
-    /// All of it.
+    /// A rebalance was requested. The whole placement may change.
     Rebalance,
 }
 
@@ -81,10 +81,14 @@ pub fn schedule(request: &Request, clusters: &[&Cluster], reservations: &Reserva
 
 /// The targets whose cluster exists and is not leaving.
 pub fn still_members(targets: &[TargetCluster], clusters: &[&Cluster]) -> Vec<TargetCluster> {
-    let staying = clusters.iter().filter(|it| !targets.is_empty() && !it.is_leaving());
-    let mut names = Vec::from_iter(staying.map(|it| it.metadata.name()));
+    let staying = clusters.iter().filter(|cluster| !targets.is_empty() && !cluster.is_leaving());
+    let mut names = Vec::from_iter(staying.map(|cluster| cluster.metadata.name()));
     names.sort_unstable();
-    targets.iter().filter(|it| names.binary_search(&it.name.as_str()).is_ok()).cloned().collect()
+    targets
+        .iter()
+        .filter(|target| names.binary_search(&target.name.as_str()).is_ok())
+        .cloned()
+        .collect()
 }
 
 /// Tries the group in use, and then the others from the first on.
@@ -95,7 +99,7 @@ fn place(
     reservations: &Reservations,
 ) -> Decision {
     let terms = &request.placement.cluster_affinities;
-    let in_use = terms.iter().position(|it| Some(&*it.group.affinity_name) == request.group);
+    let in_use = terms.iter().position(|term| Some(&*term.group.affinity_name) == request.group);
     let (earlier, later) = terms.split_at(in_use.unwrap_or_default());
     let strategy = Strategy::of(request);
     let is_routine = request.trigger == Trigger::Routine;
@@ -120,8 +124,8 @@ fn place(
         }
         may_pass |= decision.may_pass();
     }
-    // The user chose a destination that cannot take the object yet. That is no wish to have it run
-    // nowhere.
+    // The user chose a destination that cannot take the object yet. Keep the current clusters,
+    // so that the object still runs somewhere.
     let clusters = if may_pass { current.to_vec() } else { Vec::new() };
     Decision { clusters, group: request.group.map(Into::into), ..first }
 }

@@ -10,13 +10,14 @@ use crate::taints;
 
 /// A test on a label that the member left out counts as passed.
 pub fn accept(pool: &NodePool, host: Option<&str>, omitted: &[String], claim: &NodeClaim) -> bool {
-    let is_unknown = |key: &str| omitted.iter().any(|it| it == key);
+    let is_unknown = |key: &str| omitted.iter().any(|label| label == key);
     let label = |key: &str| match key {
         HOST_LABEL => host,
         _ => pool.labels.get(key).map(String::as_str),
     };
     let meets = |test: &NodeRequirement| is_unknown(&test.key) || passes(test, label(&test.key));
-    let is_tolerated = |taint| claim.tolerations.iter().any(|it| taints::tolerates(it, taint));
+    let is_tolerated =
+        |taint| claim.tolerations.iter().any(|toleration| taints::tolerates(toleration, taint));
     pool.taints.iter().all(is_tolerated)
         && claim
             .node_selector

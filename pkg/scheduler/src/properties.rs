@@ -74,7 +74,7 @@ proptest! {
             Some(_) => prop_assert_eq!(shares.values().sum::<i32>(), total),
             None => prop_assert!(!shares.is_empty() && shares.values().all(|share| *share == total)),
         }
-        let used: Vec<_> = case.fleet.iter().filter(|it| shares.contains_key(it.metadata.name())).collect();
+        let used: Vec<_> = case.fleet.iter().filter(|cluster| shares.contains_key(cluster.metadata.name())).collect();
         for cluster in &used {
             let (name, free) = (cluster.metadata.name(), &cluster.free_capacity().unwrap().pools[0].nodes[0].free);
             prop_assert!(cluster.spec.taints.is_empty());
@@ -84,7 +84,7 @@ proptest! {
         // One replica cannot be in two places, and each constraint may need two of its own.
         let has_enough = total >= 4 && (before == 0 || before >= 4);
         for constraint in &placement.spread_constraints {
-            let groups = BTreeSet::from_iter(used.iter().flat_map(|it| spread::groups(constraint, it)));
+            let groups = BTreeSet::from_iter(used.iter().flat_map(|cluster| spread::groups(constraint, cluster)));
             prop_assert!(Some(groups.len() as u32) <= constraint.max_groups);
             prop_assert!(!has_enough || Some(groups.len() as u32) >= constraint.min_groups);
         }
@@ -120,11 +120,11 @@ proptest! {
     fn spread_fails_only_if_no_set_of_clusters_meets_it(fleet in fleet(), placement in placement()) {
         let spread = json!({"spreadConstraints": placement["spreadConstraints"]});
         let case = case(fleet, spread, 0, 1);
-        let usable: Vec<_> = case.fleet.iter().filter(|it| it.spec.taints.is_empty()).collect();
+        let usable: Vec<_> = case.fleet.iter().filter(|cluster| cluster.spec.taints.is_empty()).collect();
         let is_valid = |set: u32| {
             case.spec.placement.as_ref().unwrap().spread_constraints.iter().all(|constraint| {
                 let members = usable.iter().enumerate().filter(|(index, _)| set >> index & 1 == 1);
-                let count = BTreeSet::from_iter(members.flat_map(|(_, it)| spread::groups(constraint, it))).len();
+                let count = BTreeSet::from_iter(members.flat_map(|(_, cluster)| spread::groups(constraint, cluster))).len();
                 (constraint.min_groups..=constraint.max_groups).contains(&Some(count as u32))
             })
         };

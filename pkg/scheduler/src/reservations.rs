@@ -1,5 +1,5 @@
-//! What one decision must know of the others: replicas that were promised to a cluster and do not
-//! show in its capacity yet, and where the members of each workload group are.
+//! State shared between decisions: replicas that are assigned to a cluster but not yet in its
+//! reported capacity (like kube-scheduler's assume cache), and where each workload group runs.
 
 use std::{
     cell::RefCell,
@@ -16,11 +16,12 @@ use crate::{
     capacity::{Need, RemainingCapacity, Table},
 };
 
+/// Capacity that is assigned but not yet reported, and the clusters of each workload group.
 #[derive(Clone, Default)]
 pub struct Reservations {
     /// By cluster and template.
     reserved: HashMap<String, BTreeMap<ObjectId, Reservation>>,
-    /// The clusters to which each template has promises.
+    /// The clusters in which each template has reservations.
     reserved_in: HashMap<ObjectId, BTreeSet<String>>,
     /// By template. A binding has no field for them.
     containers: HashMap<ObjectId, Arc<[ContainerResources]>>,
@@ -36,7 +37,7 @@ struct Reservation {
     share: i32,
     /// Replicas that the member has yet to start.
     owed: i32,
-    /// Those, and any that it has started since it last reported its capacity.
+    /// `owed`, plus the replicas that the member has started since it last reported its capacity.
     counted: i32,
 }
 
@@ -103,12 +104,15 @@ impl Reservations {
             let reservation = self.reserved.get_mut(&cluster).and_then(|all| all.remove(id));
             earlier.extend(reservation.map(|reservation| (cluster, reservation.counted)));
         }
-        if let Some(spec) = spec.filter(|it| it.replicas.is_some() || !it.components.is_empty()) {
+        if let Some(spec) =
+            spec.filter(|spec| spec.replicas.is_some() || !spec.components.is_empty())
+        {
             let needs = Arc::<[Need]>::from(self.needs(id, spec));
             for target in &spec.clusters {
                 let share = target.replicas.unwrap_or(1);
                 let owed = share.saturating_sub(started(&target.name)).max(0);
-                let counted = earlier.get(&target.name).map_or(owed, |it| owed.max(share.min(*it)));
+                let counted =
+                    earlier.get(&target.name).map_or(owed, |before| owed.max(share.min(*before)));
                 if counted > 0 {
                     let reservation = Reservation { needs: needs.clone(), share, owed, counted };
                     self.reserved
@@ -121,7 +125,7 @@ impl Reservations {
         }
     }
 
-    /// Takes in how many of a template's replicas one cluster has started.
+    /// Records how many of a template's replicas one cluster has started.
     pub fn note_started(&mut self, id: &ObjectId, cluster: &str, started: i32) {
         if let Some(reservation) = self.reserved.get_mut(cluster).and_then(|all| all.get_mut(id)) {
             reservation.owed = reservation.share.saturating_sub(started).max(0);
@@ -142,13 +146,13 @@ impl Reservations {
             })
         };
         let related =
-            peers.iter().filter(|(_, it)| is_related(it)).map(|(id, _)| id.clone()).collect();
+            peers.iter().filter(|(_, peer)| is_related(peer)).map(|(id, _)| id.clone()).collect();
         peers.extend(new.map(|peer| (id.clone(), peer)));
         related
     }
 
-    /// Takes in a new report of a cluster's capacity. `is_observed` says whether the report counts
-    /// the Pods that a template has started.
+    /// Releases the reservations that a cluster's new capacity report covers. `is_observed` says
+    /// whether the report counts the Pods that a template has started.
     pub fn release_observed(&mut self, cluster: &str, is_observed: impl Fn(&ObjectId) -> bool) {
         self.tables.get_mut().remove(cluster);
         let reserved = self.reserved.get(cluster).into_iter().flatten();
@@ -182,8 +186,8 @@ impl Reservations {
         reserved.map(|reservation| i64::from(reservation.counted)).sum()
     }
 
-    /// How many times over `needs` fit in what a cluster has neither used nor promised, and how
-    /// many more times on nodes that it could add.
+    /// How many sets of `needs` fit in a cluster's unused and unreserved capacity, and how many more
+    /// on nodes that it could add.
     pub(crate) fn room(&self, cluster: &Cluster, id: &ObjectId, needs: &[Need]) -> (i32, i32) {
         fn namespace(id: &ObjectId) -> &str {
             id.namespace.as_deref().unwrap_or_default()
@@ -209,7 +213,8 @@ impl Reservations {
     ) -> Result<(), Refusal> {
         let Some(own) = &spec.workload_affinity_groups else { return Ok(()) };
         let peers = self.peers.get(&id.namespace).into_iter().flatten();
-        for (other, peer) in peers.filter(|(other, it)| *other != id && !it.clusters.is_empty()) {
+        for (other, peer) in peers.filter(|(other, peer)| *other != id && !peer.clusters.is_empty())
+        {
             let name = || format!("{} {}", other.kind, other.name);
             match peer.clusters.contains(cluster) {
                 false if is_same(&own.affinity_group, &peer.affinity) => {

@@ -15,7 +15,7 @@ use crate::attempt::Candidate;
 
 /// Constraints that pull against each other can take any number of steps to satisfy.
 const MAX_STEPS: usize = 10_000;
-/// How many clusters get a turn at being picked first, in the search for enough room.
+/// How many clusters are tried as the first pick, in the search for enough room.
 const MAX_OPENINGS: usize = 32;
 
 fn label(constraint: &SpreadConstraint) -> Option<&str> {
@@ -79,10 +79,16 @@ pub fn select<'a>(
         return Ok(candidates.to_vec());
     }
     let mut ranked = candidates.to_vec();
-    ranked.sort_by_key(|it| {
-        (it.tier, !it.is_preferred, it.held.is_none(), Reverse((it.weight, it.capacity())))
+    ranked.sort_by_key(|candidate| {
+        (
+            candidate.tier,
+            !candidate.is_preferred,
+            candidate.held.is_none(),
+            Reverse((candidate.weight, candidate.capacity())),
+        )
     });
-    let with_room: Vec<_> = ranked.iter().filter(|it| it.capacity() > 0).copied().collect();
+    let with_room: Vec<_> =
+        ranked.iter().filter(|candidate| candidate.capacity() > 0).copied().collect();
     let search = Search::new(constraints, if wanted > 0 { &with_room } else { &ranked }, wanted);
     let Some(mut selection) = search.best(is_sticky) else { return Err(search.why_not()) };
     let seeds = search.seeds_among(&selection.members);
@@ -123,8 +129,9 @@ impl<'a, 'c> Search<'a, 'c> {
         let min =
             |constraint: &SpreadConstraint| constraint.min_groups.unwrap_or(1).max(1) as usize;
         // Two regions take two clusters, whatever the bound on clusters says.
-        let spanning =
-            constraints.iter().filter(|it| it.spread_by_field != Some(SpreadField::Zone));
+        let spanning = constraints
+            .iter()
+            .filter(|constraint| constraint.spread_by_field != Some(SpreadField::Zone));
         let fewest_clusters = spanning.map(min).max().unwrap_or(1);
         let bound = |constraint: &SpreadConstraint| {
             let max = constraint.max_groups.filter(|max| *max > 0).map(|max| max as usize);
@@ -135,7 +142,10 @@ impl<'a, 'c> Search<'a, 'c> {
                 max: max.map_or(usize::MAX, |max| max.max(floor)),
                 is_by_cluster: is_by_cluster(constraint),
                 is_frugal: max.is_some() && !is_by_cluster(constraint),
-                groups: ranked.iter().map(|it| groups(constraint, it.cluster)).collect(),
+                groups: ranked
+                    .iter()
+                    .map(|candidate| groups(constraint, candidate.cluster))
+                    .collect(),
             }
         };
         Self { ranked, bounds: constraints.iter().map(bound).collect(), wanted: wanted.into() }

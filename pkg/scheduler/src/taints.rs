@@ -1,5 +1,3 @@
-//! Taints and tolerations.
-
 use flotilla_api::{
     Cluster,
     cluster::{Taint, TaintEffect},
@@ -30,7 +28,7 @@ pub fn effective(cluster: &Cluster) -> Vec<Taint> {
     taints
 }
 
-/// Until when the tolerations bear a taint: [`Timestamp::MIN`] if none matches it, and
+/// Until when a taint is tolerated: [`Timestamp::MIN`] if no toleration matches it, and
 /// [`Timestamp::MAX`] if for ever.
 pub fn borne_until(taint: &Taint, tolerations: &[Toleration], now: Timestamp) -> Timestamp {
     let matching = || tolerations.iter().filter(|toleration| tolerates(toleration, taint));
@@ -44,13 +42,14 @@ pub fn borne_until(taint: &Taint, tolerations: &[Toleration], now: Timestamp) ->
     }
 }
 
-/// The NoExecute taint that the tolerations stop bearing first, and when. `None` if none ever evicts.
+/// The NoExecute taint whose toleration expires first, and when. `None` if none ever evicts.
 pub fn eviction<'a>(
     cluster: &'a Cluster,
     tolerations: &[Toleration],
     now: Timestamp,
 ) -> Option<(Timestamp, &'a Taint)> {
-    let evicting = cluster.spec.taints.iter().filter(|it| it.effect == TaintEffect::NoExecute);
+    let evicting =
+        cluster.spec.taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
     let ends = evicting.map(|taint| (borne_until(taint, tolerations, now), taint));
     ends.filter(|(end, _)| *end < Timestamp::MAX).min_by_key(|(end, _)| *end)
 }

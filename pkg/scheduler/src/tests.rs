@@ -90,8 +90,10 @@ impl Case {
     /// Such as `a=1 b=2`, and then the reason for any failure.
     fn shares(&self) -> String {
         let Decision { clusters, failure, .. } = self.decide();
-        let shares = clusters.iter().map(|it| format!("{}={}", it.name, it.replicas.unwrap_or(1)));
-        Vec::from_iter(shares.chain(failure.map(|it| it.cause.reason().into()))).join(" ")
+        let shares = clusters
+            .iter()
+            .map(|target| format!("{}={}", target.name, target.replicas.unwrap_or(1)));
+        Vec::from_iter(shares.chain(failure.map(|failure| failure.cause.reason().into()))).join(" ")
     }
 }
 
@@ -303,7 +305,7 @@ fn components_must_fit_together() {
 }
 
 #[test]
-fn promises_count_until_the_capacity_shows_them() {
+fn reservations_count_until_the_capacity_shows_them() {
     let mut case = Case::new(dynamic(), 1);
     let mut placed = Vec::new();
     for number in 0..15 {
@@ -362,7 +364,7 @@ fn a_new_version_of_a_cluster_is_measured_anew() {
 fn a_status_too_wide_to_be_true_has_no_room() {
     let (case, mut member) = (Case::new(json!({}), 1), cluster("a", 10, json!({})));
     let nodes = &mut member.status.as_mut().unwrap().free_capacity.as_mut().unwrap().pools[0].nodes;
-    nodes[0].free.extend((0..50_000).map(|it| (it.to_string(), Default::default())));
+    nodes[0].free.extend((0..50_000).map(|index| (index.to_string(), Default::default())));
     nodes.resize(30_000, Default::default());
     assert_eq!(
         case.reservations.room(&member, &case.id, &case.reservations.needs(&case.id, &case.spec)).0,
@@ -371,7 +373,7 @@ fn a_status_too_wide_to_be_true_has_no_room() {
 }
 
 #[test]
-fn each_of_many_promises_takes_its_part_of_the_nodes() {
+fn each_of_many_reservations_takes_its_part_of_the_nodes() {
     let (mut case, mut member) =
         (Case::new(json!({}), 1).at(&[("a", 3)]), cluster("a", 10, json!({})));
     member.status.as_mut().unwrap().free_capacity.as_mut().unwrap().pools[0].nodes[0].count = 20;

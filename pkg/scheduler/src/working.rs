@@ -1,5 +1,5 @@
-//! How a cluster came by its share. It is put into words only when somebody asks, since words for a
-//! thousand clusters cost more than the decision.
+//! Why a cluster got its share. The text is formatted only on request, since formatting it for a
+//! thousand clusters costs more than the decision.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use std::fmt;
 pub enum ShareReason {
     Whole,
     NoReplicas,
-    /// A spread constraint did without it.
+    /// A spread constraint did not need the cluster.
     NotNeeded,
     Unweighted {
         keeps_replicas: bool,

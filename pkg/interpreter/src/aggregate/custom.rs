@@ -1,5 +1,5 @@
-//! The status of a custom resource: that of the member which is furthest behind, so that the hub
-//! never shows as ready what some cluster has not finished.
+//! Aggregating a custom resource's status. The member that is furthest behind supplies it, so
+//! the hub never shows as ready what some cluster has not finished.
 
 use serde_json::{Value, json};
 
@@ -15,9 +15,9 @@ const COUNTERS: [&str; 3] = ["/readyReplicas", "/availableReplicas", "/updatedRe
 pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, status: &mut Status) {
     let speaking = reports.iter().filter(|report| report.status.is_object());
     let silent = reports.iter().find(|report| !report.status.is_object());
-    let Some(worst) = speaking
-        .min_by_key(|it| (it.is_well, it.is_undecided, crate::json::holds(&it.status, "Ready")))
-    else {
+    let Some(worst) = speaking.min_by_key(|report| {
+        (report.is_well, report.is_undecided, crate::json::holds(&report.status, "Ready"))
+    }) else {
         status.clear();
         return;
     };
@@ -30,7 +30,7 @@ pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, st
                 &mut aggregated,
                 parent,
                 field,
-                sum(reports, |it| it.pointer(pointer).map_or(0, number)),
+                sum(reports, |status| status.pointer(pointer).map_or(0, number)),
             );
         }
     }
@@ -48,7 +48,7 @@ pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, st
     };
     translate(&mut aggregated);
     let conditions = aggregated.get_mut("conditions").and_then(Value::as_array_mut);
-    for condition in conditions.into_iter().flatten().filter(|it| it.is_object()) {
+    for condition in conditions.into_iter().flatten().filter(|entry| entry.is_object()) {
         translate(condition);
         match (silent, condition["message"].as_str()) {
             (Some(silent), _) if condition["type"] == "Ready" && condition["status"] == "True" => {

@@ -1,5 +1,5 @@
-//! A Job's status, within the rules that an apiserver holds it to: counts never fall, a finished
-//! Job has no active Pod and never changes, and each end is announced by a condition of its own.
+//! Aggregating a Job's status within the apiserver's validation: counts never fall, a finished
+//! Job has no active Pod and never changes, and each outcome has its own condition.
 
 use serde_json::{Value, json};
 
@@ -15,14 +15,15 @@ pub fn aggregate(reports: &[Report], status: &mut Status) {
         let count = sum(reports, |reported| number(&reported[field]));
         set_count(status, field, count.max(number(&before[field])));
     }
-    let failed: Vec<_> = reports.iter().filter(|it| holds(&it.status, "Failed")).collect();
-    let is_complete = !reports.is_empty() && reports.iter().all(|it| holds(&it.status, "Complete"));
+    let failed: Vec<_> = reports.iter().filter(|report| holds(&report.status, "Failed")).collect();
+    let is_complete =
+        !reports.is_empty() && reports.iter().all(|report| holds(&report.status, "Complete"));
     let is_finished = is_complete || !failed.is_empty();
     let active = sum(reports, |reported| number(&reported["active"]));
     set_count(status, "active", if is_finished { 0 } else { active });
 
     let failure_time =
-        failed.first().map(|it| &condition(&it.status, "Failed")["lastTransitionTime"]);
+        failed.first().map(|report| &condition(&report.status, "Failed")["lastTransitionTime"]);
     let end = failure_time.and_then(Value::as_str).or(times(reports, "completionTime").max());
     let have_started = is_finished || times(reports, "startTime").count() == reports.len();
     let earliest = times(reports, "startTime").min().or(end).filter(|_| have_started);

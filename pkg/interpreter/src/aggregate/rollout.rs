@@ -100,7 +100,7 @@ fn with_whole_share(report: &Report, counters: &[&str], is_per_cluster: bool) ->
     report
 }
 
-/// Helm and Flux take more replicas than the spec's for a rollout that has not ended.
+/// Helm and Flux read more replicas than the spec asks for as an unfinished rollout.
 fn set_worst(reports: &[Report], aggregated: &mut Status, counters: &[&str]) {
     for counter in counters {
         let counts = reports.iter().map(|report| number(&report.status[counter]));
@@ -133,7 +133,7 @@ fn progressing(is_rolled_out: bool) -> Value {
     json!({"type": "Progressing", "status": "True", "reason": reason})
 }
 
-/// The conditions bear no times, so that folding needs no clock.
+/// The conditions have no timestamps, so that aggregation needs no clock.
 fn set_conditions(aggregated: &mut Status, conditions: Vec<Value>) {
     let essence =
         |entry: &Value| ["type", "status", "reason", "message"].map(|key| entry[key].clone());
@@ -154,7 +154,7 @@ fn would_seem_finished(template: &Value, report: &Report, is_duplicated: bool) -
                 is_duplicated || report.share.is_some_and(|share| desired > share.into());
             has_surplus && template["spec"]["paused"] != true && updated < desired
         }
-        // The revisions by which kubectl would tell differ from cluster to cluster, and are not folded.
+        // kubectl would compare revisions, but they differ between clusters and are not aggregated.
         ("apps", "StatefulSet") => {
             number(&report.status["readyReplicas"]) < desired
                 || updated < replicas_to_update(template, desired)

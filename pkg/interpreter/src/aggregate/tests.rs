@@ -34,7 +34,7 @@ fn judged(copy: &Value) -> Report {
     Report { share: Some(2), ..report(status::reflect(copy).unwrap(), is_well) }
 }
 
-/// Folds the reports of copies that should each run two replicas.
+/// Aggregates the reports of copies that should each run two replicas.
 fn aggregated(kind: &str, generation: i64, copies: &[Option<Value>]) -> Map<String, Value> {
     let of = |copy: &Option<Value>| Report {
         share: Some(2),
@@ -185,7 +185,7 @@ fn a_copy_is_judged_by_the_replicas_that_it_was_given() {
 }
 
 #[test]
-fn each_kind_folds_by_its_own_rule() {
+fn each_kind_aggregates_by_its_own_rule() {
     let addresses = |entries: Value| json!({"loadBalancer": {"ingress": entries}});
     let phase = |phase: &str| json!({"phase": phase});
     let (early, late) = ("2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z");
@@ -225,7 +225,7 @@ fn each_kind_folds_by_its_own_rule() {
         let template =
             json!({"apiVersion": api_version, "kind": kind, "spec": {"type": "LoadBalancer"}});
         assert_eq!(
-            status(&template, &reported.map(|it| report(it, true)), None),
+            status(&template, &reported.map(|status| report(status, true)), None),
             expected,
             "{kind}"
         );

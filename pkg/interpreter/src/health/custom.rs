@@ -1,4 +1,4 @@
-//! The health of a kind without a rule of its own, by the words that operators commonly use.
+//! The health of a kind that has no rule, judged by common condition types and phases.
 
 use flotilla_api::work::Health;
 use serde_json::Value;
@@ -10,7 +10,7 @@ use crate::{
     status::{holds_now, is_current},
 };
 
-/// Conditions that speak for the whole object. The first that it has decides.
+/// Conditions that describe the whole object. The first one present decides.
 const OVERALL: [&str; 5] = ["Available", "Healthy", "Succeeded", "Complete", "Completed"];
 /// Conditions that may hold while the object is being created, so a phase outranks them.
 const PARTIAL: [&str; 8] = [
@@ -47,7 +47,7 @@ const GOOD_PHASES: [&str; 19] = [
 ];
 const BAD_PHASES: [&str; 6] = ["degraded", "error", "failed", "failure", "invalid", "unhealthy"];
 
-/// An object that says nothing of its state is healthy by existing, unless it `awaits_status`.
+/// An object that reports no state is healthy once it exists, unless `awaits_status` is set.
 pub fn health(object: &Value, scale: Option<&Scale>, awaits_status: bool) -> Health {
     let status = &object["status"];
     if let Some(health) = by_condition(object, &["Ready"]) {

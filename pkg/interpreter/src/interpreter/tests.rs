@@ -20,7 +20,12 @@ fn scripted(key: &str, source: &str) -> Interpreter {
 }
 
 fn needs(interpreter: &Interpreter, object: &Value) -> Vec<String> {
-    interpreter.dependencies(object).unwrap().iter().map(|it| it.id().to_string()).collect()
+    interpreter
+        .dependencies(object)
+        .unwrap()
+        .iter()
+        .map(|dependency| dependency.id().to_string())
+        .collect()
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Keeping one slow script from taking the threads and the memory that every other kind needs.
 //!
-//! A call first gets a small budget, which ordinary scripts never use up. One that does is run again
-//! with the full budget, if its script is still trusted with that.
+//! A call first gets a small budget, which ordinary scripts never use up. A call that uses it up is
+//! run again with the full budget, unless its script has exceeded that too often.
 
 use std::{
     collections::BTreeMap,
@@ -15,10 +15,11 @@ const MAX_SLOW_CALLS: u32 = 2;
 /// A script that uses up the full budget this often in a row does not get it again.
 const MAX_FAILURES: u32 = 3;
 
+/// The limits on one call of a script.
 #[derive(Clone, Copy)]
 pub struct Budget {
     pub time: Duration,
-    /// A busy machine does not use these up, as it does time.
+    /// Unlike the time limit, this does not depend on how busy the machine is.
     pub instructions: u64,
     /// Beyond what the arguments take.
     pub bytes: usize,
@@ -38,6 +39,7 @@ pub enum Limit {
     Memory,
 }
 
+/// Why a call was stopped or not run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Refusal {
     Exceeded(Limit),
@@ -52,7 +54,7 @@ struct Record {
     last_limit: Option<Limit>,
 }
 
-/// Only for scripts that are slow now, or failed when they last were.
+/// Has entries only for scripts that are slow now, or whose last slow call failed.
 static RECORDS: Mutex<BTreeMap<u64, Record>> = Mutex::new(BTreeMap::new());
 
 fn update<T>(key: u64, change: impl FnOnce(&mut Record) -> T) -> T {

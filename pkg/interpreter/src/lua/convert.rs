@@ -30,8 +30,8 @@ pub fn to_lua(lua: &Lua, value: &Value) -> mlua::Result<mlua::Value> {
     })
 }
 
-/// An empty table does not say whether it is a map or a list. It becomes whichever one of `models`
-/// has empty in the same place, and is otherwise left out.
+/// An empty table could be a map or a list. It takes the type of an empty value at the same
+/// place in one of `models`, and is otherwise left out.
 pub fn from_lua(value: &mlua::Value, models: &[&Value]) -> mlua::Result<Value> {
     read(value, models, MAX_DEPTH, &mut { MAX_BYTES })
 }
@@ -74,8 +74,9 @@ fn read_table(
 ) -> mlua::Result<Value> {
     let count = table.pairs::<mlua::Value, mlua::Value>().count();
     if count == 0 {
-        let is_empty = |it: &&&Value| {
-            it.as_object().is_some_and(Map::is_empty) || it.as_array().is_some_and(Vec::is_empty)
+        let is_empty = |model: &&&Value| {
+            model.as_object().is_some_and(Map::is_empty)
+                || model.as_array().is_some_and(Vec::is_empty)
         };
         return Ok(models.iter().find(is_empty).map_or(Value::Null, |model| (*model).clone()));
     }
@@ -83,7 +84,9 @@ fn read_table(
         let models: Vec<_> = models.iter().filter_map(|model| model.as_array()).flatten().collect();
         let mut items = Vec::new();
         for item in table.sequence_values::<mlua::Value>() {
-            items.extend(Some(read(&item?, &models, depth, budget)?).filter(|it| !it.is_null()));
+            items.extend(
+                Some(read(&item?, &models, depth, budget)?).filter(|value| !value.is_null()),
+            );
         }
         return Ok(items.into());
     }

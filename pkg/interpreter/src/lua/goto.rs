@@ -28,8 +28,8 @@ enum Loop {
     Own { block: usize },
 }
 
-/// The token at fault, and why.
-type Fault = (usize, &'static str);
+/// The index of the offending token, and the message.
+type TokenError = (usize, &'static str);
 
 /// `None` for a script without labels, in which `goto` is a name like any other.
 pub fn rewrite(source: &str) -> Result<Option<String>, String> {
@@ -76,7 +76,7 @@ impl Script<'_> {
     }
 
     /// The loop that a jump ends or restarts, and the tokens that it must at least hold.
-    fn target(&self, jump: usize, mut index: usize) -> Result<(Loop, Range<usize>), Fault> {
+    fn target(&self, jump: usize, mut index: usize) -> Result<(Loop, Range<usize>), TokenError> {
         let (is_break, mut statement) = (self.text(jump) == "break", jump);
         loop {
             let block = &self.blocks[index];
@@ -99,7 +99,7 @@ impl Script<'_> {
         block: &Block,
         from: usize,
         label: usize,
-    ) -> Result<(Loop, Range<usize>), Fault> {
+    ) -> Result<(Loop, Range<usize>), TokenError> {
         let end = self.end_of_statements(block);
         let has_local = |range: Range<usize>| block.locals.iter().any(|at| range.contains(at));
         if label >= end {
@@ -119,7 +119,7 @@ impl Script<'_> {
     fn nest(
         &self,
         mut loops: BTreeMap<Loop, Range<usize>>,
-    ) -> Result<Vec<(Loop, Range<usize>)>, Fault> {
+    ) -> Result<Vec<(Loop, Range<usize>)>, TokenError> {
         let own = self.blocks.iter().enumerate().filter(|(_, block)| block.kind == Kind::Loop);
         loops.extend(
             own.map(|(index, block)| (Loop::Own { block: index }, block.statement.clone())),
@@ -147,7 +147,7 @@ impl Script<'_> {
     }
 
     /// What to put in place of which tokens, in order.
-    fn edits(&self) -> Result<Vec<(Range<usize>, String)>, Fault> {
+    fn edits(&self) -> Result<Vec<(Range<usize>, String)>, TokenError> {
         let marks = |block: &Block| {
             block.labels.len() + block.jumps.len() + usize::from(block.kind == Kind::Loop)
         };

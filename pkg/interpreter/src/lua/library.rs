@@ -12,10 +12,11 @@ pub fn kube(lua: &Lua) -> mlua::Result<Table> {
         to_lua(lua, &json!(pod::requirements(&from_lua(&template, &[])?["spec"])))
     };
     let dependencies = |lua: &Lua, (template, namespace): (mlua::Value, Option<String>)| {
-        let namespace = Some(namespace.filter(|it| !it.is_empty()).unwrap_or("default".into()));
+        let namespace = Some(namespace.filter(|name| !name.is_empty()).unwrap_or("default".into()));
         let found = dependencies::of_pod(&from_lua(&template, &[])?["spec"]).into_iter();
-        let found: Vec<_> =
-            found.map(|it| Dependency { namespace: namespace.clone(), ..it }).collect();
+        let found: Vec<_> = found
+            .map(|dependency| Dependency { namespace: namespace.clone(), ..dependency })
+            .collect();
         if found.is_empty() { Ok(mlua::Nil) } else { to_lua(lua, &json!(found)) }
     };
     let add = |_: &Lua, amounts: Variadic<Option<String>>| {

@@ -10,12 +10,12 @@ use crate::json::{group_kind, items};
 const MIN_BUNDLE_CHARS: usize = 200;
 
 /// Keeps the member's bundles, unless the template has a real one that was not sent before. An
-/// annotation lists the hashes of those that were.
+/// annotation lists the hashes of the bundles already sent.
 pub fn keep(desired: &mut Value, observed: &Value) {
     let earlier = observed["metadata"]["annotations"][annotation::SENT_ENTRIES].as_str();
     let mut sent = Vec::new();
     for (pointer, injected) in places(desired, observed) {
-        // What was sent to one webhook is still new to another.
+        // Sent bundles are tracked for each webhook separately.
         let name_pointer = pointer.replace("/clientConfig/caBundle", "/name");
         let webhook = desired.pointer(&name_pointer).filter(|_| name_pointer != pointer);
         let webhook = webhook.and_then(Value::as_str).unwrap_or_default().to_owned();

@@ -47,6 +47,7 @@ pub fn advance(
     Arrival { spec: &binding.spec, ..arrival }.progress().or(awaited)
 }
 
+/// Checks whether a move's new copies have taken over.
 #[derive(Clone, Copy)]
 pub struct Arrival<'a> {
     pub spec: &'a BindingSpec,
@@ -64,7 +65,7 @@ impl<'a> Arrival<'a> {
         let mut behind = Vec::from_iter(self.chosen().filter(|name| {
             !self.has_taken_over(name, from, needs_health) || (is_edit && self.is_evicted(name))
         }));
-        // A whole copy that was there all along takes over nothing, so one that works is enough.
+        // A whole copy that already existed takes over nothing, so one healthy copy is enough.
         let is_divided = self.spec.placement.iter().any(|rules| rules.division().is_some());
         if is_edit && !is_divided && behind.len() < self.spec.clusters.len() {
             behind.retain(|name| task.clusters_before_failover.iter().all(|old| old != name));
@@ -129,12 +130,12 @@ impl<'a> Arrival<'a> {
         eviction.is_some_and(|(end, _)| end <= self.now)
     }
 
-    /// Whether a cluster answers, holds its Work as stored and, if that is asked, calls it healthy.
+    /// Whether a cluster is reachable, has applied its stored Work and, if required, reports it healthy.
     fn has_taken_over(&self, name: &str, from: &str, needs_health: bool) -> bool {
         let Some(work) = self.children.work_in(name).filter(|work| !work.is_withdrawn()) else {
             return false;
         };
-        // An object that its operator has yet to look at may pass for healthy.
+        // An object that its operator has not reconciled yet can look healthy.
         let has_reported =
             self.children.reflected(from).is_none() || self.children.reflected(name).is_some();
         self.cluster(name).is_some_and(Cluster::is_ready)

@@ -1,4 +1,4 @@
-//! Ending a move whose old copies are the better ones after all.
+//! Cancelling a move when the old copies turn out to be the better ones.
 
 use flotilla_api::binding::{EvictionTask, TargetCluster};
 use flotilla_scheduler::Trigger;
@@ -15,13 +15,13 @@ use crate::{
     scheduling_state::{SchedulingState, after},
 };
 
-/// How long the new copies get, before a move whose cause has passed is called off. A move that is
-/// nearly done is less of a disturbance than its reversal.
+/// How long the new copies get before a move whose cause has passed is cancelled. Finishing a
+/// nearly complete move disturbs less than reversing it.
 const EVICTION_TIMEOUT_SECONDS: u64 = 30;
 const FAILBACK_TIMEOUT_SECONDS: u64 = 600;
 
 impl MovePlanner<'_> {
-    /// Returns when to ask again.
+    /// Returns when to requeue.
     pub(super) fn call_off(&self, binding: &mut Binding) -> Option<Timestamp> {
         if !tasks::is_under_way(&binding.spec) {
             SchedulingState::edit(binding, |state| state.former_group = None);
@@ -52,7 +52,7 @@ impl MovePlanner<'_> {
         recheck
     }
 
-    /// `None` if the task cannot be called off, because its cause lasts or its old copy may be gone.
+    /// `None` if the task cannot be cancelled, because its cause lasts or its old copy may be gone.
     fn overdue_at(&self, task: &EvictionTask, binding: &Binding) -> Option<Timestamp> {
         let patience = match &*task.reason {
             _ if task.suppress_deletion.is_some() => return None,
@@ -62,14 +62,14 @@ impl MovePlanner<'_> {
             _ => return None,
         };
         let home = &task.from_cluster;
-        let is_fit = self.cluster(home).is_some_and(|it| it.is_ready())
+        let is_fit = self.cluster(home).is_some_and(|cluster| cluster.is_ready())
             && self.eviction_from(home, &binding.spec).is_none()
             && (tasks::keeps(&binding.spec, home) || self.children.work_in(home).is_some());
         is_fit.then_some(after(task.creation_timestamp.as_ref()?, patience))
     }
 
     /// The binding with the clusters of `homes` chosen again, as far as the scheduler agrees. Every
-    /// other copy gets or keeps a task, so calling off never deletes anything by itself.
+    /// other copy gets or keeps a task, so cancelling never deletes anything by itself.
     fn try_undoing(
         &self,
         binding: &Binding,
@@ -78,7 +78,7 @@ impl MovePlanner<'_> {
     ) -> Option<Binding> {
         let (oldest, mut undone) = (homes.first()?.clone(), binding.clone());
         let before = &oldest.clusters_before_failover;
-        // A user's new placement may want the newcomers. Otherwise it goes back to before the oldest move.
+        // A new placement may want the new clusters. Otherwise restore those from before the oldest move.
         if !is_open && !before.is_empty() {
             homes.retain(|task| before.contains(&task.from_cluster));
             undone.spec.clusters.retain(|target| before.contains(&target.name));

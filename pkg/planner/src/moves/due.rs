@@ -1,5 +1,5 @@
-//! Which clusters an object should leave: those whose taint it does not bear, and those in which
-//! it stays unhealthy.
+//! Which clusters an object should leave: those with a taint that it does not tolerate, and those
+//! in which it stays unhealthy.
 
 use flotilla_api::{
     binding::{BindingSpec, EvictionTask},
@@ -23,9 +23,9 @@ const DEFAULT_TIMEOUT_SECONDS: u32 = 300;
 #[derive(Default)]
 pub struct DueEvictions {
     pub tasks: Vec<EvictionTask>,
-    /// When the next one falls due to a taint.
+    /// When a taint next makes an eviction due.
     pub toleration_ends: Option<Timestamp>,
-    /// When the next one falls due to a copy's health.
+    /// When an unhealthy copy next makes an eviction due.
     pub timeout_at: Option<Timestamp>,
 }
 
@@ -43,19 +43,20 @@ impl MovePlanner<'_> {
         name: &str,
         spec: &BindingSpec,
     ) -> Option<(Timestamp, String)> {
-        let tolerations = spec.placement.as_ref().map_or(&[][..], |it| &it.cluster_tolerations);
+        let tolerations =
+            spec.placement.as_ref().map_or(&[][..], |placement| &placement.cluster_tolerations);
         let (end, taint) = taints::eviction(self.cluster(name)?, tolerations, self.now)?;
         Some((end, taints::name(taint)))
     }
 
     fn add_tainted(&self, binding: &Binding, due: &mut DueEvictions) {
-        let rules = binding.spec.failover.as_ref().and_then(|it| it.cluster.as_ref());
+        let rules = binding.spec.failover.as_ref().and_then(|failover| failover.cluster.as_ref());
         for name in binding.spec.clusters.iter().map(|target| &target.name) {
             match self.eviction_from(name, &binding.spec) {
                 Some((end, taint)) if end <= self.now => {
                     let message = format!("the taint {taint} is not tolerated");
                     due.tasks.push(EvictionTask {
-                        purge_mode: Some(rules.map(|it| it.purge_mode).unwrap_or_default()),
+                        purge_mode: Some(rules.map(|rules| rules.purge_mode).unwrap_or_default()),
                         ..self.task(binding, name, BY_TAINT, "TaintManager", message)
                     });
                 }
@@ -65,13 +66,14 @@ impl MovePlanner<'_> {
         }
     }
 
-    /// The clocks are kept on the binding, so a restart does not reset them.
+    /// The timers are stored on the binding, so a restart does not reset them.
     fn add_unhealthy(&self, binding: &mut Binding, due: &mut DueEvictions) {
-        let rules = binding.spec.failover.as_ref().and_then(|it| it.application.clone());
+        let rules =
+            binding.spec.failover.as_ref().and_then(|failover| failover.application.clone());
         let is_unhealthy = |name: &&String| {
             let report =
                 self.children.work_in(name).map(|work| report_of(work, self.cluster(name)));
-            rules.is_some() && report.is_some_and(|it| it.health == Some(Health::Unhealthy))
+            rules.is_some() && report.is_some_and(|report| report.health == Some(Health::Unhealthy))
         };
         let names = binding.spec.clusters.iter().map(|target| &target.name);
         let unhealthy = Vec::from_iter(names.filter(is_unhealthy).cloned());
@@ -114,5 +116,5 @@ pub fn rules_for<'a>(task: &EvictionTask, spec: &'a BindingSpec) -> &'a [StatePr
         BY_TAINT => failover.cluster.as_ref()?.state_preservation.as_ref(),
         _ => failover.application.as_ref()?.state_preservation.as_ref(),
     });
-    preservation.map_or(&[], |it| &it.rules)
+    preservation.map_or(&[], |state| &state.rules)
 }

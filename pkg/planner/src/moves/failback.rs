@@ -14,9 +14,9 @@ use crate::{
     scheduling_state::{SchedulingState, after, stamp},
 };
 
-/// Free capacity wakes only those that have no place, so one that is merely away looks again.
+/// Freed capacity enqueues only unschedulable templates, so a displaced one must poll.
 const RETRY_SECONDS: u64 = 60;
-/// Each return that fails doubles the wait for the next, so many times at most.
+/// Each failed failback doubles the wait for the next, at most this many times.
 const MAX_DOUBLINGS: u32 = 6;
 
 impl MovePlanner<'_> {
@@ -30,7 +30,8 @@ impl MovePlanner<'_> {
         let is_moving = tasks::is_under_way(&binding.spec);
         state.failed_returns = state.failed_returns.filter(|_| is_away || is_moving);
         let factor = 1 << state.failed_returns.unwrap_or(0).min(MAX_DOUBLINGS);
-        let wait = wait.filter(|_| is_away && !is_moving).map(|it| it.saturating_mul(factor));
+        let wait =
+            wait.filter(|_| is_away && !is_moving).map(|seconds| seconds.saturating_mul(factor));
         let home = wait.and_then(|_| self.way_home(binding, &state));
         let since = home.as_ref().map(|(_, recovered)| {
             let first_seen = state.may_return_since.take().unwrap_or_else(|| stamp(self.now));
@@ -59,17 +60,17 @@ impl MovePlanner<'_> {
         }
     }
 
-    /// A placement that is nearer home, and when the last of its new clusters became Ready.
+    /// A more preferred placement, and when the last of its new clusters became Ready.
     fn way_home(&self, binding: &Binding, state: &SchedulingState) -> Option<(Trial, Timestamp)> {
         let trial = self.trial(binding, MoveRequest::Return(&state.displaced_from));
         let names = trial.decision.clusters.iter().map(|target| &target.name);
         let gained = Vec::from_iter(names.filter(|name| !binding.is_placed_in(name)));
-        let [old, new] = [&state.group, &trial.decision.group].map(|it| rank(binding, it));
-        let is_nearer =
-            new < old || (new == old && gained.iter().any(|it| state.displaced_from.contains(it)));
+        let [old, new] = [&state.group, &trial.decision.group].map(|group| rank(binding, group));
+        let is_nearer = new < old
+            || (new == old && gained.iter().any(|name| state.displaced_from.contains(name)));
         let mut recovered = Timestamp::UNIX_EPOCH;
         for name in gained {
-            let ready = self.cluster(name)?.ready_condition().filter(|it| it.holds())?;
+            let ready = self.cluster(name)?.ready_condition().filter(|ready| ready.holds())?;
             let is_untainted = self.eviction_from(name, &binding.spec).is_none();
             recovered = recovered.max(is_untainted.then_some(ready.last_transition_time.0)?);
         }
@@ -79,6 +80,7 @@ impl MovePlanner<'_> {
 
 /// A group's place among the binding's `clusterAffinities`.
 fn rank(binding: &Binding, group: &Option<String>) -> usize {
-    let mut terms = binding.spec.placement.iter().flat_map(|it| &it.cluster_affinities);
+    let mut terms =
+        binding.spec.placement.iter().flat_map(|placement| &placement.cluster_affinities);
     terms.position(|term| Some(&term.group.affinity_name) == group.as_ref()).unwrap_or_default()
 }

@@ -35,8 +35,8 @@ impl MovePlanner<'_> {
         outcome
     }
 
-    /// A copy that did some of the work while it waited to be replaced stays, and a replacement
-    /// that has done none goes.
+    /// Cancels each move whose old copy made progress while it waited to be replaced.
+    /// The old copy stays, and a replacement that has made no progress is removed.
     fn call_off_overtaken_moves(&self, binding: &mut Binding) {
         let has_progressed = |name: &str| {
             self.children
@@ -45,7 +45,7 @@ impl MovePlanner<'_> {
         };
         let spec = &mut binding.spec;
         for task in
-            spec.graceful_eviction_tasks.extract_if(.., |it| has_progressed(&it.from_cluster))
+            spec.graceful_eviction_tasks.extract_if(.., |task| has_progressed(&task.from_cluster))
         {
             spec.clusters.retain(|target| {
                 target.name != task.from_cluster

@@ -1,5 +1,5 @@
-//! Making a move of each change that a policy, a label or a rebalancer brings: the old copy and
-//! the old share stay until what replaces them works.
+//! Rescheduling after a change to a policy, a label or a rebalancer. The old copy and the old
+//! share stay until their replacement is healthy.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use super::{MovePhase, MovePlanner, MoveStatus, Outcome, Statefulness, tasks::BY
 use crate::{Binding, scheduling_state::SchedulingState};
 
 impl MovePlanner<'_> {
-    /// Softens the difference between `before` and the clusters that were just chosen.
+    /// Turns the change from `before` to the newly chosen clusters into a graceful move.
     pub(super) fn hand_over(&self, before: &Binding, binding: &mut Binding, outcome: &mut Outcome) {
         if binding.divides() && self.statefulness.has_data() {
             self.keep_emptied(before, binding, outcome);
@@ -61,7 +61,7 @@ impl MovePlanner<'_> {
             let task = earlier.or_else(|| (is_move && has_copy).then(new));
             binding.spec.graceful_eviction_tasks.extend(task);
         }
-        // A turn that changes nothing must write nothing, so the tasks keep their order.
+        // An unchanged plan must cause no write, so the tasks keep their order.
         let position = |task: &EvictionTask| {
             let mut earlier = before.spec.graceful_eviction_tasks.iter();
             earlier.position(|other| other == task).unwrap_or(usize::MAX)
@@ -69,10 +69,10 @@ impl MovePlanner<'_> {
         binding.spec.graceful_eviction_tasks.sort_by_key(position);
     }
 
-    /// A cluster whose share would shrink, if more replicas go than the template has given up.
+    /// A cluster whose share would shrink, if more replicas are removed than the template scaled down by.
     fn loses_claims(&self, before: &Binding, binding: &Binding) -> Option<String> {
         let placed = |name: &str| before.spec.clusters.iter().find(|old| old.name == name);
-        // A retained copy is in no list, and still runs its replicas.
+        // The binding does not list a retained copy, but that copy still runs its replicas.
         let left_over = |name: &str| {
             let manifest = self.children.work_in(name)?.spec.workload.manifests.first()?;
             manifest.to_value()["spec"]["replicas"].as_i64()
@@ -112,7 +112,8 @@ impl MovePlanner<'_> {
 
 /// Makes the shares add up to the replicas again, in their present proportions.
 fn rescale(spec: &mut BindingSpec) {
-    let Some(replicas) = spec.replicas.filter(|it| Some(i64::from(*it)) != total(&spec.clusters))
+    let Some(replicas) =
+        spec.replicas.filter(|count| Some(i64::from(*count)) != total(&spec.clusters))
     else {
         return;
     };

@@ -64,8 +64,8 @@ fn standard(path: &str) -> Option<String> {
         if depth > 0 || character == '[' {
             standard.push(character);
             depth += u32::from("[(".contains(character));
-            depth =
-                Some(depth - u32::from("])".contains(character))).filter(|it| *it <= MAX_DEPTH)?;
+            depth = Some(depth - u32::from("])".contains(character)))
+                .filter(|depth| *depth <= MAX_DEPTH)?;
         }
     }
     Some(standard)
@@ -75,7 +75,7 @@ fn is_label_value(text: &str) -> bool {
     let marks = ['-', '_', '.'];
     text.len() <= 63
         && text.trim_matches(marks) == text
-        && text.chars().all(|it| it.is_ascii_alphanumeric() || marks.contains(&it))
+        && text.chars().all(|letter| letter.is_ascii_alphanumeric() || marks.contains(&letter))
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Moves that have begun: what each waits for, and when it is over.
+//! Eviction tasks: what each waits for, and when it ends.
 
 use std::collections::BTreeMap;
 
@@ -11,13 +11,13 @@ use crate::scheduling_state::after;
 pub const BY_TAINT: &str = "TaintUntolerated";
 pub const BY_FAILURE: &str = "ApplicationFailure";
 pub const BY_FAILBACK: &str = "Failback";
-/// Nothing is wrong with the cluster, but the placement that does without another does without it too.
+/// The cluster is healthy, but the placement that avoids an evicted cluster drops this one too.
 pub const BY_REGROUPING: &str = "Regrouped";
 pub const BY_CALLING_OFF: &str = "CalledOff";
 /// An edit to a policy or a cluster, or a rebalancer, chose other clusters.
 pub const BY_RESCHEDULING: &str = "Rescheduled";
 
-/// How long a Directly move waits for word that the old copy is gone. A dead member never sends it.
+/// How long a Directly move waits to hear that the old copy is gone. A dead member never confirms.
 const DIRECT_TIMEOUT_SECONDS: u64 = 600;
 
 /// Whether some task will end by itself, rather than only keep a copy until a user lets it go.
@@ -48,7 +48,9 @@ pub fn is_direct(task: &EvictionTask) -> bool {
 /// The clusters whose old copy must be gone before any other is written.
 pub fn to_clear(spec: &BindingSpec, now: Timestamp) -> impl Iterator<Item = &str> {
     let tasks = spec.graceful_eviction_tasks.iter();
-    tasks.filter(move |it| timeout_at(it).is_some_and(|end| now < end)).map(|it| &*it.from_cluster)
+    tasks
+        .filter(move |task| timeout_at(task).is_some_and(|end| now < end))
+        .map(|task| &*task.from_cluster)
 }
 
 /// When a Directly move stops waiting for its old copy to go.
@@ -59,7 +61,8 @@ pub fn timeout_at(task: &EvictionTask) -> Option<Timestamp> {
 
 /// When time alone next changes what some task does.
 pub fn next_change(spec: &BindingSpec, now: Timestamp) -> Option<Timestamp> {
-    let ends = spec.graceful_eviction_tasks.iter().flat_map(|it| [timeout_at(it), deadline(it)]);
+    let ends =
+        spec.graceful_eviction_tasks.iter().flat_map(|task| [timeout_at(task), deadline(task)]);
     ends.flatten().filter(|end| now < *end).min()
 }
 

@@ -1,4 +1,4 @@
-//! Refusing a copy that a member or etcd would not take, or that could not be reported on and deleted.
+//! Size limits: a copy must fit a member and etcd, with room left to report its status and delete it.
 
 use flotilla_api::{
     Work,
@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::{RenderError, Template};
 
 const TOO_LARGE: &str = "TooLarge";
-/// The hub's ID, which the worker adds.
+/// Room for the hub's ID, which the worker adds.
 const WORKERS_ANNOTATION_BYTES: usize = 64;
 
 pub fn check_depth(template: &Template, manifest: &Value) -> Result<(), RenderError> {
@@ -21,7 +21,7 @@ pub fn check_depth(template: &Template, manifest: &Value) -> Result<(), RenderEr
     }
 }
 
-/// `copy` has our marks, and `unmarked` is the same object without them.
+/// `copy` has our labels and annotations, and `unmarked` is the same object without them.
 pub fn check_annotations(
     template: &Template,
     copy: &ObjectMeta,

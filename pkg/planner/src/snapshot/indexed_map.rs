@@ -9,7 +9,7 @@ use flotilla_api::{MetaExt, ObjectId};
 #[derive(Clone)]
 pub struct IndexedMap<T> {
     pub objects: BTreeMap<Name, Arc<T>>,
-    /// Entries outlive their objects' changes, so each lookup checks again.
+    /// Entries can be stale after an object changes, so each lookup checks them again.
     pub mentions: HashMap<ObjectId, BTreeSet<Name>>,
 }
 
@@ -35,7 +35,7 @@ impl<T> IndexedMap<T> {
 
     pub fn find(&self, id: &ObjectId, listed: impl Fn(&T) -> Vec<ObjectId>) -> Vec<Arc<T>> {
         let objects =
-            self.mentions.get(id).into_iter().flatten().filter_map(|it| self.objects.get(it));
+            self.mentions.get(id).into_iter().flatten().filter_map(|name| self.objects.get(name));
         objects.filter(|object| listed(object).contains(id)).cloned().collect()
     }
 }

@@ -31,7 +31,7 @@ fn label_selectors() -> [Value; 2] {
 fn selections() -> Vec<Value> {
     let by_labels = |labels| json!({"apiVersion": "v1", "kind": "Pod", "labelSelector": labels});
     let selectors = label_selectors().map(by_labels).into_iter().chain([selector()]);
-    selectors.map(|it| json!({"resourceSelectors": [it]})).collect()
+    selectors.map(|selector| json!({"resourceSelectors": [selector]})).collect()
 }
 
 /// Each selects `b` alone.
@@ -43,7 +43,11 @@ fn affinities() -> Vec<Value> {
         json!({"clusterNames": ["b"]}),
         json!({"exclude": ["a", "c"]}),
     ];
-    label_selectors().map(|it| json!({"labelSelector": it})).into_iter().chain(others).collect()
+    label_selectors()
+        .map(|selector| json!({"labelSelector": selector}))
+        .into_iter()
+        .chain(others)
+        .collect()
 }
 
 fn propagation_samples() -> Vec<Value> {
@@ -71,7 +75,7 @@ fn propagation_samples() -> Vec<Value> {
     }
     let state = json!({"rules": [{"aliasLabelName": "was", "jsonPath": "{.phase}"}]});
     let application = json!({"decisionConditions": {"tolerationSeconds": 1}, "purgeMode": "Gracefully", "gracePeriodSeconds": 5, "statePreservation": state});
-    let a_then_b = ["a", "b"].map(|it| json!({"affinityName": it, "clusterNames": [it]}));
+    let a_then_b = ["a", "b"].map(|name| json!({"affinityName": name, "clusterNames": [name]}));
     let others = [
         json!({"association": true, "conflictResolution": "Overwrite", "preserveResourcesOnDeletion": true}),
         json!({"propagateDeps": true, "suspension": {"dispatching": true}}),
@@ -84,7 +88,7 @@ fn propagation_samples() -> Vec<Value> {
         json!({"failover": {"application": application}, "placement": {"clusterAffinities": a_then_b, "clusterTolerations": [{"operator": "Exists"}]}}),
         json!({"failover": {"cluster": {"purgeMode": "Directly", "statePreservation": state}}}),
     ];
-    let placements = placements.into_iter().map(|it| json!({"placement": it}));
+    let placements = placements.into_iter().map(|placement| json!({"placement": placement}));
     let selected = placements.chain(others).map(|mut spec| {
         spec["resourceSelectors"] = json!([selector()]);
         spec
@@ -106,7 +110,7 @@ fn override_samples() -> Vec<Value> {
     });
     let rules = affinities()
         .into_iter()
-        .map(|it| json!({"targetCluster": it, "overriders": {"labelsOverrider": map}}));
+        .map(|affinity| json!({"targetCluster": affinity, "overriders": {"labelsOverrider": map}}));
     let rules = rules.chain([json!({"overriders": overriders})]);
     let selected = selections().into_iter().map(|mut spec| {
         spec["overriders"] = json!({"labelsOverrider": map});
@@ -154,15 +158,15 @@ fn world() -> Snapshot {
     hub.copy
 }
 
-/// All that a user could see of two turns, a few seconds apart, leaving out what merely copies the policy.
+/// What a user could see of two plans a few seconds apart, without fields copied from the policy.
 fn outcome(mut copy: Snapshot) -> String {
     let plans = [0, 5].map(|second| {
         let Ok(plan) = copy.decide(&copy.templates[&id("Pod", "web")], Timestamp::from_second(second).unwrap()) else {
             return "it selects another kind".into();
         };
         let Plan { binding, decision, works, remark, errors, begun, again_at, dependencies, .. } = plan;
-        let derived = binding.as_ref().map(|it| (it.spec.schedule_priority.clone(), it.spec.workload_affinity_groups.clone()));
-        binding.into_iter().for_each(|it| copy.add_binding(it));
+        let derived = binding.as_ref().map(|binding| (binding.spec.schedule_priority.clone(), binding.spec.workload_affinity_groups.clone()));
+        binding.into_iter().for_each(|binding| copy.add_binding(binding));
         let sent = Vec::from_iter(works.writes.iter().map(|(_, work)| (&work.metadata.namespace, &work.spec)));
         format!("{derived:?} {decision:?} {sent:?} {remark:?} {errors:?} {begun:?} {again_at:?} {dependencies:?}")
     });
@@ -174,7 +178,7 @@ fn leaves(schema: &Value, path: &str, found: &mut Vec<(String, Value)>) {
     let schema = if schema["items"]["properties"].is_object() { &schema["items"] } else { schema };
     match schema["properties"].as_object() {
         Some(fields) => {
-            fields.iter().for_each(|(name, it)| leaves(it, &format!("{path}/{name}"), found))
+            fields.iter().for_each(|(name, field)| leaves(field, &format!("{path}/{name}"), found))
         }
         None => found.push((path.into(), schema["enum"].clone())),
     }
@@ -190,8 +194,8 @@ fn variants(sample: &Value, path: &[&str], new: &Value) -> Vec<Value> {
                     items[..index].iter().cloned().chain([item]).chain(items[index + 1..].to_vec()),
                 )
             };
-            let each = items.iter().enumerate().flat_map(|(index, it)| {
-                variants(it, path, new).into_iter().map(move |it| (index, it))
+            let each = items.iter().enumerate().flat_map(|(index, item)| {
+                variants(item, path, new).into_iter().map(move |variant| (index, variant))
             });
             each.map(|(index, item)| with(index, item)).collect()
         }
@@ -215,7 +219,7 @@ fn without_effect(
     decide: impl Fn(&Value) -> Option<String>,
 ) -> BTreeSet<String> {
     let (crd, mut fields) =
-        (flotilla_api::crds().into_iter().find(|it| it.spec.names.kind == kind), Vec::new());
+        (flotilla_api::crds().into_iter().find(|crd| crd.spec.names.kind == kind), Vec::new());
     leaves(
         &json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
         "",
@@ -230,13 +234,17 @@ fn without_effect(
             .iter()
             .zip(&usual)
             .rev()
-            .filter(|(it, _)| !variants(it, &steps, &odd).is_empty())
+            .filter(|(sample, _)| !variants(sample, &steps, &odd).is_empty())
             .take(6);
         let values = || [&odd, allowed].into_iter().filter_map(Value::as_array).flatten();
         let tries = holders.flat_map(|(sample, usual)| {
-            values().flat_map(|new| variants(sample, &steps, new)).map(move |it| (it, usual))
+            values()
+                .flat_map(|new| variants(sample, &steps, new))
+                .map(move |variant| (variant, usual))
         });
-        tries.filter(|(variant, usual)| decide(variant).is_some_and(|it| it != **usual)).count()
+        tries
+            .filter(|(variant, usual)| decide(variant).is_some_and(|outcome| outcome != **usual))
+            .count()
             == 0
     });
     fields.into_iter().map(|(path, _)| path).collect()

@@ -1,4 +1,4 @@
-//! Failover and failback, one turn at a time, with members that say what the test tells them to.
+//! Failover and failback, one reconcile at a time, with member statuses that the test sets.
 
 use std::sync::Arc;
 
@@ -51,7 +51,12 @@ impl Scenario {
 
     fn cluster(&mut self, name: &str) -> &mut flotilla_api::Cluster {
         Arc::make_mut(
-            self.hub.copy.clusters.iter_mut().find(|it| it.metadata.name() == name).unwrap(),
+            self.hub
+                .copy
+                .clusters
+                .iter_mut()
+                .find(|cluster| cluster.metadata.name() == name)
+                .unwrap(),
         )
     }
 
@@ -80,7 +85,7 @@ impl Scenario {
         self.hub.copy.add_work(Work { status, ..self.work(cluster) });
     }
 
-    /// Takes one turn at that second. Returns the clusters that then have a Work.
+    /// Reconciles once at that second. Returns the clusters that then have a Work.
     fn at(&mut self, second: i64) -> String {
         let (copy, id) = (&mut self.hub.copy, id("Pod", "web"));
         let (template, children) = (copy.templates[&id].clone(), copy.children(&id));
@@ -105,7 +110,7 @@ impl Scenario {
     }
 
     fn phase(&self) -> Option<MovePhase> {
-        self.last.moving.as_ref().map(|it| it.phase)
+        self.last.moving.as_ref().map(|moving| moving.phase)
     }
 
     fn again_at(&self) -> Option<i64> {
@@ -133,7 +138,7 @@ fn an_outage_moves_nothing_and_a_taint_does_once_its_toleration_is_over() {
 }
 
 #[test]
-fn nothing_leaves_out_of_turn_or_with_nowhere_to_go_even_directly() {
+fn nothing_leaves_without_a_permit_or_with_nowhere_to_go_even_directly() {
     let mut scenario =
         Scenario::new(on_one_cluster(json!({"failover": {"cluster": {"purgeMode": "Directly"}}})));
     scenario.taint("a", true);
@@ -370,7 +375,7 @@ fn whatever_happens_the_last_healthy_copy_is_never_withdrawn() {
                     name,
                     if is_good { ConditionStatus::True } else { ConditionStatus::False },
                 ),
-                _ if works(&scenario).iter().any(|it| render::cluster_of(it) == name) => {
+                _ if works(&scenario).iter().any(|work| render::cluster_of(work) == name) => {
                     scenario.report(name, "Healthy")
                 }
                 _ => {}

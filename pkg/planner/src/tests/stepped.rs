@@ -1,4 +1,4 @@
-//! A hub that takes one round of turns at a time, whose members say only what a test tells them to.
+//! A hub that runs one round of reconciles at a time, with member statuses that the test sets.
 
 use std::sync::Arc;
 
@@ -146,7 +146,7 @@ impl Stepped {
         self.plan(name).moving.map(|moving| moving.phase)
     }
 
-    /// Takes turns until nothing changes. Returns each copy as `cluster/name`, followed by
+    /// Reconciles until nothing changes. Returns each copy as `cluster/name`, followed by
     /// `=replicas` if it has some and by `!` if it is retained.
     pub fn run(&mut self) -> String {
         let names = Vec::from_iter(self.0.copy.templates.keys().map(|id| id.name.clone()));

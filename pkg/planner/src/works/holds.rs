@@ -10,7 +10,7 @@ use crate::{RenderError, Template, render};
 const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 /// Whether a Work came from a backup and its template has not been edited since. The member may
-/// have a later version, which an edit to an override or a policy is no wish to replace.
+/// have a later version, which an edit to an override or a policy must not replace.
 pub fn awaits_edit(old: &Work, template: &Template) -> bool {
     let restored_at = old.condition(IN_SYNC).map(|restored| restored.last_transition_time.0);
     old.is_unverified()

@@ -11,8 +11,8 @@ use super::{WorkChanges, free_name, staying};
 use crate::{Binding, Children, View, moves::tasks, render};
 
 impl WorkChanges {
-    /// A placeholder for each cluster that the binding says has a copy, and that has no Work. It
-    /// only names the copy, so it can report on it and delete it, and carries no later edit.
+    /// A placeholder for each cluster that the binding says has a copy, and that has no Work. It only
+    /// names the copy, so the hub can read its status and delete it, but not update it.
     pub fn placeholders(view: &dyn View, children: &Children, binding: &Binding) -> Vec<Work> {
         let mut missing = binding.occupied();
         missing.retain(|target| {

@@ -18,13 +18,15 @@ pub fn containers<'a>(
 
 pub fn edit_words(manifest: &mut Value, list: Option<&str>, field: &str, edit: &WordsOverrider) {
     let name = json!(edit.container_name);
-    for container in containers(manifest, list).filter(|it| it.get("name") == Some(&name)) {
+    for container in containers(manifest, list).filter(|entry| entry.get("name") == Some(&name)) {
         let mut words = match container.remove(field) {
             Some(Value::Array(words)) => words,
             _ => Vec::new(),
         };
         match edit.operator {
-            Operator::Remove => words.retain(|word| !edit.value.iter().any(|it| word == it)),
+            Operator::Remove => {
+                words.retain(|word| !edit.value.iter().any(|removed| word == removed))
+            }
             _ => words.extend(edit.value.iter().map(|word| json!(word))),
         }
         if !words.is_empty() {

@@ -57,7 +57,8 @@ fn images_change_part_by_part_and_keep_their_digest() {
         ("nginx:1", "Tag", "remove", "", "nginx"),
     ];
     for (image, component, operator, value, expected) in cases {
-        let [image, value, expected] = [image, value, expected].map(|it| it.replace('D', DIGEST));
+        let [image, value, expected] =
+            [image, value, expected].map(|text| text.replace('D', DIGEST));
         let edit = json!({"imageOverrider": [{"component": component, "operator": operator, "value": value}]});
         assert_eq!(overridden(&image, edit).unwrap()["spec"]["containers"][0]["image"], expected);
     }

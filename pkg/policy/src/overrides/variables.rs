@@ -32,11 +32,12 @@ impl Variables<'_> {
                     Self { secret: self.secret.filter(|_| is_value), ..self }.fill_text(text)?;
             }
             Value::Array(items) => {
-                items.iter_mut().try_for_each(|it| self.fill_strings(it, is_value))?
+                items.iter_mut().try_for_each(|item| self.fill_strings(item, is_value))?
             }
             Value::Object(map) => {
-                map.iter_mut()
-                    .try_for_each(|(key, it)| self.fill_strings(it, is_value || key == "value"))?;
+                map.iter_mut().try_for_each(|(key, field)| {
+                    self.fill_strings(field, is_value || key == "value")
+                })?;
             }
             _ => {}
         }
@@ -78,7 +79,7 @@ fn fill_cluster(mut rest: &str, cluster: &Cluster) -> Result<String, String> {
         let (inside, after) =
             after.split_once('}').ok_or("a ${cluster.…} lacks its closing brace")?;
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(a, b)| (a, Some(b)));
-        let value = value_of(name, cluster)?.filter(|it| !it.is_empty()).or(default);
+        let value = value_of(name, cluster)?.filter(|text| !text.is_empty()).or(default);
         let lacking =
             || format!("the cluster has no value for {OPENING}{name}}}, and no default is given");
         filled.extend([before, value.ok_or_else(lacking)?]);

@@ -1,4 +1,4 @@
-//! What a namespace's LimitRanges and ResourceQuotas make of a Pod.
+//! How a namespace's LimitRanges and ResourceQuotas apply to a Pod.
 
 use std::borrow::Cow;
 

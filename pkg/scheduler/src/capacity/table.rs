@@ -1,5 +1,5 @@
-//! A cluster's free capacity in one block of memory. Following each node's own map of resources would
-//! be most of a decision among a thousand clusters.
+//! A cluster's free capacity in one block of memory. With a map for each node, lookups would
+//! dominate the time of a decision among a thousand clusters.
 
 use std::collections::BTreeSet;
 
@@ -7,8 +7,8 @@ use flotilla_api::{Cluster, quantity::ResourceList};
 
 use super::subtract;
 
-/// No real cluster has as many kinds of nodes times kinds of resources. A status that claims to could
-/// otherwise take all memory, so it counts as having no room.
+/// A limit on node groups times resources that no real cluster reaches. A larger status could
+/// exhaust memory, so its cluster counts as having no room.
 const MAX_CELLS: usize = 1 << 20;
 
 #[derive(Clone)]
@@ -23,7 +23,7 @@ pub(crate) struct Table {
 #[derive(Clone)]
 pub(super) struct Rows {
     pub lots: Vec<NodeGroup>,
-    /// Row after row, what each node of a lot has free, in thousandths.
+    /// Row by row, what each node of a group has free, in thousandths.
     pub free: Vec<i128>,
 }
 
@@ -49,10 +49,10 @@ impl Table {
             let lot = NodeGroup { pool: 0, entry: 0, count: 1 };
             return Self::new(version, Vec::from_iter(whole.iter().map(|free| (lot, free))));
         };
-        let rows = capacity.pools.iter().enumerate().flat_map(|(pool, it)| {
-            let entries = it.nodes.iter().enumerate();
-            entries.map(move |(entry, it)| {
-                (NodeGroup { pool, entry, count: it.count.into() }, &it.free)
+        let rows = capacity.pools.iter().enumerate().flat_map(|(pool, node_pool)| {
+            let entries = node_pool.nodes.iter().enumerate();
+            entries.map(move |(entry, nodes)| {
+                (NodeGroup { pool, entry, count: nodes.count.into() }, &nodes.free)
             })
         });
         Self::new(version, rows.collect())
@@ -65,7 +65,9 @@ impl Table {
         }
         let mut free = Vec::with_capacity(rows.len() * names.len());
         for (_, list) in &rows {
-            free.extend(names.iter().map(|name| list.get(*name).map_or(0, |it| it.millis())));
+            free.extend(
+                names.iter().map(|name| list.get(*name).map_or(0, |amount| amount.millis())),
+            );
         }
         let rows = Rows { lots: rows.iter().map(|(lot, _)| *lot).collect(), free };
         Self { version, resources: names.into_iter().cloned().collect(), rows }
@@ -78,7 +80,7 @@ impl Table {
 }
 
 impl Rows {
-    /// Moves `count` nodes of a lot to a new last row, and returns what each of them has free.
+    /// Moves `count` nodes of a group to a new last row, and returns what each of them has free.
     pub fn split_off(&mut self, row: usize, count: i64, width: usize) -> &mut [i128] {
         self.lots[row].count -= count;
         self.lots.push(NodeGroup { count, ..self.lots[row] });
