@@ -56,6 +56,9 @@ fn a_selector_that_can_match_nothing_is_told_why() {
     for (api_version, kind, advice) in cases {
         let subject = format!("the selector for {kind} in {api_version} matches nothing");
         let mut messages = events.iter().map(|event| text(&event["message"]));
-        assert!(messages.any(|it| it.starts_with(&subject) && it.ends_with(advice)), "{events:?}");
+        assert!(
+            messages.any(|message| message.starts_with(&subject) && message.ends_with(advice)),
+            "{events:?}"
+        );
     }
 }

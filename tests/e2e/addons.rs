@@ -75,7 +75,7 @@ fn an_apiservice_an_admission_policy_and_a_role_in_kube_system_are_only_for_the_
     assert!(is_managed(&member.until_present("Role", "kube-system", "addon-leader")));
     let bindings = hub.list("ResourceBinding", "kube-system");
     assert_eq!(
-        Vec::from_iter(bindings.iter().map(|it| &it["metadata"]["name"])),
+        Vec::from_iter(bindings.iter().map(|binding| &binding["metadata"]["name"])),
         ["addon-leader-role"]
     );
     let is_taken = |cluster: &Cluster| {

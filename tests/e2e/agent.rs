@@ -22,8 +22,8 @@ fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_sta
     proxy.freeze_all();
     let silent = hub.until_condition("Cluster", "", "ship", "Ready", "Unknown");
     assert_eq!(silent["reason"], "ClusterStatusUnknown");
-    hub.until("Cluster", "", "ship", |it| {
-        it["spec"]["taints"][0]["key"] == "cluster.karmada.io/unreachable"
+    hub.until("Cluster", "", "ship", |cluster| {
+        cluster["spec"]["taints"][0]["key"] == "cluster.karmada.io/unreachable"
     });
     until(|| run(hub.cli("doctor ship"), "").stdout.contains("the agent has no tunnel open"));
     for command in ["get pods -C ship", "logs web -C ship"] {
@@ -64,7 +64,7 @@ fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_sta
     member.until_gone("ConfigMap", "default", &deleted);
     hub.until_condition("Work", &works, &work, "Applied", "True");
     assert_eq!(member.get("ConfigMap", "default", &reprieved), untouched);
-    hub.until("Cluster", "", "ship", |it| it["spec"]["taints"].is_null());
+    hub.until("Cluster", "", "ship", |cluster| cluster["spec"]["taints"].is_null());
     hub.until_reachable("ship");
     let log = ship.agent.as_ref().unwrap().output();
     assert!(
@@ -81,7 +81,7 @@ fn users_are_themselves_through_the_tunnel_and_a_stalled_stream_holds_up_no_othe
     let proxy = ship.launch(PLAIN, "");
     cluster_proxy::callers_are_themselves(hub, &ship.member);
 
-    // Several times what the buffers on the way hold, for a reader that never reads.
+    // Several times what the connection's buffers hold, for a reader that never reads.
     let bulky = |number| config_map(&format!("bulky-{number}"), json!({"v": "x".repeat(900_000)}));
     ship.member.pipe("create -n kube-public", &Vec::from_iter((0..16).map(bulky))).ok();
     let path =
@@ -136,8 +136,8 @@ fn two_hundred_objects_fit_in_thirty_mebibytes() {
     ship.member.until_gone("Namespace", "", "cargo");
     // A namespace's bindings may go before its templates, which is no failure.
     let log = hub.daemon.output();
-    let mut refusals = log.lines().filter(|it| it.contains("new content in namespace cargo"));
-    assert_eq!(refusals.find(|it| !it.contains("event not recorded")), None);
+    let mut refusals = log.lines().filter(|line| line.contains("new content in namespace cargo"));
+    assert_eq!(refusals.find(|line| !line.contains("event not recorded")), None);
 }
 
 #[test]
@@ -177,7 +177,7 @@ fn certificates_are_renewed_with_no_restart_and_a_tunnel_ends_with_its_own() {
     let log = agent.output();
     assert!(!log.contains("WARN"), "{log}");
 
-    // A tunnel from after a renewal must still follow a change of way.
+    // A tunnel opened after a renewal must still follow a change of connection settings.
     let mut watch = send(&hub.route, &path, &[], None);
     member.patch(
         "-n karmada-system secret/flotilla-agent",
@@ -198,7 +198,7 @@ fn a_withdrawal_outlasts_the_deletion_of_the_execution_namespace() {
     ship.agent = None;
     hub.kubectl(&format!("delete configmap/{deleted}"));
     let (works, work) = Hub::work_key("ship", "ConfigMap", "default", &deleted);
-    let is_deleting = |it: &Value| it["metadata"]["deletionTimestamp"].is_string();
+    let is_deleting = |object: &Value| object["metadata"]["deletionTimestamp"].is_string();
     hub.until("Work", &works, &work, is_deleting);
     let doomed = hub.get("Namespace", "", &works);
     hub.kubectl(&format!("delete namespace/{works} --wait=false"));

@@ -58,7 +58,7 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
         .for_each(|name| put(&hub, name, "new"));
     hub.patch("-n from-backup secret/grown", json!({"stringData": {"more": "x"}}));
     members.iter().for_each(|member| {
-        drop(member.until("Secret", ns, "grown", |it| it["data"]["more"].is_string()))
+        drop(member.until("Secret", ns, "grown", |copy| copy["data"]["more"].is_string()))
     });
     let held = || members.map(|member| member.list("Secret", ns));
     let ahead = held();
@@ -80,8 +80,8 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
         || run(hub.cli("drift"), "").ok(),
         |listed| listed.matches(" Restored ").count() == 10,
     );
-    hub.until("ResourceBinding", ns, "rolled-back-secret", |it| {
-        text(&condition(it, "InSync")["message"])
+    hub.until("ResourceBinding", ns, "rolled-back-secret", |binding| {
+        text(&condition(binding, "InSync")["message"])
             .ends_with("(in cluster member1; see also member2)")
     });
     hub.kubectl("-n from-backup delete secret/replaced");
@@ -93,7 +93,7 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
 
     // One that agreed is looked after as before.
     let (works, work) = Hub::work_key("member2", "Secret", ns, "same");
-    hub.until("Work", &works, &work, |it| condition(it, "InSync").is_null());
+    hub.until("Work", &works, &work, |work| condition(work, "InSync").is_null());
     pushed.patch("-n from-backup secret/same", json!({"stringData": {"password": "by hand"}}));
     until(|| pushed.secret(ns, "same", "password") == "old");
     put(&hub, "reapplied", "newer");
@@ -104,7 +104,7 @@ fn a_restored_hub_undoes_nothing_that_its_members_got_since_the_backup() {
     put(&hub, "rolled-back", "old");
     hub.kubectl("delete namespace/from-backup --wait=false");
     for member in members {
-        member.until("Namespace", "", ns, |it| !is_managed(it));
+        member.until("Namespace", "", ns, |namespace| !is_managed(namespace));
         assert_eq!(member.secret(ns, "unknown", "password"), "new");
     }
     hub.unjoin(pushed, "");

@@ -8,7 +8,7 @@ use crate::harness::{manifests::*, *};
 /// Waits for what earlier tests left to finish going.
 fn until_quiet(fleet: &Federation) {
     let is_settled = |objects: Vec<Value>| {
-        objects.iter().all(|it| it["metadata"]["deletionTimestamp"].is_null())
+        objects.iter().all(|object| object["metadata"]["deletionTimestamp"].is_null())
     };
     until(|| is_settled(fleet.hub.list("Work", "")));
     until(|| fleet.members().iter().all(|member| is_settled(member.list("Namespace", ""))));
@@ -18,7 +18,7 @@ fn until_quiet(fleet: &Federation) {
 fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_to_each() {
     const WORKLOADS: u64 = 20;
     let fleet = exclusive_federation(&["member1", "member2", "edge"]);
-    let members = fleet.members().map(|it| (it.name.clone(), it.client.clone()));
+    let members = fleet.members().map(|member| (member.name.clone(), member.client.clone()));
     let federation = propagation::Federation::of(fleet.hub.client.clone(), members.into(), vec![]);
     let federation = block_on(federation).unwrap();
     until_quiet(&fleet);
@@ -26,10 +26,12 @@ fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_t
     let tunnels = fleet.edge.proxy().tunnels();
 
     let burst = block_on(run.burst(WORKLOADS as u32)).unwrap();
-    // The yard records every event, which only a larger burst would drop.
+    // The exclusive federation records every event, which only a larger burst would drop.
     assert!((9 * WORKLOADS..=10 * WORKLOADS).contains(&burst.hub.writes), "{:?}", burst.hub);
     assert!(burst.hub.reads * 10 < WORKLOADS, "{:?}", burst.hub);
-    let to_members = Vec::from_iter(burst.members.iter().map(|it| (it.all_writes(), it.reads)));
+    let to_members = Vec::from_iter(
+        burst.members.iter().map(|requests| (requests.all_writes(), requests.reads)),
+    );
     assert_eq!(to_members, [(WORKLOADS, 0); 3]);
     assert_eq!(fleet.edge.proxy().tunnels(), tunnels, "a request opened a tunnel of its own");
 

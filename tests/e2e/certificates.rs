@@ -155,9 +155,12 @@ fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_i
     direct.apply(ns, &with_policy(config_map("map", json!({"v": "1"})), json!({})));
     let copies = || ha_hub.members().map(|member| member.until_present("ConfigMap", ns, "map"));
     let (before, pids) =
-        (copies(), ha_hub.replicas.each_ref().map(|it| it.service.hold().daemon.pid()));
+        (copies(), ha_hub.replicas.each_ref().map(|replica| replica.service.hold().daemon.pid()));
     let until_both_say = |words| {
-        ha_hub.replicas.iter().for_each(|it| drop(it.service.hold().daemon.until_it_says(words)))
+        ha_hub
+            .replicas
+            .iter()
+            .for_each(|replica| drop(replica.service.hold().daemon.until_it_says(words)))
     };
 
     // The apiserver would take every caller for this certificate's own user.
@@ -179,12 +182,13 @@ fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_i
         let user = authority.client("system:admin", Some("system:masters")).unwrap();
         ha_hub.replicas.iter().for_each(|replica| replica.write_kubeconfig(&ha_hub.plane, &user));
     };
-    let expiries = || ha_hub.replicas.each_ref().map(|it| metric(it.monitor, SERVING).unwrap());
+    let expiries =
+        || ha_hub.replicas.each_ref().map(|replica| metric(replica.monitor, SERVING).unwrap());
     let first = expiries()[0];
     replace(15);
-    until_it(expiries, |both| both.iter().all(|it| *it < first));
+    until_it(expiries, |both| both.iter().all(|expiry| *expiry < first));
     until_both_say("last tenth of its life");
-    until(|| ha_hub.replicas.iter().all(|it| monitor(it.monitor, "/readyz").0 == 503));
+    until(|| ha_hub.replicas.iter().all(|replica| monitor(replica.monitor, "/readyz").0 == 503));
     until(|| !is_let_in(&ha_hub.hub.route));
     direct.patch("-n expiring configmap/map", json!({"data": {"v": "2"}}));
     assert_eq!(copies(), before);
@@ -192,10 +196,10 @@ fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_i
     replace(86_400);
     for (member, old) in ha_hub.members().into_iter().zip(&before) {
         assert_eq!(
-            uid(&member.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "2")),
+            uid(&member.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2")),
             uid(old)
         );
     }
     ha_hub.until_whole();
-    assert_eq!(ha_hub.replicas.each_ref().map(|it| it.service.hold().daemon.pid()), pids);
+    assert_eq!(ha_hub.replicas.each_ref().map(|replica| replica.service.hold().daemon.pid()), pids);
 }

@@ -156,7 +156,7 @@ fn agent_delivers(host: &Member, ChartHub { entrance: hub, port, .. }: &ChartHub
     let (first, second) =
         (proxy(Scheme::Https(tls), ProxyAuth::Header), proxy(Scheme::Http, ProxyAuth::Password));
     let printed = run(hub.cli("token create ship"), "").ok();
-    let after = |flag| printed.split_whitespace().skip_while(|it| *it != flag).nth(1).unwrap();
+    let after = |flag| printed.split_whitespace().skip_while(|word| *word != flag).nth(1).unwrap();
     let deploy = |more| {
         let values = json!({
             "hub": {"address": "hub.test:5443", "caHashes": [after("--discovery-token-ca-cert-hash")]},
@@ -197,7 +197,7 @@ fn agent_delivers(host: &Member, ChartHub { entrance: hub, port, .. }: &ChartHub
 fn certificates_are_renewed_under_the_same_keys(host: &Member, hub: &ChartHub) {
     let read = || {
         [("keys", "ca.key"), ("certificates", "gateway.crt")]
-            .map(|(it, key)| host.secret("single", &format!("flotilla-{it}"), key))
+            .map(|(name, key)| host.secret("single", &format!("flotilla-{name}"), key))
     };
     let before = read();
     Pods::of(host, "single").complete("certificates");
@@ -207,8 +207,8 @@ fn certificates_are_renewed_under_the_same_keys(host: &Member, hub: &ChartHub) {
     // Each controller works with the rights of its own account.
     hub.entrance.create_namespace("brief");
     hub.entrance.kubectl("delete namespace/brief");
-    hub.entrance.until("ClusterRole", "", "view", |it| {
-        it["rules"].to_string().contains("propagationpolicies")
+    hub.entrance.until("ClusterRole", "", "view", |role| {
+        role["rules"].to_string().contains("propagationpolicies")
     });
 
     let mut lost = host.get("Secret", "ha", "flotilla-certificates");
@@ -221,7 +221,7 @@ fn certificates_are_renewed_under_the_same_keys(host: &Member, hub: &ChartHub) {
 
 fn serve_runs_alone(host: &Member, hub: &ChartHub) {
     let [key, issued] = ["keys", "certificates"]
-        .map(|it| move |file| host.secret("single", &format!("flotilla-{it}"), file));
+        .map(|name| move |file| host.secret("single", &format!("flotilla-{name}"), file));
     let name = "flotilla-apiserver.single.svc";
     let server = format!("https://{}:6443\n      tls-server-name: {name}", hub.apiserver);
     let kubeconfig =

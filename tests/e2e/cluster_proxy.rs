@@ -187,7 +187,9 @@ fn two_hubs_share_a_member_and_neither_depends_on_the_other() {
     second.until_reachable("member1");
     let roles = || {
         let all = fleet.member1.list("ClusterRole", "");
-        all.iter().filter(|it| text(&it["metadata"]["name"]).contains("impersonator")).count()
+        all.iter()
+            .filter(|object| text(&object["metadata"]["name"]).contains("impersonator"))
+            .count()
     };
     assert_eq!(roles(), 2);
     fleet.hub.unjoin(&fleet.member1, "");

@@ -57,7 +57,7 @@ impl<'a> Victim<'a> {
     }
 }
 
-/// A hub of its own, which may take the lead at once because the citadel's replicas are stopped.
+/// A hub of its own, which may take the lead at once because the HA hub's replicas are stopped.
 fn lone_serve(ha_hub: &HaHub, kubeconfig: &Path) -> Command {
     let leases = ha_hub.apiservers[0].direct.api("Lease").unwrap();
     let lease =
@@ -102,8 +102,8 @@ fn unjoin_join_binding_applying_evicting_and_deleting_survive_a_crash_after_each
     );
     near.until_present("Namespace", "", ns);
 
-    let mut replicas = ha_hub.replicas.each_ref().map(|it| it.service.hold());
-    replicas.iter_mut().for_each(|it| assert!(it.daemon.stop(Signal::TERM).success()));
+    let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
+    replicas.iter_mut().for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
     let mut victim = Victim::new(&wire, "survivor", || lone_serve(&ha_hub, to_hub));
     let copies = || {
         [near, far].map(|member| member.get("ConfigMap", ns, "survivor")["metadata"]["uid"].take())
@@ -144,8 +144,8 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     let (ha_hub, mut wire) = (ha_hub(), Wire::default());
     let (hub, near, ns) =
         (&ha_hub.apiservers[0].direct, &ha_hub.near, ha_hub.namespace("trailing"));
-    let mut replicas = ha_hub.replicas.each_ref().map(|it| it.service.hold());
-    replicas.iter_mut().for_each(|it| assert!(it.daemon.stop(Signal::TERM).success()));
+    let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
+    replicas.iter_mut().for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
     let mut serve = Daemon::start(
         lone_serve(&ha_hub, &wire.before(hub, "hub")),
         &folder("crashes").join("trailing.log"),
@@ -169,8 +169,8 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     hub.apply(ns, &with_policy(config_map("kept", json!({"v": "1"})), on(&["near"])));
     hub.kubectl("label cluster/near tier-");
     near.until_gone("ConfigMap", ns, "withdrawn");
-    hub.until("ResourceBinding", ns, "kept-configmap", |it| {
-        it["spec"]["placement"] == on(&["near"])["placement"]
+    hub.until("ResourceBinding", ns, "kept-configmap", |binding| {
+        binding["spec"]["placement"] == on(&["near"])["placement"]
     });
     wire.hold_back(None);
 

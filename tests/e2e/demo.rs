@@ -44,8 +44,9 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     }
     let hub = Cluster::new(Path::new(suggested[0].split_once('=').unwrap().1.trim_matches('\'')));
     let guide = fs::read_to_string(source("docs/getting-started.md")).unwrap();
-    let tour = guide.split("\n## ").find(|it| it.starts_with("Place a workload")).unwrap();
-    let blocks = tour.split("```sh\n").skip(1).map(|it| it.split_once("```").unwrap().0);
+    let tour =
+        guide.split("\n## ").find(|section| section.starts_with("Place a workload")).unwrap();
+    let blocks = tour.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
     let exports = suggested.iter().filter(|line| line.starts_with("export "));
     let tried = run_script(&Vec::from_iter(exports.copied().chain(blocks)));
     for expected in ["successfully rolled out", "registry.example/nginx:1.27", "Repaired"] {
@@ -58,9 +59,10 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     // `tools` installs the first folder, and `operators` applies the second.
     let names = |folder| {
         let entries = source(folder).read_dir().unwrap();
-        BTreeSet::from_iter(entries.map(|it| it.unwrap().file_name().into_string().unwrap()))
+        BTreeSet::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()))
     };
-    let others = Vec::from_iter(names("examples").into_iter().filter(|it| !it.ends_with(".yaml")));
+    let others =
+        Vec::from_iter(names("examples").into_iter().filter(|name| !name.ends_with(".yaml")));
     assert_eq!(others, ["chart", "database"]);
     assert_eq!(Vec::from_iter(names("examples/database")), ["order.yaml", "platform.yaml"]);
 

@@ -35,7 +35,9 @@ fn a_dependency_arrives_first_follows_its_users_and_leaves_after_the_last() {
     edge.patch("-n needs deploy/one", json!({"metadata": {"finalizers": ["example.com/slow"]}}));
     hub.kubectl("-n needs delete deploy/one");
     edge.until("Deployment", ns, "one", |copy| copy["metadata"]["deletionTimestamp"].is_string());
-    hub.until("ResourceBinding", ns, "settings-configmap", |it| it["spec"]["requiredBy"].is_null());
+    hub.until("ResourceBinding", ns, "settings-configmap", |binding| {
+        binding["spec"]["requiredBy"].is_null()
+    });
     assert!(is_managed(&edge.get("ConfigMap", ns, "settings")));
     edge.patch("-n needs deploy/one", json!({"metadata": {"finalizers": null}}));
     edge.until_gone("ConfigMap", ns, "settings");
@@ -51,7 +53,7 @@ fn a_workload_waits_while_its_dependency_cannot_be_sent() {
     let broken =
         override_policy("broken", json!({"resourceSelectors": selector, "overrideRules": [rule]}));
     hub.apply(ns, &[broken]);
-    hub.until("OverridePolicy", ns, "broken", |it| it["status"].is_object());
+    hub.until("OverridePolicy", ns, "broken", |policy| policy["status"].is_object());
     hub.apply(
         ns,
         &[

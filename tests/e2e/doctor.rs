@@ -27,7 +27,7 @@ fn fails_at(step: &str, advice: &str) {
     );
     let examined = run(hub.cli("doctor site"), "");
     let marked: Vec<_> = examined.stdout.lines().filter(|line| line.ends_with(" ms")).collect();
-    let expected: Vec<_> = STEPS.split_inclusive(|it| *it == step).next().unwrap().into();
+    let expected: Vec<_> = STEPS.split_inclusive(|other| *other == step).next().unwrap().into();
     assert_eq!(marked.len(), expected.len(), "{}", examined.stdout);
     for (line, name) in marked.iter().zip(expected) {
         assert_contains(line, &format!("{} {name}", if name == step { '✗' } else { '✓' }));

@@ -28,7 +28,7 @@ fn each_repair_is_recorded_with_its_fields_and_their_manager_and_no_secret_value
     edge.patch("-n recorded secret/login", json!({"stringData": {"password": "letmein"}}));
     edge.kubectl("-n recorded delete configmap/map");
     let all = until_it(|| records(hub, ns), |all| all.len() == 3);
-    let of = |kind: &str| all.iter().find(|it| it["object"]["kind"] == kind).unwrap();
+    let of = |kind: &str| all.iter().find(|record| record["object"]["kind"] == kind).unwrap();
     let mut field = of("Deployment")["fields"][0].clone();
     assert!(field["changedAt"].take().is_string() && of("Deployment")["time"].is_string());
     let expected = json!({
@@ -40,7 +40,7 @@ fn each_repair_is_recorded_with_its_fields_and_their_manager_and_no_secret_value
         (&of("ConfigMap")["deleted"], &of("Secret")["fields"][0]["path"]),
         (&json!(true), &json!("/data/password"))
     );
-    assert!(all.iter().all(|it| it["state"] == "Repaired" && it["cluster"] == "edge"));
+    assert!(all.iter().all(|record| record["state"] == "Repaired" && record["cluster"] == "edge"));
 
     let screen = run(hub.cli("drift -C edge -n recorded --since=1h"), "").ok();
     ["kubectl-set", "(deleted)", "\"***\""].iter().for_each(|part| assert_contains(&screen, part));
@@ -78,9 +78,13 @@ fn a_policy_can_have_drift_only_reported_or_leave_fields_to_the_member() {
             json!({"data": {"ours": "2", "theirs": "2"}}),
         );
     }
-    edge.until("ConfigMap", ns, "shared", |it| it["data"] == json!({"ours": "1", "theirs": "2"}));
+    edge.until("ConfigMap", ns, "shared", |copy| {
+        copy["data"] == json!({"ours": "1", "theirs": "2"})
+    });
     hub.patch("-n tolerated configmap/shared", json!({"data": {"ours": "3"}}));
-    edge.until("ConfigMap", ns, "shared", |it| it["data"] == json!({"ours": "3", "theirs": "2"}));
+    edge.until("ConfigMap", ns, "shared", |copy| {
+        copy["data"] == json!({"ours": "3", "theirs": "2"})
+    });
 
     let drifted =
         hub.until_condition("ResourceBinding", ns, "watched-configmap", "InSync", "False");
@@ -96,7 +100,11 @@ fn a_policy_can_have_drift_only_reported_or_leave_fields_to_the_member() {
     edge.kubectl("-n tolerated delete configmap/watched --wait=false");
     hub.until_rejected("edge", "ConfigMap", ns, "watched");
     edge.patch("-n tolerated configmap/watched", json!({"metadata": {"finalizers": null}}));
-    until(|| records(hub, ns).iter().any(|it| it["deleted"] == true && it["state"] == "Drifted"));
+    until(|| {
+        records(hub, ns)
+            .iter()
+            .any(|record| record["deleted"] == true && record["state"] == "Drifted")
+    });
     assert!(edge.get("ConfigMap", ns, "watched").is_null());
     for (name, expected) in
         [("watched", "drift: it was deleted"), ("shared", "its own /data/theirs")]
@@ -108,7 +116,9 @@ fn a_policy_can_have_drift_only_reported_or_leave_fields_to_the_member() {
     }
     hub.kubectl("-n tolerated annotate pp/watched flotilla.io/drift-");
     edge.until_present("ConfigMap", ns, "watched");
-    hub.until("ResourceBinding", ns, "watched-configmap", |it| condition(it, "InSync").is_null());
+    hub.until("ResourceBinding", ns, "watched-configmap", |binding| {
+        condition(binding, "InSync").is_null()
+    });
 }
 
 #[test]
@@ -141,7 +151,7 @@ fn a_fight_with_another_controller_is_slowed_and_reported() {
     assert!(began.elapsed().as_secs() >= 3);
     assert_eq!(records(hub, ns).len(), 1);
     // It is never given up.
-    edge.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "ours");
+    edge.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "ours");
 }
 
 #[test]
@@ -214,17 +224,19 @@ fn retained_replicas_follow_the_members_autoscaler_and_never_reach_the_template(
         member.until_present(kind, ns, &name);
         member.kubectl(&format!("-n retained scale {kind}/{name} --replicas=7"));
         hub.kubectl(&format!("-n retained set image {kind}/{name} app=broken:2"));
-        let copy = member.until(kind, ns, &name, |it| {
-            it["spec"]["template"]["spec"]["containers"][0]["image"] == "broken:2"
+        let copy = member.until(kind, ns, &name, |copy| {
+            copy["spec"]["template"]["spec"]["containers"][0]["image"] == "broken:2"
         });
-        hub.until("HorizontalPodAutoscaler", ns, &name, |it| it["status"]["currentReplicas"] == 1);
+        hub.until("HorizontalPodAutoscaler", ns, &name, |autoscaler| {
+            autoscaler["status"]["currentReplicas"] == 1
+        });
         let generation = &copy["metadata"]["generation"];
-        hub.until("ResourceBinding", ns, &format!("{name}-{name}"), |it| {
-            it["status"]["aggregatedStatus"][0]["status"]["observedGeneration"] == *generation
+        hub.until("ResourceBinding", ns, &format!("{name}-{name}"), |binding| {
+            binding["status"]["aggregatedStatus"][0]["status"]["observedGeneration"] == *generation
         });
         assert_eq!(member.get(kind, ns, &name)["metadata"]["generation"], *generation);
         assert_eq!(
-            [&copy, &hub.get(kind, ns, &name)].map(|it| it["spec"]["replicas"].as_i64()),
+            [&copy, &hub.get(kind, ns, &name)].map(|object| object["spec"]["replicas"].as_i64()),
             [Some(7), Some(1)]
         );
     }

@@ -56,8 +56,10 @@ fn explain_gives_the_policies_each_clusters_reason_and_what_the_members_said() {
 
     // A tenant may not list Clusters, and gets what the binding records.
     hub.kubectl("-n explained create rolebinding tenant --clusterrole=view --user=tenant");
-    let tree =
-        until_it(|| explain("deploy/web -n explained --as=tenant").stdout, |it| !it.is_empty());
+    let tree = until_it(
+        || explain("deploy/web -n explained --as=tenant").stdout,
+        |output| !output.is_empty(),
+    );
     ["PropagationPolicy winner", "edge: 1 replica", "you may not list clusters"]
         .iter()
         .for_each(|line| assert_contains(&tree, line));
@@ -76,8 +78,8 @@ fn status_shows_each_cluster_and_whatever_needs_attention() {
     ];
     hub.apply(ns, &objects.map(|(object, cluster)| with_policy(object, on(&[cluster]))).concat());
     hub.until_health(ns, "sick-deployment", "Unhealthy");
-    hub.until("ResourceBinding", ns, "taken-configmap", |it| {
-        it["status"]["aggregatedStatus"][0]["appliedMessage"].is_string()
+    hub.until("ResourceBinding", ns, "taken-configmap", |binding| {
+        binding["status"]["aggregatedStatus"][0]["appliedMessage"].is_string()
     });
 
     let screen = run(hub.cli("status -n surveyed"), "").ok();

@@ -14,8 +14,8 @@ pub fn evict_when_unready() -> Value {
 /// Waits until a binding's move is at this stage, and returns the message.
 #[track_caller]
 pub fn until_stage(hub: &HubClient, namespace: &str, binding: &str, stage: &str) -> String {
-    let binding = hub.until("ResourceBinding", namespace, binding, |it| {
-        condition(it, "Settled")["reason"] == stage
+    let binding = hub.until("ResourceBinding", namespace, binding, |stored| {
+        condition(stored, "Settled")["reason"] == stage
     });
     text(&condition(&binding, "Settled")["message"]).into()
 }
@@ -81,7 +81,7 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     );
     edge.set_status("Deployment", ns, "web", rolled_out(5));
     hub.until_health(ns, "web-deployment", "Healthy");
-    hub.until("Deployment", ns, "web", |it| it["status"]["readyReplicas"] == 5);
+    hub.until("Deployment", ns, "web", |template| template["status"]["readyReplicas"] == 5);
     let original = edge.get("Deployment", ns, "web");
 
     edge.proxy().set_open(false);
@@ -93,8 +93,8 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
         report["lastHeardTime"].is_string() && report["status"]["readyReplicas"] == 5,
         "{report}"
     );
-    hub.until("Deployment", ns, "web", |it| {
-        it["status"]["replicas"] == 5 && it["status"]["readyReplicas"].is_null()
+    hub.until("Deployment", ns, "web", |template| {
+        template["status"]["replicas"] == 5 && template["status"]["readyReplicas"].is_null()
     });
     for command in ["status", "explain -n failover deploy/web"] {
         assert_contains(&run(hub.cli(command), "").ok(), "last heard from");
@@ -124,9 +124,9 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     fleet.member1.until_gone("ConfigMap", ns, "homing");
     edge.until_present("ConfigMap", ns, "homing");
     hub.until_placed(ns, "web-deployment", "edge=10");
-    let copy = edge.until("Deployment", ns, "web", |it| it["spec"]["replicas"] == 10);
+    let copy = edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 10);
     assert_eq!(uid(&copy), uid(&original));
-    hub.until("Deployment", ns, "web", |it| it["status"]["readyReplicas"] == 2);
+    hub.until("Deployment", ns, "web", |template| template["status"]["readyReplicas"] == 2);
     let generation = json!({"observedGeneration": copy["metadata"]["generation"]});
     edge.set_status("Deployment", ns, "web", merged(rolled_out(10), generation));
     fleet.member1.until_gone("Deployment", ns, "web");
@@ -153,13 +153,13 @@ fn a_failed_application_moves_directly_once_its_old_copy_has_terminated_and_take
         ns,
         &with_policy(with_container(deployment("job", 2), json!({"image": "broken"})), spec),
     );
-    hub.until("Deployment", ns, "job", |it| it["status"]["replicas"] == 2);
+    hub.until("Deployment", ns, "job", |template| template["status"]["replicas"] == 2);
     old.patch("-n failed deploy/job", json!({"metadata": {"finalizers": ["example.com/saving"]}}));
 
     let impatient =
         json!({"failover": {"application": {"decisionConditions": {"tolerationSeconds": 0}}}});
     hub.patch("-n failed pp/job", json!({"spec": impatient}));
-    old.until("Deployment", ns, "job", |it| it["metadata"]["deletionTimestamp"].is_string());
+    old.until("Deployment", ns, "job", |copy| copy["metadata"]["deletionTimestamp"].is_string());
     until_stage(hub, ns, "job-deployment", "AwaitingRemoval");
     assert!(new.get("Deployment", ns, "job").is_null());
     old.patch("-n failed deploy/job", json!({"metadata": {"finalizers": null}}));

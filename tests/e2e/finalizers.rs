@@ -12,8 +12,9 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
     hub.apply(ns, &with_policy(config_map("frozen", json!({})), on(&["far"])));
     hub.until_fully_applied(ns, "frozen-configmap");
     hub.apply("", &refusal("frozen", "UPDATE", "configmaps").map(HaHub::passing));
-    ha_hub.until_each_apiserver(|it| {
-        let outcome = it.try_kubectl("-n finalizers label configmap/frozen a=b --dry-run=server");
+    ha_hub.until_each_apiserver(|apiserver| {
+        let outcome =
+            apiserver.try_kubectl("-n finalizers label configmap/frozen a=b --dry-run=server");
         outcome.stderr.contains("ValidatingAdmissionPolicy 'frozen'")
     });
     hub.kubectl("-n finalizers delete pp/frozen --wait=false");
@@ -28,7 +29,9 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
         json!({"url": format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap())});
     crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": {"clientConfig": nowhere, "conversionReviewVersions": ["v1"]}});
     hub.apply("", &[crd]);
-    ha_hub.until_each_apiserver(|it| it.kubectl("api-versions").contains(&format!("{GROUP}/v2")));
+    ha_hub.until_each_apiserver(|apiserver| {
+        apiserver.kubectl("api-versions").contains(&format!("{GROUP}/v2"))
+    });
     let resource = json!({"apiVersion": format!("{GROUP}/v2"), "kind": "Widget", "namespace": ns, "name": "w"});
     let metadata = json!({"name": "w-widget", "finalizers": ["karmada.io/binding-controller"]});
     hub.apply(ns, &[json!({"apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": metadata, "spec": {"resource": resource}})]);

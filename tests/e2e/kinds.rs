@@ -186,5 +186,7 @@ fn a_template_too_large_for_a_work_says_so_until_it_shrinks() {
     hub.until_event(ns, "huge", "ApplyPolicyFailed");
     hub.patch("-n too-large configmap/huge", json!({"data": {"v": "small"}}));
     hub.until_fully_applied(ns, "huge-configmap");
-    hub.until("ResourceBinding", ns, "huge-configmap", |it| condition(it, "Rendered").is_null());
+    hub.until("ResourceBinding", ns, "huge-configmap", |binding| {
+        condition(binding, "Rendered").is_null()
+    });
 }

@@ -25,11 +25,12 @@ fn a_huge_request_or_header_is_refused_and_a_large_one_passes() {
     let links = [Link::http1(&hub.route).unwrap(), Link::new(&hub.route).unwrap()];
     let status = |link: &Link, headers: usize, each: usize, body: usize| {
         let request = Request::builder().method(if body == 0 { "GET" } else { "POST" }).uri("/api");
-        let request = (0..headers)
-            .fold(request, |it, number| it.header(format!("x-{number}"), "v".repeat(each)));
+        let request = (0..headers).fold(request, |request, number| {
+            request.header(format!("x-{number}"), "v".repeat(each))
+        });
         block_on(link.send(request.body(full(vec![b' '; body])).unwrap()))
             .ok()
-            .map(|it| it.status().as_u16())
+            .map(|response| response.status().as_u16())
     };
     for link in &links {
         assert_eq!([status(link, 1, 100_000, 0), status(link, 500, 10, 0)], [Some(200); 2]);
@@ -117,7 +118,9 @@ fn a_full_disk_or_too_many_connections_get_a_clear_refusal_and_nothing_acknowled
     let mut ballast = fs::File::create(inside.join("ballast")).unwrap();
     let filled = ballast.write_all(&vec![0; DISK_MIB << 20]);
     assert_eq!(filled.unwrap_err().kind(), ErrorKind::StorageFull);
-    let refusal = until_it(&mut write, |it| it.as_ref().is_err_and(|it| it.code() == Some(507)));
+    let refusal = until_it(&mut write, |result| {
+        result.as_ref().is_err_and(|error| error.code() == Some(507))
+    });
     assert_contains(&refusal.unwrap_err().to_string(), "is full");
     daemon.until_it_says("is full");
     until_it(|| monitor(probes, "/readyz"), |(code, why)| *code == 503 && why.contains("is full"));
@@ -132,7 +135,7 @@ fn a_full_disk_or_too_many_connections_get_a_clear_refusal_and_nothing_acknowled
     until_it(&mut write, Result::is_ok).unwrap();
     for name in acknowledged {
         let read = || block_on(api.get::<Value>("default", &name));
-        let size = |map: Option<Value>| map.map(|it| text(&it["data"]["v"]).len());
+        let size = |map: Option<Value>| map.map(|map| text(&map["data"]["v"]).len());
         assert_eq!(until_it(|| read().map(size), Result::is_ok).unwrap(), Some(500_000), "{name}");
     }
 }

@@ -1,4 +1,5 @@
-//! The link to a Push member: its addresses, its cost, and what it does when the way changes or dies.
+//! The link to a Push member: its addresses, its cost, and what it does when the connection changes
+//! or fails.
 
 use std::{
     net::Ipv6Addr,

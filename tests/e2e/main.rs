@@ -1,8 +1,13 @@
 //! End-to-end tests: the built binary and kubectl, against real etcd and apiservers.
 //!
-//! Most tests share one [`harness::shared_federation`], each in a namespace of its own. Those that join,
-//! cut off or count take turns on the [`harness::exclusive_federation`], and those about the way to a member on
-//! the [`harness::connectivity_hub`]. Those that break the hub itself take turns on the [`harness::ha_hub`].
+//! Each fixture serves one kind of test:
+//!
+//! - [`harness::shared_federation`]: most tests, concurrently, each in its own namespace.
+//! - [`harness::exclusive_federation`]: tests that join or disconnect members or count requests,
+//!   one at a time.
+//! - [`harness::connectivity_hub`]: tests of the connection to a member.
+//! - [`harness::ha_hub`]: tests that break the hub itself, one at a time.
+//!
 //! Logs stay in `target/tmp/e2e`.
 
 #![allow(clippy::unwrap_used)]

@@ -54,7 +54,7 @@ fn an_autoscaler_in_the_member_keeps_its_replicas_until_it_goes() {
     edge.kubectl("-n autoscaled scale deploy/web --replicas=2");
     hub.kubectl("-n autoscaled label deploy/web edited=yes");
     let copy =
-        edge.until("Deployment", ns, "web", |it| it["metadata"]["labels"]["edited"] == "yes");
+        edge.until("Deployment", ns, "web", |copy| copy["metadata"]["labels"]["edited"] == "yes");
     assert_eq!(copy["spec"]["replicas"], 2);
 
     // As KEDA does when there is no work.
@@ -69,7 +69,7 @@ fn an_autoscaler_in_the_member_keeps_its_replicas_until_it_goes() {
     }
     edge.kubectl("-n autoscaled scale deploy/web --replicas=2");
     edge.kubectl("-n autoscaled delete hpa/web");
-    edge.until("Deployment", ns, "web", |it| it["spec"]["replicas"] == 1);
+    edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 1);
 }
 
 #[test]
@@ -102,8 +102,8 @@ fn a_custom_resource_with_a_scale_subresource_and_a_ready_condition_needs_no_scr
             json!({"running": 2, "conditions": [{"type": "Ready", "status": "True"}]}),
         );
     }
-    hub.until(KIND, ns, "w", |it| {
-        it["status"]["running"] == 4 && condition(it, "Ready")["status"] == "True"
+    hub.until(KIND, ns, "w", |template| {
+        template["status"]["running"] == 4 && condition(template, "Ready")["status"] == "True"
     });
 }
 
@@ -142,11 +142,11 @@ fn scripts_give_a_kind_its_meaning_and_one_that_loops_holds_its_objects_until_it
     edge.patch(&format!("-n scripted widgets.{GROUP}/w"), json!({"spec": {"colour": "blue"}}));
     edge.set_status(KIND, ns, "w", json!({"up": 2, "private": true}));
     hub.until_health(ns, "w-widget", "Healthy");
-    hub.until(KIND, ns, "w", |it| it["status"] == json!({"up": 2}));
+    hub.until(KIND, ns, "w", |template| template["status"] == json!({"up": 2}));
 
     let until_fault = |expected: &str| {
-        hub.until("ResourceBinding", ns, "w-widget", |it| {
-            text(&condition(it, "Rendered")["message"]).contains(expected)
+        hub.until("ResourceBinding", ns, "w-widget", |binding| {
+            text(&condition(binding, "Rendered")["message"]).contains(expected)
         })
     };
     hub.apply(ns, &[scripts("while true do end")]);

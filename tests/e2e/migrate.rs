@@ -18,9 +18,10 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     };
     let copies = || {
         let kinds = ["Deployment", "Job", "ConfigMap"];
-        let all =
-            members.iter().flat_map(|it| kinds.iter().flat_map(|kind| it.list(kind, NAMESPACE)));
-        Vec::from_iter(all.map(|it| json!([it["metadata"]["uid"], it["spec"], it["data"]])))
+        let all = members
+            .iter()
+            .flat_map(|member| kinds.iter().flat_map(|kind| member.list(kind, NAMESPACE)));
+        Vec::from_iter(all.map(|copy| json!([copy["metadata"]["uid"], copy["spec"], copy["data"]])))
     };
     let before = copies();
 
@@ -66,7 +67,7 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     let writes = karmada.all_writes();
     fleet.edge.proxy().set_open(false);
     migrate("--accept-differences --wait=3s").refused("not Ready in the hub: edge");
-    hub.until("PropagationPolicy", NAMESPACE, "all", |it| it["status"]["matched"] == 2);
+    hub.until("PropagationPolicy", NAMESPACE, "all", |policy| policy["status"]["matched"] == 2);
     assert!(hub.list("ResourceBinding", NAMESPACE).is_empty());
     fleet.edge.proxy().set_open(true);
     for name in ["edge", "member1"] {
@@ -75,8 +76,8 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     until(|| {
         ["PropagationPolicy", "OverridePolicy"]
             .iter()
-            .flat_map(|it| hub.list(it, NAMESPACE))
-            .all(|it| it["status"].is_object())
+            .flat_map(|kind| hub.list(kind, NAMESPACE))
+            .all(|policy| policy["status"].is_object())
     });
 
     // The next stops when it has released some. The Pull cluster's agent is still to come.
@@ -87,14 +88,15 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     migrate(without_ship).refused("cannot release Deployment moving/web");
     hub.pipe("delete", &obstacle).ok();
     until(|| hub.try_kubectl("-n moving label deploy/web a=b --dry-run=server").status.success());
-    let is_due = |it: &Value| {
-        it["metadata"]["namespace"] != "karmada-es-ship" && it["spec"]["suspendDispatching"] != true
+    let is_due = |work: &Value| {
+        work["metadata"]["namespace"] != "karmada-es-ship"
+            && work["spec"]["suspendDispatching"] != true
     };
     until(|| {
         hub.list("Work", "")
             .iter()
-            .filter(|it| is_due(it))
-            .all(|it| condition(it, "Applied")["status"] == "True")
+            .filter(|work| is_due(work))
+            .all(|work| condition(work, "Applied")["status"] == "True")
     });
     let finished = migrate(without_ship).ok();
     assert_contains(&finished, "left out ClusterTaintPolicy down");
@@ -104,10 +106,10 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
 
     for (kind, name) in [("Deployment", "web"), ("Job", "load")] {
         let template = hub.get(kind, NAMESPACE, name);
-        let is_current = |it: &Value| {
-            it["metadata"]["annotations"]["resourcetemplate.karmada.io/uid"] == uid(&template)
+        let is_current = |copy: &Value| {
+            copy["metadata"]["annotations"]["resourcetemplate.karmada.io/uid"] == uid(&template)
         };
-        members.iter().for_each(|it| drop(it.until(kind, NAMESPACE, name, is_current)));
+        members.iter().for_each(|member| drop(member.until(kind, NAMESPACE, name, is_current)));
     }
     assert_eq!(copies(), before);
     // A better policy came later, and the claim stays where it was.
@@ -126,9 +128,10 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
         &[with_container(deployment("web", 5), json!({"image": "nginx:2"}))],
     )
     .ok();
-    let container = |it: &Value| it["spec"]["template"]["spec"]["containers"][0].clone();
-    let edited = fleet.edge.until("Deployment", NAMESPACE, "web", |it| {
-        container(it)["image"] == "mirror.test/nginx:2"
+    let container =
+        |deployment: &Value| deployment["spec"]["template"]["spec"]["containers"][0].clone();
+    let edited = fleet.edge.until("Deployment", NAMESPACE, "web", |copy| {
+        container(copy)["image"] == "mirror.test/nginx:2"
     });
     assert_eq!(
         (&container(&edited)["env"], &edited["spec"]["replicas"]),
@@ -151,5 +154,5 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     );
 
     hub.kubectl("delete namespace/moving configmap/shared");
-    members.iter().for_each(|it| it.until_gone("Namespace", "", NAMESPACE));
+    members.iter().for_each(|member| member.until_gone("Namespace", "", NAMESPACE));
 }

@@ -73,8 +73,9 @@ fn a_crossplane_database_gets_its_secret_from_another_namespace_and_keeps_its_ex
     edge.set_status("Instance", "", "orders", conditions(&[("Ready", "True"), ("Synced", "True")]));
     hub.until_condition("Instance", "", "orders", "Ready", "True");
     hub.apply(ns, &[database(40)]);
-    let copy = edge
-        .until("Instance", "", "orders", |it| it["spec"]["forProvider"]["allocatedStorage"] == 40);
+    let copy = edge.until("Instance", "", "orders", |instance| {
+        instance["spec"]["forProvider"]["allocatedStorage"] == 40
+    });
     assert_eq!(copy["metadata"]["annotations"][EXTERNAL_NAME], "db-4711");
     assert_eq!(
         copy["spec"]["forProvider"],
@@ -134,8 +135,8 @@ fn the_example_team_orders_a_database_on_one_cluster_and_can_order_nothing_else(
         &format!("{TEAM} postgresqlinstance/orders-db"),
         json!({"spec": {"parameters": {"storageGB": 50}}}),
     );
-    let copy = member.until("PostgreSQLInstance", "orders", "orders-db", |it| {
-        it["spec"]["parameters"]["storageGB"] == 50
+    let copy = member.until("PostgreSQLInstance", "orders", "orders-db", |copy| {
+        copy["spec"]["parameters"]["storageGB"] == 50
     });
     assert_eq!(copy["spec"]["resourceRef"]["name"], "orders-db-x7");
 }
@@ -170,7 +171,7 @@ fn a_rook_store_gets_its_certificate_and_shows_its_phase_and_a_namespaced_policy
     );
     edge.set_status(KIND, ns, "store", json!({"phase": "Ready", "observedGeneration": 1}));
     hub.until_health(ns, "store-cephobjectstore", "Healthy");
-    hub.until(KIND, ns, "store", |it| it["status"]["phase"] == "Ready");
+    hub.until(KIND, ns, "store", |template| template["status"]["phase"] == "Ready");
     hub.apply(ns, &[store(2)]);
     hub.until_health(ns, "store-cephobjectstore", "Unhealthy");
     assert_eq!(
@@ -215,7 +216,7 @@ fn a_pulsar_cluster_gets_its_token_keys_and_reports_without_its_whole_spec() {
     hub.until_condition(KIND, ns, "pulsar", "Ready", "True");
     assert!(hub.get(KIND, ns, "pulsar")["status"]["lastApplied"].is_null());
     hub.apply(ns, &[pulsar("pulsar:4")]);
-    let copy = edge.until(KIND, ns, "pulsar", |it| it["spec"]["global"]["image"] == "pulsar:4");
+    let copy = edge.until(KIND, ns, "pulsar", |copy| copy["spec"]["global"]["image"] == "pulsar:4");
     assert_eq!(copy["spec"]["broker"]["replicas"], 5);
 }
 
@@ -256,7 +257,8 @@ fn a_service_binding_follows_its_instance_which_keeps_its_external_id() {
     edge.set_status(KIND, ns, "db", conditions(&[("Ready", "True")]));
     hub.until_condition(KIND, ns, "db", "Ready", "True");
     hub.apply(ns, &[instance("large")]);
-    let copy = edge.until(KIND, ns, "db", |it| it["spec"]["servicePlanExternalName"] == "large");
+    let copy =
+        edge.until(KIND, ns, "db", |copy| copy["spec"]["servicePlanExternalName"] == "large");
     assert_eq!(copy["spec"]["externalID"], "7f3a");
     edge.set_status(KIND, ns, "db", json!({"asyncOpInProgress": true}));
     hub.until_health(ns, "db-serviceinstance", "Unhealthy");

@@ -112,8 +112,8 @@ fn a_broken_api_group_is_flagged_keeps_its_placements_and_shields_namespaces() {
         "resourcebinding/placed-widget",
         json!({"spec": {"rescheduleTriggeredAt": "2100-01-01T00:00:00Z"}}),
     );
-    let binding = hub.until("ResourceBinding", "default", "placed-widget", |it| {
-        text(&it["metadata"]["annotations"]["flotilla.io/schedule"]).contains("2100")
+    let binding = hub.until("ResourceBinding", "default", "placed-widget", |binding| {
+        text(&binding["metadata"]["annotations"]["flotilla.io/schedule"]).contains("2100")
     });
     assert_eq!(binding["spec"]["clusters"], json!([{"name": "member1"}]));
 

@@ -25,7 +25,7 @@ fn overrides_shape_each_copy_and_a_faulty_one_leaves_its_member_as_it_was() {
         merged(local, json!({"metadata": {"annotations": {"flotilla.io/variables": "true"}}}));
     hub.apply(ns, &[[local, global], with_policy(web, on(&["member1", "edge"]))].concat());
     let until_site = |member: &Member, site: &str| {
-        member.until("Deployment", ns, "web", |it| it["metadata"]["labels"]["site"] == site)
+        member.until("Deployment", ns, "web", |copy| copy["metadata"]["labels"]["site"] == site)
     };
     let image = |copy: Value| copy["spec"]["template"]["spec"]["containers"][0]["image"].clone();
     assert_eq!(
@@ -42,14 +42,16 @@ fn overrides_shape_each_copy_and_a_faulty_one_leaves_its_member_as_it_was() {
     }
     hub.kubectl("-n overrides delete op/sites");
     until_site(&fleet.member1, "anywhere");
-    hub.until("OverridePolicy", ns, "broken", |it| {
-        it["status"] == json!({"matched": 1, "failed": 1})
+    hub.until("OverridePolicy", ns, "broken", |policy| {
+        policy["status"] == json!({"matched": 1, "failed": 1})
     });
     until_site(&fleet.edge, "edge");
 
     hub.kubectl("-n overrides delete op/broken");
     assert_eq!(image(until_site(&fleet.edge, "anywhere")), format!("nginx:1@{DIGEST}"));
-    hub.until("ResourceBinding", ns, "web-deployment", |it| condition(it, "Rendered").is_null());
+    hub.until("ResourceBinding", ns, "web-deployment", |binding| {
+        condition(binding, "Rendered").is_null()
+    });
 }
 
 #[test]

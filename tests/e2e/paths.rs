@@ -1,4 +1,4 @@
-//! Each thing that travels over a link, as a check that any member of the shore can be put to.
+//! One check for each kind of traffic on a link. Each works on any member of the connectivity hub.
 
 use std::{
     io::{Read, Write},

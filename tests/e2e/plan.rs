@@ -42,7 +42,7 @@ fn plan_and_apply(fleet: &Federation, namespace: &str, objects: &[Value]) -> Vec
         serde_json::from_str::<Value>(&planned.stdout).unwrap()["changes"].as_array().unwrap()
     {
         let key = [&change["cluster"], &change["object"]["kind"], &change["object"]["name"]]
-            .map(|it| text(it).to_owned());
+            .map(|field| text(field).to_owned());
         actions.push(format!("{} {} in {}", text(&change["action"]), key[1], key[0]));
         assert_eq!(expected.remove(&key).unwrap_or_default(), change["before"]);
         expected.extend(change["after"].is_object().then(|| (key, change["after"].clone())));
@@ -76,7 +76,11 @@ fn what_plan_predicts_is_what_applying_then_does() {
     ]
     .concat();
     let actions = plan_and_apply(&fleet, ns, &first);
-    assert_eq!(actions.iter().filter(|it| it.starts_with("create")).count(), 7, "{actions:?}");
+    assert_eq!(
+        actions.iter().filter(|action| action.starts_with("create")).count(),
+        7,
+        "{actions:?}"
+    );
     assert_eq!(plan(&fleet.hub, "-n planned", &first).ok(), "No cluster would change.\n");
 
     let tag =

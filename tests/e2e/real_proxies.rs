@@ -31,7 +31,7 @@ fn start(command: Command, port: u16) -> Daemon {
     daemon
 }
 
-/// Only the right password leads to the member, which shows that the proxy is on the way.
+/// Only the right password leads to the member, which shows that the connection uses the proxy.
 fn carries_every_path(scheme: &str, port: u16, flags: &[String]) {
     let site = site();
     let join = |password: &str| {

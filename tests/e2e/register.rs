@@ -122,7 +122,7 @@ fn the_installed_agent_works_with_its_own_account_and_unregister_undoes_it_all()
     assert!(
         hub.list("Secret", "karmada-cluster")
             .iter()
-            .all(|it| !text(&it["metadata"]["name"]).starts_with("ship"))
+            .all(|object| !text(&object["metadata"]["name"]).starts_with("ship"))
     );
 
     // A simulated node runs no image, so the Pod's command line runs here, with the Pod's account.
@@ -161,7 +161,10 @@ fn the_installed_agent_works_with_its_own_account_and_unregister_undoes_it_all()
     assert!(member.get("ConfigMap", "default", &parcel).is_null());
     member.until_gone("Namespace", "", "karmada-system");
     let mentions = |cluster: &Cluster, kind, word: &str| {
-        cluster.list(kind, "").iter().any(|it: &Value| text(&it["metadata"]["name"]).contains(word))
+        cluster
+            .list(kind, "")
+            .iter()
+            .any(|object: &Value| text(&object["metadata"]["name"]).contains(word))
     };
     assert!(
         !mentions(member, "ClusterRole", "flotilla")
@@ -227,8 +230,8 @@ fn deleting_a_cluster_in_the_foreground_still_withdraws() {
     });
     hub.kubectl("delete cluster/ship --cascade=foreground --wait=false");
     for (kind, namespace) in [("ClusterRoleBinding", ""), ("RoleBinding", "karmada-es-ship")] {
-        hub.until(kind, namespace, "system:karmada:ship:agent", |it| {
-            it["metadata"]["deletionTimestamp"].is_string()
+        hub.until(kind, namespace, "system:karmada:ship:agent", |object| {
+            object["metadata"]["deletionTimestamp"].is_string()
         });
     }
     ship.member.pipe("delete", &hold).ok();

@@ -41,7 +41,7 @@ fn a_standby_takes_over_and_goes_on_with_the_clocks_of_the_last_leader() {
     let clock = || {
         hub.get("ResourceBinding", ns, "sick-deployment")["metadata"]["annotations"]["flotilla.io/schedule"].take()
     };
-    let started = until_it(clock, |it| text(it).contains("unhealthySince"));
+    let started = until_it(clock, |schedule| text(schedule).contains("unhealthySince"));
     let (leader, standby) = ha_hub.leader();
     assert_eq!(metric(standby.monitor, r#"cluster_ready{cluster="far"}"#), None);
     for series in [
@@ -72,7 +72,7 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
         ha_hub
             .replicas
             .each_ref()
-            .map(|it| metric(it.monitor, r#"link_up{cluster="ship"}"#) == Some(1.0))
+            .map(|replica| metric(replica.monitor, r#"link_up{cluster="ship"}"#) == Some(1.0))
     };
     let holder = usize::from(until_it(holders, |[first, second]| first != second)[1]);
     assert!(
@@ -83,8 +83,8 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
         .is_some()
     );
     for member in [&ha_hub.far, &ha_hub.ship] {
-        member.until("Pod", "reached", "web", |it| it["status"]["phase"] == "Running");
-        for gateway in ha_hub.replicas.iter().map(|it| &it.gateway) {
+        member.until("Pod", "reached", "web", |pod| pod["status"]["phase"] == "Running");
+        for gateway in ha_hub.replicas.iter().map(|replica| &replica.gateway) {
             gateway.until_reachable(&member.name);
             let cli = |command: &str| {
                 run(gateway.cli(&command.replace("NAME", &member.name)), "ahoy").ok()
@@ -94,7 +94,7 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
         }
     }
 
-    // The way between replicas is closed to all but them, an administrator included.
+    // Only replicas may use the connection between replicas. Even an administrator is refused.
     let mut outsider = ha_hub.replicas[holder].gateway.route.clone();
     outsider.config.tls_server_name = Some(flotilla_gateway::PEER_NAME.into());
     outsider.config.accept_invalid_certs = true;
@@ -118,9 +118,9 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
         .abort_handle()
     });
     let proxied = ha_hub.replicas[holder].gateway.client.through_proxy("ship");
-    until(|| block_on(proxied.get_text("/version")).is_ok_and(|it| it == "newer"));
+    until(|| block_on(proxied.get_text("/version")).is_ok_and(|version| version == "newer"));
     newer.abort();
-    ha_hub.replicas.iter().for_each(|it| it.gateway.until_reachable("ship"));
+    ha_hub.replicas.iter().for_each(|replica| replica.gateway.until_reachable("ship"));
 
     let mut dead = ha_hub.replicas[holder].service.hold();
     dead.daemon.stop(Signal::TERM);
@@ -142,17 +142,19 @@ fn a_former_leader_that_wakes_from_a_pause_does_no_harm() {
     // All of this waits in its sockets, and would have it delete, move and downgrade the copy.
     hub.kubectl("-n paused delete configmap/map");
     place("2", "far");
-    ha_hub.far.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "2");
+    ha_hub.far.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2");
     place("3", "near");
     ha_hub.far.until_gone("ConfigMap", ns, "map");
-    let copy = ha_hub.near.until("ConfigMap", ns, "map", |it| it["data"]["v"] == "3");
+    let copy = ha_hub.near.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "3");
     let writes = || [&ha_hub.near, &ha_hub.far].map(|member| member.writes(&["configmaps"]));
     let before = writes();
 
     let heard = sleeper.daemon.output().len();
     sleeper.daemon.signal(Signal::CONT);
     until(|| sleeper.daemon.output()[heard..].contains("another replica has taken the lead"));
-    until(|| [leader, standby].map(|it| metric(it.monitor, "leader")) == [Some(0.0), Some(1.0)]);
+    until(|| {
+        [leader, standby].map(|replica| metric(replica.monitor, "leader")) == [Some(0.0), Some(1.0)]
+    });
     leader.gateway.until_reachable("far");
     assert_eq!((writes(), ha_hub.near.get("ConfigMap", ns, "map")), (before, copy));
 }
@@ -163,8 +165,9 @@ fn a_replica_whose_apiserver_dies_is_not_ready_and_the_others_go_on_without_an_e
     let ns = ha_hub.namespace("degraded");
     let (leader, standby) = ha_hub.leader();
     let index = usize::from(std::ptr::eq(leader, &ha_hub.replicas[1]));
-    let mut dead = [&ha_hub.apiservers[index].service, &ha_hub.etcds[0]].map(|it| it.hold());
-    dead.iter_mut().for_each(|it| it.daemon.signal(Signal::KILL));
+    let mut dead =
+        [&ha_hub.apiservers[index].service, &ha_hub.etcds[0]].map(|service| service.hold());
+    dead.iter_mut().for_each(|service| service.daemon.signal(Signal::KILL));
     let unready = until_it(|| monitor(leader.monitor, "/readyz"), |(status, _)| *status == 503);
     assert_contains(&unready.1, "the apiserver");
     assert_eq!(monitor(leader.monitor, "/livez").0, 200);

@@ -21,15 +21,15 @@ fn a_group_stays_in_use_until_a_rebalancer_tries_the_first_again() {
         ]}})
     };
     let until_in_use = |group: &str| {
-        hub.until("ResourceBinding", ns, "map-configmap", |it| {
-            it["status"]["schedulerObservingAffinityName"] == group
+        hub.until("ResourceBinding", ns, "map-configmap", |binding| {
+            binding["status"]["schedulerObservingAffinityName"] == group
         })
     };
     hub.apply(ns, &with_policy(config_map("map", json!({})), groups("absent")));
     until_in_use("second");
     hub.patch("-n groups pp/map", json!({"spec": groups("member1")}));
-    let binding = hub.until("ResourceBinding", ns, "map-configmap", |it| {
-        it["spec"]["placement"] == groups("member1")["placement"]
+    let binding = hub.until("ResourceBinding", ns, "map-configmap", |binding| {
+        binding["spec"]["placement"] == groups("member1")["placement"]
     });
     assert_eq!(binding["spec"]["clusters"], json!([{"name": "member2"}]));
 
@@ -39,7 +39,9 @@ fn a_group_stays_in_use_until_a_rebalancer_tries_the_first_again() {
     hub.apply("", &[json!({"apiVersion": "apps.karmada.io/v1alpha1", "kind": "WorkloadRebalancer", "metadata": {"name": ns}, "spec": {"workloads": workloads}})]);
     until_in_use("first");
     fleet.member2.until_gone("ConfigMap", ns, "map");
-    let done = hub.until("WorkloadRebalancer", "", ns, |it| it["status"]["finishTime"].is_string());
+    let done = hub.until("WorkloadRebalancer", "", ns, |rebalancer| {
+        rebalancer["status"]["finishTime"].is_string()
+    });
     let expected = json!([
         {"workload": workloads[1], "result": "Failed", "reason": "ReferencedBindingNotFound"},
         {"workload": workloads[0], "result": "Successful"},
@@ -77,8 +79,8 @@ fn a_lazy_policy_waits_for_an_edit_and_a_preempting_one_does_not() {
         ns,
         &with_policy(map.clone(), merged(on(&["edge"]), json!({"activationPreference": "Lazy"}))),
     );
-    hub.until("PropagationPolicy", ns, "map", |it| {
-        it["status"] == json!({"matched": 1, "claimed": 1})
+    hub.until("PropagationPolicy", ns, "map", |policy| {
+        policy["status"] == json!({"matched": 1, "claimed": 1})
     });
     assert!(hub.list("ResourceBinding", ns).is_empty());
     hub.patch("-n lazy cm/map", json!({"data": {"v": "2"}}));
@@ -93,8 +95,8 @@ fn a_lazy_policy_waits_for_an_edit_and_a_preempting_one_does_not() {
         )],
     );
     hub.until_placed(ns, "map-configmap", "member1");
-    hub.until("PropagationPolicy", ns, "map", |it| {
-        it["status"] == json!({"matched": 1, "claimed": 0})
+    hub.until("PropagationPolicy", ns, "map", |policy| {
+        policy["status"] == json!({"matched": 1, "claimed": 0})
     });
 }
 
@@ -168,8 +170,8 @@ fn replicas_beyond_a_members_quota_overflow_to_the_next_tier() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("overflow"));
     fleet.member1.kubectl("-n overflow create quota small --hard=requests.cpu=20m");
-    hub.until("Cluster", "", "member1", |it| {
-        it["status"]["freeCapacity"]["quotas"][ns]["cpu"] == "20m"
+    hub.until("Cluster", "", "member1", |cluster| {
+        cluster["status"]["freeCapacity"]["quotas"][ns]["cpu"] == "20m"
     });
     let spill = json!([{"affinityName": "spill", "clusterNames": ["edge"]}]);
     let group =

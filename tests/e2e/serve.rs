@@ -168,7 +168,8 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     hub.until_fully_applied(ns, "edited-configmap");
     assert_eq!((versions(&hub), edge.writes(&["deployments"])), before);
 
-    // The member belongs to the yard's hub too, under the same name. Neither hub harms the other.
+    // The member also belongs to the exclusive federation's hub, under the same name. Neither hub
+    // harms the other.
     fleet.hub.create_namespace(ns);
     fleet.hub.apply(ns, &with_policy(config_map("edited", json!({"v": "other hub"})), json!({})));
     fleet.hub.apply(ns, &with_policy(config_map("neighbour", json!({"v": "1"})), json!({})));

@@ -30,8 +30,8 @@ fn uids(member: &Member, namespace: &str) -> BTreeSet<String> {
     member
         .list("ConfigMap", namespace)
         .iter()
-        .filter(|it| is_managed(it))
-        .map(|it| uid(it).into())
+        .filter(|copy| is_managed(copy))
+        .map(|copy| uid(copy).into())
         .collect()
 }
 
@@ -71,8 +71,8 @@ fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet
     hub.apply("", &[evict_when_unready()]);
     until(|| metric(monitor, "evictions_waiting") == Some((count - moved) as f64));
     let mut held = far.list("ConfigMap", ns).into_iter().filter(is_managed);
-    let name = |it: &serde_json::Value| text(&it["metadata"]["name"]).to_owned();
-    let waiting = held.find(|it| near.get("ConfigMap", ns, &name(it)).is_null()).unwrap();
+    let name = |object: &serde_json::Value| text(&object["metadata"]["name"]).to_owned();
+    let waiting = held.find(|object| near.get("ConfigMap", ns, &name(object)).is_null()).unwrap();
     let binding = format!("{}-configmap", name(&waiting));
     assert_contains(&until_stage(hub, ns, &binding, "Paused"), "of the clusters are not Ready");
     assert_eq!(evicted(), moved);
@@ -87,13 +87,15 @@ fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
     let members = [&ha_hub.near, &ha_hub.far];
     hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near", "far"]))]);
     hub.create_all(ns, maps(count));
-    let is_applied = |it: &&serde_json::Value| condition(it, "FullyApplied")["status"] == "True";
+    let is_applied =
+        |binding: &&serde_json::Value| condition(binding, "FullyApplied")["status"] == "True";
     until_count(count, || {
         std::thread::sleep(std::time::Duration::from_millis(count as u64));
         hub.list("ResourceBinding", ns).iter().filter(is_applied).count()
     });
     let writes = || members.map(|member| member.writes(&["configmaps"]));
-    let installs = || ha_hub.apiservers.each_ref().map(|it| it.direct.writes(&INSTALLED));
+    let installs =
+        || ha_hub.apiservers.each_ref().map(|apiserver| apiserver.direct.writes(&INSTALLED));
     let (before, installed, (leader, standby)) = (writes(), installs(), ha_hub.leader());
 
     let began = Instant::now();
@@ -124,7 +126,7 @@ fn a_member_that_is_cut_off_in_a_burst_holds_back_no_other_members_report() {
     far.proxy().set_open(false);
     let has_nears_report = |binding: &serde_json::Value| {
         let mut reports = binding["status"]["aggregatedStatus"].as_array().into_iter().flatten();
-        reports.any(|it| it["clusterName"] == "near" && it["applied"] == true)
+        reports.any(|report| report["clusterName"] == "near" && report["applied"] == true)
     };
     until_count(COUNT, || {
         hub.list("ResourceBinding", ns).into_iter().filter(has_nears_report).count()
@@ -143,7 +145,8 @@ fn an_edit_of_a_cluster_or_a_policy_is_examined_only_where_it_can_matter() {
     hub.until_condition("ResourceBinding", ns, "chosen-configmap", "Scheduled", "False");
     hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near"]))]);
     hub.create_all(ns, maps(BYSTANDERS));
-    (0..BYSTANDERS).for_each(|it| hub.until_fully_applied(ns, &format!("map-{it}-configmap")));
+    (0..BYSTANDERS)
+        .for_each(|index| hub.until_fully_applied(ns, &format!("map-{index}-configmap")));
     let monitor = ha_hub.leader().0.monitor;
     let decisions = || metric(monitor, "decisions_total").unwrap() as usize;
     let before = decisions();
@@ -154,7 +157,9 @@ fn an_edit_of_a_cluster_or_a_policy_is_examined_only_where_it_can_matter() {
     let rule = json!({"overriders": {"labelsOverrider": [{"operator": "add", "value": {"shaped": "true"}}]}});
     let spec = json!({"resourceSelectors": [selector], "overrideRules": [rule]});
     hub.apply(ns, &[override_policy("gold", spec)]);
-    ha_hub.far.until("ConfigMap", ns, "chosen", |it| it["metadata"]["labels"]["shaped"] == "true");
+    ha_hub
+        .far
+        .until("ConfigMap", ns, "chosen", |copy| copy["metadata"]["labels"]["shaped"] == "true");
     hub.kubectl("label cluster/far examined-");
     ha_hub.far.until_gone("ConfigMap", ns, "chosen");
     let examined = decisions() - before;
@@ -170,8 +175,10 @@ fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() 
     let (hub, member, ns) = (&ha_hub.hub, &ha_hub.near, ha_hub.namespace("crowded"));
     hub.apply(ns, &with_policy(secret("ours", "1"), on(&["near"])));
     let peak_of_a_new_leader = |pending: usize| {
-        let mut replicas = ha_hub.replicas.each_ref().map(|it| it.service.hold());
-        replicas.iter_mut().for_each(|it| assert!(it.daemon.stop(Signal::TERM).success()));
+        let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
+        replicas
+            .iter_mut()
+            .for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
         let direct = &ha_hub.apiservers[0].direct;
         direct.set_status("Cluster", "", "near", json!({"resourceSummary": null}));
         direct.patch(
@@ -179,11 +186,11 @@ fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() 
             json!({"metadata": {"labels": {"pending": pending.to_string()}}}),
         );
         replicas[0].revive();
-        member.until("Secret", ns, "ours", |it| {
-            text(&it["metadata"]["labels"]["pending"]).parse() == Ok(pending)
+        member.until("Secret", ns, "ours", |copy| {
+            text(&copy["metadata"]["labels"]["pending"]).parse() == Ok(pending)
         });
-        direct.until("Cluster", "", "near", |it| {
-            let summary = &it["status"]["resourceSummary"];
+        direct.until("Cluster", "", "near", |cluster| {
+            let summary = &cluster["status"]["resourceSummary"];
             let count = text(&summary["allocating"]["pods"]).replace('k', "000");
             summary.is_object() && count.parse().unwrap_or(0) == pending
         });

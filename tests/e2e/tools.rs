@@ -16,17 +16,17 @@ fn helm_waits_for_the_members_as_it_installs_upgrades_and_uninstalls() {
     let fleet = shared_federation();
     let helm =
         |arguments: &str| fleet.hub.helm(&format!("{arguments} -n cafe --wait --timeout=2m")).ok();
-    let copies = || fleet.members().map(|it| it.get("Deployment", "cafe", "cafe"));
+    let copies = || fleet.members().map(|member| member.get("Deployment", "cafe", "cafe"));
 
     helm("install cafe examples/chart --create-namespace");
-    assert_eq!(copies().map(|it| it["status"]["availableReplicas"].clone()), [1, 1, 1]);
+    assert_eq!(copies().map(|copy| copy["status"]["availableReplicas"].clone()), [1, 1, 1]);
     helm("upgrade cafe examples/chart --set image=nginx:2,replicas=2,scheduling=Duplicated");
     for copy in copies() {
         assert_eq!(copy["spec"]["template"]["spec"]["containers"][0]["image"], "nginx:2");
         assert!(copy["status"]["updatedReplicas"].as_i64() >= Some(1), "{copy}");
     }
-    fleet.members().iter().for_each(|it| {
-        drop(it.until("Deployment", "cafe", "cafe", |it| it["spec"]["replicas"] == 2))
+    fleet.members().iter().for_each(|member| {
+        drop(member.until("Deployment", "cafe", "cafe", |copy| copy["spec"]["replicas"] == 2))
     });
     helm("uninstall cafe");
     until(|| copies().iter().all(Value::is_null));
@@ -174,7 +174,7 @@ fn an_issued_credential_has_its_roles_and_stays_in_its_namespace() {
     ada.pipe("create -n karmada-es-member1", &[work("reach", slice::from_ref(&own))])
         .refused("forbidden");
     ada.apply(ns, &[edit("/metadata/namespace", other)]);
-    hub.until("OverridePolicy", ns, "reach", |it| it["status"].is_object());
+    hub.until("OverridePolicy", ns, "reach", |policy| policy["status"].is_object());
     ada.apply(ns, &with_policy(own, on(&["member1"])));
     hub.until_condition("ResourceBinding", ns, "plans-configmap", "Rendered", "False");
     assert_eq!(fleet.member1.until_present("ConfigMap", other, "plans")["data"]["by"], "them");

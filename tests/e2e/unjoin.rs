@@ -66,8 +66,8 @@ fn deleting_the_cluster_withdraws_too_and_another_can_take_its_name() {
     let (hub, ns) = (&fleet.hub, place(&fleet, "swapped"));
     hub.until_fully_applied(ns, "map-configmap");
     hub.kubectl("delete cluster/member1");
-    hub.until("ResourceBinding", ns, "map-configmap", |it| {
-        it["status"]["aggregatedStatus"].is_null()
+    hub.until("ResourceBinding", ns, "map-configmap", |binding| {
+        binding["status"]["aggregatedStatus"].is_null()
     });
     assert!(fleet.member1.get("ConfigMap", ns, "map").is_null());
     // The account that the deletion left is still ours to remove.
@@ -116,7 +116,10 @@ fn a_member_that_refuses_deletions_holds_unjoin_up_until_it_is_forced() {
         |line| line.contains("is forbidden"),
     );
     let read = || condition(&hub.get("Cluster", "", "member2"), "Removed")["message"].clone();
-    assert_contains(text(&until_it(read, |it| text(it).contains("is forbidden"))), "--force");
+    assert_contains(
+        text(&until_it(read, |message| text(message).contains("is forbidden"))),
+        "--force",
+    );
     assert_contains(&unjoin("--force").ok(), "left behind: ConfigMap stubborn/map");
     assert!(!member.get("ConfigMap", ns, "map").is_null());
     hub.until_gone("Namespace", "", "karmada-es-member2");

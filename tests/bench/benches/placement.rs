@@ -19,14 +19,14 @@ const CLUSTERS: usize = 1000;
 const API_VERSIONS: usize = 22;
 
 fn cluster(number: usize, nodes: usize) -> Cluster {
-    let node = |it: usize| {
+    let node = |index: usize| {
         let free =
-            json!({"cpu": (1 + (number + it) % 16).to_string(), "memory": "32Gi", "pods": "90"});
-        json!({"host": format!("node-{it}"), "count": 1, "free": free})
+            json!({"cpu": (1 + (number + index) % 16).to_string(), "memory": "32Gi", "pods": "90"});
+        json!({"host": format!("node-{index}"), "count": 1, "free": free})
     };
     let api = |version: String| json!({"groupVersion": version, "resources": [{"name": "deployments", "kind": "Deployment"}]});
     let versions = (0..API_VERSIONS)
-        .map(|it| if it == 3 { "apps/v1".into() } else { format!("group{it}.k8s.io/v1") });
+        .map(|index| if index == 3 { "apps/v1".into() } else { format!("group{index}.k8s.io/v1") });
     let ready = json!({"type": "Ready", "status": "True", "reason": "", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
     from_value(json!({
         "metadata": {"name": format!("site-{number:04}"), "resourceVersion": nodes.to_string(), "labels": {"group": (number / 4).to_string()}},

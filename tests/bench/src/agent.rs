@@ -58,7 +58,7 @@ pub async fn measure(rig: &mut Rig) -> Result<Figures> {
     let (_, to_hub) = slow_way(&rig.plane.dir.path("kubeconfig")).await?;
     let (distant_member, _to_member) = slow_way(&kubeconfig).await?;
     register(rig, &kubeconfig, &format!("--hub-address={}", to_hub.address)).await?;
-    // No tunnel outlives this, so the next is surely by the new way.
+    // No tunnel outlives this, so the next one is sure to use the new connection.
     rig.restart().await?;
     until_tunnel(rig).await?;
     download(wan::DESCRIPTION, 5, &rig.gateway, &distant_member, &mut figures).await?;

@@ -42,7 +42,8 @@ pub async fn measure(rig: &mut Rig) -> Result<Figures> {
 
     let mut crowd = Crowd { member, pods: simulated::PODS };
     let alone = crowd.afresh(rig).await?;
-    (0..SECRETS).for_each(|it| crowd.member.lock().put("secrets", secret(&format!("theirs-{it}"))));
+    (0..SECRETS)
+        .for_each(|index| crowd.member.lock().put("secrets", secret(&format!("theirs-{index}"))));
     let with_secrets = crowd.afresh(rig).await?;
     crowd.add_pods(PODS, |_| {});
     let with_pods = crowd.afresh(rig).await?;
@@ -86,8 +87,9 @@ impl Crowd {
         let (clusters, pods) = (rig.apiserver.of::<Cluster>(), Quantity::units(self.pods as i64));
         let has_counted = async || {
             let cluster = clusters.get::<Cluster>("", MEMBER).await.ok().flatten();
-            cluster.is_some_and(|it| {
-                it.resource_summary().and_then(|it| it.allocated.get("pods")) == Some(&pods)
+            cluster.is_some_and(|cluster| {
+                cluster.resource_summary().and_then(|summary| summary.allocated.get("pods"))
+                    == Some(&pods)
             })
         };
         until("the Pods to be counted", POLL, has_counted).await?;

@@ -23,8 +23,8 @@ pub async fn measure(rig: &Rig) -> Result<Figures> {
     Ok(figures)
 }
 
-/// The median time of a GET by each way, and its size. The ways take turns in random order, so that
-/// neither is always the one that meets a garbage collection.
+/// The median time of a GET over each connection, and its size. They are measured in random order,
+/// so that neither is always the one that meets a garbage collection.
 pub(crate) async fn medians(
     what: &str,
     rounds: usize,

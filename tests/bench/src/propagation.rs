@@ -46,7 +46,8 @@ impl Federation {
         Usage::of(&processes)?;
         let clusters = hub.of::<Cluster>().list::<Partial>(&Query::default()).await;
         let clusters = clusters.context("cannot list Clusters: is --hub that of a running hub?")?;
-        let known = Vec::from_iter(clusters.into_iter().filter_map(|it| it.metadata.name));
+        let known =
+            Vec::from_iter(clusters.into_iter().filter_map(|cluster| cluster.metadata.name));
         for (name, member) in &members {
             ensure!(known.contains(name), "the hub has no Cluster {name}, only {known:?}");
             Requests::answered_by(member).await.with_context(|| format!("cannot use {name}"))?;
@@ -158,7 +159,8 @@ impl<'a> Run<'a> {
         let Federation { hub, namespace, .. } = self.federation;
         hub.of::<Deployment>().create(&deployment(namespace, name)).await?;
         let times = || self.arrivals.iter().map(|member| member.time_of(name));
-        until(&format!("{name} to arrive"), POLL, async || times().all(|it| it.is_some())).await?;
+        until(&format!("{name} to arrive"), POLL, async || times().all(|time| time.is_some()))
+            .await?;
         Ok(times().flatten().max().unwrap_or(began) - began)
     }
 
@@ -168,7 +170,7 @@ impl<'a> Run<'a> {
         let count = workloads as usize;
         let arrived = || self.arrivals.iter().map(Sightings::count).sum::<usize>();
         let (earlier, were_settled, began) = (arrived(), self.settled.count(), Instant::now());
-        let objects = (0..count).map(|it| deployment(namespace, &format!("burst-{it}")));
+        let objects = (0..count).map(|index| deployment(namespace, &format!("burst-{index}")));
         let deployments = hub.of::<Deployment>();
         tokio::try_join!(
             create_all(&deployments, objects),
@@ -191,7 +193,8 @@ impl<'a> Run<'a> {
     /// The hub's counts once it rests, and each member's.
     async fn requests(&self) -> Result<(Requests, Vec<Requests>)> {
         let hub = Requests::at_rest(&self.federation.hub, QUIET).await?;
-        let members = self.federation.members.iter().map(|(_, it)| Requests::answered_by(it));
+        let members =
+            self.federation.members.iter().map(|(_, client)| Requests::answered_by(client));
         Ok((hub, try_join_all(members).await?))
     }
 }
@@ -204,7 +207,7 @@ impl Burst {
         figures.add("hub writes per workload", each(self.hub.all_writes()));
         figures.add("  of which events", each(self.hub.events));
         figures.add("hub reads per workload", each(self.hub.reads + self.hub.probes));
-        let most = self.members.iter().map(|it| it.all_writes() + it.reads).max();
+        let most = self.members.iter().map(|requests| requests.all_writes() + requests.reads).max();
         figures.add("requests to a member per workload", each(most.unwrap_or_default()));
         if self.memory > 0.0 {
             figures.add_time("CPU of its own processes", self.cpu);

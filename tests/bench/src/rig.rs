@@ -120,7 +120,8 @@ impl Rig {
         names: [&str; COUNT],
     ) -> Result<[usize; COUNT]> {
         let all = self.monitor.get_text("/metrics").await?;
-        let sum = |name| samples(&all, &format!("flotilla_{name}")).map(|it| it.1).sum::<f64>();
+        let sum =
+            |name| samples(&all, &format!("flotilla_{name}")).map(|sample| sample.1).sum::<f64>();
         Ok(names.map(|name| sum(name) as usize))
     }
 

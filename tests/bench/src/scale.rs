@@ -115,7 +115,8 @@ impl Run<'_> {
         create_namespace(hub, NAMESPACE).await?;
         self.at_rest().await?;
         let ready = Sightings::of_ready(hub.of::<Cluster>()).await?;
-        let members = Vec::from_iter((0..count).map(|it| (cluster(it), group_labels(it / GROUP))));
+        let members =
+            Vec::from_iter((0..count).map(|index| (cluster(index), group_labels(index / GROUP))));
         let join = async {
             tokio::try_join!(
                 self.fleet.join(self.rig, &members),
@@ -137,7 +138,8 @@ impl Run<'_> {
         create_all(&hub.of::<PropagationPolicy>(), policies).await?;
         self.at_rest().await?;
         let settled = Sightings::of_settled(hub.of::<ResourceBinding>(), NAMESPACE).await?;
-        let workloads = (0..count).map(|it| workload(&format!("app-{it}"), it % self.groups));
+        let workloads =
+            (0..count).map(|index| workload(&format!("app-{index}"), index % self.groups));
         let deployments = hub.of::<Deployment>();
         let fill = async {
             tokio::try_join!(
@@ -201,12 +203,13 @@ impl Run<'_> {
 
         // The last group, whose members are the last to be listed.
         let (group, began) = (self.groups - 1, Instant::now());
-        let members = (0..GROUP).map(|it| self.fleet.member(&cluster(group * GROUP + it)));
+        let members = (0..GROUP).map(|index| self.fleet.member(&cluster(group * GROUP + index)));
         let members: Vec<_> = members.collect::<Option<_>>().context("a member is missing")?;
         self.rig.restart().await?;
         self.rig.gateway.of::<Deployment>().create(&workload("newcomer", group)).await?;
-        let has_arrived =
-            async || members.iter().all(|it| it.lock().has("deployments", NAMESPACE, "newcomer"));
+        let has_arrived = async || {
+            members.iter().all(|member| member.lock().has("deployments", NAMESPACE, "newcomer"))
+        };
         until("the new workload", POLL, has_arrived).await?;
         self.figures.add_time("restart: a new workload delivered", began.elapsed());
         Ok(())

@@ -24,14 +24,18 @@ impl Sightings {
         Self::start(api, namespace, |binding| {
             let mut reports =
                 binding["status"]["aggregatedStatus"].as_array().into_iter().flatten();
-            Ok(holds(&binding, "FullyApplied") && reports.all(|it| it["health"] != "Unknown"))
+            Ok(holds(&binding, "FullyApplied")
+                && reports.all(|report| report["health"] != "Unknown"))
         })
         .await
     }
 
     /// Of Clusters, once they are Ready and bear no taint.
     pub async fn of_ready(api: Api) -> Result<Self> {
-        Self::start(api, "", |it| Ok(holds(&it, "Ready") && it["spec"]["taints"].is_null())).await
+        Self::start(api, "", |cluster| {
+            Ok(holds(&cluster, "Ready") && cluster["spec"]["taints"].is_null())
+        })
+        .await
     }
 
     async fn start(api: Api, namespace: &str, test: Decoder<bool>) -> Result<Self> {
@@ -63,5 +67,5 @@ impl Sightings {
 
 fn holds(object: &Value, type_: &str) -> bool {
     let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|it| it["type"] == type_ && it["status"] == "True")
+    conditions.any(|condition| condition["type"] == type_ && condition["status"] == "True")
 }

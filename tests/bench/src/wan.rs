@@ -1,4 +1,4 @@
-//! A way to a port on loopback that is as slow as a site's line.
+//! A connection to a loopback port that is as slow as a remote site's line.
 
 use std::time::Duration;
 

@@ -111,7 +111,9 @@ fn copies_in(editor: &Editor, member: usize) -> Result<Copies, Error> {
         let api = editor.ha_hub.members()[member].api(kind).unwrap();
         let listed: Vec<Value> = block_on(api.list(&Query::namespace(editor.namespace)))?;
         copies.extend(
-            listed.into_iter().map(|it| ((member, kind, text(&it["metadata"]["name"]).into()), it)),
+            listed
+                .into_iter()
+                .map(|copy| ((member, kind, text(&copy["metadata"]["name"]).into()), copy)),
         );
     }
     Ok(copies)
@@ -176,9 +178,9 @@ pub fn until_converged(editor: &Editor, model: &Model) -> Copies {
 /// deletion or move is unfinished.
 pub fn until_quiet(editor: &Editor, model: &Model) {
     let ha_hub = editor.ha_hub;
-    let hubs = ha_hub.apiservers.iter().map(|it| &it.direct.0);
-    let apiservers = Vec::from_iter(hubs.chain(ha_hub.members().map(|it| &**it)));
-    let writes = || Vec::from_iter(apiservers.iter().map(|it| it.writes(&WRITTEN)));
+    let hubs = ha_hub.apiservers.iter().map(|apiserver| &apiserver.direct.0);
+    let apiservers = Vec::from_iter(hubs.chain(ha_hub.members().map(|member| &**member)));
+    let writes = || Vec::from_iter(apiservers.iter().map(|apiserver| apiserver.writes(&WRITTEN)));
     let unrest = || {
         let before = writes();
         sleep(QUIET);
@@ -197,7 +199,7 @@ pub fn until_quiet(editor: &Editor, model: &Model) {
             trail
                 .iter()
                 .filter(is_unfinished)
-                .map(|it| format!("{} is still being deleted", it["metadata"]["name"])),
+                .map(|object| format!("{} is still being deleted", object["metadata"]["name"])),
         );
         found
     };

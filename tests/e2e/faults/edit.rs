@@ -140,7 +140,7 @@ pub fn kind(app: usize) -> &'static str {
 }
 
 pub fn placement_rules(placement: Placement) -> Value {
-    let named = |members: [bool; 3]| json!({"clusterNames": Vec::from_iter((0..3).filter(|it| members[*it]).map(|it| MEMBERS[it]))});
+    let named = |members: [bool; 3]| json!({"clusterNames": Vec::from_iter((0..3).filter(|index| members[*index]).map(|index| MEMBERS[index]))});
     match placement {
         Placement::Labelled => {
             json!({"clusterAffinity": {"labelSelector": {"matchLabels": {"chosen": "true"}}}})
@@ -151,7 +151,7 @@ pub fn placement_rules(placement: Placement) -> Value {
             json!({"clusterAffinity": named(members), "clusterTolerations": tolerations})
         }
         Placement::Divided { without } => json!({
-            "clusterAffinity": named([0, 1, 2].map(|it| it != without)),
+            "clusterAffinity": named([0, 1, 2].map(|index| index != without)),
             "clusterTolerations": [{"operator": "Exists"}],
             "replicaScheduling": {"replicaSchedulingType": "Divided"},
         }),
@@ -170,7 +170,10 @@ impl<'a> Editor<'a> {
     pub fn new(ha_hub: &'a HaHub, namespace: &'a str) -> Self {
         // Discovery is done now, while every apiserver answers.
         for kind in HUB_KINDS.into_iter().chain(["CustomResourceDefinition"]) {
-            ha_hub.apiservers.iter().for_each(|it| drop(it.direct.api(kind).unwrap()));
+            ha_hub
+                .apiservers
+                .iter()
+                .for_each(|apiserver| drop(apiserver.direct.api(kind).unwrap()));
         }
         for member in ha_hub.members() {
             member.apply(namespace, &[config_map("bystander", json!({}))]);
@@ -290,7 +293,7 @@ impl<'a> Editor<'a> {
 pub fn in_hub(ha_hub: &HaHub, kind: &str, request: impl AsyncFn(Api) -> Result<(), Error>) {
     let mut apiservers = ha_hub.apiservers.iter().cycle();
     let attempt = || {
-        let apiserver = apiservers.next().filter(|it| !it.service.is_held())?;
+        let apiserver = apiservers.next().filter(|apiserver| !apiserver.service.is_held())?;
         Some(block_on(request(apiserver.direct.api(kind)?)))
     };
     until_it(attempt, |outcome| matches!(outcome, Some(Ok(()))));

@@ -51,7 +51,7 @@ pub enum Road {
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let whole = format!("{self:?}");
-        let words = whole.split(['(', ')']).filter(|it| it.starts_with(char::is_uppercase));
+        let words = whole.split(['(', ')']).filter(|word| word.starts_with(char::is_uppercase));
         f.write_str(&Vec::from_iter(words).join(" "))
     }
 }
@@ -83,7 +83,7 @@ impl Fault {
         }
     }
 
-    /// Returns once it is over. Two faults of one part take turns.
+    /// Returns once it is over. Two faults of the same part run one after the other.
     pub fn inflict(&self, ha_hub: &HaHub, lasting: Duration) {
         match self {
             Self::Kill(process) => process.signal(ha_hub, Signal::KILL, lasting),
@@ -100,8 +100,9 @@ impl Process {
     fn signal(&self, ha_hub: &HaHub, signal: Signal, lasting: Duration) {
         let service = match *self {
             Self::Leader => {
-                let mut running = ha_hub.replicas.iter().filter(|it| !it.service.is_held());
-                let leader = running.find(|it| metric(it.monitor, "leader") == Some(1.0));
+                let mut running =
+                    ha_hub.replicas.iter().filter(|replica| !replica.service.is_held());
+                let leader = running.find(|replica| metric(replica.monitor, "leader") == Some(1.0));
                 &leader.unwrap_or(&ha_hub.replicas[0]).service
             }
             Self::Replica(index) => &ha_hub.replicas[index].service,

@@ -90,7 +90,7 @@ impl Model {
             Placement::Named { members, .. } => (members, self.tainted, REPLICAS),
             Placement::Labelled => (self.labelled, self.tainted, REPLICAS),
             Placement::Divided { without } => {
-                ([0, 1, 2].map(|it| it != without), None, REPLICAS / 2)
+                ([0, 1, 2].map(|index| index != without), None, REPLICAS / 2)
             }
         };
         let is_fit = |member: usize| chosen[member] && tainted != Some(member);

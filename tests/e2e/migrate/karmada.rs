@@ -15,7 +15,7 @@ pub struct Karmada(Member);
 impl Karmada {
     pub fn with_shop_on(fleet: &Federation, members: [&Member; 2]) -> Self {
         let karmada = Self(Member::bare(&folder("migrate"), "karmada"));
-        let mut crds = Vec::from_iter(flotilla_api::crds().iter().map(|it| json!(it)));
+        let mut crds = Vec::from_iter(flotilla_api::crds().iter().map(|crd| json!(crd)));
         let unsupported = crd("autoscaling.karmada.io", "FederatedHPA", "Namespaced");
         crds.push(unsupported);
         karmada.pipe("create", &crds).ok();
@@ -23,7 +23,7 @@ impl Karmada {
         for name in ["karmada-system", "karmada-cluster", NAMESPACE] {
             karmada.create_namespace(name);
         }
-        members.iter().for_each(|it| karmada.take_member(&fleet.hub, it));
+        members.iter().for_each(|member| karmada.take_member(&fleet.hub, member));
         karmada.create("Cluster", cluster("ship", json!({"syncMode": "Pull"})));
         let taints = json!([{"key": "down", "effect": "NoExecute"}]);
         let unready =
@@ -51,10 +51,10 @@ impl Karmada {
         hub.join(member, "");
         let cluster = hub.get("Cluster", "", name);
         let secrets = [name, &format!("{name}-impersonator")]
-            .map(|it| hub.get("Secret", "karmada-cluster", it));
+            .map(|name| hub.get("Secret", "karmada-cluster", name));
         hub.kubectl(&format!("delete cluster/{name}"));
-        secrets.iter().for_each(|it| {
-            hub.until_gone("Secret", "karmada-cluster", text(&it["metadata"]["name"]))
+        secrets.iter().for_each(|secret| {
+            hub.until_gone("Secret", "karmada-cluster", text(&secret["metadata"]["name"]))
         });
 
         let stored =
@@ -179,7 +179,9 @@ impl Karmada {
         let id = json!({"resourcebinding.karmada.io/permanent-id": binding});
         let resource = json!({"apiVersion": template["apiVersion"], "kind": kind, "namespace": NAMESPACE, "name": name, "uid": uid(&template)});
         let clusters = Vec::from_iter(
-            shares.iter().map(|(it, replicas)| json!({"name": it.name, "replicas": replicas})),
+            shares
+                .iter()
+                .map(|(member, replicas)| json!({"name": member.name, "replicas": replicas})),
         );
         let total = shares.iter().map(|(_, replicas)| *replicas).sum::<Option<i32>>();
         let metadata = json!({

@@ -1,4 +1,4 @@
-//! A hub with two members that tests reach in ever different ways: `site` in Push mode, and `ship`
+//! A hub with two members whose connections the tests reconfigure: `site` in Push mode, and `ship`
 //! in Pull mode. Each is used by one test at a time, and has a Pod `default/web`.
 
 use std::{

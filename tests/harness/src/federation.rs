@@ -54,7 +54,7 @@ impl Member {
         member
     }
 
-    /// The way to the hub that the member's agent has at this moment.
+    /// The route by which the member's agent currently connects to the hub.
     pub fn agent_route(&self) -> flotilla_link::Route {
         let secret = serde_json::from_value(self.get("Secret", "karmada-system", "flotilla-agent"));
         flotilla_agent::Registration::read(&secret.unwrap()).unwrap().hub
@@ -167,7 +167,7 @@ pub fn exclusive_federation(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federati
     };
     let namespaces = fleet.hub.list("Namespace", "").into_iter();
     let leftovers = Vec::from_iter(
-        namespaces.map(|it| text(&it["metadata"]["name"]).into()).filter(is_a_tests),
+        namespaces.map(|namespace| text(&namespace["metadata"]["name"]).into()).filter(is_a_tests),
     );
     for name in &leftovers {
         fleet.hub.kubectl(&format!("delete namespace/{name} --wait=false --ignore-not-found"));

@@ -61,11 +61,11 @@ pub struct Replica {
     pub service: Arc<Service>,
     pub gateway: HubClient,
     pub monitor: u16,
-    /// Its way to its apiserver.
+    /// The proxy through which it connects to its apiserver.
     pub proxy: Proxy,
 }
 
-/// Sole use of the citadel, whole and with no namespace of an earlier test.
+/// Exclusive use of the HA hub, with every part running and no namespace left by an earlier test.
 pub struct FixtureGuard {
     _turn: MutexGuard<'static, ()>,
     ha_hub: Arc<HaHub>,
@@ -107,12 +107,12 @@ impl HaHub {
             block_on(new("far").behind_proxy()).unwrap(),
             new("ship"),
         ]);
-        apiservers
-            .iter()
-            .for_each(|it| until(|| block_on(it.direct.client.get_text("/readyz")).is_ok()));
+        apiservers.iter().for_each(|apiserver| {
+            until(|| block_on(apiserver.direct.client.get_text("/readyz")).is_ok())
+        });
 
         let replicas = [0, 1].map(|index| replica(&plane, gateways[index], apis[index]));
-        replicas.iter().for_each(|it| until(|| monitor(it.monitor, "/readyz").0 == 200));
+        replicas.iter().for_each(|replica| until(|| monitor(replica.monitor, "/readyz").0 == 200));
         balance(plane.port, apis);
         let controllers = stock(
             &plane,
@@ -191,30 +191,39 @@ impl HaHub {
                 service.restart(Signal::TERM);
             }
         }
-        self.replicas.iter().for_each(|it| until(|| monitor(it.monitor, "/readyz").0 == 200));
+        self.replicas
+            .iter()
+            .for_each(|replica| until(|| monitor(replica.monitor, "/readyz").0 == 200));
     }
 
     /// Waits until both replicas serve, one leads, and every member answers and is Ready.
     pub fn until_whole(&self) {
-        self.replicas.iter().for_each(|it| until(|| monitor(it.monitor, "/readyz").0 == 200));
+        self.replicas
+            .iter()
+            .for_each(|replica| until(|| monitor(replica.monitor, "/readyz").0 == 200));
         self.leader();
         for member in self.members() {
             self.replicas[0].gateway.until_reachable(&member.name);
             let read =
                 || block_on(self.hub.client.of::<flotilla_api::Cluster>().get("", &member.name));
-            until(|| read().is_ok_and(|it: Option<flotilla_api::Cluster>| it.unwrap().is_ready()));
+            until(|| {
+                read()
+                    .is_ok_and(|cluster: Option<flotilla_api::Cluster>| cluster.unwrap().is_ready())
+            });
         }
     }
 
     /// Each takes up a CRD or an admission policy in its own time, and the leader may use either.
     #[track_caller]
     pub fn until_each_apiserver(&self, check: impl Fn(&HubClient) -> bool) {
-        until(|| self.apiservers.iter().all(|it| check(&it.direct)));
+        until(|| self.apiservers.iter().all(|apiserver| check(&apiserver.direct)));
     }
 
     /// The replica that leads, and the other.
     pub fn leader(&self) -> (&Replica, &Replica) {
-        let leads = || self.replicas.each_ref().map(|it| metric(it.monitor, "leader") == Some(1.0));
+        let leads = || {
+            self.replicas.each_ref().map(|replica| metric(replica.monitor, "leader") == Some(1.0))
+        };
         let index = usize::from(until_it(leads, |[first, second]| first != second)[1]);
         (&self.replicas[index], &self.replicas[1 - index])
     }
@@ -250,7 +259,7 @@ fn etcd(plane: &Plane, index: usize, clients: [u16; 3], peers: [u16; 3]) -> Arc<
 
 fn apiserver(plane: &Plane, port: u16, etcds: [u16; 3]) -> Apiserver {
     let mut arguments = flags::apiserver(&plane.dir, Role::Hub, port);
-    arguments.retain(|it| !it.starts_with("--etcd-servers"));
+    arguments.retain(|argument| !argument.starts_with("--etcd-servers"));
     arguments.extend([
         format!("--etcd-servers={}", etcds.map(url).join(",")),
         "--feature-gates=WatchList=false".into(),

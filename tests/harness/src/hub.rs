@@ -79,8 +79,9 @@ impl HubClient {
     #[track_caller]
     pub fn until_unready(&self, cluster: &str, expected: &str) -> String {
         let read = || condition(&self.get("Cluster", "", cluster), "Ready").clone();
-        let ready =
-            until_it(read, |it| it["status"] == "False" && text(&it["message"]).contains(expected));
+        let ready = until_it(read, |ready| {
+            ready["status"] == "False" && text(&ready["message"]).contains(expected)
+        });
         text(&ready["message"]).into()
     }
 
@@ -140,8 +141,8 @@ impl HubClient {
     #[track_caller]
     pub fn until_health(&self, namespace: &str, binding: &str, health: &str) {
         let kind = if namespace.is_empty() { "ClusterResourceBinding" } else { "ResourceBinding" };
-        self.until(kind, namespace, binding, |it| {
-            it["status"]["aggregatedStatus"][0]["health"] == health
+        self.until(kind, namespace, binding, |stored| {
+            stored["status"]["aggregatedStatus"][0]["health"] == health
         });
     }
 

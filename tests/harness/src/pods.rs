@@ -42,8 +42,9 @@ impl<'a> Pods<'a> {
     /// Those that the workloads call for now. Each must pass the namespace's admission.
     pub fn of(cluster: &'a Cluster, namespace: &'a str) -> Self {
         let mut all = Vec::new();
-        for workload in
-            ["Job", "StatefulSet", "Deployment"].iter().flat_map(|it| cluster.list(it, namespace))
+        for workload in ["Job", "StatefulSet", "Deployment"]
+            .iter()
+            .flat_map(|kind| cluster.list(kind, namespace))
         {
             let (name, spec) = (text(&workload["metadata"]["name"]), &workload["spec"]);
             let mut template = spec["template"].clone();
@@ -70,7 +71,7 @@ impl<'a> Pods<'a> {
     pub fn complete(&self, part: &str) -> String {
         let pod = self.named(part)[0];
         items(&pod.template["spec"]["containers"])
-            .map(|it| run(self.command(pod, it), "").ok())
+            .map(|container| run(self.command(pod, container), "").ok())
             .collect()
     }
 
@@ -80,7 +81,8 @@ impl<'a> Pods<'a> {
         assert!(!pods.is_empty(), "no Pod is named like {part}");
         let start = |pod: &&Pod| {
             let spec = &pod.template["spec"];
-            items(&spec["initContainers"]).for_each(|it| drop(run(self.command(pod, it), "").ok()));
+            items(&spec["initContainers"])
+                .for_each(|container| drop(run(self.command(pod, container), "").ok()));
             Daemon::start(
                 self.command(pod, &spec["containers"][0]),
                 &self.home(pod).with_extension("log"),
@@ -141,7 +143,9 @@ impl<'a> Pods<'a> {
             r#"mount --bind "$0" /etc/hosts && exec "$@""#,
         ]);
         let change = |word: &Value| {
-            changes.iter().fold(text(word).to_owned(), |it, (old, new)| it.replace(old, new))
+            changes
+                .iter()
+                .fold(text(word).to_owned(), |changed, (old, new)| changed.replace(old, new))
         };
         command.arg(hosts).args(items(&container["command"]).map(change));
         command
@@ -166,13 +170,13 @@ impl<'a> Pods<'a> {
 
     fn volume(&self, pod: &Pod, name: &Value) -> String {
         let volume =
-            items(&pod.template["spec"]["volumes"]).find(|it| it["name"] == *name).unwrap();
+            items(&pod.template["spec"]["volumes"]).find(|volume| volume["name"] == *name).unwrap();
         let root = self.home(pod).join(text(name));
         fs::create_dir_all(&root).unwrap();
         for source in items(&volume["projected"]["sources"]) {
             let (kind, source) = source
                 .get("secret")
-                .map_or(("ConfigMap", &source["configMap"]), |it| ("Secret", it));
+                .map_or(("ConfigMap", &source["configMap"]), |secret| ("Secret", secret));
             let files = self.files(kind, source);
             let chosen = items(&source["items"]).map(|item| {
                 let file = files.iter().find(|(key, _)| item["key"] == **key);
@@ -214,7 +218,9 @@ impl<'a> Pods<'a> {
             let name = format!("{}.{}.svc", text(&service["metadata"]["name"]), self.namespace);
             let selector = service["spec"]["selector"].as_object().unwrap();
             let is_selected = |pod: &&Pod| {
-                selector.iter().all(|(key, it)| pod.template["metadata"]["labels"][key] == *it)
+                selector
+                    .iter()
+                    .all(|(key, value)| pod.template["metadata"]["labels"][key] == *value)
             };
             for pod in self.all.iter().filter(is_selected) {
                 let own =
@@ -228,7 +234,7 @@ impl<'a> Pods<'a> {
 
 fn passes(pod: &Pod, container: &Value, probe: &Value) -> bool {
     let Some(action) = probe.get("httpGet").or(probe.get("tcpSocket")) else { return true };
-    let port = &items(&container["ports"]).find(|it| it["name"] == action["port"]).unwrap()["containerPort"];
+    let port = &items(&container["ports"]).find(|port| port["name"] == action["port"]).unwrap()["containerPort"];
     let address = format!("{}:{port}", pod.ip);
     let Some(path) = action["path"].as_str() else {
         return std::net::TcpStream::connect(address).is_ok();
@@ -239,5 +245,5 @@ fn passes(pod: &Pod, container: &Value, probe: &Value) -> bool {
     config.accept_invalid_certs = true;
     let request = Request::get(path).body(full("")).unwrap();
     let answer = block_on(Link::http1(&Route::new(config)).unwrap().send_as_is(request));
-    answer.is_ok_and(|it| it.status().is_success())
+    answer.is_ok_and(|response| response.status().is_success())
 }

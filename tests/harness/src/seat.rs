@@ -1,7 +1,8 @@
 //! How many tests work at once.
 //!
-//! Every test has a thread, so that one that waits for the yard holds up none that needs the
-//! shore. A test with sole use of such a place is at work. All others share a few seats.
+//! Every test has a thread, so that one that waits for the exclusive federation does not delay one
+//! that needs the connectivity hub. A test with exclusive use of a fixture runs at once. All others
+//! share a few seats.
 
 use std::{cell::RefCell, thread};
 
@@ -24,7 +25,7 @@ thread_local! {
     static SEAT: RefCell<Seat> = const { RefCell::new(Seat::NotTaken) };
 }
 
-/// Waits until this test may work. It keeps its seat until it ends, or gives way.
+/// Waits until this test may work. It keeps its seat until it ends or calls `give_way`.
 pub fn take_seat() {
     take(|| Seat::Other { _held: block_on(OTHER_SEATS.acquire()).unwrap() });
 }
@@ -35,14 +36,15 @@ pub fn take_seat_in_fleet() {
 
 fn take(wait: fn() -> Seat) {
     // Only a test's own thread has a name. Those that it starts share its seat.
-    if thread::current().name().is_some() && SEAT.with_borrow(|it| matches!(it, Seat::NotTaken)) {
+    if thread::current().name().is_some() && SEAT.with_borrow(|seat| matches!(seat, Seat::NotTaken))
+    {
         SEAT.set(wait());
     }
 }
 
 /// Before the wait for a sandbox, which may last minutes.
 pub fn give_way() {
-    if SEAT.with_borrow(|it| matches!(it, Seat::Other { .. })) {
+    if SEAT.with_borrow(|seat| matches!(seat, Seat::Other { .. })) {
         SEAT.set(Seat::NotTaken);
     }
 }

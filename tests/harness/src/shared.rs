@@ -1,8 +1,9 @@
 //! A sandbox that lasts only while some test has it or waits for it, since its processes cost
 //! even when idle.
 //!
-//! For the same reason few stand at once: the fleet follows the citadel, and the shore follows the
-//! yard. A test that used both of a pair would wait for itself.
+//! For the same reason few run at once: the shared federation starts after the HA hub has stopped,
+//! and the connectivity hub after the exclusive federation. A test that used both of a pair would
+//! wait for itself.
 
 use std::{
     any::Any,
@@ -62,8 +63,8 @@ impl<T: Send + Sync> Shared<T> {
         // The first pause lets the tests that want it ask for it.
         thread::sleep(POLL);
         let standing = || self.standing.lock().1.upgrade();
-        while let Some(sandbox) = standing().map(|it| Arc::as_ptr(&it)) {
-            let is_ours = |it: &Arc<dyn Any>| ptr::addr_eq(Arc::as_ptr(it), sandbox);
+        while let Some(sandbox) = standing().map(|sandbox| Arc::as_ptr(&sandbox)) {
+            let is_ours = |other: &Arc<dyn Any>| ptr::addr_eq(Arc::as_ptr(other), sandbox);
             assert!(!HELD.with_borrow(|held| held.iter().any(is_ours)), "it has the {}", self.name);
             thread::sleep(POLL);
         }

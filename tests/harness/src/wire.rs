@@ -83,7 +83,7 @@ impl State {
             return response;
         }
         let (head, body) = response.into_parts();
-        let body = body.collect().await.map(|it| it.to_bytes()).unwrap_or_default();
+        let body = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
         let reply: Value = serde_json::from_slice(&body).unwrap_or_default();
         let metadata = &reply["metadata"];
         let is_stored = metadata["resourceVersion"].is_string()
@@ -108,7 +108,9 @@ impl State {
         let delayed = BodyStream::new(events).then(move |frame| {
             let (mut trailing, path) = (trailing.clone(), path.clone());
             async move {
-                let _ = trailing.wait_for(|held| held.is_none_or(|it| !path.ends_with(it))).await;
+                let _ = trailing
+                    .wait_for(|held| held.is_none_or(|suffix| !path.ends_with(suffix)))
+                    .await;
                 frame
             }
         });

@@ -73,7 +73,7 @@ impl Server {
         let token = head
             .headers
             .get(AUTHORIZATION)
-            .and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
+            .and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
         let Some(member) = token.and_then(|token| self.members.lock().get(token).cloned()) else {
             return failure(StatusCode::UNAUTHORIZED, "no member has this token");
         };
@@ -95,7 +95,7 @@ impl Server {
         *self.writes.lock() += usize::from(head.method != Method::GET);
         let query = url::form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes());
         let query: HashMap<_, _> = query.into_owned().collect();
-        let number = |name: &str| query.get(name).and_then(|it| it.parse::<u64>().ok());
+        let number = |name: &str| query.get(name).and_then(|value| value.parse::<u64>().ok());
         let segments =
             Vec::from_iter(path.split('/').skip(if path.starts_with("/apis") { 4 } else { 3 }));
         let (resource, key) = match segments[..] {
@@ -130,7 +130,7 @@ impl Server {
                     .collect()
                     .await
                     .ok()
-                    .and_then(|it| serde_json::from_slice(&it.to_bytes()).ok())
+                    .and_then(|body| serde_json::from_slice(&body.to_bytes()).ok())
                 {
                     Some(manifest) => member.lock().apply(resource, &key, manifest),
                     None => failure(StatusCode::BAD_REQUEST, "the body is not JSON"),
@@ -146,7 +146,7 @@ impl Member {
         self.version += 1;
         let metadata = &mut object["metadata"];
         let [namespace, name] =
-            ["namespace", "name"].map(|it| metadata[it].as_str().unwrap_or_default());
+            ["namespace", "name"].map(|field| metadata[field].as_str().unwrap_or_default());
         let key = format!("{namespace}/{name}");
         metadata["uid"] = format!("00000000-0000-4000-8000-{:012x}", fnv1a(&key)).into();
         metadata["resourceVersion"] = self.version.to_string().into();
@@ -195,13 +195,15 @@ impl Member {
         let mut rest = self.selected(selection, from.map_or("", String::as_str));
         let page = rest.by_ref().take(limit.map_or(usize::MAX, |limit| limit as usize));
         let items = Vec::from_iter(page.map(|(_, stored)| stored.json.as_str())).join(",");
-        let metadata = json!({"resourceVersion": self.version.to_string(), "continue": rest.next().map(|it| it.0)});
+        let metadata = json!({"resourceVersion": self.version.to_string(), "continue": rest.next().map(|entry| entry.0)});
         reply(StatusCode::OK, format!(r#"{{"metadata":{metadata},"items":[{items}]}}"#))
     }
 
     fn watch(&mut self, selection: Selection, after: u64, lifetime: Duration) -> Response<Body> {
         let mut missed = Vec::from_iter(
-            self.selected(&selection, "").map(|it| it.1).filter(|it| it.version > after),
+            self.selected(&selection, "")
+                .map(|entry| entry.1)
+                .filter(|stored| stored.version > after),
         );
         missed.sort_by_key(|stored| stored.version);
         let missed = stream::iter(Vec::from_iter(missed.into_iter().map(Stored::event)));
@@ -211,13 +213,15 @@ impl Member {
             .chain(stream::poll_fn(move |cx| later.poll_recv(cx)))
             .take_until(sleep(lifetime));
         Response::new(
-            StreamBody::new(events.map(|it| Ok::<_, io::Error>(Frame::data(it)))).boxed_unsync(),
+            StreamBody::new(events.map(|event| Ok::<_, io::Error>(Frame::data(event))))
+                .boxed_unsync(),
         )
     }
 
     fn apply(&mut self, resource: &str, key: &str, manifest: Value) -> Response<Body> {
-        let current =
-            self.find(resource, key).map_or(ONLY_IF_ABSENT.into(), |it| it.version.to_string());
+        let current = self
+            .find(resource, key)
+            .map_or(ONLY_IF_ABSENT.into(), |stored| stored.version.to_string());
         if manifest["metadata"]["resourceVersion"] != current {
             return failure(StatusCode::CONFLICT, "the object has another version");
         }

@@ -60,14 +60,14 @@ pub fn applied(mut object: Value) -> Value {
 fn field_set(value: &Value) -> Value {
     let entries: Map<_, _> = match value {
         Value::Object(fields) => {
-            fields.iter().map(|(name, it)| (format!("f:{name}"), field_set(it))).collect()
+            fields.iter().map(|(name, field)| (format!("f:{name}"), field_set(field))).collect()
         }
         Value::Array(items)
-            if items.iter().all(|it| it["name"].is_string() && it["kind"].is_null()) =>
+            if items.iter().all(|item| item["name"].is_string() && item["kind"].is_null()) =>
         {
             items
                 .iter()
-                .map(|it| (format!("k:{}", json!({"name": it["name"]})), field_set(it)))
+                .map(|item| (format!("k:{}", json!({"name": item["name"]})), field_set(item)))
                 .collect()
         }
         _ => Map::new(),
