@@ -16,7 +16,7 @@ use crate::{
     terminal::{quoted, say},
 };
 
-/// Where the agent lives.
+/// Where the agent is installed in the member.
 #[derive(clap::Args)]
 struct HomeArgs {
     #[command(flatten)]
@@ -132,7 +132,7 @@ pub async fn run(args: AgentArgs) -> Result<()> {
         let member = Client::new(&args.home.route().await?)?;
         let monitor = args.monitor.start().await?;
         // Being cut off from the hub is no reason to hold up a rollout or a drain.
-        let on_start = || monitor.iter().for_each(|it| it.set(Ok(())));
+        let on_start = || monitor.iter().for_each(|monitor| monitor.set(Ok(())));
         Ok(flotilla_agent::run(member, &args.home.namespace, args.probing.into(), on_start).await?)
     };
     StopSignals::catch()?.or(run).await.unwrap_or(Ok(()))

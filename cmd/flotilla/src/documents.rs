@@ -17,12 +17,13 @@ use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Spanned, budget::BudgetBreach};
 
 const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
-/// Of one file, both as it is and with its aliases expanded.
+/// The size limit of one file, both before and after its aliases are expanded.
 const MAX_MIB: usize = 32;
-/// The keys and values in one YAML file, with its aliases expanded.
+/// The limit on keys and values in one YAML file, with its aliases expanded.
 const MAX_NODES: usize = 2_000_000;
 const YAML_STACK_BYTES: usize = 16 << 20;
 
+/// One object from a manifest file.
 #[derive(Clone, Debug)]
 pub struct Document {
     /// The file and the line where it begins.
@@ -35,7 +36,9 @@ pub fn objects(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Document>> {
     let mut objects = Vec::new();
     for path in paths {
         for file in files(path, is_recursive)? {
-            values(&file)?.into_iter().try_for_each(|it| take_apart(it, &mut objects))?;
+            values(&file)?
+                .into_iter()
+                .try_for_each(|document| take_apart(document, &mut objects))?;
         }
     }
     Ok(objects)
@@ -59,7 +62,8 @@ fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
 }
 
 fn files(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
-    let is_url = ["http://", "https://"].iter().any(|it| path.to_string_lossy().starts_with(it));
+    let is_url =
+        ["http://", "https://"].iter().any(|scheme| path.to_string_lossy().starts_with(scheme));
     ensure!(!is_url, "a URL cannot be read; download the file, or pipe it to -f -");
     if !path.is_dir() {
         return Ok(vec![path.into()]);
@@ -71,9 +75,12 @@ fn files(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
     for entry in entries {
         let path = entry.path();
         // A link to a folder is not followed, so there is no cycle.
-        if entry.file_type().is_ok_and(|it| it.is_dir()) {
+        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             found.extend(if is_recursive { files(&path, true)? } else { Vec::new() });
-        } else if path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it == *known)) {
+        } else if path
+            .extension()
+            .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
+        {
             found.push(path);
         }
     }
@@ -103,7 +110,7 @@ fn decode(bytes: &[u8]) -> Result<String, u64> {
         _ => {
             return str::from_utf8(bytes)
                 .map(Into::into)
-                .map_err(|it| line_at(bytes, it.valid_up_to()));
+                .map_err(|error| line_at(bytes, error.valid_up_to()));
         }
     };
     String::from_utf16(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit))).or(Err(1))
@@ -132,7 +139,7 @@ fn from_json(text: &str) -> Parsed {
     }
 }
 
-/// On a stack of a known size, since the parser takes tens of KiB for each level.
+/// Parses on a stack of a known size, since the parser takes tens of KiB for each level.
 fn from_yaml(text: &str) -> Parsed {
     thread::scope(|scope| {
         let builder = thread::Builder::new().stack_size(YAML_STACK_BYTES);
@@ -147,7 +154,7 @@ fn parse_yaml(text: &str) -> Parsed {
         // kubectl reads YAML 1.1, in which a mode such as 0644 is octal.
         legacy_octal_numbers: true,
         duplicate_keys: DuplicateKeyPolicy::LastWins,
-        // The lines around an error may be a Secret's.
+        // Never quote the lines around an error: they may belong to a Secret.
         with_snippet: false,
         budget: serde_saphyr::budget! {
             max_documents: usize::MAX,
@@ -162,14 +169,15 @@ fn parse_yaml(text: &str) -> Parsed {
         },
     };
     match serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, options) {
-        Ok(documents) => {
-            Ok(documents.into_iter().map(|it| (it.referenced.line(), it.value)).collect())
-        }
+        Ok(documents) => Ok(documents
+            .into_iter()
+            .map(|document| (document.referenced.line(), document.value))
+            .collect()),
         Err(error) => Err((error.location().map_or(1, |at| at.line()), describe(&error))),
     }
 }
 
-/// The parser tells of its limits in the names of its own types.
+/// The parser's messages about limits name its own types, which mean nothing to a user.
 fn describe(error: &Error) -> String {
     match error {
         Error::AliasError { error, .. } => describe(error),
@@ -196,10 +204,11 @@ fn take_apart(Document { origin, mut value }: Document, objects: &mut Vec<Docume
     let (kind, api_version) =
         (value["kind"].as_str().map(String::from), value["apiVersion"].clone());
     if let Some(item_kind) = kind.as_deref().and_then(|kind| kind.strip_suffix("List"))
-        && let Some(items) = value.get_mut("items").filter(|it| it.is_array() || it.is_null())
+        && let Some(items) =
+            value.get_mut("items").filter(|items| items.is_array() || items.is_null())
     {
         for (index, mut value) in
-            items.as_array_mut().into_iter().flat_map(|it| it.drain(..)).enumerate()
+            items.as_array_mut().into_iter().flat_map(|items| items.drain(..)).enumerate()
         {
             // The items of a typed list, such as a PodList, need not say what they are.
             if let Some(item) = value.as_object_mut().filter(|_| !item_kind.is_empty()) {

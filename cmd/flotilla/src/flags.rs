@@ -33,7 +33,7 @@ impl GoSwitch for clap::Arg {
     }
 }
 
-/// A cluster's name goes into paths.
+/// Validates a cluster's name, because the name becomes part of paths.
 pub fn cluster_name(text: &str) -> Result<String> {
     ensure!(names::is_valid_cluster(text), "a cluster's name has {}", names::CLUSTER_RULE);
     Ok(text.into())
@@ -214,7 +214,7 @@ impl MemberArgs {
         self.link.apply(loaded.await.context(MEMBER)?)
     }
 
-    /// By the kubeconfig's other contexts for the same user, as far as they can be loaded.
+    /// Routes from the kubeconfig's other contexts for the same user, skipping any that fail to load.
     pub async fn other_routes(&self) -> Vec<Route> {
         let (file, mut routes) = (self.cluster_kubeconfig.as_deref(), Vec::new());
         for context in kubeconfig::contexts_of_same_user(file, self.cluster_context.as_deref()) {
@@ -224,7 +224,7 @@ impl MemberArgs {
         routes
     }
 
-    /// By the context with the cluster's name, or else the current one, which is then a guess.
+    /// Uses the context with the cluster's name, or else the current one, and reports that as a guess.
     pub async fn route_or_guess(&self, cluster: &str) -> Result<(Route, bool)> {
         let named = self.route(Some(cluster)).await;
         match named.as_ref().err().and_then(anyhow::Error::downcast_ref) {

@@ -38,6 +38,7 @@ pub enum Scope {
     All,
 }
 
+/// A connection to the hub, with the flags that selected it.
 pub struct Hub {
     args: HubArgs,
     route: Route,
@@ -61,7 +62,7 @@ impl Hub {
             .ok_or_else(|| unknown(name))
     }
 
-    /// Fails on a name that is known to be wrong. A user of the proxy need not be able to read Clusters.
+    /// Fails if the cluster is known not to exist. A proxy user may lack the right to read Clusters.
     async fn check_exists(&self, name: &str) -> Result<()> {
         match self.cluster(name).await {
             Err(error)
@@ -86,7 +87,7 @@ fn unknown(cluster: &str) -> anyhow::Error {
     anyhow!("no cluster is named {cluster}; `flotilla get clusters` lists them")
 }
 
-/// A policy that sends one object to `clusters`, or with none to all.
+/// A policy that sends one object to `clusters`, or to all clusters if that is empty.
 fn policy_for(api_version: &str, object: &ObjectId, clusters: &[String]) -> Value {
     let kind = match object.namespace {
         Some(_) => PropagationPolicy::kind(&()),

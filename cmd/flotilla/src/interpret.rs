@@ -85,9 +85,10 @@ pub fn run(args: &Args) -> Result<()> {
     let object =
         object.context("give an object with --observed-file or --desired-file, or use --check")?;
     let [api_version, kind] =
-        ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
-    let definition =
-        definitions.into_iter().find(|it| it.group == group_of(api_version) && it.kind == kind);
+        ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
+    let definition = definitions
+        .into_iter()
+        .find(|definition| definition.group == group_of(api_version) && definition.kind == kind);
     let has_scripts = !scripts.is_empty();
     let interpreter = Interpreter::new(api_version, kind, scripts, definition.map(Arc::new));
     ensure!(
@@ -109,7 +110,9 @@ fn check(scripts: &[Arc<Customization>]) -> Result<()> {
     ensure!(!scripts.is_empty(), "the files hold no ResourceInterpreterCustomization");
     let mut has_failed = false;
     for script in scripts {
-        for operation in lua::Operation::ALL.into_iter().filter(|it| it.source(script).is_some()) {
+        for operation in
+            lua::Operation::ALL.into_iter().filter(|operation| operation.source(script).is_some())
+        {
             let failure = lua::check(script, operation).err();
             let verdict = failure.as_ref().map_or("ok", |error| &error.cause);
             say(format_args!("{} {}: {verdict}", script.metadata.name(), operation.function()));

@@ -188,7 +188,7 @@ impl Command {
 fn invoked_as() -> String {
     let path = std::env::args_os().next().map(std::path::PathBuf::from);
     let name = path.as_ref().and_then(|path| path.file_name()?.to_str());
-    // The completion scripts hold it unquoted.
+    // The completion scripts contain this name unquoted.
     let is_plain =
         |name: &&str| name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
     name.filter(is_plain).unwrap_or("flotilla").into()

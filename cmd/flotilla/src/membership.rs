@@ -132,9 +132,11 @@ pub async fn unregister(
 impl LeaveArgs {
     async fn request(self, namespace: Option<String>) -> Result<Unjoin> {
         let (member, is_member_guessed) = match self.member.cluster_kubeconfig {
-            Some(_) => {
-                self.member.route_or_guess(&self.name).await.map(|(it, guess)| (Some(it), guess))?
-            }
+            Some(_) => self
+                .member
+                .route_or_guess(&self.name)
+                .await
+                .map(|(route, guess)| (Some(route), guess))?,
             None => (None, false),
         };
         Ok(Unjoin {

@@ -11,9 +11,11 @@ which also takes `=true` and `=false`. Each command takes `--help`, and `FLOTILL
 ";
 
 fn leaves(command: &Command, path: String) -> Vec<(String, &Command)> {
-    let inner = command.get_subcommands().filter(|it| it.get_name() != "help");
+    let inner = command.get_subcommands().filter(|child| child.get_name() != "help");
     match command.has_subcommands() {
-        true => inner.flat_map(|it| leaves(it, format!("{path} {}", it.get_name()))).collect(),
+        true => {
+            inner.flat_map(|child| leaves(child, format!("{path} {}", child.get_name()))).collect()
+        }
         false => vec![(path, command)],
     }
 }
@@ -24,7 +26,7 @@ fn row(flag: &Arg) -> String {
     let values = flag.get_possible_values();
     if flag.get_action().takes_values() && !flag.is_hide_possible_values_set() && !values.is_empty()
     {
-        let names = Vec::from_iter(values.iter().map(|it| it.get_name()));
+        let names = Vec::from_iter(values.iter().map(|value| value.get_name()));
         write!(help, " [one of: {}]", names.join(", ")).unwrap();
     }
     let shows_default = flag.get_action().takes_values() && !flag.is_hide_default_value_set();
@@ -39,8 +41,9 @@ fn row(flag: &Arg) -> String {
 }
 
 fn table<'a>(flags: impl Iterator<Item = &'a Arg>) -> String {
-    let rows =
-        String::from_iter(flags.filter(|it| !it.is_hide_set() && it.get_id() != "help").map(row));
+    let rows = String::from_iter(
+        flags.filter(|arg| !arg.is_hide_set() && arg.get_id() != "help").map(row),
+    );
     if rows.is_empty() { rows } else { format!("| Argument | Meaning |\n|---|---|\n{rows}\n") }
 }
 
@@ -62,7 +65,7 @@ fn page() -> String {
         let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
         write!(sections, "## {path}\n\n```text\n{usage}\n```\n\n").unwrap();
         let under =
-            |heading| command.get_arguments().filter(move |it| it.get_help_heading() == heading);
+            |heading| command.get_arguments().filter(move |arg| arg.get_help_heading() == heading);
         let mut headings =
             Vec::from_iter(command.get_arguments().filter_map(Arg::get_help_heading));
         headings.sort_unstable();

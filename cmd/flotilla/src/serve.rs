@@ -108,7 +108,8 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn host_and_port(text: &str) -> Result<String> {
-    let url = Route::to(text).ok().filter(|_| !text.contains('/')).map(|it| it.config.cluster_url);
+    let url =
+        Route::to(text).ok().filter(|_| !text.contains('/')).map(|route| route.config.cluster_url);
     ensure!(url.is_some_and(|url| url.port().is_some()), "it must be like 10.0.0.7:5443");
     Ok(text.into())
 }

@@ -25,7 +25,7 @@ pub fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", escape(&line.to_string(), is_bidi_control));
 }
 
-/// A failure about which nothing more need be said.
+/// A failure that has already been reported, so no message is printed.
 #[derive(Debug, thiserror::Error)]
 #[error("the command failed")]
 pub struct Reported;
@@ -62,7 +62,7 @@ fn yaml(document: &Value) -> anyhow::Result<String> {
     if controls.is_empty() {
         return Ok(serde_saphyr::to_string_with_options(document, options)?.trim_end().into());
     }
-    // An escape counts only in double quotes, which a NUL before each such character forces.
+    // YAML reads escapes only in double quotes. A NUL before each such character forces that style.
     for c in &controls {
         json = json.replace(*c, &format!("\\u0000{c}"));
     }

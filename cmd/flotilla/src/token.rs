@@ -52,10 +52,11 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Create(args) => create(args).await?,
         Command::List(hub) => {
             let mut table = table(["ID", "CLUSTER", "EXPIRES", "USED", "DESCRIPTION"]);
-            for it in token::list(&hub.route().await?).await? {
-                let used = if it.is_used { "yes" } else { "no" };
+            for listed in token::list(&hub.route().await?).await? {
+                let used = if listed.is_used { "yes" } else { "no" };
                 table.add_row(
-                    [&it.id, &it.cluster, &it.expires, used, &it.description].map(one_line),
+                    [&listed.id, &listed.cluster, &listed.expires, used, &listed.description]
+                        .map(one_line),
                 );
             }
             say(table.trim_fmt());

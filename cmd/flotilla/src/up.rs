@@ -92,7 +92,7 @@ impl ProgramArgs {
 pub async fn run(args: Args) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     let root = args.data.root()?;
-    // All that can be refused is checked before the directory is made.
+    // Validate everything before creating the directory.
     if DataDir::is_in_use(&root) {
         return Err(flotilla_local::Error::InUse(root).into());
     }
@@ -186,12 +186,12 @@ pub async fn start(
     Ok((kubeconfig, running))
 }
 
-/// What a running hub looks after on this machine.
+/// The upkeep that a running hub does on this machine.
 struct LocalHub<'a> {
     plane: &'a mut Plane,
     url: String,
     hosts: Vec<String>,
-    /// By the wall clock, as certificates are, since a timer stands still while a machine is suspended.
+    /// Wall-clock time, as certificates use, since timers stop while a machine is suspended.
     issued: SystemTime,
     /// The certificate in the kubeconfig.
     admin: String,
@@ -213,7 +213,7 @@ impl LocalHub<'_> {
         })
     }
 
-    /// Its user is not in `system:masters`, whose rights no binding could take away.
+    /// The user is not in `system:masters`, because RBAC cannot revoke that group's rights.
     fn write_kubeconfig(&mut self) -> Result<PathBuf> {
         let Plane { ca, dir, .. } = &*self.plane;
         let (user, ca) = (ca.client("system:admin", Some(ADMIN_GROUP))?, &ca.certificate);

@@ -15,7 +15,7 @@ pub fn admins_binding(namespace: &str) -> String {
     format!("{NAME}:{namespace}:admins")
 }
 
-/// Leaves one that exists as it is. The chart makes it for an agent that may not.
+/// Leaves an existing binding unchanged. The chart creates it for an agent that lacks the right.
 pub async fn ensure(member: &Client, namespace: &str) -> Result<()> {
     let (bindings, name) = (member.of::<ClusterRoleBinding>(), admins_binding(namespace));
     let rbac = "rbac.authorization.k8s.io";

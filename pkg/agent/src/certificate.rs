@@ -99,8 +99,8 @@ impl CertificateRequest {
                     // The token is spent by now, so one lost reply must not end the wait.
                     Err(error) if error.code().is_none_or(|code| code >= 500) => None,
                     found => found?
-                        .filter(|it| it.spec.request == self.request.spec.request)
-                        .and_then(|it| it.status),
+                        .filter(|csr| csr.spec.request == self.request.spec.request)
+                        .and_then(|csr| csr.status),
                 };
                 let status = status.unwrap_or_default();
                 for condition in status.conditions.into_iter().flatten() {
@@ -141,7 +141,7 @@ impl CertificateInfo {
         })
     }
 
-    /// A third of its life, after which it is renewed. The rest is how long the link may be down.
+    /// Renewal is due after a third of the lifetime. The rest is how long the link may be down.
     pub fn prime(&self) -> Duration {
         self.expires.duration_since(self.issued).unsigned_abs() / 3
     }

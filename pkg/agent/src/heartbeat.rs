@@ -1,4 +1,4 @@
-//! Renewing the Lease, which also tells the agent how it stands with the hub.
+//! Renews the Lease, which also shows whether the hub is reachable and still accepts this agent.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -19,6 +19,7 @@ use crate::RETRY;
 const RENEWALS_PER_LEASE: u32 = 4;
 const USUAL_LEASE_SECONDS: u64 = 40;
 
+/// The outcome of a heartbeat.
 #[derive(Clone, Copy, PartialEq)]
 pub enum HubContact {
     InContact,

@@ -1,4 +1,4 @@
-//! The agent's Secret: who it is, and its way to the hub.
+//! The agent's Secret: its identity, and its route to the hub.
 
 use flotilla_api::agent;
 use flotilla_link::{Access, Route, RouteError, SecretData, secret_data};
@@ -28,6 +28,7 @@ pub struct RegistrationIds {
     pub member: String,
 }
 
+/// The parsed contents of the agent's Secret.
 #[derive(Clone)]
 pub struct Registration {
     pub cluster: String,
@@ -37,7 +38,7 @@ pub struct Registration {
     pub(crate) certificate: CertificateInfo,
     /// What to ask for at each renewal.
     pub(crate) lifetime_seconds: Option<u32>,
-    /// The way to the hub, without the certificate.
+    /// The stored route to the hub, without the certificate.
     pub(crate) way: Access,
     /// The version of the Secret that this was read from.
     pub(crate) source: ObjectMeta,
@@ -73,7 +74,7 @@ impl Registration {
         self.certificate.expires <= jiff::Timestamp::now()
     }
 
-    /// The certificate in a Secret, if the token with this ID got it.
+    /// The certificate in a Secret, if it was issued for the token with this ID.
     pub fn credential_from(secret: &Secret, token_id: &str) -> Option<Credential> {
         let value = |key| Some(secret.data.as_ref()?.get(key)?.0.clone());
         let credential = Credential { certificate: value(CERTIFICATE)?, key: value(KEY)? };

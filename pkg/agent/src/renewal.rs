@@ -28,7 +28,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// A timer stands still while a machine is suspended, so the clock is read again this often.
 const MAX_SLEEP: Duration = Duration::from_secs(600);
 
-/// `redialled` hears of each new tunnel, since the hub starts again after a rotation.
+/// `redialled` signals each new tunnel, which may mean that the hub restarted after a CA rotation.
 pub async fn run(
     hub: &Client,
     secrets: &Store<Secret>,
@@ -63,8 +63,8 @@ pub async fn run(
     }
 }
 
-/// The authorities that the hub names now, if they are others than ours and do verify it. An agent
-/// that goes by the system's roots keeps to them.
+/// The CAs that the hub now publishes, if they differ from ours and do verify the hub. An agent that
+/// trusts the system's roots keeps them.
 async fn new_bundle(hub: &Client, current: &Registration) -> Option<String> {
     let trusted = current.hub.config.root_cert.as_ref()?;
     let named = certificates(hub.get_text(CA_BUNDLE_PATH).await.ok()?.as_bytes())?;
@@ -100,7 +100,7 @@ async fn renew(
     let credential = application.submit(hub, TIMEOUT).await?;
     let mut data = credential.into_data();
     data.extend(bundle.map(|bundle| (secret::CA_BUNDLE.into(), ByteString(bundle.into()))));
-    // So does this, which therefore cannot undo a new registration.
+    // This write also fails if the Secret has changed, so it cannot undo a new registration.
     secrets.patch(&source.metadata, json!({"data": data})).await?;
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! All that runs for one registration. It outlives any outage, and with it the last known Works.
+//! The tasks of one registration. A session keeps its cached Works through any outage of the hub.
 
 use std::{
     convert::Infallible,
@@ -69,7 +69,7 @@ impl Session {
         self.registration.borrow().certificate.user == other.certificate.user
     }
 
-    /// Takes on a new certificate, which leaves open streams alone, or a new way to the hub.
+    /// Switches to a new certificate, which leaves open streams alone, or to a new route to the hub.
     pub fn follow(&self, new: Registration) -> Result<(), RouteError> {
         let old = self.registration.borrow().clone();
         if old.way != new.way || old.certificate != new.certificate {
@@ -121,9 +121,9 @@ impl WorkerSupervisor {
             worker: Mutex::default(),
         });
         let weak = Arc::downgrade(&supervisor);
-        supervisor
-            .clusters
-            .on_change(move |_| weak.upgrade().iter().for_each(|it| it.changed.notify_one()));
+        supervisor.clusters.on_change(move |_| {
+            weak.upgrade().iter().for_each(|shared| shared.changed.notify_one())
+        });
         let weak = Arc::downgrade(&supervisor);
         supervisor.customizations.on_change(move |_| {
             if let Some(supervisor) = weak.upgrade() {
@@ -147,7 +147,7 @@ impl WorkerSupervisor {
         let is_in_contact = contact == HubContact::InContact;
         self.is_in_contact
             .send_if_modified(|was| std::mem::replace(was, is_in_contact) != is_in_contact);
-        // Silence changes nothing about whether the hub wants this agent.
+        // An unreachable hub says nothing about whether this agent is still registered.
         let is_dismissed = contact == HubContact::Dismissed;
         if contact != HubContact::CutOff
             && self.is_dismissed.swap(is_dismissed, Ordering::Relaxed) != is_dismissed
@@ -168,7 +168,7 @@ impl WorkerSupervisor {
         let cluster = self
             .clusters
             .get(&self.cluster)
-            .filter(|it| it.is_pull() && !self.is_dismissed.load(Ordering::Relaxed));
+            .filter(|cluster| cluster.is_pull() && !self.is_dismissed.load(Ordering::Relaxed));
         let hub_id =
             cluster.as_ref().and_then(|cluster| cluster.metadata.annotation(annotation::HUB));
         let mut slot = self.worker.lock();
@@ -180,7 +180,7 @@ impl WorkerSupervisor {
         if let Some((_, worker)) = slot.as_ref().filter(|(running, _)| *running == identity) {
             worker.confirm(cluster.metadata.generation);
             if cluster.is_leaving() {
-                // That is the word which a Work that was already being deleted may be waiting for.
+                // A deleted Work may be waiting for its Cluster's deletion, so requeue the Works.
                 self.works.all().iter().for_each(|work| worker.notify(Key::of(&work.metadata)));
             }
             return;

@@ -78,7 +78,7 @@ async fn serve(mouth: TunnelAcceptor, links: (Link, Link), replaced: Cancellatio
 
 async fn answer(request: Request<Incoming>, (hub, member): (Link, Link)) -> Response<Body> {
     let (mut request, back) = relay::onward(request);
-    // The agent's own rights are never lent: a request acts as some user, or asks for a walk.
+    // A request never gets the agent's own rights: it must impersonate a user, or ask for diagnostics.
     if !request.headers().contains_key(IMPERSONATE_USER) {
         if request.uri().path() != WALK_PATH {
             return failure(

@@ -28,7 +28,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
 /// Returns the clusters that applied it.
 pub async fn propagate(hub: Client) -> Result<Vec<String>, Box<dyn Error>> {
     let clusters = Api::<Cluster>::all(hub.clone()).list(&Default::default()).await?;
-    let ready = clusters.iter().filter(|it| it.is_ready()).map(ResourceExt::name_any);
+    let ready = clusters.iter().filter(|cluster| cluster.is_ready()).map(ResourceExt::name_any);
     let affinity = ClusterAffinity { cluster_names: ready.collect(), ..Default::default() };
     let selector = ResourceSelector {
         api_version: "v1".into(),
@@ -63,9 +63,15 @@ async fn when_applied(hub: Client) -> kube::Result<Vec<String>> {
     let bindings = Api::<ResourceBinding>::namespaced(hub, NAMESPACE);
     let name = names::binding(&ObjectId::new("v1", "ConfigMap", Some(NAMESPACE), NAME));
     loop {
-        let status = bindings.get_opt(&name).await?.and_then(|it| it.status).unwrap_or_default();
-        if condition::find(&status.conditions, FULLY_APPLIED).is_some_and(|it| it.holds()) {
-            return Ok(status.aggregated_status.into_iter().map(|it| it.cluster_name).collect());
+        let status =
+            bindings.get_opt(&name).await?.and_then(|binding| binding.status).unwrap_or_default();
+        if condition::find(&status.conditions, FULLY_APPLIED).is_some_and(|applied| applied.holds())
+        {
+            return Ok(status
+                .aggregated_status
+                .into_iter()
+                .map(|report| report.cluster_name)
+                .collect());
         }
         sleep(Duration::from_millis(200)).await;
     }

@@ -25,7 +25,7 @@ pub fn user(cluster: &str, registration: &str) -> String {
 /// The cluster that an agent's user names.
 pub fn cluster_of(user: &str) -> Option<&str> {
     let (cluster, registration) = user.strip_prefix(USER_PREFIX)?.split_once(':')?;
-    // A registration has the shape of a cluster's name, which keeps it plain.
+    // A registration must be a valid cluster name, which rules out special characters.
     [cluster, registration].into_iter().all(names::is_valid_cluster).then_some(cluster)
 }
 

@@ -1,4 +1,4 @@
-//! The room that a member has for more Pods, as its Cluster's status gives it.
+//! A member's free capacity for more Pods, as its Cluster's status reports it.
 
 use std::collections::BTreeMap;
 

@@ -36,7 +36,7 @@ pub const HOLDS_DATA: &str = "HoldsData";
 pub const INITIALIZED: &str = "Initialized";
 /// On a binding, only ever as False: the object is due to leave a cluster, and has not.
 pub const SETTLED: &str = "Settled";
-/// On a Work or its binding, only ever as False: a copy differs from its manifest, or keeps coming to.
+/// On a Work or its binding, only ever as False: a copy differs from its manifest, or keeps drifting.
 pub const IN_SYNC: &str = "InSync";
 /// On a deleted Cluster, only ever as False: what its removal waits for.
 pub const REMOVED: &str = "Removed";

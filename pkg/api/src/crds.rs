@@ -35,7 +35,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     crds
 }
 
-/// Lets the hub's admission see a misspelt field and refuse it. Dropped, it could widen the policy.
+/// Keeps unknown fields, so admission can refuse a typo. Pruning one could widen the policy.
 fn keep_unknown_fields(schema: &mut JSONSchemaProps) {
     if let Some(fields) = &mut schema.properties {
         schema.x_kubernetes_preserve_unknown_fields = Some(true);

@@ -51,9 +51,10 @@ pub struct DriftedField {
 impl Drift {
     /// Whether the two are about the same fields of one object, changed by the same managers.
     pub fn is_like(&self, other: &Self) -> bool {
-        let essence = |it: &Self| {
-            let fields = it.fields.iter().map(|field| (field.path.clone(), field.manager.clone()));
-            (it.identifier.id(), it.repaired, it.deleted, Vec::from_iter(fields))
+        let essence = |drift: &Self| {
+            let fields =
+                drift.fields.iter().map(|field| (field.path.clone(), field.manager.clone()));
+            (drift.identifier.id(), drift.repaired, drift.deleted, Vec::from_iter(fields))
         };
         essence(self) == essence(other)
     }

@@ -14,7 +14,7 @@ pub mod label {
     pub const WORK_ID: &str = "work.karmada.io/permanent-id";
     /// `true` on each object that a federation keeps in a member.
     pub const MANAGED: &str = "karmada.io/managed";
-    /// `true` on the federation's own plumbing.
+    /// `true` on the federation's own system objects.
     pub const SYSTEM: &str = "karmada.io/system";
     /// `true` on a Namespace that must not be sent to every cluster.
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";

@@ -54,7 +54,8 @@ impl Placement {
     /// How replicas are shared, if they are divided.
     pub fn division(&self) -> Option<&ReplicaScheduling> {
         let scheduling = self.replica_scheduling.as_ref();
-        scheduling.filter(|it| it.replica_scheduling_type == ReplicaSchedulingType::Divided)
+        scheduling
+            .filter(|strategy| strategy.replica_scheduling_type == ReplicaSchedulingType::Divided)
     }
 }
 

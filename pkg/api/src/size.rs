@@ -8,7 +8,7 @@ use crate::RawObject;
 
 /// What etcd stores at most, by default.
 pub const MAX_OBJECT_BYTES: usize = 1536 << 10;
-/// What a Work may take without its status, so that it can always be reported on and deleted.
+/// The size limit of a Work without its status, so that it can always get a status and be deleted.
 pub const MAX_WORK_BYTES: usize = MAX_OBJECT_BYTES - (64 << 10);
 /// What an apiserver reads of a request.
 pub const MAX_REQUEST_BYTES: usize = 3 << 20;

@@ -242,8 +242,9 @@ impl Work {
 
     /// Whether this version came from a backup, so that the member may have a later one.
     pub fn is_unverified(&self) -> bool {
-        self.condition(condition::IN_SYNC).is_some_and(|it| {
-            it.reason == condition::RESTORED && it.observed_generation == self.metadata.generation
+        self.condition(condition::IN_SYNC).is_some_and(|in_sync| {
+            in_sync.reason == condition::RESTORED
+                && in_sync.observed_generation == self.metadata.generation
         })
     }
 

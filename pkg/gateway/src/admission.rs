@@ -1,4 +1,4 @@
-//! The requests in which the hub has a say: its webhook, add-ons' objects, and CRDs' conversions.
+//! The requests that the hub's logic handles: its webhook, add-ons' objects, and CRD conversions.
 
 use std::time::Duration;
 
@@ -32,7 +32,7 @@ const SMALL_REVIEW_BYTES: usize = 64 << 10;
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(3);
 /// A ConversionReview holds a whole page of a list.
 const MAX_CONVERSION_BYTES: usize = 64 << 20;
-/// For each member. An apiserver gives a conversion up after 30 s, which ends the tries.
+/// The timeout for each member. An apiserver cancels a conversion after 30 s, which ends the tries.
 const CONVERSION_TIMEOUT: Duration = Duration::from_secs(9);
 
 /// The hub's side of those requests. An error is one line for the caller.
@@ -58,6 +58,7 @@ pub trait Admission: Send + Sync {
     ) -> BoxFuture<'a, Result<Option<MemberWebhook>, String>>;
 }
 
+/// A CRD's conversion webhook that runs in members.
 pub struct MemberWebhook {
     /// The members that may run it.
     pub clusters: Vec<String>,
@@ -78,20 +79,21 @@ impl Gateway {
         }
     }
 
-    /// Gives an add-on's object the form in which it does nothing to the hub.
+    /// Rewrites an add-on's object so that it has no effect on the hub itself.
     pub(crate) async fn rewrite(
         &self,
         request: Request<Body>,
         caller: &Caller,
     ) -> Result<Request<Body>, Refusal> {
-        let content_type = request.headers().get(CONTENT_TYPE).and_then(|it| it.to_str().ok());
+        let content_type =
+            request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
         let content_type = content_type.unwrap_or_default().to_owned();
         if !self.admission.concerns(request.method().as_str(), request.uri().path(), &content_type)
         {
             return Ok(request);
         }
         let (mut head, body) = request.into_parts();
-        // A stranger must not make the hub hold a body, or look anything up.
+        // An unauthenticated caller must not make the hub buffer a body, or look anything up.
         self.upstream.authenticate(&head.headers, caller).await?;
         let body = read(body, MAX_BODY_BYTES).await?;
         let rewritten = self.admission.rewrite(head.uri.path(), &content_type, &body).await;

@@ -1,7 +1,7 @@
-//! Asking the apiserver who a caller is, and whether they may.
+//! Authenticates and authorizes a caller by asking the apiserver.
 //!
-//! Both questions are put with the caller's own credentials, so every way to authenticate that the
-//! apiserver knows works, and the gateway needs no rights.
+//! Both requests use the caller's own credentials, so every authentication method of the apiserver
+//! works, and the gateway needs no rights.
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use flotilla_link::{
@@ -39,7 +39,7 @@ pub struct Permission<'a> {
     pub cluster: &'a str,
 }
 
-/// The answer to a request that goes no further.
+/// The response to a request that the gateway rejects.
 pub struct Refusal(pub StatusCode, pub String);
 
 impl From<Refusal> for Response<Body> {

@@ -22,7 +22,7 @@ use tracing::{debug, warn};
 use crate::{Gateway, identity::Identity, peers::PEER_NAME};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Or a caller that says nothing would keep its place under the limit for ever.
+/// Without this timeout, a silent caller would hold a connection slot for ever.
 const FIRST_REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// How long a caller that has vanished is kept. Long, since an agent's link may be very slow.
@@ -94,8 +94,11 @@ impl Gateway {
             let is_for_peers = start.client_hello().server_name() == Some(PEER_NAME);
             let peers = self.peers.as_ref().filter(|_| is_for_peers);
             let acceptor =
-                peers.map_or_else(|| self.acceptor.read().clone(), |it| it.acceptor.clone());
-            start.into_stream(acceptor.config().clone()).await.map(|it| (it, peers.is_some()))
+                peers.map_or_else(|| self.acceptor.read().clone(), |peers| peers.acceptor.clone());
+            start
+                .into_stream(acceptor.config().clone())
+                .await
+                .map(|stream| (stream, peers.is_some()))
         };
         let (stream, is_replica) = match timeout(HANDSHAKE_TIMEOUT, handshake).await {
             Ok(Ok(secured)) => secured,
@@ -150,10 +153,10 @@ impl Gateway {
         }
     }
 
-    /// Ends when the caller's certificate no longer counts.
+    /// Completes when the caller's certificate expires or is revoked.
     fn end_of(&self, caller: &Caller) -> impl Future<Output = ()> + use<> {
         let (identity, mut revocations) = (caller.certified.clone(), self.revocations.clone());
-        // One that is revoked already is not cut, so that its requests can be told why they fail.
+        // If the certificate is already revoked, keep the connection, so that requests get a clear error.
         revocations.mark_unchanged();
         async move {
             let Some(identity) = identity else { return std::future::pending().await };
@@ -173,7 +176,7 @@ impl Gateway {
     }
 }
 
-/// Ends only if the first request is overdue.
+/// Completes only if the first request is overdue.
 async fn silence(first_request: &mut watch::Receiver<bool>) {
     if timeout(FIRST_REQUEST_TIMEOUT, first_request.changed()).await.is_ok() {
         std::future::pending().await

@@ -9,7 +9,7 @@ use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 pub struct FrontProxy {
     /// The authorities of the users' certificates, as PEM.
     pub client_ca: Vec<u8>,
-    /// The certificate on whose word the apiserver believes identity headers.
+    /// The front-proxy certificate, which makes the apiserver trust identity headers.
     pub identity: KeyPair,
 }
 
@@ -19,7 +19,7 @@ pub struct Credentials {
     /// The authorities by which agents are to verify that certificate, as PEM.
     pub serving_ca: Option<Vec<u8>>,
     pub front_proxy: Option<FrontProxy>,
-    /// An administrator's way to the apiserver. The gateway itself never uses that identity.
+    /// An administrator's route to the apiserver. The gateway itself never uses that identity.
     pub apiserver: Route,
 }
 
@@ -37,9 +37,14 @@ impl Credentials {
         let roles = [
             ("serving", first(&self.serving.certificate)),
             ("apiserver-client", self.apiserver.certificate().and_then(|pem| first(&pem))),
-            ("front-proxy", front.and_then(|it| first(&it.identity.certificate))),
+            ("front-proxy", front.and_then(|front| first(&front.identity.certificate))),
             // While an authority is being replaced, the bundle has the old one too.
-            ("client-ca", front.and_then(|it| validities(&it.client_ca).max_by_key(|it| it.until))),
+            (
+                "client-ca",
+                front.and_then(|front| {
+                    validities(&front.client_ca).max_by_key(|validity| validity.until)
+                }),
+            ),
         ];
         roles.into_iter().filter_map(|(role, validity)| Some((role, validity?))).collect()
     }

@@ -1,4 +1,4 @@
-//! `clusters/NAME/doctor`: a walk of the way to a member, as the hub finds it.
+//! `clusters/NAME/doctor`: tests each step of the route from the hub to a member.
 
 use std::time::{Duration, Instant};
 

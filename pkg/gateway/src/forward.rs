@@ -15,6 +15,7 @@ use crate::{Caller, Credentials, Gateway, IdentityHeaders, authorize::Refusal};
 /// Well above the 3 MiB that an apiserver takes by default, so that its own refusal usually comes first.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
 
+/// The gateway's connections to the hub's apiserver.
 pub struct Upstream {
     pub headers: IdentityHeaders,
     /// HTTP/1.1, because an apiserver closes a whole HTTP/2 connection after one request that it

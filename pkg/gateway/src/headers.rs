@@ -13,7 +13,7 @@ const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 /// The key of the user's extra, escaped as a header's name must be.
 const CREDENTIAL_ID: &str = "authentication.kubernetes.io%2fcredential-id";
 
-/// The headers from which the apiserver takes a front proxy's word.
+/// The headers in which a front proxy tells the apiserver who is calling.
 #[derive(Clone)]
 pub struct IdentityHeaders {
     user: HeaderName,

@@ -58,7 +58,7 @@ impl Identity {
         revocations.iter().any(|revocation| revocation.covers(self))
     }
 
-    /// Ends once it has expired.
+    /// Completes when the certificate expires.
     pub fn expiry(&self) -> impl Future<Output = ()> + use<> {
         let expires_at = self.expires_at;
         async move {

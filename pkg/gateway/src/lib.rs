@@ -139,7 +139,7 @@ impl Gateway {
                 "the client certificate was revoked".into(),
             ));
         }
-        self.check_tenure(caller).await?;
+        self.check_registration(caller).await?;
         let uri = request.uri().clone();
         match routes::target(request.method(), uri.path()) {
             Target::Apiserver => self.forward(request, caller).await,
@@ -165,9 +165,9 @@ impl Gateway {
         Ok(&self.cluster_routes)
     }
 
-    /// The apiserver checks a watch only as it opens, and hears of a lost right late. So an agent
-    /// is let in only while it has its place, and cut off when it loses that.
-    async fn check_tenure(&self, caller: &Caller) -> Result<(), Refusal> {
+    /// The apiserver authorizes a watch only when it opens, and learns late of a revoked right. So the
+    /// gateway admits an agent only while it is registered, and then disconnects it.
+    async fn check_registration(&self, caller: &Caller) -> Result<(), Refusal> {
         let user = caller.certified.as_ref().and_then(|identity| identity.user.to_str().ok());
         let Some((user, cluster)) = user.zip(user.and_then(agent::cluster_of)) else {
             return Ok(());

@@ -33,7 +33,7 @@ const PEER_TIMEOUT: Duration = Duration::from_secs(4);
 pub struct Peers {
     pub(crate) acceptor: TlsAcceptor,
     identity: KeyPair,
-    /// Those of the other replicas, as `host:port`.
+    /// The addresses of the other replicas, as `host:port`.
     addresses: watch::Receiver<Vec<String>>,
     links: Mutex<HashMap<String, Link>>,
 }
@@ -86,8 +86,8 @@ impl Peers {
             (FuturesUnordered::from_iter(self.links().into_iter().map(ask)), None);
         let search = async {
             while let Some(answer) = answers.next().await {
-                let Some((way, is_outdated)) = answer else { continue };
-                found = Some(way);
+                let Some((route, is_outdated)) = answer else { continue };
+                found = Some(route);
                 if !is_outdated {
                     return;
                 }
@@ -110,14 +110,14 @@ struct TunnelInfo {
     is_outdated: bool,
 }
 
-/// The way to one agent.
+/// The route to one agent.
 pub enum ToAgent {
     Here(Tunnel),
     Peer { link: Link, cluster: String, timeout: Duration },
 }
 
 impl ToAgent {
-    /// That of the agent's link.
+    /// The timeout of the agent's link.
     pub fn timeout(&self) -> Duration {
         match self {
             Self::Here(Tunnel { timeout, .. }) | Self::Peer { timeout, .. } => *timeout,
@@ -163,7 +163,7 @@ impl Gateway {
         let target = request
             .uri()
             .path_and_query()
-            .map_or("", |it| it.as_str())
+            .map_or("", |path| path.as_str())
             .trim_start_matches('/')
             .to_owned();
         let (cluster, rest) = target.split_at(target.find('/').unwrap_or(target.len()));

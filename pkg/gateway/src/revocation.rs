@@ -1,4 +1,4 @@
-//! Client certificates that no longer count. Kubernetes has no such list, so the gateway keeps it.
+//! Revoked client certificates. Kubernetes has no such list, so the gateway keeps it.
 
 use flotilla_link::certificates;
 
@@ -32,7 +32,7 @@ impl Revocation {
     }
 }
 
-/// That of a client certificate in PEM form.
+/// The serial number of a client certificate in PEM form.
 pub fn serial_number(certificate: &[u8]) -> Option<String> {
     Some(identity_of(certificate)?.serial)
 }

@@ -8,6 +8,7 @@ pub const ADMISSION_PATH: &str = "/flotilla/admission";
 /// Like the apiserver's `/version`, it is open to anyone.
 pub const VERSION_PATH: &str = "/flotilla/version";
 
+/// The handler that a request goes to.
 #[derive(Debug, PartialEq)]
 pub enum Target<'a> {
     Apiserver,

@@ -16,8 +16,8 @@ use crate::{
     authorize::{Permission, Refusal},
 };
 
-/// An agent that redials leaves a tunnel that is not yet known to be dead, and so does one that is
-/// being replaced. More than that are cut, oldest first.
+/// An agent that redials or is being replaced leaves a tunnel that is not yet known to be dead. Tunnels
+/// beyond this limit are closed, oldest first.
 const TUNNELS_PER_CLUSTER: usize = 3;
 /// How often a tunnel's round trip is measured. It costs a metered link about 100 bytes.
 const MEASURING: Duration = Duration::from_secs(30);
@@ -34,7 +34,7 @@ struct OpenTunnel {
 }
 
 impl Tunnels {
-    /// With whether it is outdated.
+    /// Also returns whether the tunnel is outdated.
     pub fn newest(&self, cluster: &str) -> Option<(Tunnel, bool)> {
         let tunnels = self.0.lock();
         let newest = tunnels.get(cluster)?.iter().rfind(|held| !held.tunnel.is_closed())?;
@@ -53,7 +53,7 @@ impl Tunnels {
     fn add(&self, cluster: &str, tunnel: Tunnel, cut_on_drop: DropGuard) {
         let mut tunnels = self.0.lock();
         tunnels.retain(|_, own| {
-            // A closed one takes no new request, but may still carry those that began before a renewal.
+            // A closed tunnel takes no new request, but may still carry those from before a renewal.
             let closed = own.extract_if(.., |held| held.tunnel.is_closed());
             closed.for_each(|held| drop(held.cut_on_drop.disarm()));
             !own.is_empty()

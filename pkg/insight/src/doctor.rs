@@ -1,4 +1,4 @@
-//! Walking the way from the hub to a member, step by step.
+//! Tests the route from the hub to a member, step by step.
 
 use std::time::{Duration, Instant};
 

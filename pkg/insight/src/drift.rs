@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use crate::{Error, Reader, Result};
 
-/// One way in which one copy was found to differ.
+/// One difference between a member's object and its manifest.
 #[derive(Serialize)]
 pub struct Entry {
     pub cluster: String,
@@ -59,9 +59,10 @@ pub fn entries(work: &Work) -> impl Iterator<Item = Entry> {
         let is_latest = records[index + 1..].iter().all(|later| later.identifier.id() != object);
         let dispute = work
             .condition(IN_SYNC)
-            .filter(|it| is_latest && drift.repaired == (it.reason == "Contested"));
-        let state =
-            dispute.map_or(if drift.repaired { "Repaired" } else { "Past" }, |it| &it.reason);
+            .filter(|condition| is_latest && drift.repaired == (condition.reason == "Contested"));
+        let state = dispute.map_or(if drift.repaired { "Repaired" } else { "Past" }, |condition| {
+            &condition.reason
+        });
         Entry {
             cluster: cluster_of(work).into(),
             object,

@@ -37,24 +37,25 @@ pub async fn explain(
     let id = template.id();
 
     // An object in any namespace may need this one, and any may hold capacity.
-    let mut copy = reader.rules("").await?;
+    let mut snapshot = reader.rules("").await?;
     if !reader.forbidden.is_empty() && id.namespace.is_some() {
         reader.forbidden.clear();
-        copy = reader.rules(namespace).await?;
+        snapshot = reader.rules(namespace).await?;
     }
     for name in [names::work(&id), names::fallback(&id)] {
-        reader.works(&Query::named("", &name), &mut copy).await?;
+        reader.works(&Query::named("", &name), &mut snapshot).await?;
     }
     let now = Timestamp::now();
-    let decide = |copy: &Snapshot| {
-        copy.load(&id.group, &id.kind)?;
-        copy.decide(&template, now)
+    let decide = |snapshot: &Snapshot| {
+        snapshot.load(&id.group, &id.kind)?;
+        snapshot.decide(&template, now)
     };
     let can_decide = reader.forbidden.is_empty() && flotilla_policy::is_within_reach(&id);
-    let plan = if can_decide { Some(reader.with_kinds(&mut copy, decide).await?) } else { None };
+    let plan =
+        if can_decide { Some(reader.with_kinds(&mut snapshot, decide).await?) } else { None };
     let plan = plan.filter(|_| reader.forbidden.is_empty());
     reader.forbidden.dedup();
-    Ok(Explanation::new(&copy, &template, plan.as_ref(), reader.forbidden))
+    Ok(Explanation::new(&snapshot, &template, plan.as_ref(), reader.forbidden))
 }
 
 #[derive(Serialize)]
@@ -71,18 +72,20 @@ pub struct Explanation {
     pub clusters: Vec<InCluster>,
     pub dependencies: Vec<Needed>,
     pub required_by: Vec<BindingSnapshot>,
-    /// Its binding's.
+    /// The conditions of the object's binding.
     pub conditions: Vec<Condition>,
     /// What the user may not list. The explanation then has only what the binding records.
     pub unread: Vec<String>,
 }
 
+/// A policy that does not claim the object, and why.
 #[derive(Serialize)]
 pub struct Loser {
     pub policy: String,
     pub why: &'static str,
 }
 
+/// The object's placement and state in one cluster.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InCluster {
@@ -93,7 +96,7 @@ pub struct InCluster {
     /// The rule that refused the cluster, or the arithmetic of its share.
     pub why: Option<String>,
     pub overrides: Vec<String>,
-    /// What keeps its copy from being updated.
+    /// The error that keeps the member's copy from being updated.
     pub fault: Option<String>,
     /// How its copy differs, while that lasts.
     pub drift: Option<String>,
@@ -101,6 +104,7 @@ pub struct InCluster {
     pub report: Option<ClusterReport>,
 }
 
+/// A dependency of the object, and whether it is sent along.
 #[derive(Serialize)]
 pub struct Needed {
     pub object: ObjectId,
@@ -109,79 +113,97 @@ pub struct Needed {
 }
 
 impl Explanation {
-    /// `plan` is what the hub decides now, if the user may read all that it takes.
-    fn new(copy: &Snapshot, template: &Template, plan: Option<&Plan>, unread: Vec<String>) -> Self {
-        let children = copy.children(&template.id());
+    /// `plan` is the hub's current plan, or `None` if the user may not read all of its inputs.
+    fn new(
+        snapshot: &Snapshot,
+        template: &Template,
+        plan: Option<&Plan>,
+        unread: Vec<String>,
+    ) -> Self {
+        let children = snapshot.children(&template.id());
         let binding = plan.map_or(children.binding(), |plan| plan.binding.as_ref());
-        let (policy, losers) = contest(copy, template, unread.is_empty());
-        let mut names = BTreeSet::from_iter(copy.clusters.iter().map(|it| it.metadata.name()));
-        names.extend(binding.iter().flat_map(|it| it.targets()));
+        let (policy, losers) = contest(snapshot, template, unread.is_empty());
+        let mut names =
+            BTreeSet::from_iter(snapshot.clusters.iter().map(|cluster| cluster.metadata.name()));
+        names.extend(binding.iter().flat_map(|binding| binding.targets()));
         let clusters = names
             .into_iter()
-            .map(|name| in_cluster(copy, name, template, &children, binding, plan));
+            .map(|name| in_cluster(snapshot, name, template, &children, binding, plan));
         Self {
             object: children.id.clone(),
             notes: notes(template, plan, policy.is_some(), binding)
                 .into_iter()
-                .chain(unrest(&children))
+                .chain(progress_notes(&children))
                 .collect(),
             policy,
             losers,
             affinity_group: children
                 .binding()
-                .and_then(|it| it.status.scheduler_observing_affinity_name.clone()),
+                .and_then(|binding| binding.status.scheduler_observing_affinity_name.clone()),
             clusters: clusters.collect(),
             dependencies: dependencies(binding, plan),
-            required_by: binding.map(|it| it.spec.required_by.clone()).unwrap_or_default(),
+            required_by: binding
+                .map(|binding| binding.spec.required_by.clone())
+                .unwrap_or_default(),
             conditions: children
                 .binding()
-                .map(|it| it.status.conditions.clone())
+                .map(|binding| binding.status.conditions.clone())
                 .unwrap_or_default(),
             unread,
         }
     }
 }
 
-/// The winner and the losers. Without all the policies, only the template's marks can name the winner.
-fn contest(copy: &Snapshot, template: &Template, knows_all: bool) -> (Option<String>, Vec<Loser>) {
-    let marks = &template.metadata;
+/// The winning policy and the losers. Without all policies, the template's annotations name the winner.
+fn contest(
+    snapshot: &Snapshot,
+    template: &Template,
+    knows_all: bool,
+) -> (Option<String>, Vec<Loser>) {
+    let metadata = &template.metadata;
     if !knows_all {
-        let local =
-            marks.annotation(annotation::POLICY_NAME).map(|it| format!("PropagationPolicy {it}"));
-        let global = marks.annotation(annotation::CLUSTER_POLICY_NAME);
-        return (local.or(global.map(|it| format!("ClusterPropagationPolicy {it}"))), Vec::new());
+        let local = metadata
+            .annotation(annotation::POLICY_NAME)
+            .map(|name| format!("PropagationPolicy {name}"));
+        let global = metadata.annotation(annotation::CLUSTER_POLICY_NAME);
+        return (
+            local.or(global.map(|name| format!("ClusterPropagationPolicy {name}"))),
+            Vec::new(),
+        );
     }
-    let policies = copy.policies_over(marks.namespace());
+    let policies = snapshot.policies_over(metadata.namespace());
     let mut ranking =
         flotilla_policy::ranking(template.candidate(), policies.iter().map(Arc::as_ref));
-    if !template.may_leave(copy) {
+    if !template.may_leave(snapshot) {
         ranking.clear();
     }
     let Some(((best, winner), others)) = ranking.split_first() else {
         let near = policies.iter().filter(|policy| {
             policy.selects(template.candidate()).is_none()
-                && policy.spec.resource_selectors.iter().any(|it| {
-                    it.kind == template.kind && it.name.iter().all(|name| name == marks.name())
+                && policy.spec.resource_selectors.iter().any(|selector| {
+                    selector.kind == template.kind
+                        && selector.name.iter().all(|name| name == metadata.name())
                 })
         });
         let why = "it names this kind, but its selectors do not match the object";
         return (None, near.map(|policy| Loser { policy: policy.to_string(), why }).collect());
     };
-    let losers =
-        others.iter().map(|(rank, it)| Loser { policy: it.to_string(), why: rank.why_below(best) });
+    let losers = others
+        .iter()
+        .map(|(rank, policy)| Loser { policy: policy.to_string(), why: rank.why_below(best) });
     (Some(winner.to_string()), losers.collect())
 }
 
-/// What the hub itself says of a move or a retained copy, since only it knows whose turn it is. Also what it says of
-/// drift, for a user who cannot read that in the Works.
-fn unrest(children: &Children) -> impl Iterator<Item = String> {
-    let conditions = children.binding().into_iter().flat_map(|it| &it.status.conditions);
+/// The binding's messages about moves and retained copies, since only the hub knows the eviction queue.
+/// Also its message about drift, for a user who cannot read the Works.
+fn progress_notes(children: &Children) -> impl Iterator<Item = String> {
+    let conditions = children.binding().into_iter().flat_map(|binding| &binding.status.conditions);
     conditions
-        .filter(|it| {
-            [SETTLED, WITHDRAWN].contains(&&*it.type_)
-                || (it.type_ == IN_SYNC && children.works.is_empty())
+        .filter(|condition| {
+            [SETTLED, WITHDRAWN].contains(&&*condition.type_)
+                || (condition.type_ == IN_SYNC && children.works.is_empty())
         })
-        .map(|it| it.message.clone())
+        .map(|condition| condition.message.clone())
 }
 
 fn notes(
@@ -190,7 +212,8 @@ fn notes(
     is_claimed: bool,
     binding: Option<&Binding>,
 ) -> Vec<String> {
-    let is_abandoned = !is_claimed && binding.is_some_and(|it| !it.spec.clusters.is_empty());
+    let is_abandoned =
+        !is_claimed && binding.is_some_and(|binding| !binding.spec.clusters.is_empty());
     let facts = [
         (
             !flotilla_policy::is_within_reach(&template.id()),
@@ -206,20 +229,28 @@ fn notes(
             "the copies that an earlier policy placed stay as they are, and its edits go nowhere",
         ),
     ];
-    let mut notes = Vec::from_iter(facts.into_iter().filter(|it| it.0).map(|it| it.1.to_owned()));
-    let ignored = binding.and_then(|it| it.metadata.annotation(annotation::DRIFT_IGNORE));
+    let mut notes =
+        Vec::from_iter(facts.into_iter().filter(|fact| fact.0).map(|fact| fact.1.to_owned()));
+    let ignored = binding.and_then(|binding| binding.metadata.annotation(annotation::DRIFT_IGNORE));
     notes.extend(ignored.map(|paths| format!("each copy keeps its own {paths} (drift-ignore)")));
     if let Some(plan) = plan {
         notes.extend(plan.remark.clone());
         notes.extend(plan.toleration_ends.map(coming_eviction));
-        notes.extend(plan.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone()));
-        notes.extend(plan.errors.iter().filter(|it| it.cluster.is_none()).map(ToString::to_string));
+        notes.extend(
+            plan.decision
+                .iter()
+                .flat_map(|decision| &decision.failure)
+                .map(|failure| failure.message.clone()),
+        );
+        notes.extend(
+            plan.errors.iter().filter(|error| error.cluster.is_none()).map(ToString::to_string),
+        );
     }
     notes
 }
 
 fn in_cluster(
-    copy: &Snapshot,
+    snapshot: &Snapshot,
     name: &str,
     template: &Template,
     children: &Children,
@@ -228,13 +259,15 @@ fn in_cluster(
 ) -> InCluster {
     let spec = binding.map(|binding| &binding.spec);
     let own = spec.and_then(|spec| spec.clusters.iter().find(|target| target.name == name));
-    let is_required = binding.is_some_and(|it| it.targets().contains(name));
+    let is_required = binding.is_some_and(|binding| binding.targets().contains(name));
     let is_automatic =
         render::goes_everywhere(template) && flotilla_policy::is_within_reach(&children.id);
     let decision = plan.and_then(|plan| plan.decision.as_ref());
-    let refusal = decision.and_then(|it| it.refusals.iter().find(|(cluster, _)| cluster == name));
-    let task = spec
-        .and_then(|it| it.graceful_eviction_tasks.iter().find(|task| task.from_cluster == name));
+    let refusal =
+        decision.and_then(|decision| decision.refusals.iter().find(|(cluster, _)| cluster == name));
+    let task = spec.and_then(|spec| {
+        spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == name)
+    });
     let why = match (own, task) {
         (None, Some(task)) => {
             let cause = task.message.as_ref().unwrap_or(&task.reason);
@@ -256,13 +289,14 @@ fn in_cluster(
             }),
     };
     let work = children.work_in(name);
-    let cluster = copy.clusters.iter().map(Arc::as_ref).find(|it| it.metadata.name() == name);
+    let cluster =
+        snapshot.clusters.iter().map(Arc::as_ref).find(|cluster| cluster.metadata.name() == name);
     let mut errors = plan.iter().flat_map(|plan| &plan.errors);
     let fault = errors
-        .find(|it| it.cluster.as_deref() == Some(name))
-        .map(|it| format!("{}: {}", it.culprit, it.cause));
-    let stored = children.binding().map(|it| &it.status.aggregated_status);
-    let listed = stored.into_iter().flatten().find(|it| it.cluster_name == name).cloned();
+        .find(|error| error.cluster.as_deref() == Some(name))
+        .map(|error| format!("{}: {}", error.culprit, error.cause));
+    let stored = children.binding().map(|binding| &binding.status.aggregated_status);
+    let listed = stored.into_iter().flatten().find(|report| report.cluster_name == name).cloned();
     InCluster {
         name: name.into(),
         chosen: is_required || is_automatic,
@@ -270,11 +304,15 @@ fn in_cluster(
         why,
         overrides: work.map(|work| render::overrides_of(work)).unwrap_or_default(),
         fault: fault.or_else(|| {
-            work.filter(|it| it.is_suspended()).map(|_| "dispatching is suspended".into())
+            work.filter(|work| work.is_suspended()).map(|_| "dispatching is suspended".into())
         }),
-        drift: work.and_then(|it| it.condition(IN_SYNC)).map(|it| it.message.clone()),
+        drift: work.and_then(|work| work.condition(IN_SYNC)).map(|in_sync| in_sync.message.clone()),
         report: work.map(|work| flotilla_planner::report_of(work, cluster)).or(listed).filter(
-            |it| it.health != Some(Health::Unknown) || it.applied || it.applied_message.is_some(),
+            |report| {
+                report.health != Some(Health::Unknown)
+                    || report.applied
+                    || report.applied_message.is_some()
+            },
         ),
     }
 }
@@ -284,7 +322,7 @@ fn dependencies(binding: Option<&Binding>, plan: Option<&Plan>) -> Vec<Needed> {
     let Some(closure) = plan.and_then(|plan| plan.dependencies.as_ref()) else {
         return binding
             .iter()
-            .flat_map(|it| it.needs())
+            .flat_map(|binding| binding.needs())
             .map(needed(true, Some("if the hub has it")))
             .collect();
     };

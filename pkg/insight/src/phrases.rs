@@ -40,7 +40,7 @@ pub fn way_to(cluster: &Cluster) -> String {
 
 /// What a member's status for an object says of its replicas, and its first failing condition.
 pub fn symptoms(report: &ClusterReport) -> Vec<String> {
-    let status = report.status.as_ref().map(|it| it.to_value()).unwrap_or_default();
+    let status = report.status.as_ref().map(|raw| raw.to_value()).unwrap_or_default();
     let mut words = Vec::new();
     if let Some(count) = status["replicas"].as_i64() {
         words.push(format!(
@@ -49,12 +49,11 @@ pub fn symptoms(report: &ClusterReport) -> Vec<String> {
         ));
     }
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
-    let unready = conditions.find(|it| it["status"] == "False" && it["message"].is_string());
-    words.extend(
-        unready.and_then(|it| {
-            Some(format!("not {}: {}", it["type"].as_str()?, it["message"].as_str()?))
-        }),
-    );
+    let unready = conditions
+        .find(|condition| condition["status"] == "False" && condition["message"].is_string());
+    words.extend(unready.and_then(|condition| {
+        Some(format!("not {}: {}", condition["type"].as_str()?, condition["message"].as_str()?))
+    }));
     if words.is_empty() && report.health == Some(Health::Unhealthy) {
         words.push(match status["phase"].as_str() {
             Some(phase) => format!("its phase is {phase}"),

@@ -1,4 +1,4 @@
-//! The hub's own decisions, played out on a snapshot of it with some objects applied.
+//! Runs the hub's planner on a snapshot with some objects applied.
 
 mod diff;
 mod lint;
@@ -33,7 +33,7 @@ pub async fn plan(reader: &mut Reader<'_>, inputs: &[Input]) -> Result<PlanDiff>
     let taint_policies =
         reader.list(api, &Query::default(), |policy| typed(policy).map(Arc::new)).await?;
     let settle = |snapshot: &Snapshot| Outcome::of(snapshot, now);
-    // What the hub is about to do anyway is no effect of the inputs.
+    // Plan once without the inputs, so that changes already pending are not blamed on them.
     let before = reader.with_kinds(&mut snapshot, settle).await?;
     let mut snapshot = before.state.clone();
     stage::all(inputs, taint_policies, &mut snapshot, now)?;

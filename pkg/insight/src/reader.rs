@@ -1,4 +1,4 @@
-//! Copying from the hub what its decisions depend on.
+//! Reads the planner's inputs from the hub into a snapshot.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ use crate::{Error, Result};
 pub struct Reader<'a> {
     pub(crate) client: &'a Client,
     pub catalog: Catalog,
-    /// The resources that the user may not list, and that the copy therefore lacks.
+    /// The resources that the user may not list, and that the snapshot therefore lacks.
     pub forbidden: Vec<String>,
     warn: Box<dyn Fn(&str) + Send + Sync + 'a>,
 }
@@ -59,51 +59,56 @@ impl<'a> Reader<'a> {
 
     /// All but templates and Works, from one namespace or, if that is empty, from all.
     pub(crate) async fn rules(&mut self, namespace: &str) -> Result<Snapshot> {
-        let (hub, mut copy) = (self.client, Snapshot::default());
+        let (hub, mut snapshot) = (self.client, Snapshot::default());
         let (all, local) = (Query::default(), Query::namespace(namespace));
         for (cluster, reported) in self.list(hub.of::<Cluster>(), &all, with_report_time).await? {
-            copy.reported_at.extend(reported.map(|time| (cluster.metadata.name().into(), time)));
-            copy.clusters.push(Arc::new(cluster));
+            snapshot
+                .reported_at
+                .extend(reported.map(|time| (cluster.metadata.name().into(), time)));
+            snapshot.clusters.push(Arc::new(cluster));
         }
-        copy.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
-        copy.customizations =
+        snapshot.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
+        snapshot.customizations =
             shared(self.list(hub.of::<ResourceInterpreterCustomization>(), &all, typed).await?);
         for (api, query) in
             [(hub.of::<PropagationPolicy>(), &local), (hub.of::<ClusterPropagationPolicy>(), &all)]
         {
-            copy.policies.extend(shared(self.list(api, query, Policy::decode).await?));
+            snapshot.policies.extend(shared(self.list(api, query, Policy::decode).await?));
         }
         for (api, query) in
             [(hub.of::<OverridePolicy>(), &local), (hub.of::<ClusterOverridePolicy>(), &all)]
         {
-            copy.overrides.extend(shared(self.list(api, query, typed).await?));
+            snapshot.overrides.extend(shared(self.list(api, query, typed).await?));
         }
         for (api, query) in
             [(hub.of::<ResourceBinding>(), &local), (hub.of::<ClusterResourceBinding>(), &all)]
         {
-            self.list(api, query, typed).await?.into_iter().for_each(|it| copy.add_binding(it));
+            self.list(api, query, typed)
+                .await?
+                .into_iter()
+                .for_each(|binding| snapshot.add_binding(binding));
         }
-        Ok(copy)
+        Ok(snapshot)
     }
 
-    pub(crate) async fn works(&mut self, query: &Query, copy: &mut Snapshot) -> Result<()> {
+    pub(crate) async fn works(&mut self, query: &Query, snapshot: &mut Snapshot) -> Result<()> {
         let works = self.list(self.client.of::<Work>(), query, typed).await?;
-        works.into_iter().for_each(|work| copy.add_work(work));
+        works.into_iter().for_each(|work| snapshot.add_work(work));
         Ok(())
     }
 
-    /// Adds the objects of a kind that the copy does not have yet, and the kind's definition.
+    /// Adds the objects of a kind that the snapshot lacks, and the kind's definition.
     async fn load(
         &mut self,
         NotLoaded { group, kind }: NotLoaded,
-        copy: &mut Snapshot,
+        snapshot: &mut Snapshot,
     ) -> Result<()> {
         let served = self.catalog.preferred(&group, &kind);
-        let served = served.filter(|it| {
-            is_template_kind(&group, &kind) && it.supports(&["list", "watch", "delete"])
+        let served = served.filter(|served| {
+            is_template_kind(&group, &kind) && served.supports(&["list", "watch", "delete"])
         });
         let Some(resource) = served.map(|served| served.resource.clone()) else {
-            copy.kinds.insert((group, kind), Scope::Unserved);
+            snapshot.kinds.insert((group, kind), Scope::Unserved);
             return Ok(());
         };
         let api = self.client.api(resource.clone());
@@ -111,19 +116,22 @@ impl<'a> Reader<'a> {
             if size::depth(&template.manifest.to_value()) > size::MAX_DEPTH {
                 self.warn_of_skipped(&template.id(), &flotilla_control::Error::TooDeep);
             }
-            copy.templates.entry(template.id()).or_insert(Arc::new(template));
+            snapshot.templates.entry(template.id()).or_insert(Arc::new(template));
         }
-        let is_defined = copy.definitions.iter().any(|it| (&it.group, &it.kind) == (&group, &kind));
+        let is_defined = snapshot
+            .definitions
+            .iter()
+            .any(|definition| (&definition.group, &definition.kind) == (&group, &kind));
         if group.contains('.') && !is_defined {
             let (crds, named) = (
                 self.client.of::<CustomResourceDefinition>(),
                 format!("{}.{group}", resource.plural),
             );
-            copy.definitions.extend(shared(
+            snapshot.definitions.extend(shared(
                 self.list(crds, &Query::named("", &named), Definition::decode).await?,
             ));
         }
-        copy.kinds.insert(
+        snapshot.kinds.insert(
             (group, kind),
             if resource.is_namespaced { Scope::Namespaced } else { Scope::Cluster },
         );
@@ -133,13 +141,13 @@ impl<'a> Reader<'a> {
     /// Runs a decision, and loads each kind that it turns out to need.
     pub async fn with_kinds<T>(
         &mut self,
-        copy: &mut Snapshot,
+        snapshot: &mut Snapshot,
         decide: impl Fn(&Snapshot) -> Result<T, NotLoaded>,
     ) -> Result<T> {
         loop {
-            match decide(copy) {
+            match decide(snapshot) {
                 Ok(decided) => return Ok(decided),
-                Err(kind) => self.load(kind, copy).await?,
+                Err(kind) => self.load(kind, snapshot).await?,
             }
         }
     }
@@ -153,7 +161,7 @@ impl<'a> Reader<'a> {
             }
             listed => listed.map_err(|error| Error::List(resource.plural.clone(), error))?,
         };
-        // The hub too passes over an object that it cannot decode.
+        // The hub also skips an object that it cannot decode.
         let readable = |object: Value| {
             let id = ObjectId::of(&object);
             let warn =

@@ -10,7 +10,7 @@ pub fn can_propagate(served: &Served) -> bool {
         && is_template_kind(served.resource.group(), &served.resource.kind)
 }
 
-/// What to tell the author of such a selector. `is_namespaced` is said of its policy.
+/// The warning for such a selector. `is_namespaced` describes the selector's policy.
 pub fn complaint(
     selector: &ResourceSelector,
     is_namespaced: bool,
@@ -26,9 +26,13 @@ pub fn complaint(
         None if catalog.lacks(group, kind) => {
             let mut resources = catalog.served.iter().map(|served| &served.resource);
             let meant = resources.find(|resource| {
-                [&resource.kind, &resource.plural].iter().any(|it| it.eq_ignore_ascii_case(kind))
+                [&resource.kind, &resource.plural]
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case(kind))
             });
-            let hint = meant.map(|it| format!("; did you mean {} in {}?", it.kind, it.api_version));
+            let hint = meant.map(|resource| {
+                format!("; did you mean {} in {}?", resource.kind, resource.api_version)
+            });
             format!("the hub does not serve that kind{}", hint.unwrap_or_default())
         }
         _ => return None,

@@ -37,7 +37,7 @@ pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<
         (reader.list(client.of::<ResourceBinding>(), &local, typed).await?, Vec::new());
     if namespace.is_none() {
         bindings.extend(reader.list(client.of::<ClusterResourceBinding>(), &all, typed).await?);
-        // A binding speaks for all other Works.
+        // The status of every other Work is aggregated in its binding.
         let unbound = Query {
             labels: format!("!{},!{}", label::BINDING_ID, label::CLUSTER_BINDING_ID),
             ..all
@@ -51,9 +51,9 @@ pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<
 pub struct FleetStatus {
     /// Those that are not ready come first.
     pub clusters: Vec<ClusterSummary>,
-    /// How many have a binding.
+    /// The number of objects that have a binding.
     pub objects: usize,
-    /// The gravest come first.
+    /// The most severe come first.
     pub problems: Vec<Problem>,
 }
 
@@ -72,6 +72,7 @@ pub struct ClusterSummary {
     pub pods: Usage,
 }
 
+/// How much of one resource a cluster's Pods request.
 #[derive(Serialize)]
 pub struct Usage {
     requested: Quantity,
@@ -87,6 +88,7 @@ pub struct Problem {
     pub detail: String,
 }
 
+/// The kind of a [`Problem`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum State {
     NotReady,
@@ -107,23 +109,25 @@ pub enum State {
 impl FleetStatus {
     fn new(clusters: &[Cluster], bindings: &[Binding], unbound: &[Work]) -> Self {
         let mut problems = Vec::from_iter(clusters.iter().filter_map(of_cluster));
-        let is_ready =
-            |name: &str| clusters.iter().all(|it| it.metadata.name() != name || it.is_ready());
+        let is_ready = |name: &str| {
+            clusters.iter().all(|cluster| cluster.metadata.name() != name || cluster.is_ready())
+        };
         for binding in bindings {
             problems.extend(of_binding(binding));
             let reports = binding.status.aggregated_status.iter();
             // An outage is one problem, and not one for each object that waits for it to end.
-            let reports = reports.filter(|it| is_ready(&it.cluster_name));
+            let reports = reports.filter(|report| is_ready(&report.cluster_name));
             problems.extend(reports.filter_map(|report| of_report(binding.subject(), report)));
         }
         for work in unbound.iter().filter(|work| !work.metadata.is_deleting()) {
-            let report = Some(report_of(work, None)).filter(|it| is_ready(&it.cluster_name));
+            let report =
+                Some(report_of(work, None)).filter(|report| is_ready(&report.cluster_name));
             problems.extend(
                 work.subjects()
                     .into_iter()
                     .next()
                     .zip(report)
-                    .and_then(|(id, it)| of_report(id, &it)),
+                    .and_then(|(id, report)| of_report(id, &report)),
             );
         }
         problems.sort_by_key(|problem| problem.state);
@@ -152,27 +156,29 @@ fn of_cluster(cluster: &Cluster) -> Option<Problem> {
 }
 
 fn of_binding(binding: &Binding) -> impl Iterator<Item = Problem> {
-    binding.status.conditions.iter().filter(|it| !it.holds()).filter_map(|condition| {
-        let state = match condition.type_.as_str() {
-            SCHEDULED => State::Unscheduled,
-            RENDERED => State::Held,
-            INTERPRETED => State::Unread,
-            CLAIMED => State::Unclaimed,
-            SETTLED if condition.reason == "Stranded" => State::Stranded,
-            SETTLED if condition.reason == "InUse" => State::InUse,
-            SETTLED => State::Moving,
-            WITHDRAWN => State::Retained,
-            IN_SYNC if condition.reason == SUSPENDED => State::Held,
-            IN_SYNC => State::Drifted,
-            _ => return None,
-        };
-        Some(Problem {
-            state,
-            object: binding.subject(),
-            cluster: None,
-            detail: condition.message.clone(),
-        })
-    })
+    binding.status.conditions.iter().filter(|condition| !condition.holds()).filter_map(
+        |condition| {
+            let state = match condition.type_.as_str() {
+                SCHEDULED => State::Unscheduled,
+                RENDERED => State::Held,
+                INTERPRETED => State::Unread,
+                CLAIMED => State::Unclaimed,
+                SETTLED if condition.reason == "Stranded" => State::Stranded,
+                SETTLED if condition.reason == "InUse" => State::InUse,
+                SETTLED => State::Moving,
+                WITHDRAWN => State::Retained,
+                IN_SYNC if condition.reason == SUSPENDED => State::Held,
+                IN_SYNC => State::Drifted,
+                _ => return None,
+            };
+            Some(Problem {
+                state,
+                object: binding.subject(),
+                cluster: None,
+                detail: condition.message.clone(),
+            })
+        },
+    )
 }
 
 fn of_report(object: ObjectId, report: &ClusterReport) -> Option<Problem> {
@@ -196,10 +202,14 @@ impl ClusterSummary {
             _ => "NotReady",
         };
         let is_tainted = cluster.is_ready() && !cluster.spec.taints.is_empty();
-        let nodes =
-            cluster.status.as_ref().and_then(|it| it.node_summary.clone()).unwrap_or_default();
-        let has_it =
-            |it: &&Binding| it.status.aggregated_status.iter().any(|it| it.cluster_name == name);
+        let nodes = cluster
+            .status
+            .as_ref()
+            .and_then(|status| status.node_summary.clone())
+            .unwrap_or_default();
+        let has_it = |binding: &&Binding| {
+            binding.status.aggregated_status.iter().any(|report| report.cluster_name == name)
+        };
         Self {
             name: name.into(),
             ready: cluster.is_ready(),
@@ -223,6 +233,10 @@ impl Usage {
             (amount(&summary.allocated), amount(&summary.allocatable));
         requested += amount(&summary.allocating);
         let percent = requested.millis().saturating_mul(100).checked_div(allocatable.millis());
-        Self { requested, allocatable, percent: percent.and_then(|it| it.try_into().ok()) }
+        Self {
+            requested,
+            allocatable,
+            percent: percent.and_then(|percent| percent.try_into().ok()),
+        }
     }
 }

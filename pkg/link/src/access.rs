@@ -100,7 +100,7 @@ impl Access {
     }
 }
 
-/// `kubectl create secret --from-file` keeps the one that an editor adds.
+/// Drops the final newline, which editors add and `kubectl create secret --from-file` keeps.
 fn without_final_newline(text: &str) -> &str {
     text.trim_end_matches(['\r', '\n'])
 }
@@ -113,7 +113,10 @@ pub fn secret_data(route: &Route) -> SecretData {
     let entries = [
         (secret::CA_BUNDLE, route.config.root_cert.as_ref().map(bundle)),
         (secret::TLS_SERVER_NAME, route.config.tls_server_name.clone()),
-        (secret::LINK_TIMEOUT, route.timeout.map(|it| humantime::format_duration(it).to_string())),
+        (
+            secret::LINK_TIMEOUT,
+            route.timeout.map(|timeout| humantime::format_duration(timeout).to_string()),
+        ),
         (secret::PROXY_USERNAME, credentials.map(|given| given.username.clone())),
         (secret::PROXY_PASSWORD, credentials.map(|given| given.password.expose_secret().into())),
         (secret::PROXY_CA_BUNDLE, proxy.and_then(|proxy| proxy.roots.as_ref()).map(bundle)),

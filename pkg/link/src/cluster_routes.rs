@@ -33,7 +33,7 @@ struct Entry {
 }
 
 impl ClusterRoutes {
-    /// Says that every cluster now has an entry.
+    /// Records that every cluster now has an entry.
     pub fn complete(&self) {
         self.is_complete.send_replace(true);
     }
@@ -47,7 +47,7 @@ impl ClusterRoutes {
         self.entries.read().get(cluster).map(|entry| entry.route.clone())
     }
 
-    /// If `user` is the cluster's agent, a token that is cancelled once it no longer is.
+    /// If `user` is the cluster's agent, returns a token that is cancelled when its registration ends.
     pub fn registration(&self, cluster: &str, user: &str) -> Option<CancellationToken> {
         let entries = self.entries.read();
         let entry = entries.get(cluster).filter(|entry| entry.route.agent() == Some(user))?;
@@ -83,7 +83,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_agents_tenure_ends_only_when_another_takes_its_place() {
+    fn an_agents_registration_ends_only_when_another_takes_its_place() {
         let (cluster_routes, pull) = (ClusterRoutes::default(), |user: &str| ClusterRoute::Pull {
             agent: Some(user.into()),
         });

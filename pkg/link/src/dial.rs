@@ -28,7 +28,7 @@ use crate::{
     wire::{self, Io},
 };
 
-/// How long one of a host's addresses has before the next is tried beside it.
+/// How long to wait for one of a host's addresses before also trying the next.
 const HEAD_START: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]

@@ -57,7 +57,7 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
     let cluster = (file.clusters.iter_mut().find(|cluster| cluster.name == chosen.cluster))
         .and_then(|cluster| cluster.cluster.as_mut())
         .ok_or_else(|| unusable(format!("it has no cluster {:?}", chosen.cluster)))?;
-    // Taken away from kube, which lets NO_PROXY cancel an explicit proxy.
+    // Handle the proxy here, because kube lets NO_PROXY cancel an explicit proxy.
     let proxy_url = cluster.proxy_url.take().filter(|url| !url.is_empty());
     let proxy = proxy_url
         .as_deref()
@@ -75,7 +75,7 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
     Ok(Route { proxy, ..Route::new(config) })
 }
 
-/// The other contexts in which the user of `context` appears. Rancher writes one for each way to a cluster.
+/// The other contexts with the same user as `context`. Rancher writes one for each route to a cluster.
 pub fn contexts_of_same_user(path: Option<&Path>, context: Option<&str>) -> Vec<String> {
     let file = path.map_or_else(Kubeconfig::read, Kubeconfig::read_from).unwrap_or_default();
     let chosen = context.or(file.current_context.as_deref());

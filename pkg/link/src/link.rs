@@ -15,9 +15,9 @@ use crate::{
     wire::Body,
 };
 
-/// The one way to an apiserver, which probes, watches, writes and relayed requests all share.
+/// The connection to an apiserver, which probes, watches, writes and relayed requests all share.
 ///
-/// A request gives just a path, which goes under the endpoint's own.
+/// A request gives just a path, which is appended to the endpoint's path.
 #[derive(Clone)]
 pub struct Link {
     current: Arc<RwLock<Arc<Way>>>,
@@ -26,9 +26,9 @@ pub struct Link {
 
 struct Way {
     pool: Arc<Pool>,
-    /// The pool, behind whatever adds the route's token.
+    /// The pool, wrapped in the layer that adds the route's token.
     authenticated: Sender,
-    /// That, behind whatever adds the route's impersonation.
+    /// The same, also wrapped in the layer that adds the route's impersonation.
     as_user: Sender,
 }
 
@@ -126,7 +126,7 @@ impl Link {
 
     /// Sends new requests by another route. Those that are open go on, unless `cut` is set.
     pub fn reroute(&self, route: &Route, cut: bool) -> Result<(), RouteError> {
-        // Sharing the token lets a later cut reach what stays open now.
+        // Share the cancellation token, so that a later cut also closes the connections that stay open now.
         let closed = if cut { CancellationToken::new() } else { self.pool().closed.clone() };
         let new = Way::new(route, self.offer, closed)?;
         let old = std::mem::replace(&mut *self.current.write(), new);
@@ -141,7 +141,7 @@ impl Link {
         self.pool().closed.cancel();
     }
 
-    /// Cuts the connections that cannot be pinged, after a request has met silence. Upgrades stay.
+    /// After a request times out, closes the connections that cannot be pinged. Upgrades stay open.
     pub fn cut_http1(&self) {
         self.pool().cut_http1();
     }

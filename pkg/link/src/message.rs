@@ -1,4 +1,4 @@
-//! Making a server's words safe to store and to show.
+//! Makes a server's messages safe to store and to show.
 
 const MAX_MESSAGE_CHARS: usize = 2000;
 const GAP: &str = " … ";

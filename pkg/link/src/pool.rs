@@ -39,7 +39,7 @@ pub struct Pool {
     endpoint: String,
     backs_off: bool,
     state: Arc<Mutex<State>>,
-    /// Held while dialling in turn.
+    /// Held during a dial, so that requests dial one at a time.
     dialling: tokio::sync::Mutex<()>,
     pub closed: CancellationToken,
 }
@@ -109,7 +109,7 @@ impl Pool {
         let uri = self.locate(request.uri())?;
         if request.headers().contains_key(UPGRADE) {
             let asked = Instant::now();
-            let turn = self.turn(|state| state.outage.is_some()).await;
+            let turn = self.dial_lock(|state| state.outage.is_some()).await;
             self.state.lock().check_outage(asked)?;
             let dialled = self.dial(HttpVersion::Http1).await?;
             drop(turn);
@@ -175,7 +175,7 @@ impl Pool {
             return Ok((open, false));
         }
         // A dial that is under way may be shared, or else shows whether an outage has ended.
-        let turn = self.turn(|state| !state.expects_http1 || state.outage.is_some()).await;
+        let turn = self.dial_lock(|state| !state.expects_http1 || state.outage.is_some()).await;
         if let Some(open) = self.state.lock().take(asked)? {
             return Ok((open, false));
         }
@@ -186,8 +186,11 @@ impl Pool {
         Ok((connection, true))
     }
 
-    /// Waits until nobody else is dialling in turn, for as long as that `is_needed`.
-    async fn turn(&self, is_needed: fn(&State) -> bool) -> Option<tokio::sync::MutexGuard<'_, ()>> {
+    /// Waits for the lock on dialling, but only while `is_needed` holds.
+    async fn dial_lock(
+        &self,
+        is_needed: fn(&State) -> bool,
+    ) -> Option<tokio::sync::MutexGuard<'_, ()>> {
         let is_needed = || is_needed(&self.state.lock());
         if !is_needed() {
             return None;
@@ -245,7 +248,7 @@ impl State {
         };
         if let Some(index) = self.lanes.iter().position(has_room) {
             let lane = self.lanes[index].clone();
-            // One that a burst opened closes once it is unused and the others have plenty of room.
+            // A connection from a burst closes once it is unused and the others have plenty of room.
             if Arc::strong_count(&lane) <= MAX_STREAMS / 2 {
                 self.lanes.retain(|lane| Arc::strong_count(lane) > 1);
             }

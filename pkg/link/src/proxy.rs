@@ -78,7 +78,7 @@ impl Proxy {
         self.protocol == Protocol::Https
     }
 
-    /// SOCKS5 has no place for them.
+    /// SOCKS5 cannot carry headers.
     pub fn takes_headers(&self) -> bool {
         self.protocol != Protocol::Socks5
     }

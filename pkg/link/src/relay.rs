@@ -15,7 +15,7 @@ use crate::wire::{self, Body, full};
 
 pub const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
 
-/// The way back to the client.
+/// The return path to the client.
 pub struct PendingUpgrade(Option<OnUpgrade>);
 
 /// Readies a client's request for the next server. Headers must be added only after this, since a

@@ -24,7 +24,7 @@ pub fn parse_timeout(text: &str) -> Result<Duration, RouteError> {
     timeout.filter(|timeout| sensible.contains(timeout)).ok_or(RouteError::Timeout)
 }
 
-/// Where an apiserver is, whom to be there, and the proxy on the way.
+/// An apiserver's address, the credentials for it, and the proxy to go through.
 #[derive(Clone)]
 pub struct Route {
     /// Its `proxy_url` is unused.
@@ -42,13 +42,13 @@ impl Route {
         Self { config, proxy: None, timeout: None, backs_off: false }
     }
 
-    /// To `address`, a URL or `host:port`, as nobody.
+    /// An anonymous route to `address`, a URL or `host:port`.
     pub fn to(address: &str) -> Result<Self, RouteError> {
         let scheme = if address.contains("://") { "" } else { "https://" };
         let url = format!("{scheme}{address}").parse::<Uri>().ok().filter(|url| {
             // A port that is out of range reads as none.
-            let is_port_sound =
-                url.port().is_some() || url.authority().map(|it| it.as_str()) == url.host();
+            let is_port_sound = url.port().is_some()
+                || url.authority().map(|authority| authority.as_str()) == url.host();
             url.scheme_str() == Some("https")
                 && url.query().is_none()
                 && !address.contains('@')
@@ -62,14 +62,14 @@ impl Route {
         self.config.cluster_url.to_string().trim_end_matches('/').into()
     }
 
-    /// The same way there, with no credentials.
+    /// The same route, with no credentials.
     pub fn anonymous(&self) -> Self {
         let mut route = self.clone();
         route.config.auth_info = AuthInfo::default();
         route
     }
 
-    /// The same way there, with only this client certificate.
+    /// The same route, with only this client certificate.
     pub fn with_certificate(&self, certificate_pem: &[u8], key_pem: &[u8]) -> Self {
         let mut route = self.anonymous();
         route.config.auth_info.client_certificate_data =
@@ -78,7 +78,7 @@ impl Route {
         route
     }
 
-    /// The same way there, with only this token.
+    /// The same route, with only this token.
     pub fn with_token(&self, token: &str) -> Self {
         let mut route = self.anonymous();
         route.config.auth_info.token = Some(token.into());
@@ -111,7 +111,7 @@ impl Route {
             _ => return Err(RouteError::Endpoint),
         };
         let proxy = self.effective_proxy()?;
-        // From a config of its own, so the proxy never sees our client certificate.
+        // Uses a separate TLS config, so the proxy never sees our client certificate.
         let proxy_tls = proxy.as_ref().filter(|proxy| proxy.speaks_tls()).map(|proxy| {
             let mut config = Config::new(Uri::default());
             config.root_cert.clone_from(&proxy.roots);

@@ -35,7 +35,7 @@ const PEER: &str = "the agent";
 /// What an agent buffers of each upload. Small, because its memory is.
 const AGENT_WINDOW: u32 = 256 * 1024;
 
-/// Each takes some of the agent's memory. A tool such as k9s opens a few dozen.
+/// Each request takes some of the agent's memory. A tool such as k9s opens a few dozen.
 const MAX_STREAMS: usize = 1000;
 
 /// The hub's end.
@@ -96,7 +96,7 @@ impl Tunnel {
                 return Ok(sender
                     .send_request(request)
                     .await?
-                    .map(|it| wire::boxed(it.map_frame(hold))));
+                    .map(|body| wire::boxed(body.map_frame(hold))));
             }
             let mut connect = Request::new(full(""));
             (*connect.method_mut(), *connect.uri_mut()) =

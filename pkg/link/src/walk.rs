@@ -1,4 +1,4 @@
-//! Trying each step of the way to an apiserver in turn, to find the one that fails.
+//! Tries each step of the route to an apiserver in order, to find the one that fails.
 
 use std::time::{Duration, Instant};
 

@@ -92,7 +92,7 @@ pub fn http2_client(timeout: Duration) -> http2::Builder<TokioExecutor> {
 
 pub async fn http1_client(stream: impl Io) -> hyper::Result<http1::SendRequest<Body>> {
     let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-    // Its failure reaches whichever request is using it.
+    // A connection's error is reported to whichever request is using it.
     tokio::spawn(connection.with_upgrades());
     Ok(sender)
 }
@@ -128,7 +128,7 @@ impl<T: Unpin> AbortableStream<T> {
         Self { stream, cut: Some(Box::pin(cut)), _slot: None }
     }
 
-    /// Keeps a place under some limit for as long as the stream lasts.
+    /// Holds a slot of a connection limit for as long as the stream lasts.
     pub fn holding(self, slot: OwnedSemaphorePermit) -> Self {
         Self { _slot: Some(slot), ..self }
     }

@@ -27,7 +27,7 @@ use crate::{
 /// In a data directory, from a restore until the hub has marked its Works as unverified.
 pub const RESTORED_FILE: &str = "restored";
 
-/// Raised only together with a way to read every earlier value.
+/// Raise this only together with code that reads every earlier format.
 const FORMAT: u64 = 1;
 const HEADER: &str = "backup.json";
 const SNAPSHOT: &str = "snapshot.db";
@@ -120,7 +120,8 @@ pub async fn restore(file: &Path, root: &Path, sources: &Sources) -> Result<Stri
         // The reader's own messages quote what they could not read.
         _ => broken("it is damaged, cut short, or another kind of file".into()),
     })?;
-    let header = fs::read(staged(HEADER)).ok().and_then(|it| serde_json::from_slice(&it).ok());
+    let header =
+        fs::read(staged(HEADER)).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
     let header: Value = header.unwrap_or_default();
     match header["format"].as_u64() {
         Some(FORMAT) => {}

@@ -51,7 +51,7 @@ impl DataDir {
         create(&root)?;
         let dir = Self { _lock: lock(&root)?, root };
         if is_fresh {
-            // It will hold keys, and may lie in somebody's repository.
+            // The directory will hold keys, and may be inside somebody's Git repository.
             dir.write(".gitignore", "*\n")?;
         }
         let format = dir.read_or_create("format", || Ok(format!("{FORMAT}\n")))?;
@@ -78,8 +78,8 @@ impl DataDir {
     /// Fails if the disk is too full for etcd to go on.
     pub fn check_space(&self) -> Result<()> {
         // A file system that cannot say is taken to have room.
-        let disk = rustix::fs::statvfs(self.path("etcd")).ok().filter(|it| it.f_blocks > 0);
-        match disk.map(|it| it.f_bavail.saturating_mul(it.f_frsize) >> 20) {
+        let disk = rustix::fs::statvfs(self.path("etcd")).ok().filter(|disk| disk.f_blocks > 0);
+        match disk.map(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >> 20) {
             Some(free_mib) if free_mib < MIN_FREE_MIB => {
                 Err(Error::DiskFull { path: self.root.clone(), free_mib, needed_mib: MIN_FREE_MIB })
             }

@@ -18,7 +18,8 @@ const AUTHORITY_LIFETIME: Duration = Duration::days(3650);
 pub const LEAF_LIFETIME: std::time::Duration = std::time::Duration::from_secs(365 * 24 * 3600);
 /// Allows for clients whose clocks are behind.
 const BACKDATING: Duration = Duration::hours(1);
-/// As Kubernetes' signer does. From that the gateway tells whether a certificate is older than a revocation.
+/// Matches Kubernetes' signer. The gateway relies on it to tell whether a certificate is older than
+/// a revocation.
 const CLIENT_BACKDATING: Duration = Duration::minutes(5);
 
 /// A certificate and its key, as PEM.
@@ -48,7 +49,7 @@ pub struct Authority {
     /// What a leaf shows after its own certificate, for those who trust only an earlier authority.
     chain: String,
     issuer: Issuer<'static, KeyPair>,
-    /// That of what it signs.
+    /// The lifetime of the certificates that it signs.
     lifetime: Duration,
 }
 

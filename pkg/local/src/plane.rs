@@ -26,7 +26,7 @@ use crate::{
 const START_LIMIT: Duration = Duration::from_secs(180);
 const START_POLL: Duration = Duration::from_millis(50);
 pub(crate) const ENCRYPTION_FILE: &str = "pki/encryption.json";
-/// An administrator's way straight to the apiserver.
+/// An administrator's direct route to the apiserver.
 const DIRECT_KUBECONFIG: &str = "pki/apiserver.kubeconfig";
 pub(crate) const ETCD_VERSION_FILE: &str = "etcd-version";
 pub(crate) const FRONT_PROXY_NAME: &str = "flotilla-gateway";
@@ -42,12 +42,13 @@ pub enum Role {
     BareMember,
 }
 
+/// A local Kubernetes control plane: its keys and its running programs.
 pub struct Plane {
     pub dir: DataDir,
     /// Signs the serving certificates and the users'.
     pub ca: Authority,
     pub admin: Leaf,
-    /// The certificate on whose word the apiserver believes identity headers.
+    /// The front-proxy certificate, which makes the apiserver trust identity headers.
     pub front_proxy: Leaf,
     pub port: u16,
     /// The longest that a signed request lasts, if not the controller manager's default.
@@ -107,8 +108,8 @@ impl Plane {
         self.ca = Authority::open(&self.dir, "ca")?.signing_for(self.leaf_lifetime);
         (self.admin, self.front_proxy) = issue(&self.dir, &self.ca, self.leaf_lifetime)?;
         self.dir.write(DIRECT_KUBECONFIG, &self.kubeconfig("apiserver", &self.url(), None))?;
-        // etcd and the apiserver read their new files by themselves. This one does not, and holds no state.
-        if let Some(old) = self.running.pop_if(|it| it.name() == CONTROLLER_MANAGER) {
+        // Only the controller manager does not reload its files. It holds no state, so restart it.
+        if let Some(old) = self.running.pop_if(|process| process.name() == CONTROLLER_MANAGER) {
             old.stop().await;
             self.start(
                 CONTROLLER_MANAGER,
@@ -124,7 +125,7 @@ impl Plane {
 
     /// The process that runs one of the programs at this moment.
     pub fn pid(&self, program: &str) -> Option<u32> {
-        self.running.iter().find(|it| it.name() == program)?.pid()
+        self.running.iter().find(|process| process.name() == program)?.pid()
     }
 
     pub fn url(&self) -> String {
@@ -168,7 +169,7 @@ impl Plane {
 
     /// The garbage collector learns of new kinds only every 30 s, so install CRDs first.
     pub async fn start_controllers(&mut self, client: &Client) -> Result<()> {
-        // It serves no health check here, so the sign of life is the first work that it does.
+        // It serves no health check here, so wait for the first work that it does.
         let roles = client.of::<ClusterRole>();
         let has_worked = async {
             while !matches!(
@@ -219,8 +220,8 @@ impl Plane {
 
 /// Writes the programs' certificates, and returns the administrator's and the front proxy's.
 fn issue(dir: &DataDir, ca: &Authority, lifetime: Duration) -> Result<(Leaf, Leaf)> {
-    // With authorities of their own, no user's certificate opens etcd or speaks for others.
-    let authority = |name| Authority::open(dir, name).map(|it| it.signing_for(lifetime));
+    // etcd and the front proxy have their own CAs, so no user's certificate is valid for either.
+    let authority = |name| Authority::open(dir, name).map(|ca| ca.signing_for(lifetime));
     authority("etcd-ca")?.peer("etcd", &[])?.save(dir, "etcd")?;
     let front_proxy = authority("front-proxy-ca")?.client(FRONT_PROXY_NAME, None)?;
     front_proxy.save(dir, "front-proxy")?;

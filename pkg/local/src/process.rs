@@ -92,7 +92,7 @@ pub(crate) struct Program {
     pub path: PathBuf,
     /// Its working directory.
     pub folder: PathBuf,
-    /// A socket in that folder which it listens on, and which a killed run leaves in its way.
+    /// A socket that the program listens on in that folder. One left by a killed run blocks a restart.
     pub socket: Option<&'static str>,
     pub arguments: Vec<String>,
     pub environment: Vec<(&'static str, OsString)>,

@@ -17,7 +17,7 @@ use crate::{DataDir, Error, Plane, Result, Role, programs::Programs};
 pub struct Member {
     pub name: String,
     pub plane: Plane,
-    /// The only way to the member that its kubeconfig gives, if it has one.
+    /// The proxy, if any, that is the only route to the member in its kubeconfig.
     pub proxy: Option<Proxy>,
     node: Option<AbortOnDropHandle<()>>,
 }

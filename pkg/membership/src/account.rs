@@ -104,7 +104,7 @@ impl Account<'_> {
         self.drop_user(self.hub, progress).await
     }
 
-    /// Gives up the use of the hub that never gave its ID, on the user's word that it is this one.
+    /// Releases an account that lists no hub ID, because the user confirmed that it is this hub's.
     pub async fn release_unclaimed(&self, progress: Progress<'_>) -> Result<()> {
         self.drop_user(UNKNOWN_HUB, progress).await
     }

@@ -1,4 +1,4 @@
-//! Choosing the hub's way to a member, since the one in a kubeconfig may suit only its user.
+//! Chooses the hub's route to a member, since the one in a kubeconfig may suit only its user.
 
 use std::time::Duration;
 

@@ -20,7 +20,7 @@ use crate::{
 
 pub struct Entry<'a> {
     request: &'a Join,
-    /// The hub's way to the member.
+    /// The hub's route to the member.
     pub route: Route,
     hub: &'a Side,
     namespace: &'a str,
@@ -51,7 +51,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    /// The impersonator's, then the main one, whose arrival lets the hub start on the member.
+    /// The impersonator's Secret comes first, because the main one lets the hub start on the member.
     fn secrets(&self) -> [SecretReference; 2] {
         let name = &self.request.name;
         [format!("{name}-impersonator"), name.clone()]
@@ -78,7 +78,7 @@ impl<'a> Entry<'a> {
 
     /// Returns the Secrets that an earlier Cluster of this name left, which must be replaced.
     pub async fn check(&self, clusters: &[Cluster]) -> Result<Vec<ObjectMeta>> {
-        // Read first: if the name is free afterwards, they are not those of a join that just ended.
+        // Read the Secrets first: if the name is free afterwards, they are not from a concurrent join.
         let (hub, leftovers) = (self.hub, self.leftovers(clusters).await);
         if self.existing.is_none() {
             let checked = hub.client.of::<Cluster>().try_create(&self.cluster()).await;
@@ -188,7 +188,7 @@ impl<'a> Entry<'a> {
         spec["proxyURL"] = json!(new.proxy_url);
         spec["insecureSkipTLSVerification"] =
             json!(new.insecure_skip_tls_verification.then_some(true));
-        // What was meant for one proxy must not reach another.
+        // Credentials for one proxy must not reach another.
         if !is_same_proxy {
             self.forget_proxy().await?;
             spec["proxyHeader"] = Value::Null;
@@ -217,7 +217,7 @@ impl<'a> Entry<'a> {
         self.hub.edit(&api, &found.metadata, |_| patch.clone()).await
     }
 
-    /// Takes back a first join that failed.
+    /// Rolls back a first join that failed.
     pub async fn undo(&self, account: &Account<'_>, progress: Progress<'_>) -> Result<()> {
         let (hub, clusters) = (self.hub, self.hub.client.of::<Cluster>());
         if let Some(cluster) = &self.made_cluster {

@@ -60,8 +60,10 @@ impl Installation<'_> {
     pub async fn image(&self) -> Result<Option<String>> {
         let deployments = self.member.client.of::<Deployment>();
         let found: Option<Deployment> = self.member.get(&deployments, self.namespace, NAME).await?;
-        let own = found.filter(|it| it.metadata.label(label::SYSTEM).is_some());
-        Ok(own.and_then(|it| it.spec?.template.spec?.containers.into_iter().next()?.image))
+        let own = found.filter(|deployment| deployment.metadata.label(label::SYSTEM).is_some());
+        Ok(own.and_then(|deployment| {
+            deployment.spec?.template.spec?.containers.into_iter().next()?.image
+        }))
     }
 
     /// A token works once, so all that could stop [`write`](Self::write) is checked before it is spent.
@@ -96,7 +98,7 @@ impl Installation<'_> {
         tried.map(drop).map_err(self.member.failed(format!("write the Secret {NAME}")))
     }
 
-    /// It is replaced whole, so that what was meant for one proxy cannot reach another.
+    /// Replaces the Secret whole, so that credentials for one proxy cannot reach another.
     pub async fn write_secret(&self, data: &SecretData) -> Result<()> {
         let metadata = system_metadata(Some(self.namespace), NAME);
         let (secrets, mut secret) =
@@ -187,7 +189,8 @@ impl Installation<'_> {
         ] {
             let found: Option<Partial> = member.get(&api, namespace, name).await?;
             // A site that runs the agent from a manifest of its own may use the same names.
-            if let Some(own) = found.filter(|it| it.metadata.label(label::SYSTEM).is_some()) {
+            if let Some(own) = found.filter(|object| object.metadata.label(label::SYSTEM).is_some())
+            {
                 member.delete(&api, &own.metadata).await?;
             }
         }

@@ -12,12 +12,13 @@ use crate::{
     side::{Side, poll},
 };
 
+/// A request to add a cluster in Push mode.
 pub struct Join {
     pub name: String,
     pub hub: Route,
-    /// Its endpoint, authority and proxy become the hub's way to the member. Its user does not.
+    /// The hub's route to the member takes this endpoint, CA and proxy, but not this user.
     pub member: Route,
-    /// Other ways that may lead to the member, for when that one does not take the member's own tokens.
+    /// Other routes to try, if `member` does not accept the member's own tokens.
     pub other_routes: Vec<Route>,
     /// Whether the hub may skip TLS verification, if the route does and nothing else verifies.
     pub allow_insecure: bool,
@@ -142,7 +143,7 @@ async fn await_ready(hub: &Side, name: &str, wait: Duration) -> Result<String> {
     Err(Error::NotReady { name: name.into(), reason })
 }
 
-/// The Ready condition, unless it was found by a way to the member that the spec no longer gives.
+/// The Ready condition, unless it was probed over a route that the spec no longer gives.
 fn current_readiness(cluster: &Cluster) -> Option<&Condition> {
     cluster.ready_condition().filter(|ready| {
         ready.observed_generation.is_none_or(|seen| Some(seen) >= cluster.metadata.generation)

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{Progress, Result, side::Side};
 
-/// The metadata of a piece of the federation's plumbing.
+/// The metadata of one of the federation's system objects.
 pub fn system_metadata(namespace: Option<&str>, name: &str) -> Value {
     json!({"namespace": namespace, "name": name, "labels": {label::SYSTEM: "true"}})
 }

@@ -35,19 +35,20 @@ pub enum Deploy {
     No,
     /// As an earlier registration did, or else with the default image.
     AsBefore,
-    /// It has one, and this runs there before each start, with no more than the agent's rights.
+    /// A Deployment exists, and runs this before each start, with only the agent's rights.
     FromItsOwnPod,
 }
 
+/// A request to add a cluster in Pull mode.
 pub struct Register {
     pub name: String,
-    /// Without credentials. It becomes the agent's way to the hub.
+    /// The agent's route to the hub, without credentials.
     pub hub: Route,
     pub token: Token,
     /// With none, the hub's certificate must chain to the system's roots.
     pub ca_hashes: Vec<String>,
     pub member: Route,
-    /// The agent's, in the member.
+    /// The agent's namespace in the member.
     pub namespace: String,
     pub deploy: Deploy,
     /// Its ID is read from the member.
@@ -153,8 +154,8 @@ async fn before_start(
     installation.is_present_for(name, None).await?;
     installation.check_secret().await?;
     let secret = installation.secret().await?;
-    let known = secret.as_ref().and_then(|it| Registration::read(it).ok());
-    let credential = secret.and_then(|it| Registration::credential_from(&it, token_id));
+    let known = secret.as_ref().and_then(|secret| Registration::read(secret).ok());
+    let credential = secret.and_then(|secret| Registration::credential_from(&secret, token_id));
     if let Some((Registration { hub, parties, .. }, credential)) = known.clone().zip(credential) {
         // The hub is not asked, so that an agent can start while it is cut off.
         route.config.root_cert = hub.config.root_cert;
@@ -183,7 +184,7 @@ async fn before_start(
         // As after a rollback to an earlier token.
         Err(error)
             if !matches!(error, Error::HalfRegistered(_))
-                && known.is_some_and(|it| !it.has_expired()) =>
+                && known.is_some_and(|known| !known.has_expired()) =>
         {
             Ok(format!(
                 "warning: {name} keeps its earlier registration and its way to the hub, because this one failed: {error}"

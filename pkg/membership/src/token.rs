@@ -51,7 +51,7 @@ impl Token {
         &self.expose()[..ID_LENGTH]
     }
 
-    /// The way to the hub, as the holder of this token.
+    /// The route to the hub, authenticated with this token.
     pub(crate) fn route(&self, hub: &Route) -> Route {
         let mut route = hub.anonymous();
         route.config.auth_info.token = Some(self.0.clone());
@@ -67,9 +67,10 @@ pub(crate) fn random_word<const LENGTH: usize>() -> Result<String> {
     Ok(bytes.iter().take(LENGTH).map(|byte| char::from(ALPHABET[usize::from(byte % 32)])).collect())
 }
 
+/// A new token, with what a cluster needs to register with it.
 pub struct Issued {
     pub token: Token,
-    /// Of each authority that the hub's kubeconfig trusts. None if that is the system's roots.
+    /// The hash of each CA that the hub's kubeconfig trusts. Empty if it uses the system's roots.
     pub ca_hashes: Vec<String>,
     /// Whether the cluster has an agent, which a registration with this token would replace.
     pub replaces_agent: bool,
@@ -83,7 +84,8 @@ pub async fn create(
 ) -> Result<Issued> {
     Error::check_name(cluster)?;
     let hub = Side::hub(route)?;
-    let existing = hub.clusters().await?.into_iter().find(|it| it.metadata.name() == cluster);
+    let existing =
+        hub.clusters().await?.into_iter().find(|member| member.metadata.name() == cluster);
     if existing.as_ref().is_some_and(|existing| !existing.is_pull()) {
         return Err(Error::IsPush(cluster.into()));
     }
@@ -118,7 +120,11 @@ pub async fn create(
         hub.delete_named(&secrets, TOKEN_NAMESPACE, &name).await?;
         return Err(Error::TokensDisabled);
     }
-    Ok(Issued { token, ca_hashes, replaces_agent: existing.is_some_and(|it| it.spec.id.is_some()) })
+    Ok(Issued {
+        token,
+        ca_hashes,
+        replaces_agent: existing.is_some_and(|member| member.spec.id.is_some()),
+    })
 }
 
 /// A token, without its secret half.
@@ -164,7 +170,7 @@ pub async fn delete(route: &Route, token: &str) -> Result<String> {
     let stored: Option<Secret> =
         hub.get(&secrets, TOKEN_NAMESPACE, &agent::token_secret(id)).await?;
     // Other bootstrap tokens are not ours to delete.
-    let stored = stored.filter(|it| it.metadata.label(label::CLUSTER).is_some());
+    let stored = stored.filter(|secret| secret.metadata.label(label::CLUSTER).is_some());
     hub.delete(&secrets, &stored.ok_or_else(|| Error::NoToken(id.into()))?.metadata).await?;
     Ok(id.into())
 }

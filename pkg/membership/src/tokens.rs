@@ -46,7 +46,7 @@ impl Account<'_> {
         Ok(holder.client.get_text("/version").await.is_ok())
     }
 
-    /// Revokes the tokens without an end that an earlier `join` made, unless others may use them.
+    /// Revokes the non-expiring tokens that an earlier `join` made, unless others may use them.
     pub async fn revoke_legacy_tokens(&self, progress: Progress<'_>) -> Result<()> {
         if self.hubs().await?.is_some_and(|hubs| hubs.iter().any(|hub| hub != self.hub)) {
             return Ok(());

@@ -20,12 +20,13 @@ use crate::{
     side::{Side, poll},
 };
 
+/// A request to take a cluster out of the federation.
 pub struct Unjoin {
     pub name: String,
     pub hub: Route,
     /// With it, the hub's account is removed from the member too.
     pub member: Option<Route>,
-    /// That route is just the kubeconfig's current context, so it may lead to any cluster.
+    /// Whether `member` is just the kubeconfig's current context, which may lead to any cluster.
     pub is_member_guessed: bool,
     /// Where the credentials live. By default, where the Cluster says.
     pub namespace: Option<String>,
@@ -75,7 +76,7 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
     }
 
     if let Some(cluster) = &cluster {
-        // Once the Cluster is gone, this is how a second run knows the account for ours.
+        // Once the Cluster is gone, this is how a second run recognizes the account as ours.
         for account in &own {
             account.claim(true).await?;
         }
@@ -147,7 +148,7 @@ impl Unjoin {
         }
     }
 
-    /// Only the user's word can tie an account that does not name this hub to a Cluster that has gone.
+    /// Once the Cluster is gone, only the user can confirm that an account without our ID is ours.
     fn check_insistence(&self) -> Result<()> {
         if self.is_member_guessed {
             Err(Error::MemberUnconfirmed(self.name.clone()))

@@ -1,4 +1,4 @@
-//! Whether Karmada still acts, told from reads alone.
+//! Detects whether Karmada's controllers still run, using only reads.
 
 use flotilla_api::{MetaExt, names::CLUSTER_NAMESPACE};
 use flotilla_control::Resource;
@@ -12,19 +12,19 @@ const WRITERS: [&str; 3] =
     ["karmada-controller-manager", "karmada-scheduler", "karmada-descheduler"];
 
 pub struct ActivitySample {
-    /// Those of the components, and of the Pull members.
+    /// The Leases of Karmada's components, and of the Pull members.
     pub leases: Vec<Lease>,
     pub has_controller: bool,
 }
 
-/// A Lease counts if it was renewed between the looks, whatever its holder's clock says, or if it
-/// has yet to run out.
+/// A Lease is active if it was renewed between two samples, whatever its holder's clock says, or if it
+/// has not expired.
 pub fn signs(first: &ActivitySample, second: &ActivitySample, now: Timestamp) -> Vec<String> {
     let is_held = |lease: &&Lease| {
         let spec = lease.spec.clone().unwrap_or_default();
         let duration = SignedDuration::from_secs(spec.lease_duration_seconds.unwrap_or(0).into());
         let is_fresh = spec.renew_time.is_some_and(|at| now.duration_since(at.0) < duration);
-        spec.holder_identity.is_some_and(|it| !it.is_empty())
+        spec.holder_identity.is_some_and(|holder| !holder.is_empty())
             && (is_fresh || !first.leases.contains(lease))
     };
     let held = second.leases.iter().filter(is_held).filter_map(|Lease { metadata, .. }| {
@@ -42,7 +42,7 @@ pub fn signs(first: &ActivitySample, second: &ActivitySample, now: Timestamp) ->
 /// Finds a controller that runs without leader election, from the apiserver's count of open watches.
 /// The garbage collector and GitOps tools watch every kind, so Works must have more than some other.
 pub fn has_controller<'a>(metrics: &str, kinds: impl Iterator<Item = &'a Resource>) -> bool {
-    let series = metrics.lines().filter(|it| it.starts_with("apiserver_longrunning_requests{"));
+    let series = metrics.lines().filter(|line| line.starts_with("apiserver_longrunning_requests{"));
     let series = Vec::from_iter(series);
     let watches = |group: &str, plural: &str| -> u64 {
         let labels =
@@ -53,8 +53,8 @@ pub fn has_controller<'a>(metrics: &str, kinds: impl Iterator<Item = &'a Resourc
     };
     // These are CRDs. An aggregated API's watches are not counted here.
     let others =
-        kinds.filter(|it| ["policy.karmada.io", "networking.karmada.io"].contains(&it.group()));
-    let least = others.map(|it| watches(it.group(), &it.plural)).min();
+        kinds.filter(|kind| ["policy.karmada.io", "networking.karmada.io"].contains(&kind.group()));
+    let least = others.map(|kind| watches(kind.group(), &kind.plural)).min();
     watches("work.karmada.io", "works") > least.unwrap_or_default()
 }
 

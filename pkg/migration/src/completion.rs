@@ -20,7 +20,8 @@ fn key(source_id: &str) -> String {
 pub async fn migrated_at(hub: &Client, source_id: &str) -> Result<Option<String>> {
     let system = hub.of::<Namespace>().get::<Partial>("", SYSTEM_NAMESPACE).await;
     let system = system.map_err(failed("read the hub's namespaces"))?;
-    let time = system.and_then(|it| it.metadata.annotation(&key(source_id)).map(Into::into));
+    let time =
+        system.and_then(|namespace| namespace.metadata.annotation(&key(source_id)).map(Into::into));
     let Some(time) = time else { return Ok(None) };
     let pending = unapplied(hub, |_| true).await?;
     pending.is_empty().then_some(Some(time)).ok_or(Error::NotTakenOver(pending))
@@ -30,10 +31,10 @@ pub async fn migrated_at(hub: &Client, source_id: &str) -> Result<Option<String>
 pub(crate) async fn unapplied(hub: &Client, is_due: impl Fn(&Work) -> bool) -> Result<Vec<String>> {
     let listed = hub.of::<Work>().list::<Work>(&Query::default()).await;
     let mut works = listed.map_err(failed("list the hub's Works"))?;
-    works.retain(|it| {
-        is_due(it)
-            && !it.is_suspended()
-            && !it.applied_condition().is_some_and(|applied| applied.holds())
+    works.retain(|work| {
+        is_due(work)
+            && !work.is_suspended()
+            && !work.applied_condition().is_some_and(|applied| applied.holds())
     });
     let describe = |work: &Work| {
         let objects = Vec::from_iter(work.subjects().iter().map(ToString::to_string));

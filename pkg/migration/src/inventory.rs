@@ -20,6 +20,7 @@ use crate::{
     object::{Object, Stage},
 };
 
+/// Something that the migration leaves out, and why.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Omission {
     pub what: String,
@@ -65,11 +66,11 @@ impl Inventory {
         unreadable: &BTreeSet<String>,
     ) -> Result<Self> {
         let (records, objects): (Vec<_>, Vec<_>) =
-            all.into_iter().partition(|it| it.id.group == "work.karmada.io");
+            all.into_iter().partition(|object| object.id.group == "work.karmada.io");
         let (works, bindings): (Vec<_>, Vec<_>) =
-            records.iter().partition(|it| it.id.kind == "Work");
+            records.iter().partition(|object| object.id.kind == "Work");
         let mut bindings = bindings.into_iter().map(decode).collect::<Result<Vec<Binding>>>()?;
-        bindings.retain(|it| !it.metadata.is_deleting());
+        bindings.retain(|binding| !binding.metadata.is_deleting());
         let sorter = Classifier::new(&objects, &bindings, hub)?;
 
         let mut inventory = Self::default();
@@ -92,7 +93,7 @@ impl Inventory {
                 Classification::Unsupported(why) => inventory.unsupported.push(omit(why)),
             }
         }
-        inventory.objects.sort_by_cached_key(|it| (it.stage(), it.id.clone()));
+        inventory.objects.sort_by_cached_key(|object| (object.stage(), object.id.clone()));
         let works = works.into_iter().map(decode).collect::<Result<_>>()?;
         inventory.place(bindings, works);
         inventory.skipped.sort();
@@ -102,7 +103,9 @@ impl Inventory {
     }
 
     fn place(&mut self, bindings: Vec<Binding>, works: Vec<Work>) {
-        let uids = BTreeMap::from_iter(self.objects.iter().map(|it| (&it.id, it.metadata.uid())));
+        let uids = BTreeMap::from_iter(
+            self.objects.iter().map(|object| (&object.id, object.metadata.uid())),
+        );
         for binding in bindings {
             let id = binding.subject();
             if uids.get(&id).is_some_and(|uid| binding.spec.resource.uid.as_deref() == Some(uid)) {
@@ -121,7 +124,12 @@ impl Inventory {
             };
             let is_bound = render::is_from_binding(&work);
             let is_made = is_bound
-                || work.metadata.owner_references.iter().flatten().any(|it| it.kind == "Namespace");
+                || work
+                    .metadata
+                    .owner_references
+                    .iter()
+                    .flatten()
+                    .any(|owner| owner.kind == "Namespace");
             let template = subjects.first().filter(|id| is_made && uids.contains_key(id));
             if work.metadata.is_deleting() || (is_made && template.is_none()) {
                 self.unsupported.extend(omit("its Work is being deleted or has no template here, so it stays there unmanaged"));
@@ -135,7 +143,7 @@ impl Inventory {
     }
 
     pub(crate) fn at(&self, stage: Stage) -> impl Iterator<Item = &Object> {
-        self.objects.iter().filter(move |it| it.stage() == stage)
+        self.objects.iter().filter(move |object| object.stage() == stage)
     }
 
     pub(crate) fn binding_of(&self, template: &ObjectId) -> Option<&Binding> {
@@ -143,12 +151,12 @@ impl Inventory {
     }
 
     pub(crate) fn works(&self) -> impl Iterator<Item = &Work> {
-        self.placements.values().flat_map(|it| &it.works).chain(&self.hand_written)
+        self.placements.values().flat_map(|placement| &placement.works).chain(&self.hand_written)
     }
 
     /// All that is copied but Works, each with the binding that places it.
     pub fn copies(&self) -> impl Iterator<Item = (&ObjectId, Option<&Binding>)> {
-        self.objects.iter().map(|it| (&it.id, self.binding_of(&it.id)))
+        self.objects.iter().map(|object| (&object.id, self.binding_of(&object.id)))
     }
 
     pub fn work_count(&self) -> usize {
@@ -157,9 +165,10 @@ impl Inventory {
 
     /// The clusters that need Flotilla's agent in place of Karmada's.
     pub fn pull_clusters(&self) -> Vec<&str> {
-        let pulling =
-            self.at(Stage::Cluster).filter(|it| it.original["spec"]["syncMode"] == "Pull");
-        pulling.map(|it| it.metadata.name()).collect()
+        let pulling = self
+            .at(Stage::Cluster)
+            .filter(|cluster| cluster.original["spec"]["syncMode"] == "Pull");
+        pulling.map(|cluster| cluster.metadata.name()).collect()
     }
 }
 
@@ -174,6 +183,6 @@ fn is_of_karmadas_own_making(work: &Work) -> bool {
     let features = ["federatedresourcequota", "multiclusterservice", "endpointslice"];
     work.subjects().iter().any(|id| id.name == names::IMPERSONATOR)
         || keys.any(|(key, _)| {
-            key.split_once(".karmada.io/").is_some_and(|it| features.contains(&it.0))
+            key.split_once(".karmada.io/").is_some_and(|parts| features.contains(&parts.0))
         })
 }

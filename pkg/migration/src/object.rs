@@ -86,7 +86,7 @@ impl Object {
             metadata["ownerReferences"] = json!(owners);
         }
         let managers = self.original["metadata"]["managedFields"].as_array().into_iter().flatten();
-        let managers = Vec::from_iter(managers.filter(|it| it["subresource"] != "status"));
+        let managers = Vec::from_iter(managers.filter(|entry| entry["subresource"] != "status"));
         if !managers.is_empty() && self.stage() != Stage::Cluster {
             metadata["managedFields"] = json!(managers);
         }
@@ -112,19 +112,19 @@ pub fn portable(object: &Value) -> Value {
     if let Some(Value::Object(spec)) = copy.get_mut("spec").filter(|_| is_cluster) {
         let is_pull = object["spec"]["syncMode"] == "Pull";
         spec.retain(|field, _| !(is_pull && WAY_TO_MEMBER.contains(&field.as_str())));
-        let is_readiness = |it: &Value| {
-            it["effect"] == "NoSchedule"
-                && [taint::NOT_READY, taint::UNREACHABLE].iter().any(|key| it["key"] == *key)
+        let is_readiness = |entry: &Value| {
+            entry["effect"] == "NoSchedule"
+                && [taint::NOT_READY, taint::UNREACHABLE].iter().any(|key| entry["key"] == *key)
         };
         if let Some(Value::Array(mut taints)) = spec.remove("taints") {
-            taints.retain(|it| !is_readiness(it));
+            taints.retain(|entry| !is_readiness(entry));
             spec.extend((!taints.is_empty()).then(|| ("taints".into(), taints.into())));
         }
     }
     copy
 }
 
-/// What two objects must share to be the same: all but the marks that a federation sets.
+/// The fields by which two objects are compared: all but a federation's labels and annotations.
 pub fn essence(object: &Value) -> Value {
     let mut copy = portable(object);
     if let Some(Value::Object(annotations)) = copy.pointer_mut("/metadata/annotations") {
@@ -140,9 +140,11 @@ pub fn first_lost(sent: &Value, kept: &Value) -> Option<String> {
     let below =
         |step: &dyn Display, sent, kept| Some(format!("/{step}{}", first_lost(sent, kept)?));
     match sent {
-        Value::Object(fields) => fields.iter().find_map(|(name, it)| below(name, it, &kept[name])),
+        Value::Object(fields) => {
+            fields.iter().find_map(|(name, field)| below(name, field, &kept[name]))
+        }
         Value::Array(items) => {
-            (0..).zip(items).find_map(|(index, it)| below(&index, it, &kept[index]))
+            (0..).zip(items).find_map(|(index, item)| below(&index, item, &kept[index]))
         }
         _ => (!sent.is_null() && sent != kept).then(String::new),
     }

@@ -30,7 +30,8 @@ impl Source {
         catalog.exact(&work.api_version, &work.kind).ok_or(Error::NotKarmada)?;
         let system = client.of::<Namespace>().get::<Partial>("", SYSTEM_NAMESPACE).await;
         let system = system.map_err(failed("read Karmada's namespaces"))?;
-        if system.is_some_and(|it| it.metadata.annotation(annotation::HUB).is_some()) {
+        if system.is_some_and(|namespace| namespace.metadata.annotation(annotation::HUB).is_some())
+        {
             return Err(Error::SourceIsFlotilla);
         }
         catalog.preferred("cluster.karmada.io", "Cluster").ok_or(Error::NoClusters)?;
@@ -53,7 +54,7 @@ impl Source {
         let leases = leases.map_err(failed("list Karmada's Leases"))?;
         let metrics = self.client.get_text("/metrics").await;
         let metrics = metrics.map_err(failed("read the metrics of Karmada's apiserver"))?;
-        let kinds = self.catalog.served.iter().map(|it| &it.resource);
+        let kinds = self.catalog.served.iter().map(|served| &served.resource);
         Ok(activity::ActivitySample {
             leases,
             has_controller: activity::has_controller(&metrics, kinds),
@@ -62,16 +63,16 @@ impl Source {
 
     /// `hub` is what the hub serves. Each kind is read in the version that the hub prefers.
     pub async fn read(&self, hub: &Catalog) -> Result<Inventory> {
-        let kinds = self.catalog.served.iter().filter(|it| {
-            let Resource { kind, .. } = &it.resource;
-            let preferred = hub.preferred(it.resource.group(), kind);
+        let kinds = self.catalog.served.iter().filter(|served| {
+            let Resource { kind, .. } = &served.resource;
+            let preferred = hub.preferred(served.resource.group(), kind);
             let shared =
                 preferred.and_then(|own| self.catalog.exact(&own.resource.api_version, kind));
-            shared.or(self.catalog.preferred(it.resource.group(), kind)) == Some(it)
-                && it.supports(&["list", "create"])
-                && inventory::is_worth_reading(&it.resource)
+            shared.or(self.catalog.preferred(served.resource.group(), kind)) == Some(served)
+                && served.supports(&["list", "create"])
+                && inventory::is_worth_reading(&served.resource)
         });
-        let lists = stream::iter(kinds).map(|it| self.list(&it.resource));
+        let lists = stream::iter(kinds).map(|served| self.list(&served.resource));
         let objects = lists.buffered(PARALLEL_REQUESTS).try_concat().await?;
         Inventory::sort(objects, hub, &self.catalog.unreadable)
     }
@@ -79,6 +80,6 @@ impl Source {
     async fn list(&self, resource: &Resource) -> Result<Vec<Object>> {
         let listed = self.client.api(resource.clone()).list_whole(&Query::default()).await;
         let listed = listed.map_err(failed(format!("list Karmada's {}", resource.label())))?;
-        listed.into_iter().filter_map(|it| Object::new(resource, it)).collect()
+        listed.into_iter().filter_map(|value| Object::new(resource, value)).collect()
     }
 }

@@ -17,11 +17,12 @@ use crate::{
     object::{Object, Stage, essence, first_lost},
 };
 
-/// Where an object is tried whose own namespace is yet to be copied.
+/// The namespace for the dry run of an object whose own namespace is not copied yet.
 const STAND_IN: &str = "default";
-/// What it is called there if its own name is taken.
+/// The object's name in that namespace, if its own name is taken.
 const STAND_IN_NAME: &str = "flotilla-trial";
 
+/// The hub's existing objects, and the conflicts that a migration would meet.
 pub struct Survey {
     /// The hub's objects of the kinds that are copied.
     pub(crate) stored: BTreeMap<ObjectId, Value>,
@@ -41,13 +42,20 @@ impl Survey {
         if !hub.is_administrator().await.map_err(failed("use the hub"))? {
             return Err(Error::NotAdministrator);
         }
-        let is_served = |it: &Resource| catalog.exact(&it.api_version, &it.kind).is_some();
-        let kinds = inventory.objects.iter().map(|it| &it.resource).filter(|it| is_served(it));
+        let is_served =
+            |resource: &Resource| catalog.exact(&resource.api_version, &resource.kind).is_some();
+        let kinds = inventory
+            .objects
+            .iter()
+            .map(|object| &object.resource)
+            .filter(|resource| is_served(resource));
         let mut stored = BTreeMap::new();
         for resource in HashSet::<_>::from_iter(kinds) {
             let listed = hub.api(resource.clone()).list_whole(&Query::default()).await;
             let listed = listed.map_err(failed(format!("list the hub's {}", resource.label())))?;
-            stored.extend(listed.into_iter().filter_map(|it| Some((ObjectId::of(&it)?, it))));
+            stored.extend(
+                listed.into_iter().filter_map(|value| Some((ObjectId::of(&value)?, value))),
+            );
         }
         let taint_policies = hub.of::<ClusterTaintPolicy>().list(&Query::default()).await;
         let taint_policies =
@@ -61,8 +69,8 @@ impl Survey {
             losses: Vec::new(),
         };
 
-        let objects = inventory.objects.iter().filter(|it| is_served(&it.resource));
-        let findings = stream::iter(objects).map(|it| survey.examine(hub, it));
+        let objects = inventory.objects.iter().filter(|object| is_served(&object.resource));
+        let findings = stream::iter(objects).map(|object| survey.examine(hub, object));
         let findings: Vec<_> = findings.buffered(PARALLEL_REQUESTS).try_collect().await?;
         for finding in findings {
             match finding {
@@ -106,7 +114,7 @@ impl Survey {
         }
         let home = |name: &str| ObjectId::new("v1", "Namespace", None, name);
         if let Some(namespace) =
-            id.namespace.as_ref().filter(|it| !self.stored.contains_key(&home(it)))
+            id.namespace.as_ref().filter(|name| !self.stored.contains_key(&home(name)))
         {
             copy = flotilla_policy::moved(copy, namespace, STAND_IN);
             if self
@@ -130,7 +138,7 @@ impl Survey {
         let own = object.original["spec"].get("id").filter(|_| object.stage() == Stage::Cluster)?;
         let mut clusters =
             self.stored.iter().filter(|(id, _)| id.group_kind() == object.id.group_kind());
-        clusters.find(|(_, it)| it["spec"]["id"] == *own).map(|(id, _)| id)
+        clusters.find(|(_, cluster)| cluster["spec"]["id"] == *own).map(|(id, _)| id)
     }
 
     /// A binding or Work that an earlier run copied has its original's permanent ID.
@@ -140,7 +148,9 @@ impl Survey {
             for own in api.list::<Binding>(&all).await.map_err(failed("list the hub's bindings"))? {
                 let (id, key) = (own.subject(), own.id_label());
                 let karmadas = inventory.binding_of(&id);
-                if karmadas.is_some_and(|it| it.metadata.label(key) != own.metadata.label(key)) {
+                if karmadas
+                    .is_some_and(|original| original.metadata.label(key) != own.metadata.label(key))
+                {
                     self.clashes.push(format!("the placement of {id}"));
                 }
                 self.bound.insert(id);
@@ -150,8 +160,8 @@ impl Survey {
             let (namespace, name) = (metadata.namespace(), metadata.name());
             let own = hub.of::<Work>().get::<Work>(namespace, name).await;
             let own = own.map_err(failed("read the hub's Works"))?;
-            if own.is_some_and(|it| {
-                it.metadata.label(label::WORK_ID) != metadata.label(label::WORK_ID)
+            if own.is_some_and(|own| {
+                own.metadata.label(label::WORK_ID) != metadata.label(label::WORK_ID)
             }) {
                 self.clashes.push(format!("Work {namespace}/{name}"));
             }

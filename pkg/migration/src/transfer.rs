@@ -41,25 +41,29 @@ type Copies = BTreeMap<ObjectId, Template>;
 impl Transfer<'_> {
     pub async fn run(&self, survey: &Survey) -> Result<()> {
         let mut copies = Copies::new();
-        // Those that the hub has come first, since a policy that arrives would place them anew.
-        let (old, new): (Vec<_>, Vec<_>) =
-            self.inventory.objects.iter().partition(|it| survey.stored.contains_key(&it.id));
-        copies.extend(all(old, |it| self.hold(it, survey)).await?);
+        // Hold the hub's existing objects first, since a newly copied policy would reschedule them.
+        let (old, new): (Vec<_>, Vec<_>) = self
+            .inventory
+            .objects
+            .iter()
+            .partition(|object| survey.stored.contains_key(&object.id));
+        copies.extend(all(old, |object| self.hold(object, survey)).await?);
         let (last, first): (Vec<_>, Vec<_>) =
-            new.into_iter().partition(|it| it.stage() == Stage::TaintPolicy);
+            new.into_iter().partition(|object| object.stage() == Stage::TaintPolicy);
         for stage in first.chunk_by(|a, b| a.stage() == b.stage()) {
-            copies.extend(all(stage, |it| self.create(it)).await?);
+            copies.extend(all(stage, |object| self.create(object)).await?);
         }
         (self.progress)("copied the objects; waiting for the clusters to be Ready");
         let unready = self.await_clusters().await?;
         if unready.is_empty() {
-            copies.extend(all(last, |it| self.create(it)).await?);
+            copies.extend(all(last, |object| self.create(object)).await?);
         } else if let Some(own) = survey.taint_policies.first() {
             return Err(Error::CouldEvict(own.metadata.name().into()));
         } else {
             let advice =
                 "it could empty a cluster that is not Ready; apply it yourself once all are";
-            last.iter().for_each(|it| (self.progress)(&format!("left out {}: {advice}", it.id)));
+            last.iter()
+                .for_each(|object| (self.progress)(&format!("left out {}: {advice}", object.id)));
         }
 
         self.copy_placements(&copies).await?;
@@ -111,7 +115,7 @@ impl Transfer<'_> {
     }
 
     async fn copy_placements(&self, copies: &Copies) -> Result<()> {
-        // What the hub has made of a released template's placement since then stands.
+        // If the hub has changed a released template's placement since then, keep that change.
         let held = self.inventory.placements.iter().filter(|(id, _)| is_held(&copies[id].metadata));
         all(held, |(id, placement)| async move {
             let template = &copies[id];
@@ -150,8 +154,10 @@ impl Transfer<'_> {
             let listed = self.hub.of::<Cluster>().list::<Cluster>(&Query::default()).await;
             let mut ready = listed.map_err(failed("list the hub's Clusters"))?;
             ready.retain(Cluster::is_ready);
-            let names = self.inventory.at(Stage::Cluster).map(|it| it.id.name.clone());
-            Ok(names.filter(|name| ready.iter().all(|it| it.metadata.name() != name)).collect())
+            let names = self.inventory.at(Stage::Cluster).map(|cluster| cluster.id.name.clone());
+            Ok(names
+                .filter(|name| ready.iter().all(|cluster| cluster.metadata.name() != name))
+                .collect())
         });
         match unready.await? {
             unready if unready.is_empty() || self.allows_unready => Ok(unready),
@@ -162,24 +168,25 @@ impl Transfer<'_> {
     /// Returns what Karmada had applied, and the hub has not.
     async fn await_works(&self, unready: &[String]) -> Result<Vec<String>> {
         let key = |work: &Work| (work.metadata.namespace.clone(), work.metadata.name.clone());
-        let due = self.inventory.works().filter(|it| {
-            handover::is_applied(it) && !unready.iter().any(|name| name == render::cluster_of(it))
+        let due = self.inventory.works().filter(|work| {
+            handover::is_applied(work)
+                && !unready.iter().any(|name| name == render::cluster_of(work))
         });
         let due = BTreeSet::from_iter(due.map(key));
-        self.until_none(|| completion::unapplied(self.hub, |it| due.contains(&key(it)))).await
+        self.until_none(|| completion::unapplied(self.hub, |work| due.contains(&key(work)))).await
     }
 
     /// A policy has a status once the hub has seen it. Without an override, a template would go out unchanged.
     async fn await_rules(&self) -> Result<()> {
         let policies =
-            self.inventory.at(Stage::Rule).filter(|it| it.id.group == "policy.karmada.io");
-        let kinds = HashSet::<_>::from_iter(policies.map(|it| &it.resource));
+            self.inventory.at(Stage::Rule).filter(|rule| rule.id.group == "policy.karmada.io");
+        let kinds = HashSet::<_>::from_iter(policies.map(|policy| &policy.resource));
         let unseen = self.until_none(|| async {
             let mut unseen = Vec::new();
             for resource in &kinds {
                 let listed = self.hub.api((*resource).clone()).list_whole(&Query::default()).await;
                 let listed = listed.map_err(failed("list the hub's policies"))?;
-                let new = listed.iter().filter(|it| it["status"].is_null());
+                let new = listed.iter().filter(|policy| policy["status"].is_null());
                 unseen.extend(new.filter_map(ObjectId::of).map(|id| id.to_string()));
             }
             Ok(unseen)
@@ -188,10 +195,13 @@ impl Transfer<'_> {
     }
 
     async fn release(&self, copies: &Copies) -> Result<()> {
-        let objects = self.inventory.objects.iter().filter(|it| copies.contains_key(&it.id));
-        let uids = objects.clone().map(|it| (it.metadata.uid(), copies[&it.id].metadata.uid()));
+        let objects =
+            self.inventory.objects.iter().filter(|object| copies.contains_key(&object.id));
+        let uids = objects
+            .clone()
+            .map(|object| (object.metadata.uid(), copies[&object.id].metadata.uid()));
         let uids = &BTreeMap::from_iter(uids);
-        let held = objects.filter(|it| is_held(&copies[&it.id].metadata));
+        let held = objects.filter(|object| is_held(&copies[&object.id].metadata));
         let release = |object: &'_ Object| {
             let (api, id) = (self.api(object), object.id.clone());
             let own = &copies[&id];
@@ -214,7 +224,7 @@ impl Transfer<'_> {
         all(held, release).await.map(drop)
     }
 
-    /// Returns what is still left when patience ends. A slow list is repeated less often.
+    /// Returns what is still left at the timeout. A slow list is repeated less often.
     async fn until_none<F: Future<Output = Result<Vec<String>>>>(
         &self,
         left: impl Fn() -> F,

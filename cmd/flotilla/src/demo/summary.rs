@@ -1,4 +1,4 @@
-//! What the demo prints once the example has landed.
+//! What the demo prints once the example has reached the members.
 
 use std::{path::Path, time::Duration};
 
@@ -21,13 +21,18 @@ const EXAMPLE_BINDINGS: usize = 2;
 const POLL: Duration = Duration::from_millis(200);
 
 pub async fn when_ready(hub: &Client, cluster: &str) -> Result<()> {
-    while !hub.of::<Cluster>().get::<Cluster>("", cluster).await?.is_some_and(|it| it.is_ready()) {
+    while !hub
+        .of::<Cluster>()
+        .get::<Cluster>("", cluster)
+        .await?
+        .is_some_and(|member| member.is_ready())
+    {
         tokio::time::sleep(POLL).await;
     }
     Ok(())
 }
 
-/// A table of what landed where, as the hub reports it.
+/// A table of what was placed in each cluster, as the hub reports it.
 pub async fn when_rolled_out(hub: &Client) -> Result<String> {
     let bindings = loop {
         let bindings: Vec<ResourceBinding> =

@@ -7,7 +7,9 @@ const JSON_MAP: &str = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": 
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Document>> {
     let mut objects = Vec::new();
-    parse("f", bytes.as_ref())?.into_iter().try_for_each(|it| take_apart(it, &mut objects))?;
+    parse("f", bytes.as_ref())?
+        .into_iter()
+        .try_for_each(|document| take_apart(document, &mut objects))?;
     Ok(objects)
 }
 
@@ -33,9 +35,11 @@ fn every_form_that_kubectl_reads_gives_the_same_objects_with_their_lines() {
     ];
     for (bytes, origins) in cases {
         let objects = read(&bytes).unwrap();
-        assert_eq!(Vec::from_iter(objects.iter().map(|it| &it.origin)), origins);
+        assert_eq!(Vec::from_iter(objects.iter().map(|object| &object.origin)), origins);
         assert!(
-            objects.iter().all(|it| it.value == serde_json::from_str::<Value>(JSON_MAP).unwrap())
+            objects
+                .iter()
+                .all(|object| object.value == serde_json::from_str::<Value>(JSON_MAP).unwrap())
         );
     }
 }

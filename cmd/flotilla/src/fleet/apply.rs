@@ -100,7 +100,7 @@ fn connection_flag(word: &str) -> Option<&str> {
     flag.or(word.starts_with("-s").then_some("-s"))
 }
 
-/// A policy from `promote` overwrites, and so would take over namesakes in any further member.
+/// A policy from `promote` overwrites, so it would take over same-named objects in added members.
 async fn check_widening(hub: &Hub, policy: &Value) -> Result<()> {
     let Some(id) = ObjectId::of(policy) else { return Ok(()) };
     let api = match id.namespace {

@@ -1,4 +1,4 @@
-//! `flotilla drain`: moving away all that can leave a cluster. The hub does the moving, for a taint.
+//! `flotilla drain`: taints a cluster, and follows the hub as it evicts all that can leave.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -58,8 +58,10 @@ pub async fn run(args: Args) -> Result<()> {
     hub.cluster(name).await?;
     let (before, after, plans) = foresee(&hub.client, name).await?;
     if !args.dry_run {
-        taint::edit_taints(&hub, name, false, "cordoned and draining", |it| Ok(taint::drained(it)))
-            .await?;
+        taint::edit_taints(&hub, name, false, "cordoned and draining", |taints| {
+            Ok(taint::drained(taints))
+        })
+        .await?;
     }
     let (mut leavers, mut stuck) = (BTreeMap::new(), 0);
     let is_placed = |work: &&Arc<Work>| {
@@ -74,16 +76,17 @@ pub async fn run(args: Args) -> Result<()> {
             .work_in(name)
             .map(Arc::as_ref)
             .or(work.template_uid().is_none().then_some(work));
-        if let Some(remaining) = remaining.filter(|it| !it.metadata.is_deleting()) {
+        if let Some(remaining) = remaining.filter(|work| !work.metadata.is_deleting()) {
             let (why, is_stuck) = why_it_stays(remaining, plan);
             say(format_args!("{id}: {}", one_line(&why)));
             stuck += usize::from(is_stuck);
             continue;
         }
         let (binding, earlier) = (children.binding(), before.children(&id));
-        let is_there_already =
-            |target| earlier.binding().is_some_and(|it| it.spec.clusters.contains(target));
-        let mut destination = match binding.map_or(&[][..], |it| &it.spec.clusters) {
+        let is_there_already = |target| {
+            earlier.binding().is_some_and(|binding| binding.spec.clusters.contains(target))
+        };
+        let mut destination = match binding.map_or(&[][..], |binding| &binding.spec.clusters) {
             [] => "after what needs it".into(),
             chosen if chosen.iter().all(is_there_already) => {
                 format!("with no new copy, as it is in {}", shares(chosen))
@@ -96,15 +99,15 @@ pub async fn run(args: Args) -> Result<()> {
         if remaining.is_some_and(Work::is_retained) {
             destination += " (the old copy holds data, and stays until `flotilla purge`)";
         }
-        let binding = binding.map(|it| it.metadata.name().into());
+        let binding = binding.map(|binding| binding.metadata.name().into());
         leavers
             .insert(work.metadata.name().to_owned(), ExpectedEviction { id, binding, destination });
     }
     let count = leavers.len();
     if args.dry_run {
-        leavers
-            .values()
-            .for_each(|it| say(format_args!("{}: it would leave {}", it.id, it.destination)));
+        leavers.values().for_each(|leaver| {
+            say(format_args!("{}: it would leave {}", leaver.id, leaver.destination))
+        });
         say(format_args!("{count} to leave {name} (dry run)"));
     } else {
         follow(&hub.client, name, leavers, args.timeout).await?;
@@ -116,7 +119,7 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// The hub now, and once it has acted on the drain, with its last decisions.
+/// Snapshots of the hub before and after it acts on the drain, with its final plans.
 async fn foresee(
     hub: &Client,
     name: &str,
@@ -125,7 +128,7 @@ async fn foresee(
     let (mut before, now) = (reader.snapshot().await?, Timestamp::now());
     let drain = |before: &Snapshot| {
         let mut after = before.clone();
-        for cluster in after.clusters.iter_mut().filter(|it| it.metadata.name() == name) {
+        for cluster in after.clusters.iter_mut().filter(|cluster| cluster.metadata.name() == name) {
             Arc::make_mut(cluster).spec.taints = taint::drained(cluster.spec.taints.clone());
         }
         after.settle(now).map(|plans| (after, plans))
@@ -135,7 +138,7 @@ async fn foresee(
     Ok((before, after, plans))
 }
 
-/// The reason, and whether that is against the drain rather than by a policy's wish.
+/// Why a Work stays, and whether it is stuck rather than kept there by its policy.
 fn why_it_stays(work: &Work, plan: Option<&Plan>) -> (String, bool) {
     let Some(plan) = plan.filter(|_| work.template_uid().is_some()) else {
         return ("it stays, because no template and policy govern its Work".into(), true);
@@ -159,7 +162,7 @@ fn why_it_stays(work: &Work, plan: Option<&Plan>) -> (String, bool) {
     (format!("it stays, because {why}"), is_stuck)
 }
 
-/// Reports each object as its Work goes. `leavers` are by the names of their Works.
+/// Reports each object when its Work is deleted. `leavers` is keyed by Work name.
 async fn follow(
     hub: &Client,
     cluster: &str,
@@ -179,10 +182,15 @@ async fn follow(
             }
         }
         let done = total - leavers.len();
-        for (index, (_, it)) in
+        for (index, (_, leaver)) in
             leavers.extract_if(.., |work, _| !present.contains(&**work)).enumerate()
         {
-            say(format_args!("[{}/{total}] {} left {}", done + index + 1, it.id, it.destination));
+            say(format_args!(
+                "[{}/{total}] {} left {}",
+                done + index + 1,
+                leaver.id,
+                leaver.destination
+            ));
             last_news = Instant::now();
         }
         if leavers.is_empty() {
@@ -206,7 +214,7 @@ async fn follow(
     }
 }
 
-/// Whether a Work has gone as far as it will, since its copy holds data.
+/// Whether a Work will remain, because its object in the member holds data.
 async fn is_retained(hub: &Client, work: &ObjectMeta) -> Result<bool> {
     if !work.is_deleting() {
         return Ok(false);
@@ -228,10 +236,11 @@ async fn holdup(
             hub.of::<ClusterResourceBinding>()
         };
         let binding = api.get::<Binding>(id.namespace.as_deref().unwrap_or_default(), name).await?;
-        if let Some(it) =
-            binding.as_ref().and_then(|it| condition::find(&it.status.conditions, SETTLED))
+        if let Some(settled) = binding
+            .as_ref()
+            .and_then(|binding| condition::find(&binding.status.conditions, SETTLED))
         {
-            return Ok(format!("{id}: {}", one_line(&it.message)));
+            return Ok(format!("{id}: {}", one_line(&settled.message)));
         }
     }
     Ok(format!("{cluster} has yet to confirm that the old copies are gone"))

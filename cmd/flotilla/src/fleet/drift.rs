@@ -81,7 +81,12 @@ fn screen(entries: &[Entry]) -> String {
         let more = drift.more_fields.map(|count| vec![format!("and {count} more")]);
         for cells in drift.fields.iter().map(cells).chain(deleted).chain(more) {
             rows.add_row(
-                heading.take().unwrap_or_default().into_iter().chain(cells).map(|it| one_line(&it)),
+                heading
+                    .take()
+                    .unwrap_or_default()
+                    .into_iter()
+                    .chain(cells)
+                    .map(|cell| one_line(&cell)),
             );
         }
     }
@@ -104,7 +109,7 @@ fn cells(field: &DriftedField) -> Vec<String> {
 
 async fn repair(hub: &Client, works: &[Work]) -> Result<()> {
     let held = Vec::from_iter(
-        works.iter().filter(|it| it.is_unverified() && entries(it).any(|it| it.lasts)),
+        works.iter().filter(|work| work.is_unverified() && entries(work).any(|entry| entry.lasts)),
     );
     if held.is_empty() {
         say(format_args!(

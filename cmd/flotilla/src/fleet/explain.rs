@@ -53,7 +53,7 @@ pub async fn run(Args { namespace, output, mut rest }: Args) -> Result<()> {
         "an object is explained for all clusters at once; leave out -C"
     );
     let format = output
-        .map(|it| Format::from_str(&it, false).ok().context("--output takes json or yaml"))
+        .map(|name| Format::from_str(&name, false).ok().context("--output takes json or yaml"))
         .transpose()?;
 
     let hub = Hub::connect(&rest.hub).await?;

@@ -122,7 +122,7 @@ pub async fn run(args: Args) -> Result<()> {
     let (targets, asked) = (&targets, &sources);
     let fetch = async move {
         join_all(asked.iter().map(|source| fetcher.run(source, targets))).await;
-        // That closes the channel, which ends the printer.
+        // This closes the channel, which stops the printer.
         drop(fetcher);
         pending().await
     };
@@ -155,7 +155,7 @@ async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
         listed => listed
             .context("cannot list the clusters")?
             .into_iter()
-            .filter_map(|it| it.metadata.name)
+            .filter_map(|cluster| cluster.metadata.name)
             .collect(),
     };
     if let Some(name) = args.clusters.iter().find(|name| !names.contains(name)) {

@@ -1,4 +1,4 @@
-//! `flotilla kubeconfig`: a way to a member, a credential for a user, or both.
+//! `flotilla kubeconfig`: a route to a member, a credential for a user, or both.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use crate::{
     terminal::{Format, note, say},
 };
 
-/// Kubernetes signs no certificate for less.
+/// Kubernetes signs no certificate with a shorter lifetime.
 const SHORTEST_LIFE: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
@@ -44,7 +44,7 @@ pub async fn run(args: Args) -> Result<()> {
         let user = User { name, groups: args.group };
         let (credential, expires) = user::certify(&hub.client, &user, args.ttl).await?;
         route = route.with_certificate(&credential.certificate, &credential.key);
-        // The proxy's password is the issuer's too.
+        // The proxy's password belongs to the issuer too, so the new user must not get it.
         route.proxy = None;
         let serial = flotilla_gateway::serial_number(&credential.certificate).unwrap_or_default();
         note(format_args!(

@@ -36,10 +36,10 @@ pub enum Verb {
     /// Run `kubectl annotate` on the hub or a member
     Annotate(Args),
     /// Run `kubectl api-resources` on the hub or a member
-    #[command(mut_arg(REST, |it| it.required(false)))]
+    #[command(mut_arg(REST, |arg| arg.required(false)))]
     ApiResources(Args),
     /// Run `kubectl api-versions` on the hub or a member
-    #[command(mut_arg(REST, |it| it.required(false)))]
+    #[command(mut_arg(REST, |arg| arg.required(false)))]
     ApiVersions(Args),
 }
 
@@ -80,7 +80,7 @@ pub struct Args {
     pub(super) hub: HubArgs,
 }
 
-/// Becomes kubectl, so that the terminal, signals and exit status are its own.
+/// Replaces this process with kubectl, which then owns the terminal, signals and exit status.
 pub async fn run(verb: &str, args: Args) -> Result<()> {
     match (&args.cluster, args.operation_scope) {
         (_, Some(Scope::All)) => bail!("{verb} works on one cluster at a time; name it with -C"),
@@ -135,11 +135,11 @@ impl<'a> Kubectl<'a> {
     }
 }
 
-/// Moves what a subcommand does not know behind a `--`, if that subcommand passes such on to kubectl.
+/// For subcommands that wrap kubectl, moves the arguments that clap does not know behind a `--`.
 pub fn set_aside(cli: &clap::Command, arguments: Vec<OsString>) -> Vec<OsString> {
     let subcommand = arguments.get(1).and_then(|name| cli.find_subcommand(name));
     let Some(subcommand) =
-        subcommand.filter(|it| it.get_arguments().any(|arg| arg.get_id() == REST))
+        subcommand.filter(|command| command.get_arguments().any(|arg| arg.get_id() == REST))
     else {
         return arguments;
     };

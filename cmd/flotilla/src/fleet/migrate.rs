@@ -56,7 +56,7 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
 
-    // First, so that what is read afterwards no longer changes.
+    // Check this first, so that Karmada's objects no longer change when they are read.
     let alive = source.signs_of_life().await?.join("; ");
     let advice = "stop karmada-controller-manager first, then karmada-scheduler, karmada-descheduler and each karmada-agent, and let their Leases run out";
     ensure!(args.dry_run || alive.is_empty(), "Karmada is still at work ({alive}): {advice}");
@@ -107,8 +107,8 @@ pub async fn run(args: Args) -> Result<()> {
 
 fn describe(inventory: &Inventory, lists_each: bool) {
     let lines = inventory.copies().map(|(id, binding)| match binding {
-        Some(it) if !it.spec.clusters.is_empty() => {
-            format!("{id} in {}", shares(&it.spec.clusters))
+        Some(binding) if !binding.spec.clusters.is_empty() => {
+            format!("{id} in {}", shares(&binding.spec.clusters))
         }
         _ => id.to_string(),
     });
@@ -118,8 +118,9 @@ fn describe(inventory: &Inventory, lists_each: bool) {
         true => section(&total, &lines),
         false => say(format_args!("{total}\n")),
     }
-    let explained =
-        |all: &[Omission]| Vec::from_iter(all.iter().map(|it| format!("{}: {}", it.what, it.why)));
+    let explained = |all: &[Omission]| {
+        Vec::from_iter(all.iter().map(|omission| format!("{}: {}", omission.what, omission.why)))
+    };
     section("Left out:", &explained(&inventory.skipped));
     section("Not supported:", &explained(&inventory.unsupported));
     section(

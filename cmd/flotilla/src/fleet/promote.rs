@@ -164,8 +164,8 @@ async fn read(
 fn template_from(mut object: Value) -> Value {
     flotilla_interpreter::prune_for_promotion(&mut object);
     let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
-    let annotations =
-        metadata.and_then(|it| it.entry("annotations").or_insert(json!({})).as_object_mut());
+    let annotations = metadata
+        .and_then(|fields| fields.entry("annotations").or_insert(json!({})).as_object_mut());
     if let Some(annotations) = annotations {
         annotations.entry(annotation::CONFLICT_RESOLUTION).or_insert("overwrite".into());
     }

@@ -83,7 +83,12 @@ pub async fn run(args: Args) -> Result<()> {
         for id in work.subjects() {
             say(format_args!("{id} {verb} be deleted from {cluster}"));
         }
-        for claims in work.spec.workload.manifests.iter().flat_map(|it| kept_claims(&it.to_value()))
+        for claims in work
+            .spec
+            .workload
+            .manifests
+            .iter()
+            .flat_map(|manifest| kept_claims(&manifest.to_value()))
         {
             say(one_line(&format!(
                 "Its claims {claims} stay, as in any cluster; delete them with `flotilla delete -C {cluster}`"

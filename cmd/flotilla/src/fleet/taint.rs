@@ -183,8 +183,9 @@ fn changed(mut taints: Vec<Taint>, changes: &[Change], overwrite: bool) -> Resul
                 ),
             },
             Change::Remove { key, effect } => {
-                let is_meant =
-                    |old: &mut Taint| old.key == *key && effect.is_none_or(|it| it == old.effect);
+                let is_meant = |old: &mut Taint| {
+                    old.key == *key && effect.is_none_or(|effect| effect == old.effect)
+                };
                 ensure!(
                     taints.extract_if(.., is_meant).count() > 0,
                     "the cluster has no such taint: {key}"
@@ -217,8 +218,13 @@ mod tests {
             let before =
                 vec![Taint { key: "a".into(), value: Some("1".into()), ..Taint::default() }];
             let words: Vec<_> = line.split(' ').map(String::from).collect();
-            let show = |it: Taint| {
-                format!("{}={}:{}", it.key, it.value.unwrap_or_default(), it.effect.as_str())
+            let show = |taint: Taint| {
+                format!(
+                    "{}={}:{}",
+                    taint.key,
+                    taint.value.unwrap_or_default(),
+                    taint.effect.as_str()
+                )
             };
             match (
                 parse(&words).and_then(|(_, changes)| changed(before, &changes, false)),

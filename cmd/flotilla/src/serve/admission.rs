@@ -1,4 +1,4 @@
-//! Lends the hub's admission to the gateway.
+//! Implements the gateway's admission trait with the hub's logic.
 
 use flotilla_gateway::{Admission, MemberWebhook};
 use flotilla_hub::Addons;
@@ -32,8 +32,10 @@ impl Admission for HubAdmission {
     ) -> BoxFuture<'a, Result<Option<MemberWebhook>, String>> {
         Box::pin(async move {
             let found = self.0.converters(path).await.map_err(|error| error.to_string())?;
-            Ok(found
-                .map(|it| MemberWebhook { clusters: it.clusters.clone(), path: it.path.clone() }))
+            Ok(found.map(|webhook| MemberWebhook {
+                clusters: webhook.clusters.clone(),
+                path: webhook.path.clone(),
+            }))
         })
     }
 }

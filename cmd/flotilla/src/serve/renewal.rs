@@ -16,7 +16,7 @@ use tracing::{info, warn};
 const RETRY: Duration = Duration::from_secs(5);
 const REMINDER: Duration = Duration::from_secs(3600);
 
-/// All that uses the certificates.
+/// The components that use the certificates.
 pub struct CertificateUsers<'a> {
     pub gateway: &'a Gateway,
     pub client: &'a Client,
@@ -25,7 +25,7 @@ pub struct CertificateUsers<'a> {
 }
 
 impl CertificateUsers<'_> {
-    /// Takes on each new set, and keeps the last good one while it cannot.
+    /// Loads each new set of credentials. If that fails, the last good set stays in use.
     pub async fn follow(
         &self,
         mut in_use: Credentials,
@@ -61,13 +61,13 @@ impl CertificateUsers<'_> {
     }
 
     async fn reload(&self, new: &Credentials) -> Result<()> {
-        for (role, it) in new.validities() {
-            let is_valid = (it.from..it.until).contains(&Timestamp::now());
+        for (role, validity) in new.validities() {
+            let is_valid = (validity.from..validity.until).contains(&Timestamp::now());
             ensure!(
                 is_valid,
                 "the {role} certificate is valid only from {} to {}",
-                it.from,
-                it.until
+                validity.from,
+                validity.until
             );
         }
         let id = flotilla_hub::hub_id(&Client::new(&new.apiserver)?)
@@ -81,18 +81,23 @@ impl CertificateUsers<'_> {
 }
 
 fn note_expiries(credentials: &Credentials) {
-    for (certificate, it) in credentials.validities() {
-        METRICS.certificate_expiry.with_label_values(&[certificate]).set(it.until.as_second());
-        if it.until.duration_since(Timestamp::now()) < it.until.duration_since(it.from) / 10 {
-            warn!(certificate, expires = %it.until, "a certificate is in the last tenth of its life");
+    for (certificate, validity) in credentials.validities() {
+        METRICS
+            .certificate_expiry
+            .with_label_values(&[certificate])
+            .set(validity.until.as_second());
+        if validity.until.duration_since(Timestamp::now())
+            < validity.until.duration_since(validity.from) / 10
+        {
+            warn!(certificate, expires = %validity.until, "a certificate is in the last tenth of its life");
         }
     }
 }
 
-/// An apiserver that took the certificate for an ordinary user's would make every caller that user.
+/// If the apiserver treated the certificate as an ordinary user's, every caller would be that user.
 pub async fn check_front_proxy(credentials: &Credentials, headers: &IdentityHeaders) -> Result<()> {
     const PROBE: &str = "flotilla:front-proxy-probe";
-    let Some(identity) = credentials.front_proxy.as_ref().map(|it| &it.identity) else {
+    let Some(identity) = credentials.front_proxy.as_ref().map(|front| &front.identity) else {
         return Ok(());
     };
     let mut route = credentials.apiserver.with_certificate(&identity.certificate, &identity.key);

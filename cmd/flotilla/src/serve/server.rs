@@ -25,7 +25,7 @@ use super::{
 };
 
 const LEADER_LEASE: &str = "flotilla-leader";
-/// The data directory's lock allows one `up`, so each may take over from the last at once.
+/// Only one `up` can lock the data directory, so a restart may take over the leader Lease at once.
 const IDENTITY_OF_UP: &str = "flotilla-up";
 const READINESS_PERIOD: Duration = Duration::from_secs(1);
 const READINESS_TIMEOUT: Duration = Duration::from_secs(5);
@@ -86,7 +86,9 @@ impl Server {
 
         let replica = self.advertised.map(|address| Replica::new(client.clone(), address));
         let peers = match &replica {
-            Some(it) => Some(Peers::new(it.certificate(PEER_NAME).await?, it.others.subscribe())?),
+            Some(replica) => {
+                Some(Peers::new(replica.certificate(PEER_NAME).await?, replica.others.subscribe())?)
+            }
             None => None,
         };
         let identity = replica.as_ref().map_or(IDENTITY_OF_UP.into(), Replica::identity);
@@ -129,7 +131,7 @@ impl Server {
                 never = report_readiness(monitor, &client, &cluster_routes, storage_problem) => never,
             }
         };
-        // It is large, and each caller would hold a copy on its stack.
+        // Box the future: it is large, and each caller would hold a copy on its stack.
         Ok((Box::pin(running), shutdown))
     }
 }
@@ -151,7 +153,7 @@ async fn report_readiness(
     cluster_routes.completed().await;
     loop {
         let problem = async { storage_problem.wait_for(Option::is_some).await.ok()?.clone() };
-        // A full disk is the cause of whatever the apiserver would answer, so it ends the probe.
+        // Report a full disk without asking the apiserver, whose errors would only be symptoms.
         monitor.set(tokio::select! {
             biased;
             Some(problem) = problem => Err(problem),

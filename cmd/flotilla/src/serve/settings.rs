@@ -100,6 +100,6 @@ fn interval_of_rate(text: &str) -> Result<Duration> {
 fn share(text: &str) -> Result<f64> {
     text.parse()
         .ok()
-        .filter(|it| (0.0..=1.0).contains(it))
+        .filter(|share| (0.0..=1.0).contains(share))
         .context("it must be a number from 0 to 1")
 }

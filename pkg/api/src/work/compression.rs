@@ -20,7 +20,7 @@ const KEY: &str = "flotilla.io/gzip";
 /// Leaves room for the Work's own metadata.
 const MAX_PLAIN_BYTES: usize = MAX_WORK_BYTES - (16 << 10);
 
-/// What says which object a manifest is.
+/// The fields that identify a manifest's object.
 pub fn names_of(manifest: &Value) -> Value {
     let mut metadata = json!({"name": manifest["metadata"]["name"]});
     if let Some(namespace) = manifest["metadata"].get("namespace") {

@@ -31,10 +31,11 @@ fn climbs(path: &str) -> bool {
     decoded.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | "..")))
 }
 
-/// Takes out the caller's credentials and whatever they claim, and says who the hub found them to be.
+/// Removes the caller's credentials and identity headers, and impersonates the authenticated user.
 pub fn impersonate(headers: &mut HeaderMap, user: &User) -> Result<(), Refusal> {
-    let protocols: Vec<_> =
-        websocket_protocols(headers).filter(|it| !it.starts_with(WEBSOCKET_BEARER)).collect();
+    let protocols: Vec<_> = websocket_protocols(headers)
+        .filter(|protocol| !protocol.starts_with(WEBSOCKET_BEARER))
+        .collect();
     let protocols = exact_value(&protocols.join(", "));
     remove_all(headers, |name| {
         [AUTHORIZATION, COOKIE, SEC_WEBSOCKET_PROTOCOL].contains(name)
@@ -51,8 +52,8 @@ pub fn impersonate(headers: &mut HeaderMap, user: &User) -> Result<(), Refusal> 
     Ok(())
 }
 
-/// Keeps a member's answer from acting on the caller's relation to the hub. `base` is the path of
-/// the member's proxy.
+/// Sanitizes a member's response, so that it cannot affect the caller's session with the hub. `base` is
+/// the path of the member's proxy.
 pub fn contain(status: StatusCode, headers: &mut HeaderMap, base: &str) -> Result<(), Refusal> {
     let refusal = |message: &str| Refusal(StatusCode::BAD_GATEWAY, message.into());
     if status == StatusCode::UNAUTHORIZED {

@@ -5,8 +5,8 @@ use percent_encoding::percent_decode_str;
 
 use crate::authorize::Refusal;
 
-/// That of its method. But a WebSocket opens with a GET even if it runs a command, so an upgrade
-/// needs `create` unless it can only read.
+/// The verb follows the HTTP method. But a WebSocket opens with a GET even if it runs a command, so an
+/// upgrade needs `create` unless it can only read.
 pub fn of(method: &Method, headers: &HeaderMap, path: &str) -> Result<&'static str, Refusal> {
     Ok(match *method {
         Method::GET | Method::HEAD | Method::OPTIONS => {

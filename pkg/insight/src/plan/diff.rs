@@ -26,6 +26,7 @@ pub struct PlanDiff {
     pub warnings: Vec<String>,
 }
 
+/// An object's clusters and replicas, before and after.
 #[derive(Serialize)]
 pub struct Move {
     pub object: ObjectId,
@@ -33,12 +34,13 @@ pub struct Move {
     pub to: Vec<TargetCluster>,
 }
 
+/// The change to one object in one cluster.
 #[derive(Serialize)]
 pub struct Change {
     pub object: ObjectId,
     pub cluster: String,
     pub action: Action,
-    /// Without the federation's own marks, and with a Secret's values masked.
+    /// Without our labels and annotations, and with a Secret's values masked.
     pub before: Value,
     pub after: Value,
 }
@@ -58,16 +60,16 @@ pub enum Action {
 }
 
 impl Outcome {
-    /// The hub once it has done all that `copy` calls for.
-    pub fn of(copy: &Snapshot, now: Timestamp) -> Result<Self, NotLoaded> {
-        let mut state = copy.clone();
+    /// The state of the hub once it has reconciled everything in `snapshot`.
+    pub fn of(snapshot: &Snapshot, now: Timestamp) -> Result<Self, NotLoaded> {
+        let mut state = snapshot.clone();
         state.settle(now).map(|plans| Self { state, plans })
     }
 
     fn copies(&self) -> BTreeMap<(ObjectId, &str), (&Work, Value)> {
         let mut copies = BTreeMap::new();
         for work in self.state.works().filter(|work| !work.is_withdrawn()) {
-            for manifest in work.spec.workload.manifests.iter().map(|it| it.to_value()) {
+            for manifest in work.spec.workload.manifests.iter().map(|raw| raw.to_value()) {
                 let key = ObjectId::of(&manifest).map(|id| (id, render::cluster_of(work)));
                 copies.extend(key.map(|key| (key, (&**work, render::unmarked(manifest)))));
             }
@@ -76,17 +78,24 @@ impl Outcome {
     }
 
     fn clusters(&self, id: &ObjectId) -> Vec<TargetCluster> {
-        self.state.children(id).binding().map(|it| it.spec.clusters.clone()).unwrap_or_default()
+        self.state
+            .children(id)
+            .binding()
+            .map(|binding| binding.spec.clusters.clone())
+            .unwrap_or_default()
     }
 
     fn warnings(&self) -> BTreeSet<String> {
         let mut warnings = BTreeSet::new();
         for (id, plan) in &self.plans {
-            let failure =
-                plan.decision.iter().flat_map(|it| &it.failure).map(|it| it.message.clone());
-            let refused = plan.dependencies.iter().flat_map(|it| &it.refused);
+            let failure = plan
+                .decision
+                .iter()
+                .flat_map(|decision| &decision.failure)
+                .map(|failure| failure.message.clone());
+            let refused = plan.dependencies.iter().flat_map(|closure| &closure.refused);
             let refused = refused.map(|(other, why)| format!("{other} is not sent: {why}"));
-            let missing = plan.dependencies.iter().flat_map(|it| it.missing());
+            let missing = plan.dependencies.iter().flat_map(|closure| closure.missing());
             let missing = missing.map(|other| format!("it refers to {other}, which the hub lacks"));
             let all = failure
                 .chain(plan.errors.iter().map(ToString::to_string))
@@ -94,8 +103,8 @@ impl Outcome {
                 .chain(
                     plan.moving
                         .iter()
-                        .filter(|it| it.phase == MovePhase::Stranded)
-                        .map(|it| it.message.clone()),
+                        .filter(|moving| moving.phase == MovePhase::Stranded)
+                        .map(|moving| moving.message.clone()),
                 );
             let timed = plan.toleration_ends.map(coming_eviction);
             warnings.extend(
@@ -114,13 +123,14 @@ impl PlanDiff {
         for key @ (object, cluster) in BTreeSet::from_iter(old.keys().chain(new.keys())) {
             let (old, new) = (old.get(key), new.get(key));
             let [before_it, after_it] =
-                [old, new].map(|it| it.map(|it| it.1.clone()).unwrap_or_default());
+                [old, new].map(|side| side.map(|entry| entry.1.clone()).unwrap_or_default());
             let binding = after.plans.get(object).and_then(|plan| plan.binding.as_ref());
             let is_preserved = |work: &Work| {
-                let by_policy = binding.and_then(|it| it.spec.preserve_resources_on_deletion);
+                let by_policy =
+                    binding.and_then(|binding| binding.spec.preserve_resources_on_deletion);
                 [by_policy, work.spec.preserve_resources_on_deletion].contains(&Some(true))
             };
-            let action = match (old.map(|it| it.0), new.map(|it| it.0)) {
+            let action = match (old.map(|entry| entry.0), new.map(|entry| entry.0)) {
                 (_, Some(work)) if work.is_suspended() => {
                     let held = format!("{object}: dispatching to {cluster} is suspended");
                     warnings.extend((before_it != after_it).then_some(held));
@@ -148,7 +158,7 @@ impl PlanDiff {
             from: before.clusters(id),
             to: after.clusters(id),
         });
-        Self { moves: moves.filter(|it| it.from != it.to).collect(), changes, warnings }
+        Self { moves: moves.filter(|moved| moved.from != moved.to).collect(), changes, warnings }
     }
 }
 

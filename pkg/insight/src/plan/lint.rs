@@ -1,4 +1,4 @@
-//! Names in the files that mean nothing. They change no cluster, and are most likely mistyped.
+//! Warns of names in the files that match nothing, and so are most likely mistyped.
 
 use flotilla_api::{MetaExt, ObjectId, policy::ResourceSelector, rebalancer::WorkloadReference};
 use flotilla_control::discovery::Catalog;
@@ -20,9 +20,11 @@ pub fn warnings(object: &Value, catalog: &Catalog, state: &Snapshot) -> Vec<Stri
     let mut selectors =
         Vec::<ResourceSelector>::deserialize(&spec["resourceSelectors"]).unwrap_or_default();
     // A kind whose CRD comes with the same files is not in the catalog yet.
-    selectors.retain(|it| state.definitions.iter().all(|defined| defined.kind != it.kind));
-    let futile =
-        selectors.iter().filter_map(|it| selectors::complaint(it, id.namespace.is_some(), catalog));
+    selectors
+        .retain(|selector| state.definitions.iter().all(|defined| defined.kind != selector.kind));
+    let futile = selectors
+        .iter()
+        .filter_map(|selector| selectors::complaint(selector, id.namespace.is_some(), catalog));
     let mut names = Vec::new();
     cluster_names(spec, &mut names);
     names.retain(|name| state.clusters.iter().all(|cluster| cluster.metadata.name() != *name));

@@ -1,4 +1,4 @@
-//! Putting the files' objects into the copy of the hub.
+//! Applies the files' objects to a snapshot of the hub.
 
 use std::sync::Arc;
 
@@ -27,11 +27,11 @@ const TAINT_POLICY: (&str, &str) = ("policy.karmada.io", "ClusterTaintPolicy");
 pub fn all(
     inputs: &[Input],
     mut taint_policies: Vec<Arc<ClusterTaintPolicy>>,
-    copy: &mut Snapshot,
+    snapshot: &mut Snapshot,
     now: Timestamp,
 ) -> Result<()> {
     for (version, input) in (LATEST_VERSION..).zip(inputs.iter().filter(|input| input.is_edit)) {
-        // A Lazy policy acts on which of it and a template was written later.
+        // A Lazy policy's effect depends on whether the policy or the template was written later.
         let mut object = input.object.clone();
         let metadata = &mut object["metadata"];
         metadata["resourceVersion"] = version.to_string().into();
@@ -41,12 +41,12 @@ pub fn all(
         let staged = match ObjectId::of(&object).is_some_and(|id| id.group_kind() == TAINT_POLICY) {
             true => typed(object)
                 .map(|policy| replace(&mut taint_policies, policy, |policy| &policy.metadata)),
-            false => one(object, copy, Some(now)),
+            false => one(object, snapshot, Some(now)),
         };
         staged.map_err(|source| Error::Input { origin: input.origin.clone(), source })?;
     }
     let taint_policies = Vec::from_iter(taint_policies.iter().map(Arc::as_ref));
-    for cluster in &mut copy.clusters {
+    for cluster in &mut snapshot.clusters {
         let mut decided = taints::decide(cluster, &taint_policies);
         if decided != cluster.spec.taints {
             decided.iter_mut().for_each(|taint| _ = taint.time_added.get_or_insert(Time(now)));
@@ -74,70 +74,72 @@ pub fn can_simulate(id: &ObjectId) -> bool {
     is_template_kind(&id.group, &id.kind) || OWN_KINDS.contains(&&*id.kind)
 }
 
-/// Without a time of the edit, the object's own record of that stands.
+/// If no edit time is given, the time that the object records is kept.
 pub fn one(
     object: Value,
-    copy: &mut Snapshot,
+    snapshot: &mut Snapshot,
     edited_at: Option<Timestamp>,
 ) -> serde_json::Result<()> {
     let id =
         ObjectId::of(&object).ok_or_else(|| serde::de::Error::custom("the object has no name"))?;
     match id.group_kind() {
         ("cluster.karmada.io", "Cluster") => {
-            replace(&mut copy.clusters, typed::<Cluster>(object)?, |it| &it.metadata);
-            copy.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
+            replace(&mut snapshot.clusters, typed::<Cluster>(object)?, |cluster| &cluster.metadata);
+            snapshot.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
         }
         ("policy.karmada.io", "PropagationPolicy" | "ClusterPropagationPolicy") => {
             let mut policy = Policy::decode(object)?;
             policy.edited_at = edited_at.or(policy.edited_at);
-            replace(&mut copy.policies, policy, |it| &it.metadata);
+            replace(&mut snapshot.policies, policy, |policy| &policy.metadata);
         }
         ("policy.karmada.io", "OverridePolicy" | "ClusterOverridePolicy") => {
-            replace(&mut copy.overrides, typed::<Override>(object)?, |it| &it.metadata);
+            replace(&mut snapshot.overrides, typed::<Override>(object)?, |policy| &policy.metadata);
         }
         ("config.karmada.io", "ResourceInterpreterCustomization") => {
             replace(
-                &mut copy.customizations,
+                &mut snapshot.customizations,
                 typed::<ResourceInterpreterCustomization>(object)?,
-                |it| &it.metadata,
+                |item| &item.metadata,
             );
         }
-        ("work.karmada.io", "Work") => copy.add_work(typed(object)?),
-        ("work.karmada.io", _) => copy.add_binding(typed(object)?),
+        ("work.karmada.io", "Work") => snapshot.add_work(typed(object)?),
+        ("work.karmada.io", _) => snapshot.add_binding(typed(object)?),
         ("apps.karmada.io", "WorkloadRebalancer") => {
             let WorkloadRebalancer { metadata, spec, status } = typed(object)?;
             let done = status.unwrap_or_default().observed_workloads;
-            for workload in
-                spec.workloads.iter().filter(|it| done.iter().all(|old| old.workload != **it))
+            for workload in spec
+                .workloads
+                .iter()
+                .filter(|workload| done.iter().all(|old| old.workload != **workload))
             {
-                if let Some(mut binding) = copy.children(&workload.id()).binding().cloned() {
+                if let Some(mut binding) = snapshot.children(&workload.id()).binding().cloned() {
                     let stamp = &mut binding.spec.reschedule_triggered_at;
                     *stamp = stamp.take().max(metadata.creation_timestamp.clone());
-                    copy.add_binding(binding);
+                    snapshot.add_binding(binding);
                 }
             }
         }
         _ => {
             if id.is_crd() {
-                define(&object, copy)?;
+                define(&object, snapshot)?;
             }
             let mut template = Template::decode(object)?;
             template.edited_at = edited_at.or(template.edited_at);
-            copy.templates.insert(id, Arc::new(template));
+            snapshot.templates.insert(id, Arc::new(template));
         }
     }
     Ok(())
 }
 
-fn define(crd: &Value, copy: &mut Snapshot) -> serde_json::Result<()> {
+fn define(crd: &Value, snapshot: &mut Snapshot) -> serde_json::Result<()> {
     let definition = Definition::decode(crd.clone())?;
     let kind = (definition.group.clone(), definition.kind.clone());
-    copy.definitions.retain(|old| (&old.group, &old.kind) != (&kind.0, &kind.1));
-    copy.definitions.push(Arc::new(definition));
-    // The hub has yet to accept it, so it has no objects of that kind.
+    snapshot.definitions.retain(|old| (&old.group, &old.kind) != (&kind.0, &kind.1));
+    snapshot.definitions.push(Arc::new(definition));
+    // The hub has not accepted the CRD yet, so it has no objects of that kind.
     if crd["status"]["conditions"].is_null() {
         let is_namespaced = crd["spec"]["scope"] == "Namespaced";
-        copy.kinds.insert(kind, if is_namespaced { Scope::Namespaced } else { Scope::Cluster });
+        snapshot.kinds.insert(kind, if is_namespaced { Scope::Namespaced } else { Scope::Cluster });
     }
     Ok(())
 }

@@ -33,6 +33,7 @@ impl Hop {
     }
 }
 
+/// The cause of a hop's failure.
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error(transparent)]
@@ -84,7 +85,7 @@ impl DialError {
         }
     }
 
-    /// It names flags that `join` and `register` share, so it fits a link in either direction.
+    /// The advice names only flags that `join` and `register` share, so it fits either direction.
     pub fn advice(&self) -> &'static str {
         use CertificateError::*;
         match (self.hop, self.certificate_error(), &self.fault) {

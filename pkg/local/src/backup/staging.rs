@@ -13,7 +13,7 @@ use crate::{
     plane::ETCD_VERSION_FILE,
 };
 
-/// What a restore moves into the directory. Without its `format` no hub opens that, so it comes last.
+/// What a restore moves into the directory. `format` comes last, since no hub starts without it.
 pub const INSTALLED: [&str; 6] =
     ["pki", "etcd", ETCD_VERSION_FILE, RESTORED_FILE, ".gitignore", "format"];
 

@@ -26,7 +26,7 @@ const TOKEN_KEYS: &str = "service-account.key";
 /// An authority with less left is rotated. All that it signed is renewed well within this time.
 const MIN_REMAINING: Duration = Duration::days(730);
 
-/// Files and their new contents. After any number of them in this order, the keys are usable.
+/// Files and their new contents. Written in this order, the keys stay usable after an interruption.
 pub type Writes = Vec<(String, String)>;
 
 /// New authorities, and a new key for tokens.
@@ -131,7 +131,7 @@ impl Bundle {
 
     fn rotate(self) -> Result<Writes> {
         let (name, key) = (&self.name, generate_key()?);
-        // Verifiers find an issuer by its name, so each has another.
+        // Verifiers find an issuer by its name, so each authority gets a different name.
         let mut params = authority_params(&format!("{name}-{:08x}", fastrand::u32(..)))?;
         let mut bundle = params.self_signed(&key)?.pem();
         if self.own.expires > OffsetDateTime::now_utc() {

@@ -17,8 +17,8 @@ const CLASS_PLUGINS: &str =
 /// With both families the hub takes any member's Service. Nothing is ever sent to these addresses.
 const HUB_SERVICE_RANGES: &str = "10.96.0.0/12,fd00:10:96::/108";
 
-/// The apiserver's way to etcd, in the programs' working directory, which only the owner can enter.
-/// Its many TLS handshakes would cost etcd seconds at each start. etcd insists on a port.
+/// The apiserver's socket to etcd, in the programs' working directory, which only the owner can enter.
+/// Over TLS, the many handshakes would cost etcd seconds at each start. etcd insists on a port.
 pub const ETCD_SOCKET: &str = "client.sock:0";
 
 /// A program's whole environment.

@@ -34,7 +34,7 @@ impl Plane {
     pub(super) async fn upgrade_etcd(&mut self) -> Result<()> {
         finish(&self.dir)?;
         let program = self.programs.path(ETCD)?.to_owned();
-        // One that cannot say will fail to start, with a better message.
+        // An etcd that cannot report its version will fail to start, with a better message.
         let Some((found, _)) = version_of(ETCD, &program) else { return Ok(()) };
         let record = self.dir.read_or_create(ETCD_VERSION_FILE, || Ok(format!("{found}\n")))?;
         let mut steps = self.programs.etcd_steps.clone();

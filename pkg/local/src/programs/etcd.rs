@@ -71,7 +71,9 @@ impl Sources {
                 Ok::<_, Error>((Vec::new(), etcd))
             })?,
         };
-        if let Some((minor, patch)) = version_of(ETCD, &etcd).filter(|it| *it < OLDEST_SUPPORTED) {
+        if let Some((minor, patch)) =
+            version_of(ETCD, &etcd).filter(|version| *version < OLDEST_SUPPORTED)
+        {
             warn!(program = %etcd.display(), "etcd {minor}.{patch} is no longer supported");
         }
         programs.paths.insert(ETCD, etcd);

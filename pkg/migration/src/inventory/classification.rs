@@ -31,7 +31,7 @@ pub enum Classification {
     Unsupported(&'static str),
 }
 
-/// What the verdict on one object needs to know of the others.
+/// What classifying one object needs to know about the others.
 pub struct Classifier<'a> {
     hub: &'a Catalog,
     /// The templates that have a binding.
@@ -48,16 +48,21 @@ impl<'a> Classifier<'a> {
     pub fn new(objects: &[Object], bindings: &[Binding], hub: &'a Catalog) -> Result<Self> {
         let (mut credentials, mut defined, mut ending) =
             <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
-        for it in objects {
-            if it.metadata.is_deleting() {
-                ending.extend(it.id.is_namespace().then(|| it.id.name.clone()));
-            } else if it.id.is_crd() {
-                let text =
-                    |path| it.original.pointer(path).and_then(|it| it.as_str()).unwrap_or_default();
+        for object in objects {
+            if object.metadata.is_deleting() {
+                ending.extend(object.id.is_namespace().then(|| object.id.name.clone()));
+            } else if object.id.is_crd() {
+                let text = |path| {
+                    object
+                        .original
+                        .pointer(path)
+                        .and_then(|value| value.as_str())
+                        .unwrap_or_default()
+                };
                 defined.insert((text("/spec/group").into(), text("/spec/names/kind").into()));
-            } else if it.stage() == Stage::Cluster {
+            } else if object.stage() == Stage::Cluster {
                 let cluster: Cluster =
-                    typed(portable(&it.original)).map_err(undecodable(&it.id))?;
+                    typed(portable(&object.original)).map_err(undecodable(&object.id))?;
                 for secret in cluster.secrets() {
                     let home = secret.namespace.as_str();
                     credentials.insert(ObjectId::new("v1", "Secret", Some(home), &secret.name));

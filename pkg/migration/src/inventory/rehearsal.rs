@@ -1,4 +1,4 @@
-//! The hub as a migration would leave it, for the planner to play on.
+//! The hub as a migration would leave it, as input for the planner.
 
 use flotilla_api::{Cluster, ClusterTaintPolicy, keys::annotation};
 use flotilla_planner::{Template, handover};
@@ -18,8 +18,8 @@ impl Inventory {
             self.at(Stage::TaintPolicy).map(decode).collect::<Result<_>>()?;
         policies.extend(hub.taint_policies.iter().cloned());
         let mut all =
-            Vec::from_iter(self.hand_written.iter().map(|it| json!(handover::work(it, None))));
-        for object in self.objects.iter().filter(|it| it.stage() != Stage::TaintPolicy) {
+            Vec::from_iter(self.hand_written.iter().map(|work| json!(handover::work(work, None))));
+        for object in self.objects.iter().filter(|object| object.stage() != Stage::TaintPolicy) {
             let mut copy = portable(&object.original);
             for field in ["uid", "generation", "creationTimestamp"] {
                 copy["metadata"][field] = object.original["metadata"][field].clone();
@@ -32,18 +32,18 @@ impl Inventory {
             } else if object.stage() != Stage::Rule {
                 let template = Template::decode(copy.clone()).map_err(undecodable(&object.id))?;
                 let placement = self.placements.get(&object.id);
-                let binding = placement.and_then(|it| it.binding.as_ref());
+                let binding = placement.and_then(|placement| placement.binding.as_ref());
                 if let Some(revision) = handover::dormancy(&template, binding) {
                     copy["metadata"]["annotations"][annotation::DORMANT] = revision.into();
                 }
-                all.extend(binding.map(|it| {
-                    let mut own = json!(handover::binding(it, &template));
+                all.extend(binding.map(|binding| {
+                    let mut own = json!(handover::binding(binding, &template));
                     own["apiVersion"] = "work.karmada.io/v1alpha2".into();
                     own["kind"] = "ResourceBinding".into();
                     own
                 }));
-                let works = placement.iter().flat_map(|it| &it.works);
-                all.extend(works.map(|it| json!(handover::work(it, Some(&template)))));
+                let works = placement.iter().flat_map(|placement| &placement.works);
+                all.extend(works.map(|work| json!(handover::work(work, Some(&template)))));
             }
             all.push(copy);
         }

@@ -39,13 +39,13 @@ fn work(mut metadata: Value, manifest: Value) -> Object {
 
 /// On a hub that serves every kind but those of `absent`.
 fn sort(objects: Vec<Object>, absent: &[&str]) -> Inventory {
-    let served = objects.iter().filter(|it| !absent.contains(&it.id.kind.as_str()));
-    let hub = Catalog::from_iter(served.map(|it| it.resource.clone()));
+    let served = objects.iter().filter(|object| !absent.contains(&object.id.kind.as_str()));
+    let hub = Catalog::from_iter(served.map(|object| object.resource.clone()));
     Inventory::sort(objects, &hub, &BTreeSet::new()).unwrap()
 }
 
 fn whats(omissions: &[Omission]) -> Vec<&str> {
-    omissions.iter().map(|it| it.what.as_str()).collect()
+    omissions.iter().map(|omission| omission.what.as_str()).collect()
 }
 
 #[test]
@@ -116,9 +116,10 @@ fn a_work_follows_its_template_stands_alone_or_is_reported() {
         (quota, pod("web", json!([])), (0, 0, 0)),
     ] {
         let case = format!("{metadata} {manifest}");
-        let it = sort(vec![edge(), named("v1", "Pod", "shop/web"), work(metadata, manifest)], &[]);
+        let inventory =
+            sort(vec![edge(), named("v1", "Pod", "shop/web"), work(metadata, manifest)], &[]);
         assert_eq!(
-            (it.placements.len(), it.hand_written.len(), it.unsupported.len()),
+            (inventory.placements.len(), inventory.hand_written.len(), inventory.unsupported.len()),
             expected,
             "{case}"
         );

@@ -29,7 +29,7 @@ impl Copies {
             let text = word.to_str().unwrap_or_default().to_owned();
             if let Some((flag, files)) = files_in(&previous, &text) {
                 let files: io::Result<Vec<_>> =
-                    files.split(',').map(|it| self.settle(it)).collect();
+                    files.split(',').map(|file| self.settle(file)).collect();
                 *word =
                     format!("{flag}{}", files.context("cannot read the input")?.join(",")).into();
             }
@@ -41,7 +41,8 @@ impl Copies {
     fn settle(&mut self, file: &str) -> io::Result<String> {
         if ["-", "/dev/stdin"].contains(&file) {
             self.keep(io::stdin())
-        } else if fs::metadata(file).is_ok_and(|it| !it.is_file() && !it.is_dir()) {
+        } else if fs::metadata(file).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())
+        {
             self.keep(File::open(file)?)
         } else {
             Ok(file.into())

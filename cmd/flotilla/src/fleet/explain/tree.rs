@@ -1,4 +1,4 @@
-//! An explanation, for people.
+//! Prints an `Explanation` as a tree.
 
 use std::collections::BTreeMap;
 
@@ -24,33 +24,38 @@ fn node(text: impl AsRef<str>) -> Node {
 
 pub fn of(explanation: &Explanation) -> Node {
     let mut root = node(explanation.object.to_string());
-    let losers = explanation.losers.iter().map(|it| node(format!("not {}: {}", it.policy, it.why)));
+    let losers =
+        explanation.losers.iter().map(|loser| node(format!("not {}: {}", loser.policy, loser.why)));
     let policy = explanation.policy.as_deref().unwrap_or("none claims it");
     root.push(node(format!("Policy: {policy}")).with_leaves(losers));
     root.extend(explanation.notes.iter().map(|note| node(format!("Note: {note}"))));
-    // With all there is to read, the notes and clusters already say what these two conditions do.
+    // If the user could read everything, the notes and clusters already cover these two conditions.
     let told: &[&str] = if explanation.unread.is_empty() {
         &[INTERPRETED]
     } else {
         &[SCHEDULED, RENDERED, INTERPRETED]
     };
-    let failed =
-        explanation.conditions.iter().filter(|it| !it.holds() && told.contains(&&*it.type_));
-    root.extend(failed.map(|it| node(format!("Not {}: {}", it.type_.to_lowercase(), it.message))));
+    let failed = explanation
+        .conditions
+        .iter()
+        .filter(|condition| !condition.holds() && told.contains(&&*condition.type_));
+    root.extend(failed.map(|condition| {
+        node(format!("Not {}: {}", condition.type_.to_lowercase(), condition.message))
+    }));
 
     let group = explanation.affinity_group.as_ref().map(|name| format!(", from the group {name}"));
-    let needed = explanation.dependencies.iter().map(|it| {
-        let verdict = if it.sent { "sent with it" } else { "not sent" };
+    let needed = explanation.dependencies.iter().map(|needed| {
+        let verdict = if needed.sent { "sent with it" } else { "not sent" };
         node(format!(
             "{}: {}",
-            it.object,
-            Vec::from_iter([verdict].into_iter().chain(it.why)).join(", ")
+            needed.object,
+            Vec::from_iter([verdict].into_iter().chain(needed.why)).join(", ")
         ))
     });
     let parents = explanation
         .required_by
         .iter()
-        .map(|it| node(format!("{}: {}", it.name, shares(&it.clusters))));
+        .map(|binding| node(format!("{}: {}", binding.name, shares(&binding.clusters))));
     let branches = [
         node(format!("Clusters{}", group.unwrap_or_default()))
             .with_leaves(clusters(&explanation.clusters)),
@@ -67,7 +72,7 @@ pub fn of(explanation: &Explanation) -> Node {
     root
 }
 
-/// Those that have nothing and were refused for one reason share a line.
+/// Clusters that hold nothing and were refused for the same reason share a line.
 fn clusters(all: &[InCluster]) -> Vec<Node> {
     let (mut nodes, mut refused) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for cluster in all {
@@ -112,10 +117,11 @@ fn last_word(report: &ClusterReport) -> String {
         None => "applied".into(),
     }];
     words.extend(
-        report.health.filter(|_| report.applied).map(|it| format!("{it:?}").to_lowercase()),
+        report.health.filter(|_| report.applied).map(|health| format!("{health:?}").to_lowercase()),
     );
     words.extend(symptoms(report));
-    words
-        .extend(report.last_heard_time.as_ref().map(|it| format!("last heard from {}", ago(it.0))));
+    words.extend(
+        report.last_heard_time.as_ref().map(|time| format!("last heard from {}", ago(time.0))),
+    );
     words.join(", ")
 }

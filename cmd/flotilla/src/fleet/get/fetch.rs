@@ -20,10 +20,10 @@ const RETRY: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration:
 
 pub enum FetchEvent<'a> {
     Batch(Batch<'a>),
-    /// The target's type is served there.
+    /// The cluster serves the target's type.
     Served(&'a Target),
     Failed(&'a Source, String),
-    /// The source has given all that it had at first, or has failed to.
+    /// The cluster's initial list has ended or failed.
     Listed,
 }
 
@@ -88,7 +88,7 @@ impl<'a> Fetcher<'a> {
                 }
                 Err(error) => error,
             };
-            // Gone says only that the watch fell behind.
+            // 410 Gone means only that the watch fell behind.
             if code(&error) != Some(410) && last_problem != error.to_string() {
                 last_problem = error.to_string();
                 self.tell(FetchEvent::Failed(source, last_problem.clone())).await;
@@ -102,7 +102,7 @@ impl<'a> Fetcher<'a> {
     }
 
     async fn tell(&self, news: FetchEvent<'a>) {
-        // If the printer has ended, so does this in a moment.
+        // A send fails only if the printer has stopped, and then this task stops too.
         let _ = self.news.send(news).await;
     }
 
@@ -139,7 +139,7 @@ impl<'a> Fetcher<'a> {
         for (feed, list) in feeds.into_iter().zip(lists) {
             match list {
                 Ok(()) => listed.push(feed),
-                // One forbidden kind hides no other.
+                // If one kind is forbidden, the others are still listed.
                 Err(error) if is_hopeless(&error) => {
                     self.tell(FetchEvent::Failed(source, error.to_string())).await
                 }
@@ -233,12 +233,12 @@ impl<'a> TargetStream<'a> {
         let is_collection = reply["metadata"]["name"].is_null();
         let Value::Object(mut reply) = reply else { bail!("the answer is not an object") };
         let mut take = |field: &str| {
-            reply.remove(field).filter(|it| !it.is_null()).unwrap_or(Value::Array(Vec::new()))
+            reply.remove(field).filter(|value| !value.is_null()).unwrap_or(Value::Array(Vec::new()))
         };
         let (rows, objects): (Vec<Row>, Vec<Value>) = match is_collection {
             false => (Vec::new(), vec![reply.into()]),
             true => {
-                // Of a watch's events, only the first has them.
+                // In a watch, only the first event has the column definitions.
                 let columns: Vec<Column> = serde_json::from_value(take("columnDefinitions"))?;
                 if !columns.is_empty() {
                     self.columns = columns.into();

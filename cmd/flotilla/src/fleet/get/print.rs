@@ -103,7 +103,7 @@ pub async fn run(
                 Style::Names => names(&batches, sources > 1),
                 Style::Data(format) => documents(args, batches, format)?,
             };
-            // Such as `head`, which must end a watch.
+            // The reader, such as `head`, may have closed the pipe. That must end a watch.
             lines.into_iter().try_for_each(try_say).map_err(|_| Reported)?;
         }
         if has_ended {

@@ -28,8 +28,9 @@ pub fn parse(words: &[String]) -> Result<Vec<Target>> {
             .collect(),
         [] => Vec::new(),
     };
-    let is_whole =
-        |it: &Target| !it.kind.is_empty() && it.name.as_ref().is_none_or(|name| !name.is_empty());
+    let is_whole = |target: &Target| {
+        !target.kind.is_empty() && target.name.as_ref().is_none_or(|name| !name.is_empty())
+    };
     ensure!(targets.iter().all(is_whole), "a type or a name is empty");
     Ok(targets)
 }
@@ -50,7 +51,8 @@ mod tests {
         ];
         for (line, expected) in cases {
             let parsed = parse(&Vec::from_iter(line.split(' ').map(String::from))).ok();
-            let show = |it: Target| format!("{}/{}", it.kind, it.name.unwrap_or_default());
+            let show =
+                |target: Target| format!("{}/{}", target.kind, target.name.unwrap_or_default());
             let shown =
                 parsed.map(|targets| Vec::from_iter(targets.into_iter().map(show)).join(" "));
             assert_eq!(shown.as_deref(), expected, "{line}");

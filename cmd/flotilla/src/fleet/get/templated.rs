@@ -15,7 +15,7 @@ use crate::{
     terminal::{Reported, note, try_say},
 };
 
-/// Each takes tens of MiB.
+/// Each kubectl process takes tens of MiB.
 const CONCURRENT_PROCESSES: usize = 16;
 
 pub fn is_format(output: &str) -> bool {

@@ -18,7 +18,7 @@ use crate::{
 };
 
 const PARALLEL_REQUESTS: usize = 8;
-/// Where an object is tried whose own namespace comes with the same files.
+/// The namespace for the dry run of an object whose own namespace is created by the same files.
 const STAND_IN: &str = "default";
 
 struct Located {
@@ -37,14 +37,14 @@ pub async fn all(
 ) -> Result<Vec<Input>> {
     let crds: Vec<_> = documents
         .iter()
-        .filter(|it| it.value["kind"] == "CustomResourceDefinition")
+        .filter(|document| document.value["kind"] == "CustomResourceDefinition")
         .cloned()
         .collect();
     let mut inputs = Vec::<Located>::new();
     for document in documents {
         let origin = document.origin.clone();
         let input = locate(hub, catalog, &crds, document, namespace).context(origin)?;
-        // Of two versions of an object, kubectl leaves the later.
+        // If the files have an object twice, kubectl keeps the later version.
         inputs.retain(|earlier| earlier.id != input.id);
         inputs.push(input);
     }
@@ -54,7 +54,7 @@ pub async fn all(
             .with_context(|| format!("{}: {}", input.document.origin, input.id))
     });
     let tried: Vec<_> = tried.buffered(PARALLEL_REQUESTS).try_collect().await?;
-    let existing = inputs.iter().zip(&tried).filter(|(_, it)| matches!(it, Tried::Exists(_)));
+    let existing = inputs.iter().zip(&tried).filter(|(_, tried)| matches!(tried, Tried::Exists(_)));
     let mut merged = merge(hub, &Vec::from_iter(existing.map(|(input, _)| input))).await?;
     let admit = |(input, tried): (Located, Tried)| {
         let (mut value, is_edit) = match tried {
@@ -68,9 +68,12 @@ pub async fn all(
             }
         };
         // Policies see an object in the version that the hub prefers, and no dry run converts it.
-        let preferred =
-            catalog.preferred(&input.id.group, &input.id.kind).map(|it| &it.resource.api_version);
-        if let Some(preferred) = preferred.filter(|it| is_edit && value["apiVersion"] != **it) {
+        let preferred = catalog
+            .preferred(&input.id.group, &input.id.kind)
+            .map(|served| &served.resource.api_version);
+        if let Some(preferred) =
+            preferred.filter(|version| is_edit && value["apiVersion"] != **version)
+        {
             note(format_args!(
                 "warning: {} is sent as {preferred}, so its fields may differ from the diff",
                 input.id
@@ -91,16 +94,16 @@ fn locate(
 ) -> Result<Located> {
     let object = &mut document.value;
     let [api_version, kind] =
-        ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
+        ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
     let served = catalog.exact(api_version, kind).map(|served| &served.resource);
     let mut specs = crds.iter().map(|crd| &crd.value["spec"]);
     let defined =
-        specs.find(|it| it["group"] == group_of(api_version) && it["names"]["kind"] == kind);
-    let is_namespaced = (served.map(|it| it.is_namespaced))
+        specs.find(|spec| spec["group"] == group_of(api_version) && spec["names"]["kind"] == kind);
+    let is_namespaced = (served.map(|served| served.is_namespaced))
         .or(defined.map(|spec| spec["scope"] == "Namespaced"))
         .with_context(|| format!("the hub does not serve {kind} in {api_version}"))?;
     let api = served.map(|resource| hub.client.api(resource.clone()));
-    let written = object["metadata"]["namespace"].as_str().filter(|it| !it.is_empty());
+    let written = object["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
     if let Some((written, chosen)) = written.zip(chosen).filter(|_| is_namespaced) {
         ensure!(
             written == chosen,
@@ -131,7 +134,8 @@ async fn try_new(Located { document, id, api }: &Located, inputs: &[Located]) ->
     if let Some(live) = api.get(namespace, &id.name).await? {
         return Ok(Tried::Exists(live));
     }
-    let is_namespace_new = inputs.iter().any(|it| it.id.is_namespace() && it.id.name == namespace);
+    let is_namespace_new =
+        inputs.iter().any(|other| other.id.is_namespace() && other.id.name == namespace);
     match api.try_create_strictly(&document.value).await {
         Err(error) if error.code() == Some(404) && is_namespace_new => {}
         tried => return Ok(Tried::New(tried?)),

@@ -1,4 +1,4 @@
-//! A plan, for people.
+//! Prints a `PlanDiff` as text.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub fn render(plan: &PlanDiff, with_diffs: bool) -> Result<String> {
     let mut lines = Vec::new();
     for changes in plan.changes.chunk_by(|a, b| a.object == b.object) {
         let object = &changes[0].object;
-        lines.push(match plan.moves.iter().find(|it| it.object == *object) {
+        lines.push(match plan.moves.iter().find(|moved| moved.object == *object) {
             Some(Move { from, to, .. }) => {
                 format!("{object}: {} -> {}", shares(from), shares(to))
             }
@@ -25,7 +25,8 @@ pub fn render(plan: &PlanDiff, with_diffs: bool) -> Result<String> {
         // Clusters that get the very same change share one diff.
         let mut alike = Vec::<(&Change, Vec<&str>)>::new();
         for change in changes {
-            let essence = |it: &Change| (it.action, it.before.clone(), it.after.clone());
+            let essence =
+                |change: &Change| (change.action, change.before.clone(), change.after.clone());
             match alike.iter_mut().find(|(first, _)| essence(first) == essence(change)) {
                 Some((_, clusters)) => clusters.push(&change.cluster),
                 None => alike.push((change, vec![&change.cluster])),

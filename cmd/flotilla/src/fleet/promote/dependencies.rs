@@ -23,7 +23,7 @@ pub(super) async fn of(root: &Value, hub: &Hub, member: &Source) -> Result<Vec<V
     let mut unread = vec![root.clone()];
     while let Some(object) = unread.pop() {
         let [api_version, kind] =
-            ["apiVersion", "kind"].map(|it| object[it].as_str().unwrap_or_default());
+            ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
         for wanted in
             Interpreter::new(api_version, kind, scripts.clone(), None).dependencies(&object)?
         {
@@ -31,7 +31,9 @@ pub(super) async fn of(root: &Value, hub: &Hub, member: &Source) -> Result<Vec<V
             let served =
                 member.catalog.preferred(&id.group, &id.kind).map(|served| &served.resource);
             let is_local = id.namespace.as_deref().is_none_or(|other| other == namespace);
-            let Some(resource) = served.filter(|it| it.is_namespaced && is_local) else { continue };
+            let Some(resource) = served.filter(|served| served.is_namespaced && is_local) else {
+                continue;
+            };
             let query = match id.name.is_empty() {
                 true => Query::namespace(namespace),
                 false => Query::named(namespace, &id.name),

@@ -50,7 +50,7 @@ async fn send(client: &mut impl Client, bytes: &[u8]) -> io::Result<()> {
     client.flush().await
 }
 
-/// The address asked for, if the client has met the demand.
+/// The requested address, if the client sent the required credentials.
 async fn read_connect(client: &mut impl Client, demand: ProxyAuth) -> io::Result<Option<String>> {
     let (mut lines, mut head) = (client.lines(), Vec::new());
     while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
@@ -70,7 +70,7 @@ async fn read_connect(client: &mut impl Client, demand: ProxyAuth) -> io::Result
     Ok(address.filter(|_| is_allowed).map(Into::into))
 }
 
-/// As [`read_connect`], but it has already told a client that has not.
+/// As [`read_connect`], but it also sends the refusal if the credentials are wrong.
 async fn read_socks(client: &mut impl Client, demand: ProxyAuth) -> io::Result<Option<String>> {
     const WITH_PASSWORD: u8 = 2;
     let method = if demand == ProxyAuth::Password { WITH_PASSWORD } else { 0 };
@@ -98,7 +98,7 @@ async fn read_socks(client: &mut impl Client, demand: ProxyAuth) -> io::Result<O
     Ok(Some(SocketAddr::new(ip, client.read_u16().await?).to_string()))
 }
 
-/// Bytes that follow their count.
+/// Reads a length-prefixed byte string.
 async fn counted(client: &mut impl Client) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; client.read_u8().await?.into()];
     client.read_exact(&mut bytes).await?;
