@@ -100,7 +100,7 @@ impl Api {
         }
     }
 
-    /// As [`list`](Self::list), and each object says what it is, as the items of a built-in kind's list do not.
+    /// As [`list`](Self::list), and fills in apiVersion and kind, which a built-in kind's list items lack.
     pub async fn list_whole(&self, query: &Query) -> Result<Vec<Value>> {
         let mut objects = self.list(query).await?;
         objects.iter_mut().for_each(|object| self.name_kind(object));
@@ -111,7 +111,7 @@ impl Api {
         parsed(self.post(object, "").await)
     }
 
-    /// Has the apiserver check a create, and store nothing.
+    /// A dry-run create: the apiserver validates the object and stores nothing.
     pub async fn try_create(&self, object: &impl Serialize) -> Result<Value> {
         parsed(self.post(object, "?dryRun=All").await)
     }
@@ -127,7 +127,7 @@ impl Api {
         self.write(Method::PUT, &self.address(&object)?, JSON, &object).await
     }
 
-    /// Has the apiserver check an [`update`](Self::update), and store nothing.
+    /// A dry-run [`update`](Self::update).
     pub async fn try_update(&self, object: &impl Serialize) -> Result<Value> {
         let object = self.body(object)?;
         let path = format!("{}?dryRun=All", self.address(&object)?);
@@ -147,7 +147,7 @@ impl Api {
         parsed(self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", body).await)
     }
 
-    /// Merges `patch` into the object, provided that it still has any version that `seen` gives.
+    /// Sends a merge patch. If `seen` has a resourceVersion, the object must still have it.
     pub async fn patch(&self, seen: &ObjectMeta, patch: Value) -> Result<Value> {
         self.patch_at(seen, "", patch).await
     }
@@ -166,7 +166,7 @@ impl Api {
         self.write(Method::PATCH, &path, MERGE_PATCH, &patch).await
     }
 
-    /// Merges `status` into the object's, provided that it is still the same object.
+    /// Merges `status` into the object's status, provided that its UID is unchanged.
     pub async fn patch_status(&self, seen: &ObjectMeta, status: Value) -> Result<Value> {
         let patch = json!({"metadata": {"uid": seen.uid}, "status": status});
         self.write(Method::PATCH, &format!("{}/status", self.path_of(seen)?), MERGE_PATCH, &patch)
@@ -214,7 +214,7 @@ impl Api {
         self.get_list(query, &[("limit", PAGE_SIZE), ("continue", next)]).await
     }
 
-    /// The whole list as one [`Page`], for a link so slow that the apiserver forgets a list before its last page.
+    /// The whole list as one [`Page`], for a link so slow that continue tokens expire.
     pub(crate) async fn unpaged(&self, query: &Query) -> Result<String> {
         self.get_list(query, &[]).await
     }

@@ -41,16 +41,16 @@ impl From<&ObjectId> for Key {
     }
 }
 
-/// An object appeared, changed or went.
+/// An object was created, updated or deleted.
 pub struct Change<T> {
     pub key: Key,
     pub old: Option<Arc<T>>,
     pub new: Option<Arc<T>>,
-    /// What the object was or is about, if the store is indexed.
+    /// The index entries of the old and the new object, if the store is indexed.
     pub subjects: Vec<ObjectId>,
-    /// What it needed or needs, if the store knows that.
+    /// The dependencies of the old and the new object, if the store indexes them.
     pub needs: Vec<ObjectId>,
-    /// Whether a list revealed the change, so that it may be old news.
+    /// Whether the change came from a list, and so may have been handled already.
     pub is_replay: bool,
 }
 
@@ -73,7 +73,7 @@ pub struct Cache<T> {
     entries: BTreeMap<Key, Entry<T>>,
     pub by_subject: Index<T>,
     pub by_need: Index<T>,
-    /// Everything up to here has come through the list or the watch.
+    /// The last version that the list or the watch delivered.
     watched_up_to: Version,
     epoch: u32,
 }
@@ -94,7 +94,8 @@ impl<T> Cache<T> {
     }
 
     pub fn get_at(&self, key: &Key, version: Version) -> Option<&Arc<T>> {
-        let entry = self.entries.get(key).filter(|it| version.is_some() && it.version == version);
+        let entry =
+            self.entries.get(key).filter(|entry| version.is_some() && entry.version == version);
         entry.map(|entry| &entry.object)
     }
 
@@ -107,7 +108,7 @@ impl<T> Cache<T> {
         from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, entry)| &entry.object)
     }
 
-    /// Takes in the reply to a request of our own.
+    /// Stores the reply to one of our own requests.
     pub fn replied(&mut self, key: Key, version: Version, object: Arc<T>) -> Option<Change<T>> {
         if is_at_least(self.watched_up_to, version) {
             None
@@ -116,7 +117,7 @@ impl<T> Cache<T> {
         }
     }
 
-    /// Takes in a watch event; `None` is a deletion.
+    /// Stores a watch event; `None` is a deletion.
     pub fn watched(
         &mut self,
         key: Key,
@@ -131,8 +132,8 @@ impl<T> Cache<T> {
         self.epoch += 1;
     }
 
-    /// Takes in a complete list. An item without an object is unchanged or could not be decoded,
-    /// and keeps whatever was known of it.
+    /// Stores a complete list. An item without an object is unchanged or could not be decoded, and
+    /// keeps its cached version.
     pub fn listed(
         &mut self,
         version: Version,

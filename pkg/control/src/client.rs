@@ -31,7 +31,7 @@ const MAX_RETRY_WAIT: Duration = Duration::from_secs(300);
 #[derive(Clone)]
 pub struct Client {
     link: Link,
-    /// Goes before every path.
+    /// The prefix of every path.
     base: Arc<str>,
     fence: Option<Fence>,
     /// The headers that impersonate another user.
@@ -60,22 +60,22 @@ impl Client {
         Ok(Self { accepts_gzip: false, resumes_watches: false, ..Self::new(route)? })
     }
 
-    /// One that returns a 429 at once, on the same link.
+    /// A client on the same link that does not retry a 429.
     pub(crate) fn without_retries(&self) -> Self {
         Self { max_retries: 0, ..self.clone() }
     }
 
-    /// One that writes only while `fence` is open, on the same link.
+    /// A client on the same link that writes only while `fence` is open.
     pub fn behind(&self, fence: &Fence) -> Self {
         Self { fence: Some(fence.clone()), ..self.clone() }
     }
 
-    /// For a hub's client: one that reaches a member through the cluster proxy, on the same link.
+    /// A client on the same link that reaches a member through the hub's cluster proxy.
     pub fn through_proxy(&self, cluster: &str) -> Self {
         Self { base: names::cluster_path(cluster, "proxy").into(), ..self.clone() }
     }
 
-    /// One that has only another user's rights, on the same link.
+    /// A client on the same link that has only another user's rights.
     pub fn impersonating(&self, user: &str, groups: &[String]) -> Result<Self> {
         let groups = groups.iter().map(|group| ("impersonate-group", group.as_str()));
         let mut headers = HeaderMap::new();
@@ -147,7 +147,7 @@ impl Client {
     ) -> Result<(impl AsyncBufRead + use<>, Option<HeaderValue>)> {
         let request = self.request(Method::GET, path, (ACCEPT, accept), Vec::new())?;
         let (head, body) = Box::pin(self.send(request)).await?.into_parts();
-        // A copy, since the value keeps a buffer of the connection's alive.
+        // Copied, because the original would keep the connection's buffer alive.
         let instance =
             head.headers.get(INSTANCE).and_then(|value| value.as_bytes().try_into().ok());
         Ok((body.into_data_stream().into_async_read(), instance))
@@ -204,7 +204,7 @@ impl Client {
                     && waited.saturating_add(*wait) <= MAX_RETRY_WAIT
             });
             let Some(wait) = wait else {
-                // A proxy or a front end answers in words of its own.
+                // A proxy or a load balancer may answer with a body that is not a Status.
                 let status = serde_json::from_str(&text)
                     .unwrap_or_else(|_| Status::failure(text.trim(), "").with_code(code.as_u16()));
                 return Err(kube::Error::Api(Box::new(status)).into());

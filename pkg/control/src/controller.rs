@@ -11,7 +11,7 @@ use crate::{Change, Key, Manager, Queue, Requeue, Result, Source, weak_listener}
 pub trait Reconciler: Send + Sync + 'static {
     type Key: Clone + Display + Hash + Ord + Send + Sync + 'static;
 
-    /// How many keys may be reconciled at once. One key never is.
+    /// How many keys may be reconciled at once. A key is never reconciled twice at once.
     const CONCURRENCY: usize = 1;
 
     fn reconcile(&self, key: Self::Key) -> impl Future<Output = Result<Requeue>> + Send;
@@ -38,7 +38,7 @@ impl<'a, C, R: Reconciler> ControllerBuilder<'a, C, R> {
         Self { manager, reconciler, queue }
     }
 
-    /// Has `enqueue` turn each event of `source` into keys.
+    /// Calls `enqueue` to map each event of `source` to keys.
     pub fn watches<S: Source<Event: 'static>>(
         self,
         source: &S,

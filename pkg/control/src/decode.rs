@@ -8,7 +8,7 @@ use serde_json::{Value, value::RawValue};
 /// Shrinks an object to what its readers need.
 pub type Decoder<T> = fn(Value) -> serde_json::Result<T>;
 
-/// The decoder that keeps everything in `T` except the bulky record of field owners.
+/// The decoder that keeps everything in `T` except the bulky `managedFields`.
 pub fn typed<T: DeserializeOwned>(mut object: Value) -> serde_json::Result<T> {
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.remove("managedFields");
@@ -18,7 +18,7 @@ pub fn typed<T: DeserializeOwned>(mut object: Value) -> serde_json::Result<T> {
 
 /// As [`typed`], with no [`Value`] in between.
 pub(crate) fn typed_from_text<T: Clone + DeserializeOwned>(object: &str) -> serde_json::Result<T> {
-    // A parsed list has room to spare, and its clone has none.
+    // Cloning drops the spare capacity of the parsed vectors.
     let parsed: T = serde_json::from_str(&without_owners(object)?)?;
     Ok(parsed.clone())
 }
@@ -37,7 +37,7 @@ fn without_owners(object: &str) -> serde_json::Result<Cow<'_, str>> {
     let Some(owners) = serde_json::from_str::<Header>(object)?.metadata.owners else {
         return Ok(object.into());
     };
-    // It is a slice of `object`.
+    // `owners` is a slice of `object`.
     let start = owners.get().as_ptr().addr() - object.as_ptr().addr();
     Ok([&object[..start], "null", &object[start + owners.get().len()..]].concat().into())
 }

@@ -20,11 +20,11 @@ use tracing::debug;
 pub use self::fetch::AGGREGATED;
 use crate::{Backoff, Client, Interner, Query, Resource, Store};
 
-/// Discovery trails a change to a CRD by a moment, so each change starts a series of reads at
-/// growing intervals. The longest catches what no CRD announces: aggregated APIs and upgrades.
+/// Discovery lags a CRD change, so each change starts a series of reads at growing intervals. The
+/// longest interval catches changes with no CRD event: aggregated APIs and upgrades.
 const REREAD: Backoff =
     Backoff { first: Duration::from_millis(500), limit: Duration::from_secs(30) };
-/// One read in so many asks about the core group too.
+/// Every nth read also checks the core group.
 const CORE_EVERY: u32 = 10;
 /// Lets a batch of CRDs arrive before the first read.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -92,19 +92,20 @@ impl Catalog {
             let with_version = format!("{}.{}", resource.version(), resource.group());
             ["", resource.group(), with_version.trim_end_matches('.')].contains(&qualifier)
         });
-        let is_named = |it: &&Served| {
-            it.resource.plural == name || it.resource.kind.eq_ignore_ascii_case(name)
+        let is_named = |served: &&Served| {
+            served.resource.plural == name || served.resource.kind.eq_ignore_ascii_case(name)
         };
         let named = candidates.clone().find(is_named);
-        if let Some(found) =
-            named.or_else(|| candidates.find(|it| it.short_names.iter().any(|short| short == name)))
-        {
+        if let Some(found) = named.or_else(|| {
+            candidates.find(|served| served.short_names.iter().any(|short| short == name))
+        }) {
             return vec![&found.resource];
         }
-        let is_preferred =
-            |it: &&Served| self.preferred(it.resource.group(), &it.resource.kind) == Some(it);
-        let in_category = self.served.iter().filter(|it| it.categories.contains(&word));
-        in_category.filter(is_preferred).map(|it| &it.resource).collect()
+        let is_preferred = |served: &&Served| {
+            self.preferred(served.resource.group(), &served.resource.kind) == Some(served)
+        };
+        let in_category = self.served.iter().filter(|served| served.categories.contains(&word));
+        in_category.filter(is_preferred).map(|served| &served.resource).collect()
     }
 
     /// Whether a kind is known not to be served in any version.
@@ -162,7 +163,7 @@ impl Discovery {
     async fn reread(&self) -> Infallible {
         let (mut reads, mut tags) = (0, fetch::Tags::default());
         loop {
-            // Boxed, or every member would hold their states while it only waits.
+            // Boxed, or every member's idle loop would be as large as these futures.
             let with_core = reads % CORE_EVERY == 0;
             if !Box::pin(fetch::is_unchanged(&self.client, &tags, with_core)).await {
                 match Box::pin(fetch::catalog(&self.client)).await {
@@ -231,7 +232,8 @@ mod tests {
             ("pods.y.io", &[]),
         ];
         for (word, expected) in cases {
-            let versions: Vec<_> = catalog.resolve(word).iter().map(|it| &it.api_version).collect();
+            let versions: Vec<_> =
+                catalog.resolve(word).iter().map(|resource| &resource.api_version).collect();
             assert_eq!(versions, expected, "{word}");
         }
     }

@@ -1,4 +1,4 @@
-//! Choosing one leader among replicas, by a Lease. Each replica goes by its own clock alone.
+//! Leader election by a Lease. Each replica uses only its own clock.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,13 +23,13 @@ const AUTHORITY: Duration = Duration::from_secs(8);
 const RENEWAL: Duration = Duration::from_secs(2);
 const RETRY: Duration = Duration::from_millis(250);
 
-/// Holds writes back while it is not certain that nobody else leads. It is read just before each
-/// write, so a process that was paused finds it shut. A write that is still waiting when it shuts is given up.
+/// Blocks writes unless this replica is certain to lead. It is checked just before each write, so a
+/// process that was paused finds it shut. A write in flight when it shuts is cancelled.
 #[derive(Clone)]
 pub struct Fence(watch::Sender<Instant>);
 
 impl Fence {
-    /// For controllers that have no rival, as in a test.
+    /// For controllers that run without leader election, as in a test.
     pub fn always_open() -> Self {
         Self(watch::Sender::new(Instant::now() + Duration::from_secs(u32::MAX.into())))
     }
@@ -58,7 +58,7 @@ pub struct Election {
     identity: String,
 }
 
-/// One spell as the leader. Dropping it shuts the fence for good.
+/// One period of leadership. Dropping it shuts the fence for good.
 pub struct Term {
     election: Election,
     lease: Lease,
@@ -68,7 +68,7 @@ pub struct Term {
 impl Election {
     /// A Lease that already names `identity` is taken at once, so no two running replicas may share one.
     pub fn new(client: &Client, key: Key, identity: String) -> Self {
-        // A server that is stopping asks for a longer wait than a leader can afford.
+        // A stopping server's `Retry-After` is longer than a leader can afford to wait.
         Self { leases: client.without_retries().of::<Lease>(), key, identity }
     }
 
@@ -84,11 +84,12 @@ impl Election {
         let (mut version, mut expiry) = (None, Instant::now());
         loop {
             let lease = watch.store.get(&self.key);
-            let current = lease.as_ref().and_then(|it| it.metadata.resource_version.clone());
-            // A Lease that was deleted under its holder must run out too.
+            let current = lease.as_ref().and_then(|lease| lease.metadata.resource_version.clone());
+            // A Lease that was deleted while held must still be given time to expire.
             if std::mem::replace(&mut version, current) != version {
-                let is_free =
-                    lease.as_ref().is_some_and(|it| ["", &self.identity].contains(&holder(it)));
+                let is_free = lease
+                    .as_ref()
+                    .is_some_and(|lease| ["", &self.identity].contains(&holder(lease)));
                 expiry = Instant::now() + if is_free { Duration::ZERO } else { LEASE };
             }
             if Instant::now() < expiry {
@@ -117,7 +118,7 @@ impl Election {
             ..LeaseSpec::default()
         };
         let lease =
-            Lease { metadata: old.map_or(fresh, |it| it.metadata.clone()), spec: Some(spec) };
+            Lease { metadata: old.map_or(fresh, |lease| lease.metadata.clone()), spec: Some(spec) };
         let stored = match old {
             Some(_) => within_authority(self.leases.update(&lease)).await?,
             None => within_authority(self.leases.create(&lease)).await?,
@@ -137,7 +138,7 @@ impl Election {
             let Some(mut lease) = own else { return Ok(()) };
             lease.spec.get_or_insert_default().holder_identity = None;
             match self.leases.update(&lease).await {
-                // The last renewal was still on its way.
+                // The last renewal was still in flight.
                 Err(error) if error.is_conflict() => {}
                 released => return released.map(drop),
             }
@@ -146,8 +147,8 @@ impl Election {
 }
 
 impl Term {
-    /// Renews the Lease until another has it. While the apiserver is away the fence shuts, and the
-    /// term goes on if nobody took over meanwhile.
+    /// Renews the Lease until another replica holds it. While the apiserver is down the fence
+    /// shuts, and the term continues if nobody took over meanwhile.
     pub async fn hold(&mut self) {
         let (mut next, mut has_warned) = (Instant::now() + RENEWAL, false);
         loop {
@@ -177,11 +178,13 @@ impl Term {
                 let old = std::mem::replace(&mut self.lease, typed(stored)?);
                 Ok(old.metadata.uid() == self.lease.metadata.uid())
             }
-            // That may be our own last renewal, whose reply was lost.
+            // The conflict may be with our own last renewal, whose reply was lost.
             Err(error) if matches!(error.code(), Some(404 | 409)) => {
-                let term =
-                    |it: &Lease| (it.metadata.uid.clone(), holder(it).to_owned(), transitions(it));
-                let same = self.election.read().await?.filter(|it| term(it) == term(&self.lease));
+                let term = |lease: &Lease| {
+                    (lease.metadata.uid.clone(), holder(lease).to_owned(), transitions(lease))
+                };
+                let same =
+                    self.election.read().await?.filter(|lease| term(lease) == term(&self.lease));
                 let Some(same) = same else { return Ok(false) };
                 self.lease = same;
                 Err(error)
@@ -197,7 +200,7 @@ impl Drop for Term {
     }
 }
 
-/// A later answer would open the fence for no time at all.
+/// Times out after [`AUTHORITY`], since a later reply could not open the fence.
 async fn within_authority<T>(request: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| Error::Unreachable(format!("no reply within {}s", AUTHORITY.as_secs()));
     timeout(AUTHORITY, request).await.map_err(late)?

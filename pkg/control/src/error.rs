@@ -9,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// A request failed. The message is one line, and holds no request or reply body.
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum Error {
-    /// The apiserver answered, and said no.
+    /// The apiserver answered with an error.
     #[error("{}", .0.message)]
     Api(Box<Status>),
     /// No answer came, so nothing is known about the request's effect.
@@ -41,14 +41,14 @@ impl Error {
         self.code() == Some(410)
     }
 
-    /// The server or the way there failed, which says nothing about the request.
+    /// The server or the connection failed, so the request itself may be valid.
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable(_)) || matches!(self.code(), Some(429 | 500..))
     }
 
     /// The apiserver or its etcd will not store an object of this size.
     pub fn is_too_large(&self) -> bool {
-        // etcd's refusals arrive as internal errors, which only their words tell apart.
+        // etcd's refusals arrive as internal errors, and only the message identifies them.
         let is_etcds = |text: &str| text.contains("too large") || text.contains("larger than max");
         matches!(self, Self::Api(status) if status.code == 413 || (status.code == 500 && is_etcds(&status.message)))
     }
@@ -60,8 +60,8 @@ impl Error {
         causes.any(|cause| cause.reason == "NamespaceTerminating")
     }
 
-    /// The apiserver looked for this very object and has none. A 404 from a front end, or for a
-    /// kind that is not served, says nothing of the sort.
+    /// The apiserver reports that this object does not exist. A 404 from a proxy, or for a kind
+    /// that is not served, does not count.
     pub fn is_absent(&self, name: &str) -> bool {
         matches!(self, Self::Api(status) if status.code == 404 && status.details.as_ref().is_some_and(|d| d.name == name))
     }

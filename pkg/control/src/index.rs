@@ -29,7 +29,8 @@ impl<T> Index<T> {
     }
 
     pub fn keys_in(&self, id: &ObjectId, namespace: &str) -> Vec<Key> {
-        let from = self.keys.get(id).into_iter().flat_map(|it| it.range(Key::new(namespace, "")..));
+        let from =
+            self.keys.get(id).into_iter().flat_map(|keys| keys.range(Key::new(namespace, "")..));
         from.take_while(|key| key.namespace == namespace).cloned().collect()
     }
 

@@ -1,4 +1,4 @@
-//! Holding equal values once.
+//! Storing equal values only once.
 
 use std::{collections::HashSet, hash::Hash, sync::Arc};
 
@@ -18,9 +18,9 @@ impl<T: Eq + Hash> Interner<T> {
         if let Some(shared) = known.get(&value) {
             return shared.clone();
         }
-        // Clearing out only when the table is full, and then leaving it half empty, keeps the cost constant.
+        // Evicting only when the table is full, and leaving it half empty, keeps the amortized cost constant.
         if known.len() == known.capacity() {
-            known.retain(|it| Arc::strong_count(it) > 1);
+            known.retain(|shared| Arc::strong_count(shared) > 1);
             let in_use = known.len();
             known.shrink_to(in_use * 2);
             known.reserve(in_use);

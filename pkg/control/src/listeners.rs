@@ -1,4 +1,4 @@
-//! Telling several parties of an event.
+//! Event sources and their listeners.
 
 use std::sync::Arc;
 

@@ -27,8 +27,8 @@ pub trait Shared<C>: Send + Sync + 'static {
 
 type Probe<T> = Box<dyn Fn() -> T + Send + Sync>;
 
-/// Collects controllers, and runs them once every cache has synced. Until then, an object that is
-/// not listed yet would pass for one that was deleted.
+/// Collects controllers, and runs them once every cache has synced. Before that, an object that is
+/// not listed yet would look deleted.
 pub struct Manager<C> {
     pub client: Client,
     pub config: C,
@@ -93,7 +93,7 @@ impl<C> Manager<C> {
         })
     }
 
-    /// Keeps a store current that has its own query, decoder or index.
+    /// Runs the watch of a store that has its own query, decoder or index.
     pub fn watch<T: Send + Sync + 'static>(&mut self, store: Store<T>) -> Arc<Store<T>> {
         let store = Arc::new(store);
         let [running, awaited, probed] = [(); 3].map(|()| store.clone());

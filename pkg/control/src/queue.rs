@@ -21,11 +21,11 @@ const RETRY: Backoff = Backoff { first: Duration::from_millis(25), limit: Durati
 /// A few failures in a row are routine: conflicts, or a cache that lags.
 const QUIET_FAILURES: u32 = 5;
 
-/// When a key that was handled wants another turn, whether or not anything changes.
+/// The delay after which a key is reconciled again, even if nothing changes.
 pub type Requeue = Option<Duration>;
 
-/// Keys that need attention. A key waits once however often it is added, is never handled twice
-/// at the same time, and is retried with a growing delay when its handler fails.
+/// A work queue. A key is queued once however often it is added, is never reconciled twice at the
+/// same time, and is retried with backoff when its handler fails.
 pub struct Queue<K>(Arc<Shared<K>>);
 
 struct Shared<K> {
@@ -79,12 +79,12 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
         self.edit(|state| state.push(key, Lane::Urgent));
     }
 
-    /// Adds a key behind all that [`add`](Self::add) brings, so that a replay delays no new work.
+    /// Adds a key at low priority, so that a replay delays no new work.
     pub fn add_background(&self, key: K) {
         self.edit(|state| state.push(key, Lane::Background));
     }
 
-    /// Adds a key because of `change`. What a list revealed may be old news, and goes behind new work.
+    /// Adds a key because of `change`, at low priority if the change came from a list.
     pub fn add_for<T>(&self, change: &Change<T>, key: K) {
         if change.is_replay { self.add_background(key) } else { self.add(key) }
     }
@@ -99,7 +99,7 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
         self.0.state.lock().slots.get(key).map_or(0, |slot| slot.failures)
     }
 
-    /// How many keys are ready for a turn that they have not begun.
+    /// How many keys are ready and wait to be reconciled.
     pub fn depth(&self) -> usize {
         self.0.state.lock().slots.values().filter(|slot| slot.waiting.is_some()).count()
     }
@@ -109,7 +109,7 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
         let _ = self.0.is_drained.subscribe().wait_for(|is_drained| *is_drained).await;
     }
 
-    /// Gives every key that waits for a retry its turn now.
+    /// Requeues at once every key that waits for a retry.
     pub fn retry_failed(&self) {
         self.edit(|state| {
             let failed = state.slots.iter().filter(|(_, slot)| slot.failures > 0);
@@ -177,7 +177,7 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
 }
 
 impl<K: Clone + Display + Hash + Ord> State<K> {
-    /// Gives back the room that a replay took.
+    /// Frees the memory that a replay allocated.
     fn shrink(&mut self) {
         /// So that a queue which handles a key at a time does not allocate for each.
         const KEPT: usize = 3;
@@ -290,11 +290,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_key_added_while_it_runs_gets_one_more_turn() {
+    async fn a_key_added_while_it_runs_is_reconciled_once_more() {
         let queue = Queue::default();
         queue.add(1);
-        let step = |key, turn| {
-            if turn == 1 {
+        let step = |key, count| {
+            if count == 1 {
                 queue.add(key);
                 queue.add(key);
             }
@@ -304,16 +304,16 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn it_is_drained_once_the_last_turn_ends_whatever_is_due_later() {
-        let (queue, began, turn) = (Queue::default(), Instant::now(), Duration::from_secs(1));
+    async fn it_is_drained_once_the_last_reconcile_ends_whatever_is_due_later() {
+        let (queue, began, step) = (Queue::default(), Instant::now(), Duration::from_secs(1));
         [1, 2, 3].into_iter().for_each(|key| queue.add_background(key));
         let handle = |_| async move {
-            tokio::time::sleep(turn).await;
-            Ok::<_, Infallible>(Some(turn * 60))
+            tokio::time::sleep(step).await;
+            Ok::<_, Infallible>(Some(step * 60))
         };
         tokio::select! {
             never = queue.run(2, handle) => match never {},
-            () = queue.drained() => assert_eq!(began.elapsed(), turn * 2),
+            () = queue.drained() => assert_eq!(began.elapsed(), step * 2),
         }
     }
 
@@ -322,7 +322,7 @@ mod tests {
         let queue = Queue::default();
         queue.add(1);
         assert_eq!(
-            handled(queue.clone(), |_, turn| if turn < 3 { Err("no") } else { Ok(None) }).await,
+            handled(queue.clone(), |_, count| if count < 3 { Err("no") } else { Ok(None) }).await,
             [1, 1, 1]
         );
         assert!(queue.0.state.lock().slots.is_empty());

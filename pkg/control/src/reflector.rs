@@ -1,4 +1,4 @@
-//! The list-and-watch loop, whatever is kept of the objects.
+//! The list-and-watch loop that every kind of store uses.
 
 mod position;
 
@@ -20,7 +20,7 @@ use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version, 
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(10) };
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
-/// Each watch asks to be ended after between one and two of these, so that they do not all end together.
+/// Each watch's timeout is one to two times this, so that watches do not all end together.
 const WATCH_LIFETIME: Duration = Duration::from_secs(300);
 /// A watch that outlives its end by this much is on a dead connection.
 const OVERDUE: Duration = Duration::from_secs(10);
@@ -36,7 +36,7 @@ pub trait Sink {
 
     fn begin_list(&self) -> Self::List;
     fn add_to_list(&self, list: &mut Self::List, id: &Identity, object: &RawValue);
-    /// Calls `synced` once the list is in place, and before anybody is told of it.
+    /// Calls `synced` once the list is stored, and before any listener is notified.
     fn end_list(&self, list: Self::List, version: Version, synced: impl FnOnce());
     /// `None` is a deletion.
     fn watched(&self, id: &Identity, object: Option<&RawValue>);
@@ -135,7 +135,7 @@ impl Reflector {
         }
     }
 
-    /// Goes on from `position` if the server still has that history, and else begins with a list.
+    /// Resumes from `position` if the server still has that history, and otherwise lists first.
     async fn list_and_watch(
         &self,
         sink: &impl Sink,
@@ -166,7 +166,7 @@ impl Reflector {
                 let (api, query) = (self.api.clone(), self.query.clone());
                 AbortOnDropHandle::new(tokio::spawn(async move { api.page(&query, &token).await }))
             });
-            // Lets that request leave first.
+            // Lets that request be sent first.
             tokio::task::yield_now().await;
             for item in items.into_iter().flatten() {
                 sink.add_to_list(&mut list, &Identity::of(item.get())?, item);

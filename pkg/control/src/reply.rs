@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use crate::{Error, Result};
 
-/// Room for a page of the largest objects. Without it a reply could go on, or unpack, for ever.
+/// Fits a page of the largest objects, and stops a reply that streams or decompresses without end.
 const MAX_BODY_BYTES: usize = 1 << 30;
 
 /// A body may take any time, as long as it is never silent for `silence`.
@@ -23,7 +23,7 @@ pub async fn read(headers: &HeaderMap, mut body: Body, silence: Duration) -> Res
     let (mut plain, mut gzip) = (Vec::new(), is_gzip.then(|| GzDecoder::new(Vec::new())));
     let damaged = |_| Error::Decode("its gzip is damaged".into());
     while let Some(frame) = within(silence, body.frame()).await? {
-        // Each frame is copied as it comes, since it keeps a buffer of the connection's alive.
+        // Each frame is copied, because it would keep the connection's buffer alive.
         let data = frame.map_err(|error| unreachable(&error))?.into_data().unwrap_or_default();
         match &mut gzip {
             Some(gzip) => gzip.write_all(&data).map_err(damaged)?,

@@ -31,7 +31,7 @@ pub struct Store<T> {
     pub(crate) cache: RwLock<Cache<T>>,
     pub(crate) skipped: RwLock<BTreeMap<Key, Undecodable>>,
     decode: Decoder<T>,
-    /// A quicker way to the same result.
+    /// A faster equivalent of `decode`.
     decode_text: Option<fn(&str) -> serde_json::Result<T>>,
     listeners: Listeners<Change<T>>,
 }
@@ -49,7 +49,7 @@ impl<T> Store<T> {
         }
     }
 
-    /// One that keeps what [`typed`] does.
+    /// A store of whole objects, as [`typed`] decodes them.
     pub fn whole(api: Api, query: Query) -> Self
     where
         T: Clone + DeserializeOwned,
@@ -57,13 +57,13 @@ impl<T> Store<T> {
         Self { decode_text: Some(typed_from_text), ..Self::new(api, query, typed) }
     }
 
-    /// Makes objects findable by the other objects that they are about.
+    /// Indexes objects by their subjects, such as a binding by its template.
     pub fn indexed_by(mut self, subjects_of: fn(&T) -> Vec<ObjectId>) -> Self {
         self.cache.get_mut().by_subject.named_by = subjects_of;
         self
     }
 
-    /// Makes objects findable by the other objects that they need.
+    /// Indexes objects by their dependencies.
     pub fn indexed_by_needs(mut self, needs_of: fn(&T) -> Vec<ObjectId>) -> Self {
         self.cache.get_mut().by_need.named_by = needs_of;
         self
@@ -89,7 +89,7 @@ impl<T> Store<T> {
         self.reflector.synced().await;
     }
 
-    /// Waits a while for the first list to end, and says why the store is not synced if it is not.
+    /// Waits a limited time for the first list, and returns its error if it failed.
     pub async fn try_synced(&self) -> Result<()> {
         self.reflector.try_synced().await
     }
@@ -125,7 +125,7 @@ impl<T> Store<T> {
     /// Whether any object about `subject` passes `test`, which must not use this store.
     pub fn any_about(&self, subject: &ObjectId, test: impl Fn(&T) -> bool) -> bool {
         let cache = self.cache.read();
-        cache.by_subject.keys(subject).filter_map(|key| cache.get(key)).any(|it| test(it))
+        cache.by_subject.keys(subject).filter_map(|key| cache.get(key)).any(|object| test(object))
     }
 
     /// The keys, in one namespace, of the objects about `subject`.
@@ -207,7 +207,7 @@ impl<T> Store<T> {
         unless_gone(self.patch(seen, without_finalizer(seen, finalizer)).await, seen)
     }
 
-    /// Takes in the reply to a request made through [`api`](Self::api). The object must match the
+    /// Stores the reply to a request made through [`api`](Self::api). The object must match the
     /// store's query, or no watch event would ever correct it.
     pub fn accept(&self, object: Value) -> Result<Arc<T>> {
         let key = Key::new(text(&object, "namespace"), text(&object, "name"));

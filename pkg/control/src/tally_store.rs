@@ -1,4 +1,4 @@
-//! Watching objects that are only ever added up.
+//! A store for objects that are only summed, such as a member's Pods.
 
 use std::{
     collections::HashMap,
@@ -22,7 +22,7 @@ use crate::{
 pub struct TallyStore<T> {
     reflector: Reflector,
     decode: Decoder<T>,
-    /// By a hash of the name. Among a million objects, two share one with a chance of 1 in 36 million.
+    /// Keyed by a hash of the name. Among a million objects, a collision has a chance of 1 in 36 million.
     objects: RwLock<HashMap<u64, T>>,
     hasher: RandomState,
     revision: AtomicU64,
@@ -34,7 +34,7 @@ impl<T: Clone + PartialEq> TallyStore<T> {
         Self { reflector: Reflector::new(api, query), decode, objects, hasher, revision }
     }
 
-    /// Keeps it current until dropped.
+    /// Keeps the store current until dropped.
     pub async fn run(&self) -> Infallible {
         self.reflector.run(self).await
     }
@@ -91,7 +91,7 @@ impl<T: Clone + PartialEq> Sink for TallyStore<T> {
 
     fn watched(&self, id: &Identity, object: Option<&RawValue>) {
         let new = match object.map(|raw| self.read(id, raw)) {
-            // It still exists, so its last version that could be read goes on counting.
+            // The object still exists, so its last decodable version is kept.
             Some(None) => return,
             read => read.flatten(),
         };

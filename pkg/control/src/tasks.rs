@@ -5,8 +5,8 @@ use std::{convert::Infallible, future::pending, panic::resume_unwind};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-/// Endless loops that stop when this is dropped. Each is a task, because in one `select!` whatever
-/// woke one loop would poll them all.
+/// Endless loops that stop when this is dropped. Each is its own task, because in one `select!`
+/// every wake-up would poll them all.
 #[derive(Default)]
 pub struct Tasks(JoinSet<Infallible>);
 

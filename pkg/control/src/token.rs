@@ -1,4 +1,4 @@
-//! ServiceAccount tokens that end. `join` gets a member's first ones, and the hub renews them.
+//! Expiring ServiceAccount tokens. `join` gets a member's first ones, and the hub renews them.
 
 use std::time::Duration;
 
@@ -19,19 +19,19 @@ use tracing::warn;
 
 use crate::{Client, Error, Partial, Query, Result, reply::within};
 
-/// In a Cluster's Secret, when the hub replaces the token. Without it, the token is somebody else's to renew.
+/// The key in a Cluster's Secret that says when to renew the token. Without it, the hub does not renew.
 pub const RENEW_TIME: &str = "tokenRenewTime";
-/// In that Secret, when `join` last replaced the token.
+/// The key in that Secret that says when `join` last replaced the token.
 pub const JOIN_TIME: &str = "joinTime";
 pub const SECRET_TYPE: &str = "kubernetes.io/service-account-token";
-/// On a Secret of that type, its ServiceAccount.
+/// The annotation that names a token Secret's ServiceAccount.
 pub const ACCOUNT_NAME: &str = "kubernetes.io/service-account.name";
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(365 * 24);
 /// Hosted clusters grant a day or two. With that, a weekend's outage would lock the hub out, and
 /// no older backup could reach the member.
 const MIN_LIFETIME: SignedDuration = SignedDuration::from_hours(30 * 24);
-/// A token is renewed after one such part of its life. The rest is for outages, and for backups.
+/// A token is renewed after 1/n of its lifetime. The rest covers outages and backups.
 const RENEWALS_PER_LIFETIME: i32 = 12;
 const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(100);
@@ -54,7 +54,7 @@ impl Token {
         Some(Self { value: text(secret::TOKEN)?.into(), renew_time })
     }
 
-    /// What [`read`](Self::read) reads.
+    /// The inverse of [`read`](Self::read).
     pub fn into_data(self) -> SecretData {
         let renew_time = self.renew_time.strftime("%FT%TZ").to_string();
         let entries = [(secret::TOKEN, self.value), (RENEW_TIME, renew_time)];
@@ -125,7 +125,7 @@ async fn issue_in_secret(member: &Client, account: &ObjectMeta, hub: &str) -> Re
     let token = Token::new(value?, LIFETIME);
     let mut earlier = secrets_of(member, account.namespace(), account.name(), hub).await?;
     earlier.sort_by_key(|secret| secret.creation_timestamp.clone());
-    // The one before the new one is in use until that has been stored, however old it is.
+    // Keep the previous token, however old: it is in use until the new one is stored.
     for old in earlier.iter().rev().skip(2).filter(|old| is_a_year_older(old, &new)) {
         secrets.delete(old).await?;
     }

@@ -63,7 +63,7 @@ impl<T> Store<T> {
         let (Identity { namespace, name, uid, .. }, resource) = (id, self.api().resource().clone());
         warn!(kind = resource.kind, namespace, name, %error, "skipping an object");
         let metadata = ObjectMeta {
-            namespace: Some(namespace.clone()).filter(|it| !it.is_empty()),
+            namespace: Some(namespace.clone()).filter(|namespace| !namespace.is_empty()),
             name: Some(name.clone()),
             uid: Some(uid.clone()),
             ..ObjectMeta::default()

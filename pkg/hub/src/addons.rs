@@ -1,8 +1,8 @@
 //! Keeping add-ons' webhooks, APIServices, admission policies and flow control from acting on the hub.
 //!
-//! [`inert`] gives each its harmless form. Whatever calls a Service that only members have gets it
-//! in the gateway, before it is stored. The leader's `addon` controller sees to what a policy claims, and to
-//! writes that the gateway could not read or never saw.
+//! [`inert`] gives each its harmless form. The gateway rewrites an object that calls a Service which
+//! only members have, before it is stored. The leader's `addon` controller handles objects that a
+//! policy claims, and writes that the gateway could not read or never saw.
 
 mod conversion;
 
@@ -12,10 +12,10 @@ use flotilla_interpreter::inert::{self, Facts, KINDS, Kind};
 use k8s_openapi::api::core::v1::Service;
 use serde_json::Value;
 
-/// Each costs a request. The controller finds the rest.
+/// Each Service costs a request. The controller checks the rest.
 const MAX_SERVICES: usize = 32;
 
-/// Every replica has one, for its gateway.
+/// Rewrites add-ons' objects. Every replica has one, for its gateway.
 pub struct Addons {
     client: Client,
     relay_secret: conversion::SecretCache,
@@ -34,7 +34,7 @@ fn target(path: &str) -> Option<(usize, Option<&str>)> {
     })
 }
 
-/// No Pod runs in the hub, so only a Service that is pointed somewhere by hand leads anywhere.
+/// No Pod runs in the hub, so only an ExternalName or selectorless Service is reachable.
 pub(crate) fn is_reachable(service: &Value) -> bool {
     service["spec"]["type"] == "ExternalName" || service["spec"]["selector"].is_null()
 }
@@ -92,7 +92,7 @@ impl Addons {
         Ok((body != written).then(|| body.to_string().into_bytes()))
     }
 
-    /// What can be known of a restored object without its policy.
+    /// The facts that do not depend on a policy. `object` must be in its original form.
     pub(crate) async fn facts(&self, kind: Kind, object: &Value) -> Result<Facts> {
         let mut facts = Facts::default();
         for (namespace, name) in inert::services(kind, object).into_iter().take(MAX_SERVICES) {

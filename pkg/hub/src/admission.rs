@@ -1,5 +1,5 @@
-//! The mutating webhook, which puts defaults into the reply to a write. It refuses only Lua that
-//! does not compile: all other validation is the apiserver's, and holds while this process is down.
+//! The mutating webhook, which applies defaults. It refuses only Lua that does not compile. The
+//! apiserver does all other validation, which therefore works while this process is down.
 
 pub(crate) mod authors;
 pub(crate) mod fields;
@@ -31,7 +31,8 @@ pub fn review(body: &[u8]) -> Option<Vec<u8>> {
 
 fn syntax_error(request: &Value) -> Option<lua::Error> {
     let script = ResourceInterpreterCustomization::deserialize(&request["object"]).ok()?;
-    let mut given = Operation::ALL.into_iter().filter(|it| it.source(&script).is_some());
+    let mut given =
+        Operation::ALL.into_iter().filter(|operation| operation.source(&script).is_some());
     given.find_map(|operation| lua::compile(&script, operation).err())
 }
 
@@ -79,8 +80,8 @@ fn changes<T: DeserializeOwned + Serialize>(
     Some(changed.map(add).collect())
 }
 
-/// Makes in `written` the edit from `before` to `after`. The fields that our types do not know stay,
-/// so that validation can refuse them.
+/// Applies to `written` the edit from `before` to `after`. Fields that our types do not know are
+/// kept, so that validation can refuse them.
 fn carry_over(before: &Value, after: &Value, written: &mut Value) {
     match (before, after, written) {
         _ if before == after => {}

@@ -27,13 +27,13 @@ pub struct ClusterClients {
     link_timeout: Duration,
     /// Without their statuses and models, and indexed by their Secrets.
     clusters: Store<Cluster>,
-    /// The bindings that say who each agent is.
+    /// The ClusterRoleBindings that name each cluster's agent.
     records: Store<Grant>,
     /// By namespace. Only namespaces that a Cluster refers to are watched.
     secrets: Mutex<HashMap<String, Watch<Secret>>>,
     entries: Mutex<HashMap<String, Entry>>,
     queue: Queue<String>,
-    /// The leader's queue, which hears of each cluster that was looked at.
+    /// The leader's cluster queue, to which each reconciled cluster is added.
     follower: Mutex<Option<Queue<String>>>,
 }
 
@@ -42,7 +42,7 @@ pub struct ClusterClients {
 pub(crate) struct Entry {
     pub cluster_uid: String,
     pub generation: Option<i64>,
-    /// Or else what is wrong with the Cluster or its Secret.
+    /// The error says what is wrong with the Cluster or its Secret.
     pub connection: Result<Arc<ClusterConnection>, String>,
 }
 
@@ -52,8 +52,11 @@ impl ClusterClients {
         let agents = Query { labels: label::CLUSTER.into(), ..Query::default() };
         let clients = Arc::new(Self {
             clusters: Store::new(client.of::<Cluster>(), Query::default(), without_bulk)
-                .indexed_by(|it| {
-                    it.secrets().map(|it| secret_id(&it.namespace, &it.name)).collect()
+                .indexed_by(|cluster| {
+                    cluster
+                        .secrets()
+                        .map(|secret| secret_id(&secret.namespace, &secret.name))
+                        .collect()
                 }),
             records: Store::new(client.of::<ClusterRoleBinding>(), agents, typed),
             secrets: Mutex::default(),
@@ -67,7 +70,7 @@ impl ClusterClients {
         let queue = clients.queue.clone();
         clients.clusters.on_change(move |change| {
             let [old, new] = [&change.old, &change.new].map(|version| {
-                version.as_ref().map(|it| (&it.metadata.uid, it.metadata.generation))
+                version.as_ref().map(|cluster| (&cluster.metadata.uid, cluster.metadata.generation))
             });
             if old != new {
                 queue.add(change.key.name.clone());
@@ -76,18 +79,18 @@ impl ClusterClients {
         let queue = clients.queue.clone();
         clients.records.on_change(move |change| {
             let versions = change.old.iter().chain(&change.new);
-            let clusters = versions.filter_map(|it| it.metadata.label(label::CLUSTER));
+            let clusters = versions.filter_map(|record| record.metadata.label(label::CLUSTER));
             clusters.for_each(|name| queue.add(name.into()));
         });
         clients
     }
 
-    /// Keeps the roster current until dropped.
+    /// Keeps the connections and routes current until dropped.
     pub async fn run(self: Arc<Self>) -> Infallible {
         let reconciling = async {
             self.clusters.synced().await;
             self.records.synced().await;
-            // Every cluster is entered first, so that the gateway calls none of them absent.
+            // Add every cluster first, so that the gateway reports none of them as absent.
             for cluster in self.clusters.all() {
                 let unread = || ClusterRoute::Unusable("the hub has yet to read its Secret".into());
                 self.cluster_routes
@@ -119,7 +122,7 @@ impl ClusterClients {
 
     async fn reconcile(self: Arc<Self>, name: String) -> Result<Requeue> {
         let cluster = self.clusters.get(&Key::new("", &name));
-        let old = match cluster.as_ref().map(|it| (it, self.by_agent(it))) {
+        let old = match cluster.as_ref().map(|cluster| (cluster, self.by_agent(cluster))) {
             None => {
                 self.cluster_routes.remove(&name);
                 METRICS.forget(&name);
@@ -137,8 +140,8 @@ impl ClusterClients {
         };
         let current = self.get(&name).and_then(|entry| entry.connection.ok());
         let old = old.and_then(|entry| entry.connection.ok());
-        if let Some(old) = old.filter(|old| !current.is_some_and(|it| Arc::ptr_eq(&it, old))) {
-            // Users' streams end too, so nothing goes on by a route or a token that was withdrawn.
+        if let Some(old) = old.filter(|old| !current.is_some_and(|new| Arc::ptr_eq(&new, old))) {
+            // This ends users' streams too, so nothing keeps using a revoked route or token.
             old.client.link().close();
         }
         self.stop_unused_watches();
@@ -156,7 +159,7 @@ impl ClusterClients {
         let connection = match (access, old.and_then(|entry| entry.connection.ok())) {
             (Ok(access), Some(old)) if old.follow(&access, &impersonator) => Ok(old),
             (Ok(access), _) => ClusterConnection::new(access, impersonator, self.link_timeout),
-            // A foreground deletion removes the Secret first; the worker then finishes on what it has.
+            // A foreground deletion removes the Secret first, so the worker finishes on the old connection.
             (Err(_), Some(old)) if cluster.is_leaving() => Ok(old),
             (Err(problem), _) => Err(problem),
         };
@@ -194,7 +197,7 @@ impl ClusterClients {
             let store = Store::new(self.client.of::<Secret>(), Query::namespace(namespace), typed);
             let clients = Arc::downgrade(self);
             store.on_change(move |change| {
-                clients.upgrade().iter().for_each(|it| it.secret_changed(change))
+                clients.upgrade().iter().for_each(|clients| clients.secret_changed(change))
             });
             Watch::start(store)
         });
@@ -203,7 +206,7 @@ impl ClusterClients {
 
     fn stop_unused_watches(&self) {
         let mut watches = self.secrets.lock();
-        // The usual namespace stays, which spares a large fleet a search for each cluster.
+        // The default namespace stays watched, so that a large fleet needs no scan for each cluster.
         let others = watches.keys().any(|namespace| namespace != names::CLUSTER_NAMESPACE);
         if others {
             let used = self.clusters.subjects();

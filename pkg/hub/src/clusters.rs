@@ -23,7 +23,7 @@ pub async fn ensure_execution_namespace(
     if templates.namespace(&name).is_some() {
         return Ok(());
     }
-    // The owner clears up after a Cluster whose finalizer was forced off.
+    // The garbage collector deletes the namespace if the Cluster's finalizer was forced off.
     let metadata = json!({"name": name, "labels": {label::SYSTEM: "true"}, "ownerReferences": [cluster.owner_ref(&())]});
     match hub.of::<Namespace>().create(&json!({"metadata": metadata})).await {
         Ok(_) => events.note(cluster, "CreateExecutionSpaceSucceed", || format!("created {name}")),

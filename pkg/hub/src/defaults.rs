@@ -13,7 +13,7 @@ use flotilla_api::{
 use flotilla_policy::Policy;
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
-/// The least free CPUs and GiB of memory in each default grade of node.
+/// The minimum free CPUs and GiB of memory for each default grade of node.
 const GRADES: [(i64, i64); 9] =
     [(0, 0), (1, 4), (2, 16), (4, 32), (8, 64), (16, 128), (32, 256), (64, 512), (128, 1024)];
 
@@ -26,10 +26,13 @@ pub fn policy(policy: &mut Policy, id: &str) {
     selectors(&mut policy.spec.resource_selectors, &policy.metadata.namespace);
     let selected = &policy.spec.resource_selectors;
     // An import is of no use without the Service that is derived from it.
-    policy.spec.propagate_deps |= selected.iter().any(|it| {
-        (group_of(&it.api_version), &*it.kind) == ("multicluster.x-k8s.io", "ServiceImport")
+    policy.spec.propagate_deps |= selected.iter().any(|selector| {
+        (group_of(&selector.api_version), &*selector.kind)
+            == ("multicluster.x-k8s.io", "ServiceImport")
     });
-    for spread in policy.spec.placement.iter_mut().flat_map(|it| &mut it.spread_constraints) {
+    for spread in
+        policy.spec.placement.iter_mut().flat_map(|placement| &mut placement.spread_constraints)
+    {
         if spread.spread_by_label.as_deref().is_none_or(str::is_empty) {
             spread.spread_by_field.get_or_insert(SpreadField::Cluster);
         }
@@ -46,8 +49,11 @@ pub fn policy(policy: &mut Policy, id: &str) {
 
 /// `namespace` is their policy's, if it has one.
 pub fn selectors(selectors: &mut [ResourceSelector], namespace: &Option<String>) {
-    let open = selectors.iter_mut().filter(|it| it.namespace.as_deref().is_none_or(str::is_empty));
-    open.filter(|_| namespace.is_some()).for_each(|it| it.namespace.clone_from(namespace));
+    let open = selectors
+        .iter_mut()
+        .filter(|selector| selector.namespace.as_deref().is_none_or(str::is_empty));
+    open.filter(|_| namespace.is_some())
+        .for_each(|selector| selector.namespace.clone_from(namespace));
 }
 
 pub fn cluster(cluster: &mut Cluster) {

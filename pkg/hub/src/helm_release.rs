@@ -9,7 +9,7 @@ use flotilla_policy::helm::copy_name;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-/// The statuses in which a release has hooks to run without its policies, each with their event.
+/// The statuses in which a release runs hooks without its policies, each with its hook event.
 pub const PENDING: [(&str, &str); 4] = [
     ("pending-install", "pre-install"),
     ("pending-upgrade", "pre-upgrade"),
@@ -47,17 +47,17 @@ fn is_pending(secret: &Value) -> bool {
     labels["owner"] == "helm" && PENDING.iter().any(|(status, _)| labels["status"] == *status)
 }
 
-/// Who wrote a release, if it is pending. An admission policy sees to it that this is true.
+/// Who wrote a release, if it is pending. An admission policy keeps these annotations from being forged.
 pub fn author(secret: &Value) -> Option<Author> {
     let note = |key| secret["metadata"]["annotations"][key].as_str();
     let groups =
-        note(annotation::GROUPS).unwrap_or_default().split('\n').filter(|it| !it.is_empty());
+        note(annotation::GROUPS).unwrap_or_default().split('\n').filter(|group| !group.is_empty());
     let user = note(annotation::USER).filter(|user| is_pending(secret) && !user.is_empty())?;
     Some(Author { user: user.into(), groups: groups.map(Into::into).collect() })
 }
 
-/// The JSON patch that names the requester in a pending release. A write that leaves the release as
-/// it is, such as a controller's, must not lend it the writer's rights.
+/// The JSON patch that names the requester in a pending release. A write that leaves the release
+/// unchanged, such as a controller's, must not give it the writer's rights.
 pub fn author_patch(request: &Value) -> Option<Value> {
     let (new, old, requester) = (&request["object"], &request["oldObject"], &request["userInfo"]);
     if !is_pending(new) || (is_pending(old) && old["data"] == new["data"]) {
@@ -88,11 +88,11 @@ pub fn hook_policies(secret: &Value) -> Vec<Value> {
     let needs_copies = |release: &Release| {
         let mut due = PENDING.iter().filter(|(status, _)| release.info["status"] == *status);
         due.any(|(_, event)| {
-            release.hooks.iter().flat_map(|hook| &hook.events).any(|it| it == event)
+            release.hooks.iter().flat_map(|hook| &hook.events).any(|name| name == event)
         })
     };
     let Some(release) = decode(secret).filter(needs_copies) else { return Vec::new() };
-    let documents = release.manifest.split("\n---").filter(|it| it.contains(POLICY_VERSION));
+    let documents = release.manifest.split("\n---").filter(|doc| doc.contains(POLICY_VERSION));
     let objects = documents.take(MAX_POLICIES).filter_map(parse_policy);
     let mut copies =
         Vec::from_iter(objects.filter_map(|object| copy(&object, &secret["metadata"])));
@@ -103,9 +103,9 @@ pub fn hook_policies(secret: &Value) -> Vec<Value> {
     for policy in policies {
         let beside = overrides
             .iter()
-            .filter(|it| it["metadata"]["namespace"] == policy["metadata"]["namespace"]);
+            .filter(|other| other["metadata"]["namespace"] == policy["metadata"]["namespace"]);
         let mut names = Vec::from_iter(
-            beside.filter_map(|it| it["metadata"]["name"].as_str().map(String::from)),
+            beside.filter_map(|other| other["metadata"]["name"].as_str().map(String::from)),
         );
         let listed =
             Vec::<String>::deserialize(&policy["spec"]["dependentOverrides"]).unwrap_or_default();
@@ -140,7 +140,7 @@ fn copy(object: &Value, release: &Value) -> Option<Value> {
     let mut metadata = json!({"name": copy_name(own["name"].as_str()?), "annotations": options});
     if short_kind == kind {
         metadata["namespace"] =
-            own["namespace"].as_str().filter(|it| !it.is_empty()).unwrap_or(home).into();
+            own["namespace"].as_str().filter(|ns| !ns.is_empty()).unwrap_or(home).into();
     }
     let mut spec = object["spec"].as_object()?.clone();
     spec.retain(|field, _| !["preemption", "activationPreference"].contains(&field.as_str()));

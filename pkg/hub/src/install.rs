@@ -79,7 +79,7 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
         generated.chain([authors::admission_policy(&catalog)?]).chain(documents(ADMISSION)?)
     {
         let name = &policy["metadata"]["name"];
-        let only_warns = name.as_str().is_some_and(|it| it.contains(".warnings."));
+        let only_warns = name.as_str().is_some_and(|name| name.contains(".warnings."));
         let action = if only_warns { "Warn" } else { "Deny" };
         let binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": [action]}});
         apply(client.of::<ValidatingAdmissionPolicy>(), &policy).await?;
@@ -202,11 +202,11 @@ fn is_from_newer_release(stored: &Value) -> bool {
 fn has_all(stored: &Value, wanted: &Value) -> bool {
     match (stored, wanted) {
         (Value::Object(_), Value::Object(fields)) => {
-            fields.iter().all(|(name, it)| has_all(&stored[name], it))
+            fields.iter().all(|(name, value)| has_all(&stored[name], value))
         }
         (Value::Array(stored), Value::Array(wanted)) => {
             stored.len() == wanted.len()
-                && stored.iter().zip(wanted).all(|(it, wanted)| has_all(it, wanted))
+                && stored.iter().zip(wanted).all(|(item, wanted)| has_all(item, wanted))
         }
         (Value::Null, Value::Array(items)) => items.is_empty(),
         (Value::Null, Value::String(text)) => text.is_empty(),
@@ -215,11 +215,12 @@ fn has_all(stored: &Value, wanted: &Value) -> bool {
     }
 }
 
-/// Whether somebody else has written to a part that we set. A key that was added inside a rule shows in no other way.
+/// Whether another manager owns a field in a part that we set. Nothing else reveals a key added to a rule.
 fn is_edited(stored: &Value, wanted: &Value) -> bool {
     let owners = stored["metadata"]["managedFields"].as_array().into_iter().flatten();
-    let others = owners.filter(|it| it["manager"] != FIELD_MANAGER);
-    let mut parts = others.filter_map(|it| it["fieldsV1"].as_object()).flat_map(|set| set.keys());
+    let others = owners.filter(|owner| owner["manager"] != FIELD_MANAGER);
+    let mut parts =
+        others.filter_map(|owner| owner["fieldsV1"].as_object()).flat_map(|set| set.keys());
     parts.any(|part| part != "f:metadata" && wanted.get(part.trim_start_matches("f:")).is_some())
 }
 

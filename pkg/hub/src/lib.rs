@@ -47,7 +47,7 @@ pub struct Settings {
     pub pacing: Pacing,
 }
 
-/// What every controller may know.
+/// The configuration that every controller can read.
 #[derive(Clone)]
 pub struct Config {
     /// What [`install`] returned.

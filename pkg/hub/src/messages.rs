@@ -4,7 +4,7 @@ use flotilla_planner::RenderError;
 
 const NAMES_SHOWN: usize = 5;
 
-/// The reason and the message for the first of some faults.
+/// The reason and the message for the first of `errors`.
 pub fn error_message(errors: &[RenderError]) -> Option<(&'static str, String)> {
     let (first, others) = errors.split_first()?;
     let message = match others.len() {

@@ -1,5 +1,5 @@
-//! How the replicas of `serve` find and know each other: a Lease for each one's address, and one
-//! Secret with the certificate that they all show.
+//! How the replicas of `serve` discover and authenticate each other: a Lease with each one's
+//! address, and one Secret with the certificate that they share.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -22,7 +22,7 @@ const SECRET: &str = "flotilla-replicas";
 const LABEL: &str = "flotilla.io/replica";
 const RENEWAL: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(2);
-/// Long enough for any sane difference of clocks. One that is struck off in error enters again.
+/// Allows for any sane clock skew. A replica whose Lease is deleted in error creates it again.
 const LIFETIME: SignedDuration = SignedDuration::from_mins(10);
 
 #[derive(Debug, thiserror::Error)]
@@ -91,9 +91,12 @@ impl Replica {
         let follow = async {
             loop {
                 changed.notified().await;
-                let addresses =
-                    leases.all().into_iter().filter_map(|it| it.spec.clone()?.holder_identity);
-                self.others.send_replace(addresses.filter(|it| *it != self.address).collect());
+                let addresses = leases
+                    .all()
+                    .into_iter()
+                    .filter_map(|lease| lease.spec.clone()?.holder_identity);
+                self.others
+                    .send_replace(addresses.filter(|address| *address != self.address).collect());
             }
         };
         let renew = async {
@@ -125,7 +128,7 @@ impl Replica {
         Ok(())
     }
 
-    /// Strikes this replica off the list.
+    /// Deletes this replica's Lease.
     pub async fn leave(&self) -> Result<(), Error> {
         let leases = self.client.of::<Lease>();
         match leases.get::<Lease>(SYSTEM_NAMESPACE, self.lease.name()).await? {

@@ -10,8 +10,8 @@ use serde_json::Value;
 
 use crate::state::work_writer;
 
-/// Marks each Work as unverified, so that nothing in a member is put back or deleted on its word
-/// alone. No controller or agent may have seen the Works yet.
+/// Marks each Work as unverified, so that the backup alone reverts or deletes nothing in a member.
+/// Call it before any controller or agent has seen the Works.
 pub async fn mark_restored(hub: &Client) -> Result<()> {
     let api = hub.of::<Work>();
     let listed: Vec<Value> = api.list(&Query::default()).await?;
@@ -19,7 +19,7 @@ pub async fn mark_restored(hub: &Client) -> Result<()> {
         let (api, mut status) = (&api, work.status.unwrap_or_default());
         let message = "the hub was restored from a backup, and the member may be ahead of it";
         let unverified = Condition::new(IN_SYNC, false, RESTORED, message);
-        // Its time must be that of the restore, since only a later edit ends it.
+        // Reset the transition time to the restore's, since only a later edit clears the condition.
         condition::set_failure(&mut status.conditions, IN_SYNC, None);
         let observed_generation = work.metadata.generation;
         condition::set(&mut status.conditions, Condition { observed_generation, ..unverified });

@@ -17,7 +17,7 @@ const LATENCY_BUCKETS: [f64; 13] =
 const RECONCILE_BUCKETS: [f64; 5] = [0.001, 0.01, 0.1, 1.0, 10.0];
 const DRIFT_ACTIONS: [&str; 2] = ["repaired", "reported"];
 
-/// A count as a gauge takes it.
+/// Converts a count to a gauge's value.
 pub fn count(number: usize) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
 }
@@ -175,25 +175,27 @@ mod tests {
 
     #[test]
     fn the_alerts_and_the_dashboard_use_only_metrics_that_exist() {
-        let it = Metrics::new().unwrap();
+        let metrics = Metrics::new().unwrap();
         // A metric with labels is rendered once it has a series.
-        it.set_link("a", Some(1.0));
-        it.count_drift("a", true, 1);
+        metrics.set_link("a", Some(1.0));
+        metrics.count_drift("a", true, 1);
         for gauges in [
-            &it.queue_depth,
-            &it.refused,
-            &it.cluster_ready,
-            &it.certificate_expiry,
-            &it.agent_certificate_expiry,
+            &metrics.queue_depth,
+            &metrics.refused,
+            &metrics.cluster_ready,
+            &metrics.certificate_expiry,
+            &metrics.agent_certificate_expiry,
         ] {
             gauges.with_label_values(&["a"]).set(1);
         }
-        [&it.evictions, &it.refusals].iter().for_each(|it| it.with_label_values(&["a"]).inc());
+        [&metrics.evictions, &metrics.refusals]
+            .iter()
+            .for_each(|counter| counter.with_label_values(&["a"]).inc());
         let words = |text: &str| {
             let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-            Vec::from_iter(words.filter(|it| it.starts_with("flotilla_")).map(String::from))
+            Vec::from_iter(words.filter(|word| word.starts_with("flotilla_")).map(String::from))
         };
-        let known = words(&it.render());
+        let known = words(&metrics.render());
         for file in [
             include_str!("../../../deploy/monitoring/alerts.yaml"),
             include_str!("../../../deploy/monitoring/dashboard.json"),

@@ -29,7 +29,7 @@ impl Autoscalers {
     pub fn new(member: &Client, space: Arc<ExecutionSpace>) -> Self {
         let store = Store::new(member.of::<HorizontalPodAutoscaler>(), Query::default(), decode)
             .indexed_by(|autoscaler| vec![autoscaler.target.clone()]);
-        // When an autoscaler goes, the replicas are the hub's again.
+        // When an autoscaler is deleted, the hub controls the replicas again.
         store.on_change(move |change| {
             let new = change.new.as_ref().map(|new| &new.target);
             if let Some(old) = change.old.as_ref().filter(|old| Some(&old.target) != new) {
@@ -41,7 +41,7 @@ impl Autoscalers {
 
     pub async fn is_autoscaled(&self, id: &ObjectId) -> Result<bool, Error> {
         match self.store.try_synced().await {
-            // An account that is kept from seeing them must still be able to deliver.
+            // An account that may not list autoscalers must still be able to deliver.
             Err(error) if matches!(error.code(), Some(403 | 404)) => Ok(false),
             listed => listed.map(|()| !self.store.about(id).is_empty()),
         }

@@ -32,12 +32,12 @@ struct Node {
     is_ready: bool,
     is_cordoned: bool,
     labels: BTreeMap<String, String>,
-    /// Those that keep Pods off.
+    /// Only the NoSchedule and NoExecute taints.
     taints: Vec<Taint>,
     allocatable: ResourceList,
 }
 
-/// Pods are many, and their nodes and sizes few.
+/// The fields are interned, since many Pods share a node and a size.
 #[derive(Clone, PartialEq)]
 struct Pod {
     node: Option<Arc<String>>,
@@ -171,7 +171,7 @@ fn decode_node(node: Value) -> serde_json::Result<Node> {
             .into_iter()
             .flatten()
             .filter(repels)
-            .map(|it| Taint { time_added: None, ..it })
+            .map(|taint| Taint { time_added: None, ..taint })
             .collect(),
         name: String::deserialize(&node["metadata"]["name"])?,
         is_ready: conditions

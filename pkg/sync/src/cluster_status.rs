@@ -30,20 +30,20 @@ use crate::{
     readiness::{Probing, ReadinessDebouncer},
 };
 
-/// How long a report waits for the first APIs and capacity, so that Ready does not come without them.
+/// How long the first status waits for APIs and capacity, so that Ready is not set without them.
 const FIRST_FACTS: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Changes to nodes and quotas that come this close together become one report.
 const RESHAPING: Duration = Duration::from_millis(500);
 
-/// A walk of the link, kept while probes fail the same way. Its times would otherwise rewrite the
-/// status at every probe.
+/// A hop-by-hop check of the link, cached while probes fail the same way. Its timings would
+/// otherwise rewrite the status at every probe.
 struct Diagnosis {
     symptom: String,
     message: String,
 }
 
-/// All that a Cluster's status is made from. While it stays the same, a probe has nothing to write.
+/// The inputs of a Cluster's status. While they are unchanged, a probe writes nothing.
 #[derive(PartialEq)]
 struct StatusInputs {
     cluster_version: Option<String>,
@@ -93,7 +93,7 @@ impl ClusterStatusReporter {
         let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
         let was_ready = self.space.hub.clusters.get(&self.space.cluster).is_some_and(|cluster| {
             let ready = cluster.ready_condition().filter(|ready| ready.holds());
-            // A new address or proxy that does not work is news at once.
+            // A new address or proxy that does not work is reported at once.
             ready.is_some_and(|ready| ready.observed_generation == cluster.metadata.generation)
         });
         let (mut debouncer, mut failures, mut diagnosis) =
@@ -102,7 +102,7 @@ impl ClusterStatusReporter {
             (self.discovery.subscribe(), self.generation.subscribe());
         let (mut prober, mut heard, mut reported) = (Prober::new(self.client.clone()), None, None);
         loop {
-            // Boxed, like the other steps, or every member would hold their states while it only waits.
+            // Boxed, like the other steps, or every member's idle loop would be as large as these futures.
             let probed = Box::pin(prober.probe()).await;
             let round_trip = probed.as_ref().ok().map(|(_, took)| *took);
             let probed = probed.map(|(version, _)| version);
@@ -159,7 +159,7 @@ impl ClusterStatusReporter {
             cluster_version: cluster.metadata.resource_version.clone(),
             generation: *self.generation.borrow(),
             member_version: version.map(Into::into),
-            readiness: ready.map(|it| (it.status, it.message.clone())),
+            readiness: ready.map(|ready| (ready.status, ready.message.clone())),
             catalog: self.discovery.current(),
             capacity: self.capacity.revision(),
         })

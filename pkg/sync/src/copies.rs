@@ -55,15 +55,15 @@ impl Copies {
 
     /// Stops the watch of each kind that no Work names.
     pub fn stop_unused(&self) {
-        // Locked first, so that no reconcile takes a store for a Work that the list lacks.
+        // Lock first, or a reconcile could start a watch for a Work that this list lacks.
         let mut watches = self.by_kind.lock();
         let named = self.space.hub.works.subjects_in(&self.space.namespace);
         let kinds = HashSet::<_>::from_iter(named.iter().map(|(_, id)| id.group_kind()));
         watches.retain(|resource, _| kinds.contains(&(resource.group(), &*resource.kind)));
     }
 
-    /// Until this is dropped, the object's arrival brings its Work no further turn. Were it somebody
-    /// else's doing, the turn that is under way would meet a conflict.
+    /// Until this is dropped, the object's creation does not enqueue its Work. If somebody else
+    /// created it, the running reconcile gets a conflict anyway.
     pub fn creating(&self, wanted: &DesiredObject) -> Creating<'_> {
         let entry = (wanted.id.clone(), wanted.work.clone());
         self.creating.lock().insert(entry.clone());
@@ -77,7 +77,7 @@ impl Copies {
         self.by_kind.lock().extract_if(|watched, _| !is_served(watched)).count() > 0
     }
 
-    /// The managed objects of one kind. A change to one brings its Work back into the queue.
+    /// The managed objects of one kind. A change to one enqueues its Work.
     pub fn watch(&self, resource: &Resource) -> Arc<Store<Observed>> {
         let mut watches = self.by_kind.lock();
         if let Some(watch) = watches.get(resource) {

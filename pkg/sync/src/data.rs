@@ -12,8 +12,8 @@ use crate::{ExecutionSpace, observed::Observed};
 
 const OWNS_CLAIMS: &str = "it owns volume claims";
 
-/// The member's claims and StatefulSets, of which only the owners are kept. They are watched once
-/// the member has been given a custom resource.
+/// The owners of the member's PersistentVolumeClaims and StatefulSets. They are watched once the
+/// member has been given a custom resource.
 pub struct DataOwners {
     member: Client,
     space: Arc<ExecutionSpace>,
@@ -34,7 +34,7 @@ impl DataOwners {
         })
     }
 
-    /// The same, read afresh, for a deletion.
+    /// As [`cached`](Self::cached), but read from the member, for a deletion.
     pub async fn read(&self, id: &ObjectId, live: &Value) -> Result<Option<String>, Error> {
         let own = data::held_by(live);
         if own.is_some() || !data::is_custom(&id.group) {

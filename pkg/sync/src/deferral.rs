@@ -1,8 +1,8 @@
 //! Delivering before reporting.
 //!
-//! A status costs the hub's apiserver as much as a delivery. While deliveries crowd in, a Work that
-//! was applied without trouble therefore waits with its first report. Whatever its object goes
-//! through meanwhile becomes one write.
+//! A status write costs the hub's apiserver as much as a delivery. So during a burst of deliveries,
+//! a Work that was applied without error defers its first status. Its object's changes meanwhile
+//! become one write.
 
 use std::{collections::HashMap, convert::Infallible, time::Duration};
 
@@ -16,16 +16,16 @@ use tokio::{
 
 use crate::{ExecutionSpace, TimedSemaphore, shrink_if_empty};
 
-/// After this long the reports are let go, even if the rush lasts.
+/// Deferred statuses are written after this long, even if the burst continues.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
-/// So many deliveries at one time begin a rush, which lasts until there is none.
+/// This many concurrent deliveries begin a burst, which lasts until there is none.
 const BURST_DELIVERIES: usize = 8;
 
 #[derive(Clone, Default)]
 pub struct StatusDeferral {
     deliveries: watch::Sender<Deliveries>,
-    /// For the members, when their reports are let go.
+    /// Limits how many members write their deferred statuses at once.
     exit: TimedSemaphore,
 }
 
@@ -63,7 +63,7 @@ impl Drop for Delivery<'_> {
     }
 }
 
-/// One member's Works whose reports are owed.
+/// One member's Works whose status writes are deferred.
 #[derive(Default)]
 pub struct HeldReports {
     works: Mutex<HashMap<Key, Hold>>,
@@ -77,7 +77,7 @@ enum Hold {
 }
 
 impl HeldReports {
-    /// Returns whether the report is to wait.
+    /// Returns whether the Work's status is deferred.
     pub fn hold(&self, work: &Work, deferral: &StatusDeferral) -> bool {
         let (mut works, key) = (self.works.lock(), Key::of(&work.metadata));
         let may_wait = deferral.is_on()
@@ -95,7 +95,7 @@ impl HeldReports {
         self.works.lock().contains_key(work)
     }
 
-    /// At the end of a Work's turn, whether or not that could report.
+    /// Call after each reconcile of a Work, whether or not it wrote the status.
     pub fn end_reconcile(&self, work: &Key) {
         let mut works = self.works.lock();
         if works.get(work) == Some(&Hold::Due) {
@@ -122,9 +122,9 @@ impl HeldReports {
         let mut deferral = space.hub.deferral.deliveries.subscribe();
         loop {
             self.added.notified().await;
-            let _ = timeout(TIMEOUT, deferral.wait_for(|it| !it.is_burst)).await;
-            let release = || self.release().into_iter().for_each(|it| space.queue.add(it));
-            // A member that does not answer would keep a place without using it.
+            let _ = timeout(TIMEOUT, deferral.wait_for(|deliveries| !deliveries.is_burst)).await;
+            let release = || self.release().into_iter().for_each(|key| space.queue.add(key));
+            // An unreachable member would hold a permit without using it.
             match is_reachable() && self.any_waits() {
                 true => space.hub.deferral.exit.pass(release, space.queue.drained()).await,
                 false => release(),
@@ -140,7 +140,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_first_report_waits_once_and_only_in_a_rush() {
+    fn a_first_report_waits_once_and_only_in_a_burst() {
         let (held, deferral, by_hand) =
             (HeldReports::default(), StatusDeferral::default(), Work::default());
         let (mut work, key) = (by_hand.clone(), Key::of(&by_hand.metadata));

@@ -33,13 +33,13 @@ pub fn find(
     live: Option<&Value>,
 ) -> Option<Drift> {
     let changes = live.map(|live| fields::changes(merged, live)).unwrap_or_default();
-    // To a restored hub, what it wrote itself is the very evidence. A Secret's stringData is never
-    // stored, so it always seems to differ.
+    // After a restore our own fields count too, since they show that the member is ahead. A
+    // Secret's stringData is never stored, so it always seems to differ.
     let is_edit = |(field, is_ours): &(DriftedField, bool)| !is_ours && field.path != "/stringData";
-    let edits = changes.into_iter().filter(|it| is_edit(it) || work.is_unverified());
+    let edits = changes.into_iter().filter(|change| is_edit(change) || work.is_unverified());
     let mut fields = Vec::from_iter(edits.map(|(field, _)| field));
     fields.retain(|field| !is_note(&field.path));
-    // The federation's marks change with every version, and say least.
+    // Our labels and annotations change with every version and say least, so they go last.
     fields.sort_by_key(|field| field.path.starts_with("/metadata"));
     let more = fields.drain(fields.len().min(MAX_FIELDS)..).count();
     (live.is_none() || !fields.is_empty()).then(|| Drift {
@@ -53,14 +53,14 @@ pub fn find(
     })
 }
 
-/// The worker's notes only follow from other fields, and a copy from an earlier release lacks some.
+/// The worker's own annotations derive from other fields, and an earlier release's copy lacks some.
 fn is_note(path: &str) -> bool {
     let key = path.strip_prefix("/metadata/annotations/");
     key.is_some_and(|key| ownership::NOTES.contains(&&*key.replace("~1", "/")))
 }
 
-/// Records that Works' statuses do not have yet, as while an agent is cut off. Each is the whole
-/// list, so that writing it twice counts nothing twice.
+/// Drift records not yet written to a Work's status, as while an agent is cut off. Each entry is
+/// the whole list, so that writing it is idempotent.
 #[derive(Default)]
 pub struct DriftLog(Mutex<HashMap<Key, Vec<Drift>>>);
 
@@ -74,7 +74,7 @@ impl DriftLog {
         let mut records = self.of(work);
         if let Some(index) = records.iter().position(|old| old.is_like(&new)) {
             let old = records.remove(index);
-            // Drift that is only reported is found again at every look.
+            // Drift that is only reported is found again by every reconcile.
             let is_known = !new.repaired && old.fields == new.fields;
             if is_known && work.condition(IN_SYNC).is_some() {
                 return;
@@ -94,7 +94,7 @@ impl DriftLog {
 /// Why a copy is not simply as its manifest says.
 pub enum UnresolvedDrift {
     Unrepaired(Drift),
-    /// Each repair is undone. With the last one, if it is known.
+    /// Another writer undoes each repair. Holds the last drift, if it is known.
     Contested(Option<Drift>),
 }
 
@@ -112,8 +112,10 @@ impl UnresolvedDrift {
                 ("Drifted", format!("{}, and drift is only reported", drift.summary()))
             }
             Self::Contested(last) => {
-                let what =
-                    last.as_ref().map(|it| format!(" ({})", it.summary())).unwrap_or_default();
+                let what = last
+                    .as_ref()
+                    .map(|drift| format!(" ({})", drift.summary()))
+                    .unwrap_or_default();
                 let advice = format!(
                     "stop that writer, or list the field in the policy's {}",
                     annotation::DRIFT_IGNORE

@@ -17,8 +17,8 @@ use crate::HubView;
 /// Whether the hub is answering.
 pub type Contact = watch::Receiver<bool>;
 
-/// A worker must not hear of its own status write, or a failure whose message keeps changing would
-/// be retried with no delay.
+/// Whether a change should enqueue the Work. The worker's own status write must not, or a failure
+/// whose message keeps changing would be retried with no delay.
 pub fn concerns_worker(change: &Change<Work>) -> bool {
     let versions = change.old.as_ref().zip(change.new.as_ref());
     versions.is_none_or(|(old, new)| {
@@ -32,7 +32,7 @@ pub struct ExecutionSpace {
     /// `karmada-es-NAME`.
     pub namespace: String,
     pub queue: Queue<Key>,
-    /// Lets the reconciler start, either because it has new work or because its turn has come.
+    /// Starts the reconciler, when it has new work or gets a permit from `HubView::starts`.
     pub may_begin: Notify,
 }
 
@@ -48,7 +48,7 @@ impl ExecutionSpace {
         self.may_begin.notify_one();
     }
 
-    /// Those that have yet to be applied go first.
+    /// Works that have yet to be applied go first.
     pub fn enqueue_all(&self) {
         for work in self.hub.works.in_namespace(&self.namespace) {
             match work.applied_condition().is_none() && !work.is_suspended() {
@@ -77,13 +77,13 @@ impl ExecutionSpace {
         self.hub.clusters.get(&self.cluster).is_some_and(|cluster| cluster.is_leaving())
     }
 
-    /// Nothing is reported meanwhile, so that no repair waits behind a write that cannot succeed.
+    /// While cut off, an agent writes no status, so that no repair waits behind a write that must fail.
     pub fn is_cut_off(&self) -> bool {
         self.hub.remote.as_ref().is_some_and(|contact| !*contact.borrow())
     }
 
-    /// Whether the hub stands by this version of a Work, as it must before anything is taken out of
-    /// the member. It also refreshes the Cluster, whose watch may trail that of the Works.
+    /// Whether the hub confirms this version of a Work, as it must before anything is deleted from
+    /// the member. It also refreshes the Cluster, whose watch may lag that of the Works.
     pub async fn is_confirmed(&self, work: &Work) -> Result<bool> {
         if self.hub.remote.is_none() || self.is_cut_off() {
             return Ok(!self.is_cut_off());
@@ -96,7 +96,7 @@ impl ExecutionSpace {
         }
     }
 
-    /// Lets a deleted Work go. An agent may not, so it asks the hub to.
+    /// Removes a deleted Work's finalizer. An agent may not, so it sets a condition for the hub.
     pub async fn release(&self, work: &Work) -> Result<()> {
         if self.hub.remote.is_none() {
             return self.hub.works.remove_finalizer(&work.metadata, finalizer::WORK).await;

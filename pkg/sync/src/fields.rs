@@ -18,7 +18,7 @@ use serde_json::{Map, Value, json};
 
 pub use self::{changes::changes, ignored::leave_to_member, karmada::is_karmadas};
 
-/// What our fields are filed under once an object is no longer ours.
+/// The field manager that gets our fields when we stop managing an object.
 const FORMER_MANAGER: &str = "flotilla-released";
 const SET: &str = "fieldsV1";
 
@@ -150,7 +150,7 @@ fn has_key(item: &Value, key: &Value) -> bool {
             .all(|(name, value)| item.get(name).is_none_or(|own| own == value))
 }
 
-/// The record with our fields filed under another manager, so that the object reads as unmanaged.
+/// `managedFields` with our fields moved to another manager, so that the object looks unmanaged.
 pub fn released(live: &Value) -> Vec<Value> {
     let mut entries = entries(live).to_vec();
     entries.retain(|entry| entry["manager"] != FORMER_MANAGER);
@@ -161,9 +161,9 @@ pub fn released(live: &Value) -> Vec<Value> {
     entries
 }
 
-/// The record with the fields that Karmada or people's tools set moved to us, so that the next apply removes
-/// those that the manifest lacks. Controllers keep their fields, and labels and annotations that
-/// the manifest does not mention stay with whoever set them.
+/// `managedFields` with the fields that Karmada, kubectl or Helm set moved to us, so that the next
+/// apply removes those that the manifest lacks. Controllers keep their fields, and labels and
+/// annotations that the manifest does not mention stay with whoever set them.
 pub fn taken_over(live: &Value, manifest: &Value) -> Vec<Value> {
     let mut entries = entries(live).to_vec();
     let mut taken = karmada::take(&mut entries, manifest);
@@ -187,8 +187,8 @@ pub fn taken_over(live: &Value, manifest: &Value) -> Vec<Value> {
     give_us(entries, taken, manifest)
 }
 
-/// The record with each list entry that an edit of our key left behind moved to us, so that the
-/// next apply removes it. `None` if there is no such entry.
+/// `managedFields` with each [stray](strays) list entry moved to us, so that the next apply removes
+/// it. `None` if there is no such entry.
 pub fn with_strays(live: &Value, manifest: &Value) -> Option<Vec<Value>> {
     let mut everyones = json!({});
     entries(live).iter().for_each(|entry| unite(&mut everyones, entry[SET].clone()));
@@ -196,7 +196,7 @@ pub fn with_strays(live: &Value, manifest: &Value) -> Option<Vec<Value>> {
     (!paths.is_empty()).then(|| with_paths(entries(live).to_vec(), &paths, manifest))
 }
 
-/// The record, or `owners` in its place, with each field that the manifest rules out moved to us,
+/// `managedFields`, or `owners` if given, with each field that the manifest rules out moved to us,
 /// so that the next apply removes it.
 pub fn with_excluded(
     live: &Value,

@@ -25,7 +25,7 @@ impl CleanedUp {
         self.0.lock().remove(work);
     }
 
-    /// One of an earlier template of that name does not count.
+    /// The copy of an earlier template with the same name does not count.
     pub fn get(&self, work: &Work) -> Option<Arc<Observed>> {
         let deleted = self.0.lock().get(&Key::of(&work.metadata)).cloned();
         deleted.filter(|copy| work.template_uid().is_some() && is_of_template(copy, work))

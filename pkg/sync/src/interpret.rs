@@ -14,7 +14,7 @@ use crate::{
     place::{DesiredObject, Failure},
 };
 
-/// What is passed back of one object.
+/// What the worker reports about one object.
 pub struct Interpretation {
     pub status: Option<RawObject>,
     pub health: Health,

@@ -66,7 +66,7 @@ pub struct HubView {
     /// Set in an agent, whose stores may be stale and which may write only statuses.
     pub remote: Option<Contact>,
     pub deferral: StatusDeferral,
-    /// For the first lists of workers that have nothing new to deliver.
+    /// Limits the concurrent first lists of workers that have nothing new to deliver.
     pub starts: TimedSemaphore,
 }
 
@@ -89,7 +89,7 @@ pub async fn cluster_id(cluster: &Client) -> flotilla_control::Result<String> {
     Ok(system.map(|namespace| namespace.metadata.uid().into()).unwrap_or_default())
 }
 
-/// A burst fills such a map in each of a thousand members.
+/// Frees an empty map's memory, since a burst grows one in each of a thousand members.
 fn shrink_if_empty<K, V>(map: &mut HashMap<K, V>) {
     if map.is_empty() {
         *map = HashMap::new();
@@ -126,7 +126,7 @@ impl Worker {
         }
     }
 
-    /// Tells the worker that its link is also the one that this generation of the Cluster describes.
+    /// Tells the worker that its connection is still valid for this generation of the Cluster.
     pub fn confirm(&self, generation: Option<i64>) {
         self.status
             .generation
@@ -138,7 +138,7 @@ impl Worker {
         self.status.round_trip()
     }
 
-    /// How many Works wait for their turn.
+    /// How many Works wait to be reconciled.
     pub fn backlog(&self) -> usize {
         self.space.queue.depth()
     }
@@ -149,12 +149,12 @@ impl Worker {
         self.round_trip().is_some() && self.works.held.is_owed(work)
     }
 
-    /// Has the worker look at one of its Works again.
+    /// Enqueues one Work.
     pub fn notify(&self, work: Key) {
         self.space.enqueue(work);
     }
 
-    /// Has the worker look at all of them, because what their kinds mean has changed.
+    /// Enqueues every Work, after an interpreter customization has changed.
     pub fn revisit(&self) {
         self.space.enqueue_all();
     }

@@ -61,7 +61,7 @@ impl Observed {
         })
     }
 
-    /// What a write needs to reach exactly this version.
+    /// The metadata that restricts a write to exactly this version.
     pub fn identity(&self) -> ObjectMeta {
         ObjectMeta {
             namespace: self.namespace.clone(),

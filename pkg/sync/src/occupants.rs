@@ -1,4 +1,4 @@
-//! Deleting a Namespace or a CRD deletes all that is in it, so first we look inside.
+//! Checks what a Namespace or a CRD contains, since deleting it deletes all of that.
 
 use flotilla_api::{
     MetaExt, ObjectId, group_of,

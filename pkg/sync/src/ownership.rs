@@ -1,4 +1,4 @@
-//! The marks that say whose a member's object is.
+//! The labels and annotations that say who owns a member's object.
 
 use flotilla_api::{
     MetaExt, Work,
@@ -17,7 +17,7 @@ const LABELS: [&str; 6] = [
     label::POLICY_ID,
     label::CLUSTER_POLICY_ID,
 ];
-/// In these the worker notes what it sent.
+/// The annotations in which the worker records what it sent.
 pub const NOTES: [&str; 4] = [
     annotation::SENT_ENTRIES,
     annotation::SENT_FIELDS,
@@ -41,7 +41,7 @@ const ANNOTATIONS: [&str; 14] = [
     annotation::CONFLICT_RESOLUTION,
 ];
 
-/// Those that the worker reads.
+/// The labels and annotations of ours that the worker reads.
 pub struct ManagedMetadata {
     is_managed: bool,
     hub: Option<Box<str>>,
@@ -69,7 +69,7 @@ pub enum Owner<'a> {
     ThisWork,
     /// Another Work of this hub placed it, which may be gone.
     OtherWork(&'a str),
-    /// A federation managed it, but no hub's mark says which: Karmada's, or ours with the marks wiped.
+    /// Managed, but with no hub annotation: Karmada's object, or ours with its annotations wiped.
     AnyHub,
     OtherHub,
     Nobody,
@@ -96,7 +96,7 @@ pub fn is_inherited(live: &Value, work: &Work) -> bool {
         && fields::is_karmadas(live)
 }
 
-/// Marks a manifest as this Work's. `None` if its metadata is not shaped like metadata.
+/// Adds this Work's ownership label and annotations to a manifest. `None` if its metadata is malformed.
 pub fn mark(manifest: &mut Value, hub: &str, work: &Work) -> Option<()> {
     let metadata = manifest.get_mut("metadata")?.as_object_mut()?;
     let mut set = |map: &str, key: &str, value: &str| {
@@ -110,7 +110,7 @@ pub fn mark(manifest: &mut Value, hub: &str, work: &Work) -> Option<()> {
     set("annotations", annotation::WORK_NAME, work.metadata.name())
 }
 
-/// The merge patch that removes every mark of the federation.
+/// The merge patch that removes all our labels and annotations.
 pub fn unmarking_patch() -> Value {
     let nulls = |keys: &[&str]| {
         keys.iter().map(|key| (key.to_string(), Value::Null)).collect::<Map<_, _>>()
@@ -151,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_works_own_marks_make_an_object_its_own() {
+    fn only_a_works_own_annotations_make_an_object_its_own() {
         let mut marked = json!({"metadata": {"name": "web"}});
         mark(&mut marked, "hub", &work("web")).unwrap();
         let marked = Observed::decode(marked).unwrap();

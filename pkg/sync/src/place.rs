@@ -97,7 +97,7 @@ impl DesiredObject {
     }
 }
 
-/// What is left to do or say about an object that met no failure.
+/// The requeue delay and the unresolved drift of an object that was placed without error.
 #[derive(Default)]
 pub struct Placed {
     pub again: Option<Duration>,
@@ -132,7 +132,7 @@ impl Applier<'_> {
             || self.repairs.was_placed(&wanted.id, &work.metadata)
             || work.is_unverified()
         {
-            // A failure takes Applied away, and the next turn must still know this for a repair.
+            // A failure clears Applied, and the next reconcile must still treat this as a repair.
             let kept = self.keep(&store, work, wanted, seen.as_deref()).await;
             return kept
                 .inspect_err(|_| self.repairs.set_placed(wanted.id.clone(), &work.metadata));
@@ -155,7 +155,7 @@ impl Applier<'_> {
                     && seen
                         .is_some_and(|seen| fields::has_excluded(&seen.whole(), &wanted.manifest))
             };
-            // The usual case costs one request: nothing is read unless the member objects.
+            // The usual case costs one request: nothing is read unless the member refuses the write.
             if seen.is_none() || !is_updated {
                 let base = seen.map_or(Base::Absent, |seen| Base::Applied(seen.identity()));
                 match self.write(&store, wanted, merged, base).await {
@@ -225,7 +225,7 @@ impl Applier<'_> {
         };
         match owner(seen, &self.space.hub.id, work) {
             Owner::OtherWork(other) if still_wants(other) => Err(Failure::Held(other.into())),
-            // Another hub's mark is left over if its federation went back to Karmada.
+            // Another hub's annotation is left over if its federation went back to Karmada.
             Owner::AnyHub | Owner::OtherHub if fields::is_karmadas(live) => {
                 // The impersonator's role is the same under both, and no migration copies its Work.
                 let may_take = is_inherited(live, work)

@@ -1,4 +1,4 @@
-//! Holding a workload back while the member's own Namespace would let it do more than the hub's.
+//! Delays a workload while the member's Namespace has a weaker Pod Security level than the hub's.
 
 use flotilla_api::{MetaExt, ObjectId, Work, condition::Condition, keys::annotation};
 use flotilla_control::{Client, Partial};
@@ -37,14 +37,14 @@ pub async fn check(
     }
 }
 
-/// The level that the member is meant to enforce, unless it is known to.
+/// The level that the member should enforce, or `Privileged` if it is known to do so already.
 fn level_to_check(space: &ExecutionSpace, work: &Work, namespace: &str) -> Level {
     match space.works_about(&ObjectId::new("v1", "Namespace", None, namespace)).next() {
         Some(sent) if sent.applied_condition().is_some_and(Condition::holds) => Level::Privileged,
-        // It has the cluster's overrides, and any later edit.
+        // The Namespace's Work has the cluster's overrides, and any later edit.
         Some(sent) => {
             let manifest =
-                sent.spec.workload.manifests.first().map(|it| it.to_value()).unwrap_or_default();
+                sent.spec.workload.manifests.first().map(|raw| raw.to_value()).unwrap_or_default();
             Level::parse(manifest["metadata"]["labels"][ENFORCE].as_str())
         }
         None => Level::parse(work.metadata.annotation(annotation::POD_SECURITY)),

@@ -24,7 +24,7 @@ pub fn has_departing_dependent(space: &ExecutionSpace, id: &ObjectId) -> bool {
     space.works_needing(id).any(|work| {
         let is_departing =
             work.is_withdrawn() && work.metadata.is_deleting() && !work.is_retained();
-        // Data that stays in a leaving cluster keeps all that it uses, once the hub has said so.
+        // Data that stays in a leaving cluster keeps its dependencies, once the hub marks them preserved.
         let may_stay = is_leaving && (work.holds_data() || work.is_retained());
         !work.is_released()
             && (may_stay || ((is_leaving || is_departing) && work.prerequisites().contains(id)))

@@ -10,7 +10,7 @@ use flotilla_link::{LinkError, walk::GUARDED_PATH};
 use serde_json::Value;
 use tokio::time::timeout;
 
-/// Probes are most of what an idle fleet costs, so only one in so many asks all its questions.
+/// Probes are most of an idle fleet's cost, so only every nth also checks version and access.
 const THOROUGH_EVERY: u32 = 6;
 
 pub struct Prober {
@@ -24,7 +24,7 @@ impl Prober {
         Self { client, known: None }
     }
 
-    /// The member's version, if it is ready and lets us in, and how long its last answer took.
+    /// The member's version and the last round trip, if it is ready and accepts our credentials.
     pub async fn probe(&mut self) -> Result<(String, Duration), Error> {
         let known = self.known.take().filter(|(_, passed)| *passed < THOROUGH_EVERY);
         let mut asked = Instant::now();

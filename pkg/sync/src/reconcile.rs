@@ -1,4 +1,4 @@
-//! One turn of one Work: place or withdraw its objects, then report.
+//! Reconciles one Work: applies or withdraws its objects, then writes its status.
 
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
@@ -32,10 +32,10 @@ use crate::{
 /// Enough to hide a slow link's round trips, few enough to spare a small member.
 const CONCURRENT_WORKS: usize = 8;
 const WATCH_SWEEP_PERIOD: Duration = Duration::from_secs(600);
-/// A failure that often passes by itself is reported only after this many tries.
+/// A failure that is often transient is reported only after this many tries.
 const QUIET_TRIES: u32 = 4;
 
-/// A failure, and the object that met it.
+/// A failure, and the object that it concerns.
 #[derive(Debug, thiserror::Error)]
 #[error("{object}: {failure}")]
 pub struct Problem {
@@ -54,7 +54,7 @@ impl Problem {
 
     fn is_worth_reporting(&self, earlier_tries: u32) -> bool {
         match &self.failure {
-            // An outage is the Cluster's news, and says nothing about the object.
+            // An outage is reported on the Cluster, and says nothing about the object.
             Failure::Request(Error::Unreachable(_)) => false,
             // A race with another writer, or with the object's own Namespace or CRD.
             Failure::Request(error) if matches!(error.code(), Some(404 | 409 | 429)) => {
@@ -132,7 +132,7 @@ impl WorkReconciler {
         tokio::join!(work, admission).0
     }
 
-    /// A kind that appears may be what a Work waits for; one that goes takes its objects along unseen.
+    /// A Work may be waiting for a new kind. A removed kind's objects vanish without watch events.
     async fn follow_catalog(&self) -> Infallible {
         let mut catalogs = self.status.discovery.subscribe();
         loop {
@@ -192,7 +192,7 @@ impl WorkReconciler {
             .await
             .map_err(Problem::of("the customizations"))?;
         self.await_lists(key).await;
-        // Nothing is placed until the finalizer guarantees a turn to take it out again.
+        // Nothing is applied until the finalizer guarantees a reconcile that can withdraw it.
         let work = self
             .space
             .hub
@@ -223,14 +223,17 @@ impl WorkReconciler {
         Ok(None)
     }
 
-    /// After a restart many turns wait for their kind's first list. Here they do so with no manifest
-    /// parsed, and before they read the version of the Work that they act on.
+    /// After a restart, many reconciles wait for their kind's first list. Waiting here keeps no
+    /// parsed manifest in memory, and they read the Work's current version afterwards.
     async fn await_lists(&self, key: &Key) {
         let work = self.space.hub.works.get(key).filter(|work| !work.metadata.is_deleting());
         let (Some(work), Some(catalog)) = (work, self.status.discovery.current()) else { return };
-        for ManifestStatus { identifier: it, .. } in work.manifest_statuses() {
-            let served = catalog.preferred(it.group.as_deref().unwrap_or_default(), &it.kind);
-            if let Some(served) = served.filter(|served| served.resource.version() == it.version) {
+        for ManifestStatus { identifier, .. } in work.manifest_statuses() {
+            let served = catalog
+                .preferred(identifier.group.as_deref().unwrap_or_default(), &identifier.kind);
+            if let Some(served) =
+                served.filter(|served| served.resource.version() == identifier.version)
+            {
                 let _ = self.copies.watch(&served.resource).try_synced().await;
             }
         }
@@ -274,10 +277,10 @@ impl WorkReconciler {
             let earlier =
                 work.manifest_statuses().iter().find(|old| Some(old.identifier.id()) == id);
             if is_observed {
-                // How it ended must outlast the copy.
+                // The final status must outlast the copy.
                 report = report.or(earlier.cloned());
             } else if !matches!(placed, Ok(Placed { dispute: None, .. })) {
-                // The entry is also the record that the object was placed, so trouble must not erase it.
+                // The entry also records that the object was placed, so an error must not erase it.
                 let blank = |old: &ManifestStatus| ManifestStatus {
                     status: None,
                     health: Some(Health::Unknown),
@@ -317,7 +320,8 @@ impl WorkReconciler {
         let is_clean = found.problems.is_empty();
         let is_held =
             is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.deferral);
-        let is_news = is_clean || found.problems.iter().any(|it| it.is_worth_reporting(tries));
+        let is_news =
+            is_clean || found.problems.iter().any(|problem| problem.is_worth_reporting(tries));
         let written = match is_news && !is_held {
             true => self.status_writer().write(work, &found).await,
             false => Ok(()),
@@ -407,7 +411,7 @@ impl WorkReconciler {
         let scale = work
             .metadata
             .annotation(annotation::SCALE)
-            .and_then(|it| serde_json::from_str(it).ok());
+            .and_then(|json| serde_json::from_str(json).ok());
         let ignored = work.metadata.annotation(annotation::DRIFT_IGNORE).map(Into::into);
         let awaits_status = work.metadata.annotation(annotation::AWAITS_STATUS).is_some();
         let earlier = work.manifest_statuses().iter().find(|old| old.identifier.id() == id);

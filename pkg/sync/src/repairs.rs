@@ -29,7 +29,7 @@ pub struct Repairs {
 
 struct RepairStreak {
     repairs: u32,
-    /// Those that undid somebody's edit, rather than failed or found no value changed.
+    /// The repairs that undid somebody's edit, rather than failed or changed nothing.
     edits: u32,
     next_allowed: Instant,
 }
@@ -50,7 +50,7 @@ impl Repairs {
         self.placed.lock().insert(id, (work.uid().into(), work.generation));
     }
 
-    /// From now on the Work's Applied condition tells.
+    /// Drops the `placed` entry, since the Work's Applied condition now records it.
     pub fn set_reported(&self, id: &ObjectId) {
         let mut placed = self.placed.lock();
         placed.remove(id);
@@ -75,7 +75,7 @@ impl Repairs {
         }
     }
 
-    /// For an object that is being fought over, how long the quiet must last for that to be over.
+    /// For a contested object, the time without repairs after which it no longer counts as contested.
     pub fn until_quiet(&self, id: &ObjectId, now: Instant) -> Option<Duration> {
         let recent = self.recent.lock();
         let streak = recent.get(id).filter(|streak| streak.edits >= PROMPT_REPAIRS)?;

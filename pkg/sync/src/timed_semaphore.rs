@@ -1,11 +1,11 @@
-//! Keeping a thousand workers from doing one heavy thing all at once.
+//! A semaphore whose permits expire. It keeps a thousand workers from doing a heavy step at once.
 
 use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, time::timeout};
 
 const AT_ONCE: usize = 16;
-/// A worker that takes longer is waiting for its member, which must hold up no other.
+/// A worker that takes longer is waiting for its member, and must not block the others.
 const PERMIT_TIMEOUT: Duration = Duration::from_millis(500);
 
 #[derive(Clone)]
@@ -18,7 +18,7 @@ impl Default for TimedSemaphore {
 }
 
 impl TimedSemaphore {
-    /// Waits for a place, calls `begin`, and keeps the place until `done` or for a short while.
+    /// Takes a permit, calls `begin`, and holds the permit until `done` or [`PERMIT_TIMEOUT`].
     pub(crate) async fn pass(&self, begin: impl FnOnce(), done: impl Future<Output = ()>) {
         let _place = self.0.acquire().await;
         begin();

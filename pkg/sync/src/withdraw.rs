@@ -30,8 +30,8 @@ const CONTENTS_TIMEOUT: SignedDuration = SignedDuration::from_secs(30);
 const CONTENTS_POLL: Duration = Duration::from_millis(250);
 const STUCK_CONTENTS_POLL: Duration = Duration::from_secs(10);
 
-/// Whether a Work's deletion is somebody's wish. One that the hub made may be lost by accident, so
-/// it needs the hub's word.
+/// Whether a Work's deletion is intended. A Work that the hub made may be deleted by accident, so
+/// it needs the hub's confirmation: the withdraw annotation.
 pub fn is_intended(work: &Work, cluster: Option<&Cluster>) -> bool {
     match cluster.filter(|cluster| cluster.is_leaving()) {
         // A member that leaves unready keeps all that it has, even if it has begun to answer again.
@@ -43,9 +43,9 @@ pub fn is_intended(work: &Work, cluster: Option<&Cluster>) -> bool {
 /// What became of one object.
 pub enum Withdrawal {
     Done,
-    /// It must wait for others, or others for it. With when to look again.
+    /// The deletion must be ordered with others. Holds the requeue delay.
     Pending(Duration),
-    /// It holds data, and its template was not deleted. With the reason.
+    /// The object holds data, and its template was not deleted. Holds the reason.
     Retained(String),
 }
 
@@ -100,7 +100,7 @@ impl Deleter<'_> {
             return Ok(Withdrawal::Done);
         }
         let poll = if is_recently_deleted(work) { CONTENTS_POLL } else { STUCK_CONTENTS_POLL };
-        // An operator needs the object's Secrets until it has cleared up, and the Work holds them.
+        // An operator needs the object's Secrets until it has cleaned up, and this Work keeps them in place.
         let is_awaited = work.metadata.annotation(annotation::AWAIT_REMOVAL).is_some();
         let until_gone = match is_awaited || !work.prerequisites().is_empty() {
             true => Withdrawal::Pending(poll),
@@ -112,7 +112,7 @@ impl Deleter<'_> {
         let mut unmarking = ownership::unmarking_patch();
         let mut reason_to_keep = self.reason_to_preserve(work).map(String::from);
         if reason_to_keep.is_none() && !may_delete_data(work) {
-            // Once kept it stays, even if its operator drops a finalizer for a while.
+            // A retained object stays retained, even if its operator drops a finalizer for a while.
             let earlier = work.condition(WITHDRAWN).filter(|_| work.is_retained());
             let reason = match earlier {
                 Some(retained) => Some(retained.message.clone()),
@@ -136,7 +136,7 @@ impl Deleter<'_> {
                 Contents::Unknown(reason) if self.space.is_leaving() => Some(reason),
                 Contents::Unknown(reason) => return Err(Failure::Unreadable(reason)),
             };
-            // Nobody asked to let go of it, so it is ours again if it is sent again.
+            // Nobody asked to release it, so keep the hub annotation: a later Work can adopt it.
             unmarking["metadata"]["annotations"][annotation::HUB] = (*self.space.hub.id).into();
         }
         if let Some(reason) = reason_to_keep {
@@ -157,7 +157,7 @@ impl Deleter<'_> {
         }
         match self.space.hub.clusters.get(&self.space.cluster) {
             None => Some("the cluster is no longer a member"),
-            // The hub's own plumbing is not among the resources that a user means to keep.
+            // The hub's system objects are not among the resources that a user means to keep.
             Some(_) if work.is_plumbing() => None,
             Some(cluster) => (cluster.is_leaving()
                 && cluster.metadata.annotation(annotation::KEEP_RESOURCES) == Some("true"))
@@ -186,12 +186,13 @@ impl Deleter<'_> {
     }
 }
 
-/// A deletion that the backup holds may have been taken back since, and a copy of another template
-/// is one that the restored hub never knew. A retained copy was not being deleted, and stays listed.
+/// A deletion in the backup may have been undone since, and the restored hub never knew a copy of
+/// another template. A retained copy was not being deleted, and stays listed.
 fn may_be_later_than_backup(work: &Work, copy: &Observed) -> bool {
-    let was_retained = work.condition(WITHDRAWN).is_some_and(|it| it.reason == HOLDS_DATA);
+    let was_retained =
+        work.condition(WITHDRAWN).is_some_and(|withdrawn| withdrawn.reason == HOLDS_DATA);
     (work.is_unverified() && !was_retained)
-        || (work.condition(IN_SYNC).is_some_and(|it| it.reason == RESTORED)
+        || (work.condition(IN_SYNC).is_some_and(|in_sync| in_sync.reason == RESTORED)
             && copy.marks.template_uid.as_deref() != work.template_uid())
 }
 
@@ -255,9 +256,9 @@ mod tests {
             (cluster(true, "True"), [true, true, true]),
             (cluster(true, "False"), [false, false, false]),
         ] {
-            let wished =
+            let intended =
                 [&by_hand, &lost, &withdrawn].map(|work| is_intended(work, Some(&cluster)));
-            assert_eq!(wished, expected, "{cluster:?}");
+            assert_eq!(intended, expected, "{cluster:?}");
         }
     }
 }

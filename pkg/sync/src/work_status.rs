@@ -19,7 +19,7 @@ use crate::{
     reconcile::Problem,
 };
 
-/// What one turn learnt.
+/// What one reconcile found.
 #[derive(Default)]
 pub struct SyncResult {
     pub reports: Vec<ManifestStatus>,
@@ -34,13 +34,13 @@ pub struct SyncResult {
 }
 
 impl SyncResult {
-    /// Enters what a move must know of the objects. `earlier` is the Work before this turn.
+    /// Sets the conditions that a move depends on. `earlier` is the Work before this reconcile.
     fn describe_objects(&self, earlier: &Work, conditions: &mut Vec<Condition>) {
         match &self.data {
             Some(reason) => {
                 condition::set(conditions, Condition::new(HOLDS_DATA, true, HOLDS_DATA, reason))
             }
-            // A turn that failed may not have seen the object.
+            // A reconcile that failed may not have seen the object.
             None if self.problems.is_empty() => conditions.retain(|old| old.type_ != HOLDS_DATA),
             None => {}
         }

@@ -70,7 +70,7 @@ struct OlderVersion {
     group_version: String,
 }
 
-/// The ETags of the [`ROOTS`]. One that does not say all there is to know has none.
+/// The ETags of the [`ROOTS`]. A root that is not in the aggregated form has none.
 pub type Tags = [Option<String>; 2];
 
 /// Whether the catalog that came with these tags is known to be current. The kinds of the core

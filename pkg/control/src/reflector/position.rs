@@ -1,8 +1,8 @@
-//! Where a watch stands, and whether it can go on from there after a break.
+//! A watch's position, and whether the watch can resume from there after a break.
 //!
-//! A server that was restored from a backup accepts a watch from a version of its lost history,
-//! and then leaves changes out. Three signs guard against that: its version is lower than ours,
-//! the break was long enough for it to pass ours, or its gateway has started again.
+//! A server restored from a backup accepts a watch from a version that it lost, and then omits
+//! changes. So we list again if its version is lower than ours, if the break was long enough for it
+//! to pass ours, or if its gateway has restarted.
 
 use std::{
     collections::HashMap,
@@ -22,7 +22,7 @@ pub struct Position {
     pub version: String,
     /// By the wall clock, since a timer stands still while a machine is suspended.
     heard: SystemTime,
-    /// That of the first watch.
+    /// The gateway instance that served the first watch.
     instance: Option<HeaderValue>,
 }
 
@@ -39,13 +39,13 @@ impl Position {
         self.heard.elapsed().is_ok_and(|silence| silence < MAX_BREAK)
     }
 
-    /// `None` if a server at the version `current` may have gone back.
+    /// `None` if the server, now at version `current`, may have been restored from a backup.
     pub fn backlog_until(&self, current: Version) -> Option<Backlog> {
         let (reached, end) = (self.version.parse().ok()?, current?);
         (reached <= end).then(|| Backlog { reached, end, lines: HashMap::new() })
     }
 
-    /// Fails as an expired watch does, if another gateway answers than before.
+    /// Fails with 410 Expired if the gateway instance has changed.
     pub fn check_instance(&mut self, instance: Option<HeaderValue>) -> Result<()> {
         if self.instance.is_some() && self.instance != instance {
             let status = Status::failure("the gateway has changed", "Expired").with_code(410);
@@ -56,7 +56,7 @@ impl Position {
     }
 }
 
-/// The events that were missed. Only each object's last counts, so that nobody acts on a state that has passed.
+/// The missed events. Only each object's last one is kept, so that no controller acts on stale state.
 pub struct Backlog {
     reached: u64,
     end: u64,

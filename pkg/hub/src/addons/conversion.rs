@@ -28,9 +28,9 @@ use crate::install::WEBHOOK_NAME;
 const CACHE_LIFETIME: Duration = Duration::from_secs(5);
 
 pub struct Converters {
-    /// Those that have the CRD, and were not silent when last asked.
+    /// The clusters that have the CRD and are still reporting.
     pub clusters: Vec<String>,
-    /// The webhook, behind a member's own proxy for Services.
+    /// The webhook's path through a member's Service proxy.
     pub path: String,
 }
 
@@ -51,7 +51,7 @@ impl Addons {
         Ok(api.get::<Value>("", WEBHOOK_NAME).await?.unwrap_or_default())
     }
 
-    /// Cached, so that strangers cannot make the hub send requests at their own rate.
+    /// Cached, so that unauthenticated callers cannot make the hub flood its apiserver.
     async fn webhook_uid(&self) -> Result<Option<String>> {
         let mut cached = self.relay_secret.lock().await;
         if cached.as_ref().is_none_or(|(since, _)| since.elapsed() >= CACHE_LIFETIME) {
@@ -61,7 +61,7 @@ impl Addons {
         Ok(cached.as_ref().and_then(|(_, uid)| uid.clone()))
     }
 
-    /// The apiserver reaches the relay as it does the hub's own webhook, if there is one.
+    /// The relay's `clientConfig`, derived from that of the hub's own webhook, if there is one.
     pub(super) async fn relay(&self, crd: &str) -> Result<Option<Value>> {
         let own = self.own_webhook().await?;
         let key = key(own["metadata"]["uid"].as_str().unwrap_or_default(), crd);
@@ -108,7 +108,8 @@ impl Addons {
                 self.client.of::<ClusterResourceBinding>().get::<Binding>("", &name).await?;
             if let Some(binding) = binding.filter(|binding| binding.subject() == id) {
                 let reports = binding.status.aggregated_status.into_iter();
-                let applied = reports.filter(|it| it.applied && it.last_heard_time.is_none());
+                let applied =
+                    reports.filter(|report| report.applied && report.last_heard_time.is_none());
                 return Ok(applied.map(|report| report.cluster_name).collect());
             }
         }
@@ -116,7 +117,7 @@ impl Addons {
     }
 }
 
-/// The request bears the hub's rights in the member, so no part of it may lead to another path.
+/// The request has the hub's rights in the member, so no segment may escape the proxy's path.
 fn proxy_path(service: &Value) -> Option<String> {
     let is_plain = |segment: &&str| {
         segment.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte))

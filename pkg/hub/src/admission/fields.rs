@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 /// A ValidatingAdmissionPolicy for each schema that keeps unknown fields.
 pub fn admission_policies(crds: &[CustomResourceDefinition]) -> Vec<Value> {
-    // A kind shares one with its cluster-scoped twin, since an apiserver is slow to compile them.
+    // A kind shares a policy with its cluster-scoped form, since an apiserver compiles them slowly.
     let mut kinds = BTreeMap::<_, Vec<_>>::new();
     for crd in crds {
         let schemas = crd.spec.versions.iter().flat_map(|version| &version.schema);

@@ -18,12 +18,12 @@ pub struct ClusterConnection {
 
 pub struct Credentials {
     main: Access,
-    /// Or else why there is none.
+    /// The error says why there is no impersonator.
     impersonator: Result<Access, String>,
 }
 
 impl Credentials {
-    /// The main token and the impersonator's, where they are the hub's to renew.
+    /// The main token and the impersonator's, if the hub renews them.
     pub fn tokens(&self) -> [Option<Token>; 2] {
         [Some(&self.main), self.impersonator.as_ref().ok()]
             .map(|access| Token::read(&access?.secret))
@@ -44,8 +44,8 @@ impl ClusterConnection {
         }))
     }
 
-    /// Takes on renewed tokens, which leaves open streams alone. After any other change it returns
-    /// false, and must be replaced.
+    /// Switches to renewed tokens without closing open streams. Returns false after any other
+    /// change, and the connection must then be replaced.
     pub fn follow(&self, main: &Access, impersonator: &Result<Access, String>) -> bool {
         let old = self.credentials.borrow();
         let is_continued = is_same_or_renewed(&old.main, main)
@@ -82,7 +82,7 @@ fn route(access: &Access, timeout: Duration) -> Result<Route, RouteError> {
     Ok(route)
 }
 
-/// A renewal changes the token and its time. A new token from `join` or by hand changes more, or less.
+/// A renewal changes exactly the token and its renewal time. `join` or a manual edit does not.
 fn is_same_or_renewed(old: &Access, new: &Access) -> bool {
     let rest = |access: &Access| {
         let mut rest = access.clone();

@@ -18,7 +18,7 @@ use crate::{
     state::{Recorder, ScopedStores, TemplateCaches},
 };
 
-/// An edit of a policy's selector, or a new kind, changes nothing in the object that it bears on.
+/// Editing a policy's selector, or adding a kind, causes no watch event on the affected object.
 const RESYNC_PERIOD: Duration = Duration::from_secs(60);
 
 /// An object of the kind that has this index in [`KINDS`].
@@ -50,7 +50,7 @@ fn decode(object: Value) -> serde_json::Result<Option<Addon>> {
 struct AddonController {
     client: Client,
     addons: Addons,
-    /// One for each of [`KINDS`], with the objects that need a look.
+    /// One store for each of [`KINDS`]. An object that needs no reconcile is `None`.
     stores: Vec<Arc<Store<Option<Addon>>>>,
     policies: Arc<ScopedStores<Policy>>,
     bindings: Arc<ScopedStores<Binding>>,
@@ -84,7 +84,7 @@ pub fn register(manager: &mut Manager) {
     for store in &stores {
         controller = controller.watches(store, |this, change, queue| match change.new.as_deref() {
             Some(Some(addon)) => queue.add(addon.clone()),
-            // It has the address of the relay for conversions.
+            // The hub's webhook configuration has the address of the conversion relay.
             _ if change.key.name == WEBHOOK_NAME => this.enqueue_all(queue),
             _ => {}
         });
@@ -126,7 +126,7 @@ impl Reconciler for AddonController {
         inert::make_inert(kind, &mut wanted, &facts);
         if let Some(patch) = flotilla_interpreter::merge_patch(&stored, &wanted) {
             api.patch(&template.metadata, patch).await?;
-            // The fields stay their author's, or the next server-side apply would conflict with us.
+            // Restore `managedFields`, or the author's next server-side apply would conflict with us.
             if let Some(owners) = stored["metadata"].get("managedFields") {
                 let any_version =
                     ObjectMeta { resource_version: None, ..template.metadata.clone() };

@@ -81,7 +81,7 @@ impl Reconciler for AgentCsrController {
         };
         let condition =
             json!({"type": type_, "status": "True", "reason": "FlotillaAgent", "message": message});
-        // It carries the version that was judged, since a request can be replaced under its name.
+        // The patch carries the checked resourceVersion, since a request can be replaced under its name.
         let patch = json!({"status": {"conditions": [condition]}});
         self.requests
             .accept(self.requests.api().patch_at(&request.metadata, "/approval", patch).await?)?;
@@ -90,7 +90,7 @@ impl Reconciler for AgentCsrController {
 }
 
 impl AgentCsrController {
-    /// Each step can be repeated, so an interrupted registration goes on where it stopped.
+    /// Each step is idempotent, so an interrupted registration resumes where it stopped.
     async fn register(&self, request: &Request, token_id: &str, user: &str) -> Result<Approval> {
         let secrets = self.client.of::<Secret>();
         let token: Option<Secret> =

@@ -64,15 +64,15 @@ pub fn register(manager: &mut Manager) {
 
 impl Reconciler for BindingStatusController {
     type Key = ObjectId;
-    /// Fewer than the propagation controller has, so that in a burst delivery outruns reporting.
+    /// Lower than the propagation controller's, so that in a burst delivery goes before status.
     const CONCURRENCY: usize = 8;
 
     async fn reconcile(&self, id: ObjectId) -> Result<Requeue> {
         let children = self.caches.children(&id);
         let Some(binding) = children.binding() else { return Ok(None) };
-        // The status would only be written twice. The timer is for a report that never comes.
+        // Wait for deferred reports, or the status is written twice. The timer covers a lost report.
         let is_owed =
-            |it: &Arc<Work>| it.applied_condition().is_none() && self.workers.owes_report(it);
+            |work: &Arc<Work>| work.applied_condition().is_none() && self.workers.owes_report(work);
         if children.works.iter().any(is_owed) {
             return Ok(Some(REPORT_TIMEOUT));
         }
@@ -101,8 +101,9 @@ impl Reconciler for BindingStatusController {
                 .replace_status(&binding.metadata, &status)
                 .await?;
         }
-        let [was_whole, is_whole] = [&binding.status, &status]
-            .map(|it| condition::find(&it.conditions, FULLY_APPLIED).is_some_and(Condition::holds));
+        let [was_whole, is_whole] = [&binding.status, &status].map(|status| {
+            condition::find(&status.conditions, FULLY_APPLIED).is_some_and(Condition::holds)
+        });
         if let Some(template) = template.filter(|_| is_whole && !was_whole) {
             let heard = || "every chosen cluster has reported".into();
             self.events.note(binding, "AggregateStatusSucceed", heard);
@@ -128,7 +129,7 @@ impl BindingStatusController {
         queue.add_after(id.clone(), delay);
     }
 
-    /// Writes the template's status. Returns what is wrong with the script that folds it, if anything.
+    /// Writes the template's status. Returns the aggregation script's error, if any.
     async fn aggregate(
         &self,
         template: &Template,
@@ -145,23 +146,23 @@ impl BindingStatusController {
             item.status = item
                 .status
                 .as_ref()
-                .map(|it| RawObject::from(&unconfirmed(it.to_value(), &children.id.group)));
+                .map(|status| RawObject::from(&unconfirmed(status.to_value(), &children.id.group)));
         }
         let finished = finished_shares(binding);
         let report = |cluster: &str| {
             let work = children
                 .work_in(cluster)
-                .filter(|it| it.template_uid() == Some(template.metadata.uid()));
+                .filter(|work| work.template_uid() == Some(template.metadata.uid()));
             let entry = work.and_then(|work| work.manifest_statuses().first());
             let target = binding.spec.clusters.iter().find(|target| target.name == cluster);
             let status = entry
-                .and_then(|it| it.status.as_ref())
+                .and_then(|entry| entry.status.as_ref())
                 .map(RawObject::to_value)
                 .or_else(|| finished.get(cluster).cloned())
                 .unwrap_or_default();
             let is_silent = work
-                .and_then(|it| self.caches.cluster_of(it))
-                .is_some_and(|it| it.silent_since().is_some());
+                .and_then(|work| self.caches.cluster_of(work))
+                .is_some_and(|cluster| cluster.silent_since().is_some());
             Report {
                 cluster: cluster.into(),
                 share: target.and_then(|target| target.replicas),

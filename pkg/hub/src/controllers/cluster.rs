@@ -94,7 +94,7 @@ impl Reconciler for ClusterController {
         if cluster.is_leaving() {
             self.removal.advance(&cluster).await?;
         } else if self.templates.is_terminating(&names::execution_namespace(&name)) {
-            // A retained Work would hold the namespace, and with it every delivery to the cluster.
+            // A retained Work would block the namespace's deletion, and so every delivery to the cluster.
             self.removal.leave_data(&cluster).await?;
         } else {
             self.impersonation.ensure(&cluster).await?;
@@ -112,15 +112,15 @@ impl ClusterController {
         complete.spec.taints = taints::effective(&complete);
         defaults::cluster(&mut complete);
         if cluster.is_pull() {
-            // The agent marks objects with it, and may read nothing else that has it.
+            // The agent annotates objects with the hub's ID, and can read it nowhere else.
             complete.metadata.set_annotation(annotation::HUB, Some(&self.hub_id));
         }
         if complete == *cluster {
             return Ok(cluster);
         }
         let stored = self.clusters.update(&complete).await?;
-        let [old, new] =
-            [&cluster, &stored].map(|it| Vec::from_iter(it.spec.taints.iter().map(taints::name)));
+        let [old, new] = [&cluster, &stored]
+            .map(|cluster| Vec::from_iter(cluster.spec.taints.iter().map(taints::name)));
         if old != new {
             self.events.note(&*stored, "TaintClusterSucceed", || {
                 format!("its taints are now [{}]", new.join(", "))
@@ -146,7 +146,7 @@ impl ClusterController {
     fn work_changed(&self, change: &Change<Work>, queue: &Queue<String>) {
         let Some(name) = names::cluster_of(&change.key.namespace) else { return };
         let cluster = self.clusters.get(&Key::new("", name));
-        // After a restart, the worker for which there is something new is started first.
+        // After a restart, workers that have a new Work are started first.
         if change.old.is_none()
             && cluster.iter().any(|cluster| !cluster.is_pull())
             && !self.workers.has(name)

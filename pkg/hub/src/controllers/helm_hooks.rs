@@ -1,7 +1,7 @@
 //! Placing the hooks that Helm runs before a chart's policies exist, or after they have gone.
 //!
 //! While a release is pending, the hub keeps copies of its policies that select only hooks. It
-//! writes them as the user who ran Helm, so that a release gives nobody a right.
+//! writes them as the user who ran Helm, so that a release cannot escalate privileges.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,7 +19,7 @@ use crate::{
     state::{Recorder, ScopedStores},
 };
 
-/// How often to look whether the last release's copy has gone.
+/// How often to check whether the previous release's policy copy is gone.
 const DELETION_POLL: Duration = Duration::from_millis(250);
 
 struct HelmHookController {
@@ -58,7 +58,7 @@ impl Reconciler for HelmHookController {
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
         let secret = self.client.of::<Secret>().get::<Value>(&key.namespace, &key.name).await?;
         let Some((secret, author)) =
-            secret.and_then(|it| release::author(&it).map(|author| (it, author)))
+            secret.and_then(|secret| release::author(&secret).map(|author| (secret, author)))
         else {
             return self.delete_hook_policies(&key).await.map(|()| None);
         };
@@ -71,7 +71,7 @@ impl Reconciler for HelmHookController {
             match written {
                 Ok(false) => {}
                 Ok(true) => return Ok(Some(DELETION_POLL)),
-                // Helm will meet the same refusal, but only after its hooks have timed out.
+                // Helm will get the same error, but only after its hooks have timed out.
                 Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
                     let message = format!("the chart's policies cannot place its hooks: {error}");
                     self.events.warn(&Template::decode(secret)?, "ApplyPolicyFailed", &message);
@@ -85,13 +85,13 @@ impl Reconciler for HelmHookController {
 }
 
 impl HelmHookController {
-    /// Each with whether it is an override. Those come last, so that no hook is rendered without one.
+    /// The flag is true for overrides. They come last, so that no hook is rendered without its override.
     fn hook_policies(&self) -> Vec<(bool, ObjectMeta)> {
         let (policies, overrides) = (self.policies.all(), self.overrides.all());
-        let policies = policies.iter().map(|it| (false, &it.metadata));
-        let all = policies.chain(overrides.iter().map(|it| (true, &it.metadata)));
-        all.filter(|(_, it)| release_of(it).is_some())
-            .map(|(is_override, it)| (is_override, it.clone()))
+        let policies = policies.iter().map(|policy| (false, &policy.metadata));
+        let all = policies.chain(overrides.iter().map(|policy| (true, &policy.metadata)));
+        all.filter(|(_, metadata)| release_of(metadata).is_some())
+            .map(|(is_override, metadata)| (is_override, metadata.clone()))
             .collect()
     }
 
@@ -113,7 +113,7 @@ fn release_of(policy: &ObjectMeta) -> Option<Key> {
     Some(Key::new(namespace, name))
 }
 
-/// Returns whether it met an earlier copy that is being deleted.
+/// Returns whether an earlier copy is still being deleted.
 async fn write<T>(policies: &ScopedStores<T>, author: &Client, copy: &Value) -> Result<bool> {
     let store = policies.of(copy["metadata"]["namespace"].as_str().unwrap_or_default());
     let written = author.api(store.api().resource().clone()).apply(copy).await?;

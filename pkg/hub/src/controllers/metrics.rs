@@ -19,9 +19,9 @@ use crate::{
 };
 
 const SAMPLING: Duration = Duration::from_secs(1);
-/// A large fleet is sampled less often while no work waits, or this would be a tenth of its idle cost.
+/// A large idle fleet is sampled less often, or sampling would be a tenth of the hub's idle cost.
 const IDLE_SAMPLING_PER_CLUSTER: Duration = Duration::from_millis(4);
-/// Counting what is in trouble reads every Work.
+/// Counting failures reads every Work, so it is done less often.
 const PROBLEM_SAMPLING: Duration = Duration::from_secs(10);
 
 struct Sampler {
@@ -45,7 +45,7 @@ pub fn register(manager: &mut Manager) {
     manager.spawn(sampler.run(manager.undecodable()));
 }
 
-/// Resets, when a term ends, what only a leader can know.
+/// Resets the leader-only gauges when a term ends.
 impl Drop for Sampler {
     fn drop(&mut self) {
         for gauge in [&METRICS.leader, &METRICS.unscheduled, &METRICS.held, &METRICS.undecodable] {
@@ -70,14 +70,15 @@ impl Sampler {
             }
             let skipped = undecodable();
             METRICS.undecodable.set(count(skipped.len()));
-            for it in skipped.iter().filter(|it| !reported.contains(it.metadata.uid())) {
+            for object in skipped.iter().filter(|object| !reported.contains(object.metadata.uid()))
+            {
                 self.events.warn(
-                    it,
+                    object,
                     "DecodeFailed",
-                    &format!("the hub skips this object: {}", it.error),
+                    &format!("the hub skips this object: {}", object.error),
                 );
             }
-            reported = skipped.iter().map(|it| it.metadata.uid().to_owned()).collect();
+            reported = skipped.iter().map(|object| object.metadata.uid().to_owned()).collect();
             sleep(pause).await;
         }
     }
@@ -95,7 +96,7 @@ impl Sampler {
         let mut backlog = 0;
         self.workers.for_each(|cluster, worker| {
             backlog += worker.backlog();
-            METRICS.set_link(cluster, worker.round_trip().map(|it| it.as_secs_f64()));
+            METRICS.set_link(cluster, worker.round_trip().map(|time| time.as_secs_f64()));
         });
         METRICS.queue_depth.with_label_values(&["members"]).set(count(backlog));
         if backlog > 0 {

@@ -1,4 +1,4 @@
-//! Having the apiserver encrypt the overrides that it stored before it was told to.
+//! Encrypts the overrides that were stored before the apiserver's encryption was enabled.
 
 use std::{convert::Infallible, time::Duration};
 
@@ -19,7 +19,7 @@ pub fn register(manager: &mut Manager) {
     manager.spawn_after_sync(async move { encrypt(&overrides).await });
 }
 
-/// An empty patch stores nothing, unless the stored form is not the one that the apiserver would write.
+/// An empty patch writes only if the stored form differs from what the apiserver would write now.
 async fn encrypt(overrides: &ScopedStores<Override>) -> Infallible {
     let mut pause = FIRST_PAUSE;
     loop {

@@ -66,7 +66,7 @@ impl Reconciler for PolicyController {
         let watches = self.templates.watch_kinds_of(&policy);
         if policy.metadata.is_deleting() {
             for templates in watches {
-                // A kind that cannot be listed must not hold the policy; its claims go once it can.
+                // A kind that cannot be listed must not block the deletion. Its claims are released later.
                 let _ = templates.try_synced().await;
             }
             let is_held = |template: &Arc<Template>| {
@@ -74,7 +74,7 @@ impl Reconciler for PolicyController {
                     && !template.metadata.is_deleting()
                     && is_within_reach(&template.id())
             };
-            // A claim that outlives its policy counts for nothing, and goes when it can.
+            // A claim that outlives its policy is ignored, and is removed later.
             if let Some(held) = self.templates.in_scope_of(&policy).into_iter().find(is_held)
                 && let Some(left) = self
                     .finalizer_timeout

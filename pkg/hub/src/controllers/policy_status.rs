@@ -13,7 +13,7 @@ use crate::{
     state::{Caches, PlanResults, is_template_status_change},
 };
 
-/// A burst of templates costs a policy one write in this time.
+/// Recounts within this time become one status write.
 const COUNT_DELAY: Duration = Duration::from_secs(2);
 /// In a burst, the share of recounts that go ahead. A burst that is spread over many policies would
 /// otherwise cost a write for each template.
@@ -68,7 +68,7 @@ fn count<T>(items: impl Iterator<Item = T>) -> u32 {
     items.count().try_into().unwrap_or(u32::MAX)
 }
 
-fn is_put_off(deferral: &StatusDeferral) -> bool {
+fn is_deferred(deferral: &StatusDeferral) -> bool {
     deferral.is_on() && fastrand::f64() > SHARE_IN_A_BURST
 }
 
@@ -90,19 +90,23 @@ impl Reconciler for PolicyStatusController {
     type Key = Key;
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
-        let Some(policy) = self.caches.policies.get(&key).filter(|it| !it.metadata.is_deleting())
+        let Some(policy) =
+            self.caches.policies.get(&key).filter(|policy| !policy.metadata.is_deleting())
         else {
             return Ok(None);
         };
-        let must_wait = policy.status.is_some() && is_put_off(&self.deferral);
+        let must_wait = policy.status.is_some() && is_deferred(&self.deferral);
         if must_wait
             || self.caches.templates.watch_kinds_of(&policy).iter().any(|store| !store.is_synced())
         {
             return Ok(Some(COUNT_DELAY));
         }
         let mut matched = self.caches.templates.in_scope_of(&policy);
-        matched.retain(|it| policy.selects(it.candidate()).is_some() && is_within_reach(&it.id()));
-        let claimed = count(matched.iter().filter(|it| claim::is_held_by(&it.metadata, &policy)));
+        matched.retain(|template| {
+            policy.selects(template.candidate()).is_some() && is_within_reach(&template.id())
+        });
+        let claimed =
+            count(matched.iter().filter(|template| claim::is_held_by(&template.metadata, &policy)));
         let status = PropagationStatus { matched: count(matched.iter()), claimed };
         if policy.status.as_ref() != Some(&status) {
             self.caches
@@ -131,7 +135,7 @@ impl Reconciler for OverrideStatusController {
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
         let Some(policy) = self.caches.overrides.get(&key) else { return Ok(None) };
-        if policy.status.is_some() && is_put_off(&self.deferral) {
+        if policy.status.is_some() && is_deferred(&self.deferral) {
             return Ok(Some(COUNT_DELAY));
         }
         let mut matched = self.caches.propagated();

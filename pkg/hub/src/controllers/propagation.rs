@@ -48,17 +48,17 @@ use crate::{
     state::{Caches, PlanResult, PlanResults, Recorder, WorkWriter},
 };
 
-/// A template's own failures are told to its owner once they have lasted this many tries.
+/// A template gets a warning Event after this many failed reconciles in a row.
 const TRIES_BEFORE_EVENT: u32 = 3;
 
-/// Lets another turn, or a store, catch up first.
+/// Lets another reconcile, or a store, catch up first.
 const SHORTLY: Duration = Duration::from_millis(20);
-/// How often to ask after a kind that discovery cannot vouch for.
+/// How often to retry a kind that discovery can neither confirm nor rule out.
 const UNKNOWN_KIND_POLL: Duration = Duration::from_secs(2);
-/// Lets a watch that is known to trail catch up.
+/// Lets a lagging watch catch up.
 const WHEN_CAUGHT_UP: Duration = Duration::from_millis(200);
-/// For what can pass with no change that the hub would hear of: a script ran out of time on a busy
-/// machine, an undecodable object was deleted, or etcd's limit was raised.
+/// For errors that can clear without a watch event: a script timed out on a busy machine, an
+/// undecodable object was deleted, or etcd's limit was raised.
 const LATER: Duration = Duration::from_secs(30);
 
 struct PropagationController {
@@ -205,8 +205,9 @@ impl PropagationController {
         let _delivery = self.deferral.begin_delivery();
         let (caches, now) = (&*self.caches, Timestamp::now());
         let Claim { policy, metadata } = Claim::decide(caches, &seen, children);
-        // Annotating a Deployment raises its generation, so all else is made from the reply.
-        let template = set_marks(templates, seen.clone(), &metadata, policy.is_some()).await?;
+        // Annotating a Deployment raises its generation, so the plan uses the patched template.
+        let template =
+            set_managed_metadata(templates, seen.clone(), &metadata, policy.is_some()).await?;
         events::record_claim(&self.events, &caches.policies, &seen, policy.as_deref());
         let (epoch, permit) = (self.unschedulable.epoch(), self.evictions.permit(&children.id));
         let plan = caches.with_scripts(|| {
@@ -220,7 +221,7 @@ impl PropagationController {
                 now,
             )
         });
-        plan.iter().flat_map(|it| &it.peers).for_each(|peer| self.queue.add(peer.clone()));
+        plan.iter().flat_map(|plan| &plan.peers).for_each(|peer| self.queue.add(peer.clone()));
         let mut plan = match plan {
             Ok(plan) if self.has_overlooked_a_dependency(&plan).await => return Ok(Some(SHORTLY)),
             Ok(plan) => plan,
@@ -234,14 +235,14 @@ impl PropagationController {
 
         let stored = match &plan.binding {
             Some(binding) => match self.store_binding(children.binding(), binding).await {
-                // The binding went first, and the template is about to follow.
+                // The namespace's deletion removed the binding first, and the template will follow.
                 Err(error) if error.is_namespace_terminating() => return Ok(Some(LATER)),
                 stored => Some(stored?),
             },
             None => None,
         };
         self.evictions.note(&children.id, &permit, plan.moving.as_ref());
-        // It stands until a write succeeds, so that the condition does not flap with each try.
+        // The error stays until a write succeeds, so that the condition does not flap with each retry.
         let refused = too_large(&template);
         let was_too_large = !plan.works.writes.is_empty()
             && self.results.has_error(&children.id, |error| *error == refused);
@@ -259,12 +260,12 @@ impl PropagationController {
         self.latency.sent(&plan.works, heard);
         let retry = match self.writer.dispatch(&plan.works).await {
             Ok(()) => {
-                stored
-                    .iter()
-                    .for_each(|it| events::record_works(&self.events, &template, it, &plan.works));
+                stored.iter().for_each(|binding| {
+                    events::record_works(&self.events, &template, binding, &plan.works)
+                });
                 let later = self
                     .results
-                    .has_error(&children.id, |it| it.reason == "ScriptFailed")
+                    .has_error(&children.id, |error| error.reason == "ScriptFailed")
                     .then_some(LATER);
                 was_too_large.then_some(Duration::ZERO).or(later)
             }
@@ -314,13 +315,13 @@ impl PropagationController {
     }
 }
 
-/// For an etcd whose limit is below the usual one, which the planner keeps to.
+/// For an etcd whose size limit is below the default that the planner assumes.
 fn too_large(template: &Template) -> RenderError {
     let cause = "the hub's etcd refuses a Work of this size";
     RenderError::new("TooLarge", &template.id(), cause.into())
 }
 
-async fn set_marks(
+async fn set_managed_metadata(
     templates: &Store<Template>,
     template: Arc<Template>,
     marked: &ObjectMeta,
@@ -331,7 +332,7 @@ async fn set_marks(
         return Ok(template);
     }
     if size::annotation_bytes(marked) > size::MAX_ANNOTATION_BYTES {
-        // The claim then stands on the binding alone, where the user can see what is wrong.
+        // The claim is then recorded only on the binding, where the user can see the error.
         return Ok(Arc::new(template.marked(marked.clone())));
     }
     let labels = meta::map_patch(&template.metadata.labels, &marked.labels);

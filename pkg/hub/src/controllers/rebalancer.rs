@@ -1,4 +1,4 @@
-//! WorkloadRebalancers: stamping each listed workload's binding, so that it is placed afresh.
+//! WorkloadRebalancers: sets `rescheduleTriggeredAt` on each listed workload's binding.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -36,13 +36,13 @@ impl Reconciler for RebalancerController {
         let WorkloadRebalancer { metadata, spec, status } = &*rebalancer;
         let old = status.clone().unwrap_or_default();
         if old.observed_generation != metadata.generation {
-            let is_kept = |it: &ObservedWorkload| {
-                it.result == Some(RebalanceResult::Successful)
-                    || spec.workloads.contains(&it.workload)
+            let is_kept = |observed: &ObservedWorkload| {
+                observed.result == Some(RebalanceResult::Successful)
+                    || spec.workloads.contains(&observed.workload)
             };
-            let kept = old.observed_workloads.iter().filter(|it| is_kept(it));
+            let kept = old.observed_workloads.iter().filter(|observed| is_kept(observed));
             let mut results: BTreeMap<_, _> =
-                kept.map(|it| (it.workload.clone(), it.clone())).collect();
+                kept.map(|observed| (observed.workload.clone(), observed.clone())).collect();
             for workload in &spec.workloads {
                 if !results.contains_key(workload) {
                     let result = self.stamp(workload, &metadata.creation_timestamp).await?;

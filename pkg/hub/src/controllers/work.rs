@@ -1,5 +1,5 @@
-//! Gives every Work its finalizer and ID, whoever wrote it, and lets a deleted Work go once its
-//! worker has finished or never can.
+//! Gives every Work its finalizer and ID, whoever wrote it. Removes the finalizer from a deleted
+//! Work once its worker has finished or never can.
 
 mod events;
 
@@ -45,7 +45,7 @@ pub fn register(manager: &mut Manager) {
         .controller("works", controller)
         .watches(&works, WorkController::work_changed)
         .watches(&clusters, WorkController::cluster_changed)
-        // These two can lock an agent out.
+        // A deleted RoleBinding or Namespace can lock an agent out.
         .watches(&rbac.bindings, |this, change, queue| {
             this.enqueue_deleted(&change.key.namespace, queue)
         })
@@ -107,7 +107,7 @@ impl WorkController {
         }
     }
 
-    /// Whether no agent can ever reach the Works: their namespace is going, and has no binding for one.
+    /// Whether the agent is locked out for good: the namespace is terminating, and has no RoleBinding.
     fn is_locked_out(&self, cluster: &Cluster) -> bool {
         let namespace = names::execution_namespace(cluster.metadata.name());
         cluster.is_pull()
@@ -123,7 +123,7 @@ impl WorkController {
             let is_gone = !self.clusters.is_hidden(&Key::new("", name));
             return if is_gone { release().await } else { Ok(()) };
         };
-        // A Work that was lost by accident is let go, and made again, on its template's turn.
+        // The propagation controller releases and recreates a Work that was deleted by accident.
         let is_meant = work.template_uid().is_none() || work.is_withdrawn();
         if work.is_released() || (is_meant && self.is_locked_out(&cluster)) {
             return release().await;
@@ -144,14 +144,14 @@ impl WorkController {
         Ok(())
     }
 
-    /// A hand-written Work is its objects' template, so its data goes with it, unless the Work
-    /// itself only went with its Cluster or its namespace.
+    /// A hand-written Work is its objects' template, so deleting it deletes their data, unless the
+    /// Work was only deleted along with its Cluster or its namespace.
     async fn purge_if_hand_written(&self, work: &Work, cluster: &Cluster) -> Result<()> {
         let namespace = work.metadata.namespace();
         if work.template_uid().is_some() || work.is_withdrawn() || cluster.is_leaving() {
             return Ok(());
         }
-        // The caches may not show yet what took the Work along.
+        // The caches may not show the Cluster's or the namespace's deletion yet.
         let holders = [
             self.client.of::<Namespace>().get::<Partial>("", namespace).await?,
             self.client.of::<Cluster>().get::<Partial>("", cluster.metadata.name()).await?,

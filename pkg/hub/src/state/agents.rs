@@ -1,7 +1,7 @@
-//! The hub's side of Pull mode: who each cluster's agent is, what it may do, and whether it lives.
+//! The hub's side of Pull mode: who each cluster's agent is, what it may do, and whether it is alive.
 //!
-//! The subject of the ClusterRoleBinding `system:karmada:NAME:agent` is the one record of who the
-//! agent is. Only an approved registration writes it, and all else follows it.
+//! The subject of the ClusterRoleBinding `system:karmada:NAME:agent` is the only record of who the
+//! agent is. Only an approved registration writes it, and the other bindings are derived from it.
 
 mod access;
 mod leases;
@@ -76,7 +76,7 @@ impl Agents {
         self.reconcile(cluster).await.map(drop)
     }
 
-    /// Those that are stored under the names of this Cluster's.
+    /// The stored roles and bindings that have the names which this Cluster's agent uses.
     fn grants_of(&self, cluster: &Cluster) -> Vec<Arc<Grant>> {
         let all = access::rights(cluster, None).into_iter().chain([access::record(cluster, None)]);
         all.filter_map(|grant| self.stored(&grant)).collect()
@@ -89,7 +89,7 @@ impl Agents {
     async fn ensure_grants(&self, wanted: impl IntoIterator<Item = Grant>) -> Result<()> {
         for grant in wanted {
             let namespace = grant.metadata.namespace();
-            // Its return brings another turn.
+            // The namespace's recreation enqueues the cluster again.
             let is_homeless =
                 names::cluster_of(namespace).is_some() && self.templates.is_terminating(namespace);
             let is_settled = match self.stored(&grant) {
@@ -104,10 +104,10 @@ impl Agents {
         Ok(())
     }
 
-    /// Lets an agent's deleted roles, bindings and Lease go.
+    /// Removes the finalizer from an agent's deleted roles, bindings and Lease.
     ///
-    /// A foreground deletion of the Cluster, or a deletion of its execution namespace, deletes them
-    /// while the agent still has objects to withdraw. A finalizer keeps them in force until it is done.
+    /// A foreground deletion of the Cluster, or a deletion of its execution namespace, deletes them while
+    /// the agent still has objects to withdraw. The finalizer keeps them in force until it is done.
     pub async fn release_deleted(&self, name: &str) -> Result<()> {
         for grant in self.grants_of(&Cluster::new(name, ClusterSpec::default())) {
             if self.may_go(name, &grant.metadata).await? {

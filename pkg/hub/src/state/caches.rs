@@ -98,7 +98,9 @@ impl View for Caches {
     fn load(&self, group: &str, kind: &str) -> Result<Scope, NotLoaded> {
         let is_settled = || {
             let catalog = self.templates.discovery.current();
-            catalog.is_some_and(|it| it.lacks(group, kind) || it.preferred(group, kind).is_some())
+            catalog.is_some_and(|catalog| {
+                catalog.lacks(group, kind) || catalog.preferred(group, kind).is_some()
+            })
         };
         match self.templates.watch(group, kind) {
             Some(store) if store.is_synced() => Ok(match store.api().resource().is_namespaced {

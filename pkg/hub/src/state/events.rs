@@ -1,5 +1,5 @@
-//! Recording events. A warning is always recorded, and so is word that a user's edit took effect.
-//! Other successes are paced: a busy hub records only the latest, and none in a burst.
+//! Recording Events. Warnings are always recorded, and so are confirmations of a user's edit. Other
+//! Normal events are rate-limited: a busy hub records only the latest, and none in a burst.
 
 use std::{collections::VecDeque, convert::Infallible, future::pending, sync::Arc, time::Duration};
 
@@ -22,7 +22,7 @@ use tracing::{debug, warn};
 
 use crate::{Config, Manager};
 
-/// An idle hub saves up its allowance of successes for this long.
+/// An idle hub accumulates its allowance of Normal events for this long.
 const SAVED: Duration = Duration::from_secs(10);
 /// Enough for all the steps of the last few workloads.
 const MAX_SUCCESSES_WAITING: usize = 100;
@@ -31,11 +31,11 @@ const BURST: usize = 500;
 const BURST_WINDOW: Duration = Duration::from_secs(10);
 /// A burst is over after this long without a success.
 const LULL: Duration = Duration::from_secs(1);
-/// Lets the delivery that a success tells of finish before the apiserver is busied with the telling.
+/// Lets a delivery finish before its Event adds load to the apiserver.
 const HEAD_START: Duration = Duration::from_millis(150);
 const MAX_WARNINGS_WAITING: usize = 10_000;
 const RETRY_PERIOD: Duration = Duration::from_secs(1);
-/// An event that a failing apiserver refuses this often must not hold up the rest.
+/// An Event is dropped after this many failed writes, so that it does not block the rest.
 const MAX_TRIES: usize = 30;
 
 /// An object that an event can be about.
@@ -86,10 +86,10 @@ impl Subject for Undecodable {
 /// Writes Events in the background.
 pub struct Recorder {
     warnings: Backlog,
-    /// One edit earns a few for each object that it reaches, so these need no limit.
+    /// An edit causes only a few Events for each affected object, so these need no limit.
     edits: Backlog,
     successes: Backlog,
-    /// The time that one success takes from the allowance. `None` if none is recorded.
+    /// The rate limit, as the time for each success. `None` if successes are not recorded.
     interval: Option<Duration>,
     burst: Mutex<BurstDetector>,
 }
@@ -116,7 +116,7 @@ impl BurstDetector {
     }
 }
 
-/// Events to write. When it is full, the oldest make way.
+/// Events to write. When it is full, the oldest is dropped.
 struct Backlog {
     events: Mutex<VecDeque<RawObject>>,
     limit: usize,
@@ -224,8 +224,8 @@ impl Recorder {
     }
 }
 
-/// Its name comes from its content and its subject's generation, so a repeat adds nothing, while a
-/// return to an earlier state does.
+/// The name is a hash of the content and the subject's generation. So a repeat adds no Event, while
+/// a return to an earlier state does.
 fn event(subject: &dyn Subject, type_: &str, reason: &str, message: &str) -> Value {
     let ((api_version, kind, object), now) = (subject.identity(), Time(Timestamp::now()));
     let generation = object.generation.unwrap_or_default().to_string();
@@ -300,7 +300,7 @@ mod tests {
     }
 
     #[test]
-    fn word_of_a_users_edit_outlasts_a_burst() {
+    fn confirmation_of_a_users_edit_outlasts_a_burst() {
         let (recorder, work) = (Recorder::new(5), Work::default());
         for _ in 0..BURST * 2 {
             recorder.confirm(&work, "WorkDispatching", "suspended");

@@ -28,7 +28,7 @@ impl Shared<Config> for FinalizerTimeout {
 }
 
 impl FinalizerTimeout {
-    /// How soon to look again at a deleted object that waits for `what`, or `None` to give up.
+    /// When to recheck a deleted object that waits for `what`, or `None` to stop waiting.
     pub fn next_check(&self, object: &dyn Subject, what: &str) -> Requeue {
         let ObjectMeta { deletion_timestamp, .. } = object.identity().2;
         let since = Timestamp::now().duration_since(deletion_timestamp.as_ref()?.0);

@@ -1,4 +1,4 @@
-//! Works that somebody deleted by accident, between their release and their return.
+//! Works that were deleted by accident, until they are recreated.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -9,7 +9,7 @@ use flotilla_api::{ObjectId, Work};
 use flotilla_control::Key;
 use parking_lot::Mutex;
 
-/// Deleted Works that the hub has let go of and not yet made again. For a template that no policy
+/// Deleted Works that the hub has released and not yet recreated. For a template that no policy
 /// claims, such a Work is the only record of the version that the member holds. If the hub dies
 /// meanwhile, the binding still says where the copy is.
 #[derive(Default)]

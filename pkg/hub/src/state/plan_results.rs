@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 
 use crate::{Config, Manager};
 
-/// How one turn of a template ended.
+/// The outcome of one template's plan.
 #[derive(Clone)]
 pub struct PlanResult {
-    /// The UID and generation of the binding that it left.
+    /// The UID and generation of the binding that was stored.
     binding: Option<(String, Option<i64>)>,
     /// The affinity group in use, or why nothing fits. `None` if the scheduler was not asked.
     pub scheduled: Option<Result<Option<String>, Failure>>,
@@ -27,10 +27,11 @@ fn version(binding: &Binding) -> (String, Option<i64>) {
 }
 
 impl PlanResult {
-    /// `None` if there is nothing to tell.
+    /// `None` if there is neither a binding nor an error.
     pub fn new(stored: Option<&Binding>, plan: &Plan) -> Option<Self> {
         let decision = plan.decision.as_ref();
-        let scheduled = decision.map(|it| it.failure.clone().map_or(Ok(it.group.clone()), Err));
+        let scheduled = decision
+            .map(|decision| decision.failure.clone().map_or(Ok(decision.group.clone()), Err));
         (stored.is_some() || !plan.errors.is_empty()).then(|| Self {
             binding: stored.map(version),
             scheduled,
@@ -53,9 +54,9 @@ impl PlanResult {
 #[derive(Default)]
 pub struct PlanResults {
     results: Mutex<HashMap<ObjectId, PlanResult>>,
-    /// The few templates that have faults, so that finding them reads no other.
+    /// The few templates that have errors, so that listing them needs no full scan.
     errors: Mutex<HashMap<ObjectId, Vec<RenderError>>>,
-    /// Told each time that a live template has been reconciled, with or without success.
+    /// Notified after each reconcile of a live template, whether or not it succeeded.
     pub reconciled: Listeners<ObjectId>,
     pub error_changes: Listeners<ObjectId>,
 }
@@ -91,7 +92,7 @@ impl PlanResults {
         self.errors.lock().get(id).into_iter().flatten().any(test)
     }
 
-    /// The templates that have a fault which passes `test`.
+    /// The templates that have an error which passes `test`.
     pub fn with_errors(&self, test: impl Fn(&RenderError) -> bool) -> Vec<ObjectId> {
         let errors = self.errors.lock();
         errors.iter().filter(|(_, own)| own.iter().any(&test)).map(|(id, _)| id.clone()).collect()

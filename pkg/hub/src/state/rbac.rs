@@ -44,7 +44,7 @@ impl Grant {
             == (&other.rules, other.subjects(), &other.metadata.owner_references, is_held(other))
     }
 
-    /// The clusters whose proxy a role opens, whatever the verbs.
+    /// The clusters whose proxy a role gives access to, with any verb.
     fn opened_proxies(&self) -> Vec<ObjectId> {
         let has = |list: &Option<Vec<String>>, wanted: &[&str]| {
             list.iter().flatten().any(|item| item == "*" || wanted.contains(&item.as_str()))
@@ -93,7 +93,7 @@ pub struct Rbac {
     cluster_roles: Arc<Store<Grant>>,
     /// Indexed by role.
     pub cluster_bindings: Arc<Store<Grant>>,
-    /// Only the agents'.
+    /// Only the agents' Roles and RoleBindings.
     roles: Arc<Store<Grant>>,
     pub bindings: Arc<Store<Grant>>,
 }

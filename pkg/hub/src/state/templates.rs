@@ -24,9 +24,9 @@ pub struct TemplateCaches {
     /// By group and kind.
     watches: Mutex<HashMap<(String, String), KindWatch>>,
     pub changes: Arc<Listeners<Change<Template>>>,
-    /// Told when a kind's first list has ended.
+    /// Notified when a kind's first list has ended.
     pub first_lists: Arc<Listeners<Resource>>,
-    /// Told when kinds come or go, after the watches of those that went have stopped.
+    /// Notified when kinds are added or removed, after the removed kinds' watches have stopped.
     pub catalog_changes: Listeners<()>,
 }
 
@@ -64,7 +64,7 @@ impl TemplateCaches {
         self.watched(&id.group, &id.kind)?.get(&id.into())
     }
 
-    /// The templates that differ from `id` in name at most.
+    /// The templates with the same kind and namespace as `id`.
     pub fn like(&self, id: &ObjectId) -> Vec<Arc<Template>> {
         let namespace = id.namespace.as_deref().unwrap_or_default();
         self.watched(&id.group, &id.kind)

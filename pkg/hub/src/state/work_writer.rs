@@ -39,7 +39,7 @@ impl Withdrawal {
         }
     }
 
-    /// Whether data goes too.
+    /// Whether objects that hold data are deleted too.
     fn purges(self) -> bool {
         matches!(self, Self::TemplateDeleted | Self::TemplateFinalizing)
     }
@@ -71,13 +71,13 @@ impl WorkWriter {
         namespace.is_some_and(|namespace| !namespace.metadata.is_deleting())
     }
 
-    /// False if the Work must wait for its execution namespace, whose arrival brings a new turn.
+    /// False if the Work must wait for its execution namespace, whose creation enqueues the template.
     async fn store_work(&self, old: Option<&Work>, new: &Work) -> Result<bool> {
         match old {
             Some(old) if !old.metadata.is_deleting() => {
                 return self.caches.works.update(new).await.map(|_| true);
             }
-            // Let go without the worker's turn, so the member's object stays for the new Work.
+            // Bypass the worker, so that the member's object stays for the new Work.
             Some(old) => {
                 self.caches.lost_works.remember(old);
                 self.caches.works.remove_finalizer(&old.metadata, finalizer::WORK).await?;
@@ -96,7 +96,7 @@ impl WorkWriter {
         all(works.into_iter().map(|work| self.withdraw(work, why)).collect()).await.map(drop)
     }
 
-    /// The annotation tells the worker that this deletion is meant.
+    /// The annotation tells the worker that this deletion is intended.
     async fn withdraw(&self, mut work: Arc<Work>, why: Withdrawal) -> Result<()> {
         self.caches.lost_works.forget(&work);
         if !work.is_withdrawn() || (why.purges() && !work.is_purged()) {
@@ -113,7 +113,7 @@ impl WorkWriter {
                 patch["spec"] = json!({"preserveResourcesOnDeletion": true});
             }
             if work.stored_bytes() > size::MAX_WORK_BYTES {
-                // One that an earlier release stored has no room for those. It must not be applied so.
+                // An earlier release's Work may be too large to annotate: strip it, and never apply it.
                 patch["spec"]["workload"] = json!(work.spec.workload.names_only());
                 patch["spec"]["suspendDispatching"] = true.into();
             }
@@ -129,14 +129,14 @@ impl WorkWriter {
         }
     }
 
-    /// An object that stays needs its dependencies, whose Works may not have heard of that wish yet.
+    /// Preserves a preserved object's dependencies, whose Works may not have that setting yet.
     pub async fn preserve_needs(&self, work: &Work, counts: fn(&Work) -> bool) -> Result<()> {
         let (works, mut unvisited) = (&self.caches.works, work.needs());
         while let Some(id) = unvisited.pop() {
             for key in works.keys_about(&id, work.metadata.namespace()) {
                 let needed = works
                     .get(&key)
-                    .filter(|it| it.spec.preserve_resources_on_deletion != Some(true));
+                    .filter(|needed| needed.spec.preserve_resources_on_deletion != Some(true));
                 if let Some(needed) = needed.filter(|needed| counts(needed)) {
                     works
                         .patch(
@@ -155,12 +155,12 @@ impl WorkWriter {
     fn is_in_the_way(&self, work: &Work) -> bool {
         let mut bindings =
             work.subjects().into_iter().flat_map(|id| self.caches.bindings.about(&id));
-        bindings.any(|it| {
-            to_clear(&it.spec, Timestamp::now()).any(|name| name == render::cluster_of(work))
+        bindings.any(|binding| {
+            to_clear(&binding.spec, Timestamp::now()).any(|name| name == render::cluster_of(work))
         })
     }
 
-    /// Whether the user has asked for preservation, perhaps so lately that the Work does not say so.
+    /// Whether the user has asked for preservation, perhaps too recently for the Work to show it.
     fn is_meant_to_stay(&self, work: &Work) -> bool {
         let manifest =
             work.spec.workload.manifests.first().map(RawObject::to_value).unwrap_or_default();
@@ -177,7 +177,7 @@ impl WorkWriter {
     }
 }
 
-/// Runs every write even if some fail, so that one cluster's trouble is not another's.
+/// Runs every write even if some fail, so that one cluster's error does not block another.
 pub async fn all<T>(writes: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     stream::iter(writes)
         .buffer_unordered(PARALLEL_WRITES)

@@ -63,7 +63,7 @@ impl Workers {
         self.running.lock().contains_key(cluster)
     }
 
-    /// Whether a worker has put off a Work's status, and will write it.
+    /// Whether a worker has deferred a Work's status, and will write it.
     pub fn owes_report(&self, work: &Work) -> bool {
         let running = self.running.lock();
         let own = running.get(render::cluster_of(work));

@@ -31,7 +31,7 @@ impl Quota {
     pub fn decode(quota: Value) -> serde_json::Result<Self> {
         let list = |list| Option::<ResourceList>::deserialize(list).map(Option::unwrap_or_default);
         let (spec, used) = (&quota["spec"], list(&quota["status"]["used"])?);
-        // A scoped quota binds only some Pods, and counting it would turn away the others.
+        // A scoped quota applies to only some Pods, and counting it would wrongly reject the others.
         let is_scoped = spec["scopes"].is_array() || spec["scopeSelector"].is_object();
         let mut left = ResourceList::new();
         for (name, hard) in list(&spec["hard"])?.into_iter().filter(|_| !is_scoped) {

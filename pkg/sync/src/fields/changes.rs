@@ -24,8 +24,10 @@ pub fn changes(manifest: &Value, live: &Value) -> Vec<(DriftedField, bool)> {
         surplus(manifest, live, *ours, "", &mut found);
     }
     if manifest["kind"] == "Secret" {
-        // Its annotations may hold a copy of all of it.
-        for (field, _) in found.iter_mut().filter(|it| !it.0.path.starts_with("/metadata/labels")) {
+        // A Secret's annotations may hold a copy of its data.
+        for (field, _) in
+            found.iter_mut().filter(|change| !change.0.path.starts_with("/metadata/labels"))
+        {
             field.wanted = MASK.into();
             field.found = field.found.as_ref().map(|_| MASK.into());
         }
@@ -66,8 +68,9 @@ fn compare(
                     }
                     // Whoever else has entries in the list has probably edited this one's key.
                     None => {
-                        let others =
-                            Vec::from_iter(claims.iter().copied().filter(|it| !is_ours(it.0)));
+                        let others = Vec::from_iter(
+                            claims.iter().copied().filter(|claim| !is_ours(claim.0)),
+                        );
                         found.push(change(wanted, &Value::Null, &others, &path));
                     }
                 }
@@ -93,8 +96,8 @@ fn surplus(
         Some((escaped(name), wanted.get(name), live.get(name)?, inner))
     });
     let entries = keyed(set).filter_map(|(_, key, inner)| {
-        let (index, live) = list(live).iter().enumerate().find(|(_, it)| covers(it, &key))?;
-        Some((index.to_string(), list(wanted).iter().find(|it| has_key(it, &key)), live, inner))
+        let (index, live) = list(live).iter().enumerate().find(|(_, item)| covers(item, &key))?;
+        Some((index.to_string(), list(wanted).iter().find(|item| has_key(item, &key)), live, inner))
     });
     for (step, wanted, live, inner) in fields.chain(entries) {
         let path = format!("{path}/{step}");
@@ -157,10 +160,10 @@ mod tests {
     }
 
     fn described(manifest: &Value, live: &Value) -> Vec<String> {
-        let line = |(it, _): (DriftedField, bool)| {
+        let line = |(field, _): (DriftedField, bool)| {
             let (found, manager) =
-                (it.found.unwrap_or("gone".into()), it.manager.unwrap_or("?".into()));
-            format!("{} {} {found} {manager}", it.path, it.wanted)
+                (field.found.unwrap_or("gone".into()), field.manager.unwrap_or("?".into()));
+            format!("{} {} {found} {manager}", field.path, field.wanted)
         };
         changes(manifest, live).into_iter().map(line).collect()
     }

@@ -7,7 +7,7 @@ use super::counterpart;
 /// Gives each field of `manifest` under one of the comma-separated pointers the value that it has
 /// in `live`. A step `*` is every key or entry.
 pub fn leave_to_member(manifest: &mut Value, live: &Value, pointers: &str) {
-    for pointer in pointers.split(',').filter_map(|it| it.trim().strip_prefix('/')) {
+    for pointer in pointers.split(',').filter_map(|pointer| pointer.trim().strip_prefix('/')) {
         let steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
         follow(manifest, live, &Vec::from_iter(steps));
     }
@@ -21,7 +21,7 @@ fn follow(wanted: &mut Value, live: &Value, steps: &[String]) -> bool {
         Value::Object(fields) => {
             let was_empty = fields.is_empty();
             fields.retain(|name, field| {
-                !leads_to(name) || is_own_mark(name) || follow(field, &live[name], rest)
+                !leads_to(name) || is_managed_key(name) || follow(field, &live[name], rest)
             });
             return was_empty || !fields.is_empty() || !live.is_null();
         }
@@ -46,8 +46,8 @@ fn follow(wanted: &mut Value, live: &Value, steps: &[String]) -> bool {
     true
 }
 
-/// The federation knows its objects by these.
-fn is_own_mark(key: &str) -> bool {
+/// Our labels and annotations, which identify the federation's objects.
+fn is_managed_key(key: &str) -> bool {
     key.contains("karmada.io/") || key.starts_with("flotilla.io/")
 }
 
@@ -71,13 +71,13 @@ mod tests {
             ("/list/1/image,/absent,/size/deeper,size,", json!([1, 1, 1, 1])),
         ];
         for (pointers, expected) in cases {
-            let mut it = object(1);
-            leave_to_member(&mut it, &live, pointers);
+            let mut manifest = object(1);
+            leave_to_member(&mut manifest, &live, pointers);
             let values = json!([
-                it["labels"]["a/b"],
-                it["labels"]["karmada.io/managed"],
-                it["size"],
-                it["list"][0]["image"]
+                manifest["labels"]["a/b"],
+                manifest["labels"]["karmada.io/managed"],
+                manifest["size"],
+                manifest["list"][0]["image"]
             ]);
             assert_eq!(values, expected, "{pointers}");
         }

@@ -11,8 +11,8 @@ pub fn is_karmadas(live: &Value) -> bool {
     entries(live).iter().any(is_its_entry)
 }
 
-/// The manager has the name of Karmada's binary, which varies, so it is known by its marks. One
-/// that set a hub's mark too has only copied an object of ours, as a restore does.
+/// Karmada's manager name varies with its binary, so it is recognised by its annotations. A manager
+/// that also set our hub annotation has only copied one of our objects, as a restore does.
 fn is_its_entry(entry: &Value) -> bool {
     let owns = |key| entry[SET]["f:metadata"]["f:annotations"].get(format!("f:{key}")).is_some();
     entry["operation"] == "Update"
@@ -31,7 +31,7 @@ pub fn take(entries: &mut Vec<Value>, manifest: &Value) -> Value {
     // Karmada sends these back as it finds them.
     leave(["f:metadata", "f:finalizers"]);
     leave(["f:metadata", "f:ownerReferences"]);
-    // Karmada sends an empty one, the member fills it in, and it cannot be removed.
+    // Karmada sends an empty selector, the member fills it in, and it cannot be removed.
     if manifest["kind"] == "Job" && manifest["spec"]["selector"].is_null() {
         leave(["f:spec", "f:selector"]);
     }
@@ -50,7 +50,7 @@ mod tests {
     }
 
     #[test]
-    fn karmada_is_known_by_the_marks_that_it_wrote() {
+    fn karmada_is_known_by_the_annotations_that_it_wrote() {
         for (operation, marks, expected) in [
             ("Update", &[annotation::MANAGED_ANNOTATIONS][..], true),
             ("Update", &[annotation::TEMPLATE_UID], true),

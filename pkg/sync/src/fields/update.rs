@@ -21,8 +21,8 @@ pub fn is_used_for(object: &Value) -> bool {
     annotation(object, annotation::SENT_FIELDS).is_some() && pod::spec_pointer(object).is_some()
 }
 
-/// Has `merged` list its own fields, if it cannot be applied over `live`. `was_applied` says
-/// that an apply of ours wrote `live`.
+/// Adds the sent-fields annotation to `merged`, if it cannot be applied over `live`. `was_applied`
+/// says that an apply of ours wrote `live`.
 pub fn prepare(merged: &mut Value, live: &Value, was_applied: bool) {
     if !is_used_for(live) {
         if !repeats::exist_in(merged) {

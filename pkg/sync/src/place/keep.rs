@@ -73,11 +73,12 @@ impl Applier<'_> {
         Ok(self.after_repairs(work, wanted, None))
     }
 
-    /// A fight is reported until it has rested for a while.
+    /// Contested drift is reported until no repair has been needed for a while.
     fn after_repairs(&self, work: &Work, wanted: &DesiredObject, next: Option<Duration>) -> Placed {
         let quiet_in = self.repairs.until_quiet(&wanted.id, Instant::now());
-        let last =
-            || self.drift_log.of(work).into_iter().rfind(|it| it.identifier.id() == wanted.id);
+        let last = || {
+            self.drift_log.of(work).into_iter().rfind(|drift| drift.identifier.id() == wanted.id)
+        };
         Placed {
             again: next.or(quiet_in),
             dispute: quiet_in.map(|_| UnresolvedDrift::Contested(last())),

@@ -54,7 +54,7 @@ impl Applier<'_> {
         applied
     }
 
-    /// Writes `merged`, less any value that only the hub chose and that the member refuses.
+    /// Writes `merged`, without any value that only the hub chose and that the member refuses.
     pub async fn write(
         &self,
         store: &Store<Observed>,

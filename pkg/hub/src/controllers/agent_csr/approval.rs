@@ -44,7 +44,7 @@ pub fn requested_user(spec: &Spec) -> Result<String, String> {
         return Err("an agent's certificate is for client authentication only".into());
     }
     let unreadable = || "the request cannot be read".to_owned();
-    // The signer reads the first block. With nothing else there, both of us read the same.
+    // The signer reads the first PEM block. Allowing only one ensures that it signs what we checked.
     let pem = spec.request.0.trim_ascii();
     let is_one_block = pem.starts_with(b"-----BEGIN CERTIFICATE REQUEST-----")
         && pem.windows(5).filter(|dashes| dashes == b"-----").count() == 4;
@@ -122,7 +122,8 @@ mod tests {
 
     fn spec(subject: &[(DnType, &str)], hosts: &[&str]) -> Spec {
         let mut params =
-            CertificateParams::new(Vec::from_iter(hosts.iter().map(|it| it.to_string()))).unwrap();
+            CertificateParams::new(Vec::from_iter(hosts.iter().map(|host| host.to_string())))
+                .unwrap();
         params.distinguished_name = DistinguishedName::new();
         subject.iter().for_each(|(kind, name)| params.distinguished_name.push(kind.clone(), *name));
         let pem = params.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap();

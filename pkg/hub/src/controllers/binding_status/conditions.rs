@@ -62,7 +62,7 @@ pub fn status(
     status
 }
 
-/// Enters where a copy that is no longer wanted stays, because it holds data.
+/// Sets the condition that says where an unwanted copy is retained because it holds data.
 pub fn set_retained(status: &mut BindingStatus, children: &Children) {
     let retained = Vec::from_iter(children.works.iter().filter(|work| work.is_retained()));
     let clusters = Vec::from_iter(retained.iter().map(|work| cluster_of(work)));
@@ -89,7 +89,7 @@ pub fn trim(status: &mut BindingStatus, binding: &Binding) -> bool {
     size::trim_size(statuses, size::MAX_OBJECT_BYTES.saturating_sub(taken))
 }
 
-/// Enters why the members' reports could not be read or, failing that, be folded or stored whole.
+/// Sets the condition that says why the members' statuses could not be read, aggregated or stored whole.
 pub fn set_interpreted(
     status: &mut BindingStatus,
     works: &[&Work],
@@ -106,7 +106,7 @@ pub fn set_interpreted(
 /// The reason and the message of the first Work in which a condition is False, and where else it is.
 fn first_failure<'a>(works: &[&'a Work], type_: &str) -> Option<(&'a str, String)> {
     let mut failures = works.iter().filter_map(|work| {
-        Some((cluster_of(work), work.condition(type_).filter(|it| !it.holds())?))
+        Some((cluster_of(work), work.condition(type_).filter(|condition| !condition.holds())?))
     });
     let (cluster, failed) = failures.next()?;
     let others = match (failures.next(), failures.count()) {

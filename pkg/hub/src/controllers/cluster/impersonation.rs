@@ -1,5 +1,5 @@
-//! The role by which a Push member lets the hub act for the users of its proxy, and the
-//! binding that makes the hub's administrators its own.
+//! The role that lets the hub impersonate its proxy's users in a Push member, and the binding that
+//! makes the hub's administrators administrators of the member.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -58,7 +58,7 @@ impl Impersonation {
             }
             return Ok(());
         };
-        // Another hub may share the member and have the usual name. Neither must depend on the other.
+        // Another hub may share the member and own the default name. Neither must depend on the other.
         let is_renamed = |work: &Work| work.subjects().iter().any(|id| id.name != IMPERSONATOR);
         let mut impersonators = existing[1..].iter().flatten().filter(|work| work.is_plumbing());
         let role =
@@ -119,7 +119,7 @@ fn rules(subjects: &[Subject]) -> Vec<PolicyRule> {
                 accounts.insert(name.clone());
                 // Every ServiceAccount is in these, and binding them would let all of them in.
                 groups.insert("system:serviceaccounts".into());
-                groups.extend(namespace.iter().map(|it| format!("system:serviceaccounts:{it}")));
+                groups.extend(namespace.iter().map(|ns| format!("system:serviceaccounts:{ns}")));
             }
         }
     }

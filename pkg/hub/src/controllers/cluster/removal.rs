@@ -44,7 +44,7 @@ impl Removal {
         }
     }
 
-    /// One step of leaving. The departure of each Work, and of the namespace, brings the next.
+    /// Does one step of the removal. The deletion of each Work, and of the namespace, enqueues the next.
     pub async fn advance(&self, cluster: &Cluster) -> Result<()> {
         let namespace = names::execution_namespace(cluster.metadata.name());
         let works = self.works.in_namespace(&namespace);
@@ -56,12 +56,12 @@ impl Removal {
                 return self.abandon(cluster, &namespace).await;
             }
             _ if !works.is_empty() => ("AwaitingWithdrawal", withdrawal_message(cluster, &works)),
-            Some(it) if it.metadata.is_deleting() => (
+            Some(existing) if existing.metadata.is_deleting() => (
                 "AwaitingNamespace",
                 format!("it waits for the hub's Namespace {namespace} to be emptied"),
             ),
-            Some(it) => {
-                self.client.of::<Namespace>().delete(&it.metadata).await?;
+            Some(existing) => {
+                self.client.of::<Namespace>().delete(&existing.metadata).await?;
                 self.events.note(cluster, "RemoveExecutionSpaceSucceed", || {
                     format!("removed {namespace}")
                 });
@@ -80,7 +80,7 @@ impl Removal {
         .await
     }
 
-    /// Has the member keep, unmanaged, the data that it declined to delete and all that this needs.
+    /// Leaves retained data and its dependencies in the member, unmanaged.
     pub async fn leave_data(&self, cluster: &Cluster) -> Result<()> {
         let works = self.works.in_namespace(&names::execution_namespace(cluster.metadata.name()));
         self.leave_data_of(cluster, &works).await
@@ -110,7 +110,7 @@ impl Removal {
         }
     }
 
-    /// Lets go of the Works of a member that cannot be asked to delete their objects.
+    /// Removes the Works' finalizers, for a member that cannot be asked to delete their objects.
     async fn abandon(&self, cluster: &Cluster, namespace: &str) -> Result<()> {
         let mut works = self.works.in_namespace(namespace);
         works.retain(|work| work.metadata.has_finalizer(finalizer::WORK));
@@ -118,15 +118,16 @@ impl Removal {
             works.iter().filter(|work| !work.is_plumbing()).flat_map(|work| work.subjects());
         self.report_left_behind(cluster, "the member is not Ready", &Vec::from_iter(subjects));
         let releases =
-            works.iter().map(|it| self.works.remove_finalizer(&it.metadata, finalizer::WORK));
+            works.iter().map(|work| self.works.remove_finalizer(&work.metadata, finalizer::WORK));
         work_writer::all(releases.collect()).await.map(drop)
     }
 }
 
-/// It counts nothing, or each Work that goes would cost a write.
+/// The message has no count, or each deleted Work would cost a status write.
 fn withdrawal_message(cluster: &Cluster, works: &[Arc<Work>]) -> String {
-    let refused = works.iter().find_map(|work| work.condition(APPLIED).filter(|it| !it.holds()));
-    let detail = refused.map(|it| format!(" ({})", it.message)).unwrap_or_default();
+    let refused =
+        works.iter().find_map(|work| work.condition(APPLIED).filter(|applied| !applied.holds()));
+    let detail = refused.map(|applied| format!(" ({})", applied.message)).unwrap_or_default();
     let exit = format!("`flotilla unjoin {} --force` leaves them behind", cluster.metadata.name());
     format!("it waits for the member to remove what was placed there{detail}; {exit}")
 }

@@ -1,4 +1,4 @@
-//! Requeues the templates that a change of a cluster bears on, many changes at a time.
+//! Enqueues the templates that Cluster changes affect, in batches.
 
 use std::{collections::BTreeSet, convert::Infallible, sync::Arc, time::Duration};
 
@@ -14,18 +14,18 @@ use crate::{
     state::{Caches, PlanResults},
 };
 
-/// A Namespace goes to every cluster, so a round costs more in a larger fleet, and waits longer for
-/// the next. Clusters that join or fail together then share one.
+/// A Namespace goes to every cluster, so a batch costs more in a larger fleet, and the pause after
+/// it is longer. Clusters that join or fail together then share a batch.
 const PAUSE_PER_CLUSTER: Duration = Duration::from_millis(2);
-/// With more versions than this in one round, sorting out what they affect saves nothing.
+/// With more versions than this in one batch, enqueueing every template costs no more.
 const MAX_VERSIONS: usize = 256;
 
 pub struct ClusterChanges {
     caches: Arc<Caches>,
     results: Arc<PlanResults>,
-    /// The propagation controller's.
+    /// The propagation controller's queue.
     queue: Queue<ObjectId>,
-    /// The versions of clusters, old and new, whose effects have yet to be looked for.
+    /// The old and new versions of the Clusters that changed since the last batch.
     versions: Mutex<Vec<Arc<Cluster>>>,
     added: Notify,
 }
@@ -83,10 +83,10 @@ impl ClusterChanges {
                 true => self.caches.propagated(),
                 false => self.affected_by(&versions),
             };
-            // These have no Work yet if no cluster had joined.
+            // Namespaces have no Work yet if no cluster had joined.
             let namespaces =
                 self.caches.templates.watched("", "Namespace").map(|store| store.all());
-            let namespaces = namespaces.into_iter().flatten().map(|it| it.id());
+            let namespaces = namespaces.into_iter().flatten().map(|ns| ns.id());
             for id in namespaces.filter(flotilla_policy::is_within_reach).chain(affected) {
                 self.queue.add_background(id);
             }
@@ -95,15 +95,16 @@ impl ClusterChanges {
         }
     }
 
-    /// A binding that is being stored meanwhile is missed here, and gets another turn for being new.
+    /// This misses a binding that is being created, but its creation enqueues the template anyway.
     fn affected_by(&self, versions: &[Arc<Cluster>]) -> BTreeSet<ObjectId> {
-        let bindings = self.caches.bindings.all().into_iter().filter(|it| it.may_involve(versions));
+        let bindings =
+            self.caches.bindings.all().into_iter().filter(|binding| binding.may_involve(versions));
         let mut affected = BTreeSet::from_iter(bindings.map(|binding| binding.subject()));
-        for name in BTreeSet::from_iter(versions.iter().map(|it| it.metadata.name())) {
+        for name in BTreeSet::from_iter(versions.iter().map(|cluster| cluster.metadata.name())) {
             let held = self.caches.works.subjects_in(&names::execution_namespace(name));
             affected.extend(held.into_iter().map(|(_, id)| id));
         }
-        // Their messages count every cluster.
+        // An unscheduled template's message counts every cluster, so it changes too.
         affected.extend(self.results.unscheduled());
         affected
     }

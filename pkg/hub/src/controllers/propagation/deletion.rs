@@ -28,11 +28,11 @@ impl Deletion {
         Self { caches: manager.shared(), writer: manager.shared(), timeout: manager.shared() }
     }
 
-    /// Lets a deleted binding go although nobody can tell whether its template exists. The Works stay, and follow
-    /// the template once that is known.
+    /// After a timeout, removes the finalizer of a deleted binding whose template's state is
+    /// unknown. The Works stay, and follow the template once its state is known.
     pub async fn release_on_timeout(&self, children: &Children) -> Result<Requeue> {
         let mut again = None;
-        for binding in children.bindings.iter().filter(|it| it.metadata.is_deleting()) {
+        for binding in children.bindings.iter().filter(|binding| binding.metadata.is_deleting()) {
             let (store, finalizer) =
                 (self.caches.bindings.of(binding.metadata.namespace()), binding.finalizer());
             match self
@@ -71,8 +71,8 @@ impl Deletion {
         Ok(!owned.is_empty())
     }
 
-    /// Deletes a template's copies, and takes its custom finalizers off once they are gone. The
-    /// binding outlasts the Works, and brings this turn.
+    /// Deletes a template's copies, and removes its custom finalizers once they are gone. The
+    /// binding outlasts the Works, so it triggers the last reconcile.
     pub async fn finalize(
         &self,
         templates: &Store<Template>,
@@ -105,8 +105,8 @@ impl Deletion {
         users.any(|user| user.is_suspended() && !user.is_withdrawn())
     }
 
-    /// Removes what was made for a template that is gone. `successor` is the object that has its
-    /// name now, if any; what was made for that one stays. Returns whether a binding was removed.
+    /// Deletes the binding and Works of a deleted template. `successor` is the object that has its
+    /// name now, if any; its own children stay. Returns whether a binding was removed.
     pub async fn delete_children(
         &self,
         children: &Children,
@@ -138,14 +138,14 @@ impl Deletion {
             let mut obsolete = self.unheld(children);
             obsolete.retain(|work| successor.is_none() || was_bound(work.template_uid()));
             self.writer.withdraw_all(obsolete, Withdrawal::TemplateDeleted).await?;
-            // The binding is the last record of a copy whose Work was lost. The next turn withdraws these.
+            // The binding is the last record of a copy whose Work was lost. The next reconcile withdraws these.
             let last_records = deleted.iter().filter(|binding| {
                 successor.is_none() && binding.metadata.has_finalizer(binding.finalizer())
             });
             let lost = last_records
                 .flat_map(|binding| WorkChanges::placeholders(&*self.caches, &stored, binding));
             let writes = Vec::from_iter(lost.map(|work| (None, work)));
-            // The arrival of the execution namespace brings another turn.
+            // The execution namespace's creation enqueues the template again.
             if !writes.iter().all(|(_, work)| self.writer.has_namespace_for(work)) {
                 return Ok(false);
             }

@@ -1,4 +1,4 @@
-//! The events for a template and its binding. Only a change earns one, so a restart records none.
+//! The Events of a template and its binding. Only changes are recorded, so a restart records none.
 
 use flotilla_api::{
     MetaExt,
@@ -23,14 +23,15 @@ pub fn record_claim(
 ) {
     let marks = &template.metadata;
     let Some(policy) =
-        policy.filter(|it| claim::is_claimed(marks) && !claim::is_held_by(marks, it))
+        policy.filter(|policy| claim::is_claimed(marks) && !claim::is_held_by(marks, policy))
     else {
         return;
     };
     let rivals = policies.over(marks.namespace());
-    let mut holders =
-        rivals.iter().filter(|it| claim::is_held_by(marks, it) && !it.metadata.is_deleting());
-    if let Some(loser) = holders.find(|it| it.selects(template.candidate()).is_some()) {
+    let mut holders = rivals
+        .iter()
+        .filter(|rival| claim::is_held_by(marks, rival) && !rival.metadata.is_deleting());
+    if let Some(loser) = holders.find(|rival| rival.selects(template.candidate()).is_some()) {
         let message = format!("{policy} took it from {loser}");
         events.confirm(template, "PreemptPolicySucceed", &message);
     }
@@ -65,7 +66,8 @@ pub fn record_plan(
     {
         events.warn(template, "ScheduleBindingFailed", &failure.message);
     }
-    if let Some(stranded) = plan.moving.as_ref().filter(|it| it.phase == MovePhase::Stranded)
+    if let Some(stranded) =
+        plan.moving.as_ref().filter(|moving| moving.phase == MovePhase::Stranded)
         && earlier.is_none_or(|earlier| earlier.moving != plan.moving)
         && !has_said(SETTLED, &stranded.message)
     {

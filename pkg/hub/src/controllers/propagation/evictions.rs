@@ -1,4 +1,4 @@
-//! Letting moves begin one at a time, and none while most of the fleet looks dead.
+//! Rate-limits evictions, and pauses them while most of the fleet is not Ready.
 
 use std::{
     collections::{HashSet, VecDeque},
@@ -30,7 +30,7 @@ pub struct Pacing {
 
 /// The templates that wait for permission to begin a move.
 pub struct EvictionQueue {
-    /// The propagation controller's.
+    /// The propagation controller's queue.
     templates: Queue<ObjectId>,
     unready_share: f64,
     waiters: Mutex<Waiters>,
@@ -42,10 +42,10 @@ pub struct EvictionQueue {
 
 #[derive(Default)]
 struct Waiters {
-    /// An entry that is no longer in `waiting` has left the waiters, and is skipped.
+    /// An entry that is no longer in `waiting` is stale, and is skipped.
     order: VecDeque<ObjectId>,
     waiting: HashSet<ObjectId>,
-    /// Those whose next turn may begin a move.
+    /// The templates whose next reconcile may begin a move.
     admitted: HashSet<ObjectId>,
 }
 
@@ -79,11 +79,11 @@ impl EvictionQueue {
         }
     }
 
-    /// Takes in how a turn at `permit` ended. A move that is no longer due leaves the waiters.
+    /// Records the result of a plan made with `permit`. A move that is no longer due leaves the queue.
     pub fn note(&self, id: &ObjectId, permit: &EvictionPermit, moving: Option<&MoveStatus>) {
         let mut waiters = self.waiters.lock();
-        let is_held =
-            moving.is_some_and(|it| matches!(it.phase, MovePhase::Paced | MovePhase::Paused));
+        let is_held = moving
+            .is_some_and(|moving| matches!(moving.phase, MovePhase::Paced | MovePhase::Paused));
         if *permit != EvictionPermit::Wait || !is_held {
             waiters.admitted.remove(id);
         }
@@ -117,7 +117,7 @@ impl EvictionQueue {
 
     async fn run(&self, settings: Settings) -> Infallible {
         let (probing, mut outage) = (settings.probing, self.outage.subscribe());
-        // What the Clusters say at first may be from before the last leader died.
+        // At first the Clusters' statuses may be stale, from before the last leader died.
         let mut calm = probing.period;
         loop {
             let admit = async {
@@ -175,7 +175,7 @@ impl FleetHealth {
     }
 
     fn outage(&self, unready_share: f64) -> Option<String> {
-        // It gives no counts, or each change of them would rewrite every waiting binding.
+        // The message has no counts, or each change of them would rewrite every waiting binding.
         (f64::from(self.unready) > unready_share * f64::from(self.members))
             .then(|| format!("over {:.0}% of the clusters are not Ready", unready_share * 100.0))
     }
@@ -210,7 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn a_move_that_is_no_longer_due_takes_no_turn_and_a_turn_is_used_once() {
+    fn a_move_that_is_no_longer_due_gets_no_permit_and_a_permit_is_used_once() {
         let (evictions, paced) = (
             EvictionQueue::new(Queue::default(), 0.55),
             MoveStatus { phase: MovePhase::Paced, message: String::new() },
@@ -221,7 +221,7 @@ mod tests {
             .for_each(|id| evictions.note(id, &EvictionPermit::Wait, Some(&paced)));
         evictions.note(&cancelled, &EvictionPermit::Wait, None);
         assert_eq!(evictions.waiters.lock().admit(), Some(due.clone()));
-        // A turn that began before it was admitted has not used that.
+        // A reconcile that began before the admission does not use up the permit.
         evictions.note(&due, &EvictionPermit::Wait, Some(&paced));
         assert_eq!(evictions.permit(&due), EvictionPermit::Go);
         assert!(evictions.waiters.lock().waiting.is_empty());

@@ -1,6 +1,6 @@
-//! Checking a plan's inputs against the apiserver, before the plan takes anything away.
+//! Checking a plan's inputs against the apiserver, before the plan removes anything.
 //!
-//! Each kind has its own watch, and one can trail another. An old policy beside a new label may rule
+//! Each kind has its own watch, and one can lag another. A stale policy with a new label may rule
 //! out a cluster that no real state of the hub ever did.
 
 use std::sync::Arc;
@@ -25,8 +25,12 @@ pub async fn inputs_are_current(
     }
     for (name, seen) in &plan.dropped {
         let current = caches.clusters.fetch(&Key::new("", name)).await?;
-        let essence = |it: &Arc<Cluster>| {
-            (it.metadata.uid.clone(), it.metadata.generation, it.metadata.labels.clone())
+        let essence = |cluster: &Arc<Cluster>| {
+            (
+                cluster.metadata.uid.clone(),
+                cluster.metadata.generation,
+                cluster.metadata.labels.clone(),
+            )
         };
         if current.as_ref().map(essence) != seen.as_ref().map(essence) {
             return Ok(false);
@@ -35,9 +39,10 @@ pub async fn inputs_are_current(
     if let Some(seen) = policy {
         let key = Key::of(&seen.metadata);
         let current = caches.policies.of(&key.namespace).fetch(&key).await?;
-        let essence = |it: &Policy| (it.metadata.uid.clone(), it.metadata.generation);
-        if current.is_none_or(|it| (essence(&it), it.options()) != (essence(seen), seen.options()))
-        {
+        let essence = |policy: &Policy| (policy.metadata.uid.clone(), policy.metadata.generation);
+        if current.is_none_or(|policy| {
+            (essence(&policy), policy.options()) != (essence(seen), seen.options())
+        }) {
             return Ok(false);
         }
     }
@@ -45,7 +50,7 @@ pub async fn inputs_are_current(
     Ok(current.is_some_and(|current| !current.differs_from(template)))
 }
 
-/// Whether a policy that shaped the template's copies cannot be decoded, and so passes for deleted.
+/// Whether a policy that shaped the template's copies cannot be decoded, and so looks deleted.
 pub fn has_undecodable_policy(caches: &Caches, template: &Template, children: &Children) -> bool {
     let (marks, namespace) = (&template.metadata, template.metadata.namespace());
     let claims = [(namespace, annotation::POLICY_NAME), ("", annotation::CLUSTER_POLICY_NAME)];
@@ -53,10 +58,10 @@ pub fn has_undecodable_policy(caches: &Caches, template: &Template, children: &C
         let is_hidden = |name| caches.policies.of(scope).is_hidden(&Key::new(scope, name));
         let overrides = caches.overrides.of(scope);
         marks.annotation(mark).is_some_and(is_hidden)
-            || overrides.undecodable().iter().any(|it| {
-                let title = format!("{} {}", it.resource.kind, it.metadata.name());
-                it.metadata.namespace() == scope
-                    && overrides.is_hidden(&Key::of(&it.metadata))
+            || overrides.undecodable().iter().any(|skipped| {
+                let title = format!("{} {}", skipped.resource.kind, skipped.metadata.name());
+                skipped.metadata.namespace() == scope
+                    && overrides.is_hidden(&Key::of(&skipped.metadata))
                     && children.works.iter().any(|work| render::overrides_of(work).contains(&title))
             })
     })

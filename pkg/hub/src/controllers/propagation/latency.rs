@@ -8,7 +8,7 @@ use flotilla_metrics::METRICS;
 use flotilla_planner::WorkChanges;
 use parking_lot::Mutex;
 
-/// Times each change from the hub hearing of it to a member having applied it.
+/// Times each change from the hub's watch event until a member has applied it.
 #[derive(Default)]
 pub struct LatencyTimer {
     heard: Mutex<HashMap<ObjectId, Instant>>,
@@ -20,7 +20,7 @@ impl LatencyTimer {
         self.heard.lock().entry(id.clone()).or_insert_with(Instant::now);
     }
 
-    /// When the hub first heard of what a turn that begins now will act on.
+    /// When the hub first saw the change that this reconcile acts on.
     pub fn take_start(&self, id: &ObjectId) -> Instant {
         self.heard.lock().remove(id).unwrap_or_else(Instant::now)
     }
@@ -34,8 +34,9 @@ impl LatencyTimer {
     }
 
     pub fn work_changed(&self, change: &Change<Work>) {
-        let [was_applied, is_applied] = [&change.old, &change.new]
-            .map(|work| work.iter().any(|it| it.applied_condition().is_some_and(Condition::holds)));
+        let [was_applied, is_applied] = [&change.old, &change.new].map(|work| {
+            work.iter().any(|work| work.applied_condition().is_some_and(Condition::holds))
+        });
         if (change.new.is_none() || (is_applied && !was_applied))
             && let Some(heard) = self.sent.lock().remove(&change.key).filter(|_| is_applied)
         {

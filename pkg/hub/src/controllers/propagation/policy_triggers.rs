@@ -55,7 +55,7 @@ impl Triggers {
     pub(super) fn secret_changed(&self, id: &ObjectId, change: &Change<Template>) {
         let overrides = self.caches.overrides.over(&change.key.namespace);
         let readers =
-            Vec::from_iter(overrides.iter().filter(|it| it.secret().as_ref() == Some(id)));
+            Vec::from_iter(overrides.iter().filter(|policy| policy.secret().as_ref() == Some(id)));
         if !readers.is_empty() {
             self.enqueue_overridden(&readers, change);
         }
@@ -73,10 +73,11 @@ impl Triggers {
 
     fn may_override(&self, policy: &Override, id: &ObjectId, has_errors: bool) -> bool {
         let selectors = &policy.spec.resource_selectors;
-        let names_it = |it: &ResourceSelector| {
-            it.kind == id.kind && ["", &id.name].contains(&it.name.as_deref().unwrap_or_default())
+        let names_it = |selector: &ResourceSelector| {
+            selector.kind == id.kind
+                && ["", &id.name].contains(&selector.name.as_deref().unwrap_or_default())
         };
-        // By the labels that it leaves the hub with, which for a Job are fewer.
+        // Overrides match the labels of the outgoing manifest, which for a Job are fewer.
         let selects = |template: Arc<Template>| {
             let metadata = &ObjectMeta::deserialize(&template.manifest.to_value()["metadata"])
                 .unwrap_or_default();
@@ -99,7 +100,7 @@ impl Triggers {
                 .spec
                 .schedule_priority
                 .iter()
-                .any(|it| it.priority_class_name == change.key.name)
+                .any(|priority| priority.priority_class_name == change.key.name)
             {
                 self.enqueue_subjects(&policy, change);
             }

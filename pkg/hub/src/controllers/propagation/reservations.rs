@@ -38,7 +38,7 @@ struct ReservationController {
     unschedulable: Arc<UnschedulableQueue>,
     /// When the hub last heard that more of a share had started.
     started_at: Mutex<HashMap<Share, Instant>>,
-    /// A cluster whose capacity has not changed after this long had already counted the Pods.
+    /// If a cluster's capacity is unchanged after this long, it had already counted the Pods.
     timeout: Duration,
 }
 

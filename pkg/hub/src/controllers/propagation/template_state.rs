@@ -1,7 +1,7 @@
-//! Whether a template exists, was deleted, or cannot be told.
+//! Whether a template exists, was deleted, or is in an unknown state.
 //!
-//! Only the apiserver's word counts as a deletion. A store that is not synced, a kind that
-//! discovery does not list, or a binding that vanished leaves everything where it is.
+//! A deletion counts only when the apiserver confirms it. An unsynced store, a kind that discovery
+//! does not list, or a missing binding deletes nothing.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -26,7 +26,7 @@ pub enum TemplateState {
     Unknown,
 }
 
-/// Whether the garbage collector may know something of the template that our store does not yet.
+/// Whether the garbage collector may have seen a change of the template that our store lacks.
 fn casts_doubt(children: &Children, template: &Template) -> bool {
     let is_disturbed = |binding: &Arc<Binding>| {
         binding.metadata.is_deleting() || binding.is_orphan() || !binding.is_for(template)
@@ -39,11 +39,11 @@ fn casts_doubt(children: &Children, template: &Template) -> bool {
 /// Remembers what the watches showed of templates' deletions.
 pub struct TemplateTracker {
     templates: Arc<TemplateCaches>,
-    /// Templates that were seen to go, and whose binding or Works remain. When a CRD is deleted,
-    /// its objects go with it and nothing is left to ask.
+    /// Templates whose deletion was watched, and whose binding or Works remain. Once a CRD is
+    /// deleted, the apiserver can no longer confirm that its objects are gone.
     seen_deleted: Mutex<HashSet<ObjectId>>,
-    /// The UIDs of templates that were seen to be deleted with `--cascade=orphan`, until their
-    /// bindings say so. The finalizer that shows it may be gone by their next turn.
+    /// The UIDs of templates that were deleted with `--cascade=orphan`, until their bindings are
+    /// orphaned. The `orphan` finalizer may be gone by their next reconcile.
     orphaned: Mutex<HashMap<ObjectId, String>>,
 }
 
@@ -86,7 +86,7 @@ impl TemplateTracker {
         let store = match flotilla_policy::is_within_reach(id) {
             true if has_children => self.templates.watch(&id.group, &id.kind),
             true => self.templates.watched(&id.group, &id.kind),
-            // Somebody else made this binding, and may as well delete it.
+            // The hub did not create this binding, so its author may delete it.
             false => {
                 return Ok(if is_binding_deleted {
                     TemplateState::Deleted
@@ -152,7 +152,7 @@ async fn awaits_members(store: &Store<Template>, template: &Template) -> Result<
     if custom.is_empty() {
         return Ok(false);
     }
-    // The store does not keep who set each field.
+    // The store drops `managedFields`.
     let key = Key::of(&template.metadata);
     let object: Option<Value> = store.api().get(&key.namespace, &key.name).await?;
     let same = object.filter(|object| object["metadata"]["uid"] == template.metadata.uid());

@@ -27,7 +27,7 @@ impl Triggers {
         self.queue.add_for(cause, id);
     }
 
-    /// Requeues, behind new work, the chosen ones among the templates that have a binding or a Work.
+    /// Enqueues at low priority the `chosen` templates among those that have a binding or a Work.
     fn enqueue_propagated(&self, chosen: impl Fn(&ObjectId) -> bool) {
         self.caches
             .propagated()
@@ -36,7 +36,7 @@ impl Triggers {
             .for_each(|id| self.queue.add_background(id));
     }
 
-    /// A template that was deleted while nobody watched shows only as a binding or a Work without one.
+    /// Finds templates that were deleted while unwatched, of which only a binding or a Work is left.
     pub fn kind_listed(&self, resource: &Resource) {
         self.enqueue_propagated(|id| id.group_kind() == (resource.group(), &resource.kind));
     }
@@ -66,7 +66,7 @@ impl Triggers {
         let by_labels = ObjectId { name: String::new(), ..id.clone() };
         let parents = [&id, &by_labels].map(|need| self.caches.bindings.needing(need)).concat();
         let held = self.results.with_errors(|error| error.involved.contains(&id));
-        if change.is_replay && change.new.iter().any(|it| self.awaits_claim(it)) {
+        if change.is_replay && change.new.iter().any(|new| self.awaits_claim(new)) {
             self.queue.add(id.clone());
         }
         self.enqueue(id, change);
@@ -74,10 +74,10 @@ impl Triggers {
             .iter()
             .map(|parent| parent.subject())
             .chain(held)
-            .for_each(|it| self.enqueue(it, change));
+            .for_each(|dependent| self.enqueue(dependent, change));
     }
 
-    /// Whether a template is new work, even if a list revealed it.
+    /// Whether a template has yet to be claimed, which makes it urgent even if it came from a list.
     fn awaits_claim(&self, template: &Template) -> bool {
         let selects = |policy: &Arc<Policy>| policy.selects(template.candidate()).is_some();
         !claim::is_claimed(&template.metadata)
@@ -96,7 +96,7 @@ impl Triggers {
                     .templates
                     .like(need)
                     .iter()
-                    .for_each(|it| self.enqueue(it.id(), change));
+                    .for_each(|template| self.enqueue(template.id(), change));
             } else {
                 self.enqueue(need.clone(), change);
             }
@@ -113,30 +113,32 @@ impl Triggers {
         // What the planner reads of a Work, apart from its health.
         let state =
             |work: &Arc<Work>| (work.is_retained(), work.is_suspended(), has_finished(work));
-        let has_turned =
+        let has_new_state =
             change.old.iter().zip(&change.new).any(|(old, new)| state(old) != state(new));
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
             let has_dropped_needs = change
                 .new
                 .iter()
-                .any(|it| it.metadata.annotation(annotation::STILL_NEEDED).is_some());
+                .any(|work| work.metadata.annotation(annotation::STILL_NEEDED).is_some());
             let follows_health =
-                |id| self.caches.bindings.about(id).iter().any(|it| it.follows_health());
+                |id| self.caches.bindings.about(id).iter().any(|binding| binding.follows_health());
             for id in &change.subjects {
-                if !is_status_only || follows_health(id) || has_dropped_needs || has_turned {
+                if !is_status_only || follows_health(id) || has_dropped_needs || has_new_state {
                     self.enqueue(id.clone(), change);
                 }
             }
         }
         // A dependency stays in a member for as long as a Work there names it.
-        let is_steady = |_: &&Arc<Work>| !change.needs.is_empty() && !has_turned;
+        let is_steady = |_: &&Arc<Work>| !change.needs.is_empty() && !has_new_state;
         let still_named = change.new.as_ref().filter(is_steady).map(|new| new.needs());
-        for need in
-            change.needs.iter().filter(|need| !still_named.iter().flatten().any(|it| it == *need))
+        for need in change
+            .needs
+            .iter()
+            .filter(|need| !still_named.iter().flatten().any(|named| named == *need))
         {
             self.enqueue(need.clone(), change);
         }
-        if change.old.is_some() && (!is_status_only || has_turned) {
+        if change.old.is_some() && (!is_status_only || has_new_state) {
             change.subjects.iter().for_each(|id| self.enqueue_selectors_of(id, cluster, change));
         }
     }

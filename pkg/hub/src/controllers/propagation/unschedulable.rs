@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 /// The templates whose last plan more capacity could change. When some comes free, they are planned
 /// again in the order of their priority.
 pub struct UnschedulableQueue {
-    /// The propagation controller's.
+    /// The propagation controller's queue.
     templates: Queue<ObjectId>,
     state: Mutex<State>,
 }
@@ -76,25 +76,26 @@ impl UnschedulableQueue {
         Attempt(self, id)
     }
 
-    /// Takes in a template's new plan. `epoch` was read before the planning.
+    /// Records a template's new plan. `epoch` must have been read before planning.
     pub fn note(&self, children: &Children, plan: &Plan, epoch: u64) {
         let lacks_room = plan.decision.as_ref().is_some_and(|decision| {
             decision.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
-                || plan.moving.iter().any(|it| it.phase == MovePhase::Stranded)
+                || plan.moving.iter().any(|moving| moving.phase == MovePhase::Stranded)
                 || decision.refusals.iter().any(|(_, why)| *why == Refusal::NoRoom)
         });
-        let priority = plan.binding.as_ref().and_then(|it| it.spec.schedule_priority.as_ref());
-        let priority = priority.map_or(0, |it| it.priority);
+        let priority =
+            plan.binding.as_ref().and_then(|binding| binding.spec.schedule_priority.as_ref());
+        let priority = priority.map_or(0, |class| class.priority);
         match lacks_room {
             true => self.insert(&children.id, priority, epoch),
             false => self.remove(&children.id),
         }
 
         let share = |binding: &Binding, cluster: &str| {
-            binding.spec.clusters.iter().find(|it| it.name == cluster).map(|it| it.replicas)
+            binding.spec.clusters.iter().find(|to| to.name == cluster).map(|to| to.replicas)
         };
         if let Some((old, new)) = children.binding().zip(plan.binding.as_ref())
-            && old.spec.clusters.iter().any(|it| share(new, &it.name) < Some(it.replicas))
+            && old.spec.clusters.iter().any(|was| share(new, &was.name) < Some(was.replicas))
         {
             self.requeue(|_| true);
         }
@@ -125,7 +126,7 @@ impl UnschedulableQueue {
         let lowest = state.waiters.values().map(|waiter| waiter.priority).min();
         for (priority, id) in chosen.into_iter().rev() {
             state.edit(&id, |waiter| waiter.is_requeued = true);
-            // One that others yield to must not queue behind them.
+            // A waiter that others yield to must not queue behind them.
             match Some(priority) == lowest {
                 true => self.templates.add_background(id),
                 false => self.templates.add(id),

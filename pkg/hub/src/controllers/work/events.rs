@@ -20,8 +20,8 @@ pub fn record(events: &Recorder, old: &Work, new: &Work) {
         now.filter(|_| now != old.condition(type_).map(Condition::holds))
     };
     match (turned(APPLIED), new.condition(APPLIED)) {
-        (Some(true), Some(it)) => events.note(new, "SyncSucceed", || it.message.clone()),
-        (Some(false), Some(it)) => events.warn(new, "SyncFailed", &it.message),
+        (Some(true), Some(applied)) => events.note(new, "SyncSucceed", || applied.message.clone()),
+        (Some(false), Some(applied)) => events.warn(new, "SyncFailed", &applied.message),
         _ => {}
     }
     if let Some(is_flowing) = turned(DISPATCHING) {
@@ -30,14 +30,16 @@ pub fn record(events: &Recorder, old: &Work, new: &Work) {
             true => "Work is being dispatched to member clusters.",
             false => "Work dispatching is in a suspended state.",
         };
-        // Every new Work begins to flow, at nobody's wish.
+        // Every new Work starts dispatching, so that does not confirm a user's edit.
         match is_flowing && old.condition(DISPATCHING).is_none() {
             true => events.note(new, "WorkDispatching", || message.into()),
             false => events.confirm(new, "WorkDispatching", message),
         }
     }
     let [before, now] = [old, new].map(|work| work.manifest_statuses().first());
-    if now.is_some_and(|it| it.status.is_some()) && before.is_none_or(|it| it.status.is_none()) {
+    if now.is_some_and(|entry| entry.status.is_some())
+        && before.is_none_or(|entry| entry.status.is_none())
+    {
         events.note(new, "ReflectStatusSucceed", || "the member reports a status".into());
     }
     let [before, now] = [before, now].map(|entry| entry.and_then(|entry| entry.health));
@@ -48,7 +50,8 @@ pub fn record(events: &Recorder, old: &Work, new: &Work) {
 
 fn record_drift(events: &Recorder, old: &Work, new: &Work) {
     for drift in new.drift() {
-        let earlier = old.drift().iter().find(|it| it.is_like(drift)).map_or(0, |it| it.count);
+        let earlier =
+            old.drift().iter().find(|known| known.is_like(drift)).map_or(0, |known| known.count);
         let Some(more) = drift.count.checked_sub(earlier).filter(|more| *more > 0) else {
             continue;
         };
@@ -59,7 +62,7 @@ fn record_drift(events: &Recorder, old: &Work, new: &Work) {
         }
     }
     let [before, now] =
-        [old, new].map(|it| it.condition(IN_SYNC).filter(|it| it.reason == "Contested"));
+        [old, new].map(|work| work.condition(IN_SYNC).filter(|sync| sync.reason == "Contested"));
     if let Some(fight) = now.filter(|_| before.is_none()) {
         events.warn(new, "DriftContested", &fight.message);
     }

@@ -47,7 +47,7 @@ pub fn rights(cluster: &Cluster, agent: Option<&str>) -> [Grant; 4] {
     ]
 }
 
-/// Whether an object is this Cluster's, rather than a deleted namesake's.
+/// Whether this Cluster owns an object, rather than a deleted Cluster of the same name.
 pub fn is_for(object: &ObjectMeta, cluster: &Cluster) -> bool {
     object.owner_references.iter().flatten().any(|owner| owner.uid == cluster.metadata.uid())
 }

@@ -65,12 +65,12 @@ impl Leases {
             self.ensure_lease(cluster, &key).await?;
         }
         let has_reported =
-            cluster.status.as_ref().is_some_and(|it| it.kubernetes_version.is_some());
+            cluster.status.as_ref().is_some_and(|status| status.kubernetes_version.is_some());
         let limit = if cluster.ready_condition().is_some() { grace } else { grace * 3 / 2 };
         let is_unknown =
-            cluster.ready_condition().is_some_and(|it| it.status == ConditionStatus::Unknown);
+            cluster.ready_condition().is_some_and(|ready| ready.status == ConditionStatus::Unknown);
         if self.silence(&key) >= limit && !is_unknown {
-            // The silence may be that of our own watch.
+            // Our own watch may be stale, so read the Lease.
             self.store.fetch(&key).await?;
         }
         if let Some(left) = limit.checked_sub(self.silence(&key)) {
@@ -88,7 +88,8 @@ impl Leases {
             ..Condition::new(READY, false, reason, message)
         };
         // For display only. The silence may be older than this replica's term.
-        let renewed = self.store.get(&key).and_then(|it| it.spec.as_ref()?.renew_time.clone());
+        let renewed =
+            self.store.get(&key).and_then(|lease| lease.spec.as_ref()?.renew_time.clone());
         let heard = renewed.map(|time| time.0.min(Timestamp::now() - limit));
         set_condition(&self.clusters, cluster, unknown, heard.map(Time)).await.map(|()| None)
     }

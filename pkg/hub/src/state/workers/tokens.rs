@@ -26,7 +26,7 @@ pub struct Renewal {
 }
 
 impl Renewal {
-    /// The new token takes effect by way of its Secret, on every replica.
+    /// Every replica picks up the new token from its Secret.
     pub fn run(self, cluster: &Cluster) -> impl Future<Output = Infallible> + use<> {
         let (name, spec) = (cluster.metadata.name().to_owned(), &cluster.spec);
         let accounts = [
