@@ -95,10 +95,21 @@ impl<C> Manager<C> {
 
     /// Runs the watch of a store that has its own query, decoder or index.
     pub fn watch<T: Send + Sync + 'static>(&mut self, store: Store<T>) -> Arc<Store<T>> {
-        let store = Arc::new(store);
-        let [running, awaited, probed] = [(); 3].map(|()| store.clone());
-        self.spawn(async move { running.run().await });
+        let store = self.watch_without_waiting(store);
+        let awaited = store.clone();
         self.wait_for(async move { awaited.synced().await });
+        store
+    }
+
+    /// As [`watch`](Self::watch), for a store whose gaps mislead no controller. If it cannot be
+    /// listed, all controllers start anyway.
+    pub fn watch_without_waiting<T: Send + Sync + 'static>(
+        &mut self,
+        store: Store<T>,
+    ) -> Arc<Store<T>> {
+        let store = Arc::new(store);
+        let (running, probed) = (store.clone(), store.clone());
+        self.spawn(async move { running.run().await });
         self.undecodable.lock().push(Box::new(move || probed.undecodable()));
         store
     }

@@ -3,9 +3,14 @@
 
 mod connection;
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    sync::Arc,
+    time::Duration,
+};
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, cluster::SecretReference, keys::label, names};
+use flotilla_api::{Cluster, MetaExt, ObjectId, cluster::SecretReference, keys::label};
 use flotilla_control::{Change, Client, Key, Query, Queue, Requeue, Result, Store, Watch, typed};
 use flotilla_link::{
     Access,
@@ -15,11 +20,13 @@ use flotilla_metrics::METRICS;
 use k8s_openapi::api::{core::v1::Secret, rbac::v1::ClusterRoleBinding};
 use parking_lot::Mutex;
 use serde_json::Value;
+use tokio::time::sleep;
 
 pub(crate) use self::connection::ClusterConnection;
 use crate::state::{agents, rbac::Grant};
 
 const CONCURRENT_CLUSTERS: usize = 8;
+const WATCH_SWEEP_PERIOD: Duration = Duration::from_secs(600);
 
 pub struct ClusterClients {
     client: Client,
@@ -102,6 +109,7 @@ impl ClusterClients {
         tokio::select! {
             never = self.clusters.run() => never,
             never = self.records.run() => never,
+            never = self.stop_unused_watches() => never,
             never = reconciling => never,
         }
     }
@@ -144,7 +152,6 @@ impl ClusterClients {
             // This ends users' streams too, so nothing keeps using a revoked route or token.
             old.client.link().close();
         }
-        self.stop_unused_watches();
         self.follower.lock().iter().for_each(|queue| queue.add_background(name.clone()));
         Ok(None)
     }
@@ -204,16 +211,13 @@ impl ClusterClients {
         watch.store.clone()
     }
 
-    fn stop_unused_watches(&self) {
-        let mut watches = self.secrets.lock();
-        // The default namespace stays watched, so that a large fleet needs no scan for each cluster.
-        let others = watches.keys().any(|namespace| namespace != names::CLUSTER_NAMESPACE);
-        if others {
-            let used = self.clusters.subjects();
-            watches.retain(|namespace, _| {
-                namespace == names::CLUSTER_NAMESPACE
-                    || used.iter().any(|secret| secret.namespace.as_ref() == Some(namespace))
-            });
+    async fn stop_unused_watches(&self) -> Infallible {
+        loop {
+            sleep(WATCH_SWEEP_PERIOD).await;
+            let mut watches = self.secrets.lock();
+            let secrets = self.clusters.subjects().into_iter();
+            let used = HashSet::<_>::from_iter(secrets.filter_map(|secret| secret.namespace));
+            watches.retain(|namespace, _| used.contains(namespace));
         }
     }
 

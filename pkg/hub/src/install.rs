@@ -186,7 +186,11 @@ pub(crate) async fn apply(api: Api, object: &Value) -> Result<(), InstallError> 
     object["metadata"]["annotations"][RELEASE] = OWN_RELEASE.into();
     let stored = api.get::<Value>("", name).await.map_err(refused(&what))?;
     let is_current = |stored: &Value| has_all(stored, &object) && !is_edited(stored, &object);
-    if stored.is_some_and(|stored| is_from_newer_release(&stored) || is_current(&stored)) {
+    // The webhook holds this replica's address and authority, which must be current.
+    let may_yield = name != WEBHOOK_NAME;
+    if stored
+        .is_some_and(|stored| (may_yield && is_from_newer_release(&stored)) || is_current(&stored))
+    {
         return Ok(());
     }
     api.apply(&object).await.map(drop).map_err(refused(&what))

@@ -186,6 +186,15 @@ impl Reservations {
         reserved.map(|reservation| i64::from(reservation.counted)).sum()
     }
 
+    /// The clusters in which more of a template is reserved than has yet to start.
+    pub fn releasable(&self, id: &ObjectId) -> Vec<String> {
+        let has_surplus = |cluster: &&String| {
+            let own = self.reserved.get(*cluster).and_then(|reserved| reserved.get(id));
+            own.is_some_and(|own| own.counted > own.owed)
+        };
+        self.reserved_in.get(id).into_iter().flatten().filter(has_surplus).cloned().collect()
+    }
+
     /// How many sets of `needs` fit in a cluster's unused and unreserved capacity, and how many more
     /// on nodes that it could add.
     pub(crate) fn room(&self, cluster: &Cluster, id: &ObjectId, needs: &[Need]) -> (i32, i32) {

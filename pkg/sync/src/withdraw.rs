@@ -72,8 +72,10 @@ impl Deleter<'_> {
     ) -> Result<Withdrawal, Failure> {
         self.repairs.forget(id);
         let Some(served) = catalog.preferred(&id.group, &id.kind) else {
-            let unknown =
-                Failure::NotServed { api_version: id.group.clone(), kind: id.kind.clone() };
+            let unknown = Failure::NotServed {
+                api_version: "any version that it lists".into(),
+                kind: id.kind.clone(),
+            };
             return if catalog.lacks(&id.group, &id.kind) {
                 Ok(Withdrawal::Done)
             } else {

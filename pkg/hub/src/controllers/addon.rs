@@ -61,9 +61,14 @@ struct AddonController {
 pub fn register(manager: &mut Manager) {
     let client = manager.client.clone();
     let store = |index| Store::new(api(&client, index), Query::default(), decode);
-    let stores = Vec::from_iter((0..KINDS.len()).map(|index| manager.watch(store(index))));
+    let stores =
+        Vec::from_iter((0..KINDS.len()).map(|index| manager.watch_without_waiting(store(index))));
     let reachable = |service: Value| Ok(is_reachable(&service));
-    let services = manager.watch(Store::new(client.of::<Service>(), Query::default(), reachable));
+    let services = manager.watch_without_waiting(Store::new(
+        client.of::<Service>(),
+        Query::default(),
+        reachable,
+    ));
     let controller = AddonController {
         addons: Addons::new(client.clone()),
         client,

@@ -31,7 +31,8 @@ struct AgentCsrController {
 
 pub fn register(manager: &mut Manager) {
     let query = Query { fields: format!("spec.signerName={}", agent::SIGNER), ..Query::default() };
-    let requests = manager.watch(Store::new(manager.client.of::<Request>(), query, typed));
+    let requests =
+        manager.watch_without_waiting(Store::new(manager.client.of::<Request>(), query, typed));
     let controller = AgentCsrController {
         client: manager.client.clone(),
         requests: requests.clone(),

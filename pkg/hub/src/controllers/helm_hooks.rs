@@ -32,8 +32,11 @@ struct HelmHookController {
 pub fn register(manager: &mut Manager) {
     let labels = format!("owner=helm,status in ({})", PENDING.map(|(status, _)| status).join(","));
     let query = Query { labels, metadata_only: true, ..Query::default() };
-    let releases =
-        manager.watch(Store::<Partial>::new(manager.client.of::<Secret>(), query, typed));
+    let releases = manager.watch_without_waiting(Store::<Partial>::new(
+        manager.client.of::<Secret>(),
+        query,
+        typed,
+    ));
     let controller = HelmHookController {
         client: manager.client.clone(),
         policies: manager.shared(),

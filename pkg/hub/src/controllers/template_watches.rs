@@ -5,27 +5,34 @@ use std::{collections::BTreeSet, time::Duration};
 use flotilla_api::{ObjectId, group_of};
 use tokio::time::sleep;
 
-use crate::{Manager, state::Caches};
+use crate::{
+    Manager,
+    state::{Caches, PlanResults},
+};
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(300);
 
 pub fn register(manager: &mut Manager) {
-    let caches = manager.shared::<Caches>();
+    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<PlanResults>());
     manager.spawn_after_sync(async move {
         loop {
             sleep(SWEEP_PERIOD).await;
-            let used = kinds_in_use(&caches);
+            let used = kinds_in_use(&caches, &results);
             caches.templates.stop_unused(|group, kind| used.contains(&(group.into(), kind.into())));
         }
     });
 }
 
-fn kinds_in_use(caches: &Caches) -> BTreeSet<(String, String)> {
+fn kinds_in_use(caches: &Caches, results: &PlanResults) -> BTreeSet<(String, String)> {
     let kind_of = |id: ObjectId| (id.group, id.kind);
     let mut kinds = BTreeSet::from_iter(caches.propagated().into_iter().map(kind_of));
     kinds.extend(caches.bindings.all().iter().flat_map(|binding| binding.needs()).map(kind_of));
     kinds.extend(caches.works.all().iter().flat_map(|work| work.needs()).map(kind_of));
     kinds.extend(caches.overrides.all().iter().filter_map(|policy| policy.secret()).map(kind_of));
+    let held = results.with_errors(|_| true).into_iter().filter_map(|id| results.get(&id));
+    kinds.extend(
+        held.flat_map(|result| result.errors).flat_map(|error| error.involved).map(kind_of),
+    );
     for policy in caches.policies.all() {
         for selector in &policy.spec.resource_selectors {
             kinds.insert((group_of(&selector.api_version).into(), selector.kind.clone()));

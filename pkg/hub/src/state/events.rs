@@ -1,7 +1,13 @@
 //! Recording Events. Warnings are always recorded, and so are confirmations of a user's edit. Other
 //! Normal events are rate-limited: a busy hub records only the latest, and none in a burst.
 
-use std::{collections::VecDeque, convert::Infallible, future::pending, sync::Arc, time::Duration};
+use std::{
+    collections::{HashSet, VecDeque},
+    convert::Infallible,
+    future::pending,
+    sync::Arc,
+    time::Duration,
+};
 
 use flotilla_api::{Cluster, MetaExt, RawObject, Work, names};
 use flotilla_control::{Client, Shared, Undecodable};
@@ -86,6 +92,8 @@ impl Subject for Undecodable {
 /// Writes Events in the background.
 pub struct Recorder {
     warnings: Backlog,
+    /// The names of recent warnings, so that a repeat is not logged again.
+    logged: Mutex<HashSet<String>>,
     /// An edit causes only a few Events for each affected object, so these need no limit.
     edits: Backlog,
     successes: Backlog,
@@ -149,8 +157,8 @@ impl Backlog {
     async fn write_all(&self, hub: &Client) -> Infallible {
         loop {
             let event = self.next().await;
-            for attempt in 0..MAX_TRIES {
-                if write(hub, &event, attempt == 0).await {
+            for _ in 0..MAX_TRIES {
+                if write(hub, &event).await {
                     break;
                 }
                 sleep(RETRY_PERIOD).await;
@@ -172,6 +180,7 @@ impl Recorder {
     fn new(successes_per_second: u32) -> Self {
         Self {
             warnings: Backlog::new(MAX_WARNINGS_WAITING),
+            logged: Mutex::default(),
             edits: Backlog::new(usize::MAX),
             successes: Backlog::new(MAX_SUCCESSES_WAITING),
             interval: Duration::from_secs(1).checked_div(successes_per_second),
@@ -179,8 +188,18 @@ impl Recorder {
         }
     }
 
+    /// Logs at once, so that a warning shows even while the apiserver is down.
     pub fn warn(&self, subject: &dyn Subject, reason: &str, message: &str) {
-        self.warnings.push(event(subject, "Warning", reason, message));
+        let ((_, kind, object), event) =
+            (subject.identity(), event(subject, "Warning", reason, message));
+        let mut logged = self.logged.lock();
+        if logged.len() == MAX_WARNINGS_WAITING {
+            logged.clear();
+        }
+        if logged.insert(event["metadata"]["name"].to_string()) {
+            warn!(kind, namespace = object.namespace, name = object.name, reason, "{message}");
+        }
+        self.warnings.push(event);
     }
 
     /// Tells that a user's edit has taken effect on an object that was already placed.
@@ -209,7 +228,7 @@ impl Recorder {
                 if was_idle {
                     sleep(HEAD_START).await;
                 }
-                write(hub, &event, true).await;
+                write(hub, &event).await;
                 spent_until = spent_until.max(Instant::now()) + interval;
                 if let Some(next_allowed) = spent_until.checked_sub(SAVED) {
                     sleep_until(next_allowed).await;
@@ -251,24 +270,10 @@ fn event(subject: &dyn Subject, type_: &str, reason: &str, message: &str) -> Val
     })
 }
 
-/// Returns false if a later try may succeed. A warning is logged at its first try, whether or not
-/// that succeeds, unless it was already recorded.
-async fn write(hub: &Client, event: &Value, is_first_try: bool) -> bool {
-    let text = |pointer| event.pointer(pointer).and_then(Value::as_str);
-    let (reason, message) = (text("/reason"), text("/message").unwrap_or_default());
-    let error = hub.of::<Event>().create(event).await.err();
-    let is_repeat = error.as_ref().is_some_and(|error| error.is_conflict());
-    if is_first_try && !is_repeat && event["type"] == "Warning" {
-        warn!(
-            kind = text("/involvedObject/kind"),
-            namespace = text("/involvedObject/namespace"),
-            name = text("/involvedObject/name"),
-            reason,
-            "{message}"
-        );
-    }
-    let Some(error) = error else { return true };
-    debug!(%error, reason, "event not recorded");
+/// Returns false if a later try may succeed.
+async fn write(hub: &Client, event: &Value) -> bool {
+    let Err(error) = hub.of::<Event>().create(event).await else { return true };
+    debug!(%error, reason = event["reason"].as_str(), "event not recorded");
     error.code().is_some_and(|code| code < 500 && code != 429)
 }
 

@@ -12,12 +12,19 @@ use flotilla_control::{Change, Queue, Reconciler, Requeue, Result};
 use flotilla_planner::{Binding, View, started_replicas};
 use flotilla_scheduler::Reservations;
 use parking_lot::Mutex;
+use tokio::{sync::Notify, time::sleep};
 
 use super::unschedulable::UnschedulableQueue;
-use crate::{Manager, state::Caches};
+use crate::{
+    Manager,
+    state::{Caches, PlanResults},
+};
 
 /// A report that arrives sooner than this after some Pods started may have been measured before.
 const REPORT_LAG: Duration = Duration::from_secs(1);
+
+/// Releases that come this close together requeue the waiting templates once.
+const RELEASE_BATCH_DELAY: Duration = Duration::from_millis(200);
 
 /// One template's share in one cluster.
 #[derive(Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -36,6 +43,7 @@ struct ReservationController {
     caches: Arc<Caches>,
     reservations: Arc<Mutex<Reservations>>,
     unschedulable: Arc<UnschedulableQueue>,
+    released: Arc<Notify>,
     /// When the hub last heard that more of a share had started.
     started_at: Mutex<HashMap<Share, Instant>>,
     /// If a cluster's capacity is unchanged after this long, it had already counted the Pods.
@@ -48,10 +56,12 @@ pub fn register(
 ) -> Arc<Mutex<Reservations>> {
     let (caches, reservations) =
         (manager.shared::<Caches>(), Arc::<Mutex<Reservations>>::default());
+    let (results, released) = (manager.shared::<PlanResults>(), Arc::<Notify>::default());
     let controller = ReservationController {
         caches: caches.clone(),
         reservations: reservations.clone(),
-        unschedulable,
+        unschedulable: unschedulable.clone(),
+        released: released.clone(),
         started_at: Mutex::default(),
         timeout: manager.config.settings.probing.period * 2,
     };
@@ -59,7 +69,15 @@ pub fn register(
         .controller("reservations", controller)
         .on_start(|this, _| this.reserve_all())
         .watches(&caches.works, ReservationController::work_changed)
+        .watches(&results.reconciled, ReservationController::template_planned)
         .watches(&caches.clusters, |this, change, _| this.cluster_changed(change));
+    manager.spawn_after_sync(async move {
+        loop {
+            released.notified().await;
+            unschedulable.requeue(|_| true);
+            sleep(RELEASE_BATCH_DELAY).await;
+        }
+    });
     reservations
 }
 
@@ -84,10 +102,8 @@ impl Reconciler for ReservationController {
             cluster,
             work.map_or(0, |work| started_replicas(&work)),
         );
-        let has_released = reservations.release(template, cluster);
-        drop(reservations);
-        if has_released {
-            self.unschedulable.requeue(|_| true);
+        if reservations.release(template, cluster) {
+            self.released.notify_one();
         }
         Ok(None)
     }
@@ -103,6 +119,14 @@ impl ReservationController {
             self.reservations
                 .lock()
                 .record(&children.id, Some(&binding.spec), |cluster| children.started(cluster));
+        }
+    }
+
+    /// A share that grows and shrinks again leaves a surplus, although no more Pods started.
+    fn template_planned(&self, template: &ObjectId, queue: &Queue<Share>) {
+        let clusters = self.reservations.lock().releasable(template);
+        for cluster in clusters {
+            queue.add_after(Share { cluster, template: template.clone() }, self.timeout);
         }
     }
 

@@ -121,9 +121,13 @@ impl UnschedulableQueue {
     pub fn requeue(&self, may_use: impl Fn(&ObjectId) -> bool) {
         let mut state = self.state.lock();
         state.epoch += 1;
-        let chosen = state.waiters.iter().filter(|(id, _)| may_use(id));
-        let chosen = BTreeSet::from_iter(chosen.map(|(id, waiter)| (waiter.priority, id.clone())));
-        let lowest = state.waiters.values().map(|waiter| waiter.priority).min();
+        let waiters = state.waiters.iter().map(|(id, waiter)| (waiter.priority, id.clone()));
+        let mut chosen = BTreeSet::from_iter(waiters);
+        // Every reconcile takes this lock, and `may_use` is slow.
+        drop(state);
+        let lowest = chosen.first().map(|(priority, _)| *priority);
+        chosen.retain(|(_, id)| may_use(id));
+        let mut state = self.state.lock();
         for (priority, id) in chosen.into_iter().rev() {
             state.edit(&id, |waiter| waiter.is_requeued = true);
             // A waiter that others yield to must not queue behind them.
