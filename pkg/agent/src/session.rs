@@ -196,7 +196,7 @@ impl WorkerSupervisor {
         };
         *slot = Some((
             identity,
-            Worker::start(view, &cluster.metadata, self.member.clone(), self.probing),
+            Worker::start(view, &cluster.metadata, self.member.clone(), self.probing, false),
         ));
     }
 }

@@ -89,7 +89,7 @@ impl ClusterStatusReporter {
         let _ = self.round_trip.subscribe().wait_for(Option::is_some).await;
     }
 
-    pub async fn run(&self, probing: Probing) -> Infallible {
+    pub async fn run(&self, probing: Probing, is_replacement: bool) -> Infallible {
         let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
         let was_ready = self.space.hub.clusters.get(&self.space.cluster).is_some_and(|cluster| {
             let ready = cluster.ready_condition().filter(|ready| ready.holds());
@@ -97,7 +97,7 @@ impl ClusterStatusReporter {
             ready.is_some_and(|ready| ready.observed_generation == cluster.metadata.generation)
         });
         let (mut debouncer, mut failures, mut diagnosis) =
-            (ReadinessDebouncer::new(was_ready), 0u32, None);
+            (ReadinessDebouncer::new(was_ready && !is_replacement), 0u32, None);
         let (mut catalogs, mut generations) =
             (self.discovery.subscribe(), self.generation.subscribe());
         let (mut prober, mut heard, mut reported) = (Prober::new(self.client.clone()), None, None);
@@ -176,11 +176,16 @@ impl ClusterStatusReporter {
             return Condition::new(READY, true, "ClusterReady", "the member's apiserver is ready");
         };
         let symptom = error.to_string();
-        let diagnosis = match last.take().filter(|last| last.symptom == symptom) {
-            Some(same) => same,
-            None => {
+        let diagnosis = match last.take() {
+            Some(same) if same.symptom == symptom => same,
+            earlier => {
                 let walked = self.client.link().walk_to_member().await.summary();
-                Diagnosis { message: walked.unwrap_or_else(|| symptom.clone()), symptom }
+                let found = walked.unwrap_or_else(|| symptom.clone());
+                // One cause can have several symptoms, as when a 401 also closes the connection.
+                let earlier = earlier.map(|earlier| earlier.message);
+                let same =
+                    earlier.filter(|earlier| without_times(earlier) == without_times(&found));
+                Diagnosis { message: same.unwrap_or(found), symptom }
             }
         };
         Condition::new(READY, false, "ClusterNotReachable", &last.insert(diagnosis).message)
@@ -222,6 +227,11 @@ impl ClusterStatusReporter {
         }
         self.space.hub.clusters.replace_status(&cluster.metadata, &status).await
     }
+}
+
+/// A walk's summary ends with the time of each step, in brackets.
+fn without_times(summary: &str) -> &str {
+    summary.rsplit_once(" [").map_or(summary, |(cause, _)| cause)
 }
 
 /// An unreadable API version keeps its last known resources.

@@ -105,7 +105,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn start(hub: HubView, cluster: &ObjectMeta, client: Client, probing: Probing) -> Self {
+    /// `is_replacement` says that the member had a worker with other credentials. A failure then shows
+    /// at once, without waiting for the threshold.
+    pub fn start(
+        hub: HubView,
+        cluster: &ObjectMeta,
+        client: Client,
+        probing: Probing,
+        is_replacement: bool,
+    ) -> Self {
         let space = Arc::new(ExecutionSpace::new(hub, cluster.name()));
         let status =
             Arc::new(ClusterStatusReporter::new(space.clone(), client.clone(), cluster.generation));
@@ -113,7 +121,7 @@ impl Worker {
         let (reporter, reconciler) = (status.clone(), works.clone());
         let run = async move {
             let mut tasks = Tasks::default();
-            tasks.spawn(async move { reporter.run(probing).await });
+            tasks.spawn(async move { reporter.run(probing, is_replacement).await });
             tasks.spawn(reconciler.run());
             tasks.run().await
         };

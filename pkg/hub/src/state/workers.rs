@@ -97,7 +97,8 @@ impl Workers {
                         && own.secrets.iter().eq(cluster.secrets())
                 };
                 if !running.get(name).is_some_and(is_current) {
-                    running.insert(name.into(), self.start_worker(cluster, connection));
+                    let worker = self.start_worker(cluster, connection, running.contains_key(name));
+                    running.insert(name.into(), worker);
                 }
                 running[name].worker.confirm(entry.generation);
             }
@@ -110,7 +111,12 @@ impl Workers {
         Ok(())
     }
 
-    fn start_worker(&self, cluster: &Cluster, connection: Arc<ClusterConnection>) -> Running {
+    fn start_worker(
+        &self,
+        cluster: &Cluster,
+        connection: Arc<ClusterConnection>,
+        is_replacement: bool,
+    ) -> Running {
         let (member, probing) =
             (connection.client.behind(&self.config.fence), self.config.settings.probing);
         let renewal = Renewal {
@@ -120,7 +126,13 @@ impl Workers {
             connection: connection.clone(),
         };
         Running {
-            worker: Worker::start(self.view.clone(), &cluster.metadata, member, probing),
+            worker: Worker::start(
+                self.view.clone(),
+                &cluster.metadata,
+                member,
+                probing,
+                is_replacement,
+            ),
             connection,
             secrets: cluster.secrets().cloned().collect(),
             _renewal: AbortOnDropHandle::new(tokio::spawn(renewal.run(cluster))),
