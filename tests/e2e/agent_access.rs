@@ -2,7 +2,7 @@
 
 use flotilla_agent::certificate::{CertificateRequest, Error};
 use flotilla_api::{agent, names::cluster_path};
-use flotilla_link::{Link, Route, kubeconfig, tunnel::TunnelAcceptor};
+use flotilla_link::{Link, Route, kubeconfig, tunnel::AgentTunnel};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
@@ -17,7 +17,7 @@ fn as_agent(member: &Member, file: &str) -> Cluster {
 }
 
 fn tunnel_refusal(route: &Route, cluster: &str) -> String {
-    block_on(TunnelAcceptor::open(&Link::new(route).unwrap(), &cluster_path(cluster, "tunnel")))
+    block_on(AgentTunnel::open(&Link::new(route).unwrap(), &cluster_path(cluster, "tunnel")))
         .err()
         .unwrap()
         .to_string()
@@ -116,7 +116,7 @@ fn registering_again_ends_all_that_the_older_certificate_had() {
     let works = "/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-ship/works";
     let mut watch = send(&older.route, &format!("{works}?watch=true"), &[], None);
     assert!(hears(&mut watch, &parcel));
-    let stolen = block_on(TunnelAcceptor::open(
+    let stolen = block_on(AgentTunnel::open(
         &Link::new(&older.route).unwrap(),
         &cluster_path("ship", "tunnel"),
     ))

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use flotilla_api::names;
-use flotilla_link::{Link, relay, tunnel::TunnelAcceptor};
+use flotilla_link::{Link, relay, tunnel::AgentTunnel};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -113,7 +113,7 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
     let answer = |_| async { relay::json(http::StatusCode::OK, "newer") };
     let newer = block_on(async {
         tokio::spawn(
-            TunnelAcceptor::open(&link, &path).await.unwrap().serve(std::future::pending(), answer),
+            AgentTunnel::open(&link, &path).await.unwrap().serve(std::future::pending(), answer),
         )
         .abort_handle()
     });

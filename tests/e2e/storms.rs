@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Instant};
 
-use flotilla_link::{Link, tunnel::TunnelAcceptor};
+use flotilla_link::{Link, tunnel::AgentTunnel};
 use futures::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
@@ -233,7 +233,7 @@ fn a_stampede_of_tunnels_and_many_new_links_leave_no_descriptor_or_memory_behind
     let storm = |round: usize| {
         let link = Link::new(&route).unwrap();
         let path = flotilla_api::names::cluster_path("ship", "tunnel");
-        let opened = block_on(join_all((0..50).map(|_| TunnelAcceptor::open(&link, &path))));
+        let opened = block_on(join_all((0..50).map(|_| AgentTunnel::open(&link, &path))));
         assert!(opened.iter().all(Result::is_ok));
         // Each change of its timeout replaces the link, the worker and all its watches.
         let tunnels = ha_hub.far.proxy().tunnels();

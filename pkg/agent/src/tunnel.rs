@@ -9,7 +9,7 @@ use flotilla_api::names;
 use flotilla_link::{
     Body, Link,
     relay::{self, IMPERSONATE_USER, failure},
-    tunnel::{TunnelAcceptor, WALK_PATH},
+    tunnel::{AgentTunnel, WALK_PATH},
 };
 use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use hyper::body::Incoming;
@@ -38,7 +38,7 @@ pub async fn keep_open(
     let (mut failures, mut replaced) = (0, CancellationToken::new());
     loop {
         let certificate = registration.borrow().certificate.clone();
-        match TunnelAcceptor::open(hub, &path).await {
+        match AgentTunnel::open(hub, &path).await {
             Ok(mouth) => {
                 info!("the tunnel is open");
                 redialled.notify_one();
@@ -67,7 +67,7 @@ pub async fn keep_open(
     }
 }
 
-async fn serve(mouth: TunnelAcceptor, links: (Link, Link), replaced: CancellationToken) {
+async fn serve(mouth: AgentTunnel, links: (Link, Link), replaced: CancellationToken) {
     let drain = async {
         replaced.cancelled().await;
         sleep(OVERLAP).await;

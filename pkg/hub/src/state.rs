@@ -6,8 +6,8 @@ mod caches;
 pub mod events;
 mod finalizer_timeout;
 mod lost_works;
-mod plan_results;
 pub mod rbac;
+mod reconcile_results;
 mod scoped_stores;
 mod templates;
 pub mod work_writer;
@@ -24,8 +24,8 @@ pub use self::{
     caches::Caches,
     events::Recorder,
     finalizer_timeout::FinalizerTimeout,
-    plan_results::{PlanResult, PlanResults},
     rbac::Rbac,
+    reconcile_results::{ReconcileResult, ReconcileResults},
     scoped_stores::{ScopedStores, is_binding_status_change},
     templates::{TemplateCaches, is_template_status_change},
     work_writer::WorkWriter,

@@ -112,12 +112,12 @@ impl Tunnel {
 }
 
 /// The agent's end.
-pub struct TunnelAcceptor {
+pub struct AgentTunnel {
     stream: Upgraded,
     timeout: Duration,
 }
 
-impl TunnelAcceptor {
+impl AgentTunnel {
     /// Asks the gateway at the far end of `hub` for the tunnel at `path`.
     pub async fn open(hub: &Link, path: &str) -> Result<Self, LinkError> {
         let timeout = hub.timeout();

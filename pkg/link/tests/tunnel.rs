@@ -9,7 +9,7 @@ use std::{
 
 use flotilla_link::{
     Link, LinkError, Route, full,
-    tunnel::{Tunnel, TunnelAcceptor},
+    tunnel::{AgentTunnel, Tunnel},
 };
 use futures::{future::try_join_all, stream};
 use http::{Request, Response};
@@ -26,7 +26,7 @@ async fn tunnel() -> Tunnel {
     tokio::spawn(async move {
         let hub = Link::new(&Route::new(kube::Config::new(url.parse().unwrap()))).unwrap();
         let endless = |_| ready(Response::new(StreamBody::new(stream::pending()).boxed_unsync()));
-        TunnelAcceptor::open(&hub, "/").await.unwrap().serve(pending(), endless).await
+        AgentTunnel::open(&hub, "/").await.unwrap().serve(pending(), endless).await
     });
     let (sender, mut openings) = mpsc::unbounded_channel();
     let service = service_fn(move |mut request| {

@@ -17,7 +17,8 @@ use flotilla_planner::{Binding, Children, Template, View, finished_shares, rende
 use crate::{
     Manager,
     state::{
-        Caches, PlanResults, Recorder, Workers, is_binding_status_change, is_template_status_change,
+        Caches, ReconcileResults, Recorder, Workers, is_binding_status_change,
+        is_template_status_change,
     },
 };
 
@@ -28,14 +29,14 @@ const REPORT_TIMEOUT: Duration = Duration::from_secs(3);
 
 struct BindingStatusController {
     caches: Arc<Caches>,
-    results: Arc<PlanResults>,
+    results: Arc<ReconcileResults>,
     workers: Arc<Workers>,
     events: Arc<Recorder>,
 }
 
-/// It watches only statuses. Any other change is planned first, and arrives through [`PlanResults`].
+/// It watches only statuses. Any other change is planned first, and arrives through [`ReconcileResults`].
 pub fn register(manager: &mut Manager) {
-    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<PlanResults>());
+    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<ReconcileResults>());
     let controller = BindingStatusController {
         caches: caches.clone(),
         results: results.clone(),

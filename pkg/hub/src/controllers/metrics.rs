@@ -15,7 +15,7 @@ use tokio::time::sleep;
 
 use crate::{
     Manager,
-    state::{PlanResults, Recorder, Workers},
+    state::{ReconcileResults, Recorder, Workers},
 };
 
 const SAMPLING: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ struct Sampler {
     clusters: Arc<Store<Cluster>>,
     works: Arc<Store<Work>>,
     workers: Arc<Workers>,
-    results: Arc<PlanResults>,
+    results: Arc<ReconcileResults>,
     events: Arc<Recorder>,
 }
 

@@ -10,7 +10,7 @@ use flotilla_sync::StatusDeferral;
 
 use crate::{
     Manager,
-    state::{Caches, PlanResults, is_template_status_change},
+    state::{Caches, ReconcileResults, is_template_status_change},
 };
 
 /// Recounts within this time become one status write.
@@ -26,12 +26,12 @@ struct PolicyStatusController {
 
 struct OverrideStatusController {
     caches: Arc<Caches>,
-    results: Arc<PlanResults>,
+    results: Arc<ReconcileResults>,
     deferral: Arc<StatusDeferral>,
 }
 
 pub fn register(manager: &mut Manager) {
-    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<PlanResults>());
+    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<ReconcileResults>());
     let controller = PolicyStatusController { caches: caches.clone(), deferral: manager.shared() };
     manager
         .controller("policy_statuses", controller)

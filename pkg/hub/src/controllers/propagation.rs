@@ -45,7 +45,7 @@ use self::{
 };
 use crate::{
     Manager,
-    state::{Caches, PlanResult, PlanResults, Recorder, WorkWriter},
+    state::{Caches, ReconcileResult, ReconcileResults, Recorder, WorkWriter},
 };
 
 /// A template gets a warning Event after this many failed reconciles in a row.
@@ -71,7 +71,7 @@ struct PropagationController {
     unschedulable: Arc<UnschedulableQueue>,
     evictions: Arc<EvictionQueue>,
     writer: Arc<WorkWriter>,
-    results: Arc<PlanResults>,
+    results: Arc<ReconcileResults>,
     events: Arc<Recorder>,
     latency: Arc<LatencyTimer>,
     deferral: Arc<StatusDeferral>,
@@ -247,7 +247,8 @@ impl PropagationController {
         let was_too_large = !plan.works.writes.is_empty()
             && self.results.has_error(&children.id, |error| *error == refused);
         plan.errors.extend(was_too_large.then(|| refused.clone()));
-        let earlier = self.results.set(&children.id, PlanResult::new(stored.as_deref(), &plan));
+        let earlier =
+            self.results.set(&children.id, ReconcileResult::new(stored.as_deref(), &plan));
         self.unschedulable.note(children, &plan, epoch);
         events::record_plan(
             &self.events,
@@ -272,7 +273,7 @@ impl PropagationController {
             Err(error) if error.is_too_large() => {
                 if !was_too_large {
                     plan.errors.push(refused);
-                    self.results.set(&children.id, PlanResult::new(stored.as_deref(), &plan));
+                    self.results.set(&children.id, ReconcileResult::new(stored.as_deref(), &plan));
                     self.events.warn(&*template, "SyncWorkFailed", &error.to_string());
                 }
                 Some(LATER)

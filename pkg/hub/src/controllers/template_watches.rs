@@ -7,13 +7,13 @@ use tokio::time::sleep;
 
 use crate::{
     Manager,
-    state::{Caches, PlanResults},
+    state::{Caches, ReconcileResults},
 };
 
 const SWEEP_PERIOD: Duration = Duration::from_secs(300);
 
 pub fn register(manager: &mut Manager) {
-    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<PlanResults>());
+    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<ReconcileResults>());
     manager.spawn_after_sync(async move {
         loop {
             sleep(SWEEP_PERIOD).await;
@@ -23,7 +23,7 @@ pub fn register(manager: &mut Manager) {
     });
 }
 
-fn kinds_in_use(caches: &Caches, results: &PlanResults) -> BTreeSet<(String, String)> {
+fn kinds_in_use(caches: &Caches, results: &ReconcileResults) -> BTreeSet<(String, String)> {
     let kind_of = |id: ObjectId| (id.group, id.kind);
     let mut kinds = BTreeSet::from_iter(caches.propagated().into_iter().map(kind_of));
     kinds.extend(caches.bindings.all().iter().flat_map(|binding| binding.needs()).map(kind_of));

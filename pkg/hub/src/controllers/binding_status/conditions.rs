@@ -15,13 +15,13 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use crate::{
     messages::{error_message, first_few},
-    state::PlanResult,
+    state::ReconcileResult,
 };
 
 /// One cluster's report, without its status and its message.
 const REPORT_BYTES: usize = 200;
 
-fn set_scheduled(result: PlanResult, status: &mut BindingStatus, generation: Option<i64>) {
+fn set_scheduled(result: ReconcileResult, status: &mut BindingStatus, generation: Option<i64>) {
     condition::set_failure(&mut status.conditions, RENDERED, error_message(&result.errors));
     let moving = result.moving.map(|moving| (moving.phase.reason(), moving.message));
     condition::set_failure(&mut status.conditions, SETTLED, moving);
@@ -45,7 +45,7 @@ pub fn status(
     binding: &Binding,
     works: &[&Work],
     reports: Vec<ClusterReport>,
-    result: Option<PlanResult>,
+    result: Option<ReconcileResult>,
 ) -> BindingStatus {
     let mut status = binding.status.clone();
     if let Some(result) = result.filter(|result| result.is_for(binding)) {

@@ -11,7 +11,7 @@ use tokio::{sync::Notify, time::sleep};
 
 use crate::{
     Manager,
-    state::{Caches, PlanResults},
+    state::{Caches, ReconcileResults},
 };
 
 /// A Namespace goes to every cluster, so a batch costs more in a larger fleet, and the pause after
@@ -22,7 +22,7 @@ const MAX_VERSIONS: usize = 256;
 
 pub struct ClusterChanges {
     caches: Arc<Caches>,
-    results: Arc<PlanResults>,
+    results: Arc<ReconcileResults>,
     /// The propagation controller's queue.
     queue: Queue<ObjectId>,
     /// The old and new versions of the Clusters that changed since the last batch.

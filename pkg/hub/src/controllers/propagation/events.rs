@@ -11,7 +11,7 @@ use flotilla_policy::{Policy, claim};
 
 use crate::{
     messages::{error_message, first_few},
-    state::{PlanResult, Recorder, ScopedStores},
+    state::{ReconcileResult, Recorder, ScopedStores},
 };
 
 /// `template` is as it was before `policy` claimed it.
@@ -43,7 +43,7 @@ pub fn record_plan(
     old: Option<&Binding>,
     new: Option<&Binding>,
     plan: &Plan,
-    earlier: Option<&PlanResult>,
+    earlier: Option<&ReconcileResult>,
 ) {
     let has_said = |type_, message: &str| {
         let said = old.and_then(|old| condition::find(&old.status.conditions, type_));

@@ -17,7 +17,7 @@ use tokio::{sync::Notify, time::sleep};
 use super::unschedulable::UnschedulableQueue;
 use crate::{
     Manager,
-    state::{Caches, PlanResults},
+    state::{Caches, ReconcileResults},
 };
 
 /// A report that arrives sooner than this after some Pods started may have been measured before.
@@ -56,7 +56,7 @@ pub fn register(
 ) -> Arc<Mutex<Reservations>> {
     let (caches, reservations) =
         (manager.shared::<Caches>(), Arc::<Mutex<Reservations>>::default());
-    let (results, released) = (manager.shared::<PlanResults>(), Arc::<Notify>::default());
+    let (results, released) = (manager.shared::<ReconcileResults>(), Arc::<Notify>::default());
     let controller = ReservationController {
         caches: caches.clone(),
         reservations: reservations.clone(),

@@ -9,12 +9,12 @@ use flotilla_planner::{Binding, Template, has_finished};
 use flotilla_policy::{Policy, claim};
 
 use super::latency::LatencyTimer;
-use crate::state::{Caches, PlanResults, is_binding_status_change, is_template_status_change};
+use crate::state::{Caches, ReconcileResults, is_binding_status_change, is_template_status_change};
 
 /// The propagation controller's event handlers. Those for policies are in `policy_triggers`.
 pub struct Triggers {
     pub caches: Arc<Caches>,
-    pub results: Arc<PlanResults>,
+    pub results: Arc<ReconcileResults>,
     pub latency: Arc<LatencyTimer>,
     pub queue: Queue<ObjectId>,
 }

@@ -12,7 +12,7 @@ use crate::{Config, Manager};
 
 /// The outcome of one template's plan.
 #[derive(Clone)]
-pub struct PlanResult {
+pub struct ReconcileResult {
     /// The UID and generation of the binding that was stored.
     binding: Option<(String, Option<i64>)>,
     /// The affinity group in use, or why nothing fits. `None` if the scheduler was not asked.
@@ -26,7 +26,7 @@ fn version(binding: &Binding) -> (String, Option<i64>) {
     (binding.metadata.uid().into(), binding.metadata.generation)
 }
 
-impl PlanResult {
+impl ReconcileResult {
     /// `None` if there is neither a binding nor an error.
     pub fn new(stored: Option<&Binding>, plan: &Plan) -> Option<Self> {
         let decision = plan.decision.as_ref();
@@ -52,8 +52,8 @@ impl PlanResult {
 }
 
 #[derive(Default)]
-pub struct PlanResults {
-    results: Mutex<HashMap<ObjectId, PlanResult>>,
+pub struct ReconcileResults {
+    results: Mutex<HashMap<ObjectId, ReconcileResult>>,
     /// The few templates that have errors, so that listing them needs no full scan.
     errors: Mutex<HashMap<ObjectId, Vec<RenderError>>>,
     /// Notified after each reconcile of a live template, whether or not it succeeded.
@@ -61,19 +61,19 @@ pub struct PlanResults {
     pub error_changes: Listeners<ObjectId>,
 }
 
-impl Shared<Config> for PlanResults {
+impl Shared<Config> for ReconcileResults {
     fn start(_: &mut Manager) -> Arc<Self> {
         Arc::default()
     }
 }
 
-impl PlanResults {
-    pub fn get(&self, id: &ObjectId) -> Option<PlanResult> {
+impl ReconcileResults {
+    pub fn get(&self, id: &ObjectId) -> Option<ReconcileResult> {
         self.results.lock().get(id).cloned()
     }
 
     /// Returns the result that it replaces.
-    pub fn set(&self, id: &ObjectId, result: Option<PlanResult>) -> Option<PlanResult> {
+    pub fn set(&self, id: &ObjectId, result: Option<ReconcileResult>) -> Option<ReconcileResult> {
         let errors = result.as_ref().map(|result| result.errors.clone()).unwrap_or_default();
         let old_errors = match errors.is_empty() {
             true => self.errors.lock().remove(id),
