@@ -10,12 +10,12 @@ use flotilla_api::{
 use flotilla_control::{Api, Client, Decoder, Query, Resource, discovery::Catalog, typed};
 use flotilla_interpreter::Definition;
 use flotilla_planner::{NotLoaded, Scope, Snapshot, Template};
-use flotilla_policy::{Policy, is_template_kind};
+use flotilla_policy::Policy;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
-use crate::{Error, Result};
+use crate::{Error, Result, selectors::can_propagate};
 
 /// Lists objects, and remembers what the user may not list.
 pub struct Reader<'a> {
@@ -104,9 +104,7 @@ impl<'a> Reader<'a> {
         snapshot: &mut Snapshot,
     ) -> Result<()> {
         let served = self.catalog.preferred(&group, &kind);
-        let served = served.filter(|served| {
-            is_template_kind(&group, &kind) && served.supports(&["list", "watch", "delete"])
-        });
+        let served = served.filter(|served| can_propagate(served));
         let Some(resource) = served.map(|served| served.resource.clone()) else {
             snapshot.kinds.insert((group, kind), Scope::Unserved);
             return Ok(());
