@@ -20,7 +20,7 @@ use crate::{
     pki::{self, Authority, Leaf},
     ports,
     process::{Program, Supervised},
-    programs::{APISERVER, CONTROLLER_MANAGER, ETCD, Programs},
+    programs::{APISERVER, CONTROLLER_MANAGER, ETCD, Programs, reports_progress},
 };
 
 const START_LIMIT: Duration = Duration::from_secs(180);
@@ -161,7 +161,11 @@ impl Plane {
                 sleep(START_POLL).await;
             }
         };
-        self.start(APISERVER, flags::apiserver(&self.dir, self.role, self.port))?
+        let mut arguments = flags::apiserver(&self.dir, self.role, self.port);
+        if !reports_progress(self.programs.path(ETCD)?) {
+            arguments.push(flags::NO_STREAMING_LISTS.into());
+        }
+        self.start(APISERVER, arguments)?
             .until(START_LIMIT, is_ready)
             .await?;
         Ok(route)
@@ -211,7 +215,7 @@ impl Plane {
             folder: self.dir.path("etcd"),
             socket: (name == ETCD).then_some(flags::ETCD_SOCKET),
             arguments,
-            environment: flags::environment(name, self.role),
+            environment: flags::environment(name),
             log: self.dir.path(&format!("logs/{name}.log")),
         };
         Ok(self.running.push_mut(Supervised::start(program)))

@@ -14,7 +14,7 @@ use std::{
 
 use tracing::warn;
 
-pub(crate) use etcd::version_of;
+pub(crate) use etcd::{reports_progress, version_of};
 pub use etcd::{ETCD_RELEASES, MinorVersion};
 pub use releases::Releases;
 

@@ -22,7 +22,7 @@ use tokio::process::Command;
 
 use super::{
     Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on,
-    federation::EXCLUSIVE, flotilla, folder, manifests::merged, run, seat, until,
+    federation::SHARED, flotilla, folder, manifests::merged, run, seat, until,
 };
 
 pub struct ConnectivityHub {
@@ -38,8 +38,8 @@ pub struct ConnectivityHub {
 
 pub fn connectivity_hub() -> &'static ConnectivityHub {
     static CONNECTIVITY_HUB: LazyLock<ConnectivityHub> = LazyLock::new(|| {
-        EXCLUSIVE.until_gone();
-        let root = folder("shore");
+        SHARED.until_gone();
+        let root = folder("connectivity");
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), Role::Member).unwrap();
         let [site, ship] = Member::start_all([new("site"), new("ship")]);
         let pod = json!({"metadata": {"namespace": "default", "name": "web"}, "spec": {"containers": [{"name": "app", "image": "nginx:1"}]}});
@@ -98,15 +98,16 @@ impl Way {
     }
 
     pub fn with(Row(scheme, demand): Row, settings: Settings) -> Self {
-        let (connectivity_hub, mut flags) = (connectivity_hub(), Vec::new());
+        let mut flags = Vec::new();
         let scheme = match scheme {
             "http" => Scheme::Http,
             "socks5" => Scheme::Socks5,
             _ => {
+                let connectivity_hub = connectivity_hub();
                 flags.push(format!("--proxy-ca={}", connectivity_hub.outsider_file.display()));
                 // It asks for the certificates that the member and the hub take, and refuses whoever shows one.
                 let theirs = ["site", "hub"]
-                    .map(|name| fs::read(folder("shore").join(name).join("pki/ca.crt")).unwrap());
+                    .map(|name| fs::read(folder("connectivity").join(name).join("pki/ca.crt")).unwrap());
                 let serving = connectivity_hub.outsider.server("proxy", &[]).unwrap().into();
                 Scheme::Https(acceptor::new(&serving, Some(&theirs.concat()), &[]).unwrap())
             }

@@ -1,9 +1,10 @@
-//! The two shared federations.
+//! The shared federation, and the exclusive ones.
 
 use std::{
     ops::Deref,
     path::{Path, PathBuf},
     sync::Arc,
+    thread,
 };
 
 use flotilla_local::{
@@ -15,8 +16,7 @@ use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 use serde_json::Value;
 
 use super::{
-    Cluster, Hub, PROGRAMS, block_on,
-    ha_hub::HA_HUB,
+    Cluster, Hub, POLL, PROGRAMS, block_on,
     manifests::{cluster_policy, on},
     seat,
     shared::Shared,
@@ -135,7 +135,7 @@ impl Federation {
     }
 }
 
-static SHARED: Shared<Federation> = Shared::new("shared", |root| {
+pub(super) static SHARED: Shared<Federation> = Shared::new("shared", |root| {
     let fleet = Federation::start(root, Role::Member, 0);
     let place = "--cluster-region=eu --cluster-zones=eu-1,eu-2 --cluster-provider=acme";
     fleet.hub.join(&fleet.member1, place);
@@ -147,19 +147,26 @@ static SHARED: Shared<Federation> = Shared::new("shared", |root| {
 /// Three joined members with real controllers. Tests must leave the Clusters as they are.
 pub fn shared_federation() -> Arc<Federation> {
     seat::give_way();
-    HA_HUB.until_gone();
     let fleet = SHARED.get();
     seat::take_seat_in_fleet();
     fleet
 }
 
-pub(super) static EXCLUSIVE: Shared<Mutex<Federation>> =
-    Shared::new("exclusive", |root| Mutex::new(Federation::start(root, Role::BareMember, 100)));
+/// Two, because their tests mostly wait, and on one they would take longer than all the others.
+static EXCLUSIVE: Shared<[Arc<Mutex<Federation>>; 2]> = Shared::new("exclusive", |root| {
+    ["a", "b"].map(|name| Arc::new(Federation::start(root.join(name), Role::BareMember, 100).into()))
+});
 
 /// Sole use of a federation whose members run no workload controllers, with just the named ones joined.
 pub fn exclusive_federation(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federation> {
     seat::need_no_seat();
-    let fleet = EXCLUSIVE.get().lock_arc();
+    let federations = EXCLUSIVE.get();
+    let fleet = loop {
+        match federations.iter().find_map(Mutex::try_lock_arc) {
+            Some(free) => break free,
+            None => thread::sleep(*POLL.start()),
+        }
+    };
     fleet.edge.proxy().set_open(true);
     // Every join and unjoin would otherwise carry the namespaces of all earlier tests.
     let is_a_tests = |name: &String| {

@@ -67,7 +67,7 @@ pub struct Replica {
 
 /// Exclusive use of the HA hub, with every part running and no namespace left by an earlier test.
 pub struct FixtureGuard {
-    _turn: MutexGuard<'static, ()>,
+    _lock: MutexGuard<'static, ()>,
     ha_hub: Arc<HaHub>,
 }
 
@@ -79,15 +79,15 @@ impl std::ops::Deref for FixtureGuard {
     }
 }
 
-pub(super) static HA_HUB: Shared<HaHub> = Shared::new("ha-hub", HaHub::build);
+static HA_HUB: Shared<HaHub> = Shared::new("ha-hub", HaHub::build);
 
 pub fn ha_hub() -> FixtureGuard {
-    static TURN: Mutex<()> = Mutex::new(());
+    static LOCK: Mutex<()> = Mutex::new(());
     seat::need_no_seat();
     let ha_hub = HA_HUB.get();
-    let tenancy = FixtureGuard { _turn: TURN.lock(), ha_hub };
-    tenancy.tidy();
-    tenancy
+    let guard = FixtureGuard { _lock: LOCK.lock(), ha_hub };
+    guard.tidy();
+    guard
 }
 
 impl HaHub {
@@ -166,7 +166,8 @@ impl HaHub {
                 self.hub.set_tainted(&member.name, false);
             }
         }
-        until(|| self.hub.kubectl("get namespaces --selector=test --output=name").is_empty());
+        let is_kept = |namespace: &Value| namespace["metadata"]["labels"]["test"].is_null();
+        until(|| self.hub.list("Namespace", "").iter().all(is_kept));
     }
 
     /// Marks an object to go when the next test begins, even if this one fails.
@@ -232,7 +233,7 @@ impl HaHub {
 fn stock(plane: &Plane, program: &'static str, name: &str, arguments: Vec<String>) -> Arc<Service> {
     Service::start(plane.dir.path(&format!("logs/{name}")), move || {
         let mut command = Command::new(PROGRAMS.path(program).unwrap());
-        command.env_clear().envs(flags::environment(program, Role::Member)).args(&arguments);
+        command.env_clear().envs(flags::environment(program)).args(&arguments);
         command
     })
 }
@@ -262,7 +263,7 @@ fn apiserver(plane: &Plane, port: u16, etcds: [u16; 3]) -> Apiserver {
     arguments.retain(|argument| !argument.starts_with("--etcd-servers"));
     arguments.extend([
         format!("--etcd-servers={}", etcds.map(url).join(",")),
-        "--feature-gates=WatchList=false".into(),
+        flags::NO_STREAMING_LISTS.into(),
     ]);
     Apiserver {
         service: stock(plane, APISERVER, &format!("apiserver-{port}"), arguments),

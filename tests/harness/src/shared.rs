@@ -1,9 +1,8 @@
 //! A sandbox that lasts only while some test has it or waits for it, since its processes cost
 //! even when idle.
 //!
-//! For the same reason few run at once: the shared federation starts after the HA hub has stopped,
-//! and the connectivity hub after the exclusive federation. A test that used both of a pair would
-//! wait for itself.
+//! For the same reason few run at once: the connectivity hub starts after the shared federation has
+//! stopped. A test that used both would wait for itself.
 
 use std::{
     any::Any,

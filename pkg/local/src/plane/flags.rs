@@ -21,20 +21,19 @@ const HUB_SERVICE_RANGES: &str = "10.96.0.0/12,fd00:10:96::/108";
 /// Over TLS, the many handshakes would cost etcd seconds at each start. etcd insists on a port.
 pub const ETCD_SOCKET: &str = "client.sock:0";
 
+/// For an apiserver whose etcd cannot be asked for a watch's progress. With streaming lists, it
+/// would fail every watch that gives no resourceVersion.
+pub const NO_STREAMING_LISTS: &str = "--feature-gates=WatchList=false";
+
 /// A program's whole environment.
-pub fn environment(program: &str, role: Role) -> Vec<(&'static str, OsString)> {
+pub fn environment(program: &str) -> Vec<(&'static str, OsString)> {
     // These tune the runtime of any Go program, and change nothing else.
     let tuning = ["GOGC", "GOMAXPROCS", "GOMEMLIMIT"]
         .into_iter()
         .filter_map(|name| Some((name, env::var_os(name)?)));
-    // With streaming lists, a watch that gives no version fails unless the apiserver learns within
-    // 3 s that its cache is current, and it cannot ask an etcd before 3.4.31.
-    let progress =
-        (role == Role::Hub).then_some(("ETCD_EXPERIMENTAL_WATCH_PROGRESS_NOTIFY_INTERVAL", "1s"));
-    let architecture = cfg!(target_arch = "aarch64").then_some(("ETCD_UNSUPPORTED_ARCH", "arm64"));
-    // Not every version of etcd has these, so they cannot be flags.
-    let settings = progress.into_iter().chain(architecture).filter(|_| program == ETCD);
-    tuning.chain(settings.map(|(name, value)| (name, value.into()))).collect()
+    // Before 3.5, etcd does not start on Arm without this.
+    let is_etcd_on_arm = program == ETCD && cfg!(target_arch = "aarch64");
+    tuning.chain(is_etcd_on_arm.then(|| ("ETCD_UNSUPPORTED_ARCH", "arm64".into()))).collect()
 }
 
 fn flags(dir: &DataDir, values: &[(&str, &str)], files: &[(&str, &str)]) -> Vec<String> {
@@ -100,9 +99,6 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16) -> Vec<String> {
     ];
     if role == Role::Hub {
         values.push(("enable-bootstrap-token-auth", "true"));
-    } else {
-        // Streaming lists need etcd's progress reports, which take a tenth of a core for each cluster.
-        values.push(("feature-gates", "WatchList=false"));
     }
     let disabled = match role {
         Role::Hub => format!("{CONTROLLER_PLUGINS},{CLASS_PLUGINS}"),

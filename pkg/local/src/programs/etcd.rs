@@ -53,6 +53,11 @@ pub(crate) fn version_of(name: &str, program: &Path) -> Option<(MinorVersion, u3
     Some((MinorVersion::parse(version)?, patch))
 }
 
+/// Whether the apiserver trusts this etcd to report a watch's progress on request. Blocks.
+pub(crate) fn reports_progress(etcd: &Path) -> bool {
+    version_of(ETCD, etcd) >= Some((MinorVersion(3, 5), 13))
+}
+
 impl Sources {
     /// The programs of a hub whose data, if it has any, is of the version `stored`. Blocks.
     pub fn ensure_for_hub(&self, stored: Option<MinorVersion>) -> Result<Programs> {
