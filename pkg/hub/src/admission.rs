@@ -39,19 +39,21 @@ fn syntax_error(request: &Value) -> Option<lua::Error> {
 /// `None` for an object that does not decode, which the schema will refuse with a better message.
 fn patch(request: &Value) -> Option<Vec<Value>> {
     let written = &request["object"];
-    if request["kind"]["kind"] == "Secret" {
-        return helm_release::author_patch(request).map(|patch| vec![patch]);
-    }
-    if request["kind"]["kind"] == "Cluster" {
-        return changes::<Cluster>(written, defaults::cluster);
-    }
-    if request["kind"]["kind"] == "OverridePolicy" {
-        return changes(written, |policy: &mut Override| {
+    match request["kind"]["kind"].as_str()? {
+        "Secret" => helm_release::author_patch(request).map(|patch| vec![patch]),
+        "Cluster" => changes::<Cluster>(written, defaults::cluster),
+        "OverridePolicy" => changes(written, |policy: &mut Override| {
             defaults::selectors(&mut policy.spec.resource_selectors, &policy.metadata.namespace);
-        });
+        }),
+        "PropagationPolicy" | "ClusterPropagationPolicy" => {
+            changes(written, |policy| default_policy(policy, &request["oldObject"]))
+        }
+        _ => None,
     }
-    let old = Policy::deserialize(&request["oldObject"]).ok();
-    changes(written, |policy: &mut Policy| match old {
+}
+
+fn default_policy(policy: &mut Policy, old: &Value) {
+    match Policy::deserialize(old).ok() {
         // A replace that omits the ID keeps it.
         Some(old) => defaults::policy(policy, old.id()),
         None => {
@@ -61,7 +63,7 @@ fn patch(request: &Value) -> Option<Vec<Value>> {
             }
             defaults::policy(policy, &Uuid::new_v4().to_string());
         }
-    })
+    }
 }
 
 fn changes<T: DeserializeOwned + Serialize>(
