@@ -10,7 +10,7 @@ use std::{
 };
 
 use flotilla_api::{Cluster, MetaExt, RawObject, Work, names};
-use flotilla_control::{Client, Shared, Undecodable};
+use flotilla_control::{Client, Error, Shared, Undecodable};
 use flotilla_planner::{Binding, Template};
 use flotilla_policy::Policy;
 use k8s_openapi::{
@@ -190,8 +190,8 @@ impl Recorder {
 
     /// Logs at once, so that a warning shows even while the apiserver is down.
     pub fn warn(&self, subject: &dyn Subject, reason: &str, message: &str) {
-        let ((_, kind, object), event) =
-            (subject.identity(), event(subject, "Warning", reason, message));
+        let (_, kind, object) = subject.identity();
+        let event = event(subject, "Warning", reason, message);
         let mut logged = self.logged.lock();
         if logged.len() == MAX_WARNINGS_WAITING {
             logged.clear();
@@ -274,12 +274,26 @@ fn event(subject: &dyn Subject, type_: &str, reason: &str, message: &str) -> Val
 async fn write(hub: &Client, event: &Value) -> bool {
     let Err(error) = hub.of::<Event>().create(event).await else { return true };
     debug!(%error, reason = event["reason"].as_str(), "event not recorded");
-    error.code().is_some_and(|code| code < 500 && code != 429)
+    !should_retry(&error)
+}
+
+/// A refusal is final. That includes AlreadyExists, which means that the Event is recorded.
+fn should_retry(error: &Error) -> bool {
+    error.code().is_none_or(|code| code >= 500 || code == 429)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_write_is_retried_unless_the_apiserver_refused_it_or_has_the_event() {
+        let answer = |code| Error::Api(serde_json::from_value(json!({"code": code})).unwrap());
+        let codes = [400, 403, 404, 409, 422, 429, 500, 503];
+        let retried = Vec::from_iter(codes.into_iter().filter(|code| should_retry(&answer(*code))));
+        assert_eq!(retried, [429, 500, 503]);
+        assert!(should_retry(&Error::Unreachable("timed out".into())));
+    }
 
     #[test]
     fn a_full_backlog_keeps_the_latest() {

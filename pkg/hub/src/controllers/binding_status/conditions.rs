@@ -69,10 +69,8 @@ pub fn set_retained(status: &mut BindingStatus, children: &Children) {
     let why = retained.first().and_then(|work| work.condition(WITHDRAWN));
     let failure = why.map(|why| {
         let exits = "choose that cluster again, or delete the copy with `flotilla purge`";
-        (
-            HOLDS_DATA,
-            format!("it stays in {}, because {}; {exits}", first_few(&clusters), why.message),
-        )
+        let clusters = first_few(&clusters);
+        (HOLDS_DATA, format!("it stays in {clusters}, because {}; {exits}", why.message))
     });
     condition::set_failure(&mut status.conditions, WITHDRAWN, failure);
 }
@@ -127,14 +125,37 @@ fn fully_applied(binding: &Binding, works: &[&Work]) -> Condition {
     let message = if targets.is_empty() {
         "no cluster is chosen".into()
     } else if behind.is_empty() {
-        return Condition::new(
-            FULLY_APPLIED,
-            true,
-            "FullyAppliedSuccess",
-            "every chosen cluster holds the object",
-        );
+        let message = "every chosen cluster holds the object";
+        return Condition::new(FULLY_APPLIED, true, "FullyAppliedSuccess", message);
     } else {
         format!("not applied in {}", first_few(&behind))
     };
     Condition::new(FULLY_APPLIED, false, "FullyAppliedFailed", message)
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_planner::{MovePhase, MoveStatus, Plan};
+
+    use super::*;
+
+    #[test]
+    fn the_settled_condition_has_the_reasons_that_clients_match_on() {
+        let binding = Binding::default();
+        for (phase, reason) in [
+            (MovePhase::Stranded, "Stranded"),
+            (MovePhase::Paced, "Paced"),
+            (MovePhase::Paused, "Paused"),
+            (MovePhase::AwaitingRemoval, "AwaitingRemoval"),
+            (MovePhase::AwaitingReplacement, "AwaitingReplacement"),
+            (MovePhase::Kept, "Kept"),
+            (MovePhase::InUse, "InUse"),
+        ] {
+            let moving = Some(MoveStatus { phase, message: String::new() });
+            let result = ReconcileResult::new(Some(&binding), &Plan { moving, ..Plan::default() });
+            let conditions = status(&binding, &[], Vec::new(), result).conditions;
+            let settled = condition::find(&conditions, SETTLED).unwrap();
+            assert_eq!((settled.holds(), &*settled.reason), (false, reason));
+        }
+    }
 }
