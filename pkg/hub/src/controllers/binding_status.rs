@@ -10,8 +10,8 @@ use flotilla_api::{
     condition::{self, Condition, FULLY_APPLIED},
     work::Health,
 };
-use flotilla_control::{Queue, Reconciler, Requeue, Result};
-use flotilla_interpreter::{Interpreter, Report, unconfirmed};
+use flotilla_control::{Error, Queue, Reconciler, Requeue, Result};
+use flotilla_interpreter::{Interpreter, Report, jobs::is_job, unconfirmed};
 use flotilla_planner::{Binding, Children, Template, View, finished_shares, render, report_of};
 
 use crate::{
@@ -96,11 +96,8 @@ impl Reconciler for BindingStatusController {
         let script_error = aggregated.as_ref().ok().cloned().flatten();
         conditions::set_interpreted(&mut status, &works, script_error, is_trimmed);
         if status != binding.status {
-            self.caches
-                .bindings
-                .of(binding.metadata.namespace())
-                .replace_status(&binding.metadata, &status)
-                .await?;
+            let store = self.caches.bindings.of(binding.metadata.namespace());
+            store.replace_status(&binding.metadata, &status).await?;
         }
         let [was_whole, is_whole] = [&binding.status, &status].map(|status| {
             condition::find(&status.conditions, FULLY_APPLIED).is_some_and(Condition::holds)
@@ -138,36 +135,29 @@ impl BindingStatusController {
         children: &Children,
         items: &[ClusterReport],
     ) -> Result<Option<String>> {
-        let Some(store) = self.caches.templates.watched(&children.id.group, &children.id.kind)
-        else {
-            return Ok(None);
-        };
+        let ObjectId { group, kind, .. } = &children.id;
+        let Some(store) = self.caches.templates.watched(group, kind) else { return Ok(None) };
         let mut items = items.to_vec();
-        for item in items.iter_mut().filter(|item| item.last_heard_time.is_some()) {
-            item.status = item
-                .status
-                .as_ref()
-                .map(|status| RawObject::from(&unconfirmed(status.to_value(), &children.id.group)));
+        let silent = items.iter_mut().filter(|item| item.last_heard_time.is_some());
+        for status in silent.filter_map(|item| item.status.as_mut()) {
+            *status = RawObject::from(&unconfirmed(status.to_value(), group));
         }
-        let finished = finished_shares(binding);
+        // Reading them parses an annotation, and only a Job has any.
+        let finished = is_job(&children.id).then(|| finished_shares(binding));
         let report = |cluster: &str| {
-            let work = children
-                .work_in(cluster)
-                .filter(|work| work.template_uid() == Some(template.metadata.uid()));
+            let work = children.work_in(cluster);
+            let work = work.filter(|work| work.template_uid() == Some(template.metadata.uid()));
             let entry = work.and_then(|work| work.manifest_statuses().first());
             let target = binding.spec.clusters.iter().find(|target| target.name == cluster);
-            let status = entry
-                .and_then(|entry| entry.status.as_ref())
-                .map(RawObject::to_value)
-                .or_else(|| finished.get(cluster).cloned())
-                .unwrap_or_default();
-            let is_silent = work
-                .and_then(|work| self.caches.cluster_of(work))
-                .is_some_and(|cluster| cluster.silent_since().is_some());
+            let reflected = entry.and_then(|entry| entry.status.as_ref()).map(RawObject::to_value);
+            let status =
+                reflected.or_else(|| finished.as_ref()?.get(cluster).cloned()).unwrap_or_default();
+            let member = work.and_then(|work| self.caches.cluster_of(work));
+            let is_silent = member.is_some_and(|member| member.silent_since().is_some());
             Report {
                 cluster: cluster.into(),
                 share: target.and_then(|target| target.replicas),
-                status: if is_silent { unconfirmed(status, &children.id.group) } else { status },
+                status: if is_silent { unconfirmed(status, group) } else { status },
                 is_well: !is_silent && work.is_some_and(|work| work.is_well()),
                 is_undecided: !is_silent
                     && work.and_then(|work| work.applied_condition()).is_some_and(Condition::holds)
@@ -177,17 +167,17 @@ impl BindingStatusController {
         let reports: Vec<_> = binding.targets().into_iter().map(report).collect();
         let interpreter = self.caches.interpreter(&template.api_version, &template.kind);
         let object = template.with_status();
-        let patch =
-            match self.caches.with_scripts(|| interpreter.aggregate(&object, &reports, &items)) {
-                Ok(aggregated) => Interpreter::status_patch(&object, &aggregated),
-                Err(error) => return Ok(Some(error.to_string())),
-            };
+        let aggregate = || interpreter.aggregate(&object, &reports, &items);
+        let patch = match self.caches.with_scripts(aggregate) {
+            Ok(aggregated) => Interpreter::status_patch(&object, &aggregated),
+            Err(error) => return Ok(Some(error.to_string())),
+        };
         let Some(patch) = patch else { return Ok(None) };
+        let is_refusal = |error: &Error| {
+            error.is_too_large() || (interpreter.has_scripts() && error.code() == Some(422))
+        };
         match store.patch_status(&template.metadata, patch).await {
-            Err(error)
-                if error.is_too_large()
-                    || (interpreter.has_scripts() && error.code() == Some(422)) =>
-            {
+            Err(error) if is_refusal(&error) => {
                 Ok(Some(format!("the hub refuses the folded status: {error}")))
             }
             written => written.map(|()| None),
