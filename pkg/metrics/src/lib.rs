@@ -9,8 +9,7 @@ use prometheus::{
 
 pub use prometheus::TEXT_FORMAT;
 
-pub static METRICS: LazyLock<Metrics> =
-    LazyLock::new(|| Metrics::new().expect("the names are valid and distinct"));
+pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 const LATENCY_BUCKETS: [f64; 13] =
     [0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0];
@@ -46,16 +45,17 @@ pub struct Metrics {
     pub refusals: IntCounterVec,
 }
 
+fn add<T: Collector + Clone + 'static>(registry: &Registry, metric: prometheus::Result<T>) -> T {
+    let metric = metric.expect("the name is valid");
+    registry.register(Box::new(metric.clone())).expect("the names are distinct");
+    metric
+}
+
 impl Metrics {
-    fn new() -> prometheus::Result<Self> {
-        fn add<T: Collector + Clone + 'static>(
-            to: &Registry,
-            metric: prometheus::Result<T>,
-        ) -> prometheus::Result<T> {
-            metric.and_then(|metric| to.register(Box::new(metric.clone())).map(|()| metric))
-        }
-        let all = Registry::new_custom(Some("flotilla".into()), None)?;
+    fn new() -> Self {
+        let all = Registry::new_custom(Some("flotilla".into()), None).expect("the prefix is valid");
         let gauge = |name, help| add(&all, IntGauge::new(name, help));
+        let counter = |name, help| add(&all, IntCounter::new(name, help));
         let gauges = |name, by, help| add(&all, IntGaugeVec::new(Opts::new(name, help), &[by]));
         let counters = |name, by, help| add(&all, IntCounterVec::new(Opts::new(name, help), by));
         let latency = HistogramOpts::new(
@@ -69,73 +69,63 @@ impl Metrics {
             "link_round_trip_seconds",
             "The time of the last small request to a member or its agent.",
         );
-        Ok(Self {
-            leader: gauge("leader", "1 if this replica reconciles.")?,
-            propagation: add(&all, Histogram::with_opts(latency.buckets(LATENCY_BUCKETS.into())))?,
-            decisions: add(
-                &all,
-                IntCounter::new("decisions_total", "Times that a template was examined."),
-            )?,
-            queue_depth: gauges("queue_depth", "queue", "Keys that wait to be reconciled.")?,
-            reconcile_seconds: add(&all, HistogramVec::new(reconciles, &["queue"]))?,
+        Self {
+            leader: gauge("leader", "1 if this replica reconciles."),
+            propagation: add(&all, Histogram::with_opts(latency.buckets(LATENCY_BUCKETS.into()))),
+            decisions: counter("decisions_total", "Times that a template was examined."),
+            queue_depth: gauges("queue_depth", "queue", "Keys that wait to be reconciled."),
+            reconcile_seconds: add(&all, HistogramVec::new(reconciles, &["queue"])),
             reconcile_errors: counters(
                 "reconcile_errors_total",
                 &["queue"],
                 "Reconciles that failed, and will be retried.",
-            )?,
-            cluster_ready: gauges("cluster_ready", "cluster", "1 if the Cluster is Ready.")?,
+            ),
+            cluster_ready: gauges("cluster_ready", "cluster", "1 if the Cluster is Ready."),
             link_up: gauges(
                 "link_up",
                 "cluster",
                 "1 if this replica has a working link or tunnel.",
-            )?,
-            round_trip: add(&all, GaugeVec::new(round_trip, &["cluster"]))?,
+            ),
+            round_trip: add(&all, GaugeVec::new(round_trip, &["cluster"])),
             drift: counters(
                 "drift_total",
                 &["cluster", "action"],
                 "Times that a copy was found changed.",
-            )?,
+            ),
             evictions: counters(
                 "evictions_total",
                 &["reason"],
                 "Moves away from a cluster that began.",
-            )?,
-            evictions_waiting: gauge(
-                "evictions_waiting",
-                "Objects whose move waits for its turn.",
-            )?,
+            ),
+            evictions_waiting: gauge("evictions_waiting", "Objects whose move waits for its turn."),
             evictions_paused: gauge(
                 "evictions_paused",
                 "1 while too much of the fleet is not Ready.",
-            )?,
-            unscheduled: gauge("unscheduled_objects", "Objects for which no cluster fits.")?,
-            held: gauge("held_objects", "Objects of which some copy cannot be made.")?,
-            refused: gauges(
-                "refused_objects",
-                "cluster",
-                "Objects that a member does not accept.",
-            )?,
+            ),
+            unscheduled: gauge("unscheduled_objects", "Objects for which no cluster fits."),
+            held: gauge("held_objects", "Objects of which some copy cannot be made."),
+            refused: gauges("refused_objects", "cluster", "Objects that a member does not accept."),
             undecodable: gauge(
                 "undecodable_objects",
                 "Objects that the hub cannot read, and skips.",
-            )?,
+            ),
             certificate_expiry: gauges(
                 "certificate_expiry_timestamp_seconds",
                 "certificate",
                 "When each of the hub's certificates expires.",
-            )?,
+            ),
             agent_certificate_expiry: gauges(
                 "agent_certificate_expiry_timestamp_seconds",
                 "cluster",
                 "When the newest certificate that an agent has shown expires.",
-            )?,
+            ),
             refusals: counters(
                 "gateway_refusals_total",
                 &["limit"],
                 "Requests and connections that were over a limit.",
-            )?,
+            ),
             registry: all,
-        })
+        }
     }
 
     /// `round_trip` is in seconds, and `None` for a link that is down.
@@ -175,7 +165,7 @@ mod tests {
 
     #[test]
     fn the_alerts_and_the_dashboard_use_only_metrics_that_exist() {
-        let metrics = Metrics::new().unwrap();
+        let metrics = Metrics::new();
         // A metric with labels is rendered once it has a series.
         metrics.set_link("a", Some(1.0));
         metrics.count_drift("a", true, 1);
@@ -188,9 +178,8 @@ mod tests {
         ] {
             gauges.with_label_values(&["a"]).set(1);
         }
-        [&metrics.evictions, &metrics.refusals]
-            .iter()
-            .for_each(|counter| counter.with_label_values(&["a"]).inc());
+        metrics.evictions.with_label_values(&["a"]).inc();
+        metrics.refusals.with_label_values(&["a"]).inc();
         let words = |text: &str| {
             let words = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
             Vec::from_iter(words.filter(|word| word.starts_with("flotilla_")).map(String::from))
