@@ -25,7 +25,7 @@ use flotilla_api::{MetaExt, ObjectId, size};
 use flotilla_control::{Queue, Reconciler, Requeue, Result, Store, meta};
 use flotilla_metrics::METRICS;
 use flotilla_planner::{
-    Binding, Children, Claim, EvictionPermit, NotLoaded, Plan, RenderError, Template, View,
+    Binding, Children, Claim, EvictionPermit, NotLoaded, Plan, RenderError, Template, View, plan,
 };
 use flotilla_scheduler::Reservations;
 use flotilla_sync::StatusDeferral;
@@ -73,21 +73,19 @@ struct PropagationController {
     writer: Arc<WorkWriter>,
     results: Arc<ReconcileResults>,
     events: Arc<Recorder>,
-    latency: Arc<LatencyTimer>,
     deferral: Arc<StatusDeferral>,
 }
 
 pub fn register(manager: &mut Manager) {
     let (caches, queue) = (manager.shared::<Caches>(), Queue::default());
-    let (unschedulable, latency) =
-        (Arc::new(UnschedulableQueue::new(queue.clone())), Arc::<LatencyTimer>::default());
+    let unschedulable = Arc::new(UnschedulableQueue::new(queue.clone()));
     let controller = PropagationController {
         caches: caches.clone(),
         queue: queue.clone(),
         triggers: Triggers {
             caches: caches.clone(),
             results: manager.shared(),
-            latency: latency.clone(),
+            latency: LatencyTimer::default(),
             queue: queue.clone(),
         },
         tracker: TemplateTracker::new(caches.templates.clone()),
@@ -98,7 +96,6 @@ pub fn register(manager: &mut Manager) {
         writer: manager.shared(),
         results: manager.shared(),
         events: manager.shared(),
-        latency,
         deferral: manager.shared(),
     };
     ClusterChanges::start(manager, queue.clone());
@@ -132,11 +129,9 @@ impl Reconciler for PropagationController {
         }
         METRICS.decisions.inc();
         let _attempt = self.unschedulable.begin_attempt(&id);
-        let (heard, children) = (self.latency.take_start(&id), self.caches.children(&id));
-        if children.bindings.is_empty()
-            && children.works.is_empty()
-            && self.caches.templates.get(&id).is_none()
-        {
+        let (heard, children) = (self.triggers.latency.take_start(&id), self.caches.children(&id));
+        let has_children = !children.bindings.is_empty() || !children.works.is_empty();
+        if !has_children && self.caches.templates.get(&id).is_none() {
             self.forget(&id);
         }
         let state = self.tracker.state_of(&children).await;
@@ -146,11 +141,8 @@ impl Reconciler for PropagationController {
         let (templates, template) = match state {
             Ok(TemplateState::Alive(templates, template)) => (templates, template),
             Ok(TemplateState::Finalizing(templates, template)) => {
-                return self
-                    .deletion
-                    .finalize(&templates, &template, &children)
-                    .await
-                    .map(|()| None);
+                self.deletion.finalize(&templates, &template, &children).await?;
+                return Ok(None);
             }
             Ok(TemplateState::Deleted) => {
                 return self.deletion.delete_children(&children, None).await.map(|_| None);
@@ -203,23 +195,17 @@ impl PropagationController {
         heard: Instant,
     ) -> Result<Requeue> {
         let _delivery = self.deferral.begin_delivery();
+        let id = &children.id;
         let (caches, now) = (&*self.caches, Timestamp::now());
         let Claim { policy, metadata } = Claim::decide(caches, &seen, children);
+        let policy = policy.as_deref();
         // Annotating a Deployment raises its generation, so the plan uses the patched template.
         let template =
             set_managed_metadata(templates, seen.clone(), &metadata, policy.is_some()).await?;
-        events::record_claim(&self.events, &caches.policies, &seen, policy.as_deref());
-        let (epoch, permit) = (self.unschedulable.epoch(), self.evictions.permit(&children.id));
+        events::record_claim(&self.events, &caches.policies, &seen, policy);
+        let (epoch, permit) = (self.unschedulable.epoch(), self.evictions.permit(id));
         let plan = caches.with_scripts(|| {
-            flotilla_planner::plan(
-                caches,
-                &template,
-                policy.as_deref(),
-                children,
-                &self.reservations,
-                &permit,
-                now,
-            )
+            plan(caches, &template, policy, children, &self.reservations, &permit, now)
         });
         plan.iter().flat_map(|plan| &plan.peers).for_each(|peer| self.queue.add(peer.clone()));
         let mut plan = match plan {
@@ -227,53 +213,40 @@ impl PropagationController {
             Ok(plan) => plan,
             Err(kind) => return self.await_kind(&kind).await,
         };
-        if !freshness::inputs_are_current(caches, templates, &template, policy.as_deref(), &plan)
-            .await?
-        {
+        if !freshness::inputs_are_current(caches, templates, &template, policy, &plan).await? {
             return Ok(Some(WHEN_CAUGHT_UP));
         }
 
+        let old = children.binding();
         let stored = match &plan.binding {
-            Some(binding) => match self.store_binding(children.binding(), binding).await {
+            Some(binding) => match self.store_binding(old, binding).await {
                 // The namespace's deletion removed the binding first, and the template will follow.
                 Err(error) if error.is_namespace_terminating() => return Ok(Some(LATER)),
                 stored => Some(stored?),
             },
             None => None,
         };
-        self.evictions.note(&children.id, &permit, plan.moving.as_ref());
+        let stored = stored.as_deref();
+        self.evictions.note(id, &permit, plan.moving.as_ref());
         // The error stays until a write succeeds, so that the condition does not flap with each retry.
         let refused = too_large(&template);
-        let was_too_large = !plan.works.writes.is_empty()
-            && self.results.has_error(&children.id, |error| *error == refused);
+        let was_too_large =
+            !plan.works.writes.is_empty() && self.results.has_error(id, |error| *error == refused);
         plan.errors.extend(was_too_large.then(|| refused.clone()));
-        let earlier =
-            self.results.set(&children.id, ReconcileResult::new(stored.as_deref(), &plan));
+        let earlier = self.results.set(id, ReconcileResult::new(stored, &plan));
         self.unschedulable.note(children, &plan, epoch);
-        events::record_plan(
-            &self.events,
-            &template,
-            children.binding(),
-            stored.as_deref(),
-            &plan,
-            earlier.as_ref(),
-        );
-        self.latency.sent(&plan.works, heard);
+        events::record_plan(&self.events, &template, old, stored, &plan, earlier.as_ref());
+        self.triggers.latency.sent(&plan.works, heard);
         let retry = match self.writer.dispatch(&plan.works).await {
             Ok(()) => {
-                stored.iter().for_each(|binding| {
-                    events::record_works(&self.events, &template, binding, &plan.works)
-                });
-                let later = self
-                    .results
-                    .has_error(&children.id, |error| error.reason == "ScriptFailed")
-                    .then_some(LATER);
-                was_too_large.then_some(Duration::ZERO).or(later)
+                events::record_works(&self.events, &template, stored, &plan.works);
+                let has_failed = self.results.has_error(id, |error| error.reason == "ScriptFailed");
+                was_too_large.then_some(Duration::ZERO).or(has_failed.then_some(LATER))
             }
             Err(error) if error.is_too_large() => {
                 if !was_too_large {
                     plan.errors.push(refused);
-                    self.results.set(&children.id, ReconcileResult::new(stored.as_deref(), &plan));
+                    self.results.set(id, ReconcileResult::new(stored, &plan));
                     self.events.warn(&*template, "SyncWorkFailed", &error.to_string());
                 }
                 Some(LATER)

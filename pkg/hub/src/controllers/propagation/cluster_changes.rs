@@ -40,10 +40,9 @@ fn is_same_to_the_scheduler(old: &Cluster, new: &Cluster) -> bool {
 
 impl ClusterChanges {
     pub fn start(manager: &mut Manager, queue: Queue<ObjectId>) {
-        let (caches, results) = (manager.shared::<Caches>(), manager.shared());
         let changes = Arc::new(Self {
-            caches,
-            results,
+            caches: manager.shared(),
+            results: manager.shared(),
             queue,
             versions: Mutex::default(),
             added: Notify::new(),
@@ -59,8 +58,8 @@ impl ClusterChanges {
     }
 
     fn cluster_changed(&self, change: &Change<Cluster>) {
-        if !matches!((&change.old, &change.new), (Some(old), Some(new)) if is_same_to_the_scheduler(old, new))
-        {
+        let update = change.old.as_ref().zip(change.new.as_ref());
+        if !update.is_some_and(|(old, new)| is_same_to_the_scheduler(old, new)) {
             self.add(change.old.iter().chain(&change.new).cloned());
         }
     }
@@ -84,9 +83,8 @@ impl ClusterChanges {
                 false => self.affected_by(&versions),
             };
             // Namespaces have no Work yet if no cluster had joined.
-            let namespaces =
-                self.caches.templates.watched("", "Namespace").map(|store| store.all());
-            let namespaces = namespaces.into_iter().flatten().map(|ns| ns.id());
+            let store = self.caches.templates.watched("", "Namespace");
+            let namespaces = store.iter().flat_map(|store| store.all()).map(|ns| ns.id());
             for id in namespaces.filter(flotilla_policy::is_within_reach).chain(affected) {
                 self.queue.add_background(id);
             }

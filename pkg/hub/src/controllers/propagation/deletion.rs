@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{MetaExt, ObjectId, Work};
+use flotilla_api::{MetaExt, Work};
 use flotilla_control::{Key, Requeue, Result, Store};
 use flotilla_planner::{Binding, Children, Template, WorkChanges};
 use serde_json::json;
@@ -33,17 +33,18 @@ impl Deletion {
     pub async fn release_on_timeout(&self, children: &Children) -> Result<Requeue> {
         let mut again = None;
         for binding in children.bindings.iter().filter(|binding| binding.metadata.is_deleting()) {
-            let (store, finalizer) =
-                (self.caches.bindings.of(binding.metadata.namespace()), binding.finalizer());
-            match self
-                .timeout
-                .next_check(&**binding, &format!("the hub to learn whether {} exists", children.id))
-            {
-                None => store.remove_finalizer(&binding.metadata, finalizer).await?,
+            let awaited = format!("the hub to learn whether {} exists", children.id);
+            match self.timeout.next_check(&**binding, &awaited) {
+                None => self.remove_finalizer(binding).await?,
                 wait => again = wait,
             }
         }
         Ok(again)
+    }
+
+    async fn remove_finalizer(&self, binding: &Binding) -> Result<()> {
+        let store = self.caches.bindings.of(binding.metadata.namespace());
+        store.remove_finalizer(&binding.metadata, binding.finalizer()).await
     }
 
     /// Orphans the bindings of a template that was deleted with `--cascade=orphan`. The garbage
@@ -54,9 +55,7 @@ impl Deletion {
         tracker: &TemplateTracker,
         children: &Children,
     ) -> Result<bool> {
-        let Some(uid) = tracker.orphaned_uid(&children.id) else {
-            return Ok(false);
-        };
+        let Some(uid) = tracker.orphaned_uid(&children.id) else { return Ok(false) };
         let is_owned = |binding: &&Arc<Binding>| {
             binding.spec.resource.uid.as_ref() == Some(&uid) && !binding.is_orphan()
         };
@@ -80,29 +79,22 @@ impl Deletion {
         children: &Children,
     ) -> Result<()> {
         if !children.works.is_empty() && !children.bindings.iter().any(|binding| is_kept(binding)) {
-            return self
-                .writer
-                .withdraw_all(self.unheld(children), Withdrawal::TemplateFinalizing)
-                .await;
+            let works = self.withdrawable(children);
+            return self.writer.withdraw_all(works, Withdrawal::TemplateFinalizing).await;
         }
         let rest = finalizers::without_custom(&template.metadata);
-        templates
-            .api()
-            .patch(&template.metadata, json!({"metadata": {"finalizers": rest}}))
-            .await?;
-        Ok(())
+        let patch = json!({"metadata": {"finalizers": rest}});
+        templates.api().patch(&template.metadata, patch).await.map(drop)
     }
 
     /// The Works that no suspended copy in their cluster relies on. The others stay until it resumes.
-    fn unheld(&self, children: &Children) -> Vec<Arc<Work>> {
-        let is_held = |work: &Work| self.is_needed_while_suspended(&children.id, work);
+    fn withdrawable(&self, children: &Children) -> Vec<Arc<Work>> {
+        let is_held = |work: &Work| {
+            let keys = self.caches.works.keys_needing(&children.id, work.metadata.namespace());
+            let mut users = keys.iter().filter_map(|key| self.caches.works.get(key));
+            users.any(|user| user.is_suspended() && !user.is_withdrawn())
+        };
         children.works.iter().filter(|work| !is_held(work)).cloned().collect()
-    }
-
-    fn is_needed_while_suspended(&self, id: &ObjectId, work: &Work) -> bool {
-        let keys = self.caches.works.keys_needing(id, work.metadata.namespace());
-        let mut users = keys.iter().filter_map(|key| self.caches.works.get(key));
-        users.any(|user| user.is_suspended() && !user.is_withdrawn())
     }
 
     /// Deletes the binding and Works of a deleted template. `successor` is the object that has its
@@ -135,7 +127,7 @@ impl Deletion {
             let mut stored = children.works.clone();
             stored.retain(|work| self.caches.works.get(&Key::of(&work.metadata)).is_some());
             let stored = Children::new(&children.id, Vec::new(), stored);
-            let mut obsolete = self.unheld(children);
+            let mut obsolete = self.withdrawable(children);
             obsolete.retain(|work| successor.is_none() || was_bound(work.template_uid()));
             self.writer.withdraw_all(obsolete, Withdrawal::TemplateDeleted).await?;
             // The binding is the last record of a copy whose Work was lost. The next reconcile withdraws these.
@@ -153,11 +145,7 @@ impl Deletion {
         }
         for binding in deleted {
             has_removed |= binding.metadata.has_finalizer(binding.finalizer());
-            self.caches
-                .bindings
-                .of(binding.metadata.namespace())
-                .remove_finalizer(&binding.metadata, binding.finalizer())
-                .await?;
+            self.remove_finalizer(&binding).await?;
         }
         Ok(has_removed)
     }

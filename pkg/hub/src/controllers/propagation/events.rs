@@ -22,16 +22,15 @@ pub fn record_claim(
     policy: Option<&Policy>,
 ) {
     let marks = &template.metadata;
-    let Some(policy) =
-        policy.filter(|policy| claim::is_claimed(marks) && !claim::is_held_by(marks, policy))
-    else {
-        return;
+    let has_preempted =
+        |policy: &&Policy| claim::is_claimed(marks) && !claim::is_held_by(marks, policy);
+    let Some(policy) = policy.filter(has_preempted) else { return };
+    let is_loser = |rival: &Policy| {
+        claim::is_held_by(marks, rival)
+            && !rival.metadata.is_deleting()
+            && rival.selects(template.candidate()).is_some()
     };
-    let rivals = policies.over(marks.namespace());
-    let mut holders = rivals
-        .iter()
-        .filter(|rival| claim::is_held_by(marks, rival) && !rival.metadata.is_deleting());
-    if let Some(loser) = holders.find(|rival| rival.selects(template.candidate()).is_some()) {
+    if let Some(loser) = policies.over(marks.namespace()).iter().find(|rival| is_loser(rival)) {
         let message = format!("{policy} took it from {loser}");
         events.confirm(template, "PreemptPolicySucceed", &message);
     }
@@ -53,10 +52,9 @@ pub fn record_plan(
         && earlier.is_none_or(|earlier| earlier.errors != plan.errors)
         && !has_said(RENDERED, &message)
     {
-        let reason = if reason == "OverrideFailed" {
-            "ApplyOverridePolicyFailed"
-        } else {
-            "ApplyPolicyFailed"
+        let reason = match reason {
+            "OverrideFailed" => "ApplyOverridePolicyFailed",
+            _ => "ApplyPolicyFailed",
         };
         events.warn(template, reason, &message);
     }
@@ -94,12 +92,10 @@ pub fn record_plan(
 pub fn record_works(
     events: &Recorder,
     template: &Template,
-    binding: &Binding,
+    binding: Option<&Binding>,
     stored: &WorkChanges,
 ) {
-    if stored.writes.is_empty() {
-        return;
-    }
+    let Some(binding) = binding.filter(|_| !stored.writes.is_empty()) else { return };
     let sent = || format!("Works written: {}", stored.writes.len());
     events.note(template, "SyncWorkSucceed", sent);
     events.note(binding, "SyncWorkSucceed", sent);
@@ -147,9 +143,8 @@ fn record_binding(
     if let Some(closure) = &plan.dependencies {
         let count = closure.listed.len();
         if count > 0 && (has_moved || differs(annotation::DEPENDENCIES)) {
-            events.note(template, "GetDependenciesSucceed", || {
-                format!("it has {count} dependencies")
-            });
+            let found = || format!("it has {count} dependencies");
+            events.note(template, "GetDependenciesSucceed", found);
             let follow = || format!("its dependencies go to {}", shares(new));
             events.note(new, "SyncScheduleResultToDependenciesSucceed", follow);
         }

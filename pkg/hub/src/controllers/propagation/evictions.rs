@@ -193,32 +193,26 @@ mod tests {
             let ready = json!({"type": "Ready", "status": if state == '+' { "True" } else { "False" }, "reason": "", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
             let status =
                 json!({"conditions": [ready], "kubernetesVersion": (state != '?').then_some("v1")});
-            Arc::new(
-                serde_json::from_value(
-                    json!({"metadata": {}, "spec": {"syncMode": "Push"}, "status": status}),
-                )
-                .unwrap(),
-            )
+            let cluster = json!({"metadata": {}, "spec": {"syncMode": "Push"}, "status": status});
+            serde_json::from_value::<Cluster>(cluster).unwrap()
         };
         for (fleet, is_paused) in
             [("", false), ("+-", false), ("+--", true), ("-", true), ("+-??", false)]
         {
             let mut health = FleetHealth::default();
-            fleet.chars().map(cluster).for_each(|cluster: Arc<Cluster>| health.add(&cluster, 1));
+            fleet.chars().for_each(|state| health.add(&cluster(state), 1));
             assert_eq!(health.outage(0.55).is_some(), is_paused, "{fleet}");
         }
     }
 
     #[test]
     fn a_move_that_is_no_longer_due_gets_no_permit_and_a_permit_is_used_once() {
-        let (evictions, paced) = (
-            EvictionQueue::new(Queue::default(), 0.55),
-            MoveStatus { phase: MovePhase::Paced, message: String::new() },
-        );
+        let evictions = EvictionQueue::new(Queue::default(), 0.55);
+        let paced = MoveStatus { phase: MovePhase::Paced, message: String::new() };
         let [cancelled, due] = ["a", "b"].map(|name| ObjectId::new("v1", "Pod", None, name));
-        [&cancelled, &due, &due]
-            .into_iter()
-            .for_each(|id| evictions.note(id, &EvictionPermit::Wait, Some(&paced)));
+        for id in [&cancelled, &due, &due] {
+            evictions.note(id, &EvictionPermit::Wait, Some(&paced));
+        }
         evictions.note(&cancelled, &EvictionPermit::Wait, None);
         assert_eq!(evictions.waiters.lock().admit(), Some(due.clone()));
         // A reconcile that began before the admission does not use up the permit.
@@ -226,9 +220,7 @@ mod tests {
         assert_eq!(evictions.permit(&due), EvictionPermit::Go);
         assert!(evictions.waiters.lock().waiting.is_empty());
         evictions.note(&due, &EvictionPermit::Go, None);
-        assert_eq!(
-            (evictions.permit(&due), evictions.waiters.lock().admit()),
-            (EvictionPermit::Wait, None)
-        );
+        assert_eq!(evictions.permit(&due), EvictionPermit::Wait);
+        assert_eq!(evictions.waiters.lock().admit(), None);
     }
 }

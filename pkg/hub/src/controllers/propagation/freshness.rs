@@ -3,12 +3,11 @@
 //! Each kind has its own watch, and one can lag another. A stale policy with a new label may rule
 //! out a cluster that no real state of the hub ever did.
 
-use std::sync::Arc;
-
 use flotilla_api::{Cluster, MetaExt, keys::annotation};
 use flotilla_control::{Key, Result, Store};
 use flotilla_planner::{Children, Plan, Template, render};
 use flotilla_policy::Policy;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::state::Caches;
 
@@ -23,26 +22,20 @@ pub async fn inputs_are_current(
     if plan.dropped.is_empty() {
         return Ok(true);
     }
+    let version = |metadata: &ObjectMeta| (metadata.uid.clone(), metadata.generation);
     for (name, seen) in &plan.dropped {
         let current = caches.clusters.fetch(&Key::new("", name)).await?;
-        let essence = |cluster: &Arc<Cluster>| {
-            (
-                cluster.metadata.uid.clone(),
-                cluster.metadata.generation,
-                cluster.metadata.labels.clone(),
-            )
-        };
-        if current.as_ref().map(essence) != seen.as_ref().map(essence) {
+        let inputs =
+            |cluster: &Cluster| (version(&cluster.metadata), cluster.metadata.labels.clone());
+        if current.as_deref().map(inputs) != seen.as_deref().map(inputs) {
             return Ok(false);
         }
     }
     if let Some(seen) = policy {
         let key = Key::of(&seen.metadata);
         let current = caches.policies.of(&key.namespace).fetch(&key).await?;
-        let essence = |policy: &Policy| (policy.metadata.uid.clone(), policy.metadata.generation);
-        if current.is_none_or(|policy| {
-            (essence(&policy), policy.options()) != (essence(seen), seen.options())
-        }) {
+        let inputs = (version(&seen.metadata), seen.options());
+        if current.is_none_or(|policy| (version(&policy.metadata), policy.options()) != inputs) {
             return Ok(false);
         }
     }

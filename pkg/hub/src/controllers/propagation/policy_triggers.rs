@@ -64,8 +64,8 @@ impl Triggers {
     fn enqueue_overridden<T>(&self, policies: &[&Arc<Override>], cause: &Change<T>) {
         let with_errors = BTreeSet::from_iter(self.results.with_errors(|_| true));
         for id in self.caches.propagated().union(&with_errors) {
-            if policies.iter().any(|policy| self.may_override(policy, id, with_errors.contains(id)))
-            {
+            let has_errors = with_errors.contains(id);
+            if policies.iter().any(|policy| self.may_override(policy, id, has_errors)) {
                 self.enqueue(id.clone(), cause);
             }
         }
@@ -96,12 +96,8 @@ impl Triggers {
 
     pub(super) fn priority_class_changed(&self, change: &Change<Template>) {
         for policy in self.caches.policies.all() {
-            if policy
-                .spec
-                .schedule_priority
-                .iter()
-                .any(|priority| priority.priority_class_name == change.key.name)
-            {
+            let priority = policy.spec.schedule_priority.as_ref();
+            if priority.is_some_and(|priority| priority.priority_class_name == change.key.name) {
                 self.enqueue_subjects(&policy, change);
             }
         }
@@ -109,26 +105,22 @@ impl Triggers {
 
     pub(super) fn customization_changed(&self, change: &Change<ResourceInterpreterCustomization>) {
         for script in change.old.iter().chain(&change.new) {
-            self.meaning_changed(
-                group_of(&script.spec.target.api_version),
-                &script.spec.target.kind,
-            );
+            let target = &script.spec.target;
+            self.interpreter_changed(group_of(&target.api_version), &target.kind);
         }
     }
 
     pub(super) fn definition_changed(&self, change: &Change<Definition>) {
         if let Some(definition) = change.new.as_ref().filter(|_| change.old != change.new) {
-            self.meaning_changed(&definition.group, &definition.kind);
+            self.interpreter_changed(&definition.group, &definition.kind);
         }
     }
 
-    fn meaning_changed(&self, group: &str, kind: &str) {
-        let held = self
-            .results
-            .with_errors(|error| error.involved.iter().any(|id| id.group_kind() == (group, kind)));
+    fn interpreter_changed(&self, group: &str, kind: &str) {
+        let is_of_kind = |id: &ObjectId| id.group_kind() == (group, kind);
+        let held = self.results.with_errors(|error| error.involved.iter().any(is_of_kind));
         held.into_iter().for_each(|id| self.queue.add_background(id));
-        for id in self.caches.propagated().into_iter().filter(|id| id.group_kind() == (group, kind))
-        {
+        for id in self.caches.propagated().into_iter().filter(is_of_kind) {
             for parent in self.caches.bindings.needing(&id) {
                 self.queue.add_background(parent.subject());
             }

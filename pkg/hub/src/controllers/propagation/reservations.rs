@@ -96,12 +96,9 @@ impl Reconciler for ReservationController {
         let Share { cluster, template } = &share;
         let keys = self.caches.works.keys_about(template, &names::execution_namespace(cluster));
         let work = keys.iter().find_map(|key| self.caches.works.get(key));
+        let started = work.map_or(0, |work| started_replicas(&work));
         let mut reservations = self.reservations.lock();
-        reservations.note_started(
-            template,
-            cluster,
-            work.map_or(0, |work| started_replicas(&work)),
-        );
+        reservations.note_started(template, cluster, started);
         if reservations.release(template, cluster) {
             self.released.notify_one();
         }
@@ -112,13 +109,11 @@ impl Reconciler for ReservationController {
 impl ReservationController {
     /// The first plan must know of every binding.
     fn reserve_all(&self) {
-        for binding in
-            self.caches.bindings.all().iter().filter(|binding| !binding.metadata.is_deleting())
-        {
+        let bindings = self.caches.bindings.all();
+        for binding in bindings.iter().filter(|binding| !binding.metadata.is_deleting()) {
             let children = self.caches.children(&binding.subject());
-            self.reservations
-                .lock()
-                .record(&children.id, Some(&binding.spec), |cluster| children.started(cluster));
+            let started = |cluster: &str| children.started(cluster);
+            self.reservations.lock().record(&children.id, Some(&binding.spec), started);
         }
     }
 

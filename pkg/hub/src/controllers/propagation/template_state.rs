@@ -9,7 +9,7 @@ use std::{
 };
 
 use flotilla_api::{MetaExt, ObjectId};
-use flotilla_control::{Change, Key, Result, Store};
+use flotilla_control::{Change, Result, Store};
 use flotilla_planner::{Binding, Children, Template, render};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -27,7 +27,7 @@ pub enum TemplateState {
 }
 
 /// Whether the garbage collector may have seen a change of the template that our store lacks.
-fn casts_doubt(children: &Children, template: &Template) -> bool {
+fn may_be_stale(template: &Template, children: &Children) -> bool {
     let is_disturbed = |binding: &Arc<Binding>| {
         binding.metadata.is_deleting() || binding.is_orphan() || !binding.is_for(template)
     };
@@ -83,41 +83,30 @@ impl TemplateTracker {
         let is_binding_deleted =
             children.bindings.iter().any(|binding| binding.metadata.is_deleting());
         let was_seen_deleted = self.seen_deleted.lock().contains(id);
-        let store = match flotilla_policy::is_within_reach(id) {
-            true if has_children => self.templates.watch(&id.group, &id.kind),
-            true => self.templates.watched(&id.group, &id.kind),
+        let deleted_if =
+            |is_known| if is_known { TemplateState::Deleted } else { TemplateState::Unknown };
+        if !flotilla_policy::is_within_reach(id) {
             // The hub did not create this binding, so its author may delete it.
-            false => {
-                return Ok(if is_binding_deleted {
-                    TemplateState::Deleted
-                } else {
-                    TemplateState::Unknown
-                });
-            }
+            return Ok(deleted_if(is_binding_deleted));
+        }
+        let store = match has_children {
+            true => self.templates.watch(&id.group, &id.kind),
+            false => self.templates.watched(&id.group, &id.kind),
         };
-        let Some(store) =
-            store.filter(|store| store.api().resource().is_namespaced == id.namespace.is_some())
-        else {
-            let is_kind_gone = self
-                .templates
-                .discovery
-                .current()
-                .is_some_and(|catalog| catalog.lacks(&id.group, &id.kind));
-            return Ok(if was_seen_deleted || (is_kind_gone && is_binding_deleted) {
-                TemplateState::Deleted
-            } else {
-                TemplateState::Unknown
-            });
+        let store =
+            store.filter(|store| store.api().resource().is_namespaced == id.namespace.is_some());
+        let Some(store) = store else {
+            let catalog = self.templates.discovery.current();
+            let is_kind_gone = catalog.is_some_and(|catalog| catalog.lacks(&id.group, &id.kind));
+            return Ok(deleted_if(was_seen_deleted || (is_kind_gone && is_binding_deleted)));
         };
         if !store.is_synced() {
             return Ok(TemplateState::Unknown);
         }
 
         let mut template = store.get(&id.into());
-        if template
-            .as_ref()
-            .map_or(has_children, |cached| was_seen_deleted || casts_doubt(children, cached))
-        {
+        let is_doubtful = |cached: &Template| was_seen_deleted || may_be_stale(cached, children);
+        if template.as_deref().map_or(has_children, is_doubtful) {
             template = match store.fetch(&id.into()).await {
                 Err(error) if error.code() == Some(404) && was_seen_deleted => None,
                 fetched => fetched?,
@@ -140,8 +129,7 @@ impl TemplateTracker {
                 TemplateState::Finalizing(store, template)
             }
             // A foreground deletion waits for the binding.
-            true if is_binding_deleted => TemplateState::Deleted,
-            true => TemplateState::Unknown,
+            true => deleted_if(is_binding_deleted),
         })
     }
 }
@@ -153,10 +141,10 @@ async fn awaits_members(store: &Store<Template>, template: &Template) -> Result<
         return Ok(false);
     }
     // The store drops `managedFields`.
-    let key = Key::of(&template.metadata);
-    let object: Option<Value> = store.api().get(&key.namespace, &key.name).await?;
-    let same = object.filter(|object| object["metadata"]["uid"] == template.metadata.uid());
-    Ok(same.is_some_and(|object| {
-        custom.iter().all(|name| finalizers::is_from_manifest(name, &object))
+    let metadata = &template.metadata;
+    let object: Option<Value> = store.api().get(metadata.namespace(), metadata.name()).await?;
+    Ok(object.is_some_and(|object| {
+        object["metadata"]["uid"] == metadata.uid()
+            && custom.iter().all(|name| finalizers::is_from_manifest(name, &object))
     }))
 }

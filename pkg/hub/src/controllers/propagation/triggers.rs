@@ -15,7 +15,7 @@ use crate::state::{Caches, ReconcileResults, is_binding_status_change, is_templa
 pub struct Triggers {
     pub caches: Arc<Caches>,
     pub results: Arc<ReconcileResults>,
-    pub latency: Arc<LatencyTimer>,
+    pub latency: LatencyTimer,
     pub queue: Queue<ObjectId>,
 }
 
@@ -29,11 +29,8 @@ impl Triggers {
 
     /// Enqueues at low priority the `chosen` templates among those that have a binding or a Work.
     fn enqueue_propagated(&self, chosen: impl Fn(&ObjectId) -> bool) {
-        self.caches
-            .propagated()
-            .into_iter()
-            .filter(chosen)
-            .for_each(|id| self.queue.add_background(id));
+        let propagated = self.caches.propagated().into_iter();
+        propagated.filter(chosen).for_each(|id| self.queue.add_background(id));
     }
 
     /// Finds templates that were deleted while unwatched, of which only a binding or a Work is left.
@@ -70,11 +67,8 @@ impl Triggers {
             self.queue.add(id.clone());
         }
         self.enqueue(id, change);
-        parents
-            .iter()
-            .map(|parent| parent.subject())
-            .chain(held)
-            .for_each(|dependent| self.enqueue(dependent, change));
+        let dependents = parents.iter().map(|parent| parent.subject()).chain(held);
+        dependents.for_each(|dependent| self.enqueue(dependent, change));
     }
 
     /// Whether a template has yet to be claimed, which makes it urgent even if it came from a list.
@@ -92,11 +86,8 @@ impl Triggers {
         }
         for need in &change.needs {
             if need.name.is_empty() {
-                self.caches
-                    .templates
-                    .like(need)
-                    .iter()
-                    .for_each(|template| self.enqueue(template.id(), change));
+                let templates = self.caches.templates.like(need);
+                templates.iter().for_each(|template| self.enqueue(template.id(), change));
             } else {
                 self.enqueue(need.clone(), change);
             }
@@ -116,26 +107,21 @@ impl Triggers {
         let has_new_state =
             change.old.iter().zip(&change.new).any(|(old, new)| state(old) != state(new));
         if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
-            let has_dropped_needs = change
-                .new
-                .iter()
-                .any(|work| work.metadata.annotation(annotation::STILL_NEEDED).is_some());
+            let new = change.new.as_ref();
+            let still_needed =
+                new.and_then(|work| work.metadata.annotation(annotation::STILL_NEEDED));
+            let always_matters = !is_status_only || has_new_state || still_needed.is_some();
             let follows_health =
                 |id| self.caches.bindings.about(id).iter().any(|binding| binding.follows_health());
-            for id in &change.subjects {
-                if !is_status_only || follows_health(id) || has_dropped_needs || has_new_state {
-                    self.enqueue(id.clone(), change);
-                }
+            for id in change.subjects.iter().filter(|id| always_matters || follows_health(id)) {
+                self.enqueue(id.clone(), change);
             }
         }
         // A dependency stays in a member for as long as a Work there names it.
         let is_steady = |_: &&Arc<Work>| !change.needs.is_empty() && !has_new_state;
-        let still_named = change.new.as_ref().filter(is_steady).map(|new| new.needs());
-        for need in change
-            .needs
-            .iter()
-            .filter(|need| !still_named.iter().flatten().any(|named| named == *need))
-        {
+        let still_named =
+            change.new.as_ref().filter(is_steady).map_or(Vec::new(), |new| new.needs());
+        for need in change.needs.iter().filter(|need| !still_named.contains(need)) {
             self.enqueue(need.clone(), change);
         }
         if change.old.is_some() && (!is_status_only || has_new_state) {

@@ -70,9 +70,8 @@ impl UnschedulableQueue {
     }
 
     pub fn begin_attempt<'a>(&'a self, id: &'a ObjectId) -> Attempt<'a> {
-        self.state
-            .lock()
-            .edit(id, |waiter| (waiter.is_requeued, waiter.is_being_planned) = (false, true));
+        let mut state = self.state.lock();
+        state.edit(id, |waiter| (waiter.is_requeued, waiter.is_being_planned) = (false, true));
         Attempt(self, id)
     }
 
