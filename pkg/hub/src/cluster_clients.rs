@@ -23,7 +23,10 @@ use serde_json::Value;
 use tokio::time::sleep;
 
 pub(crate) use self::connection::ClusterConnection;
-use crate::state::{agents, rbac::Grant};
+use crate::state::{
+    agents,
+    rbac::{Grant, agent_grants},
+};
 
 const CONCURRENT_CLUSTERS: usize = 8;
 const WATCH_SWEEP_PERIOD: Duration = Duration::from_secs(600);
@@ -56,16 +59,10 @@ pub(crate) struct Entry {
 impl ClusterClients {
     /// `link_timeout` is for links whose Secret gives none.
     pub fn new(client: Client, cluster_routes: ClusterRoutes, link_timeout: Duration) -> Arc<Self> {
-        let agents = Query { labels: label::CLUSTER.into(), ..Query::default() };
+        let clusters = Store::new(client.of::<Cluster>(), Query::default(), without_bulk);
         let clients = Arc::new(Self {
-            clusters: Store::new(client.of::<Cluster>(), Query::default(), without_bulk)
-                .indexed_by(|cluster| {
-                    cluster
-                        .secrets()
-                        .map(|secret| secret_id(&secret.namespace, &secret.name))
-                        .collect()
-                }),
-            records: Store::new(client.of::<ClusterRoleBinding>(), agents, typed),
+            clusters: clusters.indexed_by(secrets_of),
+            records: agent_grants(client.of::<ClusterRoleBinding>()),
             secrets: Mutex::default(),
             entries: Mutex::default(),
             queue: Queue::default(),
@@ -100,8 +97,8 @@ impl ClusterClients {
             // Add every cluster first, so that the gateway reports none of them as absent.
             for cluster in self.clusters.all() {
                 let unread = || ClusterRoute::Unusable("the hub has yet to read its Secret".into());
-                self.cluster_routes
-                    .set(cluster.metadata.name(), self.by_agent(&cluster).unwrap_or_else(unread));
+                let route = self.pull_route(&cluster).unwrap_or_else(unread);
+                self.cluster_routes.set(cluster.metadata.name(), route);
             }
             self.cluster_routes.complete();
             self.queue.run(CONCURRENT_CLUSTERS, |name| self.clone().reconcile(name)).await
@@ -122,22 +119,21 @@ impl ClusterClients {
         self.entries.lock().get(cluster).cloned()
     }
 
-    fn by_agent(&self, cluster: &Cluster) -> Option<ClusterRoute> {
-        cluster
-            .is_pull()
-            .then(|| ClusterRoute::Pull { agent: agents::agent_in(&self.records, cluster) })
+    fn pull_route(&self, cluster: &Cluster) -> Option<ClusterRoute> {
+        let route = || ClusterRoute::Pull { agent: agents::agent_in(&self.records, cluster) };
+        cluster.is_pull().then(route)
     }
 
     async fn reconcile(self: Arc<Self>, name: String) -> Result<Requeue> {
         let cluster = self.clusters.get(&Key::new("", &name));
-        let old = match cluster.as_ref().map(|cluster| (cluster, self.by_agent(cluster))) {
+        let old = match cluster.as_ref().map(|cluster| (cluster, self.pull_route(cluster))) {
             None => {
                 self.cluster_routes.remove(&name);
                 METRICS.forget(&name);
                 self.entries.lock().remove(&name)
             }
-            Some((_, Some(by_agent))) => {
-                self.cluster_routes.set(&name, by_agent);
+            Some((_, Some(route))) => {
+                self.cluster_routes.set(&name, route);
                 self.entries.lock().remove(&name)
             }
             Some((cluster, None)) => {
@@ -159,9 +155,8 @@ impl ClusterClients {
     async fn connect(self: &Arc<Self>, cluster: &Cluster) -> Result<Entry> {
         let (metadata, spec) = (&cluster.metadata, &cluster.spec);
         let access = self.read_access(cluster, &spec.secret_ref, "secretRef").await?;
-        let impersonator = self
-            .read_access(cluster, &spec.impersonator_secret_ref, "impersonatorSecretRef")
-            .await?;
+        let secret = &spec.impersonator_secret_ref;
+        let impersonator = self.read_access(cluster, secret, "impersonatorSecretRef").await?;
         let old = self.get(metadata.name()).filter(|entry| entry.cluster_uid == metadata.uid());
         let connection = match (access, old.and_then(|entry| entry.connection.ok())) {
             (Ok(access), Some(old)) if old.follow(&access, &impersonator) => Ok(old),
@@ -170,11 +165,8 @@ impl ClusterClients {
             (Err(_), Some(old)) if cluster.is_leaving() => Ok(old),
             (Err(problem), _) => Err(problem),
         };
-        Ok(Entry {
-            cluster_uid: metadata.uid().into(),
-            generation: metadata.generation,
-            connection,
-        })
+        let cluster_uid = metadata.uid().into();
+        Ok(Entry { cluster_uid, generation: metadata.generation, connection })
     }
 
     async fn read_access(
@@ -238,6 +230,10 @@ impl Entry {
             Err(problem) => ClusterRoute::Unusable(problem.clone()),
         }
     }
+}
+
+fn secrets_of(cluster: &Cluster) -> Vec<ObjectId> {
+    cluster.secrets().map(|secret| secret_id(&secret.namespace, &secret.name)).collect()
 }
 
 fn secret_id(namespace: &str, name: &str) -> ObjectId {

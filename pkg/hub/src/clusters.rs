@@ -37,14 +37,12 @@ pub async fn ensure_execution_namespace(
 pub async fn set_condition(
     clusters: &Store<Cluster>,
     cluster: &Cluster,
-    new: Condition,
+    mut new: Condition,
     heard: Option<Time>,
 ) -> Result<()> {
     let mut status = cluster.status.clone().unwrap_or_default();
-    condition::set(
-        &mut status.conditions,
-        Condition { observed_generation: cluster.metadata.generation, ..new },
-    );
+    new.observed_generation = cluster.metadata.generation;
+    condition::set(&mut status.conditions, new);
     status.last_heard_time = status.last_heard_time.or(heard);
     if cluster.status.as_ref() == Some(&status) {
         return Ok(());

@@ -20,11 +20,8 @@ pub async fn signs_of_workloads(client: &Client) -> Result<Option<String>> {
     let is_rolled_out = |set: &Partial| {
         set.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "Deployment")
     };
-    if client
-        .of::<ServiceAccount>()
-        .get::<Partial>("kube-system", "deployment-controller")
-        .await?
-        .is_some()
+    let accounts = client.of::<ServiceAccount>();
+    if accounts.get::<Partial>("kube-system", "deployment-controller").await?.is_some()
         || client.of::<ReplicaSet>().list::<Partial>(&names).await?.iter().any(is_rolled_out)
     {
         return Ok(Some("a Deployment controller runs on it".into()));

@@ -30,30 +30,27 @@ pub fn policy(policy: &mut Policy, id: &str) {
         (group_of(&selector.api_version), &*selector.kind)
             == ("multicluster.x-k8s.io", "ServiceImport")
     });
-    for spread in
-        policy.spec.placement.iter_mut().flat_map(|placement| &mut placement.spread_constraints)
-    {
+    let Some(placement) = &mut policy.spec.placement else { return };
+    for spread in &mut placement.spread_constraints {
         if spread.spread_by_label.as_deref().is_none_or(str::is_empty) {
             spread.spread_by_field.get_or_insert(SpreadField::Cluster);
         }
         spread.min_groups = spread.min_groups.max(Some(1));
     }
-    let scheduling =
-        policy.spec.placement.as_mut().and_then(|placement| placement.replica_scheduling.as_mut());
-    if let Some(divided) =
-        scheduling.filter(|s| s.replica_scheduling_type == ReplicaSchedulingType::Divided)
+    if let Some(scheduling) = &mut placement.replica_scheduling
+        && scheduling.replica_scheduling_type == ReplicaSchedulingType::Divided
     {
-        divided.replica_division_preference.get_or_insert_default();
+        scheduling.replica_division_preference.get_or_insert_default();
     }
 }
 
 /// `namespace` is their policy's, if it has one.
 pub fn selectors(selectors: &mut [ResourceSelector], namespace: &Option<String>) {
-    let open = selectors
-        .iter_mut()
-        .filter(|selector| selector.namespace.as_deref().is_none_or(str::is_empty));
-    open.filter(|_| namespace.is_some())
-        .for_each(|selector| selector.namespace.clone_from(namespace));
+    for selector in selectors {
+        if namespace.is_some() && selector.namespace.as_deref().is_none_or(str::is_empty) {
+            selector.namespace.clone_from(namespace);
+        }
+    }
 }
 
 pub fn cluster(cluster: &mut Cluster) {
@@ -65,17 +62,16 @@ pub fn cluster(cluster: &mut Cluster) {
     for taint in spec.taints.iter_mut().filter(|taint| taint.effect == TaintEffect::NoExecute) {
         taint.time_added.get_or_insert_with(|| Time(Timestamp::now()));
     }
-    if spec.resource_models.is_empty() {
-        spec.resource_models = default_models();
+    let models = &mut spec.resource_models;
+    if models.is_empty() {
+        *models = default_models();
     }
     // The grades must cover every node, however little or much it has free.
-    spec.resource_models.sort_by_key(|model| model.grade);
-    for range in spec.resource_models.first_mut().into_iter().flat_map(|lowest| &mut lowest.ranges)
-    {
+    models.sort_by_key(|model| model.grade);
+    for range in models.first_mut().into_iter().flat_map(|lowest| &mut lowest.ranges) {
         range.min = Quantity::default();
     }
-    for range in spec.resource_models.last_mut().into_iter().flat_map(|highest| &mut highest.ranges)
-    {
+    for range in models.last_mut().into_iter().flat_map(|highest| &mut highest.ranges) {
         range.max = Quantity::units(i64::MAX);
     }
 }

@@ -101,18 +101,14 @@ pub fn hook_policies(secret: &Value) -> Vec<Value> {
     let (overrides, policies) = copies.split_at_mut(count);
     // The chart's own overrides may not exist, and their copies must be seen before any hook is sent.
     for policy in policies {
-        let beside = overrides
-            .iter()
-            .filter(|other| other["metadata"]["namespace"] == policy["metadata"]["namespace"]);
-        let mut names = Vec::from_iter(
-            beside.filter_map(|other| other["metadata"]["name"].as_str().map(String::from)),
-        );
-        let listed =
-            Vec::<String>::deserialize(&policy["spec"]["dependentOverrides"]).unwrap_or_default();
-        let others =
-            Vec::from_iter(listed.into_iter().filter(|name| !names.contains(&copy_name(name))));
-        names.extend(others);
-        policy["spec"]["dependentOverrides"] = names.into();
+        let namespace = &policy["metadata"]["namespace"];
+        let beside = overrides.iter().filter(|other| other["metadata"]["namespace"] == *namespace);
+        let names = beside.filter_map(|other| other["metadata"]["name"].as_str());
+        let names = Vec::from_iter(names.map(String::from));
+        let listed = &mut policy["spec"]["dependentOverrides"];
+        let mut others = Vec::<String>::deserialize(&*listed).unwrap_or_default();
+        others.retain(|name| !names.contains(&copy_name(name)));
+        *listed = [names, others].concat().into();
     }
     copies
 }

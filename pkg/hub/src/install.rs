@@ -74,10 +74,9 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     }
     install_webhook(client, webhook).await?;
     let catalog = Catalog::fetch(client).await.map_err(refused("the access rules"))?;
-    let generated = fields::admission_policies(&crds).into_iter();
-    for policy in
-        generated.chain([authors::admission_policy(&catalog)?]).chain(documents(ADMISSION)?)
-    {
+    let mut policies = fields::admission_policies(&crds);
+    policies.push(authors::admission_policy(&catalog)?);
+    for policy in policies.into_iter().chain(documents(ADMISSION)?) {
         let name = &policy["metadata"]["name"];
         let only_warns = name.as_str().is_some_and(|name| name.contains(".warnings."));
         let action = if only_warns { "Warn" } else { "Deny" };
@@ -87,12 +86,9 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     }
 
     for crd in &crds {
+        let version = crd.spec.versions.first().map_or("", |version| &version.name);
         let resource = flotilla_control::Resource {
-            api_version: format!(
-                "{}/{}",
-                crd.spec.group,
-                crd.spec.versions.first().map_or("", |version| &version.name)
-            ),
+            api_version: format!("{}/{version}", crd.spec.group),
             kind: crd.spec.names.kind.clone(),
             plural: crd.spec.names.plural.clone(),
             is_namespaced: crd.spec.scope == "Namespaced",
@@ -103,14 +99,13 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
             || async { api.get::<Value>(names::SYSTEM_NAMESPACE, "none").await.is_ok() };
         in_effect(crd.metadata.name(), is_served).await?;
     }
-    let (works, misplaced) = (
-        client.of::<Work>(),
-        json!({"metadata": {"namespace": names::SYSTEM_NAMESPACE, "name": "probe"}, "spec": {}}),
-    );
-    in_effect("the access rules", || async {
+    let works = client.of::<Work>();
+    let misplaced =
+        json!({"metadata": {"namespace": names::SYSTEM_NAMESPACE, "name": "probe"}, "spec": {}});
+    let is_refused = || async {
         works.try_create(&misplaced).await.is_err_and(|error| error.code() == Some(422))
-    })
-    .await?;
+    };
+    in_effect("the access rules", is_refused).await?;
     Ok(id)
 }
 
@@ -154,19 +149,19 @@ async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(
         "rules": [rule("", &["secrets"])],
         "objectSelector": {"matchLabels": {"owner": "helm"}, "matchExpressions": [is_pending]},
     });
-    let complete = |(webhook, mut hook): (&Webhook, Value)| {
-        hook["clientConfig"] =
-            json!({"url": webhook.url, "caBundle": BASE64_STANDARD.encode(&webhook.ca_pem)});
-        hook["admissionReviewVersions"] = json!(["v1"]);
-        hook["sideEffects"] = "None".into();
-        hook["failurePolicy"] = "Ignore".into();
-        hook["timeoutSeconds"] = 3.into();
-        hook
-    };
-    let hooks =
-        [defaults, releases].into_iter().filter_map(|hook| webhook.zip(Some(hook))).map(complete);
-    let configuration =
-        json!({"metadata": {"name": WEBHOOK_NAME}, "webhooks": Vec::from_iter(hooks)});
+    let mut hooks = Vec::new();
+    if let Some(webhook) = webhook {
+        for mut hook in [defaults, releases] {
+            hook["clientConfig"] =
+                json!({"url": webhook.url, "caBundle": BASE64_STANDARD.encode(&webhook.ca_pem)});
+            hook["admissionReviewVersions"] = json!(["v1"]);
+            hook["sideEffects"] = "None".into();
+            hook["failurePolicy"] = "Ignore".into();
+            hook["timeoutSeconds"] = 3.into();
+            hooks.push(hook);
+        }
+    }
+    let configuration = json!({"metadata": {"name": WEBHOOK_NAME}, "webhooks": hooks});
     apply(client.of::<MutatingWebhookConfiguration>(), &configuration).await
 }
 
@@ -187,10 +182,8 @@ pub(crate) async fn apply(api: Api, object: &Value) -> Result<(), InstallError> 
     let stored = api.get::<Value>("", name).await.map_err(refused(&what))?;
     let is_current = |stored: &Value| has_all(stored, &object) && !is_edited(stored, &object);
     // The webhook holds this replica's address and authority, which must be current.
-    let may_yield = name != WEBHOOK_NAME;
-    if stored
-        .is_some_and(|stored| (may_yield && is_from_newer_release(&stored)) || is_current(&stored))
-    {
+    let must_yield = |stored: &Value| name != WEBHOOK_NAME && is_from_newer_release(stored);
+    if stored.is_some_and(|stored| must_yield(&stored) || is_current(&stored)) {
         return Ok(());
     }
     api.apply(&object).await.map(drop).map_err(refused(&what))

@@ -91,12 +91,10 @@ impl Replica {
         let follow = async {
             loop {
                 changed.notified().await;
-                let addresses = leases
-                    .all()
-                    .into_iter()
-                    .filter_map(|lease| lease.spec.clone()?.holder_identity);
-                self.others
-                    .send_replace(addresses.filter(|address| *address != self.address).collect());
+                let all = leases.all().into_iter();
+                let addresses = all.filter_map(|lease| lease.spec.clone()?.holder_identity);
+                let others = addresses.filter(|address| *address != self.address);
+                self.others.send_replace(others.collect());
             }
         };
         let renew = async {

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use flotilla_api::MetaExt;
-use flotilla_control::{Client, Query, Queue, Reconciler, Requeue, Result, Store};
+use flotilla_control::{Query, Queue, Reconciler, Requeue, Result, Store};
 use flotilla_interpreter::inert::{self, Facts, KINDS, Kind};
 use flotilla_planner::{Binding, Template};
 use flotilla_policy::{Policy, Specificity, claim};
@@ -48,7 +48,6 @@ fn decode(object: Value) -> serde_json::Result<Option<Addon>> {
 }
 
 struct AddonController {
-    client: Client,
     addons: Addons,
     /// One store for each of [`KINDS`]. An object that needs no reconcile is `None`.
     stores: Vec<Arc<Store<Option<Addon>>>>,
@@ -64,14 +63,10 @@ pub fn register(manager: &mut Manager) {
     let stores =
         Vec::from_iter((0..KINDS.len()).map(|index| manager.watch_without_waiting(store(index))));
     let reachable = |service: Value| Ok(is_reachable(&service));
-    let services = manager.watch_without_waiting(Store::new(
-        client.of::<Service>(),
-        Query::default(),
-        reachable,
-    ));
+    let services = Store::new(client.of::<Service>(), Query::default(), reachable);
+    let services = manager.watch_without_waiting(services);
     let controller = AddonController {
-        addons: Addons::new(client.clone()),
-        client,
+        addons: Addons::new(client),
         stores: stores.clone(),
         policies: manager.shared(),
         bindings: manager.shared(),
@@ -80,9 +75,8 @@ pub fn register(manager: &mut Manager) {
     };
     let mut controller =
         manager.controller("addons", controller).watches(&services, |this, change, queue| {
-            let [old, new] =
-                [&change.old, &change.new].map(|version| version.as_deref() == Some(&true));
-            if old != new {
+            let was_reachable = change.old.as_deref() == Some(&true);
+            if was_reachable != (change.new.as_deref() == Some(&true)) {
                 this.enqueue_all(queue);
             }
         });
@@ -108,7 +102,7 @@ impl Reconciler for AddonController {
     const CONCURRENCY: usize = 4;
 
     async fn reconcile(&self, Addon { index, name }: Addon) -> Result<Requeue> {
-        let (kind, api) = (KINDS[index].0, api(&self.client, index));
+        let (kind, api) = (KINDS[index].0, self.stores[index].api());
         let Some(stored) = api.get::<Value>("", &name).await? else { return Ok(None) };
         let (template, mut wanted) = (Template::decode(stored.clone())?, stored.clone());
         inert::restore(kind, &mut wanted);
@@ -143,9 +137,7 @@ impl Reconciler for AddonController {
                 self.events.note(&template, "MembersOnly", message);
             }
         }
-        let may_change = claim::is_claimed(&template.metadata)
-            && kind != Kind::Crd
-            && !template.metadata.is_deleting();
-        Ok(may_change.then_some(RESYNC_PERIOD))
+        let is_claimed = claim::is_claimed(&template.metadata) && !template.metadata.is_deleting();
+        Ok((is_claimed && kind != Kind::Crd).then_some(RESYNC_PERIOD))
     }
 }

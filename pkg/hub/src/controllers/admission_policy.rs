@@ -13,12 +13,11 @@ struct AdmissionPolicyController {
 }
 
 pub fn register(manager: &mut Manager) {
-    let (hub, templates) = (manager.client.clone(), manager.shared::<TemplateCaches>());
+    let templates = manager.shared::<TemplateCaches>();
+    let controller =
+        AdmissionPolicyController { hub: manager.client.clone(), templates: templates.clone() };
     manager
-        .controller(
-            "admission_policies",
-            AdmissionPolicyController { hub, templates: templates.clone() },
-        )
+        .controller("admission_policies", controller)
         .watches(&templates.catalog_changes, |_, (), queue| queue.add("authors"));
 }
 

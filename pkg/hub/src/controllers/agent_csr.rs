@@ -84,9 +84,8 @@ impl Reconciler for AgentCsrController {
             json!({"type": type_, "status": "True", "reason": "FlotillaAgent", "message": message});
         // The patch carries the checked resourceVersion, since a request can be replaced under its name.
         let patch = json!({"status": {"conditions": [condition]}});
-        self.requests
-            .accept(self.requests.api().patch_at(&request.metadata, "/approval", patch).await?)?;
-        Ok(None)
+        let answered = self.requests.api().patch_at(&request.metadata, "/approval", patch).await?;
+        self.requests.accept(answered).map(|_| None)
     }
 }
 

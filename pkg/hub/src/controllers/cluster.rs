@@ -19,15 +19,14 @@ use crate::{
     Manager,
     clusters::ensure_execution_namespace,
     defaults,
-    state::{Agents, Rbac, Recorder, TemplateCaches, Workers, rbac::Grant},
+    state::{Agents, Caches, Rbac, Recorder, Workers, rbac::Grant},
 };
 
 struct ClusterController {
     client: Client,
     hub_id: Arc<str>,
-    clusters: Arc<Store<Cluster>>,
+    caches: Arc<Caches>,
     taint_policies: Arc<Store<ClusterTaintPolicy>>,
-    templates: Arc<TemplateCaches>,
     rbac: Arc<Rbac>,
     agents: Arc<Agents>,
     workers: Arc<Workers>,
@@ -37,15 +36,13 @@ struct ClusterController {
 }
 
 pub fn register(manager: &mut Manager) {
-    let (clusters, works) = (manager.store::<Cluster>(), manager.store::<Work>());
+    let (caches, agents) = (manager.shared::<Caches>(), manager.shared::<Agents>());
     let (taint_policies, rbac) = (manager.store::<ClusterTaintPolicy>(), manager.shared::<Rbac>());
-    let (templates, agents) = (manager.shared::<TemplateCaches>(), manager.shared::<Agents>());
     let controller = ClusterController {
         client: manager.client.clone(),
         hub_id: manager.config.hub_id.clone(),
-        clusters: clusters.clone(),
+        caches: caches.clone(),
         taint_policies: taint_policies.clone(),
-        templates: templates.clone(),
         rbac: rbac.clone(),
         agents: agents.clone(),
         workers: manager.shared(),
@@ -57,13 +54,15 @@ pub fn register(manager: &mut Manager) {
     manager.config.cluster_clients.follow(queue.clone());
     manager
         .controller_with_queue("clusters", queue, controller)
-        .watches(&clusters, |_, change, queue| queue.add_for(change, change.key.name.clone()))
+        .watches(&caches.clusters, |_, change, queue| {
+            queue.add_for(change, change.key.name.clone())
+        })
         .watches(&agents.leases.store, |_, change, queue| {
             queue.add_for(change, change.key.name.clone())
         })
         .watches(&taint_policies, |this, _, queue| this.enqueue_all(queue))
-        .watches(&templates.changes, ClusterController::template_changed)
-        .watches(&works, ClusterController::work_changed)
+        .watches(&caches.templates.changes, ClusterController::template_changed)
+        .watches(&caches.works, ClusterController::work_changed)
         .watches(&rbac, ClusterController::grant_changed);
 }
 
@@ -72,16 +71,16 @@ impl Reconciler for ClusterController {
     const CONCURRENCY: usize = 8;
 
     async fn reconcile(&self, name: String) -> Result<Requeue> {
+        let Caches { clusters, templates, works, .. } = &*self.caches;
         self.agents.release_deleted(&name).await?;
-        let Some(mut cluster) = self.clusters.get(&Key::new("", &name)) else {
+        let Some(mut cluster) = clusters.get(&Key::new("", &name)) else {
             self.workers.stop(&name);
             self.agents.leases.forget(&name);
             return Ok(None);
         };
         if !cluster.is_leaving() {
-            cluster = self.complete(cluster).await?;
-            ensure_execution_namespace(&self.client, &self.templates, &self.events, &cluster)
-                .await?;
+            cluster = self.apply_defaults(cluster).await?;
+            ensure_execution_namespace(&self.client, templates, &self.events, &cluster).await?;
         }
         let mut requeue = None;
         if cluster.is_pull() {
@@ -89,13 +88,14 @@ impl Reconciler for ClusterController {
             requeue = self.agents.reconcile(&cluster).await?;
         } else {
             self.workers.ensure(&cluster).await?;
-            self.agents.dismiss(&cluster).await?;
+            self.agents.revoke(&cluster).await?;
         }
+        let namespace = names::execution_namespace(&name);
         if cluster.is_leaving() {
             self.removal.advance(&cluster).await?;
-        } else if self.templates.is_terminating(&names::execution_namespace(&name)) {
+        } else if templates.is_terminating(&namespace) {
             // A retained Work would block the namespace's deletion, and so every delivery to the cluster.
-            self.removal.leave_data(&cluster).await?;
+            self.removal.leave_data(&cluster, &works.in_namespace(&namespace)).await?;
         } else {
             self.impersonation.ensure(&cluster).await?;
         }
@@ -105,7 +105,7 @@ impl Reconciler for ClusterController {
 
 impl ClusterController {
     /// Gives a Cluster its defaults, and the taints that its conditions call for.
-    async fn complete(&self, cluster: Arc<Cluster>) -> Result<Arc<Cluster>> {
+    async fn apply_defaults(&self, cluster: Arc<Cluster>) -> Result<Arc<Cluster>> {
         let (mut complete, policies) = (Cluster::clone(&cluster), self.taint_policies.all());
         let policies = Vec::from_iter(policies.iter().map(Arc::as_ref));
         complete.spec.taints = flotilla_policy::taints::decide(&cluster, &policies);
@@ -118,19 +118,18 @@ impl ClusterController {
         if complete == *cluster {
             return Ok(cluster);
         }
-        let stored = self.clusters.update(&complete).await?;
+        let stored = self.caches.clusters.update(&complete).await?;
         let [old, new] = [&cluster, &stored]
             .map(|cluster| Vec::from_iter(cluster.spec.taints.iter().map(taints::name)));
         if old != new {
-            self.events.note(&*stored, "TaintClusterSucceed", || {
-                format!("its taints are now [{}]", new.join(", "))
-            });
+            let message = || format!("its taints are now [{}]", new.join(", "));
+            self.events.note(&*stored, "TaintClusterSucceed", message);
         }
         Ok(stored)
     }
 
     fn enqueue_all(&self, queue: &Queue<String>) {
-        for cluster in self.clusters.all() {
+        for cluster in self.caches.clusters.all() {
             queue.add_background(cluster.metadata.name().into());
         }
     }
@@ -145,16 +144,14 @@ impl ClusterController {
 
     fn work_changed(&self, change: &Change<Work>, queue: &Queue<String>) {
         let Some(name) = names::cluster_of(&change.key.namespace) else { return };
-        let cluster = self.clusters.get(&Key::new("", name));
+        let cluster = self.caches.clusters.get(&Key::new("", name));
         // After a restart, workers that have a new Work are started first.
-        if change.old.is_none()
-            && cluster.iter().any(|cluster| !cluster.is_pull())
-            && !self.workers.has(name)
-        {
+        let is_push = cluster.as_ref().is_some_and(|cluster| !cluster.is_pull());
+        if change.old.is_none() && is_push && !self.workers.has(name) {
             queue.add_for(change, name.into());
         }
         if cluster.is_some_and(|cluster| cluster.is_leaving())
-            || self.templates.is_terminating(&change.key.namespace)
+            || self.caches.templates.is_terminating(&change.key.namespace)
             || change.old.iter().any(|work| work.is_plumbing())
         {
             queue.add(name.into());

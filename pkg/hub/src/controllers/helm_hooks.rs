@@ -6,7 +6,9 @@
 use std::{sync::Arc, time::Duration};
 
 use flotilla_api::{MetaExt, keys::annotation};
-use flotilla_control::{Client, Key, Partial, Query, Reconciler, Requeue, Result, Store, typed};
+use flotilla_control::{
+    Client, Key, Partial, Query, Queue, Reconciler, Requeue, Result, Store, typed,
+};
 use flotilla_planner::Template;
 use flotilla_policy::{Override, Policy};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -32,26 +34,18 @@ struct HelmHookController {
 pub fn register(manager: &mut Manager) {
     let labels = format!("owner=helm,status in ({})", PENDING.map(|(status, _)| status).join(","));
     let query = Query { labels, metadata_only: true, ..Query::default() };
-    let releases = manager.watch_without_waiting(Store::<Partial>::new(
-        manager.client.of::<Secret>(),
-        query,
-        typed,
-    ));
+    let releases = Store::<Partial>::new(manager.client.of::<Secret>(), query, typed);
+    let releases = manager.watch_without_waiting(releases);
     let controller = HelmHookController {
         client: manager.client.clone(),
         policies: manager.shared(),
         overrides: manager.shared(),
         events: manager.shared(),
     };
-    manager.controller("helm_releases", controller).reconciles(&releases).on_start(
-        |this, queue| {
-            // A release may have ended while no replica led.
-            this.hook_policies()
-                .iter()
-                .filter_map(|(_, copy)| release_of(copy))
-                .for_each(|key| queue.add(key));
-        },
-    );
+    manager
+        .controller("helm_releases", controller)
+        .reconciles(&releases)
+        .on_start(HelmHookController::enqueue_releases);
 }
 
 impl Reconciler for HelmHookController {
@@ -60,9 +54,8 @@ impl Reconciler for HelmHookController {
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
         let secret = self.client.of::<Secret>().get::<Value>(&key.namespace, &key.name).await?;
-        let Some((secret, author)) =
-            secret.and_then(|secret| release::author(&secret).map(|author| (secret, author)))
-        else {
+        let author = secret.as_ref().and_then(release::author);
+        let Some((secret, author)) = secret.zip(author) else {
             return self.delete_hook_policies(&key).await.map(|()| None);
         };
         let client = self.client.impersonating(&author.user, &author.groups)?;
@@ -88,23 +81,22 @@ impl Reconciler for HelmHookController {
 }
 
 impl HelmHookController {
-    /// The flag is true for overrides. They come last, so that no hook is rendered without its override.
-    fn hook_policies(&self) -> Vec<(bool, ObjectMeta)> {
-        let (policies, overrides) = (self.policies.all(), self.overrides.all());
-        let policies = policies.iter().map(|policy| (false, &policy.metadata));
-        let all = policies.chain(overrides.iter().map(|policy| (true, &policy.metadata)));
-        all.filter(|(_, metadata)| release_of(metadata).is_some())
-            .map(|(is_override, metadata)| (is_override, metadata.clone()))
-            .collect()
+    /// A release may have ended while no replica led.
+    fn enqueue_releases(&self, queue: &Queue<Key>) {
+        let policies = self.policies.all().into_iter().map(|policy| release_of(&policy.metadata));
+        let overrides = self.overrides.all().into_iter().map(|policy| release_of(&policy.metadata));
+        policies.chain(overrides).flatten().for_each(|release| queue.add(release));
     }
 
+    /// Overrides go last, so that no hook is rendered without its override.
     async fn delete_hook_policies(&self, release: &Key) -> Result<()> {
-        for (is_override, copy) in self.hook_policies() {
-            match is_override {
-                _ if release_of(&copy).as_ref() != Some(release) => {}
-                true => self.overrides.of(copy.namespace()).delete(&copy).await?,
-                false => self.policies.of(copy.namespace()).delete(&copy).await?,
-            }
+        let is_copy = |policy: &ObjectMeta| release_of(policy).as_ref() == Some(release);
+        let (policies, overrides) = (self.policies.all(), self.overrides.all());
+        for copy in policies.iter().filter(|policy| is_copy(&policy.metadata)) {
+            self.policies.of(copy.metadata.namespace()).delete(&copy.metadata).await?;
+        }
+        for copy in overrides.iter().filter(|policy| is_copy(&policy.metadata)) {
+            self.overrides.of(copy.metadata.namespace()).delete(&copy.metadata).await?;
         }
         Ok(())
     }

@@ -70,13 +70,10 @@ impl Sampler {
             }
             let skipped = undecodable();
             METRICS.undecodable.set(count(skipped.len()));
-            for object in skipped.iter().filter(|object| !reported.contains(object.metadata.uid()))
-            {
-                self.events.warn(
-                    object,
-                    "DecodeFailed",
-                    &format!("the hub skips this object: {}", object.error),
-                );
+            let is_new = |object: &&Undecodable| !reported.contains(object.metadata.uid());
+            for object in skipped.iter().filter(is_new) {
+                let message = format!("the hub skips this object: {}", object.error);
+                self.events.warn(object, "DecodeFailed", &message);
             }
             reported = skipped.iter().map(|object| object.metadata.uid().to_owned()).collect();
             sleep(pause).await;
@@ -88,10 +85,8 @@ impl Sampler {
         METRICS.leader.set(self.fence.is_open().into());
         let clusters = self.clusters.all();
         for cluster in &clusters {
-            METRICS
-                .cluster_ready
-                .with_label_values(&[cluster.metadata.name()])
-                .set(cluster.is_ready().into());
+            let gauge = METRICS.cluster_ready.with_label_values(&[cluster.metadata.name()]);
+            gauge.set(cluster.is_ready().into());
         }
         let mut backlog = 0;
         self.workers.for_each(|cluster, worker| {
@@ -107,8 +102,7 @@ impl Sampler {
     }
 
     fn sample_problems(&self) {
-        let unscheduled = self.results.unscheduled().len();
-        METRICS.unscheduled.set(count(unscheduled));
+        METRICS.unscheduled.set(count(self.results.unscheduled().len()));
         METRICS.held.set(count(self.results.with_errors(|_| true).len()));
         let works = self.works.all();
         let refused = refusals(works.iter().map(AsRef::as_ref));
@@ -122,9 +116,9 @@ impl Sampler {
 /// How many Works each member has failed to apply, if any.
 fn refusals<'a>(works: impl Iterator<Item = &'a Work>) -> BTreeMap<&'a str, i64> {
     let mut counts = BTreeMap::new();
-    for work in
-        works.filter(|work| work.applied_condition().is_some_and(|applied| !applied.holds()))
-    {
+    let is_refused =
+        |work: &&Work| work.applied_condition().is_some_and(|applied| !applied.holds());
+    for work in works.filter(is_refused) {
         *counts.entry(render::cluster_of(work)).or_default() += 1;
     }
     counts

@@ -23,17 +23,17 @@ struct PolicyController {
     policies: Arc<ScopedStores<Policy>>,
     templates: Arc<TemplateCaches>,
     events: Arc<Recorder>,
-    finalizer_timeout: Arc<FinalizerTimeout>,
+    timeout: Arc<FinalizerTimeout>,
 }
 
 pub fn register(manager: &mut Manager) {
-    let (policies, templates) =
-        (manager.shared::<ScopedStores<Policy>>(), manager.shared::<TemplateCaches>());
+    let policies = manager.shared::<ScopedStores<Policy>>();
+    let templates = manager.shared::<TemplateCaches>();
     let controller = PolicyController {
         policies: policies.clone(),
         templates: templates.clone(),
         events: manager.shared(),
-        finalizer_timeout: manager.shared(),
+        timeout: manager.shared(),
     };
     manager.controller("policies", controller).reconciles(&policies).watches(
         &templates.catalog_changes,
@@ -75,11 +75,9 @@ impl Reconciler for PolicyController {
                     && is_within_reach(&template.id())
             };
             // A claim that outlives its policy is ignored, and is removed later.
-            if let Some(held) = self.templates.in_scope_of(&policy).into_iter().find(is_held)
-                && let Some(left) = self
-                    .finalizer_timeout
-                    .next_check(&*policy, &format!("its claim on {} to be released", held.id()))
-            {
+            let held = self.templates.in_scope_of(&policy).into_iter().find(is_held);
+            let awaited = held.map(|held| format!("its claim on {} to be released", held.id()));
+            if let Some(left) = awaited.and_then(|what| self.timeout.next_check(&*policy, &what)) {
                 return Ok(Some(left.min(CLAIMS_POLL)));
             }
             store.remove_finalizer(&policy.metadata, policy.finalizer()).await?;

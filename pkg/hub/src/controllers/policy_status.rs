@@ -90,18 +90,14 @@ impl Reconciler for PolicyStatusController {
     type Key = Key;
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
-        let Some(policy) =
-            self.caches.policies.get(&key).filter(|policy| !policy.metadata.is_deleting())
-        else {
-            return Ok(None);
-        };
+        let Caches { policies, templates, .. } = &*self.caches;
+        let live = policies.get(&key).filter(|policy| !policy.metadata.is_deleting());
+        let Some(policy) = live else { return Ok(None) };
         let must_wait = policy.status.is_some() && is_deferred(&self.deferral);
-        if must_wait
-            || self.caches.templates.watch_kinds_of(&policy).iter().any(|store| !store.is_synced())
-        {
+        if must_wait || templates.watch_kinds_of(&policy).iter().any(|store| !store.is_synced()) {
             return Ok(Some(COUNT_DELAY));
         }
-        let mut matched = self.caches.templates.in_scope_of(&policy);
+        let mut matched = templates.in_scope_of(&policy);
         matched.retain(|template| {
             policy.selects(template.candidate()).is_some() && is_within_reach(&template.id())
         });
@@ -109,11 +105,7 @@ impl Reconciler for PolicyStatusController {
             count(matched.iter().filter(|template| claim::is_held_by(&template.metadata, &policy)));
         let status = PropagationStatus { matched: count(matched.iter()), claimed };
         if policy.status.as_ref() != Some(&status) {
-            self.caches
-                .policies
-                .of(&key.namespace)
-                .replace_status(&policy.metadata, &status)
-                .await?;
+            policies.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
         }
         Ok(None)
     }
@@ -134,31 +126,21 @@ impl Reconciler for OverrideStatusController {
     type Key = Key;
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
-        let Some(policy) = self.caches.overrides.get(&key) else { return Ok(None) };
+        let Caches { overrides, templates, .. } = &*self.caches;
+        let Some(policy) = overrides.get(&key) else { return Ok(None) };
         if policy.status.is_some() && is_deferred(&self.deferral) {
             return Ok(Some(COUNT_DELAY));
         }
         let mut matched = self.caches.propagated();
         matched.retain(|id| {
-            self.caches
-                .templates
-                .get(id)
-                .is_some_and(|template| policy.selects(template.candidate()).is_some())
+            templates.get(id).is_some_and(|template| policy.selects(template.candidate()).is_some())
         });
         let name = policy.to_string();
-        let failed = count(
-            self.results
-                .with_errors(|error| error.culprit == name)
-                .iter()
-                .filter(|id| matched.contains(id)),
-        );
+        let blaming = self.results.with_errors(|error| error.culprit == name);
+        let failed = count(blaming.iter().filter(|id| matched.contains(id)));
         let status = OverrideStatus { matched: count(matched.iter()), failed };
         if policy.status.as_ref() != Some(&status) {
-            self.caches
-                .overrides
-                .of(&key.namespace)
-                .replace_status(&policy.metadata, &status)
-                .await?;
+            overrides.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
         }
         Ok(None)
     }

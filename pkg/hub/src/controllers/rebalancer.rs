@@ -45,7 +45,7 @@ impl Reconciler for RebalancerController {
                 kept.map(|observed| (observed.workload.clone(), observed.clone())).collect();
             for workload in &spec.workloads {
                 if !results.contains_key(workload) {
-                    let result = self.stamp(workload, &metadata.creation_timestamp).await?;
+                    let result = self.reschedule(workload, &metadata.creation_timestamp).await?;
                     results.insert(workload.clone(), result);
                 }
             }
@@ -71,26 +71,24 @@ impl Reconciler for RebalancerController {
 }
 
 impl RebalancerController {
-    async fn stamp(
+    async fn reschedule(
         &self,
         workload: &WorkloadReference,
         time: &Option<Time>,
     ) -> Result<ObservedWorkload> {
-        let bindings = self.bindings.about(&workload.id());
-        let (result, reason) = match bindings.iter().find(|binding| !binding.metadata.is_deleting())
-        {
-            None => (RebalanceResult::Failed, Some("ReferencedBindingNotFound".into())),
-            Some(binding) => {
-                if binding.spec.reschedule_triggered_at < *time {
-                    let patch = json!({"spec": {"rescheduleTriggeredAt": time}});
-                    self.bindings
-                        .of(binding.metadata.namespace())
-                        .patch(&binding.metadata, patch)
-                        .await?;
-                }
-                (RebalanceResult::Successful, None)
-            }
+        let observed = |result, reason| ObservedWorkload {
+            workload: workload.clone(),
+            result: Some(result),
+            reason,
         };
-        Ok(ObservedWorkload { workload: workload.clone(), result: Some(result), reason })
+        let bindings = self.bindings.about(&workload.id());
+        let Some(binding) = bindings.iter().find(|binding| !binding.metadata.is_deleting()) else {
+            return Ok(observed(RebalanceResult::Failed, Some("ReferencedBindingNotFound".into())));
+        };
+        if binding.spec.reschedule_triggered_at < *time {
+            let patch = json!({"spec": {"rescheduleTriggeredAt": time}});
+            self.bindings.of(binding.metadata.namespace()).patch(&binding.metadata, patch).await?;
+        }
+        Ok(observed(RebalanceResult::Successful, None))
     }
 }

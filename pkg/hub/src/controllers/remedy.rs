@@ -33,21 +33,14 @@ impl Reconciler for RemedyController {
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
         let Some(cluster) = self.clusters.get(&key) else { return Ok(None) };
         let remedies = self.remedies.all();
-        let wanted = actions(&cluster, remedies.iter().map(|remedy| &remedy.spec));
+        let matching = remedies.iter().filter(|remedy| matches(&remedy.spec, &cluster));
+        let wanted = BTreeSet::from_iter(matching.flat_map(|remedy| remedy.spec.actions.clone()));
         if !cluster.status.iter().flat_map(|status| &status.remedy_actions).eq(&wanted) {
             let listed = (!wanted.is_empty()).then_some(wanted);
             self.clusters.patch_status(&cluster.metadata, json!({"remedyActions": listed})).await?;
         }
         Ok(None)
     }
-}
-
-fn actions<'a>(
-    cluster: &Cluster,
-    remedies: impl Iterator<Item = &'a RemedySpec>,
-) -> BTreeSet<String> {
-    let matching = remedies.filter(|remedy| matches(remedy, cluster));
-    matching.flat_map(|remedy| remedy.actions.clone()).collect()
 }
 
 fn matches(remedy: &RemedySpec, cluster: &Cluster) -> bool {
@@ -59,10 +52,8 @@ fn matches(remedy: &RemedySpec, cluster: &Cluster) -> bool {
         })
     };
     let is_named = |name: &String| name == cluster.metadata.name();
-    remedy
-        .cluster_affinity
-        .as_ref()
-        .is_none_or(|affinity| affinity.cluster_names.iter().any(is_named))
+    let affinity = remedy.cluster_affinity.as_ref();
+    affinity.is_none_or(|affinity| affinity.cluster_names.iter().any(is_named))
         && remedy.decision_matches.as_ref().is_none_or(|decisions| {
             decisions.iter().flat_map(|decision| &decision.cluster_condition_match).any(holds)
         })

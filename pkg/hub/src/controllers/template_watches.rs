@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use flotilla_api::{ObjectId, group_of};
+use flotilla_api::group_of;
 use tokio::time::sleep;
 
 use crate::{
@@ -24,15 +24,13 @@ pub fn register(manager: &mut Manager) {
 }
 
 fn kinds_in_use(caches: &Caches, results: &ReconcileResults) -> BTreeSet<(String, String)> {
-    let kind_of = |id: ObjectId| (id.group, id.kind);
-    let mut kinds = BTreeSet::from_iter(caches.propagated().into_iter().map(kind_of));
-    kinds.extend(caches.bindings.all().iter().flat_map(|binding| binding.needs()).map(kind_of));
-    kinds.extend(caches.works.all().iter().flat_map(|work| work.needs()).map(kind_of));
-    kinds.extend(caches.overrides.all().iter().filter_map(|policy| policy.secret()).map(kind_of));
+    let mut ids = caches.propagated();
+    ids.extend(caches.bindings.all().iter().flat_map(|binding| binding.needs()));
+    ids.extend(caches.works.all().iter().flat_map(|work| work.needs()));
+    ids.extend(caches.overrides.all().iter().filter_map(|policy| policy.secret()));
     let held = results.with_errors(|_| true).into_iter().filter_map(|id| results.get(&id));
-    kinds.extend(
-        held.flat_map(|result| result.errors).flat_map(|error| error.involved).map(kind_of),
-    );
+    ids.extend(held.flat_map(|result| result.errors).flat_map(|error| error.involved));
+    let mut kinds = BTreeSet::from_iter(ids.into_iter().map(|id| (id.group, id.kind)));
     for policy in caches.policies.all() {
         for selector in &policy.spec.resource_selectors {
             kinds.insert((group_of(&selector.api_version).into(), selector.kind.clone()));

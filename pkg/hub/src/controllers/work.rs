@@ -100,9 +100,8 @@ impl WorkController {
     }
 
     fn enqueue_deleted(&self, namespace: &str, queue: &Queue<Key>) {
-        for work in
-            self.works.in_namespace(namespace).iter().filter(|work| work.metadata.is_deleting())
-        {
+        let works = self.works.in_namespace(namespace);
+        for work in works.iter().filter(|work| work.metadata.is_deleting()) {
             queue.add(Key::of(&work.metadata));
         }
     }
@@ -156,10 +155,8 @@ impl WorkController {
             self.client.of::<Namespace>().get::<Partial>("", namespace).await?,
             self.client.of::<Cluster>().get::<Partial>("", cluster.metadata.name()).await?,
         ];
-        if holders
-            .iter()
-            .all(|holder| holder.as_ref().is_some_and(|found| !found.metadata.is_deleting()))
-        {
+        let is_live = |holder: Partial| !holder.metadata.is_deleting();
+        if holders.into_iter().all(|holder| holder.is_some_and(is_live)) {
             let purge = json!({"metadata": {"annotations": {annotation::PURGE: "true"}}});
             self.works.patch(&work.metadata, purge).await?;
         }

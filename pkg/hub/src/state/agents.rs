@@ -20,7 +20,7 @@ use crate::{Config, Manager};
 pub fn agent_in(records: &Store<Grant>, cluster: &Cluster) -> Option<String> {
     let record = records.get(&Key::of(&access::record(cluster, None).metadata))?;
     let subject =
-        record.subjects().first().filter(|_| access::is_for(&record.metadata, cluster))?;
+        record.subjects().first().filter(|_| access::is_owned_by(&record.metadata, cluster))?;
     Some(subject.name.clone())
 }
 
@@ -55,10 +55,10 @@ impl Agents {
     }
 
     /// Takes every right from the agent of a Cluster that is no longer in Pull mode.
-    pub async fn dismiss(&self, cluster: &Cluster) -> Result<()> {
+    pub async fn revoke(&self, cluster: &Cluster) -> Result<()> {
         self.leases.forget(cluster.metadata.name());
         for grant in self.grants_of(cluster) {
-            if access::is_for(&grant.metadata, cluster) && !grant.metadata.is_deleting() {
+            if access::is_owned_by(&grant.metadata, cluster) && !grant.metadata.is_deleting() {
                 self.rbac.store_of(&grant).delete(&grant.metadata).await?;
             }
         }
@@ -110,22 +110,20 @@ impl Agents {
     /// the agent still has objects to withdraw. The finalizer keeps them in force until it is done.
     pub async fn release_deleted(&self, name: &str) -> Result<()> {
         for grant in self.grants_of(&Cluster::new(name, ClusterSpec::default())) {
-            if self.may_go(name, &grant.metadata).await? {
-                self.rbac
-                    .store_of(&grant)
-                    .remove_finalizer(&grant.metadata, finalizer::AGENT)
-                    .await?;
+            if self.may_release(name, &grant.metadata).await? {
+                let store = self.rbac.store_of(&grant);
+                store.remove_finalizer(&grant.metadata, finalizer::AGENT).await?;
             }
         }
         if let Some(lease) = self.leases.store.get(&Key::new(names::CLUSTER_NAMESPACE, name))
-            && self.may_go(name, &lease.metadata).await?
+            && self.may_release(name, &lease.metadata).await?
         {
             self.leases.store.remove_finalizer(&lease.metadata, finalizer::AGENT).await?;
         }
         Ok(())
     }
 
-    async fn may_go(&self, name: &str, object: &ObjectMeta) -> Result<bool> {
+    async fn may_release(&self, name: &str, object: &ObjectMeta) -> Result<bool> {
         if !object.is_deleting() || !object.has_finalizer(finalizer::AGENT) {
             return Ok(false);
         }
@@ -139,7 +137,7 @@ impl Agents {
             object.namespace() == namespace && self.templates.is_terminating(&namespace);
         Ok(!cluster.is_some_and(|cluster| {
             cluster.is_pull()
-                && access::is_for(object, &cluster)
+                && access::is_owned_by(object, &cluster)
                 && (cluster.is_leaving() || is_emptying)
         }))
     }

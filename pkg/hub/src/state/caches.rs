@@ -59,10 +59,8 @@ impl Caches {
     /// The templates that have a binding or a Work.
     pub fn propagated(&self) -> BTreeSet<ObjectId> {
         let ScopedStores { namespaced, cluster_wide } = &*self.bindings;
-        [namespaced.subjects(), cluster_wide.subjects(), self.works.subjects()]
-            .into_iter()
-            .flatten()
-            .collect()
+        let subjects = [namespaced.subjects(), cluster_wide.subjects(), self.works.subjects()];
+        subjects.into_iter().flatten().collect()
     }
 
     /// Runs a decision that may call scripts, without holding up the tasks that share its thread.
@@ -136,10 +134,9 @@ impl View for Caches {
     }
 
     fn works_in(&self, cluster: &str, namespace: &str) -> Vec<Arc<Work>> {
-        let works = &self.works;
-        let mut subjects = works.subjects_in(&names::execution_namespace(cluster));
+        let mut subjects = self.works.subjects_in(&names::execution_namespace(cluster));
         subjects.retain(|(_, id)| id.namespace.as_deref() == Some(namespace));
-        subjects.iter().filter_map(|(key, _)| works.get(key)).collect()
+        subjects.iter().filter_map(|(key, _)| self.works.get(key)).collect()
     }
 
     fn has_binding(&self, namespace: &str, name: &str) -> bool {

@@ -20,11 +20,8 @@ impl LostWorks {
         let mut released = work.clone();
         released.metadata.finalizers = None;
         if let Some(id) = work.subjects().pop() {
-            self.0
-                .lock()
-                .entry(id)
-                .or_default()
-                .insert(Key::of(&work.metadata), Arc::new(released));
+            let key = Key::of(&work.metadata);
+            self.0.lock().entry(id).or_default().insert(key, Arc::new(released));
         }
     }
 
@@ -35,11 +32,8 @@ impl LostWorks {
 
     pub fn needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {
         let lost = self.0.lock();
-        lost.values()
-            .flat_map(BTreeMap::values)
-            .filter(|work| work.needs().contains(id))
-            .cloned()
-            .collect()
+        let works = lost.values().flat_map(BTreeMap::values);
+        works.filter(|work| work.needs().contains(id)).cloned().collect()
     }
 
     pub fn about(&self, id: &ObjectId) -> Vec<Arc<Work>> {

@@ -6,7 +6,7 @@ use flotilla_api::{
     MetaExt, ObjectId, group_of,
     keys::{finalizer, label},
 };
-use flotilla_control::{Change, Key, Query, Shared, Source, Store, typed};
+use flotilla_control::{Api, Change, Key, Query, Shared, Source, Store, typed};
 use k8s_openapi::{
     api::rbac::v1::{
         ClusterRole, ClusterRoleBinding, PolicyRule, Role, RoleBinding, RoleRef, Subject,
@@ -88,6 +88,11 @@ pub fn rule(group: &str, resource: &str, names: &[&str], verbs: &[&str]) -> Poli
     }
 }
 
+/// A store of only those roles or bindings that belong to an agent.
+pub fn agent_grants(api: Api) -> Store<Grant> {
+    Store::new(api, Query { labels: label::CLUSTER.into(), ..Query::default() }, typed)
+}
+
 pub struct Rbac {
     /// Indexed by the clusters whose proxy they open.
     cluster_roles: Arc<Store<Grant>>,
@@ -102,20 +107,13 @@ impl Shared<Config> for Rbac {
     fn start(manager: &mut Manager) -> Arc<Self> {
         let hub = manager.client.clone();
         let all = |api| Store::new(api, Query::default(), typed::<Grant>);
-        let agents = |api| {
-            Store::new(
-                api,
-                Query { labels: label::CLUSTER.into(), ..Query::default() },
-                typed::<Grant>,
-            )
-        };
+        let cluster_roles = all(hub.of::<ClusterRole>()).indexed_by(Grant::opened_proxies);
+        let cluster_bindings = all(hub.of::<ClusterRoleBinding>()).indexed_by(Grant::bound_role);
         Arc::new(Self {
-            cluster_roles: manager
-                .watch(all(hub.of::<ClusterRole>()).indexed_by(Grant::opened_proxies)),
-            cluster_bindings: manager
-                .watch(all(hub.of::<ClusterRoleBinding>()).indexed_by(Grant::bound_role)),
-            roles: manager.watch(agents(hub.of::<Role>())),
-            bindings: manager.watch(agents(hub.of::<RoleBinding>())),
+            cluster_roles: manager.watch(cluster_roles),
+            cluster_bindings: manager.watch(cluster_bindings),
+            roles: manager.watch(agent_grants(hub.of::<Role>())),
+            bindings: manager.watch(agent_grants(hub.of::<RoleBinding>())),
         })
     }
 }
@@ -143,8 +141,8 @@ impl Rbac {
     /// Everybody whom a ClusterRoleBinding gives some right on a cluster's proxy.
     pub fn proxy_users(&self, cluster: &str) -> Vec<Subject> {
         let roles = [cluster, EVERY_CLUSTER].map(|name| self.cluster_roles.about(&proxy_id(name)));
-        let bindings = (roles.iter().flatten())
-            .flat_map(|role| self.cluster_bindings.about(&role_id(&Key::of(&role.metadata).name)));
+        let ids = roles.iter().flatten().map(|role| role_id(role.metadata.name()));
+        let bindings = ids.flat_map(|role| self.cluster_bindings.about(&role));
         bindings.flat_map(|binding| binding.subjects().to_vec()).collect()
     }
 
@@ -172,10 +170,8 @@ mod tests {
             ("*", "*/scale", &[], &[]),
         ];
         for (group, resource, names, expected) in cases {
-            let role = Grant {
-                rules: Some(vec![rule(group, resource, names, &["get"])]),
-                ..Grant::default()
-            };
+            let rules = Some(vec![rule(group, resource, names, &["get"])]);
+            let role = Grant { rules, ..Grant::default() };
             let opened: Vec<_> = role.opened_proxies().into_iter().map(|id| id.name).collect();
             assert_eq!(opened, expected, "{group} {resource}");
         }

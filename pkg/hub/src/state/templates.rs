@@ -66,10 +66,8 @@ impl TemplateCaches {
 
     /// The templates with the same kind and namespace as `id`.
     pub fn like(&self, id: &ObjectId) -> Vec<Arc<Template>> {
-        let namespace = id.namespace.as_deref().unwrap_or_default();
-        self.watched(&id.group, &id.kind)
-            .map(|store| store.in_namespace(namespace))
-            .unwrap_or_default()
+        let Some(store) = self.watched(&id.group, &id.kind) else { return Vec::new() };
+        store.in_namespace(id.namespace.as_deref().unwrap_or_default())
     }
 
     pub fn namespace(&self, name: &str) -> Option<Arc<Template>> {

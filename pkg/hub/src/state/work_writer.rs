@@ -123,10 +123,14 @@ impl WorkWriter {
             };
         }
         if work.metadata.is_deleting() {
-            Ok(())
-        } else {
-            self.caches.works.delete(&work.metadata).await
+            return Ok(());
         }
+        self.caches.works.delete(&work.metadata).await
+    }
+
+    pub async fn preserve(&self, work: &Work) -> Result<()> {
+        let patch = json!({"spec": {"preserveResourcesOnDeletion": true}});
+        self.caches.works.patch(&work.metadata, patch).await.map(drop)
     }
 
     /// Preserves a preserved object's dependencies, whose Works may not have that setting yet.
@@ -134,16 +138,9 @@ impl WorkWriter {
         let (works, mut unvisited) = (&self.caches.works, work.needs());
         while let Some(id) = unvisited.pop() {
             for key in works.keys_about(&id, work.metadata.namespace()) {
-                let needed = works
-                    .get(&key)
-                    .filter(|needed| needed.spec.preserve_resources_on_deletion != Some(true));
+                let needed = works.get(&key).filter(|needed| !is_preserved(needed));
                 if let Some(needed) = needed.filter(|needed| counts(needed)) {
-                    works
-                        .patch(
-                            &needed.metadata,
-                            json!({"spec": {"preserveResourcesOnDeletion": true}}),
-                        )
-                        .await?;
+                    self.preserve(&needed).await?;
                     unvisited.extend(needed.needs());
                 }
             }
@@ -177,12 +174,12 @@ impl WorkWriter {
     }
 }
 
+pub fn is_preserved(work: &Work) -> bool {
+    work.spec.preserve_resources_on_deletion == Some(true)
+}
+
 /// Runs every write even if some fail, so that one cluster's error does not block another.
 pub async fn all<T>(writes: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
-    stream::iter(writes)
-        .buffer_unordered(PARALLEL_WRITES)
-        .collect::<Vec<_>>()
-        .await
-        .into_iter()
-        .collect()
+    let outcomes: Vec<_> = stream::iter(writes).buffer_unordered(PARALLEL_WRITES).collect().await;
+    outcomes.into_iter().collect()
 }

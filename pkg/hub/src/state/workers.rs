@@ -117,22 +117,16 @@ impl Workers {
         connection: Arc<ClusterConnection>,
         is_replacement: bool,
     ) -> Running {
-        let (member, probing) =
-            (connection.client.behind(&self.config.fence), self.config.settings.probing);
+        let member = connection.client.behind(&self.config.fence);
         let renewal = Renewal {
             hub: self.hub.clone(),
             hub_id: self.view.id.to_string(),
             member: member.clone(),
             connection: connection.clone(),
         };
+        let (view, probing) = (self.view.clone(), self.config.settings.probing);
         Running {
-            worker: Worker::start(
-                self.view.clone(),
-                &cluster.metadata,
-                member,
-                probing,
-                is_replacement,
-            ),
+            worker: Worker::start(view, &cluster.metadata, member, probing, is_replacement),
             connection,
             secrets: cluster.secrets().cloned().collect(),
             _renewal: AbortOnDropHandle::new(tokio::spawn(renewal.run(cluster))),

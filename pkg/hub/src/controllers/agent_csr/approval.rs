@@ -57,11 +57,10 @@ pub fn requested_user(spec: &Spec) -> Result<String, String> {
     let is_plain = info.subject.iter_attributes().count() == 2
         && info.attributes().is_empty()
         && text(info.subject.iter_organization().next()).as_deref() == Some(agent::GROUP);
-    text(info.subject.iter_common_name().next())
-        .filter(|user| is_plain && agent::cluster_of(user).is_some())
-        .ok_or_else(|| {
-            format!("the request must name one agent, the group {}, and nothing else", agent::GROUP)
-        })
+    let user = text(info.subject.iter_common_name().next());
+    user.filter(|user| is_plain && agent::cluster_of(user).is_some()).ok_or_else(|| {
+        format!("the request must name one agent, the group {}, and nothing else", agent::GROUP)
+    })
 }
 
 /// The Cluster as a registration would leave it. `token` and `request` are those objects' metadata.
@@ -102,8 +101,8 @@ pub fn admitted(
         return Err(format!("the name {name} is taken by another cluster, or by one in Push mode"));
     }
     let spec = &mut cluster.spec;
-    (spec.provider, spec.region) =
-        (provider.or(spec.provider.take()), region.or(spec.region.take()));
+    spec.provider = provider.or(spec.provider.take());
+    spec.region = region.or(spec.region.take());
     if !zones.is_empty() {
         spec.zones = zones;
     }
@@ -121,9 +120,8 @@ mod tests {
     const USER: &str = "system:karmada:agent:ship:a1";
 
     fn spec(subject: &[(DnType, &str)], hosts: &[&str]) -> Spec {
-        let mut params =
-            CertificateParams::new(Vec::from_iter(hosts.iter().map(|host| host.to_string())))
-                .unwrap();
+        let hosts = Vec::from_iter(hosts.iter().map(|host| host.to_string()));
+        let mut params = CertificateParams::new(hosts).unwrap();
         params.distinguished_name = DistinguishedName::new();
         subject.iter().for_each(|(kind, name)| params.distinguished_name.push(kind.clone(), *name));
         let pem = params.serialize_request(&KeyPair::generate().unwrap()).unwrap().pem().unwrap();

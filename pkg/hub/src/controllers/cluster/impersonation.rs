@@ -51,9 +51,9 @@ impl Impersonation {
         let (store, name) = (&self.works, cluster.metadata.name());
         let namespace = names::execution_namespace(name);
         let existing = OBJECTS.map(|object| store.get(&Key::new(&namespace, &work_name(&object))));
-        let own = || existing.iter().flatten().filter(|work| work.is_plumbing());
+        let is_writable = |work: &Work| work.is_plumbing() && !work.metadata.is_deleting();
         let Some(account) = &cluster.spec.impersonator_secret_ref else {
-            for work in own().filter(|work| !work.metadata.is_deleting()) {
+            for work in existing.iter().flatten().filter(|work| is_writable(work)) {
                 store.delete(&work.metadata).await?;
             }
             return Ok(());
@@ -61,23 +61,20 @@ impl Impersonation {
         // Another hub may share the member and own the default name. Neither must depend on the other.
         let is_renamed = |work: &Work| work.subjects().iter().any(|id| id.name != IMPERSONATOR);
         let mut impersonators = existing[1..].iter().flatten().filter(|work| work.is_plumbing());
+        let is_taken =
+            impersonators.any(|work| flotilla_sync::is_conflict(work) || is_renamed(work));
         let role =
-            match impersonators.any(|work| flotilla_sync::is_conflict(work) || is_renamed(work)) {
-                true => format!("{IMPERSONATOR}-{}", self.hub_id),
-                false => IMPERSONATOR.into(),
-            };
+            if is_taken { format!("{IMPERSONATOR}-{}", self.hub_id) } else { IMPERSONATOR.into() };
         let manifests =
             manifests(&role, &self.hub_id, &account.namespace, &self.rbac.proxy_users(name));
         for ((object, old), manifest) in OBJECTS.iter().zip(&existing).zip(manifests) {
             let workload = Workload { manifests: vec![RawObject::from(&manifest)] };
             let spec = WorkSpec { workload, ..WorkSpec::default() };
             match old {
-                Some(old)
-                    if old.spec == spec || old.metadata.is_deleting() || !old.is_plumbing() => {}
+                Some(old) if old.spec == spec || !is_writable(old) => {}
                 Some(old) => {
-                    store
-                        .update(&Work { metadata: old.metadata.clone(), spec, status: None })
-                        .await?;
+                    let metadata = old.metadata.clone();
+                    store.update(&Work { metadata, spec, status: None }).await?;
                 }
                 None => {
                     let mut metadata = render::fresh_metadata(name, work_name(object));
@@ -126,11 +123,10 @@ fn rules(subjects: &[Subject]) -> Vec<PolicyRule> {
     let all = [("users", users), ("serviceaccounts", accounts), ("groups", groups)];
     // A rule without names would allow every name.
     let named = all.iter().filter(|(_, names)| !names.is_empty());
-    named
-        .map(|(resource, names)| {
-            rule("", resource, &Vec::from_iter(names.iter().map(String::as_str)), &["impersonate"])
-        })
-        .collect()
+    let allow = |(resource, names): &(&str, BTreeSet<String>)| {
+        rule("", resource, &Vec::from_iter(names.iter().map(String::as_str)), &["impersonate"])
+    };
+    named.map(allow).collect()
 }
 
 #[cfg(test)]
@@ -148,13 +144,9 @@ mod tests {
         assert_eq!(rules(&[]), []);
         let subjects = [subject("User", "bo"), subject("User", "ada"), subject("User", "bo")];
         assert_eq!(rules(&subjects), [rule("", "users", &["ada", "bo"], &["impersonate"])]);
+        let accounts = rule("", "serviceaccounts", &["robot"], &["impersonate"]);
         let groups = ["system:serviceaccounts", "system:serviceaccounts:ci"];
-        assert_eq!(
-            rules(&[subject("ServiceAccount", "robot")]),
-            [
-                rule("", "serviceaccounts", &["robot"], &["impersonate"]),
-                rule("", "groups", &groups, &["impersonate"])
-            ]
-        );
+        let groups = rule("", "groups", &groups, &["impersonate"]);
+        assert_eq!(rules(&[subject("ServiceAccount", "robot")]), [accounts, groups]);
     }
 }

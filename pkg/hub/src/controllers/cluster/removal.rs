@@ -8,9 +8,8 @@ use flotilla_api::{
     keys::finalizer,
     names,
 };
-use flotilla_control::{Client, Result, Store};
+use flotilla_control::{Client, Result};
 use k8s_openapi::api::core::v1::Namespace;
-use serde_json::json;
 use tracing::warn;
 
 use crate::{
@@ -18,16 +17,14 @@ use crate::{
     clusters::set_condition,
     messages::first_few,
     state::{
-        Recorder, TemplateCaches, WorkWriter,
-        work_writer::{self, Withdrawal},
+        Caches, Recorder, WorkWriter,
+        work_writer::{self, Withdrawal, is_preserved},
     },
 };
 
 pub struct Removal {
     client: Client,
-    clusters: Arc<Store<Cluster>>,
-    works: Arc<Store<Work>>,
-    templates: Arc<TemplateCaches>,
+    caches: Arc<Caches>,
     writer: Arc<WorkWriter>,
     events: Arc<Recorder>,
 }
@@ -36,9 +33,7 @@ impl Removal {
     pub fn new(manager: &mut Manager) -> Self {
         Self {
             client: manager.client.clone(),
-            clusters: manager.store(),
-            works: manager.store(),
-            templates: manager.shared(),
+            caches: manager.shared(),
             writer: manager.shared(),
             events: manager.shared(),
         }
@@ -46,12 +41,13 @@ impl Removal {
 
     /// Does one step of the removal. The deletion of each Work, and of the namespace, enqueues the next.
     pub async fn advance(&self, cluster: &Cluster) -> Result<()> {
+        let Caches { clusters, templates, .. } = &*self.caches;
         let namespace = names::execution_namespace(cluster.metadata.name());
-        let works = self.works.in_namespace(&namespace);
+        let works = self.caches.works.in_namespace(&namespace);
         let live = works.iter().filter(|work| !work.metadata.is_deleting());
         self.writer.withdraw_all(live.cloned().collect(), Withdrawal::ClusterLeaving).await?;
-        self.leave_data_of(cluster, &works).await?;
-        let (reason, message) = match self.templates.namespace(&namespace) {
+        self.leave_data(cluster, &works).await?;
+        let (reason, message) = match templates.namespace(&namespace) {
             _ if !works.is_empty() && !cluster.is_ready() => {
                 return self.abandon(cluster, &namespace).await;
             }
@@ -62,38 +58,21 @@ impl Removal {
             ),
             Some(existing) => {
                 self.client.of::<Namespace>().delete(&existing.metadata).await?;
-                self.events.note(cluster, "RemoveExecutionSpaceSucceed", || {
-                    format!("removed {namespace}")
-                });
+                let message = || format!("removed {namespace}");
+                self.events.note(cluster, "RemoveExecutionSpaceSucceed", message);
                 return Ok(());
             }
-            None => {
-                return self.clusters.remove_finalizer(&cluster.metadata, finalizer::CLUSTER).await;
-            }
+            None => return clusters.remove_finalizer(&cluster.metadata, finalizer::CLUSTER).await,
         };
-        set_condition(
-            &self.clusters,
-            cluster,
-            Condition::new(REMOVED, false, reason, message),
-            None,
-        )
-        .await
+        let waiting = Condition::new(REMOVED, false, reason, message);
+        set_condition(clusters, cluster, waiting, None).await
     }
 
     /// Leaves retained data and its dependencies in the member, unmanaged.
-    pub async fn leave_data(&self, cluster: &Cluster) -> Result<()> {
-        let works = self.works.in_namespace(&names::execution_namespace(cluster.metadata.name()));
-        self.leave_data_of(cluster, &works).await
-    }
-
-    async fn leave_data_of(&self, cluster: &Cluster, works: &[Arc<Work>]) -> Result<()> {
-        let is_pending = |work: &&Arc<Work>| {
-            work.is_retained() && work.spec.preserve_resources_on_deletion != Some(true)
-        };
-        for work in works.iter().filter(is_pending) {
+    pub async fn leave_data(&self, cluster: &Cluster, works: &[Arc<Work>]) -> Result<()> {
+        for work in works.iter().filter(|work| work.is_retained() && !is_preserved(work)) {
             self.writer.preserve_needs(work, |_| true).await?;
-            let preserve = json!({"spec": {"preserveResourcesOnDeletion": true}});
-            self.works.patch(&work.metadata, preserve).await?;
+            self.writer.preserve(work).await?;
             self.report_left_behind(cluster, "they hold data", &work.subjects());
         }
         Ok(())
@@ -112,13 +91,14 @@ impl Removal {
 
     /// Removes the Works' finalizers, for a member that cannot be asked to delete their objects.
     async fn abandon(&self, cluster: &Cluster, namespace: &str) -> Result<()> {
-        let mut works = self.works.in_namespace(namespace);
+        let store = &self.caches.works;
+        let mut works = store.in_namespace(namespace);
         works.retain(|work| work.metadata.has_finalizer(finalizer::WORK));
         let subjects =
             works.iter().filter(|work| !work.is_plumbing()).flat_map(|work| work.subjects());
         self.report_left_behind(cluster, "the member is not Ready", &Vec::from_iter(subjects));
         let releases =
-            works.iter().map(|work| self.works.remove_finalizer(&work.metadata, finalizer::WORK));
+            works.iter().map(|work| store.remove_finalizer(&work.metadata, finalizer::WORK));
         work_writer::all(releases.collect()).await.map(drop)
     }
 }

@@ -47,8 +47,8 @@ pub fn rights(cluster: &Cluster, agent: Option<&str>) -> [Grant; 4] {
     ]
 }
 
-/// Whether this Cluster owns an object, rather than a deleted Cluster of the same name.
-pub fn is_for(object: &ObjectMeta, cluster: &Cluster) -> bool {
+/// False for an object that a deleted Cluster of the same name owned.
+pub fn is_owned_by(object: &ObjectMeta, cluster: &Cluster) -> bool {
     object.owner_references.iter().flatten().any(|owner| owner.uid == cluster.metadata.uid())
 }
 

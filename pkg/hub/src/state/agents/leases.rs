@@ -47,9 +47,13 @@ impl Leases {
         self.heard.lock().remove(cluster);
     }
 
+    fn renew_time(&self, key: &Key) -> Option<MicroTime> {
+        self.store.get(key)?.spec.as_ref()?.renew_time.clone()
+    }
+
     /// How long it is since the Lease was renewed, as far as is known.
     fn silence(&self, key: &Key) -> Duration {
-        let renewal = self.store.get(key).and_then(|lease| lease.spec.as_ref()?.renew_time.clone());
+        let renewal = self.renew_time(key);
         let (mut heard, now) = (self.heard.lock(), Instant::now());
         let last = heard.entry(key.name.clone()).or_insert((renewal.clone(), now));
         if renewal.is_some() && last.0 != renewal {
@@ -66,9 +70,9 @@ impl Leases {
         }
         let has_reported =
             cluster.status.as_ref().is_some_and(|status| status.kubernetes_version.is_some());
-        let limit = if cluster.ready_condition().is_some() { grace } else { grace * 3 / 2 };
-        let is_unknown =
-            cluster.ready_condition().is_some_and(|ready| ready.status == ConditionStatus::Unknown);
+        let ready = cluster.ready_condition();
+        let limit = if ready.is_some() { grace } else { grace * 3 / 2 };
+        let is_unknown = ready.is_some_and(|ready| ready.status == ConditionStatus::Unknown);
         if self.silence(&key) >= limit && !is_unknown {
             // Our own watch may be stale, so read the Lease.
             self.store.fetch(&key).await?;
@@ -83,14 +87,10 @@ impl Leases {
         let message = format!(
             "the agent {what}; check that it runs in the member, where its log names the hop that fails"
         );
-        let unknown = Condition {
-            status: ConditionStatus::Unknown,
-            ..Condition::new(READY, false, reason, message)
-        };
+        let mut unknown = Condition::new(READY, false, reason, message);
+        unknown.status = ConditionStatus::Unknown;
         // For display only. The silence may be older than this replica's term.
-        let renewed =
-            self.store.get(&key).and_then(|lease| lease.spec.as_ref()?.renew_time.clone());
-        let heard = renewed.map(|time| time.0.min(Timestamp::now() - limit));
+        let heard = self.renew_time(&key).map(|time| time.0.min(Timestamp::now() - limit));
         set_condition(&self.clusters, cluster, unknown, heard.map(Time)).await.map(|()| None)
     }
 
@@ -101,7 +101,7 @@ impl Leases {
         let (store, owners) = (&self.store, Vec::from_iter(cluster.owner_ref(&())));
         let is_current = store.get(key).is_some_and(|lease| {
             lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds) == Some(seconds)
-                && super::access::is_for(&lease.metadata, cluster)
+                && super::access::is_owned_by(&lease.metadata, cluster)
         });
         if !is_current {
             let labels = json!({label::SYSTEM: "true"});
