@@ -89,20 +89,16 @@ impl CertificateRequest {
 
     /// Waits for the answer to a request that has been created.
     pub async fn collect(self, hub: &Client, patience: Duration) -> Result<Credential, Error> {
-        let api = hub.of::<CertificateSigningRequest>();
+        let (api, name) = (hub.of::<CertificateSigningRequest>(), self.request.metadata.name());
         let mut delay = Error::Unanswered;
         let signed = async {
             loop {
-                let found =
-                    api.get::<CertificateSigningRequest>("", self.request.metadata.name()).await;
-                let status = match found {
+                let found = match api.get::<CertificateSigningRequest>("", name).await {
                     // The token is spent by now, so one lost reply must not end the wait.
                     Err(error) if error.code().is_none_or(|code| code >= 500) => None,
-                    found => found?
-                        .filter(|csr| csr.spec.request == self.request.spec.request)
-                        .and_then(|csr| csr.status),
+                    found => found?.filter(|csr| csr.spec.request == self.request.spec.request),
                 };
-                let status = status.unwrap_or_default();
+                let status = found.and_then(|csr| csr.status).unwrap_or_default();
                 for condition in status.conditions.into_iter().flatten() {
                     if condition.type_ != "Approved" {
                         return Err(Error::Denied(condition.message.unwrap_or_default()));

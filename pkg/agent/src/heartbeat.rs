@@ -44,14 +44,10 @@ pub async fn run(hub: &Client, cluster: &str, report: impl Fn(HubContact)) -> In
                 let is_dismissed = matches!(error.code(), Some(401 | 403));
                 report(if is_dismissed { HubContact::Dismissed } else { HubContact::CutOff });
                 let problem = Some(error.to_string());
-                match (last_problem != problem, is_dismissed) {
-                    (true, true) => {
-                        warn!(%error, "the hub refuses this agent, so syncing has stopped; register the cluster again")
-                    }
-                    (true, false) => {
-                        warn!(%error, "cut off from the hub; repairing drift and deleting nothing until it is back")
-                    }
-                    (false, _) => {}
+                if last_problem != problem && is_dismissed {
+                    warn!(%error, "the hub refuses this agent, so syncing has stopped; register the cluster again")
+                } else if last_problem != problem {
+                    warn!(%error, "cut off from the hub; repairing drift and deleting nothing until it is back")
                 }
                 (last_problem, failures) = (problem, u32::saturating_add(failures, 1));
                 RETRY.delay(failures - 1)
@@ -63,11 +59,8 @@ pub async fn run(hub: &Client, cluster: &str, report: impl Fn(HubContact)) -> In
 
 /// Returns how long the hub lets the Lease last.
 async fn renew(hub: &Client, cluster: &str) -> Result<Duration, Error> {
-    let lease = ObjectMeta {
-        namespace: Some(CLUSTER_NAMESPACE.into()),
-        name: Some(cluster.into()),
-        ..ObjectMeta::default()
-    };
+    let (namespace, name) = (Some(CLUSTER_NAMESPACE.into()), Some(cluster.into()));
+    let lease = ObjectMeta { namespace, name, ..ObjectMeta::default() };
     let (leases, limit) = (hub.of::<Lease>(), hub.link().timeout());
     let patch = json!({"spec": {"renewTime": MicroTime(Timestamp::now())}});
     let silent = |_| Error::Unreachable(LinkError::Silence(limit).to_string());

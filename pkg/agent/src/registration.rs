@@ -46,24 +46,21 @@ pub struct Registration {
 
 impl Registration {
     pub fn read(secret: &Secret) -> Result<Self, RouteError> {
-        let mut way =
-            Access { secret: secret.data.clone().unwrap_or_default(), ..Access::default() };
-        way.endpoint = way.text(SERVER).ok_or(RouteError::SecretKey(SERVER))?.trim().into();
+        use RouteError::SecretKey;
+        let data = secret.data.clone().unwrap_or_default();
+        let mut way = Access { secret: data, ..Access::default() };
+        way.endpoint = way.text(SERVER).ok_or(SecretKey(SERVER))?.trim().into();
         way.proxy_url = way.text(PROXY_URL).map(|url| url.trim().into());
-        let [certificate, key] =
-            [CERTIFICATE, KEY].map(|key| way.secret.remove(key).ok_or(RouteError::SecretKey(key)));
-        let (certificate, key) = (certificate?.0, key?.0);
-        let facts =
-            CertificateInfo::read(&certificate).ok_or(RouteError::SecretKey(CERTIFICATE))?;
+        let certificate = way.secret.remove(CERTIFICATE).ok_or(SecretKey(CERTIFICATE))?.0;
+        let key = way.secret.remove(KEY).ok_or(SecretKey(KEY))?.0;
+        let facts = CertificateInfo::read(&certificate).ok_or(SecretKey(CERTIFICATE))?;
         let lifetime = way.text(LIFETIME).map(|seconds| seconds.trim().parse());
-        let id = |key| way.text(key).map(|id| id.trim().into()).ok_or(RouteError::SecretKey(key));
+        let id = |key| way.text(key).map(|id| id.trim().into()).ok_or(SecretKey(key));
         Ok(Self {
             parties: RegistrationIds { hub: id(HUB_ID)?, member: id(CLUSTER_ID)? },
-            cluster: agent::cluster_of(&facts.user)
-                .ok_or(RouteError::SecretKey(CERTIFICATE))?
-                .into(),
+            cluster: agent::cluster_of(&facts.user).ok_or(SecretKey(CERTIFICATE))?.into(),
             hub: way.anonymous_route()?.with_certificate(&certificate, &key),
-            lifetime_seconds: lifetime.transpose().map_err(|_| RouteError::SecretKey(LIFETIME))?,
+            lifetime_seconds: lifetime.transpose().map_err(|_| SecretKey(LIFETIME))?,
             certificate: facts,
             source: secret.metadata.clone(),
             way,

@@ -4,7 +4,7 @@ use std::{convert::Infallible, time::Duration};
 
 use flotilla_api::{agent, keys::secret, names::CA_BUNDLE_PATH};
 use flotilla_control::{Backoff, Client, Partial, Store};
-use flotilla_link::{Link, certificates, pem};
+use flotilla_link::{Link, certificates, pem_bundle};
 use jiff::Timestamp;
 use k8s_openapi::{
     ByteString,
@@ -77,7 +77,7 @@ async fn new_bundle(hub: &Client, current: &Registration) -> Option<String> {
         warn!(problem = failure.problem, "cannot verify the hub by the authorities that it names");
         return None;
     }
-    Some(named.iter().map(|root| pem(root)).collect())
+    Some(pem_bundle(&named))
 }
 
 /// New authorities come with a new certificate, since the hub will stop trusting its earlier ones.

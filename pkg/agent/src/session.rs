@@ -12,7 +12,7 @@ use flotilla_api::{
     Cluster, MetaExt, ResourceInterpreterCustomization as Customization, Work, keys::annotation,
     names,
 };
-use flotilla_control::{Client, Key, Query, Store, typed};
+use flotilla_control::{Change, Client, Key, Query, Store, typed, weak_listener};
 use flotilla_link::RouteError;
 use flotilla_sync::{HubView, Probing, Worker, concerns_worker};
 use k8s_openapi::api::core::v1::Secret;
@@ -58,11 +58,8 @@ impl Session {
                 never = renewal::run(&link, &secrets, current, &redialled) => never,
             }
         };
-        Ok(Self {
-            hub,
-            registration,
-            _task: AbortOnDropHandle::new(tokio::spawn(task.instrument(span))),
-        })
+        let task = tokio::spawn(task.instrument(span));
+        Ok(Self { hub, registration, _task: AbortOnDropHandle::new(task) })
     }
 
     pub fn is_for(&self, other: &Registration) -> bool {
@@ -104,15 +101,12 @@ struct WorkerSupervisor {
 impl WorkerSupervisor {
     fn new(hub: &Client, member: &Client, cluster: &str, probing: Probing) -> Arc<Self> {
         let works = Query::namespace(&names::execution_namespace(cluster));
+        let customizations = Store::new(hub.of::<Customization>(), Query::default(), typed);
         let supervisor = Arc::new(Self {
             cluster: Key::new("", cluster),
             clusters: Arc::new(Store::new(hub.of::<Cluster>(), Query::named("", cluster), typed)),
             works: Arc::new(flotilla_sync::work_store(hub, works)),
-            customizations: Arc::new(Store::new(
-                hub.of::<Customization>(),
-                Query::default(),
-                typed,
-            )),
+            customizations: Arc::new(customizations),
             member: member.clone(),
             probing,
             is_in_contact: watch::Sender::new(false),
@@ -120,26 +114,16 @@ impl WorkerSupervisor {
             changed: Notify::new(),
             worker: Mutex::default(),
         });
-        let weak = Arc::downgrade(&supervisor);
-        supervisor.clusters.on_change(move |_| {
-            weak.upgrade().iter().for_each(|shared| shared.changed.notify_one())
-        });
-        let weak = Arc::downgrade(&supervisor);
-        supervisor.customizations.on_change(move |_| {
-            if let Some(supervisor) = weak.upgrade() {
-                supervisor.worker.lock().iter().for_each(|(_, worker)| worker.revisit());
+        let notify = weak_listener(&supervisor, |this, _| this.changed.notify_one());
+        supervisor.clusters.on_change(notify);
+        supervisor.customizations.on_change(weak_listener(&supervisor, |this, _| {
+            this.worker.lock().iter().for_each(|(_, worker)| worker.revisit());
+        }));
+        supervisor.works.on_change(weak_listener(&supervisor, |this, change: &Change<Work>| {
+            if concerns_worker(change) {
+                this.worker.lock().iter().for_each(|(_, worker)| worker.notify(change.key.clone()));
             }
-        });
-        let weak = Arc::downgrade(&supervisor);
-        supervisor.works.on_change(move |change| {
-            if let Some(supervisor) = weak.upgrade().filter(|_| concerns_worker(change)) {
-                supervisor
-                    .worker
-                    .lock()
-                    .iter()
-                    .for_each(|(_, worker)| worker.notify(change.key.clone()));
-            }
-        });
+        }));
         supervisor
     }
 
@@ -165,10 +149,8 @@ impl WorkerSupervisor {
     }
 
     fn reconcile_worker(&self) {
-        let cluster = self
-            .clusters
-            .get(&self.cluster)
-            .filter(|cluster| cluster.is_pull() && !self.is_dismissed.load(Ordering::Relaxed));
+        let cluster = self.clusters.get(&self.cluster).filter(|cluster| cluster.is_pull());
+        let cluster = cluster.filter(|_| !self.is_dismissed.load(Ordering::Relaxed));
         let hub_id =
             cluster.as_ref().and_then(|cluster| cluster.metadata.annotation(annotation::HUB));
         let mut slot = self.worker.lock();
@@ -194,9 +176,8 @@ impl WorkerSupervisor {
             starts: Default::default(),
             remote: Some(self.is_in_contact.subscribe()),
         };
-        *slot = Some((
-            identity,
-            Worker::start(view, &cluster.metadata, self.member.clone(), self.probing, false),
-        ));
+        let worker =
+            Worker::start(view, &cluster.metadata, self.member.clone(), self.probing, false);
+        *slot = Some((identity, worker));
     }
 }

@@ -81,10 +81,8 @@ async fn answer(request: Request<Incoming>, (hub, member): (Link, Link)) -> Resp
     // A request never gets the agent's own rights: it must impersonate a user, or ask for diagnostics.
     if !request.headers().contains_key(IMPERSONATE_USER) {
         if request.uri().path() != WALK_PATH {
-            return failure(
-                StatusCode::FORBIDDEN,
-                "a request through the tunnel must name its user",
-            );
+            let message = "a request through the tunnel must name its user";
+            return failure(StatusCode::FORBIDDEN, message);
         }
         let mut walk = hub.walk_hops("hub").await;
         if walk.failed().is_none() {

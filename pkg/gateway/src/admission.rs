@@ -85,18 +85,16 @@ impl Gateway {
         request: Request<Body>,
         caller: &Caller,
     ) -> Result<Request<Body>, Refusal> {
-        let content_type =
-            request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
-        let content_type = content_type.unwrap_or_default().to_owned();
-        if !self.admission.concerns(request.method().as_str(), request.uri().path(), &content_type)
-        {
-            return Ok(request);
-        }
         let (mut head, body) = request.into_parts();
+        let content_type = head.headers.get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
+        let content_type = content_type.unwrap_or_default();
+        if !self.admission.concerns(head.method.as_str(), head.uri.path(), content_type) {
+            return Ok(Request::from_parts(head, body));
+        }
         // An unauthenticated caller must not make the hub buffer a body, or look anything up.
         self.upstream.authenticate(&head.headers, caller).await?;
         let body = read(body, MAX_BODY_BYTES).await?;
-        let rewritten = self.admission.rewrite(head.uri.path(), &content_type, &body).await;
+        let rewritten = self.admission.rewrite(head.uri.path(), content_type, &body).await;
         let body = rewritten.map_err(unavailable)?.map_or(body, Bytes::from);
         head.headers.insert(CONTENT_LENGTH, body.len().into());
         Ok(Request::from_parts(head, full(body)))

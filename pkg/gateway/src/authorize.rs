@@ -57,10 +57,8 @@ impl Upstream {
     ) -> Result<User, Refusal> {
         let attributes = json!({"group": "cluster.karmada.io", "resource": "clusters", "subresource": subresource, "name": cluster, "verb": verb});
         let access = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-        let (user, access) = tokio::join!(
-            self.authenticate(headers, caller),
-            self.review(MAY_I, access, credentials(headers), caller),
-        );
+        let access = self.review(MAY_I, access, headers, caller);
+        let (user, access) = tokio::join!(self.authenticate(headers, caller), access);
         let user = user?;
         if access?["status"]["allowed"] == true {
             return Ok(user);
@@ -80,7 +78,7 @@ impl Upstream {
         caller: &Caller,
     ) -> Result<User, Refusal> {
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let review = self.review(WHO_AM_I, review, credentials(headers), caller).await?;
+        let review = self.review(WHO_AM_I, review, headers, caller).await?;
         User::deserialize(&review["status"]["userInfo"]).map_err(|_| unreadable())
     }
 
@@ -88,13 +86,13 @@ impl Upstream {
         &self,
         path: &'static str,
         review: Value,
-        mut headers: HeaderMap,
+        headers: &HeaderMap,
         caller: &Caller,
     ) -> Result<Value, Refusal> {
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let mut request = Request::new(full(review.to_string()));
         (*request.method_mut(), *request.uri_mut()) = (Method::POST, Uri::from_static(path));
-        *request.headers_mut() = headers;
+        *request.headers_mut() = credentials(headers);
+        request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let response = self.send(request, caller).await;
         if !response.status().is_success() {
             return Err(Refusal(response.status(), read_failure(response).await));

@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use crate::{
     Caller, Gateway,
     authorize::{Permission, Refusal},
-    peers::unreached,
+    peers::{no_tunnel, unreached},
 };
 
 impl Gateway {
@@ -24,11 +24,8 @@ impl Gateway {
         path: &str,
     ) -> Result<Response<Body>, Refusal> {
         let (mut request, back) = relay::onward(request);
-        let right = Permission {
-            verb: verb::of(request.method(), request.headers(), path)?,
-            subresource: "proxy",
-            cluster,
-        };
+        let verb = verb::of(request.method(), request.headers(), path)?;
+        let right = Permission { verb, subresource: "proxy", cluster };
         let user = self.upstream.authorize(request.headers(), caller, right).await?;
         *request.uri_mut() = crossing::target(path, request.uri().query())?;
         self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());
@@ -53,8 +50,7 @@ impl Gateway {
                 link.send_as_is(request).await
             }
             ClusterRoute::Pull { .. } => {
-                let closed = || unavailable("its agent has no tunnel open".into());
-                self.to_agent(cluster).await.ok_or_else(closed)?.send(request).await
+                self.to_agent(cluster).await.ok_or_else(|| no_tunnel(cluster))?.send(request).await
             }
             ClusterRoute::Unusable(problem) => return Err(unavailable(problem)),
         };
@@ -63,9 +59,7 @@ impl Gateway {
 
     pub(crate) async fn reach(&self, cluster: &str) -> Result<ClusterRoute, Refusal> {
         let message = || format!("clusters.cluster.karmada.io {cluster:?} not found");
-        self.cluster_routes()
-            .await?
-            .get(cluster)
-            .ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))
+        let route = self.cluster_routes().await?.get(cluster);
+        route.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
-use flotilla_link::{AbortableStream, MAX_HEADER_BYTES, MAX_HEADERS, ReadAhead};
+use flotilla_link::{AbortableStream, MAX_HEADER_BYTES, MAX_HEADERS, read_ahead};
 use flotilla_metrics::METRICS;
 use hyper::service::service_fn;
 use hyper_util::{
@@ -83,22 +83,20 @@ pub async fn accept<F: Future<Output = ()> + Send + 'static>(
 }
 
 impl Gateway {
-    pub(crate) async fn serve(
-        self: Arc<Self>,
-        stream: AbortableStream<TcpStream>,
-        peer: SocketAddr,
-    ) {
+    /// Serves until dropped, which also closes every connection.
+    pub async fn run(self: Arc<Self>, listener: TcpListener, max_connections: usize) -> Infallible {
+        accept(listener, max_connections, |stream, peer| self.clone().serve(stream, peer)).await
+    }
+
+    async fn serve(self: Arc<Self>, stream: AbortableStream<TcpStream>, peer: SocketAddr) {
         let handshake = async {
-            let start =
-                LazyConfigAcceptor::new(Acceptor::default(), ReadAhead::new(stream)).await?;
+            let start = LazyConfigAcceptor::new(Acceptor::default(), read_ahead(stream)).await?;
             let is_for_peers = start.client_hello().server_name() == Some(PEER_NAME);
             let peers = self.peers.as_ref().filter(|_| is_for_peers);
             let acceptor =
                 peers.map_or_else(|| self.acceptor.read().clone(), |peers| peers.acceptor.clone());
-            start
-                .into_stream(acceptor.config().clone())
-                .await
-                .map(|stream| (stream, peers.is_some()))
+            let secured = start.into_stream(acceptor.config().clone()).await;
+            secured.map(|stream| (stream, peers.is_some()))
         };
         let (stream, is_replica) = match timeout(HANDSHAKE_TIMEOUT, handshake).await {
             Ok(Ok(secured)) => secured,

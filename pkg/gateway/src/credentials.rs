@@ -34,17 +34,13 @@ impl Credentials {
     pub fn validities(&self) -> Vec<(&'static str, Validity)> {
         let front = self.front_proxy.as_ref();
         let first = |pem: &[u8]| validities(pem).next();
+        // While an authority is being replaced, the bundle has the old one too.
+        let latest = |pem: &[u8]| validities(pem).max_by_key(|validity| validity.until);
         let roles = [
             ("serving", first(&self.serving.certificate)),
             ("apiserver-client", self.apiserver.certificate().and_then(|pem| first(&pem))),
             ("front-proxy", front.and_then(|front| first(&front.identity.certificate))),
-            // While an authority is being replaced, the bundle has the old one too.
-            (
-                "client-ca",
-                front.and_then(|front| {
-                    validities(&front.client_ca).max_by_key(|validity| validity.until)
-                }),
-            ),
+            ("client-ca", front.and_then(|front| latest(&front.client_ca))),
         ];
         roles.into_iter().filter_map(|(role, validity)| Some((role, validity?))).collect()
     }

@@ -31,26 +31,23 @@ impl Gateway {
         self.upstream.authorize(headers, caller, right).await?;
         let walk = match self.reach(cluster).await? {
             ClusterRoute::Push { link, .. } => link.walk_to_member().await,
-            ClusterRoute::Pull { agent: None } => stopped_at(
-                "registration",
-                Failure::new(
-                    "no agent has registered, or it was revoked",
-                    "begin with `flotilla token create`",
-                ),
-            ),
+            ClusterRoute::Pull { agent: None } => {
+                let problem = "no agent has registered, or it was revoked";
+                stopped_at("registration", problem, "begin with `flotilla token create`")
+            }
             ClusterRoute::Pull { .. } => ask_agent(self.to_agent(cluster).await).await,
-            ClusterRoute::Unusable(problem) => stopped_at(
-                "settings",
-                Failure::new(problem, "mend the Cluster or its Secret, or join the cluster again"),
-            ),
+            ClusterRoute::Unusable(problem) => {
+                let advice = "mend the Cluster or its Secret, or join the cluster again";
+                stopped_at("settings", &problem, advice)
+            }
         };
         Ok(json(StatusCode::OK, serde_json::json!(walk).to_string()))
     }
 }
 
-fn stopped_at(step: &str, failure: Failure) -> Walk {
+fn stopped_at(step: &str, problem: &str, advice: &str) -> Walk {
     let mut walk = Walk::default();
-    walk.push(step, Duration::ZERO, Some(failure));
+    walk.push(step, Duration::ZERO, Some(Failure::new(problem, advice)));
     walk
 }
 
@@ -58,7 +55,7 @@ async fn ask_agent(tunnel: Option<ToAgent>) -> Walk {
     const STEP: &str = "agent's tunnel";
     const ADVICE: &str = "check that the agent runs in the member; its log names the hop that fails on its way to the hub";
     let Some(tunnel) = tunnel else {
-        return stopped_at(STEP, Failure::new("the agent has no tunnel open", ADVICE));
+        return stopped_at(STEP, "the agent has no tunnel open", ADVICE);
     };
     let mut request = Request::new(full(""));
     *request.uri_mut() = Uri::from_static(WALK_PATH);

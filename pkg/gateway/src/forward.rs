@@ -82,11 +82,8 @@ impl Gateway {
             return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, message));
         }
         let out_of_space = || {
-            upstream
-                .storage_problem
-                .borrow()
-                .clone()
-                .map(|why| Refusal(StatusCode::INSUFFICIENT_STORAGE, why))
+            let problem = upstream.storage_problem.borrow().clone();
+            problem.map(|why| Refusal(StatusCode::INSUFFICIENT_STORAGE, why))
         };
         if let Some(refusal) = out_of_space().filter(|_| takes_space(&request, caller)) {
             return Err(refusal);
@@ -104,10 +101,8 @@ impl Gateway {
 /// Reviews store nothing. An agent's writes are let through, or its cluster would seem to fail.
 fn takes_space(request: &Request<Incoming>, caller: &Caller) -> bool {
     let user = caller.identity().and_then(|identity| identity.user.to_str().ok());
-    let is_review = |group| request.uri().path().starts_with(group);
+    let review_groups = ["/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/"];
     [Method::POST, Method::PUT, Method::PATCH].contains(request.method())
-        && !["/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/"]
-            .into_iter()
-            .any(is_review)
+        && !review_groups.iter().any(|group| request.uri().path().starts_with(group))
         && user.and_then(agent::cluster_of).is_none()
 }

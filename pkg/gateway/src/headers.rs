@@ -31,9 +31,8 @@ impl IdentityHeaders {
     /// Reads that ConfigMap's data. Whatever it lacks has its conventional `X-Remote-` name.
     pub fn from_published(data: &BTreeMap<String, String>) -> Self {
         let names = |key: &str| -> Vec<HeaderName> {
-            let listed = data
-                .get(&format!("requestheader-{key}"))
-                .and_then(|json| serde_json::from_str::<Vec<String>>(json).ok());
+            let json = data.get(&format!("requestheader-{key}"));
+            let listed = json.and_then(|json| serde_json::from_str::<Vec<String>>(json).ok());
             listed.iter().flatten().filter_map(|name| name.trim().parse().ok()).collect()
         };
         let all =
@@ -41,19 +40,14 @@ impl IdentityHeaders {
         let first = |names: &[HeaderName], usual| {
             names.first().cloned().unwrap_or(HeaderName::from_static(usual))
         };
+        let extra_prefix = first(&all[3], "x-remote-extra-");
+        let published = all.iter().flatten().map(HeaderName::to_string);
         Self {
             user: first(&all[0], "x-remote-user"),
             group: first(&all[1], "x-remote-group"),
             uid: first(&all[2], "x-remote-uid"),
-            credential_id: format!("{}{CREDENTIAL_ID}", first(&all[3], "x-remote-extra-"))
-                .parse()
-                .ok(),
-            reserved: all
-                .iter()
-                .flatten()
-                .map(HeaderName::to_string)
-                .chain(["x-remote-".into(), "x-real-ip".into()])
-                .collect(),
+            credential_id: format!("{extra_prefix}{CREDENTIAL_ID}").parse().ok(),
+            reserved: published.chain(["x-remote-".into(), "x-real-ip".into()]).collect(),
         }
     }
 
@@ -73,11 +67,9 @@ impl IdentityHeaders {
             name == FORWARDED_FOR
                 || self.reserved.iter().any(|prefix| name.as_str().starts_with(prefix))
         });
-        headers.extend(
-            HeaderValue::try_from(peer.to_canonical().to_string())
-                .ok()
-                .map(|address| (FORWARDED_FOR, address)),
-        );
+        if let Ok(address) = HeaderValue::try_from(peer.to_canonical().to_string()) {
+            headers.insert(FORWARDED_FOR, address);
+        }
         if let Some(identity) = identity {
             headers.insert(&self.user, identity.user.clone());
             headers.extend(identity.groups.iter().map(|group| (self.group.clone(), group.clone())));
@@ -98,9 +90,8 @@ pub fn remove_all(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> 
 /// `None` unless the name would arrive unchanged. HTTP trims a value, which would turn
 /// `system:masters ` into somebody else.
 pub fn exact_value(name: &str) -> Option<HeaderValue> {
-    HeaderValue::from_bytes(name.as_bytes())
-        .ok()
-        .filter(|_| !name.is_empty() && name.trim() == name)
+    let is_exact = !name.is_empty() && name.trim() == name;
+    HeaderValue::from_bytes(name.as_bytes()).ok().filter(|_| is_exact)
 }
 
 pub fn websocket_protocols(headers: &HeaderMap) -> impl Iterator<Item = &str> {
@@ -116,22 +107,14 @@ mod tests {
     #[test]
     fn whatever_the_apiserver_would_believe_is_stripped() {
         let published = [("requestheader-group-headers".into(), r#"["X-Team"]"#.into())].into();
-        let forged = [
-            "x-team",
-            "x-remote-user",
-            "x-remote-extra-scopes",
-            "x-forwarded-for",
-            "authorization",
-        ];
-        let mut headers = forged
-            .map(|name| (HeaderName::from_static(name), HeaderValue::from_static("forged")))
-            .into_iter()
-            .collect();
-        IdentityHeaders::from_published(&published).rewrite(
-            &mut headers,
-            None,
-            [127, 0, 0, 1].into(),
-        );
+        let mut headers = HeaderMap::new();
+        for name in
+            ["x-team", "x-remote-user", "x-remote-extra-scopes", "x-forwarded-for", "authorization"]
+        {
+            headers.insert(name, HeaderValue::from_static("forged"));
+        }
+        let names = IdentityHeaders::from_published(&published);
+        names.rewrite(&mut headers, None, [127, 0, 0, 1].into());
         assert_eq!(headers.len(), 2);
         assert!(headers["authorization"] == "forged" && headers[FORWARDED_FOR] == "127.0.0.1");
     }

@@ -59,12 +59,9 @@ impl Identity {
     }
 
     /// Completes when the certificate expires.
-    pub fn expiry(&self) -> impl Future<Output = ()> + use<> {
-        let expires_at = self.expires_at;
-        async move {
-            while let Ok(left) = u64::try_from(expires_at - Timestamp::now().as_second()) {
-                sleep(Duration::from_secs(left + 1).min(MAX_SLEEP)).await;
-            }
+    pub async fn expiry(&self) {
+        while let Ok(left) = u64::try_from(self.expires_at - Timestamp::now().as_second()) {
+            sleep(Duration::from_secs(left + 1).min(MAX_SLEEP)).await;
         }
     }
 }

@@ -26,7 +26,7 @@ mod revocation;
 mod routes;
 mod tunnels;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use flotilla_api::agent;
 use flotilla_link::{Body, RouteError, acceptor, cluster_routes::ClusterRoutes, relay};
@@ -35,7 +35,6 @@ use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::RwLock;
 use tokio::{
-    net::TcpListener,
     sync::{Semaphore, watch},
     time::timeout,
 };
@@ -116,28 +115,15 @@ impl Gateway {
         Ok(())
     }
 
-    /// Serves until dropped, which also closes every connection.
-    pub async fn run(self: Arc<Self>, listener: TcpListener, max_connections: usize) -> Infallible {
-        connection::accept(listener, max_connections, |stream, peer| {
-            self.clone().serve(stream, peer)
-        })
-        .await
-    }
-
     async fn answer(
         self: Arc<Self>,
         request: Request<Incoming>,
         caller: &Caller,
     ) -> Result<Response<Body>, Refusal> {
-        if caller
-            .certified
-            .as_ref()
-            .is_some_and(|identity| identity.is_revoked(&self.revocations.borrow()))
-        {
-            return Err(Refusal(
-                StatusCode::UNAUTHORIZED,
-                "the client certificate was revoked".into(),
-            ));
+        let certified = caller.certified.as_ref();
+        if certified.is_some_and(|identity| identity.is_revoked(&self.revocations.borrow())) {
+            let message = "the client certificate was revoked";
+            return Err(Refusal(StatusCode::UNAUTHORIZED, message.into()));
         }
         self.check_registration(caller).await?;
         let uri = request.uri().clone();

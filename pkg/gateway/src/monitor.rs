@@ -26,10 +26,8 @@ impl Monitor {
         let task = accept(listener, MAX_CONNECTIONS, move |stream, _| {
             let current = current.clone();
             let service = service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(answer(
-                    request.uri().path(),
-                    &current.borrow(),
-                )))
+                let response = answer(request.uri().path(), &current.borrow());
+                std::future::ready(Ok::<_, Infallible>(response))
             });
             let served = http1::Builder::new()
                 .timer(TokioTimer::new())

@@ -68,10 +68,8 @@ impl Peers {
 
     /// Tells the others that this replica has the cluster's newest tunnel.
     pub(crate) async fn announce(&self, cluster: &str) {
-        let calls = self
-            .links()
-            .into_iter()
-            .map(|link| async move { call(&link, Method::PUT, cluster).await });
+        let links = self.links();
+        let calls = links.iter().map(|link| call(link, Method::PUT, cluster));
         let _ = timeout(PEER_TIMEOUT, join_all(calls)).await;
     }
 
@@ -146,6 +144,10 @@ pub fn unreached(cluster: &str, error: &LinkError) -> Refusal {
     Refusal(status, format!("cannot reach the cluster {cluster}: {error}"))
 }
 
+pub fn no_tunnel(cluster: &str) -> Refusal {
+    unreached(cluster, &LinkError::Refused("its agent has no tunnel open".into()))
+}
+
 impl Gateway {
     pub(crate) async fn to_agent(&self, cluster: &str) -> Option<ToAgent> {
         match (self.tunnels.newest(cluster), &self.peers) {
@@ -160,19 +162,14 @@ impl Gateway {
         &self,
         request: Request<Incoming>,
     ) -> Result<Response<Body>, Refusal> {
-        let target = request
-            .uri()
-            .path_and_query()
-            .map_or("", |path| path.as_str())
-            .trim_start_matches('/')
-            .to_owned();
+        let target = request.uri().path_and_query().map_or("", |path| path.as_str());
+        let target = target.trim_start_matches('/').to_owned();
         let (cluster, rest) = target.split_at(target.find('/').unwrap_or(target.len()));
-        let closed =
-            || unreached(cluster, &LinkError::Refused("its agent has no tunnel open".into()));
         if rest.is_empty() && request.method() == Method::PUT {
             self.tunnels.outdate(cluster);
         }
-        let (tunnel, is_outdated) = self.tunnels.newest(cluster).ok_or_else(closed)?;
+        let (tunnel, is_outdated) =
+            self.tunnels.newest(cluster).ok_or_else(|| no_tunnel(cluster))?;
         if rest.is_empty() {
             let holding = json!(TunnelInfo { timeout: tunnel.timeout, is_outdated });
             return Ok(relay::json(StatusCode::OK, holding.to_string()));

@@ -22,28 +22,21 @@ pub enum Target<'a> {
 }
 
 pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
-    if method == Method::POST && path == ADMISSION_PATH {
-        return Target::Admission;
-    }
-    if method == Method::POST && path.starts_with(CONVERSION_PATH) {
-        return Target::Conversion;
-    }
-    if method == Method::GET && path == VERSION_PATH {
-        return Target::Version;
-    }
-    if method == Method::GET && path == CA_BUNDLE_PATH {
-        return Target::CaBundle;
-    }
-    match (path.strip_prefix(CLUSTERS_PATH).and_then(|rest| rest.split_once('/')), method) {
-        (Some((cluster, "tunnel")), &Method::GET) => Target::Tunnel { cluster },
-        (Some((cluster, "doctor")), &Method::GET) => Target::Doctor { cluster },
-        (Some((cluster, rest)), _) => match rest.strip_prefix("proxy") {
+    let subresource = path.strip_prefix(CLUSTERS_PATH).and_then(|rest| rest.split_once('/'));
+    match (method, path, subresource) {
+        (&Method::POST, ADMISSION_PATH, _) => Target::Admission,
+        (&Method::POST, ..) if path.starts_with(CONVERSION_PATH) => Target::Conversion,
+        (&Method::GET, VERSION_PATH, _) => Target::Version,
+        (&Method::GET, CA_BUNDLE_PATH, _) => Target::CaBundle,
+        (&Method::GET, _, Some((cluster, "tunnel"))) => Target::Tunnel { cluster },
+        (&Method::GET, _, Some((cluster, "doctor"))) => Target::Doctor { cluster },
+        (.., Some((cluster, rest))) => match rest.strip_prefix("proxy") {
             Some(path) if path.is_empty() || path.starts_with('/') => {
                 Target::Proxy { cluster, path }
             }
             _ => Target::Apiserver,
         },
-        (None, _) => Target::Apiserver,
+        (.., None) => Target::Apiserver,
     }
 }
 

@@ -42,12 +42,9 @@ impl Tunnels {
     }
 
     pub fn outdate(&self, cluster: &str) {
-        self.0
-            .lock()
-            .get_mut(cluster)
-            .into_iter()
-            .flatten()
-            .for_each(|held| held.is_outdated = true);
+        for held in self.0.lock().get_mut(cluster).into_iter().flatten() {
+            held.is_outdated = true;
+        }
     }
 
     fn add(&self, cluster: &str, tunnel: Tunnel, cut_on_drop: DropGuard) {
@@ -75,10 +72,10 @@ impl Gateway {
         let user = self.upstream.authorize(request.headers(), caller, right).await?.username;
         // Whoever holds the tunnel receives users' requests, so a wildcard role is not enough.
         let registration = self.registration(cluster, &user).await?;
-        let (reply, opened) =
-            Tunnel::accept(&mut request, registration.clone()).ok_or_else(|| {
-                Refusal(StatusCode::BAD_REQUEST, "expected an upgrade to an agent's tunnel".into())
-            })?;
+        let message = "expected an upgrade to an agent's tunnel";
+        let (reply, opened) = Tunnel::accept(&mut request, registration.clone())
+            .ok_or_else(|| Refusal(StatusCode::BAD_REQUEST, message.into()))?;
+
         let (cluster, from) = (cluster.to_owned(), caller.address);
         tokio::spawn(async move {
             match opened.await {

@@ -82,9 +82,9 @@ impl Access {
         let from_secret = proxy.headers.clone();
         for (name, values) in &self.proxy_headers {
             if !from_secret.contains_key(name) {
-                values
-                    .split(',')
-                    .try_for_each(|value| proxy.add_header(name, value.trim().as_bytes()))?;
+                for value in values.split(',') {
+                    proxy.add_header(name, value.trim().as_bytes())?;
+                }
             }
         }
         Ok(proxy)
@@ -107,19 +107,16 @@ fn without_final_newline(text: &str) -> &str {
 
 /// The keys from which [`Access::anonymous_route`] rebuilds a route, given its two URLs.
 pub fn secret_data(route: &Route) -> SecretData {
-    let bundle = |roots: &Vec<Vec<u8>>| roots.iter().map(|root| pem(root)).collect::<String>();
+    let timeout = route.timeout.map(|timeout| humantime::format_duration(timeout).to_string());
     let proxy = route.proxy.as_ref();
     let credentials = proxy.and_then(|proxy| proxy.credentials.as_ref());
     let entries = [
-        (secret::CA_BUNDLE, route.config.root_cert.as_ref().map(bundle)),
+        (secret::CA_BUNDLE, route.config.root_cert.as_deref().map(pem_bundle)),
         (secret::TLS_SERVER_NAME, route.config.tls_server_name.clone()),
-        (
-            secret::LINK_TIMEOUT,
-            route.timeout.map(|timeout| humantime::format_duration(timeout).to_string()),
-        ),
+        (secret::LINK_TIMEOUT, timeout),
         (secret::PROXY_USERNAME, credentials.map(|given| given.username.clone())),
         (secret::PROXY_PASSWORD, credentials.map(|given| given.password.expose_secret().into())),
-        (secret::PROXY_CA_BUNDLE, proxy.and_then(|proxy| proxy.roots.as_ref()).map(bundle)),
+        (secret::PROXY_CA_BUNDLE, proxy.and_then(|proxy| proxy.roots.as_deref()).map(pem_bundle)),
     ];
     let mut data: SecretData = (entries.into_iter())
         .filter_map(|(key, value)| Some((key.into(), ByteString(value?.into()))))
@@ -134,12 +131,15 @@ pub fn secret_data(route: &Route) -> SecretData {
     data
 }
 
-/// A DER certificate as PEM.
-pub fn pem(certificate: &[u8]) -> String {
-    // 48 bytes make one line of 64 characters.
-    let lines: String =
-        certificate.chunks(48).map(|chunk| BASE64_STANDARD.encode(chunk) + "\n").collect();
-    format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+/// DER certificates as PEM.
+pub fn pem_bundle(certificates: &[Vec<u8>]) -> String {
+    let block = |der: &Vec<u8>| {
+        // 48 bytes make one line of 64 characters.
+        let lines: String =
+            der.chunks(48).map(|line| BASE64_STANDARD.encode(line) + "\n").collect();
+        format!("-----BEGIN CERTIFICATE-----\n{lines}-----END CERTIFICATE-----\n")
+    };
+    certificates.iter().map(block).collect()
 }
 
 #[cfg(test)]
@@ -147,13 +147,11 @@ mod tests {
     use super::*;
 
     fn access(secret: &[(&str, &str)]) -> Access {
+        let data = secret.iter().map(|&(key, value)| (key.into(), ByteString(value.into())));
         Access {
             endpoint: "https://member.invalid".into(),
             proxy_url: Some("https://proxy.invalid".into()),
-            secret: secret
-                .iter()
-                .map(|(k, v)| (k.to_string(), ByteString(v.as_bytes().into())))
-                .collect(),
+            secret: data.collect(),
             ..Access::default()
         }
     }
@@ -161,9 +159,9 @@ mod tests {
     #[test]
     fn a_route_survives_being_stored() {
         let stored = access(&[
-            ("caBundle", &pem(b"member")),
+            ("caBundle", &pem_bundle(&[b"member".into()])),
             ("linkTimeout", "1m 30s"),
-            ("proxyCABundle", &pem(b"proxy")),
+            ("proxyCABundle", &pem_bundle(&[b"proxy".into()])),
             ("proxyHeader.x-key", "a,b"),
             ("proxyPassword", " spaced "),
             ("proxyUsername", "ada"),

@@ -84,14 +84,11 @@ mod tests {
 
     #[test]
     fn an_agents_registration_ends_only_when_another_takes_its_place() {
-        let (cluster_routes, pull) = (ClusterRoutes::default(), |user: &str| ClusterRoute::Pull {
-            agent: Some(user.into()),
-        });
+        let cluster_routes = ClusterRoutes::default();
+        let pull = |user: &str| ClusterRoute::Pull { agent: Some(user.into()) };
         cluster_routes.set("ship", pull("first"));
-        assert!(
-            cluster_routes.registration("ship", "second").is_none()
-                && cluster_routes.registration("dock", "first").is_none()
-        );
+        assert!(cluster_routes.registration("ship", "second").is_none());
+        assert!(cluster_routes.registration("dock", "first").is_none());
         let first = cluster_routes.registration("ship", "first").unwrap();
         cluster_routes.set("ship", pull("first"));
         assert!(!first.is_cancelled());

@@ -24,7 +24,7 @@ pub use error::{DialError, Hop};
 
 use self::error::Fault;
 use crate::{
-    Proxy, ReadAhead,
+    Proxy, read_ahead,
     wire::{self, Io},
 };
 
@@ -135,6 +135,6 @@ impl Dialer {
             }
         };
         wire::tune(&stream, self.timeout)?;
-        Ok(Box::new(ReadAhead::new(stream)))
+        Ok(Box::new(read_ahead(stream)))
     }
 }

@@ -9,7 +9,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 
-use crate::{Proxy, Route, RouteError, pem};
+use crate::{Proxy, Route, RouteError, pem_bundle};
 
 const NOT_A_KUBECONFIG: &str = "it is not a kubeconfig, but some other kind of object";
 
@@ -37,20 +37,18 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
     }
 
     let current = file.current_context.as_deref().filter(|name| !name.is_empty());
-    let known =
-        || match file.contexts.iter().map(|context| context.name.as_str()).collect::<Vec<_>>() {
-            names if names.is_empty() => "it defines no context".into(),
-            names => format!("its contexts are: {}", names.join(", ")),
-        };
-    let name = context
-        .or(current)
-        .ok_or_else(|| unusable(format!("it has no current context ({})", known())))?;
+    let known = match Vec::from_iter(file.contexts.iter().map(|context| context.name.as_str())) {
+        names if names.is_empty() => "it defines no context".into(),
+        names => format!("its contexts are: {}", names.join(", ")),
+    };
+    let no_current = || unusable(format!("it has no current context ({known})"));
+    let name = context.or(current).ok_or_else(no_current)?;
     let chosen = (file.contexts.iter().find(|context| context.name == name))
         .and_then(|context| context.context.as_ref())
         .ok_or_else(|| RouteError::NoContext {
             origin: origin.clone(),
             name: name.into(),
-            known: known(),
+            known,
         })?;
     let options = KubeConfigOptions { context: Some(name.into()), ..KubeConfigOptions::default() };
 
@@ -59,11 +57,8 @@ pub async fn load(path: Option<&Path>, context: Option<&str>) -> Result<Route, R
         .ok_or_else(|| unusable(format!("it has no cluster {:?}", chosen.cluster)))?;
     // Handle the proxy here, because kube lets NO_PROXY cancel an explicit proxy.
     let proxy_url = cluster.proxy_url.take().filter(|url| !url.is_empty());
-    let proxy = proxy_url
-        .as_deref()
-        .map(Proxy::parse)
-        .transpose()
-        .map_err(|error| unusable(error.to_string()))?;
+    let proxy = proxy_url.as_deref().map(Proxy::parse).transpose();
+    let proxy = proxy.map_err(|error| unusable(error.to_string()))?;
     if let Some(server) = cluster.server.as_mut().filter(|server| !server.contains("://")) {
         server.insert_str(0, "https://");
     }
@@ -94,20 +89,17 @@ pub fn in_cluster() -> Option<Route> {
 /// A kubeconfig with one context, `name`, that takes `route`. It holds the route's credentials.
 pub fn render(name: &str, route: &Route) -> Value {
     let config = &route.config;
-    let bundle = |roots: &Vec<Vec<u8>>| {
-        BASE64_STANDARD.encode(String::from_iter(roots.iter().map(|root| pem(root))))
-    };
+    let bundle = config.root_cert.as_deref().map(|roots| BASE64_STANDARD.encode(pem_bundle(roots)));
     let mut cluster = json!({
         "server": route.endpoint(),
-        "certificate-authority-data": config.root_cert.as_ref().map(bundle),
+        "certificate-authority-data": bundle,
         "insecure-skip-tls-verify": config.accept_invalid_certs.then_some(true),
         "tls-server-name": config.tls_server_name,
         "proxy-url": route.proxy.as_ref().map(Proxy::url_with_credentials),
     });
-    cluster
-        .as_object_mut()
-        .into_iter()
-        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    if let Some(fields) = cluster.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
+    }
     json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -128,49 +120,42 @@ mod tests {
         load(Some(file.path()), context).await.err().unwrap().to_string()
     }
 
+    #[track_caller]
+    fn assert_says_without_secret(message: &str, expected: &str) {
+        assert!(message.contains(expected) && !message.contains("hunter2"), "{message}");
+    }
+
     #[tokio::test]
     async fn a_malformed_file_is_named_by_line_and_never_quoted() {
-        let message =
-            failure("users:\n- name: a\n  user: {token: hunter2\nclusters: [", None).await;
-        assert!(
-            message.contains("at line") && !message.contains("hunter2") && !message.contains('\n'),
-            "{message}"
-        );
+        let text = "users:\n- name: a\n  user: {token: hunter2\nclusters: [";
+        let message = failure(text, None).await;
+        assert_says_without_secret(&message, "at line");
+        assert!(!message.contains('\n'), "{message}");
     }
 
     #[tokio::test]
     async fn a_credential_plugins_output_is_never_quoted() {
         for script in ["echo hunter2; exit 1", "echo '[hunter2'"] {
-            let exec = format!(
-                "{{apiVersion: client.authentication.k8s.io/v1, command: sh, args: [-c, {script:?}]}}"
-            );
+            let version = "client.authentication.k8s.io/v1";
+            let exec = json!({"apiVersion": version, "command": "sh", "args": ["-c", script]});
             let mut config = Config::new("http://127.0.0.1:1".parse().unwrap());
-            let file =
-                Kubeconfig::from_yaml(&format!("users: [{{name: u, user: {{exec: {exec}}}}}]"))
-                    .unwrap();
-            config.auth_info = file.auth_infos[0].auth_info.clone().unwrap();
+            config.auth_info = serde_json::from_value(json!({"exec": exec})).unwrap();
             let message = crate::Link::new(&Route::new(config)).err().unwrap().to_string();
-            assert!(
-                message.contains("credential plugin") && !message.contains("hunter2"),
-                "{message}"
-            );
+            assert_says_without_secret(&message, "credential plugin");
         }
     }
 
     #[tokio::test]
     async fn a_password_in_the_servers_url_is_refused_and_never_quoted() {
         let text = "contexts: [{name: a, context: {cluster: c}}]\nclusters: [{name: c, cluster: {server: 'https://u:hunter2@host'}}]";
-        let message = failure(text, Some("a")).await;
-        assert!(message.contains("user or password") && !message.contains("hunter2"), "{message}");
+        assert_says_without_secret(&failure(text, Some("a")).await, "user or password");
     }
 
     #[tokio::test]
     async fn an_unknown_context_lists_the_known_ones() {
-        let message =
-            failure("contexts: [{name: prod, context: {cluster: c}}]", Some("edge")).await;
-        assert!(
-            message.ends_with(r#"it has no context "edge" (its contexts are: prod)"#),
-            "{message}"
-        );
+        let text = "contexts: [{name: prod, context: {cluster: c}}]";
+        let message = failure(text, Some("edge")).await;
+        let expected = r#"it has no context "edge" (its contexts are: prod)"#;
+        assert!(message.ends_with(expected), "{message}");
     }
 }

@@ -26,12 +26,12 @@ mod verifier;
 pub mod walk;
 mod wire;
 
-pub use access::{Access, SecretData, pem, secret_data};
+pub use access::{Access, SecretData, pem_bundle, secret_data};
 pub use backoff::Backoff;
 pub use error::{LinkError, RouteError, describe};
 pub use link::Link;
 pub use message::one_line;
 pub use proxy::{Credentials, Proxy};
-pub use read_ahead::ReadAhead;
+pub use read_ahead::read_ahead;
 pub use route::{DEFAULT_TIMEOUT, Route, certificates, crypto_provider, parse_timeout};
 pub use wire::{AbortableStream, Body, INSTANCE, MAX_HEADER_BYTES, MAX_HEADERS, full, tune};

@@ -17,12 +17,8 @@ pub fn abridge(message: &str, max_chars: usize) -> String {
         return message.into();
     }
     let kept = max_chars.saturating_sub(GAP.chars().count()) / 2;
-    message
-        .chars()
-        .take(kept)
-        .chain(GAP.chars())
-        .chain(message.chars().skip(length - kept))
-        .collect()
+    let (head, tail) = (message.chars().take(kept), message.chars().skip(length - kept));
+    head.chain(GAP.chars()).chain(tail).collect()
 }
 
 /// Whether a character makes a terminal show the text around it in another order.

@@ -14,7 +14,6 @@ use std::{
 };
 
 use http::{Request, Response, Uri, header::UPGRADE};
-use http_body_util::BodyExt;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -147,12 +146,7 @@ impl Pool {
             Connection::Shared(lane) => {
                 wire::address_for_http2(&mut request, uri);
                 let response = lane.sender.clone().try_send_request(request).await?;
-                Ok(response.map(|body| {
-                    wire::boxed(body.map_frame(move |frame| {
-                        let _held_until_the_body_ends = &lane;
-                        frame
-                    }))
-                }))
+                Ok(response.map(|body| wire::boxed_holding(body, lane)))
             }
             Connection::Sole(mut sender) => {
                 wire::address_for_http1(&mut request, uri);
@@ -215,9 +209,8 @@ impl Pool {
             state.http1_cut.clone()
         };
         if !is_http2 {
-            return wire::http1_client(AbortableStream::new(stream, http1_cut))
-                .await
-                .map(Connection::Sole);
+            let sender = wire::http1_client(AbortableStream::new(stream, http1_cut)).await?;
+            return Ok(Connection::Sole(sender));
         }
         let stream = TokioIo::new(AbortableStream::new(stream, self.closed.clone()));
         let (sender, mut connection) =

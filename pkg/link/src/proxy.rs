@@ -39,11 +39,8 @@ pub struct Credentials {
 
 impl Proxy {
     pub fn parse(url: &str) -> Result<Self, RouteError> {
-        let malformed = || {
-            RouteError::ProxyUrl(
-                "must look like http://user:password@host:3128, with special characters percent-encoded",
-            )
-        };
+        let shape = "must look like http://user:password@host:3128, with special characters percent-encoded";
+        let malformed = || RouteError::ProxyUrl(shape);
         let url = Url::parse(url).map_err(|_| malformed())?;
         // An unescaped `/`, `?` or `#` in a password makes its first half look like the host.
         if !["", "/"].contains(&url.path()) || url.query().is_some() || url.fragment().is_some() {
@@ -64,14 +61,8 @@ impl Proxy {
                 password: decode(url.password().unwrap_or_default()).into(),
             });
         let host = url.host_str().ok_or_else(malformed)?.into();
-        Ok(Self {
-            protocol,
-            host,
-            port: url.port().unwrap_or(default_port),
-            credentials,
-            roots: None,
-            headers: HeaderMap::new(),
-        })
+        let port = url.port().unwrap_or(default_port);
+        Ok(Self { protocol, host, port, credentials, roots: None, headers: HeaderMap::new() })
     }
 
     pub fn speaks_tls(&self) -> bool {
@@ -86,10 +77,8 @@ impl Proxy {
     /// Adds a header to the CONNECT request. Its name must also fit into a Secret's key.
     pub fn add_header(&mut self, name: &str, value: &[u8]) -> Result<(), RouteError> {
         let is_plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_.".contains(&b));
-        let header = HeaderName::try_from(name)
-            .ok()
-            .filter(|_| is_plain)
-            .ok_or(RouteError::ProxyHeaderName)?;
+        let header = HeaderName::try_from(name).ok().filter(|_| is_plain);
+        let header = header.ok_or(RouteError::ProxyHeaderName)?;
         let invalid = || RouteError::ProxyHeaderValue(name.into());
         let mut value = HeaderValue::from_bytes(value).map_err(|_| invalid())?;
         value.set_sensitive(true);

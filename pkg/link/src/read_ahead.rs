@@ -1,19 +1,27 @@
 //! Reading a socket in large pieces under TLS, which asks for 4 KiB at a time.
 
 use std::{
-    io::{self, IoSlice},
+    io,
     pin::Pin,
     task::{Context, Poll, ready},
 };
 
 use bytes::{Buf, BytesMut};
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, ReadBuf};
 use tokio_util::io::poll_read_buf;
+
+use crate::wire::Io;
 
 const PIECE: usize = 128 << 10;
 
+/// Buffers the reads of `stream`. Writes pass straight through.
+pub fn read_ahead(stream: impl Io) -> impl Io {
+    let (reader, writer) = tokio::io::split(stream);
+    tokio::io::join(ReadAhead::new(reader), writer)
+}
+
 /// Unlike a `BufReader` it has a buffer only while data pours in, since most connections idle.
-pub struct ReadAhead<T> {
+struct ReadAhead<T> {
     stream: T,
     ahead: BytesMut,
     /// Whether the last read got all that it asked for.
@@ -21,7 +29,7 @@ pub struct ReadAhead<T> {
 }
 
 impl<T> ReadAhead<T> {
-    pub fn new(stream: T) -> Self {
+    fn new(stream: T) -> Self {
         Self { stream, ahead: BytesMut::new(), is_pouring: false }
     }
 }
@@ -48,36 +56,6 @@ impl<T: AsyncRead + Unpin> AsyncRead for ReadAhead<T> {
         }
         *is_pouring = buf.remaining() == 0;
         Poll::Ready(Ok(()))
-    }
-}
-
-impl<T: AsyncWrite + Unpin> AsyncWrite for ReadAhead<T> {
-    fn poll_write(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        buf: &[u8],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(cx, buf)
-    }
-
-    fn poll_write_vectored(
-        mut self: Pin<&mut Self>,
-        cx: &mut Context<'_>,
-        bufs: &[IoSlice<'_>],
-    ) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
-    }
-
-    fn is_write_vectored(&self) -> bool {
-        self.stream.is_write_vectored()
-    }
-
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
-    }
-
-    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(cx)
     }
 }
 

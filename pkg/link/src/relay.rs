@@ -55,11 +55,8 @@ async fn splice(client: OnUpgrade, server: OnUpgrade) {
 
 /// Removes the headers that concern one connection only. Returns the protocol of an upgrade.
 fn remove_hop_by_hop(headers: &mut HeaderMap) -> Option<HeaderValue> {
-    let listed = headers
-        .get_all(CONNECTION)
-        .iter()
-        .filter_map(|value| value.to_str().ok())
-        .flat_map(|list| list.split(','));
+    let lists = headers.get_all(CONNECTION).iter().filter_map(|value| value.to_str().ok());
+    let listed = lists.flat_map(|list| list.split(','));
     let listed: Vec<HeaderName> = listed.filter_map(|name| name.trim().parse().ok()).collect();
     let upgrade = headers.get(UPGRADE).filter(|_| listed.contains(&UPGRADE)).cloned();
     let keep_alive = HeaderName::from_static("keep-alive");

@@ -145,11 +145,8 @@ pub fn crypto_provider() -> Arc<CryptoProvider> {
 
 fn tls(config: &Config, host: &str) -> Result<Tls, RouteError> {
     crypto_provider();
-    let name = config
-        .tls_server_name
-        .as_deref()
-        .filter(|name| !name.is_empty())
-        .unwrap_or(host.trim_matches(['[', ']']));
+    let given_name = config.tls_server_name.as_deref().filter(|name| !name.is_empty());
+    let name = given_name.unwrap_or(host.trim_matches(['[', ']']));
     let name =
         ServerName::try_from(name.to_owned()).map_err(|_| RouteError::ServerName(name.into()))?;
     // In a Pod, kube's own verifier follows the authority's file.

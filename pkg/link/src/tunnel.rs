@@ -12,7 +12,6 @@ use std::{
 };
 
 use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode, Uri, header::UPGRADE};
-use http_body_util::BodyExt;
 use hyper::{body::Incoming, client, server, service::service_fn, upgrade::Upgraded};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use tokio::sync::Semaphore;
@@ -74,8 +73,8 @@ impl Tunnel {
 
     /// The time that the agent takes to refuse an empty request, or `None` if it does not answer.
     pub async fn round_trip(&self) -> Option<Duration> {
-        let (request, asked) =
-            (Request::get(format!("http://{AGENT}/")).body(full("")).ok()?, Instant::now());
+        let request = Request::get(format!("http://{AGENT}/")).body(full("")).ok()?;
+        let asked = Instant::now();
         let answer = self.sender.clone().send_request(request);
         tokio::time::timeout(self.timeout, answer).await.ok()?.ok().map(|_| asked.elapsed())
     }
@@ -89,18 +88,12 @@ impl Tunnel {
         let exchange = async {
             if !request.headers().contains_key(UPGRADE) {
                 wire::address_for_http2(&mut request, &uri);
-                let hold = move |frame| {
-                    let _until_the_body_ends = &slot;
-                    frame
-                };
-                return Ok(sender
-                    .send_request(request)
-                    .await?
-                    .map(|body| wire::boxed(body.map_frame(hold))));
+                let response = sender.send_request(request).await?;
+                return Ok(response.map(|body| wire::boxed_holding(body, slot)));
             }
             let mut connect = Request::new(full(""));
-            (*connect.method_mut(), *connect.uri_mut()) =
-                (Method::CONNECT, Uri::from_static(AGENT));
+            *connect.method_mut() = Method::CONNECT;
+            *connect.uri_mut() = Uri::from_static(AGENT);
             let stream = hyper::upgrade::on(sender.send_request(connect).await?).await?;
             wire::address_for_http1(&mut request, &uri);
             let stream =

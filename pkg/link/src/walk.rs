@@ -39,12 +39,11 @@ impl Failure {
 
 impl From<LinkError> for Failure {
     fn from(error: LinkError) -> Self {
+        let advice =
+            "check the server's health and load, or allow a slow link more time (--link-timeout)";
         match error {
             LinkError::Dial(error) => Self::new(error.problem(), error.advice()),
-            other => Self::new(
-                other,
-                "check the server's health and load, or allow a slow link more time (--link-timeout)",
-            ),
+            other => Self::new(other, advice),
         }
     }
 }
@@ -71,12 +70,9 @@ impl Walk {
     /// The failure in one line, with the time of each step.
     pub fn summary(&self) -> Option<String> {
         let (name, Failure { problem, advice }) = self.failed()?;
-        let times: Vec<_> = self
-            .steps
-            .iter()
-            .map(|step| format!("{} {}ms", step.name, step.milliseconds))
-            .collect();
-        Some(format!("{name} failed: {problem}; {advice} [{}]", times.join(", ")))
+        let time = |step: &Step| format!("{} {}ms", step.name, step.milliseconds);
+        let times = Vec::from_iter(self.steps.iter().map(time)).join(", ");
+        Some(format!("{name} failed: {problem}; {advice} [{times}]"))
     }
 }
 

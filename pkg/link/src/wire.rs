@@ -25,7 +25,7 @@ use tower::BoxError;
 use crate::LinkError;
 
 /// A connection's window covers a thousand streams' windows, so an unread stream stalls no other.
-pub const STREAM_WINDOW: u32 = 1 << 20;
+const STREAM_WINDOW: u32 = 1 << 20;
 pub const CONNECTION_WINDOW: u32 = 1 << 30;
 
 /// Limits on one request's headers, with room for a token that lists hundreds of groups, and for
@@ -48,6 +48,14 @@ where
     B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
 {
     body.map_err(io::Error::other).boxed_unsync()
+}
+
+/// As [`boxed`], and keeps `guard` until the body is dropped.
+pub fn boxed_holding(body: hyper::body::Incoming, guard: impl Send + 'static) -> Body {
+    boxed(body.map_frame(move |frame| {
+        let _held = &guard;
+        frame
+    }))
 }
 
 pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}

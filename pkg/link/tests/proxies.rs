@@ -72,24 +72,17 @@ async fn connect_carries_the_name_the_credentials_and_the_headers_to_the_proxy_a
         assert!(connect.contains(expected), "{connect}");
     }
     assert!(!connect.contains("Bearer"), "{connect}");
-    assert!(
-        request.starts_with("GET /prefix/readyz ")
-            && request.contains("Bearer abc")
-            && !request.contains("Basic"),
-        "{request}"
-    );
+    assert!(request.starts_with("GET /prefix/readyz "), "{request}");
+    assert!(request.contains("Bearer abc") && !request.contains("Basic"), "{request}");
 }
 
 #[tokio::test]
 async fn socks5_carries_the_name_and_the_credentials() {
-    let (outcome, heard) =
-        ask_through("socks5", &[&[5, 2], &[1, 0], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0], MEMBER_REPLY])
-            .await;
+    let replies = [&[5, 2], &[1, 0], &[5, 0, 0, 1, 0, 0, 0, 0, 0, 0][..], MEMBER_REPLY];
+    let (outcome, heard) = ask_through("socks5", &replies).await;
     assert_eq!(outcome.unwrap(), "ok");
-    assert!(
-        heard.contains("\x03ada\x07hunter2") && heard.contains("\x03\x0emember.invalid"),
-        "{heard:?}"
-    );
+    assert!(heard.contains("\x03ada\x07hunter2"), "{heard:?}");
+    assert!(heard.contains("\x03\x0emember.invalid"), "{heard:?}");
 }
 
 #[tokio::test]
@@ -150,10 +143,8 @@ async fn a_failure_names_the_proxy_and_the_remedy_and_not_the_password() {
     ];
     for (scheme, replies, expected) in cases {
         let message = ask_through(scheme, replies).await.0.unwrap_err();
-        assert!(
-            message.contains(expected) && message.contains(&format!("proxy {scheme}://127.0.0.1:")),
-            "{message}"
-        );
+        assert!(message.contains(expected), "{message}");
+        assert!(message.contains(&format!("proxy {scheme}://127.0.0.1:")), "{message}");
         assert!(!message.contains("hunter2"), "{message}");
     }
 }
@@ -163,10 +154,8 @@ async fn no_socks_reply_is_a_panic() {
     let mut random = fastrand::Rng::with_seed(5);
     for _ in 0..300 {
         // Small numbers, so that many replies get some way into the handshake.
-        let reply: Vec<_> = [5]
-            .into_iter()
-            .chain((0..24).map(|_| [0, 0, 1, 2, 3, 4, 5, 255][random.usize(..8)]))
-            .collect();
+        let mut reply = vec![5];
+        reply.extend((0..24).map(|_| [0, 0, 1, 2, 3, 4, 5, 255][random.usize(..8)]));
         assert!(ask_through("socks5", &[&reply]).await.0.is_err());
     }
 }
@@ -179,16 +168,10 @@ async fn a_silent_proxy_is_given_up_on_and_then_spared() {
         access.secret.insert("linkTimeout".into(), ByteString("1s".into()));
         let link = Link::new(&access.route().unwrap()).unwrap();
         for outcome in futures::future::join_all((0..20).map(|_| ask(&link))).await {
-            assert!(
-                outcome.as_ref().unwrap_err().contains("no answer within 500ms"),
-                "{outcome:?}"
-            );
+            let message = outcome.unwrap_err();
+            assert!(message.contains("no answer within 500ms"), "{message}");
         }
-        let listener = listener.into_std().unwrap();
-        assert_eq!(
-            listener.incoming().map_while(Result::ok).count(),
-            1,
-            "twenty requests share one dial"
-        );
+        let dials = listener.into_std().unwrap().incoming().map_while(Result::ok).count();
+        assert_eq!(dials, 1, "twenty requests share one dial");
     }
 }

@@ -7,10 +7,9 @@ use std::collections::BTreeSet;
 
 use flotilla_api::{
     MetaExt,
-    keys::{annotation, label},
+    keys::annotation,
     names::{self, IMPERSONATOR},
 };
-use flotilla_control::Partial;
 use k8s_openapi::api::{
     core::v1::{Secret, ServiceAccount},
     rbac::v1::{ClusterRole, ClusterRoleBinding, Subject},
@@ -19,7 +18,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Progress, Result,
-    namespace::{self, system_metadata},
+    namespace::{self, is_system, system_metadata},
     side::Side,
 };
 
@@ -58,10 +57,9 @@ impl Account<'_> {
         let (member, role) = (self.member, self.role());
         namespace::ensure(member, &self.namespace).await?;
         self.claim(is_joined).await?;
-        let impersonator =
-            json!({"metadata": system_metadata(Some(&self.namespace), IMPERSONATOR)});
-        member.ensure(&member.client.of::<ServiceAccount>(), &impersonator).await?;
-        member.ensure(&member.client.of::<ClusterRole>(), &administrator_role(&role)).await?;
+        let impersonator = system_metadata(Some(&self.namespace), IMPERSONATOR);
+        member.ensure::<ServiceAccount>(&json!({"metadata": impersonator})).await?;
+        member.ensure::<ClusterRole>(&administrator_role(&role)).await?;
         self.set_bound(true).await
     }
 
@@ -78,8 +76,8 @@ impl Account<'_> {
 
     /// The hubs that use the account, if it exists.
     pub async fn hubs(&self) -> Result<Option<BTreeSet<String>>> {
-        let accounts = self.member.client.of::<ServiceAccount>();
-        Ok(self.member.get(&accounts, &self.namespace, &self.name()).await?.as_ref().map(hubs_of))
+        let account = self.member.get::<ServiceAccount>(&self.namespace, &self.name()).await?;
+        Ok(account.as_ref().map(hubs_of))
     }
 
     /// The accounts of this name, in whichever namespaces, that list this hub, and those that an
@@ -116,50 +114,45 @@ impl Account<'_> {
             return self.remove(progress).await;
         }
         self.edit_hubs(|hubs| hubs.retain(|other| other != hub)).await?;
-        let advice = if others.iter().all(|other| other == UNKNOWN_HUB) {
-            "; if none does, a further `unjoin --force` removes them"
-        } else {
-            ""
-        };
+        let is_unknown = others.iter().all(|other| other == UNKNOWN_HUB);
+        let advice =
+            if is_unknown { "; if none does, a further `unjoin --force` removes them" } else { "" };
+        let (namespace, name) = (&self.namespace, self.name());
         progress(&format!(
-            "kept the ServiceAccount {}/{} and its role: another hub may use them{advice}",
-            self.namespace,
-            self.name()
+            "kept the ServiceAccount {namespace}/{name} and its role: another hub may use them{advice}"
         ));
         Ok(())
     }
 
     /// This account's name, after the impersonator's unless another join into the namespace uses that too.
     pub async fn unshared_names(&self) -> Result<Vec<String>> {
-        let (accounts, name) = (self.member.client.of::<ServiceAccount>(), self.name());
-        let is_another_join = |other: &Partial| {
-            other.metadata.label(label::SYSTEM).is_some()
-                && ![IMPERSONATOR, &name].contains(&other.metadata.name())
+        let name = self.name();
+        let is_another_join = |other: &ServiceAccount| {
+            is_system(&other.metadata) && ![IMPERSONATOR, &name].contains(&other.metadata.name())
         };
-        let is_last =
-            !self.member.list(&accounts, &self.namespace).await?.iter().any(is_another_join);
+        let is_last = !self.member.list(&self.namespace).await?.iter().any(is_another_join);
         Ok(is_last.then(|| IMPERSONATOR.into()).into_iter().chain([name]).collect())
     }
 
     /// The binding goes last, because it tells a second run where the account was.
     async fn remove(&self, progress: Progress<'_>) -> Result<()> {
-        let (member, client) = (self.member, &self.member.client);
+        let member = self.member;
         for name in self.unshared_names().await? {
             if let Some(token) = self.legacy_secret(&name).await? {
-                member.delete(&client.of::<Secret>(), &token.metadata).await?;
+                member.delete::<Secret>(&token.metadata).await?;
             }
-            member.delete_named(&client.of::<ServiceAccount>(), &self.namespace, &name).await?;
+            member.delete_named::<ServiceAccount>(&self.namespace, &name).await?;
         }
         namespace::remove_if_empty(member, &self.namespace, progress).await?;
         if self.subjects().await?.iter().any(|subject| *subject != self.subject()) {
             return self.set_bound(false).await;
         }
-        member.delete_named(&client.of::<ClusterRole>(), "", &self.role()).await?;
-        member.delete_named(&client.of::<ClusterRoleBinding>(), "", &self.role()).await
+        member.delete_named::<ClusterRole>("", &self.role()).await?;
+        member.delete_named::<ClusterRoleBinding>("", &self.role()).await
     }
 
     async fn edit_hubs(&self, edit: impl Fn(&mut BTreeSet<String>)) -> Result<()> {
-        let (accounts, name) = (self.member.client.of::<ServiceAccount>(), self.name());
+        let name = self.name();
         let revised = |old: Option<&ServiceAccount>| {
             let mut hubs = old.map(hubs_of).unwrap_or_default();
             edit(&mut hubs);
@@ -167,27 +160,24 @@ impl Account<'_> {
             metadata["annotations"] = json!({annotation::HUBS: Vec::from_iter(hubs).join(",")});
             json!({"metadata": metadata})
         };
-        self.member.revise(&accounts, &self.namespace, &name, revised).await
+        self.member.revise(&self.namespace, &name, revised).await
     }
 
     async fn subjects(&self) -> Result<Vec<Subject>> {
-        let binding: Option<ClusterRoleBinding> = self
-            .member
-            .get(&self.member.client.of::<ClusterRoleBinding>(), "", &self.role())
-            .await?;
+        let binding = self.member.get::<ClusterRoleBinding>("", &self.role()).await?;
         Ok(binding.and_then(|binding| binding.subjects).unwrap_or_default())
     }
 
     /// Puts the account into the role's binding or takes it out. Other hubs' accounts stay there.
     async fn set_bound(&self, is_bound: bool) -> Result<()> {
-        let (bindings, role) = (self.member.client.of::<ClusterRoleBinding>(), self.role());
+        let role = self.role();
         let revised = |old: Option<&ClusterRoleBinding>| {
             let mut subjects = old.and_then(|old| old.subjects.clone()).unwrap_or_default();
             subjects.retain(|subject| *subject != self.subject());
             subjects.extend(is_bound.then(|| self.subject()));
             role_binding(&role, json!(subjects))
         };
-        self.member.revise(&bindings, "", &role, revised).await
+        self.member.revise("", &role, revised).await
     }
 }
 

@@ -1,7 +1,7 @@
 //! How a cluster that registers comes to trust the hub: it fetches the hub's authorities, which are
 //! public, and keeps those whose hash it was given.
 
-use flotilla_link::{Route, certificates, full, pem, relay};
+use flotilla_link::{Route, certificates, full, pem_bundle, relay};
 use http::{Request, Uri};
 use k8s_openapi::api::{
     core::v1::ConfigMap,
@@ -34,7 +34,7 @@ pub fn parse_hash(text: &str) -> Result<String> {
 pub(crate) async fn publish(hub: &Side, route: &Route) -> Result<Vec<String>> {
     let Some(roots) = &route.config.root_cert else { return Ok(Vec::new()) };
     let metadata = system_metadata(Some(NAMESPACE), NAME);
-    let bundle: String = roots.iter().map(|root| pem(root)).collect();
+    let map = json!({"metadata": metadata, "data": {"ca.crt": pem_bundle(roots)}});
     let rule = json!({"apiGroups": [""], "resources": ["configmaps"], "resourceNames": [NAME], "verbs": ["get"]});
     let rbac = "rbac.authorization.k8s.io";
     let binding = json!({
@@ -42,13 +42,9 @@ pub(crate) async fn publish(hub: &Side, route: &Route) -> Result<Vec<String>> {
         "roleRef": {"apiGroup": rbac, "kind": "Role", "name": NAME},
         "subjects": [{"apiGroup": rbac, "kind": "User", "name": "system:anonymous"}],
     });
-    hub.ensure(
-        &hub.client.of::<ConfigMap>(),
-        &json!({"metadata": metadata, "data": {"ca.crt": bundle}}),
-    )
-    .await?;
-    hub.ensure(&hub.client.of::<Role>(), &json!({"metadata": metadata, "rules": [rule]})).await?;
-    hub.ensure(&hub.client.of::<RoleBinding>(), &binding).await?;
+    hub.ensure::<ConfigMap>(&map).await?;
+    hub.ensure::<Role>(&json!({"metadata": metadata, "rules": [rule]})).await?;
+    hub.ensure::<RoleBinding>(&binding).await?;
     // During a rotation, the new key has two certificates.
     let mut hashes = Vec::from_iter(roots.iter().filter_map(|root| hash(root)));
     hashes.dedup();

@@ -21,8 +21,7 @@ pub async fn verified(route: &Route, allow_insecure: bool) -> Result<Route> {
         return Ok(route.clone());
     }
     let member = Side::member(route)?;
-    let published: Option<ConfigMap> =
-        member.get(&member.client.of::<ConfigMap>(), "kube-system", "kube-root-ca.crt").await?;
+    let published = member.get::<ConfigMap>("kube-system", "kube-root-ca.crt").await?;
     let roots = published.and_then(|map| certificates(map.data?.get("ca.crt")?.as_bytes()));
     let own_name = &route.config.tls_server_name;
     let names = [own_name.clone()].into_iter().chain(SERVICE_NAMES.map(|name| Some(name.into())));
@@ -30,9 +29,9 @@ pub async fn verified(route: &Route, allow_insecure: bool) -> Result<Route> {
     let mut problem = None;
     for (roots, name) in by_member.chain([(None, own_name.clone())]) {
         let mut candidate = route.clone();
-        let config = &mut candidate.config;
-        (config.accept_invalid_certs, config.root_cert, config.tls_server_name) =
-            (false, roots, name);
+        candidate.config.accept_invalid_certs = false;
+        candidate.config.root_cert = roots;
+        candidate.config.tls_server_name = name;
         // A small image may have no system roots.
         let Ok(side) = Side::member(&candidate.anonymous()) else { continue };
         match side.client.link().walk_hops("member").await.failed() {
@@ -79,7 +78,7 @@ async fn try_token(route: &Route, token: &str) -> Result<()> {
             Some(401 | 403) => {
                 return Err(Error::TokenNotAccepted { endpoint: route.endpoint(), cause });
             }
-            _ => return Err(member.failed("try the new token".into())(cause)),
+            _ => return Err(member.failed("try the new token")(cause)),
         }
     }
 }

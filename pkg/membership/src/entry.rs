@@ -3,7 +3,7 @@
 use flotilla_api::{
     Cluster, MetaExt,
     cluster::{ClusterSpec, SecretReference},
-    keys::{label, secret},
+    keys::secret,
 };
 use flotilla_control::Partial;
 use flotilla_link::{Proxy, Route, SecretData, secret_data};
@@ -14,43 +14,23 @@ use serde_json::{Value, json};
 use crate::{
     Error, Join, Progress, Result,
     account::Account,
-    namespace::{self, system_metadata},
-    side::{DELETION_WAIT, Side},
+    namespace::{self, is_system, system_metadata},
+    side::Side,
 };
 
 pub struct Entry<'a> {
-    request: &'a Join,
+    pub request: &'a Join,
     /// The hub's route to the member.
     pub route: Route,
-    hub: &'a Side,
-    namespace: &'a str,
-    id: String,
-    existing: Option<&'a Cluster>,
-    made_namespace: bool,
-    made_cluster: Option<ObjectMeta>,
+    pub hub: &'a Side,
+    pub namespace: &'a str,
+    pub id: &'a str,
+    pub existing: Option<&'a Cluster>,
+    pub made_namespace: bool,
+    pub made_cluster: Option<ObjectMeta>,
 }
 
-impl<'a> Entry<'a> {
-    pub fn new(
-        request: &'a Join,
-        route: Route,
-        hub: &'a Side,
-        namespace: &'a str,
-        id: String,
-        existing: Option<&'a Cluster>,
-    ) -> Self {
-        Self {
-            request,
-            route,
-            hub,
-            namespace,
-            id,
-            existing,
-            made_namespace: false,
-            made_cluster: None,
-        }
-    }
-
+impl Entry<'_> {
     /// The impersonator's Secret comes first, because the main one lets the hub start on the member.
     fn secrets(&self) -> [SecretReference; 2] {
         let name = &self.request.name;
@@ -59,10 +39,10 @@ impl<'a> Entry<'a> {
     }
 
     fn cluster(&self) -> Cluster {
-        let (request, [impersonator_secret_ref, secret_ref]) =
-            (self.request, self.secrets().map(Some));
+        let request = self.request;
+        let [impersonator_secret_ref, secret_ref] = self.secrets().map(Some);
         let spec = ClusterSpec {
-            id: Some(self.id.clone()),
+            id: Some(self.id.into()),
             api_endpoint: Some(self.route.endpoint()),
             insecure_skip_tls_verification: self.route.config.accept_invalid_certs,
             proxy_url: self.route.proxy.as_ref().map(ToString::to_string),
@@ -82,28 +62,22 @@ impl<'a> Entry<'a> {
         let (hub, leftovers) = (self.hub, self.leftovers(clusters).await);
         if self.existing.is_none() {
             let checked = hub.client.of::<Cluster>().try_create(&self.cluster()).await;
-            checked.map_err(hub.failed(format!("create the Cluster {}", self.request.name)))?;
+            checked.map_err(hub.failed(&format!("create the Cluster {}", self.request.name)))?;
         }
         leftovers
     }
 
     async fn leftovers(&self, clusters: &[Cluster]) -> Result<Vec<ObjectMeta>> {
-        let (hub, mut leftovers) = (self.hub, Vec::new());
+        let mut leftovers = Vec::new();
         for secret in self.secrets() {
             let user = clusters.iter().find(|cluster| cluster.secrets().any(|own| *own == secret));
-            let found = hub
-                .get::<Partial>(&hub.client.of::<Secret>(), &secret.namespace, &secret.name)
-                .await?;
+            let SecretReference { namespace, name } = &secret;
+            let found = self.hub.metadata::<Secret>(namespace, name).await?;
             match (user, found) {
                 (Some(user), _) if user.metadata.name() == self.request.name => {}
                 (None, None) => {}
-                (None, Some(found)) if found.metadata.label(label::SYSTEM).is_some() => {
-                    leftovers.push(found.metadata)
-                }
-                _ => {
-                    let secret = format!("{}/{}", secret.namespace, secret.name);
-                    return Err(Error::SecretTaken(secret));
-                }
+                (None, Some(found)) if is_system(&found) => leftovers.push(found),
+                _ => return Err(Error::SecretTaken(format!("{namespace}/{name}"))),
             }
         }
         Ok(leftovers)
@@ -111,12 +85,12 @@ impl<'a> Entry<'a> {
 
     /// What the Secrets of an earlier join hold, in the order of [`secrets`](Self::secrets).
     pub async fn stored(&self) -> Result<[SecretData; 2]> {
-        let (api, mut stored) = (self.hub.client.of::<Secret>(), <[SecretData; 2]>::default());
-        for (secret, data) in
-            self.secrets().iter().zip(&mut stored).filter(|_| self.existing.is_some())
-        {
-            let found: Option<Secret> = self.hub.get(&api, &secret.namespace, &secret.name).await?;
-            *data = found.and_then(|found| found.data).unwrap_or_default();
+        let mut stored = <[SecretData; 2]>::default();
+        if self.existing.is_some() {
+            for (secret, data) in self.secrets().iter().zip(&mut stored) {
+                let found = self.hub.get::<Secret>(&secret.namespace, &secret.name).await?;
+                *data = found.and_then(|found| found.data).unwrap_or_default();
+            }
         }
         Ok(stored)
     }
@@ -127,10 +101,10 @@ impl<'a> Entry<'a> {
         [impersonator, mut main]: [SecretData; 2],
         progress: Progress<'_>,
     ) -> Result<()> {
-        let (hub, secrets) = (self.hub, self.hub.client.of::<Secret>());
+        let hub = self.hub;
         self.made_namespace = namespace::ensure(hub, self.namespace).await?;
         for leftover in leftovers {
-            hub.delete(&secrets, leftover).await?;
+            hub.delete::<Secret>(leftover).await?;
         }
         // The Cluster comes first: only one join can create it, so only that one writes the Secrets.
         let metadata = match self.existing {
@@ -144,24 +118,18 @@ impl<'a> Entry<'a> {
         for (secret, data) in self.secrets().iter().zip([impersonator, main]) {
             let mut metadata = system_metadata(Some(&secret.namespace), &secret.name);
             metadata["ownerReferences"] = json!([owner]);
-            hub.ensure(&secrets, &json!({"metadata": metadata, "data": data})).await?;
+            hub.ensure::<Secret>(&json!({"metadata": metadata, "data": data})).await?;
         }
         Ok(())
     }
 
     async fn create_cluster(&mut self) -> Result<ObjectMeta> {
-        let created = async {
-            Ok(serde_json::from_value::<Partial>(
-                self.hub.client.of::<Cluster>().create(&self.cluster()).await?,
-            )?)
-        };
-        let created: flotilla_control::Result<Partial> = created.await;
-        match created {
+        let created = self.hub.client.of::<Cluster>().create(&self.cluster()).await;
+        let name = &self.request.name;
+        match created.and_then(|cluster| Ok(serde_json::from_value::<Partial>(cluster)?)) {
             Ok(cluster) => Ok(self.made_cluster.insert(cluster.metadata).clone()),
-            Err(error) if error.is_conflict() => Err(Error::NameTaken(self.request.name.clone())),
-            Err(error) => {
-                Err(self.hub.failed(format!("create the Cluster {}", self.request.name))(error))
-            }
+            Err(error) if error.is_conflict() => Err(Error::NameTaken(name.clone())),
+            Err(error) => Err(self.hub.failed(&format!("create the Cluster {name}"))(error)),
         }
     }
 
@@ -175,14 +143,9 @@ impl<'a> Entry<'a> {
         let old_proxy = old.proxy_url.as_deref().and_then(|url| Proxy::parse(url).ok());
         let is_same_proxy = old_proxy.map(|proxy| proxy.to_string()) == new.proxy_url;
         if old.api_endpoint != new.api_endpoint || !is_same_proxy {
-            let way = new
-                .proxy_url
-                .as_ref()
-                .map_or("directly".into(), |proxy| format!("through {proxy}"));
-            progress(&format!(
-                "the hub will now reach {} {way}",
-                new.api_endpoint.as_deref().unwrap_or_default()
-            ));
+            let (endpoint, proxy) = (self.route.endpoint(), self.route.proxy.as_ref());
+            let way = proxy.map_or("directly".into(), |proxy| format!("through {proxy}"));
+            progress(&format!("the hub will now reach {endpoint} {way}"));
         }
         let mut spec = json!(new);
         spec["proxyURL"] = json!(new.proxy_url);
@@ -196,15 +159,13 @@ impl<'a> Entry<'a> {
                 progress("removed spec.proxyHeader, which was for the former proxy");
             }
         }
-        self.hub
-            .edit(&self.hub.client.of::<Cluster>(), &existing.metadata, |_| json!({"spec": spec}))
-            .await?;
+        self.hub.edit::<Cluster>(&existing.metadata, |_| json!({"spec": spec})).await?;
         Ok(existing.metadata.clone())
     }
 
     async fn forget_proxy(&self) -> Result<()> {
-        let (api, [_, main]) = (self.hub.client.of::<Secret>(), self.secrets());
-        let Some(found) = self.hub.get::<Secret>(&api, &main.namespace, &main.name).await? else {
+        let [_, main] = self.secrets();
+        let Some(found) = self.hub.get::<Secret>(&main.namespace, &main.name).await? else {
             return Ok(());
         };
         let is_for_proxy = |key: &&String| {
@@ -214,28 +175,25 @@ impl<'a> Entry<'a> {
         };
         let keys = found.data.iter().flat_map(|data| data.keys()).filter(is_for_proxy);
         let patch = json!({"data": Value::from_iter(keys.map(|key| (key.clone(), Value::Null)))});
-        self.hub.edit(&api, &found.metadata, |_| patch.clone()).await
+        self.hub.edit::<Secret>(&found.metadata, |_| patch.clone()).await
     }
 
     /// Rolls back a first join that failed.
     pub async fn undo(&self, account: &Account<'_>, progress: Progress<'_>) -> Result<()> {
-        let (hub, clusters) = (self.hub, self.hub.client.of::<Cluster>());
+        let hub = self.hub;
         if let Some(cluster) = &self.made_cluster {
-            hub.delete(&clusters, cluster).await?;
-            hub.await_gone(&clusters, cluster, DELETION_WAIT).await?;
-        } else if hub
-            .get::<Cluster>(&clusters, "", &self.request.name)
-            .await?
-            .is_some_and(|other| other.spec.id.as_ref() == Some(&self.id))
+            hub.delete::<Cluster>(cluster).await?;
+            hub.await_gone::<Cluster>(cluster).await?;
+        } else if let Some(other) = hub.get::<Cluster>("", &self.request.name).await?
+            && other.spec.id.as_deref() == Some(self.id)
         {
             // Another run has joined this very member meanwhile, and uses the same account.
             return Ok(());
         }
         account.release(progress).await?;
         if self.made_namespace {
-            namespace::remove_if_empty(hub, self.namespace, progress).await
-        } else {
-            Ok(())
+            namespace::remove_if_empty(hub, self.namespace, progress).await?;
         }
+        Ok(())
     }
 }

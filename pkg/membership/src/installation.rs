@@ -1,7 +1,7 @@
 //! The agent's objects in the member.
 
 use flotilla_agent::{NAME, Registration};
-use flotilla_api::{MetaExt, keys::label};
+use flotilla_api::MetaExt;
 use flotilla_control::{Partial, Query};
 use flotilla_link::SecretData;
 use k8s_openapi::api::{
@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use crate::{
     Error, Progress, Result,
     account::{administrator_role, role_binding},
-    namespace::{self, system_metadata},
-    side::{DELETION_WAIT, Side, poll},
+    namespace::{self, is_system, system_metadata},
+    side::{DELETION_WAIT, Kind, Side, poll},
 };
 
 const APP_LABEL: &str = "app.kubernetes.io/name";
@@ -33,56 +33,46 @@ impl Installation<'_> {
     }
 
     pub async fn secret(&self) -> Result<Option<Secret>> {
-        self.member.get(&self.member.client.of::<Secret>(), self.namespace, NAME).await
+        self.member.get(self.namespace, NAME).await
     }
 
     /// Whether an agent is installed. Fails if it is another cluster's, or another hub's.
     pub async fn is_present_for(&self, cluster: &str, hub_id: Option<&str>) -> Result<bool> {
         let Some(secret) = self.secret().await? else { return Ok(false) };
-        match Registration::read(&secret) {
-            Ok(found)
-                if found.cluster != cluster || hub_id.is_some_and(|id| id != found.parties.hub) =>
-            {
-                Err(Error::OtherAgent {
-                    namespace: self.namespace.into(),
-                    cluster: found.cluster,
-                    hub: found.hub.endpoint(),
-                })
-            }
-            Err(_) if secret.metadata.label(label::SYSTEM).is_none() => {
-                Err(Error::AgentSecretTaken(format!("{}/{NAME}", self.namespace)))
-            }
-            _ => Ok(true),
+        let namespace = self.namespace.to_owned();
+        let Ok(found) = Registration::read(&secret) else {
+            let taken = Error::AgentSecretTaken(format!("{namespace}/{NAME}"));
+            return if is_system(&secret.metadata) { Ok(true) } else { Err(taken) };
+        };
+        if found.cluster != cluster || hub_id.is_some_and(|id| id != found.parties.hub) {
+            let hub = found.hub.endpoint();
+            return Err(Error::OtherAgent { namespace, cluster: found.cluster, hub });
         }
+        Ok(true)
     }
 
     /// The image that an earlier registration deployed.
     pub async fn image(&self) -> Result<Option<String>> {
-        let deployments = self.member.client.of::<Deployment>();
-        let found: Option<Deployment> = self.member.get(&deployments, self.namespace, NAME).await?;
-        let own = found.filter(|deployment| deployment.metadata.label(label::SYSTEM).is_some());
-        Ok(own.and_then(|deployment| {
-            deployment.spec?.template.spec?.containers.into_iter().next()?.image
-        }))
+        let found = self.member.get::<Deployment>(self.namespace, NAME).await?;
+        let own = found.filter(|deployment| is_system(&deployment.metadata));
+        let pod = own.and_then(|deployment| deployment.spec?.template.spec);
+        Ok(pod.and_then(|pod| pod.containers.into_iter().next()?.image))
     }
 
     /// A token works once, so all that could stop [`write`](Self::write) is checked before it is spent.
     pub async fn check(&self, image: Option<&str>) -> Result<()> {
         let member = self.member;
         let is_allowed = member.client.is_administrator().await;
-        if !is_allowed.map_err(member.failed("check the user's rights".into()))? {
+        if !is_allowed.map_err(member.failed("check the user's rights"))? {
             return Err(Error::NotAdministrator);
         }
         let namespace = json!({"metadata": system_metadata(None, self.namespace)});
+        let is_malformed = |image: &str| image.is_empty() || image.contains(char::is_whitespace);
         match member.client.of::<Namespace>().try_create(&namespace).await {
             Err(error) if !error.is_conflict() => {
-                Err(member.failed(format!("create the Namespace {}", self.namespace))(error))
+                Err(member.failed(&format!("create the Namespace {}", self.namespace))(error))
             }
-            _ if image
-                .is_some_and(|image| image.is_empty() || image.contains(char::is_whitespace)) =>
-            {
-                Err(Error::Image)
-            }
+            _ if image.is_some_and(is_malformed) => Err(Error::Image),
             _ => Ok(()),
         }
     }
@@ -95,14 +85,14 @@ impl Installation<'_> {
             Some(_) => secrets.try_update(&secret).await,
             None => secrets.try_create(&secret).await,
         };
-        tried.map(drop).map_err(self.member.failed(format!("write the Secret {NAME}")))
+        tried.map(drop).map_err(self.member.failed(&format!("write the Secret {NAME}")))
     }
 
     /// Replaces the Secret whole, so that credentials for one proxy cannot reach another.
     pub async fn write_secret(&self, data: &SecretData) -> Result<()> {
         let metadata = system_metadata(Some(self.namespace), NAME);
-        let (secrets, mut secret) =
-            (self.member.client.of::<Secret>(), json!({"metadata": metadata, "data": data}));
+        let mut secret = json!({"metadata": metadata, "data": data});
+        let secrets = self.member.client.of::<Secret>();
         let written = match self.secret().await? {
             Some(old) => {
                 secret["metadata"]["uid"] = old.metadata.uid().into();
@@ -110,26 +100,21 @@ impl Installation<'_> {
             }
             None => secrets.create(&secret).await,
         };
-        written.map(drop).map_err(self.member.failed(format!("write the Secret {NAME}")))
+        written.map(drop).map_err(self.member.failed(&format!("write the Secret {NAME}")))
     }
 
     /// Without an image there is no Deployment, and one from an earlier registration goes.
     pub async fn write(&self, data: &SecretData, image: Option<&str>) -> Result<()> {
-        let (member, client) = (self.member, &self.member.client);
+        let (member, role) = (self.member, self.role());
         let metadata = system_metadata(Some(self.namespace), NAME);
         namespace::ensure(member, self.namespace).await?;
         self.write_secret(data).await?;
         let Some(image) = image else { return self.remove_workload().await };
         let account = json!({"kind": "ServiceAccount", "namespace": self.namespace, "name": NAME});
-        member.ensure(&client.of::<ServiceAccount>(), &json!({"metadata": metadata})).await?;
-        member.ensure(&client.of::<ClusterRole>(), &administrator_role(&self.role())).await?;
-        member
-            .ensure(
-                &client.of::<ClusterRoleBinding>(),
-                &role_binding(&self.role(), json!([account])),
-            )
-            .await?;
-        member.ensure(&client.of::<Deployment>(), &self.deployment(image)).await
+        member.ensure::<ServiceAccount>(&json!({"metadata": metadata})).await?;
+        member.ensure::<ClusterRole>(&administrator_role(&role)).await?;
+        member.ensure::<ClusterRoleBinding>(&role_binding(&role, json!([account]))).await?;
+        member.ensure::<Deployment>(&self.deployment(image)).await
     }
 
     fn deployment(&self, image: &str) -> Value {
@@ -168,32 +153,29 @@ impl Installation<'_> {
         let is_gone = || async {
             let (sets, pods) = (client.of::<ReplicaSet>(), client.of::<Pod>());
             let left = tokio::try_join!(sets.list::<Partial>(&own), pods.list::<Partial>(&own));
-            let (sets, pods) = left.map_err(member.failed("list the agent's Pods".into()))?;
+            let (sets, pods) = left.map_err(member.failed("list the agent's Pods"))?;
             Ok((sets.is_empty() && pods.is_empty()).then_some(()))
         };
         // If they linger, the Namespace stays and the user is told.
         poll(DELETION_WAIT, is_gone).await?;
         let admins = flotilla_agent::admins_binding(self.namespace);
-        member.delete_named(&client.of::<ClusterRoleBinding>(), "", &admins).await?;
-        member.delete_named(&client.of::<Secret>(), self.namespace, NAME).await?;
+        member.delete_named::<ClusterRoleBinding>("", &admins).await?;
+        member.delete_named::<Secret>(self.namespace, NAME).await?;
         namespace::remove_if_empty(member, self.namespace, progress).await
     }
 
     async fn remove_workload(&self) -> Result<()> {
-        let (member, client, role) = (self.member, &self.member.client, self.role());
-        for (api, namespace, name) in [
-            (client.of::<Deployment>(), self.namespace, NAME),
-            (client.of::<ClusterRoleBinding>(), "", &role),
-            (client.of::<ClusterRole>(), "", &role),
-            (client.of::<ServiceAccount>(), self.namespace, NAME),
-        ] {
-            let found: Option<Partial> = member.get(&api, namespace, name).await?;
-            // A site that runs the agent from a manifest of its own may use the same names.
-            if let Some(own) = found.filter(|object| object.metadata.label(label::SYSTEM).is_some())
-            {
-                member.delete(&api, &own.metadata).await?;
-            }
+        self.delete_own::<Deployment>(self.namespace, NAME).await?;
+        self.delete_own::<ClusterRoleBinding>("", &self.role()).await?;
+        self.delete_own::<ClusterRole>("", &self.role()).await?;
+        self.delete_own::<ServiceAccount>(self.namespace, NAME).await
+    }
+
+    /// A site that runs the agent from a manifest of its own may use the same names.
+    async fn delete_own<K: Kind>(&self, namespace: &str, name: &str) -> Result<()> {
+        match self.member.metadata::<K>(namespace, name).await?.filter(is_system) {
+            Some(own) => self.member.delete::<K>(&own).await,
+            None => Ok(()),
         }
-        Ok(())
     }
 }

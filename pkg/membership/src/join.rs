@@ -47,16 +47,22 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
     let recorded =
         existing.and_then(|cluster| Some(cluster.spec.secret_ref.as_ref()?.namespace.as_str()));
     let namespace = request.namespace.as_deref().or(recorded).unwrap_or(names::CLUSTER_NAMESPACE);
-    let account = Account {
-        member: &member,
-        cluster: name,
-        namespace: namespace.into(),
-        hub: &hub.hub_id().await?,
-    };
+    let hub_id = hub.hub_id().await?;
+    let account =
+        Account { member: &member, cluster: name, namespace: namespace.into(), hub: &hub_id };
     if account.name() == names::IMPERSONATOR {
         return Err(Error::NameReserved(name.clone()));
     }
-    let mut entry = Entry::new(request, route.clone(), &hub, namespace, id.clone(), existing);
+    let mut entry = Entry {
+        request,
+        route: route.clone(),
+        hub: &hub,
+        namespace,
+        id: &id,
+        existing,
+        made_namespace: false,
+        made_cluster: None,
+    };
     let leftovers = entry.check(&clusters).await?;
     if request.dry_run {
         progress(&format!("{name} can join (dry run: nothing was written)"));
@@ -94,10 +100,8 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
     if request.wait.is_zero() {
         progress(&format!("{name} has joined"));
     } else {
-        progress(&format!(
-            "{name} has joined and is Ready (Kubernetes {})",
-            await_ready(&hub, name, request.wait).await?
-        ));
+        let version = await_ready(&hub, name, request.wait).await?;
+        progress(&format!("{name} has joined and is Ready (Kubernetes {version})"));
     }
     Ok(())
 }
@@ -105,10 +109,8 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
 /// This member's Cluster, if an earlier run made it.
 fn find_own<'a>(clusters: &'a [Cluster], name: &str, id: &str) -> Result<Option<&'a Cluster>> {
     let has_id = |cluster: &Cluster| cluster.spec.id.as_deref() == Some(id);
-    match (
-        clusters.iter().find(|cluster| cluster.metadata.name() == name),
-        clusters.iter().find(|cluster| has_id(cluster)),
-    ) {
+    let by_name = clusters.iter().find(|cluster| cluster.metadata.name() == name);
+    match (by_name, clusters.iter().find(|cluster| has_id(cluster))) {
         (Some(cluster), _) | (None, Some(cluster)) if cluster.is_leaving() => {
             Err(Error::Leaving(cluster.metadata.name().into()))
         }
@@ -124,22 +126,17 @@ fn find_own<'a>(clusters: &'a [Cluster], name: &str, id: &str) -> Result<Option<
 
 /// Returns the member's Kubernetes version.
 async fn await_ready(hub: &Side, name: &str, wait: Duration) -> Result<String> {
-    let api = hub.client.of::<Cluster>();
-    let read = || async {
-        hub.get::<Cluster>(&api, "", name).await?.ok_or_else(|| Error::NotJoined(name.into()))
-    };
+    let not_joined = || Error::NotJoined(name.into());
+    let read = || async { hub.get::<Cluster>("", name).await?.ok_or_else(not_joined) };
     let is_ready = |cluster: &Cluster| current_readiness(cluster).is_some_and(Condition::holds);
     if let Some(ready) = poll(wait, || async { Ok(Some(read().await?).filter(is_ready)) }).await? {
         return Ok(ready.status.and_then(|status| status.kubernetes_version).unwrap_or_default());
     }
-    let silent = || {
-        format!(
-            "the hub reported nothing within {}; is `flotilla serve` running?",
-            humantime::format_duration(wait)
-        )
+    let wait = humantime::format_duration(wait);
+    let reason = match current_readiness(&read().await?) {
+        Some(ready) => ready.message.clone(),
+        None => format!("the hub reported nothing within {wait}; is `flotilla serve` running?"),
     };
-    let reason =
-        current_readiness(&read().await?).map_or_else(silent, |ready| ready.message.clone());
     Err(Error::NotReady { name: name.into(), reason })
 }
 

@@ -1,9 +1,8 @@
 //! The namespace that holds credentials, in the hub or in the member.
 
 use flotilla_api::{MetaExt, ObjectId, keys::label};
-use flotilla_control::Partial;
 use flotilla_sync::occupants::{self, Contents};
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Value, json};
 
 use crate::{Progress, Result, side::Side};
@@ -13,35 +12,31 @@ pub fn system_metadata(namespace: Option<&str>, name: &str) -> Value {
     json!({"namespace": namespace, "name": name, "labels": {label::SYSTEM: "true"}})
 }
 
+pub fn is_system(object: &ObjectMeta) -> bool {
+    object.label(label::SYSTEM).is_some()
+}
+
 /// Returns whether it had to be created. One that exists is not labelled, and so never deleted.
 pub async fn ensure(side: &Side, name: &str) -> Result<bool> {
-    let api = side.client.of::<Namespace>();
-    let is_missing =
-        side.get::<Partial>(&api, "", name).await?.is_none_or(|found| found.metadata.is_deleting());
+    let found = side.metadata::<Namespace>("", name).await?;
+    let is_missing = found.is_none_or(|found| found.is_deleting());
     if is_missing {
-        side.ensure(&api, &json!({"metadata": system_metadata(None, name)})).await?;
+        side.ensure::<Namespace>(&json!({"metadata": system_metadata(None, name)})).await?;
     }
     Ok(is_missing)
 }
 
 /// Deletes a namespace that a join made, unless anything is in it.
 pub async fn remove_if_empty(side: &Side, name: &str, progress: Progress<'_>) -> Result<()> {
-    let api = side.client.of::<Namespace>();
-    let found = side.get::<Partial>(&api, "", name).await?;
-    let Some(namespace) =
-        found.filter(|namespace| namespace.metadata.label(label::SYSTEM).is_some())
-    else {
-        return Ok(());
-    };
+    let found = side.metadata::<Namespace>("", name).await?;
+    let Some(namespace) = found.filter(is_system) else { return Ok(()) };
     let id = ObjectId::new("v1", "Namespace", None, name);
-    match occupants::find(&side.client, &id)
-        .await
-        .map_err(side.failed(format!("look into the {id}")))?
-    {
+    let contents = occupants::find(&side.client, &id).await;
+    match contents.map_err(side.failed(&format!("look into the {id}")))? {
         Contents::Occupied(reason) | Contents::Unknown(reason) => {
             progress(&format!("kept the {id}: {reason}"))
         }
-        Contents::Empty => side.delete(&api, &namespace.metadata).await?,
+        Contents::Empty => side.delete::<Namespace>(&namespace).await?,
     }
     Ok(())
 }

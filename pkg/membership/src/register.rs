@@ -61,10 +61,10 @@ pub struct Register {
 
 /// Returns whether the agent has a Deployment.
 pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool> {
-    let name = &request.name;
+    let (name, namespace) = (&request.name, &request.namespace);
     Error::check_name(name)?;
     let member = Side::member(&request.member)?;
-    let installation = Installation { member: &member, namespace: &request.namespace };
+    let installation = Installation { member: &member, namespace };
     let applicant = Applicant { id: member.cluster_id().await?, ..request.applicant.clone() };
     let image = match &request.deploy {
         Deploy::Image(image) => Some(image.clone()),
@@ -96,8 +96,7 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
     ));
     if let Some(image) = &image {
         progress(&format!(
-            "the agent is the Deployment {}/{NAME}, with the image {image}",
-            request.namespace
+            "the agent is the Deployment {namespace}/{NAME}, with the image {image}"
         ));
         if image == DEFAULT_IMAGE {
             progress(
@@ -128,15 +127,15 @@ async fn enrol(
     let application = application(request, &applicant)?;
     let rehearsal =
         hub.client.of::<CertificateSigningRequest>().try_create(&application.request).await;
-    rehearsal.map_err(hub.failed("request a certificate".into()))?;
+    rehearsal.map_err(hub.failed("request a certificate"))?;
     if request.dry_run {
         return Ok(None);
     }
-    let credential =
-        application.submit(&hub.client, request.wait).await.map_err(|error| match error {
-            certificate::Error::Denied(_) => Error::Certificate(error),
-            other => Error::HalfRegistered(Error::Certificate(other).into()),
-        })?;
+    let credential = match application.submit(&hub.client, request.wait).await {
+        Ok(credential) => credential,
+        Err(error @ certificate::Error::Denied(_)) => return Err(Error::Certificate(error)),
+        Err(error) => return Err(Error::HalfRegistered(Error::Certificate(error).into())),
+    };
     let parties = RegistrationIds { hub: hub_id, member: applicant.id };
     let (token_id, lifetime) = (request.token.id(), request.lifetime_seconds);
     Ok(Some(Registration::data(&route, token_id, parties, credential, lifetime)))
@@ -175,21 +174,15 @@ async fn before_start(
     match enrolled {
         Ok(None) => Ok("nothing was written".into()),
         Ok(Some(data)) => {
-            installation
-                .write_secret(&data)
-                .await
-                .map_err(|error| Error::HalfRegistered(error.into()))?;
+            let written = installation.write_secret(&data).await;
+            written.map_err(|error| Error::HalfRegistered(error.into()))?;
             Ok(format!("{name} is registered"))
         }
+        Err(error @ Error::HalfRegistered(_)) => Err(error),
         // As after a rollback to an earlier token.
-        Err(error)
-            if !matches!(error, Error::HalfRegistered(_))
-                && known.is_some_and(|known| !known.has_expired()) =>
-        {
-            Ok(format!(
-                "warning: {name} keeps its earlier registration and its way to the hub, because this one failed: {error}"
-            ))
-        }
+        Err(error) if known.is_some_and(|known| !known.has_expired()) => Ok(format!(
+            "warning: {name} keeps its earlier registration and its way to the hub, because this one failed: {error}"
+        )),
         Err(error) => Err(error),
     }
 }
@@ -203,10 +196,8 @@ fn may_pass(error: &Error) -> bool {
 
 fn application(request: &Register, applicant: &Applicant) -> Result<CertificateRequest> {
     let registration = random_word::<12>()?;
-    let mut metadata = ObjectMeta {
-        name: Some(format!("flotilla-register-{registration}")),
-        ..ObjectMeta::default()
-    };
+    let name = Some(format!("flotilla-register-{registration}"));
+    let mut metadata = ObjectMeta { name, ..ObjectMeta::default() };
     metadata.set_annotation(annotation::APPLICANT, Some(&json!(applicant).to_string()));
     let user = agent::user(&request.name, &registration);
     CertificateRequest::new(metadata, &user, request.lifetime_seconds).map_err(Error::Certificate)

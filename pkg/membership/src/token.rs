@@ -53,8 +53,7 @@ impl Token {
 
     /// The route to the hub, authenticated with this token.
     pub(crate) fn route(&self, hub: &Route) -> Route {
-        let mut route = hub.anonymous();
-        route.config.auth_info.token = Some(self.0.clone());
+        let mut route = hub.with_token(self.expose());
         route.config.headers.clear();
         route
     }
@@ -84,8 +83,7 @@ pub async fn create(
 ) -> Result<Issued> {
     Error::check_name(cluster)?;
     let hub = Side::hub(route)?;
-    let existing =
-        hub.clusters().await?.into_iter().find(|member| member.metadata.name() == cluster);
+    let existing = hub.cluster(cluster).await?;
     if existing.as_ref().is_some_and(|existing| !existing.is_pull()) {
         return Err(Error::IsPush(cluster.into()));
     }
@@ -106,25 +104,22 @@ pub async fn create(
             "auth-extra-groups": TOKEN_GROUP,
         },
     });
-    secrets.create(&stored).await.map_err(hub.failed("store the token".into()))?;
+    secrets.create(&stored).await.map_err(hub.failed("store the token"))?;
 
     let token = Token::parse(&format!("{id}.{word}"))?;
     let holder = Side::hub(&token.route(route))?.client.of::<SelfSubjectReview>();
     let is_known = || async {
         match holder.create(&SelfSubjectReview::default()).await {
             Err(error) if error.code() == Some(401) => Ok(None),
-            asked => asked.map(Some).map_err(hub.failed("try the token".into())),
+            asked => asked.map(Some).map_err(hub.failed("try the token")),
         }
     };
     if poll(UPTAKE.min(ttl), is_known).await?.is_none() && ttl > UPTAKE {
-        hub.delete_named(&secrets, TOKEN_NAMESPACE, &name).await?;
+        hub.delete_named::<Secret>(TOKEN_NAMESPACE, &name).await?;
         return Err(Error::TokensDisabled);
     }
-    Ok(Issued {
-        token,
-        ca_hashes,
-        replaces_agent: existing.is_some_and(|member| member.spec.id.is_some()),
-    })
+    let replaces_agent = existing.is_some_and(|member| member.spec.id.is_some());
+    Ok(Issued { token, ca_hashes, replaces_agent })
 }
 
 /// A token, without its secret half.
@@ -139,12 +134,8 @@ pub struct Listed {
 pub async fn list(route: &Route) -> Result<Vec<Listed>> {
     let hub = Side::hub(route)?;
     let query = Query { labels: label::CLUSTER.into(), ..Query::namespace(TOKEN_NAMESPACE) };
-    let secrets: Vec<Secret> = hub
-        .client
-        .of::<Secret>()
-        .list(&query)
-        .await
-        .map_err(hub.failed("list the tokens".into()))?;
+    let secrets = hub.client.of::<Secret>().list::<Secret>(&query).await;
+    let secrets = secrets.map_err(hub.failed("list the tokens"))?;
     let listed = secrets.iter().map(|stored| {
         let text = |key: &str| {
             let value = stored.data.as_ref().and_then(|data| data.get(key));
@@ -166,11 +157,9 @@ pub async fn delete(route: &Route, token: &str) -> Result<String> {
     let id =
         token.split('.').next().filter(|id| id.len() == ID_LENGTH).ok_or(Error::TokenMalformed)?;
     let hub = Side::hub(route)?;
-    let secrets = hub.client.of::<Secret>();
-    let stored: Option<Secret> =
-        hub.get(&secrets, TOKEN_NAMESPACE, &agent::token_secret(id)).await?;
+    let stored = hub.metadata::<Secret>(TOKEN_NAMESPACE, &agent::token_secret(id)).await?;
     // Other bootstrap tokens are not ours to delete.
-    let stored = stored.filter(|secret| secret.metadata.label(label::CLUSTER).is_some());
-    hub.delete(&secrets, &stored.ok_or_else(|| Error::NoToken(id.into()))?.metadata).await?;
+    let stored = stored.filter(|secret| secret.label(label::CLUSTER).is_some());
+    hub.delete::<Secret>(&stored.ok_or_else(|| Error::NoToken(id.into()))?).await?;
     Ok(id.into())
 }

@@ -2,7 +2,7 @@
 
 use flotilla_api::{MetaExt, names::IMPERSONATOR};
 use flotilla_control::{
-    FIELD_MANAGER, Partial,
+    FIELD_MANAGER,
     token::{self, ACCOUNT_NAME, JOIN_TIME, SECRET_TYPE, Token},
 };
 use flotilla_link::{Route, SecretData};
@@ -27,7 +27,7 @@ impl Account<'_> {
             Some((token, time)) if self.is_good(name, &token, route).await? => (token, time),
             _ => {
                 let issued = token::issue(&self.member.client, &self.namespace, name, self.hub);
-                let failed = self.member.failed(format!("get a token for {name}"));
+                let failed = self.member.failed(&format!("get a token for {name}"));
                 (issued.await.map_err(failed)?, ByteString(Timestamp::now().to_string().into()))
             }
         };
@@ -36,9 +36,8 @@ impl Account<'_> {
 
     async fn is_good(&self, name: &str, token: &Token, route: &Route) -> Result<bool> {
         // An apiserver goes on accepting a token for some seconds after its account has gone.
-        let accounts = self.member.client.of::<ServiceAccount>();
-        let account: Option<Partial> = self.member.get(&accounts, &self.namespace, name).await?;
-        let is_current = account.is_some_and(|account| token.is_for(account.metadata.uid()));
+        let account = self.member.metadata::<ServiceAccount>(&self.namespace, name).await?;
+        let is_current = account.is_some_and(|account| token.is_for(account.uid()));
         if !is_current || token.until_renewal().is_zero() {
             return Ok(false);
         }
@@ -58,7 +57,7 @@ impl Account<'_> {
             if managers.contains(&FIELD_MANAGER)
                 && !managers.iter().any(|manager| manager.contains("karmada"))
             {
-                self.member.delete(&self.member.client.of::<Secret>(), &secret.metadata).await?;
+                self.member.delete::<Secret>(&secret.metadata).await?;
                 progress(&format!(
                     "revoked the token {}/{name}, which had no expiry; earlier backups no longer reach this member",
                     self.namespace
@@ -70,8 +69,7 @@ impl Account<'_> {
 
     /// The Secret with an account's own name, as karmadactl makes it.
     pub async fn legacy_secret(&self, name: &str) -> Result<Option<Secret>> {
-        let secrets = self.member.client.of::<Secret>();
-        let found: Option<Secret> = self.member.get(&secrets, &self.namespace, name).await?;
+        let found = self.member.get::<Secret>(&self.namespace, name).await?;
         Ok(found.filter(|secret| {
             secret.type_.as_deref() == Some(SECRET_TYPE)
                 && secret.metadata.annotation(ACCOUNT_NAME) == Some(name)
@@ -80,11 +78,11 @@ impl Account<'_> {
 
     /// Deletes the Secrets in which this hub keeps tokens, on a member that grants no long-lived bound ones.
     pub async fn delete_token_secrets(&self) -> Result<()> {
-        let (member, client) = (self.member, &self.member.client);
+        let member = self.member;
         for name in [IMPERSONATOR, &self.name()] {
-            let own = token::secrets_of(client, &self.namespace, name, self.hub).await;
-            for secret in own.map_err(member.failed("list the tokens".into()))? {
-                member.delete(&client.of::<Secret>(), &secret).await?;
+            let own = token::secrets_of(&member.client, &self.namespace, name, self.hub).await;
+            for secret in own.map_err(member.failed("list the tokens"))? {
+                member.delete::<Secret>(&secret).await?;
             }
         }
         Ok(())

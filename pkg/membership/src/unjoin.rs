@@ -5,7 +5,7 @@ use std::{
 };
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, Work,
+    Cluster, ObjectId, Work,
     keys::{annotation, finalizer},
     names,
 };
@@ -41,15 +41,14 @@ pub struct Unjoin {
 
 pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
     let (hub, name) = (Side::hub(&request.hub)?, &request.name);
-    let cluster = hub.clusters().await?.into_iter().find(|cluster| cluster.metadata.name() == name);
+    let cluster = hub.cluster(name).await?;
     if cluster.as_ref().is_some_and(Cluster::is_pull) {
         return Err(Error::IsPull(name.clone()));
     }
     let hub_id = hub.hub_id().await?;
     let member = request.checked_member(cluster.as_ref(), progress).await?;
-    let recorded = cluster
-        .as_ref()
-        .and_then(|cluster| Some(cluster.spec.secret_ref.as_ref()?.namespace.as_str()));
+    let secret_ref = cluster.as_ref().and_then(|cluster| cluster.spec.secret_ref.as_ref());
+    let recorded = secret_ref.map(|secret| secret.namespace.as_str());
     let namespace = request.namespace.as_deref().or(recorded).unwrap_or(names::CLUSTER_NAMESPACE);
     let (mut own, mut unclaimed) = (Vec::new(), None);
     if let Some(member) = &member {
@@ -128,15 +127,11 @@ impl Unjoin {
         cluster: Option<&Cluster>,
         progress: Progress<'_>,
     ) -> Result<Option<Side>> {
-        let Some(member) = self.member.as_ref().map(Side::member).transpose()? else {
-            return Ok(None);
-        };
+        let Some(route) = &self.member else { return Ok(None) };
+        let member = Side::member(route)?;
+        let known_id = cluster.and_then(|cluster| cluster.spec.id.as_ref());
         match member.cluster_id().await {
-            Ok(id)
-                if cluster
-                    .and_then(|cluster| cluster.spec.id.as_ref())
-                    .is_some_and(|known| *known != id) =>
-            {
+            Ok(id) if known_id.is_some_and(|known| *known != id) => {
                 Err(Error::WrongMember(self.name.clone()))
             }
             Ok(_) => Ok(Some(member)),
@@ -166,19 +161,16 @@ impl Unjoin {
         cluster: &Cluster,
         progress: Progress<'_>,
     ) -> Result<bool> {
-        let (api, name, warning) = (hub.client.of::<Cluster>(), &self.name, Once::new());
+        let (name, warned) = (&self.name, Once::new());
+        let warning = format!("{name} is not Ready, so whatever is still in it stays there");
         let warn_unless_ready = |cluster: &Cluster| {
             if !cluster.is_ready() {
-                warning.call_once(|| {
-                    progress(&format!(
-                        "{name} is not Ready, so whatever is still in it stays there"
-                    ))
-                });
+                warned.call_once(|| progress(&warning));
             }
         };
         warn_unless_ready(cluster);
         let gone = poll(self.wait, || async {
-            let found = hub.get::<Cluster>(&api, "", name).await?;
+            let found = hub.get::<Cluster>("", name).await?;
             let same = found.filter(|found| found.metadata.uid == cluster.metadata.uid);
             Ok(same.inspect(warn_unless_ready).is_none().then_some(()))
         });
@@ -186,7 +178,7 @@ impl Unjoin {
     }
 
     async fn works(&self, hub: &Side) -> Result<Vec<Work>> {
-        hub.list(&hub.client.of::<Work>(), &names::execution_namespace(&self.name)).await
+        hub.list(&names::execution_namespace(&self.name)).await
     }
 
     pub(crate) async fn delete_cluster(
@@ -195,17 +187,12 @@ impl Unjoin {
         cluster: &Cluster,
         progress: Progress<'_>,
     ) -> Result<()> {
-        let (api, name) = (hub.client.of::<Cluster>(), &self.name);
         if self.keep_resources {
-            hub.edit(
-                &api,
-                &cluster.metadata,
-                |_| json!({"metadata": {"annotations": {annotation::KEEP_RESOURCES: "true"}}}),
-            )
-            .await?;
+            let patch = json!({"metadata": {"annotations": {annotation::KEEP_RESOURCES: "true"}}});
+            hub.edit::<Cluster>(&cluster.metadata, |_| patch.clone()).await?;
         }
         let staying = staying(&self.works(hub).await?);
-        hub.delete(&api, &cluster.metadata).await?;
+        hub.delete::<Cluster>(&cluster.metadata).await?;
         for (id, why) in staying.iter().filter(|_| !self.keep_resources) {
             progress(&format!("stays, unmanaged: {id}, {why}"));
         }
@@ -215,14 +202,14 @@ impl Unjoin {
 
         let works = self.works(hub).await?;
         if !self.force {
-            return Err(Error::StillLeaving { name: name.clone(), reason: holdup(&works) });
+            return Err(Error::StillLeaving { name: self.name.clone(), reason: holdup(&works) });
         }
         let without = |finalizer| move |object: &ObjectMeta| without_finalizer(object, finalizer);
         for work in &works {
-            hub.edit(&hub.client.of::<Work>(), &work.metadata, without(finalizer::WORK)).await?;
+            hub.edit::<Work>(&work.metadata, without(finalizer::WORK)).await?;
             work.subjects().iter().for_each(|object| progress(&format!("left behind: {object}")));
         }
-        hub.edit(&api, &cluster.metadata, without(finalizer::CLUSTER)).await
+        hub.edit::<Cluster>(&cluster.metadata, without(finalizer::CLUSTER)).await
     }
 }
 
@@ -235,11 +222,10 @@ fn staying(works: &[Work]) -> BTreeMap<ObjectId, String> {
         for id in work.subjects() {
             if let Entry::Vacant(entry) = staying.entry(id) {
                 let (needs, why_needed) = (work.needs(), format!("which {} needs", entry.key()));
-                let is_needed =
-                    |other: &&Work| other.subjects().iter().any(|id| needs.contains(id));
-                unvisited.extend(
-                    works.iter().filter(is_needed).map(|other| (other, why_needed.clone())),
-                );
+                let needed = works
+                    .iter()
+                    .filter(|other| other.subjects().iter().any(|id| needs.contains(id)));
+                unvisited.extend(needed.map(|other| (other, why_needed.clone())));
                 entry.insert(why.clone());
             }
         }

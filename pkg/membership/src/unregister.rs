@@ -1,6 +1,6 @@
 //! Taking a Pull cluster out of the federation.
 
-use flotilla_api::{MetaExt, names};
+use flotilla_api::names;
 use flotilla_link::Route;
 
 use crate::{Error, Progress, Result, Unjoin, installation::Installation, side::Side};
@@ -8,7 +8,7 @@ use crate::{Error, Progress, Result, Unjoin, installation::Installation, side::S
 /// The request's namespace is the agent's.
 pub async fn unregister(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
     let (hub, name) = (Side::hub(&request.hub)?, &request.name);
-    let cluster = hub.clusters().await?.into_iter().find(|cluster| cluster.metadata.name() == name);
+    let cluster = hub.cluster(name).await?;
     if cluster.as_ref().is_some_and(|cluster| !cluster.is_pull()) {
         return Err(Error::IsPush(name.clone()));
     }

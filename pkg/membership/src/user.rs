@@ -43,10 +43,8 @@ pub async fn certify(
     let approved = json!({"type": "Approved", "status": "True", "reason": "FlotillaKubeconfig"});
     // With the UID, no other request under this name can get the approval.
     let patch = json!({"metadata": {"uid": created["metadata"]["uid"]}, "status": {"conditions": [approved]}});
-    requests
-        .patch_at(&metadata, "/approval", patch)
-        .await
-        .map_err(failed("approve the certificate"))?;
+    let patched = requests.patch_at(&metadata, "/approval", patch).await;
+    patched.map_err(failed("approve the certificate"))?;
     let credential = application.collect(hub, TIMEOUT).await.map_err(Error::Certificate)?;
     let expires = credential.expires().ok_or(Error::Certificate(certificate::Error::Unsigned))?;
     Ok((credential, expires))

@@ -84,20 +84,14 @@ pub fn contain(status: StatusCode, headers: &mut HeaderMap, base: &str) -> Resul
 mod tests {
     use super::*;
 
-    fn headers(pairs: &[(&'static str, &'static str)]) -> HeaderMap {
-        let pair = |(name, value): &(&'static str, &'static str)| {
-            (HeaderName::from_static(name), HeaderValue::from_static(value))
-        };
-        pairs.iter().map(pair).collect()
+    fn headers(pairs: &[(&str, &str)]) -> HeaderMap {
+        pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
     }
 
     #[test]
     fn a_path_goes_on_as_it_is_unless_it_climbs() {
-        let query = Some("command=a%20b&command=..");
-        assert_eq!(
-            target("/a%2Fb/..c", query).ok().unwrap(),
-            "/a%2Fb/..c?command=a%20b&command=.."
-        );
+        let uri = target("/a%2Fb/..c", Some("command=a%20b&command=..")).ok().unwrap();
+        assert_eq!(uri, "/a%2Fb/..c?command=a%20b&command=..");
         assert_eq!(target("", None).ok().unwrap(), "/");
         for path in ["/..", "/a/./b", "/%2e%2E/b", "/a%2f..%2fb", "/a%5c..", "/..;x/b"] {
             assert!(target(path, None).is_err(), "{path}");
@@ -106,6 +100,7 @@ mod tests {
 
     #[test]
     fn the_member_hears_only_the_hubs_word_on_who_is_calling() {
+        let protocols = "base64url.bearer.authorization.k8s.io.c2VjcmV0, v5.channel.k8s.io";
         let mut sent = headers(&[
             ("accept", "*/*"),
             ("authorization", "Bearer secret"),
@@ -113,10 +108,7 @@ mod tests {
             ("impersonate-user", "root"),
             ("impersonate-group", "system:masters"),
             ("impersonate-extra-scopes", "all"),
-            (
-                "sec-websocket-protocol",
-                "base64url.bearer.authorization.k8s.io.c2VjcmV0, v5.channel.k8s.io",
-            ),
+            ("sec-websocket-protocol", protocols),
         ]);
         let groups = vec!["sre".into(), "system:authenticated".into()];
         assert!(impersonate(&mut sent, &User { username: "ada".into(), groups }).is_ok());
@@ -128,10 +120,8 @@ mod tests {
         ];
         assert_eq!(sent, headers(&expected));
         for username in ["", "admin ", "a\nb"] {
-            assert!(
-                impersonate(&mut sent, &User { username: username.into(), groups: vec![] })
-                    .is_err()
-            );
+            let user = User { username: username.into(), groups: vec![] };
+            assert!(impersonate(&mut sent, &user).is_err());
         }
     }
 

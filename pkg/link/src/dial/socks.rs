@@ -27,7 +27,8 @@ pub async fn connect(
     address: &str,
 ) -> Result<(), Fault> {
     authenticate(stream, credentials).await?;
-    let target = target(address).ok_or_else(|| garbage("the host name is too long"))?;
+    let target =
+        target(address).ok_or_else(|| Fault::Garbage("the host name is too long".into()))?;
     match ask(stream, &[&[VERSION, CONNECT, 0], &target[..]].concat()).await? {
         [VERSION, 0] => {}
         [VERSION, 2] => return Err(Fault::Socks("its rules forbid that", StatusCode::FORBIDDEN)),
@@ -95,9 +96,5 @@ fn with_length(text: &str) -> Option<Vec<u8>> {
 }
 
 fn not_socks() -> Fault {
-    garbage("its answer is not SOCKS5")
-}
-
-fn garbage(why: &str) -> Fault {
-    Fault::Garbage(why.into())
+    Fault::Garbage("its answer is not SOCKS5".into())
 }
