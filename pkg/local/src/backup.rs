@@ -62,10 +62,8 @@ pub async fn save(root: &Path, file: &Path, sources: &Sources) -> Result<()> {
     if !DataDir::is_in_use(root) {
         let programs = Programs::new([(ETCD, find(sources, ETCD, version).await?)]);
         // After a crash, only etcd itself can bring its last writes from the log into the database.
-        borrowed
-            .insert(Plane::new(DataDir::open(root)?, programs, Role::Hub)?)
-            .start_etcd()
-            .await?;
+        let plane = Plane::new(DataDir::open(root)?, programs, Role::Hub)?;
+        borrowed.insert(plane).start_etcd().await?;
     }
     let snapshot = staging.path().join(SNAPSHOT);
     let etcdctl = || {
@@ -92,11 +90,8 @@ fn pack(root: &Path, staging: &Path, file: &Path) -> io::Result<()> {
     fs::write(staging.join(HEADER), json!({"format": FORMAT, "time": time}).to_string())?;
     let mut archive =
         tar::Builder::new(GzEncoder::new(NamedTempFile::new_in(staging)?, Compression::fast()));
-    let sources = [HEADER, SNAPSHOT]
-        .map(|name| (staging, name))
-        .into_iter()
-        .chain(KEPT.map(|name| (root, name)));
-    for (folder, name) in sources {
+    let staged = [HEADER, SNAPSHOT].map(|name| (staging, name));
+    for (folder, name) in staged.into_iter().chain(KEPT.map(|name| (root, name))) {
         let named = |error: io::Error| io::Error::new(error.kind(), format!("{name}: {error}"));
         archive.append_path_with_name(folder.join(name), name).map_err(named)?;
     }
@@ -138,19 +133,12 @@ pub async fn restore(file: &Path, root: &Path, sources: &Sources) -> Result<Stri
         version.ok_or_else(|| broken(format!("its {ETCD_VERSION_FILE} is no version")))?;
     let tool = if version.has_etcdutl() { ETCDUTL } else { ETCDCTL };
     let mut command = Command::new(find(sources, tool, version).await?);
-    command.current_dir(staging.path()).args([
-        "snapshot",
-        "restore",
-        SNAPSHOT,
-        "--data-dir=etcd",
-        "--name=flotilla",
-    ]);
+    command.current_dir(staging.path());
+    command.args(["snapshot", "restore", SNAPSHOT, "--data-dir=etcd", "--name=flotilla"]);
     // etcd never dials its only member, so any address will do.
-    run(command.args([
-        "--initial-cluster=flotilla=https://127.0.0.1:2380",
-        "--initial-advertise-peer-urls=https://127.0.0.1:2380",
-    ]))
-    .await?;
+    command.arg("--initial-cluster=flotilla=https://127.0.0.1:2380");
+    command.arg("--initial-advertise-peer-urls=https://127.0.0.1:2380");
+    run(&mut command).await?;
     let install = || {
         for (name, text) in [(RESTORED_FILE, ""), (".gitignore", "*"), ("format", data_dir::FORMAT)]
         {
@@ -169,14 +157,13 @@ pub async fn restore(file: &Path, root: &Path, sources: &Sources) -> Result<Stri
 
 /// Takes out only the files that a backup has, so no entry can name another place.
 fn unpack(source: File, folder: &Path) -> io::Result<BTreeSet<&'static str>> {
-    let (mut archive, mut found) =
-        (tar::Archive::new(GzDecoder::new(BufReader::new(source))), BTreeSet::new());
+    let mut archive = tar::Archive::new(GzDecoder::new(BufReader::new(source)));
+    let mut found = BTreeSet::new();
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        if let Some(name) =
-            KEPT.into_iter().chain([HEADER, SNAPSHOT]).find(|name| path == Path::new(name))
-        {
+        let mut known = KEPT.into_iter().chain([HEADER, SNAPSHOT]);
+        if let Some(name) = known.find(|name| path == Path::new(name)) {
             let mut target =
                 File::options().write(true).create_new(true).mode(0o600).open(folder.join(name))?;
             io::copy(&mut entry, &mut target)?;

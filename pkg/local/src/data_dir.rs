@@ -14,7 +14,7 @@ pub(crate) const FORMAT: &str = "1";
 const FOLDERS: [&str; 3] = ["etcd", "logs", "pki"];
 /// The folder in which a restore works.
 pub(crate) const RESTORING: &str = ".restoring";
-pub(crate) const PRIVATE: u32 = 0o700;
+const PRIVATE: u32 = 0o700;
 /// etcd reserves its log in files of 64 MiB, and dies if it cannot.
 const MIN_FREE_MIB: u64 = 80;
 
@@ -31,19 +31,10 @@ impl DataDir {
         if is_half_restored(&root) {
             return Err(Error::HalfRestored(root));
         }
-        let create = |folder: &Path| {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(PRIVATE)
-                .create(folder)
-                .map_err(Error::file("create", folder))
-        };
+        let create = |folder: &Path| create_private(folder).map_err(Error::file("create", folder));
         // Files of these names in a folder that was never ours would be overwritten.
-        let in_the_way = FOLDERS
-            .iter()
-            .chain(&["kubeconfig"])
-            .map(|name| root.join(name))
-            .find(|path| path.exists());
+        let mut own_paths = FOLDERS.iter().chain(&["kubeconfig"]).map(|name| root.join(name));
+        let in_the_way = own_paths.find(|path| path.exists());
         if let Some(path) = in_the_way.filter(|_| !root.join("format").exists()) {
             return Err(Error::Foreign(path));
         }
@@ -127,17 +118,18 @@ impl DataDir {
     }
 }
 
+pub(crate) fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(PRIVATE).create(folder)
+}
+
 pub(crate) fn is_half_restored(root: &Path) -> bool {
     root.join(RESTORING).exists() && !root.join("format").exists()
 }
 
 fn lock(root: &Path) -> Result<File> {
     let path = root.join("lock");
-    let file = File::options()
-        .create(true)
-        .append(true)
-        .open(&path)
-        .map_err(Error::file("create", &path))?;
+    let file = File::options().create(true).append(true).open(&path);
+    let file = file.map_err(Error::file("create", &path))?;
     match file.try_lock() {
         Ok(()) => Ok(file),
         Err(TryLockError::WouldBlock) => Err(Error::InUse(root.into())),

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use flotilla_api::names::ADMIN_GROUP;
 
 use crate::{
-    Error, Result, encryption,
+    Result, encryption,
     kubeconfig::Kubeconfig,
-    pki::{self, Authority, rotation::AUTHORITIES},
+    pki::{self, Authority, rotation},
     plane::FRONT_PROXY_NAME,
     programs::{APISERVER, ETCD},
 };
@@ -29,37 +29,28 @@ pub fn new_keys() -> Result<Files> {
         ("service-account.pub".into(), pki::public_key(&signing_key)?),
         ("service-account.key".into(), signing_key),
     ]);
-    for name in AUTHORITIES {
+    for name in rotation::AUTHORITIES {
         let key = pki::new_key()?;
-        files.extend([
-            (format!("{name}.crt"), pki::self_signed(name, &key)?),
-            (format!("{name}.key"), key),
-        ]);
+        files.insert(format!("{name}.crt"), pki::self_signed(name, &key)?);
+        files.insert(format!("{name}.key"), key);
     }
     Ok(files)
 }
 
 /// New certificates for every program, and an administrator's kubeconfig that leads to `url`.
 pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
-    let file = |name: String| keys.get(&name).cloned().ok_or(Error::KeyMissing(name));
-    let [ca, etcd_ca, front_proxy_ca] = AUTHORITIES.map(|name| Authority::read(name, keys));
-    let (ca, etcd_ca) = (ca?, etcd_ca?);
-    let admin = ca.client("system:admin", Some(ADMIN_GROUP))?;
-    let kubeconfig = Kubeconfig {
-        name: "flotilla",
-        server: url,
-        ca: &ca.certificate,
-        user: &admin,
-        proxy_url: None,
-    };
+    let (ca, etcd_ca) = (Authority::read("ca", keys)?, Authority::read("etcd-ca", keys)?);
+    let user = &ca.client("system:admin", Some(ADMIN_GROUP))?;
+    let kubeconfig =
+        Kubeconfig { name: "flotilla", server: url, ca: &ca.certificate, user, proxy_url: None };
     // The keys cannot be edited, so the apiserver reads this copy, which may cover more kinds.
-    let config = file("encryption.json".into())?;
-    let config = encryption::with_overrides(&config).unwrap_or(config);
+    let config = rotation::file(keys, "encryption.json")?;
+    let config = encryption::with_overrides(config).unwrap_or_else(|| config.into());
     let mut files = Files::from([
         ("kubeconfig".into(), kubeconfig.to_yaml()),
         ("encryption.json".into(), config),
+        ("signer.crt".into(), ca.own_certificate()),
     ]);
-    files.insert("signer.crt".into(), ca.own_certificate());
     for (name, leaf) in [
         ("etcd", etcd_ca.peer(ETCD, &hosts.etcd)?),
         ("etcd-client", etcd_ca.client(APISERVER, None)?),
@@ -67,10 +58,10 @@ pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
         ("controller-manager", ca.client("system:kube-controller-manager", None)?),
         ("gateway", ca.server("flotilla", &hosts.gateway)?),
         ("serve", ca.client("system:flotilla", Some("system:masters"))?),
-        ("front-proxy", front_proxy_ca?.client(FRONT_PROXY_NAME, None)?),
+        ("front-proxy", Authority::read("front-proxy-ca", keys)?.client(FRONT_PROXY_NAME, None)?),
     ] {
-        files
-            .extend([(format!("{name}.crt"), leaf.certificate), (format!("{name}.key"), leaf.key)]);
+        files.insert(format!("{name}.crt"), leaf.certificate);
+        files.insert(format!("{name}.key"), leaf.key);
     }
     Ok(files)
 }

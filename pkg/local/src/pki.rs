@@ -3,7 +3,7 @@
 
 pub mod rotation;
 
-use std::net::IpAddr;
+use std::{io::ErrorKind, net::IpAddr};
 
 use flotilla_link::acceptor;
 use rcgen::{
@@ -58,9 +58,7 @@ impl Authority {
     pub fn open(dir: &DataDir, name: &str) -> Result<Self> {
         let (certificate_file, key_file) = (format!("pki/{name}.crt"), format!("pki/{name}.key"));
         let key = dir.read_or_create(&key_file, || match dir.path(&certificate_file).exists() {
-            true => {
-                Err(Error::file("read", &dir.path(&key_file))(std::io::ErrorKind::NotFound.into()))
-            }
+            true => Err(Error::file("read", &dir.path(&key_file))(ErrorKind::NotFound.into())),
             false => new_key(),
         })?;
         let bundle = dir.read_or_create(&certificate_file, || self_signed(name, &key))?;
@@ -76,13 +74,8 @@ impl Authority {
     /// From `NAME.crt` and `NAME.key`.
     pub(crate) fn read(name: &str, files: &Files) -> Result<Self> {
         let bundle = rotation::Bundle::read(name, files)?;
-        Ok(Self {
-            issuer: bundle.issuer()?,
-            chain: bundle.chain(),
-            certificate: bundle.to_pem(),
-            lifetime: AUTHORITY_LIFETIME,
-        }
-        .signing_for(LEAF_LIFETIME))
+        let (issuer, chain, certificate) = (bundle.issuer()?, bundle.chain(), bundle.to_pem());
+        Ok(Self { issuer, chain, certificate, lifetime: Duration::ZERO + LEAF_LIFETIME })
     }
 
     /// Without the earlier ones, since Kubernetes' signer takes just one certificate.
@@ -91,10 +84,8 @@ impl Authority {
     }
 
     pub fn signing_for(self, lifetime: std::time::Duration) -> Self {
-        Self {
-            lifetime: lifetime.try_into().unwrap_or(Duration::MAX).min(AUTHORITY_LIFETIME),
-            ..self
-        }
+        let lifetime = lifetime.try_into().unwrap_or(Duration::MAX).min(AUTHORITY_LIFETIME);
+        Self { lifetime, ..self }
     }
 
     pub fn client(&self, user: &str, group: Option<&str>) -> Result<Leaf> {
@@ -108,10 +99,8 @@ impl Authority {
 
     /// A serving certificate for loopback and for `hosts`.
     pub fn server(&self, name: &str, hosts: &[String]) -> Result<Leaf> {
-        self.sign(
-            params(name, &with_loopback(hosts), self.lifetime)?,
-            &[ExtendedKeyUsagePurpose::ServerAuth],
-        )
+        let uses = [ExtendedKeyUsagePurpose::ServerAuth];
+        self.sign(params(name, &with_loopback(hosts), self.lifetime)?, &uses)
     }
 
     /// A certificate for both ends of a connection, on loopback or among `hosts`.
@@ -128,10 +117,8 @@ impl Authority {
         params.extended_key_usages = uses.into();
         params.use_authority_key_identifier_extension = true;
         let key = generate_key()?;
-        Ok(Leaf {
-            certificate: params.signed_by(&key, &self.issuer)?.pem() + &self.chain,
-            key: key.serialize_pem(),
-        })
+        let certificate = params.signed_by(&key, &self.issuer)?.pem() + &self.chain;
+        Ok(Leaf { certificate, key: key.serialize_pem() })
     }
 }
 
@@ -176,11 +163,7 @@ pub(crate) fn public_key(private_keys: &str) -> Result<String> {
 }
 
 fn with_loopback(hosts: &[String]) -> Vec<String> {
-    ["localhost", "127.0.0.1", "::1"]
-        .map(String::from)
-        .into_iter()
-        .chain(hosts.iter().cloned())
-        .collect()
+    [&["localhost", "127.0.0.1", "::1"].map(String::from), hosts].concat()
 }
 
 fn params(name: &str, hosts: &[String], lifetime: Duration) -> Result<CertificateParams> {

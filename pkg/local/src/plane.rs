@@ -11,7 +11,7 @@ use std::{
 use flotilla_control::Client;
 use flotilla_link::Route;
 use k8s_openapi::api::rbac::v1::ClusterRole;
-use tokio::{net::TcpStream, time::sleep};
+use tokio::net::TcpStream;
 
 pub use self::upgrade::etcd_version;
 use crate::{
@@ -23,8 +23,6 @@ use crate::{
     programs::{APISERVER, CONTROLLER_MANAGER, ETCD, Programs, reports_progress},
 };
 
-const START_LIMIT: Duration = Duration::from_secs(180);
-const START_POLL: Duration = Duration::from_millis(50);
 pub(crate) const ENCRYPTION_FILE: &str = "pki/encryption.json";
 /// An administrator's direct route to the apiserver.
 const DIRECT_KUBECONFIG: &str = "pki/apiserver.kubeconfig";
@@ -111,10 +109,8 @@ impl Plane {
         // Only the controller manager does not reload its files. It holds no state, so restart it.
         if let Some(old) = self.running.pop_if(|process| process.name() == CONTROLLER_MANAGER) {
             old.stop().await;
-            self.start(
-                CONTROLLER_MANAGER,
-                flags::controller_manager(&self.dir, self.role, self.signing_duration),
-            )?;
+            let arguments = flags::controller_manager(&self.dir, self.role, self.signing_duration);
+            self.start(CONTROLLER_MANAGER, arguments)?;
         }
         self.route().await
     }
@@ -141,14 +137,8 @@ impl Plane {
     pub(crate) async fn start_etcd(&mut self) -> Result<()> {
         self.upgrade_etcd().await?;
         let (etcd_port, peer_port) = (ports::pick()?, ports::pick()?);
-        let is_listening = async {
-            while TcpStream::connect(("127.0.0.1", etcd_port)).await.is_err() {
-                sleep(START_POLL).await;
-            }
-        };
-        self.start(ETCD, flags::etcd(&self.dir, etcd_port, peer_port))?
-            .until(START_LIMIT, is_listening)
-            .await
+        let is_listening = || async { TcpStream::connect(("127.0.0.1", etcd_port)).await.is_ok() };
+        self.start(ETCD, flags::etcd(&self.dir, etcd_port, peer_port))?.until(is_listening).await
     }
 
     /// Starts etcd and the apiserver, and returns an administrator's route once they are ready.
@@ -156,18 +146,12 @@ impl Plane {
         self.start_etcd().await?;
         let route = self.route().await?;
         let client = Client::new(&route)?;
-        let is_ready = async {
-            while client.get_text("/readyz").await.is_err() {
-                sleep(START_POLL).await;
-            }
-        };
+        let is_ready = || async { client.get_text("/readyz").await.is_ok() };
         let mut arguments = flags::apiserver(&self.dir, self.role, self.port);
         if !reports_progress(self.programs.path(ETCD)?) {
             arguments.push(flags::NO_STREAMING_LISTS.into());
         }
-        self.start(APISERVER, arguments)?
-            .until(START_LIMIT, is_ready)
-            .await?;
+        self.start(APISERVER, arguments)?.until(is_ready).await?;
         Ok(route)
     }
 
@@ -175,20 +159,11 @@ impl Plane {
     pub async fn start_controllers(&mut self, client: &Client) -> Result<()> {
         // It serves no health check here, so wait for the first work that it does.
         let roles = client.of::<ClusterRole>();
-        let has_worked = async {
-            while !matches!(
-                roles.get("", "view").await,
-                Ok(Some(ClusterRole { rules: Some(_), .. }))
-            ) {
-                sleep(START_POLL).await;
-            }
+        let has_worked = || async {
+            matches!(roles.get("", "view").await, Ok(Some(ClusterRole { rules: Some(_), .. })))
         };
-        self.start(
-            CONTROLLER_MANAGER,
-            flags::controller_manager(&self.dir, self.role, self.signing_duration),
-        )?
-        .until(START_LIMIT, has_worked)
-        .await
+        let arguments = flags::controller_manager(&self.dir, self.role, self.signing_duration);
+        self.start(CONTROLLER_MANAGER, arguments)?.until(has_worked).await
     }
 
     /// Stops the programs, each before the one that it depends on.

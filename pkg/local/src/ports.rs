@@ -16,10 +16,8 @@ static HANDED_OUT: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
 /// A port that is free now, and that this process has not chosen before.
 pub fn pick() -> Result<u16> {
     let mut failure = io::ErrorKind::AddrInUse.into();
-    for port in std::iter::repeat_with(|| fastrand::u16(CANDIDATES))
-        .take(TRIES)
-        .filter(|port| HANDED_OUT.lock().insert(*port))
-    {
+    let candidates = std::iter::repeat_with(|| fastrand::u16(CANDIDATES)).take(TRIES);
+    for port in candidates.filter(|port| HANDED_OUT.lock().insert(*port)) {
         match TcpListener::bind(("127.0.0.1", port)) {
             Ok(_) => return Ok(port),
             Err(error) => failure = error,

@@ -22,12 +22,14 @@ use tokio::{
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::warn;
 
-use crate::Error;
+use crate::{Error, Result};
 
 const RESTART: Backoff =
     Backoff { first: Duration::from_millis(250), limit: Duration::from_secs(15) };
 /// A program that ran this long before it died starts again promptly.
 const STEADY: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(180);
+const START_POLL: Duration = Duration::from_millis(50);
 const STOP_GRACE: Duration = Duration::from_secs(10);
 /// A program that dies this often while we wait for it is not going to start. It gets more than
 /// one try because its predecessor may still hold a lock.
@@ -107,32 +109,23 @@ impl Program {
         }
         let mut command = Command::new(&self.path);
         // The caller's ETCD_* or proxy variables would reconfigure the program.
-        command
-            .env_clear()
-            .current_dir(&self.folder)
-            .args(&self.arguments)
-            .stdin(Stdio::null())
-            .stdout(log.try_clone()?)
-            .stderr(log);
-        command.envs(self.environment.iter().cloned());
+        command.env_clear().envs(self.environment.iter().cloned());
+        command.current_dir(&self.folder).args(&self.arguments);
+        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
         spawn(command).await
     }
 
     /// Runs once. Returns how it died, or `None` if it was stopped.
-    async fn run(
-        &self,
-        stop: &CancellationToken,
-        pid: &watch::Sender<Option<u32>>,
-    ) -> Option<String> {
+    async fn run(&self, stop: &CancellationToken, state: &watch::Sender<State>) -> Option<String> {
         let mut child = match self.start().await {
             Ok(child) => child,
             Err(error) => return Some(format!("cannot run {}: {error}", self.path.display())),
         };
-        pid.send_replace(child.id());
+        state.send_modify(|state| state.pid = child.id());
         loop {
             tokio::select! {
                 status = child.wait() => {
-                    pid.send_replace(None);
+                    state.send_modify(|state| state.pid = None);
                     let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
                     return Some(format!("{status}; its last words: {}", last_line(&self.log)));
                 }
@@ -146,22 +139,26 @@ impl Program {
     }
 }
 
+#[derive(Default)]
+struct State {
+    pid: Option<u32>,
+    deaths: u32,
+    last_death: String,
+}
+
 pub(crate) struct Supervised {
     program: Program,
-    /// How often it has died, and how it last did.
-    deaths: watch::Receiver<(u32, String)>,
-    pid: watch::Receiver<Option<u32>>,
+    state: watch::Receiver<State>,
     stop: CancellationToken,
     task: AbortOnDropHandle<()>,
 }
 
 impl Supervised {
     pub fn start(program: Program) -> Self {
-        let (record, deaths) = watch::channel((0, String::new()));
+        let (record, state) = watch::channel(State::default());
         let stop = CancellationToken::new();
-        let (running, pid) = watch::channel(None);
-        let task = tokio::spawn(supervise(program.clone(), stop.clone(), record, running));
-        Self { program, deaths, pid, stop, task: AbortOnDropHandle::new(task) }
+        let task = tokio::spawn(supervise(program.clone(), stop.clone(), record));
+        Self { program, state, stop, task: AbortOnDropHandle::new(task) }
     }
 
     pub fn name(&self) -> &'static str {
@@ -169,23 +166,25 @@ impl Supervised {
     }
 
     pub fn pid(&self) -> Option<u32> {
-        *self.pid.borrow()
+        self.state.borrow().pid
     }
 
-    /// Waits for `ready`, unless the program keeps dying or takes longer than `limit`.
-    pub async fn until(
-        &self,
-        limit: Duration,
-        ready: impl Future<Output = ()>,
-    ) -> Result<(), Error> {
-        let mut deaths = self.deaths.clone();
+    /// Polls `is_ready` until it holds, unless the program keeps dying or takes too long.
+    pub async fn until<F: Future<Output = bool>>(&self, is_ready: impl Fn() -> F) -> Result<()> {
+        let ready = async {
+            while !is_ready().await {
+                sleep(START_POLL).await;
+            }
+        };
+        let mut state = self.state.clone();
         let given_up = async {
-            deaths.wait_for(|(count, _)| *count >= START_TRIES).await.map(|death| death.1.clone())
+            let failed = state.wait_for(|state| state.deaths >= START_TRIES).await;
+            failed.map(|state| state.last_death.clone())
         };
         let reason = tokio::select! {
             () = ready => return Ok(()),
             Ok(death) = given_up => death,
-            () = sleep(limit) => format!("it was not ready after {}s", limit.as_secs()),
+            () = sleep(START_TIMEOUT) => format!("it was not ready after {}s", START_TIMEOUT.as_secs()),
         };
         Err(Error::Start { program: self.program.name, reason, log: self.program.log.clone() })
     }
@@ -196,18 +195,16 @@ impl Supervised {
     }
 }
 
-async fn supervise(
-    program: Program,
-    stop: CancellationToken,
-    deaths: watch::Sender<(u32, String)>,
-    pid: watch::Sender<Option<u32>>,
-) {
+async fn supervise(program: Program, stop: CancellationToken, state: watch::Sender<State>) {
     let mut quick_deaths = 0;
     loop {
         let started = Instant::now();
-        let Some(how) = program.run(&stop, &pid).await else { return };
+        let Some(how) = program.run(&stop, &state).await else { return };
         warn!(program = program.name, how, "died; starting it again");
-        deaths.send_modify(|(count, last)| (*count, *last) = (count.saturating_add(1), how));
+        state.send_modify(|state| {
+            state.deaths = state.deaths.saturating_add(1);
+            state.last_death = how;
+        });
         if started.elapsed() > STEADY {
             quick_deaths = 0;
         }

@@ -48,10 +48,7 @@ impl Programs {
     }
 
     pub fn path(&self, name: &str) -> Result<&Path> {
-        self.paths
-            .get(name)
-            .map(PathBuf::as_path)
-            .ok_or_else(|| Error::Install(format!("{name} is missing")))
+        self.paths.get(name).map(PathBuf::as_path).ok_or_else(|| missing_program(name))
     }
 }
 
@@ -68,12 +65,8 @@ impl Sources {
     pub fn from_environment(bin_dir: Option<PathBuf>) -> Self {
         let cache = user_folder("XDG_CACHE_HOME", ".cache")
             .map(|root| root.join(format!("kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}")));
-        Self {
-            bin_dir,
-            search_path: env::var_os("PATH").unwrap_or_default(),
-            cache,
-            releases: Releases::from_environment(),
-        }
+        let search_path = env::var_os("PATH").unwrap_or_default();
+        Self { bin_dir, search_path, cache, releases: Releases::from_environment() }
     }
 
     /// Finds the named programs, installing into the cache any that are nowhere. Blocks.
@@ -86,10 +79,8 @@ impl Sources {
         if !missing.is_empty() {
             self.install(&missing, ETCD_VERSION, self.cache()?)?;
         }
-        let found = names.iter().map(|&name| {
-            Ok((name, self.find(name).ok_or_else(|| Error::Install(format!("{name} is missing")))?))
-        });
-        found.collect::<Result<BTreeMap<_, _>>>().map(Programs::new)
+        let locate = |&name| Ok((name, self.find(name).ok_or_else(|| missing_program(name))?));
+        names.iter().map(locate).collect::<Result<BTreeMap<_, _>>>().map(Programs::new)
     }
 
     fn find(&self, name: &str) -> Option<PathBuf> {
@@ -97,13 +88,8 @@ impl Sources {
     }
 
     fn candidates(&self, name: &str) -> impl Iterator<Item = PathBuf> {
-        let folders = self
-            .bin_dir
-            .clone()
-            .into_iter()
-            .chain(env::split_paths(&self.search_path))
-            .chain(self.cache.clone());
-        folders.filter_map(move |folder| executable(&folder, name))
+        let given = self.bin_dir.clone().into_iter().chain(env::split_paths(&self.search_path));
+        given.chain(self.cache.clone()).filter_map(move |folder| executable(&folder, name))
     }
 
     fn cache(&self) -> Result<&Path> {
@@ -142,6 +128,10 @@ impl Sources {
         let _ = fs::remove_dir_all(&staging);
         installed
     }
+}
+
+fn missing_program(name: &str) -> Error {
+    Error::Install(format!("{name} is missing"))
 }
 
 fn executable(folder: &Path, name: &str) -> Option<PathBuf> {

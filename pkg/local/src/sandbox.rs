@@ -33,10 +33,8 @@ impl Member {
     /// Has the kubeconfig give a closed port, which only a password-protected proxy maps to the member.
     pub async fn behind_proxy(mut self) -> Result<Self> {
         let proxy = Proxy::start(proxy::Settings::leading_to(self.plane.port)?).await?;
-        self.plane.dir.write(
-            "kubeconfig",
-            &self.plane.kubeconfig(&self.name, &proxy.endpoint(), Some(&proxy.url())),
-        )?;
+        let kubeconfig = self.plane.kubeconfig(&self.name, &proxy.endpoint(), Some(&proxy.url()));
+        self.plane.dir.write("kubeconfig", &kubeconfig)?;
         self.proxy = Some(proxy);
         Ok(self)
     }

@@ -53,11 +53,9 @@ fn placements() -> [(&'static str, Value); 6] {
         {"spreadByField": "region", "minGroups": 3, "maxGroups": 3},
         {"spreadByField": "cluster", "minGroups": 6, "maxGroups": 6},
     ]);
+    let by_label = json!({"labelSelector": {"matchLabels": {"group": "7"}}});
     [
-        (
-            "4 by label",
-            json!({"clusterAffinity": {"labelSelector": {"matchLabels": {"group": "7"}}}}),
-        ),
+        ("4 by label", json!({"clusterAffinity": by_label})),
         ("a copy on each", json!({})),
         ("divided evenly", json!({"replicaScheduling": divided("Weighted", Value::Null)})),
         ("divided by capacity", json!({"replicaScheduling": by_capacity()})),
@@ -91,8 +89,8 @@ fn place(
     reservations: &Reservations,
 ) {
     let clusters = Vec::from_iter((0..CLUSTERS).map(|number| cluster(number, nodes)));
-    let (clusters, placement) =
-        (Vec::from_iter(&clusters), from_value::<Placement>(placement).unwrap());
+    let clusters = Vec::from_iter(&clusters);
+    let placement = from_value::<Placement>(placement).unwrap();
     let (id, mut spec) = (id("web"), binding());
     for trigger in ["new", "placed"] {
         let request = Request {
@@ -127,11 +125,8 @@ fn harder_capacity(criterion: &mut Criterion) {
     place(criterion, "by capacity, 20 nodes each", by_capacity.clone(), 20, &reservations);
     for number in 0..CLUSTERS {
         let clusters = vec![TargetCluster { name: format!("site-{number:04}"), replicas: Some(3) }];
-        reservations.record(
-            &id(&number.to_string()),
-            Some(&BindingSpec { clusters, ..binding() }),
-            |_| 0,
-        );
+        let spec = BindingSpec { clusters, ..binding() };
+        reservations.record(&id(&number.to_string()), Some(&spec), |_| 0);
     }
     place(criterion, "by capacity, a promise to each", by_capacity, 3, &reservations);
 }

@@ -36,9 +36,8 @@ pub async fn measure(rig: &mut Rig) -> Result<Figures> {
     let (kubeconfig, member) = rig.start_member(MEMBER, Role::Member, false).await?;
     register(rig, &kubeconfig, "").await?;
     let mut agent = rig.command("agent");
-    agent
-        .env("KUBECONFIG", &kubeconfig)
-        .stderr(File::create(rig.plane.dir.path("logs/agent.log"))?);
+    agent.env("KUBECONFIG", &kubeconfig);
+    agent.stderr(File::create(rig.plane.dir.path("logs/agent.log"))?);
     let agent = process::spawn(agent).await?;
     let pids = [agent.id().context("the agent has ended")?];
     until_tunnel(rig).await?;
@@ -119,10 +118,8 @@ async fn download(
     let ways = [(member, LIST), (gateway, &proxied)];
     let (times, bytes) = medians(&format!("downloading over {line}"), rounds, ways).await?;
     let [direct, tunnelled] = times.map(|time| bytes as f64 / time.as_secs_f64() / 1e6);
-    figures.add(
-        &format!("a list of {} MB over {line}", bytes / 1_000_000),
-        format_args!("{direct:.1} MB/s"),
-    );
+    let list = format!("a list of {} MB over {line}", bytes / 1_000_000);
+    figures.add(&list, format_args!("{direct:.1} MB/s"));
     let share = tunnelled / direct * 100.0;
     figures.add("  through the tunnel", format_args!("{tunnelled:.1} MB/s, {share:.0}%"));
     Ok(())

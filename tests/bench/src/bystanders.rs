@@ -55,10 +55,8 @@ pub async fn measure(rig: &mut Rig) -> Result<Figures> {
 
     let mut figures = Figures::default();
     figures.add_memory("heap with one small member", alone.heap);
-    figures.add_memory(
-        &format!("added by {SECRETS} Secrets of 3 KiB"),
-        with_secrets.heap - alone.heap,
-    );
+    let secrets_heap = with_secrets.heap - alone.heap;
+    figures.add_memory(&format!("added by {SECRETS} Secrets of 3 KiB"), secrets_heap);
     let each = |before: Usage, after: Usage| (after.peak - before.peak) / PODS as f64;
     figures.add_memory("peak per Pod, in ten sizes", each(with_secrets, with_pods));
     figures.add_memory("peak per Pod, each of its own size", each(with_pods, with_odd_pods));
@@ -87,10 +85,8 @@ impl Crowd {
         let (clusters, pods) = (rig.apiserver.of::<Cluster>(), Quantity::units(self.pods as i64));
         let has_counted = async || {
             let cluster = clusters.get::<Cluster>("", MEMBER).await.ok().flatten();
-            cluster.is_some_and(|cluster| {
-                cluster.resource_summary().and_then(|summary| summary.allocated.get("pods"))
-                    == Some(&pods)
-            })
+            let summary = cluster.as_ref().and_then(Cluster::resource_summary);
+            summary.and_then(|summary| summary.allocated.get("pods")) == Some(&pods)
         };
         until("the Pods to be counted", POLL, has_counted).await?;
         rig.until_caught_up(1, 1).await?;

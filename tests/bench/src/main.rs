@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use flotilla_bench::{
     Figures, Rig, agent, bystanders, connect, gateway,
-    propagation::{self, Federation},
+    propagation::{self, Federation, Size},
     scale,
 };
 use flotilla_local::StopSignals;
@@ -27,7 +27,7 @@ enum Benchmark {
     /// Put Deployments on real members: three of its own, or those of a federation that you name
     Propagation {
         #[command(flatten)]
-        size: propagation::Size,
+        size: Size,
         #[command(flatten)]
         existing: Existing,
     },
@@ -66,23 +66,18 @@ async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     StopSignals::catch()?.or(work).await.context("interrupted")?
 }
 
-async fn measure_existing(
-    hub: &Path,
-    Existing { member, pid, .. }: &Existing,
-    size: propagation::Size,
-) -> Result<Figures> {
+async fn measure_existing(hub: &Path, existing: &Existing, size: Size) -> Result<Figures> {
     let mut members = Vec::new();
-    for (name, file) in member {
+    for (name, file) in &existing.member {
         members.push((name.clone(), connect(file).await?));
     }
-    let federation = Federation::of(connect(hub).await?, members, pid.clone()).await?;
-    eprintln!("using the namespace {}", federation.namespace);
+    let federation = Federation::of(connect(hub).await?, members, existing.pid.clone()).await?;
+    let namespace = &federation.namespace;
+    eprintln!("using the namespace {namespace}");
     let figures = interruptible(propagation::measure(&federation, size, None)).await;
     match interruptible(federation.clear()).await {
-        Ok(()) => eprintln!("the hub is deleting the namespace {}", federation.namespace),
-        Err(error) => {
-            eprintln!("delete the namespace {} yourself: {error:#}", federation.namespace)
-        }
+        Ok(()) => eprintln!("the hub is deleting the namespace {namespace}"),
+        Err(error) => eprintln!("delete the namespace {namespace} yourself: {error:#}"),
     }
     figures
 }

@@ -172,10 +172,8 @@ impl<'a> Run<'a> {
         let (earlier, were_settled, began) = (arrived(), self.settled.count(), Instant::now());
         let objects = (0..count).map(|index| deployment(namespace, &format!("burst-{index}")));
         let deployments = hub.of::<Deployment>();
-        tokio::try_join!(
-            create_all(&deployments, objects),
-            until_count("delivering", count * members.len(), || arrived() - earlier)
-        )?;
+        let delivered = until_count("delivering", count * members.len(), || arrived() - earlier);
+        tokio::try_join!(create_all(&deployments, objects), delivered)?;
         until_count("settling", count, || self.settled.count() - were_settled).await?;
         let (after, used) = (self.requests().await?, Usage::of(processes)?);
         let since = |time: Option<Instant>| time.unwrap_or(began) - began;

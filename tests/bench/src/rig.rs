@@ -115,10 +115,7 @@ impl Rig {
     }
 
     /// The sum of each of `serve`'s metrics over its series.
-    pub(crate) async fn metrics<const COUNT: usize>(
-        &self,
-        names: [&str; COUNT],
-    ) -> Result<[usize; COUNT]> {
+    pub(crate) async fn metrics<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
         let all = self.monitor.get_text("/metrics").await?;
         let sum =
             |name| samples(&all, &format!("flotilla_{name}")).map(|sample| sample.1).sum::<f64>();
@@ -138,10 +135,8 @@ impl Rig {
             if is_done && last.replace(turns) == Some(turns) {
                 return Ok(());
             }
-            ensure!(
-                began.elapsed() < TIMEOUT,
-                "serve has not caught up: {links} links, {turns} decisions"
-            );
+            let has_time = began.elapsed() < TIMEOUT;
+            ensure!(has_time, "serve has not caught up: {links} links, {turns} decisions");
             sleep(SAMPLING).await;
         }
     }
@@ -154,8 +149,7 @@ impl Rig {
         command
     }
 
-    /// Starts a real member. Returns its kubeconfig, and a client
-    /// that takes no proxy.
+    /// Starts a real member. Returns its kubeconfig, and a client that takes no proxy.
     pub(crate) async fn start_member(
         &mut self,
         name: &str,

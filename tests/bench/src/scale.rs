@@ -97,11 +97,8 @@ impl Run<'_> {
         let took = began.elapsed();
         self.at_rest().await?;
         let (after, items) = (self.rig.usage()?, items as f64);
-        Ok((
-            took.div_f64(items),
-            (after.cpu - before.cpu).div_f64(items),
-            (after.heap - before.heap) / items,
-        ))
+        let (cpu, heap) = (after.cpu - before.cpu, after.heap - before.heap);
+        Ok((took.div_f64(items), cpu.div_f64(items), heap / items))
     }
 
     fn note(&mut self, item: &str, (time, cpu, memory): (Duration, Duration, f64)) {
@@ -118,10 +115,8 @@ impl Run<'_> {
         let members =
             Vec::from_iter((0..count).map(|index| (cluster(index), group_labels(index / GROUP))));
         let join = async {
-            tokio::try_join!(
-                self.fleet.join(self.rig, &members),
-                until_count("joining", count, || ready.count())
-            )?;
+            let joined = until_count("joining", count, || ready.count());
+            tokio::try_join!(self.fleet.join(self.rig, &members), joined)?;
             until_count("preparing the members", count * FIXTURES, || self.fleet.writes()).await
         };
         let cost = self.per_item(count, join).await?;
@@ -142,10 +137,8 @@ impl Run<'_> {
             (0..count).map(|index| workload(&format!("app-{index}"), index % self.groups));
         let deployments = hub.of::<Deployment>();
         let fill = async {
-            tokio::try_join!(
-                create_all(&deployments, workloads),
-                until_count("delivering", self.works(), || self.fleet.writes())
-            )?;
+            let delivered = until_count("delivering", self.works(), || self.fleet.writes());
+            tokio::try_join!(create_all(&deployments, workloads), delivered)?;
             until_count("settling", count, || settled.count()).await
         };
         let cost = self.per_item(count, fill).await?;

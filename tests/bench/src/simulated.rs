@@ -4,7 +4,7 @@
 mod api;
 mod objects;
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{convert::Infallible, sync::Arc};
 
 use anyhow::Result;
 use flotilla_api::{Cluster, keys::secret, names::CLUSTER_NAMESPACE};
@@ -39,9 +39,8 @@ impl Fleet {
         let tls = acceptor::new(&rig.plane.ca.server("members", &[])?.into(), None, &["h2"])?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let port = listener.local_addr()?.port();
-        let proxy =
-            Proxy::start(Settings { demand: ProxyAuth::Nothing, ..Settings::leading_to(port)? })
-                .await?;
+        let settings = Settings { demand: ProxyAuth::Nothing, ..Settings::leading_to(port)? };
+        let proxy = Proxy::start(settings).await?;
         let serving = server.clone();
         let task = tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -53,10 +52,8 @@ impl Fleet {
                 tokio::spawn(async move {
                     stream.set_nodelay(true)?;
                     let stream = TokioIo::new(tls.accept(stream).await?);
-                    http2::Builder::new(TokioExecutor::new())
-                        .serve_connection(stream, service)
-                        .await?;
-                    anyhow::Ok(())
+                    let builder = http2::Builder::new(TokioExecutor::new());
+                    anyhow::Ok(builder.serve_connection(stream, service).await?)
                 });
             }
         });
@@ -66,14 +63,12 @@ impl Fleet {
     /// Makes a small member for each name and set of labels, and enters it in the hub as `join`
     /// would. Every second one is behind the proxy.
     pub async fn join(&self, rig: &Rig, members: &[(String, Value)]) -> Result<()> {
-        let mut made = HashMap::new();
         for (name, _) in members {
             let mut member = Member::default();
             (0..NODES).for_each(|number| member.put("nodes", objects::node(number)));
             (0..PODS).for_each(|number| member.put("pods", pod(number)));
-            made.insert(name.clone(), Arc::new(Mutex::new(member)));
+            self.server.members.lock().insert(name.clone(), Arc::new(Mutex::new(member)));
         }
-        self.server.members.lock().extend(made);
 
         let impersonator = |name: &str| format!("{name}-impersonator");
         let secrets = members.iter().flat_map(|(name, _)| {

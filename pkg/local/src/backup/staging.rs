@@ -1,15 +1,14 @@
 //! The folder in which a restore works. While it exists, no hub starts in the directory around it.
 
 use std::{
-    fs::{self, DirBuilder, File},
-    os::unix::fs::DirBuilderExt,
+    fs::{self, File},
     path::{Path, PathBuf},
 };
 
 use super::RESTORED_FILE;
 use crate::{
     Error, Result,
-    data_dir::{PRIVATE, RESTORING, is_half_restored},
+    data_dir::{RESTORING, create_private, is_half_restored},
     plane::ETCD_VERSION_FILE,
 };
 
@@ -38,10 +37,7 @@ impl Staging {
             return Err(Error::NotEmpty(root.into()));
         }
         let created = root.ancestors().take_while(|path| !path.exists()).map(Into::into).collect();
-        let create = |folder: &Path| {
-            let made = DirBuilder::new().recursive(true).mode(PRIVATE).create(folder);
-            made.map_err(Error::file("create", root))
-        };
+        let create = |folder: &Path| create_private(folder).map_err(Error::file("create", root));
         let folder = root.join(RESTORING);
         create(&folder)?;
         let lock = File::open(&folder).map_err(Error::file("lock", root))?;

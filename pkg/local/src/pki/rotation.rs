@@ -64,7 +64,7 @@ fn token_keys(private: String) -> Result<Writes> {
     Ok(vec![("service-account.pub".into(), public_key(&private)?), (TOKEN_KEYS.into(), private)])
 }
 
-fn file<'a>(files: &'a Files, name: &str) -> Result<&'a str> {
+pub(crate) fn file<'a>(files: &'a Files, name: &str) -> Result<&'a str> {
     files.get(name).map(String::as_str).ok_or_else(|| Error::KeyMissing(name.into()))
 }
 

@@ -7,10 +7,10 @@ use std::{
     time::Duration,
 };
 
-use tokio::{task::spawn_blocking, time::sleep};
+use tokio::task::spawn_blocking;
 use tracing::info;
 
-use super::{ETCD_VERSION_FILE, Plane, START_LIMIT, START_POLL, flags};
+use super::{ETCD_VERSION_FILE, Plane, flags};
 use crate::{
     DataDir, Error, Result, ports,
     programs::{ETCD, MinorVersion, version_of},
@@ -69,13 +69,9 @@ impl Plane {
             // So that the next version need not replay the log of the one before this.
             arguments.push("--snapshot-count=1".into());
             arguments.push(format!("--listen-metrics-urls={metrics_url}"));
-            let is_converted = async {
-                while !metrics(&metrics_url).await.is_some_and(|text| has_converted(&text)) {
-                    sleep(START_POLL).await;
-                }
-            };
-            let outcome =
-                self.start_from(program, ETCD, arguments)?.until(START_LIMIT, is_converted).await;
+            let is_converted =
+                || async { metrics(&metrics_url).await.is_some_and(|text| has_converted(&text)) };
+            let outcome = self.start_from(program, ETCD, arguments)?.until(is_converted).await;
             self.stop().await;
             outcome?;
         }

@@ -53,11 +53,8 @@ pub fn install(conda: &Path, names: &[&str], staging: &Path) -> Result<PathBuf, 
         return Ok(prefix.join("bin"));
     }
     let errors = String::from_utf8_lossy(&output.stderr);
-    Err(format!(
-        "{} failed: {}",
-        conda.display(),
-        errors.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no message")
-    ))
+    let last_line = errors.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("no message");
+    Err(format!("{} failed: {last_line}", conda.display()))
 }
 
 /// The three installers share no way to report progress, so the bar follows their downloads.

@@ -56,13 +56,11 @@ impl Releases {
                 return Err(format!("Kubernetes publishes no servers for {os} on {architecture}"));
             }
         };
+        let tls = TlsConfig::builder()
+            .root_certs(RootCerts::PlatformVerifier)
+            .unversioned_rustls_crypto_provider(flotilla_link::crypto_provider());
         let agent = Agent::config_builder()
-            .tls_config(
-                TlsConfig::builder()
-                    .root_certs(RootCerts::PlatformVerifier)
-                    .unversioned_rustls_crypto_provider(flotilla_link::crypto_provider())
-                    .build(),
-            )
+            .tls_config(tls.build())
             .timeout_connect(Some(RESPONSE_TIMEOUT))
             .timeout_recv_response(Some(RESPONSE_TIMEOUT))
             .timeout_recv_body(Some(DOWNLOAD_TIMEOUT))
@@ -86,23 +84,17 @@ impl Releases {
         fs::create_dir_all(folder)?;
         let program = folder.join(name);
         if [ETCD, ETCDCTL, ETCDUTL].contains(&name) {
-            let (base, release) = (
-                format!("{}/v{etcd_version}", self.etcd),
-                format!("etcd-v{etcd_version}-linux-{architecture}"),
-            );
+            let base = format!("{}/v{etcd_version}", self.etcd);
+            let release = format!("etcd-v{etcd_version}-linux-{architecture}");
             let archive = format!("{release}.tar.gz");
             let sums = get_text(agent, &format!("{base}/SHA256SUMS"))?;
-            let sum = sums
-                .lines()
-                .find(|line| line.ends_with(&archive))
-                .ok_or("SHA256SUMS does not list the archive")?;
+            let sum = sums.lines().find(|line| line.ends_with(&archive));
+            let sum = sum.ok_or("SHA256SUMS does not list the archive")?;
             get_verified(agent, &format!("{base}/{archive}"), sum, &folder.join(&archive))?;
             extract(&folder.join(&archive), &Path::new(&release).join(name), &program)?;
         } else {
-            let url = format!(
-                "{}/v{KUBERNETES_VERSION}/bin/linux/{architecture}/{name}",
-                self.kubernetes
-            );
+            let base = format!("{}/v{KUBERNETES_VERSION}", self.kubernetes);
+            let url = format!("{base}/bin/linux/{architecture}/{name}");
             get_verified(agent, &url, &get_text(agent, &format!("{url}.sha256"))?, &program)?;
         }
         File::open(&program)?.sync_all()?;

@@ -34,11 +34,8 @@ pub async fn serve(listener: TcpListener, tls: TlsAcceptor) {
 }
 
 fn answer(request: Request<Incoming>) -> Response<Body> {
-    let query = Query(
-        url::form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes())
-            .into_owned()
-            .collect(),
-    );
+    let query = request.uri().query().unwrap_or_default();
+    let query = Query(url::form_urlencoded::parse(query.as_bytes()).into_owned().collect());
     let path = request.uri().path().to_owned();
     let reply = match path.split('/').collect::<Vec<_>>()[..] {
         ["", "containerLogs", _, pod, container] => {
@@ -81,9 +78,8 @@ fn upgrade<F: Future<Output = io::Result<()>> + Send>(
     protocol: &str,
     run: impl FnOnce(Session) -> F + Send + 'static,
 ) -> http::Result<Response<Body>> {
-    tokio::spawn(
-        async move { run(Session::new(hyper::upgrade::on(request).await.ok()?)).await.ok() },
-    );
+    let upgraded = hyper::upgrade::on(request);
+    tokio::spawn(async move { run(Session::new(upgraded.await.ok()?)).await.ok() });
     Response::builder()
         .status(StatusCode::SWITCHING_PROTOCOLS)
         .header(header::CONNECTION, "Upgrade")
@@ -120,12 +116,8 @@ async fn exec(mut session: Session, pod: String, query: Query) -> io::Result<()>
             }
         }
         _ => {
-            session
-                .send(
-                    errors.or(output),
-                    b"this container is simulated: it knows echo, cat and hostname\n",
-                )
-                .await?;
+            let complaint = b"this container is simulated: it knows echo, cat and hostname\n";
+            session.send(errors.or(output), complaint).await?;
             let cause = json!({"reason": "ExitCode", "message": "127"});
             status = json!({"status": "Failure", "reason": "NonZeroExitCode", "details": {"causes": [cause]}});
         }
@@ -146,11 +138,9 @@ async fn greet(mut session: Session, pod: String) -> io::Result<()> {
         let Event::Data { stream, bytes, is_last } = session.next().await? else { continue };
         if let Some(line) = String::from_utf8_lossy(&bytes).lines().next() {
             let body = format!("{pod} heard {line}\n");
-            let head = format!(
-                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
-                body.len()
-            );
-            session.send(Some(stream), (head + &body).as_bytes()).await?;
+            let head = "HTTP/1.1 200 OK\r\nConnection: close";
+            let response = format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+            session.send(Some(stream), response.as_bytes()).await?;
         }
         if is_last || !bytes.is_empty() {
             session.finish(stream).await?;

@@ -47,10 +47,9 @@ pub async fn run(client: Client, name: String) -> Infallible {
 async fn advance(pods: Arc<Store<Pod>>, key: Key, node: String) -> Result<Requeue> {
     let Some(pod) = pods.get(&key) else { return Ok(None) };
     let (Some(spec), Some(status)) = (&pod.spec, &pod.status) else { return Ok(None) };
-    let is_broken = spec
-        .containers
-        .iter()
-        .any(|container| container.image.as_ref().is_some_and(|image| image.starts_with("broken")));
+    let mut images = spec.containers.iter().filter_map(|container| container.image.as_ref());
+    let is_broken = images.any(|image| image.starts_with("broken"));
+
     if pod.metadata.is_deleting() {
         pods.api().delete_now(&pod.metadata).await?;
     } else if spec.scheduler_name.as_deref() != Some(DEFAULT_SCHEDULER) {

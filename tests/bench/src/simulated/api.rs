@@ -70,10 +70,8 @@ impl Server {
 
     pub async fn answer(&self, request: Request<Incoming>) -> Response<Body> {
         let (head, body) = request.into_parts();
-        let token = head
-            .headers
-            .get(AUTHORIZATION)
-            .and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+        let authorization = head.headers.get(AUTHORIZATION);
+        let token = authorization.and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
         let Some(member) = token.and_then(|token| self.members.lock().get(token).cloned()) else {
             return failure(StatusCode::UNAUTHORIZED, "no member has this token");
         };
@@ -108,30 +106,21 @@ impl Server {
             [resource] => (resource, None),
             _ => return failure(StatusCode::NOT_FOUND, "this path is not simulated"),
         };
-        let selection = Selection {
-            resource: resource.into(),
-            only_managed: query.contains_key("labelSelector"),
-        };
+        let only_managed = query.contains_key("labelSelector");
+        let selection = Selection { resource: resource.into(), only_managed };
         match (head.method, key) {
             (Method::GET, Some(key)) => member.lock().get(resource, &key),
             (Method::GET, None) if query.contains_key("watch") => {
                 let lifetime = Duration::from_secs(number("timeoutSeconds").unwrap_or(3600));
-                member.lock().watch(
-                    selection,
-                    number("resourceVersion").unwrap_or_default(),
-                    lifetime,
-                )
+                let after = number("resourceVersion").unwrap_or_default();
+                member.lock().watch(selection, after, lifetime)
             }
             (Method::GET, None) => {
                 member.lock().list(&selection, query.get("continue"), number("limit"))
             }
             (Method::PATCH, Some(key)) => {
-                match body
-                    .collect()
-                    .await
-                    .ok()
-                    .and_then(|body| serde_json::from_slice(&body.to_bytes()).ok())
-                {
+                let body = body.collect().await.ok();
+                match body.and_then(|body| serde_json::from_slice(&body.to_bytes()).ok()) {
                     Some(manifest) => member.lock().apply(resource, &key, manifest),
                     None => failure(StatusCode::BAD_REQUEST, "the body is not JSON"),
                 }
@@ -200,28 +189,20 @@ impl Member {
     }
 
     fn watch(&mut self, selection: Selection, after: u64, lifetime: Duration) -> Response<Body> {
-        let mut missed = Vec::from_iter(
-            self.selected(&selection, "")
-                .map(|entry| entry.1)
-                .filter(|stored| stored.version > after),
-        );
+        let selected = self.selected(&selection, "").map(|(_, stored)| stored);
+        let mut missed = Vec::from_iter(selected.filter(|stored| stored.version > after));
         missed.sort_by_key(|stored| stored.version);
         let missed = stream::iter(Vec::from_iter(missed.into_iter().map(Stored::event)));
         let (sender, mut later) = mpsc::unbounded_channel();
         self.watchers.push((selection, sender));
-        let events = missed
-            .chain(stream::poll_fn(move |cx| later.poll_recv(cx)))
-            .take_until(sleep(lifetime));
-        Response::new(
-            StreamBody::new(events.map(|event| Ok::<_, io::Error>(Frame::data(event))))
-                .boxed_unsync(),
-        )
+        let events = missed.chain(stream::poll_fn(move |cx| later.poll_recv(cx)));
+        let frames = events.map(|event| Ok::<_, io::Error>(Frame::data(event)));
+        Response::new(StreamBody::new(frames.take_until(sleep(lifetime))).boxed_unsync())
     }
 
     fn apply(&mut self, resource: &str, key: &str, manifest: Value) -> Response<Body> {
-        let current = self
-            .find(resource, key)
-            .map_or(ONLY_IF_ABSENT.into(), |stored| stored.version.to_string());
+        let version = self.find(resource, key).map(|stored| stored.version.to_string());
+        let current = version.unwrap_or(ONLY_IF_ABSENT.into());
         if manifest["metadata"]["resourceVersion"] != current {
             return failure(StatusCode::CONFLICT, "the object has another version");
         }

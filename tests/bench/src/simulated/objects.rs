@@ -58,17 +58,14 @@ pub fn applied(mut object: Value) -> Value {
 
 /// A list whose items have names is keyed by them, and any other is atomic.
 fn field_set(value: &Value) -> Value {
+    let is_named = |item: &Value| item["name"].is_string() && item["kind"].is_null();
+    let key = |item: &Value| format!("k:{}", json!({"name": item["name"]}));
     let entries: Map<_, _> = match value {
         Value::Object(fields) => {
             fields.iter().map(|(name, field)| (format!("f:{name}"), field_set(field))).collect()
         }
-        Value::Array(items)
-            if items.iter().all(|item| item["name"].is_string() && item["kind"].is_null()) =>
-        {
-            items
-                .iter()
-                .map(|item| (format!("k:{}", json!({"name": item["name"]})), field_set(item)))
-                .collect()
+        Value::Array(items) if items.iter().all(is_named) => {
+            items.iter().map(|item| (key(item), field_set(item))).collect()
         }
         _ => Map::new(),
     };

@@ -51,11 +51,8 @@ impl Session {
                     return Ok(Event::Opened(u32::from_be_bytes(id)));
                 }
                 RST_STREAM => {
-                    return Ok(Event::Data {
-                        stream: u32::from_be_bytes(id),
-                        bytes: Vec::new(),
-                        is_last: true,
-                    });
+                    let stream = u32::from_be_bytes(id);
+                    return Ok(Event::Data { stream, bytes: Vec::new(), is_last: true });
                 }
                 PING => self.write(PING, 0, &bytes).await?,
                 CONTROL.. => {}
