@@ -44,7 +44,7 @@ pub struct Credential {
 
 impl Credential {
     pub fn expires(&self) -> Option<Timestamp> {
-        CertificateInfo::read(&self.certificate).map(|facts| facts.expires)
+        CertificateInfo::read(&self.certificate).map(|info| info.expires)
     }
 }
 
@@ -82,15 +82,15 @@ impl CertificateRequest {
         Ok(Self { request: CertificateSigningRequest { metadata, spec, status: None }, key })
     }
 
-    pub async fn submit(self, hub: &Client, patience: Duration) -> Result<Credential, Error> {
+    pub async fn submit(self, hub: &Client, limit: Duration) -> Result<Credential, Error> {
         hub.of::<CertificateSigningRequest>().create(&self.request).await?;
-        self.collect(hub, patience).await
+        self.collect(hub, limit).await
     }
 
     /// Waits for the answer to a request that has been created.
-    pub async fn collect(self, hub: &Client, patience: Duration) -> Result<Credential, Error> {
+    pub async fn collect(self, hub: &Client, limit: Duration) -> Result<Credential, Error> {
         let (api, name) = (hub.of::<CertificateSigningRequest>(), self.request.metadata.name());
-        let mut delay = Error::Unanswered;
+        let mut on_timeout = Error::Unanswered;
         let signed = async {
             loop {
                 let found = match api.get::<CertificateSigningRequest>("", name).await {
@@ -103,7 +103,7 @@ impl CertificateRequest {
                     if condition.type_ != "Approved" {
                         return Err(Error::Denied(condition.message.unwrap_or_default()));
                     }
-                    delay = Error::Unsigned;
+                    on_timeout = Error::Unsigned;
                 }
                 if let Some(ByteString(certificate)) = status.certificate {
                     return Ok(Credential { certificate, key: self.key.serialize_pem().into() });
@@ -111,7 +111,7 @@ impl CertificateRequest {
                 sleep(POLL).await;
             }
         };
-        timeout(patience, signed).await.unwrap_or(Err(delay))
+        timeout(limit, signed).await.unwrap_or(Err(on_timeout))
     }
 }
 
@@ -138,12 +138,13 @@ impl CertificateInfo {
     }
 
     /// Renewal is due after a third of the lifetime. The rest is how long the link may be down.
-    pub fn prime(&self) -> Duration {
+    pub fn renewal_age(&self) -> Duration {
         self.expires.duration_since(self.issued).unsigned_abs() / 3
     }
 
     pub fn until_renewal(&self, now: Timestamp) -> Duration {
-        self.prime().saturating_sub(now.duration_since(self.issued).try_into().unwrap_or_default())
+        self.renewal_age()
+            .saturating_sub(now.duration_since(self.issued).try_into().unwrap_or_default())
     }
 }
 
@@ -154,9 +155,9 @@ mod tests {
     #[test]
     fn renewal_is_due_after_a_third_of_a_life() {
         let at = |second| Timestamp::from_second(second).unwrap();
-        let facts = CertificateInfo { user: String::new(), issued: at(1000), expires: at(1300) };
+        let info = CertificateInfo { user: String::new(), issued: at(1000), expires: at(1300) };
         for (now, left) in [(0, 100), (1000, 100), (1060, 40), (1100, 0), (9000, 0)] {
-            assert_eq!(facts.until_renewal(at(now)).as_secs(), left, "at {now}");
+            assert_eq!(info.until_renewal(at(now)).as_secs(), left, "at {now}");
         }
     }
 }

@@ -61,19 +61,19 @@ pub async fn run(
     let notify = changed.clone();
     store.on_change(move |_| notify.notify_one());
     let secrets = Watch::<Secret>::start(store);
-    let member_id = patiently(|| flotilla_sync::cluster_id(&member)).await?;
-    patiently(|| secrets.store.try_synced()).await?;
+    let member_id = with_retries(|| flotilla_sync::cluster_id(&member)).await?;
+    with_retries(|| secrets.store.try_synced()).await?;
 
     let unusable = |error| Error::Secret(key.clone(), error);
     let start = |new| Session::start(new, &member, &secrets.store, probing).map_err(unusable);
     let read = |secret: &Secret| match Registration::read(secret).map_err(unusable)? {
         // Two clusters under one name would each report the other's objects as withdrawn.
-        copy if copy.parties.member != member_id => Err(Error::Copied(key.clone())),
+        copy if copy.ids.member != member_id => Err(Error::Copied(key.clone())),
         own => Ok(own),
     };
     let secret = secrets.store.get(&key).ok_or_else(|| Error::NotRegistered(key.clone()))?;
     let registration = read(&secret)?;
-    patiently(|| admins::ensure(&member, namespace)).await?;
+    with_retries(|| admins::ensure(&member, namespace)).await?;
     let mut session = start(registration)?;
     on_start();
     loop {
@@ -95,7 +95,7 @@ pub async fn run(
 }
 
 /// Waits for the member, which may be starting together with its agent.
-async fn patiently<T, F: Future<Output = flotilla_control::Result<T>>>(
+async fn with_retries<T, F: Future<Output = flotilla_control::Result<T>>>(
     ask: impl Fn() -> F,
 ) -> Result<T, Error> {
     let mut failures = 0;

@@ -32,14 +32,14 @@ pub struct RegistrationIds {
 #[derive(Clone)]
 pub struct Registration {
     pub cluster: String,
-    pub parties: RegistrationIds,
+    pub ids: RegistrationIds,
     /// With the agent's certificate.
     pub hub: Route,
     pub(crate) certificate: CertificateInfo,
     /// What to ask for at each renewal.
     pub(crate) lifetime_seconds: Option<u32>,
     /// The stored route to the hub, without the certificate.
-    pub(crate) way: Access,
+    pub(crate) access: Access,
     /// The version of the Secret that this was read from.
     pub(crate) source: ObjectMeta,
 }
@@ -48,22 +48,22 @@ impl Registration {
     pub fn read(secret: &Secret) -> Result<Self, RouteError> {
         use RouteError::SecretKey;
         let data = secret.data.clone().unwrap_or_default();
-        let mut way = Access { secret: data, ..Access::default() };
-        way.endpoint = way.text(SERVER).ok_or(SecretKey(SERVER))?.trim().into();
-        way.proxy_url = way.text(PROXY_URL).map(|url| url.trim().into());
-        let certificate = way.secret.remove(CERTIFICATE).ok_or(SecretKey(CERTIFICATE))?.0;
-        let key = way.secret.remove(KEY).ok_or(SecretKey(KEY))?.0;
-        let facts = CertificateInfo::read(&certificate).ok_or(SecretKey(CERTIFICATE))?;
-        let lifetime = way.text(LIFETIME).map(|seconds| seconds.trim().parse());
-        let id = |key| way.text(key).map(|id| id.trim().into()).ok_or(SecretKey(key));
+        let mut access = Access { secret: data, ..Access::default() };
+        access.endpoint = access.text(SERVER).ok_or(SecretKey(SERVER))?.trim().into();
+        access.proxy_url = access.text(PROXY_URL).map(|url| url.trim().into());
+        let certificate = access.secret.remove(CERTIFICATE).ok_or(SecretKey(CERTIFICATE))?.0;
+        let key = access.secret.remove(KEY).ok_or(SecretKey(KEY))?.0;
+        let info = CertificateInfo::read(&certificate).ok_or(SecretKey(CERTIFICATE))?;
+        let lifetime = access.text(LIFETIME).map(|seconds| seconds.trim().parse());
+        let id = |key| access.text(key).map(|id| id.trim().into()).ok_or(SecretKey(key));
         Ok(Self {
-            parties: RegistrationIds { hub: id(HUB_ID)?, member: id(CLUSTER_ID)? },
-            cluster: agent::cluster_of(&facts.user).ok_or(SecretKey(CERTIFICATE))?.into(),
-            hub: way.anonymous_route()?.with_certificate(&certificate, &key),
+            ids: RegistrationIds { hub: id(HUB_ID)?, member: id(CLUSTER_ID)? },
+            cluster: agent::cluster_of(&info.user).ok_or(SecretKey(CERTIFICATE))?.into(),
+            hub: access.anonymous_route()?.with_certificate(&certificate, &key),
             lifetime_seconds: lifetime.transpose().map_err(|_| SecretKey(LIFETIME))?,
-            certificate: facts,
+            certificate: info,
             source: secret.metadata.clone(),
-            way,
+            access,
         })
     }
 
@@ -82,15 +82,15 @@ impl Registration {
     pub fn data(
         hub: &Route,
         token_id: &str,
-        parties: RegistrationIds,
+        ids: RegistrationIds,
         credential: Credential,
         lifetime_seconds: Option<u32>,
     ) -> SecretData {
         let entries = [
             (SERVER, Some(hub.endpoint())),
             (TOKEN_ID, Some(token_id.into())),
-            (HUB_ID, Some(parties.hub)),
-            (CLUSTER_ID, Some(parties.member)),
+            (HUB_ID, Some(ids.hub)),
+            (CLUSTER_ID, Some(ids.member)),
             (PROXY_URL, hub.proxy.as_ref().map(ToString::to_string)),
             (LIFETIME, lifetime_seconds.map(|seconds| seconds.to_string())),
         ];

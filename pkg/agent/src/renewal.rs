@@ -49,8 +49,11 @@ pub async fn run(
                 info!("renewed the certificate");
                 failures = 0;
                 // A clock that runs ahead would make each new certificate look old at once.
-                let pause =
-                    if wait.is_zero() { current.certificate.prime() / 2 } else { RETRY.first };
+                let pause = if wait.is_zero() {
+                    current.certificate.renewal_age() / 2
+                } else {
+                    RETRY.first
+                };
                 sleep(pause.clamp(RETRY.first, MAX_SLEEP)).await;
             }
             Err(error) => {
@@ -95,9 +98,9 @@ async fn renew(
         requests.delete(&earlier.metadata).await?;
     }
     let metadata = ObjectMeta { name: Some(name), ..ObjectMeta::default() };
-    let application =
+    let csr =
         CertificateRequest::new(metadata, &current.certificate.user, current.lifetime_seconds)?;
-    let credential = application.submit(hub, TIMEOUT).await?;
+    let credential = csr.submit(hub, TIMEOUT).await?;
     let mut data = credential.into_data();
     data.extend(bundle.map(|bundle| (secret::CA_BUNDLE.into(), ByteString(bundle.into()))));
     // This write also fails if the Secret has changed, so it cannot undo a new registration.

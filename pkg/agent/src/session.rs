@@ -69,8 +69,8 @@ impl Session {
     /// Switches to a new certificate, which leaves open streams alone, or to a new route to the hub.
     pub fn follow(&self, new: Registration) -> Result<(), RouteError> {
         let old = self.registration.borrow().clone();
-        if old.way != new.way || old.certificate != new.certificate {
-            self.hub.link().reroute(&new.hub, old.way != new.way)?;
+        if old.access != new.access || old.certificate != new.certificate {
+            self.hub.link().reroute(&new.hub, old.access != new.access)?;
         }
         self.registration.send_replace(new);
         Ok(())

@@ -39,13 +39,13 @@ pub async fn keep_open(
     loop {
         let certificate = registration.borrow().certificate.clone();
         match AgentTunnel::open(hub, &path).await {
-            Ok(mouth) => {
+            Ok(tunnel) => {
                 info!("the tunnel is open");
                 redialled.notify_one();
                 std::mem::take(&mut replaced).cancel();
                 let (opened, links) = (Instant::now(), (hub.clone(), member.clone()));
                 // It ends with the hub's link at the latest.
-                let served = tokio::spawn(serve(mouth, links, replaced.clone()).in_current_span());
+                let served = tokio::spawn(serve(tunnel, links, replaced.clone()).in_current_span());
                 let renewed = async {
                     registration.wait_for(|new| new.certificate != certificate).await.is_ok()
                 };
@@ -67,12 +67,12 @@ pub async fn keep_open(
     }
 }
 
-async fn serve(mouth: AgentTunnel, links: (Link, Link), replaced: CancellationToken) {
+async fn serve(tunnel: AgentTunnel, links: (Link, Link), replaced: CancellationToken) {
     let drain = async {
         replaced.cancelled().await;
         sleep(OVERLAP).await;
     };
-    let ended = mouth.serve(drain, move |request| answer(request, links.clone())).await;
+    let ended = tunnel.serve(drain, move |request| answer(request, links.clone())).await;
     info!(cause = ended.err().map(|error| error.to_string()), "the tunnel has closed");
 }
 

@@ -19,7 +19,7 @@ use tokio::{
 use crate::{
     Caller, Gateway,
     authorize::{Refusal, User},
-    cluster_proxy::crossing,
+    cluster_proxy::sanitize,
     forward::MAX_BODY_BYTES,
 };
 
@@ -125,10 +125,10 @@ impl Gateway {
 
     async fn convert_in(&self, cluster: &str, path: &str, review: Bytes) -> Result<Bytes, Refusal> {
         let mut request = Request::new(full(review));
-        (*request.method_mut(), *request.uri_mut()) = (Method::POST, crossing::target(path, None)?);
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, sanitize::target(path, None)?);
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let admin = User { username: ADMIN_USER.into(), groups: vec![ADMIN_GROUP.into()] };
-        crossing::impersonate(request.headers_mut(), &admin)?;
+        sanitize::impersonate(request.headers_mut(), &admin)?;
         let response = self.send_to(cluster, request).await?;
         match response.status() {
             StatusCode::OK => read(response.into_body(), MAX_CONVERSION_BYTES).await,

@@ -1,6 +1,6 @@
 //! `clusters/NAME/proxy`: a user's request, passed to a member in that user's name.
 
-pub(crate) mod crossing;
+pub(crate) mod sanitize;
 mod verb;
 
 use flotilla_api::names;
@@ -11,7 +11,7 @@ use hyper::body::Incoming;
 use crate::{
     Caller, Gateway,
     authorize::{Permission, Refusal},
-    peers::{no_tunnel, unreached},
+    peers::{no_tunnel, unreachable_cluster},
 };
 
 impl Gateway {
@@ -27,13 +27,13 @@ impl Gateway {
         let verb = verb::of(request.method(), request.headers(), path)?;
         let right = Permission { verb, subresource: "proxy", cluster };
         let user = self.upstream.authorize(request.headers(), caller, right).await?;
-        *request.uri_mut() = crossing::target(path, request.uri().query())?;
+        *request.uri_mut() = sanitize::target(path, request.uri().query())?;
         self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());
-        crossing::impersonate(request.headers_mut(), &user)?;
+        sanitize::impersonate(request.headers_mut(), &user)?;
 
         let mut response = self.send_to(cluster, request).await?;
         let (status, base) = (response.status(), names::cluster_path(cluster, "proxy"));
-        crossing::contain(status, response.headers_mut(), &base)?;
+        sanitize::response(status, response.headers_mut(), &base)?;
         Ok(back.pass(response))
     }
 
@@ -43,8 +43,8 @@ impl Gateway {
         cluster: &str,
         mut request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        let unavailable = |why| unreached(cluster, &LinkError::Refused(why));
-        let sent = match self.reach(cluster).await? {
+        let unavailable = |why| unreachable_cluster(cluster, &LinkError::Refused(why));
+        let sent = match self.cluster_route(cluster).await? {
             ClusterRoute::Push { link, impersonator } => {
                 request.headers_mut().insert(AUTHORIZATION, impersonator.map_err(unavailable)?);
                 link.send_as_is(request).await
@@ -54,10 +54,10 @@ impl Gateway {
             }
             ClusterRoute::Unusable(problem) => return Err(unavailable(problem)),
         };
-        sent.map_err(|error| unreached(cluster, &error))
+        sent.map_err(|error| unreachable_cluster(cluster, &error))
     }
 
-    pub(crate) async fn reach(&self, cluster: &str) -> Result<ClusterRoute, Refusal> {
+    pub(crate) async fn cluster_route(&self, cluster: &str) -> Result<ClusterRoute, Refusal> {
         let message = || format!("clusters.cluster.karmada.io {cluster:?} not found");
         let route = self.cluster_routes().await?.get(cluster);
         route.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, message()))

@@ -21,7 +21,7 @@ use crate::{
 
 impl Gateway {
     /// It tells no more than the Ready condition does, so whoever may read the Cluster may ask.
-    pub(crate) async fn examine(
+    pub(crate) async fn doctor(
         &self,
         headers: &HeaderMap,
         caller: &Caller,
@@ -29,7 +29,7 @@ impl Gateway {
     ) -> Result<Response<Body>, Refusal> {
         let right = Permission { verb: "get", subresource: "", cluster };
         self.upstream.authorize(headers, caller, right).await?;
-        let walk = match self.reach(cluster).await? {
+        let walk = match self.cluster_route(cluster).await? {
             ClusterRoute::Push { link, .. } => link.walk_to_member().await,
             ClusterRoute::Pull { agent: None } => {
                 let problem = "no agent has registered, or it was revoked";

@@ -21,13 +21,13 @@ pub struct Upstream {
     /// HTTP/1.1, because an apiserver closes a whole HTTP/2 connection after one request that it
     /// cannot authenticate.
     plain: Link,
-    /// Bears the front-proxy certificate. Only verified callers travel on it.
-    vouching: Option<Link>,
+    /// Presents the front-proxy certificate, so it is used only for callers with a verified certificate.
+    front_proxy: Option<Link>,
     storage_problem: watch::Receiver<Option<String>>,
     instance: HeaderValue,
 }
 
-fn vouching_route(credentials: &Credentials) -> Option<Route> {
+fn front_proxy_route(credentials: &Credentials) -> Option<Route> {
     let identity = &credentials.front_proxy.as_ref()?.identity;
     Some(credentials.apiserver.with_certificate(&identity.certificate, &identity.key))
 }
@@ -41,14 +41,14 @@ impl Upstream {
         Ok(Self {
             headers,
             plain: Link::http1(&credentials.apiserver.anonymous())?,
-            vouching: vouching_route(credentials).as_ref().map(Link::new).transpose()?,
+            front_proxy: front_proxy_route(credentials).as_ref().map(Link::new).transpose()?,
             storage_problem,
             instance: fastrand::u64(..).into(),
         })
     }
 
     pub fn reroute(&self, credentials: &Credentials) -> Result<(), RouteError> {
-        if let Some((link, route)) = self.vouching.as_ref().zip(vouching_route(credentials)) {
+        if let Some((link, route)) = self.front_proxy.as_ref().zip(front_proxy_route(credentials)) {
             link.reroute(&route, false)?;
         }
         self.plain.reroute(&credentials.apiserver.anonymous(), false)
@@ -58,7 +58,7 @@ impl Upstream {
     pub async fn send(&self, mut request: Request<Body>, caller: &Caller) -> Response<Body> {
         let identity = caller.identity();
         self.headers.rewrite(request.headers_mut(), identity, caller.address.ip());
-        let link = identity.and(self.vouching.as_ref()).unwrap_or(&self.plain);
+        let link = identity.and(self.front_proxy.as_ref()).unwrap_or(&self.plain);
         link.send_as_is(request).await.unwrap_or_else(|error| {
             if let LinkError::Path = error {
                 return failure(StatusCode::BAD_REQUEST, &error.to_string());

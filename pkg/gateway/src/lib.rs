@@ -141,7 +141,7 @@ impl Gateway {
             }
             Target::Proxy { cluster, path } => self.proxy(request, caller, cluster, path).await,
             Target::Tunnel { cluster } => self.open_tunnel(request, caller, cluster).await,
-            Target::Doctor { cluster } => self.examine(request.headers(), caller, cluster).await,
+            Target::Doctor { cluster } => self.doctor(request.headers(), caller, cluster).await,
         }
     }
 

@@ -135,7 +135,7 @@ impl ToAgent {
 }
 
 /// The answer to a request that did not get to a member.
-pub fn unreached(cluster: &str, error: &LinkError) -> Refusal {
+pub fn unreachable_cluster(cluster: &str, error: &LinkError) -> Refusal {
     let mut status = StatusCode::SERVICE_UNAVAILABLE;
     if let LinkError::Full(_) = error {
         METRICS.refusals.with_label_values(&["tunnel_streams"]).inc();
@@ -145,7 +145,7 @@ pub fn unreached(cluster: &str, error: &LinkError) -> Refusal {
 }
 
 pub fn no_tunnel(cluster: &str) -> Refusal {
-    unreached(cluster, &LinkError::Refused("its agent has no tunnel open".into()))
+    unreachable_cluster(cluster, &LinkError::Refused("its agent has no tunnel open".into()))
 }
 
 impl Gateway {
@@ -175,7 +175,10 @@ impl Gateway {
             return Ok(relay::json(StatusCode::OK, holding.to_string()));
         }
         let (mut request, back) = relay::onward(request);
-        *request.uri_mut() = rest.parse().map_err(|_| unreached(cluster, &LinkError::Path))?;
-        Ok(back.pass(tunnel.send(request).await.map_err(|error| unreached(cluster, &error))?))
+        *request.uri_mut() =
+            rest.parse().map_err(|_| unreachable_cluster(cluster, &LinkError::Path))?;
+        Ok(back.pass(
+            tunnel.send(request).await.map_err(|error| unreachable_cluster(cluster, &error))?,
+        ))
     }
 }

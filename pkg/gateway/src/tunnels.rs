@@ -20,7 +20,7 @@ use crate::{
 /// beyond this limit are closed, oldest first.
 const TUNNELS_PER_CLUSTER: usize = 3;
 /// How often a tunnel's round trip is measured. It costs a metered link about 100 bytes.
-const MEASURING: Duration = Duration::from_secs(30);
+const MEASURE_INTERVAL: Duration = Duration::from_secs(30);
 const CLOSING_POLL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
@@ -100,7 +100,7 @@ impl Gateway {
                 if let Some(time) = tunnel.round_trip().await {
                     METRICS.set_link(cluster, Some(time.as_secs_f64()));
                 }
-                sleep(MEASURING).await;
+                sleep(MEASURE_INTERVAL).await;
             }
         };
         let closed = async {

@@ -22,7 +22,7 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 
 pub use error::{DialError, Hop};
 
-use self::error::Fault;
+use self::error::HopError;
 use crate::{
     Proxy, read_ahead,
     wire::{self, Io},
@@ -42,7 +42,7 @@ impl Tls {
         &self,
         stream: Box<dyn Io>,
         offer: HttpVersion,
-    ) -> Result<TlsStream<Box<dyn Io>>, Fault> {
+    ) -> Result<TlsStream<Box<dyn Io>>, HopError> {
         let protocols = match offer {
             HttpVersion::Http1 => vec![b"http/1.1".to_vec()],
             HttpVersion::Http2 => vec![b"h2".to_vec(), b"http/1.1".to_vec()],
@@ -109,20 +109,20 @@ impl Dialer {
         &self,
         hop: Hop,
         timings: &mut Timings,
-        step: impl Future<Output = Result<T, Fault>>,
+        step: impl Future<Output = Result<T, HopError>>,
     ) -> Result<T, DialError> {
         let (started, limit) = (Instant::now(), self.timeout / 2);
-        let outcome = timeout(limit, step).await.unwrap_or(Err(Fault::Silence(limit)));
+        let outcome = timeout(limit, step).await.unwrap_or(Err(HopError::Silence(limit)));
         timings.push((hop, started.elapsed()));
-        outcome.map_err(|fault| DialError {
+        outcome.map_err(|cause| DialError {
             hop,
-            fault,
+            cause,
             proxy: self.proxy.as_ref().map(ToString::to_string).unwrap_or_default(),
             address: self.address.clone(),
         })
     }
 
-    async fn connect(&self, addresses: Vec<SocketAddr>) -> Result<Box<dyn Io>, Fault> {
+    async fn connect(&self, addresses: Vec<SocketAddr>) -> Result<Box<dyn Io>, HopError> {
         let (mut untried, mut attempts) = (addresses.into_iter(), FuturesUnordered::new());
         let mut failure = io::Error::from(io::ErrorKind::AddrNotAvailable);
         let stream = loop {

@@ -20,11 +20,11 @@ use crate::{
 /// A request gives just a path, which is appended to the endpoint's path.
 #[derive(Clone)]
 pub struct Link {
-    current: Arc<RwLock<Arc<Way>>>,
+    current: Arc<RwLock<Arc<Transport>>>,
     offer: HttpVersion,
 }
 
-struct Way {
+struct Transport {
     pool: Arc<Pool>,
     /// The pool, wrapped in the layer that adds the route's token.
     authenticated: Sender,
@@ -34,7 +34,7 @@ struct Way {
 
 type Sender = BoxCloneSyncService<Request<Body>, Response<Body>, LinkError>;
 
-impl Way {
+impl Transport {
     fn new(
         route: &Route,
         offer: HttpVersion,
@@ -70,7 +70,7 @@ impl Way {
     }
 }
 
-fn signed(mut request: Request<Body>) -> Request<Body> {
+fn with_user_agent(mut request: Request<Body>) -> Request<Body> {
     let agent = HeaderValue::from_static(concat!("flotilla/", env!("CARGO_PKG_VERSION")));
     request.headers_mut().entry(USER_AGENT).or_insert(agent);
     request
@@ -92,31 +92,31 @@ impl Link {
     }
 
     fn offering(route: &Route, offer: HttpVersion) -> Result<Self, RouteError> {
-        let way = Way::new(route, offer, CancellationToken::new())?;
-        Ok(Self { current: Arc::new(RwLock::new(way)), offer })
+        let transport = Transport::new(route, offer, CancellationToken::new())?;
+        Ok(Self { current: Arc::new(RwLock::new(transport)), offer })
     }
 
-    fn way(&self) -> Arc<Way> {
+    fn transport(&self) -> Arc<Transport> {
         self.current.read().clone()
     }
 
     pub(crate) fn pool(&self) -> Arc<Pool> {
-        self.way().pool.clone()
+        self.transport().pool.clone()
     }
 
     /// How soon a dead connection is replaced.
     pub fn timeout(&self) -> Duration {
-        self.way().pool.dialer.timeout
+        self.transport().pool.dialer.timeout
     }
 
     /// Sends a request with the route's credentials.
     pub async fn send(&self, request: Request<Body>) -> Result<Response<Body>, LinkError> {
-        self.way().authenticated.clone().oneshot(signed(request)).await
+        self.transport().authenticated.clone().oneshot(with_user_agent(request)).await
     }
 
     /// As [`send`](Self::send), and as whichever user the route impersonates.
     pub async fn send_as_user(&self, request: Request<Body>) -> Result<Response<Body>, LinkError> {
-        self.way().as_user.clone().oneshot(signed(request)).await
+        self.transport().as_user.clone().oneshot(with_user_agent(request)).await
     }
 
     /// Sends a request without the route's token. The connection still bears its certificate.
@@ -128,7 +128,7 @@ impl Link {
     pub fn reroute(&self, route: &Route, cut: bool) -> Result<(), RouteError> {
         // Share the cancellation token, so that a later cut also closes the connections that stay open now.
         let closed = if cut { CancellationToken::new() } else { self.pool().closed.clone() };
-        let new = Way::new(route, self.offer, closed)?;
+        let new = Transport::new(route, self.offer, closed)?;
         let old = std::mem::replace(&mut *self.current.write(), new);
         if cut {
             old.pool.closed.cancel();

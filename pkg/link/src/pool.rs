@@ -108,10 +108,10 @@ impl Pool {
         let uri = self.locate(request.uri())?;
         if request.headers().contains_key(UPGRADE) {
             let asked = Instant::now();
-            let turn = self.dial_lock(|state| state.outage.is_some()).await;
+            let dial_guard = self.dial_lock(|state| state.outage.is_some()).await;
             self.state.lock().check_outage(asked)?;
             let dialled = self.dial(HttpVersion::Http1).await?;
-            drop(turn);
+            drop(dial_guard);
             let stream = AbortableStream::new(dialled.stream, self.closed.clone());
             wire::address_for_http1(&mut request, &uri);
             let exchange = async { wire::http1_client(stream).await?.send_request(request).await };
@@ -169,14 +169,15 @@ impl Pool {
             return Ok((open, false));
         }
         // A dial that is under way may be shared, or else shows whether an outage has ended.
-        let turn = self.dial_lock(|state| !state.expects_http1 || state.outage.is_some()).await;
+        let dial_guard =
+            self.dial_lock(|state| !state.expects_http1 || state.outage.is_some()).await;
         if let Some(open) = self.state.lock().take(asked)? {
             return Ok((open, false));
         }
         let offer = self.state.lock().offer;
         let dialled = self.dial(offer).await?;
         let connection = self.adopt(dialled).await.map_err(|error| self.broken(error))?;
-        drop(turn);
+        drop(dial_guard);
         Ok((connection, true))
     }
 

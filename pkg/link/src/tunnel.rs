@@ -20,7 +20,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Link, LinkError, parse_timeout,
     relay::{ask_for_upgrade, read_failure},
-    wire::{self, AbortableStream, Body, Pings, full},
+    wire::{self, AbortableStream, Body, KeepAlive, full},
 };
 
 /// The path at which the agent itself answers, with a [`walk`](crate::walk) of its links.
@@ -151,11 +151,11 @@ impl AgentTunnel {
                 Ok(Response::new(full("")))
             }
         });
-        let pings = Pings::within(self.timeout);
+        let keep_alive = KeepAlive::within(self.timeout);
         let served = server::conn::http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
-            .keep_alive_interval(pings.after)
-            .keep_alive_timeout(pings.patience)
+            .keep_alive_interval(keep_alive.interval)
+            .keep_alive_timeout(keep_alive.timeout)
             .max_concurrent_streams(None)
             .max_header_list_size(wire::MAX_HEADER_BYTES)
             .initial_stream_window_size(AGENT_WINDOW)

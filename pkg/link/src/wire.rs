@@ -62,36 +62,37 @@ pub trait Io: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 /// When a silent connection is pinged, and how long the answer may take.
-pub struct Pings {
-    pub after: Duration,
-    pub patience: Duration,
+pub struct KeepAlive {
+    pub interval: Duration,
+    pub timeout: Duration,
 }
 
-impl Pings {
+impl KeepAlive {
     /// Leaves a tenth of the link's timeout for dialling the replacement.
     pub fn within(timeout: Duration) -> Self {
-        Self { after: timeout / 2, patience: timeout * 2 / 5 }
+        Self { interval: timeout / 2, timeout: timeout * 2 / 5 }
     }
 }
 
 /// An upgraded connection has no pings of ours, so the kernel is asked to watch its nearest hop.
 pub fn tune(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     const PROBES: u32 = 3;
-    let (pings, second) = (Pings::within(timeout), Duration::from_secs(1));
-    let keepalive = TcpKeepalive::new()
-        .with_time(pings.after.max(second))
-        .with_interval((pings.patience / PROBES).max(second))
+    let (keep_alive, second) = (KeepAlive::within(timeout), Duration::from_secs(1));
+    let probes = TcpKeepalive::new()
+        .with_time(keep_alive.interval.max(second))
+        .with_interval((keep_alive.timeout / PROBES).max(second))
         .with_retries(PROBES);
     stream.set_nodelay(true)?;
-    SockRef::from(stream).set_tcp_keepalive(&keepalive)
+    SockRef::from(stream).set_tcp_keepalive(&probes)
 }
 
 pub fn http2_client(timeout: Duration) -> http2::Builder<TokioExecutor> {
-    let (mut builder, pings) = (http2::Builder::new(TokioExecutor::new()), Pings::within(timeout));
+    let (mut builder, keep_alive) =
+        (http2::Builder::new(TokioExecutor::new()), KeepAlive::within(timeout));
     builder
         .timer(TokioTimer::new())
-        .keep_alive_interval(pings.after)
-        .keep_alive_timeout(pings.patience)
+        .keep_alive_interval(keep_alive.interval)
+        .keep_alive_timeout(keep_alive.timeout)
         .keep_alive_while_idle(true)
         .initial_stream_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW);

@@ -18,8 +18,8 @@ use serde_json::{Value, json};
 
 use crate::{
     Progress, Result,
+    apiserver::Apiserver,
     namespace::{self, is_system, system_metadata},
-    side::Side,
 };
 
 /// Stands for whichever hub made an account that lists none: one that karmadactl joined.
@@ -27,7 +27,7 @@ const UNKNOWN_HUB: &str = "unknown";
 
 #[derive(Clone)]
 pub struct Account<'a> {
-    pub member: &'a Side,
+    pub member: &'a Apiserver,
     pub cluster: &'a str,
     pub namespace: String,
     /// The ID of the hub on whose behalf we act.

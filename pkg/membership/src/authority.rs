@@ -11,7 +11,7 @@ use ring::digest::{SHA256, digest};
 use serde_json::{Value, json};
 use x509_parser::{certificate::X509Certificate, prelude::FromDer};
 
-use crate::{Error, Result, namespace::system_metadata, side::Side};
+use crate::{Error, Result, apiserver::Apiserver, namespace::system_metadata};
 
 const NAMESPACE: &str = "kube-public";
 const NAME: &str = "flotilla-hub-ca";
@@ -31,7 +31,7 @@ pub fn parse_hash(text: &str) -> Result<String> {
 }
 
 /// Publishes the authorities that `route` trusts, and returns their hashes.
-pub(crate) async fn publish(hub: &Side, route: &Route) -> Result<Vec<String>> {
+pub(crate) async fn publish(hub: &Apiserver, route: &Route) -> Result<Vec<String>> {
     let Some(roots) = &route.config.root_cert else { return Ok(Vec::new()) };
     let metadata = system_metadata(Some(NAMESPACE), NAME);
     let map = json!({"metadata": metadata, "data": {"ca.crt": pem_bundle(roots)}});
@@ -58,7 +58,7 @@ pub(crate) async fn fetch(route: &Route, hashes: &[String]) -> Result<Vec<Vec<u8
     unverified.config.accept_invalid_certs = true;
     // Or else the system's roots are loaded, which a small image may lack.
     unverified.config.root_cert = Some(Vec::new());
-    let hub = Side::hub(&unverified)?;
+    let hub = Apiserver::hub(&unverified)?;
     let (link, mut request) = (hub.client.link(), Request::new(full("")));
     *request.uri_mut() = Uri::from_static(PATH);
     let read = async {

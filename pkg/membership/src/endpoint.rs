@@ -6,7 +6,7 @@ use flotilla_link::{Route, certificates, walk::GUARDED_PATH};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::time::{Instant, sleep};
 
-use crate::{Error, Result, side::Side};
+use crate::{Error, Result, apiserver::Apiserver};
 
 /// Names that an apiserver's certificate has, even if it lacks the address at which it is reached.
 const SERVICE_NAMES: [&str; 2] = ["kubernetes.default.svc", "kubernetes"];
@@ -20,7 +20,7 @@ pub async fn verified(route: &Route, allow_insecure: bool) -> Result<Route> {
     if !route.config.accept_invalid_certs {
         return Ok(route.clone());
     }
-    let member = Side::member(route)?;
+    let member = Apiserver::member(route)?;
     let published = member.get::<ConfigMap>("kube-system", "kube-root-ca.crt").await?;
     let roots = published.and_then(|map| certificates(map.data?.get("ca.crt")?.as_bytes()));
     let own_name = &route.config.tls_server_name;
@@ -33,8 +33,8 @@ pub async fn verified(route: &Route, allow_insecure: bool) -> Result<Route> {
         candidate.config.root_cert = roots;
         candidate.config.tls_server_name = name;
         // A small image may have no system roots.
-        let Ok(side) = Side::member(&candidate.anonymous()) else { continue };
-        match side.client.link().walk_hops("member").await.failed() {
+        let Ok(server) = Apiserver::member(&candidate.anonymous()) else { continue };
+        match server.client.link().walk_hops("member").await.failed() {
             None => return Ok(candidate),
             Some((_, failure)) => problem.get_or_insert(failure.problem.clone()),
         };
@@ -59,7 +59,7 @@ pub async fn accepting(
     for other in others {
         let attempt = async {
             let other = verified(other, allow_insecure).await.ok()?;
-            Side::member(&other).ok()?.cluster_id().await.ok().filter(|found| found == id)?;
+            Apiserver::member(&other).ok()?.cluster_id().await.ok().filter(|found| found == id)?;
             try_token(&other, token).await.ok().map(|()| other)
         };
         if let Some(other) = attempt.await {
@@ -70,7 +70,7 @@ pub async fn accepting(
 }
 
 async fn try_token(route: &Route, token: &str) -> Result<()> {
-    let (member, started) = (Side::member(&route.with_token(token))?, Instant::now());
+    let (member, started) = (Apiserver::member(&route.with_token(token))?, Instant::now());
     loop {
         let Err(cause) = member.client.get_text(GUARDED_PATH).await else { return Ok(()) };
         match cause.code() {

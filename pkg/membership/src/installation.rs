@@ -14,15 +14,15 @@ use serde_json::{Value, json};
 use crate::{
     Error, Progress, Result,
     account::{administrator_role, role_binding},
+    apiserver::{Apiserver, DELETION_WAIT, Kind, poll},
     namespace::{self, is_system, system_metadata},
-    side::{DELETION_WAIT, Kind, Side, poll},
 };
 
 const APP_LABEL: &str = "app.kubernetes.io/name";
 const NON_ROOT_USER: u32 = 65532;
 
 pub struct Installation<'a> {
-    pub member: &'a Side,
+    pub member: &'a Apiserver,
     pub namespace: &'a str,
 }
 
@@ -44,7 +44,7 @@ impl Installation<'_> {
             let taken = Error::AgentSecretTaken(format!("{namespace}/{NAME}"));
             return if is_system(&secret.metadata) { Ok(true) } else { Err(taken) };
         };
-        if found.cluster != cluster || hub_id.is_some_and(|id| id != found.parties.hub) {
+        if found.cluster != cluster || hub_id.is_some_and(|id| id != found.ids.hub) {
             let hub = found.hub.endpoint();
             return Err(Error::OtherAgent { namespace, cluster: found.cluster, hub });
         }

@@ -7,9 +7,9 @@ use flotilla_link::Route;
 use crate::{
     Error, Progress, Result,
     account::Account,
+    apiserver::{Apiserver, poll},
     endpoint,
-    entry::Entry,
-    side::{Side, poll},
+    hub_objects::HubObjects,
 };
 
 /// A request to add a cluster in Push mode.
@@ -34,10 +34,10 @@ pub struct Join {
 
 pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
     Error::check_name(&request.name)?;
-    let (hub, name) = (Side::hub(&request.hub)?, &request.name);
+    let (hub, name) = (Apiserver::hub(&request.hub)?, &request.name);
     let clusters = hub.clusters().await?;
     let route = endpoint::verified(&request.member, request.allow_insecure).await?;
-    let member = Side::member(&route)?;
+    let member = Apiserver::member(&route)?;
     let id = member.cluster_id().await?;
     // A joining user need not be allowed to read the hub's kube-system.
     if hub.cluster_id().await.is_ok_and(|hub_id| hub_id == id) {
@@ -53,7 +53,7 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
     if account.name() == names::IMPERSONATOR {
         return Err(Error::NameReserved(name.clone()));
     }
-    let mut entry = Entry {
+    let mut objects = HubObjects {
         request,
         route: route.clone(),
         hub: &hub,
@@ -63,7 +63,7 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
         made_namespace: false,
         made_cluster: None,
     };
-    let leftovers = entry.check(&clusters).await?;
+    let leftovers = objects.check(&clusters).await?;
     if request.dry_run {
         progress(&format!("{name} can join (dry run: nothing was written)"));
         return Ok(());
@@ -71,24 +71,24 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
 
     let written = async {
         account.create(existing.is_some()).await?;
-        let [impersonator, main] = entry.stored().await?;
+        let [impersonator, main] = objects.stored().await?;
         let impersonator = account.token_data(names::IMPERSONATOR, impersonator, &route).await?;
         let main = account.token_data(&account.name(), main, &route).await?;
         let token = Token::read(&main).map(|token| token.value).unwrap_or_default();
         let others = &request.other_routes;
-        entry.route =
+        objects.route =
             endpoint::accepting(&token, &route, others, &id, request.allow_insecure).await?;
-        if entry.route.endpoint() != route.endpoint() {
-            let (refusing, direct) = (route.endpoint(), entry.route.endpoint());
+        if objects.route.endpoint() != route.endpoint() {
+            let (refusing, direct) = (route.endpoint(), objects.route.endpoint());
             progress(&format!(
                 "{refusing} does not take the member's own tokens, so the hub will dial {direct}"
             ));
         }
-        entry.write(&leftovers, [impersonator, main], progress).await
+        objects.write(&leftovers, [impersonator, main], progress).await
     };
     if let Err(error) = written.await {
         if existing.is_none()
-            && let Err(error) = entry.undo(&account, progress).await
+            && let Err(error) = objects.undo(&account, progress).await
         {
             progress(&format!(
                 "could not undo the join ({error}); running it again will reuse what is left"
@@ -125,7 +125,7 @@ fn find_own<'a>(clusters: &'a [Cluster], name: &str, id: &str) -> Result<Option<
 }
 
 /// Returns the member's Kubernetes version.
-async fn await_ready(hub: &Side, name: &str, wait: Duration) -> Result<String> {
+async fn await_ready(hub: &Apiserver, name: &str, wait: Duration) -> Result<String> {
     let not_joined = || Error::NotJoined(name.into());
     let read = || async { hub.get::<Cluster>("", name).await?.ok_or_else(not_joined) };
     let is_ready = |cluster: &Cluster| current_readiness(cluster).is_some_and(Condition::holds);

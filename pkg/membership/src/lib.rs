@@ -5,17 +5,17 @@
 //! all that it can before it writes, and can be run again after any interruption.
 
 mod account;
+mod account_tokens;
+mod apiserver;
 mod authority;
 mod endpoint;
-mod entry;
 mod error;
+mod hub_objects;
 mod installation;
 mod join;
 mod namespace;
 mod register;
-mod side;
 pub mod token;
-mod tokens;
 mod unjoin;
 mod unregister;
 pub mod user;

@@ -5,7 +5,7 @@ use flotilla_sync::occupants::{self, Contents};
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Value, json};
 
-use crate::{Progress, Result, side::Side};
+use crate::{Progress, Result, apiserver::Apiserver};
 
 /// The metadata of one of the federation's system objects.
 pub fn system_metadata(namespace: Option<&str>, name: &str) -> Value {
@@ -17,26 +17,26 @@ pub fn is_system(object: &ObjectMeta) -> bool {
 }
 
 /// Returns whether it had to be created. One that exists is not labelled, and so never deleted.
-pub async fn ensure(side: &Side, name: &str) -> Result<bool> {
-    let found = side.metadata::<Namespace>("", name).await?;
+pub async fn ensure(server: &Apiserver, name: &str) -> Result<bool> {
+    let found = server.metadata::<Namespace>("", name).await?;
     let is_missing = found.is_none_or(|found| found.is_deleting());
     if is_missing {
-        side.ensure::<Namespace>(&json!({"metadata": system_metadata(None, name)})).await?;
+        server.ensure::<Namespace>(&json!({"metadata": system_metadata(None, name)})).await?;
     }
     Ok(is_missing)
 }
 
 /// Deletes a namespace that a join made, unless anything is in it.
-pub async fn remove_if_empty(side: &Side, name: &str, progress: Progress<'_>) -> Result<()> {
-    let found = side.metadata::<Namespace>("", name).await?;
+pub async fn remove_if_empty(server: &Apiserver, name: &str, progress: Progress<'_>) -> Result<()> {
+    let found = server.metadata::<Namespace>("", name).await?;
     let Some(namespace) = found.filter(is_system) else { return Ok(()) };
     let id = ObjectId::new("v1", "Namespace", None, name);
-    let contents = occupants::find(&side.client, &id).await;
-    match contents.map_err(side.failed(&format!("look into the {id}")))? {
+    let contents = occupants::find(&server.client, &id).await;
+    match contents.map_err(server.failed(&format!("look into the {id}")))? {
         Contents::Occupied(reason) | Contents::Unknown(reason) => {
             progress(&format!("kept the {id}: {reason}"))
         }
-        Contents::Empty => side.delete::<Namespace>(&namespace).await?,
+        Contents::Empty => server.delete::<Namespace>(&namespace).await?,
     }
     Ok(())
 }

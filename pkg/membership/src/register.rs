@@ -19,9 +19,10 @@ use serde_json::json;
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Error, Progress, Result, authority,
+    Error, Progress, Result,
+    apiserver::Apiserver,
+    authority,
     installation::Installation,
-    side::Side,
     token::{Token, random_word},
 };
 
@@ -63,7 +64,7 @@ pub struct Register {
 pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool> {
     let (name, namespace) = (&request.name, &request.namespace);
     Error::check_name(name)?;
-    let member = Side::member(&request.member)?;
+    let member = Apiserver::member(&request.member)?;
     let installation = Installation { member: &member, namespace };
     let applicant = Applicant { id: member.cluster_id().await?, ..request.applicant.clone() };
     let image = match &request.deploy {
@@ -117,28 +118,27 @@ async fn enrol(
     if !request.ca_hashes.is_empty() {
         route.config.root_cert = Some(authority::fetch(&route, &request.ca_hashes).await?);
     }
-    let hub = Side::hub(&request.token.route(&route))?;
+    let hub = Apiserver::hub(&request.token.route(&route))?;
     let hub_id = hub.hub_id().await.map_err(|error| match error {
         Error::Request { cause, .. } if cause.code() == Some(401) => Error::TokenRefused,
         other => other,
     })?;
     installation.is_present_for(&request.name, Some(&hub_id)).await?;
 
-    let application = application(request, &applicant)?;
-    let rehearsal =
-        hub.client.of::<CertificateSigningRequest>().try_create(&application.request).await;
-    rehearsal.map_err(hub.failed("request a certificate"))?;
+    let csr = new_csr(request, &applicant)?;
+    let checked = hub.client.of::<CertificateSigningRequest>().try_create(&csr.request).await;
+    checked.map_err(hub.failed("request a certificate"))?;
     if request.dry_run {
         return Ok(None);
     }
-    let credential = match application.submit(&hub.client, request.wait).await {
+    let credential = match csr.submit(&hub.client, request.wait).await {
         Ok(credential) => credential,
         Err(error @ certificate::Error::Denied(_)) => return Err(Error::Certificate(error)),
         Err(error) => return Err(Error::HalfRegistered(Error::Certificate(error).into())),
     };
-    let parties = RegistrationIds { hub: hub_id, member: applicant.id };
+    let ids = RegistrationIds { hub: hub_id, member: applicant.id };
     let (token_id, lifetime) = (request.token.id(), request.lifetime_seconds);
-    Ok(Some(Registration::data(&route, token_id, parties, credential, lifetime)))
+    Ok(Some(Registration::data(&route, token_id, ids, credential, lifetime)))
 }
 
 /// Registers only if the token is new, and never keeps an agent that could run from starting.
@@ -155,11 +155,10 @@ async fn before_start(
     let secret = installation.secret().await?;
     let known = secret.as_ref().and_then(|secret| Registration::read(secret).ok());
     let credential = secret.and_then(|secret| Registration::credential_from(&secret, token_id));
-    if let Some((Registration { hub, parties, .. }, credential)) = known.clone().zip(credential) {
+    if let Some((Registration { hub, ids, .. }, credential)) = known.clone().zip(credential) {
         // The hub is not asked, so that an agent can start while it is cut off.
         route.config.root_cert = hub.config.root_cert;
-        let data =
-            Registration::data(&route, token_id, parties, credential, request.lifetime_seconds);
+        let data = Registration::data(&route, token_id, ids, credential, request.lifetime_seconds);
         installation.write_secret(&data).await?;
         return Ok(format!("{name} is already registered with this token"));
     }
@@ -167,7 +166,7 @@ async fn before_start(
     let deadline = Instant::now() + request.wait;
     let enrolled = loop {
         match enrol(request, installation, route.clone(), applicant.clone()).await {
-            Err(error) if may_pass(&error) && Instant::now() < deadline => sleep(RETRY).await,
+            Err(error) if is_transient(&error) && Instant::now() < deadline => sleep(RETRY).await,
             enrolled => break enrolled,
         }
     };
@@ -187,14 +186,14 @@ async fn before_start(
     }
 }
 
-fn may_pass(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     match error {
         Error::Request { cause, .. } => cause.code().is_none_or(|code| code >= 500),
         other => matches!(other, Error::Unreachable { .. } | Error::NoAuthority(_)),
     }
 }
 
-fn application(request: &Register, applicant: &Applicant) -> Result<CertificateRequest> {
+fn new_csr(request: &Register, applicant: &Applicant) -> Result<CertificateRequest> {
     let registration = random_word::<12>()?;
     let name = Some(format!("flotilla-register-{registration}"));
     let mut metadata = ObjectMeta { name, ..ObjectMeta::default() };

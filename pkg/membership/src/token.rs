@@ -18,14 +18,15 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use crate::{
-    Error, Result, authority,
-    side::{Side, poll},
+    Error, Result,
+    apiserver::{Apiserver, poll},
+    authority,
 };
 
 const ID_LENGTH: usize = 6;
 const SECRET_LENGTH: usize = 16;
 /// How long the apiserver may take to learn of a new token.
-const UPTAKE: Duration = Duration::from_secs(10);
+const ACTIVATION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Token(SecretString);
 
@@ -82,7 +83,7 @@ pub async fn create(
     description: &str,
 ) -> Result<Issued> {
     Error::check_name(cluster)?;
-    let hub = Side::hub(route)?;
+    let hub = Apiserver::hub(route)?;
     let existing = hub.cluster(cluster).await?;
     if existing.as_ref().is_some_and(|existing| !existing.is_pull()) {
         return Err(Error::IsPush(cluster.into()));
@@ -107,14 +108,14 @@ pub async fn create(
     secrets.create(&stored).await.map_err(hub.failed("store the token"))?;
 
     let token = Token::parse(&format!("{id}.{word}"))?;
-    let holder = Side::hub(&token.route(route))?.client.of::<SelfSubjectReview>();
+    let holder = Apiserver::hub(&token.route(route))?.client.of::<SelfSubjectReview>();
     let is_known = || async {
         match holder.create(&SelfSubjectReview::default()).await {
             Err(error) if error.code() == Some(401) => Ok(None),
             asked => asked.map(Some).map_err(hub.failed("try the token")),
         }
     };
-    if poll(UPTAKE.min(ttl), is_known).await?.is_none() && ttl > UPTAKE {
+    if poll(ACTIVATION_TIMEOUT.min(ttl), is_known).await?.is_none() && ttl > ACTIVATION_TIMEOUT {
         hub.delete_named::<Secret>(TOKEN_NAMESPACE, &name).await?;
         return Err(Error::TokensDisabled);
     }
@@ -132,7 +133,7 @@ pub struct Listed {
 }
 
 pub async fn list(route: &Route) -> Result<Vec<Listed>> {
-    let hub = Side::hub(route)?;
+    let hub = Apiserver::hub(route)?;
     let query = Query { labels: label::CLUSTER.into(), ..Query::namespace(TOKEN_NAMESPACE) };
     let secrets = hub.client.of::<Secret>().list::<Secret>(&query).await;
     let secrets = secrets.map_err(hub.failed("list the tokens"))?;
@@ -156,7 +157,7 @@ pub async fn list(route: &Route) -> Result<Vec<Listed>> {
 pub async fn delete(route: &Route, token: &str) -> Result<String> {
     let id =
         token.split('.').next().filter(|id| id.len() == ID_LENGTH).ok_or(Error::TokenMalformed)?;
-    let hub = Side::hub(route)?;
+    let hub = Apiserver::hub(route)?;
     let stored = hub.metadata::<Secret>(TOKEN_NAMESPACE, &agent::token_secret(id)).await?;
     // Other bootstrap tokens are not ours to delete.
     let stored = stored.filter(|secret| secret.label(label::CLUSTER).is_some());

@@ -17,7 +17,7 @@ use serde_json::json;
 use crate::{
     Error, Progress, Result,
     account::Account,
-    side::{Side, poll},
+    apiserver::{Apiserver, poll},
 };
 
 /// A request to take a cluster out of the federation.
@@ -40,7 +40,7 @@ pub struct Unjoin {
 }
 
 pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
-    let (hub, name) = (Side::hub(&request.hub)?, &request.name);
+    let (hub, name) = (Apiserver::hub(&request.hub)?, &request.name);
     let cluster = hub.cluster(name).await?;
     if cluster.as_ref().is_some_and(Cluster::is_pull) {
         return Err(Error::IsPull(name.clone()));
@@ -62,7 +62,7 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
             if is_vouched_for {
                 own.push(named);
             } else if cluster.is_none() && own.is_empty() {
-                request.check_insistence()?;
+                request.check_confirmed()?;
                 unclaimed = Some(named);
             }
         }
@@ -71,7 +71,7 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
         return Err(Error::NotJoined(name.clone()));
     }
     if request.dry_run {
-        return request.rehearse(&hub, cluster.as_ref(), progress).await;
+        return request.report_dry_run(&hub, cluster.as_ref(), progress).await;
     }
 
     if let Some(cluster) = &cluster {
@@ -97,9 +97,9 @@ pub async fn unjoin(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
 }
 
 impl Unjoin {
-    pub(crate) async fn rehearse(
+    pub(crate) async fn report_dry_run(
         &self,
-        hub: &Side,
+        hub: &Apiserver,
         cluster: Option<&Cluster>,
         progress: Progress<'_>,
     ) -> Result<()> {
@@ -126,9 +126,9 @@ impl Unjoin {
         &self,
         cluster: Option<&Cluster>,
         progress: Progress<'_>,
-    ) -> Result<Option<Side>> {
+    ) -> Result<Option<Apiserver>> {
         let Some(route) = &self.member else { return Ok(None) };
-        let member = Side::member(route)?;
+        let member = Apiserver::member(route)?;
         let known_id = cluster.and_then(|cluster| cluster.spec.id.as_ref());
         match member.cluster_id().await {
             Ok(id) if known_id.is_some_and(|known| *known != id) => {
@@ -144,7 +144,7 @@ impl Unjoin {
     }
 
     /// Once the Cluster is gone, only the user can confirm that an account without our ID is ours.
-    fn check_insistence(&self) -> Result<()> {
+    fn check_confirmed(&self) -> Result<()> {
         if self.is_member_guessed {
             Err(Error::MemberUnconfirmed(self.name.clone()))
         } else if self.force {
@@ -157,7 +157,7 @@ impl Unjoin {
     /// Returns whether the Cluster went in time.
     async fn await_leaving(
         &self,
-        hub: &Side,
+        hub: &Apiserver,
         cluster: &Cluster,
         progress: Progress<'_>,
     ) -> Result<bool> {
@@ -177,13 +177,13 @@ impl Unjoin {
         Ok(gone.await?.is_some())
     }
 
-    async fn works(&self, hub: &Side) -> Result<Vec<Work>> {
+    async fn works(&self, hub: &Apiserver) -> Result<Vec<Work>> {
         hub.list(&names::execution_namespace(&self.name)).await
     }
 
     pub(crate) async fn delete_cluster(
         &self,
-        hub: &Side,
+        hub: &Apiserver,
         cluster: &Cluster,
         progress: Progress<'_>,
     ) -> Result<()> {

@@ -3,11 +3,11 @@
 use flotilla_api::names;
 use flotilla_link::Route;
 
-use crate::{Error, Progress, Result, Unjoin, installation::Installation, side::Side};
+use crate::{Error, Progress, Result, Unjoin, apiserver::Apiserver, installation::Installation};
 
 /// The request's namespace is the agent's.
 pub async fn unregister(request: &Unjoin, progress: Progress<'_>) -> Result<()> {
-    let (hub, name) = (Side::hub(&request.hub)?, &request.name);
+    let (hub, name) = (Apiserver::hub(&request.hub)?, &request.name);
     let cluster = hub.cluster(name).await?;
     if cluster.as_ref().is_some_and(|cluster| !cluster.is_pull()) {
         return Err(Error::IsPush(name.clone()));
@@ -24,7 +24,7 @@ pub async fn unregister(request: &Unjoin, progress: Progress<'_>) -> Result<()> 
         return Err(Error::NotJoined(name.clone()));
     }
     if request.dry_run {
-        return request.rehearse(&hub, cluster.as_ref(), progress).await;
+        return request.report_dry_run(&hub, cluster.as_ref(), progress).await;
     }
 
     // The agent must outlive the Cluster, since it does the withdrawing.
@@ -52,7 +52,7 @@ pub async fn remove_agent(
     dry_run: bool,
     progress: Progress<'_>,
 ) -> Result<()> {
-    let installation = Installation { member: &Side::member(member)?, namespace };
+    let installation = Installation { member: &Apiserver::member(member)?, namespace };
     if !installation.is_present_for(name, None).await? {
         return Err(Error::NoAgent(namespace.into()));
     }

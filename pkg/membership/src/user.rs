@@ -33,19 +33,18 @@ pub async fn certify(
     let metadata = ObjectMeta { name, ..ObjectMeta::default() };
     let groups = Vec::from_iter(user.groups.iter().map(String::as_str));
     let seconds = lifetime.as_secs().try_into().unwrap_or(u32::MAX);
-    let application =
-        CertificateRequest::in_groups(metadata.clone(), &user.name, &groups, Some(seconds))
-            .map_err(Error::Certificate)?;
+    let csr = CertificateRequest::in_groups(metadata.clone(), &user.name, &groups, Some(seconds))
+        .map_err(Error::Certificate)?;
 
     let requests = hub.of::<CertificateSigningRequest>();
-    let created = requests.create(&application.request).await;
+    let created = requests.create(&csr.request).await;
     let created = created.map_err(failed("request a certificate"))?;
     let approved = json!({"type": "Approved", "status": "True", "reason": "FlotillaKubeconfig"});
     // With the UID, no other request under this name can get the approval.
     let patch = json!({"metadata": {"uid": created["metadata"]["uid"]}, "status": {"conditions": [approved]}});
     let patched = requests.patch_at(&metadata, "/approval", patch).await;
     patched.map_err(failed("approve the certificate"))?;
-    let credential = application.collect(hub, TIMEOUT).await.map_err(Error::Certificate)?;
+    let credential = csr.collect(hub, TIMEOUT).await.map_err(Error::Certificate)?;
     let expires = credential.expires().ok_or(Error::Certificate(certificate::Error::Unsigned))?;
     Ok((credential, expires))
 }

@@ -14,13 +14,13 @@ use k8s_openapi::api::{
 use serde_json::json;
 
 use crate::{
-    Figures, Rig,
+    Figures, TestEnv,
+    first_seen::FirstSeen,
     gateway::medians,
     manifests::{create_all, create_namespace, deployment, policy},
     process::Usage,
     progress::{idle, until, until_count},
-    rig::run,
-    sightings::Sightings,
+    test_env::run,
     wan::{self, Wan},
 };
 
@@ -32,54 +32,54 @@ const LIST: &str = "/api/v1/namespaces/default/configmaps";
 const MAPS: usize = 50;
 const MAP_BYTES: usize = 500_000;
 
-pub async fn measure(rig: &mut Rig) -> Result<Figures> {
-    let (kubeconfig, member) = rig.start_member(MEMBER, Role::Member, false).await?;
-    register(rig, &kubeconfig, "").await?;
-    let mut agent = rig.command("agent");
+pub async fn measure(env: &mut TestEnv) -> Result<Figures> {
+    let (kubeconfig, member) = env.start_member(MEMBER, Role::Member, false).await?;
+    register(env, &kubeconfig, "").await?;
+    let mut agent = env.command("agent");
     agent.env("KUBECONFIG", &kubeconfig);
-    agent.stderr(File::create(rig.plane.dir.path("logs/agent.log"))?);
+    agent.stderr(File::create(env.plane.dir.path("logs/agent.log"))?);
     let agent = process::spawn(agent).await?;
     let pids = [agent.id().context("the agent has ended")?];
-    until_tunnel(rig).await?;
+    until_tunnel(env).await?;
 
     let mut figures = Figures::default();
-    fill(&rig.apiserver, &member).await?;
+    fill(&env.apiserver, &member).await?;
     figures.add_memory(&format!("memory with {WORKLOADS} Deployments"), Usage::of(&pids)?.resident);
     for _ in 0..OUTAGES {
-        rig.restart().await?;
-        until_tunnel(rig).await?;
+        env.restart().await?;
+        until_tunnel(env).await?;
         idle("letting the agent list its Works again", 10).await;
     }
     figures.add_memory(&format!("  at its peak, after {OUTAGES} outages"), Usage::of(&pids)?.peak);
 
     create_maps(&member).await?;
-    download("loopback", 30, &rig.gateway, &member, &mut figures).await?;
-    let (_, to_hub) = slow_way(&rig.plane.dir.path("kubeconfig")).await?;
-    let (distant_member, _to_member) = slow_way(&kubeconfig).await?;
-    register(rig, &kubeconfig, &format!("--hub-address={}", to_hub.address)).await?;
+    download("loopback", 30, &env.gateway, &member, &mut figures).await?;
+    let (_, to_hub) = connect_over_wan(&env.plane.dir.path("kubeconfig")).await?;
+    let (distant_member, _to_member) = connect_over_wan(&kubeconfig).await?;
+    register(env, &kubeconfig, &format!("--hub-address={}", to_hub.address)).await?;
     // No tunnel outlives this, so the next one is sure to use the new connection.
-    rig.restart().await?;
-    until_tunnel(rig).await?;
-    download(wan::DESCRIPTION, 5, &rig.gateway, &distant_member, &mut figures).await?;
+    env.restart().await?;
+    until_tunnel(env).await?;
+    download(wan::DESCRIPTION, 5, &env.gateway, &distant_member, &mut figures).await?;
     Ok(figures)
 }
 
-async fn slow_way(file: &Path) -> Result<(Client, Wan)> {
+async fn connect_over_wan(file: &Path) -> Result<(Client, Wan)> {
     let mut route = kubeconfig::load(Some(file), None).await?;
     let wan = Wan::to(route.endpoint().replace("https://", "")).await?;
     route.config.cluster_url = format!("https://{}", wan.address).parse()?;
     Ok((Client::new(&route)?, wan))
 }
 
-async fn register(rig: &Rig, member: &Path, token_flags: &str) -> Result<()> {
-    let invitation = run(&mut rig.command(&format!("token create {MEMBER} {token_flags}"))).await?;
+async fn register(env: &TestEnv, member: &Path, token_flags: &str) -> Result<()> {
+    let invitation = run(&mut env.command(&format!("token create {MEMBER} {token_flags}"))).await?;
     let register =
         invitation.strip_prefix("flotilla ").context("token create printed no command")?;
-    run(rig.command(register).arg("--no-deploy").arg("--kubeconfig").arg(member)).await.map(drop)
+    run(env.command(register).arg("--no-deploy").arg("--kubeconfig").arg(member)).await.map(drop)
 }
 
-async fn until_tunnel(rig: &Rig) -> Result<()> {
-    let tunnel = rig.gateway.through_proxy(MEMBER);
+async fn until_tunnel(env: &TestEnv) -> Result<()> {
+    let tunnel = env.gateway.through_proxy(MEMBER);
     let is_open = async || tunnel.get_text("/version").await.is_ok();
     until("the tunnel", Duration::from_millis(250), is_open).await
 }
@@ -87,8 +87,8 @@ async fn until_tunnel(rig: &Rig) -> Result<()> {
 async fn fill(hub: &Client, member: &Client) -> Result<()> {
     create_namespace(hub, NAMESPACE).await?;
     hub.of::<PropagationPolicy>().create(&policy(NAMESPACE, "all", json!({}), json!({}))).await?;
-    let settled = Sightings::of_settled(hub.of::<ResourceBinding>(), NAMESPACE).await?;
-    let pods = Sightings::of_arrivals(member.of::<Pod>(), NAMESPACE).await?;
+    let settled = FirstSeen::of_settled(hub.of::<ResourceBinding>(), NAMESPACE).await?;
+    let pods = FirstSeen::of_arrivals(member.of::<Pod>(), NAMESPACE).await?;
     let workloads = (0..WORKLOADS).map(|number| {
         let mut workload = deployment(NAMESPACE, &format!("app-{number}"));
         workload["spec"]["replicas"] = 1.into();

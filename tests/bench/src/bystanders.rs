@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    Figures, Rig,
+    Figures, TestEnv,
     manifests::{create_namespace, policy},
     process::Usage,
     progress::until,
@@ -27,31 +27,31 @@ fn secret(name: &str) -> Value {
     json!({"metadata": {"namespace": NAMESPACE, "name": name}, "data": {"key": "c2Vj".repeat(1024)}})
 }
 
-pub async fn measure(rig: &mut Rig) -> Result<Figures> {
-    let fleet = Fleet::start(rig).await?;
-    fleet.join(rig, &[(MEMBER.into(), json!({}))]).await?;
+pub async fn measure(env: &mut TestEnv) -> Result<Figures> {
+    let fleet = Fleet::start(env).await?;
+    fleet.join(env, &[(MEMBER.into(), json!({}))]).await?;
     let member = fleet.member(MEMBER).context("the member is missing")?;
     // One Secret of the federation's, so that the hub has a reason to watch the kind.
-    create_namespace(&rig.apiserver, NAMESPACE).await?;
+    create_namespace(&env.apiserver, NAMESPACE).await?;
     let mut secrets = policy(NAMESPACE, "secrets", json!({}), json!({}));
     secrets["spec"]["resourceSelectors"] = json!([{"apiVersion": "v1", "kind": "Secret"}]);
-    rig.apiserver.of::<PropagationPolicy>().create(&secrets).await?;
-    rig.apiserver.of::<Secret>().create(&secret("ours")).await?;
+    env.apiserver.of::<PropagationPolicy>().create(&secrets).await?;
+    env.apiserver.of::<Secret>().create(&secret("ours")).await?;
     until("the Secret to arrive", POLL, async || member.lock().has("secrets", NAMESPACE, "ours"))
         .await?;
 
     let mut crowd = Crowd { member, pods: simulated::PODS };
-    let alone = crowd.afresh(rig).await?;
+    let alone = crowd.usage_after_restart(env).await?;
     (0..SECRETS)
         .for_each(|index| crowd.member.lock().put("secrets", secret(&format!("theirs-{index}"))));
-    let with_secrets = crowd.afresh(rig).await?;
+    let with_secrets = crowd.usage_after_restart(env).await?;
     crowd.add_pods(PODS, |_| {});
-    let with_pods = crowd.afresh(rig).await?;
+    let with_pods = crowd.usage_after_restart(env).await?;
     crowd.add_pods(PODS, |pod| {
         pod["spec"]["containers"][0]["resources"]["requests"]["memory"] =
             fastrand::u32(1..).to_string().into();
     });
-    let with_odd_pods = crowd.afresh(rig).await?;
+    let with_odd_pods = crowd.usage_after_restart(env).await?;
 
     let mut figures = Figures::default();
     figures.add_memory("heap with one small member", alone.heap);
@@ -78,18 +78,18 @@ impl Crowd {
     }
 
     /// What a new `serve` uses once it has counted the Pods.
-    async fn afresh(&mut self, rig: &mut Rig) -> Result<Usage> {
-        rig.restart().await?;
+    async fn usage_after_restart(&mut self, env: &mut TestEnv) -> Result<Usage> {
+        env.restart().await?;
         // The last one cannot have counted this.
         self.add_pods(1, |_| {});
-        let (clusters, pods) = (rig.apiserver.of::<Cluster>(), Quantity::units(self.pods as i64));
+        let (clusters, pods) = (env.apiserver.of::<Cluster>(), Quantity::units(self.pods as i64));
         let has_counted = async || {
             let cluster = clusters.get::<Cluster>("", MEMBER).await.ok().flatten();
             let summary = cluster.as_ref().and_then(Cluster::resource_summary);
             summary.and_then(|summary| summary.allocated.get("pods")) == Some(&pods)
         };
         until("the Pods to be counted", POLL, has_counted).await?;
-        rig.until_caught_up(1, 1).await?;
-        rig.usage()
+        env.until_caught_up(1, 1).await?;
+        env.usage()
     }
 }

@@ -8,14 +8,14 @@ use flotilla_link::full;
 use http::Request;
 use http_body_util::BodyExt;
 
-use crate::{Figures, Rig, figures::percentile, progress::Progress};
+use crate::{Figures, TestEnv, figures::percentile, progress::Progress};
 
 const SMALL_OBJECT: &str = "/api/v1/namespaces/default";
 const READS: usize = 2000;
 
-pub async fn measure(rig: &Rig) -> Result<Figures> {
+pub async fn measure(env: &TestEnv) -> Result<Figures> {
     let mut figures = Figures::default();
-    let ways = [(&rig.apiserver, SMALL_OBJECT), (&rig.gateway, SMALL_OBJECT)];
+    let ways = [(&env.apiserver, SMALL_OBJECT), (&env.gateway, SMALL_OBJECT)];
     let ([direct, relayed], _) = medians("reading", READS, ways).await?;
     figures.add_time("a read from the apiserver, median", direct);
     figures.add_time("added by the gateway", relayed.saturating_sub(direct));

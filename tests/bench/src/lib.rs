@@ -3,28 +3,28 @@
 //! | Benchmark | Hub | Members |
 //! |---|---|---|
 //! | [`propagation`] | any that speaks the API | real |
-//! | [`scale`], [`bystanders`] | a [`Rig`] | simulated |
-//! | [`agent`] | a [`Rig`] | real |
-//! | [`gateway`] | a [`Rig`] | none |
+//! | [`scale`], [`bystanders`] | a [`TestEnv`] | simulated |
+//! | [`agent`] | a [`TestEnv`] | real |
+//! | [`gateway`] | a [`TestEnv`] | none |
 
 pub mod agent;
 pub mod bystanders;
 mod figures;
+mod first_seen;
 pub mod gateway;
 mod manifests;
 mod process;
 mod progress;
 pub mod propagation;
 pub mod requests;
-mod rig;
 pub mod scale;
-mod sightings;
 mod simulated;
+mod test_env;
 mod wan;
 
 pub use figures::Figures;
 pub use requests::Requests;
-pub use rig::{Rig, connect};
+pub use test_env::{TestEnv, connect};
 
 /// Parses a size on the command line.
 fn positive(text: &str) -> Result<u32, &'static str> {

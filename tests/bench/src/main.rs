@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Parser;
 use flotilla_bench::{
-    Figures, Rig, agent, bystanders, connect, gateway,
+    Figures, TestEnv, agent, bystanders, connect, gateway,
     propagation::{self, Federation, Size},
     scale,
 };
@@ -82,19 +82,19 @@ async fn measure_existing(hub: &Path, existing: &Existing, size: Size) -> Result
     figures
 }
 
-/// Dropping the rig ends its programs and removes its folder.
-async fn measure_on_rig(Cli { flotilla, benchmark }: Cli) -> Result<Figures> {
-    let mut rig = Rig::start(&flotilla).await?;
+/// Dropping the environment ends its programs and removes its folder.
+async fn measure_in_test_env(Cli { flotilla, benchmark }: Cli) -> Result<Figures> {
+    let mut env = TestEnv::start(&flotilla).await?;
     let figures = match benchmark {
         Benchmark::Propagation { size, .. } => {
-            propagation::measure(&rig.federate().await?, size, Some(&mut rig)).await
+            propagation::measure(&env.federate().await?, size, Some(&mut env)).await
         }
-        Benchmark::Scale(size) => scale::measure(&mut rig, size).await,
-        Benchmark::Bystanders => bystanders::measure(&mut rig).await,
-        Benchmark::Gateway => gateway::measure(&rig).await,
-        Benchmark::Agent => agent::measure(&mut rig).await,
+        Benchmark::Scale(size) => scale::measure(&mut env, size).await,
+        Benchmark::Bystanders => bystanders::measure(&mut env).await,
+        Benchmark::Gateway => gateway::measure(&env).await,
+        Benchmark::Agent => agent::measure(&mut env).await,
     };
-    rig.stop().await;
+    env.stop().await;
     figures
 }
 
@@ -108,7 +108,7 @@ async fn main() -> Result<()> {
         Benchmark::Propagation { size, existing: existing @ Existing { hub: Some(hub), .. } } => {
             measure_existing(hub, existing, *size).await
         }
-        _ => interruptible(measure_on_rig(cli)).await,
+        _ => interruptible(measure_in_test_env(cli)).await,
     };
     print!("{}", figures?);
     Ok(())

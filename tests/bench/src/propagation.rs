@@ -12,12 +12,12 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
-    Figures, Requests, Rig,
+    Figures, Requests, TestEnv,
     figures::percentile,
+    first_seen::FirstSeen,
     manifests::{create_all, create_namespace, deployment, policy},
     process::Usage,
     progress::{Progress, until, until_count},
-    sightings::Sightings,
 };
 
 const POLL: Duration = Duration::from_millis(10);
@@ -79,8 +79,8 @@ pub struct Size {
 /// One namespace, with a policy for all members.
 pub struct Run<'a> {
     federation: &'a Federation,
-    arrivals: Vec<Sightings>,
-    settled: Sightings,
+    arrivals: Vec<FirstSeen>,
+    settled: FirstSeen,
 }
 
 /// What many workloads at once took.
@@ -95,11 +95,11 @@ pub struct Burst {
     memory: f64,
 }
 
-/// With a `rig`, it ends by restarting `serve`.
+/// With an `env`, it ends by restarting `serve`.
 pub async fn measure(
     federation: &Federation,
     size: Size,
-    rig: Option<&mut Rig>,
+    env: Option<&mut TestEnv>,
 ) -> Result<Figures> {
     let (run, mut figures) = (Run::begin(federation).await?, Figures::default());
     let mut latencies = run.singles(size.singles).await?;
@@ -108,11 +108,11 @@ pub async fn measure(
         figures.add_time("one workload, 95th percentile", percentile(&mut latencies, 95));
     }
     run.burst(size.workloads).await?.describe(&mut figures);
-    let Some(rig) = rig else { return Ok(figures) };
+    let Some(env) = env else { return Ok(figures) };
     let (before, began) = (run.requests().await?, Instant::now());
-    rig.restart().await?;
+    env.restart().await?;
     figures.add_time("restart: serving again", began.elapsed());
-    rig.until_caught_up(federation.members.len(), run.settled.count()).await?;
+    env.until_caught_up(federation.members.len(), run.settled.count()).await?;
     let after = run.requests().await?;
     figures.add("restart: hub writes", (after.0 - before.0).all_writes());
     let members = after.1.into_iter().zip(before.1).map(|(after, before)| (after - before).writes);
@@ -127,7 +127,7 @@ impl<'a> Run<'a> {
         create_namespace(hub, namespace).await.context("cannot use the hub")?;
         let mut arrivals = Vec::new();
         for (name, member) in members {
-            let seen = Sightings::of_arrivals(member.of::<Deployment>(), namespace).await;
+            let seen = FirstSeen::of_arrivals(member.of::<Deployment>(), namespace).await;
             arrivals.push(seen.with_context(|| format!("cannot watch {name}"))?);
             let namespaces = member.of::<Namespace>();
             let has_it =
@@ -136,7 +136,7 @@ impl<'a> Run<'a> {
         }
         let all = json!({"clusterNames": Vec::from_iter(members.iter().map(|(name, _)| name))});
         hub.of::<PropagationPolicy>().create(&policy(namespace, "all", json!({}), all)).await?;
-        let settled = Sightings::of_settled(hub.of::<ResourceBinding>(), namespace).await?;
+        let settled = FirstSeen::of_settled(hub.of::<ResourceBinding>(), namespace).await?;
         let run = Self { federation, arrivals, settled };
         run.single("first").await?;
         until_count("settling a first workload", 1, || run.settled.count()).await?;
@@ -168,7 +168,7 @@ impl<'a> Run<'a> {
         let Federation { hub, members, processes, namespace } = self.federation;
         let (before, usage) = (self.requests().await?, Usage::of(processes)?);
         let count = workloads as usize;
-        let arrived = || self.arrivals.iter().map(Sightings::count).sum::<usize>();
+        let arrived = || self.arrivals.iter().map(FirstSeen::count).sum::<usize>();
         let (earlier, were_settled, began) = (arrived(), self.settled.count(), Instant::now());
         let objects = (0..count).map(|index| deployment(namespace, &format!("burst-{index}")));
         let deployments = hub.of::<Deployment>();
@@ -179,7 +179,7 @@ impl<'a> Run<'a> {
         let since = |time: Option<Instant>| time.unwrap_or(began) - began;
         Ok(Burst {
             workloads,
-            delivered: since(self.arrivals.iter().filter_map(Sightings::latest).max()),
+            delivered: since(self.arrivals.iter().filter_map(FirstSeen::latest).max()),
             settled: since(self.settled.latest()),
             hub: after.0 - before.0 - Requests { writes: workloads.into(), ..Requests::default() },
             members: after.1.into_iter().zip(before.1).map(|(now, then)| now - then).collect(),

@@ -9,10 +9,10 @@ use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::
 use serde_json::{Value, json};
 
 use crate::{
-    Figures, Requests, Rig,
+    Figures, Requests, TestEnv,
+    first_seen::FirstSeen,
     manifests::{create_all, create_namespace, deployment, policy},
     progress::{idle, until, until_count},
-    sightings::Sightings,
     simulated::Fleet,
 };
 
@@ -38,17 +38,17 @@ pub struct Size {
 }
 
 struct Run<'a> {
-    rig: &'a mut Rig,
+    env: &'a mut TestEnv,
     fleet: Fleet,
     groups: usize,
     workloads: usize,
     figures: Figures,
 }
 
-pub async fn measure(rig: &mut Rig, size: Size) -> Result<Figures> {
-    let (fleet, groups) = (Fleet::start(rig).await?, (size.clusters as usize).div_ceil(GROUP));
+pub async fn measure(env: &mut TestEnv, size: Size) -> Result<Figures> {
+    let (fleet, groups) = (Fleet::start(env).await?, (size.clusters as usize).div_ceil(GROUP));
     let workloads = size.workloads as usize;
-    let mut run = Run { rig, fleet, groups, workloads, figures: Figures::default() };
+    let mut run = Run { env, fleet, groups, workloads, figures: Figures::default() };
     run.figures.add("clusters", run.clusters());
     run.figures.add("Works", run.works());
     run.join().await?;
@@ -83,7 +83,7 @@ impl Run<'_> {
     }
 
     async fn at_rest(&self) -> Result<Requests> {
-        Requests::at_rest(&self.rig.apiserver, QUIET).await
+        Requests::at_rest(&self.env.apiserver, QUIET).await
     }
 
     /// Runs `step`, and returns what it took of time, CPU and memory for each of `items`.
@@ -92,11 +92,11 @@ impl Run<'_> {
         items: usize,
         step: impl Future<Output = Result<()>>,
     ) -> Result<(Duration, Duration, f64)> {
-        let (before, began) = (self.rig.usage()?, Instant::now());
+        let (before, began) = (self.env.usage()?, Instant::now());
         step.await?;
         let took = began.elapsed();
         self.at_rest().await?;
-        let (after, items) = (self.rig.usage()?, items as f64);
+        let (after, items) = (self.env.usage()?, items as f64);
         let (cpu, heap) = (after.cpu - before.cpu, after.heap - before.heap);
         Ok((took.div_f64(items), cpu.div_f64(items), heap / items))
     }
@@ -108,15 +108,15 @@ impl Run<'_> {
     }
 
     async fn join(&mut self) -> Result<()> {
-        let (hub, count) = (&self.rig.apiserver, self.clusters());
+        let (hub, count) = (&self.env.apiserver, self.clusters());
         create_namespace(hub, NAMESPACE).await?;
         self.at_rest().await?;
-        let ready = Sightings::of_ready(hub.of::<Cluster>()).await?;
+        let ready = FirstSeen::of_ready(hub.of::<Cluster>()).await?;
         let members =
             Vec::from_iter((0..count).map(|index| (cluster(index), group_labels(index / GROUP))));
         let join = async {
             let joined = until_count("joining", count, || ready.count());
-            tokio::try_join!(self.fleet.join(self.rig, &members), joined)?;
+            tokio::try_join!(self.fleet.join(self.env, &members), joined)?;
             until_count("preparing the members", count * FIXTURES, || self.fleet.writes()).await
         };
         let cost = self.per_item(count, join).await?;
@@ -125,14 +125,14 @@ impl Run<'_> {
     }
 
     async fn fill(&mut self) -> Result<()> {
-        let (hub, count) = (&self.rig.apiserver, self.workloads);
+        let (hub, count) = (&self.env.apiserver, self.workloads);
         let policies = (0..self.groups).map(|group| {
             let clusters = json!({"labelSelector": {"matchLabels": group_labels(group)}});
             policy(NAMESPACE, &format!("group-{group}"), group_labels(group), clusters)
         });
         create_all(&hub.of::<PropagationPolicy>(), policies).await?;
         self.at_rest().await?;
-        let settled = Sightings::of_settled(hub.of::<ResourceBinding>(), NAMESPACE).await?;
+        let settled = FirstSeen::of_settled(hub.of::<ResourceBinding>(), NAMESPACE).await?;
         let workloads =
             (0..count).map(|index| workload(&format!("app-{index}"), index % self.groups));
         let deployments = hub.of::<Deployment>();
@@ -143,12 +143,12 @@ impl Run<'_> {
         };
         let cost = self.per_item(count, fill).await?;
         self.note("workload", cost);
-        self.figures.add_memory("peak memory until then", self.rig.usage()?.peak);
+        self.figures.add_memory("peak memory until then", self.env.usage()?.peak);
         Ok(())
     }
 
     async fn edit(&mut self) -> Result<()> {
-        let hub = &self.rig.apiserver;
+        let hub = &self.env.apiserver;
         let label = json!({"metadata": {"labels": {"tier": "gold"}}});
         let by_cluster = self.decisions_after(hub.of::<Cluster>(), &cluster(0), label).await?;
         let priority = json!({"spec": {"priority": 1}});
@@ -162,21 +162,21 @@ impl Run<'_> {
 
     async fn decisions_after(&self, api: Api, name: &str, patch: Value) -> Result<usize> {
         let (namespace, name) = (Some(NAMESPACE.into()), Some(name.into()));
-        let [before] = self.rig.metrics(["decisions_total"]).await?;
+        let [before] = self.env.metrics(["decisions_total"]).await?;
         api.patch(&ObjectMeta { namespace, name, ..ObjectMeta::default() }, patch).await?;
-        self.rig.until_caught_up(self.clusters(), 0).await?;
-        let [after] = self.rig.metrics(["decisions_total"]).await?;
+        self.env.until_caught_up(self.clusters(), 0).await?;
+        let [after] = self.env.metrics(["decisions_total"]).await?;
         Ok(after - before)
     }
 
     async fn idle(&mut self, seconds: u32) -> Result<()> {
         let (requests, writes) = (self.at_rest().await?, self.fleet.writes());
-        let (before, began) = (self.rig.usage()?, Instant::now());
+        let (before, began) = (self.env.usage()?, Instant::now());
         idle("idling", seconds as usize).await;
-        let share = (self.rig.usage()?.cpu - before.cpu).div_duration_f64(began.elapsed());
+        let share = (self.env.usage()?.cpu - before.cpu).div_duration_f64(began.elapsed());
         self.figures.add("idle: CPU", format_args!("{:.1}% of a core", share * 100.0));
-        self.figures.add_memory("idle: memory", self.rig.usage()?.resident);
-        let written = Requests::answered_by(&self.rig.apiserver).await? - requests;
+        self.figures.add_memory("idle: memory", self.env.usage()?.resident);
+        let written = Requests::answered_by(&self.env.apiserver).await? - requests;
         self.figures.add("idle: hub writes", written.all_writes());
         self.figures.add("idle: member writes", self.fleet.writes() - writes);
         Ok(())
@@ -186,20 +186,20 @@ impl Run<'_> {
     async fn restart(&mut self) -> Result<()> {
         let (requests, writes) = (self.at_rest().await?, self.fleet.writes());
         let began = Instant::now();
-        self.rig.restart().await?;
-        self.rig.until_caught_up(self.clusters(), self.workloads).await?;
+        self.env.restart().await?;
+        self.env.until_caught_up(self.clusters(), self.workloads).await?;
         self.figures.add_time("restart: everything checked", began.elapsed());
         self.figures.add("restart: hub writes", (self.at_rest().await? - requests).all_writes());
         self.figures.add("restart: member writes", self.fleet.writes() - writes);
-        self.figures.add_time("restart: CPU", self.rig.usage()?.cpu);
-        self.figures.add_memory("restart: peak memory", self.rig.usage()?.peak);
+        self.figures.add_time("restart: CPU", self.env.usage()?.cpu);
+        self.figures.add_memory("restart: peak memory", self.env.usage()?.peak);
 
         // The last group, whose members are the last to be listed.
         let (group, began) = (self.groups - 1, Instant::now());
         let members = (0..GROUP).map(|index| self.fleet.member(&cluster(group * GROUP + index)));
         let members: Vec<_> = members.collect::<Option<_>>().context("a member is missing")?;
-        self.rig.restart().await?;
-        self.rig.gateway.of::<Deployment>().create(&workload("newcomer", group)).await?;
+        self.env.restart().await?;
+        self.env.gateway.of::<Deployment>().create(&workload("newcomer", group)).await?;
         let has_arrived = async || {
             members.iter().all(|member| member.lock().has("deployments", NAMESPACE, "newcomer"))
         };

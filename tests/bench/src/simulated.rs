@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::api::Server;
 pub use self::{api::Member, objects::pod};
-use crate::{Rig, manifests::create_all};
+use crate::{TestEnv, manifests::create_all};
 
 const NODES: usize = 3;
 pub const PODS: usize = 20;
@@ -33,10 +33,10 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// The members serve the same kinds as the rig's apiserver.
-    pub async fn start(rig: &Rig) -> Result<Self> {
-        let server = Arc::new(Server::like(&rig.apiserver).await?);
-        let tls = acceptor::new(&rig.plane.ca.server("members", &[])?.into(), None, &["h2"])?;
+    /// The members serve the same kinds as the environment's apiserver.
+    pub async fn start(env: &TestEnv) -> Result<Self> {
+        let server = Arc::new(Server::like(&env.apiserver).await?);
+        let tls = acceptor::new(&env.plane.ca.server("members", &[])?.into(), None, &["h2"])?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let port = listener.local_addr()?.port();
         let settings = Settings { demand: ProxyAuth::Nothing, ..Settings::leading_to(port)? };
@@ -62,7 +62,7 @@ impl Fleet {
 
     /// Makes a small member for each name and set of labels, and enters it in the hub as `join`
     /// would. Every second one is behind the proxy.
-    pub async fn join(&self, rig: &Rig, members: &[(String, Value)]) -> Result<()> {
+    pub async fn join(&self, env: &TestEnv, members: &[(String, Value)]) -> Result<()> {
         for (name, _) in members {
             let mut member = Member::default();
             (0..NODES).for_each(|number| member.put("nodes", objects::node(number)));
@@ -72,12 +72,12 @@ impl Fleet {
 
         let impersonator = |name: &str| format!("{name}-impersonator");
         let secrets = members.iter().flat_map(|(name, _)| {
-            let data = json!({secret::TOKEN: name, secret::CA_BUNDLE: rig.plane.ca.certificate});
+            let data = json!({secret::TOKEN: name, secret::CA_BUNDLE: env.plane.ca.certificate});
             [name.clone(), impersonator(name)].map(|name| {
                 json!({"metadata": {"namespace": CLUSTER_NAMESPACE, "name": name}, "stringData": data})
             })
         });
-        create_all(&rig.apiserver.of::<Secret>(), secrets).await?;
+        create_all(&env.apiserver.of::<Secret>(), secrets).await?;
         let clusters = members.iter().enumerate().map(|(index, (name, labels))| {
             let (endpoint, proxy) = match index % 2 {
                 0 => (format!("https://127.0.0.1:{}", self.port), None),
@@ -93,7 +93,7 @@ impl Fleet {
             });
             json!({"metadata": {"name": name, "labels": labels}, "spec": spec})
         });
-        create_all(&rig.apiserver.of::<Cluster>(), clusters).await
+        create_all(&env.apiserver.of::<Cluster>(), clusters).await
     }
 
     pub fn member(&self, name: &str) -> Option<Arc<Mutex<Member>>> {

@@ -35,7 +35,7 @@ impl Hop {
 
 /// The cause of a hop's failure.
 #[derive(Debug, thiserror::Error)]
-pub enum Fault {
+pub enum HopError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("no answer within {}", humantime::format_duration(*.0))]
@@ -46,12 +46,12 @@ pub enum Fault {
     #[error("{0}")]
     Socks(&'static str, StatusCode),
     #[error("{0}")]
-    Garbage(String),
+    Protocol(String),
 }
 
-impl From<hyper::Error> for Fault {
+impl From<hyper::Error> for HopError {
     fn from(error: hyper::Error) -> Self {
-        Self::Garbage(describe(&error))
+        Self::Protocol(describe(&error))
     }
 }
 
@@ -60,7 +60,7 @@ impl From<hyper::Error> for Fault {
 #[error("{}; {}", self.problem(), self.advice())]
 pub struct DialError {
     pub(super) hop: Hop,
-    pub(super) fault: Fault,
+    pub(super) cause: HopError,
     /// Without credentials.
     pub(super) proxy: String,
     pub(super) address: String,
@@ -68,27 +68,27 @@ pub struct DialError {
 
 impl DialError {
     pub fn problem(&self) -> String {
-        let Self { proxy, address, fault, .. } = self;
-        match (self.hop, fault) {
-            (Hop::ProxyDns, _) => format!("cannot resolve the proxy {proxy}: {fault}"),
-            (Hop::ProxyTcp, _) => format!("cannot connect to the proxy {proxy}: {fault}"),
-            (Hop::ProxyTls, _) => format!("TLS with the proxy {proxy} failed: {fault}"),
-            (Hop::Connect, Fault::Status(status)) => {
+        let Self { proxy, address, cause, .. } = self;
+        match (self.hop, cause) {
+            (Hop::ProxyDns, _) => format!("cannot resolve the proxy {proxy}: {cause}"),
+            (Hop::ProxyTcp, _) => format!("cannot connect to the proxy {proxy}: {cause}"),
+            (Hop::ProxyTls, _) => format!("TLS with the proxy {proxy} failed: {cause}"),
+            (Hop::Connect, HopError::Status(status)) => {
                 format!("the proxy {proxy} answered {status} to CONNECT {address}")
             }
             (Hop::Connect, _) => {
-                format!("the proxy {proxy} opened no tunnel to {address}: {fault}")
+                format!("the proxy {proxy} opened no tunnel to {address}: {cause}")
             }
-            (Hop::Dns, _) => format!("cannot resolve {address}: {fault}"),
-            (Hop::Tcp, _) => format!("cannot connect to {address}: {fault}"),
-            (Hop::Tls, _) => format!("TLS with {address} failed: {fault}"),
+            (Hop::Dns, _) => format!("cannot resolve {address}: {cause}"),
+            (Hop::Tcp, _) => format!("cannot connect to {address}: {cause}"),
+            (Hop::Tls, _) => format!("TLS with {address} failed: {cause}"),
         }
     }
 
     /// The advice names only flags that `join` and `register` share, so it fits either direction.
     pub fn advice(&self) -> &'static str {
         use CertificateError::*;
-        match (self.hop, self.certificate_error(), &self.fault) {
+        match (self.hop, self.certificate_error(), &self.cause) {
             (Hop::ProxyDns, ..) => "check the host name in the proxy's URL",
             (Hop::ProxyTcp, ..) => {
                 "check the proxy's host and port, that it runs, and any firewall before it"
@@ -118,13 +118,13 @@ impl DialError {
             (Hop::Tls, Some(_), _) => {
                 "give the authority of the server's certificate, and exempt the server from any TLS inspection"
             }
-            (Hop::Tls, _, Fault::Silence(_)) => {
+            (Hop::Tls, _, HopError::Silence(_)) => {
                 "check that nothing on the way blocks TLS, or allow a slow link more time (--link-timeout)"
             }
             (Hop::Tls, ..) => {
                 "check that this address is the apiserver's, and that nothing on the way blocks TLS"
             }
-            (Hop::Connect, _, Fault::Status(status) | Fault::Socks(_, status)) => {
+            (Hop::Connect, _, HopError::Status(status) | HopError::Socks(_, status)) => {
                 match status.as_u16() {
                     401 | 407 => {
                         "give the user and password that the proxy expects (--proxy-url); an http or https one may want a header instead (--proxy-header)"
@@ -136,7 +136,7 @@ impl DialError {
                     _ => "check that the proxy's URL leads to a proxy that allows CONNECT",
                 }
             }
-            (Hop::Connect, _, Fault::Silence(_)) => {
+            (Hop::Connect, _, HopError::Silence(_)) => {
                 "check the scheme in the proxy's URL and that the proxy can reach the address, or allow a slow link more time (--link-timeout)"
             }
             (Hop::Connect, ..) => {
@@ -146,7 +146,7 @@ impl DialError {
     }
 
     fn certificate_error(&self) -> Option<&CertificateError> {
-        let Fault::Io(error) = &self.fault else { return None };
+        let HopError::Io(error) = &self.cause else { return None };
         match error.get_ref()?.downcast_ref()? {
             rustls::Error::InvalidCertificate(error) => Some(error),
             _ => None,

@@ -8,7 +8,7 @@ use http_body_util::Empty;
 use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 
-use super::{error::Fault, socks};
+use super::{error::HopError, socks};
 use crate::{Proxy, proxy::Protocol, wire::Io};
 
 /// The most that a proxy may send in answer to CONNECT.
@@ -18,7 +18,7 @@ pub async fn open_tunnel(
     mut stream: Box<dyn Io>,
     proxy: &Proxy,
     address: &str,
-) -> Result<Box<dyn Io>, Fault> {
+) -> Result<Box<dyn Io>, HopError> {
     if proxy.protocol != Protocol::Socks5 {
         return http_connect(stream, proxy, address).await;
     }
@@ -30,11 +30,11 @@ async fn http_connect(
     stream: Box<dyn Io>,
     proxy: &Proxy,
     address: &str,
-) -> Result<Box<dyn Io>, Fault> {
+) -> Result<Box<dyn Io>, HopError> {
     let mut request = Request::connect(address)
         .header(HOST, address)
         .body(Empty::<Bytes>::new())
-        .map_err(|error| Fault::Garbage(error.to_string()))?;
+        .map_err(|error| HopError::Protocol(error.to_string()))?;
     request.headers_mut().extend(proxy.connect_headers());
     let (mut sender, mut connection) = http1::Builder::new()
         .title_case_headers(true)
@@ -54,5 +54,5 @@ async fn http_connect(
         Some(response) => response?.status(),
         None => response.await?.status(),
     };
-    if status.is_success() { Ok(stream) } else { Err(Fault::Status(status)) }
+    if status.is_success() { Ok(stream) } else { Err(HopError::Status(status)) }
 }

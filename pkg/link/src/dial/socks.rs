@@ -7,7 +7,7 @@ use http::StatusCode;
 use secrecy::ExposeSecret;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use super::error::Fault;
+use super::error::HopError;
 use crate::{Credentials, wire::Io};
 
 const VERSION: u8 = 5;
@@ -25,15 +25,17 @@ pub async fn connect(
     stream: &mut impl Io,
     credentials: Option<&Credentials>,
     address: &str,
-) -> Result<(), Fault> {
+) -> Result<(), HopError> {
     authenticate(stream, credentials).await?;
     let target =
-        target(address).ok_or_else(|| Fault::Garbage("the host name is too long".into()))?;
+        target(address).ok_or_else(|| HopError::Protocol("the host name is too long".into()))?;
     match ask(stream, &[&[VERSION, CONNECT, 0], &target[..]].concat()).await? {
         [VERSION, 0] => {}
-        [VERSION, 2] => return Err(Fault::Socks("its rules forbid that", StatusCode::FORBIDDEN)),
+        [VERSION, 2] => {
+            return Err(HopError::Socks("its rules forbid that", StatusCode::FORBIDDEN));
+        }
         [VERSION, 1 | 3..=6] => {
-            return Err(Fault::Socks("it cannot reach that address", StatusCode::BAD_GATEWAY));
+            return Err(HopError::Socks("it cannot reach that address", StatusCode::BAD_GATEWAY));
         }
         _ => return Err(not_socks()),
     }
@@ -51,8 +53,8 @@ pub async fn connect(
 async fn authenticate(
     stream: &mut impl Io,
     credentials: Option<&Credentials>,
-) -> Result<(), Fault> {
-    let refusal = |why| Fault::Socks(why, StatusCode::PROXY_AUTHENTICATION_REQUIRED);
+) -> Result<(), HopError> {
+    let refusal = |why| HopError::Socks(why, StatusCode::PROXY_AUTHENTICATION_REQUIRED);
     let greeting: &[u8] = match credentials {
         Some(_) => &[VERSION, 2, NO_AUTHENTICATION, PASSWORD],
         None => &[VERSION, 1, NO_AUTHENTICATION],
@@ -74,7 +76,7 @@ async fn authenticate(
 }
 
 /// Every answer begins with a version and a code.
-async fn ask(stream: &mut impl Io, message: &[u8]) -> Result<[u8; 2], Fault> {
+async fn ask(stream: &mut impl Io, message: &[u8]) -> Result<[u8; 2], HopError> {
     stream.write_all(message).await?;
     Ok(stream.read_u16().await?.to_be_bytes())
 }
@@ -95,6 +97,6 @@ fn with_length(text: &str) -> Option<Vec<u8>> {
     Some([&[u8::try_from(text.len()).ok()?], text.as_bytes()].concat())
 }
 
-fn not_socks() -> Fault {
-    Fault::Garbage("its answer is not SOCKS5".into())
+fn not_socks() -> HopError {
+    HopError::Protocol("its answer is not SOCKS5".into())
 }

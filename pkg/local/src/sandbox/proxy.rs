@@ -66,11 +66,11 @@ impl Settings {
 
 pub struct Proxy {
     address: SocketAddr,
-    road: Arc<Road>,
+    shared: Arc<Shared>,
     _task: AbortOnDropHandle<()>,
 }
 
-struct Road {
+struct Shared {
     settings: Settings,
     is_open: watch::Sender<bool>,
     /// Tunnels with a lower number pass nothing.
@@ -85,7 +85,7 @@ impl Proxy {
     pub async fn start(settings: Settings) -> Result<Self> {
         let address = SocketAddr::new(settings.listen, ports::pick()?);
         let listener = TcpListener::bind(address).await.map_err(Error::Port)?;
-        let road = Arc::new(Road {
+        let shared = Arc::new(Shared {
             settings,
             is_open: watch::Sender::new(true),
             frozen_below: watch::Sender::new(0),
@@ -93,18 +93,18 @@ impl Proxy {
             tunnels: 0.into(),
             live: 0.into(),
         });
-        let served = road.clone();
+        let served = shared.clone();
         let task = tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 tokio::spawn(served.clone().greet(stream));
             }
         });
-        Ok(Self { address, road, _task: AbortOnDropHandle::new(task) })
+        Ok(Self { address, shared, _task: AbortOnDropHandle::new(task) })
     }
 
     /// The proxy's URL, with any credentials.
     pub fn url(&self) -> String {
-        let Settings { scheme, demand, .. } = &self.road.settings;
+        let Settings { scheme, demand, .. } = &self.shared.settings;
         let scheme = match scheme {
             Scheme::Http => "http",
             Scheme::Https(_) => "https",
@@ -116,44 +116,44 @@ impl Proxy {
 
     /// The server's URL, as only this proxy understands it.
     pub fn endpoint(&self) -> String {
-        format!("https://{}", self.road.settings.advertised)
+        format!("https://{}", self.shared.settings.advertised)
     }
 
     /// How many tunnels have been opened so far.
     pub fn tunnels(&self) -> usize {
-        self.road.tunnels.load(Relaxed)
+        self.shared.tunnels.load(Relaxed)
     }
 
     /// How many tunnels carry traffic now.
     pub fn live_tunnels(&self) -> usize {
-        self.road.live.load(Relaxed)
+        self.shared.live.load(Relaxed)
     }
 
     /// While it is not open, the proxy cuts its tunnels and says that it cannot reach the server.
     pub fn set_open(&self, is_open: bool) {
-        self.road.is_open.send_replace(is_open);
-        self.road.frozen_below.send_replace(0);
-        self.road.passes_requests.store(false, Relaxed);
+        self.shared.is_open.send_replace(is_open);
+        self.shared.frozen_below.send_replace(0);
+        self.shared.passes_requests.store(false, Relaxed);
     }
 
     /// Has the present tunnels swallow all traffic without closing, as a lost NAT mapping does.
     pub fn freeze_present(&self) {
-        self.road.frozen_below.send_replace(self.tunnels());
+        self.shared.frozen_below.send_replace(self.tunnels());
     }
 
     /// Has the present tunnels deliver requests and swallow the replies.
     pub fn drop_replies(&self) {
-        self.road.passes_requests.store(true, Relaxed);
+        self.shared.passes_requests.store(true, Relaxed);
         self.freeze_present();
     }
 
     /// Freezes later tunnels too, until the proxy is [set open](Self::set_open).
     pub fn freeze_all(&self) {
-        self.road.frozen_below.send_replace(usize::MAX);
+        self.shared.frozen_below.send_replace(usize::MAX);
     }
 }
 
-impl Road {
+impl Shared {
     async fn greet(self: Arc<Self>, stream: TcpStream) -> io::Result<()> {
         stream.set_nodelay(true)?;
         let Scheme::Https(tls) = &self.settings.scheme else { return self.carry(stream).await };

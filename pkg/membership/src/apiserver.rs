@@ -22,13 +22,13 @@ const CONFLICT_TRIES: usize = 50;
 pub trait Kind: kube::Resource<DynamicType = (), Scope: 'static> + DeserializeOwned {}
 impl<K: kube::Resource<DynamicType = (), Scope: 'static> + DeserializeOwned> Kind for K {}
 
-/// The hub or the member.
-pub struct Side {
+/// A client for the hub or for the member.
+pub struct Apiserver {
     name: &'static str,
     pub client: Client,
 }
 
-impl Side {
+impl Apiserver {
     pub fn hub(route: &Route) -> Result<Self> {
         Self::new("the hub", route)
     }

@@ -36,7 +36,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// The hub samples its gauges no more often.
 const SAMPLING: Duration = Duration::from_secs(1);
 
-pub struct Rig {
+pub struct TestEnv {
     /// Straight to the apiserver, so that the benchmark's own requests cost `serve` nothing.
     pub apiserver: Client,
     pub gateway: Client,
@@ -52,7 +52,7 @@ pub struct Rig {
     root: TempDir,
 }
 
-impl Rig {
+impl TestEnv {
     pub async fn start(binary: &Path) -> Result<Self> {
         let missing = || format!("cannot find the binary {} (--flotilla)", binary.display());
         let binary = binary.canonicalize().with_context(missing)?;
@@ -69,7 +69,7 @@ impl Rig {
         let mut monitor = Route::to("127.0.0.1")?;
         monitor.config.cluster_url = format!("http://127.0.0.1:{}", ports[1]).parse()?;
         let (monitor, members) = (Client::new(&monitor)?, Vec::new());
-        let mut rig = Self {
+        let mut env = Self {
             apiserver,
             gateway,
             monitor,
@@ -81,9 +81,9 @@ impl Rig {
             programs,
             root,
         };
-        rig.restart().await?;
-        rig.plane.start_controllers(&rig.apiserver).await?;
-        Ok(rig)
+        env.restart().await?;
+        env.plane.start_controllers(&env.apiserver).await?;
+        Ok(env)
     }
 
     /// Stops `serve` with SIGTERM if it runs, and returns once a new one answers.
@@ -128,15 +128,15 @@ impl Rig {
             Progress::new("waiting for serve to check everything", clusters + templates);
         let (mut last, began) = (None, Instant::now());
         loop {
-            let [links, turns, waiting] =
+            let [links, decisions, waiting] =
                 self.metrics(["link_up", "decisions_total", "queue_depth"]).await?;
-            progress.set(links + turns.min(templates));
-            let is_done = links >= clusters && turns >= templates && waiting == 0;
-            if is_done && last.replace(turns) == Some(turns) {
+            progress.set(links + decisions.min(templates));
+            let is_done = links >= clusters && decisions >= templates && waiting == 0;
+            if is_done && last.replace(decisions) == Some(decisions) {
                 return Ok(());
             }
             let has_time = began.elapsed() < TIMEOUT;
-            ensure!(has_time, "serve has not caught up: {links} links, {turns} decisions");
+            ensure!(has_time, "serve has not caught up: {links} links, {decisions} decisions");
             sleep(SAMPLING).await;
         }
     }

@@ -7,13 +7,13 @@ use flotilla_control::{Api, Decoder, Query, Store, Watch};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-pub struct Sightings {
+pub struct FirstSeen {
     /// By name.
     times: Arc<Mutex<HashMap<String, Instant>>>,
     _watch: Watch<bool>,
 }
 
-impl Sightings {
+impl FirstSeen {
     /// Of the objects in a namespace, as soon as they exist.
     pub async fn of_arrivals(api: Api, namespace: &str) -> Result<Self> {
         Self::start(api, namespace, |_| Ok(true)).await

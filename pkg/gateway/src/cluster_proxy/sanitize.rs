@@ -54,7 +54,7 @@ pub fn impersonate(headers: &mut HeaderMap, user: &User) -> Result<(), Refusal> 
 
 /// Sanitizes a member's response, so that it cannot affect the caller's session with the hub. `base` is
 /// the path of the member's proxy.
-pub fn contain(status: StatusCode, headers: &mut HeaderMap, base: &str) -> Result<(), Refusal> {
+pub fn response(status: StatusCode, headers: &mut HeaderMap, base: &str) -> Result<(), Refusal> {
     let refusal = |message: &str| Refusal(StatusCode::BAD_GATEWAY, message.into());
     if status == StatusCode::UNAUTHORIZED {
         return Err(refusal(
@@ -137,11 +137,11 @@ mod tests {
     #[test]
     fn a_redirect_stays_inside_the_member() {
         let mut inside = headers(&[("location", "/logs/?a=..")]);
-        assert!(contain(StatusCode::FOUND, &mut inside, "/base").is_ok());
+        assert!(response(StatusCode::FOUND, &mut inside, "/base").is_ok());
         assert_eq!(inside[LOCATION], "/base/logs/?a=..");
         for location in ["https://evil.invalid/", "//evil.invalid", "/../secrets", "../secrets"] {
             let mut outside = headers(&[("location", location)]);
-            assert!(contain(StatusCode::FOUND, &mut outside, "/base").is_err(), "{location}");
+            assert!(response(StatusCode::FOUND, &mut outside, "/base").is_err(), "{location}");
         }
     }
 }

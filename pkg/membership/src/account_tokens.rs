@@ -12,7 +12,7 @@ use k8s_openapi::{
     jiff::Timestamp,
 };
 
-use crate::{Progress, Result, account::Account, side::Side};
+use crate::{Progress, Result, account::Account, apiserver::Apiserver};
 
 impl Account<'_> {
     /// The keys that hold a token for the ServiceAccount `name`. A `stored` one is kept while it
@@ -41,7 +41,7 @@ impl Account<'_> {
         if !is_current || token.until_renewal().is_zero() {
             return Ok(false);
         }
-        let holder = Side::member(&route.with_token(&token.value))?;
+        let holder = Apiserver::member(&route.with_token(&token.value))?;
         Ok(holder.client.get_text("/version").await.is_ok())
     }
 

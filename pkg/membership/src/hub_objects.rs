@@ -1,4 +1,4 @@
-//! The member's entry in the hub: its Cluster and two Secrets.
+//! The objects that a join writes in the hub: the member's Cluster and two Secrets.
 
 use flotilla_api::{
     Cluster, MetaExt,
@@ -14,15 +14,15 @@ use serde_json::{Value, json};
 use crate::{
     Error, Join, Progress, Result,
     account::Account,
+    apiserver::Apiserver,
     namespace::{self, is_system, system_metadata},
-    side::Side,
 };
 
-pub struct Entry<'a> {
+pub struct HubObjects<'a> {
     pub request: &'a Join,
     /// The hub's route to the member.
     pub route: Route,
-    pub hub: &'a Side,
+    pub hub: &'a Apiserver,
     pub namespace: &'a str,
     pub id: &'a str,
     pub existing: Option<&'a Cluster>,
@@ -30,7 +30,7 @@ pub struct Entry<'a> {
     pub made_cluster: Option<ObjectMeta>,
 }
 
-impl Entry<'_> {
+impl HubObjects<'_> {
     /// The impersonator's Secret comes first, because the main one lets the hub start on the member.
     fn secrets(&self) -> [SecretReference; 2] {
         let name = &self.request.name;
