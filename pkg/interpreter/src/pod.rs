@@ -86,7 +86,8 @@ pub fn add(total: &mut ResourceList, more: &ResourceList) {
     }
 }
 
-fn raise(peak: &mut ResourceList, other: &ResourceList) {
+/// Raises each amount of `peak` to at least that in `other`.
+pub fn raise(peak: &mut ResourceList, other: &ResourceList) {
     for (name, &amount) in other {
         let entry = peak.entry(name.clone()).or_default();
         *entry = amount.max(*entry);

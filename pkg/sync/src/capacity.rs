@@ -22,9 +22,14 @@ use flotilla_api::{
 use flotilla_control::{Change, Client, Interner, Query, Store, TallyStore};
 use flotilla_interpreter::pod;
 use k8s_openapi::api::core::v1;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::sync::Notify;
+
+use self::{
+    free::{LimitRange, Quota},
+    growth::AutoscalerStatus,
+};
 
 #[derive(Default, PartialEq)]
 struct Node {
@@ -56,9 +61,9 @@ impl Pod {
 pub struct Capacity {
     nodes: Store<Node>,
     pods: TallyStore<Pod>,
-    quotas: Store<free::Quota>,
-    limit_ranges: Store<free::LimitRange>,
-    autoscaler: Store<growth::AutoscalerStatus>,
+    quotas: Store<Quota>,
+    limit_ranges: Store<LimitRange>,
+    autoscaler: Store<AutoscalerStatus>,
     reshaped: Arc<Notify>,
     /// How often anything but a Pod has changed.
     changes: Arc<AtomicU64>,
@@ -66,28 +71,15 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn new(client: &Client) -> Self {
-        let unfinished = Query {
-            fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
-            ..Query::default()
-        };
+        let all = Query::default;
+        let unfinished =
+            Query { fields: "status.phase!=Succeeded,status.phase!=Failed".into(), ..all() };
         let capacity = Self {
-            nodes: Store::new(client.of::<v1::Node>(), Query::default(), decode_node),
+            nodes: Store::new(client.of::<v1::Node>(), all(), decode_node),
             pods: TallyStore::new(client.of::<v1::Pod>(), unfinished, decode_pod),
-            quotas: Store::new(
-                client.of::<v1::ResourceQuota>(),
-                Query::default(),
-                free::Quota::decode,
-            ),
-            limit_ranges: Store::new(
-                client.of::<v1::LimitRange>(),
-                Query::default(),
-                free::LimitRange::decode,
-            ),
-            autoscaler: Store::new(
-                client.of::<v1::ConfigMap>(),
-                growth::AutoscalerStatus::query(),
-                growth::AutoscalerStatus::decode,
-            ),
+            quotas: Store::new(client.of::<v1::ResourceQuota>(), all(), Quota::decode),
+            limit_ranges: Store::new(client.of::<v1::LimitRange>(), all(), LimitRange::decode),
+            autoscaler: AutoscalerStatus::store(client),
             reshaped: Arc::default(),
             changes: Arc::default(),
         };
@@ -159,24 +151,24 @@ impl Capacity {
     }
 }
 
+/// Decodes a field that may be absent.
+fn or_default<T: DeserializeOwned + Default>(field: &Value) -> serde_json::Result<T> {
+    Option::deserialize(field).map(Option::unwrap_or_default)
+}
+
 fn decode_node(node: Value) -> serde_json::Result<Node> {
     let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-    let taints: Option<Vec<Taint>> = Option::deserialize(&node["spec"]["taints"])?;
-    let repels =
-        |taint: &Taint| matches!(taint.effect, TaintEffect::NoSchedule | TaintEffect::NoExecute);
+    let mut taints: Vec<Taint> = or_default(&node["spec"]["taints"])?;
+    taints.retain(|taint| matches!(taint.effect, TaintEffect::NoSchedule | TaintEffect::NoExecute));
+    taints.iter_mut().for_each(|taint| taint.time_added = None);
     Ok(Node {
         is_cordoned: node["spec"]["unschedulable"] == true,
-        labels: Option::deserialize(&node["metadata"]["labels"])?.unwrap_or_default(),
-        taints: taints
-            .into_iter()
-            .flatten()
-            .filter(repels)
-            .map(|taint| Taint { time_added: None, ..taint })
-            .collect(),
+        labels: or_default(&node["metadata"]["labels"])?,
+        taints,
         name: String::deserialize(&node["metadata"]["name"])?,
         is_ready: conditions
             .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
-        allocatable: Option::deserialize(&node["status"]["allocatable"])?.unwrap_or_default(),
+        allocatable: or_default(&node["status"]["allocatable"])?,
     })
 }
 

@@ -12,7 +12,7 @@ use flotilla_api::{
     condition::{self, COMPLETE_API_ENABLEMENTS, Condition, ConditionStatus, READY},
 };
 use flotilla_control::{
-    Backoff, Client, Error,
+    Backoff, Client, Resource, Result,
     discovery::{Catalog, Discovery},
 };
 use jiff::Timestamp;
@@ -91,7 +91,7 @@ impl ClusterStatusReporter {
 
     pub async fn run(&self, probing: Probing, is_replacement: bool) -> Infallible {
         let retry = Backoff { first: FIRST_RETRY, limit: probing.period };
-        let was_ready = self.space.hub.clusters.get(&self.space.cluster).is_some_and(|cluster| {
+        let was_ready = self.space.cluster().is_some_and(|cluster| {
             let ready = cluster.ready_condition().filter(|ready| ready.holds());
             // A new address or proxy that does not work is reported at once.
             ready.is_some_and(|ready| ready.observed_generation == cluster.metadata.generation)
@@ -149,12 +149,7 @@ impl ClusterStatusReporter {
 
     /// `None` if no status can be written.
     fn inputs(&self, version: Option<&str>, ready: Option<&Condition>) -> Option<StatusInputs> {
-        let cluster = self
-            .space
-            .hub
-            .clusters
-            .get(&self.space.cluster)
-            .filter(|_| !self.space.is_cut_off())?;
+        let cluster = self.space.cluster().filter(|_| !self.space.is_cut_off())?;
         Some(StatusInputs {
             cluster_version: cluster.metadata.resource_version.clone(),
             generation: *self.generation.borrow(),
@@ -166,11 +161,7 @@ impl ClusterStatusReporter {
     }
 
     /// The Ready condition for a probe's result.
-    async fn judge(
-        &self,
-        probed: &Result<String, Error>,
-        last: &mut Option<Diagnosis>,
-    ) -> Condition {
+    async fn judge(&self, probed: &Result<String>, last: &mut Option<Diagnosis>) -> Condition {
         let Err(error) = probed else {
             *last = None;
             return Condition::new(READY, true, "ClusterReady", "the member's apiserver is ready");
@@ -196,9 +187,8 @@ impl ClusterStatusReporter {
         version: Option<&str>,
         ready: Option<Condition>,
         heard: Option<Timestamp>,
-    ) -> Result<(), Error> {
-        let cluster =
-            self.space.hub.clusters.get(&self.space.cluster).filter(|_| !self.space.is_cut_off());
+    ) -> Result<()> {
+        let cluster = self.space.cluster().filter(|_| !self.space.is_cut_off());
         let Some(cluster) = cluster else { return Ok(()) };
         let mut status = cluster.status.clone().unwrap_or_default();
         if let Some(ready) = ready {
@@ -238,17 +228,11 @@ fn without_times(summary: &str) -> &str {
 fn set_apis(status: &mut ClusterStatus, catalog: &Catalog) {
     let mut versions = BTreeMap::<String, Vec<ApiResource>>::new();
     for served in &catalog.served {
-        let resource = ApiResource {
-            name: served.resource.plural.clone(),
-            kind: served.resource.kind.clone(),
-        };
-        versions.entry(served.resource.api_version.clone()).or_default().push(resource);
+        let Resource { api_version, kind, plural, .. } = served.resource.clone();
+        versions.entry(api_version).or_default().push(ApiResource { name: plural, kind });
     }
-    for old in status
-        .api_enablements
-        .drain(..)
-        .filter(|old| catalog.unreadable.contains(&old.group_version))
-    {
+    let is_unreadable = |old: &ApiEnablement| catalog.unreadable.contains(&old.group_version);
+    for old in status.api_enablements.drain(..).filter(is_unreadable) {
         versions.entry(old.group_version).or_insert(old.resources);
     }
     for (group_version, mut resources) in versions {
@@ -261,8 +245,6 @@ fn set_apis(status: &mut ClusterStatus, catalog: &Catalog) {
         (false, false) => ("Partial", format!("the member cannot list {unreadable}")),
         (false, true) => ("Complete", "the member lists all its APIs".into()),
     };
-    condition::set(
-        &mut status.conditions,
-        Condition::new(COMPLETE_API_ENABLEMENTS, reason == "Complete", reason, message),
-    );
+    let complete = Condition::new(COMPLETE_API_ENABLEMENTS, reason == "Complete", reason, message);
+    condition::set(&mut status.conditions, complete);
 }

@@ -11,10 +11,10 @@ use parking_lot::Mutex;
 
 use crate::{
     ExecutionSpace,
+    desired::DesiredObject,
     finished::CleanedUp,
     observed::Observed,
     ownership::{self, Owner},
-    place::DesiredObject,
 };
 
 /// The cache of the member's managed objects.
@@ -64,8 +64,8 @@ impl Copies {
 
     /// Until this is dropped, the object's creation does not enqueue its Work. If somebody else
     /// created it, the running reconcile gets a conflict anyway.
-    pub fn creating(&self, wanted: &DesiredObject) -> Creating<'_> {
-        let entry = (wanted.id.clone(), wanted.work.clone());
+    pub fn creating(&self, work: &Work, id: &ObjectId) -> Creating<'_> {
+        let entry = (id.clone(), Key::of(&work.metadata));
         self.creating.lock().insert(entry.clone());
         Creating(self, entry)
     }

@@ -6,7 +6,7 @@ use flotilla_api::{
     MetaExt, Work,
     condition::{Condition, IN_SYNC, RESTORED},
     drift::{Drift, DriftedField},
-    keys::annotation,
+    keys::annotation::{DRIFT, DRIFT_IGNORE},
 };
 use flotilla_control::Key;
 use jiff::Timestamp;
@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::{fields, ownership, place::DesiredObject};
+use crate::{desired::DesiredObject, fields, ownership};
 
 /// Together these keep the record under 40 KiB.
 const MAX_RECORDS: usize = 10;
@@ -22,7 +22,7 @@ const MAX_FIELDS: usize = 10;
 
 /// Whether a Work's copies are left as they are found.
 pub fn is_only_reported(work: &Work) -> bool {
-    work.is_unverified() || work.metadata.annotation(annotation::DRIFT) == Some("report")
+    work.is_unverified() || work.metadata.annotation(DRIFT) == Some("report")
 }
 
 /// How `live`, or its absence, differs from `merged`. `None` if no value does.
@@ -103,27 +103,20 @@ impl UnresolvedDrift {
         let (reason, message) = match self {
             Self::Unrepaired(drift) if work.is_unverified() => {
                 let advice = "apply a newer template, or let `flotilla drift --repair` put the backup's version back";
-                (
-                    RESTORED,
-                    format!("the copy is not as in the backup ({}): {advice}", drift.summary()),
-                )
+                let what = drift.summary();
+                (RESTORED, format!("the copy is not as in the backup ({what}): {advice}"))
             }
             Self::Unrepaired(drift) => {
                 ("Drifted", format!("{}, and drift is only reported", drift.summary()))
             }
             Self::Contested(last) => {
-                let what = last
-                    .as_ref()
-                    .map(|drift| format!(" ({})", drift.summary()))
-                    .unwrap_or_default();
-                let advice = format!(
-                    "stop that writer, or list the field in the policy's {}",
-                    annotation::DRIFT_IGNORE
-                );
-                (
-                    "Contested",
-                    format!("each repair is undone{what}, so repairs are slowed: {advice}"),
-                )
+                let what =
+                    last.as_ref().map_or(String::new(), |drift| format!(" ({})", drift.summary()));
+                let advice =
+                    format!("stop that writer, or list the field in the policy's {DRIFT_IGNORE}");
+                let message =
+                    format!("each repair is undone{what}, so repairs are slowed: {advice}");
+                ("Contested", message)
             }
         };
         let condition = Condition::new(IN_SYNC, false, reason, message);

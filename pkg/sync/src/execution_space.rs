@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use flotilla_api::{
-    MetaExt, ObjectId, Work,
+    Cluster, MetaExt, ObjectId, Work,
     condition::{self, Condition, WITHDRAWN},
     keys::finalizer,
     names,
@@ -28,7 +28,7 @@ pub fn concerns_worker(change: &Change<Work>) -> bool {
 
 pub struct ExecutionSpace {
     pub hub: HubView,
-    pub cluster: Key,
+    cluster: Key,
     /// `karmada-es-NAME`.
     pub namespace: String,
     pub queue: Queue<Key>,
@@ -73,8 +73,12 @@ impl ExecutionSpace {
         keys.into_iter().filter_map(|key| self.hub.works.get(&key))
     }
 
+    pub fn cluster(&self) -> Option<Arc<Cluster>> {
+        self.hub.clusters.get(&self.cluster)
+    }
+
     pub fn is_leaving(&self) -> bool {
-        self.hub.clusters.get(&self.cluster).is_some_and(|cluster| cluster.is_leaving())
+        self.cluster().is_some_and(|cluster| cluster.is_leaving())
     }
 
     /// While cut off, an agent writes no status, so that no repair waits behind a write that must fail.

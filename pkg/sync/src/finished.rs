@@ -7,7 +7,7 @@ use flotilla_control::Key;
 use flotilla_interpreter::jobs;
 use parking_lot::Mutex;
 
-use crate::{copies::Copies, observed::Observed, place::DesiredObject};
+use crate::{copies::Copies, desired::DesiredObject, observed::Observed, work_status::last_report};
 
 /// By Work, the finished copies that were deleted in the member, for as long as the Work lasts.
 /// A clean-up may be quicker than the write of their status, most of all while an agent is cut off.
@@ -53,10 +53,7 @@ pub fn is_only_observed(copies: &Copies, work: &Work, wanted: &DesiredObject) ->
 pub fn has_finished(copies: &Copies, work: &Work, wanted: &DesiredObject) -> bool {
     let id = &wanted.id;
     let was_reported = || {
-        let mut entries = work.manifest_statuses().iter();
-        let status = entries
-            .find(|entry| entry.identifier.id() == *id)
-            .and_then(|entry| entry.status.as_ref());
+        let status = last_report(work, id).and_then(|report| report.status.as_ref());
         status.is_some_and(|status| jobs::has_finished(id, &status.to_value()))
     };
     let is_seen = || {

@@ -2,33 +2,31 @@
 
 use std::{panic::resume_unwind, sync::Arc};
 
-use flotilla_api::{RawObject, ResourceInterpreterCustomization, work::Health};
-use flotilla_control::Store;
+use flotilla_api::{
+    RawObject, ResourceInterpreterCustomization,
+    work::{Health, ManifestStatus},
+};
+use flotilla_control::{Client, Store};
 use flotilla_interpreter::{Interpreter, lua};
 use serde_json::Value;
 
 use crate::{
-    autoscalers::Autoscalers,
-    fields,
-    observed::Observed,
-    place::{DesiredObject, Failure},
+    ExecutionSpace, autoscalers::Autoscalers, desired::DesiredObject, fields, observed::Observed,
+    problem::Failure,
 };
-
-/// What the worker reports about one object.
-pub struct Interpretation {
-    pub status: Option<RawObject>,
-    pub health: Health,
-    pub identity: Option<RawObject>,
-    pub error: Option<lua::Error>,
-}
 
 /// Runs the interpreter on one member's objects.
 pub struct ObjectInterpreter {
-    pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
+    customizations: Arc<Store<ResourceInterpreterCustomization>>,
     pub autoscalers: Autoscalers,
 }
 
 impl ObjectInterpreter {
+    pub fn new(member: &Client, space: &Arc<ExecutionSpace>) -> Self {
+        let autoscalers = Autoscalers::new(member, space.clone());
+        Self { customizations: space.hub.customizations.clone(), autoscalers }
+    }
+
     /// The manifest with whatever the member's object must keep.
     pub async fn retained(
         &self,
@@ -43,11 +41,8 @@ impl ObjectInterpreter {
         let (ignored, identity) = (wanted.ignored.clone(), wanted.identity.clone());
         let merged = self.interpret(wanted, move |interpreter| {
             let mut merged = interpreter.retain(&desired, live.as_ref())?;
-            interpreter.keep_replicas(
-                &mut merged,
-                live.as_ref().unwrap_or(&Value::Null),
-                is_autoscaled,
-            );
+            let observed = live.as_ref().unwrap_or(&Value::Null);
+            interpreter.keep_replicas(&mut merged, observed, is_autoscaled);
             match (&live, ignored, identity) {
                 (Some(live), Some(ignored), _) => {
                     fields::leave_to_member(&mut merged, live, &ignored)
@@ -57,29 +52,29 @@ impl ObjectInterpreter {
                 }
                 _ => {}
             }
-            fields::update::prepare(
-                &mut merged,
-                live.as_ref().unwrap_or(&Value::Null),
-                was_applied,
-            );
+            fields::update::prepare(&mut merged, observed, was_applied);
             Ok::<_, lua::Error>(merged)
         });
         Ok(merged.await?)
     }
 
-    pub async fn read(&self, wanted: &DesiredObject, seen: Arc<Observed>) -> Interpretation {
+    /// The object's entry in its Work's status, and the first script that failed on it.
+    pub async fn report(
+        &self,
+        wanted: &DesiredObject,
+        seen: Arc<Observed>,
+    ) -> (ManifestStatus, Option<lua::Error>) {
+        let (identifier, earlier) = (wanted.identifier(), wanted.identity.clone());
         self.interpret(wanted, move |interpreter| {
             let object = seen.whole();
             let (status, health) = (interpreter.reflect(&object), interpreter.health(&object));
-            Interpretation {
-                status: status
-                    .as_ref()
-                    .ok()
-                    .and_then(|status| status.as_ref().map(RawObject::from)),
-                health: *health.as_ref().unwrap_or(&Health::Unknown),
-                identity: interpreter.identity(&object).as_ref().map(RawObject::from),
-                error: status.err().or(health.err()),
-            }
+            let report = ManifestStatus {
+                identifier,
+                status: status.as_ref().ok().and_then(Option::as_ref).map(RawObject::from),
+                health: Some(*health.as_ref().unwrap_or(&Health::Unknown)),
+                identity: interpreter.identity(&object).as_ref().map(RawObject::from).or(earlier),
+            };
+            (report, status.err().or(health.err()))
         })
         .await
     }

@@ -16,6 +16,7 @@ mod cluster_status;
 mod copies;
 mod data;
 mod deferral;
+mod desired;
 mod drift;
 mod execution_space;
 mod fields;
@@ -28,6 +29,7 @@ mod place;
 mod pod_security;
 mod prerequisites;
 mod probe;
+mod problem;
 mod readiness;
 mod reconcile;
 mod repairs;
@@ -49,10 +51,10 @@ use cluster_status::ClusterStatusReporter;
 pub use deferral::StatusDeferral;
 use execution_space::ExecutionSpace;
 pub use execution_space::{Contact, concerns_worker};
-pub use place::is_conflict;
 pub use readiness::Probing;
 use reconcile::WorkReconciler;
 pub use timed_semaphore::TimedSemaphore;
+pub use work_status::is_conflict;
 
 /// The hub, as a worker needs it. Whoever owns the stores keeps them current.
 #[derive(Clone)]
@@ -126,19 +128,14 @@ impl Worker {
             tasks.run().await
         };
         let span = info_span!(parent: None, "member", cluster = cluster.name());
-        Self {
-            space,
-            status,
-            works,
-            _task: AbortOnDropHandle::new(tokio::spawn(run.instrument(span))),
-        }
+        let _task = AbortOnDropHandle::new(tokio::spawn(run.instrument(span)));
+        Self { space, status, works, _task }
     }
 
     /// Tells the worker that its connection is still valid for this generation of the Cluster.
     pub fn confirm(&self, generation: Option<i64>) {
-        self.status
-            .generation
-            .send_if_modified(|known| std::mem::replace(known, generation) != generation);
+        let is_new = |known: &mut _| std::mem::replace(known, generation) != generation;
+        self.status.generation.send_if_modified(is_new);
     }
 
     /// `None` unless the last probe passed.

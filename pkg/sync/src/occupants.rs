@@ -4,7 +4,10 @@ use flotilla_api::{
     MetaExt, ObjectId, group_of,
     keys::{annotation, label},
 };
-use flotilla_control::{Client, Error, Partial, Query, Resource, discovery::Catalog};
+use flotilla_control::{
+    Client, Error, Partial, Query, Resource,
+    discovery::{Catalog, Served},
+};
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -37,13 +40,12 @@ pub enum Contents {
 pub async fn find(client: &Client, container: &ObjectId) -> Result<Contents, Error> {
     // Read afresh: a kind that was added a moment ago must not be overlooked.
     let catalog = Catalog::fetch(client).await?;
-    let mut inside: Vec<_> = (catalog.served.iter())
-        .filter(|served| {
-            catalog.preferred(served.resource.group(), &served.resource.kind) == Some(served)
-        })
-        .filter(|served| served.supports(&["list", "delete"]))
-        .map(|served| served.resource.clone())
-        .collect();
+    let is_deletable = |served: &&Served| {
+        catalog.preferred(served.resource.group(), &served.resource.kind) == Some(served)
+            && served.supports(&["list", "delete"])
+    };
+    let deletable = catalog.served.iter().filter(is_deletable);
+    let mut inside = Vec::from_iter(deletable.map(|served| served.resource.clone()));
     let mut query = Query { metadata_only: true, ..Query::default() };
     if container.is_namespace() {
         inside.retain(|resource| resource.is_namespaced && !is_event(resource));
@@ -74,11 +76,8 @@ pub async fn find(client: &Client, container: &ObjectId) -> Result<Contents, Err
             !item.metadata.is_deleting() && !is_incidental
         };
         if let Some(Partial { metadata }) = items.iter().find(counts) {
-            return Ok(Contents::Occupied(format!(
-                "it holds the {} {}",
-                resource.kind,
-                metadata.name()
-            )));
+            let reason = format!("it holds the {} {}", resource.kind, metadata.name());
+            return Ok(Contents::Occupied(reason));
         }
     }
     Ok(match catalog.unreadable.first().filter(|_| container.is_namespace()) {

@@ -1,6 +1,6 @@
 //! Delays a workload while the member's Namespace has a weaker Pod Security level than the hub's.
 
-use flotilla_api::{MetaExt, ObjectId, Work, condition::Condition, keys::annotation};
+use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation};
 use flotilla_control::{Client, Partial};
 use flotilla_interpreter::{
     data, pod,
@@ -8,10 +8,7 @@ use flotilla_interpreter::{
 };
 use k8s_openapi::api::core::v1::Namespace;
 
-use crate::{
-    ExecutionSpace,
-    place::{DesiredObject, Failure},
-};
+use crate::{ExecutionSpace, desired::DesiredObject, problem::Failure, work_status::is_applied};
 
 pub async fn check(
     space: &ExecutionSpace,
@@ -40,7 +37,7 @@ pub async fn check(
 /// The level that the member should enforce, or `Privileged` if it is known to do so already.
 fn level_to_check(space: &ExecutionSpace, work: &Work, namespace: &str) -> Level {
     match space.works_about(&ObjectId::new("v1", "Namespace", None, namespace)).next() {
-        Some(sent) if sent.applied_condition().is_some_and(Condition::holds) => Level::Privileged,
+        Some(sent) if is_applied(&sent) => Level::Privileged,
         // The Namespace's Work has the cluster's overrides, and any later edit.
         Some(sent) => {
             let manifest =

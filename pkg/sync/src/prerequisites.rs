@@ -1,20 +1,20 @@
 //! The order among Works: an object arrives after those that it refers to, and leaves before them.
 
-use flotilla_api::{MetaExt, ObjectId, Work, condition::Condition};
+use flotilla_api::{MetaExt, ObjectId, Work};
 
-use crate::{ExecutionSpace, is_conflict, repairs::Repairs};
+use crate::{ExecutionSpace, is_conflict, repairs::Repairs, work_status::is_applied};
 
 /// The first of a Work's prerequisites that the member has yet to get.
 pub fn first_missing(space: &ExecutionSpace, repairs: &Repairs, work: &Work) -> Option<ObjectId> {
-    work.prerequisites().into_iter().find(|id| {
-            !space.works_about(id).any(|other| {
-                other.applied_condition().is_some_and(Condition::holds)
-                    || repairs.was_placed(id, &other.metadata)
-                    // The member has an object of that name, though not this version of ours.
-                    || is_conflict(&other)
-                    || (!other.manifest_statuses().is_empty() && (other.is_suspended() || other.applied_condition().is_some()))
-            })
-        })
+    let has_delivered = |other: &Work, id: &ObjectId| {
+        is_applied(other)
+|| repairs.was_placed(id, &other.metadata)
+// The member has an object of that name, though not this version of ours.
+|| is_conflict(other)
+|| (!other.manifest_statuses().is_empty() && (other.is_suspended() || other.applied_condition().is_some()))
+    };
+    let is_missing = |id: &ObjectId| !space.works_about(id).any(|other| has_delivered(&other, id));
+    work.prerequisites().into_iter().find(is_missing)
 }
 
 /// Whether an object that refers to `id` is itself on its way out of the member.

@@ -4,69 +4,33 @@ use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
-    condition::Condition,
-    keys::{annotation, finalizer},
+    keys::finalizer,
     work::{Health, ManifestStatus},
 };
-use flotilla_control::{Client, Error, Key, Requeue, Tasks, discovery::Catalog};
+use flotilla_control::{Client, Key, Requeue, Tasks, discovery::Catalog};
 use flotilla_interpreter::order;
 use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
     ClusterStatusReporter, ExecutionSpace,
-    autoscalers::Autoscalers,
     copies::Copies,
     data::DataOwners,
     deferral::HeldReports,
+    desired::DesiredObject,
     drift::DriftLog,
     finished,
-    interpret::{Interpretation, ObjectInterpreter},
-    ownership,
-    place::{Applier, DesiredObject, Failure, Placed},
+    interpret::ObjectInterpreter,
+    place::{Applier, Placed},
+    problem::Problem,
     repairs::Repairs,
     withdraw::{self, Deleter, Withdrawal},
-    work_status::{SyncResult, WorkStatusWriter},
+    work_status::{self, SyncResult, is_applied, last_report},
 };
 
 /// Enough to hide a slow link's round trips, few enough to spare a small member.
 const CONCURRENT_WORKS: usize = 8;
 const WATCH_SWEEP_PERIOD: Duration = Duration::from_secs(600);
-/// A failure that is often transient is reported only after this many tries.
-const QUIET_TRIES: u32 = 4;
-
-/// A failure, and the object that it concerns.
-#[derive(Debug, thiserror::Error)]
-#[error("{object}: {failure}")]
-pub struct Problem {
-    object: String,
-    failure: Failure,
-}
-
-impl Problem {
-    pub fn of<F: Into<Failure>>(object: impl ToString) -> impl FnOnce(F) -> Self {
-        move |failure| Self { object: object.to_string(), failure: failure.into() }
-    }
-
-    pub fn is_conflict(&self) -> bool {
-        matches!(self.failure, Failure::Conflict(_))
-    }
-
-    fn is_worth_reporting(&self, earlier_tries: u32) -> bool {
-        match &self.failure {
-            // An outage is reported on the Cluster, and says nothing about the object.
-            Failure::Request(Error::Unreachable(_)) => false,
-            // A race with another writer, or with the object's own Namespace or CRD.
-            Failure::Request(error) if matches!(error.code(), Some(404 | 409 | 429)) => {
-                earlier_tries >= QUIET_TRIES
-            }
-            Failure::NotServed { .. } | Failure::Awaits(_) | Failure::PodSecurity { .. } => {
-                earlier_tries >= QUIET_TRIES
-            }
-            _ => true,
-        }
-    }
-}
 
 /// Keeps one member's objects as its Works say.
 pub struct WorkReconciler {
@@ -87,11 +51,9 @@ impl WorkReconciler {
         status: Arc<ClusterStatusReporter>,
         member: Client,
     ) -> Self {
-        let (customizations, autoscalers) =
-            (space.hub.customizations.clone(), Autoscalers::new(&member, space.clone()));
         Self {
             copies: Copies::new(member.clone(), space.clone()),
-            interpreter: ObjectInterpreter { customizations, autoscalers },
+            interpreter: ObjectInterpreter::new(&member, &space),
             data: DataOwners::new(member.clone(), space.clone()),
             repairs: Repairs::default(),
             drift_log: DriftLog::default(),
@@ -161,9 +123,10 @@ impl WorkReconciler {
         pending().await
     }
 
-    fn applier(&self) -> Applier<'_> {
+    fn applier<'a>(&'a self, work: &'a Work, wanted: &'a DesiredObject) -> Applier<'a> {
         let Self { space, member, copies, interpreter, repairs, drift_log, .. } = self;
-        Applier { space, member, copies, interpreter, repairs, drift_log }
+        let store = copies.watch(&wanted.resource);
+        Applier { space, member, copies, interpreter, repairs, drift_log, work, wanted, store }
     }
 
     fn deleter(&self) -> Deleter<'_> {
@@ -171,8 +134,8 @@ impl WorkReconciler {
         Deleter { space, member, data, repairs }
     }
 
-    fn status_writer(&self) -> WorkStatusWriter<'_> {
-        WorkStatusWriter { space: &self.space, drift_log: &self.drift_log }
+    fn earlier_tries(&self, work: &Work) -> u32 {
+        self.space.queue.failures(&Key::of(&work.metadata))
     }
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
@@ -182,23 +145,14 @@ impl WorkReconciler {
     }
 
     async fn sync_work(&self, key: &Key) -> Result<Requeue, Problem> {
+        let hub = &self.space.hub;
         self.status.reachable().await;
         let _ = self.status.discovery.subscribe().wait_for(Option::is_some).await;
         // Without its Retain script, an apply could undo what an operator wrote.
-        self.space
-            .hub
-            .customizations
-            .try_synced()
-            .await
-            .map_err(Problem::of("the customizations"))?;
+        hub.customizations.try_synced().await.map_err(Problem::of("the customizations"))?;
         self.await_lists(key).await;
         // Nothing is applied until the finalizer guarantees a reconcile that can withdraw it.
-        let work = self
-            .space
-            .hub
-            .works
-            .get(key)
-            .filter(|work| work.metadata.has_finalizer(finalizer::WORK));
+        let work = hub.works.get(key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
         if work.is_none() {
             self.drift_log.forget(key);
             self.copies.cleaned_up.forget(key);
@@ -213,10 +167,7 @@ impl WorkReconciler {
         }
         if !work.is_released()
             && self.space.is_confirmed(&work).await.map_err(Problem::of("the Work"))?
-            && withdraw::is_intended(
-                &work,
-                self.space.hub.clusters.get(&self.space.cluster).as_deref(),
-            )
+            && withdraw::is_intended(&work, self.space.cluster().as_deref())
         {
             return Box::pin(self.finalize(&work, &manifests, &catalog)).await;
         }
@@ -229,10 +180,9 @@ impl WorkReconciler {
         let work = self.space.hub.works.get(key).filter(|work| !work.metadata.is_deleting());
         let (Some(work), Some(catalog)) = (work, self.status.discovery.current()) else { return };
         for ManifestStatus { identifier, .. } in work.manifest_statuses() {
-            let served = catalog
-                .preferred(identifier.group.as_deref().unwrap_or_default(), &identifier.kind);
-            if let Some(served) =
-                served.filter(|served| served.resource.version() == identifier.version)
+            let group = identifier.group.as_deref().unwrap_or_default();
+            if let Some(served) = catalog.preferred(group, &identifier.kind)
+                && served.resource.version() == identifier.version
             {
                 let _ = self.copies.watch(&served.resource).try_synced().await;
             }
@@ -252,30 +202,27 @@ impl WorkReconciler {
             let id = ObjectId::of(&manifest);
             let (mut report, mut is_observed) = (None, false);
             let placed = async {
-                let wanted = self.prepare(work, manifest, ordinal, catalog)?;
+                let mut wanted =
+                    DesiredObject::new(work, manifest, ordinal, catalog, &self.space.hub.id)?;
+                wanted.has_finished = finished::has_finished(&self.copies, work, &wanted);
                 is_observed = finished::is_only_observed(&self.copies, work, &wanted);
                 let placed = match is_observed {
                     true => Ok(Placed::default()),
-                    false => self.applier().place(work, &wanted).await,
+                    false => self.applier(work, &wanted).place().await,
                 };
                 if work.is_suspended() && !is_observed && placed.is_ok() {
-                    found.is_behind |= self.applier().is_behind(work, &wanted).await?;
+                    found.is_behind |= self.applier(work, &wanted).is_behind().await?;
                 }
                 if let Some(copy) = self.copies.own(work, &wanted) {
                     found.data = found.data.take().or_else(|| self.data.cached(&wanted.id, &copy));
-                    let Interpretation { status, health, identity, error } =
-                        self.interpreter.read(&wanted, copy).await;
-                    let (identifier, identity) =
-                        (wanted.identifier(), identity.or(wanted.identity));
-                    report =
-                        Some(ManifestStatus { identifier, status, health: Some(health), identity });
+                    let (status, error) = self.interpreter.report(&wanted, copy).await;
+                    report = Some(status);
                     found.script_error = found.script_error.take().or(error);
                 }
                 placed
             };
             let placed = placed.await;
-            let earlier =
-                work.manifest_statuses().iter().find(|old| Some(old.identifier.id()) == id);
+            let earlier = id.as_ref().and_then(|id| last_report(work, id));
             if is_observed {
                 // The final status must outlast the copy.
                 report = report.or(earlier.cloned());
@@ -316,25 +263,24 @@ impl WorkReconciler {
         }
         found.reports.sort_by_key(|report| report.identifier.ordinal);
         found.reports.extend(dropped);
-        let tries = self.space.queue.failures(&Key::of(&work.metadata));
+        let tries = self.earlier_tries(work);
         let is_clean = found.problems.is_empty();
         let is_held =
             is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.deferral);
         let is_news =
             is_clean || found.problems.iter().any(|problem| problem.is_worth_reporting(tries));
         let written = match is_news && !is_held {
-            true => self.status_writer().write(work, &found).await,
+            true => work_status::write(&self.space, &self.drift_log, work, &found).await,
             false => Ok(()),
         };
-        if (!is_clean || is_held || written.is_err() || self.space.is_cut_off())
-            && !work.is_suspended()
-        {
+        let is_reported = is_clean && !is_held && written.is_ok() && !self.space.is_cut_off();
+        if !work.is_suspended() && !is_reported {
             in_place.into_iter().for_each(|id| self.repairs.set_placed(id, &work.metadata));
         } else if !work.is_suspended() {
             in_place.iter().for_each(|id| self.repairs.set_reported(id));
         }
         written?;
-        if !work.applied_condition().is_some_and(Condition::holds) {
+        if !is_applied(work) {
             for id in work.subjects() {
                 let dependents = self.space.works_needing(&id);
                 dependents.for_each(|dependent| self.space.queue.add(Key::of(&dependent.metadata)));
@@ -349,31 +295,23 @@ impl WorkReconciler {
         manifests: &[Value],
         catalog: &Catalog,
     ) -> Result<Requeue, Problem> {
-        let current = order::for_apply(manifests)
-            .into_iter()
-            .rev()
-            .filter_map(|index| ObjectId::of(&manifests[index]));
-        let ids: Vec<_> = dropped_from(work, manifests)
-            .iter()
-            .map(|old| old.identifier.id())
-            .chain(current)
-            .collect();
+        let dropped = dropped_from(work, manifests);
+        let mut ids = Vec::from_iter(dropped.iter().map(|old| old.identifier.id()));
+        let in_reverse = order::for_apply(manifests).into_iter().rev();
+        ids.extend(in_reverse.filter_map(|index| ObjectId::of(&manifests[index])));
         for id in ids {
             match self.deleter().withdraw(work, &id, catalog).await.map_err(Problem::of(&id)) {
                 Ok(Withdrawal::Done) => {}
                 Ok(Withdrawal::Pending(wait)) => return Ok(Some(wait)),
                 Ok(Withdrawal::Retained(reason)) => {
-                    return self.status_writer().report_retained(work, reason).await.map(|()| None);
+                    work_status::report_retained(&self.space, work, reason).await?;
+                    return Ok(None);
                 }
-                Err(problem)
-                    if problem.is_worth_reporting(
-                        self.space.queue.failures(&Key::of(&work.metadata)),
-                    ) =>
-                {
+                Err(problem) if problem.is_worth_reporting(self.earlier_tries(work)) => {
                     let reports = work.manifest_statuses().to_vec();
                     let mut found =
                         SyncResult { reports, problems: vec![problem], ..SyncResult::default() };
-                    self.status_writer().write(work, &found).await?;
+                    work_status::write(&self.space, &self.drift_log, work, &found).await?;
                     return Err(found.problems.remove(0));
                 }
                 Err(problem) => return Err(problem),
@@ -382,66 +320,11 @@ impl WorkReconciler {
         self.space.release(work).await.map_err(Problem::of("the Work"))?;
         Ok(None)
     }
-
-    fn prepare(
-        &self,
-        work: &Work,
-        mut manifest: Value,
-        ordinal: usize,
-        catalog: &Catalog,
-    ) -> Result<DesiredObject, Failure> {
-        let id = ObjectId::of(&manifest)
-            .ok_or(Failure::Manifest("needs an apiVersion, a kind and a name"))?;
-        let api_version = manifest["apiVersion"].as_str().unwrap_or_default().to_owned();
-        let served = catalog
-            .exact(&api_version, &id.kind)
-            .ok_or(Failure::NotServed { api_version, kind: id.kind.clone() })?;
-        match (served.resource.is_namespaced, &id.namespace) {
-            (true, None) => return Err(Failure::Manifest("needs a namespace")),
-            (false, Some(_)) => {
-                return Err(Failure::Manifest("has a namespace, but its kind is cluster-scoped"));
-            }
-            _ => {}
-        }
-        if work.template_uid().is_none() {
-            flotilla_interpreter::prune(&mut manifest);
-        }
-        ownership::mark(&mut manifest, &self.space.hub.id, work)
-            .ok_or(Failure::Manifest("has malformed labels or annotations"))?;
-        let scale = work
-            .metadata
-            .annotation(annotation::SCALE)
-            .and_then(|json| serde_json::from_str(json).ok());
-        let ignored = work.metadata.annotation(annotation::DRIFT_IGNORE).map(Into::into);
-        let awaits_status = work.metadata.annotation(annotation::AWAITS_STATUS).is_some();
-        let earlier = work.manifest_statuses().iter().find(|old| old.identifier.id() == id);
-        let identity = earlier.and_then(|old| old.identity.clone());
-        let resource = served.resource.clone();
-        let wanted = DesiredObject {
-            has_finished: false,
-            id,
-            resource,
-            manifest,
-            scale,
-            awaits_status,
-            identity,
-            work: Key::of(&work.metadata),
-            ordinal,
-            ignored,
-        };
-        Ok(DesiredObject {
-            has_finished: finished::has_finished(&self.copies, work, &wanted),
-            ..wanted
-        })
-    }
 }
 
 /// The objects that the Work once placed and no longer names.
 fn dropped_from(work: &Work, manifests: &[Value]) -> Vec<ManifestStatus> {
     let named: Vec<_> = manifests.iter().filter_map(ObjectId::of).collect();
-    work.manifest_statuses()
-        .iter()
-        .filter(|old| !named.contains(&old.identifier.id()))
-        .cloned()
-        .collect()
+    let is_dropped = |old: &&ManifestStatus| !named.contains(&old.identifier.id());
+    work.manifest_statuses().iter().filter(is_dropped).cloned().collect()
 }

@@ -58,10 +58,7 @@ impl Repairs {
     }
 
     pub fn was_placed(&self, id: &ObjectId, work: &ObjectMeta) -> bool {
-        let placed = self.placed.lock();
-        placed
-            .get(id)
-            .is_some_and(|(uid, generation)| (&**uid, *generation) == (work.uid(), work.generation))
+        self.placed.lock().get(id) == Some(&(work.uid().into(), work.generation))
     }
 
     pub fn forget(&self, id: &ObjectId) {
@@ -86,20 +83,14 @@ impl Repairs {
     pub fn begin(&self, id: &ObjectId, now: Instant) -> Result<(), Duration> {
         let mut recent = self.recent.lock();
         recent.retain(|_, streak| now < streak.next_allowed + QUIET_PERIOD);
-        let streak = recent.entry(id.clone()).or_insert(RepairStreak {
-            repairs: 0,
-            edits: 0,
-            next_allowed: now,
-        });
+        let first = RepairStreak { repairs: 0, edits: 0, next_allowed: now };
+        let streak = recent.entry(id.clone()).or_insert(first);
         if now < streak.next_allowed {
             return Err(streak.next_allowed - now);
         }
         streak.repairs = streak.repairs.saturating_add(1);
-        streak.next_allowed = now
-            + streak
-                .repairs
-                .checked_sub(PROMPT_REPAIRS)
-                .map_or(Duration::ZERO, |extra| PACE.delay(extra));
+        let extra = streak.repairs.checked_sub(PROMPT_REPAIRS);
+        streak.next_allowed = now + extra.map_or(Duration::ZERO, |extra| PACE.delay(extra));
         Ok(())
     }
 }

@@ -20,8 +20,8 @@ use crate::{
     observed::Observed,
     occupants::{self, Contents},
     ownership::{self, Owner},
-    place::Failure,
     prerequisites,
+    problem::Failure,
     repairs::Repairs,
 };
 
@@ -72,15 +72,11 @@ impl Deleter<'_> {
     ) -> Result<Withdrawal, Failure> {
         self.repairs.forget(id);
         let Some(served) = catalog.preferred(&id.group, &id.kind) else {
-            let unknown = Failure::NotServed {
-                api_version: "any version that it lists".into(),
-                kind: id.kind.clone(),
-            };
-            return if catalog.lacks(&id.group, &id.kind) {
-                Ok(Withdrawal::Done)
-            } else {
-                Err(unknown)
-            };
+            if catalog.lacks(&id.group, &id.kind) {
+                return Ok(Withdrawal::Done);
+            }
+            let api_version = "any version that it lists".into();
+            return Err(Failure::NotServed { api_version, kind: id.kind.clone() });
         };
         if served.resource.is_namespaced != id.namespace.is_some() {
             return Ok(Withdrawal::Done);
@@ -157,7 +153,7 @@ impl Deleter<'_> {
         if work.spec.preserve_resources_on_deletion == Some(true) {
             return Some("preserveResourcesOnDeletion is set");
         }
-        match self.space.hub.clusters.get(&self.space.cluster) {
+        match self.space.cluster() {
             None => Some("the cluster is no longer a member"),
             // The hub's system objects are not among the resources that a user means to keep.
             Some(_) if work.is_plumbing() => None,
@@ -199,10 +195,8 @@ fn may_be_later_than_backup(work: &Work, copy: &Observed) -> bool {
 }
 
 fn is_recently_deleted(work: &Work) -> bool {
-    work.metadata
-        .deletion_timestamp
-        .as_ref()
-        .is_some_and(|time| Timestamp::now().duration_since(time.0) < CONTENTS_TIMEOUT)
+    let deleted = work.metadata.deletion_timestamp.as_ref();
+    deleted.is_some_and(|time| Timestamp::now().duration_since(time.0) < CONTENTS_TIMEOUT)
 }
 
 /// Two Works that each hold a container of the other's objects must not wait for each other.

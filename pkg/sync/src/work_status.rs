@@ -1,13 +1,13 @@
 //! What a Work's status says of the member.
 
 use flotilla_api::{
-    MetaExt, Work,
+    MetaExt, ObjectId, Work,
     condition::{
         self, APPLIED, CONFLICT, Condition, DISPATCHING, HOLDS_DATA, IN_SYNC, INITIALIZED,
         INTERPRETED, SUSPENDED, WITHDRAWN,
     },
     size,
-    work::{Health, ManifestStatus},
+    work::{Health, ManifestStatus, WorkStatus},
 };
 use flotilla_control::Key;
 use flotilla_interpreter::lua;
@@ -16,8 +16,22 @@ use tracing::info;
 use crate::{
     ExecutionSpace,
     drift::{DriftLog, UnresolvedDrift},
-    reconcile::Problem,
+    problem::Problem,
 };
+
+/// Whether the member has accepted every manifest of the current spec.
+pub fn is_applied(work: &Work) -> bool {
+    work.applied_condition().is_some_and(Condition::holds)
+}
+
+/// Whether a Work's object is somebody else's in the member.
+pub fn is_conflict(work: &Work) -> bool {
+    work.applied_condition().is_some() && work.condition(CONFLICT).is_some()
+}
+
+pub fn last_report<'a>(work: &'a Work, id: &ObjectId) -> Option<&'a ManifestStatus> {
+    work.manifest_statuses().iter().find(|report| report.identifier.id() == *id)
+}
 
 /// What one reconcile found.
 #[derive(Default)]
@@ -53,73 +67,63 @@ impl SyncResult {
     }
 }
 
-pub struct WorkStatusWriter<'a> {
-    pub space: &'a ExecutionSpace,
-    pub drift_log: &'a DriftLog,
+/// Says that a deleted Work's objects stay, and why.
+pub async fn report_retained(
+    space: &ExecutionSpace,
+    work: &Work,
+    reason: String,
+) -> Result<(), Problem> {
+    if work.is_retained() {
+        return Ok(());
+    }
+    info!(work = work.metadata.name(), reason, "kept in the member, since it holds data");
+    let mut status = work.status.clone().unwrap_or_default();
+    condition::set_failure(&mut status.conditions, WITHDRAWN, Some((HOLDS_DATA, reason)));
+    replace(space, work, &status).await
 }
 
-impl WorkStatusWriter<'_> {
-    /// Says that a deleted Work's objects stay, and why.
-    pub async fn report_retained(&self, work: &Work, reason: String) -> Result<(), Problem> {
-        if work.is_retained() {
-            return Ok(());
-        }
-        info!(work = work.metadata.name(), reason, "kept in the member, since it holds data");
-        let mut status = work.status.clone().unwrap_or_default();
-        condition::set_failure(&mut status.conditions, WITHDRAWN, Some((HOLDS_DATA, reason)));
-        let written = self.space.hub.works.replace_status(&work.metadata, &status).await;
-        written.map_err(Problem::of("the Work's status"))
+pub async fn write(
+    space: &ExecutionSpace,
+    drift_log: &DriftLog,
+    work: &Work,
+    found: &SyncResult,
+) -> Result<(), Problem> {
+    let mut status = work.status.clone().unwrap_or_default();
+    status.manifest_statuses.clone_from(&found.reports);
+    status.drift = drift_log.of(work);
+    let dispatching = if work.is_suspended() {
+        Condition::new(DISPATCHING, false, "SuspendDispatching", "dispatching is suspended")
+    } else {
+        set_applied(&mut status.conditions, work, &found.problems);
+        Condition::new(DISPATCHING, true, "Dispatching", "changes flow to the member")
+    };
+    condition::set(&mut status.conditions, dispatching);
+    let failed = found.script_error.as_ref().map(|error| ("ScriptFailed", error.to_string()));
+    let trimmed = trim(work, &mut status.manifest_statuses).then(|| {
+        (size::STATUS_TRIMMED, "the status is too large or too deep to report in full".into())
+    });
+    condition::set_failure(&mut status.conditions, INTERPRETED, failed.or(trimmed));
+    if let Some(dispute) = &found.dispute {
+        condition::set(&mut status.conditions, dispute.condition(work));
+    } else if found.problems.is_empty() && !(work.is_suspended() && work.is_unverified()) {
+        let message = "dispatching is suspended, and the copy is not as the hub would have it";
+        let behind = found.is_behind.then(|| (SUSPENDED, message.into()));
+        condition::set_failure(&mut status.conditions, IN_SYNC, behind);
     }
+    found.describe_objects(work, &mut status.conditions);
+    if space.is_cut_off() {
+        return Ok(());
+    }
+    if work.status.as_ref() != Some(&status) {
+        replace(space, work, &status).await?;
+    }
+    drift_log.forget(&Key::of(&work.metadata));
+    Ok(())
+}
 
-    pub async fn write(&self, work: &Work, found: &SyncResult) -> Result<(), Problem> {
-        let mut status = work.status.clone().unwrap_or_default();
-        status.manifest_statuses.clone_from(&found.reports);
-        status.drift = self.drift_log.of(work);
-        let dispatching = if work.is_suspended() {
-            Condition::new(DISPATCHING, false, "SuspendDispatching", "dispatching is suspended")
-        } else {
-            let observed_generation = work.metadata.generation;
-            condition::set(
-                &mut status.conditions,
-                Condition { observed_generation, ..applied(&found.problems) },
-            );
-            match found.problems.iter().any(Problem::is_conflict) {
-                true => {
-                    let message =
-                        "the member has an object of that name, which this hub may not take over";
-                    condition::set(
-                        &mut status.conditions,
-                        Condition::new(CONFLICT, true, "AlreadyExists", message),
-                    );
-                }
-                false => status.conditions.retain(|old| old.type_ != CONFLICT),
-            }
-            Condition::new(DISPATCHING, true, "Dispatching", "changes flow to the member")
-        };
-        condition::set(&mut status.conditions, dispatching);
-        let failed = found.script_error.as_ref().map(|error| ("ScriptFailed", error.to_string()));
-        let trimmed = trim(work, &mut status.manifest_statuses).then(|| {
-            (size::STATUS_TRIMMED, "the status is too large or too deep to report in full".into())
-        });
-        condition::set_failure(&mut status.conditions, INTERPRETED, failed.or(trimmed));
-        if let Some(dispute) = &found.dispute {
-            condition::set(&mut status.conditions, dispute.condition(work));
-        } else if found.problems.is_empty() && !(work.is_suspended() && work.is_unverified()) {
-            let message = "dispatching is suspended, and the copy is not as the hub would have it";
-            let behind = found.is_behind.then(|| (SUSPENDED, message.into()));
-            condition::set_failure(&mut status.conditions, IN_SYNC, behind);
-        }
-        found.describe_objects(work, &mut status.conditions);
-        if self.space.is_cut_off() {
-            return Ok(());
-        }
-        if work.status.as_ref() != Some(&status) {
-            let written = self.space.hub.works.replace_status(&work.metadata, &status).await;
-            written.map_err(Problem::of("the Work's status"))?;
-        }
-        self.drift_log.forget(&Key::of(&work.metadata));
-        Ok(())
-    }
+async fn replace(space: &ExecutionSpace, work: &Work, status: &WorkStatus) -> Result<(), Problem> {
+    let written = space.hub.works.replace_status(&work.metadata, status).await;
+    written.map_err(Problem::of("the Work's status"))
 }
 
 /// Makes the reports fit beside the manifests. Returns whether they lost anything.
@@ -131,11 +135,40 @@ fn trim(work: &Work, reports: &mut [ManifestStatus]) -> bool {
     size::trim_size(statuses, size::MAX_OBJECT_BYTES.saturating_sub(taken)) || deep > 0
 }
 
-fn applied(problems: &[Problem]) -> Condition {
+/// Sets Applied, and Conflict for readers that must tell that cause from the others.
+fn set_applied(conditions: &mut Vec<Condition>, work: &Work, problems: &[Problem]) {
     let messages: Vec<_> = problems.iter().map(Problem::to_string).collect();
-    if messages.is_empty() {
+    let applied = if messages.is_empty() {
         Condition::new(APPLIED, true, "AppliedSuccessful", "the member holds every manifest")
     } else {
         Condition::new(APPLIED, false, "AppliedFailed", messages.join("; "))
+    };
+    let observed_generation = work.metadata.generation;
+    condition::set(conditions, Condition { observed_generation, ..applied });
+    if problems.iter().any(Problem::is_conflict) {
+        let message = "the member has an object of that name, which this hub may not take over";
+        condition::set(conditions, Condition::new(CONFLICT, true, "AlreadyExists", message));
+    } else {
+        conditions.retain(|old| old.type_ != CONFLICT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::problem::Failure;
+
+    #[test]
+    fn a_conflict_is_known_by_its_condition_whatever_the_message_says() {
+        let (mut status, conflict) = (WorkStatus::default(), Failure::Conflict("is not ours"));
+        let same_words = conflict.to_string();
+        for (failure, message, expected) in
+            [(conflict, "reworded", true), (Failure::Terminating, &same_words, false)]
+        {
+            set_applied(&mut status.conditions, &Work::default(), &[Problem::of("web")(failure)]);
+            status.conditions.iter_mut().for_each(|condition| condition.message = message.into());
+            let work = Work { status: Some(status.clone()), ..Work::default() };
+            assert_eq!(is_conflict(&work), expected, "{message}");
+        }
     }
 }

@@ -9,11 +9,12 @@ use flotilla_api::{
     capacity::{ContainerResources, FreeCapacity, FreeNodes, HOST_LABEL, NodePool},
     quantity::{Quantity, ResourceList},
 };
+use flotilla_interpreter::pod;
 use flotilla_scheduler::capacity::{has_room, subtract};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Node, Pod};
+use super::{Node, Pod, or_default};
 
 /// With more nodes than this, they lose their names and their amounts are rounded down.
 const MAX_NAMED_NODES: usize = 100;
@@ -29,12 +30,13 @@ pub struct Quota {
 
 impl Quota {
     pub fn decode(quota: Value) -> serde_json::Result<Self> {
-        let list = |list| Option::<ResourceList>::deserialize(list).map(Option::unwrap_or_default);
-        let (spec, used) = (&quota["spec"], list(&quota["status"]["used"])?);
+        let (spec, used) = (&quota["spec"], or_default::<ResourceList>(&quota["status"]["used"])?);
         // A scoped quota applies to only some Pods, and counting it would wrongly reject the others.
         let is_scoped = spec["scopes"].is_array() || spec["scopeSelector"].is_object();
         let mut left = ResourceList::new();
-        for (name, hard) in list(&spec["hard"])?.into_iter().filter(|_| !is_scoped) {
+        for (name, hard) in
+            or_default::<ResourceList>(&spec["hard"])?.into_iter().filter(|_| !is_scoped)
+        {
             let resource = match name.as_str() {
                 "pods" | "count/pods" => "pods",
                 "cpu" | "memory" | "ephemeral-storage" => &name,
@@ -58,33 +60,23 @@ pub struct LimitRange {
 
 impl LimitRange {
     pub fn decode(range: Value) -> serde_json::Result<Self> {
-        let list = |list| Option::<ResourceList>::deserialize(list).map(Option::unwrap_or_default);
         let mut defaults = ContainerResources::default();
         let items = range["spec"]["limits"].as_array().into_iter().flatten();
         for item in items.filter(|item| item["type"] == "Container") {
-            defaults.requests.extend(list(&item["defaultRequest"])?);
-            defaults.limits.extend(list(&item["default"])?);
+            defaults.requests.extend(or_default::<ResourceList>(&item["defaultRequest"])?);
+            defaults.limits.extend(or_default::<ResourceList>(&item["default"])?);
         }
         Ok(Self { namespace: String::deserialize(&range["metadata"]["namespace"])?, defaults })
     }
 }
 
 /// Kubernetes does not say which of two defaults wins, so the larger one counts.
-pub(super) fn container_defaults(
-    ranges: &[Arc<LimitRange>],
-) -> BTreeMap<String, ContainerResources> {
+pub fn container_defaults(ranges: &[Arc<LimitRange>]) -> BTreeMap<String, ContainerResources> {
     let mut by_namespace = BTreeMap::<String, ContainerResources>::new();
     for range in ranges.iter().filter(|range| range.defaults != ContainerResources::default()) {
-        let ContainerResources { requests, limits } =
-            by_namespace.entry(range.namespace.clone()).or_default();
-        for (known, more) in
-            [(requests, &range.defaults.requests), (limits, &range.defaults.limits)]
-        {
-            for (name, amount) in more {
-                let known = known.entry(name.clone()).or_default();
-                *known = (*amount).max(*known);
-            }
-        }
+        let known = by_namespace.entry(range.namespace.clone()).or_default();
+        pod::raise(&mut known.requests, &range.defaults.requests);
+        pod::raise(&mut known.limits, &range.defaults.limits);
     }
     by_namespace
 }
@@ -94,7 +86,7 @@ fn lower(list: &mut ResourceList, name: &str, amount: Quantity) {
     list.entry(name.into()).and_modify(|old| *old = amount.min(*old)).or_insert(amount);
 }
 
-pub(super) fn capacity(nodes: &[Arc<Node>], pods: &[Pod], quotas: &[Arc<Quota>]) -> FreeCapacity {
+pub fn capacity(nodes: &[Arc<Node>], pods: &[Pod], quotas: &[Arc<Quota>]) -> FreeCapacity {
     let open: Vec<_> = nodes.iter().filter(|node| node.is_ready && !node.is_cordoned).collect();
     let is_large = open.len() > MAX_NAMED_NODES;
     let mut values = BTreeMap::<&str, BTreeSet<&str>>::new();

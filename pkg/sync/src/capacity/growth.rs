@@ -1,6 +1,7 @@
 //! Whether a member adds nodes when Pods do not fit.
 
-use flotilla_control::Query;
+use flotilla_control::{Client, Query, Store};
+use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::Value;
 
 use super::Node;
@@ -15,13 +16,14 @@ pub struct AutoscalerStatus {
 }
 
 impl AutoscalerStatus {
-    pub fn query() -> Query {
-        Query::named("kube-system", "cluster-autoscaler-status")
+    pub fn store(client: &Client) -> Store<Self> {
+        let query = Query::named("kube-system", "cluster-autoscaler-status");
+        Store::new(client.of::<ConfigMap>(), query, Self::decode)
     }
 
     /// The status is YAML since version 1.30, and free text before. In both, each node group
     /// gives its `cloudProviderTarget` and then its `maxSize`.
-    pub fn decode(config_map: Value) -> serde_json::Result<Self> {
+    fn decode(config_map: Value) -> serde_json::Result<Self> {
         let status = config_map["data"]["status"].as_str().unwrap_or_default();
         let has_headroom = |group: &str| {
             let (_, maximum) = group.split_once("maxSize")?;

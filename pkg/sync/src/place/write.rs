@@ -1,6 +1,6 @@
 //! The requests that store one object in the member.
 
-use flotilla_control::{Api, Error, FIELD_MANAGER, ONLY_IF_ABSENT, Store};
+use flotilla_control::{Api, Error, FIELD_MANAGER, ONLY_IF_ABSENT};
 use flotilla_interpreter::{drop_refused, merge_patch};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
@@ -9,7 +9,7 @@ use tracing::warn;
 use crate::{
     fields::update,
     observed::Observed,
-    place::{Applier, DesiredObject, fingerprint},
+    place::{Applier, fingerprint},
 };
 
 /// What a manifest is written over.
@@ -26,56 +26,47 @@ impl Applier<'_> {
     /// Writes `merged` over `live`, once the fields' managers are `owners`.
     pub async fn write_over(
         &self,
-        store: &Store<Observed>,
-        wanted: &DesiredObject,
         merged: Value,
-        (live, seen): (Value, Observed),
+        live: Value,
+        seen: ObjectMeta,
         owners: Option<Vec<Value>>,
     ) -> Result<(), Error> {
-        let seen = seen.identity();
         if update::is_used_for(&merged) {
-            let base = Base::Updated { seen, live: &live, owners };
-            return self.write(store, wanted, merged, base).await;
+            return self.write(merged, Base::Updated { seen, live: &live, owners }).await;
         }
         let Some(owners) = owners else {
-            return self.write(store, wanted, merged, Base::Applied(seen)).await;
+            return self.write(merged, Base::Applied(seen)).await;
         };
         let owned_by = |owners: &Value| json!({"metadata": {"managedFields": owners}});
-        let taken = store.api().patch(&seen, owned_by(&owners.into())).await?;
+        let taken = self.store.api().patch(&seen, owned_by(&owners.into())).await?;
         let taken = Observed::decode(taken)?.identity();
-        let applied = self.write(store, wanted, merged, Base::Applied(taken.clone())).await;
+        let applied = self.write(merged, Base::Applied(taken.clone())).await;
         if applied.as_ref().is_err_and(|error| error.code().is_some() && !error.is_conflict()) {
             // The member refused, so the fields go back to those who set them.
             let former = owned_by(&live["metadata"]["managedFields"]);
-            if let Err(error) = store.api().patch(&taken, former).await {
-                warn!(object = %wanted.id, %error, "cannot give fields back to their owners");
+            if let Err(error) = self.store.api().patch(&taken, former).await {
+                warn!(object = %self.wanted.id, %error, "cannot give fields back to their owners");
             }
         }
         applied
     }
 
     /// Writes `merged`, without any value that only the hub chose and that the member refuses.
-    pub async fn write(
-        &self,
-        store: &Store<Observed>,
-        wanted: &DesiredObject,
-        mut merged: Value,
-        base: Base<'_>,
-    ) -> Result<(), Error> {
-        if wanted.has_finished && matches!(base, Base::Absent) {
+    pub async fn write(&self, mut merged: Value, base: Base<'_>) -> Result<(), Error> {
+        let Self { work, wanted, store, .. } = self;
+        let is_create = matches!(base, Base::Absent);
+        if wanted.has_finished && is_create {
             return Ok(());
         }
-        let _creating = matches!(base, Base::Absent).then(|| self.copies.creating(wanted));
+        let _creating = is_create.then(|| self.copies.creating(work, &wanted.id));
         let stored = loop {
             match send(store.api(), &merged, &base).await {
                 Err(Error::Api(refusal)) if drop_refused(&mut merged, &refusal.message) => {}
                 reply => break store.accept(reply?)?,
             }
         };
-        self.repairs.set_rewritten(
-            &wanted.id,
-            (!stored.agrees_with(&wanted.manifest, &merged)).then(|| fingerprint(&stored, &merged)),
-        );
+        let is_rewritten = !stored.agrees_with(&wanted.manifest, &merged);
+        self.repairs.set_rewritten(&wanted.id, is_rewritten.then(|| fingerprint(&stored, &merged)));
         Ok(())
     }
 }
