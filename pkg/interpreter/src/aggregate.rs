@@ -66,9 +66,8 @@ pub fn status(template: &Value, reports: &[Report], definition: Option<&Definiti
         ("batch", "CronJob") => {
             set_list(aggregated, "active", all_items(reports, |status| &status["active"]));
             for field in ["lastScheduleTime", "lastSuccessfulTime"] {
-                aggregated.extend(
-                    times(reports, field).max().map(|latest| (field.into(), latest.into())),
-                );
+                let latest = times(reports, field).max();
+                aggregated.extend(latest.map(|latest| (field.into(), latest.into())));
             }
         }
         ("", "Service") if template["spec"]["type"] != "LoadBalancer" => {}
@@ -153,7 +152,7 @@ fn pod(reports: &[Report], status: &mut Status) {
         let containers = reports.iter().flat_map(|report| {
             items(&report.status[list]).iter().map(|container| {
                 // The apiserver checks each name's change of state, so the names must differ.
-                let name = format!("{}/{}", report.cluster, container["name"].as_str().unwrap_or_default());
+                let name = format!("{}/{}", report.cluster, json::text(&container["name"]));
                 json!({
                     "name": name, "ready": container["ready"] == true, "restartCount": number(&container["restartCount"]),
                     "state": container.get("state").unwrap_or(&json!({})), "lastState": {}, "image": "", "imageID": "",
@@ -169,13 +168,10 @@ fn pod(reports: &[Report], status: &mut Status) {
 }
 
 fn budget(reports: &[Report], status: &mut Status) {
-    add_up(
-        reports,
-        status,
-        &["currentHealthy", "desiredHealthy", "expectedPods", "disruptionsAllowed"],
-    );
+    let counters = ["currentHealthy", "desiredHealthy", "expectedPods", "disruptionsAllowed"];
+    add_up(reports, status, &counters);
     let disrupted = reports.iter().flat_map(|report| {
-        let pods = report.status["disruptedPods"].as_object().into_iter().flatten();
+        let pods = json::fields(&report.status["disruptedPods"]);
         pods.map(|(pod, time)| (format!("{}/{pod}", report.cluster), time.clone()))
     });
     match Status::from_iter(disrupted) {

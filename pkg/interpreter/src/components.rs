@@ -14,17 +14,19 @@ pub fn of(object: &Value) -> Vec<Component> {
     match group_kind(object) {
         ("flink.apache.org", "FlinkDeployment") => flink(spec),
         ("batch.volcano.sh", "Job") => {
-            let task = |(index, task): (usize, &Value)| Component {
-                name: task["name"].as_str().map_or_else(|| format!("task-{index}"), Into::into),
-                // A gang starts as soon as its minimum fits.
-                replicas: replicas::clamp(
-                    task["minAvailable"].as_i64().or(task["replicas"].as_i64()).unwrap_or(1),
-                ),
-                replica_requirements: pod::requirements(&task["template"]["spec"]),
-            };
-            items(&spec["tasks"]).iter().enumerate().map(task).collect()
+            items(&spec["tasks"]).iter().enumerate().map(volcano_task).collect()
         }
         _ => Vec::new(),
+    }
+}
+
+fn volcano_task((index, task): (usize, &Value)) -> Component {
+    // A gang starts as soon as its minimum fits.
+    let count = task["minAvailable"].as_i64().or(task["replicas"].as_i64()).unwrap_or(1);
+    Component {
+        name: task["name"].as_str().map_or_else(|| format!("task-{index}"), Into::into),
+        replicas: replicas::clamp(count),
+        replica_requirements: pod::requirements(&task["template"]["spec"]),
     }
 }
 

@@ -4,7 +4,7 @@ use flotilla_api::{ObjectId, keys::label};
 use serde_json::Value;
 
 use crate::{
-    json::{group_kind, items},
+    json::{group_kind, items, referent},
     operators::Rules,
 };
 
@@ -68,12 +68,8 @@ pub fn is_custom(group: &str) -> bool {
 pub fn owners(live: &Value) -> Vec<ObjectId> {
     let metadata = &live["metadata"];
     let references = items(&metadata["ownerReferences"]).iter();
-    let owner = |reference: &Value| {
-        let [api_version, kind, name] = ["apiVersion", "kind", "name"]
-            .map(|field| reference[field].as_str().unwrap_or_default());
-        [metadata["namespace"].as_str(), None]
-            .map(|namespace| ObjectId::new(api_version, kind, namespace, name))
-    };
+    let scopes = [metadata["namespace"].as_str(), None];
+    let owner = |reference| scopes.map(|namespace| referent(reference, namespace));
     references.filter(|_| has_been_bound(live) || has_claims(live)).flat_map(owner).collect()
 }
 

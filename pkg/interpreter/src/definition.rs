@@ -2,7 +2,7 @@ use flotilla_api::ObjectId;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::json::items;
+use crate::json::{fields, items, text};
 
 /// The parts of a CustomResourceDefinition that the interpreter uses.
 #[derive(Debug, PartialEq)]
@@ -29,31 +29,30 @@ pub struct Scale {
     pub running: String,
 }
 
+impl Version {
+    fn decode(group: &str, version: &Value) -> Self {
+        let subresources = &version["subresources"];
+        let pointer = |field| Some(subresources["scale"].get(field)?.as_str()?.replace('.', "/"));
+        let running = pointer("statusReplicasPath").map(|path| path.replacen("/status", "", 1));
+        let scale = pointer("specReplicasPath").zip(running);
+        let parts = &version["schema"]["openAPIV3Schema"]["properties"];
+        let is_declared = |field: &&str| parts["status"]["properties"][field].is_object();
+        Self {
+            api_version: format!("{group}/{}", text(&version["name"])),
+            has_status: subresources["status"].is_object(),
+            declares_state: ["phase", "state", "conditions"].iter().any(is_declared),
+            scale: scale.map(|(wanted, running)| Scale { wanted, running }),
+            spec_fields: fields(&parts["spec"]["properties"]).map(|(key, _)| key.clone()).collect(),
+        }
+    }
+}
+
 impl Definition {
     pub fn decode(crd: Value) -> serde_json::Result<Self> {
         let spec = &crd["spec"];
         let group = String::deserialize(&spec["group"])?;
-        let version = |version: &Value| {
-            let subresources = &version["subresources"];
-            let pointer =
-                |field| Some(subresources["scale"].get(field)?.as_str()?.replace('.', "/"));
-            let parts = &version["schema"]["openAPIV3Schema"]["properties"];
-            let fields = parts["spec"]["properties"].as_object();
-            let is_declared = |field: &&str| parts["status"]["properties"][field].is_object();
-            Version {
-                api_version: format!("{group}/{}", version["name"].as_str().unwrap_or_default()),
-                has_status: subresources["status"].is_object(),
-                declares_state: ["phase", "state", "conditions"].iter().any(is_declared),
-                scale: pointer("specReplicasPath").zip(pointer("statusReplicasPath")).map(
-                    |(wanted, running)| Scale {
-                        wanted,
-                        running: running.replacen("/status", "", 1),
-                    },
-                ),
-                spec_fields: fields.into_iter().flat_map(|fields| fields.keys().cloned()).collect(),
-            }
-        };
-        let versions = items(&spec["versions"]).iter().map(version).collect();
+        let decode = |version| Version::decode(&group, version);
+        let versions = items(&spec["versions"]).iter().map(decode).collect();
         Ok(Self { kind: String::deserialize(&spec["names"]["kind"])?, group, versions })
     }
 

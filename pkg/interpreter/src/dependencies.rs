@@ -4,7 +4,7 @@ use flotilla_api::{binding::Dependency, selector::LabelSelector};
 use serde_json::Value;
 
 use crate::{
-    json::{group_kind, items},
+    json::{group_kind, items, text},
     operators::path,
     pod,
 };
@@ -55,8 +55,7 @@ pub fn of(object: &Value) -> Vec<Dependency> {
     match group_kind(object) {
         ("networking.k8s.io", "Ingress") => at(object, "Secret", "spec.tls.secretName"),
         ("multicluster.x-k8s.io", "ServiceImport") => {
-            let service =
-                format!("derived-{}", object["metadata"]["name"].as_str().unwrap_or_default());
+            let service = format!("derived-{}", text(&object["metadata"]["name"]));
             let match_labels = [("kubernetes.io/service-name".into(), service.clone())].into();
             let slices = Dependency {
                 name: None,
@@ -66,16 +65,12 @@ pub fn of(object: &Value) -> Vec<Dependency> {
             vec![named("v1", "Service", &service), slices]
         }
         _ => {
-            let spec = pod::spec_pointer(object).and_then(|pointer| object.pointer(pointer));
-            let mut found = spec.map(of_pod).unwrap_or_default();
+            let mut found = pod::spec(object).map(of_pod).unwrap_or_default();
             // A StatefulSet's controller makes the claims that its templates name.
-            let own_claims = items(&object["spec"]["volumeClaimTemplates"]);
-            found.retain(|dependency| {
-                dependency.kind != "PersistentVolumeClaim"
-                    || !own_claims.iter().any(|claim| {
-                        claim["metadata"]["name"].as_str() == dependency.name.as_deref()
-                    })
-            });
+            for claim in items(&object["spec"]["volumeClaimTemplates"]) {
+                let own = named("v1", "PersistentVolumeClaim", text(&claim["metadata"]["name"]));
+                found.retain(|dependency| *dependency != own);
+            }
             found
         }
     }

@@ -7,11 +7,14 @@
 use flotilla_api::names::CONVERSION_PATH;
 use serde_json::{Map, Value, json};
 
-use crate::json::{items, merge_patch, remove};
+use crate::json::{items, items_mut, merge_patch, remove};
 
 const ORIGINAL_FIELDS: &str = "flotilla.io/original-fields";
 const CONVERSION: &str = "/spec/conversion/webhook/clientConfig";
 const ANNOTATION: &str = "/metadata/annotations/flotilla.io~1original-fields";
+
+const ADMISSION: &str = "admissionregistration.k8s.io/v1";
+const FLOW_CONTROL: &str = "flowcontrol.apiserver.k8s.io/v1";
 
 /// A kind that an apiserver acts on just by storing it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -27,36 +30,26 @@ pub enum Kind {
 
 /// Each kind's API version, name and plural.
 pub const KINDS: [(Kind, &str, &str, &str); 8] = [
+    (Kind::Webhooks, ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"),
     (
         Kind::Webhooks,
-        "admissionregistration.k8s.io/v1",
-        "MutatingWebhookConfiguration",
-        "mutatingwebhookconfigurations",
-    ),
-    (
-        Kind::Webhooks,
-        "admissionregistration.k8s.io/v1",
+        ADMISSION,
         "ValidatingWebhookConfiguration",
         "validatingwebhookconfigurations",
     ),
-    (
-        Kind::AdmissionPolicy,
-        "admissionregistration.k8s.io/v1",
-        "ValidatingAdmissionPolicy",
-        "validatingadmissionpolicies",
-    ),
+    (Kind::AdmissionPolicy, ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies"),
     (
         Kind::AdmissionPolicyBinding,
-        "admissionregistration.k8s.io/v1",
+        ADMISSION,
         "ValidatingAdmissionPolicyBinding",
         "validatingadmissionpolicybindings",
     ),
     (Kind::ApiService, "apiregistration.k8s.io/v1", "APIService", "apiservices"),
     (Kind::Crd, "apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions"),
-    (Kind::FlowSchema, "flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "flowschemas"),
+    (Kind::FlowSchema, FLOW_CONTROL, "FlowSchema", "flowschemas"),
     (
         Kind::PriorityLevel,
-        "flowcontrol.apiserver.k8s.io/v1",
+        FLOW_CONTROL,
         "PriorityLevelConfiguration",
         "prioritylevelconfigurations",
     ),
@@ -79,10 +72,8 @@ pub struct Facts {
 
 impl Kind {
     pub fn of(object: &Value) -> Option<Self> {
-        let is_it = |entry: &&(_, &str, &str, _)| {
-            object["kind"] == entry.2 && object["apiVersion"] == entry.1
-        };
-        KINDS.iter().find(is_it).map(|entry| entry.0)
+        let (api_version, kind) = (&object["apiVersion"], &object["kind"]);
+        KINDS.iter().find(|entry| api_version == entry.1 && kind == entry.2).map(|entry| entry.0)
     }
 
     /// The fields that change, each with its value in the hub.
@@ -179,19 +170,10 @@ pub fn make_inert(kind: Kind, object: &mut Value, facts: &Facts) {
     let mut replaced = kind.replaced();
     let must_replace = match kind {
         Kind::Webhooks => {
-            for hook in
-                object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten()
-            {
-                if facts.is_singled_out
-                    || service_at(hook, "/clientConfig/service").iter().any(is_unreachable)
-                {
-                    push(hook, "/matchConditions", never());
-                    if let Some(Value::Array(order)) =
-                        hook.get_mut("$setElementOrder/matchConditions")
-                    {
-                        order.retain(|entry| entry["name"] != never()["name"]);
-                        order.push(json!({"name": never()["name"]}));
-                    }
+            for hook in items_mut(object.get_mut("webhooks")) {
+                let service = service_at(hook, "/clientConfig/service");
+                if facts.is_singled_out || service.iter().any(is_unreachable) {
+                    disable_webhook(hook);
                 }
             }
             false
@@ -199,8 +181,7 @@ pub fn make_inert(kind: Kind, object: &mut Value, facts: &Facts) {
         Kind::AdmissionPolicyBinding => {
             if facts.is_claimed {
                 push(object, "/spec/matchResources/excludeResourceRules", everything());
-                let mark = json!({}).to_string();
-                set(object, ANNOTATION, Some(mark.into()));
+                set(object, ANNOTATION, Some("{}".into()));
             }
             false
         }
@@ -221,17 +202,22 @@ pub fn make_inert(kind: Kind, object: &mut Value, facts: &Facts) {
     }
 }
 
+fn disable_webhook(hook: &mut Value) {
+    push(hook, "/matchConditions", never());
+    if let Some(Value::Array(order)) = hook.get_mut("$setElementOrder/matchConditions") {
+        order.retain(|entry| entry["name"] != never()["name"]);
+        order.push(json!({"name": never()["name"]}));
+    }
+}
+
 /// Undoes [`make_inert`]. A field that somebody has written since stays as they wrote it.
 pub fn restore(kind: Kind, object: &mut Value) {
-    let originals =
-        at(object, ANNOTATION).as_str().and_then(|text| serde_json::from_str(text).ok());
-    let originals: Option<Map<String, Value>> = originals;
+    let stored = at(object, ANNOTATION).as_str();
+    let originals = stored.and_then(|text| serde_json::from_str::<Map<String, Value>>(text).ok());
     remove(object, "/metadata/annotations", &[ORIGINAL_FIELDS]);
     match (kind, originals) {
         (Kind::Webhooks, _) => {
-            for hook in
-                object.get_mut("webhooks").and_then(Value::as_array_mut).into_iter().flatten()
-            {
+            for hook in items_mut(object.get_mut("webhooks")) {
                 pull(hook, "/matchConditions", &never());
             }
         }

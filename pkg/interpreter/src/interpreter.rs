@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Definition, Report, Scale, aggregate, components, defaults, dependencies, health, json,
-    lua::{self, Error, Operation},
+    lua::{self, Error, Operation, Result},
     operators::Rules,
     replicas, retain, service, status,
 };
@@ -75,7 +75,7 @@ impl Interpreter {
         !self.scripts.is_empty()
     }
 
-    pub fn demand(&self, object: &Value) -> Result<Demand, Error> {
+    pub fn demand(&self, object: &Value) -> Result<Demand> {
         let (replicas, requirements) = match self.ask(Operation::Replicas, &[object])? {
             Some((count, requirements)) => (Some(replicas::clamp(count)), requirements),
             None => {
@@ -106,7 +106,7 @@ impl Interpreter {
         cluster: &str,
         division: &[TargetCluster],
         uid: &str,
-    ) -> Result<(), Error> {
+    ) -> Result<()> {
         let target = division.iter().find(|target| target.name == cluster);
         let Some(share) = target.and_then(|target| target.replicas) else { return Ok(()) };
         let scale = self.scale(object);
@@ -125,14 +125,12 @@ impl Interpreter {
     }
 
     /// The object's references. A namespaced one that gives no namespace is in the object's.
-    pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>, Error> {
+    pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>> {
         if self.script_for(Operation::Dependencies).is_none() {
             return Ok([dependencies::of(object), self.rules(object).inputs(object)].concat());
         }
         let mut all = Vec::new();
-        for script in
-            self.scripts.iter().filter(|script| Operation::Dependencies.source(script).is_some())
-        {
+        for script in self.scripts_for(Operation::Dependencies) {
             let (some,): (Option<Vec<Dependency>>,) =
                 self.call(script, Operation::Dependencies, &[object])?;
             all.extend(some.unwrap_or_default());
@@ -153,16 +151,16 @@ impl Interpreter {
     }
 
     /// The manifest, with those values of the member's object that an apply must not undo.
-    pub fn retain(&self, desired: &Value, observed: Option<&Value>) -> Result<Value, Error> {
+    pub fn retain(&self, desired: &Value, observed: Option<&Value>) -> Result<Value> {
         if let Some(observed) = observed
             && let Some(scripted) = self.rewrite(Operation::Retain, &[desired, observed])?
         {
             return Ok(scripted);
         }
         let mut merged = desired.clone();
-        retain::shared_lists(&mut merged, observed);
         let rules = self.rules(observed.unwrap_or(desired));
         let observed = observed.unwrap_or(&Value::Null);
+        retain::shared_lists(&mut merged, observed);
         rules.retain(&mut merged, observed);
         retain::ca_bundles::keep(&mut merged, observed);
         service::keep(&mut merged, observed);
@@ -188,14 +186,14 @@ impl Interpreter {
     }
 
     /// The part of a member object's status that travels to the hub.
-    pub fn reflect(&self, object: &Value) -> Result<Option<Value>, Error> {
+    pub fn reflect(&self, object: &Value) -> Result<Option<Value>> {
         Ok(match self.ask::<(serde_json::Map<_, _>,)>(Operation::Reflect, &[object])? {
             Some((status,)) => (!status.is_empty()).then(|| status.into()),
             None => status::reflect(object).map(|status| self.rules(object).trim(status)),
         })
     }
 
-    pub fn health(&self, object: &Value) -> Result<Health, Error> {
+    pub fn health(&self, object: &Value) -> Result<Health> {
         let is_healthy = match self.ask(Operation::Health, &[object])? {
             Some((is_healthy,)) => Some(is_healthy),
             None => self.rules(object).is_ready(object),
@@ -210,15 +208,13 @@ impl Interpreter {
         template: &Value,
         reports: &[Report],
         items: &[ClusterReport],
-    ) -> Result<Value, Error> {
+    ) -> Result<Value> {
         if self.script_for(Operation::Aggregate).is_none() {
             return Ok(aggregate::status(template, reports, self.definition.as_deref()));
         }
         let items = if items.is_empty() { Value::Null } else { json!(items) };
         let aggregated = self.rewrite(Operation::Aggregate, &[template, &items])?;
-        Ok(aggregated
-            .and_then(|mut object| object.get_mut("status").map(Value::take))
-            .unwrap_or_default())
+        Ok(aggregated.map_or(Value::Null, |object| object["status"].clone()))
     }
 
     /// The merge patch that sets the template's status to [`aggregate`](Self::aggregate)'s result, if they differ.
@@ -230,9 +226,14 @@ impl Interpreter {
         Rules::of(object, self.definition.as_deref())
     }
 
+    fn scripts_for(&self, operation: Operation) -> impl Iterator<Item = &Customization> {
+        let scripts = self.scripts.iter().map(Arc::as_ref);
+        scripts.filter(move |script| operation.source(script).is_some())
+    }
+
     /// Of several scripts for one operation, the first by name counts.
     fn script_for(&self, operation: Operation) -> Option<&Customization> {
-        self.scripts.iter().map(Arc::as_ref).find(|script| operation.source(script).is_some())
+        self.scripts_for(operation).next()
     }
 
     /// The results of the operation's script, as a tuple, if there is one.
@@ -240,12 +241,12 @@ impl Interpreter {
         &self,
         operation: Operation,
         arguments: &[&Value],
-    ) -> Result<Option<T>, Error> {
+    ) -> Result<Option<T>> {
         self.script_for(operation).map(|script| self.call(script, operation, arguments)).transpose()
     }
 
     /// As [`ask`](Self::ask), for a script that returns its first argument, changed.
-    fn rewrite(&self, operation: Operation, arguments: &[&Value]) -> Result<Option<Value>, Error> {
+    fn rewrite(&self, operation: Operation, arguments: &[&Value]) -> Result<Option<Value>> {
         let Some(script) = self.script_for(operation) else { return Ok(None) };
         let (object,): (Value,) = self.call(script, operation, arguments)?;
         let identity = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"];
@@ -271,7 +272,7 @@ impl Interpreter {
         script: &Customization,
         operation: Operation,
         arguments: &[&Value],
-    ) -> Result<T, Error> {
+    ) -> Result<T> {
         if let Some(error) = self.stuck.get().filter(|error| error.operation == operation) {
             return Err(error.clone());
         }

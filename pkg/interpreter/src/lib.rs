@@ -15,7 +15,7 @@ mod health;
 pub mod inert;
 mod interpreter;
 pub mod jobs;
-mod json;
+pub mod json;
 pub mod lua;
 mod operators;
 pub mod order;

@@ -15,13 +15,11 @@ use mlua::{Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, VmState}
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use self::budget::{Budget, Limit, Refusal};
+use self::budget::{Budget, Limit, OUT_OF_MEMORY, TIMED_OUT};
 
 const INSTRUCTIONS_BETWEEN_CHECKS: u32 = 200;
 const PATTERNS: &str = include_str!("lua/patterns.lua");
 const MAX_MESSAGE_CHARS: usize = 300;
-const TIMED_OUT: &str = "it ran for more than 1s";
-const OUT_OF_MEMORY: &str = "it used more than 64 MiB";
 
 /// An interpreter operation that a script can customize.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,10 +72,8 @@ impl Operation {
             Self::Health => &scripts.health_interpretation,
             Self::Dependencies => &scripts.dependency_interpretation,
         };
-        script
-            .as_ref()
-            .map(|script| script.lua_script.as_str())
-            .filter(|source| !source.trim().is_empty())
+        let source = script.as_ref()?.lua_script.as_str();
+        Some(source).filter(|source| !source.trim().is_empty())
     }
 
     fn returns_object(self) -> bool {
@@ -92,6 +88,8 @@ pub struct Error {
     pub operation: Operation,
     pub cause: String,
 }
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     pub(crate) fn new(script: &Customization, operation: Operation, cause: &str) -> Self {
@@ -111,13 +109,13 @@ impl Error {
 }
 
 /// Compiles one of a customization's scripts, and runs nothing.
-pub fn compile(script: &Customization, operation: Operation) -> Result<(), Error> {
+pub fn compile(script: &Customization, operation: Operation) -> Result<()> {
     let compiled = bare_state(StdLib::NONE).and_then(|lua| load(&lua, script, operation).map(drop));
     compiled.map_err(|error| Error::new(script, operation, &describe(&error)))
 }
 
 /// As [`compile`], and also makes sure that the script defines its function.
-pub fn check(script: &Customization, operation: Operation) -> Result<(), Error> {
+pub fn check(script: &Customization, operation: Operation) -> Result<()> {
     let defined =
         Sandbox::new(budget::FULL).and_then(|sandbox| sandbox.define(script, operation).map(drop));
     defined.map_err(|error| Error::new(script, operation, &describe(&error)))
@@ -128,7 +126,7 @@ pub(crate) fn call<T: DeserializeOwned>(
     script: &Customization,
     operation: Operation,
     arguments: &[&Value],
-) -> Result<T, Error> {
+) -> Result<T> {
     let metadata = &script.metadata;
     let version =
         (&metadata.uid, metadata.generation, operation.function(), operation.source(script));
@@ -143,17 +141,15 @@ pub(crate) fn call<T: DeserializeOwned>(
             (results, None) => Ok(results.map_err(|error| describe(&error))),
         }
     });
-    let results = results
-        .map_err(explain)
-        .flatten()
-        .map_err(|cause| Error::new(script, operation, &cause))?;
+    let results = results.unwrap_or_else(|refusal| Err(refusal.to_string()));
+    let results = results.map_err(|cause| Error::new(script, operation, &cause))?;
     serde_json::from_value(results).map_err(|error| {
         // serde quotes the offending value, which may be a Secret's.
         let message = error.to_string();
-        let expected =
-            message.rsplit_once(", expected ").map(|(_, wanted)| format!("expected {wanted}"));
-        let detail =
-            expected.unwrap_or_else(|| message.split('"').next().unwrap_or_default().into());
+        let detail = match message.rsplit_once(", expected ") {
+            Some((_, wanted)) => format!("expected {wanted}"),
+            None => message.split('"').next().unwrap_or_default().into(),
+        };
         Error::new(script, operation, &format!("its result has the wrong shape: {detail}"))
     })
 }
@@ -191,10 +187,9 @@ impl Sandbox {
         let Self { lua, budget, exceeded } = self;
         let (deadline, exceeded) = (Instant::now() + budget.time, exceeded.clone());
         let check_budget = move |limit: Option<Limit>| {
-            exceeded.set(
-                exceeded.get().or(limit).or((Instant::now() >= deadline).then_some(Limit::Time)),
-            );
-            exceeded.get().map_or(Ok(()), |limit| Err(mlua::Error::runtime(cause(limit))))
+            let timeout = (Instant::now() >= deadline).then_some(Limit::Time);
+            exceeded.set(exceeded.get().or(limit).or(timeout));
+            exceeded.get().map_or(Ok(()), |limit| Err(mlua::Error::runtime(limit)))
         };
         lua.load(PATTERNS).set_name("=patterns").exec()?;
         let confine = lua.load(include_str!("lua/sandbox.lua")).set_name("=sandbox");
@@ -202,10 +197,8 @@ impl Sandbox {
         let after_pcall =
             move |_: &Lua, lacks_memory: bool| after_pcall(lacks_memory.then_some(Limit::Memory));
         confine.call::<()>((library::kube(lua)?, lua.create_function(after_pcall)?))?;
-        let (often, left) = (
-            HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS),
-            Cell::new(budget.instructions),
-        );
+        let often = HookTriggers::new().every_nth_instruction(INSTRUCTIONS_BETWEEN_CHECKS);
+        let left = Cell::new(budget.instructions);
         lua.set_hook(often, move |_, _| {
             left.set(left.get().saturating_sub(INSTRUCTIONS_BETWEEN_CHECKS.into()));
             check_budget((left.get() == 0).then_some(Limit::Instructions))
@@ -237,23 +230,6 @@ impl Sandbox {
             value => Ok(value),
         };
         results.iter().map(read).collect()
-    }
-}
-
-fn cause(limit: Limit) -> &'static str {
-    if limit == Limit::Memory { OUT_OF_MEMORY } else { TIMED_OUT }
-}
-
-fn explain(refusal: Refusal) -> String {
-    match refusal {
-        Refusal::Exceeded(limit) => cause(limit).into(),
-        Refusal::Busy => "it is slow, and two such calls were already running".into(),
-        Refusal::KeepsExceeding(limit) => {
-            format!(
-                "{} three times in a row, so it gets no time for slow calls until it is edited",
-                cause(limit)
-            )
-        }
     }
 }
 

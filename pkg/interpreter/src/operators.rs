@@ -135,7 +135,7 @@ impl Rules {
 /// Copies one field, if `from` has it.
 fn copy(steps: &[String], from: &Value, to: &mut Value) {
     if let Some(value) = steps.iter().try_fold(from, |parent, step| parent.get(step)) {
-        retain::set(to, &Vec::from_iter(steps.iter().map(String::as_str)), value.clone());
+        json::set(to, &Vec::from_iter(steps.iter().map(String::as_str)), value.clone());
     }
 }
 
@@ -150,10 +150,8 @@ impl Input {
         let elsewhere = self.namespace_at.as_deref().and_then(first).unwrap_or(&Value::Null);
         let api_version = self.api_version(object);
         let dependency = |reference: &Value| {
-            let name = reference
-                .as_str()
-                .or(reference["name"].as_str())
-                .filter(|name| !name.is_empty())?;
+            let name = reference.as_str().or(reference["name"].as_str());
+            let name = name.filter(|name| !name.is_empty())?;
             let kind = reference["kind"].as_str().unwrap_or(&self.kind);
             Some(Dependency {
                 namespace: reference["namespace"].as_str().or(elsewhere.as_str()).map(Into::into),

@@ -22,6 +22,11 @@ pub fn spec_pointer(object: &Value) -> Option<&'static str> {
     }
 }
 
+/// The Pod spec of a built-in workload.
+pub fn spec(object: &Value) -> Option<&Value> {
+    object.pointer(spec_pointer(object)?)
+}
+
 /// The JSON pointer to the containers of a built-in workload.
 pub fn containers_pointer(object: &Value) -> Option<String> {
     spec_pointer(object).map(|spec| format!("{spec}/containers"))
@@ -51,16 +56,13 @@ pub fn requests(spec: &Value) -> ResourceList {
 
 /// The requests and limits of each container that runs throughout a built-in workload's Pod.
 pub fn container_resources(workload: &Value) -> Vec<ContainerResources> {
-    let spec = spec_pointer(workload).and_then(|pointer| workload.pointer(pointer));
+    let spec = spec(workload);
     // With Pod-level resources, containers need not state their own.
     let Some(spec) = spec.filter(|spec| spec["resources"].is_null()) else { return Vec::new() };
     let sidecars = items(&spec["initContainers"]).iter();
     let sidecars = sidecars.filter(|container| container["restartPolicy"] == "Always");
-    items(&spec["containers"])
-        .iter()
-        .chain(sidecars)
-        .map(|container| read(&container["resources"]))
-        .collect()
+    let running = items(&spec["containers"]).iter().chain(sidecars);
+    running.map(|container| read(&container["resources"])).collect()
 }
 
 /// What a Pod needs from a node, unless any node will do.

@@ -2,7 +2,7 @@ use serde_json::Value;
 
 use crate::{
     Allocations, defaults, inert,
-    json::{group_kind, insert, remove},
+    json::{group_kind, insert, remove, text},
     repeats::keep_last,
     service,
 };
@@ -31,9 +31,7 @@ pub fn prune(object: &mut Value) {
     }
     remove(object, "", &["status"]);
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|key, _| {
-            ["name", "namespace", "labels", "annotations"].contains(&key.as_str())
-        });
+        metadata.retain(|key, _| matches!(&**key, "name" | "namespace" | "labels" | "annotations"));
     }
     let annotations = "/metadata/annotations";
     remove(object, annotations, &["kubectl.kubernetes.io/last-applied-configuration"]);
@@ -106,11 +104,9 @@ fn prune_job(job: &mut Value) {
 }
 
 fn prune_service_account(account: &mut Value) {
-    let generated = format!("{}-token-", account["metadata"]["name"].as_str().unwrap_or_default());
+    let generated = format!("{}-token-", text(&account["metadata"]["name"]));
     if let Some(secrets) = account.get_mut("secrets").and_then(Value::as_array_mut) {
-        secrets.retain(|secret| {
-            !secret["name"].as_str().is_some_and(|name| name.starts_with(&generated))
-        });
+        secrets.retain(|secret| !text(&secret["name"]).starts_with(&generated));
     }
     keep_last(account.get_mut("secrets"), &["name"]);
 }

@@ -5,7 +5,10 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use crate::{json::items, pod};
+use crate::{
+    json::{items, items_mut},
+    pod,
+};
 
 const CONTAINER_LISTS: [&str; 2] = ["containers", "initContainers"];
 
@@ -32,7 +35,7 @@ pub fn exist_in(object: &Value) -> bool {
         let mut seen = HashSet::new();
         !items(&parent[list]).iter().all(|entry| seen.insert(key(list, entry)))
     };
-    let Some(spec) = pod::spec_pointer(object).and_then(|pointer| object.pointer(pointer)) else {
+    let Some(spec) = pod::spec(object) else {
         return false;
     };
     let mut containers = CONTAINER_LISTS.iter().flat_map(|list| items(&spec[list]));
@@ -50,7 +53,7 @@ pub fn collapse(object: &mut Value) {
     keep_last(spec.get_mut("imagePullSecrets"), &["name"]);
     merge_host_aliases(spec.get_mut("hostAliases"));
     for list in CONTAINER_LISTS {
-        for container in spec.get_mut(list).and_then(Value::as_array_mut).into_iter().flatten() {
+        for container in items_mut(spec.get_mut(list)) {
             keep_last(container.get_mut("env"), &["name"]);
             keep_last(container.get_mut("ports"), &["containerPort", "protocol"]);
         }

@@ -63,12 +63,8 @@ pub(crate) fn assign(object: &mut Value, cluster: &str, division: &[TargetCluste
                     |target: &TargetCluster| i64::from(target.replicas.unwrap_or(0).max(1));
                 let weights: Vec<_> =
                     division.iter().map(|t| (t.name.as_str(), weight(t))).collect();
-                insert(
-                    object,
-                    "/spec",
-                    "completions",
-                    webster::divide(completions, &weights, uid)[index],
-                );
+                let parts = webster::divide(completions, &weights, uid);
+                insert(object, "/spec", "completions", parts[index]);
             }
         }
         _ => {}

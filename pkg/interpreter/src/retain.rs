@@ -9,9 +9,9 @@ use flotilla_api::{
     keys::{annotation, label},
     names,
 };
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::json::{group_kind, insert, items};
+use crate::json::{self, group_kind, insert, items, set, set_annotation};
 
 pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autoscaled: bool) {
     let is_asked = desired["metadata"]["labels"][label::RETAIN_REPLICAS] == "true";
@@ -21,12 +21,10 @@ pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autosca
     let running = observed.pointer(pointer).filter(|running| running.is_number());
     // An autoscaler ignores a workload at zero, so the hub must scale up what it scaled to zero. A
     // zero that the hub did not ask for is the autoscaler's own, as with KEDA.
-    let was_stopped = observed["metadata"]["annotations"][annotation::SCALED_TO_ZERO] == "true";
+    let was_stopped = json::annotation(observed, annotation::SCALED_TO_ZERO) == Some("true");
     match running {
         Some(running) if is_asked => *wanted = running.clone(),
-        _ if *wanted == 0 => {
-            set(desired, &["metadata", "annotations", annotation::SCALED_TO_ZERO], json!("true"));
-        }
+        _ if *wanted == 0 => set_annotation(desired, annotation::SCALED_TO_ZERO, "true"),
         Some(running) if is_autoscaled && !(was_stopped && *running == 0) => {
             *wanted = running.clone();
         }
@@ -36,14 +34,13 @@ pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autosca
 
 /// Adds the pull Secrets that the member gave a ServiceAccount. An annotation lists the ones that
 /// the hub sent, so that removing one from the template removes it from the member.
-pub fn shared_lists(desired: &mut Value, observed: Option<&Value>) {
+pub fn shared_lists(desired: &mut Value, observed: &Value) {
     const LIST: &str = "imagePullSecrets";
     if group_kind(desired) != ("", "ServiceAccount") {
         return;
     }
-    let observed = observed.unwrap_or(&Value::Null);
     let mut entries = items(&desired[LIST]).to_vec();
-    let sent_before = observed["metadata"]["annotations"][annotation::SENT_ENTRIES].as_str();
+    let sent_before = json::annotation(observed, annotation::SENT_ENTRIES);
     if entries.is_empty() && sent_before.is_none() {
         return;
     }
@@ -55,25 +52,12 @@ pub fn shared_lists(desired: &mut Value, observed: Option<&Value>) {
     };
     entries.extend(items(&observed[LIST]).iter().filter(|entry| !is_ours(name(entry))).cloned());
     insert(desired, "", LIST, entries);
-    set(desired, &["metadata", "annotations", annotation::SENT_ENTRIES], json!(sent.join(",")));
-}
-
-/// Sets a value, making the maps that lead to it.
-pub fn set(object: &mut Value, path: &[&str], value: Value) {
-    let field = path.iter().try_fold(object, |parent, step| {
-        if parent.is_null() {
-            *parent = json!({});
-        }
-        Some(parent.as_object_mut()?.entry(*step).or_insert(Value::Null))
-    });
-    if let Some(field) = field {
-        *field = value;
-    }
+    set_annotation(desired, annotation::SENT_ENTRIES, &sent.join(","));
 }
 
 /// Sets each leaf of `fields`, under `path`.
 pub fn set_all(object: &mut Value, path: &[&str], fields: &Value) {
-    for (name, value) in fields.as_object().into_iter().flatten() {
+    for (name, value) in json::fields(fields) {
         let path = [path, &[name.as_str()]].concat();
         match value.is_object() {
             true => set_all(object, &path, value),
@@ -85,7 +69,7 @@ pub fn set_all(object: &mut Value, path: &[&str], fields: &Value) {
 /// For each list under the spec's `fields`, copies in the item fields that only the member has. An
 /// annotation lists the fields that the hub sent, so that removing one from the template works.
 pub fn fill_lists(desired: &mut Value, observed: &Value, fields: &[&str]) {
-    let earlier = observed["metadata"]["annotations"][annotation::SENT_ENTRIES].as_str();
+    let earlier = json::annotation(observed, annotation::SENT_ENTRIES);
     let (sent_before, mut sent) =
         (HashSet::from_iter(earlier.unwrap_or_default().split(',')), Vec::new());
     for field in fields {
@@ -95,7 +79,7 @@ pub fn fill_lists(desired: &mut Value, observed: &Value, fields: &[&str]) {
         }
     }
     if !fields.is_empty() && (!sent.is_empty() || earlier.is_some()) {
-        set(desired, &["metadata", "annotations", annotation::SENT_ENTRIES], json!(sent.join(",")));
+        set_annotation(desired, annotation::SENT_ENTRIES, &sent.join(","));
     }
 }
 
@@ -106,7 +90,7 @@ fn place(path: &str) -> String {
 
 /// The place of each field that is inside a list.
 fn list_places(value: &Value, path: &str, is_in_list: bool, places: &mut Vec<String>) {
-    for (key, inner) in value.as_object().into_iter().flatten() {
+    for (key, inner) in json::fields(value) {
         let path = format!("{path}/{key}");
         places.extend(is_in_list.then(|| place(&path)));
         list_places(inner, &path, is_in_list, places);

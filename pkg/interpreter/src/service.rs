@@ -3,10 +3,7 @@
 use flotilla_api::keys::annotation;
 use serde_json::{Value, json};
 
-use crate::{
-    json::{group_kind, insert, items, remove},
-    retain::set,
-};
+use crate::json::{self, group_kind, insert, items, items_mut, remove, set_annotation};
 
 const FAMILY_FIELDS: [&str; 2] = ["ipFamilies", "ipFamilyPolicy"];
 const HEALTH_CHECK_PORT: &str = "healthCheckNodePort";
@@ -38,12 +35,11 @@ impl Allocations {
         };
         let families = FAMILY_FIELDS.into_iter().filter(|field| !has_manager(field));
         let ports = items(&spec["ports"]).iter().filter(is_allocated);
+        let is_chosen = has_manager(HEALTH_CHECK_PORT);
         Some(Self {
             families: families.map(|field| (field, spec[field].clone())).collect(),
             node_ports: ports.filter_map(|port| port["nodePort"].as_i64()).collect(),
-            health_check_port: spec[HEALTH_CHECK_PORT]
-                .as_i64()
-                .filter(|_| has_manager(HEALTH_CHECK_PORT)),
+            health_check_port: spec[HEALTH_CHECK_PORT].as_i64().filter(|_| is_chosen),
         })
     }
 
@@ -65,8 +61,7 @@ impl Allocations {
         let allocated = ports.filter(|port| self.node_ports.contains(port));
         let listed = Vec::from_iter(allocated.map(|port| port.to_string())).join(",");
         if !listed.is_empty() {
-            let path = ["metadata", "annotations", annotation::ALLOCATED_NODE_PORTS];
-            set(manifest, &path, listed.into());
+            set_annotation(manifest, annotation::ALLOCATED_NODE_PORTS, &listed);
         }
         if let Some(port) = self.health_check_port.filter(|_| is_checked) {
             insert(manifest, "/spec", HEALTH_CHECK_PORT, port);
@@ -76,12 +71,11 @@ impl Allocations {
 
 /// The ports whose node port is only the hub's suggestion.
 fn suggested(manifest: &mut Value) -> impl Iterator<Item = &mut Value> {
-    let listed = manifest["metadata"]["annotations"][annotation::ALLOCATED_NODE_PORTS].as_str();
+    let listed = json::annotation(manifest, annotation::ALLOCATED_NODE_PORTS);
     let numbers = listed.unwrap_or_default().split(',').filter_map(|number| number.parse().ok());
     let numbers: Vec<i64> = numbers.collect();
-    let ports = manifest.pointer_mut("/spec/ports").and_then(Value::as_array_mut);
     let is_suggested = move |port: &&mut Value| numbers.iter().any(|n| port["nodePort"] == *n);
-    ports.into_iter().flatten().filter(is_suggested)
+    items_mut(manifest.pointer_mut("/spec/ports")).iter_mut().filter(is_suggested)
 }
 
 /// Keeps what the member has allocated, since clients may depend on it by now.
@@ -114,9 +108,9 @@ pub(crate) fn keep(desired: &mut Value, observed: &Value) {
 /// Removes the suggested node ports that a member's refusal names. Returns whether there were any.
 pub(crate) fn drop_refused(manifest: &mut Value, refusal: &str) -> bool {
     let is_named = |port: &&mut Value| {
-        ["Invalid", "Duplicate"]
-            .iter()
-            .any(|why| refusal.contains(&format!("nodePort: {why} value: {}", port["nodePort"])))
+        let names_it =
+            |why| refusal.contains(&format!("nodePort: {why} value: {}", port["nodePort"]));
+        names_it("Invalid") || names_it("Duplicate")
     };
     suggested(manifest).filter(is_named).map(|port| remove(port, "", &["nodePort"])).count() > 0
 }

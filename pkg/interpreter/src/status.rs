@@ -3,7 +3,7 @@
 use flotilla_api::keys::annotation;
 use serde_json::{Value, json};
 
-use crate::json::{condition, group_kind, holds, number};
+use crate::json::{self, condition, group_kind, holds, number};
 
 /// The member copy's own generation, added to what is reflected.
 pub const GENERATION: &str = "generation";
@@ -55,7 +55,7 @@ pub fn reflect(object: &Value) -> Option<Value> {
     let mut reflected = status.cloned().unwrap_or_default();
     reflected.retain(|key, _| key == OBSERVED_GENERATION || counters.contains(&key.as_str()));
     reflected.insert(GENERATION.into(), number(&object["metadata"][GENERATION]).into());
-    let stamp = object["metadata"]["annotations"][annotation::TEMPLATE_GENERATION].as_str();
+    let stamp = json::annotation(object, annotation::TEMPLATE_GENERATION);
     if let Some(generation) = stamp.and_then(|text| text.parse::<i64>().ok()) {
         reflected.insert(TEMPLATE_GENERATION.into(), generation.into());
     }

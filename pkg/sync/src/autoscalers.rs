@@ -4,36 +4,30 @@ use std::sync::Arc;
 
 use flotilla_api::ObjectId;
 use flotilla_control::{Client, Error, Query, Store};
+use flotilla_interpreter::json::referent;
 use k8s_openapi::api::autoscaling::v1::HorizontalPodAutoscaler;
 use serde_json::Value;
 
 use crate::ExecutionSpace;
 
-pub struct Autoscaler {
-    target: ObjectId,
-}
-
 pub struct Autoscalers {
-    pub store: Store<Autoscaler>,
+    /// Holds the target of each autoscaler.
+    pub store: Store<ObjectId>,
 }
 
-fn decode(object: Value) -> serde_json::Result<Autoscaler> {
-    let target = &object["spec"]["scaleTargetRef"];
-    let [api_version, kind, name] =
-        ["apiVersion", "kind", "name"].map(|field| target[field].as_str().unwrap_or_default());
-    let namespace = object["metadata"]["namespace"].as_str();
-    Ok(Autoscaler { target: ObjectId::new(api_version, kind, namespace, name) })
+fn target(autoscaler: Value) -> serde_json::Result<ObjectId> {
+    let namespace = autoscaler["metadata"]["namespace"].as_str();
+    Ok(referent(&autoscaler["spec"]["scaleTargetRef"], namespace))
 }
 
 impl Autoscalers {
     pub fn new(member: &Client, space: Arc<ExecutionSpace>) -> Self {
-        let store = Store::new(member.of::<HorizontalPodAutoscaler>(), Query::default(), decode)
-            .indexed_by(|autoscaler| vec![autoscaler.target.clone()]);
+        let store = Store::new(member.of::<HorizontalPodAutoscaler>(), Query::default(), target)
+            .indexed_by(|target| vec![target.clone()]);
         // When an autoscaler is deleted, the hub controls the replicas again.
         store.on_change(move |change| {
-            let new = change.new.as_ref().map(|new| &new.target);
-            if let Some(old) = change.old.as_ref().filter(|old| Some(&old.target) != new) {
-                space.keys_about(&old.target).into_iter().for_each(|key| space.queue.add(key));
+            if let Some(old) = change.old.as_ref().filter(|_| change.old != change.new) {
+                space.keys_about(old).into_iter().for_each(|key| space.queue.add(key));
             }
         });
         Self { store }

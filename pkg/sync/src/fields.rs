@@ -14,6 +14,7 @@ mod tests;
 pub mod update;
 
 use flotilla_control::FIELD_MANAGER;
+use flotilla_interpreter::json::{self, items};
 use serde_json::{Map, Value, json};
 
 pub use self::{changes::changes, ignored::leave_to_member, karmada::is_karmadas};
@@ -23,7 +24,7 @@ const FORMER_MANAGER: &str = "flotilla-released";
 const SET: &str = "fieldsV1";
 
 fn entries(object: &Value) -> &[Value] {
-    object["metadata"]["managedFields"].as_array().map_or(&[], Vec::as_slice)
+    items(&object["metadata"]["managedFields"])
 }
 
 fn is_ours(entry: &Value) -> bool {
@@ -33,17 +34,14 @@ fn is_ours(entry: &Value) -> bool {
 /// The set of fields that our applies own. An entry without a time records no apply: it is left
 /// from a takeover that did not finish.
 pub fn owned(object: &Value) -> Option<&Value> {
-    entries(object)
-        .iter()
-        .find(|entry| is_ours(entry) && entry["time"].is_string())
-        .map(|entry| &entry[SET])
+    let applied = entries(object).iter().find(|entry| is_ours(entry) && entry["time"].is_string());
+    applied.map(|entry| &entry[SET])
 }
 
 /// Whether every field of `manifest` is in `owned`, and has the same value in `live`.
 pub fn are_intact(manifest: &Value, live: &Value, owned: &Value) -> bool {
-    let mut fields = manifest.as_object().into_iter().flatten();
     // Identity has no owner.
-    fields.all(|(name, wanted)| match name.as_str() {
+    json::fields(manifest).all(|(name, wanted)| match name.as_str() {
         "apiVersion" | "kind" => true,
         "metadata" => ["labels", "annotations"].iter().all(|map| {
             is_intact(&wanted[map], &live[name][map], owned["f:metadata"].get(format!("f:{map}")))
@@ -64,8 +62,8 @@ fn is_intact(wanted: &Value, live: &Value, owned: Option<&Value>) -> bool {
         Value::Object(fields) => fields
             .iter()
             .all(|(name, wanted)| is_intact(wanted, &live[name], owned.get(&format!("f:{name}")))),
-        Value::Array(items) => items.iter().all(|wanted| match find_entry(owned, wanted) {
-            Some((key, owned)) => list(live)
+        Value::Array(entries) => entries.iter().all(|wanted| match find_entry(owned, wanted) {
+            Some((key, owned)) => items(live)
                 .iter()
                 .any(|live| covers(live, &key) && is_intact(wanted, live, Some(owned))),
             None => owned.contains_key(&format!("v:{wanted}")),
@@ -88,9 +86,9 @@ fn is_blank(value: &Value) -> bool {
 pub fn covers(live: &Value, wanted: &Value) -> bool {
     match wanted {
         Value::Object(fields) => fields.iter().all(|(name, wanted)| covers(&live[name], wanted)),
-        Value::Array(items) => {
-            list(live).len() == items.len()
-                && list(live).iter().zip(items).all(|(live, wanted)| covers(live, wanted))
+        Value::Array(wanted) => {
+            items(live).len() == wanted.len()
+                && items(live).iter().zip(wanted).all(|(live, wanted)| covers(live, wanted))
         }
         Value::Null => true,
         scalar => scalar == live,
@@ -122,11 +120,7 @@ fn counterpart<'a>(
     is_alike: impl Fn(&Value) -> bool,
 ) -> Option<&'a Value> {
     let earlier = wanted.iter().take(index).filter(|entry| is_alike(entry)).count();
-    list(live).iter().filter(|entry| is_alike(entry)).nth(earlier)
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+    items(live).iter().filter(|entry| is_alike(entry)).nth(earlier)
 }
 
 /// The entries of a keyed list's field set: each one's name in the set, its key, and its fields.
@@ -142,22 +136,17 @@ fn find_entry<'a>(set: &'a Map<String, Value>, item: &Value) -> Option<(Value, &
 
 /// A manifest may leave a part of the key, such as a port's protocol, to its default.
 fn has_key(item: &Value, key: &Value) -> bool {
-    item.is_object()
-        && key
-            .as_object()
-            .into_iter()
-            .flatten()
-            .all(|(name, value)| item.get(name).is_none_or(|own| own == value))
+    let agrees = |(name, value): (&String, _)| item.get(name).is_none_or(|own| own == value);
+    item.is_object() && json::fields(key).all(agrees)
 }
 
 /// `managedFields` with our fields moved to another manager, so that the object looks unmanaged.
 pub fn released(live: &Value) -> Vec<Value> {
     let mut entries = entries(live).to_vec();
     entries.retain(|entry| entry["manager"] != FORMER_MANAGER);
-    entries
-        .iter_mut()
-        .filter(|entry| is_ours(entry))
-        .for_each(|entry| entry["manager"] = FORMER_MANAGER.into());
+    for entry in entries.iter_mut().filter(|entry| is_ours(entry)) {
+        entry["manager"] = FORMER_MANAGER.into();
+    }
     entries
 }
 
@@ -172,15 +161,10 @@ pub fn taken_over(live: &Value, manifest: &Value) -> Vec<Value> {
         let kept = set.remove_entry("f:metadata");
         unite(&mut taken, std::mem::replace(set, kept.into_iter().collect()).into());
         for map in ["labels", "annotations"] {
-            let owned = entry
-                .pointer_mut(&format!("/{SET}/f:metadata/f:{map}"))
-                .and_then(Value::as_object_mut);
-            if let Some(owned) = owned {
-                owned.retain(|field, _| {
-                    field
-                        .strip_prefix("f:")
-                        .is_none_or(|key| manifest["metadata"][map].get(key).is_none())
-                });
+            let is_mentioned = |key: &str| manifest["metadata"][map].get(key).is_some();
+            let pointer = format!("/{SET}/f:metadata/f:{map}");
+            if let Some(Value::Object(owned)) = entry.pointer_mut(&pointer) {
+                owned.retain(|field, _| !field.strip_prefix("f:").is_some_and(is_mentioned));
             }
         }
     }
@@ -229,7 +213,7 @@ fn with_paths(mut entries: Vec<Value>, paths: &[Vec<String>], manifest: &Value) 
 }
 
 fn is_deployment_tool(entry: &Value) -> bool {
-    let manager = entry["manager"].as_str().unwrap_or_default();
+    let manager = json::text(&entry["manager"]);
     let is_tool = manager.starts_with("kubectl")
         || ["helm", "before-first-apply", FORMER_MANAGER].contains(&manager);
     is_tool && entry["subresource"] != "status"

@@ -7,6 +7,7 @@ use std::{
 
 use flotilla_api::{MetaExt, RawObject};
 use flotilla_control::Interner;
+use flotilla_interpreter::json::remove;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
@@ -39,12 +40,12 @@ impl Observed {
         let owned = fields::owned(&object);
         owned.hash(&mut hasher);
         let owned = owned.map(|set| FIELD_SETS.share(set.to_string()));
-        remove(object.get_mut("metadata"), "managedFields");
+        remove(&mut object, "/metadata", &["managedFields"]);
         let whole = ObjectMeta::deserialize(&object["metadata"])?;
         let (marks, is_deleting) = (ManagedMetadata::of(&whole), whole.is_deleting());
         let ObjectMeta { namespace, name, uid, resource_version, .. } = whole;
-        remove(object.get_mut("metadata"), "resourceVersion");
-        remove(Some(&mut object), "status");
+        remove(&mut object, "/metadata", &["resourceVersion"]);
+        remove(&mut object, "", &["status"]);
         object.hash(&mut hasher);
         let body = RawObject::from(&object);
         Ok(Self {
@@ -100,11 +101,5 @@ impl Observed {
             let (sent, retained) = fields::split(merged, manifest);
             fields::are_intact(&sent, &live, &owned) && fields::covers(&live, &retained)
         })
-    }
-}
-
-fn remove(map: Option<&mut Value>, key: &str) {
-    if let Some(Value::Object(map)) = map {
-        map.remove(key);
     }
 }

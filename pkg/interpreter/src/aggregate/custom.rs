@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{Report, Status, sum};
 use crate::{
     definition::Scale,
-    json::{insert, number},
+    json::{holds, insert, items, items_mut, number},
     status::OBSERVED_GENERATION,
 };
 
@@ -15,9 +15,9 @@ const COUNTERS: [&str; 3] = ["/readyReplicas", "/availableReplicas", "/updatedRe
 pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, status: &mut Status) {
     let speaking = reports.iter().filter(|report| report.status.is_object());
     let silent = reports.iter().find(|report| !report.status.is_object());
-    let Some(worst) = speaking.min_by_key(|report| {
-        (report.is_well, report.is_undecided, crate::json::holds(&report.status, "Ready"))
-    }) else {
+    let progress =
+        |report: &&Report| (report.is_well, report.is_undecided, holds(&report.status, "Ready"));
+    let Some(worst) = speaking.min_by_key(progress) else {
         status.clear();
         return;
     };
@@ -26,12 +26,8 @@ pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, st
         let (parent, field) = pointer.rsplit_once('/').unwrap_or_default();
         if reports.iter().any(|report| report.status.pointer(pointer).is_some_and(Value::is_number))
         {
-            insert(
-                &mut aggregated,
-                parent,
-                field,
-                sum(reports, |status| status.pointer(pointer).map_or(0, number)),
-            );
+            let total = sum(reports, |status| status.pointer(pointer).map_or(0, number));
+            insert(&mut aggregated, parent, field, total);
         }
     }
 
@@ -40,15 +36,15 @@ pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, st
     let was_observed = |old: &Value| number(&old[OBSERVED_GENERATION]) == generation;
     let is_observed = reports.iter().all(|report| report.is_well || report.is_undecided)
         || was_observed(&template["status"])
-        || crate::json::items(&template["status"]["conditions"]).iter().any(was_observed);
+        || items(&template["status"]["conditions"]).iter().any(was_observed);
     let translate = |part: &mut Value| {
         if let Some(field) = part.get_mut(OBSERVED_GENERATION) {
             *field = json!(if is_observed { generation } else { (generation - 1).max(0) });
         }
     };
     translate(&mut aggregated);
-    let conditions = aggregated.get_mut("conditions").and_then(Value::as_array_mut);
-    for condition in conditions.into_iter().flatten().filter(|entry| entry.is_object()) {
+    let conditions = items_mut(aggregated.get_mut("conditions"));
+    for condition in conditions.iter_mut().filter(|entry| entry.is_object()) {
         translate(condition);
         match (silent, condition["message"].as_str()) {
             (Some(silent), _) if condition["type"] == "Ready" && condition["status"] == "True" => {

@@ -37,10 +37,8 @@ pub fn aggregate(reports: &[Report], status: &mut Status) {
             ended("SuccessCriteriaMet", "CompletionsReached", message),
             ended("Complete", "Completed", message),
         ];
-        status.extend([
-            ("conditions".into(), json!(conditions)),
-            ("completionTime".into(), json!(end)),
-        ]);
+        status.insert("conditions".into(), json!(conditions));
+        status.insert("completionTime".into(), json!(end));
     } else if is_finished {
         let clusters: Vec<_> = failed.iter().map(|report| report.cluster.as_str()).collect();
         let message = format!("the Job failed in {}", clusters.join(", "));

@@ -59,11 +59,9 @@ pub fn aggregate(template: &Value, reports: &[Report], aggregated: &mut Status) 
         let is_available =
             holds_everywhere(&|report| report.is_well || has_minimum(template, report));
         let progressing = stalled.unwrap_or_else(|| progressing(holds_everywhere(&is_rolled_out)));
-        let conditions = [available(is_available), progressing];
-        set_conditions(
-            aggregated,
-            conditions.into_iter().chain(failure("ReplicaFailure")).collect(),
-        );
+        let mut conditions = vec![available(is_available), progressing];
+        conditions.extend(failure("ReplicaFailure"));
+        set_conditions(aggregated, conditions);
     }
 }
 

@@ -15,6 +15,9 @@ const MAX_SLOW_CALLS: u32 = 2;
 /// A script that uses up the full budget this often in a row does not get it again.
 const MAX_FAILURES: u32 = 3;
 
+pub const TIMED_OUT: &str = "it ran for more than 1s";
+pub const OUT_OF_MEMORY: &str = "it used more than 64 MiB";
+
 /// The limits on one call of a script.
 #[derive(Clone, Copy)]
 pub struct Budget {
@@ -32,18 +35,24 @@ const SMALL: Budget = Budget { instructions: 500_000, bytes: 2 << 20, ..FULL };
 const LEAST: Budget = Budget { time: Duration::from_millis(50), ..SMALL };
 
 /// The part of a budget that a call used up.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Limit {
+    #[error("{TIMED_OUT}")]
     Time,
+    #[error("{TIMED_OUT}")]
     Instructions,
+    #[error("{OUT_OF_MEMORY}")]
     Memory,
 }
 
 /// Why a call was stopped or not run.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
+    #[error("{0}")]
     Exceeded(Limit),
+    #[error("it is slow, and two such calls were already running")]
     Busy,
+    #[error("{0} three times in a row, so it gets no time for slow calls until it is edited")]
     KeepsExceeding(Limit),
 }
 

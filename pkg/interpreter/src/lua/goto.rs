@@ -30,6 +30,8 @@ enum Loop {
 
 /// The index of the offending token, and the message.
 type TokenError = (usize, &'static str);
+/// A loop, and the tokens inside it.
+type Span = (Loop, Range<usize>);
 
 /// `None` for a script without labels, in which `goto` is a name like any other.
 pub fn rewrite(source: &str) -> Result<Option<String>, String> {
@@ -76,7 +78,7 @@ impl Script<'_> {
     }
 
     /// The loop that a jump ends or restarts, and the tokens that it must at least hold.
-    fn target(&self, jump: usize, mut index: usize) -> Result<(Loop, Range<usize>), TokenError> {
+    fn target(&self, jump: usize, mut index: usize) -> Result<Span, TokenError> {
         let (is_break, mut statement) = (self.text(jump) == "break", jump);
         loop {
             let block = &self.blocks[index];
@@ -94,12 +96,7 @@ impl Script<'_> {
         }
     }
 
-    fn goto(
-        &self,
-        block: &Block,
-        from: usize,
-        label: usize,
-    ) -> Result<(Loop, Range<usize>), TokenError> {
+    fn goto(&self, block: &Block, from: usize, label: usize) -> Result<Span, TokenError> {
         let end = self.end_of_statements(block);
         let has_local = |range: Range<usize>| block.locals.iter().any(|at| range.contains(at));
         if label >= end {
@@ -116,29 +113,22 @@ impl Script<'_> {
     }
 
     /// The loops with their tokens, each before those inside it.
-    fn nest(
-        &self,
-        mut loops: BTreeMap<Loop, Range<usize>>,
-    ) -> Result<Vec<(Loop, Range<usize>)>, TokenError> {
+    fn nest(&self, mut loops: BTreeMap<Loop, Range<usize>>) -> Result<Vec<Span>, TokenError> {
         let own = self.blocks.iter().enumerate().filter(|(_, block)| block.kind == Kind::Loop);
-        loops.extend(
-            own.map(|(index, block)| (Loop::Own { block: index }, block.statement.clone())),
-        );
+        for (index, block) in own {
+            loops.insert(Loop::Own { block: index }, block.statement.clone());
+        }
         let mut loops = Vec::from_iter(loops);
         // Skips come first, in the order of their ends.
         for index in 0..loops.len() {
             for earlier in 0..index {
                 let ((kind, later), other) = (loops[index].clone(), loops[earlier].1.clone());
                 if other.start < later.start && later.start < other.end && other.end < later.end {
-                    match kind {
-                        Loop::Skip { .. } => loops[index].1.start = other.start,
-                        _ => {
-                            return Err((
-                                later.start,
-                                "goto cannot jump into a loop that another goto makes",
-                            ));
-                        }
+                    if !matches!(kind, Loop::Skip { .. }) {
+                        let why = "goto cannot jump into a loop that another goto makes";
+                        return Err((later.start, why));
                     }
+                    loops[index].1.start = other.start;
                 }
             }
         }
@@ -192,10 +182,8 @@ impl Script<'_> {
             edits.insert((range.start, 1, id), (0, start.into()));
             edits.insert((range.end, 0, loops.len() - id), (0, end + onward));
         }
-        let edit = |((at, ..), (length, text)): ((usize, u8, usize), (usize, String))| {
-            (at..at + length, text)
-        };
-        Ok(edits.into_iter().map(edit).collect())
+        let edits = edits.into_iter().map(|((at, ..), (length, text))| (at..at + length, text));
+        Ok(edits.collect())
     }
 }
 

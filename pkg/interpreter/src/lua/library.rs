@@ -1,6 +1,6 @@
 //! The `kube` module.
 
-use flotilla_api::{binding::Dependency, quantity::Quantity};
+use flotilla_api::quantity::Quantity;
 use mlua::{Lua, Table, Variadic};
 use serde_json::json;
 
@@ -13,10 +13,8 @@ pub fn kube(lua: &Lua) -> mlua::Result<Table> {
     };
     let dependencies = |lua: &Lua, (template, namespace): (mlua::Value, Option<String>)| {
         let namespace = Some(namespace.filter(|name| !name.is_empty()).unwrap_or("default".into()));
-        let found = dependencies::of_pod(&from_lua(&template, &[])?["spec"]).into_iter();
-        let found: Vec<_> = found
-            .map(|dependency| Dependency { namespace: namespace.clone(), ..dependency })
-            .collect();
+        let mut found = dependencies::of_pod(&from_lua(&template, &[])?["spec"]);
+        found.iter_mut().for_each(|dependency| dependency.namespace.clone_from(&namespace));
         if found.is_empty() { Ok(mlua::Nil) } else { to_lua(lua, &json!(found)) }
     };
     let add = |_: &Lua, amounts: Variadic<Option<String>>| {

@@ -8,9 +8,8 @@ use serde_json::Value;
 pub fn is_match(pattern: &str, text: &str) -> bool {
     match pattern.split_once('*') {
         Some((start, end)) => text.strip_prefix(start).is_some_and(|rest| {
-            (0..=rest.len())
-                .filter_map(|skipped| rest.get(skipped..))
-                .any(|tail| is_match(end, tail))
+            let mut tails = (0..=rest.len()).filter_map(|skipped| rest.get(skipped..));
+            tails.any(|tail| is_match(end, tail))
         }),
         None => pattern == text,
     }

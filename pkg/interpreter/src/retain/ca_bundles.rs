@@ -1,10 +1,9 @@
 //! The CA that an add-on injects into its webhooks, CRDs and APIServices in each member.
 
 use flotilla_api::{keys::annotation, names};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::set;
-use crate::json::{group_kind, items};
+use crate::json::{self, group_kind, items, set_annotation};
 
 /// No certificate is shorter than this in base64, so a shorter bundle is a placeholder.
 const MIN_BUNDLE_CHARS: usize = 200;
@@ -12,7 +11,7 @@ const MIN_BUNDLE_CHARS: usize = 200;
 /// Keeps the member's bundles, unless the template has a real one that was not sent before. An
 /// annotation lists the hashes of the bundles already sent.
 pub fn keep(desired: &mut Value, observed: &Value) {
-    let earlier = observed["metadata"]["annotations"][annotation::SENT_ENTRIES].as_str();
+    let earlier = json::annotation(observed, annotation::SENT_ENTRIES);
     let mut sent = Vec::new();
     for (pointer, injected) in places(desired, observed) {
         // Sent bundles are tracked for each webhook separately.
@@ -30,7 +29,7 @@ pub fn keep(desired: &mut Value, observed: &Value) {
     }
     if !sent.is_empty() {
         sent.dedup();
-        set(desired, &["metadata", "annotations", annotation::SENT_ENTRIES], json!(sent.join(",")));
+        set_annotation(desired, annotation::SENT_ENTRIES, &sent.join(","));
     }
 }
 
@@ -45,8 +44,7 @@ fn places<'a>(desired: &Value, observed: &'a Value) -> Vec<(String, Option<&'a s
             let place = |(index, ours): (usize, &Value)| {
                 let mut theirs = items(&observed["webhooks"]).iter();
                 let same = theirs.find(|webhook| webhook["name"] == ours["name"]);
-                let injected =
-                    same.and_then(|webhook| webhook["clientConfig"]["caBundle"].as_str());
+                let injected = same.and_then(|same| same["clientConfig"]["caBundle"].as_str());
                 (format!("/webhooks/{index}/clientConfig/caBundle"), injected)
             };
             items(&desired["webhooks"]).iter().enumerate().map(place).collect()
@@ -57,6 +55,8 @@ fn places<'a>(desired: &Value, observed: &'a Value) -> Vec<(String, Option<&'a s
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
     use crate::Interpreter;
 

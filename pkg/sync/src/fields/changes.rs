@@ -5,7 +5,7 @@ use flotilla_control::FIELD_MANAGER;
 use serde_json::Value;
 
 use super::{
-    SET, counterpart, covers, entries, find_entry, has_key, is_blank, is_ours, keyed, list,
+    SET, counterpart, covers, entries, find_entry, has_key, is_blank, is_ours, items, keyed,
 };
 
 const MAX_VALUE: usize = 120;
@@ -14,9 +14,11 @@ const MASK: &str = "\"***\"";
 /// A manager's entry, and the part of its field set that is about the value in hand.
 type Claim<'a> = (&'a Value, &'a Value);
 
-/// Each field that differs, and whether we are its only owner. Then nobody edited it: a webhook or
+/// A field that differs, and whether we are its only owner. Then nobody edited it: a webhook or
 /// the apiserver rewrote what we sent, or another version of the manifest was sent.
-pub fn changes(manifest: &Value, live: &Value) -> Vec<(DriftedField, bool)> {
+type Change = (DriftedField, bool);
+
+pub fn changes(manifest: &Value, live: &Value) -> Vec<Change> {
     let claims = Vec::from_iter(entries(live).iter().map(|entry| (entry, &entry[SET])));
     let mut found = Vec::new();
     compare(manifest, live, &claims, "", &mut found);
@@ -25,9 +27,8 @@ pub fn changes(manifest: &Value, live: &Value) -> Vec<(DriftedField, bool)> {
     }
     if manifest["kind"] == "Secret" {
         // A Secret's annotations may hold a copy of its data.
-        for (field, _) in
-            found.iter_mut().filter(|change| !change.0.path.starts_with("/metadata/labels"))
-        {
+        let is_label = |field: &DriftedField| field.path.starts_with("/metadata/labels");
+        for (field, _) in found.iter_mut().filter(|(field, _)| !is_label(field)) {
             field.wanted = MASK.into();
             field.found = field.found.as_ref().map(|_| MASK.into());
         }
@@ -35,13 +36,7 @@ pub fn changes(manifest: &Value, live: &Value) -> Vec<(DriftedField, bool)> {
     found
 }
 
-fn compare(
-    wanted: &Value,
-    live: &Value,
-    claims: &[Claim],
-    path: &str,
-    found: &mut Vec<(DriftedField, bool)>,
-) {
+fn compare(wanted: &Value, live: &Value, claims: &[Claim], path: &str, found: &mut Vec<Change>) {
     let has_entries = |prefix| {
         let mut names = claims.iter().filter_map(|(_, set)| set.as_object()).flatten();
         names.any(|(name, _)| name.starts_with(prefix))
@@ -68,9 +63,8 @@ fn compare(
                     }
                     // Whoever else has entries in the list has probably edited this one's key.
                     None => {
-                        let others = Vec::from_iter(
-                            claims.iter().copied().filter(|claim| !is_ours(claim.0)),
-                        );
+                        let mut others = claims.to_vec();
+                        others.retain(|(entry, _)| !is_ours(entry));
                         found.push(change(wanted, &Value::Null, &others, &path));
                     }
                 }
@@ -83,21 +77,20 @@ fn compare(
 }
 
 /// The fields that we once sent and the manifest lacks, which the next apply would remove.
-fn surplus(
-    wanted: &Value,
-    live: &Value,
-    (entry, set): Claim,
-    path: &str,
-    found: &mut Vec<(DriftedField, bool)>,
-) {
-    let Some(set) = set.as_object() else { return };
+fn surplus(wanted: &Value, live: &Value, claim: Claim, path: &str, found: &mut Vec<Change>) {
+    let (entry, Value::Object(set)) = claim else { return };
     let fields = set.iter().filter_map(|(name, inner)| {
         let name = name.strip_prefix("f:")?;
         Some((escaped(name), wanted.get(name), live.get(name)?, inner))
     });
     let entries = keyed(set).filter_map(|(_, key, inner)| {
-        let (index, live) = list(live).iter().enumerate().find(|(_, item)| covers(item, &key))?;
-        Some((index.to_string(), list(wanted).iter().find(|item| has_key(item, &key)), live, inner))
+        let (index, live) = items(live).iter().enumerate().find(|(_, item)| covers(item, &key))?;
+        Some((
+            index.to_string(),
+            items(wanted).iter().find(|item| has_key(item, &key)),
+            live,
+            inner,
+        ))
     });
     for (step, wanted, live, inner) in fields.chain(entries) {
         let path = format!("{path}/{step}");
@@ -124,7 +117,7 @@ fn narrowed<'a>(
     claims.iter().filter_map(narrow).collect()
 }
 
-fn change(wanted: &Value, live: &Value, claims: &[Claim], path: &str) -> (DriftedField, bool) {
+fn change(wanted: &Value, live: &Value, claims: &[Claim], path: &str) -> Change {
     let owners = claims.iter().map(|(entry, _)| *entry);
     let latest = owners.max_by_key(|entry| (!is_ours(entry), entry["time"].as_str()));
     let field = DriftedField {
@@ -160,7 +153,7 @@ mod tests {
     }
 
     fn described(manifest: &Value, live: &Value) -> Vec<String> {
-        let line = |(field, _): (DriftedField, bool)| {
+        let line = |(field, _): Change| {
             let (found, manager) =
                 (field.found.unwrap_or("gone".into()), field.manager.unwrap_or("?".into()));
             format!("{} {} {found} {manager}", field.path, field.wanted)

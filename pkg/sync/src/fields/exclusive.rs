@@ -1,9 +1,7 @@
 //! Fields that exclude each other. An apply that sets one must remove the other, whoever owns it.
 
-use flotilla_interpreter::{pod, repeats};
+use flotilla_interpreter::{json::items, pod, repeats};
 use serde_json::{Map, Value};
-
-use super::list;
 
 const HANDLERS: [&str; 5] = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"];
 const OTHER_KINDS: [(&str, &str); 3] =
@@ -32,9 +30,10 @@ fn walk(name: &str, wanted: &Value, live: &Value, path: &[String], found: &mut V
             }
         }
     }
-    for wanted in list(wanted) {
+    for wanted in items(wanted) {
         let Some(key) = repeats::key(name, wanted) else { return };
-        let same = list(live).iter().find(|entry| repeats::key(name, entry).as_ref() == Some(&key));
+        let same =
+            items(live).iter().find(|entry| repeats::key(name, entry).as_ref() == Some(&key));
         if let Some(same) = same {
             walk(name, wanted, same, &under(format!("k:{key}")), found);
         }

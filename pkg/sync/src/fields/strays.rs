@@ -6,7 +6,7 @@
 
 use serde_json::{Map, Value};
 
-use super::{covers, has_key, keyed, list};
+use super::{covers, has_key, items, keyed};
 
 /// The path in `set`, which holds every manager's fields, of each stray entry in `live`.
 pub fn find(manifest: &Value, live: &Value, set: &Value) -> Vec<Vec<String>> {
@@ -30,13 +30,12 @@ pub fn find(manifest: &Value, live: &Value, set: &Value) -> Vec<Vec<String>> {
                     None => foreign.push(entry),
                 }
             }
-            let is_same_length = wanted.len() == list(live).len();
+            let is_same_length = wanted.len() == items(live).len();
             for (index, wanted) in missing {
                 let in_place =
                     || foreign.iter().position(|entry| is_same_length && entry.index == index);
-                if let Some(stray) =
-                    foreign.iter().position(|entry| entry.resembles(wanted)).or_else(in_place)
-                {
+                let alike = foreign.iter().position(|entry| entry.resembles(wanted));
+                if let Some(stray) = alike.or_else(in_place) {
                     found.push(vec![foreign.remove(stray).name.into()]);
                 }
             }
@@ -58,7 +57,7 @@ fn live_entries<'a>(
     live: &'a Value,
     set: &'a Map<String, Value>,
 ) -> impl Iterator<Item = Entry<'a>> {
-    list(live).iter().enumerate().filter_map(|(index, item)| {
+    items(live).iter().enumerate().filter_map(|(index, item)| {
         let (name, key, _) = keyed(set).find(|(_, key, _)| covers(item, key))?;
         Some(Entry { index, item, key, name })
     })

@@ -6,19 +6,18 @@
 #[cfg(test)]
 mod tests;
 
-use flotilla_api::keys::annotation;
-use flotilla_interpreter::{pod, repeats};
+use flotilla_api::keys::annotation::{SENT_FIELDS, TEMPLATE_GENERATION, TEMPLATE_UID};
+use flotilla_interpreter::{
+    json::{self, annotation},
+    pod, repeats,
+};
 use serde_json::{Map, Value, json};
 
-use super::{SET, covers, entries, is_blank, is_ours, keyed, list, unite};
-
-fn annotation<'a>(object: &'a Value, key: &str) -> Option<&'a str> {
-    object["metadata"]["annotations"][key].as_str()
-}
+use super::{SET, covers, entries, is_blank, is_ours, items, keyed, unite};
 
 /// Whether an object is written by update, rather than by apply.
 pub fn is_used_for(object: &Value) -> bool {
-    annotation(object, annotation::SENT_FIELDS).is_some() && pod::spec_pointer(object).is_some()
+    annotation(object, SENT_FIELDS).is_some() && pod::spec_pointer(object).is_some()
 }
 
 /// Adds the sent-fields annotation to `merged`, if it cannot be applied over `live`. `was_applied`
@@ -36,15 +35,13 @@ pub fn prepare(merged: &mut Value, live: &Value, was_applied: bool) {
         }
     }
     let sent = field_set("", merged).to_string();
-    if let Some(Value::Object(annotations)) = merged.pointer_mut("/metadata/annotations") {
-        annotations.insert(annotation::SENT_FIELDS.into(), sent.into());
-    }
+    json::insert(merged, "/metadata/annotations", SENT_FIELDS, sent);
 }
 
 /// Earlier releases sent one entry for each key. Adding the others would replace the Pods, so that
 /// waits for the template's next edit. The Pod spec of a Job or a Pod cannot change at all.
 fn must_stay_collapsed(collapsed: &Value, live: &Value) -> bool {
-    let is_unedited = [annotation::TEMPLATE_UID, annotation::TEMPLATE_GENERATION]
+    let is_unedited = [TEMPLATE_UID, TEMPLATE_GENERATION]
         .iter()
         .all(|key| annotation(live, key) == annotation(collapsed, key));
     let is_immutable = collapsed["kind"] == "Job" || collapsed["kind"] == "Pod";
@@ -55,10 +52,10 @@ fn must_stay_collapsed(collapsed: &Value, live: &Value) -> bool {
 
 fn field_set(name: &str, value: &Value) -> Value {
     let mut set = json!({});
-    for (field, inner) in value.as_object().into_iter().flatten() {
+    for (field, inner) in json::fields(value) {
         set[format!("f:{field}")] = field_set(field, inner);
     }
-    for entry in list(value) {
+    for entry in items(value) {
         let Some(key) = repeats::key(name, entry) else { break };
         let fields = if is_plain_list(name) { json!({}) } else { field_set("", entry) };
         unite(&mut set, json!({format!("k:{key}"): fields}));
@@ -84,7 +81,7 @@ fn has(name: &str, live: &Value, wanted: &Value) -> bool {
         }
         (Value::Array(wanted), Some(keys)) => {
             let is_ours = |entry: &&Value| keys.iter().any(|key| has_key(name, entry, key));
-            let ours = Vec::from_iter(list(live).iter().filter(is_ours));
+            let ours = Vec::from_iter(items(live).iter().filter(is_ours));
             ours.len() == wanted.len()
                 && ours.iter().zip(wanted).all(|(live, wanted)| has("", live, wanted))
         }
@@ -104,7 +101,7 @@ fn has_key(name: &str, entry: &Value, key: &Value) -> bool {
 
 /// `live` as an apply of `merged` would leave it.
 pub fn applied(merged: &Value, live: &Value) -> Value {
-    let listed = annotation(live, annotation::SENT_FIELDS);
+    let listed = annotation(live, SENT_FIELDS);
     let mut sent = listed.and_then(|json| serde_json::from_str(json).ok()).unwrap_or(json!({}));
     for entry in entries(live).iter().filter(|entry| is_ours(entry)) {
         unite(&mut sent, entry[SET].clone());

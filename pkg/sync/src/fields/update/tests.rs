@@ -2,7 +2,7 @@ use super::*;
 
 fn workload(kind: &str, generation: &str, container: Value) -> Value {
     let api_version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
-    let metadata = json!({"annotations": {annotation::TEMPLATE_GENERATION: generation}});
+    let metadata = json!({"annotations": {TEMPLATE_GENERATION: generation}});
     let spec = json!({"template": {"spec": {"containers": [container]}}});
     json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
 }
