@@ -282,9 +282,8 @@ mod tests {
         let scripts = serde_json::json!({"healthInterpretation": {"luaScript": source}});
         let spec = serde_json::json!({"target": {"apiVersion": "v1", "kind": "Pod"}, "customizations": scripts});
         let script = Customization::new("mine", serde_json::from_value(spec).unwrap());
-        call(&script, Operation::Health, &[&object])
-            .map(|(is_healthy,)| is_healthy)
-            .map_err(|error| error.cause)
+        let results = call(&script, Operation::Health, &[&object]);
+        results.map(|(is_healthy,)| is_healthy).map_err(|error| error.cause)
     }
 
     #[test]
@@ -292,10 +291,8 @@ mod tests {
         let source = "function InterpretHealth(stuck) while stuck do end return true end";
         let causes = Vec::from_iter((0..60).map(|_| health(source, true.into()).unwrap_err()));
         assert_eq!(causes[..3], [TIMED_OUT; 3]);
-        assert!(
-            causes[3..].iter().all(|cause| cause.ends_with("until it is edited")),
-            "{causes:?}"
-        );
+        let is_refusal = |cause: &String| cause.ends_with("until it is edited");
+        assert!(causes[3..].iter().all(is_refusal), "{causes:?}");
         assert!((0..9).any(|_| health(source, false.into()) == Ok(true)));
         assert_eq!(health(&format!("{source} "), true.into()).unwrap_err(), TIMED_OUT);
     }

@@ -133,6 +133,8 @@ mod tests {
 
     #[test]
     fn what_one_apiserver_assigned_is_removed() {
+        let headless = json!({"spec": {"clusterIP": "None"}});
+        let malformed = json!({"metadata": 1, "spec": {"containers": [7]}});
         let cases = [
             (
                 ("v1", "ConfigMap"),
@@ -144,11 +146,7 @@ mod tests {
                 json!({"spec": {"clusterIP": "10.0.0.1", "clusterIPs": ["10.0.0.1"], "ports": [{"nodePort": 30001}]}}),
                 json!({"spec": {"ports": [{"nodePort": 30001}]}}),
             ),
-            (
-                ("v1", "Service"),
-                json!({"spec": {"clusterIP": "None"}}),
-                json!({"spec": {"clusterIP": "None"}}),
-            ),
+            (("v1", "Service"), headless.clone(), headless),
             (
                 ("v1", "Secret"),
                 json!({"type": "kubernetes.io/service-account-token", "data": {"token": "x"}}),
@@ -164,11 +162,7 @@ mod tests {
                 json!({"spec": {"ttlSecondsAfterFinished": 1, "selector": {}, "template": {"metadata": {"labels": {"job-name": "j", "app": "a"}}}}}),
                 json!({"spec": {"template": {"metadata": {"labels": {"app": "a"}}}}}),
             ),
-            (
-                ("v1", "Pod"),
-                json!({"metadata": 1, "spec": {"containers": [7]}}),
-                json!({"metadata": 1, "spec": {"containers": [7]}}),
-            ),
+            (("v1", "Pod"), malformed.clone(), malformed),
         ];
         for ((api_version, kind), mut object, expected) in cases {
             object["apiVersion"] = api_version.into();

@@ -89,19 +89,14 @@ mod tests {
     fn a_repeat_is_two_entries_with_one_key() {
         let port =
             |name, protocol| json!({"name": name, "containerPort": 53, "protocol": protocol});
-        let alias = |names| json!({"ip": "1", "hostnames": names});
-        let app = |list: &str, entries| json!({"containers": [{list: entries}]});
+        let alias = |names: &[&str]| json!({"ip": "1", "hostnames": names});
+        let ports = |entries: &[Value]| json!({"containers": [{"ports": entries}]});
+        let aliases = |entries: &[Value]| json!({"hostAliases": entries});
         let cases = [
-            (app("env", json!([{"name": "A"}, {"name": "B"}])), None),
-            (app("ports", json!([port("a", "TCP"), port("b", "UDP")])), None),
-            (
-                app("ports", json!([port("a", "TCP"), port("b", "TCP")])),
-                Some(app("ports", json!([port("b", "TCP")]))),
-            ),
-            (
-                json!({"hostAliases": [alias(json!(["x"])), alias(json!(["y"]))]}),
-                Some(json!({"hostAliases": [alias(json!(["x", "y"]))]})),
-            ),
+            (json!({"containers": [{"env": [{"name": "A"}, {"name": "B"}]}]}), None),
+            (ports(&[port("a", "TCP"), port("b", "UDP")]), None),
+            (ports(&[port("a", "TCP"), port("b", "TCP")]), Some(ports(&[port("b", "TCP")]))),
+            (aliases(&[alias(&["x"]), alias(&["y"])]), Some(aliases(&[alias(&["x", "y"])]))),
         ];
         for (spec, collapsed) in cases {
             let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": spec});

@@ -94,9 +94,8 @@ mod tests {
 
     #[test]
     fn a_namesake_in_another_group_has_no_replicas() {
-        assert_eq!(
-            count(&json!({"apiVersion": "x.io/v1", "kind": "Deployment", "spec": {"replicas": 2}})),
-            None
-        );
+        let custom =
+            json!({"apiVersion": "x.io/v1", "kind": "Deployment", "spec": {"replicas": 2}});
+        assert_eq!(count(&custom), None);
     }
 }

@@ -123,10 +123,8 @@ mod tests {
     use super::*;
 
     fn work(name: &str) -> Work {
-        serde_json::from_value(
-            json!({"metadata": {"namespace": "karmada-es-a", "name": name}, "spec": {}}),
-        )
-        .unwrap()
+        let metadata = json!({"namespace": "karmada-es-a", "name": name});
+        serde_json::from_value(json!({"metadata": metadata, "spec": {}})).unwrap()
     }
 
     #[test]
@@ -142,11 +140,8 @@ mod tests {
         ] {
             let managers = [json!({"operation": operation, "fieldsV1": set})];
             let metadata = json!({"labels": {label::WORK_ID: id}, "annotations": {annotation::HUB: hub}, "managedFields": managers});
-            assert_eq!(
-                is_inherited(&json!({"metadata": metadata}), &migrated),
-                expected,
-                "{metadata}"
-            );
+            let live = json!({"metadata": metadata});
+            assert_eq!(is_inherited(&live, &migrated), expected, "{live}");
         }
     }
 
@@ -159,12 +154,12 @@ mod tests {
         assert_eq!(owner(&marked, "hub", &work("other")), Owner::OtherWork("web"));
         assert_eq!(owner(&marked, "another hub", &work("web")), Owner::OtherHub);
 
-        let labelled =
-            Observed::decode(json!({"metadata": {"labels": {label::MANAGED: "true"}}})).unwrap();
-        assert_eq!(owner(&labelled, "hub", &work("web")), Owner::AnyHub);
-        assert_eq!(
-            owner(&Observed::decode(json!({"metadata": {}})).unwrap(), "hub", &work("web")),
-            Owner::Nobody
-        );
+        for (metadata, expected) in [
+            (json!({"labels": {label::MANAGED: "true"}}), Owner::AnyHub),
+            (json!({}), Owner::Nobody),
+        ] {
+            let seen = Observed::decode(json!({"metadata": metadata})).unwrap();
+            assert_eq!(owner(&seen, "hub", &work("web")), expected);
+        }
     }
 }

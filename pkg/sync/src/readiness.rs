@@ -65,11 +65,8 @@ mod tests {
             (100, true, true),
         ];
         for (at, passed, accepted) in history {
-            assert_eq!(
-                debouncer.accepts(passed, start + seconds(at), probing),
-                accepted,
-                "at {at}s"
-            );
+            let now = start + seconds(at);
+            assert_eq!(debouncer.accepts(passed, now, probing), accepted, "at {at}s");
         }
     }
 }

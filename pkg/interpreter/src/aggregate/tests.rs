@@ -8,6 +8,11 @@ fn report(status: Value, is_well: bool) -> Report {
     Report { cluster, status, is_well, ..Report::default() }
 }
 
+/// What a worker reflects of a copy that should run `share` replicas.
+fn reflected(copy: &Value, share: i32, is_well: bool) -> Report {
+    Report { share: Some(share), ..report(status::reflect(copy).unwrap_or_default(), is_well) }
+}
+
 fn object(kind: &str, generation: i64, status: Value) -> Value {
     json!({
         "apiVersion": "apps/v1", "kind": kind, "spec": {"replicas": 2}, "status": status,
@@ -16,8 +21,9 @@ fn object(kind: &str, generation: i64, status: Value) -> Value {
 }
 
 fn rolled_out(kind: &str, ready: i64) -> Value {
-    let status = json!({"observedGeneration": 3, "replicas": 2, "updatedReplicas": 2, "readyReplicas": ready, "availableReplicas": ready});
-    object(kind, 3, status)
+    let mut copy = sized(2, [2, 2, ready]);
+    copy["kind"] = kind.into();
+    copy
 }
 
 /// A copy of a Deployment, with its counts of all, updated and available Pods.
@@ -31,19 +37,13 @@ fn sized(replicas: i64, [all, updated, available]: [i64; 3]) -> Value {
 /// What a worker reports of a copy whose share is two replicas.
 fn judged(copy: &Value) -> Report {
     let is_well = crate::health::of(copy, None, false) == flotilla_api::work::Health::Healthy;
-    Report { share: Some(2), ..report(status::reflect(copy).unwrap(), is_well) }
+    reflected(copy, 2, is_well)
 }
 
-/// Aggregates the reports of copies that should each run two replicas.
-fn aggregated(kind: &str, generation: i64, copies: &[Option<Value>]) -> Map<String, Value> {
-    let of = |copy: &Option<Value>| Report {
-        share: Some(2),
-        ..report(copy.as_ref().and_then(status::reflect).unwrap_or_default(), false)
-    };
-    status(&object(kind, generation, json!({})), &Vec::from_iter(copies.iter().map(of)), None)
-        .as_object()
-        .unwrap()
-        .clone()
+/// Aggregates the reports of copies that should each run two replicas. A missing copy is null.
+fn aggregated(kind: &str, generation: i64, copies: &[Value]) -> Value {
+    let reports = Vec::from_iter(copies.iter().map(|copy| reflected(copy, 2, false)));
+    status(&object(kind, generation, json!({})), &reports, None)
 }
 
 #[test]
@@ -51,33 +51,33 @@ fn the_generation_is_observed_once_no_copy_lags_unseen() {
     let with = |kind, counts: Value| {
         let mut copy = object(kind, 1, counts);
         copy["status"][OBSERVED_GENERATION] = 1.into();
-        Some(copy)
+        copy
     };
     let one_of_two =
         json!({"replicas": 1, "updatedReplicas": 1, "readyReplicas": 1, "availableReplicas": 1});
     for kind in ["Deployment", "StatefulSet"] {
-        let done = Some(rolled_out(kind, 2));
+        let done = rolled_out(kind, 2);
         let cases = [
             (7, done.clone(), true),
             (8, done.clone(), false),
-            (7, None, false),
+            (7, Value::Null, false),
             (7, with(kind, json!({})), false),
             (7, with(kind, one_of_two.clone()), false),
             // kubectl sees for itself that a Deployment's new Pods are not available.
-            (7, Some(rolled_out(kind, 0)), kind == "Deployment"),
+            (7, rolled_out(kind, 0), kind == "Deployment"),
         ];
         for (generation, other, expected) in cases {
             let aggregated = aggregated(kind, generation, &[done.clone(), other.clone()]);
-            assert_eq!(aggregated.contains_key(OBSERVED_GENERATION), expected, "{kind} {other:?}");
+            assert_eq!(aggregated.get(OBSERVED_GENERATION).is_some(), expected, "{kind} {other}");
         }
     }
 }
 
 #[test]
 fn counters_are_summed_and_only_changes_are_returned() {
-    let copies = [2, 1].map(|ready| Some(rolled_out("Deployment", ready)));
+    let copies = [2, 1].map(|ready| rolled_out("Deployment", ready));
     assert_eq!(aggregated("Deployment", 7, &copies)["readyReplicas"], 3);
-    assert!(aggregated("Deployment", 7, &[Some(object("Deployment", 1, json!({})))]).is_empty());
+    assert_eq!(aggregated("Deployment", 7, &[object("Deployment", 1, json!({}))]), json!({}));
 }
 
 #[test]
@@ -85,10 +85,7 @@ fn a_deployment_is_available_and_rolled_out_only_if_every_copy_is() {
     let mut template = object("Deployment", 7, json!({}));
     template["spec"] =
         json!({"replicas": 8, "strategy": {"rollingUpdate": {"maxUnavailable": "25%"}}});
-    let copy = |ready| Report {
-        share: Some(4),
-        ..report(status::reflect(&sized(4, [4, 4, ready])).unwrap(), ready == 4)
-    };
+    let copy = |ready| reflected(&sized(4, [4, 4, ready]), 4, ready == 4);
     for (ready, expected) in [
         (4, ["True", "NewReplicaSetAvailable"]),
         (3, ["True", "ReplicaSetUpdated"]),
@@ -109,10 +106,8 @@ fn per_cluster_a_duplicated_workload_reads_like_its_worst_copy() {
     let mut template = object("StatefulSet", 7, json!({}));
     template["metadata"]["annotations"][annotation::STATUS] = "per-cluster".into();
     for (share, expected) in [(2, [2, 1]), (1, [4, 3])] {
-        let reports = [2, 1].map(|ready| Report {
-            share: Some(share),
-            ..report(status::reflect(&rolled_out("StatefulSet", ready)).unwrap(), false)
-        });
+        let reports =
+            [2, 1].map(|ready| reflected(&rolled_out("StatefulSet", ready), share, false));
         let aggregated = status(&template, &reports, None);
         assert_eq!([&aggregated["replicas"], &aggregated["readyReplicas"]], expected);
     }
@@ -132,11 +127,8 @@ fn helms_and_fluxs_templates_read_per_cluster_unless_they_say_otherwise() {
         template["metadata"] =
             json!({"generation": 7, "labels": labels, "annotations": annotations});
         let done = judged(&sized(2, [2, 2, 2]));
-        assert_eq!(
-            status(&template, &[done.clone(), done], None)["replicas"],
-            expected,
-            "{template}"
-        );
+        let aggregated = status(&template, &[done.clone(), done], None);
+        assert_eq!(aggregated["replicas"], expected, "{template}");
     }
 }
 
@@ -176,11 +168,8 @@ fn a_copy_is_judged_by_the_replicas_that_it_was_given() {
         let aggregated = status(&template, &[judged(&copy)], None);
         let counts =
             ["updatedReplicas", "availableReplicas"].map(|field| number(&aggregated[field]));
-        assert_eq!(
-            (number(&aggregated[OBSERVED_GENERATION]), counts),
-            (observed, expected),
-            "{copy}"
-        );
+        assert_eq!(number(&aggregated[OBSERVED_GENERATION]), observed, "{copy}");
+        assert_eq!(counts, expected, "{copy}");
     }
 }
 
@@ -189,46 +178,30 @@ fn each_kind_aggregates_by_its_own_rule() {
     let addresses = |entries: Value| json!({"loadBalancer": {"ingress": entries}});
     let phase = |phase: &str| json!({"phase": phase});
     let (early, late) = ("2026-01-01T00:00:00Z", "2026-01-02T00:00:00Z");
+    let by_ip = addresses(json!([{"ip": "2"}, {"ip": "1"}]));
+    let mixed = addresses(json!([{"ip": "1"}, {"hostname": "h"}]));
+    let all_addresses = addresses(json!([{"hostname": "h"}, {"ip": "1"}, {"ip": "2"}]));
+    let runs = |active: &[u8], time| json!({"active": active, "lastScheduleTime": time});
+    let wants = |replicas| json!({"desiredReplicas": replicas});
     let cases = [
-        (
-            ("v1", "Service"),
-            [
-                addresses(json!([{"ip": "2"}, {"ip": "1"}])),
-                addresses(json!([{"ip": "1"}, {"hostname": "h"}])),
-            ],
-            addresses(json!([{"hostname": "h"}, {"ip": "1"}, {"ip": "2"}])),
-        ),
+        (("v1", "Service"), [by_ip, mixed], all_addresses),
         (("v1", "PersistentVolumeClaim"), [phase("Bound"), Value::Null], phase("Pending")),
         (("v1", "PersistentVolume"), [phase("Bound"), phase("Available")], phase("Available")),
         (("v1", "Pod"), [phase("Running"), phase("Failed")], phase("Failed")),
-        (
-            ("batch/v1", "CronJob"),
-            [
-                json!({"active": [1], "lastScheduleTime": late}),
-                json!({"active": [2], "lastScheduleTime": early}),
-            ],
-            json!({"active": [1, 2], "lastScheduleTime": late}),
-        ),
+        (("batch/v1", "CronJob"), [runs(&[1], late), runs(&[2], early)], runs(&[1, 2], late)),
         (
             ("policy/v1", "PodDisruptionBudget"),
             [json!({"expectedPods": 1, "disruptedPods": {"p": late}}), json!({"expectedPods": 2})],
             json!({"expectedPods": 3, "disruptedPods": {"well/p": late}}),
         ),
-        (
-            ("autoscaling/v2", "HorizontalPodAutoscaler"),
-            [json!({"desiredReplicas": 1}), json!({"desiredReplicas": 2})],
-            json!({"desiredReplicas": 3}),
-        ),
+        (("autoscaling/v2", "HorizontalPodAutoscaler"), [wants(1), wants(2)], wants(3)),
         (("v1", "ResourceQuota"), [json!({"used": {}}), Value::Null], json!({})),
     ];
     for ((api_version, kind), reported, expected) in cases {
         let template =
             json!({"apiVersion": api_version, "kind": kind, "spec": {"type": "LoadBalancer"}});
-        assert_eq!(
-            status(&template, &reported.map(|status| report(status, true)), None),
-            expected,
-            "{kind}"
-        );
+        let reports = reported.map(|status| report(status, true));
+        assert_eq!(status(&template, &reports, None), expected, "{kind}");
     }
 }
 
@@ -241,24 +214,17 @@ fn a_custom_resource_is_ready_only_when_every_copy_is() {
     let template =
         json!({"apiVersion": "x.io/v1", "kind": "Widget", "metadata": {"generation": 5}});
     let with = |size: i64, ready: &str, message: &str, generation: i64| json!({"size": size, "conditions": [{"type": "Ready", "status": ready, "message": message, "observedGeneration": generation}]});
+    let undecided = report(json!({"size": 2, "observedGeneration": 9}), false);
+    let definition = Definition::decode(crd).unwrap();
     let cases = [
         (report(with(2, "True", "up", 9), true), with(3, "True", "up", 5)),
         (report(with(2, "False", "no disk", 9), false), with(3, "False", "ill: no disk", 4)),
-        (
-            Report {
-                is_undecided: true,
-                ..report(json!({"size": 2, "observedGeneration": 9}), false)
-            },
-            json!({"size": 3, "observedGeneration": 5}),
-        ),
+        (Report { is_undecided: true, ..undecided }, json!({"size": 3, "observedGeneration": 5})),
         (report(Value::Null, false), with(1, "Unknown", "ill has yet to report", 4)),
     ];
     for (other, expected) in cases {
         let reports = [report(with(1, "True", "up", 1), true), other];
-        assert_eq!(
-            status(&template, &reports, Definition::decode(crd.clone()).ok().as_ref()),
-            expected
-        );
+        assert_eq!(status(&template, &reports, Some(&definition)), expected);
     }
 }
 

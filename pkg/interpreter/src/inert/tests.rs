@@ -10,13 +10,8 @@ fn relay() -> Value {
 
 fn facts() -> Facts {
     let unreachable = vec![("addon".into(), "server".into())];
-    Facts {
-        is_claimed: true,
-        lacks_param_kind: true,
-        relay: Some(relay()),
-        unreachable,
-        is_singled_out: false,
-    }
+    let relay = Some(relay());
+    Facts { is_claimed: true, lacks_param_kind: true, relay, unreachable, is_singled_out: false }
 }
 
 fn object(mut body: Value) -> Value {
@@ -31,9 +26,8 @@ fn inert(kind: Kind, object: &Value, facts: &Facts) -> Value {
 }
 
 fn crd(client: Value) -> Value {
-    object(
-        json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": {"clientConfig": client}}}}),
-    )
+    let conversion = json!({"strategy": "Webhook", "webhook": {"clientConfig": client}});
+    object(json!({"spec": {"conversion": conversion}}))
 }
 
 #[test]
@@ -42,50 +36,22 @@ fn what_is_made_inert_is_restored_whole_and_the_hubs_own_is_untouched() {
     let hook = json!({"clientConfig": {"service": service()}, "matchConditions": [own]});
     let selector = json!({"objectSelector": {"matchLabels": {"a": "b"}}});
     let excluded = "/spec/matchResources/excludeResourceRules";
+    let hooks = json!({"webhooks": [hook]});
+    let api = json!({"spec": {"group": "g", "service": service(), "caBundle": "Cg=="}});
+    let policy = json!({"spec": {"failurePolicy": "Fail"}});
+    let binding = json!({"spec": {"policyName": "p"}});
+    let narrow_binding = json!({"spec": {"matchResources": selector}});
+    let flow = json!({"spec": {"matchingPrecedence": 5}});
+    let level = json!({"spec": {"limited": {"nominalConcurrencyShares": 900}}});
     for (kind, body, field, expected) in [
-        (
-            Kind::Webhooks,
-            json!({"webhooks": [hook]}),
-            "/webhooks/0/matchConditions",
-            json!([own, never()]),
-        ),
-        (
-            Kind::ApiService,
-            json!({"spec": {"group": "g", "service": service(), "caBundle": "Cg=="}}),
-            "/spec",
-            json!({"group": "g"}),
-        ),
+        (Kind::Webhooks, hooks, "/webhooks/0/matchConditions", json!([own, never()])),
+        (Kind::ApiService, api, "/spec", json!({"group": "g"})),
         (Kind::Crd, crd(json!({"service": service()})), CONVERSION, relay()),
-        (
-            Kind::AdmissionPolicy,
-            json!({"spec": {"failurePolicy": "Fail"}}),
-            "/spec/failurePolicy",
-            json!("Ignore"),
-        ),
-        (
-            Kind::AdmissionPolicyBinding,
-            json!({"spec": {"policyName": "p"}}),
-            excluded,
-            json!([everything()]),
-        ),
-        (
-            Kind::AdmissionPolicyBinding,
-            json!({"spec": {"matchResources": selector}}),
-            excluded,
-            json!([everything()]),
-        ),
-        (
-            Kind::FlowSchema,
-            json!({"spec": {"matchingPrecedence": 5}}),
-            "/spec/matchingPrecedence",
-            json!(10000),
-        ),
-        (
-            Kind::PriorityLevel,
-            json!({"spec": {"limited": {"nominalConcurrencyShares": 900}}}),
-            "/spec/limited/nominalConcurrencyShares",
-            json!(0),
-        ),
+        (Kind::AdmissionPolicy, policy, "/spec/failurePolicy", json!("Ignore")),
+        (Kind::AdmissionPolicyBinding, binding, excluded, json!([everything()])),
+        (Kind::AdmissionPolicyBinding, narrow_binding, excluded, json!([everything()])),
+        (Kind::FlowSchema, flow, "/spec/matchingPrecedence", json!(10000)),
+        (Kind::PriorityLevel, level, "/spec/limited/nominalConcurrencyShares", json!(0)),
     ] {
         let written = object(body);
         let mut stored = inert(kind, &written, &facts());

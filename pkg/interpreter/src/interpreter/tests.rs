@@ -2,11 +2,27 @@ use serde_json::from_value;
 
 use super::*;
 
+const ROOK: &str = "ceph.rook.io/v1";
+const CATALOG: &str = "servicecatalog.k8s.io/v1beta1";
+
 fn object(api_version: &str, kind: &str, mut rest: Value) -> Value {
     rest["apiVersion"] = api_version.into();
     rest["kind"] = kind.into();
     rest["metadata"]["name"] = "it".into();
     rest
+}
+
+fn with_spec(api_version: &str, kind: &str, spec: Value) -> Value {
+    object(api_version, kind, json!({"spec": spec}))
+}
+
+/// By the built-in rules.
+fn retained(desired: &Value, observed: Option<&Value>) -> Value {
+    Interpreter::default().retain(desired, observed).unwrap()
+}
+
+fn components(api_version: &str, kind: &str, spec: Value) -> Value {
+    json!(Interpreter::default().demand(&with_spec(api_version, kind, spec)).unwrap().components)
 }
 
 fn widget(rest: Value) -> Value {
@@ -20,12 +36,8 @@ fn scripted(key: &str, source: &str) -> Interpreter {
 }
 
 fn needs(interpreter: &Interpreter, object: &Value) -> Vec<String> {
-    interpreter
-        .dependencies(object)
-        .unwrap()
-        .iter()
-        .map(|dependency| dependency.id().to_string())
-        .collect()
+    let dependencies = interpreter.dependencies(object).unwrap();
+    dependencies.iter().map(|dependency| dependency.id().to_string()).collect()
 }
 
 #[test]
@@ -41,17 +53,14 @@ fn scripts_have_the_kube_library() {
     assert_eq!(json!(demand.requirements), json!({"resourceRequest": {"cpu": "250m"}}));
     let source =
         "function GetDependencies(o) return kube.getPodDependencies(o.spec.template, nil) end";
-    assert_eq!(
-        needs(&scripted("dependencyInterpretation", source), &object),
-        ["ServiceAccount default/robot"]
-    );
+    let interpreter = scripted("dependencyInterpretation", source);
+    assert_eq!(needs(&interpreter, &object), ["ServiceAccount default/robot"]);
 }
 
 #[test]
 fn an_object_passes_through_a_script_whole() {
-    let mut object = widget(
-        json!({"spec": {"map": {}, "list": [], "items": [{"emptyDir": {}}, {}], "ratio": 0.5}}),
-    );
+    let spec = json!({"map": {}, "list": [], "items": [{"emptyDir": {}}, {}], "ratio": 0.5});
+    let mut object = widget(json!({"spec": spec}));
     let source = "function ReviseReplica(o, n) o.spec.size = n; o.spec.new = {}; return o end";
     let mut expected = object.clone();
     expected["spec"]["size"] = 3.into();
@@ -92,10 +101,8 @@ fn a_bad_script_fails_with_its_name_and_the_cause() {
         let interpreter =
             scripted("statusReflection", &format!("function ReflectStatus(o) {body} end"));
         let error = interpreter.reflect(&widget(json!({}))).unwrap_err().to_string();
-        assert!(
-            error.starts_with("ResourceInterpreterCustomization mine: ReflectStatus: "),
-            "{error}"
-        );
+        let culprit = "ResourceInterpreterCustomization mine: ReflectStatus: ";
+        assert!(error.starts_with(culprit), "{error}");
         assert!(error.contains(expected), "{body}: {error}");
     }
 }
@@ -130,60 +137,33 @@ fn inputs_are_found_and_outputs_are_not() {
             {"persistentVolumeClaim": {"claimName": "own"}}, {"persistentVolumeClaim": {"claimName": "shared"}},
         ],
     });
+    let set =
+        json!({"template": {"spec": pod}, "volumeClaimTemplates": [{"metadata": {"name": "own"}}]});
+    let of_set =
+        ["ConfigMap env", "Secret pull", "Secret projected", "PersistentVolumeClaim shared"];
+    let ingress = json!({"tls": [{"secretName": "tls"}]});
+    let database = json!({"forProvider": {"passwordSecretRef": {"name": "pw", "namespace": "vault"}}, "writeConnectionSecretToRef": secret("out")});
+    let release = json!({"forProvider": {
+        "valuesFrom": [{"configMapKeyRef": secret("values")}, {"secretKeyRef": secret("keys")}],
+        "set": [{"valueFrom": {"secretKeyRef": secret("password")}}],
+        "values": {"env": [{"valueFrom": {"secretKeyRef": secret("the-charts-own")}}]},
+    }});
+    let of_release = ["Secret keys", "Secret password", "ConfigMap values"];
+    let mirrored = json!({"dataPools": [{"mirroring": {"peers": {"secretNames": ["a", "b"]}}}]});
+    let pulsar = json!({"global": {"auth": {"enabled": false}}, "broker": {"sets": {"x": {"serviceAccountName": "robot"}}}});
+    let binding = json!({"instanceRef": {"name": "db"}, "secretName": "out", "parametersFrom": [{"secretKeyRef": secret("in")}]});
     let cases: [(_, _, _, &[&str]); _] = [
-        (
-            "apps/v1",
-            "StatefulSet",
-            json!({"template": {"spec": pod}, "volumeClaimTemplates": [{"metadata": {"name": "own"}}]}),
-            &["ConfigMap env", "Secret pull", "Secret projected", "PersistentVolumeClaim shared"],
-        ),
-        (
-            "networking.k8s.io/v1",
-            "Ingress",
-            json!({"tls": [{"secretName": "tls"}]}),
-            &["Secret tls"],
-        ),
-        (
-            "rds.aws.upbound.io/v1beta1",
-            "Instance",
-            json!({"forProvider": {"passwordSecretRef": {"name": "pw", "namespace": "vault"}}, "writeConnectionSecretToRef": secret("out")}),
-            &["Secret vault/pw"],
-        ),
-        (
-            "helm.crossplane.io/v1beta1",
-            "Release",
-            json!({"forProvider": {
-                "valuesFrom": [{"configMapKeyRef": secret("values")}, {"secretKeyRef": secret("keys")}],
-                "set": [{"valueFrom": {"secretKeyRef": secret("password")}}],
-                "values": {"env": [{"valueFrom": {"secretKeyRef": secret("the-charts-own")}}]},
-            }}),
-            &["Secret keys", "Secret password", "ConfigMap values"],
-        ),
-        ("ceph.rook.io/v1", "CephClient", json!({"secretName": "out"}), &[]),
-        (
-            "ceph.rook.io/v1",
-            "CephFilesystem",
-            json!({"dataPools": [{"mirroring": {"peers": {"secretNames": ["a", "b"]}}}]}),
-            &["Secret a", "Secret b"],
-        ),
-        (
-            "kaap.oss.datastax.com/v1beta1",
-            "PulsarCluster",
-            json!({"global": {"auth": {"enabled": false}}, "broker": {"sets": {"x": {"serviceAccountName": "robot"}}}}),
-            &["ServiceAccount robot"],
-        ),
-        (
-            "servicecatalog.k8s.io/v1beta1",
-            "ServiceBinding",
-            json!({"instanceRef": {"name": "db"}, "secretName": "out", "parametersFrom": [{"secretKeyRef": secret("in")}]}),
-            &["Secret in", "ServiceInstance db"],
-        ),
+        ("apps/v1", "StatefulSet", set, &of_set),
+        ("networking.k8s.io/v1", "Ingress", ingress, &["Secret tls"]),
+        ("rds.aws.upbound.io/v1beta1", "Instance", database, &["Secret vault/pw"]),
+        ("helm.crossplane.io/v1beta1", "Release", release, &of_release),
+        (ROOK, "CephClient", json!({"secretName": "out"}), &[]),
+        (ROOK, "CephFilesystem", mirrored, &["Secret a", "Secret b"]),
+        ("kaap.oss.datastax.com/v1beta1", "PulsarCluster", pulsar, &["ServiceAccount robot"]),
+        (CATALOG, "ServiceBinding", binding, &["Secret in", "ServiceInstance db"]),
     ];
     for (api_version, kind, spec, expected) in cases {
-        assert_eq!(
-            needs(&Interpreter::default(), &object(api_version, kind, json!({"spec": spec}))),
-            expected
-        );
+        assert_eq!(needs(&Interpreter::default(), &with_spec(api_version, kind, spec)), expected);
     }
 }
 
@@ -207,24 +187,9 @@ fn each_kind_is_healthy_by_its_own_rule() {
         (aws, "Instance", json!({}), false),
         (aws, "Instance", conditions(&[ready, ("Synced", "False")], 2), false),
         (aws, "Instance", conditions(&[ready, ("Synced", "True")], 2), true),
-        (
-            "ceph.rook.io/v1",
-            "CephCluster",
-            json!({"phase": "Ready", "observedGeneration": 1}),
-            false,
-        ),
-        (
-            "ceph.rook.io/v1",
-            "CephCluster",
-            json!({"phase": "Connected", "observedGeneration": 1}),
-            true,
-        ),
-        (
-            "servicecatalog.k8s.io/v1beta1",
-            "ServiceInstance",
-            conditions(&[ready, ("Failed", "True")], 2),
-            false,
-        ),
+        (ROOK, "CephCluster", json!({"phase": "Ready", "observedGeneration": 1}), false),
+        (ROOK, "CephCluster", json!({"phase": "Connected", "observedGeneration": 1}), true),
+        (CATALOG, "ServiceInstance", conditions(&[ready, ("Failed", "True")], 2), false),
     ];
     for (api_version, kind, status, expected) in cases {
         let rest = json!({"metadata": {"generation": 2}, "spec": {"replicas": 2, "forProvider": {}}, "status": status});
@@ -235,34 +200,28 @@ fn each_kind_is_healthy_by_its_own_rule() {
 
 #[test]
 fn what_the_member_wrote_is_retained() {
-    let retained = |desired: &Value, observed: &Value| {
-        let mut merged = Interpreter::default().retain(desired, Some(observed)).unwrap();
+    let merged = |desired: &Value, observed: &Value| {
+        let mut merged = retained(desired, Some(observed));
         crate::json::remove(&mut merged, "/metadata/annotations", &["flotilla.io/sent-entries"]);
         merged
     };
     let instance = |name: &str, fields: Value| {
         let metadata = json!({"annotations": {"crossplane.io/external-name": name}});
-        object(
-            "rds.aws.upbound.io/v1",
-            "Instance",
-            json!({"metadata": metadata, "spec": {"forProvider": fields}}),
-        )
+        let rest = json!({"metadata": metadata, "spec": {"forProvider": fields}});
+        object("rds.aws.upbound.io/v1", "Instance", rest)
     };
     let observed = instance("db-7", json!({"zone": "z", "disk": [{"size": 1, "iops": 9}]}));
     assert_eq!(
-        retained(&instance("mine", json!({"disk": [{"size": 2}]})), &observed),
+        merged(&instance("mine", json!({"disk": [{"size": 2}]})), &observed),
         instance("db-7", json!({"disk": [{"size": 2, "iops": 9}]}))
     );
 
     let pulls =
         |names: &[&str]| json!(Vec::from_iter(names.iter().map(|name| json!({"name": name}))));
     let account = |names| object("v1", "ServiceAccount", json!({"imagePullSecrets": pulls(names)}));
-    let mut observed = Interpreter::default().retain(&account(&["old"]), None).unwrap();
+    let mut observed = retained(&account(&["old"]), None);
     observed["imagePullSecrets"] = pulls(&["old", "local"]);
-    assert_eq!(
-        retained(&account(&["new"]), &observed)["imagePullSecrets"],
-        pulls(&["new", "local"])
-    );
+    assert_eq!(merged(&account(&["new"]), &observed)["imagePullSecrets"], pulls(&["new", "local"]));
 }
 
 #[test]
@@ -270,35 +229,24 @@ fn flink_and_volcano_have_components() {
     let resource = json!({"resource": {"cpu": 0.5, "memory": "1Gi"}});
     let flink = json!({"jobManager": resource, "taskManager": resource, "job": {"parallelism": 5}, "flinkConfiguration": {"taskmanager.numberOfTaskSlots": "2"}});
     let volcano = json!({"tasks": [{"name": "worker", "replicas": 6, "minAvailable": 4}]});
-    let parts = |api_version, kind, spec: Value| {
-        let demand =
-            Interpreter::default().demand(&object(api_version, kind, json!({"spec": spec})));
-        json!(demand.unwrap().components)
-    };
     let each = json!({"resourceRequest": {"cpu": "500m", "memory": "1Gi"}});
     assert_eq!(
-        parts("flink.apache.org/v1beta1", "FlinkDeployment", flink),
+        components("flink.apache.org/v1beta1", "FlinkDeployment", flink),
         json!([
             {"name": "jobmanager", "replicas": 1, "replicaRequirements": each},
             {"name": "taskmanager", "replicas": 3, "replicaRequirements": each},
         ])
     );
-    assert_eq!(
-        parts("batch.volcano.sh/v1alpha1", "Job", volcano),
-        json!([{"name": "worker", "replicas": 4}])
-    );
+    let tasks = components("batch.volcano.sh/v1alpha1", "Job", volcano);
+    assert_eq!(tasks, json!([{"name": "worker", "replicas": 4}]));
 }
 
 #[test]
 fn a_field_that_leaves_a_list_item_is_not_taken_for_the_operators() {
     let group = |rule| json!({"apiVersion": "ec2.aws.upbound.io/v1", "kind": "Group", "metadata": {"name": "g"}, "spec": {"forProvider": {"ingress": [rule]}}});
-    let mut live = Interpreter::default()
-        .retain(&group(json!({"port": 1, "cidr": "0.0.0.0/0"})), None)
-        .unwrap();
+    let mut live = retained(&group(json!({"port": 1, "cidr": "0.0.0.0/0"})), None);
     live["spec"]["forProvider"]["ingress"][0]["id"] = "r-1".into();
-    let merged = Interpreter::default()
-        .retain(&group(json!({"port": 1, "peer": "sg"})), Some(&live))
-        .unwrap();
+    let merged = retained(&group(json!({"port": 1, "peer": "sg"})), Some(&live));
     assert_eq!(merged["spec"], group(json!({"port": 1, "peer": "sg", "id": "r-1"}))["spec"]);
 }
 
@@ -324,9 +272,8 @@ fn flinks_memory_is_read_in_its_own_units() {
         ("1.5Gi", "1536Mi"),
         ("100m", "100m"),
     ] {
-        let spec = json!({"spec": {"jobManager": {"resource": {"memory": memory}}}});
-        let flink = object("flink.apache.org/v1beta1", "FlinkDeployment", spec);
-        let parts = json!(Interpreter::default().demand(&flink).unwrap().components);
+        let spec = json!({"jobManager": {"resource": {"memory": memory}}});
+        let parts = components("flink.apache.org/v1beta1", "FlinkDeployment", spec);
         assert_eq!(parts[0]["replicaRequirements"]["resourceRequest"]["memory"], expected);
     }
 }
@@ -334,7 +281,7 @@ fn flinks_memory_is_read_in_its_own_units() {
 #[test]
 fn an_autoscalers_zero_stands_and_the_templates_own_ends_with_it() {
     let sent = |replicas: i64, live: &Value, is_autoscaled| {
-        let mut desired = object("apps/v1", "Deployment", json!({"spec": {"replicas": replicas}}));
+        let mut desired = with_spec("apps/v1", "Deployment", json!({"replicas": replicas}));
         Interpreter::default().keep_replicas(&mut desired, live, is_autoscaled);
         desired
     };

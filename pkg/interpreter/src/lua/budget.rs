@@ -145,10 +145,7 @@ mod tests {
     #[test]
     fn a_success_with_the_full_budget_forgives_earlier_failures() {
         let call = |ends: bool| {
-            within(
-                "uneven",
-                |budget| if ends && is_full(budget) { Ok(()) } else { Err(Limit::Memory) },
-            )
+            within("uneven", |budget| (ends && is_full(budget)).then_some(()).ok_or(Limit::Memory))
         };
         let outcomes = [false, false, true, false, false, false, true].map(|ends| call(ends).err());
         let failed = Some(Refusal::Exceeded(Limit::Memory));

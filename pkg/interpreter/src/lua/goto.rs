@@ -197,11 +197,8 @@ mod tests {
             "local out = '' local function say(x) out = out .. x end do {script}\nend return out"
         );
         let run = |source: String| {
-            mlua::Lua::new()
-                .load(source)
-                .set_name("=line")
-                .eval()
-                .map_err(|error| error.to_string())
+            let lua = mlua::Lua::new();
+            lua.load(source).set_name("=line").eval().map_err(|error| error.to_string())
         };
         rewrite(&source).and_then(|new| run(new.unwrap_or(source))).unwrap_or_else(|why| why)
     }

@@ -88,7 +88,7 @@ mod tests {
                 *object.pointer_mut(pointer).unwrap() = bundle.into();
                 object
             };
-            let retained = |bundle, live| {
+            let retained = |bundle, live: Option<&Value>| {
                 Interpreter::default().retain(&with(object.clone(), bundle), live).unwrap()
             };
             for (created, edited, expected) in [
@@ -98,9 +98,8 @@ mod tests {
                 ("Cg==", &*first, &first),
             ] {
                 let live = with(retained(created, None), &injected);
-                let merged =
-                    Interpreter::default().retain(&with(object.clone(), edited), Some(&live));
-                assert_eq!(merged.unwrap().pointer(pointer).unwrap(), expected, "{api_version}");
+                let merged = retained(edited, Some(&live));
+                assert_eq!(merged.pointer(pointer).unwrap(), expected, "{api_version}");
             }
         }
     }

@@ -195,13 +195,8 @@ mod tests {
         let pods = [pod(None, "1500m"), pod(Some("a"), "1"), pod(None, "7")];
         let free = capacity(&nodes.map(Arc::new), &pods, &[]);
         let nodes: Vec<_> = free.pools.iter().flat_map(|pool| &pool.nodes).collect();
-        assert_eq!(
-            json!(nodes),
-            json!([
-                {"host": "a", "count": 1, "free": {"cpu": "1"}},
-                {"host": "b", "count": 1, "free": {"cpu": "2500m"}},
-            ])
-        );
+        let left = |host, cpu| json!({"host": host, "count": 1, "free": {"cpu": cpu}});
+        assert_eq!(json!(nodes), json!([left("a", "1"), left("b", "2500m")]));
     }
 
     #[test]
@@ -216,11 +211,9 @@ mod tests {
 
     #[test]
     fn the_tightest_unscoped_quota_counts() {
+        let hard = json!({"requests.cpu": "4", "limits.cpu": "1", "pods": "9"});
         let quotas = [
-            (
-                json!({"hard": {"requests.cpu": "4", "limits.cpu": "1", "pods": "9"}}),
-                json!({"requests.cpu": "1"}),
-            ),
+            (json!({"hard": hard}), json!({"requests.cpu": "1"})),
             (json!({"hard": {"cpu": "5", "count/pods": "2"}}), json!({"count/pods": "3"})),
             (json!({"hard": {"cpu": "1"}, "scopes": ["Terminating"]}), json!({})),
         ];
@@ -229,10 +222,8 @@ mod tests {
                 json!({"metadata": {"namespace": "shop"}, "spec": spec, "status": {"used": used}});
             Arc::new(Quota::decode(quota).unwrap())
         });
-        assert_eq!(
-            capacity(&[], &[], &quotas).quotas["shop"],
-            list(json!({"cpu": "3", "limits.cpu": "1", "pods": "0"}))
-        );
+        let expected = list(json!({"cpu": "3", "limits.cpu": "1", "pods": "0"}));
+        assert_eq!(capacity(&[], &[], &quotas).quotas["shop"], expected);
     }
 
     #[test]

@@ -183,16 +183,10 @@ mod tests {
 
     #[test]
     fn a_value_that_the_member_dropped_or_that_a_later_version_added_is_ours() {
-        let live = owned(
-            json!({"data": {"a": 1, "b": 2}}),
-            json!({"f:zero": {}, "f:data": {"f:a": {}, "f:b": {}}}),
-            json!({"f:x": {}}),
-        );
-        let manifest = json!({"zero": 0, "data": {"a": 1}});
-        assert_eq!(
-            described(&manifest, &live),
-            ["/zero 0 gone flotilla", "/data/b null 2 flotilla"]
-        );
+        let ours = json!({"f:zero": {}, "f:data": {"f:a": {}, "f:b": {}}});
+        let live = owned(json!({"data": {"a": 1, "b": 2}}), ours, json!({"f:x": {}}));
+        let found = described(&json!({"zero": 0, "data": {"a": 1}}), &live);
+        assert_eq!(found, ["/zero 0 gone flotilla", "/data/b null 2 flotilla"]);
     }
 
     #[test]

@@ -73,12 +73,8 @@ mod tests {
         for (pointers, expected) in cases {
             let mut manifest = object(1);
             leave_to_member(&mut manifest, &live, pointers);
-            let values = json!([
-                manifest["labels"]["a/b"],
-                manifest["labels"]["karmada.io/managed"],
-                manifest["size"],
-                manifest["list"][0]["image"]
-            ]);
+            let fields = ["/labels/a~1b", "/labels/karmada.io~1managed", "/size", "/list/0/image"];
+            let values = json!(fields.map(|field| manifest.pointer(field)));
             assert_eq!(values, expected, "{pointers}");
         }
     }

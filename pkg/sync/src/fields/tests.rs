@@ -9,10 +9,8 @@ fn entry(manager: &str, operation: &str, set: Value) -> Value {
 }
 
 fn service(ports: &[(&str, u16)], managers: Value) -> Value {
-    let ports: Vec<_> = ports
-        .iter()
-        .map(|(name, port)| json!({"name": name, "port": port, "protocol": "TCP"}))
-        .collect();
+    let port = |(name, port): &(&str, u16)| json!({"name": name, "port": port, "protocol": "TCP"});
+    let ports = Vec::from_iter(ports.iter().map(port));
     json!({"metadata": {"managedFields": managers}, "spec": {"ports": ports, "selector": {"app": "web"}}})
 }
 
