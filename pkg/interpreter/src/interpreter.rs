@@ -26,7 +26,7 @@ pub struct Interpreter {
     /// See `scale`.
     awaits_status: bool,
     /// A script's timeout, kept so that the script is not run again for each cluster.
-    stuck: OnceLock<Error>,
+    timeout: OnceLock<Error>,
 }
 
 /// The replicas and resources that an object needs from clusters.
@@ -160,7 +160,7 @@ impl Interpreter {
         let mut merged = desired.clone();
         let rules = self.rules(observed.unwrap_or(desired));
         let observed = observed.unwrap_or(&Value::Null);
-        retain::shared_lists(&mut merged, observed);
+        retain::pull_secrets(&mut merged, observed);
         rules.retain(&mut merged, observed);
         retain::ca_bundles::keep(&mut merged, observed);
         service::keep(&mut merged, observed);
@@ -273,12 +273,12 @@ impl Interpreter {
         operation: Operation,
         arguments: &[&Value],
     ) -> Result<T> {
-        if let Some(error) = self.stuck.get().filter(|error| error.operation == operation) {
+        if let Some(error) = self.timeout.get().filter(|error| error.operation == operation) {
             return Err(error.clone());
         }
         lua::call(script, operation, arguments).inspect_err(|error| {
             if error.is_timeout() {
-                self.stuck.get_or_init(|| error.clone());
+                self.timeout.get_or_init(|| error.clone());
             }
         })
     }

@@ -34,7 +34,7 @@ pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autosca
 
 /// Adds the pull Secrets that the member gave a ServiceAccount. An annotation lists the ones that
 /// the hub sent, so that removing one from the template removes it from the member.
-pub fn shared_lists(desired: &mut Value, observed: &Value) {
+pub fn pull_secrets(desired: &mut Value, observed: &Value) {
     const LIST: &str = "imagePullSecrets";
     if group_kind(desired) != ("", "ServiceAccount") {
         return;
@@ -74,7 +74,7 @@ pub fn fill_lists(desired: &mut Value, observed: &Value, fields: &[&str]) {
         (HashSet::from_iter(earlier.unwrap_or_default().split(',')), Vec::new());
     for field in fields {
         if let Some(ours) = desired.get_mut("spec").and_then(|spec| spec.get_mut(field)) {
-            list_places(ours, field, false, &mut sent);
+            list_hashes(ours, field, false, &mut sent);
             fill(ours, &observed["spec"][field], field, false, &sent_before);
         }
     }
@@ -84,19 +84,19 @@ pub fn fill_lists(desired: &mut Value, observed: &Value, fields: &[&str]) {
 }
 
 /// A short name for the field at a path.
-fn place(path: &str) -> String {
+fn path_hash(path: &str) -> String {
     format!("{:x}", names::fnv1a(path))
 }
 
-/// The place of each field that is inside a list.
-fn list_places(value: &Value, path: &str, is_in_list: bool, places: &mut Vec<String>) {
+/// The hash of each field that is inside a list.
+fn list_hashes(value: &Value, path: &str, is_in_list: bool, hashes: &mut Vec<String>) {
     for (key, inner) in json::fields(value) {
         let path = format!("{path}/{key}");
-        places.extend(is_in_list.then(|| place(&path)));
-        list_places(inner, &path, is_in_list, places);
+        hashes.extend(is_in_list.then(|| path_hash(&path)));
+        list_hashes(inner, &path, is_in_list, hashes);
     }
     for (index, item) in items(value).iter().enumerate() {
-        list_places(item, &format!("{path}/{index}"), true, places);
+        list_hashes(item, &format!("{path}/{index}"), true, hashes);
     }
 }
 
@@ -108,7 +108,7 @@ fn fill(desired: &mut Value, observed: &Value, path: &str, is_in_list: bool, sen
                 let path = format!("{path}/{key}");
                 match ours.get_mut(key) {
                     Some(own) => fill(own, value, &path, is_in_list, sent),
-                    None if is_in_list && !sent.contains(&*place(&path)) => {
+                    None if is_in_list && !sent.contains(&*path_hash(&path)) => {
                         ours.insert(key.clone(), value.clone());
                     }
                     None => {}

@@ -64,7 +64,7 @@ pub struct Capacity {
     quotas: Store<Quota>,
     limit_ranges: Store<LimitRange>,
     autoscaler: Store<AutoscalerStatus>,
-    reshaped: Arc<Notify>,
+    limits_changed: Arc<Notify>,
     /// How often anything but a Pod has changed.
     changes: Arc<AtomicU64>,
 }
@@ -80,7 +80,7 @@ impl Capacity {
             quotas: Store::new(client.of::<v1::ResourceQuota>(), all(), Quota::decode),
             limit_ranges: Store::new(client.of::<v1::LimitRange>(), all(), LimitRange::decode),
             autoscaler: AutoscalerStatus::store(client),
-            reshaped: Arc::default(),
+            limits_changed: Arc::default(),
             changes: Arc::default(),
         };
         capacity.nodes.on_change(capacity.listener());
@@ -91,12 +91,12 @@ impl Capacity {
     }
 
     fn listener<T: PartialEq>(&self) -> impl Fn(&Change<T>) + use<T> {
-        let (reshaped, changes) = (self.reshaped.clone(), self.changes.clone());
+        let (limits_changed, changes) = (self.limits_changed.clone(), self.changes.clone());
         move |change| {
             if change.old != change.new {
                 changes.fetch_add(1, Ordering::SeqCst);
                 if !change.is_replay {
-                    reshaped.notify_one()
+                    limits_changed.notify_one()
                 }
             }
         }
@@ -110,8 +110,8 @@ impl Capacity {
     }
 
     /// Waits until anything but a Pod changes. Pods come and go too often to report each time.
-    pub async fn reshaped(&self) {
-        self.reshaped.notified().await;
+    pub async fn limits_changed(&self) {
+        self.limits_changed.notified().await;
     }
 
     pub async fn run(&self) -> Infallible {

@@ -26,15 +26,15 @@ use tracing::{info, warn};
 use crate::{
     ExecutionSpace,
     capacity::Capacity,
-    probe::{Prober, in_step},
+    probe::{Prober, aligned_deadline},
     readiness::{Probing, ReadinessDebouncer},
 };
 
 /// How long the first status waits for APIs and capacity, so that Ready is not set without them.
-const FIRST_FACTS: Duration = Duration::from_secs(5);
+const FIRST_STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 /// Changes to nodes and quotas that come this close together become one report.
-const RESHAPING: Duration = Duration::from_millis(500);
+const CAPACITY_DEBOUNCE: Duration = Duration::from_millis(500);
 
 /// A hop-by-hop check of the link, cached while probes fail the same way. Its timings would
 /// otherwise rewrite the status at every probe.
@@ -111,17 +111,17 @@ impl ClusterStatusReporter {
             }
             if probed.is_ok() {
                 heard = Timestamp::from_second(Timestamp::now().as_second()).ok();
-                let first_facts = async {
+                let listed = async {
                     let _ = catalogs.wait_for(Option::is_some).await;
                     self.capacity.listed().await;
                 };
-                let _ = timeout(FIRST_FACTS, first_facts).await;
+                let _ = timeout(FIRST_STATUS_TIMEOUT, listed).await;
             }
             catalogs.mark_unchanged();
             generations.mark_unchanged();
             let is_lasting = debouncer.accepts(probed.is_ok(), Instant::now(), probing);
             let ready = if is_lasting {
-                Some(Box::pin(self.judge(&probed, &mut diagnosis)).await)
+                Some(Box::pin(self.ready_condition(&probed, &mut diagnosis)).await)
             } else {
                 None
             };
@@ -139,10 +139,10 @@ impl ClusterStatusReporter {
             let pause =
                 failures.checked_sub(1).map_or(probing.period, |earlier| retry.delay(earlier));
             tokio::select! {
-                () = sleep_until(in_step(pause)) => {}
+                () = sleep_until(aligned_deadline(pause)) => {}
                 _ = catalogs.changed() => {}
                 _ = generations.changed() => {}
-                () = self.capacity.reshaped() => sleep(RESHAPING.min(pause)).await,
+                () = self.capacity.limits_changed() => sleep(CAPACITY_DEBOUNCE.min(pause)).await,
             }
         }
     }
@@ -161,7 +161,11 @@ impl ClusterStatusReporter {
     }
 
     /// The Ready condition for a probe's result.
-    async fn judge(&self, probed: &Result<String>, last: &mut Option<Diagnosis>) -> Condition {
+    async fn ready_condition(
+        &self,
+        probed: &Result<String>,
+        last: &mut Option<Diagnosis>,
+    ) -> Condition {
         let Err(error) = probed else {
             *last = None;
             return Condition::new(READY, true, "ClusterReady", "the member's apiserver is ready");

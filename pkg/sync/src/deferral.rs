@@ -126,7 +126,7 @@ impl HeldReports {
             let release = || self.release().into_iter().for_each(|key| space.queue.add(key));
             // An unreachable member would hold a permit without using it.
             match is_reachable() && self.any_waits() {
-                true => space.hub.deferral.exit.pass(release, space.queue.drained()).await,
+                true => space.hub.deferral.exit.with_permit(release, space.queue.drained()).await,
                 false => release(),
             }
         }

@@ -50,7 +50,7 @@ impl DesiredObject {
         if work.template_uid().is_none() {
             flotilla_interpreter::prune(&mut manifest);
         }
-        ownership::mark(&mut manifest, hub, work)
+        ownership::add_managed_metadata(&mut manifest, hub, work)
             .ok_or(Failure::Manifest("has malformed labels or annotations"))?;
         let scale = work.metadata.annotation(annotation::SCALE);
         Ok(Self {

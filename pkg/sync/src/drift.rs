@@ -38,7 +38,7 @@ pub fn find(
     let is_edit = |(field, is_ours): &(DriftedField, bool)| !is_ours && field.path != "/stringData";
     let edits = changes.into_iter().filter(|change| is_edit(change) || work.is_unverified());
     let mut fields = Vec::from_iter(edits.map(|(field, _)| field));
-    fields.retain(|field| !is_note(&field.path));
+    fields.retain(|field| !is_sent_record(&field.path));
     // Our labels and annotations change with every version and say least, so they go last.
     fields.sort_by_key(|field| field.path.starts_with("/metadata"));
     let more = fields.drain(fields.len().min(MAX_FIELDS)..).count();
@@ -54,9 +54,9 @@ pub fn find(
 }
 
 /// The worker's own annotations derive from other fields, and an earlier release's copy lacks some.
-fn is_note(path: &str) -> bool {
+fn is_sent_record(path: &str) -> bool {
     let key = path.strip_prefix("/metadata/annotations/");
-    key.is_some_and(|key| ownership::NOTES.contains(&&*key.replace("~1", "/")))
+    key.is_some_and(|key| ownership::SENT_RECORDS.contains(&&*key.replace("~1", "/")))
 }
 
 /// Drift records not yet written to a Work's status, as while an agent is cut off. Each entry is
@@ -70,7 +70,7 @@ impl DriftLog {
         unwritten.unwrap_or_else(|| work.drift().to_vec())
     }
 
-    pub fn enter(&self, work: &Work, mut new: Drift) {
+    pub fn record(&self, work: &Work, mut new: Drift) {
         let mut records = self.of(work);
         if let Some(index) = records.iter().position(|old| old.is_like(&new)) {
             let old = records.remove(index);

@@ -37,7 +37,7 @@ fn is_finished(id: &ObjectId, copy: &Observed) -> bool {
 }
 
 fn is_of_template(copy: &Observed, work: &Work) -> bool {
-    work.template_uid().is_none_or(|uid| copy.marks.template_uid.as_deref() == Some(uid))
+    work.template_uid().is_none_or(|uid| copy.managed.template_uid.as_deref() == Some(uid))
 }
 
 /// Whether the object is only reported on, and never written.

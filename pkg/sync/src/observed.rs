@@ -23,7 +23,7 @@ pub struct Observed {
     uid: Option<String>,
     resource_version: Option<String>,
     pub is_deleting: bool,
-    pub marks: ManagedMetadata,
+    pub managed: ManagedMetadata,
     status: Option<RawObject>,
     /// The object without its status.
     body: RawObject,
@@ -42,7 +42,7 @@ impl Observed {
         let owned = owned.map(|set| FIELD_SETS.share(set.to_string()));
         remove(&mut object, "/metadata", &["managedFields"]);
         let whole = ObjectMeta::deserialize(&object["metadata"])?;
-        let (marks, is_deleting) = (ManagedMetadata::of(&whole), whole.is_deleting());
+        let (managed, is_deleting) = (ManagedMetadata::of(&whole), whole.is_deleting());
         let ObjectMeta { namespace, name, uid, resource_version, .. } = whole;
         remove(&mut object, "/metadata", &["resourceVersion"]);
         remove(&mut object, "", &["status"]);
@@ -54,7 +54,7 @@ impl Observed {
             uid,
             resource_version,
             is_deleting,
-            marks,
+            managed,
             status,
             body,
             owned,

@@ -18,7 +18,7 @@ const LABELS: [&str; 6] = [
     label::CLUSTER_POLICY_ID,
 ];
 /// The annotations in which the worker records what it sent.
-pub const NOTES: [&str; 4] = [
+pub const SENT_RECORDS: [&str; 4] = [
     annotation::SENT_ENTRIES,
     annotation::SENT_FIELDS,
     annotation::SCALED_TO_ZERO,
@@ -52,13 +52,13 @@ pub struct ManagedMetadata {
 
 impl ManagedMetadata {
     pub fn of(object: &ObjectMeta) -> Self {
-        let mark = |key| object.annotation(key).map(Into::into);
+        let annotation = |key| object.annotation(key).map(Into::into);
         Self {
             is_managed: object.label(label::MANAGED) == Some("true"),
-            hub: mark(annotation::HUB),
-            work_namespace: mark(annotation::WORK_NAMESPACE),
-            work_name: mark(annotation::WORK_NAME),
-            template_uid: mark(annotation::TEMPLATE_UID),
+            hub: annotation(annotation::HUB),
+            work_namespace: annotation(annotation::WORK_NAMESPACE),
+            work_name: annotation(annotation::WORK_NAME),
+            template_uid: annotation(annotation::TEMPLATE_UID),
         }
     }
 }
@@ -76,14 +76,14 @@ pub enum Owner<'a> {
 }
 
 pub fn owner<'a>(object: &'a Observed, hub: &str, work: &Work) -> Owner<'a> {
-    let marks = &object.marks;
-    let is_from_work = marks.work_namespace.as_deref() == Some(work.metadata.namespace())
-        && marks.work_name.as_deref() == Some(work.metadata.name());
-    match marks.hub.as_deref() {
+    let managed = &object.managed;
+    let is_from_work = managed.work_namespace.as_deref() == Some(work.metadata.namespace())
+        && managed.work_name.as_deref() == Some(work.metadata.name());
+    match managed.hub.as_deref() {
         Some(other) if other != hub => Owner::OtherHub,
         Some(_) if is_from_work => Owner::ThisWork,
-        Some(_) => Owner::OtherWork(marks.work_name.as_deref().unwrap_or_default()),
-        None if marks.is_managed || object.has_our_fields() => Owner::AnyHub,
+        Some(_) => Owner::OtherWork(managed.work_name.as_deref().unwrap_or_default()),
+        None if managed.is_managed || object.has_our_fields() => Owner::AnyHub,
         None => Owner::Nobody,
     }
 }
@@ -97,7 +97,7 @@ pub fn is_inherited(live: &Value, work: &Work) -> bool {
 }
 
 /// Adds this Work's ownership label and annotations to a manifest. `None` if its metadata is malformed.
-pub fn mark(manifest: &mut Value, hub: &str, work: &Work) -> Option<()> {
+pub fn add_managed_metadata(manifest: &mut Value, hub: &str, work: &Work) -> Option<()> {
     let metadata = manifest.get_mut("metadata")?.as_object_mut()?;
     let mut set = |map: &str, key: &str, value: &str| {
         let map = metadata.entry(map).or_insert_with(|| json!({})).as_object_mut()?;
@@ -111,11 +111,11 @@ pub fn mark(manifest: &mut Value, hub: &str, work: &Work) -> Option<()> {
 }
 
 /// The merge patch that removes all our labels and annotations.
-pub fn unmarking_patch() -> Value {
+pub fn release_patch() -> Value {
     let nulls = |keys: &[&str]| {
         keys.iter().map(|key| (key.to_string(), Value::Null)).collect::<Map<_, _>>()
     };
-    json!({"metadata": {"labels": nulls(&LABELS), "annotations": nulls(&[&ANNOTATIONS[..], &NOTES].concat())}})
+    json!({"metadata": {"labels": nulls(&LABELS), "annotations": nulls(&[&ANNOTATIONS[..], &SENT_RECORDS].concat())}})
 }
 
 #[cfg(test)]
@@ -147,12 +147,12 @@ mod tests {
 
     #[test]
     fn only_a_works_own_annotations_make_an_object_its_own() {
-        let mut marked = json!({"metadata": {"name": "web"}});
-        mark(&mut marked, "hub", &work("web")).unwrap();
-        let marked = Observed::decode(marked).unwrap();
-        assert_eq!(owner(&marked, "hub", &work("web")), Owner::ThisWork);
-        assert_eq!(owner(&marked, "hub", &work("other")), Owner::OtherWork("web"));
-        assert_eq!(owner(&marked, "another hub", &work("web")), Owner::OtherHub);
+        let mut placed = json!({"metadata": {"name": "web"}});
+        add_managed_metadata(&mut placed, "hub", &work("web")).unwrap();
+        let placed = Observed::decode(placed).unwrap();
+        assert_eq!(owner(&placed, "hub", &work("web")), Owner::ThisWork);
+        assert_eq!(owner(&placed, "hub", &work("other")), Owner::OtherWork("web"));
+        assert_eq!(owner(&placed, "another hub", &work("web")), Owner::OtherHub);
 
         for (metadata, expected) in [
             (json!({"labels": {label::MANAGED: "true"}}), Owner::AnyHub),

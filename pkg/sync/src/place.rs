@@ -33,8 +33,8 @@ use crate::{
 /// The requeue delay and the unresolved drift of an object that was placed without error.
 #[derive(Default)]
 pub struct Placed {
-    pub again: Option<Duration>,
-    pub dispute: Option<UnresolvedDrift>,
+    pub requeue: Option<Duration>,
+    pub drift: Option<UnresolvedDrift>,
 }
 
 /// The member's object as just read, with every manager's fields, and what to apply over it.
@@ -135,7 +135,7 @@ impl Applier<'_> {
                 && space.keys_about(&wanted.id).iter().any(|key| key.name == other)
         };
         match owner(seen, &space.hub.id, work) {
-            Owner::OtherWork(other) if still_wants(other) => Err(Failure::Held(other.into())),
+            Owner::OtherWork(other) if still_wants(other) => Err(Failure::OtherWork(other.into())),
             // Another hub's annotation is left over if its federation went back to Karmada.
             Owner::AnyHub | Owner::OtherHub if fields::is_karmadas(live) => {
                 // The impersonator's role is the same under both, and no migration copies its Work.

@@ -69,7 +69,7 @@ impl Prober {
 /// The end of `pause`, brought forward by up to a tenth to a tick that all members share. Waking once
 /// for a hundred probes costs far less than waking for each. With the defaults, a probe then also comes
 /// just before the link would have to ping.
-pub fn in_step(pause: Duration) -> tokio::time::Instant {
+pub fn aligned_deadline(pause: Duration) -> tokio::time::Instant {
     static EPOCH: LazyLock<Instant> = LazyLock::new(Instant::now);
     let (end, tick) = (EPOCH.elapsed() + pause, pause.mul_f64(0.095).as_nanos().max(1));
     (*EPOCH + end - Duration::from_nanos_u128(end.as_nanos() % tick)).into()

@@ -21,7 +21,7 @@ pub enum Failure {
     )]
     Conflict(&'static str),
     #[error("the Work {0} already manages it")]
-    Held(String),
+    OtherWork(String),
     #[error("it is being deleted in the member, and will be created again once it is gone")]
     Terminating,
     #[error("it waits for {0}, which it refers to")]

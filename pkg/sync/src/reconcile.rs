@@ -73,7 +73,7 @@ impl WorkReconciler {
             status.capacity.listed().await;
             space.queue.drained().await;
         };
-        let admission = space.hub.starts.pass(|| space.may_begin.notify_one(), caught_up);
+        let admission = space.hub.starts.with_permit(|| space.may_begin.notify_one(), caught_up);
         let work = async {
             space.may_begin.notified().await;
             let (mut tasks, this) = (Tasks::default(), self.clone());
@@ -196,7 +196,7 @@ impl WorkReconciler {
         catalog: &Catalog,
     ) -> Result<Requeue, Problem> {
         let mut dropped = dropped_from(work, &manifests);
-        let (mut found, mut in_place, mut again) = (SyncResult::default(), Vec::new(), None);
+        let (mut found, mut in_place, mut requeue) = (SyncResult::default(), Vec::new(), None);
         for ordinal in order::for_apply(&manifests) {
             let manifest = manifests[ordinal].take();
             let id = ObjectId::of(&manifest);
@@ -226,7 +226,7 @@ impl WorkReconciler {
             if is_observed {
                 // The final status must outlast the copy.
                 report = report.or(earlier.cloned());
-            } else if !matches!(placed, Ok(Placed { dispute: None, .. })) {
+            } else if !matches!(placed, Ok(Placed { drift: None, .. })) {
                 // The entry also records that the object was placed, so an error must not erase it.
                 let blank = |old: &ManifestStatus| ManifestStatus {
                     status: None,
@@ -237,8 +237,8 @@ impl WorkReconciler {
             }
             match placed {
                 Ok(placed) => {
-                    again = again.into_iter().chain(placed.again).min();
-                    found.dispute = found.dispute.or(placed.dispute);
+                    requeue = requeue.into_iter().chain(placed.requeue).min();
+                    found.drift = found.drift.or(placed.drift);
                     in_place.extend(id);
                 }
                 Err(failure) => {
@@ -267,9 +267,9 @@ impl WorkReconciler {
         let is_clean = found.problems.is_empty();
         let is_held =
             is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.deferral);
-        let is_news =
+        let should_report =
             is_clean || found.problems.iter().any(|problem| problem.is_worth_reporting(tries));
-        let written = match is_news && !is_held {
+        let written = match should_report && !is_held {
             true => work_status::write(&self.space, &self.drift_log, work, &found).await,
             false => Ok(()),
         };
@@ -286,7 +286,7 @@ impl WorkReconciler {
                 dependents.for_each(|dependent| self.space.queue.add(Key::of(&dependent.metadata)));
             }
         }
-        found.problems.into_iter().next().map_or(Ok(again), Err)
+        found.problems.into_iter().next().map_or(Ok(requeue), Err)
     }
 
     async fn finalize(

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 /// More repairs than this in a row mean that some controller undoes each one.
 const PROMPT_REPAIRS: u32 = 5;
-const PACE: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(120) };
+const BACKOFF: Backoff = Backoff { first: Duration::from_secs(1), limit: Duration::from_secs(120) };
 /// Repairs further apart than this are not in a row.
 const QUIET_PERIOD: Duration = Duration::from_secs(60);
 
@@ -90,7 +90,7 @@ impl Repairs {
         }
         streak.repairs = streak.repairs.saturating_add(1);
         let extra = streak.repairs.checked_sub(PROMPT_REPAIRS);
-        streak.next_allowed = now + extra.map_or(Duration::ZERO, |extra| PACE.delay(extra));
+        streak.next_allowed = now + extra.map_or(Duration::ZERO, |extra| BACKOFF.delay(extra));
         Ok(())
     }
 }

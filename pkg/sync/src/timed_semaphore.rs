@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, time::timeout};
 
-const AT_ONCE: usize = 16;
+const PERMITS: usize = 16;
 /// A worker that takes longer is waiting for its member, and must not block the others.
 const PERMIT_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -13,14 +13,14 @@ pub struct TimedSemaphore(Arc<Semaphore>);
 
 impl Default for TimedSemaphore {
     fn default() -> Self {
-        Self(Arc::new(Semaphore::new(AT_ONCE)))
+        Self(Arc::new(Semaphore::new(PERMITS)))
     }
 }
 
 impl TimedSemaphore {
     /// Takes a permit, calls `begin`, and holds the permit until `done` or [`PERMIT_TIMEOUT`].
-    pub(crate) async fn pass(&self, begin: impl FnOnce(), done: impl Future<Output = ()>) {
-        let _place = self.0.acquire().await;
+    pub(crate) async fn with_permit(&self, begin: impl FnOnce(), done: impl Future<Output = ()>) {
+        let _permit = self.0.acquire().await;
         begin();
         let _ = timeout(PERMIT_TIMEOUT, done).await;
     }

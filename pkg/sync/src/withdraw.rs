@@ -107,7 +107,7 @@ impl Deleter<'_> {
         if seen.is_deleting {
             return Ok(until_gone);
         }
-        let mut unmarking = ownership::unmarking_patch();
+        let mut release = ownership::release_patch();
         let mut reason_to_keep = self.reason_to_preserve(work).map(String::from);
         if reason_to_keep.is_none() && !may_delete_data(work) {
             // A retained object stays retained, even if its operator drops a finalizer for a while.
@@ -135,11 +135,11 @@ impl Deleter<'_> {
                 Contents::Unknown(reason) => return Err(Failure::Unreadable(reason)),
             };
             // Nobody asked to release it, so keep the hub annotation: a later Work can adopt it.
-            unmarking["metadata"]["annotations"][annotation::HUB] = (*self.space.hub.id).into();
+            release["metadata"]["annotations"][annotation::HUB] = (*self.space.hub.id).into();
         }
         if let Some(reason) = reason_to_keep {
-            unmarking["metadata"]["managedFields"] = fields::released(&live).into();
-            api.patch(&seen.identity(), unmarking).await?;
+            release["metadata"]["managedFields"] = fields::released(&live).into();
+            api.patch(&seen.identity(), release).await?;
             info!(object = %id, reason, "left in the member, unmanaged");
             Ok(Withdrawal::Done)
         } else {
@@ -191,7 +191,7 @@ fn may_be_later_than_backup(work: &Work, copy: &Observed) -> bool {
         work.condition(WITHDRAWN).is_some_and(|withdrawn| withdrawn.reason == HOLDS_DATA);
     (work.is_unverified() && !was_retained)
         || (work.condition(IN_SYNC).is_some_and(|in_sync| in_sync.reason == RESTORED)
-            && copy.marks.template_uid.as_deref() != work.template_uid())
+            && copy.managed.template_uid.as_deref() != work.template_uid())
 }
 
 fn is_recently_deleted(work: &Work) -> bool {

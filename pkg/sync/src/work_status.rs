@@ -40,7 +40,7 @@ pub struct SyncResult {
     pub problems: Vec<Problem>,
     /// The first script that failed on a status.
     pub script_error: Option<lua::Error>,
-    pub dispute: Option<UnresolvedDrift>,
+    pub drift: Option<UnresolvedDrift>,
     /// Why deleting the objects would lose data.
     pub data: Option<String>,
     /// Whether resuming a suspended Work would change the member.
@@ -103,8 +103,8 @@ pub async fn write(
         (size::STATUS_TRIMMED, "the status is too large or too deep to report in full".into())
     });
     condition::set_failure(&mut status.conditions, INTERPRETED, failed.or(trimmed));
-    if let Some(dispute) = &found.dispute {
-        condition::set(&mut status.conditions, dispute.condition(work));
+    if let Some(drift) = &found.drift {
+        condition::set(&mut status.conditions, drift.condition(work));
     } else if found.problems.is_empty() && !(work.is_suspended() && work.is_unverified()) {
         let message = "dispatching is suspended, and the copy is not as the hub would have it";
         let behind = found.is_behind.then(|| (SUSPENDED, message.into()));

@@ -14,7 +14,7 @@ use super::{
 };
 
 /// Of labels, jumps and loops together. Each costs a search through the others.
-const MAX_MARKS: usize = 3000;
+const MAX_ELEMENTS: usize = 3000;
 const LABEL_TOKENS: usize = 3;
 
 /// What a `break` can leave.
@@ -138,10 +138,10 @@ impl Script<'_> {
 
     /// What to put in place of which tokens, in order.
     fn edits(&self) -> Result<Vec<(Range<usize>, String)>, TokenError> {
-        let marks = |block: &Block| {
+        let elements = |block: &Block| {
             block.labels.len() + block.jumps.len() + usize::from(block.kind == Kind::Loop)
         };
-        if self.blocks.iter().map(marks).sum::<usize>() > MAX_MARKS {
+        if self.blocks.iter().map(elements).sum::<usize>() > MAX_ELEMENTS {
             return Err((0, "the script has too many labels, jumps and loops"));
         }
         let (mut jumps, mut loops) = (Vec::new(), BTreeMap::<_, Range<usize>>::new());

@@ -51,15 +51,15 @@ mod tests {
 
     #[test]
     fn karmada_is_known_by_the_annotations_that_it_wrote() {
-        for (operation, marks, expected) in [
+        for (operation, annotations, expected) in [
             ("Update", &[annotation::MANAGED_ANNOTATIONS][..], true),
             ("Update", &[annotation::TEMPLATE_UID], true),
             ("Update", &["team"], false),
             ("Update", &[annotation::TEMPLATE_UID, annotation::HUB], false),
             ("Apply", &[annotation::TEMPLATE_UID], false),
         ] {
-            let live = json!({"metadata": {"managedFields": [entry(operation, marks)]}});
-            assert_eq!(is_karmadas(&live), expected, "{operation} {marks:?}");
+            let live = json!({"metadata": {"managedFields": [entry(operation, annotations)]}});
+            assert_eq!(is_karmadas(&live), expected, "{operation} {annotations:?}");
         }
     }
 

@@ -52,7 +52,7 @@ impl Applier<'_> {
         info!(object = %id, what = drift.as_ref().map(Drift::summary), "repaired drift");
         if let Some(drift) = drift {
             self.repairs.count_edit(id);
-            self.drift_log.enter(self.work, drift);
+            self.drift_log.record(self.work, drift);
         }
         Ok(self.after_repairs(None))
     }
@@ -63,14 +63,14 @@ impl Applier<'_> {
         let is_its = |drift: &Drift| drift.identifier.id() == self.wanted.id;
         let last = || self.drift_log.of(self.work).into_iter().rfind(is_its);
         Placed {
-            again: next.or(quiet_in),
-            dispute: quiet_in.map(|_| UnresolvedDrift::Contested(last())),
+            requeue: next.or(quiet_in),
+            drift: quiet_in.map(|_| UnresolvedDrift::Contested(last())),
         }
     }
 
     async fn report_drift(&self) -> Result<Placed, Failure> {
         let drift = self.drift(&self.inspect().await?);
-        drift.iter().for_each(|drift| self.drift_log.enter(self.work, drift.clone()));
-        Ok(Placed { again: None, dispute: drift.map(UnresolvedDrift::Unrepaired) })
+        drift.iter().for_each(|drift| self.drift_log.record(self.work, drift.clone()));
+        Ok(Placed { requeue: None, drift: drift.map(UnresolvedDrift::Unrepaired) })
     }
 }
