@@ -262,7 +262,6 @@ pub struct BindingSuspension {
 }
 
 /// A place in the scheduling queue.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BindingPriority {

@@ -19,12 +19,8 @@ use crate::{
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[kube(
-    group = "cluster.karmada.io",
-    version = "v1alpha1",
-    kind = "Cluster",
-    status = "ClusterStatus"
-)]
+#[kube(group = "cluster.karmada.io", version = "v1alpha1", kind = "Cluster")]
+#[kube(status = "ClusterStatus")]
 #[kube(doc = "A member of the federation.", derive = "PartialEq", derive = "Default")]
 #[kube(printcolumn(name = "Version", type_ = "string", json_path = ".status.kubernetesVersion"))]
 #[kube(printcolumn(name = "Mode", type_ = "string", json_path = ".spec.syncMode"))]
@@ -110,7 +106,6 @@ pub enum SyncMode {
 }
 
 /// Names a Secret in the hub.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SecretReference {
@@ -160,7 +155,6 @@ impl TaintEffect {
 }
 
 /// One grade of node.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceModel {
@@ -172,7 +166,6 @@ pub struct ResourceModel {
 }
 
 /// An interval of one resource.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceModelRange {
@@ -211,7 +204,6 @@ pub struct ClusterStatus {
 }
 
 /// The resources served in one API version.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ApiEnablement {
@@ -223,7 +215,6 @@ pub struct ApiEnablement {
 }
 
 /// One served resource.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ApiResource {
@@ -245,7 +236,6 @@ pub struct NodeSummary {
 }
 
 /// Capacity and its use, summed over a cluster.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceSummary {
@@ -264,7 +254,6 @@ pub struct ResourceSummary {
 }
 
 /// The number of nodes in one grade.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AllocatableModeling {

@@ -65,11 +65,8 @@ fn follow_conventions(schema: &mut JSONSchemaProps) {
     if let Some(description) = &mut schema.description {
         *description = description.replace('\n', " ");
     }
-    schema
-        .properties
-        .iter_mut()
-        .flat_map(|fields| fields.values_mut())
-        .for_each(follow_conventions);
+    let fields = schema.properties.iter_mut().flat_map(|fields| fields.values_mut());
+    fields.for_each(follow_conventions);
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
         follow_conventions(items);
     }

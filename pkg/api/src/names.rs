@@ -107,11 +107,8 @@ pub fn work(template: &ObjectId) -> String {
 /// The usual names ignore the API group and letter case, so two templates can share them.
 pub fn fallback(template: &ObjectId) -> String {
     let readable = format!("{}-{}", template.kind, template.name).to_ascii_lowercase();
-    let readable: String = readable
-        .chars()
-        .take(200)
-        .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
-        .collect();
+    let to_valid = |c: char| if c.is_ascii_alphanumeric() { c } else { '-' };
+    let readable: String = readable.chars().take(200).map(to_valid).collect();
     let ObjectId { group, kind, namespace, name } = template;
     let identity = format!("{group}/{kind}/{}/{name}", namespace.as_deref().unwrap_or_default());
     format!("{readable}-{}", hash(&identity))

@@ -60,7 +60,6 @@ impl Placement {
 }
 
 /// A named group of clusters, with the groups that take what it cannot hold.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterAffinityTerm {
@@ -73,7 +72,6 @@ pub struct ClusterAffinityTerm {
 }
 
 /// A named group of clusters.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NamedAffinity {
@@ -162,7 +160,6 @@ pub struct WeightPreference {
 }
 
 /// A fixed weight for some clusters.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StaticWeight {
@@ -193,7 +190,6 @@ pub struct WorkloadAffinity {
 }
 
 /// Groups workloads by a label.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkloadGroup {

@@ -177,7 +177,6 @@ impl Suspension {
 }
 
 /// The clusters in which dispatching is paused.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SuspendedClusters {
@@ -187,7 +186,6 @@ pub struct SuspendedClusters {
 }
 
 /// Where a workload's scheduling priority comes from.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SchedulePriority {
@@ -281,7 +279,6 @@ impl PurgeMode {
 }
 
 /// Values carried from an evicted copy's status to its replacement's labels.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StatePreservation {
@@ -291,7 +288,6 @@ pub struct StatePreservation {
 }
 
 /// One value to carry over.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct StatePreservationRule {

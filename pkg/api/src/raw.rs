@@ -15,7 +15,8 @@ const COMMON_TEXT: &[u8] = include_bytes!("raw/common.txt");
 #[derive(Clone)]
 pub struct RawObject {
     packed: Arc<[u8]>,
-    length: u32,
+    /// The length of the text before it was compressed.
+    pub(crate) length: u32,
     stored_bytes: u32,
 }
 

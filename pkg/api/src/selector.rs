@@ -9,7 +9,6 @@ use serde_with::skip_serializing_none;
 use crate::rules;
 
 /// Selects objects whose labels meet every requirement. An empty selector selects all.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct LabelSelector {
@@ -22,7 +21,6 @@ pub struct LabelSelector {
 }
 
 /// A requirement on one label.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = rules::label_requirement()))]
@@ -51,7 +49,6 @@ pub enum LabelOperator {
 }
 
 /// Selects clusters whose location meets every requirement.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FieldSelector {
@@ -61,7 +58,6 @@ pub struct FieldSelector {
 }
 
 /// A requirement on one field of a Cluster.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FieldRequirement {
@@ -98,7 +94,6 @@ pub enum FieldOperator {
 }
 
 /// Selects nodes that match any one term.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeSelector {
@@ -107,7 +102,6 @@ pub struct NodeSelector {
 }
 
 /// Selects nodes that meet every requirement.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeSelectorTerm {
@@ -120,7 +114,6 @@ pub struct NodeSelectorTerm {
 }
 
 /// A requirement on one label or field of a node.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeRequirement {

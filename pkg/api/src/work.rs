@@ -19,13 +19,8 @@ use crate::{
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-#[kube(
-    group = "work.karmada.io",
-    version = "v1alpha1",
-    kind = "Work",
-    namespaced,
-    status = "WorkStatus"
-)]
+#[kube(group = "work.karmada.io", version = "v1alpha1", kind = "Work", namespaced)]
+#[kube(status = "WorkStatus")]
 #[kube(doc = "Objects to keep in the member whose execution namespace holds this Work.")]
 #[kube(shortname = "wk", category = "karmada-io", derive = "PartialEq", derive = "Default")]
 #[kube(printcolumn(
@@ -50,7 +45,6 @@ pub struct WorkSpec {
 }
 
 /// The objects of a Work.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Workload {
@@ -74,7 +68,6 @@ impl Workload {
 }
 
 /// What the member reports.
-#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkStatus {
@@ -148,7 +141,7 @@ pub enum Health {
 impl Work {
     /// The Applied condition, if it describes the current spec.
     pub fn applied_condition(&self) -> Option<&Condition> {
-        condition::find(&self.status.as_ref()?.conditions, condition::APPLIED)
+        self.condition(condition::APPLIED)
             .filter(|applied| applied.observed_generation == self.metadata.generation)
     }
 
@@ -164,9 +157,8 @@ impl Work {
 
     /// Whether an agent has finished with the objects of this deleted Work.
     pub fn is_released(&self) -> bool {
-        let conditions = self.status.as_ref().map_or(&[][..], |status| &status.conditions);
         self.metadata.is_deleting()
-            && condition::find(conditions, condition::WITHDRAWN).is_some_and(Condition::holds)
+            && self.condition(condition::WITHDRAWN).is_some_and(Condition::holds)
     }
 
     /// Whether this Work's objects may be deleted although they hold data.

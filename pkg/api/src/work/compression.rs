@@ -32,7 +32,7 @@ pub fn names_of(manifest: &Value) -> Value {
 /// The form to store, unless that is the manifest itself.
 pub fn compressed(manifest: &RawObject) -> Option<Value> {
     let fits = manifest.stored_bytes() <= MAX_PLAIN_BYTES;
-    (!fits && manifest.text().len() <= MAX_REQUEST_BYTES).then(|| compress(manifest))?
+    (!fits && manifest.length as usize <= MAX_REQUEST_BYTES).then(|| compress(manifest))?
 }
 
 fn compress(manifest: &RawObject) -> Option<Value> {
