@@ -3,15 +3,14 @@
 use flotilla_api::{MetaExt, condition::ConditionStatus};
 use serde_json::{Value, from_value, json};
 
-use super::stepped::{Stepped, condition, divided, on, workload};
+use super::hub::{Hub, condition, directly, divided, on, on_one_cluster, workload};
 use crate::MovePhase;
 
 /// The Deployment `web`, healthy wherever `spec` puts it.
-fn web(replicas: i32, spec: Value, clusters: &[&str]) -> Stepped {
-    let mut hub = Stepped::new();
-    hub.put("Deployment", "web", workload(json!({"replicas": replicas}), json!({})));
-    hub.govern(spec);
-    hub.run();
+fn web(replicas: i32, spec: Value, clusters: &[&str]) -> Hub {
+    let deployment = workload(json!({"replicas": replicas}), json!({}));
+    let mut hub = Hub::with("Deployment", "web", deployment);
+    hub.place(spec);
     clusters.iter().for_each(|cluster| hub.heal(cluster, &["web"]));
     hub
 }
@@ -20,25 +19,20 @@ fn reader(config_map: &str) -> Value {
     workload(json!({"replicas": 1}), json!({"volumes": [{"configMap": {"name": config_map}}]}))
 }
 
-fn add_override(hub: &mut Stepped, value: &str) {
+fn add_override(hub: &mut Hub, value: &str) {
     let set =
         json!({"plaintext": [{"path": "/data/password", "operator": "replace", "value": value}]});
-    hub.0.copy.overrides.clear();
-    hub.0.add_override("password", "a", set);
+    hub.store.overrides.clear();
+    hub.add_override("password", "a", set);
 }
 
 #[test]
 fn a_new_placement_is_a_move_which_an_edit_can_take_back() {
     let mut hub = web(2, on(&["a"]), &["a"]);
-    hub.govern(on(&["b"]));
-    assert_eq!(
-        (&*hub.run(), hub.phase("web")),
-        ("a/web=2 b/web=2", Some(MovePhase::AwaitingReplacement))
-    );
-    hub.govern(on(&["a"]));
-    assert_eq!(hub.run(), "a/web=2");
-    hub.govern(on(&["b"]));
-    hub.run();
+    assert_eq!(hub.place(on(&["b"])), "a/web=2 b/web=2");
+    assert_eq!(hub.phase("web"), Some(MovePhase::AwaitingReplacement));
+    assert_eq!(hub.place(on(&["a"])), "a/web=2");
+    hub.place(on(&["b"]));
     hub.heal("b", &["web"]);
     assert_eq!((&*hub.run(), hub.phase("web")), ("b/web=2", None));
 }
@@ -46,9 +40,8 @@ fn a_new_placement_is_a_move_which_an_edit_can_take_back() {
 #[test]
 fn dropping_a_cluster_needs_one_other_that_works_and_not_all() {
     let mut hub = web(1, on(&["a", "b", "c"]), &["a"]);
-    hub.cluster("c").status.as_mut().unwrap().conditions[0].status = ConditionStatus::False;
-    hub.govern(on(&["b", "c"]));
-    assert_eq!(hub.run(), "a/web=1 b/web=1 c/web=1");
+    hub.set_ready("c", ConditionStatus::False);
+    assert_eq!(hub.place(on(&["b", "c"])), "a/web=1 b/web=1 c/web=1");
     hub.heal("b", &["web"]);
     assert_eq!(hub.run(), "b/web=1 c/web=1");
 }
@@ -56,10 +49,9 @@ fn dropping_a_cluster_needs_one_other_that_works_and_not_all() {
 #[test]
 fn a_policy_narrowed_to_a_cluster_that_is_being_drained_keeps_the_other_copy() {
     let mut hub = web(1, on(&["a", "b"]), &["a", "b"]);
-    hub.drain("b");
-    hub.govern(on(&["b"]));
-    assert_eq!(hub.run(), "a/web=1 b/web=1");
-    hub.cluster("b").spec.taints.clear();
+    hub.taint("b");
+    assert_eq!(hub.place(on(&["b"])), "a/web=1 b/web=1");
+    hub.untaint("b");
     assert_eq!(hub.run(), "b/web=1");
 }
 
@@ -67,8 +59,7 @@ fn a_policy_narrowed_to_a_cluster_that_is_being_drained_keeps_the_other_copy() {
 fn a_policy_that_matches_nothing_withdraws_nothing_but_a_label_that_goes_does() {
     for (spec, typo) in [(on(&["a"]), on(&["A"])), (divided(&["a"]), divided(&["A"]))] {
         let mut hub = web(2, spec, &["a"]);
-        hub.govern(typo);
-        assert_eq!(hub.run(), "a/web=2");
+        assert_eq!(hub.place(typo), "a/web=2");
         let failure = hub.plan("web").decision.unwrap().failure.unwrap();
         assert!(failure.message.ends_with("the copies stay where they are"), "{failure:?}");
     }
@@ -83,11 +74,8 @@ fn a_policy_that_matches_nothing_withdraws_nothing_but_a_label_that_goes_does() 
 #[test]
 fn a_share_shrinks_only_once_the_cluster_that_takes_over_is_healthy() {
     let mut hub = web(4, divided(&["a"]), &["a"]);
-    hub.govern(divided(&["a", "b"]));
-    assert_eq!(
-        (&*hub.run(), hub.phase("web")),
-        ("a/web=4 b/web=2", Some(MovePhase::AwaitingReplacement))
-    );
+    assert_eq!(hub.place(divided(&["a", "b"])), "a/web=4 b/web=2");
+    assert_eq!(hub.phase("web"), Some(MovePhase::AwaitingReplacement));
     hub.heal("b", &["web"]);
     assert_eq!((&*hub.run(), hub.phase("web")), ("a/web=2 b/web=2", None));
     // Scaling down is no move.
@@ -97,13 +85,8 @@ fn a_share_shrinks_only_once_the_cluster_that_takes_over_is_healthy() {
 
 #[test]
 fn an_application_that_must_never_run_twice_leaves_first_after_an_edit_too() {
-    let directly = |cluster| {
-        let mut spec = on(&[cluster]);
-        spec["failover"] = json!({"cluster": {"purgeMode": "Directly"}});
-        spec
-    };
     let mut hub = web(1, directly("a"), &["a"]);
-    hub.govern(directly("b"));
+    hub.govern_all(directly("b"));
     let first = hub.plan("web").works;
     assert_eq!((first.writes.len(), first.withdrawals.len()), (0, 1));
     assert_eq!(hub.run(), "b/web=1");
@@ -111,17 +94,13 @@ fn an_application_that_must_never_run_twice_leaves_first_after_an_edit_too() {
 
 #[test]
 fn what_the_old_pods_use_or_are_selected_by_stays_until_they_go() {
-    let mut hub = Stepped::new();
-    hub.put("Deployment", "web", reader("map"));
+    let mut hub = Hub::with("Deployment", "web", reader("map"));
     hub.put("ConfigMap", "map", json!({"data": {"v": "1"}}));
     hub.put("Service", "front", json!({"spec": {"selector": {"app": "web"}}}));
     hub.put("Service", "other", json!({"spec": {"selector": {"app": "other"}}}));
-    let mut spec = on(&["a", "b"]);
-    spec["placement"]["spreadConstraints"] = json!([{"maxGroups": 1}]);
-    hub.govern(spec);
-    hub.run();
+    hub.place(on_one_cluster(on(&["a", "b"])));
     hub.heal("a", &["web", "map", "front", "other"]);
-    hub.drain("a");
+    hub.taint("a");
     hub.run();
     hub.heal("b", &["map", "front", "other"]);
     assert_eq!(hub.run(), "a/front a/map a/web=1 b/front b/map b/other b/web=1");
@@ -142,13 +121,10 @@ fn a_move_does_not_wait_for_health_that_the_old_copy_never_had() {
         (unhealthy(), &[], "a/door b/door"),
         (json!({"health": "Unhealthy", "status": {"readyReplicas": 9}}), &never, "a/door b/door"),
     ] {
-        let mut hub = Stepped::new();
-        hub.put("Ingress", "door", json!({}));
-        hub.govern(on(&["a"]));
-        hub.run();
+        let mut hub = Hub::with("Ingress", "door", json!({}));
+        hub.place(on(&["a"]));
         hub.report("a", "door", entry, history);
-        hub.govern(on(&["b"]));
-        assert_eq!(hub.run(), "a/door b/door");
+        assert_eq!(hub.place(on(&["b"])), "a/door b/door");
         hub.report("b", "door", unhealthy(), &never);
         assert_eq!(hub.run(), expected);
     }
@@ -163,24 +139,20 @@ fn dependencies_share_a_suspension() {
         spec["suspension"] = json!({"dispatchingOnClusters": {"clusterNames": suspended}});
         spec
     };
-    let mut hub = Stepped::new();
-    hub.put("Deployment", "web", reader("map"));
+    let mut hub = Hub::with("Deployment", "web", reader("map"));
     hub.put("ConfigMap", "map", json!({}));
-    hub.govern(policy(&["a"]));
-    hub.run();
+    hub.place(policy(&["a"]));
     assert_eq!(["a", "b"].map(|cluster| hub.work(cluster, "map").is_suspended()), [true, false]);
-    hub.govern(policy(&[]));
-    hub.run();
+    hub.place(policy(&[]));
     assert!(!hub.work("a", "map").is_suspended());
 }
 
 #[test]
 fn what_helm_keeps_loses_an_override_only_with_an_edit() {
     let kept = |note: &str| json!({"metadata": {"annotations": {"helm.sh/resource-policy": "keep"}}, "data": {"password": "placeholder", "note": note}});
-    let mut hub = Stepped::new();
-    hub.put("ConfigMap", "login", kept("1"));
-    hub.govern(on(&["a"]));
-    let password = |hub: &mut Stepped| {
+    let mut hub = Hub::with("ConfigMap", "login", kept("1"));
+    hub.govern_all(on(&["a"]));
+    let password = |hub: &mut Hub| {
         hub.run();
         hub.manifest("a", "login")["data"]["password"].take()
     };
@@ -188,7 +160,7 @@ fn what_helm_keeps_loses_an_override_only_with_an_edit() {
         add_override(&mut hub, value);
         assert_eq!(password(&mut hub), value);
     }
-    hub.0.copy.overrides.clear();
+    hub.store.overrides.clear();
     assert_eq!(password(&mut hub), "second");
     assert_eq!(hub.plan("login").errors[0].culprit, "OverridePolicy password");
     hub.put("ConfigMap", "login", kept("2"));
@@ -198,10 +170,8 @@ fn what_helm_keeps_loses_an_override_only_with_an_edit() {
 #[test]
 fn after_a_restore_only_an_edit_of_the_template_reaches_a_copy_that_differs() {
     let edited = |time: &str, note: &str| json!({"metadata": {"creationTimestamp": time}, "data": {"password": "", "note": note}});
-    let mut hub = Stepped::new();
-    hub.put("ConfigMap", "login", edited("2026-01-01T00:00:00Z", "old"));
-    hub.govern(on(&["a"]));
-    hub.run();
+    let mut hub = Hub::with("ConfigMap", "login", edited("2026-01-01T00:00:00Z", "old"));
+    hub.place(on(&["a"]));
     let mut restored = condition("InSync", "False", "Restored");
     restored["lastTransitionTime"] = "2026-02-01T00:00:00Z".into();
     hub.report("a", "login", json!({}), &[restored]);
@@ -217,21 +187,20 @@ fn after_a_restore_only_an_edit_of_the_template_reaches_a_copy_that_differs() {
 fn an_unclaimed_copy_whose_work_was_lost_gets_one_that_can_delete_it_and_carries_no_edit() {
     let mut hub = web(2, on(&["a"]), &["a"]);
     let lost = hub.work("a", "web");
-    hub.0.copy.policies.clear();
-    hub.0.copy.remove_work(&lost);
+    hub.store.policies.clear();
+    hub.store.remove_work(&lost);
     assert_eq!(hub.run(), "a/web");
     let placeholder = hub.work("a", "web");
     assert_eq!(placeholder.metadata.name, lost.metadata.name);
     assert_eq!(placeholder.template_uid(), lost.template_uid());
-    hub.govern(on(&["a"]));
-    assert_eq!(hub.run(), "a/web=2");
+    assert_eq!(hub.place(on(&["a"])), "a/web=2");
     assert_eq!(hub.work("a", "web").spec, lost.spec);
 
     // A rebalancer is an edit too.
     hub.heal("a", &["web"]);
-    hub.govern(on(&["A"]));
+    hub.govern_all(on(&["A"]));
     let mut binding = hub.binding("web");
     binding.spec.reschedule_triggered_at = from_value(json!("2026-01-01T00:00:00Z")).unwrap();
-    hub.0.copy.add_binding(binding);
+    hub.store.add_binding(binding);
     assert_eq!(hub.run(), "a/web=2");
 }

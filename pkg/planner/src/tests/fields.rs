@@ -10,8 +10,8 @@ use flotilla_policy::Policy;
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
 
-use super::{Hub, id, pod};
-use crate::{Plan, Scope, Snapshot, Template, View};
+use super::hub::{Hub, pod};
+use crate::{Plan, Scope, Snapshot};
 
 /// One is only a name, and the other has only one value.
 const WITHOUT_EFFECT: [&str; 2] = [
@@ -43,11 +43,8 @@ fn affinities() -> Vec<Value> {
         json!({"clusterNames": ["b"]}),
         json!({"exclude": ["a", "c"]}),
     ];
-    label_selectors()
-        .map(|selector| json!({"labelSelector": selector}))
-        .into_iter()
-        .chain(others)
-        .collect()
+    let by_labels = label_selectors().map(|selector| json!({"labelSelector": selector}));
+    by_labels.into_iter().chain(others).collect()
 }
 
 fn propagation_samples() -> Vec<Value> {
@@ -97,10 +94,8 @@ fn propagation_samples() -> Vec<Value> {
 }
 
 fn override_samples() -> Vec<Value> {
-    let (words, map) = (
-        json!([{"containerName": "app", "operator": "add", "value": ["x"]}]),
-        json!([{"operator": "add", "value": {"k": "v"}}]),
-    );
+    let words = json!([{"containerName": "app", "operator": "add", "value": ["x"]}]);
+    let map = json!([{"operator": "add", "value": {"k": "v"}}]);
     let edit = json!([{"subPath": "/k", "operator": "add", "value": 1}]);
     let overriders = json!({
         "plaintext": [{"path": "/spec/hostname", "operator": "add", "value": "x"}],
@@ -121,47 +116,31 @@ fn override_samples() -> Vec<Value> {
 
 /// A rival policy has put `web` in every cluster. Since then `c` was tainted, and `a` says Unhealthy.
 fn world() -> Snapshot {
-    let mut hub = Hub::new();
     let mut web = pod("app:1");
     (web["spec"]["one"], web["spec"]["other"]) = ("{}".into(), "a: b".into());
-    hub.put("Pod", "web", web);
+    web["metadata"] = json!({"labels": {"tier": "gold"}});
+    let mut hub = Hub::with("Pod", "web", web);
     hub.put("Secret", "key", json!({}));
-    let template = hub.copy.templates.get_mut(&id("Pod", "web")).unwrap();
-    let mut metadata = template.metadata.clone();
-    metadata.set_label("tier", Some("gold"));
-    *template = Arc::new(template.marked(metadata));
-    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9});
-    hub.copy.kinds.insert(("scheduling.k8s.io".into(), "PriorityClass".into()), Scope::Cluster);
-    hub.copy
-        .templates
-        .insert(ObjectId::of(&class).unwrap(), Arc::new(Template::decode(class).unwrap()));
+    hub.store.kinds.insert(("scheduling.k8s.io".into(), "PriorityClass".into()), Scope::Cluster);
+    hub.add(json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 9}));
     hub.govern("web", &[], json!({}));
     hub.settle();
-    for (cluster, tier) in
-        hub.copy.clusters.iter_mut().map(Arc::make_mut).zip(["tin", "gold", "tin"])
-    {
-        cluster.metadata.set_label("tier", Some(tier));
-        cluster.spec.region = cluster.metadata.name.clone();
+    hub.taint("c");
+    hub.cluster("c").spec.taints[0].value = Some("now".into());
+    let members = [("a", "tin", "Unhealthy"), ("b", "gold", "Healthy"), ("c", "tin", "Healthy")];
+    for (name, tier, health) in members {
+        hub.cluster(name).metadata.set_label("tier", Some(tier));
+        hub.cluster(name).spec.region = Some(name.into());
+        hub.report(name, "web", json!({"health": health, "status": {"phase": "Running"}}), &[]);
     }
-    let taint = json!({"key": "repair", "value": "now", "effect": "NoExecute", "timeAdded": "1970-01-01T00:00:00Z"});
-    Arc::make_mut(&mut hub.copy.clusters[2]).spec.taints = vec![from_value(taint).unwrap()];
-    for (work, health) in hub.copy.children(&id("Pod", "web")).works.into_iter().zip([
-        "Unhealthy",
-        "Healthy",
-        "Healthy",
-    ]) {
-        let mut work = json!(*work);
-        work["status"]["manifestStatuses"][0]["health"] = health.into();
-        work["status"]["manifestStatuses"][0]["status"] = json!({"phase": "Running"});
-        hub.copy.add_work(from_value(work).unwrap());
-    }
-    hub.copy
+    hub.store
 }
 
 /// What a user could see of two plans a few seconds apart, without fields copied from the policy.
 fn outcome(mut copy: Snapshot) -> String {
+    let id = ObjectId::new("v1", "Pod", Some("shop"), "web");
     let plans = [0, 5].map(|second| {
-        let Ok(plan) = copy.decide(&copy.templates[&id("Pod", "web")], Timestamp::from_second(second).unwrap()) else {
+        let Ok(plan) = copy.decide(&copy.templates[&id], Timestamp::from_second(second).unwrap()) else {
             return "it selects another kind".into();
         };
         let Plan { binding, decision, works, remark, errors, begun, again_at, dependencies, .. } = plan;
@@ -189,15 +168,13 @@ fn variants(sample: &Value, path: &[&str], new: &Value) -> Vec<Value> {
     match (sample, path) {
         (_, []) => vec![new.clone()],
         (Value::Array(items), _) => {
-            let with = |index, item| {
-                Value::from_iter(
-                    items[..index].iter().cloned().chain([item]).chain(items[index + 1..].to_vec()),
-                )
-            };
-            let each = items.iter().enumerate().flat_map(|(index, item)| {
-                variants(item, path, new).into_iter().map(move |variant| (index, variant))
-            });
-            each.map(|(index, item)| with(index, item)).collect()
+            let mut found = Vec::new();
+            for (index, item) in items.iter().enumerate() {
+                for variant in variants(item, path, new) {
+                    found.push([&items[..index], &[variant], &items[index + 1..]].concat().into());
+                }
+            }
+            found
         }
         (Value::Object(fields), [name, rest @ ..]) if fields.contains_key(*name) => {
             let with = |value| {
@@ -218,34 +195,26 @@ fn without_effect(
     samples: &[Value],
     decide: impl Fn(&Value) -> Option<String>,
 ) -> BTreeSet<String> {
-    let (crd, mut fields) =
-        (flotilla_api::crds().into_iter().find(|crd| crd.spec.names.kind == kind), Vec::new());
-    leaves(
-        &json!(crd)["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"],
-        "",
-        &mut fields,
-    );
+    let crd = json!(flotilla_api::crds().into_iter().find(|crd| crd.spec.names.kind == kind));
+    let schema = &crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"];
+    let mut fields = Vec::new();
+    leaves(&schema["properties"]["spec"], "", &mut fields);
     let odd = json!([null, "", "other", "other/v1", "/é".repeat(500), 0, -1, 3, i32::MAX, i64::MAX, false, [], ["other"], {}, {"k": "other"}]);
     let usual = Vec::from_iter(samples.iter().map(|sample| decide(sample).unwrap()));
     fields.retain(|(path, allowed)| {
         let steps = Vec::from_iter(path.split('/').skip(1));
+        let holders = samples.iter().zip(&usual).rev();
+        let holders = holders.filter(|(sample, _)| !variants(sample, &steps, &odd).is_empty());
+        let mut has_effect = false;
         // The selector that most samples share needs no second look.
-        let holders = samples
-            .iter()
-            .zip(&usual)
-            .rev()
-            .filter(|(sample, _)| !variants(sample, &steps, &odd).is_empty())
-            .take(6);
-        let values = || [&odd, allowed].into_iter().filter_map(Value::as_array).flatten();
-        let tries = holders.flat_map(|(sample, usual)| {
-            values()
-                .flat_map(|new| variants(sample, &steps, new))
-                .map(move |variant| (variant, usual))
-        });
-        tries
-            .filter(|(variant, usual)| decide(variant).is_some_and(|outcome| outcome != **usual))
-            .count()
-            == 0
+        for (sample, usual) in holders.take(6) {
+            let values = [&odd, allowed].into_iter().filter_map(Value::as_array).flatten();
+            // Every variant is tried, since none may cause a panic.
+            for variant in values.flat_map(|new| variants(sample, &steps, new)) {
+                has_effect |= decide(&variant).is_some_and(|outcome| outcome != *usual);
+            }
+        }
+        !has_effect
     });
     fields.into_iter().map(|(path, _)| path).collect()
 }
@@ -261,21 +230,17 @@ fn every_field_of_a_propagation_policy_has_an_effect() {
         rivalled.policies.push(policy);
         Some(outcome(alone) + &outcome(rivalled))
     };
-    assert_eq!(
-        without_effect("PropagationPolicy", &propagation_samples(), decide),
-        WITHOUT_EFFECT.map(String::from).into()
-    );
+    let found = without_effect("PropagationPolicy", &propagation_samples(), decide);
+    assert_eq!(found, WITHOUT_EFFECT.map(String::from).into());
 }
 
 #[test]
 fn every_field_of_an_override_policy_has_an_effect() {
     let world = world();
     let decide = |spec: &Value| {
-        let policy =
-            from_value(json!({"metadata": {"namespace": "shop", "name": "tested"}, "spec": spec}))
-                .ok()?;
+        let policy = json!({"metadata": {"namespace": "shop", "name": "tested"}, "spec": spec});
         let mut copy = world.clone();
-        copy.overrides.push(Arc::new(policy));
+        copy.overrides.push(Arc::new(from_value(policy).ok()?));
         Some(outcome(copy))
     };
     assert_eq!(without_effect("OverridePolicy", &override_samples(), decide), BTreeSet::new());
