@@ -53,10 +53,14 @@ impl Binding {
         self.spec.placement.is_some()
     }
 
+    /// Whether its policy divides replicas, whether or not it has any.
+    pub(crate) fn has_division(&self) -> bool {
+        self.spec.placement.iter().any(|placement| placement.division().is_some())
+    }
+
     /// Whether its policy divides replicas, and it has some.
     pub(crate) fn divides(&self) -> bool {
-        self.spec.replicas.is_some()
-            && self.spec.placement.iter().any(|placement| placement.division().is_some())
+        self.spec.replicas.is_some() && self.has_division()
     }
 
     /// Whether its present clusters came from a placement that divides replicas.
@@ -78,10 +82,8 @@ impl Binding {
 
     /// Whether the policy divides replicas, but the template was placed before it was known to have any.
     pub(crate) fn has_whole_copies_to_divide(&self) -> bool {
-        let BindingSpec { placement, clusters, replicas, .. } = &self.spec;
-        placement.iter().any(|rules| rules.division().is_some())
-            && replicas.is_none()
-            && clusters.iter().any(|target| target.replicas.is_none())
+        let has_whole_copies = self.spec.clusters.iter().any(|target| target.replicas.is_none());
+        self.has_division() && self.spec.replicas.is_none() && has_whole_copies
     }
 
     /// The objects that go wherever the template does, whether or not they exist yet.
@@ -108,7 +110,27 @@ impl Binding {
 
     /// Whether the cluster was chosen for the template itself, not only for a dependent.
     pub fn is_placed_in(&self, cluster: &str) -> bool {
-        self.spec.clusters.iter().any(|target| target.name == cluster)
+        self.target(cluster).is_some()
+    }
+
+    pub(crate) fn target(&self, cluster: &str) -> Option<&TargetCluster> {
+        self.spec.clusters.iter().find(|target| target.name == cluster)
+    }
+
+    /// The names of the clusters that were chosen for the template itself.
+    pub(crate) fn chosen(&self) -> impl Iterator<Item = &String> {
+        self.spec.clusters.iter().map(|target| &target.name)
+    }
+
+    /// Whether `new` is a further cluster, or a larger share than its cluster has.
+    pub(crate) fn would_gain(&self, new: &TargetCluster) -> bool {
+        self.target(&new.name).is_none_or(|old| old.replicas < new.replicas)
+    }
+
+    /// Whether the cluster is one of the [`occupied`](Self::occupied).
+    pub(crate) fn occupies(&self, cluster: &str) -> bool {
+        let mut tasks = self.spec.graceful_eviction_tasks.iter();
+        self.is_placed_in(cluster) || tasks.any(|task| task.from_cluster == cluster)
     }
 
     /// The clusters that hold the template other than as a dependency, including those it is leaving.
@@ -136,10 +158,7 @@ impl Binding {
         let is_in_sight = |namespace: &str| ["", namespace].contains(&self.metadata.namespace());
         clusters.iter().any(|cluster| {
             named.contains(cluster.metadata.name())
-                || spec
-                    .placement
-                    .iter()
-                    .any(|placement| affinity::is_in_any_group(placement, cluster))
+                || spec.placement.iter().any(|rules| affinity::is_in_any_group(rules, cluster))
                 || (may_be_secret && cluster.secrets().any(|secret| is_in_sight(&secret.namespace)))
         })
     }
@@ -161,23 +180,17 @@ mod tests {
     fn a_cluster_is_involved_if_it_is_named_or_could_be_chosen() {
         let secret = json!({"namespace": "shop", "name": "token"});
         let edge = json!({"metadata": {"name": "edge"}, "spec": {"syncMode": "Push", "secretRef": secret}});
-        let (edge, here, there) = (
-            from_value(edge).unwrap(),
-            json!({"clusterNames": ["edge"]}),
-            json!({"clusterNames": ["core"]}),
-        );
+        let edge = [Arc::new(from_value(edge).unwrap())];
+        let [here, there] =
+            ["edge", "core"].map(|name| json!({"clusterAffinity": {"clusterNames": [name]}}));
         let overflowing = json!({"affinityName": "a", "clusterNames": ["core"], "overflowAffinities": [{"affinityName": "b", "clusterNames": ["edge"]}]});
-        let edge = [Arc::new(edge)];
         for (mut spec, expected) in [
             (json!({}), false),
-            (json!({"placement": {"clusterAffinity": there}}), false),
-            (json!({"placement": {"clusterAffinity": here}}), true),
+            (json!({"placement": there}), false),
+            (json!({"placement": here}), true),
             (json!({"placement": {}}), true),
             (json!({"placement": {"clusterAffinities": [overflowing]}}), true),
-            (
-                json!({"placement": {"clusterAffinity": there}, "clusters": [{"name": "edge"}]}),
-                true,
-            ),
+            (json!({"placement": there, "clusters": [{"name": "edge"}]}), true),
             (json!({"requiredBy": [{"name": "web", "clusters": [{"name": "edge"}]}]}), true),
             (json!({"propagateDeps": true}), true),
         ] {

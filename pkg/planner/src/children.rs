@@ -28,6 +28,7 @@ impl Children {
         works.sort_by(|a, b| a.metadata.namespace.cmp(&b.metadata.namespace));
         Self { id: id.clone(), bindings, works }
     }
+
     /// The binding in force.
     pub fn binding(&self) -> Option<&Binding> {
         self.bindings.iter().map(Arc::as_ref).find(|binding| !binding.metadata.is_deleting())
@@ -42,7 +43,7 @@ impl Children {
 
     /// The status that a member last reflected.
     pub fn reflected(&self, cluster: &str) -> Option<&RawObject> {
-        self.work_in(cluster)?.manifest_statuses().first()?.status.as_ref()
+        reflected(self.work_in(cluster)?)
     }
 
     /// Whether a member's copy may be of use to anyone: it has been healthy, or has a ready Pod.
@@ -73,6 +74,10 @@ impl Children {
     }
 }
 
+pub(crate) fn reflected(work: &Work) -> Option<&RawObject> {
+    work.manifest_statuses().first()?.status.as_ref()
+}
+
 /// How many replicas a Work's member has started. A member that will start no more counts as done.
 pub fn started_replicas(work: &Work) -> i32 {
     let is_halted =
@@ -92,17 +97,13 @@ pub fn report_of(work: &Work, cluster: Option<&Cluster>) -> ClusterReport {
     let applied = work.condition(APPLIED);
     let is_applied = applied.is_some_and(Condition::holds);
     let object = work.manifest_statuses().first().filter(|_| is_applied);
+    let health = object.and_then(|status| status.health).filter(|_| is_current);
     ClusterReport {
         cluster_name: render::cluster_of(work).into(),
         applied: is_applied,
         applied_message: applied.filter(|_| !is_applied).map(|failed| failed.message.clone()),
         status: object.and_then(|object| object.status.clone()),
-        health: Some(
-            object
-                .and_then(|status| status.health)
-                .filter(|_| is_current)
-                .unwrap_or(Health::Unknown),
-        ),
+        health: Some(health.unwrap_or(Health::Unknown)),
         last_heard_time: silent_since.cloned(),
     }
 }

@@ -99,13 +99,11 @@ pub(crate) struct DependencyWalk<'a> {
 impl DependencyWalk<'_> {
     pub fn run(&self, root: &Template) -> Result<DependencyClosure, WalkError> {
         let mut closure = DependencyClosure::default();
-        match self.visit(root, &mut vec![root.id()], &mut closure) {
-            Err(WalkError::Failed(error)) => Err(WalkError::Failed(RenderError {
-                involved: Vec::from_iter(closure.found),
-                ..error
-            })),
-            visited => visited.map(|()| closure),
+        let mut visited = self.visit(root, &mut vec![root.id()], &mut closure);
+        if let Err(WalkError::Failed(error)) = &mut visited {
+            error.involved = closure.found.iter().cloned().collect();
         }
+        visited.map(|()| closure)
     }
 
     /// `path` leads from the root to `template`.
@@ -169,15 +167,13 @@ impl DependencyWalk<'_> {
                 && object.id() != from.id()
         });
         let is_own = |object: &Arc<Template>| !object.may_leave(self.view);
-        let refusal = if !flotilla_policy::is_within_reach(&id)
-            || (!id.name.is_empty() && objects.iter().any(is_own))
-        {
-            "it never leaves the hub"
-        } else if let Some(refusal) =
-            (self.refusal)(&Reference { dependency: &reference, from, targets: &objects })
-        {
-            refusal
-        } else {
+        let is_reserved = !flotilla_policy::is_within_reach(&id)
+            || (!id.name.is_empty() && objects.iter().any(is_own));
+        let refusal = match is_reserved {
+            true => Some("it never leaves the hub"),
+            false => (self.refusal)(&Reference { dependency: &reference, from, targets: &objects }),
+        };
+        let Some(refusal) = refusal else {
             if !closure.listed.contains(&reference) {
                 closure.listed.push(reference);
             }

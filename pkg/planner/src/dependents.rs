@@ -29,12 +29,11 @@ pub fn of(view: &dyn View, template: &Template) -> Vec<Arc<Binding>> {
 }
 
 /// Records on a binding which bindings need it, and in which clusters.
-pub fn serve(binding: &mut Binding, parents: &[Arc<Binding>]) {
+pub fn record_parents(binding: &mut Binding, parents: &[Arc<Binding>]) {
     let metadata = &mut binding.metadata;
     let keys = metadata.labels.iter().flat_map(|labels| labels.keys());
-    for key in
-        keys.filter(|key| key.starts_with(label::DEPENDED_BY_PREFIX)).cloned().collect::<Vec<_>>()
-    {
+    let earlier = keys.filter(|key| key.starts_with(label::DEPENDED_BY_PREFIX));
+    for key in Vec::from_iter(earlier.cloned()) {
         metadata.set_label(&key, None);
     }
     for parent in parents {
@@ -52,13 +51,11 @@ pub fn serve(binding: &mut Binding, parents: &[Arc<Binding>]) {
 /// Whether a dependency inherits a suspension from `parents` in a cluster. One suspended parent
 /// suspends an existing copy, but a copy that another parent needs is still created.
 pub fn suspend(parents: &[Arc<Binding>], cluster: &str, is_placed: bool) -> bool {
-    let is_frozen = |parent: &&Arc<Binding>| {
+    let is_suspended = |parent: &Arc<Binding>| {
         parent.spec.suspension.iter().any(|paused| paused.dispatch.covers(cluster))
     };
-    let is_there =
-        |parent: &&Arc<Binding>| parent.occupied().iter().any(|target| target.name == cluster);
-    parents.iter().filter(is_frozen).any(|parent| is_there(&parent))
-        && (is_placed || parents.iter().filter(is_there).all(|parent| is_frozen(&parent)))
+    let there = || parents.iter().filter(|parent| parent.occupies(cluster));
+    there().any(is_suspended) && (is_placed || there().all(is_suspended))
 }
 
 /// Gives a binding without a policy its parents' settings: Overwrite if any has it, and
@@ -77,10 +74,6 @@ pub fn inherit(binding: &mut Binding, parents: &[Arc<Binding>]) -> Option<String
     ];
     let disputes = disputes.iter().filter(|(ayes, _)| (1..parents.len()).contains(ayes));
     let disputes: Vec<_> = disputes.map(|(_, what)| *what).collect();
-    (!disputes.is_empty()).then(|| {
-        format!(
-            "the objects that need it disagree, and the first value holds: {}",
-            disputes.join("; ")
-        )
-    })
+    let prefix = "the objects that need it disagree, and the first value holds";
+    (!disputes.is_empty()).then(|| format!("{prefix}: {}", disputes.join("; ")))
 }

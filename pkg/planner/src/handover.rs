@@ -6,15 +6,15 @@ use flotilla_api::{
     policy::ConflictResolution,
 };
 use flotilla_policy::claim;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Binding, Template, bind, scheduling_state::SchedulingState};
+use crate::{Binding, Template, bind, render::recreated, scheduling_state::SchedulingState};
 
 /// `template` is this hub's copy. What Karmada keeps in the status goes into annotations, since a
 /// create stores no status.
 pub fn binding(karmadas: &Binding, template: &Template) -> Binding {
     let Binding { metadata, spec, status } = karmadas;
-    let mut own = Binding { metadata: named(metadata), spec: spec.clone(), ..Binding::default() };
+    let mut own =
+        Binding { metadata: recreated(metadata), spec: spec.clone(), ..Binding::default() };
     bind::attach(&mut own, template);
     own.spec.resource.resource_version.clone_from(&template.metadata.resource_version);
     let triggered = spec.reschedule_triggered_at.clone();
@@ -40,10 +40,10 @@ pub fn dormancy(template: &Template, karmadas: Option<&Binding>) -> Option<Strin
 
 /// `template` is this hub's copy, or `None` for a Work that somebody wrote by hand.
 pub fn work(karmadas: &Work, template: Option<&Template>) -> Work {
-    let (mut metadata, mut spec) = (named(&karmadas.metadata), karmadas.spec.clone());
+    let (mut metadata, mut spec) = (recreated(&karmadas.metadata), karmadas.spec.clone());
     metadata.add_finalizer(finalizer::WORK);
-    metadata
-        .set_annotation(annotation::TEMPLATE_UID, template.map(|template| template.metadata.uid()));
+    let uid = template.map(|template| template.metadata.uid());
+    metadata.set_annotation(annotation::TEMPLATE_UID, uid);
     match template {
         Some(template) => {
             let owner = template.id().is_namespace().then(|| vec![template.as_owner()]);
@@ -67,9 +67,4 @@ pub fn work(karmadas: &Work, template: Option<&Template>) -> Work {
 /// Karmada's conditions do not say which generation they describe.
 pub fn is_applied(karmadas: &Work) -> bool {
     karmadas.condition(flotilla_api::condition::APPLIED).is_some_and(|applied| applied.holds())
-}
-
-fn named(metadata: &ObjectMeta) -> ObjectMeta {
-    let ObjectMeta { namespace, name, labels, annotations, .. } = metadata.clone();
-    ObjectMeta { namespace, name, labels, annotations, ..ObjectMeta::default() }
 }

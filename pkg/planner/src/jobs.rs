@@ -1,6 +1,6 @@
 //! Keeping a Job or a Pod from running twice, and a divided Job's shares from changing.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
@@ -8,10 +8,11 @@ use flotilla_api::{
     keys::{annotation, observe_only},
 };
 use flotilla_interpreter::jobs;
-use flotilla_scheduler::webster;
 use serde_json::Value;
 
-use crate::{Binding, Children, Template, scheduling_state::SchedulingState};
+use crate::{
+    Binding, Children, Template, children::reflected, schedule, scheduling_state::SchedulingState,
+};
 
 /// How far a Job or a Pod has run.
 #[derive(Clone, Copy, PartialEq)]
@@ -32,11 +33,10 @@ impl Progress {
         if jobs::has_finished(id, &template.with_status()["status"]) {
             return Self::Finished;
         }
-        let is_own = |work: &&Work| work.template_uid() == Some(template.metadata.uid());
-        let occupied = binding.occupied();
+        let is_own = |work: &&Arc<Work>| work.template_uid() == Some(template.metadata.uid());
         let works =
-            occupied.iter().filter_map(|target| Some(children.work_in(&target.name)?.as_ref()));
-        let works = Vec::from_iter(works.filter(is_own));
+            binding.occupied().into_iter().filter_map(|target| children.work_in(&target.name));
+        let works = Vec::from_iter(works.filter(is_own).map(Arc::as_ref));
         // A Job that every member refuses may still be sent somewhere else.
         let may_run = |work: &&Work| {
             !work.manifest_statuses().is_empty()
@@ -48,10 +48,6 @@ impl Progress {
             || !SchedulingState::of(binding).finished.is_empty();
         if has_started { Self::Started } else { Self::None }
     }
-}
-
-fn reflected(work: &Work) -> Option<&RawObject> {
-    work.manifest_statuses().first()?.status.as_ref()
 }
 
 /// Whether running a Work's copy afresh would repeat something.
@@ -94,15 +90,9 @@ pub fn is_shared_out(children: &Children, binding: &Binding) -> bool {
 /// Shares out a new parallelism among the clusters that a Job has. Each keeps at least one Pod
 /// unless the Job is paused, or its completions would never run.
 pub fn share_parallelism(clusters: &mut [TargetCluster], total: i32) {
-    let share = |target: &TargetCluster| i64::from(target.replicas.unwrap_or_default());
-    if clusters.iter().map(share).sum::<i64>() == i64::from(total) {
-        return;
-    }
-    let weights =
-        Vec::from_iter(clusters.iter().map(|target| (&*target.name, share(target).max(1))));
-    let shares = webster::divide(total, &weights, "");
-    for (target, share) in clusters.iter_mut().zip(shares) {
-        target.replicas = Some(share.max(total.min(1)));
+    let shares = clusters.iter().filter_map(|target| target.replicas).map(i64::from);
+    if shares.sum::<i64>() != i64::from(total) {
+        schedule::rescale(clusters, total, 1);
     }
 }
 

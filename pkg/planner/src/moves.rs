@@ -28,7 +28,7 @@ pub use self::arrival::advance;
 use crate::{
     Binding, Children,
     jobs::Progress,
-    schedule::{MoveRequest, schedule},
+    schedule::MoveRequest,
     scheduling_state::{SchedulingState, stamp},
 };
 
@@ -115,6 +115,10 @@ struct Trial {
     decision: Decision,
 }
 
+fn find<'a>(clusters: &[&'a Cluster], name: &str) -> Option<&'a Cluster> {
+    clusters.iter().copied().find(|cluster| cluster.metadata.name() == name)
+}
+
 /// Chooses one binding's clusters, and begins or cancels its moves.
 pub struct MovePlanner<'a> {
     pub children: &'a Children,
@@ -145,15 +149,15 @@ impl MovePlanner<'_> {
     fn choose(&self, binding: &mut Binding) -> Outcome {
         let recheck = self.call_off(binding);
         let due = self.due(binding);
-        let anchor = self.anchor(binding);
+        let immovable = self.why_immovable(binding);
         let mut outcome = Outcome {
-            toleration_ends: due.toleration_ends.filter(|_| anchor.is_none()),
+            toleration_ends: due.toleration_ends.filter(|_| immovable.is_none()),
             again_at: [recheck, due.toleration_ends, due.timeout_at].into_iter().flatten().min(),
             ..Outcome::default()
         };
         let Some(first) = due.tasks.first().cloned() else {
             outcome.decision = self.schedule(binding, MoveRequest::None);
-            if anchor.is_none() {
+            if immovable.is_none() {
                 self.fail_back(binding, &mut outcome);
             }
             return outcome;
@@ -163,15 +167,9 @@ impl MovePlanner<'_> {
             phase: MovePhase::Stranded,
             message: format!("it stays in {} although {cause}, because {why}", first.from_cluster),
         };
-        let evicted = anchor.map_or_else(|| self.try_eviction(binding, due.tasks), Err);
-        let begun = evicted.map_err(stranded).and_then(|trial| {
-            self.begin(
-                binding,
-                trial,
-                &format!("it is to leave {}, as {cause}", first.from_cluster),
-            )
-        });
-        match begun {
+        let evicted = immovable.map_or_else(|| self.try_eviction(binding, due.tasks), Err);
+        let what = format!("it is to leave {}, as {cause}", first.from_cluster);
+        match evicted.map_err(stranded).and_then(|trial| self.begin(binding, trial, &what)) {
             Ok(decision) => outcome.decision = decision,
             Err(held) => {
                 outcome.decision = self.schedule(binding, MoveRequest::None);
@@ -186,35 +184,17 @@ impl MovePlanner<'_> {
     }
 
     fn cluster(&self, name: &str) -> Option<&Cluster> {
-        self.clusters
-            .iter()
-            .copied()
-            .find(|cluster| cluster.metadata.name() == name && !cluster.is_leaving())
+        find(self.clusters, name).filter(|cluster| !cluster.is_leaving())
     }
 
     /// Why the object is never moved automatically, if there is a reason.
-    fn anchor(&self, binding: &Binding) -> Option<String> {
+    fn why_immovable(&self, binding: &Binding) -> Option<String> {
         let key = annotation::MOVE_STATEFUL;
-        match self.statefulness {
-            statefulness
-                if statefulness.has_data() && binding.metadata.annotation(key) != Some("true") =>
-            {
-                Some(format!("it holds data, and its policy lacks the annotation {key}=true"))
-            }
-            Statefulness::OtherObjects => Some("other objects may depend on it".into()),
-            _ => None,
+        if self.statefulness.has_data() && binding.metadata.annotation(key) != Some("true") {
+            return Some(format!("it holds data, and its policy lacks the annotation {key}=true"));
         }
-    }
-
-    fn schedule(&self, binding: &mut Binding, move_request: MoveRequest) -> Decision {
-        schedule(
-            binding,
-            move_request,
-            self.is_indivisible,
-            self.clusters,
-            self.reservations,
-            self.now,
-        )
+        (self.statefulness == Statefulness::OtherObjects)
+            .then(|| "other objects may depend on it".into())
     }
 
     fn trial(&self, binding: &Binding, move_request: MoveRequest) -> Trial {
@@ -233,9 +213,8 @@ impl MovePlanner<'_> {
         // A failing copy is better than none, so some cluster must take over its share.
         let must_gain = tasks.iter().all(|task| task.reason == tasks::BY_FAILURE);
         let takes_it = |new: &TargetCluster| {
-            let old = binding.spec.clusters.iter().find(|old| old.name == new.name);
             self.cluster(&new.name).is_some_and(Cluster::is_ready)
-                && (!must_gain || old.is_none_or(|old| old.replicas < new.replicas))
+                && (!must_gain || binding.would_gain(new))
         };
         if trial.decision.failure.is_some() || !trial.decision.clusters.iter().any(takes_it) {
             return Err("no other cluster can take it".into());
@@ -270,13 +249,9 @@ impl MovePlanner<'_> {
         reason: &str,
         why: &str,
     ) -> Vec<String> {
-        let occupied = trial.binding.occupied();
-        let mut dropped =
-            Vec::from_iter(binding.spec.clusters.iter().map(|target| target.name.clone()));
-        dropped.retain(|name| {
-            self.children.work_in(name).is_some()
-                && occupied.iter().all(|target| target.name != *name)
-        });
+        let mut dropped = Vec::from_iter(binding.chosen().cloned());
+        dropped
+            .retain(|name| self.children.work_in(name).is_some() && !trial.binding.occupies(name));
         let tasks =
             dropped.iter().map(|name| self.task(binding, name, reason, "flotilla", why.into()));
         trial.binding.spec.graceful_eviction_tasks.extend(tasks);
@@ -320,19 +295,15 @@ impl MovePlanner<'_> {
         producer: &str,
         message: String,
     ) -> EvictionTask {
-        let placed = &binding.spec.clusters;
         EvictionTask {
             from_cluster: from.into(),
-            replicas: placed
-                .iter()
-                .find(|target| target.name == from)
-                .and_then(|target| target.replicas),
+            replicas: binding.target(from).and_then(|target| target.replicas),
             purge_mode: Some(Default::default()),
             reason: reason.into(),
             message: Some(message),
             producer: producer.into(),
             creation_timestamp: Some(stamp(self.now)),
-            clusters_before_failover: placed.iter().map(|target| target.name.clone()).collect(),
+            clusters_before_failover: binding.chosen().cloned().collect(),
             ..EvictionTask::default()
         }
     }

@@ -11,7 +11,7 @@ use flotilla_interpreter::{
     jobs::{is_indivisible, is_job},
     pod,
 };
-use flotilla_policy::{Override, Policy, claim, overrides::Secrets};
+use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::{Decision, Reservations, Trigger, still_members};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
@@ -78,20 +78,19 @@ pub fn plan(
             ..Plan::default()
         });
     }
-    let interpreter = view.interpreter(&template.api_version, &template.kind);
+    let interpreter = &view.interpreter(&template.api_version, &template.kind);
     let parents = dependents::of(view, template);
     let clusters = view.clusters();
     let manifest = template.manifest.to_value();
-    let references = usage::references(&interpreter, &manifest);
-    let overrides = view.overrides_over(template.metadata.namespace());
-    let secrets = render::secrets(view, &overrides)?;
+    let references = usage::references(interpreter, &manifest);
+    let overrides = &view.overrides_over(template.metadata.namespace());
+    let secrets = &render::secrets(view, overrides)?;
     Inputs {
         view,
         template,
         manifest,
         references,
-        overrides,
-        secrets,
+        renderer: Renderer { template, interpreter, overrides, secrets },
         children,
         interpreter,
         parents,
@@ -109,10 +108,9 @@ struct Inputs<'a> {
     manifest: Value,
     /// The objects that the template names.
     references: Vec<ObjectId>,
-    overrides: Vec<Arc<Override>>,
-    secrets: Secrets,
+    renderer: Renderer<'a>,
     children: &'a Children,
-    interpreter: Interpreter,
+    interpreter: &'a Interpreter,
     /// The bindings that need the template.
     parents: Vec<Arc<Binding>>,
     clusters: Vec<Arc<Cluster>>,
@@ -134,19 +132,20 @@ impl Inputs<'_> {
             }
         }
         let is_governed = in_force.is_some();
+        let is_wanted = is_governed || !self.parents.is_empty();
         let old = self.children.binding();
-        if old.is_none() && !is_governed && self.parents.is_empty() {
+        if old.is_none() && !is_wanted {
             self.dispatch(None, false, BTreeMap::new(), &mut plan);
             return Ok(plan);
         }
 
         let fresh =
-            || bind::fresh(self.view, &self.children.id, self.children.placed(&self.interpreter));
+            || bind::fresh(self.view, &self.children.id, self.children.placed(self.interpreter));
         let mut binding = old.cloned().unwrap_or_else(fresh);
-        if is_governed || !self.parents.is_empty() {
+        if is_wanted {
             bind::attach(&mut binding, self.template);
         }
-        dependents::serve(&mut binding, &self.parents);
+        dependents::record_parents(&mut binding, &self.parents);
         let outcome = match in_force {
             Some((policy, priority)) => {
                 bind::govern(&mut binding, self.template, policy, priority);
@@ -167,17 +166,15 @@ impl Inputs<'_> {
                 plan.works = WorkChanges::keeping(self.view, self.children);
             }
         }
-        let is_edited = is_governed || !self.parents.is_empty();
-        if is_edited && (old != Some(&binding) || plan.works.edit_a_manifest()) {
+        if is_wanted && (old != Some(&binding) || plan.works.edit_a_manifest()) {
             let version = self.template.metadata.resource_version.clone();
             binding.spec.resource.resource_version = version;
         }
-        for target in old.iter().flat_map(|old| &old.spec.clusters) {
-            if !binding.is_placed_in(&target.name) {
-                let seen =
-                    self.clusters.iter().find(|cluster| cluster.metadata.name() == target.name);
-                plan.dropped.insert(target.name.clone(), seen.cloned());
-            }
+        for name in
+            old.into_iter().flat_map(Binding::chosen).filter(|name| !binding.is_placed_in(name))
+        {
+            let seen = self.clusters.iter().find(|cluster| cluster.metadata.name() == name);
+            plan.dropped.insert(name.clone(), seen.cloned());
         }
         plan.binding = Some(binding);
         Ok(plan)
@@ -206,22 +203,16 @@ impl Inputs<'_> {
         policy: &Policy,
         plan: &mut Plan,
     ) -> Result<(), WalkError> {
-        let mut demand = self
-            .interpreter
-            .demand(&self.manifest)
-            .map_err(|error| WalkError::Failed(error.into()))?;
+        let demand = self.interpreter.demand(&self.manifest);
+        let mut demand = demand.map_err(|error| WalkError::Failed(error.into()))?;
         if binding.spec.propagate_deps {
             let refusal = |reference: &Reference| reference.refusal(policy);
             let walk =
                 DependencyWalk { view: self.view, culprit: policy.to_string(), refusal: &refusal };
             plan.dependencies = Some(walk.run(self.template)?);
         }
-        let listed = plan
-            .dependencies
-            .as_ref()
-            .map(|closure| &closure.listed)
-            .filter(|listed| !listed.is_empty());
-        let listed = listed.and_then(|listed| serde_json::to_string(listed).ok());
+        let closure = plan.dependencies.as_ref().filter(|closure| !closure.listed.is_empty());
+        let listed = closure.and_then(|closure| serde_json::to_string(&closure.listed).ok());
         binding.metadata.set_annotation(annotation::DEPENDENCIES, listed.as_deref());
         let is_routine = schedule::trigger(binding) == Trigger::Routine;
         // If a CRD gains a scale subresource, keep the full copies until the next rebalance.
@@ -235,9 +226,8 @@ impl Inputs<'_> {
         }
         bind::describe(&mut binding.spec, self.template, demand);
         if binding.spec.placement != Some(policy.spec.placement.clone().unwrap_or_default()) {
-            plan.remark = Some(
-                "the policy is Lazy: its new placement waits for the object's next edit".into(),
-            );
+            let why = "the policy is Lazy: its new placement waits for the object's next edit";
+            plan.remark = Some(why.into());
         }
 
         let (statefulness, progress) =
@@ -254,7 +244,7 @@ impl Inputs<'_> {
         let containers = pod::container_resources(&self.manifest);
         let mut reservations = self.reservations.lock();
         reservations.set_containers(id, containers);
-        if let Some(why) = schedule::abstention(binding) {
+        if let Some(why) = schedule::why_skipped(binding) {
             plan.remark = Some(why);
         } else {
             // An earlier decision that was never stored must not count against this one.
@@ -274,10 +264,12 @@ impl Inputs<'_> {
             let placed = planner.place(binding);
             (plan.decision, plan.moving) = (Some(placed.decision), placed.held);
             let stored =
-                children.binding().map_or(&[][..], |binding| &binding.spec.graceful_eviction_tasks);
-            plan.begun.clone_from(&binding.spec.graceful_eviction_tasks);
-            plan.begun
-                .retain(|task| !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING);
+                children.binding().map_or(&[][..], |old| &old.spec.graceful_eviction_tasks);
+            let is_new = |task: &&EvictionTask| {
+                !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING
+            };
+            plan.begun =
+                binding.spec.graceful_eviction_tasks.iter().filter(is_new).cloned().collect();
             (plan.again_at, plan.toleration_ends) = (placed.again_at, placed.toleration_ends);
         }
         if plan.dependencies.as_ref().is_some_and(DependencyClosure::awaits_sharing) {
@@ -325,13 +317,7 @@ impl Inputs<'_> {
     ) -> Result<BTreeMap<String, BTreeSet<ObjectId>>, WalkError> {
         let mut after = BTreeMap::<_, BTreeSet<_>>::new();
         if let Some(own) = plan.dependencies.as_ref().filter(|closure| !closure.direct.is_empty()) {
-            after.extend(
-                binding
-                    .spec
-                    .clusters
-                    .iter()
-                    .map(|target| (target.name.clone(), own.direct.clone())),
-            );
+            after.extend(binding.chosen().map(|name| (name.clone(), own.direct.clone())));
         }
         let lists: Vec<_> = self.parents.iter().map(|parent| parent.dependencies()).collect();
         let Some(first) = self.parents.first() else { return Ok(after) };
@@ -340,10 +326,8 @@ impl Inputs<'_> {
                 .then_some("it is not listed")
         };
         let culprit = format!("propagateDeps of {}", first.subject());
-        let direct = DependencyWalk { view: self.view, culprit, refusal: &refusal }
-            .run(self.template)?
-            .direct;
-        for next in direct.iter().filter_map(|id| self.view.template(id)) {
+        let walk = DependencyWalk { view: self.view, culprit, refusal: &refusal };
+        for next in walk.run(self.template)?.direct.iter().filter_map(|id| self.view.template(id)) {
             let senders = self.parents.iter().zip(&lists);
             let senders = senders
                 .filter(|(_, listed)| listed.iter().any(|dependency| refers_to(dependency, &next)));
@@ -361,32 +345,28 @@ impl Inputs<'_> {
         prerequisites: BTreeMap<String, BTreeSet<ObjectId>>,
         plan: &mut Plan,
     ) {
-        let Self {
-            view, template, children, interpreter, clusters, overrides, secrets, now, ..
-        } = self;
-        let renderer = Renderer { template, interpreter, overrides, secrets };
+        let Self { view, template, children, now, .. } = *self;
+        let progress = |binding| Progress::of(template, children, binding);
         let dispatch = Dispatch {
-            view: *view,
+            view,
             children,
-            clusters,
-            renderer,
+            clusters: &self.clusters,
+            renderer: self.renderer,
             is_governed,
             prerequisites,
             references: &self.references,
             parents: &self.parents,
-            users: usage::users(*view, template, children, binding.as_deref()),
-            progress: binding
-                .as_deref()
-                .map_or(Progress::None, |binding| Progress::of(template, children, binding)),
-            now: *now,
+            users: usage::users(view, template, children, binding.as_deref()),
+            progress: binding.as_deref().map_or(Progress::None, progress),
+            now,
         };
         let (mut works, mut errors) = dispatch.changes(binding.as_deref());
         if let Some(binding) = binding.filter(|binding| binding.is_moving()) {
             let is_delivered = works.writes.is_empty()
                 && errors.is_empty()
                 && plan.decision.as_ref().is_some_and(|decision| decision.failure.is_none());
-            let waiting = moves::advance(binding, children, &self.members(), is_delivered, *now);
-            let next = tasks::next_change(&binding.spec, *now);
+            let waiting = moves::advance(binding, children, &self.members(), is_delivered, now);
+            let next = tasks::next_change(&binding.spec, now);
             plan.again_at = next.into_iter().chain(plan.again_at).min();
             plan.moving = plan.moving.take().or(waiting);
             (works, errors) = dispatch.changes(Some(binding));

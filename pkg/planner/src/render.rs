@@ -47,9 +47,8 @@ pub fn goes_everywhere(template: &Template) -> bool {
 
 /// Whether a Work was rendered from a binding, rather than for a Namespace that goes everywhere.
 pub fn is_from_binding(work: &Work) -> bool {
-    [annotation::BINDING_NAME, annotation::CLUSTER_BINDING_NAME]
-        .iter()
-        .any(|key| work.metadata.annotation(key).is_some())
+    let has = |key| work.metadata.annotation(key).is_some();
+    has(annotation::BINDING_NAME) || has(annotation::CLUSTER_BINDING_NAME)
 }
 
 /// Whether a Work exists only because another object needs it in that member.
@@ -70,6 +69,12 @@ pub fn fresh_metadata(cluster: &str, name: String) -> ObjectMeta {
     }
 }
 
+/// The names, labels and annotations of an object that is to be created again.
+pub(crate) fn recreated(metadata: &ObjectMeta) -> ObjectMeta {
+    let ObjectMeta { namespace, name, labels, annotations, .. } = metadata.clone();
+    ObjectMeta { namespace, name, labels, annotations, ..ObjectMeta::default() }
+}
+
 /// The Secrets that `overrides` take values from. One that may not leave the hub counts as missing.
 pub(crate) fn secrets(view: &dyn View, overrides: &[Arc<Override>]) -> Result<Secrets, NotLoaded> {
     let mut secrets = Secrets::new();
@@ -83,6 +88,7 @@ pub(crate) fn secrets(view: &dyn View, overrides: &[Arc<Override>]) -> Result<Se
 }
 
 /// Renders one template's Works.
+#[derive(Clone, Copy)]
 pub(crate) struct Renderer<'a> {
     pub template: &'a Template,
     pub interpreter: &'a Interpreter,
@@ -127,9 +133,8 @@ impl Renderer<'_> {
         }
 
         let mut copy = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
-        for (key, value) in
-            binding.iter().flat_map(|binding| tasks::carried_to(&binding.spec, name))
-        {
+        let spec = binding.map(|binding| &binding.spec);
+        for (key, value) in spec.iter().flat_map(|spec| tasks::carried_to(spec, name)) {
             copy.set_label(&key, Some(&value));
         }
         mark(&mut copy, template, binding, &work_id);
@@ -138,25 +143,19 @@ impl Renderer<'_> {
         copy.set_annotation(annotation::WORK_NAMESPACE, Some(metadata.namespace()));
         copy.set_annotation(annotation::WORK_NAME, Some(metadata.name()));
         let generation = template.metadata.generation.filter(|generation| *generation > 0);
-        copy.set_annotation(
-            annotation::TEMPLATE_GENERATION,
-            generation.map(|number| number.to_string()).as_deref(),
-        );
+        let generation = generation.map(|number| number.to_string());
+        copy.set_annotation(annotation::TEMPLATE_GENERATION, generation.as_deref());
         list_own_keys(&mut copy);
         manifest["metadata"] = json!(copy);
-        limits::check_annotations(template, &copy, || {
-            let object = unmarked(json!({"metadata": copy}));
-            ObjectMeta::deserialize(&object["metadata"]).unwrap_or_default()
-        })?;
+        limits::check_annotations(template, &copy)?;
 
-        let suspension = binding.and_then(|binding| binding.spec.suspension.as_ref());
+        let suspension = spec.and_then(|spec| spec.suspension.as_ref());
+        let is_suspended = suspension.is_some_and(|rules| rules.dispatch.covers(name));
+        let preserves = spec.and_then(|spec| spec.preserve_resources_on_deletion);
         let spec = WorkSpec {
             workload: Workload { manifests: vec![RawObject::from(&manifest)] },
-            suspend_dispatching: suspension
-                .is_some_and(|rules| rules.dispatch.covers(name))
-                .then_some(true),
-            preserve_resources_on_deletion: binding
-                .and_then(|binding| binding.spec.preserve_resources_on_deletion),
+            suspend_dispatching: is_suspended.then_some(true),
+            preserve_resources_on_deletion: preserves,
         };
         let work = Work { metadata, spec, status: None };
         limits::check_size(template, &work).map(|()| work)
@@ -167,35 +166,23 @@ impl Renderer<'_> {
         binding: Option<&Binding>,
         cluster: &Cluster,
     ) -> Result<(Value, Vec<Applied>), RenderError> {
-        let mut manifest = self.template.manifest.to_value();
-        let divides = |binding: &&Binding| {
-            binding.spec.placement.iter().any(|rules| rules.division().is_some())
-        };
-        if let Some(binding) = binding.filter(divides) {
-            let first_uid = (self.template.kind == "Job")
-                .then(|| SchedulingState::of(binding).first_uid)
-                .flatten();
-            let uid = first_uid.as_deref().unwrap_or(self.template.metadata.uid());
-            self.interpreter.assign(
-                &mut manifest,
-                cluster.metadata.name(),
-                &binding.spec.clusters,
-                uid,
-            )?;
+        let Self { template, interpreter, secrets, .. } = *self;
+        let name = cluster.metadata.name();
+        let mut manifest = template.manifest.to_value();
+        if let Some(binding) = binding.filter(|binding| binding.has_division()) {
+            let first_uid =
+                (template.kind == "Job").then(|| SchedulingState::of(binding).first_uid).flatten();
+            let uid = first_uid.as_deref().unwrap_or(template.metadata.uid());
+            interpreter.assign(&mut manifest, name, &binding.spec.clusters, uid)?;
         }
         let policies: Vec<_> = self.overrides.iter().map(Arc::as_ref).collect();
         let containers = pod::containers_pointer(&manifest);
-        let applied = overrides::apply(
-            &mut manifest,
-            containers.as_deref(),
-            cluster,
-            &policies,
-            self.secrets,
-        )?;
-        if !applied.is_empty() || self.interpreter.has_scripts() {
+        let applied =
+            overrides::apply(&mut manifest, containers.as_deref(), cluster, &policies, secrets)?;
+        if !applied.is_empty() || interpreter.has_scripts() {
             flotilla_interpreter::prune(&mut manifest);
         }
-        if let Some(allocations) = &self.template.allocations {
+        if let Some(allocations) = &template.allocations {
             allocations.render(&mut manifest);
         }
         Ok((manifest, applied))
@@ -234,27 +221,23 @@ pub fn overrides_of(work: &Work) -> Vec<String> {
 
 /// Sets our labels and annotations on a Work or its manifest, replacing the template's values.
 fn mark(object: &mut ObjectMeta, template: &Template, binding: Option<&Binding>, work_id: &str) {
-    let local = binding.filter(|binding| binding.is_namespaced()).map(|binding| &binding.metadata);
-    let global =
-        binding.filter(|binding| !binding.is_namespaced()).map(|binding| &binding.metadata);
+    let metadata = binding.map(|binding| &binding.metadata);
+    let local = metadata.filter(|binding| !binding.namespace().is_empty());
+    let global = metadata.filter(|binding| binding.namespace().is_empty());
     object.set_label(label::WORK_ID, Some(work_id));
-    object.set_label(label::BINDING_ID, local.and_then(|binding| binding.label(label::BINDING_ID)));
+    for (key, binding) in [(label::BINDING_ID, local), (label::CLUSTER_BINDING_ID, global)] {
+        object.set_label(key, binding.and_then(|binding| binding.label(key)));
+    }
     object.set_annotation(annotation::BINDING_NAMESPACE, local.map(MetaExt::namespace));
     object.set_annotation(annotation::BINDING_NAME, local.map(MetaExt::name));
-    object.set_label(
-        label::CLUSTER_BINDING_ID,
-        global.and_then(|binding| binding.label(label::CLUSTER_BINDING_ID)),
-    );
     object.set_annotation(annotation::CLUSTER_BINDING_NAME, global.map(MetaExt::name));
     object.set_annotation(annotation::TEMPLATE_UID, Some(template.metadata.uid()));
 
     let resolution = (template.metadata.annotation(annotation::CONFLICT_RESOLUTION))
         .and_then(ConflictResolution::from_annotation)
-        .or(binding.map(|binding| binding.spec.conflict_resolution));
-    object.set_annotation(
-        annotation::CONFLICT_RESOLUTION,
-        Some(resolution.unwrap_or_default().as_annotation()),
-    );
+        .or(binding.map(|binding| binding.spec.conflict_resolution))
+        .unwrap_or_default();
+    object.set_annotation(annotation::CONFLICT_RESOLUTION, Some(resolution.as_annotation()));
 }
 
 /// A Work's manifest without the labels and annotations that say where it came from.
@@ -306,10 +289,8 @@ mod tests {
             annotation::CONFLICT_RESOLUTION: "overwrite",
         });
         let metadata = json!({"name": "shop", "uid": "u1", "annotations": annotations});
-        let template = Template::decode(
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}),
-        )
-        .unwrap();
+        let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
+        let template = Template::decode(object).unwrap();
         let renderer = Renderer {
             template: &template,
             interpreter: &Interpreter::default(),
@@ -322,10 +303,8 @@ mod tests {
         let annotations = &work.spec.workload.manifests[0].to_value()["metadata"]["annotations"];
         assert_eq!(annotations[annotation::WORK_NAME], "own");
         assert_eq!(annotations.get(annotation::BINDING_NAME), None);
-        assert_eq!(
-            annotations[annotation::MANAGED_LABELS],
-            "karmada.io/managed,work.karmada.io/permanent-id"
-        );
+        let labels = "karmada.io/managed,work.karmada.io/permanent-id";
+        assert_eq!(annotations[annotation::MANAGED_LABELS], labels);
         assert_eq!(work.metadata.annotation(annotation::CONFLICT_RESOLUTION), Some("overwrite"));
     }
 }

@@ -1,17 +1,17 @@
 //! Calling the scheduler, and storing on the binding what the next decision needs.
 
 use flotilla_api::{
-    Cluster, MetaExt, keys::annotation, placement::Placement, policy::DEFAULT_SCHEDULER,
+    MetaExt, binding::TargetCluster, keys::annotation, placement::Placement,
+    policy::DEFAULT_SCHEDULER,
 };
 use flotilla_scheduler::{
-    Decision, Refusal, Request, Reservations, ShareReason, Trigger, still_members,
+    Decision, Refusal, Request, ShareReason, Trigger, still_members, webster,
 };
-use jiff::Timestamp;
 
-use crate::{Binding, scheduling_state::SchedulingState};
+use crate::{Binding, moves::MovePlanner, scheduling_state::SchedulingState};
 
 /// Beyond this many clusters, explaining each share would crowd the binding's annotations.
-const MAX_WORKINGS: usize = 100;
+const MAX_SHARE_REASONS: usize = 100;
 
 /// The extra constraints that a move puts on a scheduling decision.
 #[derive(Clone, Copy)]
@@ -24,7 +24,7 @@ pub enum MoveRequest<'a> {
 }
 
 /// Why the hub's own scheduler leaves a binding's clusters alone, if it does.
-pub fn abstention(binding: &Binding) -> Option<String> {
+pub fn why_skipped(binding: &Binding) -> Option<String> {
     let spec = &binding.spec;
     if spec.suspension.as_ref().is_some_and(|paused| paused.scheduling == Some(true)) {
         return Some("scheduling is suspended".into());
@@ -52,87 +52,96 @@ pub fn trigger(binding: &Binding) -> Trigger {
     }
 }
 
-pub fn schedule(
-    binding: &mut Binding,
-    move_request: MoveRequest,
-    is_indivisible: bool,
-    clusters: &[&Cluster],
-    reservations: &Reservations,
-    now: Timestamp,
-) -> Decision {
-    let (id, spec) = (binding.subject(), &binding.spec);
-    let placement = spec.placement.clone().unwrap_or_default();
-    let mut state = SchedulingState::of(binding);
-    let triggered = &spec.reschedule_triggered_at;
-    let (trigger, leaving, preferred) = match move_request {
-        MoveRequest::None => (trigger(binding), &[][..], &[][..]),
-        MoveRequest::Leave(clusters) => (trigger(binding), clusters, &[][..]),
-        MoveRequest::Return(clusters) => (Trigger::Rebalance, &[][..], clusters),
-    };
-    let group = state.group.as_deref().filter(|_| trigger != Trigger::Rebalance);
-    let request = Request {
-        id: &id,
-        spec,
-        placement: &placement,
-        group,
-        trigger,
-        leaving,
-        preferred,
-        is_indivisible,
-        now,
-    };
-    let mut decision = flotilla_scheduler::schedule(&request, clusters, reservations);
-    // With no record of the last placement, the current clusters stand unless it rules one out.
-    let is_ruled_out = |(name, why): &(String, Refusal)| {
-        matches!(why, Refusal::Affinity(_))
-            && decision.clusters.iter().any(|target| target.name == *name)
-    };
-    if applied(binding).is_none()
-        && trigger == Trigger::Routine
-        && decision.refusals.iter().any(is_ruled_out)
-    {
-        let request = Request { trigger: Trigger::NewPlacement, ..request };
-        decision = flotilla_scheduler::schedule(&request, clusters, reservations);
-    }
-    // New rules that match nothing are probably a mistake, so the clusters stay. They do not stay
-    // when the rules are unchanged and a cluster's labels change.
-    let has_new_rules = trigger != Trigger::Routine || applied(binding).is_none();
-    if let Some(failure) = decision.failure.as_mut().filter(|_| has_new_rules)
-        && decision.clusters.is_empty()
-    {
-        decision.clusters = still_members(&spec.clusters, clusters);
-        decision.clusters.retain(|target| !leaving.contains(&target.name));
-        if !decision.clusters.is_empty() {
-            failure.message += "; the copies stay where they are";
+impl MovePlanner<'_> {
+    pub(crate) fn schedule(&self, binding: &mut Binding, move_request: MoveRequest) -> Decision {
+        let Self { is_indivisible, clusters, reservations, now, .. } = *self;
+        let (id, spec) = (binding.subject(), &binding.spec);
+        let placement = spec.placement.clone().unwrap_or_default();
+        let mut state = SchedulingState::of(binding);
+        let triggered = &spec.reschedule_triggered_at;
+        let (trigger, leaving, preferred) = match move_request {
+            MoveRequest::None => (trigger(binding), &[][..], &[][..]),
+            MoveRequest::Leave(clusters) => (trigger(binding), clusters, &[][..]),
+            MoveRequest::Return(clusters) => (Trigger::Rebalance, &[][..], clusters),
+        };
+        let group = state.group.as_deref().filter(|_| trigger != Trigger::Rebalance);
+        let request = Request {
+            id: &id,
+            spec,
+            placement: &placement,
+            group,
+            trigger,
+            leaving,
+            preferred,
+            is_indivisible,
+            now,
+        };
+        let mut decision = flotilla_scheduler::schedule(&request, clusters, reservations);
+        // With no record of the last placement, the current clusters stand unless it rules one out.
+        let is_ruled_out = |(name, why): &(String, Refusal)| {
+            matches!(why, Refusal::Affinity(_))
+                && decision.clusters.iter().any(|target| target.name == *name)
+        };
+        if applied(binding).is_none()
+            && trigger == Trigger::Routine
+            && decision.refusals.iter().any(is_ruled_out)
+        {
+            let request = Request { trigger: Trigger::NewPlacement, ..request };
+            decision = flotilla_scheduler::schedule(&request, clusters, reservations);
         }
-    }
-
-    if decision.clusters != spec.clusters {
-        let kept = decision.is_from_capacity.then(|| decision.workings());
-        let kept = kept.filter(|workings| workings.len() <= MAX_WORKINGS).into_iter().flatten();
-        state.workings = kept.map(|(name, how)| (name.into(), how.to_string())).collect();
-    } else if decision.failure.is_none() {
-        for (name, how) in &state.workings {
-            if decision.refusals.iter().all(|(refused, _)| refused != name) {
-                decision.note(name, ShareReason::Earlier(how.clone()));
+        // New rules that match nothing are probably a mistake, so the clusters stay. They do not stay
+        // when the rules are unchanged and a cluster's labels change.
+        let has_new_rules = trigger != Trigger::Routine || applied(binding).is_none();
+        if let Some(failure) = decision.failure.as_mut().filter(|_| has_new_rules)
+            && decision.clusters.is_empty()
+        {
+            decision.clusters = still_members(&spec.clusters, clusters);
+            decision.clusters.retain(|target| !leaving.contains(&target.name));
+            if !decision.clusters.is_empty() {
+                failure.message += "; the copies stay where they are";
             }
         }
-    }
-    if decision.failure.is_none() {
-        state.group.clone_from(&decision.group);
-        if trigger == Trigger::Rebalance {
-            state.rebalanced_at.clone_from(triggered);
+
+        if decision.clusters != spec.clusters {
+            let kept = decision.is_from_capacity.then(|| decision.share_reasons());
+            let kept =
+                kept.filter(|reasons| reasons.len() <= MAX_SHARE_REASONS).into_iter().flatten();
+            state.share_reasons = kept.map(|(name, how)| (name.into(), how.to_string())).collect();
+        } else if decision.failure.is_none() {
+            for (name, how) in &state.share_reasons {
+                if decision.refusals.iter().all(|(refused, _)| refused != name) {
+                    decision.note(name, ShareReason::Earlier(how.clone()));
+                }
+            }
         }
-        // A new placement or a rebalance leaves no earlier cluster to fail back to.
-        let is_anew = trigger != Trigger::Routine && matches!(move_request, MoveRequest::None);
-        let is_away = |name: &String| decision.clusters.iter().all(|target| target.name != *name);
-        state.displaced_from.retain(|name| !is_anew && is_away(name));
-        let json = serde_json::to_string(&placement).ok();
-        binding.metadata.set_annotation(annotation::APPLIED_PLACEMENT, json.as_deref());
+        if decision.failure.is_none() {
+            state.group.clone_from(&decision.group);
+            if trigger == Trigger::Rebalance {
+                state.rebalanced_at.clone_from(triggered);
+            }
+            // A new placement or a rebalance leaves no earlier cluster to fail back to.
+            let is_anew = trigger != Trigger::Routine && matches!(move_request, MoveRequest::None);
+            let is_away =
+                |name: &String| decision.clusters.iter().all(|target| target.name != *name);
+            state.displaced_from.retain(|name| !is_anew && is_away(name));
+            let json = serde_json::to_string(&placement).ok();
+            binding.metadata.set_annotation(annotation::APPLIED_PLACEMENT, json.as_deref());
+        }
+        state.store(binding);
+        binding.spec.clusters.clone_from(&decision.clusters);
+        decision
     }
-    state.store(binding);
-    binding.spec.clusters.clone_from(&decision.clusters);
-    decision
+}
+
+/// Makes the shares add up to `total`, in their present proportions. Unless `total` is 0, none
+/// falls below `floor`, even if they then add up to more.
+pub fn rescale(clusters: &mut [TargetCluster], total: i32, floor: i32) {
+    let weight = |target: &TargetCluster| i64::from(target.replicas.unwrap_or_default().max(floor));
+    let weights = Vec::from_iter(clusters.iter().map(|target| (&*target.name, weight(target))));
+    let shares = webster::divide(total, &weights, "");
+    for (target, share) in clusters.iter_mut().zip(shares) {
+        target.replicas = Some(share.max(total.min(floor)));
+    }
 }
 
 /// A placement without the affinity groups that are not in use, since editing those moves nothing.

@@ -22,8 +22,8 @@ pub struct SchedulingState {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rebalanced_at: Option<Time>,
     /// How capacity-based shares were computed. Capacity changes, so this cannot be derived later.
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub workings: BTreeMap<String, String>,
+    #[serde(rename = "workings", skip_serializing_if = "BTreeMap::is_empty")]
+    pub share_reasons: BTreeMap<String, String>,
     /// The larger shares that clusters go on running until those that take over are healthy.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub old_shares: BTreeMap<String, i32>,
@@ -106,10 +106,8 @@ mod tests {
         });
         let mut binding = Binding::default();
         binding.metadata.set_annotation(annotation::SCHEDULE, Some(&stored.to_string()));
-        let unknown = SchedulingState::edit(&mut binding, |state| {
-            Vec::from_iter(state.unknown.keys().cloned())
-        });
-        assert_eq!(unknown, ["fromTheFuture"]);
+        let unknown = SchedulingState::edit(&mut binding, |state| state.unknown.clone());
+        assert_eq!(Vec::from_iter(unknown.keys()), ["fromTheFuture"]);
         let written = binding.metadata.annotation(annotation::SCHEDULE).unwrap();
         assert_eq!(written.parse::<Value>().unwrap(), stored);
         assert!(!SchedulingState::is_unreadable(&binding));

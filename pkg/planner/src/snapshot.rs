@@ -78,7 +78,7 @@ impl Snapshot {
 
     /// What the hub would decide about one template now.
     pub fn decide(&self, template: &Template, now: Timestamp) -> Result<Plan, NotLoaded> {
-        Ok(self.play(template, &self.reservations(now), now)?.1)
+        Ok(self.claim_and_plan(template, &self.reservations(now), now)?.1)
     }
 
     /// Stores the hub's decisions until they stop changing, as if every member applied its Works.
@@ -93,7 +93,8 @@ impl Snapshot {
         for _ in 0..MAX_ROUNDS {
             let mut has_changed = false;
             for id in &ids {
-                let (template, plan) = self.play(&self.templates[id], &reservations, now)?;
+                let (template, plan) =
+                    self.claim_and_plan(&self.templates[id], &reservations, now)?;
                 self.templates.insert(id.clone(), Arc::new(template));
                 has_changed |= self.store(id, &plan);
                 plans.insert(id.clone(), plan);
@@ -115,9 +116,8 @@ impl Snapshot {
 
     fn reservations(&self, now: Timestamp) -> Mutex<Reservations> {
         let mut reservations = Reservations::default();
-        for binding in
-            self.bindings.objects.values().filter(|binding| !binding.metadata.is_deleting())
-        {
+        let bindings = self.bindings.objects.values();
+        for binding in bindings.filter(|binding| !binding.metadata.is_deleting()) {
             let children = self.children(&binding.subject());
             let placed = binding.status.last_scheduled_time.as_ref().map_or(now, |time| time.0);
             // The hub goes on counting started replicas until their cluster's capacity shows them.
@@ -132,7 +132,7 @@ impl Snapshot {
         Mutex::new(reservations)
     }
 
-    fn play(
+    fn claim_and_plan(
         &self,
         template: &Template,
         reservations: &Mutex<Reservations>,
@@ -144,15 +144,8 @@ impl Snapshot {
             true => template.clone(),
             false => template.marked(metadata),
         };
-        let plan = plan(
-            self,
-            &template,
-            policy.as_deref(),
-            &children,
-            reservations,
-            &EvictionPermit::Go,
-            now,
-        )?;
+        let (policy, permit) = (policy.as_deref(), &EvictionPermit::Go);
+        let plan = plan(self, &template, policy, &children, reservations, permit, now)?;
         Ok((template, plan))
     }
 
@@ -185,32 +178,20 @@ impl Snapshot {
     /// A member that is sent a CRD goes on to serve its kind.
     fn serve_kind_of(&mut self, work: &Work) {
         let crd = work.spec.workload.manifests.first().map(RawObject::to_value).unwrap_or_default();
-        let (spec, text) =
-            (&crd["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
-        let cluster = self
-            .clusters
-            .iter_mut()
-            .find(|cluster| cluster.metadata.name() == render::cluster_of(work));
-        let Some(status) = cluster.and_then(|cluster| Arc::make_mut(cluster).status.as_mut())
-        else {
-            return;
-        };
-        for version in spec["versions"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter(|version| version["served"] == true)
-        {
+        let spec = &crd["spec"];
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let name = render::cluster_of(work);
+        let cluster = self.clusters.iter_mut().find(|cluster| cluster.metadata.name() == name);
+        let status = cluster.and_then(|cluster| Arc::make_mut(cluster).status.as_mut());
+        let Some(apis) = status.map(|status| &mut status.api_enablements) else { return };
+        let versions = spec["versions"].as_array().into_iter().flatten();
+        for version in versions.filter(|version| version["served"] == true) {
             let group_version = format!("{}/{}", text(&spec["group"]), text(&version["name"]));
-            let resource = ApiResource {
-                name: text(&spec["names"]["plural"]),
-                kind: text(&spec["names"]["kind"]),
-            };
-            match status.api_enablements.iter_mut().find(|api| api.group_version == group_version) {
+            let [name, kind] = ["plural", "kind"].map(|field| text(&spec["names"][field]));
+            let resource = ApiResource { name, kind };
+            match apis.iter_mut().find(|api| api.group_version == group_version) {
                 Some(served) => served.resources.push(resource),
-                None => status
-                    .api_enablements
-                    .push(ApiEnablement { group_version, resources: vec![resource] }),
+                None => apis.push(ApiEnablement { group_version, resources: vec![resource] }),
             }
         }
     }
@@ -222,16 +203,12 @@ fn as_applied(mut work: Work, old: Option<&Work>) -> Work {
     if work.is_suspended() {
         status.conditions.clear();
     } else {
-        let applied = Condition::new(APPLIED, true, "AppliedSuccessful", "");
+        let mut applied = Condition::new(APPLIED, true, "AppliedSuccessful", "");
+        applied.observed_generation = work.metadata.generation;
         status.conditions.retain(|condition| condition.type_ == HOLDS_DATA);
-        status
-            .conditions
-            .push(Condition { observed_generation: work.metadata.generation, ..applied });
+        status.conditions.push(applied);
         // The member reports no more started replicas than before.
-        let fresh = ManifestStatus {
-            status: Some(RawObject::from(&Value::Null)),
-            ..ManifestStatus::default()
-        };
+        let fresh = ManifestStatus { status: Some((&Value::Null).into()), ..Default::default() };
         let entry = status.manifest_statuses.pop().unwrap_or(fresh);
         status.manifest_statuses = vec![ManifestStatus { health: Some(Health::Healthy), ..entry }];
     }

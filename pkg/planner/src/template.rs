@@ -39,11 +39,9 @@ impl Template {
         let metadata = ObjectMeta::deserialize(&object["metadata"])?;
         let status = RawObject::from(&object["status"]);
         flotilla_interpreter::prune(&mut object);
-        let (api_version, kind) =
-            (String::deserialize(&object["apiVersion"])?, String::deserialize(&object["kind"])?);
         Ok(Self {
-            api_version,
-            kind,
+            api_version: String::deserialize(&object["apiVersion"])?,
+            kind: String::deserialize(&object["kind"])?,
             metadata,
             manifest: RawObject::from(&object),
             status,
@@ -54,12 +52,8 @@ impl Template {
     }
 
     pub fn id(&self) -> ObjectId {
-        ObjectId::new(
-            &self.api_version,
-            &self.kind,
-            Some(self.metadata.namespace()),
-            self.metadata.name(),
-        )
+        let Self { api_version, kind, metadata, .. } = self;
+        ObjectId::new(api_version, kind, Some(metadata.namespace()), metadata.name())
     }
 
     pub fn candidate(&self) -> Candidate<'_> {

@@ -54,16 +54,8 @@ impl WorkChanges {
         if work.is_withdrawn() {
             self.withdrawals.extend((!work.is_retained()).then(|| work.clone()));
         } else if work.metadata.is_deleting() && is_cluster_staying {
-            let ObjectMeta { name, namespace, labels, annotations, owner_references, .. } =
-                work.metadata.clone();
-            let mut metadata = ObjectMeta {
-                name,
-                namespace,
-                labels,
-                annotations,
-                owner_references,
-                ..ObjectMeta::default()
-            };
+            let mut metadata = render::recreated(&work.metadata);
+            metadata.owner_references.clone_from(&work.metadata.owner_references);
             metadata.add_finalizer(finalizer::WORK);
             // The recreated Work will have no status to show that its copy finished.
             if jobs::has_finished(work) {
@@ -96,11 +88,8 @@ fn staying(clusters: &[Arc<Cluster>]) -> BTreeMap<&str, &Cluster> {
 /// The name for a template's new Work in a cluster.
 fn free_name(view: &dyn View, id: &ObjectId, cluster: &str) -> String {
     let usual = names::work(id);
-    if view.has_work(&names::execution_namespace(cluster), &usual) {
-        names::fallback(id)
-    } else {
-        usual
-    }
+    let is_taken = view.has_work(&names::execution_namespace(cluster), &usual);
+    if is_taken { names::fallback(id) } else { usual }
 }
 
 /// The clusters whose Work is kept up to date, each with the binding that it is rendered from.
@@ -151,9 +140,8 @@ impl Dispatch<'_> {
                 }
                 continue;
             }
-            if old.is_none()
-                && (self.progress == Progress::Finished || finished.contains_key(*name))
-            {
+            let is_finished = self.progress == Progress::Finished || finished.contains_key(*name);
+            if old.is_none() && is_finished {
                 continue;
             }
             let Some(metadata) = self.metadata_over(old, name) else { continue };
@@ -203,12 +191,11 @@ impl Dispatch<'_> {
     fn is_clearing(&self, binding: &Binding, targets: &Targets) -> bool {
         let old_copy =
             |name: &str| self.children.work_in(name).filter(|_| !targets.contains_key(name));
-        let mut direct =
-            binding.spec.graceful_eviction_tasks.iter().filter(|task| tasks::is_direct(task));
+        let is_retained = |name: &str| old_copy(name).is_some_and(|old| old.is_retained());
+        let mut all = binding.spec.graceful_eviction_tasks.iter();
         self.is_governed
             && (tasks::to_clear(&binding.spec, self.now).any(|name| old_copy(name).is_some())
-                || direct
-                    .any(|task| old_copy(&task.from_cluster).is_some_and(|old| old.is_retained())))
+                || all.any(|task| tasks::is_direct(task) && is_retained(&task.from_cluster)))
     }
 
     fn render(
@@ -229,8 +216,8 @@ impl Dispatch<'_> {
         if let Some(namespace) = self.view.template(&namespace) {
             let level = Level::parse(namespace.metadata.label(ENFORCE));
             let is_owed = level > Level::Privileged && render::goes_everywhere(&namespace);
-            new.metadata
-                .set_annotation(annotation::POD_SECURITY, is_owed.then_some(level.as_str()));
+            let owed = is_owed.then_some(level.as_str());
+            new.metadata.set_annotation(annotation::POD_SECURITY, owed);
         }
         new.metadata.set_annotation(annotation::PURGE, None);
         new.metadata.set_annotation(annotation::OBSERVE_ONLY, None);

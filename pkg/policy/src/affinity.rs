@@ -88,11 +88,8 @@ mod tests {
             (field("zone", "NotIn", &["z2"]), Err(Mismatch::Fields)),
         ];
         for (affinity, expected) in cases {
-            assert_eq!(
-                check(&from_value(affinity.clone()).unwrap(), &cluster),
-                expected,
-                "{affinity}"
-            );
+            let found = check(&from_value(affinity.clone()).unwrap(), &cluster);
+            assert_eq!(found, expected, "{affinity}");
         }
     }
 }

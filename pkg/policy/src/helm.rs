@@ -12,10 +12,8 @@ pub fn copy_name(original: &str) -> String {
 
 /// The name of the chart's own policy, if `policy` is a copy.
 pub fn original(policy: &ObjectMeta) -> Option<&str> {
-    policy
-        .name()
-        .strip_prefix(PREFIX)
-        .filter(|_| policy.annotation(annotation::HELM_RELEASE).is_some())
+    let original = policy.name().strip_prefix(PREFIX)?;
+    policy.annotation(annotation::HELM_RELEASE).map(|_| original)
 }
 
 pub(crate) fn is_hook(object: &ObjectMeta) -> bool {

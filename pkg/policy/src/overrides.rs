@@ -88,10 +88,9 @@ impl Override {
     }
 
     fn rules(&self) -> impl Iterator<Item = (&Option<ClusterAffinity>, &Overriders)> {
-        let older =
-            self.spec.overriders.iter().map(|overriders| (&self.spec.target_cluster, overriders));
-        let rules =
-            self.spec.override_rules.iter().map(|rule| (&rule.target_cluster, &rule.overriders));
+        let OverrideSpec { override_rules, target_cluster, overriders, .. } = &self.spec;
+        let older = overriders.iter().map(move |overriders| (target_cluster, overriders));
+        let rules = override_rules.iter().map(|rule| (&rule.target_cluster, &rule.overriders));
         rules.chain(older).filter(|(_, overriders)| **overriders != Overriders::default())
     }
 }
@@ -199,15 +198,12 @@ fn apply_rule(
     for overrider in &rule.image_overrider {
         image::apply(manifest, containers, overrider)?;
     }
-    for (field, overriders) in
-        [("command", &rule.command_overrider), ("args", &rule.args_overrider)]
-    {
-        overriders.iter().for_each(|edit| fields::edit_words(manifest, containers, field, edit));
+    for (field, edits) in [("command", &rule.command_overrider), ("args", &rule.args_overrider)] {
+        edits.iter().for_each(|edit| fields::edit_words(manifest, containers, field, edit));
     }
-    for (field, overriders) in
-        [("labels", &rule.labels_overrider), ("annotations", &rule.annotations_overrider)]
-    {
-        overriders.iter().for_each(|edit| fields::edit_map(manifest, field, edit));
+    let maps = [("labels", &rule.labels_overrider), ("annotations", &rule.annotations_overrider)];
+    for (field, edits) in maps {
+        edits.iter().for_each(|edit| fields::edit_map(manifest, field, edit));
     }
     for overrider in &rule.field_overrider {
         fields::edit_document(manifest, overrider)?;
@@ -219,10 +215,7 @@ fn apply_rule(
     if let Some((path, _)) = before.find(|(path, old)| manifest.pointer(path) != old.as_ref()) {
         return Err(format!("an override cannot change {path}"));
     }
-    match ObjectMeta::deserialize(&manifest["metadata"]) {
-        Ok(_) => Ok(()),
-        Err(_) => {
-            Err("it leaves malformed metadata: labels and annotations must be strings".into())
-        }
-    }
+    let malformed =
+        |_| "it leaves malformed metadata: labels and annotations must be strings".into();
+    ObjectMeta::deserialize(&manifest["metadata"]).map(drop).map_err(malformed)
 }

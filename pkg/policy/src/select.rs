@@ -163,10 +163,15 @@ mod tests {
         .unwrap()
     }
 
+    fn selects(selector: Value, kind: &str, metadata: &ObjectMeta) -> Option<Specificity> {
+        let mut policy = policy(None, "all", 0, selector);
+        policy.spec.resource_selectors[0].kind = kind.into();
+        policy.selects(Candidate { api_version: "v1", kind, metadata })
+    }
+
     fn winner(holder: Option<&Policy>, policies: &[Policy]) -> Option<String> {
-        let mut metadata: ObjectMeta =
-            from_value(json!({"namespace": "shop", "name": "web", "labels": {"app": "web"}}))
-                .unwrap();
+        let metadata = json!({"namespace": "shop", "name": "web", "labels": {"app": "web"}});
+        let mut metadata: ObjectMeta = from_value(metadata).unwrap();
         claim::set(&mut metadata, holder);
         let template = Candidate { api_version: "v1", kind: "ConfigMap", metadata: &metadata };
         choose(template, policies).map(|policy| policy.metadata.name().into())
@@ -239,12 +244,7 @@ mod tests {
                 (json!({"labelSelector": {"matchLabels": {"owner": "helm"}}}), None),
                 (json!({"name": NAME}), Some(Specificity::Name)),
             ] {
-                let mut policy = policy(None, "all", 0, selector);
-                policy.spec.resource_selectors[0].kind = kind.into();
-                assert_eq!(
-                    policy.selects(Candidate { api_version: "v1", kind, metadata }),
-                    expected
-                );
+                assert_eq!(selects(selector, kind, metadata), expected);
             }
         }
     }
@@ -257,12 +257,7 @@ mod tests {
             ("Secret", json!({"namespace": "kube-system"}), true),
             ("ConfigMap", json!({}), true),
         ] {
-            let mut policy = policy(None, "all", 0, selector);
-            policy.spec.resource_selectors[0].kind = kind.into();
-            assert_eq!(
-                policy.selects(Candidate { api_version: "v1", kind, metadata }).is_some(),
-                expected
-            );
+            assert_eq!(selects(selector, kind, metadata).is_some(), expected);
         }
     }
 

@@ -25,21 +25,16 @@ pub fn decide(cluster: &Cluster, policies: &[&ClusterTaintPolicy]) -> Vec<Taint>
                 // A taint that an earlier policy has just removed keeps its timestamp.
                 let stored = cluster.spec.taints.iter().find(|taint| is(taint, own));
                 let PolicyTaint { key, value, effect } = own.clone();
-                taints.push(stored.cloned().unwrap_or(Taint {
-                    key,
-                    value,
-                    effect,
-                    time_added: None,
-                }));
+                let new = Taint { key, value, effect, time_added: None };
+                taints.push(stored.cloned().unwrap_or(new));
             }
         }
         if all_hold(&spec.remove_on_conditions, cluster) {
             taints.retain(|taint| !spec.taints.iter().any(|own| is(taint, own)));
         }
     }
-    taints.sort_by_key(|new| {
-        cluster.spec.taints.iter().position(|old| old == new).unwrap_or(usize::MAX)
-    });
+    let position = |new: &Taint| cluster.spec.taints.iter().position(|old| old == new);
+    taints.sort_by_key(|new| position(new).unwrap_or(usize::MAX));
     taints
 }
 
@@ -66,10 +61,8 @@ mod tests {
         let ready = json!({"type": "Ready", "status": "False", "reason": "", "message": "", "lastTransitionTime": TIME});
         let spec =
             json!({"syncMode": "Push", "taints": Vec::from_iter(is_tainted.then_some(taint))});
-        from_value(
-            json!({"metadata": {"name": "a"}, "spec": spec, "status": {"conditions": [ready]}}),
-        )
-        .unwrap()
+        let status = json!({"conditions": [ready]});
+        from_value(json!({"metadata": {"name": "a"}, "spec": spec, "status": status})).unwrap()
     }
 
     fn policy(name: &str, mut spec: Value) -> ClusterTaintPolicy {
@@ -84,14 +77,12 @@ mod tests {
     #[test]
     fn a_taint_comes_and_goes_only_while_every_test_holds() {
         let (holds, fails) = (test("Ready", "NotIn", "True"), test("Ready", "In", "True"));
+        let others = json!({"exclude": ["a"]});
         let cases = [
             (json!({"addOnConditions": [holds]}), [true, true]),
             (json!({"addOnConditions": [holds, fails]}), [false, true]),
             (json!({"addOnConditions": [test("Absent", "NotIn", "True")]}), [false, true]),
-            (
-                json!({"addOnConditions": [holds], "targetClusters": {"exclude": ["a"]}}),
-                [false, true],
-            ),
+            (json!({"addOnConditions": [holds], "targetClusters": others}), [false, true]),
             (json!({"removeOnConditions": [holds]}), [false, false]),
             (json!({"addOnConditions": [holds], "removeOnConditions": [holds]}), [false, false]),
             (json!({}), [false, true]),

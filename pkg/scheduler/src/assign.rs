@@ -11,8 +11,8 @@ use flotilla_policy::affinity;
 use crate::{
     Cause, Decision, Failure, Request, Trigger,
     attempt::Candidate,
+    share_reason::{Part, ShareReason},
     webster,
-    working::{Part, ShareReason},
 };
 
 /// How replicas are assigned to the chosen clusters.
@@ -27,11 +27,7 @@ pub enum Strategy {
 
 impl Strategy {
     pub fn of(request: &Request) -> Self {
-        if request.spec.replicas.is_some() {
-            Self::for_replicas(request.placement)
-        } else {
-            Self::Whole
-        }
+        request.spec.replicas.map_or(Self::Whole, |_| Self::for_replicas(request.placement))
     }
 
     pub fn for_replicas(placement: &Placement) -> Self {
@@ -91,11 +87,11 @@ pub fn describe_standing(request: &Request, candidates: &[Candidate], decision: 
     for candidate in candidates {
         let part = Part { total, weight: candidate.weight, sum };
         let is_due = (part.exact() - f64::from(candidate.share())).abs() < 1.0;
-        let working = match is_static && is_due {
+        let reason = match is_static && is_due {
             true => ShareReason::Weighted(part),
             false => ShareReason::Standing(is_static.then_some(part)),
         };
-        decision.note(candidate.name(), working);
+        decision.note(candidate.name(), reason);
     }
 }
 
@@ -114,13 +110,11 @@ pub fn assign(
 ) -> Result<Vec<TargetCluster>, Failure> {
     let target =
         |candidate: &Candidate, replicas| TargetCluster { name: candidate.name().into(), replicas };
-    let mut note = |candidate: &Candidate, working| decision.note(candidate.name(), working);
+    let mut note = |candidate: &Candidate, reason| decision.note(candidate.name(), reason);
     if strategy == Strategy::Whole {
         chosen.iter().for_each(|candidate| note(candidate, ShareReason::Whole));
-        return Ok(chosen
-            .iter()
-            .map(|candidate| target(candidate, request.spec.replicas))
-            .collect());
+        let copies = chosen.iter().map(|candidate| target(candidate, request.spec.replicas));
+        return Ok(copies.collect());
     }
     if request.spec.replicas.unwrap_or_default() <= 0 {
         // Scaling to zero must not delete the object, nor spread it to further clusters.
@@ -131,11 +125,8 @@ pub fn assign(
             candidate.held.is_some() || (!stays && Some(candidate.tier) == first_tier)
         };
         chosen.iter().for_each(|candidate| note(candidate, ShareReason::NoReplicas));
-        return Ok(chosen
-            .iter()
-            .filter(is_kept)
-            .map(|candidate| target(candidate, Some(0)))
-            .collect());
+        let kept = chosen.iter().filter(is_kept);
+        return Ok(kept.map(|candidate| target(candidate, Some(0))).collect());
     }
     // Ties must not all favour one cluster. A UID would serve too, but `plan` cannot know it.
     let seed = &request.id.to_string();
@@ -151,18 +142,9 @@ pub fn assign(
         webster::divide_above(total, &weights, &with_seeds(kept, chosen, total), seed)
     } else {
         let shares = by_room(request, strategy, chosen, total, is_growing, seed);
-        for (index, candidate) in chosen.iter().enumerate() {
-            let is_spare =
-                candidate.room > 0 && shares.as_ref().is_ok_and(|shares| shares[index] == 0);
-            note(
-                candidate,
-                ShareReason::ByRoom {
-                    had: candidate.share(),
-                    room: candidate.room,
-                    tier: candidate.tier,
-                    is_spare,
-                },
-            );
+        for (index, candidate @ &Candidate { room, tier, .. }) in chosen.iter().enumerate() {
+            let is_spare = room > 0 && shares.as_ref().is_ok_and(|shares| shares[index] == 0);
+            note(candidate, ShareReason::ByRoom { had: candidate.share(), room, tier, is_spare });
         }
         decision.is_from_capacity = true;
         shares?
@@ -174,10 +156,8 @@ pub fn assign(
 /// Raises each empty seed to one replica, as far as `total` reaches.
 fn with_seeds(mut shares: Vec<i32>, chosen: &[Candidate], total: i32) -> Vec<i32> {
     let spare = usize::try_from(total - shares.iter().sum::<i32>()).unwrap_or_default();
-    let empty = shares
-        .iter_mut()
-        .zip(chosen)
-        .filter(|(share, candidate)| candidate.is_seed && **share == 0);
+    let seeds = shares.iter_mut().zip(chosen).filter(|(_, candidate)| candidate.is_seed);
+    let empty = seeds.filter(|(share, _)| **share == 0);
     empty.take(spare).for_each(|(share, _)| *share = 1);
     shares
 }
@@ -197,9 +177,8 @@ fn by_room(
         return Err(Failure { cause: Cause::NoRoom, message });
     }
     let held: i64 = chosen.iter().map(|candidate| i64::from(candidate.share())).sum();
-    let lacking =
-        chosen.iter().filter(|candidate| candidate.is_seed && candidate.share() == 0).count()
-            as i64;
+    let seeds = chosen.iter().filter(|candidate| candidate.is_seed);
+    let lacking = seeds.filter(|seed| seed.share() == 0).count() as i64;
     let is_afresh = request.trigger == Trigger::Rebalance
         || (!is_growing && lacking > (i64::from(total) - held).max(0));
     // Each cluster's guaranteed share, and its upper limit.

@@ -107,15 +107,13 @@ impl Attempt<'_> {
             if is_whole && room == 0 && growth == 0 && held.is_none() {
                 return Err(Refusal::NoRoom);
             }
-            let held = held.map(|target| target.replicas.unwrap_or_default());
-            let is_preferred = request.preferred.iter().any(|preferred| preferred == name);
             Ok(Candidate {
                 cluster,
                 tier,
-                held,
+                held: held.map(|target| target.replicas.unwrap_or_default()),
                 room,
                 growth,
-                is_preferred,
+                is_preferred: request.preferred.iter().any(|preferred| preferred == name),
                 weight: 1,
                 is_seed: false,
             })
@@ -182,12 +180,8 @@ impl Attempt<'_> {
         decision: &mut Decision,
     ) -> Result<(), Failure> {
         let Self { request, strategy, .. } = *self;
-        assign::weigh(
-            request,
-            Strategy::for_replicas(request.placement),
-            &mut candidates,
-            decision,
-        );
+        let for_replicas = Strategy::for_replicas(request.placement);
+        assign::weigh(request, for_replicas, &mut candidates, decision);
         let total = request.spec.replicas.unwrap_or_default();
         candidates.sort_by_cached_key(|candidate| {
             let is_held = candidate.held.is_some();
@@ -195,16 +189,9 @@ impl Attempt<'_> {
             let fits = !strategy.uses_room() || candidate.capacity() >= total.into();
             let size = if strategy.uses_room() { candidate.capacity() } else { candidate.weight };
             // Ties must not all favour one cluster.
-            let lot = fnv1a(&format!("{}/{}", candidate.name(), request.id));
-            Reverse((
-                candidate.is_preferred,
-                stays,
-                fits,
-                Reverse(candidate.tier),
-                size,
-                is_held,
-                lot,
-            ))
+            let tie_break = fnv1a(&format!("{}/{}", candidate.name(), request.id));
+            let tier = Reverse(candidate.tier);
+            Reverse((candidate.is_preferred, stays, fits, tier, size, is_held, tie_break))
         });
         let first = candidates.len().min(1);
         let (chosen, others) = candidates.split_at_mut(first);

@@ -60,12 +60,8 @@ impl Need {
             requirements.clone().unwrap_or_default();
         request.retain(|_, amount| amount.millis() > 0);
         request.insert(PODS.into(), Quantity::units(1));
-        Self {
-            request,
-            containers: Arc::default(),
-            claim: node_claim.unwrap_or_default(),
-            pods: pods.into(),
-        }
+        let claim = node_claim.unwrap_or_default();
+        Self { request, containers: Arc::default(), claim, pods: pods.into() }
     }
 }
 
@@ -156,9 +152,8 @@ impl<'a> RemainingCapacity<'a> {
     }
 
     fn defaulted<'n>(&self, namespace: &str, need: &'n Need) -> Cow<'n, Need> {
-        need.with_defaults(
-            self.reported.and_then(|capacity| capacity.container_defaults.get(namespace)),
-        )
+        let defaults = self.reported.map(|capacity| &capacity.container_defaults);
+        need.with_defaults(defaults.and_then(|defaults| defaults.get(namespace)))
     }
 
     fn admitted(&self, namespace: &str, need: &Need) -> i64 {
@@ -186,15 +181,15 @@ impl<'a> RemainingCapacity<'a> {
 
     fn put_on_nodes(&mut self, need: &Need, mut pods: i64) {
         let (Some(sought), width) = (self.look_up(need), self.resources.len()) else { return };
-        for row in 0..self.rows.lots.len() {
+        for row in 0..self.rows.groups.len() {
             if pods <= 0 {
                 break;
             }
             let each = self.per_node(row, &sought);
             // First the nodes that are filled, then the one that takes the remainder.
-            while each > 0 && pods > 0 && self.rows.lots[row].count > 0 {
+            while each > 0 && pods > 0 && self.rows.groups[row].count > 0 {
                 let per_node = each.min(pods);
-                let count = self.rows.lots[row].count.min(pods / per_node);
+                let count = self.rows.groups[row].count.min(pods / per_node);
                 let free = self.rows.to_mut().split_off(row, count, width);
                 for &(column, amount) in &sought.request {
                     free[column] -= amount * i128::from(per_node);
@@ -216,10 +211,10 @@ impl<'a> RemainingCapacity<'a> {
     }
 
     fn per_node(&self, row: usize, sought: &IndexedNeed) -> i64 {
-        let (lot, free) = (&self.rows.lots[row], &self.rows.free[row * self.resources.len()..]);
+        let (group, free) = (&self.rows.groups[row], &self.rows.free[row * self.resources.len()..]);
         let accepts = |capacity: &FreeCapacity| {
-            let pool = &capacity.pools[lot.pool];
-            let host = pool.nodes[lot.entry].host.as_deref();
+            let pool = &capacity.pools[group.pool];
+            let host = pool.nodes[group.entry].host.as_deref();
             nodes::accept(pool, host, &capacity.omitted_labels, sought.claim)
         };
         let each = sought.request.iter().map(|&(column, amount)| quotient(free[column], amount));
@@ -228,8 +223,8 @@ impl<'a> RemainingCapacity<'a> {
 
     fn pods_that_fit(&self, namespace: &str, need: &Need) -> i64 {
         let Some(sought) = self.look_up(need) else { return 0 };
-        let lots = self.rows.lots.iter().enumerate();
-        let on_nodes = lots.map(|(row, lot)| lot.count * self.per_node(row, &sought));
+        let groups = self.rows.groups.iter().enumerate();
+        let on_nodes = groups.map(|(row, group)| group.count * self.per_node(row, &sought));
         on_nodes.fold(0, i64::saturating_add).min(self.admitted(namespace, need))
     }
 }

@@ -15,7 +15,7 @@ pub struct Decision {
     /// Each cluster that was ruled out, with the reason.
     pub refusals: Vec<(String, Refusal)>,
     /// Why each other cluster got its share, or none. A cluster's last entry counts.
-    pub(crate) workings: Vec<(String, ShareReason)>,
+    pub(crate) share_reasons: Vec<(String, ShareReason)>,
     /// Whether the shares came from free capacity, so that they cannot be worked out again later.
     pub is_from_capacity: bool,
 }
@@ -64,22 +64,22 @@ impl Failure {
 }
 
 impl Decision {
-    pub fn note(&mut self, cluster: &str, working: ShareReason) {
-        self.workings.push((cluster.into(), working));
+    pub fn note(&mut self, cluster: &str, reason: ShareReason) {
+        self.share_reasons.push((cluster.into(), reason));
     }
 
     pub fn working(&self, cluster: &str) -> Option<&ShareReason> {
-        self.workings.iter().rfind(|(name, _)| name == cluster).map(|(_, working)| working)
+        self.share_reasons.iter().rfind(|(name, _)| name == cluster).map(|(_, reason)| reason)
     }
 
     /// The reason for each cluster's share.
-    pub fn workings(&self) -> BTreeMap<&str, &ShareReason> {
-        self.workings.iter().map(|(cluster, working)| (cluster.as_str(), working)).collect()
+    pub fn share_reasons(&self) -> BTreeMap<&str, &ShareReason> {
+        self.share_reasons.iter().map(|(cluster, reason)| (cluster.as_str(), reason)).collect()
     }
 
     /// Whether only the clusters' present state is in the way, and not the user's own rules.
-    pub(crate) fn may_pass(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         self.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
-            || self.refusals.iter().any(|(_, refusal)| refusal.may_pass())
+            || self.refusals.iter().any(|(_, refusal)| refusal.is_transient())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flotilla_api::{Cluster, MetaExt, placement::ClusterAffinityTerm};
+use flotilla_api::{Cluster, MetaExt, cluster::Taint, placement::ClusterAffinityTerm};
 use flotilla_policy::affinity::{self, Mismatch};
 
 use crate::{Request, Reservations, spread, taints};
@@ -27,7 +27,7 @@ pub enum Refusal {
 
 impl Refusal {
     /// Whether the cluster is one that the user chose, and only its present state is in the way.
-    pub(crate) fn may_pass(&self) -> bool {
+    pub(crate) fn is_transient(&self) -> bool {
         !matches!(self, Self::Leaving | Self::Affinity(_))
     }
 }
@@ -94,10 +94,8 @@ pub fn admit(
     reservations: &Reservations,
 ) -> Result<(), Refusal> {
     let (tolerations, now) = (&request.placement.cluster_tolerations, request.now);
-    let taints = taints::effective(cluster);
-    if let Some(taint) =
-        taints.iter().find(|taint| taints::borne_until(taint, tolerations, now) <= now)
-    {
+    let is_untolerated = |taint: &&Taint| taints::tolerated_until(taint, tolerations, now) <= now;
+    if let Some(taint) = taints::effective(cluster).iter().find(is_untolerated) {
         return Err(Refusal::Taint(taints::name(taint)));
     }
     let wanted = &request.spec.resource;

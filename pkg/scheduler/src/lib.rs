@@ -19,12 +19,12 @@ mod nodes;
 #[cfg(test)]
 mod properties;
 mod reservations;
+mod share_reason;
 mod spread;
 pub mod taints;
 #[cfg(test)]
 mod tests;
 pub mod webster;
-mod working;
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId,
@@ -36,7 +36,7 @@ use jiff::Timestamp;
 pub use decision::{Cause, Decision, Failure};
 pub use filter::Refusal;
 pub use reservations::Reservations;
-pub use working::ShareReason;
+pub use share_reason::ShareReason;
 
 use crate::{assign::Strategy, attempt::Attempt};
 
@@ -84,11 +84,8 @@ pub fn still_members(targets: &[TargetCluster], clusters: &[&Cluster]) -> Vec<Ta
     let staying = clusters.iter().filter(|cluster| !targets.is_empty() && !cluster.is_leaving());
     let mut names = Vec::from_iter(staying.map(|cluster| cluster.metadata.name()));
     names.sort_unstable();
-    targets
-        .iter()
-        .filter(|target| names.binary_search(&target.name.as_str()).is_ok())
-        .cloned()
-        .collect()
+    let is_member = |target: &&TargetCluster| names.binary_search(&target.name.as_str()).is_ok();
+    targets.iter().filter(is_member).cloned().collect()
 }
 
 /// Tries the group in use, and then the others from the first on.
@@ -116,16 +113,16 @@ fn place(
     if first.failure.is_none() || is_settled {
         return first;
     }
-    let mut may_pass = first.may_pass();
+    let mut is_transient = first.is_transient();
     for term in earlier.iter().chain(later.iter().skip(1)) {
         let decision = attempt(Some(term), false);
         if decision.failure.is_none() {
             return decision;
         }
-        may_pass |= decision.may_pass();
+        is_transient |= decision.is_transient();
     }
     // The user chose a destination that cannot take the object yet. Keep the current clusters,
     // so that the object still runs somewhere.
-    let clusters = if may_pass { current.to_vec() } else { Vec::new() };
+    let clusters = if is_transient { current.to_vec() } else { Vec::new() };
     Decision { clusters, group: request.group.map(Into::into), ..first }
 }

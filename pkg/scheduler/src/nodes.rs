@@ -3,7 +3,7 @@
 use flotilla_api::{
     binding::NodeClaim,
     capacity::{HOST_LABEL, NodePool},
-    selector::NodeRequirement,
+    selector::{NodeRequirement, NodeSelectorTerm},
 };
 
 use crate::taints;
@@ -18,20 +18,18 @@ pub fn accept(pool: &NodePool, host: Option<&str>, omitted: &[String], claim: &N
     let meets = |test: &NodeRequirement| is_unknown(&test.key) || passes(test, label(&test.key));
     let is_tolerated =
         |taint| claim.tolerations.iter().any(|toleration| taints::tolerates(toleration, taint));
+    let has_label = |(key, value): (&String, &String)| is_unknown(key) || label(key) == Some(value);
+    // The one field that can be tested is the node's name, which is its host name as a rule.
+    let is_named = |test: &NodeRequirement| is_unknown(HOST_LABEL) || passes(test, host);
+    let matches = |NodeSelectorTerm { match_expressions, match_fields }: &NodeSelectorTerm| {
+        !(match_expressions.is_empty() && match_fields.is_empty())
+            && match_expressions.iter().all(meets)
+            && match_fields.iter().all(is_named)
+    };
+    let mut required = claim.hard_node_affinity.iter();
     pool.taints.iter().all(is_tolerated)
-        && claim
-            .node_selector
-            .iter()
-            .all(|(key, value)| is_unknown(key) || label(key) == Some(value))
-        && claim.hard_node_affinity.iter().all(|selector| {
-            selector.node_selector_terms.iter().any(|term| {
-                // The one field that can be tested is the node's name, which is its host name as a rule.
-                let is_named = |test| is_unknown(HOST_LABEL) || passes(test, host);
-                !(term.match_expressions.is_empty() && term.match_fields.is_empty())
-                    && term.match_expressions.iter().all(meets)
-                    && term.match_fields.iter().all(is_named)
-            })
-        })
+        && claim.node_selector.iter().all(has_label)
+        && required.all(|nodes| nodes.node_selector_terms.iter().any(matches))
 }
 
 fn passes(test: &NodeRequirement, value: Option<&str>) -> bool {

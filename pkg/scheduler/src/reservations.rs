@@ -8,7 +8,9 @@ use std::{
 };
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, binding::BindingSpec, capacity::ContainerResources,
+    Cluster, MetaExt, ObjectId,
+    binding::{BindingSpec, TargetCluster, WorkloadAffinityGroups},
+    capacity::ContainerResources,
 };
 
 use crate::{
@@ -43,8 +45,7 @@ struct Reservation {
 
 #[derive(Clone, PartialEq)]
 struct Peer {
-    affinity: Option<String>,
-    anti_affinity: Option<String>,
+    groups: WorkloadAffinityGroups,
     clusters: BTreeSet<String>,
 }
 
@@ -52,11 +53,7 @@ impl Peer {
     fn of(spec: &BindingSpec) -> Option<Self> {
         let groups = spec.workload_affinity_groups.clone()?;
         let clusters = spec.clusters.iter().map(|target| target.name.clone()).collect();
-        Some(Self {
-            affinity: groups.affinity_group,
-            anti_affinity: groups.anti_affinity_group,
-            clusters,
-        })
+        Some(Self { groups, clusters })
     }
 }
 
@@ -104,23 +101,17 @@ impl Reservations {
             let reservation = self.reserved.get_mut(&cluster).and_then(|all| all.remove(id));
             earlier.extend(reservation.map(|reservation| (cluster, reservation.counted)));
         }
-        if let Some(spec) =
-            spec.filter(|spec| spec.replicas.is_some() || !spec.components.is_empty())
-        {
-            let needs = Arc::<[Need]>::from(self.needs(id, spec));
-            for target in &spec.clusters {
-                let share = target.replicas.unwrap_or(1);
-                let owed = share.saturating_sub(started(&target.name)).max(0);
-                let counted =
-                    earlier.get(&target.name).map_or(owed, |before| owed.max(share.min(*before)));
-                if counted > 0 {
-                    let reservation = Reservation { needs: needs.clone(), share, owed, counted };
-                    self.reserved
-                        .entry(target.name.clone())
-                        .or_default()
-                        .insert(id.clone(), reservation);
-                    self.reserved_in.entry(id.clone()).or_default().insert(target.name.clone());
-                }
+        let spec = spec.filter(|spec| spec.replicas.is_some() || !spec.components.is_empty());
+        let Some(spec) = spec else { return };
+        let needs = Arc::<[Need]>::from(self.needs(id, spec));
+        for TargetCluster { name, replicas } in &spec.clusters {
+            let share = replicas.unwrap_or(1);
+            let owed = share.saturating_sub(started(name)).max(0);
+            let counted = earlier.get(name).map_or(owed, |before| owed.max(share.min(*before)));
+            if counted > 0 {
+                let reservation = Reservation { needs: needs.clone(), share, owed, counted };
+                self.reserved.entry(name.clone()).or_default().insert(id.clone(), reservation);
+                self.reserved_in.entry(id.clone()).or_default().insert(name.clone());
             }
         }
     }
@@ -140,9 +131,9 @@ impl Reservations {
         let peers = self.peers.entry(id.namespace.clone()).or_default();
         let old = peers.remove(id);
         let is_related = |other: &Peer| {
-            old.iter().chain(&new).any(|own| {
-                is_same(&own.affinity, &other.affinity)
-                    || is_same(&own.anti_affinity, &other.anti_affinity)
+            old.iter().chain(&new).any(|Peer { groups, .. }| {
+                is_same(&groups.affinity_group, &other.groups.affinity_group)
+                    || is_same(&groups.anti_affinity_group, &other.groups.anti_affinity_group)
             })
         };
         let related =
@@ -226,10 +217,10 @@ impl Reservations {
         {
             let name = || format!("{} {}", other.kind, other.name);
             match peer.clusters.contains(cluster) {
-                false if is_same(&own.affinity_group, &peer.affinity) => {
+                false if is_same(&own.affinity_group, &peer.groups.affinity_group) => {
                     return Err(Refusal::Apart(name()));
                 }
-                true if is_same(&own.anti_affinity_group, &peer.anti_affinity) => {
+                true if is_same(&own.anti_affinity_group, &peer.groups.anti_affinity_group) => {
                     return Err(Refusal::Together(name()));
                 }
                 _ => {}

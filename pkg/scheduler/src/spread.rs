@@ -80,12 +80,8 @@ pub fn select<'a>(
     }
     let mut ranked = candidates.to_vec();
     ranked.sort_by_key(|candidate| {
-        (
-            candidate.tier,
-            !candidate.is_preferred,
-            candidate.held.is_none(),
-            Reverse((candidate.weight, candidate.capacity())),
-        )
+        let size = (candidate.weight, candidate.capacity());
+        (candidate.tier, !candidate.is_preferred, candidate.held.is_none(), Reverse(size))
     });
     let with_room: Vec<_> =
         ranked.iter().filter(|candidate| candidate.capacity() > 0).copied().collect();
@@ -129,23 +125,20 @@ impl<'a, 'c> Search<'a, 'c> {
         let min =
             |constraint: &SpreadConstraint| constraint.min_groups.unwrap_or(1).max(1) as usize;
         // Two regions take two clusters, whatever the bound on clusters says.
-        let spanning = constraints
-            .iter()
-            .filter(|constraint| constraint.spread_by_field != Some(SpreadField::Zone));
-        let fewest_clusters = spanning.map(min).max().unwrap_or(1);
+        let spans =
+            |constraint: &&SpreadConstraint| constraint.spread_by_field != Some(SpreadField::Zone);
+        let fewest_clusters = constraints.iter().filter(spans).map(min).max().unwrap_or(1);
         let bound = |constraint: &SpreadConstraint| {
             let max = constraint.max_groups.filter(|max| *max > 0).map(|max| max as usize);
             let floor = if is_by_cluster(constraint) { fewest_clusters } else { 0 };
+            let groups = ranked.iter().map(|candidate| groups(constraint, candidate.cluster));
             Bound {
                 noun: noun(constraint),
                 min: min(constraint),
                 max: max.map_or(usize::MAX, |max| max.max(floor)),
                 is_by_cluster: is_by_cluster(constraint),
                 is_frugal: max.is_some() && !is_by_cluster(constraint),
-                groups: ranked
-                    .iter()
-                    .map(|candidate| groups(constraint, candidate.cluster))
-                    .collect(),
+                groups: groups.collect(),
             }
         };
         Self { ranked, bounds: constraints.iter().map(bound).collect(), wanted: wanted.into() }
@@ -180,14 +173,9 @@ impl<'a, 'c> Search<'a, 'c> {
     }
 
     /// How many groups of one bound a selection has, and how many more a candidate would bring.
-    fn counts(
-        &self,
-        selection: &Selection,
-        bound: usize,
-        candidate: Option<usize>,
-    ) -> (usize, usize) {
+    fn counts(&self, selection: &Selection, bound: usize, candidate: usize) -> (usize, usize) {
         let open = selection.open.get(&bound);
-        let groups = candidate.iter().flat_map(|&index| &self.bounds[bound].groups[index]);
+        let groups = self.bounds[bound].groups[candidate].iter();
         let new = groups.filter(|group| open.is_none_or(|open| !open.contains(*group)));
         (open.map_or(0, BTreeSet::len), new.count())
     }
@@ -195,7 +183,7 @@ impl<'a, 'c> Search<'a, 'c> {
     fn fits(&self, selection: &Selection, index: usize) -> bool {
         !selection.members.contains(&index)
             && self.bounds.iter().enumerate().all(|(which, bound)| {
-                let (open, new) = self.counts(selection, which, Some(index));
+                let (open, new) = self.counts(selection, which, index);
                 open + new <= bound.max
             })
     }
@@ -207,7 +195,7 @@ impl<'a, 'c> Search<'a, 'c> {
     /// Whether a candidate would open a group beyond the minimum of a frugal bound.
     fn is_extravagant(&self, selection: &Selection, index: usize) -> bool {
         self.bounds.iter().enumerate().any(|(which, bound)| {
-            let (open, new) = self.counts(selection, which, Some(index));
+            let (open, new) = self.counts(selection, which, index);
             bound.is_frugal && new > 0 && open >= bound.min
         })
     }
@@ -229,15 +217,15 @@ impl<'a, 'c> Search<'a, 'c> {
         order: &[usize],
         steps: &mut usize,
     ) -> Option<Selection<'c>> {
-        let unmet = (0..self.bounds.len())
-            .filter(|&which| self.counts(&selection, which, None).0 < self.bounds[which].min);
+        let open = |which| selection.open.get(&which).map_or(0, BTreeSet::len);
+        let unmet = (0..self.bounds.len()).filter(|&which| open(which) < self.bounds[which].min);
         // The bound on clusters goes last, since whatever serves another serves it too.
         let Some(unmet) = unmet.min_by_key(|&which| self.bounds[which].is_by_cluster) else {
             return Some(selection);
         };
         // Lazily, since the first option mostly leads to a result.
         let usable = order.iter().copied().filter(|&index| {
-            self.counts(&selection, unmet, Some(index)).1 > 0 && self.fits(&selection, index)
+            self.counts(&selection, unmet, index).1 > 0 && self.fits(&selection, index)
         });
         let is_extravagant = |index: &usize| self.is_extravagant(&selection, *index);
         let frugal = usable.clone().filter(|index| !is_extravagant(index));

@@ -30,7 +30,7 @@ pub fn effective(cluster: &Cluster) -> Vec<Taint> {
 
 /// Until when a taint is tolerated: [`Timestamp::MIN`] if no toleration matches it, and
 /// [`Timestamp::MAX`] if for ever.
-pub fn borne_until(taint: &Taint, tolerations: &[Toleration], now: Timestamp) -> Timestamp {
+pub fn tolerated_until(taint: &Taint, tolerations: &[Toleration], now: Timestamp) -> Timestamp {
     let matching = || tolerations.iter().filter(|toleration| tolerates(toleration, taint));
     let limits = matching().filter_map(|toleration| toleration.toleration_seconds);
     match limits.min().filter(|_| taint.effect == TaintEffect::NoExecute) {
@@ -50,7 +50,7 @@ pub fn eviction<'a>(
 ) -> Option<(Timestamp, &'a Taint)> {
     let evicting =
         cluster.spec.taints.iter().filter(|taint| taint.effect == TaintEffect::NoExecute);
-    let ends = evicting.map(|taint| (borne_until(taint, tolerations, now), taint));
+    let ends = evicting.map(|taint| (tolerated_until(taint, tolerations, now), taint));
     ends.filter(|(end, _)| *end < Timestamp::MAX).min_by_key(|(end, _)| *end)
 }
 

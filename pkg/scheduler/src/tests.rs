@@ -56,11 +56,8 @@ impl Case {
     }
 
     fn at(mut self, current: &[(&str, i32)]) -> Self {
-        let target = |&(name, share): &(&str, i32)| TargetCluster {
-            name: name.into(),
-            replicas: Some(share),
-        };
-        self.spec.clusters = current.iter().map(target).collect();
+        let target = |name: &str, share| TargetCluster { name: name.into(), replicas: Some(share) };
+        self.spec.clusters = current.iter().map(|&(name, share)| target(name, share)).collect();
         self
     }
 
@@ -85,6 +82,11 @@ impl Case {
             now: Timestamp::from_second(100).unwrap(),
         };
         schedule(&request, &Vec::from_iter(&self.fleet), &self.reservations)
+    }
+
+    /// How many more replicas fit in a cluster.
+    fn room(&self, cluster: &Cluster) -> i32 {
+        self.reservations.room(cluster, &self.id, &self.reservations.needs(&self.id, &self.spec)).0
     }
 
     /// Such as `a=1 b=2`, and then the reason for any failure.
@@ -134,11 +136,8 @@ fn tolerations_follow_kubernetes_rules() {
 #[test]
 fn a_cluster_has_its_largest_weight_and_none_without_a_match() {
     let shares = |list: Value, total| {
-        Case::new(
-            json!({"replicaScheduling": {"weightPreference": {"staticWeightList": list}}}),
-            total,
-        )
-        .shares()
+        let division = json!({"weightPreference": {"staticWeightList": list}});
+        Case::new(json!({"replicaScheduling": division}), total).shares()
     };
     let rule = |names: &[&str], weight| json!({"targetCluster": {"clusterNames": names}, "weight": weight});
     assert_eq!(shares(json!([rule(&["a", "b"], 1), rule(&["b"], 3)]), 9), "a=2 b=7");
@@ -229,17 +228,13 @@ fn every_kind_of_spread_selects_under_every_strategy() {
     ];
     let by =
         |field: &str, min, max| json!({"spreadByField": field, "minGroups": min, "maxGroups": max});
+    let one_site = json!({"spreadByLabel": "site", "maxGroups": 1});
     let cases = [
         (json!({}), 1, json!([by("cluster", 1, 1)]), "nowhere=1"),
         (json!({}), 1, json!([by("cluster", 5, 5)]), "SchedulerError"),
         (json!({}), 1, json!([by("region", 2, 2), by("cluster", 1, 1)]), "e1=1 u1=1"),
         (json!({}), 1, json!([by("region", 1, 1), by("cluster", 2, 0)]), "e1=1 e2=1"),
-        (
-            json!({}),
-            1,
-            json!([{"spreadByLabel": "site", "maxGroups": 1}, by("cluster", 2, 2)]),
-            "e1=1 e2=1",
-        ),
+        (json!({}), 1, json!([one_site, by("cluster", 2, 2)]), "e1=1 e2=1"),
         (divided(), 4, json!([by("provider", 2, 0), by("cluster", 1, 2)]), "e1=2 u1=2"),
         (aggregated(), 4, json!([by("zone", 2, 0)]), "e1=1 u1=3"),
         (dynamic(), 11, json!([by("region", 1, 1)]), "e1=6 e2=5"),
@@ -263,33 +258,25 @@ fn room_is_counted_node_by_node_with_selectors_taints_and_quotas() {
     }))
     .unwrap();
     let tolerant = json!({"tolerations": [{"operator": "Exists"}]});
+    let on_big = with(tolerant.clone(), "nodeSelector", json!({"kubernetes.io/hostname": "big"}));
     let affinity = |operator: &str| json!({"hardNodeAffinity": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "disk", "operator": operator, "values": ["2"]}]}]}});
     let cases = [
         ("shop", json!({"cpu": 1}), json!({}), 4),
         ("shop", json!({"cpu": 2}), json!({}), 0),
         ("shop", json!({"cpu": 1}), tolerant.clone(), 12),
         ("shop", json!({"x.io/gpu": 1}), json!({}), 0),
-        ("shop", json!({"x.io/gpu": 1}), tolerant.clone(), 2),
-        (
-            "shop",
-            json!({}),
-            with(tolerant, "nodeSelector", json!({"kubernetes.io/hostname": "big"})),
-            9,
-        ),
+        ("shop", json!({"x.io/gpu": 1}), tolerant, 2),
+        ("shop", json!({}), on_big, 9),
         ("shop", json!({}), affinity("Gt"), 36),
         ("shop", json!({}), affinity("Lt"), 0),
         ("capped", json!({"cpu": 1}), json!({}), 3),
     ];
     for (namespace, request, claim, expected) in cases {
         let requirements = json!({"resourceRequest": request, "nodeClaim": claim});
-        let spec = BindingSpec {
-            replica_requirements: from_value(requirements.clone()).unwrap(),
-            ..BindingSpec::default()
-        };
-        let table = capacity::Table::of(&member);
-        let room = capacity::RemainingCapacity::new(&member, &table)
-            .room(namespace, &capacity::Need::of(&spec, Default::default()));
-        assert_eq!(room, expected, "{requirements}");
+        let mut case = Case::new(json!({}), 1);
+        case.id.namespace = Some(namespace.into());
+        case.spec.replica_requirements = from_value(requirements.clone()).unwrap();
+        assert_eq!(case.room(&member), expected, "{requirements}");
     }
 }
 
@@ -352,11 +339,7 @@ fn a_new_version_of_a_cluster_is_measured_anew() {
     for (cpus, version) in [(10, Some("1")), (3, Some("2")), (7, None), (5, None)] {
         let mut member = cluster("a", cpus, json!({}));
         member.metadata.resource_version = version.map(Into::into);
-        let room = case
-            .reservations
-            .room(&member, &case.id, &case.reservations.needs(&case.id, &case.spec))
-            .0;
-        assert_eq!(i64::from(room), cpus);
+        assert_eq!(i64::from(case.room(&member)), cpus);
     }
 }
 
@@ -366,10 +349,7 @@ fn a_status_too_wide_to_be_true_has_no_room() {
     let nodes = &mut member.status.as_mut().unwrap().free_capacity.as_mut().unwrap().pools[0].nodes;
     nodes[0].free.extend((0..50_000).map(|index| (index.to_string(), Default::default())));
     nodes.resize(30_000, Default::default());
-    assert_eq!(
-        case.reservations.room(&member, &case.id, &case.reservations.needs(&case.id, &case.spec)).0,
-        0
-    );
+    assert_eq!(case.room(&member), 0);
 }
 
 #[test]
@@ -380,11 +360,7 @@ fn each_of_many_reservations_takes_its_part_of_the_nodes() {
     for number in 1..=60 {
         let other = ObjectId::new("apps/v1", "Deployment", Some("shop"), &number.to_string());
         case.reservations.record(&other, Some(&case.spec), |_| 0);
-        let room = case
-            .reservations
-            .room(&member, &case.id, &case.reservations.needs(&case.id, &case.spec))
-            .0;
-        assert_eq!(room, 200 - 3 * number);
+        assert_eq!(case.room(&member), 200 - 3 * number);
     }
 }
 
@@ -433,11 +409,6 @@ fn quotas_on_limits_and_the_defaults_of_limit_ranges_are_counted() {
     ] {
         let mut case = by_room(1, json!({}), [capacity.clone(), json!({})]);
         case.reservations.set_containers(&case.id, from_value(containers).unwrap());
-        let needs = case.reservations.needs(&case.id, &case.spec);
-        assert_eq!(
-            case.reservations.room(&case.fleet[0], &case.id, &needs).0,
-            expected,
-            "{capacity}"
-        );
+        assert_eq!(case.room(&case.fleet[0]), expected, "{capacity}");
     }
 }

@@ -1,15 +1,16 @@
 //! Whether the new copies of a move work, so that the old ones may go.
 
 use flotilla_api::{
-    Cluster, MetaExt,
+    Cluster,
     binding::{BindingSpec, EvictionTask},
     condition::Condition,
 };
-use flotilla_scheduler::taints;
 use jiff::Timestamp;
 
 use super::{
     MovePhase, MoveStatus,
+    due::eviction,
+    find,
     tasks::{BY_FAILURE, BY_RESCHEDULING, deadline, is_direct, is_over, timeout_at, to_clear},
 };
 use crate::{Binding, Children, scheduling_state::SchedulingState};
@@ -29,13 +30,13 @@ pub fn advance(
         && !spec.clusters.is_empty()
         && to_clear(&spec, now).all(|name| children.work_in(name).is_none());
     binding.spec.graceful_eviction_tasks.retain(|task| {
-        let has_arrived = is_delivered && arrival.laggards(task).is_empty();
-        arrival.cluster(&task.from_cluster).is_some()
+        let has_arrived = is_delivered && arrival.awaited_by(task).is_empty();
+        find(clusters, &task.from_cluster).is_some()
             && (arrival.is_blocked(task) || !is_over(task, has_arrived, now))
     });
     let awaited = SchedulingState::edit(binding, |state| {
         let shrinking = Vec::from_iter(state.old_shares.keys().map(String::as_str));
-        let (from, behind) = (shrinking.first()?, arrival.laggards_for_shares(&shrinking));
+        let (from, behind) = (shrinking.first()?, arrival.awaited_for_shares(&shrinking));
         let place = behind.first().copied().unwrap_or("its other clusters");
         let message = format!("{from} keeps its larger share until it is healthy in {place}");
         if is_delivered && behind.is_empty() {
@@ -58,7 +59,7 @@ pub struct Arrival<'a> {
 
 impl<'a> Arrival<'a> {
     /// The chosen clusters that a task still waits for.
-    pub fn laggards(&self, task: &EvictionTask) -> Vec<&'a str> {
+    pub fn awaited_by(&self, task: &EvictionTask) -> Vec<&'a str> {
         let from = &task.from_cluster;
         let needs_health = task.reason == BY_FAILURE || self.children.has_served(from);
         let is_edit = task.reason == BY_RESCHEDULING;
@@ -74,7 +75,7 @@ impl<'a> Arrival<'a> {
     }
 
     /// The clusters that have yet to run the replicas which the `shrinking` ones give up.
-    fn laggards_for_shares(&self, shrinking: &[&str]) -> Vec<&'a str> {
+    fn awaited_for_shares(&self, shrinking: &[&str]) -> Vec<&'a str> {
         let is_awaited = |name: &&str| {
             let has_replaced =
                 |from: &&str| self.has_taken_over(name, from, self.children.has_served(from));
@@ -106,7 +107,7 @@ impl<'a> Arrival<'a> {
             (MovePhase::AwaitingRemoval, format!("{removal}, or until {end}"))
         } else {
             let limit = deadline(task).map(|at| format!(", or until {at}")).unwrap_or_default();
-            let place = self.laggards(task).first().copied().unwrap_or("its new clusters");
+            let place = self.awaited_by(task).first().copied().unwrap_or("its new clusters");
             let message =
                 format!("the move from {from} lasts until it is healthy in {place}{limit}");
             (MovePhase::AwaitingReplacement, message)
@@ -118,15 +119,9 @@ impl<'a> Arrival<'a> {
         self.spec.clusters.iter().map(|target| &*target.name)
     }
 
-    fn cluster(&self, name: &str) -> Option<&Cluster> {
-        self.clusters.iter().copied().find(|cluster| cluster.metadata.name() == name)
-    }
-
     fn is_evicted(&self, name: &str) -> bool {
-        let tolerations =
-            self.spec.placement.as_ref().map_or(&[][..], |rules| &rules.cluster_tolerations);
         let eviction =
-            self.cluster(name).and_then(|cluster| taints::eviction(cluster, tolerations, self.now));
+            find(self.clusters, name).and_then(|cluster| eviction(cluster, self.spec, self.now));
         eviction.is_some_and(|(end, _)| end <= self.now)
     }
 
@@ -138,7 +133,7 @@ impl<'a> Arrival<'a> {
         // An object that its operator has not reconciled yet can look healthy.
         let has_reported =
             self.children.reflected(from).is_none() || self.children.reflected(name).is_some();
-        self.cluster(name).is_some_and(Cluster::is_ready)
+        find(self.clusters, name).is_some_and(Cluster::is_ready)
             && match needs_health {
                 true => work.is_well() && has_reported,
                 false => work.applied_condition().is_some_and(Condition::holds),

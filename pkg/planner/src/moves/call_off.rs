@@ -30,7 +30,7 @@ impl MovePlanner<'_> {
         let spec = &binding.spec;
         let is_unfit = |target: &TargetCluster| {
             self.cluster(&target.name).is_none()
-                || self.eviction_from(&target.name, spec).is_some_and(|(end, _)| end <= self.now)
+                || self.eviction_from(&target.name, binding).is_some_and(|(end, _)| end <= self.now)
         };
         let is_open = trigger(binding) != Trigger::Routine;
         let is_futile = spec.clusters.is_empty() || spec.clusters.iter().any(is_unfit);
@@ -39,7 +39,7 @@ impl MovePlanner<'_> {
         let (mut recheck, mut homes) = (None, Vec::new());
         for task in &spec.graceful_eviction_tasks {
             let Some(overdue) = self.overdue_at(task, binding) else { continue };
-            let has_arrived = arrival.laggards(task).is_empty();
+            let has_arrived = arrival.awaited_by(task).is_empty();
             if is_open || is_futile || (overdue <= self.now && !has_arrived) {
                 homes.push(task.clone());
             } else if self.now < overdue && overdue < Timestamp::MAX {
@@ -54,7 +54,7 @@ impl MovePlanner<'_> {
 
     /// `None` if the task cannot be cancelled, because its cause lasts or its old copy may be gone.
     fn overdue_at(&self, task: &EvictionTask, binding: &Binding) -> Option<Timestamp> {
-        let patience = match &*task.reason {
+        let timeout = match &*task.reason {
             _ if task.suppress_deletion.is_some() => return None,
             BY_TAINT | BY_REGROUPING => EVICTION_TIMEOUT_SECONDS,
             BY_FAILBACK => FAILBACK_TIMEOUT_SECONDS,
@@ -63,9 +63,9 @@ impl MovePlanner<'_> {
         };
         let home = &task.from_cluster;
         let is_fit = self.cluster(home).is_some_and(|cluster| cluster.is_ready())
-            && self.eviction_from(home, &binding.spec).is_none()
+            && self.eviction_from(home, binding).is_none()
             && (tasks::keeps(&binding.spec, home) || self.children.work_in(home).is_some());
-        is_fit.then_some(after(task.creation_timestamp.as_ref()?, patience))
+        is_fit.then_some(after(task.creation_timestamp.as_ref()?, timeout))
     }
 
     /// The binding with the clusters of `homes` chosen again, as far as the scheduler agrees. Every

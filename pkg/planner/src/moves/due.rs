@@ -2,6 +2,7 @@
 //! in which it stays unhealthy.
 
 use flotilla_api::{
+    Cluster,
     binding::{BindingSpec, EvictionTask},
     policy::{PurgeMode, StatePreservationRule},
     work::Health,
@@ -37,22 +38,19 @@ impl MovePlanner<'_> {
         due
     }
 
-    /// When a taint evicts the object from a cluster, and that taint's name.
+    /// As [`eviction`], for a cluster that is still a member.
     pub(super) fn eviction_from(
         &self,
         name: &str,
-        spec: &BindingSpec,
+        binding: &Binding,
     ) -> Option<(Timestamp, String)> {
-        let tolerations =
-            spec.placement.as_ref().map_or(&[][..], |placement| &placement.cluster_tolerations);
-        let (end, taint) = taints::eviction(self.cluster(name)?, tolerations, self.now)?;
-        Some((end, taints::name(taint)))
+        eviction(self.cluster(name)?, &binding.spec, self.now)
     }
 
     fn add_tainted(&self, binding: &Binding, due: &mut DueEvictions) {
         let rules = binding.spec.failover.as_ref().and_then(|failover| failover.cluster.as_ref());
-        for name in binding.spec.clusters.iter().map(|target| &target.name) {
-            match self.eviction_from(name, &binding.spec) {
+        for name in binding.chosen() {
+            match self.eviction_from(name, binding) {
                 Some((end, taint)) if end <= self.now => {
                     let message = format!("the taint {taint} is not tolerated");
                     due.tasks.push(EvictionTask {
@@ -75,8 +73,7 @@ impl MovePlanner<'_> {
                 self.children.work_in(name).map(|work| report_of(work, self.cluster(name)));
             rules.is_some() && report.is_some_and(|report| report.health == Some(Health::Unhealthy))
         };
-        let names = binding.spec.clusters.iter().map(|target| &target.name);
-        let unhealthy = Vec::from_iter(names.filter(is_unhealthy).cloned());
+        let unhealthy = Vec::from_iter(binding.chosen().filter(is_unhealthy).cloned());
         let clocks = SchedulingState::edit(binding, |state| {
             state.unhealthy_since.retain(|name, _| unhealthy.contains(name));
             for name in unhealthy {
@@ -104,6 +101,16 @@ impl MovePlanner<'_> {
             }
         }
     }
+}
+
+/// When a taint evicts the object from a cluster, and that taint's name.
+pub fn eviction(
+    cluster: &Cluster,
+    spec: &BindingSpec,
+    now: Timestamp,
+) -> Option<(Timestamp, String)> {
+    let tolerations = spec.placement.as_ref().map_or(&[][..], |rules| &rules.cluster_tolerations);
+    taints::eviction(cluster, tolerations, now).map(|(end, taint)| (end, taints::name(taint)))
 }
 
 pub fn bring_forward(timer: &mut Option<Timestamp>, to: Timestamp) {

@@ -48,12 +48,8 @@ impl MovePlanner<'_> {
         if end > self.now {
             return bring_forward(&mut outcome.again_at, end);
         }
-        self.keep_dropped(
-            binding,
-            &mut trial,
-            BY_FAILBACK,
-            "a cluster that it prefers has recovered",
-        );
+        let why = "a cluster that it prefers has recovered";
+        self.keep_dropped(binding, &mut trial, BY_FAILBACK, why);
         match self.begin(binding, trial, "it is to return to a cluster that it prefers") {
             Ok(decision) => outcome.decision = decision,
             Err(held) => outcome.held = Some(held),
@@ -71,7 +67,7 @@ impl MovePlanner<'_> {
         let mut recovered = Timestamp::UNIX_EPOCH;
         for name in gained {
             let ready = self.cluster(name)?.ready_condition().filter(|ready| ready.holds())?;
-            let is_untainted = self.eviction_from(name, &binding.spec).is_none();
+            let is_untainted = self.eviction_from(name, binding).is_none();
             recovered = recovered.max(is_untainted.then_some(ready.last_transition_time.0)?);
         }
         (is_nearer && trial.decision.failure.is_none()).then_some((trial, recovered))

@@ -39,14 +39,12 @@ impl MovePlanner<'_> {
     /// The old copy stays, and a replacement that has made no progress is removed.
     fn call_off_overtaken_moves(&self, binding: &mut Binding) {
         let has_progressed = |name: &str| {
-            self.children
-                .work_in(name)
-                .is_some_and(|work| jobs::has_progressed(&self.children.id, work))
+            let work = self.children.work_in(name);
+            work.is_some_and(|work| jobs::has_progressed(&self.children.id, work))
         };
         let spec = &mut binding.spec;
-        for task in
-            spec.graceful_eviction_tasks.extract_if(.., |task| has_progressed(&task.from_cluster))
-        {
+        let tasks = &mut spec.graceful_eviction_tasks;
+        for task in tasks.extract_if(.., |task| has_progressed(&task.from_cluster)) {
             spec.clusters.retain(|target| {
                 target.name != task.from_cluster
                     && (task.clusters_before_failover.contains(&target.name)
@@ -60,13 +58,12 @@ impl MovePlanner<'_> {
     fn why_it_should_move(&self, binding: &Binding) -> Option<String> {
         const RULE: &str = "because moving a Job that has started would lose or repeat work";
         let finished = jobs::finished_shares(binding);
-        let names = binding.spec.clusters.iter().map(|target| &target.name);
-        for name in names.filter(|name| !finished.contains_key(*name)) {
+        for name in binding.chosen().filter(|name| !finished.contains_key(*name)) {
             if self.cluster(name).is_none() {
                 return Some(format!("its share waits for {name} to join again, {RULE}"));
             }
             let is_done = self.children.work_in(name).is_some_and(|work| jobs::has_finished(work));
-            let eviction = self.eviction_from(name, &binding.spec).filter(|_| !is_done);
+            let eviction = self.eviction_from(name, binding).filter(|_| !is_done);
             if let Some((_, taint)) = eviction.filter(|(end, _)| *end <= self.now) {
                 return Some(format!("it stays in {name} despite the taint {taint}, {RULE}"));
             }

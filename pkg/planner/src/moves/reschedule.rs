@@ -7,10 +7,9 @@ use flotilla_api::{
     binding::{BindingSpec, EvictionTask, TargetCluster},
     policy::PurgeMode,
 };
-use flotilla_scheduler::webster;
 
 use super::{MovePhase, MovePlanner, MoveStatus, Outcome, Statefulness, tasks::BY_RESCHEDULING};
-use crate::{Binding, scheduling_state::SchedulingState};
+use crate::{Binding, schedule, scheduling_state::SchedulingState};
 
 impl MovePlanner<'_> {
     /// Turns the change from `before` to the newly chosen clusters into a graceful move.
@@ -25,25 +24,23 @@ impl MovePlanner<'_> {
             let message = format!("it keeps its share in {cluster}, because {why}");
             outcome.held = Some(MoveStatus { phase: MovePhase::Stranded, message });
             *binding = before.clone();
-            if before.was_divided() {
-                rescale(&mut binding.spec);
+            if let Some(total) = binding.spec.replicas.filter(|_| before.was_divided()) {
+                schedule::rescale(&mut binding.spec.clusters, total, 0);
             }
             outcome.decision.clusters.clone_from(&binding.spec.clusters);
             return;
         }
         let shrunk = shrunk(before, binding);
         let is_direct = must_not_overlap(&binding.spec);
-        let is_same_total = binding.spec.replicas.map(i64::from) == total(&before.spec.clusters);
+        let shares = before.spec.clusters.iter().map(|target| target.replicas.map(i64::from));
+        let is_same_total = binding.spec.replicas.map(i64::from) == shares.sum::<Option<i64>>();
         let kept = if is_same_total && !is_direct { shrunk } else { BTreeMap::new() };
         SchedulingState::edit(binding, |state| state.old_shares = kept);
 
         // With fewer replicas and no other change, nothing has to arrive anywhere.
-        let is_gain = |new: &TargetCluster| {
-            let old = before.spec.clusters.iter().find(|old| old.name == new.name);
-            old.is_none_or(|old| old.replicas < new.replicas)
-        };
         let chosen = &binding.spec.clusters;
-        let is_move = !chosen.is_empty() && (!binding.divides() || chosen.iter().any(is_gain));
+        let has_gain = || chosen.iter().any(|new| before.would_gain(new));
+        let is_move = !chosen.is_empty() && (!binding.divides() || has_gain());
         let occupied = binding.occupied();
         for TargetCluster { name, .. } in before.occupied() {
             if occupied.iter().any(|target| target.name == name) || self.cluster(&name).is_none() {
@@ -71,7 +68,6 @@ impl MovePlanner<'_> {
 
     /// A cluster whose share would shrink, if more replicas are removed than the template scaled down by.
     fn loses_claims(&self, before: &Binding, binding: &Binding) -> Option<String> {
-        let placed = |name: &str| before.spec.clusters.iter().find(|old| old.name == name);
         // The binding does not list a retained copy, but that copy still runs its replicas.
         let left_over = |name: &str| {
             let manifest = self.children.work_in(name)?.spec.workload.manifests.first()?;
@@ -79,7 +75,7 @@ impl MovePlanner<'_> {
         };
         let (mut losses, mut returning) = (BTreeMap::new(), 0);
         for new in binding.spec.clusters.iter().filter(|_| binding.divides()) {
-            let running = match placed(&new.name) {
+            let running = match before.target(&new.name) {
                 Some(old) => old.replicas.map(i64::from),
                 None => left_over(&new.name).inspect(|replicas| returning += replicas),
             };
@@ -95,10 +91,10 @@ impl MovePlanner<'_> {
 
     /// A cluster that still qualifies keeps its copy at zero replicas, and so its claims.
     fn keep_emptied(&self, before: &Binding, binding: &mut Binding, outcome: &mut Outcome) {
-        let (occupied, refusals) = (binding.occupied(), &outcome.decision.refusals);
-        let emptied = before.spec.clusters.iter().map(|target| &target.name).filter(|name| {
+        let occupied = binding.occupied();
+        let emptied = before.chosen().filter(|name| {
             occupied.iter().all(|target| target.name != **name)
-                && refusals.iter().all(|(refused, _)| refused != *name)
+                && outcome.decision.refusals.iter().all(|(refused, _)| refused != *name)
                 && self.cluster(name).is_some()
                 && self.children.work_in(name).is_some()
         });
@@ -110,31 +106,12 @@ impl MovePlanner<'_> {
     }
 }
 
-/// Makes the shares add up to the replicas again, in their present proportions.
-fn rescale(spec: &mut BindingSpec) {
-    let Some(replicas) =
-        spec.replicas.filter(|count| Some(i64::from(*count)) != total(&spec.clusters))
-    else {
-        return;
-    };
-    let share = |target: &TargetCluster| i64::from(target.replicas.unwrap_or_default());
-    let weights = Vec::from_iter(spec.clusters.iter().map(|target| (&*target.name, share(target))));
-    let shares = webster::divide(replicas, &weights, "");
-    for (target, share) in spec.clusters.iter_mut().zip(shares) {
-        target.replicas = Some(share);
-    }
-}
-
-fn total(clusters: &[TargetCluster]) -> Option<i64> {
-    clusters.iter().map(|target| target.replicas.map(i64::from)).sum()
-}
-
 /// The chosen clusters that are to run fewer replicas than they do, each with what it runs.
 fn shrunk(before: &Binding, binding: &Binding) -> BTreeMap<String, i32> {
     let running = before.with_old_shares();
-    let running = &running.as_ref().unwrap_or(before).spec.clusters;
+    let running = running.as_ref().unwrap_or(before);
     let shrinks = |new: &TargetCluster| {
-        let old = running.iter().find(|old| old.name == new.name)?.replicas?;
+        let old = running.target(&new.name)?.replicas?;
         (new.replicas? < old).then(|| (new.name.clone(), old))
     };
     binding.spec.clusters.iter().filter(|_| binding.divides()).filter_map(shrinks).collect()

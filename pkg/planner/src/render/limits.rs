@@ -5,51 +5,46 @@ use flotilla_api::{
     size::{self, MAX_ANNOTATION_BYTES, MAX_DEPTH, MAX_WORK_BYTES},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
 use crate::{RenderError, Template};
 
-const TOO_LARGE: &str = "TooLarge";
 /// Room for the hub's ID, which the worker adds.
 const WORKERS_ANNOTATION_BYTES: usize = 64;
 
 pub fn check_depth(template: &Template, manifest: &Value) -> Result<(), RenderError> {
-    let cause = || format!("it is nested more than {MAX_DEPTH} levels deep");
-    match size::depth(manifest) > MAX_DEPTH {
-        true => Err(RenderError::new(TOO_LARGE, &template.id(), cause())),
-        false => Ok(()),
+    if size::depth(manifest) <= MAX_DEPTH {
+        return Ok(());
     }
+    too_large(template, format!("it is nested more than {MAX_DEPTH} levels deep"))
 }
 
-/// `copy` has our labels and annotations, and `unmarked` is the same object without them.
-pub fn check_annotations(
-    template: &Template,
-    copy: &ObjectMeta,
-    unmarked: impl FnOnce() -> ObjectMeta,
-) -> Result<(), RenderError> {
+/// `copy` has our labels and annotations.
+pub fn check_annotations(template: &Template, copy: &ObjectMeta) -> Result<(), RenderError> {
     let total = size::annotation_bytes(copy) + WORKERS_ANNOTATION_BYTES;
     if total <= MAX_ANNOTATION_BYTES {
         return Ok(());
     }
-    let own = size::annotation_bytes(&unmarked());
+    let unmarked = super::unmarked(json!({"metadata": copy}));
+    let own =
+        size::annotation_bytes(&ObjectMeta::deserialize(&unmarked["metadata"]).unwrap_or_default());
     let cause = format!(
         "its own annotations take {own} bytes and Flotilla's {}, which passes Kubernetes' limit of {MAX_ANNOTATION_BYTES}",
         total.saturating_sub(own)
     );
-    Err(RenderError::new(TOO_LARGE, &template.id(), cause))
+    too_large(template, cause)
 }
 
 pub fn check_size(template: &Template, work: &Work) -> Result<(), RenderError> {
     let bytes = work.stored_bytes();
-    let cause = || {
-        format!(
-            "its Work would take {} KiB, and the limit is {}",
-            bytes.div_ceil(1024),
-            MAX_WORK_BYTES >> 10
-        )
-    };
-    match bytes > MAX_WORK_BYTES {
-        true => Err(RenderError::new(TOO_LARGE, &template.id(), cause())),
-        false => Ok(()),
+    if bytes <= MAX_WORK_BYTES {
+        return Ok(());
     }
+    let [size, limit] = [bytes.div_ceil(1024), MAX_WORK_BYTES >> 10];
+    too_large(template, format!("its Work would take {size} KiB, and the limit is {limit}"))
+}
+
+fn too_large(template: &Template, cause: String) -> Result<(), RenderError> {
+    Err(RenderError::new("TooLarge", &template.id(), cause))
 }

@@ -26,16 +26,19 @@ fn run(mut manifest: Value, policies: &[&Override]) -> Result<Value, String> {
     // "hunter2", "${cluster.name}" and a byte that is not text.
     let data = json!({"edge": "aHVudGVyMg==", "nested": "JHtjbHVzdGVyLm5hbWV9", "binary": "/w=="});
     let secrets = Secrets::from([(ObjectId::new("v1", "Secret", Some("shop"), "keys"), data)]);
-    let applied = apply(
-        &mut manifest,
-        Some("/spec/containers"),
-        &from_value(cluster).unwrap(),
-        policies,
-        &secrets,
-    )
-    .map_err(|error| error.to_string())?;
+    let cluster = from_value(cluster).unwrap();
+    let applied = apply(&mut manifest, Some("/spec/containers"), &cluster, policies, &secrets)
+        .map_err(|error| error.to_string())?;
     assert!(!json!(applied).to_string().contains("hunter2"));
     Ok(manifest)
+}
+
+fn plain(operator: &str, path: &str, value: impl Serialize) -> Value {
+    json!({"plaintext": [{"operator": operator, "path": path, "value": value}]})
+}
+
+fn append(word: &str) -> Value {
+    json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": [word]}]})
 }
 
 fn overridden(image: &str, overriders: Value) -> Result<Value, String> {
@@ -69,15 +72,11 @@ fn each_overrider_has_its_effect() {
     let words =
         |operator, value| json!([{"containerName": "app", "operator": operator, "value": [value]}]);
     let map = |operator| json!([{"operator": operator, "value": {"app": "x", "new": "y"}}]);
-    let plain = |operator, path: &str, value| json!({"plaintext": [{"operator": operator, "path": path, "value": value}]});
     let field = |format: &str| json!({"fieldOverrider": [{"fieldPath": format!("/{format}"), format: [{"subPath": "/db/port", "operator": "replace", "value": 2}]}]});
-    let args = "/spec/containers/0/args";
+    let (command, args) = ("/spec/containers/0/command", "/spec/containers/0/args");
+    let variables = "${cluster.name} ${cluster.labels.a.io/site} ${cluster.zone:-z} ${HOME}";
     let cases = [
-        (
-            json!({"commandOverrider": words("add", "sh")}),
-            "/spec/containers/0/command",
-            json!(["sh"]),
-        ),
+        (json!({"commandOverrider": words("add", "sh")}), command, json!(["sh"])),
         (json!({"argsOverrider": words("remove", "a")}), args, json!(["b"])),
         (json!({"labelsOverrider": map("replace")}), "/metadata/labels", json!({"app": "x"})),
         (json!({"labelsOverrider": map("remove")}), "/metadata/labels", Value::Null),
@@ -87,15 +86,7 @@ fn each_overrider_has_its_effect() {
         (plain("add", "/spec/containers/-1/args/-", "c"), args, json!(["a", "b", "a", "c"])),
         (plain("replace", &format!("{args}/-2"), "c"), args, json!(["a", "c", "a"])),
         (plain("remove", &format!("{args}/0"), ""), args, json!(["b", "a"])),
-        (
-            plain(
-                "add",
-                "/a~1b",
-                "${cluster.name} ${cluster.labels.a.io/site} ${cluster.zone:-z} ${HOME}",
-            ),
-            "/a~1b",
-            json!("edge 7 z ${HOME}"),
-        ),
+        (plain("add", "/a~1b", variables), "/a~1b", json!("edge 7 z ${HOME}")),
     ];
     for (overriders, path, expected) in cases {
         let result = overridden("nginx", overriders.clone()).unwrap();
@@ -105,21 +96,20 @@ fn each_overrider_has_its_effect() {
 
 #[test]
 fn a_failure_names_the_policy_and_the_cause() {
-    let plain = |operator, path, value: Value| json!({"plaintext": [{"operator": operator, "path": path, "value": value}]});
     let tag = |value| json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": value}]});
     let cases = [
-        ("nginx", plain("replace", "/spec/nope", json!(1)), "there is nothing at /spec/nope"),
-        ("nginx", plain("add", "/spec/a/b", json!(1)), "there is nothing at /spec/a"),
-        ("nginx", plain("add", "spec", json!(1)), "does not begin with /"),
-        ("nginx", plain("remove", "/spec/containers/-2", json!(1)), "nothing at"),
+        ("nginx", plain("replace", "/spec/nope", 1), "there is nothing at /spec/nope"),
+        ("nginx", plain("add", "/spec/a/b", 1), "there is nothing at /spec/a"),
+        ("nginx", plain("add", "spec", 1), "does not begin with /"),
+        ("nginx", plain("remove", "/spec/containers/-2", 1), "nothing at"),
         (
             "nginx",
-            plain("replace", "/metadata/namespace", json!("bank")),
+            plain("replace", "/metadata/namespace", "bank"),
             "cannot change /metadata/namespace",
         ),
-        ("nginx", plain("add", "/metadata/labels/n", json!(1)), "malformed metadata"),
-        ("nginx", plain("add", "/x", json!("${cluster.zone}")), "no value for ${cluster.zone}"),
-        ("nginx", plain("add", "/x", json!("${cluster.nam}")), "not a variable"),
+        ("nginx", plain("add", "/metadata/labels/n", 1), "malformed metadata"),
+        ("nginx", plain("add", "/x", "${cluster.zone}"), "no value for ${cluster.zone}"),
+        ("nginx", plain("add", "/x", "${cluster.nam}"), "not a variable"),
         ("Not An Image", tag("2"), "container \"app\" is not an image name"),
         ("nginx", tag("a b"), "would not be an image name"),
     ];
@@ -131,7 +121,6 @@ fn a_failure_names_the_policy_and_the_cause() {
 
 #[test]
 fn scope_then_specificity_then_name_order_policies_however_they_are_listed() {
-    let append = |word| json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": [word]}]});
     let by_name = json!([{"apiVersion": "v1", "kind": "Pod", "name": "web"}]);
     let by_label = json!([{"apiVersion": "v1", "kind": "Pod", "labelSelector": {"matchLabels": {"app": "web"}}}]);
     let policies = [
@@ -180,8 +169,6 @@ fn a_value_comes_from_the_policys_secret_and_shows_nowhere_else() {
         run(object, &[&policy])
     };
     let with = |namespace, secret, overriders| into("Secret", namespace, secret, overriders);
-    let set =
-        |path, value| json!({"plaintext": [{"operator": "add", "path": path, "value": value}]});
     for (namespace, secret, value, expected) in [
         ("shop", Some("keys"), "${cluster.region}:${secret.${cluster.name}}}", Ok("eu:hunter2}")),
         ("", Some("shop/keys"), "${secret.edge:base64}", Ok("aHVudGVyMg==")),
@@ -192,24 +179,23 @@ fn a_value_comes_from_the_policys_secret_and_shows_nowhere_else() {
         ("shop", Some("keys"), "${secret.edge", Err("closing brace")),
         ("shop", Some("shop/keys"), "x", Err("does not exist")),
     ] {
-        match (with(namespace, secret, set("/x", value)), expected) {
+        match (with(namespace, secret, plain("add", "/x", value)), expected) {
             (Ok(manifest), Ok(expected)) => assert_eq!(manifest["x"], expected),
             (Err(error), Err(expected)) => assert!(error.contains(expected), "{error}"),
             (found, _) => panic!("{value}: {found:?}"),
         }
     }
-    let error = with("shop", Some("keys"), set("/${secret.edge}/x", "x")).unwrap_err();
+    let error = with("shop", Some("keys"), plain("add", "/${secret.edge}/x", "x")).unwrap_err();
     assert!(!error.contains("hunter2"), "{error}");
-    let error = into("Pod", "shop", Some("keys"), set("/x", "${secret.edge}")).unwrap_err();
+    let error =
+        into("Pod", "shop", Some("keys"), plain("add", "/x", "${secret.edge}")).unwrap_err();
     assert!(error.contains("only into a Secret"), "{error}");
 }
 
 #[test]
 fn a_copy_for_a_charts_hooks_changes_only_hooks_and_yields_to_its_original() {
-    let append =
-        json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": ["c"]}]});
-    let original = policy("shop", "p", json!([]), append.clone());
-    let mut copy = policy("shop", "helm-hooks.p", json!([]), append);
+    let original = policy("shop", "p", json!([]), append("c"));
+    let mut copy = policy("shop", "helm-hooks.p", json!([]), append("c"));
     copy.metadata.set_annotation(annotation::HELM_RELEASE, Some("shop/release"));
     let mut hook = pod("nginx");
     hook["metadata"]["annotations"] = json!({"helm.sh/hook": "pre-install"});

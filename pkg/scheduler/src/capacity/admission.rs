@@ -42,17 +42,14 @@ impl Need {
 
     /// How many such Pods what is `left` of a quota admits.
     pub(super) fn admitted_by(&self, left: &ResourceList) -> i64 {
-        let is_refused = |name: &&str| {
+        let is_unstated = |name: &&str| {
             self.containers.iter().any(|ContainerResources { requests, limits }| {
                 !limits.contains_key(*name)
                     && (left.contains_key(&format!("limits.{name}"))
                         || (left.contains_key(*name) && !requests.contains_key(*name)))
             })
         };
-        if MUST_BE_STATED.iter().any(is_refused) {
-            0
-        } else {
-            times(left, &self.charge(), i64::MAX)
-        }
+        let is_refused = MUST_BE_STATED.iter().any(is_unstated);
+        if is_refused { 0 } else { times(left, &self.charge(), i64::MAX) }
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Table {
 
 #[derive(Clone)]
 pub(super) struct Rows {
-    pub lots: Vec<NodeGroup>,
+    pub groups: Vec<NodeGroup>,
     /// Row by row, what each node of a group has free, in thousandths.
     pub free: Vec<i128>,
 }
@@ -46,8 +46,8 @@ impl Table {
                 subtract(&mut free, &summary.allocating, 1);
                 free
             });
-            let lot = NodeGroup { pool: 0, entry: 0, count: 1 };
-            return Self::new(version, Vec::from_iter(whole.iter().map(|free| (lot, free))));
+            let group = NodeGroup { pool: 0, entry: 0, count: 1 };
+            return Self::new(version, Vec::from_iter(whole.iter().map(|free| (group, free))));
         };
         let rows = capacity.pools.iter().enumerate().flat_map(|(pool, node_pool)| {
             let entries = node_pool.nodes.iter().enumerate();
@@ -65,11 +65,10 @@ impl Table {
         }
         let mut free = Vec::with_capacity(rows.len() * names.len());
         for (_, list) in &rows {
-            free.extend(
-                names.iter().map(|name| list.get(*name).map_or(0, |amount| amount.millis())),
-            );
+            let amount = |name: &&String| list.get(*name).map_or(0, |amount| amount.millis());
+            free.extend(names.iter().map(amount));
         }
-        let rows = Rows { lots: rows.iter().map(|(lot, _)| *lot).collect(), free };
+        let rows = Rows { groups: rows.iter().map(|(group, _)| *group).collect(), free };
         Self { version, resources: names.into_iter().cloned().collect(), rows }
     }
 
@@ -82,8 +81,8 @@ impl Table {
 impl Rows {
     /// Moves `count` nodes of a group to a new last row, and returns what each of them has free.
     pub fn split_off(&mut self, row: usize, count: i64, width: usize) -> &mut [i128] {
-        self.lots[row].count -= count;
-        self.lots.push(NodeGroup { count, ..self.lots[row] });
+        self.groups[row].count -= count;
+        self.groups.push(NodeGroup { count, ..self.groups[row] });
         let end = self.free.len();
         self.free.extend_from_within(row * width..(row + 1) * width);
         &mut self.free[end..]
@@ -91,13 +90,13 @@ impl Rows {
 
     pub fn drop_empty(&mut self, width: usize) {
         let mut kept = 0;
-        for row in 0..self.lots.len() {
-            if self.lots[row].count > 0 {
+        for row in 0..self.groups.len() {
+            if self.groups[row].count > 0 {
                 self.free.copy_within(row * width..(row + 1) * width, kept * width);
                 kept += 1;
             }
         }
-        self.lots.retain(|lot| lot.count > 0);
+        self.groups.retain(|group| group.count > 0);
         self.free.truncate(kept * width);
     }
 }
