@@ -40,11 +40,8 @@ pub async fn diagnose(hub: &Route, cluster: &str) -> Result<Diagnosis> {
             }
             error => {
                 let advice = "restore the account that acts for users in the member";
-                walk.push(
-                    PROXY_STEP,
-                    started.elapsed(),
-                    error.map(|error| Failure::new(error, advice)),
-                );
+                let failure = error.map(|error| Failure::new(error, advice));
+                walk.push(PROXY_STEP, started.elapsed(), failure);
             }
         }
     }

@@ -60,13 +60,11 @@ pub fn entries(work: &Work) -> impl Iterator<Item = Entry> {
         let dispute = work
             .condition(IN_SYNC)
             .filter(|condition| is_latest && drift.repaired == (condition.reason == "Contested"));
-        let state = dispute.map_or(if drift.repaired { "Repaired" } else { "Past" }, |condition| {
-            &condition.reason
-        });
+        let ended = if drift.repaired { "Repaired" } else { "Past" };
         Entry {
             cluster: cluster_of(work).into(),
             object,
-            state: state.into(),
+            state: dispute.map_or(ended, |condition| &condition.reason).into(),
             drift: drift.clone(),
             lasts: dispute.is_some(),
         }

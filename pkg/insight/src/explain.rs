@@ -15,7 +15,10 @@ use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, render
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use crate::{Error, Reader, Result, phrases::coming_eviction};
+use crate::{
+    Error, Reader, Result,
+    phrases::{coming_eviction, named, scheduling_failure},
+};
 
 /// `kind` is a word that kubectl would take, such as `deploy`.
 pub async fn explain(
@@ -25,14 +28,8 @@ pub async fn explain(
     name: &str,
 ) -> Result<Explanation> {
     let resource = reader.resolve(kind)?;
-    let place = if resource.is_namespaced {
-        format!(" in the namespace {namespace}")
-    } else {
-        String::new()
-    };
     let found = reader.client.api(resource.clone()).get(namespace, name).await?;
-    let found =
-        found.ok_or_else(|| Error::NotFound(format!("{} named {name:?}{place}", resource.kind)))?;
+    let found = found.ok_or_else(|| Error::NotFound(named(&resource, namespace, name)))?;
     let template = Template::decode(found)?;
     let id = template.id();
 
@@ -121,55 +118,46 @@ impl Explanation {
         unread: Vec<String>,
     ) -> Self {
         let children = snapshot.children(&template.id());
-        let binding = plan.map_or(children.binding(), |plan| plan.binding.as_ref());
-        let (policy, losers) = contest(snapshot, template, unread.is_empty());
+        let stored = children.binding();
+        let binding = plan.map_or(stored, |plan| plan.binding.as_ref());
+        let (policy, losers) = winner_and_losers(snapshot, template, unread.is_empty());
         let mut names =
             BTreeSet::from_iter(snapshot.clusters.iter().map(|cluster| cluster.metadata.name()));
         names.extend(binding.iter().flat_map(|binding| binding.targets()));
         let clusters = names
             .into_iter()
             .map(|name| in_cluster(snapshot, name, template, &children, binding, plan));
+        let mut notes = notes(template, plan, policy.is_some(), binding);
+        notes.extend(progress_notes(&children));
+        let status = stored.map(|binding| binding.status.clone()).unwrap_or_default();
+        let required_by = binding.map(|binding| binding.spec.required_by.clone());
         Self {
             object: children.id.clone(),
-            notes: notes(template, plan, policy.is_some(), binding)
-                .into_iter()
-                .chain(progress_notes(&children))
-                .collect(),
             policy,
             losers,
-            affinity_group: children
-                .binding()
-                .and_then(|binding| binding.status.scheduler_observing_affinity_name.clone()),
+            notes,
+            affinity_group: status.scheduler_observing_affinity_name,
             clusters: clusters.collect(),
             dependencies: dependencies(binding, plan),
-            required_by: binding
-                .map(|binding| binding.spec.required_by.clone())
-                .unwrap_or_default(),
-            conditions: children
-                .binding()
-                .map(|binding| binding.status.conditions.clone())
-                .unwrap_or_default(),
+            required_by: required_by.unwrap_or_default(),
+            conditions: status.conditions,
             unread,
         }
     }
 }
 
 /// The winning policy and the losers. Without all policies, the template's annotations name the winner.
-fn contest(
+fn winner_and_losers(
     snapshot: &Snapshot,
     template: &Template,
     knows_all: bool,
 ) -> (Option<String>, Vec<Loser>) {
     let metadata = &template.metadata;
     if !knows_all {
-        let local = metadata
-            .annotation(annotation::POLICY_NAME)
-            .map(|name| format!("PropagationPolicy {name}"));
-        let global = metadata.annotation(annotation::CLUSTER_POLICY_NAME);
-        return (
-            local.or(global.map(|name| format!("ClusterPropagationPolicy {name}"))),
-            Vec::new(),
-        );
+        let claim = |key, kind| metadata.annotation(key).map(|name| format!("{kind} {name}"));
+        let local = claim(annotation::POLICY_NAME, "PropagationPolicy");
+        let global = claim(annotation::CLUSTER_POLICY_NAME, "ClusterPropagationPolicy");
+        return (local.or(global), Vec::new());
     }
     let policies = snapshot.policies_over(metadata.namespace());
     let mut ranking =
@@ -198,12 +186,11 @@ fn contest(
 /// Also its message about drift, for a user who cannot read the Works.
 fn progress_notes(children: &Children) -> impl Iterator<Item = String> {
     let conditions = children.binding().into_iter().flat_map(|binding| &binding.status.conditions);
-    conditions
-        .filter(|condition| {
-            [SETTLED, WITHDRAWN].contains(&&*condition.type_)
-                || (condition.type_ == IN_SYNC && children.works.is_empty())
-        })
-        .map(|condition| condition.message.clone())
+    conditions.filter_map(|condition| match condition.type_.as_str() {
+        SETTLED | WITHDRAWN => Some(condition.message.clone()),
+        IN_SYNC if children.works.is_empty() => Some(condition.message.clone()),
+        _ => None,
+    })
 }
 
 fn notes(
@@ -212,39 +199,30 @@ fn notes(
     is_claimed: bool,
     binding: Option<&Binding>,
 ) -> Vec<String> {
-    let is_abandoned =
-        !is_claimed && binding.is_some_and(|binding| !binding.spec.clusters.is_empty());
-    let facts = [
-        (
-            !flotilla_policy::is_within_reach(&template.id()),
-            "objects of this kind or namespace never leave the hub",
-        ),
-        (
-            template.metadata.label(label::CLAIMED_BY).is_some(),
-            "its claimed-by label keeps every policy away",
-        ),
-        (template.metadata.is_deleting(), "it is being deleted"),
-        (
-            is_abandoned,
+    let mut notes = Vec::new();
+    if !flotilla_policy::is_within_reach(&template.id()) {
+        notes.push("objects of this kind or namespace never leave the hub");
+    }
+    if template.metadata.label(label::CLAIMED_BY).is_some() {
+        notes.push("its claimed-by label keeps every policy away");
+    }
+    if template.metadata.is_deleting() {
+        notes.push("it is being deleted");
+    }
+    if !is_claimed && binding.is_some_and(|binding| !binding.spec.clusters.is_empty()) {
+        notes.push(
             "the copies that an earlier policy placed stay as they are, and its edits go nowhere",
-        ),
-    ];
-    let mut notes =
-        Vec::from_iter(facts.into_iter().filter(|fact| fact.0).map(|fact| fact.1.to_owned()));
+        );
+    }
+    let mut notes = Vec::from_iter(notes.into_iter().map(String::from));
     let ignored = binding.and_then(|binding| binding.metadata.annotation(annotation::DRIFT_IGNORE));
     notes.extend(ignored.map(|paths| format!("each copy keeps its own {paths} (drift-ignore)")));
     if let Some(plan) = plan {
         notes.extend(plan.remark.clone());
         notes.extend(plan.toleration_ends.map(coming_eviction));
-        notes.extend(
-            plan.decision
-                .iter()
-                .flat_map(|decision| &decision.failure)
-                .map(|failure| failure.message.clone()),
-        );
-        notes.extend(
-            plan.errors.iter().filter(|error| error.cluster.is_none()).map(ToString::to_string),
-        );
+        notes.extend(scheduling_failure(plan));
+        let general = plan.errors.iter().filter(|error| error.cluster.is_none());
+        notes.extend(general.map(ToString::to_string));
     }
     notes
 }
@@ -265,9 +243,8 @@ fn in_cluster(
     let decision = plan.and_then(|plan| plan.decision.as_ref());
     let refusal =
         decision.and_then(|decision| decision.refusals.iter().find(|(cluster, _)| cluster == name));
-    let task = spec.and_then(|spec| {
-        spec.graceful_eviction_tasks.iter().find(|task| task.from_cluster == name)
-    });
+    let mut tasks = spec.iter().flat_map(|spec| &spec.graceful_eviction_tasks);
+    let task = tasks.find(|task| task.from_cluster == name);
     let why = match (own, task) {
         (None, Some(task)) => {
             let cause = task.message.as_ref().unwrap_or(&task.reason);
@@ -278,15 +255,13 @@ fn in_cluster(
         (Some(_), _) if let Some((_, why)) = refusal => {
             Some(format!("it stays, though the cluster is one {why}"))
         }
-        _ => refusal
-            .map(|(_, why)| why.to_string())
-            .or_else(|| decision?.working(name).map(ToString::to_string))
-            .or_else(|| {
-                decision?
-                    .failure
-                    .as_ref()
-                    .map(|_| "it qualifies, but the placement as a whole fails".into())
-            }),
+        _ if let Some((_, why)) = refusal => Some(why.to_string()),
+        _ => decision.and_then(|decision| match decision.working(name) {
+            None if decision.failure.is_some() => {
+                Some("it qualifies, but the placement as a whole fails".into())
+            }
+            working => working.map(ToString::to_string),
+        }),
     };
     let work = children.work_in(name);
     let cluster =
@@ -297,34 +272,28 @@ fn in_cluster(
         .map(|error| format!("{}: {}", error.culprit, error.cause));
     let stored = children.binding().map(|binding| &binding.status.aggregated_status);
     let listed = stored.into_iter().flatten().find(|report| report.cluster_name == name).cloned();
+    let report = work.map(|work| flotilla_planner::report_of(work, cluster)).or(listed);
+    let has_answered = |report: &ClusterReport| {
+        report.health != Some(Health::Unknown) || report.applied || report.applied_message.is_some()
+    };
+    let is_suspended = work.is_some_and(|work| work.is_suspended());
     InCluster {
         name: name.into(),
         chosen: is_required || is_automatic,
         replicas: own.and_then(|target| target.replicas),
         why,
         overrides: work.map(|work| render::overrides_of(work)).unwrap_or_default(),
-        fault: fault.or_else(|| {
-            work.filter(|work| work.is_suspended()).map(|_| "dispatching is suspended".into())
-        }),
+        fault: fault.or_else(|| is_suspended.then(|| "dispatching is suspended".into())),
         drift: work.and_then(|work| work.condition(IN_SYNC)).map(|in_sync| in_sync.message.clone()),
-        report: work.map(|work| flotilla_planner::report_of(work, cluster)).or(listed).filter(
-            |report| {
-                report.health != Some(Health::Unknown)
-                    || report.applied
-                    || report.applied_message.is_some()
-            },
-        ),
+        report: report.filter(has_answered),
     }
 }
 
 fn dependencies(binding: Option<&Binding>, plan: Option<&Plan>) -> Vec<Needed> {
     let needed = |sent, why| move |object| Needed { object, sent, why };
     let Some(closure) = plan.and_then(|plan| plan.dependencies.as_ref()) else {
-        return binding
-            .iter()
-            .flat_map(|binding| binding.needs())
-            .map(needed(true, Some("if the hub has it")))
-            .collect();
+        let needs = binding.iter().flat_map(|binding| binding.needs());
+        return needs.map(needed(true, Some("if the hub has it"))).collect();
     };
     let found = closure.found.iter().cloned().map(needed(true, None));
     let missing = closure.missing().map(needed(false, Some("the hub does not have it")));

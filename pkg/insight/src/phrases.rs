@@ -5,7 +5,15 @@ use flotilla_api::{
     binding::{ClusterReport, TargetCluster},
     work::Health,
 };
+use flotilla_control::Resource;
+use flotilla_planner::Plan;
 use k8s_openapi::jiff::Timestamp;
+
+/// Such as `Pod named "web" in the namespace shop`.
+pub fn named(resource: &Resource, namespace: &str, name: &str) -> String {
+    let object = format!("{} named {name:?}", resource.kind);
+    if resource.is_namespaced { format!("{object} in the namespace {namespace}") } else { object }
+}
 
 /// Such as `edge=1 member1=2`, or just the names for a kind without replicas.
 pub fn shares(clusters: &[TargetCluster]) -> String {
@@ -43,10 +51,8 @@ pub fn symptoms(report: &ClusterReport) -> Vec<String> {
     let status = report.status.as_ref().map(|raw| raw.to_value()).unwrap_or_default();
     let mut words = Vec::new();
     if let Some(count) = status["replicas"].as_i64() {
-        words.push(format!(
-            "{} of {count} ready",
-            status["readyReplicas"].as_i64().unwrap_or_default()
-        ));
+        let ready = status["readyReplicas"].as_i64().unwrap_or_default();
+        words.push(format!("{ready} of {count} ready"));
     }
     let mut conditions = status["conditions"].as_array().into_iter().flatten();
     let unready = conditions
@@ -64,6 +70,10 @@ pub fn symptoms(report: &ClusterReport) -> Vec<String> {
     words
 }
 
-pub fn coming_eviction(at: Timestamp) -> String {
+pub(crate) fn scheduling_failure(plan: &Plan) -> Option<String> {
+    Some(plan.decision.as_ref()?.failure.as_ref()?.message.clone())
+}
+
+pub(crate) fn coming_eviction(at: Timestamp) -> String {
     format!("it is evicted at {at}, when its toleration of a taint runs out")
 }

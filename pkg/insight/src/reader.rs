@@ -62,9 +62,8 @@ impl<'a> Reader<'a> {
         let (hub, mut snapshot) = (self.client, Snapshot::default());
         let (all, local) = (Query::default(), Query::namespace(namespace));
         for (cluster, reported) in self.list(hub.of::<Cluster>(), &all, with_report_time).await? {
-            snapshot
-                .reported_at
-                .extend(reported.map(|time| (cluster.metadata.name().into(), time)));
+            let name = cluster.metadata.name();
+            snapshot.reported_at.extend(reported.map(|time| (name.into(), time)));
             snapshot.clusters.push(Arc::new(cluster));
         }
         snapshot.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
@@ -83,10 +82,8 @@ impl<'a> Reader<'a> {
         for (api, query) in
             [(hub.of::<ResourceBinding>(), &local), (hub.of::<ClusterResourceBinding>(), &all)]
         {
-            self.list(api, query, typed)
-                .await?
-                .into_iter()
-                .for_each(|binding| snapshot.add_binding(binding));
+            let bindings = self.list(api, query, typed).await?;
+            bindings.into_iter().for_each(|binding| snapshot.add_binding(binding));
         }
         Ok(snapshot)
     }
@@ -98,11 +95,8 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds the objects of a kind that the snapshot lacks, and the kind's definition.
-    async fn load(
-        &mut self,
-        NotLoaded { group, kind }: NotLoaded,
-        snapshot: &mut Snapshot,
-    ) -> Result<()> {
+    async fn load(&mut self, missing: NotLoaded, snapshot: &mut Snapshot) -> Result<()> {
+        let NotLoaded { group, kind } = missing;
         let served = self.catalog.preferred(&group, &kind);
         let served = served.filter(|served| can_propagate(served));
         let Some(resource) = served.map(|served| served.resource.clone()) else {
@@ -116,23 +110,15 @@ impl<'a> Reader<'a> {
             }
             snapshot.templates.entry(template.id()).or_insert(Arc::new(template));
         }
-        let is_defined = snapshot
-            .definitions
-            .iter()
-            .any(|definition| (&definition.group, &definition.kind) == (&group, &kind));
+        let is_defined =
+            snapshot.definitions.iter().any(|crd| crd.group == group && crd.kind == kind);
         if group.contains('.') && !is_defined {
-            let (crds, named) = (
-                self.client.of::<CustomResourceDefinition>(),
-                format!("{}.{group}", resource.plural),
-            );
-            snapshot.definitions.extend(shared(
-                self.list(crds, &Query::named("", &named), Definition::decode).await?,
-            ));
+            let crds = self.client.of::<CustomResourceDefinition>();
+            let query = Query::named("", &format!("{}.{group}", resource.plural));
+            snapshot.definitions.extend(shared(self.list(crds, &query, Definition::decode).await?));
         }
-        snapshot.kinds.insert(
-            (group, kind),
-            if resource.is_namespaced { Scope::Namespaced } else { Scope::Cluster },
-        );
+        let scope = if resource.is_namespaced { Scope::Namespaced } else { Scope::Cluster };
+        snapshot.kinds.insert((group, kind), scope);
         Ok(())
     }
 

@@ -25,14 +25,10 @@ pub fn complaint(
         }
         None if catalog.lacks(group, kind) => {
             let mut resources = catalog.served.iter().map(|served| &served.resource);
-            let meant = resources.find(|resource| {
-                [&resource.kind, &resource.plural]
-                    .iter()
-                    .any(|name| name.eq_ignore_ascii_case(kind))
-            });
-            let hint = meant.map(|resource| {
-                format!("; did you mean {} in {}?", resource.kind, resource.api_version)
-            });
+            let is_alike = |name: &str| name.eq_ignore_ascii_case(kind);
+            let meant = resources.find(|other| is_alike(&other.kind) || is_alike(&other.plural));
+            let hint = meant
+                .map(|meant| format!("; did you mean {} in {}?", meant.kind, meant.api_version));
             format!("the hub does not serve that kind{}", hint.unwrap_or_default())
         }
         _ => return None,

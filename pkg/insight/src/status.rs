@@ -4,8 +4,8 @@ use flotilla_api::{
     Cluster, ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
     binding::ClusterReport,
     condition::{
-        self, CLAIMED, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED, SUSPENDED,
-        WITHDRAWN,
+        self, CLAIMED, Condition, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED,
+        SUSPENDED, WITHDRAWN,
     },
     keys::label,
     quantity::{Quantity, ResourceList},
@@ -33,16 +33,13 @@ pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<
     }
     let clusters = reader.list(client.of::<Cluster>(), &all, typed).await?;
     let local = Query::namespace(namespace.unwrap_or_default());
-    let (mut bindings, mut works) =
-        (reader.list(client.of::<ResourceBinding>(), &local, typed).await?, Vec::new());
+    let mut bindings = reader.list(client.of::<ResourceBinding>(), &local, typed).await?;
+    let mut works = Vec::new();
     if namespace.is_none() {
         bindings.extend(reader.list(client.of::<ClusterResourceBinding>(), &all, typed).await?);
         // The status of every other Work is aggregated in its binding.
-        let unbound = Query {
-            labels: format!("!{},!{}", label::BINDING_ID, label::CLUSTER_BINDING_ID),
-            ..all
-        };
-        works = reader.list(client.of::<Work>(), &unbound, typed).await?;
+        let labels = format!("!{},!{}", label::BINDING_ID, label::CLUSTER_BINDING_ID);
+        works = reader.list(client.of::<Work>(), &Query { labels, ..all }, typed).await?;
     }
     Ok(FleetStatus::new(&clusters, &bindings, &works))
 }
@@ -113,22 +110,19 @@ impl FleetStatus {
             clusters.iter().all(|cluster| cluster.metadata.name() != name || cluster.is_ready())
         };
         for binding in bindings {
-            problems.extend(of_binding(binding));
+            let failed = binding.status.conditions.iter().filter(|condition| !condition.holds());
+            problems.extend(failed.filter_map(|failed| of_condition(binding.subject(), failed)));
             let reports = binding.status.aggregated_status.iter();
             // An outage is one problem, and not one for each object that waits for it to end.
             let reports = reports.filter(|report| is_ready(&report.cluster_name));
             problems.extend(reports.filter_map(|report| of_report(binding.subject(), report)));
         }
         for work in unbound.iter().filter(|work| !work.metadata.is_deleting()) {
-            let report =
-                Some(report_of(work, None)).filter(|report| is_ready(&report.cluster_name));
-            problems.extend(
-                work.subjects()
-                    .into_iter()
-                    .next()
-                    .zip(report)
-                    .and_then(|(id, report)| of_report(id, &report)),
-            );
+            let report = report_of(work, None);
+            let subject = work.subjects().into_iter().next();
+            if let Some(id) = subject.filter(|_| is_ready(&report.cluster_name)) {
+                problems.extend(of_report(id, &report));
+            }
         }
         problems.sort_by_key(|problem| problem.state);
         let mut clusters =
@@ -155,30 +149,20 @@ fn of_cluster(cluster: &Cluster) -> Option<Problem> {
     Some(Problem { state, object, cluster: None, detail })
 }
 
-fn of_binding(binding: &Binding) -> impl Iterator<Item = Problem> {
-    binding.status.conditions.iter().filter(|condition| !condition.holds()).filter_map(
-        |condition| {
-            let state = match condition.type_.as_str() {
-                SCHEDULED => State::Unscheduled,
-                RENDERED => State::Held,
-                INTERPRETED => State::Unread,
-                CLAIMED => State::Unclaimed,
-                SETTLED if condition.reason == "Stranded" => State::Stranded,
-                SETTLED if condition.reason == "InUse" => State::InUse,
-                SETTLED => State::Moving,
-                WITHDRAWN => State::Retained,
-                IN_SYNC if condition.reason == SUSPENDED => State::Held,
-                IN_SYNC => State::Drifted,
-                _ => return None,
-            };
-            Some(Problem {
-                state,
-                object: binding.subject(),
-                cluster: None,
-                detail: condition.message.clone(),
-            })
-        },
-    )
+fn of_condition(object: ObjectId, failed: &Condition) -> Option<Problem> {
+    let state = match (failed.type_.as_str(), failed.reason.as_str()) {
+        (SCHEDULED, _) => State::Unscheduled,
+        (RENDERED, _) | (IN_SYNC, SUSPENDED) => State::Held,
+        (INTERPRETED, _) => State::Unread,
+        (CLAIMED, _) => State::Unclaimed,
+        (SETTLED, "Stranded") => State::Stranded,
+        (SETTLED, "InUse") => State::InUse,
+        (SETTLED, _) => State::Moving,
+        (WITHDRAWN, _) => State::Retained,
+        (IN_SYNC, _) => State::Drifted,
+        _ => return None,
+    };
+    Some(Problem { state, object, cluster: None, detail: failed.message.clone() })
 }
 
 fn of_report(object: ObjectId, report: &ClusterReport) -> Option<Problem> {
@@ -202,11 +186,7 @@ impl ClusterSummary {
             _ => "NotReady",
         };
         let is_tainted = cluster.is_ready() && !cluster.spec.taints.is_empty();
-        let nodes = cluster
-            .status
-            .as_ref()
-            .and_then(|status| status.node_summary.clone())
-            .unwrap_or_default();
+        let nodes = cluster.status.as_ref().and_then(|status| status.node_summary.as_ref());
         let has_it = |binding: &&Binding| {
             binding.status.aggregated_status.iter().any(|report| report.cluster_name == name)
         };
@@ -215,8 +195,8 @@ impl ClusterSummary {
             ready: cluster.is_ready(),
             state: format!("{readiness}{}", if is_tainted { ",Tainted" } else { "" }),
             reached: way_to(cluster),
-            nodes: nodes.total_num.unwrap_or_default(),
-            ready_nodes: nodes.ready_num.unwrap_or_default(),
+            nodes: nodes.and_then(|nodes| nodes.total_num).unwrap_or_default(),
+            ready_nodes: nodes.and_then(|nodes| nodes.ready_num).unwrap_or_default(),
             objects: bindings.iter().filter(has_it).count(),
             cpu: Usage::new(cluster, "cpu"),
             memory: Usage::new(cluster, "memory"),
@@ -229,14 +209,11 @@ impl Usage {
     fn new(cluster: &Cluster, resource: &str) -> Self {
         let summary = cluster.resource_summary().cloned().unwrap_or_default();
         let amount = |list: &ResourceList| list.get(resource).copied().unwrap_or_default();
-        let (mut requested, allocatable) =
-            (amount(&summary.allocated), amount(&summary.allocatable));
+        let allocatable = amount(&summary.allocatable);
+        let mut requested = amount(&summary.allocated);
         requested += amount(&summary.allocating);
         let percent = requested.millis().saturating_mul(100).checked_div(allocatable.millis());
-        Self {
-            requested,
-            allocatable,
-            percent: percent.and_then(|percent| percent.try_into().ok()),
-        }
+        let percent = percent.and_then(|percent| percent.try_into().ok());
+        Self { requested, allocatable, percent }
     }
 }

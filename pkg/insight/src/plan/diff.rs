@@ -8,7 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::phrases::coming_eviction;
+use crate::phrases::{coming_eviction, scheduling_failure};
 
 /// A state of the hub, with the plan of each template that led to it.
 pub struct Outcome {
@@ -78,38 +78,24 @@ impl Outcome {
     }
 
     fn clusters(&self, id: &ObjectId) -> Vec<TargetCluster> {
-        self.state
-            .children(id)
-            .binding()
-            .map(|binding| binding.spec.clusters.clone())
-            .unwrap_or_default()
+        let children = self.state.children(id);
+        children.binding().map(|binding| binding.spec.clusters.clone()).unwrap_or_default()
     }
 
     fn warnings(&self) -> BTreeSet<String> {
         let mut warnings = BTreeSet::new();
         for (id, plan) in &self.plans {
-            let failure = plan
-                .decision
-                .iter()
-                .flat_map(|decision| &decision.failure)
-                .map(|failure| failure.message.clone());
+            let mut texts = Vec::from_iter(plan.errors.iter().map(ToString::to_string));
+            texts.extend(scheduling_failure(plan));
+            texts.extend(plan.remark.clone());
+            texts.extend(plan.toleration_ends.map(coming_eviction));
+            let stranded = plan.moving.iter().filter(|moving| moving.phase == MovePhase::Stranded);
+            texts.extend(stranded.map(|moving| moving.message.clone()));
             let refused = plan.dependencies.iter().flat_map(|closure| &closure.refused);
-            let refused = refused.map(|(other, why)| format!("{other} is not sent: {why}"));
+            texts.extend(refused.map(|(other, why)| format!("{other} is not sent: {why}")));
             let missing = plan.dependencies.iter().flat_map(|closure| closure.missing());
-            let missing = missing.map(|other| format!("it refers to {other}, which the hub lacks"));
-            let all = failure
-                .chain(plan.errors.iter().map(ToString::to_string))
-                .chain(plan.remark.clone())
-                .chain(
-                    plan.moving
-                        .iter()
-                        .filter(|moving| moving.phase == MovePhase::Stranded)
-                        .map(|moving| moving.message.clone()),
-                );
-            let timed = plan.toleration_ends.map(coming_eviction);
-            warnings.extend(
-                all.chain(timed).chain(refused).chain(missing).map(|text| format!("{id}: {text}")),
-            );
+            texts.extend(missing.map(|other| format!("it refers to {other}, which the hub lacks")));
+            warnings.extend(texts.iter().map(|text| format!("{id}: {text}")));
         }
         warnings
     }
@@ -121,19 +107,19 @@ impl PlanDiff {
         let mut warnings = Vec::from_iter(after.warnings().difference(&before.warnings()).cloned());
         let mut changes = Vec::new();
         for key @ (object, cluster) in BTreeSet::from_iter(old.keys().chain(new.keys())) {
-            let (old, new) = (old.get(key), new.get(key));
-            let [before_it, after_it] =
-                [old, new].map(|side| side.map(|entry| entry.1.clone()).unwrap_or_default());
+            let (old_work, old_manifest) = old.get(key).cloned().unzip();
+            let (new_work, new_manifest) = new.get(key).cloned().unzip();
+            let differs = old_manifest != new_manifest;
             let binding = after.plans.get(object).and_then(|plan| plan.binding.as_ref());
             let is_preserved = |work: &Work| {
                 let by_policy =
                     binding.and_then(|binding| binding.spec.preserve_resources_on_deletion);
                 [by_policy, work.spec.preserve_resources_on_deletion].contains(&Some(true))
             };
-            let action = match (old.map(|entry| entry.0), new.map(|entry| entry.0)) {
+            let action = match (old_work, new_work) {
                 (_, Some(work)) if work.is_suspended() => {
                     let held = format!("{object}: dispatching to {cluster} is suspended");
-                    warnings.extend((before_it != after_it).then_some(held));
+                    warnings.extend(differs.then_some(held));
                     continue;
                 }
                 (Some(work), None) if is_preserved(work) => Action::Release,
@@ -141,17 +127,12 @@ impl PlanDiff {
                 (_, None) => Action::Delete,
                 (None, _) => Action::Create,
                 (Some(work), _) if work.is_suspended() => Action::Resume,
-                _ if before_it != after_it => Action::Update,
+                _ if differs => Action::Update,
                 _ => continue,
             };
-            let (before, after) = masked(object, before_it, after_it);
-            changes.push(Change {
-                object: object.clone(),
-                cluster: cluster.to_string(),
-                action,
-                before,
-                after,
-            });
+            let (before, after) = masked(object, old_manifest, new_manifest);
+            let cluster = cluster.to_string();
+            changes.push(Change { object: object.clone(), cluster, action, before, after });
         }
         let moves = after.plans.keys().map(|id| Move {
             object: id.clone(),
@@ -163,21 +144,20 @@ impl PlanDiff {
 }
 
 /// Hides a Secret's values, and still shows which of them change.
-fn masked(object: &ObjectId, mut before: Value, mut after: Value) -> (Value, Value) {
-    if object.group_kind() == ("", "Secret") {
-        let (old, new) = (before.clone(), after.clone());
-        for (secret, other, changed) in
-            [(&mut before, new, "*** (before)"), (&mut after, old, "*** (after)")]
-        {
-            for field in ["data", "stringData"] {
-                for (key, value) in
-                    secret.get_mut(field).and_then(Value::as_object_mut).into_iter().flatten()
-                {
-                    let differs = other[field].get(key).is_some_and(|other| other != value);
-                    *value = if differs { changed } else { "***" }.into();
-                }
+fn masked(object: &ObjectId, before: Option<Value>, after: Option<Value>) -> (Value, Value) {
+    let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
+    if object.group_kind() != ("", "Secret") {
+        return (before, after);
+    }
+    let mask = |mut secret: Value, other: &Value, changed: &str| {
+        for field in ["data", "stringData"] {
+            let Some(Value::Object(values)) = secret.get_mut(field) else { continue };
+            for (key, value) in values {
+                let differs = other[field].get(key).is_some_and(|other| other != value);
+                *value = if differs { changed } else { "***" }.into();
             }
         }
-    }
-    (before, after)
+        secret
+    };
+    (mask(before.clone(), &after, "*** (before)"), mask(after, &before, "*** (after)"))
 }

@@ -37,9 +37,8 @@ pub fn warnings(object: &Value, catalog: &Catalog, state: &Snapshot) -> Vec<Stri
 }
 
 fn cluster_names<'a>(value: &'a Value, names: &mut Vec<&'a str>) {
-    for (key, inner) in
-        value.as_object().into_iter().flatten().filter(|(key, _)| *key != "overriders")
-    {
+    let fields = value.as_object().into_iter().flatten();
+    for (key, inner) in fields.filter(|(key, _)| *key != "overriders") {
         match inner.as_array().filter(|_| ["clusterNames", "exclude"].contains(&key.as_str())) {
             Some(listed) => names.extend(listed.iter().filter_map(Value::as_str)),
             None => cluster_names(inner, names),

@@ -2,14 +2,11 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{
-    Cluster, ClusterTaintPolicy, MetaExt, ObjectId, ResourceInterpreterCustomization,
-    WorkloadRebalancer,
-};
+use flotilla_api::{ClusterTaintPolicy, MetaExt, ObjectId, WorkloadRebalancer};
 use flotilla_control::typed;
 use flotilla_interpreter::Definition;
 use flotilla_planner::{Scope, Snapshot, Template, View};
-use flotilla_policy::{Override, Policy, is_template_kind, taints};
+use flotilla_policy::{Policy, is_template_kind, taints};
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
     jiff::Timestamp,
@@ -84,7 +81,7 @@ pub fn one(
         ObjectId::of(&object).ok_or_else(|| serde::de::Error::custom("the object has no name"))?;
     match id.group_kind() {
         ("cluster.karmada.io", "Cluster") => {
-            replace(&mut snapshot.clusters, typed::<Cluster>(object)?, |cluster| &cluster.metadata);
+            replace(&mut snapshot.clusters, typed(object)?, |cluster| &cluster.metadata);
             snapshot.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
         }
         ("policy.karmada.io", "PropagationPolicy" | "ClusterPropagationPolicy") => {
@@ -93,25 +90,18 @@ pub fn one(
             replace(&mut snapshot.policies, policy, |policy| &policy.metadata);
         }
         ("policy.karmada.io", "OverridePolicy" | "ClusterOverridePolicy") => {
-            replace(&mut snapshot.overrides, typed::<Override>(object)?, |policy| &policy.metadata);
+            replace(&mut snapshot.overrides, typed(object)?, |policy| &policy.metadata);
         }
         ("config.karmada.io", "ResourceInterpreterCustomization") => {
-            replace(
-                &mut snapshot.customizations,
-                typed::<ResourceInterpreterCustomization>(object)?,
-                |item| &item.metadata,
-            );
+            replace(&mut snapshot.customizations, typed(object)?, |scripts| &scripts.metadata);
         }
         ("work.karmada.io", "Work") => snapshot.add_work(typed(object)?),
         ("work.karmada.io", _) => snapshot.add_binding(typed(object)?),
         ("apps.karmada.io", "WorkloadRebalancer") => {
-            let WorkloadRebalancer { metadata, spec, status } = typed(object)?;
+            let WorkloadRebalancer { metadata, mut spec, status } = typed(object)?;
             let done = status.unwrap_or_default().observed_workloads;
-            for workload in spec
-                .workloads
-                .iter()
-                .filter(|workload| done.iter().all(|old| old.workload != **workload))
-            {
+            spec.workloads.retain(|workload| done.iter().all(|old| old.workload != *workload));
+            for workload in &spec.workloads {
                 if let Some(mut binding) = snapshot.children(&workload.id()).binding().cloned() {
                     let stamp = &mut binding.spec.reschedule_triggered_at;
                     *stamp = stamp.take().max(metadata.creation_timestamp.clone());
@@ -146,8 +136,7 @@ fn define(crd: &Value, snapshot: &mut Snapshot) -> serde_json::Result<()> {
 
 fn replace<T>(all: &mut Vec<Arc<T>>, new: T, metadata: fn(&T) -> &ObjectMeta) {
     let key = |object| (metadata(object).namespace(), metadata(object).name());
-    let position = all.iter().position(|old| key(old) == key(&new));
-    match position {
+    match all.iter().position(|old| key(old) == key(&new)) {
         Some(index) => all[index] = Arc::new(new),
         None => all.push(Arc::new(new)),
     }
