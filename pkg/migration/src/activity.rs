@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_lease_counts_while_it_is_fresh_or_being_renewed() {
-        let look = |namespace: &str, name: &str, second: u32| {
+        let sample = |namespace: &str, name: &str, second: u32| {
             let time = format!("1970-01-01T00:00:{second:02}.000000Z");
             let spec =
                 json!({"holderIdentity": "a", "leaseDurationSeconds": 15, "renewTime": time});
@@ -81,7 +81,7 @@ mod tests {
             ("karmada-system", "kube-controller-manager", [50, 52], 0),
             ("karmada-cluster", "ship", [50, 50], 1),
         ] {
-            let [first, second] = renewals.map(|at| look(namespace, name, at));
+            let [first, second] = renewals.map(|at| sample(namespace, name, at));
             let found = signs(&first, &second, Timestamp::from_second(55).unwrap());
             assert_eq!(found.len(), expected, "{name} {renewals:?}");
         }

@@ -31,11 +31,8 @@ pub async fn migrated_at(hub: &Client, source_id: &str) -> Result<Option<String>
 pub(crate) async fn unapplied(hub: &Client, is_due: impl Fn(&Work) -> bool) -> Result<Vec<String>> {
     let listed = hub.of::<Work>().list::<Work>(&Query::default()).await;
     let mut works = listed.map_err(failed("list the hub's Works"))?;
-    works.retain(|work| {
-        is_due(work)
-            && !work.is_suspended()
-            && !work.applied_condition().is_some_and(|applied| applied.holds())
-    });
+    works.retain(|work| is_due(work) && !work.is_suspended());
+    works.retain(|work| !work.applied_condition().is_some_and(|applied| applied.holds()));
     let describe = |work: &Work| {
         let objects = Vec::from_iter(work.subjects().iter().map(ToString::to_string));
         format!("{} in {}", objects.join(", "), render::cluster_of(work))
@@ -47,9 +44,6 @@ pub(crate) async fn record(hub: &Client, source_id: &str) -> Result<()> {
     let system = ObjectMeta { name: Some(SYSTEM_NAMESPACE.into()), ..ObjectMeta::default() };
     let patch =
         json!({"metadata": {"annotations": {key(source_id): format!("{:.0}", Timestamp::now())}}});
-    hub.of::<Namespace>()
-        .patch(&system, patch)
-        .await
-        .map(drop)
-        .map_err(failed("record the migration"))
+    let patched = hub.of::<Namespace>().patch(&system, patch).await;
+    patched.map(drop).map_err(failed("record the migration"))
 }

@@ -1,7 +1,7 @@
 //! Which of Karmada's objects are copied, and which are left out.
 
 mod classification;
-mod rehearsal;
+mod simulation;
 #[cfg(test)]
 mod tests;
 
@@ -60,7 +60,7 @@ fn decode<T: DeserializeOwned>(object: &Object) -> Result<T> {
 
 impl Inventory {
     /// `unreadable` are the API versions whose kinds Karmada could not list.
-    pub(crate) fn sort(
+    pub(crate) fn classify(
         all: Vec<Object>,
         hub: &Catalog,
         unreadable: &BTreeSet<String>,
@@ -71,7 +71,7 @@ impl Inventory {
             records.iter().partition(|object| object.id.kind == "Work");
         let mut bindings = bindings.into_iter().map(decode).collect::<Result<Vec<Binding>>>()?;
         bindings.retain(|binding| !binding.metadata.is_deleting());
-        let sorter = Classifier::new(&objects, &bindings, hub)?;
+        let classifier = Classifier::new(&objects, &bindings, hub)?;
 
         let mut inventory = Self::default();
         for version in unreadable {
@@ -80,7 +80,7 @@ impl Inventory {
         }
         for object in objects {
             let omit = |why| Omission { what: object.id.to_string(), why };
-            match sorter.judge(&object) {
+            match classifier.classify(&object) {
                 Classification::Copy => {
                     let why =
                         "it is copied, but Flotilla does not carry endpoints between clusters";
@@ -103,9 +103,8 @@ impl Inventory {
     }
 
     fn place(&mut self, bindings: Vec<Binding>, works: Vec<Work>) {
-        let uids = BTreeMap::from_iter(
-            self.objects.iter().map(|object| (&object.id, object.metadata.uid())),
-        );
+        let uids = self.objects.iter().map(|object| (&object.id, object.metadata.uid()));
+        let uids = BTreeMap::from_iter(uids);
         for binding in bindings {
             let id = binding.subject();
             if uids.get(&id).is_some_and(|uid| binding.spec.resource.uid.as_deref() == Some(uid)) {
@@ -114,25 +113,18 @@ impl Inventory {
         }
         for work in works {
             let (cluster, subjects) = (render::cluster_of(&work), work.subjects());
-            let is_member = uids.contains_key(&cluster_id(cluster));
-            if !is_member || is_of_karmadas_own_making(&work) {
+            let member = ObjectId::new("cluster.karmada.io/v1alpha1", "Cluster", None, cluster);
+            if !uids.contains_key(&member) || is_of_karmadas_own_making(&work) {
                 continue;
             }
-            let omit = |why| {
-                let what = move |id| format!("{id} in {cluster}");
-                subjects.iter().map(move |id| Omission { what: what(id), why })
-            };
-            let is_bound = render::is_from_binding(&work);
-            let is_made = is_bound
-                || work
-                    .metadata
-                    .owner_references
-                    .iter()
-                    .flatten()
-                    .any(|owner| owner.kind == "Namespace");
+            let mut owners = work.metadata.owner_references.iter().flatten();
+            let is_made =
+                render::is_from_binding(&work) || owners.any(|owner| owner.kind == "Namespace");
             let template = subjects.first().filter(|id| is_made && uids.contains_key(id));
             if work.metadata.is_deleting() || (is_made && template.is_none()) {
-                self.unsupported.extend(omit("its Work is being deleted or has no template here, so it stays there unmanaged"));
+                let why = "its Work is being deleted or has no template here, so it stays there unmanaged";
+                let omit = |id| Omission { what: format!("{id} in {cluster}"), why };
+                self.unsupported.extend(subjects.iter().map(omit));
                 continue;
             }
             match template {
@@ -150,7 +142,7 @@ impl Inventory {
         self.placements.get(template)?.binding.as_ref()
     }
 
-    pub(crate) fn works(&self) -> impl Iterator<Item = &Work> {
+    pub fn works(&self) -> impl Iterator<Item = &Work> {
         self.placements.values().flat_map(|placement| &placement.works).chain(&self.hand_written)
     }
 
@@ -159,21 +151,11 @@ impl Inventory {
         self.objects.iter().map(|object| (&object.id, self.binding_of(&object.id)))
     }
 
-    pub fn work_count(&self) -> usize {
-        self.works().count()
-    }
-
     /// The clusters that need Flotilla's agent in place of Karmada's.
     pub fn pull_clusters(&self) -> Vec<&str> {
-        let pulling = self
-            .at(Stage::Cluster)
-            .filter(|cluster| cluster.original["spec"]["syncMode"] == "Pull");
-        pulling.map(|cluster| cluster.metadata.name()).collect()
+        let is_pull = |cluster: &&Object| cluster.original["spec"]["syncMode"] == "Pull";
+        self.at(Stage::Cluster).filter(is_pull).map(|cluster| cluster.metadata.name()).collect()
     }
-}
-
-fn cluster_id(name: &str) -> ObjectId {
-    ObjectId::new("cluster.karmada.io/v1alpha1", "Cluster", None, name)
 }
 
 /// The hub makes the impersonator's Works itself. The others serve kinds that are listed as unsupported.

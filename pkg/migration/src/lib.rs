@@ -1,7 +1,7 @@
 //! Moving a federation over from Karmada. Internal to Flotilla.
 //!
 //! ```text
-//! Source (read only) ──▶ Inventory: copy or leave out ──▶ Survey of the hub ──▶ Transfer
+//! Source (read only) ──▶ Inventory: copy or leave out ──▶ Preflight in the hub ──▶ Transfer
 //! ```
 //!
 //! A template, its policy and its binding cannot be written in one step, and the hub would act on
@@ -13,15 +13,15 @@ mod completion;
 mod error;
 mod inventory;
 mod object;
+mod preflight;
 mod source;
-mod survey;
 mod transfer;
 
 pub use completion::migrated_at;
 pub use error::{Error, Result};
 pub use inventory::{Inventory, Omission};
+pub use preflight::Preflight;
 pub use source::Source;
-pub use survey::Survey;
 pub use transfer::Transfer;
 
 /// How many requests to one apiserver are under way at once.

@@ -125,7 +125,7 @@ pub fn portable(object: &Value) -> Value {
 }
 
 /// The fields by which two objects are compared: all but a federation's labels and annotations.
-pub fn essence(object: &Value) -> Value {
+pub fn comparable(object: &Value) -> Value {
     let mut copy = portable(object);
     if let Some(Value::Object(annotations)) = copy.pointer_mut("/metadata/annotations") {
         let marks = [LAST_APPLIED, annotation::MIGRATING, annotation::DORMANT, annotation::HUB];
@@ -190,9 +190,9 @@ pub mod tests {
         let mut copy = job.held_copy();
         assert_eq!(copy["spec"], json!({"ttlSecondsAfterFinished": 5}));
         assert_eq!(copy["metadata"]["annotations"][LAST_APPLIED], "{}");
-        assert_eq!(essence(&copy), essence(&job.original));
+        assert_eq!(comparable(&copy), comparable(&job.original));
         copy["metadata"]["labels"] = json!({"team": "b"});
-        assert_ne!(essence(&copy), essence(&job.original));
+        assert_ne!(comparable(&copy), comparable(&job.original));
     }
 
     #[test]
@@ -200,10 +200,8 @@ pub mod tests {
         let sent = json!({"containers": [{"name": "a", "new": true}], "time": null});
         let kept = json!({"containers": [{"name": "a", "new": true, "default": 1}]});
         assert_eq!(first_lost(&sent, &kept), None);
-        assert_eq!(
-            first_lost(&sent, &json!({"containers": [{"name": "a"}]})).unwrap(),
-            "/containers/0/new"
-        );
+        let pruned = json!({"containers": [{"name": "a"}]});
+        assert_eq!(first_lost(&sent, &pruned).unwrap(), "/containers/0/new");
     }
 
     #[test]

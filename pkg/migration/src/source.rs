@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Longer than the pause between two renewals of a leader's Lease.
-const SECOND_LOOK: Duration = Duration::from_secs(3);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Source {
     client: Client,
@@ -35,30 +35,27 @@ impl Source {
             return Err(Error::SourceIsFlotilla);
         }
         catalog.preferred("cluster.karmada.io", "Cluster").ok_or(Error::NoClusters)?;
-        let id = flotilla_sync::cluster_id(&client)
-            .await
-            .map_err(failed("read Karmada's namespaces"))?;
+        let id = flotilla_sync::cluster_id(&client).await;
+        let id = id.map_err(failed("read Karmada's namespaces"))?;
         Ok(Self { client, catalog, id })
     }
 
     /// What shows that Karmada's controllers or agents still run.
     pub async fn signs_of_life(&self) -> Result<Vec<String>> {
-        let first = self.look().await?;
-        sleep(SECOND_LOOK).await;
-        Ok(activity::signs(&first, &self.look().await?, Timestamp::now()))
+        let first = self.sample().await?;
+        sleep(SAMPLE_INTERVAL).await;
+        Ok(activity::signs(&first, &self.sample().await?, Timestamp::now()))
     }
 
-    async fn look(&self) -> Result<activity::ActivitySample> {
+    async fn sample(&self) -> Result<activity::ActivitySample> {
         // The components may be installed in any namespace.
         let leases = self.client.of::<Lease>().list(&Query::default()).await;
         let leases = leases.map_err(failed("list Karmada's Leases"))?;
         let metrics = self.client.get_text("/metrics").await;
         let metrics = metrics.map_err(failed("read the metrics of Karmada's apiserver"))?;
         let kinds = self.catalog.served.iter().map(|served| &served.resource);
-        Ok(activity::ActivitySample {
-            leases,
-            has_controller: activity::has_controller(&metrics, kinds),
-        })
+        let has_controller = activity::has_controller(&metrics, kinds);
+        Ok(activity::ActivitySample { leases, has_controller })
     }
 
     /// `hub` is what the hub serves. Each kind is read in the version that the hub prefers.
@@ -74,7 +71,7 @@ impl Source {
         });
         let lists = stream::iter(kinds).map(|served| self.list(&served.resource));
         let objects = lists.buffered(PARALLEL_REQUESTS).try_concat().await?;
-        Inventory::sort(objects, hub, &self.catalog.unreadable)
+        Inventory::classify(objects, hub, &self.catalog.unreadable)
     }
 
     async fn list(&self, resource: &Resource) -> Result<Vec<Object>> {

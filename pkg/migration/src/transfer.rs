@@ -11,12 +11,12 @@ use flotilla_api::{
 use flotilla_control::{Api, Client, Query};
 use flotilla_planner::{Template, handover, render};
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, serde::Serialize};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use crate::{
-    Error, Inventory, PARALLEL_REQUESTS, Result, Survey, completion,
+    Error, Inventory, PARALLEL_REQUESTS, Preflight, Result, completion,
     error::{failed, undecodable},
     object::{Object, Stage, is_held},
 };
@@ -28,7 +28,7 @@ pub struct Transfer<'a> {
     pub inventory: &'a Inventory,
     pub source_id: &'a str,
     /// How long each wait for the hub may last.
-    pub patience: Duration,
+    pub timeout: Duration,
     /// Go on if some clusters are still not Ready after that.
     pub allows_unready: bool,
     /// Receives a line for each step that the user should hear of.
@@ -39,15 +39,12 @@ pub struct Transfer<'a> {
 type Copies = BTreeMap<ObjectId, Template>;
 
 impl Transfer<'_> {
-    pub async fn run(&self, survey: &Survey) -> Result<()> {
+    pub async fn run(&self, preflight: &Preflight) -> Result<()> {
         let mut copies = Copies::new();
         // Hold the hub's existing objects first, since a newly copied policy would reschedule them.
-        let (old, new): (Vec<_>, Vec<_>) = self
-            .inventory
-            .objects
-            .iter()
-            .partition(|object| survey.stored.contains_key(&object.id));
-        copies.extend(all(old, |object| self.hold(object, survey)).await?);
+        let is_stored = |object: &&Object| preflight.stored.contains_key(&object.id);
+        let (old, new): (Vec<_>, Vec<_>) = self.inventory.objects.iter().partition(is_stored);
+        copies.extend(all(old, |object| self.hold(object, preflight)).await?);
         let (last, first): (Vec<_>, Vec<_>) =
             new.into_iter().partition(|object| object.stage() == Stage::TaintPolicy);
         for stage in first.chunk_by(|a, b| a.stage() == b.stage()) {
@@ -57,7 +54,7 @@ impl Transfer<'_> {
         let unready = self.await_clusters().await?;
         if unready.is_empty() {
             copies.extend(all(last, |object| self.create(object)).await?);
-        } else if let Some(own) = survey.taint_policies.first() {
+        } else if let Some(own) = preflight.taint_policies.first() {
             return Err(Error::CouldEvict(own.metadata.name().into()));
         } else {
             let advice =
@@ -80,11 +77,11 @@ impl Transfer<'_> {
     }
 
     /// Holds a template that the hub had on its own, if Karmada's placement is yet to be copied.
-    async fn hold(&self, object: &Object, survey: &Survey) -> Result<(ObjectId, Template)> {
+    async fn hold(&self, object: &Object, preflight: &Preflight) -> Result<(ObjectId, Template)> {
         let id = &object.id;
-        let mut own = decode(id, survey.stored[id].clone())?;
+        let mut own = decode(id, preflight.stored[id].clone())?;
         let is_bound = self.inventory.binding_of(id).is_some();
-        if is_bound && !survey.bound.contains(id) && !is_held(&own.1.metadata) {
+        if is_bound && !preflight.bound.contains(id) && !is_held(&own.1.metadata) {
             // It gets Karmada's claim too.
             let patch = json!({"metadata": object.held_copy()["metadata"]});
             let held = self.api(object).patch(&own.1.metadata, patch).await;
@@ -99,18 +96,15 @@ impl Transfer<'_> {
     }
 
     /// A kind or an execution namespace may be a moment away.
-    async fn post(&self, api: &Api, object: &impl Serialize) -> flotilla_control::Result<Value> {
-        let deadline = Instant::now() + self.patience;
+    async fn post(&self, api: &Api, object: &Value) -> flotilla_control::Result<Value> {
+        let deadline = Instant::now() + self.timeout;
         loop {
-            match api.create(object).await {
-                Err(error)
-                    if matches!(error.code(), Some(404 | 405 | 429))
-                        && Instant::now() < deadline =>
-                {
-                    sleep(POLL).await;
-                }
-                done => return done,
+            let created = api.create(object).await;
+            let code = created.as_ref().err().and_then(|error| error.code());
+            if !matches!(code, Some(404 | 405 | 429)) || Instant::now() >= deadline {
+                return created;
             }
+            sleep(POLL).await;
         }
     }
 
@@ -124,7 +118,8 @@ impl Transfer<'_> {
                     true => self.hub.of::<ResourceBinding>(),
                     false => self.hub.of::<ClusterResourceBinding>(),
                 };
-                self.record(&api, &binding.metadata, &handover::binding(binding, template)).await?;
+                let copy = json!(handover::binding(binding, template));
+                self.create_if_absent(&api, binding.metadata.name(), &copy).await?;
             }
             for work in &placement.works {
                 self.copy_work(work, Some(template)).await?;
@@ -136,13 +131,14 @@ impl Transfer<'_> {
     }
 
     async fn copy_work(&self, work: &Work, template: Option<&Template>) -> Result<()> {
-        self.record(&self.hub.of::<Work>(), &work.metadata, &handover::work(work, template)).await
+        let copy = json!(handover::work(work, template));
+        self.create_if_absent(&self.hub.of::<Work>(), work.metadata.name(), &copy).await
     }
 
-    async fn record(&self, api: &Api, named: &ObjectMeta, record: &impl Serialize) -> Result<()> {
-        match self.post(api, record).await {
+    async fn create_if_absent(&self, api: &Api, name: &str, object: &Value) -> Result<()> {
+        match self.post(api, object).await {
             Err(error) if !error.is_conflict() => {
-                Err(failed(format!("copy the {} {}", api.resource().kind, named.name()))(error))
+                Err(failed(format!("copy the {} {name}", api.resource().kind))(error))
             }
             _ => Ok(()),
         }
@@ -154,10 +150,9 @@ impl Transfer<'_> {
             let listed = self.hub.of::<Cluster>().list::<Cluster>(&Query::default()).await;
             let mut ready = listed.map_err(failed("list the hub's Clusters"))?;
             ready.retain(Cluster::is_ready);
+            let is_ready = |name: &str| ready.iter().any(|cluster| cluster.metadata.name() == name);
             let names = self.inventory.at(Stage::Cluster).map(|cluster| cluster.id.name.clone());
-            Ok(names
-                .filter(|name| ready.iter().all(|cluster| cluster.metadata.name() != name))
-                .collect())
+            Ok(names.filter(|name| !is_ready(name)).collect())
         });
         match unready.await? {
             unready if unready.is_empty() || self.allows_unready => Ok(unready),
@@ -168,11 +163,9 @@ impl Transfer<'_> {
     /// Returns what Karmada had applied, and the hub has not.
     async fn await_works(&self, unready: &[String]) -> Result<Vec<String>> {
         let key = |work: &Work| (work.metadata.namespace.clone(), work.metadata.name.clone());
-        let due = self.inventory.works().filter(|work| {
-            handover::is_applied(work)
-                && !unready.iter().any(|name| name == render::cluster_of(work))
-        });
-        let due = BTreeSet::from_iter(due.map(key));
+        let is_ready = |work: &&Work| !unready.iter().any(|name| name == render::cluster_of(work));
+        let applied = self.inventory.works().filter(|work| handover::is_applied(work));
+        let due = BTreeSet::from_iter(applied.filter(is_ready).map(key));
         self.until_none(|| completion::unapplied(self.hub, |work| due.contains(&key(work)))).await
     }
 
@@ -202,24 +195,18 @@ impl Transfer<'_> {
             .map(|object| (object.metadata.uid(), copies[&object.id].metadata.uid()));
         let uids = &BTreeMap::from_iter(uids);
         let held = objects.filter(|object| is_held(&copies[&object.id].metadata));
-        let release = |object: &'_ Object| {
-            let (api, id) = (self.api(object), object.id.clone());
-            let own = &copies[&id];
+        let release = async |object: &Object| {
+            let (id, own) = (&object.id, &copies[&object.id]);
             let mut patch = object.release(|old| uids.get(old).map(ToString::to_string));
             patch["metadata"]["uid"] = own.metadata.uid().into();
-            let binding = self.inventory.binding_of(&id);
             if object.stage() != Stage::Rule {
                 patch["metadata"]["annotations"][annotation::DORMANT] =
-                    json!(handover::dormancy(own, binding));
+                    json!(handover::dormancy(own, self.inventory.binding_of(id)));
             }
             // The hub has written its status since.
             let any_version = ObjectMeta { resource_version: None, ..own.metadata.clone() };
-            async move {
-                api.patch(&any_version, patch)
-                    .await
-                    .map(drop)
-                    .map_err(failed(format!("release {id}")))
-            }
+            let patched = self.api(object).patch(&any_version, patch).await;
+            patched.map(drop).map_err(failed(format!("release {id}")))
         };
         all(held, release).await.map(drop)
     }
@@ -229,7 +216,7 @@ impl Transfer<'_> {
         &self,
         left: impl Fn() -> F,
     ) -> Result<Vec<String>> {
-        let deadline = Instant::now() + self.patience;
+        let deadline = Instant::now() + self.timeout;
         loop {
             let (asked, left) = (Instant::now(), left().await?);
             if left.is_empty() || Instant::now() >= deadline {

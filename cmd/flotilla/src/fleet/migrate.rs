@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use flotilla_control::Client;
 use flotilla_insight::{phrases::shares, plan::plan_import};
 use flotilla_link::kubeconfig;
-use flotilla_migration::{Inventory, Omission, Source, Survey, Transfer, migrated_at};
+use flotilla_migration::{Inventory, Omission, Preflight, Source, Transfer, migrated_at};
 
 use super::{Hub, plan::print, version};
 use crate::{
@@ -44,14 +44,13 @@ pub async fn run(args: Args) -> Result<()> {
     let hub = Hub::connect(&args.hub).await?;
     let source = Source::open(karmada).await?;
     let mut reader = hub.reader().await?;
-    version::of_hub(&hub.client)
-        .await?
-        .context("the hub's kubeconfig must lead to Flotilla's gateway")?;
+    let version = version::of_hub(&hub.client).await?;
+    version.context("the hub's kubeconfig must lead to Flotilla's gateway")?;
 
     if let Some(time) = migrated_at(&hub.client, &source.id).await? {
+        let time = one_line(&time);
         say(format_args!(
-            "This Karmada was migrated into the hub at {}; nothing is left to do.",
-            one_line(&time)
+            "This Karmada was migrated into the hub at {time}; nothing is left to do."
         ));
         return Ok(());
     }
@@ -61,23 +60,24 @@ pub async fn run(args: Args) -> Result<()> {
     let advice = "stop karmada-controller-manager first, then karmada-scheduler, karmada-descheduler and each karmada-agent, and let their Leases run out";
     ensure!(args.dry_run || alive.is_empty(), "Karmada is still at work ({alive}): {advice}");
     let inventory = source.read(&reader.catalog).await?;
-    let survey = Survey::make(&hub.client, &reader.catalog, &inventory).await?;
+    let preflight = Preflight::run(&hub.client, &reader.catalog, &inventory).await?;
     describe(&inventory, args.dry_run);
-    section("The hub holds something else under these names:", &survey.clashes);
-    section("The hub would refuse these:", &survey.refusals);
+    section("The hub holds something else under these names:", &preflight.clashes);
+    section("The hub would refuse these:", &preflight.refusals);
     ensure!(
-        survey.clashes.is_empty() && survey.refusals.is_empty(),
+        preflight.clashes.is_empty() && preflight.refusals.is_empty(),
         "nothing was written; edit those objects, or use a new hub. Deleting a template or a Cluster would withdraw its workloads from the members"
     );
     section(
         "The hub's Kubernetes would drop or change a field of these, and so would their copies:",
-        &survey.losses,
+        &preflight.losses,
     );
-    let diff = plan_import(&mut reader, inventory.as_released(&survey)?).await?;
+    let diff = plan_import(&mut reader, inventory.as_released(&preflight)?).await?;
     say(print::render(&diff, true)?);
 
-    let differs =
-        !inventory.unsupported.is_empty() || !survey.losses.is_empty() || !diff.changes.is_empty();
+    let differs = !inventory.unsupported.is_empty()
+        || !preflight.losses.is_empty()
+        || !diff.changes.is_empty();
     if args.dry_run {
         if differs {
             say("To migrate with these differences, add --accept-differences.");
@@ -96,11 +96,11 @@ pub async fn run(args: Args) -> Result<()> {
         hub: &hub.client,
         inventory: &inventory,
         source_id: &source.id,
-        patience: args.wait,
+        timeout: args.wait,
         allows_unready: args.allow_unready,
         progress: &|line| say(line),
     };
-    transfer.run(&survey).await?;
+    transfer.run(&preflight).await?;
     say("The hub has taken over. Leave Karmada's controllers stopped.");
     Ok(())
 }
@@ -113,7 +113,8 @@ fn describe(inventory: &Inventory, lists_each: bool) {
         _ => id.to_string(),
     });
     let lines = Vec::from_iter(lines);
-    let total = format!("To copy: {} objects and {} Works.", lines.len(), inventory.work_count());
+    let works = inventory.works().count();
+    let total = format!("To copy: {} objects and {works} Works.", lines.len());
     match lists_each && !lines.is_empty() {
         true => section(&total, &lines),
         false => say(format_args!("{total}\n")),

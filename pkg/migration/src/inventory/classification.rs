@@ -21,6 +21,10 @@ const APISERVERS_GROUPS: [&str; 4] = [
     "flowcontrol.apiserver.k8s.io",
 ];
 
+/// Every hub has these, so they need no copy for the clusters' Secrets.
+const HUBS_NAMESPACES: [&str; 4] =
+    [names::CLUSTER_NAMESPACE, names::SYSTEM_NAMESPACE, "kube-system", "default"];
+
 const OUT_OF_REACH: &str = "Flotilla propagates nothing from this namespace";
 
 pub enum Classification {
@@ -46,49 +50,34 @@ pub struct Classifier<'a> {
 
 impl<'a> Classifier<'a> {
     pub fn new(objects: &[Object], bindings: &[Binding], hub: &'a Catalog) -> Result<Self> {
-        let (mut credentials, mut defined, mut ending) =
-            <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
+        let mut credentials = BTreeSet::new();
+        let mut defined = BTreeSet::new();
+        let mut ending = BTreeSet::new();
         for object in objects {
             if object.metadata.is_deleting() {
                 ending.extend(object.id.is_namespace().then(|| object.id.name.clone()));
             } else if object.id.is_crd() {
-                let text = |path| {
-                    object
-                        .original
-                        .pointer(path)
-                        .and_then(|value| value.as_str())
-                        .unwrap_or_default()
-                };
-                defined.insert((text("/spec/group").into(), text("/spec/names/kind").into()));
+                let spec = &object.original["spec"];
+                let group = spec["group"].as_str().unwrap_or_default();
+                let kind = spec["names"]["kind"].as_str().unwrap_or_default();
+                defined.insert((group.into(), kind.into()));
             } else if object.stage() == Stage::Cluster {
                 let cluster: Cluster =
                     typed(portable(&object.original)).map_err(undecodable(&object.id))?;
                 for secret in cluster.secrets() {
                     let home = secret.namespace.as_str();
                     credentials.insert(ObjectId::new("v1", "Secret", Some(home), &secret.name));
-                    if ![
-                        names::CLUSTER_NAMESPACE,
-                        names::SYSTEM_NAMESPACE,
-                        "kube-system",
-                        "default",
-                    ]
-                    .contains(&home)
-                    {
+                    if !HUBS_NAMESPACES.contains(&home) {
                         credentials.insert(ObjectId::new("v1", "Namespace", None, home));
                     }
                 }
             }
         }
-        Ok(Self {
-            hub,
-            bound: bindings.iter().map(Binding::subject).collect(),
-            credentials,
-            defined,
-            ending,
-        })
+        let bound = bindings.iter().map(Binding::subject).collect();
+        Ok(Self { hub, bound, credentials, defined, ending })
     }
 
-    pub fn judge(&self, Object { id, resource, metadata, .. }: &Object) -> Classification {
+    pub fn classify(&self, Object { id, resource, metadata, .. }: &Object) -> Classification {
         let is_served = self.hub.exact(&resource.api_version, &id.kind).is_some();
         let is_defined = self.defined.contains(&(id.group.clone(), id.kind.clone()));
         let is_federations =

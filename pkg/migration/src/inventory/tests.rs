@@ -8,21 +8,15 @@ const RBAC: &str = "rbac.authorization.k8s.io/v1";
 fn named(api_version: &str, kind: &str, path: &str) -> Object {
     let (namespace, name) =
         path.split_once('/').map_or((None, path), |(ns, name)| (Some(ns), name));
-    object(
-        api_version,
-        kind,
-        json!({"metadata": {"namespace": namespace, "name": name, "uid": name}}),
-    )
+    let metadata = json!({"namespace": namespace, "name": name, "uid": name});
+    object(api_version, kind, json!({"metadata": metadata}))
 }
 
 fn edge() -> Object {
     let spec =
         json!({"syncMode": "Push", "secretRef": {"namespace": "karmada-cluster", "name": "edge"}});
-    object(
-        "cluster.karmada.io/v1alpha1",
-        "Cluster",
-        json!({"metadata": {"name": "edge"}, "spec": spec}),
-    )
+    let fields = json!({"metadata": {"name": "edge"}, "spec": spec});
+    object("cluster.karmada.io/v1alpha1", "Cluster", fields)
 }
 
 fn binding(api_version: &str, kind: &str, name: &str) -> Object {
@@ -38,10 +32,10 @@ fn work(mut metadata: Value, manifest: Value) -> Object {
 }
 
 /// On a hub that serves every kind but those of `absent`.
-fn sort(objects: Vec<Object>, absent: &[&str]) -> Inventory {
+fn classify(objects: Vec<Object>, absent: &[&str]) -> Inventory {
     let served = objects.iter().filter(|object| !absent.contains(&object.id.kind.as_str()));
     let hub = Catalog::from_iter(served.map(|object| object.resource.clone()));
-    Inventory::sort(objects, &hub, &BTreeSet::new()).unwrap()
+    Inventory::classify(objects, &hub, &BTreeSet::new()).unwrap()
 }
 
 fn whats(omissions: &[Omission]) -> Vec<&str> {
@@ -51,30 +45,28 @@ fn whats(omissions: &[Omission]) -> Vec<&str> {
 #[test]
 fn users_objects_are_copied_in_order_and_an_apiservers_own_are_not() {
     let (crd, hook) = ("apiextensions.k8s.io/v1", "admissionregistration.k8s.io/v1");
-    let inventory = sort(
-        vec![
-            edge(),
-            named("v1", "Secret", "karmada-cluster/edge"),
-            named("v1", "Secret", "karmada-cluster/stale"),
-            named("v1", "Secret", "kube-system/token"),
-            named("v1", "ServiceAccount", "shop/web"),
-            named("v1", "Service", "default/kubernetes"),
-            named("v1", "Namespace", "shop"),
-            named("v1", "Namespace", "karmada-es-edge"),
-            named(RBAC, "ClusterRole", "system:karmada:ship:agent"),
-            named(RBAC, "ClusterRole", "system:unplaced"),
-            named("policy.karmada.io/v1alpha1", "OverridePolicy", "kube-logging/all"),
-            named(RBAC, "ClusterRole", "system:ours"),
-            binding(RBAC, "ClusterRole", "system:ours"),
-            named(crd, "CustomResourceDefinition", "works.work.karmada.io"),
-            named(hook, "MutatingWebhookConfiguration", "mutating-config"),
-            named("policy.karmada.io/v1alpha1", "ClusterTaintPolicy", "down"),
-            named("policy.karmada.io/v1alpha1", "OverridePolicy", "shop/web"),
-            named("autoscaling.karmada.io/v1alpha1", "FederatedHPA", "shop/web"),
-            named("apps.karmada.io/v1alpha1", "WorkloadRebalancer", "once"),
-        ],
-        &["FederatedHPA"],
-    );
+    let objects = vec![
+        edge(),
+        named("v1", "Secret", "karmada-cluster/edge"),
+        named("v1", "Secret", "karmada-cluster/stale"),
+        named("v1", "Secret", "kube-system/token"),
+        named("v1", "ServiceAccount", "shop/web"),
+        named("v1", "Service", "default/kubernetes"),
+        named("v1", "Namespace", "shop"),
+        named("v1", "Namespace", "karmada-es-edge"),
+        named(RBAC, "ClusterRole", "system:karmada:ship:agent"),
+        named(RBAC, "ClusterRole", "system:unplaced"),
+        named("policy.karmada.io/v1alpha1", "OverridePolicy", "kube-logging/all"),
+        named(RBAC, "ClusterRole", "system:ours"),
+        binding(RBAC, "ClusterRole", "system:ours"),
+        named(crd, "CustomResourceDefinition", "works.work.karmada.io"),
+        named(hook, "MutatingWebhookConfiguration", "mutating-config"),
+        named("policy.karmada.io/v1alpha1", "ClusterTaintPolicy", "down"),
+        named("policy.karmada.io/v1alpha1", "OverridePolicy", "shop/web"),
+        named("autoscaling.karmada.io/v1alpha1", "FederatedHPA", "shop/web"),
+        named("apps.karmada.io/v1alpha1", "WorkloadRebalancer", "once"),
+    ];
+    let inventory = classify(objects, &["FederatedHPA"]);
     let copied = Vec::from_iter(inventory.copies().map(|(id, _)| id.to_string()));
     let expected = [
         "Namespace shop",
@@ -86,18 +78,14 @@ fn users_objects_are_copied_in_order_and_an_apiservers_own_are_not() {
         "ClusterTaintPolicy down",
     ];
     assert_eq!(copied, expected);
-    assert_eq!(
-        whats(&inventory.unsupported),
-        ["FederatedHPA shop/web", "OverridePolicy kube-logging/all"]
-    );
-    assert_eq!(
-        whats(&inventory.skipped),
-        [
-            "ClusterRole system:unplaced",
-            "MutatingWebhookConfiguration mutating-config",
-            "WorkloadRebalancer once"
-        ]
-    );
+    let unsupported = ["FederatedHPA shop/web", "OverridePolicy kube-logging/all"];
+    assert_eq!(whats(&inventory.unsupported), unsupported);
+    let skipped = [
+        "ClusterRole system:unplaced",
+        "MutatingWebhookConfiguration mutating-config",
+        "WorkloadRebalancer once",
+    ];
+    assert_eq!(whats(&inventory.skipped), skipped);
 }
 
 #[test]
@@ -116,13 +104,9 @@ fn a_work_follows_its_template_stands_alone_or_is_reported() {
         (quota, pod("web", json!([])), (0, 0, 0)),
     ] {
         let case = format!("{metadata} {manifest}");
-        let inventory =
-            sort(vec![edge(), named("v1", "Pod", "shop/web"), work(metadata, manifest)], &[]);
-        assert_eq!(
-            (inventory.placements.len(), inventory.hand_written.len(), inventory.unsupported.len()),
-            expected,
-            "{case}"
-        );
+        let objects = vec![edge(), named("v1", "Pod", "shop/web"), work(metadata, manifest)];
+        let Inventory { placements, hand_written, unsupported, .. } = classify(objects, &[]);
+        assert_eq!((placements.len(), hand_written.len(), unsupported.len()), expected, "{case}");
     }
 }
 
@@ -130,5 +114,5 @@ fn a_work_follows_its_template_stands_alone_or_is_reported() {
 fn a_binding_with_neither_a_template_nor_a_uid_places_nothing() {
     let mut stray = binding(RBAC, "ClusterRole", "gone");
     stray.original["spec"]["resource"]["uid"] = Value::Null;
-    assert!(sort(vec![stray], &[]).placements.is_empty());
+    assert!(classify(vec![stray], &[]).placements.is_empty());
 }

@@ -6,14 +6,14 @@ use serde_json::{Value, json};
 
 use super::{Inventory, decode};
 use crate::{
-    Result, Survey,
+    Preflight, Result,
     error::undecodable,
     object::{Stage, portable},
 };
 
 impl Inventory {
     /// Every copy, binding and Work once it is released. Clusters have the status that Karmada last saw.
-    pub fn as_released(&self, hub: &Survey) -> Result<Vec<Value>> {
+    pub fn as_released(&self, hub: &Preflight) -> Result<Vec<Value>> {
         let mut policies: Vec<ClusterTaintPolicy> =
             self.at(Stage::TaintPolicy).map(decode).collect::<Result<_>>()?;
         policies.extend(hub.taint_policies.iter().cloned());

@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{
     Error, Inventory, PARALLEL_REQUESTS, Result,
     error::failed,
-    object::{Object, Stage, essence, first_lost},
+    object::{Object, Stage, comparable, first_lost},
 };
 
 /// The namespace for the dry run of an object whose own namespace is not copied yet.
@@ -23,7 +23,8 @@ const STAND_IN: &str = "default";
 const STAND_IN_NAME: &str = "flotilla-trial";
 
 /// The hub's existing objects, and the conflicts that a migration would meet.
-pub struct Survey {
+#[derive(Default)]
+pub struct Preflight {
     /// The hub's objects of the kinds that are copied.
     pub(crate) stored: BTreeMap<ObjectId, Value>,
     /// The templates that have a binding in the hub.
@@ -37,56 +38,41 @@ pub struct Survey {
     pub losses: Vec<String>,
 }
 
-impl Survey {
-    pub async fn make(hub: &Client, catalog: &Catalog, inventory: &Inventory) -> Result<Self> {
+impl Preflight {
+    pub async fn run(hub: &Client, catalog: &Catalog, inventory: &Inventory) -> Result<Self> {
         if !hub.is_administrator().await.map_err(failed("use the hub"))? {
             return Err(Error::NotAdministrator);
         }
         let is_served =
             |resource: &Resource| catalog.exact(&resource.api_version, &resource.kind).is_some();
-        let kinds = inventory
-            .objects
-            .iter()
-            .map(|object| &object.resource)
-            .filter(|resource| is_served(resource));
-        let mut stored = BTreeMap::new();
-        for resource in HashSet::<_>::from_iter(kinds) {
-            let listed = hub.api(resource.clone()).list_whole(&Query::default()).await;
-            let listed = listed.map_err(failed(format!("list the hub's {}", resource.label())))?;
-            stored.extend(
-                listed.into_iter().filter_map(|value| Some((ObjectId::of(&value)?, value))),
-            );
-        }
-        let taint_policies = hub.of::<ClusterTaintPolicy>().list(&Query::default()).await;
-        let taint_policies =
-            taint_policies.map_err(failed("list the hub's ClusterTaintPolicies"))?;
-        let mut survey = Self {
-            stored,
-            taint_policies,
-            bound: BTreeSet::new(),
-            clashes: Vec::new(),
-            refusals: Vec::new(),
-            losses: Vec::new(),
-        };
-
         let objects = inventory.objects.iter().filter(|object| is_served(&object.resource));
-        let findings = stream::iter(objects).map(|object| survey.examine(hub, object));
+        let mut preflight = Self::default();
+        for resource in HashSet::<_>::from_iter(objects.clone().map(|object| &object.resource)) {
+            let listed = hub.api(resource.clone()).list_whole(&Query::default()).await;
+            for object in listed.map_err(failed(format!("list the hub's {}", resource.label())))? {
+                preflight.stored.extend(ObjectId::of(&object).map(|id| (id, object)));
+            }
+        }
+        let listed = hub.of::<ClusterTaintPolicy>().list(&Query::default()).await;
+        preflight.taint_policies = listed.map_err(failed("list the hub's ClusterTaintPolicies"))?;
+
+        let findings = stream::iter(objects).map(|object| preflight.examine(hub, object));
         let findings: Vec<_> = findings.buffered(PARALLEL_REQUESTS).try_collect().await?;
         for finding in findings {
             match finding {
                 Finding::Fits => {}
-                Finding::Clash(what) => survey.clashes.push(what),
-                Finding::Refusal(why) => survey.refusals.push(why),
-                Finding::Loss(what) => survey.losses.push(what),
+                Finding::Clash(what) => preflight.clashes.push(what),
+                Finding::Refusal(why) => preflight.refusals.push(why),
+                Finding::Loss(what) => preflight.losses.push(what),
             }
         }
-        survey.compare_placements(hub, inventory).await?;
-        Ok(survey)
+        preflight.compare_placements(hub, inventory).await?;
+        Ok(preflight)
     }
 
     async fn examine(&self, hub: &Client, object: &Object) -> Result<Finding> {
-        let (api, id, mut copy) =
-            (hub.api(object.resource.clone()), &object.id, object.held_copy());
+        let (api, id) = (hub.api(object.resource.clone()), &object.id);
+        let mut copy = object.held_copy();
         let is_invalid = |error: &flotilla_control::Error| matches!(error.code(), Some(400 | 422));
         let unknown = failed(format!("try {id} in the hub"));
         if let Some(stored) = self.stored.get(id) {
@@ -96,31 +82,28 @@ impl Survey {
             if is_held && object.stage() == Stage::Cluster {
                 copy["spec"]["taints"] = stored["spec"]["taints"].clone();
             }
-            if essence(stored) == essence(&copy) && !is_leaving {
+            if comparable(stored) == comparable(&copy) && !is_leaving {
                 return Ok(Finding::Fits);
             }
             // The difference may be only in defaults, which the hub has to fill in.
             copy["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"].clone();
             return match api.try_update(&copy).await {
-                Ok(filled) if essence(&filled) == essence(stored) && !is_leaving => {
+                Ok(filled) if comparable(&filled) == comparable(stored) && !is_leaving => {
                     Ok(compare(object, &copy, &filled))
                 }
                 Err(error) if !is_invalid(&error) => Err(unknown(error)),
                 _ => Ok(Finding::Clash(id.to_string())),
             };
         }
-        if let Some(twin) = self.twin_of(object) {
-            return Ok(Finding::Clash(format!("{id}, which has joined the hub as {}", twin.name)));
+        if let Some(ObjectId { name, .. }) = self.same_member_as(object) {
+            return Ok(Finding::Clash(format!("{id}, which has joined the hub as {name}")));
         }
-        let home = |name: &str| ObjectId::new("v1", "Namespace", None, name);
-        if let Some(namespace) =
-            id.namespace.as_ref().filter(|name| !self.stored.contains_key(&home(name)))
+        if let Some(namespace) = &id.namespace
+            && !self.stored.contains_key(&ObjectId::new("v1", "Namespace", None, namespace))
         {
             copy = flotilla_policy::moved(copy, namespace, STAND_IN);
-            if self
-                .stored
-                .contains_key(&ObjectId { namespace: Some(STAND_IN.into()), ..id.clone() })
-            {
+            let stand_in = ObjectId { namespace: Some(STAND_IN.into()), ..id.clone() };
+            if self.stored.contains_key(&stand_in) {
                 copy["metadata"]["name"] = STAND_IN_NAME.into();
             }
         }
@@ -134,7 +117,7 @@ impl Survey {
     }
 
     /// The same member, under another name.
-    fn twin_of(&self, object: &Object) -> Option<&ObjectId> {
+    fn same_member_as(&self, object: &Object) -> Option<&ObjectId> {
         let own = object.original["spec"].get("id").filter(|_| object.stage() == Stage::Cluster)?;
         let mut clusters =
             self.stored.iter().filter(|(id, _)| id.group_kind() == object.id.group_kind());
@@ -147,10 +130,8 @@ impl Survey {
         for api in [hub.of::<ResourceBinding>(), hub.of::<ClusterResourceBinding>()] {
             for own in api.list::<Binding>(&all).await.map_err(failed("list the hub's bindings"))? {
                 let (id, key) = (own.subject(), own.id_label());
-                let karmadas = inventory.binding_of(&id);
-                if karmadas
-                    .is_some_and(|original| original.metadata.label(key) != own.metadata.label(key))
-                {
+                let original = inventory.binding_of(&id).map(|binding| &binding.metadata);
+                if original.is_some_and(|original| original.label(key) != own.metadata.label(key)) {
                     self.clashes.push(format!("the placement of {id}"));
                 }
                 self.bound.insert(id);
@@ -160,9 +141,8 @@ impl Survey {
             let (namespace, name) = (metadata.namespace(), metadata.name());
             let own = hub.of::<Work>().get::<Work>(namespace, name).await;
             let own = own.map_err(failed("read the hub's Works"))?;
-            if own.is_some_and(|own| {
-                own.metadata.label(label::WORK_ID) != metadata.label(label::WORK_ID)
-            }) {
+            let original_id = metadata.label(label::WORK_ID);
+            if own.is_some_and(|own| own.metadata.label(label::WORK_ID) != original_id) {
                 self.clashes.push(format!("Work {namespace}/{name}"));
             }
         }
@@ -180,6 +160,6 @@ enum Finding {
 /// A field of the federation's own kinds is refused rather than dropped.
 fn compare(object: &Object, sent: &Value, kept: &Value) -> Finding {
     let is_template = flotilla_policy::is_template_kind(&object.id.group, &object.id.kind);
-    let lost = first_lost(&essence(sent), &essence(kept)).filter(|_| is_template);
+    let lost = first_lost(&comparable(sent), &comparable(kept)).filter(|_| is_template);
     lost.map_or(Finding::Fits, |path| Finding::Loss(format!("{}: {path}", object.id)))
 }
