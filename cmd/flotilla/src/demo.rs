@@ -18,10 +18,11 @@ use flotilla_local::{DataDir, Plane, Role, StopSignals, programs, sandbox::Membe
 use flotilla_membership::{Deploy, Join, Register, token};
 use futures::future::{join_all, try_join_all};
 use indicatif::ProgressBar;
-use serde_json::Value;
+use tempfile::TempDir;
 use tokio::task::JoinSet;
 
 use crate::{
+    documents::{self, Document, type_of},
     serve::{self, SettingsArgs},
     terminal::say,
     up::{self, ProgramArgs},
@@ -30,7 +31,7 @@ use crate::{
 const EXAMPLE: &str = include_str!("../../../examples/web.yaml");
 /// The member that is in Pull mode.
 const SHIP: &str = "ship";
-const STEP_LIMIT: Duration = Duration::from_secs(240);
+const STEP_TIMEOUT: Duration = Duration::from_secs(240);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -45,7 +46,7 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let mut signals = StopSignals::catch()?.and_hangup()?;
-    let listener = serve::bind(args.listen).await?;
+    let listener = serve::bind(args.listen, "--listen").await?;
     say(
         "Flotilla demo. The hub and its members are real Kubernetes apiservers with real controllers.",
     );
@@ -54,10 +55,7 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(());
     };
 
-    let root = tempfile::Builder::new()
-        .prefix("flotilla-demo-")
-        .tempdir()
-        .context("cannot make a temporary folder")?;
+    let root = TempDir::with_prefix("flotilla-demo-").context("cannot make a temporary folder")?;
     let member = |name| Member::new(root.path(), name, programs.clone(), Role::Member);
     let mut members = [
         member("member1")?,
@@ -71,12 +69,8 @@ pub async fn run(args: Args) -> Result<()> {
         let monitor = args.settings.monitor.start().await?;
         let start_members =
             async { Ok(try_join_all(members.iter_mut().map(Member::start)).await?) };
-        let start_all = async {
-            tokio::try_join!(
-                up::start(&mut hub, listener, monitor, Vec::new(), args.settings),
-                start_members
-            )
-        };
+        let start_hub = up::start(&mut hub, listener, monitor, Vec::new(), args.settings);
+        let start_all = async { tokio::try_join!(start_hub, start_members) };
         let ((kubeconfig, running), _) = step("Start a hub and four members", start_all).await?;
         tokio::select! {
             never = running => match never {},
@@ -104,26 +98,19 @@ async fn tour(
     let client = Client::new(&hub)?;
     let mut agents = JoinSet::new();
     for member in members {
-        let (name, route) =
-            (&member.name, kubeconfig::load(Some(&member.kubeconfig()), None).await?);
+        let name = &member.name;
+        let route = kubeconfig::load(Some(&member.kubeconfig()), None).await?;
         if name == SHIP {
             let start_agent = async {
                 register(&hub, &route).await?;
-                agents.spawn(flotilla_agent::run(
-                    Client::new(&route)?,
-                    SYSTEM_NAMESPACE,
-                    probing,
-                    || {},
-                ));
+                let member = Client::new(&route)?;
+                agents.spawn(flotilla_agent::run(member, SYSTEM_NAMESPACE, probing, || {}));
                 summary::when_ready(&client, name).await
             };
             step(&format!("Register {name}, whose agent dials the hub"), start_agent).await?;
         } else {
-            let way = if route.proxy.is_some() {
-                ", through a password-protected CONNECT proxy"
-            } else {
-                ""
-            };
+            let way =
+                route.proxy.as_ref().map_or("", |_| ", through a password-protected CONNECT proxy");
             step(&format!("Join {name}{way}"), join(&hub, name, route)).await?;
         }
     }
@@ -138,10 +125,10 @@ async fn tour(
 
 /// Shows a spinner while `work` runs, and then a line with the time that it took.
 async fn step<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let (started, spinner) =
-        (Instant::now(), ProgressBar::new_spinner().with_message(what.to_owned()));
+    let started = Instant::now();
+    let spinner = ProgressBar::new_spinner().with_message(what.to_owned());
     spinner.enable_steady_tick(Duration::from_millis(100));
-    let outcome = tokio::time::timeout(STEP_LIMIT, work).await;
+    let outcome = tokio::time::timeout(STEP_TIMEOUT, work).await;
     spinner.finish_and_clear();
     let done = outcome.context("it took too long").flatten().with_context(|| what.to_owned())?;
     say(format_args!("✓ {what} ({:.1}s)", started.elapsed().as_secs_f64()));
@@ -149,7 +136,7 @@ async fn step<T>(what: &str, work: impl Future<Output = Result<T>>) -> Result<T>
 }
 
 async fn register(hub: &Route, member: &Route) -> Result<()> {
-    let issued = token::create(hub, SHIP, STEP_LIMIT, "").await?;
+    let issued = token::create(hub, SHIP, STEP_TIMEOUT, "").await?;
     let request = Register {
         name: SHIP.into(),
         hub: Route::to(&hub.endpoint())?,
@@ -161,7 +148,7 @@ async fn register(hub: &Route, member: &Route) -> Result<()> {
         deploy: Deploy::No,
         applicant: Applicant { region: Some("offshore".into()), ..Applicant::default() },
         lifetime_seconds: None,
-        wait: STEP_LIMIT / 2,
+        wait: STEP_TIMEOUT / 2,
         dry_run: false,
     };
     Ok(flotilla_membership::register(&request, &|_| {}).await.map(drop)?)
@@ -178,7 +165,7 @@ async fn join(hub: &Route, name: &str, member: Route) -> Result<()> {
         namespace: None,
         provider: None,
         zones: Vec::new(),
-        wait: STEP_LIMIT / 2,
+        wait: STEP_TIMEOUT / 2,
         dry_run: false,
     };
     Ok(flotilla_membership::join(&request, &|_| {}).await?)
@@ -186,13 +173,11 @@ async fn join(hub: &Route, name: &str, member: Route) -> Result<()> {
 
 async fn apply_example(hub: &Client) -> Result<()> {
     let catalog = Catalog::fetch(hub).await?;
-    for object in serde_saphyr::from_multiple::<Value>(EXAMPLE)? {
-        let [api_version, kind] =
-            ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
-        let served = catalog
-            .exact(api_version, kind)
-            .with_context(|| format!("the hub does not serve {kind}"))?;
-        hub.api(served.resource.clone()).create(&object).await?;
+    for Document { value, .. } in documents::parse("examples/web.yaml", EXAMPLE.as_bytes())? {
+        let (api_version, kind) = type_of(&value);
+        let served = catalog.exact(api_version, kind);
+        let served = served.with_context(|| format!("the hub does not serve {kind}"))?;
+        hub.api(served.resource.clone()).create(&value).await?;
     }
     Ok(())
 }

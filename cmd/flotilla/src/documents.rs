@@ -36,9 +36,9 @@ pub fn objects(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Document>> {
     let mut objects = Vec::new();
     for path in paths {
         for file in files(path, is_recursive)? {
-            values(&file)?
-                .into_iter()
-                .try_for_each(|document| take_apart(document, &mut objects))?;
+            for document in values(&file)? {
+                take_apart(document, &mut objects)?;
+            }
         }
     }
     Ok(objects)
@@ -51,6 +51,11 @@ pub fn values(file: &Path) -> Result<Vec<Document>> {
         false => (file.display().to_string(), fs::File::open(file).and_then(read_bounded)),
     };
     parse(&name, &bytes.with_context(|| format!("cannot read {name}"))?)
+}
+
+/// An object's apiVersion and kind, each empty if it is missing.
+pub fn type_of(object: &Value) -> (&str, &str) {
+    (object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default())
 }
 
 fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
@@ -77,17 +82,14 @@ fn files(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
         // A link to a folder is not followed, so there is no cycle.
         if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
             found.extend(if is_recursive { files(&path, true)? } else { Vec::new() });
-        } else if path
-            .extension()
-            .is_some_and(|extension| EXTENSIONS.iter().any(|known| extension == *known))
-        {
+        } else if EXTENSIONS.iter().any(|known| path.extension() == Some(known.as_ref())) {
             found.push(path);
         }
     }
     Ok(found)
 }
 
-fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>> {
+pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>> {
     let text = decode(bytes).map_err(|line| anyhow!("{file}:{line}: this is not UTF-8 text"))?;
     let text = text.trim_start_matches('\u{feff}');
     // JSON documents may follow each other with no separator, which YAML does not allow.
@@ -95,11 +97,10 @@ fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>> {
         true => from_json(text).or_else(|error| from_yaml(text).map_err(|_| error)),
         false => from_yaml(text),
     };
-    let documents = parsed.map_err(|(line, why)| anyhow!("{file}:{line}: {why}"))?;
-    let documents = documents.into_iter().filter(|(_, value)| !value.is_null());
-    Ok(documents
-        .map(|(line, value)| Document { origin: format!("{file}:{line}"), value })
-        .collect())
+    let mut documents = parsed.map_err(|(line, why)| anyhow!("{file}:{line}: {why}"))?;
+    documents.retain(|(_, value)| !value.is_null());
+    let locate = |(line, value)| Document { origin: format!("{file}:{line}"), value };
+    Ok(documents.into_iter().map(locate).collect())
 }
 
 /// The line of the first bad character, on failure.
@@ -108,9 +109,8 @@ fn decode(bytes: &[u8]) -> Result<String, u64> {
         [0xff, 0xfe, ..] => u16::from_le_bytes,
         [0xfe, 0xff, ..] => u16::from_be_bytes,
         _ => {
-            return str::from_utf8(bytes)
-                .map(Into::into)
-                .map_err(|error| line_at(bytes, error.valid_up_to()));
+            let text = String::from_utf8(bytes.into());
+            return text.map_err(|error| line_at(bytes, error.utf8_error().valid_up_to()));
         }
     };
     String::from_utf16(&Vec::from_iter(bytes.as_chunks().0.iter().copied().map(unit))).or(Err(1))
@@ -124,8 +124,8 @@ fn line_at(bytes: &[u8], offset: usize) -> u64 {
 type Parsed = Result<Vec<(u64, Value)>, (u64, String)>;
 
 fn from_json(text: &str) -> Parsed {
-    let (mut stream, mut documents) =
-        (serde_json::Deserializer::from_str(text).into_iter(), Vec::new());
+    let mut stream = serde_json::Deserializer::from_str(text).into_iter();
+    let mut documents = Vec::new();
     let (mut line, mut counted) = (1, 0);
     loop {
         let start = text.len() - text[stream.byte_offset()..].trim_start().len();
@@ -168,13 +168,9 @@ fn parse_yaml(text: &str) -> Parsed {
             enforce_alias_anchor_ratio: false,
         },
     };
-    match serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, options) {
-        Ok(documents) => Ok(documents
-            .into_iter()
-            .map(|document| (document.referenced.line(), document.value))
-            .collect()),
-        Err(error) => Err((error.location().map_or(1, |at| at.line()), describe(&error))),
-    }
+    let documents = serde_saphyr::from_multiple_with_options::<Spanned<Value>>(text, options)
+        .map_err(|error| (error.location().map_or(1, |at| at.line()), describe(&error)))?;
+    Ok(documents.into_iter().map(|document| (document.referenced.line(), document.value)).collect())
 }
 
 /// The parser's messages about limits name its own types, which mean nothing to a user.
@@ -201,24 +197,20 @@ fn describe(error: &Error) -> String {
 
 fn take_apart(Document { origin, mut value }: Document, objects: &mut Vec<Document>) -> Result<()> {
     ensure!(value.is_object(), "{origin}: this is not a Kubernetes object");
-    let (kind, api_version) =
-        (value["kind"].as_str().map(String::from), value["apiVersion"].clone());
+    let kind = value["kind"].as_str().map(String::from);
+    let api_version = value["apiVersion"].clone();
     if let Some(item_kind) = kind.as_deref().and_then(|kind| kind.strip_suffix("List"))
-        && let Some(items) =
-            value.get_mut("items").filter(|items| items.is_array() || items.is_null())
+        && let Some(items @ (Value::Array(_) | Value::Null)) = value.get_mut("items")
     {
-        for (index, mut value) in
-            items.as_array_mut().into_iter().flat_map(|items| items.drain(..)).enumerate()
-        {
+        let items = items.as_array_mut().map(std::mem::take).unwrap_or_default();
+        for (index, mut value) in items.into_iter().enumerate() {
             // The items of a typed list, such as a PodList, need not say what they are.
             if let Some(item) = value.as_object_mut().filter(|_| !item_kind.is_empty()) {
                 item.entry("kind").or_insert(item_kind.into());
                 item.entry("apiVersion").or_insert(api_version.clone());
             }
-            take_apart(
-                Document { origin: format!("{origin}, item {}", index + 1), value },
-                objects,
-            )?;
+            let origin = format!("{origin}, item {}", index + 1);
+            take_apart(Document { origin, value }, objects)?;
         }
         return Ok(());
     }

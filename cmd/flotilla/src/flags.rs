@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use flotilla_api::names;
 use flotilla_link::{Proxy, Route, RouteError, certificates, kubeconfig, parse_timeout};
 
@@ -20,12 +20,10 @@ pub trait GoSwitch {
 
 impl GoSwitch for clap::Arg {
     fn go_switch(self, default: bool) -> Self {
-        let optional = self
-            .action(clap::ArgAction::Set)
+        self.action(clap::ArgAction::Set)
             .num_args(0..=1)
             .require_equals(true)
-            .value_name("BOOL");
-        optional
+            .value_name("BOOL")
             .default_value(if default { "true" } else { "false" })
             .default_missing_value("true")
             .hide_default_value(!default)
@@ -84,10 +82,8 @@ impl HubArgs {
             user.impersonate_uid.clone_from(&self.karmada_as_uid);
         }
         // So that a kubeconfig made from this route works in any folder.
-        for file in [&mut user.client_certificate, &mut user.client_key, &mut user.token_file]
-            .into_iter()
-            .flatten()
-        {
+        let files = [&mut user.client_certificate, &mut user.client_key, &mut user.token_file];
+        for file in files.into_iter().flatten() {
             *file = path::absolute(&file)?.display().to_string();
         }
         Ok(route)
@@ -169,9 +165,8 @@ impl LinkArgs {
             let proxy =
                 proxy.context("--proxy-header needs an http or https proxy (--proxy-url)")?;
             let pair = header.split_once([':', '=']).filter(|(name, _)| !name.contains(' '));
-            let Some((name, value)) = pair else {
-                bail!("--proxy-header takes NAME=VALUE, or 'NAME: VALUE'");
-            };
+            let (name, value) =
+                pair.context("--proxy-header takes NAME=VALUE, or 'NAME: VALUE'")?;
             proxy.add_header(name, value.trim_matches(' ').as_bytes())?;
         }
         Ok(route)
@@ -184,9 +179,9 @@ impl LinkArgs {
                 headers.push(given.clone());
                 continue;
             };
-            let text = String::from_utf8(read(file.as_ref())?)
-                .ok()
-                .with_context(|| format!("{file} is not UTF-8 text (--proxy-header)"))?;
+            let text = String::from_utf8(read(file.as_ref())?).ok();
+            let text =
+                text.with_context(|| format!("{file} is not UTF-8 text (--proxy-header)"))?;
             let lines = text.trim_start_matches('\u{feff}').lines().map(str::trim);
             headers.extend(lines.filter(|line| !line.is_empty()).map(String::from));
         }

@@ -17,10 +17,14 @@ pub mod taint;
 pub mod version;
 
 use anyhow::{Context, Result, anyhow};
-use flotilla_api::{Cluster, ClusterPropagationPolicy, ObjectId, PropagationPolicy, names};
-use flotilla_control::Client;
+use flotilla_api::{
+    Cluster, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId, PropagationPolicy,
+    ResourceBinding, names,
+};
+use flotilla_control::{Api, Client, Error};
 use flotilla_insight::Reader;
 use flotilla_link::Route;
+use flotilla_planner::Binding;
 use kube::Resource;
 use serde_json::{Value, json};
 
@@ -52,26 +56,30 @@ impl Hub {
     }
 
     async fn reader(&self) -> Result<Reader<'_>> {
-        reader(&self.client).await
+        let warn = |warning: &str| note(one_line(&format!("warning: {warning}")));
+        Ok(Reader::new(&self.client, warn).await?)
     }
 
     async fn cluster(&self, name: &str) -> Result<Cluster> {
         let found = self.client.of::<Cluster>().get("", name).await;
-        found
-            .with_context(|| format!("cannot read the Cluster {name}"))?
-            .ok_or_else(|| unknown(name))
+        let found = found.with_context(|| format!("cannot read the Cluster {name}"))?;
+        found.ok_or_else(|| unknown(name))
     }
 
     /// Fails if the cluster is known not to exist. A proxy user may lack the right to read Clusters.
     async fn check_exists(&self, name: &str) -> Result<()> {
         match self.cluster(name).await {
-            Err(error)
-                if error.downcast_ref().and_then(flotilla_control::Error::code) != Some(403) =>
-            {
-                Err(error)
-            }
+            Err(error) if error.downcast_ref().and_then(Error::code) != Some(403) => Err(error),
             _ => Ok(()),
         }
+    }
+
+    /// The binding called `name`, in the scope of its template.
+    async fn binding(&self, template: &ObjectId, name: &str) -> Result<Option<Binding>> {
+        Ok(match &template.namespace {
+            Some(namespace) => self.client.of::<ResourceBinding>().get(namespace, name).await?,
+            None => self.client.of::<ClusterResourceBinding>().get("", name).await?,
+        })
     }
 
     fn proxy_url(&self, cluster: &str) -> String {
@@ -79,8 +87,12 @@ impl Hub {
     }
 }
 
-async fn reader(hub: &Client) -> Result<Reader<'_>> {
-    Ok(Reader::new(hub, |warning| note(one_line(&format!("warning: {warning}")))).await?)
+async fn get_object(api: &Api, id: &ObjectId) -> Result<Option<Value>> {
+    Ok(api.get(id.namespace.as_deref().unwrap_or_default(), &id.name).await?)
+}
+
+fn list_of(items: &[Value]) -> Value {
+    json!({"apiVersion": "v1", "kind": "List", "items": items})
 }
 
 fn unknown(cluster: &str) -> anyhow::Error {

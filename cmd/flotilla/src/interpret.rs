@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    documents::{self, Document},
+    documents::{self, Document, type_of},
     flags::GoSwitch,
     terminal::{Format, Reported, say},
 };
@@ -84,35 +84,29 @@ pub fn run(args: &Args) -> Result<()> {
     let object = desired.as_ref().or(observed.as_ref());
     let object =
         object.context("give an object with --observed-file or --desired-file, or use --check")?;
-    let [api_version, kind] =
-        ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
-    let definition = definitions
-        .into_iter()
-        .find(|definition| definition.group == group_of(api_version) && definition.kind == kind);
+    let (api_version, kind) = type_of(object);
+    let group = group_of(api_version);
+    let definition = definitions.into_iter().find(|crd| crd.group == group && crd.kind == kind);
     let has_scripts = !scripts.is_empty();
     let interpreter = Interpreter::new(api_version, kind, scripts, definition.map(Arc::new));
-    ensure!(
-        has_scripts == interpreter.has_scripts(),
-        "no script has {kind} in {api_version} as its target"
-    );
+    let is_targeted = has_scripts == interpreter.has_scripts();
+    ensure!(is_targeted, "no script has {kind} in {api_version} as its target");
 
-    let trial = Trial { args, interpreter, desired: object, observed: observed.as_ref() };
     let of_one_object = &Operation::value_variants()[..Operation::ReviseReplica as usize];
     let mut results = serde_json::Map::new();
     for operation in args.operation.as_ref().map_or(of_one_object, std::slice::from_ref) {
-        results.extend(trial.ask(*operation)?.as_object().cloned().unwrap_or_default());
+        let result = evaluate(*operation, args, &interpreter, object, observed.as_ref())?;
+        results.extend(result.as_object().cloned().unwrap_or_default());
     }
-    say(args.output.render(&results.into())?);
-    Ok(())
+    args.output.print(&results)
 }
 
 fn check(scripts: &[Arc<Customization>]) -> Result<()> {
     ensure!(!scripts.is_empty(), "the files hold no ResourceInterpreterCustomization");
     let mut has_failed = false;
     for script in scripts {
-        for operation in
-            lua::Operation::ALL.into_iter().filter(|operation| operation.source(script).is_some())
-        {
+        let has_source = |operation: &lua::Operation| operation.source(script).is_some();
+        for operation in lua::Operation::ALL.into_iter().filter(has_source) {
             let failure = lua::check(script, operation).err();
             let verdict = failure.as_ref().map_or("ok", |error| &error.cause);
             say(format_args!("{} {}: {verdict}", script.metadata.name(), operation.function()));
@@ -125,12 +119,8 @@ fn check(scripts: &[Arc<Customization>]) -> Result<()> {
 fn one_object(file: &Option<PathBuf>) -> Result<Option<Value>> {
     let Some(file) = file else { return Ok(None) };
     let mut objects = documents::objects(std::slice::from_ref(file), false)?;
-    ensure!(
-        objects.len() == 1,
-        "{} must hold one object, and has {}",
-        file.display(),
-        objects.len()
-    );
+    let count = objects.len();
+    ensure!(count == 1, "{} must hold one object, and has {count}", file.display());
     let Document { origin, value } = objects.remove(0);
     check_counts(&value).context(origin)?;
     Ok(Some(value))
@@ -144,78 +134,67 @@ fn check_counts(object: &Value) -> Result<()> {
     }
     for field in ["replicas", "parallelism", "completions"] {
         let count = &object["spec"][field];
-        ensure!(
-            count.is_null() || count.is_u64(),
-            "spec.{field} must be a whole number, not {count}"
-        );
+        let is_valid = count.is_null() || count.is_u64();
+        ensure!(is_valid, "spec.{field} must be a whole number, not {count}");
     }
     Ok(())
 }
 
-struct Trial<'a> {
-    args: &'a Args,
-    interpreter: Interpreter,
-    desired: &'a Value,
-    observed: Option<&'a Value>,
+fn evaluate(
+    operation: Operation,
+    args: &Args,
+    interpreter: &Interpreter,
+    desired: &Value,
+    observed: Option<&Value>,
+) -> Result<Value> {
+    let in_member = observed.unwrap_or(desired);
+    Ok(match operation {
+        Operation::InterpretReplica => {
+            let demand = interpreter.demand(desired)?;
+            json!({"replicas": demand.replicas, "requirements": demand.requirements})
+        }
+        Operation::InterpretComponent => {
+            json!({"components": interpreter.demand(desired)?.components})
+        }
+        Operation::InterpretHealth => json!({"health": interpreter.health(in_member)?}),
+        Operation::InterpretStatus => json!({"status": interpreter.reflect(in_member)?}),
+        Operation::InterpretDependency => {
+            json!({"dependencies": interpreter.dependencies(desired)?})
+        }
+        Operation::ReviseReplica => {
+            let replicas = args.desired_replica.context("ReviseReplica needs --desired-replica")?;
+            let target = TargetCluster { name: String::new(), replicas: Some(replicas) };
+            let mut revised = desired.clone();
+            interpreter.assign(&mut revised, "", &[target], "")?;
+            json!({"revised": revised})
+        }
+        Operation::Retain => {
+            let observed = observed.filter(|_| args.desired_file.is_some());
+            let observed = observed.context("Retain needs --desired-file and --observed-file")?;
+            json!({"retained": interpreter.retain(desired, Some(observed))?})
+        }
+        Operation::AggregateStatus => {
+            let items = read_reports(args)?;
+            let report = |item: &ClusterReport| Report {
+                cluster: item.cluster_name.clone(),
+                share: None,
+                status: item.status.as_ref().map(RawObject::to_value).unwrap_or_default(),
+                is_well: item.applied && item.health == Some(Health::Healthy),
+                is_undecided: item.applied && item.health == Some(Health::Unknown),
+            };
+            let reports = Vec::from_iter(items.iter().map(report));
+            json!({"status": interpreter.aggregate(desired, &reports, &items)?})
+        }
+    })
 }
 
-impl Trial<'_> {
-    fn ask(&self, operation: Operation) -> Result<Value> {
-        let Self { args, interpreter, desired, observed } = self;
-        let in_member = observed.unwrap_or(desired);
-        Ok(match operation {
-            Operation::InterpretReplica => {
-                let demand = interpreter.demand(desired)?;
-                json!({"replicas": demand.replicas, "requirements": demand.requirements})
-            }
-            Operation::InterpretComponent => {
-                json!({"components": interpreter.demand(desired)?.components})
-            }
-            Operation::InterpretHealth => json!({"health": interpreter.health(in_member)?}),
-            Operation::InterpretStatus => json!({"status": interpreter.reflect(in_member)?}),
-            Operation::InterpretDependency => {
-                json!({"dependencies": interpreter.dependencies(desired)?})
-            }
-            Operation::ReviseReplica => {
-                let replicas =
-                    Some(args.desired_replica.context("ReviseReplica needs --desired-replica")?);
-                let mut revised = Value::clone(desired);
-                interpreter.assign(
-                    &mut revised,
-                    "",
-                    &[TargetCluster { name: String::new(), replicas }],
-                    "",
-                )?;
-                json!({"revised": revised})
-            }
-            Operation::Retain => {
-                let observed = observed.filter(|_| args.desired_file.is_some());
-                let observed =
-                    observed.context("Retain needs --desired-file and --observed-file")?;
-                json!({"retained": interpreter.retain(desired, Some(observed))?})
-            }
-            Operation::AggregateStatus => {
-                let items = self.reports()?;
-                let report = |item: &ClusterReport| Report {
-                    cluster: item.cluster_name.clone(),
-                    share: None,
-                    status: item.status.as_ref().map(RawObject::to_value).unwrap_or_default(),
-                    is_well: item.applied && item.health == Some(Health::Healthy),
-                    is_undecided: item.applied && item.health == Some(Health::Unknown),
-                };
-                json!({"status": interpreter.aggregate(desired, &Vec::from_iter(items.iter().map(report)), &items)?})
-            }
-        })
+/// One report in each document, or a list of them.
+fn read_reports(args: &Args) -> Result<Vec<ClusterReport>> {
+    let file = args.status_file.as_ref().context("AggregateStatus needs --status-file")?;
+    let mut reports = Vec::new();
+    for Document { origin, value } in documents::values(file)? {
+        let list = if value.is_array() { value } else { json!([value]) };
+        reports.extend(Vec::<ClusterReport>::deserialize(list).context(origin)?);
     }
-
-    /// One report in each document, or a list of them.
-    fn reports(&self) -> Result<Vec<ClusterReport>> {
-        let file = self.args.status_file.as_ref().context("AggregateStatus needs --status-file")?;
-        let mut reports = Vec::new();
-        for Document { origin, value } in documents::values(file)? {
-            let list = if value.is_array() { value } else { json!([value]) };
-            reports.extend(Vec::<ClusterReport>::deserialize(list).context(origin)?);
-        }
-        Ok(reports)
-    }
+    Ok(reports)
 }

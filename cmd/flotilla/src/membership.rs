@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use flotilla_api::names::SYSTEM_NAMESPACE;
-use flotilla_membership::{Join, Unjoin};
+use flotilla_membership::{Join, Unjoin, remove_agent};
 
 use crate::{
     flags::{self, GoSwitch, HubArgs, MemberArgs, PlaceArgs},
@@ -108,9 +108,8 @@ pub async fn unjoin(args: UnjoinArgs) -> Result<()> {
     Ok(flotilla_membership::unjoin(&request, &|line| say(line)).await?)
 }
 
-pub async fn unregister(
-    UnregisterArgs { namespace, agent_only, mut leave }: UnregisterArgs,
-) -> Result<()> {
+pub async fn unregister(args: UnregisterArgs) -> Result<()> {
+    let UnregisterArgs { namespace, agent_only, mut leave } = args;
     // As for `register`, these flags lead to the hub.
     let link = std::mem::take(&mut leave.member.link);
     if !agent_only {
@@ -118,32 +117,23 @@ pub async fn unregister(
         request.hub = link.apply(request.hub)?;
         return Ok(flotilla_membership::unregister(&request, &|line| say(line)).await?);
     }
-    let (member, _) = leave.member.route_or_guess(&leave.name).await?;
-    Ok(flotilla_membership::remove_agent(
-        &member,
-        &leave.name,
-        &namespace,
-        leave.dry_run,
-        &|line| say(line),
-    )
-    .await?)
+    let LeaveArgs { name, member, dry_run, .. } = leave;
+    let (member, _) = member.route_or_guess(&name).await?;
+    Ok(remove_agent(&member, &name, &namespace, dry_run, &|line| say(line)).await?)
 }
 
 impl LeaveArgs {
     async fn request(self, namespace: Option<String>) -> Result<Unjoin> {
-        let (member, is_member_guessed) = match self.member.cluster_kubeconfig {
-            Some(_) => self
-                .member
-                .route_or_guess(&self.name)
-                .await
-                .map(|(route, guess)| (Some(route), guess))?,
-            None => (None, false),
+        let found = match self.member.cluster_kubeconfig {
+            Some(_) => Some(self.member.route_or_guess(&self.name).await?),
+            None => None,
         };
+        let (member, is_guess) = found.unzip();
         Ok(Unjoin {
             hub: self.hub.route().await?,
             name: self.name,
             member,
-            is_member_guessed,
+            is_member_guessed: is_guess.unwrap_or_default(),
             namespace,
             keep_resources: self.keep_resources,
             wait: self.wait,

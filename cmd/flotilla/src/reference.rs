@@ -1,6 +1,12 @@
 //! `docs/cli.md`, which is generated from the commands' own help.
 
-use std::{collections::BTreeMap, env, fmt::Write, fs, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    env,
+    fmt::Write,
+    fs,
+    path::Path,
+};
 
 use clap::{Arg, Command, CommandFactory};
 
@@ -11,25 +17,23 @@ which also takes `=true` and `=false`. Each command takes `--help`, and `FLOTILL
 ";
 
 fn leaves(command: &Command, path: String) -> Vec<(String, &Command)> {
-    let inner = command.get_subcommands().filter(|child| child.get_name() != "help");
-    match command.has_subcommands() {
-        true => {
-            inner.flat_map(|child| leaves(child, format!("{path} {}", child.get_name()))).collect()
-        }
-        false => vec![(path, command)],
+    if !command.has_subcommands() {
+        return vec![(path, command)];
     }
+    let inner = command.get_subcommands().filter(|child| child.get_name() != "help");
+    inner.flat_map(|child| leaves(child, format!("{path} {}", child.get_name()))).collect()
 }
 
 fn row(flag: &Arg) -> String {
     let short = flag.get_short().map(|letter| format!("`-{letter}`, ")).unwrap_or_default();
     let mut help = flag.get_help().map(ToString::to_string).unwrap_or_default();
     let values = flag.get_possible_values();
-    if flag.get_action().takes_values() && !flag.is_hide_possible_values_set() && !values.is_empty()
-    {
+    let takes_values = flag.get_action().takes_values();
+    if takes_values && !flag.is_hide_possible_values_set() && !values.is_empty() {
         let names = Vec::from_iter(values.iter().map(|value| value.get_name()));
         write!(help, " [one of: {}]", names.join(", ")).unwrap();
     }
-    let shows_default = flag.get_action().takes_values() && !flag.is_hide_default_value_set();
+    let shows_default = takes_values && !flag.is_hide_default_value_set();
     for value in flag.get_default_values().iter().filter(|_| shows_default) {
         write!(help, " [default: {}]", value.display()).unwrap();
     }
@@ -41,9 +45,8 @@ fn row(flag: &Arg) -> String {
 }
 
 fn table<'a>(flags: impl Iterator<Item = &'a Arg>) -> String {
-    let rows = String::from_iter(
-        flags.filter(|arg| !arg.is_hide_set() && arg.get_id() != "help").map(row),
-    );
+    let shown = flags.filter(|arg| !arg.is_hide_set() && arg.get_id() != "help");
+    let rows = String::from_iter(shown.map(row));
     if rows.is_empty() { rows } else { format!("| Argument | Meaning |\n|---|---|\n{rows}\n") }
 }
 
@@ -55,23 +58,15 @@ fn page() -> String {
     let mut shared = BTreeMap::new();
     for (path, command) in leaves(&cli, "flotilla".into()) {
         let about = command.get_about().unwrap();
-        writeln!(
-            index,
-            "| [`{}`](#{}) | {about} |",
-            &path["flotilla ".len()..],
-            path.replace(' ', "-")
-        )
-        .unwrap();
+        let name = &path["flotilla ".len()..];
+        writeln!(index, "| [`{name}`](#{}) | {about} |", path.replace(' ', "-")).unwrap();
         let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
         write!(sections, "## {path}\n\n```text\n{usage}\n```\n\n").unwrap();
         let under =
             |heading| command.get_arguments().filter(move |arg| arg.get_help_heading() == heading);
-        let mut headings =
-            Vec::from_iter(command.get_arguments().filter_map(Arg::get_help_heading));
-        headings.sort_unstable();
-        headings.dedup();
+        let headings = command.get_arguments().filter_map(Arg::get_help_heading);
         let (mut own, mut links) = (Vec::from_iter(under(None)), Vec::new());
-        for heading in headings {
+        for heading in BTreeSet::from_iter(headings) {
             let (flags, name) = (table(under(Some(heading))), heading.to_lowercase());
             if *shared.entry(heading).or_insert_with(|| flags.clone()) == flags {
                 links.push(format!("[{name}](#{})", name.replace(' ', "-")));
@@ -87,10 +82,8 @@ fn page() -> String {
     }
     let shared =
         String::from_iter(shared.iter().map(|(heading, flags)| format!("## {heading}\n\n{flags}")));
-    format!(
-        "{INTRODUCTION}\n| Command | What it does |\n|---|---|\n{index}\n{shared}{}\n",
-        sections.trim_end()
-    )
+    let sections = sections.trim_end();
+    format!("{INTRODUCTION}\n| Command | What it does |\n|---|---|\n{index}\n{shared}{sections}\n")
 }
 
 #[test]
@@ -99,8 +92,6 @@ fn the_reference_is_current() {
     if env::var_os("FLOTILLA_GENERATE").is_some() {
         fs::write(&file, page()).unwrap();
     }
-    assert!(
-        fs::read_to_string(file).unwrap() == page(),
-        "docs/cli.md is stale: run hack/generate.sh"
-    );
+    let stored = fs::read_to_string(file).unwrap();
+    assert!(stored == page(), "docs/cli.md is stale: run hack/generate.sh");
 }

@@ -7,6 +7,11 @@ use flotilla_local::{DataDir, keyring::Files, pki::rotation};
 
 use crate::{terminal::say, up::DataDirArgs};
 
+const STARTED: &str = "From its next start, the hub signs with new authorities, and still trusts the earlier ones.\n\
+    Agents follow by themselves. Once they have, and users have new kubeconfigs, run this again with --finish.";
+const FINISHED: &str =
+    "From its next start, the hub trusts only its newest authorities. Take a new backup then.";
+
 #[derive(clap::Args)]
 pub struct Args {
     /// End the overlap: nothing that the earlier authorities signed works any more
@@ -20,11 +25,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let root = args.data.root();
     let (folder, dir) = match &args.keys_dir {
         Some(folder) => (folder.clone(), None),
         None => {
-            let root = root?;
+            let root = args.data.root()?;
             ensure!(root.join("format").exists(), flotilla_local::Error::NoData(root));
             ensure!(!DataDir::is_in_use(&root), "the hub is running; stop it first");
             (root.join("pki"), Some(DataDir::open(&root)?))
@@ -44,14 +48,6 @@ pub fn run(args: &Args) -> Result<()> {
                 .with_context(|| format!("cannot write {name}"))?,
         }
     }
-    say(match args.finish {
-        true => {
-            "From its next start, the hub trusts only its newest authorities. Take a new backup then."
-        }
-        false => {
-            "From its next start, the hub signs with new authorities, and still trusts the earlier ones.\n\
-             Agents follow by themselves. Once they have, and users have new kubeconfigs, run this again with --finish."
-        }
-    });
+    say(if args.finish { FINISHED } else { STARTED });
     Ok(())
 }

@@ -62,7 +62,8 @@ pub async fn run(args: Args) -> Result<()> {
     let serve = async {
         let (credentials, contents) = args.files.load().await?;
         let ca_pem = args.webhook_ca_file.as_deref().map(read).transpose()?.unwrap_or_default();
-        let (listener, monitor) = (bind(args.listen).await?, args.settings.monitor.start().await?);
+        let listener = bind(args.listen, "--listen").await?;
+        let monitor = args.settings.monitor.start().await?;
         let signs = flotilla_hub::signs_of_workloads(&Client::new(&credentials.apiserver)?).await;
         if let Some(sign) = signs.context("cannot use the apiserver")? {
             bail!(
@@ -71,15 +72,10 @@ pub async fn run(args: Args) -> Result<()> {
             );
         }
         let address = listener.local_addr()?;
-        let advertised = args
-            .advertise_address
-            .clone()
-            .unwrap_or_else(|| own_address(address, &credentials.apiserver).to_string());
-        let accepts = if credentials.front_proxy.is_some() {
-            "certificates and tokens"
-        } else {
-            "tokens only"
-        };
+        let guess = || own_address(address, &credentials.apiserver).to_string();
+        let advertised = args.advertise_address.unwrap_or_else(guess);
+        let takes_certificates = credentials.front_proxy.is_some();
+        let accepts = if takes_certificates { "certificates and tokens" } else { "tokens only" };
         let (renewals, credentials) = watch::channel(credentials);
         let server = Server {
             webhook: args.webhook_url.as_deref().map(|url| webhook(url, ca_pem)),
@@ -92,8 +88,8 @@ pub async fn run(args: Args) -> Result<()> {
             listener,
             monitor,
         };
-        let (running, last_words) = server.install().await?;
-        shutdown = Some(last_words);
+        let (running, on_stop) = server.install().await?;
+        shutdown = Some(on_stop);
         info!(%address, advertised, accepts, "the hub is ready");
         tokio::select! {
             never = running => match never {},
@@ -129,8 +125,6 @@ pub fn webhook(gateway_url: &str, ca_pem: Vec<u8>) -> Webhook {
     Webhook { url: format!("{}{ADMISSION_PATH}", gateway_url.trim_end_matches('/')), ca_pem }
 }
 
-pub async fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address)
-        .await
-        .with_context(|| format!("cannot listen on {address} (--listen)"))
+pub async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} ({flag})"))
 }

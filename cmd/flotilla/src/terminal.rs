@@ -9,6 +9,7 @@ use std::{
 
 use comfy_table::{Table, presets};
 use flotilla_link::message::{escape, is_bidi_control};
+use serde::Serialize;
 use serde_json::Value;
 
 /// Prints a line. Unlike `println!`, it survives a reader that has gone away.
@@ -43,6 +44,10 @@ pub enum Format {
 }
 
 impl Format {
+    pub fn print(self, report: &impl Serialize) -> anyhow::Result<()> {
+        self.render(&serde_json::to_value(report)?).map(say)
+    }
+
     pub fn render(self, document: &Value) -> anyhow::Result<String> {
         Ok(match self {
             // serde_json leaves the control characters above ASCII as they are.

@@ -52,12 +52,10 @@ pub async fn run(command: Command) -> Result<()> {
         Command::Create(args) => create(args).await?,
         Command::List(hub) => {
             let mut table = table(["ID", "CLUSTER", "EXPIRES", "USED", "DESCRIPTION"]);
-            for listed in token::list(&hub.route().await?).await? {
-                let used = if listed.is_used { "yes" } else { "no" };
-                table.add_row(
-                    [&listed.id, &listed.cluster, &listed.expires, used, &listed.description]
-                        .map(one_line),
-                );
+            for token in token::list(&hub.route().await?).await? {
+                let used = if token.is_used { "yes" } else { "no" };
+                let row = [&token.id, &token.cluster, &token.expires, used, &token.description];
+                table.add_row(row.map(one_line));
             }
             say(table.trim_fmt());
         }
@@ -89,10 +87,8 @@ async fn create(args: CreateArgs) -> Result<()> {
     say(format_args!("flotilla register {}", Vec::from_iter(words.iter().map(quoted)).join(" ")));
 
     let ttl = humantime::format_duration(args.ttl);
-    note(format_args!(
-        "Run that within {ttl}, with a kubeconfig for {}. It works once.",
-        args.cluster
-    ));
+    let cluster = &args.cluster;
+    note(format_args!("Run that within {ttl}, with a kubeconfig for {cluster}. It works once."));
     note(
         "Add --agent-image IMAGE for the agent's Deployment, or --no-deploy to run the agent yourself.",
     );

@@ -31,7 +31,7 @@ use crate::{
 
 const UPKEEP: Duration = Duration::from_secs(1);
 const RENEWAL_RETRY: Duration = Duration::from_secs(10);
-const SHORTEST_CERTIFICATE: Duration = Duration::from_secs(30);
+const MIN_LIFETIME: Duration = Duration::from_secs(30);
 
 #[derive(clap::Args)]
 pub struct DataDirArgs {
@@ -93,11 +93,9 @@ pub async fn run(args: Args) -> Result<()> {
     let mut signals = StopSignals::catch()?;
     let root = args.data.root()?;
     // Validate everything before creating the directory.
-    if DataDir::is_in_use(&root) {
-        return Err(flotilla_local::Error::InUse(root).into());
-    }
-    let (listener, monitor) =
-        (serve::bind(args.listen).await?, args.settings.monitor.start().await?);
+    ensure!(!DataDir::is_in_use(&root), flotilla_local::Error::InUse(root));
+    let listener = serve::bind(args.listen, "--listen").await?;
+    let monitor = args.settings.monitor.start().await?;
     let (sources, stored) = (args.programs.sources(), flotilla_local::etcd_version(&root));
     let finding = tokio::task::spawn_blocking(move || sources.ensure_for_hub(stored));
     let Some(programs) = signals.or(finding).await.transpose()?.transpose()? else {
@@ -112,10 +110,8 @@ pub async fn run(args: Args) -> Result<()> {
         info!(data_dir = %root.display(), "starting etcd and kube-apiserver");
         let (kubeconfig, running) =
             start(&mut plane, listener, monitor, args.tls_san, args.settings).await?;
-        say(format_args!(
-            "Flotilla is ready. To use it:\n\n    export KUBECONFIG={}\n",
-            quoted(&kubeconfig)
-        ));
+        let kubeconfig = quoted(&kubeconfig);
+        say(format_args!("Flotilla is ready. To use it:\n\n    export KUBECONFIG={kubeconfig}\n"));
         match running.await {}
     };
     let outcome = signals.or(serve).await.unwrap_or(Ok(()));
@@ -125,11 +121,7 @@ pub async fn run(args: Args) -> Result<()> {
 
 fn certificate_lifetime(text: &str) -> Result<Duration> {
     let lifetime = flags::duration(text)?;
-    ensure!(
-        lifetime >= SHORTEST_CERTIFICATE,
-        "it must be {}s or more",
-        SHORTEST_CERTIFICATE.as_secs()
-    );
+    ensure!(lifetime >= MIN_LIFETIME, "it must be {}s or more", MIN_LIFETIME.as_secs());
     Ok(lifetime)
 }
 
@@ -149,7 +141,7 @@ pub async fn start(
     let (issued, apiserver) = (SystemTime::now(), plane.start_apiserver().await?);
     let (client, restored) = (Client::new(&apiserver)?, plane.dir.path(RESTORED_FILE));
     let revocations = watch::Sender::default();
-    let mut home = LocalHub {
+    let mut local = LocalHub {
         plane,
         url: format!("https://{address}"),
         hosts,
@@ -157,10 +149,10 @@ pub async fn start(
         admin: String::new(),
         revocations: revocations.subscribe(),
     };
-    let (renewals, credentials) = watch::channel(home.credentials(apiserver)?);
+    let (renewals, credentials) = watch::channel(local.credentials(apiserver)?);
     let (problems, storage_problem) = watch::channel(None);
     let server = Server {
-        webhook: Some(serve::webhook(&home.url, home.plane.ca.certificate.clone().into())),
+        webhook: Some(serve::webhook(&local.url, local.plane.ca.certificate.clone().into())),
         advertised: None,
         is_restored: restored.exists(),
         credentials,
@@ -175,12 +167,12 @@ pub async fn start(
         std::fs::remove_file(&restored)
             .with_context(|| format!("cannot remove {}", restored.display()))?;
     }
-    home.plane.start_controllers(&client).await?;
-    let kubeconfig = home.write_kubeconfig()?;
+    local.plane.start_controllers(&client).await?;
+    let kubeconfig = local.write_kubeconfig()?;
     let running = async move {
         tokio::select! {
             never = running => never,
-            never = home.keep_up(renewals, problems) => never,
+            never = local.keep_up(renewals, problems) => never,
         }
     };
     Ok((kubeconfig, running))
@@ -201,14 +193,11 @@ struct LocalHub<'a> {
 impl LocalHub<'_> {
     fn credentials(&self, apiserver: Route) -> Result<Credentials> {
         let Plane { ca, front_proxy, .. } = &*self.plane;
-        let front_proxy = FrontProxy {
-            client_ca: ca.certificate.clone().into(),
-            identity: front_proxy.clone().into(),
-        };
+        let client_ca = Vec::from(ca.certificate.clone());
         Ok(Credentials {
             serving: ca.server("flotilla", &self.hosts)?.into(),
-            serving_ca: Some(ca.certificate.clone().into()),
-            front_proxy: Some(front_proxy),
+            serving_ca: Some(client_ca.clone()),
+            front_proxy: Some(FrontProxy { client_ca, identity: front_proxy.clone().into() }),
             apiserver,
         })
     }

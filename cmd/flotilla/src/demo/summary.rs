@@ -3,30 +3,34 @@
 use std::{path::Path, time::Duration};
 
 use anyhow::Result;
-
 use flotilla_api::{
     Cluster, MetaExt, ResourceBinding,
-    binding::ClusterReport,
     condition::{self, FULLY_APPLIED},
     work::Health,
 };
 use flotilla_control::{Client, Query};
 use flotilla_insight::phrases::way_to;
 use flotilla_local::sandbox::Member;
+use flotilla_planner::Binding;
 
 use crate::terminal::{quoted, table};
 
 /// The Deployment and the Service.
 const EXAMPLE_BINDINGS: usize = 2;
 const POLL: Duration = Duration::from_millis(200);
+const SUGGESTIONS: [&str; 7] = [
+    "flotilla status",
+    "flotilla explain -n shop deploy/web",
+    "kubectl -n shop scale deploy/web --replicas=12",
+    "kubectl -n shop rollout status deploy/web",
+    "flotilla get pods -n shop --operation-scope members",
+    "flotilla exec -C ship -n shop deploy/web -- hostname   # through the agent's tunnel",
+    "flotilla doctor edge",
+];
 
 pub async fn when_ready(hub: &Client, cluster: &str) -> Result<()> {
-    while !hub
-        .of::<Cluster>()
-        .get::<Cluster>("", cluster)
-        .await?
-        .is_some_and(|member| member.is_ready())
-    {
+    let clusters = hub.of::<Cluster>();
+    while !clusters.get("", cluster).await?.as_ref().is_some_and(Cluster::is_ready) {
         tokio::time::sleep(POLL).await;
     }
     Ok(())
@@ -35,8 +39,7 @@ pub async fn when_ready(hub: &Client, cluster: &str) -> Result<()> {
 /// A table of what was placed in each cluster, as the hub reports it.
 pub async fn when_rolled_out(hub: &Client) -> Result<String> {
     let bindings = loop {
-        let bindings: Vec<ResourceBinding> =
-            hub.of::<ResourceBinding>().list(&Query::default()).await?;
+        let bindings = hub.of::<ResourceBinding>().list::<Binding>(&Query::default()).await?;
         if bindings.len() >= EXAMPLE_BINDINGS && bindings.iter().all(is_healthy) {
             break bindings;
         }
@@ -44,43 +47,29 @@ pub async fn when_rolled_out(hub: &Client) -> Result<String> {
     };
     let mut table = table(["CLUSTER", "REGION", "REACHED", "OBJECT", "READY"]);
     for cluster in hub.of::<Cluster>().list::<Cluster>(&Query::default()).await? {
-        let (name, region) =
-            (cluster.metadata.name(), cluster.spec.region.as_deref().unwrap_or_default());
+        let name = cluster.metadata.name();
+        let region = cluster.spec.region.as_deref().unwrap_or_default();
         let way = way_to(&cluster);
-        for binding in &bindings {
-            let Some(report) = reports(binding).iter().find(|report| report.cluster_name == name)
-            else {
-                continue;
+        for Binding { spec, status, .. } in &bindings {
+            let mut reports = status.aggregated_status.iter();
+            let Some(report) = reports.find(|report| report.cluster_name == name) else { continue };
+            let target = spec.clusters.iter().find(|target| target.name == name);
+            let reported = report.status.as_ref().map(|raw| raw.to_value()).unwrap_or_default();
+            let ready = match target.and_then(|target| target.replicas) {
+                Some(share) => {
+                    format!("{}/{share}", reported["readyReplicas"].as_i64().unwrap_or(0))
+                }
+                None => "yes".into(),
             };
-            let share = binding
-                .spec
-                .clusters
-                .iter()
-                .find(|target| target.name == name)
-                .and_then(|target| target.replicas);
-            let ready = report
-                .status
-                .as_ref()
-                .and_then(|status| status.to_value()["readyReplicas"].as_i64());
-            let ready = share
-                .map_or("yes".into(), |share| format!("{}/{share}", ready.unwrap_or_default()));
-            table.add_row([name, region, &way, &binding.spec.resource.id().to_string(), &ready]);
+            table.add_row([name, region, &way, &spec.resource.id().to_string(), &ready]);
         }
     }
     Ok(table.trim_fmt())
 }
 
-fn reports(binding: &ResourceBinding) -> &[ClusterReport] {
-    binding.status.as_ref().map_or(&[], |status| &status.aggregated_status)
-}
-
-fn is_healthy(binding: &ResourceBinding) -> bool {
-    let applied = binding
-        .status
-        .as_ref()
-        .and_then(|status| condition::find(&status.conditions, FULLY_APPLIED));
-    applied.is_some_and(|applied| applied.holds())
-        && reports(binding).iter().all(|report| report.health == Some(Health::Healthy))
+fn is_healthy(Binding { status, .. }: &Binding) -> bool {
+    condition::find(&status.conditions, FULLY_APPLIED).is_some_and(|applied| applied.holds())
+        && status.aggregated_status.iter().all(|report| report.health == Some(Health::Healthy))
 }
 
 pub fn things_to_try(kubeconfig: &Path, members: &[Member], kubectl: &Path) -> String {
@@ -92,18 +81,7 @@ pub fn things_to_try(kubeconfig: &Path, members: &[Member], kubectl: &Path) -> S
             commands.push(format!("export PATH={}:\"$PATH\"", quoted(folder)));
         }
     }
-    commands.extend(
-        [
-            "flotilla status",
-            "flotilla explain -n shop deploy/web",
-            "kubectl -n shop scale deploy/web --replicas=12",
-            "kubectl -n shop rollout status deploy/web",
-            "flotilla get pods -n shop --operation-scope members",
-            "flotilla exec -C ship -n shop deploy/web -- hostname   # through the agent's tunnel",
-            "flotilla doctor edge",
-        ]
-        .map(String::from),
-    );
+    commands.extend(SUGGESTIONS.map(String::from));
     for edge in members.iter().filter(|member| member.proxy.is_some()) {
         let kubeconfig = quoted(edge.kubeconfig());
         commands.push(format!(

@@ -16,6 +16,8 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Document>> {
 #[test]
 fn every_form_that_kubectl_reads_gives_the_same_objects_with_their_lines() {
     let utf16 = format!("\u{feff}{MAP}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let list = format!("apiVersion: v1\nkind: List\nitems: [{JSON_MAP}, {JSON_MAP}]");
+    let typed_list = "apiVersion: v1\nkind: ConfigMapList\nitems: [metadata: {name: a}]";
     let cases: [(Vec<u8>, &[&str]); 9] = [
         (format!("{MAP}---\n{MAP}").into(), &["f:1", "f:5"]),
         (format!("---\n# nothing\n---\n\n---\n{MAP}---\n").into(), &["f:6"]),
@@ -23,24 +25,14 @@ fn every_form_that_kubectl_reads_gives_the_same_objects_with_their_lines() {
         (utf16, &["f:1"]),
         (format!("{JSON_MAP}\n\n{JSON_MAP}").into(), &["f:1", "f:3"]),
         (format!("{JSON_MAP}\n---\n{MAP}").into(), &["f:1", "f:3"]),
-        (
-            format!("apiVersion: v1\nkind: List\nitems: [{JSON_MAP}, {JSON_MAP}]").into(),
-            &["f:1, item 1", "f:1, item 2"],
-        ),
-        (
-            "apiVersion: v1\nkind: ConfigMapList\nitems: [metadata: {name: a}]".into(),
-            &["f:1, item 1"],
-        ),
+        (list.into(), &["f:1, item 1", "f:1, item 2"]),
+        (typed_list.into(), &["f:1, item 1"]),
         ("# only a comment\n".into(), &[]),
     ];
     for (bytes, origins) in cases {
         let objects = read(&bytes).unwrap();
         assert_eq!(Vec::from_iter(objects.iter().map(|object| &object.origin)), origins);
-        assert!(
-            objects
-                .iter()
-                .all(|object| object.value == serde_json::from_str::<Value>(JSON_MAP).unwrap())
-        );
+        assert!(objects.iter().all(|object| object.value == JSON_MAP.parse::<Value>().unwrap()));
     }
 }
 

@@ -10,10 +10,10 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::{ClusterPropagationPolicy, ObjectId, PropagationPolicy, keys::annotation};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use self::copies::Copies;
-use super::{Hub, kubectl::Kubectl, policy_for};
+use super::{Hub, get_object, kubectl::Kubectl, list_of, policy_for};
 use crate::{
     flags::{GoSwitch, HubArgs, cluster_name},
     terminal::note,
@@ -85,8 +85,7 @@ pub async fn run(args: Args) -> Result<()> {
     for policy in &policies {
         check_widening(&hub, policy).await?;
     }
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": policies}).to_string();
-    let file = copies.keep(list.as_bytes())?;
+    let file = copies.keep(list_of(&policies).to_string().as_bytes())?;
     if args.output.as_deref() == Some("yaml") {
         crate::terminal::say("---");
     }
@@ -107,8 +106,8 @@ async fn check_widening(hub: &Hub, policy: &Value) -> Result<()> {
         Some(_) => hub.client.of::<PropagationPolicy>(),
         None => hub.client.of::<ClusterPropagationPolicy>(),
     };
-    let old: Option<Value> = api.get(id.namespace.as_deref().unwrap_or_default(), &id.name).await?;
-    let (old, clusters) = (old.unwrap_or_default(), "/spec/placement/clusterAffinity");
+    let old = get_object(&api, &id).await?.unwrap_or_default();
+    let clusters = "/spec/placement/clusterAffinity";
     ensure!(
         old["spec"]["conflictResolution"] != "Overwrite"
             || old.pointer(clusters) == policy.pointer(clusters),

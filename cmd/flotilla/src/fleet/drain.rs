@@ -8,17 +8,17 @@ use std::{
 
 use anyhow::{Result, bail, ensure};
 use flotilla_api::{
-    ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
+    MetaExt, ObjectId, Work,
     condition::{self, SETTLED},
     names,
 };
-use flotilla_control::{Client, Partial, Query};
+use flotilla_control::{Partial, Query};
 use flotilla_insight::phrases::shares;
-use flotilla_planner::{Binding, MovePhase, Plan, Snapshot, View, has_finished, render};
+use flotilla_planner::{MovePhase, Plan, Snapshot, View, has_finished, render};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use tokio::time::sleep;
 
-use super::{Hub, reader, taint};
+use super::{Hub, taint};
 use crate::{
     flags::{GoSwitch, HubArgs, cluster_name, positive_duration},
     terminal::{one_line, say},
@@ -26,7 +26,7 @@ use crate::{
 
 const POLL: Duration = Duration::from_millis(500);
 /// After this long with no progress, the reason is shown.
-const LULL: Duration = Duration::from_secs(5);
+const STALL_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(
@@ -56,14 +56,12 @@ struct ExpectedEviction {
 pub async fn run(args: Args) -> Result<()> {
     let (hub, name) = (Hub::connect(&args.hub).await?, args.cluster.as_str());
     hub.cluster(name).await?;
-    let (before, after, plans) = foresee(&hub.client, name).await?;
+    let (before, after, plans) = simulate(&hub, name).await?;
     if !args.dry_run {
-        taint::edit_taints(&hub, name, false, "cordoned and draining", |taints| {
-            Ok(taint::drained(taints))
-        })
-        .await?;
+        let drain = |taints| Ok(taint::drained(taints));
+        taint::edit_taints(&hub, name, false, "cordoned and draining", &drain).await?;
     }
-    let (mut leavers, mut stuck) = (BTreeMap::new(), 0);
+    let (mut evictions, mut stuck) = (BTreeMap::new(), 0);
     let is_placed = |work: &&Arc<Work>| {
         render::cluster_of(work) == name && !work.is_plumbing() && !work.is_retained()
     };
@@ -72,10 +70,8 @@ pub async fn run(args: Args) -> Result<()> {
             continue;
         };
         let (children, plan) = (after.children(&id), plans.get(&id));
-        let remaining = children
-            .work_in(name)
-            .map(Arc::as_ref)
-            .or(work.template_uid().is_none().then_some(work));
+        let hand_written = work.template_uid().is_none().then_some(work);
+        let remaining = children.work_in(name).or(hand_written).map(Arc::as_ref);
         if let Some(remaining) = remaining.filter(|work| !work.metadata.is_deleting()) {
             let (why, is_stuck) = why_it_stays(remaining, plan);
             say(format_args!("{id}: {}", one_line(&why)));
@@ -100,17 +96,17 @@ pub async fn run(args: Args) -> Result<()> {
             destination += " (the old copy holds data, and stays until `flotilla purge`)";
         }
         let binding = binding.map(|binding| binding.metadata.name().into());
-        leavers
-            .insert(work.metadata.name().to_owned(), ExpectedEviction { id, binding, destination });
+        let eviction = ExpectedEviction { id, binding, destination };
+        evictions.insert(work.metadata.name().to_owned(), eviction);
     }
-    let count = leavers.len();
+    let count = evictions.len();
     if args.dry_run {
-        leavers.values().for_each(|leaver| {
-            say(format_args!("{}: it would leave {}", leaver.id, leaver.destination))
-        });
+        for ExpectedEviction { id, destination, .. } in evictions.values() {
+            say(format_args!("{id}: it would leave {destination}"));
+        }
         say(format_args!("{count} to leave {name} (dry run)"));
     } else {
-        follow(&hub.client, name, leavers, args.timeout).await?;
+        follow(&hub, name, evictions, args.timeout).await?;
     }
     ensure!(stuck == 0, "objects that cannot leave {name}: {stuck}");
     if !args.dry_run {
@@ -120,11 +116,8 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 /// Snapshots of the hub before and after it acts on the drain, with its final plans.
-async fn foresee(
-    hub: &Client,
-    name: &str,
-) -> Result<(Snapshot, Snapshot, BTreeMap<ObjectId, Plan>)> {
-    let mut reader = reader(hub).await?;
+async fn simulate(hub: &Hub, name: &str) -> Result<(Snapshot, Snapshot, BTreeMap<ObjectId, Plan>)> {
+    let mut reader = hub.reader().await?;
     let (mut before, now) = (reader.snapshot().await?, Timestamp::now());
     let drain = |before: &Snapshot| {
         let mut after = before.clone();
@@ -162,84 +155,68 @@ fn why_it_stays(work: &Work, plan: Option<&Plan>) -> (String, bool) {
     (format!("it stays, because {why}"), is_stuck)
 }
 
-/// Reports each object when its Work is deleted. `leavers` is keyed by Work name.
+/// Reports each object when its Work is deleted. `evictions` is keyed by Work name.
 async fn follow(
-    hub: &Client,
+    hub: &Hub,
     cluster: &str,
-    mut leavers: BTreeMap<String, ExpectedEviction>,
+    mut evictions: BTreeMap<String, ExpectedEviction>,
     limit: Option<Duration>,
 ) -> Result<()> {
     let query =
         Query { metadata_only: true, ..Query::namespace(&names::execution_namespace(cluster)) };
-    let (total, began) = (leavers.len(), Instant::now());
-    let (mut last_news, mut last_said) = (began, String::new());
+    let (total, began) = (evictions.len(), Instant::now());
+    let (mut last_progress, mut last_said) = (began, String::new());
     loop {
-        let works = hub.of::<Work>().list::<Partial>(&query).await?;
+        let works = hub.client.of::<Work>().list::<Partial>(&query).await?;
         let mut present = BTreeSet::new();
         for Partial { metadata } in &works {
-            if leavers.contains_key(metadata.name()) && !is_retained(hub, metadata).await? {
+            if evictions.contains_key(metadata.name()) && !is_retained(hub, metadata).await? {
                 present.insert(metadata.name());
             }
         }
-        let done = total - leavers.len();
-        for (index, (_, leaver)) in
-            leavers.extract_if(.., |work, _| !present.contains(&**work)).enumerate()
-        {
-            say(format_args!(
-                "[{}/{total}] {} left {}",
-                done + index + 1,
-                leaver.id,
-                leaver.destination
-            ));
-            last_news = Instant::now();
+        let next = total - evictions.len() + 1;
+        let gone = evictions.extract_if(.., |work, _| !present.contains(&**work));
+        for (number, (_, eviction)) in (next..).zip(gone) {
+            say(format_args!("[{number}/{total}] {} left {}", eviction.id, eviction.destination));
+            last_progress = Instant::now();
         }
-        if leavers.is_empty() {
+        if evictions.is_empty() {
             return Ok(());
         }
         let is_late = limit.is_some_and(|limit| began.elapsed() >= limit);
-        if is_late || last_news.elapsed() >= LULL {
-            let why = holdup(hub, cluster, &leavers).await?;
+        if is_late || last_progress.elapsed() >= STALL_DELAY {
+            let why = why_stalled(hub, cluster, &evictions).await?;
+            let left = evictions.len();
             if is_late {
-                bail!(
-                    "{} of {total} have yet to leave, and the hub goes on with them; {why}",
-                    leavers.len()
-                );
+                bail!("{left} of {total} have yet to leave, and the hub goes on with them; {why}");
             }
             if why != last_said {
                 say(format_args!("waiting: {why}"));
             }
-            (last_news, last_said) = (Instant::now(), why);
+            (last_progress, last_said) = (Instant::now(), why);
         }
         sleep(POLL).await;
     }
 }
 
 /// Whether a Work will remain, because its object in the member holds data.
-async fn is_retained(hub: &Client, work: &ObjectMeta) -> Result<bool> {
+async fn is_retained(hub: &Hub, work: &ObjectMeta) -> Result<bool> {
     if !work.is_deleting() {
         return Ok(false);
     }
-    let whole = hub.of::<Work>().get::<Work>(work.namespace(), work.name()).await?;
+    let whole = hub.client.of::<Work>().get::<Work>(work.namespace(), work.name()).await?;
     Ok(whole.is_some_and(|work| work.is_retained()))
 }
 
-async fn holdup(
-    hub: &Client,
+async fn why_stalled(
+    hub: &Hub,
     cluster: &str,
-    leavers: &BTreeMap<String, ExpectedEviction>,
+    evictions: &BTreeMap<String, ExpectedEviction>,
 ) -> Result<String> {
-    for ExpectedEviction { id, binding, .. } in leavers.values() {
+    for ExpectedEviction { id, binding, .. } in evictions.values() {
         let Some(name) = binding else { continue };
-        let api = if id.namespace.is_some() {
-            hub.of::<ResourceBinding>()
-        } else {
-            hub.of::<ClusterResourceBinding>()
-        };
-        let binding = api.get::<Binding>(id.namespace.as_deref().unwrap_or_default(), name).await?;
-        if let Some(settled) = binding
-            .as_ref()
-            .and_then(|binding| condition::find(&binding.status.conditions, SETTLED))
-        {
+        let Some(binding) = hub.binding(id, name).await? else { continue };
+        if let Some(settled) = condition::find(&binding.status.conditions, SETTLED) {
             return Ok(format!("{id}: {}", one_line(&settled.message)));
         }
     }

@@ -16,7 +16,6 @@ use flotilla_insight::{
 };
 use flotilla_planner::render::cluster_of;
 use k8s_openapi::jiff::Timestamp;
-use serde_json::json;
 
 use super::Hub;
 use crate::{
@@ -60,7 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
     }
     let entries = history(&works, args.since, Timestamp::now());
     match args.output {
-        Some(format) => say(format.render(&json!(entries))?),
+        Some(format) => format.print(&entries)?,
         None if entries.is_empty() && args.since.is_some() => {
             say("No drift is on record for that time.")
         }
@@ -80,14 +79,8 @@ fn screen(entries: &[Entry]) -> String {
         let deleted = drift.deleted.then(|| vec!["(deleted)".to_owned()]);
         let more = drift.more_fields.map(|count| vec![format!("and {count} more")]);
         for cells in drift.fields.iter().map(cells).chain(deleted).chain(more) {
-            rows.add_row(
-                heading
-                    .take()
-                    .unwrap_or_default()
-                    .into_iter()
-                    .chain(cells)
-                    .map(|cell| one_line(&cell)),
-            );
+            let heading = heading.take().unwrap_or_default();
+            rows.add_row(heading.iter().chain(&cells).map(|cell| one_line(cell)));
         }
     }
     rows.trim_fmt()
@@ -99,18 +92,13 @@ fn cells(field: &DriftedField) -> Vec<String> {
         None => text.into(),
     };
     let found = field.found.as_deref().map_or("(removed)".into(), narrow);
-    vec![
-        field.path.clone(),
-        narrow(&field.wanted),
-        found,
-        field.manager.clone().unwrap_or("-".into()),
-    ]
+    let manager = field.manager.clone().unwrap_or("-".into());
+    vec![field.path.clone(), narrow(&field.wanted), found, manager]
 }
 
 async fn repair(hub: &Client, works: &[Work]) -> Result<()> {
-    let held = Vec::from_iter(
-        works.iter().filter(|work| work.is_unverified() && entries(work).any(|entry| entry.lasts)),
-    );
+    let is_held = |work: &&Work| work.is_unverified() && entries(work).any(|entry| entry.lasts);
+    let held = Vec::from_iter(works.iter().filter(is_held));
     if held.is_empty() {
         say(format_args!(
             "No copy is held back by a restore. For drift that is only reported, remove {} from the policy.",
@@ -122,9 +110,9 @@ async fn repair(hub: &Client, works: &[Work]) -> Result<()> {
         condition::set_failure(&mut status.conditions, IN_SYNC, None);
         let written = hub.of::<Work>().replace_status(&work.metadata, &status).await;
         written.with_context(|| format!("cannot release the Work {name}; run this again"))?;
-        work.subjects()
-            .iter()
-            .for_each(|id| say(format_args!("{id} will be repaired in {}", cluster_of(work))));
+        for id in work.subjects() {
+            say(format_args!("{id} will be repaired in {}", cluster_of(work)));
+        }
     }
     Ok(())
 }

@@ -2,10 +2,9 @@
 
 mod tree;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use flotilla_insight::explain::explain;
-use serde_json::json;
 
 use super::{Hub, kubectl};
 use crate::terminal::{Format, say};
@@ -30,17 +29,11 @@ pub async fn run(Args { namespace, output, mut rest }: Args) -> Result<()> {
     let words =
         Vec::from_iter(rest.for_kubectl.iter().map(|word| word.to_string_lossy().into_owned()));
     let is_flag = |word: &str| word.starts_with('-');
+    let object = words.first().filter(|word| !is_flag(word)).and_then(|word| word.split_once('/'));
     let (kind, name) = match &words[..] {
-        [first, others @ ..]
-            if !is_flag(first)
-                && let Some(object) = first.split_once('/') =>
-        {
-            ensure!(
-                others.is_empty(),
-                "explain takes one object, and does not know {:?}",
-                others[0]
-            );
-            object
+        [_] if let Some(object) = object => object,
+        [_, other, ..] if object.is_some() => {
+            bail!("explain takes one object, and does not know {other:?}")
         }
         [kind, name] if !is_flag(kind) && !is_flag(name) => (kind.as_str(), name.as_str()),
         _ => {
@@ -52,15 +45,14 @@ pub async fn run(Args { namespace, output, mut rest }: Args) -> Result<()> {
         rest.cluster.is_none(),
         "an object is explained for all clusters at once; leave out -C"
     );
-    let format = output
-        .map(|name| Format::from_str(&name, false).ok().context("--output takes json or yaml"))
-        .transpose()?;
+    let format = output.map(|name| Format::from_str(&name, false)).transpose();
+    let format = format.ok().context("--output takes json or yaml")?;
 
     let hub = Hub::connect(&rest.hub).await?;
     let namespace = namespace.as_ref().unwrap_or(&hub.route.config.default_namespace);
     let explanation = explain(hub.reader().await?, kind, namespace, name).await?;
     match format {
-        Some(format) => say(format.render(&json!(explanation))?),
+        Some(format) => format.print(&explanation)?,
         None => say(tree::of(&explanation).to_string().trim_end()),
     }
     Ok(())

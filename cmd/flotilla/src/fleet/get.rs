@@ -6,7 +6,7 @@ mod table;
 mod targets;
 mod templated;
 
-use std::{future::pending, time::Duration};
+use std::{collections::BTreeSet, future::pending, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::Cluster;
@@ -81,7 +81,7 @@ impl Args {
         self.watch || self.watch_only
     }
 
-    async fn timely<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    async fn timed<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         let limit = humantime::format_duration(self.request_timeout);
         let late = |_| Error::Unreachable(format!("no answer within {limit}"));
         timeout(self.request_timeout, request).await.map_err(late)?
@@ -103,8 +103,8 @@ impl Source {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let (targets, style) =
-        (targets::parse(&args.targets)?, print::Style::parse(args.output.as_deref())?);
+    let targets = targets::parse(&args.targets)?;
+    let style = print::Style::parse(args.output.as_deref())?;
     let has_names = targets.iter().any(|target| target.name.is_some());
     ensure!(!has_names || args.labels.is_none(), "give names or a label selector, not both");
     let hub = Hub::connect(&args.hub).await?;
@@ -117,8 +117,8 @@ pub async fn run(args: Args) -> Result<()> {
         fields: args.field_selector.clone().unwrap_or_default(),
         ..Query::namespace(if args.all_namespaces { "" } else { namespace })
     };
-    let (news, received) = mpsc::channel(BACKLOG);
-    let fetcher = fetch::Fetcher { args: &args, query: &query, as_table: style.is_table(), news };
+    let (events, received) = mpsc::channel(BACKLOG);
+    let fetcher = fetch::Fetcher { args: &args, query: &query, as_table: style.is_table(), events };
     let (targets, asked) = (&targets, &sources);
     let fetch = async move {
         join_all(asked.iter().map(|source| fetcher.run(source, targets))).await;
@@ -144,31 +144,25 @@ async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
         );
         return Ok(sources);
     }
-    let (clusters, all) =
-        (hub.client.of::<Cluster>(), Query { metadata_only: true, ..Query::default() });
-    let listed = args.timely(clusters.list::<Partial>(&all)).await;
-    let mut names: Vec<_> = match listed {
+    let all = Query { metadata_only: true, ..Query::default() };
+    let listed = args.timed(hub.client.of::<Cluster>().list::<Partial>(&all)).await;
+    let mut names: BTreeSet<_> = match listed {
         // A user of the proxy need not be able to list Clusters.
         Err(error) if error.code() == Some(403) && !args.clusters.is_empty() => {
-            args.clusters.clone()
+            args.clusters.iter().cloned().collect()
         }
-        listed => listed
-            .context("cannot list the clusters")?
-            .into_iter()
-            .filter_map(|cluster| cluster.metadata.name)
-            .collect(),
+        listed => {
+            let clusters = listed.context("cannot list the clusters")?;
+            clusters.into_iter().filter_map(|cluster| cluster.metadata.name).collect()
+        }
     };
-    if let Some(name) = args.clusters.iter().find(|name| !names.contains(name)) {
+    if let Some(name) = args.clusters.iter().find(|name| !names.contains(*name)) {
         bail!(unknown(name));
     }
     names.retain(|name| args.clusters.is_empty() || args.clusters.contains(name));
-    names.sort();
-    names.dedup();
-    sources.extend(
-        names
-            .into_iter()
-            .map(|name| Source { client: hub.client.through_proxy(&name), cluster: Some(name) }),
-    );
+    for name in names {
+        sources.push(Source { client: hub.client.through_proxy(&name), cluster: Some(name) });
+    }
     ensure!(!sources.is_empty(), "no cluster has joined");
     Ok(sources)
 }

@@ -9,11 +9,11 @@ use flotilla_membership::user::{self, User};
 use super::Hub;
 use crate::{
     flags::{self, HubArgs, cluster_name},
-    terminal::{Format, note, say},
+    terminal::{Format, note},
 };
 
 /// Kubernetes signs no certificate with a shorter lifetime.
-const SHORTEST_LIFE: Duration = Duration::from_secs(600);
+const MIN_LIFETIME: Duration = Duration::from_secs(600);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,8 +53,7 @@ pub async fn run(args: Args) -> Result<()> {
         ));
     }
     let name = args.cluster.as_deref().unwrap_or("flotilla");
-    say(Format::Yaml.render(&kubeconfig::render(name, &route))?);
-    Ok(())
+    Format::Yaml.print(&kubeconfig::render(name, &route))
 }
 
 /// The gateway passes these on in headers.
@@ -66,6 +65,6 @@ fn subject_name(text: &str) -> Result<String> {
 
 fn lifetime(text: &str) -> Result<Duration> {
     let lifetime = flags::duration(text)?;
-    ensure!(lifetime >= SHORTEST_LIFE, "it must be 10m or more");
+    ensure!(lifetime >= MIN_LIFETIME, "it must be 10m or more");
     Ok(lifetime)
 }

@@ -138,11 +138,9 @@ impl<'a> Kubectl<'a> {
 /// For subcommands that wrap kubectl, moves the arguments that clap does not know behind a `--`.
 pub fn set_aside(cli: &clap::Command, arguments: Vec<OsString>) -> Vec<OsString> {
     let subcommand = arguments.get(1).and_then(|name| cli.find_subcommand(name));
-    let Some(subcommand) =
-        subcommand.filter(|command| command.get_arguments().any(|arg| arg.get_id() == REST))
-    else {
-        return arguments;
-    };
+    let wraps_kubectl =
+        |command: &&clap::Command| command.get_arguments().any(|arg| arg.get_id() == REST);
+    let Some(subcommand) = subcommand.filter(wraps_kubectl) else { return arguments };
     let mut arguments = arguments.into_iter();
     let (mut own, mut rest): (Vec<_>, _) = (arguments.by_ref().take(2).collect(), Vec::new());
     while let Some(argument) = arguments.next() {
@@ -196,10 +194,8 @@ mod tests {
             ("logs web --context a --as-group=b", "logs --context a --as-group=b -- web"),
             ("get pods -x", "get pods -x"),
         ];
+        let words = |line| Vec::from_iter(format!("flotilla {line}").split(' ').map(Into::into));
         for (given, expected) in cases {
-            let words = |line: &str| {
-                Vec::from_iter(format!("flotilla {line}").split(' ').map(OsString::from))
-            };
             assert_eq!(set_aside(&crate::Cli::command(), words(given)), words(expected));
         }
     }

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use flotilla_insight::plan::plan;
-use serde_json::json;
 
 use super::Hub;
 use crate::{
@@ -48,7 +47,7 @@ pub async fn run(args: Args) -> Result<()> {
     let admitted = admit::all(&hub, &reader.catalog, documents, args.namespace.as_deref()).await?;
     let diff = plan(&mut reader, &admitted).await?;
     match args.output {
-        Some(format) => say(format.render(&json!(diff))?),
+        Some(format) => format.print(&diff)?,
         None => say(print::render(&diff, !args.summary)?),
     }
     if diff.changes.is_empty() { Ok(()) } else { Err(Reported.into()) }

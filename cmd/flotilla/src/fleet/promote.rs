@@ -8,11 +8,13 @@ use flotilla_api::{
     keys::{annotation, label},
 };
 use flotilla_control::{Api, Client, Partial, discovery::Catalog};
+use flotilla_insight::phrases::named;
 use flotilla_link::kubeconfig;
 use serde_json::{Value, json};
 
-use super::{Hub, policy_for};
+use super::{Hub, get_object, list_of, policy_for};
 use crate::{
+    documents::type_of,
     flags::{GoSwitch, HubArgs, cluster_name},
     terminal::{Format, note, say},
 };
@@ -68,14 +70,9 @@ pub async fn run(args: Args) -> Result<()> {
     let member = Source::connect(&args, &hub).await?;
     let template = template_from(read(&args, &hub, &member).await?);
     let id = ObjectId::of(&template).context("the member's answer is not an object")?;
-    ensure!(
-        flotilla_policy::is_within_reach(&id),
-        "{id} is of a kind or in a namespace that is never propagated"
-    );
-    ensure!(
-        template["metadata"]["labels"][label::MANAGED] != "true",
-        "a federation already manages {id}"
-    );
+    let can_leave = flotilla_policy::is_within_reach(&id);
+    ensure!(can_leave, "{id} is of a kind or in a namespace that is never propagated");
+    ensure!(!is_managed(&template), "a federation already manages {id}");
     let policy = args.auto_create_policy.then(|| policy(&args, &template, &id));
     let needed = match args.dependencies {
         true => dependencies::of(&template, &hub, &member).await?,
@@ -83,8 +80,8 @@ pub async fn run(args: Args) -> Result<()> {
     };
     let needed = Vec::from_iter(needed.into_iter().map(template_from));
     if let Some(format) = args.output {
-        say(format.render(&json!({"apiVersion": "v1", "kind": "List", "items": Vec::from_iter(needed.into_iter().chain([template]).chain(policy))}))?);
-        return Ok(());
+        let items = Vec::from_iter(needed.into_iter().chain([template]).chain(policy));
+        return format.print(&list_of(&items));
     }
 
     let catalog = Catalog::fetch(&hub.client).await.context("cannot use the hub")?;
@@ -112,9 +109,8 @@ pub async fn run(args: Args) -> Result<()> {
         return Ok(());
     }
     for (api, object) in absent {
-        api.create(object)
-            .await
-            .with_context(|| format!("cannot create a dependency of {id} in the hub"))?;
+        let created = api.create(object).await;
+        created.with_context(|| format!("cannot create a dependency of {id} in the hub"))?;
     }
     templates.create(&template).await.with_context(|| format!("cannot create {id} in the hub"))?;
     say(format_args!("{id} is promoted from {}", args.cluster));
@@ -141,32 +137,26 @@ impl Source {
     }
 }
 
-async fn read(
-    args: &Args,
-    hub: &Hub,
-    Source { client: member, catalog }: &Source,
-) -> Result<Value> {
+async fn read(args: &Args, hub: &Hub, member: &Source) -> Result<Value> {
     let (cluster, (kind, name)) = (&args.cluster, args.kind_and_name()?);
-    let [resource] = catalog.resolve(kind)[..] else {
+    let [resource] = member.catalog.resolve(kind)[..] else {
         bail!("{cluster} has no single type named {kind:?}")
     };
     let namespace = args.namespace.as_ref().unwrap_or(&hub.route.config.default_namespace);
-    let found =
-        member.api(resource.clone()).get(namespace, name).await.with_context(|| cluster.clone())?;
-    let place = if resource.is_namespaced {
-        format!(" in the namespace {namespace}")
-    } else {
-        String::new()
-    };
-    found.with_context(|| format!("{cluster} has no {} named {name:?}{place}", resource.kind))
+    let found = member.client.api(resource.clone()).get(namespace, name).await;
+    let found = found.with_context(|| cluster.clone())?;
+    found.with_context(|| format!("{cluster} has no {}", named(resource, namespace, name)))
+}
+
+fn is_managed(object: &Value) -> bool {
+    object["metadata"]["labels"][label::MANAGED] == "true"
 }
 
 fn template_from(mut object: Value) -> Value {
     flotilla_interpreter::prune_for_promotion(&mut object);
-    let metadata = object.get_mut("metadata").and_then(Value::as_object_mut);
-    let annotations = metadata
-        .and_then(|fields| fields.entry("annotations").or_insert(json!({})).as_object_mut());
-    if let Some(annotations) = annotations {
+    if let Some(Value::Object(metadata)) = object.get_mut("metadata")
+        && let Value::Object(annotations) = metadata.entry("annotations").or_insert(json!({}))
+    {
         annotations.entry(annotation::CONFLICT_RESOLUTION).or_insert("overwrite".into());
     }
     object
@@ -187,10 +177,8 @@ fn policy(args: &Args, template: &Value, id: &ObjectId) -> Value {
 }
 
 fn api_for(hub: &Hub, catalog: &Catalog, object: &Value) -> Result<Api> {
-    let [api_version, kind] =
-        ["apiVersion", "kind"].map(|field| object[field].as_str().unwrap_or_default());
-    let served = catalog.exact(api_version, kind);
-    let served = served.with_context(|| {
+    let (api_version, kind) = type_of(object);
+    let served = catalog.exact(api_version, kind).with_context(|| {
         format!("the hub does not serve {kind} in {api_version}; promote its CRD first")
     })?;
     Ok(hub.client.api(served.resource.clone()))
@@ -198,9 +186,7 @@ fn api_for(hub: &Hub, catalog: &Catalog, object: &Value) -> Result<Api> {
 
 async fn create_policy(api: &Api, policy: &Value, dry_run: bool) -> Result<()> {
     let id = ObjectId::of(policy).context("the policy needs a name")?;
-    if let Some(old) =
-        api.get::<Value>(id.namespace.as_deref().unwrap_or_default(), &id.name).await?
-    {
+    if let Some(old) = get_object(api, &id).await? {
         let essence = [
             "/spec/resourceSelectors",
             "/spec/placement/clusterAffinity",

@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use flotilla_api::{
-    ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
+    MetaExt, ObjectId, Work,
     condition::{self, SETTLED},
     keys::annotation,
     names,
 };
-use flotilla_control::{Client, Query, typed};
+use flotilla_control::{Query, typed};
 use flotilla_insight::Reader;
-use flotilla_planner::{Binding, render::cluster_of};
+use flotilla_planner::render::cluster_of;
 use serde_json::{Value, json};
 
 use super::Hub;
@@ -48,10 +48,8 @@ pub async fn run(args: Args) -> Result<()> {
     hub.check_exists(cluster).await?;
     let query = Query::namespace(&names::execution_namespace(cluster));
     let mut works: Vec<Work> = reader.list(hub.client.of::<Work>(), &query, typed).await?;
-    ensure!(
-        reader.forbidden.is_empty(),
-        "a purge needs the right to list and patch the Works of {cluster}"
-    );
+    let may_list = reader.forbidden.is_empty();
+    ensure!(may_list, "a purge needs the right to list and patch the Works of {cluster}");
     if let Some(object) = &args.object {
         let namespace = args.namespace.as_ref().unwrap_or(&hub.route.config.default_namespace);
         let id = resolve(&reader, object, namespace)?;
@@ -59,7 +57,7 @@ pub async fn run(args: Args) -> Result<()> {
         let work =
             works.first().with_context(|| format!("the hub has no copy of {id} in {cluster}"))?;
         ensure!(
-            work.is_retained() || work.is_purged() || is_in_use(&hub.client, work, &id).await?,
+            work.is_retained() || work.is_purged() || is_in_use(&hub, work, &id).await?,
             "{id} is not left over in {cluster}; to remove it, first edit its policy or delete it in the hub"
         );
     } else {
@@ -83,13 +81,8 @@ pub async fn run(args: Args) -> Result<()> {
         for id in work.subjects() {
             say(format_args!("{id} {verb} be deleted from {cluster}"));
         }
-        for claims in work
-            .spec
-            .workload
-            .manifests
-            .iter()
-            .flat_map(|manifest| kept_claims(&manifest.to_value()))
-        {
+        let manifests = work.spec.workload.manifests.iter();
+        for claims in manifests.flat_map(|manifest| kept_claims(&manifest.to_value())) {
             say(one_line(&format!(
                 "Its claims {claims} stay, as in any cluster; delete them with `flotilla delete -C {cluster}`"
             )));
@@ -117,18 +110,16 @@ fn resolve(reader: &Reader, object: &str, namespace: &str) -> Result<ObjectId> {
 }
 
 /// Whether a copy stays only because another one in its cluster relies on it.
-async fn is_in_use(hub: &Client, work: &Work, id: &ObjectId) -> Result<bool> {
-    let (api, name) = match id.namespace {
-        Some(_) => (hub.of::<ResourceBinding>(), annotation::BINDING_NAME),
-        None => (hub.of::<ClusterResourceBinding>(), annotation::CLUSTER_BINDING_NAME),
+async fn is_in_use(hub: &Hub, work: &Work, id: &ObjectId) -> Result<bool> {
+    let key = match id.namespace {
+        Some(_) => annotation::BINDING_NAME,
+        None => annotation::CLUSTER_BINDING_NAME,
     };
-    let Some(name) = work.metadata.annotation(name) else { return Ok(false) };
-    let binding = api.get::<Binding>(id.namespace.as_deref().unwrap_or_default(), name).await?;
-    Ok(binding.is_some_and(|binding| {
-        let unsettled = condition::find(&binding.status.conditions, SETTLED);
-        unsettled.is_some_and(|condition| condition.reason == "InUse")
-            && !binding.targets().contains(cluster_of(work))
-    }))
+    let Some(name) = work.metadata.annotation(key) else { return Ok(false) };
+    let Some(binding) = hub.binding(id, name).await? else { return Ok(false) };
+    let unsettled = condition::find(&binding.status.conditions, SETTLED);
+    Ok(unsettled.is_some_and(|condition| condition.reason == "InUse")
+        && !binding.targets().contains(cluster_of(work)))
 }
 
 #[cfg(test)]

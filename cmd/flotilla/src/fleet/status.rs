@@ -2,7 +2,6 @@
 
 use anyhow::Result;
 use flotilla_insight::status::{FleetStatus, Usage, status};
-use serde_json::json;
 
 use super::Hub;
 use crate::{
@@ -34,19 +33,17 @@ pub async fn run(args: Args) -> Result<()> {
     let mut reader = hub.reader().await?;
     let fleet = status(&mut reader, args.namespace.as_deref()).await?;
     match args.output {
-        Some(format) => say(format.render(&json!(fleet))?),
+        Some(format) => format.print(&fleet)?,
         None => say(screen(&fleet, if args.all { usize::MAX } else { ROWS_SHOWN })),
     }
     if !reader.forbidden.is_empty() {
-        note(format_args!(
-            "warning: this leaves out {}, which you may not list",
-            reader.forbidden.join(", ")
-        ));
+        let forbidden = reader.forbidden.join(", ");
+        note(format_args!("warning: this leaves out {forbidden}, which you may not list"));
     }
     Ok(())
 }
 
-fn screen(fleet: &FleetStatus, most_rows: usize) -> String {
+fn screen(fleet: &FleetStatus, max_rows: usize) -> String {
     let FleetStatus { clusters, objects, problems } = fleet;
     let ready = clusters.iter().filter(|cluster| cluster.ready).count();
     let mut parts = vec![format!(
@@ -54,34 +51,32 @@ fn screen(fleet: &FleetStatus, most_rows: usize) -> String {
         clusters.len(),
         problems.len()
     )];
-    let rest = |count: usize| match count.saturating_sub(most_rows) {
+    let rest = |count: usize| match count.saturating_sub(max_rows) {
         0 => String::new(),
         hidden => format!("\n and {hidden} more; --all shows them"),
     };
     if !clusters.is_empty() {
         let mut rows =
             table(["CLUSTER", "STATE", "REACHED", "NODES", "OBJECTS", "CPU", "MEMORY", "PODS"]);
-        for cluster in clusters.iter().take(most_rows) {
-            let (name, nodes) =
-                (cluster.name.clone(), format!("{}/{}", cluster.ready_nodes, cluster.nodes));
-            let facts = [
-                name,
+        for cluster in clusters.iter().take(max_rows) {
+            rows.add_row([
+                cluster.name.clone(),
                 cluster.state.clone(),
                 cluster.reached.clone(),
-                nodes,
+                format!("{}/{}", cluster.ready_nodes, cluster.nodes),
                 cluster.objects.to_string(),
-            ];
-            rows.add_row(
-                facts.into_iter().chain([&cluster.cpu, &cluster.memory, &cluster.pods].map(bar)),
-            );
+                bar(&cluster.cpu),
+                bar(&cluster.memory),
+                bar(&cluster.pods),
+            ]);
         }
         parts.push(rows.trim_fmt() + &rest(clusters.len()));
     }
     if !problems.is_empty() {
         let mut rows = table(["PROBLEM", "OBJECT", "CLUSTER", "DETAIL"]);
-        for problem in problems.iter().take(most_rows) {
-            let (state, cluster) =
-                (format!("{:?}", problem.state), problem.cluster.clone().unwrap_or_default());
+        for problem in problems.iter().take(max_rows) {
+            let state = format!("{:?}", problem.state);
+            let cluster = problem.cluster.clone().unwrap_or_default();
             rows.add_row([state, problem.object.to_string(), cluster, one_line(&problem.detail)]);
         }
         parts.push(rows.trim_fmt() + &rest(problems.len()));

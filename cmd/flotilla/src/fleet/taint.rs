@@ -55,7 +55,7 @@ pub async fn cordon(args: CordonArgs, is_cordoned: bool) -> Result<()> {
         Ok(taints)
     };
     let outcome = if is_cordoned { "cordoned" } else { "uncordoned" };
-    edit_taints(&Hub::connect(&args.hub).await?, &args.cluster, args.dry_run, outcome, edit).await
+    edit_taints(&Hub::connect(&args.hub).await?, &args.cluster, args.dry_run, outcome, &edit).await
 }
 
 fn with_cordon(mut taints: Vec<Taint>, effect: TaintEffect) -> Vec<Taint> {
@@ -75,14 +75,8 @@ pub async fn taint(args: TaintArgs) -> Result<()> {
     let (cluster, changes) = parse(&args.words)?;
     let adds = changes.iter().any(|change| matches!(change, Change::Add(_)));
     let edit = |taints| changed(taints, &changes, args.overwrite);
-    edit_taints(
-        &Hub::connect(&args.hub).await?,
-        &cluster,
-        args.dry_run,
-        if adds { "tainted" } else { "untainted" },
-        edit,
-    )
-    .await
+    let outcome = if adds { "tainted" } else { "untainted" };
+    edit_taints(&Hub::connect(&args.hub).await?, &cluster, args.dry_run, outcome, &edit).await
 }
 
 pub(super) async fn edit_taints(
@@ -90,7 +84,7 @@ pub(super) async fn edit_taints(
     name: &str,
     dry_run: bool,
     outcome: &str,
-    edit: impl Fn(Vec<Taint>) -> Result<Vec<Taint>>,
+    edit: &dyn Fn(Vec<Taint>) -> Result<Vec<Taint>>,
 ) -> Result<()> {
     let (query, remark) = if dry_run { ("?dryRun=All", " (dry run)") } else { ("", "") };
     for _ in 0..TRIES {
@@ -125,17 +119,11 @@ fn parse(words: &[String]) -> Result<(String, Vec<Change>)> {
     let is_type =
         |word: &str| ["cluster", "clusters"].contains(&word.split('.').next().unwrap_or_default());
     let (name, changes) = match words {
-        [kind, name, changes @ ..]
-            if is_type(kind) && !kind.contains('/') && !changes.is_empty() =>
-        {
-            (name.as_str(), changes)
-        }
-        [name, changes @ ..] if !changes.is_empty() => (
-            name.split_once('/')
-                .filter(|(kind, _)| is_type(kind))
-                .map_or(name.as_str(), |(_, name)| name),
-            changes,
-        ),
+        [kind, name, _, ..] if is_type(kind) && !kind.contains('/') => (name.as_str(), &words[2..]),
+        [first, _, ..] => match first.split_once('/') {
+            Some((kind, name)) if is_type(kind) => (name, &words[1..]),
+            _ => (first.as_str(), &words[1..]),
+        },
         _ => bail!(
             "give a cluster and a taint, such as: flotilla taint cluster edge gpu=none:NoSchedule"
         ),
@@ -186,10 +174,8 @@ fn changed(mut taints: Vec<Taint>, changes: &[Change], overwrite: bool) -> Resul
                 let is_meant = |old: &mut Taint| {
                     old.key == *key && effect.is_none_or(|effect| effect == old.effect)
                 };
-                ensure!(
-                    taints.extract_if(.., is_meant).count() > 0,
-                    "the cluster has no such taint: {key}"
-                );
+                let removed = taints.extract_if(.., is_meant).count();
+                ensure!(removed > 0, "the cluster has no such taint: {key}");
             }
         }
     }
@@ -214,29 +200,21 @@ mod tests {
             ("cluster edge cluster.karmada.io/not-ready-", Err("readiness")),
             ("edge", Err("give a cluster and a taint")),
         ];
+        let show = |Taint { key, value, effect, .. }| {
+            format!("{key}={}:{}", value.unwrap_or_default(), effect.as_str())
+        };
         for (line, expected) in cases {
             let before =
                 vec![Taint { key: "a".into(), value: Some("1".into()), ..Taint::default() }];
             let words: Vec<_> = line.split(' ').map(String::from).collect();
-            let show = |taint: Taint| {
-                format!(
-                    "{}={}:{}",
-                    taint.key,
-                    taint.value.unwrap_or_default(),
-                    taint.effect.as_str()
-                )
-            };
-            match (
-                parse(&words).and_then(|(_, changes)| changed(before, &changes, false)),
-                expected,
-            ) {
-                (Ok(after), Ok(expected)) => {
-                    assert_eq!(Vec::from_iter(after.into_iter().map(show)).join(" "), expected)
+            let after = parse(&words).and_then(|(_, changes)| changed(before, &changes, false));
+            let shown = after.map(|after| Vec::from_iter(after.into_iter().map(show)).join(" "));
+            match expected {
+                Ok(taints) => assert_eq!(shown.expect(line), taints),
+                Err(part) => {
+                    let error = shown.expect_err(line);
+                    assert!(error.to_string().contains(part), "{line}: {error}")
                 }
-                (Err(error), Err(expected)) => {
-                    assert!(error.to_string().contains(expected), "{line}: {error}")
-                }
-                (outcome, _) => panic!("{line}: {outcome:?}"),
             }
         }
     }

@@ -41,14 +41,13 @@ pub async fn run(args: Args) -> Result<()> {
         }
     }
     if let Some(format) = args.output {
-        say(format.render(&versions)?);
-        return Ok(());
+        return format.print(&versions);
     }
     for (heading, key) in [("Client", "client"), ("Server", "server"), ("Kubernetes", "kubernetes")]
     {
-        versions[key]
-            .as_str()
-            .inspect(|version| say(format_args!("{heading}: {}", one_line(version))));
+        if let Some(version) = versions[key].as_str() {
+            say(format_args!("{heading}: {}", one_line(version)));
+        }
     }
     Ok(())
 }
@@ -56,7 +55,7 @@ pub async fn run(args: Args) -> Result<()> {
 async fn ask(hub: &HubArgs) -> Result<(String, Value)> {
     let Hub { client, .. } = Hub::connect(hub).await?;
     let own = of_hub(&client).await?;
-    let own = own.context("the kubeconfig does not lead to a Flotilla that tells its version")?;
+    let own = own.context("the kubeconfig does not lead to a Flotilla gateway")?;
     Ok((own, client.get_json::<Value>("/version", JSON).await?["gitVersion"].take()))
 }
 

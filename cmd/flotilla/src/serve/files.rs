@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use flotilla_gateway::{Credentials, FrontProxy, KeyPair};
 use flotilla_link::kubeconfig;
-use tokio::{sync::watch, time::sleep};
+use tokio::{sync::watch::Sender, time::sleep};
 use tracing::warn;
 
 use crate::flags::read;
@@ -74,11 +74,7 @@ impl FileArgs {
         Ok((Credentials { serving, serving_ca, front_proxy, apiserver }, contents))
     }
 
-    pub async fn watch(
-        &self,
-        mut known: Contents,
-        renewals: watch::Sender<Credentials>,
-    ) -> Infallible {
+    pub async fn watch(&self, mut known: Contents, renewals: Sender<Credentials>) -> Infallible {
         let mut has_warned = false;
         loop {
             sleep(POLL).await;

@@ -4,7 +4,7 @@ use std::{convert::Infallible, future::pending, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_control::Client;
-use flotilla_gateway::{Credentials, Gateway, IdentityHeaders};
+use flotilla_gateway::{Credentials, FrontProxy, Gateway, IdentityHeaders};
 use flotilla_metrics::METRICS;
 use k8s_openapi::{api::authentication::v1::SelfSubjectReview, jiff::Timestamp};
 use tokio::{
@@ -62,17 +62,12 @@ impl CertificateUsers<'_> {
 
     async fn reload(&self, new: &Credentials) -> Result<()> {
         for (role, validity) in new.validities() {
-            let is_valid = (validity.from..validity.until).contains(&Timestamp::now());
-            ensure!(
-                is_valid,
-                "the {role} certificate is valid only from {} to {}",
-                validity.from,
-                validity.until
-            );
+            let (from, until) = (validity.from, validity.until);
+            let is_valid = (from..until).contains(&Timestamp::now());
+            ensure!(is_valid, "the {role} certificate is valid only from {from} to {until}");
         }
-        let id = flotilla_hub::hub_id(&Client::new(&new.apiserver)?)
-            .await
-            .context("cannot use the apiserver")?;
+        let client = Client::new(&new.apiserver)?;
+        let id = flotilla_hub::hub_id(&client).await.context("cannot use the apiserver")?;
         ensure!(id.as_deref() == Some(self.hub_id), "the kubeconfig now leads to another cluster");
         check_front_proxy(new, self.headers).await?;
         self.gateway.reload(new)?;
@@ -82,14 +77,10 @@ impl CertificateUsers<'_> {
 
 fn note_expiries(credentials: &Credentials) {
     for (certificate, validity) in credentials.validities() {
-        METRICS
-            .certificate_expiry
-            .with_label_values(&[certificate])
-            .set(validity.until.as_second());
-        if validity.until.duration_since(Timestamp::now())
-            < validity.until.duration_since(validity.from) / 10
-        {
-            warn!(certificate, expires = %validity.until, "a certificate is in the last tenth of its life");
+        let (from, until) = (validity.from, validity.until);
+        METRICS.certificate_expiry.with_label_values(&[certificate]).set(until.as_second());
+        if until.duration_since(Timestamp::now()) < until.duration_since(from) / 10 {
+            warn!(certificate, expires = %until, "a certificate is in the last tenth of its life");
         }
     }
 }
@@ -97,9 +88,7 @@ fn note_expiries(credentials: &Credentials) {
 /// If the apiserver treated the certificate as an ordinary user's, every caller would be that user.
 pub async fn check_front_proxy(credentials: &Credentials, headers: &IdentityHeaders) -> Result<()> {
     const PROBE: &str = "flotilla:front-proxy-probe";
-    let Some(identity) = credentials.front_proxy.as_ref().map(|front| &front.identity) else {
-        return Ok(());
-    };
+    let Some(FrontProxy { identity, .. }) = &credentials.front_proxy else { return Ok(()) };
     let mut route = credentials.apiserver.with_certificate(&identity.certificate, &identity.key);
     route.config.headers.push((headers.user().clone(), PROBE.parse()?));
     match Client::new(&route)?.of::<SelfSubjectReview>().create(&SelfSubjectReview::default()).await

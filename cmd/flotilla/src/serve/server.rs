@@ -85,12 +85,11 @@ impl Server {
         }
 
         let replica = self.advertised.map(|address| Replica::new(client.clone(), address));
-        let peers = match &replica {
-            Some(replica) => {
-                Some(Peers::new(replica.certificate(PEER_NAME).await?, replica.others.subscribe())?)
-            }
-            None => None,
-        };
+        let mut peers = None;
+        if let Some(replica) = &replica {
+            let certificate = replica.certificate(PEER_NAME).await?;
+            peers = Some(Peers::new(certificate, replica.others.subscribe())?);
+        }
         let identity = replica.as_ref().map_or(IDENTITY_OF_UP.into(), Replica::identity);
         let election = Election::new(&client, Key::new(SYSTEM_NAMESPACE, LEADER_LEASE), identity);
         let shutdown = Shutdown { election: election.clone(), replica: replica.clone() };

@@ -6,7 +6,6 @@ use anyhow::{Context, Result};
 use flotilla_gateway::Monitor;
 use flotilla_hub::{Pacing, Probing, Settings};
 use flotilla_link::parse_timeout;
-use tokio::net::TcpListener;
 
 use crate::flags::{self, positive_duration};
 
@@ -46,11 +45,7 @@ pub struct MonitorArgs {
 impl MonitorArgs {
     pub async fn start(&self) -> Result<Option<Monitor>> {
         let Some(address) = self.metrics_bind_address else { return Ok(None) };
-        let listener = TcpListener::bind(address).await;
-        Ok(Some(Monitor::start(
-            listener
-                .with_context(|| format!("cannot listen on {address} (--metrics-bind-address)"))?,
-        )))
+        Ok(Some(Monitor::start(super::bind(address, "--metrics-bind-address").await?)))
     }
 }
 
@@ -93,13 +88,10 @@ impl From<ProbingArgs> for Probing {
 
 fn interval_of_rate(text: &str) -> Result<Duration> {
     let rate = text.parse::<f64>().ok().filter(|rate| (0.001..=1000.0).contains(rate));
-    rate.map(|rate| Duration::from_secs_f64(1.0 / rate))
-        .context("it must be a number from 0.001 to 1000")
+    Ok(Duration::from_secs_f64(1.0 / rate.context("it must be a number from 0.001 to 1000")?))
 }
 
 fn share(text: &str) -> Result<f64> {
-    text.parse()
-        .ok()
-        .filter(|share| (0.0..=1.0).contains(share))
-        .context("it must be a number from 0 to 1")
+    let share = text.parse().ok().filter(|share| (0.0..=1.0).contains(share));
+    share.context("it must be a number from 0 to 1")
 }

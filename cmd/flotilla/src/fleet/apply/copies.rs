@@ -28,17 +28,17 @@ impl Copies {
         for word in &mut words {
             let text = word.to_str().unwrap_or_default().to_owned();
             if let Some((flag, files)) = files_in(&previous, &text) {
-                let files: io::Result<Vec<_>> =
-                    files.split(',').map(|file| self.settle(file)).collect();
-                *word =
-                    format!("{flag}{}", files.context("cannot read the input")?.join(",")).into();
+                let files = files.split(',').map(|file| self.rereadable(file));
+                let files =
+                    files.collect::<io::Result<Vec<_>>>().context("cannot read the input")?;
+                *word = format!("{flag}{}", files.join(",")).into();
             }
             previous = text;
         }
         Ok(words)
     }
 
-    fn settle(&mut self, file: &str) -> io::Result<String> {
+    fn rereadable(&mut self, file: &str) -> io::Result<String> {
         if ["-", "/dev/stdin"].contains(&file) {
             self.keep(io::stdin())
         } else if fs::metadata(file).is_ok_and(|metadata| !metadata.is_file() && !metadata.is_dir())

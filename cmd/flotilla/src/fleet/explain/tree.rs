@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use flotilla_api::{
-    binding::ClusterReport,
+    binding::{BindingSnapshot, ClusterReport},
     condition::{INTERPRETED, RENDERED, SCHEDULED},
 };
 use flotilla_insight::{
@@ -30,44 +30,33 @@ pub fn of(explanation: &Explanation) -> Node {
     root.push(node(format!("Policy: {policy}")).with_leaves(losers));
     root.extend(explanation.notes.iter().map(|note| node(format!("Note: {note}"))));
     // If the user could read everything, the notes and clusters already cover these two conditions.
-    let told: &[&str] = if explanation.unread.is_empty() {
-        &[INTERPRETED]
-    } else {
-        &[SCHEDULED, RENDERED, INTERPRETED]
+    let is_shown = |type_: &str| match type_ {
+        SCHEDULED | RENDERED => !explanation.unread.is_empty(),
+        _ => type_ == INTERPRETED,
     };
-    let failed = explanation
-        .conditions
-        .iter()
-        .filter(|condition| !condition.holds() && told.contains(&&*condition.type_));
-    root.extend(failed.map(|condition| {
-        node(format!("Not {}: {}", condition.type_.to_lowercase(), condition.message))
-    }));
+    for failed in explanation.conditions.iter().filter(|condition| !condition.holds()) {
+        if is_shown(&failed.type_) {
+            root.push(node(format!("Not {}: {}", failed.type_.to_lowercase(), failed.message)));
+        }
+    }
 
     let group = explanation.affinity_group.as_ref().map(|name| format!(", from the group {name}"));
     let needed = explanation.dependencies.iter().map(|needed| {
         let verdict = if needed.sent { "sent with it" } else { "not sent" };
-        node(format!(
-            "{}: {}",
-            needed.object,
-            Vec::from_iter([verdict].into_iter().chain(needed.why)).join(", ")
-        ))
+        let why = needed.why.map(|why| format!(", {why}")).unwrap_or_default();
+        node(format!("{}: {verdict}{why}", needed.object))
     });
-    let parents = explanation
-        .required_by
-        .iter()
-        .map(|binding| node(format!("{}: {}", binding.name, shares(&binding.clusters))));
+    let parent = |by: &BindingSnapshot| node(format!("{}: {}", by.name, shares(&by.clusters)));
     let branches = [
         node(format!("Clusters{}", group.unwrap_or_default()))
             .with_leaves(clusters(&explanation.clusters)),
         node("Dependencies").with_leaves(needed),
-        node("Needed by").with_leaves(parents),
+        node("Needed by").with_leaves(explanation.required_by.iter().map(parent)),
     ];
     root.extend(branches.into_iter().filter(|branch| !branch.leaves.is_empty()));
     if !explanation.unread.is_empty() {
-        root.push(node(format!(
-            "The reasons are left out, because you may not list {}",
-            explanation.unread.join(", ")
-        )));
+        let unread = explanation.unread.join(", ");
+        root.push(node(format!("The reasons are left out, because you may not list {unread}")));
     }
     root
 }
@@ -98,7 +87,7 @@ fn holder(cluster: &InCluster) -> Node {
         None => cluster.name.clone(),
     };
     let overrides = (!cluster.overrides.is_empty()).then(|| cluster.overrides.join(", then "));
-    let said = cluster.report.as_ref().map_or("nothing yet".into(), last_word);
+    let said = cluster.report.as_ref().map_or("nothing yet".into(), describe);
     let facts = [
         ("why", &cluster.why),
         ("overrides", &overrides),
@@ -111,17 +100,15 @@ fn holder(cluster: &InCluster) -> Node {
     node(title).with_leaves(facts)
 }
 
-fn last_word(report: &ClusterReport) -> String {
+fn describe(report: &ClusterReport) -> String {
     let mut words = vec![match &report.applied_message {
         Some(why) => format!("not applied: {why}"),
         None => "applied".into(),
     }];
-    words.extend(
-        report.health.filter(|_| report.applied).map(|health| format!("{health:?}").to_lowercase()),
-    );
+    let health = report.health.filter(|_| report.applied);
+    words.extend(health.map(|health| format!("{health:?}").to_lowercase()));
     words.extend(symptoms(report));
-    words.extend(
-        report.last_heard_time.as_ref().map(|time| format!("last heard from {}", ago(time.0))),
-    );
+    let last_heard = report.last_heard_time.as_ref();
+    words.extend(last_heard.map(|time| format!("last heard from {}", ago(time.0))));
     words.join(", ")
 }

@@ -58,7 +58,7 @@ pub struct Fetcher<'a> {
     pub args: &'a Args,
     pub query: &'a Query,
     pub as_table: bool,
-    pub news: Sender<FetchEvent<'a>>,
+    pub events: Sender<FetchEvent<'a>>,
 }
 
 /// One target in one cluster, and how far it has been read.
@@ -77,13 +77,13 @@ impl<'a> Fetcher<'a> {
         for attempt in 0_u64.. {
             let listed = self.list_all(source, targets).await;
             if attempt == 0 {
-                self.tell(FetchEvent::Listed).await;
+                self.send(FetchEvent::Listed).await;
             }
             let error = match listed {
-                Ok(feeds) if feeds.is_empty() || !self.args.is_watching() => return,
-                Ok(mut feeds) => {
+                Ok(streams) if streams.is_empty() || !self.args.is_watching() => return,
+                Ok(mut streams) => {
                     (failures, last_problem) = (0, String::new());
-                    let follows = feeds.iter_mut().map(|feed| Box::pin(self.follow(feed)));
+                    let follows = streams.iter_mut().map(|stream| Box::pin(self.follow(stream)));
                     futures::future::select_all(follows).await.0
                 }
                 Err(error) => error,
@@ -91,7 +91,7 @@ impl<'a> Fetcher<'a> {
             // 410 Gone means only that the watch fell behind.
             if code(&error) != Some(410) && last_problem != error.to_string() {
                 last_problem = error.to_string();
-                self.tell(FetchEvent::Failed(source, last_problem.clone())).await;
+                self.send(FetchEvent::Failed(source, last_problem.clone())).await;
             }
             if is_hopeless(&error) || !self.args.is_watching() {
                 return;
@@ -101,9 +101,9 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    async fn tell(&self, news: FetchEvent<'a>) {
+    async fn send(&self, event: FetchEvent<'a>) {
         // A send fails only if the printer has stopped, and then this task stops too.
-        let _ = self.news.send(news).await;
+        let _ = self.events.send(event).await;
     }
 
     fn accept(&self) -> &'static str {
@@ -115,33 +115,30 @@ impl<'a> Fetcher<'a> {
         source: &'a Source,
         targets: &'a [Target],
     ) -> Result<Vec<TargetStream<'a>>> {
-        let (catalog, mut feeds) =
-            (self.args.timely(Catalog::fetch(&source.client)).await?, Vec::new());
+        let catalog = self.args.timed(Catalog::fetch(&source.client)).await?;
+        let mut streams = Vec::new();
         for target in targets {
             let resources = catalog.resolve(&target.kind);
             if let Some(version) = catalog.unreadable.first().filter(|_| resources.is_empty()) {
-                note(format_args!(
-                    "warning: {}: {} cannot be read, and may hold {:?}",
-                    source.name(),
-                    one_line(version),
-                    target.kind
-                ));
+                let problem =
+                    format!("{} cannot be read, and may hold {:?}", one_line(version), target.kind);
+                note(format_args!("warning: {}: {problem}", source.name()));
             }
             for resource in resources {
-                self.tell(FetchEvent::Served(target)).await;
+                self.send(FetchEvent::Served(target)).await;
                 let (resource, columns, version) =
                     (resource.clone(), Arc::default(), String::new());
-                feeds.push(TargetStream { source, target, resource, columns, version });
+                streams.push(TargetStream { source, target, resource, columns, version });
             }
         }
-        let lists = join_all(feeds.iter_mut().map(|feed| self.list(feed))).await;
+        let lists = join_all(streams.iter_mut().map(|stream| self.list(stream))).await;
         let mut listed = Vec::new();
-        for (feed, list) in feeds.into_iter().zip(lists) {
+        for (stream, list) in streams.into_iter().zip(lists) {
             match list {
-                Ok(()) => listed.push(feed),
+                Ok(()) => listed.push(stream),
                 // If one kind is forbidden, the others are still listed.
                 Err(error) if is_hopeless(&error) => {
-                    self.tell(FetchEvent::Failed(source, error.to_string())).await
+                    self.send(FetchEvent::Failed(source, error.to_string())).await
                 }
                 Err(error) => return Err(error),
             }
@@ -149,37 +146,33 @@ impl<'a> Fetcher<'a> {
         Ok(listed)
     }
 
-    fn path(&self, feed: &TargetStream, parameters: &[(&str, &str)]) -> Result<String> {
+    fn path(&self, stream: &TargetStream, parameters: &[(&str, &str)]) -> Result<String> {
         let mut query = self.query.clone();
-        if let Some(name) = &feed.target.name {
-            if feed.resource.is_namespaced && query.namespace.is_empty() {
+        if let Some(name) = &stream.target.name {
+            if stream.resource.is_namespaced && query.namespace.is_empty() {
                 bail!(NeedsNamespace);
             }
             if !self.args.is_watching() {
-                return Ok(feed.resource.object_path(&query.namespace, name)?);
+                return Ok(stream.resource.object_path(&query.namespace, name)?);
             }
             query.fields = Query::named("", name).fields;
         }
-        Ok(feed.resource.query_path(&query, parameters)?)
+        Ok(stream.resource.query_path(&query, parameters)?)
     }
 
-    async fn list(&self, feed: &mut TargetStream<'a>) -> Result<()> {
+    async fn list(&self, stream: &mut TargetStream<'a>) -> Result<()> {
         let mut next = String::new();
         loop {
-            let path = self.path(feed, &[("limit", PAGE_SIZE), ("continue", &next)])?;
-            let page: Value =
-                match self.args.timely(feed.source.client.get_json(&path, self.accept())).await {
-                    Err(error)
-                        if feed.target.name.as_ref().is_some_and(|name| error.is_absent(name)) =>
-                    {
-                        return Ok(());
-                    }
-                    page => page?,
-                };
+            let path = self.path(stream, &[("limit", PAGE_SIZE), ("continue", &next)])?;
+            let request = stream.source.client.get_json(&path, self.accept());
+            let page: Value = match (self.args.timed(request).await, &stream.target.name) {
+                (Err(error), Some(name)) if error.is_absent(name) => return Ok(()),
+                (page, _) => page?,
+            };
             next = page["metadata"]["continue"].as_str().unwrap_or_default().into();
-            let batch = feed.read(page, "ADDED")?;
+            let batch = stream.read(page, "ADDED")?;
             if !self.args.watch_only {
-                self.tell(FetchEvent::Batch(batch)).await;
+                self.send(FetchEvent::Batch(batch)).await;
             }
             if next.is_empty() {
                 return Ok(());
@@ -188,26 +181,25 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Returns only when the watch fails.
-    async fn follow(&self, feed: &mut TargetStream<'a>) -> anyhow::Error {
+    async fn follow(&self, stream: &mut TargetStream<'a>) -> anyhow::Error {
         loop {
-            if let Err(error) = self.watch(feed).await {
+            if let Err(error) = self.watch(stream).await {
                 return error;
             }
             sleep(RETRY.first).await;
         }
     }
 
-    async fn watch(&self, feed: &mut TargetStream<'a>) -> Result<()> {
-        let path = self.path(feed, &[("watch", "true"), ("resourceVersion", &feed.version)])?;
-        let mut lines = pin!(
-            self.args.timely(feed.source.client.get_stream(&path, self.accept())).await?.lines()
-        );
+    async fn watch(&self, stream: &mut TargetStream<'a>) -> Result<()> {
+        let path = self.path(stream, &[("watch", "true"), ("resourceVersion", &stream.version)])?;
+        let request = stream.source.client.get_stream(&path, self.accept());
+        let mut lines = pin!(self.args.timed(request).await?.lines());
         while let Some(line) = lines.next().await {
             let mut event: Value = nesting::parse(&line.context("the watch was cut")?)?;
             let object = event.get_mut("object").map(Value::take).unwrap_or_default();
             match event["type"].as_str().unwrap_or_default() {
                 "ERROR" => bail!(Error::from(kube::Error::Api(serde_json::from_value(object)?))),
-                change => self.tell(FetchEvent::Batch(feed.read(object, change)?)).await,
+                change => self.send(FetchEvent::Batch(stream.read(object, change)?)).await,
             }
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! Printing what the clusters say, without waiting long for the slowest.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Result, bail, ensure};
 use flotilla_api::{ObjectId, keys::annotation};
@@ -19,10 +19,13 @@ use super::{
     targets::Target,
     templated,
 };
-use crate::terminal::{Format, Reported, note, try_say};
+use crate::{
+    fleet::list_of,
+    terminal::{Format, Reported, note, try_say},
+};
 
 /// How long answers wait for the other clusters', so that they come out sorted and aligned.
-const GATHERING: Duration = Duration::from_secs(1);
+const BATCH_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Style {
@@ -54,8 +57,8 @@ impl Style {
 /// What the answers add up to.
 #[derive(Default)]
 struct Tally<'a> {
-    served: Vec<&'a Target>,
-    found: Vec<&'a Target>,
+    served: HashSet<&'a Target>,
+    found: HashSet<&'a Target>,
     has_failed: bool,
 }
 
@@ -65,33 +68,31 @@ pub async fn run(
     targets: &[Target],
     query: &Query,
     sources: usize,
-    mut news: Receiver<FetchEvent<'_>>,
+    mut events: Receiver<FetchEvent<'_>>,
 ) -> Result<()> {
-    let (mut tally, mut held, mut tables) =
-        (Tally::default(), Vec::new(), Tables::new(args, targets));
+    let (mut tally, mut held) = (Tally::default(), Vec::new());
+    let mut tables = Tables::new(args, targets);
     let (mut unlisted, mut due) = (sources, None);
     // One document needs every answer.
     let is_streamed = args.is_watching() || !matches!(style, Style::Data(_));
     loop {
         let next = match due {
-            Some(due) => timeout_at(due, news.recv()).await,
-            None => Ok(news.recv().await),
+            Some(due) => timeout_at(due, events.recv()).await,
+            None => Ok(events.recv().await),
         };
-        let (is_due, has_ended) = (
-            next.is_err() || due.is_some_and(|due| due <= Instant::now()),
-            matches!(next, Ok(None)),
-        );
+        let is_due = next.is_err() || due.is_some_and(|due| due <= Instant::now());
+        let has_ended = matches!(next, Ok(None));
         match next.ok().flatten() {
-            Some(FetchEvent::Served(target)) => add(&mut tally.served, target),
+            Some(FetchEvent::Served(target)) => _ = tally.served.insert(target),
             Some(FetchEvent::Listed) => unlisted -= 1,
             Some(FetchEvent::Failed(source, problem)) => {
                 tally.has_failed = true;
                 note(format_args!("error: {}: {}", source.name(), one_line(&problem)));
             }
             Some(FetchEvent::Batch(batch)) if !batch.rows.is_empty() => {
-                add(&mut tally.found, batch.target);
+                tally.found.insert(batch.target);
                 held.push(batch);
-                due = due.or(is_streamed.then(|| Instant::now() + GATHERING));
+                due = due.or(is_streamed.then(|| Instant::now() + BATCH_DELAY));
             }
             Some(FetchEvent::Batch(_)) | None => {}
         }
@@ -113,22 +114,12 @@ pub async fn run(
     if let (Style::Data(format), false) = (style, is_streamed) {
         let is_single = sources == 1 && matches!(targets, [Target { name: Some(_), .. }]);
         let mut items: Vec<_> = sorted(held, targets).into_iter().flat_map(objects).collect();
-        let document = if is_single {
-            items.pop()
-        } else {
-            Some(json!({"apiVersion": "v1", "kind": "List", "items": items}))
-        };
+        let document = if is_single { items.pop() } else { Some(list_of(&items)) };
         if let Some(document) = document.filter(|_| !tally.served.is_empty()) {
             try_say(format.render(&document)?).map_err(|_| Reported)?;
         }
     }
     tally.conclude(args, targets, query)
-}
-
-fn add<'a>(targets: &mut Vec<&'a Target>, target: &'a Target) {
-    if !targets.contains(&target) {
-        targets.push(target);
-    }
 }
 
 /// By type as the user gave them, then by cluster, the hub first.
@@ -156,12 +147,10 @@ fn documents(args: &Args, batches: Vec<Batch>, format: Format) -> Result<Vec<Str
     let mut documents = Vec::new();
     for batch in batches {
         let change = batch.change.clone();
-        for object in objects(batch) {
-            let document = if args.output_watch_events {
-                json!({"type": change, "object": object})
-            } else {
-                object
-            };
+        for mut document in objects(batch) {
+            if args.output_watch_events {
+                document = json!({"type": change, "object": document});
+            }
             documents.extend((format == Format::Yaml).then(|| "---".into()));
             documents.push(format.render(&document)?);
         }
@@ -208,14 +197,13 @@ impl Tally<'_> {
             }
         }
         if self.found.is_empty() && !args.ignore_not_found {
-            let namespace =
-                (!query.namespace.is_empty()).then(|| format!(" (namespace {})", query.namespace));
+            let scope = match query.namespace.as_str() {
+                "" => String::new(),
+                namespace => format!(" (namespace {namespace})"),
+            };
             let is_implied = args.operation_scope.is_none() && args.clusters.is_empty();
             let hint = if is_implied { " --operation-scope=members asks the members." } else { "" };
-            note(format_args!(
-                "No resources found in {place}{}.{hint}",
-                namespace.unwrap_or_default()
-            ));
+            note(format_args!("No resources found in {place}{scope}.{hint}"));
         }
         Ok(())
     }

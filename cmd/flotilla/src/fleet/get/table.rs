@@ -66,9 +66,8 @@ impl<'a> Tables<'a> {
         if own.is_empty() {
             own.push(("NAME".into(), text(&metadata["name"])));
         }
-        if let Some((_, name)) =
-            own.iter_mut().find(|(heading, _)| heading == "NAME" && self.is_mixed)
-        {
+        let name = own.iter_mut().find(|(heading, _)| heading == "NAME");
+        if let Some((_, name)) = name.filter(|_| self.is_mixed) {
             *name = format!("{}/{name}", batch.resource.label());
         }
         if args.scope() != Scope::Karmada {
@@ -80,15 +79,16 @@ impl<'a> Tables<'a> {
             own.insert(1, ("CLUSTER".into(), batch.source.name().into()));
             own.push(("ADOPTION".into(), adoption.into()));
         }
-        let field = |is_wanted: bool, heading: &str, cell: String| {
-            is_wanted.then(|| (heading.to_owned(), cell))
-        };
-        let event = field(args.output_watch_events, "EVENT", batch.change.clone());
-        let has_namespace = args.all_namespaces && batch.resource.is_namespaced;
-        let namespace = field(has_namespace, "NAMESPACE", text(&metadata["namespace"]));
-        let labels = field(args.show_labels, "LABELS", labels(&metadata["labels"]));
-        let all = event.into_iter().chain(namespace).chain(own).chain(labels);
-        all.map(|(heading, cell)| (one_line(&heading), one_line(&cell))).collect()
+        if args.all_namespaces && batch.resource.is_namespaced {
+            own.insert(0, ("NAMESPACE".into(), text(&metadata["namespace"])));
+        }
+        if args.output_watch_events {
+            own.insert(0, ("EVENT".into(), batch.change.clone()));
+        }
+        if args.show_labels {
+            own.push(("LABELS".into(), labels(&metadata["labels"])));
+        }
+        own.into_iter().map(|(heading, cell)| (one_line(&heading), one_line(&cell))).collect()
     }
 }
 
@@ -101,11 +101,8 @@ fn text(cell: &Value) -> String {
 }
 
 fn labels(labels: &Value) -> String {
-    let pairs = labels
-        .as_object()
-        .into_iter()
-        .flatten()
-        .map(|(key, value)| format!("{key}={}", text(value)));
+    let labels = labels.as_object().into_iter().flatten();
+    let pairs = labels.map(|(key, value)| format!("{key}={}", text(value)));
     pairs.reduce(|list, pair| format!("{list},{pair}")).unwrap_or(NONE.into())
 }
 

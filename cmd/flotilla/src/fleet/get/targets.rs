@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-#[derive(Debug, PartialEq)]
+#[derive(PartialEq, Eq, Hash)]
 pub struct Target {
     /// As the user typed it. Each cluster resolves it for itself.
     pub kind: String,
@@ -15,10 +15,8 @@ pub fn parse(words: &[String]) -> Result<Vec<Target>> {
     let paired: Vec<_> = words.iter().filter_map(|word| word.split_once('/')).collect();
     let targets: Vec<_> = match words {
         _ if !paired.is_empty() => {
-            ensure!(
-                paired.len() == words.len(),
-                "give each object as TYPE/NAME, or one TYPE and then names"
-            );
+            let is_uniform = paired.len() == words.len();
+            ensure!(is_uniform, "give each object as TYPE/NAME, or one TYPE and then names");
             paired.into_iter().map(|(kind, name)| target(kind, Some(name))).collect()
         }
         [kinds] => kinds.split(',').map(|kind| target(kind, None)).collect(),
@@ -28,10 +26,8 @@ pub fn parse(words: &[String]) -> Result<Vec<Target>> {
             .collect(),
         [] => Vec::new(),
     };
-    let is_whole = |target: &Target| {
-        !target.kind.is_empty() && target.name.as_ref().is_none_or(|name| !name.is_empty())
-    };
-    ensure!(targets.iter().all(is_whole), "a type or a name is empty");
+    let has_gap = |target: &Target| target.kind.is_empty() || target.name.as_deref() == Some("");
+    ensure!(!targets.iter().any(has_gap), "a type or a name is empty");
     Ok(targets)
 }
 
@@ -51,8 +47,7 @@ mod tests {
         ];
         for (line, expected) in cases {
             let parsed = parse(&Vec::from_iter(line.split(' ').map(String::from))).ok();
-            let show =
-                |target: Target| format!("{}/{}", target.kind, target.name.unwrap_or_default());
+            let show = |Target { kind, name }| format!("{kind}/{}", name.unwrap_or_default());
             let shown =
                 parsed.map(|targets| Vec::from_iter(targets.into_iter().map(show)).join(" "));
             assert_eq!(shown.as_deref(), expected, "{line}");

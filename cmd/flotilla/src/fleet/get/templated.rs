@@ -19,10 +19,8 @@ use crate::{
 const CONCURRENT_PROCESSES: usize = 16;
 
 pub fn is_format(output: &str) -> bool {
-    let language = output.split('=').next().unwrap_or_default();
-    ["jsonpath", "custom-columns", "go-template", "template"]
-        .iter()
-        .any(|known| language.starts_with(known))
+    let languages = ["jsonpath", "custom-columns", "go-template", "template"];
+    languages.iter().any(|language| output.starts_with(language))
 }
 
 pub async fn run(args: &Args, hub: &Hub, sources: &[Source]) -> Result<()> {
@@ -39,11 +37,8 @@ pub async fn run(args: &Args, hub: &Hub, sources: &[Source]) -> Result<()> {
     let width = sources.iter().map(|source| source.name().len()).max().unwrap_or_default();
     let ask = async |source: &Source| -> Result<bool> {
         let (mut command, name) = (command(source), source.name());
-        let mut child = command
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()
-            .context("cannot run kubectl")?;
+        command.stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut child = command.spawn().context("cannot run kubectl")?;
         let output =
             each_line(child.stdout.take(), |line| try_say(format_args!("{name:width$}   {line}")));
         let errors = each_line(child.stderr.take(), |line| {
@@ -55,10 +50,8 @@ pub async fn run(args: &Args, hub: &Hub, sources: &[Source]) -> Result<()> {
     };
     let limit = if args.is_watching() { sources.len() } else { CONCURRENT_PROCESSES };
     let outcomes: Vec<_> = stream::iter(sources).map(ask).buffer_unordered(limit).collect().await;
-    ensure!(
-        outcomes.into_iter().collect::<Result<Vec<_>>>()?.iter().all(|is_fine| *is_fine),
-        Reported
-    );
+    let successes = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
+    ensure!(!successes.contains(&false), Reported);
     Ok(())
 }
 
@@ -79,14 +72,10 @@ fn flags(args: &Args) -> Vec<String> {
         ("ignore-not-found", args.ignore_not_found),
         ("no-headers", args.no_headers),
     ];
-    let values = values
-        .into_iter()
-        .filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
-    values
-        .chain(
-            switches.into_iter().filter(|(_, is_on)| *is_on).map(|(flag, _)| format!("--{flag}")),
-        )
-        .collect()
+    let values =
+        values.iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
+    let switches = switches.iter().filter(|(_, is_on)| *is_on);
+    values.chain(switches.map(|(flag, _)| format!("--{flag}"))).collect()
 }
 
 async fn each_line(

@@ -3,7 +3,7 @@
 
 use std::{collections::BTreeMap, io::Write, process::Stdio};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::{ObjectId, group_of};
 use flotilla_control::{Api, Partial, discovery::Catalog};
 use flotilla_insight::plan::Input;
@@ -12,8 +12,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 
 use crate::{
-    documents::Document,
-    fleet::{Hub, kubectl::Kubectl},
+    documents::{Document, type_of},
+    fleet::{Hub, get_object, kubectl::Kubectl, list_of},
     terminal::note,
 };
 
@@ -35,11 +35,8 @@ pub async fn all(
     documents: Vec<Document>,
     namespace: Option<&str>,
 ) -> Result<Vec<Input>> {
-    let crds: Vec<_> = documents
-        .iter()
-        .filter(|document| document.value["kind"] == "CustomResourceDefinition")
-        .cloned()
-        .collect();
+    let is_crd = |document: &&Document| document.value["kind"] == "CustomResourceDefinition";
+    let crds = Vec::from_iter(documents.iter().filter(is_crd).cloned());
     let mut inputs = Vec::<Located>::new();
     for document in documents {
         let origin = document.origin.clone();
@@ -49,38 +46,32 @@ pub async fn all(
         inputs.push(input);
     }
     let tried = stream::iter(&inputs).map(|input| async {
-        try_new(input, &inputs)
-            .await
-            .with_context(|| format!("{}: {}", input.document.origin, input.id))
+        let tried = try_new(input, &inputs).await;
+        tried.with_context(|| format!("{}: {}", input.document.origin, input.id))
     });
     let tried: Vec<_> = tried.buffered(PARALLEL_REQUESTS).try_collect().await?;
     let existing = inputs.iter().zip(&tried).filter(|(_, tried)| matches!(tried, Tried::Exists(_)));
     let mut merged = merge(hub, &Vec::from_iter(existing.map(|(input, _)| input))).await?;
-    let admit = |(input, tried): (Located, Tried)| {
-        let (mut value, is_edit) = match tried {
-            Tried::New(value) => (value, true),
+    let admit = |(Located { document, id, .. }, tried)| {
+        let (mut object, is_edit) = match tried {
+            Tried::New(object) => (object, true),
             Tried::Exists(live) => {
-                let value = merged
-                    .remove(&input.id)
-                    .with_context(|| format!("kubectl left out {}", input.id))?;
-                let is_edit = value != live;
-                (value, is_edit)
+                let object =
+                    merged.remove(&id).with_context(|| format!("kubectl left out {id}"))?;
+                let is_edit = object != live;
+                (object, is_edit)
             }
         };
         // Policies see an object in the version that the hub prefers, and no dry run converts it.
-        let preferred = catalog
-            .preferred(&input.id.group, &input.id.kind)
-            .map(|served| &served.resource.api_version);
-        if let Some(preferred) =
-            preferred.filter(|version| is_edit && value["apiVersion"] != **version)
-        {
+        let preferred = catalog.preferred(&id.group, &id.kind).filter(|_| is_edit);
+        let version = preferred.map(|served| served.resource.api_version.as_str());
+        if let Some(version) = version.filter(|version| object["apiVersion"] != *version) {
             note(format_args!(
-                "warning: {} is sent as {preferred}, so its fields may differ from the diff",
-                input.id
+                "warning: {id} is sent as {version}, so its fields may differ from the diff"
             ));
-            value["apiVersion"] = preferred.as_str().into();
+            object["apiVersion"] = version.into();
         }
-        Ok(Input { origin: input.document.origin, object: value, is_edit })
+        Ok(Input { origin: document.origin, object, is_edit })
     };
     inputs.into_iter().zip(tried).map(admit).collect()
 }
@@ -93,8 +84,7 @@ fn locate(
     chosen: Option<&str>,
 ) -> Result<Located> {
     let object = &mut document.value;
-    let [api_version, kind] =
-        ["apiVersion", "kind"].map(|key| object[key].as_str().unwrap_or_default());
+    let (api_version, kind) = type_of(object);
     let served = catalog.exact(api_version, kind).map(|served| &served.resource);
     let mut specs = crds.iter().map(|crd| &crd.value["spec"]);
     let defined =
@@ -131,7 +121,7 @@ async fn try_new(Located { document, id, api }: &Located, inputs: &[Located]) ->
     };
     let Some(api) = api else { return unchecked("its kind is new") };
     let namespace = id.namespace.as_deref().unwrap_or_default();
-    if let Some(live) = api.get(namespace, &id.name).await? {
+    if let Some(live) = get_object(api, id).await? {
         return Ok(Tried::Exists(live));
     }
     let is_namespace_new =
@@ -171,13 +161,13 @@ fn dry_apply(
     kubectl: &Kubectl,
     inputs: &[&Located],
 ) -> Result<Result<BTreeMap<ObjectId, Value>, String>> {
-    let items = Vec::from_iter(inputs.iter().map(|input| &input.document.value));
-    let list = json!({"apiVersion": "v1", "kind": "List", "items": items}).to_string();
+    let items = Vec::from_iter(inputs.iter().map(|input| input.document.value.clone()));
+    let list = list_of(&items).to_string();
     let mut command = kubectl.command(None, "apply");
     command.args(["--dry-run=server", "--output=json", "--show-managed-fields", "--filename=-"]);
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().context("cannot run kubectl")?;
-    let mut stdin = child.stdin.take().ok_or_else(|| anyhow!("kubectl has no input"))?;
+    let mut stdin = child.stdin.take().context("kubectl has no input")?;
     // If kubectl stops reading, its own error says why.
     std::thread::spawn(move || drop(stdin.write_all(list.as_bytes())));
     let output = child.wait_with_output()?;
@@ -190,10 +180,8 @@ fn dry_apply(
         true => serde_json::from_value(listed["items"].take())?,
         false => vec![listed],
     };
-    Ok(Ok(objects
-        .into_iter()
-        .filter_map(|object| Some((ObjectId::of(&object)?, object)))
-        .collect()))
+    let with_id = |object| Some((ObjectId::of(&object)?, object));
+    Ok(Ok(objects.into_iter().filter_map(with_id).collect()))
 }
 
 /// kubectl's complaint without the patch and the object that it quotes, which may be a Secret.
@@ -202,7 +190,6 @@ fn cause(stderr: &str) -> String {
     let lines = text.lines().filter(|line| !line.starts_with("Warning: "));
     let text = Vec::from_iter(lines).join(" ");
     let quotes_object = text.contains("patch: Invalid value: ");
-    let reason =
-        if quotes_object { text.rsplit("\": ").next() } else { text.rsplit("\"STDIN\": ").next() };
-    reason.unwrap_or_default().trim().into()
+    let separator = if quotes_object { "\": " } else { "\"STDIN\": " };
+    text.rsplit(separator).next().unwrap_or_default().trim().into()
 }

@@ -17,9 +17,7 @@ pub fn render(plan: &PlanDiff, with_diffs: bool) -> Result<String> {
     for changes in plan.changes.chunk_by(|a, b| a.object == b.object) {
         let object = &changes[0].object;
         lines.push(match plan.moves.iter().find(|moved| moved.object == *object) {
-            Some(Move { from, to, .. }) => {
-                format!("{object}: {} -> {}", shares(from), shares(to))
-            }
+            Some(Move { from, to, .. }) => format!("{object}: {} -> {}", shares(from), shares(to)),
             None => object.to_string(),
         });
         // Clusters that get the very same change share one diff.
@@ -43,9 +41,8 @@ pub fn render(plan: &PlanDiff, with_diffs: bool) -> Result<String> {
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {}", one_line(warning))));
     let mut counts = BTreeMap::<_, usize>::new();
     plan.changes.iter().for_each(|change| *counts.entry(change.action).or_default() += 1);
-    let counts = Vec::from_iter(
-        counts.iter().map(|(action, count)| format!("{count} to {}", verb(*action))),
-    );
+    let counts = counts.iter().map(|(action, count)| format!("{count} to {}", verb(*action)));
+    let counts = Vec::from_iter(counts);
     lines.push(match counts.is_empty() {
         true => "No cluster would change.".into(),
         false => format!("Plan: {}.", counts.join(", ")),
