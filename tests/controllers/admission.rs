@@ -1,17 +1,13 @@
 //! The validation that the hub installs, which the apiserver enforces by itself.
 
 use flotilla_api::keys::annotation;
-use flotilla_harness::{Outcome, assert_contains, block_on, manifests::*, text};
+use flotilla_harness::{Outcome, assert_contains, manifests::*};
 use serde_json::{Value, json};
 
 use crate::environment::run;
 
 fn try_create(object: Value) -> Outcome {
     run(&[]).pipe("create --dry-run=server -o json -n default", &[object])
-}
-
-fn model(grade: i32, min: &str, max: &str) -> Value {
-    json!({"grade": grade, "ranges": [{"name": "cpu", "min": min, "max": max}]})
 }
 
 #[test]
@@ -60,18 +56,16 @@ fn an_invalid_policy_is_refused_with_the_field_named() {
     let placement = |placement| json!({"placement": placement});
     let scheduling = |scheduling| placement(json!({"replicaScheduling": scheduling}));
     let affinity = |selector: &str, key, operator| {
-        placement(
-            json!({"clusterAffinity": {selector: {"matchExpressions": [{"key": key, "operator": operator}]}}}),
-        )
+        let expressions = json!([{"key": key, "operator": operator}]);
+        placement(json!({"clusterAffinity": {selector: {"matchExpressions": expressions}}}))
     };
     let groups = |groups| placement(json!({"clusterAffinities": groups}));
     let overflow = |main, name| {
-        groups(json!([merged(
-            main,
-            json!({"affinityName": "a", "overflowAffinities": [{"affinityName": name}]})
-        )]))
+        let overflow = json!({"affinityName": "a", "overflowAffinities": [{"affinityName": name}]});
+        groups(json!([merged(main, overflow)]))
     };
     let spread = |constraints| placement(json!({"spreadConstraints": constraints}));
+    let unweighted = json!({"staticWeightList": [{"targetCluster": {}, "weight": 0}]});
     let by_app = json!({"groupByLabelKey": "app"});
     let cases = [
         (json!({"resourceSelectors": []}), "spec.resourceSelectors"),
@@ -87,12 +81,7 @@ fn an_invalid_policy_is_refused_with_the_field_named() {
             placement(json!({"clusterTolerations": [{"key": "k", "operator": "Gt"}]})),
             "clusterTolerations[0].operator",
         ),
-        (
-            scheduling(
-                json!({"weightPreference": {"staticWeightList": [{"targetCluster": {}, "weight": 0}]}}),
-            ),
-            "staticWeightList[0].weight",
-        ),
+        (scheduling(json!({"weightPreference": unweighted})), "staticWeightList[0].weight"),
         (
             json!({"failover": {"application": {"decisionConditions": {}}}}),
             "must be true for application failover",
@@ -131,8 +120,7 @@ fn an_invalid_policy_is_refused_with_the_field_named() {
         ),
     ];
     for (spec, field) in cases {
-        try_create(merged(policy("bad", &[&service("web")], json!({})), json!({"spec": spec})))
-            .refused(field);
+        try_create(with_spec(policy("bad", &[&service("web")], json!({})), spec)).refused(field);
     }
     for (option, value) in [
         ("failback-after", "soon"),
@@ -142,17 +130,16 @@ fn an_invalid_policy_is_refused_with_the_field_named() {
     ] {
         let annotations = json!({format!("flotilla.io/{option}"): value});
         let policy = cluster_policy("bad", &[&service("web")], json!({}));
-        try_create(merged(policy, json!({"metadata": {"annotations": annotations}})))
-            .refused(&format!("{option} must be"));
+        try_create(annotated(policy, annotations)).refused(&format!("{option} must be"));
     }
 }
 
 #[test]
 fn a_misspelt_field_of_a_policy_is_refused_though_the_client_does_not_validate() {
     let hub = run(&[]);
-    let api = |kind| hub.api(kind).unwrap();
     let web = service("web");
     let placed = |spec| policy("typo", &[&web], spec);
+    let selector = json!({"apiVersion": "v1", "kind": "Secret", "names": "a"});
     let rule = json!({"targetCluster": {"clusterName": ["edge"]}, "overriders": {}});
     let cases = [
         (
@@ -161,22 +148,14 @@ fn a_misspelt_field_of_a_policy_is_refused_though_the_client_does_not_validate()
         ),
         (merged(placed(json!({})), on(&["edge"])), "placement"),
         (cluster_policy("typo", &[&web], json!({"placment": {}})), "spec.placment"),
-        (
-            policy(
-                "typo",
-                &[],
-                json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret", "names": "a"}]}),
-            ),
-            "spec.resourceSelectors[].names",
-        ),
+        (selecting(placed(json!({})), selector), "spec.resourceSelectors[].names"),
         (
             override_policy("typo", json!({"overrideRules": [rule]})),
             "spec.overrideRules[].targetCluster.clusterName",
         ),
     ];
     for (object, field) in &cases {
-        let sent = merged(object.clone(), json!({"metadata": {"namespace": "default"}}));
-        let refusal = block_on(api(text(&object["kind"])).try_create(&sent)).unwrap_err();
+        let refusal = hub.try_create("default", object).unwrap_err();
         assert_contains(&refusal.to_string(), &format!("unknown field \"{field}\""));
     }
 }
@@ -185,8 +164,7 @@ fn a_misspelt_field_of_a_policy_is_refused_though_the_client_does_not_validate()
 fn a_misspelt_option_of_a_policy_gets_a_warning() {
     let warning = |key: &str, value: &str| {
         let policy = policy("options", &[&service("web")], json!({}));
-        let outcome =
-            try_create(merged(policy, json!({"metadata": {"annotations": {key: value}}})));
+        let outcome = try_create(annotated(policy, json!({key: value})));
         assert!(outcome.status.success(), "{}", outcome.stderr);
         outcome.stderr
     };
@@ -228,13 +206,7 @@ fn an_invalid_override_is_refused_with_the_cause() {
 fn a_protected_object_cannot_be_deleted_until_its_label_is_removed() {
     const LABEL: &str = "resourcetemplate.karmada.io/deletion-protected";
     let hub = run(&[]);
-    hub.apply(
-        "default",
-        &[merged(
-            config_map("protected", json!({})),
-            json!({"metadata": {"labels": {LABEL: "Always"}}}),
-        )],
-    );
+    hub.apply("default", &[labelled(empty_map("protected"), json!({LABEL: "Always"}))]);
     hub.try_kubectl("delete configmap/protected").refused("This resource is protected");
     hub.kubectl(&format!("label configmap/protected {LABEL}-"));
     hub.kubectl("delete configmap/protected");

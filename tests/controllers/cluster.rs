@@ -28,16 +28,12 @@ fn a_taint_policy_follows_a_condition() {
         "removeOnConditions": when("False"),
         "taints": [{"key": "storm", "effect": "NoSchedule"}],
     });
-    hub.create(
-        "",
-        &[json!({"kind": "ClusterTaintPolicy", "metadata": {"name": "storm"}, "spec": spec})],
-    );
+    let policy = json!({"kind": "ClusterTaintPolicy", "metadata": {"name": "storm"}, "spec": spec});
+    hub.create("", &[policy]);
     for (status, expected) in [("True", json!("storm")), ("False", json!(null))] {
         let conditions =
             [environment::condition("Ready", "True"), environment::condition("Storm", status)];
         hub.set_status("Cluster", "", "stormy", json!({"conditions": conditions}));
-        hub.until("Cluster", "", "stormy", |cluster| {
-            cluster["spec"]["taints"][0]["key"] == expected
-        });
+        hub.cluster("stormy").until_field("/spec/taints/0/key", expected);
     }
 }

@@ -4,10 +4,11 @@ use std::{convert::Infallible, ops::Deref, path::PathBuf, time::Duration};
 
 use flotilla_api::names;
 use flotilla_control::{Client, Fence};
-use flotilla_harness::{
-    Cluster, HubClient, PROGRAMS, Shared, block_on, manifests, need_no_seat, text,
+use flotilla_harness::{Cluster, HubClient, PROGRAMS, Shared, block_on, manifests, need_no_seat};
+use flotilla_hub::{
+    ClusterClients, Config, Manager, Pacing, Probing, Settings,
+    controllers::{binding_status, policy, policy_status, propagation},
 };
-use flotilla_hub::{ClusterClients, Config, Manager, Pacing, Probing, Settings};
 use flotilla_link::cluster_routes::ClusterRoutes;
 use flotilla_local::{DataDir, Plane, Role};
 use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
@@ -65,14 +66,11 @@ pub fn run(controllers: &[fn(&mut Manager)]) -> Environment {
     }
     let manager = block_on(async {
         let client = Client::local(&plane.hub.route).unwrap();
+        let (routes, timeout) = (ClusterRoutes::default(), Duration::from_secs(20));
         let config = Config {
             hub_id: plane.hub_id.as_str().into(),
             settings: SETTINGS,
-            cluster_clients: ClusterClients::new(
-                client.clone(),
-                ClusterRoutes::default(),
-                Duration::from_secs(20),
-            ),
+            cluster_clients: ClusterClients::new(client.clone(), routes, timeout),
             fence: Fence::always_open(),
         };
         let mut manager = flotilla_hub::manager(&client, config);
@@ -82,18 +80,17 @@ pub fn run(controllers: &[fn(&mut Manager)]) -> Environment {
     Environment { plane, manager: manager.unwrap() }
 }
 
-impl Environment {
-    /// Creates objects, more quickly than kubectl would. Each namespaced one goes into `namespace`.
-    pub fn create(&self, namespace: &str, objects: &[Value]) {
-        for mut object in objects.iter().cloned() {
-            let api = self.api(text(&object["kind"])).unwrap();
-            if api.resource().is_namespaced {
-                object["metadata"]["namespace"] = namespace.into();
-            }
-            block_on(api.create(&object)).unwrap();
-        }
-    }
+/// The policy controller starts the watches of the kinds that policies select.
+pub fn run_propagation() -> Environment {
+    run(&[
+        policy::register,
+        policy_status::register,
+        propagation::register,
+        binding_status::register,
+    ])
+}
 
+impl Environment {
     pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
         self.create_namespace(name);
         name

@@ -5,7 +5,9 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod access;
 mod admission;
+mod apiserver;
 mod cluster;
 mod environment;
 mod install;

@@ -9,13 +9,9 @@ fn a_policy_that_missed_the_webhook_gets_its_defaults() {
     let hub = run(&[policy::register]);
     let ns = hub.namespace("defaults");
     hub.create(ns, &[policy("plain", &[&service("web")], json!({}))]);
-    let stored = hub.until("PropagationPolicy", ns, "plain", |policy| {
-        policy["metadata"]["finalizers"].is_array()
-    });
-    assert_eq!(
-        stored["metadata"]["labels"]["propagationpolicy.karmada.io/permanent-id"],
-        stored["metadata"]["uid"]
-    );
+    let stored = hub.object("PropagationPolicy", ns, "plain").until_set("/metadata/finalizers");
+    let id = &stored["metadata"]["labels"]["propagationpolicy.karmada.io/permanent-id"];
+    assert_eq!(*id, stored["metadata"]["uid"]);
     assert_eq!(stored["spec"]["resourceSelectors"][0]["namespace"], ns);
 }
 
@@ -23,11 +19,10 @@ fn a_policy_that_missed_the_webhook_gets_its_defaults() {
 fn a_policys_status_counts_what_it_matches() {
     let hub = run(&[policy_status::register]);
     let ns = hub.namespace("counted");
-    let [one, two, other] = ["one", "two", "other"].map(|name| config_map(name, json!({})));
+    let [one, two, other] = ["one", "two", "other"].map(empty_map);
     hub.create(ns, &[policy("pair", &[&one, &two], json!({})), one, two, other]);
-    hub.until("PropagationPolicy", ns, "pair", |policy| {
-        policy["status"] == json!({"matched": 2, "claimed": 0})
-    });
+    hub.object("PropagationPolicy", ns, "pair")
+        .until_field("/status", json!({"matched": 2, "claimed": 0}));
 }
 
 #[test]

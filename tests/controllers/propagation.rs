@@ -1,27 +1,17 @@
-use flotilla_harness::{Hub, manifests::*, text};
-use flotilla_hub::controllers::{binding_status, policy, propagation};
+use flotilla_harness::{claimant, is_deleting, manifests::*};
 use serde_json::{Value, json};
 
-use crate::environment::{Environment, condition, run};
-
-/// The policy controller starts the watches of the kinds that policies select.
-fn run_propagation() -> Environment {
-    run(&[policy::register, propagation::register, binding_status::register])
-}
+use crate::environment::{Environment, condition, run_propagation};
 
 /// Reports, as a member's worker would, that a Deployment's Work is applied and has this status.
 fn report(hub: &Environment, cluster: &str, namespace: &str, name: &str, status: Value) {
-    let (works, work) = Hub::work_key(cluster, "Deployment", namespace, name);
-    let generation = hub.until_present("Work", &works, &work)["metadata"]["generation"].take();
+    let work = hub.work(cluster, "Deployment", namespace, name);
+    let generation = work.until_present()["metadata"]["generation"].take();
     let applied = merged(condition("Applied", "True"), json!({"observedGeneration": generation}));
     let identifier = json!({"ordinal": 0, "group": "apps", "version": "v1", "kind": "Deployment", "resource": "deployments", "namespace": namespace, "name": name});
     let entry = json!({"identifier": identifier, "health": "Healthy", "status": status});
-    hub.set_status(
-        "Work",
-        &works,
-        &work,
-        json!({"conditions": [applied], "manifestStatuses": [entry]}),
-    );
+    let status = json!({"conditions": [applied], "manifestStatuses": [entry]});
+    hub.set_status("Work", &work.namespace, &work.name, status);
 }
 
 #[test]
@@ -29,17 +19,14 @@ fn replicas_are_divided_and_the_members_statuses_add_up() {
     let hub = run_propagation();
     let (ns, clusters) = (hub.namespace("divided"), ["east", "west"]);
     clusters.iter().for_each(|name| hub.add_cluster(name));
-    let divided = json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}});
-    hub.create(ns, &with_policy(deployment("web", 4), divided));
+    hub.create(ns, &with_policy(deployment("web", 4), divided(json!({}))));
     for cluster in clusters {
-        let (works, work) = Hub::work_key(cluster, "Deployment", ns, "web");
-        hub.until("Work", &works, &work, |work| {
-            work["spec"]["workload"]["manifests"][0]["spec"]["replicas"] == 2
-        });
+        hub.work(cluster, "Deployment", ns, "web")
+            .until_field("/spec/workload/manifests/0/spec/replicas", 2);
     }
     clusters.iter().for_each(|cluster| report(&hub, cluster, ns, "web", rolled_out(2)));
     hub.until_fully_applied(ns, "web-deployment");
-    hub.until("Deployment", ns, "web", |web| web["status"]["readyReplicas"] == 4);
+    hub.object("Deployment", ns, "web").until_field("/status/readyReplicas", 4);
 }
 
 #[test]
@@ -52,12 +39,12 @@ fn a_moved_workloads_old_work_stays_until_the_new_one_is_healthy() {
     hub.until_fully_applied(ns, "web-deployment");
 
     hub.patch("-n moved pp/web", json!({"spec": on(&["new"])}));
-    let moving = hub.until_condition("ResourceBinding", ns, "web-deployment", "Settled", "False");
-    let (works, work) = Hub::work_key("old", "Deployment", ns, "web");
+    let moving = hub.binding(ns, "web-deployment").until_condition("Settled", "False");
+    let work = hub.work("old", "Deployment", ns, "web");
     assert_eq!(moving["reason"], "AwaitingReplacement");
-    assert!(hub.get("Work", &works, &work)["metadata"]["deletionTimestamp"].is_null());
+    assert!(!is_deleting(&work.get()));
     report(&hub, "new", ns, "web", rolled_out(1));
-    hub.until("Work", &works, &work, |work| work["metadata"]["deletionTimestamp"].is_string());
+    work.until_deleting();
 }
 
 #[test]
@@ -65,7 +52,7 @@ fn a_damaged_scheduling_annotation_gets_a_warning() {
     let hub = run_propagation();
     let ns = hub.namespace("damaged");
     hub.add_cluster("only");
-    hub.create(ns, &with_policy(config_map("map", json!({})), json!({})));
+    hub.create(ns, &with_policy(empty_map("map"), json!({})));
     hub.until_present("ResourceBinding", ns, "map-configmap");
     hub.kubectl("-n damaged annotate --overwrite rb/map-configmap flotilla.io/schedule={");
     assert!(hub.until_event(ns, "map-configmap", "DecodeFailed").contains("unreadable"));
@@ -75,18 +62,11 @@ fn a_damaged_scheduling_annotation_gets_a_warning() {
 fn the_best_policy_claims_and_keeps_its_claim_until_it_goes() {
     let hub = run_propagation();
     let ns = hub.namespace("claims");
-    let claimant = |name| {
-        let annotations = hub.get("ConfigMap", ns, name)["metadata"]["annotations"].take();
-        let own = annotations.get("propagationpolicy.karmada.io/name");
-        text(own.unwrap_or(&annotations["clusterpropagationpolicy.karmada.io/name"])).to_owned()
-    };
-    let [map, first, second] =
-        ["contested", "first", "second"].map(|name| config_map(name, json!({})));
+    let contested = hub.object("ConfigMap", ns, "contested");
+    let [map, first, second] = ["contested", "first", "second"].map(empty_map);
     let ranked = |priority| json!({"priority": priority});
-    hub.create(
-        ns,
-        &[cluster_policy("claims-global", &[&map], ranked(99)), policy("low", &[&map], ranked(1))],
-    );
+    let global = cluster_policy("claims-global", &[&map], ranked(99));
+    hub.create(ns, &[global, policy("low", &[&map], ranked(1))]);
     // Once a policy has acted on something, the hub knows it and those before it.
     hub.create(ns, &[policy("high", &[&map, &first], ranked(2)), first]);
     hub.until_present("ResourceBinding", ns, "first-configmap");
@@ -94,13 +74,31 @@ fn the_best_policy_claims_and_keeps_its_claim_until_it_goes() {
     hub.until_present("ResourceBinding", ns, "contested-configmap");
     hub.create(ns, &[policy("highest", &[&map, &second], ranked(3)), second]);
     hub.until_present("ResourceBinding", ns, "second-configmap");
-    assert_eq!(claimant("contested"), "high");
+    assert_eq!(claimant(&contested.get()), "high");
 
-    hub.until("PropagationPolicy", ns, "highest", |policy| {
-        policy["metadata"]["finalizers"].is_array()
-    });
+    hub.object("PropagationPolicy", ns, "highest").until_set("/metadata/finalizers");
     hub.kubectl("-n claims delete pp/high");
-    assert_eq!(claimant("contested"), "highest");
+    assert_eq!(claimant(&contested.get()), "highest");
     hub.kubectl("-n claims delete pp/low pp/highest");
-    assert_eq!(claimant("contested"), "claims-global");
+    assert_eq!(claimant(&contested.get()), "claims-global");
+}
+
+#[test]
+fn a_lazy_policy_waits_for_an_edit_and_a_preempting_one_does_not() {
+    let hub = run_propagation();
+    let ns = hub.namespace("lazy");
+    ["first", "second"].iter().for_each(|name| hub.add_cluster(name));
+    let map = config_map("map", json!({"v": "1"}));
+    let lazy = merged(on(&["first"]), json!({"activationPreference": "Lazy"}));
+    hub.create(ns, &with_policy(map.clone(), lazy));
+    let lazy_policy = hub.object("PropagationPolicy", ns, "map");
+    lazy_policy.until_field("/status", json!({"matched": 1, "claimed": 1}));
+    assert!(hub.list("ResourceBinding", ns).is_empty());
+    hub.patch("-n lazy cm/map", json!({"data": {"v": "2"}}));
+    hub.until_placed(ns, "map-configmap", "first");
+
+    let bold = merged(on(&["second"]), json!({"preemption": "Always", "priority": 1}));
+    hub.create(ns, &[policy("bold", &[&map], bold)]);
+    hub.until_placed(ns, "map-configmap", "second");
+    lazy_policy.until_field("/status", json!({"matched": 1, "claimed": 0}));
 }

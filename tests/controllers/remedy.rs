@@ -8,7 +8,7 @@ fn actions_come_and_go_with_their_remedies_and_the_clusters_conditions() {
     let hub = run(&[remedy::register]);
     hub.add_cluster("ailing");
     let until_listed = |actions: Value| {
-        hub.until("Cluster", "", "ailing", |cluster| cluster["status"]["remedyActions"] == actions);
+        hub.cluster("ailing").until_field("/status/remedyActions", actions);
     };
     let remedy = |name, spec| json!({"kind": "Remedy", "metadata": {"name": name}, "spec": spec});
     let test = json!({"conditionType": "Dns", "operator": "Equal", "conditionStatus": "False"});

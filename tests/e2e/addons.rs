@@ -6,10 +6,6 @@ use crate::harness::{manifests::*, *};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";
 
-fn object(api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
-    merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}), rest)
-}
-
 fn members_service() -> Value {
     json!({"namespace": "addon", "name": "server", "port": 443})
 }
@@ -35,16 +31,14 @@ fn a_members_webhook_judges_in_the_member_and_the_hubs_own_in_the_hub() {
     assert_eq!(copy["webhooks"][0]["clientConfig"]["service"], members_service());
     assert!(copy["webhooks"][0]["matchConditions"].is_null(), "{copy}");
     let is_refused = |cluster: &Cluster| {
-        let probe = cluster.pipe("create --dry-run=server", &[widget(GROUP, "probe")]);
-        probe.stderr.contains("failed calling webhook")
+        let probe = cluster.try_create("default", &widget(GROUP, "probe"));
+        probe.is_err_and(|error| error.to_string().contains("failed calling webhook"))
     };
-    until(|| is_refused(edge));
+    until(|| edge.api("Widget.judged.test").is_some() && is_refused(edge));
 
-    hub.apply(ns, &with_policy(widget(GROUP, "one"), on(&["edge"])));
-    hub.until("ResourceBinding", ns, "one-widget", |binding| {
-        text(&binding["status"]["aggregatedStatus"][0]["appliedMessage"])
-            .contains("check.judged.test")
-    });
+    hub.propagate(ns, widget(GROUP, "one"), on(&["edge"]));
+    let rejection = "/status/aggregatedStatus/0/appliedMessage";
+    hub.binding(ns, "one-widget").until_field_contains(rejection, "check.judged.test");
 
     let closed = format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap());
     let own = merged(webhook(GROUP, json!({"url": closed})), json!({"metadata": {"name": "own"}}));
@@ -74,16 +68,8 @@ fn an_apiservice_an_admission_policy_and_a_role_in_kube_system_are_only_for_the_
     assert_eq!(member.until_present("APIService", "", "v1.stats.test")["spec"], spec);
     assert!(is_managed(&member.until_present("Role", "kube-system", "addon-leader")));
     let bindings = hub.list("ResourceBinding", "kube-system");
-    assert_eq!(
-        Vec::from_iter(bindings.iter().map(|binding| &binding["metadata"]["name"])),
-        ["addon-leader-role"]
-    );
-    let is_taken = |cluster: &Cluster| {
-        cluster
-            .pipe("create --dry-run=server", &[config_map("guarded", json!({}))])
-            .status
-            .success()
-    };
+    assert_eq!(Vec::from_iter(bindings.iter().map(name_of)), ["addon-leader-role"]);
+    let is_taken = |cluster: &Cluster| cluster.try_create("default", &empty_map("guarded")).is_ok();
     until(|| !is_taken(member) && is_taken(hub));
     hub.kubectl("delete cpp addon");
     hub.until("ValidatingAdmissionPolicyBinding", "", "guarded", |binding| {
@@ -107,22 +93,15 @@ fn a_conversion_is_relayed_to_the_service_in_a_member() {
     const GROUP: &str = "converted.test";
     let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("converted"));
-    let mut crd = widget_crd(GROUP);
-    let older =
-        merged(crd["spec"]["versions"][0].clone(), json!({"name": "v1beta1", "storage": false}));
-    crd["spec"]["versions"].as_array_mut().unwrap().push(older);
     let client =
         json!({"service": {"namespace": ns, "name": "converter", "port": 80, "path": "/convert"}});
     let webhook = json!({"conversionReviewVersions": ["v1"], "clientConfig": client});
-    crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": webhook});
-    fleet.define(&[crd], &["edge"]);
-    hub.apply(ns, &with_policy(service("converter"), on(&["edge"])));
+    fleet.define(&[converting(widget_crd(GROUP), "v1beta1", &webhook)], &["edge"]);
+    hub.propagate(ns, service("converter"), on(&["edge"]));
     let copy = edge.until_present("CustomResourceDefinition", "", "widgets.converted.test");
     assert_eq!(copy["spec"]["conversion"]["webhook"], webhook);
 
-    let older = merged(widget(GROUP, "old"), json!({"apiVersion": "converted.test/v1beta1"}));
-    until_it(
-        || hub.pipe("create --dry-run=server -n converted", std::slice::from_ref(&older)).stderr,
-        |error| error.contains("in edge: no endpoints available for service"),
-    );
+    let older = [merged(widget(GROUP, "old"), json!({"apiVersion": "converted.test/v1beta1"}))];
+    let create = || hub.pipe("create --dry-run=server -n converted", &older).stderr;
+    until_it(create, |error| error.contains("in edge: no endpoints available for service"));
 }

@@ -4,16 +4,14 @@ use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
 
+const ID: &str = "propagationpolicy.karmada.io/permanent-id";
+
 fn try_create(object: Value) -> Outcome {
     shared_federation().hub.pipe("create --dry-run=server -o json -n default", &[object])
 }
 
 fn created(object: Value) -> Value {
-    serde_json::from_str(&try_create(object).ok()).unwrap()
-}
-
-fn model(grade: i32, min: &str, max: &str) -> Value {
-    json!({"grade": grade, "ranges": [{"name": "cpu", "min": min, "max": max}]})
+    try_create(object).json()
 }
 
 #[test]
@@ -24,10 +22,9 @@ fn a_script_that_does_not_compile_is_refused() {
 
 #[test]
 fn defaults_show_in_the_reply() {
-    const ID: &str = "propagationpolicy.karmada.io/permanent-id";
     let divided =
         policy("plain", &[&service("web")], json!({"placement": {"replicaScheduling": {}}}));
-    let policy = created(merged(divided, json!({"metadata": {"labels": {ID: "copied"}}})));
+    let policy = created(labelled(divided, json!({ID: "copied"})));
     let expected = json!({
         "resourceSelectors": [{"apiVersion": "v1", "kind": "Service", "name": "web", "namespace": "default"}],
         "placement": {"replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted"}},
@@ -38,29 +35,18 @@ fn defaults_show_in_the_reply() {
     });
     assert_eq!(policy["spec"], expected);
     assert_eq!(text(&policy["metadata"]["labels"][ID]).len(), 36);
-    assert_eq!(
-        policy["metadata"]["finalizers"],
-        json!(["karmada.io/propagation-policy-controller"])
-    );
+    let finalizers = json!(["karmada.io/propagation-policy-controller"]);
+    assert_eq!(policy["metadata"]["finalizers"], finalizers);
 
-    let spec = &created(cluster(
-        "plain",
-        json!({"zone": "a", "taints": [{"key": "k", "effect": "NoExecute"}]}),
-    ))["spec"];
+    let plain = json!({"zone": "a", "taints": [{"key": "k", "effect": "NoExecute"}]});
+    let spec = &created(cluster("plain", plain))["spec"];
     assert_eq!((&spec["zone"], &spec["zones"]), (&Value::Null, &json!(["a"])));
     assert!(spec["taints"][0]["timeAdded"].is_string());
-    assert_eq!(
-        spec["resourceModels"][2]["ranges"][1],
-        json!({"name": "memory", "min": "16Gi", "max": "32Gi"})
-    );
-    let custom = created(cluster(
-        "custom",
-        json!({"resourceModels": [model(1, "2", "4"), model(0, "1", "2000m")]}),
-    ));
-    assert_eq!(
-        custom["spec"]["resourceModels"],
-        json!([model(0, "0", "2"), model(1, "2", "9223372036854775807")])
-    );
+    let memory = json!({"name": "memory", "min": "16Gi", "max": "32Gi"});
+    assert_eq!(spec["resourceModels"][2]["ranges"][1], memory);
+    let models = json!({"resourceModels": [model(1, "2", "4"), model(0, "1", "2000m")]});
+    let completed = json!([model(0, "0", "2"), model(1, "2", "9223372036854775807")]);
+    assert_eq!(created(cluster("custom", models))["spec"]["resourceModels"], completed);
 }
 
 #[test]
@@ -72,10 +58,8 @@ fn a_policy_keeps_its_id_and_its_scheduler() {
     let before = labels();
     hub.pipe("replace -n identity", &[policy("fixed", &[&service("other")], json!({}))]).ok();
     assert_eq!(labels(), before);
-    hub.try_kubectl(
-        "-n identity label --overwrite pp/fixed propagationpolicy.karmada.io/permanent-id=x",
-    )
-    .refused("cannot be changed");
+    hub.try_kubectl(&format!("-n identity label --overwrite pp/fixed {ID}=x"))
+        .refused("cannot be changed");
     hub.try_patch("-n identity pp/fixed", json!({"spec": {"schedulerName": "other"}}))
         .refused("spec.schedulerName");
 }
@@ -84,9 +68,8 @@ fn a_policy_keeps_its_id_and_its_scheduler() {
 fn kubectl_shows_karmadas_short_names_and_columns() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("columns"));
-    hub.apply(ns, &with_policy(config_map("shown", json!({})), on(&["edge"])));
-    hub.until_fully_applied(ns, "shown-configmap");
-    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "shown");
+    hub.deliver(ns, empty_map("shown"), on(&["edge"]));
+    let work = hub.work("edge", "ConfigMap", ns, "shown").name;
     let cases = [
         ("cluster member1".into(), "NAME VERSION MODE READY AGE member1 v1.34.3 Push True"),
         ("clusters -o wide".into(), "AGE ZONES REGION PROVIDER API-ENDPOINT PROXY-URL"),
@@ -96,16 +79,14 @@ fn kubectl_shows_karmadas_short_names_and_columns() {
         ),
         ("rb -n columns".into(), "NAME SCHEDULED FULLYAPPLIED AGE shown-configmap True True"),
         (
-            format!("wk -n {works} {work}"),
+            format!("wk -n karmada-es-edge {work}"),
             &format!("NAME WORKLOAD-KIND APPLIED AGE {work} ConfigMap True"),
         ),
         ("karmada-io -n columns -o name".into(), "resourcebinding.work.karmada.io/shown-configmap"),
     ];
     for (target, expected) in cases {
-        assert_contains(
-            &hub.kubectl(&format!("get {target}")).split_whitespace().collect::<Vec<_>>().join(" "),
-            expected,
-        );
+        let table = hub.kubectl(&format!("get {target}"));
+        assert_contains(&Vec::from_iter(table.split_whitespace()).join(" "), expected);
     }
     hub.kubectl("get cpp,crb");
 }

@@ -1,6 +1,6 @@
 //! The agent at work: cut off, renewed, and within its memory.
 
-use flotilla_local::Role;
+use flotilla_api::names::cluster_path;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 
@@ -11,6 +11,8 @@ use crate::{
     paths,
 };
 
+const SECRET: &str = "-n karmada-system secret/flotilla-agent";
+
 #[test]
 fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_state() {
     let (mut ship, hub) = (ship(), &connectivity_hub().hub);
@@ -20,34 +22,28 @@ fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_sta
     let untouched = member.get("ConfigMap", "default", &reprieved);
 
     proxy.freeze_all();
-    let silent = hub.until_condition("Cluster", "", "ship", "Ready", "Unknown");
+    let silent = hub.cluster("ship").until_condition("Ready", "Unknown");
     assert_eq!(silent["reason"], "ClusterStatusUnknown");
-    hub.until("Cluster", "", "ship", |cluster| {
-        cluster["spec"]["taints"][0]["key"] == "cluster.karmada.io/unreachable"
-    });
-    until(|| run(hub.cli("doctor ship"), "").stdout.contains("the agent has no tunnel open"));
+    hub.cluster("ship").until_field("/spec/taints/0/key", "cluster.karmada.io/unreachable");
+    until(|| hub.run_cli("doctor ship").stdout.contains("the agent has no tunnel open"));
     for command in ["get pods -C ship", "logs web -C ship"] {
-        run(hub.cli(command), "").refused_in_one_line("its agent has no tunnel open");
+        hub.run_cli(command).refused_in_one_line("its agent has no tunnel open");
     }
     for version in 2..6 {
         hub.patch(&format!("configmap/{edited}"), json!({"data": {"v": version.to_string()}}));
     }
     hub.kubectl(&format!("delete configmap/{deleted}"));
-    let (works, work) = Hub::work_key("ship", "ConfigMap", "default", &reprieved);
+    let work = hub.work("ship", "ConfigMap", "default", &reprieved);
     hub.kubectl("label cluster/ship reprieve=yes");
-    let labelled = json!({"labelSelector": {"matchLabels": {"reprieve": "yes"}}});
-    let placement =
-        json!({"clusterAffinity": labelled, "clusterTolerations": [{"operator": "Exists"}]});
-    hub.patch(&format!("pp/{reprieved}"), json!({"spec": {"placement": placement}}));
-    hub.until("ResourceBinding", "default", &format!("{reprieved}-configmap"), |binding| {
+    let by_label = tolerant(on_labelled("reprieve", "yes"));
+    hub.patch(&format!("pp/{reprieved}"), json!({"spec": by_label}));
+    hub.binding("default", &format!("{reprieved}-configmap")).until(|binding| {
         let applied = &binding["metadata"]["annotations"]["policy.karmada.io/applied-placement"];
         text(applied).contains("reprieve")
     });
-    for (label, is_deleting) in [("reprieve-", true), ("reprieve=yes", false)] {
+    for (label, is_leaving) in [("reprieve-", true), ("reprieve=yes", false)] {
         hub.kubectl(&format!("label cluster/ship {label}"));
-        hub.until("Work", &works, &work, |work| {
-            work["metadata"]["deletionTimestamp"].is_string() == is_deleting
-        });
+        work.until(|work| is_deleting(work) == is_leaving);
     }
     paths::drift_is_repaired(member, &drifted);
     member.kubectl(&format!("delete configmap/{deleted}"));
@@ -62,17 +58,13 @@ fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_sta
     let next_change = block_on(history.frame()).unwrap().unwrap().into_data().unwrap();
     assert_contains(&String::from_utf8_lossy(&next_change), r#""v":"5""#);
     member.until_gone("ConfigMap", "default", &deleted);
-    hub.until_condition("Work", &works, &work, "Applied", "True");
+    work.until_condition("Applied", "True");
     assert_eq!(member.get("ConfigMap", "default", &reprieved), untouched);
-    hub.until("Cluster", "", "ship", |cluster| cluster["spec"]["taints"].is_null());
+    hub.cluster("ship").until_field("/spec/taints", Value::Null);
     hub.until_reachable("ship");
     let log = ship.agent.as_ref().unwrap().output();
-    assert!(
-        log.contains("cut off from the hub")
-            && !log.contains("s@same")
-            && !log.contains("PRIVATE KEY"),
-        "{log}"
-    );
+    assert_contains(&log, "cut off from the hub");
+    assert!(!log.contains("s@same") && !log.contains("PRIVATE KEY"), "{log}");
 }
 
 #[test]
@@ -84,8 +76,7 @@ fn users_are_themselves_through_the_tunnel_and_a_stalled_stream_holds_up_no_othe
     // Several times what the connection's buffers hold, for a reader that never reads.
     let bulky = |number| config_map(&format!("bulky-{number}"), json!({"v": "x".repeat(900_000)}));
     ship.member.pipe("create -n kube-public", &Vec::from_iter((0..16).map(bulky))).ok();
-    let path =
-        flotilla_api::names::cluster_path("ship", "proxy/api/v1/namespaces/kube-public/configmaps");
+    let path = cluster_path("ship", "proxy/api/v1/namespaces/kube-public/configmaps");
     let unread = send(&hub.route, &path, &[], None);
     paths::ALL.iter().for_each(|path| path(&ship.member));
     assert!(read(unread).1.len() > 16 * 900_000);
@@ -96,20 +87,10 @@ fn users_are_themselves_through_the_tunnel_and_a_stalled_stream_holds_up_no_othe
 fn a_change_to_its_secret_takes_effect_at_once() {
     let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let old = ship.launch(PLAIN, "");
-    let new = Way::new(
-        Row("socks5", PLAIN.1),
-        "hub.invalid:5443",
-        hub.route.config.cluster_url.port_u16().unwrap(),
-    )
-    .proxy;
-    let url = new.url();
-    ship.member
-        .patch("-n karmada-system secret/flotilla-agent", json!({"stringData": {"proxyURL": url}}));
+    let new = Way::new(Row("socks5", PLAIN.1), "hub.invalid:5443", hub.port()).proxy;
+    ship.member.patch(SECRET, json!({"stringData": {"proxyURL": new.url()}}));
     until(|| (old.live_tunnels(), new.live_tunnels()) == (0, 2));
-    ship.member.patch(
-        "-n karmada-system secret/flotilla-agent",
-        json!({"stringData": {"tls.crt": "garbage"}}),
-    );
+    ship.member.patch(SECRET, json!({"stringData": {"tls.crt": "garbage"}}));
     ship.agent.as_mut().unwrap().until_it_says("has no usable tls.crt");
     paths::apply(&ship.member);
 }
@@ -119,13 +100,9 @@ fn two_hundred_objects_fit_in_thirty_mebibytes() {
     let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     hub.create_namespace("cargo");
-    let selector = json!({"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}]});
     let crates = (0..200).map(|number| deployment(&format!("crate-{number}"), 0));
-    hub.pipe(
-        "create -n cargo",
-        &Vec::from_iter(crates.chain([policy("all", &[], merged(selector, on(&["ship"])))])),
-    )
-    .ok();
+    let policy = policy_for_all(&deployment("", 0), on(&["ship"]));
+    hub.pipe("create -n cargo", &Vec::from_iter(crates.chain([policy]))).ok();
     until_count(200, || ship.member.list("Deployment", "cargo").len());
     hub.until_fully_applied("cargo", "crate-199-deployment");
     // Without the program's own pages, which in a debug build are several times a release's.
@@ -143,46 +120,32 @@ fn two_hundred_objects_fit_in_thirty_mebibytes() {
 #[test]
 fn certificates_are_renewed_with_no_restart_and_a_tunnel_ends_with_its_own() {
     let root = folder("renewal");
-    let sandbox =
-        flotilla_local::sandbox::Member::new(&root, "buoy", PROGRAMS.clone(), Role::BareMember)
-            .unwrap();
-    let [member] = Member::start_all([sandbox]);
+    let member = Member::bare(&root, "buoy");
     let listen = format!("--listen=127.0.0.1:{}", flotilla_local::ports::pick().unwrap());
     let hub = Hub::up(&root.join("hub"), &format!("{listen} --cluster-signing-duration=24s"));
-    let mut register = hub.invite(&member, "buoy");
-    register.arg("--no-deploy");
-    run(register, "").ok();
+    hub.register(&member, "");
     let agent = hub.start_agent(&member, "buoy", "");
-    let path = flotilla_api::names::cluster_path(
-        "buoy",
-        "proxy/api/v1/namespaces/default/configmaps?watch=true",
-    );
+    let path = cluster_path("buoy", "proxy/api/v1/namespaces/default/configmaps?watch=true");
     // Each stream outlasts a renewal, and ends with the certificate that its tunnel was opened with.
     let stored = || member.agent_route().certificate();
     for generation in 0..2 {
-        let (first, tunnels) = (stored(), agent.output().matches("the tunnel is open").count());
+        let tunnels = || agent.output().matches("the tunnel is open").count();
+        let (first, opened) = (stored(), tunnels());
         let (former, mut watch) = (member.agent_route(), send(&hub.route, &path, &[], None));
-        until(|| {
-            stored() != first && agent.output().matches("the tunnel is open").count() > tunnels
-        });
+        until(|| stored() != first && tunnels() > opened);
         let name = format!("after-renewal-{generation}");
-        member.create_all("default", [config_map(&name, json!({}))].into_iter());
+        member.create("default", &[empty_map(&name)]);
         assert!(hears(&mut watch, &name));
         until(|| !is_let_in(&former));
         assert!(!hears(&mut watch, "an expired certificate's tunnel must be cut"));
-        let name = format!("after-expiry-{generation}");
-        hub.apply("default", &with_policy(config_map(&name, json!({})), json!({})));
-        hub.until_fully_applied("default", &format!("{name}-configmap"));
+        hub.deliver("default", empty_map(&format!("after-expiry-{generation}")), json!({}));
     }
     let log = agent.output();
     assert!(!log.contains("WARN"), "{log}");
 
     // A tunnel opened after a renewal must still follow a change of connection settings.
     let mut watch = send(&hub.route, &path, &[], None);
-    member.patch(
-        "-n karmada-system secret/flotilla-agent",
-        json!({"stringData": {"linkTimeout": "30s"}}),
-    );
+    member.patch(SECRET, json!({"stringData": {"linkTimeout": "30s"}}));
     assert!(!hears(&mut watch, "the tunnel must be replaced"));
     hub.until_reachable("buoy");
 
@@ -197,16 +160,15 @@ fn a_withdrawal_outlasts_the_deletion_of_the_execution_namespace() {
     let copy = ship.member.get("ConfigMap", "default", &kept);
     ship.agent = None;
     hub.kubectl(&format!("delete configmap/{deleted}"));
-    let (works, work) = Hub::work_key("ship", "ConfigMap", "default", &deleted);
-    let is_deleting = |object: &Value| object["metadata"]["deletionTimestamp"].is_string();
-    hub.until("Work", &works, &work, is_deleting);
-    let doomed = hub.get("Namespace", "", &works);
-    hub.kubectl(&format!("delete namespace/{works} --wait=false"));
-    hub.until("RoleBinding", &works, "system:karmada:ship:agent", is_deleting);
+    hub.work("ship", "ConfigMap", "default", &deleted).until_deleting();
+    let works = hub.object("Namespace", "", "karmada-es-ship");
+    let doomed = works.get();
+    hub.kubectl("delete namespace/karmada-es-ship --wait=false");
+    hub.object("RoleBinding", &works.name, "system:karmada:ship:agent").until_deleting();
 
     ship.agent = Some(hub.start_agent(&ship.member, "ship", ""));
     ship.member.until_gone("ConfigMap", "default", &deleted);
-    hub.until("Namespace", "", &works, |new| uid(new) != uid(&doomed));
+    works.until(|new| uid(new) != uid(&doomed));
     paths::apply(&ship.member);
     assert_eq!(uid(&ship.member.get("ConfigMap", "default", &kept)), uid(&copy));
 }
@@ -217,23 +179,7 @@ fn a_secret_that_was_copied_into_another_cluster_is_refused() {
     let _proxy = ship.launch(PLAIN, "");
     let data = ship.member.get("Secret", "karmada-system", "flotilla-agent")["data"].take();
     other.create_namespace("restored");
-    other.apply("restored", &[json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "flotilla-agent"}, "data": data})]);
-    let mut agent = flotilla("agent -n restored --kubeconfig");
-    agent.arg(&other.kubeconfig);
+    other.apply("restored", &[object("v1", "Secret", "flotilla-agent", json!({"data": data}))]);
+    let agent = flotilla_with("agent -n restored --kubeconfig", &other.kubeconfig);
     run(agent, "").refused("was made for another cluster");
-}
-
-#[test]
-fn works_that_no_agent_could_reach_do_not_hold_their_namespace() {
-    let (hub, works) = (&connectivity_hub().hub, "karmada-es-convert");
-    hub.apply("", &[cluster("convert", json!({"syncMode": "Push"}))]);
-    let doomed = hub.until_present("Namespace", "", works);
-    let map = merged(config_map("stuck", json!({})), json!({"metadata": {"namespace": "default"}}));
-    hub.apply(works, &[work("stuck", &[map])]);
-    hub.until("Work", works, "stuck", |work| work["metadata"]["finalizers"].is_array());
-    hub.kubectl(&format!("delete namespace/{works} --wait=false"));
-    hub.until("Work", works, "stuck", |work| work["metadata"]["deletionTimestamp"].is_string());
-    hub.patch("cluster/convert", json!({"spec": {"syncMode": "Pull"}}));
-    hub.until("Namespace", "", works, |new| uid(new) != uid(&doomed));
-    hub.kubectl("delete cluster/convert --wait=false");
 }

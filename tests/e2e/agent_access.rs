@@ -16,11 +16,14 @@ fn as_agent(member: &Member, file: &str) -> Cluster {
     Cluster::new(&member.sandbox.plane.dir.write(file, &config).unwrap())
 }
 
-fn tunnel_refusal(route: &Route, cluster: &str) -> String {
-    block_on(AgentTunnel::open(&Link::new(route).unwrap(), &cluster_path(cluster, "tunnel")))
-        .err()
-        .unwrap()
-        .to_string()
+fn open_tunnel(route: &Route, cluster: &str) -> Result<AgentTunnel, String> {
+    let (link, path) = (Link::new(route).unwrap(), cluster_path(cluster, "tunnel"));
+    block_on(AgentTunnel::open(&link, &path)).map_err(|error| error.to_string())
+}
+
+#[track_caller]
+fn assert_tunnel_is_refused(route: &Route, cluster: &str, why: &str) {
+    assert_contains(&open_tunnel(route, cluster).err().unwrap(), why);
 }
 
 #[test]
@@ -28,7 +31,7 @@ fn an_agent_reaches_nothing_but_its_own() {
     let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let _proxy = ship.launch(PLAIN, "");
     let (agent, parcel) = (as_agent(&ship.member, "agent"), paths::place(&ship.member));
-    let (_, work) = Hub::work_key("ship", "ConfigMap", "default", &parcel);
+    let work = hub.work("ship", "ConfigMap", "default", &parcel).name;
     hub.apply("", &[cluster("rival", json!({"syncMode": "Pull"}))]);
     hub.until_present("Lease", "karmada-cluster", "rival");
     let lease = |name| json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": name}});
@@ -66,16 +69,11 @@ fn an_agent_reaches_nothing_but_its_own() {
     let ship_only = ObjectMeta { name: Some("ship".into()), ..ObjectMeta::default() };
     block_on(agent.api("Cluster").unwrap().patch_at(&ship_only, "/status", smuggled)).unwrap();
     let stored = hub.get("Cluster", "", "ship");
-    assert!(
-        stored["metadata"]["labels"]["tier"].is_null() && stored["spec"]["region"] != "smuggled",
-        "{stored}"
-    );
+    assert!(stored["metadata"]["labels"]["tier"].is_null(), "{stored}");
+    assert_ne!(stored["spec"]["region"], "smuggled");
 
-    assert_contains(
-        &tunnel_refusal(&agent.route, "rival"),
-        "cannot create resource \"clusters/tunnel\"",
-    );
-    assert_contains(&tunnel_refusal(&hub.route, "ship"), "system:admin is not the agent");
+    assert_tunnel_is_refused(&agent.route, "rival", "cannot create resource \"clusters/tunnel\"");
+    assert_tunnel_is_refused(&hub.route, "ship", "system:admin is not the agent");
 
     let request = |name: &str, user: &str| {
         let metadata = ObjectMeta { name: Some(name.into()), ..ObjectMeta::default() };
@@ -88,18 +86,13 @@ fn an_agent_reaches_nothing_but_its_own() {
     for user in [&agent::user("rival", "a1"), &agent::user("ship", "older"), "system:admin"] {
         assert!(matches!(request(&agent::renewal("ship"), user), Error::Denied(_)), "{user}");
     }
-    assert_contains(
-        &request(&agent::renewal("rival"), "anyone").to_string(),
-        "is named flotilla-agent-CLUSTER",
-    );
+    let misnamed = request(&agent::renewal("rival"), "anyone");
+    assert_contains(&misnamed.to_string(), "is named flotilla-agent-CLUSTER");
 
-    let never = hub.until_condition("Cluster", "", "rival", "Ready", "Unknown");
+    let never = hub.cluster("rival").until_condition("Ready", "Unknown");
     assert_eq!(never["reason"], "ClusterStatusNeverUpdated");
-    hub.kubectl(
-        "create clusterrole gardener --verb=get,patch --resource=clusters.cluster.karmada.io",
-    );
-    hub.kubectl("create clusterrolebinding gardener --clusterrole=gardener --user=gardener");
-    until(|| hub.try_kubectl("label cluster/rival a=b --as=gardener").status.success());
+    hub.grant("", "gardener", &["get", "patch"], &["Cluster"]);
+    hub.kubectl("label cluster/rival a=b --as=gardener");
     hub.try_patch("cluster/rival --as=gardener", json!({"spec": {"syncMode": "Push"}}))
         .refused("out of Pull mode");
     hub.patch("cluster/rival", json!({"spec": {"syncMode": "Push"}}));
@@ -116,20 +109,14 @@ fn registering_again_ends_all_that_the_older_certificate_had() {
     let works = "/apis/work.karmada.io/v1alpha1/namespaces/karmada-es-ship/works";
     let mut watch = send(&older.route, &format!("{works}?watch=true"), &[], None);
     assert!(hears(&mut watch, &parcel));
-    let stolen = block_on(AgentTunnel::open(
-        &Link::new(&older.route).unwrap(),
-        &cluster_path("ship", "tunnel"),
-    ))
-    .unwrap();
+    let stolen = open_tunnel(&older.route, "ship").unwrap();
 
-    let mut register = hub.invite(&ship.member, "ship");
-    register.arg("--no-deploy");
-    run(register, "").ok();
+    hub.register(&ship.member, "");
     assert!(!hears(&mut watch, "the watch must end"));
     let _ = block_on(stolen.serve(std::future::pending(), |_| async { http::Response::default() }));
     assert_contains(&read(send(&older.route, works, &[], None)).1, "is not the agent");
     older.try_kubectl("get cluster/ship").refused("Forbidden");
-    assert_contains(&tunnel_refusal(&older.route, "ship"), "is not the agent");
+    assert_tunnel_is_refused(&older.route, "ship", "is not the agent");
 
     // The running agent takes the new certificate from its Secret.
     hub.until_reachable("ship");

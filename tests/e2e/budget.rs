@@ -7,9 +7,7 @@ use crate::harness::{manifests::*, *};
 
 /// Waits for what earlier tests left to finish going.
 fn until_quiet(fleet: &Federation) {
-    let is_settled = |objects: Vec<Value>| {
-        objects.iter().all(|object| object["metadata"]["deletionTimestamp"].is_null())
-    };
+    let is_settled = |objects: Vec<Value>| !objects.iter().any(is_deleting);
     until(|| is_settled(fleet.hub.list("Work", "")));
     until(|| fleet.members().iter().all(|member| is_settled(member.list("Namespace", ""))));
 }
@@ -29,10 +27,8 @@ fn a_deployment_on_three_clusters_costs_ten_hub_writes_at_most_and_one_request_t
     // The exclusive federation records every event, which only a larger burst would drop.
     assert!((9 * WORKLOADS..=10 * WORKLOADS).contains(&burst.hub.writes), "{:?}", burst.hub);
     assert!(burst.hub.reads * 10 < WORKLOADS, "{:?}", burst.hub);
-    let to_members = Vec::from_iter(
-        burst.members.iter().map(|requests| (requests.all_writes(), requests.reads)),
-    );
-    assert_eq!(to_members, [(WORKLOADS, 0); 3]);
+    let to_members = burst.members.iter().map(|requests| (requests.all_writes(), requests.reads));
+    assert_eq!(Vec::from_iter(to_members), [(WORKLOADS, 0); 3]);
     assert_eq!(fleet.edge.proxy().tunnels(), tunnels, "a request opened a tunnel of its own");
 
     block_on(federation.clear()).unwrap();
@@ -60,18 +56,17 @@ fn the_benchmark_refuses_at_once_what_it_could_not_measure() {
 fn retrying_a_rejected_manifest_does_not_rewrite_the_others_in_its_work() {
     let fleet = exclusive_federation(&["member1"]);
     let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("half-rejected"));
-    let placed = |object| merged(object, json!({"metadata": {"namespace": ns}}));
-    let invalid = merged(service("bad"), json!({"spec": {"type": "Sideways"}}));
-    let manifests = [placed(deployment("good", 1)), placed(invalid)];
+    let invalid = with_spec(service("bad"), json!({"type": "Sideways"}));
+    let manifests = [deployment("good", 1), invalid].map(|object| in_namespace(object, ns));
     let counts = || (member.writes(&["deployments"]), member.writes(&["services"]));
     until_quiet(&fleet);
     hub.apply("karmada-es-member1", &[work(ns, &manifests)]);
-    hub.until_condition("Work", "karmada-es-member1", ns, "Applied", "False");
+    hub.object("Work", "karmada-es-member1", ns).until_condition("Applied", "False");
 
     let before = counts();
     let after = until_it(counts, |now| now.1 >= before.1 + 2);
     assert_eq!(after.0, before.0);
     member.patch("-n half-rejected deploy/good", json!({"spec": {"replicas": 5}}));
-    member.until("Deployment", ns, "good", |copy| copy["spec"]["replicas"] == 1);
+    member.object("Deployment", ns, "good").until_field("/spec/replicas", 1);
     hub.kubectl("-n karmada-es-member1 delete work/half-rejected");
 }

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use flotilla_control::Client;
 use flotilla_link::Route;
-use flotilla_local::{Role, pki::Authority, ports, sandbox};
+use flotilla_local::{pki::Authority, ports};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -20,8 +20,8 @@ pub fn is_let_in(route: &Route) -> bool {
 /// For a hub of `up` whose agent in `member` is running.
 pub fn authorities_are_rotated(mut hub: Hub, data_dir: &Path, listen: &str, member: &Member) {
     let rotate = |flags| {
-        let mut command = flotilla(&format!("rotate-ca {flags} --data-dir"));
-        command.arg(data_dir).env_remove("FLOTILLA_LOG");
+        let mut command = flotilla_with(&format!("rotate-ca {flags} --data-dir"), data_dir);
+        command.env_remove("FLOTILLA_LOG");
         run(command, "")
     };
     let (old_admin, old_agent) = (hub.route.clone(), member.agent_route());
@@ -46,34 +46,32 @@ pub fn authorities_are_rotated(mut hub: Hub, data_dir: &Path, listen: &str, memb
 
     // A lost kubeconfig is revoked, and `up` writes another.
     assert_contains(&hub.kubectl("auth whoami"), "[flotilla:admins system:authenticated]");
-    run(hub.cli("revoke --user=system:admin"), "").ok();
+    hub.run_cli("revoke --user=system:admin").ok();
     until(|| !is_let_in(&hub.route) && is_let_in(&Cluster::new(&hub.kubeconfig).route));
 }
 
 #[test]
 fn a_revoked_certificate_is_refused_and_its_streams_are_cut() {
     let hub = &shared_federation().hub;
-    hub.kubectl("create rolebinding lost --clusterrole=view --user=lost");
+    hub.grant_role("default", "lost", "view");
     let issue = |name: &str| {
-        let (issued, file) =
-            (run(hub.cli("kubeconfig --user=lost"), ""), folder("revoked").join(name));
+        let (issued, file) = (hub.run_cli("kubeconfig --user=lost"), folder("revoked").join(name));
         let serial = issued.stderr.split(['`', ' ']).skip_while(|word| *word != "--serial").nth(1);
         let serial = serial.unwrap().to_owned();
         std::fs::write(&file, issued.ok()).unwrap();
-        (Cluster::new(&file), serial)
+        (HubClient(Cluster::new(&file)), serial)
     };
     let [(first, serial), (second, _)] = ["first", "second"].map(issue);
     let path = "/api/v1/namespaces/default/limitranges?watch=true";
     let mut watch = until_it(|| send(&first.route, path, &[], None), |reply| reply.status() == 200);
-    run(hub.cli(&format!("revoke --serial={serial}")), "").ok();
+    hub.run_cli(&format!("revoke --serial={serial}")).ok();
     assert!(!hears(&mut watch, "the watch must end"));
     let (status, reply) = read(send(&first.route, "/api", &[], None));
     assert!(status == 401 && reply.contains("revoked"), "{status} {reply}");
     assert!(is_let_in(&second.route));
 
-    run(HubClient(Cluster::new(&second.kubeconfig)).cli("revoke --user=system:admin"), "")
-        .refused("forbidden");
-    run(hub.cli("revoke --user=lost"), "").ok();
+    second.run_cli("revoke --user=system:admin").refused("forbidden");
+    hub.run_cli("revoke --user=lost").ok();
     until(|| !is_let_in(&second.route));
     assert!(is_let_in(&issue("third").0.route));
 }
@@ -82,13 +80,7 @@ fn a_revoked_certificate_is_refused_and_its_streams_are_cut() {
 fn up_renews_its_own_and_an_agent_outlives_a_crash_in_a_renewal_but_not_an_expiry() {
     take_seat();
     let (root, monitor) = (folder("certificates"), ports::pick().unwrap());
-    let [member] = Member::start_all([sandbox::Member::new(
-        &root,
-        "buoy",
-        PROGRAMS.clone(),
-        Role::BareMember,
-    )
-    .unwrap()]);
+    let member = Member::bare(&root, "buoy");
     let arguments = format!(
         "--listen=127.0.0.1:0 --certificate-lifetime=100s --cluster-signing-duration=24s --log-format=json --metrics-bind-address=127.0.0.1:{monitor}"
     );
@@ -96,23 +88,18 @@ fn up_renews_its_own_and_an_agent_outlives_a_crash_in_a_renewal_but_not_an_expir
     let current = || HubClient(Cluster::new(&up.kubeconfig));
     let (first_expiry, programs) =
         (until_it(|| metric(monitor, SERVING), Option::is_some), up.daemon.children());
-    let register = || {
-        let mut register = current().invite(&member, "buoy");
-        register.arg("--no-deploy");
-        run(register, "").ok();
-    };
     let deliver = |name: &str| {
-        current().apply("default", &with_policy(config_map(name, json!({})), json!({})));
+        current().propagate("default", empty_map(name), json!({}));
         member.until_present("ConfigMap", "default", name)
     };
-    register();
+    current().register(&member, "");
     let mut agent = current().start_agent(&member, "buoy", "");
     let copy = deliver("before");
 
     // Killed once it has asked for a certificate, and once it has stored one.
     let request = || {
-        current().get("CertificateSigningRequest", "", "flotilla-agent-buoy")["metadata"]["uid"]
-            .take()
+        let mut request = current().get("CertificateSigningRequest", "", "flotilla-agent-buoy");
+        request["metadata"]["uid"].take()
     };
     let stored =
         || member.get("Secret", "karmada-system", "flotilla-agent")["data"]["tls.crt"].take();
@@ -130,7 +117,7 @@ fn up_renews_its_own_and_an_agent_outlives_a_crash_in_a_renewal_but_not_an_expir
     agent.signal(Signal::CONT);
     agent.until_it_says("once it expires, register again");
     assert_eq!(member.get("ConfigMap", "default", "before"), copy);
-    register();
+    current().register(&member, "");
     deliver("after");
     assert_eq!(member.get("ConfigMap", "default", "before"), copy);
 
@@ -141,10 +128,8 @@ fn up_renews_its_own_and_an_agent_outlives_a_crash_in_a_renewal_but_not_an_expir
     let lines = log.lines().filter(|line| {
         !line.is_empty() && !line.contains("Flotilla is ready") && !line.contains("export")
     });
-    let messages = Vec::from_iter(
-        lines.map(|line| serde_json::from_str::<Value>(line).unwrap()["message"].take()),
-    );
-    assert!(messages.contains(&json!("reloaded the certificates")));
+    let messages = lines.map(|line| serde_json::from_str::<Value>(line).unwrap()["message"].take());
+    assert!(Vec::from_iter(messages).contains(&json!("reloaded the certificates")));
 }
 
 #[test]
@@ -152,15 +137,14 @@ fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_i
     let ha_hub = ha_hub();
     let (dir, ns) = (&ha_hub.plane.dir, ha_hub.namespace("expiring"));
     let direct = &ha_hub.apiservers[0].direct;
-    direct.apply(ns, &with_policy(config_map("map", json!({"v": "1"})), json!({})));
+    direct.propagate(ns, config_map("map", json!({"v": "1"})), json!({}));
     let copies = || ha_hub.members().map(|member| member.until_present("ConfigMap", ns, "map"));
-    let (before, pids) =
-        (copies(), ha_hub.replicas.each_ref().map(|replica| replica.service.hold().daemon.pid()));
+    let pids = || ha_hub.replicas.each_ref().map(|replica| replica.service.hold().daemon.pid());
+    let (before, first_pids) = (copies(), pids());
     let until_both_say = |words| {
-        ha_hub
-            .replicas
-            .iter()
-            .for_each(|replica| drop(replica.service.hold().daemon.until_it_says(words)))
+        for replica in &ha_hub.replicas {
+            replica.service.hold().daemon.until_it_says(words);
+        }
     };
 
     // The apiserver would take every caller for this certificate's own user.
@@ -195,11 +179,9 @@ fn serve_reloads_its_files_refuses_bad_ones_and_harms_no_member_when_a_renewal_i
 
     replace(86_400);
     for (member, old) in ha_hub.members().into_iter().zip(&before) {
-        assert_eq!(
-            uid(&member.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2")),
-            uid(old)
-        );
+        let latest = member.object("ConfigMap", ns, "map").until_field("/data/v", "2");
+        assert_eq!(uid(&latest), uid(old));
     }
     ha_hub.until_whole();
-    assert_eq!(ha_hub.replicas.each_ref().map(|replica| replica.service.hold().daemon.pid()), pids);
+    assert_eq!(pids(), first_pids);
 }

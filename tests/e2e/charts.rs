@@ -2,14 +2,9 @@
 
 use std::{fs, net::Ipv4Addr};
 
-use flotilla_link::acceptor;
-use flotilla_local::sandbox::proxy::{self, PROXY_HEADER, Proxy, ProxyAuth, Scheme};
+use flotilla_local::sandbox::proxy::{PROXY_HEADER, Proxy, ProxyAuth, Scheme, Settings};
 use rustix::process::Signal;
 use serde_json::json;
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream},
-};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::harness::{manifests::*, pods::Pods, *};
@@ -67,10 +62,9 @@ fn the_charts_lint_and_name_a_wrong_value() {
 #[test]
 fn each_charts_command_lines_certificates_and_rights_fit_together() {
     let host = Member::bare(&folder("charts"), "host");
-    for namespace in ["ha", "single", "alone", "agent"] {
+    for name in ["ha", "single", "alone", "agent"] {
         let labels = json!({"pod-security.kubernetes.io/enforce": "restricted"});
-        let metadata = json!({"name": namespace, "labels": labels});
-        host.apply("", &[json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})]);
+        host.apply("", &[labelled(namespace(name), labels)]);
     }
     {
         let mut ha = ChartHub::install(&host, "ha");
@@ -105,17 +99,15 @@ impl ChartHub {
         host.helm(&format!("install flotilla {HUB} -n {mode} {values}")).ok();
         assert_eq!(host.list("PodDisruptionBudget", mode).len(), 4);
         // No process can show this: the apiserver's image does not start without it.
-        assert_contains(
-            &host.get("Deployment", mode, "flotilla-apiserver").to_string(),
-            "NET_BIND_SERVICE",
-        );
+        let apiserver = host.get("Deployment", mode, "flotilla-apiserver");
+        assert_contains(&apiserver.to_string(), "NET_BIND_SERVICE");
         let pods = Pods::of(host, mode);
         pods.complete("certificates");
         let daemons =
             ["etcd", "apiserver", "controller-manager", "-serve-"].map(|part| pods.start(part));
 
         let gateway = pods.named("-serve-").pop().unwrap().ip;
-        let (port, _balancer) = balancer(gateway);
+        let (port, _balancer) = balance(0, vec![(gateway, 5443).into()]);
         let kubeconfig = host.secret(mode, "flotilla-certificates", "kubeconfig");
         assert_contains(&kubeconfig, "https://hub.test:5443");
         let file = folder("charts").join(mode);
@@ -126,36 +118,16 @@ impl ChartHub {
     }
 }
 
-fn balancer(gateway: Ipv4Addr) -> (u16, AbortOnDropHandle<()>) {
-    let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
-    let port = listener.local_addr().unwrap().port();
-    let relay = async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            tokio::spawn(async move {
-                copy_bidirectional(&mut near, &mut TcpStream::connect((gateway, 5443)).await?).await
-            });
-        }
-    };
-    block_on(async { (port, AbortOnDropHandle::new(tokio::spawn(relay))) })
-}
-
 /// The host is its own hub's member, with an agent that may place ConfigMaps and nothing else.
 fn agent_delivers(host: &Member, ChartHub { entrance: hub, port, .. }: &ChartHub) {
     let authority = &host.sandbox.plane.ca;
-    let tls = acceptor::new(&authority.server("proxy", &[]).unwrap().into(), None, &[]).unwrap();
     let proxy = |scheme, demand| {
-        let advertised = "hub.test:5443".into();
-        let settings = proxy::Settings {
-            scheme,
-            demand,
-            advertised,
-            ..proxy::Settings::leading_to(*port).unwrap()
-        };
-        block_on(Proxy::start(settings)).unwrap()
+        let (advertised, plain) = ("hub.test:5443".into(), Settings::leading_to(*port).unwrap());
+        block_on(Proxy::start(Settings { scheme, demand, advertised, ..plain })).unwrap()
     };
-    let (first, second) =
-        (proxy(Scheme::Https(tls), ProxyAuth::Header), proxy(Scheme::Http, ProxyAuth::Password));
-    let printed = run(hub.cli("token create ship"), "").ok();
+    let first = proxy(Scheme::Https(tls(authority, &[])), ProxyAuth::Header);
+    let second = proxy(Scheme::Http, ProxyAuth::Password);
+    let printed = hub.run_cli("token create ship").ok();
     let after = |flag| printed.split_whitespace().skip_while(|word| *word != flag).nth(1).unwrap();
     let deploy = |more| {
         let values = json!({
@@ -171,11 +143,10 @@ fn agent_delivers(host: &Member, ChartHub { entrance: hub, port, .. }: &ChartHub
 
     let through_first = json!({"url": first.url(), "ca": authority.certificate, "headers": {PROXY_HEADER.0: PROXY_HEADER.1}});
     let agent = deploy(json!({"token": after("--token"), "proxy": through_first}));
-    hub.until_condition("Cluster", "", "ship", "Ready", "True");
+    hub.cluster("ship").until_condition("Ready", "True");
     assert_eq!(hub.get("Cluster", "", "ship")["spec"]["region"], "offshore");
-    let [map, policy] = with_policy(config_map("hello", json!({})), json!({}));
-    let policy = hub.pipe("create -o yaml", &[policy]).ok();
-    assert_contains(&policy, "permanent-id");
+    let [map, policy] = with_policy(empty_map("hello"), json!({}));
+    hub.pipe("create -o yaml", &[policy]).says("permanent-id");
     hub.apply("default", &[map]);
     host.until_present("ConfigMap", "default", "hello");
 
@@ -240,7 +211,7 @@ fn serve_runs_alone(host: &Member, hub: &ChartHub) {
     assert_eq!(pods.named("").len(), 1);
     let _serve = pods.start("-serve-");
 
-    let (port, _balancer) = balancer(pods.named("")[0].ip);
+    let (port, _balancer) = balance(0, vec![(pods.named("")[0].ip, 5443).into()]);
     let seen = hub.entrance.kubectl(&format!("auth whoami --server=https://127.0.0.1:{port}"));
     assert_contains(&seen, "system:admin");
 }

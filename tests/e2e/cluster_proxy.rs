@@ -3,6 +3,7 @@
 use std::{process::Stdio, time::Duration};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use flotilla_api::names::cluster_path;
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 
@@ -12,7 +13,7 @@ const WHO_AM_I: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const REVIEW: &str = r#"{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}"#;
 
 fn path(cluster: &str, inside: &str) -> String {
-    flotilla_api::names::cluster_path(cluster, &format!("proxy{inside}"))
+    cluster_path(cluster, &format!("proxy{inside}"))
 }
 
 /// Asks as the holder of `token`, with further headers.
@@ -24,12 +25,8 @@ fn ask(
     body: Option<&str>,
 ) -> (u16, String) {
     let bearer = format!("Bearer {token}");
-    read(send(
-        &hub.route.anonymous(),
-        path,
-        &[headers, &[("Authorization", &bearer)]].concat(),
-        body,
-    ))
+    let headers = [headers, &[("Authorization", &bearer)]].concat();
+    read(send(&hub.route.anonymous(), path, &headers, body))
 }
 
 /// The same rules hold whichever side dials.
@@ -45,24 +42,19 @@ pub fn callers_are_themselves(hub: &Hub, member: &Member) {
         until_it(|| ask(hub, &token, &me, &forged, Some(REVIEW)), |(status, _)| *status == 201);
     let groups =
         ["system:serviceaccounts", "system:serviceaccounts:default", "system:authenticated"];
-    assert_eq!(
-        serde_json::from_str::<Value>(&review).unwrap()["status"]["userInfo"],
-        json!({"username": format!("system:serviceaccount:default:{name}"), "groups": groups}),
-    );
+    let user = format!("system:serviceaccount:default:{name}");
+    let review: Value = serde_json::from_str(&review).unwrap();
+    assert_eq!(review["status"]["userInfo"], json!({"username": user, "groups": groups}));
     let claims = [("Impersonate-User", "system:admin"), ("Impersonate-Group", "system:masters")];
     assert_contains(&ask(hub, &token, &me, &claims, Some(REVIEW)).1, "cannot impersonate");
     assert!(ask(hub, &token, &me, &claims[1..], Some(REVIEW)).0 >= 400);
 
     // The member's own rules decide from there on.
     let secrets = path(cluster, "/api/v1/namespaces/default/secrets");
-    assert_contains(
-        &ask(hub, &token, &secrets, &[], None).1,
-        "cannot list resource \\\"secrets\\\"",
-    );
-    member.kubectl(&format!(
-        "create rolebinding {name} --clusterrole=edit --user=system:serviceaccount:default:{name}"
-    ));
-    until(|| ask(hub, &token, &secrets, &[], None).0 == 200);
+    let list_secrets = || ask(hub, &token, &secrets, &[], None);
+    assert_contains(&list_secrets().1, "cannot list resource \\\"secrets\\\"");
+    member.grant_role("default", &user, "edit");
+    until(|| list_secrets().0 == 200);
 }
 
 #[test]
@@ -72,83 +64,48 @@ fn a_caller_cannot_choose_whom_to_be() {
 
 #[test]
 fn the_hub_decides_by_cluster_and_by_verb() {
-    let hub = &shared_federation().hub;
+    let fleet = shared_federation();
+    let hub = &fleet.hub;
     let (token, version) =
         (hub.user_token("reader", "member1", "get"), path("member1", "/version"));
-    until(|| ask(hub, &token, &version, &[], None).0 == 200);
+    let get = |path: &str| ask(hub, &token, path, &[], None);
+    let get_as_admin = |path: &str| read(send(&hub.route, path, &[], None));
+    until(|| get(&version).0 == 200);
+    let post = ask(hub, &token, &path("member1", WHO_AM_I), &[], Some(REVIEW));
+    let websocket = [("Connection", "Upgrade"), ("Upgrade", "websocket")];
+    let exec =
+        ask(hub, &token, &path("member1", "/api/v1/namespaces/a/pods/b/exec"), &websocket, None);
     let refusals = [
-        (
-            ask(hub, &token, &path("member2", "/version"), &[], None),
-            403,
-            "cannot get resource \\\"clusters/proxy\\\"",
-        ),
-        (
-            ask(hub, &token, &path("member1", WHO_AM_I), &[], Some(REVIEW)),
-            403,
-            "cannot create resource",
-        ),
-        (
-            ask(
-                hub,
-                &token,
-                &path("member1", "/api/v1/namespaces/a/pods/b/exec"),
-                &[("Connection", "Upgrade"), ("Upgrade", "websocket")],
-                None,
-            ),
-            403,
-            "cannot create resource \\\"clusters/proxy\\\"",
-        ),
-        (ask(hub, &token, &path("nowhere", "/version"), &[], None), 403, "forbidden"),
-        (
-            ask(hub, &token, &flotilla_api::names::cluster_path("member1", "doctor"), &[], None),
-            403,
-            "forbidden",
-        ),
+        (get(&path("member2", "/version")), 403, "cannot get resource \\\"clusters/proxy\\\""),
+        (post, 403, "cannot create resource"),
+        (exec, 403, "cannot create resource \\\"clusters/proxy\\\""),
+        (get(&path("nowhere", "/version")), 403, "forbidden"),
+        (get(&cluster_path("member1", "doctor")), 403, "forbidden"),
         (ask(hub, "wrong", &version, &[], None), 401, "Unauthorized"),
         (read(send(&hub.route.anonymous(), &version, &[], None)), 403, "system:anonymous"),
-        (read(send(&hub.route, &path("nowhere", "/version"), &[], None)), 404, "not found"),
-        (
-            read(send(&hub.route, &path("member1", "/api/%2e%2e/version"), &[], None)),
-            400,
-            "dot segments",
-        ),
+        (get_as_admin(&path("nowhere", "/version")), 404, "not found"),
+        (get_as_admin(&path("member1", "/api/%2e%2e/version")), 400, "dot segments"),
     ];
     for ((status, reply), expected_status, expected) in refusals {
-        assert!(
-            status == expected_status && reply.contains(expected),
-            "{expected}: {status} {reply}"
-        );
+        assert_contains(&reply, expected);
+        assert_eq!(status, expected_status, "{reply}");
     }
 
-    let subprotocol = format!(
-        "base64url.bearer.authorization.k8s.io.{}, binary.k8s.io",
-        BASE64_URL_SAFE_NO_PAD.encode(&token)
-    );
-    assert_eq!(
-        send(&hub.route.anonymous(), &version, &[("Sec-WebSocket-Protocol", &subprotocol)], None)
-            .status(),
-        200
-    );
+    let encoded = BASE64_URL_SAFE_NO_PAD.encode(&token);
+    let subprotocol = format!("base64url.bearer.authorization.k8s.io.{encoded}, binary.k8s.io");
+    let headers = [("Sec-WebSocket-Protocol", subprotocol.as_str())];
+    assert_eq!(send(&hub.route.anonymous(), &version, &headers, None).status(), 200);
     // Whom the hub lets a caller impersonate, the member sees.
-    let as_reader = run(
-        hub.cli("get secrets -C member1 --karmada-as=system:serviceaccount:default:reader"),
-        "",
-    );
-    as_reader.refused_in_one_line(
-        "User \"system:serviceaccount:default:reader\" cannot list resource \"secrets\"",
-    );
+    let reader = "system:serviceaccount:default:reader";
+    hub.run_cli(&format!("get secrets -C member1 --karmada-as={reader}"))
+        .refused_in_one_line(&format!("User \"{reader}\" cannot list resource \"secrets\""));
 
     let allows_reader = |member: &Member| {
         member.get("ClusterRole", "", "karmada-impersonator").to_string().contains("\"reader\"")
     };
-    assert!(
-        allows_reader(&shared_federation().member1) && !allows_reader(&shared_federation().member2)
-    );
+    assert!(allows_reader(&fleet.member1) && !allows_reader(&fleet.member2));
     hub.kubectl("delete clusterrolebinding/reader");
-    until(|| {
-        ask(hub, &token, &version, &[], None).0 == 403
-            && !allows_reader(&shared_federation().member1)
-    });
+    until(|| get(&version).0 == 403 && !allows_reader(&fleet.member1));
 }
 
 #[test]
@@ -157,11 +114,11 @@ fn idle_streams_outlast_every_timeout_of_the_link() {
     const IDLE: Duration = Duration::from_secs(90);
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("idle"));
-    hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));
+    hub.propagate(ns, deployment("web", 1), on(&["edge"]));
     hub.kubectl("-n idle rollout status deploy/web");
     hub.until_reachable("edge");
-    let several = hub.cli("exec -n idle deploy/web -C edge -- echo a&b=c %20 a&b=c");
-    assert_eq!(run(several, "").ok(), "a&b=c %20 a&b=c\n");
+    let several = hub.run_cli("exec -n idle deploy/web -C edge -- echo a&b=c %20 a&b=c");
+    assert_eq!(several.ok(), "a&b=c %20 a&b=c\n");
 
     let mut watch =
         send(&hub.route, &path("edge", "/api/v1/namespaces/idle/configmaps?watch=true"), &[], None);
@@ -187,9 +144,7 @@ fn two_hubs_share_a_member_and_neither_depends_on_the_other() {
     second.until_reachable("member1");
     let roles = || {
         let all = fleet.member1.list("ClusterRole", "");
-        all.iter()
-            .filter(|object| text(&object["metadata"]["name"]).contains("impersonator"))
-            .count()
+        all.iter().filter(|object| name_of(object).contains("impersonator")).count()
     };
     assert_eq!(roles(), 2);
     fleet.hub.unjoin(&fleet.member1, "");

@@ -9,6 +9,7 @@ use tokio::process::Command;
 use crate::{
     faults::expire_watches,
     harness::{manifests::*, *},
+    replicas::stop_replicas,
 };
 
 /// A program that is killed at each write which changes something, and started again.
@@ -32,10 +33,8 @@ impl<'a> Victim<'a> {
         loop {
             let daemon = self.daemon.get_or_insert_with(|| {
                 self.wire.arm(self.about);
-                Daemon::start(
-                    (self.command)(),
-                    &folder("crashes").join(format!("{}.log", self.crashes.len())),
-                )
+                let log = folder("crashes").join(format!("{}.log", self.crashes.len()));
+                Daemon::start((self.command)(), &log)
             });
             let look = || (is_done(daemon), self.wire.tripped_by());
             let (_, Some(write)) = until_it(look, |(is_done, write)| *is_done || write.is_some())
@@ -77,34 +76,24 @@ fn unjoin_join_binding_applying_evicting_and_deleting_survive_a_crash_after_each
     let (hub, near, far, ns) =
         (&ha_hub.apiservers[0].direct, &ha_hub.near, &ha_hub.far, ha_hub.namespace("crashing"));
     let (to_hub, to_near) = (wire.before(hub, "hub"), wire.before(near, "near"));
-    let (to_hub, to_near) = (&to_hub, &to_near);
     let membership = |verb| {
-        move || {
-            let mut command = flotilla(&format!("{verb} near --wait=2m"));
-            command.arg("--kubeconfig").arg(to_hub).arg("--cluster-kubeconfig").arg(to_near);
-            command
-        }
+        let mut command = flotilla_with(&format!("{verb} near --wait=2m --kubeconfig"), &to_hub);
+        command.arg("--cluster-kubeconfig").arg(&to_near);
+        command
     };
     // The last run finds nothing left to do.
-    assert_contains(
-        &Victim::new(&wire, "", membership("unjoin")).until_it_exits(),
-        "no cluster is named near",
-    );
-    assert!(
-        hub.get("Cluster", "", "near").is_null()
-            && near.get("ServiceAccount", "karmada-cluster", "karmada-near").is_null()
-    );
+    let said = Victim::new(&wire, "", || membership("unjoin")).until_it_exits();
+    assert_contains(&said, "no cluster is named near");
+    assert!(!hub.has("Cluster", "", "near"));
+    assert!(!near.has("ServiceAccount", "karmada-cluster", "karmada-near"));
     near.until_gone("Namespace", "", "karmada-cluster");
     // Once the Cluster exists the hub's own worker writes through the wire too, but nothing of this name.
-    assert_contains(
-        &Victim::new(&wire, "karmada-cluster", membership("join")).until_it_exits(),
-        "is Ready",
-    );
+    let said = Victim::new(&wire, "karmada-cluster", || membership("join")).until_it_exits();
+    assert_contains(&said, "is Ready");
     near.until_present("Namespace", "", ns);
 
-    let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
-    replicas.iter_mut().for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
-    let mut victim = Victim::new(&wire, "survivor", || lone_serve(&ha_hub, to_hub));
+    let replicas = stop_replicas(&ha_hub);
+    let mut victim = Victim::new(&wire, "survivor", || lone_serve(&ha_hub, &to_hub));
     let copies = || {
         [near, far].map(|member| member.get("ConfigMap", ns, "survivor")["metadata"]["uid"].take())
     };
@@ -118,7 +107,7 @@ fn unjoin_join_binding_applying_evicting_and_deleting_survive_a_crash_after_each
         }
         now.map(|uid| !uid.is_null())
     };
-    hub.apply(ns, &with_policy(config_map("survivor", json!({})), in_order(&["near", "far"])));
+    hub.propagate(ns, empty_map("survivor"), in_order(&["near", "far"]));
     victim.until(|_| {
         look() == [true, false] && condition(&binding(), "FullyApplied")["status"] == "True"
     });
@@ -144,34 +133,29 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     let (ha_hub, mut wire) = (ha_hub(), Wire::default());
     let (hub, near, ns) =
         (&ha_hub.apiservers[0].direct, &ha_hub.near, ha_hub.namespace("trailing"));
-    let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
-    replicas.iter_mut().for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
-    let mut serve = Daemon::start(
-        lone_serve(&ha_hub, &wire.before(hub, "hub")),
-        &folder("crashes").join("trailing.log"),
-    );
+    let _replicas = stop_replicas(&ha_hub);
+    let command = lone_serve(&ha_hub, &wire.before(hub, "hub"));
+    let mut serve = Daemon::start(command, &folder("crashes").join("trailing.log"));
     hub.kubectl("label cluster/near tier=old");
-    let by_label = || json!({"placement": {"clusterAffinity": {"labelSelector": {"matchLabels": {"tier": "old"}}}}});
+    let by_label = || on_labelled("tier", "old");
     for (name, spec) in [
         ("kept", by_label()),
         ("withdrawn", by_label()),
         ("deleted", on(&["near"])),
         ("restless", on(&["near"])),
     ] {
-        hub.apply(ns, &with_policy(config_map(name, json!({"v": "1"})), spec));
-        hub.until_fully_applied(ns, &format!("{name}-configmap"));
+        hub.deliver(ns, config_map(name, json!({"v": "1"})), spec);
     }
     let untouched = || ["kept", "restless"].map(|name| near.get("ConfigMap", ns, name));
     let before = untouched();
 
     // The hub sees the label go while it still has the policy that selects by it.
     wire.hold_back(Some("propagationpolicies"));
-    hub.apply(ns, &with_policy(config_map("kept", json!({"v": "1"})), on(&["near"])));
+    hub.propagate(ns, config_map("kept", json!({"v": "1"})), on(&["near"]));
     hub.kubectl("label cluster/near tier-");
     near.until_gone("ConfigMap", ns, "withdrawn");
-    hub.until("ResourceBinding", ns, "kept-configmap", |binding| {
-        binding["spec"]["placement"] == on(&["near"])["placement"]
-    });
+    hub.binding(ns, "kept-configmap")
+        .until(|binding| binding["spec"]["placement"] == on(&["near"])["placement"]);
     wire.hold_back(None);
 
     // Changes that cancel out, and a deletion, all in a gap of its watches.
@@ -180,14 +164,14 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     let mut like_the_hubs = send(&hub.route, path, &[], None);
     assert!(hears(&mut like_the_hubs, "restless"));
     expire_watches(&ha_hub, "propagationpolicies.policy.karmada.io");
-    hub.apply(ns, &with_policy(config_map("fleeting", json!({})), on(&["near"])));
+    hub.propagate(ns, empty_map("fleeting"), on(&["near"]));
     hub.kubectl("-n trailing delete configmap/fleeting configmap/deleted");
-    hub.patch("-n trailing pp/kept", json!({"metadata": {"finalizers": null}}));
+    hub.set_finalizers("-n trailing pp/kept", &[]);
     hub.kubectl("-n trailing delete pp/kept");
     for member in ["far", "near"] {
         hub.patch("-n trailing pp/restless", json!({"spec": on(&[member])}));
     }
-    hub.apply(ns, &with_policy(config_map("last", json!({})), on(&["near"])));
+    hub.propagate(ns, empty_map("last"), on(&["near"]));
     expire_watches(&ha_hub, "propagationpolicies.policy.karmada.io");
     // The apiserver ends the old watches a second later. Until then the hub's would catch up.
     assert_eq!(read(like_the_hubs).0, 200);
@@ -198,9 +182,9 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     near.until_present("ConfigMap", ns, "last");
     near.until_gone("ConfigMap", ns, "deleted");
     serve.until_it_says("too old resource version");
-    hub.until_condition("ResourceBinding", ns, "kept-configmap", "Claimed", "False");
+    hub.binding(ns, "kept-configmap").until_condition("Claimed", "False");
     assert_eq!(untouched(), before);
-    assert!(near.get("ConfigMap", ns, "fleeting").is_null());
+    assert!(!near.has("ConfigMap", ns, "fleeting"));
     serve.stop(Signal::TERM);
 }
 
@@ -210,18 +194,17 @@ fn a_lost_work_leaves_no_copy_behind_and_orphaning_needs_no_garbage_collector() 
     let (hub, near, ns) =
         (&ha_hub.apiservers[0].direct, &ha_hub.near, ha_hub.namespace("unrecorded"));
     let names = ["deleted-later", "deleted-meanwhile", "orphaned"];
-    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near"]))]);
-    hub.apply(ns, &names.map(|name| config_map(name, json!({}))));
+    hub.apply(ns, &[policy_for_all(&empty_map(""), on(&["near"]))]);
+    hub.apply(ns, &names.map(empty_map));
     names.iter().for_each(|name| hub.until_fully_applied(ns, &format!("{name}-configmap")));
     hub.kubectl("-n unrecorded delete pp/all");
 
     // What a crash leaves between letting a deleted Work go and making it again.
-    let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
-    replicas.iter_mut().for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
+    let replicas = stop_replicas(&ha_hub);
     for name in &names[..2] {
-        let (works, work) = Hub::work_key("near", "ConfigMap", ns, name);
-        hub.patch(&format!("-n {works} work/{work}"), json!({"metadata": {"finalizers": null}}));
-        hub.kubectl(&format!("-n {works} delete work/{work}"));
+        let work = hub.work("near", "ConfigMap", ns, name).target();
+        hub.set_finalizers(&work, &[]);
+        hub.kubectl(&format!("delete {work}"));
     }
     hub.kubectl("-n unrecorded delete configmap/deleted-meanwhile");
     drop(replicas);
@@ -233,10 +216,8 @@ fn a_lost_work_leaves_no_copy_behind_and_orphaning_needs_no_garbage_collector() 
     let mut collector = ha_hub.controllers.hold();
     collector.daemon.stop(Signal::TERM);
     hub.kubectl("-n unrecorded delete configmap/orphaned --cascade=orphan --wait=false");
-    hub.patch("-n unrecorded configmap/orphaned", json!({"metadata": {"finalizers": null}}));
-    hub.until("ResourceBinding", ns, "orphaned-configmap", |binding| {
-        binding["metadata"]["ownerReferences"].is_null()
-    });
+    hub.set_finalizers("-n unrecorded configmap/orphaned", &[]);
+    hub.binding(ns, "orphaned-configmap").until_field("/metadata/ownerReferences", Value::Null);
     drop(collector);
     assert!(is_managed(&near.get("ConfigMap", ns, "orphaned")));
     ha_hub.until_whole();

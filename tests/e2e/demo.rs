@@ -16,32 +16,21 @@ fn run_script(lines: &[&str]) -> String {
 
 #[test]
 fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
-    let mut command = flotilla("demo");
-    command
-        .arg("--bin-dir")
-        .arg(bin_dir())
-        .env("TMPDIR", folder("demo"))
-        .env_remove("FLOTILLA_LOG");
+    let mut command = flotilla_with("demo --bin-dir", bin_dir());
+    command.env("TMPDIR", folder("demo")).env_remove("FLOTILLA_LOG");
     let mut demo = Daemon::start(command, &folder("demo").with_extension("log"));
     let output = demo.until_it_says("Press Ctrl-C");
     assert_contains(&output, "nodes are simulated");
-    let row = output
-        .lines()
-        .find(|line| line.contains("edge") && line.contains("Deployment shop/web"))
-        .unwrap();
+    let row_with =
+        |cluster, words| output.lines().find(|line| line.contains(cluster) && line.contains(words));
+    let row = row_with("edge", "Deployment shop/web").unwrap();
     assert!(row.contains("via http://127.0.0.1:") && row.ends_with("1/1"), "{row}");
 
-    assert!(
-        output.lines().any(|line| line.contains("ship") && line.contains("by its agent"))
-            && !output.contains("WARN"),
-        "{output}"
-    );
+    assert!(row_with("ship", "by its agent").is_some() && !output.contains("WARN"), "{output}");
 
     let suggested: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("    ")).collect();
     let tried = run_script(&suggested);
-    for expected in ["successfully rolled out", "ADOPTION", "✓ cluster proxy"] {
-        assert_contains(&tried, expected);
-    }
+    assert_contains_all(&tried, &["successfully rolled out", "ADOPTION", "✓ cluster proxy"]);
     let hub = Cluster::new(Path::new(suggested[0].split_once('=').unwrap().1.trim_matches('\'')));
     let guide = fs::read_to_string(source("docs/getting-started.md")).unwrap();
     let tour =
@@ -49,9 +38,8 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     let blocks = tour.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
     let exports = suggested.iter().filter(|line| line.starts_with("export "));
     let tried = run_script(&Vec::from_iter(exports.copied().chain(blocks)));
-    for expected in ["successfully rolled out", "registry.example/nginx:1.27", "Repaired"] {
-        assert_contains(&tried, expected);
-    }
+    let expected = ["successfully rolled out", "registry.example/nginx:1.27", "Repaired"];
+    assert_contains_all(&tried, &expected);
 
     let mut apply = hub.command("apply -f examples/");
     apply.current_dir(source(""));

@@ -21,11 +21,9 @@ const STEPS: [&str; 9] = [
 fn fails_at(step: &str, advice: &str) {
     let hub = &connectivity_hub().hub;
     let message = hub.until_unready("site", advice);
-    assert!(
-        message.starts_with(&format!("{step} failed: ")) && message.ends_with("ms]"),
-        "{message}"
-    );
-    let examined = run(hub.cli("doctor site"), "");
+    assert!(message.starts_with(&format!("{step} failed: ")), "{message}");
+    assert!(message.ends_with("ms]"), "{message}");
+    let examined = hub.run_cli("doctor site");
     let marked: Vec<_> = examined.stdout.lines().filter(|line| line.ends_with(" ms")).collect();
     let expected: Vec<_> = STEPS.split_inclusive(|other| *other == step).next().unwrap().into();
     assert_eq!(marked.len(), expected.len(), "{}", examined.stdout);
@@ -43,72 +41,39 @@ fn each_broken_hop_is_named_with_its_remedy() {
     let way = Way::new(Row("https", ProxyAuth::Password), "site.invalid:6443", site.port());
     site.join_by(way);
     hub.until_reachable("site");
-    let walk: Value = serde_json::from_str(&run(hub.cli("doctor site -o json"), "").ok()).unwrap();
-    assert_eq!(
-        Vec::from_iter(walk["steps"].as_array().unwrap().iter().map(|step| text(&step["name"]))),
-        STEPS
-    );
+    let walk = hub.run_cli("doctor site -o json").json();
+    let steps = walk["steps"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(steps.iter().map(|step| text(&step["name"]))), STEPS);
 
-    let (spec, data) = (
-        hub.get("Cluster", "", "site")["spec"].take(),
-        hub.get("Secret", "karmada-cluster", "site")["data"].take(),
-    );
+    let spec = hub.get("Cluster", "", "site")["spec"].take();
+    let data = hub.get("Secret", "karmada-cluster", "site")["data"].take();
     // A label this long fails without a question to any name server.
-    let (unresolvable, closed) = (
-        format!("http://{}.invalid", "x".repeat(64)),
-        format!("https://127.0.0.1:{}", ports::pick().unwrap()),
-    );
+    let unresolvable = format!("http://{}.invalid", "x".repeat(64));
+    let closed = format!("https://127.0.0.1:{}", ports::pick().unwrap());
+    // Each case changes the Cluster's spec or its Secret.
+    let in_spec = |field: &str, value: &str| (json!({field: value}), json!({}));
+    let in_secret = |key: &str, value: &str| (json!({}), json!({"stringData": {key: value}}));
+    let mistaken = |key: &str, other: &str| (json!({}), json!({"data": {key: data[other]}}));
     let cases = [
+        (in_spec("proxyURL", &unresolvable), "proxy DNS", "check the host name in the proxy's URL"),
+        (in_spec("proxyURL", &closed), "proxy TCP", "check the proxy's host and port"),
+        (mistaken("proxyCABundle", "caBundle"), "proxy TLS", "(--proxy-ca)"),
+        (in_secret("proxyPassword", "hunter2"), "CONNECT", "give the user and password"),
         (
-            json!({"proxyURL": unresolvable}),
-            json!({}),
-            "proxy DNS",
-            "check the host name in the proxy's URL",
-        ),
-        (json!({"proxyURL": closed}), json!({}), "proxy TCP", "check the proxy's host and port"),
-        (
-            json!({}),
-            json!({"data": {"proxyCABundle": data["caBundle"]}}),
-            "proxy TLS",
-            "(--proxy-ca)",
-        ),
-        (
-            json!({}),
-            json!({"stringData": {"proxyPassword": "hunter2"}}),
-            "CONNECT",
-            "give the user and password",
-        ),
-        (
-            json!({"apiEndpoint": "https://site.invalid:1"}),
-            json!({}),
+            in_spec("apiEndpoint", "https://site.invalid:1"),
             "CONNECT",
             "have the proxy allow this host and port",
         ),
-        (
-            json!({}),
-            json!({"data": {"caBundle": data["proxyCABundle"]}}),
-            "member TLS",
-            "give the authority of the server's",
-        ),
-        (
-            json!({}),
-            json!({"stringData": {"tlsServerName": "other.test"}}),
-            "member TLS",
-            "tls-server-name",
-        ),
-        (
-            json!({}),
-            json!({"stringData": {"token": "hunter2"}}),
-            "authentication",
-            "join the cluster again",
-        ),
+        (mistaken("caBundle", "proxyCABundle"), "member TLS", "give the authority of the server's"),
+        (in_secret("tlsServerName", "other.test"), "member TLS", "tls-server-name"),
+        (in_secret("token", "hunter2"), "authentication", "join the cluster again"),
     ];
     let set = |spec_change: Value, secret_change: Value| {
         let way = json!({"proxyURL": spec["proxyURL"], "apiEndpoint": spec["apiEndpoint"]});
         hub.patch("cluster/site", json!({"spec": merged(way, spec_change)}));
         hub.patch("-n karmada-cluster secret/site", merged(json!({"data": data}), secret_change));
     };
-    for (spec_change, secret_change, step, advice) in cases {
+    for ((spec_change, secret_change), step, advice) in cases {
         set(spec_change, secret_change);
         fails_at(step, advice);
     }
@@ -120,9 +85,9 @@ fn each_broken_hop_is_named_with_its_remedy() {
     assert_eq!(hub.get("Cluster", "", "site")["status"], settled);
 
     set(json!({}), json!({}));
-    hub.until_condition("Cluster", "", "site", "Ready", "True");
+    hub.cluster("site").until_condition("Ready", "True");
     hub.patch("-n karmada-cluster secret/site-impersonator", json!({"stringData": {"token": "x"}}));
-    until(|| run(hub.cli("doctor site"), "").stderr.contains("fails at cluster proxy"));
+    until(|| hub.run_cli("doctor site").stderr.contains("fails at cluster proxy"));
     site.member.kubectl("delete clusterrolebinding/karmada-controller-manager:karmada-site");
     fails_at("authorization", "has lost its role");
     let way = Way::new(PLAIN, "site.invalid:6443", site.port());

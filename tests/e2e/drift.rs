@@ -1,25 +1,28 @@
 //! Owning fields, not objects.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
+
+/// One step of a JSON patch.
+fn adding_sidecar() -> Value {
+    let mesh = json!({"name": "mesh", "image": "mesh:1"});
+    json!({"op": "add", "path": "/spec/template/spec/containers/-", "value": mesh})
+}
 
 #[test]
 fn a_dropped_field_leaves_and_a_foreign_one_stays() {
     let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("fields"));
     let extras = json!({"metadata": {"labels": {"tier": "gold"}}, "spec": {"minReadySeconds": 5}});
-    hub.apply(ns, &with_policy(merged(deployment("web", 0), extras), on(&["edge"])));
-    edge.until("Deployment", ns, "web", |copy| copy["spec"]["minReadySeconds"] == 5);
-    let additions = json!([
-        {"op": "add", "path": "/metadata/labels/site", "value": "north"},
-        {"op": "add", "path": "/spec/template/spec/containers/-", "value": {"name": "mesh", "image": "mesh:1"}},
-    ]);
-    edge.patch("-n fields deploy/web", additions);
+    hub.propagate(ns, merged(deployment("web", 0), extras), on(&["edge"]));
+    edge.object("Deployment", ns, "web").until_field("/spec/minReadySeconds", 5);
+    let label = json!({"op": "add", "path": "/metadata/labels/site", "value": "north"});
+    edge.patch("-n fields deploy/web", json!([label, adding_sidecar()]));
 
     hub.apply(ns, &[deployment("web", 0)]);
     let copy =
-        edge.until("Deployment", ns, "web", |copy| copy["spec"]["minReadySeconds"].is_null());
+        edge.object("Deployment", ns, "web").until_field("/spec/minReadySeconds", Value::Null);
     assert!(copy["metadata"]["labels"]["tier"].is_null());
     assert_eq!(copy["metadata"]["labels"]["site"], "north");
     assert_eq!(copy["spec"]["template"]["spec"]["containers"][1]["name"], "mesh");
@@ -38,8 +41,7 @@ fn each_kind_of_edit_in_the_member_is_repaired() {
         ("all-marks", json!({"metadata": {"labels": null, "annotations": null}})),
     ];
     for (name, edit) in edits {
-        hub.apply(ns, &with_policy(service(name), on(&["edge"])));
-        hub.until_fully_applied(ns, &format!("{name}-service"));
+        hub.deliver(ns, service(name), on(&["edge"]));
         let before = edge.get("Service", ns, name);
         edge.patch(&format!("-n repairs service/{name}"), edit);
         let after = edge
@@ -52,10 +54,9 @@ fn each_kind_of_edit_in_the_member_is_repaired() {
 fn a_deleted_or_scaled_copy_comes_back() {
     let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("comeback"));
-    hub.apply(ns, &with_policy(deployment("web", 1), on(&["edge"])));
-    hub.until_fully_applied(ns, "web-deployment");
+    hub.deliver(ns, deployment("web", 1), on(&["edge"]));
     edge.kubectl("-n comeback scale deploy/web --replicas=0");
-    let first = edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 1);
+    let first = edge.object("Deployment", ns, "web").until_field("/spec/replicas", 1);
     edge.kubectl("-n comeback delete deploy/web --wait=false");
     let second = edge.until("Deployment", ns, "web", |copy| uid(copy) != uid(&first));
     edge.kubectl("delete namespace/comeback --wait=false");
@@ -67,17 +68,15 @@ fn a_rejected_object_shows_the_members_message_and_blocks_nothing() {
     let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("rejected"));
     let frozen = config_map("frozen", json!({"v": "1"}));
-    hub.apply(ns, &with_policy(frozen, json!({})));
-    hub.until_fully_applied(ns, "frozen-configmap");
+    hub.deliver(ns, frozen, json!({}));
     edge.patch("-n rejected configmap/frozen", json!({"immutable": true}));
     hub.patch("-n rejected configmap/frozen", json!({"data": {"v": "2"}}));
 
-    assert_contains(&hub.until_rejected("edge", "ConfigMap", ns, "frozen"), "field is immutable");
-    hub.until("ResourceBinding", ns, "frozen-configmap", |b| {
-        text(&b["status"]["aggregatedStatus"][0]["appliedMessage"]).contains("immutable")
-    });
-    fleet.member1.until("ConfigMap", ns, "frozen", |copy| copy["data"]["v"] == "2");
-    hub.apply(ns, &with_policy(config_map("next", json!({})), on(&["edge"])));
+    hub.until_rejected("edge", "ConfigMap", ns, "frozen", "field is immutable");
+    hub.binding(ns, "frozen-configmap")
+        .until_field_contains("/status/aggregatedStatus/0/appliedMessage", "immutable");
+    fleet.member1.object("ConfigMap", ns, "frozen").until_field("/data/v", "2");
+    hub.propagate(ns, empty_map("next"), on(&["edge"]));
     edge.until_present("ConfigMap", ns, "next");
 
     edge.kubectl("-n rejected delete configmap/frozen --wait=false");
@@ -90,28 +89,20 @@ fn a_copy_is_watched_again_when_its_kind_returns() {
     let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("returning"));
     [&hub.0, edge].iter().for_each(|cluster| cluster.apply("", &[widget_crd("returning.test")]));
-    until(|| {
-        hub.pipe("apply -n returning", &with_policy(widget("returning.test", "w"), on(&["edge"])))
-            .status
-            .success()
-    });
+    hub.until_created(ns, &widget("returning.test", "w"));
+    hub.apply(ns, &[policy("w", &[&widget("returning.test", "w")], on(&["edge"]))]);
     hub.until_fully_applied(ns, "w-widget");
     let serve = |served| {
-        edge.patch(
-            "crd/widgets.returning.test",
-            json!([{"op": "replace", "path": "/spec/versions/0/served", "value": served}]),
-        )
+        let edit = json!({"op": "replace", "path": "/spec/versions/0/served", "value": served});
+        edge.patch("crd/widgets.returning.test", json!([edit]))
     };
     serve(false);
-    assert_contains(&hub.until_rejected("edge", "Widget", ns, "w"), "does not serve Widget");
+    hub.until_rejected("edge", "Widget", ns, "w", "does not serve Widget");
     serve(true);
     hub.until_fully_applied(ns, "w-widget");
-    until(|| {
-        edge.try_patch("-n returning widgets.returning.test/w", json!({"spec": {"size": 9}}))
-            .status
-            .success()
-    });
-    edge.until(KIND, ns, "w", |copy| copy["spec"]["size"] == 1);
+    let drift = json!({"spec": {"size": 9}});
+    until_success(|| edge.try_patch("-n returning widgets.returning.test/w", drift.clone()));
+    edge.object(KIND, ns, "w").until_field("/spec/size", 1);
 }
 
 #[test]
@@ -121,13 +112,8 @@ fn repeated_variables_arrive_with_an_edit_and_are_repaired_beside_what_others_ad
     const ENV: &str = "/spec/template/spec/containers/0/env";
     let env = json!([{"name": "A", "value": "x"}, {"name": "B", "value": "$(A)"}, {"name": "A", "value": "$(A):y"}]);
     let plain = with_container(deployment("web", 0), json!({"args": ["old"]}));
-    hub.apply(ns, &with_policy(plain, on(&["edge"])));
-    hub.until_fully_applied(ns, "web-deployment");
-    let mesh = json!({"name": "mesh", "image": "mesh:1"});
-    edge.patch(
-        "-n repeats deploy/web",
-        json!([{"op": "add", "path": "/spec/template/spec/containers/-", "value": mesh}]),
-    );
+    hub.deliver(ns, plain, on(&["edge"]));
+    edge.patch("-n repeats deploy/web", json!([adding_sidecar()]));
     let repeating = with_container(deployment("web", 0), json!({"env": env}));
     hub.pipe("replace -n repeats", &[repeating]).ok();
     let arrived = edge.until("Deployment", ns, "web", |copy| copy.pointer(ENV) == Some(&env));
@@ -138,11 +124,8 @@ fn repeated_variables_arrive_with_an_edit_and_are_repaired_beside_what_others_ad
     let edit = json!([{"op": "replace", "path": format!("{ENV}/2/value"), "value": "z"}]);
     edge.patch("-n repeats deploy/web", edit);
     edge.until("Deployment", ns, "web", |copy| copy["spec"] == arrived["spec"]);
-    let (works, name) = Hub::work_key("edge", "Deployment", ns, "web");
-    let work = hub.until("Work", &works, &name, |work| work["status"]["drift"].is_array());
+    let work = hub.work("edge", "Deployment", ns, "web").until_set("/status/drift");
     let fields = work["status"]["drift"][0]["fields"].as_array().unwrap();
-    assert_eq!(
-        Vec::from_iter(fields.iter().map(|field| text(&field["path"]))),
-        [format!("{ENV}/2/value")]
-    );
+    let paths = Vec::from_iter(fields.iter().map(|field| text(&field["path"])));
+    assert_eq!(paths, [format!("{ENV}/2/value")]);
 }

@@ -8,29 +8,18 @@ use crate::harness::{manifests::*, *};
 fn explain_gives_the_policies_each_clusters_reason_and_what_the_members_said() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("explained"));
-    let web = with_container(
-        deployment("web", 3),
-        json!({"envFrom": [{"secretRef": {"name": "login"}}, {"configMapRef": {"name": "absent"}}]}),
-    );
+    let sources = json!([{"secretRef": {"name": "login"}}, {"configMapRef": {"name": "absent"}}]);
+    let web = with_container(deployment("web", 3), json!({"envFrom": sources}));
     let weights = [("member1", 2), ("edge", 1)]
         .map(|(name, weight)| json!({"targetCluster": {"clusterNames": [name]}, "weight": weight}));
     let division = json!({"placement": {"replicaScheduling": {"weightPreference": {"staticWeightList": weights}}}});
     let winner =
         policy("winner", &[&web], merged(with_dependencies_on(&["member1", "edge"]), division));
-    let rule = json!({"targetCluster": {"clusterNames": ["edge"]}, "overriders": {"labelsOverrider": [{"operator": "add", "value": {"a": "b"}}]}});
+    let tag = overriding_in("edge", "tag", adding_label("a", "b"));
     let loser = policy("loser", &[&web], json!({"priority": -1}));
-    hub.apply(
-        ns,
-        &[
-            winner,
-            loser,
-            override_policy("tag", json!({"overrideRules": [rule]})),
-            secret("login", "hunter2"),
-            web,
-        ],
-    );
+    hub.apply(ns, &[winner, loser, tag, secret("login", "hunter2"), web]);
     hub.kubectl("-n explained rollout status deploy/web");
-    let explain = |arguments: &str| run(hub.cli(&format!("explain {arguments}")), "");
+    let explain = |arguments: &str| hub.run_cli(&format!("explain {arguments}"));
 
     let tree = explain("deploy/web -n explained").ok();
     let lines = [
@@ -44,45 +33,35 @@ fn explain_gives_the_policies_each_clusters_reason_and_what_the_members_said() {
         "Secret explained/login: sent with it",
         "ConfigMap explained/absent: not sent",
     ];
-    lines.iter().for_each(|line| assert_contains(&tree, line));
+    assert_contains_all(&tree, &lines);
     let data = explain("-n explained secret login -o json").ok();
     assert!(!data.contains("aHVudGVyMg"));
-    assert_eq!(
-        serde_json::from_str::<Value>(&data).unwrap()["requiredBy"][0]["name"],
-        "web-deployment"
-    );
-    assert_contains(&explain("pp.spec.propagateDeps").ok(), "FIELD: propagateDeps");
+    let data: Value = serde_json::from_str(&data).unwrap();
+    assert_eq!(data["requiredBy"][0]["name"], "web-deployment");
+    explain("pp.spec.propagateDeps").says("FIELD: propagateDeps");
     explain("deploy/absent -n explained").refused_in_one_line("has no Deployment named \"absent\"");
 
     // A tenant may not list Clusters, and gets what the binding records.
-    hub.kubectl("-n explained create rolebinding tenant --clusterrole=view --user=tenant");
-    let tree = until_it(
-        || explain("deploy/web -n explained --as=tenant").stdout,
-        |output| !output.is_empty(),
-    );
-    ["PropagationPolicy winner", "edge: 1 replica", "you may not list clusters"]
-        .iter()
-        .for_each(|line| assert_contains(&tree, line));
+    hub.grant_role(ns, "tenant", "view");
+    until(|| hub.may(ns, "tenant", "get", "ResourceBinding"));
+    let tree = explain("deploy/web -n explained --as=tenant").stdout;
+    let lines = ["PropagationPolicy winner", "edge: 1 replica", "you may not list clusters"];
+    assert_contains_all(&tree, &lines);
 }
 
 #[test]
 fn status_shows_each_cluster_and_whatever_needs_attention() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("surveyed"));
-    fleet.edge.apply(ns, &[config_map("taken", json!({}))]);
-    let broken = with_container(deployment("sick", 1), json!({"image": "broken"}));
-    let objects = [
-        (config_map("lost", json!({})), "absent"),
-        (config_map("taken", json!({})), "edge"),
-        (broken, "member1"),
-    ];
+    fleet.edge.apply(ns, &[empty_map("taken")]);
+    let broken = with_image(deployment("sick", 1), "broken");
+    let objects =
+        [(empty_map("lost"), "absent"), (empty_map("taken"), "edge"), (broken, "member1")];
     hub.apply(ns, &objects.map(|(object, cluster)| with_policy(object, on(&[cluster]))).concat());
     hub.until_health(ns, "sick-deployment", "Unhealthy");
-    hub.until("ResourceBinding", ns, "taken-configmap", |binding| {
-        binding["status"]["aggregatedStatus"][0]["appliedMessage"].is_string()
-    });
+    hub.binding(ns, "taken-configmap").until_set("/status/aggregatedStatus/0/appliedMessage");
 
-    let screen = run(hub.cli("status -n surveyed"), "").ok();
+    let screen = hub.run_cli("status -n surveyed").ok();
     let words = Vec::from_iter(screen.split_whitespace()).join(" ");
     let parts = [
         "Clusters: 3 of 3 ready. Objects: 3. Problems: 3.",
@@ -93,5 +72,5 @@ fn status_shows_each_cluster_and_whatever_needs_attention() {
         "Unapplied ConfigMap surveyed/taken edge",
         "Unhealthy Deployment surveyed/sick member1",
     ];
-    parts.iter().for_each(|part| assert_contains(&words, part));
+    assert_contains_all(&words, &parts);
 }

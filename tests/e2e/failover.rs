@@ -11,13 +11,11 @@ pub fn evict_when_unready() -> Value {
     json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterTaintPolicy", "metadata": {"name": "down", "labels": {"test": "true"}}, "spec": spec})
 }
 
-/// Waits until a binding's move is at this stage, and returns the message.
+/// Waits until a binding's move is at this stage, and asserts that its message contains `expected`.
 #[track_caller]
-pub fn until_stage(hub: &HubClient, namespace: &str, binding: &str, stage: &str) -> String {
-    let binding = hub.until("ResourceBinding", namespace, binding, |stored| {
-        condition(stored, "Settled")["reason"] == stage
-    });
-    text(&condition(&binding, "Settled")["message"]).into()
+pub fn until_stage(binding: &ObjectHandle, stage: &str, expected: &str) {
+    let stored = binding.until(|stored| condition(stored, "Settled")["reason"] == stage);
+    assert_contains(text(&condition(&stored, "Settled")["message"]), expected);
 }
 
 #[test]
@@ -25,11 +23,8 @@ fn a_no_execute_taint_moves_a_workload_and_its_old_copy_waits_for_the_new_one_to
     let fleet = exclusive_federation(&["member1", "member2"]);
     let (hub, ns) = (&fleet.hub, fleet.namespace("evicted"));
     let spec = merged(in_order(&["member1", "member2"]), json!({"propagateDeps": true}));
-    let web = with_container(
-        deployment("web", 1),
-        json!({"envFrom": [{"secretRef": {"name": "login"}}]}),
-    );
-    hub.apply(ns, &[&[secret("login", "x")], &with_policy(web, spec)[..]].concat());
+    let web = reading_secret(deployment("web", 1), "login");
+    hub.propagate_after(ns, &[secret("login", "x")], web, spec);
     fleet.member1.set_status("Deployment", ns, "web", rolled_out(1));
     hub.until_health(ns, "web-deployment", "Healthy");
     for reason in [
@@ -43,21 +38,19 @@ fn a_no_execute_taint_moves_a_workload_and_its_old_copy_waits_for_the_new_one_to
         hub.until_event(ns, "web", &format!("{reason}Succeed"));
     }
 
-    run(hub.cli("taint clusters member1 repair=now:NoExecute"), "").ok();
+    hub.run_cli("taint clusters member1 repair=now:NoExecute").ok();
     hub.until_placed(ns, "web-deployment", "member2=1");
     hub.until_fully_applied(ns, "web-deployment");
     fleet.member2.until_present("Deployment", ns, "web");
     let tasks = &hub.get("ResourceBinding", ns, "web-deployment")["spec"]["gracefulEvictionTasks"];
     assert_eq!(tasks[0]["fromCluster"], "member1");
-    assert!(
-        is_managed(&fleet.member1.get("Deployment", ns, "web"))
-            && is_managed(&fleet.member1.get("Secret", ns, "login"))
-    );
+    assert!(is_managed(&fleet.member1.get("Deployment", ns, "web")));
+    assert!(is_managed(&fleet.member1.get("Secret", ns, "login")));
 
     fleet.member2.set_status("Deployment", ns, "web", rolled_out(1));
     fleet.member1.until_gone("Secret", ns, "login");
-    assert!(fleet.member1.get("Deployment", ns, "web").is_null());
-    run(hub.cli("taint clusters member1 repair-"), "").ok();
+    assert!(!fleet.member1.has("Deployment", ns, "web"));
+    hub.run_cli("taint clusters member1 repair-").ok();
 }
 
 #[test]
@@ -65,23 +58,16 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     let fleet = exclusive_federation(&["member1", "edge"]);
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("failover"));
     let preferring = || in_order(&["edge", "member1"]);
-    let divided = json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}});
-    hub.apply(ns, &with_policy(deployment("web", 5), merged(preferring(), divided.clone())));
-    run(hub.cli("cordon member1"), "").ok();
-    hub.apply(ns, &with_policy(deployment("blip", 5), divided));
+    hub.propagate(ns, deployment("web", 5), divided(preferring()));
+    hub.run_cli("cordon member1").ok();
+    hub.propagate(ns, deployment("blip", 5), divided(json!({})));
     hub.until_placed(ns, "blip-deployment", "edge=5");
-    run(hub.cli("uncordon member1"), "").ok();
-    hub.apply(
-        ns,
-        &with_option(
-            with_policy(config_map("homing", json!({})), preferring()),
-            "failback-after",
-            "1s",
-        ),
-    );
+    hub.run_cli("uncordon member1").ok();
+    let homing = with_policy(empty_map("homing"), preferring());
+    hub.apply(ns, &with_option(homing, "failback-after", "1s"));
     edge.set_status("Deployment", ns, "web", rolled_out(5));
     hub.until_health(ns, "web-deployment", "Healthy");
-    hub.until("Deployment", ns, "web", |template| template["status"]["readyReplicas"] == 5);
+    hub.object("Deployment", ns, "web").until_field("/status/readyReplicas", 5);
     let original = edge.get("Deployment", ns, "web");
 
     edge.proxy().set_open(false);
@@ -89,15 +75,13 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     let report =
         hub.get("ResourceBinding", ns, "web-deployment")["status"]["aggregatedStatus"][0].take();
     assert_eq!(report["lastHeardTime"], hub.get("Cluster", "", "edge")["status"]["lastHeardTime"]);
-    assert!(
-        report["lastHeardTime"].is_string() && report["status"]["readyReplicas"] == 5,
-        "{report}"
-    );
+    assert!(report["lastHeardTime"].is_string(), "{report}");
+    assert_eq!(report["status"]["readyReplicas"], 5);
     hub.until("Deployment", ns, "web", |template| {
         template["status"]["replicas"] == 5 && template["status"]["readyReplicas"].is_null()
     });
     for command in ["status", "explain -n failover deploy/web"] {
-        assert_contains(&run(hub.cli(command), "").ok(), "last heard from");
+        hub.run_cli(command).says("last heard from");
     }
     // Scaling during the outage takes nothing from the silent cluster.
     hub.kubectl("-n failover scale deploy/web deploy/blip --replicas=10");
@@ -110,13 +94,9 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     hub.apply("", &[evict_when_unready()]);
     hub.until_event("default", "edge", "TaintClusterSucceed");
     hub.until_placed(ns, "homing-configmap", "member1");
-    assert_contains(
-        &until_stage(hub, ns, "web-deployment", "AwaitingReplacement"),
-        "healthy in member1",
-    );
-    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "homing");
-    let waiting = hub.until_condition("Work", &works, &work, "Withdrawn", "False");
-    assert_contains(text(&waiting["message"]), "it waits for edge, which is not Ready");
+    until_stage(&hub.binding(ns, "web-deployment"), "AwaitingReplacement", "healthy in member1");
+    hub.work("edge", "ConfigMap", ns, "homing")
+        .until_false("Withdrawn", "it waits for edge, which is not Ready");
 
     // The new Deployment never becomes healthy, so once the cluster is back that move is called off.
     edge.proxy().set_open(true);
@@ -124,9 +104,9 @@ fn an_outage_reads_unknown_and_moves_nothing_until_a_policy_asks_and_then_the_wo
     fleet.member1.until_gone("ConfigMap", ns, "homing");
     edge.until_present("ConfigMap", ns, "homing");
     hub.until_placed(ns, "web-deployment", "edge=10");
-    let copy = edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 10);
+    let copy = edge.object("Deployment", ns, "web").until_field("/spec/replicas", 10);
     assert_eq!(uid(&copy), uid(&original));
-    hub.until("Deployment", ns, "web", |template| template["status"]["readyReplicas"] == 2);
+    hub.object("Deployment", ns, "web").until_field("/status/readyReplicas", 2);
     let generation = json!({"observedGeneration": copy["metadata"]["generation"]});
     edge.set_status("Deployment", ns, "web", merged(rolled_out(10), generation));
     fleet.member1.until_gone("Deployment", ns, "web");
@@ -145,45 +125,27 @@ fn a_failed_application_moves_directly_once_its_old_copy_has_terminated_and_take
         "purgeMode": "Directly",
         "statePreservation": {"rules": [{"aliasLabelName": "had", "jsonPath": "{.replicas}"}]},
     });
-    let spec = merged(
-        in_order(&["member1", "member2"]),
-        json!({"propagateDeps": true, "failover": {"application": rules}}),
-    );
-    hub.apply(
-        ns,
-        &with_policy(with_container(deployment("job", 2), json!({"image": "broken"})), spec),
-    );
-    hub.until("Deployment", ns, "job", |template| template["status"]["replicas"] == 2);
-    old.patch("-n failed deploy/job", json!({"metadata": {"finalizers": ["example.com/saving"]}}));
+    let failover = json!({"propagateDeps": true, "failover": {"application": rules}});
+    let spec = merged(in_order(&["member1", "member2"]), failover);
+    hub.propagate(ns, with_image(deployment("job", 2), "broken"), spec);
+    hub.object("Deployment", ns, "job").until_field("/status/replicas", 2);
+    old.set_finalizers("-n failed deploy/job", &["example.com/saving"]);
 
     let impatient =
         json!({"failover": {"application": {"decisionConditions": {"tolerationSeconds": 0}}}});
     hub.patch("-n failed pp/job", json!({"spec": impatient}));
-    old.until("Deployment", ns, "job", |copy| copy["metadata"]["deletionTimestamp"].is_string());
-    until_stage(hub, ns, "job-deployment", "AwaitingRemoval");
-    assert!(new.get("Deployment", ns, "job").is_null());
-    old.patch("-n failed deploy/job", json!({"metadata": {"finalizers": null}}));
+    old.object("Deployment", ns, "job").until_deleting();
+    until_stage(&hub.binding(ns, "job-deployment"), "AwaitingRemoval", "");
+    assert!(!new.has("Deployment", ns, "job"));
+    old.set_finalizers("-n failed deploy/job", &[]);
     assert_eq!(new.until_present("Deployment", ns, "job")["metadata"]["labels"]["had"], "2");
     // It fails there too, and has nowhere left to go.
-    assert_contains(
-        &until_stage(hub, ns, "job-deployment", "Stranded"),
-        "no other cluster can take it",
-    );
-    assert_contains(&run(hub.cli("status -n failed"), "").ok(), "Stranded");
+    until_stage(&hub.binding(ns, "job-deployment"), "Stranded", "no other cluster can take it");
+    hub.run_cli("status -n failed").says("Stranded");
 }
 
 fn add_node(member: &Member, pods: u32) {
-    let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "slots"}});
-    block_on(member.api("Node").unwrap().create(&node)).unwrap();
-    member.patch("node/slots", json!({"spec": {"taints": null}}));
-    let offer = json!({"cpu": "8", "pods": pods.to_string()});
-    let ready = json!([{"type": "Ready", "status": "True"}]);
-    member.set_status(
-        "Node",
-        "",
-        "slots",
-        json!({"capacity": offer, "allocatable": offer, "conditions": ready}),
-    );
+    member.add_node("slots", json!({}), json!({"cpu": "8", "pods": pods.to_string()}));
 }
 
 #[test]
@@ -192,10 +154,8 @@ fn evicted_workloads_share_out_the_room_that_is_left_before_any_pod_exists() {
     let (hub, ns) = (&fleet.hub, fleet.namespace("refugees"));
     let by_room = json!({"replicaSchedulingType": "Divided", "weightPreference": {"dynamicWeight": "AvailableReplicas"}});
     add_node(&fleet.edge, 15);
-    hub.apply(
-        ns,
-        &[policy_for_all(&deployment("", 1), json!({"placement": {"replicaScheduling": by_room}}))],
-    );
+    let spec = json!({"placement": {"replicaScheduling": by_room}});
+    hub.apply(ns, &[policy_for_all(&deployment("", 1), spec)]);
     hub.create_all(ns, (0..15).map(|number| deployment(&format!("web-{number}"), 1)));
     let counts = || fleet.members().map(|member| member.list("Deployment", ns).len());
     until_it(counts, |counts| *counts == [0, 0, 15]);
@@ -220,10 +180,9 @@ fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_
     let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("drained"));
     let preferring = || in_order(&["member1", "member2"]);
     let door = json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": "door"}, "spec": {"defaultBackend": {"service": {"name": "db", "port": {"number": 80}}}}});
-    let tolerant = json!({"placement": {"clusterTolerations": [{"operator": "Exists"}]}});
     let objects = [
-        with_policy(config_map("mover", json!({})), preferring()),
-        with_policy(config_map("fixture", json!({})), merged(preferring(), tolerant)),
+        with_policy(empty_map("mover"), preferring()),
+        with_policy(empty_map("fixture"), tolerant(preferring())),
         with_policy(claim("data"), preferring()),
         with_policy(door, preferring()),
         with_policy(stateful_set("db", 1), preferring()),
@@ -237,41 +196,35 @@ fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_
     }
     member.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
     hub.until_health(ns, "data-persistentvolumeclaim", "Healthy");
-    let drain = |flags: &str| run(hub.cli(&format!("drain member1 {flags}")), "");
+    let drain = |flags: &str| hub.run_cli(&format!("drain member1 {flags}"));
 
     let rehearsal = drain("--dry-run");
-    for line in [
+    let lines = [
         "drained/mover: it would leave for member2",
         "drained/fixture: it stays, because its policy tolerates",
         "Service drained/db: it stays, because an object that stays needs it",
         "it holds data",
-    ] {
-        assert_contains(&rehearsal.stdout, line);
-    }
+    ];
+    assert_contains_all(&rehearsal.stdout, &lines);
     rehearsal.refused_in_one_line("objects that cannot leave member1");
     assert!(hub.get("Cluster", "", "member1")["spec"]["taints"].is_null());
 
     assert_contains(&drain("").stdout, "ConfigMap drained/mover left for member2");
     // The Ingress never had an address, so its move waits for none.
-    assert!(
-        member.get("ConfigMap", ns, "mover").is_null()
-            && member.get("Ingress", ns, "door").is_null()
-    );
-    until_stage(hub, ns, "db-service", "InUse");
-    assert_contains(
-        &hub.until_event(ns, "data", "EvictWorkloadFromClusterFailed"),
-        "it holds data",
-    );
+    assert!(!member.has("ConfigMap", ns, "mover"));
+    assert!(!member.has("Ingress", ns, "door"));
+    until_stage(&hub.binding(ns, "db-service"), "InUse", "");
+    hub.until_warning(ns, "data", "EvictWorkloadFromClusterFailed", "it holds data");
     hub.kubectl("-n drained annotate pp/data flotilla.io/move-stateful=true");
-    until_stage(hub, ns, "data-persistentvolumeclaim", "AwaitingReplacement");
+    until_stage(&hub.binding(ns, "data-persistentvolumeclaim"), "AwaitingReplacement", "");
     drain("--timeout=1ms").refused_in_one_line("until it is healthy in member2");
     fleet.member2.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
-    hub.until_condition("ResourceBinding", ns, "data-persistentvolumeclaim", "Withdrawn", "False");
+    hub.binding(ns, "data-persistentvolumeclaim").until_condition("Withdrawn", "False");
     assert!(is_managed(&member.get("PersistentVolumeClaim", ns, "data")));
     hub.kubectl("-n drained delete sts/db");
     member.until_gone("Service", ns, "db");
     assert!(is_managed(&member.get("ConfigMap", ns, "fixture")));
-    run(hub.cli("uncordon member1"), "").ok();
+    hub.run_cli("uncordon member1").ok();
     assert!(hub.get("Cluster", "", "member1")["spec"]["taints"].is_null());
-    run(hub.cli("drain absent"), "").refused_in_one_line("no cluster is named absent");
+    hub.run_cli("drain absent").refused_in_one_line("no cluster is named absent");
 }

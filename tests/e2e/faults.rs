@@ -81,9 +81,7 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
         databases.delete(departed);
         if let Some(member) = departed.map(|index| ha_hub.members()[index]) {
             let join = format!("join {} --wait=2m", member.name);
-            until(|| {
-                ha_hub.hub.flotilla(&join, Some(member.joining_kubeconfig())).status.success()
-            });
+            until_success(|| ha_hub.hub.flotilla(&join, Some(member.joining_kubeconfig())));
         }
         eprintln!("seed {seed} passed in {:.0?}, with recovery in {recovery:.1?}", began.elapsed());
     }
@@ -96,16 +94,12 @@ fn history(random: &mut Rng, careless: &mut Rng, faults: u64) -> Vec<Step> {
     let mut steps = Vec::new();
     for _ in 0..faults {
         // Some outlast the leader's Lease, an agent's grace and a link's timeout.
-        steps.push(Step::Fault(
-            Fault::random(random),
-            Duration::from_millis(random.u64(500..13_000)),
-        ));
+        let fault = Fault::random(random);
+        steps.push(Step::Fault(fault, Duration::from_millis(random.u64(500..13_000))));
         steps.push(Step::Mistake(Mistake::random(careless)));
         for _ in 0..EDITS_PER_FAULT {
-            steps.extend([
-                Step::Edit(Edit::random(random)),
-                Step::Rest(Duration::from_millis(random.u64(..600))),
-            ]);
+            steps.push(Step::Edit(Edit::random(random)));
+            steps.push(Step::Rest(Duration::from_millis(random.u64(..600))));
         }
     }
     steps
@@ -162,10 +156,10 @@ fn unjoin(editor: &Editor, model: &mut Model, member: usize, fault: &Fault) {
         scope.spawn(|| fault.inflict(ha_hub, Duration::from_secs(2)));
         editor.delete("Cluster", "", MEMBERS[member]);
     });
-    let clusters = || {
-        block_on(ha_hub.hub.client.of::<flotilla_api::Cluster>().get::<Value>("", MEMBERS[member]))
-    };
-    until(|| clusters().is_ok_and(|found| found.is_none()));
+    let clusters = ha_hub.hub.client.of::<flotilla_api::Cluster>();
+    until(|| {
+        block_on(clusters.get::<Value>("", MEMBERS[member])).is_ok_and(|found| found.is_none())
+    });
 }
 
 struct Finally<'a>(&'a AtomicBool);

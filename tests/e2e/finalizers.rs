@@ -9,26 +9,21 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
     const GROUP: &str = "unreadable.example.com";
     let ha_hub = ha_hub();
     let (hub, ns) = (&ha_hub.hub, ha_hub.namespace("finalizers"));
-    hub.apply(ns, &with_policy(config_map("frozen", json!({})), on(&["far"])));
-    hub.until_fully_applied(ns, "frozen-configmap");
+    hub.deliver(ns, empty_map("frozen"), on(&["far"]));
     hub.apply("", &refusal("frozen", "UPDATE", "configmaps").map(HaHub::passing));
     ha_hub.until_each_apiserver(|apiserver| {
-        let outcome =
-            apiserver.try_kubectl("-n finalizers label configmap/frozen a=b --dry-run=server");
-        outcome.stderr.contains("ValidatingAdmissionPolicy 'frozen'")
+        let edit = apiserver.object("ConfigMap", ns, "frozen").try_edit();
+        edit.is_err_and(|error| error.to_string().contains("ValidatingAdmissionPolicy 'frozen'"))
     });
     hub.kubectl("-n finalizers delete pp/frozen --wait=false");
 
     // Its objects are stored in a version that nothing can convert.
-    let mut crd = HaHub::passing(widget_crd(GROUP));
+    let crd = HaHub::passing(widget_crd(GROUP));
     hub.apply("", std::slice::from_ref(&crd));
-    until(|| hub.pipe("create -n finalizers", &[widget(GROUP, "w")]).status.success());
-    let newer = merged(crd["spec"]["versions"][0].clone(), json!({"name": "v2", "storage": false}));
-    crd["spec"]["versions"].as_array_mut().unwrap().push(newer);
-    let nowhere =
-        json!({"url": format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap())});
-    crd["spec"]["conversion"] = json!({"strategy": "Webhook", "webhook": {"clientConfig": nowhere, "conversionReviewVersions": ["v1"]}});
-    hub.apply("", &[crd]);
+    hub.until_created(ns, &widget(GROUP, "w"));
+    let nowhere = format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap());
+    let webhook = json!({"clientConfig": {"url": nowhere}, "conversionReviewVersions": ["v1"]});
+    hub.apply("", &[converting(crd, "v2", &webhook)]);
     ha_hub.until_each_apiserver(|apiserver| {
         apiserver.kubectl("api-versions").contains(&format!("{GROUP}/v2"))
     });
@@ -37,11 +32,8 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
     hub.apply(ns, &[json!({"apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": metadata, "spec": {"resource": resource}})]);
     hub.kubectl("-n finalizers delete resourcebinding/w-widget --wait=false");
 
-    assert_contains(
-        &hub.until_event(ns, "frozen", "DeletionWaiting"),
-        "its claim on ConfigMap finalizers/frozen",
-    );
-    assert_contains(&hub.until_event(ns, "w-widget", "DeletionWaiting"), "whether Widget");
+    hub.until_warning(ns, "frozen", "DeletionWaiting", "its claim on ConfigMap finalizers/frozen");
+    hub.until_warning(ns, "w-widget", "DeletionWaiting", "whether Widget");
     hub.until_gone("PropagationPolicy", ns, "frozen");
     hub.until_gone("ResourceBinding", ns, "w-widget");
     assert!(is_managed(&ha_hub.far.get("ConfigMap", ns, "frozen")));

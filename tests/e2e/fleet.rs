@@ -8,11 +8,9 @@ use crate::harness::{manifests::*, *};
 
 /// Three joined members, each of which the hub's administrator can reach.
 fn reachable_fleet() -> std::sync::Arc<Federation> {
-    shared_federation()
-        .members()
-        .iter()
-        .for_each(|member| shared_federation().hub.until_reachable(&member.name));
-    shared_federation()
+    let fleet = shared_federation();
+    fleet.members().iter().for_each(|member| fleet.hub.until_reachable(&member.name));
+    fleet
 }
 
 /// Some columns of a table, with single spaces.
@@ -28,14 +26,10 @@ fn columns(table: &str, wanted: &[usize]) -> Vec<String> {
 fn get_shows_the_hub_and_the_members_together() {
     let fleet = reachable_fleet();
     let (hub, ns) = (&fleet.hub, fleet.namespace("survey"));
-    let labelled = merged(
-        config_map("shared", json!({"v": "1"})),
-        json!({"metadata": {"labels": {"survey": "yes"}}}),
-    );
-    hub.apply(ns, &with_policy(labelled, on(&["member1", "edge"])));
-    hub.until_fully_applied(ns, "shared-configmap");
+    let shared = labelled(config_map("shared", json!({"v": "1"})), json!({"survey": "yes"}));
+    hub.deliver(ns, shared, on(&["member1", "edge"]));
     fleet.member2.kubectl("-n survey create configmap shared");
-    let get = |arguments: &str| run(hub.cli(&format!("get {arguments}")), "");
+    let get = |arguments: &str| hub.run_cli(&format!("get {arguments}"));
 
     let all = get("cm shared -n survey --operation-scope=all").ok();
     let expected = [
@@ -50,7 +44,7 @@ fn get_shows_the_hub_and_the_members_together() {
     let selected = get("cm,pp -A -l survey=yes -C member2,edge --no-headers --ignore-not-found");
     assert_eq!(columns(&selected.stdout, &[0, 1, 2]), ["survey configmap/shared edge"]);
     selected.refused_in_one_line("no type is named \"pp\"");
-    assert_contains(&get("nodes -C edge -o wide").ok(), "INTERNAL-IP");
+    get("nodes -C edge -o wide").says("INTERNAL-IP");
     assert_eq!(get("cm/shared -n survey -C edge -o name").ok(), "configmap/shared\n");
     assert_eq!(get("cm/shared -n survey -C edge -o jsonpath={.data.v}").ok(), "1");
     let mut templated =
@@ -58,22 +52,15 @@ fn get_shows_the_hub_and_the_members_together() {
     templated.sort();
     assert_eq!(templated, ["edge 1", "member1 1"]);
 
-    let list: Value = serde_saphyr::from_str(
-        &get("cm -n survey -l survey --operation-scope=members -o yaml").ok(),
-    )
-    .unwrap();
+    let list = get("cm -n survey -l survey --operation-scope=members -o yaml").ok();
+    let list: Value = serde_saphyr::from_str(&list).unwrap();
     let origin = |item: &Value| {
-        format!(
-            "{} {}",
-            item["kind"], item["metadata"]["annotations"]["resource.karmada.io/query-from-cluster"]
-        )
+        let cluster = &item["metadata"]["annotations"]["resource.karmada.io/query-from-cluster"];
+        format!("{} {cluster}", item["kind"])
     };
     let origins: Vec<_> = list["items"].as_array().unwrap().iter().map(origin).collect();
     assert_eq!(origins, [r#""ConfigMap" "edge""#, r#""ConfigMap" "member1""#]);
-    assert_eq!(
-        serde_json::from_str::<Value>(&get("cm shared -n survey -o json").ok()).unwrap()["data"]["v"],
-        "1"
-    );
+    assert_eq!(get("cm shared -n survey -o json").json()["data"]["v"], "1");
 
     for (arguments, expected) in [
         ("cm absent -n survey -C edge", "cm \"absent\" not found"),
@@ -97,17 +84,14 @@ fn get_shows_the_hub_and_the_members_together() {
     hub.patch("-n survey configmap/shared", json!({"data": {"w": "2"}}));
     fleet.member2.kubectl("-n survey delete configmap/shared");
     let changes = ["MODIFIED edge 2", "MODIFIED member1 2", "DELETED member2 0"];
-    until_it(
-        || columns(&watch.output(), &[0, 2, 3]),
-        |seen| changes.iter().all(|change| seen.contains(&change.to_string())),
-    );
+    let rows = || columns(&watch.output(), &[0, 2, 3]);
+    until_it(rows, |seen| changes.iter().all(|change| seen.contains(&change.to_string())));
 }
 
 #[test]
 fn kubectl_reaches_a_member_through_a_proxy_to_the_hub() {
     let (fleet, dir) = (reachable_fleet(), folder("own-proxy"));
-    let way =
-        Way::new(PLAIN, "hub.invalid:5443", fleet.hub.route.config.cluster_url.port_u16().unwrap());
+    let way = Way::new(PLAIN, "hub.invalid:5443", fleet.hub.port());
     let mut config: Value =
         serde_saphyr::from_str(&fs::read_to_string(&fleet.hub.kubeconfig).unwrap()).unwrap();
     let cluster = json!({"server": way.proxy.endpoint(), "proxy-url": way.proxy.url(), "tls-server-name": "localhost"});
@@ -118,9 +102,9 @@ fn kubectl_reaches_a_member_through_a_proxy_to_the_hub() {
         command.current_dir(&dir);
         run(command, "")
     };
-    assert_contains(&cli("get nodes -C edge").ok(), "edge-simulated");
-    assert_contains(&cli("describe node -C edge").ok(), "edge-simulated");
-    assert_contains(&cli("describe cluster edge").ok(), "ClusterReady");
+    cli("get nodes -C edge").says("edge-simulated");
+    cli("describe node -C edge").says("edge-simulated");
+    cli("describe cluster edge").says("ClusterReady");
     fs::write(dir.join("edge"), cli("kubeconfig edge").ok()).unwrap();
     assert_contains(&Cluster::new(&dir.join("edge")).kubectl("get nodes"), "edge-simulated");
 
@@ -133,13 +117,11 @@ fn kubectl_reaches_a_member_through_a_proxy_to_the_hub() {
 fn apply_makes_a_policy_for_each_object() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("applied"));
-    let input = format!("{}\n{}", config_map("c1", json!({})), service("web"));
+    let input = format!("{}\n{}", empty_map("c1"), service("web"));
     let apply =
         |arguments: &str| run(hub.cli(&format!("apply -n applied -f - {arguments}")), &input);
-    assert_eq!(
-        apply("--all-clusters --dry-run=server").ok().matches("(server dry run)").count(),
-        4
-    );
+    let rehearsal = apply("--all-clusters --dry-run=server").ok();
+    assert_eq!(rehearsal.matches("(server dry run)").count(), 4);
     apply("-C member1,nowhere").refused_in_one_line("no cluster is named nowhere");
     assert!(hub.list("Service", ns).is_empty() && hub.list("PropagationPolicy", ns).is_empty());
 
@@ -152,14 +134,12 @@ fn apply_makes_a_policy_for_each_object() {
     assert_eq!(hub.list("PropagationPolicy", ns).len(), 2);
 
     apply("--all-clusters --server=https://127.0.0.1:1").refused_in_one_line("--server would not");
-    hub.apply(ns, &with_policy(config_map("held", json!({})), json!({})));
-    hub.until_fully_applied(ns, "held-configmap");
-    let held =
-        run(hub.cli("apply -n applied -f - -C edge"), &config_map("held", json!({})).to_string());
+    hub.deliver(ns, empty_map("held"), json!({}));
+    let held = hub.pipe_cli("apply -n applied -C edge", &[empty_map("held")]);
     assert_contains(&held.stderr, "stays with the policy held");
     // A pipe, as a shell's <(…) gives.
     let piped = hub.cli("apply -n applied --filename=/dev/fd/0 -C edge");
-    run(piped, &config_map("piped", json!({})).to_string()).ok();
+    run(piped, &empty_map("piped").to_string()).ok();
     hub.until_placed(ns, "piped-configmap", "edge");
 }
 
@@ -167,22 +147,20 @@ fn apply_makes_a_policy_for_each_object() {
 fn promote_adopts_a_running_workload_without_restarting_it() {
     let fleet = reachable_fleet();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("promoted"));
-    edge.apply(
-        ns,
-        &[deployment("legacy", 2), service("legacy"), config_map("clash", json!({"v": "member"}))],
-    );
+    let clash = |value| config_map("clash", json!({"v": value}));
+    edge.apply(ns, &[deployment("legacy", 2), service("legacy"), clash("member")]);
     edge.kubectl("-n promoted rollout status deploy/legacy");
     let running = || Vec::from_iter(edge.list("Pod", ns).iter().map(|pod| uid(pod).to_owned()));
-    let (pods, address) =
-        (running(), edge.get("Service", ns, "legacy")["spec"]["clusterIP"].take());
+    let address = || edge.get("Service", ns, "legacy")["spec"]["clusterIP"].take();
+    let before = (running(), address());
     let promote =
-        |arguments: &str| run(hub.cli(&format!("promote {arguments} -n promoted -C edge")), "");
+        |arguments: &str| hub.run_cli(&format!("promote {arguments} -n promoted -C edge"));
 
-    assert_contains(&promote("deploy legacy -o yaml").ok(), "preserveResourcesOnDeletion: true");
-    assert_contains(&promote("deploy legacy --dry-run").ok(), "nothing was written");
+    promote("deploy legacy -o yaml").says("preserveResourcesOnDeletion: true");
+    promote("deploy legacy --dry-run").says("nothing was written");
     promote("deploy absent").refused_in_one_line("edge has no Deployment named \"absent\"");
 
-    hub.apply(ns, &[config_map("clash", json!({"v": "hub"}))]);
+    hub.apply(ns, &[clash("hub")]);
     assert_contains(&promote("cm clash").stderr, "the hub already has");
     assert!(hub.list("Deployment", ns).is_empty() && hub.list("PropagationPolicy", ns).is_empty());
 
@@ -191,40 +169,31 @@ fn promote_adopts_a_running_workload_without_restarting_it() {
     promote("svc/legacy").ok();
     hub.until_fully_applied(ns, "legacy-service");
     hub.kubectl("-n promoted rollout status deploy/legacy");
-    assert!(
-        is_managed(&edge.get("Deployment", ns, "legacy"))
-            && fleet.member1.list("Deployment", ns).is_empty()
-    );
+    assert!(is_managed(&edge.get("Deployment", ns, "legacy")));
+    assert!(fleet.member1.list("Deployment", ns).is_empty());
     promote("deploy legacy").refused_in_one_line("already manages");
-    let apply = |flag| {
-        run(hub.cli(&format!("apply -n promoted -f - {flag}")), &service("legacy").to_string())
-    };
+    let apply = |flag| hub.pipe_cli(&format!("apply -n promoted {flag}"), &[service("legacy")]);
     apply("--all-clusters").refused("overwrites whatever members have");
     apply("-C edge").ok();
     hub.kubectl("-n promoted delete deploy/legacy");
     edge.until("Deployment", ns, "legacy", |kept| !is_managed(kept));
-    assert_eq!(
-        (running(), edge.get("Service", ns, "legacy")["spec"]["clusterIP"].take()),
-        (pods, address)
-    );
+    assert_eq!((running(), address()), before);
 }
 
 #[test]
 fn a_cordon_or_a_taint_keeps_new_work_away() {
     let fleet = exclusive_federation(&["member1", "member2"]);
     let (hub, ns) = (&fleet.hub, fleet.namespace("cordon"));
-    let cli = |arguments: &str| run(hub.cli(arguments), "");
+    let cli = |arguments: &str| hub.run_cli(arguments);
     let taints = |name| hub.get("Cluster", "", name)["spec"]["taints"].take();
     until(|| taints("member1").is_null() && taints("member2").is_null());
     assert_eq!(cli("cordon member1 --dry-run").ok(), "cluster/member1 cordoned (dry run)\n");
     assert!(taints("member1").is_null());
     cli("cordon member1").ok();
     assert_eq!(cli("cordon member1").ok(), "cluster/member1 already cordoned\n");
-    assert_eq!(
-        taints("member1"),
-        json!([{"key": "cluster.karmada.io/unschedulable", "effect": "NoSchedule"}])
-    );
-    hub.apply(ns, &with_policy(config_map("first", json!({})), json!({})));
+    let cordon = json!({"key": "cluster.karmada.io/unschedulable", "effect": "NoSchedule"});
+    assert_eq!(taints("member1"), json!([cordon]));
+    hub.propagate(ns, empty_map("first"), json!({}));
     hub.until_placed(ns, "first-configmap", "member2");
 
     cli("taint cluster member2 gpu=none:NoSchedule").ok();
@@ -232,7 +201,7 @@ fn a_cordon_or_a_taint_keeps_new_work_away() {
     cli("taint cluster member2 gpu=some:NoSchedule --overwrite").ok();
     cli("taint cluster member2 bad!key:NoSchedule").refused_in_one_line("spec.taints[1].key");
     cli("uncordon member1").ok();
-    hub.apply(ns, &with_policy(config_map("second", json!({})), json!({})));
+    hub.propagate(ns, empty_map("second"), json!({}));
     hub.until_placed(ns, "second-configmap", "member1");
     assert_eq!(cli("taint cluster/member2 gpu-").ok(), "cluster/member2 untainted\n");
     assert!(taints("member1").is_null() && taints("member2").is_null());
@@ -247,9 +216,7 @@ fn bash_completes_commands_and_flags() {
         let ask = format!(
             "COMP_WORDS=(flotilla {words}); COMP_CWORD={count}; _flotilla flotilla {last} x; echo $COMPREPLY"
         );
-        assert_eq!(
-            run(tokio::process::Command::new("bash"), &format!("{script}\n{ask}")).ok().trim(),
-            expected
-        );
+        let completed = run(tokio::process::Command::new("bash"), &format!("{script}\n{ask}")).ok();
+        assert_eq!(completed.trim(), expected);
     }
 }

@@ -1,10 +1,12 @@
 //! kubectl and other clients through the gateway.
 
+use flotilla_control::Client;
 use flotilla_link::{Link, Route, full};
 use http::Request;
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
-use serde_json::json;
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
 
 use crate::harness::{manifests::*, *};
@@ -19,8 +21,7 @@ fn who_am_i(route: &Route, headers: &[(&str, &str)]) -> String {
     let review = r#"{"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}"#;
     let reply =
         send(route, "/apis/authentication.k8s.io/v1/selfsubjectreviews", headers, Some(review));
-    let body: serde_json::Value =
-        serde_json::from_slice(&block_on(reply.into_body().collect()).unwrap().to_bytes()).unwrap();
+    let body: Value = serde_json::from_str(&read(reply).1).unwrap();
     body["status"].get("userInfo").unwrap_or(&body["message"]).to_string()
 }
 
@@ -32,28 +33,24 @@ fn a_caller_is_who_its_credential_says_whatever_its_headers_claim() {
     let mut subject = rcgen::CertificateParams::default();
     subject.distinguished_name.push(rcgen::DnType::CommonName, "ada");
     subject.distinguished_name.push(rcgen::DnType::OrganizationName, "engineers");
-    let request =
-        k8s_openapi::ByteString(subject.serialize_request(&key).unwrap().pem().unwrap().into());
+    let request = ByteString(subject.serialize_request(&key).unwrap().pem().unwrap().into());
     let spec = json!({"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
     hub.apply("", &[json!({"apiVersion": "certificates.k8s.io/v1", "kind": "CertificateSigningRequest", "metadata": {"name": "ada"}, "spec": spec})]);
     hub.kubectl("certificate approve ada");
-    let signed = hub.until("CertificateSigningRequest", "", "ada", |csr| {
-        csr["status"]["certificate"].is_string()
-    });
-    let certificate: k8s_openapi::ByteString =
+    let signed =
+        hub.object("CertificateSigningRequest", "", "ada").until_set("/status/certificate");
+    let certificate: ByteString =
         serde_json::from_value(signed["status"]["certificate"].clone()).unwrap();
     let ada = hub.route.with_certificate(&certificate.0, key.serialize_pem().as_bytes());
     let der = flotilla_link::certificates(&certificate.0).unwrap().remove(0);
     let id =
         format!("X509SHA256={}", hex::encode(ring::digest::digest(&ring::digest::SHA256, &der)));
-    assert_eq!(
-        serde_json::from_str::<serde_json::Value>(&who_am_i(&ada, &FORGED)).unwrap(),
-        json!({
-            "username": "ada",
-            "groups": ["engineers", "system:authenticated"],
-            "extra": {"authentication.kubernetes.io/credential-id": [id]},
-        })
-    );
+    let expected = json!({
+        "username": "ada",
+        "groups": ["engineers", "system:authenticated"],
+        "extra": {"authentication.kubernetes.io/credential-id": [id]},
+    });
+    assert_eq!(serde_json::from_str::<Value>(&who_am_i(&ada, &FORGED)).unwrap(), expected);
     assert_contains(&who_am_i(&ada, &[("Connection", "X-Remote-User")]), r#""username":"ada""#);
     assert_contains(&who_am_i(&ada, &[("Impersonate-User", "system:admin")]), "cannot impersonate");
 
@@ -71,10 +68,8 @@ fn a_caller_is_who_its_credential_says_whatever_its_headers_claim() {
 
     hub.kubectl("create serviceaccount visitor");
     let bearer = format!("Bearer {}", hub.kubectl("create token visitor").trim());
-    let visitor = who_am_i(
-        &hub.route.anonymous(),
-        &[FORGED.as_slice(), &[("Authorization", &bearer)]].concat(),
-    );
+    let headers = [FORGED.as_slice(), &[("Authorization", &bearer)]].concat();
+    let visitor = who_am_i(&hub.route.anonymous(), &headers);
     assert_contains(&visitor, "system:serviceaccount:default:visitor");
     assert!(!visitor.contains("system:masters"));
     assert_contains(&who_am_i(&hub.route.anonymous(), &FORGED), "system:anonymous");
@@ -83,10 +78,7 @@ fn a_caller_is_who_its_credential_says_whatever_its_headers_claim() {
     let stranger =
         hub.route.with_certificate(stranger.certificate.as_bytes(), stranger.key.as_bytes());
     assert!(
-        block_on(async {
-            flotilla_control::Client::new(&stranger).unwrap().get_text("/version").await
-        })
-        .is_err()
+        block_on(async { Client::new(&stranger).unwrap().get_text("/version").await }).is_err()
     );
 }
 
@@ -95,9 +87,7 @@ fn kubectl_works_with_a_certificate_and_with_a_token() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("kubectl"));
     hub.kubectl("-n kubectl create serviceaccount robot");
-    hub.kubectl(
-        "-n kubectl create rolebinding robot --clusterrole=edit --serviceaccount=kubectl:robot",
-    );
+    hub.grant_role(ns, "system:serviceaccount:kubectl:robot", "edit");
     let token = hub.kubectl("-n kubectl create token robot");
     let robot = folder("gateway").join("robot");
     std::fs::copy(&hub.kubeconfig, &robot).unwrap();
@@ -107,13 +97,10 @@ fn kubectl_works_with_a_certificate_and_with_a_token() {
     assert_contains(&robot.kubectl("auth whoami"), "system:serviceaccount:kubectl:robot");
 
     for (user, name) in [(&hub.0, "by-certificate"), (&robot, "by-token")] {
-        let mut watch = Daemon::start(
-            user.command("-n kubectl get configmaps --watch -o yaml"),
-            &folder("gateway").join(name),
-        );
-        let created = user.try_kubectl(&format!(
-            "-n kubectl create configmap {name} --from-literal=colour=red -v=8"
-        ));
+        let watch = user.command("-n kubectl get configmaps --watch -o yaml");
+        let mut watch = Daemon::start(watch, &folder("gateway").join(name));
+        let create = format!("-n kubectl create configmap {name} --from-literal=colour=red -v=8");
+        let created = user.try_kubectl(&create);
         assert_contains(&created.stderr, "Content-Type: application/vnd.kubernetes.protobuf");
         created.ok();
         watch.until_it_says(&format!("name: {name}"));
@@ -122,10 +109,8 @@ fn kubectl_works_with_a_certificate_and_with_a_token() {
         run(edit, "").ok();
         watch.until_it_says(&format!("colour: edited-{name}"));
         user.apply(ns, &[service(name)]);
-        until_it(
-            || user.try_kubectl("explain pp.spec.placement").stdout,
-            |text| text.contains("The clusters to consider"),
-        );
+        let explain = || user.try_kubectl("explain pp.spec.placement").stdout;
+        until_it(explain, |text| text.contains("The clusters to consider"));
     }
 }
 
@@ -139,12 +124,8 @@ fn an_upgraded_connection_carries_a_watch() {
         ("Sec-WebSocket-Key", "c2l4dGVlbiBieXRlcyEhIQ=="),
         ("Origin", "https://localhost"),
     ];
-    let reply = send(
-        &hub.route,
-        "/api/v1/namespaces?watch=true&fieldSelector=metadata.name%3Ddefault",
-        &websocket,
-        None,
-    );
+    let path = "/api/v1/namespaces?watch=true&fieldSelector=metadata.name%3Ddefault";
+    let reply = send(&hub.route, path, &websocket, None);
     assert_eq!(reply.status(), 101);
     let mut frame = [0; 64];
     block_on(async {

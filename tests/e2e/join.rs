@@ -3,7 +3,7 @@
 use std::{fs, net::TcpStream, path::PathBuf};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use flotilla_link::{Link, acceptor, relay};
+use flotilla_link::{Link, relay};
 use flotilla_local::{ports, sandbox::proxy::PROXY_PASSWORD};
 use http::{Request, StatusCode};
 use hyper::body::Incoming;
@@ -11,7 +11,7 @@ use k8s_openapi::ByteString;
 use serde_json::{Value, json};
 use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::*;
+use crate::harness::{manifests::merged, *};
 
 const ROLE: &str = "karmada-controller-manager:karmada-edge";
 
@@ -22,36 +22,27 @@ fn write(name: &str, text: &str) -> PathBuf {
 }
 
 fn assert_not_joined(fleet: &Federation, member: &Member, name: &str) {
-    assert!(fleet.hub.get("Cluster", "", name).is_null());
+    assert!(!fleet.hub.has("Cluster", "", name));
     fleet.hub.until_gone("Secret", "karmada-cluster", name);
-    assert!(member.get("ServiceAccount", "karmada-cluster", &format!("karmada-{name}")).is_null());
-    assert!(
-        member
-            .get("ClusterRole", "", &format!("karmada-controller-manager:karmada-{name}"))
-            .is_null()
-    );
+    assert!(!member.has("ServiceAccount", "karmada-cluster", &format!("karmada-{name}")));
+    let role = format!("karmada-controller-manager:karmada-{name}");
+    assert!(!member.has("ClusterRole", "", &role));
 }
 
 #[test]
 fn join_leaves_karmadactls_objects_and_moves_the_proxy_password() {
     let (hub, edge) = (&shared_federation().hub, &shared_federation().edge);
-    assert!(
-        TcpStream::connect(edge.proxy().endpoint().trim_start_matches("https://")).is_err(),
-        "the proxy can be bypassed"
-    );
+    let advertised = edge.proxy().endpoint().replace("https://", "");
+    assert!(TcpStream::connect(advertised).is_err(), "the proxy can be bypassed");
     let cluster = hub.get("Cluster", "", "edge");
     assert_eq!(cluster["spec"]["id"], uid(&edge.get("Namespace", "", "kube-system")));
     assert_eq!(cluster["spec"]["apiEndpoint"], edge.proxy().endpoint());
-    assert_eq!(
-        cluster["spec"]["proxyURL"],
-        format!("http://{}", edge.proxy().url().split('@').nth(1).unwrap())
-    );
+    let without_password = format!("http://{}", edge.proxy().url().split('@').nth(1).unwrap());
+    assert_eq!(cluster["spec"]["proxyURL"], without_password);
     for (field, name) in [("secretRef", "edge"), ("impersonatorSecretRef", "edge-impersonator")] {
         assert_eq!(cluster["spec"][field], json!({"namespace": "karmada-cluster", "name": name}));
-        assert_eq!(
-            hub.get("Secret", "karmada-cluster", name)["metadata"]["ownerReferences"][0]["uid"],
-            uid(&cluster)
-        );
+        let secret = hub.get("Secret", "karmada-cluster", name);
+        assert_eq!(secret["metadata"]["ownerReferences"][0]["uid"], uid(&cluster));
     }
     let stored = hub.get("Secret", "karmada-cluster", "edge")["data"].take();
     assert_eq!(stored["proxyPassword"], json!(k8s_openapi::ByteString(PROXY_PASSWORD.into())));
@@ -71,11 +62,8 @@ fn join_leaves_karmadactls_objects_and_moves_the_proxy_password() {
         ("ClusterRoleBinding", ROLE),
     ];
     for (kind, name) in objects {
-        assert_eq!(
-            edge.get(kind, "karmada-cluster", name)["metadata"]["labels"]["karmada.io/system"],
-            "true",
-            "{kind} {name}"
-        );
+        let labels = &edge.get(kind, "karmada-cluster", name)["metadata"]["labels"];
+        assert_eq!(labels["karmada.io/system"], "true", "{kind} {name}");
     }
 }
 
@@ -87,77 +75,58 @@ fn bad_input_gives_one_line_and_makes_nothing() {
     let wrong_password = edge.proxy().url().replace("same", "sam");
     let unproxied =
         write("unproxied", &edge.sandbox.plane.kubeconfig("edge", &edge.proxy().endpoint(), None));
+    let malformed = write("malformed", "users: [{token: hunter2\n");
+    let manifest = write("manifest", "kind: Service\n---\nkind: Secret\n");
+    let secret = write("secret", "apiVersion: v1\nkind: Secret\n");
+    let dead_proxy = format!("edge --proxy-url=http://u:hunter2@{closed}");
+    let refusing_proxy = format!("edge --proxy-url={wrong_password}");
     let cases = [
-        ("edge".into(), &*folder("join").join("absent"), "cannot read the kubeconfig"),
+        ("edge", &*folder("join").join("absent"), "cannot read the kubeconfig"),
+        ("edge", &malformed, "it is malformed at line"),
+        ("edge", &manifest, "it is not a kubeconfig"),
+        ("edge", &secret, "it is not a kubeconfig"),
+        ("edge --karmada-context=other", good, "the hub (--kubeconfig)"),
+        ("edge --cluster-context=other", good, "the member (--cluster-kubeconfig)"),
         (
-            "edge".into(),
-            &write("malformed", "users: [{token: hunter2\n"),
-            "it is malformed at line",
-        ),
-        (
-            "edge".into(),
-            &write("manifest", "kind: Service\n---\nkind: Secret\n"),
-            "it is not a kubeconfig",
-        ),
-        (
-            "edge".into(),
-            &write("secret", "apiVersion: v1\nkind: Secret\n"),
-            "it is not a kubeconfig",
-        ),
-        ("edge --karmada-context=other".into(), good, "the hub (--kubeconfig)"),
-        ("edge --cluster-context=other".into(), good, "the member (--cluster-kubeconfig)"),
-        (
-            "edge --cluster-context=other".into(),
+            "edge --cluster-context=other",
             good,
             r#"it has no context "other" (its contexts are: edge)"#,
         ),
-        ("edge".into(), &unproxied, "cannot reach the member: cannot connect to 127.0.0.1"),
-        (
-            format!("edge --proxy-url=http://u:hunter2@{closed}"),
-            good,
-            "cannot connect to the proxy",
-        ),
-        (
-            format!("edge --proxy-url={wrong_password}"),
-            good,
-            "answered 407 Proxy Authentication Required",
-        ),
-        ("edge --proxy-url=ftp://u:hunter2@host".into(), good, "must start with http://"),
-        ("edge".into(), &hub.kubeconfig, "leads to the hub itself"),
-        ("member1".into(), good, "the name member1 is taken"),
-        ("edge".into(), fleet.member1.joining_kubeconfig(), "has already joined as member1"),
-        ("member1-impersonator".into(), good, "is in use for something else"),
-        ("edge --cluster-namespace=Not/Valid".into(), good, "ecretRef.namespace"),
-        ("Not_Valid".into(), good, "cannot be a cluster's name"),
-        ("a".repeat(49), good, "cannot be a cluster's name"),
-        ("edge-".into(), good, "cannot be a cluster's name"),
-        ("impersonator".into(), good, "the name impersonator is reserved"),
-        ("edge --cluster-region=north/east".into(), good, "spec.region"),
+        ("edge", &unproxied, "cannot reach the member: cannot connect to 127.0.0.1"),
+        (&dead_proxy, good, "cannot connect to the proxy"),
+        (&refusing_proxy, good, "answered 407 Proxy Authentication Required"),
+        ("edge --proxy-url=ftp://u:hunter2@host", good, "must start with http://"),
+        ("edge", &hub.kubeconfig, "leads to the hub itself"),
+        ("member1", good, "the name member1 is taken"),
+        ("edge", fleet.member1.joining_kubeconfig(), "has already joined as member1"),
+        ("member1-impersonator", good, "is in use for something else"),
+        ("edge --cluster-namespace=Not/Valid", good, "ecretRef.namespace"),
+        ("Not_Valid", good, "cannot be a cluster's name"),
+        (&"a".repeat(49), good, "cannot be a cluster's name"),
+        ("edge-", good, "cannot be a cluster's name"),
+        ("impersonator", good, "the name impersonator is reserved"),
+        ("edge --cluster-region=north/east", good, "spec.region"),
     ];
     for (arguments, kubeconfig, expected) in cases {
-        let line = hub
-            .flotilla(&format!("join {arguments}"), Some(kubeconfig))
-            .refused_in_one_line(expected);
+        let outcome = hub.flotilla(&format!("join {arguments}"), Some(kubeconfig));
+        let line = outcome.refused_in_one_line(expected);
         assert!(!line.contains("hunter2") && !line.contains("open%20s"), "{line}");
     }
     assert_contains(&hub.join(edge, "--dry-run"), "nothing was written");
     assert_not_joined(&fleet, edge, "edge");
-    assert!(fleet.member1.get("ServiceAccount", "karmada-cluster", "karmada-edge").is_null());
+    assert!(!fleet.member1.has("ServiceAccount", "karmada-cluster", "karmada-edge"));
 }
 
 #[test]
 fn a_join_that_fails_halfway_takes_back_what_it_made() {
     let fleet = exclusive_federation(&["member1"]);
     let hub = &fleet.hub;
-    hub.kubectl(
-        "create clusterrole half --verb=get,list,create,delete --resource=clusters,secrets,namespaces",
-    );
+    let rights = "--verb=get,list,create,delete --resource=clusters,secrets,namespaces";
+    hub.kubectl(&format!("create clusterrole half {rights}"));
     hub.kubectl("create clusterrolebinding half --clusterrole=half --group=halves");
-    let outcome = hub.flotilla(
-        "join edge --karmada-as=half --karmada-as-group=halves",
-        Some(fleet.edge.joining_kubeconfig()),
-    );
-    outcome.refused_in_one_line("cannot write the Secret edge-impersonator in the hub");
+    let arguments = "join edge --karmada-as=half --karmada-as-group=halves";
+    hub.flotilla(arguments, Some(fleet.edge.joining_kubeconfig()))
+        .refused_in_one_line("cannot write the Secret edge-impersonator in the hub");
     assert_not_joined(&fleet, &fleet.edge, "edge");
 }
 
@@ -171,18 +140,13 @@ fn join_can_be_run_again_from_any_state() {
     hub.kubectl("-n karmada-cluster delete secret/edge");
     edge.kubectl(&format!("delete clusterrolebinding/{ROLE}"));
     edge.kubectl("-n karmada-cluster delete serviceaccount/karmada-edge");
-    assert_eq!(
-        hub.until_condition("Cluster", "", "edge", "Ready", "False")["reason"],
-        "StatusCollectionFailed"
-    );
+    let ready = hub.cluster("edge").until_condition("Ready", "False");
+    assert_eq!(ready["reason"], "StatusCollectionFailed");
 
     let unproxied =
         write("flagged", &edge.sandbox.plane.kubeconfig("edge", &edge.proxy().endpoint(), None));
-    assert_contains(
-        &hub.flotilla(&format!("join edge --proxy-url={}", edge.proxy().url()), Some(&unproxied))
-            .ok(),
-        "is Ready",
-    );
+    let arguments = format!("join edge --proxy-url={}", edge.proxy().url());
+    hub.flotilla(&arguments, Some(&unproxied)).says("is Ready");
     assert_eq!(uid(&hub.get("Cluster", "", "edge")), uid(&before));
     assert!(token("edge-impersonator") == kept);
     fleet.namespace("rejoined");
@@ -191,9 +155,7 @@ fn join_can_be_run_again_from_any_state() {
     let legacy = json!({"type": "kubernetes.io/service-account-token", "metadata": {
         "namespace": "karmada-cluster", "name": "karmada-edge", "annotations": {"kubernetes.io/service-account.name": "karmada-edge"}}});
     block_on(edge.api("Secret").unwrap().apply(&legacy)).unwrap();
-    let legacy = edge.until("Secret", "karmada-cluster", "karmada-edge", |secret| {
-        secret["data"]["token"].is_string()
-    });
+    let legacy = edge.object("Secret", "karmada-cluster", "karmada-edge").until_set("/data/token");
     let data = json!({"token": legacy["data"]["token"], "tokenRenewTime": null, "joinTime": null});
     hub.patch("-n karmada-cluster secret/edge", json!({"data": data}));
     fleet.namespace("legacy-token");
@@ -226,33 +188,24 @@ fn a_join_that_is_killed_can_be_run_again_and_keeps_the_server_name() {
     for (cluster, kind, name) in
         [(&**edge, "ServiceAccount", "karmada-edge"), (&***hub, "Cluster", "edge")]
     {
-        let mut command = flotilla("join edge");
-        command
-            .arg("--kubeconfig")
-            .arg(&hub.kubeconfig)
-            .arg("--cluster-kubeconfig")
-            .arg(&kubeconfig);
+        let mut command = flotilla_with("join edge --kubeconfig", &hub.kubeconfig);
+        command.arg("--cluster-kubeconfig").arg(&kubeconfig);
         let _killed_when_dropped = Daemon::start(command, &folder("join").join("killed.log"));
         cluster.until_present(kind, "karmada-cluster", name);
     }
-    assert_contains(&hub.flotilla("join edge --wait=2m", Some(&kubeconfig)).ok(), "is Ready");
-    assert_eq!(
-        hub.get("Secret", "karmada-cluster", "edge")["data"]["tlsServerName"],
-        "bG9jYWxob3N0"
-    );
+    hub.flotilla("join edge --wait=2m", Some(&kubeconfig)).says("is Ready");
+    assert_eq!(hub.secret("karmada-cluster", "edge", "tlsServerName"), "localhost");
 }
 
 #[test]
 fn credentials_in_the_spec_work_as_karmadactl_leaves_them() {
     let fleet = exclusive_federation(&["edge"]);
     let hub = &fleet.hub;
-    hub.patch(
-        "-n karmada-cluster secret/edge",
-        json!({"data": {"proxyUsername": null, "proxyPassword": null}}),
-    );
-    hub.until_condition("Cluster", "", "edge", "Ready", "False");
+    let no_login = json!({"data": {"proxyUsername": null, "proxyPassword": null}});
+    hub.patch("-n karmada-cluster secret/edge", no_login);
+    hub.cluster("edge").until_condition("Ready", "False");
     hub.patch("cluster/edge", json!({"spec": {"proxyURL": fleet.edge.proxy().url()}}));
-    hub.until_condition("Cluster", "", "edge", "Ready", "True");
+    hub.cluster("edge").until_condition("Ready", "True");
     fleet.namespace("inline-credentials");
 }
 
@@ -263,7 +216,6 @@ fn front_end(
     name: &str,
     refusal: impl Fn(&Request<Incoming>) -> Option<StatusCode> + Clone + Send + 'static,
 ) -> (String, AbortOnDropHandle<()>) {
-    let serving = member.sandbox.plane.ca.server("front", &[name.into()]).unwrap();
     let behind = Link::http1(&member.route.anonymous()).unwrap();
     let answer = move |request: Request<Incoming>| {
         let (behind, refusal) = (behind.clone(), refusal(&request));
@@ -274,7 +226,7 @@ fn front_end(
             }
         }
     };
-    let (port, server) = serve(Some(acceptor::new(&serving.into(), None, &[]).unwrap()), answer);
+    let (port, server) = serve(Some(tls(&member.sandbox.plane.ca, &[name.into()])), answer);
     (format!("https://127.0.0.1:{port}"), server)
 }
 
@@ -282,9 +234,7 @@ fn front_end(
 fn join_finds_a_way_that_the_hub_can_verify_and_use_or_says_why_not() {
     let fleet = exclusive_federation(&[]);
     let (hub, member) = (&fleet.hub, &fleet.member2);
-    member.kubectl("create serviceaccount installer");
-    member.kubectl("create clusterrolebinding installer --clusterrole=cluster-admin --serviceaccount=default:installer");
-    let token = member.kubectl("create token installer").trim().to_owned();
+    let token = member.installer_token();
     // One context for each cluster, and the first is the current one.
     let join = |flags: &str, clusters: &[Value]| {
         let named = || {
@@ -317,13 +267,12 @@ fn join_finds_a_way_that_the_hub_can_verify_and_use_or_says_why_not() {
     ];
     join("", &ways[..2]).refused_in_one_line("or use Pull mode");
     assert_not_joined(&fleet, member, "member2");
-    assert_contains(&join("--wait=2m", &ways).ok(), "is Ready");
+    join("--wait=2m", &ways).says("is Ready");
     assert_eq!(spec()["apiEndpoint"], direct);
 
     let skipping = |server: &str| {
-        [
-            json!({"server": server, "insecure-skip-tls-verify": true, "tls-server-name": "wrong.test"}),
-        ]
+        let unchecked = json!({"insecure-skip-tls-verify": true, "tls-server-name": "wrong.test"});
+        [merged(unchecked, json!({"server": server}))]
     };
     join("", &skipping(&direct)).refused("--insecure-skip-tls-verification");
     join("--wait=2m --insecure-skip-tls-verification", &skipping(&direct)).ok();
@@ -337,10 +286,8 @@ fn join_finds_a_way_that_the_hub_can_verify_and_use_or_says_why_not() {
         (request.uri().path() == "/readyz").then_some(StatusCode::INTERNAL_SERVER_ERROR)
     });
     let unready = [trusting(member, &url)];
-    until_it(
-        || join("--wait=1s", &unready).stderr,
-        |line| line.contains("member2 has joined but is not Ready: readiness failed"),
-    );
+    let complaint = "member2 has joined but is not Ready: readiness failed";
+    until_it(|| join("--wait=1s", &unready).stderr, |line| line.contains(complaint));
     hub.join(member, "");
     hub.unjoin(member, "");
 }

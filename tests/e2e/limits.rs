@@ -28,9 +28,8 @@ fn a_huge_request_or_header_is_refused_and_a_large_one_passes() {
         let request = (0..headers).fold(request, |request, number| {
             request.header(format!("x-{number}"), "v".repeat(each))
         });
-        block_on(link.send(request.body(full(vec![b' '; body])).unwrap()))
-            .ok()
-            .map(|response| response.status().as_u16())
+        let request = request.body(full(vec![b' '; body])).unwrap();
+        block_on(link.send(request)).ok().map(|response| response.status().as_u16())
     };
     for link in &links {
         assert_eq!([status(link, 1, 100_000, 0), status(link, 500, 10, 0)], [Some(200); 2]);
@@ -44,30 +43,24 @@ fn a_huge_request_or_header_is_refused_and_a_large_one_passes() {
 fn an_object_that_cannot_be_decoded_is_reported_and_blocks_and_frees_nothing() {
     let ha_hub = ha_hub();
     let (hub, ns) = (&ha_hub.hub, ha_hub.namespace("garbled"));
-    let fallback = policy_for_all(&config_map("", json!({})), on(&["far"]));
-    hub.apply(ns, &with_policy(config_map("map", json!({})), on(&["near"])));
-    hub.until_fully_applied(ns, "map-configmap");
+    let fallback = policy_for_all(&empty_map(""), on(&["far"]));
+    hub.deliver(ns, empty_map("map"), on(&["near"]));
     // As a later release may have stored it, under a schema that allowed more.
-    let (crd, allowed) = (
-        "crd/propagationpolicies.policy.karmada.io",
-        "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/conflictResolution/enum/-",
-    );
+    let crd = "crd/propagationpolicies.policy.karmada.io";
+    let allowed = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/conflictResolution/enum/-";
     hub.patch(crd, json!([{"op": "add", "path": allowed, "value": "Merge"}]));
-    until(|| {
-        hub.try_patch("-n garbled pp/map", json!({"spec": {"conflictResolution": "Merge"}}))
-            .status
-            .success()
-    });
-    assert_contains(&hub.until_event(ns, "map", "DecodeFailed"), "unknown variant `Merge`");
+    let unknown = json!({"spec": {"conflictResolution": "Merge"}});
+    until_success(|| hub.try_patch("-n garbled pp/map", unknown.clone()));
+    hub.until_warning(ns, "map", "DecodeFailed", "unknown variant `Merge`");
 
     // A new leader has never seen it whole, and must not hand its template to another policy.
     let (leader, standby) = ha_hub.leader();
     leader.service.hold().daemon.stop(Signal::TERM);
-    standby.gateway.apply(ns, &[fallback, config_map("other", json!({}))]);
+    standby.gateway.apply(ns, &[fallback, empty_map("other")]);
     ha_hub.far.until_present("ConfigMap", ns, "other");
     until(|| metric(standby.monitor, "undecodable_objects") == Some(1.0));
     hub.until_placed(ns, "map-configmap", "near");
-    assert!(ha_hub.far.get("ConfigMap", ns, "map").is_null());
+    assert!(!ha_hub.far.has("ConfigMap", ns, "map"));
     hub.patch("-n garbled pp/map", json!({"spec": {"conflictResolution": "Abort"}}));
     until(|| metric(standby.monitor, "undecodable_objects") == Some(0.0));
 }
@@ -108,10 +101,7 @@ fn a_full_disk_or_too_many_connections_get_a_clear_refusal_and_nothing_acknowled
     let (mut acknowledged, mut numbers) = (Vec::new(), 0..);
     let mut write = || {
         let name = format!("map-{}", numbers.next().unwrap());
-        let map = merged(
-            config_map(&name, json!({"v": "x".repeat(500_000)})),
-            json!({"metadata": {"namespace": "default"}}),
-        );
+        let map = in_namespace(config_map(&name, json!({"v": "x".repeat(500_000)})), "default");
         block_on(api.create(&map)).map(|_| acknowledged.push(name))
     };
     until_it(&mut write, Result::is_ok).unwrap();

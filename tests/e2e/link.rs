@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use flotilla_link::{Link, acceptor, full, relay};
+use flotilla_link::{Link, full, relay};
 use flotilla_local::sandbox::proxy::{ProxyAuth, Settings};
 use http::{HeaderMap, Request, StatusCode};
 use hyper::body::Incoming;
@@ -66,16 +66,12 @@ fn without_a_proxy_of_its_own_a_member_follows_the_environment() {
 /// Terminates TLS with an authority of its own, speaks only HTTP/1.1, and serves the member under
 /// `/k8s/site`. Returns its port, and keeps the headers of each request that is marked `X-Spy`.
 fn front_end(member: &Member, spied: Arc<Mutex<Vec<HeaderMap>>>) -> (u16, AbortOnDropHandle<()>) {
-    let tls =
-        acceptor::new(&connectivity_hub().outsider.server("front", &[]).unwrap().into(), None, &[])
-            .unwrap();
     let behind = Link::http1(&member.route.anonymous()).unwrap();
     let answer = move |request: Request<Incoming>| {
         let (behind, (mut request, back)) = (behind.clone(), relay::onward(request));
-        spied
-            .lock()
-            .unwrap()
-            .extend(request.headers().contains_key("x-spy").then(|| request.headers().clone()));
+        if request.headers().contains_key("x-spy") {
+            spied.lock().unwrap().push(request.headers().clone());
+        }
         async move {
             let target = request.uri().to_string();
             let Some(inner) = target.strip_prefix("/k8s/site") else {
@@ -85,7 +81,7 @@ fn front_end(member: &Member, spied: Arc<Mutex<Vec<HeaderMap>>>) -> (u16, AbortO
             back.pass(behind.send_as_is(request).await.unwrap())
         }
     };
-    serve(Some(tls), answer)
+    serve(Some(tls(&connectivity_hub().outsider, &[])), answer)
 }
 
 #[test]
@@ -93,13 +89,11 @@ fn a_front_end_with_a_path_prefix_carries_everything_and_sees_no_credential_of_t
     let (site, hub, spied) = (site(), &connectivity_hub().hub, Arc::default());
     let (port, _front_end) = front_end(&site.member, Arc::clone(&spied));
     let way = Way::new(PLAIN, "front.invalid:443", port);
-    site.member.kubectl("create serviceaccount installer");
-    site.member.kubectl("create clusterrolebinding installer --clusterrole=cluster-admin --serviceaccount=default:installer");
     let cluster = json!({
         "server": "https://front.invalid/k8s/site/",
         "certificate-authority-data": ByteString(connectivity_hub().outsider.certificate.clone().into()),
     });
-    let user = json!({"token": site.member.kubectl("create token installer").trim()});
+    let user = json!({"token": site.member.installer_token()});
     let flags = [way.flags.as_slice(), &["--link-timeout=6s".into()]].concat();
     site.run_with("join", &site.kubeconfig(cluster, Some(user)), &flags).ok();
     paths::ALL.iter().for_each(|path| path(&site.member));
@@ -107,26 +101,19 @@ fn a_front_end_with_a_path_prefix_carries_everything_and_sees_no_credential_of_t
     let bearer = format!("Bearer {}", hub.user_token("spy", "site", "get"));
     let headers =
         [("X-Spy", "1"), ("Authorization", &bearer), ("Cookie", "a=b"), ("X-Remote-User", "root")];
-    let proxy = "/apis/cluster.karmada.io/v1alpha1/clusters/site/proxy";
-    assert_eq!(
-        send(&hub.route.anonymous(), &format!("{proxy}/../other"), &headers, None).status(),
-        400
-    );
-    until(|| {
-        send(&hub.route.anonymous(), &format!("{proxy}/version"), &headers, None).status() == 200
-    });
+    let status = |path| {
+        let path = flotilla_api::names::cluster_path("site", path);
+        send(&hub.route.anonymous(), &path, &headers, None).status()
+    };
+    assert_eq!(status("proxy/../other"), 400);
+    until(|| status("proxy/version") == 200);
     let seen = spied.lock().unwrap().pop().unwrap();
-    assert_eq!(
-        seen["authorization"],
-        format!("Bearer {}", hub.secret("karmada-cluster", "site-impersonator", "token"))
-    );
+    let impersonator = hub.secret("karmada-cluster", "site-impersonator", "token");
+    assert_eq!(seen["authorization"], format!("Bearer {impersonator}"));
     assert_eq!(seen["impersonate-user"], "system:serviceaccount:default:spy");
-    assert!(
-        ["cookie", "x-remote-user", "proxy-authorization"]
-            .iter()
-            .all(|name| !seen.contains_key(*name)),
-        "{seen:?}"
-    );
+    for name in ["cookie", "x-remote-user", "proxy-authorization"] {
+        assert!(!seen.contains_key(name), "{seen:?}");
+    }
 
     // HTTP/1.1 has no pings, so it is the probe that must notice.
     let parcel = paths::place(&site.member);
@@ -142,22 +129,15 @@ fn one_tunnel_serves_every_kind_and_every_user_until_it_is_full() {
     until(|| proxy.live_tunnels() == 1);
     let before = proxy.tunnels();
 
-    let plain = |kind| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "kinds"}});
+    let plain = ["Secret", "ServiceAccount", "LimitRange", "ResourceQuota"]
+        .map(|kind| object("v1", kind, "kinds", json!({})));
     let workloads =
         ["Deployment", "StatefulSet", "ReplicaSet"].map(|kind| workload(kind, "kinds", Some(0)));
-    let objects = [
-        &["Secret", "ServiceAccount", "LimitRange", "ResourceQuota"].map(plain)[..],
-        &workloads,
-        &[service("kinds")],
-    ]
-    .concat();
-    hub.apply(
-        "default",
-        &[&objects[..], &[policy("kinds", &Vec::from_iter(&objects), on(&["site"]))]].concat(),
-    );
-    objects.iter().for_each(|object| {
-        drop(site.member.until_present(text(&object["kind"]), "default", "kinds"))
-    });
+    let objects = [&plain[..], &workloads, &[service("kinds")]].concat();
+    hub.apply("default", &with_shared_policy("kinds", &objects, on(&["site"])));
+    for object in &objects {
+        site.member.until_present(text(&object["kind"]), "default", "kinds");
+    }
     // The first Namespace starts a watch too. Left to another test, that could begin on one of the
     // extra tunnels below, and hold it open.
     hub.create_namespace("kinds");
@@ -190,7 +170,7 @@ fn a_silently_dead_connection_is_replaced_and_a_dead_road_is_reported() {
     let message = hub.until_unready("site", "member TLS failed");
     assert_contains(&message, "no answer within 3s");
     proxy.set_open(true);
-    hub.until_condition("Cluster", "", "site", "Ready", "True");
+    hub.cluster("site").until_condition("Ready", "True");
 }
 
 #[test]
@@ -231,22 +211,17 @@ fn a_header_may_stand_in_the_cluster_or_in_its_secret() {
     let value = hub.secret("karmada-cluster", "site", "proxyHeader.x-site-key");
     hub.patch(secret, json!({"data": {"proxyHeader.x-site-key": null}}));
     hub.until_unready("site", "answered 403 Forbidden");
-    hub.patch(
-        "cluster/site",
-        json!({"spec": {"proxyHeader": {"X-Site-Key": format!("other,{value}")}}}),
-    );
-    hub.until_condition("Cluster", "", "site", "Ready", "True");
+    let headers = json!({"X-Site-Key": format!("other,{value}")});
+    hub.patch("cluster/site", json!({"spec": {"proxyHeader": headers}}));
+    hub.cluster("site").until_condition("Ready", "True");
     paths::exec(&site.member);
     hub.patch(secret, json!({"stringData": {"proxyHeader.X-Site-Key": "outranks"}}));
     hub.until_unready("site", "answered 403 Forbidden");
 
     // Neither was meant for the next proxy.
     join_behind(&mut site, &[]);
-    let stored = format!(
-        "{}{}",
-        hub.get("Secret", "karmada-cluster", "site")["data"],
-        hub.get("Cluster", "", "site")["spec"]
-    );
+    let data = hub.get("Secret", "karmada-cluster", "site")["data"].take();
+    let stored = format!("{data}{}", hub.get("Cluster", "", "site")["spec"]);
     assert!(!stored.contains("proxyHeader"), "{stored}");
 }
 
@@ -254,23 +229,18 @@ fn a_header_may_stand_in_the_cluster_or_in_its_secret() {
 fn a_hung_member_delays_no_other() {
     let fleet = exclusive_federation(&["member1", "edge"]);
     let (hub, ns) = (&fleet.hub, fleet.namespace("hung"));
-    hub.apply(ns, &with_policy(config_map("first", json!({"v": "1"})), json!({})));
-    hub.until_fully_applied(ns, "first-configmap");
+    hub.deliver(ns, config_map("first", json!({"v": "1"})), json!({}));
     fleet.edge.proxy().freeze_all();
-    let maps = (0..40)
-        .flat_map(|number| with_policy(config_map(&format!("map-{number}"), json!({})), json!({})));
+    let maps =
+        (0..40).flat_map(|number| with_policy(empty_map(&format!("map-{number}")), json!({})));
     hub.apply(ns, &Vec::from_iter(maps));
-    until(|| {
-        fleet.member1.list("ConfigMap", ns).iter().filter(|map| is_managed(map)).count() == 41
-    });
+    until(|| fleet.member1.list("ConfigMap", ns).into_iter().filter(is_managed).count() == 41);
 
     // The hung member's request lasts far longer than this test's patience.
-    let get = hub.cli("get configmap first -n hung --operation-scope=members --request-timeout=1h");
-    Daemon::start(get, &folder("hung").join("get")).until_it_says("first   member1");
-    let impatient = run(
-        hub.cli("get configmap first -n hung --operation-scope=members --request-timeout=5s"),
-        "",
-    );
+    let get = "get configmap first -n hung --operation-scope=members --request-timeout";
+    let patient = hub.cli(&format!("{get}=1h"));
+    Daemon::start(patient, &folder("hung").join("get")).until_it_says("first   member1");
+    let impatient = hub.run_cli(&format!("{get}=5s"));
     assert_contains(&impatient.stdout, "first   member1");
     impatient.refused_in_one_line("error: edge: ");
     fleet.edge.proxy().set_open(true);

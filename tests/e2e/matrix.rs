@@ -12,9 +12,9 @@ fn push(row: Row) {
 
     let Way { proxy, flags } = site.way();
     let before = proxy.tunnels();
-    assert_contains(&site.run("join", &proxy.endpoint(), flags).ok(), "is Ready");
+    site.run("join", &proxy.endpoint(), flags).says("is Ready");
     let rehearsal = [flags.as_slice(), &["--dry-run".into()]].concat();
-    assert_contains(&site.run("unjoin", &proxy.endpoint(), &rehearsal).ok(), "site can leave");
+    site.run("unjoin", &proxy.endpoint(), &rehearsal).says("site can leave");
     assert!(proxy.tunnels() >= before + 2);
     let cluster = connectivity_hub().hub.get("Cluster", "", "site").to_string();
     assert!(!cluster.contains("same") && !cluster.contains("northwest"), "{cluster}");

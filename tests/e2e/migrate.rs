@@ -14,7 +14,7 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     let karmada = Karmada::with_shop_on(&fleet, members);
     let migrate = |flags: &str| {
         let from = karmada.kubeconfig.display();
-        run(hub.cli(&format!("migrate --from-kubeconfig={from} {flags}")), "")
+        hub.run_cli(&format!("migrate --from-kubeconfig={from} {flags}"))
     };
     let copies = || {
         let kinds = ["Deployment", "Job", "ConfigMap"];
@@ -28,15 +28,14 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     let controller = karmada.watch_works();
     migrate("--accept-differences").refused("Karmada is still at work");
     let listed = migrate("--dry-run").ok();
-    for expected in [
+    let lines = [
         "Deployment moving/web in edge=4 member1=1",
         "Secret karmada-cluster/edge\n",
         "FederatedHPA moving/web: Flotilla does not have this kind",
         "No cluster would change.",
         "Karmada is still at work",
-    ] {
-        assert_contains(&listed, expected);
-    }
+    ];
+    assert_contains_all(&listed, &lines);
     drop(controller);
 
     // Both this and the next refusal come before any write.
@@ -45,59 +44,44 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     assert_contains(&clash.stdout, "under these names:\n  ConfigMap default/shared\n\n");
     clash.refused("nothing was written");
     hub.kubectl("delete configmap/shared");
-    let extra = json!({"overrideRules": [{"overriders": {"labelsOverrider": [{"operator": "add", "value": {"by": "hub"}}]}}]});
-    hub.apply(
-        "",
-        &[merged(override_policy("extra", extra), json!({"kind": "ClusterOverridePolicy"}))],
-    );
-    let always = json!([{"conditionType": "Ready", "operator": "In", "statusValues": ["True"]}]);
-    let spec = json!({"targetClusters": {"clusterNames": ["member1"]}, "taints": [{"key": "own", "effect": "NoExecute"}], "addOnConditions": always});
-    hub.apply("", &[json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterTaintPolicy", "metadata": {"name": "extra"}, "spec": spec})]);
+    let label = cluster_wide(overriding("extra", adding_label("by", "hub")));
+    hub.apply("", &[label, evicting("extra", "member1")]);
     let differing = migrate("");
-    assert_contains(
-        &differing.stdout,
-        "Deployment moving/web: edge=4 member1=1 -> edge=5\n  update in edge",
-    );
-    assert_contains(&differing.stdout, "+    by: hub");
+    let moved = "Deployment moving/web: edge=4 member1=1 -> edge=5\n  update in edge";
+    assert_contains_all(&differing.stdout, &[moved, "+    by: hub"]);
     differing.refused("--accept-differences");
     hub.kubectl("delete cop/extra clustertaintpolicy/extra");
-    assert!(hub.list("Cluster", "").is_empty() && hub.get("Namespace", "", NAMESPACE).is_null());
+    assert!(hub.list("Cluster", "").is_empty() && !hub.has("Namespace", "", NAMESPACE));
 
     // One run stops before the placements, and the hub leaves the copies alone.
     let writes = karmada.all_writes();
     fleet.edge.proxy().set_open(false);
     migrate("--accept-differences --wait=3s").refused("not Ready in the hub: edge");
-    hub.until("PropagationPolicy", NAMESPACE, "all", |policy| policy["status"]["matched"] == 2);
+    hub.object("PropagationPolicy", NAMESPACE, "all").until_field("/status/matched", 2);
     assert!(hub.list("ResourceBinding", NAMESPACE).is_empty());
     fleet.edge.proxy().set_open(true);
     for name in ["edge", "member1"] {
-        hub.until_condition("Cluster", "", name, "Ready", "True");
+        hub.cluster(name).until_condition("Ready", "True");
     }
-    until(|| {
-        ["PropagationPolicy", "OverridePolicy"]
-            .iter()
-            .flat_map(|kind| hub.list(kind, NAMESPACE))
-            .all(|policy| policy["status"].is_object())
-    });
+    for kind in ["PropagationPolicy", "OverridePolicy"] {
+        until(|| hub.list(kind, NAMESPACE).iter().all(|policy| policy["status"].is_object()));
+    }
 
     // The next stops when it has released some. The Pull cluster's agent is still to come.
     let (obstacle, without_ship) =
         (refusal("web", "UPDATE", "deployments"), "--accept-differences --allow-unready --wait=1s");
     hub.apply("", &obstacle);
-    until(|| !hub.try_kubectl("-n moving label deploy/web a=b --dry-run=server").status.success());
+    let web = hub.object("Deployment", NAMESPACE, "web");
+    until(|| web.try_edit().is_err());
     migrate(without_ship).refused("cannot release Deployment moving/web");
     hub.pipe("delete", &obstacle).ok();
-    until(|| hub.try_kubectl("-n moving label deploy/web a=b --dry-run=server").status.success());
+    until(|| web.try_edit().is_ok());
     let is_due = |work: &Value| {
         work["metadata"]["namespace"] != "karmada-es-ship"
             && work["spec"]["suspendDispatching"] != true
     };
-    until(|| {
-        hub.list("Work", "")
-            .iter()
-            .filter(|work| is_due(work))
-            .all(|work| condition(work, "Applied")["status"] == "True")
-    });
+    let is_applied = |work: Value| condition(&work, "Applied")["status"] == "True";
+    until(|| hub.list("Work", "").into_iter().filter(is_due).all(is_applied));
     let finished = migrate(without_ship).ok();
     assert_contains(&finished, "left out ClusterTaintPolicy down");
     assert_contains(&finished, "The hub has taken over");
@@ -113,33 +97,20 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     }
     assert_eq!(copies(), before);
     // A better policy came later, and the claim stays where it was.
-    assert_eq!(
-        hub.get("Deployment", NAMESPACE, "web")["metadata"]["annotations"]["propagationpolicy.karmada.io/name"],
-        "all"
-    );
-    assert_eq!(
-        hub.get("Secret", "karmada-cluster", "edge")["metadata"]["ownerReferences"][0]["uid"],
-        uid(&hub.get("Cluster", "", "edge"))
-    );
+    assert_eq!(web.get()["metadata"]["annotations"]["propagationpolicy.karmada.io/name"], "all");
+    let owners = &hub.get("Secret", "karmada-cluster", "edge")["metadata"]["ownerReferences"];
+    assert_eq!(owners[0]["uid"], uid(&hub.get("Cluster", "", "edge")));
 
     // The template's manager is still the user's, and what Karmada wrote in a member can be removed.
-    hub.pipe(
-        "apply --server-side -n moving",
-        &[with_container(deployment("web", 5), json!({"image": "nginx:2"}))],
-    )
-    .ok();
-    let container =
-        |deployment: &Value| deployment["spec"]["template"]["spec"]["containers"][0].clone();
+    hub.pipe("apply --server-side -n moving", &[with_image(deployment("web", 5), "nginx:2")]).ok();
     let edited = fleet.edge.until("Deployment", NAMESPACE, "web", |copy| {
         container(copy)["image"] == "mirror.test/nginx:2"
     });
-    assert_eq!(
-        (&container(&edited)["env"], &edited["spec"]["replicas"]),
-        (&Value::Null, &json!(4))
-    );
+    assert!(container(&edited)["env"].is_null());
+    assert_eq!(edited["spec"]["replicas"], 4);
 
     // What a Lazy policy held back stays so until the template is edited.
-    assert!(fleet.edge.get("ConfigMap", NAMESPACE, "lazy").is_null());
+    assert!(!fleet.edge.has("ConfigMap", NAMESPACE, "lazy"));
     hub.patch("-n moving configmap/lazy", json!({"data": {"edited": "yes"}}));
     fleet.edge.until_present("ConfigMap", NAMESPACE, "lazy");
 
@@ -148,10 +119,8 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     fleet.member1.until_gone("ConfigMap", NAMESPACE, "paused");
     migrate("").refused("Namespace moving in ship");
     hub.kubectl("delete cluster/ship");
-    assert_contains(
-        &until_it(|| migrate("").stdout, |said| !said.is_empty()),
-        "nothing is left to do",
-    );
+    let said = until_it(|| migrate("").stdout, |said| !said.is_empty());
+    assert_contains(&said, "nothing is left to do");
 
     hub.kubectl("delete namespace/moving configmap/shared");
     members.iter().for_each(|member| member.until_gone("Namespace", "", NAMESPACE));

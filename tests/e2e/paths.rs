@@ -17,20 +17,16 @@ pub fn probe(member: &Member) {
     let (hub, probes) = (&connectivity_hub().hub, || member.requests(&["GET"], &["namespaces"]));
     let before = probes();
     until(|| probes() > before);
-    hub.until_condition("Cluster", "", &member.name, "Ready", "True");
-    assert_contains(&run(hub.cli(&format!("doctor {}", member.name)), "").ok(), "✓ readiness");
+    hub.cluster(&member.name).until_condition("Ready", "True");
+    hub.run_cli(&format!("doctor {}", member.name)).says("✓ readiness");
 }
 
 /// Places a new ConfigMap, and returns its name.
 pub fn place(member: &Member) -> String {
     static COUNT: AtomicUsize = AtomicUsize::new(0);
     let name = format!("parcel-{}", COUNT.fetch_add(1, Ordering::Relaxed));
-    let (hub, objects) = (
-        &connectivity_hub().hub,
-        with_policy(config_map(&name, json!({"v": "1"})), on(&[&member.name])),
-    );
-    hub.apply("default", &objects);
-    hub.until_fully_applied("default", &format!("{name}-configmap"));
+    let parcel = config_map(&name, json!({"v": "1"}));
+    connectivity_hub().hub.deliver("default", parcel, on(&[&member.name]));
     name
 }
 
@@ -44,22 +40,19 @@ pub fn watch(member: &Member) {
 
 pub fn drift_is_repaired(member: &Member, name: &str) {
     member.patch(&format!("configmap/{name}"), json!({"data": {"v": "by hand"}}));
-    member.until("ConfigMap", "default", name, |copy| copy["data"]["v"] == "1");
+    member.object("ConfigMap", "default", name).until_field("/data/v", "1");
 }
 
 pub fn cluster_proxy(member: &Member) {
     let proxied = connectivity_hub().hub.proxied(&member.name);
     let me = proxied.kubectl("auth whoami");
-    assert!(
-        me.contains("flotilla:admin\n") && me.contains("[flotilla:admins system:authenticated]"),
-        "{me}"
-    );
+    assert_contains_all(&me, &["flotilla:admin\n", "[flotilla:admins system:authenticated]"]);
     assert_eq!(proxied.get("Pod", "default", "web"), member.get("Pod", "default", "web"));
 }
 
 pub fn logs(member: &Member) {
-    let logs = connectivity_hub().hub.cli(&format!("logs web -C {}", member.name));
-    assert_contains(&run(logs, "").ok(), "app in web is simulated");
+    let logs = connectivity_hub().hub.run_cli(&format!("logs web -C {}", member.name));
+    logs.says("app in web is simulated");
 }
 
 pub fn exec(member: &Member) {

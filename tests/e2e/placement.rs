@@ -8,7 +8,7 @@ use crate::harness::{manifests::*, *};
 fn clusters_are_chosen_by_name_label_and_field() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("affinity"));
-    hub.apply(ns, &with_policy(config_map("map", json!({})), json!({})));
+    hub.propagate(ns, empty_map("map"), json!({}));
     hub.until_placed(ns, "map-configmap", "edge member1 member2");
     let field = |key, operator, value| json!({"fieldSelector": {"matchExpressions": [{"key": key, "operator": operator, "values": [value]}]}});
     let choose = |affinity| {
@@ -25,7 +25,7 @@ fn clusters_are_chosen_by_name_label_and_field() {
         hub.until_placed(ns, "map-configmap", expected);
     }
     choose(json!({"labelSelector": {"matchLabels": {"affinity-test": "yes"}}}));
-    let refusal = hub.until_condition("ResourceBinding", ns, "map-configmap", "Scheduled", "False");
+    let refusal = hub.binding(ns, "map-configmap").until_condition("Scheduled", "False");
     assert_eq!(refusal["reason"], "NoClusterFit");
     assert_eq!(
         refusal["message"],
@@ -46,21 +46,16 @@ fn replicas_are_divided_by_weight_and_zero_keeps_the_object() {
     let weight =
         |cluster, weight| json!({"targetCluster": {"clusterNames": [cluster]}, "weight": weight});
     let weights = json!({"weightPreference": {"staticWeightList": [weight("member1", 1), weight("edge", 3)]}});
-    hub.apply(
-        ns,
-        &with_policy(deployment("web", 9), json!({"placement": {"replicaScheduling": weights}})),
-    );
+    hub.propagate(ns, deployment("web", 9), json!({"placement": {"replicaScheduling": weights}}));
     hub.until_placed(ns, "web-deployment", "edge=7 member1=2");
-    let copy = fleet.edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 7);
+    let copy = fleet.edge.object("Deployment", ns, "web").until_field("/spec/replicas", 7);
 
     hub.kubectl("-n divided scale deploy/web --replicas=0");
     hub.until_placed(ns, "web-deployment", "edge=0 member1=0");
-    fleet.member1.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 0);
+    fleet.member1.object("Deployment", ns, "web").until_field("/spec/replicas", 0);
     hub.kubectl("-n divided scale deploy/web --replicas=4");
-    assert_eq!(
-        uid(&fleet.edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 3)),
-        uid(&copy)
-    );
+    let latest = fleet.edge.object("Deployment", ns, "web").until_field("/spec/replicas", 3);
+    assert_eq!(uid(&latest), uid(&copy));
 
     hub.patch("-n divided pp/web", json!({"spec": {"placement": {"replicaScheduling": {"replicaSchedulingType": "Duplicated"}}}}));
     hub.until_placed(ns, "web-deployment", "edge=4 member1=4 member2=4");
@@ -70,12 +65,10 @@ fn replicas_are_divided_by_weight_and_zero_keeps_the_object() {
 fn another_scheduler_fills_in_the_clusters() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("other-scheduler"));
-    hub.apply(ns, &with_policy(config_map("map", json!({})), json!({"schedulerName": "ours"})));
+    hub.propagate(ns, empty_map("map"), json!({"schedulerName": "ours"}));
     hub.until_placed(ns, "map-configmap", "");
-    hub.patch(
-        "-n other-scheduler rb/map-configmap",
-        json!({"spec": {"clusters": [{"name": "member2"}]}}),
-    );
+    let decision = json!({"spec": {"clusters": [{"name": "member2"}]}});
+    hub.patch("-n other-scheduler rb/map-configmap", decision);
     fleet.member2.until_present("ConfigMap", ns, "map");
 }
 
@@ -83,20 +76,18 @@ fn another_scheduler_fills_in_the_clusters() {
 fn a_taint_keeps_new_objects_away_and_takes_none() {
     let fleet = exclusive_federation(&["member1", "edge"]);
     let (hub, ns) = (&fleet.hub, fleet.namespace("taints"));
-    hub.apply(ns, &with_policy(config_map("before", json!({})), json!({})));
+    hub.propagate(ns, empty_map("before"), json!({}));
     hub.until_placed(ns, "before-configmap", "edge member1");
 
-    hub.patch(
-        "cluster/edge",
-        json!({"spec": {"taints": [{"key": "metered", "effect": "NoSchedule"}]}}),
-    );
-    hub.until("Cluster", "", "edge", |edge| {
+    let metered = json!({"key": "metered", "effect": "NoSchedule"});
+    hub.patch("cluster/edge", json!({"spec": {"taints": [metered]}}));
+    hub.cluster("edge").until(|edge| {
         condition(edge, "Ready")["observedGeneration"] == edge["metadata"]["generation"]
     });
-    hub.apply(ns, &with_policy(config_map("after", json!({})), json!({})));
+    hub.propagate(ns, empty_map("after"), json!({}));
     let tolerant =
         json!({"placement": {"clusterTolerations": [{"key": "metered", "operator": "Exists"}]}});
-    hub.apply(ns, &with_policy(config_map("tolerant", json!({})), tolerant));
+    hub.propagate(ns, empty_map("tolerant"), tolerant);
     hub.until_placed(ns, "after-configmap", "member1");
     hub.until_placed(ns, "tolerant-configmap", "edge member1");
     hub.until_placed(ns, "before-configmap", "edge member1");

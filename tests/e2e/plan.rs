@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use crate::harness::{manifests::*, *};
 
 fn plan(hub: &Hub, arguments: &str, objects: &[Value]) -> Outcome {
-    let documents = Vec::from_iter(objects.iter().map(|object| format!("---\n{object}\n")));
-    run(hub.cli(&format!("plan -f - {arguments}")), &documents.concat())
+    hub.pipe_cli(&format!("plan {arguments}"), objects)
 }
 
 /// What each member is told to hold in one namespace, by cluster, kind and name.
@@ -56,42 +55,23 @@ fn plan_and_apply(fleet: &Federation, namespace: &str, objects: &[Value]) -> Vec
 fn what_plan_predicts_is_what_applying_then_does() {
     let fleet = shared_federation();
     let ns = "planned";
-    let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": ns}});
-    let web = |replicas| {
-        with_container(
-            deployment("web", replicas),
-            json!({"envFrom": [{"configMapRef": {"name": "settings"}}]}),
-        )
-    };
-    let divided = |clusters| {
-        merged(
-            with_dependencies_on(clusters),
-            json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}}),
-        )
+    let web = |replicas, clusters| {
+        let web = reading_map(deployment("web", replicas), "settings");
+        with_policy(web, divided(with_dependencies_on(clusters)))
     };
     let settings = |data| config_map("settings", data);
-    let first = [
-        [namespace, settings(json!({"a": "1", "b": "2"}))],
-        with_policy(web(2), divided(&["member1", "member2"])),
-    ]
-    .concat();
+    let first =
+        [[namespace(ns), settings(json!({"a": "1", "b": "2"}))], web(2, &["member1", "member2"])]
+            .concat();
     let actions = plan_and_apply(&fleet, ns, &first);
-    assert_eq!(
-        actions.iter().filter(|action| action.starts_with("create")).count(),
-        7,
-        "{actions:?}"
-    );
+    let creations = actions.iter().filter(|action| action.starts_with("create"));
+    assert_eq!(creations.count(), 7, "{actions:?}");
     assert_eq!(plan(&fleet.hub, "-n planned", &first).ok(), "No cluster would change.\n");
 
     let tag =
         json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "2"}]});
-    let newer = override_policy(
-        "newer",
-        json!({"overrideRules": [{"targetCluster": {"clusterNames": ["member2"]}, "overriders": tag}]}),
-    );
-    let second =
-        [[newer, settings(json!({"a": "1"}))], with_policy(web(4), divided(&["member2", "edge"]))]
-            .concat();
+    let newer = overriding_in("member2", "newer", tag);
+    let second = [[newer, settings(json!({"a": "1"}))], web(4, &["member2", "edge"])].concat();
     let shown = plan(&fleet.hub, "-n planned", &second).stdout;
     let lines = [
         "Deployment planned/web: member1=1 member2=1 -> edge=2 member2=2",
@@ -100,9 +80,9 @@ fn what_plan_predicts_is_what_applying_then_does() {
         "image: nginx:2",
         "Plan: 2 to create, 2 to update, 2 to delete.",
     ];
-    lines.iter().for_each(|line| assert_contains(&shown, line));
+    assert_contains_all(&shown, &lines);
     plan_and_apply(&fleet, ns, &second);
-    fleet.edge.until("Deployment", ns, "web", |copy| copy["spec"]["replicas"] == 2);
+    fleet.edge.object("Deployment", ns, "web").until_field("/spec/replicas", 2);
     fleet.member1.until_gone("ConfigMap", ns, "settings");
 }
 
@@ -112,44 +92,30 @@ fn plan_masks_secrets_foresees_a_cluster_edit_and_names_what_it_cannot_use() {
     let (hub, ns) = (&fleet.hub, fleet.namespace("foreseen"));
     let by_label =
         json!({"labelSelector": {"matchExpressions": [{"key": ns, "operator": "DoesNotExist"}]}});
-    hub.apply(
-        ns,
-        &with_policy(
-            secret("login", "hunter2"),
-            json!({"placement": {"clusterAffinity": by_label}}),
-        ),
-    );
-    hub.until_fully_applied(ns, "login-secret");
-    let labelled = merged(
-        cluster("edge", json!({"syncMode": "Push"})),
-        json!({"metadata": {"labels": {ns: "yes"}}}),
-    );
-    let shown = plan(hub, "-n foreseen", &[secret("login", "hunter3"), labelled]).stdout;
+    let spec = json!({"placement": {"clusterAffinity": by_label}});
+    hub.deliver(ns, secret("login", "hunter2"), spec);
+    let edge = labelled(cluster("edge", json!({"syncMode": "Push"})), json!({ns: "yes"}));
+    let shown = plan(hub, "-n foreseen", &[secret("login", "hunter3"), edge]).stdout;
     let lines = [
         "edge member1 member2 -> member1 member2",
         "delete in edge",
         "update in member1, member2",
         "*** (after)",
     ];
-    lines.iter().for_each(|line| assert_contains(&shown, line));
+    assert_contains_all(&shown, &lines);
 
     let mistyped =
         policy("typo", &[&merged(service("web"), json!({"kind": "Servise"}))], on(&["egde"]));
     let warned = plan(hub, "-n foreseen", &[mistyped]).ok();
-    ["the selector for Servise", "no cluster is named egde"]
-        .iter()
-        .for_each(|line| assert_contains(&warned, line));
+    assert_contains_all(&warned, &["the selector for Servise", "no cluster is named egde"]);
 
-    let fine = config_map("fine", json!({}));
+    let fine = empty_map("fine");
     let cases = [
         (
             merged(secret("login", "hunter3"), json!({"colour": "red"})),
             "standard input:4: Secret foreseen/login: ",
         ),
-        (
-            merged(deployment("new", 1), json!({"spec": {"replica": 2}})),
-            "unknown field \"spec.replica\"",
-        ),
+        (with_spec(deployment("new", 1), json!({"replica": 2})), "unknown field \"spec.replica\""),
         (widget("unknown.example.com", "w"), "standard input:4: the hub does not serve Widget"),
     ];
     for (object, expected) in cases {
@@ -164,16 +130,7 @@ fn plan_masks_secrets_foresees_a_cluster_edit_and_names_what_it_cannot_use() {
 fn a_taint_policy_that_would_evict_shows_as_a_move() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("plan-taint"));
-    hub.apply(ns, &with_policy(config_map("map", json!({})), in_order(&["edge", "member1"])));
-    hub.until_fully_applied(ns, "map-configmap");
-    let spec = json!({
-        "targetClusters": {"clusterNames": ["edge"]},
-        "addOnConditions": [{"conditionType": "Ready", "operator": "In", "statusValues": ["True"]}],
-        "taints": [{"key": "storm", "effect": "NoExecute"}],
-    });
-    let policy = json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "ClusterTaintPolicy", "metadata": {"name": "storm"}, "spec": spec});
-    assert_contains(
-        &plan(hub, "--summary", &[policy]).stdout,
-        "ConfigMap plan-taint/map: edge -> member1",
-    );
+    hub.deliver(ns, empty_map("map"), in_order(&["edge", "member1"]));
+    let shown = plan(hub, "--summary", &[evicting("storm", "edge")]).stdout;
+    assert_contains(&shown, "ConfigMap plan-taint/map: edge -> member1");
 }

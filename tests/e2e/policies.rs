@@ -4,19 +4,10 @@ use serde_json::json;
 
 use crate::harness::{manifests::*, *};
 
-fn claimant(object: &serde_json::Value) -> &str {
-    let annotations = &object["metadata"]["annotations"];
-    text(
-        annotations
-            .get("propagationpolicy.karmada.io/name")
-            .unwrap_or(&annotations["clusterpropagationpolicy.karmada.io/name"]),
-    )
-}
-
 #[test]
 fn a_copy_bears_karmadas_names_and_marks() {
     let fleet = shared_federation();
-    fleet.hub.apply("default", &with_policy(deployment("nginx", 1), on(&["edge"])));
+    fleet.hub.propagate("default", deployment("nginx", 1), on(&["edge"]));
     let copy = fleet.edge.until_present("Deployment", "default", "nginx");
     let template = fleet.hub.get("Deployment", "default", "nginx");
     let policy = fleet.hub.get("PropagationPolicy", "default", "nginx");
@@ -25,16 +16,11 @@ fn a_copy_bears_karmadas_names_and_marks() {
     for (source, group) in
         [(&policy, "propagationpolicy"), (&binding, "resourcebinding"), (&work, "work")]
     {
-        let label = format!("{group}.karmada.io/permanent-id");
-        assert_eq!(
-            copy["metadata"]["labels"][&label],
-            source["metadata"]["labels"][&label].as_str().unwrap()
-        );
+        let (label, marks) = (format!("{group}.karmada.io/permanent-id"), &copy["metadata"]);
+        assert_eq!(marks["labels"][&label], source["metadata"]["labels"][&label].as_str().unwrap());
         for field in ["namespace", "name"] {
-            assert_eq!(
-                copy["metadata"]["annotations"][format!("{group}.karmada.io/{field}")],
-                source["metadata"][field]
-            );
+            let annotation = format!("{group}.karmada.io/{field}");
+            assert_eq!(marks["annotations"][annotation], source["metadata"][field]);
         }
     }
     assert!(is_managed(&copy) && claimant(&template) == "nginx");
@@ -48,27 +34,22 @@ fn an_unclaimed_template_keeps_its_copies_as_they_are() {
     let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("unclaimed"));
     let selector = json!({"apiVersion": "v1", "kind": "ConfigMap", "labelSelector": {"matchLabels": {"send": "yes"}}});
-    let by_label =
-        policy("by-label", &[], merged(on(&["edge"]), json!({"resourceSelectors": [selector]})));
+    let by_label = selecting(policy("by-label", &[], on(&["edge"])), selector);
     hub.apply(ns, &[config_map("map", json!({"v": "1"})), by_label]);
     hub.kubectl("-n unclaimed label configmap/map send=yes");
     let copy = edge.until_present("ConfigMap", ns, "map");
 
-    hub.patch(
-        "-n unclaimed configmap/map",
-        json!({"metadata": {"labels": {"send": null}}, "data": {"v": "2"}}),
-    );
-    hub.until_condition("ResourceBinding", ns, "map-configmap", "Claimed", "False");
+    let edit = json!({"metadata": {"labels": {"send": null}}, "data": {"v": "2"}});
+    hub.patch("-n unclaimed configmap/map", edit);
+    hub.binding(ns, "map-configmap").until_condition("Claimed", "False");
     assert_eq!(claimant(&hub.get("ConfigMap", ns, "map")), "");
     assert_eq!(edge.get("ConfigMap", ns, "map"), copy);
 
     hub.kubectl("-n unclaimed label configmap/map send=yes");
-    let copy = edge.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2");
-    hub.until("ResourceBinding", ns, "map-configmap", |binding| {
-        condition(binding, "Claimed").is_null()
-    });
+    let copy = edge.object("ConfigMap", ns, "map").until_field("/data/v", "2");
+    hub.binding(ns, "map-configmap").until_no_condition("Claimed");
     hub.kubectl("-n unclaimed delete pp/by-label");
-    hub.until_condition("ResourceBinding", ns, "map-configmap", "Claimed", "False");
+    hub.binding(ns, "map-configmap").until_condition("Claimed", "False");
     assert_eq!(edge.get("ConfigMap", ns, "map"), copy);
 
     hub.kubectl("-n unclaimed delete configmap/map");
@@ -79,26 +60,24 @@ fn an_unclaimed_template_keeps_its_copies_as_they_are() {
 fn suspension_holds_changes_and_repairs_but_not_deletion() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("suspended"));
-    hub.apply(ns, &with_policy(config_map("map", json!({"v": "1"})), json!({})));
-    hub.until_fully_applied(ns, "map-configmap");
+    hub.deliver(ns, config_map("map", json!({"v": "1"})), json!({}));
     let suspend =
         |suspension| hub.patch("-n suspended pp/map", json!({"spec": {"suspension": suspension}}));
-    let (works, work) = Hub::work_key("edge", "ConfigMap", ns, "map");
+    let work = hub.work("edge", "ConfigMap", ns, "map");
     suspend(json!({"dispatchingOnClusters": {"clusterNames": ["edge"]}}));
-    hub.until_condition("Work", &works, &work, "Dispatching", "False");
+    work.until_condition("Dispatching", "False");
 
     fleet.edge.patch("-n suspended configmap/map", json!({"data": {"v": "by hand"}}));
     hub.patch("-n suspended configmap/map", json!({"data": {"v": "2"}}));
-    fleet.member1.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2");
-    hub.until("ResourceBinding", ns, "map-configmap", |binding| {
-        condition(binding, "FullyApplied")["message"] == "not applied in edge"
-    });
+    fleet.member1.object("ConfigMap", ns, "map").until_field("/data/v", "2");
+    hub.binding(ns, "map-configmap")
+        .until(|binding| condition(binding, "FullyApplied")["message"] == "not applied in edge");
     assert_eq!(fleet.edge.get("ConfigMap", ns, "map")["data"]["v"], "by hand");
 
     suspend(json!(null));
-    fleet.edge.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2");
+    fleet.edge.object("ConfigMap", ns, "map").until_field("/data/v", "2");
     suspend(json!({"dispatching": true}));
-    hub.until_condition("Work", &works, &work, "Dispatching", "False");
+    work.until_condition("Dispatching", "False");
     hub.kubectl("-n suspended delete configmap/map");
     fleet.edge.until_gone("ConfigMap", ns, "map");
 }
@@ -107,27 +86,15 @@ fn suspension_holds_changes_and_repairs_but_not_deletion() {
 fn deleting_a_policy_and_then_its_override_starts_no_pods() {
     let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("mothballed"));
-    let zero = json!({"overriders": {"plaintext": [{"path": "/spec/replicas", "operator": "replace", "value": 0}]}});
+    let zero = overriding("zero", plaintext("replace", "/spec/replicas", 0));
     let waiting = merged(on(&["edge"]), json!({"dependentOverrides": ["zero"]}));
-    hub.apply(
-        ns,
-        &[
-            &[override_policy("zero", json!({"overrideRules": [zero]}))],
-            &with_policy(deployment("web", 10), waiting)[..],
-        ]
-        .concat(),
-    );
+    hub.propagate_after(ns, &[zero], deployment("web", 10), waiting);
     hub.until_fully_applied(ns, "web-deployment");
     hub.kubectl("-n mothballed delete pp/web op/zero");
-    let unclaimed =
-        hub.until_condition("ResourceBinding", ns, "web-deployment", "Claimed", "False");
-    assert_contains(text(&unclaimed["message"]), "no policy claims");
+    hub.binding(ns, "web-deployment").until_false("Claimed", "no policy claims");
     // By the time that a later object arrives, the hub has heard of both deletions.
-    hub.apply(ns, &with_policy(config_map("later", json!({})), on(&["edge"])));
-    hub.until_fully_applied(ns, "later-configmap");
+    hub.deliver(ns, empty_map("later"), on(&["edge"]));
     let copy = edge.get("Deployment", ns, "web");
-    assert_eq!(
-        (&copy["spec"]["replicas"], &copy["metadata"]["generation"]),
-        (&json!(0), &json!(1))
-    );
+    assert_eq!(copy["spec"]["replicas"], 0);
+    assert_eq!(copy["metadata"]["generation"], 1);
 }

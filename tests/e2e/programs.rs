@@ -1,24 +1,20 @@
 //! Finding and installing the stock programs, from a local stand-in for the official releases.
 
 use std::{
-    collections::HashMap,
-    fs,
-    io::{BufRead, BufReader, Write},
-    net::TcpListener,
-    os::unix::fs::PermissionsExt,
-    path::Path,
-    thread,
+    collections::HashMap, fs, future::ready, os::unix::fs::PermissionsExt, path::Path, sync::Arc,
 };
 
-use flate2::{Compression, write::GzEncoder};
+use flotilla_link::full;
 use flotilla_local::programs::{
     APISERVER, CONTROLLER_MANAGER, ETCD, ETCD_RELEASES, ETCD_VERSION, KUBERNETES_VERSION, SERVERS,
 };
+use http::Response;
 use ring::digest::{SHA256, digest};
 use rustix::process::Signal;
 use tokio::process::Command;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::harness::*;
+use crate::{backup::archive, harness::*};
 
 type Files = HashMap<String, Vec<u8>>;
 
@@ -42,20 +38,10 @@ fn releases() -> Files {
         files.insert(kubernetes_path(name), launcher(name));
     }
     for version in &ETCD_RELEASES[1..] {
-        let (release, etcd) =
-            (format!("etcd-v{version}-linux-{ARCHITECTURE}"), etcd_posing_as(version));
-        let (mut archive, mut header) = (
-            tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast())),
-            tar::Header::new_gnu(),
-        );
-        header.set_size(etcd.len() as u64);
-        archive.append_data(&mut header, format!("{release}/etcd"), etcd.as_bytes()).unwrap();
-        let archive = archive.into_inner().unwrap().finish().unwrap();
-        let sums = format!(
-            "{}  etcd-v{version}-darwin-amd64.zip\n{}  {release}.tar.gz\n",
-            sum(b""),
-            sum(&archive)
-        );
+        let release = format!("etcd-v{version}-linux-{ARCHITECTURE}");
+        let archive = archive(&format!("{release}/etcd"), &etcd_posing_as(version));
+        let (other, own) = (sum(b""), sum(&archive));
+        let sums = format!("{other}  etcd-v{version}-darwin-amd64.zip\n{own}  {release}.tar.gz\n");
         files.insert(format!("/v{version}/SHA256SUMS"), sums.into());
         files.insert(format!("/v{version}/{release}.tar.gz"), archive);
     }
@@ -72,31 +58,18 @@ fn etcd_posing_as(version: &str) -> String {
 }
 
 /// Serves each file after a redirect, as the real hosts do. Returns the base URL.
-fn serve(files: Files) -> String {
-    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let url = format!("http://{}", listener.local_addr().unwrap());
-    thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let head: Vec<_> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            let path = head[0].split(' ').nth(1).unwrap();
-            let (status, body) = match path.strip_prefix("/storage").map(|path| files.get(path)) {
-                None => (format!("302 Found\r\nLocation: /storage{path}"), &[][..]),
-                Some(None) => ("404 Not Found".into(), &[][..]),
-                Some(Some(body)) => ("200 OK".into(), body.as_slice()),
-            };
-            let head = format!(
-                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
-                body.len()
-            );
-            // A client may hang up as soon as it has seen a redirect.
-            let _ = stream.write_all(&[head.as_bytes(), body].concat());
-        }
+fn mirror(files: Files) -> (String, AbortOnDropHandle<()>) {
+    let files = Arc::new(files);
+    let (port, server) = serve(None, move |request| {
+        let (path, reply) = (request.uri().path(), Response::builder());
+        let reply = match path.strip_prefix("/storage").map(|path| files.get(path)) {
+            None => reply.status(302).header("Location", format!("/storage{path}")).body(full("")),
+            Some(None) => reply.status(404).body(full("")),
+            Some(Some(file)) => reply.body(full(file.clone())),
+        };
+        ready(reply.unwrap())
     });
-    url
+    (format!("http://127.0.0.1:{port}"), server)
 }
 
 /// `up` on a machine that has nothing but what is in `home/bin`.
@@ -120,7 +93,7 @@ fn cached(home: &Path, name: &str) -> bool {
 
 #[test]
 fn the_programs_are_installed_and_old_data_is_upgraded_one_minor_version_at_a_time() {
-    let (home, mirror) = (folder("programs/official"), serve(releases()));
+    let (home, (mirror, _server)) = (folder("programs/official"), mirror(releases()));
     let (dir, [_, middle, latest]) = (home.join(".local/share/flotilla"), ETCD_RELEASES);
     let read = |name: &str| fs::read_to_string(dir.join(name)).unwrap();
     let start = |arguments: &[&str]| {
@@ -132,10 +105,8 @@ fn the_programs_are_installed_and_old_data_is_upgraded_one_minor_version_at_a_ti
     write_script(&home.join("bin/mamba"), r#"echo "cannot solve: $*" >&2; exit 1"#);
     std::os::unix::fs::symlink(PROGRAMS.path(ETCD).unwrap(), home.join("bin/etcd")).unwrap();
     let (output, mut hub, cluster) = start(&["--bin-dir", home.join("bin").to_str().unwrap()]);
-    assert_contains(
-        &output,
-        "cannot solve: create --yes --quiet --override-channels --channel conda-forge",
-    );
+    let failure = "cannot solve: create --yes --quiet --override-channels --channel conda-forge";
+    assert_contains(&output, failure);
     assert!(cached(&home, APISERVER) && cached(&home, CONTROLLER_MANAGER));
     cluster.kubectl("create secret generic kept --from-literal=key=value");
     assert!(hub.stop(Signal::INT).success());
@@ -160,7 +131,8 @@ fn a_download_with_the_wrong_checksum_installs_nothing() {
     let home = folder("programs/tampered");
     let mut files = releases();
     files.insert(kubernetes_path(CONTROLLER_MANAGER), b"something else".into());
-    run(up(&home, &serve(files)), "").refused(
+    let (mirror, _server) = mirror(files);
+    run(up(&home, &mirror), "").refused(
         "downloading kube-controller-manager failed: its checksum is not the published one",
     );
     assert!(!SERVERS.iter().any(|name| cached(&home, name)));
@@ -172,6 +144,7 @@ fn a_program_that_cannot_start_is_named_with_its_last_words() {
     for name in SERVERS {
         write_script(&home.join("bin").join(name), "echo disk on fire; exit 3");
     }
-    run(up(&home, &serve(Files::new())), "")
+    let (mirror, _server) = mirror(Files::new());
+    run(up(&home, &mirror), "")
         .refused("error: etcd did not start: exit status: 3; its last words: disk on fire");
 }

@@ -24,10 +24,8 @@ fn program(name: &str) -> Command {
 
 fn start(command: Command, port: u16) -> Daemon {
     let daemon = Daemon::start(command, &folder("real-proxies").join(port.to_string()));
-    until_it(
-        || (TcpStream::connect(("127.0.0.1", port)).is_ok(), daemon.output()),
-        |(is_up, _)| *is_up,
-    );
+    let look = || (TcpStream::connect(("127.0.0.1", port)).is_ok(), daemon.output());
+    until_it(look, |(is_up, _)| *is_up);
     daemon
 }
 
@@ -39,8 +37,8 @@ fn carries_every_path(scheme: &str, port: u16, flags: &[String]) {
         site.run("join", &format!("https://localhost:{}", site.port()), &[flags, &[url]].concat())
     };
     join("wrong").refused_in_one_line("give the user and password");
-    assert_contains(&join("hunter2").ok(), "is Ready");
-    assert_contains(&run(connectivity_hub().hub.cli("doctor site"), "").ok(), "✓ CONNECT");
+    join("hunter2").says("is Ready");
+    connectivity_hub().hub.run_cli("doctor site").says("✓ CONNECT");
     paths::ALL.iter().for_each(|path| path(&site.member));
 }
 
@@ -55,11 +53,8 @@ fn squid() {
         fs::set_permissions(&file, Permissions::from_mode(0o644)).unwrap();
         file.display().to_string()
     };
-    let (plain, secure, leaf) = (
-        ports::pick().unwrap(),
-        ports::pick().unwrap(),
-        connectivity_hub().outsider.server("squid", &[]).unwrap(),
-    );
+    let (plain, secure) = (ports::pick().unwrap(), ports::pick().unwrap());
+    let leaf = connectivity_hub().outsider.server("squid", &[]).unwrap();
     let (certificate, key) = (write("crt", &leaf.certificate), write("key", &leaf.key));
     let users = write("users", &format!("edge:{HASHED_PASSWORD}\n"));
     let config = format!(
@@ -86,23 +81,17 @@ fn squid() {
     let _squid = start(command, secure);
     let header = "--proxy-header=X-Site-Key=north".to_owned();
     carries_every_path("http", plain, std::slice::from_ref(&header));
-    carries_every_path(
-        "https",
-        secure,
-        &[header, format!("--proxy-ca={}", connectivity_hub().outsider_file.display())],
-    );
+    let ca = format!("--proxy-ca={}", connectivity_hub().outsider_file.display());
+    carries_every_path("https", secure, &[header, ca]);
 }
 
 #[test]
 fn tinyproxy() {
     let (port, config) = (ports::pick().unwrap(), &folder("real-proxies").join("tinyproxy.conf"));
-    fs::write(
-        config,
-        format!(
-            "Port {port}\nListen 127.0.0.1\nTimeout 600\nMaxClients 50\nBasicAuth edge hunter2\n"
-        ),
-    )
-    .unwrap();
+    let text = format!(
+        "Port {port}\nListen 127.0.0.1\nTimeout 600\nMaxClients 50\nBasicAuth edge hunter2\n"
+    );
+    fs::write(config, text).unwrap();
     let mut command = program("tinyproxy");
     command.args([Path::new("-d"), Path::new("-c"), config]);
     let _tinyproxy = start(command, port);

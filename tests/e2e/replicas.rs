@@ -3,7 +3,9 @@
 use std::time::{Duration, Instant};
 
 use flotilla_api::names;
+use flotilla_control::Client;
 use flotilla_link::{Link, relay, tunnel::AgentTunnel};
+use parking_lot::MutexGuard;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -13,6 +15,13 @@ fn lease(ha_hub: &HaHub) -> Value {
     ha_hub.apiservers[0].direct.get("Lease", "karmada-system", "flotilla-leader")["spec"].take()
 }
 
+/// Stops both replicas cleanly. They start again when the result is dropped.
+pub fn stop_replicas(ha_hub: &HaHub) -> [MutexGuard<'_, Instance>; 2] {
+    let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
+    replicas.iter_mut().for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
+    replicas
+}
+
 /// The time until the standby holds the Lease, and until it has delivered a new object.
 fn takeover(ha_hub: &HaHub, signal: Signal, name: &str) -> [Duration; 2] {
     let (leader, standby) = ha_hub.leader();
@@ -20,7 +29,7 @@ fn takeover(ha_hub: &HaHub, signal: Signal, name: &str) -> [Duration; 2] {
     let status = leader.daemon.stop(signal);
     // One that stops cleanly has let go by the time that it exits.
     assert_eq!(lease(ha_hub)["holderIdentity"] != before["holderIdentity"], status.success());
-    standby.gateway.apply("takeover", &with_policy(config_map(name, json!({})), on(&["far"])));
+    standby.gateway.propagate("takeover", empty_map(name), on(&["far"]));
     until(|| lease(ha_hub)["leaseTransitions"] != before["leaseTransitions"]);
     let took_over = began.elapsed();
     ha_hub.far.until_present("ConfigMap", "takeover", name);
@@ -34,12 +43,10 @@ fn a_standby_takes_over_and_goes_on_with_the_clocks_of_the_last_leader() {
     let rules = json!({"application": {"decisionConditions": {"tolerationSeconds": 3600}}});
     let spec =
         merged(in_order(&["near", "ship"]), json!({"propagateDeps": true, "failover": rules}));
-    hub.apply(
-        ns,
-        &with_policy(with_container(deployment("sick", 1), json!({"image": "broken"})), spec),
-    );
+    hub.propagate(ns, with_image(deployment("sick", 1), "broken"), spec);
     let clock = || {
-        hub.get("ResourceBinding", ns, "sick-deployment")["metadata"]["annotations"]["flotilla.io/schedule"].take()
+        hub.binding(ns, "sick-deployment").get()["metadata"]["annotations"]["flotilla.io/schedule"]
+            .take()
     };
     let started = until_it(clock, |schedule| text(schedule).contains("unhealthySince"));
     let (leader, standby) = ha_hub.leader();
@@ -66,24 +73,15 @@ fn a_standby_takes_over_and_goes_on_with_the_clocks_of_the_last_leader() {
 #[test]
 fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
     let ha_hub = ha_hub();
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": {"containers": [{"name": "app", "image": "nginx:1"}]}});
-    ha_hub.hub.apply(ha_hub.namespace("reached"), &with_policy(pod, on(&["far", "ship"])));
-    let holders = || {
-        ha_hub
-            .replicas
-            .each_ref()
-            .map(|replica| metric(replica.monitor, r#"link_up{cluster="ship"}"#) == Some(1.0))
-    };
-    let holder = usize::from(until_it(holders, |[first, second]| first != second)[1]);
-    assert!(
-        metric(
-            ha_hub.replicas[holder].monitor,
-            r#"agent_certificate_expiry_timestamp_seconds{cluster="ship"}"#
-        )
-        .is_some()
-    );
+    ha_hub.hub.propagate(ha_hub.namespace("reached"), pod("web"), on(&["far", "ship"]));
+    let has_tunnel = |monitor| metric(monitor, r#"link_up{cluster="ship"}"#) == Some(1.0);
+    let holders = || ha_hub.replicas.each_ref().map(|replica| has_tunnel(replica.monitor));
+    let index = usize::from(until_it(holders, |[first, second]| first != second)[1]);
+    let (holder, other) = (&ha_hub.replicas[index], &ha_hub.replicas[1 - index]);
+    let expiry = r#"agent_certificate_expiry_timestamp_seconds{cluster="ship"}"#;
+    assert!(metric(holder.monitor, expiry).is_some());
     for member in [&ha_hub.far, &ha_hub.ship] {
-        member.until("Pod", "reached", "web", |pod| pod["status"]["phase"] == "Running");
+        member.object("Pod", "reached", "web").until_field("/status/phase", "Running");
         for gateway in ha_hub.replicas.iter().map(|replica| &replica.gateway) {
             gateway.until_reachable(&member.name);
             let cli = |command: &str| {
@@ -95,36 +93,32 @@ fn every_replica_reaches_every_member_whichever_holds_the_tunnel() {
     }
 
     // Only replicas may use the connection between replicas. Even an administrator is refused.
-    let mut outsider = ha_hub.replicas[holder].gateway.route.clone();
+    let mut outsider = holder.gateway.route.clone();
     outsider.config.tls_server_name = Some(flotilla_gateway::PEER_NAME.into());
     outsider.config.accept_invalid_certs = true;
     for route in [outsider.anonymous(), outsider] {
-        let answer = block_on(async {
-            flotilla_control::Client::new(&route).unwrap().get_text("/ship").await
-        });
+        let answer = block_on(async { Client::new(&route).unwrap().get_text("/ship").await });
         assert_eq!(answer.unwrap_err().code(), None);
     }
 
     // A newer tunnel to the other replica wins, although the old one is still open.
     let mut route = ha_hub.ship.agent_route();
     (route.proxy, route.config.cluster_url) =
-        (None, ha_hub.replicas[1 - holder].gateway.route.config.cluster_url.clone());
+        (None, other.gateway.route.config.cluster_url.clone());
     let (link, path) = (Link::new(&route).unwrap(), names::cluster_path("ship", "tunnel"));
     let answer = |_| async { relay::json(http::StatusCode::OK, "newer") };
     let newer = block_on(async {
-        tokio::spawn(
-            AgentTunnel::open(&link, &path).await.unwrap().serve(std::future::pending(), answer),
-        )
-        .abort_handle()
+        let tunnel = AgentTunnel::open(&link, &path).await.unwrap();
+        tokio::spawn(tunnel.serve(std::future::pending(), answer)).abort_handle()
     });
-    let proxied = ha_hub.replicas[holder].gateway.client.through_proxy("ship");
+    let proxied = holder.gateway.client.through_proxy("ship");
     until(|| block_on(proxied.get_text("/version")).is_ok_and(|version| version == "newer"));
     newer.abort();
     ha_hub.replicas.iter().for_each(|replica| replica.gateway.until_reachable("ship"));
 
-    let mut dead = ha_hub.replicas[holder].service.hold();
+    let mut dead = holder.service.hold();
     dead.daemon.stop(Signal::TERM);
-    ha_hub.replicas[1 - holder].gateway.until_reachable("ship");
+    other.gateway.until_reachable("ship");
 }
 
 #[test]
@@ -132,7 +126,7 @@ fn a_former_leader_that_wakes_from_a_pause_does_no_harm() {
     let ha_hub = ha_hub();
     let (hub, ns) = (&ha_hub.apiservers[0].direct, ha_hub.namespace("paused"));
     let place = |version: &str, member| {
-        hub.apply(ns, &with_policy(config_map("map", json!({"v": version})), on(&[member])));
+        hub.propagate(ns, config_map("map", json!({"v": version})), on(&[member]));
     };
     place("1", "near");
     hub.until_fully_applied(ns, "map-configmap");
@@ -142,10 +136,10 @@ fn a_former_leader_that_wakes_from_a_pause_does_no_harm() {
     // All of this waits in its sockets, and would have it delete, move and downgrade the copy.
     hub.kubectl("-n paused delete configmap/map");
     place("2", "far");
-    ha_hub.far.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "2");
+    ha_hub.far.object("ConfigMap", ns, "map").until_field("/data/v", "2");
     place("3", "near");
     ha_hub.far.until_gone("ConfigMap", ns, "map");
-    let copy = ha_hub.near.until("ConfigMap", ns, "map", |copy| copy["data"]["v"] == "3");
+    let copy = ha_hub.near.object("ConfigMap", ns, "map").until_field("/data/v", "3");
     let writes = || [&ha_hub.near, &ha_hub.far].map(|member| member.writes(&["configmaps"]));
     let before = writes();
 
@@ -171,7 +165,7 @@ fn a_replica_whose_apiserver_dies_is_not_ready_and_the_others_go_on_without_an_e
     let unready = until_it(|| monitor(leader.monitor, "/readyz"), |(status, _)| *status == 503);
     assert_contains(&unready.1, "the apiserver");
     assert_eq!(monitor(leader.monitor, "/livez").0, 200);
-    let objects = with_policy(config_map("map", json!({})), on(&["far"]));
-    until(|| standby.gateway.pipe("apply -n degraded", &objects).status.success());
+    let objects = with_policy(empty_map("map"), on(&["far"]));
+    until_success(|| standby.gateway.pipe("apply -n degraded", &objects));
     ha_hub.far.until_present("ConfigMap", ns, "map");
 }

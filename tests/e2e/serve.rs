@@ -38,10 +38,8 @@ impl Host {
 
     /// The hub's kubeconfig leads straight to the apiserver.
     fn serve(&self, arguments: &str) -> Hub {
-        let command = serve(
-            &self.plane.dir.path(""),
-            &format!("--listen=127.0.0.1:{} {arguments}", self.port),
-        );
+        let arguments = format!("--listen=127.0.0.1:{} {arguments}", self.port);
+        let command = serve(&self.plane.dir.path(""), &arguments);
         let mut daemon = Daemon::start(command, &self.plane.dir.path("logs/serve.log"));
         daemon.until_it_says("the hub is ready");
         Hub { daemon, entrance: HubClient(Cluster::new(&self.direct.kubeconfig)) }
@@ -73,15 +71,14 @@ fn an_ordinary_cluster_is_refused_and_left_untouched() {
     run(serve(&member.sandbox.plane.dir.path(""), "--listen=127.0.0.1:0"), "").refused_in_one_line(
         "must be dedicated to the federation, but it has the Node member1-simulated",
     );
-    assert!(member.get("CustomResourceDefinition", "", "works.work.karmada.io").is_null());
+    assert!(!member.has("CustomResourceDefinition", "", "works.work.karmada.io"));
 }
 
 #[test]
 fn crds_are_upgraded_and_certificates_need_a_front_proxy() {
     let host = Host::start("serve/credentials");
-    let mut older = json!(
-        flotilla_api::crds().into_iter().find(|crd| crd.spec.names.kind == "PropagationPolicy")
-    );
+    let mut crds = flotilla_api::crds().into_iter();
+    let mut older = json!(crds.find(|crd| crd.spec.names.kind == "PropagationPolicy"));
     older["spec"]["names"]["shortNames"].take();
     older["spec"]["versions"][0]["schema"]["openAPIV3Schema"] = json!({"type": "object"});
     host.direct.pipe("create", &[older]).ok();
@@ -89,21 +86,16 @@ fn crds_are_upgraded_and_certificates_need_a_front_proxy() {
     let mut hub = host.serve("");
     // No webhook is configured, so the controller fills in what it would have.
     hub.apply("default", &[policy("late", &[&service("web")], json!({}))]);
-    let completed = hub.until("PropagationPolicy", "default", "late", |policy| {
-        policy["metadata"]["finalizers"].is_array()
-    });
-    assert_eq!(
-        completed["metadata"]["labels"]["propagationpolicy.karmada.io/permanent-id"],
-        uid(&completed)
-    );
+    let completed =
+        hub.object("PropagationPolicy", "default", "late").until_set("/metadata/finalizers");
+    let labels = &completed["metadata"]["labels"];
+    assert_eq!(labels["propagationpolicy.karmada.io/permanent-id"], uid(&completed));
     assert_contains(&hub.kubectl("get pp"), "Abort");
 
     hub.kubectl("create serviceaccount robot");
     let token = hub.kubectl("create token robot");
-    assert_contains(
-        &host.gateway().kubectl(&format!("auth whoami --token={token}")),
-        "system:serviceaccount:default:robot",
-    );
+    let seen = host.gateway().kubectl(&format!("auth whoami --token={token}"));
+    assert_contains(&seen, "system:serviceaccount:default:robot");
     host.gateway().try_kubectl("get --raw=/api/v1/secrets").refused("system:anonymous");
     assert!(hub.daemon.stop(Signal::TERM).success());
 
@@ -113,19 +105,11 @@ fn crds_are_upgraded_and_certificates_need_a_front_proxy() {
         .refused_in_one_line("as a front proxy's");
 
     let front_proxy = "--proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key --client-ca-file=pki/ca.crt";
-    let _hub = host.serve(&format!(
-        "{front_proxy} --webhook-url=https://127.0.0.1:{} --webhook-ca-file=pki/ca.crt",
-        host.port
-    ));
+    let webhook = format!("--webhook-url=https://127.0.0.1:{}", host.port);
+    let _hub = host.serve(&format!("{front_proxy} {webhook} --webhook-ca-file=pki/ca.crt"));
     assert_contains(&host.gateway().kubectl("auth whoami"), "system:admin");
-    let create = || {
-        host.gateway()
-            .pipe(
-                "create --dry-run=server -o json",
-                &[policy("prompt", &[&service("web")], json!({}))],
-            )
-            .ok()
-    };
+    let (gateway, prompt) = (host.gateway(), policy("prompt", &[&service("web")], json!({})));
+    let create = || gateway.try_create("default", &prompt).unwrap().to_string();
     until_it(create, |reply| reply.contains("permanent-id"));
 }
 
@@ -136,20 +120,18 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     let (mut hub, edge, ns) = (host.serve(""), &fleet.edge, "restart");
     hub.join(edge, "");
     hub.create_namespace(ns);
-    hub.apply(ns, &with_policy(deployment("steady", 2), json!({})));
+    hub.propagate(ns, deployment("steady", 2), json!({}));
     for name in ["edited", "deleted", "preserved", "orphaned"] {
-        hub.apply(ns, &with_policy(config_map(name, json!({"v": "1"})), json!({})));
-        hub.until_fully_applied(ns, &format!("{name}-configmap"));
+        hub.deliver(ns, config_map(name, json!({"v": "1"})), json!({}));
     }
     hub.until_fully_applied(ns, "steady-deployment");
     let versions = |hub: &Hub| {
-        let (namespace, name) = Hub::work_key("edge", "Deployment", ns, "steady");
         let objects = [
             hub.get("Deployment", ns, "steady"),
             hub.get("ResourceBinding", ns, "steady-deployment"),
-            hub.get("Work", &namespace, &name),
+            hub.work("edge", "Deployment", ns, "steady").get(),
         ];
-        objects.map(|object| text(&object["metadata"]["resourceVersion"]).to_owned())
+        objects.each_ref().map(revision)
     };
     let before = (versions(&hub), edge.writes(&["deployments"]));
 
@@ -160,7 +142,7 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     hub.kubectl("-n restart delete configmap/deleted configmap/preserved");
     hub.kubectl("-n restart delete configmap/orphaned --cascade=orphan");
     let hub = host.serve("");
-    edge.until("ConfigMap", ns, "edited", |map| map["data"]["v"] == "2");
+    edge.object("ConfigMap", ns, "edited").until_field("/data/v", "2");
     edge.until_gone("ConfigMap", ns, "deleted");
     edge.until("ConfigMap", ns, "preserved", |map| !is_managed(map));
     hub.until_gone("ResourceBinding", ns, "deleted-configmap");
@@ -171,20 +153,15 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     // The member also belongs to the exclusive federation's hub, under the same name. Neither hub
     // harms the other.
     fleet.hub.create_namespace(ns);
-    fleet.hub.apply(ns, &with_policy(config_map("edited", json!({"v": "other hub"})), json!({})));
-    fleet.hub.apply(ns, &with_policy(config_map("neighbour", json!({"v": "1"})), json!({})));
-    assert_contains(
-        &fleet.hub.until_rejected("edge", "ConfigMap", ns, "edited"),
-        "another hub manages it",
-    );
+    fleet.hub.propagate(ns, config_map("edited", json!({"v": "other hub"})), json!({}));
+    fleet.hub.propagate(ns, config_map("neighbour", json!({"v": "1"})), json!({}));
+    fleet.hub.until_rejected("edge", "ConfigMap", ns, "edited", "another hub manages it");
     let neighbour = edge.until_present("ConfigMap", ns, "neighbour");
     assert_contains(&hub.unjoin(edge, ""), "another hub may use them");
-    assert!(edge.get("Deployment", ns, "steady").is_null());
+    assert!(!edge.has("Deployment", ns, "steady"));
     fleet.hub.patch("-n restart configmap/neighbour", json!({"data": {"v": "2"}}));
-    assert_eq!(
-        uid(&edge.until("ConfigMap", ns, "neighbour", |map| map["data"]["v"] == "2")),
-        uid(&neighbour)
-    );
+    let latest = edge.object("ConfigMap", ns, "neighbour").until_field("/data/v", "2");
+    assert_eq!(uid(&latest), uid(&neighbour));
 
     // Nor with an account in a namespace of its own, whose Secrets no policy may send.
     let everything = json!({"resourceSelectors": [{"apiVersion": "v1", "kind": "Secret"}]});
@@ -192,13 +169,11 @@ fn a_restart_catches_up_and_rewrites_nothing_else() {
     hub.join(edge, "--cluster-namespace=apart");
     hub.kubectl("-n default create secret generic decoy");
     hub.until_fully_applied("default", "decoy-secret");
-    assert!(
-        hub.list("ResourceBinding", "apart").is_empty()
-            && !is_managed(&edge.get("Namespace", "", "apart"))
-    );
+    assert!(hub.list("ResourceBinding", "apart").is_empty());
+    assert!(!is_managed(&edge.get("Namespace", "", "apart")));
     hub.kubectl("delete cluster/edge");
     hub.unjoin(edge, "");
     edge.until_gone("Namespace", "", "apart");
     fleet.hub.patch("-n restart configmap/neighbour", json!({"data": {"v": "3"}}));
-    edge.until("ConfigMap", ns, "neighbour", |map| map["data"]["v"] == "3");
+    edge.object("ConfigMap", ns, "neighbour").until_field("/data/v", "3");
 }

@@ -29,12 +29,8 @@ fn large_objects_arrive_and_leave_and_large_statuses_keep_their_health() {
 
     let failed = json!({"type": "Ready", "status": "False"});
     for member in fleet.members() {
-        member.set_status(
-            KIND,
-            ns,
-            "wordy",
-            json!({"conditions": [failed], "log": "x".repeat(600_000)}),
-        );
+        let status = json!({"conditions": [failed], "log": "x".repeat(600_000)});
+        member.set_status(KIND, ns, "wordy", status);
     }
     let summary = || {
         let binding = hub.get("ResourceBinding", ns, "wordy-widget");
@@ -53,27 +49,22 @@ fn what_is_too_deep_or_too_annotated_is_listed_and_spoils_nothing_else() {
     let fleet = shared_federation();
     let (hub, edge, ns) = (&fleet.hub, &fleet.edge, fleet.namespace("deep"));
     fleet.define(&[widget_crd(GROUP)], &["edge"]);
-    let deep = merged(widget(GROUP, "deep"), json!({"spec": nested(122)}));
+    let deep = with_spec(widget(GROUP, "deep"), nested(122));
     let annotations = json!({"metadata": {"annotations": {"a": "x".repeat((256 << 10) - 21)}}});
     let objects = [deep, merged(widget(GROUP, "annotated"), annotations), widget(GROUP, "plain")];
-    hub.pipe(
-        "create -n deep",
-        &[&objects[..], &[policy_for_all(&objects[0], on(&["edge"]))]].concat(),
-    )
-    .ok();
-    assert_contains(&hub.until_event(ns, "deep", "ApplyPolicyFailed"), "more than 100 levels deep");
-    until_it(
-        || run(hub.cli("status -n deep"), "").stdout,
-        |status| status.contains("levels deep") && status.contains("own annotations take 262124"),
-    );
-    assert_contains(&run(hub.cli("get widgets.deep.test -n deep -o yaml"), "").ok(), "name: plain");
-    let plan = run(hub.cli("plan -f -"), &config_map("unrelated", json!({})).to_string());
+    let policy = policy_for_all(&objects[0], on(&["edge"]));
+    hub.pipe("create -n deep", &[&objects[..], &[policy]].concat()).ok();
+    hub.until_warning(ns, "deep", "ApplyPolicyFailed", "more than 100 levels deep");
+    let problems = ["levels deep", "own annotations take 262124"];
+    let status = || hub.run_cli("status -n deep").stdout;
+    until_it(status, |status| problems.iter().all(|problem| status.contains(problem)));
+    hub.run_cli("get widgets.deep.test -n deep -o yaml").says("name: plain");
+    let plan = hub.pipe_cli("plan", &[empty_map("unrelated")]);
     assert_contains(&plan.stderr, "warning: Widget deep/deep is skipped");
     assert_ne!(plan.status.code(), Some(2), "{}", plan.stderr);
 
     edge.set_status(KIND, ns, "plain", json!({"phase": "Ready", "tree": nested(130)}));
-    let trimmed =
-        hub.until_condition("ResourceBinding", ns, "plain-widget", "Interpreted", "False");
+    let trimmed = hub.binding(ns, "plain-widget").until_condition("Interpreted", "False");
     assert_eq!(trimmed["reason"], "StatusTrimmed");
     hub.kubectl("-n deep delete widgets.deep.test --all");
     edge.until_gone(KIND, ns, "plain");

@@ -5,11 +5,12 @@ use std::{collections::BTreeSet, time::Instant};
 use flotilla_link::{Link, tunnel::AgentTunnel};
 use futures::future::join_all;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     failover::{evict_when_unready, until_stage},
     harness::{manifests::*, *},
+    replicas::stop_replicas,
 };
 
 /// What each start installs, unless it is there already.
@@ -22,17 +23,13 @@ const INSTALLED: [&str; 6] = [
     "validatingadmissionpolicybindings",
 ];
 
-fn maps(count: usize) -> impl Iterator<Item = serde_json::Value> {
-    (0..count).map(|number| config_map(&format!("map-{number}"), json!({})))
+fn maps(count: usize) -> impl Iterator<Item = Value> {
+    (0..count).map(|number| empty_map(&format!("map-{number}")))
 }
 
 fn uids(member: &Member, namespace: &str) -> BTreeSet<String> {
-    member
-        .list("ConfigMap", namespace)
-        .iter()
-        .filter(|copy| is_managed(copy))
-        .map(|copy| uid(copy).into())
-        .collect()
+    let copies = member.list("ConfigMap", namespace).into_iter().filter(is_managed);
+    copies.map(|copy| uid(&copy).into()).collect()
 }
 
 #[test]
@@ -41,7 +38,7 @@ fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet
     let (hub, near, far, ns) = (&ha_hub.hub, &ha_hub.near, &ha_hub.far, ha_hub.namespace("storm"));
     let rate = count as f64 / 40.0;
     ha_hub.restart_with(&format!("--resource-eviction-rate={rate}"));
-    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), in_order(&["far", "near"]))]);
+    hub.apply(ns, &[policy_for_all(&empty_map(""), in_order(&["far", "near"]))]);
     ha_hub.until_whole();
     hub.create_all(ns, maps(count));
     until_count(count, || uids(far, ns).len());
@@ -71,10 +68,9 @@ fn evictions_keep_their_rate_are_cancelled_with_their_taint_and_pause_in_a_fleet
     hub.apply("", &[evict_when_unready()]);
     until(|| metric(monitor, "evictions_waiting") == Some((count - moved) as f64));
     let mut held = far.list("ConfigMap", ns).into_iter().filter(is_managed);
-    let name = |object: &serde_json::Value| text(&object["metadata"]["name"]).to_owned();
-    let waiting = held.find(|object| near.get("ConfigMap", ns, &name(object)).is_null()).unwrap();
-    let binding = format!("{}-configmap", name(&waiting));
-    assert_contains(&until_stage(hub, ns, &binding, "Paused"), "of the clusters are not Ready");
+    let waiting = held.find(|copy| !near.has("ConfigMap", ns, name_of(copy))).unwrap();
+    let binding = hub.binding(ns, &format!("{}-configmap", name_of(&waiting)));
+    until_stage(&binding, "Paused", "of the clusters are not Ready");
     assert_eq!(evicted(), moved);
     ha_hub.agent_proxy.set_open(true);
     until(|| evicted() > moved);
@@ -85,10 +81,9 @@ fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
     let (ha_hub, count) = (ha_hub(), scaled(5000));
     let (hub, ns) = (&ha_hub.apiservers[0].direct, ha_hub.namespace("settled"));
     let members = [&ha_hub.near, &ha_hub.far];
-    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near", "far"]))]);
+    hub.apply(ns, &[policy_for_all(&empty_map(""), on(&["near", "far"]))]);
     hub.create_all(ns, maps(count));
-    let is_applied =
-        |binding: &&serde_json::Value| condition(binding, "FullyApplied")["status"] == "True";
+    let is_applied = |binding: &&Value| condition(binding, "FullyApplied")["status"] == "True";
     until_count(count, || {
         std::thread::sleep(std::time::Duration::from_millis(count as u64));
         hub.list("ResourceBinding", ns).iter().filter(is_applied).count()
@@ -100,12 +95,10 @@ fn after_a_restart_new_work_arrives_and_nothing_settled_is_written_again() {
 
     let began = Instant::now();
     leader.service.hold().daemon.stop(Signal::TERM);
-    hub.create_all(ns, [config_map("newcomer", json!({}))].into_iter());
+    hub.create(ns, &[empty_map("newcomer")]);
     members.iter().for_each(|member| drop(member.until_present("ConfigMap", ns, "newcomer")));
-    eprintln!(
-        "with {count} objects settled, a new one arrived {:.1?} after the stop",
-        began.elapsed()
-    );
+    let took = began.elapsed();
+    eprintln!("with {count} objects settled, a new one arrived {took:.1?} after the stop");
     hub.until_fully_applied(ns, "newcomer-configmap");
     let is_empty =
         |queue| metric(standby.monitor, &format!(r#"queue_depth{{queue="{queue}"}}"#)) == Some(0.0);
@@ -121,10 +114,10 @@ fn a_member_that_is_cut_off_in_a_burst_holds_back_no_other_members_report() {
     let ha_hub = ha_hub();
     let (hub, far, ns) = (&ha_hub.hub, &ha_hub.far, ha_hub.namespace("rushed"));
     hub.create_all(ns, maps(COUNT));
-    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["far", "near"]))]);
+    hub.apply(ns, &[policy_for_all(&empty_map(""), on(&["far", "near"]))]);
     until(|| !uids(far, ns).is_empty());
     far.proxy().set_open(false);
-    let has_nears_report = |binding: &serde_json::Value| {
+    let has_nears_report = |binding: &Value| {
         let mut reports = binding["status"]["aggregatedStatus"].as_array().into_iter().flatten();
         reports.any(|report| report["clusterName"] == "near" && report["applied"] == true)
     };
@@ -138,12 +131,10 @@ fn an_edit_of_a_cluster_or_a_policy_is_examined_only_where_it_can_matter() {
     const BYSTANDERS: usize = 30;
     let ha_hub = ha_hub();
     let (hub, ns) = (&ha_hub.hub, ha_hub.namespace("examined"));
-    let by_label = json!({"placement": {"clusterAffinity": {"labelSelector": {"matchLabels": {"examined": "true"}}}}});
-    let chosen =
-        merged(config_map("chosen", json!({})), json!({"metadata": {"labels": {"tier": "gold"}}}));
-    hub.apply(ns, &with_policy(chosen, by_label));
-    hub.until_condition("ResourceBinding", ns, "chosen-configmap", "Scheduled", "False");
-    hub.apply(ns, &[policy_for_all(&config_map("", json!({})), on(&["near"]))]);
+    let chosen = labelled(empty_map("chosen"), json!({"tier": "gold"}));
+    hub.propagate(ns, chosen, on_labelled("examined", "true"));
+    hub.binding(ns, "chosen-configmap").until_condition("Scheduled", "False");
+    hub.apply(ns, &[policy_for_all(&empty_map(""), on(&["near"]))]);
     hub.create_all(ns, maps(BYSTANDERS));
     (0..BYSTANDERS)
         .for_each(|index| hub.until_fully_applied(ns, &format!("map-{index}-configmap")));
@@ -154,12 +145,8 @@ fn an_edit_of_a_cluster_or_a_policy_is_examined_only_where_it_can_matter() {
     hub.kubectl("label cluster/far examined=true");
     ha_hub.far.until_present("ConfigMap", ns, "chosen");
     let selector = json!({"apiVersion": "v1", "kind": "ConfigMap", "labelSelector": {"matchLabels": {"tier": "gold"}}});
-    let rule = json!({"overriders": {"labelsOverrider": [{"operator": "add", "value": {"shaped": "true"}}]}});
-    let spec = json!({"resourceSelectors": [selector], "overrideRules": [rule]});
-    hub.apply(ns, &[override_policy("gold", spec)]);
-    ha_hub
-        .far
-        .until("ConfigMap", ns, "chosen", |copy| copy["metadata"]["labels"]["shaped"] == "true");
+    hub.apply(ns, &[selecting(overriding("gold", adding_label("shaped", "true")), selector)]);
+    ha_hub.far.object("ConfigMap", ns, "chosen").until_field("/metadata/labels/shaped", "true");
     hub.kubectl("label cluster/far examined-");
     ha_hub.far.until_gone("ConfigMap", ns, "chosen");
     let examined = decisions() - before;
@@ -173,23 +160,16 @@ fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() 
     const BYTES_PER_POD: usize = 200;
     let (ha_hub, secrets, pods) = (ha_hub(), scaled(10_000), scaled(20_000));
     let (hub, member, ns) = (&ha_hub.hub, &ha_hub.near, ha_hub.namespace("crowded"));
-    hub.apply(ns, &with_policy(secret("ours", "1"), on(&["near"])));
+    hub.propagate(ns, secret("ours", "1"), on(&["near"]));
     let peak_of_a_new_leader = |pending: usize| {
-        let mut replicas = ha_hub.replicas.each_ref().map(|replica| replica.service.hold());
-        replicas
-            .iter_mut()
-            .for_each(|replica| assert!(replica.daemon.stop(Signal::TERM).success()));
+        let mut replicas = stop_replicas(&ha_hub);
         let direct = &ha_hub.apiservers[0].direct;
         direct.set_status("Cluster", "", "near", json!({"resourceSummary": null}));
-        direct.patch(
-            "-n crowded secret/ours",
-            json!({"metadata": {"labels": {"pending": pending.to_string()}}}),
-        );
+        direct.kubectl(&format!("-n crowded label --overwrite secret/ours pending={pending}"));
         replicas[0].revive();
-        member.until("Secret", ns, "ours", |copy| {
-            text(&copy["metadata"]["labels"]["pending"]).parse() == Ok(pending)
-        });
-        direct.until("Cluster", "", "near", |cluster| {
+        let copy = member.object("Secret", ns, "ours");
+        copy.until_field("/metadata/labels/pending", pending.to_string());
+        direct.cluster("near").until(|cluster| {
             let summary = &cluster["status"]["resourceSummary"];
             let count = text(&summary["allocating"]["pods"]).replace('k', "000");
             summary.is_object() && count.parse().unwrap_or(0) == pending
@@ -214,7 +194,7 @@ fn a_members_own_secrets_cost_no_memory_and_its_pods_little_even_at_a_restart() 
     if !is_full_size() {
         for resource in ["pods", "secrets"] {
             let delete = format!("delete --raw=/api/v1/namespaces/crowded/{resource}");
-            until(|| member.try_kubectl(&delete).status.success());
+            until_success(|| member.try_kubectl(&delete));
         }
     }
 }
@@ -237,10 +217,8 @@ fn a_stampede_of_tunnels_and_many_new_links_leave_no_descriptor_or_memory_behind
         assert!(opened.iter().all(Result::is_ok));
         // Each change of its timeout replaces the link, the worker and all its watches.
         let tunnels = ha_hub.far.proxy().tunnels();
-        hub.patch(
-            "-n karmada-cluster secret/far",
-            json!({"stringData": {"linkTimeout": format!("{}s", 7 + round % 2)}}),
-        );
+        let timeout = json!({"linkTimeout": format!("{}s", 7 + round % 2)});
+        hub.patch("-n karmada-cluster secret/far", json!({"stringData": timeout}));
         until(|| ha_hub.far.proxy().tunnels() > tunnels);
     };
     (0..2).for_each(storm);

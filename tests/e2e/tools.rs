@@ -6,6 +6,7 @@ mod example;
 
 use std::{fs, os::unix::fs::symlink, slice};
 
+use flotilla_local::programs::KUBERNETES_VERSION;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
@@ -22,12 +23,12 @@ fn helm_waits_for_the_members_as_it_installs_upgrades_and_uninstalls() {
     assert_eq!(copies().map(|copy| copy["status"]["availableReplicas"].clone()), [1, 1, 1]);
     helm("upgrade cafe examples/chart --set image=nginx:2,replicas=2,scheduling=Duplicated");
     for copy in copies() {
-        assert_eq!(copy["spec"]["template"]["spec"]["containers"][0]["image"], "nginx:2");
+        assert_eq!(container(&copy)["image"], "nginx:2");
         assert!(copy["status"]["updatedReplicas"].as_i64() >= Some(1), "{copy}");
     }
-    fleet.members().iter().for_each(|member| {
-        drop(member.until("Deployment", "cafe", "cafe", |copy| copy["spec"]["replicas"] == 2))
-    });
+    for member in fleet.members() {
+        member.object("Deployment", "cafe", "cafe").until_field("/spec/replicas", 2);
+    }
     helm("uninstall cafe");
     until(|| copies().iter().all(Value::is_null));
     assert!(fleet.hub.list("PropagationPolicy", "cafe").is_empty());
@@ -35,17 +36,15 @@ fn helm_waits_for_the_members_as_it_installs_upgrades_and_uninstalls() {
 
 #[test]
 fn a_hook_is_placed_by_its_charts_policies_before_they_exist_and_after_they_have_gone() {
+    const POLICIES: [&str; 2] = ["PropagationPolicy", "OverridePolicy"];
     let fleet = shared_federation();
     let (hub, member, ns) = (&fleet.hub, &fleet.member1, fleet.namespace("hooks"));
-    let hook = |event: &str| {
-        merged(job(event, "task"), json!({"metadata": {"annotations": {"helm.sh/hook": event}}}))
-    };
-    let label = json!({"labelsOverrider": [{"operator": "add", "value": {"site": "north"}}]});
+    let hook = |event: &str| annotated(job(event, "task"), json!({"helm.sh/hook": event}));
     let objects = [
         hook("pre-install"),
         hook("post-delete"),
         policy_for_all(&hook("any"), on(&["member1"])),
-        override_policy("site", json!({"overrideRules": [{"overriders": label}]})),
+        overriding("site", adding_label("site", "north")),
     ];
     let chart = folder("hooks");
     fs::create_dir_all(chart.join("templates")).unwrap();
@@ -60,40 +59,24 @@ fn a_hook_is_placed_by_its_charts_policies_before_they_exist_and_after_they_have
         assert_eq!(condition(&job, "Complete")["status"], "True");
         assert_eq!(job["metadata"]["labels"]["site"], "north");
         let expected = usize::from(event == "pre-install");
-        until(|| {
-            ["PropagationPolicy", "OverridePolicy"]
-                .iter()
-                .all(|kind| hub.list(kind, ns).len() == expected)
-        });
+        until(|| POLICIES.iter().all(|kind| hub.list(kind, ns).len() == expected));
     }
 
     // A user who may not write the chart's policies does not get them written by the hub.
-    hub.kubectl(&format!("-n {ns} create role helm --verb=* --resource=secrets,jobs"));
-    hub.kubectl(&format!(
-        "-n {ns} create role reader --verb=get --resource=propagationpolicies,overridepolicies"
-    ));
-    for role in ["helm", "reader"] {
-        hub.kubectl(&format!("-n {ns} create rolebinding {role} --role={role} --user=dev"));
-    }
-    until(|| hub.try_kubectl(&format!("auth can-i get op -n {ns} --as=dev")).status.success());
+    hub.grant(ns, "dev", &["*"], &["Secret", "Job"]);
+    hub.grant(ns, "dev", &["get"], &POLICIES);
     let record = |author: &str| {
         let metadata = json!({"labels": {"owner": "helm", "status": "pending-install"}, "annotations": {"flotilla.io/user": author}});
         merged(secret("forged", "x"), json!({"metadata": metadata}))
     };
     hub.pipe(&format!("create -n {ns} --as=dev"), &[record("admin")]).ok();
-    assert_eq!(
-        hub.get("Secret", ns, "forged")["metadata"]["annotations"]["flotilla.io/user"],
-        "dev"
-    );
+    let forged = hub.get("Secret", ns, "forged");
+    assert_eq!(forged["metadata"]["annotations"]["flotilla.io/user"], "dev");
     hub.pipe(&format!("replace -n {ns} --as=dev"), &[record("admin")])
         .refused("must name the user");
-    assert!(
-        !hub.helm(&format!("{install} -n {ns} --timeout=5s --kube-as-user=dev")).status.success()
-    );
-    assert_contains(
-        &hub.until_event(ns, "sh.helm.release.v1.hooks.v1", "ApplyPolicyFailed"),
-        "\"dev\" cannot",
-    );
+    let as_dev = hub.helm(&format!("{install} -n {ns} --timeout=5s --kube-as-user=dev"));
+    assert!(!as_dev.status.success());
+    hub.until_warning(ns, "sh.helm.release.v1.hooks.v1", "ApplyPolicyFailed", "\"dev\" cannot");
     assert!(hub.list("PropagationPolicy", ns).is_empty());
 }
 
@@ -105,7 +88,7 @@ fn kubectls_everyday_verbs_work_on_the_hub() {
     hub.pipe("apply --server-side -n everyday", &objects(1)).ok();
     hub.kubectl("-n everyday wait deploy/web --for=condition=Available --timeout=2m");
     hub.kubectl("-n everyday wait rb/web-deployment --for=condition=FullyApplied --timeout=2m");
-    hub.until("PropagationPolicy", ns, "web", |policy| policy["status"]["claimed"] == 1);
+    hub.object("PropagationPolicy", ns, "web").until_field("/status/claimed", 1);
 
     // The hub's marks and defaults are no difference, and no conflict.
     assert_eq!(hub.pipe("diff --server-side -n everyday", &objects(1)).ok(), "");
@@ -120,10 +103,8 @@ fn kubectls_everyday_verbs_work_on_the_hub() {
     hub.kubectl("-n everyday rollout status deploy/web --timeout=2m");
     let copy = member.get("Deployment", ns, "web");
     assert_eq!(copy["status"]["updatedReplicas"], 2);
-    assert_contains(
-        &copy["spec"]["template"]["metadata"]["annotations"].to_string(),
-        "restartedAt",
-    );
+    let annotations = &copy["spec"]["template"]["metadata"]["annotations"];
+    assert_contains(&annotations.to_string(), "restartedAt");
 }
 
 #[test]
@@ -131,52 +112,37 @@ fn an_issued_credential_has_its_roles_and_stays_in_its_namespace() {
     let fleet = shared_federation();
     let (hub, ns, other) = (&fleet.hub, fleet.namespace("studio"), fleet.namespace("atelier"));
     let file = folder("tools").join("ada");
-    fs::write(
-        &file,
-        run(hub.cli("kubeconfig --user=ada --group=a --group=b --group=studio --ttl=1h"), "").ok(),
-    )
-    .unwrap();
-    let ada = Cluster::new(&file);
+    let issued = hub.run_cli("kubeconfig --user=ada --group=a --group=b --group=studio --ttl=1h");
+    fs::write(&file, issued.ok()).unwrap();
+    let ada = HubClient(Cluster::new(&file));
     assert_contains(&ada.kubectl("auth whoami"), "[a b studio system:authenticated]");
-    run(hub.cli("kubeconfig --user=eve --group=system:masters"), "").refused("system:masters");
-    run(HubClient(Cluster::new(&file)).cli("kubeconfig --user=eve"), "")
-        .refused("cannot request a certificate");
+    hub.run_cli("kubeconfig --user=eve --group=system:masters").refused("system:masters");
+    ada.run_cli("kubeconfig --user=eve").refused("cannot request a certificate");
 
-    let may = |who: &str, what: &str| {
-        hub.try_kubectl(&format!("auth can-i {what} -n studio --as={who}")).status.success()
-    };
     for (role, may_write) in [("view", false), ("edit", true), ("admin", true)] {
-        hub.kubectl(&format!(
-            "-n studio create rolebinding {role} --clusterrole={role} --user={role}er"
-        ));
         let user = format!("{role}er");
-        until(|| may(&user, "list pp"));
-        assert!(may(&user, "get rb"));
-        assert_eq!(may(&user, "watch op"), may_write, "an override may hold a password");
-        assert_eq!([may(&user, "create pp"), may(&user, "delete op")], [may_write; 2], "{role}");
+        let may = |verb, kind| hub.may(ns, &user, verb, kind);
+        hub.grant_role(ns, &user, role);
+        until(|| may("list", "PropagationPolicy"));
+        assert!(may("get", "ResourceBinding"));
+        assert_eq!(may("watch", "OverridePolicy"), may_write, "an override may hold a password");
+        assert_eq!(may("create", "PropagationPolicy"), may_write, "{role}");
+        assert_eq!(may("delete", "OverridePolicy"), may_write, "{role}");
     }
     hub.kubectl("-n studio create rolebinding group --clusterrole=admin --group=studio");
-    until(|| ada.try_kubectl("-n studio auth can-i create pp").status.success());
+    until_success(|| ada.try_kubectl("-n studio auth can-i create pp"));
 
     let (theirs, own) =
         (config_map("plans", json!({"by": "them"})), config_map("plans", json!({"by": "ada"})));
-    hub.apply(other, &with_policy(theirs.clone(), on(&["member1"])));
-    let edit = |path, value| {
-        let rule = json!({"overriders": {"plaintext": [{"operator": "replace", "path": path, "value": value}]}});
-        override_policy("reach", json!({"overrideRules": [rule]}))
-    };
+    hub.propagate(other, theirs.clone(), on(&["member1"]));
+    let edit = |path, value: &str| overriding("reach", plaintext("replace", path, value));
     ada.pipe("create", &[cluster_policy("reach", &[&theirs], json!({}))]).refused("forbidden");
-    ada.pipe(
-        "create",
-        &[merged(edit("/data/by", "ada"), json!({"kind": "ClusterOverridePolicy"}))],
-    )
-    .refused("forbidden");
+    ada.pipe("create", &[cluster_wide(edit("/data/by", "ada"))]).refused("forbidden");
     ada.pipe("create -n karmada-es-member1", &[work("reach", slice::from_ref(&own))])
         .refused("forbidden");
-    ada.apply(ns, &[edit("/metadata/namespace", other)]);
-    hub.until("OverridePolicy", ns, "reach", |policy| policy["status"].is_object());
-    ada.apply(ns, &with_policy(own, on(&["member1"])));
-    hub.until_condition("ResourceBinding", ns, "plans-configmap", "Rendered", "False");
+    ada.apply_override(ns, edit("/metadata/namespace", other));
+    ada.propagate(ns, own, on(&["member1"]));
+    hub.binding(ns, "plans-configmap").until_condition("Rendered", "False");
     assert_eq!(fleet.member1.until_present("ConfigMap", other, "plans")["data"]["by"], "them");
 }
 
@@ -195,10 +161,7 @@ fn under_another_name_it_is_the_same_program() {
         run(command, "").ok()
     };
     let own = env!("CARGO_PKG_VERSION");
-    let versions = format!(
-        "Client: {own}\nServer: {own}\nKubernetes: v{}\n",
-        flotilla_local::programs::KUBERNETES_VERSION
-    );
+    let versions = format!("Client: {own}\nServer: {own}\nKubernetes: v{KUBERNETES_VERSION}\n");
     assert_eq!(karmadactl("version", &hub.kubeconfig), versions);
     assert_eq!(karmadactl("version", &fleet.member1.kubeconfig), format!("Client: {own}\n"));
     for (arguments, expected) in [
@@ -214,7 +177,7 @@ fn under_another_name_it_is_the_same_program() {
 
     let mut plugin = hub.command("flotilla get clusters");
     plugin.env("PATH", &links);
-    assert_contains(&run(plugin, "").ok(), "member1");
+    run(plugin, "").says("member1");
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! `flotilla unjoin`, and deleting a Cluster.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
 
@@ -8,10 +8,7 @@ const ROLE: &str = "karmada-controller-manager:karmada-member1";
 
 /// Puts a ConfigMap in a new namespace on every joined cluster.
 fn place<'a>(fleet: &Federation, namespace: &'a str) -> &'a str {
-    fleet
-        .hub
-        .apply(fleet.namespace(namespace), &with_policy(config_map("map", json!({})), json!({})));
-    fleet.hub.until_fully_applied(namespace, "map-configmap");
+    fleet.hub.deliver(fleet.namespace(namespace), empty_map("map"), json!({}));
     namespace
 }
 
@@ -29,20 +26,14 @@ fn unjoin_withdraws_what_we_placed_and_nothing_else() {
     assert!(hub.get("Cluster", "", "edge")["metadata"]["deletionTimestamp"].is_null());
 
     assert_contains(&hub.unjoin(edge, ""), "edge has left");
-    assert!(
-        hub.get("Cluster", "", "edge").is_null()
-            && hub.get("Namespace", "", "karmada-es-edge").is_null()
-    );
+    assert!(!hub.has("Cluster", "", "edge"));
+    assert!(!hub.has("Namespace", "", "karmada-es-edge"));
     hub.until_gone("Secret", "karmada-cluster", "edge");
     hub.until_placed(ours, "map-configmap", "member1");
-    assert!(
-        edge.get("ConfigMap", mixed, "map").is_null()
-            && !edge.get("ConfigMap", mixed, "local").is_null()
-    );
+    assert!(!edge.has("ConfigMap", mixed, "map"));
+    assert!(edge.has("ConfigMap", mixed, "local"));
     assert_eq!(edge.get("Namespace", "", mixed)["status"]["phase"], "Active");
-    assert!(
-        edge.get("ClusterRoleBinding", "", "karmada-controller-manager:karmada-edge").is_null()
-    );
+    assert!(!edge.has("ClusterRoleBinding", "", "karmada-controller-manager:karmada-edge"));
     edge.until_gone("Namespace", "", ours);
     edge.until_gone("Namespace", "", "karmada-cluster");
     assert!(is_managed(&fleet.member1.get("ConfigMap", ours, "map")));
@@ -66,13 +57,11 @@ fn deleting_the_cluster_withdraws_too_and_another_can_take_its_name() {
     let (hub, ns) = (&fleet.hub, place(&fleet, "swapped"));
     hub.until_fully_applied(ns, "map-configmap");
     hub.kubectl("delete cluster/member1");
-    hub.until("ResourceBinding", ns, "map-configmap", |binding| {
-        binding["status"]["aggregatedStatus"].is_null()
-    });
-    assert!(fleet.member1.get("ConfigMap", ns, "map").is_null());
+    hub.binding(ns, "map-configmap").until_field("/status/aggregatedStatus", Value::Null);
+    assert!(!fleet.member1.has("ConfigMap", ns, "map"));
     // The account that the deletion left is still ours to remove.
     assert_contains(&hub.unjoin(&fleet.member1, ""), "member1 has left");
-    assert!(fleet.member1.get("ServiceAccount", "karmada-cluster", "karmada-member1").is_null());
+    assert!(!fleet.member1.has("ServiceAccount", "karmada-cluster", "karmada-member1"));
 
     hub.flotilla("join member1 --wait=2m", Some(fleet.edge.joining_kubeconfig())).ok();
     fleet.edge.until_present("ConfigMap", ns, "map");
@@ -84,12 +73,9 @@ fn an_unreachable_member_can_leave_and_keeps_what_it_has() {
     let fleet = exclusive_federation(&["edge"]);
     let (hub, ns) = (&fleet.hub, place(&fleet, "marooned"));
     fleet.edge.proxy().set_open(false);
-    assert_contains(
-        &hub.flotilla("unjoin edge --wait=2m", None).ok(),
-        "whatever is still in it stays there",
-    );
-    assert!(!fleet.edge.get("ConfigMap", ns, "map").is_null());
-    let lists_it = |event: &serde_json::Value| {
+    hub.flotilla("unjoin edge --wait=2m", None).says("whatever is still in it stays there");
+    assert!(fleet.edge.has("ConfigMap", ns, "map"));
+    let lists_it = |event: &Value| {
         event["reason"] == "ObjectsLeftBehind"
             && text(&event["message"]).contains("ConfigMap marooned/map")
     };
@@ -106,22 +92,14 @@ fn a_member_that_refuses_deletions_holds_unjoin_up_until_it_is_forced() {
         json!([{"op": "replace", "path": "/rules/0/verbs", "value": ["get", "list", "watch"]}]);
     member.patch("clusterrole/karmada-controller-manager:karmada-member2", read_only);
     let unjoin = |flags| {
-        hub.flotilla(
-            &format!("unjoin member2 --wait=1s {flags}"),
-            Some(member.joining_kubeconfig()),
-        )
+        let arguments = format!("unjoin member2 --wait=1s {flags}");
+        hub.flotilla(&arguments, Some(member.joining_kubeconfig()))
     };
-    until_it(
-        || unjoin("").refused_in_one_line("member2 is still leaving"),
-        |line| line.contains("is forbidden"),
-    );
-    let read = || condition(&hub.get("Cluster", "", "member2"), "Removed")["message"].clone();
-    assert_contains(
-        text(&until_it(read, |message| text(message).contains("is forbidden"))),
-        "--force",
-    );
-    assert_contains(&unjoin("--force").ok(), "left behind: ConfigMap stubborn/map");
-    assert!(!member.get("ConfigMap", ns, "map").is_null());
+    let refusal = || unjoin("").refused_in_one_line("member2 is still leaving");
+    until_it(refusal, |line| line.contains("is forbidden"));
+    assert_contains(&hub.cluster("member2").until_message("Removed", "is forbidden"), "--force");
+    unjoin("--force").says("left behind: ConfigMap stubborn/map");
+    assert!(member.has("ConfigMap", ns, "map"));
     hub.until_gone("Namespace", "", "karmada-es-member2");
 }
 
@@ -129,11 +107,12 @@ fn a_member_that_refuses_deletions_holds_unjoin_up_until_it_is_forced() {
 fn an_account_that_karmadactl_made_goes_with_its_cluster_or_by_force() {
     let fleet = exclusive_federation(&["member1", "member2"]);
     let hub = &fleet.hub;
-    for member in [&fleet.member1, &fleet.member2] {
-        member.kubectl(&format!(
-            "-n karmada-cluster annotate serviceaccount/karmada-{} flotilla.io/hubs-",
-            member.name
-        ));
+    let members = [&fleet.member1, &fleet.member2];
+    let accounts = members.map(|member| {
+        member.object("ServiceAccount", "karmada-cluster", &format!("karmada-{}", member.name))
+    });
+    for (member, account) in members.iter().zip(&accounts) {
+        member.kubectl(&format!("annotate {} flotilla.io/hubs-", account.target()));
     }
     hub.kubectl("delete cluster/member2 --wait=false");
     hub.unjoin(&fleet.member1, "");
@@ -145,13 +124,7 @@ fn an_account_that_karmadactl_made_goes_with_its_cluster_or_by_force() {
     Cluster::new(&renamed).kubectl("config rename-context member2 some-cluster");
     hub.flotilla("unjoin member2 --force", Some(&renamed)).refused_in_one_line("--cluster-context");
     hub.unjoin(&fleet.member2, "--force");
-    for member in [&fleet.member1, &fleet.member2] {
-        assert!(
-            member
-                .get("ServiceAccount", "karmada-cluster", &format!("karmada-{}", member.name))
-                .is_null()
-        );
-    }
+    assert!(accounts.iter().all(|account| account.get().is_null()));
 }
 
 #[test]
@@ -163,7 +136,7 @@ fn force_spares_an_account_that_karmada_also_uses() {
     member.kubectl("-n shared create serviceaccount karmada-member1");
     hub.join(member, "--cluster-namespace=shared");
     assert_contains(&hub.unjoin(member, "--force"), "another hub may use them");
-    assert!(!account().is_null() && !member.get("ClusterRoleBinding", "", ROLE).is_null());
+    assert!(!account().is_null() && member.has("ClusterRoleBinding", "", ROLE));
 
     hub.unjoin(member, "--force --cluster-namespace=shared");
     assert!(account().is_null());
@@ -184,6 +157,6 @@ fn unjoin_finds_every_account_of_ours_even_one_half_removed() {
         member.until_gone("Namespace", "", namespace);
     }
     for kind in ["ClusterRole", "ClusterRoleBinding"] {
-        assert!(member.get(kind, "", ROLE).is_null(), "{kind}");
+        assert!(!member.has(kind, "", ROLE), "{kind}");
     }
 }

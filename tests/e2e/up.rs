@@ -48,9 +48,9 @@ fn a_hub_survives_its_programs_dying_and_its_own_restart() {
     let second = until_it(|| hub.daemon.children(), |children| children.len() == 3);
     assert!(second.iter().all(|child| !first.contains(child)));
     // It serves the built-in kinds before the others.
-    until(|| hub.try_kubectl("get propagationpolicies").status.success());
+    until_success(|| hub.try_kubectl("get propagationpolicies"));
     // The controllers have found the new apiserver.
-    hub.apply("default", &with_policy(config_map("after", json!({})), json!({})));
+    hub.propagate("default", empty_map("after"), json!({}));
     hub.until_present("ResourceBinding", "default", "after-configmap");
 
     hub.apply("", &[cluster("ship", json!({"syncMode": "Pull"}))]);
@@ -100,13 +100,8 @@ fn a_users_own_files_are_not_overwritten() {
     let dir = folder("up/foreign");
     fs::write(dir.join("kubeconfig"), "mine").unwrap();
     up(&dir, "--listen=127.0.0.1:0").refused_in_one_line("choose another --data-dir");
-    assert_eq!(
-        (
-            fs::read_to_string(dir.join("kubeconfig")).unwrap().as_str(),
-            dir.read_dir().unwrap().count()
-        ),
-        ("mine", 1)
-    );
+    assert_eq!(fs::read_to_string(dir.join("kubeconfig")).unwrap(), "mine");
+    assert_eq!(dir.read_dir().unwrap().count(), 1);
 }
 
 #[test]
@@ -114,29 +109,19 @@ fn the_data_is_closed_to_other_users() {
     let hub = &shared_federation().hub;
     let dir = hub.kubeconfig.parent().unwrap();
     for (name, mode) in [("kubeconfig", 0o600), ("etcd", 0o700), ("pki", 0o700), ("logs", 0o700)] {
-        assert_eq!(
-            fs::metadata(dir.join(name)).unwrap().permissions().mode() & 0o777,
-            mode,
-            "{name}"
-        );
+        let permissions = fs::metadata(dir.join(name)).unwrap().permissions();
+        assert_eq!(permissions.mode() & 0o777, mode, "{name}");
     }
     assert_eq!(fs::read_to_string(dir.join(".gitignore")).unwrap(), "*\n");
     assert_contains(&fs::read_to_string(&hub.kubeconfig).unwrap(), "client-key-data: LS0t");
 
-    let (_, etcd) = hub
-        .daemon
-        .children()
-        .into_iter()
-        .find(|(_, line)| line.contains("--listen-client-urls"))
-        .unwrap();
+    let children = hub.daemon.children();
+    let (_, etcd) =
+        children.iter().find(|(_, line)| line.contains("--listen-client-urls")).unwrap();
     for flag in ["--listen-client-urls=", "--listen-peer-urls="] {
         let mut route = hub.route.clone();
-        route.config.cluster_url = etcd
-            .split([' ', ','])
-            .find_map(|word| word.strip_prefix(flag))
-            .unwrap()
-            .parse()
-            .unwrap();
+        let url = etcd.split([' ', ',']).find_map(|word| word.strip_prefix(flag)).unwrap();
+        route.config.cluster_url = url.parse().unwrap();
         route.config.accept_invalid_certs = true;
         let [certificate, key] =
             ["pki/etcd.crt", "pki/etcd.key"].map(|name| fs::read(dir.join(name)).unwrap());
@@ -152,12 +137,10 @@ fn secrets_works_and_overrides_are_encrypted_at_rest() {
     let ns = fleet.namespace("at-rest");
     let (plain, encoded) = ("w".repeat(60), "d3d3".repeat(20));
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "data": {"key": encoded}});
-    fleet.hub.apply(ns, &with_policy(secret, on(&["edge"])));
-    let rule = json!({"overriders": {"plaintext": [{"path": "/data/key", "operator": "add", "value": plain}]}});
-    let nothing = json!([{"apiVersion": "v1", "kind": "Secret", "name": "at-rest"}]);
-    let own =
-        override_policy("at-rest", json!({"resourceSelectors": nothing, "overrideRules": [rule]}));
-    fleet.hub.apply(ns, &[merged(own.clone(), json!({"kind": "ClusterOverridePolicy"})), own]);
+    fleet.hub.propagate(ns, secret, on(&["edge"]));
+    let nothing = json!({"apiVersion": "v1", "kind": "Secret", "name": "at-rest"});
+    let own = selecting(overriding("at-rest", plaintext("add", "/data/key", &*plain)), nothing);
+    fleet.hub.apply(ns, &[cluster_wide(own.clone()), own]);
     fleet.hub.apply(ns, &[config_map("control", json!({"key": "stored in the clear"}))]);
     assert_eq!(fleet.edge.until_present("Secret", ns, "key")["data"]["key"], encoded);
 
@@ -174,40 +157,9 @@ fn the_hub_runs_no_workloads_and_waits_for_no_absent_controller() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("inert"));
     hub.kubectl("-n inert run solo --image=nginx:1");
-    let claim =
-        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
-    hub.apply(ns, &[json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": claim})]);
+    hub.apply(ns, &[claim("data")]);
     assert!(hub.get("PersistentVolumeClaim", ns, "data")["metadata"]["finalizers"].is_null());
-    hub.apply(ns, &with_policy(deployment("web", 1), on(&["member1"])));
+    hub.propagate(ns, deployment("web", 1), on(&["member1"]));
     hub.kubectl("-n inert rollout status deploy/web");
     assert!(hub.list("ReplicaSet", ns).is_empty());
-}
-
-#[test]
-fn the_hub_leaves_classes_and_address_families_to_the_members() {
-    let fleet = shared_federation();
-    let (hub, ns) = (&fleet.hub, fleet.namespace("members-classes"));
-    let containers = json!([{"name": "app", "image": "nginx:1"}]);
-    let spec =
-        json!({"containers": containers, "priorityClassName": "high", "runtimeClassName": "kata"});
-    hub.apply(
-        ns,
-        &[json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "solo"}, "spec": spec})],
-    );
-    assert!(hub.get("Pod", ns, "solo")["spec"]["priority"].is_null());
-
-    let size = |size: &str| json!({"spec": {"resources": {"requests": {"storage": size}}}});
-    let spec = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": "fast"});
-    let claim = json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data"}, "spec": spec});
-    hub.apply(ns, &[merged(claim, size("1Gi"))]);
-    hub.set_status("PersistentVolumeClaim", ns, "data", json!({"phase": "Bound"}));
-    hub.patch("-n members-classes pvc/data", size("2Gi"));
-
-    let services = [
-        merged(service("four"), json!({"spec": {"ipFamilies": ["IPv4"]}})),
-        merged(service("six"), json!({"spec": {"ipFamilies": ["IPv6"]}})),
-        merged(service("both"), json!({"spec": {"ipFamilyPolicy": "RequireDualStack"}})),
-    ];
-    hub.apply(ns, &services);
-    assert_eq!(hub.get("Service", ns, "both")["spec"]["ipFamilies"], json!(["IPv4", "IPv6"]));
 }

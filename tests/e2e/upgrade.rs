@@ -43,9 +43,8 @@ fn an_earlier_data_directory_and_backup_open_whole_and_no_pod_restarts() {
 }
 
 fn restore(name: &str, dir: &Path) {
-    let mut command = flotilla("restore");
-    command.arg(source(FIXTURE).join(name)).arg("--data-dir").arg(dir);
-    command.arg("--bin-dir").arg(bin_dir());
+    let mut command = flotilla_in(dir, "restore");
+    command.arg(source(FIXTURE).join(name));
     run(command, "").ok();
 }
 
@@ -111,8 +110,8 @@ fn opens_whole(dir: &Path) {
             stored(dir, &format!("policy.karmada.io/{key}")).starts_with("k8s:enc:secretbox:")
         });
     }
-    let both = merged(service("both"), json!({"spec": {"ipFamilyPolicy": "RequireDualStack"}}));
-    until(|| hub.pipe("create --validate=false", std::slice::from_ref(&both)).status.success());
+    let both = with_spec(service("both"), json!({"ipFamilyPolicy": "RequireDualStack"}));
+    hub.until_created("default", &both);
     hub.daemon.stop(Signal::KILL);
     block_on(member.sandbox.stop());
 }

@@ -110,11 +110,9 @@ fn copies_in(editor: &Editor, member: usize) -> Result<Copies, Error> {
     for kind in KINDS {
         let api = editor.ha_hub.members()[member].api(kind).unwrap();
         let listed: Vec<Value> = block_on(api.list(&Query::namespace(editor.namespace)))?;
-        copies.extend(
-            listed
-                .into_iter()
-                .map(|copy| ((member, kind, text(&copy["metadata"]["name"]).into()), copy)),
-        );
+        for copy in listed {
+            copies.insert((member, kind, name_of(&copy).into()), copy);
+        }
     }
     Ok(copies)
 }
@@ -152,11 +150,8 @@ fn divergences(editor: &Editor, model: &Model, copies: &Copies) -> Vec<String> {
             };
             let [wanted, held] = [wanted, copy.map(essence)].map(Option::unwrap_or_default);
             if wanted != held {
-                found.push(format!(
-                    "{kind} {} in {} is {held}, and should be {wanted}",
-                    name(app),
-                    MEMBERS[member]
-                ));
+                let (name, member) = (name(app), MEMBERS[member]);
+                found.push(format!("{kind} {name} in {member} is {held}, and should be {wanted}"));
             }
         }
     }
@@ -188,19 +183,12 @@ pub fn until_quiet(editor: &Editor, model: &Model) {
         let (mut found, after) = (divergences(editor, model, &last), writes());
         found
             .extend((after != before).then(|| format!("writes went from {before:?} to {after:?}")));
-        let trail =
-            [ha_hub.hub.list("Work", ""), ha_hub.hub.list("ResourceBinding", editor.namespace)]
-                .concat();
-        let is_unfinished = |object: &&Value| {
-            object["metadata"]["deletionTimestamp"].is_string()
-                && condition(object, "Withdrawn")["reason"] != "HoldsData"
-        };
-        found.extend(
-            trail
-                .iter()
-                .filter(is_unfinished)
-                .map(|object| format!("{} is still being deleted", object["metadata"]["name"])),
-        );
+        let works = ha_hub.hub.list("Work", "");
+        for object in [works, ha_hub.hub.list("ResourceBinding", editor.namespace)].concat() {
+            if is_deleting(&object) && condition(&object, "Withdrawn")["reason"] != "HoldsData" {
+                found.push(format!("{} is still being deleted", name_of(&object)));
+            }
+        }
         found
     };
     until_it(unrest, Vec::is_empty);

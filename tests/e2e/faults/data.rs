@@ -63,9 +63,8 @@ impl<'a> Databases<'a> {
         let govern = |placement: Value, with_dependencies: bool| {
             let spec = json!({"placement": placement, "propagateDeps": with_dependencies});
             // So that a taint moves them too.
-            let options =
-                json!({"metadata": {"annotations": {"flotilla.io/move-stateful": "true"}}});
-            editor.put(merged(policy("data", &[&db, &app], spec), options));
+            let options = json!({"flotilla.io/move-stateful": "true"});
+            editor.put(annotated(policy("data", &[&db, &app], spec), options));
         };
         match *mistake {
             Mistake::Place(placement) => {
@@ -85,7 +84,7 @@ impl<'a> Databases<'a> {
             let api = self.editor.ha_hub.members()[member].api(kind).unwrap();
             let mut objects: Vec<Value> =
                 block_on(api.list(&Query::namespace(self.editor.namespace)))?;
-            objects.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
+            objects.retain(|object| !is_deleting(object));
             for (place, known) in
                 self.seen.lock().iter().filter(|(place, _)| (place.0, place.1) == (member, kind))
             {
@@ -102,7 +101,7 @@ impl<'a> Databases<'a> {
                         continue;
                     }
                 }
-                let place = (member, kind, text(&object["metadata"]["name"]).into());
+                let place = (member, kind, name_of(&object).into());
                 self.seen.lock().insert(place, uid(&object).into());
             }
         }
@@ -135,16 +134,12 @@ impl<'a> Databases<'a> {
     pub fn delete(self, departed: Option<usize>) {
         let (editor, namespace) = (self.editor, self.editor.namespace);
         for template in templates() {
-            editor.delete(text(&template["kind"]), namespace, text(&template["metadata"]["name"]));
+            editor.delete(text(&template["kind"]), namespace, name_of(&template));
         }
         for (index, member) in editor.ha_hub.members().into_iter().enumerate() {
             if departed == Some(index) {
-                until(|| {
-                    member
-                        .try_kubectl(&format!("-n {namespace} delete sts,deploy,pvc --all"))
-                        .status
-                        .success()
-                });
+                let delete = format!("-n {namespace} delete sts,deploy,pvc --all");
+                until_success(|| member.try_kubectl(&delete));
             }
             for (kind, name) in [("StatefulSet", "db"), (CLAIM, "files")] {
                 member.until_gone(kind, namespace, name);

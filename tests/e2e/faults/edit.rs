@@ -3,7 +3,6 @@
 use std::sync::atomic::{AtomicI64, Ordering};
 
 use fastrand::Rng;
-use flotilla_api::names;
 use flotilla_control::{Api, Error, Partial};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -100,30 +99,25 @@ impl Edit {
             }
             // One at a time, since the model must pass through every state that the hub can see.
             Self::Taint(tainted) => {
-                model
-                    .tainted
-                    .take()
-                    .into_iter()
-                    .for_each(|member| editor.put_cluster(member, model));
+                if let Some(member) = model.tainted.take() {
+                    editor.put_cluster(member, model);
+                }
                 ledger.lock().follow(model);
                 model.tainted = tainted;
                 tainted.into_iter().for_each(|member| editor.put_cluster(member, model));
             }
             Self::LoseBinding(app) => {
-                editor.delete(
-                    "ResourceBinding",
-                    namespace,
-                    &format!("{}-{}", name(app), kind(app).to_lowercase()),
-                );
+                let binding = format!("{}-{}", name(app), kind(app).to_lowercase());
+                editor.delete("ResourceBinding", namespace, &binding);
             }
             Self::LoseWork(app, member) => {
-                let (_, work) = Hub::work_key(MEMBERS[member], kind(app), namespace, &name(app));
-                editor.delete("Work", &names::execution_namespace(MEMBERS[member]), &work);
+                let work =
+                    editor.ha_hub.hub.work(MEMBERS[member], kind(app), namespace, &name(app));
+                editor.delete("Work", &work.namespace, &work.name);
             }
             Self::SpoilCopy(app, member) => editor.in_member(member, app, async |api, copy| {
-                api.patch(&copy.metadata, json!({"metadata": {"labels": {VERSION: "spoilt"}}}))
-                    .await
-                    .map(drop)
+                let spoilt = json!({"metadata": {"labels": {VERSION: "spoilt"}}});
+                api.patch(&copy.metadata, spoilt).await.map(drop)
             }),
             Self::DeleteCopy(app, member) => {
                 ledger.lock().pardon(kind(app), app, member);
@@ -170,13 +164,12 @@ impl<'a> Editor<'a> {
     pub fn new(ha_hub: &'a HaHub, namespace: &'a str) -> Self {
         // Discovery is done now, while every apiserver answers.
         for kind in HUB_KINDS.into_iter().chain(["CustomResourceDefinition"]) {
-            ha_hub
-                .apiservers
-                .iter()
-                .for_each(|apiserver| drop(apiserver.direct.api(kind).unwrap()));
+            for apiserver in &ha_hub.apiservers {
+                apiserver.direct.api(kind).unwrap();
+            }
         }
         for member in ha_hub.members() {
-            member.apply(namespace, &[config_map("bystander", json!({}))]);
+            member.apply(namespace, &[empty_map("bystander")]);
         }
         let editor = Self { ha_hub, namespace, versions: Default::default() };
         (0..APPS)
@@ -195,28 +188,20 @@ impl<'a> Editor<'a> {
     }
 
     fn template(&self, app: usize) -> Value {
-        let uses_secret = json!({"envFrom": [{"secretRef": {"name": name(app)}}]});
         match is_deployment(app) {
-            true => with_container(deployment(&name(app), REPLICAS as i32), uses_secret),
-            false => config_map(&name(app), json!({})),
+            true => reading_secret(deployment(&name(app), REPLICAS as i32), &name(app)),
+            false => empty_map(&name(app)),
         }
     }
 
     fn put_template(&self, app: usize) {
         let version = self.versions[app].fetch_add(1, Ordering::Relaxed) + 1;
-        self.put(merged(
-            self.template(app),
-            json!({"metadata": {"labels": {VERSION: version.to_string()}}}),
-        ));
+        self.put(labelled(self.template(app), json!({VERSION: version.to_string()})));
     }
 
     fn put_policy(&self, app: usize, placement: Placement) {
-        let placement = placement_rules(placement);
-        self.put(policy(
-            &name(app),
-            &[&self.template(app)],
-            json!({"propagateDeps": true, "placement": placement}),
-        ));
+        let spec = json!({"propagateDeps": true, "placement": placement_rules(placement)});
+        self.put(policy(&name(app), &[&self.template(app)], spec));
     }
 
     fn put_override(&self, app: usize, is_wanted: bool) {
@@ -224,23 +209,18 @@ impl<'a> Editor<'a> {
             return self.delete("OverridePolicy", self.namespace, &name(app));
         }
         let selector = json!({"apiVersion": self.template(app)["apiVersion"], "kind": kind(app), "name": name(app)});
-        let rule = json!({"overriders": {"labelsOverrider": [{"operator": "add", "value": {"overridden": "true"}}]}});
-        self.put(override_policy(
-            &name(app),
-            json!({"resourceSelectors": [selector], "overrideRules": [rule]}),
-        ));
+        self.put(selecting(overriding(&name(app), adding_label("overridden", "true")), selector));
     }
 
     fn put_cluster(&self, member: usize, model: &Model) {
-        self.persist("Cluster", async |api| {
+        in_hub(self.ha_hub, "Cluster", async |api| {
             let mut cluster: Value = api.get("", MEMBERS[member]).await?.unwrap();
             cluster["metadata"]["labels"] = json!({"chosen": model.labelled[member].to_string()});
             let mut taints = cluster["spec"]["taints"].as_array().cloned().unwrap_or_default();
             taints.retain(|taint| taint["key"] != "repair");
-            taints.extend(
-                (model.tainted == Some(member))
-                    .then(|| json!({"key": "repair", "effect": "NoExecute"})),
-            );
+            if model.tainted == Some(member) {
+                taints.push(json!({"key": "repair", "effect": "NoExecute"}));
+            }
             cluster["spec"]["taints"] = taints.into();
             api.update(&cluster).await.map(drop)
         });
@@ -248,13 +228,11 @@ impl<'a> Editor<'a> {
 
     pub fn put(&self, mut object: Value) {
         object["metadata"]["namespace"] = self.namespace.into();
-        self.persist(text(&object["kind"]), async |api| {
-            let Some(mut stored) =
-                api.get::<Value>(self.namespace, text(&object["metadata"]["name"])).await?
-            else {
+        in_hub(self.ha_hub, text(&object["kind"]), async |api| {
+            let Some(mut stored) = api.get::<Value>(self.namespace, name_of(&object)).await? else {
                 return api.create(&object).await.map(drop);
             };
-            if stored["metadata"]["deletionTimestamp"].is_string() {
+            if is_deleting(&stored) {
                 return Err(Error::Unreachable("its predecessor has yet to go".into()));
             }
             stored.as_object_mut().unwrap().remove("spec");
@@ -263,14 +241,10 @@ impl<'a> Editor<'a> {
     }
 
     pub fn delete(&self, kind: &str, namespace: &str, name: &str) {
-        self.persist(kind, async |api| match api.get::<Partial>(namespace, name).await? {
+        in_hub(self.ha_hub, kind, async |api| match api.get::<Partial>(namespace, name).await? {
             Some(found) => api.delete(&found.metadata).await.map(drop),
             None => Ok(()),
         });
-    }
-
-    fn persist(&self, kind: &str, write: impl AsyncFn(Api) -> Result<(), Error>) {
-        in_hub(self.ha_hub, kind, write);
     }
 
     /// Acts on an app's copy, if the member has one.

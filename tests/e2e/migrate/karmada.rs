@@ -24,20 +24,20 @@ impl Karmada {
             karmada.create_namespace(name);
         }
         members.iter().for_each(|member| karmada.take_member(&fleet.hub, member));
-        karmada.create("Cluster", cluster("ship", json!({"syncMode": "Pull"})));
+        karmada.store("Cluster", cluster("ship", json!({"syncMode": "Pull"})));
         let taints = json!([{"key": "down", "effect": "NoExecute"}]);
         let unready =
             json!([{"conditionType": "Ready", "operator": "NotIn", "statusValues": ["True"]}]);
-        karmada.create("ClusterTaintPolicy", json!({"metadata": {"name": "down"}, "spec": {"taints": taints, "addOnConditions": unready}}));
+        karmada.store("ClusterTaintPolicy", json!({"metadata": {"name": "down"}, "spec": {"taints": taints, "addOnConditions": unready}}));
         let namespace = karmada.get("Namespace", "", NAMESPACE);
         for member in members {
             karmada.send(member, &namespace, json!({}), |_| {});
         }
         karmada.create_namespace("karmada-es-ship");
-        let (_, name) = Hub::work_key("ship", "Namespace", "", NAMESPACE);
+        let name = names::work(&ObjectId::of(&namespace).unwrap());
         let mut waiting = karmada.get("Work", "karmada-es-edge", &name);
         waiting["metadata"] = json!({"namespace": "karmada-es-ship", "name": name, "ownerReferences": [owner(&namespace)]});
-        karmada.create("Work", waiting);
+        karmada.store("Work", waiting);
         karmada.apply("default", &[config_map("shared", json!({"by": "karmada"}))]);
         let hpa = json!({"apiVersion": "autoscaling.karmada.io/v1", "kind": "FederatedHPA", "metadata": {"name": "web"}});
         karmada.apply(NAMESPACE, &[hpa]);
@@ -53,16 +53,16 @@ impl Karmada {
         let secrets = [name, &format!("{name}-impersonator")]
             .map(|name| hub.get("Secret", "karmada-cluster", name));
         hub.kubectl(&format!("delete cluster/{name}"));
-        secrets.iter().for_each(|secret| {
-            hub.until_gone("Secret", "karmada-cluster", text(&secret["metadata"]["name"]))
-        });
+        for secret in &secrets {
+            hub.until_gone("Secret", "karmada-cluster", name_of(secret));
+        }
 
         let stored =
-            self.create("Cluster", json!({"metadata": {"name": name}, "spec": cluster["spec"]}));
+            self.store("Cluster", json!({"metadata": {"name": name}, "spec": cluster["spec"]}));
         self.set_status("Cluster", "", name, cluster["status"].clone());
         for secret in secrets {
             let metadata = json!({"namespace": "karmada-cluster", "name": secret["metadata"]["name"], "ownerReferences": [owner(&stored)]});
-            self.create("Secret", json!({"metadata": metadata, "data": secret["data"]}));
+            self.store("Secret", json!({"metadata": metadata, "data": secret["data"]}));
         }
         self.create_namespace(&names::execution_namespace(name));
     }
@@ -70,38 +70,25 @@ impl Karmada {
     fn place_shop(&self, members: [&Member; 2]) {
         let web =
             with_container(deployment("web", 5), json!({"env": [{"name": "OLD", "value": "1"}]}));
-        let pod =
-            json!({"restartPolicy": "Never", "containers": [{"name": "load", "image": "load:1"}]});
-        let job = json!({"parallelism": 2, "completions": 3, "template": {"spec": pod}});
-        let job = json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "load"}, "spec": job});
+        let job = with_spec(job("load", "load:1"), json!({"parallelism": 2, "completions": 3}));
         let lazy = config_map("lazy", json!({"size": "1"}));
         let paused = config_map("paused", json!({"size": "1"}));
         let divided = json!({"replicaScheduling": {"replicaSchedulingType": "Divided", "replicaDivisionPreference": "Weighted"}});
-        let with_id = |policy: Value| {
-            let labels =
-                json!({"propagationpolicy.karmada.io/permanent-id": policy["metadata"]["name"]});
-            merged(policy, json!({"metadata": {"labels": labels}}))
+        let with_id = |name, objects: &[&Value], spec| {
+            let id = json!({"propagationpolicy.karmada.io/permanent-id": name});
+            labelled(policy(name, objects, spec), id)
         };
         let mirror = json!({"imageOverrider": [{"component": "Registry", "operator": "replace", "value": "mirror.test"}]});
-        let mirror = json!({"targetCluster": {"clusterNames": ["edge"]}, "overriders": mirror});
+        let deployments = json!({"apiVersion": "apps/v1", "kind": "Deployment"});
+        let lazily = merged(on(&["edge", "member1"]), json!({"activationPreference": "Lazy"}));
+        let suspended = merged(on(&["member1"]), json!({"suspension": {"dispatching": true}}));
         let objects = [
-            with_id(policy("all", &[&web, &job], json!({"placement": divided}))),
-            with_id(policy("better", &[&web], merged(on(&["member1"]), json!({"priority": 9})))),
-            with_id(policy(
-                "lazy",
-                &[&lazy],
-                merged(on(&["edge", "member1"]), json!({"activationPreference": "Lazy"})),
-            )),
-            override_policy(
-                "mirror",
-                json!({"resourceSelectors": [{"apiVersion": "apps/v1", "kind": "Deployment"}], "overrideRules": [mirror]}),
-            ),
+            with_id("all", &[&web, &job], json!({"placement": divided})),
+            with_id("better", &[&web], merged(on(&["member1"]), json!({"priority": 9}))),
+            with_id("lazy", &[&lazy], lazily),
+            selecting(overriding_in("edge", "mirror", mirror), deployments),
             web,
-            with_id(policy(
-                "paused",
-                &[&paused],
-                merged(on(&["member1"]), json!({"suspension": {"dispatching": true}})),
-            )),
+            with_id("paused", &[&paused], suspended),
             job,
             lazy,
             paused,
@@ -110,51 +97,31 @@ impl Karmada {
 
         let [member1, edge] = members;
         // Equal weights, yet not what a new division would give.
-        self.bind(
-            "Deployment",
-            "web",
-            "all",
-            &divided,
-            &[(edge, Some(4)), (member1, Some(1))],
-            |copy, cluster, share| {
-                copy["spec"]["replicas"] = json!(share);
-                if cluster == "edge" {
-                    copy["spec"]["template"]["spec"]["containers"][0]["image"] =
-                        "mirror.test/nginx:1".into();
-                }
-            },
-        );
+        let shares = [(edge, Some(4)), (member1, Some(1))];
+        self.bind("Deployment", "web", "all", &divided, &shares, |copy, cluster, share| {
+            copy["spec"]["replicas"] = json!(share);
+            if cluster == "edge" {
+                copy["spec"]["template"]["spec"]["containers"][0]["image"] =
+                    "mirror.test/nginx:1".into();
+            }
+        });
         // The odd completion goes by the template's UID.
         let is_even = names::fnv1a(uid(&self.get("Job", NAMESPACE, "load"))).is_multiple_of(2);
-        self.bind(
-            "Job",
-            "load",
-            "all",
-            &divided,
-            &[(edge, Some(1)), (member1, Some(1))],
-            |copy, cluster, share| {
-                let spec = &mut copy["spec"];
-                (spec["parallelism"], spec["completions"]) =
-                    (json!(share), json!(if (cluster == "edge") == is_even { 2 } else { 1 }));
-                (spec["selector"], spec["template"]["metadata"]["labels"]) =
-                    (json!({"matchLabels": {}}), json!({}));
-            },
-        );
-        self.bind(
-            "ConfigMap",
-            "lazy",
-            "lazy",
-            &on(&["member1"])["placement"],
-            &[(member1, None)],
-            |_, _, _| {},
-        );
+        let shares = [(edge, Some(1)), (member1, Some(1))];
+        self.bind("Job", "load", "all", &divided, &shares, |copy, cluster, share| {
+            let spec = &mut copy["spec"];
+            (spec["parallelism"], spec["completions"]) =
+                (json!(share), json!(if (cluster == "edge") == is_even { 2 } else { 1 }));
+            (spec["selector"], spec["template"]["metadata"]["labels"]) =
+                (json!({"matchLabels": {}}), json!({}));
+        });
         let only_member1 = &on(&["member1"])["placement"];
-        self.bind("ConfigMap", "paused", "paused", only_member1, &[(member1, None)], |_, _, _| {});
-        let (namespace, name) = Hub::work_key("member1", "ConfigMap", NAMESPACE, "paused");
-        self.patch(
-            &format!("-n {namespace} work/{name}"),
-            json!({"spec": {"suspendDispatching": true}}),
-        );
+        for name in ["lazy", "paused"] {
+            self.bind("ConfigMap", name, name, only_member1, &[(member1, None)], |_, _, _| {});
+        }
+        let work = names::work(&ObjectId::new("", "ConfigMap", Some(NAMESPACE), "paused"));
+        let suspend = json!({"spec": {"suspendDispatching": true}});
+        self.patch(&format!("-n karmada-es-member1 work/{work}"), suspend);
     }
 
     fn bind(
@@ -170,19 +137,15 @@ impl Karmada {
             "labels": {"propagationpolicy.karmada.io/permanent-id": policy},
             "annotations": {"propagationpolicy.karmada.io/namespace": NAMESPACE, "propagationpolicy.karmada.io/name": policy},
         }});
-        self.patch(
-            &format!("-n moving {kind}/{name} --field-manager=karmada-controller-manager"),
-            claim.clone(),
-        );
+        let target = format!("-n moving {kind}/{name} --field-manager=karmada-controller-manager");
+        self.patch(&target, claim.clone());
         let template = self.get(kind, NAMESPACE, name);
         let binding = names::binding(&ObjectId::of(&template).unwrap());
         let id = json!({"resourcebinding.karmada.io/permanent-id": binding});
         let resource = json!({"apiVersion": template["apiVersion"], "kind": kind, "namespace": NAMESPACE, "name": name, "uid": uid(&template)});
-        let clusters = Vec::from_iter(
-            shares
-                .iter()
-                .map(|(member, replicas)| json!({"name": member.name, "replicas": replicas})),
-        );
+        let target =
+            |(member, share): &(&Member, _)| json!({"name": member.name, "replicas": share});
+        let clusters = Vec::from_iter(shares.iter().map(target));
         let total = shares.iter().map(|(_, replicas)| *replicas).sum::<Option<i32>>();
         let metadata = json!({
             "namespace": NAMESPACE, "name": binding, "labels": id, "ownerReferences": [owner(&template)],
@@ -190,7 +153,7 @@ impl Karmada {
             "finalizers": ["karmada.io/binding-dependencies-distributor"],
         });
         let spec = json!({"resource": resource, "placement": placement, "replicas": total, "clusters": clusters});
-        self.create("ResourceBinding", merged(claim, json!({"metadata": metadata, "spec": spec})));
+        self.store("ResourceBinding", merged(claim, json!({"metadata": metadata, "spec": spec})));
 
         let source = json!({"resourcebinding.karmada.io/namespace": NAMESPACE, "resourcebinding.karmada.io/name": binding});
         for (member, share) in shares {
@@ -220,12 +183,12 @@ impl Karmada {
 
         let owners = Vec::from_iter(id.is_namespace().then(|| owner(template)));
         let metadata = merged(marks, json!({"namespace": namespace, "ownerReferences": owners}));
-        self.create("Work", merged(work(&name, &[copy]), json!({"metadata": metadata})));
+        self.store("Work", merged(work(&name, &[copy]), json!({"metadata": metadata})));
         let applied = json!({"type": "Applied", "status": "True", "reason": "AppliedSuccessful", "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z"});
         self.set_status("Work", &namespace, &name, json!({"conditions": [applied]}));
     }
 
-    fn create(&self, kind: &str, object: Value) -> Value {
+    fn store(&self, kind: &str, object: Value) -> Value {
         block_on(self.api(kind).unwrap().create(&object)).unwrap()
     }
 

@@ -5,15 +5,20 @@ use std::{
     sync::Mutex,
 };
 
+use flotilla_api::group_of;
 use flotilla_bench::requests::{label, samples};
-use flotilla_control::{Api, Client, Query, discovery::Catalog};
+use flotilla_control::{Api, Client, Error, Query, discovery::Catalog};
 use flotilla_link::{Route, kubeconfig};
 use flotilla_local::programs::KUBECTL;
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{Outcome, PROGRAMS, block_on, folder, helm, run, until_it};
+use super::{
+    ObjectHandle, Outcome, PROGRAMS, assert_contains, block_on, folder, helm,
+    manifests::{documents, in_namespace, merged},
+    run, text, until, until_it,
+};
 
 pub struct Cluster {
     pub kubeconfig: PathBuf,
@@ -27,6 +32,10 @@ impl Cluster {
         let route = block_on(kubeconfig::load(Some(file), None)).unwrap();
         let client = block_on(async { Client::new(&route) }).unwrap();
         Self { kubeconfig: file.into(), route, client, catalog: Mutex::default() }
+    }
+
+    pub fn port(&self) -> u16 {
+        self.route.config.cluster_url.port_u16().unwrap()
     }
 
     /// `arguments` are split at spaces.
@@ -56,8 +65,7 @@ impl Cluster {
 
     /// Runs kubectl with objects on its standard input.
     pub fn pipe(&self, arguments: &str, objects: &[Value]) -> Outcome {
-        let documents: Vec<_> = objects.iter().map(|object| format!("---\n{object}\n")).collect();
-        run(self.command(&format!("{arguments} -f -")), &documents.concat())
+        run(self.command(&format!("{arguments} -f -")), &documents(objects))
     }
 
     #[track_caller]
@@ -68,10 +76,8 @@ impl Cluster {
     }
 
     pub fn try_patch(&self, target: &str, patch: Value) -> Outcome {
-        let mut command = self.command(&format!(
-            "patch {target} --type={}",
-            if patch.is_array() { "json" } else { "merge" }
-        ));
+        let type_ = if patch.is_array() { "json" } else { "merge" };
+        let mut command = self.command(&format!("patch {target} --type={type_}"));
         command.arg(format!("--patch={patch}"));
         run(command, "")
     }
@@ -82,18 +88,58 @@ impl Cluster {
         self.try_patch(target, patch).ok();
     }
 
-    pub fn create_namespace(&self, name: &str) {
-        block_on(self.api("Namespace").unwrap().create(&json!({"metadata": {"name": name}})))
-            .unwrap();
+    /// Replaces an object's finalizers.
+    #[track_caller]
+    pub fn set_finalizers(&self, target: &str, finalizers: &[&str]) {
+        self.patch(target, json!({"metadata": {"finalizers": finalizers}}));
     }
 
-    /// Creates many objects of one kind, faster than kubectl would.
+    pub fn create_namespace(&self, name: &str) {
+        self.create("", &[json!({"kind": "Namespace", "metadata": {"name": name}})]);
+    }
+
+    /// Creates objects in order, faster than kubectl would. Each namespaced one goes into `namespace`.
+    pub fn create(&self, namespace: &str, objects: &[Value]) -> Vec<Value> {
+        let create = |object| {
+            let (api, object) = self.address(namespace, object).unwrap();
+            block_on(api.create(&object)).unwrap()
+        };
+        objects.iter().map(create).collect()
+    }
+
+    /// Creates an object as soon as the apiserver takes it, such as one of a new kind.
+    #[track_caller]
+    pub fn until_created(&self, namespace: &str, object: &Value) {
+        until(|| self.address(namespace, object).is_some());
+        let (api, object) = self.address(namespace, object).unwrap();
+        until_it(|| block_on(api.create(&object)), Result::is_ok).unwrap();
+    }
+
+    /// A dry run, which returns the object as it would be stored.
+    pub fn try_create(&self, namespace: &str, object: &Value) -> Result<Value, Error> {
+        let (api, object) = self.address(namespace, object).unwrap();
+        block_on(api.try_create(&object))
+    }
+
+    /// Where to send an object, and the object with its namespace. `None` if its kind is not served.
+    fn address(&self, namespace: &str, object: &Value) -> Option<(Api, Value)> {
+        let (kind, mut object) = (text(&object["kind"]), object.clone());
+        let api = match group_of(text(&object["apiVersion"])) {
+            "" => self.api(kind)?,
+            group => self.api(&format!("{kind}.{group}"))?,
+        };
+        if api.resource().is_namespaced {
+            object = in_namespace(object, namespace);
+        }
+        Some((api, object))
+    }
+
+    /// Creates many objects of one kind, several at a time.
     pub fn create_all(&self, namespace: &str, objects: impl Iterator<Item = Value>) {
         let mut objects = objects.peekable();
         let api = self.api(objects.peek().unwrap()["kind"].as_str().unwrap()).unwrap();
-        let create = |mut object: Value| {
-            object["metadata"]["namespace"] = namespace.into();
-            let api = &api;
+        let create = |object| {
+            let (api, object) = (&api, in_namespace(object, namespace));
             async move { drop(api.create(&object).await.unwrap()) }
         };
         block_on(stream::iter(objects).for_each_concurrent(8, create));
@@ -105,6 +151,16 @@ impl Cluster {
         let metadata =
             serde_json::from_value(self.until_present(kind, namespace, name)["metadata"].take());
         block_on(self.api(kind).unwrap().patch_status(&metadata.unwrap(), status)).unwrap();
+    }
+
+    /// Adds a Ready node that offers these resources. `settings` has its labels and taints.
+    pub fn add_node(&self, name: &str, settings: Value, offer: Value) {
+        self.create("", &[json!({"kind": "Node", "metadata": {"name": name}})]);
+        // The apiserver taints each new node as not ready.
+        self.patch(&format!("node/{name}"), merged(json!({"spec": {"taints": null}}), settings));
+        let ready = json!([{"type": "Ready", "status": "True"}]);
+        let status = json!({"capacity": offer, "allocatable": offer, "conditions": ready});
+        self.set_status("Node", "", name, status);
     }
 
     /// Sets a Cluster's only NoExecute taint, or with `false` removes all its taints.
@@ -123,6 +179,12 @@ impl Cluster {
         found.unwrap()["message"].as_str().unwrap().into()
     }
 
+    /// Waits for an event about the object of that name, and asserts that it says `expected`.
+    #[track_caller]
+    pub fn until_warning(&self, namespace: &str, name: &str, reason: &str, expected: &str) {
+        assert_contains(&self.until_event(namespace, name, reason), expected);
+    }
+
     /// `kind` may have its group after a dot. `None` if it is not served.
     pub fn api(&self, kind: &str) -> Option<Api> {
         let find = |catalog: &Catalog| {
@@ -136,6 +198,15 @@ impl Cluster {
             *catalog = block_on(Catalog::fetch(&self.client)).ok()?;
         }
         find(&catalog).map(|resource| self.client.api(resource))
+    }
+
+    pub fn object<'a>(&'a self, kind: &'a str, namespace: &str, name: &str) -> ObjectHandle<'a> {
+        ObjectHandle { cluster: self, kind, namespace: namespace.into(), name: name.into() }
+    }
+
+    #[track_caller]
+    pub fn has(&self, kind: &str, namespace: &str, name: &str) -> bool {
+        !self.get(kind, namespace, name).is_null()
     }
 
     /// Null if there is no such object.
@@ -157,12 +228,7 @@ impl Cluster {
     }
 
     pub fn list(&self, kind: &str, namespace: &str) -> Vec<Value> {
-        block_on(
-            self.api(kind)
-                .unwrap()
-                .list(&Query { namespace: namespace.into(), ..Query::default() }),
-        )
-        .unwrap()
+        block_on(self.api(kind).unwrap().list(&Query::namespace(namespace))).unwrap()
     }
 
     /// Waits until the object exists and passes `test`.

@@ -1,13 +1,18 @@
 //! Requests that kubectl would not make, and servers that Kubernetes does not bring.
 
-use std::convert::Infallible;
+use std::{convert::Infallible, net::SocketAddr};
 
-use flotilla_link::{Body, Link, Route, full};
+use flotilla_link::{Body, Link, Route, acceptor, full};
+use flotilla_local::pki::Authority;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use tokio::{net::TcpListener, task::JoinSet};
+use tokio::{
+    io::copy_bidirectional,
+    net::{TcpListener, TcpStream},
+    task::JoinSet,
+};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{either::Either, task::AbortOnDropHandle};
 
@@ -30,11 +35,8 @@ pub fn send(
 /// The status and the body.
 pub fn read(response: Response<Body>) -> (u16, String) {
     let status = response.status().as_u16();
-    (
-        status,
-        String::from_utf8_lossy(&block_on(response.into_body().collect()).unwrap().to_bytes())
-            .into(),
-    )
+    let body = block_on(response.into_body().collect()).unwrap().to_bytes();
+    (status, String::from_utf8_lossy(&body).into())
 }
 
 /// Reads a stream until it has said `expected`. False if it ends first.
@@ -65,6 +67,11 @@ pub fn metric(port: u16, series: &str) -> Option<f64> {
     all.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok())
 }
 
+/// TLS with a certificate from `authority`, for loopback and for `hosts`.
+pub fn tls(authority: &Authority, hosts: &[String]) -> TlsAcceptor {
+    acceptor::new(&authority.server("test", hosts).unwrap().into(), None, &[]).unwrap()
+}
+
 /// An HTTP/1.1 server on loopback, until its handle is dropped. Returns its port too.
 pub fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
     tls: Option<TlsAcceptor>,
@@ -87,6 +94,25 @@ pub fn serve<F: Future<Output = Response<Body>> + Send + 'static>(
                     None => Either::Right(stream),
                 };
                 server.serve_connection(TokioIo::new(stream), service).with_upgrades().await.ok()
+            });
+        }
+    };
+    block_on(async { (port, AbortOnDropHandle::new(tokio::spawn(accept))) })
+}
+
+/// Passes each connection to the next address that accepts it, until its handle is dropped. It
+/// listens on loopback, at `port` or for 0 at any, and returns which.
+pub fn balance(port: u16, mut behind: Vec<SocketAddr>) -> (u16, AbortOnDropHandle<()>) {
+    let listener = block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let accept = async move {
+        while let Ok((mut client, _)) = listener.accept().await {
+            behind.rotate_left(1);
+            let addresses = behind.clone();
+            tokio::spawn(async move {
+                let mut server = TcpStream::connect(&addresses[..]).await?;
+                client.set_nodelay(true).and(server.set_nodelay(true))?;
+                copy_bidirectional(&mut client, &mut server).await
             });
         }
     };

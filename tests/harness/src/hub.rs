@@ -7,7 +7,10 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
-    Cluster, Daemon, Member, Outcome, bin_dir, condition, flotilla, folder, run, text, until_it,
+    Cluster, Daemon, Member, ObjectHandle, Outcome, bin_dir, condition, flotilla, flotilla_in,
+    flotilla_with, folder,
+    manifests::{documents, with_policy, with_shared_policy},
+    name_of, run, text, until_it,
 };
 
 /// Probes often, so that an outage shows within seconds.
@@ -28,20 +31,11 @@ impl Hub {
     }
 
     pub fn up_with(data_dir: &Path, arguments: &str, environment: &[(&str, String)]) -> Self {
-        let mut command = flotilla(&format!("up {QUICK_PROBES} {arguments}"));
+        let mut command = flotilla_in(data_dir, &format!("up {QUICK_PROBES} {arguments}"));
         command.envs(environment.iter().cloned());
-        command.arg("--data-dir").arg(data_dir).arg("--bin-dir").arg(bin_dir());
         let mut daemon = Daemon::start(command, &data_dir.with_extension("log"));
         daemon.until_it_says("Flotilla is ready");
         Self { daemon, entrance: HubClient(Cluster::new(&data_dir.join("kubeconfig"))) }
-    }
-
-    /// The namespace and name of a template's Work for one cluster.
-    pub fn work_key(cluster: &str, kind: &str, namespace: &str, name: &str) -> (String, String) {
-        (
-            names::execution_namespace(cluster),
-            names::work(&ObjectId::new("", kind, Some(namespace), name)),
-        )
     }
 }
 
@@ -56,11 +50,71 @@ impl HubClient {
         command
     }
 
+    pub fn run_cli(&self, arguments: &str) -> Outcome {
+        run(self.cli(arguments), "")
+    }
+
+    /// Runs the binary with objects on its standard input.
+    pub fn pipe_cli(&self, arguments: &str, objects: &[Value]) -> Outcome {
+        run(self.cli(&format!("{arguments} -f -")), &documents(objects))
+    }
+
+    pub fn cluster(&self, name: &str) -> ObjectHandle<'_> {
+        self.object("Cluster", "", name)
+    }
+
+    pub fn binding(&self, namespace: &str, name: &str) -> ObjectHandle<'_> {
+        self.object("ResourceBinding", namespace, name)
+    }
+
+    /// A template's Work for one cluster.
+    pub fn work(&self, cluster: &str, kind: &str, namespace: &str, name: &str) -> ObjectHandle<'_> {
+        let template = ObjectId::new("", kind, Some(namespace), name);
+        self.object("Work", &names::execution_namespace(cluster), &names::work(&template))
+    }
+
+    /// Applies a template, and a policy of the same name that has this spec.
+    #[track_caller]
+    pub fn propagate(&self, namespace: &str, template: Value, spec: Value) {
+        self.apply(namespace, &with_policy(template, spec));
+    }
+
+    /// The same, after the objects that the template needs.
+    #[track_caller]
+    pub fn propagate_after(&self, namespace: &str, needed: &[Value], template: Value, spec: Value) {
+        self.apply(namespace, &[needed, &with_policy(template, spec)].concat());
+    }
+
+    /// As [`propagate`](Self::propagate), and waits until each chosen cluster has its copy.
+    #[track_caller]
+    pub fn deliver(&self, namespace: &str, template: Value, spec: Value) {
+        let name = name_of(&template).to_owned();
+        self.deliver_all(namespace, &name, &[template], spec);
+    }
+
+    /// The same for several templates under one policy.
+    #[track_caller]
+    pub fn deliver_all(&self, namespace: &str, policy: &str, templates: &[Value], spec: Value) {
+        self.apply(namespace, &with_shared_policy(policy, templates, spec));
+        for template in templates {
+            let kind = text(&template["kind"]).to_lowercase();
+            self.until_fully_applied(namespace, &format!("{}-{kind}", name_of(template)));
+        }
+    }
+
+    /// Applies an OverridePolicy, and waits until the hub has read it.
+    #[track_caller]
+    pub fn apply_override(&self, namespace: &str, policy: Value) {
+        let stored = self.object("OverridePolicy", namespace, name_of(&policy));
+        self.apply(namespace, &[policy]);
+        stored.until_set("/status");
+    }
+
     /// A member, by the kubeconfig that leads there through this hub.
     pub fn proxied(&self, cluster: &str) -> Cluster {
         self.until_reachable(cluster);
         let file = self.kubeconfig.with_extension(cluster);
-        std::fs::write(&file, run(self.cli(&format!("kubeconfig {cluster}")), "").ok()).unwrap();
+        std::fs::write(&file, self.run_cli(&format!("kubeconfig {cluster}")).ok()).unwrap();
         Cluster::new(&file)
     }
 
@@ -87,8 +141,7 @@ impl HubClient {
 
     /// Runs `join` or `unjoin` against this hub, with the member's kubeconfig if one is given.
     pub fn flotilla(&self, arguments: &str, member: Option<&Path>) -> Outcome {
-        let mut command = flotilla(arguments);
-        command.arg("--kubeconfig").arg(&self.kubeconfig);
+        let mut command = flotilla_with(&format!("{arguments} --kubeconfig"), &self.kubeconfig);
         if let Some(kubeconfig) = member {
             command.arg("--cluster-kubeconfig").arg(kubeconfig);
         }
@@ -97,20 +150,22 @@ impl HubClient {
 
     #[track_caller]
     pub fn join(&self, member: &Member, arguments: &str) -> String {
-        self.flotilla(
-            &format!("join {} --wait=2m {arguments}", member.name),
-            Some(member.joining_kubeconfig()),
-        )
-        .ok()
+        let arguments = format!("join {} --wait=2m {arguments}", member.name);
+        self.flotilla(&arguments, Some(member.joining_kubeconfig())).ok()
     }
 
     #[track_caller]
     pub fn unjoin(&self, member: &Member, arguments: &str) -> String {
-        self.flotilla(
-            &format!("unjoin {} --wait=2m {arguments}", member.name),
-            Some(member.joining_kubeconfig()),
-        )
-        .ok()
+        let arguments = format!("unjoin {} --wait=2m {arguments}", member.name);
+        self.flotilla(&arguments, Some(member.joining_kubeconfig())).ok()
+    }
+
+    /// Registers a member in Pull mode under its own name, and installs no agent.
+    #[track_caller]
+    pub fn register(&self, member: &Member, arguments: &str) {
+        let mut register = self.invite(member, &member.name);
+        register.arg("--no-deploy").args(arguments.split_whitespace());
+        run(register, "").ok();
     }
 
     /// Waits until a condition of an object has the status given, and returns the condition.
@@ -123,13 +178,7 @@ impl HubClient {
         type_: &str,
         status: &str,
     ) -> Value {
-        condition(
-            &self.until(kind, namespace, name, |object| {
-                condition(object, type_)["status"] == status
-            }),
-            type_,
-        )
-        .clone()
+        self.object(kind, namespace, name).until_condition(type_, status)
     }
 
     #[track_caller]
@@ -141,9 +190,8 @@ impl HubClient {
     #[track_caller]
     pub fn until_health(&self, namespace: &str, binding: &str, health: &str) {
         let kind = if namespace.is_empty() { "ClusterResourceBinding" } else { "ResourceBinding" };
-        self.until(kind, namespace, binding, |stored| {
-            stored["status"]["aggregatedStatus"][0]["health"] == health
-        });
+        self.object(kind, namespace, binding)
+            .until_field("/status/aggregatedStatus/0/health", health);
     }
 
     /// Waits until a binding's clusters read like `edge=1 member1=2`, or just names for a kind without replicas.
@@ -162,11 +210,10 @@ impl HubClient {
         until_it(read, |placed| placed.as_deref() == Some(expected));
     }
 
-    /// Waits until a template's Work says that it could not be applied, and returns why.
+    /// Waits until a template's Work could not be applied, and asserts that it says `why`.
     #[track_caller]
-    pub fn until_rejected(&self, cluster: &str, kind: &str, namespace: &str, name: &str) -> String {
-        let (namespace, name) = Hub::work_key(cluster, kind, namespace, name);
-        text(&self.until_condition("Work", &namespace, &name, "Applied", "False")["message"]).into()
+    pub fn until_rejected(&self, cluster: &str, kind: &str, ns: &str, name: &str, why: &str) {
+        self.work(cluster, kind, ns, name).until_false("Applied", why);
     }
 }
 

@@ -6,11 +6,13 @@ mod cluster;
 mod connectivity_hub;
 mod federation;
 mod ha_hub;
+mod handle;
 mod http;
 mod hub;
 pub mod manifests;
 pub mod pods;
 mod process;
+mod rbac;
 mod seat;
 mod service;
 mod shared;
@@ -36,11 +38,15 @@ pub use cluster::Cluster;
 pub use connectivity_hub::{ConnectivityHub, PLAIN, Row, Site, Way, connectivity_hub, ship, site};
 pub use federation::{Federation, Member, exclusive_federation, shared_federation};
 pub use ha_hub::{HaHub, ha_hub};
-pub use http::{hears, metric, monitor, read, send, serve};
+pub use handle::{ObjectHandle, claimant, container, is_deleting, name_of};
+pub use http::{balance, hears, metric, monitor, read, send, serve, tls};
 pub use hub::{Hub, HubClient, QUICK_PROBES};
-pub use process::{Daemon, Outcome, flotilla, helm, run};
+pub use process::{
+    Daemon, Outcome, assert_contains_all, flotilla, flotilla_in, flotilla_with, helm, run,
+    until_success,
+};
 pub use seat::{need_no_seat, take_seat};
-pub use service::Service;
+pub use service::{Instance, Service};
 pub use shared::Shared;
 pub use wire::Wire;
 

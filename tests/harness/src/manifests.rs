@@ -2,6 +2,41 @@
 
 use serde_json::{Value, json};
 
+/// `rest` has the other fields.
+pub fn object(api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
+    merged(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}}), rest)
+}
+
+pub fn labelled(object: Value, labels: Value) -> Value {
+    merged(object, json!({"metadata": {"labels": labels}}))
+}
+
+pub fn annotated(object: Value, annotations: Value) -> Value {
+    merged(object, json!({"metadata": {"annotations": annotations}}))
+}
+
+pub fn in_namespace(object: Value, namespace: &str) -> Value {
+    merged(object, json!({"metadata": {"namespace": namespace}}))
+}
+
+/// An object whose spec has the fields of `more` too.
+pub fn with_spec(object: Value, more: Value) -> Value {
+    merged(object, json!({"spec": more}))
+}
+
+/// The objects as one YAML stream.
+pub fn documents(objects: &[Value]) -> String {
+    objects.iter().map(|object| format!("---\n{object}\n")).collect()
+}
+
+pub fn namespace(name: &str) -> Value {
+    object("v1", "Namespace", name, json!({}))
+}
+
+pub fn empty_map(name: &str) -> Value {
+    config_map(name, json!({}))
+}
+
 pub fn config_map(name: &str, data: Value) -> Value {
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": data})
 }
@@ -21,6 +56,15 @@ pub fn workload(kind: &str, name: &str, replicas: Option<i32>) -> Value {
 
 pub fn deployment(name: &str, replicas: i32) -> Value {
     workload("Deployment", name, Some(replicas))
+}
+
+pub fn pod(name: &str) -> Value {
+    object(
+        "v1",
+        "Pod",
+        name,
+        json!({"spec": {"containers": [{"name": "app", "image": "nginx:1"}]}}),
+    )
 }
 
 pub fn job(name: &str, image: &str) -> Value {
@@ -47,7 +91,7 @@ pub fn stateful_set(name: &str, replicas: i32) -> Value {
         "volumeClaimTemplates": [claim("disk")],
         "persistentVolumeClaimRetentionPolicy": {"whenDeleted": "Delete"},
     });
-    merged(workload("StatefulSet", name, Some(replicas)), json!({"spec": spec}))
+    with_spec(workload("StatefulSet", name, Some(replicas)), spec)
 }
 
 pub fn service(name: &str) -> Value {
@@ -75,6 +119,13 @@ pub fn crd(group: &str, kind: &str, scope: &str) -> Value {
     })
 }
 
+/// A CRD with one more version, which a webhook converts.
+pub fn converting(mut crd: Value, version: &str, webhook: &Value) -> Value {
+    let versions = crd["spec"]["versions"].as_array_mut().unwrap();
+    versions.push(merged(versions[0].clone(), json!({"name": version, "storage": false})));
+    with_spec(crd, json!({"conversion": {"strategy": "Webhook", "webhook": webhook}}))
+}
+
 pub fn secret(name: &str, password: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"password": password}})
 }
@@ -84,6 +135,18 @@ pub fn with_container(mut workload: Value, more: Value) -> Value {
     let container = &mut workload["spec"]["template"]["spec"]["containers"][0];
     *container = merged(container.take(), more);
     workload
+}
+
+pub fn with_image(workload: Value, image: &str) -> Value {
+    with_container(workload, json!({"image": image}))
+}
+
+pub fn reading_secret(workload: Value, name: &str) -> Value {
+    with_container(workload, json!({"envFrom": [{"secretRef": {"name": name}}]}))
+}
+
+pub fn reading_map(workload: Value, name: &str) -> Value {
+    with_container(workload, json!({"envFrom": [{"configMapRef": {"name": name}}]}))
 }
 
 pub fn widget(group: &str, name: &str) -> Value {
@@ -100,13 +163,53 @@ pub fn policy(name: &str, objects: &[&Value], mut spec: Value) -> Value {
 }
 
 pub fn cluster_policy(name: &str, objects: &[&Value], spec: Value) -> Value {
-    let mut policy = policy(name, objects, spec);
-    policy["kind"] = "ClusterPropagationPolicy".into();
-    policy
+    cluster_wide(policy(name, objects, spec))
 }
 
 pub fn override_policy(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "policy.karmada.io/v1alpha1", "kind": "OverridePolicy", "metadata": {"name": name}, "spec": spec})
+}
+
+/// An OverridePolicy with one rule, for every object and every cluster.
+pub fn overriding(name: &str, overriders: Value) -> Value {
+    override_policy(name, json!({"overrideRules": [{"overriders": overriders}]}))
+}
+
+/// The same, for one cluster.
+pub fn overriding_in(cluster: &str, name: &str, overriders: Value) -> Value {
+    let rule = json!({"targetCluster": {"clusterNames": [cluster]}, "overriders": overriders});
+    override_policy(name, json!({"overrideRules": [rule]}))
+}
+
+/// A policy with this as its only selector.
+pub fn selecting(policy: Value, selector: Value) -> Value {
+    with_spec(policy, json!({"resourceSelectors": [selector]}))
+}
+
+/// Turns a PropagationPolicy or an OverridePolicy into its cluster-wide kind.
+pub fn cluster_wide(mut policy: Value) -> Value {
+    policy["kind"] = format!("Cluster{}", policy["kind"].as_str().unwrap()).into();
+    policy
+}
+
+/// The overriders that add one label.
+pub fn adding_label(key: &str, value: &str) -> Value {
+    json!({"labelsOverrider": [{"operator": "add", "value": {key: value}}]})
+}
+
+/// The overriders that edit one field.
+pub fn plaintext(operator: &str, path: &str, value: impl Into<Value>) -> Value {
+    json!({"plaintext": [{"operator": operator, "path": path, "value": value.into()}]})
+}
+
+/// Gives a cluster a NoExecute taint while it is Ready.
+pub fn evicting(name: &str, cluster: &str) -> Value {
+    let spec = json!({
+        "targetClusters": {"clusterNames": [cluster]},
+        "addOnConditions": [{"conditionType": "Ready", "operator": "In", "statusValues": ["True"]}],
+        "taints": [{"key": name, "effect": "NoExecute"}],
+    });
+    object("policy.karmada.io/v1alpha1", "ClusterTaintPolicy", name, json!({"spec": spec}))
 }
 
 /// Lua for the Widgets of `group`. `scripts` has each operation's source.
@@ -128,10 +231,30 @@ pub fn with_dependencies_on(clusters: &[&str]) -> Value {
     merged(on(clusters), json!({"propagateDeps": true}))
 }
 
+/// The part of a policy's spec that chooses clusters by a label.
+pub fn on_labelled(key: &str, value: &str) -> Value {
+    json!({"placement": {"clusterAffinity": {"labelSelector": {"matchLabels": {key: value}}}}})
+}
+
+/// A policy's spec that also divides replicas equally.
+pub fn divided(spec: Value) -> Value {
+    merged(spec, json!({"placement": {"replicaScheduling": {"replicaSchedulingType": "Divided"}}}))
+}
+
+/// A policy's spec that also tolerates every taint.
+pub fn tolerant(spec: Value) -> Value {
+    merged(spec, json!({"placement": {"clusterTolerations": [{"operator": "Exists"}]}}))
+}
+
 /// An object, and a policy of the same name for it.
 pub fn with_policy(object: Value, spec: Value) -> [Value; 2] {
     let policy = policy(object["metadata"]["name"].as_str().unwrap(), &[&object], spec);
     [object, policy]
+}
+
+/// Some objects, and then one policy for them all.
+pub fn with_shared_policy(name: &str, objects: &[Value], spec: Value) -> Vec<Value> {
+    [objects, &[policy(name, &Vec::from_iter(objects), spec)]].concat()
 }
 
 /// `base` with the fields of `more` set, at any depth.
@@ -154,6 +277,11 @@ pub fn cluster(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": merged(json!({"syncMode": "Push"}), spec)})
 }
 
+/// One grade of a Cluster's resource models, by CPU alone.
+pub fn model(grade: i32, min: &str, max: &str) -> Value {
+    json!({"grade": grade, "ranges": [{"name": "cpu", "min": min, "max": max}]})
+}
+
 /// The part of a policy's spec that prefers clusters in this order, and uses one.
 pub fn in_order(clusters: &[&str]) -> Value {
     let group = |name| json!({"affinityName": name, "clusterNames": [name]});
@@ -163,18 +291,12 @@ pub fn in_order(clusters: &[&str]) -> Value {
 /// A policy for every object of one kind.
 pub fn policy_for_all(example: &Value, spec: Value) -> Value {
     let selector = json!({"apiVersion": example["apiVersion"], "kind": example["kind"]});
-    policy("all", &[], merged(spec, json!({"resourceSelectors": [selector]})))
+    selecting(policy("all", &[], spec), selector)
 }
 
 /// An object and its policy, which gets the annotation `flotilla.io/OPTION`.
 pub fn with_option([object, policy]: [Value; 2], option: &str, value: &str) -> [Value; 2] {
-    [
-        object,
-        merged(
-            policy,
-            json!({"metadata": {"annotations": {format!("flotilla.io/{option}"): value}}}),
-        ),
-    ]
+    [object, annotated(policy, json!({format!("flotilla.io/{option}"): value}))]
 }
 
 /// What a controller writes once the first version of a Deployment has all its replicas.
@@ -185,15 +307,12 @@ pub fn rolled_out(replicas: i32) -> Value {
 /// An admission policy and its binding, which refuse one operation on one named object.
 pub fn refusal(name: &str, operation: &str, resource: &str) -> [Value; 2] {
     let rule = json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource], "resourceNames": [name]});
-    let object = |kind, spec| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec});
+    let validation = json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]});
+    let binding = json!({"policyName": name, "validationActions": ["Deny"]});
+    let part =
+        |kind, spec| object("admissionregistration.k8s.io/v1", kind, name, json!({"spec": spec}));
     [
-        object(
-            "ValidatingAdmissionPolicy",
-            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": "false"}]}),
-        ),
-        object(
-            "ValidatingAdmissionPolicyBinding",
-            json!({"policyName": name, "validationActions": ["Deny"]}),
-        ),
+        part("ValidatingAdmissionPolicy", validation),
+        part("ValidatingAdmissionPolicyBinding", binding),
     ]
 }

@@ -8,19 +8,34 @@ use std::{
 
 use flotilla_local::process::spawn;
 use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
 use tokio::{
     io::AsyncWriteExt,
     process::{Child, Command},
     time::timeout,
 };
 
-use super::{TIMEOUT, assert_contains, block_on, folder, source, take_seat, until_it};
+use super::{TIMEOUT, assert_contains, bin_dir, block_on, folder, source, take_seat, until_it};
 
 /// The binary, at its most talkative. `arguments` are split at spaces.
 pub fn flotilla(arguments: &str) -> Command {
     take_seat();
     let mut command = Command::new(crate::binary());
     command.args(arguments.split_whitespace()).env("FLOTILLA_LOG", "debug");
+    command
+}
+
+/// The same, with a path as its last argument.
+pub fn flotilla_with(arguments: &str, path: &Path) -> Command {
+    let mut command = flotilla(arguments);
+    command.arg(path);
+    command
+}
+
+/// The same, on a data directory and with the pinned programs.
+pub fn flotilla_in(data_dir: &Path, arguments: &str) -> Command {
+    let mut command = flotilla(arguments);
+    command.arg("--data-dir").arg(data_dir).arg("--bin-dir").arg(bin_dir());
     command
 }
 
@@ -34,6 +49,7 @@ pub fn helm(arguments: &str) -> Command {
     command
 }
 
+#[derive(Debug)]
 pub struct Outcome {
     pub status: ExitStatus,
     pub stdout: String,
@@ -53,12 +69,36 @@ pub fn run(mut command: Command, input: &str) -> Outcome {
     Outcome { status: output.status, stdout: text(&output.stdout), stderr: text(&output.stderr) }
 }
 
+/// Runs a command again until it succeeds.
+#[track_caller]
+pub fn until_success(command: impl FnMut() -> Outcome) {
+    until_it(command, |outcome| outcome.status.success());
+}
+
+#[track_caller]
+pub fn assert_contains_all(text: &str, expected: &[&str]) {
+    for part in expected {
+        assert_contains(text, part);
+    }
+}
+
 impl Outcome {
     /// The output of a command that must have succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
         assert!(self.status.success(), "{}\n{}{}", self.status, self.stdout, self.stderr);
         self.stdout
+    }
+
+    /// Asserts that the command succeeded and printed `expected`.
+    #[track_caller]
+    pub fn says(self, expected: &str) {
+        assert_contains(&self.ok(), expected);
+    }
+
+    #[track_caller]
+    pub fn json(self) -> Value {
+        serde_json::from_str(&self.ok()).unwrap()
     }
 
     /// Asserts that the command failed and said `expected`.
@@ -97,13 +137,10 @@ impl Daemon {
 
     #[track_caller]
     pub fn until_it_says(&mut self, expected: &str) -> String {
-        let (output, _) = until_it(
-            || {
-                let has_ended = self.has_ended();
-                (self.output(), has_ended)
-            },
-            |(output, has_ended)| *has_ended || output.contains(expected),
-        );
+        // The end is looked for first, so that the output is whole if it has come.
+        let look = || (self.has_ended(), self.output());
+        let (_, output) =
+            until_it(look, |(has_ended, output)| *has_ended || output.contains(expected));
         assert_contains(&output, expected);
         output
     }
@@ -144,10 +181,8 @@ impl Daemon {
         let parent = format!("\nPPid:\t{}\n", self.pid().as_raw_nonzero());
         let child = |entry: fs::DirEntry| {
             let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
-            fs::read_to_string(entry.path().join("status"))
-                .ok()
-                .filter(|status| status.contains(&parent))?;
-            Some((pid, Self::command_line(pid)?))
+            let status = fs::read_to_string(entry.path().join("status")).ok()?;
+            status.contains(&parent).then(|| Some((pid, Self::command_line(pid)?)))?
         };
         fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
     }
