@@ -321,7 +321,7 @@ pub(crate) fn text<'a>(object: &'a Value, field: &str) -> &'a str {
 }
 
 fn parsed(reply: Result<String>) -> Result<Value> {
-    Ok(nesting::parse(&reply?)?)
+    Ok(nesting::parse_value(&reply?)?)
 }
 
 fn absent_as_none<T>(result: Result<T>, name: &str) -> Result<Option<T>> {

@@ -54,6 +54,18 @@ pub struct Change<T> {
     pub is_replay: bool,
 }
 
+impl<T> Change<T> {
+    /// The old object and the new one, where they exist.
+    pub fn versions(&self) -> impl Iterator<Item = &Arc<T>> {
+        self.old.iter().chain(&self.new)
+    }
+
+    /// Both objects, unless this is a creation or a deletion.
+    pub fn update(&self) -> Option<(&Arc<T>, &Arc<T>)> {
+        self.old.as_ref().zip(self.new.as_ref())
+    }
+}
+
 /// A resourceVersion. Those that are not numbers cannot be ordered.
 pub type Version = Option<u64>;
 
@@ -71,8 +83,10 @@ struct Entry<T> {
 
 pub struct Cache<T> {
     entries: BTreeMap<Key, Entry<T>>,
-    pub by_subject: Index<T>,
-    pub by_need: Index<T>,
+    pub subjects_of: fn(&T) -> Vec<ObjectId>,
+    pub needs_of: fn(&T) -> Vec<ObjectId>,
+    pub by_subject: Index,
+    pub by_need: Index,
     /// The last version that the list or the watch delivered.
     watched_up_to: Version,
     epoch: u32,
@@ -82,6 +96,8 @@ impl<T> Cache<T> {
     pub fn new() -> Self {
         Self {
             entries: BTreeMap::new(),
+            subjects_of: |_| Vec::new(),
+            needs_of: |_| Vec::new(),
             by_subject: Index::default(),
             by_need: Index::default(),
             watched_up_to: None,
@@ -169,8 +185,9 @@ impl<T> Cache<T> {
 
     fn set(&mut self, key: Key, version: Version, new: Option<Arc<T>>) -> Option<Change<T>> {
         let old = self.entries.remove(&key);
-        let subjects = self.by_subject.set(&key, new.as_deref());
-        let needs = self.by_need.set(&key, new.as_deref());
+        let ids = |of: fn(&T) -> Vec<ObjectId>| new.as_deref().map(of).unwrap_or_default();
+        let subjects = self.by_subject.set(&key, ids(self.subjects_of));
+        let needs = self.by_need.set(&key, ids(self.needs_of));
         if let Some(object) = &new {
             let entry = Entry { object: object.clone(), version, epoch: self.epoch };
             self.entries.insert(key.clone(), entry);
@@ -243,7 +260,7 @@ mod tests {
     fn the_index_follows_an_object() {
         let subject = |number: u64| ObjectId::new("v1", "Thing", None, &number.to_string());
         let mut cache = Cache::new();
-        cache.by_subject.named_by =
+        cache.subjects_of =
             |number: &u64| vec![ObjectId::new("v1", "Thing", None, &number.to_string())];
         cache.watched(key("a"), Some(1), Some(Arc::new(1)));
         let change = cache.watched(key("a"), Some(2), Some(Arc::new(2))).unwrap();

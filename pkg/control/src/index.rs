@@ -9,22 +9,16 @@ use flotilla_api::ObjectId;
 
 use crate::Key;
 
-pub struct Index<T> {
-    pub named_by: fn(&T) -> Vec<ObjectId>,
+#[derive(Default)]
+pub struct Index {
     keys: HashMap<Arc<ObjectId>, BTreeSet<Key>>,
     /// What each object names, for those that name any. The IDs are those of `keys`.
     named: BTreeMap<Key, Box<[Arc<ObjectId>]>>,
 }
 
-impl<T> Default for Index<T> {
-    fn default() -> Self {
-        Self { named_by: |_| Vec::new(), keys: HashMap::new(), named: BTreeMap::new() }
-    }
-}
-
-impl<T> Index<T> {
+impl Index {
     /// The objects that name `id`, sorted.
-    pub fn keys(&self, id: &ObjectId) -> impl Iterator<Item = &Key> + use<'_, T> {
+    pub fn keys(&self, id: &ObjectId) -> impl Iterator<Item = &Key> + use<'_> {
         self.keys.get(id).into_iter().flatten()
     }
 
@@ -46,9 +40,8 @@ impl<T> Index<T> {
         self.keys.keys().map(Arc::as_ref)
     }
 
-    /// Returns what the object named before, or names now.
-    pub fn set(&mut self, key: &Key, object: Option<&T>) -> Vec<ObjectId> {
-        let current = object.map(self.named_by).unwrap_or_default();
+    /// Records what an object names now. Returns that, and what it named before.
+    pub fn set(&mut self, key: &Key, current: Vec<ObjectId>) -> Vec<ObjectId> {
         if self.named.get(key).into_iter().flatten().map(Arc::as_ref).eq(&current) {
             return current;
         }

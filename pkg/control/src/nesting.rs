@@ -12,8 +12,13 @@ const KEPT_DEPTH: usize = MAX_DEPTH + 20;
 /// The levels above an object in a watch event that holds a table.
 const ENVELOPE_DEPTH: usize = 4;
 
-/// Parses an apiserver's reply.
+/// Parses an apiserver's reply. It goes through a [`Value`], since a second decoder for each of
+/// Kubernetes' types is costly to compile.
 pub fn parse<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
+    serde_json::from_value(parse_value(json)?)
+}
+
+pub(crate) fn parse_value(json: &str) -> serde_json::Result<Value> {
     serde_json::from_str(json).or_else(|error| match truncate(json) {
         shallow if shallow.len() < json.len() => serde_json::from_slice(&shallow),
         _ => Err(error),

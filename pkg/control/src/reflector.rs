@@ -4,7 +4,7 @@ mod position;
 
 use std::{convert::Infallible, pin::pin, time::Duration};
 
-use futures::{AsyncBufReadExt, StreamExt};
+use futures::{AsyncBufReadExt, StreamExt, future::BoxFuture};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
@@ -30,16 +30,17 @@ const MIN_WATCH_INTERVAL: Duration = Duration::from_secs(1);
 const BACKLOG_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a [`Reflector`] fills.
-pub trait Sink {
-    /// The items of a list so far. They count only once it is complete.
-    type List;
-
-    fn begin_list(&self) -> Self::List;
-    fn add_to_list(&self, list: &mut Self::List, id: &Identity, object: &RawValue);
-    /// Calls `synced` once the list is stored, and before any listener is notified.
-    fn end_list(&self, list: Self::List, version: Version, synced: impl FnOnce());
+pub trait Sink: Sync {
+    fn begin_list(&self) -> Box<dyn PendingList + '_>;
     /// `None` is a deletion.
     fn watched(&self, id: &Identity, object: Option<&RawValue>);
+}
+
+/// The items of a list so far. They count only once it is complete.
+pub trait PendingList: Send {
+    fn add(&mut self, id: &Identity, object: &RawValue);
+    /// Calls `synced` once the list is stored, and before any listener is notified.
+    fn end(self: Box<Self>, version: Version, synced: &dyn Fn());
 }
 
 #[derive(Deserialize)]
@@ -111,7 +112,12 @@ impl Reflector {
             .unwrap_or_else(|| Err(Error::Unreachable("the first list has not ended".into())))
     }
 
-    pub async fn run(&self, sink: &impl Sink) -> Infallible {
+    /// Boxed, so that the loop is compiled once and not for each type of object.
+    pub fn run<'a>(&'a self, sink: &'a dyn Sink) -> BoxFuture<'a, Infallible> {
+        Box::pin(self.retry_for_ever(sink))
+    }
+
+    async fn retry_for_ever(&self, sink: &dyn Sink) -> Infallible {
         let (mut failures, mut position) = (0, None);
         loop {
             let started = Instant::now();
@@ -138,7 +144,7 @@ impl Reflector {
     /// Resumes from `position` if the server still has that history, and otherwise lists first.
     async fn list_and_watch(
         &self,
-        sink: &impl Sink,
+        sink: &dyn Sink,
         position: &mut Option<Position>,
     ) -> Result<Infallible> {
         let mut backlog = None;
@@ -156,7 +162,7 @@ impl Reflector {
         }
     }
 
-    async fn list(&self, sink: &impl Sink) -> Result<String> {
+    async fn list(&self, sink: &dyn Sink) -> Result<String> {
         let mut list = sink.begin_list();
         let mut text = self.api.page(&self.query, "").await?;
         let version = loop {
@@ -169,7 +175,7 @@ impl Reflector {
             // Lets that request be sent first.
             tokio::task::yield_now().await;
             for item in items.into_iter().flatten() {
-                sink.add_to_list(&mut list, &Identity::of(item.get())?, item);
+                list.add(&Identity::of(item.get())?, item);
             }
             let Some(next) = next else { break metadata.resource_version.unwrap_or_default() };
             text = match next.await.map_err(|error| Error::Unreachable(error.to_string()))? {
@@ -181,13 +187,13 @@ impl Reflector {
             };
         };
         let synced = || drop(self.first_list.send_replace(Some(Ok(()))));
-        sink.end_list(list, version.parse().ok(), synced);
+        list.end(version.parse().ok(), &synced);
         Ok(version)
     }
 
     async fn follow(
         &self,
-        sink: &impl Sink,
+        sink: &dyn Sink,
         position: &mut Position,
         backlog: Option<Backlog>,
     ) -> Result<()> {
@@ -223,7 +229,7 @@ fn parse(line: &str) -> Result<(Event<'_>, Identity)> {
     Ok((event, identity))
 }
 
-fn deliver(sink: &impl Sink, position: &mut Position, line: &str) -> Result<()> {
+fn deliver(sink: &dyn Sink, position: &mut Position, line: &str) -> Result<()> {
     let (event, identity) = parse(line)?;
     match event.kind {
         "BOOKMARK" => {}

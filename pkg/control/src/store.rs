@@ -59,13 +59,13 @@ impl<T> Store<T> {
 
     /// Indexes objects by their subjects, such as a binding by its template.
     pub fn indexed_by(mut self, subjects_of: fn(&T) -> Vec<ObjectId>) -> Self {
-        self.cache.get_mut().by_subject.named_by = subjects_of;
+        self.cache.get_mut().subjects_of = subjects_of;
         self
     }
 
     /// Indexes objects by their dependencies.
     pub fn indexed_by_needs(mut self, needs_of: fn(&T) -> Vec<ObjectId>) -> Self {
-        self.cache.get_mut().by_need.named_by = needs_of;
+        self.cache.get_mut().needs_of = needs_of;
         self
     }
 
@@ -244,7 +244,7 @@ impl<T> Store<T> {
     pub(crate) fn decode_text(&self, object: &str) -> Result<Arc<T>> {
         match self.decode_text {
             Some(decode) => Ok(Arc::new(decode(object)?)),
-            None => self.decode(nesting::parse(object)?),
+            None => self.decode(nesting::parse_value(object)?),
         }
     }
 

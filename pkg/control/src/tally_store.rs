@@ -14,7 +14,7 @@ use tracing::warn;
 use crate::{
     Api, Decoder, Query, Result,
     cache::Version,
-    reflector::{Identity, Reflector, Sink},
+    reflector::{Identity, PendingList, Reflector, Sink},
 };
 
 /// Unlike a [`Store`](crate::Store) it keeps no name and no version, so that an object costs little
@@ -28,7 +28,7 @@ pub struct TallyStore<T> {
     revision: AtomicU64,
 }
 
-impl<T: Clone + PartialEq> TallyStore<T> {
+impl<T: Clone + PartialEq + Send + Sync> TallyStore<T> {
     pub fn new(api: Api, query: Query, decode: Decoder<T>) -> Self {
         let (objects, hasher, revision) = Default::default();
         Self { reflector: Reflector::new(api, query), decode, objects, hasher, revision }
@@ -70,23 +70,28 @@ impl<T: Clone + PartialEq> TallyStore<T> {
     }
 }
 
-impl<T: Clone + PartialEq> Sink for TallyStore<T> {
-    type List = HashMap<u64, T>;
+struct TallyList<'a, T> {
+    store: &'a TallyStore<T>,
+    items: HashMap<u64, T>,
+}
 
-    fn begin_list(&self) -> Self::List {
-        HashMap::new()
+impl<T: Clone + PartialEq + Send + Sync> PendingList for TallyList<'_, T> {
+    fn add(&mut self, id: &Identity, object: &RawValue) {
+        let (store, key) = (self.store, self.store.key(id));
+        let last_readable = || store.objects.read().get(&key).cloned();
+        self.items.extend(store.read(id, object).or_else(last_readable).map(|item| (key, item)));
     }
 
-    fn add_to_list(&self, list: &mut Self::List, id: &Identity, object: &RawValue) {
-        let key = self.key(id);
-        let last_readable = || self.objects.read().get(&key).cloned();
-        list.extend(self.read(id, object).or_else(last_readable).map(|object| (key, object)));
-    }
-
-    fn end_list(&self, list: Self::List, _: Version, synced: impl FnOnce()) {
-        *self.objects.write() = list;
+    fn end(self: Box<Self>, _: Version, synced: &dyn Fn()) {
+        *self.store.objects.write() = self.items;
         synced();
-        self.revision.fetch_add(1, Ordering::SeqCst);
+        self.store.revision.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+impl<T: Clone + PartialEq + Send + Sync> Sink for TallyStore<T> {
+    fn begin_list(&self) -> Box<dyn PendingList + '_> {
+        Box::new(TallyList { store: self, items: HashMap::new() })
     }
 
     fn watched(&self, id: &Identity, object: Option<&RawValue>) {

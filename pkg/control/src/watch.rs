@@ -8,9 +8,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, warn};
 
 use crate::{
-    Key, Store, Undecodable,
+    Error, Key, Resource, Store, Undecodable,
     cache::Version,
-    reflector::{Identity, Sink},
+    reflector::{Identity, PendingList, Sink},
 };
 
 /// A store that is kept current in the background until this is dropped.
@@ -39,7 +39,7 @@ impl<T: Send + Sync + 'static> Watch<T> {
     }
 }
 
-impl<T> Store<T> {
+impl<T: Send + Sync> Store<T> {
     /// Keeps the store current until dropped.
     pub async fn run(&self) -> Infallible {
         self.reflector.run(self).await
@@ -60,7 +60,14 @@ impl<T> Store<T> {
             }
             Err(error) => error,
         };
-        let (Identity { namespace, name, uid, .. }, resource) = (id, self.api().resource().clone());
+        self.skipped.write().insert(key, Undecodable::report(self.api().resource(), id, error));
+        None
+    }
+}
+
+impl Undecodable {
+    fn report(resource: &Resource, id: &Identity, error: Error) -> Self {
+        let Identity { namespace, name, uid, .. } = id;
         warn!(kind = resource.kind, namespace, name, %error, "skipping an object");
         let metadata = ObjectMeta {
             namespace: Some(namespace.clone()).filter(|namespace| !namespace.is_empty()),
@@ -68,28 +75,33 @@ impl<T> Store<T> {
             uid: Some(uid.clone()),
             ..ObjectMeta::default()
         };
-        self.skipped.write().insert(key, Undecodable { resource, metadata, error });
-        None
+        Self { resource: resource.clone(), metadata, error }
     }
 }
 
-impl<T> Sink for Store<T> {
-    type List = BTreeMap<Key, (Version, Option<Arc<T>>)>;
+struct StoreList<'a, T> {
+    store: &'a Store<T>,
+    items: BTreeMap<Key, (Version, Option<Arc<T>>)>,
+}
 
-    fn begin_list(&self) -> Self::List {
-        self.cache.write().begin_list();
-        BTreeMap::new()
+impl<T: Send + Sync> PendingList for StoreList<'_, T> {
+    fn add(&mut self, id: &Identity, object: &RawValue) {
+        self.items.insert(id.key(), (id.version(), self.store.read_if_new(id, object)));
     }
 
-    fn add_to_list(&self, list: &mut Self::List, id: &Identity, object: &RawValue) {
-        list.insert(id.key(), (id.version(), self.read_if_new(id, object)));
-    }
-
-    fn end_list(&self, list: Self::List, version: Version, synced: impl FnOnce()) {
-        self.skipped.write().retain(|key, _| list.contains_key(key));
-        let changes = self.cache.write().listed(version, list);
+    fn end(self: Box<Self>, version: Version, synced: &dyn Fn()) {
+        let Self { store, items } = *self;
+        store.skipped.write().retain(|key, _| items.contains_key(key));
+        let changes = store.cache.write().listed(version, items);
         synced();
-        self.notify(changes);
+        store.notify(changes);
+    }
+}
+
+impl<T: Send + Sync> Sink for Store<T> {
+    fn begin_list(&self) -> Box<dyn PendingList + '_> {
+        self.cache.write().begin_list();
+        Box::new(StoreList { store: self, items: BTreeMap::new() })
     }
 
     fn watched(&self, id: &Identity, object: Option<&RawValue>) {
