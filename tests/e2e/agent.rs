@@ -87,7 +87,7 @@ fn users_are_themselves_through_the_tunnel_and_a_stalled_stream_holds_up_no_othe
 fn a_change_to_its_secret_takes_effect_at_once() {
     let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let old = ship.launch(PLAIN, "");
-    let new = Way::new(Row("socks5", PLAIN.1), "hub.invalid:5443", hub.port()).proxy;
+    let new = ProxySetup::new(ProxyKind("socks5", PLAIN.1), "hub.invalid:5443", hub.port()).proxy;
     ship.member.patch(SECRET, json!({"stringData": {"proxyURL": new.url()}}));
     until(|| (old.live_tunnels(), new.live_tunnels()) == (0, 2));
     ship.member.patch(SECRET, json!({"stringData": {"tls.crt": "garbage"}}));

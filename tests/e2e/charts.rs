@@ -121,9 +121,9 @@ impl ChartHub {
 /// The host is its own hub's member, with an agent that may place ConfigMaps and nothing else.
 fn agent_delivers(host: &Member, ChartHub { entrance: hub, port, .. }: &ChartHub) {
     let authority = &host.sandbox.plane.ca;
-    let proxy = |scheme, demand| {
+    let proxy = |scheme, auth| {
         let (advertised, plain) = ("hub.test:5443".into(), Settings::leading_to(*port).unwrap());
-        block_on(Proxy::start(Settings { scheme, demand, advertised, ..plain })).unwrap()
+        block_on(Proxy::start(Settings { scheme, auth, advertised, ..plain })).unwrap()
     };
     let first = proxy(Scheme::Https(tls(authority, &[])), ProxyAuth::Header);
     let second = proxy(Scheme::Http, ProxyAuth::Password);

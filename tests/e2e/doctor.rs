@@ -38,8 +38,9 @@ fn fails_at(step: &str, advice: &str) {
 #[test]
 fn each_broken_hop_is_named_with_its_remedy() {
     let (mut site, hub) = (site(), &connectivity_hub().hub);
-    let way = Way::new(Row("https", ProxyAuth::Password), "site.invalid:6443", site.port());
-    site.join_by(way);
+    let setup =
+        ProxySetup::new(ProxyKind("https", ProxyAuth::Password), "site.invalid:6443", site.port());
+    site.join_by(setup);
     hub.until_reachable("site");
     let walk = hub.run_cli("doctor site -o json").json();
     let steps = walk["steps"].as_array().unwrap();
@@ -69,8 +70,8 @@ fn each_broken_hop_is_named_with_its_remedy() {
         (in_secret("token", "hunter2"), "authentication", "join the cluster again"),
     ];
     let set = |spec_change: Value, secret_change: Value| {
-        let way = json!({"proxyURL": spec["proxyURL"], "apiEndpoint": spec["apiEndpoint"]});
-        hub.patch("cluster/site", json!({"spec": merged(way, spec_change)}));
+        let setup = json!({"proxyURL": spec["proxyURL"], "apiEndpoint": spec["apiEndpoint"]});
+        hub.patch("cluster/site", json!({"spec": merged(setup, spec_change)}));
         hub.patch("-n karmada-cluster secret/site", merged(json!({"data": data}), secret_change));
     };
     for ((spec_change, secret_change), step, advice) in cases {
@@ -80,8 +81,8 @@ fn each_broken_hop_is_named_with_its_remedy() {
 
     // The times differ at each walk, and must not rewrite the status at each probe.
     let (settled, walked) =
-        (hub.get("Cluster", "", "site")["status"].take(), site.way().proxy.tunnels());
-    until(|| site.way().proxy.tunnels() >= walked + 3);
+        (hub.get("Cluster", "", "site")["status"].take(), site.setup().proxy.tunnels());
+    until(|| site.setup().proxy.tunnels() >= walked + 3);
     assert_eq!(hub.get("Cluster", "", "site")["status"], settled);
 
     set(json!({}), json!({}));
@@ -90,8 +91,8 @@ fn each_broken_hop_is_named_with_its_remedy() {
     until(|| hub.run_cli("doctor site").stderr.contains("fails at cluster proxy"));
     site.member.kubectl("delete clusterrolebinding/karmada-controller-manager:karmada-site");
     fails_at("authorization", "has lost its role");
-    let way = Way::new(PLAIN, "site.invalid:6443", site.port());
-    site.join_by(way);
+    let setup = ProxySetup::new(PLAIN, "site.invalid:6443", site.port());
+    site.join_by(setup);
 }
 
 #[test]

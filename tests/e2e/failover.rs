@@ -198,15 +198,15 @@ fn drain_says_what_would_happen_then_empties_the_cluster_and_data_moves_only_by_
     hub.until_health(ns, "data-persistentvolumeclaim", "Healthy");
     let drain = |flags: &str| hub.run_cli(&format!("drain member1 {flags}"));
 
-    let rehearsal = drain("--dry-run");
+    let dry_run = drain("--dry-run");
     let lines = [
         "drained/mover: it would leave for member2",
         "drained/fixture: it stays, because its policy tolerates",
         "Service drained/db: it stays, because an object that stays needs it",
         "it holds data",
     ];
-    assert_contains_all(&rehearsal.stdout, &lines);
-    rehearsal.refused_in_one_line("objects that cannot leave member1");
+    assert_contains_all(&dry_run.stdout, &lines);
+    dry_run.refused_in_one_line("objects that cannot leave member1");
     assert!(hub.get("Cluster", "", "member1")["spec"]["taints"].is_null());
 
     assert_contains(&drain("").stdout, "ConfigMap drained/mover left for member2");

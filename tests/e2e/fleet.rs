@@ -91,10 +91,10 @@ fn get_shows_the_hub_and_the_members_together() {
 #[test]
 fn kubectl_reaches_a_member_through_a_proxy_to_the_hub() {
     let (fleet, dir) = (reachable_fleet(), folder("own-proxy"));
-    let way = Way::new(PLAIN, "hub.invalid:5443", fleet.hub.port());
+    let setup = ProxySetup::new(PLAIN, "hub.invalid:5443", fleet.hub.port());
     let mut config: Value =
         serde_saphyr::from_str(&fs::read_to_string(&fleet.hub.kubeconfig).unwrap()).unwrap();
-    let cluster = json!({"server": way.proxy.endpoint(), "proxy-url": way.proxy.url(), "tls-server-name": "localhost"});
+    let cluster = json!({"server": setup.proxy.endpoint(), "proxy-url": setup.proxy.url(), "tls-server-name": "localhost"});
     config["clusters"][0]["cluster"] = merged(config["clusters"][0]["cluster"].take(), cluster);
     fs::write(dir.join("hub"), config.to_string()).unwrap();
     let cli = |arguments: &str| {
@@ -120,8 +120,8 @@ fn apply_makes_a_policy_for_each_object() {
     let input = format!("{}\n{}", empty_map("c1"), service("web"));
     let apply =
         |arguments: &str| run(hub.cli(&format!("apply -n applied -f - {arguments}")), &input);
-    let rehearsal = apply("--all-clusters --dry-run=server").ok();
-    assert_eq!(rehearsal.matches("(server dry run)").count(), 4);
+    let dry_run = apply("--all-clusters --dry-run=server").ok();
+    assert_eq!(dry_run.matches("(server dry run)").count(), 4);
     apply("-C member1,nowhere").refused_in_one_line("no cluster is named nowhere");
     assert!(hub.list("Service", ns).is_empty() && hub.list("PropagationPolicy", ns).is_empty());
 

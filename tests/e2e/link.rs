@@ -22,9 +22,9 @@ use crate::{
 const WATCH: &str = "/apis/cluster.karmada.io/v1alpha1/clusters/site/proxy/api/v1/namespaces/default/configmaps?watch=true&resourceVersion=0";
 
 fn join_behind(site: &mut Site, flags: &[&str]) {
-    let mut way = Way::new(PLAIN, "site.invalid:6443", site.port());
-    way.flags.extend(flags.iter().map(|flag| flag.to_string()));
-    site.join_by(way);
+    let mut setup = ProxySetup::new(PLAIN, "site.invalid:6443", site.port());
+    setup.flags.extend(flags.iter().map(|flag| flag.to_string()));
+    site.join_by(setup);
 }
 
 #[test]
@@ -36,7 +36,7 @@ fn ipv6_literals_work_for_the_proxy_and_the_member() {
             listen: Ipv6Addr::LOCALHOST.into(),
             ..Settings::leading_to(site.port()).unwrap()
         };
-        site.join_by(Way::with(Row(scheme, ProxyAuth::Password), settings));
+        site.join_by(ProxySetup::with(ProxyKind(scheme, ProxyAuth::Password), settings));
         paths::apply(&site.member);
         paths::logs(&site.member);
     }
@@ -88,13 +88,13 @@ fn front_end(member: &Member, spied: Arc<Mutex<Vec<HeaderMap>>>) -> (u16, AbortO
 fn a_front_end_with_a_path_prefix_carries_everything_and_sees_no_credential_of_the_hub() {
     let (site, hub, spied) = (site(), &connectivity_hub().hub, Arc::default());
     let (port, _front_end) = front_end(&site.member, Arc::clone(&spied));
-    let way = Way::new(PLAIN, "front.invalid:443", port);
+    let setup = ProxySetup::new(PLAIN, "front.invalid:443", port);
     let cluster = json!({
         "server": "https://front.invalid/k8s/site/",
         "certificate-authority-data": ByteString(connectivity_hub().outsider.certificate.clone().into()),
     });
     let user = json!({"token": site.member.installer_token()});
-    let flags = [way.flags.as_slice(), &["--link-timeout=6s".into()]].concat();
+    let flags = [setup.flags.as_slice(), &["--link-timeout=6s".into()]].concat();
     site.run_with("join", &site.kubeconfig(cluster, Some(user)), &flags).ok();
     paths::ALL.iter().for_each(|path| path(&site.member));
 
@@ -117,7 +117,7 @@ fn a_front_end_with_a_path_prefix_carries_everything_and_sees_no_credential_of_t
 
     // HTTP/1.1 has no pings, so it is the probe that must notice.
     let parcel = paths::place(&site.member);
-    way.proxy.freeze_present();
+    setup.proxy.freeze_present();
     paths::drift_is_repaired(&site.member, &parcel);
 }
 
@@ -125,7 +125,7 @@ fn a_front_end_with_a_path_prefix_carries_everything_and_sees_no_credential_of_t
 fn one_tunnel_serves_every_kind_and_every_user_until_it_is_full() {
     let (mut site, hub) = (site(), &connectivity_hub().hub);
     join_behind(&mut site, &[]);
-    let proxy = &site.way().proxy;
+    let proxy = &site.setup().proxy;
     until(|| proxy.live_tunnels() == 1);
     let before = proxy.tunnels();
 
@@ -160,7 +160,7 @@ fn one_tunnel_serves_every_kind_and_every_user_until_it_is_full() {
 fn a_silently_dead_connection_is_replaced_and_a_dead_road_is_reported() {
     let (mut site, hub) = (site(), &connectivity_hub().hub);
     join_behind(&mut site, &["--link-timeout=6s"]);
-    let (proxy, parcel) = (&site.way().proxy, paths::place(&site.member));
+    let (proxy, parcel) = (&site.setup().proxy, paths::place(&site.member));
     let mut watch = send(&hub.route, WATCH, &[], None);
     proxy.freeze_present();
     paths::drift_is_repaired(&site.member, &parcel);
@@ -202,11 +202,13 @@ fn the_hub_renews_its_tokens_unnoticed_and_one_replaced_by_hand_cuts_watches() {
 #[test]
 fn a_header_may_stand_in_the_cluster_or_in_its_secret() {
     let (mut site, hub) = (site(), &connectivity_hub().hub);
-    let mut way = Way::new(Row("http", ProxyAuth::Header), "site.invalid:6443", site.port());
+    let mut setup =
+        ProxySetup::new(ProxyKind("http", ProxyAuth::Header), "site.invalid:6443", site.port());
     let file = folder("headers").join("site");
-    std::fs::write(&file, way.flags[0].replace("--proxy-header=", "X-Other=1\r\n") + "\n").unwrap();
-    way.flags[0] = format!("--proxy-header=@{}", file.display());
-    site.join_by(way);
+    std::fs::write(&file, setup.flags[0].replace("--proxy-header=", "X-Other=1\r\n") + "\n")
+        .unwrap();
+    setup.flags[0] = format!("--proxy-header=@{}", file.display());
+    site.join_by(setup);
     let secret = "-n karmada-cluster secret/site";
     let value = hub.secret("karmada-cluster", "site", "proxyHeader.x-site-key");
     hub.patch(secret, json!({"data": {"proxyHeader.x-site-key": null}}));

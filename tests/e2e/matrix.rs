@@ -4,53 +4,53 @@ use flotilla_local::sandbox::proxy::ProxyAuth;
 
 use crate::{harness::*, paths};
 
-fn push(row: Row) {
+fn push(kind: ProxyKind) {
     let mut site = site();
-    let way = Way::new(row, "site.invalid:6443", site.port());
-    site.join_by(way);
+    let setup = ProxySetup::new(kind, "site.invalid:6443", site.port());
+    site.join_by(setup);
     paths::ALL.iter().for_each(|path| path(&site.member));
 
-    let Way { proxy, flags } = site.way();
+    let ProxySetup { proxy, flags } = site.setup();
     let before = proxy.tunnels();
     site.run("join", &proxy.endpoint(), flags).says("is Ready");
-    let rehearsal = [flags.as_slice(), &["--dry-run".into()]].concat();
-    site.run("unjoin", &proxy.endpoint(), &rehearsal).says("site can leave");
+    let dry_run = [flags.as_slice(), &["--dry-run".into()]].concat();
+    site.run("unjoin", &proxy.endpoint(), &dry_run).says("site can leave");
     assert!(proxy.tunnels() >= before + 2);
     let cluster = connectivity_hub().hub.get("Cluster", "", "site").to_string();
     assert!(!cluster.contains("same") && !cluster.contains("northwest"), "{cluster}");
 }
 
-fn agent(row: Row) {
+fn agent(kind: ProxyKind) {
     let mut ship = ship();
-    let _proxy = ship.launch(row, "");
+    let _proxy = ship.launch(kind, "");
     paths::ALL.iter().for_each(|path| path(&ship.member));
 }
 
 macro_rules! rows {
-    ($($name:ident: $row:expr,)*) => {
+    ($($name:ident: $kind:expr,)*) => {
         $(mod $name {
             use super::*;
 
             #[test]
             fn every_path_of_a_push_member_and_the_cli() {
-                push($row);
+                push($kind);
             }
 
             #[test]
             fn every_path_of_an_agent() {
-                agent($row);
+                agent($kind);
             }
         })*
     };
 }
 
 rows! {
-    http_open: Row("http", ProxyAuth::Nothing),
-    http_password: Row("http", ProxyAuth::Password),
-    http_header: Row("http", ProxyAuth::Header),
-    https_open: Row("https", ProxyAuth::Nothing),
-    https_password: Row("https", ProxyAuth::Password),
-    https_header: Row("https", ProxyAuth::Header),
-    socks5_open: Row("socks5", ProxyAuth::Nothing),
-    socks5_password: Row("socks5", ProxyAuth::Password),
+    http_open: ProxyKind("http", ProxyAuth::Nothing),
+    http_password: ProxyKind("http", ProxyAuth::Password),
+    http_header: ProxyKind("http", ProxyAuth::Header),
+    https_open: ProxyKind("https", ProxyAuth::Nothing),
+    https_password: ProxyKind("https", ProxyAuth::Password),
+    https_header: ProxyKind("https", ProxyAuth::Header),
+    socks5_open: ProxyKind("socks5", ProxyAuth::Nothing),
+    socks5_password: ProxyKind("socks5", ProxyAuth::Password),
 }

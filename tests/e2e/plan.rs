@@ -23,7 +23,7 @@ fn copies(hub: &Hub, namespace: &str) -> Copies {
         {
             let cluster = text(&work["metadata"]["namespace"]).trim_start_matches("karmada-es-");
             let key = [cluster, kind, text(&metadata["name"])].map(String::from);
-            copies.insert(key, flotilla_planner::render::unmarked(manifest));
+            copies.insert(key, flotilla_planner::render::without_managed_metadata(manifest));
         }
     }
     copies

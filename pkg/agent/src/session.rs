@@ -117,11 +117,14 @@ impl WorkerSupervisor {
         let notify = weak_listener(&supervisor, |this, _| this.changed.notify_one());
         supervisor.clusters.on_change(notify);
         supervisor.customizations.on_change(weak_listener(&supervisor, |this, _| {
-            this.worker.lock().iter().for_each(|(_, worker)| worker.revisit());
+            this.worker.lock().iter().for_each(|(_, worker)| worker.enqueue_all());
         }));
         supervisor.works.on_change(weak_listener(&supervisor, |this, change: &Change<Work>| {
             if concerns_worker(change) {
-                this.worker.lock().iter().for_each(|(_, worker)| worker.notify(change.key.clone()));
+                this.worker
+                    .lock()
+                    .iter()
+                    .for_each(|(_, worker)| worker.enqueue(change.key.clone()));
             }
         }));
         supervisor
@@ -163,7 +166,7 @@ impl WorkerSupervisor {
             worker.confirm(cluster.metadata.generation);
             if cluster.is_leaving() {
                 // A deleted Work may be waiting for its Cluster's deletion, so requeue the Works.
-                self.works.all().iter().for_each(|work| worker.notify(Key::of(&work.metadata)));
+                self.works.all().iter().for_each(|work| worker.enqueue(Key::of(&work.metadata)));
             }
             return;
         }

@@ -61,7 +61,7 @@ impl<'a, C, R: Reconciler> ControllerBuilder<'a, C, R> {
 impl<C, R: Reconciler<Key = Key>> ControllerBuilder<'_, C, R> {
     /// Enqueues each object of `store` that changes.
     pub fn reconciles<T: 'static>(self, store: &impl Source<Event = Change<T>>) -> Self {
-        self.watches(store, |_, change, queue| queue.add(change.key.clone()))
+        self.watches(store, |_, change, queue| queue.add_for(change, change.key.clone()))
     }
 }
 

@@ -82,7 +82,7 @@ impl ClusterClients {
         });
         let queue = clients.queue.clone();
         clients.records.on_change(move |change| {
-            let versions = change.old.iter().chain(&change.new);
+            let versions = change.versions();
             let clusters = versions.filter_map(|record| record.metadata.label(label::CLUSTER));
             clusters.for_each(|name| queue.add(name.into()));
         });

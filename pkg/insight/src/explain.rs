@@ -256,11 +256,11 @@ fn in_cluster(
             Some(format!("it stays, though the cluster is one {why}"))
         }
         _ if let Some((_, why)) = refusal => Some(why.to_string()),
-        _ => decision.and_then(|decision| match decision.working(name) {
+        _ => decision.and_then(|decision| match decision.share_reason(name) {
             None if decision.failure.is_some() => {
                 Some("it qualifies, but the placement as a whole fails".into())
             }
-            working => working.map(ToString::to_string),
+            reason => reason.map(ToString::to_string),
         }),
     };
     let work = children.work_in(name);

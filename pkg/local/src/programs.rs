@@ -14,8 +14,8 @@ use std::{
 
 use tracing::warn;
 
-pub(crate) use etcd::{reports_progress, version_of};
 pub use etcd::{ETCD_RELEASES, MinorVersion};
+pub(crate) use etcd::{reports_progress, version_of};
 pub use releases::Releases;
 
 use crate::{Error, Result};

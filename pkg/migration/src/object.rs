@@ -131,7 +131,7 @@ pub fn comparable(object: &Value) -> Value {
         let marks = [LAST_APPLIED, annotation::MIGRATING, annotation::DORMANT, annotation::HUB];
         annotations.retain(|key, _| !marks.contains(&key.as_str()));
     }
-    render::unmarked(copy)
+    render::without_managed_metadata(copy)
 }
 
 /// The path of a field of `sent` that an apiserver dropped or changed. It does so in silence if the

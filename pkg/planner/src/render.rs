@@ -241,7 +241,7 @@ fn mark(object: &mut ObjectMeta, template: &Template, binding: Option<&Binding>,
 }
 
 /// A Work's manifest without the labels and annotations that say where it came from.
-pub fn unmarked(mut manifest: Value) -> Value {
+pub fn without_managed_metadata(mut manifest: Value) -> Value {
     const OWNERS: [&str; 6] = [
         "work",
         "resourcebinding",

@@ -142,7 +142,7 @@ impl Snapshot {
         let Claim { policy, metadata } = Claim::decide(self, template, &children);
         let template = match metadata == template.metadata {
             true => template.clone(),
-            false => template.marked(metadata),
+            false => template.with_metadata(metadata),
         };
         let (policy, permit) = (policy.as_deref(), &EvictionPermit::Go);
         let plan = plan(self, &template, policy, &children, reservations, permit, now)?;

@@ -113,7 +113,7 @@ impl Template {
     }
 
     /// This template as the hub would hold it with the labels and annotations of `metadata`.
-    pub fn marked(&self, metadata: ObjectMeta) -> Self {
+    pub fn with_metadata(&self, metadata: ObjectMeta) -> Self {
         let mut manifest = self.manifest.to_value();
         manifest["metadata"] = json!(metadata);
         flotilla_interpreter::prune(&mut manifest);

@@ -68,7 +68,7 @@ impl Decision {
         self.share_reasons.push((cluster.into(), reason));
     }
 
-    pub fn working(&self, cluster: &str) -> Option<&ShareReason> {
+    pub fn share_reason(&self, cluster: &str) -> Option<&ShareReason> {
         self.share_reasons.iter().rfind(|(name, _)| name == cluster).map(|(_, reason)| reason)
     }
 

@@ -20,7 +20,7 @@ pub type Contact = watch::Receiver<bool>;
 /// Whether a change should enqueue the Work. The worker's own status write must not, or a failure
 /// whose message keeps changing would be retried with no delay.
 pub fn concerns_worker(change: &Change<Work>) -> bool {
-    let versions = change.old.as_ref().zip(change.new.as_ref());
+    let versions = change.update();
     versions.is_none_or(|(old, new)| {
         meta::differs(&old.metadata, &new.metadata) || old.is_unverified() != new.is_unverified()
     })

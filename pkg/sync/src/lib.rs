@@ -155,12 +155,12 @@ impl Worker {
     }
 
     /// Enqueues one Work.
-    pub fn notify(&self, work: Key) {
+    pub fn enqueue(&self, work: Key) {
         self.space.enqueue(work);
     }
 
     /// Enqueues every Work, after an interpreter customization has changed.
-    pub fn revisit(&self) {
+    pub fn enqueue_all(&self) {
         self.space.enqueue_all();
     }
 }

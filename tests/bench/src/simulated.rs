@@ -39,7 +39,7 @@ impl Fleet {
         let tls = acceptor::new(&env.plane.ca.server("members", &[])?.into(), None, &["h2"])?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let port = listener.local_addr()?.port();
-        let settings = Settings { demand: ProxyAuth::Nothing, ..Settings::leading_to(port)? };
+        let settings = Settings { auth: ProxyAuth::Nothing, ..Settings::leading_to(port)? };
         let proxy = Proxy::start(settings).await?;
         let serving = server.clone();
         let task = tokio::spawn(async move {

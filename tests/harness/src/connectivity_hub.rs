@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
-    Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on,
-    federation::SHARED, flotilla, folder, manifests::merged, run, seat, until,
+    Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on, federation::SHARED,
+    flotilla, folder, manifests::merged, run, seat, until,
 };
 
 pub struct ConnectivityHub {
@@ -65,7 +65,7 @@ pub fn connectivity_hub() -> &'static ConnectivityHub {
             outsider: Authority::open(&dir, "ca").unwrap(),
             outsider_file: dir.path("pki/ca.crt"),
             ambient_proxy,
-            site: Mutex::new(Site { member: site, way: None }),
+            site: Mutex::new(Site { member: site, setup: None }),
             ship: Mutex::new(Ship { member: ship, agent: None }),
         }
     });
@@ -79,25 +79,25 @@ pub fn connectivity_hub() -> &'static ConnectivityHub {
 
 /// One kind of proxy.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Row(pub &'static str, pub ProxyAuth);
+pub struct ProxyKind(pub &'static str, pub ProxyAuth);
 
-pub const PLAIN: Row = Row("http", ProxyAuth::Password);
+pub const PLAIN: ProxyKind = ProxyKind("http", ProxyAuth::Password);
 
 /// A proxy, and the flags that get through it.
-pub struct Way {
+pub struct ProxySetup {
     pub proxy: Proxy,
     pub flags: Vec<String>,
 }
 
-impl Way {
-    pub fn new(row: Row, advertised: &str, real_port: u16) -> Self {
+impl ProxySetup {
+    pub fn new(kind: ProxyKind, advertised: &str, real_port: u16) -> Self {
         Self::with(
-            row,
+            kind,
             Settings { advertised: advertised.into(), ..Settings::leading_to(real_port).unwrap() },
         )
     }
 
-    pub fn with(Row(scheme, demand): Row, settings: Settings) -> Self {
+    pub fn with(ProxyKind(scheme, auth): ProxyKind, settings: Settings) -> Self {
         let mut flags = Vec::new();
         let scheme = match scheme {
             "http" => Scheme::Http,
@@ -106,16 +106,17 @@ impl Way {
                 let connectivity_hub = connectivity_hub();
                 flags.push(format!("--proxy-ca={}", connectivity_hub.outsider_file.display()));
                 // It asks for the certificates that the member and the hub take, and refuses whoever shows one.
-                let theirs = ["site", "hub"]
-                    .map(|name| fs::read(folder("connectivity").join(name).join("pki/ca.crt")).unwrap());
+                let theirs = ["site", "hub"].map(|name| {
+                    fs::read(folder("connectivity").join(name).join("pki/ca.crt")).unwrap()
+                });
                 let serving = connectivity_hub.outsider.server("proxy", &[]).unwrap().into();
                 Scheme::Https(acceptor::new(&serving, Some(&theirs.concat()), &[]).unwrap())
             }
         };
-        if demand == ProxyAuth::Header {
+        if auth == ProxyAuth::Header {
             flags.push(format!("--proxy-header={}: {}", PROXY_HEADER.0, PROXY_HEADER.1));
         }
-        let proxy = block_on(Proxy::start(Settings { scheme, demand, ..settings })).unwrap();
+        let proxy = block_on(Proxy::start(Settings { scheme, auth, ..settings })).unwrap();
         flags.push(format!("--proxy-url={}", proxy.url()));
         Self { proxy, flags }
     }
@@ -123,7 +124,7 @@ impl Way {
 
 pub struct Site {
     pub member: Member,
-    way: Option<Way>,
+    setup: Option<ProxySetup>,
 }
 
 /// Sole use of `site`, which the test must join.
@@ -137,8 +138,8 @@ impl Site {
         self.member.sandbox.plane.port
     }
 
-    pub fn way(&self) -> &Way {
-        self.way.as_ref().unwrap()
+    pub fn setup(&self) -> &ProxySetup {
+        self.setup.as_ref().unwrap()
     }
 
     /// The administrator's kubeconfig, with these fields of its cluster and user.
@@ -168,9 +169,9 @@ impl Site {
     }
 
     #[track_caller]
-    pub fn join_by(&mut self, way: Way) -> &Proxy {
-        self.run("join", &way.proxy.endpoint(), &way.flags).ok();
-        &self.way.insert(way).proxy
+    pub fn join_by(&mut self, setup: ProxySetup) -> &Proxy {
+        self.run("join", &setup.proxy.endpoint(), &setup.flags).ok();
+        &self.setup.insert(setup).proxy
     }
 }
 
@@ -217,17 +218,20 @@ impl HubClient {
 impl Ship {
     /// Registers anew, through one kind of proxy to a hub name that only it resolves, and starts the agent.
     #[track_caller]
-    pub fn launch(&mut self, row: Row, arguments: &str) -> Proxy {
+    pub fn launch(&mut self, kind: ProxyKind, arguments: &str) -> Proxy {
         let hub = &connectivity_hub().hub;
-        let way =
-            Way::new(row, "hub.invalid:5443", hub.route.config.cluster_url.port_u16().unwrap());
+        let setup = ProxySetup::new(
+            kind,
+            "hub.invalid:5443",
+            hub.route.config.cluster_url.port_u16().unwrap(),
+        );
         let mut register = hub.invite(&self.member, "ship --hub-address=hub.invalid:5443");
         register
             .args(["--no-deploy", "--tls-server-name=localhost"])
-            .args(&way.flags)
+            .args(&setup.flags)
             .args(arguments.split_whitespace());
         run(register, "").ok();
         self.agent = Some(hub.start_agent(&self.member, "ship", ""));
-        way.proxy
+        setup.proxy
     }
 }

@@ -154,7 +154,8 @@ pub fn shared_federation() -> Arc<Federation> {
 
 /// Two, because their tests mostly wait, and on one they would take longer than all the others.
 static EXCLUSIVE: Shared<[Arc<Mutex<Federation>>; 2]> = Shared::new("exclusive", |root| {
-    ["a", "b"].map(|name| Arc::new(Federation::start(root.join(name), Role::BareMember, 100).into()))
+    ["a", "b"]
+        .map(|name| Arc::new(Federation::start(root.join(name), Role::BareMember, 100).into()))
 });
 
 /// Sole use of a federation whose members run no workload controllers, with just the named ones joined.

@@ -22,11 +22,8 @@ use flotilla_local::{
 use parking_lot::{Mutex, MutexGuard};
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream},
-    process::Command,
-};
+use tokio::process::Command;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{shared::Shared, *};
 
@@ -50,6 +47,7 @@ pub struct HaHub {
     pub agent: Arc<Service>,
     pub agent_proxy: Proxy,
     pub controllers: Arc<Service>,
+    _balancers: [AbortOnDropHandle<()>; 2],
 }
 
 pub struct Apiserver {
@@ -113,15 +111,15 @@ impl HaHub {
 
         let replicas = [0, 1].map(|index| replica(&plane, gateways[index], apis[index]));
         replicas.iter().for_each(|replica| until(|| monitor(replica.monitor, "/readyz").0 == 200));
-        balance(plane.port, apis);
+        let on_loopback = |ports: [u16; 2]| ports.map(|port| ([127, 0, 0, 1], port).into()).into();
+        let (_, apiservers_balancer) = balance(plane.port, on_loopback(apis));
         let controllers = stock(
             &plane,
             CONTROLLER_MANAGER,
             "controllers",
             flags::controller_manager(&plane.dir, Role::Hub, None),
         );
-        let front = ports::pick().unwrap();
-        balance(front, gateways);
+        let (front, gateways_balancer) = balance(ports::pick().unwrap(), on_loopback(gateways));
         let hub = entrance(&plane, front);
         hub.join(&near, "");
         hub.join(&far, "");
@@ -149,6 +147,7 @@ impl HaHub {
             agent,
             agent_proxy,
             controllers,
+            _balancers: [apiservers_balancer, gateways_balancer],
         }
     }
 
@@ -302,21 +301,4 @@ fn write_kubeconfig(plane: &Plane, monitor: u16, proxy: &Proxy, user: &Leaf) {
 fn entrance(plane: &Plane, port: u16) -> HubClient {
     let kubeconfig = plane.kubeconfig("hub", &format!("https://127.0.0.1:{port}"), None);
     HubClient(Cluster::new(&plane.dir.write(&format!("to-{port}"), &kubeconfig).unwrap()))
-}
-
-/// Passes each connection to the next of the ports that accepts it.
-fn balance(port: u16, mut behind: [u16; 2]) {
-    let listener = block_on(TcpListener::bind(("127.0.0.1", port))).unwrap();
-    RUNTIME.spawn(async move {
-        while let Ok((mut client, _)) = listener.accept().await {
-            behind.reverse();
-            tokio::spawn(async move {
-                let addresses =
-                    behind.map(|port| std::net::SocketAddr::from(([127, 0, 0, 1], port)));
-                let mut server = TcpStream::connect(&addresses[..]).await?;
-                client.set_nodelay(true).and(server.set_nodelay(true))?;
-                copy_bidirectional(&mut client, &mut server).await
-            });
-        }
-    });
 }

@@ -35,7 +35,9 @@ use serde_json::Value;
 use tokio::runtime::Runtime;
 
 pub use cluster::Cluster;
-pub use connectivity_hub::{ConnectivityHub, PLAIN, Row, Site, Way, connectivity_hub, ship, site};
+pub use connectivity_hub::{
+    ConnectivityHub, PLAIN, ProxyKind, ProxySetup, Site, connectivity_hub, ship, site,
+};
 pub use federation::{Federation, Member, exclusive_federation, shared_federation};
 pub use ha_hub::{HaHub, ha_hub};
 pub use handle::{ObjectHandle, claimant, container, is_deleting, name_of};

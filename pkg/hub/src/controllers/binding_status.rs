@@ -178,7 +178,7 @@ impl BindingStatusController {
         };
         match store.patch_status(&template.metadata, patch).await {
             Err(error) if is_refusal(&error) => {
-                Ok(Some(format!("the hub refuses the folded status: {error}")))
+                Ok(Some(format!("the hub refuses the aggregated status: {error}")))
             }
             written => written.map(|()| None),
         }

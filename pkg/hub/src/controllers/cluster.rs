@@ -135,8 +135,7 @@ impl ClusterController {
     }
 
     fn template_changed(&self, change: &Change<Template>, queue: &Queue<String>) {
-        let is_namespace =
-            || change.old.iter().chain(&change.new).any(|template| template.id().is_namespace());
+        let is_namespace = || change.versions().any(|template| template.id().is_namespace());
         if let Some(cluster) = names::cluster_of(&change.key.name).filter(|_| is_namespace()) {
             queue.add_for(change, cluster.into());
         }
@@ -159,7 +158,7 @@ impl ClusterController {
     }
 
     fn grant_changed(&self, change: &Change<Grant>, queue: &Queue<String>) {
-        for grant in change.old.iter().chain(&change.new) {
+        for grant in change.versions() {
             if let Some(cluster) = grant.metadata.label(label::CLUSTER) {
                 queue.add_for(change, cluster.into());
             }

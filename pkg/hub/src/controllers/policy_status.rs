@@ -78,7 +78,7 @@ impl PolicyStatusController {
             return;
         }
         for policy in self.caches.policies.over(&change.key.namespace) {
-            let mut versions = change.old.iter().chain(&change.new);
+            let mut versions = change.versions();
             if versions.any(|template| policy.selects(template.candidate()).is_some()) {
                 queue.add_after(Key::of(&policy.metadata), COUNT_DELAY);
             }

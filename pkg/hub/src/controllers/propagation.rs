@@ -307,7 +307,7 @@ async fn set_managed_metadata(
     }
     if size::annotation_bytes(marked) > size::MAX_ANNOTATION_BYTES {
         // The claim is then recorded only on the binding, where the user can see the error.
-        return Ok(Arc::new(template.marked(marked.clone())));
+        return Ok(Arc::new(template.with_metadata(marked.clone())));
     }
     let labels = meta::map_patch(&template.metadata.labels, &marked.labels);
     let annotations = meta::map_patch(&template.metadata.annotations, &marked.annotations);

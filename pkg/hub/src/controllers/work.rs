@@ -86,7 +86,7 @@ impl WorkController {
         if flotilla_sync::concerns_worker(change) || change.new.as_ref().is_some_and(has_ended) {
             queue.add(change.key.clone());
         }
-        if let Some((old, new)) = change.old.as_ref().zip(change.new.as_ref()) {
+        if let Some((old, new)) = change.update() {
             events::record(&self.events, old, new);
         }
     }

@@ -92,7 +92,7 @@ impl Shared<Config> for ScopedStores<Binding> {
 
 /// Whether nothing but a binding's status changed.
 pub fn is_binding_status_change(change: &Change<Binding>) -> bool {
-    let versions = change.old.as_ref().zip(change.new.as_ref());
+    let versions = change.update();
     versions.is_some_and(|(old, new)| {
         old.spec == new.spec && !meta::differs(&old.metadata, &new.metadata)
     })

@@ -158,7 +158,7 @@ fn kinds(policy: &Policy) -> BTreeSet<(&str, &str)> {
 
 /// Whether nothing that is sent to members changed, and no finalizer did.
 pub fn is_template_status_change(change: &Change<Template>) -> bool {
-    change.old.as_ref().zip(change.new.as_ref()).is_some_and(|(old, new)| {
+    change.update().is_some_and(|(old, new)| {
         !old.differs_from(new) && old.metadata.finalizers == new.metadata.finalizers
     })
 }

@@ -52,7 +52,7 @@ impl Shared<Config> for Workers {
         view.works.on_change(weak_listener(&workers, Self::work_changed));
         view.clusters.on_change(weak_listener(&workers, Self::cluster_changed));
         view.customizations.on_change(weak_listener(&workers, |workers: &Self, _: &Change<_>| {
-            workers.for_each(|_, worker| worker.revisit());
+            workers.for_each(|_, worker| worker.enqueue_all());
         }));
         workers
     }
@@ -133,16 +133,16 @@ impl Workers {
         }
     }
 
-    fn notify(&self, work: Key) {
+    fn enqueue(&self, work: Key) {
         let running = self.running.lock();
         if let Some(own) = names::cluster_of(&work.namespace).and_then(|name| running.get(name)) {
-            own.worker.notify(work);
+            own.worker.enqueue(work);
         }
     }
 
     fn work_changed(&self, change: &Change<Work>) {
         if concerns_worker(change) {
-            self.notify(change.key.clone());
+            self.enqueue(change.key.clone());
         }
     }
 
@@ -150,7 +150,7 @@ impl Workers {
     fn cluster_changed(&self, change: &Change<Cluster>) {
         if change.new.as_ref().is_some_and(|new| new.is_leaving()) {
             let works = self.view.works.in_namespace(&names::execution_namespace(&change.key.name));
-            works.iter().for_each(|work| self.notify(Key::of(&work.metadata)));
+            works.iter().for_each(|work| self.enqueue(Key::of(&work.metadata)));
         }
     }
 }

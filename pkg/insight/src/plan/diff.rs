@@ -71,7 +71,9 @@ impl Outcome {
         for work in self.state.works().filter(|work| !work.is_withdrawn()) {
             for manifest in work.spec.workload.manifests.iter().map(|raw| raw.to_value()) {
                 let key = ObjectId::of(&manifest).map(|id| (id, render::cluster_of(work)));
-                copies.extend(key.map(|key| (key, (&**work, render::unmarked(manifest)))));
+                copies.extend(
+                    key.map(|key| (key, (&**work, render::without_managed_metadata(manifest)))),
+                );
             }
         }
         copies

@@ -44,7 +44,7 @@ pub enum ProxyAuth {
 
 pub struct Settings {
     pub scheme: Scheme,
-    pub demand: ProxyAuth,
+    pub auth: ProxyAuth,
     /// The one `host:port` that it accepts. It should lead nowhere without the proxy.
     pub advertised: String,
     pub real_port: u16,
@@ -56,7 +56,7 @@ impl Settings {
     pub fn leading_to(real_port: u16) -> Result<Self> {
         Ok(Self {
             scheme: Scheme::Http,
-            demand: ProxyAuth::Password,
+            auth: ProxyAuth::Password,
             advertised: format!("127.0.0.1:{}", ports::pick()?),
             real_port,
             listen: Ipv4Addr::LOCALHOST.into(),
@@ -104,13 +104,13 @@ impl Proxy {
 
     /// The proxy's URL, with any credentials.
     pub fn url(&self) -> String {
-        let Settings { scheme, demand, .. } = &self.shared.settings;
+        let Settings { scheme, auth, .. } = &self.shared.settings;
         let scheme = match scheme {
             Scheme::Http => "http",
             Scheme::Https(_) => "https",
             Scheme::Socks5 => "socks5",
         };
-        let user = (*demand == ProxyAuth::Password).then(|| format!("{USER}:{PASSWORD_IN_URL}@"));
+        let user = (*auth == ProxyAuth::Password).then(|| format!("{USER}:{PASSWORD_IN_URL}@"));
         format!("{scheme}://{}{}", user.unwrap_or_default(), self.address)
     }
 

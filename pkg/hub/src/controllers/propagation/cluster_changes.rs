@@ -58,9 +58,9 @@ impl ClusterChanges {
     }
 
     fn cluster_changed(&self, change: &Change<Cluster>) {
-        let update = change.old.as_ref().zip(change.new.as_ref());
+        let update = change.update();
         if !update.is_some_and(|(old, new)| is_same_to_the_scheduler(old, new)) {
-            self.add(change.old.iter().chain(&change.new).cloned());
+            self.add(change.versions().cloned());
         }
     }
 

@@ -16,7 +16,7 @@ use super::triggers::Triggers;
 
 impl Triggers {
     pub(super) fn policy_changed(&self, change: &Change<Policy>) {
-        let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
+        let versions: Vec<_> = change.versions().collect();
         if let [old, new] = versions[..]
             && (&old.spec, old.options(), old.id(), old.metadata.is_deleting())
                 == (&new.spec, new.options(), new.id(), new.metadata.is_deleting())
@@ -37,7 +37,7 @@ impl Triggers {
     }
 
     pub(super) fn override_changed(&self, change: &Change<Override>) {
-        let versions: Vec<_> = change.old.iter().chain(&change.new).collect();
+        let versions: Vec<_> = change.versions().collect();
         if let [old, new] = versions[..]
             && (&old.spec, &old.metadata.annotations, old.metadata.is_deleting())
                 == (&new.spec, &new.metadata.annotations, new.metadata.is_deleting())
@@ -104,7 +104,7 @@ impl Triggers {
     }
 
     pub(super) fn customization_changed(&self, change: &Change<ResourceInterpreterCustomization>) {
-        for script in change.old.iter().chain(&change.new) {
+        for script in change.versions() {
             let target = &script.spec.target;
             self.interpreter_changed(group_of(&target.api_version), &target.kind);
         }

@@ -157,7 +157,7 @@ impl ReservationController {
             let share = Share { cluster: cluster.clone(), template: template.clone() };
             self.started_at.lock().get(&share).is_none_or(|time| time.elapsed() >= REPORT_LAG)
         });
-        let versions = Vec::from_iter(change.old.iter().chain(&change.new).cloned());
+        let versions = Vec::from_iter(change.versions().cloned());
         self.unschedulable.requeue(|template| {
             let bindings = self.caches.bindings.about(template);
             bindings.is_empty() || bindings.iter().any(|binding| binding.may_involve(&versions))

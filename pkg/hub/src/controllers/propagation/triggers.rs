@@ -104,9 +104,8 @@ impl Triggers {
         // What the planner reads of a Work, apart from its health.
         let state =
             |work: &Arc<Work>| (work.is_retained(), work.is_suspended(), has_finished(work));
-        let has_new_state =
-            change.old.iter().zip(&change.new).any(|(old, new)| state(old) != state(new));
-        if change.old.iter().chain(&change.new).any(|work| work.template_uid().is_some()) {
+        let has_new_state = change.update().is_some_and(|(old, new)| state(old) != state(new));
+        if change.versions().any(|work| work.template_uid().is_some()) {
             let new = change.new.as_ref();
             let still_needed =
                 new.and_then(|work| work.metadata.annotation(annotation::STILL_NEEDED));

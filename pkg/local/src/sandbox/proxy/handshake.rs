@@ -24,12 +24,12 @@ pub async fn answer(
 ) -> io::Result<Option<TcpStream>> {
     let is_socks = matches!(settings.scheme, Scheme::Socks5);
     let asked = match is_socks {
-        true => read_socks(client, settings.demand).await?,
-        false => read_connect(client, settings.demand).await?,
+        true => read_socks(client, settings.auth).await?,
+        false => read_connect(client, settings.auth).await?,
     };
     let (server, (status, code)) = match asked {
         None if is_socks => return Ok(None),
-        None if settings.demand == ProxyAuth::Password => {
+        None if settings.auth == ProxyAuth::Password => {
             (None, ("407 Proxy Authentication Required", 2))
         }
         Some(address) if address == settings.advertised => match dial.await {
@@ -51,7 +51,7 @@ async fn send(client: &mut impl Client, bytes: &[u8]) -> io::Result<()> {
 }
 
 /// The requested address, if the client sent the required credentials.
-async fn read_connect(client: &mut impl Client, demand: ProxyAuth) -> io::Result<Option<String>> {
+async fn read_connect(client: &mut impl Client, auth: ProxyAuth) -> io::Result<Option<String>> {
     let (mut lines, mut head) = (client.lines(), Vec::new());
     while let Some(line) = lines.next_line().await?.filter(|line| !line.is_empty()) {
         head.push(line);
@@ -61,7 +61,7 @@ async fn read_connect(client: &mut impl Client, demand: ProxyAuth) -> io::Result
         headers.any(|header| header.0.eq_ignore_ascii_case(name) && header.1 == value)
     };
     let basic = format!("Basic {}", BASE64_STANDARD.encode(format!("{USER}:{PROXY_PASSWORD}")));
-    let is_allowed = match demand {
+    let is_allowed = match auth {
         ProxyAuth::Nothing => true,
         ProxyAuth::Password => has("Proxy-Authorization", &basic),
         ProxyAuth::Header => has(PROXY_HEADER.0, PROXY_HEADER.1),
@@ -71,9 +71,9 @@ async fn read_connect(client: &mut impl Client, demand: ProxyAuth) -> io::Result
 }
 
 /// As [`read_connect`], but it also sends the refusal if the credentials are wrong.
-async fn read_socks(client: &mut impl Client, demand: ProxyAuth) -> io::Result<Option<String>> {
+async fn read_socks(client: &mut impl Client, auth: ProxyAuth) -> io::Result<Option<String>> {
     const WITH_PASSWORD: u8 = 2;
-    let method = if demand == ProxyAuth::Password { WITH_PASSWORD } else { 0 };
+    let method = if auth == ProxyAuth::Password { WITH_PASSWORD } else { 0 };
     let is_offered = client.read_u8().await? == 5 && counted(client).await?.contains(&method);
     send(client, &[5, if is_offered { method } else { 0xff }]).await?;
     let mut is_allowed = is_offered;
