@@ -103,13 +103,13 @@ fn two_hundred_objects_fit_in_thirty_mebibytes() {
     let crates = (0..200).map(|number| deployment(&format!("crate-{number}"), 0));
     let policy = policy_for_all(&deployment("", 0), on(&["ship"]));
     hub.pipe("create -n cargo", &Vec::from_iter(crates.chain([policy]))).ok();
-    until_count(200, || ship.member.list("Deployment", "cargo").len());
+    until_count(200, || ship.member.count("Deployment", "cargo"));
     hub.until_fully_applied("cargo", "crate-199-deployment");
     // Without the program's own pages, which in a debug build are several times a release's.
     let used = ship.agent.as_ref().unwrap().memory_kib("RssAnon");
     assert!(used < 16 * 1024, "{used} KiB");
     hub.kubectl("delete namespace/cargo --wait=false");
-    until_count(200, || 200 - ship.member.list("Deployment", "cargo").len());
+    until_count(200, || 200 - ship.member.count("Deployment", "cargo"));
     ship.member.until_gone("Namespace", "", "cargo");
     // A namespace's bindings may go before its templates, which is no failure.
     let log = hub.daemon.output();

@@ -97,7 +97,7 @@ impl ChartHub {
     fn install(host: &Member, mode: &str) -> Self {
         let values = format!("--set mode={mode},gateway.hosts={{hub.test}}");
         host.helm(&format!("install flotilla {HUB} -n {mode} {values}")).ok();
-        assert_eq!(host.list("PodDisruptionBudget", mode).len(), 4);
+        assert_eq!(host.count("PodDisruptionBudget", mode), 4);
         // No process can show this: the apiserver's image does not start without it.
         let apiserver = host.get("Deployment", mode, "flotilla-apiserver");
         assert_contains(&apiserver.to_string(), "NET_BIND_SERVICE");

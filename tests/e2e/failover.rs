@@ -157,7 +157,7 @@ fn evicted_workloads_share_out_the_room_that_is_left_before_any_pod_exists() {
     let spec = json!({"placement": {"replicaScheduling": by_room}});
     hub.apply(ns, &[policy_for_all(&deployment("", 1), spec)]);
     hub.create_all(ns, (0..15).map(|number| deployment(&format!("web-{number}"), 1)));
-    let counts = || fleet.members().map(|member| member.list("Deployment", ns).len());
+    let counts = || fleet.members().map(|member| member.count("Deployment", ns));
     until_it(counts, |counts| *counts == [0, 0, 15]);
 
     (0..15).for_each(|number| {

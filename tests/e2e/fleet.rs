@@ -126,12 +126,12 @@ fn apply_makes_a_policy_for_each_object() {
     assert!(hub.list("Service", ns).is_empty() && hub.list("PropagationPolicy", ns).is_empty());
 
     apply("--server-side").ok();
-    assert!(hub.list("Service", ns).len() == 1 && hub.list("PropagationPolicy", ns).is_empty());
+    assert!(hub.count("Service", ns) == 1 && hub.list("PropagationPolicy", ns).is_empty());
     apply("-C member1,edge --server-side --force-conflicts").ok();
     hub.until_placed(ns, "web-service", "edge member1");
     apply("--all-clusters").ok();
     hub.until_placed(ns, "c1-configmap", "edge member1 member2");
-    assert_eq!(hub.list("PropagationPolicy", ns).len(), 2);
+    assert_eq!(hub.count("PropagationPolicy", ns), 2);
 
     apply("--all-clusters --server=https://127.0.0.1:1").refused_in_one_line("--server would not");
     hub.deliver(ns, empty_map("held"), json!({}));

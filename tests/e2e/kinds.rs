@@ -43,7 +43,7 @@ fn templates_whose_usual_names_collide_all_arrive() {
 
     hub.kubectl("-n namesakes delete role a:b");
     fleet.edge.until_gone("Role", ns, "a:b");
-    assert_eq!(fleet.edge.list("Role", ns).len(), names.len() - 1);
+    assert_eq!(fleet.edge.count("Role", ns), names.len() - 1);
 }
 
 #[test]

@@ -59,7 +59,7 @@ fn a_bad_token_hash_or_name_changes_nothing() {
     for stale in [expired, revoked] {
         rerun(&stale, "none", "").refused_in_one_line("expired");
     }
-    assert_eq!(hub.list("Cluster", "").len(), 1);
+    assert_eq!(hub.count("Cluster", ""), 1);
     for member in fleet.members() {
         assert!(!member.has("Secret", "karmada-system", "flotilla-agent"));
     }

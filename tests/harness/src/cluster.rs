@@ -231,6 +231,12 @@ impl Cluster {
         block_on(self.api(kind).unwrap().list(&Query::namespace(namespace))).unwrap()
     }
 
+    /// How many objects of a kind a namespace has. Cheaper than a list.
+    pub fn count(&self, kind: &str, namespace: &str) -> usize {
+        let query = Query { metadata_only: true, ..Query::namespace(namespace) };
+        block_on(self.api(kind).unwrap().list::<Value>(&query)).unwrap().len()
+    }
+
     /// Waits until the object exists and passes `test`.
     #[track_caller]
     pub fn until(

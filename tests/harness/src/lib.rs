@@ -56,6 +56,8 @@ pub use wire::Wire;
 const TIMEOUT: Duration = Duration::from_secs(150);
 /// A long wait is polled less often, since the polls compete with what they wait for.
 const POLL: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_millis(500);
+/// A slow poll is a costly one, so the pause after it is as long as it took, up to this.
+const MAX_PAUSE: Duration = Duration::from_secs(2);
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
 
@@ -123,12 +125,14 @@ pub fn folder(name: &str) -> PathBuf {
 pub fn until_it<T: Debug>(mut read: impl FnMut() -> T, test: impl Fn(&T) -> bool) -> T {
     let started = Instant::now();
     loop {
+        let asked = Instant::now();
         let seen = read();
         if test(&seen) {
             return seen;
         }
         assert!(started.elapsed() < TIMEOUT, "gave up waiting; last seen: {seen:?}");
-        thread::sleep((started.elapsed() / 5).clamp(*POLL.start(), *POLL.end()));
+        let pause = (started.elapsed() / 5).clamp(*POLL.start(), *POLL.end());
+        thread::sleep(pause.max(asked.elapsed().min(MAX_PAUSE)));
     }
 }
 
