@@ -4,8 +4,13 @@
 # the test programs: `hack/test.sh gateway::`. With --quick first, it leaves out the end-to-end tests.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+
+tests() { cargo test --locked --workspace "$@"; }
+quick=(--lib --bins --test controllers)
+for file in pkg/*/tests/*.rs; do quick+=(--test "$(basename "$file" .rs)"); done
 if [ "${1:-}" = --quick ]; then
-  exec cargo test --locked --workspace --lib --bins --test controllers --test crds --test proxies --test tunnel -- "${@:2}"
+  tests "${quick[@]}" -- "${@:2}"
+  exit
 fi
 # Helm comes from conda-forge if PATH has no version 4.
 helm=${XDG_CACHE_HOME:-$HOME/.cache}/flotilla/helm-4
@@ -19,5 +24,14 @@ fi
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-400}
 # Dozens of Go programs otherwise spend much of their time collecting garbage and waking threads.
 export GOGC=${GOGC:-300} GOMAXPROCS=${GOMAXPROCS:-1}
-# The first test program that fails ends the run, so that its messages are the last in a log.
-exec cargo test --locked --workspace -- "$@"
+
+tests --no-run "${quick[@]}" --test e2e
+tests --doc -- "$@"
+# The quick tests run beside the others, since both mostly wait. What fails is printed last.
+log=$(mktemp)
+trap 'rm "$log"' EXIT
+tests "${quick[@]}" -- "$@" >"$log" 2>&1 &
+tests --test e2e -- "$@"
+wait $! || failed=$?
+cat "$log"
+exit "${failed:-0}"

@@ -6,6 +6,8 @@ use serde_json::json;
 
 use crate::environment::{run, run_propagation};
 
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
 #[test]
 fn a_tenant_writes_policies_and_only_reads_bindings() {
     let hub = run_propagation();
@@ -85,11 +87,17 @@ fn a_namespaced_policy_and_its_bindings_stay_in_their_namespace() {
     let binding = json!({"apiVersion": "work.karmada.io/v1alpha2", "kind": "ResourceBinding", "metadata": {"name": "reach"}, "spec": {"resource": reach}});
     hub.pipe("create -n inside", &[binding]).refused("refers only to its own namespace");
 
-    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", "coveted", json!({}));
+    let role = object(RBAC, "ClusterRole", "coveted", json!({}));
     let map = empty_map("secrets");
     hub.apply(outside, &[map.clone(), role.clone()]);
     hub.apply(inside, &[map.clone(), policy("greedy", &[&map, &role], json!({}))]);
     hub.until_present("ResourceBinding", inside, "secrets-configmap");
+    // Once later objects of those kinds have bindings, the hub has dealt with these two.
+    let later = [empty_map("later"), object(RBAC, "ClusterRole", "later", json!({}))];
+    hub.apply(outside, &[cluster_policy("later", &later.each_ref(), json!({}))]);
+    hub.apply(outside, &later);
+    hub.until_present("ResourceBinding", outside, "later-configmap");
+    hub.until_present("ClusterResourceBinding", "", "later-clusterrole");
     assert!(!hub.has("ResourceBinding", outside, "secrets-configmap"));
     assert!(!hub.has("ClusterResourceBinding", "", "coveted-clusterrole"));
 }

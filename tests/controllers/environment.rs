@@ -6,7 +6,7 @@ use flotilla_api::names;
 use flotilla_control::{Client, Fence};
 use flotilla_harness::{Cluster, HubClient, PROGRAMS, Shared, block_on, manifests, need_no_seat};
 use flotilla_hub::{
-    ClusterClients, Config, Manager, Pacing, Probing, Settings,
+    ClusterClients, Config, EvictionRate, Manager, Probing, Settings,
     controllers::{binding_status, policy, policy_status, propagation},
 };
 use flotilla_link::cluster_routes::ClusterRoutes;
@@ -23,7 +23,7 @@ const SETTINGS: Settings = Settings {
     },
     agent_grace: Duration::from_secs(3600),
     success_events_per_second: 0,
-    pacing: Pacing { interval: Duration::ZERO, unready_share: 1.0 },
+    eviction_rate: EvictionRate { interval: Duration::ZERO, unready_share: 1.0 },
 };
 
 struct ControlPlane {

@@ -2,6 +2,7 @@
 
 use flotilla_api::names::cluster_path;
 use http_body_util::BodyExt;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use crate::{
@@ -122,7 +123,7 @@ fn certificates_are_renewed_with_no_restart_and_a_tunnel_ends_with_its_own() {
     let root = folder("renewal");
     let member = Member::bare(&root, "buoy");
     let listen = format!("--listen=127.0.0.1:{}", flotilla_local::ports::pick().unwrap());
-    let hub = Hub::up(&root.join("hub"), &format!("{listen} --cluster-signing-duration=24s"));
+    let mut hub = Hub::up(&root.join("hub"), &format!("{listen} --cluster-signing-duration=24s"));
     hub.register(&member, "");
     let agent = hub.start_agent(&member, "buoy", "");
     let path = cluster_path("buoy", "proxy/api/v1/namespaces/default/configmaps?watch=true");
@@ -149,6 +150,11 @@ fn certificates_are_renewed_with_no_restart_and_a_tunnel_ends_with_its_own() {
     assert!(!hears(&mut watch, "the tunnel must be replaced"));
     hub.until_reachable("buoy");
 
+    // A certificate of 24 s could expire while the hub is stopped for the rotation.
+    hub.daemon.stop(Signal::TERM);
+    let hub = Hub::up(&root.join("hub"), &listen);
+    hub.register(&member, "");
+    hub.until_reachable("buoy");
     certificates::authorities_are_rotated(hub, &root.join("hub"), &listen, &member);
 }
 

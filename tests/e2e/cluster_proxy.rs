@@ -112,6 +112,7 @@ fn the_hub_decides_by_cluster_and_by_verb() {
 fn idle_streams_outlast_every_timeout_of_the_link() {
     /// Longer than the link's timeout, a request's deadline, and the apiserver's own 60 s.
     const IDLE: Duration = Duration::from_secs(90);
+    need_no_seat();
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("idle"));
     hub.propagate(ns, deployment("web", 1), on(&["edge"]));

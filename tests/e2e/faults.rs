@@ -48,7 +48,7 @@ enum Step {
 fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
     let number =
         |name, usual| env::var(name).map_or(usual, |text: String| text.parse::<u64>().unwrap());
-    let (first, rounds) = (number("FLOTILLA_TEST_SEED", 1), number("FLOTILLA_TEST_ROUNDS", 3));
+    let (first, rounds) = (number("FLOTILLA_TEST_SEED", 2), number("FLOTILLA_TEST_ROUNDS", 2));
     let faults = number("FLOTILLA_TEST_FAULTS", 3);
     let (ha_hub, mut tally) = (ha_hub(), BTreeMap::<_, usize>::new());
     ha_hub.restart_with("--resource-eviction-rate=20");

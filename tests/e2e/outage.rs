@@ -44,6 +44,7 @@ fn a_changed_secret_takes_effect_and_no_credential_is_ever_shown() {
     let fleet = exclusive_federation(&["edge"]);
     let hub = &fleet.hub;
     let original = hub.get("Secret", "karmada-cluster", "edge")["data"].take();
+    let token = hub.secret("karmada-cluster", "edge", "token");
     let set = |change| {
         hub.patch("-n karmada-cluster secret/edge", merged(json!({"data": original}), change))
     };
@@ -63,7 +64,6 @@ fn a_changed_secret_takes_effect_and_no_credential_is_ever_shown() {
     hub.cluster("edge").until_condition("Ready", "True");
 
     shown += &hub.daemon.output();
-    let token = hub.secret("karmada-cluster", "edge", "token");
     for secret in ["wrong-password", "wrong-token", "s@same", "s%40same", &token] {
         assert!(!shown.contains(secret), "{secret}");
     }

@@ -144,6 +144,8 @@ fn an_issued_credential_has_its_roles_and_stays_in_its_namespace() {
     ada.propagate(ns, own, on(&["member1"]));
     hub.binding(ns, "plans-configmap").until_condition("Rendered", "False");
     assert_eq!(fleet.member1.until_present("ConfigMap", other, "plans")["data"]["by"], "them");
+    ada.kubectl(&format!("-n {ns} delete op/reach"));
+    hub.until_fully_applied(ns, "plans-configmap");
 }
 
 #[test]
