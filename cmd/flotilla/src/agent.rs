@@ -10,7 +10,7 @@ use flotilla_local::StopSignals;
 use flotilla_membership::{Deploy, Register, parse_hash, token::Token};
 
 use crate::{
-    flags::{GoSwitch, LinkArgs, OwnClusterArgs, PlaceArgs, positive_duration},
+    flags::{GoStyleBool, LinkArgs, LocationArgs, OwnClusterArgs, positive_duration},
     log::LogArgs,
     serve::{MonitorArgs, ProbingArgs},
     terminal::{quoted, say},
@@ -18,7 +18,7 @@ use crate::{
 
 /// Where the agent is installed in the member.
 #[derive(clap::Args)]
-struct HomeArgs {
+struct InstallationArgs {
     #[command(flatten)]
     cluster: OwnClusterArgs,
     /// The agent's namespace in the member
@@ -26,7 +26,7 @@ struct HomeArgs {
     namespace: String,
 }
 
-impl HomeArgs {
+impl InstallationArgs {
     async fn route(&self) -> Result<Route> {
         self.cluster.route().await.context("the member (--kubeconfig)")
     }
@@ -60,9 +60,9 @@ pub struct RegisterArgs {
     #[arg(long, value_name = "NAME")]
     tls_server_name: Option<String>,
     #[command(flatten)]
-    home: HomeArgs,
+    home: InstallationArgs,
     #[command(flatten)]
-    place: PlaceArgs,
+    place: LocationArgs,
     /// The agent's image, which must have flotilla on its PATH [default: as last registered, or else flotilla:VERSION]
     #[arg(long, value_name = "IMAGE", alias = "karmada-agent-image")]
     agent_image: Option<String>,
@@ -88,7 +88,7 @@ pub struct RegisterArgs {
 pub async fn register(args: RegisterArgs) -> Result<()> {
     let mut hub = args.link.apply(Route::to(&args.hub)?)?;
     hub.config.tls_server_name = args.tls_server_name;
-    let PlaceArgs { cluster_provider: provider, cluster_region: region, cluster_zones: zones } =
+    let LocationArgs { cluster_provider: provider, cluster_region: region, cluster_zones: zones } =
         args.place;
     let request = Register {
         name: args.cluster_name,
@@ -118,7 +118,7 @@ pub async fn register(args: RegisterArgs) -> Result<()> {
 #[derive(clap::Args)]
 pub struct AgentArgs {
     #[command(flatten)]
-    home: HomeArgs,
+    home: InstallationArgs,
     #[command(flatten)]
     probing: ProbingArgs,
     #[command(flatten)]

@@ -14,11 +14,11 @@ const HUB: &str = "the hub (--kubeconfig)";
 const MEMBER: &str = "the member (--cluster-kubeconfig)";
 
 /// karmadactl's switches also come as `--flag=true` and `--flag=false`.
-pub trait GoSwitch {
+pub trait GoStyleBool {
     fn go_switch(self, default: bool) -> Self;
 }
 
-impl GoSwitch for clap::Arg {
+impl GoStyleBool for clap::Arg {
     fn go_switch(self, default: bool) -> Self {
         self.action(clap::ArgAction::Set)
             .num_args(0..=1)
@@ -231,7 +231,7 @@ impl MemberArgs {
 
 /// What a policy's `fieldSelector` sees.
 #[derive(clap::Args)]
-pub struct PlaceArgs {
+pub struct LocationArgs {
     /// Who runs the cluster's machines, for policies to select by
     #[arg(long, value_name = "NAME")]
     pub cluster_provider: Option<String>,

@@ -16,8 +16,8 @@ use serde_json::{Value, json};
 
 use crate::{
     documents::{self, Document, type_of},
-    flags::GoSwitch,
-    terminal::{Format, Reported, say},
+    flags::GoStyleBool,
+    terminal::{AlreadyReported, Format, say},
 };
 
 #[derive(clap::Args)]
@@ -113,7 +113,7 @@ fn check(scripts: &[Arc<Customization>]) -> Result<()> {
             has_failed |= failure.is_some();
         }
     }
-    if has_failed { Err(Reported.into()) } else { Ok(()) }
+    if has_failed { Err(AlreadyReported.into()) } else { Ok(()) }
 }
 
 fn one_object(file: &Option<PathBuf>) -> Result<Option<Value>> {

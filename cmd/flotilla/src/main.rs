@@ -217,7 +217,7 @@ fn main() -> ExitCode {
     });
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
-        Err(error) if error.is::<terminal::Reported>() => ExitCode::FAILURE,
+        Err(error) if error.is::<terminal::AlreadyReported>() => ExitCode::FAILURE,
         Err(error) => {
             match log_format {
                 LogFormat::Text => terminal::note(format_args!("error: {error:#}")),

@@ -7,7 +7,7 @@ use flotilla_api::names::SYSTEM_NAMESPACE;
 use flotilla_membership::{Join, Unjoin, remove_agent};
 
 use crate::{
-    flags::{self, GoSwitch, HubArgs, MemberArgs, PlaceArgs},
+    flags::{self, GoStyleBool, HubArgs, LocationArgs, MemberArgs},
     terminal::say,
 };
 
@@ -19,7 +19,7 @@ pub struct JoinArgs {
     #[arg(long, value_name = "NAME")]
     cluster_namespace: Option<String>,
     #[command(flatten)]
-    place: PlaceArgs,
+    place: LocationArgs,
     /// How long to wait for the cluster to be Ready; 0s does not wait
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     wait: Duration,

@@ -26,7 +26,7 @@ pub use self::{
     settings::{MonitorArgs, ProbingArgs, SettingsArgs},
 };
 use crate::{
-    flags::{GoSwitch, read},
+    flags::{GoStyleBool, read},
     log::LogArgs,
 };
 

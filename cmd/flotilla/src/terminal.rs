@@ -29,7 +29,7 @@ pub fn note(line: impl Display) {
 /// A failure that has already been reported, so no message is printed.
 #[derive(Debug, thiserror::Error)]
 #[error("the command failed")]
-pub struct Reported;
+pub struct AlreadyReported;
 
 pub fn table<const COLUMNS: usize>(headings: [&str; COLUMNS]) -> Table {
     let mut table = Table::new();

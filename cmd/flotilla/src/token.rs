@@ -7,7 +7,7 @@ use flotilla_link::{Route, one_line};
 use flotilla_membership::token;
 
 use crate::{
-    flags::{GoSwitch, HubArgs, positive_duration},
+    flags::{GoStyleBool, HubArgs, positive_duration},
     terminal::{note, quoted, say, table},
 };
 

@@ -193,11 +193,14 @@ struct LocalHub<'a> {
 impl LocalHub<'_> {
     fn credentials(&self, apiserver: Route) -> Result<Credentials> {
         let Plane { ca, front_proxy, .. } = &*self.plane;
-        let client_ca = Vec::from(ca.certificate.clone());
+        let ca_pem = Vec::from(ca.certificate.clone());
         Ok(Credentials {
             serving: ca.server("flotilla", &self.hosts)?.into(),
-            serving_ca: Some(client_ca.clone()),
-            front_proxy: Some(FrontProxy { client_ca, identity: front_proxy.clone().into() }),
+            serving_ca: Some(ca_pem.clone()),
+            front_proxy: Some(FrontProxy {
+                client_ca: ca_pem,
+                identity: front_proxy.clone().into(),
+            }),
             apiserver,
         })
     }

@@ -36,14 +36,14 @@ struct Shared<K> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Lane {
+enum Priority {
     Urgent,
     Background,
 }
 
 #[derive(Default)]
 struct Slot {
-    waiting: Option<Lane>,
+    waiting: Option<Priority>,
     is_running: bool,
     due: Option<Instant>,
     failures: u32,
@@ -51,8 +51,8 @@ struct Slot {
 
 struct State<K> {
     slots: HashMap<K, Slot>,
-    /// By lane. An entry is stale, and skipped, if its slot no longer waits in that lane.
-    lanes: [VecDeque<K>; 2],
+    /// By priority. An entry is stale, and skipped, if its slot no longer waits at that priority.
+    ready: [VecDeque<K>; 2],
     timers: BTreeSet<(Instant, K)>,
 }
 
@@ -65,7 +65,7 @@ impl<K> Clone for Queue<K> {
 impl<K> Default for Queue<K> {
     fn default() -> Self {
         let state =
-            State { slots: HashMap::new(), lanes: Default::default(), timers: BTreeSet::new() };
+            State { slots: HashMap::new(), ready: Default::default(), timers: BTreeSet::new() };
         Self(Arc::new(Shared {
             state: Mutex::new(state),
             wake: Notify::new(),
@@ -76,12 +76,12 @@ impl<K> Default for Queue<K> {
 
 impl<K: Clone + Display + Hash + Ord> Queue<K> {
     pub fn add(&self, key: K) {
-        self.edit(|state| state.push(key, Lane::Urgent));
+        self.edit(|state| state.push(key, Priority::Urgent));
     }
 
     /// Adds a key at low priority, so that a replay delays no new work.
     pub fn add_background(&self, key: K) {
-        self.edit(|state| state.push(key, Lane::Background));
+        self.edit(|state| state.push(key, Priority::Background));
     }
 
     /// Adds a key because of `change`, at low priority if the change came from a list.
@@ -114,7 +114,7 @@ impl<K: Clone + Display + Hash + Ord> Queue<K> {
         self.edit(|state| {
             let failed = state.slots.iter().filter(|(_, slot)| slot.failures > 0);
             for key in failed.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
-                state.push(key, Lane::Background);
+                state.push(key, Priority::Background);
             }
         });
     }
@@ -182,19 +182,19 @@ impl<K: Clone + Display + Hash + Ord> State<K> {
         /// So that a queue which handles a key at a time does not allocate for each.
         const KEPT: usize = 3;
         self.slots.shrink_to(KEPT.max(self.slots.len() * 2));
-        self.lanes.iter_mut().for_each(|lane| lane.shrink_to(KEPT));
+        self.ready.iter_mut().for_each(|keys| keys.shrink_to(KEPT));
     }
 
     fn has_ready_keys(&self) -> bool {
-        self.lanes.iter().any(|lane| !lane.is_empty())
+        self.ready.iter().any(|keys| !keys.is_empty())
     }
 
-    fn push(&mut self, key: K, lane: Lane) {
+    fn push(&mut self, key: K, priority: Priority) {
         let slot = self.slots.entry(key.clone()).or_default();
-        if slot.waiting.is_none_or(|current| lane < current) {
-            slot.waiting = Some(lane);
+        if slot.waiting.is_none_or(|current| priority < current) {
+            slot.waiting = Some(priority);
             if !slot.is_running {
-                self.lanes[lane as usize].push_back(key);
+                self.ready[priority as usize].push_back(key);
             }
         }
     }
@@ -214,16 +214,16 @@ impl<K: Clone + Display + Hash + Ord> State<K> {
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             if let Some((_, key)) = self.timers.pop_first() {
                 self.slots.entry(key.clone()).or_default().due = None;
-                self.push(key, Lane::Urgent);
+                self.push(key, Priority::Urgent);
             }
         }
     }
 
     fn take(&mut self) -> Option<K> {
-        for lane in [Lane::Urgent, Lane::Background] {
-            while let Some(key) = self.lanes[lane as usize].pop_front() {
+        for priority in [Priority::Urgent, Priority::Background] {
+            while let Some(key) = self.ready[priority as usize].pop_front() {
                 let Some(slot) = self.slots.get_mut(&key) else { continue };
-                if slot.waiting == Some(lane) && !slot.is_running {
+                if slot.waiting == Some(priority) && !slot.is_running {
                     (slot.waiting, slot.is_running) = (None, true);
                     if let Some(due) = slot.due.take() {
                         self.timers.remove(&(due, key.clone()));
@@ -250,8 +250,8 @@ impl<K: Clone + Display + Hash + Ord> State<K> {
             }
         };
         slot.failures = failures;
-        if let Some(lane) = slot.waiting {
-            self.lanes[lane as usize].push_back(key.clone());
+        if let Some(priority) = slot.waiting {
+            self.ready[priority as usize].push_back(key.clone());
         }
         if slot.waiting.is_some() || slot.due.is_some() || again.is_some() {
             self.slots.insert(key.clone(), slot);

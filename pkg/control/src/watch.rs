@@ -60,7 +60,8 @@ impl<T: Send + Sync> Store<T> {
             }
             Err(error) => error,
         };
-        self.skipped.write().insert(key, Undecodable::report(self.api().resource(), id, error));
+        let undecodable = Undecodable::report(self.api().resource(), id, error);
+        self.skipped.write().insert(key, undecodable);
         None
     }
 }

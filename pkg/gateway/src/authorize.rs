@@ -56,9 +56,9 @@ impl Upstream {
         Permission { verb, subresource, cluster }: Permission<'_>,
     ) -> Result<User, Refusal> {
         let attributes = json!({"group": "cluster.karmada.io", "resource": "clusters", "subresource": subresource, "name": cluster, "verb": verb});
-        let access = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-        let access = self.review(MAY_I, access, headers, caller);
-        let (user, access) = tokio::join!(self.authenticate(headers, caller), access);
+        let question = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+        let review = self.review(MAY_I, question, headers, caller);
+        let (user, access) = tokio::join!(self.authenticate(headers, caller), review);
         let user = user?;
         if access?["status"]["allowed"] == true {
             return Ok(user);

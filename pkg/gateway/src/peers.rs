@@ -177,8 +177,7 @@ impl Gateway {
         let (mut request, back) = relay::onward(request);
         *request.uri_mut() =
             rest.parse().map_err(|_| unreachable_cluster(cluster, &LinkError::Path))?;
-        Ok(back.pass(
-            tunnel.send(request).await.map_err(|error| unreachable_cluster(cluster, &error))?,
-        ))
+        let response = tunnel.send(request).await;
+        Ok(back.pass(response.map_err(|error| unreachable_cluster(cluster, &error))?))
     }
 }

@@ -8,7 +8,7 @@ mod conversion;
 
 use flotilla_api::group_of;
 use flotilla_control::{Api, Client, Error, Resource, Result};
-use flotilla_interpreter::inert::{self, Facts, KINDS, Kind};
+use flotilla_interpreter::inert::{self, InertFacts, KINDS, Kind};
 use k8s_openapi::api::core::v1::Service;
 use serde_json::Value;
 
@@ -93,8 +93,8 @@ impl Addons {
     }
 
     /// The facts that do not depend on a policy. `object` must be in its original form.
-    pub(crate) async fn facts(&self, kind: Kind, object: &Value) -> Result<Facts> {
-        let mut facts = Facts::default();
+    pub(crate) async fn facts(&self, kind: Kind, object: &Value) -> Result<InertFacts> {
+        let mut facts = InertFacts::default();
         for (namespace, name) in inert::services(kind, object).into_iter().take(MAX_SERVICES) {
             match self.client.of::<Service>().get::<Value>(&namespace, &name).await {
                 Ok(Some(service)) if is_reachable(&service) => {}

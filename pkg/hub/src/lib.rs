@@ -30,7 +30,7 @@ use tracing::{info, warn};
 
 pub use addons::Addons;
 pub use cluster_clients::ClusterClients;
-pub use controllers::propagation::Pacing;
+pub use controllers::propagation::EvictionRate;
 pub use dedicated::signs_of_workloads;
 pub use flotilla_sync::{Probing, hub_id};
 pub use install::{InstallError, Webhook, install};
@@ -44,7 +44,7 @@ pub struct Settings {
     pub agent_grace: Duration,
     /// The most Normal events to record, on average. Warnings have no limit.
     pub success_events_per_second: u32,
-    pub pacing: Pacing,
+    pub eviction_rate: EvictionRate,
 }
 
 /// The configuration that every controller can read.

@@ -61,13 +61,13 @@ pub struct Explanation {
     pub object: ObjectId,
     /// The kind and name of the policy that governs it.
     pub policy: Option<String>,
-    pub losers: Vec<Loser>,
+    pub losers: Vec<OtherPolicy>,
     /// Whatever else decides where it goes, or holds it up.
     pub notes: Vec<String>,
     /// The entry of `clusterAffinities` in use.
     pub affinity_group: Option<String>,
-    pub clusters: Vec<InCluster>,
-    pub dependencies: Vec<Needed>,
+    pub clusters: Vec<ClusterPlacement>,
+    pub dependencies: Vec<Dependency>,
     pub required_by: Vec<BindingSnapshot>,
     /// The conditions of the object's binding.
     pub conditions: Vec<Condition>,
@@ -77,7 +77,7 @@ pub struct Explanation {
 
 /// A policy that does not claim the object, and why.
 #[derive(Serialize)]
-pub struct Loser {
+pub struct OtherPolicy {
     pub policy: String,
     pub why: &'static str,
 }
@@ -85,7 +85,7 @@ pub struct Loser {
 /// The object's placement and state in one cluster.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct InCluster {
+pub struct ClusterPlacement {
     pub name: String,
     /// Whether the object belongs there.
     pub chosen: bool,
@@ -103,7 +103,7 @@ pub struct InCluster {
 
 /// A dependency of the object, and whether it is sent along.
 #[derive(Serialize)]
-pub struct Needed {
+pub struct Dependency {
     pub object: ObjectId,
     pub sent: bool,
     pub why: Option<&'static str>,
@@ -151,7 +151,7 @@ fn winner_and_losers(
     snapshot: &Snapshot,
     template: &Template,
     knows_all: bool,
-) -> (Option<String>, Vec<Loser>) {
+) -> (Option<String>, Vec<OtherPolicy>) {
     let metadata = &template.metadata;
     if !knows_all {
         let claim = |key, kind| metadata.annotation(key).map(|name| format!("{kind} {name}"));
@@ -174,11 +174,15 @@ fn winner_and_losers(
                 })
         });
         let why = "it names this kind, but its selectors do not match the object";
-        return (None, near.map(|policy| Loser { policy: policy.to_string(), why }).collect());
+        return (
+            None,
+            near.map(|policy| OtherPolicy { policy: policy.to_string(), why }).collect(),
+        );
     };
-    let losers = others
-        .iter()
-        .map(|(rank, policy)| Loser { policy: policy.to_string(), why: rank.why_below(best) });
+    let losers = others.iter().map(|(rank, policy)| OtherPolicy {
+        policy: policy.to_string(),
+        why: rank.why_below(best),
+    });
     (Some(winner.to_string()), losers.collect())
 }
 
@@ -234,7 +238,7 @@ fn in_cluster(
     children: &Children,
     binding: Option<&Binding>,
     plan: Option<&Plan>,
-) -> InCluster {
+) -> ClusterPlacement {
     let spec = binding.map(|binding| &binding.spec);
     let own = spec.and_then(|spec| spec.clusters.iter().find(|target| target.name == name));
     let is_required = binding.is_some_and(|binding| binding.targets().contains(name));
@@ -277,7 +281,7 @@ fn in_cluster(
         report.health != Some(Health::Unknown) || report.applied || report.applied_message.is_some()
     };
     let is_suspended = work.is_some_and(|work| work.is_suspended());
-    InCluster {
+    ClusterPlacement {
         name: name.into(),
         chosen: is_required || is_automatic,
         replicas: own.and_then(|target| target.replicas),
@@ -289,8 +293,8 @@ fn in_cluster(
     }
 }
 
-fn dependencies(binding: Option<&Binding>, plan: Option<&Plan>) -> Vec<Needed> {
-    let needed = |sent, why| move |object| Needed { object, sent, why };
+fn dependencies(binding: Option<&Binding>, plan: Option<&Plan>) -> Vec<Dependency> {
+    let needed = |sent, why| move |object| Dependency { object, sent, why };
     let Some(closure) = plan.and_then(|plan| plan.dependencies.as_ref()) else {
         let needs = binding.iter().flat_map(|binding| binding.needs());
         return needs.map(needed(true, Some("if the hub has it"))).collect();

@@ -57,7 +57,7 @@ pub const KINDS: [(Kind, &str, &str, &str); 8] = [
 
 /// What the hub knows about one object.
 #[derive(Default)]
-pub struct Facts {
+pub struct InertFacts {
     /// A policy has claimed it.
     pub is_claimed: bool,
     /// The claiming policy selects it by name or label, not only by kind.
@@ -165,7 +165,7 @@ pub fn services(kind: Kind, object: &Value) -> Vec<(String, String)> {
 }
 
 /// Converts a restored object, or a patch of webhooks, to the form that the hub stores.
-pub fn make_inert(kind: Kind, object: &mut Value, facts: &Facts) {
+pub fn make_inert(kind: Kind, object: &mut Value, facts: &InertFacts) {
     let is_unreachable = |service: &(String, String)| facts.unreachable.contains(service);
     let mut replaced = kind.replaced();
     let must_replace = match kind {

@@ -1,6 +1,6 @@
 //! The connections to one apiserver: as few as its protocol allows.
 //!
-//! Requests share HTTP/2 lanes, and one dial serves all that wait for it. An upgrade, and each
+//! Requests share HTTP/2 connections, and one dial serves all that wait for it. An upgrade, and each
 //! request to a server without HTTP/2, takes an HTTP/1.1 connection.
 
 use std::{
@@ -26,7 +26,7 @@ use crate::{
 };
 
 /// An apiserver's default limit of streams on one connection. hyper queues a request past the
-/// limit for ever behind open watches, so a lane is full a tenth before it.
+/// limit for ever behind open watches, so a connection is full a tenth before it.
 const MAX_STREAMS: usize = 100;
 const MAX_IDLE: usize = 32;
 const REDIAL: Backoff =
@@ -47,15 +47,15 @@ struct State {
     offer: HttpVersion,
     /// Whether the last dial agreed on HTTP/1.1.
     expects_http1: bool,
-    /// Each open request holds a reference to its lane, so the reference count is the load.
-    lanes: Vec<Arc<Lane>>,
+    /// Each open request holds a reference to its connection, so the reference count is the load.
+    shared: Vec<Arc<Http2Connection>>,
     idle: Vec<http1::SendRequest<Body>>,
     /// Cuts the HTTP/1.1 connections, except upgrades.
     http1_cut: CancellationToken,
     outage: Option<Outage>,
 }
 
-struct Lane {
+struct Http2Connection {
     sender: http2::SendRequest<Body>,
     /// The server's own limit, as last heard.
     max_streams: Arc<AtomicUsize>,
@@ -68,7 +68,7 @@ struct Outage {
 }
 
 enum Connection {
-    Shared(Arc<Lane>),
+    Shared(Arc<Http2Connection>),
     Sole(http1::SendRequest<Body>),
 }
 
@@ -83,7 +83,7 @@ impl Pool {
         let state = State {
             offer,
             expects_http1: offer == HttpVersion::Http1,
-            lanes: Vec::new(),
+            shared: Vec::new(),
             idle: Vec::new(),
             http1_cut: closed.child_token(),
             outage: None,
@@ -143,10 +143,10 @@ impl Pool {
         uri: &Uri,
     ) -> Result<Response<Body>, TrySendError<Request<Body>>> {
         match connection {
-            Connection::Shared(lane) => {
+            Connection::Shared(http2) => {
                 wire::address_for_http2(&mut request, uri);
-                let response = lane.sender.clone().try_send_request(request).await?;
-                Ok(response.map(|body| wire::boxed_holding(body, lane)))
+                let response = http2.sender.clone().try_send_request(request).await?;
+                Ok(response.map(|body| wire::boxed_holding(body, http2)))
             }
             Connection::Sole(mut sender) => {
                 wire::address_for_http1(&mut request, uri);
@@ -222,9 +222,9 @@ impl Pool {
             heard.store(connection.current_max_send_streams().min(MAX_STREAMS), Ordering::Relaxed);
             Pin::new(&mut connection).poll(cx)
         }));
-        let lane = Arc::new(Lane { sender, max_streams });
-        self.state.lock().lanes.push(lane.clone());
-        Ok(Connection::Shared(lane))
+        let http2 = Arc::new(Http2Connection { sender, max_streams });
+        self.state.lock().shared.push(http2.clone());
+        Ok(Connection::Shared(http2))
     }
 
     fn broken(&self, error: hyper::Error) -> LinkError {
@@ -236,17 +236,17 @@ impl State {
     /// An open connection with room. Fails if a dial has failed since the request was `asked`, or
     /// it is too soon for another.
     fn take(&mut self, asked: Instant) -> Result<Option<Connection>, Arc<DialError>> {
-        self.lanes.retain(|lane| !lane.sender.is_closed());
-        let has_room = |lane: &Arc<Lane>| {
-            Arc::strong_count(lane) <= (lane.max_streams.load(Ordering::Relaxed) * 9 / 10).max(1)
+        self.shared.retain(|http2| !http2.sender.is_closed());
+        let has_room = |http2: &Arc<Http2Connection>| {
+            Arc::strong_count(http2) <= (http2.max_streams.load(Ordering::Relaxed) * 9 / 10).max(1)
         };
-        if let Some(index) = self.lanes.iter().position(has_room) {
-            let lane = self.lanes[index].clone();
+        if let Some(index) = self.shared.iter().position(has_room) {
+            let http2 = self.shared[index].clone();
             // A connection from a burst closes once it is unused and the others have plenty of room.
-            if Arc::strong_count(&lane) <= MAX_STREAMS / 2 {
-                self.lanes.retain(|lane| Arc::strong_count(lane) > 1);
+            if Arc::strong_count(&http2) <= MAX_STREAMS / 2 {
+                self.shared.retain(|http2| Arc::strong_count(http2) > 1);
             }
-            return Ok(Some(Connection::Shared(lane)));
+            return Ok(Some(Connection::Shared(http2)));
         }
         self.idle.retain(http1::SendRequest::is_ready);
         match self.idle.pop() {

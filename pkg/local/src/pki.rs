@@ -75,7 +75,8 @@ impl Authority {
     pub(crate) fn read(name: &str, files: &Files) -> Result<Self> {
         let bundle = rotation::Bundle::read(name, files)?;
         let (issuer, chain, certificate) = (bundle.issuer()?, bundle.chain(), bundle.to_pem());
-        Ok(Self { issuer, chain, certificate, lifetime: Duration::ZERO + LEAF_LIFETIME })
+        Ok(Self { issuer, chain, certificate, lifetime: AUTHORITY_LIFETIME }
+            .signing_for(LEAF_LIFETIME))
     }
 
     /// Without the earlier ones, since Kubernetes' signer takes just one certificate.

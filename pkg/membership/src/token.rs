@@ -68,7 +68,7 @@ pub(crate) fn random_word<const LENGTH: usize>() -> Result<String> {
 }
 
 /// A new token, with what a cluster needs to register with it.
-pub struct Issued {
+pub struct IssuedToken {
     pub token: Token,
     /// The hash of each CA that the hub's kubeconfig trusts. Empty if it uses the system's roots.
     pub ca_hashes: Vec<String>,
@@ -81,7 +81,7 @@ pub async fn create(
     cluster: &str,
     ttl: Duration,
     description: &str,
-) -> Result<Issued> {
+) -> Result<IssuedToken> {
     Error::check_name(cluster)?;
     let hub = Apiserver::hub(route)?;
     let existing = hub.cluster(cluster).await?;
@@ -120,11 +120,11 @@ pub async fn create(
         return Err(Error::TokensDisabled);
     }
     let replaces_agent = existing.is_some_and(|member| member.spec.id.is_some());
-    Ok(Issued { token, ca_hashes, replaces_agent })
+    Ok(IssuedToken { token, ca_hashes, replaces_agent })
 }
 
 /// A token, without its secret half.
-pub struct Listed {
+pub struct ListedToken {
     pub id: String,
     pub cluster: String,
     pub expires: String,
@@ -132,7 +132,7 @@ pub struct Listed {
     pub description: String,
 }
 
-pub async fn list(route: &Route) -> Result<Vec<Listed>> {
+pub async fn list(route: &Route) -> Result<Vec<ListedToken>> {
     let hub = Apiserver::hub(route)?;
     let query = Query { labels: label::CLUSTER.into(), ..Query::namespace(TOKEN_NAMESPACE) };
     let secrets = hub.client.of::<Secret>().list::<Secret>(&query).await;
@@ -142,7 +142,7 @@ pub async fn list(route: &Route) -> Result<Vec<Listed>> {
             let value = stored.data.as_ref().and_then(|data| data.get(key));
             value.map(|value| String::from_utf8_lossy(&value.0).into_owned()).unwrap_or_default()
         };
-        Listed {
+        ListedToken {
             id: text("token-id"),
             cluster: stored.metadata.label(label::CLUSTER).unwrap_or_default().into(),
             expires: text(agent::TOKEN_EXPIRATION),

@@ -23,7 +23,7 @@ use flotilla_api::{
 use flotilla_scheduler::{Decision, Reservations};
 use jiff::Timestamp;
 
-use self::arrival::Arrival;
+use self::arrival::ReplacementCheck;
 pub use self::arrival::advance;
 use crate::{
     Binding, Children,
@@ -110,7 +110,7 @@ pub struct Outcome {
 }
 
 /// A binding as a move would leave it.
-struct Trial {
+struct ProposedMove {
     binding: Binding,
     decision: Decision,
 }
@@ -197,17 +197,17 @@ impl MovePlanner<'_> {
             .then(|| "other objects may depend on it".into())
     }
 
-    fn trial(&self, binding: &Binding, move_request: MoveRequest) -> Trial {
+    fn trial(&self, binding: &Binding, move_request: MoveRequest) -> ProposedMove {
         let mut binding = binding.clone();
         let decision = self.schedule(&mut binding, move_request);
-        Trial { binding, decision }
+        ProposedMove { binding, decision }
     }
 
     fn try_eviction(
         &self,
         binding: &Binding,
         mut tasks: Vec<EvictionTask>,
-    ) -> Result<Trial, String> {
+    ) -> Result<ProposedMove, String> {
         let leaving = Vec::from_iter(tasks.iter().map(|task| task.from_cluster.clone()));
         let mut trial = self.trial(binding, MoveRequest::Leave(&leaving));
         // A failing copy is better than none, so some cluster must take over its share.
@@ -245,7 +245,7 @@ impl MovePlanner<'_> {
     fn keep_dropped(
         &self,
         binding: &Binding,
-        trial: &mut Trial,
+        trial: &mut ProposedMove,
         reason: &str,
         why: &str,
     ) -> Vec<String> {
@@ -262,7 +262,7 @@ impl MovePlanner<'_> {
     fn begin(
         &self,
         binding: &mut Binding,
-        mut trial: Trial,
+        mut trial: ProposedMove,
         what: &str,
     ) -> Result<Decision, MoveStatus> {
         let (phase, why) = match self.permit {

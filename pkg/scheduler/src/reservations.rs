@@ -28,7 +28,7 @@ pub struct Reservations {
     /// By template. A binding has no field for them.
     containers: HashMap<ObjectId, Arc<[ContainerResources]>>,
     /// By namespace and template.
-    peers: HashMap<Option<String>, BTreeMap<ObjectId, Peer>>,
+    peers: HashMap<Option<String>, BTreeMap<ObjectId, GroupedWorkload>>,
     /// By cluster, each made when a decision first needs it.
     tables: RefCell<HashMap<String, Table>>,
 }
@@ -44,12 +44,12 @@ struct Reservation {
 }
 
 #[derive(Clone, PartialEq)]
-struct Peer {
+struct GroupedWorkload {
     groups: WorkloadAffinityGroups,
     clusters: BTreeSet<String>,
 }
 
-impl Peer {
+impl GroupedWorkload {
     fn of(spec: &BindingSpec) -> Option<Self> {
         let groups = spec.workload_affinity_groups.clone()?;
         let clusters = spec.clusters.iter().map(|target| target.name.clone()).collect();
@@ -74,7 +74,7 @@ impl Reservations {
             self.containers.remove(id);
         }
         self.reserve(id, spec, started);
-        self.record_peer(id, spec.and_then(Peer::of))
+        self.record_peer(id, spec.and_then(GroupedWorkload::of))
     }
 
     /// Notes the containers of a template's Pods, by which limits and defaults are counted.
@@ -124,14 +124,14 @@ impl Reservations {
         }
     }
 
-    fn record_peer(&mut self, id: &ObjectId, new: Option<Peer>) -> Vec<ObjectId> {
+    fn record_peer(&mut self, id: &ObjectId, new: Option<GroupedWorkload>) -> Vec<ObjectId> {
         if self.peers.get(&id.namespace).and_then(|peers| peers.get(id)) == new.as_ref() {
             return Vec::new();
         }
         let peers = self.peers.entry(id.namespace.clone()).or_default();
         let old = peers.remove(id);
-        let is_related = |other: &Peer| {
-            old.iter().chain(&new).any(|Peer { groups, .. }| {
+        let is_related = |other: &GroupedWorkload| {
+            old.iter().chain(&new).any(|GroupedWorkload { groups, .. }| {
                 is_same(&groups.affinity_group, &other.groups.affinity_group)
                     || is_same(&groups.anti_affinity_group, &other.groups.anti_affinity_group)
             })

@@ -94,7 +94,7 @@ pub fn select<'a>(
     Ok(selection.members.iter().map(chosen).collect())
 }
 
-struct Bound<'a> {
+struct SpreadBound<'a> {
     noun: String,
     min: usize,
     max: usize,
@@ -108,7 +108,7 @@ struct Bound<'a> {
 struct Search<'a, 'c> {
     /// The best first.
     ranked: &'a [Candidate<'c>],
-    bounds: Vec<Bound<'c>>,
+    bounds: Vec<SpreadBound<'c>>,
     wanted: i64,
 }
 
@@ -131,14 +131,14 @@ impl<'a, 'c> Search<'a, 'c> {
         let bound = |constraint: &SpreadConstraint| {
             let max = constraint.max_groups.filter(|max| *max > 0).map(|max| max as usize);
             let floor = if is_by_cluster(constraint) { fewest_clusters } else { 0 };
-            let groups = ranked.iter().map(|candidate| groups(constraint, candidate.cluster));
-            Bound {
+            let spanned = ranked.iter().map(|candidate| groups(constraint, candidate.cluster));
+            SpreadBound {
                 noun: noun(constraint),
                 min: min(constraint),
                 max: max.map_or(usize::MAX, |max| max.max(floor)),
                 is_by_cluster: is_by_cluster(constraint),
                 is_frugal: max.is_some() && !is_by_cluster(constraint),
-                groups: groups.collect(),
+                groups: spanned.collect(),
             }
         };
         Self { ranked, bounds: constraints.iter().map(bound).collect(), wanted: wanted.into() }
@@ -280,7 +280,7 @@ impl<'a, 'c> Search<'a, 'c> {
 
     fn why_not(&self) -> String {
         let with_room = if self.wanted > 0 { " and have room" } else { "" };
-        for Bound { noun, min, groups, .. } in &self.bounds {
+        for SpreadBound { noun, min, groups, .. } in &self.bounds {
             let count = BTreeSet::from_iter(groups.iter().flatten()).len();
             if count < *min {
                 return format!(

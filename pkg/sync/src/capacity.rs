@@ -71,14 +71,19 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn new(client: &Client) -> Self {
-        let all = Query::default;
-        let unfinished =
-            Query { fields: "status.phase!=Succeeded,status.phase!=Failed".into(), ..all() };
+        let unfinished = Query {
+            fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
+            ..Query::default()
+        };
         let capacity = Self {
-            nodes: Store::new(client.of::<v1::Node>(), all(), decode_node),
+            nodes: Store::new(client.of::<v1::Node>(), Query::default(), decode_node),
             pods: TallyStore::new(client.of::<v1::Pod>(), unfinished, decode_pod),
-            quotas: Store::new(client.of::<v1::ResourceQuota>(), all(), Quota::decode),
-            limit_ranges: Store::new(client.of::<v1::LimitRange>(), all(), LimitRange::decode),
+            quotas: Store::new(client.of::<v1::ResourceQuota>(), Query::default(), Quota::decode),
+            limit_ranges: Store::new(
+                client.of::<v1::LimitRange>(),
+                Query::default(),
+                LimitRange::decode,
+            ),
             autoscaler: AutoscalerStatus::store(client),
             limits_changed: Arc::default(),
             changes: Arc::default(),

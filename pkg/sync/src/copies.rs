@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::{
     ExecutionSpace,
     desired::DesiredObject,
-    finished::CleanedUp,
+    finished::DeletedFinishedCopies,
     observed::Observed,
     ownership::{self, Owner},
 };
@@ -21,16 +21,16 @@ use crate::{
 pub struct Copies {
     member: Client,
     space: Arc<ExecutionSpace>,
-    pub cleaned_up: CleanedUp,
+    pub cleaned_up: DeletedFinishedCopies,
     /// One for each kind that the member's Works contain.
     by_kind: Mutex<HashMap<Resource, Watch<Observed>>>,
     /// The objects that are being created just now, each with its Work.
     creating: Arc<Mutex<HashSet<(ObjectId, Key)>>>,
 }
 
-pub struct Creating<'a>(&'a Copies, (ObjectId, Key));
+pub struct CreationGuard<'a>(&'a Copies, (ObjectId, Key));
 
-impl Drop for Creating<'_> {
+impl Drop for CreationGuard<'_> {
     fn drop(&mut self) {
         self.0.creating.lock().remove(&self.1);
     }
@@ -64,10 +64,10 @@ impl Copies {
 
     /// Until this is dropped, the object's creation does not enqueue its Work. If somebody else
     /// created it, the running reconcile gets a conflict anyway.
-    pub fn creating(&self, work: &Work, id: &ObjectId) -> Creating<'_> {
+    pub fn creating(&self, work: &Work, id: &ObjectId) -> CreationGuard<'_> {
         let entry = (id.clone(), Key::of(&work.metadata));
         self.creating.lock().insert(entry.clone());
-        Creating(self, entry)
+        CreationGuard(self, entry)
     }
 
     /// Returns whether any watch was stopped.

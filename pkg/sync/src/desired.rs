@@ -7,7 +7,7 @@ use flotilla_control::{Resource, discovery::Catalog};
 use flotilla_interpreter::Scale;
 use serde_json::Value;
 
-use crate::{ownership, problem::Failure, work_status::last_report};
+use crate::{copies::Copies, finished, ownership, problem::Failure, work_status::last_report};
 
 /// A manifest that is ready to apply.
 pub struct DesiredObject {
@@ -33,6 +33,7 @@ impl DesiredObject {
         ordinal: usize,
         catalog: &Catalog,
         hub: &str,
+        copies: &Copies,
     ) -> Result<Self, Failure> {
         let id = ObjectId::of(&manifest)
             .ok_or(Failure::Manifest("needs an apiVersion, a kind and a name"))?;
@@ -53,7 +54,7 @@ impl DesiredObject {
         ownership::add_managed_metadata(&mut manifest, hub, work)
             .ok_or(Failure::Manifest("has malformed labels or annotations"))?;
         let scale = work.metadata.annotation(annotation::SCALE);
-        Ok(Self {
+        let wanted = Self {
             resource: served.resource.clone(),
             scale: scale.and_then(|json| serde_json::from_str(json).ok()),
             awaits_status: work.metadata.annotation(annotation::AWAITS_STATUS).is_some(),
@@ -63,7 +64,8 @@ impl DesiredObject {
             id,
             manifest,
             ordinal,
-        })
+        };
+        Ok(Self { has_finished: finished::has_finished(copies, work, &wanted), ..wanted })
     }
 
     pub fn identifier(&self) -> ManifestIdentifier {

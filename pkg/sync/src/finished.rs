@@ -12,9 +12,9 @@ use crate::{copies::Copies, desired::DesiredObject, observed::Observed, work_sta
 /// By Work, the finished copies that were deleted in the member, for as long as the Work lasts.
 /// A clean-up may be quicker than the write of their status, most of all while an agent is cut off.
 #[derive(Clone, Default)]
-pub struct CleanedUp(Arc<Mutex<HashMap<Key, Arc<Observed>>>>);
+pub struct DeletedFinishedCopies(Arc<Mutex<HashMap<Key, Arc<Observed>>>>);
 
-impl CleanedUp {
+impl DeletedFinishedCopies {
     pub fn remember(&self, work: Key, id: &ObjectId, deleted: &Arc<Observed>) {
         if is_finished(id, deleted) {
             self.0.lock().insert(work, deleted.clone());

@@ -123,6 +123,7 @@ impl WorkReconciler {
         pending().await
     }
 
+    /// Starts the watch of the object's kind, if none runs.
     fn applier<'a>(&'a self, work: &'a Work, wanted: &'a DesiredObject) -> Applier<'a> {
         let Self { space, member, copies, interpreter, repairs, drift_log, .. } = self;
         let store = copies.watch(&wanted.resource);
@@ -202,9 +203,9 @@ impl WorkReconciler {
             let id = ObjectId::of(&manifest);
             let (mut report, mut is_observed) = (None, false);
             let placed = async {
-                let mut wanted =
-                    DesiredObject::new(work, manifest, ordinal, catalog, &self.space.hub.id)?;
-                wanted.has_finished = finished::has_finished(&self.copies, work, &wanted);
+                let hub = &self.space.hub.id;
+                let wanted =
+                    DesiredObject::new(work, manifest, ordinal, catalog, hub, &self.copies)?;
                 is_observed = finished::is_only_observed(&self.copies, work, &wanted);
                 let placed = match is_observed {
                     true => Ok(Placed::default()),

@@ -15,7 +15,7 @@ use serde_json::Value;
 use self::copies::Copies;
 use super::{Hub, get_object, kubectl::Kubectl, list_of, policy_for};
 use crate::{
-    flags::{GoSwitch, HubArgs, cluster_name},
+    flags::{GoStyleBool, HubArgs, cluster_name},
     terminal::note,
 };
 

@@ -20,7 +20,7 @@ use tokio::time::sleep;
 
 use super::{Hub, taint};
 use crate::{
-    flags::{GoSwitch, HubArgs, cluster_name, positive_duration},
+    flags::{GoStyleBool, HubArgs, cluster_name, positive_duration},
     terminal::{one_line, say},
 };
 

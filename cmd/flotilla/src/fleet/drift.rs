@@ -19,7 +19,7 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::Hub;
 use crate::{
-    flags::{GoSwitch, HubArgs, cluster_name, positive_duration},
+    flags::{GoStyleBool, HubArgs, cluster_name, positive_duration},
     terminal::{Format, one_line, say, table},
 };
 

@@ -15,7 +15,7 @@ use futures::future::join_all;
 use tokio::{sync::mpsc, time::timeout};
 
 use super::{Hub, Scope, unknown};
-use crate::flags::{GoSwitch, HubArgs, cluster_name, positive_duration};
+use crate::flags::{GoStyleBool, HubArgs, cluster_name, positive_duration};
 
 /// Bounds memory when the terminal is slower than the members.
 const BACKLOG: usize = 64;

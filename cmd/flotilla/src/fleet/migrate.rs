@@ -10,7 +10,7 @@ use flotilla_migration::{Inventory, Omission, Preflight, Source, Transfer, migra
 
 use super::{Hub, plan::print, version};
 use crate::{
-    flags::{GoSwitch, HubArgs, positive_duration},
+    flags::{GoStyleBool, HubArgs, positive_duration},
     terminal::{one_line, say},
 };
 

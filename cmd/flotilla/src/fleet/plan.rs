@@ -11,8 +11,8 @@ use flotilla_insight::plan::plan;
 use super::Hub;
 use crate::{
     documents,
-    flags::{GoSwitch, HubArgs},
-    terminal::{Format, Reported, say},
+    flags::{GoStyleBool, HubArgs},
+    terminal::{AlreadyReported, Format, say},
 };
 
 #[derive(clap::Args)]
@@ -50,5 +50,5 @@ pub async fn run(args: Args) -> Result<()> {
         Some(format) => format.print(&diff)?,
         None => say(print::render(&diff, !args.summary)?),
     }
-    if diff.changes.is_empty() { Ok(()) } else { Err(Reported.into()) }
+    if diff.changes.is_empty() { Ok(()) } else { Err(AlreadyReported.into()) }
 }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{Hub, get_object, list_of, policy_for};
 use crate::{
     documents::type_of,
-    flags::{GoSwitch, HubArgs, cluster_name},
+    flags::{GoStyleBool, HubArgs, cluster_name},
     terminal::{Format, note, say},
 };
 

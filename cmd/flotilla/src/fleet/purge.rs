@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::Hub;
 use crate::{
-    flags::{GoSwitch, HubArgs, cluster_name},
+    flags::{GoStyleBool, HubArgs, cluster_name},
     terminal::{one_line, say},
 };
 

@@ -5,7 +5,7 @@ use flotilla_insight::status::{FleetStatus, Usage, status};
 
 use super::Hub;
 use crate::{
-    flags::{GoSwitch, HubArgs},
+    flags::{GoStyleBool, HubArgs},
     terminal::{Format, note, one_line, say, table},
 };
 

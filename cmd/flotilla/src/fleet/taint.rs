@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::Hub;
 use crate::{
-    flags::{GoSwitch, HubArgs, cluster_name},
+    flags::{GoStyleBool, HubArgs, cluster_name},
     terminal::say,
 };
 

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::Hub;
 use crate::{
-    flags::{GoSwitch, HubArgs},
+    flags::{GoStyleBool, HubArgs},
     terminal::{Format, note, one_line, say},
 };
 

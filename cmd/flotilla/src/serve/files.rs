@@ -47,10 +47,10 @@ pub struct FileArgs {
 
 /// All that was read, to tell whether anything changed.
 #[derive(PartialEq)]
-pub struct Contents(Vec<Vec<u8>>, KeyPair, Option<FrontProxy>);
+pub struct LoadedFiles(Vec<Vec<u8>>, KeyPair, Option<FrontProxy>);
 
 impl FileArgs {
-    pub async fn load(&self) -> Result<(Credentials, Contents)> {
+    pub async fn load(&self) -> Result<(Credentials, LoadedFiles)> {
         let apiserver = kubeconfig::load(Some(&self.kubeconfig), self.context.as_deref()).await?;
         let serving = read_pair(&self.tls_cert_file, &self.tls_private_key_file)?;
         let front_proxy =
@@ -70,11 +70,11 @@ impl FileArgs {
         files.extend(apiserver.config.root_cert.iter().flatten().cloned());
         let serving_ca = self.tls_ca_file.as_deref().map(read).transpose()?;
         files.extend(serving_ca.clone());
-        let contents = Contents(files, serving.clone(), front_proxy.clone());
+        let contents = LoadedFiles(files, serving.clone(), front_proxy.clone());
         Ok((Credentials { serving, serving_ca, front_proxy, apiserver }, contents))
     }
 
-    pub async fn watch(&self, mut known: Contents, renewals: Sender<Credentials>) -> Infallible {
+    pub async fn watch(&self, mut known: LoadedFiles, renewals: Sender<Credentials>) -> Infallible {
         let mut has_warned = false;
         loop {
             sleep(POLL).await;

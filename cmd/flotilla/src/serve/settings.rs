@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use flotilla_gateway::Monitor;
-use flotilla_hub::{Pacing, Probing, Settings};
+use flotilla_hub::{EvictionRate, Probing, Settings};
 use flotilla_link::parse_timeout;
 
 use crate::flags::{self, positive_duration};
@@ -55,7 +55,7 @@ impl From<SettingsArgs> for Settings {
             probing: args.probing.into(),
             agent_grace: args.cluster_monitor_grace_period,
             success_events_per_second: args.success_events_per_second,
-            pacing: Pacing {
+            eviction_rate: EvictionRate {
                 interval: args.eviction_interval,
                 unready_share: args.unhealthy_cluster_threshold,
             },

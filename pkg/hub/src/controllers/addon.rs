@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use flotilla_api::MetaExt;
 use flotilla_control::{Query, Queue, Reconciler, Requeue, Result, Store};
-use flotilla_interpreter::inert::{self, Facts, KINDS, Kind};
+use flotilla_interpreter::inert::{self, InertFacts, KINDS, Kind};
 use flotilla_planner::{Binding, Template};
 use flotilla_policy::{Policy, Specificity, claim};
 use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -111,7 +111,7 @@ impl Reconciler for AddonController {
         let catalog = self.templates.discovery.current();
         // The copies outlive their policy, and so does the inert form.
         let is_left = policy.is_none() && !self.bindings.about(&template.id()).is_empty();
-        let facts = Facts {
+        let facts = InertFacts {
             is_claimed: policy.is_some() || is_left,
             is_singled_out: (is_left && wanted != stored)
                 || policy.and_then(|policy| policy.selects(template.candidate()))

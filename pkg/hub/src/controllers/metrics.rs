@@ -24,7 +24,7 @@ const IDLE_SAMPLING_PER_CLUSTER: Duration = Duration::from_millis(4);
 /// Counting failures reads every Work, so it is done less often.
 const PROBLEM_SAMPLING: Duration = Duration::from_secs(10);
 
-struct Sampler {
+struct MetricsSampler {
     fence: Fence,
     clusters: Arc<Store<Cluster>>,
     works: Arc<Store<Work>>,
@@ -34,7 +34,7 @@ struct Sampler {
 }
 
 pub fn register(manager: &mut Manager) {
-    let sampler = Sampler {
+    let sampler = MetricsSampler {
         fence: manager.config.fence.clone(),
         clusters: manager.store(),
         works: manager.store(),
@@ -46,7 +46,7 @@ pub fn register(manager: &mut Manager) {
 }
 
 /// Resets the leader-only gauges when a term ends.
-impl Drop for Sampler {
+impl Drop for MetricsSampler {
     fn drop(&mut self) {
         for gauge in [&METRICS.leader, &METRICS.unscheduled, &METRICS.held, &METRICS.undecodable] {
             gauge.set(0);
@@ -58,7 +58,7 @@ impl Drop for Sampler {
     }
 }
 
-impl Sampler {
+impl MetricsSampler {
     async fn run(self, undecodable: impl Fn() -> Vec<Undecodable>) -> Infallible {
         let mut reported = HashSet::new();
         let mut problems_due = Instant::now();

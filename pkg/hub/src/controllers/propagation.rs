@@ -33,7 +33,7 @@ use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp
 use parking_lot::Mutex;
 use serde_json::json;
 
-pub use self::evictions::Pacing;
+pub use self::evictions::EvictionRate;
 use self::{
     cluster_changes::ClusterChanges,
     deletion::Deletion,

@@ -16,7 +16,7 @@ use flotilla_sync::{HubView, StatusDeferral, TimedSemaphore, Worker, concerns_wo
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::tokens::Renewal;
+use self::tokens::TokenRenewal;
 use crate::{Config, Manager, cluster_clients::ClusterConnection, clusters::set_condition};
 
 pub struct Workers {
@@ -118,7 +118,7 @@ impl Workers {
         is_replacement: bool,
     ) -> Running {
         let member = connection.client.behind(&self.config.fence);
-        let renewal = Renewal {
+        let renewal = TokenRenewal {
             hub: self.hub.clone(),
             hub_id: self.view.id.to_string(),
             member: member.clone(),

@@ -70,10 +70,9 @@ impl Outcome {
         let mut copies = BTreeMap::new();
         for work in self.state.works().filter(|work| !work.is_withdrawn()) {
             for manifest in work.spec.workload.manifests.iter().map(|raw| raw.to_value()) {
-                let key = ObjectId::of(&manifest).map(|id| (id, render::cluster_of(work)));
-                copies.extend(
-                    key.map(|key| (key, (&**work, render::without_managed_metadata(manifest)))),
-                );
+                let Some(id) = ObjectId::of(&manifest) else { continue };
+                let copy = render::without_managed_metadata(manifest);
+                copies.insert((id, render::cluster_of(work)), (&**work, copy));
             }
         }
         copies

@@ -8,10 +8,16 @@ fn relay() -> Value {
     json!({"url": format!("https://hub{CONVERSION_PATH}a/b"), "caBundle": "aHVi"})
 }
 
-fn facts() -> Facts {
+fn facts() -> InertFacts {
     let unreachable = vec![("addon".into(), "server".into())];
     let relay = Some(relay());
-    Facts { is_claimed: true, lacks_param_kind: true, relay, unreachable, is_singled_out: false }
+    InertFacts {
+        is_claimed: true,
+        lacks_param_kind: true,
+        relay,
+        unreachable,
+        is_singled_out: false,
+    }
 }
 
 fn object(mut body: Value) -> Value {
@@ -19,7 +25,7 @@ fn object(mut body: Value) -> Value {
     body
 }
 
-fn inert(kind: Kind, object: &Value, facts: &Facts) -> Value {
+fn inert(kind: Kind, object: &Value, facts: &InertFacts) -> Value {
     let mut inert = object.clone();
     make_inert(kind, &mut inert, facts);
     inert
@@ -58,7 +64,7 @@ fn what_is_made_inert_is_restored_whole_and_the_hubs_own_is_untouched() {
         assert_eq!(at(&stored, field), &expected, "{kind:?}");
         restore(kind, &mut stored);
         assert_eq!(stored, written);
-        assert_eq!(inert(kind, &written, &Facts::default()), written);
+        assert_eq!(inert(kind, &written, &InertFacts::default()), written);
     }
 }
 
@@ -66,7 +72,7 @@ fn what_is_made_inert_is_restored_whole_and_the_hubs_own_is_untouched() {
 fn a_webhook_that_the_hub_can_call_stays_in_force_unless_a_policy_singles_it_out() {
     let hooks = object(json!({"webhooks": [{"clientConfig": {"url": "https://guard"}}]}));
     assert_eq!(inert(Kind::Webhooks, &hooks, &facts()), hooks);
-    let stored = inert(Kind::Webhooks, &hooks, &Facts { is_singled_out: true, ..facts() });
+    let stored = inert(Kind::Webhooks, &hooks, &InertFacts { is_singled_out: true, ..facts() });
     assert_eq!(stored["webhooks"][0]["matchConditions"], json!([never()]));
 }
 
@@ -105,7 +111,7 @@ fn no_shape_of_object_makes_it_panic() {
     for (kind, ..) in KINDS {
         for odd in [json!(1), json!([]), json!({"metadata": 1, "spec": [], "webhooks": [1, null]})]
         {
-            restore(kind, &mut inert(kind, &odd, &Facts { is_singled_out: true, ..facts() }));
+            restore(kind, &mut inert(kind, &odd, &InertFacts { is_singled_out: true, ..facts() }));
             redirect(kind, &mut odd.clone(), &odd, &crd(relay()));
         }
     }

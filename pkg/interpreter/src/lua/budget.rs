@@ -57,26 +57,26 @@ pub enum Refusal {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Record {
+struct ScriptRecord {
     slow_calls: u32,
     failures: u32,
     last_limit: Option<Limit>,
 }
 
 /// Has entries only for scripts that are slow now, or whose last slow call failed.
-static RECORDS: Mutex<BTreeMap<u64, Record>> = Mutex::new(BTreeMap::new());
+static RECORDS: Mutex<BTreeMap<u64, ScriptRecord>> = Mutex::new(BTreeMap::new());
 
-fn update<T>(key: u64, change: impl FnOnce(&mut Record) -> T) -> T {
+fn update<T>(key: u64, change: impl FnOnce(&mut ScriptRecord) -> T) -> T {
     let mut records = RECORDS.lock().unwrap_or_else(PoisonError::into_inner);
     let mut record = records.remove(&key).unwrap_or_default();
     let result = change(&mut record);
-    if record != Record::default() {
+    if record != ScriptRecord::default() {
         records.insert(key, record);
     }
     result
 }
 
-impl Record {
+impl ScriptRecord {
     fn keeps_exceeding(&self) -> Option<Limit> {
         self.last_limit.filter(|_| self.failures >= MAX_FAILURES)
     }

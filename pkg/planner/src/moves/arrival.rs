@@ -25,7 +25,7 @@ pub fn advance(
     now: Timestamp,
 ) -> Option<MoveStatus> {
     let spec = binding.spec.clone();
-    let arrival = Arrival { spec: &spec, children, clusters, now };
+    let arrival = ReplacementCheck { spec: &spec, children, clusters, now };
     let is_delivered = is_delivered
         && !spec.clusters.is_empty()
         && to_clear(&spec, now).all(|name| children.work_in(name).is_none());
@@ -45,19 +45,19 @@ pub fn advance(
         }
         Some(MoveStatus { phase: MovePhase::AwaitingReplacement, message })
     });
-    Arrival { spec: &binding.spec, ..arrival }.progress().or(awaited)
+    ReplacementCheck { spec: &binding.spec, ..arrival }.progress().or(awaited)
 }
 
 /// Checks whether a move's new copies have taken over.
 #[derive(Clone, Copy)]
-pub struct Arrival<'a> {
+pub struct ReplacementCheck<'a> {
     pub spec: &'a BindingSpec,
     pub children: &'a Children,
     pub clusters: &'a [&'a Cluster],
     pub now: Timestamp,
 }
 
-impl<'a> Arrival<'a> {
+impl<'a> ReplacementCheck<'a> {
     /// The chosen clusters that a task still waits for.
     pub fn awaited_by(&self, task: &EvictionTask) -> Vec<&'a str> {
         let from = &task.from_cluster;

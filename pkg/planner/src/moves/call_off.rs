@@ -5,7 +5,7 @@ use flotilla_scheduler::Trigger;
 use jiff::Timestamp;
 
 use super::{
-    Arrival, MovePlanner,
+    MovePlanner, ReplacementCheck,
     due::bring_forward,
     tasks::{self, BY_CALLING_OFF, BY_FAILBACK, BY_FAILURE, BY_REGROUPING, BY_TAINT},
 };
@@ -34,8 +34,12 @@ impl MovePlanner<'_> {
         };
         let is_open = trigger(binding) != Trigger::Routine;
         let is_futile = spec.clusters.is_empty() || spec.clusters.iter().any(is_unfit);
-        let arrival =
-            Arrival { spec, children: self.children, clusters: self.clusters, now: self.now };
+        let arrival = ReplacementCheck {
+            spec,
+            children: self.children,
+            clusters: self.clusters,
+            now: self.now,
+        };
         let (mut recheck, mut homes) = (None, Vec::new());
         for task in &spec.graceful_eviction_tasks {
             let Some(overdue) = self.overdue_at(task, binding) else { continue };

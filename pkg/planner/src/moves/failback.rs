@@ -4,7 +4,7 @@ use flotilla_api::{MetaExt, keys::annotation};
 use jiff::Timestamp;
 
 use super::{
-    MovePlanner, Outcome, Trial,
+    MovePlanner, Outcome, ProposedMove,
     due::bring_forward,
     tasks::{self, BY_FAILBACK},
 };
@@ -57,7 +57,11 @@ impl MovePlanner<'_> {
     }
 
     /// A more preferred placement, and when the last of its new clusters became Ready.
-    fn way_home(&self, binding: &Binding, state: &SchedulingState) -> Option<(Trial, Timestamp)> {
+    fn way_home(
+        &self,
+        binding: &Binding,
+        state: &SchedulingState,
+    ) -> Option<(ProposedMove, Timestamp)> {
         let trial = self.trial(binding, MoveRequest::Return(&state.displaced_from));
         let names = trial.decision.clusters.iter().map(|target| &target.name);
         let gained = Vec::from_iter(names.filter(|name| !binding.is_placed_in(name)));

@@ -26,10 +26,9 @@ pub fn check_annotations(template: &Template, copy: &ObjectMeta) -> Result<(), R
     if total <= MAX_ANNOTATION_BYTES {
         return Ok(());
     }
-    let without_managed_metadata = super::without_managed_metadata(json!({"metadata": copy}));
-    let own = size::annotation_bytes(
-        &ObjectMeta::deserialize(&without_managed_metadata["metadata"]).unwrap_or_default(),
-    );
+    let bare = super::without_managed_metadata(json!({"metadata": copy}));
+    let own =
+        size::annotation_bytes(&ObjectMeta::deserialize(&bare["metadata"]).unwrap_or_default());
     let cause = format!(
         "its own annotations take {own} bytes and Flotilla's {}, which passes Kubernetes' limit of {MAX_ANNOTATION_BYTES}",
         total.saturating_sub(own)

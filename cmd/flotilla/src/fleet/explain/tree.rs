@@ -7,7 +7,7 @@ use flotilla_api::{
     condition::{INTERPRETED, RENDERED, SCHEDULED},
 };
 use flotilla_insight::{
-    explain::{Explanation, InCluster},
+    explain::{ClusterPlacement, Explanation},
     phrases::{ago, shares, symptoms},
 };
 use termtree::Tree;
@@ -32,7 +32,8 @@ pub fn of(explanation: &Explanation) -> Node {
     // If the user could read everything, the notes and clusters already cover these two conditions.
     let is_shown = |type_: &str| match type_ {
         SCHEDULED | RENDERED => !explanation.unread.is_empty(),
-        _ => type_ == INTERPRETED,
+        INTERPRETED => true,
+        _ => false,
     };
     for failed in explanation.conditions.iter().filter(|condition| !condition.holds()) {
         if is_shown(&failed.type_) {
@@ -62,7 +63,7 @@ pub fn of(explanation: &Explanation) -> Node {
 }
 
 /// Clusters that hold nothing and were refused for the same reason share a line.
-fn clusters(all: &[InCluster]) -> Vec<Node> {
+fn clusters(all: &[ClusterPlacement]) -> Vec<Node> {
     let (mut nodes, mut refused) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
     for cluster in all {
         match &cluster.why {
@@ -80,7 +81,7 @@ fn clusters(all: &[InCluster]) -> Vec<Node> {
     nodes
 }
 
-fn holder(cluster: &InCluster) -> Node {
+fn holder(cluster: &ClusterPlacement) -> Node {
     let title = match cluster.replicas {
         Some(1) => format!("{}: 1 replica", cluster.name),
         Some(count) => format!("{}: {count} replicas", cluster.name),

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     fleet::list_of,
-    terminal::{Format, Reported, note, try_say},
+    terminal::{AlreadyReported, Format, note, try_say},
 };
 
 /// How long answers wait for the other clusters', so that they come out sorted and aligned.
@@ -56,7 +56,7 @@ impl Style {
 
 /// What the answers add up to.
 #[derive(Default)]
-struct Tally<'a> {
+struct Coverage<'a> {
     served: HashSet<&'a Target>,
     found: HashSet<&'a Target>,
     has_failed: bool,
@@ -70,7 +70,7 @@ pub async fn run(
     sources: usize,
     mut events: Receiver<FetchEvent<'_>>,
 ) -> Result<()> {
-    let (mut tally, mut held) = (Tally::default(), Vec::new());
+    let (mut coverage, mut held) = (Coverage::default(), Vec::new());
     let mut tables = Tables::new(args, targets);
     let (mut unlisted, mut due) = (sources, None);
     // One document needs every answer.
@@ -83,14 +83,14 @@ pub async fn run(
         let is_due = next.is_err() || due.is_some_and(|due| due <= Instant::now());
         let has_ended = matches!(next, Ok(None));
         match next.ok().flatten() {
-            Some(FetchEvent::Served(target)) => _ = tally.served.insert(target),
+            Some(FetchEvent::Served(target)) => coverage.served.extend([target]),
             Some(FetchEvent::Listed) => unlisted -= 1,
             Some(FetchEvent::Failed(source, problem)) => {
-                tally.has_failed = true;
+                coverage.has_failed = true;
                 note(format_args!("error: {}: {}", source.name(), one_line(&problem)));
             }
             Some(FetchEvent::Batch(batch)) if !batch.rows.is_empty() => {
-                tally.found.insert(batch.target);
+                coverage.found.insert(batch.target);
                 held.push(batch);
                 due = due.or(is_streamed.then(|| Instant::now() + BATCH_DELAY));
             }
@@ -105,7 +105,7 @@ pub async fn run(
                 Style::Data(format) => documents(args, batches, format)?,
             };
             // The reader, such as `head`, may have closed the pipe. That must end a watch.
-            lines.into_iter().try_for_each(try_say).map_err(|_| Reported)?;
+            lines.into_iter().try_for_each(try_say).map_err(|_| AlreadyReported)?;
         }
         if has_ended {
             break;
@@ -115,11 +115,11 @@ pub async fn run(
         let is_single = sources == 1 && matches!(targets, [Target { name: Some(_), .. }]);
         let mut items: Vec<_> = sorted(held, targets).into_iter().flat_map(objects).collect();
         let document = if is_single { items.pop() } else { Some(list_of(&items)) };
-        if let Some(document) = document.filter(|_| !tally.served.is_empty()) {
-            try_say(format.render(&document)?).map_err(|_| Reported)?;
+        if let Some(document) = document.filter(|_| !coverage.served.is_empty()) {
+            try_say(format.render(&document)?).map_err(|_| AlreadyReported)?;
         }
     }
-    tally.conclude(args, targets, query)
+    coverage.conclude(args, targets, query)
 }
 
 /// By type as the user gave them, then by cluster, the hub first.
@@ -182,10 +182,10 @@ fn objects(Batch { source, resource, rows, .. }: Batch) -> impl Iterator<Item = 
     })
 }
 
-impl Tally<'_> {
+impl Coverage<'_> {
     /// A type or a name is an error only if no cluster has it.
     fn conclude(&self, args: &Args, targets: &[Target], query: &Query) -> Result<()> {
-        ensure!(!self.has_failed, Reported);
+        ensure!(!self.has_failed, AlreadyReported);
         let place = match args.scope() {
             Scope::Karmada => "the hub",
             _ => "the clusters asked",

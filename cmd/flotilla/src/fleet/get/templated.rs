@@ -12,7 +12,7 @@ use tokio::{
 use super::{Args, Source};
 use crate::{
     fleet::{Hub, kubectl::Kubectl},
-    terminal::{Reported, note, try_say},
+    terminal::{AlreadyReported, note, try_say},
 };
 
 /// Each kubectl process takes tens of MiB.
@@ -31,7 +31,10 @@ pub async fn run(args: &Args, hub: &Hub, sources: &[Source]) -> Result<()> {
         command
     };
     if let [only] = sources {
-        ensure!(command(only).status().await.context("cannot run kubectl")?.success(), Reported);
+        ensure!(
+            command(only).status().await.context("cannot run kubectl")?.success(),
+            AlreadyReported
+        );
         return Ok(());
     }
     let width = sources.iter().map(|source| source.name().len()).max().unwrap_or_default();
@@ -45,13 +48,13 @@ pub async fn run(args: &Args, hub: &Hub, sources: &[Source]) -> Result<()> {
             note(format_args!("{name}: {line}"));
             Ok(())
         });
-        tokio::try_join!(output, errors).map_err(|_| Reported)?;
+        tokio::try_join!(output, errors).map_err(|_| AlreadyReported)?;
         Ok(child.wait().await?.success())
     };
     let limit = if args.is_watching() { sources.len() } else { CONCURRENT_PROCESSES };
     let outcomes: Vec<_> = stream::iter(sources).map(ask).buffer_unordered(limit).collect().await;
     let successes = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
-    ensure!(!successes.contains(&false), Reported);
+    ensure!(!successes.contains(&false), AlreadyReported);
     Ok(())
 }
 

@@ -21,7 +21,7 @@ const PARALLEL_REQUESTS: usize = 8;
 /// The namespace for the dry run of an object whose own namespace is created by the same files.
 const STAND_IN: &str = "default";
 
-struct Located {
+struct ResolvedDocument {
     document: Document,
     id: ObjectId,
     /// `None` for a kind whose CRD comes with the same files.
@@ -37,7 +37,7 @@ pub async fn all(
 ) -> Result<Vec<Input>> {
     let is_crd = |document: &&Document| document.value["kind"] == "CustomResourceDefinition";
     let crds = Vec::from_iter(documents.iter().filter(is_crd).cloned());
-    let mut inputs = Vec::<Located>::new();
+    let mut inputs = Vec::<ResolvedDocument>::new();
     for document in documents {
         let origin = document.origin.clone();
         let input = locate(hub, catalog, &crds, document, namespace).context(origin)?;
@@ -50,12 +50,13 @@ pub async fn all(
         tried.with_context(|| format!("{}: {}", input.document.origin, input.id))
     });
     let tried: Vec<_> = tried.buffered(PARALLEL_REQUESTS).try_collect().await?;
-    let existing = inputs.iter().zip(&tried).filter(|(_, tried)| matches!(tried, Tried::Exists(_)));
+    let existing =
+        inputs.iter().zip(&tried).filter(|(_, tried)| matches!(tried, DryRunResult::Exists(_)));
     let mut merged = merge(hub, &Vec::from_iter(existing.map(|(input, _)| input))).await?;
-    let admit = |(Located { document, id, .. }, tried)| {
+    let admit = |(ResolvedDocument { document, id, .. }, tried)| {
         let (mut object, is_edit) = match tried {
-            Tried::New(object) => (object, true),
-            Tried::Exists(live) => {
+            DryRunResult::New(object) => (object, true),
+            DryRunResult::Exists(live) => {
                 let object =
                     merged.remove(&id).with_context(|| format!("kubectl left out {id}"))?;
                 let is_edit = object != live;
@@ -82,7 +83,7 @@ fn locate(
     crds: &[Document],
     mut document: Document,
     chosen: Option<&str>,
-) -> Result<Located> {
+) -> Result<ResolvedDocument> {
     let object = &mut document.value;
     let (api_version, kind) = type_of(object);
     let served = catalog.exact(api_version, kind).map(|served| &served.resource);
@@ -103,43 +104,46 @@ fn locate(
     let namespace = written.or(chosen).unwrap_or(&hub.route.config.default_namespace);
     object["metadata"]["namespace"] = json!(is_namespaced.then_some(namespace));
     let id = ObjectId::of(object).context("this is not a Kubernetes object")?;
-    Ok(Located { document, id, api })
+    Ok(ResolvedDocument { document, id, api })
 }
 
-enum Tried {
+enum DryRunResult {
     New(Value),
     /// With the hub's present version.
     Exists(Value),
 }
 
-async fn try_new(Located { document, id, api }: &Located, inputs: &[Located]) -> Result<Tried> {
+async fn try_new(
+    ResolvedDocument { document, id, api }: &ResolvedDocument,
+    inputs: &[ResolvedDocument],
+) -> Result<DryRunResult> {
     let unchecked = |why| {
         note(format_args!(
             "warning: {id} is taken as written, without the hub's checks and defaults: {why}"
         ));
-        Ok(Tried::New(document.value.clone()))
+        Ok(DryRunResult::New(document.value.clone()))
     };
     let Some(api) = api else { return unchecked("its kind is new") };
     let namespace = id.namespace.as_deref().unwrap_or_default();
     if let Some(live) = get_object(api, id).await? {
-        return Ok(Tried::Exists(live));
+        return Ok(DryRunResult::Exists(live));
     }
     let is_namespace_new =
         inputs.iter().any(|other| other.id.is_namespace() && other.id.name == namespace);
     match api.try_create_strictly(&document.value).await {
         Err(error) if error.code() == Some(404) && is_namespace_new => {}
-        tried => return Ok(Tried::New(tried?)),
+        tried => return Ok(DryRunResult::New(tried?)),
     }
     if api.get::<Partial>(STAND_IN, &id.name).await?.is_some() {
         return unchecked("its namespace is new");
     }
     let tried =
         api.try_create_strictly(&moved(document.value.clone(), namespace, STAND_IN)).await?;
-    Ok(Tried::New(moved(tried, STAND_IN, namespace)))
+    Ok(DryRunResult::New(moved(tried, STAND_IN, namespace)))
 }
 
 /// Only kubectl knows how its apply merges a file with an existing object.
-async fn merge(hub: &Hub, inputs: &[&Located]) -> Result<BTreeMap<ObjectId, Value>> {
+async fn merge(hub: &Hub, inputs: &[&ResolvedDocument]) -> Result<BTreeMap<ObjectId, Value>> {
     if inputs.is_empty() {
         return Ok(BTreeMap::new());
     }
@@ -159,7 +163,7 @@ async fn merge(hub: &Hub, inputs: &[&Located]) -> Result<BTreeMap<ObjectId, Valu
 /// The inner error is why the objects were refused.
 fn dry_apply(
     kubectl: &Kubectl,
-    inputs: &[&Located],
+    inputs: &[&ResolvedDocument],
 ) -> Result<Result<BTreeMap<ObjectId, Value>, String>> {
     let items = Vec::from_iter(inputs.iter().map(|input| input.document.value.clone()));
     let list = list_of(&items).to_string();

@@ -21,7 +21,7 @@ use tracing::{info, warn};
 use crate::{Manager, Settings};
 
 #[derive(Clone, Copy)]
-pub struct Pacing {
+pub struct EvictionRate {
     /// The time between two moves.
     pub interval: Duration,
     /// Moves pause while more than this share of the clusters is not Ready.
@@ -64,7 +64,7 @@ impl EvictionQueue {
 
     pub fn start(manager: &mut Manager, templates: Queue<ObjectId>) -> Arc<Self> {
         let settings = manager.config.settings;
-        let evictions = Arc::new(Self::new(templates, settings.pacing.unready_share));
+        let evictions = Arc::new(Self::new(templates, settings.eviction_rate.unready_share));
         manager.store::<Cluster>().on_change(weak_listener(&evictions, Self::cluster_changed));
         let running = evictions.clone();
         manager.spawn_after_sync(async move { running.run(settings).await });
@@ -124,7 +124,7 @@ impl EvictionQueue {
                 sleep(calm).await;
                 loop {
                     self.templates.add(self.admit_next().await);
-                    sleep(settings.pacing.interval).await;
+                    sleep(settings.eviction_rate.interval).await;
                 }
             };
             tokio::select! {

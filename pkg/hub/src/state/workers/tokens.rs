@@ -18,14 +18,14 @@ use crate::cluster_clients::ClusterConnection;
 const MAX_SLEEP: Duration = Duration::from_secs(600);
 const RETRY: Backoff = Backoff { first: Duration::from_secs(1), limit: MAX_SLEEP };
 
-pub struct Renewal {
+pub struct TokenRenewal {
     pub hub: Client,
     pub hub_id: String,
     pub member: Client,
     pub connection: Arc<ClusterConnection>,
 }
 
-impl Renewal {
+impl TokenRenewal {
     /// Every replica picks up the new token from its Secret.
     pub fn run(self, cluster: &Cluster) -> impl Future<Output = Infallible> + use<> {
         let (name, spec) = (cluster.metadata.name().to_owned(), &cluster.spec);
