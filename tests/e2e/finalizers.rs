@@ -10,7 +10,7 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
     let ha_hub = ha_hub();
     let (hub, ns) = (&ha_hub.hub, ha_hub.namespace("finalizers"));
     hub.deliver(ns, empty_map("frozen"), on(&["far"]));
-    hub.apply("", &refusal("frozen", "UPDATE", "configmaps").map(HaHub::passing));
+    hub.apply("", &refusal("frozen", "UPDATE", "configmaps").map(HaHub::temporary));
     ha_hub.until_each_apiserver(|apiserver| {
         let edit = apiserver.object("ConfigMap", ns, "frozen").try_edit();
         edit.is_err_and(|error| error.to_string().contains("ValidatingAdmissionPolicy 'frozen'"))
@@ -18,7 +18,7 @@ fn a_policy_whose_claim_cannot_be_released_and_a_binding_whose_kind_cannot_be_re
     hub.kubectl("-n finalizers delete pp/frozen --wait=false");
 
     // Its objects are stored in a version that nothing can convert.
-    let crd = HaHub::passing(widget_crd(GROUP));
+    let crd = HaHub::temporary(widget_crd(GROUP));
     hub.apply("", std::slice::from_ref(&crd));
     hub.until_created(ns, &widget(GROUP, "w"));
     let nowhere = format!("https://127.0.0.1:{}", flotilla_local::ports::pick().unwrap());

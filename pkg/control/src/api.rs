@@ -73,10 +73,8 @@ impl Api {
 
     /// `None` only when the apiserver says that this object does not exist.
     pub async fn get<T: DeserializeOwned>(&self, namespace: &str, name: &str) -> Result<Option<T>> {
-        absent_as_none(
-            self.client.get_json(&self.resource.object_path(namespace, name)?, JSON).await,
-            name,
-        )
+        let path = self.resource.object_path(namespace, name)?;
+        absent_as_none(self.client.get_json(&path, JSON).await, name)
     }
 
     pub async fn list<T: DeserializeOwned>(&self, query: &Query) -> Result<Vec<T>> {
@@ -267,20 +265,16 @@ impl Api {
             "gracePeriodSeconds": grace_seconds,
             "preconditions": {"uid": seen.uid(), "resourceVersion": seen.resource_version},
         });
-        absent_as_none(
-            self.write(Method::DELETE, &self.path_of(seen)?, JSON, &options).await,
-            seen.name(),
-        )
+        let reply = self.write(Method::DELETE, &self.path_of(seen)?, JSON, &options).await;
+        absent_as_none(reply, seen.name())
     }
 
     /// Returns the reply as text.
     pub(crate) async fn post(&self, object: &impl Serialize, query: &str) -> Result<String> {
         let (path, body) = {
             let object = self.body(object)?;
-            (
-                self.resource.collection_path(text(&object, "namespace"))?,
-                serde_json::to_vec(&object)?,
-            )
+            let path = self.resource.collection_path(text(&object, "namespace"))?;
+            (path, serde_json::to_vec(&object)?)
         };
         self.client.write(Method::POST, &format!("{path}{query}"), JSON, body).await
     }

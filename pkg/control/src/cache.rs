@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use flotilla_api::ObjectId;
+use flotilla_api::{MetaExt, ObjectId};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::index::Index;
@@ -23,7 +23,6 @@ impl Key {
     }
 
     pub fn of(object: &ObjectMeta) -> Self {
-        use flotilla_api::MetaExt;
         Self::new(object.namespace(), object.name())
     }
 }
@@ -126,11 +125,8 @@ impl<T> Cache<T> {
 
     /// Stores the reply to one of our own requests.
     pub fn replied(&mut self, key: Key, version: Version, object: Arc<T>) -> Option<Change<T>> {
-        if is_at_least(self.watched_up_to, version) {
-            None
-        } else {
-            self.advance(key, version, Some(object))
-        }
+        let is_old_news = is_at_least(self.watched_up_to, version);
+        if is_old_news { None } else { self.advance(key, version, Some(object)) }
     }
 
     /// Stores a watch event; `None` is a deletion.
@@ -166,11 +162,9 @@ impl<T> Cache<T> {
                 updates.push((key.clone(), None, None));
             }
         }
-        updates.extend(
-            items
-                .into_iter()
-                .filter_map(|(key, (version, object))| Some((key, version, Some(object?)))),
-        );
+        for (key, (version, object)) in items {
+            updates.extend(object.map(|object| (key, version, Some(object))));
+        }
         let changes =
             updates.into_iter().filter_map(|(key, version, object)| self.set(key, version, object));
         changes.map(|change| Change { is_replay: true, ..change }).collect()
@@ -193,14 +187,8 @@ impl<T> Cache<T> {
             self.entries.insert(key.clone(), entry);
         }
         let old = old.map(|entry| entry.object);
-        (old.is_some() || new.is_some()).then_some(Change {
-            key,
-            old,
-            new,
-            subjects,
-            needs,
-            is_replay: false,
-        })
+        let is_change = old.is_some() || new.is_some();
+        is_change.then_some(Change { key, old, new, subjects, needs, is_replay: false })
     }
 }
 

@@ -32,6 +32,7 @@ const SETTLE: Duration = Duration::from_millis(100);
 /// The members of a large fleet mostly serve the same kinds.
 static CATALOGS: LazyLock<Interner<Catalog>> = LazyLock::new(Interner::default);
 
+/// A resource as discovery lists it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Served {
     pub resource: Resource,
@@ -58,12 +59,8 @@ pub struct Catalog {
 /// A catalog of resources that support no verb.
 impl FromIterator<Resource> for Catalog {
     fn from_iter<I: IntoIterator<Item = Resource>>(resources: I) -> Self {
-        let served = |resource| Served {
-            resource,
-            verbs: Vec::new(),
-            short_names: Vec::new(),
-            categories: Vec::new(),
-        };
+        let served =
+            |resource| Served { resource, verbs: vec![], short_names: vec![], categories: vec![] };
         Self { served: resources.into_iter().map(served).collect(), ..Self::default() }
     }
 }
@@ -95,10 +92,9 @@ impl Catalog {
         let is_named = |served: &&Served| {
             served.resource.plural == name || served.resource.kind.eq_ignore_ascii_case(name)
         };
-        let named = candidates.clone().find(is_named);
-        if let Some(found) = named.or_else(|| {
-            candidates.find(|served| served.short_names.iter().any(|short| short == name))
-        }) {
+        let is_short = |served: &&Served| served.short_names.iter().any(|short| short == name);
+        if let Some(found) = candidates.clone().find(is_named).or_else(|| candidates.find(is_short))
+        {
             return vec![&found.resource];
         }
         let is_preferred = |served: &&Served| {
@@ -201,17 +197,10 @@ mod tests {
 
     fn served(api_version: &str, kind: &str, short_name: &str) -> Served {
         let plural = format!("{}s", kind.to_lowercase());
-        Served {
-            resource: Resource {
-                api_version: api_version.into(),
-                kind: kind.into(),
-                plural,
-                is_namespaced: true,
-            },
-            verbs: vec![],
-            short_names: vec![short_name.into()],
-            categories: vec!["all".into()],
-        }
+        let (api_version, kind) = (api_version.into(), kind.into());
+        let resource = Resource { api_version, kind, plural, is_namespaced: true };
+        let short_names = vec![short_name.into()];
+        Served { resource, verbs: vec![], short_names, categories: vec!["all".into()] }
     }
 
     #[test]

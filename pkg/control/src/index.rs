@@ -31,9 +31,8 @@ impl Index {
     pub fn named_in(&self, namespace: &str) -> Vec<(Key, ObjectId)> {
         let from = self.named.range(Key::new(namespace, "")..);
         let inside = from.take_while(|(key, _)| key.namespace == namespace);
-        inside
-            .flat_map(|(key, ids)| ids.iter().map(|id| (key.clone(), ObjectId::clone(id))))
-            .collect()
+        let pairs = inside.flat_map(|(key, ids)| ids.iter().map(move |id| (key, id)));
+        pairs.map(|(key, id)| (key.clone(), ObjectId::clone(id))).collect()
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {

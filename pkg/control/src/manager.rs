@@ -82,11 +82,8 @@ impl<C> Manager<C> {
     /// The one store of all the objects of a kind.
     pub fn store<K>(&mut self) -> Arc<Store<K>>
     where
-        K: kube::Resource<DynamicType = (), Scope: 'static>
-            + DeserializeOwned
-            + Send
-            + Sync
-            + 'static,
+        K: kube::Resource<DynamicType = (), Scope: 'static>,
+        K: DeserializeOwned + Send + Sync + 'static,
     {
         self.get_or_start(|manager| {
             manager.watch(Store::new(manager.client.of::<K>(), Query::default(), typed))

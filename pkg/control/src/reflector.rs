@@ -103,13 +103,9 @@ impl Reflector {
     pub async fn try_synced(&self) -> Result<()> {
         let mut lists = self.first_list.subscribe();
         // The watch may be stopped before it has an answer.
-        let ended = timeout(FIRST_LIST_WAIT, lists.wait_for(Option::is_some))
-            .await
-            .ok()
-            .and_then(Result::ok);
-        ended
-            .and_then(|list| list.clone())
-            .unwrap_or_else(|| Err(Error::Unreachable("the first list has not ended".into())))
+        let ended = timeout(FIRST_LIST_WAIT, lists.wait_for(Option::is_some)).await;
+        let outcome = ended.ok().and_then(|list| list.ok()?.clone());
+        outcome.unwrap_or_else(|| Err(Error::Unreachable("the first list has not ended".into())))
     }
 
     /// Boxed, so that the loop is compiled once and not for each type of object.

@@ -156,11 +156,8 @@ impl<T> Store<T> {
 
     /// Reads an object from the apiserver.
     pub async fn fetch(&self, key: &Key) -> Result<Option<Arc<T>>> {
-        self.api()
-            .get(&key.namespace, &key.name)
-            .await?
-            .map(|object| self.accept(object))
-            .transpose()
+        let found = self.api().get(&key.namespace, &key.name).await?;
+        found.map(|object| self.accept(object)).transpose()
     }
 
     pub async fn create(&self, object: &impl Serialize) -> Result<Arc<T>> {

@@ -1,8 +1,8 @@
 //! Reaching an agent whichever replica holds its tunnel.
 //!
 //! Replicas call each other on the gateway's own port, under a server name of their own, and both
-//! ends show the one certificate that they share. `GET /NAME` asks after a tunnel, `PUT /NAME` says
-//! that the caller has a newer one, and `/NAME/PATH` goes through it.
+//! ends show the one certificate that they share. `GET /NAME` asks whether a replica holds a
+//! cluster's tunnel, `PUT /NAME` says that the caller has a newer one, and `/NAME/PATH` goes through it.
 //! The replica that the user called has already checked the user.
 
 use std::{collections::HashMap, time::Duration};

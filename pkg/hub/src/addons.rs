@@ -16,7 +16,7 @@ use serde_json::Value;
 const MAX_SERVICES: usize = 32;
 
 /// Rewrites add-ons' objects. Every replica has one, for its gateway.
-pub struct Addons {
+pub struct AddonRewriter {
     client: Client,
     relay_secret: conversion::SecretCache,
     converters: conversion::Cache,
@@ -45,7 +45,7 @@ pub(crate) fn api(client: &Client, index: usize) -> Api {
     client.api(Resource { api_version, kind, plural, is_namespaced: false })
 }
 
-impl Addons {
+impl AddonRewriter {
     pub fn new(client: Client) -> Self {
         Self { client, relay_secret: Default::default(), converters: Default::default() }
     }
@@ -132,8 +132,12 @@ mod tests {
             ("DELETE", "/v1.a", json, false),
         ] {
             let path = format!("{services}{rest}");
-            assert_eq!(Addons::concerns(method, &path, content_type), expected, "{method} {rest}");
+            assert_eq!(
+                AddonRewriter::concerns(method, &path, content_type),
+                expected,
+                "{method} {rest}"
+            );
         }
-        assert!(!Addons::concerns("POST", "/api/v1/namespaces/a/secrets", json));
+        assert!(!AddonRewriter::concerns("POST", "/api/v1/namespaces/a/secrets", json));
     }
 }

@@ -28,7 +28,7 @@ use flotilla_api::Work;
 use flotilla_control::{Client, Election, Fence, Store};
 use tracing::{info, warn};
 
-pub use addons::Addons;
+pub use addons::AddonRewriter;
 pub use cluster_clients::ClusterClients;
 pub use controllers::propagation::EvictionRate;
 pub use dedicated::signs_of_workloads;

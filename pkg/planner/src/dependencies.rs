@@ -88,10 +88,11 @@ impl Reference<'_> {
     }
 }
 
+/// Finds a template's dependencies, and theirs in turn.
 pub(crate) struct DependencyWalk<'a> {
     pub view: &'a dyn View,
     /// The policy or binding that asked for the dependencies.
-    pub culprit: String,
+    pub requester: String,
     /// Why a reference may not be followed, if it may not.
     pub refusal: &'a dyn Fn(&Reference) -> Option<&'static str>,
 }
@@ -192,6 +193,6 @@ impl DependencyWalk<'_> {
     }
 
     fn error(&self, reason: &'static str, cause: String) -> WalkError {
-        WalkError::Failed(RenderError::new(reason, &self.culprit, cause))
+        WalkError::Failed(RenderError::new(reason, &self.requester, cause))
     }
 }

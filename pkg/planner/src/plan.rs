@@ -207,8 +207,11 @@ impl Inputs<'_> {
         let mut demand = demand.map_err(|error| WalkError::Failed(error.into()))?;
         if binding.spec.propagate_deps {
             let refusal = |reference: &Reference| reference.refusal(policy);
-            let walk =
-                DependencyWalk { view: self.view, culprit: policy.to_string(), refusal: &refusal };
+            let walk = DependencyWalk {
+                view: self.view,
+                requester: policy.to_string(),
+                refusal: &refusal,
+            };
             plan.dependencies = Some(walk.run(self.template)?);
         }
         let closure = plan.dependencies.as_ref().filter(|closure| !closure.listed.is_empty());
@@ -325,8 +328,8 @@ impl Inputs<'_> {
             (!lists.iter().any(|listed| listed.contains(reference.dependency)))
                 .then_some("it is not listed")
         };
-        let culprit = format!("propagateDeps of {}", first.subject());
-        let walk = DependencyWalk { view: self.view, culprit, refusal: &refusal };
+        let requester = format!("propagateDeps of {}", first.subject());
+        let walk = DependencyWalk { view: self.view, requester, refusal: &refusal };
         for next in walk.run(self.template)?.direct.iter().filter_map(|id| self.view.template(id)) {
             let senders = self.parents.iter().zip(&lists);
             let senders = senders

@@ -21,10 +21,11 @@ pub struct Template {
     /// The object as it leaves the hub, before our labels, annotations or a share are added.
     pub manifest: RawObject,
     status: RawObject,
-    /// Only a Service has any.
+    /// What the hub's apiserver allocated for a Service.
     pub(crate) allocations: Option<Box<Allocations>>,
     /// See [`flotilla_policy::last_edit`].
     pub edited_at: Option<Timestamp>,
+    /// Whether it is a role or binding that came with the hub's Kubernetes.
     is_stock_rbac: bool,
 }
 

@@ -45,7 +45,7 @@ pub enum Specificity {
 pub struct Rank<'a> {
     preempts: bool,
     holds_claim: bool,
-    /// Not a copy that only places a chart's hooks.
+    /// False for the temporary policy that the hub makes to place a Helm chart's hooks.
     is_installed: bool,
     is_namespaced: bool,
     priority: i32,

@@ -9,7 +9,7 @@ use flotilla_api::{
 use flotilla_policy::affinity;
 
 use crate::{
-    Cause, Decision, Failure, Request, Trigger,
+    Decision, Failure, FailureCause, Request, Trigger,
     attempt::Candidate,
     share_reason::{Part, ShareReason},
     webster,
@@ -174,7 +174,7 @@ fn by_room(
     if capacity < total.into() {
         let message =
             format!("the clusters that qualify have room for {capacity} of {total} replicas");
-        return Err(Failure { cause: Cause::NoRoom, message });
+        return Err(Failure { cause: FailureCause::NoRoom, message });
     }
     let held: i64 = chosen.iter().map(|candidate| i64::from(candidate.share())).sum();
     let seeds = chosen.iter().filter(|candidate| candidate.is_seed);

@@ -7,7 +7,7 @@ use flotilla_api::{
 };
 
 use crate::{
-    Cause, Decision, Failure, Refusal, Request, Reservations, ShareReason, Trigger,
+    Decision, Failure, FailureCause, Refusal, Request, Reservations, ShareReason, Trigger,
     assign::{self, Strategy},
     filter, growth,
 };
@@ -158,7 +158,7 @@ impl Attempt<'_> {
         let wanted = if strategy.uses_room() { rest(&pinned(&candidates)) } else { 0 };
         let constraints = &request.placement.spread_constraints;
         let mut chosen = growth::select(constraints, &candidates, wanted, is_growing)
-            .map_err(|message| Failure { cause: Cause::Spread, message })?;
+            .map_err(|message| Failure { cause: FailureCause::Spread, message })?;
         let left_out = candidates.iter().filter(|_| chosen.len() < candidates.len());
         left_out.for_each(|candidate| decision.note(candidate.name(), ShareReason::NotNeeded));
         let mut clusters = pinned(&chosen);

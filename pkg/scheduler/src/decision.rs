@@ -23,18 +23,19 @@ pub struct Decision {
 /// Why an object could not be scheduled as its placement asks.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
-    pub cause: Cause,
+    pub cause: FailureCause,
     pub message: String,
 }
 
+/// Why an object could not be scheduled. It gives the reason of the Scheduled condition.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Cause {
+pub enum FailureCause {
     NoCluster,
     NoRoom,
     Spread,
 }
 
-impl Cause {
+impl FailureCause {
     /// The reason in the Scheduled condition.
     pub fn reason(self) -> &'static str {
         match self {
@@ -59,7 +60,10 @@ impl Failure {
             total => format!("0/{total} clusters are available: {}", causes.join(", ")),
         };
         let lacks_room = counts.contains_key(&Refusal::NoRoom);
-        Self { cause: if lacks_room { Cause::NoRoom } else { Cause::NoCluster }, message }
+        Self {
+            cause: if lacks_room { FailureCause::NoRoom } else { FailureCause::NoCluster },
+            message,
+        }
     }
 }
 
@@ -79,7 +83,7 @@ impl Decision {
 
     /// Whether only the clusters' present state is in the way, and not the user's own rules.
     pub(crate) fn is_transient(&self) -> bool {
-        self.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
+        self.failure.as_ref().is_some_and(|failure| failure.cause != FailureCause::NoCluster)
             || self.refusals.iter().any(|(_, refusal)| refusal.is_transient())
     }
 }

@@ -33,7 +33,7 @@ use flotilla_api::{
 };
 use jiff::Timestamp;
 
-pub use decision::{Cause, Decision, Failure};
+pub use decision::{Decision, Failure, FailureCause};
 pub use filter::Refusal;
 pub use reservations::Reservations;
 pub use share_reason::ShareReason;

@@ -391,7 +391,7 @@ fn what_fits_on_no_present_node_goes_to_clusters_that_can_grow() {
         assert_eq!(by_room(replicas, placement, capacities.map(Value::clone)).shares(), expected);
     }
     let beyond = by_room(18, json!({}), [fixed, capped]).decide();
-    assert_eq!(beyond.failure.map(|failure| failure.cause), Some(Cause::NoRoom));
+    assert_eq!(beyond.failure.map(|failure| failure.cause), Some(FailureCause::NoRoom));
 }
 
 #[test]

@@ -50,10 +50,8 @@ pub fn connectivity_hub() -> &'static ConnectivityHub {
         let dir = DataDir::open(&root.join("outsider")).unwrap();
         // 0.0.0.0 leads to this machine, but unlike 127.0.0.1 it is not exempt from HTTPS_PROXY.
         let (port, closed) = (site.sandbox.plane.port, ports::pick().unwrap());
-        let settings = Settings {
-            advertised: format!("0.0.0.0:{closed}"),
-            ..Settings::leading_to(port).unwrap()
-        };
+        let advertised = format!("0.0.0.0:{closed}");
+        let settings = Settings { advertised, ..Settings::leading_to(port).unwrap() };
         let ambient_proxy = block_on(Proxy::start(settings)).unwrap();
         let environment = [
             ("HTTPS_PROXY", ambient_proxy.url()),
@@ -91,10 +89,8 @@ pub struct ProxySetup {
 
 impl ProxySetup {
     pub fn new(kind: ProxyKind, advertised: &str, real_port: u16) -> Self {
-        Self::with(
-            kind,
-            Settings { advertised: advertised.into(), ..Settings::leading_to(real_port).unwrap() },
-        )
+        let plain = Settings::leading_to(real_port).unwrap();
+        Self::with(kind, Settings { advertised: advertised.into(), ..plain })
     }
 
     pub fn with(ProxyKind(scheme, auth): ProxyKind, settings: Settings) -> Self {
@@ -146,11 +142,9 @@ impl Site {
     pub fn kubeconfig(&self, cluster: Value, user: Option<Value>) -> PathBuf {
         let mut config: Value =
             serde_saphyr::from_str(&fs::read_to_string(&self.member.kubeconfig).unwrap()).unwrap();
-        let own = merged(
-            config["clusters"][0]["cluster"].take(),
-            json!({"tls-server-name": "localhost"}),
-        );
-        config["clusters"][0]["cluster"] = merged(own, cluster);
+        let own = &mut config["clusters"][0]["cluster"];
+        own["tls-server-name"] = "localhost".into();
+        *own = merged(own.take(), cluster);
         if let Some(user) = user {
             config["users"][0]["user"] = user;
         }
@@ -220,16 +214,10 @@ impl Ship {
     #[track_caller]
     pub fn launch(&mut self, kind: ProxyKind, arguments: &str) -> Proxy {
         let hub = &connectivity_hub().hub;
-        let setup = ProxySetup::new(
-            kind,
-            "hub.invalid:5443",
-            hub.route.config.cluster_url.port_u16().unwrap(),
-        );
+        let setup = ProxySetup::new(kind, "hub.invalid:5443", hub.port());
         let mut register = hub.invite(&self.member, "ship --hub-address=hub.invalid:5443");
-        register
-            .args(["--no-deploy", "--tls-server-name=localhost"])
-            .args(&setup.flags)
-            .args(arguments.split_whitespace());
+        register.args(["--no-deploy", "--tls-server-name=localhost"]).args(&setup.flags);
+        register.args(arguments.split_whitespace());
         run(register, "").ok();
         self.agent = Some(hub.start_agent(&self.member, "ship", ""));
         setup.proxy

@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::{
     Cluster, Hub, POLL, PROGRAMS, block_on,
     manifests::{cluster_policy, on},
-    seat,
+    name_of, seat,
     shared::Shared,
     text, until,
 };
@@ -38,12 +38,8 @@ impl Member {
         members.map(|sandbox| {
             let direct = sandbox.plane.kubeconfig(&sandbox.name, &sandbox.plane.url(), None);
             let cluster = Cluster::new(&sandbox.plane.dir.write("direct", &direct).unwrap());
-            Self {
-                name: sandbox.name.clone(),
-                joining_kubeconfig: sandbox.kubeconfig(),
-                sandbox,
-                cluster,
-            }
+            let (name, joining_kubeconfig) = (sandbox.name.clone(), sandbox.kubeconfig());
+            Self { name, joining_kubeconfig, sandbox, cluster }
         })
     }
 
@@ -93,17 +89,10 @@ impl Federation {
             new("member2"),
             block_on(new("edge").behind_proxy()).unwrap(),
         ]);
-        Self {
-            hub: Hub::up(
-                &root.join("hub"),
-                &format!(
-                    "--listen=127.0.0.1:0 --success-events-per-second={success_events} --resource-eviction-rate=20"
-                ),
-            ),
-            member1,
-            member2,
-            edge,
-        }
+        let rates =
+            format!("--success-events-per-second={success_events} --resource-eviction-rate=20");
+        let hub = Hub::up(&root.join("hub"), &format!("--listen=127.0.0.1:0 {rates}"));
+        Self { hub, member1, member2, edge }
     }
 
     pub fn members(&self) -> [&Member; 3] {
@@ -121,8 +110,7 @@ impl Federation {
 
     /// Gives the hub some CRDs, and has it send them to the clusters named.
     pub fn define(&self, crds: &[Value], clusters: &[&str]) {
-        let policy =
-            cluster_policy(text(&crds[0]["metadata"]["name"]), &Vec::from_iter(crds), on(clusters));
+        let policy = cluster_policy(name_of(&crds[0]), &Vec::from_iter(crds), on(clusters));
         self.hub.pipe("create", &[crds, &[policy]].concat()).ok();
         for spec in crds.iter().map(|crd| &crd["spec"]) {
             let kind = format!("{}.{}", text(&spec["names"]["kind"]), text(&spec["group"]));
@@ -131,7 +119,7 @@ impl Federation {
     }
 
     fn is_joined(&self, member: &Member) -> bool {
-        !self.hub.get("Cluster", "", &member.name).is_null()
+        self.hub.has("Cluster", "", &member.name)
     }
 }
 
@@ -170,19 +158,16 @@ pub fn exclusive_federation(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federati
     };
     fleet.edge.proxy().set_open(true);
     // Every join and unjoin would otherwise carry the namespaces of all earlier tests.
-    let is_a_tests = |name: &String| {
-        !name.starts_with("kube-") && !name.starts_with("karmada-") && name != "default"
-    };
-    let namespaces = fleet.hub.list("Namespace", "").into_iter();
-    let leftovers = Vec::from_iter(
-        namespaces.map(|namespace| text(&namespace["metadata"]["name"]).into()).filter(is_a_tests),
-    );
+    let namespaces = fleet.hub.list("Namespace", "");
+    let mut leftovers = Vec::from_iter(namespaces.iter().map(name_of));
+    leftovers
+        .retain(|name| !["kube-", "karmada-", "default"].iter().any(|own| name.starts_with(own)));
     for name in &leftovers {
         fleet.hub.kubectl(&format!("delete namespace/{name} --wait=false --ignore-not-found"));
     }
     for cluster in fleet.hub.list("Cluster", "") {
         if cluster["spec"]["taints"].to_string().contains("NoExecute") {
-            fleet.hub.set_tainted(text(&cluster["metadata"]["name"]), false);
+            fleet.hub.set_tainted(name_of(&cluster), false);
         }
     }
     for member in fleet.members() {

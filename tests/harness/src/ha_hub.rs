@@ -31,7 +31,7 @@ const SERVE: &str = "--tls-cert-file=pki/gateway.crt --tls-private-key-file=pki/
      --proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key \
      --success-events-per-second=0 --link-timeout=6s --cluster-monitor-grace-period=8s";
 /// The kinds that a test may leave behind, labelled `test`.
-const PASSING: &str = "crds,validatingadmissionpolicybindings,validatingadmissionpolicies,clustertaintpolicies,namespaces";
+const TEMPORARY_KINDS: &str = "crds,validatingadmissionpolicybindings,validatingadmissionpolicies,clustertaintpolicies,namespaces";
 
 pub struct HaHub {
     /// Through the balancer.
@@ -90,9 +90,8 @@ pub fn ha_hub() -> FixtureGuard {
 
 impl HaHub {
     fn build(root: PathBuf) -> Self {
-        let plane =
-            Plane::new(DataDir::open(&root.join("hub")).unwrap(), PROGRAMS.clone(), Role::Hub)
-                .unwrap();
+        let dir = DataDir::open(&root.join("hub")).unwrap();
+        let plane = Plane::new(dir, PROGRAMS.clone(), Role::Hub).unwrap();
         plane.ca.server("gateway", &[]).unwrap().save(&plane.dir, "gateway").unwrap();
         let pick = |_| ports::pick().unwrap();
         let (clients, peers, apis, gateways) =
@@ -110,15 +109,11 @@ impl HaHub {
         });
 
         let replicas = [0, 1].map(|index| replica(&plane, gateways[index], apis[index]));
-        replicas.iter().for_each(|replica| until(|| monitor(replica.monitor, "/readyz").0 == 200));
+        replicas.iter().for_each(Replica::until_ready);
         let on_loopback = |ports: [u16; 2]| ports.map(|port| ([127, 0, 0, 1], port).into()).into();
         let (_, apiservers_balancer) = balance(plane.port, on_loopback(apis));
-        let controllers = stock(
-            &plane,
-            CONTROLLER_MANAGER,
-            "controllers",
-            flags::controller_manager(&plane.dir, Role::Hub, None),
-        );
+        let arguments = flags::controller_manager(&plane.dir, Role::Hub, None);
+        let controllers = stock(&plane, CONTROLLER_MANAGER, "controllers", arguments);
         let (front, gateways_balancer) = balance(ports::pick().unwrap(), on_loopback(gateways));
         let hub = entrance(&plane, front);
         hub.join(&near, "");
@@ -159,7 +154,7 @@ impl HaHub {
         [self.far.proxy(), &self.agent_proxy].iter().for_each(|proxy| proxy.set_open(true));
         self.restart_with("");
         self.until_whole();
-        self.hub.kubectl(&format!("delete {PASSING} --selector=test --wait=false"));
+        self.hub.kubectl(&format!("delete {TEMPORARY_KINDS} --selector=test --wait=false"));
         for member in self.members() {
             if !self.hub.get("Cluster", "", &member.name)["spec"]["taints"].is_null() {
                 self.hub.set_tainted(&member.name, false);
@@ -170,15 +165,13 @@ impl HaHub {
     }
 
     /// Marks an object to go when the next test begins, even if this one fails.
-    pub fn passing(object: Value) -> Value {
+    pub fn temporary(object: Value) -> Value {
         manifests::merged(object, json!({"metadata": {"labels": {"test": "true"}}}))
     }
 
     /// Creates a namespace that goes when the next test begins.
     pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
-        let namespace =
-            json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-        self.hub.apply("", &[Self::passing(namespace)]);
+        self.hub.apply("", &[Self::temporary(manifests::namespace(name))]);
         self.members().iter().for_each(|member| drop(member.until_present("Namespace", "", name)));
         name
     }
@@ -191,25 +184,18 @@ impl HaHub {
                 service.restart(Signal::TERM);
             }
         }
-        self.replicas
-            .iter()
-            .for_each(|replica| until(|| monitor(replica.monitor, "/readyz").0 == 200));
+        self.replicas.iter().for_each(Replica::until_ready);
     }
 
     /// Waits until both replicas serve, one leads, and every member answers and is Ready.
     pub fn until_whole(&self) {
-        self.replicas
-            .iter()
-            .for_each(|replica| until(|| monitor(replica.monitor, "/readyz").0 == 200));
+        self.replicas.iter().for_each(Replica::until_ready);
         self.leader();
         for member in self.members() {
             self.replicas[0].gateway.until_reachable(&member.name);
-            let read =
-                || block_on(self.hub.client.of::<flotilla_api::Cluster>().get("", &member.name));
-            until(|| {
-                read()
-                    .is_ok_and(|cluster: Option<flotilla_api::Cluster>| cluster.unwrap().is_ready())
-            });
+            let clusters = self.hub.client.of::<flotilla_api::Cluster>();
+            let read = || block_on(clusters.get::<flotilla_api::Cluster>("", &member.name));
+            until(|| read().is_ok_and(|cluster| cluster.unwrap().is_ready()));
         }
     }
 
@@ -249,25 +235,17 @@ fn etcd(plane: &Plane, index: usize, clients: [u16; 3], peers: [u16; 3]) -> Arc<
          --listen-peer-urls={peer} --initial-advertise-peer-urls={peer} --logger=zap --pre-vote"
     );
     let data = format!("--data-dir={}", plane.dir.path(&format!("etcd/{name}")).display());
-    stock(
-        plane,
-        ETCD,
-        &format!("etcd-{index}"),
-        arguments.split(' ').map(String::from).chain([data]).collect(),
-    )
+    let arguments = arguments.split(' ').map(String::from).chain([data]).collect();
+    stock(plane, ETCD, &format!("etcd-{index}"), arguments)
 }
 
 fn apiserver(plane: &Plane, port: u16, etcds: [u16; 3]) -> Apiserver {
     let mut arguments = flags::apiserver(&plane.dir, Role::Hub, port);
     arguments.retain(|argument| !argument.starts_with("--etcd-servers"));
-    arguments.extend([
-        format!("--etcd-servers={}", etcds.map(url).join(",")),
-        flags::NO_STREAMING_LISTS.into(),
-    ]);
-    Apiserver {
-        service: stock(plane, APISERVER, &format!("apiserver-{port}"), arguments),
-        direct: entrance(plane, port),
-    }
+    arguments.push(format!("--etcd-servers={}", etcds.map(url).join(",")));
+    arguments.push(flags::NO_STREAMING_LISTS.into());
+    let service = stock(plane, APISERVER, &format!("apiserver-{port}"), arguments);
+    Apiserver { service, direct: entrance(plane, port) }
 }
 
 fn replica(plane: &Plane, port: u16, apiserver: u16) -> Replica {
@@ -286,6 +264,10 @@ fn replica(plane: &Plane, port: u16, apiserver: u16) -> Replica {
 }
 
 impl Replica {
+    fn until_ready(&self) {
+        until(|| monitor(self.monitor, "/readyz").0 == 200);
+    }
+
     /// Replaces the credentials that it has for its apiserver.
     pub fn write_kubeconfig(&self, plane: &Plane, user: &Leaf) {
         write_kubeconfig(plane, self.monitor, &self.proxy, user);

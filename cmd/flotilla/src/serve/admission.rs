@@ -1,10 +1,10 @@
 //! Implements the gateway's admission trait with the hub's logic.
 
 use flotilla_gateway::{Admission, MemberWebhook};
-use flotilla_hub::Addons;
+use flotilla_hub::AddonRewriter;
 use futures::future::BoxFuture;
 
-pub struct HubAdmission(pub Addons);
+pub struct HubAdmission(pub AddonRewriter);
 
 impl Admission for HubAdmission {
     fn review(&self, body: &[u8]) -> Option<Vec<u8>> {
@@ -12,7 +12,7 @@ impl Admission for HubAdmission {
     }
 
     fn concerns(&self, method: &str, path: &str, content_type: &str) -> bool {
-        Addons::concerns(method, path, content_type)
+        AddonRewriter::concerns(method, path, content_type)
     }
 
     fn rewrite<'a>(

@@ -1,5 +1,7 @@
 //! Reading an apiserver's discovery documents.
 
+use std::pin::pin;
+
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResourceList;
 use serde::Deserialize;
@@ -89,16 +91,13 @@ pub async fn catalog(client: &Client) -> Result<(Catalog, Tags)> {
         let (body, tag) = client.get_if_changed(path, AGGREGATED, None).await?.unwrap_or_default();
         let root: Root = serde_json::from_str(&body)?;
         root.items.into_iter().for_each(|group| add_group(&mut catalog, group));
-        let mut listed = root.versions;
-        listed.extend(
-            root.groups.into_iter().flat_map(|group| group.versions).map(|v| v.group_version),
-        );
+        let (mut listed, older) = (root.versions, root.groups.into_iter());
+        listed.extend(older.flat_map(|group| group.versions).map(|version| version.group_version));
         *kept_tag = tag.filter(|_| listed.is_empty());
         let read =
             async |api_version: String| (read_version(client, &api_version).await, api_version);
-        for (served, api_version) in
-            stream::iter(listed).map(read).buffered(PARALLEL_READS).collect::<Vec<_>>().await
-        {
+        let mut replies = pin!(stream::iter(listed).map(read).buffered(PARALLEL_READS));
+        while let Some((served, api_version)) = replies.next().await {
             match served {
                 Ok(served) => catalog.served.extend(served),
                 Err(_) => drop(catalog.unreadable.insert(api_version)),
@@ -125,12 +124,8 @@ fn add_group(catalog: &mut Catalog, group: Group) {
                 plural: entry.resource,
                 is_namespaced: entry.scope == "Namespaced",
             };
-            Some(Served {
-                resource,
-                verbs: entry.verbs.unwrap_or_default(),
-                short_names: entry.short_names,
-                categories: entry.categories,
-            })
+            let Entry { verbs, short_names, categories, .. } = entry;
+            Some(Served { resource, verbs: verbs.unwrap_or_default(), short_names, categories })
         }));
     }
 }

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use super::Addons;
+use super::AddonRewriter;
 use crate::install::WEBHOOK_NAME;
 
 /// An apiserver asks once for each object that it watches, and a CRD is large.
@@ -45,7 +45,7 @@ fn key(webhook_uid: &str, crd: &str) -> String {
     Uuid::new_v5(&Uuid::NAMESPACE_URL, name.as_bytes()).simple().to_string()
 }
 
-impl Addons {
+impl AddonRewriter {
     async fn own_webhook(&self) -> Result<Value> {
         let api = self.client.of::<MutatingWebhookConfiguration>();
         Ok(api.get::<Value>("", WEBHOOK_NAME).await?.unwrap_or_default())

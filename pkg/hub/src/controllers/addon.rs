@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Manager,
-    addons::{Addons, api, is_reachable, param_kind},
+    addons::{AddonRewriter, api, is_reachable, param_kind},
     install::WEBHOOK_NAME,
     state::{Recorder, ScopedStores, TemplateCaches},
 };
@@ -48,7 +48,7 @@ fn decode(object: Value) -> serde_json::Result<Option<Addon>> {
 }
 
 struct AddonController {
-    addons: Addons,
+    addons: AddonRewriter,
     /// One store for each of [`KINDS`]. An object that needs no reconcile is `None`.
     stores: Vec<Arc<Store<Option<Addon>>>>,
     policies: Arc<ScopedStores<Policy>>,
@@ -66,7 +66,7 @@ pub fn register(manager: &mut Manager) {
     let services = Store::new(client.of::<Service>(), Query::default(), reachable);
     let services = manager.watch_without_waiting(services);
     let controller = AddonController {
-        addons: Addons::new(client),
+        addons: AddonRewriter::new(client),
         stores: stores.clone(),
         policies: manager.shared(),
         bindings: manager.shared(),

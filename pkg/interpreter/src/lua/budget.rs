@@ -47,7 +47,7 @@ pub enum Limit {
 
 /// Why a call was stopped or not run.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Refusal {
+pub enum BudgetError {
     #[error("{0}")]
     Exceeded(Limit),
     #[error("it is slow, and two such calls were already running")]
@@ -81,16 +81,16 @@ impl ScriptRecord {
         self.last_limit.filter(|_| self.failures >= MAX_FAILURES)
     }
 
-    fn fail(&mut self, limit: Limit) -> Refusal {
+    fn fail(&mut self, limit: Limit) -> BudgetError {
         (self.failures, self.last_limit) = (self.failures.saturating_add(1), Some(limit));
-        Refusal::Exceeded(limit)
+        BudgetError::Exceeded(limit)
     }
 
-    fn admit(&mut self, limit: Limit) -> Result<(), Refusal> {
+    fn admit(&mut self, limit: Limit) -> Result<(), BudgetError> {
         match self.keeps_exceeding() {
-            Some(limit) => Err(Refusal::KeepsExceeding(limit)),
+            Some(limit) => Err(BudgetError::KeepsExceeding(limit)),
             None if limit == Limit::Time => Err(self.fail(limit)),
-            None if self.slow_calls >= MAX_SLOW_CALLS => Err(Refusal::Busy),
+            None if self.slow_calls >= MAX_SLOW_CALLS => Err(BudgetError::Busy),
             None => {
                 self.slow_calls += 1;
                 Ok(())
@@ -103,7 +103,7 @@ impl ScriptRecord {
 pub fn within<T>(
     script: impl Hash,
     call: impl Fn(Budget) -> Result<T, Limit>,
-) -> Result<T, Refusal> {
+) -> Result<T, BudgetError> {
     let mut hasher = DefaultHasher::new();
     script.hash(&mut hasher);
     let key = hasher.finish();
@@ -133,7 +133,7 @@ mod tests {
     #[test]
     fn only_two_calls_of_a_script_are_slow_at_once() {
         // Each call with the full budget makes the next while it runs.
-        fn nested(script: &str, depth: u32) -> Result<u32, Refusal> {
+        fn nested(script: &str, depth: u32) -> Result<u32, BudgetError> {
             within(script, |budget| match is_full(budget) {
                 true => Ok(nested(script, depth + 1).unwrap_or(depth)),
                 false => Err(Limit::Instructions),
@@ -148,8 +148,8 @@ mod tests {
             within("uneven", |budget| (ends && is_full(budget)).then_some(()).ok_or(Limit::Memory))
         };
         let outcomes = [false, false, true, false, false, false, true].map(|ends| call(ends).err());
-        let failed = Some(Refusal::Exceeded(Limit::Memory));
-        let for_good = Some(Refusal::KeepsExceeding(Limit::Memory));
+        let failed = Some(BudgetError::Exceeded(Limit::Memory));
+        let for_good = Some(BudgetError::KeepsExceeding(Limit::Memory));
         assert_eq!(outcomes, [failed, failed, None, failed, failed, failed, for_good]);
     }
 }

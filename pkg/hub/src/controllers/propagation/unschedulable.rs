@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use flotilla_api::ObjectId;
 use flotilla_control::Queue;
 use flotilla_planner::{Binding, Children, MovePhase, Plan};
-use flotilla_scheduler::{Cause, Refusal};
+use flotilla_scheduler::{FailureCause, Refusal};
 use parking_lot::Mutex;
 
 /// The templates whose last plan more capacity could change. When some comes free, they are planned
@@ -78,7 +78,10 @@ impl UnschedulableQueue {
     /// Records a template's new plan. `epoch` must have been read before planning.
     pub fn note(&self, children: &Children, plan: &Plan, epoch: u64) {
         let lacks_room = plan.decision.as_ref().is_some_and(|decision| {
-            decision.failure.as_ref().is_some_and(|failure| failure.cause != Cause::NoCluster)
+            decision
+                .failure
+                .as_ref()
+                .is_some_and(|failure| failure.cause != FailureCause::NoCluster)
                 || plan.moving.iter().any(|moving| moving.phase == MovePhase::Stranded)
                 || decision.refusals.iter().any(|(_, why)| *why == Refusal::NoRoom)
         });
