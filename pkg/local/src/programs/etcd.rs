@@ -68,7 +68,7 @@ impl Sources {
             Some(given) => with_steps(given)?,
             // A hub that cannot download must still start.
             None => self.supported_etcd(stored).and_then(with_steps).or_else(|error: Error| {
-                warn!(%error, "cannot get a supported etcd; the next start tries again");
+                warn!(%error, "cannot get a supported etcd, so an older one will run; the next start tries again");
                 let etcd = match stored {
                     Some(version) => self.ensure_etcd(ETCD, version)?,
                     None => self.ensure(&[ETCD])?.path(ETCD)?.into(),
