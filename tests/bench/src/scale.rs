@@ -19,8 +19,9 @@ use crate::{
 const NAMESPACE: &str = "shop";
 /// The clusters are in groups of this size. Each group has a policy, and each workload a group.
 const GROUP: usize = 4;
-/// Besides its workloads, a member gets the namespace and the two objects of the proxy's role.
-const FIXTURES: usize = 3;
+/// Besides its workloads, a member gets the namespace, the two objects of the proxy's role,
+/// and the administrators' binding.
+const FIXTURES: usize = 4;
 const QUIET: Duration = Duration::from_secs(4);
 const POLL: Duration = Duration::from_millis(10);
 

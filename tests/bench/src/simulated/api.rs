@@ -25,6 +25,7 @@ use http::{
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::{Frame, Incoming};
 use parking_lot::Mutex;
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::sleep};
 
@@ -75,7 +76,7 @@ impl Server {
         let Some(member) = token.and_then(|token| self.members.lock().get(token).cloned()) else {
             return failure(StatusCode::UNAUTHORIZED, "no member has this token");
         };
-        let path = head.uri.path();
+        let path = &*percent_decode_str(head.uri.path()).decode_utf8_lossy();
         if let Some((document, tag)) = self.discovery.get(path) {
             let mut response = match head.headers.get(IF_NONE_MATCH) == Some(tag) {
                 true => reply(StatusCode::NOT_MODIFIED, ""),
