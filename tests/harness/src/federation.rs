@@ -160,8 +160,9 @@ pub fn exclusive_federation(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federati
     // Every join and unjoin would otherwise carry the namespaces of all earlier tests.
     let namespaces = fleet.hub.list("Namespace", "");
     let mut leftovers = Vec::from_iter(namespaces.iter().map(name_of));
-    leftovers
-        .retain(|name| !["kube-", "karmada-", "default"].iter().any(|own| name.starts_with(own)));
+    leftovers.retain(|name| {
+        !name.starts_with("kube-") && !name.starts_with("karmada-") && *name != "default"
+    });
     for name in &leftovers {
         fleet.hub.kubectl(&format!("delete namespace/{name} --wait=false --ignore-not-found"));
     }
