@@ -3,10 +3,10 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --profile dist
+RUN cargo build --locked --release
 
 FROM debian:bookworm-slim
 COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /src/target/dist/flotilla /usr/local/bin/
+COPY --from=build /src/target/release/flotilla /usr/local/bin/
 USER 65532:65532
 ENTRYPOINT ["flotilla"]

@@ -5,13 +5,13 @@
 #   hack/bench.sh scale --help       its options
 set -euo pipefail
 cd "$(dirname "$0")/.."
-cargo build --locked --profile dist --workspace --bins
+cargo build --locked --release --workspace --bins
 
 bench() {
   if [ "$1" = placement ]; then
-    cargo bench --locked --profile dist --workspace --bench placement -- "${@:2}"
+    cargo bench --locked --workspace --bench placement -- "${@:2}"
   else
-    local built=${CARGO_TARGET_DIR:-target}/dist
+    local built=${CARGO_TARGET_DIR:-target}/release
     "$built/flotilla-bench" --flotilla "$built/flotilla" "$@"
   fi
 }

@@ -4,15 +4,15 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-cargo build --locked --profile dist
+cargo build --locked --release
 target=${CARGO_TARGET_DIR:-target}
-version=$("$target/dist/flotilla" --version)
+version=$("$target/release/flotilla" --version)
 name=flotilla-${version#flotilla }-linux-$(uname -m)
 folder=$target/archives/$name
 
 rm -rf "$folder"
 mkdir -p "$folder"
-cp -R "$target/dist/flotilla" LICENSE README.md CHANGELOG.md CONTRIBUTING.md deploy docs examples "$folder"
+cp -R "$target/release/flotilla" LICENSE README.md CHANGELOG.md CONTRIBUTING.md deploy docs examples "$folder"
 cd "$target/archives"
 tar --create --gzip --sort=name --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX --file "$name.tar.gz" "$name"
 rm -r "$name"
