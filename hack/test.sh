@@ -31,7 +31,7 @@ tests --doc -- "$@"
 log=$(mktemp)
 trap 'rm "$log"' EXIT
 tests "${quick[@]}" -- "$@" >"$log" 2>&1 &
-tests --test e2e -- "$@"
+tests --test e2e -- "$@" || failed=$?
 wait $! || failed=$?
 cat "$log"
 exit "${failed:-0}"

@@ -25,6 +25,7 @@ jobs:
           path: |
             ~/.cache/flotilla
             ~/.cargo/registry
+            target/clippy
             target/debug
           key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'pkg/local/src/programs.rs') }}
       - name: Use the oldest Rust that is supported

@@ -1,14 +1,22 @@
-//! Every kind of proxy, on every path. The far end has a name that only its proxy resolves.
+//! Every kind of proxy, for Push and Pull members. The far end has a name that only its proxy resolves.
 
 use flotilla_local::sandbox::proxy::ProxyAuth;
 
 use crate::{harness::*, paths};
 
+/// Authentication ends with the handshake, so one row of each scheme tries every path.
+fn check_paths(kind: ProxyKind, member: &Member) {
+    match kind.1 {
+        ProxyAuth::Password => paths::ALL.iter().for_each(|path| path(member)),
+        _ => [paths::apply, paths::logs].iter().for_each(|path| path(member)),
+    }
+}
+
 fn push(kind: ProxyKind) {
     let mut site = site();
     let setup = ProxySetup::new(kind, "site.invalid:6443", site.port());
     site.join_by(setup);
-    paths::ALL.iter().for_each(|path| path(&site.member));
+    check_paths(kind, &site.member);
 
     let ProxySetup { proxy, flags } = site.setup();
     let before = proxy.tunnels();
@@ -23,7 +31,7 @@ fn push(kind: ProxyKind) {
 fn agent(kind: ProxyKind) {
     let mut ship = ship();
     let _proxy = ship.launch(kind, "");
-    paths::ALL.iter().for_each(|path| path(&ship.member));
+    check_paths(kind, &ship.member);
 }
 
 macro_rules! rows {
@@ -32,12 +40,12 @@ macro_rules! rows {
             use super::*;
 
             #[test]
-            fn every_path_of_a_push_member_and_the_cli() {
+            fn carries_a_push_member_and_the_cli() {
                 push($kind);
             }
 
             #[test]
-            fn every_path_of_an_agent() {
+            fn carries_an_agent() {
                 agent($kind);
             }
         })*

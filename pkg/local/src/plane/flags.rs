@@ -97,9 +97,11 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16) -> Vec<String> {
         ("requestheader-uid-headers", "X-Remote-Uid"),
         ("requestheader-extra-headers-prefix", "X-Remote-Extra-"),
     ];
-    if role == Role::Hub {
-        values.push(("enable-bootstrap-token-auth", "true"));
-    }
+    values.push(match role {
+        Role::Hub => ("enable-bootstrap-token-auth", "true"),
+        // A sandbox's member has few clients, and queueing them costs an idle machine's CPU.
+        _ => ("enable-priority-and-fairness", "false"),
+    });
     let disabled = match role {
         Role::Hub => format!("{CONTROLLER_PLUGINS},{CLASS_PLUGINS}"),
         Role::BareMember => CONTROLLER_PLUGINS.into(),
