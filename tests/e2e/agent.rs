@@ -69,6 +69,73 @@ fn cut_off_it_repairs_drift_and_deletes_nothing_and_then_jumps_to_the_newest_sta
 }
 
 #[test]
+fn restarted_while_cut_off_it_repairs_from_its_checkpoint_and_brings_nothing_back() {
+    let (mut ship, hub) = (ship(), &connectivity_hub().hub);
+    let proxy = ship.launch(PLAIN, "");
+    let [edited, deleted_before, deleted_during] = [(); 3].map(|()| paths::place(&ship.member));
+    hub.deliver("default", secret("vault", "hunter2"), on(&["ship"]));
+    hub.deliver("default", with_spec(job("once", "task"), json!({"suspend": true})), on(&["ship"]));
+    hub.patch(&format!("configmap/{edited}"), json!({"data": {"v": "2"}}));
+    hub.kubectl(&format!("delete configmap/{deleted_before}"));
+    ship.member.object("ConfigMap", "default", &edited).until_field("/data/v", "2");
+    ship.member.until_gone("ConfigMap", "default", &deleted_before);
+    let checkpoint = |member: &Member, part: &str| {
+        let is_it = |secret: &Value| {
+            text(&secret["metadata"]["annotations"]["flotilla.io/work"]).contains(part)
+        };
+        member.list("Secret", "karmada-system").into_iter().find(is_it).unwrap_or_default()
+    };
+    until(|| ["/vault-", "/once-"].iter().all(|work| checkpoint(&ship.member, work).is_object()));
+
+    // While its Secret can be neither changed nor removed, an object does not change either.
+    let part = checkpoint(&ship.member, &format!("/{edited}-"));
+    let refusal = refusal(name_of(&part), "*", "secrets");
+    ship.member.apply("", &refusal);
+    until(|| ship.member.object("Secret", "karmada-system", name_of(&part)).try_edit().is_err());
+    hub.patch(&format!("configmap/{edited}"), json!({"data": {"v": "3"}}));
+    hub.until_rejected("ship", "ConfigMap", "default", &edited, "the agent's checkpoint");
+    assert_eq!(ship.member.get("ConfigMap", "default", &edited)["data"]["v"], "2");
+    ship.member.pipe("delete", &refusal).ok();
+    ship.member.object("ConfigMap", "default", &edited).until_field("/data/v", "3");
+
+    // The Job ends and is cleaned up, and the hub never hears of it.
+    proxy.set_open(false);
+    let failed = |type_| json!({"type": type_, "status": "True", "reason": "DeadlineExceeded"});
+    let status = json!({"conditions": [failed("FailureTarget"), failed("Failed")], "startTime": "2026-01-01T00:00:00Z"});
+    ship.member.set_status("Job", "default", "once", status);
+    let is_finished =
+        |part: Value| part["metadata"]["annotations"]["flotilla.io/finished"] == "true";
+    until(|| is_finished(checkpoint(&ship.member, "/once-")));
+    ship.agent = None;
+    ship.member.kubectl(&format!(
+        "delete job/once secret/vault configmap/{edited} configmap/{deleted_during}"
+    ));
+    hub.kubectl(&format!("delete configmap/{deleted_during}"));
+
+    let agent = ship.member.agent("");
+    let member = &ship.member;
+    assert_eq!(member.until_present("ConfigMap", "default", &edited)["data"]["v"], "3");
+    member.until_present("Secret", "default", "vault");
+    assert_eq!(member.secret("default", "vault", "password"), "hunter2");
+    member.until_present("ConfigMap", "default", &deleted_during);
+    assert!(!member.has("ConfigMap", "default", &deleted_before));
+
+    proxy.set_open(true);
+    member.until_gone("ConfigMap", "default", &deleted_during);
+    assert!(checkpoint(member, &format!("/{deleted_during}-")).is_null());
+    hub.object("Job", "default", "once").until_condition("Failed", "True");
+    assert!(!member.has("Job", "default", "once"));
+    assert!(!agent.output().contains("hunter2"));
+
+    // An agent that its hub has refused must not go on after its next restart.
+    hub.kubectl("delete clusterrolebinding/system:karmada:ship:agent --wait=false");
+    member.until_gone("Secret", "karmada-system", "flotilla-agent-cluster");
+    until(|| checkpoint(member, "/vault-").is_null());
+    assert!(is_finished(checkpoint(member, "/once-")));
+    hub.kubectl("delete job/once secret/vault pp/once pp/vault");
+}
+
+#[test]
 fn users_are_themselves_through_the_tunnel_and_a_stalled_stream_holds_up_no_other() {
     let (mut ship, hub) = (ship(), &connectivity_hub().hub);
     let proxy = ship.launch(PLAIN, "");

@@ -6,14 +6,16 @@
 //!                       └─ tunnel ◀── users' requests ─────────────▶ member
 //! ```
 //!
-//! All that it keeps is in one Secret in the member, which it watches.
+//! Its registration is one Secret in the member, which it watches. Its [`checkpoint`] is in further Secrets.
 
 mod admins;
 pub mod certificate;
+pub mod checkpoint;
 mod heartbeat;
 mod registration;
 mod renewal;
 mod session;
+mod supervisor;
 mod tunnel;
 
 use std::{sync::Arc, time::Duration};

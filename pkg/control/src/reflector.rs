@@ -96,6 +96,10 @@ impl Reflector {
         matches!(*self.first_list.borrow(), Some(Ok(())))
     }
 
+    pub fn mark_synced(&self) {
+        self.first_list.send_replace(Some(Ok(())));
+    }
+
     pub async fn synced(&self) {
         let _ = self.first_list.subscribe().wait_for(|list| matches!(list, Some(Ok(())))).await;
     }
@@ -182,8 +186,7 @@ impl Reflector {
                 text => text?,
             };
         };
-        let synced = || drop(self.first_list.send_replace(Some(Ok(()))));
-        list.end(version.parse().ok(), &synced);
+        list.end(version.parse().ok(), &|| self.mark_synced());
         Ok(version)
     }
 

@@ -69,6 +69,17 @@ impl<T> Store<T> {
         self
     }
 
+    /// Fills a store that will not [`run`](Self::run) with objects that were listed at another time.
+    pub fn filled_with(mut self, objects: impl IntoIterator<Item = T>) -> Self
+    where
+        T: kube::Resource,
+    {
+        let item = |object: T| (Key::of(object.meta()), (None, Some(Arc::new(object))));
+        self.cache.get_mut().listed(None, objects.into_iter().map(item).collect());
+        self.reflector.mark_synced();
+        self
+    }
+
     /// Adds a listener, which must not block. It may read any store.
     pub fn on_change(&self, listener: impl Fn(&Change<T>) + Send + Sync + 'static) {
         self.listeners.add(listener);

@@ -1,6 +1,6 @@
 //! The agent's objects in the member.
 
-use flotilla_agent::{NAME, Registration};
+use flotilla_agent::{NAME, Registration, checkpoint};
 use flotilla_api::MetaExt;
 use flotilla_control::{Partial, Query};
 use flotilla_link::SecretData;
@@ -160,6 +160,11 @@ impl Installation<'_> {
         poll(DELETION_WAIT, is_gone).await?;
         let admins = flotilla_agent::admins_binding(self.namespace);
         member.delete_named::<ClusterRoleBinding>("", &admins).await?;
+        let secrets = client.of::<Secret>();
+        let checkpoint = secrets.list::<Partial>(&checkpoint::query(self.namespace)).await;
+        for part in checkpoint.map_err(member.failed("list the agent's checkpoint"))? {
+            member.delete::<Secret>(&part.metadata).await?;
+        }
         member.delete_named::<Secret>(self.namespace, NAME).await?;
         namespace::remove_if_empty(member, self.namespace, progress).await
     }

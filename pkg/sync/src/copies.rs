@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::{
     ExecutionSpace,
     desired::DesiredObject,
-    finished::DeletedFinishedCopies,
+    finished::FinishedCopies,
     observed::Observed,
     ownership::{self, Owner},
 };
@@ -21,7 +21,7 @@ use crate::{
 pub struct Copies {
     member: Client,
     space: Arc<ExecutionSpace>,
-    pub cleaned_up: DeletedFinishedCopies,
+    pub finished: FinishedCopies,
     /// One for each kind that the member's Works contain.
     by_kind: Mutex<HashMap<Resource, Watch<Observed>>>,
     /// The objects that are being created just now, each with its Work.
@@ -38,8 +38,8 @@ impl Drop for CreationGuard<'_> {
 
 impl Copies {
     pub fn new(member: Client, space: Arc<ExecutionSpace>) -> Self {
-        let (cleaned_up, by_kind, creating) = Default::default();
-        Self { member, space, cleaned_up, by_kind, creating }
+        let (finished, by_kind, creating) = Default::default();
+        Self { member, space, finished, by_kind, creating }
     }
 
     /// The object as the member has it now, whoever placed it.
@@ -49,7 +49,7 @@ impl Copies {
 
     /// The object that this Work placed, even if it has finished and been cleaned up.
     pub fn own(&self, work: &Work, wanted: &DesiredObject) -> Option<Arc<Observed>> {
-        let seen = self.get(wanted).or_else(|| self.cleaned_up.get(work));
+        let seen = self.get(wanted).or_else(|| self.finished.get(work));
         seen.filter(|seen| ownership::owner(seen, &self.space.hub.id, work) == Owner::ThisWork)
     }
 
@@ -87,7 +87,7 @@ impl Copies {
         let store = Store::new(self.member.api(resource.clone()), managed, Observed::decode);
         let space = self.space.clone();
         let Resource { api_version, kind, .. } = resource.clone();
-        let (creating, cleaned_up) = (self.creating.clone(), self.cleaned_up.clone());
+        let (creating, finished) = (self.creating.clone(), self.finished.clone());
         store.on_change(move |change| {
             let id =
                 ObjectId::new(&api_version, &kind, Some(&change.key.namespace), &change.key.name);
@@ -96,7 +96,7 @@ impl Copies {
                     continue;
                 }
                 if let (Some(deleted), None) = (&change.old, &change.new) {
-                    cleaned_up.remember(work.clone(), &id, deleted);
+                    finished.remember(work.clone(), &id, deleted);
                 }
                 space.queue.add_for(change, work);
             }

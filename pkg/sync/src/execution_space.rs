@@ -10,12 +10,9 @@ use flotilla_api::{
     names,
 };
 use flotilla_control::{Change, Error, Key, Queue, Result, meta};
-use tokio::sync::{Notify, watch};
+use tokio::sync::Notify;
 
 use crate::HubView;
-
-/// Whether the hub is answering.
-pub type Contact = watch::Receiver<bool>;
 
 /// Whether a change should enqueue the Work. The worker's own status write must not, or a failure
 /// whose message keeps changing would be retried with no delay.
@@ -83,7 +80,7 @@ impl ExecutionSpace {
 
     /// While cut off, an agent writes no status, so that no repair waits behind a write that must fail.
     pub fn is_cut_off(&self) -> bool {
-        self.hub.remote.as_ref().is_some_and(|contact| !*contact.borrow())
+        self.hub.remote.as_ref().is_some_and(|remote| !*remote.contact.borrow())
     }
 
     /// Whether the hub confirms this version of a Work, as it must before anything is deleted from

@@ -9,15 +9,15 @@ use parking_lot::Mutex;
 
 use crate::{copies::Copies, desired::DesiredObject, observed::Observed, work_status::last_report};
 
-/// By Work, the finished copies that were deleted in the member, for as long as the Work lasts.
-/// A clean-up may be quicker than the write of their status, most of all while an agent is cut off.
+/// By Work, the finished copies that the member may no longer have. A clean-up may be quicker than
+/// the write of their status, most of all while an agent is cut off.
 #[derive(Clone, Default)]
-pub struct DeletedFinishedCopies(Arc<Mutex<HashMap<Key, Arc<Observed>>>>);
+pub struct FinishedCopies(Arc<Mutex<HashMap<Key, Arc<Observed>>>>);
 
-impl DeletedFinishedCopies {
-    pub fn remember(&self, work: Key, id: &ObjectId, deleted: &Arc<Observed>) {
-        if is_finished(id, deleted) {
-            self.0.lock().insert(work, deleted.clone());
+impl FinishedCopies {
+    pub fn remember(&self, work: Key, id: &ObjectId, copy: &Arc<Observed>) {
+        if is_finished(id, copy) {
+            self.0.lock().insert(work, copy.clone());
         }
     }
 
@@ -27,8 +27,8 @@ impl DeletedFinishedCopies {
 
     /// The copy of an earlier template with the same name does not count.
     pub fn get(&self, work: &Work) -> Option<Arc<Observed>> {
-        let deleted = self.0.lock().get(&Key::of(&work.metadata)).cloned();
-        deleted.filter(|copy| work.template_uid().is_some() && is_of_template(copy, work))
+        let finished = self.0.lock().get(&Key::of(&work.metadata)).cloned();
+        finished.filter(|copy| work.template_uid().is_some() && is_of_template(copy, work))
     }
 }
 

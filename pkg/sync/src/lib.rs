@@ -12,6 +12,7 @@
 
 mod autoscalers;
 mod capacity;
+mod checkpoint;
 mod cluster_status;
 mod copies;
 mod data;
@@ -32,6 +33,7 @@ mod probe;
 mod problem;
 mod readiness;
 mod reconcile;
+mod remote;
 mod repairs;
 mod timed_semaphore;
 mod withdraw;
@@ -50,9 +52,10 @@ use tracing::{Instrument, info_span};
 use cluster_status::ClusterStatusReporter;
 pub use deferral::StatusDeferral;
 use execution_space::ExecutionSpace;
-pub use execution_space::{Contact, concerns_worker};
+pub use execution_space::concerns_worker;
 pub use readiness::Probing;
 use reconcile::WorkReconciler;
+pub use remote::{Remote, WorkCheckpoint};
 pub use timed_semaphore::TimedSemaphore;
 pub use work_status::is_conflict;
 
@@ -66,7 +69,7 @@ pub struct HubView {
     pub works: Arc<Store<Work>>,
     pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
     /// Set in an agent, whose stores may be stale and which may write only statuses.
-    pub remote: Option<Contact>,
+    pub remote: Option<Remote>,
     pub deferral: StatusDeferral,
     /// Limits the concurrent first lists of workers that have nothing new to deliver.
     pub starts: TimedSemaphore,

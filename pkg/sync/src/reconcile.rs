@@ -13,7 +13,7 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
-    ClusterStatusReporter, ExecutionSpace,
+    ClusterStatusReporter, ExecutionSpace, Remote, checkpoint,
     copies::Copies,
     data::DataOwners,
     deferral::HeldReports,
@@ -112,7 +112,7 @@ impl WorkReconciler {
 
     /// An agent reports everything afresh when the hub answers again.
     async fn follow_contact(&self) -> Infallible {
-        if let Some(mut contact) = self.space.hub.remote.clone() {
+        if let Some(Remote { mut contact, .. }) = self.space.hub.remote.clone() {
             while contact.changed().await.is_ok() {
                 if !self.space.is_cut_off() {
                     self.space.enqueue_all();
@@ -156,7 +156,12 @@ impl WorkReconciler {
         let work = hub.works.get(key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
         if work.is_none() {
             self.drift_log.forget(key);
-            self.copies.cleaned_up.forget(key);
+            self.copies.finished.forget(key);
+        }
+        if let Err(problem) = checkpoint::before_sync(hub, &self.copies, key, work.as_deref()).await
+        {
+            let Some(work) = &work else { return Err(problem) };
+            return Box::pin(self.fail(work, problem)).await;
         }
         let (Some(work), Some(catalog)) = (work, self.status.discovery.current()) else {
             return Ok(None);
@@ -164,7 +169,9 @@ impl WorkReconciler {
         let manifests: Vec<_> =
             work.spec.workload.manifests.iter().map(RawObject::to_value).collect();
         if !work.metadata.is_deleting() {
-            return Box::pin(self.dispatch(&work, manifests, &catalog)).await;
+            let dispatched = Box::pin(self.dispatch(&work, manifests, &catalog)).await;
+            let saved = checkpoint::after_sync(hub, &self.copies, &work).await;
+            return dispatched.and_then(|requeue| saved.map(|()| requeue));
         }
         if !work.is_released()
             && self.space.is_confirmed(&work).await.map_err(Problem::of("the Work"))?
@@ -215,6 +222,9 @@ impl WorkReconciler {
                     found.is_behind |= self.applier(work, &wanted).is_behind().await?;
                 }
                 if let Some(copy) = self.copies.own(work, &wanted) {
+                    if self.space.hub.remote.is_some() {
+                        self.copies.finished.remember(Key::of(&work.metadata), &wanted.id, &copy);
+                    }
                     found.data = found.data.take().or_else(|| self.data.cached(&wanted.id, &copy));
                     let (status, error) = self.interpreter.report(&wanted, copy).await;
                     report = Some(status);
@@ -308,18 +318,22 @@ impl WorkReconciler {
                     work_status::report_retained(&self.space, work, reason).await?;
                     return Ok(None);
                 }
-                Err(problem) if problem.is_worth_reporting(self.earlier_tries(work)) => {
-                    let reports = work.manifest_statuses().to_vec();
-                    let mut found =
-                        SyncResult { reports, problems: vec![problem], ..SyncResult::default() };
-                    work_status::write(&self.space, &self.drift_log, work, &found).await?;
-                    return Err(found.problems.remove(0));
-                }
-                Err(problem) => return Err(problem),
+                Err(problem) => return self.fail(work, problem).await,
             }
         }
         self.space.release(work).await.map_err(Problem::of("the Work"))?;
         Ok(None)
+    }
+
+    /// Ends a reconcile with a problem, which the Work's status gets unless it is often transient.
+    async fn fail(&self, work: &Work, problem: Problem) -> Result<Requeue, Problem> {
+        if !problem.is_worth_reporting(self.earlier_tries(work)) {
+            return Err(problem);
+        }
+        let reports = work.manifest_statuses().to_vec();
+        let mut found = SyncResult { reports, problems: vec![problem], ..SyncResult::default() };
+        work_status::write(&self.space, &self.drift_log, work, &found).await?;
+        Err(found.problems.remove(0))
     }
 }
 

@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
-    Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on, federation::SHARED,
-    flotilla, folder, manifests::merged, run, seat, until,
+    Cluster, Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on,
+    federation::SHARED, flotilla, folder, manifests::merged, run, seat, until,
 };
 
 pub struct ConnectivityHub {
@@ -182,9 +182,18 @@ pub fn ship() -> MutexGuard<'static, Ship> {
     ship
 }
 
+impl Member {
+    /// Starts its agent as a plain process.
+    pub fn agent(&self, arguments: &str) -> Daemon {
+        let mut command = flotilla(&format!("agent {QUICK_PROBES} {arguments}"));
+        command.env("KUBECONFIG", &self.kubeconfig);
+        Daemon::start(command, &self.sandbox.plane.dir.path("logs/agent.log"))
+    }
+}
+
 impl HubClient {
     /// The command that `token create` prints, for a member to run.
-    pub fn invite(&self, member: &Member, token_arguments: &str) -> Command {
+    pub fn invite(&self, member: &Cluster, token_arguments: &str) -> Command {
         let printed = run(self.cli(&format!("token create {token_arguments}")), "").ok();
         let mut command = flotilla(printed.strip_prefix("flotilla ").unwrap());
         command.arg("--kubeconfig").arg(&member.kubeconfig);
@@ -194,9 +203,7 @@ impl HubClient {
     /// Starts a member's agent as a plain process, and waits for its tunnel and for Ready.
     #[track_caller]
     pub fn start_agent(&self, member: &Member, name: &str, arguments: &str) -> Daemon {
-        let mut command = flotilla(&format!("agent {QUICK_PROBES} {arguments}"));
-        command.env("KUBECONFIG", &member.kubeconfig);
-        let mut agent = Daemon::start(command, &member.sandbox.plane.dir.path("logs/agent.log"));
+        let mut agent = member.agent(arguments);
         agent.until_it_says("in contact with the hub");
         self.until_reachable(name);
         self.until_condition("Cluster", "", name, "Ready", "True");

@@ -9,9 +9,8 @@ kind: Role
 metadata:
   {{- include "agent.metadata" . | nindent 2 }}
 rules:
-  # RBAC cannot limit a create by name.
-  - {apiGroups: [""], resources: [secrets], verbs: [create]}
-  - {apiGroups: [""], resources: [secrets], resourceNames: [flotilla-agent], verbs: [get, list, watch, update, patch]}
+  # Its registration, and a Secret for each Work in its checkpoint. RBAC cannot select those by type.
+  - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, patch, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
