@@ -1,12 +1,12 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t flotilla:0.1.0 .
-# The image is for `serve`, `agent` and the CLI. It has no etcd or Kubernetes program.
+# hack/image.sh builds the same image without Docker.
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release
+RUN cargo build --locked --release && deploy/rootfs.sh /rootfs target/release/flotilla
 
-FROM debian:bookworm-slim
-COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
-COPY --from=build /src/target/release/flotilla /usr/local/bin/
+FROM scratch
+COPY --from=build /rootfs /
+ENV PATH=/usr/local/bin:/bin
 USER 65532:65532
 ENTRYPOINT ["flotilla"]
