@@ -56,7 +56,7 @@ pub async fn run(args: Args) -> Result<()> {
         None => {
             ensure!(
                 issued.is_none(),
-                "the Secret {keys_name} is gone, and new keys would not open the hub's data: restore it, or delete {name} and etcd's volumes to begin anew"
+                "the Secret {keys_name} is gone, and new keys would not open the hub's data: restore it, finish `flotilla restore`, or delete {name} and etcd's volumes to begin anew"
             );
             let keys = keyring::new_keys()?;
             let mut lasting = secret(&keys_name, keys.clone());

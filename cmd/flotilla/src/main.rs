@@ -7,6 +7,7 @@ mod demo;
 mod documents;
 mod flags;
 mod fleet;
+mod init;
 mod interpret;
 mod log;
 mod membership;
@@ -50,16 +51,22 @@ enum Command {
     Up(up::Args),
     /// Run a hub on an existing apiserver that is dedicated to it
     Serve(serve::Args),
+    /// Install a hub into a Kubernetes cluster, or change its settings
+    Init(Box<init::InitArgs>),
+    /// Remove the hub that `init` installed, and keep its data
+    Deinit(init::DeinitArgs),
     /// Issue or renew the certificates of a hub that the Helm chart installs
     Certificates(certificates::Args),
     /// Replace the hub's certificate authorities, with an overlap in which the earlier ones still work
     RotateCa(rotate_ca::Args),
     /// End a user's client certificates before they expire
     Revoke(revoke::Args),
-    /// Save all that a hub of `up` holds to a file, whether or not it is running
+    /// Save all that a hub holds to a file
     Backup(backup::Args),
-    /// Make a new data directory for `up` from a backup
+    /// Make a new data directory, or fill a new Helm release, from a backup
     Restore(backup::Args),
+    #[command(hide = true)]
+    Receive { folder: std::path::PathBuf },
     /// Copy a Karmada federation into the hub, and take its members' objects over in place
     Migrate(migrate::Args),
     /// Add a cluster that the hub can dial, directly or through a proxy
@@ -119,11 +126,14 @@ impl Command {
             Self::Demo(args) => demo::run(args).await,
             Self::Up(args) => up::run(args).await,
             Self::Serve(args) => serve::run(args).await,
+            Self::Init(args) => init::init(*args).await,
+            Self::Deinit(args) => init::deinit(args).await,
             Self::Certificates(args) => certificates::run(args).await,
             Self::RotateCa(args) => rotate_ca::run(&args),
             Self::Revoke(args) => revoke::run(args).await,
             Self::Backup(args) => backup::save(args).await,
             Self::Restore(args) => backup::restore(args).await,
+            Self::Receive { folder } => backup::receive(&folder),
             Self::Migrate(args) => migrate::run(args).await,
             Self::Version(args) => version::run(args).await,
             Self::Drift(args) => drift::run(args).await,

@@ -20,7 +20,9 @@ fn leaves(command: &Command, path: String) -> Vec<(String, &Command)> {
     if !command.has_subcommands() {
         return vec![(path, command)];
     }
-    let inner = command.get_subcommands().filter(|child| child.get_name() != "help");
+    let inner = command
+        .get_subcommands()
+        .filter(|child| child.get_name() != "help" && !child.is_hide_set());
     inner.flat_map(|child| leaves(child, format!("{path} {}", child.get_name()))).collect()
 }
 

@@ -10,15 +10,16 @@ mod settings;
 use std::{
     net::{SocketAddr, UdpSocket},
     path::PathBuf,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_control::Client;
 use flotilla_gateway::ADMISSION_PATH;
-use flotilla_hub::Webhook;
+use flotilla_hub::{Restore, Webhook};
 use flotilla_link::Route;
 use flotilla_local::StopSignals;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tracing::info;
 
 pub use self::{
@@ -26,7 +27,7 @@ pub use self::{
     settings::{MonitorArgs, ProbingArgs, SettingsArgs},
 };
 use crate::{
-    flags::{GoStyleBool, read},
+    flags::{GoStyleBool, duration, read},
     log::LogArgs,
 };
 
@@ -48,9 +49,15 @@ pub struct Args {
     /// The authority of the gateway's certificate, for the apiserver to check it by
     #[arg(long, value_name = "FILE", requires = "webhook_url")]
     webhook_ca_file: Option<PathBuf>,
+    /// How long to wait at the start for an apiserver that is not ready
+    #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
+    apiserver_wait: Duration,
     /// Give this once after restoring etcd, so that nothing which members got since the backup is undone
     #[arg(long, go_switch = false)]
     restored: bool,
+    /// The same, but it may stay: it counts only at the first start with this ID
+    #[arg(long, value_name = "ID", env = "FLOTILLA_RESTORE_ID")]
+    restore_id: Option<String>,
     #[command(flatten)]
     settings: SettingsArgs,
     #[command(flatten)]
@@ -64,7 +71,9 @@ pub async fn run(args: Args) -> Result<()> {
         let ca_pem = args.webhook_ca_file.as_deref().map(read).transpose()?.unwrap_or_default();
         let listener = bind(args.listen, "--listen").await?;
         let monitor = args.settings.monitor.start().await?;
-        let signs = flotilla_hub::signs_of_workloads(&Client::new(&credentials.apiserver)?).await;
+        let client = Client::new(&credentials.apiserver)?;
+        await_apiserver(&client, args.apiserver_wait).await;
+        let signs = flotilla_hub::signs_of_workloads(&client).await;
         if let Some(sign) = signs.context("cannot use the apiserver")? {
             bail!(
                 "the apiserver must be dedicated to the federation, but {sign}: an ordinary cluster would run every template as Pods; \
@@ -83,7 +92,7 @@ pub async fn run(args: Args) -> Result<()> {
             advertised: Some(advertised.clone()),
             storage_problem: watch::channel(None).1,
             revocations: watch::Sender::default(),
-            is_restored: args.restored,
+            restore: args.restored.then_some(Restore::Now).or(args.restore_id.map(Restore::Once)),
             credentials,
             listener,
             monitor,
@@ -101,6 +110,20 @@ pub async fn run(args: Args) -> Result<()> {
         shutdown.run().await;
     }
     outcome
+}
+
+/// A Pod that exited instead would wait up to five minutes for its next start.
+async fn await_apiserver(client: &Client, limit: Duration) {
+    let (started, mut last) = (Instant::now(), String::new());
+    while started.elapsed() < limit
+        && let Err(error) = client.get_text("/readyz").await
+        && error.is_transient()
+    {
+        if std::mem::replace(&mut last, error.to_string()) != last {
+            info!(%error, "waiting for the apiserver");
+        }
+        sleep(Duration::from_secs(1)).await;
+    }
 }
 
 fn host_and_port(text: &str) -> Result<String> {

@@ -154,7 +154,7 @@ pub async fn start(
     let server = Server {
         webhook: Some(serve::webhook(&local.url, local.plane.ca.certificate.clone().into())),
         advertised: None,
-        is_restored: restored.exists(),
+        restore: restored.exists().then_some(flotilla_hub::Restore::Now),
         credentials,
         storage_problem,
         revocations,

@@ -1,4 +1,4 @@
-# Required: none is published. deploy/Dockerfile builds it.
+# Required: none is published. hack/image.sh builds it.
 image: ""
 imagePullSecrets: []
 

@@ -3,9 +3,14 @@
 # serve-only: just `flotilla serve`, on the apiserver that `external` gives.
 mode: single
 
-# Required: none is published. deploy/Dockerfile builds it.
+# Required: none is published. hack/image.sh builds it.
 image: ""
+# A mirror with the images of etcd, kube-apiserver and kube-controller-manager, such as registry.example/mirror.
+registry: ""
 imagePullSecrets: []
+
+# Runs nothing, so that `flotilla restore` can fill a new release first.
+restoring: false
 
 gateway:
   # The names and addresses by which users and agents reach the Service from outside. The first goes

@@ -121,6 +121,8 @@ pub mod annotation {
     pub const SENT_ENTRIES: &str = "flotilla.io/sent-entries";
     /// The ID of a hub: on its system Namespace, its Pull Clusters, and each member object that it keeps.
     pub const HUB: &str = "flotilla.io/hub";
+    /// On a hub's system Namespace, the ID of the last restore after which all Works were marked.
+    pub const RESTORE_ID: &str = "flotilla.io/restore-id";
     /// On a member's join ServiceAccount, the IDs of the hubs that use it, joined by commas.
     pub const HUBS: &str = "flotilla.io/hubs";
     /// On a Work, the hub's reason for taking its objects out of the member.

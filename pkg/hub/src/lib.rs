@@ -35,7 +35,7 @@ pub use dedicated::signs_of_workloads;
 pub use flotilla_sync::{Probing, hub_id};
 pub use install::{InstallError, Webhook, install};
 pub use replicas::{Replica, ReplicaError};
-pub use restored::mark_restored;
+pub use restored::Restore;
 
 #[derive(Clone, Copy)]
 pub struct Settings {

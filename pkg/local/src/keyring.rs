@@ -37,13 +37,13 @@ pub fn new_keys() -> Result<Files> {
     Ok(files)
 }
 
-/// New certificates for every program, and an administrator's kubeconfig that leads to `url`.
+/// All the files that the programs read, with new certificates, and an administrator's kubeconfig that leads to `url`.
 pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
     let (ca, etcd_ca) = (Authority::read("ca", keys)?, Authority::read("etcd-ca", keys)?);
     let user = &ca.client("system:admin", Some(ADMIN_GROUP))?;
     let kubeconfig =
         Kubeconfig { name: "flotilla", server: url, ca: &ca.certificate, user, proxy_url: None };
-    // The keys cannot be edited, so the apiserver reads this copy, which may cover more kinds.
+    // The keys cannot be edited, and this copy may cover more kinds.
     let config = rotation::file(keys, "encryption.json")?;
     let config = encryption::with_overrides(config).unwrap_or_else(|| config.into());
     let mut files = Files::from([
@@ -51,6 +51,18 @@ pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
         ("encryption.json".into(), config),
         ("signer.crt".into(), ca.own_certificate()),
     ]);
+    // No Pod mounts the Secret of keys. It is immutable, so after a rotation a kubelet that has
+    // cached it would give the earlier keys even to new Pods.
+    for name in [
+        "ca.crt",
+        "ca.key",
+        "etcd-ca.crt",
+        "front-proxy-ca.crt",
+        "service-account.key",
+        "service-account.pub",
+    ] {
+        files.insert(name.into(), rotation::file(keys, name)?.into());
+    }
     for (name, leaf) in [
         ("etcd", etcd_ca.peer(ETCD, &hosts.etcd)?),
         ("etcd-client", etcd_ca.client(APISERVER, None)?),

@@ -26,11 +26,13 @@ pub const ETCDUTL: &str = "etcdutl";
 pub const APISERVER: &str = "kube-apiserver";
 pub const CONTROLLER_MANAGER: &str = "kube-controller-manager";
 pub const KUBECTL: &str = "kubectl";
+pub const HELM: &str = "helm";
 /// What a control plane needs.
 pub const SERVERS: [&str; 3] = [ETCD, APISERVER, CONTROLLER_MANAGER];
 pub const ALL: [&str; 4] = [ETCD, APISERVER, CONTROLLER_MANAGER, KUBECTL];
 
 pub const KUBERNETES_VERSION: &str = "1.34.3";
+pub const HELM_VERSION: &str = "4.2.0";
 /// The last that conda-forge has. It runs the demo and the tests, whose data does not last.
 pub const ETCD_VERSION: &str = "3.4.16";
 

@@ -8,7 +8,7 @@ use flotilla_control::{Client, Election, Key};
 use flotilla_gateway::{
     Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers, Revocation,
 };
-use flotilla_hub::{AddonRewriter, ClusterClients, Replica, Webhook};
+use flotilla_hub::{AddonRewriter, ClusterClients, Replica, Restore, Webhook};
 use flotilla_link::cluster_routes::ClusterRoutes;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
@@ -42,7 +42,7 @@ pub struct Server {
     pub storage_problem: watch::Receiver<Option<String>>,
     /// The server fills this in.
     pub revocations: watch::Sender<Vec<Revocation>>,
-    pub is_restored: bool,
+    pub restore: Option<Restore>,
 }
 
 /// What a replica does once it has stopped serving.
@@ -77,8 +77,9 @@ impl Server {
         let headers = identity_headers(&client).await?;
         check_front_proxy(&credentials, &headers).await?;
         let id = flotilla_hub::install(&client, self.webhook.as_ref()).await?;
-        if self.is_restored {
-            flotilla_hub::mark_restored(&client).await.context("cannot mark the restored Works")?;
+        if let Some(restore) = &self.restore
+            && restore.mark_works(&client).await.context("cannot mark the restored Works")?
+        {
             info!(
                 "restored from a backup: copies that differ from it are left alone, and `flotilla drift` lists them"
             );

@@ -1,6 +1,6 @@
 {{- /* The rules that span several values, or concern a secret, which the schema's errors would quote. */}}
 {{- if not .Values.image }}
-{{- fail "image: none is published, so give your own; deploy/Dockerfile builds it" }}
+{{- fail "image: none is published, so give your own; hack/image.sh builds it" }}
 {{- else if not .Values.cluster.name }}
 {{- fail "cluster.name: give the name that the token was made for" }}
 {{- else if not .Values.hub.address }}

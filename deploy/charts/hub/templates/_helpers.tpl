@@ -1,7 +1,7 @@
 {{/* The templates that take a list want the chart's context and then a component's name. */}}
 
 {{- define "hub.hasPlane" }}{{ if ne .Values.mode "serve-only" }}true{{ end }}{{ end }}
-{{- define "hub.replicas" }}{{ eq .Values.mode "ha" | ternary 2 1 }}{{ end }}
+{{- define "hub.replicas" }}{{ if .Values.restoring }}0{{ else }}{{ eq .Values.mode "ha" | ternary 2 1 }}{{ end }}{{ end }}
 {{- define "hub.etcdMembers" }}{{ eq .Values.mode "ha" | ternary 3 1 }}{{ end }}
 
 {{/* The names of etcd's members, separated by commas. */}}
@@ -11,6 +11,14 @@
 {{- $hosts = append $hosts (printf "%s-etcd-%d.%s-etcd.%s.svc" $.Release.Name . $.Release.Name $.Release.Namespace) }}
 {{- end }}
 {{- join "," $hosts }}
+{{- end }}
+
+{{/* One of the stock programs' images, from the mirror if there is one. */}}
+{{- define "hub.image" }}
+{{- $values := (first .).Values }}
+{{- $image := (get $values (last .)).image }}
+{{- with $values.registry }}{{ $image = printf "%s/%s" (trimSuffix "/" .) (base $image) }}{{ end }}
+{{- quote $image }}
 {{- end }}
 
 {{- define "hub.selector" -}}
@@ -60,16 +68,14 @@ readOnlyRootFilesystem: true
 capabilities: {drop: [ALL]}
 {{- end }}
 
-{{/* Volume sources with only the named files of the two Secrets that `flotilla certificates` keeps. */}}
-{{- define "hub.files" }}
-{{- range $secret := list "keys" "certificates" }}
+{{/* A volume source with only the named files, of those that `flotilla certificates` issues. */}}
+{{- define "hub.files" -}}
 - secret:
-    name: {{ $.root.Release.Name }}-{{ $secret }}
+    name: {{ (first .).Release.Name }}-certificates
     items:
-      {{- range get $ $secret }}
+      {{- range rest . }}
       - {key: {{ . }}, path: {{ . }}}
       {{- end }}
-{{- end }}
 {{- end }}
 
 {{- define "hub.disruptionBudget" -}}

@@ -17,7 +17,7 @@ spec:
       {{- include "hub.pod" $self | nindent 6 }}
       containers:
         - name: apiserver
-          image: {{ .Values.apiserver.image | quote }}
+          image: {{ include "hub.image" (list . "apiserver") }}
           command:
             - kube-apiserver
             - --bind-address=0.0.0.0
@@ -77,9 +77,7 @@ spec:
           projected:
             defaultMode: 0440
             sources:
-              {{- $keys := list "ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "service-account.key" "service-account.pub" }}
-              {{- $certificates := list "apiserver.crt" "apiserver.key" "etcd-client.crt" "etcd-client.key" "front-proxy.crt" "front-proxy.key" "encryption.json" }}
-              {{- include "hub.files" (dict "root" . "keys" $keys "certificates" $certificates) | trim | nindent 14 }}
+              {{- include "hub.files" (list . "ca.crt" "etcd-ca.crt" "front-proxy-ca.crt" "service-account.key" "service-account.pub" "apiserver.crt" "apiserver.key" "etcd-client.crt" "etcd-client.key" "front-proxy.crt" "front-proxy.key" "encryption.json") | nindent 14 }}
 ---
 apiVersion: v1
 kind: Service

@@ -32,7 +32,7 @@ template:
           {{- include "hub.confinement" . | nindent 10 }}
 {{- end }}
 
-{{- if include "hub.hasPlane" . }}
+{{- if and (include "hub.hasPlane" .) (not .Values.restoring) }}
 {{- $job := include "hub.certificatesJob" . }}
 # No hook, so that it works the same under tools that only render the chart. The other Pods wait for its Secrets.
 apiVersion: batch/v1

@@ -1,6 +1,6 @@
 {{- /* The rules that span several values. values.schema.json has the others. */}}
 {{- if not .Values.image }}
-{{- fail "image: none is published, so give your own; deploy/Dockerfile builds it" }}
+{{- fail "image: none is published, so give your own; hack/image.sh builds it" }}
 {{- end }}
 {{- if not (regexMatch "^[a-z][-a-z0-9]{0,35}$" .Release.Name) }}
 {{- fail "the release's name must begin with a letter, and have at most 36 lower-case letters, digits and hyphens" }}
@@ -22,6 +22,8 @@
 {{- with .Values.gateway.hosts }}
 {{- if hasPrefix "*" (first .) }}{{ fail "gateway.hosts: the first goes into a kubeconfig, so it cannot be a wildcard" }}{{ end }}
 {{- end }}
+{{- else if .Values.restoring }}
+{{- fail "restoring: with serve-only, etcd is yours to restore" }}
 {{- else if not .Values.external.secretName }}
 {{- fail "external.secretName: serve-only needs a Secret with the apiserver's kubeconfig" }}
 {{- else if .Values.gateway.hosts }}

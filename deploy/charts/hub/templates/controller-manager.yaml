@@ -17,7 +17,7 @@ spec:
       {{- include "hub.pod" $self | nindent 6 }}
       containers:
         - name: controller-manager
-          image: {{ .Values.controllerManager.image | quote }}
+          image: {{ include "hub.image" (list . "controllerManager") }}
           command:
             - kube-controller-manager
             - --kubeconfig=/etc/flotilla/kubeconfig
@@ -51,9 +51,7 @@ spec:
           projected:
             defaultMode: 0440
             sources:
-              {{- $keys := list "ca.crt" "ca.key" "service-account.key" }}
-              {{- $certificates := list "controller-manager.crt" "controller-manager.key" "signer.crt" }}
-              {{- include "hub.files" (dict "root" . "keys" $keys "certificates" $certificates) | trim | nindent 14 }}
+              {{- include "hub.files" (list . "ca.crt" "ca.key" "service-account.key" "controller-manager.crt" "controller-manager.key" "signer.crt") | nindent 14 }}
               - configMap:
                   name: {{ .Release.Name }}-kubeconfigs
                   items: [{key: controller-manager, path: kubeconfig}]

@@ -10,7 +10,7 @@ kind: StatefulSet
 metadata:
   {{- include "hub.metadata" $self | nindent 2 }}
 spec:
-  replicas: {{ len $members }}
+  replicas: {{ if .Values.restoring }}0{{ else }}{{ len $members }}{{ end }}
   serviceName: {{ .Release.Name }}-etcd
   # None is ready until most have started.
   podManagementPolicy: Parallel
@@ -25,7 +25,7 @@ spec:
       {{- include "hub.pod" $self | nindent 6 }}
       containers:
         - name: etcd
-          image: {{ .Values.etcd.image | quote }}
+          image: {{ include "hub.image" (list . "etcd") }}
           command:
             - etcd
             - --name=$(POD_NAME)
@@ -71,9 +71,7 @@ spec:
           projected:
             defaultMode: 0440
             sources:
-              {{- $keys := list "etcd-ca.crt" }}
-              {{- $certificates := list "etcd.crt" "etcd.key" }}
-              {{- include "hub.files" (dict "root" . "keys" $keys "certificates" $certificates) | trim | nindent 14 }}
+              {{- include "hub.files" (list . "etcd-ca.crt" "etcd.crt" "etcd.key") | nindent 14 }}
   volumeClaimTemplates:
     - metadata:
         # A member with the other mode's data would form a second cluster beside the new ones.

@@ -5,7 +5,7 @@ kind: Deployment
 metadata:
   {{- include "hub.metadata" $self | nindent 2 }}
 spec:
-  replicas: {{ kindIs "invalid" .Values.serve.replicas | ternary (include "hub.replicas" .) .Values.serve.replicas }}
+  replicas: {{ kindIs "invalid" .Values.serve.replicas | or (not (empty .Values.restoring)) | ternary (include "hub.replicas" .) .Values.serve.replicas }}
   selector:
     matchLabels:
       {{- include "hub.selector" $self | nindent 6 }}
@@ -25,6 +25,7 @@ spec:
             - flotilla
             - serve
             - --kubeconfig=/etc/flotilla/kubeconfig
+            - --apiserver-wait=10m
             - --listen=0.0.0.0:5443
             - --advertise-address=$(POD_IP):5443
             - --metrics-bind-address=0.0.0.0:9090
@@ -56,6 +57,9 @@ spec:
             {{- end }}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            {{- if include "hub.hasPlane" . }}
+            - {name: FLOTILLA_RESTORE_ID, valueFrom: {secretKeyRef: {name: {{ .Release.Name }}-keys, key: restore-id, optional: true}}}
+            {{- end }}
             {{- range .Values.serve.env }}
             - {{ toJson . }}
             {{- end }}
@@ -75,9 +79,7 @@ spec:
             defaultMode: 0440
             sources:
               {{- if include "hub.hasPlane" . }}
-              {{- $keys := list "ca.crt" }}
-              {{- $certificates := list "serve.crt" "serve.key" "gateway.crt" "gateway.key" "front-proxy.crt" "front-proxy.key" }}
-              {{- include "hub.files" (dict "root" . "keys" $keys "certificates" $certificates) | trim | nindent 14 }}
+              {{- include "hub.files" (list . "ca.crt" "serve.crt" "serve.key" "gateway.crt" "gateway.key" "front-proxy.crt" "front-proxy.key") | nindent 14 }}
               - configMap:
                   name: {{ .Release.Name }}-kubeconfigs
                   items: [{key: serve, path: kubeconfig}]

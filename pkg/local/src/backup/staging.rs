@@ -44,7 +44,6 @@ impl Staging {
         lock.try_lock().map_err(|_| Error::InUse(root.into()))?;
         let staging = Self { root: root.into(), created, _lock: lock };
         staging.clear();
-        create(&folder.join("pki"))?;
         Ok(staging)
     }
 

@@ -14,7 +14,9 @@ use std::{
 use indicatif::ProgressBar;
 use tracing::info;
 
-use super::{ETCD, ETCD_VERSION, ETCDCTL, KUBECTL, KUBERNETES_VERSION, releases::style};
+use super::{
+    ETCD, ETCD_VERSION, ETCDCTL, HELM, HELM_VERSION, KUBECTL, KUBERNETES_VERSION, releases::style,
+};
 use crate::process::die_with_parent;
 
 const REDRAW: Duration = Duration::from_millis(100);
@@ -30,6 +32,7 @@ fn package(program: &str) -> (String, u64) {
     match program {
         ETCD | ETCDCTL => (format!("etcd={ETCD_VERSION}"), 23_000_000),
         KUBECTL => (format!("kubernetes-client={KUBERNETES_VERSION}"), 26_000_000),
+        HELM => (format!("kubernetes-helm={HELM_VERSION}"), 12_000_000),
         _ => (format!("kubernetes-server={KUBERNETES_VERSION}"), 103_000_000),
     }
 }

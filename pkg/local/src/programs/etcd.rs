@@ -27,7 +27,7 @@ impl MinorVersion {
         Some(Self(numbers.next()?.ok()?, numbers.next()?.ok()?))
     }
 
-    pub(crate) fn next(self) -> Self {
+    pub fn next(self) -> Self {
         Self(self.0, self.1.saturating_add(1))
     }
 
@@ -159,7 +159,7 @@ mod tests {
             bin_dir: Some(root.path().join("given")),
             search_path: root.path().join("path").into(),
             cache: Some(root.path().join("kubernetes")),
-            releases: Releases { kubernetes: String::new(), etcd: String::new() },
+            releases: Releases::default(),
         };
         let programs = sources.ensure_for_hub(MinorVersion::parse(stored)).unwrap();
         let version =

@@ -1,4 +1,4 @@
-//! Downloading Kubernetes' and etcd's own releases, checked against the checksums that they publish.
+//! Downloading the programs' own releases, checked against the checksums that they publish.
 
 use std::{
     env,
@@ -19,16 +19,17 @@ use ureq::{
     tls::{RootCerts, TlsConfig},
 };
 
-use super::{ETCD, ETCDCTL, ETCDUTL, KUBERNETES_VERSION};
+use super::{ETCD, ETCDCTL, ETCDUTL, HELM, HELM_VERSION, KUBERNETES_VERSION};
 
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 const DOWNLOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 
-/// The base URLs of the two projects' releases.
-#[derive(Clone)]
+/// The base URLs of the projects' releases.
+#[derive(Clone, Default)]
 pub struct Releases {
     pub kubernetes: String,
     pub etcd: String,
+    pub helm: String,
 }
 
 impl Releases {
@@ -39,6 +40,7 @@ impl Releases {
         Self {
             kubernetes: url("FLOTILLA_KUBERNETES_MIRROR", "https://dl.k8s.io/release"),
             etcd: url("FLOTILLA_ETCD_MIRROR", "https://github.com/etcd-io/etcd/releases/download"),
+            helm: url("FLOTILLA_HELM_MIRROR", "https://get.helm.sh"),
         }
     }
 
@@ -92,6 +94,11 @@ impl Releases {
             let sum = sum.ok_or("SHA256SUMS does not list the archive")?;
             get_verified(agent, &format!("{base}/{archive}"), sum, &folder.join(&archive))?;
             extract(&folder.join(&archive), &Path::new(&release).join(name), &program)?;
+        } else if name == HELM {
+            let archive = format!("helm-v{HELM_VERSION}-linux-{architecture}.tar.gz");
+            let (url, file) = (format!("{}/{archive}", self.helm), folder.join(&archive));
+            get_verified(agent, &url, &get_text(agent, &format!("{url}.sha256sum"))?, &file)?;
+            extract(&file, Path::new(&format!("linux-{architecture}/helm")), &program)?;
         } else {
             let base = format!("{}/v{KUBERNETES_VERSION}", self.kubernetes);
             let url = format!("{base}/bin/linux/{architecture}/{name}");
