@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
-# Runs every test. The end-to-end tests install etcd, the Kubernetes servers and kubectl into
-# Flotilla's cache on first use, and need Squid, tinyproxy, microsocks and Helm 4. Arguments go to
-# the test programs: `hack/test.sh gateway::`. With --quick first, it leaves out the end-to-end tests.
+# Runs every test but those of hack/real-nodes.sh. The end-to-end tests install etcd, the Kubernetes servers and kubectl into
+# Flotilla's cache on first use, and need Squid, tinyproxy, microsocks, Helm 4 and promtool.
+#   hack/test.sh gateway::              arguments go to the test programs
+#   hack/test.sh --quick [FILTER]       leaves out the end-to-end tests
+#   hack/test.sh --meanwhile COMMAND    also runs that, once the quick tests have ended and cargo's lock is free
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -12,14 +14,16 @@ if [ "${1:-}" = --quick ]; then
   tests "${quick[@]}" -- "${@:2}"
   exit
 fi
-# Helm comes from conda-forge if PATH has no version 4.
-helm=${XDG_CACHE_HOME:-$HOME/.cache}/flotilla/helm-4
-if [[ $(helm version --short 2>/dev/null) != v4.* ]]; then
-  if [ ! -x "$helm/bin/helm" ] && conda=$(command -v micromamba || command -v mamba || command -v conda); then
-    "$conda" create --yes --quiet --override-channels --channel conda-forge --prefix "$helm" kubernetes-helm=4
-  fi
-  PATH=$helm/bin:$PATH
+meanwhile=(true)
+if [ "${1:-}" = --meanwhile ]; then
+  meanwhile=("${@:2}")
+  set --
 fi
+# shellcheck source=hack/programs.sh
+. hack/programs.sh
+[[ $(helm version --short 2>/dev/null) == v4.* ]] || conda_use helm-4 kubernetes-helm=4
+command -v promtool >/dev/null || debian_unpack promtool promtool
+PATH=$PATH:$cache/promtool/usr/bin
 # Every test gets a thread, and the harness decides how many work at once.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-400}
 # Dozens of Go programs otherwise spend much of their time collecting garbage and waking threads.
@@ -30,7 +34,7 @@ tests --doc -- "$@"
 # The quick tests run beside the others, since both mostly wait. What fails is printed last.
 log=$(mktemp)
 trap 'rm "$log"' EXIT
-tests "${quick[@]}" -- "$@" >"$log" 2>&1 &
+{ tests "${quick[@]}" -- "$@" && "${meanwhile[@]}"; } >"$log" 2>&1 &
 tests --test e2e -- "$@" || failed=$?
 wait $! || failed=$?
 cat "$log"

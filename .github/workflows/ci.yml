@@ -25,13 +25,18 @@ jobs:
           path: |
             ~/.cache/flotilla
             ~/.cargo/registry
-            target/clippy
             target/debug
           key: ${{ runner.os }}-${{ hashFiles('Cargo.lock', 'pkg/local/src/programs.rs') }}
       - name: Use the oldest Rust that is supported
         run: rustup default 1.95
       - name: Allow the user namespaces that some tests make
         run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
+      - name: Install what the scripts would take from Debian
+        run: |
+          sudo apt-get update && sudo apt-get install -y promtool
+          mkdir -p ~/.cache/flotilla/nodes/etcd/usr/bin
+          curl --fail --location https://github.com/etcd-io/etcd/releases/download/v3.6.17/etcd-v3.6.17-linux-amd64.tar.gz |
+            tar -xz --strip-components=1 -C ~/.cache/flotilla/nodes/etcd/usr/bin
       - run: .ci/run
       - name: Keep the programs' logs
         if: failure()

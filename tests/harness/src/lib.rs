@@ -10,8 +10,8 @@ mod handle;
 mod http;
 mod hub;
 pub mod manifests;
-pub mod pods;
 mod process;
+mod proxies;
 mod rbac;
 mod seat;
 mod service;
@@ -47,6 +47,7 @@ pub use process::{
     Daemon, Outcome, assert_contains_all, flotilla, flotilla_in, flotilla_with, helm, run,
     until_success,
 };
+pub use proxies::{Squid, proxy_program, start_proxy};
 pub use seat::{need_no_seat, take_seat};
 pub use service::{Instance, Service};
 pub use shared::Shared;
@@ -72,7 +73,7 @@ static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
     root
 });
 
-/// The pinned versions, whatever else is on this machine's PATH.
+/// The pinned versions or those that `hack/real-nodes.sh` gives, whatever else is on this machine's PATH.
 pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| {
     let installers = folder("installers");
     for name in ["micromamba", "mamba", "conda"] {
@@ -80,7 +81,8 @@ pub static PROGRAMS: LazyLock<Programs> = LazyLock::new(|| {
             symlink(path, installers.join(name)).unwrap();
         }
     }
-    Sources { search_path: installers.into(), ..Sources::from_environment(None) }
+    let given = env::var_os("FLOTILLA_TEST_BIN_DIR").map(PathBuf::from);
+    Sources { search_path: installers.into(), ..Sources::from_environment(given) }
         .ensure(&[&programs::ALL[..], &[programs::ETCDCTL]].concat())
         .unwrap()
 });
