@@ -6,7 +6,8 @@ use std::{
 
 use flotilla_link::full;
 use flotilla_local::programs::{
-    APISERVER, CONTROLLER_MANAGER, ETCD, ETCD_RELEASES, ETCD_VERSION, KUBERNETES_VERSION, SERVERS,
+    APISERVER, CONTROLLER_MANAGER, ETCD, ETCD_RELEASES, ETCD_VERSION, HELM, HELM_VERSION,
+    KUBERNETES_VERSION, Releases, SERVERS, Sources,
 };
 use http::Response;
 use ring::digest::{SHA256, digest};
@@ -136,6 +137,20 @@ fn a_download_with_the_wrong_checksum_installs_nothing() {
         "downloading kube-controller-manager failed: its checksum is not the published one",
     );
     assert!(!SERVERS.iter().any(|name| cached(&home, name)));
+}
+
+#[test]
+fn helm_is_downloaded_where_there_is_no_conda() {
+    let (path, home) =
+        (format!("/helm-v{HELM_VERSION}-linux-{ARCHITECTURE}.tar.gz"), folder("programs/helm"));
+    let packed = archive(&format!("linux-{ARCHITECTURE}/helm"), "the program");
+    let sum = format!("{}  {}\n", hex::encode(digest(&SHA256, &packed)), &path[1..]);
+    let (helm, _server) =
+        mirror([(format!("{path}.sha256sum"), sum.into()), (path, packed)].into());
+    let releases = Releases { helm, ..Releases::default() };
+    let sources = Sources { bin_dir: None, search_path: "".into(), cache: Some(home), releases };
+    let installed = sources.ensure(&[HELM]).unwrap();
+    assert_eq!(fs::read_to_string(installed.path(HELM).unwrap()).unwrap(), "the program");
 }
 
 #[test]

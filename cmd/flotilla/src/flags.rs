@@ -1,7 +1,9 @@
 //! The flags that several commands share. They are karmadactl's, and a few more.
 
 use std::{
-    env, fs,
+    env,
+    ffi::OsString,
+    fs,
     path::{self, Path, PathBuf},
     time::Duration,
 };
@@ -90,7 +92,7 @@ impl HubArgs {
     }
 
     /// The same choices, as kubectl spells them.
-    pub fn for_kubectl(&self) -> Vec<std::ffi::OsString> {
+    pub fn for_kubectl(&self) -> Vec<OsString> {
         let groups =
             self.karmada_as_group.iter().map(|group| ("--as-group=", Some(group.as_ref())));
         let flags = [
@@ -241,4 +243,50 @@ pub struct LocationArgs {
     /// The cluster's zones, separated by commas, for policies to select by
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub cluster_zones: Vec<String>,
+}
+
+/// Moves flags that stand before the verb to just after it, since kubectl and karmadactl take them in either place.
+pub fn verb_first(cli: &clap::Command, mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let (mut command, mut start, mut index) = (cli, 1, 1);
+    while let Some(word) = arguments.get(index).and_then(|word| word.to_str()) {
+        if let Some(verb) = command.find_subcommand(word) {
+            arguments[start..=index].rotate_right(1);
+            (command, start, index) = (verb, start + 1, index + 1);
+        } else if command.has_subcommands()
+            && word.starts_with('-')
+            && !["-h", "--help"].contains(&word)
+        {
+            // As for kubectl, a flag here takes the next word unless it has its value, as in `-nshop`.
+            let has_value = word.contains('=') || (!word.starts_with("--") && word.len() > 2);
+            index += if has_value { 1 } else { 2 };
+        } else {
+            break;
+        }
+    }
+    arguments
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn flags_may_stand_before_the_verb() {
+        let words = |line| Vec::from_iter(format!("flotilla {line}").split(' ').map(Into::into));
+        for (given, expected) in [
+            ("--kubeconfig=a -n logs logs web -C edge", "logs --kubeconfig=a -n logs web -C edge"),
+            ("-nshop get pods", "get -nshop pods"),
+            (
+                "--context a token --kubeconfig b create ship",
+                "token create --context a --kubeconfig b ship",
+            ),
+            ("get -n status pods", "get -n status pods"),
+            ("--help get", "--help get"),
+            ("--version", "--version"),
+        ] {
+            assert_eq!(verb_first(&crate::Cli::command(), words(given)), words(expected));
+        }
+    }
 }

@@ -212,8 +212,11 @@ fn raise_open_file_limit() {
 }
 
 fn main() -> ExitCode {
-    let command =
-        Cli::parse_from(kubectl::set_aside(&Cli::command(), std::env::args_os().collect())).command;
+    let command = {
+        let cli = Cli::command();
+        let arguments = flags::verb_first(&cli, std::env::args_os().collect());
+        Cli::parse_from(kubectl::set_aside(&cli, arguments)).command
+    };
     let log_format = command.log_format();
     log::start(command.default_log(), log_format);
     raise_open_file_limit();
