@@ -41,6 +41,11 @@ pub fn shell(script: &str) -> String {
     run(bash, "").ok()
 }
 
+/// kube-proxy learns of a ready Pod a moment after Helm does.
+pub fn until_routed(hub: &HubClient) {
+    until(|| block_on(hub.client.get_text("/readyz")).is_ok());
+}
+
 /// It ends when it is dropped.
 pub struct RealCluster {
     pub name: String,
@@ -116,8 +121,7 @@ impl RealCluster {
         let file = folder(namespace).join("hub.yaml");
         fs::write(&file, self.secret(namespace, "flotilla-certificates", "kubeconfig")).unwrap();
         let hub = HubClient(Cluster::new(&file));
-        // kube-proxy learns of a ready Pod a moment after Helm does.
-        until(|| block_on(hub.client.get_text("/readyz")).is_ok());
+        until_routed(&hub);
         hub
     }
 

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use crate::{
-    cluster::{RealCluster, shell, step},
+    cluster::{RealCluster, shell, step, until_routed},
     fixtures::*,
     harness::{manifests::*, *},
 };
@@ -43,6 +43,7 @@ fn init_can_be_repeated_and_deinit_keeps_the_data() {
     cli(&format!("init --image {IMAGE}"), "").says("Flotilla is ready");
     let hub = HubClient(Cluster::new(&home.join("flotilla/karmada-apiserver.config")));
     assert_eq!(hub.port(), 32443);
+    until_routed(&hub);
     hub.run_cli("init --dry-run").refused_in_one_line("leads to a Flotilla hub");
     hub.apply("default", &[secret("kept", "hunter2")]);
     serve_runs_alone(host, &hub);
@@ -55,6 +56,7 @@ fn init_can_be_repeated_and_deinit_keeps_the_data() {
     cli("restore hub.tar.gz --release flotila", "").refused_in_one_line("no StatefulSet");
     cli("restore hub.tar.gz --release flotilla", "").refused_in_one_line("overwrites nothing");
     cli("init --set restoring=false", "").says("keeping the keys and the data");
+    until_routed(&hub);
     assert_eq!(hub.secret("default", "kept", "password"), "hunter2");
     cli("deinit -f", "").ok();
 
