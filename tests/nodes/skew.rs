@@ -13,6 +13,10 @@ use crate::{
 
 const NAMESPACE: &str = "kinds";
 
+fn is_cluster_wide(kind: &str) -> bool {
+    kind.starts_with("Cluster") || kind.ends_with("Class")
+}
+
 #[test]
 fn each_built_in_kind_works_on_each_version() {
     let hub = &Hub::up(&folder("skew").join("hub"), "--listen=0.0.0.0:5444 --tls-san=up.example");
@@ -49,7 +53,7 @@ fn each_built_in_kind_works_on_each_version() {
             let work = hub.work(
                 &member.name,
                 kind,
-                if kind.starts_with("Cluster") || kind.ends_with("Class") { "" } else { NAMESPACE },
+                if is_cluster_wide(kind) { "" } else { NAMESPACE },
                 name_of(object),
             );
             work.until_condition("Applied", "True");
@@ -89,5 +93,12 @@ fn each_built_in_kind_works_on_each_version() {
 
     step("deleting");
     hub.kubectl(&format!("delete namespace/{NAMESPACE} --wait=false"));
-    members.iter().for_each(|member| member.until_gone("Namespace", "", NAMESPACE));
+    for member in &members {
+        for object in objects.iter().filter(|object| !is_cluster_wide(text(&object["kind"]))) {
+            member.until_gone(text(&object["kind"]), NAMESPACE, name_of(object));
+        }
+        // The StatefulSet's claim is the member's own, so it stays, and keeps its Namespace.
+        member.until("Namespace", "", NAMESPACE, |namespace| !is_managed(namespace));
+        assert_eq!(member.count("PersistentVolumeClaim", NAMESPACE), 1);
+    }
 }
