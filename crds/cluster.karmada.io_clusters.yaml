@@ -44,6 +44,9 @@ spec:
       name: Proxy-URL
       priority: 1
       type: string
+    - jsonPath: .spec.taints[?(@.key=="cluster.karmada.io/unschedulable")].effect
+      name: Cordon
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:

@@ -31,6 +31,9 @@ spec:
     - jsonPath: .status.claimed
       name: Claimed
       type: integer
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
     name: v1alpha1
     schema:
       openAPIV3Schema:
@@ -860,6 +863,8 @@ spec:
               message: must be true for application failover
               rule: "!self.?failover.?application.hasValue() || self.?propagateDeps.orValue(false) || self.?association.orValue(false)"
           status:
+            default:
+              observedGeneration: -1
             description: What a propagation policy applies to.
             properties:
               claimed:
@@ -869,6 +874,43 @@ spec:
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
+              conditions:
+                description: Ready is True when all that the policy affects is rendered, applied and healthy.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When the status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: Why, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the object that this condition describes.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: Why, as one CamelCase word for programs.
+                      type: string
+                    status:
+                      description: Whether it holds.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: The aspect that this condition reports on.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
               matched:
                 default: 0
                 description: The objects that it selects.
@@ -876,6 +918,18 @@ spec:
                 maximum: 2147483647.0
                 minimum: 0.0
                 type: integer
+              observedGeneration:
+                default: 0
+                description: >-
+                  The generation that this status describes, or -1 until the hub has seen the
+                  policy.
+                format: int64
+                type: integer
+              warnings:
+                description: The likely mistakes in the policy.
+                items:
+                  type: string
+                type: array
             type: object
         required:
         - spec

@@ -21,8 +21,9 @@ fn a_policys_status_counts_what_it_matches() {
     let ns = hub.namespace("counted");
     let [one, two, other] = ["one", "two", "other"].map(empty_map);
     hub.create(ns, &[policy("pair", &[&one, &two], json!({})), one, two, other]);
-    hub.object("PropagationPolicy", ns, "pair")
-        .until_field("/status", json!({"matched": 2, "claimed": 0}));
+    let pair = hub.object("PropagationPolicy", ns, "pair");
+    assert_eq!(pair.until_field("/status/matched", 2)["status"]["claimed"], 0);
+    pair.until_false("Ready", "the hub has yet to render");
 }
 
 #[test]

@@ -92,7 +92,7 @@ fn a_lazy_policy_waits_for_an_edit_and_a_preempting_one_does_not() {
     let lazy = merged(on(&["first"]), json!({"activationPreference": "Lazy"}));
     hub.create(ns, &with_policy(map.clone(), lazy));
     let lazy_policy = hub.object("PropagationPolicy", ns, "map");
-    lazy_policy.until_field("/status", json!({"matched": 1, "claimed": 1}));
+    lazy_policy.until_field("/status/claimed", 1);
     assert!(hub.list("ResourceBinding", ns).is_empty());
     hub.patch("-n lazy cm/map", json!({"data": {"v": "2"}}));
     hub.until_placed(ns, "map-configmap", "first");
@@ -100,5 +100,5 @@ fn a_lazy_policy_waits_for_an_edit_and_a_preempting_one_does_not() {
     let bold = merged(on(&["second"]), json!({"preemption": "Always", "priority": 1}));
     hub.create(ns, &[policy("bold", &[&map], bold)]);
     hub.until_placed(ns, "map-configmap", "second");
-    lazy_policy.until_field("/status", json!({"matched": 1, "claimed": 0}));
+    assert_eq!(lazy_policy.until_field("/status/claimed", 0)["status"]["matched"], 1);
 }

@@ -71,11 +71,11 @@ fn kubectl_shows_karmadas_short_names_and_columns() {
     hub.deliver(ns, empty_map("shown"), on(&["edge"]));
     let work = hub.work("edge", "ConfigMap", ns, "shown").name;
     let cases = [
-        ("cluster member1".into(), "NAME VERSION MODE READY AGE member1 v1.34.3 Push True"),
+        ("cluster member1".into(), "NAME VERSION MODE READY AGE CORDON member1 v1.34.3 Push True"),
         ("clusters -o wide".into(), "AGE ZONES REGION PROVIDER API-ENDPOINT PROXY-URL"),
         (
             "pp -n columns".into(),
-            "NAME CONFLICT-RESOLUTION PRIORITY AGE MATCHED CLAIMED shown Abort 0",
+            "NAME CONFLICT-RESOLUTION PRIORITY AGE MATCHED CLAIMED READY shown Abort 0",
         ),
         ("rb -n columns".into(), "NAME SCHEDULED FULLYAPPLIED AGE shown-configmap True True"),
         (

@@ -1,6 +1,6 @@
 //! `flotilla demo`, and the commands that it and the getting-started page suggest.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{collections::BTreeSet, fs, os::unix::fs::symlink, path::Path};
 
 use rustix::process::Signal;
 
@@ -11,7 +11,49 @@ fn run_script(lines: &[&str]) -> String {
     let mut shell = tokio::process::Command::new("sh");
     shell.args(["-e", "-c", &lines.join("\n")]).current_dir(folder("demo-user"));
     shell.env("KUBECACHEDIR", folder("kubectl"));
+    shell.env("HELM_CACHE_HOME", folder("helm"));
     run(shell, "").ok()
+}
+
+fn follow_the_guide_to_applications(hub: &Cluster, suggested: &[&str]) {
+    symlink(source("examples"), folder("demo-user").join("examples")).unwrap();
+    let guide = fs::read_to_string(source("docs/applications.md")).unwrap();
+    let mut blocks = guide.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
+    let exports =
+        Vec::from_iter(suggested.iter().copied().filter(|line| line.starts_with("export ")))
+            .join("\n");
+    let shell = |script: &str| run_script(&[&exports, script]);
+    let mut next =
+        |expected: &[&str]| assert_contains_all(&shell(blocks.next().unwrap()), expected);
+    let in_member2 =
+        || shell("flotilla get deploy,ingress,hpa,pdb -n store -C member2 -o name").lines().count();
+
+    next(&["STATUS: deployed", "cache-1000", "simulated.invalid"]);
+    assert_eq!(in_member2(), 4);
+    next(&["[edge/web-", "[ship/web-"]);
+    next(&[
+        "the release failed",
+        "ImagePullBackOff: cannot pull broken.example.com/nginx:1.28",
+        "SuccessfulCreate",
+    ]);
+    next(&["Rollback was a success"]);
+    next(&["Ingress store/web left ahead of Deployment store/web", "cluster/member2 drained"]);
+    assert_eq!(in_member2(), 0);
+    assert_contains(&hub.kubectl("get cluster/member2"), "NoSchedule");
+    next(&[
+        "Deployment store/web was moved to",
+        "Ingress store/web: from edge member1 ship to edge member1 member2 ship",
+        "(dry run)",
+    ]);
+    until(|| in_member2() == 4);
+    next(&["uninstalled"]);
+    until(|| in_member2() == 0);
+    next(&["condition met"]);
+    assert_contains(
+        &shell("flotilla get cm -l config=orders -C edge -o yaml"),
+        "db.edge.example.com",
+    );
+    assert_eq!(blocks.next(), None);
 }
 
 #[test]
@@ -41,17 +83,19 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     let expected = ["successfully rolled out", "registry.example/nginx:1.27", "Repaired"];
     assert_contains_all(&tried, &expected);
 
+    follow_the_guide_to_applications(&hub, &suggested);
+
     let mut apply = hub.command("apply -f examples/");
     apply.current_dir(source(""));
     run(apply, "").ok();
-    // `tools` installs the first folder, and `operators` applies the second.
+    // `tools`, `operators` and `applications` use the folders.
     let names = |folder| {
         let entries = source(folder).read_dir().unwrap();
         BTreeSet::from_iter(entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()))
     };
     let others =
         Vec::from_iter(names("examples").into_iter().filter(|name| !name.ends_with(".yaml")));
-    assert_eq!(others, ["chart", "database"]);
+    assert_eq!(others, ["chart", "database", "kustomize", "store"]);
     assert_eq!(Vec::from_iter(names("examples/database")), ["order.yaml", "platform.yaml"]);
 
     let children = demo.children();

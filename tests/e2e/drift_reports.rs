@@ -159,8 +159,10 @@ fn retained_replicas_follow_the_members_autoscaler_and_never_reach_the_template(
         let workload = labelled(with_image(workload(kind, &name, Some(1)), "broken:1"), retained);
         let target = json!({"scaleTargetRef": {"apiVersion": "apps/v1", "kind": kind, "name": name}, "maxReplicas": 9});
         let autoscaler = json!({"apiVersion": "autoscaling/v2", "kind": "HorizontalPodAutoscaler", "metadata": {"name": name}, "spec": target});
-        let policy = policy(&name, &[&workload, &autoscaler], on(&["member1"]));
-        hub.apply(ns, &[workload, autoscaler, policy]);
+        // Under one policy, the autoscaler would wait for the workload to be healthy.
+        let own = policy(&format!("{name}-autoscaler"), &[&autoscaler], on(&["member1"]));
+        hub.apply(ns, &[autoscaler, own]);
+        hub.propagate(ns, workload, on(&["member1"]));
         let status = json!({"currentReplicas": 1, "desiredReplicas": 0});
         member.set_status("HorizontalPodAutoscaler", ns, &name, status);
         member.until_present(kind, ns, &name);

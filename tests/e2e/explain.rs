@@ -60,17 +60,20 @@ fn status_shows_each_cluster_and_whatever_needs_attention() {
     hub.apply(ns, &objects.map(|(object, cluster)| with_policy(object, on(&[cluster]))).concat());
     hub.until_health(ns, "sick-deployment", "Unhealthy");
     hub.binding(ns, "taken-configmap").until_set("/status/aggregatedStatus/0/appliedMessage");
+    hub.object("PropagationPolicy", ns, "lost").until_set("/status/warnings");
 
     let screen = hub.run_cli("status -n surveyed").ok();
     let words = Vec::from_iter(screen.split_whitespace()).join(" ");
     let parts = [
-        "Clusters: 3 of 3 ready. Objects: 3. Problems: 3.",
+        "Clusters: 3 of 3 ready. Objects: 3. Problems: 4.",
         "edge Ready via http://127.0.0.1:",
         "member1 Ready directly 1/1 1",
         "░ ",
         "Unscheduled ConfigMap surveyed/lost 0/3 clusters",
         "Unapplied ConfigMap surveyed/taken edge",
         "Unhealthy Deployment surveyed/sick member1",
+        "ImagePullBackOff: cannot pull broken",
+        "Misconfigured PropagationPolicy surveyed/lost no cluster is named absent",
     ];
     assert_contains_all(&words, &parts);
 }

@@ -17,6 +17,7 @@ mod addons;
 mod admission;
 mod agent;
 mod agent_access;
+mod applications;
 mod backup;
 mod budget;
 mod certificates;

@@ -32,8 +32,7 @@ fn overrides_shape_each_copy_and_a_faulty_one_leaves_its_member_as_it_was() {
     assert_contains_all(text(&fault["message"]), &parts);
     hub.kubectl("-n overrides delete op/sites");
     until_site(&fleet.member1, "anywhere");
-    hub.object("OverridePolicy", ns, "broken")
-        .until_field("/status", json!({"matched": 1, "failed": 1}));
+    hub.object("OverridePolicy", ns, "broken").until_field("/status/failed", 1);
     until_site(&fleet.edge, "edge");
 
     hub.kubectl("-n overrides delete op/broken");

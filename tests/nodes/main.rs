@@ -11,6 +11,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod agent;
+mod application;
 mod cluster;
 mod edge;
 mod fixtures;

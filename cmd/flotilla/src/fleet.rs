@@ -4,27 +4,33 @@ pub mod apply;
 pub mod doctor;
 pub mod drain;
 pub mod drift;
+pub mod events;
 pub mod explain;
 pub mod get;
 pub mod kubeconfig;
 pub mod kubectl;
+mod logs;
 pub mod migrate;
 pub mod plan;
 pub mod promote;
 pub mod purge;
+pub mod rebalance;
 pub mod status;
 pub mod taint;
 pub mod version;
 
-use anyhow::{Context, Result, anyhow};
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, anyhow, ensure};
 use flotilla_api::{
     Cluster, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId, PropagationPolicy,
     ResourceBinding, names,
 };
-use flotilla_control::{Api, Client, Error};
-use flotilla_insight::Reader;
+use flotilla_control::{Api, Client, Error, Partial};
+use flotilla_insight::{Reader, phrases::named};
 use flotilla_link::Route;
 use flotilla_planner::Binding;
+use k8s_openapi::api::core::v1::Namespace;
 use kube::Resource;
 use serde_json::{Value, json};
 
@@ -74,12 +80,44 @@ impl Hub {
         }
     }
 
+    /// Fails if the namespace is known not to exist. A tenant may lack the right to look.
+    async fn check_namespace(&self, name: &str) -> Result<()> {
+        let found = self.client.of::<Namespace>().get::<Partial>("", name).await;
+        ensure!(!matches!(found, Ok(None)), "the hub has no namespace named {name:?}");
+        Ok(())
+    }
+
     /// The binding called `name`, in the scope of its template.
     async fn binding(&self, template: &ObjectId, name: &str) -> Result<Option<Binding>> {
         Ok(match &template.namespace {
             Some(namespace) => self.client.of::<ResourceBinding>().get(namespace, name).await?,
             None => self.client.of::<ClusterResourceBinding>().get("", name).await?,
         })
+    }
+
+    /// The object that a word such as `deploy/web` names.
+    async fn template(&self, word: &str, namespace: &str) -> Result<(ObjectId, Value)> {
+        let (kind, name) = word
+            .split_once('/')
+            .with_context(|| format!("give {word:?} as KIND/NAME, such as deploy/web"))?;
+        let resource = self.reader().await?.resolve(kind)?;
+        let found: Option<Value> = self.client.api(resource.clone()).get(namespace, name).await?;
+        let found = found.and_then(|object| Some((ObjectId::of(&object)?, object)));
+        found.with_context(|| format!("the hub has no {}", named(&resource, namespace, name)))
+    }
+
+    /// The clusters that have a template's copies, or are to have them.
+    async fn clusters_with(&self, template: &ObjectId) -> Result<BTreeSet<String>> {
+        for name in [names::binding(template), names::fallback(template)] {
+            if let Some(binding) =
+                self.binding(template, &name).await?.filter(|own| own.subject() == *template)
+            {
+                let reported =
+                    binding.status.aggregated_status.iter().map(|report| &*report.cluster_name);
+                return Ok(binding.targets().into_iter().chain(reported).map(Into::into).collect());
+            }
+        }
+        Ok(BTreeSet::new())
     }
 
     fn proxy_url(&self, cluster: &str) -> String {

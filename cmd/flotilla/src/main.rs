@@ -26,8 +26,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use tokio::runtime::Builder;
 
 use crate::fleet::{
-    apply, doctor, drain, drift, explain, get, kubeconfig, kubectl, migrate, plan, promote, purge,
-    status, taint, version,
+    apply, doctor, drain, drift, events, explain, get, kubeconfig, kubectl, migrate, plan, promote,
+    purge, rebalance, status, taint, version,
 };
 use crate::log::LogFormat;
 
@@ -88,6 +88,8 @@ enum Command {
     Status(status::Args),
     /// Say why an object is where it is (KIND/NAME), or what the fields of a type mean (TYPE)
     Explain(explain::Args),
+    /// Show the events of the hub and the members in one list, for a namespace or an object
+    Events(events::Args),
     /// Show what applying some files would do on each cluster, and write nothing
     Plan(plan::Args),
     /// Show what others changed in the members' copies, and what became of it
@@ -112,6 +114,8 @@ enum Command {
     Purge(purge::Args),
     /// Let new placements come to a cordoned or drained cluster again
     Uncordon(taint::CordonArgs),
+    /// Place objects afresh, such as those that a drain moved away
+    Rebalance(rebalance::Args),
     /// Add taints to a cluster, or remove them
     Taint(taint::TaintArgs),
     /// Print the versions of this program and of the hub
@@ -148,6 +152,8 @@ impl Command {
             Self::Doctor(args) => doctor::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Explain(args) => explain::run(args).await,
+            Self::Events(args) => events::run(args).await,
+            Self::Rebalance(args) => rebalance::run(args).await,
             Self::Plan(args) => plan::run(args).await,
             Self::Interpret(args) => interpret::run(&args),
             Self::Get(args) => get::run(args).await,

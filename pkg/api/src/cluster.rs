@@ -50,6 +50,11 @@ use crate::{
     json_path = ".spec.proxyURL",
     priority = 1
 ))]
+#[kube(printcolumn(
+    name = "Cordon",
+    type_ = "string",
+    json_path = r#".spec.taints[?(@.key=="cluster.karmada.io/unschedulable")].effect"#
+))]
 #[schemars(extend("x-kubernetes-validations" = rules::cluster_spec()))]
 pub struct ClusterSpec {
     /// What tells this member from all others: the UID of its kube-system Namespace.
@@ -308,5 +313,11 @@ impl Cluster {
     /// The APIs that the member was last seen to serve.
     pub fn api_enablements(&self) -> &[ApiEnablement] {
         self.status.as_ref().map_or(&[], |status| &status.api_enablements)
+    }
+
+    /// Whether those include a kind, in this version.
+    pub fn serves(&self, api_version: &str, kind: &str) -> bool {
+        let apis = self.api_enablements().iter().filter(|api| api.group_version == api_version);
+        apis.flat_map(|api| &api.resources).any(|resource| resource.kind == kind)
     }
 }

@@ -5,7 +5,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-/// On a Cluster: the member answers its readiness probe.
+/// On a Cluster: the member answers its readiness probe. On a policy: all that it affects is
+/// rendered, applied and healthy.
 pub const READY: &str = "Ready";
 /// On a Cluster: `apiEnablements` is up to date for every API group.
 pub const COMPLETE_API_ENABLEMENTS: &str = "CompleteAPIEnablements";

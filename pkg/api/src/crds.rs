@@ -1,7 +1,8 @@
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+    CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
+use serde_json::json;
 
 use crate::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
@@ -31,8 +32,18 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
     let policies = crds.iter_mut().filter(|crd| crd.spec.group == "policy.karmada.io");
-    policies.flat_map(schemas).for_each(keep_unknown_fields);
+    for schema in policies.flat_map(schemas) {
+        keep_unknown_fields(schema);
+        start_unobserved(schema);
+    }
     crds
+}
+
+/// Helm and Flux take an object with no status for ready, so a new policy must have one.
+fn start_unobserved(schema: &mut JSONSchemaProps) {
+    if let Some(status) = schema.properties.as_mut().and_then(|fields| fields.get_mut("status")) {
+        status.default = Some(JSON(json!({"observedGeneration": -1})));
+    }
 }
 
 /// Keeps unknown fields, so admission can refuse a typo. Pruning one could widen the policy.

@@ -99,6 +99,15 @@ pub mod annotation {
     pub const REVISION: &str = "flotilla.io/revision";
     /// On a template that a Lazy policy has yet to send, a hash of it as it was when claimed.
     pub const DORMANT: &str = "flotilla.io/dormant";
+    /// On the binding of a route, an autoscaler or a disruption budget, the workloads that it goes with, as JSON.
+    /// On that of a Job which was created from a CronJob, that CronJob.
+    pub const FOLLOWS: &str = "flotilla.io/follows";
+    /// `true` on a copy of a StatefulSet whose first ordinal the hub chose.
+    pub const ALLOCATED_ORDINALS: &str = "flotilla.io/allocated-ordinals";
+    /// `true` on a workload whose Pods are to be replaced in each cluster where one of its ConfigMaps or Secrets changes.
+    pub const RESTART_ON_CHANGE: &str = "flotilla.io/restart-on-change";
+    /// On the Pod template of such a workload's copy, a hash of those ConfigMaps and Secrets.
+    pub const CONFIG_HASH: &str = "flotilla.io/config-hash";
     /// On a Work, the objects that the member must get before it and keep until it is gone, as JSON.
     pub const AFTER: &str = "flotilla.io/after";
     /// On a Work, the further objects that its manifest names, which stay in the member while it does, as JSON.

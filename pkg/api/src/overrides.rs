@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_with::skip_serializing_none;
 
-use crate::{placement::ClusterAffinity, policy::ResourceSelector, rules};
+use crate::{condition::Condition, placement::ClusterAffinity, policy::ResourceSelector, rules};
 
 /// Which objects to change on their way to which clusters, and how.
 #[skip_serializing_none]
@@ -21,6 +21,11 @@ use crate::{placement::ClusterAffinity, policy::ResourceSelector, rules};
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(name = "Matched", type_ = "integer", json_path = ".status.matched"))]
 #[kube(printcolumn(name = "Failed", type_ = "integer", json_path = ".status.failed"))]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+))]
 pub struct OverrideSpec {
     /// The objects to change: those that any one selector matches. Without selectors, all.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -43,6 +48,11 @@ pub struct OverrideSpec {
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(name = "Matched", type_ = "integer", json_path = ".status.matched"))]
 #[kube(printcolumn(name = "Failed", type_ = "integer", json_path = ".status.failed"))]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+))]
 pub struct ClusterOverrideSpec(pub OverrideSpec);
 
 /// What an override policy applies to.
@@ -51,8 +61,16 @@ pub struct ClusterOverrideSpec(pub OverrideSpec);
 pub struct OverrideStatus {
     /// The propagated objects that it selects.
     pub matched: u32,
-    /// Those on which it fails for some cluster. Their bindings say why.
+    /// Those on which it fails for some cluster, or whose result a member refuses. Their bindings say why.
     pub failed: u32,
+    /// The generation that this status describes, or -1 until the hub has seen the policy.
+    pub observed_generation: i64,
+    /// Ready is True when all that the policy affects is rendered, applied and healthy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The likely mistakes in the policy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// Changes for some clusters.

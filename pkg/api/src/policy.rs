@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use crate::{placement::Placement, rules, selector::LabelSelector};
+use crate::{condition::Condition, placement::Placement, rules, selector::LabelSelector};
 
 /// The `schedulerName` that stands for Flotilla's own scheduler.
 pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
@@ -26,6 +26,11 @@ pub const DEFAULT_SCHEDULER: &str = "default-scheduler";
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(name = "Matched", type_ = "integer", json_path = ".status.matched"))]
 #[kube(printcolumn(name = "Claimed", type_ = "integer", json_path = ".status.claimed"))]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+))]
 #[kube(status = "PropagationStatus")]
 #[schemars(extend("x-kubernetes-validations" = rules::propagation_spec()))]
 pub struct PropagationSpec {
@@ -82,6 +87,11 @@ pub struct PropagationSpec {
 #[kube(printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"))]
 #[kube(printcolumn(name = "Matched", type_ = "integer", json_path = ".status.matched"))]
 #[kube(printcolumn(name = "Claimed", type_ = "integer", json_path = ".status.claimed"))]
+#[kube(printcolumn(
+    name = "Ready",
+    type_ = "string",
+    json_path = r#".status.conditions[?(@.type=="Ready")].status"#
+))]
 #[kube(status = "PropagationStatus")]
 pub struct ClusterPropagationSpec(pub PropagationSpec);
 
@@ -93,6 +103,14 @@ pub struct PropagationStatus {
     pub matched: u32,
     /// Those that it governs. Another policy has the rest.
     pub claimed: u32,
+    /// The generation that this status describes, or -1 until the hub has seen the policy.
+    pub observed_generation: i64,
+    /// Ready is True when all that the policy affects is rendered, applied and healthy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The likely mistakes in the policy.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 /// Selects objects of one kind.

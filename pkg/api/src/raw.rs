@@ -1,4 +1,9 @@
-use std::{borrow::Cow, fmt, sync::Arc};
+use std::{
+    borrow::Cow,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
 
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -73,6 +78,12 @@ impl PartialEq for RawObject {
 }
 
 /// Shows no content, which may be a Secret's.
+impl Hash for RawObject {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.packed.hash(state);
+    }
+}
+
 impl fmt::Debug for RawObject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "RawObject({} bytes)", self.length)

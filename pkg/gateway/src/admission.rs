@@ -51,6 +51,12 @@ pub trait Admission: Send + Sync {
         body: &'a [u8],
     ) -> BoxFuture<'a, Result<Option<Vec<u8>>, String>>;
 
+    /// Whether the reply to a request should carry [`warnings`](Self::warnings).
+    fn may_warn(&self, method: &str, path: &str) -> bool;
+
+    /// The likely mistakes in an object that was just stored.
+    fn warnings<'a>(&'a self, stored: &'a [u8]) -> BoxFuture<'a, Vec<String>>;
+
     /// The webhook that a conversion path stands for, if it is one that the hub gave out.
     fn conversion_webhook<'a>(
         &'a self,
@@ -158,7 +164,7 @@ fn unavailable(why: String) -> Refusal {
     Refusal(StatusCode::SERVICE_UNAVAILABLE, why)
 }
 
-async fn read<B>(body: B, limit: usize) -> Result<Bytes, Refusal>
+pub(crate) async fn read<B>(body: B, limit: usize) -> Result<Bytes, Refusal>
 where
     B: hyper::body::Body<Error: std::error::Error + Send + Sync + 'static>,
 {

@@ -10,7 +10,7 @@ use http::{HeaderValue, Method, Request, Response, StatusCode};
 use hyper::body::{Body as _, Incoming};
 use tokio::sync::watch;
 
-use crate::{Caller, Credentials, Gateway, IdentityHeaders, authorize::Refusal};
+use crate::{Caller, Credentials, Gateway, IdentityHeaders, authorize::Refusal, hints};
 
 /// Well above the 3 MiB that an apiserver takes by default, so that its own refusal usually comes first.
 pub const MAX_BODY_BYTES: usize = 16 << 20;
@@ -88,11 +88,18 @@ impl Gateway {
         if let Some(refusal) = out_of_space().filter(|_| takes_space(&request, caller)) {
             return Err(refusal);
         }
+        if let Some(hint) = hints::pods_are_elsewhere(&request) {
+            return Err(hint);
+        }
+        let may_warn = self.admission.may_warn(request.method().as_str(), request.uri().path());
         let (request, back) = relay::onward(request);
         let mut response = upstream.send(self.rewrite(request, caller).await?, caller).await;
         response.headers_mut().insert(INSTANCE, upstream.instance.clone());
         match out_of_space().filter(|_| response.status().is_server_error()) {
             Some(refusal) => Err(refusal),
+            None if may_warn && response.status().is_success() => {
+                self.warn(back.pass(response)).await
+            }
             None => Ok(back.pass(response)),
         }
     }

@@ -7,7 +7,8 @@
 //! ```
 //!
 //! Bodies pass through untouched, so protobuf, watches and upgrades need no support of their own.
-//! The exception is an add-on's object that would act on the hub: see `admission`.
+//! The exception is an add-on's object that would act on the hub: see `admission`. The reply to a
+//! policy's write gains warnings: see `hints`.
 //! Only a Cluster's `proxy`, `tunnel` and `doctor` are answered here, once the apiserver has said
 //! who the caller is and that they may.
 
@@ -19,6 +20,7 @@ mod credentials;
 mod doctor;
 mod forward;
 mod headers;
+mod hints;
 mod identity;
 mod monitor;
 mod peers;

@@ -89,6 +89,11 @@ impl ClusterClients {
         clients
     }
 
+    /// Every Cluster, without its status.
+    pub(crate) fn all(&self) -> Vec<Arc<Cluster>> {
+        self.clusters.all()
+    }
+
     /// Keeps the connections and routes current until dropped.
     pub async fn run(self: Arc<Self>) -> Infallible {
         let reconciling = async {

@@ -92,10 +92,9 @@ pub fn hook_policies(secret: &Value) -> Vec<Value> {
         })
     };
     let Some(release) = decode(secret).filter(needs_copies) else { return Vec::new() };
-    let documents = release.manifest.split("\n---").filter(|doc| doc.contains(POLICY_VERSION));
-    let objects = documents.take(MAX_POLICIES).filter_map(parse_policy);
+    let objects = policies_in(&release, secret);
     let mut copies =
-        Vec::from_iter(objects.filter_map(|object| copy(&object, &secret["metadata"])));
+        Vec::from_iter(objects.iter().filter_map(|object| copy(object, &secret["metadata"])));
     copies.sort_by_key(|copy| !is_override(copy));
     let count = copies.partition_point(is_override);
     let (overrides, policies) = copies.split_at_mut(count);
@@ -113,6 +112,30 @@ pub fn hook_policies(secret: &Value) -> Vec<Value> {
     copies
 }
 
+/// A release's propagation and override policies, each namespaced one with its namespace.
+pub fn policies(secret: &Value) -> Vec<Value> {
+    decode(secret).map(|release| policies_in(&release, secret)).unwrap_or_default()
+}
+
+fn policies_in(release: &Release, secret: &Value) -> Vec<Value> {
+    let complete = |mut policy: Value| {
+        let kind = policy["kind"].as_str().filter(|_| policy["apiVersion"] == POLICY_VERSION)?;
+        let own = policy["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
+        let namespace = match kind {
+            "PropagationPolicy" | "OverridePolicy" => {
+                own.or(secret["metadata"]["namespace"].as_str())
+            }
+            "ClusterPropagationPolicy" | "ClusterOverridePolicy" => None,
+            _ => return None,
+        };
+        let namespace = json!(namespace);
+        policy["metadata"].as_object_mut()?.insert("namespace".into(), namespace);
+        Some(policy)
+    };
+    let documents = release.manifest.split("\n---").filter(|doc| doc.contains(POLICY_VERSION));
+    documents.take(MAX_POLICIES).filter_map(parse_policy).filter_map(complete).collect()
+}
+
 fn parse_policy(document: &str) -> Option<Value> {
     let options = serde_saphyr::options! {
         // Aliases let a few lines expand to any size.
@@ -123,20 +146,13 @@ fn parse_policy(document: &str) -> Option<Value> {
 
 fn copy(object: &Value, release: &Value) -> Option<Value> {
     let (kind, own) = (object["kind"].as_str()?, &object["metadata"]);
-    let short_kind = kind.strip_prefix("Cluster").unwrap_or(kind);
-    if object["apiVersion"] != POLICY_VERSION
-        || !["PropagationPolicy", "OverridePolicy"].contains(&short_kind)
-    {
-        return None;
-    }
     let (home, secret) = (release["namespace"].as_str()?, release["name"].as_str()?);
     let mut options: Map<_, _> = own["annotations"].as_object().cloned().unwrap_or_default();
     options.retain(|key, _| key.starts_with("flotilla.io/"));
     options.insert(annotation::HELM_RELEASE.into(), format!("{home}/{secret}").into());
     let mut metadata = json!({"name": copy_name(own["name"].as_str()?), "annotations": options});
-    if short_kind == kind {
-        metadata["namespace"] =
-            own["namespace"].as_str().filter(|ns| !ns.is_empty()).unwrap_or(home).into();
+    if let Some(namespace) = own["namespace"].as_str() {
+        metadata["namespace"] = namespace.into();
     }
     let mut spec = object["spec"].as_object()?.clone();
     spec.retain(|field, _| !["preemption", "activationPreference"].contains(&field.as_str()));

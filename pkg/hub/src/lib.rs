@@ -18,6 +18,7 @@ mod defaults;
 mod helm_release;
 mod install;
 mod messages;
+mod policy_checker;
 mod replicas;
 mod restored;
 mod state;
@@ -34,6 +35,7 @@ pub use controllers::propagation::EvictionRate;
 pub use dedicated::signs_of_workloads;
 pub use flotilla_sync::{Probing, hub_id};
 pub use install::{InstallError, Webhook, install};
+pub use policy_checker::PolicyChecker;
 pub use replicas::{Replica, ReplicaError};
 pub use restored::Restore;
 

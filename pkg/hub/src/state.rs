@@ -6,6 +6,7 @@ mod caches;
 pub mod events;
 mod finalizer_timeout;
 mod lost_works;
+mod pending_releases;
 pub mod rbac;
 mod reconcile_results;
 mod scoped_stores;
@@ -24,8 +25,9 @@ pub use self::{
     caches::Caches,
     events::Recorder,
     finalizer_timeout::FinalizerTimeout,
+    pending_releases::PendingReleases,
     rbac::Rbac,
-    reconcile_results::{ReconcileResult, ReconcileResults},
+    reconcile_results::{ReconcileResult, ReconcileResults, fingerprint},
     scoped_stores::{ScopedStores, is_binding_status_change},
     templates::{TemplateCaches, is_template_status_change},
     work_writer::WorkWriter,

@@ -1,5 +1,7 @@
 //! All that is known of why one object is where it is.
 
+pub mod policy;
+
 use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{
@@ -11,14 +13,24 @@ use flotilla_api::{
     work::Health,
 };
 use flotilla_control::Query;
-use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, render};
+use flotilla_planner::{Binding, Children, Claim, Plan, Snapshot, Template, View, render};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
+use self::policy::PolicyExplanation;
 use crate::{
     Error, Reader, Result,
+    checks::{AnyPolicy, Rules, near_miss},
+    diagnosis,
     phrases::{coming_eviction, named, scheduling_failure},
 };
+
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum Report {
+    Template(Explanation),
+    Policy(PolicyExplanation),
+}
 
 /// `kind` is a word that kubectl would take, such as `deploy`.
 pub async fn explain(
@@ -26,10 +38,13 @@ pub async fn explain(
     kind: &str,
     namespace: &str,
     name: &str,
-) -> Result<Explanation> {
+) -> Result<Report> {
     let resource = reader.resolve(kind)?;
     let found = reader.client.api(resource.clone()).get(namespace, name).await?;
     let found = found.ok_or_else(|| Error::NotFound(named(&resource, namespace, name)))?;
+    if let Some((id, policy)) = ObjectId::of(&found).zip(AnyPolicy::decode(&found)) {
+        return policy::explain(reader, id, &policy, &found["status"]).await.map(Report::Policy);
+    }
     let template = Template::decode(found)?;
     let id = template.id();
 
@@ -42,6 +57,13 @@ pub async fn explain(
     for name in [names::work(&id), names::fallback(&id)] {
         reader.works(&Query::named("", &name), &mut snapshot).await?;
     }
+    // Where a follower goes depends on its workloads' Works.
+    let workloads = snapshot.children(&id).binding().and_then(Binding::workloads);
+    for other in workloads.iter().flatten() {
+        for name in [names::work(other), names::fallback(other)] {
+            reader.works(&Query::named("", &name), &mut snapshot).await?;
+        }
+    }
     let now = Timestamp::now();
     let decide = |snapshot: &Snapshot| {
         snapshot.load(&id.group, &id.kind)?;
@@ -52,7 +74,16 @@ pub async fn explain(
         if can_decide { Some(reader.with_kinds(&mut snapshot, decide).await?) } else { None };
     let plan = plan.filter(|_| reader.forbidden.is_empty());
     reader.forbidden.dedup();
-    Ok(Explanation::new(&snapshot, &template, plan.as_ref(), reader.forbidden))
+    let mut explanation =
+        Explanation::new(&snapshot, &template, plan.as_ref(), reader.forbidden.clone());
+    let is_unhealthy = |cluster: &&mut ClusterPlacement| {
+        cluster.report.as_ref().is_some_and(|report| report.health == Some(Health::Unhealthy))
+    };
+    let mut unhealthy = Vec::from_iter(explanation.clusters.iter_mut().filter(is_unhealthy));
+    let copies = Vec::from_iter(unhealthy.iter().map(|cluster| (cluster.name.as_str(), &id)));
+    let causes = diagnosis::causes(&reader, &copies).await;
+    unhealthy.iter_mut().zip(causes).for_each(|(cluster, cause)| cluster.cause = cause);
+    Ok(Report::Template(explanation))
 }
 
 #[derive(Serialize)]
@@ -64,6 +95,10 @@ pub struct Explanation {
     pub losers: Vec<OtherPolicy>,
     /// Whatever else decides where it goes, or holds it up.
     pub notes: Vec<String>,
+    /// The likely mistakes in its policy and its overrides.
+    pub warnings: Vec<String>,
+    /// The routes, autoscalers and disruption budgets that go with it.
+    pub followers: Vec<ObjectId>,
     /// The entry of `clusterAffinities` in use.
     pub affinity_group: Option<String>,
     pub clusters: Vec<ClusterPlacement>,
@@ -79,7 +114,7 @@ pub struct Explanation {
 #[derive(Serialize)]
 pub struct OtherPolicy {
     pub policy: String,
-    pub why: &'static str,
+    pub why: String,
 }
 
 /// The object's placement and state in one cluster.
@@ -99,6 +134,8 @@ pub struct ClusterPlacement {
     pub drift: Option<String>,
     /// What the member last said.
     pub report: Option<ClusterReport>,
+    /// Why the copy is unhealthy: a Pod and its reason, or the copy's own condition.
+    pub cause: Option<String>,
 }
 
 /// A dependency of the object, and whether it is sent along.
@@ -133,6 +170,8 @@ impl Explanation {
         let required_by = binding.map(|binding| binding.spec.required_by.clone());
         Self {
             object: children.id.clone(),
+            warnings: warnings(snapshot, template, policy.as_deref()),
+            followers: snapshot.followers(&children.id),
             policy,
             losers,
             notes,
@@ -166,24 +205,44 @@ fn winner_and_losers(
         ranking.clear();
     }
     let Some(((best, winner), others)) = ranking.split_first() else {
-        let near = policies.iter().filter(|policy| {
-            policy.selects(template.candidate()).is_none()
-                && policy.spec.resource_selectors.iter().any(|selector| {
-                    selector.kind == template.kind
-                        && selector.name.iter().all(|name| name == metadata.name())
-                })
+        if let Some(policy) = Claim::winner(snapshot, template, Timestamp::now()) {
+            return (Some(policy.to_string()), Vec::new());
+        }
+        let near = snapshot.policies.iter().filter_map(|policy| {
+            let why = near_miss::why_not(&Rules::from(&**policy), template)?;
+            Some(OtherPolicy { policy: policy.to_string(), why })
         });
-        let why = "it names this kind, but its selectors do not match the object";
-        return (
-            None,
-            near.map(|policy| OtherPolicy { policy: policy.to_string(), why }).collect(),
-        );
+        return (None, near.collect());
     };
     let losers = others.iter().map(|(rank, policy)| OtherPolicy {
         policy: policy.to_string(),
-        why: rank.why_below(best),
+        why: rank.why_below(best).into(),
     });
     (Some(winner.to_string()), losers.collect())
+}
+
+/// What the statuses of its policy and its overrides warn of, and the overrides that just miss it.
+fn warnings(snapshot: &Snapshot, template: &Template, winner: Option<&str>) -> Vec<String> {
+    let (namespace, mut warnings) = (template.metadata.namespace(), Vec::new());
+    for policy in snapshot
+        .policies_over(namespace)
+        .iter()
+        .filter(|policy| winner == Some(&policy.to_string()))
+    {
+        let own = policy.status.iter().flat_map(|status| &status.warnings);
+        warnings.extend(own.map(|warning| format!("{policy}: {warning}")));
+    }
+    for policy in snapshot.overrides_over(namespace) {
+        let (rules, own) =
+            (Rules::from(&*policy), policy.status.iter().flat_map(|status| &status.warnings));
+        if rules.selects(template) {
+            warnings.extend(own.map(|warning| format!("{policy}: {warning}")));
+        } else if own.count() > 0 {
+            let why = near_miss::why_not(&rules, template);
+            warnings.extend(why.map(|why| format!("{policy} does not apply: {why}")));
+        }
+    }
+    warnings
 }
 
 /// The binding's messages about moves and retained copies, since only the hub knows the eviction queue.
@@ -290,6 +349,7 @@ fn in_cluster(
         fault: fault.or_else(|| is_suspended.then(|| "dispatching is suspended".into())),
         drift: work.and_then(|work| work.condition(IN_SYNC)).map(|in_sync| in_sync.message.clone()),
         report: report.filter(has_answered),
+        cause: None,
     }
 }
 

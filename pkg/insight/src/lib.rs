@@ -4,9 +4,12 @@
 //! masked here. Nothing here prints, or writes to the hub. Members' text is returned as it is, so
 //! whoever shows a report must escape it.
 
+pub mod checks;
+pub mod diagnosis;
 pub mod doctor;
 pub mod drift;
 mod error;
+pub mod events;
 pub mod explain;
 pub mod phrases;
 pub mod plan;

@@ -62,6 +62,7 @@ pub fn symptoms(report: &ClusterReport) -> Vec<String> {
     }));
     if words.is_empty() && report.health == Some(Health::Unhealthy) {
         words.push(match status["phase"].as_str() {
+            _ if status["loadBalancer"].is_object() => "it has no address yet".into(),
             Some(phase) => format!("its phase is {phase}"),
             None if status.is_null() => "its controller has written no status yet".into(),
             None => "its status does not show this version as ready".into(),

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 use self::diff::Outcome;
 pub use self::diff::{Action, Change, Move, PlanDiff};
-use crate::{Error, Reader, Result};
+use crate::{Error, Reader, Result, checks::Schemas};
 
 /// An object to apply.
 pub struct Input {
@@ -37,12 +37,15 @@ pub async fn plan(reader: &mut Reader<'_>, inputs: &[Input]) -> Result<PlanDiff>
     let before = reader.with_kinds(&mut snapshot, settle).await?;
     let mut snapshot = before.state.clone();
     stage::all(inputs, taint_policies, &mut snapshot, now)?;
-    let after = reader.with_kinds(&mut snapshot, settle).await?;
+    let mut after = reader.with_kinds(&mut snapshot, settle).await?;
     reader.require_everything("a plan")?;
 
     let mut diff = PlanDiff::between(&before, &after);
-    let lint = |input: &Input| lint::warnings(&input.object, &reader.catalog, &after.state);
-    diff.warnings.extend(inputs.iter().flat_map(lint));
+    let schemas = Schemas::new(reader.client.clone());
+    for input in inputs {
+        diff.warnings
+            .extend(lint::warnings(&input.object, reader, &schemas, &mut after.state).await?);
+    }
     Ok(diff)
 }
 

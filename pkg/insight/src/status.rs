@@ -1,23 +1,32 @@
 //! The state of each cluster, and whatever needs attention.
 
+use std::collections::BTreeSet;
+
 use flotilla_api::{
-    Cluster, ClusterResourceBinding, MetaExt, ObjectId, ResourceBinding, Work,
+    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, MetaExt,
+    ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, Work,
     binding::ClusterReport,
     condition::{
         self, CLAIMED, Condition, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED,
         SUSPENDED, WITHDRAWN,
     },
-    keys::label,
+    keys::{label, taint::UNSCHEDULABLE},
     quantity::{Quantity, ResourceList},
     work::Health,
 };
 use flotilla_control::{Partial, Query, typed};
+use flotilla_interpreter::json::{items, text};
 use flotilla_planner::{Binding, report_of};
-use k8s_openapi::api::core::v1::Namespace;
+use flotilla_policy::is_within_reach;
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment, StatefulSet},
+    batch::v1::CronJob,
+    core::v1::Namespace,
+};
 use serde::Serialize;
 
 use crate::{
-    Error, Reader, Result,
+    Error, Reader, Result, diagnosis,
     phrases::{ago, symptoms, way_to},
 };
 
@@ -41,7 +50,74 @@ pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<
         let labels = format!("!{},!{}", label::BINDING_ID, label::CLUSTER_BINDING_ID);
         works = reader.list(client.of::<Work>(), &Query { labels, ..all }, typed).await?;
     }
-    Ok(FleetStatus::new(&clusters, &bindings, &works))
+    let mut fleet = FleetStatus::new(&clusters, &bindings, &works);
+    fleet.problems.extend(mistakes(reader, namespace).await?);
+    fleet.problems.extend(unselected(reader, &local, &bindings).await);
+    fleet.problems.sort_by_key(|problem| problem.state);
+    diagnose(reader, &mut fleet.problems).await;
+    Ok(fleet)
+}
+
+/// The warnings in the policies' statuses.
+async fn mistakes(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<Vec<Problem>> {
+    let (hub, mut problems) = (reader.client, Vec::new());
+    let mut kinds = vec![hub.of::<PropagationPolicy>(), hub.of::<OverridePolicy>()];
+    if namespace.is_none() {
+        kinds.extend([hub.of::<ClusterPropagationPolicy>(), hub.of::<ClusterOverridePolicy>()]);
+    }
+    for api in kinds {
+        for policy in reader.list(api, &Query::namespace(namespace.unwrap_or_default()), Ok).await?
+        {
+            let Some(object) = ObjectId::of(&policy) else { continue };
+            problems.extend(items(&policy["status"]["warnings"]).iter().map(|warning| Problem {
+                state: State::Misconfigured,
+                object: object.clone(),
+                cluster: None,
+                detail: text(warning).into(),
+            }));
+        }
+    }
+    Ok(problems)
+}
+
+/// The workloads that were never placed. A kind that the user may not list is left out.
+async fn unselected(reader: &Reader<'_>, scope: &Query, bindings: &[Binding]) -> Vec<Problem> {
+    let (hub, mut problems) = (reader.client, Vec::new());
+    let labels =
+        format!("!{},!{},!{}", label::POLICY_ID, label::CLUSTER_POLICY_ID, label::CLAIMED_BY);
+    let query = Query { labels, metadata_only: true, ..scope.clone() };
+    let bound = BTreeSet::from_iter(bindings.iter().map(Binding::subject));
+    for api in [
+        hub.of::<Deployment>(),
+        hub.of::<StatefulSet>(),
+        hub.of::<DaemonSet>(),
+        hub.of::<CronJob>(),
+    ] {
+        let ids = api.list_whole(&query).await.unwrap_or_default();
+        let ids = ids
+            .iter()
+            .filter_map(ObjectId::of)
+            .filter(|id| is_within_reach(id) && !bound.contains(id));
+        problems.extend(ids.map(|object| Problem {
+            state: State::Unclaimed,
+            object,
+            cluster: None,
+            detail: "no policy selects it, so it runs nowhere".into(),
+        }));
+    }
+    problems
+}
+
+async fn diagnose(reader: &Reader<'_>, problems: &mut [Problem]) {
+    let mut unhealthy =
+        Vec::from_iter(problems.iter_mut().filter(|problem| problem.state == State::Unhealthy));
+    let copies = unhealthy
+        .iter()
+        .map(|problem| (problem.cluster.as_deref().unwrap_or_default(), &problem.object));
+    let causes = diagnosis::causes(reader, &Vec::from_iter(copies)).await;
+    for (problem, cause) in unhealthy.iter_mut().zip(causes) {
+        problem.detail.extend(cause.map(|cause| format!("; {cause}")));
+    }
 }
 
 #[derive(Serialize)]
@@ -94,11 +170,13 @@ pub enum State {
     Held,
     Unapplied,
     Unhealthy,
+    Misconfigured,
     Unread,
     Unclaimed,
     Drifted,
     Retained,
     InUse,
+    Waiting,
     Moving,
     Leaving,
 }
@@ -124,7 +202,6 @@ impl FleetStatus {
                 problems.extend(of_report(id, &report));
             }
         }
-        problems.sort_by_key(|problem| problem.state);
         let mut clusters =
             Vec::from_iter(clusters.iter().map(|cluster| ClusterSummary::new(cluster, bindings)));
         clusters.sort_by_key(|cluster| cluster.ready);
@@ -157,6 +234,7 @@ fn of_condition(object: ObjectId, failed: &Condition) -> Option<Problem> {
         (CLAIMED, _) => State::Unclaimed,
         (SETTLED, "Stranded") => State::Stranded,
         (SETTLED, "InUse") => State::InUse,
+        (SETTLED, "AwaitingWorkload") => State::Waiting,
         (SETTLED, _) => State::Moving,
         (WITHDRAWN, _) => State::Retained,
         (IN_SYNC, _) => State::Drifted,
@@ -185,7 +263,12 @@ impl ClusterSummary {
             Some(ready) if ready.holds() => "Ready",
             _ => "NotReady",
         };
-        let is_tainted = cluster.is_ready() && !cluster.spec.taints.is_empty();
+        let taints = &cluster.spec.taints;
+        let mark = match taints.iter().any(|taint| taint.key == UNSCHEDULABLE) {
+            true => ",Cordoned",
+            false if cluster.is_ready() && !taints.is_empty() => ",Tainted",
+            false => "",
+        };
         let nodes = cluster.status.as_ref().and_then(|status| status.node_summary.as_ref());
         let has_it = |binding: &&Binding| {
             binding.status.aggregated_status.iter().any(|report| report.cluster_name == name)
@@ -193,7 +276,7 @@ impl ClusterSummary {
         Self {
             name: name.into(),
             ready: cluster.is_ready(),
-            state: format!("{readiness}{}", if is_tainted { ",Tainted" } else { "" }),
+            state: format!("{readiness}{mark}"),
             reached: way_to(cluster),
             nodes: nodes.and_then(|nodes| nodes.total_num).unwrap_or_default(),
             ready_nodes: nodes.and_then(|nodes| nodes.ready_num).unwrap_or_default(),

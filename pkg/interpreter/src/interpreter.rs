@@ -153,13 +153,15 @@ impl Interpreter {
     /// The manifest, with those values of the member's object that an apply must not undo.
     pub fn retain(&self, desired: &Value, observed: Option<&Value>) -> Result<Value> {
         if let Some(observed) = observed
-            && let Some(scripted) = self.rewrite(Operation::Retain, &[desired, observed])?
+            && let Some(mut scripted) = self.rewrite(Operation::Retain, &[desired, observed])?
         {
+            retain::ordinals(&mut scripted, observed);
             return Ok(scripted);
         }
         let mut merged = desired.clone();
         let rules = self.rules(observed.unwrap_or(desired));
         let observed = observed.unwrap_or(&Value::Null);
+        retain::ordinals(&mut merged, observed);
         retain::pull_secrets(&mut merged, observed);
         rules.retain(&mut merged, observed);
         retain::ca_bundles::keep(&mut merged, observed);

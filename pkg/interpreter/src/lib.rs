@@ -16,6 +16,7 @@ pub mod inert;
 mod interpreter;
 pub mod jobs;
 pub mod json;
+pub mod links;
 pub mod lua;
 mod operators;
 pub mod order;

@@ -32,6 +32,17 @@ pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autosca
     }
 }
 
+/// A StatefulSet that the member already has keeps its ordinals, unless the user set others. With
+/// those that the hub chose, its Pods would be replaced by others with empty claims.
+pub fn ordinals(desired: &mut Value, observed: &Value) {
+    if json::annotation(desired, annotation::ALLOCATED_ORDINALS).is_some() && !observed.is_null() {
+        match &observed["spec"]["ordinals"] {
+            Value::Null => json::remove(desired, "/spec", &["ordinals"]),
+            own => insert(desired, "/spec", "ordinals", own.clone()),
+        }
+    }
+}
+
 /// Adds the pull Secrets that the member gave a ServiceAccount. An annotation lists the ones that
 /// the hub sent, so that removing one from the template removes it from the member.
 pub fn pull_secrets(desired: &mut Value, observed: &Value) {
@@ -140,5 +151,31 @@ fn contains(whole: &Value, part: &Value) -> bool {
                 && items(whole).iter().zip(parts).all(|(a, b)| contains(a, b))
         }
         scalar => scalar == whole,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_the_users_own_ordinals_replace_those_of_a_running_stateful_set() {
+        let from = |start: Option<i32>| json!({"spec": {"ordinals": start.map(|start| json!({"start": start}))}});
+        for (is_allocated, observed, expected) in [
+            (true, Value::Null, Some(1000)),
+            (true, from(None), None),
+            (true, from(Some(5)), Some(5)),
+            (false, from(Some(5)), Some(1000)),
+        ] {
+            let mut desired = from(Some(1000));
+            if is_allocated {
+                desired["metadata"] =
+                    json!({"annotations": {annotation::ALLOCATED_ORDINALS: "true"}});
+            }
+            ordinals(&mut desired, &observed);
+            assert_eq!(desired["spec"]["ordinals"]["start"].as_i64(), expected, "{observed}");
+        }
     }
 }

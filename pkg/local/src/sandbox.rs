@@ -1,5 +1,6 @@
 //! Member clusters on loopback: real apiservers and controllers, with simulated nodes.
 
+mod ingress;
 mod kubelet;
 mod node;
 pub mod proxy;
@@ -55,7 +56,11 @@ impl Member {
             let port = listener.local_addr().map_err(Error::Port)?.port();
             node::register(&client, &name, port).await.map_err(Error::Node)?;
             self.node = Some(AbortOnDropHandle::new(tokio::spawn(async {
-                tokio::join!(kubelet::serve(listener, tls), node::run(client, name));
+                tokio::join!(
+                    kubelet::serve(listener, tls),
+                    ingress::run(client.clone()),
+                    node::run(client, name)
+                );
             })));
         }
         Ok(())

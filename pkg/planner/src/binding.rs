@@ -4,6 +4,7 @@ use flotilla_api::{
     Cluster, MetaExt, ObjectId,
     binding::{BindingSpec, BindingStatus, Dependency, TargetCluster},
     keys::{annotation, finalizer, label},
+    placement::Placement,
 };
 use flotilla_policy::affinity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -97,9 +98,45 @@ impl Binding {
         self.dependencies().iter().map(Dependency::id).collect()
     }
 
+    /// The workloads that a follower goes with. `None` if it is placed without regard to any.
+    pub fn workloads(&self) -> Option<Vec<ObjectId>> {
+        serde_json::from_str(self.metadata.annotation(annotation::FOLLOWS)?).ok()
+    }
+
+    /// The clusters that it was evicted from, and has not returned to.
+    pub fn displaced_from(&self) -> Vec<String> {
+        SchedulingState::of(self).displaced_from
+    }
+
+    /// Whether each cluster that its placement matches gets a whole copy.
+    pub fn goes_to_every_match(&self) -> bool {
+        let chooses = |rules: &Placement| {
+            !rules.spread_constraints.is_empty() || !rules.cluster_affinities.is_empty()
+        };
+        !self.divides() && !self.spec.placement.iter().any(chooses)
+    }
+
+    /// The chosen clusters that have a share of the replicas, or all of them if none has.
+    pub(crate) fn serving(&self) -> impl Iterator<Item = &String> {
+        let is_stopped = self.is_stopped();
+        let serving =
+            self.spec.clusters.iter().filter(move |to| is_stopped || to.replicas != Some(0));
+        serving.map(|target| &target.name)
+    }
+
+    pub(crate) fn serves_in(&self, cluster: &str) -> bool {
+        self.target(cluster).is_some_and(|target| target.replicas != Some(0) || self.is_stopped())
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.spec.clusters.iter().all(|target| target.replicas == Some(0))
+    }
+
     /// Whether a change in its copies' health can move it, or end a move.
     pub fn follows_health(&self) -> bool {
-        self.is_moving() || self.spec.failover.iter().any(|failover| failover.application.is_some())
+        self.is_moving()
+            || self.metadata.annotation(annotation::FOLLOWS).is_some()
+            || self.spec.failover.iter().any(|failover| failover.application.is_some())
     }
 
     /// Whether an old copy or an old share is waiting for its replacement.

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use flotilla_api::{MetaExt, keys::annotation};
 use flotilla_policy::{Policy, claim};
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Binding, Children, Template, View};
+use crate::{Binding, Children, Template, View, manual_jobs};
 
 /// The policy that should claim a template, if any.
 pub struct Claim {
@@ -16,29 +17,44 @@ pub struct Claim {
 }
 
 impl Claim {
-    pub fn decide(view: &dyn View, template: &Template, children: &Children) -> Self {
+    pub fn decide(
+        view: &dyn View,
+        template: &Template,
+        children: &Children,
+        now: Timestamp,
+    ) -> Self {
         if template.is_migrating() {
             return Self { policy: None, metadata: template.metadata.clone() };
         }
-        let policies = match template.may_leave(view) {
-            true => view.policies_over(template.metadata.namespace()),
-            false => Vec::new(),
-        };
-        let winner =
-            flotilla_policy::choose(template.candidate(), policies.iter().map(Arc::as_ref));
+        let policy = Self::winner(view, template, now);
+        let winner = policy.as_deref();
         let mut metadata = template.metadata.clone();
         claim::set(&mut metadata, winner);
         let is_unsent = !children.binding().is_some_and(Binding::has_placement);
-        let dormant = winner.filter(|policy| policy.is_lazy() && is_unsent).and_then(|policy| {
-            let revision = template.revision();
-            let is_dormant = template.metadata.annotation(annotation::DORMANT) == Some(&revision)
-                || (!claim::is_held_by(&template.metadata, policy) && predates(template, policy));
-            is_dormant.then_some(revision)
-        });
+        let dormant = winner
+            .filter(|policy| policy.is_lazy() && is_unsent && template.cron_job().is_none())
+            .and_then(|policy| {
+                let revision = template.revision();
+                let is_dormant = template.metadata.annotation(annotation::DORMANT)
+                    == Some(&revision)
+                    || (!claim::is_held_by(&template.metadata, policy)
+                        && predates(template, policy));
+                is_dormant.then_some(revision)
+            });
         metadata.set_annotation(annotation::DORMANT, dormant.as_deref());
-        let policy =
-            policies.iter().find(|policy| winner.is_some_and(|won| std::ptr::eq(won, &***policy)));
-        Self { policy: policy.cloned(), metadata }
+        Self { policy, metadata }
+    }
+
+    /// The policy alone.
+    pub fn winner(view: &dyn View, template: &Template, now: Timestamp) -> Option<Arc<Policy>> {
+        if template.is_migrating() || !template.may_leave(view) {
+            return None;
+        }
+        let policies = view.policies_over(template.metadata.namespace());
+        let winner =
+            flotilla_policy::choose(template.candidate(), policies.iter().map(Arc::as_ref))
+                .or_else(|| manual_jobs::policy(view, template, &policies, now))?;
+        policies.iter().find(|policy| std::ptr::eq(winner, &***policy)).cloned()
     }
 }
 

@@ -17,7 +17,7 @@ pub mod tasks;
 
 use flotilla_api::{
     Cluster, MetaExt,
-    binding::{EvictionTask, TargetCluster},
+    binding::{BindingSpec, EvictionTask, TargetCluster},
     keys::annotation,
 };
 use flotilla_scheduler::{Decision, Reservations};
@@ -56,6 +56,7 @@ pub enum MovePhase {
     Paused,
     AwaitingRemoval,
     AwaitingReplacement,
+    AwaitingWorkload,
     Kept,
     InUse,
 }
@@ -69,6 +70,7 @@ impl MovePhase {
             Self::Paused => "Paused",
             Self::AwaitingRemoval => "AwaitingRemoval",
             Self::AwaitingReplacement => "AwaitingReplacement",
+            Self::AwaitingWorkload => "AwaitingWorkload",
             Self::Kept => "Kept",
             Self::InUse => "InUse",
         }
@@ -117,6 +119,12 @@ struct ProposedMove {
 
 fn find<'a>(clusters: &[&'a Cluster], name: &str) -> Option<&'a Cluster> {
     clusters.iter().copied().find(|cluster| cluster.metadata.name() == name)
+}
+
+/// Whether a cluster has a NoExecute taint that the binding no longer tolerates.
+pub fn is_evicted(clusters: &[&Cluster], name: &str, spec: &BindingSpec, now: Timestamp) -> bool {
+    let eviction = find(clusters, name).and_then(|cluster| due::eviction(cluster, spec, now));
+    eviction.is_some_and(|(end, _)| end <= now)
 }
 
 /// Chooses one binding's clusters, and begins or cancels its moves.

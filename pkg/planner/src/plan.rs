@@ -1,18 +1,16 @@
 //! Planning one template's binding and Works.
 
+mod place;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, binding::EvictionTask, keys::annotation};
-use flotilla_interpreter::{
-    Demand, Interpreter, data,
-    jobs::{is_indivisible, is_job},
-    pod,
-};
+use flotilla_interpreter::Interpreter;
 use flotilla_policy::{Policy, claim};
-use flotilla_scheduler::{Decision, Reservations, Trigger, still_members};
+use flotilla_scheduler::{Decision, Reservations, still_members};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -21,15 +19,17 @@ use crate::{
     Binding, Children, NotLoaded, RenderError, Template, View, WorkChanges, bind,
     dependencies::{DependencyClosure, DependencyWalk, Reference, WalkError, refers_to},
     dependents,
+    follow::Following,
     jobs::Progress,
-    moves::{self, EvictionPermit, MovePhase, MovePlanner, MoveStatus, Statefulness, tasks},
+    manual_jobs,
+    moves::{self, EvictionPermit, MovePhase, MoveStatus, tasks},
     render::{self, Renderer},
-    schedule, usage,
+    restart, usage,
     works::Dispatch,
 };
 
-/// Sharing an object that is not yet a dependency enqueues nothing, so the planner polls.
-const SHARING_POLL: SignedDuration = SignedDuration::from_secs(10);
+/// A new workload has no Work yet, by which a change of its ConfigMap's Work would find it.
+const CONFIG_POLL: SignedDuration = SignedDuration::from_millis(500);
 
 /// The desired binding and Works of one template.
 #[derive(Default)]
@@ -46,6 +46,8 @@ pub struct Plan {
     pub dependencies: Option<DependencyClosure>,
     /// What the objects that need this one disagree on.
     pub dispute: Option<String>,
+    /// The workloads or the CronJob that decide its clusters.
+    pub follows: Vec<ObjectId>,
     /// The other members of its workload groups, if it moved.
     pub peers: Vec<ObjectId>,
     pub moving: Option<MoveStatus>,
@@ -85,12 +87,20 @@ pub fn plan(
     let references = usage::references(interpreter, &manifest);
     let overrides = &view.overrides_over(template.metadata.namespace());
     let secrets = &render::secrets(view, overrides)?;
+    let cron_job = manual_jobs::cron_job(view, template, policy, children)?;
     Inputs {
         view,
         template,
         manifest,
+        configs: restart::configs(view, template, &references)?,
         references,
-        renderer: Renderer { template, interpreter, overrides, secrets },
+        renderer: Renderer {
+            template,
+            interpreter,
+            overrides,
+            secrets,
+            cron_job: cron_job.as_deref(),
+        },
         children,
         interpreter,
         parents,
@@ -108,6 +118,7 @@ struct Inputs<'a> {
     manifest: Value,
     /// The objects that the template names.
     references: Vec<ObjectId>,
+    configs: Vec<restart::Config>,
     renderer: Renderer<'a>,
     children: &'a Children,
     interpreter: &'a Interpreter,
@@ -135,7 +146,7 @@ impl Inputs<'_> {
         let is_wanted = is_governed || !self.parents.is_empty();
         let old = self.children.binding();
         if old.is_none() && !is_wanted {
-            self.dispatch(None, false, BTreeMap::new(), &mut plan);
+            self.dispatch(None, false, Following::default(), &mut plan);
             return Ok(plan);
         }
 
@@ -153,13 +164,16 @@ impl Inputs<'_> {
             }
             None => {
                 self.leave(&mut binding, &mut plan);
-                Ok(())
+                Ok(Following::default())
             }
         };
         let claimant = policy.filter(|_| binding.has_placement());
         claim::set(&mut binding.metadata, claimant);
-        match outcome.and_then(|()| self.prerequisites(&binding, &plan)) {
-            Ok(after) => self.dispatch(Some(&mut binding), is_governed, after, &mut plan),
+        match outcome.and_then(|mut following| {
+            self.add_prerequisites(&binding, &plan, &mut following.prerequisites)?;
+            Ok(following)
+        }) {
+            Ok(following) => self.dispatch(Some(&mut binding), is_governed, following, &mut plan),
             Err(WalkError::NotLoaded(kind)) => return Err(kind),
             Err(WalkError::Failed(error)) => {
                 plan.errors.push(error);
@@ -197,133 +211,20 @@ impl Inputs<'_> {
         }
     }
 
-    fn place(
-        &self,
-        binding: &mut Binding,
-        policy: &Policy,
-        plan: &mut Plan,
-    ) -> Result<(), WalkError> {
-        let demand = self.interpreter.demand(&self.manifest);
-        let mut demand = demand.map_err(|error| WalkError::Failed(error.into()))?;
-        if binding.spec.propagate_deps {
-            let refusal = |reference: &Reference| reference.refusal(policy);
-            let walk = DependencyWalk {
-                view: self.view,
-                requester: policy.to_string(),
-                refusal: &refusal,
-            };
-            plan.dependencies = Some(walk.run(self.template)?);
-        }
-        let closure = plan.dependencies.as_ref().filter(|closure| !closure.listed.is_empty());
-        let listed = closure.and_then(|closure| serde_json::to_string(&closure.listed).ok());
-        binding.metadata.set_annotation(annotation::DEPENDENCIES, listed.as_deref());
-        let is_routine = schedule::trigger(binding) == Trigger::Routine;
-        // If a CRD gains a scale subresource, keep the full copies until the next rebalance.
-        if is_routine
-            && !self.interpreter.has_scripts()
-            && demand.replicas.is_some()
-            && binding.has_whole_copies_to_divide()
-        {
-            demand = Demand::default();
-            plan.remark = Some("it was placed whole, and is divided at the next rebalance".into());
-        }
-        bind::describe(&mut binding.spec, self.template, demand);
-        if binding.spec.placement != Some(policy.spec.placement.clone().unwrap_or_default()) {
-            let why = "the policy is Lazy: its new placement waits for the object's next edit";
-            plan.remark = Some(why.into());
-        }
-
-        let (statefulness, progress) =
-            (self.statefulness(plan), Progress::of(self.template, self.children, binding));
-        if progress == Progress::Finished {
-            plan.remark = Some("it has finished, so it is never placed or moved again".into());
-        }
-        // A member cannot change the completions of the Job that it has.
-        let is_whole_job = is_job(&self.children.id)
-            && binding.spec.clusters.len() == 1
-            && self.children.works.iter().any(|work| !work.manifest_statuses().is_empty());
-        let is_indivisible = is_whole_job || is_indivisible(&self.manifest);
-        let (id, started) = (&self.children.id, |cluster: &str| self.children.started(cluster));
-        let containers = pod::container_resources(&self.manifest);
-        let mut reservations = self.reservations.lock();
-        reservations.set_containers(id, containers);
-        if let Some(why) = schedule::why_skipped(binding) {
-            plan.remark = Some(why);
-        } else {
-            // An earlier decision that was never stored must not count against this one.
-            reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
-            let Self { children, permit, now, .. } = *self;
-            let clusters = &self.members();
-            let planner = MovePlanner {
-                children,
-                clusters,
-                reservations: &reservations,
-                statefulness,
-                progress,
-                is_indivisible,
-                permit,
-                now,
-            };
-            let placed = planner.place(binding);
-            (plan.decision, plan.moving) = (Some(placed.decision), placed.held);
-            let stored =
-                children.binding().map_or(&[][..], |old| &old.spec.graceful_eviction_tasks);
-            let is_new = |task: &&EvictionTask| {
-                !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING
-            };
-            plan.begun =
-                binding.spec.graceful_eviction_tasks.iter().filter(is_new).cloned().collect();
-            (plan.again_at, plan.toleration_ends) = (placed.again_at, placed.toleration_ends);
-        }
-        if plan.dependencies.as_ref().is_some_and(DependencyClosure::awaits_sharing) {
-            plan.again_at = plan.again_at.into_iter().chain([self.now + SHARING_POLL]).min();
-        }
-        plan.peers = reservations.record(id, Some(&binding.spec), started);
-        Ok(())
-    }
-
-    fn statefulness(&self, plan: &Plan) -> Statefulness {
-        let holds_data = |children: &Children| children.works.iter().any(|work| work.holds_data());
-        let stands_for_data = |id: &ObjectId| {
-            let is_stateful = |other: Arc<Template>| {
-                let interpreter = self.view.interpreter(&other.api_version, &other.kind);
-                interpreter.is_stateful(&other.manifest.to_value())
-            };
-            match id.group_kind() {
-                // A PersistentVolumeClaim counts even if only the member has it.
-                ("", kind) => kind == "PersistentVolumeClaim" || kind == "PersistentVolume",
-                _ => {
-                    holds_data(&self.view.children(id))
-                        || self.view.template(id).is_some_and(is_stateful)
-                }
-            }
-        };
-        let needed = plan.dependencies.iter().flat_map(|closure| &closure.found);
-        if self.children.id.is_namespace() || self.children.id.is_crd() {
-            Statefulness::OtherObjects
-        } else if data::is_lost_on_scale_down(&self.manifest) {
-            Statefulness::DataPerReplica
-        } else if self.interpreter.is_stateful(&self.manifest) || holds_data(self.children) {
-            Statefulness::Data
-        } else if needed.chain(&self.references).any(stands_for_data) {
-            Statefulness::UsedData
-        } else {
-            Statefulness::Nothing
-        }
-    }
-
-    /// For each cluster, those of the template's own dependencies that are sent there.
-    fn prerequisites(
+    /// Adds, for each cluster, those of the template's own dependencies that are sent there.
+    fn add_prerequisites(
         &self,
         binding: &Binding,
         plan: &Plan,
-    ) -> Result<BTreeMap<String, BTreeSet<ObjectId>>, WalkError> {
-        let mut after = BTreeMap::<_, BTreeSet<_>>::new();
+        after: &mut BTreeMap<String, BTreeSet<ObjectId>>,
+    ) -> Result<(), WalkError> {
         if let Some(own) = plan.dependencies.as_ref().filter(|closure| !closure.direct.is_empty()) {
-            after.extend(binding.chosen().map(|name| (name.clone(), own.direct.clone())));
+            for name in binding.chosen() {
+                after.entry(name.clone()).or_default().extend(own.direct.iter().cloned());
+            }
         }
         let lists: Vec<_> = self.parents.iter().map(|parent| parent.dependencies()).collect();
-        let Some(first) = self.parents.first() else { return Ok(after) };
+        let Some(first) = self.parents.first() else { return Ok(()) };
         let refusal = |reference: &Reference| {
             (!lists.iter().any(|listed| listed.contains(reference.dependency)))
                 .then_some("it is not listed")
@@ -338,18 +239,21 @@ impl Inputs<'_> {
                 after.entry(target.name).or_default().insert(next.id());
             }
         }
-        Ok(after)
+        Ok(())
     }
 
     fn dispatch(
         &self,
         binding: Option<&mut Binding>,
         is_governed: bool,
-        prerequisites: BTreeMap<String, BTreeSet<ObjectId>>,
+        following: Following,
         plan: &mut Plan,
     ) {
+        let Following { prerequisites, awaited, lingering, .. } = following;
         let Self { view, template, children, now, .. } = *self;
         let progress = |binding| Progress::of(template, children, binding);
+        let mut users = usage::users(view, template, children, binding.as_deref());
+        users.extend(lingering);
         let dispatch = Dispatch {
             view,
             children,
@@ -359,13 +263,16 @@ impl Inputs<'_> {
             prerequisites,
             references: &self.references,
             parents: &self.parents,
-            users: usage::users(view, template, children, binding.as_deref()),
+            users,
+            awaited: &awaited,
+            configs: &self.configs,
             progress: binding.as_deref().map_or(Progress::None, progress),
             now,
         };
         let (mut works, mut errors) = dispatch.changes(binding.as_deref());
         if let Some(binding) = binding.filter(|binding| binding.is_moving()) {
             let is_delivered = works.writes.is_empty()
+                && !works.is_partial
                 && errors.is_empty()
                 && plan.decision.as_ref().is_some_and(|decision| decision.failure.is_none());
             let waiting = moves::advance(binding, children, &self.members(), is_delivered, now);
@@ -374,6 +281,16 @@ impl Inputs<'_> {
             plan.moving = plan.moving.take().or(waiting);
             (works, errors) = dispatch.changes(Some(binding));
         }
+        if works.is_partial {
+            plan.again_at = plan.again_at.into_iter().chain([now + CONFIG_POLL]).min();
+        }
+        plan.moving =
+            plan.moving.take().or(awaited.first_key_value().map(|(cluster, workload)| {
+                MoveStatus {
+                    phase: MovePhase::AwaitingWorkload,
+                    message: format!("it goes to {cluster} once {workload} is healthy there"),
+                }
+            }));
         let in_use = dispatch.users.first_key_value().filter(|_| is_governed);
         plan.moving = plan.moving.take().or(in_use.map(|(cluster, user)| MoveStatus {
             phase: MovePhase::InUse,

@@ -11,7 +11,7 @@ use flotilla_api::{
     policy::ConflictResolution,
     work::{WorkSpec, Workload},
 };
-use flotilla_interpreter::{Interpreter, pod};
+use flotilla_interpreter::{Interpreter, json, pod};
 use flotilla_policy::{
     Override,
     overrides::{self, Applied, Secrets},
@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 use uuid::Uuid;
 
 use crate::{
-    Binding, NotLoaded, RenderError, Template, View, moves::tasks,
+    Binding, NotLoaded, RenderError, Template, View, moves::tasks, ordinals, restart,
     scheduling_state::SchedulingState,
 };
 
@@ -94,6 +94,8 @@ pub(crate) struct Renderer<'a> {
     pub interpreter: &'a Interpreter,
     pub overrides: &'a [Arc<Override>],
     pub secrets: &'a Secrets,
+    /// The CronJob that the template, a Job, was created from.
+    pub cron_job: Option<&'a Template>,
 }
 
 impl Renderer<'_> {
@@ -103,10 +105,12 @@ impl Renderer<'_> {
         binding: Option<&Binding>,
         cluster: &Cluster,
         after: &[&ObjectId],
+        config: &restart::Rendered,
         mut metadata: ObjectMeta,
     ) -> Result<Work, RenderError> {
         let (template, name) = (self.template, cluster.metadata.name());
         let (mut manifest, applied) = self.manifest(binding, cluster)?;
+        config.stamp(&mut manifest);
         limits::check_depth(template, &manifest)?;
         let work_id =
             metadata.label(label::WORK_ID).map_or_else(|| permanent_id(template, name), Into::into);
@@ -161,7 +165,7 @@ impl Renderer<'_> {
         limits::check_size(template, &work).map(|()| work)
     }
 
-    fn manifest(
+    pub fn manifest(
         &self,
         binding: Option<&Binding>,
         cluster: &Cluster,
@@ -176,12 +180,25 @@ impl Renderer<'_> {
             interpreter.assign(&mut manifest, name, &binding.spec.clusters, uid)?;
         }
         let policies: Vec<_> = self.overrides.iter().map(Arc::as_ref).collect();
-        let containers = pod::containers_pointer(&manifest);
-        let applied =
-            overrides::apply(&mut manifest, containers.as_deref(), cluster, &policies, secrets)?;
+        let apply = |manifest: &mut Value, policies: &[&Override]| {
+            let containers = pod::containers_pointer(manifest);
+            overrides::apply(manifest, containers.as_deref(), cluster, policies, secrets)
+        };
+        let mut applied = Vec::new();
+        if let Some(cron_job) = self.cron_job {
+            // The CronJob's overrides have paths into a CronJob, so they get one with the Job's spec.
+            let mut wrapper = cron_job.manifest.to_value();
+            json::set(&mut wrapper, &["spec", "jobTemplate", "spec"], manifest["spec"].take());
+            let mut inherited = policies.clone();
+            inherited.retain(|policy| policy.selects(template.candidate()).is_none());
+            applied = apply(&mut wrapper, &inherited)?;
+            manifest["spec"] = wrapper["spec"]["jobTemplate"]["spec"].clone();
+        }
+        applied.extend(apply(&mut manifest, &policies)?);
         if !applied.is_empty() || interpreter.has_scripts() {
             flotilla_interpreter::prune(&mut manifest);
         }
+        binding.map_or(Ok(()), |binding| ordinals::render(&mut manifest, binding, name))?;
         if let Some(allocations) = &template.allocations {
             allocations.render(&mut manifest);
         }
@@ -233,11 +250,18 @@ fn mark(object: &mut ObjectMeta, template: &Template, binding: Option<&Binding>,
     object.set_annotation(annotation::CLUSTER_BINDING_NAME, global.map(MetaExt::name));
     object.set_annotation(annotation::TEMPLATE_UID, Some(template.metadata.uid()));
 
-    let resolution = (template.metadata.annotation(annotation::CONFLICT_RESOLUTION))
+    let resolution = conflict_resolution(template, binding);
+    object.set_annotation(annotation::CONFLICT_RESOLUTION, Some(resolution.as_annotation()));
+}
+
+pub(crate) fn conflict_resolution(
+    template: &Template,
+    binding: Option<&Binding>,
+) -> ConflictResolution {
+    (template.metadata.annotation(annotation::CONFLICT_RESOLUTION))
         .and_then(ConflictResolution::from_annotation)
         .or(binding.map(|binding| binding.spec.conflict_resolution))
-        .unwrap_or_default();
-    object.set_annotation(annotation::CONFLICT_RESOLUTION, Some(resolution.as_annotation()));
+        .unwrap_or_default()
 }
 
 /// A Work's manifest without the labels and annotations that say where it came from.
@@ -296,10 +320,12 @@ mod tests {
             interpreter: &Interpreter::default(),
             overrides: &[],
             secrets: &Secrets::new(),
+            cron_job: None,
         };
         let cluster = Cluster::new("edge", Default::default());
-        let work =
-            renderer.work(None, &cluster, &[], fresh_metadata("edge", "own".into())).unwrap();
+        let work = renderer
+            .work(None, &cluster, &[], &Default::default(), fresh_metadata("edge", "own".into()))
+            .unwrap();
         let annotations = &work.spec.workload.manifests[0].to_value()["metadata"]["annotations"];
         assert_eq!(annotations[annotation::WORK_NAME], "own");
         assert_eq!(annotations.get(annotation::BINDING_NAME), None);

@@ -52,6 +52,16 @@ pub fn trigger(binding: &Binding) -> Trigger {
     }
 }
 
+/// Stores clusters that were chosen without the scheduler, as the answer to the current placement.
+pub fn record(binding: &mut Binding, decision: &Decision) {
+    let triggered = binding.spec.reschedule_triggered_at.clone();
+    SchedulingState { rebalanced_at: triggered, ..SchedulingState::default() }.store(binding);
+    let placement = serde_json::to_string(&binding.spec.placement).ok();
+    binding.metadata.set_annotation(annotation::APPLIED_PLACEMENT, placement.as_deref());
+    binding.spec.graceful_eviction_tasks.clear();
+    binding.spec.clusters.clone_from(&decision.clusters);
+}
+
 impl MovePlanner<'_> {
     pub(crate) fn schedule(&self, binding: &mut Binding, move_request: MoveRequest) -> Decision {
         let Self { is_indivisible, clusters, reservations, now, .. } = *self;

@@ -45,6 +45,9 @@ pub struct SchedulingState {
     /// The UID that a Job had in Karmada. It breaks ties in dividing the completions, which cannot change.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub first_uid: Option<String>,
+    /// The first ordinal of each cluster that has had a copy of a divided StatefulSet.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub ordinals: BTreeMap<String, i64>,
     /// Fields that a newer release wrote, which this release must not drop.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, serde_json::Value>,
@@ -102,7 +105,7 @@ mod tests {
             "group": "b", "formerGroup": "a", "rebalancedAt": time, "workings": {"x": "1 of 2"},
             "oldShares": {"x": 2}, "unhealthySince": {"x": time}, "displacedFrom": ["y"],
             "mayReturnSince": time, "failedReturns": 1, "finished": {"x": {"succeeded": 1}},
-            "firstUid": "u", "fromTheFuture": [1],
+            "firstUid": "u", "ordinals": {"x": 1000}, "fromTheFuture": [1],
         });
         let mut binding = Binding::default();
         binding.metadata.set_annotation(annotation::SCHEDULE, Some(&stored.to_string()));

@@ -76,6 +76,17 @@ impl Snapshot {
         self.works.objects.values()
     }
 
+    pub fn bindings(&self) -> impl Iterator<Item = &Arc<Binding>> {
+        self.bindings.objects.values()
+    }
+
+    /// The templates whose bindings say that they go with this workload.
+    pub fn followers(&self, workload: &ObjectId) -> Vec<ObjectId> {
+        let follows =
+            |binding: &&Arc<Binding>| binding.workloads().is_some_and(|ids| ids.contains(workload));
+        self.bindings().filter(follows).map(|binding| binding.subject()).collect()
+    }
+
     /// What the hub would decide about one template now.
     pub fn decide(&self, template: &Template, now: Timestamp) -> Result<Plan, NotLoaded> {
         Ok(self.claim_and_plan(template, &self.reservations(now), now)?.1)
@@ -107,8 +118,7 @@ impl Snapshot {
     }
 
     fn load_selected(&self) -> Result<(), NotLoaded> {
-        let selectors = self.policies.iter().flat_map(|policy| &policy.spec.resource_selectors);
-        let selected = selectors.map(|selector| (group_of(&selector.api_version), &*selector.kind));
+        let selected = self.policies.iter().flat_map(|policy| policy.kinds());
         let bound = self.bindings.mentions.keys().map(ObjectId::group_kind);
         let mut kinds = selected.chain(bound).chain([("", "Namespace")]);
         kinds.try_for_each(|(group, kind)| self.load(group, kind).map(drop))
@@ -139,7 +149,7 @@ impl Snapshot {
         now: Timestamp,
     ) -> Result<(Template, Plan), NotLoaded> {
         let children = self.children(&template.id());
-        let Claim { policy, metadata } = Claim::decide(self, template, &children);
+        let Claim { policy, metadata } = Claim::decide(self, template, &children, now);
         let template = match metadata == template.metadata {
             true => template.clone(),
             false => template.with_metadata(metadata),

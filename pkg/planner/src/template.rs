@@ -2,7 +2,7 @@ use flotilla_api::{
     MetaExt, ObjectId, RawObject,
     keys::{annotation, label},
 };
-use flotilla_interpreter::{Allocations, repeats};
+use flotilla_interpreter::{Allocations, links::Link, repeats};
 use flotilla_policy::Candidate;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
@@ -23,6 +23,8 @@ pub struct Template {
     status: RawObject,
     /// What the hub's apiserver allocated for a Service.
     pub(crate) allocations: Option<Box<Allocations>>,
+    /// Read once, since finding a follower's workloads looks at every template of a namespace.
+    pub link: Option<Box<Link>>,
     /// See [`flotilla_policy::last_edit`].
     pub edited_at: Option<Timestamp>,
     /// Whether it is a role or binding that came with the hub's Kubernetes.
@@ -34,6 +36,7 @@ impl Template {
         let edited_at = flotilla_policy::last_edit(&object);
         let is_stock_rbac = flotilla_policy::is_stock_rbac(&object);
         let allocations = Allocations::of(&object).map(Box::new);
+        let link = Link::of(&object).map(Box::new);
         if let Some(Value::Object(metadata)) = object.get_mut("metadata") {
             metadata.remove("managedFields");
         }
@@ -47,6 +50,7 @@ impl Template {
             manifest: RawObject::from(&object),
             status,
             allocations,
+            link,
             edited_at,
             is_stock_rbac,
         })

@@ -1,5 +1,6 @@
 //! Tests of whole plans, simulated on a snapshot.
 
+mod applications;
 mod data;
 mod edits;
 mod fields;

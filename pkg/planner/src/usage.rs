@@ -1,10 +1,14 @@
 //! Which copies in a cluster rely on an object, so that it must not leave before them.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use flotilla_api::{MetaExt, ObjectId, RawObject, Work};
 use flotilla_interpreter::{
     Interpreter, data,
+    links::{is_follower, may_be_workload},
     selection::{Target, pod_labels},
 };
 use flotilla_policy::{claim, labels};
@@ -50,9 +54,20 @@ pub(crate) fn users(
         return BTreeMap::new();
     }
     let is_running = |work: &Arc<Work>| !jobs::has_finished(work);
+    // The member's worker removes a follower before its workload, even if it hears of both at once.
+    let is_idle_follower = |work: &Arc<Work>| {
+        let is_departing = work.is_withdrawn() && work.metadata.is_deleting();
+        may_be_workload(&children.id)
+            && work
+                .subjects()
+                .iter()
+                .any(|id| is_follower(id) && (is_departing || !is_governed(view, id)))
+    };
     let needing = view.works_needing(&children.id).into_iter().filter(is_running);
+    let needing = needing.filter(|work| !is_idle_follower(work));
     let needing = BTreeMap::from_iter(needing.map(|work| (cluster_of(&work).to_owned(), work)));
-    let target = Target::of(&template.manifest.to_value());
+    let is_following = binding.and_then(Binding::workloads).is_some_and(|ids| !ids.is_empty());
+    let target = Target::of(&template.manifest.to_value()).filter(|_| !is_following);
     let policy = binding.and_then(|binding| claim::policy_id(&binding.metadata));
     let selected = |cluster: &str| {
         let target = target.as_ref()?;
@@ -65,6 +80,29 @@ pub(crate) fn users(
         Some((cluster.to_owned(), user.subjects().pop()?))
     };
     unchosen.into_iter().filter_map(user).collect()
+}
+
+/// The clusters where a workload has no share any more, and one of its followers still has a copy.
+pub(crate) fn followed_without_share(
+    view: &dyn View,
+    children: &Children,
+    binding: &Binding,
+) -> BTreeSet<String> {
+    let is_idle = |name: &str| binding.is_placed_in(name) && !binding.serves_in(name);
+    if binding.spec.clusters.iter().all(|target| target.replicas != Some(0)) {
+        return BTreeSet::new();
+    }
+    let mut followers = view.works_needing(&children.id);
+    followers.retain(|work| {
+        is_idle(cluster_of(work))
+            && work.subjects().iter().any(|id| is_follower(id) && is_governed(view, id))
+    });
+    followers.iter().map(|work| cluster_of(work).into()).collect()
+}
+
+/// A follower without a policy never leaves, so its workload must not wait for it.
+fn is_governed(view: &dyn View, follower: &ObjectId) -> bool {
+    view.children(follower).binding().is_some_and(|binding| claim::is_claimed(&binding.metadata))
 }
 
 /// `policy` is the ID of the one that claims the selecting object.

@@ -13,7 +13,10 @@ use flotilla_api::{
     keys::{annotation, finalizer, observe_only},
     names,
 };
-use flotilla_interpreter::pod_security::{ENFORCE, Level};
+use flotilla_interpreter::{
+    links::{is_follower, may_be_workload},
+    pod_security::{ENFORCE, Level},
+};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -22,6 +25,7 @@ use crate::{
     jobs::{self, Progress},
     moves::tasks,
     render::{self, Renderer},
+    restart, usage,
 };
 
 /// The writes that one template's Works need.
@@ -30,6 +34,8 @@ pub struct WorkChanges {
     /// Each Work to store, as a pair of the old Work and the new one.
     pub writes: Vec<(Option<Arc<Work>>, Work)>,
     pub withdrawals: Vec<Arc<Work>>,
+    /// Whether a write is left out until another template's Work is up to date.
+    pub is_partial: bool,
 }
 
 impl WorkChanges {
@@ -43,7 +49,7 @@ impl WorkChanges {
         changes
     }
 
-    pub(crate) fn edit_a_manifest(&self) -> bool {
+    pub fn edit_a_manifest(&self) -> bool {
         self.writes.iter().any(|(old, new)| {
             old.as_ref().is_some_and(|old| old.spec.workload != new.spec.workload)
         })
@@ -74,6 +80,10 @@ fn with_earlier_needs(mut new: Work, old: Option<&Arc<Work>>) -> Work {
     new.metadata.set_annotation(annotation::STILL_NEEDED, None);
     for id in new.needs() {
         dropped.remove(&id);
+    }
+    // A route that never gets an address would otherwise hold its former workloads for ever.
+    if !dropped.is_empty() && new.subjects().iter().any(is_follower) {
+        dropped.retain(|id| !may_be_workload(id));
     }
     let listed = serde_json::to_string(&dropped).ok().filter(|_| !dropped.is_empty());
     new.metadata.set_annotation(annotation::STILL_NEEDED, listed.as_deref());
@@ -110,6 +120,10 @@ pub(crate) struct Dispatch<'a> {
     pub parents: &'a [Arc<Binding>],
     /// For each cluster that is not chosen, a copy there that still relies on this one.
     pub users: BTreeMap<String, ObjectId>,
+    /// The chosen clusters that are to get no copy yet.
+    pub awaited: &'a BTreeMap<String, ObjectId>,
+    /// The ConfigMaps and Secrets whose changes restart the template's Pods.
+    pub configs: &'a [restart::Config],
     pub progress: Progress,
     pub now: Timestamp,
 }
@@ -124,8 +138,15 @@ impl Dispatch<'_> {
         let is_clearing = binding.is_some_and(|binding| self.is_clearing(binding, &targets));
         let started = binding.filter(|_| self.progress == Progress::Started);
         let finished = started.map(jobs::finished_shares).unwrap_or_default();
+        let followed =
+            binding.map(|own| usage::followed_without_share(self.view, self.children, own));
         for (name, (cluster, binding)) in &targets {
             let old = self.children.work_in(name);
+            let config = restart::render(self.configs, self.renderer, cluster);
+            changes.is_partial |= config.is_pending;
+            let must_wait = config.is_pending
+                || self.awaited.contains_key(*name)
+                || (old.is_some() && followed.iter().any(|clusters| clusters.contains(*name)));
             // A Work that is made again would lose the status which says that its copy has finished.
             let is_frozen = |old: &Work| {
                 self.is_predecessor(old)
@@ -145,7 +166,7 @@ impl Dispatch<'_> {
                 continue;
             }
             let Some(metadata) = self.metadata_over(old, name) else { continue };
-            match (self.render(*binding, cluster, metadata, old), old) {
+            match (self.render(*binding, cluster, &config, metadata, old), old) {
                 (Ok(new), Some(old))
                     if (&old.metadata, &old.spec) == (&new.metadata, &new.spec) => {}
                 (Ok(new), Some(old))
@@ -154,7 +175,9 @@ impl Dispatch<'_> {
                     changes.keep(old, true);
                 }
                 // The Work is still rendered, since a render error must keep the old copy.
-                (Ok(_), old) if is_clearing => old.iter().for_each(|old| changes.keep(old, true)),
+                (Ok(_), old) if is_clearing || must_wait => {
+                    old.iter().for_each(|old| changes.keep(old, true))
+                }
                 (Ok(new), old) => changes.writes.push((old.cloned(), new)),
                 (Err(error), old) => {
                     errors.push(RenderError { cluster: Some((*name).into()), ..error });
@@ -202,12 +225,14 @@ impl Dispatch<'_> {
         &self,
         binding: Option<&Binding>,
         cluster: &Cluster,
+        config: &restart::Rendered,
         metadata: ObjectMeta,
         old: Option<&Arc<Work>>,
     ) -> Result<Work, RenderError> {
         let name = cluster.metadata.name();
-        let after: Vec<_> = self.prerequisites.get(name).into_iter().flatten().collect();
-        let mut new = self.renderer.work(binding, cluster, &after, metadata)?;
+        let after = self.prerequisites.get(name).into_iter().flatten().chain(&config.prerequisites);
+        let after = Vec::from_iter(BTreeSet::from_iter(after));
+        let mut new = self.renderer.work(binding, cluster, &after, config, metadata)?;
         let used = Vec::from_iter(self.references.iter().filter(|id| !after.contains(id)));
         let used = serde_json::to_string(&used).ok().filter(|_| !used.is_empty());
         new.metadata.set_annotation(annotation::USES, used.as_deref());

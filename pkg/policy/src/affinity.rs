@@ -1,6 +1,5 @@
 use flotilla_api::{
     Cluster, MetaExt,
-    cluster::ClusterSpec,
     placement::{ClusterAffinity, Placement},
     selector::{ClusterField, FieldOperator, FieldRequirement},
 };
@@ -25,7 +24,7 @@ pub fn check(affinity: &ClusterAffinity, cluster: &Cluster) -> Result<(), Mismat
         Err(Mismatch::Name)
     } else if !affinity.label_selector.iter().all(|s| labels::matches(s, &cluster.metadata)) {
         Err(Mismatch::Labels)
-    } else if !fields.all(|requirement| meets(&cluster.spec, requirement)) {
+    } else if !fields.all(|requirement| meets(cluster, requirement)) {
         Err(Mismatch::Fields)
     } else {
         Ok(())
@@ -44,13 +43,18 @@ pub fn is_in_any_group(placement: &Placement, cluster: &Cluster) -> bool {
     }
 }
 
-fn meets(spec: &ClusterSpec, requirement: &FieldRequirement) -> bool {
-    let listed = |value: &String| requirement.values.contains(value);
-    let found = match requirement.key {
-        ClusterField::Provider => spec.provider.iter().any(listed),
-        ClusterField::Region => spec.region.iter().any(listed),
-        ClusterField::Zone => spec.zones.iter().chain(&spec.zone).any(listed),
+pub fn values_of(cluster: &Cluster, field: ClusterField) -> impl Iterator<Item = &String> {
+    let spec = &cluster.spec;
+    let (several, one) = match field {
+        ClusterField::Provider => (&[][..], &spec.provider),
+        ClusterField::Region => (&[][..], &spec.region),
+        ClusterField::Zone => (&spec.zones[..], &spec.zone),
     };
+    several.iter().chain(one)
+}
+
+fn meets(cluster: &Cluster, requirement: &FieldRequirement) -> bool {
+    let found = values_of(cluster, requirement.key).any(|value| requirement.values.contains(value));
     found == (requirement.operator == FieldOperator::In)
 }
 

@@ -1,13 +1,17 @@
-use flotilla_api::{
-    MetaExt,
-    selector::{LabelOperator, LabelSelector},
-};
+use std::collections::BTreeMap;
+
+use flotilla_api::selector::{LabelOperator, LabelSelector};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub fn matches(selector: &LabelSelector, object: &ObjectMeta) -> bool {
-    selector.match_labels.iter().all(|(key, value)| object.label(key) == Some(value))
+    match_map(selector, object.labels.as_ref())
+}
+
+pub fn match_map(selector: &LabelSelector, labels: Option<&BTreeMap<String, String>>) -> bool {
+    let label = |key: &str| labels?.get(key).map(String::as_str);
+    selector.match_labels.iter().all(|(key, value)| label(key) == Some(value))
         && selector.match_expressions.iter().all(|requirement| {
-            let value = object.label(&requirement.key);
+            let value = label(&requirement.key);
             let listed = requirement.values.iter().any(|listed| Some(listed.as_str()) == value);
             match requirement.operator {
                 LabelOperator::In => listed,

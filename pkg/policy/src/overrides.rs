@@ -87,7 +87,13 @@ impl Override {
         }
     }
 
-    fn rules(&self) -> impl Iterator<Item = (&Option<ClusterAffinity>, &Overriders)> {
+    /// Whether some rule is for this cluster.
+    pub fn targets(&self, cluster: &Cluster) -> bool {
+        self.rules()
+            .any(|(target, _)| target.iter().all(|own| affinity::check(own, cluster).is_ok()))
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = (&Option<ClusterAffinity>, &Overriders)> {
         let OverrideSpec { override_rules, target_cluster, overriders, .. } = &self.spec;
         let older = overriders.iter().map(move |overriders| (target_cluster, overriders));
         let rules = override_rules.iter().map(|rule| (&rule.target_cluster, &rule.overriders));

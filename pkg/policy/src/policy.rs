@@ -1,7 +1,7 @@
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use flotilla_api::{
-    MetaExt,
+    MetaExt, group_of,
     keys::{annotation, finalizer, label},
     policy::{PropagationSpec, PropagationStatus},
 };
@@ -53,6 +53,14 @@ impl Policy {
         let mut policy = Self { edited_at: last_edit(&object), ..serde_json::from_value(object)? };
         policy.metadata.managed_fields = None;
         Ok(policy)
+    }
+
+    /// The groups and kinds that it selects.
+    pub fn kinds(&self) -> BTreeSet<(&str, &str)> {
+        let selectors = self.spec.resource_selectors.iter();
+        selectors
+            .map(|selector| (group_of(&selector.api_version), selector.kind.as_str()))
+            .collect()
     }
 
     pub fn is_lazy(&self) -> bool {

@@ -58,6 +58,12 @@ impl Rank<'_> {
     pub fn why_below(&self, winner: &Self) -> &'static str {
         let tests = [
             (self.preempts != winner.preempts, "the winner preempts"),
+            (
+                winner.holds_claim
+                    && (self.is_namespaced, self.priority)
+                        > (winner.is_namespaced, winner.priority),
+                "the winner claimed it first; this one outranks it, and would take it with `preemption: Always` and a selector by name",
+            ),
             (self.holds_claim != winner.holds_claim, "the winner claimed it first"),
             (self.is_installed != winner.is_installed, "it only stands in for a chart's policy"),
             (self.is_namespaced != winner.is_namespaced, "a namespace's own policy comes first"),

@@ -22,6 +22,8 @@ pub enum Refusal {
     Apart(String),
     /// A workload of the same anti-affinity group that is there.
     Together(String),
+    /// The workload that it goes with, which is not there.
+    Without(String),
     NoRoom,
 }
 
@@ -46,6 +48,7 @@ impl fmt::Display for Refusal {
             Self::Ungrouped(by) => write!(f, "without a {by} to spread by"),
             Self::Apart(peer) => write!(f, "without {peer} of its affinity group"),
             Self::Together(peer) => write!(f, "with {peer} of its anti-affinity group"),
+            Self::Without(workload) => write!(f, "without {workload}"),
             Self::NoRoom => f.write_str("without room for it"),
         }
     }
@@ -99,9 +102,7 @@ pub fn admit(
         return Err(Refusal::Taint(taints::name(taint)));
     }
     let wanted = &request.spec.resource;
-    let apis =
-        cluster.api_enablements().iter().filter(|api| api.group_version == wanted.api_version);
-    if !apis.flat_map(|api| &api.resources).any(|resource| resource.kind == wanted.kind) {
+    if !cluster.serves(&wanted.api_version, &wanted.kind) {
         return Err(Refusal::MissingApi);
     }
     reservations.check_groups(request.id, request.spec, cluster.metadata.name())

@@ -6,6 +6,8 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq)]
 pub enum ShareReason {
     Whole,
+    /// It goes with another object, which is there.
+    Follows(String),
     NoReplicas,
     /// A spread constraint did not need the cluster.
     NotNeeded,
@@ -51,6 +53,7 @@ impl fmt::Display for ShareReason {
         const STANDING: &str = "all replicas are placed, and move only on a rebalance";
         match self {
             Self::Whole => f.write_str("gets a whole copy"),
+            Self::Follows(leader) => write!(f, "it goes with {leader}"),
             Self::NoReplicas => f.write_str("there are no replicas to share"),
             Self::NotNeeded => f.write_str("not needed within the spread constraints"),
             Self::Unweighted { keeps_replicas: false } => {

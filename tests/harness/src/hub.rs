@@ -107,7 +107,9 @@ impl HubClient {
     pub fn apply_override(&self, namespace: &str, policy: Value) {
         let stored = self.object("OverridePolicy", namespace, name_of(&policy));
         self.apply(namespace, &[policy]);
-        stored.until_set("/status");
+        stored.until(|policy| {
+            policy["status"]["observedGeneration"] == policy["metadata"]["generation"]
+        });
     }
 
     /// A member, by the kubeconfig that leads there through this hub.

@@ -14,6 +14,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Partial, Query};
 use flotilla_insight::phrases::shares;
+use flotilla_interpreter::links::is_follower;
 use flotilla_planner::{MovePhase, Plan, Snapshot, View, has_finished, render};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use tokio::time::sleep;
@@ -30,7 +31,7 @@ const STALL_DELAY: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "`flotilla uncordon` ends a drain. The exit status is 1 if a workload cannot leave, or has not in time."
+    after_help = "`flotilla uncordon` ends a drain, and `flotilla rebalance` brings back what it moved. The exit status is 1 if a workload cannot leave, or has not in time."
 )]
 pub struct Args {
     #[arg(value_parser = cluster_name)]
@@ -84,6 +85,9 @@ pub async fn run(args: Args) -> Result<()> {
         };
         let mut destination = match binding.map_or(&[][..], |binding| &binding.spec.clusters) {
             [] => "after what needs it".into(),
+            chosen if let Some(workload) = plan.and_then(|plan| plan.follows.first()) => {
+                format!("ahead of {workload}, for {}", shares(chosen))
+            }
             chosen if chosen.iter().all(is_there_already) => {
                 format!("with no new copy, as it is in {}", shares(chosen))
             }
@@ -139,6 +143,7 @@ fn why_it_stays(work: &Work, plan: Option<&Plan>) -> (String, bool) {
     let (why, is_stuck) = match (&plan.moving, plan.errors.first(), plan.toleration_ends) {
         _ if render::is_dependency(work) => ("an object that stays needs it".into(), false),
         _ if has_finished(work) => ("it has finished".into(), false),
+        _ if let Some(leader) = plan.follows.first() => (format!("it goes with {leader}"), false),
         (Some(moving), ..) if moving.phase == MovePhase::InUse => {
             return (moving.message.clone(), false);
         }
@@ -175,7 +180,10 @@ async fn follow(
             }
         }
         let next = total - evictions.len() + 1;
-        let gone = evictions.extract_if(.., |work, _| !present.contains(&**work));
+        let mut gone =
+            Vec::from_iter(evictions.extract_if(.., |work, _| !present.contains(&**work)));
+        // One poll may see both go, and the follower went first.
+        gone.sort_by_key(|(_, eviction)| !is_follower(&eviction.id));
         for (number, (_, eviction)) in (next..).zip(gone) {
             say(format_args!("[{number}/{total}] {} left {}", eviction.id, eviction.destination));
             last_progress = Instant::now();

@@ -4,7 +4,7 @@ mod tree;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
-use flotilla_insight::explain::explain;
+use flotilla_insight::explain::{Report, explain};
 
 use super::{Hub, kubectl};
 use crate::terminal::{Format, say};
@@ -51,9 +51,10 @@ pub async fn run(Args { namespace, output, mut rest }: Args) -> Result<()> {
     let hub = Hub::connect(&rest.hub).await?;
     let namespace = namespace.as_ref().unwrap_or(&hub.route.config.default_namespace);
     let explanation = explain(hub.reader().await?, kind, namespace, name).await?;
-    match format {
-        Some(format) => format.print(&explanation)?,
-        None => say(tree::of(&explanation).to_string().trim_end()),
+    match (format, &explanation) {
+        (Some(format), _) => format.print(&explanation)?,
+        (None, Report::Template(template)) => say(tree::of(template).to_string().trim_end()),
+        (None, Report::Policy(policy)) => say(tree::of_policy(policy).to_string().trim_end()),
     }
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod fetch;
 mod print;
+mod sort;
 mod table;
 mod targets;
 mod templated;
@@ -14,11 +15,14 @@ use flotilla_control::{Client, Error, Partial, Query};
 use futures::future::join_all;
 use tokio::{sync::mpsc, time::timeout};
 
+pub(super) use self::table::aligned;
 use super::{Hub, Scope, unknown};
 use crate::flags::{GoStyleBool, HubArgs, cluster_name, positive_duration};
 
 /// Bounds memory when the terminal is slower than the members.
 const BACKLOG: usize = 64;
+/// No cluster can have this name.
+pub(super) const HUB_NAME: &str = "(hub)";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -46,6 +50,9 @@ pub struct Args {
     /// wide, name, json or yaml; or kubectl's jsonpath=, custom-columns= or go-template=
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<String>,
+    /// Sort by the value at a JSONPath, such as .metadata.creationTimestamp
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["watch", "watch_only"], value_parser = sort::path)]
+    sort_by: Option<String>,
     /// After the list, show each change
     #[arg(short, long, go_switch = false)]
     watch: bool,
@@ -96,9 +103,8 @@ struct Source {
 }
 
 impl Source {
-    /// No cluster can have the hub's name.
     fn name(&self) -> &str {
-        self.cluster.as_deref().unwrap_or("(hub)")
+        self.cluster.as_deref().unwrap_or(HUB_NAME)
     }
 }
 

@@ -1,21 +1,34 @@
 //! The commands that kubectl does, `explain TYPE` among them.
 
-use std::{ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process::Command};
+use std::{
+    ffi::OsString,
+    io,
+    os::unix::process::CommandExt,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use flotilla_local::programs::{KUBECTL, Sources};
+use futures::{StreamExt, TryStreamExt, stream};
+use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use super::{Hub, Scope};
-use crate::flags::{HubArgs, cluster_name};
+use super::{Hub, Scope, logs};
+use crate::{
+    flags::{HubArgs, cluster_name},
+    terminal::{AlreadyReported, note},
+};
 
 /// The id of the argument that takes whatever is kubectl's.
 const REST: &str = "for_kubectl";
+/// Each kubectl process takes tens of MiB.
+const CONCURRENT_PROCESSES: usize = 16;
 
 #[derive(clap::Subcommand)]
 pub enum Verb {
     /// Run `kubectl describe` on the hub or a member
     Describe(Args),
-    /// Run `kubectl logs` on a member
+    /// Show a workload's logs from all its clusters, or run `kubectl logs` on one member
     Logs(Args),
     /// Run `kubectl exec` on a member
     Exec(Args),
@@ -83,6 +96,9 @@ pub struct Args {
 /// Replaces this process with kubectl, which then owns the terminal, signals and exit status.
 pub async fn run(verb: &str, args: Args) -> Result<()> {
     match (&args.cluster, args.operation_scope) {
+        (None, None | Some(Scope::Members)) if verb == "logs" => {
+            return logs::run(&Hub::connect(&args.hub).await?, args.for_kubectl).await;
+        }
         (_, Some(Scope::All)) => bail!("{verb} works on one cluster at a time; name it with -C"),
         (Some(_), Some(Scope::Karmada)) => {
             bail!("-C names a member, but --operation-scope=karmada the hub")
@@ -121,6 +137,20 @@ impl<'a> Kubectl<'a> {
         Ok(Self { path: programs.path(KUBECTL)?.into(), hub })
     }
 
+    /// What `kubectl kustomize` makes of a folder.
+    pub async fn kustomize(&self, folder: &Path) -> Result<Vec<u8>> {
+        let mut command = tokio::process::Command::new(&self.path);
+        let output = command.args(["kustomize", "--"]).arg(folder).output().await;
+        let output = output.context("cannot run kubectl")?;
+        let why = String::from_utf8_lossy(&output.stderr);
+        ensure!(
+            output.status.success(),
+            "kubectl kustomize: {}",
+            why.trim().trim_start_matches("error: ")
+        );
+        Ok(output.stdout)
+    }
+
     /// It reads the user's own kubeconfig, so no credential is copied anywhere.
     pub fn command(&self, cluster: Option<&str>, verb: &str) -> Command {
         let mut command = Command::new(&self.path);
@@ -133,6 +163,43 @@ impl<'a> Kubectl<'a> {
         }
         command
     }
+}
+
+/// Runs one kubectl for each cluster, and passes each line of output to `print` with the cluster's
+/// name. With `is_endless` all run at once, since none may ever make room for the next.
+pub async fn each(
+    commands: Vec<(String, Command)>,
+    is_endless: bool,
+    print: impl Fn(&str, &str) -> io::Result<()>,
+) -> Result<()> {
+    let limit = if is_endless { commands.len() } else { CONCURRENT_PROCESSES };
+    let run = async |(name, command): (String, Command)| -> Result<bool> {
+        let mut command = tokio::process::Command::from(command);
+        command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+        let mut child = command.spawn().context("cannot run kubectl")?;
+        let output = each_line(child.stdout.take(), |line| print(&name, line));
+        let errors = each_line(child.stderr.take(), |line| {
+            note(format_args!("{name}: {line}"));
+            Ok(())
+        });
+        tokio::try_join!(output, errors).map_err(|_| AlreadyReported)?;
+        Ok(child.wait().await?.success())
+    };
+    let successes: Vec<_> =
+        stream::iter(commands).map(run).buffer_unordered(limit).try_collect().await?;
+    ensure!(!successes.contains(&false), AlreadyReported);
+    Ok(())
+}
+
+async fn each_line(
+    pipe: Option<impl AsyncRead + Unpin>,
+    take: impl Fn(&str) -> io::Result<()>,
+) -> io::Result<()> {
+    let Some(mut lines) = pipe.map(|pipe| BufReader::new(pipe).split(b'\n')) else { return Ok(()) };
+    while let Some(line) = lines.next_segment().await? {
+        take(&String::from_utf8_lossy(&line))?;
+    }
+    Ok(())
 }
 
 /// For subcommands that wrap kubectl, moves the arguments that clap does not know behind a `--`.

@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use flotilla_insight::plan::plan;
 
-use super::Hub;
+use super::{Hub, kubectl::Kubectl};
 use crate::{
     documents,
     flags::{GoStyleBool, HubArgs},
@@ -21,8 +21,17 @@ use crate::{
 )]
 pub struct Args {
     /// A file or folder of policies, overrides, templates or Clusters; - is standard input. May be repeated
-    #[arg(short, long, value_name = "FILE", required = true, value_delimiter = ',')]
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        required_unless_present = "kustomize",
+        value_delimiter = ','
+    )]
     filename: Vec<PathBuf>,
+    /// A folder with a kustomization, in place of files
+    #[arg(short, long, value_name = "DIR", conflicts_with_all = ["filename", "recursive"])]
+    kustomize: Option<PathBuf>,
     /// Read folders within folders too
     #[arg(short = 'R', long, go_switch = false)]
     recursive: bool,
@@ -40,9 +49,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let documents = documents::objects(&args.filename, args.recursive)?;
-    ensure!(!documents.is_empty(), "the files hold no object");
+    let mut documents = documents::objects(&args.filename, args.recursive)?;
     let hub = Hub::connect(&args.hub).await?;
+    if let Some(folder) = &args.kustomize {
+        let built = Kubectl::find(&hub).await?.kustomize(folder).await?;
+        documents = documents::parse(&format!("kubectl kustomize {}", folder.display()), &built)?;
+    }
+    ensure!(!documents.is_empty(), "the files hold no object");
     let mut reader = hub.reader().await?;
     let admitted = admit::all(&hub, &reader.catalog, documents, args.namespace.as_deref()).await?;
     let diff = plan(&mut reader, &admitted).await?;

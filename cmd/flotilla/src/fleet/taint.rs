@@ -8,7 +8,7 @@ use flotilla_api::{
 };
 use serde_json::json;
 
-use super::Hub;
+use super::{Hub, rebalance};
 use crate::{
     flags::{GoStyleBool, HubArgs, cluster_name},
     terminal::say,
@@ -55,7 +55,12 @@ pub async fn cordon(args: CordonArgs, is_cordoned: bool) -> Result<()> {
         Ok(taints)
     };
     let outcome = if is_cordoned { "cordoned" } else { "uncordoned" };
-    edit_taints(&Hub::connect(&args.hub).await?, &args.cluster, args.dry_run, outcome, &edit).await
+    let hub = Hub::connect(&args.hub).await?;
+    edit_taints(&hub, &args.cluster, args.dry_run, outcome, &edit).await?;
+    if !is_cordoned {
+        rebalance::suggest(&hub, &args.cluster).await;
+    }
+    Ok(())
 }
 
 fn with_cordon(mut taints: Vec<Taint>, effect: TaintEffect) -> Vec<Taint> {

@@ -1,10 +1,13 @@
 //! Implements the gateway's admission trait with the hub's logic.
 
 use flotilla_gateway::{Admission, MemberWebhook};
-use flotilla_hub::AddonRewriter;
+use flotilla_hub::{AddonRewriter, PolicyChecker};
 use futures::future::BoxFuture;
 
-pub struct HubAdmission(pub AddonRewriter);
+pub struct HubAdmission {
+    pub addons: AddonRewriter,
+    pub policies: PolicyChecker,
+}
 
 impl Admission for HubAdmission {
     fn review(&self, body: &[u8]) -> Option<Vec<u8>> {
@@ -22,8 +25,16 @@ impl Admission for HubAdmission {
         body: &'a [u8],
     ) -> BoxFuture<'a, Result<Option<Vec<u8>>, String>> {
         Box::pin(async move {
-            self.0.rewrite(path, content_type, body).await.map_err(|error| error.to_string())
+            self.addons.rewrite(path, content_type, body).await.map_err(|error| error.to_string())
         })
+    }
+
+    fn may_warn(&self, method: &str, path: &str) -> bool {
+        PolicyChecker::concerns(method, path)
+    }
+
+    fn warnings<'a>(&'a self, stored: &'a [u8]) -> BoxFuture<'a, Vec<String>> {
+        Box::pin(async move { self.policies.warnings(stored).await.unwrap_or_default() })
     }
 
     fn conversion_webhook<'a>(
@@ -31,7 +42,7 @@ impl Admission for HubAdmission {
         path: &'a str,
     ) -> BoxFuture<'a, Result<Option<MemberWebhook>, String>> {
         Box::pin(async move {
-            let found = self.0.converters(path).await.map_err(|error| error.to_string())?;
+            let found = self.addons.converters(path).await.map_err(|error| error.to_string())?;
             Ok(found.map(|webhook| MemberWebhook {
                 clusters: webhook.clusters.clone(),
                 path: webhook.path.clone(),

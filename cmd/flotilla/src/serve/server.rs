@@ -8,7 +8,7 @@ use flotilla_control::{Client, Election, Key};
 use flotilla_gateway::{
     Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers, Revocation,
 };
-use flotilla_hub::{AddonRewriter, ClusterClients, Replica, Restore, Webhook};
+use flotilla_hub::{AddonRewriter, ClusterClients, PolicyChecker, Replica, Restore, Webhook};
 use flotilla_link::cluster_routes::ClusterRoutes;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
@@ -104,7 +104,10 @@ impl Server {
             cluster_routes: cluster_routes.clone(),
             storage_problem: storage_problem.clone(),
             headers: headers.clone(),
-            admission: Box::new(HubAdmission(AddonRewriter::new(client.clone()))),
+            admission: Box::new(HubAdmission {
+                addons: AddonRewriter::new(client.clone()),
+                policies: PolicyChecker::new(client.clone(), clusters.clone()),
+            }),
             credentials: credentials.clone(),
             peers,
         })?;

@@ -6,9 +6,7 @@
 use std::{sync::Arc, time::Duration};
 
 use flotilla_api::{MetaExt, keys::annotation};
-use flotilla_control::{
-    Client, Key, Partial, Query, Queue, Reconciler, Requeue, Result, Store, typed,
-};
+use flotilla_control::{Client, Key, Queue, Reconciler, Requeue, Result};
 use flotilla_planner::Template;
 use flotilla_policy::{Override, Policy};
 use k8s_openapi::{api::core::v1::Secret, apimachinery::pkg::apis::meta::v1::ObjectMeta};
@@ -16,9 +14,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    Manager,
-    helm_release::{self as release, PENDING},
-    state::{Recorder, ScopedStores},
+    Manager, helm_release as release,
+    state::{PendingReleases, Recorder, ScopedStores},
 };
 
 /// How often to check whether the previous release's policy copy is gone.
@@ -32,10 +29,7 @@ struct HelmHookController {
 }
 
 pub fn register(manager: &mut Manager) {
-    let labels = format!("owner=helm,status in ({})", PENDING.map(|(status, _)| status).join(","));
-    let query = Query { labels, metadata_only: true, ..Query::default() };
-    let releases = Store::<Partial>::new(manager.client.of::<Secret>(), query, typed);
-    let releases = manager.watch_without_waiting(releases);
+    let releases = manager.shared::<PendingReleases>();
     let controller = HelmHookController {
         client: manager.client.clone(),
         policies: manager.shared(),
@@ -44,7 +38,7 @@ pub fn register(manager: &mut Manager) {
     };
     manager
         .controller("helm_releases", controller)
-        .reconciles(&releases)
+        .reconciles(&releases.secrets)
         .on_start(HelmHookController::enqueue_releases);
 }
 

@@ -1,75 +1,140 @@
-//! Writes each policy's status: how many objects it matches.
+//! Writes each policy's status: what it matches, whether all of that is ready, and its likely mistakes.
 
-use std::{sync::Arc, time::Duration};
+mod readiness;
 
-use flotilla_api::{MetaExt, ObjectId, overrides::OverrideStatus, policy::PropagationStatus};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, Work, condition::Condition, keys::annotation,
+    overrides::OverrideStatus, policy::PropagationStatus,
+};
 use flotilla_control::{Change, Key, Queue, Reconciler, Requeue, Result};
-use flotilla_planner::Template;
+use flotilla_insight::checks::{self, Facts, Rules, Schemas};
+use flotilla_planner::{Binding, Template, View, render};
 use flotilla_policy::{claim, is_within_reach};
 use flotilla_sync::StatusDeferral;
 
+use self::readiness::Readiness;
 use crate::{
     Manager,
     state::{Caches, ReconcileResults, is_template_status_change},
 };
 
-/// Recounts within this time become one status write.
-const COUNT_DELAY: Duration = Duration::from_secs(2);
-/// In a burst, the share of recounts that go ahead. A burst that is spread over many policies would
+/// Changes within this time become one status write.
+const STATUS_DELAY: Duration = Duration::from_secs(2);
+/// In a burst, the share of updates that go ahead. A burst that is spread over many policies would
 /// otherwise cost a write for each template.
 const SHARE_IN_A_BURST: f64 = 1.0 / 30.0;
 
-struct PolicyStatusController {
-    caches: Arc<Caches>,
-    deferral: Arc<StatusDeferral>,
-}
-
-struct OverrideStatusController {
+/// What both controllers read.
+struct Sources {
     caches: Arc<Caches>,
     results: Arc<ReconcileResults>,
     deferral: Arc<StatusDeferral>,
+    schemas: Schemas,
 }
+
+struct PolicyStatusController(Arc<Sources>);
+
+struct OverrideStatusController(Arc<Sources>);
 
 pub fn register(manager: &mut Manager) {
     let (caches, results) = (manager.shared::<Caches>(), manager.shared::<ReconcileResults>());
-    let controller = PolicyStatusController { caches: caches.clone(), deferral: manager.shared() };
-    manager
-        .controller("policy_statuses", controller)
-        .watches(&caches.policies, |_, change, queue| {
-            queue.add_after(change.key.clone(), COUNT_DELAY)
-        })
-        .watches(&caches.templates.changes, PolicyStatusController::template_changed);
-
-    let controller = OverrideStatusController {
+    let sources = Arc::new(Sources {
         caches: caches.clone(),
         results: results.clone(),
         deferral: manager.shared(),
-    };
+        schemas: Schemas::new(manager.client.clone()),
+    });
     manager
-        .controller("override_statuses", controller)
-        .watches(&caches.overrides, |_, change, queue| {
-            queue.add_after(change.key.clone(), COUNT_DELAY)
+        .controller("policy_statuses", PolicyStatusController(sources.clone()))
+        .watches(&caches.policies, |_, change, queue| {
+            queue.add_after(change.key.clone(), STATUS_DELAY)
         })
-        .watches(&results.error_changes, OverrideStatusController::recount)
+        .watches(&caches.templates.changes, PolicyStatusController::template_changed)
+        .watches(&results.error_changes, PolicyStatusController::enqueue_for)
+        .watches(&caches.bindings, |this, change, queue| {
+            change.versions().for_each(|binding| this.enqueue_claimant(binding, queue));
+        })
+        .watches(&caches.works, |this, change, queue| {
+            with_new_state(change).for_each(|id| this.enqueue_for(id, queue));
+        })
+        .watches(&caches.clusters, |this, change, queue| {
+            if may_match_differently(change) {
+                this.enqueue_all(queue);
+            }
+        })
+        .watches(&caches.templates.catalog_changes, |this, (), queue| this.enqueue_all(queue));
+
+    manager
+        .controller("override_statuses", OverrideStatusController(sources))
+        .watches(&caches.overrides, |_, change, queue| {
+            queue.add_after(change.key.clone(), STATUS_DELAY)
+        })
+        .watches(&results.error_changes, OverrideStatusController::enqueue_for)
         .watches(&caches.templates.changes, |this, change, queue| {
             let template = change.new.as_ref().or(change.old.as_ref());
             if let Some(template) = template.filter(|_| !is_template_status_change(change)) {
-                this.recount(&template.id(), queue);
+                this.enqueue_for(&template.id(), queue);
             }
         })
         .watches(&caches.bindings, |this, change, queue| {
-            if change.old.is_none() || change.new.is_none() {
-                change.subjects.iter().for_each(|id| this.recount(id, queue));
+            change.subjects.iter().for_each(|id| this.enqueue_for(id, queue));
+        })
+        .watches(&caches.works, |this, change, queue| {
+            with_new_state(change).for_each(|id| this.enqueue_for(id, queue));
+        })
+        .watches(&caches.clusters, |this, change, queue| {
+            if may_match_differently(change) {
+                this.enqueue_all(queue);
             }
-        });
+        })
+        .watches(&caches.templates.catalog_changes, |this, (), queue| this.enqueue_all(queue));
+}
+
+/// The subjects of a Work whose readiness may have changed.
+fn with_new_state(change: &Change<Work>) -> impl Iterator<Item = &ObjectId> {
+    let state = |work: &Work| (work.is_well(), work.applied_condition().map(Condition::holds));
+    let is_new = change.update().is_some_and(|(old, new)| state(old) != state(new));
+    change.subjects.iter().filter(move |_| is_new)
+}
+
+fn may_match_differently(change: &Change<Cluster>) -> bool {
+    change.update().is_none_or(|(old, new)| {
+        (old.metadata.generation, &old.metadata.labels)
+            != (new.metadata.generation, &new.metadata.labels)
+    })
 }
 
 fn count<T>(items: impl Iterator<Item = T>) -> u32 {
     items.count().try_into().unwrap_or(u32::MAX)
 }
 
-fn is_deferred(deferral: &StatusDeferral) -> bool {
-    deferral.is_on() && fastrand::f64() > SHARE_IN_A_BURST
+impl Sources {
+    /// A generation's first status is never deferred, since a pipeline may be waiting for it.
+    fn is_deferred(&self, observed: i64, generation: Option<i64>) -> bool {
+        Some(observed) == generation && self.deferral.is_on() && fastrand::f64() > SHARE_IN_A_BURST
+    }
+
+    async fn warnings(&self, rules: &Rules<'_>) -> Vec<String> {
+        let templates = &self.caches.templates;
+        let Some(catalog) = templates.discovery.current() else { return Vec::new() };
+        let listed = |(group, kind): (&str, &str)| {
+            let store = templates.watched(group, kind).filter(|store| store.is_synced())?;
+            let in_scope = match rules.metadata.namespace() {
+                "" => store.all(),
+                namespace => store.in_namespace(namespace),
+            };
+            Some(((group.into(), kind.into()), in_scope))
+        };
+        let facts = Facts {
+            clusters: self.caches.clusters(),
+            templates: rules.kinds().into_iter().filter_map(listed).collect(),
+            schemas: self.schemas.needed_by(rules, &catalog).await,
+            catalog: &catalog,
+        };
+        checks::warnings(rules, &facts)
+    }
 }
 
 impl PolicyStatusController {
@@ -77,11 +142,34 @@ impl PolicyStatusController {
         if is_template_status_change(change) {
             return;
         }
-        for policy in self.caches.policies.over(&change.key.namespace) {
+        for policy in self.0.caches.policies.over(&change.key.namespace) {
             let mut versions = change.versions();
             if versions.any(|template| policy.selects(template.candidate()).is_some()) {
-                queue.add_after(Key::of(&policy.metadata), COUNT_DELAY);
+                queue.add_after(Key::of(&policy.metadata), STATUS_DELAY);
             }
+        }
+    }
+
+    /// Enqueues the policies that place a template, for its own sake or as a dependency.
+    fn enqueue_for(&self, id: &ObjectId, queue: &Queue<Key>) {
+        let bindings = &self.0.caches.bindings;
+        for binding in bindings.about(id).iter().chain(&bindings.needing(id)) {
+            self.enqueue_claimant(binding, queue);
+        }
+    }
+
+    fn enqueue_claimant(&self, binding: &Binding, queue: &Queue<Key>) {
+        let marks = &binding.metadata;
+        let local =
+            marks.annotation(annotation::POLICY_NAME).map(|name| Key::new(marks.namespace(), name));
+        let global =
+            || marks.annotation(annotation::CLUSTER_POLICY_NAME).map(|name| Key::new("", name));
+        local.or_else(global).into_iter().for_each(|key| queue.add_after(key, STATUS_DELAY));
+    }
+
+    fn enqueue_all(&self, queue: &Queue<Key>) {
+        for policy in self.0.caches.policies.all() {
+            queue.add_after(Key::of(&policy.metadata), STATUS_DELAY);
         }
     }
 }
@@ -90,34 +178,50 @@ impl Reconciler for PolicyStatusController {
     type Key = Key;
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
-        let Caches { policies, templates, .. } = &*self.caches;
+        let Sources { caches, results, .. } = &*self.0;
+        let Caches { policies, templates, .. } = &**caches;
         let live = policies.get(&key).filter(|policy| !policy.metadata.is_deleting());
         let Some(policy) = live else { return Ok(None) };
-        let must_wait = policy.status.is_some() && is_deferred(&self.deferral);
-        if must_wait || templates.watch_kinds_of(&policy).iter().any(|store| !store.is_synced()) {
-            return Ok(Some(COUNT_DELAY));
+        let (old, generation) =
+            (policy.status.clone().unwrap_or_default(), policy.metadata.generation);
+        if self.0.is_deferred(old.observed_generation, generation)
+            || templates.watch_kinds_of(&policy).iter().any(|store| !store.is_synced())
+        {
+            return Ok(Some(STATUS_DELAY));
         }
         let mut matched = templates.in_scope_of(&policy);
         matched.retain(|template| {
             policy.selects(template.candidate()).is_some() && is_within_reach(&template.id())
         });
-        let claimed =
-            count(matched.iter().filter(|template| claim::is_held_by(&template.metadata, &policy)));
-        let status = PropagationStatus { matched: count(matched.iter()), claimed };
-        if policy.status.as_ref() != Some(&status) {
+        let is_claimed = |template: &&Arc<Template>| claim::is_held_by(&template.metadata, &policy);
+        let readiness = Readiness::of_policy(caches, results, &policy, &matched);
+        let status = PropagationStatus {
+            matched: count(matched.iter()),
+            claimed: count(matched.iter().filter(is_claimed)),
+            observed_generation: generation.unwrap_or_default(),
+            conditions: readiness.conditions(&old.conditions, generation),
+            warnings: self.0.warnings(&Rules::from(&*policy)).await,
+        };
+        if old != status {
             policies.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
         }
-        Ok(None)
+        Ok(readiness.awaits_hub().then_some(STATUS_DELAY))
     }
 }
 
 impl OverrideStatusController {
-    fn recount(&self, id: &ObjectId, queue: &Queue<Key>) {
-        for policy in self.caches.overrides.over(id.namespace.as_deref().unwrap_or_default()) {
+    fn enqueue_for(&self, id: &ObjectId, queue: &Queue<Key>) {
+        for policy in self.0.caches.overrides.over(id.namespace.as_deref().unwrap_or_default()) {
             let selectors = &policy.spec.resource_selectors;
             if selectors.is_empty() || selectors.iter().any(|selector| selector.kind == id.kind) {
-                queue.add_after(Key::of(&policy.metadata), COUNT_DELAY);
+                queue.add_after(Key::of(&policy.metadata), STATUS_DELAY);
             }
+        }
+    }
+
+    fn enqueue_all(&self, queue: &Queue<Key>) {
+        for policy in self.0.caches.overrides.all() {
+            queue.add_after(Key::of(&policy.metadata), STATUS_DELAY);
         }
     }
 }
@@ -126,22 +230,42 @@ impl Reconciler for OverrideStatusController {
     type Key = Key;
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
-        let Caches { overrides, templates, .. } = &*self.caches;
-        let Some(policy) = overrides.get(&key) else { return Ok(None) };
-        if policy.status.is_some() && is_deferred(&self.deferral) {
-            return Ok(Some(COUNT_DELAY));
+        let Sources { caches, results, .. } = &*self.0;
+        let Some(policy) = caches.overrides.get(&key) else { return Ok(None) };
+        let (old, generation) =
+            (policy.status.clone().unwrap_or_default(), policy.metadata.generation);
+        if self.0.is_deferred(old.observed_generation, generation) {
+            return Ok(Some(STATUS_DELAY));
         }
-        let mut matched = self.caches.propagated();
-        matched.retain(|id| {
-            templates.get(id).is_some_and(|template| policy.selects(template.candidate()).is_some())
-        });
+        let (rules, propagated) = (Rules::from(&*policy), caches.propagated());
+        let (kinds, selected) =
+            (BTreeSet::from_iter(propagated.iter().map(ObjectId::group_kind)), rules.kinds());
+        let mut kinds = kinds.iter().filter(|kind| selected.is_empty() || selected.contains(kind));
+        if kinds.any(|(group, kind)| caches.load(group, kind).is_err()) {
+            return Ok(Some(STATUS_DELAY));
+        }
+        let mut matched = Vec::from_iter(propagated.iter().filter_map(|id| caches.template(id)));
+        matched.retain(|template| policy.selects(template.candidate()).is_some());
         let name = policy.to_string();
-        let blaming = self.results.with_errors(|error| error.culprit == name);
-        let failed = count(blaming.iter().filter(|id| matched.contains(id)));
-        let status = OverrideStatus { matched: count(matched.iter()), failed };
-        if policy.status.as_ref() != Some(&status) {
-            overrides.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
+        let is_refused = |work: &Work| {
+            work.applied_condition().is_some_and(|applied| !applied.holds())
+                && render::overrides_of(work).contains(&name)
+        };
+        let has_failed = |id: &ObjectId| {
+            results.has_error(id, |error| error.culprit == name)
+                || caches.works.any_about(id, is_refused)
+        };
+        let readiness = Readiness::of_override(caches, results, &policy, &matched);
+        let status = OverrideStatus {
+            matched: count(matched.iter()),
+            failed: count(matched.iter().map(|template| template.id()).filter(has_failed)),
+            observed_generation: generation.unwrap_or_default(),
+            conditions: readiness.conditions(&old.conditions, generation),
+            warnings: self.0.warnings(&rules).await,
+        };
+        if old != status {
+            caches.overrides.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
         }
-        Ok(None)
+        Ok(readiness.awaits_hub().then_some(STATUS_DELAY))
     }
 }

@@ -8,9 +8,11 @@ mod deletion;
 mod events;
 mod evictions;
 mod finalizers;
+mod follower_index;
 mod freshness;
 mod latency;
 mod policy_triggers;
+mod release_holds;
 mod reservations;
 mod template_state;
 mod triggers;
@@ -39,13 +41,14 @@ use self::{
     deletion::Deletion,
     evictions::EvictionQueue,
     latency::LatencyTimer,
+    release_holds::ReleaseHolds,
     template_state::{TemplateState, TemplateTracker},
     triggers::Triggers,
     unschedulable::UnschedulableQueue,
 };
 use crate::{
     Manager,
-    state::{Caches, ReconcileResult, ReconcileResults, Recorder, WorkWriter},
+    state::{Caches, ReconcileResult, ReconcileResults, Recorder, WorkWriter, fingerprint},
 };
 
 /// A template gets a warning Event after this many failed reconciles in a row.
@@ -70,6 +73,7 @@ struct PropagationController {
     reservations: Arc<Mutex<Reservations>>,
     unschedulable: Arc<UnschedulableQueue>,
     evictions: Arc<EvictionQueue>,
+    releases: ReleaseHolds,
     writer: Arc<WorkWriter>,
     results: Arc<ReconcileResults>,
     events: Arc<Recorder>,
@@ -86,6 +90,7 @@ pub fn register(manager: &mut Manager) {
             caches: caches.clone(),
             results: manager.shared(),
             latency: LatencyTimer::default(),
+            followers: Default::default(),
             queue: queue.clone(),
         },
         tracker: TemplateTracker::new(caches.templates.clone()),
@@ -93,6 +98,7 @@ pub fn register(manager: &mut Manager) {
         reservations: reservations::register(manager, unschedulable.clone()),
         unschedulable,
         evictions: EvictionQueue::start(manager, queue.clone()),
+        releases: ReleaseHolds::new(manager),
         writer: manager.shared(),
         results: manager.shared(),
         events: manager.shared(),
@@ -197,13 +203,18 @@ impl PropagationController {
         let _delivery = self.deferral.begin_delivery();
         let id = &children.id;
         let (caches, now) = (&*self.caches, Timestamp::now());
-        let Claim { policy, metadata } = Claim::decide(caches, &seen, children);
+        let Claim { policy, metadata } = Claim::decide(caches, &seen, children, now);
         let policy = policy.as_deref();
         // Annotating a Deployment raises its generation, so the plan uses the patched template.
         let template =
             set_managed_metadata(templates, seen.clone(), &metadata, policy.is_some()).await?;
         events::record_claim(&self.events, &caches.policies, &seen, policy);
         let (epoch, permit) = (self.unschedulable.epoch(), self.evictions.permit(id));
+        let inputs =
+            fingerprint(&template, policy, &caches.overrides_over(template.metadata.namespace()));
+        let release = self.releases.of(&template).await?;
+        let is_being_written =
+            release.as_ref().is_some_and(|release| release.is_being_written(caches));
         let plan = caches.with_scripts(|| {
             plan(caches, &template, policy, children, &self.reservations, &permit, now)
         });
@@ -213,6 +224,15 @@ impl PropagationController {
             Ok(plan) => plan,
             Err(kind) => return self.await_kind(&kind).await,
         };
+        if let Some(release) = release.filter(|release| release.concerns(&template, &plan.works)) {
+            if is_being_written && release.may_hold() {
+                return Ok(Some(WHEN_CAUGHT_UP));
+            }
+            // Helm wrote the template before the policies, but the watch of its kind may lag.
+            if !freshness::is_current(templates, &template).await? {
+                return Ok(Some(SHORTLY));
+            }
+        }
         if !freshness::inputs_are_current(caches, templates, &template, policy, &plan).await? {
             return Ok(Some(WHEN_CAUGHT_UP));
         }
@@ -239,6 +259,9 @@ impl PropagationController {
         self.triggers.latency.sent(&plan.works, heard);
         let retry = match self.writer.dispatch(&plan.works).await {
             Ok(()) => {
+                if !plan.works.is_partial {
+                    self.results.set_delivered(id, inputs);
+                }
                 events::record_works(&self.events, &template, stored, &plan.works);
                 let has_failed = self.results.has_error(id, |error| error.reason == "ScriptFailed");
                 was_too_large.then_some(Duration::ZERO).or(has_failed.then_some(LATER))

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use flotilla_api::group_of;
+use flotilla_planner::links::kinds_needed_by;
 use tokio::time::sleep;
 
 use crate::{
@@ -32,9 +32,8 @@ fn kinds_in_use(caches: &Caches, results: &ReconcileResults) -> BTreeSet<(String
     ids.extend(held.flat_map(|result| result.errors).flat_map(|error| error.involved));
     let mut kinds = BTreeSet::from_iter(ids.into_iter().map(|id| (id.group, id.kind)));
     for policy in caches.policies.all() {
-        for selector in &policy.spec.resource_selectors {
-            kinds.insert((group_of(&selector.api_version).into(), selector.kind.clone()));
-        }
+        let needed = kinds_needed_by(&policy).into_iter();
+        kinds.extend(needed.map(|(group, kind)| (group.into(), kind.into())));
         if policy.spec.schedule_priority.is_some() {
             kinds.insert(("scheduling.k8s.io".into(), "PriorityClass".into()));
         }

@@ -1,10 +1,15 @@
 //! How each template's last plan ended, on its way to the binding's status.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::{Listeners, Shared};
-use flotilla_planner::{Binding, MoveStatus, Plan, RenderError};
+use flotilla_planner::{Binding, MoveStatus, Plan, RenderError, Template};
+use flotilla_policy::{Override, Policy};
 use flotilla_scheduler::Failure;
 use parking_lot::Mutex;
 
@@ -20,6 +25,26 @@ pub struct ReconcileResult {
     pub errors: Vec<RenderError>,
     pub dispute: Option<String>,
     pub moving: Option<MoveStatus>,
+    /// The [`fingerprint`] of the last plan whose Works were all stored.
+    pub delivered: Option<u64>,
+}
+
+/// Changes whenever a template must be rendered anew for an edit to it, its policy or its overrides.
+pub fn fingerprint(
+    template: &Template,
+    policy: Option<&Policy>,
+    overrides: &[Arc<Override>],
+) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    let overrides =
+        overrides.iter().filter(|policy| policy.selects(template.candidate()).is_some());
+    let rules =
+        overrides.map(|policy| &policy.metadata).chain(policy.map(|policy| &policy.metadata));
+    for object in rules.chain([&template.metadata]) {
+        (&object.uid, object.generation).hash(&mut hasher);
+    }
+    template.manifest.hash(&mut hasher);
+    hasher.finish()
 }
 
 fn version(binding: &Binding) -> (String, Option<i64>) {
@@ -38,6 +63,7 @@ impl ReconcileResult {
             errors: plan.errors.clone(),
             dispute: plan.dispute.clone(),
             moving: plan.moving.clone(),
+            delivered: None,
         })
     }
 
@@ -82,9 +108,15 @@ impl ReconcileResults {
         if old_errors.unwrap_or_default() != errors {
             self.error_changes.notify(id);
         }
-        match result {
-            Some(result) => self.results.lock().insert(id.clone(), result),
-            None => self.results.lock().remove(id),
+        let mut results = self.results.lock();
+        let Some(result) = result else { return results.remove(id) };
+        let delivered = results.get(id).and_then(|earlier| earlier.delivered);
+        results.insert(id.clone(), ReconcileResult { delivered, ..result })
+    }
+
+    pub fn set_delivered(&self, id: &ObjectId, fingerprint: u64) {
+        if let Some(result) = self.results.lock().get_mut(id) {
+            result.delivered = Some(fingerprint);
         }
     }
 

@@ -1,17 +1,13 @@
 //! Watching the users' objects. A kind is watched once a policy, a binding or a Work names it.
 
-use std::{
-    collections::{BTreeSet, HashMap},
-    convert::Infallible,
-    sync::Arc,
-};
+use std::{collections::HashMap, convert::Infallible, sync::Arc};
 
-use flotilla_api::{MetaExt, ObjectId, group_of};
+use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::{
     Change, Client, Key, Listeners, Query, Resource, Shared, Store, Watch, discovery::Discovery,
 };
 use flotilla_insight::selectors;
-use flotilla_planner::Template;
+use flotilla_planner::{Template, links::kinds_needed_by};
 use flotilla_policy::Policy;
 use parking_lot::Mutex;
 
@@ -78,10 +74,11 @@ impl TemplateCaches {
         self.namespace(namespace).is_some_and(|namespace| namespace.metadata.is_deleting())
     }
 
-    /// The known templates that are of a kind that the policy names, and in its scope.
+    /// The known templates that are of a kind that the policy needs, and in its scope.
     pub fn in_scope_of(&self, policy: &Policy) -> Vec<Arc<Template>> {
-        let stores =
-            kinds(policy).into_iter().filter_map(|(group, kind)| self.watched(group, kind));
+        let stores = kinds_needed_by(policy)
+            .into_iter()
+            .filter_map(|(group, kind)| self.watched(group, kind));
         let in_scope = |store: Arc<Store<Template>>| match policy.is_namespaced() {
             true => store.in_namespace(policy.metadata.namespace()),
             false => store.all(),
@@ -106,7 +103,7 @@ impl TemplateCaches {
     }
 
     pub fn watch_kinds_of(&self, policy: &Policy) -> Vec<Arc<Store<Template>>> {
-        kinds(policy).iter().filter_map(|(group, kind)| self.watch(group, kind)).collect()
+        kinds_needed_by(policy).iter().filter_map(|(group, kind)| self.watch(group, kind)).collect()
     }
 
     /// Stops the watch of each kind that was unused at this call and at the one before.
@@ -149,11 +146,6 @@ impl TemplateCaches {
             let _ = catalogs.changed().await;
         }
     }
-}
-
-fn kinds(policy: &Policy) -> BTreeSet<(&str, &str)> {
-    let selectors = policy.spec.resource_selectors.iter();
-    selectors.map(|selector| (group_of(&selector.api_version), selector.kind.as_str())).collect()
 }
 
 /// Whether nothing that is sent to members changed, and no finalizer did.

@@ -1,48 +1,74 @@
-//! Warns of names in the files that match nothing, and so are most likely mistyped.
+//! Warns of likely mistakes in the files.
 
-use flotilla_api::{MetaExt, ObjectId, policy::ResourceSelector, rebalancer::WorkloadReference};
-use flotilla_control::discovery::Catalog;
+use flotilla_api::{MetaExt, ObjectId, rebalancer::WorkloadReference};
 use flotilla_planner::{Snapshot, View};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::selectors;
+use crate::{
+    Reader, Result,
+    checks::{self, AnyPolicy, Facts, Schemas},
+};
 
 /// `state` is the hub with the files applied.
-pub fn warnings(object: &Value, catalog: &Catalog, state: &Snapshot) -> Vec<String> {
+pub async fn warnings(
+    object: &Value,
+    reader: &mut Reader<'_>,
+    schemas: &Schemas,
+    state: &mut Snapshot,
+) -> Result<Vec<String>> {
     let Some(id) = ObjectId::of(object).filter(|id| id.group.ends_with(".karmada.io")) else {
-        return Vec::new();
+        return Ok(Vec::new());
     };
-    if !super::stage::can_simulate(&id) {
-        return vec![format!("{id}: a plan cannot show what this kind changes")];
-    }
-    let spec = &object["spec"];
-    let mut selectors =
-        Vec::<ResourceSelector>::deserialize(&spec["resourceSelectors"]).unwrap_or_default();
-    // A kind whose CRD comes with the same files is not in the catalog yet.
-    selectors
-        .retain(|selector| state.definitions.iter().all(|defined| defined.kind != selector.kind));
-    let futile = selectors
-        .iter()
-        .filter_map(|selector| selectors::complaint(selector, id.namespace.is_some(), catalog));
-    let mut names = Vec::new();
-    cluster_names(spec, &mut names);
-    names.retain(|name| state.clusters.iter().all(|cluster| cluster.metadata.name() != *name));
-    let unknown = names.iter().map(|name| format!("no cluster is named {name}"));
-    let mut workloads =
-        Vec::<WorkloadReference>::deserialize(&spec["workloads"]).unwrap_or_default();
-    workloads.retain(|workload| state.children(&workload.id()).binding().is_none());
-    let unplaced = workloads.iter().map(|workload| format!("{} has no binding", workload.id()));
-    futile.chain(unknown).chain(unplaced).map(|text| format!("{id}: {text}")).collect()
+    let warnings = if let Some(policy) = AnyPolicy::decode(object) {
+        of_policy(&policy, reader, schemas, state).await?
+    } else if super::stage::can_simulate(&id) {
+        let mut workloads =
+            Vec::<WorkloadReference>::deserialize(&object["spec"]["workloads"]).unwrap_or_default();
+        workloads.retain(|workload| state.children(&workload.id()).binding().is_none());
+        workloads.iter().map(|workload| format!("{} has no binding", workload.id())).collect()
+    } else {
+        vec!["a plan cannot show what this kind changes".into()]
+    };
+    Ok(warnings.iter().map(|text| format!("{id}: {text}")).collect())
 }
 
-fn cluster_names<'a>(value: &'a Value, names: &mut Vec<&'a str>) {
-    let fields = value.as_object().into_iter().flatten();
-    for (key, inner) in fields.filter(|(key, _)| *key != "overriders") {
-        match inner.as_array().filter(|_| ["clusterNames", "exclude"].contains(&key.as_str())) {
-            Some(listed) => names.extend(listed.iter().filter_map(Value::as_str)),
-            None => cluster_names(inner, names),
-        }
-    }
-    value.as_array().into_iter().flatten().for_each(|item| cluster_names(item, names));
+async fn of_policy(
+    policy: &AnyPolicy,
+    reader: &mut Reader<'_>,
+    schemas: &Schemas,
+    state: &mut Snapshot,
+) -> Result<Vec<String>> {
+    let rules = policy.rules();
+    let mut kinds = rules.kinds();
+    kinds.retain(|(group, kind)| reader.catalog.preferred(group, kind).is_some());
+    let load = |state: &Snapshot| {
+        kinds.iter().try_for_each(|(group, kind)| state.load(group, kind).map(drop))
+    };
+    reader.with_kinds(state, load).await?;
+    let in_scope = |&(group, kind): &(&str, &str)| {
+        let mut all = Vec::from_iter(
+            state
+                .templates
+                .iter()
+                .filter(|(id, _)| id.group_kind() == (group, kind))
+                .map(|(_, template)| template.clone()),
+        );
+        all.retain(|template| {
+            ["", template.metadata.namespace()].contains(&rules.metadata.namespace())
+        });
+        ((group.into(), kind.into()), all)
+    };
+    // A kind whose CRD comes with the same files is not in the catalog yet.
+    let mut catalog = reader.catalog.clone();
+    catalog
+        .unreadable
+        .extend(state.definitions.iter().map(|defined| format!("{}/", defined.group)));
+    let facts = Facts {
+        clusters: state.clusters(),
+        templates: kinds.iter().map(in_scope).collect(),
+        schemas: schemas.needed_by(&rules, &catalog).await,
+        catalog: &catalog,
+    };
+    Ok(checks::warnings(&rules, &facts))
 }

@@ -18,7 +18,9 @@ const FLUX_LABELS: [&str; 2] = ["kustomize.toolkit.fluxcd.io/name", "helm.toolki
 pub fn aggregate(template: &Value, reports: &[Report], aggregated: &mut Status) {
     let generation = number(&template["metadata"][GENERATION]);
     let shares: i64 = reports.iter().filter_map(|report| report.share).map(i64::from).sum();
-    let is_duplicated = shares > number(&template["spec"]["replicas"]);
+    let replicas = number(&template["spec"]["replicas"]);
+    // So it seems too when an autoscaler's minimum is divided in place of the template's replicas.
+    let is_duplicated = shares > replicas;
     let is_per_cluster = is_per_cluster(&template["metadata"]);
     let is_observed = |report: &Report| {
         number(&report.status[OBSERVED_GENERATION]) >= number(&report.status[GENERATION])
@@ -27,6 +29,7 @@ pub fn aggregate(template: &Value, reports: &[Report], aggregated: &mut Status) 
     let is_rolled_out = |report: &Report| report.is_well && is_observed(report);
     let counters = counters(template).unwrap_or_default();
     let counted = Vec::from_iter(reports.iter().map(|report| match is_rolled_out(report) {
+        true if is_duplicated && is_per_cluster => counting_as(report, counters, replicas),
         true => with_whole_share(report, counters, is_per_cluster),
         false => report.clone(),
     }));
@@ -86,13 +89,19 @@ fn desired(report: &Report) -> i64 {
 /// A finished copy counts as its whole share, since clients compare the counters with the template's
 /// replicas and would wait for ever. Only Helm and Flux mind a surplus.
 fn with_whole_share(report: &Report, counters: &[&str], is_per_cluster: bool) -> Report {
-    let (mut report, desired) = (report.clone(), desired(report));
+    let desired = desired(report);
     let share = report.share.map_or(desired, i64::from);
-    if (desired < share || (desired > share && is_per_cluster))
-        && let Some(status) = report.status.as_object_mut()
-    {
+    match desired < share || is_per_cluster {
+        true => counting_as(report, counters, share),
+        false => report.clone(),
+    }
+}
+
+fn counting_as(report: &Report, counters: &[&str], replicas: i64) -> Report {
+    let (mut report, differs) = (report.clone(), desired(report) != replicas);
+    if let Some(status) = report.status.as_object_mut().filter(|_| differs) {
         for counter in counters.iter().filter(|counter| **counter != "unavailableReplicas") {
-            status.insert((*counter).into(), share.into());
+            status.insert((*counter).into(), replicas.into());
         }
     }
     report

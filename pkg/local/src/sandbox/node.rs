@@ -57,6 +57,14 @@ async fn advance(pods: Arc<Store<Pod>>, key: Key, node: String) -> Result<Requeu
     } else if spec.node_name.is_none() {
         let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": key.name}, "target": {"name": node}});
         pods.api().create_subresource(&pod.metadata, "binding", &binding).await?;
+    } else if is_broken && status.container_statuses.is_none() {
+        let containers = spec.containers.iter().map(|container| {
+            let message = format!("cannot pull {}", container.image.as_deref().unwrap_or_default());
+            let state = json!({"waiting": {"reason": "ImagePullBackOff", "message": message}});
+            json!({"name": container.name, "image": container.image, "ready": false, "state": state})
+        });
+        pods.patch_status(&pod.metadata, json!({"containerStatuses": Vec::from_iter(containers)}))
+            .await?;
     } else if status.phase.as_deref() == Some("Pending") && !is_broken {
         let (runs_for_ever, now) =
             (spec.restart_policy.as_deref() == Some("Always"), Time(Timestamp::now()));

@@ -8,9 +8,7 @@ use flotilla_api::{
 use jiff::Timestamp;
 
 use super::{
-    MovePhase, MoveStatus,
-    due::eviction,
-    find,
+    MovePhase, MoveStatus, find, is_evicted,
     tasks::{BY_FAILURE, BY_RESCHEDULING, deadline, is_direct, is_over, timeout_at, to_clear},
 };
 use crate::{Binding, Children, scheduling_state::SchedulingState};
@@ -64,7 +62,8 @@ impl<'a> ReplacementCheck<'a> {
         let needs_health = task.reason == BY_FAILURE || self.children.has_served(from);
         let is_edit = task.reason == BY_RESCHEDULING;
         let mut behind = Vec::from_iter(self.chosen().filter(|name| {
-            !self.has_taken_over(name, from, needs_health) || (is_edit && self.is_evicted(name))
+            !self.has_taken_over(name, from, needs_health)
+                || (is_edit && is_evicted(self.clusters, name, self.spec, self.now))
         }));
         // A whole copy that already existed takes over nothing, so one healthy copy is enough.
         let is_divided = self.spec.placement.iter().any(|rules| rules.division().is_some());
@@ -117,12 +116,6 @@ impl<'a> ReplacementCheck<'a> {
 
     fn chosen(&self) -> impl Iterator<Item = &'a str> + use<'a> {
         self.spec.clusters.iter().map(|target| &*target.name)
-    }
-
-    fn is_evicted(&self, name: &str) -> bool {
-        let eviction =
-            find(self.clusters, name).and_then(|cluster| eviction(cluster, self.spec, self.now));
-        eviction.is_some_and(|(end, _)| end <= self.now)
     }
 
     /// Whether a cluster is reachable, has applied its stored Work and, if required, reports it healthy.

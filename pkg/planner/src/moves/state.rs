@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use flotilla_api::{RawObject, policy::StatePreservationRule};
-use jsonpath_rust::JsonPath;
 use serde_json::Value;
+
+use crate::json_path;
 
 /// The labels, or why there are none. A replacement without them would start from nothing, so
 /// that is a reason not to move.
@@ -31,7 +32,7 @@ fn fill(template: &str, status: &Value) -> Result<String, &'static str> {
     let mut filled = before.to_owned();
     for part in paths.split('{') {
         let (path, after) = part.split_once('}').ok_or(MALFORMED)?;
-        match status.query(&standard(path.trim()).ok_or(MALFORMED)?).map_err(|_| MALFORMED)?[..] {
+        match json_path::query(status, path).ok_or(MALFORMED)?[..] {
             [] | [Value::Null] => {
                 return Err("finds nothing in the status that the member reported");
             }
@@ -42,33 +43,6 @@ fn fill(template: &str, status: &Value) -> Result<String, &'static str> {
         filled += after;
     }
     Ok(filled)
-}
-
-/// kubectl's path as RFC 9535 writes it, where a name with a dash or a dot needs brackets.
-fn standard(path: &str) -> Option<String> {
-    // The parser's time grows steeply with the depth of brackets.
-    const MAX_DEPTH: u32 = 3;
-    let (mut standard, mut name, mut depth) = (String::from("$"), String::new(), 0u32);
-    let mut characters = path.trim_start_matches('$').chars().chain(['.']);
-    while let Some(character) = characters.next() {
-        match character {
-            '.' | '[' if depth == 0 && !name.is_empty() => match std::mem::take(&mut name) {
-                any if any == "*" => standard += "[*]",
-                name => standard += &format!("['{name}']"),
-            },
-            '\\' if depth == 0 => name.push(characters.next()?),
-            '.' | '[' if depth == 0 => {}
-            _ if depth == 0 => name.push(character),
-            _ => {}
-        }
-        if depth > 0 || character == '[' {
-            standard.push(character);
-            depth += u32::from("[(".contains(character));
-            depth = Some(depth - u32::from("])".contains(character)))
-                .filter(|depth| *depth <= MAX_DEPTH)?;
-        }
-    }
-    Some(standard)
 }
 
 fn is_label_value(text: &str) -> bool {

@@ -9,7 +9,7 @@ use serde_json::{Value, from_value, json};
 
 use crate::{Binding, Children, MovePhase, Plan, Scope, Snapshot, Template, View, render};
 
-const KINDS: [(&str, &str); 12] = [
+const KINDS: [(&str, &str); 14] = [
     ("v1", "ConfigMap"),
     ("v1", "Namespace"),
     ("v1", "PersistentVolumeClaim"),
@@ -21,6 +21,8 @@ const KINDS: [(&str, &str); 12] = [
     ("batch/v1", "Job"),
     ("batch/v1", "CronJob"),
     ("networking.k8s.io/v1", "Ingress"),
+    ("autoscaling/v2", "HorizontalPodAutoscaler"),
+    ("policy/v1", "PodDisruptionBudget"),
     ("db.example.org/v1", "Postgres"),
 ];
 const EPOCH: &str = "1970-01-01T00:00:00Z";
@@ -247,7 +249,7 @@ impl Hub {
     }
 
     /// Each copy as `cluster/name`, followed by `=replicas` if it has some and by `!` if it is retained.
-    fn copies(&self) -> String {
+    pub fn copies(&self) -> String {
         let copy = |work: &Arc<Work>| {
             let spec = &work.spec.workload.manifests[0].to_value()["spec"];
             let replicas = spec["replicas"].as_i64().or(spec["parallelism"].as_i64());
@@ -259,7 +261,7 @@ impl Hub {
     }
 
     /// Returns whether anything was written.
-    fn step(&mut self, name: &str) -> bool {
+    pub fn step(&mut self, name: &str) -> bool {
         let Plan { binding, works, .. } = self.plan(name);
         let binding = binding.filter(|new| self.children(name).binding() != Some(new));
         let has_changed =

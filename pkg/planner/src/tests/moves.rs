@@ -52,7 +52,7 @@ impl Scenario {
     fn at(&mut self, second: i64) -> String {
         let Self { hub, permit, last } = self;
         let (template, children) = (hub.template("web"), &hub.children("web"));
-        let policy = Claim::decide(&hub.store, template, children).policy;
+        let policy = Claim::decide(&hub.store, template, children, Timestamp::UNIX_EPOCH).policy;
         let (reservations, now) = (&Mutex::default(), Timestamp::from_second(second).unwrap());
         *last = plan(&hub.store, template, policy.as_deref(), children, reservations, permit, now)
             .unwrap();

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use flotilla_api::{MetaExt, Work, condition::IN_SYNC, keys::annotation};
-use flotilla_policy::Override;
+use flotilla_policy::{
+    Override,
+    helm::{RESOURCE_POLICY, is_kept},
+};
 
 use crate::{RenderError, Template, render};
-
-const HELM_RESOURCE_POLICY: &str = "helm.sh/resource-policy";
 
 /// Whether a Work came from a backup and its template has not been edited since. The member may
 /// have a later version, which an edit to an override or a policy must not replace.
@@ -20,8 +21,7 @@ pub fn awaits_edit(old: &Work, template: &Template) -> bool {
 
 /// The template's revision, if it is one that Helm keeps when its release is uninstalled.
 pub fn kept_revision(template: &Template) -> Option<String> {
-    let policy = template.metadata.annotation(HELM_RESOURCE_POLICY)?;
-    policy.trim().eq_ignore_ascii_case("keep").then(|| template.revision())
+    is_kept(&template.metadata).then(|| template.revision())
 }
 
 /// `helm uninstall` may delete an override before the policy. What Helm keeps must not lose its
@@ -34,7 +34,7 @@ pub fn lost_override(old: &Work, new: &Work, existing: &[Arc<Override>]) -> Opti
     let exists = |title: &String| existing.iter().any(|policy| policy.to_string() == *title);
     let gone = render::overrides_of(old).into_iter().find(|title| !exists(title))?;
     let cause = format!(
-        "it is gone, and a copy marked {HELM_RESOURCE_POLICY}=keep has its values until the object is next edited"
+        "it is gone, and a copy marked {RESOURCE_POLICY}=keep has its values until the object is next edited"
     );
     Some(RenderError::new("Waiting", &gone, cause))
 }

@@ -7,7 +7,7 @@ use flotilla_api::{
     condition::{INTERPRETED, RENDERED, SCHEDULED},
 };
 use flotilla_insight::{
-    explain::{ClusterPlacement, Explanation},
+    explain::{ClusterPlacement, Explanation, policy::PolicyExplanation},
     phrases::{ago, shares, symptoms},
 };
 use termtree::Tree;
@@ -29,6 +29,7 @@ pub fn of(explanation: &Explanation) -> Node {
     let policy = explanation.policy.as_deref().unwrap_or("none claims it");
     root.push(node(format!("Policy: {policy}")).with_leaves(losers));
     root.extend(explanation.notes.iter().map(|note| node(format!("Note: {note}"))));
+    root.extend(explanation.warnings.iter().map(|warning| node(format!("Warning: {warning}"))));
     // If the user could read everything, the notes and clusters already cover these two conditions.
     let is_shown = |type_: &str| match type_ {
         SCHEDULED | RENDERED => !explanation.unread.is_empty(),
@@ -52,12 +53,34 @@ pub fn of(explanation: &Explanation) -> Node {
         node(format!("Clusters{}", group.unwrap_or_default()))
             .with_leaves(clusters(&explanation.clusters)),
         node("Dependencies").with_leaves(needed),
+        node("Followed by")
+            .with_leaves(explanation.followers.iter().map(|id| node(id.to_string()))),
         node("Needed by").with_leaves(explanation.required_by.iter().map(parent)),
     ];
     root.extend(branches.into_iter().filter(|branch| !branch.leaves.is_empty()));
     if !explanation.unread.is_empty() {
         let unread = explanation.unread.join(", ");
         root.push(node(format!("The reasons are left out, because you may not list {unread}")));
+    }
+    root
+}
+
+pub fn of_policy(explanation: &PolicyExplanation) -> Node {
+    let mut root = node(explanation.object.to_string());
+    root.extend(explanation.conditions.iter().map(|condition| match condition.holds() {
+        true => node(format!("{}: {}", condition.type_, condition.message)),
+        false => node(format!("Not {}: {}", condition.type_.to_lowercase(), condition.message)),
+    }));
+    root.extend(explanation.warnings.iter().map(|warning| node(format!("Warning: {warning}"))));
+    let objects = explanation.objects.iter().map(|subject| match &subject.why_not {
+        Some(why) => node(format!("not {}: {why}", subject.object)),
+        None => node(subject.object.to_string()),
+    });
+    if !explanation.objects.is_empty() {
+        root.push(node("Applies to").with_leaves(objects));
+    }
+    if !explanation.unread.is_empty() {
+        root.push(node(format!("You may not list {}", explanation.unread.join(", "))));
     }
     root
 }
@@ -95,6 +118,7 @@ fn holder(cluster: &ClusterPlacement) -> Node {
         ("held", &cluster.fault),
         ("drift", &cluster.drift),
         ("says", &Some(said)),
+        ("cause", &cluster.cause),
     ];
     let facts =
         facts.iter().filter_map(|(label, text)| Some(node(format!("{label}: {}", text.as_ref()?))));

@@ -28,6 +28,7 @@ pub enum FetchEvent<'a> {
 }
 
 /// Objects of one kind from one cluster.
+#[derive(Clone)]
 pub struct Batch<'a> {
     pub source: &'a Source,
     pub target: &'a Target,
@@ -45,7 +46,7 @@ pub struct Column {
     pub priority: i32,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 pub struct Row {
     #[serde(default)]
     pub cells: Vec<Value>,
@@ -152,7 +153,7 @@ impl<'a> Fetcher<'a> {
             if stream.resource.is_namespaced && query.namespace.is_empty() {
                 bail!(NeedsNamespace);
             }
-            if !self.args.is_watching() {
+            if !self.args.is_watching() && self.args.sort_by.is_none() {
                 return Ok(stream.resource.object_path(&query.namespace, name)?);
             }
             query.fields = Query::named("", name).fields;
@@ -163,7 +164,11 @@ impl<'a> Fetcher<'a> {
     async fn list(&self, stream: &mut TargetStream<'a>) -> Result<()> {
         let mut next = String::new();
         loop {
-            let path = self.path(stream, &[("limit", PAGE_SIZE), ("continue", &next)])?;
+            let whole = if self.as_table && self.args.sort_by.is_some() { "Object" } else { "" };
+            let path = self.path(
+                stream,
+                &[("limit", PAGE_SIZE), ("continue", &next), ("includeObject", whole)],
+            )?;
             let request = stream.source.client.get_json(&path, self.accept());
             let page: Value = match (self.args.timed(request).await, &stream.target.name) {
                 (Err(error), Some(name)) if error.is_absent(name) => return Ok(()),

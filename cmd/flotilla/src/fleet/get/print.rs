@@ -15,6 +15,7 @@ use tokio::{
 use super::{
     Args, Scope,
     fetch::{Batch, FetchEvent},
+    sort,
     table::Tables,
     targets::Target,
     templated,
@@ -92,13 +93,16 @@ pub async fn run(
             Some(FetchEvent::Batch(batch)) if !batch.rows.is_empty() => {
                 coverage.found.insert(batch.target);
                 held.push(batch);
-                due = due.or(is_streamed.then(|| Instant::now() + BATCH_DELAY));
+                // Sorting needs every answer too.
+                due = due
+                    .or((is_streamed && args.sort_by.is_none())
+                        .then(|| Instant::now() + BATCH_DELAY));
             }
             Some(FetchEvent::Batch(_)) | None => {}
         }
         if is_streamed && (is_due || unlisted == 0) {
             due = None;
-            let batches = sorted(std::mem::take(&mut held), targets);
+            let batches = sorted(std::mem::take(&mut held), targets, args);
             let lines = match style {
                 Style::Table { is_wide } => tables.lines(&batches, is_wide),
                 Style::Names => names(&batches, sources > 1),
@@ -113,7 +117,7 @@ pub async fn run(
     }
     if let (Style::Data(format), false) = (style, is_streamed) {
         let is_single = sources == 1 && matches!(targets, [Target { name: Some(_), .. }]);
-        let mut items: Vec<_> = sorted(held, targets).into_iter().flat_map(objects).collect();
+        let mut items: Vec<_> = sorted(held, targets, args).into_iter().flat_map(objects).collect();
         let document = if is_single { items.pop() } else { Some(list_of(&items)) };
         if let Some(document) = document.filter(|_| !coverage.served.is_empty()) {
             try_say(format.render(&document)?).map_err(|_| AlreadyReported)?;
@@ -123,12 +127,15 @@ pub async fn run(
 }
 
 /// By type as the user gave them, then by cluster, the hub first.
-fn sorted<'a>(mut batches: Vec<Batch<'a>>, targets: &[Target]) -> Vec<Batch<'a>> {
+fn sorted<'a>(mut batches: Vec<Batch<'a>>, targets: &[Target], args: &Args) -> Vec<Batch<'a>> {
     batches.sort_by_cached_key(|Batch { target, resource, source, .. }| {
         let position = targets.iter().position(|given| given.kind == target.kind);
         (position, resource.label(), source.cluster.clone(), target.name.clone())
     });
-    batches
+    match &args.sort_by {
+        Some(path) => sort::by(path, batches),
+        None => batches,
+    }
 }
 
 fn names(batches: &[Batch], with_cluster: bool) -> Vec<String> {

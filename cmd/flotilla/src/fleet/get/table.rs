@@ -106,7 +106,7 @@ fn labels(labels: &Value) -> String {
     pairs.reduce(|list, pair| format!("{list},{pair}")).unwrap_or(NONE.into())
 }
 
-fn aligned(cells: &[String], widths: &[usize]) -> String {
+pub fn aligned(cells: &[String], widths: &[usize]) -> String {
     let padded = cells.iter().zip(widths).map(|(cell, width)| format!("{cell:0$}", width + GAP));
     String::from_iter(padded).trim_end().into()
 }

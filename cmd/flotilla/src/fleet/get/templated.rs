@@ -1,22 +1,19 @@
 //! The formats that take one of kubectl's template languages: kubectl runs once for each cluster.
 
-use std::process::Stdio;
+use std::{cell::RefCell, collections::HashMap};
 
 use anyhow::{Context, Result, ensure};
-use futures::{StreamExt, stream};
-use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, BufReader},
-    process::Command,
-};
 
-use super::{Args, Source};
+use super::{Args, Source, aligned};
 use crate::{
-    fleet::{Hub, kubectl::Kubectl},
-    terminal::{AlreadyReported, note, try_say},
+    fleet::{
+        Hub,
+        kubectl::{Kubectl, each},
+    },
+    terminal::{AlreadyReported, say, try_say},
 };
 
-/// Each kubectl process takes tens of MiB.
-const CONCURRENT_PROCESSES: usize = 16;
+const CLUSTER: &str = "CLUSTER";
 
 pub fn is_format(output: &str) -> bool {
     let languages = ["jsonpath", "custom-columns", "go-template", "template"];
@@ -26,36 +23,90 @@ pub fn is_format(output: &str) -> bool {
 pub async fn run(args: &Args, hub: &Hub, sources: &[Source]) -> Result<()> {
     let kubectl = Kubectl::find(hub).await?;
     let command = |source: &Source| {
-        let mut command = Command::from(kubectl.command(source.cluster.as_deref(), "get"));
-        command.args(flags(args)).arg("--").args(&args.targets).kill_on_drop(true);
+        let mut command = kubectl.command(source.cluster.as_deref(), "get");
+        command.args(flags(args)).arg("--").args(&args.targets);
         command
     };
     if let [only] = sources {
         ensure!(
-            command(only).status().await.context("cannot run kubectl")?.success(),
+            tokio::process::Command::from(command(only))
+                .kill_on_drop(true)
+                .status()
+                .await
+                .context("cannot run kubectl")?
+                .success(),
             AlreadyReported
         );
         return Ok(());
     }
+    let commands =
+        Vec::from_iter(sources.iter().map(|source| (source.name().into(), command(source))));
     let width = sources.iter().map(|source| source.name().len()).max().unwrap_or_default();
-    let ask = async |source: &Source| -> Result<bool> {
-        let (mut command, name) = (command(source), source.name());
-        command.stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut child = command.spawn().context("cannot run kubectl")?;
-        let output =
-            each_line(child.stdout.take(), |line| try_say(format_args!("{name:width$}   {line}")));
-        let errors = each_line(child.stderr.take(), |line| {
-            note(format_args!("{name}: {line}"));
+    let has_headings =
+        !args.no_headers && args.output.iter().any(|format| format.starts_with("custom-columns"));
+    let table = RefCell::new(Table::default());
+    let print = |cluster: &str, line: &str| match has_headings {
+        true if args.is_watching() => {
+            table.borrow_mut().add(cluster, line);
+            table.borrow_mut().take_lines().into_iter().try_for_each(try_say)
+        }
+        true => {
+            table.borrow_mut().add(cluster, line);
             Ok(())
-        });
-        tokio::try_join!(output, errors).map_err(|_| AlreadyReported)?;
-        Ok(child.wait().await?.success())
+        }
+        false => try_say(format_args!("{cluster:width$}   {line}")),
     };
-    let limit = if args.is_watching() { sources.len() } else { CONCURRENT_PROCESSES };
-    let outcomes: Vec<_> = stream::iter(sources).map(ask).buffer_unordered(limit).collect().await;
-    let successes = outcomes.into_iter().collect::<Result<Vec<_>>>()?;
-    ensure!(!successes.contains(&false), AlreadyReported);
-    Ok(())
+    let outcome = each(commands, args.is_watching(), print).await;
+    table.borrow_mut().take_lines().into_iter().for_each(say);
+    outcome
+}
+
+/// Several clusters' custom columns, under one row of headings.
+#[derive(Default)]
+struct Table {
+    /// Where each cluster's columns start, in characters.
+    starts: HashMap<String, Vec<usize>>,
+    headings: Option<Vec<String>>,
+    rows: Vec<Vec<String>>,
+    widths: Vec<usize>,
+}
+
+impl Table {
+    fn add(&mut self, cluster: &str, line: &str) {
+        let (line, is_first) = (Vec::from_iter(line.chars()), !self.starts.contains_key(cluster));
+        // kubectl puts at least three spaces between headings.
+        let begins =
+            |at: &usize| *at == 0 || (line[*at] != ' ' && line[..*at].ends_with(&[' '; 3]));
+        let starts = self
+            .starts
+            .entry(cluster.into())
+            .or_insert_with(|| (0..line.len()).filter(begins).collect());
+        let ends = starts.iter().skip(1).copied().chain([usize::MAX]);
+        let cell = |(start, end): (&usize, usize)| {
+            String::from_iter(line.iter().take(end).skip(*start)).trim_end().into()
+        };
+        let cells = starts.iter().zip(ends).map(cell);
+        let row = Vec::from_iter(
+            [if is_first { CLUSTER } else { cluster }.into()].into_iter().chain(cells),
+        );
+        match is_first {
+            true if self.starts.len() == 1 => self.headings = Some(row),
+            true => {}
+            false => self.rows.push(row),
+        }
+    }
+
+    fn take_lines(&mut self) -> Vec<String> {
+        self.rows.sort_by(|one, other| one[0].cmp(&other[0]));
+        let rows = Vec::from_iter(self.headings.take().into_iter().chain(self.rows.drain(..)));
+        for row in &rows {
+            self.widths.resize(row.len().max(self.widths.len()), 0);
+            for (width, cell) in self.widths.iter_mut().zip(row) {
+                *width = cell.chars().count().max(*width);
+            }
+        }
+        rows.iter().map(|row| aligned(row, &self.widths)).collect()
+    }
 }
 
 fn flags(args: &Args) -> Vec<String> {
@@ -65,6 +116,7 @@ fn flags(args: &Args) -> Vec<String> {
         ("namespace", &args.namespace),
         ("selector", &args.labels),
         ("field-selector", &args.field_selector),
+        ("sort-by", &args.sort_by),
         ("request-timeout", &timeout),
     ];
     let switches = [
@@ -79,15 +131,4 @@ fn flags(args: &Args) -> Vec<String> {
         values.iter().filter_map(|(flag, value)| Some(format!("--{flag}={}", value.as_ref()?)));
     let switches = switches.iter().filter(|(_, is_on)| *is_on);
     values.chain(switches.map(|(flag, _)| format!("--{flag}"))).collect()
-}
-
-async fn each_line(
-    pipe: Option<impl AsyncRead + Unpin>,
-    take: impl Fn(&str) -> std::io::Result<()>,
-) -> std::io::Result<()> {
-    let Some(mut lines) = pipe.map(|pipe| BufReader::new(pipe).split(b'\n')) else { return Ok(()) };
-    while let Some(line) = lines.next_segment().await? {
-        take(&String::from_utf8_lossy(&line))?;
-    }
-    Ok(())
 }

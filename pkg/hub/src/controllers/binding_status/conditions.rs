@@ -148,6 +148,7 @@ mod tests {
             (MovePhase::Paused, "Paused"),
             (MovePhase::AwaitingRemoval, "AwaitingRemoval"),
             (MovePhase::AwaitingReplacement, "AwaitingReplacement"),
+            (MovePhase::AwaitingWorkload, "AwaitingWorkload"),
             (MovePhase::Kept, "Kept"),
             (MovePhase::InUse, "InUse"),
         ] {

@@ -39,6 +39,10 @@ pub async fn inputs_are_current(
             return Ok(false);
         }
     }
+    is_current(templates, template).await
+}
+
+pub async fn is_current(templates: &Store<Template>, template: &Template) -> Result<bool> {
     let current = templates.fetch(&Key::of(&template.metadata)).await?;
     Ok(current.is_some_and(|current| !current.differs_from(template)))
 }

@@ -14,12 +14,17 @@ use serde::Deserialize;
 
 use super::triggers::Triggers;
 
+/// Even a generation with an equal spec is planned, since the policy is not Ready until then.
+fn version(policy: &ObjectMeta) -> (&str, Option<i64>, bool) {
+    (policy.uid(), policy.generation, policy.is_deleting())
+}
+
 impl Triggers {
     pub(super) fn policy_changed(&self, change: &Change<Policy>) {
         let versions: Vec<_> = change.versions().collect();
         if let [old, new] = versions[..]
-            && (&old.spec, old.options(), old.id(), old.metadata.is_deleting())
-                == (&new.spec, new.options(), new.id(), new.metadata.is_deleting())
+            && (version(&old.metadata), old.options(), old.id())
+                == (version(&new.metadata), new.options(), new.id())
         {
             return;
         }
@@ -39,8 +44,8 @@ impl Triggers {
     pub(super) fn override_changed(&self, change: &Change<Override>) {
         let versions: Vec<_> = change.versions().collect();
         if let [old, new] = versions[..]
-            && (&old.spec, &old.metadata.annotations, old.metadata.is_deleting())
-                == (&new.spec, &new.metadata.annotations, new.metadata.is_deleting())
+            && (version(&old.metadata), &old.metadata.annotations)
+                == (version(&new.metadata), &new.metadata.annotations)
         {
             return;
         }

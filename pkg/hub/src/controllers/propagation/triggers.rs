@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation, names};
 use flotilla_control::{Change, Queue, Resource};
-use flotilla_interpreter::selection;
-use flotilla_planner::{Binding, Template, has_finished};
+use flotilla_interpreter::{
+    links::{AUTOSCALER, Link},
+    selection,
+};
+use flotilla_planner::{Binding, Template, has_finished, is_config, links};
 use flotilla_policy::{Policy, claim};
 
-use super::latency::LatencyTimer;
+use super::{follower_index::FollowerIndex, latency::LatencyTimer};
 use crate::state::{Caches, ReconcileResults, is_binding_status_change, is_template_status_change};
 
 /// The propagation controller's event handlers. Those for policies are in `policy_triggers`.
@@ -16,6 +19,7 @@ pub struct Triggers {
     pub caches: Arc<Caches>,
     pub results: Arc<ReconcileResults>,
     pub latency: LatencyTimer,
+    pub followers: FollowerIndex,
     pub queue: Queue<ObjectId>,
 }
 
@@ -67,6 +71,7 @@ impl Triggers {
             self.queue.add(id.clone());
         }
         self.enqueue(id, change);
+        change.versions().for_each(|version| self.enqueue_linked(version, change));
         let dependents = parents.iter().map(|parent| parent.subject()).chain(held);
         dependents.for_each(|dependent| self.enqueue(dependent, change));
     }
@@ -84,6 +89,12 @@ impl Triggers {
         if is_binding_status_change(change) {
             return;
         }
+        self.followers.binding_changed(change);
+        // A follower that has lost its policy no longer holds its workloads.
+        if change.new.as_ref().is_none_or(|new| !claim::is_claimed(&new.metadata)) {
+            let workloads = change.old.iter().flat_map(|old| old.workloads()).flatten();
+            workloads.for_each(|workload| self.enqueue(workload, change));
+        }
         for need in &change.needs {
             if need.name.is_empty() {
                 let templates = self.caches.templates.like(need);
@@ -94,6 +105,39 @@ impl Triggers {
         }
         for id in &change.subjects {
             self.enqueue(id.clone(), change);
+            self.enqueue_followers(id, change);
+        }
+    }
+
+    /// For a change of a template's binding or Works, which leaves its links as they are.
+    fn enqueue_followers<T>(&self, id: &ObjectId, cause: &Change<T>) {
+        if id.group_kind() == AUTOSCALER {
+            self.caches.templates.get(id).iter().for_each(|own| self.enqueue_linked(own, cause));
+        }
+        self.followers.of(id).into_iter().for_each(|follower| self.enqueue(follower, cause));
+    }
+
+    /// Enqueues a workload's followers, or an autoscaler's workload.
+    fn enqueue_linked<T>(&self, template: &Template, cause: &Change<T>) {
+        // A list enqueues every template anyway, but a Job's claim does not wait for the CronJobs.
+        if cause.is_replay && cause.old.is_none() && template.kind != "CronJob" {
+            return;
+        }
+        let mut linked = links::followers_of(&*self.caches, template);
+        if let Some(Link::Autoscaler { target, .. }) = template.link.as_deref() {
+            linked.push(target.clone());
+        }
+        linked.into_iter().for_each(|id| self.enqueue(id, cause));
+    }
+
+    /// Enqueues the workloads that asked to restart when this ConfigMap or Secret changes in a cluster.
+    fn enqueue_readers(&self, config: &ObjectId, cause: &Change<Work>) {
+        let Caches { works, templates, .. } = &*self.caches;
+        let readers = works.keys_needing(config, &cause.key.namespace);
+        for id in readers.iter().filter_map(|key| works.get(key)).flat_map(|work| work.subjects()) {
+            if templates.get(&id).is_some_and(|reader| reader.restarts_on_change()) {
+                self.enqueue(id, cause);
+            }
         }
     }
 
@@ -102,8 +146,14 @@ impl Triggers {
         self.latency.work_changed(change);
         let is_status_only = !flotilla_sync::concerns_worker(change);
         // What the planner reads of a Work, apart from its health.
-        let state =
-            |work: &Arc<Work>| (work.is_retained(), work.is_suspended(), has_finished(work));
+        let state = |work: &Arc<Work>| {
+            (
+                work.is_retained(),
+                work.is_suspended(),
+                work.metadata.is_deleting(),
+                has_finished(work),
+            )
+        };
         let has_new_state = change.update().is_some_and(|(old, new)| state(old) != state(new));
         if change.versions().any(|work| work.template_uid().is_some()) {
             let new = change.new.as_ref();
@@ -114,6 +164,15 @@ impl Triggers {
                 |id| self.caches.bindings.about(id).iter().any(|binding| binding.follows_health());
             for id in change.subjects.iter().filter(|id| always_matters || follows_health(id)) {
                 self.enqueue(id.clone(), change);
+            }
+        }
+        let has_new_health =
+            change.update().is_some_and(|(old, new)| old.is_well() != new.is_well());
+        for id in change.subjects.iter().filter(|_| !is_status_only || has_new_health) {
+            if is_config(id) {
+                self.enqueue_readers(id, change);
+            } else {
+                self.enqueue_followers(id, change);
             }
         }
         // A dependency stays in a member for as long as a Work there names it.

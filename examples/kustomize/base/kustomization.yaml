@@ -1,0 +1,6 @@
+resources: [orders.yaml]
+configMapGenerator:
+  - name: orders
+    literals: [DATABASE=db.central.example.com]
+    options:
+      labels: {config: orders}

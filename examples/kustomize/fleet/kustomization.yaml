@@ -1,0 +1,1 @@
+resources: [../base, policies.yaml]

@@ -1,0 +1,150 @@
+//! Holding back a Helm release's objects until Helm has written its policies too.
+//!
+//! Helm writes the policies last. A new tag that left at once would roll out under the old
+//! override, and again under the new one.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock},
+    time::{Duration, Instant},
+};
+
+use flotilla_api::MetaExt;
+use flotilla_control::{Key, Result};
+use flotilla_planner::{Template, WorkChanges};
+use flotilla_policy::{Override, Policy, helm};
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{
+    Manager, defaults, helm_release,
+    state::{Caches, PendingReleases},
+};
+
+/// Helm may have been killed, or a webhook may have changed what it wrote.
+const MAX_HOLD: Duration = Duration::from_secs(30);
+
+pub struct ReleaseHolds {
+    pending: Arc<PendingReleases>,
+    /// By the Secret's key.
+    read: Arc<Mutex<HashMap<Key, Arc<Release>>>>,
+}
+
+/// A release that is pending, and the policies that it is to have.
+pub struct Release {
+    /// Its namespace and name.
+    owner: Key,
+    began: Option<Timestamp>,
+    policies: Vec<Policy>,
+    overrides: Vec<Override>,
+    held_since: OnceLock<Instant>,
+}
+
+impl ReleaseHolds {
+    pub fn new(manager: &mut Manager) -> Self {
+        let holds = Self { pending: manager.shared(), read: Arc::default() };
+        let read = holds.read.clone();
+        holds.pending.secrets.on_change(move |change| drop(read.lock().remove(&change.key)));
+        holds
+    }
+
+    /// The pending release that a template belongs to. Hooks belong to none.
+    pub async fn of(&self, template: &Template) -> Result<Option<Arc<Release>>> {
+        let Some(owner) = owner(&template.metadata) else { return Ok(None) };
+        let mut secrets = self.pending.secrets.in_namespace(&owner.namespace);
+        secrets.retain(|secret| {
+            secret.metadata.label("name") == Some(&owner.name)
+                && secret.metadata.label("status") != Some("uninstalling")
+        });
+        let latest = secrets.iter().max_by_key(|secret| &secret.metadata.creation_timestamp);
+        let Some(key) = latest.map(|secret| Key::of(&secret.metadata)) else { return Ok(None) };
+        if let Some(known) = self.read.lock().get(&key) {
+            return Ok(Some(known.clone()));
+        }
+        let secret = self.pending.secrets.api().get::<Value>(&key.namespace, &key.name).await?;
+        let Some(release) = secret.map(|secret| Release::new(owner, &secret)) else {
+            return Ok(None);
+        };
+        let mut read = self.read.lock();
+        let is_pending = self.pending.secrets.get(&key).is_some();
+        Ok(is_pending.then(|| read.entry(key).or_insert(Arc::new(release)).clone()))
+    }
+}
+
+fn owner(object: &ObjectMeta) -> Option<Key> {
+    let name = object.annotation("meta.helm.sh/release-name").filter(|_| !helm::is_hook(object))?;
+    Some(Key::new(object.annotation("meta.helm.sh/release-namespace")?, name))
+}
+
+impl Release {
+    fn new(owner: Key, secret: &Value) -> Self {
+        let (overrides, policies): (Vec<_>, Vec<_>) =
+            helm_release::policies(secret).into_iter().partition(helm_release::is_override);
+        let as_stored = |object: &Value| {
+            let mut policy = Override::deserialize(object).ok()?;
+            defaults::selectors(&mut policy.spec.resource_selectors, &policy.metadata.namespace);
+            Some(policy)
+        };
+        Self {
+            owner,
+            began: secret["metadata"]["creationTimestamp"].as_str().and_then(|at| at.parse().ok()),
+            policies: policies
+                .iter()
+                .filter_map(|object| Policy::deserialize(object).ok())
+                .collect(),
+            overrides: overrides.iter().filter_map(as_stored).collect(),
+            held_since: OnceLock::new(),
+        }
+    }
+
+    /// Whether these changes may come from the release. A failover's new copy need not wait.
+    pub fn concerns(&self, template: &Template, changes: &WorkChanges) -> bool {
+        changes.edit_a_manifest()
+            || (!changes.writes.is_empty() && template.edited_at >= self.began)
+    }
+
+    /// Whether Helm has yet to write one of its policies, or to delete an override that it dropped.
+    pub fn is_being_written(&self, caches: &Caches) -> bool {
+        let has_policy = |new: &Policy| {
+            let stored = caches.policies.get(&Key::of(&new.metadata));
+            stored.is_some_and(|stored| includes(&json!(stored.spec), &json!(new.spec)))
+        };
+        let has_override = |new: &Override| {
+            caches
+                .overrides
+                .get(&Key::of(&new.metadata))
+                .is_some_and(|stored| stored.spec == new.spec)
+        };
+        let is_dropped = |stored: &Arc<Override>| {
+            owner(&stored.metadata).as_ref() == Some(&self.owner)
+                && !helm::is_kept(&stored.metadata)
+                && self
+                    .overrides
+                    .iter()
+                    .all(|new| Key::of(&new.metadata) != Key::of(&stored.metadata))
+        };
+        !self.policies.iter().all(has_policy)
+            || !self.overrides.iter().all(has_override)
+            || caches.overrides.over(&self.owner.namespace).iter().any(is_dropped)
+    }
+
+    /// False once the release has held objects back for too long.
+    pub fn may_hold(&self) -> bool {
+        self.held_since.get_or_init(Instant::now).elapsed() < MAX_HOLD
+    }
+}
+
+/// Whether `stored` is `written` with defaults filled in.
+fn includes(stored: &Value, written: &Value) -> bool {
+    match (stored, written) {
+        (_, Value::Object(fields)) => {
+            fields.iter().all(|(key, value)| includes(&stored[key], value))
+        }
+        (Value::Array(own), Value::Array(items)) => {
+            own.len() == items.len() && own.iter().zip(items).all(|(own, item)| includes(own, item))
+        }
+        _ => stored == written || written == "",
+    }
+}

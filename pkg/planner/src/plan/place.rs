@@ -1,0 +1,194 @@
+//! Choosing the clusters of a template that a policy governs.
+
+use std::sync::Arc;
+
+use flotilla_api::{MetaExt, ObjectId, binding::EvictionTask, keys::annotation};
+use flotilla_interpreter::{
+    Demand, data,
+    jobs::{is_indivisible, is_job},
+    pod,
+};
+use flotilla_policy::Policy;
+use flotilla_scheduler::Trigger;
+use jiff::SignedDuration;
+
+use super::{Inputs, Plan};
+use crate::{
+    Binding, Children, NotLoaded, Template, bind,
+    dependencies::{DependencyClosure, DependencyWalk, Reference, WalkError},
+    follow::{self, Following},
+    jobs::Progress,
+    links, manual_jobs,
+    moves::{MovePlanner, Statefulness, tasks},
+    ordinals, schedule,
+};
+
+/// Sharing an object that is not yet a dependency enqueues nothing, so the planner polls.
+const SHARING_POLL: SignedDuration = SignedDuration::from_secs(10);
+
+impl Inputs<'_> {
+    pub(super) fn place(
+        &self,
+        binding: &mut Binding,
+        policy: &Policy,
+        plan: &mut Plan,
+    ) -> Result<Following, WalkError> {
+        let demand = self.interpreter.demand(&self.manifest);
+        let mut demand = demand.map_err(|error| WalkError::Failed(error.into()))?;
+        if let Some(replicas) = demand.replicas.filter(|count| *count > 0 && binding.has_division())
+            && let Some((autoscaler, minimum)) =
+                self.minimum(policy)?.filter(|(_, min)| *min > replicas)
+        {
+            demand.replicas = Some(minimum);
+            plan.remark = Some(format!("its {minimum} replicas are the minimum of {autoscaler}"));
+        }
+        if binding.spec.propagate_deps {
+            let refusal = |reference: &Reference| reference.refusal(policy);
+            let walk = DependencyWalk {
+                view: self.view,
+                requester: policy.to_string(),
+                refusal: &refusal,
+            };
+            plan.dependencies = Some(walk.run(self.template)?);
+        }
+        let closure = plan.dependencies.as_ref().filter(|closure| !closure.listed.is_empty());
+        let listed = closure.and_then(|closure| serde_json::to_string(&closure.listed).ok());
+        binding.metadata.set_annotation(annotation::DEPENDENCIES, listed.as_deref());
+        let is_routine = schedule::trigger(binding) == Trigger::Routine;
+        // If a CRD gains a scale subresource, keep the full copies until the next rebalance.
+        if is_routine
+            && !self.interpreter.has_scripts()
+            && demand.replicas.is_some()
+            && binding.has_whole_copies_to_divide()
+        {
+            demand = Demand::default();
+            plan.remark = Some("it was placed whole, and is divided at the next rebalance".into());
+        }
+        bind::describe(&mut binding.spec, self.template, demand);
+        if binding.spec.placement != Some(policy.spec.placement.clone().unwrap_or_default()) {
+            let why = "the policy is Lazy: its new placement waits for the object's next edit";
+            plan.remark = Some(why.into());
+        }
+
+        if plan.dependencies.as_ref().is_some_and(DependencyClosure::awaits_sharing) {
+            plan.again_at = Some(self.now + SHARING_POLL);
+        }
+        let following = match schedule::why_skipped(binding) {
+            None => self.follow(binding, policy).map_err(WalkError::NotLoaded)?,
+            Some(_) => None,
+        };
+        let Some(mut following) = following else {
+            self.schedule(binding, plan);
+            ordinals::allocate(self.template, binding, self.children, &self.members());
+            return Ok(Following::default());
+        };
+        plan.decision = Some(std::mem::take(&mut following.decision));
+        plan.follows.clone_from(&following.workloads);
+        let started = |cluster: &str| self.children.started(cluster);
+        plan.peers =
+            self.reservations.lock().record(&self.children.id, Some(&binding.spec), started);
+        Ok(following)
+    }
+
+    /// The autoscaler that asks for the most replicas at least, and that number.
+    fn minimum(&self, policy: &Policy) -> Result<Option<(ObjectId, i32)>, WalkError> {
+        let autoscalers = links::autoscalers_of(self.view, &self.children.id, policy);
+        let autoscalers = autoscalers.map_err(WalkError::NotLoaded)?.into_iter();
+        let following = autoscalers.filter(|(id, _)| follow::may_follow(&self.view.children(id)));
+        Ok(following.max_by_key(|(_, minimum)| *minimum))
+    }
+
+    /// Chooses the clusters of a template that goes with another one.
+    fn follow(
+        &self,
+        binding: &mut Binding,
+        policy: &Policy,
+    ) -> Result<Option<Following>, NotLoaded> {
+        let (Self { view, template, children, now, .. }, clusters) = (self, &self.members());
+        // The Job stays put even while its CronJob is being deleted.
+        let is_inherited =
+            self.renderer.cron_job.is_some() || policy.selects(template.candidate()).is_none();
+        let Some(cron_job) = template.cron_job().filter(|_| is_inherited).cloned() else {
+            return follow::place(*view, template, policy, children, binding, clusters, *now);
+        };
+        let decision = manual_jobs::place(*view, &cron_job, binding, clusters);
+        Ok(Some(Following { workloads: vec![cron_job], decision, ..Following::default() }))
+    }
+
+    fn schedule(&self, binding: &mut Binding, plan: &mut Plan) {
+        let (statefulness, progress) =
+            (self.statefulness(plan), Progress::of(self.template, self.children, binding));
+        if progress == Progress::Finished {
+            plan.remark = Some("it has finished, so it is never placed or moved again".into());
+        }
+        // A member cannot change the completions of the Job that it has.
+        let is_whole_job = is_job(&self.children.id)
+            && binding.spec.clusters.len() == 1
+            && self.children.works.iter().any(|work| !work.manifest_statuses().is_empty());
+        let is_indivisible = is_whole_job || is_indivisible(&self.manifest);
+        let (id, started) = (&self.children.id, |cluster: &str| self.children.started(cluster));
+        let containers = pod::container_resources(&self.manifest);
+        let mut reservations = self.reservations.lock();
+        reservations.set_containers(id, containers);
+        if let Some(why) = schedule::why_skipped(binding) {
+            plan.remark = Some(why);
+        } else {
+            // An earlier decision that was never stored must not count against this one.
+            reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
+            let Self { children, permit, now, .. } = *self;
+            let clusters = &self.members();
+            let planner = MovePlanner {
+                children,
+                clusters,
+                reservations: &reservations,
+                statefulness,
+                progress,
+                is_indivisible,
+                permit,
+                now,
+            };
+            let placed = planner.place(binding);
+            (plan.decision, plan.moving) = (Some(placed.decision), placed.held);
+            let stored =
+                children.binding().map_or(&[][..], |old| &old.spec.graceful_eviction_tasks);
+            let is_new = |task: &&EvictionTask| {
+                !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING
+            };
+            plan.begun =
+                binding.spec.graceful_eviction_tasks.iter().filter(is_new).cloned().collect();
+            plan.again_at = plan.again_at.into_iter().chain(placed.again_at).min();
+            plan.toleration_ends = placed.toleration_ends;
+        }
+        plan.peers = reservations.record(id, Some(&binding.spec), started);
+    }
+
+    fn statefulness(&self, plan: &Plan) -> Statefulness {
+        let holds_data = |children: &Children| children.works.iter().any(|work| work.holds_data());
+        let stands_for_data = |id: &ObjectId| {
+            let is_stateful = |other: Arc<Template>| {
+                let interpreter = self.view.interpreter(&other.api_version, &other.kind);
+                interpreter.is_stateful(&other.manifest.to_value())
+            };
+            match id.group_kind() {
+                // A PersistentVolumeClaim counts even if only the member has it.
+                ("", kind) => kind == "PersistentVolumeClaim" || kind == "PersistentVolume",
+                _ => {
+                    holds_data(&self.view.children(id))
+                        || self.view.template(id).is_some_and(is_stateful)
+                }
+            }
+        };
+        let needed = plan.dependencies.iter().flat_map(|closure| &closure.found);
+        if self.children.id.is_namespace() || self.children.id.is_crd() {
+            Statefulness::OtherObjects
+        } else if data::is_lost_on_scale_down(&self.manifest) {
+            Statefulness::DataPerReplica
+        } else if self.interpreter.is_stateful(&self.manifest) || holds_data(self.children) {
+            Statefulness::Data
+        } else if needed.chain(&self.references).any(stands_for_data) {
+            Statefulness::UsedData
+        } else {
+            Statefulness::Nothing
+        }
+    }
+}
