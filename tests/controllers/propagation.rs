@@ -1,15 +1,20 @@
 use flotilla_harness::{claimant, is_deleting, manifests::*};
+use flotilla_hub::controllers::policy_status;
 use serde_json::{Value, json};
 
-use crate::environment::{Environment, condition, run_propagation};
+use crate::environment::{Environment, condition, run, run_propagation};
 
 /// Reports, as a member's worker would, that a Deployment's Work is applied and has this status.
 fn report(hub: &Environment, cluster: &str, namespace: &str, name: &str, status: Value) {
+    report_entry(hub, cluster, namespace, name, json!({"health": "Healthy", "status": status}));
+}
+
+fn report_entry(hub: &Environment, cluster: &str, namespace: &str, name: &str, entry: Value) {
     let work = hub.work(cluster, "Deployment", namespace, name);
     let generation = work.until_present()["metadata"]["generation"].take();
     let applied = merged(condition("Applied", "True"), json!({"observedGeneration": generation}));
     let identifier = json!({"ordinal": 0, "group": "apps", "version": "v1", "kind": "Deployment", "resource": "deployments", "namespace": namespace, "name": name});
-    let entry = json!({"identifier": identifier, "health": "Healthy", "status": status});
+    let entry = merged(entry, json!({"identifier": identifier}));
     let status = json!({"conditions": [applied], "manifestStatuses": [entry]});
     hub.set_status("Work", &work.namespace, &work.name, status);
 }
@@ -45,6 +50,40 @@ fn a_moved_workloads_old_work_stays_until_the_new_one_is_healthy() {
     assert!(!is_deleting(&work.get()));
     report(&hub, "new", ns, "web", rolled_out(1));
     work.until_deleting();
+}
+
+#[test]
+fn a_policy_is_ready_only_on_known_health_and_again_after_an_edit_that_changes_nothing() {
+    let hub = run_propagation();
+    let ns = hub.namespace("ready");
+    hub.add_cluster("one");
+    hub.create(ns, &with_policy(deployment("web", 1), json!({})));
+    let policy = hub.object("PropagationPolicy", ns, "web");
+    report_entry(&hub, "one", ns, "web", json!({"health": "Unknown"}));
+    policy.until_false("Ready", "one has yet to report Deployment ready/web as healthy");
+    report(&hub, "one", ns, "web", rolled_out(1));
+    policy.until_condition("Ready", "True");
+
+    hub.patch("-n ready pp/web", json!({"spec": {"dependentOverrides": []}}));
+    let generation = policy.get()["metadata"]["generation"].take();
+    policy.until_field("/status/conditions/0/observedGeneration", generation);
+    policy.until_condition("Ready", "True");
+}
+
+#[test]
+fn an_overrides_first_status_waits_until_its_kinds_are_listed() {
+    let hub = run_propagation();
+    let ns = hub.namespace("unlisted");
+    hub.add_cluster("any");
+    hub.create(ns, &with_policy(empty_map("map"), json!({})));
+    hub.until_present("ResourceBinding", ns, "map-configmap");
+    drop(hub);
+
+    let hub = run(&[policy_status::register]);
+    hub.create(ns, &[overriding("all", adding_label("a", "b"))]);
+    let stored =
+        hub.object("OverridePolicy", ns, "all").until_field("/status/observedGeneration", 1);
+    assert_eq!(stored["status"]["matched"], 1);
 }
 
 #[test]

@@ -21,16 +21,15 @@ pub mod version;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow};
 use flotilla_api::{
     Cluster, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId, PropagationPolicy,
     ResourceBinding, names,
 };
-use flotilla_control::{Api, Client, Error, Partial};
+use flotilla_control::{Api, Client, Error};
 use flotilla_insight::{Reader, phrases::named};
 use flotilla_link::Route;
 use flotilla_planner::Binding;
-use k8s_openapi::api::core::v1::Namespace;
 use kube::Resource;
 use serde_json::{Value, json};
 
@@ -78,13 +77,6 @@ impl Hub {
             Err(error) if error.downcast_ref().and_then(Error::code) != Some(403) => Err(error),
             _ => Ok(()),
         }
-    }
-
-    /// Fails if the namespace is known not to exist. A tenant may lack the right to look.
-    async fn check_namespace(&self, name: &str) -> Result<()> {
-        let found = self.client.of::<Namespace>().get::<Partial>("", name).await;
-        ensure!(!matches!(found, Ok(None)), "the hub has no namespace named {name:?}");
-        Ok(())
     }
 
     /// The binding called `name`, in the scope of its template.

@@ -117,7 +117,7 @@ impl<'a> From<&'a Override> for Rules<'a> {
 impl Rules<'_> {
     /// The groups and kinds that its selectors name.
     pub fn kinds(&self) -> BTreeSet<(&str, &str)> {
-        self.selectors.iter().map(|own| (group_of(&own.api_version), own.kind.as_str())).collect()
+        flotilla_policy::kinds_of(self.selectors)
     }
 
     pub fn selects(&self, template: &Template) -> bool {

@@ -1,26 +1,33 @@
 //! All that is known of why one object is where it is.
 
+mod claim;
+mod cluster;
 pub mod policy;
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 use flotilla_api::{
     MetaExt, ObjectId,
-    binding::{BindingSnapshot, ClusterReport},
+    binding::BindingSnapshot,
     condition::{Condition, IN_SYNC, SETTLED, WITHDRAWN},
     keys::{annotation, label},
     names,
     work::Health,
 };
 use flotilla_control::Query;
-use flotilla_planner::{Binding, Children, Claim, Plan, Snapshot, Template, View, render};
+use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
-use self::policy::PolicyExplanation;
+pub use self::{claim::OtherPolicy, cluster::ClusterPlacement};
+use self::{
+    claim::{warnings, winner_and_losers},
+    cluster::in_cluster,
+    policy::PolicyExplanation,
+};
 use crate::{
     Error, Reader, Result,
-    checks::{AnyPolicy, Rules, near_miss},
+    checks::AnyPolicy,
     diagnosis,
     phrases::{coming_eviction, named, scheduling_failure},
 };
@@ -110,34 +117,6 @@ pub struct Explanation {
     pub unread: Vec<String>,
 }
 
-/// A policy that does not claim the object, and why.
-#[derive(Serialize)]
-pub struct OtherPolicy {
-    pub policy: String,
-    pub why: String,
-}
-
-/// The object's placement and state in one cluster.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ClusterPlacement {
-    pub name: String,
-    /// Whether the object belongs there.
-    pub chosen: bool,
-    pub replicas: Option<i32>,
-    /// The rule that refused the cluster, or the arithmetic of its share.
-    pub why: Option<String>,
-    pub overrides: Vec<String>,
-    /// The error that keeps the member's copy from being updated.
-    pub fault: Option<String>,
-    /// How its copy differs, while that lasts.
-    pub drift: Option<String>,
-    /// What the member last said.
-    pub report: Option<ClusterReport>,
-    /// Why the copy is unhealthy: a Pod and its reason, or the copy's own condition.
-    pub cause: Option<String>,
-}
-
 /// A dependency of the object, and whether it is sent along.
 #[derive(Serialize)]
 pub struct Dependency {
@@ -185,66 +164,6 @@ impl Explanation {
     }
 }
 
-/// The winning policy and the losers. Without all policies, the template's annotations name the winner.
-fn winner_and_losers(
-    snapshot: &Snapshot,
-    template: &Template,
-    knows_all: bool,
-) -> (Option<String>, Vec<OtherPolicy>) {
-    let metadata = &template.metadata;
-    if !knows_all {
-        let claim = |key, kind| metadata.annotation(key).map(|name| format!("{kind} {name}"));
-        let local = claim(annotation::POLICY_NAME, "PropagationPolicy");
-        let global = claim(annotation::CLUSTER_POLICY_NAME, "ClusterPropagationPolicy");
-        return (local.or(global), Vec::new());
-    }
-    let policies = snapshot.policies_over(metadata.namespace());
-    let mut ranking =
-        flotilla_policy::ranking(template.candidate(), policies.iter().map(Arc::as_ref));
-    if !template.may_leave(snapshot) {
-        ranking.clear();
-    }
-    let Some(((best, winner), others)) = ranking.split_first() else {
-        if let Some(policy) = Claim::winner(snapshot, template, Timestamp::now()) {
-            return (Some(policy.to_string()), Vec::new());
-        }
-        let near = snapshot.policies.iter().filter_map(|policy| {
-            let why = near_miss::why_not(&Rules::from(&**policy), template)?;
-            Some(OtherPolicy { policy: policy.to_string(), why })
-        });
-        return (None, near.collect());
-    };
-    let losers = others.iter().map(|(rank, policy)| OtherPolicy {
-        policy: policy.to_string(),
-        why: rank.why_below(best).into(),
-    });
-    (Some(winner.to_string()), losers.collect())
-}
-
-/// What the statuses of its policy and its overrides warn of, and the overrides that just miss it.
-fn warnings(snapshot: &Snapshot, template: &Template, winner: Option<&str>) -> Vec<String> {
-    let (namespace, mut warnings) = (template.metadata.namespace(), Vec::new());
-    for policy in snapshot
-        .policies_over(namespace)
-        .iter()
-        .filter(|policy| winner == Some(&policy.to_string()))
-    {
-        let own = policy.status.iter().flat_map(|status| &status.warnings);
-        warnings.extend(own.map(|warning| format!("{policy}: {warning}")));
-    }
-    for policy in snapshot.overrides_over(namespace) {
-        let (rules, own) =
-            (Rules::from(&*policy), policy.status.iter().flat_map(|status| &status.warnings));
-        if rules.selects(template) {
-            warnings.extend(own.map(|warning| format!("{policy}: {warning}")));
-        } else if own.count() > 0 {
-            let why = near_miss::why_not(&rules, template);
-            warnings.extend(why.map(|why| format!("{policy} does not apply: {why}")));
-        }
-    }
-    warnings
-}
-
 /// The binding's messages about moves and retained copies, since only the hub knows the eviction queue.
 /// Also its message about drift, for a user who cannot read the Works.
 fn progress_notes(children: &Children) -> impl Iterator<Item = String> {
@@ -288,69 +207,6 @@ fn notes(
         notes.extend(general.map(ToString::to_string));
     }
     notes
-}
-
-fn in_cluster(
-    snapshot: &Snapshot,
-    name: &str,
-    template: &Template,
-    children: &Children,
-    binding: Option<&Binding>,
-    plan: Option<&Plan>,
-) -> ClusterPlacement {
-    let spec = binding.map(|binding| &binding.spec);
-    let own = spec.and_then(|spec| spec.clusters.iter().find(|target| target.name == name));
-    let is_required = binding.is_some_and(|binding| binding.targets().contains(name));
-    let is_automatic =
-        render::goes_everywhere(template) && flotilla_policy::is_within_reach(&children.id);
-    let decision = plan.and_then(|plan| plan.decision.as_ref());
-    let refusal =
-        decision.and_then(|decision| decision.refusals.iter().find(|(cluster, _)| cluster == name));
-    let mut tasks = spec.iter().flat_map(|spec| &spec.graceful_eviction_tasks);
-    let task = tasks.find(|task| task.from_cluster == name);
-    let why = match (own, task) {
-        (None, Some(task)) => {
-            let cause = task.message.as_ref().unwrap_or(&task.reason);
-            Some(format!("it is moving away: {cause}"))
-        }
-        (None, _) if is_required => Some("another object needs it there".into()),
-        (None, _) if is_automatic => Some("a Namespace goes to every cluster".into()),
-        (Some(_), _) if let Some((_, why)) = refusal => {
-            Some(format!("it stays, though the cluster is one {why}"))
-        }
-        _ if let Some((_, why)) = refusal => Some(why.to_string()),
-        _ => decision.and_then(|decision| match decision.share_reason(name) {
-            None if decision.failure.is_some() => {
-                Some("it qualifies, but the placement as a whole fails".into())
-            }
-            reason => reason.map(ToString::to_string),
-        }),
-    };
-    let work = children.work_in(name);
-    let cluster =
-        snapshot.clusters.iter().map(Arc::as_ref).find(|cluster| cluster.metadata.name() == name);
-    let mut errors = plan.iter().flat_map(|plan| &plan.errors);
-    let fault = errors
-        .find(|error| error.cluster.as_deref() == Some(name))
-        .map(|error| format!("{}: {}", error.culprit, error.cause));
-    let stored = children.binding().map(|binding| &binding.status.aggregated_status);
-    let listed = stored.into_iter().flatten().find(|report| report.cluster_name == name).cloned();
-    let report = work.map(|work| flotilla_planner::report_of(work, cluster)).or(listed);
-    let has_answered = |report: &ClusterReport| {
-        report.health != Some(Health::Unknown) || report.applied || report.applied_message.is_some()
-    };
-    let is_suspended = work.is_some_and(|work| work.is_suspended());
-    ClusterPlacement {
-        name: name.into(),
-        chosen: is_required || is_automatic,
-        replicas: own.and_then(|target| target.replicas),
-        why,
-        overrides: work.map(|work| render::overrides_of(work)).unwrap_or_default(),
-        fault: fault.or_else(|| is_suspended.then(|| "dispatching is suspended".into())),
-        drift: work.and_then(|work| work.condition(IN_SYNC)).map(|in_sync| in_sync.message.clone()),
-        report: report.filter(has_answered),
-        cause: None,
-    }
 }
 
 fn dependencies(binding: Option<&Binding>, plan: Option<&Plan>) -> Vec<Dependency> {

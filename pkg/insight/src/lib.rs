@@ -18,4 +18,4 @@ pub mod selectors;
 pub mod status;
 
 pub use error::{Error, Result};
-pub use reader::Reader;
+pub use reader::{Reader, check_namespace};

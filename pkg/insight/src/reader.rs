@@ -7,12 +7,12 @@ use flotilla_api::{
     ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization,
     Work, size,
 };
-use flotilla_control::{Api, Client, Decoder, Query, Resource, discovery::Catalog, typed};
+use flotilla_control::{Api, Client, Decoder, Partial, Query, Resource, discovery::Catalog, typed};
 use flotilla_interpreter::Definition;
 use flotilla_planner::{NotLoaded, Scope, Snapshot, Template};
 use flotilla_policy::Policy;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{api::core::v1::Namespace, jiff::Timestamp};
 use serde_json::Value;
 
 use crate::{Error, Result, selectors::can_propagate};
@@ -157,6 +157,14 @@ impl<'a> Reader<'a> {
 
     fn warn_of_skipped(&self, id: &ObjectId, why: &flotilla_control::Error) {
         (self.warn)(&format!("{id} is skipped: {why}"));
+    }
+}
+
+/// Fails if the namespace is known not to exist. A tenant may lack the right to look.
+pub async fn check_namespace(client: &Client, name: &str) -> Result<()> {
+    match client.of::<Namespace>().get::<Partial>("", name).await {
+        Ok(None) => Err(Error::NotFound(format!("namespace named {name:?}"))),
+        _ => Ok(()),
     }
 }
 

@@ -1,44 +1,37 @@
 //! The state of each cluster, and whatever needs attention.
 
+mod cluster;
+mod problem;
+
 use std::collections::BTreeSet;
 
 use flotilla_api::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, MetaExt,
-    ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, Work,
-    binding::ClusterReport,
-    condition::{
-        self, CLAIMED, Condition, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED,
-        SUSPENDED, WITHDRAWN,
-    },
-    keys::{label, taint::UNSCHEDULABLE},
-    quantity::{Quantity, ResourceList},
-    work::Health,
+    ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, Work, keys::label,
 };
-use flotilla_control::{Partial, Query, typed};
+use flotilla_control::{Query, typed};
 use flotilla_interpreter::json::{items, text};
 use flotilla_planner::{Binding, report_of};
 use flotilla_policy::is_within_reach;
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, StatefulSet},
     batch::v1::CronJob,
-    core::v1::Namespace,
 };
 use serde::Serialize;
 
-use crate::{
-    Error, Reader, Result, diagnosis,
-    phrases::{ago, symptoms, way_to},
+use self::problem::{of_cluster, of_condition, of_report};
+pub use self::{
+    cluster::{ClusterSummary, Usage},
+    problem::{Problem, State},
 };
+use crate::{Reader, Result, check_namespace, diagnosis};
 
 /// The status of the objects in one namespace, or in all. What the user may not list is left out,
 /// and named in the reader's `forbidden`.
 pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<FleetStatus> {
     let (client, all) = (reader.client, Query::default());
     if let Some(name) = namespace {
-        // A tenant may not be allowed to look.
-        if let Ok(None) = client.of::<Namespace>().get::<Partial>("", name).await {
-            return Err(Error::NotFound(format!("namespace named {name:?}")));
-        }
+        check_namespace(client, name).await?;
     }
     let clusters = reader.list(client.of::<Cluster>(), &all, typed).await?;
     let local = Query::namespace(namespace.unwrap_or_default());
@@ -130,57 +123,6 @@ pub struct FleetStatus {
     pub problems: Vec<Problem>,
 }
 
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct ClusterSummary {
-    pub name: String,
-    pub ready: bool,
-    pub state: String,
-    pub reached: String,
-    pub nodes: i32,
-    pub ready_nodes: i32,
-    pub objects: usize,
-    pub cpu: Usage,
-    pub memory: Usage,
-    pub pods: Usage,
-}
-
-/// How much of one resource a cluster's Pods request.
-#[derive(Serialize)]
-pub struct Usage {
-    requested: Quantity,
-    allocatable: Quantity,
-    pub percent: Option<u32>,
-}
-
-#[derive(Serialize)]
-pub struct Problem {
-    pub state: State,
-    pub object: ObjectId,
-    pub cluster: Option<String>,
-    pub detail: String,
-}
-
-/// The kind of a [`Problem`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-pub enum State {
-    NotReady,
-    Unscheduled,
-    Stranded,
-    Held,
-    Unapplied,
-    Unhealthy,
-    Misconfigured,
-    Unread,
-    Unclaimed,
-    Drifted,
-    Retained,
-    InUse,
-    Waiting,
-    Moving,
-    Leaving,
-}
-
 impl FleetStatus {
     fn new(clusters: &[Cluster], bindings: &[Binding], unbound: &[Work]) -> Self {
         let mut problems = Vec::from_iter(clusters.iter().filter_map(of_cluster));
@@ -206,97 +148,5 @@ impl FleetStatus {
             Vec::from_iter(clusters.iter().map(|cluster| ClusterSummary::new(cluster, bindings)));
         clusters.sort_by_key(|cluster| cluster.ready);
         Self { clusters, objects: bindings.len(), problems }
-    }
-}
-
-fn of_cluster(cluster: &Cluster) -> Option<Problem> {
-    let (state, detail) = match (cluster.ready_condition(), cluster.silent_since()) {
-        (None, _) => (State::NotReady, "it has not been probed yet".into()),
-        (Some(ready), Some(since)) if cluster.status.as_ref()?.kubernetes_version.is_some() => {
-            (State::NotReady, format!("last heard from {}: {}", ago(since.0), ready.message))
-        }
-        (Some(ready), Some(_)) => (State::NotReady, ready.message.clone()),
-        _ => (
-            State::Leaving,
-            condition::find(&cluster.status.as_ref()?.conditions, REMOVED)?.message.clone(),
-        ),
-    };
-    let object =
-        ObjectId::new("cluster.karmada.io/v1alpha1", "Cluster", None, cluster.metadata.name());
-    Some(Problem { state, object, cluster: None, detail })
-}
-
-fn of_condition(object: ObjectId, failed: &Condition) -> Option<Problem> {
-    let state = match (failed.type_.as_str(), failed.reason.as_str()) {
-        (SCHEDULED, _) => State::Unscheduled,
-        (RENDERED, _) | (IN_SYNC, SUSPENDED) => State::Held,
-        (INTERPRETED, _) => State::Unread,
-        (CLAIMED, _) => State::Unclaimed,
-        (SETTLED, "Stranded") => State::Stranded,
-        (SETTLED, "InUse") => State::InUse,
-        (SETTLED, "AwaitingWorkload") => State::Waiting,
-        (SETTLED, _) => State::Moving,
-        (WITHDRAWN, _) => State::Retained,
-        (IN_SYNC, _) => State::Drifted,
-        _ => return None,
-    };
-    Some(Problem { state, object, cluster: None, detail: failed.message.clone() })
-}
-
-fn of_report(object: ObjectId, report: &ClusterReport) -> Option<Problem> {
-    let (state, detail) = match &report.applied_message {
-        Some(why) => (State::Unapplied, why.clone()),
-        None if !report.applied => (State::Unapplied, "the member has not reported on it".into()),
-        None if report.health == Some(Health::Unhealthy) => {
-            (State::Unhealthy, symptoms(report).join(", "))
-        }
-        None => return None,
-    };
-    Some(Problem { state, object, cluster: Some(report.cluster_name.clone()), detail })
-}
-
-impl ClusterSummary {
-    fn new(cluster: &Cluster, bindings: &[Binding]) -> Self {
-        let name = cluster.metadata.name();
-        let readiness = match cluster.ready_condition() {
-            _ if cluster.is_leaving() => "Leaving",
-            Some(ready) if ready.holds() => "Ready",
-            _ => "NotReady",
-        };
-        let taints = &cluster.spec.taints;
-        let mark = match taints.iter().any(|taint| taint.key == UNSCHEDULABLE) {
-            true => ",Cordoned",
-            false if cluster.is_ready() && !taints.is_empty() => ",Tainted",
-            false => "",
-        };
-        let nodes = cluster.status.as_ref().and_then(|status| status.node_summary.as_ref());
-        let has_it = |binding: &&Binding| {
-            binding.status.aggregated_status.iter().any(|report| report.cluster_name == name)
-        };
-        Self {
-            name: name.into(),
-            ready: cluster.is_ready(),
-            state: format!("{readiness}{mark}"),
-            reached: way_to(cluster),
-            nodes: nodes.and_then(|nodes| nodes.total_num).unwrap_or_default(),
-            ready_nodes: nodes.and_then(|nodes| nodes.ready_num).unwrap_or_default(),
-            objects: bindings.iter().filter(has_it).count(),
-            cpu: Usage::new(cluster, "cpu"),
-            memory: Usage::new(cluster, "memory"),
-            pods: Usage::new(cluster, "pods"),
-        }
-    }
-}
-
-impl Usage {
-    fn new(cluster: &Cluster, resource: &str) -> Self {
-        let summary = cluster.resource_summary().cloned().unwrap_or_default();
-        let amount = |list: &ResourceList| list.get(resource).copied().unwrap_or_default();
-        let allocatable = amount(&summary.allocatable);
-        let mut requested = amount(&summary.allocated);
-        requested += amount(&summary.allocating);
-        let percent = requested.millis().saturating_mul(100).checked_div(allocatable.millis());
-        let percent = percent.and_then(|percent| percent.try_into().ok());
-        Self { requested, allocatable, percent }
     }
 }

@@ -57,6 +57,9 @@ pub(crate) fn place(
     binding: &mut Binding,
     clusters: &[&Cluster],
 ) -> Decision {
+    // A Job that no cluster can run yet is requeued through this annotation.
+    let listed = serde_json::to_string(&[cron_job]).ok();
+    binding.metadata.set_annotation(annotation::FOLLOWS, listed.as_deref());
     let mut decision = Decision::default();
     decision.clusters = still_members(&binding.spec.clusters, clusters);
     let (parent, is_placed) = (view.children(cron_job), schedule::applied(binding).is_some());
@@ -76,8 +79,6 @@ pub(crate) fn place(
         let name = only.name.clone();
         decision.note(&name, ShareReason::Follows(cron_job.to_string()));
     }
-    let listed = serde_json::to_string(&[cron_job]).ok();
-    binding.metadata.set_annotation(annotation::FOLLOWS, listed.as_deref());
     schedule::record(binding, &decision);
     decision
 }

@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, fmt};
 
 use flotilla_api::{
-    MetaExt, group_of,
+    MetaExt,
     keys::{annotation, finalizer, label},
     policy::{PropagationSpec, PropagationStatus},
 };
@@ -57,10 +57,7 @@ impl Policy {
 
     /// The groups and kinds that it selects.
     pub fn kinds(&self) -> BTreeSet<(&str, &str)> {
-        let selectors = self.spec.resource_selectors.iter();
-        selectors
-            .map(|selector| (group_of(&selector.api_version), selector.kind.as_str()))
-            .collect()
+        crate::kinds_of(&self.spec.resource_selectors)
     }
 
     pub fn is_lazy(&self) -> bool {

@@ -1,4 +1,4 @@
-use std::cmp::Reverse;
+use std::{cmp::Reverse, collections::BTreeSet};
 
 use flotilla_api::{
     MetaExt, group_of,
@@ -125,6 +125,11 @@ impl Policy {
         (selectors.filter_map(|selector| matches(selector, template)).max())
             .filter(|specificity| *specificity == Specificity::Name || !template.is_helm_release())
     }
+}
+
+/// The groups and kinds that selectors name.
+pub fn kinds_of(selectors: &[ResourceSelector]) -> BTreeSet<(&str, &str)> {
+    selectors.iter().map(|selector| (group_of(&selector.api_version), &*selector.kind)).collect()
 }
 
 /// Whether a policy of any kind can select an object at all.

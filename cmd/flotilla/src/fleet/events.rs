@@ -95,7 +95,7 @@ pub async fn run(args: Args) -> Result<()> {
     listed.sort_by_key(|event| event.last_seen);
     // Only a member may have the namespace, so this comes after the members have answered.
     if listed.is_empty() && !is_everywhere && args.clusters.is_empty() {
-        hub.check_namespace(namespace).await?;
+        flotilla_insight::check_namespace(&hub.client, namespace).await?;
     }
     let mut printer = Printer { args: &args, widths: None };
     printer.print(&listed)?;

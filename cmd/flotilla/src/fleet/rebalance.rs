@@ -59,7 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
         ensure!(!is_cordoned, "{name} is cordoned; run `flotilla uncordon {name}` first");
     }
     if let Some(name) = &args.namespace {
-        hub.check_namespace(name).await?;
+        flotilla_insight::check_namespace(&hub.client, name).await?;
     }
     let mut reader = hub.reader().await?;
     let mut named = Vec::new();

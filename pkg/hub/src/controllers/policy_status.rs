@@ -8,7 +8,7 @@ use flotilla_api::{
     Cluster, MetaExt, ObjectId, Work, condition::Condition, keys::annotation,
     overrides::OverrideStatus, policy::PropagationStatus,
 };
-use flotilla_control::{Change, Key, Queue, Reconciler, Requeue, Result};
+use flotilla_control::{Change, ControllerBuilder, Key, Queue, Reconciler, Requeue, Result};
 use flotilla_insight::checks::{self, Facts, Rules, Schemas};
 use flotilla_planner::{Binding, Template, View, render};
 use flotilla_policy::{claim, is_within_reach};
@@ -16,7 +16,7 @@ use flotilla_sync::StatusDeferral;
 
 use self::readiness::Readiness;
 use crate::{
-    Manager,
+    Config, Manager,
     state::{Caches, ReconcileResults, is_template_status_change},
 };
 
@@ -39,39 +39,21 @@ struct PolicyStatusController(Arc<Sources>);
 struct OverrideStatusController(Arc<Sources>);
 
 pub fn register(manager: &mut Manager) {
-    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<ReconcileResults>());
+    let caches = manager.shared::<Caches>();
     let sources = Arc::new(Sources {
         caches: caches.clone(),
-        results: results.clone(),
+        results: manager.shared(),
         deferral: manager.shared(),
         schemas: Schemas::new(manager.client.clone()),
     });
-    manager
-        .controller("policy_statuses", PolicyStatusController(sources.clone()))
-        .watches(&caches.policies, |_, change, queue| {
-            queue.add_after(change.key.clone(), STATUS_DELAY)
-        })
+    status_controller(manager, "policy_statuses", PolicyStatusController(sources.clone()))
+        .watches(&caches.policies, |_, change, queue| enqueue(change.key.clone(), queue))
         .watches(&caches.templates.changes, PolicyStatusController::template_changed)
-        .watches(&results.error_changes, PolicyStatusController::enqueue_for)
         .watches(&caches.bindings, |this, change, queue| {
             change.versions().for_each(|binding| this.enqueue_claimant(binding, queue));
-        })
-        .watches(&caches.works, |this, change, queue| {
-            with_new_state(change).for_each(|id| this.enqueue_for(id, queue));
-        })
-        .watches(&caches.clusters, |this, change, queue| {
-            if may_match_differently(change) {
-                this.enqueue_all(queue);
-            }
-        })
-        .watches(&caches.templates.catalog_changes, |this, (), queue| this.enqueue_all(queue));
-
-    manager
-        .controller("override_statuses", OverrideStatusController(sources))
-        .watches(&caches.overrides, |_, change, queue| {
-            queue.add_after(change.key.clone(), STATUS_DELAY)
-        })
-        .watches(&results.error_changes, OverrideStatusController::enqueue_for)
+        });
+    status_controller(manager, "override_statuses", OverrideStatusController(sources))
+        .watches(&caches.overrides, |_, change, queue| enqueue(change.key.clone(), queue))
         .watches(&caches.templates.changes, |this, change, queue| {
             let template = change.new.as_ref().or(change.old.as_ref());
             if let Some(template) = template.filter(|_| !is_template_status_change(change)) {
@@ -80,7 +62,29 @@ pub fn register(manager: &mut Manager) {
         })
         .watches(&caches.bindings, |this, change, queue| {
             change.subjects.iter().for_each(|id| this.enqueue_for(id, queue));
-        })
+        });
+}
+
+trait StatusController: Reconciler<Key = Key> {
+    /// Enqueues the policies whose status depends on this template.
+    fn enqueue_for(&self, id: &ObjectId, queue: &Queue<Key>);
+    fn keys(&self) -> Vec<Key>;
+
+    fn enqueue_all(&self, queue: &Queue<Key>) {
+        self.keys().into_iter().for_each(|key| enqueue(key, queue));
+    }
+}
+
+/// Registers a controller with the watches that both need.
+fn status_controller<'a, R: StatusController>(
+    manager: &'a mut Manager,
+    name: &'static str,
+    controller: R,
+) -> ControllerBuilder<'a, Config, R> {
+    let (caches, results) = (manager.shared::<Caches>(), manager.shared::<ReconcileResults>());
+    manager
+        .controller(name, controller)
+        .watches(&results.error_changes, R::enqueue_for)
         .watches(&caches.works, |this, change, queue| {
             with_new_state(change).for_each(|id| this.enqueue_for(id, queue));
         })
@@ -89,7 +93,11 @@ pub fn register(manager: &mut Manager) {
                 this.enqueue_all(queue);
             }
         })
-        .watches(&caches.templates.catalog_changes, |this, (), queue| this.enqueue_all(queue));
+        .watches(&caches.templates.catalog_changes, |this, (), queue| this.enqueue_all(queue))
+}
+
+fn enqueue(key: Key, queue: &Queue<Key>) {
+    queue.add_after(key, STATUS_DELAY);
 }
 
 /// The subjects of a Work whose readiness may have changed.
@@ -145,16 +153,8 @@ impl PolicyStatusController {
         for policy in self.0.caches.policies.over(&change.key.namespace) {
             let mut versions = change.versions();
             if versions.any(|template| policy.selects(template.candidate()).is_some()) {
-                queue.add_after(Key::of(&policy.metadata), STATUS_DELAY);
+                enqueue(Key::of(&policy.metadata), queue);
             }
-        }
-    }
-
-    /// Enqueues the policies that place a template, for its own sake or as a dependency.
-    fn enqueue_for(&self, id: &ObjectId, queue: &Queue<Key>) {
-        let bindings = &self.0.caches.bindings;
-        for binding in bindings.about(id).iter().chain(&bindings.needing(id)) {
-            self.enqueue_claimant(binding, queue);
         }
     }
 
@@ -164,13 +164,21 @@ impl PolicyStatusController {
             marks.annotation(annotation::POLICY_NAME).map(|name| Key::new(marks.namespace(), name));
         let global =
             || marks.annotation(annotation::CLUSTER_POLICY_NAME).map(|name| Key::new("", name));
-        local.or_else(global).into_iter().for_each(|key| queue.add_after(key, STATUS_DELAY));
+        local.or_else(global).into_iter().for_each(|key| enqueue(key, queue));
+    }
+}
+
+impl StatusController for PolicyStatusController {
+    /// Enqueues the policies that place a template, for its own sake or as a dependency.
+    fn enqueue_for(&self, id: &ObjectId, queue: &Queue<Key>) {
+        let bindings = &self.0.caches.bindings;
+        for binding in bindings.about(id).iter().chain(&bindings.needing(id)) {
+            self.enqueue_claimant(binding, queue);
+        }
     }
 
-    fn enqueue_all(&self, queue: &Queue<Key>) {
-        for policy in self.0.caches.policies.all() {
-            queue.add_after(Key::of(&policy.metadata), STATUS_DELAY);
-        }
+    fn keys(&self) -> Vec<Key> {
+        self.0.caches.policies.all().iter().map(|policy| Key::of(&policy.metadata)).collect()
     }
 }
 
@@ -209,20 +217,18 @@ impl Reconciler for PolicyStatusController {
     }
 }
 
-impl OverrideStatusController {
+impl StatusController for OverrideStatusController {
     fn enqueue_for(&self, id: &ObjectId, queue: &Queue<Key>) {
         for policy in self.0.caches.overrides.over(id.namespace.as_deref().unwrap_or_default()) {
             let selectors = &policy.spec.resource_selectors;
             if selectors.is_empty() || selectors.iter().any(|selector| selector.kind == id.kind) {
-                queue.add_after(Key::of(&policy.metadata), STATUS_DELAY);
+                enqueue(Key::of(&policy.metadata), queue);
             }
         }
     }
 
-    fn enqueue_all(&self, queue: &Queue<Key>) {
-        for policy in self.0.caches.overrides.all() {
-            queue.add_after(Key::of(&policy.metadata), STATUS_DELAY);
-        }
+    fn keys(&self) -> Vec<Key> {
+        self.0.caches.overrides.all().iter().map(|policy| Key::of(&policy.metadata)).collect()
     }
 }
 

@@ -225,7 +225,7 @@ impl PropagationController {
             Err(kind) => return self.await_kind(&kind).await,
         };
         if let Some(release) = release.filter(|release| release.concerns(&template, &plan.works)) {
-            if is_being_written && release.may_hold() {
+            if is_being_written && release.may_hold(Instant::now()) {
                 return Ok(Some(WHEN_CAUGHT_UP));
             }
             // Helm wrote the template before the policies, but the watch of its kind may lag.

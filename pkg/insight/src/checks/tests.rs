@@ -109,6 +109,25 @@ fn a_propagation_policy_is_warned_of_what_matches_nothing() {
 }
 
 #[test]
+fn a_warning_reveals_no_secrets_name() {
+    let secrets = ["token", "key-7mcfcbhfb6"].map(|name| Arc::new(template("Secret", name)));
+    let facts = Facts {
+        catalog: &Catalog::default(),
+        clusters: Vec::new(),
+        templates: [((String::new(), "Secret".into()), secrets.into())].into(),
+        schemas: BTreeMap::new(),
+    };
+    let selectors =
+        ["tokn", "key"].map(|name| json!({"apiVersion": "v1", "kind": "Secret", "name": name}));
+    let policy = policy("PropagationPolicy", "shop", json!({"resourceSelectors": selectors}));
+    let expected = [
+        "no Secret is named tokn in the namespace shop",
+        "no Secret is named key in the namespace shop; one has a generated name, so select it by a label",
+    ];
+    assert_eq!(objects::check(&policy.rules(), &facts), expected);
+}
+
+#[test]
 fn an_override_is_warned_of_what_its_kind_does_not_have() {
     let add =
         |path, value| json!({"plaintext": [{"path": path, "operator": "add", "value": value}]});

@@ -1,9 +1,9 @@
 //! The parts of one application.
 
-use flotilla_api::{MetaExt, keys::annotation};
+use flotilla_api::{MetaExt, condition::RENDERED, keys::annotation};
 use serde_json::{Value, json};
 
-use super::hub::{Hub, divided, on, pod, workload};
+use super::hub::{Hub, condition, divided, on, pod, workload};
 use crate::{MovePhase, render};
 
 fn web(replicas: i32) -> Value {
@@ -30,7 +30,14 @@ fn holders(hub: &Hub, name: &str) -> String {
 
 #[test]
 fn a_route_arrives_after_its_workload_is_healthy_and_leaves_before_it() {
-    let mut hub = application(1);
+    let mut gateway_api = application(1);
+    gateway_api.store.templates.retain(|id, _| id.kind != "Ingress");
+    let rules = json!([{"backendRefs": [{"name": "svc"}]}]);
+    gateway_api.put("HTTPRoute", "door", json!({"spec": {"rules": rules}}));
+    [application(1), gateway_api].into_iter().for_each(arrives_last_and_leaves_first);
+}
+
+fn arrives_last_and_leaves_first(mut hub: Hub) {
     assert_eq!(hub.place(divided(&["a"])), "a/svc a/web=1");
     assert_eq!(hub.phase("door"), Some(MovePhase::AwaitingWorkload));
     hub.heal("a", &["web"]);
@@ -147,10 +154,40 @@ fn a_divided_stateful_set_has_unique_ordinals_and_each_cluster_keeps_its_range()
     }
 }
 
+/// The CronJob `nightly`, and a Job as `kubectl create job --from` makes it.
+fn cron_job() -> (Hub, Value) {
+    let job = workload(json!({}), pod("v1")["spec"].clone());
+    let owners =
+        json!([{"apiVersion": "batch/v1", "kind": "CronJob", "name": "nightly", "uid": "nightly"}]);
+    let hub = Hub::with("CronJob", "nightly", json!({"spec": {"jobTemplate": job}}));
+    (hub, json!({"metadata": {"ownerReferences": owners}, "spec": job["spec"]}))
+}
+
+#[test]
+fn a_job_waits_for_its_cron_jobs_copy_and_stays_when_the_cron_job_is_deleted() {
+    let (mut hub, job) = cron_job();
+    let mut suspended = on(&["b"]);
+    suspended["suspension"] = json!({"dispatching": true});
+    let selectors = json!([{"apiVersion": "batch/v1", "kind": "CronJob"}]);
+    let govern = |hub: &mut Hub, mut spec: Value| {
+        spec["resourceSelectors"] = selectors.clone();
+        hub.govern_all(spec);
+        hub.settle()
+    };
+    govern(&mut hub, suspended);
+    hub.put("Job", "now", job);
+    assert_eq!(hub.settle(), "b/nightly");
+    assert_eq!(hub.store.followers(&hub.id("nightly")), [hub.id("now")]);
+    assert_eq!(govern(&mut hub, on(&["b"])), "b/nightly b/now");
+
+    hub.remove_work("b", "nightly");
+    hub.store.templates.retain(|id, _| id.kind != "CronJob");
+    assert_eq!(govern(&mut hub, on(&["a", "b", "c"])), "b/now");
+}
+
 #[test]
 fn a_job_from_a_cron_job_runs_in_one_of_its_clusters_with_its_overrides_once() {
-    let job = workload(json!({}), pod("v1")["spec"].clone());
-    let mut hub = Hub::with("CronJob", "nightly", json!({"spec": {"jobTemplate": job}}));
+    let (mut hub, job) = cron_job();
     hub.govern_all(on(&["b", "c"]));
     hub.add_override(
         "all",
@@ -158,9 +195,7 @@ fn a_job_from_a_cron_job_runs_in_one_of_its_clusters_with_its_overrides_once() {
         json!({"argsOverrider": [{"containerName": "app", "operator": "add", "value": ["-v"]}]}),
     );
     hub.settle();
-    let owners =
-        json!([{"apiVersion": "batch/v1", "kind": "CronJob", "name": "nightly", "uid": "nightly"}]);
-    hub.put("Job", "now", json!({"metadata": {"ownerReferences": owners}, "spec": job["spec"]}));
+    hub.put("Job", "now", job);
     assert_eq!(hub.settle(), "b/nightly b/now c/nightly");
     assert_eq!(
         hub.manifest("b", "now")["spec"]["template"]["spec"]["containers"][0]["args"],
@@ -193,6 +228,16 @@ fn a_workload_that_asks_restarts_where_its_secret_changes_and_after_it() {
     let after = hashes(&hub);
     assert!(after[0].is_string() && after[0] != before[0] && after[0] == after[1]);
     assert_eq!(hub.work("a", "web").prerequisites(), [hub.id("key")]);
+
+    // A Secret whose own Work is held back restarts nothing, and delays no other edit.
+    let mut held = hub.binding("key");
+    held.status.conditions =
+        serde_json::from_value(json!([condition(RENDERED, "False", "Waiting")])).unwrap();
+    hub.store.add_binding(held);
+    hub.put("Secret", "key", json!({"data": {"a": "Mw=="}}));
+    hub.put("Deployment", "web", web(2));
+    assert!(hub.step("web"));
+    assert_eq!((hashes(&hub), &*hub.copies()), (after, "a/key a/web=2 b/key b/web=2"));
 }
 
 #[test]

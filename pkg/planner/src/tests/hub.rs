@@ -9,7 +9,7 @@ use serde_json::{Value, from_value, json};
 
 use crate::{Binding, Children, MovePhase, Plan, Scope, Snapshot, Template, View, render};
 
-const KINDS: [(&str, &str); 14] = [
+const KINDS: [(&str, &str); 15] = [
     ("v1", "ConfigMap"),
     ("v1", "Namespace"),
     ("v1", "PersistentVolumeClaim"),
@@ -21,6 +21,7 @@ const KINDS: [(&str, &str); 14] = [
     ("batch/v1", "Job"),
     ("batch/v1", "CronJob"),
     ("networking.k8s.io/v1", "Ingress"),
+    ("gateway.networking.k8s.io/v1", "HTTPRoute"),
     ("autoscaling/v2", "HorizontalPodAutoscaler"),
     ("policy/v1", "PodDisruptionBudget"),
     ("db.example.org/v1", "Postgres"),

@@ -11,17 +11,14 @@ use std::{
 
 use flotilla_api::MetaExt;
 use flotilla_control::{Key, Result};
-use flotilla_planner::{Template, WorkChanges};
+use flotilla_planner::{Template, View, WorkChanges};
 use flotilla_policy::{Override, Policy, helm};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{
-    Manager, defaults, helm_release,
-    state::{Caches, PendingReleases},
-};
+use crate::{Manager, defaults, helm_release, state::PendingReleases};
 
 /// Helm may have been killed, or a webhook may have changed what it wrote.
 const MAX_HOLD: Duration = Duration::from_secs(30);
@@ -64,7 +61,11 @@ impl ReleaseHolds {
             return Ok(Some(known.clone()));
         }
         let secret = self.pending.secrets.api().get::<Value>(&key.namespace, &key.name).await?;
-        let Some(release) = secret.map(|secret| Release::new(owner, &secret)) else {
+        let Some(release) = secret.map(|secret| {
+            let began = secret["metadata"]["creationTimestamp"].as_str();
+            let began = began.and_then(|at| at.parse().ok());
+            Release::new(owner, began, helm_release::policies(&secret))
+        }) else {
             return Ok(None);
         };
         let mut read = self.read.lock();
@@ -79,9 +80,9 @@ fn owner(object: &ObjectMeta) -> Option<Key> {
 }
 
 impl Release {
-    fn new(owner: Key, secret: &Value) -> Self {
+    fn new(owner: Key, began: Option<Timestamp>, policies: Vec<Value>) -> Self {
         let (overrides, policies): (Vec<_>, Vec<_>) =
-            helm_release::policies(secret).into_iter().partition(helm_release::is_override);
+            policies.into_iter().partition(helm_release::is_override);
         let as_stored = |object: &Value| {
             let mut policy = Override::deserialize(object).ok()?;
             defaults::selectors(&mut policy.spec.resource_selectors, &policy.metadata.namespace);
@@ -89,7 +90,7 @@ impl Release {
         };
         Self {
             owner,
-            began: secret["metadata"]["creationTimestamp"].as_str().and_then(|at| at.parse().ok()),
+            began,
             policies: policies
                 .iter()
                 .filter_map(|object| Policy::deserialize(object).ok())
@@ -106,16 +107,17 @@ impl Release {
     }
 
     /// Whether Helm has yet to write one of its policies, or to delete an override that it dropped.
-    pub fn is_being_written(&self, caches: &Caches) -> bool {
+    pub fn is_being_written(&self, view: &dyn View) -> bool {
         let has_policy = |new: &Policy| {
-            let stored = caches.policies.get(&Key::of(&new.metadata));
-            stored.is_some_and(|stored| includes(&json!(stored.spec), &json!(new.spec)))
+            view.policies_over(new.metadata.namespace()).iter().any(|stored| {
+                Key::of(&stored.metadata) == Key::of(&new.metadata)
+                    && includes(&json!(stored.spec), &json!(new.spec))
+            })
         };
         let has_override = |new: &Override| {
-            caches
-                .overrides
-                .get(&Key::of(&new.metadata))
-                .is_some_and(|stored| stored.spec == new.spec)
+            view.overrides_over(new.metadata.namespace()).iter().any(|stored| {
+                Key::of(&stored.metadata) == Key::of(&new.metadata) && stored.spec == new.spec
+            })
         };
         let is_dropped = |stored: &Arc<Override>| {
             owner(&stored.metadata).as_ref() == Some(&self.owner)
@@ -127,12 +129,12 @@ impl Release {
         };
         !self.policies.iter().all(has_policy)
             || !self.overrides.iter().all(has_override)
-            || caches.overrides.over(&self.owner.namespace).iter().any(is_dropped)
+            || view.overrides_over(&self.owner.namespace).iter().any(is_dropped)
     }
 
     /// False once the release has held objects back for too long.
-    pub fn may_hold(&self) -> bool {
-        self.held_since.get_or_init(Instant::now).elapsed() < MAX_HOLD
+    pub fn may_hold(&self, now: Instant) -> bool {
+        now.duration_since(*self.held_since.get_or_init(|| now)) < MAX_HOLD
     }
 }
 
@@ -146,5 +148,49 @@ fn includes(stored: &Value, written: &Value) -> bool {
             own.len() == items.len() && own.iter().zip(items).all(|(own, item)| includes(own, item))
         }
         _ => stored == written || written == "",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use flotilla_planner::Snapshot;
+
+    use super::*;
+
+    fn override_of(release: &str, name: &str, tag: &str) -> Value {
+        let annotations =
+            json!({"meta.helm.sh/release-name": release, "meta.helm.sh/release-namespace": "shop"});
+        let retag = json!({"component": "Tag", "operator": "replace", "value": tag});
+        json!({
+            "kind": "OverridePolicy",
+            "metadata": {"namespace": "shop", "name": name, "annotations": annotations},
+            "spec": {"overrideRules": [{"overriders": {"imageOverrider": [retag]}}]},
+        })
+    }
+
+    #[test]
+    fn a_release_holds_until_its_overrides_are_written_and_the_dropped_ones_are_gone() {
+        let new = override_of("web", "site", "2");
+        let release = Release::new(Key::new("shop", "web"), None, vec![new.clone()]);
+        for (stored, is_being_written) in [
+            (vec![], true),
+            (vec![override_of("web", "site", "1")], true),
+            (vec![new.clone(), override_of("web", "dropped", "1")], true),
+            (vec![new.clone(), override_of("db", "theirs", "1")], false),
+            (vec![new], false),
+        ] {
+            let mut hub = Snapshot::default();
+            hub.overrides
+                .extend(stored.iter().map(|own| Override::deserialize(own).unwrap().into()));
+            assert_eq!(release.is_being_written(&hub), is_being_written, "{stored:?}");
+        }
+    }
+
+    #[test]
+    fn a_release_that_helm_never_finishes_stops_holding() {
+        let (release, start) =
+            (Release::new(Key::new("shop", "web"), None, vec![]), Instant::now());
+        let holds = [0, 29, 30].map(|age| release.may_hold(start + Duration::from_secs(age)));
+        assert_eq!(holds, [true, true, false]);
     }
 }
