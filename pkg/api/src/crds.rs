@@ -6,8 +6,9 @@ use serde_json::json;
 
 use crate::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
-    ClusterTaintPolicy, OverridePolicy, PropagationPolicy, Remedy, ResourceBinding,
-    ResourceInterpreterCustomization, Work, WorkloadRebalancer, rules,
+    ClusterRolloutPolicy, ClusterTaintPolicy, OverridePolicy, PropagationPolicy, Remedy,
+    ResourceBinding, ResourceInterpreterCustomization, ResourceSnapshot, RolloutPolicy,
+    RolloutRevision, Work, WorkloadRebalancer, rules,
 };
 
 /// The definition of every kind in this crate.
@@ -29,9 +30,13 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         WorkloadRebalancer::crd(),
         ClusterTaintPolicy::crd(),
         Remedy::crd(),
+        RolloutPolicy::crd(),
+        ClusterRolloutPolicy::crd(),
+        RolloutRevision::crd(),
+        ResourceSnapshot::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
-    let policies = crds.iter_mut().filter(|crd| crd.spec.group == "policy.karmada.io");
+    let policies = crds.iter_mut().filter(|crd| crd.spec.names.kind.ends_with("Policy"));
     for schema in policies.flat_map(schemas) {
         keep_unknown_fields(schema);
         start_unobserved(schema);

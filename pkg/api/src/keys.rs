@@ -28,6 +28,8 @@ pub mod label {
     pub const DELETION_PROTECTED: &str = "resourcetemplate.karmada.io/deletion-protected";
     /// The one cluster that a registration token, or an agent's role, is for.
     pub const CLUSTER: &str = "flotilla.io/cluster";
+    /// The UID of a rollout policy, on its revisions, its snapshots and the Works of its checks.
+    pub const ROLLOUT_POLICY: &str = "flotilla.io/rollout-policy";
 }
 
 /// Annotation keys.
@@ -108,6 +110,16 @@ pub mod annotation {
     pub const RESTART_ON_CHANGE: &str = "flotilla.io/restart-on-change";
     /// On the Pod template of such a workload's copy, a hash of those ConfigMaps and Secrets.
     pub const CONFIG_HASH: &str = "flotilla.io/config-hash";
+    /// Followed by a stage's name: on a rollout policy, an approval as `REVISION/USER`.
+    pub const APPROVAL_PREFIX: &str = "approval.flotilla.io/";
+    /// On a rollout policy, a [`RolloutRequest`](crate::rollout::RolloutRequest) as JSON.
+    pub const ROLLOUT_REQUEST: &str = "flotilla.io/rollout-request";
+    /// On a Work under a rollout policy, a hash of the snapshots that it was rendered from.
+    pub const ROLLOUT_CONTENT: &str = "flotilla.io/rollout-content";
+    /// On a Work, the rollout policy and the revision that brought its object to the cluster, as `UID/REVISION`.
+    pub const ROLLOUT_ADDED: &str = "flotilla.io/rollout-added";
+    /// On a binding, a hash of a version of the template that a rollout has not released everywhere.
+    pub const ROLLOUT_PENDING: &str = "flotilla.io/rollout-pending";
     /// On a Work, the objects that the member must get before it and keep until it is gone, as JSON.
     pub const AFTER: &str = "flotilla.io/after";
     /// On a Work, the further objects that its manifest names, which stay in the member while it does, as JSON.

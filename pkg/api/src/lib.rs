@@ -1,4 +1,4 @@
-//! The API of Flotilla: Karmada's kinds as Rust types, with their well-known names.
+//! The API of Flotilla: Karmada's kinds and its own as Rust types, with their well-known names.
 //!
 //! ```text
 //! template + PropagationPolicy ──▶ ResourceBinding ──▶ one Work per Cluster
@@ -33,6 +33,7 @@ pub mod quantity;
 mod raw;
 pub mod rebalancer;
 pub mod remedy;
+pub mod rollout;
 mod rules;
 pub mod selector;
 pub mod size;
@@ -50,5 +51,6 @@ pub use policy::{ClusterPropagationPolicy, PropagationPolicy};
 pub use raw::RawObject;
 pub use rebalancer::WorkloadRebalancer;
 pub use remedy::Remedy;
+pub use rollout::{ClusterRolloutPolicy, ResourceSnapshot, RolloutPolicy, RolloutRevision};
 pub use taint_policy::ClusterTaintPolicy;
 pub use work::Work;

@@ -3,7 +3,7 @@
 //! A rule about a URL sits on the enclosing object: the apiserver quotes the value that a rule
 //! is attached to, and a URL can hold a password.
 
-use schemars::Schema;
+use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Value, json};
 
 use crate::names;
@@ -14,6 +14,14 @@ pub const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
 pub const POINTER: &str = "^(/([^~/]|~[01])*)+$";
+
+pub const DURATION: &str = "^([0-9]{1,6}[smhd]){1,4}$";
+pub const POSITIVE_DURATION: &str = "^[1-9][0-9]{0,5}[smhd]([0-9]{1,6}[smhd]){0,3}$";
+
+pub fn count_or_percentage<const MINIMUM: u8>(_: &mut SchemaGenerator) -> Schema {
+    let pattern = format!("^([{MINIMUM}-9]|[1-9][0-9]|100)%$");
+    json_schema!({"x-kubernetes-int-or-string": true, "minimum": MINIMUM, "maximum": i32::MAX, "pattern": pattern})
+}
 
 fn rule(field: &str, rule: &str, message: &str) -> Value {
     json!({"fieldPath": format!(".{field}"), "rule": rule, "message": message})
@@ -114,4 +122,22 @@ pub fn application_failover() -> Vec<Value> {
         "!has(self.gracePeriodSeconds) || self.purgeMode in ['Gracefully', 'Graciously']",
         "applies only to purgeMode Gracefully",
     )]
+}
+
+pub fn stages() -> Vec<Value> {
+    let rules = [
+        (
+            "self.all(stage, self.exists_one(other, other.name == stage.name))",
+            "each name may appear only once",
+        ),
+        (
+            "self.all(stage, has(stage.clusters) || stage.name == self[size(self) - 1].name)",
+            "a stage without clusters takes all that are left, so it must be the last",
+        ),
+        (
+            "self.all(stage, stage.name != 'rest' || !has(stage.clusters))",
+            "the stage named rest has the clusters that are left, so it takes no clusters field",
+        ),
+    ];
+    rules.map(|(rule, message)| json!({"rule": rule, "message": message})).into()
 }

@@ -14,4 +14,4 @@ pub mod taints;
 pub use overrides::Override;
 pub use policy::{Policy, last_edit, moved};
 pub use reach::{is_stock_rbac, is_system_object, is_template_kind, is_within_reach};
-pub use select::{Candidate, Rank, Specificity, choose, kinds_of, ranking};
+pub use select::{Candidate, Rank, Specificity, choose, kinds_of, ranking, selects};

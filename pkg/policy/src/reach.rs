@@ -28,7 +28,8 @@ const STOCK_ACCOUNTS: [&str; 7] = [
 pub fn is_template_kind(group: &str, kind: &str) -> bool {
     const OWN_GROUPS: [&str; 8] =
         ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
-    let is_own = group.strip_suffix(".karmada.io").is_some_and(|name| OWN_GROUPS.contains(&name));
+    let is_own = group == "flotilla.io"
+        || group.strip_suffix(".karmada.io").is_some_and(|name| OWN_GROUPS.contains(&name));
     !is_own
         && !matches!((group, kind), ("events.k8s.io" | "coordination.k8s.io", _) | ("", "Event"))
 }
@@ -103,6 +104,7 @@ mod tests {
             (ObjectId::new("v1", "Service", Some("default"), "kubernetes"), false),
             (ObjectId::new("v1", "Event", Some("shop"), "e"), false),
             (ObjectId::new("work.karmada.io/v1alpha1", "Work", Some("shop"), "w"), false),
+            (ObjectId::new("flotilla.io/v1alpha1", "ResourceSnapshot", Some("shop"), "s"), false),
             (ObjectId::new("workload.example.karmada.io/v1", "Workload", Some("shop"), "w"), true),
         ];
         for (id, expected) in cases {

@@ -118,13 +118,21 @@ pub fn ranking<'a>(
 impl Policy {
     /// How specifically this policy selects a template, if it does.
     pub fn selects(&self, template: Candidate) -> Option<Specificity> {
-        if !is_in_scope(&self.metadata, template) {
-            return None;
-        }
-        let selectors = self.spec.resource_selectors.iter();
-        (selectors.filter_map(|selector| matches(selector, template)).max())
-            .filter(|specificity| *specificity == Specificity::Name || !template.is_helm_release())
+        selects(&self.metadata, &self.spec.resource_selectors, template)
     }
+}
+
+/// How specifically the selectors of a propagation or rollout policy select a template, if they do.
+pub fn selects(
+    policy: &ObjectMeta,
+    selectors: &[ResourceSelector],
+    template: Candidate,
+) -> Option<Specificity> {
+    if !is_in_scope(policy, template) {
+        return None;
+    }
+    (selectors.iter().filter_map(|selector| matches(selector, template)).max())
+        .filter(|specificity| *specificity == Specificity::Name || !template.is_helm_release())
 }
 
 /// The groups and kinds that selectors name.

@@ -1,0 +1,203 @@
+//! Reading a rollout policy and its status.
+
+use std::{collections::BTreeSet, fmt, sync::LazyLock};
+
+use flotilla_api::{
+    Cluster, MetaExt,
+    condition::{self, Condition, READY},
+    names,
+    rollout::{
+        ClusterProgress, ClusterState, REST, RevisionRecord, RevisionResult, RolloutSpec,
+        RolloutStatus, Stage, StageStatus,
+    },
+};
+use flotilla_policy::{Candidate, affinity};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::apimachinery::pkg::{apis::meta::v1::ObjectMeta, util::intstr::IntOrString};
+use serde::Deserialize;
+
+use crate::window;
+
+/// A RolloutPolicy or, if it has no namespace, a ClusterRolloutPolicy.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+pub struct Rollout {
+    pub metadata: ObjectMeta,
+    pub spec: RolloutSpec,
+    #[serde(default)]
+    pub status: RolloutStatus,
+}
+
+impl fmt::Display for Rollout {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {}", self.kind(), self.metadata.name())
+    }
+}
+
+/// The schema admits only texts that parse.
+pub(crate) fn duration(text: &str) -> SignedDuration {
+    let parsed = humantime::parse_duration(text).ok();
+    parsed.and_then(|duration| duration.try_into().ok()).unwrap_or_default()
+}
+
+/// A count, or a percentage of `total` rounded down.
+pub(crate) fn amount(value: &IntOrString, total: usize) -> usize {
+    match value {
+        IntOrString::Int(count) => (*count).try_into().unwrap_or_default(),
+        IntOrString::String(text) => {
+            text.trim_end_matches('%').parse().map_or(0, |percent: usize| total * percent / 100)
+        }
+    }
+}
+
+impl Rollout {
+    pub fn kind(&self) -> &'static str {
+        if self.metadata.namespace().is_empty() { "ClusterRolloutPolicy" } else { "RolloutPolicy" }
+    }
+
+    pub fn selects(&self, template: Candidate) -> bool {
+        flotilla_policy::selects(&self.metadata, &self.spec.resource_selectors, template).is_some()
+    }
+
+    /// The namespace of its revisions.
+    pub fn home(&self) -> &str {
+        match self.metadata.namespace() {
+            "" => names::SYSTEM_NAMESPACE,
+            namespace => namespace,
+        }
+    }
+
+    /// The name of one of its RolloutRevisions.
+    pub fn revision_name(&self, revision: u32) -> String {
+        format!("{}-{revision}", self.metadata.uid())
+    }
+
+    /// With `rest`, unless the last stage takes all clusters.
+    pub fn stages(&self) -> impl Iterator<Item = &Stage> + Clone {
+        static IMPLIED: LazyLock<Stage> =
+            LazyLock::new(|| Stage { name: REST.into(), ..Stage::default() });
+        let stages = &self.spec.stages;
+        let has_rest = stages.last().is_none_or(|last| last.clusters.is_some());
+        stages.iter().chain(has_rest.then_some(&*IMPLIED))
+    }
+
+    pub fn stage_of(&self, cluster: &Cluster) -> &str {
+        let matches = |stage: &&Stage| {
+            stage.clusters.iter().all(|wanted| affinity::check(wanted, cluster).is_ok())
+        };
+        self.stages().find(matches).map_or(REST, |stage| &stage.name)
+    }
+
+    /// What is wrong with a window, which the schema cannot check.
+    pub fn window_error(&self, now: Timestamp) -> Option<String> {
+        self.spec.stages.iter().enumerate().find_map(|(index, stage)| {
+            let error = window::next_opening(stage.window.as_ref()?, now).err()?;
+            Some(format!("spec.stages[{index}].window: {error}"))
+        })
+    }
+
+    /// The revision that a cluster is to hold.
+    pub fn revision_in(&self, cluster: &Cluster) -> u32 {
+        let passed = || {
+            let stage = self.stage_status(self.stage_of(cluster));
+            stage.map_or(self.status.stable_revision, |stage| stage.passed_revision)
+        };
+        self.progress_of(cluster.metadata.name()).map_or_else(passed, |own| own.revision)
+    }
+
+    pub fn progress_of(&self, cluster: &str) -> Option<&ClusterProgress> {
+        let clusters = &self.status.clusters;
+        clusters.get(clusters.binary_search_by_key(&cluster, |own| &own.name).ok()?)
+    }
+
+    pub fn stage_status(&self, name: &str) -> Option<&StageStatus> {
+        self.status.stages.iter().find(|stage| stage.name == name)
+    }
+
+    /// The revisions that a cluster has, or may be given next.
+    pub fn active_revisions(&self) -> BTreeSet<u32> {
+        active_revisions(&self.status)
+    }
+
+    /// The record of the latest revision.
+    pub fn latest(&self) -> Option<&RevisionRecord> {
+        self.status.history.last()
+    }
+
+    /// Whether the latest revision failed or was taken back.
+    pub fn has_failed(&self) -> bool {
+        self.latest().is_some_and(|latest| {
+            matches!(latest.result, RevisionResult::Failed | RevisionResult::RolledBack)
+        })
+    }
+
+    pub fn ready(&self) -> Option<&Condition> {
+        condition::find(&self.status.conditions, READY)
+    }
+
+    /// The revision that `undo` goes back to, or why there is none.
+    pub fn undo_target(&self, wanted: Option<u32>) -> Result<u32, String> {
+        undo_target(&self.status, wanted)
+    }
+
+    /// Which revision a cluster has, and why. `None` if nothing of the release is placed there.
+    pub fn explain(&self, cluster: &str) -> Option<String> {
+        let ClusterProgress { stage, revision, state, message, .. } = self.progress_of(cluster)?;
+        let (latest, status) = (self.status.revision, self.stage_status(stage)?);
+        let due = match self.has_failed() {
+            true => status.passed_revision,
+            false if status.revision == latest => latest,
+            false => status.passed_revision,
+        };
+        let message = message.as_deref().unwrap_or_default();
+        let why = match state {
+            ClusterState::Skipped => format!("skipped, because {message}"),
+            ClusterState::Failed => format!("it failed: {message}"),
+            _ if *revision < due => format!("it waits for its turn to get revision {due}"),
+            _ if *revision < latest && self.has_failed() => {
+                format!("revision {latest} failed or was undone")
+            }
+            _ if *revision < latest => format!("revision {latest} has not reached this stage"),
+            ClusterState::Updating => "it has yet to become healthy".into(),
+            ClusterState::Checking => "the stage's check is running".into(),
+            ClusterState::Updated => "it is the latest".into(),
+        };
+        let held = match revision {
+            0 => "what it held before".into(),
+            number => format!("revision {number}"),
+        };
+        Some(format!("{held} of {self}, in the stage {stage}: {why}"))
+    }
+}
+
+pub(crate) fn active_revisions(status: &RolloutStatus) -> BTreeSet<u32> {
+    let of_stages = status.stages.iter().flat_map(|stage| [stage.revision, stage.passed_revision]);
+    let of_clusters = status.clusters.iter().map(|cluster| cluster.revision);
+    let all = of_stages.chain(of_clusters).chain([status.revision, status.stable_revision]);
+    all.filter(|revision| *revision > 0).collect()
+}
+
+pub(crate) fn undo_target(status: &RolloutStatus, wanted: Option<u32>) -> Result<u32, String> {
+    let mut records = status.history.iter().rev();
+    let is_complete = |record: &RevisionRecord| record.result == RevisionResult::Complete;
+    let Some(wanted) = wanted else {
+        let is_under_way = status.history.last().is_some_and(|latest| {
+            matches!(latest.result, RevisionResult::Progressing | RevisionResult::Failed)
+        });
+        let last = status.stable_revision.saturating_sub((!is_under_way).into());
+        // An empty revision would take the whole release away.
+        let found = records
+            .find(|record| record.revision <= last && is_complete(record) && record.objects > 0);
+        return found
+            .map(|record| record.revision)
+            .ok_or("no earlier revision was complete".into());
+    };
+    match records.find(|record| record.revision == wanted) {
+        None => Err(format!("revision {wanted} is not in the history")),
+        Some(record) if !is_complete(record) => {
+            Err(format!("revision {wanted} is {:?}, and must be Complete", record.result))
+        }
+        Some(record) if record.objects == 0 => Err(format!("revision {wanted} has no objects")),
+        Some(_) if wanted == status.revision => Err(format!("revision {wanted} is the latest")),
+        Some(_) => Ok(wanted),
+    }
+}
