@@ -15,6 +15,7 @@ pub mod plan;
 pub mod promote;
 pub mod purge;
 pub mod rebalance;
+pub mod rollout;
 pub mod status;
 pub mod taint;
 pub mod version;

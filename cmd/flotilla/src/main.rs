@@ -27,7 +27,7 @@ use tokio::runtime::Builder;
 
 use crate::fleet::{
     apply, doctor, drain, drift, events, explain, get, kubeconfig, kubectl, migrate, plan, promote,
-    purge, rebalance, status, taint, version,
+    purge, rebalance, rollout, status, taint, version,
 };
 use crate::log::LogFormat;
 
@@ -92,6 +92,9 @@ enum Command {
     Events(events::Args),
     /// Show what applying some files would do on each cluster, and write nothing
     Plan(plan::Args),
+    /// Follow, approve, pause or undo a staged rollout
+    #[command(subcommand)]
+    Rollout(rollout::Command),
     /// Show what others changed in the members' copies, and what became of it
     Drift(drift::Args),
     /// Try a ResourceInterpreterCustomization's scripts, or the built-in rules, on a file
@@ -154,6 +157,7 @@ impl Command {
             Self::Explain(args) => explain::run(args).await,
             Self::Events(args) => events::run(args).await,
             Self::Rebalance(args) => rebalance::run(args).await,
+            Self::Rollout(command) => command.run().await,
             Self::Plan(args) => plan::run(args).await,
             Self::Interpret(args) => interpret::run(&args),
             Self::Get(args) => get::run(args).await,

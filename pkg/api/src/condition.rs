@@ -39,6 +39,8 @@ pub const INITIALIZED: &str = "Initialized";
 pub const SETTLED: &str = "Settled";
 /// On a Work or its binding, only ever as False: a copy differs from its manifest, or keeps drifting.
 pub const IN_SYNC: &str = "InSync";
+/// On a binding, only ever as False: the template's present version is not its rollout's stable one.
+pub const ROLLED_OUT: &str = "RolledOut";
 /// On a deleted Cluster, only ever as False: what its removal waits for.
 pub const REMOVED: &str = "Removed";
 

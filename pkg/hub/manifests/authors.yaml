@@ -10,6 +10,10 @@ spec:
         apiVersions: ["*"]
         operations: [CREATE, UPDATE, DELETE]
         resources: [propagationpolicies, clusterpropagationpolicies, overridepolicies, clusteroverridepolicies]
+      - apiGroups: [flotilla.io]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE, DELETE]
+        resources: [rolloutpolicies, clusterrolloutpolicies]
   matchConditions:
     - name: changes-what-it-does
       expression: >-

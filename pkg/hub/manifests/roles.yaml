@@ -1,5 +1,5 @@
 # Extends the built-in view, edit and admin roles. Tenants write policies and only read bindings.
-# An override may hold a password, so view does not read those.
+# An override may hold a password, and a revision a Secret, so view reads neither.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -13,6 +13,9 @@ rules:
     verbs: [get, list, watch]
   - apiGroups: [work.karmada.io]
     resources: [resourcebindings]
+    verbs: [get, list, watch]
+  - apiGroups: [flotilla.io]
+    resources: [rolloutpolicies]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -29,6 +32,25 @@ rules:
   - apiGroups: [policy.karmada.io]
     resources: [overridepolicies]
     verbs: [get, list, watch]
+  - apiGroups: [flotilla.io]
+    resources: [rolloutpolicies]
+    verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [flotilla.io]
+    resources: [rolloutrevisions, resourcesnapshots]
+    verbs: [get, list, watch]
+---
+# An approval is an annotation, so it needs patch. Other edits need the right to update what the policy selects.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flotilla:approver
+  labels:
+    karmada.io/system: "true"
+    rbac.authorization.k8s.io/aggregate-to-admin: "true"
+rules:
+  - apiGroups: [flotilla.io]
+    resources: [rolloutpolicies, clusterrolloutpolicies]
+    verbs: [get, list, watch, patch, approve]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole

@@ -1,5 +1,5 @@
-//! The mutating webhook, which applies defaults. It refuses only Lua that does not compile. The
-//! apiserver does all other validation, which therefore works while this process is down.
+//! The mutating webhook, which applies defaults. It refuses only Lua that does not compile, and a
+//! rollout window that cannot open. The apiserver does all other validation, which therefore works while this process is down.
 
 pub(crate) mod authors;
 pub(crate) mod fields;
@@ -8,6 +8,8 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::{Cluster, MetaExt, ResourceInterpreterCustomization, keys::annotation};
 use flotilla_interpreter::lua::{self, Operation};
 use flotilla_policy::{Override, Policy};
+use flotilla_rollout::Rollout;
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use uuid::Uuid;
@@ -19,9 +21,11 @@ pub fn review(body: &[u8]) -> Option<Vec<u8>> {
     let review: Value = serde_json::from_slice(body).ok()?;
     let request = &review["request"];
     let mut response = json!({"uid": request["uid"].as_str()?, "allowed": true});
-    if let Some(error) = syntax_error(request) {
+    if let Some(error) =
+        syntax_error(request).map(|error| error.to_string()).or(window_error(request))
+    {
         response["allowed"] = false.into();
-        response["status"] = json!({"code": 400, "message": error.to_string()});
+        response["status"] = json!({"code": 400, "message": error});
     } else if let Some(patch) = patch(request).filter(|patch| !patch.is_empty()) {
         response["patchType"] = "JSONPatch".into();
         response["patch"] = BASE64_STANDARD.encode(json!(patch).to_string()).into();
@@ -34,6 +38,11 @@ fn syntax_error(request: &Value) -> Option<lua::Error> {
     let mut given =
         Operation::ALL.into_iter().filter(|operation| operation.source(&script).is_some());
     given.find_map(|operation| lua::compile(&script, operation).err())
+}
+
+fn window_error(request: &Value) -> Option<String> {
+    let policy = Some(&request["object"]).filter(|_| request["kind"]["group"] == "flotilla.io")?;
+    Rollout::deserialize(policy).ok()?.window_error(Timestamp::now())
 }
 
 /// `None` for an object that does not decode, which the schema will refuse with a better message.

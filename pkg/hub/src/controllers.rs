@@ -5,14 +5,15 @@ pub mod admission_policy;
 pub mod agent_csr;
 pub mod binding_status;
 pub mod cluster;
+pub mod encryption;
 pub mod helm_hooks;
 pub mod metrics;
-pub mod override_encryption;
 pub mod policy;
 pub mod policy_status;
 pub mod propagation;
 pub mod rebalancer;
 pub mod remedy;
+pub mod rollout;
 pub mod template_watches;
 pub mod work;
 
@@ -24,14 +25,15 @@ pub fn register_all(manager: &mut Manager) {
     agent_csr::register(manager);
     binding_status::register(manager);
     cluster::register(manager);
+    encryption::register(manager);
     helm_hooks::register(manager);
     metrics::register(manager);
-    override_encryption::register(manager);
     policy::register(manager);
     policy_status::register(manager);
     propagation::register(manager);
     rebalancer::register(manager);
     remedy::register(manager);
+    rollout::register(manager);
     template_watches::register(manager);
     work::register(manager);
 }

@@ -5,6 +5,7 @@ use std::io::Read;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flate2::read::GzDecoder;
 use flotilla_api::keys::annotation;
+use flotilla_control::Key;
 use flotilla_policy::helm::copy_name;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -21,6 +22,7 @@ const MAX_RELEASE_BYTES: u64 = 32 << 20;
 /// With the limits on each, this bounds the memory that one release can take.
 const MAX_POLICIES: usize = 200;
 const POLICY_VERSION: &str = "policy.karmada.io/v1alpha1";
+const ROLLOUT_VERSION: &str = "flotilla.io/v1alpha1";
 
 #[derive(Deserialize)]
 struct Release {
@@ -117,9 +119,30 @@ pub fn policies(secret: &Value) -> Vec<Value> {
     decode(secret).map(|release| policies_in(&release, secret)).unwrap_or_default()
 }
 
+/// The namespaces and names of a release's rollout policies.
+pub fn rollouts(secret: &Value) -> Vec<Key> {
+    let key = |policy: Value| {
+        let own = policy["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
+        let namespace = match policy["kind"].as_str()? {
+            "RolloutPolicy" => own.or(secret["metadata"]["namespace"].as_str())?,
+            "ClusterRolloutPolicy" => "",
+            _ => return None,
+        };
+        Some(Key::new(namespace, policy["metadata"]["name"].as_str()?))
+    };
+    let release = decode(secret);
+    release.iter().flat_map(|own| documents(own, ROLLOUT_VERSION)).filter_map(key).collect()
+}
+
+fn documents<'a>(release: &'a Release, api_version: &'a str) -> impl Iterator<Item = Value> + 'a {
+    let texts = release.manifest.split("\n---").filter(move |text| text.contains(api_version));
+    let objects = texts.take(MAX_POLICIES).filter_map(parse_policy);
+    objects.filter(move |object| object["apiVersion"] == api_version)
+}
+
 fn policies_in(release: &Release, secret: &Value) -> Vec<Value> {
     let complete = |mut policy: Value| {
-        let kind = policy["kind"].as_str().filter(|_| policy["apiVersion"] == POLICY_VERSION)?;
+        let kind = policy["kind"].as_str()?;
         let own = policy["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
         let namespace = match kind {
             "PropagationPolicy" | "OverridePolicy" => {
@@ -132,8 +155,7 @@ fn policies_in(release: &Release, secret: &Value) -> Vec<Value> {
         policy["metadata"].as_object_mut()?.insert("namespace".into(), namespace);
         Some(policy)
     };
-    let documents = release.manifest.split("\n---").filter(|doc| doc.contains(POLICY_VERSION));
-    documents.take(MAX_POLICIES).filter_map(parse_policy).filter_map(complete).collect()
+    documents(release, POLICY_VERSION).filter_map(complete).collect()
 }
 
 fn parse_policy(document: &str) -> Option<Value> {
@@ -182,6 +204,10 @@ apiVersion: policy.karmada.io/v1alpha1
 kind: OverridePolicy
 metadata: {name: site}
 spec: {}
+---
+apiVersion: flotilla.io/v1alpha1
+kind: RolloutPolicy
+metadata: {name: stages}
 ";
 
     fn secret(status: &str, event: &str) -> Value {
@@ -207,6 +233,7 @@ spec: {}
         let copies = hook_policies(&secret("pending-install", "pre-install"));
         assert_eq!(copies[0]["metadata"]["name"], "helm-hooks.site");
         assert_eq!(copies[1]["metadata"]["namespace"], "shop");
+        assert_eq!(rollouts(&secret("pending-install", "")), [Key::new("shop", "stages")]);
         assert_eq!(copies[1]["spec"], json!({"dependentOverrides": ["helm-hooks.site", "theirs"]}));
     }
 

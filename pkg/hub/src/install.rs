@@ -32,6 +32,7 @@ use crate::{
 
 const ROLES: &str = include_str!("../manifests/roles.yaml");
 const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
+const ROLLOUT_ADMISSION: &str = include_str!("../manifests/rollouts.yaml");
 const ADMISSION: &str = include_str!("../manifests/admission.yaml");
 /// An annotation with a hash of the manifest that an object was installed from.
 const DIGEST: &str = "flotilla.io/installed";
@@ -76,6 +77,7 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     let catalog = Catalog::fetch(client).await.map_err(refused("the access rules"))?;
     let mut policies = fields::admission_policies(&crds);
     policies.push(authors::admission_policy(&catalog)?);
+    policies.extend(documents(ROLLOUT_ADMISSION)?);
     for policy in policies.into_iter().chain(documents(ADMISSION)?) {
         let name = &policy["metadata"]["name"];
         let only_warns = name.as_str().is_some_and(|name| name.contains(".warnings."));
@@ -140,6 +142,7 @@ async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(
         "rules": [
             rule("cluster.karmada.io", &["clusters"]),
             rule("policy.karmada.io", &["propagationpolicies", "clusterpropagationpolicies", "overridepolicies"]),
+            rule("flotilla.io", &["rolloutpolicies", "clusterrolloutpolicies"]),
             rule("config.karmada.io", &["resourceinterpretercustomizations"]),
         ],
     });

@@ -15,9 +15,5 @@ pub fn error_message(errors: &[RenderError]) -> Option<(&'static str, String)> {
 }
 
 pub fn first_few<T: AsRef<str>>(names: &[T]) -> String {
-    let shown: Vec<_> = names.iter().take(NAMES_SHOWN).map(T::as_ref).collect();
-    match names.len() - shown.len() {
-        0 => shown.join(", "),
-        others => format!("{} and {others} more", shown.join(", ")),
-    }
+    flotilla_insight::phrases::first_few(names, NAMES_SHOWN)
 }

@@ -28,7 +28,8 @@ impl PolicyChecker {
 
     /// Whether a request writes a policy, other than its status.
     pub fn concerns(method: &str, path: &str) -> bool {
-        let rest = path.strip_prefix("/apis/policy.karmada.io/v1alpha1/").unwrap_or_default();
+        let groups = ["/apis/policy.karmada.io/v1alpha1/", "/apis/flotilla.io/v1alpha1/"];
+        let rest = groups.iter().find_map(|group| path.strip_prefix(group)).unwrap_or_default();
         let steps = Vec::from_iter(rest.split('/'));
         let (["namespaces", _, plural] | ["namespaces", _, plural, _] | [plural] | [plural, _]) =
             steps[..]
@@ -36,7 +37,9 @@ impl PolicyChecker {
             return false;
         };
         ["POST", "PUT", "PATCH"].contains(&method)
-            && (plural.ends_with("propagationpolicies") || plural.ends_with("overridepolicies"))
+            && ["propagationpolicies", "overridepolicies", "rolloutpolicies"]
+                .iter()
+                .any(|kind| plural.ends_with(kind))
     }
 
     /// `stored` is the apiserver's reply to a write that it allowed. The warnings are those that the

@@ -7,8 +7,10 @@ pub mod events;
 mod finalizer_timeout;
 mod lost_works;
 mod pending_releases;
+mod policy_warnings;
 pub mod rbac;
 mod reconcile_results;
+pub mod rollouts;
 mod scoped_stores;
 mod templates;
 pub mod work_writer;
@@ -26,8 +28,10 @@ pub use self::{
     events::Recorder,
     finalizer_timeout::FinalizerTimeout,
     pending_releases::PendingReleases,
+    policy_warnings::PolicyWarnings,
     rbac::Rbac,
     reconcile_results::{ReconcileResult, ReconcileResults, fingerprint},
+    rollouts::RolloutCaches,
     scoped_stores::{ScopedStores, is_binding_status_change},
     templates::{TemplateCaches, is_template_status_change},
     work_writer::WorkWriter,

@@ -23,6 +23,7 @@ use flotilla_control::discovery::Catalog;
 use flotilla_link::message::abridge;
 use flotilla_planner::Template;
 use flotilla_policy::{Candidate, Override, Policy, helm};
+use flotilla_rollout::Rollout;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::Value;
@@ -33,21 +34,27 @@ use crate::selectors;
 const MAX_WARNINGS: usize = 20;
 const MAX_WARNING_CHARS: usize = 400;
 
-/// A policy of any of the four kinds.
+/// A policy of any kind that selects templates.
 pub enum AnyPolicy {
     Propagation(Box<Policy>),
     Override(Box<Override>),
+    Rollout(Box<Rollout>),
 }
 
 impl AnyPolicy {
     /// `None` for an object of another kind.
     pub fn decode(object: &Value) -> Option<Self> {
-        let kind = object["kind"].as_str().filter(|_| {
-            group_of(object["apiVersion"].as_str().unwrap_or_default()) == "policy.karmada.io"
-        })?;
-        match kind.strip_prefix("Cluster").unwrap_or(kind) {
-            "PropagationPolicy" => Deserialize::deserialize(object).ok().map(Self::Propagation),
-            "OverridePolicy" => Deserialize::deserialize(object).ok().map(Self::Override),
+        let (group, kind) = (group_of(object["apiVersion"].as_str()?), object["kind"].as_str()?);
+        match (group, kind.strip_prefix("Cluster").unwrap_or(kind)) {
+            ("policy.karmada.io", "PropagationPolicy") => {
+                Deserialize::deserialize(object).ok().map(Self::Propagation)
+            }
+            ("policy.karmada.io", "OverridePolicy") => {
+                Deserialize::deserialize(object).ok().map(Self::Override)
+            }
+            ("flotilla.io", "RolloutPolicy") => {
+                Deserialize::deserialize(object).ok().map(Self::Rollout)
+            }
             _ => None,
         }
     }
@@ -56,6 +63,7 @@ impl AnyPolicy {
         match self {
             Self::Propagation(policy) => Rules::from(&**policy),
             Self::Override(policy) => Rules::from(&**policy),
+            Self::Rollout(policy) => Rules::from(&**policy),
         }
     }
 }
@@ -109,6 +117,19 @@ impl<'a> From<&'a Override> for Rules<'a> {
             selects: Box::new(|object| policy.selects(object).is_some()),
             affinities: policy.rules().flat_map(|(target, _)| target).collect(),
             overriders: policy.rules().map(|(_, overriders)| overriders).collect(),
+            suspended: &[],
+        }
+    }
+}
+
+impl<'a> From<&'a Rollout> for Rules<'a> {
+    fn from(policy: &'a Rollout) -> Self {
+        Self {
+            metadata: &policy.metadata,
+            selectors: &policy.spec.resource_selectors,
+            selects: Box::new(|object| policy.selects(object)),
+            affinities: policy.stages().flat_map(|stage| &stage.clusters).collect(),
+            overriders: Vec::new(),
             suspended: &[],
         }
     }

@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use flotilla_api::ObjectId;
-use flotilla_control::Query;
+use flotilla_control::{Client, Query, Resource};
 use flotilla_interpreter::{
     json::{condition, group_kind, items, text},
     selection::pod_labels,
@@ -31,14 +31,19 @@ pub(crate) async fn causes(
     copies: &[(&str, &ObjectId)],
 ) -> Vec<Option<String>> {
     let ask = async |(cluster, id): &(&str, &ObjectId)| {
-        timeout(TIMEOUT, ask(reader, cluster, id)).await.ok().flatten()
+        let resource = reader.catalog.preferred(&id.group, &id.kind)?.resource.clone();
+        cause_in(&reader.client.through_proxy(cluster), resource, id).await
     };
     join_all(copies.iter().take(MAX_COPIES).map(ask)).await
 }
 
-async fn ask(reader: &Reader<'_>, cluster: &str, id: &ObjectId) -> Option<String> {
-    let (member, namespace) = (reader.client.through_proxy(cluster), id.namespace.as_deref()?);
-    let resource = reader.catalog.preferred(&id.group, &id.kind)?.resource.clone();
+/// The cause for one copy, if the member gives one soon.
+pub async fn cause_in(member: &Client, resource: Resource, id: &ObjectId) -> Option<String> {
+    timeout(TIMEOUT, ask(member, resource, id)).await.ok().flatten()
+}
+
+async fn ask(member: &Client, resource: Resource, id: &ObjectId) -> Option<String> {
+    let namespace = id.namespace.as_deref()?;
     let copy: Value = member.api(resource).get(namespace, &id.name).await.ok()??;
     let pods = match pod_selector(&copy) {
         _ if id.group_kind() == ("", "Pod") => vec![copy.clone()],

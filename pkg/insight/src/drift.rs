@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flotilla_api::{MetaExt, ObjectId, Work, condition::IN_SYNC, drift::Drift, names};
 use flotilla_control::{Query, typed};
-use flotilla_planner::render::cluster_of;
+use flotilla_planner::{Snapshot, View, render::cluster_of, rollouts};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
@@ -17,6 +17,12 @@ pub struct Entry {
     pub object: ObjectId,
     /// Repaired, or Past for a difference that went by itself. Otherwise the reason of InSync.
     pub state: String,
+    /// The revision that a rollout policy gives the cluster, which is what a repair restores.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<u32>,
+    /// Why it has that revision.
+    #[serde(rename = "revisionReason", skip_serializing_if = "Option::is_none")]
+    pub revision_reason: Option<String>,
     #[serde(flatten)]
     pub drift: Drift,
     /// Whether the copy still differs.
@@ -52,6 +58,23 @@ pub fn history(works: &[Work], since: Option<Duration>, now: Timestamp) -> Vec<E
     entries
 }
 
+/// Fills in the revisions of the entries whose objects are staged.
+pub async fn add_revisions(reader: &mut Reader<'_>, entries: &mut [Entry]) -> Result<()> {
+    let mut hub = Snapshot::default();
+    if !entries.is_empty() {
+        reader.revisions("", &mut hub).await?;
+    }
+    for entry in entries {
+        let own = hub.rollouts.iter().find_map(|rollout| {
+            let number = rollout.progress_of(&entry.cluster)?.revision;
+            rollouts::entry(&*hub.revision(rollout, number)?, &entry.object)?;
+            Some((number, rollout.explain(&entry.cluster)?))
+        });
+        (entry.revision, entry.revision_reason) = own.unzip();
+    }
+    Ok(())
+}
+
 pub fn entries(work: &Work) -> impl Iterator<Item = Entry> {
     let records = work.drift();
     records.iter().enumerate().map(move |(index, drift)| {
@@ -65,6 +88,8 @@ pub fn entries(work: &Work) -> impl Iterator<Item = Entry> {
             cluster: cluster_of(work).into(),
             object,
             state: dispute.map_or(ended, |condition| &condition.reason).into(),
+            revision: None,
+            revision_reason: None,
             drift: drift.clone(),
             lasts: dispute.is_some(),
         }

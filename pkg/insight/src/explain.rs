@@ -9,13 +9,13 @@ use std::collections::BTreeSet;
 use flotilla_api::{
     MetaExt, ObjectId,
     binding::BindingSnapshot,
-    condition::{Condition, IN_SYNC, SETTLED, WITHDRAWN},
+    condition::{Condition, IN_SYNC, ROLLED_OUT, SETTLED, WITHDRAWN},
     keys::{annotation, label},
     names,
     work::Health,
 };
 use flotilla_control::Query;
-use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View};
+use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, rollouts};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 
@@ -140,11 +140,25 @@ impl Explanation {
         let mut names =
             BTreeSet::from_iter(snapshot.clusters.iter().map(|cluster| cluster.metadata.name()));
         names.extend(binding.iter().flat_map(|binding| binding.targets()));
-        let clusters = names
-            .into_iter()
-            .map(|name| in_cluster(snapshot, name, template, &children, binding, plan));
+        let rollout = rollouts::governing(snapshot, template).ok().flatten();
+        let clusters = names.into_iter().map(|name| {
+            let placement = in_cluster(snapshot, name, template, &children, binding, plan);
+            let staging = rollout.as_ref().filter(|_| placement.chosen);
+            let revision = staging.and_then(|own| {
+                Some(format!(
+                    "{} of {own}; {}",
+                    own.progress_of(name)?.revision,
+                    own.explain(name)?
+                ))
+            });
+            ClusterPlacement { revision, ..placement }
+        });
         let mut notes = notes(template, plan, policy.is_some(), binding);
         notes.extend(progress_notes(&children));
+        let unready = rollout
+            .as_ref()
+            .and_then(|own| Some((own, own.ready().filter(|ready| !ready.holds())?)));
+        notes.extend(unready.map(|(rollout, ready)| format!("{rollout}: {}", ready.message)));
         let status = stored.map(|binding| binding.status.clone()).unwrap_or_default();
         let required_by = binding.map(|binding| binding.spec.required_by.clone());
         Self {
@@ -170,6 +184,7 @@ fn progress_notes(children: &Children) -> impl Iterator<Item = String> {
     let conditions = children.binding().into_iter().flat_map(|binding| &binding.status.conditions);
     conditions.filter_map(|condition| match condition.type_.as_str() {
         SETTLED | WITHDRAWN => Some(condition.message.clone()),
+        ROLLED_OUT if condition.reason == rollouts::NO_POLICY => Some(condition.message.clone()),
         IN_SYNC if children.works.is_empty() => Some(condition.message.clone()),
         _ => None,
     })

@@ -14,6 +14,7 @@ pub mod explain;
 pub mod phrases;
 pub mod plan;
 mod reader;
+pub mod rollout;
 pub mod selectors;
 pub mod status;
 

@@ -25,6 +25,15 @@ pub fn shares(clusters: &[TargetCluster]) -> String {
     if shares.is_empty() { "nowhere".into() } else { shares.join(" ") }
 }
 
+/// Such as `edge, ship and 3 more`.
+pub fn first_few(names: &[impl AsRef<str>], limit: usize) -> String {
+    let shown = Vec::from_iter(names.iter().take(limit).map(AsRef::as_ref));
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        others => format!("{} and {others} more", shown.join(", ")),
+    }
+}
+
 /// Such as `40s ago` or `3h ago`.
 pub fn ago(time: Timestamp) -> String {
     let seconds = Timestamp::now().duration_since(time).as_secs().max(0);

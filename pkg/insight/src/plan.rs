@@ -2,18 +2,23 @@
 
 mod diff;
 mod lint;
+mod rollouts;
 mod stage;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{ClusterTaintPolicy, ObjectId};
 use flotilla_control::{Query, typed};
-use flotilla_planner::Snapshot;
+use flotilla_planner::{Snapshot, rollouts::Draft};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::Value;
 
 use self::diff::Outcome;
-pub use self::diff::{Action, Change, Move, PlanDiff};
+pub(crate) use self::diff::masked;
+pub use self::{
+    diff::{Action, Change, Move, PlanDiff},
+    rollouts::{RolloutOrder, StageOrder},
+};
 use crate::{Error, Reader, Result, checks::Schemas};
 
 /// An object to apply.
@@ -32,15 +37,22 @@ pub async fn plan(reader: &mut Reader<'_>, inputs: &[Input]) -> Result<PlanDiff>
     let api = reader.client.of::<ClusterTaintPolicy>();
     let taint_policies =
         reader.list(api, &Query::default(), |policy| typed(policy).map(Arc::new)).await?;
-    let settle = |snapshot: &Snapshot| Outcome::of(snapshot, now);
+    let settle = |snapshot: &Snapshot| {
+        let outcome = Outcome::of(snapshot, now)?;
+        snapshot.rollouts.iter().try_for_each(|own| Draft::of(&outcome.state, own).map(drop))?;
+        Ok(outcome)
+    };
     // Plan once without the inputs, so that changes already pending are not blamed on them.
     let before = reader.with_kinds(&mut snapshot, settle).await?;
     let mut snapshot = before.state.clone();
     stage::all(inputs, taint_policies, &mut snapshot, now)?;
-    let mut after = reader.with_kinds(&mut snapshot, settle).await?;
+    let finish = |snapshot: &Snapshot| rollouts::finish(&before.state, snapshot, now);
+    let (mut after, staged) = reader.with_kinds(&mut snapshot, finish).await?;
     reader.require_everything("a plan")?;
 
     let mut diff = PlanDiff::between(&before, &after);
+    diff.rollouts =
+        staged.iter().map(|rollout| RolloutOrder::new(rollout, &diff.changes)).collect();
     let schemas = Schemas::new(reader.client.clone());
     for input in inputs {
         diff.warnings

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use flotilla_api::{
-    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, MetaExt,
-    ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization,
-    Work, size,
+    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
+    ClusterRolloutPolicy, MetaExt, ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding,
+    ResourceInterpreterCustomization, ResourceSnapshot, RolloutPolicy, RolloutRevision, Work, size,
 };
 use flotilla_control::{Api, Client, Decoder, Partial, Query, Resource, discovery::Catalog, typed};
 use flotilla_interpreter::Definition;
 use flotilla_planner::{NotLoaded, Scope, Snapshot, Template};
 use flotilla_policy::Policy;
+use flotilla_rollout::Rollout;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::{api::core::v1::Namespace, jiff::Timestamp};
 use serde_json::Value;
@@ -85,7 +86,42 @@ impl<'a> Reader<'a> {
             let bindings = self.list(api, query, typed).await?;
             bindings.into_iter().for_each(|binding| snapshot.add_binding(binding));
         }
+        self.revisions(namespace, &mut snapshot).await?;
         Ok(snapshot)
+    }
+
+    /// The rollout policies that can see one namespace or, if that is empty, all of them.
+    pub(crate) async fn rollouts(&mut self, namespace: &str) -> Result<Vec<Arc<Rollout>>> {
+        // A hub that is yet to be upgraded has none.
+        if self.catalog.lacks("flotilla.io", "RolloutPolicy") {
+            return Ok(Vec::new());
+        }
+        let (hub, local) = (self.client, Query::namespace(namespace));
+        let mut all = self.list(hub.of::<RolloutPolicy>(), &local, typed).await?;
+        all.extend(self.list(hub.of::<ClusterRolloutPolicy>(), &Query::default(), typed).await?);
+        Ok(shared(all))
+    }
+
+    /// Adds those policies, with their revisions.
+    pub(crate) async fn revisions(
+        &mut self,
+        namespace: &str,
+        snapshot: &mut Snapshot,
+    ) -> Result<()> {
+        snapshot.rollouts = self.rollouts(namespace).await?;
+        if snapshot.rollouts.is_empty() {
+            return Ok(());
+        }
+        let (hub, local) = (self.client, Query::namespace(namespace));
+        for revision in self.list(hub.of::<RolloutRevision>(), &local, typed).await? {
+            snapshot.add_revision(revision);
+        }
+        for stored in
+            self.list(hub.of::<ResourceSnapshot>(), &local, typed::<ResourceSnapshot>).await?
+        {
+            snapshot.add_frozen(stored.into());
+        }
+        Ok(())
     }
 
     pub(crate) async fn works(&mut self, query: &Query, snapshot: &mut Snapshot) -> Result<()> {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod problem;
+mod rollout;
 
 use std::collections::BTreeSet;
 
@@ -23,6 +24,7 @@ use self::problem::{of_cluster, of_condition, of_report};
 pub use self::{
     cluster::{ClusterSummary, Usage},
     problem::{Problem, State},
+    rollout::{ClusterRevision, RolloutSummary},
 };
 use crate::{Reader, Result, check_namespace, diagnosis};
 
@@ -44,6 +46,13 @@ pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<
         works = reader.list(client.of::<Work>(), &Query { labels, ..all }, typed).await?;
     }
     let mut fleet = FleetStatus::new(&clusters, &bindings, &works);
+    let mut rollouts = reader.rollouts(namespace.unwrap_or_default()).await?;
+    if namespace.is_some() {
+        rollouts.retain(|rollout| rollout.metadata.namespace.is_some());
+        reader.forbidden.retain(|resource| resource != "clusterrolloutpolicies");
+    }
+    fleet.rollouts.extend(rollouts.iter().map(|own| RolloutSummary::new(own)));
+    fleet.problems.extend(rollouts.iter().flat_map(|own| rollout::problems(own)));
     fleet.problems.extend(mistakes(reader, namespace).await?);
     fleet.problems.extend(unselected(reader, &local, &bindings).await);
     fleet.problems.sort_by_key(|problem| problem.state);
@@ -119,6 +128,7 @@ pub struct FleetStatus {
     pub clusters: Vec<ClusterSummary>,
     /// The number of objects that have a binding.
     pub objects: usize,
+    pub rollouts: Vec<RolloutSummary>,
     /// The most severe come first.
     pub problems: Vec<Problem>,
 }
@@ -147,6 +157,6 @@ impl FleetStatus {
         let mut clusters =
             Vec::from_iter(clusters.iter().map(|cluster| ClusterSummary::new(cluster, bindings)));
         clusters.sort_by_key(|cluster| cluster.ready);
-        Self { clusters, objects: bindings.len(), problems }
+        Self { clusters, objects: bindings.len(), rollouts: Vec::new(), problems }
     }
 }

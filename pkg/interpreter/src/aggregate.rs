@@ -3,6 +3,7 @@
 mod custom;
 mod job;
 mod rollout;
+pub mod staged;
 #[cfg(test)]
 mod tests;
 

@@ -124,6 +124,17 @@ impl Interpreter {
         Ok(())
     }
 
+    /// The number of replicas, for an object that has one and whose scripts work.
+    pub fn count(&self, object: &Value) -> Option<i32> {
+        self.demand(object).ok()?.replicas
+    }
+
+    /// Sets what [`count`](Self::count) reads, if that can be done.
+    pub fn set_count(&self, object: &mut Value, replicas: Option<i32>) {
+        let whole = [TargetCluster { name: String::new(), replicas }];
+        let _ = self.assign(object, "", &whole, "");
+    }
+
     /// The object's references. A namespaced one that gives no namespace is in the object's.
     pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>> {
         if self.script_for(Operation::Dependencies).is_none() {

@@ -30,7 +30,7 @@ pub mod selection;
 mod service;
 mod status;
 
-pub use aggregate::{Report, unconfirmed};
+pub use aggregate::{Report, staged, unconfirmed};
 pub use definition::{Definition, Scale};
 pub use interpreter::{Demand, Interpreter};
 pub use json::merge_patch;

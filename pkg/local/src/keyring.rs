@@ -45,7 +45,7 @@ pub fn certificates(keys: &Files, hosts: &Hosts, url: &str) -> Result<Files> {
         Kubeconfig { name: "flotilla", server: url, ca: &ca.certificate, user, proxy_url: None };
     // The keys cannot be edited, and this copy may cover more kinds.
     let config = rotation::file(keys, "encryption.json")?;
-    let config = encryption::with_overrides(config).unwrap_or_else(|| config.into());
+    let config = encryption::upgraded(config).unwrap_or_else(|| config.into());
     let mut files = Files::from([
         ("kubeconfig".into(), kubeconfig.to_yaml()),
         ("encryption.json".into(), config),

@@ -77,7 +77,7 @@ impl Plane {
                 true => Err(Error::KeyLost(dir.path(ENCRYPTION_FILE))),
                 false => encryption::new_config(),
             })?;
-        if let Some(upgraded) = encryption::with_overrides(&config) {
+        if let Some(upgraded) = encryption::upgraded(&config) {
             dir.write(ENCRYPTION_FILE, &upgraded)?;
         }
         let signing_key = dir.read_or_create("pki/service-account.key", pki::new_key)?;

@@ -39,6 +39,8 @@ pub struct Metrics {
     pub unscheduled: IntGauge,
     pub held: IntGauge,
     pub refused: IntGaugeVec,
+    pub rollouts: IntCounterVec,
+    pub rollout_status: IntGaugeVec,
     pub undecodable: IntGauge,
     pub certificate_expiry: IntGaugeVec,
     pub agent_certificate_expiry: IntGaugeVec,
@@ -68,6 +70,10 @@ impl Metrics {
         let round_trip = Opts::new(
             "link_round_trip_seconds",
             "The time of the last small request to a member or its agent.",
+        );
+        let rollout_status = Opts::new(
+            "rollout_status",
+            "1 for the reason of each rollout policy's Ready condition.",
         );
         Self {
             leader: gauge("leader", "1 if this replica reconciles."),
@@ -105,6 +111,8 @@ impl Metrics {
             unscheduled: gauge("unscheduled_objects", "Objects for which no cluster fits."),
             held: gauge("held_objects", "Objects of which some copy cannot be made."),
             refused: gauges("refused_objects", "cluster", "Objects that a member does not accept."),
+            rollouts: counters("rollouts_total", &["result"], "Revisions whose rollout has ended."),
+            rollout_status: add(&all, IntGaugeVec::new(rollout_status, &["rollout", "reason"])),
             undecodable: gauge(
                 "undecodable_objects",
                 "Objects that the hub cannot read, and skips.",
@@ -178,6 +186,7 @@ mod tests {
         ] {
             gauges.with_label_values(&["a"]).set(1);
         }
+        metrics.rollout_status.with_label_values(&["a", "b"]).set(1);
         metrics.evictions.with_label_values(&["a"]).inc();
         metrics.refusals.with_label_values(&["a"]).inc();
         let words = |text: &str| {

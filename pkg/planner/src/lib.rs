@@ -25,9 +25,11 @@ mod plan;
 pub mod render;
 mod render_error;
 mod restart;
+pub mod rollouts;
 mod schedule;
 mod scheduling_state;
 mod snapshot;
+mod source;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -23,8 +23,8 @@ use crate::{
     jobs::Progress,
     manual_jobs,
     moves::{self, EvictionPermit, MovePhase, MoveStatus, tasks},
-    render::{self, Renderer},
-    restart, usage,
+    rollouts::Versions,
+    usage,
     works::Dispatch,
 };
 
@@ -84,23 +84,12 @@ pub fn plan(
     let parents = dependents::of(view, template);
     let clusters = view.clusters();
     let manifest = template.manifest.to_value();
-    let references = usage::references(interpreter, &manifest);
-    let overrides = &view.overrides_over(template.metadata.namespace());
-    let secrets = &render::secrets(view, overrides)?;
-    let cron_job = manual_jobs::cron_job(view, template, policy, children)?;
     Inputs {
         view,
         template,
         manifest,
-        configs: restart::configs(view, template, &references)?,
-        references,
-        renderer: Renderer {
-            template,
-            interpreter,
-            overrides,
-            secrets,
-            cron_job: cron_job.as_deref(),
-        },
+        versions: Versions::of(view, template, children, interpreter)?,
+        cron_job: manual_jobs::cron_job(view, template, policy, children)?,
         children,
         interpreter,
         parents,
@@ -116,10 +105,9 @@ struct Inputs<'a> {
     view: &'a dyn View,
     template: &'a Template,
     manifest: Value,
-    /// The objects that the template names.
-    references: Vec<ObjectId>,
-    configs: Vec<restart::Config>,
-    renderer: Renderer<'a>,
+    versions: Versions,
+    /// The CronJob that the template, a Job, was created from.
+    cron_job: Option<Arc<Template>>,
     children: &'a Children,
     interpreter: &'a Interpreter,
     /// The bindings that need the template.
@@ -180,6 +168,7 @@ impl Inputs<'_> {
                 plan.works = WorkChanges::keeping(self.view, self.children);
             }
         }
+        self.versions.note_pending(self.view, &mut binding, self.children, self.interpreter);
         if is_wanted && (old != Some(&binding) || plan.works.edit_a_manifest()) {
             let version = self.template.metadata.resource_version.clone();
             binding.spec.resource.resource_version = version;
@@ -258,14 +247,14 @@ impl Inputs<'_> {
             view,
             children,
             clusters: &self.clusters,
-            renderer: self.renderer,
+            versions: &self.versions,
+            interpreter: self.interpreter,
+            cron_job: self.cron_job.as_deref(),
             is_governed,
             prerequisites,
-            references: &self.references,
             parents: &self.parents,
             users,
             awaited: &awaited,
-            configs: &self.configs,
             progress: binding.as_deref().map_or(Progress::None, progress),
             now,
         };

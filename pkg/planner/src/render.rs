@@ -11,7 +11,10 @@ use flotilla_api::{
     policy::ConflictResolution,
     work::{WorkSpec, Workload},
 };
-use flotilla_interpreter::{Interpreter, json, pod};
+use flotilla_interpreter::{
+    Interpreter, json, pod,
+    pod_security::{ENFORCE, Level},
+};
 use flotilla_policy::{
     Override,
     overrides::{self, Applied, Secrets},
@@ -87,6 +90,15 @@ pub(crate) fn secrets(view: &dyn View, overrides: &[Arc<Override>]) -> Result<Se
     Ok(secrets)
 }
 
+/// Notes on a Work the Pod Security level that the member's Namespace must enforce first.
+pub(crate) fn require_pod_security(view: &dyn View, namespace: &str, work: &mut ObjectMeta) {
+    if let Some(namespace) = view.template(&ObjectId::new("v1", "Namespace", None, namespace)) {
+        let level = Level::parse(namespace.metadata.label(ENFORCE));
+        let is_owed = level > Level::Privileged && goes_everywhere(&namespace);
+        work.set_annotation(annotation::POD_SECURITY, is_owed.then_some(level.as_str()));
+    }
+}
+
 /// Renders one template's Works.
 #[derive(Clone, Copy)]
 pub(crate) struct Renderer<'a> {
@@ -96,6 +108,8 @@ pub(crate) struct Renderer<'a> {
     pub secrets: &'a Secrets,
     /// The CronJob that the template, a Job, was created from.
     pub cron_job: Option<&'a Template>,
+    /// The generation of the template that the copy claims to be of.
+    pub generation: Option<i64>,
 }
 
 impl Renderer<'_> {
@@ -146,7 +160,7 @@ impl Renderer<'_> {
         copy.set_annotation(annotation::DORMANT, None);
         copy.set_annotation(annotation::WORK_NAMESPACE, Some(metadata.namespace()));
         copy.set_annotation(annotation::WORK_NAME, Some(metadata.name()));
-        let generation = template.metadata.generation.filter(|generation| *generation > 0);
+        let generation = self.generation.filter(|generation| *generation > 0);
         let generation = generation.map(|number| number.to_string());
         copy.set_annotation(annotation::TEMPLATE_GENERATION, generation.as_deref());
         list_own_keys(&mut copy);
@@ -264,8 +278,8 @@ pub(crate) fn conflict_resolution(
         .unwrap_or_default()
 }
 
-/// A Work's manifest without the labels and annotations that say where it came from.
-pub fn without_managed_metadata(mut manifest: Value) -> Value {
+/// Whether a label or an annotation says where an object came from.
+pub(crate) fn is_managed_key(key: &str) -> bool {
     const OWNERS: [&str; 6] = [
         "work",
         "resourcebinding",
@@ -274,15 +288,17 @@ pub fn without_managed_metadata(mut manifest: Value) -> Value {
         "clusterpropagationpolicy",
         "resourcetemplate",
     ];
-    let is_mark = |key: &str| {
-        let owner = key.split_once(".karmada.io/").map(|(owner, _)| owner);
-        key == label::MANAGED
-            || (owner.is_some_and(|owner| OWNERS.contains(&owner)) && key != label::RETAIN_REPLICAS)
-    };
+    let owner = key.split_once(".karmada.io/").map(|(owner, _)| owner);
+    key == label::MANAGED
+        || (owner.is_some_and(|owner| OWNERS.contains(&owner)) && key != label::RETAIN_REPLICAS)
+}
+
+/// A manifest without those labels and annotations.
+pub fn without_managed_metadata(mut manifest: Value) -> Value {
     if let Some(metadata) = manifest.get_mut("metadata").and_then(Value::as_object_mut) {
         for map in ["labels", "annotations"] {
             let Some(Value::Object(entries)) = metadata.get_mut(map) else { continue };
-            entries.retain(|key, _| !is_mark(key));
+            entries.retain(|key, _| !is_managed_key(key));
             if entries.is_empty() {
                 metadata.remove(map);
             }
@@ -321,6 +337,7 @@ mod tests {
             overrides: &[],
             secrets: &Secrets::new(),
             cron_job: None,
+            generation: None,
         };
         let cluster = Cluster::new("edge", Default::default());
         let work = renderer

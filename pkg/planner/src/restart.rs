@@ -1,7 +1,5 @@
 //! Replacing a workload's Pods in each cluster where its ConfigMaps or Secrets change, if it asks.
 
-use std::sync::Arc;
-
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject,
     condition::{self, RENDERED},
@@ -12,11 +10,12 @@ use flotilla_policy::claim;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
-use crate::{Children, NotLoaded, Template, View, render::Renderer};
+use crate::{Children, NotLoaded, Template, View, rollouts::Versions};
 
 /// One ConfigMap or Secret that a workload's Pods read.
 pub(crate) struct Config {
-    template: Arc<Template>,
+    /// `None` once its template is deleted.
+    versions: Option<Versions>,
     interpreter: Interpreter,
     children: Children,
 }
@@ -41,30 +40,37 @@ pub fn is_config(id: &ObjectId) -> bool {
     matches!(id.group_kind(), ("", "ConfigMap" | "Secret"))
 }
 
-/// Those of `references` that the hub has. None unless the workload asks for restarts.
+/// Those of `references` that the hub has, or that a rollout keeps. None unless the workload asks for restarts.
 pub(crate) fn configs(
     view: &dyn View,
     workload: &Template,
     references: &[ObjectId],
 ) -> Result<Vec<Config>, NotLoaded> {
     let mut configs = Vec::new();
-    for id in references.iter().filter(|id| workload.restarts_on_change() && is_config(id)) {
+    if !workload.restarts_on_change() || is_config(&workload.id()) {
+        return Ok(configs);
+    }
+    for id in references.iter().filter(|id| is_config(id)) {
         view.load(&id.group, &id.kind)?;
-        if let Some(template) = view.template(id).filter(|template| template.may_leave(view)) {
-            let interpreter = view.interpreter(&template.api_version, &template.kind);
-            configs.push(Config { template, interpreter, children: view.children(id) });
-        }
+        let (children, interpreter) = (view.children(id), view.interpreter("v1", &id.kind));
+        let versions = match view.template(id) {
+            Some(template) if !template.may_leave(view) => continue,
+            Some(template) => Some(Versions::of(view, &template, &children, &interpreter)?),
+            None if view.rollouts_over(workload.metadata.namespace()).is_empty() => continue,
+            None => None,
+        };
+        configs.push(Config { versions, interpreter, children });
     }
     Ok(configs)
 }
 
 /// The hash is of what each Work is about to hold, so that a release which changes the workload
-/// and its configuration rolls once. `renderer` is the workload's.
-pub(crate) fn render(configs: &[Config], renderer: Renderer, cluster: &Cluster) -> Rendered {
+/// and its configuration rolls once.
+pub(crate) fn render(configs: &[Config], cluster: &Cluster) -> Rendered {
     let (name, mut rendered, mut contents) =
         (cluster.metadata.name(), Rendered::default(), Vec::new());
     let data = |manifest: Value| json!([manifest["data"], manifest["binaryData"]]);
-    for Config { template, interpreter, children } in configs {
+    for Config { versions, interpreter, children } in configs {
         let work = children.work_in(name).filter(|work| !work.is_withdrawn());
         let stored = work.and_then(|work| work.spec.workload.manifests.first());
         let stored = stored.map(RawObject::to_value).map(data);
@@ -75,17 +81,20 @@ pub(crate) fn render(configs: &[Config], renderer: Renderer, cluster: &Cluster) 
                 && !work.is_some_and(|work| work.is_unverified())
                 && (claim::is_claimed(&binding.metadata) || !binding.is_placed_in(name))
         });
-        let fresh = Renderer { template, interpreter, ..renderer }.manifest(None, cluster);
-        let fresh = fresh.ok().filter(|_| is_updated || stored.is_none());
+        let source = versions.as_ref().and_then(|all| all.choose(cluster, work).ok()?.source());
+        let uid = source.map(|source| source.template.metadata.uid());
+        let Some(uid) = uid.or(work.and_then(|work| work.template_uid())) else { continue };
+        let source = source.filter(|_| is_updated || stored.is_none());
+        let fresh = source.and_then(|own| own.renderer(interpreter).manifest(None, cluster).ok());
         let fresh = fresh.map(|(manifest, _)| data(manifest));
         rendered.is_pending |=
             fresh.as_ref().zip(stored.as_ref()).is_some_and(|(new, old)| new != old);
         rendered.prerequisites.extend(work.map(|_| children.id.clone()));
         // With the UID in the hash, whoever reads only the workload cannot test guesses at a Secret.
-        contents.push(json!([template.metadata.uid(), fresh.or(stored)]));
+        contents.push(json!([uid, fresh.or(stored)]));
     }
     let hash = || Uuid::new_v5(&Uuid::NAMESPACE_OID, json!(contents).to_string().as_bytes());
-    Rendered { hash: (!configs.is_empty()).then(hash), ..rendered }
+    Rendered { hash: (!contents.is_empty()).then(hash), ..rendered }
 }
 
 impl Rendered {

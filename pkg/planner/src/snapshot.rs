@@ -1,19 +1,22 @@
 //! An in-memory copy of the hub, on which to simulate the hub's decisions.
 
 mod indexed_map;
+mod rollouts;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, RawObject, ResourceInterpreterCustomization, Work,
+    Cluster, MetaExt, ObjectId, RawObject, ResourceInterpreterCustomization, RolloutRevision, Work,
     cluster::{ApiEnablement, ApiResource},
     condition::{APPLIED, Condition, HOLDS_DATA, WITHDRAWN},
     group_of,
     keys::annotation,
+    rollout::SnapshotReference,
     work::{Health, ManifestStatus},
 };
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_policy::{Override, Policy};
+use flotilla_rollout::Rollout;
 use flotilla_scheduler::Reservations;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
@@ -23,7 +26,7 @@ use serde_json::Value;
 use self::indexed_map::{IndexedMap, name_of};
 use crate::{
     Binding, Children, Claim, EvictionPermit, MovePhase, NotLoaded, Plan, Scope, Template, View,
-    plan, render, scheduling_state::SchedulingState,
+    plan, render, rollouts::Frozen, scheduling_state::SchedulingState,
 };
 
 /// Each round carries a change one step: to a dependency, a peer or the end of an eviction.
@@ -37,6 +40,10 @@ pub struct Snapshot {
     pub clusters: Vec<Arc<Cluster>>,
     pub policies: Vec<Arc<Policy>>,
     pub overrides: Vec<Arc<Override>>,
+    pub rollouts: Vec<Arc<Rollout>>,
+    /// By name.
+    revisions: BTreeMap<String, Arc<RolloutRevision>>,
+    frozen: BTreeMap<String, Arc<Frozen>>,
     pub customizations: Vec<Arc<ResourceInterpreterCustomization>>,
     pub definitions: Vec<Arc<Definition>>,
     /// The kinds whose objects are all in `templates`, by group and kind.
@@ -252,6 +259,19 @@ impl View for Snapshot {
         self.overrides.iter().filter(is_over).cloned().collect()
     }
 
+    fn rollouts_over(&self, namespace: &str) -> Vec<Arc<Rollout>> {
+        let is_over = |own: &&Arc<Rollout>| ["", namespace].contains(&own.metadata.namespace());
+        self.rollouts.iter().filter(is_over).cloned().collect()
+    }
+
+    fn revision(&self, rollout: &Rollout, number: u32) -> Option<Arc<RolloutRevision>> {
+        self.revisions.get(&rollout.revision_name(number)).cloned()
+    }
+
+    fn frozen(&self, snapshot: &SnapshotReference) -> Option<Arc<Frozen>> {
+        self.frozen.get(&snapshot.name).cloned()
+    }
+
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
         let defines =
             |crd: &&Arc<Definition>| crd.group == group_of(api_version) && crd.kind == kind;
@@ -272,6 +292,11 @@ impl View for Snapshot {
         let unnamed = |id: &ObjectId| ObjectId { name: String::new(), ..id.clone() };
         let from_first = self.templates.range(unnamed(id)..);
         let alike = from_first.take_while(|(other, _)| unnamed(other) == unnamed(id));
+        alike.map(|(_, template)| template.clone()).collect()
+    }
+
+    fn templates_of(&self, group: &str, kind: &str) -> Vec<Arc<Template>> {
+        let alike = self.templates.iter().filter(|(id, _)| id.group_kind() == (group, kind));
         alike.map(|(_, template)| template.clone()).collect()
     }
 

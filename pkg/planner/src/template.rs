@@ -125,6 +125,14 @@ impl Template {
         Self { metadata, manifest: RawObject::from(&manifest), ..self.clone() }
     }
 
+    /// This template with other content.
+    pub(crate) fn with_manifest(&self, manifest: &Value) -> Self {
+        let own = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();
+        let (labels, annotations) = (own.labels, own.annotations);
+        let metadata = ObjectMeta { labels, annotations, ..self.metadata.clone() };
+        Self { metadata, manifest: RawObject::from(manifest), ..self.clone() }
+    }
+
     /// Whether the two versions differ in anything that propagation looks at.
     pub fn differs_from(&self, other: &Self) -> bool {
         let essence =

@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
-use flotilla_api::{Cluster, ObjectId, Work};
+use flotilla_api::{Cluster, ObjectId, RolloutRevision, Work, rollout::SnapshotReference};
 use flotilla_interpreter::Interpreter;
 use flotilla_policy::{Override, Policy};
+use flotilla_rollout::Rollout;
 
-use crate::{Binding, Children, Template};
+use crate::{Binding, Children, Template, rollouts::Frozen};
 
 /// The planner's read-only access to the hub's objects.
 pub trait View {
@@ -13,6 +14,9 @@ pub trait View {
     /// The policies that can see objects in `namespace`.
     fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>>;
     fn overrides_over(&self, namespace: &str) -> Vec<Arc<Override>>;
+    fn rollouts_over(&self, namespace: &str) -> Vec<Arc<Rollout>>;
+    fn revision(&self, rollout: &Rollout, number: u32) -> Option<Arc<RolloutRevision>>;
+    fn frozen(&self, snapshot: &SnapshotReference) -> Option<Arc<Frozen>>;
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter;
 
     /// Once this succeeds for a kind, the view knows all of its templates.
@@ -20,6 +24,8 @@ pub trait View {
     fn template(&self, id: &ObjectId) -> Option<Arc<Template>>;
     /// The templates that differ from `id` in name at most.
     fn templates_like(&self, id: &ObjectId) -> Vec<Arc<Template>>;
+    /// The templates of one kind, in every namespace.
+    fn templates_of(&self, group: &str, kind: &str) -> Vec<Arc<Template>>;
 
     fn children(&self, id: &ObjectId) -> Children;
     /// The bindings that have `id` among their [`needs`](Binding::needs).

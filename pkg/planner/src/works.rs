@@ -1,5 +1,6 @@
 //! Which of one template's Works to create, update and withdraw.
 
+mod desired;
 mod holds;
 mod placeholder;
 
@@ -13,19 +14,17 @@ use flotilla_api::{
     keys::{annotation, finalizer, observe_only},
     names,
 };
-use flotilla_interpreter::{
-    links::{is_follower, may_be_workload},
-    pod_security::{ENFORCE, Level},
-};
+use flotilla_interpreter::{Interpreter, links::is_follower};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
-    Binding, Children, RenderError, View, dependents,
+    Binding, Children, RenderError, Template, View,
     jobs::{self, Progress},
     moves::tasks,
-    render::{self, Renderer},
-    restart, usage,
+    render, restart,
+    rollouts::{Choice, Versions},
+    usage,
 };
 
 /// The writes that one template's Works need.
@@ -73,30 +72,13 @@ impl WorkChanges {
     }
 }
 
-/// Until the member runs a new version, the old one may be using dependencies that were dropped.
-fn with_earlier_needs(mut new: Work, old: Option<&Arc<Work>>) -> Work {
-    let running = old.filter(|old| old.spec != new.spec || !old.is_well());
-    let mut dropped = BTreeSet::from_iter(running.iter().flat_map(|old| old.needs()));
-    new.metadata.set_annotation(annotation::STILL_NEEDED, None);
-    for id in new.needs() {
-        dropped.remove(&id);
-    }
-    // A route that never gets an address would otherwise hold its former workloads for ever.
-    if !dropped.is_empty() && new.subjects().iter().any(is_follower) {
-        dropped.retain(|id| !may_be_workload(id));
-    }
-    let listed = serde_json::to_string(&dropped).ok().filter(|_| !dropped.is_empty());
-    new.metadata.set_annotation(annotation::STILL_NEEDED, listed.as_deref());
-    new
-}
-
 fn staying(clusters: &[Arc<Cluster>]) -> BTreeMap<&str, &Cluster> {
     let staying = clusters.iter().filter(|cluster| !cluster.is_leaving());
     staying.map(|cluster| (cluster.metadata.name(), cluster.as_ref())).collect()
 }
 
 /// The name for a template's new Work in a cluster.
-fn free_name(view: &dyn View, id: &ObjectId, cluster: &str) -> String {
+pub(crate) fn free_name(view: &dyn View, id: &ObjectId, cluster: &str) -> String {
     let usual = names::work(id);
     let is_taken = view.has_work(&names::execution_namespace(cluster), &usual);
     if is_taken { names::fallback(id) } else { usual }
@@ -109,21 +91,20 @@ pub(crate) struct Dispatch<'a> {
     pub view: &'a dyn View,
     pub children: &'a Children,
     pub clusters: &'a [Arc<Cluster>],
-    pub renderer: Renderer<'a>,
+    pub versions: &'a Versions,
+    pub interpreter: &'a Interpreter,
+    /// The CronJob that the template, a Job, was created from.
+    pub cron_job: Option<&'a Template>,
     /// Whether a policy is in force. Without one, whatever an earlier one placed stays as it is.
     pub is_governed: bool,
     /// The objects that each cluster gets before this one.
     pub prerequisites: BTreeMap<String, BTreeSet<ObjectId>>,
-    /// The objects that the template names.
-    pub references: &'a [ObjectId],
     /// The bindings that need the template.
     pub parents: &'a [Arc<Binding>],
     /// For each cluster that is not chosen, a copy there that still relies on this one.
     pub users: BTreeMap<String, ObjectId>,
     /// The chosen clusters that are to get no copy yet.
     pub awaited: &'a BTreeMap<String, ObjectId>,
-    /// The ConfigMaps and Secrets whose changes restart the template's Pods.
-    pub configs: &'a [restart::Config],
     pub progress: Progress,
     pub now: Timestamp,
 }
@@ -140,9 +121,33 @@ impl Dispatch<'_> {
         let finished = started.map(jobs::finished_shares).unwrap_or_default();
         let followed =
             binding.map(|own| usage::followed_without_share(self.view, self.children, own));
+        let is_needed = |cluster: &str| {
+            let is_user = |work: &Arc<Work>| {
+                render::cluster_of(work) == cluster && !work.subjects().iter().any(is_follower)
+            };
+            self.view.works_needing(&self.children.id).iter().any(is_user)
+        };
         for (name, (cluster, binding)) in &targets {
             let old = self.children.work_in(name);
-            let config = restart::render(self.configs, self.renderer, cluster);
+            let choice = self.versions.choose(cluster, old);
+            if let Some(old) =
+                old.filter(|_| !matches!(choice, Ok(Choice::Live(_) | Choice::Staged(_))))
+            {
+                if matches!(choice, Ok(Choice::Withdrawn)) && !old.is_retained() && !is_needed(name)
+                {
+                    changes.withdrawals.push(old.clone());
+                    continue;
+                } else if old.metadata.is_deleting() || self.progress != Progress::None {
+                    changes.keep(old, true);
+                    continue;
+                }
+            }
+            let source = choice.as_ref().ok().and_then(Choice::source);
+            if source.is_none() && old.is_none() && choice.is_ok() {
+                continue;
+            }
+            let config =
+                source.map(|own| restart::render(&own.configs, cluster)).unwrap_or_default();
             changes.is_partial |= config.is_pending;
             let must_wait = config.is_pending
                 || self.awaited.contains_key(*name)
@@ -166,11 +171,12 @@ impl Dispatch<'_> {
                 continue;
             }
             let Some(metadata) = self.metadata_over(old, name) else { continue };
-            match (self.render(*binding, cluster, &config, metadata, old), old) {
+            let target = desired::Target { cluster, binding: *binding, old, config: &config };
+            match (choice.and_then(|choice| self.desired(&target, &choice, metadata)), old) {
                 (Ok(new), Some(old))
                     if (&old.metadata, &old.spec) == (&new.metadata, &new.spec) => {}
                 (Ok(new), Some(old))
-                    if old.spec != new.spec && holds::awaits_edit(old, self.renderer.template) =>
+                    if old.spec != new.spec && holds::awaits_edit(old, self.template()) =>
                 {
                     changes.keep(old, true);
                 }
@@ -221,50 +227,12 @@ impl Dispatch<'_> {
                 || all.any(|task| tasks::is_direct(task) && is_retained(&task.from_cluster)))
     }
 
-    fn render(
-        &self,
-        binding: Option<&Binding>,
-        cluster: &Cluster,
-        config: &restart::Rendered,
-        metadata: ObjectMeta,
-        old: Option<&Arc<Work>>,
-    ) -> Result<Work, RenderError> {
-        let name = cluster.metadata.name();
-        let after = self.prerequisites.get(name).into_iter().flatten().chain(&config.prerequisites);
-        let after = Vec::from_iter(BTreeSet::from_iter(after));
-        let mut new = self.renderer.work(binding, cluster, &after, config, metadata)?;
-        let used = Vec::from_iter(self.references.iter().filter(|id| !after.contains(id)));
-        let used = serde_json::to_string(&used).ok().filter(|_| !used.is_empty());
-        new.metadata.set_annotation(annotation::USES, used.as_deref());
-        let namespace =
-            ObjectId::new("v1", "Namespace", None, self.renderer.template.metadata.namespace());
-        if let Some(namespace) = self.view.template(&namespace) {
-            let level = Level::parse(namespace.metadata.label(ENFORCE));
-            let is_owed = level > Level::Privileged && render::goes_everywhere(&namespace);
-            let owed = is_owed.then_some(level.as_str());
-            new.metadata.set_annotation(annotation::POD_SECURITY, owed);
-        }
-        new.metadata.set_annotation(annotation::PURGE, None);
-        new.metadata.set_annotation(annotation::OBSERVE_ONLY, None);
-        let revision = holds::kept_revision(self.renderer.template);
-        new.metadata.set_annotation(annotation::REVISION, revision.as_deref());
-        let is_placed = old.is_some_and(|old| !old.manifest_statuses().is_empty());
-        if !binding.is_some_and(|binding| binding.is_placed_in(name))
-            && dependents::suspend(self.parents, name, is_placed)
-        {
-            new.spec.suspend_dispatching = Some(true);
-        }
-        if let Some(old) = old.filter(|old| !self.is_predecessor(old)) {
-            if self.progress != Progress::None {
-                jobs::keep_completions(&mut new, old);
-            }
-            holds::lost_override(old, &new, self.renderer.overrides).map_or(Ok(()), Err)?;
-        }
-        Ok(with_earlier_needs(new, old))
+    fn template(&self) -> &Template {
+        &self.versions.live.template
     }
 
     fn is_predecessor(&self, work: &Work) -> bool {
-        work.template_uid() != Some(self.renderer.template.metadata.uid())
+        work.template_uid() != Some(self.template().metadata.uid())
     }
 
     fn targets<'a>(
@@ -273,7 +241,7 @@ impl Dispatch<'_> {
         staying: &BTreeMap<&'a str, &'a Cluster>,
     ) -> Targets<'a> {
         let mut targets = BTreeMap::new();
-        if render::goes_everywhere(self.renderer.template) {
+        if render::goes_everywhere(self.template()) {
             let is_frozen = |name: &str| {
                 let work = self.children.work_in(name).filter(|_| !self.is_governed);
                 work.is_some_and(|work| render::is_from_binding(work))

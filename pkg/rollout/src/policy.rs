@@ -139,7 +139,7 @@ impl Rollout {
         undo_target(&self.status, wanted)
     }
 
-    /// Which revision a cluster has, and why. `None` if nothing of the release is placed there.
+    /// Why a cluster has its revision. `None` if nothing of the release is placed there.
     pub fn explain(&self, cluster: &str) -> Option<String> {
         let ClusterProgress { stage, revision, state, message, .. } = self.progress_of(cluster)?;
         let (latest, status) = (self.status.revision, self.stage_status(stage)?);
@@ -150,22 +150,18 @@ impl Rollout {
         };
         let message = message.as_deref().unwrap_or_default();
         let why = match state {
-            ClusterState::Skipped => format!("skipped, because {message}"),
+            ClusterState::Skipped => format!("it is skipped, because {message}"),
             ClusterState::Failed => format!("it failed: {message}"),
             _ if *revision < due => format!("it waits for its turn to get revision {due}"),
             _ if *revision < latest && self.has_failed() => {
                 format!("revision {latest} failed or was undone")
             }
-            _ if *revision < latest => format!("revision {latest} has not reached this stage"),
+            _ if *revision < latest => format!("revision {latest} has yet to arrive"),
             ClusterState::Updating => "it has yet to become healthy".into(),
             ClusterState::Checking => "the stage's check is running".into(),
-            ClusterState::Updated => "it is the latest".into(),
+            ClusterState::Updated => "it is up to date".into(),
         };
-        let held = match revision {
-            0 => "what it held before".into(),
-            number => format!("revision {number}"),
-        };
-        Some(format!("{held} of {self}, in the stage {stage}: {why}"))
+        Some(format!("in the stage {stage}, {why}"))
     }
 }
 

@@ -53,10 +53,22 @@ pub struct NewRevision {
     pub is_within_stable: bool,
 }
 
+impl NewRevision {
+    /// Whether it needs no stages, since it brings the members nothing that is unproven.
+    pub fn is_complete_at_once(&self, status: &RolloutStatus) -> bool {
+        // Copies of a revision that is still on trial are delivered too, and prove nothing.
+        let is_idle =
+            status.history.last().is_none_or(|own| own.result == RevisionResult::Complete);
+        self.is_within_stable || (is_idle && self.is_delivered)
+    }
+}
+
 pub struct Step {
     pub status: RolloutStatus,
     /// To record once the status is stored.
     pub events: Vec<Event>,
+    /// The clusters that failed in this step.
+    pub failed: Vec<String>,
     /// When time alone will change the next step.
     pub again_at: Option<Timestamp>,
 }
@@ -74,7 +86,7 @@ pub fn step(inputs: &Inputs) -> Step {
     let mut stepper = Stepper { inputs, status, events: Vec::new(), again_at: None };
     stepper.follow_stages();
     stepper.follow_fleet();
-    stepper.observe();
+    let failed = stepper.observe();
     if let Content::New(new) = &inputs.content {
         stepper.begin(new);
     }
@@ -84,7 +96,7 @@ pub fn step(inputs: &Inputs) -> Step {
     stepper.align_others();
     stepper.summarize(waiting);
     let Stepper { status, events, again_at, .. } = stepper;
-    Step { status, events, again_at }
+    Step { status, events, failed, again_at }
 }
 
 struct Stepper<'a> {

@@ -11,7 +11,7 @@ use flotilla_api::{
 };
 use flotilla_control::Client;
 use flotilla_insight::{
-    drift::{Entry, drifted_works, entries, history},
+    drift::{Entry, add_revisions, drifted_works, entries, history},
     phrases::ago,
 };
 use flotilla_planner::render::cluster_of;
@@ -57,7 +57,8 @@ pub async fn run(args: Args) -> Result<()> {
     if args.repair {
         return repair(&hub.client, &works).await;
     }
-    let entries = history(&works, args.since, Timestamp::now());
+    let mut entries = history(&works, args.since, Timestamp::now());
+    add_revisions(&mut reader, &mut entries).await?;
     match args.output {
         Some(format) => format.print(&entries)?,
         None if entries.is_empty() && args.since.is_some() => {
@@ -71,11 +72,12 @@ pub async fn run(args: Args) -> Result<()> {
 
 fn screen(entries: &[Entry]) -> String {
     let mut rows = table(["WHEN", "CLUSTER", "OBJECT", "STATE", "FIELD", "WANTED", "FOUND", "BY"]);
-    for Entry { cluster, object, state, drift, .. } in entries {
+    for Entry { cluster, object, state, drift, revision, .. } in entries {
+        let staged = revision.map(|number| format!(" (revision {number})")).unwrap_or_default();
         let when = drift.time.as_ref().map(|time| ago(time.0)).unwrap_or_default();
         let state =
             if drift.count > 1 { format!("{state} ×{}", drift.count) } else { state.to_string() };
-        let mut heading = Some([when, cluster.to_string(), object.to_string(), state]);
+        let mut heading = Some([when, cluster.to_string(), format!("{object}{staged}"), state]);
         let deleted = drift.deleted.then(|| vec!["(deleted)".to_owned()]);
         let more = drift.more_fields.map(|count| vec![format!("and {count} more")]);
         for cells in drift.fields.iter().map(cells).chain(deleted).chain(more) {

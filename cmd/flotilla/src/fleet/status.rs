@@ -1,7 +1,13 @@
 //! `flotilla status`: the fleet on one screen.
 
+use std::collections::BTreeMap;
+
 use anyhow::Result;
-use flotilla_insight::status::{FleetStatus, Usage, status};
+use flotilla_api::rollout::RolloutPhase;
+use flotilla_insight::{
+    phrases::first_few,
+    status::{FleetStatus, RolloutSummary, Usage, status},
+};
 
 use super::Hub;
 use crate::{
@@ -11,6 +17,7 @@ use crate::{
 
 /// The rows of each table that fit on a screen together.
 const ROWS_SHOWN: usize = 20;
+const NAMES_SHOWN: usize = 4;
 const BAR_WIDTH: u32 = 10;
 
 #[derive(clap::Args)]
@@ -44,7 +51,7 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 fn screen(fleet: &FleetStatus, max_rows: usize) -> String {
-    let FleetStatus { clusters, objects, problems } = fleet;
+    let FleetStatus { clusters, objects, rollouts, problems } = fleet;
     let ready = clusters.iter().filter(|cluster| cluster.ready).count();
     let mut parts = vec![format!(
         "Clusters: {ready} of {} ready. Objects: {objects}. Problems: {}.",
@@ -72,6 +79,22 @@ fn screen(fleet: &FleetStatus, max_rows: usize) -> String {
         }
         parts.push(rows.trim_fmt() + &rest(clusters.len()));
     }
+    let is_settled = |rollout: &&RolloutSummary| {
+        rollout.phase == Some(RolloutPhase::Complete)
+            && rollout.clusters.iter().all(|cluster| cluster.revision == rollout.revision)
+    };
+    let unsettled = Vec::from_iter(rollouts.iter().filter(|rollout| !is_settled(rollout)));
+    if !unsettled.is_empty() {
+        let mut rows = table(["ROLLOUT", "PHASE", "REVISION", "CLUSTERS", "WHY"]);
+        for rollout in unsettled.iter().take(max_rows) {
+            let phase = rollout.phase.map(|phase| format!("{phase:?}")).unwrap_or_default();
+            let mut heading = Some([rollout.object.to_string(), phase]);
+            for cells in revisions(rollout) {
+                rows.add_row(heading.take().unwrap_or_default().into_iter().chain(cells));
+            }
+        }
+        parts.push(rows.trim_fmt() + &rest(unsettled.len()));
+    }
     if !problems.is_empty() {
         let mut rows = table(["PROBLEM", "OBJECT", "CLUSTER", "DETAIL"]);
         for problem in problems.iter().take(max_rows) {
@@ -82,6 +105,17 @@ fn screen(fleet: &FleetStatus, max_rows: usize) -> String {
         parts.push(rows.trim_fmt() + &rest(problems.len()));
     }
     parts.join("\n\n")
+}
+
+/// A row for each group of clusters that have the same revision for the same reason.
+fn revisions(rollout: &RolloutSummary) -> impl Iterator<Item = [String; 3]> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for cluster in &rollout.clusters {
+        groups.entry((cluster.revision, &cluster.why)).or_default().push(&cluster.name);
+    }
+    groups.into_iter().rev().map(|((revision, why), names)| {
+        [revision.to_string(), first_few(&names, NAMES_SHOWN), one_line(why)]
+    })
 }
 
 /// How much of what the nodes offer the Pods request.

@@ -42,7 +42,7 @@ pub struct RevisionObject {
 pub struct SnapshotReference {
     /// Its namespace.
     pub namespace: String,
-    /// Its name, which ends in a hash of its content.
+    /// Its name, which is a hash of its content.
     pub name: String,
 }
 

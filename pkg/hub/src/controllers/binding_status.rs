@@ -7,12 +7,15 @@ use std::{sync::Arc, time::Duration};
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
     binding::ClusterReport,
-    condition::{self, Condition, FULLY_APPLIED},
+    condition::{self, Condition, FULLY_APPLIED, ROLLED_OUT},
     work::Health,
 };
 use flotilla_control::{Error, Queue, Reconciler, Requeue, Result};
-use flotilla_interpreter::{Interpreter, Report, jobs::is_job, unconfirmed};
-use flotilla_planner::{Binding, Children, Template, View, finished_shares, render, report_of};
+use flotilla_interpreter::{Interpreter, Report, jobs::is_job, staged, unconfirmed};
+use flotilla_planner::{
+    Binding, Children, Template, View, finished_shares, render, report_of,
+    rollouts::{self, Pending},
+};
 
 use crate::{
     Manager,
@@ -86,9 +89,14 @@ impl Reconciler for BindingStatusController {
         let mut status = conditions::status(binding, &works, reports.collect(), result);
         conditions::set_retained(&mut status, &children);
         let template = self.caches.templates.get(&id).filter(|template| binding.is_for(template));
+        let pending =
+            template.as_ref().and_then(|own| rollouts::pending(&*self.caches, own, binding));
+        let unreleased = pending.as_ref().map(|pending| (pending.reason, pending.message.clone()));
+        condition::set_failure(&mut status.conditions, ROLLED_OUT, unreleased);
         let aggregated = match &template {
             Some(template) => {
-                self.aggregate(template, binding, &children, &status.aggregated_status).await
+                let items = &status.aggregated_status;
+                self.aggregate(template, binding, &children, items, pending.as_ref()).await
             }
             None => Ok(None),
         };
@@ -134,6 +142,7 @@ impl BindingStatusController {
         binding: &Binding,
         children: &Children,
         items: &[ClusterReport],
+        pending: Option<&Pending>,
     ) -> Result<Option<String>> {
         let ObjectId { group, kind, .. } = &children.id;
         let Some(store) = self.caches.templates.watched(group, kind) else { return Ok(None) };
@@ -164,12 +173,20 @@ impl BindingStatusController {
                     && entry.is_some_and(|entry| entry.health == Some(Health::Unknown)),
             }
         };
-        let reports: Vec<_> = binding.targets().into_iter().map(report).collect();
+        let mut reports: Vec<_> = binding.targets().into_iter().map(report).collect();
         let interpreter = self.caches.interpreter(&template.api_version, &template.kind);
         let object = template.with_status();
+        for report in reports.iter_mut().filter(|_| pending.is_some()) {
+            staged::discount_earlier(&object, &mut report.status);
+        }
         let aggregate = || interpreter.aggregate(&object, &reports, &items);
         let patch = match self.caches.with_scripts(aggregate) {
-            Ok(aggregated) => Interpreter::status_patch(&object, &aggregated),
+            Ok(mut aggregated) => {
+                if let Some(Pending { message, has_failed, .. }) = pending {
+                    staged::hold_back(&object, &mut aggregated, has_failed.then_some(message));
+                }
+                Interpreter::status_patch(&object, &aggregated)
+            }
             Err(error) => return Ok(Some(error.to_string())),
         };
         let Some(patch) = patch else { return Ok(None) };

@@ -8,14 +8,14 @@ use std::{
 };
 
 use flotilla_api::{Cluster, MetaExt, Work};
-use flotilla_control::{Fence, Store, Undecodable};
+use flotilla_control::{Fence, Key, Store, Undecodable};
 use flotilla_metrics::{METRICS, count};
 use flotilla_planner::render;
 use tokio::time::sleep;
 
 use crate::{
     Manager,
-    state::{ReconcileResults, Recorder, Workers},
+    state::{ReconcileResults, Recorder, RolloutCaches, Workers},
 };
 
 const SAMPLING: Duration = Duration::from_secs(1);
@@ -30,6 +30,7 @@ struct MetricsSampler {
     works: Arc<Store<Work>>,
     workers: Arc<Workers>,
     results: Arc<ReconcileResults>,
+    rollouts: Arc<RolloutCaches>,
     events: Arc<Recorder>,
 }
 
@@ -40,6 +41,7 @@ pub fn register(manager: &mut Manager) {
         works: manager.store(),
         workers: manager.shared(),
         results: manager.shared(),
+        rollouts: manager.shared(),
         events: manager.shared(),
     };
     manager.spawn(sampler.run(manager.undecodable()));
@@ -52,6 +54,7 @@ impl Drop for MetricsSampler {
             gauge.set(0);
         }
         METRICS.refused.reset();
+        METRICS.rollout_status.reset();
         METRICS.queue_depth.reset();
         METRICS.cluster_ready.reset();
         self.workers.for_each(|cluster, _| METRICS.set_link(cluster, None));
@@ -109,6 +112,13 @@ impl MetricsSampler {
         METRICS.refused.reset();
         for (cluster, objects) in refused {
             METRICS.refused.with_label_values(&[cluster]).set(objects);
+        }
+        METRICS.rollout_status.reset();
+        for rollout in self.rollouts.policies.all() {
+            if let Some(ready) = rollout.ready() {
+                let labels = [&Key::of(&rollout.metadata).to_string(), &ready.reason];
+                METRICS.rollout_status.with_label_values(&labels).set(1);
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use flotilla_api::{
     overrides::OverrideStatus, policy::PropagationStatus,
 };
 use flotilla_control::{Change, ControllerBuilder, Key, Queue, Reconciler, Requeue, Result};
-use flotilla_insight::checks::{self, Facts, Rules, Schemas};
+use flotilla_insight::checks::Rules;
 use flotilla_planner::{Binding, Template, View, render};
 use flotilla_policy::{claim, is_within_reach};
 use flotilla_sync::StatusDeferral;
@@ -17,7 +17,7 @@ use flotilla_sync::StatusDeferral;
 use self::readiness::Readiness;
 use crate::{
     Config, Manager,
-    state::{Caches, ReconcileResults, is_template_status_change},
+    state::{Caches, PolicyWarnings, ReconcileResults, is_template_status_change},
 };
 
 /// Changes within this time become one status write.
@@ -31,7 +31,7 @@ struct Sources {
     caches: Arc<Caches>,
     results: Arc<ReconcileResults>,
     deferral: Arc<StatusDeferral>,
-    schemas: Schemas,
+    warnings: Arc<PolicyWarnings>,
 }
 
 struct PolicyStatusController(Arc<Sources>);
@@ -44,7 +44,7 @@ pub fn register(manager: &mut Manager) {
         caches: caches.clone(),
         results: manager.shared(),
         deferral: manager.shared(),
-        schemas: Schemas::new(manager.client.clone()),
+        warnings: manager.shared(),
     });
     status_controller(manager, "policy_statuses", PolicyStatusController(sources.clone()))
         .watches(&caches.policies, |_, change, queue| enqueue(change.key.clone(), queue))
@@ -123,26 +123,6 @@ impl Sources {
     fn is_deferred(&self, observed: i64, generation: Option<i64>) -> bool {
         Some(observed) == generation && self.deferral.is_on() && fastrand::f64() > SHARE_IN_A_BURST
     }
-
-    async fn warnings(&self, rules: &Rules<'_>) -> Vec<String> {
-        let templates = &self.caches.templates;
-        let Some(catalog) = templates.discovery.current() else { return Vec::new() };
-        let listed = |(group, kind): (&str, &str)| {
-            let store = templates.watched(group, kind).filter(|store| store.is_synced())?;
-            let in_scope = match rules.metadata.namespace() {
-                "" => store.all(),
-                namespace => store.in_namespace(namespace),
-            };
-            Some(((group.into(), kind.into()), in_scope))
-        };
-        let facts = Facts {
-            clusters: self.caches.clusters(),
-            templates: rules.kinds().into_iter().filter_map(listed).collect(),
-            schemas: self.schemas.needed_by(rules, &catalog).await,
-            catalog: &catalog,
-        };
-        checks::warnings(rules, &facts)
-    }
 }
 
 impl PolicyStatusController {
@@ -208,7 +188,7 @@ impl Reconciler for PolicyStatusController {
             claimed: count(matched.iter().filter(is_claimed)),
             observed_generation: generation.unwrap_or_default(),
             conditions: readiness.conditions(&old.conditions, generation),
-            warnings: self.0.warnings(&Rules::from(&*policy)).await,
+            warnings: self.0.warnings.of(&Rules::from(&*policy)).await,
         };
         if old != status {
             policies.of(&key.namespace).replace_status(&policy.metadata, &status).await?;
@@ -267,7 +247,7 @@ impl Reconciler for OverrideStatusController {
             failed: count(matched.iter().map(|template| template.id()).filter(has_failed)),
             observed_generation: generation.unwrap_or_default(),
             conditions: readiness.conditions(&old.conditions, generation),
-            warnings: self.0.warnings(&rules).await,
+            warnings: self.0.warnings.of(&rules).await,
         };
         if old != status {
             caches.overrides.of(&key.namespace).replace_status(&policy.metadata, &status).await?;

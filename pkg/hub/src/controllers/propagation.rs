@@ -14,6 +14,7 @@ mod latency;
 mod policy_triggers;
 mod release_holds;
 mod reservations;
+mod rollout_triggers;
 mod template_state;
 mod triggers;
 mod unschedulable;
@@ -118,6 +119,7 @@ pub fn register(manager: &mut Manager) {
         .watches(&caches.works, |this, change, _| this.triggers.work_changed(change))
         .watches(&caches.policies, |this, change, _| this.triggers.policy_changed(change))
         .watches(&caches.overrides, |this, change, _| this.triggers.override_changed(change))
+        .watches(&caches.rollouts.policies, |this, change, _| this.triggers.rollout_changed(change))
         .watches(&caches.customizations, |this, change, _| {
             this.triggers.customization_changed(change)
         })

@@ -3,19 +3,21 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, ResourceInterpreterCustomization, Work, group_of, names,
+    Cluster, MetaExt, ObjectId, ResourceInterpreterCustomization, RolloutRevision, Work, group_of,
+    names, rollout::SnapshotReference,
 };
 use flotilla_control::{Key, Query, Shared, Store};
 use flotilla_interpreter::{Definition, Interpreter};
-use flotilla_planner::{Binding, Children, NotLoaded, Scope, Template, View};
+use flotilla_planner::{Binding, Children, NotLoaded, Scope, Template, View, rollouts::Frozen};
 use flotilla_policy::{Override, Policy};
+use flotilla_rollout::Rollout;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use tokio::{
     runtime::{Handle, RuntimeFlavor},
     task::block_in_place,
 };
 
-use super::{ScopedStores, TemplateCaches, lost_works::LostWorks};
+use super::{RolloutCaches, ScopedStores, TemplateCaches, lost_works::LostWorks};
 use crate::{Config, Manager};
 
 /// The hub's [`View`].
@@ -24,6 +26,7 @@ pub struct Caches {
     pub templates: Arc<TemplateCaches>,
     pub policies: Arc<ScopedStores<Policy>>,
     pub overrides: Arc<ScopedStores<Override>>,
+    pub rollouts: Arc<RolloutCaches>,
     pub bindings: Arc<ScopedStores<Binding>>,
     pub works: Arc<Store<Work>>,
     pub lost_works: LostWorks,
@@ -42,6 +45,7 @@ impl Shared<Config> for Caches {
             templates: manager.shared(),
             policies: manager.shared(),
             overrides: manager.shared(),
+            rollouts: manager.shared(),
             bindings: manager.shared(),
             works: manager.store(),
             lost_works: LostWorks::default(),
@@ -87,6 +91,18 @@ impl View for Caches {
         self.overrides.over(namespace)
     }
 
+    fn rollouts_over(&self, namespace: &str) -> Vec<Arc<Rollout>> {
+        self.rollouts.policies.over(namespace)
+    }
+
+    fn revision(&self, rollout: &Rollout, number: u32) -> Option<Arc<RolloutRevision>> {
+        self.rollouts.revisions.get(&Key::new(rollout.home(), &rollout.revision_name(number)))
+    }
+
+    fn frozen(&self, snapshot: &SnapshotReference) -> Option<Arc<Frozen>> {
+        self.rollouts.snapshots.get(&Key::new(&snapshot.namespace, &snapshot.name))
+    }
+
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
         let definition =
             self.definitions.about(&Definition::key(group_of(api_version), kind)).pop();
@@ -116,6 +132,10 @@ impl View for Caches {
 
     fn templates_like(&self, id: &ObjectId) -> Vec<Arc<Template>> {
         self.templates.like(id)
+    }
+
+    fn templates_of(&self, group: &str, kind: &str) -> Vec<Arc<Template>> {
+        self.templates.watched(group, kind).map(|store| store.all()).unwrap_or_default()
     }
 
     fn children(&self, id: &ObjectId) -> Children {

@@ -13,6 +13,7 @@ use flotilla_api::{Cluster, MetaExt, RawObject, Work, names};
 use flotilla_control::{Client, Error, Shared, Undecodable};
 use flotilla_planner::{Binding, Template};
 use flotilla_policy::Policy;
+use flotilla_rollout::Rollout;
 use k8s_openapi::{
     api::core::v1::Event,
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
@@ -68,6 +69,12 @@ impl Subject for Policy {
         let kind =
             if self.is_namespaced() { "PropagationPolicy" } else { "ClusterPropagationPolicy" };
         ("policy.karmada.io/v1alpha1", kind, &self.metadata)
+    }
+}
+
+impl Subject for Rollout {
+    fn identity(&self) -> (&str, &str, &ObjectMeta) {
+        ("flotilla.io/v1alpha1", self.kind(), &self.metadata)
     }
 }
 

@@ -46,7 +46,11 @@ impl<T> ScopedStores<T> {
 }
 
 impl<T: Send + Sync + 'static> ScopedStores<T> {
-    fn watch(manager: &mut Manager, apis: [Api; 2], store: fn(Api) -> Store<T>) -> Arc<Self> {
+    pub(super) fn watch(
+        manager: &mut Manager,
+        apis: [Api; 2],
+        store: fn(Api) -> Store<T>,
+    ) -> Arc<Self> {
         let [namespaced, cluster_wide] = apis.map(|api| manager.watch(store(api)));
         Arc::new(Self { namespaced, cluster_wide })
     }

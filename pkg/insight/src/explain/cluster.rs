@@ -16,6 +16,8 @@ pub struct ClusterPlacement {
     pub replicas: Option<i32>,
     /// The rule that refused the cluster, or the arithmetic of its share.
     pub why: Option<String>,
+    /// The revision that a rollout policy gives it, and why.
+    pub revision: Option<String>,
     pub overrides: Vec<String>,
     /// The error that keeps the member's copy from being updated.
     pub fault: Option<String>,
@@ -82,6 +84,7 @@ pub(super) fn in_cluster(
         chosen: is_required || is_automatic,
         replicas: own.and_then(|target| target.replicas),
         why,
+        revision: None,
         overrides: work.map(|work| render::overrides_of(work)).unwrap_or_default(),
         fault: fault.or_else(|| is_suspended.then(|| "dispatching is suspended".into())),
         drift: work.and_then(|work| work.condition(IN_SYNC)).map(|in_sync| in_sync.message.clone()),

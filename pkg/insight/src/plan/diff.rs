@@ -8,6 +8,7 @@ use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::RolloutOrder;
 use crate::phrases::{coming_eviction, scheduling_failure};
 
 /// A state of the hub, with the plan of each template that led to it.
@@ -24,6 +25,8 @@ pub struct PlanDiff {
     pub changes: Vec<Change>,
     /// What would newly keep an object from going where its policy says.
     pub warnings: Vec<String>,
+    /// The order in which the changes would travel, for each rollout policy that stages some.
+    pub rollouts: Vec<RolloutOrder>,
 }
 
 /// An object's clusters and replicas, before and after.
@@ -140,12 +143,17 @@ impl PlanDiff {
             from: before.clusters(id),
             to: after.clusters(id),
         });
-        Self { moves: moves.filter(|moved| moved.from != moved.to).collect(), changes, warnings }
+        Self {
+            moves: moves.filter(|moved| moved.from != moved.to).collect(),
+            changes,
+            warnings,
+            rollouts: Vec::new(),
+        }
     }
 }
 
 /// Hides a Secret's values, and still shows which of them change.
-fn masked(object: &ObjectId, before: Option<Value>, after: Option<Value>) -> (Value, Value) {
+pub fn masked(object: &ObjectId, before: Option<Value>, after: Option<Value>) -> (Value, Value) {
     let (before, after) = (before.unwrap_or_default(), after.unwrap_or_default());
     if object.group_kind() != ("", "Secret") {
         return (before, after);

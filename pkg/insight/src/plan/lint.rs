@@ -17,7 +17,8 @@ pub async fn warnings(
     schemas: &Schemas,
     state: &mut Snapshot,
 ) -> Result<Vec<String>> {
-    let Some(id) = ObjectId::of(object).filter(|id| id.group.ends_with(".karmada.io")) else {
+    let is_ours = |id: &ObjectId| id.group.ends_with(".karmada.io") || id.group == "flotilla.io";
+    let Some(id) = ObjectId::of(object).filter(is_ours) else {
         return Ok(Vec::new());
     };
     let warnings = if let Some(policy) = AnyPolicy::decode(object) {

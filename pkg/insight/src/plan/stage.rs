@@ -55,16 +55,18 @@ pub fn all(
 
 /// Whether a plan shows the effect of an object.
 pub fn can_simulate(id: &ObjectId) -> bool {
-    const OWN_KINDS: [&str; 11] = [
+    const OWN_KINDS: [&str; 13] = [
         "Cluster",
         "ClusterOverridePolicy",
         "ClusterPropagationPolicy",
         "ClusterResourceBinding",
+        "ClusterRolloutPolicy",
         "ClusterTaintPolicy",
         "OverridePolicy",
         "PropagationPolicy",
         "ResourceBinding",
         "ResourceInterpreterCustomization",
+        "RolloutPolicy",
         "Work",
         "WorkloadRebalancer",
     ];
@@ -91,6 +93,9 @@ pub fn one(
         }
         ("policy.karmada.io", "OverridePolicy" | "ClusterOverridePolicy") => {
             replace(&mut snapshot.overrides, typed(object)?, |policy| &policy.metadata);
+        }
+        ("flotilla.io", "RolloutPolicy" | "ClusterRolloutPolicy") => {
+            replace(&mut snapshot.rollouts, typed(object)?, |policy| &policy.metadata);
         }
         ("config.karmada.io", "ResourceInterpreterCustomization") => {
             replace(&mut snapshot.customizations, typed(object)?, |scripts| &scripts.metadata);

@@ -4,11 +4,12 @@ use flotilla_api::{
     Cluster, MetaExt, ObjectId,
     binding::ClusterReport,
     condition::{
-        self, CLAIMED, Condition, IN_SYNC, INTERPRETED, REMOVED, RENDERED, SCHEDULED, SETTLED,
-        SUSPENDED, WITHDRAWN,
+        self, CLAIMED, Condition, IN_SYNC, INTERPRETED, REMOVED, RENDERED, ROLLED_OUT, SCHEDULED,
+        SETTLED, SUSPENDED, WITHDRAWN,
     },
     work::Health,
 };
+use flotilla_planner::rollouts::NO_POLICY;
 use serde::Serialize;
 
 use crate::phrases::{ago, symptoms};
@@ -25,6 +26,8 @@ pub struct Problem {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub enum State {
     NotReady,
+    RolledBack,
+    Stalled,
     Unscheduled,
     Stranded,
     Held,
@@ -61,7 +64,7 @@ pub(super) fn of_cluster(cluster: &Cluster) -> Option<Problem> {
 pub(super) fn of_condition(object: ObjectId, failed: &Condition) -> Option<Problem> {
     let state = match (failed.type_.as_str(), failed.reason.as_str()) {
         (SCHEDULED, _) => State::Unscheduled,
-        (RENDERED, _) | (IN_SYNC, SUSPENDED) => State::Held,
+        (RENDERED, _) | (ROLLED_OUT, NO_POLICY) | (IN_SYNC, SUSPENDED) => State::Held,
         (INTERPRETED, _) => State::Unread,
         (CLAIMED, _) => State::Unclaimed,
         (SETTLED, "Stranded") => State::Stranded,

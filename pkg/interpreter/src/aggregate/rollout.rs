@@ -141,7 +141,7 @@ fn progressing(is_rolled_out: bool) -> Value {
 }
 
 /// The conditions have no timestamps, so that aggregation needs no clock.
-fn set_conditions(aggregated: &mut Status, conditions: Vec<Value>) {
+pub(super) fn set_conditions(aggregated: &mut Status, conditions: Vec<Value>) {
     let essence =
         |entry: &Value| ["type", "status", "reason", "message"].map(|key| entry[key].clone());
     let stored = aggregated.get("conditions").map_or(&[][..], items);

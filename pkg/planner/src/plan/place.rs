@@ -33,7 +33,9 @@ impl Inputs<'_> {
         policy: &Policy,
         plan: &mut Plan,
     ) -> Result<Following, WalkError> {
-        let demand = self.interpreter.demand(&self.manifest);
+        // A revision that asks for too much must not keep the stable one from failing over.
+        let stable = self.versions.stable().map(|stable| stable.manifest.to_value());
+        let demand = self.interpreter.demand(stable.as_ref().unwrap_or(&self.manifest));
         let mut demand = demand.map_err(|error| WalkError::Failed(error.into()))?;
         if let Some(replicas) = demand.replicas.filter(|count| *count > 0 && binding.has_division())
             && let Some((autoscaler, minimum)) =
@@ -42,18 +44,7 @@ impl Inputs<'_> {
             demand.replicas = Some(minimum);
             plan.remark = Some(format!("its {minimum} replicas are the minimum of {autoscaler}"));
         }
-        if binding.spec.propagate_deps {
-            let refusal = |reference: &Reference| reference.refusal(policy);
-            let walk = DependencyWalk {
-                view: self.view,
-                requester: policy.to_string(),
-                refusal: &refusal,
-            };
-            plan.dependencies = Some(walk.run(self.template)?);
-        }
-        let closure = plan.dependencies.as_ref().filter(|closure| !closure.listed.is_empty());
-        let listed = closure.and_then(|closure| serde_json::to_string(&closure.listed).ok());
-        binding.metadata.set_annotation(annotation::DEPENDENCIES, listed.as_deref());
+        self.list_dependencies(binding, policy, plan)?;
         let is_routine = schedule::trigger(binding) == Trigger::Routine;
         // If a CRD gains a scale subresource, keep the full copies until the next rebalance.
         if is_routine
@@ -90,6 +81,29 @@ impl Inputs<'_> {
         Ok(following)
     }
 
+    /// Lists on the binding what the template needs, in every version that a cluster may have.
+    fn list_dependencies(
+        &self,
+        binding: &mut Binding,
+        policy: &Policy,
+        plan: &mut Plan,
+    ) -> Result<(), WalkError> {
+        let mut listed = Vec::new();
+        if binding.spec.propagate_deps {
+            let refusal = &|reference: &Reference| reference.refusal(policy);
+            let walk = DependencyWalk { view: self.view, requester: policy.to_string(), refusal };
+            listed.clone_from(&plan.dependencies.insert(walk.run(self.template)?).listed);
+            for earlier in self.versions.earlier() {
+                for dependency in walk.run(earlier)?.listed {
+                    listed.extend((!listed.contains(&dependency)).then_some(dependency));
+                }
+            }
+        }
+        let listed = serde_json::to_string(&listed).ok().filter(|_| !listed.is_empty());
+        binding.metadata.set_annotation(annotation::DEPENDENCIES, listed.as_deref());
+        Ok(())
+    }
+
     /// The autoscaler that asks for the most replicas at least, and that number.
     fn minimum(&self, policy: &Policy) -> Result<Option<(ObjectId, i32)>, WalkError> {
         let autoscalers = links::autoscalers_of(self.view, &self.children.id, policy);
@@ -107,7 +121,7 @@ impl Inputs<'_> {
         let (Self { view, template, children, now, .. }, clusters) = (self, &self.members());
         // The Job stays put even while its CronJob is being deleted.
         let is_inherited =
-            self.renderer.cron_job.is_some() || policy.selects(template.candidate()).is_none();
+            self.cron_job.is_some() || policy.selects(template.candidate()).is_none();
         let Some(cron_job) = template.cron_job().filter(|_| is_inherited).cloned() else {
             return follow::place(*view, template, policy, children, binding, clusters, *now);
         };
@@ -185,7 +199,7 @@ impl Inputs<'_> {
             Statefulness::DataPerReplica
         } else if self.interpreter.is_stateful(&self.manifest) || holds_data(self.children) {
             Statefulness::Data
-        } else if needed.chain(&self.references).any(stands_for_data) {
+        } else if needed.chain(&self.versions.live.references).any(stands_for_data) {
             Statefulness::UsedData
         } else {
             Statefulness::Nothing

@@ -65,15 +65,20 @@ impl Stepper<'_> {
         self.status.clusters.sort_by(|a, b| a.name.cmp(&b.name));
     }
 
-    pub(super) fn observe(&mut self) {
-        let mut clusters = std::mem::take(&mut self.status.clusters);
+    /// Returns the clusters that have just failed.
+    pub(super) fn observe(&mut self) -> Vec<String> {
+        let (mut clusters, mut failed) = (std::mem::take(&mut self.status.clusters), Vec::new());
         for cluster in &mut clusters {
             let report = self.inputs.reports.get(&cluster.name);
             if let Some(report) = report.filter(|report| report.revision == cluster.revision) {
+                let before = cluster.state;
                 self.observe_one(cluster, report);
+                let has_failed = cluster.state == ClusterState::Failed && before != cluster.state;
+                failed.extend(has_failed.then(|| cluster.name.clone()));
             }
         }
         self.status.clusters = clusters;
+        failed
     }
 
     fn observe_one(&mut self, cluster: &mut ClusterProgress, report: &Report) {

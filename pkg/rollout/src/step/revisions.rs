@@ -20,8 +20,7 @@ fn stamp(now: Timestamp) -> Option<Time> {
 
 impl Stepper<'_> {
     pub(super) fn begin(&mut self, new: &NewRevision) {
-        // Copies of a revision that is still on trial are delivered too, and prove nothing.
-        let is_idle = matches!(self.result(), None | Some(RevisionResult::Complete));
+        let is_complete = new.is_complete_at_once(&self.status);
         if self.result() == Some(RevisionResult::Progressing) {
             self.end(RevisionResult::Superseded, None);
         }
@@ -34,7 +33,7 @@ impl Stepper<'_> {
             change_cause: new.change_cause.clone(),
             ..RevisionRecord::default()
         });
-        if new.is_within_stable || (is_idle && new.is_delivered) {
+        if is_complete {
             let stable = self.status.stable_revision;
             for cluster in self.status.clusters.iter_mut().filter(|own| own.revision == stable) {
                 cluster.revision = revision;

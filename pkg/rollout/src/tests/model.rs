@@ -40,9 +40,13 @@ impl Record {
         let status = &fleet.rollout.status;
         for (cluster, (name, member)) in fleet.clusters().iter().zip(&fleet.members) {
             let revision = fleet.rollout.revision_in(cluster);
-            let story = format!("{story}: {name} of {:?} has {revision}: {status:#?}", member.tier);
+            let story = || format!("{story}: {name} has {revision}: {status:#?}");
             let record = status.history.iter().find(|record| record.revision == revision);
-            assert!(record.is_some_and(|own| own.result != RevisionResult::RolledBack), "{story}");
+            assert!(
+                record.is_some_and(|own| own.result != RevisionResult::RolledBack),
+                "{}",
+                story()
+            );
             if self.reverts.contains(&revision) || member.tier == "canary" {
                 continue;
             }
@@ -50,10 +54,10 @@ impl Record {
                 self.healthy.get(&(revision, tier)).is_some_and(|since| *since + SOAK <= fleet.now)
             };
             let stage = fleet.rollout.stage_status(fleet.rollout.stage_of(cluster)).unwrap();
-            assert!(revision <= stage.revision, "{story}");
-            assert!(!self.bad.contains(&revision), "{story}");
-            assert!(has_soaked("canary") && self.approved.contains(&revision), "{story}");
-            assert!(member.tier == "stores" || has_soaked("stores"), "{story}");
+            assert!(revision <= stage.revision, "{}", story());
+            assert!(!self.bad.contains(&revision), "{}", story());
+            assert!(has_soaked("canary") && self.approved.contains(&revision), "{}", story());
+            assert!(member.tier == "stores" || has_soaked("stores"), "{}", story());
         }
     }
 }

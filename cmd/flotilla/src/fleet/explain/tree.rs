@@ -8,7 +8,7 @@ use flotilla_api::{
 };
 use flotilla_insight::{
     explain::{ClusterPlacement, Explanation, policy::PolicyExplanation},
-    phrases::{ago, shares, symptoms},
+    phrases::{ago, first_few, shares, symptoms},
 };
 use termtree::Tree;
 
@@ -96,10 +96,7 @@ fn clusters(all: &[ClusterPlacement]) -> Vec<Node> {
         }
     }
     for (why, names) in refused {
-        let (shown, others) = names.split_at(names.len().min(NAMES_SHOWN));
-        let more =
-            if others.is_empty() { String::new() } else { format!(" and {} more", others.len()) };
-        nodes.push(node(format!("not {}{more}: {why}", shown.join(", "))));
+        nodes.push(node(format!("not {}: {why}", first_few(&names, NAMES_SHOWN))));
     }
     nodes
 }
@@ -114,6 +111,7 @@ fn holder(cluster: &ClusterPlacement) -> Node {
     let said = cluster.report.as_ref().map_or("nothing yet".into(), describe);
     let facts = [
         ("why", &cluster.why),
+        ("revision", &cluster.revision),
         ("overrides", &overrides),
         ("held", &cluster.fault),
         ("drift", &cluster.drift),

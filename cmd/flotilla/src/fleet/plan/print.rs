@@ -4,13 +4,16 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use flotilla_insight::{
-    phrases::shares,
-    plan::{Action, Change, Move, PlanDiff},
+    phrases::{first_few, shares},
+    plan::{Action, Change, Move, PlanDiff, RolloutOrder, StageOrder},
 };
+use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde_json::Value;
 use similar::TextDiff;
 
 use crate::terminal::{Format, one_line};
+
+const NAMES_SHOWN: usize = 10;
 
 pub fn render(plan: &PlanDiff, with_diffs: bool) -> Result<String> {
     let mut lines = Vec::new();
@@ -33,11 +36,14 @@ pub fn render(plan: &PlanDiff, with_diffs: bool) -> Result<String> {
         for (change, clusters) in alike {
             lines.push(format!("  {} in {}", verb(change.action), clusters.join(", ")));
             if with_diffs && !change.after.is_null() {
-                lines.extend(diff(change)?.lines().map(|line| format!("    {}", one_line(line))));
+                lines.extend(
+                    diff(&change.before, &change.after)?.iter().map(|line| format!("    {line}")),
+                );
             }
         }
         lines.push(String::new());
     }
+    lines.extend(plan.rollouts.iter().flat_map(order));
     lines.extend(plan.warnings.iter().map(|warning| format!("warning: {}", one_line(warning))));
     let mut counts = BTreeMap::<_, usize>::new();
     plan.changes.iter().for_each(|change| *counts.entry(change.action).or_default() += 1);
@@ -54,11 +60,42 @@ fn verb(action: Action) -> String {
     format!("{action:?}").to_lowercase()
 }
 
-fn diff(change: &Change) -> Result<String> {
+fn order(rollout: &RolloutOrder) -> Vec<String> {
+    let RolloutOrder { policy, revision, paused, stages } = rollout;
+    let once = if *paused { ", once it is resumed" } else { "" };
+    let mut lines = vec![format!("{policy} sends this as revision {revision}{once}:")];
+    for (number, StageOrder { stage, clusters }) in (1..).zip(stages) {
+        let limit = stage.max_concurrent.as_ref().map(|limit| match limit {
+            IntOrString::Int(count) => format!("{count} at a time"),
+            IntOrString::String(share) => format!("{share} at a time"),
+        });
+        let steps = [
+            stage.approval.then(|| "after an approval".into()),
+            stage.window.as_ref().map(|window| format!("in the window {:?}", window.schedule)),
+            limit,
+            stage.check.as_ref().map(|_| "then a check".into()),
+            stage.soak.as_ref().map(|soak| format!("then a soak of {soak}")),
+        ];
+        let steps = String::from_iter(steps.into_iter().flatten().map(|step| format!("; {step}")));
+        let names =
+            if clusters.is_empty() { "no change".into() } else { first_few(clusters, NAMES_SHOWN) };
+        lines.push(one_line(&format!("  {number}. {}: {names}{steps}", stage.name)));
+    }
+    lines.push(String::new());
+    lines
+}
+
+/// The lines of a unified diff, safe to print. Null stands for no object.
+pub fn diff(before: &Value, after: &Value) -> Result<Vec<String>> {
     let text = |object: &Value| match object {
         Value::Null => Ok(String::new()),
         object => Format::Yaml.render(object).map(|yaml| yaml + "\n"),
     };
-    let (before, after) = (text(&change.before)?, text(&change.after)?);
-    Ok(TextDiff::from_lines(&before, &after).unified_diff().to_string())
+    let (before, after) = (text(before)?, text(after)?);
+    Ok(TextDiff::from_lines(&before, &after)
+        .unified_diff()
+        .to_string()
+        .lines()
+        .map(one_line)
+        .collect())
 }

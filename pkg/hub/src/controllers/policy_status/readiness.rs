@@ -11,7 +11,7 @@ use flotilla_api::{
 use flotilla_control::Key;
 use flotilla_interpreter::jobs;
 use flotilla_link::message::abridge;
-use flotilla_planner::{Binding, Claim, Template, View, render::cluster_of};
+use flotilla_planner::{Binding, Claim, Template, View, render::cluster_of, rollouts};
 use flotilla_policy::{Override, Policy, helm};
 use k8s_openapi::jiff::Timestamp;
 
@@ -31,6 +31,7 @@ enum Reason {
     ApplyFailed,
     Unschedulable,
     RenderFailed,
+    RolloutFailed,
 }
 
 /// The most pressing problem among some templates.
@@ -153,6 +154,13 @@ impl<'a> Readiness<'a> {
         }
         if let Some(Err(failure)) = result.as_ref().and_then(|result| result.scheduled.as_ref()) {
             return self.note(Reason::Unschedulable, || format!("{id}: {}", failure.message));
+        }
+        if let Some(pending) =
+            children.binding().and_then(|own| rollouts::pending(caches, template, own))
+        {
+            let reason =
+                if pending.has_failed { Reason::RolloutFailed } else { Reason::Progressing };
+            return self.note(reason, || format!("{id}: {}", pending.message));
         }
         let held = || children.works.iter().map(|work| cluster_of(work)).collect();
         for name in children.binding().map_or_else(held, Binding::targets) {

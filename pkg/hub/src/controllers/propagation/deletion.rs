@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flotilla_api::{MetaExt, Work};
 use flotilla_control::{Key, Requeue, Result, Store};
-use flotilla_planner::{Binding, Children, Template, WorkChanges};
+use flotilla_planner::{Binding, Children, Template, WorkChanges, rollouts};
 use serde_json::json;
 
 use super::{finalizers, template_state::TemplateTracker};
@@ -87,12 +87,13 @@ impl Deletion {
         templates.api().patch(&template.metadata, patch).await.map(drop)
     }
 
-    /// The Works that no suspended copy in their cluster relies on. The others stay until it resumes.
+    /// The Works that no suspended copy in their cluster relies on, and that no rollout keeps.
     fn withdrawable(&self, children: &Children) -> Vec<Arc<Work>> {
         let is_held = |work: &Work| {
             let keys = self.caches.works.keys_needing(&children.id, work.metadata.namespace());
             let mut users = keys.iter().filter_map(|key| self.caches.works.get(key));
             users.any(|user| user.is_suspended() && !user.is_withdrawn())
+                || rollouts::deleted::is_kept(&*self.caches, &children.id, work)
         };
         children.works.iter().filter(|work| !is_held(work)).cloned().collect()
     }
@@ -142,6 +143,9 @@ impl Deletion {
                 return Ok(false);
             }
             self.writer.dispatch(&WorkChanges { writes, ..WorkChanges::default() }).await?;
+        }
+        if successor.is_none() {
+            self.writer.dispatch(&rollouts::deleted::restore(&*self.caches, children)).await?;
         }
         for binding in deleted {
             has_removed |= binding.metadata.has_finalizer(binding.finalizer());

@@ -36,6 +36,7 @@ pub struct Release {
     began: Option<Timestamp>,
     policies: Vec<Policy>,
     overrides: Vec<Override>,
+    rollouts: Vec<Key>,
     held_since: OnceLock<Instant>,
 }
 
@@ -64,7 +65,8 @@ impl ReleaseHolds {
         let Some(release) = secret.map(|secret| {
             let began = secret["metadata"]["creationTimestamp"].as_str();
             let began = began.and_then(|at| at.parse().ok());
-            Release::new(owner, began, helm_release::policies(&secret))
+            let rollouts = helm_release::rollouts(&secret);
+            Release { rollouts, ..Release::new(owner, began, helm_release::policies(&secret)) }
         }) else {
             return Ok(None);
         };
@@ -96,6 +98,7 @@ impl Release {
                 .filter_map(|object| Policy::deserialize(object).ok())
                 .collect(),
             overrides: overrides.iter().filter_map(as_stored).collect(),
+            rollouts: Vec::new(),
             held_since: OnceLock::new(),
         }
     }
@@ -127,7 +130,11 @@ impl Release {
                     .iter()
                     .all(|new| Key::of(&new.metadata) != Key::of(&stored.metadata))
         };
+        let has_rollout = |key: &Key| {
+            view.rollouts_over(&key.namespace).iter().any(|own| Key::of(&own.metadata) == *key)
+        };
         !self.policies.iter().all(has_policy)
+            || !self.rollouts.iter().all(has_rollout)
             || !self.overrides.iter().all(has_override)
             || view.overrides_over(&self.owner.namespace).iter().any(is_dropped)
     }

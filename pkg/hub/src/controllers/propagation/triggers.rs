@@ -182,6 +182,9 @@ impl Triggers {
         for need in change.needs.iter().filter(|need| !still_named.contains(need)) {
             self.enqueue(need.clone(), change);
         }
+        if !is_status_only {
+            self.enqueue_deleted_needs(change);
+        }
         if change.old.is_some() && (!is_status_only || has_new_state) {
             change.subjects.iter().for_each(|id| self.enqueue_selectors_of(id, cluster, change));
         }

@@ -1,0 +1,83 @@
+//! A rollout's lines in the fleet's status.
+
+use flotilla_api::{
+    MetaExt, ObjectId,
+    rollout::{ClusterState, RolloutPhase},
+};
+use flotilla_rollout::{Reason, Rollout};
+use serde::Serialize;
+
+use super::{Problem, State};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RolloutSummary {
+    pub object: ObjectId,
+    pub phase: Option<RolloutPhase>,
+    pub revision: u32,
+    pub stable_revision: u32,
+    /// What it waits for, or why it failed.
+    pub message: String,
+    pub clusters: Vec<ClusterRevision>,
+}
+
+#[derive(Serialize)]
+pub struct ClusterRevision {
+    pub name: String,
+    pub revision: u32,
+    pub why: String,
+}
+
+fn id(rollout: &Rollout) -> ObjectId {
+    let metadata = &rollout.metadata;
+    ObjectId::new(
+        "flotilla.io/v1alpha1",
+        rollout.kind(),
+        Some(metadata.namespace()),
+        metadata.name(),
+    )
+}
+
+impl RolloutSummary {
+    pub(super) fn new(rollout: &Rollout) -> Self {
+        let status = &rollout.status;
+        let clusters = status.clusters.iter().map(|own| ClusterRevision {
+            name: own.name.clone(),
+            revision: own.revision,
+            why: rollout.explain(&own.name).unwrap_or_default(),
+        });
+        Self {
+            object: id(rollout),
+            phase: status.phase,
+            revision: status.revision,
+            stable_revision: status.stable_revision,
+            message: rollout.ready().map(|ready| ready.message.clone()).unwrap_or_default(),
+            clusters: clusters.collect(),
+        }
+    }
+}
+
+pub(super) fn problems(rollout: &Rollout) -> Vec<Problem> {
+    let problem = |state, cluster, detail: &String| Problem {
+        state,
+        object: id(rollout),
+        cluster,
+        detail: detail.clone(),
+    };
+    let stalled = [Reason::Failed, Reason::Invalid, Reason::StageEmpty, Reason::Unreachable];
+    let own = rollout.ready().and_then(|ready| match ready.reason.as_str() {
+        reason if reason == Reason::RolledBack.as_str() => Some((State::RolledBack, ready)),
+        reason => stalled.map(Reason::as_str).contains(&reason).then_some((State::Stalled, ready)),
+    });
+    let mut problems =
+        Vec::from_iter(own.map(|(state, ready)| problem(state, None, &ready.message)));
+    // The policy's own message names the clusters of a revision that has failed.
+    let clusters = rollout.status.clusters.iter().filter(|_| !rollout.has_failed());
+    for failed in clusters.filter(|own| own.state == ClusterState::Failed) {
+        let cluster = Some(failed.name.clone());
+        problems.extend(failed.message.as_ref().map(|why| problem(State::Stalled, cluster, why)));
+    }
+    problems
+        .extend(rollout.status.warnings.iter().map(|why| problem(State::Misconfigured, None, why)));
+    problems
+}
