@@ -102,3 +102,16 @@ groups:
         annotations:
           summary: "The gateway keeps refusing requests over its limit on {{ $labels.limit }}."
           description: "The limits are in docs/operations.md."
+      - alert: FlotillaRolloutFailed
+        expr: max by (job, namespace, rollout) (flotilla_rollout_status{reason=~"RolledBack|Failed"}) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest revision of {{ $labels.rollout }} failed or was undone, so the members do not all run its templates."
+          description: "`flotilla rollout status` says what failed, and where."
+      - alert: FlotillaRolloutStuck
+        expr: max by (job, namespace, rollout) (flotilla_rollout_status{reason=~"Unreachable|StageEmpty|Invalid"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "The rollout {{ $labels.rollout }} cannot go on."
+          description: "`flotilla rollout status` says what it waits for."

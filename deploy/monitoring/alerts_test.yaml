@@ -134,3 +134,15 @@ tests:
     promql_expr_test:
       - {eval_time: 40m, expr: &FlotillaGatewayRefusing 'count without (alertname, alertstate, job) (ALERTS{alertname="FlotillaGatewayRefusing", alertstate="firing"})'}
       - {eval_time: 50m, expr: *FlotillaGatewayRefusing, exp_samples: [{value: 1, labels: '{limit="connections", namespace="a", severity="warning"}'}]}
+
+  - name: a rollout goes back, another is stuck, and a third only waits for its window
+    interval: 1m
+    input_series:
+      - {series: 'flotilla_rollout_status{namespace="a", rollout="shop/web", reason="RolledBack"}', values: _x10 1x40}
+      - {series: 'flotilla_rollout_status{namespace="a", rollout="shop/db", reason="Unreachable"}', values: 1x50}
+      - {series: 'flotilla_rollout_status{namespace="a", rollout="shop/till", reason="WaitingForWindow"}', values: 1x50}
+    promql_expr_test:
+      - {eval_time: 5m, expr: &FlotillaRolloutFailed 'count without (alertname, alertstate, job) (ALERTS{alertname="FlotillaRolloutFailed", alertstate="firing"})'}
+      - {eval_time: 12m, expr: *FlotillaRolloutFailed, exp_samples: [{value: 1, labels: '{namespace="a", rollout="shop/web", severity="warning"}'}]}
+      - {eval_time: 29m, expr: &FlotillaRolloutStuck 'count without (alertname, alertstate, job) (ALERTS{alertname="FlotillaRolloutStuck", alertstate="firing"})'}
+      - {eval_time: 31m, expr: *FlotillaRolloutStuck, exp_samples: [{value: 1, labels: '{namespace="a", rollout="shop/db", severity="warning"}'}]}

@@ -15,4 +15,5 @@ mod policy;
 mod propagation;
 mod rebalancer;
 mod remedy;
+mod rollout;
 mod work;

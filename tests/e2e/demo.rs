@@ -56,6 +56,26 @@ fn follow_the_guide_to_applications(hub: &Cluster, suggested: &[&str]) {
     assert_eq!(blocks.next(), None);
 }
 
+fn take_the_rollout_tour(suggested: &[&str], tour: &[&str]) {
+    let readme = fs::read_to_string(source("README.md")).unwrap();
+    assert_contains(&readme, &tour[1..].join("\n"));
+    let mut script =
+        Vec::from_iter(suggested.iter().copied().filter(|line| line.starts_with("export ")));
+    // On a busy machine, the example's deadline would be too short for the good version.
+    let [long, short] = ["10m", "3s"].map(|deadline| {
+        format!(r#"kubectl -n shop patch rp/web --type=merge -p '{{"spec":{{"progressDeadline":"{deadline}"}}}}'"#)
+    });
+    let (good, bad) = tour.split_at(4);
+    script.extend([&good[..1], &[&long], &good[1..], &[&short], bad].concat());
+    let output = run_script(&script);
+    assert_contains_all(
+        &output,
+        &["revision 2 is complete", "it failed in member1, in the stage canary"],
+    );
+    let copies = Vec::from_iter(output.lines().filter(|line| line.contains("app=web")));
+    assert!(copies.len() == 4 && copies[0].contains("nginx:1.28"), "{output}");
+}
+
 #[test]
 fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     let mut command = flotilla_with("demo --bin-dir", bin_dir());
@@ -70,7 +90,9 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
 
     assert!(row_with("ship", "by its agent").is_some() && !output.contains("WARN"), "{output}");
 
-    let suggested: Vec<_> = output.lines().filter_map(|line| line.strip_prefix("    ")).collect();
+    let (suggested, rollout_tour) = output.split_once("Then ship").unwrap();
+    let [suggested, rollout_tour] = [suggested, rollout_tour]
+        .map(|text| Vec::from_iter(text.lines().filter_map(|line| line.strip_prefix("    "))));
     let tried = run_script(&suggested);
     assert_contains_all(&tried, &["successfully rolled out", "ADOPTION", "✓ cluster proxy"]);
     let hub = Cluster::new(Path::new(suggested[0].split_once('=').unwrap().1.trim_matches('\'')));
@@ -84,6 +106,7 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     assert_contains_all(&tried, &expected);
 
     follow_the_guide_to_applications(&hub, &suggested);
+    take_the_rollout_tour(&suggested, &rollout_tour);
 
     let mut apply = hub.command("apply -f examples/");
     apply.current_dir(source(""));

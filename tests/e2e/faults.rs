@@ -8,6 +8,7 @@ mod data;
 mod edit;
 mod fault;
 mod model;
+mod rollout;
 
 use std::{
     collections::BTreeMap,
@@ -46,8 +47,6 @@ enum Step {
 
 #[test]
 fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
-    let number =
-        |name, usual| env::var(name).map_or(usual, |text: String| text.parse::<u64>().unwrap());
     let (first, rounds) = (number("FLOTILLA_TEST_SEED", 2), number("FLOTILLA_TEST_ROUNDS", 2));
     let faults = number("FLOTILLA_TEST_FAULTS", 3);
     let (ha_hub, mut tally) = (ha_hub(), BTreeMap::<_, usize>::new());
@@ -88,6 +87,10 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
     eprintln!("{} faults: {tally:?}", tally.values().sum::<usize>());
     eprintln!("{with_data} objects held data");
     assert!(with_data > 0);
+}
+
+fn number(variable: &str, usual: u64) -> u64 {
+    env::var(variable).map_or(usual, |text| text.parse().unwrap())
 }
 
 fn history(random: &mut Rng, careless: &mut Rng, faults: u64) -> Vec<Step> {

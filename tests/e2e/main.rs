@@ -58,6 +58,7 @@ mod programs;
 mod real_proxies;
 mod register;
 mod replicas;
+mod rollouts;
 mod scheduling;
 mod serve;
 mod size;

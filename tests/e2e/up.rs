@@ -132,17 +132,19 @@ fn the_data_is_closed_to_other_users() {
 }
 
 #[test]
-fn secrets_works_and_overrides_are_encrypted_at_rest() {
+fn secrets_works_overrides_and_revisions_are_encrypted_at_rest() {
     let fleet = shared_federation();
     let ns = fleet.namespace("at-rest");
     let (plain, encoded) = ("w".repeat(60), "d3d3".repeat(20));
     let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "data": {"key": encoded}});
+    fleet.hub.apply(ns, &[rollout("key", &[&secret], &[])]);
     fleet.hub.propagate(ns, secret, on(&["edge"]));
     let nothing = json!({"apiVersion": "v1", "kind": "Secret", "name": "at-rest"});
     let own = selecting(overriding("at-rest", plaintext("add", "/data/key", &*plain)), nothing);
     fleet.hub.apply(ns, &[cluster_wide(own.clone()), own]);
     fleet.hub.apply(ns, &[config_map("control", json!({"key": "stored in the clear"}))]);
     assert_eq!(fleet.edge.until_present("Secret", ns, "key")["data"]["key"], encoded);
+    assert_eq!(fleet.hub.count("ResourceSnapshot", ns), 1);
 
     let logs = fs::read_dir(fleet.hub.kubeconfig.with_file_name("etcd/member/wal")).unwrap();
     let stored: String = logs

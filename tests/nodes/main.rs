@@ -19,6 +19,7 @@ mod guide;
 mod hub_chart;
 mod init;
 mod monitoring;
+mod rollout;
 mod skew;
 mod smoke;
 mod upgrade;

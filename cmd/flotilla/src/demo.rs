@@ -29,6 +29,7 @@ use crate::{
 };
 
 const EXAMPLE: &str = include_str!("../../../examples/web.yaml");
+const ROLLOUT_EXAMPLE: &str = include_str!("../../../examples/rollout.yaml");
 /// The member that is in Pull mode.
 const SHIP: &str = "ship";
 const STEP_TIMEOUT: Duration = Duration::from_secs(240);
@@ -116,7 +117,11 @@ async fn tour(
     }
     step("Apply examples/web.yaml", apply_example(&client)).await?;
     let table = step("Wait for the rollout", summary::when_rolled_out(&client)).await?;
-    say(format_args!("\n{table}\n\n{}", summary::things_to_try(kubeconfig, members, kubectl)));
+    let rollout = kubeconfig.with_file_name("rollout.yaml");
+    std::fs::write(&rollout, ROLLOUT_EXAMPLE)?;
+    say(format_args!("\n{table}\n\n{}\n", summary::things_to_try(kubeconfig, members, kubectl)));
+    say(format_args!("{}\n", summary::rollout_tour(&rollout)));
+    say("Press Ctrl-C to stop the demo and remove all of it.");
     while let Some(ended) = agents.join_next().await {
         ended??;
     }

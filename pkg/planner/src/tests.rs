@@ -8,6 +8,7 @@ mod hub;
 mod jobs;
 mod limits;
 mod moves;
+mod rollouts;
 
 use std::sync::Arc;
 

@@ -3,7 +3,7 @@
 //! | Benchmark | Hub | Members |
 //! |---|---|---|
 //! | [`propagation`] | any that speaks the API | real |
-//! | [`scale`], [`bystanders`] | a [`TestEnv`] | simulated |
+//! | [`scale`], [`rollout`], [`bystanders`] | a [`TestEnv`] | simulated |
 //! | [`agent`] | a [`TestEnv`] | real |
 //! | [`gateway`] | a [`TestEnv`] | none |
 
@@ -17,6 +17,7 @@ mod process;
 mod progress;
 pub mod propagation;
 pub mod requests;
+pub mod rollout;
 pub mod scale;
 mod simulated;
 mod test_env;

@@ -7,7 +7,7 @@ use clap::Parser;
 use flotilla_bench::{
     Figures, TestEnv, agent, bystanders, connect, gateway,
     propagation::{self, Federation, Size},
-    scale,
+    rollout, scale,
 };
 use flotilla_local::StopSignals;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -33,6 +33,8 @@ enum Benchmark {
     },
     /// Join, fill, edit, idle and restart a fleet of simulated members
     Scale(scale::Size),
+    /// Take one change through five stages of simulated members
+    Rollout(rollout::Size),
     /// Weigh the Secrets and Pods in a member that are not the federation's
     Bystanders,
     /// Time reads through the gateway
@@ -90,6 +92,7 @@ async fn measure_in_test_env(Cli { flotilla, benchmark }: Cli) -> Result<Figures
             propagation::measure(&env.federate().await?, size, Some(&mut env)).await
         }
         Benchmark::Scale(size) => scale::measure(&mut env, size).await,
+        Benchmark::Rollout(size) => rollout::measure(&env, size).await,
         Benchmark::Bystanders => bystanders::measure(&mut env).await,
         Benchmark::Gateway => gateway::measure(&env).await,
         Benchmark::Agent => agent::measure(&mut env).await,

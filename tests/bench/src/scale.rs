@@ -21,7 +21,7 @@ const NAMESPACE: &str = "shop";
 const GROUP: usize = 4;
 /// Besides its workloads, a member gets the namespace, the two objects of the proxy's role,
 /// and the administrators' binding.
-const FIXTURES: usize = 4;
+pub(crate) const FIXTURES: usize = 4;
 const QUIET: Duration = Duration::from_secs(4);
 const POLL: Duration = Duration::from_millis(10);
 
@@ -60,7 +60,7 @@ pub async fn measure(env: &mut TestEnv, size: Size) -> Result<Figures> {
     Ok(run.figures)
 }
 
-fn cluster(number: usize) -> String {
+pub(crate) fn cluster(number: usize) -> String {
     format!("site-{number:04}")
 }
 

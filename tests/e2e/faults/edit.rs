@@ -15,7 +15,7 @@ use crate::harness::{manifests::*, *};
 
 /// The label that carries a template's version.
 pub const VERSION: &str = "version";
-const HUB_KINDS: [&str; 10] = [
+const HUB_KINDS: [&str; 11] = [
     "PersistentVolumeClaim",
     "StatefulSet",
     "ConfigMap",
@@ -23,6 +23,7 @@ const HUB_KINDS: [&str; 10] = [
     "Deployment",
     "PropagationPolicy",
     "OverridePolicy",
+    "RolloutPolicy",
     "Cluster",
     "ResourceBinding",
     "Work",

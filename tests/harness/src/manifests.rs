@@ -316,3 +316,12 @@ pub fn refusal(name: &str, operation: &str, resource: &str) -> [Value; 2] {
         part("ValidatingAdmissionPolicyBinding", binding),
     ]
 }
+
+/// A RolloutPolicy for these objects, whose first stages have one cluster each and its name.
+pub fn rollout(name: &str, objects: &[&Value], stages: &[(&str, Value)]) -> Value {
+    let stage = |(name, rules): &(&str, Value)| {
+        merged(json!({"name": name, "clusters": {"clusterNames": [name]}}), rules.clone())
+    };
+    let policy = policy(name, objects, json!({"stages": Vec::from_iter(stages.iter().map(stage))}));
+    merged(policy, json!({"apiVersion": "flotilla.io/v1alpha1", "kind": "RolloutPolicy"}))
+}

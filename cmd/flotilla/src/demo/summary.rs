@@ -27,6 +27,14 @@ const SUGGESTIONS: [&str; 7] = [
     "flotilla exec -C ship -n shop deploy/web -- hostname   # through the agent's tunnel",
     "flotilla doctor edge",
 ];
+const ROLLOUT_TOUR: [&str; 6] = [
+    "flotilla rollout status -n shop web",
+    "kubectl -n shop set image deploy/web web=nginx:1.28",
+    "flotilla rollout status -n shop web",
+    "kubectl -n shop set image deploy/web web=broken:1.29",
+    "flotilla rollout status -n shop web || flotilla get deploy -n shop --operation-scope members -o wide",
+    "flotilla rollout history -n shop web",
+];
 
 pub async fn when_ready(hub: &Client, cluster: &str) -> Result<()> {
     let clusters = hub.of::<Cluster>();
@@ -88,8 +96,12 @@ pub fn things_to_try(kubeconfig: &Path, members: &[Member], kubectl: &Path) -> S
             "kubectl --kubeconfig {kubeconfig} -n shop delete deploy/web   # it comes back"
         ));
     }
+    format!("In another terminal, try:\n\n    {}", commands.join("\n    "))
+}
+
+pub fn rollout_tour(policy: &Path) -> String {
+    let (policy, commands) = (quoted(policy), ROLLOUT_TOUR.join("\n    "));
     format!(
-        "In another terminal, try:\n\n    {}\n\nPress Ctrl-C to stop the demo and remove all of it.",
-        commands.join("\n    ")
+        "Then ship a good version through three stages, and a bad one that stops at the canary:\n\n    kubectl apply -f {policy}\n    {commands}"
     )
 }

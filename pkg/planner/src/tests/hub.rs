@@ -90,7 +90,7 @@ impl Hub {
         hub
     }
 
-    fn metadata(&mut self, name: &str) -> Value {
+    pub fn metadata(&mut self, name: &str) -> Value {
         self.writes += 1;
         json!({"namespace": "shop", "name": name, "uid": name, "resourceVersion": self.writes.to_string()})
     }

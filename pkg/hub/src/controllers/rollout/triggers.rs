@@ -73,7 +73,9 @@ fn standing(cluster: &Cluster) -> impl PartialEq {
 }
 
 fn enqueue(rollout: &Rollout, queue: &Queue<String>) {
-    queue.add_after(rollout.metadata.uid().into(), STEP_DELAY);
+    // A new policy must record what the members hold before anybody edits it.
+    let delay = if rollout.status.phase.is_none() { Duration::ZERO } else { STEP_DELAY };
+    queue.add_after(rollout.metadata.uid().into(), delay);
 }
 
 fn enqueue_owner(object: &ObjectMeta, queue: &Queue<String>) {
