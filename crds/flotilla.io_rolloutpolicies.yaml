@@ -439,6 +439,11 @@ spec:
                       description: When it was made.
                       format: date-time
                       type: string
+                    irreversible:
+                      description: >-
+                        Whether it changes a running object that the stable revision lacks. A failure
+                        then pauses.
+                      type: boolean
                     message:
                       description: What failed, where and why.
                       type: string

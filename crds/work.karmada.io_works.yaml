@@ -57,8 +57,8 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Applied, Conflict, Dispatching, HoldsData, Initialized, Interpreted, InSync and
-                  Withdrawn.
+                  Applied, Conflict, Dispatching, HoldsData, Initialized, Interpreted, InSync,
+                  Retrying and Withdrawn.
                 items:
                   description: One aspect of an object's state.
                   properties:

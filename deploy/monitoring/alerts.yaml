@@ -109,7 +109,7 @@ groups:
           summary: "The latest revision of {{ $labels.rollout }} failed or was undone, so the members do not all run its templates."
           description: "`flotilla rollout status` says what failed, and where."
       - alert: FlotillaRolloutStuck
-        expr: max by (job, namespace, rollout) (flotilla_rollout_status{reason=~"Unreachable|StageEmpty|Invalid"}) > 0
+        expr: max by (job, namespace, rollout) (flotilla_rollout_status{reason=~"Unreachable|StageEmpty|Unschedulable|Invalid"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -89,7 +89,7 @@ fn a_policy_that_cannot_work_says_why() {
     let warnings = first.until_field("/status/stableRevision", 1)["status"]["warnings"].to_string();
     assert_contains(&warnings, "no cluster is named lane; did you mean lone?");
     hub.patch("-n unworkable cm/map", json!({"data": {"v": "2"}}));
-    first.until_false("Ready", "stage lane: it matches no cluster");
+    first.until_message("Ready", "stage lane: it matches no cluster");
     hub.until_warning(ns, "first", "RolloutStuck", "it matches no cluster");
 
     for (rules, expected) in [
@@ -103,7 +103,7 @@ fn a_policy_that_cannot_work_says_why() {
             "-n unworkable rp/first",
             json!({"spec": for_maps("", &[("lone", rules)])["spec"]}),
         );
-        first.until_false("Ready", expected);
+        first.until_message("Ready", expected);
     }
 }
 

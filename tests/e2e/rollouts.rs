@@ -105,7 +105,7 @@ fn a_revision_is_checked_approved_and_undone_and_a_bad_one_stays_out_when_it_is_
 
     hub.kubectl("-n staged delete rp/web");
     until(|| hub.count("ResourceSnapshot", ns) + hub.count("RolloutRevision", ns) == 0);
-    hub.binding(ns, "web-deployment").until_false("RolledOut", "its copies stay as they are");
+    hub.binding(ns, "web-deployment").until_message("RolledOut", "its copies stay as they are");
     assert_eq!(images(&fleet, ns), ["broken:3", "nginx:1", "nginx:1"]);
     hub.apply(ns, &[web("nginx:4")]);
     until(|| images(&fleet, ns) == ["nginx:4"; 3]);
@@ -184,9 +184,9 @@ fn an_operators_resource_is_judged_by_its_status_for_the_new_generation() {
     hub.run_cli("rollout status staged-widgets").says("revision 1 is complete");
 
     hub.apply(ns, &[gadget(2)]);
-    policy.until_false("Ready", "in member1, Gadget staged-widgets/db");
+    policy.until_message("Ready", "in member1, Gadget staged-widgets/db");
     report(0, 2, "True");
-    policy.until_false("Ready", "soaks for 1h");
+    policy.until_message("Ready", "soaks for 1h");
     hub.object("Gadget", ns, "db").until_condition("Ready", "Unknown");
     report(0, 2, "False");
     hub.run_cli("rollout status crp/staged-widgets").refused("it turned unhealthy");

@@ -25,6 +25,9 @@ pub const APPLIED: &str = "Applied";
 /// On a Work, only ever as True: [`APPLIED`] is False because the member has an object of that name
 /// which the hub may not take over.
 pub const CONFLICT: &str = "Conflict";
+/// On a Work, only ever as True: [`APPLIED`] is False for a cause that often passes by itself, such as a
+/// CRD or a webhook that has yet to start.
+pub const RETRYING: &str = "Retrying";
 /// On a Work: dispatching is not suspended.
 pub const DISPATCHING: &str = "Dispatching";
 /// On a deleted Work: True once the agent has finished with its objects, and False while it waits

@@ -71,7 +71,7 @@ impl Workload {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct WorkStatus {
-    /// Applied, Conflict, Dispatching, HoldsData, Initialized, Interpreted, InSync and Withdrawn.
+    /// Applied, Conflict, Dispatching, HoldsData, Initialized, Interpreted, InSync, Retrying and Withdrawn.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// One entry for each object that the member holds.

@@ -23,7 +23,7 @@ pub use self::{
     draft::Draft,
     frozen::Frozen,
     pending::{NO_POLICY, Pending, pending},
-    reports::reports,
+    reports::{reports, unplaced},
 };
 use crate::{NotLoaded, Template, View, dependents};
 

@@ -121,31 +121,15 @@ impl Dispatch<'_> {
         let finished = started.map(jobs::finished_shares).unwrap_or_default();
         let followed =
             binding.map(|own| usage::followed_without_share(self.view, self.children, own));
-        let is_needed = |cluster: &str| {
-            let is_user = |work: &Arc<Work>| {
-                render::cluster_of(work) == cluster && !work.subjects().iter().any(is_follower)
-            };
-            self.view.works_needing(&self.children.id).iter().any(is_user)
-        };
         for (name, (cluster, binding)) in &targets {
             let old = self.children.work_in(name);
             let choice = self.versions.choose(cluster, old);
-            if let Some(old) =
-                old.filter(|_| !matches!(choice, Ok(Choice::Live(_) | Choice::Staged(_))))
+            if let Ok(choice @ (Choice::Held | Choice::Withdrawn)) = &choice
+                && self.settles_held(choice, name, *binding, &mut changes, &mut errors)
             {
-                if matches!(choice, Ok(Choice::Withdrawn)) && !old.is_retained() && !is_needed(name)
-                {
-                    changes.withdrawals.push(old.clone());
-                    continue;
-                } else if old.metadata.is_deleting() || self.progress != Progress::None {
-                    changes.keep(old, true);
-                    continue;
-                }
-            }
-            let source = choice.as_ref().ok().and_then(Choice::source);
-            if source.is_none() && old.is_none() && choice.is_ok() {
                 continue;
             }
+            let source = choice.as_ref().ok().and_then(Choice::source);
             let config =
                 source.map(|own| restart::render(&own.configs, cluster)).unwrap_or_default();
             changes.is_partial |= config.is_pending;
@@ -214,6 +198,40 @@ impl Dispatch<'_> {
             }
         }
         (changes, errors)
+    }
+
+    /// Deals with a cluster whose revision lacks the object. False if its Work is to get new replicas and settings.
+    fn settles_held(
+        &self,
+        choice: &Choice,
+        cluster: &str,
+        binding: Option<&Binding>,
+        changes: &mut WorkChanges,
+        errors: &mut Vec<RenderError>,
+    ) -> bool {
+        let is_user = |work: &Arc<Work>| {
+            render::cluster_of(work) == cluster && !work.subjects().iter().any(is_follower)
+        };
+        let is_needed = || self.view.works_needing(&self.children.id).iter().any(is_user);
+        match self.children.work_in(cluster) {
+            // The error keeps the old copy, even if the move has a deadline.
+            None if binding.is_some_and(Binding::is_moving) => {
+                let cause = "its rollout has no revision for this cluster yet".into();
+                let error = RenderError::new("Waiting", &self.children.id, cause);
+                errors.push(RenderError { cluster: Some(cluster.into()), ..error });
+            }
+            None => {}
+            Some(old)
+                if matches!(choice, Choice::Withdrawn) && !old.is_retained() && !is_needed() =>
+            {
+                changes.withdrawals.push(old.clone());
+            }
+            Some(old) if old.metadata.is_deleting() || self.progress != Progress::None => {
+                changes.keep(old, true)
+            }
+            Some(_) => return false,
+        }
+        true
     }
 
     /// Whether a Directly move's old copy must go before any other is written.

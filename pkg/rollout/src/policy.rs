@@ -172,20 +172,28 @@ pub(crate) fn active_revisions(status: &RolloutStatus) -> BTreeSet<u32> {
     all.filter(|revision| *revision > 0).collect()
 }
 
+fn is_complete(record: &RevisionRecord) -> bool {
+    record.result == RevisionResult::Complete
+}
+
+/// The stable revision, if going back to it takes back all of the latest one. An empty revision would
+/// take the whole release away.
+pub(crate) fn rollback_target(status: &RolloutStatus) -> Option<u32> {
+    let stable = status.history.iter().find(|record| record.revision == status.stable_revision)?;
+    (stable.objects > 0 && !status.history.last()?.irreversible).then_some(stable.revision)
+}
+
 pub(crate) fn undo_target(status: &RolloutStatus, wanted: Option<u32>) -> Result<u32, String> {
     let mut records = status.history.iter().rev();
-    let is_complete = |record: &RevisionRecord| record.result == RevisionResult::Complete;
     let Some(wanted) = wanted else {
-        let is_under_way = status.history.last().is_some_and(|latest| {
-            matches!(latest.result, RevisionResult::Progressing | RevisionResult::Failed)
-        });
-        let last = status.stable_revision.saturating_sub((!is_under_way).into());
-        // An empty revision would take the whole release away.
-        let found = records
-            .find(|record| record.revision <= last && is_complete(record) && record.objects > 0);
-        return found
-            .map(|record| record.revision)
-            .ok_or("no earlier revision was complete".into());
+        let is_earlier = |record: &&RevisionRecord| {
+            record.revision < status.stable_revision && is_complete(record) && record.objects > 0
+        };
+        let target = match status.history.last().map(|latest| latest.result) {
+            Some(RevisionResult::Progressing | RevisionResult::Failed) => rollback_target(status),
+            _ => records.find(is_earlier).map(|record| record.revision),
+        };
+        return target.ok_or("no earlier revision that was complete has its objects".into());
     };
     match records.find(|record| record.revision == wanted) {
         None => Err(format!("revision {wanted} is not in the history")),

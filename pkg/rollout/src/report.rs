@@ -25,7 +25,7 @@ pub struct Report {
 pub enum Health {
     #[default]
     Healthy,
-    /// The member has yet to report on this revision.
+    /// The member has yet to apply this revision, or to report on it.
     Pending(String),
     Unhealthy(String),
     /// It cannot be rendered or applied.

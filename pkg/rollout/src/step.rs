@@ -26,8 +26,8 @@ pub struct Inputs<'a> {
     pub clusters: &'a [Arc<Cluster>],
     /// By name, the clusters in which something of the release is placed.
     pub reports: &'a BTreeMap<String, Report>,
-    /// Why the policy cannot work, if the caller knows of a reason.
-    pub invalid: Option<String>,
+    /// Why no stage can run, if the caller knows that the policy is Invalid or an object Unschedulable.
+    pub obstacle: Option<(Reason, String)>,
     /// When this leader began to watch.
     pub leading_since: Timestamp,
     pub now: Timestamp,
@@ -49,6 +49,8 @@ pub struct NewRevision {
     pub change_cause: Option<String>,
     /// Whether every copy in the members already matches it.
     pub is_delivered: bool,
+    /// Whether it changes a running object that the stable revision lacks, which no rollback could restore.
+    pub is_irreversible: bool,
     /// Whether all that it has is in the stable revision too.
     pub is_within_stable: bool,
 }

@@ -5,11 +5,16 @@ mod table;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use flotilla_api::{Cluster, MetaExt, keys::annotation};
+use flotilla_api::{
+    Cluster, MetaExt,
+    cluster::ClusterStatus,
+    condition::{Condition, READY},
+    keys::annotation,
+};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, from_value, json};
 
-use crate::{CheckResult, Content, Health, Inputs, NewRevision, Report, Rollout, step};
+use crate::{CheckResult, Content, Health, Inputs, NewRevision, Reason, Report, Rollout, step};
 
 /// One cluster, which applies each revision at once.
 #[derive(Default)]
@@ -29,6 +34,7 @@ struct Fleet {
     leading_since: Timestamp,
     now: Timestamp,
     again_at: Option<Timestamp>,
+    obstacle: Option<(Reason, String)>,
     events: Vec<&'static str>,
 }
 
@@ -59,6 +65,7 @@ impl Fleet {
             leading_since: Timestamp::UNIX_EPOCH,
             now: "2026-01-01T12:00:00Z".parse().unwrap(),
             again_at: None,
+            obstacle: None,
             events: Vec::new(),
         }
     }
@@ -71,6 +78,8 @@ impl Fleet {
         let cluster = |(name, member): (&String, &Member)| {
             let mut cluster = Cluster::new(name, Default::default());
             cluster.metadata.set_label("tier", Some(member.tier));
+            let conditions = vec![Condition::new(READY, !member.is_down, "", "")];
+            cluster.status = Some(ClusterStatus { conditions, ..ClusterStatus::default() });
             Arc::new(cluster)
         };
         self.members.iter().map(cluster).collect()
@@ -100,7 +109,7 @@ impl Fleet {
             content,
             clusters,
             reports,
-            invalid: None,
+            obstacle: self.obstacle.clone(),
             leading_since,
             now,
         });

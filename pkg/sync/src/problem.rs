@@ -53,6 +53,20 @@ impl Problem {
         matches!(self.failure, Failure::Conflict(_))
     }
 
+    /// Whether the same manifest may well be accepted later.
+    pub fn is_transient(&self) -> bool {
+        match &self.failure {
+            Failure::Request(error) => {
+                error.code().is_some_and(|code| matches!(code, 404 | 409 | 429 | 500..))
+            }
+            Failure::NotServed { .. }
+            | Failure::Awaits(_)
+            | Failure::PodSecurity { .. }
+            | Failure::Terminating => true,
+            _ => false,
+        }
+    }
+
     pub fn is_worth_reporting(&self, earlier_tries: u32) -> bool {
         match &self.failure {
             // An outage is reported on the Cluster, and says nothing about the object.

@@ -4,7 +4,7 @@ use flotilla_api::{
     MetaExt, ObjectId, Work,
     condition::{
         self, APPLIED, CONFLICT, Condition, DISPATCHING, HOLDS_DATA, IN_SYNC, INITIALIZED,
-        INTERPRETED, SUSPENDED, WITHDRAWN,
+        INTERPRETED, RETRYING, SUSPENDED, WITHDRAWN,
     },
     size,
     work::{Health, ManifestStatus, WorkStatus},
@@ -135,7 +135,7 @@ fn trim(work: &Work, reports: &mut [ManifestStatus]) -> bool {
     size::trim_size(statuses, size::MAX_OBJECT_BYTES.saturating_sub(taken)) || deep > 0
 }
 
-/// Sets Applied, and Conflict for readers that must tell that cause from the others.
+/// Sets Applied, and Conflict and Retrying for readers that must tell those causes from the others.
 fn set_applied(conditions: &mut Vec<Condition>, work: &Work, problems: &[Problem]) {
     let messages: Vec<_> = problems.iter().map(Problem::to_string).collect();
     let applied = if messages.is_empty() {
@@ -150,6 +150,12 @@ fn set_applied(conditions: &mut Vec<Condition>, work: &Work, problems: &[Problem
         condition::set(conditions, Condition::new(CONFLICT, true, "AlreadyExists", message));
     } else {
         conditions.retain(|old| old.type_ != CONFLICT);
+    }
+    if !problems.is_empty() && problems.iter().all(Problem::is_transient) {
+        let message = "the member may accept the same manifests later";
+        condition::set(conditions, Condition::new(RETRYING, true, "TransientFailure", message));
+    } else {
+        conditions.retain(|old| old.type_ != RETRYING);
     }
 }
 
@@ -169,6 +175,7 @@ mod tests {
             status.conditions.iter_mut().for_each(|condition| condition.message = message.into());
             let work = Work { status: Some(status.clone()), ..Work::default() };
             assert_eq!(is_conflict(&work), expected, "{message}");
+            assert_eq!(work.condition(RETRYING).is_none(), expected, "{message}");
         }
     }
 }

@@ -127,6 +127,9 @@ pub struct RevisionRecord {
     pub result: RevisionResult,
     /// How many templates it has.
     pub objects: u32,
+    /// Whether it changes a running object that the stable revision lacks. A failure then pauses.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub irreversible: bool,
     /// When it was made.
     pub creation_time: Option<Time>,
     /// The annotation `kubernetes.io/change-cause` of a template that it changed.

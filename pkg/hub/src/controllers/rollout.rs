@@ -22,9 +22,9 @@ use flotilla_insight::{checks::Rules, diagnosis};
 use flotilla_metrics::METRICS;
 use flotilla_planner::{
     NotLoaded, View,
-    rollouts::{Draft, reports},
+    rollouts::{Draft, reports, unplaced},
 };
-use flotilla_rollout::{Health, Inputs, Report, Rollout, Step, step};
+use flotilla_rollout::{Health, Inputs, Reason, Report, Rollout, Step, step};
 use k8s_openapi::jiff::Timestamp;
 
 use self::{checks::Checks, revisions::Revisions};
@@ -87,6 +87,8 @@ impl Reconciler for RolloutController {
         let Ok((draft, new)) = drafted else { return Ok(Some(KIND_POLL)) };
         let stored = self.revisions.store(&rollout, &draft, new).await?;
         let invalid = stored.refusal.or(self.checks.error_in(&rollout).await?);
+        let obstacle = invalid.map(|why| (Reason::Invalid, why));
+        let obstacle = obstacle.or_else(|| unplaced(caches, &rollout, &draft.objects));
         let errors_of = |id: &_| self.results.get(id).map(|own| own.errors).unwrap_or_default();
         let drafted = draft.objects.iter().map(|entry| &entry.object);
         let mut reports = caches.with_scripts(|| reports(caches, &rollout, drafted, &errors_of));
@@ -94,9 +96,9 @@ impl Reconciler for RolloutController {
 
         let (clusters, now) = (&caches.clusters(), Timestamp::now());
         let take_step = |reports: &BTreeMap<_, _>| {
-            let (content, invalid) = (stored.content.clone(), invalid.clone());
+            let (content, obstacle) = (stored.content.clone(), obstacle.clone());
             let (rollout, leading_since) = (&*rollout, *self.leading_since.get_or_init(|| now));
-            step(&Inputs { rollout, content, clusters, reports, invalid, leading_since, now })
+            step(&Inputs { rollout, content, clusters, reports, obstacle, leading_since, now })
         };
         let mut next = take_step(&reports);
         if self.add_cause(&next, &mut reports).await {
@@ -105,7 +107,7 @@ impl Reconciler for RolloutController {
         let again_at = next.again_at.map(|at| now.duration_until(at).unsigned_abs().min(MAX_SLEEP));
         let rollout = self.write(&rollout, &draft, next).await?;
         self.checks.prune(&uid, Some(&rollout)).await?;
-        self.revisions.prune(&uid, Some(&rollout)).await?;
+        self.revisions.prune(&uid, Some((&rollout, &draft))).await?;
         Ok(again_at.into_iter().chain(stored.again).min())
     }
 }

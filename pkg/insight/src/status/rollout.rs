@@ -64,10 +64,10 @@ pub(super) fn problems(rollout: &Rollout) -> Vec<Problem> {
         cluster,
         detail: detail.clone(),
     };
-    let stalled = [Reason::Failed, Reason::Invalid, Reason::StageEmpty, Reason::Unreachable];
+    let is_stalled = |reason: &str| Reason::is_stuck(reason) || reason == Reason::Failed.as_str();
     let own = rollout.ready().and_then(|ready| match ready.reason.as_str() {
         reason if reason == Reason::RolledBack.as_str() => Some((State::RolledBack, ready)),
-        reason => stalled.map(Reason::as_str).contains(&reason).then_some((State::Stalled, ready)),
+        reason => is_stalled(reason).then_some((State::Stalled, ready)),
     });
     let mut problems =
         Vec::from_iter(own.map(|(state, ready)| problem(state, None, &ready.message)));

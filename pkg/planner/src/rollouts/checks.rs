@@ -2,6 +2,7 @@
 
 use flotilla_api::{
     Cluster, MetaExt, RawObject, Work,
+    condition::RETRYING,
     keys::{finalizer, label},
     names,
     rollout::Stage,
@@ -63,7 +64,9 @@ pub fn work(
 pub fn result(work: &Work) -> Option<CheckResult> {
     let status = reflected(work).map(RawObject::to_value).unwrap_or_default();
     let failure = ["Failed", "FailureTarget"].into_iter().find(|end| holds(&status, end));
-    let refusal = work.applied_condition().filter(|applied| !applied.holds());
+    let refusal = work
+        .applied_condition()
+        .filter(|applied| !applied.holds() && work.condition(RETRYING).is_none());
     if holds(&status, "Complete") {
         Some(CheckResult::Passed)
     } else if let Some(failure) = failure {

@@ -13,29 +13,47 @@ use crate::{
     restart,
 };
 
-/// The policies that may have a say over an object. The deletion of its Namespace overrules them.
-fn rollouts(view: &dyn View, id: &ObjectId) -> Vec<Arc<Rollout>> {
-    let mut rollouts = view.rollouts_over(id.namespace.as_deref().unwrap_or_default());
+/// A Job is gone for good, and so is everything in a Namespace that is being deleted.
+fn may_outlast_its_template(view: &dyn View, id: &ObjectId) -> bool {
     let is_alive = |name: &String| {
         let namespace = view.template(&ObjectId::new("v1", "Namespace", None, name));
         namespace.is_none_or(|namespace| !namespace.metadata.is_deleting())
     };
-    rollouts.retain(|own| {
-        !own.metadata.is_deleting() && !jobs::can_finish(id) && id.namespace.iter().all(is_alive)
-    });
+    !jobs::can_finish(id) && id.namespace.iter().all(is_alive)
+}
+
+/// The policies that may have a say over an object.
+fn rollouts(view: &dyn View, id: &ObjectId) -> Vec<Arc<Rollout>> {
+    let mut rollouts = view.rollouts_over(id.namespace.as_deref().unwrap_or_default());
+    rollouts.retain(|own| !own.metadata.is_deleting() && may_outlast_its_template(view, id));
     rollouts
 }
 
 /// Whether a Work stays, because its cluster's revision has the object or a rollback would need it.
+/// Without a policy, it stays for a copy that is held on an earlier version and names it.
 pub fn is_kept(view: &dyn View, id: &ObjectId, work: &Work) -> bool {
     let keeps = |rollout: &Arc<Rollout>| {
         let own = rollout.progress_of(cluster_of(work));
         let numbers = own.iter().flat_map(|own| [own.revision, rollout.status.stable_revision]);
-        numbers
-            .filter_map(|number| view.revision(rollout, number))
-            .any(|own| entry(&own, id).is_some())
+        let mut revisions = numbers.filter_map(|number| view.revision(rollout, number));
+        revisions.any(|own| entry(&own, id).is_some())
     };
-    !work.is_withdrawn() && rollouts(view, id).iter().any(keeps)
+    let is_held = |user: ObjectId| {
+        let children = view.children(&user);
+        children
+            .binding()
+            .is_some_and(|own| own.metadata.annotation(annotation::ROLLOUT_PENDING).is_some())
+    };
+    let has_held_user = || {
+        let users = view.works_needing(id).into_iter();
+        let users =
+            users.filter(|user| cluster_of(user) == cluster_of(work) && !user.is_withdrawn());
+        users.flat_map(|user| user.subjects()).any(is_held)
+    };
+    let was_staged = work.metadata.annotation(annotation::ROLLOUT_CONTENT).is_some();
+    !work.is_withdrawn()
+        && (rollouts(view, id).iter().any(keeps)
+            || (was_staged && may_outlast_its_template(view, id) && has_held_user()))
 }
 
 /// Gives each cluster its revision's version of the object, if another copy there names it.

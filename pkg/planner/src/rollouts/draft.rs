@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use super::{can_be_staged, entry, frozen, governing, is_same};
 use crate::{
-    Children, NotLoaded, Template, View,
+    Binding, Children, NotLoaded, Template, View,
     dependencies::{DependencyWalk, Reference, WalkError},
     render::{self, cluster_of},
     source::Source,
@@ -39,7 +39,8 @@ pub struct Draft {
 
 impl Draft {
     pub fn of(view: &dyn View, rollout: &Rollout) -> Result<Self, NotLoaded> {
-        let mut draft = Self::default();
+        let (mut draft, mut unclaimed) = (Self::default(), BTreeMap::new());
+        let latest = view.revision(rollout, rollout.status.revision);
         for (group, kind) in kinds_of(&rollout.spec.resource_selectors) {
             view.load(group, kind)?;
             let all = match rollout.metadata.namespace.clone() {
@@ -50,14 +51,24 @@ impl Draft {
                 }
             };
             for template in all.into_iter().filter(|own| rollout.selects(own.candidate())) {
-                if is_sent(&view.children(&template.id())) && draft.add(view, rollout, &template)? {
-                    for needed in dependencies(view, &template)? {
+                let id = template.id();
+                let Some(binding) = view.children(&id).binding().cloned() else { continue };
+                // Losing its PropagationPolicy for a while must not take an object out of the revisions.
+                let kept = latest.as_ref().and_then(|latest| entry(latest, &id));
+                let kept = kept.filter(|_| !is_sent(&binding));
+                if (is_sent(&binding) || kept.is_some()) && draft.add(view, rollout, &template)? {
+                    unclaimed.extend(kept.map(|entry| (id, entry.clone())));
+                    for needed in dependencies(view, &template, &binding)? {
                         draft.add(view, rollout, &needed)?;
                     }
                 }
             }
         }
-        for template in draft.templates.values() {
+        for (id, template) in &draft.templates {
+            if let Some(entry) = unclaimed.remove(id) {
+                draft.objects.push(entry);
+                continue;
+            }
             let (mut entry, snapshots) = freeze(view, rollout, template)?;
             let interpreter = view.interpreter(&template.api_version, &template.kind);
             let named = usage::references(&interpreter, &template.manifest.to_value()).into_iter();
@@ -113,12 +124,26 @@ impl Draft {
         };
         let is_unchanged = is_in(rollout.status.revision);
         let mut changed = self.objects.iter().filter(|own| !is_unchanged(own));
-        let mut is_delivered = true;
-        for template in changed.clone().map(|own| &self.templates[&own.object]) {
-            let interpreter = view.interpreter(&template.api_version, &template.kind);
-            let source = Source::live(view, template, &interpreter)?;
-            is_delivered =
-                is_delivered && matches_works(view, &source, &view.children(&template.id()));
+        let stable = view.revision(rollout, rollout.status.stable_revision);
+        let (mut is_delivered, mut is_irreversible) = (true, false);
+        for (id, template) in changed.clone().map(|own| (&own.object, &self.templates[&own.object]))
+        {
+            let is_new = stable.as_ref().is_none_or(|stable| entry(stable, id).is_none());
+            if !is_delivered && !is_new {
+                continue;
+            }
+            let (children, interpreter) =
+                (view.children(id), view.interpreter(&template.api_version, &template.kind));
+            let is_current =
+                matches_works(view, &Source::live(view, template, &interpreter)?, &children);
+            let is_unsent = children.works.is_empty();
+            // A new policy takes on an object that is placed nowhere as it is.
+            let is_adopted = rollout.status.revision == 0
+                && children.binding().is_some_and(|own| own.targets().is_empty());
+            is_delivered &= is_adopted || (is_current && !is_unsent);
+            let is_older =
+                |work: &Arc<Work>| work.metadata.annotation(annotation::ROLLOUT_ADDED).is_none();
+            is_irreversible |= is_new && !is_current && children.works.iter().any(is_older);
         }
         let cause =
             changed.find_map(|own| self.templates[&own.object].metadata.annotation(CHANGE_CAUSE));
@@ -126,22 +151,27 @@ impl Draft {
             objects: self.objects.len().try_into().unwrap_or(u32::MAX),
             change_cause: cause.map(|cause| cause.chars().take(MAX_CAUSE_CHARS).collect()),
             is_delivered,
+            is_irreversible,
             is_within_stable: self.objects.iter().all(is_in(rollout.status.stable_revision)),
         })
     }
 }
 
 /// Whether the template's edits go anywhere.
-fn is_sent(children: &Children) -> bool {
-    children.binding().is_some_and(|binding| {
-        claim::is_claimed(&binding.metadata) || !binding.spec.required_by.is_empty()
-    })
+fn is_sent(binding: &Binding) -> bool {
+    claim::is_claimed(&binding.metadata) || !binding.spec.required_by.is_empty()
 }
 
 /// What the template's policy sends along with its present version. Its binding also lists what earlier ones need.
-fn dependencies(view: &dyn View, template: &Template) -> Result<Vec<Arc<Template>>, NotLoaded> {
-    let listed = view.children(&template.id()).binding().map(|own| own.dependencies());
-    let Some(listed) = listed.filter(|listed| !listed.is_empty()) else { return Ok(Vec::new()) };
+fn dependencies(
+    view: &dyn View,
+    template: &Template,
+    binding: &Binding,
+) -> Result<Vec<Arc<Template>>, NotLoaded> {
+    let listed = binding.dependencies();
+    if listed.is_empty() {
+        return Ok(Vec::new());
+    }
     let refusal = |reference: &Reference| (!listed.contains(reference.dependency)).then_some("");
     let walk = DependencyWalk { view, requester: String::new(), refusal: &refusal };
     let found = match walk.run(template) {
@@ -178,7 +208,7 @@ pub(super) fn freeze(
     Ok((entry, snapshots))
 }
 
-/// Whether a template has been sent, and every copy that its binding wants is as `source` would make it.
+/// Whether every copy that a template's binding wants, and that exists, is as `source` would make it.
 pub(super) fn matches_works(view: &dyn View, source: &Source, children: &Children) -> bool {
     let Some(binding) = children.binding() else { return false };
     let interpreter = view.interpreter(&source.template.api_version, &source.template.kind);
@@ -202,5 +232,5 @@ pub(super) fn matches_works(view: &dyn View, source: &Source, children: &Childre
         rendered.zip(stored).is_some_and(|((new, _), old)| essence(new) == essence(old.to_value()))
     };
     let mut works = children.works.iter().filter(|work| targets.contains(cluster_of(work)));
-    targets.is_empty() || (works.clone().next().is_some() && works.all(is_current))
+    works.all(is_current)
 }

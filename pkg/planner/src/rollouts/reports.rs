@@ -6,14 +6,41 @@ use std::{
 };
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, RawObject, Work, keys::annotation, work::Health as CopyHealth,
+    Cluster, MetaExt, ObjectId, RawObject, RolloutRevision, Work, condition::RETRYING,
+    keys::annotation, rollout::RevisionObject, work::Health as CopyHealth,
 };
 use flotilla_interpreter::{jobs, json::number, selection::may_be_selected};
 use flotilla_policy::claim;
-use flotilla_rollout::{Health, Report, Rollout};
+use flotilla_rollout::{Health, Reason, Report, Rollout};
 
 use super::{entry, frozen::Resolved};
 use crate::{Binding, RenderError, Template, View, children::reflected};
+
+/// A template as one revision has it.
+#[derive(Default)]
+struct Version {
+    /// `None` if somebody has deleted the revision, or one of the snapshots.
+    resolved: Option<Resolved>,
+    /// Whether the stable revision has the same.
+    is_stable: bool,
+}
+
+/// The obstacle if one of `objects` differs from the stable revision, and no stage could try it.
+pub fn unplaced(
+    view: &dyn View,
+    rollout: &Rollout,
+    objects: &[RevisionObject],
+) -> Option<(Reason, String)> {
+    let stable = view.revision(rollout, rollout.status.stable_revision);
+    let is_changed =
+        |own: &&RevisionObject| stable.iter().all(|stable| entry(stable, &own.object) != Some(own));
+    let is_unplaced = |id: &&ObjectId| {
+        let children = view.children(id);
+        children.binding().is_some_and(|own| own.spec.replicas != Some(0) && shares(own).is_empty())
+    };
+    let id = objects.iter().filter(is_changed).map(|own| &own.object).find(is_unplaced)?;
+    Some((Reason::Unschedulable, format!("{id} has changed, and no cluster is chosen for it")))
+}
 
 /// A report for each cluster in which a template of an active revision, or one of `further`, is placed.
 /// `errors_of` gives the errors of a template's last plan.
@@ -33,14 +60,15 @@ pub fn reports<'a>(
     for id in ids {
         let children = view.children(id);
         let Some((binding, template)) = children.binding().zip(view.template(id)) else { continue };
-        let resolve = |revision: &Option<Arc<_>>| match revision {
-            Some(revision) => entry(revision, id).map(|own| {
-                let is_stable = stable.iter().any(|stable| entry(stable, id) == Some(own));
-                (Resolved::of(view, revision, own), is_stable)
-            }),
-            None => Some((None, false)),
+        let version = |revision: Option<&RolloutRevision>| {
+            let Some(revision) = revision else { return Some(Version::default()) };
+            let own = entry(revision, id)?;
+            let is_stable = stable.iter().any(|stable| entry(stable, id) == Some(own));
+            Some(Version { resolved: Resolved::of(view, revision, own), is_stable })
         };
-        let versions = BTreeMap::from_iter(revisions.iter().map(|(at, own)| (*at, resolve(own))));
+        let versions =
+            revisions.iter().filter_map(|(at, own)| Some((*at, version(own.as_deref())?)));
+        let versions = BTreeMap::from_iter(versions);
         let (errors, shares) = (errors_of(id), shares(binding));
         let is_workload = is_workload(view, &template, binding);
         for cluster in fleet.iter().filter(|own| !own.is_leaving()) {
@@ -56,7 +84,7 @@ pub fn reports<'a>(
                 report.unreachable.get_or_insert(format!("dispatching {id} is suspended"));
             }
             report.runs_workload |= is_workload && *share != Some(0);
-            let Some(Some((resolved, is_stable))) = versions.get(&report.revision) else {
+            let Some(Version { resolved, is_stable }) = versions.get(&report.revision) else {
                 continue;
             };
             // How a Job of the stable revision ended says nothing about a later one.
@@ -124,6 +152,9 @@ fn health(
     match work.applied_condition() {
         _ if work.is_well() => Health::Healthy,
         None => Health::Pending(format!("{id} has yet to be applied")),
+        Some(applied) if work.condition(RETRYING).is_some() => {
+            Health::Pending(applied.message.clone())
+        }
         Some(applied) if !applied.holds() => Health::Refused(applied.message.clone()),
         Some(_) if crate::has_finished(work) => Health::Refused(format!("{id} has failed")),
         Some(_) if is_unhealthy && is_observed(work) => {

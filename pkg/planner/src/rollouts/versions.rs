@@ -1,6 +1,9 @@
 //! Which version of one template each cluster gets.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use flotilla_api::{Cluster, MetaExt, ObjectId, Work, keys::annotation};
 use flotilla_interpreter::{Interpreter, jobs};
@@ -12,7 +15,9 @@ use super::{
     frozen::{self, Resolved},
     governing, is_same,
 };
-use crate::{Binding, Children, NotLoaded, RenderError, Template, View, source::Source};
+use crate::{
+    Binding, Children, NotLoaded, RenderError, Template, View, render::cluster_of, source::Source,
+};
 
 /// Ends the binding's annotation if some cluster has yet to get the object at all.
 const UNSENT: &str = "/unsent";
@@ -24,6 +29,8 @@ pub(crate) struct Versions {
     staged: BTreeMap<u32, Version>,
     /// The binding's annotation, if it holds a template whose policy went in mid-rollout.
     held: Option<String>,
+    /// The clusters in which another copy names a template that is held.
+    needed_in: BTreeSet<String>,
 }
 
 enum Version {
@@ -81,7 +88,10 @@ impl Versions {
             let noted = children.binding().map(|binding| &binding.metadata);
             let noted = noted.and_then(|binding| binding.annotation(annotation::ROLLOUT_PENDING));
             let held = noted.filter(|noted| noted.starts_with(&live_hash(&live, interpreter)));
-            return Ok(Self { held: held.map(Into::into), live, rollout, staged: BTreeMap::new() });
+            let users = held.into_iter().flat_map(|_| view.works_needing(&children.id));
+            let needed_in = users.map(|user| cluster_of(&user).into()).collect();
+            let (held, staged) = (held.map(Into::into), BTreeMap::new());
+            return Ok(Self { live, rollout, staged, held, needed_in });
         };
         let (current, _) = draft::freeze(view, policy, template)?;
         let stable = view.revision(policy, policy.status.stable_revision);
@@ -120,7 +130,7 @@ impl Versions {
         let active = policy.active_revisions().into_iter();
         let staged =
             active.map(|number| Ok((number, version(number)?))).collect::<Result<_, _>>()?;
-        Ok(Self { live, rollout, staged, held: None })
+        Ok(Self { live, rollout, staged, held: None, needed_in: BTreeSet::new() })
     }
 
     /// `old` is the cluster's Work.
@@ -130,7 +140,8 @@ impl Versions {
         old: Option<&Arc<Work>>,
     ) -> Result<Choice<'_>, RenderError> {
         let Some(rollout) = &self.rollout else {
-            let is_held = |noted: &String| old.is_some() || noted.ends_with(UNSENT);
+            let is_needed = self.needed_in.contains(cluster.metadata.name());
+            let is_held = |noted: &String| old.is_some() || (noted.ends_with(UNSENT) && !is_needed);
             return Ok(match self.held.iter().any(is_held) {
                 true => Choice::Held,
                 false => Choice::Live(&self.live),
@@ -138,12 +149,10 @@ impl Versions {
         };
         let (number, can_finish) =
             (rollout.revision_in(cluster), jobs::can_finish(&self.live.template.id()));
-        let added = old.and_then(|old| old.metadata.annotation(annotation::ROLLOUT_ADDED));
-        let added =
-            added.and_then(|added| added.strip_prefix(rollout.metadata.uid())?.strip_prefix('/'));
         // Without its Work, a finished Job would run again when a later revision has it.
-        let is_taken_back = added.and_then(|added| added.parse().ok()) > Some(number)
-            && !old.is_some_and(|old| crate::has_finished(old));
+        let is_taken_back = old.is_some_and(|old| {
+            added_in(old, rollout).is_some_and(|added| added > number) && !crate::has_finished(old)
+        });
         match self.staged.get(&number) {
             None | Some(Version::Absent) if is_taken_back => Ok(Choice::Withdrawn),
             None | Some(Version::Absent) => Ok(Choice::Held),
@@ -218,6 +227,12 @@ impl Staged {
             work.metadata.set_annotation(annotation::ROLLOUT_ADDED, self.added.as_deref());
         }
     }
+}
+
+/// The revision of this policy that brought a Work's object to its cluster, if one did.
+fn added_in(work: &Work, rollout: &Rollout) -> Option<u32> {
+    let (uid, number) = work.metadata.annotation(annotation::ROLLOUT_ADDED)?.split_once('/')?;
+    number.parse().ok().filter(|_| uid == rollout.metadata.uid())
 }
 
 /// Changes with each edit that a rollout would stage.

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use super::Snapshot;
 use crate::{
     NotLoaded,
-    rollouts::{Draft, Frozen, reports},
+    rollouts::{Draft, Frozen, reports, unplaced},
 };
 
 impl Snapshot {
@@ -33,6 +33,7 @@ impl Snapshot {
         let (draft, mut content) = (Draft::of(self, rollout)?, Content::Unchanged);
         let further = draft.objects.iter().map(|entry| &entry.object);
         let reports = &reports(self, rollout, further, &|_| Vec::new());
+        let obstacle = unplaced(self, rollout, &draft.objects);
         if !draft.is_latest(self, rollout) {
             let mut new = draft.describe(self, rollout)?;
             adjust(&mut new);
@@ -41,8 +42,7 @@ impl Snapshot {
             draft.snapshots.into_values().for_each(|snapshot| self.add_frozen(snapshot.into()));
         }
         let (clusters, leading_since) = (&self.clusters, Timestamp::UNIX_EPOCH);
-        let inputs =
-            Inputs { rollout, content, clusters, reports, invalid: None, leading_since, now };
+        let inputs = Inputs { rollout, content, clusters, reports, obstacle, leading_since, now };
         let status = step(&inputs).status;
         let has_changed = status != rollout.status;
         self.rollouts[index] = Arc::new(Rollout { status, ..Rollout::clone(rollout) });

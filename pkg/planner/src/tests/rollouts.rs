@@ -72,7 +72,12 @@ impl Release {
                 if self.hub.store.templates.contains_key(&id) && work.applied_condition().is_none()
                 {
                     let health = if is_bad { "Unhealthy" } else { "Healthy" };
-                    self.hub.report(cluster, &id.name, json!({"health": health}), &[]);
+                    self.hub.report(
+                        cluster,
+                        &id.name,
+                        json!({"health": health, "status": {}}),
+                        &[],
+                    );
                 }
             }
             if !self.hub.store.rollouts.is_empty() {
@@ -210,6 +215,56 @@ fn a_rollback_takes_back_only_what_its_revision_brought_and_no_data_or_finished_
     release.hub.report("a", "migrate", json!({"health": "Healthy", "status": done}), &[]);
     assert_eq!(release.wait(), "RolledBack");
     assert_eq!(release.hub.copies(), "a/cfg a/migrate=1 a/new! a/old a/web=3 b/cfg b/old b/web=3");
+}
+
+#[test]
+fn what_an_earlier_revision_names_outlasts_the_policy_too() {
+    let mut release = Release::new(on(&["a", "b"]));
+    release.hub.put("ConfigMap", "cfg2", json!({}));
+    release.hub.put("Deployment", "web", web("bad", 3, "cfg2"));
+    release.delete("cfg");
+    assert_eq!(release.wait(), "RolledBack");
+    release.hub.store.rollouts.clear();
+    release.run();
+    assert_eq!(release.hub.copies(), "a/cfg a/web=3 b/cfg b/web=3");
+    release.hub.put("Deployment", "web", web("v2", 3, "cfg2"));
+    release.run();
+    assert_eq!(release.hub.copies(), "a/cfg2 a/web=3 b/cfg2 b/web=3");
+}
+
+#[test]
+fn an_edit_is_still_staged_after_a_time_without_a_policy_or_without_a_cluster() {
+    let mut release = Release::new(on(&CLUSTERS));
+    release.hub.delete_policy("all");
+    release.hub.put("Deployment", "web", web("bad", 3, "cfg"));
+    assert_eq!(release.run(), "Complete");
+    release.place(on(&CLUSTERS));
+    assert_eq!((&*release.wait(), &*release.images()), ("RolledBack", "v1 v1 v1"));
+
+    let mut release = Release::new(on(&CLUSTERS));
+    release.place(on(&["mars"]));
+    release.hub.put("Deployment", "extra", web("v1", 1, "cfg"));
+    assert_eq!(release.wait(), "Unschedulable");
+    release.place(on(&CLUSTERS));
+    assert_eq!((&*release.run(), &*release.each("extra", "/spec/replicas")), ("Soaking", "1 - -"));
+}
+
+#[test]
+fn a_running_object_that_is_selected_and_changed_at_once_pauses_on_failure_and_keeps_its_old_copy()
+{
+    let mut release = Release::new(on(&["a", "b"]));
+    let select = |release: &mut Release, kind| {
+        let rollout = Arc::make_mut(&mut release.hub.store.rollouts[0]);
+        rollout.spec.resource_selectors = from_value(selectors(&[kind])).unwrap();
+    };
+    select(&mut release, "ConfigMap");
+    release.run();
+    select(&mut release, "Deployment");
+    release.hub.put("Deployment", "web", web("bad", 3, "cfg"));
+    assert_eq!((&*release.wait(), &*release.images()), ("Failed", "bad v1 -"));
+    release.place(super::hub::directly("c"));
+    release.run();
+    assert_eq!(release.images(), "bad v1 -");
 }
 
 #[test]

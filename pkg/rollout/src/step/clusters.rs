@@ -11,7 +11,7 @@ use super::Stepper;
 use crate::{CheckResult, Health, Report, policy::duration};
 
 const DEFAULT_DEADLINE: &str = "10m";
-/// A member may refuse an object for a moment, until its Namespace or CRD has arrived.
+/// Just after a cluster is given a revision, a render error may still be that of the last one.
 const REFUSAL_TIMEOUT: SignedDuration = SignedDuration::from_secs(5);
 /// With this, a status in which thousands of clusters have failed still fits in etcd.
 const MAX_MESSAGE_CHARS: usize = 300;
@@ -88,11 +88,11 @@ impl Stepper<'_> {
         let Some((stage, status)) = stages.find(|(stage, _)| stage.name == cluster.stage) else {
             return;
         };
-        let is_under_way = self.is_under_way() && cluster.revision == latest;
+        let is_unproven = self.is_under_way() && cluster.revision == latest;
         // Once its stage has passed a revision, a cluster's later health is not the rollout's concern.
-        let is_on_trial = is_under_way && status.passed_revision != latest;
+        let is_on_trial = is_unproven && status.passed_revision != latest;
         let is_settled = cluster.state == Updated && !is_on_trial;
-        if cluster.state == Failed && is_under_way {
+        if cluster.state == Failed && is_unproven {
             return;
         }
         if let Some(why) = &report.unreachable {

@@ -11,7 +11,7 @@ use flotilla_api::{
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 
 use super::{NewRevision, Stepper, clusters::assign};
-use crate::policy::{amount, undo_target};
+use crate::policy::{amount, rollback_target, undo_target};
 
 /// An apiserver stores a `Time` to the second.
 fn stamp(now: Timestamp) -> Option<Time> {
@@ -21,6 +21,9 @@ fn stamp(now: Timestamp) -> Option<Time> {
 impl Stepper<'_> {
     pub(super) fn begin(&mut self, new: &NewRevision) {
         let is_complete = new.is_complete_at_once(&self.status);
+        // What the last revision changed may have reached every cluster by now.
+        let is_inherited =
+            self.is_under_way() && self.status.history.last().is_some_and(|own| own.irreversible);
         if self.result() == Some(RevisionResult::Progressing) {
             self.end(RevisionResult::Superseded, None);
         }
@@ -29,6 +32,7 @@ impl Stepper<'_> {
         self.status.history.push(RevisionRecord {
             revision,
             objects: new.objects,
+            irreversible: new.is_irreversible || is_inherited,
             creation_time: stamp(self.inputs.now),
             change_cause: new.change_cause.clone(),
             ..RevisionRecord::default()
@@ -102,11 +106,9 @@ impl Stepper<'_> {
         };
         let why = message.as_deref().unwrap_or_default();
         let message = format!("it failed in {name}{others}, in the stage {stage}: {why}");
-        match undo_target(status, None) {
-            Ok(stable)
-                if stable == status.stable_revision && spec.on_failure == OnFailure::Rollback =>
-            {
-                self.roll_back(stable, message);
+        match rollback_target(status) {
+            Some(stable) if spec.on_failure == OnFailure::Rollback => {
+                self.roll_back(stable, message)
             }
             _ => {
                 self.warn(

@@ -39,10 +39,10 @@ impl Stepper<'_> {
     /// Why no cluster may get a later revision now, whichever stage it is in.
     pub(super) fn hold(&self) -> Option<Waiting> {
         let (inputs, latest) = (self.inputs, self.status.history.last());
-        if let Some(why) =
-            inputs.invalid.clone().or_else(|| inputs.rollout.window_error(inputs.now))
-        {
-            Some((Reason::Invalid, why))
+        let obstacle = |reason| inputs.obstacle.clone().filter(|(own, _)| *own == reason);
+        let bad_window = || Some((Reason::Invalid, inputs.rollout.window_error(inputs.now)?));
+        if let Some(invalid) = obstacle(Reason::Invalid).or_else(bad_window) {
+            Some(invalid)
         } else if inputs.content == Content::Changing {
             Some((
                 Reason::Progressing,
@@ -54,7 +54,8 @@ impl Stepper<'_> {
             Some((Reason::Failed, format!("revision {} is paused: {why}", latest.revision)))
         } else {
             let message = || format!("revision {} is paused by spec.paused", self.status.revision);
-            inputs.rollout.spec.paused.then(|| (Reason::Paused, message()))
+            let paused = inputs.rollout.spec.paused.then(|| (Reason::Paused, message()));
+            paused.or(obstacle(Reason::Unschedulable).filter(|_| self.is_under_way()))
         }
     }
 
@@ -105,7 +106,7 @@ impl Stepper<'_> {
         self.are_healthy(stage)?;
         // A stage that has had none of the replicas has nothing to soak.
         if self.status.stages[index].start_time.is_none() {
-            return Ok(());
+            return self.is_up(stage);
         }
         if let Err(waiting) = self.has_proof(stage) {
             self.status.stages[index].soak_start_time = None;
@@ -118,6 +119,16 @@ impl Stepper<'_> {
                 format!("it is healthy, and soaks for {soak} from {start:.0}"),
             )),
             _ => Ok(()),
+        }
+    }
+
+    /// Fails if a stage may lack the workloads only because all of its clusters are down.
+    fn is_up(&self, stage: &Stage) -> Result<(), Waiting> {
+        let fleet = self.inputs.clusters.iter();
+        let mut own = fleet.filter(|cluster| self.inputs.rollout.stage_of(cluster) == stage.name);
+        match stage.clusters.is_none() || own.any(|cluster| cluster.is_ready()) {
+            true => Ok(()),
+            false => Err((Reason::Unreachable, "none of its clusters is Ready".into())),
         }
     }
 

@@ -21,6 +21,7 @@ pub enum Reason {
     Paused,
     Unreachable,
     StageEmpty,
+    Unschedulable,
     Invalid,
     Failed,
     RolledBack,
@@ -38,10 +39,17 @@ impl Reason {
             Self::Paused => "Paused",
             Self::Unreachable => "Unreachable",
             Self::StageEmpty => "StageEmpty",
+            Self::Unschedulable => "Unschedulable",
             Self::Invalid => "Invalid",
             Self::Failed => "Failed",
             Self::RolledBack => "RolledBack",
         }
+    }
+
+    /// Whether a rollout waits for something that may never happen by itself.
+    pub fn is_stuck(text: &str) -> bool {
+        let stuck = [Self::Unreachable, Self::StageEmpty, Self::Unschedulable, Self::Invalid];
+        stuck.map(Self::as_str).contains(&text)
     }
 
     fn phase(self) -> RolloutPhase {
@@ -74,7 +82,7 @@ impl Stepper<'_> {
             });
         if rollout.ready().is_none_or(|old| old.message != message) {
             match reason {
-                Reason::Unreachable | Reason::StageEmpty | Reason::Invalid => {
+                _ if Reason::is_stuck(reason.as_str()) => {
                     self.warn("RolloutStuck", message.clone());
                 }
                 Reason::WaitingForApproval => self.note(reason.as_str(), message.clone()),

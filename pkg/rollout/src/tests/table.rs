@@ -4,7 +4,7 @@ use flotilla_api::rollout::{ClusterState, RevisionResult};
 use serde_json::{Value, json};
 
 use super::{Fleet, stage};
-use crate::{CheckResult, Content, Health, NewRevision};
+use crate::{CheckResult, Content, Health, NewRevision, Reason};
 
 fn two_stages(canary: Value, stores: Value) -> Value {
     json!({"stages": [stage("canary", canary), stage("stores", stores)]})
@@ -112,6 +112,23 @@ fn a_failure_pauses_if_asked_or_if_there_is_nothing_to_go_back_to() {
 }
 
 #[test]
+fn a_revision_that_no_rollback_could_take_back_pauses_and_so_does_its_successor() {
+    let mut fleet = Fleet::new(soaking());
+    (2..=3).for_each(|revision| fleet.break_in("a", revision));
+    fleet.edit(NewRevision { objects: 2, is_irreversible: true, ..NewRevision::default() });
+    assert_eq!(fleet.after(600), "2111 Failed");
+    fleet.release();
+    assert_eq!(fleet.after(600), "3111 Failed");
+}
+
+#[test]
+fn no_stage_passes_while_a_changed_object_is_placed_nowhere() {
+    let mut fleet = Fleet::new(json!({}));
+    fleet.obstacle = Some((Reason::Unschedulable, "web is placed nowhere".into()));
+    assert_eq!([fleet.run(), fleet.release()], ["1111 Complete", "1111 Unschedulable"]);
+}
+
+#[test]
 fn an_approval_is_for_one_revision_and_one_stage() {
     let mut fleet = Fleet::new(two_stages(json!({}), json!({"approval": true})));
     assert_eq!(fleet.release(), "2111 WaitingForApproval");
@@ -170,6 +187,9 @@ fn a_stage_waits_if_it_has_proved_nothing_or_is_told_to() {
     assert_eq!(fleet.after(60), "2111 StageEmpty");
     assert_eq!(fleet.release(), "3331 Soaking");
     assert!(fleet.rollout.status.warnings[0].contains("canary runs the workloads"));
+    // Failover has taken the replicas from a canary that is down.
+    fleet.member("a").is_down = true;
+    assert_eq!(fleet.release(), "3331 Unreachable");
     fleet.members.remove("a");
     assert_eq!(fleet.release(), "331 StageEmpty");
 }

@@ -1,10 +1,10 @@
 //! Which templates to requeue when a rollout takes a step.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{MetaExt, Work, keys::annotation};
 use flotilla_control::Change;
-use flotilla_planner::{View, rollouts};
+use flotilla_planner::{Binding, View, rollouts};
 use flotilla_policy::kinds_of;
 use flotilla_rollout::Rollout;
 
@@ -55,13 +55,20 @@ impl Triggers {
         ids.into_iter().for_each(|id| self.enqueue(id, change));
     }
 
-    /// A cluster may need an object that only its revision still has.
-    pub(super) fn enqueue_deleted_needs(&self, change: &Change<Work>) {
-        let is_staged =
-            |work: &Work| work.metadata.annotation(annotation::ROLLOUT_CONTENT).is_some();
-        if change.new.as_deref().is_some_and(is_staged) {
-            let deleted = change.needs.iter().filter(|id| self.caches.template(id).is_none());
-            deleted.for_each(|id| self.enqueue(id.clone(), change));
+    /// A Work may name an object that only a revision still has, or that a rollout has kept from its cluster.
+    pub(super) fn enqueue_withheld_needs(&self, change: &Change<Work>) {
+        let Some(work) = change.new.as_ref().filter(|_| !change.needs.is_empty()) else { return };
+        let is_staged = work.metadata.annotation(annotation::ROLLOUT_CONTENT).is_some();
+        let is_pending = |binding: &Arc<Binding>| {
+            binding.metadata.annotation(annotation::ROLLOUT_PENDING).is_some()
+        };
+        for id in &change.needs {
+            let is_unsent = || self.caches.works.keys_about(id, &change.key.namespace).is_empty();
+            if (is_staged && self.caches.template(id).is_none())
+                || (is_unsent() && self.caches.bindings.about(id).iter().any(is_pending))
+            {
+                self.enqueue(id.clone(), change);
+            }
         }
     }
 }

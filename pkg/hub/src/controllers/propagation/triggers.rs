@@ -183,7 +183,7 @@ impl Triggers {
             self.enqueue(need.clone(), change);
         }
         if !is_status_only {
-            self.enqueue_deleted_needs(change);
+            self.enqueue_withheld_needs(change);
         }
         if change.old.is_some() && (!is_status_only || has_new_state) {
             change.subjects.iter().for_each(|id| self.enqueue_selectors_of(id, cluster, change));

@@ -77,7 +77,12 @@ impl Checks {
         let (caches, name, mut missing) = (&*self.caches, checks::name(rollout), Vec::new());
         for stage in rollout.stages() {
             let Some(job) = checks::job(caches, rollout, stage) else { continue };
-            for own in rollout.status.clusters.iter().filter(|own| own.stage == stage.name) {
+            let updated = rollout
+                .status
+                .clusters
+                .iter()
+                .filter(|own| own.revision == rollout.status.revision);
+            for own in updated.filter(|own| own.stage == stage.name) {
                 let Some(report) = reports.get_mut(&own.name) else { continue };
                 if let Some(work) =
                     self.works.get(&Key::new(&names::execution_namespace(&own.name), &name))

@@ -118,7 +118,8 @@ impl Revisions {
     }
 
     /// Deletes what the policy's history no longer names or, without a policy, everything.
-    pub async fn prune(&self, uid: &str, rollout: Option<&Rollout>) -> Result<()> {
+    pub async fn prune(&self, uid: &str, policy: Option<(&Rollout, &Draft)>) -> Result<()> {
+        let (rollout, draft) = policy.unzip();
         let RolloutCaches { revisions, snapshots, .. } = &*self.caches;
         let history = rollout.into_iter().flat_map(|own| {
             own.status.history.iter().map(|record| own.revision_name(record.revision))
@@ -127,6 +128,8 @@ impl Revisions {
         let (kept, dropped): (Vec<_>, Vec<_>) = (revisions.about(&index_key(uid)).into_iter())
             .partition(|revision| history.contains(revision.metadata.name()));
         let entries = kept.iter().flat_map(|revision| &revision.spec.objects);
+        // A revision that was refused has left some snapshots, which its next try would only write again.
+        let entries = entries.chain(draft.into_iter().flat_map(|draft| &draft.objects));
         let used = entries.flat_map(|entry| entry.overrides.iter().chain([&entry.snapshot]));
         let used = HashSet::<_>::from_iter(used.map(|snapshot| snapshot.name.as_str()));
         let mut unused = snapshots.about(&index_key(uid));
