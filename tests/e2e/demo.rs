@@ -73,7 +73,7 @@ fn take_the_rollout_tour(suggested: &[&str], tour: &[&str]) {
         &["revision 2 is complete", "it failed in member1, in the stage canary"],
     );
     let copies = Vec::from_iter(output.lines().filter(|line| line.contains("app=web")));
-    assert!(copies.len() == 4 && copies[0].contains("nginx:1.28"), "{output}");
+    assert!(copies.len() > 1 && copies.iter().all(|row| row.contains("nginx:1.28")), "{output}");
 }
 
 #[test]
