@@ -26,6 +26,8 @@ fn an_invalid_rollout_policy_is_refused_with_the_field_named() {
         (json!({"stages": [named("a"), named("a")]}), "each name may appear only once"),
         (json!({"stages": [{"name": "a"}, named("b")]}), "it must be the last"),
         (json!({"stages": [named("rest")]}), "takes no clusters field"),
+        (staged(json!({"clusters": {"clusterNames": []}})), "would match every cluster"),
+        (staged(json!({"clusters": {"labelSelector": {"matchLabels": {}}}})), "every cluster"),
         (json!({"maxFailures": -1}), "spec.maxFailures"),
         (json!({"onFailure": "Ignore"}), "spec.onFailure"),
         (

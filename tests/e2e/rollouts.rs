@@ -67,6 +67,7 @@ fn a_revision_is_checked_approved_and_undone_and_a_bad_one_stays_out_when_it_is_
     hub.run_cli("status -n staged").says(waits);
 
     command("approve --revision=99").refused_in_one_line("the latest revision is");
+    command("approve --stage=ue").refused_in_one_line("these do: member2");
     command("approve").says("is approved for the stage member2");
     command("status").says("is complete");
     hub.kubectl("-n staged rollout status deploy/web --timeout=2m");
@@ -96,6 +97,7 @@ fn a_revision_is_checked_approved_and_undone_and_a_bad_one_stays_out_when_it_is_
         (["nginx:2"; 3].map(String::from), &failed)
     );
 
+    command("undo").refused_in_one_line("is already rolled back");
     command("undo --to-revision=1").says("return to revision 1");
     until(|| images(&fleet, ns) == ["nginx:1"; 3]);
     command("pause").says("is paused");

@@ -1,6 +1,7 @@
 //! A bad image and a bad ConfigMap, under a client that calls the Services outside the canary.
 
 use std::{
+    net::TcpStream,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::Duration,
@@ -9,7 +10,7 @@ use std::{
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::{RealCluster, shell, step},
+    cluster::{RealCluster, step},
     harness::{manifests::*, *},
     workload::{self, WEB_IMAGE},
 };
@@ -50,9 +51,10 @@ fn a_bad_image_and_a_bad_config_map_reach_only_the_canary() {
     hub.apply(NAMESPACE, &[with_spec(policy, json!({"progressDeadline": "30s"}))]);
     let status = || hub.run_cli("rollout status -n staged web");
     status().says("revision 1 is complete");
+    // kube-proxy refuses a connection to a Service that has no ready Pod.
     let is_served = |cluster: &RealCluster| {
-        shell(&format!("busybox wget -qO- -T 2 http://{}:30080 || true", cluster.address()))
-            .contains("web-")
+        let address = format!("{}:30080", cluster.address()).parse().unwrap();
+        TcpStream::connect_timeout(&address, Duration::from_secs(2)).is_ok()
     };
     until(|| is_served(&other));
     let pod = uid(&other.pods(NAMESPACE, "web-")[0]).to_owned();

@@ -31,6 +31,12 @@ spec:
         object == null || variables.scope == '' || object.spec.resourceSelectors.all(selector,
           dyn(selector)[?'namespace'].orValue('') in ['', variables.scope])
       message: "spec.resourceSelectors: a RolloutPolicy selects only in its own namespace"
+    # An empty list or selector, as from a Helm value that was left out, would make the whole fleet one stage.
+    - expression: >-
+        variables.stages[0].map(stage, dyn(stage[?'clusters'].orValue({}))).all(rules,
+          size(rules[?'clusterNames'].orValue([''])) > 0
+          && (!('labelSelector' in rules) || rules.labelSelector.exists(part, size(rules.labelSelector[part]) > 0)))
+      message: "spec.stages: an empty clusterNames or labelSelector would match every cluster; for that, leave it out"
     - expression: size(variables.approvals) == 0 || variables.mayApprove
       message: only a user who has the verb approve on this policy may approve a stage
       reason: Forbidden

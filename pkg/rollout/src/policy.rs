@@ -134,6 +134,15 @@ impl Rollout {
         condition::find(&self.status.conditions, READY)
     }
 
+    /// The stage that an approval is for by default: the first to ask for one that the latest revision has yet to pass.
+    pub fn next_to_approve(&self) -> Option<&Stage> {
+        let has_passed = |stage: &Stage| {
+            self.stage_status(&stage.name)
+                .is_some_and(|own| own.passed_revision == self.status.revision)
+        };
+        self.stages().find(|stage| stage.approval && !has_passed(stage))
+    }
+
     /// The revision that `undo` goes back to, or why there is none.
     pub fn undo_target(&self, wanted: Option<u32>) -> Result<u32, String> {
         undo_target(&self.status, wanted)
@@ -152,9 +161,14 @@ impl Rollout {
         let why = match state {
             ClusterState::Skipped => format!("it is skipped, because {message}"),
             ClusterState::Failed => format!("it failed: {message}"),
+            _ if *revision < due
+                && self.stages().any(|own| own.name == *stage && own.window.is_some()) =>
+            {
+                format!("it waits for its window and its turn to get revision {due}")
+            }
             _ if *revision < due => format!("it waits for its turn to get revision {due}"),
             _ if *revision < latest && self.has_failed() => {
-                format!("revision {latest} failed or was undone")
+                format!("it does not get revision {latest}, which has been stopped")
             }
             _ if *revision < latest => format!("revision {latest} has yet to arrive"),
             ClusterState::Updating => "it has yet to become healthy".into(),
@@ -191,9 +205,18 @@ pub(crate) fn undo_target(status: &RolloutStatus, wanted: Option<u32>) -> Result
         };
         let target = match status.history.last().map(|latest| latest.result) {
             Some(RevisionResult::Progressing | RevisionResult::Failed) => rollback_target(status),
+            // A second undo must not take a healthy fleet further back by surprise.
+            Some(RevisionResult::RolledBack) => {
+                let (latest, stable) = (status.revision, status.stable_revision);
+                return Err(format!(
+                    "revision {latest} is already rolled back to {stable}; --to-revision goes further back"
+                ));
+            }
             _ => records.find(is_earlier).map(|record| record.revision),
         };
-        return target.ok_or("no earlier revision that was complete has its objects".into());
+        return target.ok_or(
+            "there is no complete revision to go back to that has all of these objects".into(),
+        );
     };
     match records.find(|record| record.revision == wanted) {
         None => Err(format!("revision {wanted} is not in the history")),

@@ -11,7 +11,7 @@ pub fn next_opening(window: &Window, now: Timestamp) -> Result<Option<Timestamp>
     let (schedule, zone) = (&window.schedule, window.time_zone.as_deref().unwrap_or("UTC"));
     let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
     let cron = parser.parse(schedule).map_err(|error| {
-        format!("the schedule {schedule:?} is not five cron fields, such as \"0 2 * * *\": {error}")
+        format!("the schedule {schedule:?} is invalid ({error}); give five cron fields, such as \"0 2 * * *\"")
     })?;
     let zone = TimeZone::get(zone)
         .map_err(|_| format!("the time zone {zone:?} is unknown; give one like Europe/Berlin"))?;
@@ -58,9 +58,9 @@ mod tests {
     #[test]
     fn a_window_that_cannot_open_says_why() {
         for (schedule, zone, expected) in [
-            ("nightly", "UTC", "is not five cron fields"),
-            ("0 0 2 * * *", "UTC", "is not five cron fields"),
-            ("0 25 * * *", "UTC", "is not five cron fields"),
+            ("nightly", "UTC", "give five cron fields"),
+            ("0 0 2 * * *", "UTC", "give five cron fields"),
+            ("0 25 * * *", "UTC", "give five cron fields"),
             ("0 2 30 2 *", "UTC", "never comes"),
             ("0 2 * * *", "Berlin", "the time zone \"Berlin\" is unknown"),
         ] {

@@ -47,7 +47,7 @@ pub enum Command {
     Approve {
         #[command(flatten)]
         policy: PolicyArgs,
-        /// The stage [default: the next one that needs an approval]
+        /// The stage [default: the next one that asks for an approval, even if it has one]
         #[arg(long, value_name = "NAME")]
         stage: Option<String>,
         /// Approve only if this is still the latest revision
@@ -59,6 +59,7 @@ pub enum Command {
     /// End a pause or, if there is none, try a revision that failed again
     Resume(PolicyArgs),
     /// Return every cluster to an earlier revision at once, and leave the templates as they are
+    #[command(aliases = ["rollback", "abort"])]
     Undo {
         #[command(flatten)]
         policy: PolicyArgs,

@@ -23,7 +23,7 @@ pub struct Pending {
 pub fn pending(view: &dyn View, template: &Template, binding: &Binding) -> Option<Pending> {
     let is_noted = binding.metadata.annotation(annotation::ROLLOUT_PENDING).is_some();
     let Some(rollout) = governing(view, template).ok()? else {
-        let message = "it left its rollout policy in mid-rollout, so its copies stay as they are until its next edit";
+        let message = "it left its rollout policy in mid-rollout, so its copies stay as they are until its next edit, which goes to all of them at once";
         let message = message.into();
         return is_noted.then_some(Pending { reason: NO_POLICY, message, has_failed: false });
     };

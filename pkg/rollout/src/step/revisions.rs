@@ -146,9 +146,14 @@ impl Stepper<'_> {
             }
             Ok(RolloutRequest { action: RolloutAction::Resume, .. }) => self.resume(),
             Ok(RolloutRequest { action: RolloutAction::Undo, to_revision, .. }) => {
-                let failure = self.status.history.last().and_then(|latest| latest.message.clone());
-                undo_target(&self.status, to_revision)
-                    .map(|to| self.roll_back(to, failure.unwrap_or("a user undid it".into())))
+                const UNDONE: &str = "a user undid it";
+                let earlier = self.status.history.last().and_then(|latest| latest.message.clone());
+                let message = match earlier {
+                    Some(earlier) if earlier.starts_with(UNDONE) => earlier,
+                    Some(failure) => format!("{UNDONE} after {failure}"),
+                    None => UNDONE.into(),
+                };
+                undo_target(&self.status, to_revision).map(|to| self.roll_back(to, message))
             }
         };
         if let Err(why) = outcome {

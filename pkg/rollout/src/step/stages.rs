@@ -1,6 +1,9 @@
 //! Taking the latest revision through the stages.
 
-use flotilla_api::rollout::{ClusterProgress, ClusterState, OnUnreachable, RevisionResult, Stage};
+use flotilla_api::{
+    MetaExt,
+    rollout::{ClusterProgress, ClusterState, OnUnreachable, RevisionResult, Stage},
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 
 use super::{Content, Reason, Stepper, clusters::assign};
@@ -137,7 +140,15 @@ impl Stepper<'_> {
         if self.matches_nothing(stage) {
             Err((Reason::StageEmpty, "it matches no cluster; correct or remove it".into()))
         } else if stage.approval && approvals.all(|approval| approval.stage != stage.name) {
-            Err((Reason::WaitingForApproval, "it waits for `flotilla rollout approve`".into()))
+            let metadata = &self.inputs.rollout.metadata;
+            let policy = match &metadata.namespace {
+                Some(namespace) => format!("-n {namespace} {}", metadata.name()),
+                None => format!("crp/{}", metadata.name()),
+            };
+            Err((
+                Reason::WaitingForApproval,
+                format!("it waits for `flotilla rollout approve {policy}`"),
+            ))
         } else {
             Ok(())
         }
@@ -197,7 +208,7 @@ impl Stepper<'_> {
         if self.members(&stage.name).any(is_proof) {
             return Ok(());
         }
-        let lost = "no cluster of it runs the workloads any more, so it has proved nothing";
+        let lost = "no cluster of it runs the workloads any more, so it has proved nothing; bring them back with `flotilla rebalance`, or change the stage";
         Err(self.unreachable(stage).unwrap_or((Reason::StageEmpty, lost.into())))
     }
 

@@ -233,13 +233,14 @@ fn undo_goes_only_to_a_revision_that_was_complete_and_resume_tries_again() {
         (Some(4), "5555 Complete"),
         (Some(5), "5555 Complete"),
         (None, "3333 RolledBack"),
-        (None, "2222 RolledBack"),
+        (None, "3333 RolledBack"),
+        (Some(2), "2222 RolledBack"),
         (Some(3), "3333 RolledBack"),
     ] {
         fleet.ask("Undo", to);
         assert_eq!(fleet.run(), expected, "{to:?}");
     }
-    assert_eq!(fleet.events.iter().filter(|reason| **reason == "RequestIgnored").count(), 3);
+    assert_eq!(fleet.events.iter().filter(|reason| **reason == "RequestIgnored").count(), 4);
     fleet.ask("Resume", None);
     assert_eq!(fleet.run(), "5555 Complete");
 }

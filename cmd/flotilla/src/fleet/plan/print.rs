@@ -71,7 +71,10 @@ fn order(rollout: &RolloutOrder) -> Vec<String> {
         });
         let steps = [
             stage.approval.then(|| "after an approval".into()),
-            stage.window.as_ref().map(|window| format!("in the window {:?}", window.schedule)),
+            stage.window.as_ref().map(|window| {
+                let zone = window.time_zone.as_deref().unwrap_or("UTC");
+                format!("within {} of {:?} ({zone})", window.duration, window.schedule)
+            }),
             limit,
             stage.check.as_ref().map(|_| "then a check".into()),
             stage.soak.as_ref().map(|soak| format!("then a soak of {soak}")),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow, ensure};
 use flotilla_api::{
     keys::annotation,
-    rollout::{RevisionResult, RolloutAction, RolloutRequest, Stage},
+    rollout::{RevisionResult, RolloutAction, RolloutRequest},
 };
 use flotilla_insight::rollout;
 use flotilla_rollout::Rollout;
@@ -29,26 +29,30 @@ pub async fn approve(args: &PolicyArgs, stage: Option<&str>, wanted: Option<u32>
     let latest = latest.with_context(|| format!("no revision of {policy} is on its way"))?;
     let revision = latest.revision;
     ensure!(wanted.is_none_or(|wanted| wanted == revision), "the latest revision is {revision}");
-    let is_open = |own: &&Stage| {
-        own.approval
-            && stage.is_none_or(|name| own.name == name)
-            && latest.approvals.iter().all(|given| given.stage != own.name)
-    };
-    let stage = &policy
-        .stages()
-        .find(is_open)
-        .with_context(|| {
-            let named = stage.map(|name| format!(" named {name:?}")).unwrap_or_default();
-            format!("no stage{named} needs an approval of revision {revision}")
-        })?
-        .name;
+    let asking = Vec::from_iter(policy.stages().filter(|own| own.approval).map(|own| &*own.name));
+    let stage = stage.or(policy.next_to_approve().map(|own| &*own.name));
+    let stage =
+        stage.with_context(|| format!("no stage needs an approval of revision {revision}"))?;
+    ensure!(
+        asking.contains(&stage),
+        "no stage named {stage:?} asks for an approval; these do: {}",
+        asking.join(", ")
+    );
+    // A retry, or a second approver, must not open the stage after it.
+    if let Some(given) = latest.approvals.iter().find(|given| given.stage == stage) {
+        say(one_line(&format!(
+            "{} has already approved revision {revision} for the stage {stage}",
+            given.user
+        )));
+        return Ok(());
+    }
     let review = hub.client.of::<SelfSubjectReview>().create(&SelfSubjectReview::default()).await?;
     let user = review["status"]["userInfo"]["username"].as_str().unwrap_or_default();
     let key = format!("{}{stage}", annotation::APPROVAL_PREFIX);
     let patch = json!({"metadata": {"annotations": {key: format!("{revision}/{user}")}}});
     write(&hub, &policy, patch, |current| {
         let record = current.latest().filter(|own| own.revision == revision);
-        record.is_none_or(|own| own.approvals.iter().any(|given| given.stage == *stage))
+        record.is_none_or(|own| own.approvals.iter().any(|given| given.stage == stage))
     })
     .await
     .and_then(|current| still_latest(&policy, &current))?;

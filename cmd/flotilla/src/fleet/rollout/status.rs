@@ -93,7 +93,7 @@ fn message(policy: &Rollout) -> String {
 
 fn stages(policy: &Rollout) -> String {
     let mut rows =
-        table(["STAGE", "REVISION", "PASSED", "CLUSTERS", "UPDATED", "FAILED", "SKIPPED"]);
+        table(["STAGE", "REVISION", "PASSED-REVISION", "CLUSTERS", "UPDATED", "FAILED", "SKIPPED"]);
     for stage in &policy.status.stages {
         let counts = [stage.clusters, stage.updated, stage.failed, stage.skipped];
         let numbers = [stage.revision, stage.passed_revision].into_iter().chain(counts);

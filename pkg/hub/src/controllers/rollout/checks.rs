@@ -103,13 +103,16 @@ impl Checks {
         all(missing.iter().map(|work| self.works.create(work)).collect()).await.map(drop)
     }
 
-    /// Deletes the Jobs that are of no more use. One that failed stays until the next try, for its logs.
+    /// Deletes the Jobs that are of no more use. One that failed or never ended stays until the next try, for its logs.
     pub async fn prune(&self, uid: &str, rollout: Option<&Rollout>) -> Result<()> {
         let is_kept = |work: &Work, rollout: &Rollout| {
             let is_under_way =
                 rollout.latest().is_some_and(|latest| latest.result == RevisionResult::Progressing);
-            work.metadata.name() == checks::name(rollout)
-                && (is_under_way || matches!(checks::result(work), Some(CheckResult::Failed(_))))
+            let is_evidence = match checks::result(work) {
+                Some(result) => matches!(result, CheckResult::Failed(_)),
+                None => rollout.has_failed(),
+            };
+            work.metadata.name() == checks::name(rollout) && (is_under_way || is_evidence)
         };
         let mut works = self.works.about(&index_key(uid));
         works.retain(|work| {
