@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs every test but those of hack/real-nodes.sh. The end-to-end tests install etcd, the Kubernetes servers and kubectl into
-# Flotilla's cache on first use, and need Squid, tinyproxy, microsocks, Helm 4 and promtool.
+# Flotilla's cache on first use, and need Squid, tinyproxy, microsocks, Glewlwyd, sqlite3, Helm 4 and promtool.
 #   hack/test.sh gateway::              arguments go to the test programs
 #   hack/test.sh --quick [FILTER]       leaves out the end-to-end tests
 #   hack/test.sh --meanwhile COMMAND    also runs that, once the quick tests have ended and cargo's lock is free

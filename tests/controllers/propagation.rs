@@ -60,7 +60,7 @@ fn a_policy_is_ready_only_on_known_health_and_again_after_an_edit_that_changes_n
     hub.create(ns, &with_policy(deployment("web", 1), json!({})));
     let policy = hub.object("PropagationPolicy", ns, "web");
     report_entry(&hub, "one", ns, "web", json!({"health": "Unknown"}));
-    policy.until_false("Ready", "one has yet to report Deployment ready/web as healthy");
+    policy.until_message("Ready", "one has yet to report Deployment ready/web as healthy");
     report(&hub, "one", ns, "web", rolled_out(1));
     policy.until_condition("Ready", "True");
 

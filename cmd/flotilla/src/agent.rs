@@ -88,8 +88,12 @@ pub struct RegisterArgs {
 pub async fn register(args: RegisterArgs) -> Result<()> {
     let mut hub = args.link.apply(Route::to(&args.hub)?)?;
     hub.config.tls_server_name = args.tls_server_name;
-    let LocationArgs { cluster_provider: provider, cluster_region: region, cluster_zones: zones } =
-        args.place;
+    let LocationArgs {
+        cluster_provider: provider,
+        cluster_region: region,
+        cluster_zones: zones,
+        namespaces,
+    } = args.place;
     let request = Register {
         name: args.cluster_name,
         hub,
@@ -103,7 +107,7 @@ pub async fn register(args: RegisterArgs) -> Result<()> {
             None if args.no_deploy => Deploy::No,
             None => Deploy::AsBefore,
         },
-        applicant: Applicant { provider, region, zones, ..Applicant::default() },
+        applicant: Applicant { provider, region, zones, namespaces, ..Applicant::default() },
         lifetime_seconds: args.cert_expiration_seconds,
         wait: args.discovery_timeout,
         dry_run: args.dry_run,

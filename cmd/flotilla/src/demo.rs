@@ -161,6 +161,7 @@ async fn register(hub: &Route, member: &Route) -> Result<()> {
 
 async fn join(hub: &Route, name: &str, member: Route) -> Result<()> {
     let request = Join {
+        lent_namespaces: Vec::new(),
         name: name.into(),
         hub: hub.clone(),
         region: Some(if member.proxy.is_some() { "offshore" } else { "eu" }.into()),

@@ -39,6 +39,16 @@ pub fn cluster_name(text: &str) -> Result<String> {
     Ok(text.into())
 }
 
+pub fn namespace_name(text: &str) -> Result<String> {
+    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let name = text.trim();
+    let is_valid = (1..=63).contains(&name.len())
+        && name.chars().all(is_allowed)
+        && name.trim_matches('-') == name;
+    ensure!(is_valid, "it must be at most 63 lower-case letters, digits and inner hyphens");
+    Ok(name.into())
+}
+
 pub fn duration(text: &str) -> Result<Duration> {
     humantime::parse_duration(text).ok().context("give a duration, such as 90s, 10m or 1h30m")
 }
@@ -231,7 +241,7 @@ impl MemberArgs {
     }
 }
 
-/// What a policy's `fieldSelector` sees.
+/// What a cluster says of itself when it joins.
 #[derive(clap::Args)]
 pub struct LocationArgs {
     /// Who runs the cluster's machines, for policies to select by
@@ -243,6 +253,9 @@ pub struct LocationArgs {
     /// The cluster's zones, separated by commas, for policies to select by
     #[arg(long, value_name = "NAMES", value_delimiter = ',')]
     pub cluster_zones: Vec<String>,
+    /// Lend only these namespaces, separated by commas. The hub then places nothing else there [default: as before, or else all]
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', value_parser = namespace_name)]
+    pub namespaces: Vec<String>,
 }
 
 /// Moves flags that stand before the verb to just after it, since kubectl and karmadactl take them in either place.

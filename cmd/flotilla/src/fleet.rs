@@ -18,17 +18,21 @@ pub mod rebalance;
 pub mod rollout;
 pub mod status;
 pub mod taint;
+pub mod tenant;
 pub mod version;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use flotilla_api::{
     Cluster, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId, PropagationPolicy,
     ResourceBinding, names,
 };
-use flotilla_control::{Api, Client, Error};
-use flotilla_insight::{Reader, phrases::named};
+use flotilla_control::{Api, Client, Error, Partial, Query};
+use flotilla_insight::{
+    Reader,
+    phrases::{first_few, named},
+};
 use flotilla_link::Route;
 use flotilla_planner::Binding;
 use kube::Resource;
@@ -38,6 +42,8 @@ use crate::{
     flags::HubArgs,
     terminal::{note, one_line},
 };
+
+const NAMES_SHOWN: usize = 10;
 
 #[derive(clap::ValueEnum, Clone, Copy, PartialEq)]
 pub enum Scope {
@@ -72,12 +78,41 @@ impl Hub {
         found.ok_or_else(|| unknown(name))
     }
 
-    /// Fails if the cluster is known not to exist. A proxy user may lack the right to read Clusters.
+    /// The clusters of the user's own Tenants. `None` if the user is in no Tenant.
+    async fn tenant_clusters(&self) -> Option<BTreeSet<String>> {
+        let tenants = tenant::visible(&self.client).await.ok().filter(|all| !all.is_empty())?;
+        let statuses = tenants.into_iter().flat_map(|tenant| tenant.status);
+        Some(statuses.flat_map(|status| status.clusters).map(|own| own.name).collect())
+    }
+
+    /// Every cluster's name or, for a user who may not list Clusters, those of the user's Tenants.
+    async fn cluster_names(&self) -> Result<BTreeSet<String>, Error> {
+        let all = Query { metadata_only: true, ..Query::default() };
+        match self.client.of::<Cluster>().list::<Partial>(&all).await {
+            Err(refusal) if refusal.code() == Some(403) => {
+                self.tenant_clusters().await.ok_or(refusal)
+            }
+            listed => Ok(listed?.into_iter().filter_map(|cluster| cluster.metadata.name).collect()),
+        }
+    }
+
+    /// Fails if the cluster is known not to exist, or not to be the team's. A proxy user may lack the right to read Clusters.
     async fn check_exists(&self, name: &str) -> Result<()> {
         match self.cluster(name).await {
-            Err(error) if error.downcast_ref().and_then(Error::code) != Some(403) => Err(error),
-            _ => Ok(()),
+            Err(error) if error.downcast_ref().and_then(Error::code) == Some(403) => {}
+            found => return found.map(drop),
         }
+        let Some(own) = self.tenant_clusters().await.filter(|own| !own.contains(name)) else {
+            return Ok(());
+        };
+        // A binding besides the Tenant's may let the user in.
+        let reply = self.client.through_proxy(name).get_text("/version").await;
+        ensure!(
+            reply.err().and_then(|error| error.code()) != Some(403),
+            "no Tenant of yours has a cluster named {name}, so you may not reach it; yours are: {}",
+            first_few(&Vec::from_iter(own), NAMES_SHOWN)
+        );
+        Ok(())
     }
 
     /// The binding called `name`, in the scope of its template.

@@ -3,6 +3,7 @@
 mod agent;
 mod backup;
 mod certificates;
+mod credentials;
 mod demo;
 mod documents;
 mod flags;
@@ -27,7 +28,7 @@ use tokio::runtime::Builder;
 
 use crate::fleet::{
     apply, doctor, drain, drift, events, explain, get, kubeconfig, kubectl, migrate, plan, promote,
-    purge, rebalance, rollout, status, taint, version,
+    purge, rebalance, rollout, status, taint, tenant, version,
 };
 use crate::log::LogFormat;
 
@@ -59,6 +60,11 @@ enum Command {
     Certificates(certificates::Args),
     /// Replace the hub's certificate authorities, with an overlap in which the earlier ones still work
     RotateCa(rotate_ca::Args),
+    /// Give a team its own namespaces, clusters and quota
+    #[command(subcommand)]
+    Tenant(tenant::Command),
+    /// List the client certificates that `flotilla kubeconfig --user` has issued
+    Credentials(credentials::Args),
     /// End a user's client certificates before they expire
     Revoke(revoke::Args),
     /// Save all that a hub holds to a file
@@ -137,6 +143,8 @@ impl Command {
             Self::Deinit(args) => init::deinit(args).await,
             Self::Certificates(args) => certificates::run(args).await,
             Self::RotateCa(args) => rotate_ca::run(&args),
+            Self::Tenant(command) => command.run().await,
+            Self::Credentials(args) => credentials::run(args).await,
             Self::Revoke(args) => revoke::run(args).await,
             Self::Backup(args) => backup::save(args).await,
             Self::Restore(args) => backup::restore(args).await,

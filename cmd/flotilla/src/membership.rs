@@ -97,6 +97,7 @@ pub async fn join(args: JoinArgs) -> Result<()> {
         provider: args.place.cluster_provider,
         region: args.place.cluster_region,
         zones: args.place.cluster_zones,
+        lent_namespaces: args.place.namespaces,
         wait: args.wait,
         dry_run: args.dry_run,
     };

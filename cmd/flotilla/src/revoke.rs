@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use flotilla_api::names::SYSTEM_NAMESPACE;
 use flotilla_control::Client;
 use flotilla_gateway::Revocation;
@@ -11,9 +11,10 @@ use serde_json::json;
 use tokio::time::sleep;
 
 use crate::{
+    credentials::{self, Credential},
     flags::HubArgs,
     serve::revocations::{LABEL, SERIAL, USER},
-    terminal::{one_line, say},
+    terminal::{note, one_line, say},
 };
 
 #[derive(clap::Args)]
@@ -21,7 +22,7 @@ pub struct Args {
     /// Revoke every certificate that this user has now. One that is issued later works
     #[arg(long, value_name = "NAME", required_unless_present = "serial", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     user: Option<String>,
-    /// Revoke the one certificate with this serial number, as `flotilla kubeconfig` or `openssl x509 -serial` prints it
+    /// Revoke the one certificate with this serial number, as `flotilla credentials` or `openssl x509 -serial` prints it
     #[arg(long, value_name = "HEX", conflicts_with = "user", value_parser = serial)]
     serial: Option<String>,
     #[command(flatten)]
@@ -30,6 +31,17 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     let hub = Client::new(&args.hub.route().await?)?;
+    let serial = args.serial.as_deref().and_then(Revocation::of_serial);
+    let is_meant = |own: &Credential| {
+        args.user.as_ref() == Some(&own.user) || Revocation::of_serial(&own.serial) == serial
+    };
+    let listed = credentials::list(&hub).await.unwrap_or_default();
+    let is_listed = listed.iter().any(is_meant);
+    if let Some(Revocation::Serial(start)) = serial.as_ref().filter(|_| !is_listed)
+        && let Some(whole) = listed.iter().find(|own| own.serial.starts_with(start))
+    {
+        bail!("give the whole serial number, such as {}", whole.serial);
+    }
     let (key, value, what) = match (args.user, args.serial) {
         (Some(user), _) => (USER, user, "the certificates of"),
         (None, serial) => (SERIAL, serial.unwrap_or_default(), "the certificate"),
@@ -43,7 +55,11 @@ pub async fn run(args: Args) -> Result<()> {
     let name = stored["metadata"]["name"].as_str().unwrap_or_default();
     let line = format!("revoked {what} {value} (ConfigMap {SYSTEM_NAMESPACE}/{name})");
     say(one_line(&line));
-    say("The hub keeps no list of certificates, so it cannot tell whether that is spelt right.");
+    if !is_listed {
+        note(
+            "warning: `flotilla credentials` lists no such certificate, so check the spelling; deleting that ConfigMap undoes this",
+        );
+    }
     Ok(())
 }
 

@@ -3,6 +3,7 @@
 mod admission;
 mod files;
 mod renewal;
+mod reports;
 pub mod revocations;
 mod server;
 mod settings;

@@ -63,6 +63,9 @@ pub struct Args {
     /// How long the hub's own certificates last, the kubeconfig's among them. They are renewed halfway [default: a year]
     #[arg(long, value_name = "DURATION", value_parser = certificate_lifetime)]
     certificate_lifetime: Option<Duration>,
+    /// A Kubernetes AuthenticationConfiguration, for single sign-on. The apiserver follows edits to it
+    #[arg(long, value_name = "FILE")]
+    authentication_config: Option<PathBuf>,
     #[command(flatten)]
     programs: ProgramArgs,
     #[command(flatten)]
@@ -94,6 +97,8 @@ pub async fn run(args: Args) -> Result<()> {
     let root = args.data.root()?;
     // Validate everything before creating the directory.
     ensure!(!DataDir::is_in_use(&root), flotilla_local::Error::InUse(root));
+    let readable = |file: &PathBuf| flags::read(file).and_then(|_| Ok(std::path::absolute(file)?));
+    let authentication_config = args.authentication_config.as_ref().map(readable).transpose()?;
     let listener = serve::bind(args.listen, "--listen").await?;
     let monitor = args.settings.monitor.start().await?;
     let (sources, stored) = (args.programs.sources(), flotilla_local::etcd_version(&root));
@@ -106,6 +111,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut plane =
         Plane::with_certificates_for(lifetime, DataDir::open(&root)?, programs, Role::Hub)?;
     plane.signing_duration = args.cluster_signing_duration;
+    plane.authentication_config = authentication_config;
     let serve = async {
         info!(data_dir = %root.display(), "starting etcd and kube-apiserver");
         let (kubeconfig, running) =

@@ -41,6 +41,9 @@ existingSecret: ""
 rules:
   - {apiGroups: ["*"], resources: ["*"], verbs: ["*"]}
 
+# Lend only these namespaces, which must exist. The agent is then their `admin`, and `rules` is not used.
+namespaces: []
+
 extraArgs: []
 resources:
   requests: {cpu: 10m, memory: 32Mi}

@@ -45,6 +45,8 @@ external:
 
 apiserver:
   image: registry.k8s.io/kube-apiserver:v1.34.3
+  # For single sign-on: an AuthenticationConfiguration, such as {jwt: [{issuer: …, claimMappings: …}]}.
+  authentication: {}
   extraArgs: []
   resources:
     requests: {cpu: 250m, memory: 512Mi}

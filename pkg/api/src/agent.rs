@@ -51,6 +51,9 @@ pub struct Applicant {
     pub region: Option<String>,
     /// The zones that it spans.
     pub zones: Vec<String>,
+    /// The namespaces that it lends. With none, it lends all.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub namespaces: Vec<String>,
 }
 
 #[cfg(test)]

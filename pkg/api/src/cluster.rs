@@ -269,6 +269,17 @@ pub struct AllocatableModeling {
 }
 
 impl Cluster {
+    /// The namespaces that its owner lends, joined by commas. `None` if the hub may use all of it.
+    pub fn lent_namespaces(&self) -> Option<&str> {
+        crate::MetaExt::annotation(&self.metadata, crate::keys::annotation::NAMESPACES)
+    }
+
+    /// Whether the hub may place an object there, as far as its owner is concerned.
+    pub fn accepts(&self, object: &crate::ObjectId) -> bool {
+        let is_own = |name: &str| object.namespace.as_deref() == Some(name.trim());
+        self.lent_namespaces().is_none_or(|names| names.split(',').any(is_own))
+    }
+
     /// The Secrets that hold the credentials for the member, the main one first.
     pub fn secrets(&self) -> impl Iterator<Item = &SecretReference> {
         self.spec.secret_ref.iter().chain(&self.spec.impersonator_secret_ref)

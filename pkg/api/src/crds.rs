@@ -6,9 +6,9 @@ use serde_json::json;
 
 use crate::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
-    ClusterRolloutPolicy, ClusterTaintPolicy, OverridePolicy, PropagationPolicy, Remedy,
-    ResourceBinding, ResourceInterpreterCustomization, ResourceSnapshot, RolloutPolicy,
-    RolloutRevision, Work, WorkloadRebalancer, rules,
+    ClusterRolloutPolicy, ClusterTaintPolicy, FederatedResourceQuota, OverridePolicy,
+    PropagationPolicy, Remedy, ResourceBinding, ResourceInterpreterCustomization, ResourceSnapshot,
+    RolloutPolicy, RolloutRevision, Tenant, Work, WorkloadRebalancer, rules,
 };
 
 /// The definition of every kind in this crate.
@@ -34,9 +34,12 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ClusterRolloutPolicy::crd(),
         RolloutRevision::crd(),
         ResourceSnapshot::crd(),
+        FederatedResourceQuota::crd(),
+        Tenant::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
-    let policies = crds.iter_mut().filter(|crd| crd.spec.names.kind.ends_with("Policy"));
+    let is_policy = |kind: &str| kind.ends_with("Policy") || kind == "Tenant";
+    let policies = crds.iter_mut().filter(|crd| is_policy(&crd.spec.names.kind));
     for schema in policies.flat_map(schemas) {
         keep_unknown_fields(schema);
         start_unobserved(schema);

@@ -30,10 +30,20 @@ pub mod label {
     pub const CLUSTER: &str = "flotilla.io/cluster";
     /// The UID of a rollout policy, on its revisions, its snapshots and the Works of its checks.
     pub const ROLLOUT_POLICY: &str = "flotilla.io/rollout-policy";
+    /// The namespace of the FederatedResourceQuota that a Work carries an assignment of.
+    pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
+    /// The name of that FederatedResourceQuota.
+    pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
+    /// The Tenant that a role, a role binding or a Work was made for.
+    pub const TENANT: &str = "flotilla.io/tenant";
 }
 
 /// Annotation keys.
 pub mod annotation {
+    /// On a Cluster whose owner lends only some namespaces: their names, joined by commas.
+    pub const NAMESPACES: &str = "flotilla.io/namespaces";
+    /// On a binding in a namespace that has a quota: what its copies request in all, as JSON.
+    pub const QUOTA_USAGE: &str = "flotilla.io/quota-usage";
     /// The namespace of the claiming PropagationPolicy.
     pub const POLICY_NAMESPACE: &str = "propagationpolicy.karmada.io/namespace";
     /// The name of the claiming PropagationPolicy.

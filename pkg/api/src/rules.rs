@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use crate::names;
 
 pub const NAMESPACE: &str = "^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$";
+pub const CLUSTER_NAME: &str = "^[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?$";
 pub const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
 pub const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
@@ -29,7 +30,7 @@ fn rule(field: &str, rule: &str, message: &str) -> Value {
 
 pub fn cluster() -> Vec<Value> {
     vec![json!({
-        "rule": "self.metadata.name.matches('^[a-z0-9]([-a-z0-9]{0,46}[a-z0-9])?$')",
+        "rule": format!("self.metadata.name.matches('{CLUSTER_NAME}')"),
         "message": format!("metadata.name must be {}", names::CLUSTER_RULE),
     })]
 }

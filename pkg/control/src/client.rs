@@ -115,6 +115,15 @@ impl Client {
         Ok(crate::nesting::parse(&self.get(path, accept).await?)?)
     }
 
+    pub async fn post_json<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &impl serde::Serialize,
+    ) -> Result<T> {
+        let reply = self.write(Method::POST, path, "application/json", serde_json::to_vec(body)?);
+        Ok(crate::nesting::parse(&reply.await?)?)
+    }
+
     pub(crate) async fn get(&self, path: &str, accept: &str) -> Result<String> {
         Ok(self.exchange(self.request(Method::GET, path, (ACCEPT, accept), Vec::new())?).await?.1)
     }

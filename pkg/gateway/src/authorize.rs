@@ -12,7 +12,8 @@ use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri,
     header::{AUTHORIZATION, CONTENT_TYPE},
 };
-use serde::Deserialize;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::{
@@ -23,7 +24,9 @@ use crate::{
 
 const WHO_AM_I: &str = "/apis/authentication.k8s.io/v1/selfsubjectreviews";
 const MAY_I: &str = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.');
 
+/// A caller, as the apiserver has authenticated it.
 #[derive(Deserialize)]
 pub struct User {
     pub username: String,
@@ -31,12 +34,26 @@ pub struct User {
     pub groups: Vec<String>,
 }
 
-/// A right on one Cluster.
+/// A right on one object.
+#[derive(Serialize)]
 pub struct Permission<'a> {
     pub verb: &'a str,
-    /// Empty for the Cluster itself.
+    pub group: &'a str,
+    pub resource: &'a str,
+    /// Empty for the object itself.
     pub subresource: &'a str,
-    pub cluster: &'a str,
+    pub namespace: &'a str,
+    pub name: &'a str,
+    /// What the caller asks a member for. The review's URL carries it into the apiserver's audit log.
+    #[serde(skip)]
+    pub path: Option<&'a str>,
+}
+
+impl<'a> Permission<'a> {
+    pub fn on_cluster(name: &'a str, verb: &'a str, subresource: &'a str) -> Self {
+        let (group, resource) = ("cluster.karmada.io", "clusters");
+        Self { verb, group, resource, subresource, namespace: "", name, path: None }
+    }
 }
 
 /// The response to a request that the gateway rejects.
@@ -53,21 +70,28 @@ impl Upstream {
         &self,
         headers: &HeaderMap,
         caller: &Caller,
-        Permission { verb, subresource, cluster }: Permission<'_>,
+        permission: Permission<'_>,
     ) -> Result<User, Refusal> {
-        let attributes = json!({"group": "cluster.karmada.io", "resource": "clusters", "subresource": subresource, "name": cluster, "verb": verb});
-        let question = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
-        let review = self.review(MAY_I, question, headers, caller);
+        let Permission { verb, group, resource, subresource, namespace, name, path } = permission;
+        let query = path.map(|path| format!("?path={}", utf8_percent_encode(path, ESCAPED)));
+        let url = format!("{MAY_I}{}", query.unwrap_or_default()).parse();
+        let url =
+            url.map_err(|_| Refusal(StatusCode::URI_TOO_LONG, "the path is too long".into()))?;
+        let question = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": permission}});
+        let review = self.review(url, question, headers, caller);
         let (user, access) = tokio::join!(self.authenticate(headers, caller), review);
         let user = user?;
         if access?["status"]["allowed"] == true {
             return Ok(user);
         }
-        let resource = format!("clusters/{subresource}");
+        let scope = match namespace {
+            "" => "at the cluster scope".into(),
+            _ => format!("in the namespace {namespace:?}"),
+        };
         let message = format!(
-            "clusters.cluster.karmada.io {cluster:?} is forbidden: User {:?} cannot {verb} resource {:?} in API group \"cluster.karmada.io\" at the cluster scope",
+            "{resource}.{group} {name:?} is forbidden: User {:?} cannot {verb} resource {:?} in API group {group:?} {scope}",
             user.username,
-            resource.trim_end_matches('/'),
+            format!("{resource}/{subresource}").trim_end_matches('/'),
         );
         Err(Refusal(StatusCode::FORBIDDEN, message))
     }
@@ -78,19 +102,19 @@ impl Upstream {
         caller: &Caller,
     ) -> Result<User, Refusal> {
         let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
-        let review = self.review(WHO_AM_I, review, headers, caller).await?;
+        let review = self.review(Uri::from_static(WHO_AM_I), review, headers, caller).await?;
         User::deserialize(&review["status"]["userInfo"]).map_err(|_| unreadable())
     }
 
     async fn review(
         &self,
-        path: &'static str,
+        url: Uri,
         review: Value,
         headers: &HeaderMap,
         caller: &Caller,
     ) -> Result<Value, Refusal> {
         let mut request = Request::new(full(review.to_string()));
-        (*request.method_mut(), *request.uri_mut()) = (Method::POST, Uri::from_static(path));
+        (*request.method_mut(), *request.uri_mut()) = (Method::POST, url);
         *request.headers_mut() = credentials(headers);
         request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
         let response = self.send(request, caller).await;

@@ -25,7 +25,8 @@ impl Gateway {
     ) -> Result<Response<Body>, Refusal> {
         let (mut request, back) = relay::onward(request);
         let verb = verb::of(request.method(), request.headers(), path)?;
-        let right = Permission { verb, subresource: "proxy", cluster };
+        let right =
+            Permission { path: Some(path), ..Permission::on_cluster(cluster, verb, "proxy") };
         let user = self.upstream.authorize(request.headers(), caller, right).await?;
         *request.uri_mut() = sanitize::target(path, request.uri().query())?;
         self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());

@@ -27,7 +27,7 @@ impl Gateway {
         caller: &Caller,
         cluster: &str,
     ) -> Result<Response<Body>, Refusal> {
-        let right = Permission { verb: "get", subresource: "", cluster };
+        let right = Permission::on_cluster(cluster, "get", "");
         self.upstream.authorize(headers, caller, right).await?;
         let walk = match self.cluster_route(cluster).await? {
             ClusterRoute::Push { link, .. } => link.walk_to_member().await,

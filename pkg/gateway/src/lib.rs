@@ -9,8 +9,8 @@
 //! Bodies pass through untouched, so protobuf, watches and upgrades need no support of their own.
 //! The exception is an add-on's object that would act on the hub: see `admission`. The reply to a
 //! policy's write gains warnings: see `hints`.
-//! Only a Cluster's `proxy`, `tunnel` and `doctor` are answered here, once the apiserver has said
-//! who the caller is and that they may.
+//! Only a Cluster's `proxy`, `tunnel` and `doctor`, and a Tenant's `reports`, are answered here, once
+//! the apiserver has said who the caller is and that they may.
 
 mod admission;
 mod authorize;
@@ -24,6 +24,7 @@ mod hints;
 mod identity;
 mod monitor;
 mod peers;
+mod reports;
 mod revocation;
 mod routes;
 mod tunnels;
@@ -44,13 +45,15 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 pub use admission::{Admission, MemberWebhook};
+pub use authorize::User;
 pub use credentials::{Credentials, FrontProxy, Validity};
 pub use flotilla_link::acceptor::KeyPair;
 pub use headers::IdentityHeaders;
 pub use monitor::Monitor;
 pub use peers::{PEER_NAME, Peers};
+pub use reports::Reports;
 pub use revocation::{Revocation, serial_number};
-pub use routes::{ADMISSION_PATH, VERSION_PATH};
+pub use routes::{ADMISSION_PATH, ROUTES, VERSION_PATH};
 
 use crate::{
     authorize::Refusal, connection::Caller, forward::Upstream, routes::Target, tunnels::Tunnels,
@@ -69,6 +72,7 @@ pub struct Config {
     pub cluster_routes: ClusterRoutes,
     pub revocations: watch::Receiver<Vec<Revocation>>,
     pub admission: Box<dyn Admission>,
+    pub reports: Box<dyn Reports>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -89,6 +93,8 @@ pub struct Gateway {
     tunnels: Tunnels,
     review_buffer: Semaphore,
     admission: Box<dyn Admission>,
+    reports: Box<dyn Reports>,
+    report_turns: Semaphore,
 }
 
 impl Gateway {
@@ -105,6 +111,8 @@ impl Gateway {
             tunnels: Tunnels::default(),
             review_buffer: Semaphore::new(admission::REVIEW_BUFFER_BYTES),
             admission: config.admission,
+            reports: config.reports,
+            report_turns: Semaphore::new(reports::PARALLEL_REPORTS),
         }))
     }
 
@@ -143,6 +151,9 @@ impl Gateway {
             }
             Target::Proxy { cluster, path } => self.proxy(request, caller, cluster, path).await,
             Target::Tunnel { cluster } => self.open_tunnel(request, caller, cluster).await,
+            Target::Report { namespace, name } => {
+                self.report(request, caller, namespace, name).await
+            }
             Target::Doctor { cluster } => self.doctor(request.headers(), caller, cluster).await,
         }
     }

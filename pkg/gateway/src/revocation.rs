@@ -19,11 +19,13 @@ impl Revocation {
     }
 
     pub(crate) fn covers(&self, identity: &Identity) -> bool {
+        self.applies_to(identity.user.as_bytes(), &identity.serial, identity.issued_at)
+    }
+
+    pub fn applies_to(&self, user: &[u8], serial: &str, issued_at: i64) -> bool {
         match self {
-            Self::Serial(serial) => *serial == identity.serial,
-            Self::User { name, until } => {
-                identity.user == name.as_bytes() && identity.issued_at <= *until
-            }
+            Self::Serial(revoked) => revoked == serial,
+            Self::User { name, until } => user == name.as_bytes() && issued_at <= *until,
         }
     }
 

@@ -1,15 +1,19 @@
 //! Which requests the gateway answers itself.
 
-use flotilla_api::names::{CA_BUNDLE_PATH, CLUSTERS_PATH, CONVERSION_PATH};
+use flotilla_api::names::{CA_BUNDLE_PATH, CLUSTERS_PATH, CONVERSION_PATH, REPORTS_PATH};
 use http::Method;
+use strum::VariantNames;
 
 /// Where the apiserver posts AdmissionReviews.
 pub const ADMISSION_PATH: &str = "/flotilla/admission";
 /// Like the apiserver's `/version`, it is open to anyone.
 pub const VERSION_PATH: &str = "/flotilla/version";
 
+/// The name of each handler, so that a test of who may use which can tell that it has them all.
+pub const ROUTES: &[&str] = Target::VARIANTS;
+
 /// The handler that a request goes to.
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, VariantNames)]
 pub enum Target<'a> {
     Apiserver,
     Admission,
@@ -19,11 +23,17 @@ pub enum Target<'a> {
     Proxy { cluster: &'a str, path: &'a str },
     Tunnel { cluster: &'a str },
     Doctor { cluster: &'a str },
+    Report { namespace: &'a str, name: &'a str },
 }
 
 pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
     let subresource = path.strip_prefix(CLUSTERS_PATH).and_then(|rest| rest.split_once('/'));
+    let report = path.strip_prefix(REPORTS_PATH).and_then(|rest| rest.split_once("/reports/"));
+    let report = report.filter(|(namespace, _)| !namespace.is_empty() && !namespace.contains('/'));
     match (method, path, subresource) {
+        (&Method::POST, ..) if let Some((namespace, name)) = report => {
+            Target::Report { namespace, name }
+        }
         (&Method::POST, ADMISSION_PATH, _) => Target::Admission,
         (&Method::POST, ..) if path.starts_with(CONVERSION_PATH) => Target::Conversion,
         (&Method::GET, VERSION_PATH, _) => Target::Version,

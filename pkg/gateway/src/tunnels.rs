@@ -68,7 +68,7 @@ impl Gateway {
         caller: &Caller,
         cluster: &str,
     ) -> Result<Response<Body>, Refusal> {
-        let right = Permission { verb: "create", subresource: "tunnel", cluster };
+        let right = Permission::on_cluster(cluster, "create", "tunnel");
         let user = self.upstream.authorize(request.headers(), caller, right).await?.username;
         // Whoever holds the tunnel receives users' requests, so a wildcard role is not enough.
         let registration = self.registration(cluster, &user).await?;

@@ -1,4 +1,4 @@
-# Extends the built-in view, edit and admin roles. Tenants write policies and only read bindings.
+# Extends the built-in view, edit and admin roles. Teams write policies, and only read bindings and quotas.
 # An override may hold a password, and a revision a Secret, so view reads neither.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -9,7 +9,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [policy.karmada.io]
-    resources: [propagationpolicies]
+    resources: [propagationpolicies, federatedresourcequotas]
     verbs: [get, list, watch]
   - apiGroups: [work.karmada.io]
     resources: [resourcebindings]
@@ -17,6 +17,11 @@ rules:
   - apiGroups: [flotilla.io]
     resources: [rolloutpolicies]
     verbs: [get, list, watch]
+  # The gateway makes these for a Tenant's namespaces.
+  - apiGroups: [flotilla.io]
+    resources: [reports]
+    resourceNames: [status, explain, drift]
+    verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -38,6 +43,11 @@ rules:
   - apiGroups: [flotilla.io]
     resources: [rolloutrevisions, resourcesnapshots]
     verbs: [get, list, watch]
+  # A plan can show the values of the namespace's overrides and Secrets.
+  - apiGroups: [flotilla.io]
+    resources: [reports]
+    resourceNames: [plan]
+    verbs: [create]
 ---
 # An approval is an annotation, so it needs patch. Other edits need the right to update what the policy selects.
 apiVersion: rbac.authorization.k8s.io/v1

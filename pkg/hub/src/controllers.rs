@@ -11,10 +11,12 @@ pub mod metrics;
 pub mod policy;
 pub mod policy_status;
 pub mod propagation;
+pub mod quota;
 pub mod rebalancer;
 pub mod remedy;
 pub mod rollout;
 pub mod template_watches;
+pub mod tenant;
 pub mod work;
 
 use crate::Manager;
@@ -31,9 +33,11 @@ pub fn register_all(manager: &mut Manager) {
     policy::register(manager);
     policy_status::register(manager);
     propagation::register(manager);
+    quota::register(manager);
     rebalancer::register(manager);
     remedy::register(manager);
     rollout::register(manager);
     template_watches::register(manager);
+    tenant::register(manager);
     work::register(manager);
 }

@@ -33,6 +33,7 @@ use crate::{
 const ROLES: &str = include_str!("../manifests/roles.yaml");
 const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
 const ROLLOUT_ADMISSION: &str = include_str!("../manifests/rollouts.yaml");
+const TENANCY_ADMISSION: &str = include_str!("../manifests/tenancy.yaml");
 const ADMISSION: &str = include_str!("../manifests/admission.yaml");
 /// An annotation with a hash of the manifest that an object was installed from.
 const DIGEST: &str = "flotilla.io/installed";
@@ -78,11 +79,16 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     let mut policies = fields::admission_policies(&crds);
     policies.push(authors::admission_policy(&catalog)?);
     policies.extend(documents(ROLLOUT_ADMISSION)?);
+    policies.extend(documents(TENANCY_ADMISSION)?);
     for policy in policies.into_iter().chain(documents(ADMISSION)?) {
         let name = &policy["metadata"]["name"];
         let only_warns = name.as_str().is_some_and(|name| name.contains(".warnings."));
         let action = if only_warns { "Warn" } else { "Deny" };
-        let binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": [action]}});
+        let mut binding = json!({"metadata": {"name": name}, "spec": {"policyName": name, "validationActions": [action]}});
+        if policy["spec"]["paramKind"].is_object() {
+            binding["spec"]["paramRef"] =
+                json!({"selector": {}, "parameterNotFoundAction": "Allow"});
+        }
         apply(client.of::<ValidatingAdmissionPolicy>(), &policy).await?;
         apply(client.of::<ValidatingAdmissionPolicyBinding>(), &binding).await?;
     }

@@ -8,10 +8,12 @@ mod finalizer_timeout;
 mod lost_works;
 mod pending_releases;
 mod policy_warnings;
+pub mod quota_status;
 pub mod rbac;
 mod reconcile_results;
 pub mod rollouts;
 mod scoped_stores;
+pub mod standalone_works;
 mod templates;
 pub mod work_writer;
 mod workers;
@@ -24,15 +26,17 @@ use flotilla_sync::StatusDeferral;
 
 pub use self::{
     agents::Agents,
-    caches::Caches,
+    caches::{Caches, namespace_id},
     events::Recorder,
     finalizer_timeout::FinalizerTimeout,
     pending_releases::PendingReleases,
     policy_warnings::PolicyWarnings,
+    quota_status::QuotaStatusWriter,
     rbac::Rbac,
     reconcile_results::{ReconcileResult, ReconcileResults, fingerprint},
     rollouts::RolloutCaches,
     scoped_stores::{ScopedStores, is_binding_status_change},
+    standalone_works::StandaloneWorks,
     templates::{TemplateCaches, is_template_status_change},
     work_writer::WorkWriter,
     workers::Workers,

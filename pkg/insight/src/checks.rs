@@ -16,7 +16,7 @@ use std::{
 };
 
 use flotilla_api::{
-    Cluster, MetaExt, group_of, overrides::Overriders, placement::ClusterAffinity,
+    Cluster, MetaExt, Tenant, group_of, overrides::Overriders, placement::ClusterAffinity,
     policy::ResourceSelector,
 };
 use flotilla_control::discovery::Catalog;
@@ -145,6 +145,10 @@ impl Rules<'_> {
         (self.selects)(template.candidate())
     }
 
+    pub fn names_clusters(&self) -> bool {
+        self.affinities.iter().any(|own| !own.cluster_names.is_empty())
+    }
+
     /// Whether the checks read more of a template than its metadata.
     pub fn names_containers(&self) -> bool {
         self.container_names().next().is_some()
@@ -163,6 +167,8 @@ impl Rules<'_> {
 pub struct Facts<'a> {
     pub catalog: &'a Catalog,
     pub clusters: Vec<Arc<Cluster>>,
+    /// The Tenant of the policy's namespace.
+    pub tenant: Option<Arc<Tenant>>,
     /// By group and kind, the templates in the policy's scope. A kind that is left out is not checked.
     pub templates: BTreeMap<(String, String), Vec<Arc<Template>>>,
     /// By API version. See [`Schemas::needed_by`].
@@ -180,6 +186,7 @@ pub fn warnings(rules: &Rules, facts: &Facts) -> Vec<String> {
         futile.filter_map(|selector| selectors::complaint(selector, is_namespaced, facts.catalog));
     let all = futile
         .chain(clusters::check(rules, &facts.clusters))
+        .chain(facts.tenant.iter().flat_map(|own| clusters::outside(rules, own, &facts.clusters)))
         .chain(objects::check(rules, facts))
         .chain(schema::check(rules, facts));
     let mut seen = BTreeSet::new();

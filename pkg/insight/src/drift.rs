@@ -3,15 +3,14 @@
 use std::time::Duration;
 
 use flotilla_api::{MetaExt, ObjectId, Work, condition::IN_SYNC, drift::Drift, names};
-use flotilla_control::{Query, typed};
 use flotilla_planner::{Snapshot, View, render::cluster_of, rollouts};
 use k8s_openapi::jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::{Error, Reader, Result};
+use crate::{Error, Reader, Result, tenant_reports::ask};
 
 /// One difference between a member's object and its manifest.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Entry {
     pub cluster: String,
     pub object: ObjectId,
@@ -30,14 +29,46 @@ pub struct Entry {
     pub lasts: bool,
 }
 
+/// Which drift to list.
+#[derive(Serialize, Deserialize)]
+pub struct Filter {
+    pub cluster: Option<String>,
+    /// Leaves out what was put right longer ago than this.
+    pub since: Option<Duration>,
+}
+
+/// The drift in one namespace or in all, oldest first.
+pub async fn drift(
+    reader: &mut Reader<'_>,
+    filter: &Filter,
+    namespace: Option<&str>,
+) -> Result<Vec<Entry>> {
+    match (read(reader, filter, namespace).await, namespace) {
+        (Err(refusal @ Error::WorksForbidden), Some(namespace)) => {
+            ask(reader.client, namespace, "drift", filter).await?.ok_or(refusal)
+        }
+        (entries, _) => entries,
+    }
+}
+
+pub(crate) async fn read(
+    reader: &mut Reader<'_>,
+    filter: &Filter,
+    namespace: Option<&str>,
+) -> Result<Vec<Entry>> {
+    let works = drifted_works(reader, filter.cluster.as_deref(), namespace).await?;
+    let mut entries = history(&works, filter.since, Timestamp::now());
+    add_revisions(reader, &mut entries).await.map(|()| entries)
+}
+
 /// The Works that have a record of drift, for one cluster or all and one namespace or all.
 pub async fn drifted_works(
     reader: &mut Reader<'_>,
     cluster: Option<&str>,
     namespace: Option<&str>,
 ) -> Result<Vec<Work>> {
-    let query = Query::namespace(&cluster.map(names::execution_namespace).unwrap_or_default());
-    let mut works: Vec<Work> = reader.list(reader.client.of::<Work>(), &query, typed).await?;
+    let mut works =
+        reader.all_works(&cluster.map(names::execution_namespace).unwrap_or_default()).await?;
     if !reader.forbidden.is_empty() {
         return Err(Error::WorksForbidden);
     }
@@ -47,8 +78,7 @@ pub async fn drifted_works(
     Ok(works)
 }
 
-/// The Works' entries, oldest first, without what was put right longer ago than `since`.
-pub fn history(works: &[Work], since: Option<Duration>, now: Timestamp) -> Vec<Entry> {
+fn history(works: &[Work], since: Option<Duration>, now: Timestamp) -> Vec<Entry> {
     let is_recent = |entry: &Entry| {
         let age = entry.drift.time.as_ref().map(|time| now.duration_since(time.0).unsigned_abs());
         entry.lasts || since.is_none_or(|since| age <= Some(since))
@@ -59,7 +89,7 @@ pub fn history(works: &[Work], since: Option<Duration>, now: Timestamp) -> Vec<E
 }
 
 /// Fills in the revisions of the entries whose objects are staged.
-pub async fn add_revisions(reader: &mut Reader<'_>, entries: &mut [Entry]) -> Result<()> {
+async fn add_revisions(reader: &mut Reader<'_>, entries: &mut [Entry]) -> Result<()> {
     let mut hub = Snapshot::default();
     if !entries.is_empty() {
         reader.revisions("", &mut hub).await?;

@@ -21,9 +21,11 @@ pub enum Error {
     #[error("{report} needs the right to list these in every namespace: {resources}")]
     Forbidden { report: &'static str, resources: String },
     #[error(
-        "drift is recorded on Works, which you may not list; a binding's InSync condition has the gist"
+        "drift is recorded on Works, which you may not list; name your Tenant's namespace with -n, or read a binding's InSync condition"
     )]
     WorksForbidden,
+    #[error("a team's report covers only the workloads and policies in its namespace {0}")]
+    OutsideNamespace(String),
     #[error("the kubeconfig must lead to Flotilla's gateway, not straight to the apiserver")]
     NotAGateway,
     #[error(transparent)]

@@ -14,10 +14,11 @@ use flotilla_api::{
     names,
     work::Health,
 };
-use flotilla_control::Query;
+use flotilla_control::{Client, Query, Resource};
 use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, rollouts};
 use k8s_openapi::jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use self::{claim::OtherPolicy, cluster::ClusterPlacement};
 use self::{
@@ -30,6 +31,7 @@ use crate::{
     checks::AnyPolicy,
     diagnosis,
     phrases::{coming_eviction, named, scheduling_failure},
+    tenant_reports::{ExplainQuestion, ask},
 };
 
 #[derive(Serialize)]
@@ -46,14 +48,41 @@ pub async fn explain(
     namespace: &str,
     name: &str,
 ) -> Result<Report> {
-    let resource = reader.resolve(kind)?;
-    let found = reader.client.api(resource.clone()).get(namespace, name).await?;
-    let found = found.ok_or_else(|| Error::NotFound(named(&resource, namespace, name)))?;
+    let found = find(reader.client, &reader.resolve(kind)?, namespace, name).await?;
     if let Some((id, policy)) = ObjectId::of(&found).zip(AnyPolicy::decode(&found)) {
         return policy::explain(reader, id, &policy, &found["status"]).await.map(Report::Policy);
     }
-    let template = Template::decode(found)?;
-    let id = template.id();
+    let mut explanation = template(&mut reader, found).await?;
+    let id = explanation.object.clone();
+    if !explanation.unread.is_empty() && id.namespace.is_some() {
+        let question = ExplainQuestion { kind: kind.into(), name: name.into() };
+        explanation =
+            ask(reader.client, namespace, "explain", &question).await?.unwrap_or(explanation);
+    }
+    let is_unhealthy = |cluster: &&mut ClusterPlacement| {
+        cluster.report.as_ref().is_some_and(|report| report.health == Some(Health::Unhealthy))
+    };
+    let mut unhealthy = Vec::from_iter(explanation.clusters.iter_mut().filter(is_unhealthy));
+    let copies = Vec::from_iter(unhealthy.iter().map(|cluster| (cluster.name.as_str(), &id)));
+    let causes = diagnosis::causes(&reader, &copies).await;
+    unhealthy.iter_mut().zip(causes).for_each(|(cluster, cause)| cluster.cause = cause);
+    Ok(Report::Template(explanation))
+}
+
+pub(crate) async fn find(
+    hub: &Client,
+    resource: &Resource,
+    namespace: &str,
+    name: &str,
+) -> Result<Value> {
+    let found = hub.api(resource.clone()).get(namespace, name).await?;
+    found.ok_or_else(|| Error::NotFound(named(resource, namespace, name)))
+}
+
+/// As much as the hub itself knows.
+pub(crate) async fn template(reader: &mut Reader<'_>, object: Value) -> Result<Explanation> {
+    let template = Template::decode(object)?;
+    let (id, namespace) = (template.id(), template.metadata.namespace());
 
     // An object in any namespace may need this one, and any may hold capacity.
     let mut snapshot = reader.rules("").await?;
@@ -81,19 +110,10 @@ pub async fn explain(
         if can_decide { Some(reader.with_kinds(&mut snapshot, decide).await?) } else { None };
     let plan = plan.filter(|_| reader.forbidden.is_empty());
     reader.forbidden.dedup();
-    let mut explanation =
-        Explanation::new(&snapshot, &template, plan.as_ref(), reader.forbidden.clone());
-    let is_unhealthy = |cluster: &&mut ClusterPlacement| {
-        cluster.report.as_ref().is_some_and(|report| report.health == Some(Health::Unhealthy))
-    };
-    let mut unhealthy = Vec::from_iter(explanation.clusters.iter_mut().filter(is_unhealthy));
-    let copies = Vec::from_iter(unhealthy.iter().map(|cluster| (cluster.name.as_str(), &id)));
-    let causes = diagnosis::causes(&reader, &copies).await;
-    unhealthy.iter_mut().zip(causes).for_each(|(cluster, cause)| cluster.cause = cause);
-    Ok(Report::Template(explanation))
+    Ok(Explanation::new(&snapshot, &template, plan.as_ref(), reader.forbidden.clone()))
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub object: ObjectId,
@@ -118,11 +138,11 @@ pub struct Explanation {
 }
 
 /// A dependency of the object, and whether it is sent along.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Dependency {
     pub object: ObjectId,
     pub sent: bool,
-    pub why: Option<&'static str>,
+    pub why: Option<String>,
 }
 
 impl Explanation {
@@ -220,12 +240,15 @@ fn notes(
         notes.extend(scheduling_failure(plan));
         let general = plan.errors.iter().filter(|error| error.cluster.is_none());
         notes.extend(general.map(ToString::to_string));
+        notes.dedup();
     }
     notes
 }
 
 fn dependencies(binding: Option<&Binding>, plan: Option<&Plan>) -> Vec<Dependency> {
-    let needed = |sent, why| move |object| Dependency { object, sent, why };
+    let needed = |sent, why: Option<&'static str>| {
+        move |object| Dependency { object, sent, why: why.map(Into::into) }
+    };
     let Some(closure) = plan.and_then(|plan| plan.dependencies.as_ref()) else {
         let needs = binding.iter().flat_map(|binding| binding.needs());
         return needs.map(needed(true, Some("if the hub has it"))).collect();

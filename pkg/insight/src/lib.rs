@@ -17,6 +17,7 @@ mod reader;
 pub mod rollout;
 pub mod selectors;
 pub mod status;
+pub mod tenant_reports;
 
 pub use error::{Error, Result};
 pub use reader::{Reader, check_namespace};

@@ -7,10 +7,11 @@ mod stage;
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use flotilla_api::{ClusterTaintPolicy, ObjectId};
+use flotilla_api::{ClusterTaintPolicy, MetaExt, ObjectId};
 use flotilla_control::{Query, typed};
 use flotilla_planner::{Snapshot, rollouts::Draft};
 use k8s_openapi::jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::diff::Outcome;
@@ -19,9 +20,11 @@ pub use self::{
     diff::{Action, Change, Move, PlanDiff},
     rollouts::{RolloutOrder, StageOrder},
 };
-use crate::{Error, Reader, Result, checks::Schemas};
+use crate::{Error, Reader, Result, checks::Schemas, tenant_reports::ask};
 
 /// An object to apply.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Input {
     /// Where it came from, for errors.
     pub origin: String,
@@ -33,6 +36,45 @@ pub struct Input {
 
 /// What applying `inputs` would change in each cluster.
 pub async fn plan(reader: &mut Reader<'_>, inputs: &[Input]) -> Result<PlanDiff> {
+    match plan_after(reader, inputs, |_| {}).await {
+        Err(refusal @ Error::Forbidden { .. }) => {
+            plan_for_team(reader, inputs).await?.ok_or(refusal)
+        }
+        planned => planned,
+    }
+}
+
+/// `None` unless the gateway makes a plan for each of the inputs' namespaces.
+async fn plan_for_team(reader: &Reader<'_>, inputs: &[Input]) -> Result<Option<PlanDiff>> {
+    let (mut by_namespace, mut all) = (BTreeMap::<_, Vec<_>>::new(), PlanDiff::default());
+    for input in inputs {
+        let Some(namespace) = input.object["metadata"]["namespace"].as_str() else {
+            return Ok(None);
+        };
+        by_namespace.entry(namespace).or_default().push(input);
+    }
+    for (namespace, inputs) in by_namespace {
+        let Some::<PlanDiff>(diff) = ask(reader.client, namespace, "plan", &inputs).await? else {
+            return Ok(None);
+        };
+        all.moves.extend(diff.moves);
+        all.changes.extend(diff.changes);
+        all.warnings.extend(diff.warnings);
+        all.rollouts.extend(diff.rollouts);
+    }
+    Ok(Some(all))
+}
+
+/// What deleting a Tenant would change in each cluster.
+pub async fn plan_without_tenant(reader: &mut Reader<'_>, name: &str) -> Result<PlanDiff> {
+    plan_after(reader, &[], |hub| hub.tenants.retain(|own| own.metadata.name() != name)).await
+}
+
+pub(crate) async fn plan_after(
+    reader: &mut Reader<'_>,
+    inputs: &[Input],
+    edit: impl FnOnce(&mut Snapshot),
+) -> Result<PlanDiff> {
     let (mut snapshot, now) = (reader.snapshot().await?, Timestamp::now());
     let api = reader.client.of::<ClusterTaintPolicy>();
     let taint_policies =
@@ -45,6 +87,7 @@ pub async fn plan(reader: &mut Reader<'_>, inputs: &[Input]) -> Result<PlanDiff>
     // Plan once without the inputs, so that changes already pending are not blamed on them.
     let before = reader.with_kinds(&mut snapshot, settle).await?;
     let mut snapshot = before.state.clone();
+    edit(&mut snapshot);
     stage::all(inputs, taint_policies, &mut snapshot, now)?;
     let finish = |snapshot: &Snapshot| rollouts::finish(&before.state, snapshot, now);
     let (mut after, staged) = reader.with_kinds(&mut snapshot, finish).await?;

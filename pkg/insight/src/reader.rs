@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use flotilla_api::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
-    ClusterRolloutPolicy, MetaExt, ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding,
-    ResourceInterpreterCustomization, ResourceSnapshot, RolloutPolicy, RolloutRevision, Work, size,
+    ClusterRolloutPolicy, FederatedResourceQuota, MetaExt, ObjectId, OverridePolicy,
+    PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, ResourceSnapshot,
+    RolloutPolicy, RolloutRevision, Tenant, Work, keys::label, names, size,
 };
 use flotilla_control::{Api, Client, Decoder, Partial, Query, Resource, discovery::Catalog, typed};
 use flotilla_interpreter::Definition;
@@ -18,12 +19,17 @@ use serde_json::Value;
 
 use crate::{Error, Result, selectors::can_propagate};
 
+/// Keeps a label selector well within the limit on a URL.
+const IDS_PER_LIST: usize = 100;
+
 /// Lists objects, and remembers what the user may not list.
 pub struct Reader<'a> {
     pub(crate) client: &'a Client,
     pub catalog: Catalog,
     /// The resources that the user may not list, and that the snapshot therefore lacks.
     pub forbidden: Vec<String>,
+    /// The only namespace to read templates, policies and Works from, if there is one.
+    pub(crate) scope: Option<String>,
     warn: Box<dyn Fn(&str) + Send + Sync + 'a>,
 }
 
@@ -32,7 +38,7 @@ impl<'a> Reader<'a> {
     pub async fn new(client: &'a Client, warn: impl Fn(&str) + Send + Sync + 'a) -> Result<Self> {
         let catalog = Catalog::fetch(client).await.map_err(Error::Discovery)?;
         catalog.preferred("work.karmada.io", "Work").ok_or(Error::NotAHub)?;
-        Ok(Self { client, catalog, forbidden: Vec::new(), warn: Box::new(warn) })
+        Ok(Self { client, catalog, forbidden: Vec::new(), scope: None, warn: Box::new(warn) })
     }
 
     /// The resource that a user's word, such as `deploy`, stands for.
@@ -54,8 +60,28 @@ impl<'a> Reader<'a> {
     /// All but the templates, which [`with_kinds`](Self::with_kinds) loads as they are needed.
     pub async fn snapshot(&mut self) -> Result<Snapshot> {
         let mut snapshot = self.rules("").await?;
-        self.works(&Query::default(), &mut snapshot).await?;
+        self.all_works("").await?.into_iter().for_each(|work| snapshot.add_work(work));
         Ok(snapshot)
+    }
+
+    /// The Works in one execution namespace or, if that is empty, in all.
+    pub(crate) async fn all_works(&mut self, namespace: &str) -> Result<Vec<Work>> {
+        let (hub, query) = (self.client, Query::namespace(namespace));
+        if self.scope.is_none() {
+            return self.list(hub.of::<Work>(), &query, typed).await;
+        }
+        let bindings: Vec<Partial> =
+            self.list(hub.of::<ResourceBinding>(), &Query::default(), typed).await?;
+        let ids =
+            Vec::from_iter(bindings.iter().filter_map(|own| own.metadata.label(label::BINDING_ID)));
+        let mut works = Vec::new();
+        for some in ids.chunks(IDS_PER_LIST) {
+            let labels = format!("{} in ({})", label::BINDING_ID, some.join(","));
+            works.extend(
+                self.list(hub.of::<Work>(), &Query { labels, ..query.clone() }, typed).await?,
+            );
+        }
+        Ok(works)
     }
 
     /// All but templates and Works, from one namespace or, if that is empty, from all.
@@ -87,6 +113,12 @@ impl<'a> Reader<'a> {
             bindings.into_iter().for_each(|binding| snapshot.add_binding(binding));
         }
         self.revisions(namespace, &mut snapshot).await?;
+        // A hub that is yet to be upgraded has neither kind.
+        if !self.catalog.lacks("flotilla.io", "Tenant") {
+            snapshot.tenants = shared(self.list(hub.of::<Tenant>(), &all, typed).await?);
+            snapshot.quotas =
+                shared(self.list(hub.of::<FederatedResourceQuota>(), &local, typed).await?);
+        }
         Ok(snapshot)
     }
 
@@ -98,7 +130,11 @@ impl<'a> Reader<'a> {
         }
         let (hub, local) = (self.client, Query::namespace(namespace));
         let mut all = self.list(hub.of::<RolloutPolicy>(), &local, typed).await?;
-        all.extend(self.list(hub.of::<ClusterRolloutPolicy>(), &Query::default(), typed).await?);
+        let wide = self.list(hub.of::<ClusterRolloutPolicy>(), &Query::default(), typed).await?;
+        all.extend(
+            wide.into_iter()
+                .map(|own| if self.scope.is_some() { without_messages(own) } else { own }),
+        );
         Ok(shared(all))
     }
 
@@ -112,14 +148,17 @@ impl<'a> Reader<'a> {
         if snapshot.rollouts.is_empty() {
             return Ok(());
         }
-        let (hub, local) = (self.client, Query::namespace(namespace));
-        for revision in self.list(hub.of::<RolloutRevision>(), &local, typed).await? {
-            snapshot.add_revision(revision);
-        }
-        for stored in
-            self.list(hub.of::<ResourceSnapshot>(), &local, typed::<ResourceSnapshot>).await?
-        {
-            snapshot.add_frozen(stored.into());
+        let hub = self.client;
+        let of_cluster_policies = self.scope.is_some().then_some(names::SYSTEM_NAMESPACE);
+        for home in [namespace].into_iter().chain(of_cluster_policies).map(Query::namespace) {
+            for revision in self.list(hub.of::<RolloutRevision>(), &home, typed).await? {
+                snapshot.add_revision(revision);
+            }
+            for stored in
+                self.list(hub.of::<ResourceSnapshot>(), &home, typed::<ResourceSnapshot>).await?
+            {
+                snapshot.add_frozen(stored.into());
+            }
         }
         Ok(())
     }
@@ -140,7 +179,11 @@ impl<'a> Reader<'a> {
             return Ok(());
         };
         let api = self.client.api(resource.clone());
-        for template in self.list(api, &Query::default(), Template::decode).await? {
+        let mut templates = Vec::new();
+        for query in self.template_queries(&group, &kind, snapshot) {
+            templates.extend(self.list(api.clone(), &query, Template::decode).await?);
+        }
+        for template in templates {
             if size::depth(&template.manifest.to_value()) > size::MAX_DEPTH {
                 self.warn_of_skipped(&template.id(), &flotilla_control::Error::TooDeep);
             }
@@ -156,6 +199,20 @@ impl<'a> Reader<'a> {
         let scope = if resource.is_namespaced { Scope::Namespaced } else { Scope::Cluster };
         snapshot.kinds.insert((group, kind), scope);
         Ok(())
+    }
+
+    fn template_queries(&self, group: &str, kind: &str, snapshot: &Snapshot) -> Vec<Query> {
+        match (&self.scope, group, kind) {
+            (Some(namespace), "", "Namespace") => vec![Query::named("", namespace)],
+            // An administrator's override may take its values from any namespace.
+            (Some(_), "", "Secret") => {
+                let named = snapshot.overrides.iter().filter_map(|policy| policy.secret());
+                let named = named
+                    .map(|id| Query::named(id.namespace.as_deref().unwrap_or_default(), &id.name));
+                named.chain([Query::default()]).collect()
+            }
+            _ => vec![Query::default()],
+        }
     }
 
     /// Runs a decision, and loads each kind that it turns out to need.
@@ -174,7 +231,13 @@ impl<'a> Reader<'a> {
 
     pub async fn list<T>(&mut self, api: Api, query: &Query, decode: Decoder<T>) -> Result<Vec<T>> {
         let resource = api.resource();
-        let objects = match api.list_whole(query).await {
+        let mut query = query.clone();
+        if let Some(scope) = self.scope.as_ref().filter(|_| {
+            resource.is_namespaced && query.namespace.is_empty() && resource.kind != "Work"
+        }) {
+            query.namespace.clone_from(scope);
+        }
+        let objects = match api.list_whole(&query).await {
             Err(error) if error.code() == Some(403) => {
                 self.forbidden.push(resource.plural.clone());
                 return Ok(Vec::new());
@@ -202,6 +265,18 @@ pub async fn check_namespace(client: &Client, name: &str) -> Result<()> {
         Ok(None) => Err(Error::NotFound(format!("namespace named {name:?}"))),
         _ => Ok(()),
     }
+}
+
+/// A cluster-wide policy's messages can quote objects of any namespace.
+fn without_messages(mut rollout: Rollout) -> Rollout {
+    let status = &mut rollout.status;
+    status.conditions.iter_mut().for_each(|own| own.message.clone_from(&own.reason));
+    let of_clusters = status.clusters.iter_mut().flat_map(|own| &mut own.message);
+    let of_revisions = status.history.iter_mut().flat_map(|own| &mut own.message);
+    of_clusters
+        .chain(of_revisions)
+        .for_each(|message| *message = "an administrator can see why".into());
+    rollout
 }
 
 fn with_report_time(cluster: Value) -> serde_json::Result<(Cluster, Option<Timestamp>)> {

@@ -18,7 +18,7 @@ use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, StatefulSet},
     batch::v1::CronJob,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use self::problem::{of_cluster, of_condition, of_report};
 pub use self::{
@@ -26,11 +26,23 @@ pub use self::{
     problem::{Problem, State},
     rollout::{ClusterRevision, RolloutSummary},
 };
-use crate::{Reader, Result, check_namespace, diagnosis};
+use crate::{Reader, Result, check_namespace, diagnosis, tenant_reports::ask};
 
 /// The status of the objects in one namespace, or in all. What the user may not list is left out,
 /// and named in the reader's `forbidden`.
 pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<FleetStatus> {
+    let mut fleet = read(reader, namespace).await?;
+    if let Some(namespace) = namespace.filter(|_| !reader.forbidden.is_empty())
+        && let Some(whole) = ask(reader.client, namespace, "status", &()).await?
+    {
+        (fleet, reader.forbidden) = (whole, Vec::new());
+    }
+    diagnose(reader, &mut fleet.problems).await;
+    Ok(fleet)
+}
+
+/// As much as the hub itself knows.
+pub(crate) async fn read(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<FleetStatus> {
     let (client, all) = (reader.client, Query::default());
     if let Some(name) = namespace {
         check_namespace(client, name).await?;
@@ -56,7 +68,6 @@ pub async fn status(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<
     fleet.problems.extend(mistakes(reader, namespace).await?);
     fleet.problems.extend(unselected(reader, &local, &bindings).await);
     fleet.problems.sort_by_key(|problem| problem.state);
-    diagnose(reader, &mut fleet.problems).await;
     Ok(fleet)
 }
 
@@ -122,7 +133,7 @@ async fn diagnose(reader: &Reader<'_>, problems: &mut [Problem]) {
     }
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct FleetStatus {
     /// Those that are not ready come first.
     pub clusters: Vec<ClusterSummary>,

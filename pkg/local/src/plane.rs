@@ -4,7 +4,7 @@ pub mod flags;
 mod upgrade;
 
 use std::{
-    path::{self, Path},
+    path::{self, Path, PathBuf},
     time::Duration,
 };
 
@@ -26,6 +26,8 @@ use crate::{
 pub(crate) const ENCRYPTION_FILE: &str = "pki/encryption.json";
 /// An administrator's direct route to the apiserver.
 const DIRECT_KUBECONFIG: &str = "pki/apiserver.kubeconfig";
+const AUDIT_POLICY: &str = include_str!("../../../deploy/charts/hub/files/audit-policy.yaml");
+const AUDIT_POLICY_FILE: &str = "logs/audit-policy.yaml";
 pub(crate) const ETCD_VERSION_FILE: &str = "etcd-version";
 pub(crate) const FRONT_PROXY_NAME: &str = "flotilla-gateway";
 
@@ -51,6 +53,8 @@ pub struct Plane {
     pub port: u16,
     /// The longest that a signed request lasts, if not the controller manager's default.
     pub signing_duration: Option<Duration>,
+    /// The apiserver's AuthenticationConfiguration, by an absolute path.
+    pub authentication_config: Option<PathBuf>,
     pub(crate) role: Role,
     pub leaf_lifetime: Duration,
     programs: Programs,
@@ -82,6 +86,7 @@ impl Plane {
         }
         let signing_key = dir.read_or_create("pki/service-account.key", pki::new_key)?;
         dir.write("pki/service-account.pub", &pki::public_key(&signing_key)?)?;
+        dir.write(AUDIT_POLICY_FILE, AUDIT_POLICY)?;
 
         let ca = Authority::open(&dir, "ca")?.signing_for(leaf_lifetime);
         let (admin, front_proxy) = issue(&dir, &ca, leaf_lifetime)?;
@@ -92,6 +97,7 @@ impl Plane {
             front_proxy,
             port: ports::pick()?,
             signing_duration: None,
+            authentication_config: None,
             role,
             leaf_lifetime,
             programs,
@@ -151,6 +157,8 @@ impl Plane {
         if !reports_progress(self.programs.path(ETCD)?) {
             arguments.push(flags::NO_STREAMING_LISTS.into());
         }
+        let config = self.authentication_config.as_ref();
+        arguments.extend(config.map(|file| format!("--authentication-config={}", file.display())));
         self.start(APISERVER, arguments)?.until(is_ready).await?;
         Ok(route)
     }

@@ -17,8 +17,9 @@ use k8s_openapi::api::{
 use serde_json::{Value, json};
 
 use crate::{
-    Progress, Result,
+    Error, Progress, Result,
     apiserver::Apiserver,
+    lending::Lending,
     namespace::{self, is_system, system_metadata},
 };
 
@@ -52,11 +53,49 @@ impl Account<'_> {
         }
     }
 
+    fn lending<'s>(&'s self, account: &'s str) -> Lending<'s> {
+        Lending { member: self.member, namespace: &self.namespace, account }
+    }
+
+    /// As [`Lending::decide`]. `recorded` is the list on this hub's Cluster, which may be for another account.
+    pub async fn lent_namespaces(
+        &self,
+        asked: &[String],
+        recorded: Option<&str>,
+    ) -> Result<Vec<String>> {
+        let (name, is_administrator) =
+            (self.name(), self.subjects().await?.contains(&self.subject()));
+        let lending = self.lending(&name);
+        let lent = lending.decide(asked).await?;
+        let is_shared =
+            self.hubs().await?.is_some_and(|hubs| hubs.iter().any(|hub| hub != self.hub));
+        if lent.is_empty() {
+            return match recorded.filter(|_| !is_administrator) {
+                Some(_) => Err(Error::LentNamespacesUnknown),
+                None => Ok(lent),
+            };
+        }
+        if is_administrator {
+            return Err(Error::AlreadyAdministered(self.cluster.into()));
+        }
+        match is_shared
+            && BTreeSet::from_iter(&lending.current().await?) != BTreeSet::from_iter(&lent)
+        {
+            true => Err(Error::LentToAnotherHub),
+            false => Ok(lent),
+        }
+    }
+
     /// `is_joined` says that this hub already has the Cluster, so an existing account is its own.
-    pub async fn create(&self, is_joined: bool) -> Result<()> {
-        let (member, role) = (self.member, self.role());
+    /// With `lent` namespaces there is no impersonator, since impersonation reaches every namespace.
+    pub async fn create(&self, is_joined: bool, lent: &[String]) -> Result<()> {
+        let (member, role, name) = (self.member, self.role(), self.name());
         namespace::ensure(member, &self.namespace).await?;
         self.claim(is_joined).await?;
+        if !lent.is_empty() {
+            let renewal = json!({"apiGroups": [""], "resources": ["serviceaccounts", "serviceaccounts/token"], "resourceNames": [name], "verbs": ["get", "create"]});
+            return self.lending(&name).grant(lent, renewal).await;
+        }
         let impersonator = system_metadata(Some(&self.namespace), IMPERSONATOR);
         member.ensure::<ServiceAccount>(&json!({"metadata": impersonator})).await?;
         member.ensure::<ClusterRole>(&administrator_role(&role)).await?;
@@ -137,6 +176,7 @@ impl Account<'_> {
     /// The binding goes last, because it tells a second run where the account was.
     async fn remove(&self, progress: Progress<'_>) -> Result<()> {
         let member = self.member;
+        self.lending(&self.name()).remove().await?;
         for name in self.unshared_names().await? {
             if let Some(token) = self.legacy_secret(&name).await? {
                 member.delete::<Secret>(&token.metadata).await?;

@@ -23,6 +23,18 @@ pub enum Error {
     NameTaken(String),
     #[error("{0:?} cannot be a cluster's name: use {CLUSTER_RULE}")]
     NameInvalid(String),
+    #[error(
+        "a hub already administers all of this member as {0}; to lend only some namespaces, first unjoin or unregister it, with --keep-resources and --cluster-kubeconfig"
+    )]
+    AlreadyAdministered(String),
+    #[error("the namespace {0} holds the federation's own credentials, so it cannot be lent")]
+    LendsOwnNamespace(String),
+    #[error("this member lends only some namespaces, and this account has none; give --namespaces")]
+    LentNamespacesUnknown,
+    #[error(
+        "another hub uses this account with other namespaces; give this one its own, with --cluster-namespace"
+    )]
+    LentToAnotherHub,
     #[error("the name {0} is reserved")]
     NameReserved(String),
     #[error(

@@ -3,6 +3,7 @@
 use flotilla_api::{
     Cluster, MetaExt,
     cluster::{ClusterSpec, SecretReference},
+    keys::annotation,
     keys::secret,
 };
 use flotilla_control::Partial;
@@ -20,6 +21,8 @@ use crate::{
 
 pub struct HubObjects<'a> {
     pub request: &'a Join,
+    /// The only namespaces that the hub may use, unless this is empty.
+    pub lent: &'a [String],
     /// The hub's route to the member.
     pub route: Route,
     pub hub: &'a Apiserver,
@@ -47,13 +50,16 @@ impl HubObjects<'_> {
             insecure_skip_tls_verification: self.route.config.accept_invalid_certs,
             proxy_url: self.route.proxy.as_ref().map(ToString::to_string),
             secret_ref,
-            impersonator_secret_ref,
+            impersonator_secret_ref: impersonator_secret_ref.filter(|_| self.lent.is_empty()),
             provider: request.provider.clone(),
             region: request.region.clone(),
             zones: request.zones.clone(),
             ..ClusterSpec::default()
         };
-        Cluster::new(&request.name, spec)
+        let mut cluster = Cluster::new(&request.name, spec);
+        let lent = Some(self.lent.join(",")).filter(|names| !names.is_empty());
+        cluster.metadata.set_annotation(annotation::NAMESPACES, lent.as_deref());
+        cluster
     }
 
     /// Returns the Secrets that an earlier Cluster of this name left, which must be replaced.
@@ -115,7 +121,9 @@ impl HubObjects<'_> {
         // What the kubeconfig trusts is right for its endpoint, which may be a front end with an
         // authority of its own. With none, that is the system's roots.
         main.extend(secret_data(&self.route));
-        for (secret, data) in self.secrets().iter().zip([impersonator, main]) {
+        for (secret, data) in
+            self.secrets().iter().zip([impersonator, main]).filter(|(_, data)| !data.is_empty())
+        {
             let mut metadata = system_metadata(Some(&secret.namespace), &secret.name);
             metadata["ownerReferences"] = json!([owner]);
             hub.ensure::<Secret>(&json!({"metadata": metadata, "data": data})).await?;
@@ -159,7 +167,12 @@ impl HubObjects<'_> {
                 progress("removed spec.proxyHeader, which was for the former proxy");
             }
         }
-        self.hub.edit::<Cluster>(&existing.metadata, |_| json!({"spec": spec})).await?;
+        let mut patch = json!({"spec": spec});
+        if !self.request.lent_namespaces.is_empty() {
+            let lent = self.lent.join(",");
+            patch["metadata"] = json!({"annotations": {annotation::NAMESPACES: lent}});
+        }
+        self.hub.edit::<Cluster>(&existing.metadata, |_| patch.clone()).await?;
         Ok(existing.metadata.clone())
     }
 

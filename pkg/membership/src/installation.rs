@@ -15,6 +15,7 @@ use crate::{
     Error, Progress, Result,
     account::{administrator_role, role_binding},
     apiserver::{Apiserver, DELETION_WAIT, Kind, poll},
+    lending::Lending,
     namespace::{self, is_system, system_metadata},
 };
 
@@ -30,6 +31,20 @@ impl Installation<'_> {
     /// Each agent has a role of its own, so that two hubs can share a member.
     fn role(&self) -> String {
         format!("{NAME}:{}", self.namespace)
+    }
+
+    /// As [`Lending::decide`].
+    pub async fn lent_namespaces(&self, cluster: &str, asked: &[String]) -> Result<Vec<String>> {
+        let lent = self.lending().decide(asked).await?;
+        let administrator = self.member.metadata::<ClusterRoleBinding>("", &self.role()).await?;
+        match !lent.is_empty() && administrator.as_ref().is_some_and(is_system) {
+            true => Err(Error::AlreadyAdministered(cluster.into())),
+            false => Ok(lent),
+        }
+    }
+
+    fn lending(&self) -> Lending<'_> {
+        Lending { member: self.member, namespace: self.namespace, account: NAME }
     }
 
     pub async fn secret(&self) -> Result<Option<Secret>> {
@@ -104,7 +119,12 @@ impl Installation<'_> {
     }
 
     /// Without an image there is no Deployment, and one from an earlier registration goes.
-    pub async fn write(&self, data: &SecretData, image: Option<&str>) -> Result<()> {
+    pub async fn write(
+        &self,
+        data: &SecretData,
+        image: Option<&str>,
+        lent: &[String],
+    ) -> Result<()> {
         let (member, role) = (self.member, self.role());
         let metadata = system_metadata(Some(self.namespace), NAME);
         namespace::ensure(member, self.namespace).await?;
@@ -112,8 +132,13 @@ impl Installation<'_> {
         let Some(image) = image else { return self.remove_workload().await };
         let account = json!({"kind": "ServiceAccount", "namespace": self.namespace, "name": NAME});
         member.ensure::<ServiceAccount>(&json!({"metadata": metadata})).await?;
-        member.ensure::<ClusterRole>(&administrator_role(&role)).await?;
-        member.ensure::<ClusterRoleBinding>(&role_binding(&role, json!([account]))).await?;
+        if lent.is_empty() {
+            member.ensure::<ClusterRole>(&administrator_role(&role)).await?;
+            member.ensure::<ClusterRoleBinding>(&role_binding(&role, json!([account]))).await?;
+        } else {
+            let checkpoint = json!({"apiGroups": [""], "resources": ["secrets"], "verbs": ["*"]});
+            self.lending().grant(lent, checkpoint).await?;
+        }
         member.ensure::<Deployment>(&self.deployment(image)).await
     }
 
@@ -148,6 +173,7 @@ impl Installation<'_> {
     pub async fn remove(&self, progress: Progress<'_>) -> Result<()> {
         let (member, client) = (self.member, &self.member.client);
         self.remove_workload().await?;
+        self.lending().remove().await?;
         let own =
             Query { labels: format!("{APP_LABEL}={NAME}"), ..Query::namespace(self.namespace) };
         let is_gone = || async {

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use flotilla_api::{Cluster, MetaExt, condition::Condition, names};
 use flotilla_control::token::Token;
-use flotilla_link::Route;
+use flotilla_link::{Route, SecretData};
 
 use crate::{
     Error, Progress, Result,
@@ -27,6 +27,8 @@ pub struct Join {
     pub provider: Option<String>,
     pub region: Option<String>,
     pub zones: Vec<String>,
+    /// The only namespaces that the hub may use. With none, as many as before, or else all.
+    pub lent_namespaces: Vec<String>,
     /// How long to wait for Ready. Zero does not wait.
     pub wait: Duration,
     pub dry_run: bool,
@@ -55,6 +57,7 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
     }
     let mut objects = HubObjects {
         request,
+        lent: &request.lent_namespaces,
         route: route.clone(),
         hub: &hub,
         namespace,
@@ -64,15 +67,22 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
         made_cluster: None,
     };
     let leftovers = objects.check(&clusters).await?;
+    let lent = &account
+        .lent_namespaces(&request.lent_namespaces, existing.and_then(Cluster::lent_namespaces))
+        .await?;
+    objects.lent = lent;
     if request.dry_run {
         progress(&format!("{name} can join (dry run: nothing was written)"));
         return Ok(());
     }
 
     let written = async {
-        account.create(existing.is_some()).await?;
+        account.create(existing.is_some(), lent).await?;
         let [impersonator, main] = objects.stored().await?;
-        let impersonator = account.token_data(names::IMPERSONATOR, impersonator, &route).await?;
+        let impersonator = match lent.is_empty() {
+            true => account.token_data(names::IMPERSONATOR, impersonator, &route).await?,
+            false => SecretData::new(),
+        };
         let main = account.token_data(&account.name(), main, &route).await?;
         let token = Token::read(&main).map(|token| token.value).unwrap_or_default();
         let others = &request.other_routes;
@@ -97,6 +107,9 @@ pub async fn join(request: &Join, progress: Progress<'_>) -> Result<()> {
         return Err(error);
     }
     account.revoke_legacy_tokens(progress).await?;
+    if !lent.is_empty() {
+        progress(&format!("the hub may use only these namespaces of {name}: {}", lent.join(", ")));
+    }
     if request.wait.is_zero() {
         progress(&format!("{name} has joined"));
     } else {

@@ -13,6 +13,7 @@ mod error;
 mod hub_objects;
 mod installation;
 mod join;
+mod lending;
 mod namespace;
 mod register;
 pub mod token;

@@ -66,7 +66,7 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
     Error::check_name(name)?;
     let member = Apiserver::member(&request.member)?;
     let installation = Installation { member: &member, namespace };
-    let applicant = Applicant { id: member.cluster_id().await?, ..request.applicant.clone() };
+    let mut applicant = Applicant { id: member.cluster_id().await?, ..request.applicant.clone() };
     let image = match &request.deploy {
         Deploy::Image(image) => Some(image.clone()),
         Deploy::No | Deploy::FromItsOwnPod => None,
@@ -84,11 +84,13 @@ pub async fn register(request: &Register, progress: Progress<'_>) -> Result<bool
         return Ok(false);
     }
     installation.check(image.as_deref()).await?;
+    let lent = installation.lent_namespaces(name, &applicant.namespaces).await?;
+    applicant.namespaces.clone_from(&lent);
     let Some(data) = enrol(request, &installation, route.clone(), applicant).await? else {
         progress("the hub is reachable and knows the token (dry run: nothing was written)");
         return Ok(image.is_some());
     };
-    let written = installation.write(&data, image.as_deref()).await;
+    let written = installation.write(&data, image.as_deref(), &lent).await;
     written.map_err(|error| Error::HalfRegistered(error.into()))?;
 
     let way = route.proxy.as_ref().map_or("directly".into(), |proxy| format!("through {proxy}"));

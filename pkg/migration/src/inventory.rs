@@ -86,6 +86,12 @@ impl Inventory {
                         "it is copied, but Flotilla does not carry endpoints between clusters";
                     let is_service_link = object.id.group == "multicluster.x-k8s.io";
                     inventory.unsupported.extend(is_service_link.then(|| omit(why)));
+                    let why = "it is copied, but each member keeps Karmada's ResourceQuota until you delete that there";
+                    let has_assignments = object.id.kind == "FederatedResourceQuota"
+                        && object.original["spec"]["staticAssignments"][0].is_object();
+                    inventory.unsupported.extend(
+                        has_assignments.then(|| Omission { what: object.id.to_string(), why }),
+                    );
                     inventory.objects.push(object);
                 }
                 Classification::Ignore => {}

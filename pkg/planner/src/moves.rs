@@ -16,11 +16,11 @@ mod state;
 pub mod tasks;
 
 use flotilla_api::{
-    Cluster, MetaExt,
+    Cluster, MetaExt, Tenant,
     binding::{BindingSpec, EvictionTask, TargetCluster},
     keys::annotation,
 };
-use flotilla_scheduler::{Decision, Reservations};
+use flotilla_scheduler::{Decision, Refusal, Reservations, authorize};
 use jiff::Timestamp;
 
 use self::arrival::ReplacementCheck;
@@ -131,6 +131,8 @@ pub fn is_evicted(clusters: &[&Cluster], name: &str, spec: &BindingSpec, now: Ti
 pub struct MovePlanner<'a> {
     pub children: &'a Children,
     pub clusters: &'a [&'a Cluster],
+    /// The Tenant to whose clusters the object is confined.
+    pub tenant: Option<&'a Tenant>,
     pub reservations: &'a Reservations,
     pub statefulness: Statefulness,
     pub progress: Progress,
@@ -193,6 +195,11 @@ impl MovePlanner<'_> {
 
     fn cluster(&self, name: &str) -> Option<&Cluster> {
         find(self.clusters, name).filter(|cluster| !cluster.is_leaving())
+    }
+
+    /// Why the object may not be in a member, whatever its policy says.
+    pub(crate) fn why_forbidden(&self, name: &str) -> Option<Refusal> {
+        authorize(&self.children.id, self.tenant, self.cluster(name)?).err()
     }
 
     /// Why the object is never moved automatically, if there is a reason.

@@ -1,5 +1,6 @@
 //! Planning one template's binding and Works.
 
+mod admit;
 mod place;
 
 use std::{
@@ -7,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use flotilla_api::{Cluster, MetaExt, ObjectId, binding::EvictionTask, keys::annotation};
+use flotilla_api::{Cluster, MetaExt, ObjectId, Tenant, binding::EvictionTask, keys::annotation};
 use flotilla_interpreter::Interpreter;
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::{Decision, Reservations, still_members};
@@ -17,6 +18,7 @@ use serde_json::Value;
 
 use crate::{
     Binding, Children, NotLoaded, RenderError, Template, View, WorkChanges, bind,
+    confinement::Confinement,
     dependencies::{DependencyClosure, DependencyWalk, Reference, WalkError, refers_to},
     dependents,
     follow::Following,
@@ -30,6 +32,14 @@ use crate::{
 
 /// A new workload has no Work yet, by which a change of its ConfigMap's Work would find it.
 const CONFIG_POLL: SignedDuration = SignedDuration::from_millis(500);
+
+/// How much of what a template asks for a plan may give it. Only a quota allows less than all.
+#[derive(Clone, Copy, PartialEq)]
+enum Allowance {
+    All,
+    StoredReplicas,
+    StoredReplicasAndClusters,
+}
 
 /// The desired binding and Works of one template.
 #[derive(Default)]
@@ -55,6 +65,8 @@ pub struct Plan {
     pub begun: Vec<EvictionTask>,
     /// The clusters that are no longer chosen, each as the decision saw it.
     pub dropped: BTreeMap<String, Option<Arc<Cluster>>>,
+    /// The Tenant of its namespace, as the decision saw it.
+    pub tenant: Option<Arc<Tenant>>,
     /// When a toleration expires and its taint evicts the template.
     pub toleration_ends: Option<Timestamp>,
     /// When to requeue, because time alone will change the plan.
@@ -81,29 +93,40 @@ pub fn plan(
         });
     }
     let interpreter = &view.interpreter(&template.api_version, &template.kind);
-    let parents = dependents::of(view, template);
-    let clusters = view.clusters();
-    let manifest = template.manifest.to_value();
-    Inputs {
-        view,
-        template,
-        manifest,
-        versions: Versions::of(view, template, children, interpreter)?,
-        cron_job: manual_jobs::cron_job(view, template, policy, children)?,
-        children,
-        interpreter,
-        parents,
-        clusters,
-        reservations,
-        permit,
-        now,
+    let (parents, clusters) = (&dependents::of(view, template), &view.clusters());
+    let confinement = &Confinement::of(view, template, policy, parents);
+    let quotas = template.metadata.namespace.as_ref().map(|name| view.quotas_in(name));
+    let quotas = quotas.unwrap_or_default();
+    let inputs = |template: &Template, allowance| {
+        let versions = Versions::of(view, template, children, interpreter)?;
+        Ok(Inputs {
+            view,
+            manifest: template.manifest.to_value(),
+            versions,
+            cron_job: manual_jobs::cron_job(view, template, policy, children)?,
+            children,
+            interpreter,
+            parents,
+            clusters,
+            confinement,
+            has_quota: !quotas.is_empty(),
+            allowance,
+            reservations,
+            permit,
+            now,
+        })
+    };
+    let asked = inputs(template, Allowance::All)?;
+    match policy.filter(|_| asked.has_quota) {
+        Some(policy) => asked.decide_within(&quotas, policy, |template, allowance| {
+            inputs(template, allowance)?.decide(Some(policy))
+        }),
+        None => asked.decide(policy),
     }
-    .decide(policy)
 }
 
 struct Inputs<'a> {
     view: &'a dyn View,
-    template: &'a Template,
     manifest: Value,
     versions: Versions,
     /// The CronJob that the template, a Job, was created from.
@@ -111,18 +134,25 @@ struct Inputs<'a> {
     children: &'a Children,
     interpreter: &'a Interpreter,
     /// The bindings that need the template.
-    parents: Vec<Arc<Binding>>,
-    clusters: Vec<Arc<Cluster>>,
+    parents: &'a [Arc<Binding>],
+    clusters: &'a [Arc<Cluster>],
+    confinement: &'a Confinement,
+    has_quota: bool,
+    allowance: Allowance,
     reservations: &'a Mutex<Reservations>,
     permit: &'a EvictionPermit,
     now: Timestamp,
 }
 
 impl Inputs<'_> {
+    fn template(&self) -> &Template {
+        &self.versions.live.template
+    }
+
     fn decide(&self, policy: Option<&Policy>) -> Result<Plan, NotLoaded> {
-        let mut plan = Plan::default();
+        let mut plan = Plan { tenant: self.confinement.owner.clone(), ..Plan::default() };
         let mut in_force = None;
-        if self.template.metadata.annotation(annotation::DORMANT).is_some() {
+        if self.template().metadata.annotation(annotation::DORMANT).is_some() {
             plan.remark = Some("the policy is Lazy, and waits for the object's next edit".into());
         } else if let Some(policy) = policy {
             match bind::preconditions(self.view, policy)? {
@@ -142,12 +172,12 @@ impl Inputs<'_> {
             || bind::fresh(self.view, &self.children.id, self.children.placed(self.interpreter));
         let mut binding = old.cloned().unwrap_or_else(fresh);
         if is_wanted {
-            bind::attach(&mut binding, self.template);
+            bind::attach(&mut binding, self.template());
         }
-        dependents::record_parents(&mut binding, &self.parents);
+        dependents::record_parents(&mut binding, self.parents);
         let outcome = match in_force {
             Some((policy, priority)) => {
-                bind::govern(&mut binding, self.template, policy, priority);
+                bind::govern(&mut binding, self.template(), policy, priority);
                 self.place(&mut binding, policy, &mut plan)
             }
             None => {
@@ -168,9 +198,10 @@ impl Inputs<'_> {
                 plan.works = WorkChanges::keeping(self.view, self.children);
             }
         }
+        self.record_usage(&mut binding, is_governed, &plan.errors);
         self.versions.note_pending(self.view, &mut binding, self.children, self.interpreter);
         if is_wanted && (old != Some(&binding) || plan.works.edit_a_manifest()) {
-            let version = self.template.metadata.resource_version.clone();
+            let version = self.template().metadata.resource_version.clone();
             binding.spec.resource.resource_version = version;
         }
         for name in
@@ -192,7 +223,7 @@ impl Inputs<'_> {
         binding.spec.clusters = still_members(&binding.spec.clusters, &self.members());
         if !self.parents.is_empty() {
             let was_preserved = binding.spec.preserve_resources_on_deletion == Some(true);
-            plan.dispute = dependents::inherit(binding, &self.parents);
+            plan.dispute = dependents::inherit(binding, self.parents);
             // The copies that an earlier policy placed keep the protection that it gave them.
             if was_preserved && binding.has_placement() {
                 binding.spec.preserve_resources_on_deletion = Some(true);
@@ -220,7 +251,8 @@ impl Inputs<'_> {
         };
         let requester = format!("propagateDeps of {}", first.subject());
         let walk = DependencyWalk { view: self.view, requester, refusal: &refusal };
-        for next in walk.run(self.template)?.direct.iter().filter_map(|id| self.view.template(id)) {
+        for next in walk.run(self.template())?.direct.iter().filter_map(|id| self.view.template(id))
+        {
             let senders = self.parents.iter().zip(&lists);
             let senders = senders
                 .filter(|(_, listed)| listed.iter().any(|dependency| refers_to(dependency, &next)));
@@ -239,20 +271,21 @@ impl Inputs<'_> {
         plan: &mut Plan,
     ) {
         let Following { prerequisites, awaited, lingering, .. } = following;
-        let Self { view, template, children, now, .. } = *self;
+        let (&Self { view, children, now, .. }, template) = (self, self.template());
         let progress = |binding| Progress::of(template, children, binding);
         let mut users = usage::users(view, template, children, binding.as_deref());
         users.extend(lingering);
         let dispatch = Dispatch {
             view,
             children,
-            clusters: &self.clusters,
+            clusters: self.clusters,
+            confinement: self.confinement,
             versions: &self.versions,
             interpreter: self.interpreter,
             cron_job: self.cron_job.as_deref(),
             is_governed,
             prerequisites,
-            parents: &self.parents,
+            parents: self.parents,
             users,
             awaited: &awaited,
             progress: binding.as_deref().map_or(Progress::None, progress),

@@ -64,14 +64,20 @@ pub fn record(binding: &mut Binding, decision: &Decision) {
 
 impl MovePlanner<'_> {
     pub(crate) fn schedule(&self, binding: &mut Binding, move_request: MoveRequest) -> Decision {
-        let Self { is_indivisible, clusters, reservations, now, .. } = *self;
+        let Self { is_indivisible, clusters, tenant, reservations, now, .. } = *self;
         let (id, spec) = (binding.subject(), &binding.spec);
         let placement = spec.placement.clone().unwrap_or_default();
         let mut state = SchedulingState::of(binding);
         let triggered = &spec.reschedule_triggered_at;
+        // Losing the right to a cluster moves an object as an edit to its policy would.
+        let is_narrowed = binding.chosen().any(|name| self.why_forbidden(name).is_some());
+        let trigger = match trigger(binding) {
+            Trigger::Routine if is_narrowed => Trigger::NewPlacement,
+            other => other,
+        };
         let (trigger, leaving, preferred) = match move_request {
-            MoveRequest::None => (trigger(binding), &[][..], &[][..]),
-            MoveRequest::Leave(clusters) => (trigger(binding), clusters, &[][..]),
+            MoveRequest::None => (trigger, &[][..], &[][..]),
+            MoveRequest::Leave(clusters) => (trigger, clusters, &[][..]),
             MoveRequest::Return(clusters) => (Trigger::Rebalance, &[][..], clusters),
         };
         let group = state.group.as_deref().filter(|_| trigger != Trigger::Rebalance);
@@ -79,6 +85,7 @@ impl MovePlanner<'_> {
             id: &id,
             spec,
             placement: &placement,
+            tenant,
             group,
             trigger,
             leaving,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_api::{MetaExt, keys::annotation};
+use flotilla_api::{MetaExt, keys::annotation, quantity::ResourceList};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde::{Deserialize, Serialize};
@@ -48,6 +48,9 @@ pub struct SchedulingState {
     /// The first ordinal of each cluster that has had a copy of a divided StatefulSet.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub ordinals: BTreeMap<String, i64>,
+    /// Under a quota, what each copy requested when dispatching to it was suspended.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub suspended_usage: BTreeMap<String, ResourceList>,
     /// Fields that a newer release wrote, which this release must not drop.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, serde_json::Value>,
@@ -105,7 +108,7 @@ mod tests {
             "group": "b", "formerGroup": "a", "rebalancedAt": time, "workings": {"x": "1 of 2"},
             "oldShares": {"x": 2}, "unhealthySince": {"x": time}, "displacedFrom": ["y"],
             "mayReturnSince": time, "failedReturns": 1, "finished": {"x": {"succeeded": 1}},
-            "firstUid": "u", "ordinals": {"x": 1000}, "fromTheFuture": [1],
+            "firstUid": "u", "ordinals": {"x": 1000}, "suspendedUsage": {"x": {"cpu": "1"}}, "fromTheFuture": [1],
         });
         let mut binding = Binding::default();
         binding.metadata.set_annotation(annotation::SCHEDULE, Some(&stored.to_string()));

@@ -6,7 +6,8 @@ mod rollouts;
 use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, RawObject, ResourceInterpreterCustomization, RolloutRevision, Work,
+    Cluster, FederatedResourceQuota, MetaExt, ObjectId, RawObject,
+    ResourceInterpreterCustomization, RolloutRevision, Tenant, Work,
     cluster::{ApiEnablement, ApiResource},
     condition::{APPLIED, Condition, HOLDS_DATA, WITHDRAWN},
     group_of,
@@ -15,7 +16,7 @@ use flotilla_api::{
     work::{Health, ManifestStatus},
 };
 use flotilla_interpreter::{Definition, Interpreter};
-use flotilla_policy::{Override, Policy};
+use flotilla_policy::{Override, Policy, tenants};
 use flotilla_rollout::Rollout;
 use flotilla_scheduler::Reservations;
 use jiff::{SignedDuration, Timestamp};
@@ -41,6 +42,8 @@ pub struct Snapshot {
     pub policies: Vec<Arc<Policy>>,
     pub overrides: Vec<Arc<Override>>,
     pub rollouts: Vec<Arc<Rollout>>,
+    pub tenants: Vec<Arc<Tenant>>,
+    pub quotas: Vec<Arc<FederatedResourceQuota>>,
     /// By name.
     revisions: BTreeMap<String, Arc<RolloutRevision>>,
     frozen: BTreeMap<String, Arc<Frozen>>,
@@ -272,6 +275,14 @@ impl View for Snapshot {
         self.frozen.get(&snapshot.name).cloned()
     }
 
+    fn tenant_of(&self, namespace: &str) -> Option<Arc<Tenant>> {
+        tenants::holder(&self.tenants, namespace)
+    }
+
+    fn quotas_in(&self, namespace: &str) -> Vec<Arc<FederatedResourceQuota>> {
+        self.quotas.iter().filter(|own| own.metadata.namespace() == namespace).cloned().collect()
+    }
+
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
         let defines =
             |crd: &&Arc<Definition>| crd.group == group_of(api_version) && crd.kind == kind;
@@ -303,6 +314,10 @@ impl View for Snapshot {
     fn children(&self, id: &ObjectId) -> Children {
         let bindings = self.bindings.find(id, |binding| vec![binding.subject()]);
         Children::new(id, bindings, self.works.find(id, Work::subjects))
+    }
+
+    fn bindings_in(&self, namespace: &str) -> Vec<Arc<Binding>> {
+        self.bindings().filter(|own| own.metadata.namespace() == namespace).cloned().collect()
     }
 
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>> {

@@ -8,7 +8,9 @@ mod hub;
 mod jobs;
 mod limits;
 mod moves;
+mod quota;
 mod rollouts;
+mod tenants;
 
 use std::sync::Arc;
 

@@ -1,6 +1,9 @@
 use std::sync::Arc;
 
-use flotilla_api::{Cluster, ObjectId, RolloutRevision, Work, rollout::SnapshotReference};
+use flotilla_api::{
+    Cluster, FederatedResourceQuota, ObjectId, RolloutRevision, Tenant, Work,
+    rollout::SnapshotReference,
+};
 use flotilla_interpreter::Interpreter;
 use flotilla_policy::{Override, Policy};
 use flotilla_rollout::Rollout;
@@ -17,6 +20,9 @@ pub trait View {
     fn rollouts_over(&self, namespace: &str) -> Vec<Arc<Rollout>>;
     fn revision(&self, rollout: &Rollout, number: u32) -> Option<Arc<RolloutRevision>>;
     fn frozen(&self, snapshot: &SnapshotReference) -> Option<Arc<Frozen>>;
+    fn tenant_of(&self, namespace: &str) -> Option<Arc<Tenant>>;
+    /// Sorted by name.
+    fn quotas_in(&self, namespace: &str) -> Vec<Arc<FederatedResourceQuota>>;
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter;
 
     /// Once this succeeds for a kind, the view knows all of its templates.
@@ -28,6 +34,7 @@ pub trait View {
     fn templates_of(&self, group: &str, kind: &str) -> Vec<Arc<Template>>;
 
     fn children(&self, id: &ObjectId) -> Children;
+    fn bindings_in(&self, namespace: &str) -> Vec<Arc<Binding>>;
     /// The bindings that have `id` among their [`needs`](Binding::needs).
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>>;
     /// The Works that have `id` among their [`needs`](Work::needs).

@@ -20,6 +20,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
     Binding, Children, RenderError, Template, View,
+    confinement::{Confinement, withholds_namespace},
     jobs::{self, Progress},
     moves::tasks,
     render, restart,
@@ -91,6 +92,7 @@ pub(crate) struct Dispatch<'a> {
     pub view: &'a dyn View,
     pub children: &'a Children,
     pub clusters: &'a [Arc<Cluster>],
+    pub confinement: &'a Confinement,
     pub versions: &'a Versions,
     pub interpreter: &'a Interpreter,
     /// The CronJob that the template, a Job, was created from.
@@ -156,7 +158,10 @@ impl Dispatch<'_> {
             }
             let Some(metadata) = self.metadata_over(old, name) else { continue };
             let target = desired::Target { cluster, binding: *binding, old, config: &config };
-            match (choice.and_then(|choice| self.desired(&target, &choice, metadata)), old) {
+            let desired = choice.and_then(|choice| self.desired(&target, &choice, metadata));
+            let allow =
+                |new| self.confinement.check(self.template(), cluster, old.map(Arc::as_ref), new);
+            match (desired.and_then(allow), old) {
                 (Ok(new), Some(old))
                     if (&old.metadata, &old.spec) == (&new.metadata, &new.spec) => {}
                 (Ok(new), Some(old))
@@ -186,9 +191,12 @@ impl Dispatch<'_> {
             if targets.contains_key(cluster) {
                 continue;
             }
-            let is_unwanted = render::is_from_binding(work)
+            let is_dropped = match render::is_from_binding(work) {
+                true => self.is_governed || render::is_dependency(work),
+                false => staying.get(cluster).is_some_and(|cluster| self.is_withheld(cluster)),
+            };
+            let is_unwanted = is_dropped
                 && !work.is_retained()
-                && (self.is_governed || render::is_dependency(work))
                 && !binding.is_some_and(|binding| tasks::keeps(&binding.spec, cluster));
             // After a render error, the cluster that was to take over may have no copy.
             if is_unwanted && errors.is_empty() && !self.users.contains_key(cluster) {
@@ -249,6 +257,12 @@ impl Dispatch<'_> {
         &self.versions.live.template
     }
 
+    /// Whether the template is a Tenant's Namespace that the cluster has no use for.
+    fn is_withheld(&self, cluster: &Cluster) -> bool {
+        self.confinement.owner.is_some()
+            && withholds_namespace(self.view, self.template(), cluster).is_some()
+    }
+
     fn is_predecessor(&self, work: &Work) -> bool {
         work.template_uid() != Some(self.template().metadata.uid())
     }
@@ -264,7 +278,9 @@ impl Dispatch<'_> {
                 let work = self.children.work_in(name).filter(|_| !self.is_governed);
                 work.is_some_and(|work| render::is_from_binding(work))
             };
-            let open = staying.iter().filter(|(name, _)| !is_frozen(name));
+            let open = staying.iter().filter(|(name, own)| {
+                own.accepts(&self.children.id) && !is_frozen(name) && !self.is_withheld(own)
+            });
             targets.extend(open.map(|(name, cluster)| (*name, (*cluster, None))));
         }
         if let Some(Binding { spec, .. }) = binding {

@@ -10,6 +10,7 @@ mod policy;
 mod reach;
 mod select;
 pub mod taints;
+pub mod tenants;
 
 pub use overrides::Override;
 pub use policy::{Policy, last_edit, moved};

@@ -103,7 +103,7 @@ impl Override {
 
 /// Whether an object says what a namespace's users may do. Only a selector for its kind, which
 /// admission checks against the author's rights, lets an override change one.
-fn grants_or_limits(object: Candidate) -> bool {
+pub fn grants_or_limits(object: Candidate) -> bool {
     matches!(
         (group_of(object.api_version), object.kind),
         ("rbac.authorization.k8s.io", _) | ("", "ResourceQuota" | "LimitRange")

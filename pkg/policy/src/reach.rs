@@ -64,8 +64,9 @@ pub fn is_system_object(object: Candidate, clusters: &[&Cluster]) -> bool {
                 || secrets.any(|s| s.namespace == metadata.namespace() && s.name == metadata.name())
         }
         _ => {
-            let is_for_a_cluster = metadata.label(label::CLUSTER).is_some();
-            (is_system && (is_for_a_cluster || names::is_kubernetes(metadata.namespace())))
+            let is_a_grant =
+                metadata.label(label::CLUSTER).or(metadata.label(label::TENANT)).is_some();
+            (is_system && (is_a_grant || names::is_kubernetes(metadata.namespace())))
                 || metadata.annotation("flotilla.io/installed").is_some()
                 || metadata.label("kube-aggregator.kubernetes.io/automanaged").is_some()
                 || metadata.annotation("apf.kubernetes.io/autoupdate-spec").is_some()

@@ -33,6 +33,7 @@ pub enum FailureCause {
     NoCluster,
     NoRoom,
     Spread,
+    Quota,
 }
 
 impl FailureCause {
@@ -42,6 +43,7 @@ impl FailureCause {
             Self::NoCluster => "NoClusterFit",
             Self::NoRoom => "Unschedulable",
             Self::Spread => "SchedulerError",
+            Self::Quota => "QuotaExceeded",
         }
     }
 }
@@ -55,10 +57,13 @@ impl Failure {
         }
         let causes: Vec<_> =
             counts.iter().map(|(cause, count)| format!("{count} {cause}")).collect();
-        let message = match refusals.len() {
+        let mut message: String = match refusals.len() {
             0 => "0/0 clusters are available: none has joined".into(),
             total => format!("0/{total} clusters are available: {}", causes.join(", ")),
         };
+        if counts.keys().any(|refusal| matches!(refusal, Refusal::Tenant(_))) {
+            message += "; choose among the Tenant's clusters, or ask an administrator for more";
+        }
         let lacks_room = counts.contains_key(&Refusal::NoRoom);
         Self {
             cause: if lacks_room { FailureCause::NoRoom } else { FailureCause::NoCluster },

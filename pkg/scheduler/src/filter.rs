@@ -2,8 +2,13 @@
 
 use std::fmt;
 
-use flotilla_api::{Cluster, MetaExt, cluster::Taint, placement::ClusterAffinityTerm};
-use flotilla_policy::affinity::{self, Mismatch};
+use flotilla_api::{
+    Cluster, MetaExt, ObjectId, Tenant, cluster::Taint, placement::ClusterAffinityTerm,
+};
+use flotilla_policy::{
+    affinity::{self, Mismatch},
+    tenants,
+};
 
 use crate::{Request, Reservations, spread, taints};
 
@@ -12,6 +17,10 @@ use crate::{Request, Reservations, spread, taints};
 pub enum Refusal {
     Leaving,
     Affinity(Mismatch),
+    /// The Tenant that lacks the cluster.
+    Tenant(String),
+    /// Its owner lends only other namespaces.
+    NotLent,
     /// The first untolerated taint, as `key:effect`.
     Taint(String),
     MissingApi,
@@ -30,7 +39,7 @@ pub enum Refusal {
 impl Refusal {
     /// Whether the cluster is one that the user chose, and only its present state is in the way.
     pub(crate) fn is_transient(&self) -> bool {
-        !matches!(self, Self::Leaving | Self::Affinity(_))
+        !matches!(self, Self::Leaving | Self::Affinity(_) | Self::Tenant(_) | Self::NotLent)
     }
 }
 
@@ -42,6 +51,8 @@ impl fmt::Display for Refusal {
             Self::Affinity(Mismatch::Name) => f.write_str("not in clusterNames"),
             Self::Affinity(Mismatch::Labels) => f.write_str("not matching the labelSelector"),
             Self::Affinity(Mismatch::Fields) => f.write_str("not matching the fieldSelector"),
+            Self::Tenant(name) => write!(f, "outside the Tenant {name}"),
+            Self::NotLent => f.write_str("lending only other namespaces"),
             Self::Taint(taint) => write!(f, "with the untolerated taint {taint}"),
             Self::MissingApi => f.write_str("not serving this kind"),
             Self::Evicting => f.write_str("being moved away from"),
@@ -51,6 +62,15 @@ impl fmt::Display for Refusal {
             Self::Without(workload) => write!(f, "without {workload}"),
             Self::NoRoom => f.write_str("without room for it"),
         }
+    }
+}
+
+/// The limits that administrators set, and that no policy can widen.
+pub fn authorize(id: &ObjectId, tenant: Option<&Tenant>, cluster: &Cluster) -> Result<(), Refusal> {
+    match tenant.filter(|tenant| !tenants::has_cluster(tenant, cluster)) {
+        Some(tenant) => Err(Refusal::Tenant(tenant.metadata.name().into())),
+        None if !cluster.accepts(id) => Err(Refusal::NotLent),
+        None => Ok(()),
     }
 }
 
@@ -76,6 +96,7 @@ pub fn tier(
             1 + index.filter(|_| may_overflow).ok_or(Refusal::Affinity(mismatch))?
         }
     };
+    authorize(request.id, request.tenant, cluster)?;
     let mut tasks = request.spec.graceful_eviction_tasks.iter();
     let name = cluster.metadata.name();
     if tasks.any(|task| task.from_cluster == name)

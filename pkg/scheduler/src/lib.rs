@@ -27,15 +27,15 @@ mod tests;
 pub mod webster;
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId,
+    Cluster, MetaExt, ObjectId, Tenant,
     binding::{BindingSpec, TargetCluster},
     placement::Placement,
 };
 use jiff::Timestamp;
 
 pub use decision::{Decision, Failure, FailureCause};
-pub use filter::Refusal;
-pub use reservations::Reservations;
+pub use filter::{Refusal, authorize};
+pub use reservations::{Reservations, SavedReservations};
 pub use share_reason::ShareReason;
 
 use crate::{assign::Strategy, attempt::Attempt};
@@ -47,6 +47,8 @@ pub struct Request<'a> {
     /// Its binding, in which `clusters` says where it is now.
     pub spec: &'a BindingSpec,
     pub placement: &'a Placement,
+    /// The Tenant to whose clusters it is confined.
+    pub tenant: Option<&'a Tenant>,
     /// The entry of `clusterAffinities` in use.
     pub group: Option<&'a str>,
     pub trigger: Trigger,

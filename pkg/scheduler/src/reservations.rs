@@ -11,6 +11,7 @@ use flotilla_api::{
     Cluster, MetaExt, ObjectId,
     binding::{BindingSpec, TargetCluster, WorkloadAffinityGroups},
     capacity::ContainerResources,
+    quantity::ResourceList,
 };
 
 use crate::{
@@ -29,8 +30,17 @@ pub struct Reservations {
     containers: HashMap<ObjectId, Arc<[ContainerResources]>>,
     /// By namespace and template.
     peers: HashMap<Option<String>, BTreeMap<ObjectId, GroupedWorkload>>,
+    /// By namespace and template, the quota usage that was admitted and that no binding shows yet.
+    admitted: HashMap<Option<String>, BTreeMap<ObjectId, ResourceList>>,
     /// By cluster, each made when a decision first needs it.
     tables: RefCell<HashMap<String, Table>>,
+}
+
+/// One template's reservations before a decision that may be discarded.
+#[derive(Clone)]
+pub struct SavedReservations {
+    by_cluster: Vec<(String, Reservation)>,
+    peer: Option<GroupedWorkload>,
 }
 
 #[derive(Clone)]
@@ -72,9 +82,40 @@ impl Reservations {
     ) -> Vec<ObjectId> {
         if spec.is_none() {
             self.containers.remove(id);
+            self.set_admitted(id, None);
         }
         self.reserve(id, spec, started);
         self.record_peer(id, spec.and_then(GroupedWorkload::of))
+    }
+
+    pub fn save(&self, id: &ObjectId) -> SavedReservations {
+        let clusters = self.reserved_in.get(id).into_iter().flatten();
+        let own = |name: &String| Some((name.clone(), self.reserved.get(name)?.get(id)?.clone()));
+        let peer = self.peers.get(&id.namespace).and_then(|peers| peers.get(id)).cloned();
+        SavedReservations { by_cluster: clusters.filter_map(own).collect(), peer }
+    }
+
+    pub fn restore(&mut self, id: &ObjectId, saved: SavedReservations) {
+        self.reserve(id, None, |_| 0);
+        for (cluster, reservation) in saved.by_cluster {
+            self.reserved.entry(cluster.clone()).or_default().insert(id.clone(), reservation);
+            self.reserved_in.entry(id.clone()).or_default().insert(cluster);
+        }
+        self.record_peer(id, saved.peer);
+    }
+
+    /// The quota usage in a template's namespace that may not be stored yet.
+    pub fn admitted_beside(&self, id: &ObjectId) -> BTreeMap<ObjectId, ResourceList> {
+        self.admitted.get(&id.namespace).cloned().unwrap_or_default()
+    }
+
+    pub fn set_admitted(&mut self, id: &ObjectId, usage: Option<ResourceList>) {
+        match usage {
+            Some(usage) => {
+                self.admitted.entry(id.namespace.clone()).or_default().insert(id.clone(), usage)
+            }
+            None => self.admitted.get_mut(&id.namespace).and_then(|all| all.remove(id)),
+        };
     }
 
     /// Notes the containers of a template's Pods, by which limits and defaults are counted.

@@ -79,6 +79,7 @@ impl Case {
             leaving: &self.leaving,
             preferred: &[],
             is_indivisible: false,
+            tenant: None,
             now: Timestamp::from_second(100).unwrap(),
         };
         schedule(&request, &Vec::from_iter(&self.fleet), &self.reservations)

@@ -22,8 +22,8 @@ pub struct Copies {
     member: Client,
     space: Arc<ExecutionSpace>,
     pub finished: FinishedCopies,
-    /// One for each kind that the member's Works contain.
-    by_kind: Mutex<HashMap<Resource, Watch<Observed>>>,
+    /// One for each kind that the member's Works contain. The string is a namespace, or empty for all.
+    by_kind: Mutex<HashMap<(Resource, String), Watch<Observed>>>,
     /// The objects that are being created just now, each with its Work.
     creating: Arc<Mutex<HashSet<(ObjectId, Key)>>>,
 }
@@ -44,7 +44,7 @@ impl Copies {
 
     /// The object as the member has it now, whoever placed it.
     pub fn get(&self, wanted: &DesiredObject) -> Option<Arc<Observed>> {
-        self.watch(&wanted.resource).get(&Key::from(&wanted.id))
+        self.watch(&wanted.resource, wanted.id.namespace.as_deref()).get(&Key::from(&wanted.id))
     }
 
     /// The object that this Work placed, even if it has finished and been cleaned up.
@@ -58,8 +58,13 @@ impl Copies {
         // Lock first, or a reconcile could start a watch for a Work that this list lacks.
         let mut watches = self.by_kind.lock();
         let named = self.space.hub.works.subjects_in(&self.space.namespace);
-        let kinds = HashSet::<_>::from_iter(named.iter().map(|(_, id)| id.group_kind()));
-        watches.retain(|resource, _| kinds.contains(&(resource.group(), &*resource.kind)));
+        let is_lending = self.is_lending();
+        let used = HashSet::<_>::from_iter(named.iter().map(|(_, id)| {
+            (id.group_kind(), id.namespace.as_deref().filter(|_| is_lending).unwrap_or_default())
+        }));
+        watches.retain(|(resource, namespace), _| {
+            used.contains(&((resource.group(), &*resource.kind), namespace))
+        });
     }
 
     /// Until this is dropped, the object's creation does not enqueue its Work. If somebody else
@@ -74,16 +79,23 @@ impl Copies {
     pub fn drop_unserved(&self, catalog: &Catalog) -> bool {
         let is_served =
             |watched: &Resource| catalog.served.iter().any(|served| served.resource == *watched);
-        self.by_kind.lock().extract_if(|watched, _| !is_served(watched)).count() > 0
+        self.by_kind.lock().extract_if(|(watched, _), _| !is_served(watched)).count() > 0
     }
 
-    /// The managed objects of one kind. A change to one enqueues its Work.
-    pub fn watch(&self, resource: &Resource) -> Arc<Store<Observed>> {
-        let mut watches = self.by_kind.lock();
-        if let Some(watch) = watches.get(resource) {
+    /// A member that lends only some namespaces allows no watch across all of them.
+    fn is_lending(&self) -> bool {
+        self.space.cluster().is_some_and(|cluster| cluster.lent_namespaces().is_some())
+    }
+
+    /// The managed objects of one kind, at least those in `namespace`. A change to one enqueues its Work.
+    pub fn watch(&self, resource: &Resource, namespace: Option<&str>) -> Arc<Store<Observed>> {
+        let namespace = namespace.filter(|_| self.is_lending()).unwrap_or_default();
+        let (key, mut watches) = ((resource.clone(), namespace.to_owned()), self.by_kind.lock());
+        if let Some(watch) = watches.get(&key) {
             return watch.store.clone();
         }
-        let managed = Query { labels: format!("{}=true", label::MANAGED), ..Query::default() };
+        let managed =
+            Query { labels: format!("{}=true", label::MANAGED), ..Query::namespace(namespace) };
         let store = Store::new(self.member.api(resource.clone()), managed, Observed::decode);
         let space = self.space.clone();
         let Resource { api_version, kind, .. } = resource.clone();
@@ -104,6 +116,6 @@ impl Copies {
                 space.queue.retry_failed();
             }
         });
-        watches.entry(resource.clone()).or_insert(Watch::start(store)).store.clone()
+        watches.entry(key).or_insert(Watch::start(store)).store.clone()
     }
 }

@@ -126,7 +126,7 @@ impl WorkReconciler {
     /// Starts the watch of the object's kind, if none runs.
     fn applier<'a>(&'a self, work: &'a Work, wanted: &'a DesiredObject) -> Applier<'a> {
         let Self { space, member, copies, interpreter, repairs, drift_log, .. } = self;
-        let store = copies.watch(&wanted.resource);
+        let store = copies.watch(&wanted.resource, wanted.id.namespace.as_deref());
         Applier { space, member, copies, interpreter, repairs, drift_log, work, wanted, store }
     }
 
@@ -192,7 +192,11 @@ impl WorkReconciler {
             if let Some(served) = catalog.preferred(group, &identifier.kind)
                 && served.resource.version() == identifier.version
             {
-                let _ = self.copies.watch(&served.resource).try_synced().await;
+                let _ = self
+                    .copies
+                    .watch(&served.resource, identifier.namespace.as_deref())
+                    .try_synced()
+                    .await;
             }
         }
     }

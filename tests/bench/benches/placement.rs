@@ -102,6 +102,7 @@ fn place(
             leaving: &[],
             preferred: &[],
             is_indivisible: false,
+            tenant: None,
             now: Timestamp::now(),
         };
         let decide = || schedule(&request, &clusters, reservations);

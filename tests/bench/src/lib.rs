@@ -20,6 +20,7 @@ pub mod requests;
 pub mod rollout;
 pub mod scale;
 mod simulated;
+pub mod tenants;
 mod test_env;
 mod wan;
 

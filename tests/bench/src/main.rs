@@ -7,7 +7,7 @@ use clap::Parser;
 use flotilla_bench::{
     Figures, TestEnv, agent, bystanders, connect, gateway,
     propagation::{self, Federation, Size},
-    rollout, scale,
+    rollout, scale, tenants,
 };
 use flotilla_local::StopSignals;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -28,6 +28,9 @@ enum Benchmark {
     Propagation {
         #[command(flatten)]
         size: Size,
+        /// Run in one of this many Tenants, each with a quota, as a user whose writes are audited
+        #[arg(long, value_name = "COUNT", conflicts_with = "hub", value_parser = clap::value_parser!(u32).range(1..))]
+        tenants: Option<u32>,
         #[command(flatten)]
         existing: Existing,
     },
@@ -88,8 +91,12 @@ async fn measure_existing(hub: &Path, existing: &Existing, size: Size) -> Result
 async fn measure_in_test_env(Cli { flotilla, benchmark }: Cli) -> Result<Figures> {
     let mut env = TestEnv::start(&flotilla).await?;
     let figures = match benchmark {
-        Benchmark::Propagation { size, .. } => {
-            propagation::measure(&env.federate().await?, size, Some(&mut env)).await
+        Benchmark::Propagation { size, tenants, .. } => {
+            let mut federation = env.federate().await?;
+            if let Some(count) = tenants {
+                tenants::add(&env, &mut federation, count).await?;
+            }
+            propagation::measure(&federation, size, Some(&mut env)).await
         }
         Benchmark::Scale(size) => scale::measure(&mut env, size).await,
         Benchmark::Rollout(size) => rollout::measure(&env, size).await,
@@ -108,9 +115,11 @@ async fn main() -> Result<()> {
     setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?;
     let cli = Cli::parse();
     let figures = match &cli.benchmark {
-        Benchmark::Propagation { size, existing: existing @ Existing { hub: Some(hub), .. } } => {
-            measure_existing(hub, existing, *size).await
-        }
+        Benchmark::Propagation {
+            size,
+            existing: existing @ Existing { hub: Some(hub), .. },
+            ..
+        } => measure_existing(hub, existing, *size).await,
         _ => interruptible(measure_in_test_env(cli)).await,
     };
     print!("{}", figures?);

@@ -38,7 +38,7 @@ pub fn policy(namespace: &str, name: &str, labels: Value, affinity: Value) -> Va
 }
 
 pub async fn create_namespace(apiserver: &Client, name: &str) -> Result<()> {
-    apiserver.of::<Namespace>().create(&json!({"metadata": {"name": name}})).await?;
+    apiserver.of::<Namespace>().apply(&json!({"metadata": {"name": name}})).await?;
     Ok(())
 }
 

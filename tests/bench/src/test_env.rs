@@ -106,6 +106,10 @@ impl TestEnv {
         }
     }
 
+    pub(crate) fn gateway_url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.ports[0])
+    }
+
     pub fn pid(&self) -> Result<u32> {
         self.serve.as_ref().and_then(Child::id).context("serve is not running")
     }

@@ -10,6 +10,7 @@ mod handle;
 mod http;
 mod hub;
 pub mod manifests;
+mod openid;
 mod process;
 mod proxies;
 mod rbac;
@@ -43,6 +44,7 @@ pub use ha_hub::{HaHub, ha_hub};
 pub use handle::{ObjectHandle, claimant, container, is_deleting, name_of};
 pub use http::{balance, hears, metric, monitor, read, send, serve, tls};
 pub use hub::{Hub, HubClient, QUICK_PROBES};
+pub use openid::OpenIdProvider;
 pub use process::{
     Daemon, Outcome, assert_contains_all, flotilla, flotilla_in, flotilla_with, helm, run,
     until_success,

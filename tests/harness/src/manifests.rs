@@ -273,6 +273,16 @@ pub fn work(name: &str, manifests: &[Value]) -> Value {
     json!({"apiVersion": "work.karmada.io/v1alpha1", "kind": "Work", "metadata": {"name": name}, "spec": {"workload": {"manifests": manifests}}})
 }
 
+pub fn quota(name: &str, spec: Value) -> Value {
+    object("policy.karmada.io/v1alpha1", "FederatedResourceQuota", name, json!({"spec": spec}))
+}
+
+/// A Tenant of the namespace of its name.
+pub fn tenant(name: &str, clusters: &[&str]) -> Value {
+    let spec = json!({"namespaces": [name], "clusters": {"clusterNames": clusters}});
+    object("flotilla.io/v1alpha1", "Tenant", name, json!({"spec": spec}))
+}
+
 pub fn cluster(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "cluster.karmada.io/v1alpha1", "kind": "Cluster", "metadata": {"name": name}, "spec": merged(json!({"syncMode": "Push"}), spec)})
 }

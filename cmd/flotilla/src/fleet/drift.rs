@@ -11,11 +11,10 @@ use flotilla_api::{
 };
 use flotilla_control::Client;
 use flotilla_insight::{
-    drift::{Entry, add_revisions, drifted_works, entries, history},
+    drift::{Entry, Filter, drift, drifted_works, entries},
     phrases::ago,
 };
 use flotilla_planner::render::cluster_of;
-use k8s_openapi::jiff::Timestamp;
 
 use super::Hub;
 use crate::{
@@ -52,13 +51,13 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(name) = &args.cluster {
         hub.check_exists(name).await?;
     }
-    let works =
-        drifted_works(&mut reader, args.cluster.as_deref(), args.namespace.as_deref()).await?;
+    let namespace = args.namespace.as_deref();
     if args.repair {
+        let works = drifted_works(&mut reader, args.cluster.as_deref(), namespace).await?;
         return repair(&hub.client, &works).await;
     }
-    let mut entries = history(&works, args.since, Timestamp::now());
-    add_revisions(&mut reader, &mut entries).await?;
+    let entries =
+        drift(&mut reader, &Filter { cluster: args.cluster, since: args.since }, namespace).await?;
     match args.output {
         Some(format) => format.print(&entries)?,
         None if entries.is_empty() && args.since.is_some() => {

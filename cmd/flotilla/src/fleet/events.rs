@@ -3,8 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
-use flotilla_api::{Cluster, ObjectId};
-use flotilla_control::{Partial, Query, Store, Watch};
+use flotilla_api::ObjectId;
+use flotilla_control::{Query, Store, Watch};
 use flotilla_insight::{events::Event, phrases::ago};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::Event as CoreEvent;
@@ -120,12 +120,7 @@ async fn members(args: &Args, hub: &Hub, object: Option<&ObjectId>) -> Result<BT
     match object {
         _ if !args.clusters.is_empty() => Ok(args.clusters.iter().cloned().collect()),
         Some(id) if !id.is_namespace() => hub.clusters_with(id).await,
-        _ => {
-            let all = Query { metadata_only: true, ..Query::default() };
-            let listed = hub.client.of::<Cluster>().list::<Partial>(&all).await;
-            let clusters = listed.context("cannot list the clusters; name them with -C")?;
-            Ok(clusters.into_iter().filter_map(|cluster| cluster.metadata.name).collect())
-        }
+        _ => hub.cluster_names().await.context("cannot list the clusters; name them with -C"),
     }
 }
 

@@ -7,11 +7,10 @@ mod table;
 mod targets;
 mod templated;
 
-use std::{collections::BTreeSet, future::pending, time::Duration};
+use std::{future::pending, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
-use flotilla_api::Cluster;
-use flotilla_control::{Client, Error, Partial, Query};
+use flotilla_control::{Client, Error, Query};
 use futures::future::join_all;
 use tokio::{sync::mpsc, time::timeout};
 
@@ -150,17 +149,12 @@ async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
         );
         return Ok(sources);
     }
-    let all = Query { metadata_only: true, ..Query::default() };
-    let listed = args.timed(hub.client.of::<Cluster>().list::<Partial>(&all)).await;
-    let mut names: BTreeSet<_> = match listed {
+    let mut names = match args.timed(hub.cluster_names()).await {
         // A user of the proxy need not be able to list Clusters.
         Err(error) if error.code() == Some(403) && !args.clusters.is_empty() => {
             args.clusters.iter().cloned().collect()
         }
-        listed => {
-            let clusters = listed.context("cannot list the clusters")?;
-            clusters.into_iter().filter_map(|cluster| cluster.metadata.name).collect()
-        }
+        listed => listed.context("cannot list the clusters")?,
     };
     if let Some(name) = args.clusters.iter().find(|name| !names.contains(*name)) {
         bail!(unknown(name));
@@ -169,6 +163,6 @@ async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
     for name in names {
         sources.push(Source { client: hub.client.through_proxy(&name), cluster: Some(name) });
     }
-    ensure!(!sources.is_empty(), "no cluster has joined");
+    ensure!(!sources.is_empty(), "no cluster has joined, or your Tenant has none");
     Ok(sources)
 }

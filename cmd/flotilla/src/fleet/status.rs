@@ -38,7 +38,14 @@ pub struct Args {
 pub async fn run(args: Args) -> Result<()> {
     let hub = Hub::connect(&args.hub).await?;
     let mut reader = hub.reader().await?;
-    let fleet = status(&mut reader, args.namespace.as_deref()).await?;
+    let mut fleet = status(&mut reader, args.namespace.as_deref()).await?;
+    // Otherwise a team would be told that it has no objects, and no problems.
+    if args.namespace.is_none() && reader.forbidden.iter().any(|kind| kind == "resourcebindings") {
+        let own = &hub.route.config.default_namespace;
+        note(format_args!("This is the namespace {own}; -n gives another."));
+        reader.forbidden.clear();
+        fleet = status(&mut reader, Some(own)).await?;
+    }
     match args.output {
         Some(format) => format.print(&fleet)?,
         None => say(screen(&fleet, if args.all { usize::MAX } else { ROWS_SHOWN })),

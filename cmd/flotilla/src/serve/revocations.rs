@@ -38,7 +38,7 @@ pub async fn follow(
     }
 }
 
-fn read(record: &ConfigMap) -> Option<Revocation> {
+pub fn read(record: &ConfigMap) -> Option<Revocation> {
     let (data, created) = (record.data.as_ref()?, record.metadata.creation_timestamp.as_ref()?);
     match data.get(USER) {
         Some(name) => Some(Revocation::User { name: name.clone(), until: created.0.as_second() }),

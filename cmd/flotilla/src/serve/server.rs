@@ -108,6 +108,7 @@ impl Server {
                 addons: AddonRewriter::new(client.clone()),
                 policies: PolicyChecker::new(client.clone(), clusters.clone()),
             }),
+            reports: Box::new(super::reports::HubReports(client.clone())),
             credentials: credentials.clone(),
             peers,
         })?;

@@ -49,6 +49,7 @@ spec:
               "cluster-provider" .Values.cluster.provider
               "cluster-region" .Values.cluster.region
               "cluster-zones" (join "," .Values.cluster.zones)
+              "namespaces" (join "," .Values.namespaces)
               "discovery-token-ca-cert-hash" (join "," .Values.hub.caHashes)
               "tls-server-name" .Values.hub.tlsServerName
               "link-timeout" .Values.hub.linkTimeout

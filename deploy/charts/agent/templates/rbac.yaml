@@ -30,8 +30,15 @@ rules:
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  {{- if .Values.namespaces }}
+  # The limits on its capacity, and which objects own data.
+  - {apiGroups: [""], resources: [resourcequotas, limitranges, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [cluster-autoscaler-status], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [statefulsets], verbs: [list, watch]}
+  {{- else }}
   {{- range .Values.rules }}
   - {{ toJson . }}
+  {{- end }}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -41,6 +48,17 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role | quote }}}
 subjects:
   - {kind: ServiceAccount, name: flotilla-agent, namespace: {{ .Release.Namespace | quote }}}
+{{- range .Values.namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $role | quote }}
+  namespace: {{ quote . }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: admin}
+subjects:
+  - {kind: ServiceAccount, name: flotilla-agent, namespace: {{ $.Release.Namespace | quote }}}
+{{- else }}
 ---
 # It counts only if `rules` let the agent impersonate that group.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -50,3 +68,4 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: cluster-admin}
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: "flotilla:admins"}
+{{- end }}

@@ -1,5 +1,15 @@
 {{- if include "hub.hasPlane" . }}
 {{- $self := list . "apiserver" }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "hub.metadata" $self | nindent 2 }}
+data:
+  audit-policy.yaml: {{ .Files.Get "files/audit-policy.yaml" | quote }}
+  {{- with .Values.apiserver.authentication }}
+  authentication.yaml: {{ merge (dict "apiVersion" "apiserver.config.k8s.io/v1beta1" "kind" "AuthenticationConfiguration") . | toJson | quote }}
+  {{- end }}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -49,6 +59,12 @@ spec:
             - --service-cluster-ip-range=10.96.0.0/12,fd00:10:96::/108
             - --allow-privileged=true
             - --profiling=false
+            # The kubelet rotates the container's output.
+            - --audit-log-path=-
+            - --audit-policy-file=/etc/apiserver/audit-policy.yaml
+            {{- if .Values.apiserver.authentication }}
+            - --authentication-config=/etc/apiserver/authentication.yaml
+            {{- end }}
             # The first two wait on controllers that do not run here. The rest need classes, and each member has its own.
             - --disable-admission-plugins=ServiceAccount,StorageObjectInUseProtection,PersistentVolumeClaimResize,Priority,RuntimeClass,DefaultStorageClass,DefaultIngressClass
             # It serves on until the Service has dropped it, and then does not wait for watches.
@@ -72,7 +88,10 @@ spec:
             capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
           volumeMounts:
             - {name: pki, mountPath: /etc/flotilla, readOnly: true}
+            - {name: config, mountPath: /etc/apiserver, readOnly: true}
       volumes:
+        - name: config
+          configMap: {name: {{ (include "hub.metadata" $self | fromYaml).name | quote }}}
         - name: pki
           projected:
             defaultMode: 0440

@@ -93,6 +93,11 @@ fn status_controller<'a, R: StatusController>(
                 this.enqueue_all(queue);
             }
         })
+        .watches(&caches.tenants, |this, change, queue| {
+            if change.update().is_none_or(|(old, new)| old.spec != new.spec) {
+                this.enqueue_all(queue);
+            }
+        })
         .watches(&caches.templates.catalog_changes, |this, (), queue| this.enqueue_all(queue))
 }
 

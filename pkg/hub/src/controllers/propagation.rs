@@ -16,6 +16,7 @@ mod release_holds;
 mod reservations;
 mod rollout_triggers;
 mod template_state;
+mod tenant_triggers;
 mod triggers;
 mod unschedulable;
 
@@ -49,7 +50,10 @@ use self::{
 };
 use crate::{
     Manager,
-    state::{Caches, ReconcileResult, ReconcileResults, Recorder, WorkWriter, fingerprint},
+    state::{
+        Caches, QuotaStatusWriter, ReconcileResult, ReconcileResults, Recorder, WorkWriter,
+        fingerprint,
+    },
 };
 
 /// A template gets a warning Event after this many failed reconciles in a row.
@@ -76,6 +80,7 @@ struct PropagationController {
     evictions: Arc<EvictionQueue>,
     releases: ReleaseHolds,
     writer: Arc<WorkWriter>,
+    quotas: Arc<QuotaStatusWriter>,
     results: Arc<ReconcileResults>,
     events: Arc<Recorder>,
     deferral: Arc<StatusDeferral>,
@@ -101,6 +106,7 @@ pub fn register(manager: &mut Manager) {
         evictions: EvictionQueue::start(manager, queue.clone()),
         releases: ReleaseHolds::new(manager),
         writer: manager.shared(),
+        quotas: manager.shared(),
         results: manager.shared(),
         events: manager.shared(),
         deferral: manager.shared(),
@@ -115,8 +121,16 @@ pub fn register(manager: &mut Manager) {
         })
         .watches(&templates.first_lists, |this, kind, _| this.triggers.kind_listed(kind))
         .watches(&templates.catalog_changes, |this, (), _| this.triggers.catalog_changed())
-        .watches(&caches.bindings, |this, change, _| this.triggers.binding_changed(change))
-        .watches(&caches.works, |this, change, _| this.triggers.work_changed(change))
+        .watches(&caches.bindings, |this, change, _| {
+            this.triggers.binding_changed(change);
+            this.triggers.release_quota(change, &this.unschedulable);
+        })
+        .watches(&caches.works, |this, change, _| {
+            this.triggers.work_changed(change);
+            this.triggers.enqueue_namespaces(change);
+        })
+        .watches(&caches.tenants, |this, change, _| this.triggers.tenant_changed(change))
+        .watches(&caches.quotas, |this, change, _| this.triggers.quota_changed(change))
         .watches(&caches.policies, |this, change, _| this.triggers.policy_changed(change))
         .watches(&caches.overrides, |this, change, _| this.triggers.override_changed(change))
         .watches(&caches.rollouts.policies, |this, change, _| this.triggers.rollout_changed(change))
@@ -186,8 +200,9 @@ impl PropagationController {
         self.evictions.note(id, &EvictionPermit::Wait, None);
         self.unschedulable.remove(id);
         let mut reservations = self.reservations.lock();
-        let (had_any, peers) =
-            (reservations.reserved_replicas(id) > 0, reservations.record(id, None, |_| 0));
+        let had_any = reservations.reserved_replicas(id) > 0
+            || reservations.admitted_beside(id).contains_key(id);
+        let peers = reservations.record(id, None, |_| 0);
         drop(reservations);
         peers.into_iter().for_each(|peer| self.queue.add(peer));
         if had_any {
@@ -249,6 +264,12 @@ impl PropagationController {
             None => None,
         };
         let stored = stored.as_deref();
+        // Whoever sees a copy must find it counted. In a burst, delivery goes before reporting.
+        if stored.is_some_and(|new| Some(new) != old && new.spec.replicas.is_some())
+            && !self.deferral.is_on()
+        {
+            self.quotas.write_all(template.metadata.namespace()).await;
+        }
         self.evictions.note(id, &permit, plan.moving.as_ref());
         // The error stays until a write succeeds, so that the condition does not flap with each retry.
         let refused = too_large(&template);

@@ -3,13 +3,13 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{
-    Cluster, MetaExt, ObjectId, ResourceInterpreterCustomization, RolloutRevision, Work, group_of,
-    names, rollout::SnapshotReference,
+    Cluster, FederatedResourceQuota, MetaExt, ObjectId, ResourceInterpreterCustomization,
+    RolloutRevision, Tenant, Work, group_of, names, rollout::SnapshotReference,
 };
 use flotilla_control::{Key, Query, Shared, Store};
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_planner::{Binding, Children, NotLoaded, Scope, Template, View, rollouts::Frozen};
-use flotilla_policy::{Override, Policy};
+use flotilla_policy::{Override, Policy, tenants};
 use flotilla_rollout::Rollout;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use tokio::{
@@ -27,6 +27,9 @@ pub struct Caches {
     pub policies: Arc<ScopedStores<Policy>>,
     pub overrides: Arc<ScopedStores<Override>>,
     pub rollouts: Arc<RolloutCaches>,
+    /// Indexed by the Namespaces that they claim.
+    pub tenants: Arc<Store<Tenant>>,
+    pub quotas: Arc<Store<FederatedResourceQuota>>,
     pub bindings: Arc<ScopedStores<Binding>>,
     pub works: Arc<Store<Work>>,
     pub lost_works: LostWorks,
@@ -40,12 +43,17 @@ impl Shared<Config> for Caches {
         let crds = manager.client.of::<CustomResourceDefinition>();
         let definitions = Store::new(crds, Query::default(), Definition::decode)
             .indexed_by(|crd| vec![Definition::key(&crd.group, &crd.kind)]);
+        let tenants = Store::whole(manager.client.of::<Tenant>(), Query::default()).indexed_by(
+            |own: &Tenant| own.spec.namespaces.iter().map(|name| namespace_id(name)).collect(),
+        );
         Arc::new(Self {
             clusters: manager.store(),
             templates: manager.shared(),
             policies: manager.shared(),
             overrides: manager.shared(),
             rollouts: manager.shared(),
+            tenants: manager.watch(tenants),
+            quotas: manager.store(),
             bindings: manager.shared(),
             works: manager.store(),
             lost_works: LostWorks::default(),
@@ -55,7 +63,15 @@ impl Shared<Config> for Caches {
     }
 }
 
+pub fn namespace_id(name: &str) -> ObjectId {
+    ObjectId::new("v1", "Namespace", None, name)
+}
+
 impl Caches {
+    pub fn tenants_claiming(&self, namespace: &str) -> Vec<Arc<Tenant>> {
+        self.tenants.about(&namespace_id(namespace))
+    }
+
     pub fn cluster_of(&self, work: &Work) -> Option<Arc<Cluster>> {
         self.clusters.get(&Key::new("", names::cluster_of(work.metadata.namespace())?))
     }
@@ -103,6 +119,14 @@ impl View for Caches {
         self.rollouts.snapshots.get(&Key::new(&snapshot.namespace, &snapshot.name))
     }
 
+    fn tenant_of(&self, namespace: &str) -> Option<Arc<Tenant>> {
+        tenants::holder(&self.tenants_claiming(namespace), namespace)
+    }
+
+    fn quotas_in(&self, namespace: &str) -> Vec<Arc<FederatedResourceQuota>> {
+        self.quotas.in_namespace(namespace)
+    }
+
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
         let definition =
             self.definitions.about(&Definition::key(group_of(api_version), kind)).pop();
@@ -143,6 +167,10 @@ impl View for Caches {
         let lost = self.lost_works.about(id).into_iter();
         works.extend(lost.filter(|lost| self.works.get(&Key::of(&lost.metadata)).is_none()));
         Children::new(id, self.bindings.about(id), works)
+    }
+
+    fn bindings_in(&self, namespace: &str) -> Vec<Arc<Binding>> {
+        self.bindings.namespaced.in_namespace(namespace)
     }
 
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>> {

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use flotilla_api::{Cluster, MetaExt, RawObject, Work, names};
+use flotilla_api::{Cluster, FederatedResourceQuota, MetaExt, RawObject, Work, names};
 use flotilla_control::{Client, Error, Shared, Undecodable};
 use flotilla_planner::{Binding, Template};
 use flotilla_policy::Policy;
@@ -61,6 +61,12 @@ impl Subject for Binding {
     fn identity(&self) -> (&str, &str, &ObjectMeta) {
         let kind = if self.is_namespaced() { "ResourceBinding" } else { "ClusterResourceBinding" };
         ("work.karmada.io/v1alpha2", kind, &self.metadata)
+    }
+}
+
+impl Subject for FederatedResourceQuota {
+    fn identity(&self) -> (&str, &str, &ObjectMeta) {
+        ("policy.karmada.io/v1alpha1", "FederatedResourceQuota", &self.metadata)
     }
 }
 

@@ -35,6 +35,7 @@ impl PolicyWarnings {
         };
         let facts = Facts {
             clusters: self.caches.clusters(),
+            tenant: self.caches.tenant_of(rules.metadata.namespace()),
             templates: rules.kinds().into_iter().filter_map(listed).collect(),
             schemas: self.schemas.needed_by(rules, &catalog).await,
             catalog: &catalog,

@@ -138,12 +138,11 @@ impl Rbac {
         }
     }
 
-    /// Everybody whom a ClusterRoleBinding gives some right on a cluster's proxy.
-    pub fn proxy_users(&self, cluster: &str) -> Vec<Subject> {
+    /// The ClusterRoleBindings that give some right on a cluster's proxy.
+    pub fn proxy_bindings(&self, cluster: &str) -> Vec<Arc<Grant>> {
         let roles = [cluster, EVERY_CLUSTER].map(|name| self.cluster_roles.about(&proxy_id(name)));
         let ids = roles.iter().flatten().map(|role| role_id(role.metadata.name()));
-        let bindings = ids.flat_map(|role| self.cluster_bindings.about(&role));
-        bindings.flat_map(|binding| binding.subjects().to_vec()).collect()
+        ids.flat_map(|role| self.cluster_bindings.about(&role)).collect()
     }
 
     /// Whether a role, or a binding's role, opens any cluster's proxy.

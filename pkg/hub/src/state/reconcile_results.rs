@@ -10,7 +10,7 @@ use flotilla_api::{MetaExt, ObjectId};
 use flotilla_control::{Listeners, Shared};
 use flotilla_planner::{Binding, MoveStatus, Plan, RenderError, Template};
 use flotilla_policy::{Override, Policy};
-use flotilla_scheduler::Failure;
+use flotilla_scheduler::{Failure, FailureCause};
 use parking_lot::Mutex;
 
 use crate::{Config, Manager};
@@ -67,8 +67,12 @@ impl ReconcileResult {
         })
     }
 
+    pub fn failure_cause(&self) -> Option<FailureCause> {
+        Some(self.scheduled.as_ref()?.as_ref().err()?.cause)
+    }
+
     pub fn has_failed(&self) -> bool {
-        matches!(self.scheduled, Some(Err(_)))
+        self.failure_cause().is_some()
     }
 
     /// Whether it was made for this version of the binding.

@@ -3,9 +3,11 @@
 use std::sync::Arc;
 
 use flotilla_api::{
-    Cluster, MetaExt,
+    Cluster, MetaExt, Tenant,
     selector::{ClusterField, LabelOperator, LabelSelector},
 };
+
+use flotilla_policy::tenants::has_cluster;
 
 use super::{Rules, did_you_mean};
 
@@ -36,6 +38,23 @@ pub fn check(rules: &Rules, clusters: &[Arc<Cluster>]) -> Vec<String> {
         }
     }
     warnings
+}
+
+/// The clusters that a team's policy names, and that the team does not have.
+pub fn outside(rules: &Rules, tenant: &Tenant, clusters: &[Arc<Cluster>]) -> Vec<String> {
+    let is_named = |name: &str| {
+        rules.affinities.iter().any(|own| own.cluster_names.iter().any(|own| own == name))
+    };
+    let lacking =
+        clusters.iter().filter(|own| is_named(own.metadata.name()) && !has_cluster(tenant, own));
+    let team = tenant.metadata.name();
+    let warning = |own: &Arc<Cluster>| {
+        format!(
+            "the cluster {} is outside the Tenant {team}; `flotilla tenant describe {team}` lists its clusters",
+            own.metadata.name()
+        )
+    };
+    lacking.map(warning).collect()
 }
 
 fn labels(selector: &LabelSelector, clusters: &[Arc<Cluster>]) -> Vec<String> {

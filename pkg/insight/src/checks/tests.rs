@@ -38,6 +38,7 @@ fn warnings_of(kind: &str, spec: Value) -> String {
         from_value(json!({"components": {"schemas": {"Deployment": root, "Pod": pod}}})).unwrap();
     let templates = ["web", "cfg-7mcfcbhfb6"].map(|name| Arc::new(template("Deployment", name)));
     let facts = Facts {
+        tenant: None,
         catalog: &catalog,
         clusters: vec![cluster("member2"), cluster("ship")],
         templates: [(("apps".into(), "Deployment".into()), templates.into())].into(),
@@ -112,6 +113,7 @@ fn a_propagation_policy_is_warned_of_what_matches_nothing() {
 fn a_warning_reveals_no_secrets_name() {
     let secrets = ["token", "key-7mcfcbhfb6"].map(|name| Arc::new(template("Secret", name)));
     let facts = Facts {
+        tenant: None,
         catalog: &Catalog::default(),
         clusters: Vec::new(),
         templates: [((String::new(), "Secret".into()), secrets.into())].into(),

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use flotilla_api::{MetaExt, keys::annotation};
 use flotilla_planner::{Claim, Snapshot, Template, View};
 use k8s_openapi::jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::checks::{Rules, near_miss};
 
 /// A policy that does not claim the object, and why.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct OtherPolicy {
     pub policy: String,
     pub why: String,

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use flotilla_api::{MetaExt, binding::ClusterReport, condition::IN_SYNC, work::Health};
-use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, render};
-use serde::Serialize;
+use flotilla_planner::{
+    Binding, Children, Plan, Snapshot, Template, View, render, withholds_namespace,
+};
+use serde::{Deserialize, Serialize};
 
 /// The object's placement and state in one cluster.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterPlacement {
     pub name: String,
@@ -40,8 +42,13 @@ pub(super) fn in_cluster(
     let spec = binding.map(|binding| &binding.spec);
     let own = spec.and_then(|spec| spec.clusters.iter().find(|target| target.name == name));
     let is_required = binding.is_some_and(|binding| binding.targets().contains(name));
-    let is_automatic =
-        render::goes_everywhere(template) && flotilla_policy::is_within_reach(&children.id);
+    let cluster =
+        snapshot.clusters.iter().map(Arc::as_ref).find(|cluster| cluster.metadata.name() == name);
+    let tenant = cluster.and_then(|cluster| withholds_namespace(snapshot, template, cluster));
+    let is_automatic = render::goes_everywhere(template)
+        && tenant.is_none()
+        && cluster.is_none_or(|cluster| cluster.accepts(&children.id))
+        && flotilla_policy::is_within_reach(&children.id);
     let decision = plan.and_then(|plan| plan.decision.as_ref());
     let refusal =
         decision.and_then(|decision| decision.refusals.iter().find(|(cluster, _)| cluster == name));
@@ -53,12 +60,29 @@ pub(super) fn in_cluster(
             Some(format!("it is moving away: {cause}"))
         }
         (None, _) if is_required => Some("another object needs it there".into()),
-        (None, _) if is_automatic => Some("a Namespace goes to every cluster".into()),
+        (None, _) if is_automatic => Some(match snapshot.tenant_of(template.metadata.name()) {
+            Some(_) => {
+                "a Namespace goes to its Tenant's clusters, and wherever it holds a copy".into()
+            }
+            None => "a Namespace goes to every cluster".into(),
+        }),
+        (None, _)
+            if children.id.is_namespace()
+                && cluster.is_some_and(|own| !own.accepts(&children.id)) =>
+        {
+            Some("its owner keeps its Namespaces, and lends only some".into())
+        }
+        (None, _) if let Some(tenant) = tenant => {
+            Some(format!("outside the Tenant {}", tenant.metadata.name()))
+        }
         (Some(_), _) if let Some((_, why)) = refusal => {
             Some(format!("it stays, though the cluster is one {why}"))
         }
         _ if let Some((_, why)) = refusal => Some(why.to_string()),
         _ => decision.and_then(|decision| match decision.share_reason(name) {
+            None if decision.failure.is_some() && own.is_some() => {
+                Some("it keeps what it has".into())
+            }
             None if decision.failure.is_some() => {
                 Some("it qualifies, but the placement as a whole fails".into())
             }
@@ -66,8 +90,6 @@ pub(super) fn in_cluster(
         }),
     };
     let work = children.work_in(name);
-    let cluster =
-        snapshot.clusters.iter().map(Arc::as_ref).find(|cluster| cluster.metadata.name() == name);
     let mut errors = plan.iter().flat_map(|plan| &plan.errors);
     let fault = errors
         .find(|error| error.cluster.as_deref() == Some(name))

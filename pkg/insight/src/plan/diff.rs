@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use flotilla_api::{ObjectId, Work, binding::TargetCluster};
 use flotilla_planner::{MovePhase, NotLoaded, Plan, Snapshot, View, render};
 use k8s_openapi::jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::RolloutOrder;
@@ -17,7 +17,7 @@ pub struct Outcome {
     pub plans: BTreeMap<ObjectId, Plan>,
 }
 
-#[derive(Serialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct PlanDiff {
     /// The objects whose clusters or shares change.
     pub moves: Vec<Move>,
@@ -30,7 +30,7 @@ pub struct PlanDiff {
 }
 
 /// An object's clusters and replicas, before and after.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Move {
     pub object: ObjectId,
     pub from: Vec<TargetCluster>,
@@ -38,7 +38,7 @@ pub struct Move {
 }
 
 /// The change to one object in one cluster.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Change {
     pub object: ObjectId,
     pub cluster: String,
@@ -48,7 +48,7 @@ pub struct Change {
     pub after: Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Action {
     Create,

@@ -67,6 +67,7 @@ async fn of_policy(
         .extend(state.definitions.iter().map(|defined| format!("{}/", defined.group)));
     let facts = Facts {
         clusters: state.clusters(),
+        tenant: state.tenant_of(rules.metadata.namespace()),
         templates: kinds.iter().map(in_scope).collect(),
         schemas: schemas.needed_by(&rules, &catalog).await,
         catalog: &catalog,

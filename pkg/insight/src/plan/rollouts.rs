@@ -6,11 +6,11 @@ use flotilla_api::rollout::Stage;
 use flotilla_planner::{NotLoaded, Snapshot, rollouts::Draft};
 use flotilla_rollout::Rollout;
 use k8s_openapi::jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Change, diff::Outcome};
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct RolloutOrder {
     /// Its kind and name.
     pub policy: String,
@@ -19,7 +19,7 @@ pub struct RolloutOrder {
     pub stages: Vec<StageOrder>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct StageOrder {
     /// The stage as the policy has it.
     pub stage: Stage,

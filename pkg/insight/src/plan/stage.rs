@@ -55,18 +55,20 @@ pub fn all(
 
 /// Whether a plan shows the effect of an object.
 pub fn can_simulate(id: &ObjectId) -> bool {
-    const OWN_KINDS: [&str; 13] = [
+    const OWN_KINDS: [&str; 15] = [
         "Cluster",
         "ClusterOverridePolicy",
         "ClusterPropagationPolicy",
         "ClusterResourceBinding",
         "ClusterRolloutPolicy",
         "ClusterTaintPolicy",
+        "FederatedResourceQuota",
         "OverridePolicy",
         "PropagationPolicy",
         "ResourceBinding",
         "ResourceInterpreterCustomization",
         "RolloutPolicy",
+        "Tenant",
         "Work",
         "WorkloadRebalancer",
     ];
@@ -96,6 +98,12 @@ pub fn one(
         }
         ("flotilla.io", "RolloutPolicy" | "ClusterRolloutPolicy") => {
             replace(&mut snapshot.rollouts, typed(object)?, |policy| &policy.metadata);
+        }
+        ("flotilla.io", "Tenant") => {
+            replace(&mut snapshot.tenants, typed(object)?, |own| &own.metadata)
+        }
+        ("policy.karmada.io", "FederatedResourceQuota") => {
+            replace(&mut snapshot.quotas, typed(object)?, |quota| &quota.metadata);
         }
         ("config.karmada.io", "ResourceInterpreterCustomization") => {
             replace(&mut snapshot.customizations, typed(object)?, |scripts| &scripts.metadata);

@@ -6,11 +6,11 @@ use flotilla_api::{
     quantity::{Quantity, ResourceList},
 };
 use flotilla_planner::Binding;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::phrases::way_to;
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSummary {
     pub name: String,
@@ -26,7 +26,7 @@ pub struct ClusterSummary {
 }
 
 /// How much of one resource a cluster's Pods request.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Usage {
     requested: Quantity,
     allocatable: Quantity,

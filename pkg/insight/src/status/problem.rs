@@ -10,11 +10,11 @@ use flotilla_api::{
     work::Health,
 };
 use flotilla_planner::rollouts::NO_POLICY;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::phrases::{ago, symptoms};
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Problem {
     pub state: State,
     pub object: ObjectId,
@@ -23,7 +23,7 @@ pub struct Problem {
 }
 
 /// The kind of a [`Problem`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum State {
     NotReady,
     RolledBack,

@@ -5,11 +5,11 @@ use flotilla_api::{
     rollout::{ClusterState, RolloutPhase},
 };
 use flotilla_rollout::{Reason, Rollout};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Problem, State};
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSummary {
     pub object: ObjectId,
@@ -21,7 +21,7 @@ pub struct RolloutSummary {
     pub clusters: Vec<ClusterRevision>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct ClusterRevision {
     pub name: String,
     pub revision: u32,

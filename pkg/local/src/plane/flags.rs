@@ -2,7 +2,7 @@
 
 use std::{env, ffi::OsString, time::Duration};
 
-use super::{DIRECT_KUBECONFIG, ENCRYPTION_FILE, FRONT_PROXY_NAME, Role};
+use super::{AUDIT_POLICY_FILE, DIRECT_KUBECONFIG, ENCRYPTION_FILE, FRONT_PROXY_NAME, Role};
 use crate::{DataDir, programs::ETCD};
 
 const HUB_CONTROLLERS: &str = "garbagecollector,namespace,serviceaccount-token,csrsigning,csrcleaner,tokencleaner,clusterrole-aggregation,ttl-after-finished";
@@ -102,13 +102,17 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16) -> Vec<String> {
         // A sandbox's member has few clients, and queueing them costs an idle machine's CPU.
         _ => ("enable-priority-and-fairness", "false"),
     });
+    if role == Role::Hub {
+        // In MiB. The oldest file is deleted, so the log takes 250 MiB at most.
+        values.extend([("audit-log-maxsize", "50"), ("audit-log-maxbackup", "4")]);
+    }
     let disabled = match role {
         Role::Hub => format!("{CONTROLLER_PLUGINS},{CLASS_PLUGINS}"),
         Role::BareMember => CONTROLLER_PLUGINS.into(),
         Role::Member => String::new(),
     };
     values.push(("disable-admission-plugins", &disabled));
-    let files = [
+    let mut files = vec![
         ("encryption-provider-config", ENCRYPTION_FILE),
         ("tls-cert-file", "pki/apiserver.crt"),
         ("tls-private-key-file", "pki/apiserver.key"),
@@ -119,6 +123,12 @@ pub fn apiserver(dir: &DataDir, role: Role, port: u16) -> Vec<String> {
         ("proxy-client-cert-file", "pki/front-proxy.crt"),
         ("proxy-client-key-file", "pki/front-proxy.key"),
     ];
+    if role == Role::Hub {
+        files.extend([
+            ("audit-policy-file", AUDIT_POLICY_FILE),
+            ("audit-log-path", "logs/audit.log"),
+        ]);
+    }
     flags(dir, &values, &files)
 }
 

@@ -50,7 +50,10 @@ impl MovePlanner<'_> {
             let earlier = tasks.find(|task| task.from_cluster == name).cloned();
             let has_copy = self.children.work_in(&name).is_some_and(|work| !work.is_withdrawn());
             let new = || {
-                let why = "the cluster is no longer chosen".into();
+                let why = match self.why_forbidden(&name) {
+                    Some(refusal) => format!("the cluster is {refusal}"),
+                    None => "the cluster is no longer chosen".into(),
+                };
                 let task = self.task(before, &name, BY_RESCHEDULING, "flotilla", why);
                 let mode = if is_direct { PurgeMode::Directly } else { PurgeMode::Gracefully };
                 EvictionTask { purge_mode: Some(mode), ..task }

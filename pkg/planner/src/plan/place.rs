@@ -9,10 +9,10 @@ use flotilla_interpreter::{
     pod,
 };
 use flotilla_policy::Policy;
-use flotilla_scheduler::Trigger;
+use flotilla_scheduler::{Decision, Trigger, still_members};
 use jiff::SignedDuration;
 
-use super::{Inputs, Plan};
+use super::{Allowance, Inputs, Plan};
 use crate::{
     Binding, Children, NotLoaded, Template, bind,
     dependencies::{DependencyClosure, DependencyWalk, Reference, WalkError},
@@ -55,7 +55,7 @@ impl Inputs<'_> {
             demand = Demand::default();
             plan.remark = Some("it was placed whole, and is divided at the next rebalance".into());
         }
-        bind::describe(&mut binding.spec, self.template, demand);
+        bind::describe(&mut binding.spec, self.template(), demand);
         if binding.spec.placement != Some(policy.spec.placement.clone().unwrap_or_default()) {
             let why = "the policy is Lazy: its new placement waits for the object's next edit";
             plan.remark = Some(why.into());
@@ -65,12 +65,14 @@ impl Inputs<'_> {
             plan.again_at = Some(self.now + SHARING_POLL);
         }
         let following = match schedule::why_skipped(binding) {
-            None => self.follow(binding, policy).map_err(WalkError::NotLoaded)?,
-            Some(_) => None,
+            None if !self.keeps_clusters() => {
+                self.follow(binding, policy).map_err(WalkError::NotLoaded)?
+            }
+            _ => None,
         };
         let Some(mut following) = following else {
             self.schedule(binding, plan);
-            ordinals::allocate(self.template, binding, self.children, &self.members());
+            ordinals::allocate(self.template(), binding, self.children, &self.members());
             return Ok(Following::default());
         };
         plan.decision = Some(std::mem::take(&mut following.decision));
@@ -92,7 +94,7 @@ impl Inputs<'_> {
         if binding.spec.propagate_deps {
             let refusal = &|reference: &Reference| reference.refusal(policy);
             let walk = DependencyWalk { view: self.view, requester: policy.to_string(), refusal };
-            listed.clone_from(&plan.dependencies.insert(walk.run(self.template)?).listed);
+            listed.clone_from(&plan.dependencies.insert(walk.run(self.template())?).listed);
             for earlier in self.versions.earlier() {
                 for dependency in walk.run(earlier)?.listed {
                     listed.extend((!listed.contains(&dependency)).then_some(dependency));
@@ -109,7 +111,13 @@ impl Inputs<'_> {
         let autoscalers = links::autoscalers_of(self.view, &self.children.id, policy);
         let autoscalers = autoscalers.map_err(WalkError::NotLoaded)?.into_iter();
         let following = autoscalers.filter(|(id, _)| follow::may_follow(&self.view.children(id)));
-        Ok(following.max_by_key(|(_, minimum)| *minimum))
+        let limit = self.admitted_replicas().filter(|_| self.allowance != Allowance::All);
+        let highest = following.max_by_key(|(_, minimum)| *minimum);
+        Ok(highest.map(|(id, minimum)| (id, minimum.min(limit.unwrap_or(minimum)))))
+    }
+
+    fn keeps_clusters(&self) -> bool {
+        self.allowance == Allowance::StoredReplicasAndClusters
     }
 
     /// Chooses the clusters of a template that goes with another one.
@@ -118,7 +126,8 @@ impl Inputs<'_> {
         binding: &mut Binding,
         policy: &Policy,
     ) -> Result<Option<Following>, NotLoaded> {
-        let (Self { view, template, children, now, .. }, clusters) = (self, &self.members());
+        let (Self { view, children, now, .. }, clusters) = (self, &self.members());
+        let template = self.template();
         // The Job stays put even while its CronJob is being deleted.
         let is_inherited =
             self.cron_job.is_some() || policy.selects(template.candidate()).is_none();
@@ -131,7 +140,7 @@ impl Inputs<'_> {
 
     fn schedule(&self, binding: &mut Binding, plan: &mut Plan) {
         let (statefulness, progress) =
-            (self.statefulness(plan), Progress::of(self.template, self.children, binding));
+            (self.statefulness(plan), Progress::of(self.template(), self.children, binding));
         if progress == Progress::Finished {
             plan.remark = Some("it has finished, so it is never placed or moved again".into());
         }
@@ -146,6 +155,9 @@ impl Inputs<'_> {
         reservations.set_containers(id, containers);
         if let Some(why) = schedule::why_skipped(binding) {
             plan.remark = Some(why);
+        } else if self.keeps_clusters() {
+            binding.spec.clusters = still_members(&binding.spec.clusters, &self.members());
+            plan.decision = Some(Decision::default());
         } else {
             // An earlier decision that was never stored must not count against this one.
             reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
@@ -154,6 +166,7 @@ impl Inputs<'_> {
             let planner = MovePlanner {
                 children,
                 clusters,
+                tenant: self.confinement.tenant(),
                 reservations: &reservations,
                 statefulness,
                 progress,

@@ -25,6 +25,8 @@ use crate::{
 };
 
 const CHANGE_CAUSE: &str = "kubernetes.io/change-cause";
+/// A template that is no more than this older than its policy was applied together with it.
+const SAME_RELEASE_WITHIN: jiff::SignedDuration = jiff::SignedDuration::from_mins(1);
 const MAX_CAUSE_CHARS: usize = 200;
 
 /// A revision that has no number yet.
@@ -137,8 +139,17 @@ impl Draft {
             let is_current =
                 matches_works(view, &Source::live(view, template, &interpreter)?, &children);
             let is_unsent = children.works.is_empty();
-            // A new policy takes on an object that is placed nowhere as it is.
+            // A new policy takes on an older object that is placed nowhere as it is. One that came
+            // with the policy is part of a release that has yet to happen.
+            let times = template
+                .metadata
+                .creation_timestamp
+                .as_ref()
+                .zip(rollout.metadata.creation_timestamp.as_ref());
             let is_adopted = rollout.status.revision == 0
+                && times.is_none_or(|(own, policys)| {
+                    policys.0.duration_since(own.0) > SAME_RELEASE_WITHIN
+                })
                 && children.binding().is_some_and(|own| own.targets().is_empty());
             is_delivered &= is_adopted || (is_current && !is_unsent);
             let is_older =

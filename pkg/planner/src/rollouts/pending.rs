@@ -47,7 +47,17 @@ pub fn pending(view: &dyn View, template: &Template, binding: &Binding) -> Optio
         let reasons = [Reason::RolledBack, Reason::Failed].map(Reason::as_str);
         Some((reasons.into_iter().find(|reason| ready.reason == *reason)?, &ready.message))
     });
+    // A cluster-wide policy's message may quote another team's objects.
+    let is_private = rollout.metadata.namespace.is_none()
+        && view.tenant_of(template.metadata.namespace()).is_some();
     Some(match failure.filter(|_| is_latest()) {
+        Some((reason, _)) if is_private => {
+            let message = format!(
+                "{rollout} has stopped revision {}; an administrator can see why",
+                status.revision
+            );
+            Pending { reason, message, has_failed: true }
+        }
         Some((reason, why)) => {
             Pending { reason, message: format!("{rollout}: {why}"), has_failed: true }
         }

@@ -66,6 +66,13 @@ pub fn workload(mut spec: Value, pod: Value) -> Value {
     json!({"spec": spec})
 }
 
+/// A Deployment whose Pods each request `cpu`, and use the Secret `key`.
+pub fn requesting(replicas: i32, cpu: i32, image: &str) -> Value {
+    let mut pod = pod(image)["spec"].take();
+    pod["containers"][0]["resources"] = json!({"requests": {"cpu": cpu.to_string()}});
+    workload(json!({"replicas": replicas}), pod)
+}
+
 pub fn condition(type_: &str, status: &str, reason: &str) -> Value {
     json!({"type": type_, "status": status, "reason": reason, "message": "", "lastTransitionTime": EPOCH})
 }
@@ -150,6 +157,18 @@ impl Hub {
         let rule = json!({"targetCluster": {"clusterNames": [cluster]}, "overriders": overriders});
         let policy = json!({"metadata": self.metadata(name), "spec": {"overrideRules": [rule]}});
         self.store.overrides.push(Arc::new(from_value(policy).unwrap()));
+    }
+
+    /// Gives the namespace to the Tenant `team`, which has these clusters.
+    pub fn confine(&mut self, clusters: &[&str]) {
+        let spec = json!({"namespaces": ["shop"], "clusters": {"clusterNames": clusters}});
+        let tenant = from_value(json!({"metadata": {"name": "team"}, "spec": spec}));
+        self.store.tenants = vec![Arc::new(tenant.unwrap())];
+    }
+
+    pub fn set_quota(&mut self, overall: Value) {
+        let quota = json!({"metadata": self.metadata("budget"), "spec": {"overall": overall}});
+        self.store.quotas = vec![Arc::new(from_value(quota).unwrap())];
     }
 
     pub fn cluster(&mut self, name: &str) -> &mut Cluster {

@@ -45,7 +45,7 @@ pub fn of(explanation: &Explanation) -> Node {
     let group = explanation.affinity_group.as_ref().map(|name| format!(", from the group {name}"));
     let needed = explanation.dependencies.iter().map(|needed| {
         let verdict = if needed.sent { "sent with it" } else { "not sent" };
-        let why = needed.why.map(|why| format!(", {why}")).unwrap_or_default();
+        let why = needed.why.as_ref().map(|why| format!(", {why}")).unwrap_or_default();
         node(format!("{}: {verdict}{why}", needed.object))
     });
     let parent = |by: &BindingSnapshot| node(format!("{}: {}", by.name, shares(&by.clusters)));

@@ -79,10 +79,11 @@ pub fn admitted(
     if token.annotation(annotation::SPENT_ON).is_some_and(|uid| uid != request.uid()) {
         return Err("the token has been used; make another with `flotilla token create`".into());
     }
-    let Applicant { id, provider, region, zones } = (request.annotation(annotation::APPLICANT))
-        .and_then(|json| serde_json::from_str(json).ok())
-        .filter(|applicant: &Applicant| !applicant.id.is_empty())
-        .ok_or("the request does not give the cluster's ID")?;
+    let Applicant { id, provider, region, zones, namespaces } = (request
+        .annotation(annotation::APPLICANT))
+    .and_then(|json| serde_json::from_str(json).ok())
+    .filter(|applicant: &Applicant| !applicant.id.is_empty())
+    .ok_or("the request does not give the cluster's ID")?;
     if id == hub_cluster_id {
         return Err("that cluster is the hub itself; give the member's --kubeconfig".into());
     }
@@ -105,6 +106,9 @@ pub fn admitted(
     spec.region = region.or(spec.region.take());
     if !zones.is_empty() {
         spec.zones = zones;
+    }
+    if !namespaces.is_empty() {
+        cluster.metadata.set_annotation(annotation::NAMESPACES, Some(&namespaces.join(",")));
     }
     Ok(cluster)
 }

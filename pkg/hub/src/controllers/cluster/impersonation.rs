@@ -65,8 +65,20 @@ impl Impersonation {
             impersonators.any(|work| flotilla_sync::is_conflict(work) || is_renamed(work));
         let role =
             if is_taken { format!("{IMPERSONATOR}-{}", self.hub_id) } else { IMPERSONATOR.into() };
-        let manifests =
-            manifests(&role, &self.hub_id, &account.namespace, &self.rbac.proxy_users(name));
+        let bindings = self.rbac.proxy_bindings(name);
+        let mut rules =
+            rules(&Vec::from_iter(bindings.iter().flat_map(|own| own.subjects().to_vec())));
+        // A Tenant names only groups. Nobody lists their users, or those users' other groups.
+        if bindings
+            .iter()
+            .any(|own| own.metadata.label(label::TENANT).is_some() && !own.subjects().is_empty())
+        {
+            rules.extend(
+                ["users", "serviceaccounts", "groups"]
+                    .map(|all| rule("", all, &[], &["impersonate"])),
+            );
+        }
+        let manifests = manifests(&role, &self.hub_id, &account.namespace, &rules);
         for ((object, old), manifest) in OBJECTS.iter().zip(&existing).zip(manifests) {
             let workload = Workload { manifests: vec![RawObject::from(&manifest)] };
             let spec = WorkSpec { workload, ..WorkSpec::default() };
@@ -93,7 +105,7 @@ impl Impersonation {
 }
 
 /// In the order of [`OBJECTS`].
-fn manifests(role: &str, hub: &str, account_namespace: &str, users: &[Subject]) -> [Value; 3] {
+fn manifests(role: &str, hub: &str, account_namespace: &str, rules: &[PolicyRule]) -> [Value; 3] {
     let metadata = json!({"name": role, "labels": {label::SYSTEM: "true"}});
     let account =
         json!({"kind": "ServiceAccount", "namespace": account_namespace, "name": IMPERSONATOR});
@@ -101,7 +113,7 @@ fn manifests(role: &str, hub: &str, account_namespace: &str, users: &[Subject]) 
     let admins = json!({"apiGroup": group_of(API_VERSION), "kind": "Group", "name": ADMIN_GROUP});
     [
         json!({"apiVersion": API_VERSION, "kind": BINDING, "metadata": own, "roleRef": role_ref(ROLE, "cluster-admin"), "subjects": [admins]}),
-        json!({"apiVersion": API_VERSION, "kind": ROLE, "metadata": metadata, "rules": rules(users)}),
+        json!({"apiVersion": API_VERSION, "kind": ROLE, "metadata": metadata, "rules": rules}),
         json!({"apiVersion": API_VERSION, "kind": BINDING, "metadata": metadata, "roleRef": role_ref(ROLE, role), "subjects": [account]}),
     ]
 }

@@ -34,6 +34,7 @@ fn is_same_to_the_scheduler(old: &Cluster, new: &Cluster) -> bool {
     (&old.metadata.labels, old.metadata.generation, old.is_leaving())
         == (&new.metadata.labels, new.metadata.generation, new.is_leaving())
         && old.is_ready() == new.is_ready()
+        && old.lent_namespaces() == new.lent_namespaces()
         && taints::effective(old) == taints::effective(new)
         && old.api_enablements() == new.api_enablements()
 }

@@ -8,11 +8,16 @@ use flotilla_api::{
 use flotilla_metrics::METRICS;
 use flotilla_planner::{Binding, MovePhase, Plan, Template, WorkChanges, render};
 use flotilla_policy::{Policy, claim};
+use flotilla_scheduler::FailureCause;
 
 use crate::{
     messages::{error_message, first_few},
     state::{ReconcileResult, Recorder, ScopedStores},
 };
+
+/// Karmada's clients know a quota's refusal by these words.
+const QUOTA_DENIAL: &str =
+    r#" (admission webhook "resourcebinding.karmada.io" denied the request)"#;
 
 /// `template` is as it was before `policy` claimed it.
 pub fn record_claim(
@@ -52,17 +57,23 @@ pub fn record_plan(
         && earlier.is_none_or(|earlier| earlier.errors != plan.errors)
         && !has_said(RENDERED, &message)
     {
+        let suffix = if reason == FailureCause::Quota.reason() { QUOTA_DENIAL } else { "" };
         let reason = match reason {
             "OverrideFailed" => "ApplyOverridePolicyFailed",
             _ => "ApplyPolicyFailed",
         };
-        events.warn(template, reason, &message);
+        events.warn(template, reason, &(message + suffix));
     }
     if let Some(failure) = plan.decision.as_ref().and_then(|decision| decision.failure.as_ref())
-        && earlier.is_none_or(|earlier| !earlier.has_failed())
+        && earlier.is_none_or(|earlier| earlier.failure_cause() != Some(failure.cause))
         && !has_said(SCHEDULED, &failure.message)
     {
-        events.warn(template, "ScheduleBindingFailed", &failure.message);
+        let is_quota = failure.cause == FailureCause::Quota;
+        let message = failure.message.clone() + if is_quota { QUOTA_DENIAL } else { "" };
+        events.warn(template, "ScheduleBindingFailed", &message);
+        if let Some(binding) = new.filter(|_| is_quota) {
+            events.warn(binding, "ScheduleBindingFailed", &message);
+        }
     }
     if let Some(stranded) =
         plan.moving.as_ref().filter(|moving| moving.phase == MovePhase::Stranded)

@@ -11,7 +11,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::state::Caches;
 
-/// Whether the template, its policy and the clusters that `plan` drops are still as it saw them.
+/// Whether the template, its policy, its Tenant and the clusters that `plan` drops are still as it saw them.
 pub async fn inputs_are_current(
     caches: &Caches,
     templates: &Store<Template>,
@@ -25,8 +25,10 @@ pub async fn inputs_are_current(
     let version = |metadata: &ObjectMeta| (metadata.uid.clone(), metadata.generation);
     for (name, seen) in &plan.dropped {
         let current = caches.clusters.fetch(&Key::new("", name)).await?;
-        let inputs =
-            |cluster: &Cluster| (version(&cluster.metadata), cluster.metadata.labels.clone());
+        let inputs = |cluster: &Cluster| {
+            let lent = cluster.lent_namespaces().map(str::to_owned);
+            (version(&cluster.metadata), cluster.metadata.labels.clone(), lent)
+        };
         if current.as_deref().map(inputs) != seen.as_deref().map(inputs) {
             return Ok(false);
         }
@@ -36,6 +38,12 @@ pub async fn inputs_are_current(
         let current = caches.policies.of(&key.namespace).fetch(&key).await?;
         let inputs = (version(&seen.metadata), seen.options());
         if current.is_none_or(|policy| (version(&policy.metadata), policy.options()) != inputs) {
+            return Ok(false);
+        }
+    }
+    if let Some(seen) = &plan.tenant {
+        let current = caches.tenants.fetch(&Key::of(&seen.metadata)).await?;
+        if current.is_none_or(|tenant| version(&tenant.metadata) != version(&seen.metadata)) {
             return Ok(false);
         }
     }

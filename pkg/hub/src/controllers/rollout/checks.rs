@@ -12,7 +12,8 @@ use flotilla_api::{
     rollout::{ClusterState, RevisionResult},
 };
 use flotilla_control::{Client, Key, Query, Result, Store};
-use flotilla_planner::rollouts::checks;
+use flotilla_planner::{View, rollouts::checks};
+use flotilla_policy::tenants::has_cluster;
 use flotilla_rollout::{CheckResult, Report, Rollout};
 use k8s_openapi::api::batch::v1::Job;
 use parking_lot::Mutex;
@@ -91,6 +92,12 @@ impl Checks {
                 } else if own.state == ClusterState::Checking
                     && let Some(cluster) = caches.clusters.get(&Key::new("", &own.name))
                 {
+                    // A team's Job runs only in the team's clusters, wherever else its workload is.
+                    let tenant = caches.tenant_of(rollout.metadata.namespace());
+                    if tenant.is_some_and(|tenant| !has_cluster(&tenant, &cluster)) {
+                        report.check = Some(CheckResult::Passed);
+                        continue;
+                    }
                     match checks::work(caches, rollout, job.clone(), &cluster) {
                         Ok(Ok(work)) => missing.push(work),
                         Ok(Err(why)) => report.check = Some(CheckResult::Failed(why)),

@@ -1,0 +1,62 @@
+//! Writing what a namespace uses into the statuses of its FederatedResourceQuotas.
+
+use std::sync::Arc;
+
+use flotilla_api::{FederatedResourceQuota, MetaExt, ObjectId, keys::label, names};
+use flotilla_control::{Key, Result, Shared};
+use flotilla_planner::{View, quota};
+use tokio::sync::Mutex;
+
+use super::{Caches, Recorder, StandaloneWorks};
+use crate::{Config, Manager};
+
+pub struct QuotaStatusWriter {
+    caches: Arc<Caches>,
+    works: Arc<StandaloneWorks>,
+    events: Arc<Recorder>,
+    /// Shared among the namespaces. Writers take turns, so that one count serves all who waited.
+    turns: [Mutex<()>; 32],
+}
+
+impl Shared<Config> for QuotaStatusWriter {
+    fn start(manager: &mut Manager) -> Arc<Self> {
+        let (caches, works, events) = (manager.shared(), manager.shared(), manager.shared());
+        Arc::new(Self { caches, works, events, turns: Default::default() })
+    }
+}
+
+/// The ResourceQuota that a FederatedResourceQuota puts into members.
+pub fn member_quota(Key { namespace, name }: &Key) -> ObjectId {
+    ObjectId::new("v1", "ResourceQuota", Some(namespace), name)
+}
+
+impl QuotaStatusWriter {
+    pub async fn write(&self, key: &Key) -> Result<()> {
+        let turn = names::fnv1a(&key.namespace) as usize % self.turns.len();
+        let _turn = self.turns[turn].lock().await;
+        let Some(quota) = self.caches.quotas.get(key) else { return Ok(()) };
+        let works = self.works.find(&member_quota(key), label::QUOTA_NAME);
+        let new = quota::status(&quota, &self.caches.bindings_in(&key.namespace), &works);
+        if quota.status.as_ref() == Some(&new) {
+            return Ok(());
+        }
+        self.caches.quotas.replace_status(&quota.metadata, &new).await?;
+        let (quota, old): (&FederatedResourceQuota, _) =
+            (&quota, quota.status.clone().unwrap_or_default());
+        if old.overall != new.overall {
+            self.events.confirm(quota, "CollectOverallStatusSucceed", "its limits are in force");
+        }
+        if old.aggregated_status.len() != new.aggregated_status.len() {
+            let message = format!("members that report on it: {}", new.aggregated_status.len());
+            self.events.confirm(quota, "AggregateStatusSucceed", &message);
+        }
+        Ok(())
+    }
+
+    /// A failed write is left to the quota controller, since it must not hold up a delivery.
+    pub async fn write_all(&self, namespace: &str) {
+        for quota in self.caches.quotas_in(namespace) {
+            let _ = self.write(&Key::new(namespace, quota.metadata.name())).await;
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Reports on one of a Tenant's namespaces. A team may not read their inputs, such as Clusters and
+//! Works, so it [`ask`]s the gateway. That makes the report with the hub's rights, and leaves out
+//! all that is about other namespaces.
+
+use std::collections::BTreeSet;
+
+use flotilla_api::{ObjectId, RawObject, Tenant, names::REPORTS_PATH};
+use flotilla_control::{Client, Query};
+use flotilla_policy::{is_template_kind, tenants};
+use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, from_slice, json};
+
+use crate::{
+    Error, Reader, Result, drift, explain,
+    plan::{self, Input, PlanDiff},
+    status,
+};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ExplainQuestion {
+    /// A word that kubectl would take.
+    pub kind: String,
+    pub name: String,
+}
+
+/// `None` if the user may not ask, or if no Tenant has the namespace.
+pub(crate) async fn ask<T: DeserializeOwned>(
+    client: &Client,
+    namespace: &str,
+    report: &str,
+    question: &impl Serialize,
+) -> Result<Option<T>> {
+    match client.post_json(&format!("{REPORTS_PATH}{namespace}/reports/{report}"), question).await {
+        Err(error) if matches!(error.code(), Some(403..=405)) => Ok(None),
+        answer => Ok(Some(answer?)),
+    }
+}
+
+/// `hub` has the hub's own rights, and `caller` those of a user who may ask. `None` as for [`ask`].
+pub async fn answer(
+    hub: &Client,
+    caller: &Client,
+    namespace: &str,
+    report: &str,
+    question: &[u8],
+) -> Result<Option<String>> {
+    let all = hub.of::<Tenant>().list::<Tenant>(&Query::default()).await?;
+    let Some(tenant) = tenants::holder(&Vec::from_iter(all.into_iter().map(Into::into)), namespace)
+    else {
+        return Ok(None);
+    };
+    let clusters = tenant.status.as_ref().map_or(&[][..], |status| &status.clusters);
+    let is_own_cluster = |name: &str| clusters.iter().any(|own| own.name == name);
+    let is_own = |id: &ObjectId| id.namespace.as_deref() == Some(namespace);
+    let mut reader = Reader::new(hub, |_| {}).await?;
+    reader.scope = Some(namespace.into());
+    let report = match report {
+        "status" => {
+            let mut fleet = status::read(&mut reader, Some(namespace)).await?;
+            fleet.clusters.retain(|cluster| is_own_cluster(&cluster.name));
+            fleet.problems.retain(|problem| {
+                is_own(&problem.object)
+                    || (problem.object.kind == "Cluster" && is_own_cluster(&problem.object.name))
+            });
+            json!(fleet)
+        }
+        "explain" => {
+            let ExplainQuestion { kind, name } = from_slice(question)?;
+            let resource = reader.resolve(&kind)?;
+            let id = ObjectId::new(&resource.api_version, &resource.kind, Some(namespace), &name);
+            require_own(&reader, Some(id), namespace)?;
+            let found = explain::find(caller, &resource, namespace, &name).await?;
+            let mut explanation = explain::template(&mut reader, found).await?;
+            explanation
+                .clusters
+                .retain(|own| is_own_cluster(&own.name) || own.chosen || own.report.is_some());
+            json!(explanation)
+        }
+        "drift" => {
+            let mut entries =
+                drift::read(&mut reader, &from_slice(question)?, Some(namespace)).await?;
+            entries.retain(|entry| is_own(&entry.object));
+            let hidden =
+                unreadable(&reader, caller, entries.iter().map(|own| &own.object).collect())
+                    .await?;
+            entries.retain(|entry| !hidden.contains(&entry.object));
+            json!(entries)
+        }
+        "plan" => {
+            let inputs: Vec<Input> = from_slice(question)?;
+            inputs.iter().try_for_each(|input| {
+                require_own(&reader, ObjectId::of(&input.object), namespace)
+            })?;
+            let mut diff =
+                without_others(plan::plan_after(&mut reader, &inputs, |_| {}).await?, is_own);
+            let hidden =
+                unreadable(&reader, caller, diff.changes.iter().map(|own| &own.object).collect())
+                    .await?;
+            for change in diff.changes.iter_mut().filter(|own| hidden.contains(&own.object)) {
+                (change.before, change.after) = (Value::Null, Value::Null);
+            }
+            json!(diff)
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some(report.to_string()))
+}
+
+/// Fails unless the object is one that a team can write in its namespace.
+fn require_own(reader: &Reader, object: Option<ObjectId>, namespace: &str) -> Result<()> {
+    let is_allowed = |id: &ObjectId| {
+        let is_policy = matches!(
+            id.group_kind(),
+            ("policy.karmada.io", "PropagationPolicy" | "OverridePolicy")
+                | ("flotilla.io", "RolloutPolicy")
+        );
+        let served = reader.catalog.preferred(&id.group, &id.kind);
+        id.namespace.as_deref() == Some(namespace)
+            && served.is_some_and(|served| served.resource.is_namespaced)
+            && (is_policy || is_template_kind(&id.group, &id.kind))
+    };
+    object.filter(is_allowed).map(drop).ok_or_else(|| Error::OutsideNamespace(namespace.into()))
+}
+
+/// Those of the objects whose kind the caller may not read in the reader's namespace.
+async fn unreadable(
+    reader: &Reader<'_>,
+    caller: &Client,
+    mut objects: BTreeSet<&ObjectId>,
+) -> Result<BTreeSet<ObjectId>> {
+    for (group, kind) in BTreeSet::from_iter(objects.iter().map(|id| id.group_kind())) {
+        let resource = reader.catalog.preferred(group, kind).map(|own| &own.resource.plural);
+        let action =
+            json!({"verb": "get", "group": group, "resource": resource, "namespace": reader.scope});
+        let question = json!({"spec": {"resourceAttributes": action}});
+        if caller.of::<SelfSubjectAccessReview>().create(&question).await?["status"]["allowed"]
+            == true
+        {
+            objects.retain(|id| id.group_kind() != (group, kind));
+        }
+    }
+    Ok(objects.into_iter().cloned().collect())
+}
+
+fn without_others(mut diff: PlanDiff, is_own: impl Fn(&ObjectId) -> bool) -> PlanDiff {
+    diff.changes.retain(|change| is_own(&change.object));
+    diff.moves.retain(|moved| is_own(&moved.object));
+    // The Job of an administrator's check may hold a password.
+    let stages = diff.rollouts.iter_mut().flat_map(|rollout| &mut rollout.stages);
+    stages
+        .flat_map(|own| &mut own.stage.check)
+        .for_each(|check| *check = RawObject::from(&json!({})));
+    diff
+}
