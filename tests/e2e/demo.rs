@@ -18,7 +18,7 @@ fn run_script(lines: &[&str]) -> String {
 fn follow_the_guide_to_applications(hub: &Cluster, suggested: &[&str]) {
     symlink(source("examples"), folder("demo-user").join("examples")).unwrap();
     let guide = fs::read_to_string(source("docs/applications.md")).unwrap();
-    let mut blocks = guide.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
+    let mut blocks = shell_blocks(&guide);
     let exports =
         Vec::from_iter(suggested.iter().copied().filter(|line| line.starts_with("export ")))
             .join("\n");
@@ -99,7 +99,7 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     let guide = fs::read_to_string(source("docs/getting-started.md")).unwrap();
     let tour =
         guide.split("\n## ").find(|section| section.starts_with("Place a workload")).unwrap();
-    let blocks = tour.split("```sh\n").skip(1).map(|block| block.split_once("```").unwrap().0);
+    let blocks = shell_blocks(tour);
     let exports = suggested.iter().filter(|line| line.starts_with("export "));
     let tried = run_script(&Vec::from_iter(exports.copied().chain(blocks)));
     let expected = ["successfully rolled out", "registry.example/nginx:1.27", "Repaired"];

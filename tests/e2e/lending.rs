@@ -50,6 +50,10 @@ fn a_joined_member_lends_some_namespaces_and_joining_again_widens_nothing() {
     assert_contains(&member.get("Namespace", "", "lent").to_string(), "baseline");
     let account = "system:serviceaccount:karmada-cluster:karmada-member2";
     only_the_lent_namespace_is_used(hub, member, account);
+    let token = || hub.secret("karmada-cluster", "member2", "token");
+    let (old, due) = (token(), json!({"tokenRenewTime": "2001-01-01T00:00:00Z"}));
+    hub.patch("-n karmada-cluster secret/member2", json!({"stringData": due}));
+    until(|| token() != old);
     assert!(!member.may("spare", account, "create", "Pod"));
     assert!(member.may("karmada-cluster", account, "list", "Node"));
     hub.unjoin(member, "");

@@ -29,18 +29,12 @@ const USERS: [(&str, &[&str]); 6] = [
 ];
 
 static FLEET: Shared<TeamFleet> = Shared::new("teams", |root| {
-    let provider = OpenIdProvider::start(&root.join("openid"), &USERS);
+    let provider = OpenIdProvider::start(&root.join("openid"), "127.0.0.1", &USERS);
     let new = |name, role| sandbox::Member::new(&root, name, PROGRAMS.clone(), role).unwrap();
     let [paris, ship] =
         Member::start_all([new("paris", Role::Member), new("ship", Role::BareMember)]);
-    let guide = fs::read_to_string(source("docs/security.md")).unwrap();
-    let example = guide.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
-    let mut config: Value = serde_saphyr::from_str(example).unwrap();
-    config["jwt"][0]["issuer"]["url"] = provider.issuer.clone().into();
-    config["jwt"][0]["issuer"]["certificateAuthority"] = provider.authority.clone().into();
-    config["jwt"][0]["claimMappings"]["username"]["claim"] = "name".into();
     let file = root.join("authentication.yaml");
-    fs::write(&file, config.to_string()).unwrap();
+    fs::write(&file, provider.authentication_config().to_string()).unwrap();
     let hub = Hub::up(
         &root.join("hub"),
         &format!("--listen=127.0.0.1:0 --authentication-config={}", file.display()),
@@ -59,16 +53,8 @@ fn team_fleet() -> std::sync::Arc<TeamFleet> {
 }
 
 impl TeamFleet {
-    /// The hub as the holder of a token sees it.
-    fn with_token(&self, name: &str, token: &str) -> HubClient {
-        let config = flotilla_link::kubeconfig::render(name, &self.hub.route.with_token(token));
-        let file = self.hub.kubeconfig.with_extension(name);
-        fs::write(&file, config.to_string()).unwrap();
-        HubClient(Cluster::new(&file))
-    }
-
     fn signed_in(&self, user: &str) -> HubClient {
-        let client = self.with_token(user, &self.provider.sign_in(user));
+        let client = self.hub.with_token(user, &self.provider.sign_in(user));
         until_success(|| client.try_kubectl("auth whoami"));
         client
     }
@@ -82,8 +68,7 @@ impl TeamFleet {
 fn the_guide_takes_a_team_from_nothing_to_a_release_that_it_debugs_and_rolls_back() {
     let (fleet, home) = (team_fleet(), folder("team-guide"));
     let guide = fs::read_to_string(source("docs/tenants.md")).unwrap();
-    let blocks = guide.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
-    let mut lines = blocks.flat_map(str::lines);
+    let mut lines = shell_blocks(&guide).flat_map(str::lines);
     // In place of the plugin, which would open a browser.
     let credential = json!({"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {"token": fleet.provider.sign_in("ada")}});
     let plugin = home.join("kubectl-oidc_login");

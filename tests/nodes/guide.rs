@@ -26,7 +26,7 @@ impl<'a> Reader<'a> {
     #[track_caller]
     pub fn follow(&self, page: &str, marker: &str, own_words: &[(&str, &str)]) {
         let text = fs::read_to_string(source(page)).unwrap();
-        let blocks = text.split("```sh\n").skip(1).filter_map(|rest| rest.split("```").next());
+        let blocks = shell_blocks(&text);
         let [block] = blocks.filter(|block| block.contains(marker)).collect::<Vec<_>>()[..] else {
             panic!("{page} must have one block with {marker:?}");
         };

@@ -22,6 +22,7 @@ mod monitoring;
 mod rollout;
 mod skew;
 mod smoke;
+mod teams;
 mod upgrade;
 mod wan;
 mod workload;

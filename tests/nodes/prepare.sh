@@ -32,7 +32,7 @@ install_programs() {
   mkdir -p "$assets"/{bin,kubernetes,images}
   local missing=()
   for pair in containerd:containerd runc:runc /usr/lib/cni/ptp:containernetworking-plugins nft:nftables iptables:iptables \
-    ip:iproute2 conntrack:conntrack busybox:busybox-static socat:socat squid:squid strip:binutils; do
+    ip:iproute2 conntrack:conntrack busybox:busybox-static socat:socat squid:squid strip:binutils glewlwyd:glewlwyd sqlite3:sqlite3; do
     command -v "${pair%:*}" >/dev/null || missing+=("${pair#*:}")
   done
   if [ ${#missing[@]} -gt 0 ]; then

@@ -40,11 +40,8 @@ pub fn cluster_name(text: &str) -> Result<String> {
 }
 
 pub fn namespace_name(text: &str) -> Result<String> {
-    let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     let name = text.trim();
-    let is_valid = (1..=63).contains(&name.len())
-        && name.chars().all(is_allowed)
-        && name.trim_matches('-') == name;
+    let is_valid = flotilla_api::names::is_dns_label(name);
     ensure!(is_valid, "it must be at most 63 lower-case letters, digits and inner hyphens");
     Ok(name.into())
 }

@@ -34,6 +34,8 @@ pub mod label {
     pub const QUOTA_NAMESPACE: &str = "federatedresourcequota.karmada.io/namespace";
     /// The name of that FederatedResourceQuota.
     pub const QUOTA_NAME: &str = "federatedresourcequota.karmada.io/name";
+    /// The Pod Security level that a Namespace enforces.
+    pub const POD_SECURITY_ENFORCE: &str = "pod-security.kubernetes.io/enforce";
     /// The Tenant that a role, a role binding or a Work was made for.
     pub const TENANT: &str = "flotilla.io/tenant";
 }

@@ -31,7 +31,12 @@ pub const CLUSTER_RULE: &str = "at most 48 lower-case letters, digits and inner 
 
 /// Whether a Cluster may have this name.
 pub fn is_valid_cluster(name: &str) -> bool {
-    (1..=48).contains(&name.len())
+    name.len() <= 48 && is_dns_label(name)
+}
+
+/// Whether a name is a label by RFC 1123, as a Namespace's must be.
+pub fn is_dns_label(name: &str) -> bool {
+    (1..=63).contains(&name.len())
         && name.trim_matches('-') == name
         && name.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
 }

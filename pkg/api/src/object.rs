@@ -37,6 +37,11 @@ impl ObjectId {
         }
     }
 
+    /// The ID of the Namespace with this name.
+    pub fn of_namespace(name: &str) -> Self {
+        Self::new("v1", "Namespace", None, name)
+    }
+
     /// The ID of a manifest, if it has an apiVersion, a kind and a name.
     pub fn of(manifest: &Value) -> Option<Self> {
         let metadata = &manifest["metadata"];

@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use flotilla_api::{MetaExt, Tenant, keys::annotation};
+use flotilla_api::{MetaExt, keys::annotation};
 use flotilla_control::{Client, Query, Resource, Result, discovery::Catalog};
 use flotilla_insight::{
     checks::{self, AnyPolicy, Facts, Rules, Schemas},
     selectors::can_propagate,
+    tenant_reports::tenant_of,
 };
 use flotilla_planner::Template;
-use flotilla_policy::tenants::holder;
 use parking_lot::Mutex;
 
 use crate::ClusterClients;
@@ -73,12 +73,10 @@ impl PolicyChecker {
             }
         }
         let schemas = self.schemas.needed_by(&rules, &catalog).await;
-        let all: Vec<Tenant> = match rules.names_clusters() {
-            true => self.client.of::<Tenant>().list(&Query::default()).await?,
-            false => Vec::new(),
+        let tenant = match rules.names_clusters() {
+            true => tenant_of(&self.client, rules.metadata.namespace()).await?,
+            false => None,
         };
-        let tenant =
-            holder(&Vec::from_iter(all.into_iter().map(Arc::new)), rules.metadata.namespace());
         let facts =
             Facts { catalog: &catalog, clusters: self.clusters.all(), tenant, templates, schemas };
         Ok(checks::warnings(&rules, &facts))

@@ -26,7 +26,7 @@ use flotilla_sync::StatusDeferral;
 
 pub use self::{
     agents::Agents,
-    caches::{Caches, namespace_id},
+    caches::Caches,
     events::Recorder,
     finalizer_timeout::FinalizerTimeout,
     pending_releases::PendingReleases,

@@ -2,7 +2,7 @@
 //! Works, so it [`ask`]s the gateway. That makes the report with the hub's rights, and leaves out
 //! all that is about other namespaces.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{ObjectId, RawObject, Tenant, names::REPORTS_PATH};
 use flotilla_control::{Client, Query};
@@ -37,6 +37,15 @@ pub(crate) async fn ask<T: DeserializeOwned>(
     }
 }
 
+/// The Tenant that has a namespace, for a replica that keeps no cache of them.
+pub async fn tenant_of(
+    hub: &Client,
+    namespace: &str,
+) -> flotilla_control::Result<Option<Arc<Tenant>>> {
+    let all = hub.of::<Tenant>().list::<Tenant>(&Query::default()).await?;
+    Ok(tenants::holder(&Vec::from_iter(all.into_iter().map(Arc::new)), namespace))
+}
+
 /// `hub` has the hub's own rights, and `caller` those of a user who may ask. `None` as for [`ask`].
 pub async fn answer(
     hub: &Client,
@@ -45,11 +54,7 @@ pub async fn answer(
     report: &str,
     question: &[u8],
 ) -> Result<Option<String>> {
-    let all = hub.of::<Tenant>().list::<Tenant>(&Query::default()).await?;
-    let Some(tenant) = tenants::holder(&Vec::from_iter(all.into_iter().map(Into::into)), namespace)
-    else {
-        return Ok(None);
-    };
+    let Some(tenant) = tenant_of(hub, namespace).await? else { return Ok(None) };
     let clusters = tenant.status.as_ref().map_or(&[][..], |status| &status.clusters);
     let is_own_cluster = |name: &str| clusters.iter().any(|own| own.name == name);
     let is_own = |id: &ObjectId| id.namespace.as_deref() == Some(namespace);

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Definition, Report, Scale, aggregate, components, defaults, dependencies, health, json,
+    Definition, Report, Scale, aggregate, components, data, defaults, dependencies, health, json,
     lua::{self, Error, Operation, Result},
     operators::Rules,
     replicas, retain, service, status,
@@ -92,6 +92,12 @@ impl Interpreter {
             true => Demand { replicas, requirements, components },
             false => Demand { components, ..Demand::default() },
         })
+    }
+
+    /// False if no override could give an object of this kind a [`demand`](Self::demand).
+    pub fn may_have_replicas(&self, object: &Value) -> bool {
+        let is_custom = data::is_custom(json::group_kind(object).0);
+        is_custom || self.has_scripts() || replicas::count(object).is_some()
     }
 
     fn replicas(&self, object: &Value) -> Option<i32> {

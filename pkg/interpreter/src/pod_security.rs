@@ -1,8 +1,5 @@
 //! The levels of Kubernetes' Pod Security admission.
 
-/// The label by which a Namespace sets its level.
-pub const ENFORCE: &str = "pod-security.kubernetes.io/enforce";
-
 /// From the laxest to the strictest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {

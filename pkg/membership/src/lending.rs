@@ -1,6 +1,6 @@
 //! The rights of the hub's account, or of an agent, in a member that lends only some namespaces.
 
-use flotilla_api::MetaExt;
+use flotilla_api::{MetaExt, keys::label};
 use flotilla_control::{Partial, Query};
 use k8s_openapi::api::{
     core::v1::Namespace,
@@ -79,7 +79,7 @@ impl Lending<'_> {
         for namespace in namespaces {
             if member.metadata::<Namespace>("", namespace).await?.is_none() {
                 // Without a level, an `admin` could run a privileged Pod, and so have the whole member.
-                let labels = json!({"pod-security.kubernetes.io/enforce": "baseline"});
+                let labels = json!({label::POD_SECURITY_ENFORCE: "baseline"});
                 member
                     .ensure::<Namespace>(
                         &json!({"metadata": {"name": namespace, "labels": labels}}),

@@ -30,7 +30,7 @@ pub async fn ensure(server: &Apiserver, name: &str) -> Result<bool> {
 pub async fn remove_if_empty(server: &Apiserver, name: &str, progress: Progress<'_>) -> Result<()> {
     let found = server.metadata::<Namespace>("", name).await?;
     let Some(namespace) = found.filter(is_system) else { return Ok(()) };
-    let id = ObjectId::new("v1", "Namespace", None, name);
+    let id = ObjectId::of_namespace(name);
     let contents = occupants::find(&server.client, &id).await;
     match contents.map_err(server.failed(&format!("look into the {id}")))? {
         Contents::Occupied(reason) | Contents::Unknown(reason) => {

@@ -99,7 +99,7 @@ impl Preflight {
             return Ok(Finding::Clash(format!("{id}, which has joined the hub as {name}")));
         }
         if let Some(namespace) = &id.namespace
-            && !self.stored.contains_key(&ObjectId::new("v1", "Namespace", None, namespace))
+            && !self.stored.contains_key(&ObjectId::of_namespace(namespace))
         {
             copy = flotilla_policy::moved(copy, namespace, STAND_IN);
             let stand_in = ObjectId { namespace: Some(STAND_IN.into()), ..id.clone() };

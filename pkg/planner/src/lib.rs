@@ -51,4 +51,4 @@ pub use restart::is_config;
 pub use snapshot::Snapshot;
 pub use template::Template;
 pub use view::{NotLoaded, Scope, View};
-pub use works::WorkChanges;
+pub use works::{WorkChanges, free_name};

@@ -1,6 +1,9 @@
 //! Counting what a namespace's workloads request, against its FederatedResourceQuotas.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::Arc,
+};
 
 use flotilla_api::{
     FederatedResourceQuota, MetaExt, ObjectId, Work,
@@ -79,17 +82,39 @@ impl Binding {
     }
 }
 
-/// What the other templates of a namespace use. `admitted` is usage that is yet to be stored.
+/// What a namespace's templates use. Those in `pending` count with that usage, not their binding's.
+pub fn used(bindings: &[Arc<Binding>], pending: &BTreeMap<ObjectId, ResourceList>) -> ResourceList {
+    // A burst repeats this sum for each workload, so equal annotations are parsed once.
+    let mut stored = HashMap::<_, (&Binding, i128)>::new();
+    let mut usages = Vec::from_iter(pending.values().cloned());
+    let names = HashSet::<_>::from_iter(pending.keys().map(|id| &id.name));
+    for binding in bindings.iter().filter(|binding| !binding.metadata.is_deleting()) {
+        if names.contains(&binding.spec.resource.name) && pending.contains_key(&binding.subject()) {
+            continue;
+        }
+        match binding.metadata.annotation(annotation::QUOTA_USAGE) {
+            Some(text) => stored.entry(text).or_insert((binding, 0)).1 += 1,
+            None => usages.push(binding.quota_usage()),
+        }
+    }
+    for (binding, count) in stored.into_values() {
+        let times = |amount: Quantity| Quantity::from_millis(amount.millis().saturating_mul(count));
+        usages.push(
+            binding.quota_usage().into_iter().map(|(name, amount)| (name, times(amount))).collect(),
+        );
+    }
+    sum(usages)
+}
+
+/// What the other templates of a namespace use. `admitted` is usage that is yet to be stored, and
+/// is never less than what is.
 pub(crate) fn used_by_others(
     own: &ObjectId,
     bindings: &[Arc<Binding>],
     mut admitted: BTreeMap<ObjectId, ResourceList>,
 ) -> ResourceList {
-    for binding in bindings {
-        raise_to(admitted.entry(binding.subject()).or_default(), &binding.quota_usage());
-    }
-    admitted.remove(own);
-    sum(admitted.into_values())
+    admitted.insert(own.clone(), ResourceList::new());
+    used(bindings, &admitted)
 }
 
 pub(crate) fn sum(usages: impl IntoIterator<Item = ResourceList>) -> ResourceList {
@@ -127,13 +152,13 @@ pub(crate) fn excess(
     })
 }
 
-/// `bindings` are those of the quota's namespace, and `works` carry its static assignments.
+/// `used` is what the quota's namespace uses, and `works` carry its static assignments.
 pub fn status(
     quota: &FederatedResourceQuota,
-    bindings: &[Arc<Binding>],
+    used: &ResourceList,
     works: &[Arc<Work>],
 ) -> QuotaStatus {
-    let (overall, used) = (&quota.spec.overall, sum(bindings.iter().map(|own| own.quota_usage())));
+    let overall = &quota.spec.overall;
     let usage_of = |key: &String| Some((key.clone(), *used.get(counted_resource(key)?)?));
     let report = |work: &Arc<Work>| {
         work.applied_condition()

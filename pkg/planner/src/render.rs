@@ -11,10 +11,7 @@ use flotilla_api::{
     policy::ConflictResolution,
     work::{WorkSpec, Workload},
 };
-use flotilla_interpreter::{
-    Interpreter, json, pod,
-    pod_security::{ENFORCE, Level},
-};
+use flotilla_interpreter::{Interpreter, json, pod, pod_security::Level};
 use flotilla_policy::{
     Override,
     overrides::{self, Applied, Secrets},
@@ -92,8 +89,8 @@ pub(crate) fn secrets(view: &dyn View, overrides: &[Arc<Override>]) -> Result<Se
 
 /// Notes on a Work the Pod Security level that the member's Namespace must enforce first.
 pub(crate) fn require_pod_security(view: &dyn View, namespace: &str, work: &mut ObjectMeta) {
-    if let Some(namespace) = view.template(&ObjectId::new("v1", "Namespace", None, namespace)) {
-        let level = Level::parse(namespace.metadata.label(ENFORCE));
+    if let Some(namespace) = view.template(&ObjectId::of_namespace(namespace)) {
+        let level = Level::parse(namespace.metadata.label(label::POD_SECURITY_ENFORCE));
         let is_owed = level > Level::Privileged && goes_everywhere(&namespace);
         work.set_annotation(annotation::POD_SECURITY, is_owed.then_some(level.as_str()));
     }

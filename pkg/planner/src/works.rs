@@ -78,8 +78,8 @@ fn staying(clusters: &[Arc<Cluster>]) -> BTreeMap<&str, &Cluster> {
     staying.map(|cluster| (cluster.metadata.name(), cluster.as_ref())).collect()
 }
 
-/// The name for a template's new Work in a cluster.
-pub(crate) fn free_name(view: &dyn View, id: &ObjectId, cluster: &str) -> String {
+/// The name for an object's new Work in a cluster.
+pub fn free_name(view: &dyn View, id: &ObjectId, cluster: &str) -> String {
     let usual = names::work(id);
     let is_taken = view.has_work(&names::execution_namespace(cluster), &usual);
     if is_taken { names::fallback(id) } else { usual }

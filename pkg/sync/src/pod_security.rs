@@ -1,11 +1,9 @@
 //! Delays a workload while the member's Namespace has a weaker Pod Security level than the hub's.
 
+use flotilla_api::keys::label::POD_SECURITY_ENFORCE;
 use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation};
 use flotilla_control::{Client, Partial};
-use flotilla_interpreter::{
-    data, pod,
-    pod_security::{ENFORCE, Level},
-};
+use flotilla_interpreter::{data, pod, pod_security::Level};
 use k8s_openapi::api::core::v1::Namespace;
 
 use crate::{ExecutionSpace, desired::DesiredObject, problem::Failure, work_status::is_applied};
@@ -27,7 +25,7 @@ pub async fn check(
         return Ok(());
     }
     match member.of::<Namespace>().get::<Partial>("", namespace).await? {
-        Some(own) if Level::parse(own.metadata.label(ENFORCE)) < level => {
+        Some(own) if Level::parse(own.metadata.label(POD_SECURITY_ENFORCE)) < level => {
             Err(Failure::PodSecurity { namespace: namespace.into(), level: level.as_str() })
         }
         _ => Ok(()),
@@ -36,13 +34,13 @@ pub async fn check(
 
 /// The level that the member should enforce, or `Privileged` if it is known to do so already.
 fn level_to_check(space: &ExecutionSpace, work: &Work, namespace: &str) -> Level {
-    match space.works_about(&ObjectId::new("v1", "Namespace", None, namespace)).next() {
+    match space.works_about(&ObjectId::of_namespace(namespace)).next() {
         Some(sent) if is_applied(&sent) => Level::Privileged,
         // The Namespace's Work has the cluster's overrides, and any later edit.
         Some(sent) => {
             let manifest =
                 sent.spec.workload.manifests.first().map(|raw| raw.to_value()).unwrap_or_default();
-            Level::parse(manifest["metadata"]["labels"][ENFORCE].as_str())
+            Level::parse(manifest["metadata"]["labels"][POD_SECURITY_ENFORCE].as_str())
         }
         None => Level::parse(work.metadata.annotation(annotation::POD_SECURITY)),
     }

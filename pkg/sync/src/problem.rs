@@ -1,8 +1,9 @@
 //! Why a reconcile failed, and whether the Work's status should say so.
 
+use flotilla_api::keys::label::POD_SECURITY_ENFORCE;
 use flotilla_api::{ObjectId, keys::annotation::CONFLICT_RESOLUTION};
 use flotilla_control::Error;
-use flotilla_interpreter::{lua, pod_security::ENFORCE};
+use flotilla_interpreter::lua;
 
 /// A failure that is often transient is reported only after this many tries.
 const QUIET_TRIES: u32 = 4;
@@ -27,7 +28,7 @@ pub enum Failure {
     #[error("it waits for {0}, which it refers to")]
     Awaits(ObjectId),
     #[error(
-        "it waits for the member's Namespace {namespace} to be as strict as the hub's; label it there with {ENFORCE}={level}, or annotate it in the hub with {CONFLICT_RESOLUTION}=overwrite"
+        "it waits for the member's Namespace {namespace} to be as strict as the hub's; label it there with {POD_SECURITY_ENFORCE}={level}, or annotate it in the hub with {CONFLICT_RESOLUTION}=overwrite"
     )]
     PodSecurity { namespace: String, level: &'static str },
     #[error("{0}, so it may hold something")]

@@ -114,7 +114,7 @@ fn callers(fleet: &TeamFleet) -> Vec<HubClient> {
     .unwrap();
     let mut all = vec![HubClient(Cluster::new(&fleet.hub.kubeconfig))];
     all.extend(["lead", "dev", "support", "banker"].map(|user| fleet.signed_in(user)));
-    all.extend([HubClient(Cluster::new(&agent)), fleet.with_token("nobody", "none")]);
+    all.extend([HubClient(Cluster::new(&agent)), fleet.hub.with_token("nobody", "none")]);
     all
 }
 

@@ -50,6 +50,14 @@ impl HubClient {
         command
     }
 
+    /// The hub as the holder of a token sees it.
+    pub fn with_token(&self, name: &str, token: &str) -> Self {
+        let config = flotilla_link::kubeconfig::render(name, &self.route.with_token(token));
+        let file = self.kubeconfig.with_extension(name);
+        std::fs::write(&file, config.to_string()).unwrap();
+        Self(Cluster::new(&file))
+    }
+
     pub fn run_cli(&self, arguments: &str) -> Outcome {
         run(self.cli(arguments), "")
     }

@@ -117,6 +117,11 @@ pub fn source(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }
 
+/// The shell scripts in a page of the docs.
+pub fn shell_blocks(page: &str) -> impl Iterator<Item = &str> {
+    page.split("```sh\n").skip(1).map(|rest| rest.split_once("```").unwrap().0)
+}
+
 /// A folder that lasts until the next run of the tests.
 pub fn folder(name: &str) -> PathBuf {
     let folder = ROOT.join(name);

@@ -9,7 +9,7 @@ use http::Request;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use super::{Daemon, block_on, read, start_proxy, text};
+use super::{Daemon, block_on, read, source, start_proxy, text};
 
 const SCHEMA: &str = "/usr/share/dbconfig-common/data/glewlwyd/install/sqlite3";
 const MISSING: &str = "the tests need an OpenID provider; on Debian: apt install glewlwyd sqlite3";
@@ -24,10 +24,11 @@ pub struct OpenIdProvider {
 
 impl OpenIdProvider {
     /// `users` are names, each with its groups.
-    pub fn start(folder: &Path, users: &[(&str, &[&str])]) -> Self {
+    pub fn start(folder: &Path, address: &str, users: &[(&str, &[&str])]) -> Self {
         let (dir, port) = (DataDir::open(folder).unwrap(), ports::pick().unwrap());
         let ca = Authority::open(&dir, "ca").unwrap();
-        let (leaf, url) = (ca.server("openid", &[]).unwrap(), format!("https://127.0.0.1:{port}"));
+        let (leaf, url) =
+            (ca.server("openid", &[address.into()]).unwrap(), format!("https://{address}:{port}"));
         let issuer = format!("{url}/api/oidc");
         let groups = json!({"name": "groups", "user-property": "groups", "type": "string", "mandatory": true, "on-demand": false});
         let plugin = json!({
@@ -69,7 +70,7 @@ impl OpenIdProvider {
         let (key, certificate, database) =
             (file("key", &leaf.key), file("crt", &leaf.certificate), dir.path("db"));
         let config = format!(
-            r#"port={port} bind_address="127.0.0.1" external_url="{url}" api_prefix="api" log_mode="console"
+            r#"port={port} bind_address="{address}" external_url="{url}" api_prefix="api" log_mode="console"
             user_module_path="/usr/lib/glewlwyd/user" client_module_path="/usr/lib/glewlwyd/client"
             user_auth_scheme_module_path="/usr/lib/glewlwyd/scheme" plugin_module_path="/usr/lib/glewlwyd/plugin"
             use_secure_connection=true secure_connection_key_file={key:?} secure_connection_pem_file={certificate:?}
@@ -77,7 +78,18 @@ impl OpenIdProvider {
         );
         let mut command = Command::new("glewlwyd");
         command.arg("-c").arg(dir.write("glewlwyd.conf", &config).unwrap());
-        Self { issuer, authority: ca.certificate, _daemon: start_proxy(command, "127.0.0.1", port) }
+        Self { issuer, authority: ca.certificate, _daemon: start_proxy(command, address, port) }
+    }
+
+    /// The AuthenticationConfiguration that `docs/security.md` shows, with this provider in it.
+    pub fn authentication_config(&self) -> Value {
+        let guide = fs::read_to_string(source("docs/security.md")).unwrap();
+        let example = guide.split("```yaml\n").nth(1).unwrap().split("```").next().unwrap();
+        let mut config: Value = serde_saphyr::from_str(example).unwrap();
+        config["jwt"][0]["issuer"]["url"] = self.issuer.clone().into();
+        config["jwt"][0]["issuer"]["certificateAuthority"] = self.authority.clone().into();
+        config["jwt"][0]["claimMappings"]["username"]["claim"] = "name".into();
+        config
     }
 
     /// Signs a user in with a password, and returns the ID token.

@@ -264,12 +264,6 @@ impl PropagationController {
             None => None,
         };
         let stored = stored.as_deref();
-        // Whoever sees a copy must find it counted. In a burst, delivery goes before reporting.
-        if stored.is_some_and(|new| Some(new) != old && new.spec.replicas.is_some())
-            && !self.deferral.is_on()
-        {
-            self.quotas.write_all(template.metadata.namespace()).await;
-        }
         self.evictions.note(id, &permit, plan.moving.as_ref());
         // The error stays until a write succeeds, so that the condition does not flap with each retry.
         let refused = too_large(&template);
@@ -327,11 +321,23 @@ impl PropagationController {
 
     async fn store_binding(&self, old: Option<&Binding>, new: &Binding) -> Result<Arc<Binding>> {
         let store = self.caches.bindings.of(new.metadata.namespace());
-        match old {
-            None => store.create(new).await,
-            Some(old) if old != new => store.update(new).await,
-            Some(_) => Ok(Arc::new(new.clone())),
-        }
+        let write = async {
+            match old {
+                None => store.create(new).await,
+                Some(_) => store.update(new).await,
+            }
+        };
+        let stored = if old == Some(new) {
+            Arc::new(new.clone())
+        } else if self.deferral.is_on() {
+            // In a burst, delivery goes before reporting.
+            write.await?
+        } else {
+            // Whoever sees a copy must find it counted.
+            self.quotas.count_during(new, write).await?
+        };
+        self.reservations.lock().set_admitted(&new.subject(), None);
+        Ok(stored)
     }
 }
 

@@ -44,7 +44,9 @@ impl Shared<Config> for Caches {
         let definitions = Store::new(crds, Query::default(), Definition::decode)
             .indexed_by(|crd| vec![Definition::key(&crd.group, &crd.kind)]);
         let tenants = Store::whole(manager.client.of::<Tenant>(), Query::default()).indexed_by(
-            |own: &Tenant| own.spec.namespaces.iter().map(|name| namespace_id(name)).collect(),
+            |own: &Tenant| {
+                own.spec.namespaces.iter().map(|name| ObjectId::of_namespace(name)).collect()
+            },
         );
         Arc::new(Self {
             clusters: manager.store(),
@@ -63,13 +65,9 @@ impl Shared<Config> for Caches {
     }
 }
 
-pub fn namespace_id(name: &str) -> ObjectId {
-    ObjectId::new("v1", "Namespace", None, name)
-}
-
 impl Caches {
     pub fn tenants_claiming(&self, namespace: &str) -> Vec<Arc<Tenant>> {
-        self.tenants.about(&namespace_id(namespace))
+        self.tenants.about(&ObjectId::of_namespace(namespace))
     }
 
     pub fn cluster_of(&self, work: &Work) -> Option<Arc<Cluster>> {

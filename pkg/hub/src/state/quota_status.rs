@@ -1,10 +1,12 @@
 //! Writing what a namespace uses into the statuses of its FederatedResourceQuotas.
 
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
-use flotilla_api::{FederatedResourceQuota, MetaExt, ObjectId, keys::label, names};
+use flotilla_api::{
+    FederatedResourceQuota, MetaExt, ObjectId, keys::label, names, quantity::ResourceList,
+};
 use flotilla_control::{Key, Result, Shared};
-use flotilla_planner::{View, quota};
+use flotilla_planner::{Binding, View, quota};
 use tokio::sync::Mutex;
 
 use super::{Caches, Recorder, StandaloneWorks};
@@ -16,12 +18,20 @@ pub struct QuotaStatusWriter {
     events: Arc<Recorder>,
     /// Shared among the namespaces. Writers take turns, so that one count serves all who waited.
     turns: [Mutex<()>; 32],
+    /// The usage of each binding that is being stored just now.
+    pending: parking_lot::Mutex<BTreeMap<ObjectId, ResourceList>>,
 }
 
 impl Shared<Config> for QuotaStatusWriter {
     fn start(manager: &mut Manager) -> Arc<Self> {
         let (caches, works, events) = (manager.shared(), manager.shared(), manager.shared());
-        Arc::new(Self { caches, works, events, turns: Default::default() })
+        Arc::new(Self {
+            caches,
+            works,
+            events,
+            turns: Default::default(),
+            pending: Default::default(),
+        })
     }
 }
 
@@ -36,7 +46,10 @@ impl QuotaStatusWriter {
         let _turn = self.turns[turn].lock().await;
         let Some(quota) = self.caches.quotas.get(key) else { return Ok(()) };
         let works = self.works.find(&member_quota(key), label::QUOTA_NAME);
-        let new = quota::status(&quota, &self.caches.bindings_in(&key.namespace), &works);
+        let mut pending = self.pending.lock().clone();
+        pending.retain(|id, _| id.namespace.as_ref() == Some(&key.namespace));
+        let used = quota::used(&self.caches.bindings_in(&key.namespace), &pending);
+        let new = quota::status(&quota, &used, &works);
         if quota.status.as_ref() == Some(&new) {
             return Ok(());
         }
@@ -53,8 +66,27 @@ impl QuotaStatusWriter {
         Ok(())
     }
 
+    /// Counts a binding while `store` writes it, so that its delivery waits for one write, not two.
+    pub async fn count_during<T>(
+        &self,
+        binding: &Binding,
+        store: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let (id, namespace) = (binding.subject(), binding.metadata.namespace());
+        if self.caches.quotas_in(namespace).is_empty() {
+            return store.await;
+        }
+        self.pending.lock().insert(id.clone(), binding.quota_usage());
+        let (stored, ()) = tokio::join!(store, self.write_all(namespace));
+        self.pending.lock().remove(&id);
+        if stored.is_err() {
+            self.write_all(namespace).await;
+        }
+        stored
+    }
+
     /// A failed write is left to the quota controller, since it must not hold up a delivery.
-    pub async fn write_all(&self, namespace: &str) {
+    async fn write_all(&self, namespace: &str) {
         for quota in self.caches.quotas_in(namespace) {
             let _ = self.write(&Key::new(namespace, quota.metadata.name())).await;
         }

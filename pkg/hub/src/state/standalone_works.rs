@@ -5,11 +5,10 @@ use std::{collections::BTreeMap, sync::Arc};
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject, Work,
     keys::finalizer,
-    names,
     work::{WorkSpec, Workload},
 };
 use flotilla_control::{Change, Result, Shared};
-use flotilla_planner::{Template, View, render};
+use flotilla_planner::{Template, free_name, render};
 use serde_json::Value;
 
 use super::{Caches, WorkWriter, work_writer::all};
@@ -85,10 +84,8 @@ impl StandaloneWorks {
     }
 
     fn fresh_metadata(&self, cluster: &str, object: &ObjectId) -> kube::api::ObjectMeta {
-        let usual = names::work(object);
-        let is_taken = self.caches.has_work(&names::execution_namespace(cluster), &usual);
         let mut metadata =
-            render::fresh_metadata(cluster, if is_taken { names::fallback(object) } else { usual });
+            render::fresh_metadata(cluster, free_name(&*self.caches, object, cluster));
         metadata.add_finalizer(finalizer::WORK);
         metadata
     }

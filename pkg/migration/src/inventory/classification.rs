@@ -68,7 +68,7 @@ impl<'a> Classifier<'a> {
                     let home = secret.namespace.as_str();
                     credentials.insert(ObjectId::new("v1", "Secret", Some(home), &secret.name));
                     if !HUBS_NAMESPACES.contains(&home) {
-                        credentials.insert(ObjectId::new("v1", "Namespace", None, home));
+                        credentials.insert(ObjectId::of_namespace(home));
                     }
                 }
             }

@@ -54,7 +54,10 @@ impl Inputs<'_> {
                     return Err(excess);
                 }
             }
-            reservations.set_admitted(id, is_raised.then_some(new));
+            // The write may fail, so what it lowers stays charged until it is stored.
+            let mut charge = new;
+            quota::raise_to(&mut charge, &old);
+            reservations.set_admitted(id, is_raised.then_some(charge));
             Ok(())
         };
         let mut plan = self.decide(Some(policy))?;
@@ -121,7 +124,13 @@ impl Inputs<'_> {
         errors: &[RenderError],
     ) {
         if !self.has_quota {
+            if binding.metadata.annotation(annotation::QUOTA_USAGE).is_some() {
+                SchedulingState::edit(binding, |state| state.suspended_usage.clear());
+            }
             return binding.metadata.set_annotation(annotation::QUOTA_USAGE, None);
+        }
+        if !self.interpreter.may_have_replicas(&self.manifest) {
+            return record(binding, &ResourceList::new());
         }
         let (mut usages, mut suspended) = (Vec::new(), BTreeMap::new());
         let mut earlier = SchedulingState::of(binding).suspended_usage;

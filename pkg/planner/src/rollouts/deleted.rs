@@ -16,7 +16,7 @@ use crate::{
 /// A Job is gone for good, and so is everything in a Namespace that is being deleted.
 fn may_outlast_its_template(view: &dyn View, id: &ObjectId) -> bool {
     let is_alive = |name: &String| {
-        let namespace = view.template(&ObjectId::new("v1", "Namespace", None, name));
+        let namespace = view.template(&ObjectId::of_namespace(name));
         namespace.is_none_or(|namespace| !namespace.metadata.is_deleting())
     };
     !jobs::can_finish(id) && id.namespace.iter().all(is_alive)

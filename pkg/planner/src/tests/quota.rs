@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::hub::{Hub, divided, on, on_one_cluster, requesting, workload};
-use crate::{EvictionPermit, View, plan, quota};
+use crate::{EvictionPermit, View, plan, quota, scheduling_state::SchedulingState};
 
 /// The Deployment `web`, with two Pods of one CPU each, in a namespace that may request four.
 fn web(spec: Value) -> Hub {
@@ -25,7 +25,8 @@ fn refusal(hub: &Hub, name: &str) -> Option<String> {
 }
 
 fn used(hub: &Hub) -> Value {
-    json!(quota::status(&hub.store.quotas[0], &hub.store.bindings_in("shop"), &[]).overall_used)
+    let used = quota::used(&hub.store.bindings_in("shop"), &Default::default());
+    json!(quota::status(&hub.store.quotas[0], &used, &[]).overall_used)
 }
 
 fn container(hub: &Hub, cluster: &str) -> Value {
@@ -136,6 +137,9 @@ fn a_suspended_or_held_copy_stays_charged_and_a_finished_job_does_not() {
     hub.put("Deployment", "web", requesting(1, 1, "v1"));
     hub.settle();
     assert_eq!(used(&hub), json!({"cpu": "3"}));
+    hub.store.quotas.clear();
+    hub.settle();
+    assert!(SchedulingState::of(&hub.binding("web")).suspended_usage.is_empty());
 
     let mut hub = web(on(&["a"]));
     let mut too_large = requesting(0, 1, "v1");

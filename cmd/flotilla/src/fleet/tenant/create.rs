@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_api::keys::label::POD_SECURITY_ENFORCE;
 use flotilla_api::{
     FederatedResourceQuota, MetaExt, Tenant,
     placement::ClusterAffinity,
@@ -13,7 +14,6 @@ use flotilla_api::{
 };
 use flotilla_control::{Api, Partial};
 use flotilla_insight::plan::{Input, plan};
-use flotilla_interpreter::pod_security::ENFORCE;
 use k8s_openapi::api::core::v1::Namespace;
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
@@ -183,7 +183,7 @@ impl Args {
     }
 
     fn namespace(&self, name: &str) -> Value {
-        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {ENFORCE: self.pod_security}}})
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": {POD_SECURITY_ENFORCE: self.pod_security}}})
     }
 
     fn quota(&self, namespace: &str) -> Option<Value> {

@@ -1,12 +1,12 @@
 //! Which templates to requeue when a Tenant or a quota changes, or when quota comes free.
 
-use flotilla_api::{FederatedResourceQuota, MetaExt, Tenant, Work};
+use flotilla_api::{FederatedResourceQuota, MetaExt, ObjectId, Tenant, Work};
 use flotilla_control::Change;
 use flotilla_planner::{Binding, View};
 use flotilla_policy::tenants::has_cluster;
 
 use super::{triggers::Triggers, unschedulable::UnschedulableQueue};
-use crate::state::{is_binding_status_change, namespace_id};
+use crate::state::is_binding_status_change;
 
 impl Triggers {
     fn enqueue_bound_in<T>(&self, namespace: &str, cause: &Change<T>) {
@@ -29,7 +29,7 @@ impl Triggers {
             return;
         }
         for namespace in change.versions().flat_map(|tenant| &tenant.spec.namespaces) {
-            self.enqueue(namespace_id(namespace), change);
+            self.enqueue(ObjectId::of_namespace(namespace), change);
             self.enqueue_bound_in(namespace, change);
         }
     }
@@ -52,7 +52,7 @@ impl Triggers {
                     .cluster_of(work)
                     .is_some_and(|cluster| !has_cluster(&tenant, &cluster))
             {
-                self.enqueue(namespace_id(namespace), change);
+                self.enqueue(ObjectId::of_namespace(namespace), change);
             }
         }
     }
