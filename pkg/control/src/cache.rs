@@ -81,7 +81,7 @@ struct Entry<T> {
 }
 
 pub struct Cache<T> {
-    entries: BTreeMap<Key, Entry<T>>,
+    entries: BTreeMap<Arc<Key>, Entry<T>>,
     pub subjects_of: fn(&T) -> Vec<ObjectId>,
     pub needs_of: fn(&T) -> Vec<ObjectId>,
     pub by_subject: Index,
@@ -157,9 +157,9 @@ impl<T> Cache<T> {
             let is_newer_than_list =
                 entry.epoch == self.epoch && !is_at_least(version, entry.version);
             if is_newer_than_list {
-                items.remove(key);
-            } else if !items.contains_key(key) {
-                updates.push((key.clone(), None, None));
+                items.remove(&**key);
+            } else if !items.contains_key(&**key) {
+                updates.push((Key::clone(key), None, None));
             }
         }
         for (key, (version, object)) in items {
@@ -178,13 +178,14 @@ impl<T> Cache<T> {
     }
 
     fn set(&mut self, key: Key, version: Version, new: Option<Arc<T>>) -> Option<Change<T>> {
-        let old = self.entries.remove(&key);
+        let (shared, old) = self.entries.remove_entry(&key).unzip();
+        let shared = shared.unwrap_or_else(|| Arc::new(key.clone()));
         let ids = |of: fn(&T) -> Vec<ObjectId>| new.as_deref().map(of).unwrap_or_default();
-        let subjects = self.by_subject.set(&key, ids(self.subjects_of));
-        let needs = self.by_need.set(&key, ids(self.needs_of));
+        let subjects = self.by_subject.set(&shared, ids(self.subjects_of));
+        let needs = self.by_need.set(&shared, ids(self.needs_of));
         if let Some(object) = &new {
             let entry = Entry { object: object.clone(), version, epoch: self.epoch };
-            self.entries.insert(key.clone(), entry);
+            self.entries.insert(shared, entry);
         }
         let old = old.map(|entry| entry.object);
         let is_change = old.is_some() || new.is_some();

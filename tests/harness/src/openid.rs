@@ -1,10 +1,14 @@
 //! An OpenID provider that we did not write: Debian's Glewlwyd.
 
-use std::{fs, path::Path, process};
+use std::{fs, iter, path::Path, process};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_link::{Link, Route, certificates, full};
-use flotilla_local::{DataDir, pki::Authority, ports};
+use flotilla_local::{
+    DataDir,
+    pki::{Authority, Leaf},
+    ports,
+};
 use http::Request;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -22,13 +26,20 @@ pub struct OpenIdProvider {
     _daemon: Daemon,
 }
 
+/// Glewlwyd publishes a coordinate without its leading zeros, and an apiserver refuses such a key.
+fn is_published_whole(leaf: &Leaf) -> bool {
+    let key = rcgen::KeyPair::from_pem(&leaf.key).unwrap();
+    key.public_key_raw()[1..].chunks(32).all(|coordinate| coordinate[0] != 0)
+}
+
 impl OpenIdProvider {
     /// `users` are names, each with its groups.
     pub fn start(folder: &Path, address: &str, users: &[(&str, &[&str])]) -> Self {
         let (dir, port) = (DataDir::open(folder).unwrap(), ports::pick().unwrap());
         let ca = Authority::open(&dir, "ca").unwrap();
+        let mut leaves = iter::repeat_with(|| ca.server("openid", &[address.into()]).unwrap());
         let (leaf, url) =
-            (ca.server("openid", &[address.into()]).unwrap(), format!("https://{address}:{port}"));
+            (leaves.find(is_published_whole).unwrap(), format!("https://{address}:{port}"));
         let issuer = format!("{url}/api/oidc");
         let groups = json!({"name": "groups", "user-property": "groups", "type": "string", "mandatory": true, "on-demand": false});
         let plugin = json!({

@@ -12,15 +12,15 @@ use flotilla_api::{
     names,
     tenant::{TenantCluster, TenantRole, TenantStatus},
 };
-use flotilla_control::{Api, Key, Query, Queue, Reconciler, Requeue, Result, Store};
+use flotilla_control::{Key, Query, Queue, Reconciler, Requeue, Result, Store};
 use flotilla_planner::View;
 use flotilla_policy::tenants::has_cluster;
-use k8s_openapi::api::rbac::v1::{ClusterRole, ClusterRoleBinding, RoleBinding};
+use k8s_openapi::api::rbac::v1::RoleBinding;
 
 use crate::{
     Manager,
     state::{
-        Caches, StandaloneWorks,
+        Caches, Rbac, StandaloneWorks,
         rbac::Grant,
         standalone_works::{alters_membership, new_namespace},
     },
@@ -45,25 +45,18 @@ impl fmt::Display for Target {
 struct TenantController {
     caches: Arc<Caches>,
     works: Arc<StandaloneWorks>,
-    cluster_roles: Arc<Store<Grant>>,
-    cluster_bindings: Arc<Store<Grant>>,
+    rbac: Arc<Rbac>,
     bindings: Arc<Store<Grant>>,
 }
 
 pub fn register(manager: &mut Manager) {
-    let (caches, hub) = (manager.shared::<Caches>(), manager.client.clone());
-    let mut watch = |api: Api| {
-        let query = Query { labels: label::TENANT.into(), ..Query::default() };
-        manager.watch(Store::<Grant>::whole(api, query))
-    };
-    let [cluster_roles, cluster_bindings, bindings] =
-        [hub.of::<ClusterRole>(), hub.of::<ClusterRoleBinding>(), hub.of::<RoleBinding>()]
-            .map(&mut watch);
+    let (caches, rbac) = (manager.shared::<Caches>(), manager.shared::<Rbac>());
+    let query = Query { labels: label::TENANT.into(), ..Query::default() };
+    let bindings = manager.watch(Store::whole(manager.client.of::<RoleBinding>(), query));
     let controller = TenantController {
         caches: caches.clone(),
         works: manager.shared(),
-        cluster_roles: cluster_roles.clone(),
-        cluster_bindings: cluster_bindings.clone(),
+        rbac: rbac.clone(),
         bindings: bindings.clone(),
     };
     manager
@@ -95,8 +88,8 @@ pub fn register(manager: &mut Manager) {
                 namespaces.for_each(|name| queue.add(Target::Namespace(name)));
             }
         })
-        .watches(&cluster_roles, |_, change, queue| enqueue_owner(&change.key, queue))
-        .watches(&cluster_bindings, |_, change, queue| enqueue_owner(&change.key, queue))
+        .watches(&rbac.cluster_roles, |_, change, queue| enqueue_owner(&change.key, queue))
+        .watches(&rbac.cluster_bindings, |_, change, queue| enqueue_owner(&change.key, queue))
         .watches(&bindings, |_, change, queue| {
             queue.add(Target::Namespace(change.key.namespace.clone()))
         });
@@ -147,8 +140,8 @@ impl TenantController {
         let (role, binding) =
             current.map(|(tenant, status)| grants::cluster_wide(tenant, status)).unzip();
         let key = Key::new("", &format!("{}{name}", grants::PREFIX));
-        sync_grant(&self.cluster_roles, &key, role).await?;
-        sync_grant(&self.cluster_bindings, &key, binding).await?;
+        sync_grant(&self.rbac.cluster_roles, &key, role).await?;
+        sync_grant(&self.rbac.cluster_bindings, &key, binding).await?;
         match current.filter(|(tenant, status)| tenant.status.as_ref() != Some(status)) {
             Some((tenant, status)) => {
                 self.caches.tenants.replace_status(&tenant.metadata, status).await
@@ -176,7 +169,7 @@ impl TenantController {
 }
 
 async fn sync_grant(store: &Store<Grant>, key: &Key, wanted: Option<Grant>) -> Result<()> {
-    match (store.get(key), wanted) {
+    match (store.get(key).filter(|old| old.metadata.label(label::TENANT).is_some()), wanted) {
         (None, None) => Ok(()),
         // A binding's role cannot be changed. Its deletion enqueues it again.
         (Some(old), new) if new.as_ref().is_none_or(|new| new.role_ref != old.role_ref) => {

@@ -95,7 +95,7 @@ pub fn agent_grants(api: Api) -> Store<Grant> {
 
 pub struct Rbac {
     /// Indexed by the clusters whose proxy they open.
-    cluster_roles: Arc<Store<Grant>>,
+    pub cluster_roles: Arc<Store<Grant>>,
     /// Indexed by role.
     pub cluster_bindings: Arc<Store<Grant>>,
     /// Only the agents' Roles and RoleBindings.
