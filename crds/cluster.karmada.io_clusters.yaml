@@ -410,7 +410,8 @@ spec:
                       type: object
                     description: >-
                       By namespace, what its ResourceQuotas still allow Pods to request and, under
-                      names that start with `limits.`, to have as limits.
+                      names that start with `limits.`, to have as limits. Quotas for one priority class
+                      are under `NAMESPACE/CLASS`.
                     type: object
                 type: object
               kubernetesVersion:

@@ -242,10 +242,20 @@ spec:
                         it returns with them.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    retainedReplicas:
+                      description: Its replicas, if the member decides them and not the hub.
+                      format: int32
+                      type: integer
                     status:
                       description: The part of its status that is passed back.
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
+                    unschedulableReplicas:
+                      description: >-
+                        How many of its Pods have long found no node, or been refused by a
+                        ResourceQuota.
+                      format: int32
+                      type: integer
                   required:
                   - identifier
                   type: object

@@ -170,7 +170,7 @@ fn a_misspelt_option_of_a_policy_gets_a_warning() {
     };
     assert_contains(&warning("flotilla.io/drfit", "report"), "flotilla.io/drfit has no effect");
     for (key, value) in
-        annotation::POLICY_OPTIONS.into_iter().zip(["1m", "true", "report", "/spec"])
+        annotation::POLICY_OPTIONS.into_iter().zip(["1m", "true", "report", "/spec", "2", "true"])
     {
         assert_eq!(warning(key, value), "");
     }

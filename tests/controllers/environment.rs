@@ -6,7 +6,7 @@ use flotilla_api::names;
 use flotilla_control::{Client, Fence};
 use flotilla_harness::{Cluster, HubClient, PROGRAMS, Shared, block_on, manifests, need_no_seat};
 use flotilla_hub::{
-    ClusterClients, Config, EvictionRate, Manager, Probing, Settings,
+    Autoscaling, ClusterClients, Config, EvictionRate, Manager, Probing, Settings,
     controllers::{binding_status, policy, policy_status, propagation},
 };
 use flotilla_link::cluster_routes::ClusterRoutes;
@@ -20,10 +20,12 @@ const SETTINGS: Settings = Settings {
         period: Duration::from_millis(500),
         failure_threshold: Duration::ZERO,
         success_threshold: Duration::ZERO,
+        unschedulable_threshold: Duration::ZERO,
     },
     agent_grace: Duration::from_secs(3600),
     success_events_per_second: 0,
     eviction_rate: EvictionRate { interval: Duration::ZERO, unready_share: 1.0 },
+    autoscaling: Autoscaling { period: Duration::from_millis(200), ..Autoscaling::DEFAULT },
 };
 
 struct ControlPlane {
@@ -50,6 +52,7 @@ fn start(root: PathBuf) -> ControlPlane {
 /// Sole use of the apiserver, since a controller acts on every namespace.
 pub struct Environment {
     plane: ArcMutexGuard<RawMutex, ControlPlane>,
+    pub routes: ClusterRoutes,
     manager: JoinHandle<Infallible>,
 }
 
@@ -64,20 +67,33 @@ pub fn run(controllers: &[fn(&mut Manager)]) -> Environment {
         block_on(clusters.patch(&metadata, json!({"metadata": {"finalizers": null}}))).unwrap();
         block_on(clusters.delete(&metadata)).unwrap();
     }
+    let routes = ClusterRoutes::default();
+    let manager = start_manager(&plane, &routes, controllers);
+    Environment { plane, routes, manager }
+}
+
+fn start_manager(
+    plane: &ControlPlane,
+    routes: &ClusterRoutes,
+    controllers: &[fn(&mut Manager)],
+) -> JoinHandle<Infallible> {
     let manager = block_on(async {
         let client = Client::local(&plane.hub.route).unwrap();
-        let (routes, timeout) = (ClusterRoutes::default(), Duration::from_secs(20));
         let config = Config {
             hub_id: plane.hub_id.as_str().into(),
             settings: SETTINGS,
-            cluster_clients: ClusterClients::new(client.clone(), routes, timeout),
+            cluster_clients: ClusterClients::new(
+                client.clone(),
+                routes.clone(),
+                Duration::from_secs(20),
+            ),
             fence: Fence::always_open(),
         };
         let mut manager = flotilla_hub::manager(&client, config);
         controllers.iter().for_each(|register| register(&mut manager));
         Some(tokio::spawn(manager.run()))
     });
-    Environment { plane, manager: manager.unwrap() }
+    manager.unwrap()
 }
 
 /// The policy controller starts the watches of the kinds that policies select.
@@ -91,6 +107,17 @@ pub fn run_propagation() -> Environment {
 }
 
 impl Environment {
+    /// Has a new leader, which remembers nothing, run these controllers.
+    pub fn restart(&mut self, controllers: &[fn(&mut Manager)]) {
+        self.stop();
+        self.manager = start_manager(&self.plane, &self.routes, controllers);
+    }
+
+    fn stop(&mut self) {
+        self.manager.abort();
+        let _ = block_on(&mut self.manager);
+    }
+
     pub fn namespace<'a>(&self, name: &'a str) -> &'a str {
         self.create_namespace(name);
         name
@@ -125,7 +152,6 @@ impl Deref for Environment {
 
 impl Drop for Environment {
     fn drop(&mut self) {
-        self.manager.abort();
-        let _ = block_on(&mut self.manager);
+        self.stop();
     }
 }

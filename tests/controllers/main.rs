@@ -8,6 +8,7 @@
 mod access;
 mod admission;
 mod apiserver;
+mod autoscaling;
 mod cluster;
 mod environment;
 mod install;

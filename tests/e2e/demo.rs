@@ -56,6 +56,27 @@ fn follow_the_guide_to_applications(hub: &Cluster, suggested: &[&str]) {
     assert_eq!(blocks.next(), None);
 }
 
+fn follow_the_guide_to_autoscaling(suggested: &[&str]) {
+    let guide = fs::read_to_string(source("docs/autoscaling.md")).unwrap();
+    let mut blocks = shell_blocks(&guide);
+    let exports =
+        Vec::from_iter(suggested.iter().copied().filter(|line| line.starts_with("export ")));
+    let shell = |script: &str| run_script(&[&exports[..], &[script]].concat());
+    // A reader would run the last command again, too.
+    let mut next = |expected: &[&str]| {
+        let block = blocks.next().unwrap();
+        let mut first = Some(shell(block));
+        let read = || first.take().unwrap_or_else(|| shell(block.lines().last().unwrap()));
+        until_it(read, |output| expected.iter().all(|words| output.contains(words)));
+    };
+    next(&["CLUSTER", "edge", "ship", "20m"]);
+    next(&["FederatedHPA api: 2 to 10 replicas", "edge: ", "ship: ", "proposes 8"]);
+    next(&["SuccessfulRescale", "New size: 3"]);
+    next(&["condition met"]);
+    next(&["api-", "edge-simulated", "ship-simulated", r#""value":"90""#]);
+    assert_eq!(blocks.next(), None);
+}
+
 fn take_the_rollout_tour(suggested: &[&str], tour: &[&str]) {
     let readme = fs::read_to_string(source("README.md")).unwrap();
     assert_contains(&readme, &tour[1..].join("\n"));
@@ -78,7 +99,8 @@ fn take_the_rollout_tour(suggested: &[&str], tour: &[&str]) {
 
 #[test]
 fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
-    let mut command = flotilla_with("demo --bin-dir", bin_dir());
+    let mut command =
+        flotilla_with("demo --horizontal-pod-autoscaler-sync-period=1s --bin-dir", bin_dir());
     command.env("TMPDIR", folder("demo")).env_remove("FLOTILLA_LOG");
     let mut demo = Daemon::start(command, &folder("demo").with_extension("log"));
     let output = demo.until_it_says("Press Ctrl-C");
@@ -106,6 +128,7 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     assert_contains_all(&tried, &expected);
 
     follow_the_guide_to_applications(&hub, &suggested);
+    follow_the_guide_to_autoscaling(&suggested);
     take_the_rollout_tour(&suggested, &rollout_tour);
 
     let mut apply = hub.command("apply -f examples/");

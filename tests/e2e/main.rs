@@ -18,6 +18,7 @@ mod admission;
 mod agent;
 mod agent_access;
 mod applications;
+mod autoscaling;
 mod backup;
 mod budget;
 mod certificates;

@@ -31,7 +31,8 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     let lines = [
         "Deployment moving/web in edge=4 member1=1",
         "Secret karmada-cluster/edge\n",
-        "FederatedHPA moving/web: Flotilla does not have this kind",
+        "Novelty moving/web: Flotilla does not have this kind",
+        "FederatedHPA moving/web\n",
         "No cluster would change.",
         "Karmada is still at work",
     ];

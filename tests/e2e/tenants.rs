@@ -31,8 +31,10 @@ const USERS: [(&str, &[&str]); 6] = [
 static FLEET: Shared<TeamFleet> = Shared::new("teams", |root| {
     let provider = OpenIdProvider::start(&root.join("openid"), "127.0.0.1", &USERS);
     let new = |name, role| sandbox::Member::new(&root, name, PROGRAMS.clone(), role).unwrap();
-    let [paris, ship] =
-        Member::start_all([new("paris", Role::Member), new("ship", Role::BareMember)]);
+    let [paris, ship] = Member::start_all([
+        new("paris", Role::Member).with_metrics(),
+        new("ship", Role::BareMember),
+    ]);
     let file = root.join("authentication.yaml");
     fs::write(&file, provider.authentication_config().to_string()).unwrap();
     let hub = Hub::up(

@@ -12,6 +12,7 @@
 
 mod agent;
 mod application;
+mod autoscaling;
 mod cluster;
 mod edge;
 mod fixtures;

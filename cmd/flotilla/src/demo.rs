@@ -57,7 +57,9 @@ pub async fn run(args: Args) -> Result<()> {
     };
 
     let root = TempDir::with_prefix("flotilla-demo-").context("cannot make a temporary folder")?;
-    let member = |name| Member::new(root.path(), name, programs.clone(), Role::Member);
+    let member = |name| {
+        Member::new(root.path(), name, programs.clone(), Role::Member).map(Member::with_metrics)
+    };
     let mut members = [
         member("member1")?,
         member("member2")?,

@@ -19,6 +19,7 @@ pub mod rollout;
 pub mod status;
 pub mod taint;
 pub mod tenant;
+mod top;
 pub mod version;
 
 use std::collections::BTreeSet;

@@ -2,6 +2,7 @@
 
 mod admission;
 mod files;
+mod metrics_api;
 mod renewal;
 mod reports;
 pub mod revocations;

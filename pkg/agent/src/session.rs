@@ -36,7 +36,7 @@ impl Session {
             tokio::select! {
                 never = supervisor.run() => never,
                 never = heartbeat::run(&link, &cluster, |contact| supervisor.set(contact)) => never,
-                never = tunnel::keep_open(link.link(), member.link(), current.clone(), &redialled) => never,
+                never = tunnel::keep_open(link.link(), &member, current.clone(), &redialled) => never,
                 never = renewal::run(&link, &secrets, current, &redialled) => never,
             }
         };

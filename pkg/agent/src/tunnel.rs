@@ -2,15 +2,18 @@
 
 use std::{
     convert::Infallible,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use flotilla_api::names;
+use flotilla_control::Client;
 use flotilla_link::{
     Body, Link,
     relay::{self, IMPERSONATE_USER, failure},
-    tunnel::{AgentTunnel, WALK_PATH},
+    tunnel::{AgentTunnel, METRICS_PATH, WALK_PATH},
 };
+use flotilla_sync::Sampler;
 use http::{Request, Response, StatusCode, header::AUTHORIZATION};
 use hyper::body::Incoming;
 use tokio::{
@@ -26,15 +29,21 @@ use crate::{RETRY, Registration};
 const QUIET_FAILURES: u32 = 3;
 /// After a renewal, how long the old tunnel still takes requests while the hub's replicas learn of the new one.
 const OVERLAP: Duration = Duration::from_secs(5);
+const MAX_QUESTION_BYTES: usize = 16 << 20;
 
 /// The hub cuts a tunnel when its certificate expires, so each new certificate opens another.
 pub async fn keep_open(
     hub: &Link,
-    member: &Link,
+    member: &Client,
     mut registration: watch::Receiver<Registration>,
     redialled: &Notify,
 ) -> Infallible {
     let path = names::cluster_path(&registration.borrow().cluster, "tunnel");
+    let handler = Arc::new(Handler {
+        hub: hub.clone(),
+        member: member.link().clone(),
+        sampler: Sampler::new(member.clone()),
+    });
     let (mut failures, mut replaced) = (0, CancellationToken::new());
     loop {
         let certificate = registration.borrow().certificate.clone();
@@ -43,9 +52,11 @@ pub async fn keep_open(
                 info!("the tunnel is open");
                 redialled.notify_one();
                 std::mem::take(&mut replaced).cancel();
-                let (opened, links) = (Instant::now(), (hub.clone(), member.clone()));
+                let opened = Instant::now();
                 // It ends with the hub's link at the latest.
-                let served = tokio::spawn(serve(tunnel, links, replaced.clone()).in_current_span());
+                let served = tokio::spawn(
+                    serve(tunnel, handler.clone(), replaced.clone()).in_current_span(),
+                );
                 let renewed = async {
                     registration.wait_for(|new| new.certificate != certificate).await.is_ok()
                 };
@@ -67,35 +78,65 @@ pub async fn keep_open(
     }
 }
 
-async fn serve(tunnel: AgentTunnel, links: (Link, Link), replaced: CancellationToken) {
+async fn serve(tunnel: AgentTunnel, handler: Arc<Handler>, replaced: CancellationToken) {
     let drain = async {
         replaced.cancelled().await;
         sleep(OVERLAP).await;
     };
-    let ended = tunnel.serve(drain, move |request| answer(request, links.clone())).await;
+    let ended = tunnel.serve(drain, move |request| handler.clone().answer(request)).await;
     info!(cause = ended.err().map(|error| error.to_string()), "the tunnel has closed");
 }
 
-async fn answer(request: Request<Incoming>, (hub, member): (Link, Link)) -> Response<Body> {
-    let (mut request, back) = relay::onward(request);
-    // A request never gets the agent's own rights: it must impersonate a user, or ask for diagnostics.
-    if !request.headers().contains_key(IMPERSONATE_USER) {
-        if request.uri().path() != WALK_PATH {
-            let message = "a request through the tunnel must name its user";
-            return failure(StatusCode::FORBIDDEN, message);
+struct Handler {
+    hub: Link,
+    member: Link,
+    sampler: Sampler,
+}
+
+impl Handler {
+    async fn answer(self: Arc<Self>, request: Request<Incoming>) -> Response<Body> {
+        let (mut request, back) = relay::onward(request);
+        if !request.headers().contains_key(IMPERSONATE_USER) {
+            return self.answer_hub(request).await;
         }
-        let mut walk = hub.walk_hops("hub").await;
-        if walk.failed().is_none() {
-            walk.steps.extend(member.walk_to_member().await.steps);
+        request.headers_mut().remove(AUTHORIZATION);
+        match self.member.send(request).await {
+            Ok(response) => back.pass(response),
+            Err(error) => {
+                let message = format!("the agent cannot reach its cluster: {error}");
+                failure(StatusCode::SERVICE_UNAVAILABLE, &message)
+            }
         }
-        return relay::json(StatusCode::OK, serde_json::json!(walk).to_string());
     }
-    request.headers_mut().remove(AUTHORIZATION);
-    match member.send(request).await {
-        Ok(response) => back.pass(response),
-        Err(error) => {
-            let message = format!("the agent cannot reach its cluster: {error}");
-            failure(StatusCode::SERVICE_UNAVAILABLE, &message)
-        }
+
+    /// With the agent's own rights, a request gets only diagnostics or metrics.
+    async fn answer_hub(&self, request: Request<Body>) -> Response<Body> {
+        let answer = match request.uri().path() {
+            WALK_PATH => {
+                let mut walk = self.hub.walk_hops("hub").await;
+                if walk.failed().is_none() {
+                    walk.steps.extend(self.member.walk_to_member().await.steps);
+                }
+                serde_json::json!(walk)
+            }
+            METRICS_PATH => {
+                match relay::read_json_up_to(request.into_body(), MAX_QUESTION_BYTES).await {
+                    Some(question) => self.sampler.answer(question).await,
+                    None => {
+                        return failure(
+                            StatusCode::BAD_REQUEST,
+                            "the agent does not understand the question",
+                        );
+                    }
+                }
+            }
+            _ => {
+                return failure(
+                    StatusCode::FORBIDDEN,
+                    "a request through the tunnel must name its user",
+                );
+            }
+        };
+        relay::json(StatusCode::OK, answer.to_string())
     }
 }

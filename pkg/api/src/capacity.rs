@@ -19,7 +19,7 @@ pub struct FreeCapacity {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub omitted_labels: Vec<String>,
     /// By namespace, what its ResourceQuotas still allow Pods to request and, under names that
-    /// start with `limits.`, to have as limits.
+    /// start with `limits.`, to have as limits. Quotas for one priority class are under `NAMESPACE/CLASS`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub quotas: BTreeMap<String, ResourceList>,
     /// By namespace, what its LimitRanges give a container that does not say.

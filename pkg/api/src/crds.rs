@@ -6,9 +6,10 @@ use serde_json::json;
 
 use crate::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
-    ClusterRolloutPolicy, ClusterTaintPolicy, FederatedResourceQuota, OverridePolicy,
-    PropagationPolicy, Remedy, ResourceBinding, ResourceInterpreterCustomization, ResourceSnapshot,
-    RolloutPolicy, RolloutRevision, Tenant, Work, WorkloadRebalancer, rules,
+    ClusterRolloutPolicy, ClusterTaintPolicy, CronFederatedHPA, FederatedHPA,
+    FederatedResourceQuota, OverridePolicy, PropagationPolicy, Remedy, ResourceBinding,
+    ResourceInterpreterCustomization, ResourceSnapshot, RolloutPolicy, RolloutRevision, Tenant,
+    Work, WorkloadRebalancer, rules,
 };
 
 /// The definition of every kind in this crate.
@@ -36,6 +37,8 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ResourceSnapshot::crd(),
         FederatedResourceQuota::crd(),
         Tenant::crd(),
+        FederatedHPA::crd(),
+        CronFederatedHPA::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
     let is_policy = |kind: &str| kind.ends_with("Policy") || kind == "Tenant";

@@ -102,8 +102,15 @@ pub mod annotation {
     pub const DRIFT: &str = "flotilla.io/drift";
     /// On a policy, its bindings and its Works, the JSON pointers of fields that are left to each member, joined by commas.
     pub const DRIFT_IGNORE: &str = "flotilla.io/drift-ignore";
+    /// On a policy and its bindings, how many replicas a division gives each cluster before it gives any more.
+    pub const MIN_REPLICAS: &str = "flotilla.io/min-replicas-per-cluster";
+    /// `true` on a policy, and its bindings, whose workloads may take the room of those with a lower priority.
+    pub const PREEMPT: &str = "flotilla.io/preempt-lower-priority";
     /// The annotations by which a policy says what its spec has no field for.
-    pub const POLICY_OPTIONS: [&str; 4] = [FAILBACK_AFTER, MOVE_STATEFUL, DRIFT, DRIFT_IGNORE];
+    pub const POLICY_OPTIONS: [&str; 6] =
+        [FAILBACK_AFTER, MOVE_STATEFUL, DRIFT, DRIFT_IGNORE, MIN_REPLICAS, PREEMPT];
+    /// On a binding, the replicas that other workloads are to give up for it, as JSON.
+    pub const PREEMPTION: &str = "flotilla.io/preemption";
     /// `true` on a withdrawn Work that must last until its objects have finished terminating.
     pub const AWAIT_REMOVAL: &str = "flotilla.io/await-removal";
     /// On a binding, what the scheduler remembers of its last decision, as JSON.
@@ -142,6 +149,8 @@ pub mod annotation {
     pub const SCALE: &str = "flotilla.io/scale";
     /// `true` on a Work whose custom resource is healthy only once its status says so.
     pub const AWAITS_STATUS: &str = "flotilla.io/awaits-status";
+    /// `true` on a copy whose zero replicas are its autoscaler's choice, and no order to stop.
+    pub const IDLE: &str = "flotilla.io/idle";
     /// `true` on a member's workload that the hub, and not an autoscaler, has scaled to zero.
     pub const SCALED_TO_ZERO: &str = "flotilla.io/scaled-to-zero";
     /// On a copy of a Service, the node ports that the hub chose and a member may change, joined by commas.

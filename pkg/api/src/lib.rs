@@ -15,6 +15,7 @@
 )]
 
 pub mod agent;
+pub mod autoscaling;
 pub mod binding;
 pub mod capacity;
 pub mod cluster;
@@ -42,6 +43,7 @@ pub mod taint_policy;
 pub mod tenant;
 pub mod work;
 
+pub use autoscaling::{FederatedHPA, cron::CronFederatedHPA};
 pub use binding::{ClusterResourceBinding, ResourceBinding};
 pub use cluster::Cluster;
 pub use crds::crds;

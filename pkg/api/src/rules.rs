@@ -24,6 +24,19 @@ pub fn count_or_percentage<const MINIMUM: u8>(_: &mut SchemaGenerator) -> Schema
     json_schema!({"x-kubernetes-int-or-string": true, "minimum": MINIMUM, "maximum": i32::MAX, "pattern": pattern})
 }
 
+/// Gives an object and each of its fields a default, so that one which is partly written is completed.
+pub fn defaults(complete: impl serde::Serialize) -> impl FnMut(&mut Schema) {
+    let complete = json!(complete);
+    move |schema| {
+        for (name, value) in complete.as_object().into_iter().flatten() {
+            if let Some(field) = schema.pointer_mut(&format!("/properties/{name}")) {
+                field["default"] = value.clone();
+            }
+        }
+        schema.insert("default".into(), complete.clone());
+    }
+}
+
 fn rule(field: &str, rule: &str, message: &str) -> Value {
     json!({"fieldPath": format!(".{field}"), "rule": rule, "message": message})
 }

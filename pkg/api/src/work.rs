@@ -95,6 +95,10 @@ pub struct ManifestStatus {
     pub health: Option<Health>,
     /// The fields by which it names something outside the cluster. If it is deleted, it returns with them.
     pub identity: Option<RawObject>,
+    /// Its replicas, if the member decides them and not the hub.
+    pub retained_replicas: Option<i32>,
+    /// How many of its Pods have long found no node, or been refused by a ResourceQuota.
+    pub unschedulable_replicas: Option<i32>,
 }
 
 /// Names one object of a Work.
@@ -253,6 +257,12 @@ impl Work {
     /// Whether dispatching is paused.
     pub fn is_suspended(&self) -> bool {
         self.spec.suspend_dispatching == Some(true)
+    }
+
+    /// What the member reports on the first object, if it holds the current spec.
+    pub fn current_status(&self) -> Option<&ManifestStatus> {
+        let is_applied = self.applied_condition().is_some_and(Condition::holds);
+        self.manifest_statuses().first().filter(|_| is_applied && !self.is_unverified())
     }
 
     /// What the member reports on each object.

@@ -6,7 +6,7 @@ use flotilla_link::{Body, INSTANCE, Link, Route, RouteError, full};
 use futures::{AsyncBufRead, TryStreamExt, future::BoxFuture};
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
-    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH},
+    header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, WARNING},
     response::Parts,
 };
 use http_body_util::BodyExt;
@@ -113,6 +113,22 @@ impl Client {
 
     pub async fn get_json<T: DeserializeOwned>(&self, path: &str, accept: &str) -> Result<T> {
         Ok(crate::nesting::parse(&self.get(path, accept).await?)?)
+    }
+
+    /// As [`get_json`](Self::get_json), with the reply's warnings.
+    pub async fn get_with_warnings<T: DeserializeOwned>(
+        &self,
+        path: &str,
+    ) -> Result<(T, Vec<String>)> {
+        let request = self.request(Method::GET, path, (ACCEPT, "application/json"), Vec::new())?;
+        let (head, body) = self.exchange(request).await?;
+        let text = |header: &HeaderValue| {
+            serde_json::from_slice(header.as_bytes().strip_prefix(b"299 - ")?).ok()
+        };
+        Ok((
+            crate::nesting::parse(&body)?,
+            head.headers.get_all(WARNING).iter().filter_map(text).collect(),
+        ))
     }
 
     pub async fn post_json<T: DeserializeOwned>(

@@ -73,7 +73,7 @@ pub(crate) fn version_path(api_version: &str) -> Result<String> {
 }
 
 /// Keeps a name from reaching any other path. The apiserver decodes `%2F` before it routes.
-fn segment(text: &str) -> Result<String> {
+pub fn segment(text: &str) -> Result<String> {
     if ["", ".", ".."].contains(&text) || text.contains('/') {
         return Err(Error::Name(text.into()));
     }

@@ -53,6 +53,11 @@ impl<T: Clone + PartialEq + Send + Sync> TallyStore<T> {
         self.objects.read().values().cloned().collect()
     }
 
+    /// In no order. `pick` must not use this store.
+    pub fn filter_map<U>(&self, pick: impl Fn(&T) -> Option<U>) -> Vec<U> {
+        self.objects.read().values().filter_map(pick).collect()
+    }
+
     /// Rises whenever [`all`](Self::all) may have changed.
     pub fn revision(&self) -> u64 {
         self.revision.load(Ordering::SeqCst)

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use flotilla_link::{Body, full, one_line};
-use http::{HeaderValue, Method, Request, Response, StatusCode, header::WARNING};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header::WARNING};
 use tokio::time::timeout;
 
 use crate::{Gateway, admission::read, authorize::Refusal, forward::MAX_BODY_BYTES};
@@ -18,10 +18,14 @@ impl Gateway {
         let stored = read(body, MAX_BODY_BYTES).await;
         let stored = stored.map_err(|Refusal(_, why)| Refusal(StatusCode::BAD_GATEWAY, why))?;
         let warnings = timeout(CHECK_TIMEOUT, self.admission.warnings(&stored)).await;
-        for value in warnings.iter().flatten().filter_map(|text| warning(text)) {
-            head.headers.append(WARNING, value);
-        }
+        add_warnings(&mut head.headers, &warnings.unwrap_or_default());
         Ok(Response::from_parts(head, full(stored)))
+    }
+}
+
+pub(crate) fn add_warnings(headers: &mut HeaderMap, warnings: &[String]) {
+    for value in warnings.iter().filter_map(|text| warning(text)) {
+        headers.append(WARNING, value);
     }
 }
 

@@ -9,8 +9,8 @@
 //! Bodies pass through untouched, so protobuf, watches and upgrades need no support of their own.
 //! The exception is an add-on's object that would act on the hub: see `admission`. The reply to a
 //! policy's write gains warnings: see `hints`.
-//! Only a Cluster's `proxy`, `tunnel` and `doctor`, and a Tenant's `reports`, are answered here, once
-//! the apiserver has said who the caller is and that they may.
+//! Only a Cluster's `proxy`, `tunnel` and `doctor`, a Tenant's `reports` and the metrics APIs are answered
+//! here, once the apiserver has said who the caller is and that they may.
 
 mod admission;
 mod authorize;
@@ -22,6 +22,7 @@ mod forward;
 mod headers;
 mod hints;
 mod identity;
+mod metrics_api;
 mod monitor;
 mod peers;
 mod reports;
@@ -49,6 +50,7 @@ pub use authorize::User;
 pub use credentials::{Credentials, FrontProxy, Validity};
 pub use flotilla_link::acceptor::KeyPair;
 pub use headers::IdentityHeaders;
+pub use metrics_api::MetricsApi;
 pub use monitor::Monitor;
 pub use peers::{PEER_NAME, Peers};
 pub use reports::Reports;
@@ -73,6 +75,7 @@ pub struct Config {
     pub revocations: watch::Receiver<Vec<Revocation>>,
     pub admission: Box<dyn Admission>,
     pub reports: Box<dyn Reports>,
+    pub metrics: Box<dyn MetricsApi>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -95,12 +98,13 @@ pub struct Gateway {
     admission: Box<dyn Admission>,
     reports: Box<dyn Reports>,
     report_turns: Semaphore,
+    metrics: Box<dyn MetricsApi>,
 }
 
 impl Gateway {
     pub fn new(config: Config) -> Result<Arc<Self>, Error> {
         let Config { credentials, headers, storage_problem, .. } = config;
-        Ok(Arc::new(Self {
+        let gateway = Arc::new(Self {
             acceptor: RwLock::new(acceptor_for(&credentials)?),
             upstream: Upstream::new(&credentials, headers, storage_problem)
                 .map_err(Error::Upstream)?,
@@ -113,7 +117,10 @@ impl Gateway {
             admission: config.admission,
             reports: config.reports,
             report_turns: Semaphore::new(reports::PARALLEL_REPORTS),
-        }))
+            metrics: config.metrics,
+        });
+        gateway.cluster_routes.set_tunnels(Arc::<Self>::downgrade(&gateway));
+        Ok(gateway)
     }
 
     /// Uses other certificates for new connections. Those that are open go on.
@@ -139,6 +146,8 @@ impl Gateway {
         let uri = request.uri().clone();
         match routes::target(request.method(), uri.path()) {
             Target::Apiserver => self.forward(request, caller).await,
+            Target::Discovery => self.discovery(request, caller).await,
+            Target::Metrics(path) => self.metrics(request, caller, path).await,
             Target::Conversion => self.convert(request).await,
             Target::Admission => Ok(self.admit(request).await),
             Target::CaBundle => match self.serving_ca.read().clone() {

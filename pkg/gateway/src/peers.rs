@@ -10,11 +10,17 @@ use std::{collections::HashMap, time::Duration};
 use flotilla_link::{
     Body, Link, LinkError, Route,
     acceptor::{self, KeyPair},
-    certificates, full, relay,
+    certificates,
+    cluster_routes::AgentTunnels,
+    full, relay,
     tunnel::Tunnel,
 };
 use flotilla_metrics::METRICS;
-use futures::{StreamExt, future::join_all, stream::FuturesUnordered};
+use futures::{
+    StreamExt,
+    future::{BoxFuture, join_all},
+    stream::FuturesUnordered,
+};
 use http::{Method, Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::Mutex;
@@ -29,6 +35,7 @@ use crate::{Gateway, authorize::Refusal};
 pub const PEER_NAME: &str = "replica.flotilla.internal";
 /// A replica that was killed stays listed for a while, and its address may swallow packets.
 const PEER_TIMEOUT: Duration = Duration::from_secs(4);
+const NO_TUNNEL: &str = "its agent has no tunnel open";
 
 pub struct Peers {
     pub(crate) acceptor: TlsAcceptor,
@@ -145,7 +152,20 @@ pub fn unreachable_cluster(cluster: &str, error: &LinkError) -> Refusal {
 }
 
 pub fn no_tunnel(cluster: &str) -> Refusal {
-    unreachable_cluster(cluster, &LinkError::Refused("its agent has no tunnel open".into()))
+    unreachable_cluster(cluster, &LinkError::Refused(NO_TUNNEL.into()))
+}
+
+impl AgentTunnels for Gateway {
+    fn send<'a>(
+        &'a self,
+        cluster: &'a str,
+        request: Request<Body>,
+    ) -> BoxFuture<'a, Result<Response<Body>, LinkError>> {
+        Box::pin(async move {
+            let agent = self.to_agent(cluster).await;
+            agent.ok_or_else(|| LinkError::Refused(NO_TUNNEL.into()))?.send(request).await
+        })
+    }
 }
 
 impl Gateway {

@@ -1,6 +1,7 @@
 //! Which requests the gateway answers itself.
 
 use flotilla_api::names::{CA_BUNDLE_PATH, CLUSTERS_PATH, CONVERSION_PATH, REPORTS_PATH};
+use flotilla_link::MetricsPath;
 use http::Method;
 use strum::VariantNames;
 
@@ -20,6 +21,8 @@ pub enum Target<'a> {
     Conversion,
     Version,
     CaBundle,
+    Discovery,
+    Metrics(MetricsPath<'a>),
     Proxy { cluster: &'a str, path: &'a str },
     Tunnel { cluster: &'a str },
     Doctor { cluster: &'a str },
@@ -36,6 +39,8 @@ pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
         }
         (&Method::POST, ADMISSION_PATH, _) => Target::Admission,
         (&Method::POST, ..) if path.starts_with(CONVERSION_PATH) => Target::Conversion,
+        (&Method::GET, "/apis" | "/apis/", _) => Target::Discovery,
+        (&Method::GET, ..) if let Some(path) = MetricsPath::parse(path) => Target::Metrics(path),
         (&Method::GET, VERSION_PATH, _) => Target::Version,
         (&Method::GET, CA_BUNDLE_PATH, _) => Target::CaBundle,
         (&Method::GET, _, Some((cluster, "tunnel"))) => Target::Tunnel { cluster },

@@ -164,6 +164,12 @@ spec:
       message: "metadata.annotations: flotilla.io/failback-after must be a duration, such as 90s, 10m or 1h30m"
     - expression: variables.options[?'flotilla.io/move-stateful'].orValue('true') in ['true', 'false']
       message: "metadata.annotations: flotilla.io/move-stateful must be 'true' or 'false'"
+    - expression: variables.options[?'flotilla.io/min-replicas-per-cluster'].orValue('0').matches('^[0-9]{1,6}$')
+      message: "metadata.annotations: flotilla.io/min-replicas-per-cluster must be a whole number, such as '2'"
+    - expression: variables.options[?'flotilla.io/preempt-lower-priority'].orValue('true') in ['true', 'false']
+      message: "metadata.annotations: flotilla.io/preempt-lower-priority must be 'true' or 'false'"
+    - expression: variables.options[?'flotilla.io/preempt-lower-priority'].orValue('') != 'true' || has(object.spec.schedulePriority)
+      message: "spec.schedulePriority: flotilla.io/preempt-lower-priority needs a priority class"
     - expression: variables.options[?'flotilla.io/drift'].orValue('repair') in ['repair', 'report']
       message: "metadata.annotations: flotilla.io/drift must be repair or report"
     - expression: >-
@@ -187,7 +193,8 @@ spec:
     - name: known
       expression: >-
         request.kind.kind.endsWith('OverridePolicy')
-          ? ['secret', 'variables'] : ['drift', 'drift-ignore', 'failback-after', 'move-stateful']
+          ? ['secret', 'variables']
+          : ['drift', 'drift-ignore', 'failback-after', 'min-replicas-per-cluster', 'move-stateful', 'preempt-lower-priority']
     - name: unknown
       expression: >-
         object.metadata.?annotations.orValue({})

@@ -17,6 +17,16 @@ rules:
   - apiGroups: [flotilla.io]
     resources: [rolloutpolicies]
     verbs: [get, list, watch]
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [federatedhpas, cronfederatedhpas]
+    verbs: [get, list, watch]
+  # The gateway reads these from the members.
+  - apiGroups: [metrics.k8s.io]
+    resources: [pods]
+    verbs: [get, list]
+  - apiGroups: [custom.metrics.k8s.io]
+    resources: ["*"]
+    verbs: [get, list]
   # The gateway makes these for a Tenant's namespaces.
   - apiGroups: [flotilla.io]
     resources: [reports]
@@ -43,6 +53,13 @@ rules:
   - apiGroups: [flotilla.io]
     resources: [rolloutrevisions, resourcesnapshots]
     verbs: [get, list, watch]
+  - apiGroups: [autoscaling.karmada.io]
+    resources: [federatedhpas, cronfederatedhpas]
+    verbs: [create, update, patch, delete, deletecollection]
+  # These may be about anything. An editor could read them through an autoscaler's status anyway.
+  - apiGroups: [external.metrics.k8s.io]
+    resources: ["*"]
+    verbs: [get, list]
   # A plan can show the values of the namespace's overrides and Secrets.
   - apiGroups: [flotilla.io]
     resources: [reports]

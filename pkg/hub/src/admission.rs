@@ -1,11 +1,14 @@
 //! The mutating webhook, which applies defaults. It refuses only Lua that does not compile, and a
-//! rollout window that cannot open. The apiserver does all other validation, which therefore works while this process is down.
+//! schedule that never comes. The apiserver does all other validation, which therefore works while this process is down.
 
 pub(crate) mod authors;
 pub(crate) mod fields;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use flotilla_api::{Cluster, MetaExt, ResourceInterpreterCustomization, keys::annotation};
+use flotilla_api::{
+    Cluster, CronFederatedHPA, MetaExt, ResourceInterpreterCustomization, keys::annotation,
+};
+use flotilla_autoscaler::cron;
 use flotilla_interpreter::lua::{self, Operation};
 use flotilla_policy::{Override, Policy};
 use flotilla_rollout::Rollout;
@@ -22,7 +25,7 @@ pub fn review(body: &[u8]) -> Option<Vec<u8>> {
     let request = &review["request"];
     let mut response = json!({"uid": request["uid"].as_str()?, "allowed": true});
     if let Some(error) =
-        syntax_error(request).map(|error| error.to_string()).or(window_error(request))
+        syntax_error(request).map(|error| error.to_string()).or(schedule_error(request))
     {
         response["allowed"] = false.into();
         response["status"] = json!({"code": 400, "message": error});
@@ -40,9 +43,18 @@ fn syntax_error(request: &Value) -> Option<lua::Error> {
     given.find_map(|operation| lua::compile(&script, operation).err())
 }
 
-fn window_error(request: &Value) -> Option<String> {
-    let policy = Some(&request["object"]).filter(|_| request["kind"]["group"] == "flotilla.io")?;
-    Rollout::deserialize(policy).ok()?.window_error(Timestamp::now())
+fn schedule_error(request: &Value) -> Option<String> {
+    let (object, now) = (&request["object"], Timestamp::now());
+    match request["kind"]["kind"].as_str()? {
+        "RolloutPolicy" | "ClusterRolloutPolicy" => {
+            Rollout::deserialize(object).ok()?.window_error(now)
+        }
+        "CronFederatedHPA" => {
+            let rules = CronFederatedHPA::deserialize(object).ok()?.spec.rules;
+            rules.iter().find_map(|rule| cron::next_run(rule, now).err())
+        }
+        _ => None,
+    }
 }
 
 /// `None` for an object that does not decode, which the schema will refuse with a better message.

@@ -2,6 +2,7 @@
 //! does this. The leader's workers use the same connections.
 
 mod connection;
+mod metrics;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -35,7 +36,7 @@ pub struct ClusterClients {
     client: Client,
     cluster_routes: ClusterRoutes,
     link_timeout: Duration,
-    /// Without their statuses and models, and indexed by their Secrets.
+    /// Without their models and all of their statuses but the conditions, and indexed by their Secrets.
     clusters: Store<Cluster>,
     /// The ClusterRoleBindings that name each cluster's agent.
     records: Store<Grant>,
@@ -89,7 +90,7 @@ impl ClusterClients {
         clients
     }
 
-    /// Every Cluster, without its status.
+    /// Every Cluster, with no more of its status than the conditions.
     pub(crate) fn all(&self) -> Vec<Arc<Cluster>> {
         self.clusters.all()
     }
@@ -246,7 +247,9 @@ fn secret_id(namespace: &str, name: &str) -> ObjectId {
 }
 
 fn without_bulk(mut cluster: Value) -> serde_json::Result<Cluster> {
-    cluster.as_object_mut().and_then(|fields| fields.remove("status"));
+    if let Some(Value::Object(status)) = cluster.get_mut("status") {
+        status.retain(|field, _| field == "conditions");
+    }
     cluster.get_mut("spec").and_then(|spec| spec.as_object_mut()?.remove("resourceModels"));
     typed(cluster)
 }

@@ -34,6 +34,7 @@ const ROLES: &str = include_str!("../manifests/roles.yaml");
 const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
 const ROLLOUT_ADMISSION: &str = include_str!("../manifests/rollouts.yaml");
 const TENANCY_ADMISSION: &str = include_str!("../manifests/tenancy.yaml");
+const AUTOSCALING_ADMISSION: &str = include_str!("../manifests/autoscaling.yaml");
 const ADMISSION: &str = include_str!("../manifests/admission.yaml");
 /// An annotation with a hash of the manifest that an object was installed from.
 const DIGEST: &str = "flotilla.io/installed";
@@ -80,6 +81,7 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     policies.push(authors::admission_policy(&catalog)?);
     policies.extend(documents(ROLLOUT_ADMISSION)?);
     policies.extend(documents(TENANCY_ADMISSION)?);
+    policies.extend(documents(AUTOSCALING_ADMISSION)?);
     for policy in policies.into_iter().chain(documents(ADMISSION)?) {
         let name = &policy["metadata"]["name"];
         let only_warns = name.as_str().is_some_and(|name| name.contains(".warnings."));
@@ -149,6 +151,7 @@ async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(
             rule("cluster.karmada.io", &["clusters"]),
             rule("policy.karmada.io", &["propagationpolicies", "clusterpropagationpolicies", "overridepolicies"]),
             rule("flotilla.io", &["rolloutpolicies", "clusterrolloutpolicies"]),
+            rule("autoscaling.karmada.io", &["cronfederatedhpas"]),
             rule("config.karmada.io", &["resourceinterpretercustomizations"]),
         ],
     });

@@ -18,6 +18,7 @@ mod defaults;
 mod helm_release;
 mod install;
 mod messages;
+mod metrics_api;
 mod policy_checker;
 mod replicas;
 mod restored;
@@ -33,8 +34,10 @@ pub use addons::AddonRewriter;
 pub use cluster_clients::ClusterClients;
 pub use controllers::propagation::EvictionRate;
 pub use dedicated::signs_of_workloads;
+pub use flotilla_autoscaler::{Settings as Autoscaling, sample::Readiness};
 pub use flotilla_sync::{Probing, hub_id};
 pub use install::{InstallError, Webhook, install};
+pub use metrics_api::FleetMetrics;
 pub use policy_checker::PolicyChecker;
 pub use replicas::{Replica, ReplicaError};
 pub use restored::Restore;
@@ -47,6 +50,7 @@ pub struct Settings {
     /// The most Normal events to record, on average. Warnings have no limit.
     pub success_events_per_second: u32,
     pub eviction_rate: EvictionRate,
+    pub autoscaling: Autoscaling,
 }
 
 /// The configuration that every controller can read.

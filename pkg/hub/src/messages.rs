@@ -17,3 +17,8 @@ pub fn error_message(errors: &[RenderError]) -> Option<(&'static str, String)> {
 pub fn first_few<T: AsRef<str>>(names: &[T]) -> String {
     flotilla_insight::phrases::first_few(names, NAMES_SHOWN)
 }
+
+/// A member's words, as a part of one line.
+pub fn shortened(text: &str) -> String {
+    flotilla_link::message::abridge(&flotilla_link::one_line(text), 300)
+}

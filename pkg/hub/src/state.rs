@@ -12,6 +12,7 @@ pub mod quota_status;
 pub mod rbac;
 mod reconcile_results;
 pub mod rollouts;
+mod scaler;
 mod scoped_stores;
 pub mod standalone_works;
 mod templates;

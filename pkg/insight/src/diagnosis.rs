@@ -6,15 +6,14 @@ use std::time::Duration;
 use flotilla_api::ObjectId;
 use flotilla_control::{Client, Query, Resource};
 use flotilla_interpreter::{
-    json::{condition, group_kind, items, text},
-    selection::pod_labels,
+    json::{condition, items, text},
+    selection,
 };
 use flotilla_link::one_line;
+use flotilla_policy::labels;
 use futures::future::join_all;
-use k8s_openapi::{api::core::v1::Pod, apimachinery::pkg::apis::meta::v1::LabelSelector};
-use kube::core::Selector;
-use serde::Deserialize;
-use serde_json::{Value, json};
+use k8s_openapi::api::core::v1::Pod;
+use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::Reader;
@@ -58,16 +57,7 @@ async fn ask(member: &Client, resource: Resource, id: &ObjectId) -> Option<Strin
 
 /// The label selector that finds an object's Pods in a member.
 pub fn pod_selector(object: &Value) -> Option<String> {
-    let own = &object["spec"]["selector"];
-    let selector = match group_kind(object) {
-        // Each cluster generates a Job's selector for itself.
-        ("batch", "Job") => json!({"matchLabels": {"job-name": object["metadata"]["name"]}}),
-        _ if own["matchLabels"].is_object() || own["matchExpressions"].is_array() => own.clone(),
-        ("", "Service" | "ReplicationController") => json!({"matchLabels": own}),
-        _ => json!({"matchLabels": pod_labels(object)?}),
-    };
-    let selector = Selector::try_from(LabelSelector::deserialize(selector).ok()?).ok()?;
-    (!selector.selects_all()).then(|| selector.to_string())
+    selection::pod_selector(object).as_ref().map(labels::to_query)
 }
 
 fn cause(copy: &Value, pods: &[Value]) -> Option<String> {
@@ -135,6 +125,8 @@ fn describe(state: &Value) -> String {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

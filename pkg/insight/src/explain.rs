@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 
 use flotilla_api::{
     MetaExt, ObjectId,
+    autoscaling::FederatedHpaStatus,
     binding::BindingSnapshot,
     condition::{Condition, IN_SYNC, ROLLED_OUT, SETTLED, WITHDRAWN},
     keys::{annotation, label},
@@ -15,6 +16,7 @@ use flotilla_api::{
     work::Health,
 };
 use flotilla_control::{Client, Query, Resource};
+use flotilla_interpreter::json::{group_kind, referent};
 use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, rollouts};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -48,14 +50,24 @@ pub async fn explain(
     namespace: &str,
     name: &str,
 ) -> Result<Report> {
-    let found = find(reader.client, &reader.resolve(kind)?, namespace, name).await?;
+    let mut question = ExplainQuestion { kind: kind.into(), name: name.into() };
+    let mut found = find(reader.client, &reader.resolve(kind)?, namespace, name).await?;
+    // An autoscaler's decision is part of its workload's explanation.
+    if group_kind(&found) == ("autoscaling.karmada.io", "FederatedHPA") {
+        let target = referent(&found["spec"]["scaleTargetRef"], None);
+        question = ExplainQuestion {
+            kind: format!("{}.{}", target.kind, target.group),
+            name: target.name,
+        };
+        found = find(reader.client, &reader.resolve(&question.kind)?, namespace, &question.name)
+            .await?;
+    }
     if let Some((id, policy)) = ObjectId::of(&found).zip(AnyPolicy::decode(&found)) {
         return policy::explain(reader, id, &policy, &found["status"]).await.map(Report::Policy);
     }
     let mut explanation = template(&mut reader, found).await?;
     let id = explanation.object.clone();
     if !explanation.unread.is_empty() && id.namespace.is_some() {
-        let question = ExplainQuestion { kind: kind.into(), name: name.into() };
         explanation =
             ask(reader.client, namespace, "explain", &question).await?.unwrap_or(explanation);
     }
@@ -126,6 +138,9 @@ pub struct Explanation {
     pub warnings: Vec<String>,
     /// The routes, autoscalers and disruption budgets that go with it.
     pub followers: Vec<ObjectId>,
+    /// The FederatedHPAs that scale it.
+    #[serde(default)]
+    pub autoscalers: Vec<Autoscaler>,
     /// The entry of `clusterAffinities` in use.
     pub affinity_group: Option<String>,
     pub clusters: Vec<ClusterPlacement>,
@@ -135,6 +150,15 @@ pub struct Explanation {
     pub conditions: Vec<Condition>,
     /// What the user may not list. The explanation then has only what the binding records.
     pub unread: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Autoscaler {
+    pub name: String,
+    pub min_replicas: i32,
+    pub max_replicas: i32,
+    pub status: Option<FederatedHpaStatus>,
 }
 
 /// A dependency of the object, and whether it is sent along.
@@ -175,6 +199,11 @@ impl Explanation {
         });
         let mut notes = notes(template, plan, policy.is_some(), binding);
         notes.extend(progress_notes(&children));
+        notes.extend(
+            children
+                .scaled_by_member()
+                .map(|name| format!("{name} keeps its own count of the replicas")),
+        );
         let unready = rollout
             .as_ref()
             .and_then(|own| Some((own, own.ready().filter(|ready| !ready.holds())?)));
@@ -185,6 +214,7 @@ impl Explanation {
             object: children.id.clone(),
             warnings: warnings(snapshot, template, policy.as_deref()),
             followers: snapshot.followers(&children.id),
+            autoscalers: autoscalers(snapshot, &children.id),
             policy,
             losers,
             notes,
@@ -196,6 +226,17 @@ impl Explanation {
             unread,
         }
     }
+}
+
+fn autoscalers(snapshot: &Snapshot, workload: &ObjectId) -> Vec<Autoscaler> {
+    let all = snapshot.autoscalers_of(workload).into_iter();
+    let describe = all.map(|own| Autoscaler {
+        name: own.metadata.name().into(),
+        min_replicas: own.spec.min_replicas.unwrap_or(1),
+        max_replicas: own.spec.max_replicas,
+        status: own.status.clone(),
+    });
+    describe.collect()
 }
 
 /// The binding's messages about moves and retained copies, since only the hub knows the eviction queue.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flotilla_api::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
-    ClusterRolloutPolicy, FederatedResourceQuota, MetaExt, ObjectId, OverridePolicy,
+    ClusterRolloutPolicy, FederatedHPA, FederatedResourceQuota, MetaExt, ObjectId, OverridePolicy,
     PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, ResourceSnapshot,
     RolloutPolicy, RolloutRevision, Tenant, Work, keys::label, names, size,
 };
@@ -118,6 +118,10 @@ impl<'a> Reader<'a> {
             snapshot.tenants = shared(self.list(hub.of::<Tenant>(), &all, typed).await?);
             snapshot.quotas =
                 shared(self.list(hub.of::<FederatedResourceQuota>(), &local, typed).await?);
+        }
+        if !self.catalog.lacks("autoscaling.karmada.io", "FederatedHPA") {
+            snapshot.autoscalers =
+                shared(self.list(hub.of::<FederatedHPA>(), &local, typed).await?);
         }
         Ok(snapshot)
     }

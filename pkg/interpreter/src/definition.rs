@@ -18,6 +18,8 @@ struct Version {
     has_status: bool,
     declares_state: bool,
     scale: Option<Scale>,
+    /// The JSON pointer of the scale subresource's selector.
+    selector: Option<String>,
     spec_fields: Vec<String>,
 }
 
@@ -42,6 +44,7 @@ impl Version {
             has_status: subresources["status"].is_object(),
             declares_state: ["phase", "state", "conditions"].iter().any(is_declared),
             scale: scale.map(|(wanted, running)| Scale { wanted, running }),
+            selector: pointer("labelSelectorPath"),
             spec_fields: fields(&parts["spec"]["properties"]).map(|(key, _)| key.clone()).collect(),
         }
     }
@@ -67,6 +70,10 @@ impl Definition {
 
     pub(crate) fn scale(&self, object: &Value) -> Option<&Scale> {
         self.version(object)?.scale.as_ref()
+    }
+
+    pub(crate) fn selector<'a>(&self, object: &'a Value) -> Option<&'a str> {
+        object.pointer(self.version(object)?.selector.as_ref()?)?.as_str()
     }
 
     /// Without the subresource, writing a status would count as editing the object.

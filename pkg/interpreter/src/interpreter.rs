@@ -3,6 +3,7 @@ use std::sync::{Arc, OnceLock};
 use flotilla_api::{
     ResourceInterpreterCustomization as Customization,
     binding::{ClusterReport, Component, Dependency, ReplicaRequirements, TargetCluster},
+    selector::LabelSelector,
     work::Health,
 };
 use serde::de::DeserializeOwned;
@@ -12,7 +13,7 @@ use crate::{
     Definition, Report, Scale, aggregate, components, data, defaults, dependencies, health, json,
     lua::{self, Error, Operation, Result},
     operators::Rules,
-    replicas, retain, service, status,
+    replicas, retain, selection, service, status,
 };
 
 /// Interprets the objects of one kind and API version: replicas, dependencies, health and status.
@@ -68,6 +69,22 @@ impl Interpreter {
     /// Where a custom resource has its replicas.
     pub fn scale(&self, object: &Value) -> Option<&Scale> {
         self.definition.as_ref().and_then(|crd| crd.scale(object)).or(self.scale.as_ref())
+    }
+
+    /// The replicas that the scale subresource gives, if the kind has one.
+    pub fn scale_replicas(&self, object: &Value) -> Option<i32> {
+        let pointer = match json::group_kind(object) {
+            ("apps", "Deployment" | "ReplicaSet" | "StatefulSet")
+            | ("", "ReplicationController") => "/spec/replicas",
+            _ => &self.scale(object)?.wanted,
+        };
+        Some(replicas::clamp(object.pointer(pointer).map_or(0, json::number)))
+    }
+
+    /// The selector of the Pods of a member's object, which should have its status.
+    pub fn pod_selector(&self, object: &Value) -> Option<LabelSelector> {
+        let declared = self.definition.as_ref().and_then(|crd| crd.selector(object));
+        declared.and_then(selection::parse_selector).or_else(|| selection::pod_selector(object))
     }
 
     /// Whether a call may take as long as a script is allowed to.
@@ -200,8 +217,22 @@ impl Interpreter {
     /// Keeps the member's replica count, if the template asks for that or an autoscaler there owns
     /// it. `observed` is null before the copy exists.
     pub fn keep_replicas(&self, desired: &mut Value, observed: &Value, is_autoscaled: bool) {
-        let pointer = self.scale(desired).map_or("/spec/replicas", |scale| &scale.wanted);
-        retain::replicas(desired, observed, pointer, is_autoscaled);
+        retain::replicas(desired, observed, self.replicas_pointer(desired), is_autoscaled);
+    }
+
+    /// The count that [`keep_replicas`](Self::keep_replicas) keeps, if it does.
+    pub fn kept_replicas(
+        &self,
+        desired: &Value,
+        observed: &Value,
+        is_autoscaled: bool,
+    ) -> Option<i32> {
+        let pointer = self.replicas_pointer(desired);
+        retain::members_replicas(desired, observed, pointer, is_autoscaled).map(replicas::clamp)
+    }
+
+    fn replicas_pointer(&self, object: &Value) -> &str {
+        self.scale(object).map_or("/spec/replicas", |scale| &scale.wanted)
     }
 
     /// The part of a member object's status that travels to the hub.

@@ -77,6 +77,7 @@ pub fn requirements(spec: &Value) -> Option<ReplicaRequirements> {
     let requirements = ReplicaRequirements {
         node_claim: (claim != NodeClaim::default()).then_some(claim),
         resource_request: requests(spec),
+        priority_class_name: read(&spec["priorityClassName"]),
         ..ReplicaRequirements::default()
     };
     (requirements != ReplicaRequirements::default()).then_some(requirements)

@@ -13,20 +13,30 @@ use serde_json::Value;
 
 use crate::json::{self, group_kind, insert, items, set, set_annotation};
 
-pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autoscaled: bool) {
+/// The member's count, if it is not the hub's to set.
+pub fn members_replicas(
+    desired: &Value,
+    observed: &Value,
+    pointer: &str,
+    is_autoscaled: bool,
+) -> Option<i64> {
     let is_asked = desired["metadata"]["labels"][label::RETAIN_REPLICAS] == "true";
-    let Some(wanted) = desired.pointer_mut(pointer).filter(|wanted| wanted.is_number()) else {
-        return;
-    };
-    let running = observed.pointer(pointer).filter(|running| running.is_number());
+    let (wanted, running) =
+        (desired.pointer(pointer)?.as_i64()?, observed.pointer(pointer)?.as_i64()?);
     // An autoscaler ignores a workload at zero, so the hub must scale up what it scaled to zero. A
     // zero that the hub did not ask for is the autoscaler's own, as with KEDA.
-    let was_stopped = json::annotation(observed, annotation::SCALED_TO_ZERO) == Some("true");
-    match running {
-        Some(running) if is_asked => *wanted = running.clone(),
-        _ if *wanted == 0 => set_annotation(desired, annotation::SCALED_TO_ZERO, "true"),
-        Some(running) if is_autoscaled && !(was_stopped && *running == 0) => {
-            *wanted = running.clone();
+    let is_stopped =
+        running == 0 && json::annotation(observed, annotation::SCALED_TO_ZERO) == Some("true");
+    let may_run = wanted != 0 || json::annotation(desired, annotation::IDLE) == Some("true");
+    (is_asked || (is_autoscaled && may_run && !is_stopped)).then_some(running)
+}
+
+pub fn replicas(desired: &mut Value, observed: &Value, pointer: &str, is_autoscaled: bool) {
+    let kept = members_replicas(desired, observed, pointer, is_autoscaled);
+    match (desired.pointer_mut(pointer), kept) {
+        (Some(wanted), Some(running)) => *wanted = running.into(),
+        (Some(wanted), None) if *wanted == 0 => {
+            set_annotation(desired, annotation::SCALED_TO_ZERO, "true")
         }
         _ => {}
     }

@@ -62,3 +62,26 @@ pub fn pod_labels(workload: &Value) -> Option<BTreeMap<String, String>> {
     let labels = workload.pointer(&format!("{template}/metadata/labels"));
     Some(labels.and_then(|labels| Deserialize::deserialize(labels).ok()).unwrap_or_default())
 }
+
+/// The selector that finds an object's Pods in a member. Never one that finds all Pods.
+pub fn pod_selector(object: &Value) -> Option<LabelSelector> {
+    let own = &object["spec"]["selector"];
+    let selector = match group_kind(object) {
+        // Each cluster generates a Job's selector for itself.
+        ("batch", "Job") => json!({"matchLabels": {"job-name": object["metadata"]["name"]}}),
+        _ if own["matchLabels"].is_object() || own["matchExpressions"].is_array() => own.clone(),
+        ("", "Service" | "ReplicationController") => json!({"matchLabels": own}),
+        _ => json!({"matchLabels": pod_labels(object)?}),
+    };
+    LabelSelector::deserialize(selector).ok().filter(|own| *own != LabelSelector::default())
+}
+
+/// Reads a selector like `a=b,c=d`, as operators write it into a status.
+pub(crate) fn parse_selector(text: &str) -> Option<LabelSelector> {
+    let label = |term: &str| {
+        let (key, value) = term.split_once('=').filter(|(key, _)| !key.ends_with('!'))?;
+        Some((key.trim().into(), value.trim_start_matches('=').trim().into()))
+    };
+    let match_labels = text.split(',').map(label).collect::<Option<_>>()?;
+    Some(LabelSelector { match_labels, ..LabelSelector::default() })
+}

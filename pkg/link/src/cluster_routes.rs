@@ -1,13 +1,26 @@
 //! How each member is reached at this moment. The hub writes it, and the gateway reads it.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, Weak},
+};
 
-use http::HeaderValue;
+use futures::future::BoxFuture;
+use http::{HeaderValue, Request, Response};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use crate::Link;
+use crate::{Body, Link, LinkError};
+
+/// The way to the agents, whichever replica holds each one's tunnel.
+pub trait AgentTunnels: Send + Sync {
+    fn send<'a>(
+        &'a self,
+        cluster: &'a str,
+        request: Request<Body>,
+    ) -> BoxFuture<'a, Result<Response<Body>, LinkError>>;
+}
 
 #[derive(Clone)]
 pub enum ClusterRoute {
@@ -24,6 +37,7 @@ pub enum ClusterRoute {
 pub struct ClusterRoutes {
     entries: Arc<RwLock<HashMap<String, Entry>>>,
     is_complete: watch::Sender<bool>,
+    tunnels: Arc<OnceLock<Weak<dyn AgentTunnels>>>,
 }
 
 struct Entry {
@@ -41,6 +55,22 @@ impl ClusterRoutes {
     /// Until this returns, a cluster without an entry is unknown, not absent.
     pub async fn completed(&self) {
         let _ = self.is_complete.subscribe().wait_for(|is_complete| *is_complete).await;
+    }
+
+    pub fn set_tunnels(&self, tunnels: Weak<dyn AgentTunnels>) {
+        self.tunnels.get_or_init(|| tunnels);
+    }
+
+    pub async fn send_to_agent(
+        &self,
+        cluster: &str,
+        request: Request<Body>,
+    ) -> Result<Response<Body>, LinkError> {
+        let tunnels = self.tunnels.get().and_then(Weak::upgrade);
+        tunnels
+            .ok_or_else(|| LinkError::Refused("the hub has no gateway".into()))?
+            .send(cluster, request)
+            .await
     }
 
     pub fn get(&self, cluster: &str) -> Option<ClusterRoute> {

@@ -97,9 +97,15 @@ pub fn failure(status: StatusCode, message: &str) -> Response<Body> {
 
 /// Reads a reply that should be a little JSON, from a server that may send anything.
 pub async fn read_json<T: serde::de::DeserializeOwned>(body: Body) -> Option<T> {
+    read_json_up_to(body, 256 * 1024).await
+}
+
+pub async fn read_json_up_to<T: serde::de::DeserializeOwned>(
+    body: Body,
+    bytes: usize,
+) -> Option<T> {
     use http_body_util::{BodyExt, Limited};
-    const LIMIT: usize = 256 * 1024;
-    serde_json::from_slice(&Limited::new(body, LIMIT).collect().await.ok()?.to_bytes()).ok()
+    serde_json::from_slice(&Limited::new(body, bytes).collect().await.ok()?.to_bytes()).ok()
 }
 
 /// The message of a reply that is a Kubernetes Status, or else its HTTP status.

@@ -25,6 +25,8 @@ use crate::{
 
 /// The path at which the agent itself answers, with a [`walk`](crate::walk) of its links.
 pub const WALK_PATH: &str = "/flotilla/walk";
+/// Where an agent answers the hub's questions about metrics.
+pub const METRICS_PATH: &str = "/flotilla/metrics";
 
 const PROTOCOL: HeaderValue = HeaderValue::from_static("flotilla-tunnel/1");
 /// The agent's link timeout, which the hub's end follows.

@@ -2,6 +2,7 @@
 
 mod ingress;
 mod kubelet;
+pub mod metrics;
 mod node;
 pub mod proxy;
 
@@ -12,7 +13,7 @@ use flotilla_link::acceptor;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::proxy::Proxy;
+use self::{metrics::SimulatedLoad, proxy::Proxy};
 use crate::{DataDir, Error, Plane, Result, Role, programs::Programs};
 
 pub struct Member {
@@ -21,6 +22,8 @@ pub struct Member {
     /// The proxy, if any, that is the only route to the member in its kubeconfig.
     pub proxy: Option<Proxy>,
     node: Option<AbortOnDropHandle<()>>,
+    has_metrics: bool,
+    metrics: Option<AbortOnDropHandle<()>>,
 }
 
 impl Member {
@@ -28,7 +31,19 @@ impl Member {
     pub fn new(root: &Path, name: &str, programs: Programs, role: Role) -> Result<Self> {
         let plane = Plane::new(DataDir::open(&root.join(name))?, programs, role)?;
         plane.dir.write("kubeconfig", &plane.kubeconfig(name, &plane.url(), None))?;
-        Ok(Self { name: name.into(), plane, proxy: None, node: None })
+        Ok(Self {
+            name: name.into(),
+            plane,
+            proxy: None,
+            node: None,
+            has_metrics: false,
+            metrics: None,
+        })
+    }
+
+    /// Has it serve the metrics APIs, with a [`SimulatedLoad`].
+    pub fn with_metrics(self) -> Self {
+        Self { has_metrics: true, ..self }
     }
 
     /// Has the kubeconfig give a closed port, which only a password-protected proxy maps to the member.
@@ -48,6 +63,11 @@ impl Member {
     pub async fn start(&mut self) -> Result<()> {
         let client = Client::new(&self.plane.start_apiserver().await?)?;
         self.plane.start_controllers(&client).await?;
+        if self.has_metrics {
+            self.metrics = Some(
+                metrics::start(client.clone(), &self.plane.ca, "127.0.0.1", SimulatedLoad).await?,
+            );
+        }
         if self.plane.role == Role::Member {
             let name = format!("{}-simulated", self.name);
             let tls = acceptor::new(&self.plane.ca.server(&name, &[])?.into(), None, &[])
@@ -67,7 +87,7 @@ impl Member {
     }
 
     pub async fn stop(&mut self) {
-        self.node = None;
+        (self.node, self.metrics) = (None, None);
         self.plane.stop().await;
     }
 }

@@ -1,6 +1,6 @@
 //! The rights of the hub's account, or of an agent, in a member that lends only some namespaces.
 
-use flotilla_api::{MetaExt, keys::label};
+use flotilla_api::{MetaExt, autoscaling::metric, keys::label};
 use flotilla_control::{Partial, Query};
 use k8s_openapi::api::{
     core::v1::Namespace,
@@ -114,7 +114,7 @@ impl Lending<'_> {
     }
 }
 
-/// What tells the cluster's ID, its capacity, its kinds, its autoscalers and which objects own data.
+/// What tells the cluster's ID, its capacity, its kinds, its autoscalers, its metrics and which objects own data.
 fn reader_rules() -> Value {
     let list = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "resources": resources, "verbs": ["list", "watch"]});
     json!([
@@ -123,6 +123,7 @@ fn reader_rules() -> Value {
         {"apiGroups": [""], "resources": ["configmaps"], "resourceNames": ["cluster-autoscaler-status"], "verbs": ["list", "watch"]},
         list("apps", &["statefulsets"]),
         list("autoscaling", &["horizontalpodautoscalers"]),
+        {"apiGroups": metric::APIS.map(|(group, _)| group), "resources": ["*"], "verbs": ["get", "list"]},
         list("apiextensions.k8s.io", &["customresourcedefinitions"]),
     ])
 }

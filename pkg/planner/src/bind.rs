@@ -117,6 +117,9 @@ pub fn govern(
 pub fn describe(spec: &mut BindingSpec, template: &Template, demand: Demand) {
     spec.replicas = demand.replicas;
     spec.replica_requirements = demand.requirements;
+    spec.replica_requirements
+        .iter_mut()
+        .for_each(|own| own.namespace.clone_from(&template.metadata.namespace));
     spec.components = demand.components;
     let group = |by: &Option<WorkloadGroup>| {
         let key = &by.as_ref()?.group_by_label_key;

@@ -10,7 +10,7 @@ use flotilla_policy::affinity;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::{Template, schedule, scheduling_state::SchedulingState};
+use crate::{Template, preemption::Preemption, schedule, scheduling_state::SchedulingState};
 
 /// A ResourceBinding or, if it has no namespace, a ClusterResourceBinding.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -64,6 +64,23 @@ impl Binding {
         self.spec.replicas.is_some() && self.has_division()
     }
 
+    pub(crate) fn divides_by_capacity(&self) -> bool {
+        self.spec.replicas.is_some()
+            && self.spec.placement.as_ref().is_some_and(flotilla_scheduler::divides_by_capacity)
+    }
+
+    /// The sum of its shares.
+    pub(crate) fn placed_replicas(&self) -> i32 {
+        self.spec.clusters.iter().filter_map(|target| target.replicas).fold(0, i32::saturating_add)
+    }
+
+    pub(crate) fn set_share(&mut self, cluster: &str, replicas: i32) {
+        let clusters = &mut self.spec.clusters;
+        clusters.retain(|target| target.name != cluster);
+        clusters.push(TargetCluster { name: cluster.into(), replicas: Some(replicas) });
+        clusters.sort_by(|a, b| a.name.cmp(&b.name));
+    }
+
     /// Whether its present clusters came from a placement that divides replicas.
     pub(crate) fn was_divided(&self) -> bool {
         schedule::applied(self).map_or(self.divides(), |placement| placement.division().is_some())
@@ -98,6 +115,24 @@ impl Binding {
         self.dependencies().iter().map(Dependency::id).collect()
     }
 
+    /// The templates whose plans depend on this binding: its [`needs`](Self::needs), and a [key](crate::victim_of) for each that it preempts.
+    pub fn affected(&self) -> Vec<ObjectId> {
+        let victims = Preemption::of(self).into_iter().flat_map(|preemption| preemption.victims);
+        self.needs().into_iter().chain(victims.map(|victim| victim.key())).collect()
+    }
+
+    /// Its policy's minimum for each cluster, if it has one that applies.
+    pub(crate) fn min_replicas(&self) -> Option<i32> {
+        let minimum = self.metadata.annotation(annotation::MIN_REPLICAS)?.parse().ok();
+        minimum.filter(|minimum| *minimum > 0 && self.divides())
+    }
+
+    /// Whether a member's autoscaler has scaled its copy to zero, and may scale it up again.
+    pub(crate) fn is_idle_in(&self, cluster: &str) -> bool {
+        self.target(cluster).is_some_and(|target| target.replicas == Some(0))
+            && SchedulingState::of(self).adopted.is_some()
+    }
+
     /// The workloads that a follower goes with. `None` if it is placed without regard to any.
     pub fn workloads(&self) -> Option<Vec<ObjectId>> {
         serde_json::from_str(self.metadata.annotation(annotation::FOLLOWS)?).ok()
@@ -116,16 +151,20 @@ impl Binding {
         !self.divides() && !self.spec.placement.iter().any(chooses)
     }
 
-    /// The chosen clusters that have a share of the replicas, or all of them if none has.
+    /// The chosen clusters that have a share of the replicas or are idle, or all of them if none has.
     pub(crate) fn serving(&self) -> impl Iterator<Item = &String> {
         let is_stopped = self.is_stopped();
         let serving =
-            self.spec.clusters.iter().filter(move |to| is_stopped || to.replicas != Some(0));
+            self.spec.clusters.iter().filter(move |to| {
+                is_stopped || to.replicas != Some(0) || self.is_idle_in(&to.name)
+            });
         serving.map(|target| &target.name)
     }
 
     pub(crate) fn serves_in(&self, cluster: &str) -> bool {
-        self.target(cluster).is_some_and(|target| target.replicas != Some(0) || self.is_stopped())
+        self.target(cluster).is_some_and(|target| {
+            target.replicas != Some(0) || self.is_stopped() || self.is_idle_in(cluster)
+        })
     }
 
     fn is_stopped(&self) -> bool {

@@ -4,6 +4,7 @@ use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject, Work,
     binding::{ClusterReport, TargetCluster},
     condition::{APPLIED, Condition},
+    keys::annotation,
     names,
     work::Health,
 };
@@ -56,6 +57,25 @@ impl Children {
             || self.reflected(cluster).is_some_and(has_ready_pods)
     }
 
+    pub(crate) fn holds_data(&self) -> bool {
+        self.works.iter().any(|work| work.holds_data())
+    }
+
+    /// The first cluster that decides its copy's replicas for itself.
+    pub fn scaled_by_member(&self) -> Option<&str> {
+        let is_retained = |work: &&Arc<Work>| {
+            !work.metadata.is_deleting()
+                && work.manifest_statuses().iter().any(|entry| entry.retained_replicas.is_some())
+        };
+        self.works.iter().find(is_retained).map(|work| render::cluster_of(work))
+    }
+
+    /// Whether a copy may be newer than the template, which came from a backup. Any edit of the
+    /// template would then replace that copy.
+    pub fn is_unverified(&self) -> bool {
+        self.works.iter().any(|work| work.is_unverified())
+    }
+
     pub fn started(&self, cluster: &str) -> i32 {
         self.work_in(cluster).map_or(0, |work| started_replicas(work))
     }
@@ -85,6 +105,8 @@ pub fn started_replicas(work: &Work) -> i32 {
     match work.manifest_statuses().first().map(|entry| &entry.status) {
         _ if is_halted => i32::MAX,
         Some(Some(status)) => replicas::started(&status.to_value()),
+        // Its operator has yet to see it.
+        Some(None) if work.metadata.annotation(annotation::AWAITS_STATUS).is_some() => 0,
         Some(None) => i32::MAX,
         None => 0,
     }

@@ -7,6 +7,7 @@
 //! The planner reads the hub through a [`View`]. The hub's controllers pass their caches and write
 //! the result. The CLI's `plan` and `explain` pass a [`Snapshot`], so they agree with the hub.
 
+pub mod autoscaling;
 mod bind;
 mod binding;
 mod children;
@@ -23,6 +24,7 @@ mod manual_jobs;
 mod moves;
 mod ordinals;
 mod plan;
+mod preemption;
 pub mod quota;
 pub mod render;
 mod render_error;
@@ -46,6 +48,7 @@ pub use confinement::withholds_namespace;
 pub use jobs::{finished_shares, has_finished};
 pub use moves::{EvictionPermit, MovePhase, MoveStatus, tasks::to_clear};
 pub use plan::{Plan, plan};
+pub use preemption::victim_of;
 pub use render_error::RenderError;
 pub use restart::is_config;
 pub use snapshot::Snapshot;

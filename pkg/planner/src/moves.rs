@@ -8,6 +8,7 @@
 
 mod arrival;
 mod call_off;
+pub mod descheduling;
 mod due;
 mod failback;
 mod pinned;
@@ -16,7 +17,7 @@ mod state;
 pub mod tasks;
 
 use flotilla_api::{
-    Cluster, MetaExt, Tenant,
+    Cluster, MetaExt, ObjectId, Tenant,
     binding::{BindingSpec, EvictionTask, TargetCluster},
     keys::annotation,
 };
@@ -26,7 +27,7 @@ use jiff::Timestamp;
 use self::arrival::ReplacementCheck;
 pub use self::arrival::advance;
 use crate::{
-    Binding, Children,
+    Binding, Children, View,
     jobs::Progress,
     schedule::MoveRequest,
     scheduling_state::{SchedulingState, stamp},
@@ -92,12 +93,26 @@ pub enum Statefulness {
 }
 
 impl Statefulness {
-    fn has_data(self) -> bool {
+    pub(crate) fn has_data(self) -> bool {
         self == Self::UsedData || self.is_retained()
     }
 
     fn is_retained(self) -> bool {
         matches!(self, Self::Data | Self::DataPerReplica)
+    }
+}
+
+/// Whether an object that a workload uses holds data. A claim counts even if only the member has it.
+pub(crate) fn stands_for_data(view: &dyn View, id: &ObjectId) -> bool {
+    match id.group_kind() {
+        ("", kind) => kind == "PersistentVolumeClaim" || kind == "PersistentVolume",
+        _ => {
+            view.children(id).holds_data()
+                || view.template(id).is_some_and(|other| {
+                    view.interpreter(&other.api_version, &other.kind)
+                        .is_stateful(&other.manifest.to_value())
+                })
+        }
     }
 }
 
@@ -109,6 +124,8 @@ pub struct Outcome {
     pub held: Option<MoveStatus>,
     pub toleration_ends: Option<Timestamp>,
     pub again_at: Option<Timestamp>,
+    /// Which replicas this decision took from a cluster that cannot schedule them.
+    pub descheduled: Option<String>,
 }
 
 /// A binding as a move would leave it.
@@ -128,6 +145,7 @@ pub fn is_evicted(clusters: &[&Cluster], name: &str, spec: &BindingSpec, now: Ti
 }
 
 /// Chooses one binding's clusters, and begins or cancels its moves.
+#[derive(Clone, Copy)]
 pub struct MovePlanner<'a> {
     pub children: &'a Children,
     pub clusters: &'a [&'a Cluster],
@@ -138,6 +156,10 @@ pub struct MovePlanner<'a> {
     pub progress: Progress,
     /// Whether a policy that divides replicas must give it to one cluster whole.
     pub is_indivisible: bool,
+    /// Whether a FederatedHPA scales it, so that some more replicas are better than none.
+    pub is_autoscaled: bool,
+    /// The clusters in which it is making room for a workload of higher priority.
+    pub preempted: &'a [String],
     pub permit: &'a EvictionPermit,
     pub now: Timestamp,
 }
@@ -169,6 +191,7 @@ impl MovePlanner<'_> {
             outcome.decision = self.schedule(binding, MoveRequest::None);
             if immovable.is_none() {
                 self.fail_back(binding, &mut outcome);
+                self.deschedule(binding, &mut outcome);
             }
             return outcome;
         };
@@ -195,6 +218,13 @@ impl MovePlanner<'_> {
 
     fn cluster(&self, name: &str) -> Option<&Cluster> {
         find(self.clusters, name).filter(|cluster| !cluster.is_leaving())
+    }
+
+    /// Whether a member's autoscaler has scaled its copy to zero, and needs it to scale up again.
+    fn is_idle(&self, binding: &Binding, name: &str) -> bool {
+        let report = self.children.work_in(name).and_then(|work| work.manifest_statuses().first());
+        binding.is_idle_in(name)
+            || (binding.divides() && report.is_some_and(|own| own.retained_replicas == Some(0)))
     }
 
     /// Why the object may not be in a member, whatever its policy says.
@@ -265,8 +295,11 @@ impl MovePlanner<'_> {
         why: &str,
     ) -> Vec<String> {
         let mut dropped = Vec::from_iter(binding.chosen().cloned());
-        dropped
-            .retain(|name| self.children.work_in(name).is_some() && !trial.binding.occupies(name));
+        dropped.retain(|name| {
+            self.children.work_in(name).is_some()
+                && !trial.binding.occupies(name)
+                && !self.is_idle(binding, name)
+        });
         let tasks =
             dropped.iter().map(|name| self.task(binding, name, reason, "flotilla", why.into()));
         trial.binding.spec.graceful_eviction_tasks.extend(tasks);

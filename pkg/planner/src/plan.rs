@@ -1,6 +1,7 @@
 //! Planning one template's binding and Works.
 
 mod admit;
+mod adopt;
 mod place;
 
 use std::{
@@ -69,6 +70,12 @@ pub struct Plan {
     pub tenant: Option<Arc<Tenant>>,
     /// When a toleration expires and its taint evicts the template.
     pub toleration_ends: Option<Timestamp>,
+    /// Which replicas this plan moved, because their cluster cannot schedule them.
+    pub descheduled: Option<String>,
+    /// Which replicas this plan gave up for a workload of higher priority.
+    pub preempted: Option<String>,
+    /// The replicas to give the template, so that it follows the members' autoscalers.
+    pub scale_to: Option<i32>,
     /// When to requeue, because time alone will change the plan.
     pub again_at: Option<Timestamp>,
 }
@@ -117,12 +124,14 @@ pub fn plan(
         })
     };
     let asked = inputs(template, Allowance::All)?;
-    match policy.filter(|_| asked.has_quota) {
+    let mut plan = match policy.filter(|_| asked.has_quota) {
         Some(policy) => asked.decide_within(&quotas, policy, |template, allowance| {
             inputs(template, allowance)?.decide(Some(policy))
         }),
         None => asked.decide(policy),
-    }
+    }?;
+    policy.iter().for_each(|policy| asked.adopt_replicas(policy, &mut plan));
+    Ok(plan)
 }
 
 struct Inputs<'a> {

@@ -15,7 +15,7 @@ use flotilla_api::{
 use flotilla_interpreter::Demand;
 use serde::Deserialize;
 
-use crate::{Binding, children::reflected, render::cluster_of};
+use crate::{Binding, View, children::reflected, render::cluster_of};
 
 /// A limit that a change would pass.
 #[derive(Debug, PartialEq)]
@@ -150,6 +150,15 @@ pub(crate) fn excess(
     quotas.iter().find_map(|quota| {
         quota.spec.overall.iter().find_map(|(key, limit)| check(quota, key, *limit))
     })
+}
+
+/// Whether the quotas have room for a binding to become `new`, leaving its overrides aside.
+pub(crate) fn would_admit(view: &dyn View, old: &Binding, mut new: Binding) -> bool {
+    let (namespace, quotas) = (old.metadata.namespace(), view.quotas_in(old.metadata.namespace()));
+    new.metadata.set_annotation(annotation::QUOTA_USAGE, None);
+    let others = || used_by_others(&old.subject(), &view.bindings_in(namespace), BTreeMap::new());
+    quotas.is_empty()
+        || excess(&quotas, &others(), &old.quota_usage(), &new.quota_usage()).is_none()
 }
 
 /// `used` is what the quota's namespace uses, and `works` carry its static assignments.

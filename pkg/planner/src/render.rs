@@ -154,6 +154,8 @@ impl Renderer<'_> {
         }
         mark(&mut copy, template, binding, &work_id);
         copy.set_label(label::MANAGED, Some("true"));
+        let is_idle = binding.is_some_and(|binding| binding.is_idle_in(name));
+        copy.set_annotation(annotation::IDLE, is_idle.then_some("true"));
         copy.set_annotation(annotation::DORMANT, None);
         copy.set_annotation(annotation::WORK_NAMESPACE, Some(metadata.namespace()));
         copy.set_annotation(annotation::WORK_NAME, Some(metadata.name()));

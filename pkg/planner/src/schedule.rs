@@ -8,10 +8,14 @@ use flotilla_scheduler::{
     Decision, Refusal, Request, ShareReason, Trigger, still_members, webster,
 };
 
-use crate::{Binding, moves::MovePlanner, scheduling_state::SchedulingState};
+use crate::{
+    Binding,
+    moves::{MovePlanner, descheduling},
+    scheduling_state::SchedulingState,
+};
 
 /// Beyond this many clusters, explaining each share would crowd the binding's annotations.
-const MAX_SHARE_REASONS: usize = 100;
+pub const MAX_SHARE_REASONS: usize = 100;
 
 /// The extra constraints that a move puts on a scheduling decision.
 #[derive(Clone, Copy)]
@@ -21,6 +25,8 @@ pub enum MoveRequest<'a> {
     Leave(&'a [String]),
     /// Start from the first group again, with a preference for these clusters.
     Return(&'a [String]),
+    /// Place as many of the missing replicas as fit outside these clusters.
+    Avoid(&'a [String]),
 }
 
 /// Why the hub's own scheduler leaves a binding's clusters alone, if it does.
@@ -45,7 +51,7 @@ pub fn trigger(binding: &Binding) -> Trigger {
         .map(|placement| placement.map(|placement| in_use(placement, state.group.as_deref())));
     if *triggered > state.rebalanced_at && *triggered >= binding.status.last_scheduled_time {
         Trigger::Rebalance
-    } else if old.is_some() && old != new {
+    } else if old.is_some() && (old != new || state.min_replicas != binding.min_replicas()) {
         Trigger::NewPlacement
     } else {
         Trigger::Routine
@@ -55,7 +61,12 @@ pub fn trigger(binding: &Binding) -> Trigger {
 /// Stores clusters that were chosen without the scheduler, as the answer to the current placement.
 pub fn record(binding: &mut Binding, decision: &Decision) {
     let triggered = binding.spec.reschedule_triggered_at.clone();
-    SchedulingState { rebalanced_at: triggered, ..SchedulingState::default() }.store(binding);
+    SchedulingState {
+        rebalanced_at: triggered,
+        min_replicas: binding.min_replicas(),
+        ..SchedulingState::default()
+    }
+    .store(binding);
     let placement = serde_json::to_string(&binding.spec.placement).ok();
     binding.metadata.set_annotation(annotation::APPLIED_PLACEMENT, placement.as_deref());
     binding.spec.graceful_eviction_tasks.clear();
@@ -76,11 +87,22 @@ impl MovePlanner<'_> {
             other => other,
         };
         let (trigger, leaving, preferred) = match move_request {
-            MoveRequest::None => (trigger, &[][..], &[][..]),
+            MoveRequest::None | MoveRequest::Avoid(_) => (trigger, &[][..], &[][..]),
             MoveRequest::Leave(clusters) => (trigger, clusters, &[][..]),
             MoveRequest::Return(clusters) => (Trigger::Rebalance, &[][..], clusters),
         };
         let group = state.group.as_deref().filter(|_| trigger != Trigger::Rebalance);
+        let mut full = self.preempted.to_vec();
+        // A cluster that may not schedule a replica is still better than one that is failing.
+        if leaving.is_empty() && trigger != Trigger::Rebalance {
+            full.extend(descheduling::capped(&state, now).map(|(name, _)| name.clone()));
+        }
+        let mut accepts_part = self.is_autoscaled || state.preempted;
+        if let MoveRequest::Avoid(avoided) = move_request {
+            full.extend_from_slice(avoided);
+            // With what stays behind, the clusters could be more than a constraint allows.
+            accepts_part = placement.spread_constraints.is_empty();
+        }
         let request = Request {
             id: &id,
             spec,
@@ -91,6 +113,13 @@ impl MovePlanner<'_> {
             leaving,
             preferred,
             is_indivisible,
+            // The members' autoscalers would undo it.
+            min_replicas: binding
+                .min_replicas()
+                .filter(|_| state.adopted.is_none())
+                .unwrap_or_default(),
+            full: &full,
+            accepts_part,
             now,
         };
         let mut decision = flotilla_scheduler::schedule(&request, clusters, reservations);
@@ -135,7 +164,9 @@ impl MovePlanner<'_> {
             state.group.clone_from(&decision.group);
             if trigger == Trigger::Rebalance {
                 state.rebalanced_at.clone_from(triggered);
+                state.descheduled.clear();
             }
+            (state.min_replicas, state.preempted) = (binding.min_replicas(), false);
             // A new placement or a rebalance leaves no earlier cluster to fail back to.
             let is_anew = trigger != Trigger::Routine && matches!(move_request, MoveRequest::None);
             let is_away =

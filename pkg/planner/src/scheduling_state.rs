@@ -51,9 +51,39 @@ pub struct SchedulingState {
     /// Under a quota, what each copy requested when dispatching to it was suspended.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub suspended_usage: BTreeMap<String, ResourceList>,
+    /// The minimum for each cluster with which the replicas were divided.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_replicas: Option<i32>,
+    /// Set while the shares are those that the members' autoscalers chose.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adopted>,
+    /// The clusters that could not schedule some of their replicas, and gave them up.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub descheduled: BTreeMap<String, Descheduled>,
+    /// Whether it has yet to get back all the replicas that it gave up for a higher priority.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub preempted: bool,
     /// Fields that a newer release wrote, which this release must not drop.
     #[serde(flatten)]
     pub unknown: BTreeMap<String, serde_json::Value>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Adopted {
+    pub at: Time,
+    /// The replicas that the user last asked for.
+    pub requested: i32,
+    /// The replicas that the template had then, until it has been scaled to the sum of the shares.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_replicas: Option<i32>,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+pub struct Descheduled {
+    pub at: Time,
+    /// How often in a row.
+    pub times: u32,
 }
 
 impl SchedulingState {
@@ -95,6 +125,12 @@ pub fn after(stamp: &Time, seconds: u64) -> Timestamp {
     Timestamp::from_second(end).unwrap_or(Timestamp::MAX)
 }
 
+/// When to try again after something was tried `times` in a row: 10 minutes at first, and then
+/// twice as long each time, up to about 11 hours.
+pub fn backoff_end(last: &Time, times: u32) -> Timestamp {
+    after(last, 600 << times.saturating_sub(1).min(6))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
@@ -109,6 +145,7 @@ mod tests {
             "oldShares": {"x": 2}, "unhealthySince": {"x": time}, "displacedFrom": ["y"],
             "mayReturnSince": time, "failedReturns": 1, "finished": {"x": {"succeeded": 1}},
             "firstUid": "u", "ordinals": {"x": 1000}, "suspendedUsage": {"x": {"cpu": "1"}}, "fromTheFuture": [1],
+            "minReplicas": 2, "preempted": true, "adopted": {"at": time, "requested": 3, "templateReplicas": 4}, "descheduled": {"x": {"at": time, "times": 1}},
         });
         let mut binding = Binding::default();
         binding.metadata.set_annotation(annotation::SCHEDULE, Some(&stored.to_string()));

@@ -6,7 +6,7 @@ mod rollouts;
 use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
-    Cluster, FederatedResourceQuota, MetaExt, ObjectId, RawObject,
+    Cluster, FederatedHPA, FederatedResourceQuota, MetaExt, ObjectId, RawObject,
     ResourceInterpreterCustomization, RolloutRevision, Tenant, Work,
     cluster::{ApiEnablement, ApiResource},
     condition::{APPLIED, Condition, HOLDS_DATA, WITHDRAWN},
@@ -44,6 +44,7 @@ pub struct Snapshot {
     pub rollouts: Vec<Arc<Rollout>>,
     pub tenants: Vec<Arc<Tenant>>,
     pub quotas: Vec<Arc<FederatedResourceQuota>>,
+    pub autoscalers: Vec<Arc<FederatedHPA>>,
     /// By name.
     revisions: BTreeMap<String, Arc<RolloutRevision>>,
     frozen: BTreeMap<String, Arc<Frozen>>,
@@ -60,7 +61,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     pub fn add_binding(&mut self, binding: Binding) {
-        let mentions = [vec![binding.subject()], binding.needs()].concat();
+        let mentions = [vec![binding.subject()], binding.affected()].concat();
         self.bindings.put(name_of(&binding.metadata), mentions, binding);
     }
 
@@ -230,7 +231,12 @@ fn as_applied(mut work: Work, old: Option<&Work>) -> Work {
         // The member reports no more started replicas than before.
         let fresh = ManifestStatus { status: Some((&Value::Null).into()), ..Default::default() };
         let entry = status.manifest_statuses.pop().unwrap_or(fresh);
-        status.manifest_statuses = vec![ManifestStatus { health: Some(Health::Healthy), ..entry }];
+        status.manifest_statuses = vec![ManifestStatus {
+            health: Some(Health::Healthy),
+            retained_replicas: None,
+            unschedulable_replicas: None,
+            ..entry
+        }];
     }
     work.status = Some(status);
     work
@@ -283,6 +289,10 @@ impl View for Snapshot {
         self.quotas.iter().filter(|own| own.metadata.namespace() == namespace).cloned().collect()
     }
 
+    fn autoscalers_of(&self, id: &ObjectId) -> Vec<Arc<FederatedHPA>> {
+        self.autoscalers.iter().filter(|own| own.target() == *id).cloned().collect()
+    }
+
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
         let defines =
             |crd: &&Arc<Definition>| crd.group == group_of(api_version) && crd.kind == kind;
@@ -320,8 +330,12 @@ impl View for Snapshot {
         self.bindings().filter(|own| own.metadata.namespace() == namespace).cloned().collect()
     }
 
+    fn namespaced_bindings(&self) -> Vec<Arc<Binding>> {
+        self.bindings().filter(|own| own.is_namespaced()).cloned().collect()
+    }
+
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>> {
-        self.bindings.find(id, Binding::needs)
+        self.bindings.find(id, Binding::affected)
     }
 
     fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>> {

@@ -10,6 +10,7 @@ mod limits;
 mod moves;
 mod quota;
 mod rollouts;
+mod scaling;
 mod tenants;
 
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use flotilla_api::{
-    Cluster, FederatedResourceQuota, ObjectId, RolloutRevision, Tenant, Work,
+    Cluster, FederatedHPA, FederatedResourceQuota, ObjectId, RolloutRevision, Tenant, Work,
     rollout::SnapshotReference,
 };
 use flotilla_interpreter::Interpreter;
@@ -23,6 +23,8 @@ pub trait View {
     fn tenant_of(&self, namespace: &str) -> Option<Arc<Tenant>>;
     /// Sorted by name.
     fn quotas_in(&self, namespace: &str) -> Vec<Arc<FederatedResourceQuota>>;
+    /// The FederatedHPAs that scale a workload.
+    fn autoscalers_of(&self, id: &ObjectId) -> Vec<Arc<FederatedHPA>>;
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter;
 
     /// Once this succeeds for a kind, the view knows all of its templates.
@@ -35,7 +37,9 @@ pub trait View {
 
     fn children(&self, id: &ObjectId) -> Children;
     fn bindings_in(&self, namespace: &str) -> Vec<Arc<Binding>>;
-    /// The bindings that have `id` among their [`needs`](Binding::needs).
+    /// Those of every namespace.
+    fn namespaced_bindings(&self) -> Vec<Arc<Binding>>;
+    /// The bindings that have `id` among their [`affected`](Binding::affected).
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>>;
     /// The Works that have `id` among their [`needs`](Work::needs).
     fn works_needing(&self, id: &ObjectId) -> Vec<Arc<Work>>;

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use flotilla_api::selector::{LabelOperator, LabelSelector};
+use flotilla_api::selector::{LabelOperator, LabelRequirement, LabelSelector};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 pub fn matches(selector: &LabelSelector, object: &ObjectMeta) -> bool {
@@ -20,4 +20,19 @@ pub fn match_map(selector: &LabelSelector, labels: Option<&BTreeMap<String, Stri
                 LabelOperator::DoesNotExist => value.is_none(),
             }
         })
+}
+
+/// The selector as a list request takes it.
+pub fn to_query(selector: &LabelSelector) -> String {
+    let exact = selector.match_labels.iter().map(|(key, value)| format!("{key}={value}"));
+    let others =
+        selector.match_expressions.iter().map(|LabelRequirement { key, operator, values }| {
+            match operator {
+                LabelOperator::In => format!("{key} in ({})", values.join(",")),
+                LabelOperator::NotIn => format!("{key} notin ({})", values.join(",")),
+                LabelOperator::Exists => key.clone(),
+                LabelOperator::DoesNotExist => format!("!{key}"),
+            }
+        });
+    Vec::from_iter(exact.chain(others)).join(",")
 }

@@ -8,6 +8,7 @@ pub mod labels;
 pub mod overrides;
 mod policy;
 mod reach;
+pub mod schedule;
 mod select;
 pub mod taints;
 pub mod tenants;

@@ -65,7 +65,7 @@ impl Policy {
     }
 
     /// The values of [`annotation::POLICY_OPTIONS`].
-    pub fn options(&self) -> [Option<&str>; 4] {
+    pub fn options(&self) -> [Option<&str>; annotation::POLICY_OPTIONS.len()] {
         annotation::POLICY_OPTIONS.map(|key| self.metadata.annotation(key))
     }
 

@@ -1,25 +1,17 @@
 //! When a stage's clusters may begin to change.
 
-use croner::parser::{CronParser, Seconds, Year};
 use flotilla_api::rollout::Window;
-use jiff::{Timestamp, tz::TimeZone};
+use flotilla_policy::schedule::Schedule;
+use jiff::Timestamp;
 
 use crate::policy::duration;
 
 /// When the window next opens, or `None` if it is open now. The error says what is wrong with it.
 pub fn next_opening(window: &Window, now: Timestamp) -> Result<Option<Timestamp>, String> {
-    let (schedule, zone) = (&window.schedule, window.time_zone.as_deref().unwrap_or("UTC"));
-    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
-    let cron = parser.parse(schedule).map_err(|error| {
-        format!("the schedule {schedule:?} is invalid ({error}); give five cron fields, such as \"0 2 * * *\"")
-    })?;
-    let zone = TimeZone::get(zone)
-        .map_err(|_| format!("the time zone {zone:?} is unknown; give one like Europe/Berlin"))?;
+    let schedule = Schedule::parse(&window.schedule, window.time_zone.as_deref())?;
     let earliest = now.as_second().saturating_sub(duration(&window.duration).as_secs()).max(0);
-    let earliest = Timestamp::from_second(earliest).unwrap_or(now).to_zoned(zone);
-    let opening = cron.find_next_occurrence(&earliest, false);
-    let opening = opening.map_err(|_| format!("the schedule {schedule:?} never comes"))?;
-    Ok(Some(opening.timestamp()).filter(|opening| *opening > now))
+    let opening = schedule.after(Timestamp::from_second(earliest).unwrap_or(now))?;
+    Ok(Some(opening).filter(|opening| *opening > now))
 }
 
 #[cfg(test)]

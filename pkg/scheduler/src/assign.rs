@@ -9,8 +9,9 @@ use flotilla_api::{
 use flotilla_policy::affinity;
 
 use crate::{
-    Decision, Failure, FailureCause, Request, Trigger,
+    Decision, Failure, Request, Trigger,
     attempt::Candidate,
+    minimums,
     share_reason::{Part, ShareReason},
     webster,
 };
@@ -88,6 +89,9 @@ pub fn describe_standing(request: &Request, candidates: &[Candidate], decision: 
         let part = Part { total, weight: candidate.weight, sum };
         let is_due = (part.exact() - f64::from(candidate.share())).abs() < 1.0;
         let reason = match is_static && is_due {
+            _ if candidate.share() > 0 && candidate.share() == request.min_replicas => {
+                ShareReason::Minimum
+            }
             true => ShareReason::Weighted(part),
             false => ShareReason::Standing(is_static.then_some(part)),
         };
@@ -139,7 +143,8 @@ pub fn assign(
             chosen.iter().map(|candidate| if is_growing { candidate.share() } else { 0 }).collect();
         let weights: Vec<_> =
             chosen.iter().map(|candidate| (candidate.name(), candidate.weight)).collect();
-        webster::divide_above(total, &weights, &with_seeds(kept, chosen, total), seed)
+        let floors = minimums::raise(kept, chosen, total, request.min_replicas, |_| i64::MAX);
+        webster::divide_above(total, &weights, &floors, seed)
     } else {
         let shares = by_room(request, strategy, chosen, total, is_growing, seed);
         for (index, candidate @ &Candidate { room, tier, .. }) in chosen.iter().enumerate() {
@@ -149,17 +154,15 @@ pub fn assign(
         decision.is_from_capacity = true;
         shares?
     };
+    for (candidate, _) in chosen
+        .iter()
+        .zip(&shares)
+        .filter(|(_, share)| **share > 0 && **share == request.min_replicas)
+    {
+        decision.note(candidate.name(), ShareReason::Minimum);
+    }
     let placed = chosen.iter().zip(shares).filter(|(_, share)| *share > 0);
     Ok(placed.map(|(candidate, share)| target(candidate, Some(share))).collect())
-}
-
-/// Raises each empty seed to one replica, as far as `total` reaches.
-fn with_seeds(mut shares: Vec<i32>, chosen: &[Candidate], total: i32) -> Vec<i32> {
-    let spare = usize::try_from(total - shares.iter().sum::<i32>()).unwrap_or_default();
-    let seeds = shares.iter_mut().zip(chosen).filter(|(_, candidate)| candidate.is_seed);
-    let empty = seeds.filter(|(share, _)| **share == 0);
-    empty.take(spare).for_each(|(share, _)| *share = 1);
-    shares
 }
 
 fn by_room(
@@ -172,13 +175,14 @@ fn by_room(
 ) -> Result<Vec<i32>, Failure> {
     let capacity: i64 = chosen.iter().map(Candidate::capacity).sum();
     if capacity < total.into() {
-        let message =
-            format!("the clusters that qualify have room for {capacity} of {total} replicas");
-        return Err(Failure { cause: FailureCause::NoRoom, message });
+        return Err(Failure::short_of_room(capacity, total));
     }
     let held: i64 = chosen.iter().map(|candidate| i64::from(candidate.share())).sum();
-    let seeds = chosen.iter().filter(|candidate| candidate.is_seed);
-    let lacking = seeds.filter(|seed| seed.share() == 0).count() as i64;
+    // Scaling down moves no replica for the sake of a minimum.
+    let lacking = minimums::lacking(
+        chosen,
+        if request.trigger == Trigger::Routine { 0 } else { request.min_replicas },
+    );
     let is_afresh = request.trigger == Trigger::Rebalance
         || (!is_growing && lacking > (i64::from(total) - held).max(0));
     // Each cluster's guaranteed share, and its upper limit.
@@ -189,7 +193,8 @@ fn by_room(
             false => (candidate.share(), candidate.capacity()),
         })
         .unzip();
-    let mut shares = with_seeds(kept, chosen, total);
+    let mut shares =
+        minimums::raise(kept, chosen, total, request.min_replicas, |index| limits[index]);
     let mut order: Vec<_> = (0..chosen.len()).collect();
     order.sort_by_key(|&i| {
         (chosen[i].tier, shares[i] == 0, Reverse(limits[i] - i64::from(shares[i])))

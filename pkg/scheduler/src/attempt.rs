@@ -99,8 +99,9 @@ impl Attempt<'_> {
             let name = cluster.metadata.name();
             let held = self.current.binary_search_by(|target| target.name.as_str().cmp(name));
             let held = held.ok().map(|index| &self.current[index]);
+            let is_full = request.full.iter().any(|full| full == name);
             let (room, growth) = match filter::admit(request, cluster, reservations) {
-                Ok(()) if weighs_room => reservations.room(cluster, request.id, &needs),
+                Ok(()) if weighs_room && !is_full => reservations.room(cluster, request.id, &needs),
                 Err(refusal) if held.is_none() => return Err(refusal),
                 _ => (0, 0),
             };
@@ -157,20 +158,40 @@ impl Attempt<'_> {
         };
         let wanted = if strategy.uses_room() { rest(&pinned(&candidates)) } else { 0 };
         let constraints = &request.placement.spread_constraints;
-        let mut chosen = growth::select(constraints, &candidates, wanted, is_growing)
-            .map_err(|message| Failure { cause: FailureCause::Spread, message })?;
+        let mut chosen =
+            growth::select(constraints, &candidates, wanted, is_growing).map_err(|message| {
+                let is_for_room =
+                    wanted > 0 && growth::select(constraints, &candidates, 0, is_growing).is_ok();
+                Failure {
+                    cause: if is_for_room { FailureCause::NoRoom } else { FailureCause::Spread },
+                    message,
+                }
+            })?;
         let left_out = candidates.iter().filter(|_| chosen.len() < candidates.len());
         left_out.for_each(|candidate| decision.note(candidate.name(), ShareReason::NotNeeded));
         let mut clusters = pinned(&chosen);
         if strategy.uses_room() {
             growth::cover(&mut chosen, rest(&clusters));
         }
-        let shares =
-            assign::assign(request, strategy, &chosen, rest(&clusters), is_growing, decision)?;
+        let (total, capacity) =
+            (rest(&clusters), chosen.iter().map(Candidate::capacity).sum::<i64>());
+        let may_fall_short = request.accepts_part
+            && is_growing
+            && strategy.uses_room()
+            && chosen.iter().any(|one| one.room > 0);
+        let part = i32::try_from(capacity).ok().filter(|part| may_fall_short && *part < total);
+        let shares = assign::assign(
+            request,
+            strategy,
+            &chosen,
+            part.unwrap_or(total),
+            is_growing,
+            decision,
+        )?;
         clusters.retain(|target| target.replicas != Some(0));
         clusters.extend(shares);
         decision.clusters = clusters;
-        Ok(())
+        part.map_or(Ok(()), |_| Err(Failure::short_of_room(capacity, total)))
     }
 
     /// Chooses one cluster: the one that has the object, or else the best ranked.

@@ -1,6 +1,7 @@
 //! How many replicas fit in a cluster, node by node.
 
 mod admission;
+mod release;
 mod table;
 
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
@@ -12,6 +13,7 @@ use flotilla_api::{
     quantity::{Quantity, ResourceList},
 };
 
+pub use release::release;
 pub(crate) use table::Table;
 
 use self::table::Rows;
@@ -27,6 +29,7 @@ pub struct Need {
     /// Empty if they are not known.
     containers: Arc<[ContainerResources]>,
     claim: NodeClaim,
+    priority_class: Option<String>,
     pods: i64,
 }
 
@@ -56,12 +59,23 @@ impl Need {
     }
 
     fn new(requirements: &Option<ReplicaRequirements>, pods: i32) -> Self {
-        let ReplicaRequirements { node_claim, resource_request: mut request, .. } =
-            requirements.clone().unwrap_or_default();
+        let ReplicaRequirements {
+            node_claim,
+            resource_request: mut request,
+            priority_class_name: priority_class,
+            ..
+        } = requirements.clone().unwrap_or_default();
         request.retain(|_, amount| amount.millis() > 0);
         request.insert(PODS.into(), Quantity::units(1));
         let claim = node_claim.unwrap_or_default();
-        Self { request, containers: Arc::default(), claim, pods: pods.into() }
+        Self { request, containers: Arc::default(), claim, priority_class, pods: pods.into() }
+    }
+
+    /// The keys of [`FreeCapacity::quotas`] that limit it.
+    fn quota_keys<'a>(&self, namespace: &'a str) -> impl Iterator<Item = Cow<'a, str>> + use<'a> {
+        let scoped =
+            self.priority_class.as_ref().map(|class| format!("{namespace}/{class}").into());
+        [namespace.into()].into_iter().chain(scoped)
     }
 }
 
@@ -157,7 +171,8 @@ impl<'a> RemainingCapacity<'a> {
     }
 
     fn admitted(&self, namespace: &str, need: &Need) -> i64 {
-        self.quotas.get(namespace).map_or(i64::MAX, |left| need.admitted_by(left))
+        let quotas = need.quota_keys(namespace).filter_map(|key| self.quotas.get(&*key));
+        quotas.map(|left| need.admitted_by(left)).min().unwrap_or(i64::MAX)
     }
 
     /// Puts `needs` on the first nodes that have room, `sets` times over. Returns whether all fitted.
@@ -170,9 +185,14 @@ impl<'a> RemainingCapacity<'a> {
             all_fitted &= fitting >= pods;
             // Pods beyond a namespace's quota are never made, so they take nothing from the others.
             let pods = pods.min(self.admitted(namespace, need));
-            if self.quotas.contains_key(namespace) {
-                let quota = self.quotas.to_mut().entry(namespace.into()).or_default();
-                subtract(quota, &need.charge(), pods);
+            for key in need.quota_keys(namespace) {
+                if self.quotas.contains_key(&*key) {
+                    subtract(
+                        self.quotas.to_mut().entry(key.into()).or_default(),
+                        &need.charge(),
+                        pods,
+                    );
+                }
             }
             self.put_on_nodes(need, pods);
         }

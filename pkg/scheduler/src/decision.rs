@@ -32,6 +32,8 @@ pub struct Failure {
 pub enum FailureCause {
     NoCluster,
     NoRoom,
+    /// As `NoRoom`, under a spread constraint by cluster.
+    NoRoomToSpread,
     Spread,
     Quota,
 }
@@ -42,13 +44,23 @@ impl FailureCause {
         match self {
             Self::NoCluster => "NoClusterFit",
             Self::NoRoom => "Unschedulable",
-            Self::Spread => "SchedulerError",
+            Self::NoRoomToSpread | Self::Spread => "SchedulerError",
             Self::Quota => "QuotaExceeded",
         }
     }
 }
 
 impl Failure {
+    pub fn lacks_room(&self) -> bool {
+        matches!(self.cause, FailureCause::NoRoom | FailureCause::NoRoomToSpread)
+    }
+
+    pub(crate) fn short_of_room(capacity: i64, total: i32) -> Self {
+        let message =
+            format!("the clusters that qualify have room for {capacity} of {total} replicas");
+        Self { cause: FailureCause::NoRoom, message }
+    }
+
     /// Counts the refusals by cause.
     pub(crate) fn nothing_fits(refusals: &[(String, Refusal)]) -> Self {
         let mut counts = BTreeMap::<_, usize>::new();

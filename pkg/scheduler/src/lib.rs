@@ -15,6 +15,7 @@ pub mod capacity;
 mod decision;
 mod filter;
 mod growth;
+mod minimums;
 mod nodes;
 #[cfg(test)]
 mod properties;
@@ -58,6 +59,12 @@ pub struct Request<'a> {
     pub preferred: &'a [String],
     /// Whether a placement that divides must give it to one cluster whole.
     pub is_indivisible: bool,
+    /// What a division gives each cluster before it gives any more.
+    pub min_replicas: i32,
+    /// Clusters that count as having no more room, whatever they report.
+    pub full: &'a [String],
+    /// Whether a division that cannot grow to its total grows as far as it can.
+    pub accepts_part: bool,
     pub now: Timestamp,
 }
 
@@ -78,7 +85,19 @@ pub fn schedule(request: &Request, clusters: &[&Cluster], reservations: &Reserva
     staying.sort_by(|a, b| a.name.cmp(&b.name));
     let mut decision = place(request, &staying, clusters, reservations);
     decision.clusters.sort_by(|a, b| a.name.cmp(&b.name));
+    if let Some(failure) = decision.failure.as_mut().filter(|own| own.cause == FailureCause::NoRoom)
+        && request.placement.spread_constraints.iter().any(spread::is_by_cluster)
+    {
+        // Karmada's clients know this case by these words.
+        failure.message += " (no enough resource)";
+        failure.cause = FailureCause::NoRoomToSpread;
+    }
     decision
+}
+
+/// Whether a placement's shares depend on the clusters' free capacity.
+pub fn divides_by_capacity(placement: &Placement) -> bool {
+    Strategy::for_replicas(placement).uses_room()
 }
 
 /// The targets whose cluster exists and is not leaving.

@@ -9,6 +9,7 @@ pub enum ShareReason {
     /// It goes with another object, which is there.
     Follows(String),
     NoReplicas,
+    Minimum,
     /// A spread constraint did not need the cluster.
     NotNeeded,
     Unweighted {
@@ -55,6 +56,7 @@ impl fmt::Display for ShareReason {
             Self::Whole => f.write_str("gets a whole copy"),
             Self::Follows(leader) => write!(f, "it goes with {leader}"),
             Self::NoReplicas => f.write_str("there are no replicas to share"),
+            Self::Minimum => f.write_str("it has its policy's minimum for each cluster"),
             Self::NotNeeded => f.write_str("not needed within the spread constraints"),
             Self::Unweighted { keeps_replicas: false } => {
                 f.write_str("no static weight matches it")

@@ -22,7 +22,7 @@ fn label(constraint: &SpreadConstraint) -> Option<&str> {
     constraint.spread_by_label.as_deref().filter(|key| !key.is_empty())
 }
 
-fn is_by_cluster(constraint: &SpreadConstraint) -> bool {
+pub fn is_by_cluster(constraint: &SpreadConstraint) -> bool {
     label(constraint).is_none()
         && constraint.spread_by_field.unwrap_or_default() == SpreadField::Cluster
 }

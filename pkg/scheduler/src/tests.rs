@@ -1,3 +1,5 @@
+mod scaling;
+
 use serde_json::{Value, from_value, json};
 
 use super::*;
@@ -27,6 +29,8 @@ pub struct Case {
     pub group: Option<String>,
     pub trigger: Trigger,
     pub leaving: Vec<String>,
+    pub min_replicas: i32,
+    pub accepts_part: bool,
     pub reservations: Reservations,
 }
 
@@ -51,6 +55,8 @@ impl Case {
             group: None,
             trigger: Trigger::Routine,
             leaving: Vec::new(),
+            min_replicas: 0,
+            accepts_part: false,
             reservations: Reservations::default(),
         }
     }
@@ -79,6 +85,9 @@ impl Case {
             leaving: &self.leaving,
             preferred: &[],
             is_indivisible: false,
+            min_replicas: self.min_replicas,
+            full: &[],
+            accepts_part: self.accepts_part,
             tenant: None,
             now: Timestamp::from_second(100).unwrap(),
         };

@@ -24,10 +24,13 @@ impl Autoscalers {
     pub fn new(member: &Client, space: Arc<ExecutionSpace>) -> Self {
         let store = Store::new(member.of::<HorizontalPodAutoscaler>(), Query::default(), target)
             .indexed_by(|target| vec![target.clone()]);
-        // When an autoscaler is deleted, the hub controls the replicas again.
+        // The Work says who controls the replicas, and without an autoscaler the hub does again.
         store.on_change(move |change| {
-            if let Some(old) = change.old.as_ref().filter(|_| change.old != change.new) {
-                space.keys_about(old).into_iter().for_each(|key| space.queue.add(key));
+            for target in change.versions().filter(|_| change.old != change.new) {
+                space
+                    .keys_about(target)
+                    .into_iter()
+                    .for_each(|key| space.queue.add_for(change, key));
             }
         });
         Self { store }

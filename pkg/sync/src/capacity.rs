@@ -30,6 +30,10 @@ use self::{
     free::{LimitRange, Quota},
     growth::AutoscalerStatus,
 };
+use crate::unschedulable::UnschedulablePod;
+
+/// The field selector for Pods that have not ended.
+pub const UNFINISHED: &str = "status.phase!=Succeeded,status.phase!=Failed";
 
 #[derive(Default, PartialEq)]
 struct Node {
@@ -48,13 +52,18 @@ struct Pod {
     node: Option<Arc<String>>,
     /// Including its one `pods` slot.
     requests: Arc<ResourceList>,
+    unschedulable: Option<Arc<UnschedulablePod>>,
 }
 
 impl Pod {
     fn new(node: Option<String>, requests: ResourceList) -> Self {
         static NODES: LazyLock<Interner<String>> = LazyLock::new(Interner::default);
         static SIZES: LazyLock<Interner<ResourceList>> = LazyLock::new(Interner::default);
-        Self { node: node.map(|name| NODES.share(name)), requests: SIZES.share(requests) }
+        Self {
+            node: node.map(|name| NODES.share(name)),
+            requests: SIZES.share(requests),
+            unschedulable: None,
+        }
     }
 }
 
@@ -71,10 +80,7 @@ pub struct Capacity {
 
 impl Capacity {
     pub fn new(client: &Client) -> Self {
-        let unfinished = Query {
-            fields: "status.phase!=Succeeded,status.phase!=Failed".into(),
-            ..Query::default()
-        };
+        let unfinished = Query { fields: UNFINISHED.into(), ..Query::default() };
         let capacity = Self {
             nodes: Store::new(client.of::<v1::Node>(), Query::default(), decode_node),
             pods: TallyStore::new(client.of::<v1::Pod>(), unfinished, decode_pod),
@@ -145,6 +151,10 @@ impl Capacity {
             .then(|| summarize(&self.nodes.all(), &self.pods.all(), models))
     }
 
+    pub fn unschedulable_pods(&self) -> Vec<Arc<UnschedulablePod>> {
+        self.pods.filter_map(|pod| pod.unschedulable.clone())
+    }
+
     pub fn free(&self) -> FreeCapacity {
         let nodes = self.nodes.all();
         FreeCapacity {
@@ -157,7 +167,7 @@ impl Capacity {
 }
 
 /// Decodes a field that may be absent.
-fn or_default<T: DeserializeOwned + Default>(field: &Value) -> serde_json::Result<T> {
+pub fn or_default<T: DeserializeOwned + Default>(field: &Value) -> serde_json::Result<T> {
     Option::deserialize(field).map(Option::unwrap_or_default)
 }
 
@@ -181,7 +191,8 @@ fn decode_pod(pod: Value) -> serde_json::Result<Pod> {
     let mut requests = pod::requests(&pod["spec"]);
     requests.retain(|_, amount| *amount != Quantity::default());
     requests.insert("pods".into(), Quantity::units(1));
-    Ok(Pod::new(Option::deserialize(&pod["spec"]["nodeName"])?, requests))
+    let unschedulable = UnschedulablePod::of(&pod).map(Arc::new);
+    Ok(Pod { unschedulable, ..Pod::new(Option::deserialize(&pod["spec"]["nodeName"])?, requests) })
 }
 
 fn summarize(

@@ -1,30 +1,47 @@
 //! Asking what a member's object means, by script or by the built-in rules.
 
-use std::{panic::resume_unwind, sync::Arc};
+use std::{panic::resume_unwind, sync::Arc, time::Duration};
 
 use flotilla_api::{
     RawObject, ResourceInterpreterCustomization,
+    keys::label,
     work::{Health, ManifestStatus},
 };
 use flotilla_control::{Client, Store};
 use flotilla_interpreter::{Interpreter, lua};
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    ExecutionSpace, autoscalers::Autoscalers, desired::DesiredObject, fields, observed::Observed,
-    problem::Failure,
+    ExecutionSpace, Probing, autoscalers::Autoscalers, desired::DesiredObject, fields,
+    observed::Observed, problem::Failure, unschedulable::UnschedulablePods,
 };
 
 /// Runs the interpreter on one member's objects.
 pub struct ObjectInterpreter {
     customizations: Arc<Store<ResourceInterpreterCustomization>>,
     pub autoscalers: Autoscalers,
+    pub unschedulable: UnschedulablePods,
+}
+
+/// What there is to say of one object.
+pub struct Report {
+    /// Its entry in its Work's status.
+    pub entry: ManifestStatus,
+    /// The first script that failed on it.
+    pub script_error: Option<lua::Error>,
+    /// When time alone will change the entry.
+    pub recheck: Option<Duration>,
 }
 
 impl ObjectInterpreter {
-    pub fn new(member: &Client, space: &Arc<ExecutionSpace>) -> Self {
+    pub fn new(member: &Client, space: &Arc<ExecutionSpace>, probing: Probing) -> Self {
         let autoscalers = Autoscalers::new(member, space.clone());
-        Self { customizations: space.hub.customizations.clone(), autoscalers }
+        Self {
+            customizations: space.hub.customizations.clone(),
+            autoscalers,
+            unschedulable: UnschedulablePods::new(probing),
+        }
     }
 
     /// The manifest with whatever the member's object must keep.
@@ -58,23 +75,31 @@ impl ObjectInterpreter {
         Ok(merged.await?)
     }
 
-    /// The object's entry in its Work's status, and the first script that failed on it.
-    pub async fn report(
-        &self,
-        wanted: &DesiredObject,
-        seen: Arc<Observed>,
-    ) -> (ManifestStatus, Option<lua::Error>) {
+    pub async fn report(&self, wanted: &DesiredObject, seen: Arc<Observed>) -> Report {
         let (identifier, earlier) = (wanted.identifier(), wanted.identity.clone());
+        let (id, overdue) = (wanted.id.clone(), self.unschedulable.overdue());
+        let is_autoscaled = !self.autoscalers.store.about(&id).is_empty();
+        let may_keep_count = is_autoscaled
+            || wanted.manifest["metadata"]["labels"][label::RETAIN_REPLICAS] == "true";
+        let desired = may_keep_count.then(|| wanted.manifest.clone());
         self.interpret(wanted, move |interpreter| {
             let object = seen.whole();
             let (status, health) = (interpreter.reflect(&object), interpreter.health(&object));
-            let report = ManifestStatus {
+            let unschedulable = overdue.of(&id, &object, Timestamp::now());
+            let entry = ManifestStatus {
                 identifier,
                 status: status.as_ref().ok().and_then(Option::as_ref).map(RawObject::from),
                 health: Some(*health.as_ref().unwrap_or(&Health::Unknown)),
                 identity: interpreter.identity(&object).as_ref().map(RawObject::from).or(earlier),
+                retained_replicas: desired
+                    .and_then(|own| interpreter.kept_replicas(&own, &object, is_autoscaled)),
+                unschedulable_replicas: unschedulable.replicas,
             };
-            (report, status.err().or(health.err()))
+            Report {
+                entry,
+                script_error: status.err().or(health.err()),
+                recheck: unschedulable.recheck,
+            }
         })
         .await
     }

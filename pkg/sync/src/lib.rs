@@ -35,7 +35,9 @@ mod readiness;
 mod reconcile;
 mod remote;
 mod repairs;
+mod sampler;
 mod timed_semaphore;
+mod unschedulable;
 mod withdraw;
 mod work_status;
 
@@ -56,6 +58,7 @@ pub use execution_space::concerns_worker;
 pub use readiness::Probing;
 use reconcile::WorkReconciler;
 pub use remote::{Remote, WorkCheckpoint};
+pub use sampler::{MetricsError, MetricsRequest, SampleRequest, Sampler};
 pub use timed_semaphore::TimedSemaphore;
 pub use work_status::is_conflict;
 
@@ -122,7 +125,7 @@ impl Worker {
         let space = Arc::new(ExecutionSpace::new(hub, cluster.name()));
         let status =
             Arc::new(ClusterStatusReporter::new(space.clone(), client.clone(), cluster.generation));
-        let works = Arc::new(WorkReconciler::new(space.clone(), status.clone(), client));
+        let works = Arc::new(WorkReconciler::new(space.clone(), status.clone(), client, probing));
         let (reporter, reconciler) = (status.clone(), works.clone());
         let run = async move {
             let mut tasks = Tasks::default();

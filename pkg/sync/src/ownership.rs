@@ -24,7 +24,7 @@ pub const SENT_RECORDS: [&str; 4] = [
     annotation::SCALED_TO_ZERO,
     annotation::ALLOCATED_NODE_PORTS,
 ];
-const ANNOTATIONS: [&str; 14] = [
+const ANNOTATIONS: [&str; 15] = [
     annotation::HUB,
     annotation::WORK_NAMESPACE,
     annotation::WORK_NAME,
@@ -39,6 +39,7 @@ const ANNOTATIONS: [&str; 14] = [
     annotation::MANAGED_LABELS,
     annotation::MANAGED_ANNOTATIONS,
     annotation::CONFLICT_RESOLUTION,
+    annotation::IDLE,
 ];
 
 /// The labels and annotations of ours that the worker reads.

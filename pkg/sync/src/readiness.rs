@@ -8,6 +8,8 @@ pub struct Probing {
     pub period: Duration,
     pub failure_threshold: Duration,
     pub success_threshold: Duration,
+    /// How long a Pod must be unschedulable before its Work says so.
+    pub unschedulable_threshold: Duration,
 }
 
 pub struct ReadinessDebouncer {
@@ -51,6 +53,7 @@ mod tests {
             period: seconds(10),
             failure_threshold: seconds(30),
             success_threshold: seconds(20),
+            unschedulable_threshold: seconds(300),
         };
         let (start, mut debouncer) = (Instant::now(), ReadinessDebouncer::new(false));
         assert!(!ReadinessDebouncer::new(true).accepts(false, start, probing));

@@ -13,14 +13,14 @@ use serde_json::Value;
 use tokio::time::timeout;
 
 use crate::{
-    ClusterStatusReporter, ExecutionSpace, Remote, checkpoint,
+    ClusterStatusReporter, ExecutionSpace, Probing, Remote, checkpoint,
     copies::Copies,
     data::DataOwners,
     deferral::HeldReports,
     desired::DesiredObject,
     drift::DriftLog,
     finished,
-    interpret::ObjectInterpreter,
+    interpret::{ObjectInterpreter, Report},
     place::{Applier, Placed},
     problem::Problem,
     repairs::Repairs,
@@ -50,10 +50,11 @@ impl WorkReconciler {
         space: Arc<ExecutionSpace>,
         status: Arc<ClusterStatusReporter>,
         member: Client,
+        probing: Probing,
     ) -> Self {
         Self {
             copies: Copies::new(member.clone(), space.clone()),
-            interpreter: ObjectInterpreter::new(&member, &space),
+            interpreter: ObjectInterpreter::new(&member, &space, probing),
             data: DataOwners::new(member.clone(), space.clone()),
             repairs: Repairs::default(),
             drift_log: DriftLog::default(),
@@ -86,6 +87,7 @@ impl WorkReconciler {
             tokio::select! {
                 never = tasks.run() => never,
                 never = self.interpreter.autoscalers.store.run() => never,
+                never = self.interpreter.unschedulable.run(&status.capacity, space) => never,
                 never = self.follow_catalog() => never,
                 never = self.follow_contact() => never,
                 never = self.held.run(space, || status.round_trip().is_some()) => never,
@@ -230,9 +232,10 @@ impl WorkReconciler {
                         self.copies.finished.remember(Key::of(&work.metadata), &wanted.id, &copy);
                     }
                     found.data = found.data.take().or_else(|| self.data.cached(&wanted.id, &copy));
-                    let (status, error) = self.interpreter.report(&wanted, copy).await;
-                    report = Some(status);
-                    found.script_error = found.script_error.take().or(error);
+                    let Report { entry, script_error, recheck } =
+                        self.interpreter.report(&wanted, copy).await;
+                    (report, requeue) = (Some(entry), requeue.into_iter().chain(recheck).min());
+                    found.script_error = found.script_error.take().or(script_error);
                 }
                 placed
             };
@@ -246,6 +249,8 @@ impl WorkReconciler {
                 let blank = |old: &ManifestStatus| ManifestStatus {
                     status: None,
                     health: Some(Health::Unknown),
+                    retained_replicas: None,
+                    unschedulable_replicas: None,
                     ..old.clone()
                 };
                 report = report.or(earlier.map(blank));

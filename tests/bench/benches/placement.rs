@@ -102,6 +102,9 @@ fn place(
             leaving: &[],
             preferred: &[],
             is_indivisible: false,
+            min_replicas: 0,
+            full: &[],
+            accepts_part: false,
             tenant: None,
             now: Timestamp::now(),
         };

@@ -3,11 +3,12 @@
 //! | Benchmark | Hub | Members |
 //! |---|---|---|
 //! | [`propagation`] | any that speaks the API | real |
-//! | [`scale`], [`rollout`], [`bystanders`] | a [`TestEnv`] | simulated |
+//! | [`scale`], [`rollout`], [`autoscaling`], [`bystanders`] | a [`TestEnv`] | simulated |
 //! | [`agent`] | a [`TestEnv`] | real |
 //! | [`gateway`] | a [`TestEnv`] | none |
 
 pub mod agent;
+pub mod autoscaling;
 pub mod bystanders;
 mod figures;
 mod first_seen;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Parser;
 use flotilla_bench::{
-    Figures, TestEnv, agent, bystanders, connect, gateway,
+    Figures, TestEnv, agent, autoscaling, bystanders, connect, gateway,
     propagation::{self, Federation, Size},
     rollout, scale, tenants,
 };
@@ -38,6 +38,8 @@ enum Benchmark {
     Scale(scale::Size),
     /// Take one change through five stages of simulated members
     Rollout(rollout::Size),
+    /// Run many FederatedHPAs over simulated members
+    Autoscaling(autoscaling::Size),
     /// Weigh the Secrets and Pods in a member that are not the federation's
     Bystanders,
     /// Time reads through the gateway
@@ -100,6 +102,7 @@ async fn measure_in_test_env(Cli { flotilla, benchmark }: Cli) -> Result<Figures
         }
         Benchmark::Scale(size) => scale::measure(&mut env, size).await,
         Benchmark::Rollout(size) => rollout::measure(&env, size).await,
+        Benchmark::Autoscaling(size) => autoscaling::measure(&env, size).await,
         Benchmark::Bystanders => bystanders::measure(&mut env).await,
         Benchmark::Gateway => gateway::measure(&env).await,
         Benchmark::Agent => agent::measure(&mut env).await,

@@ -19,7 +19,10 @@ use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
 use self::api::Server;
-pub use self::{api::Member, objects::pod};
+pub use self::{
+    api::{Member, POD_METRICS},
+    objects::{metered_pod, pod},
+};
 use crate::{TestEnv, manifests::create_all};
 
 const NODES: usize = 3;

@@ -16,10 +16,12 @@ impl Karmada {
     pub fn with_shop_on(fleet: &Federation, members: [&Member; 2]) -> Self {
         let karmada = Self(Member::bare(&folder("migrate"), "karmada"));
         let mut crds = Vec::from_iter(flotilla_api::crds().iter().map(|crd| json!(crd)));
-        let unsupported = crd("autoscaling.karmada.io", "FederatedHPA", "Namespaced");
+        let unsupported = crd("autoscaling.karmada.io", "Novelty", "Namespaced");
         crds.push(unsupported);
         karmada.pipe("create", &crds).ok();
-        until(|| karmada.api("FederatedHPA").is_some() && karmada.api("Work").is_some());
+        until(|| {
+            ["Novelty", "FederatedHPA", "Work"].iter().all(|kind| karmada.api(kind).is_some())
+        });
         for name in ["karmada-system", "karmada-cluster", NAMESPACE] {
             karmada.create_namespace(name);
         }
@@ -39,8 +41,8 @@ impl Karmada {
         waiting["metadata"] = json!({"namespace": "karmada-es-ship", "name": name, "ownerReferences": [owner(&namespace)]});
         karmada.store("Work", waiting);
         karmada.apply("default", &[config_map("shared", json!({"by": "karmada"}))]);
-        let hpa = json!({"apiVersion": "autoscaling.karmada.io/v1", "kind": "FederatedHPA", "metadata": {"name": "web"}});
-        karmada.apply(NAMESPACE, &[hpa]);
+        let novelty = object("autoscaling.karmada.io/v1", "Novelty", "web", json!({}));
+        karmada.apply(NAMESPACE, &[novelty, federated_hpa("web", json!({}))]);
         karmada.place_shop(members);
         karmada
     }

@@ -84,13 +84,16 @@ pub struct Federation {
 impl Federation {
     fn start(root: PathBuf, role: Role, success_events: u32) -> Self {
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), role).unwrap();
+        let metered =
+            |name| if role == Role::Member { new(name).with_metrics() } else { new(name) };
         let [member1, member2, edge] = Member::start_all([
-            new("member1"),
+            metered("member1"),
             new("member2"),
-            block_on(new("edge").behind_proxy()).unwrap(),
+            block_on(metered("edge").behind_proxy()).unwrap(),
         ]);
-        let rates =
-            format!("--success-events-per-second={success_events} --resource-eviction-rate=20");
+        let rates = format!(
+            "--success-events-per-second={success_events} --resource-eviction-rate=20 --horizontal-pod-autoscaler-sync-period=1s"
+        );
         let hub = Hub::up(&root.join("hub"), &format!("--listen=127.0.0.1:0 {rates}"));
         Self { hub, member1, member2, edge }
     }
@@ -132,7 +135,7 @@ pub(super) static SHARED: Shared<Federation> = Shared::new("shared", |root| {
     fleet
 });
 
-/// Three joined members with real controllers. Tests must leave the Clusters as they are.
+/// Three joined members with real controllers, of which `member2` has no metrics server. Tests must leave the Clusters as they are.
 pub fn shared_federation() -> Arc<Federation> {
     seat::give_way();
     let fleet = SHARED.get();

@@ -335,3 +335,16 @@ pub fn rollout(name: &str, objects: &[&Value], stages: &[(&str, Value)]) -> Valu
     let policy = policy(name, objects, json!({"stages": Vec::from_iter(stages.iter().map(stage))}));
     merged(policy, json!({"apiVersion": "flotilla.io/v1alpha1", "kind": "RolloutPolicy"}))
 }
+
+/// A policy's spec that also divides replicas by the room in each cluster.
+pub fn by_capacity(spec: Value) -> Value {
+    let weights = json!({"weightPreference": {"dynamicWeight": "AvailableReplicas"}});
+    merged(divided(spec), json!({"placement": {"replicaScheduling": weights}}))
+}
+
+/// A FederatedHPA for the Deployment of its name, with `spec` for the rest.
+pub fn federated_hpa(name: &str, spec: Value) -> Value {
+    let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name});
+    let spec = merged(json!({"scaleTargetRef": target, "maxReplicas": 10}), spec);
+    object("autoscaling.karmada.io/v1alpha1", "FederatedHPA", name, json!({"spec": spec}))
+}

@@ -13,7 +13,7 @@ use flotilla_local::programs::{KUBECTL, Sources};
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncBufReadExt, AsyncRead, BufReader};
 
-use super::{Hub, Scope, logs};
+use super::{Hub, Scope, logs, top};
 use crate::{
     flags::{HubArgs, cluster_name},
     terminal::{AlreadyReported, note},
@@ -34,7 +34,10 @@ pub enum Verb {
     Exec(Args),
     /// Run `kubectl attach` on a member
     Attach(Args),
-    /// Run `kubectl top` on a member
+    /// Show the CPU and memory that Pods or nodes use in all clusters, or run `kubectl top` on one member
+    ///
+    /// Without -C, it takes `pods` or `nodes` and a name, with --clusters, -n, -A, -l, --field-selector,
+    /// --containers, --sum, --sort-by, --show-capacity and --no-headers
     Top(Args),
     /// Run `kubectl create` on the hub or a member
     Create(Args),
@@ -98,6 +101,9 @@ pub async fn run(verb: &str, args: Args) -> Result<()> {
     match (&args.cluster, args.operation_scope) {
         (None, None | Some(Scope::Members)) if verb == "logs" => {
             return logs::run(&Hub::connect(&args.hub).await?, args.for_kubectl).await;
+        }
+        (None, None | Some(Scope::Members)) if verb == "top" => {
+            return top::run(&args.hub, args.for_kubectl).await;
         }
         (_, Some(Scope::All)) => bail!("{verb} works on one cluster at a time; name it with -C"),
         (Some(_), Some(Scope::Karmada)) => {

@@ -8,7 +8,9 @@ use flotilla_control::{Client, Election, Key};
 use flotilla_gateway::{
     Credentials, Gateway, IdentityHeaders, Monitor, PEER_NAME, Peers, Revocation,
 };
-use flotilla_hub::{AddonRewriter, ClusterClients, PolicyChecker, Replica, Restore, Webhook};
+use flotilla_hub::{
+    AddonRewriter, ClusterClients, FleetMetrics, PolicyChecker, Replica, Restore, Webhook,
+};
 use flotilla_link::cluster_routes::ClusterRoutes;
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
@@ -21,6 +23,7 @@ use tracing::{info, warn};
 use super::{
     SettingsArgs,
     admission::HubAdmission,
+    metrics_api::HubMetrics,
     renewal::{CertificateUsers, check_front_proxy},
 };
 
@@ -109,6 +112,7 @@ impl Server {
                 policies: PolicyChecker::new(client.clone(), clusters.clone()),
             }),
             reports: Box::new(super::reports::HubReports(client.clone())),
+            metrics: Box::new(HubMetrics(FleetMetrics::new(client.clone(), clusters.clone()))),
             credentials: credentials.clone(),
             peers,
         })?;

@@ -4,7 +4,7 @@ use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result};
 use flotilla_gateway::Monitor;
-use flotilla_hub::{EvictionRate, Probing, Settings};
+use flotilla_hub::{Autoscaling, EvictionRate, Probing, Readiness, Settings};
 use flotilla_link::parse_timeout;
 
 use crate::flags::{self, positive_duration};
@@ -32,7 +32,42 @@ pub struct SettingsArgs {
     #[arg(long, value_name = "COUNT", default_value_t = 20_000, value_parser = clap::value_parser!(u32).range(1..))]
     pub max_connections: u32,
     #[command(flatten)]
+    autoscaling: AutoscalingArgs,
+    #[command(flatten)]
     pub monitor: MonitorArgs,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+struct AutoscalingArgs {
+    /// How often each FederatedHPA decides
+    #[arg(long, value_name = "DURATION", default_value = "15s", value_parser = positive_duration)]
+    horizontal_pod_autoscaler_sync_period: Duration,
+    /// How far a metric may be from its target with no change, unless the FederatedHPA says otherwise
+    #[arg(long, value_name = "SHARE", default_value = "0.1", value_parser = share)]
+    horizontal_pod_autoscaler_tolerance: f64,
+    /// How long a higher proposal keeps the replicas up, unless the FederatedHPA says otherwise
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
+    horizontal_pod_autoscaler_downscale_stabilization: Duration,
+    /// For how long after its start a Pod's CPU counts only while it is ready
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
+    horizontal_pod_autoscaler_cpu_initialization_period: Duration,
+    /// A Pod that turned unready this soon after its start is taken never to have been ready
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
+    horizontal_pod_autoscaler_initial_readiness_delay: Duration,
+}
+
+impl From<AutoscalingArgs> for Autoscaling {
+    fn from(args: AutoscalingArgs) -> Self {
+        Self {
+            period: args.horizontal_pod_autoscaler_sync_period,
+            tolerance: args.horizontal_pod_autoscaler_tolerance,
+            downscale_window: args.horizontal_pod_autoscaler_downscale_stabilization,
+            readiness: Readiness {
+                cpu_initialization: args.horizontal_pod_autoscaler_cpu_initialization_period,
+                initial_delay: args.horizontal_pod_autoscaler_initial_readiness_delay,
+            },
+        }
+    }
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -55,6 +90,7 @@ impl From<SettingsArgs> for Settings {
             probing: args.probing.into(),
             agent_grace: args.cluster_monitor_grace_period,
             success_events_per_second: args.success_events_per_second,
+            autoscaling: args.autoscaling.into(),
             eviction_rate: EvictionRate {
                 interval: args.eviction_interval,
                 unready_share: args.unhealthy_cluster_threshold,
@@ -74,6 +110,9 @@ pub struct ProbingArgs {
     /// How long it must then pass them before it is Ready again
     #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = flags::duration)]
     cluster_success_threshold: Duration,
+    /// How long a member must be unable to schedule a Pod before its replica may move to another
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = flags::duration)]
+    unschedulable_threshold: Duration,
 }
 
 impl From<ProbingArgs> for Probing {
@@ -82,6 +121,7 @@ impl From<ProbingArgs> for Probing {
             period: args.cluster_status_update_frequency,
             failure_threshold: args.cluster_failure_threshold,
             success_threshold: args.cluster_success_threshold,
+            unschedulable_threshold: args.unschedulable_threshold,
         }
     }
 }

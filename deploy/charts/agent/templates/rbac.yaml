@@ -25,11 +25,12 @@ kind: ClusterRole
 metadata:
   name: {{ $role | quote }}
 rules:
-  # The cluster's ID, its capacity, its kinds and its autoscalers.
+  # The cluster's ID, its capacity, its kinds, its autoscalers and its metrics.
   - {apiGroups: [""], resources: [namespaces], resourceNames: [kube-system], verbs: [get]}
   - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
   - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [list, watch]}
   - {apiGroups: [autoscaling], resources: [horizontalpodautoscalers], verbs: [list, watch]}
+  - {apiGroups: [metrics.k8s.io, custom.metrics.k8s.io, external.metrics.k8s.io], resources: ["*"], verbs: [get, list]}
   {{- if .Values.namespaces }}
   # The limits on its capacity, and which objects own data.
   - {apiGroups: [""], resources: [resourcequotas, limitranges, persistentvolumeclaims], verbs: [list, watch]}

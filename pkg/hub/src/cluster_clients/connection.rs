@@ -8,11 +8,13 @@ use flotilla_control::{
     token::{RENEW_TIME, Token},
 };
 use flotilla_link::{Access, Route, RouteError};
+use flotilla_sync::Sampler;
 use http::HeaderValue;
 use tokio::sync::watch;
 
 pub struct ClusterConnection {
     pub client: Client,
+    pub sampler: Sampler,
     pub credentials: watch::Sender<Credentials>,
 }
 
@@ -38,8 +40,10 @@ impl ClusterConnection {
         timeout: Duration,
     ) -> Result<Arc<Self>, String> {
         let client = route(&main, timeout).and_then(|route| Client::new(&route));
+        let client = client.map_err(|error| error.to_string())?;
         Ok(Arc::new(Self {
-            client: client.map_err(|error| error.to_string())?,
+            sampler: Sampler::new(client.clone()),
+            client,
             credentials: watch::Sender::new(Credentials { main, impersonator }),
         }))
     }

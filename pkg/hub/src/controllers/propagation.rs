@@ -131,6 +131,11 @@ pub fn register(manager: &mut Manager) {
         })
         .watches(&caches.tenants, |this, change, _| this.triggers.tenant_changed(change))
         .watches(&caches.quotas, |this, change, _| this.triggers.quota_changed(change))
+        .watches(&caches.autoscalers, |_, change, queue| {
+            if change.update().is_none_or(|(old, new)| old.target() != new.target()) {
+                change.subjects.iter().for_each(|id| queue.add_for(change, id.clone()));
+            }
+        })
         .watches(&caches.policies, |this, change, _| this.triggers.policy_changed(change))
         .watches(&caches.overrides, |this, change, _| this.triggers.override_changed(change))
         .watches(&caches.rollouts.policies, |this, change, _| this.triggers.rollout_changed(change))
@@ -293,6 +298,9 @@ impl PropagationController {
             }
             Err(error) => return Err(error),
         };
+        if let Some(replicas) = plan.scale_to {
+            caches.templates.scale(&template, replicas).await?;
+        }
         let timer = plan.again_at.map(|at| now.duration_until(at).try_into().unwrap_or_default());
         Ok(timer.into_iter().chain(retry).min())
     }

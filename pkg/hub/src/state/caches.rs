@@ -3,8 +3,9 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{
-    Cluster, FederatedResourceQuota, MetaExt, ObjectId, ResourceInterpreterCustomization,
-    RolloutRevision, Tenant, Work, group_of, names, rollout::SnapshotReference,
+    Cluster, FederatedHPA, FederatedResourceQuota, MetaExt, ObjectId,
+    ResourceInterpreterCustomization, RolloutRevision, Tenant, Work, group_of, names,
+    rollout::SnapshotReference,
 };
 use flotilla_control::{Key, Query, Shared, Store};
 use flotilla_interpreter::{Definition, Interpreter};
@@ -30,6 +31,8 @@ pub struct Caches {
     /// Indexed by the Namespaces that they claim.
     pub tenants: Arc<Store<Tenant>>,
     pub quotas: Arc<Store<FederatedResourceQuota>>,
+    /// Indexed by their workloads.
+    pub autoscalers: Arc<Store<FederatedHPA>>,
     pub bindings: Arc<ScopedStores<Binding>>,
     pub works: Arc<Store<Work>>,
     pub lost_works: LostWorks,
@@ -48,6 +51,8 @@ impl Shared<Config> for Caches {
                 own.spec.namespaces.iter().map(|name| ObjectId::of_namespace(name)).collect()
             },
         );
+        let autoscalers = Store::whole(manager.client.of::<FederatedHPA>(), Query::default())
+            .indexed_by(|own: &FederatedHPA| vec![own.target()]);
         Arc::new(Self {
             clusters: manager.store(),
             templates: manager.shared(),
@@ -56,6 +61,7 @@ impl Shared<Config> for Caches {
             rollouts: manager.shared(),
             tenants: manager.watch(tenants),
             quotas: manager.store(),
+            autoscalers: manager.watch(autoscalers),
             bindings: manager.shared(),
             works: manager.store(),
             lost_works: LostWorks::default(),
@@ -125,6 +131,10 @@ impl View for Caches {
         self.quotas.in_namespace(namespace)
     }
 
+    fn autoscalers_of(&self, id: &ObjectId) -> Vec<Arc<FederatedHPA>> {
+        self.autoscalers.about(id)
+    }
+
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
         let definition =
             self.definitions.about(&Definition::key(group_of(api_version), kind)).pop();
@@ -169,6 +179,10 @@ impl View for Caches {
 
     fn bindings_in(&self, namespace: &str) -> Vec<Arc<Binding>> {
         self.bindings.namespaced.in_namespace(namespace)
+    }
+
+    fn namespaced_bindings(&self) -> Vec<Arc<Binding>> {
+        self.bindings.namespaced.all()
     }
 
     fn bindings_needing(&self, id: &ObjectId) -> Vec<Arc<Binding>> {

@@ -9,7 +9,10 @@ use std::{
     time::Duration,
 };
 
-use flotilla_api::{Cluster, FederatedResourceQuota, MetaExt, RawObject, Work, names};
+use flotilla_api::{
+    Cluster, CronFederatedHPA, FederatedHPA, FederatedResourceQuota, MetaExt, RawObject, Work,
+    names,
+};
 use flotilla_control::{Client, Error, Shared, Undecodable};
 use flotilla_planner::{Binding, Template};
 use flotilla_policy::Policy;
@@ -67,6 +70,18 @@ impl Subject for Binding {
 impl Subject for FederatedResourceQuota {
     fn identity(&self) -> (&str, &str, &ObjectMeta) {
         ("policy.karmada.io/v1alpha1", "FederatedResourceQuota", &self.metadata)
+    }
+}
+
+impl Subject for FederatedHPA {
+    fn identity(&self) -> (&str, &str, &ObjectMeta) {
+        ("autoscaling.karmada.io/v1alpha1", "FederatedHPA", &self.metadata)
+    }
+}
+
+impl Subject for CronFederatedHPA {
+    fn identity(&self) -> (&str, &str, &ObjectMeta) {
+        ("autoscaling.karmada.io/v1alpha1", "CronFederatedHPA", &self.metadata)
     }
 }
 

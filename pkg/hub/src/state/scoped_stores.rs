@@ -81,7 +81,7 @@ impl Shared<Config> for ScopedStores<Override> {
     }
 }
 
-/// Indexed by template, and by dependencies as needs.
+/// Indexed by template, and by the templates that it affects as needs.
 impl Shared<Config> for ScopedStores<Binding> {
     fn start(manager: &mut Manager) -> Arc<Self> {
         let hub = &manager.client;
@@ -89,7 +89,7 @@ impl Shared<Config> for ScopedStores<Binding> {
         Self::watch(manager, apis, |api| {
             Store::whole(api, Query::default())
                 .indexed_by(|binding: &Binding| vec![binding.subject()])
-                .indexed_by_needs(Binding::needs)
+                .indexed_by_needs(Binding::affected)
         })
     }
 }

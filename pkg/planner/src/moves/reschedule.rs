@@ -14,7 +14,7 @@ use crate::{Binding, schedule, scheduling_state::SchedulingState};
 impl MovePlanner<'_> {
     /// Turns the change from `before` to the newly chosen clusters into a graceful move.
     pub(super) fn hand_over(&self, before: &Binding, binding: &mut Binding, outcome: &mut Outcome) {
-        if binding.divides() && self.statefulness.has_data() {
+        if binding.divides() {
             self.keep_emptied(before, binding, outcome);
         }
         if self.statefulness == Statefulness::DataPerReplica
@@ -92,18 +92,24 @@ impl MovePlanner<'_> {
         first.filter(|_| losses.values().sum::<i64>() > given_up)
     }
 
-    /// A cluster that still qualifies keeps its copy at zero replicas, and so its claims.
+    /// A cluster that still qualifies keeps its copy at zero replicas, for its claims or its autoscaler.
     fn keep_emptied(&self, before: &Binding, binding: &mut Binding, outcome: &mut Outcome) {
         let occupied = binding.occupied();
         let emptied = before.chosen().filter(|name| {
             occupied.iter().all(|target| target.name != **name)
+                && (self.statefulness.has_data() || self.is_idle(before, name))
                 && outcome.decision.refusals.iter().all(|(refused, _)| refused != *name)
                 && self.cluster(name).is_some()
                 && self.children.work_in(name).is_some()
         });
+        let emptied = Vec::from_iter(
+            emptied.map(|name| TargetCluster { name: name.clone(), replicas: Some(0) }),
+        );
+        if emptied.is_empty() {
+            return;
+        }
         let clusters = &mut binding.spec.clusters;
-        clusters
-            .extend(emptied.map(|name| TargetCluster { name: name.clone(), replicas: Some(0) }));
+        clusters.extend(emptied);
         clusters.sort_by(|a, b| a.name.cmp(&b.name));
         outcome.decision.clusters.clone_from(clusters);
     }

@@ -1,7 +1,5 @@
 //! Choosing the clusters of a template that a policy governs.
 
-use std::sync::Arc;
-
 use flotilla_api::{MetaExt, ObjectId, binding::EvictionTask, keys::annotation};
 use flotilla_interpreter::{
     Demand, data,
@@ -14,13 +12,15 @@ use jiff::SignedDuration;
 
 use super::{Allowance, Inputs, Plan};
 use crate::{
-    Binding, Children, NotLoaded, Template, bind,
+    Binding, NotLoaded, bind,
     dependencies::{DependencyClosure, DependencyWalk, Reference, WalkError},
     follow::{self, Following},
     jobs::Progress,
     links, manual_jobs,
-    moves::{MovePlanner, Statefulness, tasks},
-    ordinals, schedule,
+    moves::{self, MovePlanner, Statefulness, tasks},
+    ordinals,
+    preemption::{self, Preemptor},
+    schedule,
 };
 
 /// Sharing an object that is not yet a dependency enqueues nothing, so the planner polls.
@@ -37,7 +37,9 @@ impl Inputs<'_> {
         let stable = self.versions.stable().map(|stable| stable.manifest.to_value());
         let demand = self.interpreter.demand(stable.as_ref().unwrap_or(&self.manifest));
         let mut demand = demand.map_err(|error| WalkError::Failed(error.into()))?;
-        if let Some(replicas) = demand.replicas.filter(|count| *count > 0 && binding.has_division())
+        let is_adopted = self.keep_adopted(binding, &mut demand, plan);
+        if let Some(replicas) =
+            demand.replicas.filter(|count| *count > 0 && binding.has_division() && !is_adopted)
             && let Some((autoscaler, minimum)) =
                 self.minimum(policy)?.filter(|(_, min)| *min > replicas)
         {
@@ -71,7 +73,7 @@ impl Inputs<'_> {
             _ => None,
         };
         let Some(mut following) = following else {
-            self.schedule(binding, plan);
+            self.schedule(binding, policy, plan);
             ordinals::allocate(self.template(), binding, self.children, &self.members());
             return Ok(Following::default());
         };
@@ -138,7 +140,7 @@ impl Inputs<'_> {
         Ok(Some(Following { workloads: vec![cron_job], decision, ..Following::default() }))
     }
 
-    fn schedule(&self, binding: &mut Binding, plan: &mut Plan) {
+    fn schedule(&self, binding: &mut Binding, policy: &Policy, plan: &mut Plan) {
         let (statefulness, progress) =
             (self.statefulness(plan), Progress::of(self.template(), self.children, binding));
         if progress == Progress::Finished {
@@ -162,7 +164,8 @@ impl Inputs<'_> {
             // An earlier decision that was never stored must not count against this one.
             reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
             let Self { children, permit, now, .. } = *self;
-            let clusters = &self.members();
+            let (view, clusters) = (self.view, &self.members());
+            let as_victim = preemption::give_way(view, binding, statefulness, now);
             let planner = MovePlanner {
                 children,
                 clusters,
@@ -171,11 +174,19 @@ impl Inputs<'_> {
                 statefulness,
                 progress,
                 is_indivisible,
+                is_autoscaled: !view.autoscalers_of(id).is_empty(),
+                preempted: &as_victim.clusters,
                 permit,
                 now,
             };
             let placed = planner.place(binding);
-            (plan.decision, plan.moving) = (Some(placed.decision), placed.held);
+            let is_over_quota = self.allowance != Allowance::All;
+            let as_preemptor =
+                Preemptor { view, planner, policy, is_over_quota }.update(binding, &placed);
+            plan.preempted = as_victim.remark.clone().filter(|_| as_victim.is_new);
+            plan.remark = as_victim.remark.or(as_preemptor.remark).or(plan.remark.take());
+            (plan.decision, plan.moving, plan.descheduled) =
+                (Some(placed.decision), placed.held, placed.descheduled);
             let stored =
                 children.binding().map_or(&[][..], |old| &old.spec.graceful_eviction_tasks);
             let is_new = |task: &&EvictionTask| {
@@ -183,34 +194,24 @@ impl Inputs<'_> {
             };
             plan.begun =
                 binding.spec.graceful_eviction_tasks.iter().filter(is_new).cloned().collect();
-            plan.again_at = plan.again_at.into_iter().chain(placed.again_at).min();
+            plan.again_at =
+                [plan.again_at, placed.again_at, as_victim.again_at, as_preemptor.again_at]
+                    .into_iter()
+                    .flatten()
+                    .min();
             plan.toleration_ends = placed.toleration_ends;
         }
         plan.peers = reservations.record(id, Some(&binding.spec), started);
     }
 
     fn statefulness(&self, plan: &Plan) -> Statefulness {
-        let holds_data = |children: &Children| children.works.iter().any(|work| work.holds_data());
-        let stands_for_data = |id: &ObjectId| {
-            let is_stateful = |other: Arc<Template>| {
-                let interpreter = self.view.interpreter(&other.api_version, &other.kind);
-                interpreter.is_stateful(&other.manifest.to_value())
-            };
-            match id.group_kind() {
-                // A PersistentVolumeClaim counts even if only the member has it.
-                ("", kind) => kind == "PersistentVolumeClaim" || kind == "PersistentVolume",
-                _ => {
-                    holds_data(&self.view.children(id))
-                        || self.view.template(id).is_some_and(is_stateful)
-                }
-            }
-        };
+        let stands_for_data = |id| moves::stands_for_data(self.view, id);
         let needed = plan.dependencies.iter().flat_map(|closure| &closure.found);
         if self.children.id.is_namespace() || self.children.id.is_crd() {
             Statefulness::OtherObjects
         } else if data::is_lost_on_scale_down(&self.manifest) {
             Statefulness::DataPerReplica
-        } else if self.interpreter.is_stateful(&self.manifest) || holds_data(self.children) {
+        } else if self.interpreter.is_stateful(&self.manifest) || self.children.holds_data() {
             Statefulness::Data
         } else if needed.chain(&self.versions.live.references).any(stands_for_data) {
             Statefulness::UsedData

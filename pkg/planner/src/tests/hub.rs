@@ -31,6 +31,7 @@ const EPOCH: &str = "1970-01-01T00:00:00Z";
 /// Objects are known by their names, so those must differ.
 pub struct Hub {
     pub store: Snapshot,
+    pub now: Timestamp,
     writes: u64,
 }
 
@@ -80,7 +81,7 @@ pub fn condition(type_: &str, status: &str, reason: &str) -> Value {
 impl Hub {
     /// A hub with one template.
     pub fn with(kind: &str, name: &str, object: Value) -> Self {
-        let mut hub = Self { store: Snapshot::default(), writes: 0 };
+        let mut hub = Self { store: Snapshot::default(), now: Timestamp::UNIX_EPOCH, writes: 0 };
         let apis = KINDS.map(|(api_version, kind)| json!({"groupVersion": api_version, "resources": [{"name": kind, "kind": kind}]}));
         let status =
             json!({"conditions": [condition("Ready", "True", "Up")], "apiEnablements": apis});
@@ -143,7 +144,7 @@ impl Hub {
         self.set_policy("all", spec);
     }
 
-    fn set_policy(&mut self, name: &str, spec: Value) {
+    pub fn set_policy(&mut self, name: &str, spec: Value) {
         let policy = json!({"metadata": self.metadata(name), "spec": spec});
         self.delete_policy(name);
         self.store.policies.push(Arc::new(Policy::decode(policy).unwrap()));
@@ -238,7 +239,7 @@ impl Hub {
     }
 
     pub fn plan(&self, name: &str) -> Plan {
-        self.store.decide(self.template(name), Timestamp::UNIX_EPOCH).unwrap()
+        self.store.decide(self.template(name), self.now).unwrap()
     }
 
     pub fn phase(&self, name: &str) -> Option<MovePhase> {
@@ -248,7 +249,7 @@ impl Hub {
     /// Reconciles as if each member found every Work healthy, and returns the [`Self::copies`].
     /// A second round must find nothing to write.
     pub fn settle(&mut self) -> String {
-        for plan in self.store.settle(Timestamp::UNIX_EPOCH).unwrap().values() {
+        for plan in self.store.settle(self.now).unwrap().values() {
             assert!(plan.works.writes.is_empty() && plan.works.withdrawals.is_empty());
         }
         self.copies()

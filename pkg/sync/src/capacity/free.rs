@@ -9,7 +9,10 @@ use flotilla_api::{
     capacity::{ContainerResources, FreeCapacity, FreeNodes, HOST_LABEL, NodePool},
     quantity::{Quantity, ResourceList},
 };
-use flotilla_interpreter::pod;
+use flotilla_interpreter::{
+    json::{items, text},
+    pod,
+};
 use flotilla_scheduler::capacity::{has_room, subtract};
 use serde::Deserialize;
 use serde_json::Value;
@@ -23,7 +26,8 @@ const MAX_LABEL_VALUES: usize = 32;
 
 #[derive(PartialEq)]
 pub struct Quota {
-    namespace: String,
+    /// Its keys in [`FreeCapacity::quotas`].
+    scopes: Vec<String>,
     /// By the names that Pods request, and by `limits.NAME`.
     left: ResourceList,
 }
@@ -31,12 +35,8 @@ pub struct Quota {
 impl Quota {
     pub fn decode(quota: Value) -> serde_json::Result<Self> {
         let (spec, used) = (&quota["spec"], or_default::<ResourceList>(&quota["status"]["used"])?);
-        // A scoped quota applies to only some Pods, and counting it would wrongly reject the others.
-        let is_scoped = spec["scopes"].is_array() || spec["scopeSelector"].is_object();
         let mut left = ResourceList::new();
-        for (name, hard) in
-            or_default::<ResourceList>(&spec["hard"])?.into_iter().filter(|_| !is_scoped)
-        {
+        for (name, hard) in or_default::<ResourceList>(&spec["hard"])? {
             let resource = match name.as_str() {
                 "pods" | "count/pods" => "pods",
                 "cpu" | "memory" | "ephemeral-storage" => &name,
@@ -48,7 +48,22 @@ impl Quota {
                 lower(&mut left, resource, hard - used.get(&name).copied().unwrap_or_default());
             }
         }
-        Ok(Self { namespace: String::deserialize(&quota["metadata"]["namespace"])?, left })
+        let namespace = String::deserialize(&quota["metadata"]["namespace"])?;
+        let scopes =
+            match (items(&spec["scopes"]), items(&spec["scopeSelector"]["matchExpressions"])) {
+                ([], []) => vec![namespace],
+                ([], [only])
+                    if only["scopeName"] == "PriorityClass" && only["operator"] == "In" =>
+                {
+                    items(&only["values"])
+                        .iter()
+                        .map(|class| format!("{namespace}/{}", text(class)))
+                        .collect()
+                }
+                // The hub cannot tell which Pods it applies to, and counting it would wrongly reject the others.
+                _ => Vec::new(),
+            };
+        Ok(Self { scopes, left })
     }
 }
 
@@ -122,8 +137,10 @@ pub fn capacity(nodes: &[Arc<Node>], pods: &[Pod], quotas: &[Arc<Quota>]) -> Fre
 
     let mut left = BTreeMap::<String, ResourceList>::new();
     for quota in quotas {
-        for (name, amount) in &quota.left {
-            lower(left.entry(quota.namespace.clone()).or_default(), name, *amount);
+        for scope in &quota.scopes {
+            for (name, amount) in &quota.left {
+                lower(left.entry(scope.clone()).or_default(), name, *amount);
+            }
         }
     }
     let omitted_labels = values.into_keys().map(Into::into).collect();
@@ -210,20 +227,25 @@ mod tests {
     }
 
     #[test]
-    fn the_tightest_unscoped_quota_counts() {
+    fn the_tightest_quota_counts_in_each_scope_that_is_known() {
         let hard = json!({"requests.cpu": "4", "limits.cpu": "1", "pods": "9"});
+        let class = json!({"scopeName": "PriorityClass", "operator": "In", "values": ["batch"]});
         let quotas = [
             (json!({"hard": hard}), json!({"requests.cpu": "1"})),
             (json!({"hard": {"cpu": "5", "count/pods": "2"}}), json!({"count/pods": "3"})),
             (json!({"hard": {"cpu": "1"}, "scopes": ["Terminating"]}), json!({})),
+            (
+                json!({"hard": {"cpu": "2"}, "scopeSelector": {"matchExpressions": [class]}}),
+                json!({}),
+            ),
         ];
         let quotas = quotas.map(|(spec, used)| {
             let quota =
                 json!({"metadata": {"namespace": "shop"}, "spec": spec, "status": {"used": used}});
             Arc::new(Quota::decode(quota).unwrap())
         });
-        let expected = list(json!({"cpu": "3", "limits.cpu": "1", "pods": "0"}));
-        assert_eq!(capacity(&[], &[], &quotas).quotas["shop"], expected);
+        let expected = json!({"shop": {"cpu": "3", "limits.cpu": "1", "pods": "0"}, "shop/batch": {"cpu": "2"}});
+        assert_eq!(json!(capacity(&[], &[], &quotas).quotas), expected);
     }
 
     #[test]

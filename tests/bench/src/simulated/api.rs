@@ -1,16 +1,16 @@
-//! As much of an apiserver as a hub uses to fill a member: probes, discovery, get, list, watch and
-//! apply. It deletes nothing.
+//! As much of an apiserver as a hub uses to fill a member: probes, discovery, get, list, watch,
+//! apply and Pods' metrics. It deletes nothing.
 
 use std::{
     collections::{BTreeMap, HashMap},
     io,
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use anyhow::Result;
 use bytes::Bytes;
-use flotilla_api::{keys::label, names::fnv1a};
+use flotilla_api::{autoscaling::metric::RESOURCE_GROUP, keys::label, names::fnv1a};
 use flotilla_control::{Client, ONLY_IF_ABSENT, discovery};
 use flotilla_link::{
     Body,
@@ -31,6 +31,9 @@ use tokio::{sync::mpsc, time::sleep};
 
 use super::objects;
 
+/// The resource under which a member holds its PodMetrics.
+pub const POD_METRICS: &str = "podmetrics";
+
 pub struct Server {
     /// By token.
     pub members: Mutex<HashMap<String, Arc<Mutex<Member>>>>,
@@ -44,6 +47,10 @@ pub struct Member {
     version: u64,
     /// By resource, and then by `namespace/name`.
     objects: HashMap<String, BTreeMap<String, Stored>>,
+    /// When each namespace's PodMetrics were read.
+    pub samplings: HashMap<String, Vec<Instant>>,
+    /// How often anything but a probe, discovery or a watch was read.
+    pub reads: usize,
     watchers: Vec<(Selection, mpsc::UnboundedSender<Bytes>)>,
 }
 
@@ -55,6 +62,8 @@ struct Stored {
 
 struct Selection {
     resource: String,
+    /// What the keys start with.
+    prefix: String,
     only_managed: bool,
 }
 
@@ -101,14 +110,24 @@ impl Server {
             ["namespaces", namespace, resource, name] => {
                 (resource, Some(format!("{namespace}/{name}")))
             }
-            // Only the Cluster Autoscaler's status is listed by namespace, and no member has one.
-            ["namespaces", _, _] => ("", None),
+            ["namespaces", namespace, _] if path.contains(RESOURCE_GROUP) => {
+                member.lock().samplings.entry(namespace.into()).or_default().push(Instant::now());
+                (POD_METRICS, None)
+            }
+            ["namespaces", _, resource] => (resource, None),
             [resource, name] => (resource, Some(format!("/{name}"))),
             [resource] => (resource, None),
             _ => return failure(StatusCode::NOT_FOUND, "this path is not simulated"),
         };
         let only_managed = query.contains_key("labelSelector");
-        let selection = Selection { resource: resource.into(), only_managed };
+        let prefix = if let ["namespaces", namespace, _] = segments[..] {
+            format!("{namespace}/")
+        } else {
+            String::new()
+        };
+        let selection = Selection { resource: resource.into(), prefix, only_managed };
+        member.lock().reads +=
+            usize::from(head.method == Method::GET && !query.contains_key("watch"));
         match (head.method, key) {
             (Method::GET, Some(key)) => member.lock().get(resource, &key),
             (Method::GET, None) if query.contains_key("watch") => {
@@ -143,7 +162,7 @@ impl Member {
         let is_managed = metadata["labels"][label::MANAGED] == "true";
         let stored = Stored { json: object.to_string(), version: self.version, is_managed };
         self.watchers.retain(|(selection, events)| {
-            let is_wanted = selection.resource == resource && selection.covers(&stored);
+            let is_wanted = selection.resource == resource && selection.covers(&key, &stored);
             !events.is_closed() && (!is_wanted || events.send(stored.event()).is_ok())
         });
         self.objects.entry(resource.into()).or_default().insert(key, stored);
@@ -173,7 +192,7 @@ impl Member {
         from: &str,
     ) -> impl Iterator<Item = (&'a String, &'a Stored)> + use<'a> {
         let all = self.objects.get(&selection.resource).map(|all| all.range(from.to_owned()..));
-        all.into_iter().flatten().filter(|(_, stored)| selection.covers(stored))
+        all.into_iter().flatten().filter(|(key, stored)| selection.covers(key, stored))
     }
 
     fn list(
@@ -213,8 +232,8 @@ impl Member {
 }
 
 impl Selection {
-    fn covers(&self, stored: &Stored) -> bool {
-        stored.is_managed || !self.only_managed
+    fn covers(&self, key: &str, stored: &Stored) -> bool {
+        key.starts_with(&self.prefix) && (stored.is_managed || !self.only_managed)
     }
 }
 

@@ -30,6 +30,19 @@ pub fn pod(number: usize) -> Value {
     })
 }
 
+/// A ready Pod of the Deployment `app` that requests 100m of CPU, and its PodMetrics.
+pub fn metered_pod(namespace: &str, app: &str, number: usize, millicores: u32) -> [Value; 2] {
+    let metadata = json!({"namespace": namespace, "name": format!("{app}-7d4b9c6f58-{number:05}"), "labels": {"app": app}});
+    let container =
+        json!({"name": "app", "image": "nginx:1.27", "resources": {"requests": {"cpu": "100m"}}});
+    let ready = json!({"type": "Ready", "status": "True", "lastTransitionTime": TIME});
+    let usage = json!({"cpu": format!("{millicores}000000n"), "memory": "20480Ki"});
+    [
+        json!({"metadata": metadata, "spec": {"nodeName": "node-0", "containers": [container]}, "status": {"phase": "Running", "startTime": TIME, "conditions": [ready]}}),
+        json!({"metadata": metadata, "timestamp": TIME, "window": "15s", "containers": [{"name": "app", "usage": usage}]}),
+    ]
+}
+
 /// What an apiserver stores for a manifest. A Deployment is available at once.
 pub fn applied(mut object: Value) -> Value {
     let mut owned = object.clone();

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use flotilla_api::{
+    autoscaling::SCALING_LIMITED,
     binding::{BindingSnapshot, ClusterReport},
     condition::{INTERPRETED, RENDERED, SCHEDULED},
 };
 use flotilla_insight::{
-    explain::{ClusterPlacement, Explanation, policy::PolicyExplanation},
+    explain::{Autoscaler, ClusterPlacement, Explanation, policy::PolicyExplanation},
     phrases::{ago, first_few, shares, symptoms},
 };
 use termtree::Tree;
@@ -41,6 +42,8 @@ pub fn of(explanation: &Explanation) -> Node {
             root.push(node(format!("Not {}: {}", failed.type_.to_lowercase(), failed.message)));
         }
     }
+
+    root.extend(explanation.autoscalers.iter().map(autoscaler));
 
     let group = explanation.affinity_group.as_ref().map(|name| format!(", from the group {name}"));
     let needed = explanation.dependencies.iter().map(|needed| {
@@ -82,6 +85,32 @@ pub fn of_policy(explanation: &PolicyExplanation) -> Node {
     if !explanation.unread.is_empty() {
         root.push(node(format!("You may not list {}", explanation.unread.join(", "))));
     }
+    root
+}
+
+fn autoscaler(Autoscaler { name, min_replicas, max_replicas, status }: &Autoscaler) -> Node {
+    let mut root = node(format!("FederatedHPA {name}: {min_replicas} to {max_replicas} replicas"));
+    let Some(status) = status else { return root.with_leaves([node("it has yet to decide")]) };
+    let problems =
+        status.conditions.iter().filter(|own| !own.holds() && own.type_ != SCALING_LIMITED);
+    root.extend(problems.map(|own| node(format!("problem: {}", own.message))));
+    let Some(decision) = &status.last_decision else { return root };
+    for proposal in &decision.proposals {
+        let outcome =
+            proposal.replicas.map_or("no proposal".into(), |count| format!("proposes {count}"));
+        let lines = proposal
+            .samples
+            .iter()
+            .map(node)
+            .chain([node(format!("{outcome}: {}", proposal.calculation))]);
+        root.push(node(&proposal.metric).with_leaves(lines));
+    }
+    root.extend(decision.limit.iter().map(|limit| node(format!("limit: {limit}"))));
+    let outcome = match (status.current_replicas.unwrap_or_default(), status.desired_replicas) {
+        (from, to) if from == to => format!("it stays at {to}"),
+        (from, to) => format!("from {from} to {to}"),
+    };
+    root.push(node(format!("decision: {outcome}, recorded {}", ago(decision.time.0))));
     root
 }
 

@@ -151,6 +151,15 @@ fn record_binding(
         let message = format!("leaving {}: {why}", task.from_cluster);
         events.warn(template, "EvictWorkloadFromClusterSucceed", &message);
     }
+    if let Some(message) = &plan.descheduled {
+        METRICS.evictions.with_label_values(&["Descheduled"]).inc();
+        events.warn(template, "DescheduleBindingSucceed", message);
+        events.confirm(new, "DescheduleBindingSucceed", message);
+    }
+    if let Some(message) = &plan.preempted {
+        METRICS.evictions.with_label_values(&["Preempted"]).inc();
+        events.warn(template, "Preempted", message);
+    }
     if let Some(closure) = &plan.dependencies {
         let count = closure.listed.len();
         if count > 0 && (has_moved || differs(annotation::DEPENDENCIES)) {

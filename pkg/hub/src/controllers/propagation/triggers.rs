@@ -100,7 +100,8 @@ impl Triggers {
                 let templates = self.caches.templates.like(need);
                 templates.iter().for_each(|template| self.enqueue(template.id(), change));
             } else {
-                self.enqueue(need.clone(), change);
+                let victim = flotilla_planner::victim_of(&*self.caches, need);
+                self.enqueue(victim.unwrap_or_else(|| need.clone()), change);
             }
         }
         for id in &change.subjects {
@@ -159,7 +160,15 @@ impl Triggers {
             let new = change.new.as_ref();
             let still_needed =
                 new.and_then(|work| work.metadata.annotation(annotation::STILL_NEEDED));
-            let always_matters = !is_status_only || has_new_state || still_needed.is_some();
+            let counts = |work: &Work| {
+                let entry = work.current_status()?;
+                Some((entry.retained_replicas, entry.unschedulable_replicas))
+                    .filter(|own| *own != (None, None))
+            };
+            let has_new_counts =
+                change.update().is_some_and(|(old, new)| counts(old) != counts(new));
+            let always_matters =
+                !is_status_only || has_new_state || has_new_counts || still_needed.is_some();
             let follows_health =
                 |id| self.caches.bindings.about(id).iter().any(|binding| binding.follows_health());
             for id in change.subjects.iter().filter(|id| always_matters || follows_health(id)) {
