@@ -9,7 +9,7 @@ use flotilla_link::{Body, LinkError, cluster_routes::AgentTunnels, relay};
 use futures::{FutureExt, future::BoxFuture};
 use http::{Request, Response, StatusCode};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::environment::{self, Environment, run, run_propagation};
 
@@ -68,16 +68,6 @@ impl Agents {
         let before = *self.requests.lock();
         until(|| *self.requests.lock() > before + 8);
     }
-}
-
-fn cron(name: &str, target: &Value, rules: Value) -> Value {
-    let target = json!({"apiVersion": target["apiVersion"], "kind": target["kind"], "name": target["metadata"]["name"]});
-    object(
-        "autoscaling.karmada.io/v1alpha1",
-        "CronFederatedHPA",
-        name,
-        json!({"spec": {"scaleTargetRef": target, "rules": rules}}),
-    )
 }
 
 #[test]
@@ -150,9 +140,9 @@ fn a_run_that_fell_while_the_hub_was_down_is_made_once() {
     let (web, bounds) = (deployment("web", 1), federated_hpa("other", json!({})));
     let rule = |more| json!([merged(json!({"name": "new-year", "schedule": "@yearly"}), more)]);
     let crons = [
-        cron("count", &web, rule(json!({"targetReplicas": 5}))),
-        cron("bounds", &bounds, rule(json!({"targetMinReplicas": 4}))),
-        cron(
+        cron_hpa("count", &web, rule(json!({"targetReplicas": 5}))),
+        cron_hpa("bounds", &bounds, rule(json!({"targetMinReplicas": 4}))),
+        cron_hpa(
             "lost",
             &deployment("absent", 1),
             rule(json!({"targetReplicas": 5, "failedHistoryLimit": 0})),
@@ -211,11 +201,11 @@ fn an_invalid_autoscaler_is_refused_with_the_cause() {
         (cpu(json!({"type": "Value", "value": 1})), "a target's type"),
         (cpu(json!({"type": "Utilization"})), "needs the amount"),
         (cpu(json!({"type": "AverageValue", "averageValue": "0m"})), "above zero"),
-        (cron("web", &web, json!([rule(json!({}))])), "needs targetReplicas"),
-        (cron("web", &web, json!([one, one])), "only once"),
-        (cron("web", &bounds, json!([one])), "needs targetMinReplicas or"),
+        (cron_hpa("web", &web, json!([rule(json!({}))])), "needs targetReplicas"),
+        (cron_hpa("web", &web, json!([one, one])), "only once"),
+        (cron_hpa("web", &bounds, json!([one])), "needs targetMinReplicas or"),
         (
-            cron(
+            cron_hpa(
                 "web",
                 &bounds,
                 json!([rule(json!({"targetMinReplicas": 3, "targetMaxReplicas": 2}))]),
@@ -228,7 +218,7 @@ fn an_invalid_autoscaler_is_refused_with_the_cause() {
     let defaulted = create(bounds).json();
     assert_eq!(defaulted["spec"]["minReplicas"], 1);
     assert_eq!(defaulted["spec"]["metrics"][0]["resource"]["target"]["averageUtilization"], 80);
-    create(cron("web", &web, json!([one]))).ok();
+    create(cron_hpa("web", &web, json!([one]))).ok();
     create(federated_hpa("web", json!({"behavior": {"scaleUp": {"tolerance": "0.05"}}}))).ok();
 }
 

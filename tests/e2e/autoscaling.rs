@@ -99,6 +99,43 @@ fn an_autoscaler_follows_custom_metrics_through_a_rollout_and_up_to_its_quota() 
 }
 
 #[test]
+fn status_and_explain_name_what_keeps_a_workload_from_being_scaled_or_placed() {
+    let fleet = shared_federation();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("unscaled"));
+    let priority = json!({"schedulePriority": {"priorityClassSource": "KubePriorityClass", "priorityClassName": "absent"}});
+    hub.create(ns, &with_policy(deployment("web", 1), priority));
+    let rule = json!({"name": "nightly", "schedule": "0 0 29 2 *", "targetMinReplicas": 20});
+    let bounds = federated_hpa("web", json!({}));
+    hub.create(
+        ns,
+        &[federated_hpa("typo", json!({})), cron_hpa("night", &bounds, json!([rule])), bounds],
+    );
+    let cron = hub.object("CronFederatedHPA", ns, "night");
+    cron.until_set("/status");
+    let missed = json!([{"ruleName": "nightly", "nextExecutionTime": "2024-02-29T00:00:00Z"}]);
+    hub.set_status("CronFederatedHPA", ns, "night", json!({"executionHistories": missed}));
+
+    let failure = "minReplicas would be 20, and maxReplicas only 10";
+    let expected =
+        ["NotScaling", "Deployment unscaled/typo", failure, "its policy has not placed it"];
+    until_it(
+        || hub.run_cli("status -n unscaled").stdout,
+        |text| expected.iter().all(|words| text.contains(words)),
+    );
+    assert_contains_all(
+        &hub.run_cli("explain -n unscaled cronfhpa/night").ok(),
+        &["FederatedHPA web", failure, "next run"],
+    );
+    hub.run_cli("explain -n unscaled fhpa/typo").refused("scaleTargetRef");
+    for schedule in ["0 0 0 * * *", "61 * * * *"] {
+        let rule = json!([{"name": "a", "schedule": schedule, "targetReplicas": 1}]);
+        hub.pipe("create -n unscaled", &[cron_hpa("bad", &deployment("web", 1), rule)])
+            .refused("give five");
+    }
+    hub.kubectl("delete namespace/unscaled --wait=false");
+}
+
+#[test]
 fn the_template_follows_the_members_own_autoscalers_down_to_zero() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("self-scaled"));

@@ -70,7 +70,7 @@ fn follow_the_guide_to_autoscaling(suggested: &[&str]) {
         until_it(read, |output| expected.iter().all(|words| output.contains(words)));
     };
     next(&["CLUSTER", "edge", "ship", "20m"]);
-    next(&["FederatedHPA api: 2 to 10 replicas", "edge: ", "ship: ", "proposes 8"]);
+    next(&["FederatedHPA api: 2 to 10 replicas", "edge: ", "ship: ", "proposes 8", "Pods = 0"]);
     next(&["SuccessfulRescale", "New size: 3"]);
     next(&["condition met"]);
     next(&["api-", "edge-simulated", "ship-simulated", r#""value":"90""#]);

@@ -25,6 +25,14 @@ pub const MISSING_SAMPLES: &str = "MissingSamples";
 /// The reason of [`SCALING_ACTIVE`] when the workload has no replicas.
 pub const SCALING_DISABLED: &str = "ScalingDisabled";
 
+/// Whether a FederatedHPA's condition says that something keeps it from following the load.
+pub fn is_problem(condition: &Condition) -> bool {
+    match condition.type_.as_str() {
+        SCALING_LIMITED => [QUOTA_EXCEEDED, MISSING_SAMPLES].contains(&&*condition.reason),
+        _ => !condition.holds() && condition.reason != SCALING_DISABLED,
+    }
+}
+
 /// Which workload to scale, by which metrics, and within which limits.
 #[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

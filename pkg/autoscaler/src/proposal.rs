@@ -295,7 +295,7 @@ impl Calculation<'_> {
         if need.is_doubtful {
             return (Some(current), text + ", but the measured Pods alone say the opposite");
         }
-        let mut replicas = (ratio * need.pods - ROUNDING).ceil().max(0.0);
+        let mut replicas = (ratio * need.pods - ROUNDING).max(0.0).ceil();
         text += &format!(", × {} = {replicas}", pods(need.pods));
         if self.workload.is_divided && *elsewhere > 0.0 {
             replicas += elsewhere;

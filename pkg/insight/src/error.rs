@@ -18,6 +18,8 @@ pub enum Error {
     UnknownKind(String),
     #[error("the hub has no {0}")]
     NotFound(String),
+    #[error("cannot find what the autoscaler's scaleTargetRef names")]
+    ScaleTarget(#[source] Box<Error>),
     #[error("{report} needs the right to list these in every namespace: {resources}")]
     Forbidden { report: &'static str, resources: String },
     #[error(

@@ -52,15 +52,18 @@ pub async fn explain(
 ) -> Result<Report> {
     let mut question = ExplainQuestion { kind: kind.into(), name: name.into() };
     let mut found = find(reader.client, &reader.resolve(kind)?, namespace, name).await?;
-    // An autoscaler's decision is part of its workload's explanation.
-    if group_kind(&found) == ("autoscaling.karmada.io", "FederatedHPA") {
-        let target = referent(&found["spec"]["scaleTargetRef"], None);
-        question = ExplainQuestion {
-            kind: format!("{}.{}", target.kind, target.group),
-            name: target.name,
-        };
-        found = find(reader.client, &reader.resolve(&question.kind)?, namespace, &question.name)
-            .await?;
+    // An autoscaler's decisions are part of its workload's explanation.
+    for kind in ["CronFederatedHPA", "FederatedHPA"] {
+        if group_kind(&found) == ("autoscaling.karmada.io", kind) {
+            let target = referent(&found["spec"]["scaleTargetRef"], None);
+            let kind = format!("{}.{}", target.kind, target.group).trim_end_matches('.').into();
+            question = ExplainQuestion { kind, name: target.name };
+            let scaled = async {
+                find(reader.client, &reader.resolve(&question.kind)?, namespace, &question.name)
+                    .await
+            };
+            found = scaled.await.map_err(|error| Error::ScaleTarget(error.into()))?;
+        }
     }
     if let Some((id, policy)) = ObjectId::of(&found).zip(AnyPolicy::decode(&found)) {
         return policy::explain(reader, id, &policy, &found["status"]).await.map(Report::Policy);
@@ -71,6 +74,7 @@ pub async fn explain(
         explanation =
             ask(reader.client, namespace, "explain", &question).await?.unwrap_or(explanation);
     }
+    crate::autoscalers::note_rules(reader.client, &mut explanation).await;
     let is_unhealthy = |cluster: &&mut ClusterPlacement| {
         cluster.report.as_ref().is_some_and(|report| report.health == Some(Health::Unhealthy))
     };

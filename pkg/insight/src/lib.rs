@@ -4,6 +4,7 @@
 //! masked here. Nothing here prints, or writes to the hub. Members' text is returned as it is, so
 //! whoever shows a report must escape it.
 
+mod autoscalers;
 pub mod checks;
 pub mod diagnosis;
 pub mod doctor;

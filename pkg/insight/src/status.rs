@@ -26,7 +26,7 @@ pub use self::{
     problem::{Problem, State},
     rollout::{ClusterRevision, RolloutSummary},
 };
-use crate::{Reader, Result, check_namespace, diagnosis, tenant_reports::ask};
+use crate::{Reader, Result, autoscalers, check_namespace, diagnosis, tenant_reports::ask};
 
 /// The status of the objects in one namespace, or in all. What the user may not list is left out,
 /// and named in the reader's `forbidden`.
@@ -66,7 +66,8 @@ pub(crate) async fn read(reader: &mut Reader<'_>, namespace: Option<&str>) -> Re
     fleet.rollouts.extend(rollouts.iter().map(|own| RolloutSummary::new(own)));
     fleet.problems.extend(rollouts.iter().flat_map(|own| rollout::problems(own)));
     fleet.problems.extend(mistakes(reader, namespace).await?);
-    fleet.problems.extend(unselected(reader, &local, &bindings).await);
+    fleet.problems.extend(autoscalers::problems(client, &local).await);
+    fleet.problems.extend(unplaced(reader, &local, &bindings).await);
     fleet.problems.sort_by_key(|problem| problem.state);
     Ok(fleet)
 }
@@ -94,11 +95,10 @@ async fn mistakes(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<Ve
 }
 
 /// The workloads that were never placed. A kind that the user may not list is left out.
-async fn unselected(reader: &Reader<'_>, scope: &Query, bindings: &[Binding]) -> Vec<Problem> {
+async fn unplaced(reader: &Reader<'_>, scope: &Query, bindings: &[Binding]) -> Vec<Problem> {
     let (hub, mut problems) = (reader.client, Vec::new());
-    let labels =
-        format!("!{},!{},!{}", label::POLICY_ID, label::CLUSTER_POLICY_ID, label::CLAIMED_BY);
-    let query = Query { labels, metadata_only: true, ..scope.clone() };
+    let query =
+        Query { labels: format!("!{}", label::CLAIMED_BY), metadata_only: true, ..scope.clone() };
     let bound = BTreeSet::from_iter(bindings.iter().map(Binding::subject));
     for api in [
         hub.of::<Deployment>(),
@@ -106,17 +106,20 @@ async fn unselected(reader: &Reader<'_>, scope: &Query, bindings: &[Binding]) ->
         hub.of::<DaemonSet>(),
         hub.of::<CronJob>(),
     ] {
-        let ids = api.list_whole(&query).await.unwrap_or_default();
-        let ids = ids
-            .iter()
-            .filter_map(ObjectId::of)
-            .filter(|id| is_within_reach(id) && !bound.contains(id));
-        problems.extend(ids.map(|object| Problem {
-            state: State::Unclaimed,
-            object,
-            cluster: None,
-            detail: "no policy selects it, so it runs nowhere".into(),
-        }));
+        for workload in api.list_whole(&query).await.unwrap_or_default() {
+            let is_unplaced = |id: &ObjectId| is_within_reach(id) && !bound.contains(id);
+            let Some(object) = ObjectId::of(&workload).filter(is_unplaced) else { continue };
+            let metadata = &workload["metadata"];
+            let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID]
+                .iter()
+                .any(|key| metadata["labels"][key].is_string());
+            let (state, detail) = match is_claimed {
+                true if metadata["deletionTimestamp"].is_string() => continue,
+                true => (State::Held, "its policy has not placed it; `flotilla explain` says why"),
+                false => (State::Unclaimed, "no policy selects it, so it runs nowhere"),
+            };
+            problems.push(Problem { state, object, cluster: None, detail: detail.into() });
+        }
     }
     problems
 }

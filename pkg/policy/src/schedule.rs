@@ -17,6 +17,12 @@ impl Schedule {
     pub fn parse(text: &str, zone: Option<&str>) -> Result<Self, String> {
         let parser =
             CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).build();
+        let count = text.split_whitespace().count();
+        if count > 5 {
+            return Err(format!(
+                "the schedule {text:?} has {count} fields; give five, from the minute to the day of the week"
+            ));
+        }
         let cron = parser.parse(&text.replace("@midnight", "@daily")).map_err(|error| {
             format!("the schedule {text:?} is invalid ({error}); give five cron fields, such as \"0 2 * * *\"")
         })?;

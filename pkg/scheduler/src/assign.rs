@@ -85,12 +85,16 @@ pub fn describe_standing(request: &Request, candidates: &[Candidate], decision: 
     let total = request.spec.replicas.unwrap_or_default();
     let is_static = Strategy::of(request) == Strategy::Static;
     let sum = sum_of_weights(candidates);
+    let is_short = i64::from(total) < i64::from(request.min_replicas) * candidates.len() as i64;
     for candidate in candidates {
         let part = Part { total, weight: candidate.weight, sum };
         let is_due = (part.exact() - f64::from(candidate.share())).abs() < 1.0;
         let reason = match is_static && is_due {
             _ if candidate.share() > 0 && candidate.share() == request.min_replicas => {
                 ShareReason::Minimum
+            }
+            _ if candidate.share() < request.min_replicas && is_short => {
+                ShareReason::TooFewForMinimums
             }
             true => ShareReason::Weighted(part),
             false => ShareReason::Standing(is_static.then_some(part)),

@@ -10,6 +10,7 @@ pub enum ShareReason {
     Follows(String),
     NoReplicas,
     Minimum,
+    TooFewForMinimums,
     /// A spread constraint did not need the cluster.
     NotNeeded,
     Unweighted {
@@ -56,6 +57,9 @@ impl fmt::Display for ShareReason {
             Self::Whole => f.write_str("gets a whole copy"),
             Self::Follows(leader) => write!(f, "it goes with {leader}"),
             Self::NoReplicas => f.write_str("there are no replicas to share"),
+            Self::TooFewForMinimums => {
+                f.write_str("the replicas are too few to give every cluster its minimum")
+            }
             Self::Minimum => f.write_str("it has its policy's minimum for each cluster"),
             Self::NotNeeded => f.write_str("not needed within the spread constraints"),
             Self::Unweighted { keeps_replicas: false } => {

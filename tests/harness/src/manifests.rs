@@ -348,3 +348,14 @@ pub fn federated_hpa(name: &str, spec: Value) -> Value {
     let spec = merged(json!({"scaleTargetRef": target, "maxReplicas": 10}), spec);
     object("autoscaling.karmada.io/v1alpha1", "FederatedHPA", name, json!({"spec": spec}))
 }
+
+/// A CronFederatedHPA for that object.
+pub fn cron_hpa(name: &str, target: &Value, rules: Value) -> Value {
+    let target = json!({"apiVersion": target["apiVersion"], "kind": target["kind"], "name": target["metadata"]["name"]});
+    object(
+        "autoscaling.karmada.io/v1alpha1",
+        "CronFederatedHPA",
+        name,
+        json!({"spec": {"scaleTargetRef": target, "rules": rules}}),
+    )
+}

@@ -21,6 +21,9 @@ use crate::{
 
 /// The id of the argument that takes whatever is kubectl's.
 const REST: &str = "for_kubectl";
+const TOP_HELP: &str = "`pods` or `nodes`, perhaps a name, and these flags of `kubectl top`: -n, -A, -l, \
+    --field-selector, --containers, --sum, --sort-by, --show-capacity and --no-headers. \
+    --clusters a,b asks only those clusters. With -C, it all goes to kubectl";
 /// Each kubectl process takes tens of MiB.
 const CONCURRENT_PROCESSES: usize = 16;
 
@@ -35,9 +38,7 @@ pub enum Verb {
     /// Run `kubectl attach` on a member
     Attach(Args),
     /// Show the CPU and memory that Pods or nodes use in all clusters, or run `kubectl top` on one member
-    ///
-    /// Without -C, it takes `pods` or `nodes` and a name, with --clusters, -n, -A, -l, --field-selector,
-    /// --containers, --sum, --sort-by, --show-capacity and --no-headers
+    #[command(mut_arg(REST, |arg| arg.value_name("ARGS").help(TOP_HELP)))]
     Top(Args),
     /// Run `kubectl create` on the hub or a member
     Create(Args),
@@ -102,7 +103,7 @@ pub async fn run(verb: &str, args: Args) -> Result<()> {
         (None, None | Some(Scope::Members)) if verb == "logs" => {
             return logs::run(&Hub::connect(&args.hub).await?, args.for_kubectl).await;
         }
-        (None, None | Some(Scope::Members)) if verb == "top" => {
+        (None, None | Some(Scope::Members | Scope::All)) if verb == "top" => {
             return top::run(&args.hub, args.for_kubectl).await;
         }
         (_, Some(Scope::All)) => bail!("{verb} works on one cluster at a time; name it with -C"),

@@ -12,9 +12,7 @@ use std::{
 
 use flotilla_api::{
     FederatedHPA, MetaExt,
-    autoscaling::{
-        FederatedHpaStatus, MISSING_SAMPLES, QUOTA_EXCEEDED, SCALING_DISABLED, SCALING_LIMITED,
-    },
+    autoscaling::{FederatedHpaStatus, is_problem},
     condition::{self, Condition},
     keys::annotation,
     quantity::ResourceList,
@@ -216,14 +214,10 @@ impl FederatedHpaController {
         old: &FederatedHpaStatus,
         new: &FederatedHpaStatus,
     ) {
-        let is_problem = |own: &&Condition| match own.type_.as_str() {
-            SCALING_LIMITED => [QUOTA_EXCEEDED, MISSING_SAMPLES].contains(&&*own.reason),
-            _ => !own.holds() && own.reason != SCALING_DISABLED,
-        };
         let is_new = |own: &&Condition| {
             condition::find(&old.conditions, &own.type_).is_none_or(|was| was.reason != own.reason)
         };
-        for problem in new.conditions.iter().filter(is_problem).filter(is_new) {
+        for problem in new.conditions.iter().filter(|own| is_problem(own)).filter(is_new) {
             // Karmada's events have other reasons than these conditions.
             let reason = match problem.reason.as_str() {
                 "FailedUpdateScale" => "FailedRescale",

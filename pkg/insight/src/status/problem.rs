@@ -33,6 +33,7 @@ pub enum State {
     Held,
     Unapplied,
     Unhealthy,
+    NotScaling,
     Misconfigured,
     Unread,
     Unclaimed,

@@ -14,7 +14,10 @@ use http::{Response, StatusCode, Uri};
 use hyper::{server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use k8s_openapi::{
-    api::core::v1::{Node, Pod, Service},
+    api::{
+        core::v1::{Node, Pod, Service},
+        rbac::v1::ClusterRole,
+    },
     jiff::Timestamp,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
@@ -81,6 +84,11 @@ async fn register(member: &Client, address: &str, port: u16) -> Result<()> {
     let name = json!({"namespace": "kube-system", "name": SERVICE});
     let spec = json!({"type": "ExternalName", "externalName": address});
     member.of::<Service>().apply(&json!({"metadata": name, "spec": spec})).await?;
+    // As metrics-server's own manifest does.
+    let labels = json!({"rbac.authorization.k8s.io/aggregate-to-view": "true"});
+    let rule = json!({"apiGroups": [RESOURCE_GROUP], "resources": ["pods", "nodes"], "verbs": ["get", "list"]});
+    let reader = json!({"metadata": {"name": "metrics-reader", "labels": labels}, "rules": [rule]});
+    member.of::<ClusterRole>().apply(&reader).await?;
     for (group, versions) in APIS {
         let spec = json!({
             "group": group, "version": versions[0], "groupPriorityMinimum": 100, "versionPriority": 100,
