@@ -163,7 +163,9 @@ fn a_misspelt_field_of_a_policy_is_refused_though_the_client_does_not_validate()
 #[test]
 fn a_misspelt_option_of_a_policy_gets_a_warning() {
     let warning = |key: &str, value: &str| {
-        let policy = policy("options", &[&service("web")], json!({}));
+        let class =
+            json!({"priorityClassSource": "KubePriorityClass", "priorityClassName": "high"});
+        let policy = policy("options", &[&service("web")], json!({"schedulePriority": class}));
         let outcome = try_create(annotated(policy, json!({key: value})));
         assert!(outcome.status.success(), "{}", outcome.stderr);
         outcome.stderr

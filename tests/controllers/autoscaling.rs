@@ -93,8 +93,8 @@ fn a_member_that_does_not_answer_stops_scaling_down_but_not_up() {
 fn a_new_leader_keeps_the_window_and_writes_nothing_while_the_load_is_steady() {
     let mut hub = run(&CONTROLLERS);
     let ns = hub.namespace("remembered");
-    let agents = Agents::serving(&hub, ns, ["one", "two"], 6, 3600);
-    agents.report(&[("one", 2), ("two", 2)]);
+    let agents = Agents::serving(&hub, ns, ["east-1", "east-2"], 6, 3600);
+    agents.report(&[("east-1", 2), ("east-2", 2)]);
     let held = "the highest proposal of the last 3600s holds it at 6";
     hub.object("FederatedHPA", ns, "web").until_message("AbleToScale", held);
     agents.until_asked_again();
@@ -227,13 +227,18 @@ fn a_cluster_policy_preempts_in_another_namespace_without_naming_its_victim() {
     let hub = run_propagation();
     let (low, high) = (hub.namespace("preempted"), hub.namespace("preempting"));
     hub.add_cluster("crowded");
-    let offer = |pods: i32| {
-        let capacity = json!({"pools": [{"nodes": [{"count": 1, "free": {"cpu": format!("{}m", pods * 10), "pods": 100}}]}]});
+    // Other tests' workloads also go to a new cluster, and request no slot.
+    let slotted = |name, replicas| {
+        let resources = json!({"resources": {"limits": {"example.com/slot": 1}}});
+        with_container(deployment(name, replicas), resources)
+    };
+    let offer = |slots: i32| {
+        let capacity = json!({"pools": [{"nodes": [{"count": 1, "free": {"cpu": 1000, "pods": 1000, "example.com/slot": slots}}]}]});
         hub.set_status("Cluster", "", "crowded", json!({"freeCapacity": capacity}));
     };
     let spec = by_capacity(on(&["crowded"]));
     offer(4);
-    hub.create(low, &with_policy(deployment("batch", 4), spec.clone()));
+    hub.create(low, &with_policy(slotted("batch", 4), spec.clone()));
     let work = hub.work("crowded", "Deployment", low, "batch");
     let report = |replicas: i32| {
         let generation = work.until_field("/spec/workload/manifests/0/spec/replicas", replicas)["metadata"]["generation"].take();
@@ -257,7 +262,7 @@ fn a_cluster_policy_preempts_in_another_namespace_without_naming_its_victim() {
     let class = object("scheduling.k8s.io/v1", "PriorityClass", "urgent", json!({"value": 10}));
     let priority = json!({"schedulePriority": {"priorityClassSource": "KubePriorityClass", "priorityClassName": "urgent"}});
     let [web, policy] = with_option(
-        with_policy(deployment("urgent", 3), merged(spec, priority)),
+        with_policy(slotted("urgent", 3), merged(spec, priority)),
         "preempt-lower-priority",
         "true",
     );

@@ -161,7 +161,13 @@ impl HaHub {
             }
         }
         let is_kept = |namespace: &Value| namespace["metadata"]["labels"]["test"].is_null();
-        until(|| self.hub.list("Namespace", "").iter().all(is_kept));
+        // On a busy machine, a storm's objects take longer to go than one wait allows.
+        let maps = || self.hub.count("ConfigMap", "");
+        let mut before = usize::MAX;
+        while !self.hub.list("Namespace", "").iter().all(is_kept) {
+            until(|| maps() < before || self.hub.list("Namespace", "").iter().all(is_kept));
+            before = maps();
+        }
     }
 
     /// Marks an object to go when the next test begins, even if this one fails.
