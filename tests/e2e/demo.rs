@@ -141,7 +141,7 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     };
     let others =
         Vec::from_iter(names("examples").into_iter().filter(|name| !name.ends_with(".yaml")));
-    assert_eq!(others, ["chart", "database", "kustomize", "store"]);
+    assert_eq!(others, ["chart", "database", "kustomize", "spark", "store"]);
     assert_eq!(Vec::from_iter(names("examples/database")), ["order.yaml", "platform.yaml"]);
 
     let children = demo.children();

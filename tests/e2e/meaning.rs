@@ -140,6 +140,18 @@ fn scripts_give_a_kind_its_meaning_and_one_that_loops_holds_its_objects_until_it
 }
 
 #[test]
+fn the_guide_to_third_party_kinds_reads_a_spark_application() {
+    let guide = std::fs::read_to_string(source("docs/third-party-kinds.md")).unwrap();
+    let line = shell_blocks(&guide).next().unwrap().trim();
+    let mut command = flotilla(line.strip_prefix("flotilla ").unwrap());
+    command.current_dir(source(""));
+    assert_contains_all(
+        &run(command, "").ok(),
+        &["executor", "replicas: 3", "4505Mi", "spark-settings", "ServiceAccount"],
+    );
+}
+
+#[test]
 fn interpret_tries_scripts_on_a_file_without_a_hub() {
     let object = folder("interpret").join("widget.json");
     std::fs::write(&object, widget("example.com", "w").to_string()).unwrap();

@@ -1,11 +1,14 @@
 //! The parts of well-known workloads that have several Pod templates.
 
+mod spark;
+
 use flotilla_api::{binding::Component, quantity::Quantity};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    json::{group_kind, items},
+    json::{fields, group_kind, items},
+    operators::ray,
     pod, replicas,
 };
 
@@ -16,8 +19,27 @@ pub fn of(object: &Value) -> Vec<Component> {
         ("batch.volcano.sh", "Job") => {
             items(&spec["tasks"]).iter().enumerate().map(volcano_task).collect()
         }
+        ("sparkoperator.k8s.io", "SparkApplication") => spark::components(spec),
+        ("ray.io", "RayCluster" | "RayJob") => ray::components(object),
+        ("kubeflow.org", kind @ ("PyTorchJob" | "TFJob" | "MPIJob")) => training_roles(kind, spec),
         _ => Vec::new(),
     }
+}
+
+fn training_roles(kind: &str, spec: &Value) -> Vec<Component> {
+    let roles = fields(spec)
+        .filter(|(name, _)| name.ends_with("ReplicaSpecs"))
+        .flat_map(|(_, roles)| fields(roles));
+    let is_mpi = kind == "MPIJob";
+    let part = |(role, own): (&String, &Value)| Component {
+        // Karmada's bindings have them so.
+        name: if is_mpi { role.clone() } else { role.to_lowercase() },
+        replicas: replicas::clamp(
+            own["replicas"].as_i64().unwrap_or((!is_mpi || role != "Worker").into()),
+        ),
+        replica_requirements: pod::requirements(&own["template"]["spec"]),
+    };
+    roles.map(part).collect()
 }
 
 fn volcano_task((index, task): (usize, &Value)) -> Component {

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::{
     Definition, Report, Scale, aggregate, components, data, defaults, dependencies, health, json,
     lua::{self, Error, Operation, Result},
-    operators::Rules,
+    operators::{self, Rules},
     replicas, retain, selection, service, status,
 };
 
@@ -92,6 +92,10 @@ impl Interpreter {
         !self.scripts.is_empty()
     }
 
+    pub fn has_replica_script(&self) -> bool {
+        self.script_for(Operation::Replicas).is_some()
+    }
+
     pub fn demand(&self, object: &Value) -> Result<Demand> {
         let (replicas, requirements) = match self.ask(Operation::Replicas, &[object])? {
             Some((count, requirements)) => (Some(replicas::clamp(count)), requirements),
@@ -119,7 +123,9 @@ impl Interpreter {
 
     fn replicas(&self, object: &Value) -> Option<i32> {
         let scaled = || object.pointer(&self.scale(object)?.wanted)?.as_i64();
-        replicas::count(object).or_else(|| scaled().map(replicas::clamp))
+        replicas::count(object)
+            .or_else(|| scaled().map(replicas::clamp))
+            .or_else(|| self.rules(object).replicas(object))
     }
 
     /// Cuts an object down to `cluster`'s part of a division. `uid` is the template's.
@@ -139,6 +145,8 @@ impl Interpreter {
             *field = share.into();
         } else if replicas::count(object).is_some() {
             replicas::assign(object, cluster, division, uid);
+        } else if self.rules(object).replicas(object).is_some() {
+            self.rules(object).set_replicas(object, share);
         } else if let Some(counter) = self.script_for(Operation::Replicas) {
             // Each cluster would otherwise run all the replicas.
             let cause = "it counts replicas, but dividing them needs a ReviseReplica too";
@@ -248,7 +256,15 @@ impl Interpreter {
             Some((is_healthy,)) => Some(is_healthy),
             None => self.rules(object).is_ready(object),
         };
-        let judge = || health::of(object, self.scale(object), self.awaits_status(object));
+        let judge = || {
+            operators::state::health(object).unwrap_or_else(|| {
+                health::of(
+                    object,
+                    self.scale(object),
+                    self.awaits_status(object) || self.rules(object).awaits_status(),
+                )
+            })
+        };
         Ok(is_healthy.map_or_else(judge, health::from_bool))
     }
 

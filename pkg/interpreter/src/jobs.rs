@@ -3,7 +3,10 @@
 use flotilla_api::ObjectId;
 use serde_json::Value;
 
-use crate::json::{condition, group_kind, holds, number};
+use crate::{
+    json::{condition, group_kind, holds, number},
+    operators::state::{self, Outcome},
+};
 
 pub fn is_job(id: &ObjectId) -> bool {
     id.group_kind() == ("batch", "Job")
@@ -22,6 +25,12 @@ pub fn has_finished(id: &ObjectId, status: &Value) -> bool {
     }
 }
 
+/// Whether an operator's run, such as a SparkApplication, has succeeded or failed. Unlike a Job, it
+/// may be started again by an edit.
+pub fn has_ended(id: &ObjectId, status: &Value) -> bool {
+    state::outcome(id.group_kind(), status) != Outcome::Unfinished
+}
+
 /// The part of a finished Job's status that the hub's own status is made from.
 pub fn outcome(status: &Value) -> Value {
     let pick = |object: &Value, fields: &[&str]| -> Value {
@@ -37,7 +46,9 @@ pub fn outcome(status: &Value) -> Value {
 
 /// Whether starting the object afresh would repeat work that is done.
 pub fn has_progressed(id: &ObjectId, status: &Value) -> bool {
-    has_finished(id, status) || (is_job(id) && number(&status["succeeded"]) > 0)
+    has_finished(id, status)
+        || has_ended(id, status)
+        || (is_job(id) && number(&status["succeeded"]) > 0)
 }
 
 /// Whether parts of the object in several clusters would not add up to the whole. Each part of an

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use crate::{
     json::{group_kind, insert},
+    operators::{Rules, ray},
     pod,
 };
 
@@ -42,8 +43,11 @@ pub fn started(reflected: &Value) -> i32 {
 pub(crate) fn requirements(object: &Value) -> Option<ReplicaRequirements> {
     match pod::spec_pointer(object) {
         Some(pointer) => pod::requirements(object.pointer(pointer)?),
+        None if group_kind(object) == ray::SERVICE => ray::requirements(object),
         // Most custom workloads keep their Pod template where a Deployment does.
-        None => pod::requirements(&object["spec"]["template"]["spec"]),
+        None => pod::requirements(
+            Rules::of(object, None).pod(object).unwrap_or(&object["spec"]["template"]["spec"]),
+        ),
     }
 }
 

@@ -7,14 +7,14 @@ use flotilla_api::{
     binding::TargetCluster,
     keys::{annotation, observe_only},
 };
-use flotilla_interpreter::jobs;
+use flotilla_interpreter::{data::is_custom, jobs};
 use serde_json::Value;
 
 use crate::{
     Binding, Children, Template, children::reflected, schedule, scheduling_state::SchedulingState,
 };
 
-/// How far a Job or a Pod has run.
+/// How far a Job, a Pod or an operator's run has come.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Progress {
     /// Restarting it elsewhere repeats nothing. All other kinds always have this value.
@@ -28,7 +28,11 @@ impl Progress {
     pub fn of(template: &Template, children: &Children, binding: &Binding) -> Self {
         let id = &children.id;
         if !jobs::can_finish(id) {
-            return Self::None;
+            let has_ended = binding
+                .chosen()
+                .filter_map(|name| children.work_in(name))
+                .any(|work| has_ended(work));
+            return if has_ended { Self::Started } else { Self::None };
         }
         if jobs::has_finished(id, &template.with_status()["status"]) {
             return Self::Finished;
@@ -80,6 +84,15 @@ pub fn has_finished(work: &Work) -> bool {
     });
     is_reported
         || work.metadata.annotation(annotation::OBSERVE_ONLY) == Some(observe_only::FINISHED)
+}
+
+/// Whether a Work's copy is an operator's run that has succeeded or failed.
+pub fn has_ended(work: &Work) -> bool {
+    work.current_status().is_some_and(|entry| {
+        let id = entry.identifier.id();
+        is_custom(&id.group)
+            && entry.status.iter().any(|status| jobs::has_ended(&id, &status.to_value()))
+    })
 }
 
 /// Whether the binding is a Job's, and divides it among several clusters.

@@ -45,7 +45,7 @@ pub use binding::Binding;
 pub use children::{Children, report_of, started_replicas};
 pub use claim::Claim;
 pub use confinement::withholds_namespace;
-pub use jobs::{finished_shares, has_finished};
+pub use jobs::{finished_shares, has_ended, has_finished};
 pub use moves::{EvictionPermit, MovePhase, MoveStatus, tasks::to_clear};
 pub use plan::{Plan, plan};
 pub use preemption::victim_of;

@@ -12,6 +12,7 @@ mod quota;
 mod rollouts;
 mod scaling;
 mod tenants;
+mod third_party;
 
 use std::sync::Arc;
 

@@ -6,7 +6,11 @@ use serde_json::{Value, json};
 use super::{Report, Status, sum};
 use crate::{
     definition::Scale,
-    json::{holds, insert, items, items_mut, number},
+    json::{group_kind, holds, insert, items, items_mut, number},
+    operators::{
+        Rules,
+        state::{self, Outcome},
+    },
     status::OBSERVED_GENERATION,
 };
 
@@ -15,13 +19,21 @@ const COUNTERS: [&str; 3] = ["/readyReplicas", "/availableReplicas", "/updatedRe
 pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, status: &mut Status) {
     let speaking = reports.iter().filter(|report| report.status.is_object());
     let silent = reports.iter().find(|report| !report.status.is_object());
-    let progress =
-        |report: &&Report| (report.is_well, report.is_undecided, holds(&report.status, "Ready"));
-    let Some(worst) = speaking.min_by_key(progress) else {
+    let outcome = |report: &Report| state::outcome(group_kind(template), &report.status);
+    let progress = |report: &&Report| {
+        (outcome(report), report.is_well, report.is_undecided, holds(&report.status, "Ready"))
+    };
+    let Some(worst) = speaking.clone().min_by_key(progress) else {
         status.clear();
         return;
     };
+    // It has finished only when every cluster says so.
+    if silent.is_some() && outcome(worst) == Outcome::Succeeded {
+        return status.clear();
+    }
     let mut aggregated = worst.status.clone();
+    Rules::of(template, None)
+        .combine(&mut aggregated, &Vec::from_iter(speaking.map(|report| &report.status)));
     for pointer in scale.iter().flat_map(|scale| COUNTERS.into_iter().chain([&*scale.running])) {
         let (parent, field) = pointer.rsplit_once('/').unwrap_or_default();
         if reports.iter().any(|report| report.status.pointer(pointer).is_some_and(Value::is_number))
@@ -60,5 +72,10 @@ pub fn aggregate(template: &Value, reports: &[Report], scale: Option<&Scale>, st
     *status = aggregated.as_object().cloned().unwrap_or_default();
     if silent.is_some() && worst.is_well {
         status.remove("phase");
+        status
+            .get_mut("ready")
+            .filter(|flag| flag.is_boolean())
+            .into_iter()
+            .for_each(|flag| *flag = false.into());
     }
 }

@@ -21,6 +21,18 @@ pub fn find<'a>(object: &'a Value, pattern: &str) -> Vec<&'a Value> {
     found
 }
 
+/// As [`find`] for a pattern that passes no list, with the keys that lead to each value.
+pub fn fields<'a>(object: &'a Value, pattern: &str) -> Vec<(Vec<&'a str>, &'a Value)> {
+    pattern.split('.').fold(vec![(Vec::new(), object)], |parents, step| {
+        let children = parents.into_iter().flat_map(|(keys, parent)| {
+            let matching =
+                crate::json::fields(parent).filter(move |(name, _)| is_match(step, name));
+            matching.map(move |(name, child)| ([&keys[..], &[name.as_str()]].concat(), child))
+        });
+        children.collect()
+    })
+}
+
 fn collect<'a>(value: &'a Value, steps: &[&str], found: &mut Vec<&'a Value>) {
     match (value, steps) {
         (Value::Array(items), _) => items.iter().for_each(|item| collect(item, steps, found)),

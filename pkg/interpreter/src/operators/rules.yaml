@@ -2,14 +2,21 @@
 #
 # groups, kinds  Patterns for its API group and kind.
 # having         Fields of which its spec, or its CRD's, must have one.
+# with           A pattern for something that it must have.
 # stateful       It stands for data or a cloud resource, so no taint evicts it, and a copy goes only
 #                with its template.
 # stateless      Its operator's finalizer guards no data, which any other custom resource's is taken to.
+# awaitsStatus   It is not healthy until its status says so, whatever its CRD declares.
 # ready          What makes it healthy. The first rule that says so counts.
 # inputs         Objects that it needs, by fixed `names` or found `at` patterns (see path.rs) as a name
 #                or as {name, namespace, kind}. `apiVersion` is v1 unless given; `own` is the object's,
 #                and `parent` is that without the group's first part. One that the hub lacks is skipped.
 # podFields      Patterns for maps that have a Pod spec's fields, whose references are inputs too.
+# namespaceAt    Where a cluster-scoped object names the namespace of those references.
+# replicas       The `field` of the spec that has them, and its `default`. With neither value, it is placed whole.
+# summed         Patterns for the counts and quantities of the status that add up over the clusters.
+# joined         Lists of the status that have every cluster's items.
+# earliest, latest  Times of the status that are the first, or the last, of any cluster.
 # theirs         Fields in which the member's value stands once there is one, whatever the template says.
 # identity       As `theirs`, for fields that name something outside the cluster. A deleted copy gets them back.
 # filledIn       Fields of the spec in whose lists the operator adds to our items.

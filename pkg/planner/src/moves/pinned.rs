@@ -22,8 +22,10 @@ impl MovePlanner<'_> {
             jobs::record_finished(self.children, binding);
         } else {
             SchedulingState::edit(binding, |state| state.finished.clear());
+            // An operator's run that was divided keeps its shares.
+            let is_whole = binding.spec.clusters.len() == 1 || !binding.was_divided();
             binding.spec.clusters = still_members(&binding.spec.clusters, self.clusters);
-            for target in binding.spec.clusters.iter_mut().filter(|_| is_running) {
+            for target in binding.spec.clusters.iter_mut().filter(|_| is_running && is_whole) {
                 target.replicas = total;
             }
         }
@@ -62,7 +64,10 @@ impl MovePlanner<'_> {
             if self.cluster(name).is_none() {
                 return Some(format!("its share waits for {name} to join again, {RULE}"));
             }
-            let is_done = self.children.work_in(name).is_some_and(|work| jobs::has_finished(work));
+            let is_done = self
+                .children
+                .work_in(name)
+                .is_some_and(|work| jobs::has_finished(work) || jobs::has_ended(work));
             let eviction = self.eviction_from(name, binding).filter(|_| !is_done);
             if let Some((_, taint)) = eviction.filter(|(end, _)| *end <= self.now) {
                 return Some(format!("it stays in {name} despite the taint {taint}, {RULE}"));

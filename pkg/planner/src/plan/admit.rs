@@ -139,7 +139,9 @@ impl Inputs<'_> {
         for cluster in self.clusters.iter().filter(|_| !has_finished) {
             let name = cluster.metadata.name();
             let work = self.children.work_in(name);
-            if !binding.is_placed_in(name) || work.is_some_and(|work| jobs::has_finished(work)) {
+            if !binding.is_placed_in(name)
+                || work.is_some_and(|work| jobs::has_finished(work) || jobs::has_ended(work))
+            {
                 continue;
             }
             let sent = || self.sent_demand(name).as_ref().map(quota::of_copy).unwrap_or_default();

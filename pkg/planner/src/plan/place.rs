@@ -48,9 +48,9 @@ impl Inputs<'_> {
         }
         self.list_dependencies(binding, policy, plan)?;
         let is_routine = schedule::trigger(binding) == Trigger::Routine;
-        // If a CRD gains a scale subresource, keep the full copies until the next rebalance.
+        // If a kind gains a scale subresource or a built-in rule, keep the full copies until the next rebalance.
         if is_routine
-            && !self.interpreter.has_scripts()
+            && !self.interpreter.has_replica_script()
             && demand.replicas.is_some()
             && binding.has_whole_copies_to_divide()
         {

@@ -9,7 +9,7 @@ use serde_json::{Value, from_value, json};
 
 use crate::{Binding, Children, MovePhase, Plan, Scope, Snapshot, Template, View, render};
 
-const KINDS: [(&str, &str); 15] = [
+const KINDS: [(&str, &str); 17] = [
     ("v1", "ConfigMap"),
     ("v1", "Namespace"),
     ("v1", "PersistentVolumeClaim"),
@@ -25,6 +25,8 @@ const KINDS: [(&str, &str); 15] = [
     ("autoscaling/v2", "HorizontalPodAutoscaler"),
     ("policy/v1", "PodDisruptionBudget"),
     ("db.example.org/v1", "Postgres"),
+    ("sparkoperator.k8s.io/v1beta2", "SparkApplication"),
+    ("argoproj.io/v1alpha1", "Workflow"),
 ];
 const EPOCH: &str = "1970-01-01T00:00:00Z";
 

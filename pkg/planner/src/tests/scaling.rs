@@ -20,10 +20,9 @@ fn by_capacity(name: &str) -> Value {
 
 impl Hub {
     /// The CPUs that are free in `a` and in `b`.
-    fn offer(&mut self, cpus: [i32; 2]) {
+    pub fn offer(&mut self, cpus: [i32; 2]) {
         for (name, cpu) in ["a", "b"].into_iter().zip(cpus) {
-            let capacity =
-                json!({"pools": [{"nodes": [{"count": 1, "free": {"cpu": cpu, "pods": 100}}]}]});
+            let capacity = json!({"pools": [{"nodes": [{"count": 1, "free": {"cpu": cpu, "memory": "1Ti", "pods": 100}}]}]});
             self.cluster(name).status.as_mut().unwrap().free_capacity =
                 from_value(capacity).unwrap();
         }

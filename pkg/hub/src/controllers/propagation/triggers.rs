@@ -8,7 +8,7 @@ use flotilla_interpreter::{
     links::{AUTOSCALER, Link},
     selection,
 };
-use flotilla_planner::{Binding, Template, has_finished, is_config, links};
+use flotilla_planner::{Binding, Template, has_ended, has_finished, is_config, links};
 use flotilla_policy::{Policy, claim};
 
 use super::{follower_index::FollowerIndex, latency::LatencyTimer};
@@ -152,7 +152,7 @@ impl Triggers {
                 work.is_retained(),
                 work.is_suspended(),
                 work.metadata.is_deleting(),
-                has_finished(work),
+                has_finished(work) || has_ended(work),
             )
         };
         let has_new_state = change.update().is_some_and(|(old, new)| state(old) != state(new));
