@@ -190,6 +190,78 @@ spec:
                   - identifier
                   type: object
                 type: array
+              endpointSlices:
+                description: On a Work that collects a Service's endpoints, the member's slices.
+                items:
+                  description: >-
+                    One EndpointSlice. It names no node or Pod, since another cluster could have
+                    one of that name.
+                  properties:
+                    addressType:
+                      description: IPv4, IPv6 or FQDN.
+                      type: string
+                    endpoints:
+                      description: The endpoints.
+                      items:
+                        description: One backend.
+                        properties:
+                          addresses:
+                            description: Its addresses.
+                            items:
+                              type: string
+                            type: array
+                          conditions:
+                            default: {}
+                            description: Whether it takes traffic.
+                            properties:
+                              ready:
+                                description: Whether it takes new connections.
+                                type: boolean
+                              serving:
+                                description: Whether it still answers, even if it is terminating.
+                                type: boolean
+                              terminating:
+                                description: Whether its Pod is being deleted.
+                                type: boolean
+                            type: object
+                          hostname:
+                            description: Its name under a headless Service.
+                            type: string
+                          zone:
+                            description: Its zone.
+                            type: string
+                        required:
+                        - addresses
+                        type: object
+                      type: array
+                    name:
+                      description: Its name in the member.
+                      type: string
+                    ports:
+                      description: The ports that each endpoint has.
+                      items:
+                        description: One port of a slice's endpoints.
+                        properties:
+                          appProtocol:
+                            description: The protocol above that.
+                            type: string
+                          name:
+                            description: The name of the Service's port.
+                            type: string
+                          port:
+                            description: Its number in the Pods.
+                            format: int32
+                            type: integer
+                          protocol:
+                            description: TCP, UDP or SCTP.
+                            type: string
+                        type: object
+                      type: array
+                  required:
+                  - addressType
+                  - name
+                  type: object
+                type: array
               manifestStatuses:
                 description: One entry for each object that the member holds.
                 items:

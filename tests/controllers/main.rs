@@ -10,6 +10,7 @@ mod admission;
 mod apiserver;
 mod autoscaling;
 mod cluster;
+mod endpoints;
 mod environment;
 mod install;
 mod policy;

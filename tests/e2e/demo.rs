@@ -56,25 +56,20 @@ fn follow_the_guide_to_applications(hub: &Cluster, suggested: &[&str]) {
     assert_eq!(blocks.next(), None);
 }
 
-fn follow_the_guide_to_autoscaling(suggested: &[&str]) {
-    let guide = fs::read_to_string(source("docs/autoscaling.md")).unwrap();
-    let mut blocks = shell_blocks(&guide);
+/// Runs each block of a page, and waits until its output has all of that block's words.
+fn follow_the_guide(page: &str, suggested: &[&str], outputs: &[&[&str]]) {
+    let guide = fs::read_to_string(source(page)).unwrap();
+    let blocks = Vec::from_iter(shell_blocks(&guide));
+    assert_eq!(blocks.len(), outputs.len(), "{page}");
     let exports =
         Vec::from_iter(suggested.iter().copied().filter(|line| line.starts_with("export ")));
     let shell = |script: &str| run_script(&[&exports[..], &[script]].concat());
-    // A reader would run the last command again, too.
-    let mut next = |expected: &[&str]| {
-        let block = blocks.next().unwrap();
+    for (block, expected) in blocks.into_iter().zip(outputs) {
+        // A reader would run the last command again, too.
         let mut first = Some(shell(block));
         let read = || first.take().unwrap_or_else(|| shell(block.lines().last().unwrap()));
         until_it(read, |output| expected.iter().all(|words| output.contains(words)));
-    };
-    next(&["CLUSTER", "edge", "ship", "20m"]);
-    next(&["FederatedHPA api: 2 to 10 replicas", "edge: ", "ship: ", "proposes 8", "Pods = 0"]);
-    next(&["SuccessfulRescale", "New size: 3"]);
-    next(&["condition met"]);
-    next(&["api-", "edge-simulated", "ship-simulated", r#""value":"90""#]);
-    assert_eq!(blocks.next(), None);
+    }
 }
 
 fn take_the_rollout_tour(suggested: &[&str], tour: &[&str]) {
@@ -128,7 +123,25 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     assert_contains_all(&tried, &expected);
 
     follow_the_guide_to_applications(&hub, &suggested);
-    follow_the_guide_to_autoscaling(&suggested);
+    let autoscaling: [&[&str]; 5] = [
+        &["CLUSTER", "edge", "ship", "20m"],
+        &["FederatedHPA api: 2 to 10 replicas", "edge: ", "ship: ", "proposes 8", "Pods = 0"],
+        &["SuccessfulRescale", "New size: 3"],
+        &["condition met"],
+        &["api-", "edge-simulated", "ship-simulated", r#""value":"90""#],
+    ];
+    follow_the_guide("docs/autoscaling.md", &suggested, &autoscaling);
+    let services: [&[&str]; 2] = [
+        &["member1-invoices-", "ship-invoices-", "10."],
+        &["derived-invoices", "imported-member1-invoices-"],
+    ];
+    follow_the_guide("docs/services.md", &suggested, &services);
+    let search: [&[&str]; 3] = [
+        &["edge", "ship", "Deployment", "image "],
+        &["CLUSTER", "Running", "edge", "ship"],
+        &["edge-simulated", "ship-simulated"],
+    ];
+    follow_the_guide("docs/search.md", &suggested, &search);
     take_the_rollout_tour(&suggested, &rollout_tour);
 
     let mut apply = hub.command("apply -f examples/");

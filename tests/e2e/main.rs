@@ -62,7 +62,9 @@ mod register;
 mod replicas;
 mod rollouts;
 mod scheduling;
+mod search;
 mod serve;
+mod services;
 mod size;
 mod status;
 mod storms;
@@ -71,5 +73,6 @@ mod tools;
 mod unjoin;
 mod up;
 mod upgrade;
+mod webhooks;
 
 use flotilla_harness as harness;

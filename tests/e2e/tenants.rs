@@ -9,13 +9,13 @@ use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
 
-struct TeamFleet {
-    hub: Hub,
+pub struct TeamFleet {
+    pub hub: Hub,
     provider: OpenIdProvider,
     /// A Push member with `region=eu`.
-    paris: Member,
+    pub paris: Member,
     /// A Pull member with no label, and no workload controllers.
-    ship: Member,
+    pub ship: Member,
     _agent: Daemon,
 }
 
@@ -48,7 +48,7 @@ static FLEET: Shared<TeamFleet> = Shared::new("teams", |root| {
     TeamFleet { hub, provider, paris, ship, _agent }
 });
 
-fn team_fleet() -> std::sync::Arc<TeamFleet> {
+pub fn team_fleet() -> std::sync::Arc<TeamFleet> {
     let fleet = FLEET.get();
     take_seat();
     fleet

@@ -21,6 +21,7 @@ mod hub_chart;
 mod init;
 mod monitoring;
 mod rollout;
+mod services;
 mod skew;
 mod smoke;
 mod teams;

@@ -16,6 +16,7 @@ pub mod promote;
 pub mod purge;
 pub mod rebalance;
 pub mod rollout;
+pub mod search;
 pub mod status;
 pub mod taint;
 pub mod tenant;

@@ -101,6 +101,8 @@ enum Command {
     /// Follow, approve, pause or undo a staged rollout
     #[command(subcommand)]
     Rollout(rollout::Command),
+    /// Find objects in all members by name, label or image
+    Search(fleet::search::Args),
     /// Show what others changed in the members' copies, and what became of it
     Drift(drift::Args),
     /// Try a ResourceInterpreterCustomization's scripts, or the built-in rules, on a file
@@ -151,6 +153,7 @@ impl Command {
             Self::Receive { folder } => backup::receive(&folder),
             Self::Migrate(args) => migrate::run(args).await,
             Self::Version(args) => version::run(args).await,
+            Self::Search(args) => fleet::search::run(args).await,
             Self::Drift(args) => drift::run(args).await,
             Self::Drain(args) => drain::run(args).await,
             Self::Purge(args) => purge::run(args).await,

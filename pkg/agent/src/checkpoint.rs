@@ -1,7 +1,7 @@
 //! The agent's copy of what the hub last told it, from which it works after a restart while cut off.
 //!
 //! Each Work is one Secret in the agent's namespace, since any manifest may hold a password. One more
-//! has the Cluster and the customizations, and without that one the others are not used.
+//! has the Cluster, the customizations and the webhooks, and without that one the others are not used.
 
 mod entry;
 
@@ -14,7 +14,8 @@ use std::{
 };
 
 use flotilla_api::{
-    Cluster, MetaExt, RawObject, ResourceInterpreterCustomization as Customization, Work,
+    Cluster, MetaExt, RawObject, ResourceInterpreterCustomization as Customization,
+    ResourceInterpreterWebhookConfiguration as Configuration, Work,
 };
 use flotilla_control::{Api, Client, Key, Partial, Query, Result};
 use flotilla_sync::WorkCheckpoint;
@@ -55,6 +56,7 @@ struct Stored {
 pub struct Contents {
     pub cluster: Cluster,
     pub customizations: Vec<Customization>,
+    pub webhooks: Vec<Configuration>,
     pub works: Vec<Work>,
 }
 
@@ -109,8 +111,8 @@ impl Checkpoint {
         let (mut root, mut works) = (None, Vec::new());
         for name in names {
             match self.read(&name).await? {
-                Some(Entry::Cluster { user, cluster, customizations }) => {
-                    root = (user == self.user).then_some((*cluster, customizations))
+                Some(Entry::Cluster { user, cluster, customizations, webhooks }) => {
+                    root = (user == self.user).then_some((*cluster, customizations, webhooks))
                 }
                 Some(Entry::Work { work, .. }) => works.push(*work),
                 None => {
@@ -118,7 +120,12 @@ impl Checkpoint {
                 }
             }
         }
-        Ok(root.map(|(cluster, customizations)| Contents { cluster, customizations, works }))
+        Ok(root.map(|(cluster, customizations, webhooks)| Contents {
+            cluster,
+            customizations,
+            webhooks,
+            works,
+        }))
     }
 
     pub fn works(&self) -> Vec<Key> {
@@ -129,8 +136,9 @@ impl Checkpoint {
         &self,
         cluster: &Cluster,
         scripts: &[Arc<Customization>],
+        webhooks: &[Arc<Configuration>],
     ) -> Result<()> {
-        self.write(None, Entry::of_cluster(&self.user, cluster, scripts)).await
+        self.write(None, Entry::of_cluster(&self.user, cluster, scripts, webhooks)).await
     }
 
     /// The record of a finished Job stays, since the hub may never have heard of it.

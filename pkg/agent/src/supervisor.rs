@@ -3,11 +3,11 @@
 use std::{convert::Infallible, sync::Arc};
 
 use flotilla_api::{
-    Cluster, MetaExt, ResourceInterpreterCustomization as Customization, Work, keys::annotation,
-    names,
+    Cluster, MetaExt, ResourceInterpreterCustomization as Customization,
+    ResourceInterpreterWebhookConfiguration as Configuration, Work, keys::annotation, names,
 };
 use flotilla_control::{Change, Client, Key, Query, Result, Store, typed, weak_listener};
-use flotilla_sync::{HubView, Probing, Remote, Worker, concerns_worker};
+use flotilla_sync::{HubView, Probing, Remote, Webhooks, Worker, concerns_worker};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
 use tokio::{
@@ -27,6 +27,7 @@ struct Stores {
     clusters: Arc<Store<Cluster>>,
     works: Arc<Store<Work>>,
     customizations: Arc<Store<Customization>>,
+    webhooks: Arc<Store<Configuration>>,
 }
 
 impl Stores {
@@ -36,7 +37,9 @@ impl Stores {
         let space = Query::namespace(&names::execution_namespace(cluster));
         let mut works = flotilla_sync::work_store(hub, space);
         let mut customizations = Store::new(hub.of::<Customization>(), Query::default(), typed);
+        let mut webhooks = Store::new(hub.of::<Configuration>(), Query::default(), typed);
         if let Some(contents) = contents {
+            webhooks = webhooks.filled_with(contents.webhooks);
             clusters = clusters.filled_with([contents.cluster]);
             works = works.filled_with(contents.works);
             customizations = customizations.filled_with(contents.customizations);
@@ -45,6 +48,7 @@ impl Stores {
             clusters: clusters.into(),
             works: works.into(),
             customizations: customizations.into(),
+            webhooks: webhooks.into(),
         }
     }
 }
@@ -81,12 +85,10 @@ impl WorkerSupervisor {
             changed: Notify::new(),
             worker: Mutex::default(),
         });
-        let Stores { clusters, works, customizations } = &supervisor.stores;
+        let Stores { clusters, works, customizations, webhooks } = &supervisor.stores;
         clusters.on_change(weak_listener(&supervisor, |this, _| this.changed.notify_one()));
-        customizations.on_change(weak_listener(&supervisor, |this, _| {
-            this.worker.lock().iter().for_each(|(_, worker)| worker.enqueue_all());
-            this.changed.notify_one();
-        }));
+        customizations.on_change(weak_listener(&supervisor, Self::interpreter_changed));
+        webhooks.on_change(weak_listener(&supervisor, Self::interpreter_changed));
         works.on_change(weak_listener(&supervisor, |this, change: &Change<Work>| {
             if let Some((_, worker)) = &*this.worker.lock()
                 && concerns_worker(change)
@@ -95,6 +97,11 @@ impl WorkerSupervisor {
             }
         }));
         supervisor
+    }
+
+    fn interpreter_changed<T>(&self, _: &Change<T>) {
+        self.worker.lock().iter().for_each(|(_, worker)| worker.enqueue_all());
+        self.changed.notify_one();
     }
 
     pub fn set(&self, contact: HubContact) {
@@ -111,28 +118,33 @@ impl WorkerSupervisor {
     }
 
     pub async fn run(&self) -> Infallible {
-        let Stores { clusters, works, customizations } = &self.stores;
+        let Stores { clusters, works, customizations, webhooks } = &self.stores;
         tokio::select! {
             never = clusters.run() => never,
             never = works.run() => never,
             never = customizations.run() => never,
+            never = webhooks.run() => never,
             never = self.keep_worker() => never,
         }
     }
 
     async fn keep_worker(&self) -> Infallible {
-        let Stores { clusters, works, customizations } = &self.stores;
+        let Stores { clusters, works, customizations, webhooks } = &self.stores;
         let checkpoint =
             Arc::new(retrying(|| Checkpoint::open(&self.member, &self.secret, &self.user)).await);
         tokio::select! {
             biased;
-            _ = async { tokio::join!(clusters.synced(), works.synced(), customizations.synced()) } => {}
+            _ = async { tokio::join!(clusters.synced(), works.synced(), customizations.synced(), webhooks.synced()) } => {}
             never = self.work_from(&checkpoint) => match never {},
         }
         loop {
             retrying(|| async {
                 match self.reconcile_worker(&checkpoint) {
-                    Some(cluster) => checkpoint.save_cluster(&cluster, &customizations.all()).await,
+                    Some(cluster) => {
+                        checkpoint
+                            .save_cluster(&cluster, &customizations.all(), &webhooks.all())
+                            .await
+                    }
                     None => checkpoint.clear().await,
                 }
             })
@@ -201,6 +213,7 @@ impl WorkerSupervisor {
             clusters: stores.clusters.clone(),
             works: stores.works.clone(),
             customizations: stores.customizations.clone(),
+            webhooks: Webhooks::new(stores.webhooks.clone(), None),
             deferral: Default::default(),
             starts: Default::default(),
             remote: Some(remote),

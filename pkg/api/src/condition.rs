@@ -47,6 +47,13 @@ pub const ROLLED_OUT: &str = "RolledOut";
 /// On a deleted Cluster, only ever as False: what its removal waits for.
 pub const REMOVED: &str = "Removed";
 
+/// On a MultiClusterService: each of its Ready clusters holds the Service.
+pub const SERVICE_APPLIED: &str = "ServiceApplied";
+/// On a MultiClusterService: each Ready consumer holds the endpoints of each Ready provider.
+pub const ENDPOINTS_DISPATCHED: &str = "EndpointSliceDispatched";
+/// On a ResourceRegistry with a backend store: that store accepted the last write.
+pub const EXPORTED: &str = "Exported";
+
 /// The reason of [`IN_SYNC`] on a Work that came from a backup, until its member is found to agree.
 pub const RESTORED: &str = "Restored";
 

@@ -2,24 +2,21 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
 };
 use kube::CustomResourceExt;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
     ClusterRolloutPolicy, ClusterTaintPolicy, CronFederatedHPA, FederatedHPA,
-    FederatedResourceQuota, OverridePolicy, PropagationPolicy, Remedy, ResourceBinding,
-    ResourceInterpreterCustomization, ResourceSnapshot, RolloutPolicy, RolloutRevision, Tenant,
-    Work, WorkloadRebalancer, rules,
+    FederatedResourceQuota, MultiClusterIngress, MultiClusterService, OverridePolicy,
+    PropagationPolicy, Remedy, ResourceBinding, ResourceInterpreterCustomization,
+    ResourceInterpreterWebhookConfiguration, ResourceRegistry, ResourceSnapshot, RolloutPolicy,
+    RolloutRevision, Tenant, Work, WorkloadRebalancer, rules,
 };
 
 /// The definition of every kind in this crate.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let mut cluster = Cluster::crd();
-    for schema in schemas(&mut cluster) {
-        schema.x_kubernetes_validations = serde_json::from_value(rules::cluster().into()).ok();
-    }
     let mut crds = vec![
-        cluster,
+        with_rules(Cluster::crd(), rules::cluster()),
         PropagationPolicy::crd(),
         ClusterPropagationPolicy::crd(),
         ResourceBinding::crd(),
@@ -39,6 +36,10 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         Tenant::crd(),
         FederatedHPA::crd(),
         CronFederatedHPA::crd(),
+        with_rules(MultiClusterService::crd(), rules::multi_cluster_service()),
+        MultiClusterIngress::crd(),
+        ResourceRegistry::crd(),
+        ResourceInterpreterWebhookConfiguration::crd(),
     ];
     crds.iter_mut().flat_map(schemas).for_each(follow_conventions);
     let is_policy = |kind: &str| kind.ends_with("Policy") || kind == "Tenant";
@@ -48,6 +49,14 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         start_unobserved(schema);
     }
     crds
+}
+
+/// Only a rule at the root can read an object's name.
+fn with_rules(mut crd: CustomResourceDefinition, rules: Vec<Value>) -> CustomResourceDefinition {
+    for schema in schemas(&mut crd) {
+        schema.x_kubernetes_validations = serde_json::from_value(json!(rules)).ok();
+    }
+    crd
 }
 
 /// Helm and Flux take an object with no status for ready, so a new policy must have one.
@@ -69,7 +78,9 @@ fn keep_unknown_fields(schema: &mut JSONSchemaProps) {
     }
 }
 
-fn schemas(crd: &mut CustomResourceDefinition) -> impl Iterator<Item = &mut JSONSchemaProps> {
+pub(crate) fn schemas(
+    crd: &mut CustomResourceDefinition,
+) -> impl Iterator<Item = &mut JSONSchemaProps> {
     crd.spec.versions.iter_mut().filter_map(|v| v.schema.as_mut()?.open_api_v3_schema.as_mut())
 }
 

@@ -38,6 +38,16 @@ pub mod label {
     pub const POD_SECURITY_ENFORCE: &str = "pod-security.kubernetes.io/enforce";
     /// The Tenant that a role, a role binding or a Work was made for.
     pub const TENANT: &str = "flotilla.io/tenant";
+    /// The identity of a MultiClusterService, on it and on the Service that it claims.
+    pub const SERVICE_ID: &str = "multiclusterservice.karmada.io/permanent-id";
+    /// `MultiClusterService` on the binding of a Service that one claims.
+    pub const BINDING_MANAGED_BY: &str = "binding.karmada.io/managed-by";
+    /// The namespace of the Service whose endpoints a Work collects or delivers.
+    pub const ENDPOINTS_NAMESPACE: &str = "endpointslice.karmada.io/namespace";
+    /// The name of that Service.
+    pub const ENDPOINTS_NAME: &str = "endpointslice.karmada.io/name";
+    /// The ServiceImport that a Service was derived from.
+    pub const SERVICE_IMPORT: &str = "flotilla.io/service-import";
 }
 
 /// Annotation keys.
@@ -183,6 +193,18 @@ pub mod annotation {
     pub const MIGRATING: &str = "flotilla.io/migrating";
     /// On a duplicated workload, whether its status reads like one copy's (`per-cluster`) or like their `sum`.
     pub const STATUS: &str = "flotilla.io/status";
+    /// The namespace of the MultiClusterService that claims a Service.
+    pub const SERVICE_NAMESPACE: &str = "multiclusterservice.karmada.io/namespace";
+    /// The name of that MultiClusterService.
+    pub const SERVICE_NAME: &str = "multiclusterservice.karmada.io/name";
+    /// On a delivered EndpointSlice and its Work, the cluster that has the Pods.
+    pub const PROVISION_CLUSTER: &str = "endpointslice.karmada.io/provision-cluster";
+    /// On a Work without manifests, the Service whose EndpointSlices its status is to hold, as `NAMESPACE/NAME`.
+    pub const COLLECT_ENDPOINTS: &str = "flotilla.io/collect-endpoints";
+    /// On an object from the search API or a proxy to several members, the member that has it.
+    pub const CACHED_FROM_CLUSTER: &str = "resource.karmada.io/cached-from-cluster";
+    /// On a CRD that the hub created because it had none of that name. `migrate` may replace it until it is edited.
+    pub const DEFAULT: &str = "flotilla.io/default";
     /// On an object in the output of `get`, the member that it came from.
     pub const QUERY_FROM_CLUSTER: &str = "resource.karmada.io/query-from-cluster";
 }

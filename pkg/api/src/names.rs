@@ -122,6 +122,11 @@ pub fn fallback(template: &ObjectId) -> String {
     format!("{readable}-{}", hash(&identity))
 }
 
+/// The name of the Service that is derived from a ServiceImport.
+pub fn derived_service(import: &str) -> String {
+    format!("derived-{import}")
+}
+
 /// The label on a dependency's binding that stands for one binding which needs it.
 pub fn depended_by_label(namespace: &str, binding: &str) -> String {
     let hashed = format!("{namespace}/{binding}");

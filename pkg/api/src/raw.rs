@@ -36,6 +36,11 @@ impl RawObject {
         self.stored_bytes as usize
     }
 
+    /// The size of its compressed text.
+    pub fn packed_bytes(&self) -> usize {
+        self.packed.len()
+    }
+
     pub(crate) fn text(&self) -> Vec<u8> {
         decompress_with_dict(&self.packed, self.length as usize, COMMON_TEXT).unwrap_or_default()
     }

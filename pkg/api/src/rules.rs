@@ -14,6 +14,12 @@ pub const OBJECT_NAME: &str = r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0
 pub const LABEL_VALUE: &str = "^([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?$";
 pub const LABEL_KEY: &str = r"^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$";
 
+pub const SERVICE_NAME: &str = "^[a-z]([-a-z0-9]{0,61}[a-z0-9])?$";
+pub const HOST: &str = r"^(\*\.)?[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$";
+pub const QUALIFIED_NAME: &str =
+    r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?){2,}$";
+pub const OPERATION: &str = r"^(\*|Interpret(Replica|Component|Status|Health|Dependency)|ReviseReplica|Retain|AggregateStatus)$";
+
 pub const POINTER: &str = "^(/([^~/]|~[01])*)+$";
 
 pub const DURATION: &str = "^([0-9]{1,6}[smhd]){1,4}$";
@@ -154,4 +160,74 @@ pub fn stages() -> Vec<Value> {
         ),
     ];
     rules.map(|(rule, message)| json!({"rule": rule, "message": message})).into()
+}
+
+pub fn one_of(first: &str, second: &str) -> Vec<Value> {
+    let rule = format!("has(self.{first}) != has(self.{second})");
+    vec![json!({"rule": rule, "message": format!("give either {first} or {second}")})]
+}
+
+pub fn multi_cluster_service() -> Vec<Value> {
+    vec![json!({
+        "rule": format!("self.metadata.name.matches('{SERVICE_NAME}')"),
+        "message": "metadata.name must be that of a Service: at most 63 lower-case letters, digits and inner hyphens, starting with a letter",
+    })]
+}
+
+pub fn multi_cluster_service_spec() -> Vec<Value> {
+    vec![
+        rule("types", "self.types == oldSelf.types", "cannot be changed"),
+        rule(
+            "ports",
+            "!has(self.ports) || self.ports.all(one, !has(one.name) || self.ports.exists_one(other, has(other.name) && other.name == one.name))",
+            "each name may appear only once",
+        ),
+    ]
+}
+
+pub fn ingress_spec() -> Vec<Value> {
+    vec![rule(
+        "rules",
+        "has(self.defaultBackend) || (has(self.rules) && size(self.rules) > 0)",
+        "give rules or a defaultBackend",
+    )]
+}
+
+pub fn ingress_rule() -> Vec<Value> {
+    vec![rule("host", "!has(self.host) || !isIP(self.host)", "must be a DNS name, not an address")]
+}
+
+pub fn ingress_path() -> Vec<Value> {
+    vec![rule(
+        "path",
+        "self.pathType == 'ImplementationSpecific' || (has(self.path) && self.path != '')",
+        "Exact and Prefix need a path that starts with /",
+    )]
+}
+
+pub fn open_search() -> Vec<Value> {
+    vec![rule(
+        "addresses",
+        "self.addresses.all(address, isURL(address) && address.matches('^https?://[^/?#@]+(/[^?#]*)?$'))",
+        "each must be an http or https URL, without user, query or fragment",
+    )]
+}
+
+pub fn webhook() -> Vec<Value> {
+    let versions = "'v1alpha1' in self.interpreterContextVersions";
+    vec![rule("interpreterContextVersions", versions, "must include v1alpha1")]
+}
+
+pub fn webhook_client() -> Vec<Value> {
+    let url = rule(
+        "url",
+        "!has(self.url) || (isURL(self.url) && self.url.matches('^https://[^/?#@]+(/[^?#]*)?$'))",
+        "must be an https URL, without user, query or fragment",
+    );
+    [one_of("url", "service"), vec![url]].concat()
+}
+
+pub fn webhook_rule() -> Vec<Value> {
+    let alone = "size(self.operations) == 1 || !('*' in self.operations)";
+    vec![rule("operations", alone, "* must stand alone")]
 }

@@ -11,6 +11,7 @@ use crate::{
     MetaExt, ObjectId, RawObject,
     condition::{self, Condition},
     drift::Drift,
+    endpoints::CollectedSlice,
     keys::annotation,
     size,
 };
@@ -80,6 +81,8 @@ pub struct WorkStatus {
     /// The latest ways in which the objects were found to differ from their manifests, newest last.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drift: Vec<Drift>,
+    /// On a Work that collects a Service's endpoints, the member's slices.
+    pub endpoint_slices: Option<Vec<CollectedSlice>>,
 }
 
 /// The state of one object in the member.
@@ -193,6 +196,11 @@ impl Work {
         let mut owners = self.metadata.owner_references.iter().flatten();
         self.metadata.label(crate::keys::label::SYSTEM) == Some("true")
             && owners.any(|owner| owner.kind == "Cluster")
+    }
+
+    /// The namespace and name of the Service whose endpoints this Work collects, if that is its job.
+    pub fn collected_service(&self) -> Option<(&str, &str)> {
+        self.metadata.annotation(annotation::COLLECT_ENDPOINTS)?.split_once('/')
     }
 
     /// About what an apiserver stores of this Work, without its status.

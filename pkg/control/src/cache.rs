@@ -123,6 +123,17 @@ impl<T> Cache<T> {
         from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, entry)| &entry.object)
     }
 
+    /// Those in `namespace` or, if that is empty, all.
+    pub fn with_keys<'a>(
+        &'a self,
+        namespace: &'a str,
+    ) -> impl Iterator<Item = (&'a Arc<Key>, &'a Arc<T>)> {
+        let from = self.entries.range(Key::new(namespace, "")..);
+        let inside =
+            from.take_while(move |(key, _)| namespace.is_empty() || key.namespace == namespace);
+        inside.map(|(key, entry)| (key, &entry.object))
+    }
+
     /// Stores the reply to one of our own requests.
     pub fn replied(&mut self, key: Key, version: Version, object: Arc<T>) -> Option<Change<T>> {
         let is_old_news = is_at_least(self.watched_up_to, version);

@@ -2,7 +2,7 @@ use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use flotilla_api::names;
-use flotilla_link::{Body, INSTANCE, Link, Route, RouteError, full};
+use flotilla_link::{Body, INSTANCE, Link, Route, RouteError, cluster_routes::ClusterRoutes, full};
 use futures::{AsyncBufRead, TryStreamExt, future::BoxFuture};
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
@@ -33,6 +33,8 @@ pub struct Client {
     link: Link,
     /// The prefix of every path.
     base: Arc<str>,
+    /// The member that requests go to in place of `link`, and the way to it.
+    member: Option<(ClusterRoutes, Arc<str>)>,
     fence: Option<Fence>,
     /// The headers that impersonate another user.
     impersonation: Option<Arc<HeaderMap>>,
@@ -46,6 +48,7 @@ impl Client {
         Ok(Self {
             link: Link::new(route)?,
             base: "".into(),
+            member: None,
             fence: None,
             impersonation: None,
             max_retries: MAX_RETRIES,
@@ -73,6 +76,19 @@ impl Client {
     /// A client on the same link that reaches a member through the hub's cluster proxy.
     pub fn through_proxy(&self, cluster: &str) -> Self {
         Self { base: names::cluster_path(cluster, "proxy").into(), ..self.clone() }
+    }
+
+    /// A client for a Push or a Pull member, with the rights that a user has there.
+    pub fn to_member(
+        &self,
+        routes: &ClusterRoutes,
+        cluster: &str,
+        user: &str,
+        groups: &[String],
+    ) -> Result<Self> {
+        let member = Some((routes.clone(), cluster.into()));
+        Self { member, accepts_gzip: true, resumes_watches: true, ..self.clone() }
+            .impersonating(user, groups)
     }
 
     /// A client on the same link that has only another user's rights.
@@ -140,7 +156,7 @@ impl Client {
         Ok(crate::nesting::parse(&reply.await?)?)
     }
 
-    pub(crate) async fn get(&self, path: &str, accept: &str) -> Result<String> {
+    pub async fn get(&self, path: &str, accept: &str) -> Result<String> {
         Ok(self.exchange(self.request(Method::GET, path, (ACCEPT, accept), Vec::new())?).await?.1)
     }
 
@@ -213,7 +229,14 @@ impl Client {
         let upload = Duration::from_secs((request.body().len() / MIN_UPLOAD_RATE) as u64);
         let (mut retries, mut waited) = (0, Duration::ZERO);
         loop {
-            let sent = self.link.send_as_user(request.clone().map(full));
+            let sent = async {
+                match &self.member {
+                    Some((routes, cluster)) => {
+                        Box::pin(routes.send(cluster, request.clone().map(full))).await
+                    }
+                    None => self.link.send_as_user(request.clone().map(full)).await,
+                }
+            };
             let response = reply::within(self.silence_timeout() + upload, sent).await?;
             let response = response.map_err(|error| reply::unreachable(&error))?;
             let code = response.status();

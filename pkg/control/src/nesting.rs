@@ -18,7 +18,7 @@ pub fn parse<T: DeserializeOwned>(json: &str) -> serde_json::Result<T> {
     serde_json::from_value(parse_value(json)?)
 }
 
-pub(crate) fn parse_value(json: &str) -> serde_json::Result<Value> {
+pub fn parse_value(json: &str) -> serde_json::Result<Value> {
     serde_json::from_str(json).or_else(|error| match truncate(json) {
         shallow if shallow.len() < json.len() => serde_json::from_slice(&shallow),
         _ => Err(error),

@@ -105,11 +105,15 @@ impl Reflector {
     }
 
     pub async fn try_synced(&self) -> Result<()> {
-        let mut lists = self.first_list.subscribe();
         // The watch may be stopped before it has an answer.
-        let ended = timeout(FIRST_LIST_WAIT, lists.wait_for(Option::is_some)).await;
-        let outcome = ended.ok().and_then(|list| list.ok()?.clone());
-        outcome.unwrap_or_else(|| Err(Error::Unreachable("the first list has not ended".into())))
+        let ended = timeout(FIRST_LIST_WAIT, self.first_list()).await;
+        ended.unwrap_or_else(|_| Err(Error::Unreachable("the first list has not ended".into())))
+    }
+
+    pub async fn first_list(&self) -> Result<()> {
+        let mut lists = self.first_list.subscribe();
+        let ended = lists.wait_for(Option::is_some).await.ok().and_then(|list| list.clone());
+        ended.unwrap_or_else(|| Err(Error::Unreachable("the watch was stopped".into())))
     }
 
     /// Boxed, so that the loop is compiled once and not for each type of object.

@@ -105,6 +105,11 @@ impl<T> Store<T> {
         self.reflector.try_synced().await
     }
 
+    /// As [`try_synced`](Self::try_synced), for as long as the first list takes.
+    pub async fn first_list(&self) -> Result<()> {
+        self.reflector.first_list().await
+    }
+
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.cache.read().get(key).cloned()
     }
@@ -125,6 +130,11 @@ impl<T> Store<T> {
 
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<T>> {
         self.cache.read().in_namespace(namespace).cloned().collect()
+    }
+
+    /// Visits the objects in `namespace` or, if that is empty, all, by key. `visit` must not use this store.
+    pub fn for_each(&self, namespace: &str, mut visit: impl FnMut(&Arc<Key>, &Arc<T>)) {
+        self.cache.read().with_keys(namespace).for_each(|(key, object)| visit(key, object));
     }
 
     /// The objects about `subject`, sorted by key.

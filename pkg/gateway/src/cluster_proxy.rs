@@ -1,17 +1,17 @@
 //! `clusters/NAME/proxy`: a user's request, passed to a member in that user's name.
 
 pub(crate) mod sanitize;
-mod verb;
+pub(crate) mod verb;
 
 use flotilla_api::names;
-use flotilla_link::{Body, LinkError, cluster_routes::ClusterRoute, relay};
-use http::{Request, Response, StatusCode, header::AUTHORIZATION};
+use flotilla_link::{Body, cluster_routes::ClusterRoute, relay};
+use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 
 use crate::{
-    Caller, Gateway,
+    Caller, Gateway, User,
     authorize::{Permission, Refusal},
-    peers::{no_tunnel, unreachable_cluster},
+    peers::unreachable_cluster,
 };
 
 impl Gateway {
@@ -29,32 +29,33 @@ impl Gateway {
             Permission { path: Some(path), ..Permission::on_cluster(cluster, verb, "proxy") };
         let user = self.upstream.authorize(request.headers(), caller, right).await?;
         *request.uri_mut() = sanitize::target(path, request.uri().query())?;
-        self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());
-        sanitize::impersonate(request.headers_mut(), &user)?;
+        Ok(back.pass(self.send_as(&user, caller, cluster, request).await?))
+    }
 
+    /// Passes a caller's request to a member, and keeps each from the other's credentials.
+    pub(crate) async fn send_as(
+        &self,
+        user: &User,
+        caller: &Caller,
+        cluster: &str,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, Refusal> {
+        self.upstream.headers.rewrite(request.headers_mut(), None, caller.address.ip());
+        sanitize::impersonate(request.headers_mut(), user)?;
         let mut response = self.send_to(cluster, request).await?;
         let (status, base) = (response.status(), names::cluster_path(cluster, "proxy"));
         sanitize::response(status, response.headers_mut(), &base)?;
-        Ok(back.pass(response))
+        Ok(response)
     }
 
     /// Sends a request that impersonates a user.
     pub(crate) async fn send_to(
         &self,
         cluster: &str,
-        mut request: Request<Body>,
+        request: Request<Body>,
     ) -> Result<Response<Body>, Refusal> {
-        let unavailable = |why| unreachable_cluster(cluster, &LinkError::Refused(why));
-        let sent = match self.cluster_route(cluster).await? {
-            ClusterRoute::Push { link, impersonator } => {
-                request.headers_mut().insert(AUTHORIZATION, impersonator.map_err(unavailable)?);
-                link.send_as_is(request).await
-            }
-            ClusterRoute::Pull { .. } => {
-                self.to_agent(cluster).await.ok_or_else(|| no_tunnel(cluster))?.send(request).await
-            }
-            ClusterRoute::Unusable(problem) => return Err(unavailable(problem)),
-        };
+        self.cluster_route(cluster).await?;
+        let sent = self.cluster_routes.send(cluster, request).await;
         sent.map_err(|error| unreachable_cluster(cluster, &error))
     }
 

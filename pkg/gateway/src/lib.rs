@@ -9,8 +9,8 @@
 //! Bodies pass through untouched, so protobuf, watches and upgrades need no support of their own.
 //! The exception is an add-on's object that would act on the hub: see `admission`. The reply to a
 //! policy's write gains warnings: see `hints`.
-//! Only a Cluster's `proxy`, `tunnel` and `doctor`, a Tenant's `reports` and the metrics APIs are answered
-//! here, once the apiserver has said who the caller is and that they may.
+//! Only a Cluster's `proxy`, `tunnel` and `doctor`, a Tenant's `reports`, the metrics APIs and the
+//! search APIs are answered here, once the apiserver has said who the caller is and that they may.
 
 mod admission;
 mod authorize;
@@ -28,6 +28,7 @@ mod peers;
 mod reports;
 mod revocation;
 mod routes;
+mod search;
 mod tunnels;
 
 use std::{sync::Arc, time::Duration};
@@ -35,6 +36,7 @@ use std::{sync::Arc, time::Duration};
 use flotilla_api::agent;
 use flotilla_link::{Body, RouteError, acceptor, cluster_routes::ClusterRoutes, relay};
 use flotilla_metrics::METRICS;
+use flotilla_search::{Scope, Search};
 use http::{Request, Response, StatusCode};
 use hyper::body::Incoming;
 use parking_lot::RwLock;
@@ -76,6 +78,7 @@ pub struct Config {
     pub admission: Box<dyn Admission>,
     pub reports: Box<dyn Reports>,
     pub metrics: Box<dyn MetricsApi>,
+    pub search: Arc<Search>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -99,6 +102,7 @@ pub struct Gateway {
     reports: Box<dyn Reports>,
     report_turns: Semaphore,
     metrics: Box<dyn MetricsApi>,
+    search: Arc<Search>,
 }
 
 impl Gateway {
@@ -118,6 +122,7 @@ impl Gateway {
             reports: config.reports,
             report_turns: Semaphore::new(reports::PARALLEL_REPORTS),
             metrics: config.metrics,
+            search: config.search,
         });
         gateway.cluster_routes.set_tunnels(Arc::<Self>::downgrade(&gateway));
         Ok(gateway)
@@ -159,6 +164,17 @@ impl Gateway {
                 Ok(relay::json(StatusCode::OK, version.to_string()))
             }
             Target::Proxy { cluster, path } => self.proxy(request, caller, cluster, path).await,
+            // Boxed, or every request's future would be as large as these.
+            Target::AllClustersProxy { path } => {
+                Box::pin(self.proxy_to_many(request, caller, Scope::AllClusters, "*", path)).await
+            }
+            Target::GlobalProxy { name, path } => {
+                Box::pin(self.proxy_to_many(request, caller, Scope::Registries, name, path)).await
+            }
+            Target::SearchCache { path } => {
+                Box::pin(self.search_cache(request, caller, path)).await
+            }
+            Target::SearchText => Box::pin(self.search_text(request, caller)).await,
             Target::Tunnel { cluster } => self.open_tunnel(request, caller, cluster).await,
             Target::Report { namespace, name } => {
                 self.report(request, caller, namespace, name).await

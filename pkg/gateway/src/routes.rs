@@ -1,6 +1,9 @@
 //! Which requests the gateway answers itself.
 
-use flotilla_api::names::{CA_BUNDLE_PATH, CLUSTERS_PATH, CONVERSION_PATH, REPORTS_PATH};
+use flotilla_api::{
+    names::{CA_BUNDLE_PATH, CLUSTERS_PATH, CONVERSION_PATH, REPORTS_PATH},
+    search::{CACHE_PATH, PROXYING_PATH, TEXT_PATH},
+};
 use flotilla_link::MetricsPath;
 use http::Method;
 use strum::VariantNames;
@@ -24,6 +27,10 @@ pub enum Target<'a> {
     Discovery,
     Metrics(MetricsPath<'a>),
     Proxy { cluster: &'a str, path: &'a str },
+    AllClustersProxy { path: &'a str },
+    GlobalProxy { name: &'a str, path: &'a str },
+    SearchCache { path: &'a str },
+    SearchText,
     Tunnel { cluster: &'a str },
     Doctor { cluster: &'a str },
     Report { namespace: &'a str, name: &'a str },
@@ -33,7 +40,17 @@ pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
     let subresource = path.strip_prefix(CLUSTERS_PATH).and_then(|rest| rest.split_once('/'));
     let report = path.strip_prefix(REPORTS_PATH).and_then(|rest| rest.split_once("/reports/"));
     let report = report.filter(|(namespace, _)| !namespace.is_empty() && !namespace.contains('/'));
+    let proxying = path.strip_prefix(PROXYING_PATH).and_then(|rest| rest.split_once('/'));
     match (method, path, subresource) {
+        (&Method::GET, TEXT_PATH, _) => Target::SearchText,
+        (&Method::GET, ..) if let Some(path) = below(path, CACHE_PATH) => {
+            Target::SearchCache { path }
+        }
+        _ if let Some((name, rest)) = proxying
+            && let Some(path) = below(rest, "proxy") =>
+        {
+            Target::GlobalProxy { name, path }
+        }
         (&Method::POST, ..) if let Some((namespace, name)) = report => {
             Target::Report { namespace, name }
         }
@@ -45,14 +62,18 @@ pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
         (&Method::GET, CA_BUNDLE_PATH, _) => Target::CaBundle,
         (&Method::GET, _, Some((cluster, "tunnel"))) => Target::Tunnel { cluster },
         (&Method::GET, _, Some((cluster, "doctor"))) => Target::Doctor { cluster },
-        (.., Some((cluster, rest))) => match rest.strip_prefix("proxy") {
-            Some(path) if path.is_empty() || path.starts_with('/') => {
-                Target::Proxy { cluster, path }
-            }
-            _ => Target::Apiserver,
+        (.., Some((cluster, rest))) => match (cluster, below(rest, "proxy")) {
+            ("*" | "%2A" | "%2a", Some(path)) => Target::AllClustersProxy { path },
+            (_, Some(path)) => Target::Proxy { cluster, path },
+            (_, None) => Target::Apiserver,
         },
         (.., None) => Target::Apiserver,
     }
+}
+
+/// What follows the whole segments of `parent`.
+fn below<'a>(path: &'a str, parent: &str) -> Option<&'a str> {
+    path.strip_prefix(parent).filter(|rest| rest.is_empty() || rest.starts_with('/'))
 }
 
 #[cfg(test)]
@@ -67,6 +88,7 @@ mod tests {
             ("edge/proxying", Target::Apiserver),
             ("edge/tunnel/x", Target::Apiserver),
             ("edge/tunnel", Target::Tunnel { cluster: "edge" }),
+            ("%2A/proxy/api", Target::AllClustersProxy { path: "/api" }),
             ("edge/proxy", Target::Proxy { cluster: "edge", path: "" }),
             ("edge/proxy/api/v1", Target::Proxy { cluster: "edge", path: "/api/v1" }),
         ];

@@ -20,6 +20,9 @@ rules:
   - apiGroups: [autoscaling.karmada.io]
     resources: [federatedhpas, cronfederatedhpas]
     verbs: [get, list, watch]
+  - apiGroups: [networking.karmada.io, multicluster.x-k8s.io]
+    resources: [multiclusterservices, multiclusteringresses, serviceexports, serviceimports]
+    verbs: [get, list, watch]
   # The gateway reads these from the members.
   - apiGroups: [metrics.k8s.io]
     resources: [pods]
@@ -56,6 +59,9 @@ rules:
   - apiGroups: [autoscaling.karmada.io]
     resources: [federatedhpas, cronfederatedhpas]
     verbs: [create, update, patch, delete, deletecollection]
+  - apiGroups: [networking.karmada.io, multicluster.x-k8s.io]
+    resources: [multiclusterservices, multiclusteringresses, serviceexports, serviceimports]
+    verbs: [create, update, patch, delete, deletecollection]
   # These may be about anything. An editor could read them through an autoscaler's status anyway.
   - apiGroups: [external.metrics.k8s.io]
     resources: ["*"]
@@ -89,6 +95,18 @@ rules:
   - apiGroups: [cluster.karmada.io]
     resources: [clusters/proxy]
     verbs: ["*"]
+---
+# Each member's own RBAC decides what a holder finds there.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: flotilla:search
+  labels:
+    karmada.io/system: "true"
+rules:
+  - apiGroups: [search.karmada.io]
+    resources: [search, search/api, search/apis, proxying/proxy]
+    verbs: [get]
 ---
 # All that a registration token allows.
 apiVersion: rbac.authorization.k8s.io/v1

@@ -6,7 +6,8 @@ pub(crate) mod fields;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::{
-    Cluster, CronFederatedHPA, MetaExt, ResourceInterpreterCustomization, keys::annotation,
+    Cluster, CronFederatedHPA, MetaExt, MultiClusterService, ResourceInterpreterCustomization,
+    keys::{annotation, label},
 };
 use flotilla_autoscaler::cron;
 use flotilla_interpreter::lua::{self, Operation};
@@ -63,6 +64,12 @@ fn patch(request: &Value) -> Option<Vec<Value>> {
     match request["kind"]["kind"].as_str()? {
         "Secret" => helm_release::author_patch(request).map(|patch| vec![patch]),
         "Cluster" => changes::<Cluster>(written, defaults::cluster),
+        "MultiClusterService" => changes(written, |service: &mut MultiClusterService| {
+            let stored = request["oldObject"]["metadata"]["labels"][label::SERVICE_ID].as_str();
+            let id = service.metadata.label(label::SERVICE_ID).or(stored);
+            let id = id.map_or_else(|| Uuid::new_v4().to_string(), Into::into);
+            service.metadata.set_label(label::SERVICE_ID, Some(&id));
+        }),
         "OverridePolicy" => changes(written, |policy: &mut Override| {
             defaults::selectors(&mut policy.spec.resource_selectors, &policy.metadata.namespace);
         }),

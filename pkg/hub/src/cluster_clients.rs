@@ -90,6 +90,10 @@ impl ClusterClients {
         clients
     }
 
+    pub(crate) fn routes(&self) -> ClusterRoutes {
+        self.cluster_routes.clone()
+    }
+
     /// Every Cluster, with no more of its status than the conditions.
     pub(crate) fn all(&self) -> Vec<Arc<Cluster>> {
         self.clusters.all()

@@ -35,6 +35,8 @@ const BINDINGS: &str = include_str!("../manifests/bindings.yaml");
 const ROLLOUT_ADMISSION: &str = include_str!("../manifests/rollouts.yaml");
 const TENANCY_ADMISSION: &str = include_str!("../manifests/tenancy.yaml");
 const AUTOSCALING_ADMISSION: &str = include_str!("../manifests/autoscaling.yaml");
+const SERVICES_ADMISSION: &str = include_str!("../manifests/services.yaml");
+const MULTICLUSTER_CRDS: &str = include_str!("../manifests/multicluster.yaml");
 const ADMISSION: &str = include_str!("../manifests/admission.yaml");
 /// An annotation with a hash of the manifest that an object was installed from.
 const DIGEST: &str = "flotilla.io/installed";
@@ -68,6 +70,9 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     for crd in &crds {
         apply(client.of::<CustomResourceDefinition>(), &json!(crd)).await?;
     }
+    for crd in documents(MULTICLUSTER_CRDS)? {
+        create_if_absent(client.of::<CustomResourceDefinition>(), &crd).await?;
+    }
     let id = install_namespaces(client).await?;
     for role in documents(ROLES)? {
         apply(client.of::<ClusterRole>(), &role).await?;
@@ -82,6 +87,7 @@ pub async fn install(client: &Client, webhook: Option<&Webhook>) -> Result<Strin
     policies.extend(documents(ROLLOUT_ADMISSION)?);
     policies.extend(documents(TENANCY_ADMISSION)?);
     policies.extend(documents(AUTOSCALING_ADMISSION)?);
+    policies.extend(documents(SERVICES_ADMISSION)?);
     for policy in policies.into_iter().chain(documents(ADMISSION)?) {
         let name = &policy["metadata"]["name"];
         let only_warns = name.as_str().is_some_and(|name| name.contains(".warnings."));
@@ -152,6 +158,7 @@ async fn install_webhook(client: &Client, webhook: Option<&Webhook>) -> Result<(
             rule("policy.karmada.io", &["propagationpolicies", "clusterpropagationpolicies", "overridepolicies"]),
             rule("flotilla.io", &["rolloutpolicies", "clusterrolloutpolicies"]),
             rule("autoscaling.karmada.io", &["cronfederatedhpas"]),
+            rule("networking.karmada.io", &["multiclusterservices"]),
             rule("config.karmada.io", &["resourceinterpretercustomizations"]),
         ],
     });
@@ -199,6 +206,18 @@ pub(crate) async fn apply(api: Api, object: &Value) -> Result<(), InstallError> 
         return Ok(());
     }
     api.apply(&object).await.map(drop).map_err(refused(&what))
+}
+
+/// For an object that is the users' from then on, who may have their own version of it.
+async fn create_if_absent(api: Api, object: &Value) -> Result<(), InstallError> {
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    if api.get::<Value>("", name).await.map_err(refused(name))?.is_some() {
+        return Ok(());
+    }
+    match api.create(object).await {
+        Err(error) if !error.is_conflict() => Err(refused(name)(error)),
+        _ => Ok(()),
+    }
 }
 
 fn is_from_newer_release(stored: &Value) -> bool {

@@ -23,7 +23,7 @@ use std::sync::Arc;
 
 use flotilla_api::Work;
 use flotilla_control::{Query, Shared, Store};
-use flotilla_sync::StatusDeferral;
+use flotilla_sync::{StatusDeferral, Webhooks};
 
 pub use self::{
     agents::Agents,
@@ -53,5 +53,11 @@ impl Shared<Config> for Store<Work> {
 impl Shared<Config> for StatusDeferral {
     fn start(_: &mut Manager) -> Arc<Self> {
         Arc::default()
+    }
+}
+
+impl Shared<Config> for Webhooks {
+    fn start(manager: &mut Manager) -> Arc<Self> {
+        Self::new(manager.store(), Some(manager.client.clone()))
     }
 }

@@ -14,6 +14,7 @@ pub mod events;
 pub mod explain;
 pub mod phrases;
 pub mod plan;
+pub mod pod_networks;
 mod reader;
 pub mod rollout;
 pub mod selectors;

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use flotilla_api::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
-    ClusterRolloutPolicy, FederatedHPA, FederatedResourceQuota, MetaExt, ObjectId, OverridePolicy,
-    PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization, ResourceSnapshot,
-    RolloutPolicy, RolloutRevision, Tenant, Work, keys::label, names, size,
+    ClusterRolloutPolicy, FederatedHPA, FederatedResourceQuota, MetaExt, MultiClusterService,
+    ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, ResourceInterpreterCustomization,
+    ResourceInterpreterWebhookConfiguration, ResourceSnapshot, RolloutPolicy, RolloutRevision,
+    Tenant, Work, keys::label, names, size,
 };
 use flotilla_control::{Api, Client, Decoder, Partial, Query, Resource, discovery::Catalog, typed};
 use flotilla_interpreter::Definition;
@@ -122,6 +123,13 @@ impl<'a> Reader<'a> {
         if !self.catalog.lacks("autoscaling.karmada.io", "FederatedHPA") {
             snapshot.autoscalers =
                 shared(self.list(hub.of::<FederatedHPA>(), &local, typed).await?);
+        }
+        if !self.catalog.lacks("networking.karmada.io", "MultiClusterService") {
+            let services =
+                self.list(hub.of::<MultiClusterService>(), &local, Policy::decode_service);
+            snapshot.policies.extend(shared(services.await?));
+            let webhooks = hub.of::<ResourceInterpreterWebhookConfiguration>();
+            snapshot.webhooks = shared(self.list(webhooks, &all, typed).await?);
         }
         Ok(snapshot)
     }

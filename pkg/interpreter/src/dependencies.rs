@@ -1,6 +1,6 @@
 //! What the built-in kinds refer to.
 
-use flotilla_api::{binding::Dependency, selector::LabelSelector};
+use flotilla_api::{binding::Dependency, endpoints::SERVICE_NAME, names, selector::LabelSelector};
 use serde_json::Value;
 
 use crate::{
@@ -55,8 +55,8 @@ pub fn of(object: &Value) -> Vec<Dependency> {
     match group_kind(object) {
         ("networking.k8s.io", "Ingress") => at(object, "Secret", "spec.tls.secretName"),
         ("multicluster.x-k8s.io", "ServiceImport") => {
-            let service = format!("derived-{}", text(&object["metadata"]["name"]));
-            let match_labels = [("kubernetes.io/service-name".into(), service.clone())].into();
+            let service = names::derived_service(text(&object["metadata"]["name"]));
+            let match_labels = [(SERVICE_NAME.into(), service.clone())].into();
             let slices = Dependency {
                 name: None,
                 label_selector: Some(LabelSelector { match_labels, ..LabelSelector::default() }),

@@ -1,33 +1,32 @@
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use flotilla_api::{
-    ResourceInterpreterCustomization as Customization,
+    ResourceInterpreterCustomization as Customization, ResourceInterpreterWebhookConfiguration,
     binding::{ClusterReport, Component, Dependency, ReplicaRequirements, TargetCluster},
     selector::LabelSelector,
     work::Health,
 };
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Definition, Report, Scale, aggregate, components, data, defaults, dependencies, health, json,
-    lua::{self, Error, Operation, Result},
+    Definition, Report, Scale, aggregate, components, data, defaults, dependencies,
+    extensions::Extensions,
+    health, json,
+    lua::{Operation, Result},
     operators::{self, Rules},
     replicas, retain, selection, service, status,
+    webhook::Caller,
 };
 
 /// Interprets the objects of one kind and API version: replicas, dependencies, health and status.
 #[derive(Default)]
 pub struct Interpreter {
-    /// Sorted by name.
-    scripts: Vec<Arc<Customization>>,
+    extensions: Extensions,
     definition: Option<Arc<Definition>>,
     /// Replaces the definition in a worker, which receives only this and `awaits_status`.
     scale: Option<Scale>,
     /// See `scale`.
     awaits_status: bool,
-    /// A script's timeout, kept so that the script is not run again for each cluster.
-    timeout: OnceLock<Error>,
 }
 
 /// The replicas and resources that an object needs from clusters.
@@ -43,14 +42,20 @@ impl Interpreter {
     pub fn new(
         api_version: &str,
         kind: &str,
-        mut customizations: Vec<Arc<Customization>>,
+        customizations: Vec<Arc<Customization>>,
         definition: Option<Arc<Definition>>,
     ) -> Self {
-        customizations.retain(|script| {
-            script.spec.target.api_version == api_version && script.spec.target.kind == kind
-        });
-        customizations.sort_by(|a, b| a.metadata.name.cmp(&b.metadata.name));
-        Self { scripts: customizations, definition, ..Self::default() }
+        let extensions = Extensions::new(api_version, kind, customizations);
+        Self { extensions, definition, ..Self::default() }
+    }
+
+    pub fn with_webhooks(
+        mut self,
+        all: &[Arc<ResourceInterpreterWebhookConfiguration>],
+        caller: Arc<dyn Caller>,
+    ) -> Self {
+        self.extensions.add_webhooks(all, caller);
+        self
     }
 
     pub fn with_scale(self, scale: Option<Scale>) -> Self {
@@ -87,32 +92,32 @@ impl Interpreter {
         declared.and_then(selection::parse_selector).or_else(|| selection::pod_selector(object))
     }
 
-    /// Whether a call may take as long as a script is allowed to.
+    /// Whether a script or a webhook has a say, so that a call may be slow and its result anything.
     pub fn has_scripts(&self) -> bool {
-        !self.scripts.is_empty()
+        !self.extensions.is_empty()
     }
 
     pub fn has_replica_script(&self) -> bool {
-        self.script_for(Operation::Replicas).is_some()
+        self.extensions.first(Operation::Replicas).is_some()
     }
 
     pub fn demand(&self, object: &Value) -> Result<Demand> {
-        let (replicas, requirements) = match self.ask(Operation::Replicas, &[object])? {
+        let declared =
+            self.extensions.ask::<(Option<Vec<_>>,)>(Operation::Components, &[object])?;
+        let declared = declared.map(|(components,)| components.unwrap_or_default());
+        if let Some(components) = declared.clone().filter(|own| !own.is_empty()) {
+            return Ok(Demand { components, ..Demand::default() });
+        }
+        let (replicas, requirements) = match self.extensions.ask(Operation::Replicas, &[object])? {
             Some((count, requirements)) => (Some(replicas::clamp(count)), requirements),
             None => {
                 let count = self.replicas(object);
                 (count, count.and_then(|_| replicas::requirements(object)))
             }
         };
-        let components = match self.ask::<(Option<_>,)>(Operation::Components, &[object])? {
-            Some((scripted,)) => scripted.unwrap_or_default(),
-            None if replicas.is_none() => components::of(object),
-            None => Vec::new(),
-        };
-        Ok(match components.is_empty() {
-            true => Demand { replicas, requirements, components },
-            false => Demand { components, ..Demand::default() },
-        })
+        let is_unknown = declared.is_none() && replicas.is_none();
+        let components = if is_unknown { components::of(object) } else { Vec::new() };
+        Ok(Demand { replicas, requirements, components })
     }
 
     /// False if no override could give an object of this kind a [`demand`](Self::demand).
@@ -139,7 +144,9 @@ impl Interpreter {
         let target = division.iter().find(|target| target.name == cluster);
         let Some(share) = target.and_then(|target| target.replicas) else { return Ok(()) };
         let scale = self.scale(object);
-        if let Some(revised) = self.rewrite(Operation::Revise, &[object, &json!(share)])? {
+        if let Some(revised) =
+            self.extensions.rewrite(Operation::Revise, &[object, &json!(share)])?
+        {
             *object = revised;
         } else if let Some(field) = scale.and_then(|scale| object.pointer_mut(&scale.wanted)) {
             *field = share.into();
@@ -147,10 +154,10 @@ impl Interpreter {
             replicas::assign(object, cluster, division, uid);
         } else if self.rules(object).replicas(object).is_some() {
             self.rules(object).set_replicas(object, share);
-        } else if let Some(counter) = self.script_for(Operation::Replicas) {
+        } else if let Some(counter) = self.extensions.first(Operation::Replicas) {
             // Each cluster would otherwise run all the replicas.
             let cause = "it counts replicas, but dividing them needs a ReviseReplica too";
-            return Err(Error::new(counter, Operation::Replicas, cause));
+            return Err(counter.fail(Operation::Replicas, cause));
         }
         Ok(())
     }
@@ -168,23 +175,8 @@ impl Interpreter {
 
     /// The object's references. A namespaced one that gives no namespace is in the object's.
     pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>> {
-        if self.script_for(Operation::Dependencies).is_none() {
-            return Ok([dependencies::of(object), self.rules(object).inputs(object)].concat());
-        }
-        let mut all = Vec::new();
-        for script in self.scripts_for(Operation::Dependencies) {
-            let (some,): (Option<Vec<Dependency>>,) =
-                self.call(script, Operation::Dependencies, &[object])?;
-            all.extend(some.unwrap_or_default());
-            let is_vague = |dependency: &Dependency| {
-                dependency.id().name.is_empty() && dependency.label_selector.is_none()
-            };
-            if all.iter().any(is_vague) {
-                let cause = "each dependency needs a name or a labelSelector";
-                return Err(Error::new(script, Operation::Dependencies, cause));
-            }
-        }
-        Ok(all)
+        let built_in = || [dependencies::of(object), self.rules(object).inputs(object)].concat();
+        Ok(self.extensions.dependencies(object)?.unwrap_or_else(built_in))
     }
 
     /// Whether the object stands for data or a cloud resource, which a move would lose.
@@ -195,7 +187,8 @@ impl Interpreter {
     /// The manifest, with those values of the member's object that an apply must not undo.
     pub fn retain(&self, desired: &Value, observed: Option<&Value>) -> Result<Value> {
         if let Some(observed) = observed
-            && let Some(mut scripted) = self.rewrite(Operation::Retain, &[desired, observed])?
+            && let Some(mut scripted) =
+                self.extensions.rewrite(Operation::Retain, &[desired, observed])?
         {
             retain::ordinals(&mut scripted, observed);
             return Ok(scripted);
@@ -245,14 +238,16 @@ impl Interpreter {
 
     /// The part of a member object's status that travels to the hub.
     pub fn reflect(&self, object: &Value) -> Result<Option<Value>> {
-        Ok(match self.ask::<(serde_json::Map<_, _>,)>(Operation::Reflect, &[object])? {
-            Some((status,)) => (!status.is_empty()).then(|| status.into()),
-            None => status::reflect(object).map(|status| self.rules(object).trim(status)),
-        })
+        Ok(
+            match self.extensions.ask::<(serde_json::Map<_, _>,)>(Operation::Reflect, &[object])? {
+                Some((status,)) => (!status.is_empty()).then(|| status.into()),
+                None => status::reflect(object).map(|status| self.rules(object).trim(status)),
+            },
+        )
     }
 
     pub fn health(&self, object: &Value) -> Result<Health> {
-        let is_healthy = match self.ask(Operation::Health, &[object])? {
+        let is_healthy = match self.extensions.ask(Operation::Health, &[object])? {
             Some((is_healthy,)) => Some(is_healthy),
             None => self.rules(object).is_ready(object),
         };
@@ -275,11 +270,11 @@ impl Interpreter {
         reports: &[Report],
         items: &[ClusterReport],
     ) -> Result<Value> {
-        if self.script_for(Operation::Aggregate).is_none() {
+        if self.extensions.first(Operation::Aggregate).is_none() {
             return Ok(aggregate::status(template, reports, self.definition.as_deref()));
         }
         let items = if items.is_empty() { Value::Null } else { json!(items) };
-        let aggregated = self.rewrite(Operation::Aggregate, &[template, &items])?;
+        let aggregated = self.extensions.rewrite(Operation::Aggregate, &[template, &items])?;
         Ok(aggregated.map_or(Value::Null, |object| object["status"].clone()))
     }
 
@@ -290,63 +285,6 @@ impl Interpreter {
 
     fn rules(&self, object: &Value) -> Rules {
         Rules::of(object, self.definition.as_deref())
-    }
-
-    fn scripts_for(&self, operation: Operation) -> impl Iterator<Item = &Customization> {
-        let scripts = self.scripts.iter().map(Arc::as_ref);
-        scripts.filter(move |script| operation.source(script).is_some())
-    }
-
-    /// Of several scripts for one operation, the first by name counts.
-    fn script_for(&self, operation: Operation) -> Option<&Customization> {
-        self.scripts_for(operation).next()
-    }
-
-    /// The results of the operation's script, as a tuple, if there is one.
-    fn ask<T: DeserializeOwned>(
-        &self,
-        operation: Operation,
-        arguments: &[&Value],
-    ) -> Result<Option<T>> {
-        self.script_for(operation).map(|script| self.call(script, operation, arguments)).transpose()
-    }
-
-    /// As [`ask`](Self::ask), for a script that returns its first argument, changed.
-    fn rewrite(&self, operation: Operation, arguments: &[&Value]) -> Result<Option<Value>> {
-        let Some(script) = self.script_for(operation) else { return Ok(None) };
-        let (object,): (Value,) = self.call(script, operation, arguments)?;
-        let identity = ["/apiVersion", "/kind", "/metadata/namespace", "/metadata/name"];
-        let is_same = |given: &&Value| {
-            identity.iter().all(|pointer| given.pointer(pointer) == object.pointer(pointer))
-        };
-        let has_only_strings = |field: &str| match &object["metadata"][field] {
-            Value::Object(entries) => entries.values().all(Value::is_string),
-            other => other.is_null(),
-        };
-        let cause = if !arguments.first().is_some_and(is_same) {
-            "it must return the object that it was given"
-        } else if !["labels", "annotations"].into_iter().all(has_only_strings) {
-            "it leaves malformed metadata: labels and annotations must be strings"
-        } else {
-            return Ok(Some(object));
-        };
-        Err(Error::new(script, operation, cause))
-    }
-
-    fn call<T: DeserializeOwned>(
-        &self,
-        script: &Customization,
-        operation: Operation,
-        arguments: &[&Value],
-    ) -> Result<T> {
-        if let Some(error) = self.timeout.get().filter(|error| error.operation == operation) {
-            return Err(error.clone());
-        }
-        lua::call(script, operation, arguments).inspect_err(|error| {
-            if error.is_timeout() {
-                self.timeout.get_or_init(|| error.clone());
-            }
-        })
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! For propagation an object is [`prune`]d, given its share of replicas and sent with its
 //! dependencies. In the member it retains what others wrote. Its status is then reflected, checked
-//! for health and aggregated. For each step an [`Interpreter`] asks a Lua script if there is one, and
-//! otherwise the built-in rules, the [`operators`]' rules and the kind's [`Definition`].
+//! for health and aggregated. For each step an [`Interpreter`] asks a Lua script or a [`webhook`] if
+//! there is one, and otherwise the built-in rules, the [`operators`]' rules and the kind's [`Definition`].
 
 mod aggregate;
 mod components;
@@ -11,6 +11,7 @@ pub mod data;
 mod defaults;
 mod definition;
 mod dependencies;
+mod extensions;
 mod health;
 pub mod inert;
 mod interpreter;
@@ -29,6 +30,7 @@ mod retain;
 pub mod selection;
 mod service;
 mod status;
+pub mod webhook;
 
 pub use aggregate::{Report, staged, unconfirmed};
 pub use definition::{Definition, Scale};

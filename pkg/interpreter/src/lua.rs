@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::budget::{Budget, Limit, OUT_OF_MEMORY, TIMED_OUT};
+use crate::webhook::{self, Hook};
 
 const INSTRUCTIONS_BETWEEN_CHECKS: u32 = 200;
 const PATTERNS: &str = include_str!("lua/patterns.lua");
@@ -82,25 +83,31 @@ impl Operation {
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{}: {}: {cause}", self.culprit(), operation.function())]
+#[error("{culprit}: {step}: {cause}")]
 pub struct Error {
-    customization: String,
+    /// The kind and name of the customization or the webhook.
+    pub culprit: String,
     pub operation: Operation,
+    /// The operation, as that culprit names it.
+    pub step: &'static str,
     pub cause: String,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
+fn first_line(cause: &str) -> String {
+    cause.lines().next().unwrap_or_default().chars().take(MAX_MESSAGE_CHARS).collect()
+}
+
 impl Error {
     pub(crate) fn new(script: &Customization, operation: Operation, cause: &str) -> Self {
-        let first_line = cause.lines().next().unwrap_or_default();
-        let cause = first_line.chars().take(MAX_MESSAGE_CHARS).collect();
-        Self { customization: script.metadata.name().into(), operation, cause }
+        let culprit = format!("ResourceInterpreterCustomization {}", script.metadata.name());
+        Self { culprit, operation, step: operation.function(), cause: first_line(cause) }
     }
 
-    /// The customization's kind and name.
-    pub fn culprit(&self) -> String {
-        format!("ResourceInterpreterCustomization {}", self.customization)
+    pub(crate) fn of_webhook(hook: &Hook, operation: Operation, cause: &str) -> Self {
+        let culprit = format!("ResourceInterpreterWebhookConfiguration {hook}");
+        Self { culprit, operation, step: webhook::name_of(operation), cause: first_line(cause) }
     }
 
     pub(crate) fn is_timeout(&self) -> bool {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
-use http::{HeaderValue, Request, Response};
+use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -59,6 +59,25 @@ impl ClusterRoutes {
 
     pub fn set_tunnels(&self, tunnels: Weak<dyn AgentTunnels>) {
         self.tunnels.get_or_init(|| tunnels);
+    }
+
+    /// Sends a request that impersonates a user, by whichever route the member has.
+    pub async fn send(
+        &self,
+        cluster: &str,
+        mut request: Request<Body>,
+    ) -> Result<Response<Body>, LinkError> {
+        match self.get(cluster) {
+            Some(ClusterRoute::Push { link, impersonator }) => {
+                request
+                    .headers_mut()
+                    .insert(AUTHORIZATION, impersonator.map_err(LinkError::Refused)?);
+                link.send_as_is(request).await
+            }
+            Some(ClusterRoute::Pull { .. }) => self.send_to_agent(cluster, request).await,
+            Some(ClusterRoute::Unusable(problem)) => Err(LinkError::Refused(problem)),
+            None => Err(LinkError::Refused("it is no member".into())),
+        }
     }
 
     pub async fn send_to_agent(

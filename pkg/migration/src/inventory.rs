@@ -7,7 +7,7 @@ mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_api::{MetaExt, ObjectId, Work, names};
+use flotilla_api::{MetaExt, ObjectId, Work, keys::label, names};
 use flotilla_control::{Resource, discovery::Catalog, typed};
 use flotilla_planner::{Binding, render};
 use flotilla_policy::is_template_kind;
@@ -78,14 +78,29 @@ impl Inventory {
             let why = "Karmada does not answer for this API, so any objects of it stay behind";
             inventory.skipped.push(Omission { what: version.clone(), why });
         }
-        for object in objects {
+        let imports = objects
+            .iter()
+            .filter(|own| own.id.group_kind() == ("multicluster.x-k8s.io", "ServiceImport"));
+        let derived = BTreeMap::from_iter(imports.map(|Object { id, .. }| {
+            (
+                ObjectId::new(
+                    "v1",
+                    "Service",
+                    id.namespace.as_deref(),
+                    &names::derived_service(&id.name),
+                ),
+                id.name.clone(),
+            )
+        }));
+        for mut object in objects {
+            // Karmada does not mark a derived Service, and the hub leaves an unmarked one alone.
+            if let Some(import) = derived.get(&object.id) {
+                object.original["metadata"]["labels"][label::SERVICE_IMPORT] =
+                    import.as_str().into();
+            }
             let omit = |why| Omission { what: object.id.to_string(), why };
             match classifier.classify(&object) {
                 Classification::Copy => {
-                    let why =
-                        "it is copied, but Flotilla does not carry endpoints between clusters";
-                    let is_service_link = object.id.group == "multicluster.x-k8s.io";
-                    inventory.unsupported.extend(is_service_link.then(|| omit(why)));
                     let why = "it is copied, but each member keeps Karmada's ResourceQuota until you delete that there";
                     let has_assignments = object.id.kind == "FederatedResourceQuota"
                         && object.original["spec"]["staticAssignments"][0].is_object();
@@ -164,13 +179,14 @@ impl Inventory {
     }
 }
 
-/// The hub makes the impersonator's Works itself. The others serve kinds that are listed as unsupported.
+/// The hub makes its own Works for the impersonator, for quotas and for endpoints.
 fn is_of_karmadas_own_making(work: &Work) -> bool {
     let mut keys =
         [&work.metadata.labels, &work.metadata.annotations].into_iter().flatten().flatten();
     let features = ["federatedresourcequota", "multiclusterservice", "endpointslice"];
+    let is_of_a_feature = keys.any(|(key, _)| {
+        key.split_once(".karmada.io/").is_some_and(|parts| features.contains(&parts.0))
+    });
     work.subjects().iter().any(|id| id.name == names::IMPERSONATOR)
-        || keys.any(|(key, _)| {
-            key.split_once(".karmada.io/").is_some_and(|parts| features.contains(&parts.0))
-        })
+        || (is_of_a_feature && !render::is_from_binding(work))
 }

@@ -60,7 +60,7 @@ impl Object {
         match self.id.group_kind() {
             _ if self.id.is_namespace() || self.id.is_crd() => Stage::Container,
             ("policy.karmada.io", "ClusterTaintPolicy") => Stage::TaintPolicy,
-            ("policy.karmada.io" | "config.karmada.io", _) => Stage::Rule,
+            ("policy.karmada.io" | "config.karmada.io" | "networking.karmada.io", _) => Stage::Rule,
             ("cluster.karmada.io", _) => Stage::Cluster,
             ("", "Secret") => Stage::Secret,
             _ if self.resource.is_namespaced => Stage::Namespaced,
@@ -122,6 +122,12 @@ pub fn portable(object: &Value) -> Value {
         }
     }
     copy
+}
+
+/// Whether the hub has the object only until somebody brings their own.
+pub fn is_hubs_default(stored: &Value) -> bool {
+    stored["metadata"]["annotations"][annotation::DEFAULT].is_string()
+        && stored["metadata"]["generation"] == 1
 }
 
 /// The fields by which two objects are compared: all but a federation's labels and annotations.

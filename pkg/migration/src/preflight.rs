@@ -14,7 +14,7 @@ use serde_json::Value;
 use crate::{
     Error, Inventory, PARALLEL_REQUESTS, Result,
     error::failed,
-    object::{Object, Stage, comparable, first_lost},
+    object::{Object, Stage, comparable, first_lost, is_hubs_default},
 };
 
 /// The namespace for the dry run of an object whose own namespace is not copied yet.
@@ -82,7 +82,7 @@ impl Preflight {
             if is_held && object.stage() == Stage::Cluster {
                 copy["spec"]["taints"] = stored["spec"]["taints"].clone();
             }
-            if comparable(stored) == comparable(&copy) && !is_leaving {
+            if (is_hubs_default(stored) || comparable(stored) == comparable(&copy)) && !is_leaving {
                 return Ok(Finding::Fits);
             }
             // The difference may be only in defaults, which the hub has to fill in.

@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep};
 use crate::{
     Error, Inventory, PARALLEL_REQUESTS, Preflight, Result, completion,
     error::{failed, undecodable},
-    object::{Object, Stage, is_held},
+    object::{Object, Stage, is_held, is_hubs_default},
 };
 
 const POLL: Duration = Duration::from_millis(250);
@@ -81,9 +81,14 @@ impl Transfer<'_> {
         let id = &object.id;
         let mut own = decode(id, preflight.stored[id].clone())?;
         let is_bound = self.inventory.binding_of(id).is_some();
-        if is_bound && !preflight.bound.contains(id) && !is_held(&own.1.metadata) {
+        let is_default = is_hubs_default(&preflight.stored[id]);
+        if is_default || (is_bound && !preflight.bound.contains(id) && !is_held(&own.1.metadata)) {
             // It gets Karmada's claim too.
-            let patch = json!({"metadata": object.held_copy()["metadata"]});
+            let mut patch = json!({"metadata": object.held_copy()["metadata"]});
+            if is_default {
+                patch["spec"] = object.held_copy()["spec"].take();
+                patch["metadata"]["annotations"][annotation::DEFAULT] = Value::Null;
+            }
             let held = self.api(object).patch(&own.1.metadata, patch).await;
             own = decode(id, held.map_err(failed(format!("hold {id} in the hub")))?)?;
         }

@@ -15,6 +15,7 @@ mod claim;
 mod confinement;
 pub mod dependencies;
 mod dependents;
+pub mod endpoints;
 mod follow;
 pub mod handover;
 mod jobs;

@@ -80,6 +80,14 @@ pub struct Plan {
     pub again_at: Option<Timestamp>,
 }
 
+impl Plan {
+    /// The plan that leaves the binding and the Works as they are.
+    pub fn unchanged(view: &dyn View, children: &Children) -> Self {
+        let (binding, works) = (children.binding().cloned(), WorkChanges::keeping(view, children));
+        Self { binding, works, ..Self::default() }
+    }
+}
+
 /// `template` has the metadata of its [`Claim`](crate::Claim), and `policy` is that claim's. The
 /// decision is recorded in `reservations`, which is not locked while a script runs.
 pub fn plan(
@@ -92,12 +100,8 @@ pub fn plan(
     now: Timestamp,
 ) -> Result<Plan, NotLoaded> {
     if template.is_migrating() {
-        return Ok(Plan {
-            binding: children.binding().cloned(),
-            works: WorkChanges::keeping(view, children),
-            remark: Some("`flotilla migrate` holds it; run that again to finish".into()),
-            ..Plan::default()
-        });
+        let remark = Some("`flotilla migrate` holds it; run that again to finish".into());
+        return Ok(Plan { remark, ..Plan::unchanged(view, children) });
     }
     let interpreter = &view.interpreter(&template.api_version, &template.kind);
     let (parents, clusters) = (&dependents::of(view, template), &view.clusters());
@@ -195,7 +199,7 @@ impl Inputs<'_> {
             }
         };
         let claimant = policy.filter(|_| binding.has_placement());
-        claim::set(&mut binding.metadata, claimant);
+        claim::set_on_binding(&mut binding.metadata, claimant);
         match outcome.and_then(|mut following| {
             self.add_prerequisites(&binding, &plan, &mut following.prerequisites)?;
             Ok(following)

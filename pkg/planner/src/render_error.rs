@@ -37,7 +37,7 @@ impl From<overrides::Error> for RenderError {
 
 impl From<lua::Error> for RenderError {
     fn from(error: lua::Error) -> Self {
-        let cause = format!("{}: {}", error.operation.function(), error.cause);
-        Self::new("ScriptFailed", &error.culprit(), cause)
+        let cause = format!("{}: {}", error.step, error.cause);
+        Self::new("ScriptFailed", &error.culprit, cause)
     }
 }

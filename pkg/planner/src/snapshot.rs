@@ -7,7 +7,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
     Cluster, FederatedHPA, FederatedResourceQuota, MetaExt, ObjectId, RawObject,
-    ResourceInterpreterCustomization, RolloutRevision, Tenant, Work,
+    ResourceInterpreterCustomization, ResourceInterpreterWebhookConfiguration, RolloutRevision,
+    Tenant, Work,
     cluster::{ApiEnablement, ApiResource},
     condition::{APPLIED, Condition, HOLDS_DATA, WITHDRAWN},
     group_of,
@@ -15,7 +16,7 @@ use flotilla_api::{
     rollout::SnapshotReference,
     work::{Health, ManifestStatus},
 };
-use flotilla_interpreter::{Definition, Interpreter};
+use flotilla_interpreter::{Definition, Interpreter, webhook::NoCaller};
 use flotilla_policy::{Override, Policy, tenants};
 use flotilla_rollout::Rollout;
 use flotilla_scheduler::Reservations;
@@ -49,6 +50,7 @@ pub struct Snapshot {
     revisions: BTreeMap<String, Arc<RolloutRevision>>,
     frozen: BTreeMap<String, Arc<Frozen>>,
     pub customizations: Vec<Arc<ResourceInterpreterCustomization>>,
+    pub webhooks: Vec<Arc<ResourceInterpreterWebhookConfiguration>>,
     pub definitions: Vec<Arc<Definition>>,
     /// The kinds whose objects are all in `templates`, by group and kind.
     pub kinds: BTreeMap<(String, String), Scope>,
@@ -298,6 +300,7 @@ impl View for Snapshot {
             |crd: &&Arc<Definition>| crd.group == group_of(api_version) && crd.kind == kind;
         let definition = self.definitions.iter().find(defines).cloned();
         Interpreter::new(api_version, kind, self.customizations.clone(), definition)
+            .with_webhooks(&self.webhooks, Arc::new(NoCaller))
     }
 
     fn load(&self, group: &str, kind: &str) -> Result<Scope, NotLoaded> {

@@ -1,9 +1,11 @@
 use std::{collections::BTreeSet, fmt};
 
 use flotilla_api::{
-    MetaExt,
+    MetaExt, MultiClusterService,
     keys::{annotation, finalizer, label},
-    policy::{PropagationSpec, PropagationStatus},
+    placement::{ClusterAffinity, Placement},
+    policy::{ConflictResolution, PropagationSpec, PropagationStatus, ResourceSelector},
+    selector::Toleration,
 };
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde::{Deserialize, Serialize};
@@ -19,6 +21,9 @@ pub struct Policy {
     /// See [`last_edit`].
     #[serde(skip)]
     pub edited_at: Option<Timestamp>,
+    /// Set if it is no stored policy, but the one that a MultiClusterService implies for its Service.
+    #[serde(skip)]
+    pub service: Option<Box<MultiClusterService>>,
 }
 
 /// When somebody other than the hub last changed an object outside its status, to the second.
@@ -43,8 +48,12 @@ pub fn moved(mut object: Value, from: &str, to: &str) -> Value {
 
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let scope = if self.is_namespaced() { "" } else { "Cluster" };
-        write!(f, "{scope}PropagationPolicy {}", self.metadata.name())
+        let kind = match &self.service {
+            Some(_) => "MultiClusterService",
+            None if self.is_namespaced() => "PropagationPolicy",
+            None => "ClusterPropagationPolicy",
+        };
+        write!(f, "{kind} {}", self.metadata.name())
     }
 }
 
@@ -53,6 +62,39 @@ impl Policy {
         let mut policy = Self { edited_at: last_edit(&object), ..serde_json::from_value(object)? };
         policy.metadata.managed_fields = None;
         Ok(policy)
+    }
+
+    /// The policy that sends a MultiClusterService's Service to its providers and its consumers.
+    pub fn decode_service(object: Value) -> serde_json::Result<Self> {
+        let mut service: MultiClusterService = serde_json::from_value(object)?;
+        service.metadata.managed_fields = None;
+        let (providers, consumers) = (service.spec.providers(), service.spec.consumers());
+        let named =
+            BTreeSet::from_iter(providers.iter().chain(&consumers).map(|name| name.to_string()));
+        let affinity =
+            ClusterAffinity { cluster_names: Vec::from_iter(named), ..ClusterAffinity::default() };
+        // A cordoned or drained cluster's remaining Pods and clients still need the Service.
+        let always = Toleration { operator: Some("Exists".into()), ..Toleration::default() };
+        let selector = ResourceSelector {
+            api_version: "v1".into(),
+            kind: "Service".into(),
+            namespace: service.metadata.namespace.clone(),
+            name: service.metadata.name.clone(),
+            ..ResourceSelector::default()
+        };
+        let spec = PropagationSpec {
+            resource_selectors: Vec::from_iter(service.spec.is_cross_cluster().then_some(selector)),
+            placement: Some(Placement {
+                cluster_affinity: (!providers.is_empty() && !consumers.is_empty())
+                    .then_some(affinity),
+                cluster_tolerations: vec![always],
+                ..Placement::default()
+            }),
+            conflict_resolution: ConflictResolution::Overwrite,
+            ..PropagationSpec::default()
+        };
+        let metadata = service.metadata.clone();
+        Ok(Self { metadata, spec, service: Some(Box::new(service)), ..Self::default() })
     }
 
     /// The groups and kinds that it selects.
@@ -75,7 +117,20 @@ impl Policy {
 
     /// The label that holds the permanent ID, on the policy and on what it claims.
     pub fn id_label(&self) -> &'static str {
-        if self.is_namespaced() { label::POLICY_ID } else { label::CLUSTER_POLICY_ID }
+        match &self.service {
+            Some(_) => label::SERVICE_ID,
+            None if self.is_namespaced() => label::POLICY_ID,
+            None => label::CLUSTER_POLICY_ID,
+        }
+    }
+
+    /// The annotation that holds its name on what it claims.
+    pub fn name_annotation(&self) -> &'static str {
+        match &self.service {
+            Some(_) => annotation::SERVICE_NAME,
+            None if self.is_namespaced() => annotation::POLICY_NAME,
+            None => annotation::CLUSTER_POLICY_NAME,
+        }
     }
 
     /// The permanent ID. A policy that admission missed goes by its UID.

@@ -26,8 +26,17 @@ const STOCK_ACCOUNTS: [&str; 7] = [
 /// Whether objects of a kind can be templates. The federation's own kinds and the records that
 /// each cluster keeps for itself cannot.
 pub fn is_template_kind(group: &str, kind: &str) -> bool {
-    const OWN_GROUPS: [&str; 8] =
-        ["apps", "autoscaling", "cluster", "config", "networking", "policy", "remedy", "work"];
+    const OWN_GROUPS: [&str; 9] = [
+        "apps",
+        "autoscaling",
+        "cluster",
+        "config",
+        "networking",
+        "policy",
+        "remedy",
+        "search",
+        "work",
+    ];
     let is_own = group == "flotilla.io"
         || group.strip_suffix(".karmada.io").is_some_and(|name| OWN_GROUPS.contains(&name));
     !is_own

@@ -1,9 +1,7 @@
 use std::{cmp::Reverse, collections::BTreeSet};
 
 use flotilla_api::{
-    MetaExt, group_of,
-    keys::label,
-    names,
+    MetaExt, group_of, names,
     policy::{Preemption, ResourceSelector},
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -43,6 +41,7 @@ pub enum Specificity {
 /// A policy's precedence for a template. Fields compare in order, and the greatest rank wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank<'a> {
+    is_service: bool,
     preempts: bool,
     holds_claim: bool,
     /// False for the temporary policy that the hub makes to place a Helm chart's hooks.
@@ -57,6 +56,7 @@ impl Rank<'_> {
     /// Why this rank loses to a greater one.
     pub fn why_below(&self, winner: &Self) -> &'static str {
         let tests = [
+            (winner.is_service, "a MultiClusterService takes its Service from every policy"),
             (self.preempts != winner.preempts, "the winner preempts"),
             (
                 winner.holds_claim
@@ -88,12 +88,13 @@ pub fn ranking<'a>(
     template: Candidate,
     policies: impl IntoIterator<Item = &'a Policy>,
 ) -> Vec<(Rank<'a>, &'a Policy)> {
-    if template.metadata.label(label::CLAIMED_BY).is_some() {
+    if claim::is_taken(template.metadata) {
         return Vec::new();
     }
     let rank = |policy: &'a Policy| {
         let rank = Rank {
             specificity: policy.selects(template)?,
+            is_service: policy.service.is_some(),
             preempts: false,
             holds_claim: claim::is_held_by(template.metadata, policy),
             is_installed: helm::original(&policy.metadata).is_none(),
@@ -169,6 +170,8 @@ pub(crate) fn matches(selector: &ResourceSelector, template: Candidate) -> Optio
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, from_value, json};
+
+    use flotilla_api::keys::label;
 
     use super::*;
 

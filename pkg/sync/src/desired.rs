@@ -3,7 +3,7 @@
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work, keys::annotation, work::ManifestIdentifier,
 };
-use flotilla_control::{Resource, discovery::Catalog};
+use flotilla_control::{Key, Resource, discovery::Catalog};
 use flotilla_interpreter::Scale;
 use serde_json::Value;
 
@@ -12,6 +12,7 @@ use crate::{copies::Copies, finished, ownership, problem::Failure, work_status::
 /// A manifest that is ready to apply.
 pub struct DesiredObject {
     pub id: ObjectId,
+    pub work: Key,
     pub resource: Resource,
     pub manifest: Value,
     pub scale: Option<Scale>,
@@ -55,6 +56,7 @@ impl DesiredObject {
             .ok_or(Failure::Manifest("has malformed labels or annotations"))?;
         let scale = work.metadata.annotation(annotation::SCALE);
         let wanted = Self {
+            work: Key::of(&work.metadata),
             resource: served.resource.clone(),
             scale: scale.and_then(|json| serde_json::from_str(json).ok()),
             awaits_status: work.metadata.annotation(annotation::AWAITS_STATUS).is_some(),

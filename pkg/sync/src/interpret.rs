@@ -3,23 +3,23 @@
 use std::{panic::resume_unwind, sync::Arc, time::Duration};
 
 use flotilla_api::{
-    RawObject, ResourceInterpreterCustomization,
+    RawObject,
     keys::label,
     work::{Health, ManifestStatus},
 };
-use flotilla_control::{Client, Store};
+use flotilla_control::Client;
 use flotilla_interpreter::{Interpreter, lua};
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    ExecutionSpace, Probing, autoscalers::Autoscalers, desired::DesiredObject, fields,
+    ExecutionSpace, Probing, Webhooks, autoscalers::Autoscalers, desired::DesiredObject, fields,
     observed::Observed, problem::Failure, unschedulable::UnschedulablePods,
 };
 
 /// Runs the interpreter on one member's objects.
 pub struct ObjectInterpreter {
-    customizations: Arc<Store<ResourceInterpreterCustomization>>,
+    space: Arc<ExecutionSpace>,
     pub autoscalers: Autoscalers,
     pub unschedulable: UnschedulablePods,
 }
@@ -37,11 +37,7 @@ pub struct Report {
 impl ObjectInterpreter {
     pub fn new(member: &Client, space: &Arc<ExecutionSpace>, probing: Probing) -> Self {
         let autoscalers = Autoscalers::new(member, space.clone());
-        Self {
-            customizations: space.hub.customizations.clone(),
-            autoscalers,
-            unschedulable: UnschedulablePods::new(probing),
-        }
+        Self { space: space.clone(), autoscalers, unschedulable: UnschedulablePods::new(probing) }
     }
 
     /// The manifest with whatever the member's object must keep.
@@ -72,10 +68,11 @@ impl ObjectInterpreter {
             fields::update::prepare(&mut merged, observed, was_applied);
             Ok::<_, lua::Error>(merged)
         });
-        Ok(merged.await?)
+        Ok(merged.await.ok_or(Failure::AwaitsWebhook)??)
     }
 
-    pub async fn report(&self, wanted: &DesiredObject, seen: Arc<Observed>) -> Report {
+    /// `None` while a webhook has yet to respond.
+    pub async fn report(&self, wanted: &DesiredObject, seen: Arc<Observed>) -> Option<Report> {
         let (identifier, earlier) = (wanted.identifier(), wanted.identity.clone());
         let (id, overdue) = (wanted.id.clone(), self.unschedulable.overdue());
         let is_autoscaled = !self.autoscalers.store.about(&id).is_empty();
@@ -109,15 +106,19 @@ impl ObjectInterpreter {
         &self,
         wanted: &DesiredObject,
         ask: impl FnOnce(&Interpreter) -> T + Send + 'static,
-    ) -> T {
-        let (resource, scripts) = (&wanted.resource, self.customizations.all());
+    ) -> Option<T> {
+        let (resource, scripts) = (&wanted.resource, self.space.hub.customizations.all());
         let interpreter = Interpreter::new(&resource.api_version, &resource.kind, scripts, None)
             .with_scale(wanted.scale.clone())
             .awaiting_status(wanted.awaits_status);
+        let interpreter = self.space.hub.webhooks.extend(interpreter);
         if !interpreter.has_scripts() {
-            return ask(&interpreter);
+            return Some(ask(&interpreter));
         }
-        match tokio::task::spawn_blocking(move || ask(&interpreter)).await {
+        let (queue, work) = (self.space.queue.clone(), wanted.work.clone());
+        let requeue = move |delay| queue.add_after(work, delay);
+        let decide = move || Webhooks::decide(requeue, || ask(&interpreter)).map(|own| own.outcome);
+        match tokio::task::spawn_blocking(decide).await {
             Ok(answer) => answer,
             Err(error) if error.is_panic() => resume_unwind(error.into_panic()),
             // The runtime is stopping.

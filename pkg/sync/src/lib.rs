@@ -19,6 +19,7 @@ mod data;
 mod deferral;
 mod desired;
 mod drift;
+mod endpoints;
 mod execution_space;
 mod fields;
 mod finished;
@@ -38,6 +39,7 @@ mod repairs;
 mod sampler;
 mod timed_semaphore;
 mod unschedulable;
+mod webhooks;
 mod withdraw;
 mod work_status;
 
@@ -60,6 +62,7 @@ use reconcile::WorkReconciler;
 pub use remote::{Remote, WorkCheckpoint};
 pub use sampler::{MetricsError, MetricsRequest, SampleRequest, Sampler};
 pub use timed_semaphore::TimedSemaphore;
+pub use webhooks::{Decided, Webhooks};
 pub use work_status::is_conflict;
 
 /// The hub, as a worker needs it. Whoever owns the stores keeps them current.
@@ -71,6 +74,7 @@ pub struct HubView {
     /// A [`work_store`].
     pub works: Arc<Store<Work>>,
     pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
+    pub webhooks: Arc<Webhooks>,
     /// Set in an agent, whose stores may be stale and which may write only statuses.
     pub remote: Option<Remote>,
     pub deferral: StatusDeferral,
@@ -165,7 +169,7 @@ impl Worker {
         self.space.enqueue(work);
     }
 
-    /// Enqueues every Work, after an interpreter customization has changed.
+    /// Enqueues every Work, after an interpreter customization or webhook has changed.
     pub fn enqueue_all(&self) {
         self.space.enqueue_all();
     }

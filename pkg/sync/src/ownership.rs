@@ -9,7 +9,9 @@ use serde_json::{Map, Value, json};
 
 use crate::{fields, observed::Observed};
 
-const LABELS: [&str; 6] = [
+const LABELS: [&str; 8] = [
+    label::SERVICE_ID,
+    label::CLAIMED_BY,
     label::MANAGED,
     label::WORK_ID,
     label::BINDING_ID,
@@ -24,7 +26,9 @@ pub const SENT_RECORDS: [&str; 4] = [
     annotation::SCALED_TO_ZERO,
     annotation::ALLOCATED_NODE_PORTS,
 ];
-const ANNOTATIONS: [&str; 15] = [
+const ANNOTATIONS: [&str; 17] = [
+    annotation::SERVICE_NAMESPACE,
+    annotation::SERVICE_NAME,
     annotation::HUB,
     annotation::WORK_NAMESPACE,
     annotation::WORK_NAME,

@@ -33,6 +33,8 @@ pub enum Failure {
     PodSecurity { namespace: String, level: &'static str },
     #[error("{0}, so it may hold something")]
     Unreadable(String),
+    #[error("an interpreter webhook has yet to respond")]
+    AwaitsWebhook,
     #[error(transparent)]
     Script(#[from] lua::Error),
 }
@@ -63,6 +65,7 @@ impl Problem {
             Failure::NotServed { .. }
             | Failure::Awaits(_)
             | Failure::PodSecurity { .. }
+            | Failure::AwaitsWebhook
             | Failure::Terminating => true,
             _ => false,
         }
@@ -71,7 +74,7 @@ impl Problem {
     pub fn is_worth_reporting(&self, earlier_tries: u32) -> bool {
         match &self.failure {
             // An outage is reported on the Cluster, and says nothing about the object.
-            Failure::Request(Error::Unreachable(_)) => false,
+            Failure::Request(Error::Unreachable(_)) | Failure::AwaitsWebhook => false,
             // A race with another writer, or with the object's own Namespace or CRD.
             Failure::Request(error) if matches!(error.code(), Some(404 | 409 | 429)) => {
                 earlier_tries >= QUIET_TRIES

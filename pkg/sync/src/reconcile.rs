@@ -19,6 +19,7 @@ use crate::{
     deferral::HeldReports,
     desired::DesiredObject,
     drift::DriftLog,
+    endpoints::EndpointCollector,
     finished,
     interpret::{ObjectInterpreter, Report},
     place::{Applier, Placed},
@@ -40,6 +41,7 @@ pub struct WorkReconciler {
     copies: Copies,
     interpreter: ObjectInterpreter,
     data: DataOwners,
+    endpoints: EndpointCollector,
     repairs: Repairs,
     drift_log: DriftLog,
     pub held: HeldReports,
@@ -56,6 +58,7 @@ impl WorkReconciler {
             copies: Copies::new(member.clone(), space.clone()),
             interpreter: ObjectInterpreter::new(&member, &space, probing),
             data: DataOwners::new(member.clone(), space.clone()),
+            endpoints: EndpointCollector::new(member.clone(), space.clone()),
             repairs: Repairs::default(),
             drift_log: DriftLog::default(),
             held: HeldReports::default(),
@@ -153,6 +156,7 @@ impl WorkReconciler {
         let _ = self.status.discovery.subscribe().wait_for(Option::is_some).await;
         // Without its Retain script, an apply could undo what an operator wrote.
         hub.customizations.try_synced().await.map_err(Problem::of("the customizations"))?;
+        hub.webhooks.configurations.try_synced().await.map_err(Problem::of("the webhooks"))?;
         self.await_lists(key).await;
         // Nothing is applied until the finalizer guarantees a reconcile that can withdraw it.
         let work = hub.works.get(key).filter(|work| work.metadata.has_finalizer(finalizer::WORK));
@@ -160,6 +164,12 @@ impl WorkReconciler {
             self.drift_log.forget(key);
             self.copies.finished.forget(key);
         }
+        if let Some(work) = work.as_deref().filter(|work| !work.metadata.is_deleting())
+            && let Some(service) = work.collected_service()
+        {
+            return Box::pin(self.endpoints.report(work, service)).await.map(|()| None);
+        }
+        self.endpoints.forget(key);
         if let Err(problem) = checkpoint::before_sync(hub, &self.copies, key, work.as_deref()).await
         {
             let Some(work) = &work else { return Err(problem) };
@@ -211,6 +221,7 @@ impl WorkReconciler {
     ) -> Result<Requeue, Problem> {
         let mut dropped = dropped_from(work, &manifests);
         let (mut found, mut in_place, mut requeue) = (SyncResult::default(), Vec::new(), None);
+        let mut awaits_webhook = false;
         for ordinal in order::for_apply(&manifests) {
             let manifest = manifests[ordinal].take();
             let id = ObjectId::of(&manifest);
@@ -232,8 +243,12 @@ impl WorkReconciler {
                         self.copies.finished.remember(Key::of(&work.metadata), &wanted.id, &copy);
                     }
                     found.data = found.data.take().or_else(|| self.data.cached(&wanted.id, &copy));
-                    let Report { entry, script_error, recheck } =
-                        self.interpreter.report(&wanted, copy).await;
+                    let Some(Report { entry, script_error, recheck }) =
+                        self.interpreter.report(&wanted, copy).await
+                    else {
+                        awaits_webhook = true;
+                        return placed;
+                    };
                     (report, requeue) = (Some(entry), requeue.into_iter().chain(recheck).min());
                     found.script_error = found.script_error.take().or(script_error);
                 }
@@ -285,8 +300,8 @@ impl WorkReconciler {
         found.reports.extend(dropped);
         let tries = self.earlier_tries(work);
         let is_clean = found.problems.is_empty();
-        let is_held =
-            is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.deferral);
+        let is_held = awaits_webhook
+            || (is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.deferral));
         let should_report =
             is_clean || found.problems.iter().any(|problem| problem.is_worth_reporting(tries));
         let written = match should_report && !is_held {

@@ -10,6 +10,7 @@
 pub mod agent;
 pub mod autoscaling;
 pub mod bystanders;
+pub mod endpoints;
 mod figures;
 mod first_seen;
 pub mod gateway;
@@ -20,6 +21,7 @@ pub mod propagation;
 pub mod requests;
 pub mod rollout;
 pub mod scale;
+pub mod search;
 mod simulated;
 pub mod tenants;
 mod test_env;

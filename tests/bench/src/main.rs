@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Parser;
 use flotilla_bench::{
-    Figures, TestEnv, agent, autoscaling, bystanders, connect, gateway,
+    Figures, TestEnv, agent, autoscaling, bystanders, connect, endpoints, gateway,
     propagation::{self, Federation, Size},
-    rollout, scale, tenants,
+    rollout, scale, search, tenants,
 };
 use flotilla_local::StopSignals;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -40,6 +40,10 @@ enum Benchmark {
     Rollout(rollout::Size),
     /// Run many FederatedHPAs over simulated members
     Autoscaling(autoscaling::Size),
+    /// Time a changed endpoint's way from one real member to two others
+    Endpoints,
+    /// Search the Pods of simulated members
+    Search(search::Size),
     /// Weigh the Secrets and Pods in a member that are not the federation's
     Bystanders,
     /// Time reads through the gateway
@@ -103,6 +107,8 @@ async fn measure_in_test_env(Cli { flotilla, benchmark }: Cli) -> Result<Figures
         Benchmark::Scale(size) => scale::measure(&mut env, size).await,
         Benchmark::Rollout(size) => rollout::measure(&env, size).await,
         Benchmark::Autoscaling(size) => autoscaling::measure(&env, size).await,
+        Benchmark::Endpoints => endpoints::measure(&mut env).await,
+        Benchmark::Search(size) => search::measure(&env, size).await,
         Benchmark::Bystanders => bystanders::measure(&mut env).await,
         Benchmark::Gateway => gateway::measure(&env).await,
         Benchmark::Agent => agent::measure(&mut env).await,

@@ -21,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use self::api::Server;
 pub use self::{
     api::{Member, POD_METRICS},
-    objects::{metered_pod, pod},
+    objects::{metered_pod, pod, whole_pod},
 };
 use crate::{TestEnv, manifests::create_all};
 

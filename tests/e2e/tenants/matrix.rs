@@ -3,6 +3,7 @@
 use std::{collections::BTreeSet, fs};
 
 use flotilla_api::names::{CA_BUNDLE_PATH, CONVERSION_PATH, REPORTS_PATH, cluster_path};
+use flotilla_api::search::{CACHE_PATH, PROXYING_PATH, TEXT_PATH};
 use flotilla_gateway::{ADMISSION_PATH, ROUTES, VERSION_PATH};
 use serde_json::{Value, json};
 
@@ -76,6 +77,7 @@ const COMMANDS: &[(&str, &str, &str)] = &[
     ("rollout resume", "-n shop paused", "ALE"),
     ("rollout status", "-n shop web --watch=false", TEAM),
     ("rollout undo", "-n shop undone --to-revision=1", "ALE"),
+    ("search", "web -n shop", "A"),
     ("status", "-n shop", TEAM),
     ("taint", "cluster paris a=b:NoSchedule --dry-run", "A"),
     ("tenant create", "new --all-clusters --dry-run", "A"),
@@ -194,6 +196,10 @@ fn each_command_and_route_allows_just_the_callers_in_the_table() {
             .to_string();
     let routes = [
         ("Admission", ADMISSION_PATH.to_owned(), Some("{}"), CALLERS),
+        ("AllClustersProxy", cluster_path("*", "proxy/api/v1/namespaces/shop/pods"), None, "A"),
+        ("GlobalProxy", format!("{PROXYING_PATH}karmada/proxy/version"), None, "A"),
+        ("SearchCache", format!("{CACHE_PATH}/api/v1/namespaces/shop/pods"), None, "A"),
+        ("SearchText", format!("{TEXT_PATH}?text=web"), None, "A"),
         ("Apiserver", "/api/v1/namespaces/shop/configmaps".into(), None, TEAM),
         ("Apiserver", "/apis/flotilla.io/v1alpha1/tenants/bank".into(), None, "AO"),
         ("Apiserver", "/api/v1/namespaces".into(), None, "A"),

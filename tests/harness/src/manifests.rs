@@ -359,3 +359,30 @@ pub fn cron_hpa(name: &str, target: &Value, rules: Value) -> Value {
         json!({"spec": {"scaleTargetRef": target, "rules": rules}}),
     )
 }
+
+/// A MultiClusterService for the Service of its name. An empty list means all clusters.
+pub fn shared_service(name: &str, providers: &[&str], consumers: &[&str]) -> Value {
+    let [providers, consumers] = [providers, consumers]
+        .map(|names| Value::from_iter(names.iter().map(|name| json!({"name": name}))));
+    let spec = json!({"types": ["CrossCluster"], "providerClusters": providers, "consumerClusters": consumers});
+    object("networking.karmada.io/v1alpha1", "MultiClusterService", name, json!({"spec": spec}))
+}
+
+/// The slice `SERVICE-own`, as a member's controller would write it.
+pub fn endpoint_slice(service: &str, address: &str) -> Value {
+    let fields = json!({"addressType": "IPv4", "ports": [{"name": "", "port": 8080}], "endpoints": [{"addresses": [address], "nodeName": "node"}]});
+    let slice = object("discovery.k8s.io/v1", "EndpointSlice", &format!("{service}-own"), fields);
+    labelled(slice, json!({"kubernetes.io/service-name": service}))
+}
+
+/// A ResourceRegistry for one kind in one namespace of every cluster.
+pub fn registry(namespace: &str, api_version: &str, kind: &str) -> Value {
+    let selector = json!({"apiVersion": api_version, "kind": kind, "namespace": namespace});
+    let name = format!("{namespace}-{}", kind.to_lowercase());
+    object(
+        "search.karmada.io/v1alpha1",
+        "ResourceRegistry",
+        &name,
+        json!({"spec": {"targetCluster": {}, "resourceSelectors": [selector]}}),
+    )
+}

@@ -2,16 +2,20 @@
 
 use anyhow::{Context, Result, bail};
 use flotilla_api::Cluster;
-use flotilla_insight::doctor::{Diagnosis, PROXY_STEP, diagnose};
+use flotilla_insight::{
+    doctor::{Diagnosis, PROXY_STEP, diagnose},
+    phrases::first_few,
+    pod_networks,
+};
 use flotilla_link::{
     Proxy, one_line,
     walk::{Failure, Step},
 };
 
-use super::Hub;
+use super::{Hub, NAMES_SHOWN};
 use crate::{
     flags::{HubArgs, cluster_name},
-    terminal::{Format, say},
+    terminal::{Format, note, say},
 };
 
 #[derive(clap::Args)]
@@ -42,9 +46,25 @@ pub async fn run(args: Args) -> Result<()> {
             say(format_args!("\n{}", readiness(&cluster, is_linked)));
         }
     }
+    if is_linked {
+        warn_of_overlaps(&hub, name).await;
+    }
     match walk.failed() {
         Some((step, _)) => bail!("the way to {name} fails at {}", one_line(step)),
         None => Ok(()),
+    }
+}
+
+/// Most fleets share no Service, so this is no failure. Nor is lacking the right to look.
+async fn warn_of_overlaps(hub: &Hub, name: &str) {
+    let overlaps = pod_networks::overlaps(&hub.client, name).await.unwrap_or_default();
+    let others =
+        Vec::from_iter(overlaps.iter().map(|(cluster, range)| format!("{cluster} ({range})")));
+    if !others.is_empty() {
+        let others = first_few(&others, NAMES_SHOWN);
+        note(one_line(&format!(
+            "warning: its Pod network overlaps that of {others}, so no Service can be shared with them"
+        )));
     }
 }
 

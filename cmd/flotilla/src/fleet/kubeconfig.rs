@@ -17,10 +17,12 @@ use crate::{
 /// Kubernetes signs no certificate with a shorter lifetime.
 const MIN_LIFETIME: Duration = Duration::from_secs(600);
 
+const ALL: &str = "*";
+
 #[derive(clap::Args)]
 pub struct Args {
-    /// The member to reach through the hub [default: the hub itself]
-    #[arg(value_parser = cluster_name, required_unless_present_any = ["user", "group", "ttl", "oidc_issuer", "oidc_client_id"])]
+    /// The member to reach through the hub, or * for all of them as one [default: the hub itself]
+    #[arg(value_parser = cluster_or_all, required_unless_present_any = ["user", "group", "ttl", "oidc_issuer", "oidc_client_id"])]
     cluster: Option<String>,
     /// Issue a certificate for this user, in place of your own credentials. `flotilla revoke` ends it early
     #[arg(long, value_name = "NAME", value_parser = subject_name)]
@@ -51,7 +53,9 @@ pub async fn run(args: Args) -> Result<()> {
     let hub = Hub::connect(&args.hub).await?;
     let mut route = hub.route.clone();
     if let Some(cluster) = &args.cluster {
-        hub.check_exists(cluster).await?;
+        if cluster != ALL {
+            hub.check_exists(cluster).await?;
+        }
         route.config.cluster_url = hub.proxy_url(cluster).parse()?;
     }
     if let Some(name) = args.user {
@@ -87,8 +91,13 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(namespace) = args.namespace {
         route.config.default_namespace = namespace;
     }
-    let name = args.cluster.as_deref().unwrap_or("flotilla");
+    let name =
+        args.cluster.as_deref().map_or("flotilla", |name| if name == ALL { "fleet" } else { name });
     Format::Yaml.print(&kubeconfig::render(name, &route))
+}
+
+fn cluster_or_all(text: &str) -> Result<String> {
+    if text == ALL { Ok(text.into()) } else { cluster_name(text) }
 }
 
 /// The gateway passes these on in headers.

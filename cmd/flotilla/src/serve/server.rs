@@ -12,6 +12,7 @@ use flotilla_hub::{
     AddonRewriter, ClusterClients, FleetMetrics, PolicyChecker, Replica, Restore, Webhook,
 };
 use flotilla_link::cluster_routes::ClusterRoutes;
+use flotilla_search::{Clients, Search};
 use k8s_openapi::api::core::v1::ConfigMap;
 use tokio::{
     net::TcpListener,
@@ -102,7 +103,9 @@ impl Server {
             ClusterClients::new(client.clone(), cluster_routes.clone(), settings.link_timeout);
         let revocations = self.revocations.subscribe();
         let following_revocations = super::revocations::follow(&client, self.revocations).await;
+        let search = Search::new(Clients { hub: client.clone(), routes: cluster_routes.clone() });
         let gateway = Gateway::new(flotilla_gateway::Config {
+            search: search.clone(),
             revocations,
             cluster_routes: cluster_routes.clone(),
             storage_problem: storage_problem.clone(),
@@ -133,6 +136,7 @@ impl Server {
                 never = gateway.clone().run(self.listener, settings.max_connections as usize) => never,
                 never = clusters.clone().run() => never,
                 never = flotilla_hub::lead(client.clone(), &id, settings.into(), clusters, election) => never,
+                never = search.run() => never,
                 never = listed => never,
                 never = following_revocations => never,
                 never = users.follow(credentials, renewals) => never,

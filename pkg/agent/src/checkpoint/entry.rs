@@ -6,7 +6,10 @@ use flate2::{
     Compression,
     read::{GzDecoder, GzEncoder},
 };
-use flotilla_api::{Cluster, RawObject, ResourceInterpreterCustomization as Customization, Work};
+use flotilla_api::{
+    Cluster, RawObject, ResourceInterpreterCustomization as Customization,
+    ResourceInterpreterWebhookConfiguration as Configuration, Work,
+};
 use flotilla_control::Key;
 use flotilla_interpreter::jobs;
 use flotilla_link::SecretData;
@@ -24,8 +27,17 @@ const MAX_BYTES: u64 = 64 << 20;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Entry {
-    Cluster { user: String, cluster: Box<Cluster>, customizations: Vec<Customization> },
-    Work { work: Box<Work>, finished: Option<RawObject> },
+    Cluster {
+        user: String,
+        cluster: Box<Cluster>,
+        customizations: Vec<Customization>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        webhooks: Vec<Configuration>,
+    },
+    Work {
+        work: Box<Work>,
+        finished: Option<RawObject>,
+    },
 }
 
 impl Entry {
@@ -33,12 +45,14 @@ impl Entry {
         user: &str,
         cluster: &Cluster,
         customizations: &[Arc<Customization>],
+        webhooks: &[Arc<Configuration>],
     ) -> Self {
         let (metadata, spec) = (cluster.metadata.clone(), cluster.spec.clone());
         let mut cluster = Box::new(Cluster { metadata, spec, status: None });
         cluster.metadata.resource_version = None;
         let customizations = customizations.iter().map(|each| Customization::clone(each)).collect();
-        Self::Cluster { user: user.into(), cluster, customizations }
+        let webhooks = webhooks.iter().map(|each| Configuration::clone(each)).collect();
+        Self::Cluster { user: user.into(), cluster, customizations, webhooks }
     }
 
     pub fn of_work(work: &Work, finished: Option<RawObject>) -> Self {

@@ -31,6 +31,10 @@ fn climbs(path: &str) -> bool {
     decoded.split(['/', '\\']).any(|segment| matches!(segment.split(';').next(), Some("." | "..")))
 }
 
+pub fn own_groups(user: &User) -> impl Iterator<Item = &String> {
+    user.groups.iter().filter(|group| !IMPLIED_GROUPS.contains(&group.as_str()))
+}
+
 /// Removes the caller's credentials and identity headers, and impersonates the authenticated user.
 pub fn impersonate(headers: &mut HeaderMap, user: &User) -> Result<(), Refusal> {
     let protocols: Vec<_> = websocket_protocols(headers)
@@ -43,8 +47,7 @@ pub fn impersonate(headers: &mut HeaderMap, user: &User) -> Result<(), Refusal> 
     });
     headers.extend(protocols.map(|protocols| (SEC_WEBSOCKET_PROTOCOL, protocols)));
 
-    let groups = user.groups.iter().filter(|group| !IMPLIED_GROUPS.contains(&group.as_str()));
-    let names = groups.map(|group| (IMPERSONATE_GROUP, group_in_member(group)));
+    let names = own_groups(user).map(|group| (IMPERSONATE_GROUP, group_in_member(group)));
     for (header, name) in names.chain([(IMPERSONATE_USER, user_in_member(&user.username))]) {
         let unfit = || Refusal(StatusCode::FORBIDDEN, format!("{name:?} does not fit in a header"));
         headers.append(header, exact_value(name).ok_or_else(unfit)?);

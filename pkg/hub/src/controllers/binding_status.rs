@@ -7,7 +7,7 @@ use std::{sync::Arc, time::Duration};
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
     binding::ClusterReport,
-    condition::{self, Condition, FULLY_APPLIED, ROLLED_OUT},
+    condition::{self, Condition, FULLY_APPLIED, INTERPRETED, ROLLED_OUT},
     work::Health,
 };
 use flotilla_control::{Error, Queue, Reconciler, Requeue, Result};
@@ -35,6 +35,7 @@ struct BindingStatusController {
     results: Arc<ReconcileResults>,
     workers: Arc<Workers>,
     events: Arc<Recorder>,
+    queue: Queue<ObjectId>,
 }
 
 /// It watches only statuses. Any other change is planned first, and arrives through [`ReconcileResults`].
@@ -45,9 +46,10 @@ pub fn register(manager: &mut Manager) {
         results: results.clone(),
         workers: manager.shared(),
         events: manager.shared(),
+        queue: Queue::default(),
     };
     manager
-        .controller("statuses", controller)
+        .controller_with_queue("statuses", controller.queue.clone(), controller)
         .watches(&results.reconciled, BindingStatusController::enqueue)
         .watches(&caches.works, |this, change, queue| {
             if !flotilla_sync::concerns_worker(change) {
@@ -180,7 +182,14 @@ impl BindingStatusController {
             staged::discount_earlier(&object, &mut report.status);
         }
         let aggregate = || interpreter.aggregate(&object, &reports, &items);
-        let patch = match self.caches.with_scripts(aggregate) {
+        let Some(decided) = self.caches.interpret(&self.queue, &children.id, aggregate) else {
+            // Until the webhook responds, what was last said of it stands.
+            let said = condition::find(&binding.status.conditions, INTERPRETED);
+            return Ok(said
+                .filter(|own| own.reason == "ScriptFailed")
+                .map(|own| own.message.clone()));
+        };
+        let patch = match decided.outcome {
             Ok(mut aggregated) => {
                 if let Some(Pending { message, has_failed, .. }) = pending {
                     staged::hold_back(&object, &mut aggregated, has_failed.then_some(message));

@@ -32,7 +32,7 @@ use flotilla_planner::{
     Binding, Children, Claim, EvictionPermit, NotLoaded, Plan, RenderError, Template, View, plan,
 };
 use flotilla_scheduler::Reservations;
-use flotilla_sync::StatusDeferral;
+use flotilla_sync::{Decided, StatusDeferral};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -137,11 +137,13 @@ pub fn register(manager: &mut Manager) {
             }
         })
         .watches(&caches.policies, |this, change, _| this.triggers.policy_changed(change))
+        .watches(&caches.services, |this, change, _| this.triggers.policy_changed(change))
         .watches(&caches.overrides, |this, change, _| this.triggers.override_changed(change))
         .watches(&caches.rollouts.policies, |this, change, _| this.triggers.rollout_changed(change))
         .watches(&caches.customizations, |this, change, _| {
             this.triggers.customization_changed(change)
         })
+        .watches(&caches.webhooks.configurations, |this, _, _| this.triggers.webhooks_changed())
         .watches(&caches.definitions, |this, change, _| this.triggers.definition_changed(change));
 }
 
@@ -237,9 +239,14 @@ impl PropagationController {
         let release = self.releases.of(&template).await?;
         let is_being_written =
             release.as_ref().is_some_and(|release| release.is_being_written(caches));
-        let plan = caches.with_scripts(|| {
-            plan(caches, &template, policy, children, &self.reservations, &permit, now)
-        });
+        let decide = || plan(caches, &template, policy, children, &self.reservations, &permit, now);
+        let plan = match caches.interpret(&self.queue, id, decide) {
+            Some(Decided { outcome, failure: None }) => outcome,
+            Some(Decided { failure: Some(error), .. }) => {
+                Ok(Plan { errors: vec![error.into()], ..Plan::unchanged(caches, children) })
+            }
+            None => return Ok(None),
+        };
         plan.iter().flat_map(|plan| &plan.peers).for_each(|peer| self.queue.add(peer.clone()));
         let mut plan = match plan {
             Ok(plan) if self.has_overlooked_a_dependency(&plan).await => return Ok(Some(SHORTLY)),

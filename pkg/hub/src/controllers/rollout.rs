@@ -17,7 +17,7 @@ use flotilla_api::{
     MetaExt,
     rollout::{RevisionResult, RolloutStatus},
 };
-use flotilla_control::{Reconciler, Requeue, Result};
+use flotilla_control::{Queue, Reconciler, Requeue, Result};
 use flotilla_insight::{checks::Rules, diagnosis};
 use flotilla_metrics::METRICS;
 use flotilla_planner::{
@@ -25,6 +25,7 @@ use flotilla_planner::{
     rollouts::{Draft, reports, unplaced},
 };
 use flotilla_rollout::{Health, Inputs, Reason, Report, Rollout, Step, step};
+use flotilla_sync::Decided;
 use k8s_openapi::jiff::Timestamp;
 
 use self::{checks::Checks, revisions::Revisions};
@@ -39,6 +40,7 @@ const KIND_POLL: Duration = Duration::from_millis(500);
 const MAX_SLEEP: Duration = Duration::from_secs(60);
 
 struct RolloutController {
+    queue: Queue<String>,
     caches: Arc<Caches>,
     results: Arc<ReconcileResults>,
     members: Arc<ClusterClients>,
@@ -59,6 +61,7 @@ pub fn register(manager: &mut Manager) {
         revisions: Revisions::new(manager),
         checks: Checks::new(manager),
         leading_since: OnceLock::new(),
+        queue: Queue::default(),
     };
     triggers::register(manager, controller);
 }
@@ -78,12 +81,14 @@ impl Reconciler for RolloutController {
             return Ok(None);
         };
         let caches = &*self.caches;
-        let drafted = caches.with_scripts(|| {
+        let drafted = caches.interpret(&self.queue, &uid, || {
             let draft = Draft::of(caches, &rollout)?;
             let is_new = !draft.is_latest(caches, &rollout);
             let new = is_new.then(|| draft.describe(caches, &rollout)).transpose()?;
             Ok::<_, NotLoaded>((draft, new))
         });
+        // A revision made without a webhook's word could differ from the last in nothing real.
+        let Some(Decided { outcome: drafted, failure: None }) = drafted else { return Ok(None) };
         let Ok((draft, new)) = drafted else { return Ok(Some(KIND_POLL)) };
         let stored = self.revisions.store(&rollout, &draft, new).await?;
         let invalid = stored.refusal.or(self.checks.error_in(&rollout).await?);
@@ -91,7 +96,11 @@ impl Reconciler for RolloutController {
         let obstacle = obstacle.or_else(|| unplaced(caches, &rollout, &draft.objects));
         let errors_of = |id: &_| self.results.get(id).map(|own| own.errors).unwrap_or_default();
         let drafted = draft.objects.iter().map(|entry| &entry.object);
-        let mut reports = caches.with_scripts(|| reports(caches, &rollout, drafted, &errors_of));
+        let reports =
+            caches.interpret(&self.queue, &uid, || reports(caches, &rollout, drafted, &errors_of));
+        let Some(Decided { outcome: mut reports, failure: None }) = reports else {
+            return Ok(None);
+        };
         self.checks.run(&rollout, &mut reports).await?;
 
         let (clusters, now) = (&caches.clusters(), Timestamp::now());

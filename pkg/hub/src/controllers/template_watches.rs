@@ -31,7 +31,7 @@ fn kinds_in_use(caches: &Caches, results: &ReconcileResults) -> BTreeSet<(String
     let held = results.with_errors(|_| true).into_iter().filter_map(|id| results.get(&id));
     ids.extend(held.flat_map(|result| result.errors).flat_map(|error| error.involved));
     let mut kinds = BTreeSet::from_iter(ids.into_iter().map(|id| (id.group, id.kind)));
-    for policy in caches.policies.all() {
+    for policy in [caches.policies.all(), caches.services.all()].concat() {
         let needed = kinds_needed_by(&policy).into_iter();
         kinds.extend(needed.map(|(group, kind)| (group.into(), kind.into())));
         if policy.spec.schedule_priority.is_some() {

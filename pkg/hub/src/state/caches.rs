@@ -1,17 +1,18 @@
 //! The stores that the planner reads.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt::Display, hash::Hash, sync::Arc};
 
 use flotilla_api::{
-    Cluster, FederatedHPA, FederatedResourceQuota, MetaExt, ObjectId,
+    Cluster, FederatedHPA, FederatedResourceQuota, MetaExt, MultiClusterService, ObjectId,
     ResourceInterpreterCustomization, RolloutRevision, Tenant, Work, group_of, names,
     rollout::SnapshotReference,
 };
-use flotilla_control::{Key, Query, Shared, Store};
+use flotilla_control::{Key, Query, Queue, Shared, Store};
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_planner::{Binding, Children, NotLoaded, Scope, Template, View, rollouts::Frozen};
 use flotilla_policy::{Override, Policy, tenants};
 use flotilla_rollout::Rollout;
+use flotilla_sync::{Decided, Webhooks};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use tokio::{
     runtime::{Handle, RuntimeFlavor},
@@ -26,6 +27,8 @@ pub struct Caches {
     pub clusters: Arc<Store<Cluster>>,
     pub templates: Arc<TemplateCaches>,
     pub policies: Arc<ScopedStores<Policy>>,
+    /// The MultiClusterServices, each as the policy that it implies.
+    pub services: Arc<Store<Policy>>,
     pub overrides: Arc<ScopedStores<Override>>,
     pub rollouts: Arc<RolloutCaches>,
     /// Indexed by the Namespaces that they claim.
@@ -37,6 +40,7 @@ pub struct Caches {
     pub works: Arc<Store<Work>>,
     pub lost_works: LostWorks,
     pub customizations: Arc<Store<ResourceInterpreterCustomization>>,
+    pub webhooks: Arc<Webhooks>,
     /// Indexed by [`Definition::key`].
     pub definitions: Arc<Store<Definition>>,
 }
@@ -53,7 +57,9 @@ impl Shared<Config> for Caches {
         );
         let autoscalers = Store::whole(manager.client.of::<FederatedHPA>(), Query::default())
             .indexed_by(|own: &FederatedHPA| vec![own.target()]);
+        let services = manager.client.of::<MultiClusterService>();
         Arc::new(Self {
+            services: manager.watch(Store::new(services, Query::default(), Policy::decode_service)),
             clusters: manager.store(),
             templates: manager.shared(),
             policies: manager.shared(),
@@ -66,6 +72,7 @@ impl Shared<Config> for Caches {
             works: manager.store(),
             lost_works: LostWorks::default(),
             customizations: manager.store(),
+            webhooks: manager.shared(),
             definitions: manager.watch(definitions),
         })
     }
@@ -88,7 +95,18 @@ impl Caches {
     }
 
     /// Runs a decision that may call scripts, without holding up the tasks that share its thread.
-    pub fn with_scripts<T>(&self, decide: impl FnOnce() -> T) -> T {
+    /// `None` while a webhook has yet to respond. `key` is queued again then, and after a failure.
+    pub fn interpret<K, T>(
+        &self,
+        queue: &Queue<K>,
+        key: &K,
+        decide: impl FnOnce() -> T,
+    ) -> Option<Decided<T>>
+    where
+        K: Clone + Display + Hash + Ord + Send + Sync + 'static,
+    {
+        let (queue, key) = (queue.clone(), key.clone());
+        let decide = || Webhooks::decide(move |delay| queue.add_after(key, delay), decide);
         let can_hand_over = Handle::current().runtime_flavor() == RuntimeFlavor::MultiThread;
         if can_hand_over && !self.customizations.all().is_empty() {
             block_in_place(decide)
@@ -104,7 +122,7 @@ impl View for Caches {
     }
 
     fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>> {
-        self.policies.over(namespace)
+        [self.policies.over(namespace), self.services.in_namespace(namespace)].concat()
     }
 
     fn overrides_over(&self, namespace: &str) -> Vec<Arc<Override>> {
@@ -138,7 +156,12 @@ impl View for Caches {
     fn interpreter(&self, api_version: &str, kind: &str) -> Interpreter {
         let definition =
             self.definitions.about(&Definition::key(group_of(api_version), kind)).pop();
-        Interpreter::new(api_version, kind, self.customizations.all(), definition)
+        self.webhooks.extend(Interpreter::new(
+            api_version,
+            kind,
+            self.customizations.all(),
+            definition,
+        ))
     }
 
     fn load(&self, group: &str, kind: &str) -> Result<Scope, NotLoaded> {

@@ -85,6 +85,12 @@ impl Subject for CronFederatedHPA {
     }
 }
 
+impl Subject for flotilla_api::MultiClusterService {
+    fn identity(&self) -> (&str, &str, &ObjectMeta) {
+        ("networking.karmada.io/v1alpha1", "MultiClusterService", &self.metadata)
+    }
+}
+
 impl Subject for Policy {
     fn identity(&self) -> (&str, &str, &ObjectMeta) {
         let kind =

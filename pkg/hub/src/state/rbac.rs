@@ -44,7 +44,7 @@ impl Grant {
             == (&other.rules, other.subjects(), &other.metadata.owner_references, is_held(other))
     }
 
-    /// The clusters whose proxy a role gives access to, with any verb.
+    /// The clusters whose proxy a role gives access to, with any verb. The global proxy leads to all.
     fn opened_proxies(&self) -> Vec<ObjectId> {
         let has = |list: &Option<Vec<String>>, wanted: &[&str]| {
             list.iter().flatten().any(|item| item == "*" || wanted.contains(&item.as_str()))
@@ -57,7 +57,11 @@ impl Grant {
             None | Some([]) => vec![proxy_id(EVERY_CLUSTER)],
             Some(names) => names.iter().map(|name| proxy_id(name)).collect(),
         };
-        opening.flat_map(named).collect()
+        let opens_all = self.rules.iter().flatten().any(|rule| {
+            has(&rule.api_groups, &["search.karmada.io"])
+                && has(&rule.resources, &["proxying/proxy", "*/proxy", "search/api", "search/apis"])
+        });
+        if opens_all { vec![proxy_id(EVERY_CLUSTER)] } else { opening.flat_map(named).collect() }
     }
 
     fn bound_role(&self) -> Vec<ObjectId> {
@@ -160,7 +164,8 @@ mod tests {
 
     #[test]
     fn a_role_opens_the_proxies_that_its_rules_cover() {
-        let cases: [(_, _, &[&str], &[&str]); 6] = [
+        let cases: [(_, _, &[&str], &[&str]); 7] = [
+            ("search.karmada.io", "proxying/proxy", &["karmada"], &["*"]),
             ("*", "*", &[], &["*"]),
             ("cluster.karmada.io", "clusters/proxy", &["a", "b"], &["a", "b"]),
             ("cluster.karmada.io", "*/proxy", &["a"], &["a"]),

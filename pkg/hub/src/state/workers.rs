@@ -42,6 +42,7 @@ impl Shared<Config> for Workers {
             clusters: manager.store(),
             works: manager.store(),
             customizations: manager.store(),
+            webhooks: manager.shared(),
             remote: None,
             deferral: StatusDeferral::clone(&manager.shared()),
             starts: TimedSemaphore::default(),
@@ -51,9 +52,8 @@ impl Shared<Config> for Workers {
         let view = &workers.view;
         view.works.on_change(weak_listener(&workers, Self::work_changed));
         view.clusters.on_change(weak_listener(&workers, Self::cluster_changed));
-        view.customizations.on_change(weak_listener(&workers, |workers: &Self, _: &Change<_>| {
-            workers.for_each(|_, worker| worker.enqueue_all());
-        }));
+        view.customizations.on_change(weak_listener(&workers, Self::interpreter_changed));
+        view.webhooks.configurations.on_change(weak_listener(&workers, Self::interpreter_changed));
         workers
     }
 }
@@ -138,6 +138,10 @@ impl Workers {
         if let Some(own) = names::cluster_of(&work.namespace).and_then(|name| running.get(name)) {
             own.worker.enqueue(work);
         }
+    }
+
+    fn interpreter_changed<T>(&self, _: &Change<T>) {
+        self.for_each(|_, worker| worker.enqueue_all());
     }
 
     fn work_changed(&self, change: &Change<Work>) {

@@ -27,7 +27,8 @@ pub(super) fn winner_and_losers(
         let claim = |key, kind| metadata.annotation(key).map(|name| format!("{kind} {name}"));
         let local = claim(annotation::POLICY_NAME, "PropagationPolicy");
         let global = claim(annotation::CLUSTER_POLICY_NAME, "ClusterPropagationPolicy");
-        return (local.or(global), Vec::new());
+        let service = claim(annotation::SERVICE_NAME, "MultiClusterService");
+        return (local.or(global).or(service), Vec::new());
     }
     let policies = snapshot.policies_over(metadata.namespace());
     let mut ranking =

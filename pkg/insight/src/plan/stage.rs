@@ -55,7 +55,7 @@ pub fn all(
 
 /// Whether a plan shows the effect of an object.
 pub fn can_simulate(id: &ObjectId) -> bool {
-    const OWN_KINDS: [&str; 15] = [
+    const OWN_KINDS: [&str; 16] = [
         "Cluster",
         "ClusterOverridePolicy",
         "ClusterPropagationPolicy",
@@ -63,6 +63,7 @@ pub fn can_simulate(id: &ObjectId) -> bool {
         "ClusterRolloutPolicy",
         "ClusterTaintPolicy",
         "FederatedResourceQuota",
+        "MultiClusterService",
         "OverridePolicy",
         "PropagationPolicy",
         "ResourceBinding",
@@ -91,7 +92,10 @@ pub fn one(
         ("policy.karmada.io", "PropagationPolicy" | "ClusterPropagationPolicy") => {
             let mut policy = Policy::decode(object)?;
             policy.edited_at = edited_at.or(policy.edited_at);
-            replace(&mut snapshot.policies, policy, |policy| &policy.metadata);
+            replace_policy(snapshot, policy);
+        }
+        ("networking.karmada.io", "MultiClusterService") => {
+            replace_policy(snapshot, Policy::decode_service(object)?);
         }
         ("policy.karmada.io", "OverridePolicy" | "ClusterOverridePolicy") => {
             replace(&mut snapshot.overrides, typed(object)?, |policy| &policy.metadata);
@@ -145,6 +149,13 @@ fn define(crd: &Value, snapshot: &mut Snapshot) -> serde_json::Result<()> {
         snapshot.kinds.insert(kind, if is_namespaced { Scope::Namespaced } else { Scope::Cluster });
     }
     Ok(())
+}
+
+/// A MultiClusterService and a policy may share a name.
+fn replace_policy(snapshot: &mut Snapshot, new: Policy) {
+    let key = |policy: &Policy| (policy.metadata.namespace.clone(), policy.to_string());
+    snapshot.policies.retain(|old| key(old) != key(&new));
+    snapshot.policies.push(Arc::new(new));
 }
 
 fn replace<T>(all: &mut Vec<Arc<T>>, new: T, metadata: fn(&T) -> &ObjectMeta) {

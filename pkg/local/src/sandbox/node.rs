@@ -4,7 +4,7 @@
 
 use std::{convert::Infallible, sync::Arc};
 
-use flotilla_api::{MetaExt, policy::DEFAULT_SCHEDULER};
+use flotilla_api::{MetaExt, names::fnv1a, policy::DEFAULT_SCHEDULER};
 use flotilla_control::{Client, Key, Query, Queue, Requeue, Result, Store, typed};
 use k8s_openapi::{
     api::core::v1::{Node, Pod},
@@ -15,13 +15,23 @@ use serde_json::json;
 
 const CONCURRENT_PODS: usize = 4;
 
+/// The first two numbers of a node's Pod addresses. They are clear of the range for Services.
+fn pod_network(node: &str) -> String {
+    format!("10.{}", 128 + fnv1a(node) % 127)
+}
+
 pub async fn register(client: &Client, name: &str, kubelet_port: u16) -> Result<()> {
     let (nodes, labels) =
         (client.of::<Node>(), json!({"kubernetes.io/os": "linux", "kubernetes.io/hostname": name}));
     let created = nodes.apply(&json!({"metadata": {"name": name, "labels": labels}})).await?;
     let node: ObjectMeta = serde_json::from_value(created["metadata"].clone())?;
     // Admission taints a new node as not ready.
-    nodes.patch(&node, json!({"spec": {"taints": null}})).await?;
+    nodes
+        .patch(
+            &node,
+            json!({"spec": {"taints": null, "podCIDR": format!("{}.0.0/16", pod_network(name))}}),
+        )
+        .await?;
     let capacity = json!({"cpu": "64", "memory": "256Gi", "pods": "500"});
     let status = json!({
         "capacity": capacity,
@@ -72,7 +82,9 @@ async fn advance(pods: Arc<Store<Pod>>, key: Key, node: String) -> Result<Requeu
             let state = if runs_for_ever { json!({"running": {"startedAt": now}}) } else { json!({"terminated": {"exitCode": 0}}) };
             json!({"name": container.name, "image": container.image, "ready": runs_for_ever, "state": state})
         });
+        let [third, fourth, ..] = fnv1a(pod.metadata.uid()).to_be_bytes();
         let status = json!({
+            "podIP": format!("{}.{third}.{fourth}", pod_network(&node)),
             "phase": if runs_for_ever { "Running" } else { "Succeeded" },
             "startTime": now,
             "conditions": [{"type": "Ready", "status": if runs_for_ever { "True" } else { "False" }, "lastTransitionTime": now}],

@@ -80,8 +80,7 @@ impl<'a> Classifier<'a> {
     pub fn classify(&self, Object { id, resource, metadata, .. }: &Object) -> Classification {
         let is_served = self.hub.exact(&resource.api_version, &id.kind).is_some();
         let is_defined = self.defined.contains(&(id.group.clone(), id.kind.clone()));
-        let is_federations =
-            !is_template_kind(&id.group, &id.kind) || id.group == "search.karmada.io";
+        let is_federations = !is_template_kind(&id.group, &id.kind);
         let is_bound = self.bound.contains(id);
         if metadata.is_deleting() || self.ending.contains(metadata.namespace()) {
             Classification::Skip("it is being deleted")

@@ -86,7 +86,7 @@ impl Inputs<'_> {
         }
         let mut binding = stored.cloned().or(plan.binding).unwrap_or_default();
         binding.spec.clusters = still_members(&binding.spec.clusters, &self.members());
-        claim::set(&mut binding.metadata, Some(policy));
+        claim::set_on_binding(&mut binding.metadata, Some(policy));
         record(&mut binding, &old);
         self.reservations.lock().set_admitted(id, None);
         let frozen = Plan {

@@ -1,5 +1,5 @@
 //! As much of an apiserver as a hub uses to fill a member: probes, discovery, get, list, watch,
-//! apply and Pods' metrics. It deletes nothing.
+//! apply and Pods' metrics. It deletes nothing, and allows everything.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -64,7 +64,16 @@ struct Selection {
     resource: String,
     /// What the keys start with.
     prefix: String,
-    only_managed: bool,
+    labels: Labels,
+}
+
+/// The two label selectors that a hub uses.
+#[derive(PartialEq)]
+enum Labels {
+    Any,
+    Managed,
+    /// A Service's own slices.
+    Unmanaged,
 }
 
 impl Server {
@@ -97,6 +106,9 @@ impl Server {
         match path {
             "/readyz" => return reply(StatusCode::OK, "ok"),
             "/version" => return reply(StatusCode::OK, r#"{"gitVersion":"v1.34.3"}"#),
+            "/apis/authorization.k8s.io/v1/subjectaccessreviews" => {
+                return reply(StatusCode::CREATED, r#"{"status":{"allowed":true}}"#);
+            }
             GUARDED_PATH => return reply(StatusCode::OK, r#"{"metadata":{"name":"kube-system"}}"#),
             _ => {}
         }
@@ -119,13 +131,17 @@ impl Server {
             [resource] => (resource, None),
             _ => return failure(StatusCode::NOT_FOUND, "this path is not simulated"),
         };
-        let only_managed = query.contains_key("labelSelector");
+        let labels = match query.get("labelSelector") {
+            Some(selector) if selector.contains(label::MANAGED) => Labels::Managed,
+            Some(_) => Labels::Unmanaged,
+            None => Labels::Any,
+        };
         let prefix = if let ["namespaces", namespace, _] = segments[..] {
             format!("{namespace}/")
         } else {
             String::new()
         };
-        let selection = Selection { resource: resource.into(), prefix, only_managed };
+        let selection = Selection { resource: resource.into(), prefix, labels };
         member.lock().reads +=
             usize::from(head.method == Method::GET && !query.contains_key("watch"));
         match (head.method, key) {
@@ -233,7 +249,8 @@ impl Member {
 
 impl Selection {
     fn covers(&self, key: &str, stored: &Stored) -> bool {
-        key.starts_with(&self.prefix) && (stored.is_managed || !self.only_managed)
+        key.starts_with(&self.prefix)
+            && (self.labels == Labels::Any || stored.is_managed == (self.labels == Labels::Managed))
     }
 }
 

@@ -35,7 +35,12 @@ pub async fn inputs_are_current(
     }
     if let Some(seen) = policy {
         let key = Key::of(&seen.metadata);
-        let current = caches.policies.of(&key.namespace).fetch(&key).await?;
+        let store = if seen.service.is_some() {
+            &caches.services
+        } else {
+            caches.policies.of(&key.namespace)
+        };
+        let current = store.fetch(&key).await?;
         let inputs = (version(&seen.metadata), seen.options());
         if current.is_none_or(|policy| (version(&policy.metadata), policy.options()) != inputs) {
             return Ok(false);

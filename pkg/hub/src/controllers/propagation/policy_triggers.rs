@@ -92,6 +92,7 @@ impl Triggers {
         let is_reshaped = || {
             has_errors
                 || !self.caches.customizations.all().is_empty()
+                || !self.caches.webhooks.configurations.all().is_empty()
                 || self.caches.works.any_about(id, |work| !render::overrides_of(work).is_empty())
         };
         (!policy.is_namespaced() || policy.metadata.namespace == id.namespace)
@@ -113,6 +114,11 @@ impl Triggers {
             let target = &script.spec.target;
             self.interpreter_changed(group_of(&target.api_version), &target.kind);
         }
+    }
+
+    pub(super) fn webhooks_changed(&self) {
+        let ids = self.caches.propagated().into_iter().chain(self.results.with_errors(|_| true));
+        ids.for_each(|id| self.queue.add_background(id));
     }
 
     pub(super) fn definition_changed(&self, change: &Change<Definition>) {

@@ -22,7 +22,7 @@ pub fn register(manager: &mut Manager, controller: RolloutController) {
     let (caches, results) = (controller.caches.clone(), controller.results.clone());
     let checks = controller.checks.works.clone();
     manager
-        .controller("rollouts", controller)
+        .controller_with_queue("rollouts", controller.queue.clone(), controller)
         .watches(&caches.rollouts.policies, |_, change, queue| {
             change.versions().for_each(|rollout| enqueue(rollout, queue));
         })

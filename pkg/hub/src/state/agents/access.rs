@@ -28,6 +28,7 @@ pub fn rights(cluster: &Cluster, agent: Option<&str>) -> [Grant; 4] {
         rule(group, "clusters/status", &[own], &["patch"]),
         rule(group, "clusters/tunnel", &[own], &["create"]),
         rule("config.karmada.io", "resourceinterpretercustomizations", &[], READ),
+        rule("config.karmada.io", "resourceinterpreterwebhookconfigurations", &[], READ),
         // A role cannot limit a create to one name, so an admission policy does.
         rule("certificates.k8s.io", requests, &[], &["create"]),
         rule("certificates.k8s.io", requests, &[&renewal], &["get", "delete"]),
