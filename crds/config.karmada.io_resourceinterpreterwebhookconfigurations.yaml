@@ -130,7 +130,7 @@ spec:
                 timeoutSeconds:
                   description: How long a call may take. The default is 10.
                   format: int32
-                  maximum: 2147483647.0
+                  maximum: 30.0
                   minimum: 1.0
                   type: integer
               required:

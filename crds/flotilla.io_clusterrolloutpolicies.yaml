@@ -138,7 +138,7 @@ spec:
               revisionHistoryLimit:
                 description: How many earlier revisions are kept, besides those in use. The default is 10.
                 format: int32
-                maximum: 2147483647.0
+                maximum: 100.0
                 minimum: 0.0
                 type: integer
               stages:

@@ -17,7 +17,7 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
         hub.run_cli(&format!("migrate --from-kubeconfig={from} {flags}"))
     };
     let copies = || {
-        let kinds = ["Deployment", "Job", "ConfigMap"];
+        let kinds = ["Deployment", "Job", "ConfigMap", "ResourceQuota"];
         let all = members
             .iter()
             .flat_map(|member| kinds.iter().flat_map(|kind| member.list(kind, NAMESPACE)));
@@ -33,6 +33,9 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
         "Secret karmada-cluster/edge\n",
         "Novelty moving/web: Flotilla does not have this kind",
         "FederatedHPA moving/web\n",
+        "MultiClusterService moving/web\n",
+        "MultiClusterIngress moving/web\n",
+        "ResourceRegistry moving-pod\n",
         "No cluster would change.",
         "Karmada is still at work",
     ];
@@ -110,6 +113,16 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     assert!(container(&edited)["env"].is_null());
     assert_eq!(edited["spec"]["replicas"], 4);
 
+    let share = json!([{"clusterName": "member1", "hard": {"secrets": "7"}}]);
+    hub.patch(
+        "-n moving federatedresourcequota/share",
+        json!({"spec": {"staticAssignments": share}}),
+    );
+    fleet
+        .member1
+        .object("ResourceQuota", NAMESPACE, "share")
+        .until_field("/spec/hard/secrets", "7");
+
     // What a Lazy policy held back stays so until the template is edited.
     assert!(!fleet.edge.has("ConfigMap", NAMESPACE, "lazy"));
     hub.patch("-n moving configmap/lazy", json!({"data": {"edited": "yes"}}));
@@ -123,6 +136,6 @@ fn a_federation_moves_over_in_place_or_not_at_all() {
     let said = until_it(|| migrate("").stdout, |said| !said.is_empty());
     assert_contains(&said, "nothing is left to do");
 
-    hub.kubectl("delete namespace/moving configmap/shared");
+    hub.kubectl("delete namespace/moving configmap/shared resourceregistries/moving-pod");
     members.iter().for_each(|member| member.until_gone("Namespace", "", NAMESPACE));
 }

@@ -59,7 +59,7 @@ fn kubectl_lists_pages_and_edits_all_members_as_one() {
     let table = all.kubectl("-n as-one get cm --field-selector=metadata.name=same --chunk-size=2");
     let ends = Vec::from_iter(table.lines().map(|row| row.split_whitespace().last().unwrap()));
     assert_eq!(ends, ["CLUSTER", "edge", "member1", "member2"]);
-    all.try_kubectl("-n as-one get cm -l a=b=c").refused("unable to parse");
+    all.try_kubectl("-n as-one get cm -l a=b=c").refused("edge: found '='");
 
     all.try_kubectl("-n as-one delete cm/same")
         .refused("edge, member1, member2; name one, as in same@edge");
@@ -83,7 +83,7 @@ fn kubectl_lists_pages_and_edits_all_members_as_one() {
 
     fleet.edge.until_created(ns, &pod("lonely"));
     fleet.edge.object("Pod", ns, "lonely").until_field("/status/phase", "Running");
-    assert_contains(&all.kubectl("-n as-one exec lonely -- echo"), "ahoy");
+    assert_contains(&all.kubectl("-n as-one exec lonely -- echo ahoy"), "ahoy");
     assert_contains(&all.kubectl("-n as-one logs lonely"), "lonely");
 }
 
@@ -140,7 +140,7 @@ fn registries_serve_just_what_they_select_and_callers_see_just_what_they_may() {
     let seeker = hub.with_token("seeker", hub.kubectl("-n found create token seeker").trim());
     cached(&seeker, "secrets").refused("Forbidden");
     hub.kubectl("create clusterrolebinding seeker --clusterrole=flotilla:search --serviceaccount=found:seeker");
-    fleet.edge.grant(ns, "system:serviceaccount:found:seeker", &["list"], &["secrets"]);
+    fleet.edge.grant(ns, "system:serviceaccount:found:seeker", &["list"], &["Secret"]);
     let partial = until_it(|| cached(&seeker, "secrets"), |reply| reply.status.success());
     assert_contains(
         &partial.stderr,

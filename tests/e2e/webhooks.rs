@@ -121,12 +121,10 @@ fn a_webhook_gives_a_kind_its_meaning_and_one_that_hangs_holds_up_only_that_kind
     );
     hub.deliver(ns, empty_map("meanwhile"), json!({}));
     let binding = hub.binding(ns, "blue-widget");
-    binding.until_false(
-        "Rendered",
-        "widgets/widgets.example.com: InterpretReplica: it did not respond within 5s",
-    );
+    binding.until_false("Rendered", "widgets/widgets.example.com: Interpret");
+    binding.until_false("Rendered", "it did not respond within 5s");
     fleet.ship.set_status(&kind, ns, "blue", json!({"up": 4}));
-    hub.work("ship", &kind, ns, "blue").until_false("Interpreted", "did not respond");
+    hub.work("ship", "Widget", ns, "blue").until_false("Interpreted", "did not respond");
     assert_eq!(copies.each_ref().map(|copy| copy.get()["spec"]["size"].clone()), [4, 4]);
     hub.kubectl(&format!(
         "-n hooked delete {kind} --field-selector=metadata.name!=blue --wait=false"

@@ -93,7 +93,7 @@ fn follow_conventions(schema: &mut JSONSchemaProps) {
     }
     if schema.format.as_deref() == Some("uint32") {
         schema.format = Some("int32".into());
-        schema.maximum = Some(i32::MAX.into());
+        schema.maximum.get_or_insert(i32::MAX.into());
     }
     if let Some(description) = &mut schema.description {
         *description = description.replace('\n', " ");

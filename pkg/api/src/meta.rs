@@ -22,6 +22,10 @@ pub trait MetaExt {
     fn add_finalizer(&mut self, finalizer: &str);
     /// Whether deletion has been requested.
     fn is_deleting(&self) -> bool;
+    /// Whether `flotilla migrate` has copied it, and the hub must not act on it yet.
+    fn is_migrating(&self) -> bool {
+        self.annotation(crate::keys::annotation::MIGRATING).is_some()
+    }
 }
 
 type Strings = Option<std::collections::BTreeMap<String, String>>;

@@ -7,7 +7,7 @@ pub(crate) mod fields;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use flotilla_api::{
     Cluster, CronFederatedHPA, MetaExt, MultiClusterService, ResourceInterpreterCustomization,
-    keys::{annotation, label},
+    keys::label,
 };
 use flotilla_autoscaler::cron;
 use flotilla_interpreter::lua::{self, Operation};
@@ -86,7 +86,7 @@ fn default_policy(policy: &mut Policy, old: &Value) {
         Some(old) => defaults::policy(policy, old.id()),
         None => {
             // A copy of another policy must not inherit its claims, unless they are copied with it.
-            if policy.metadata.annotation(annotation::MIGRATING).is_none() {
+            if !policy.metadata.is_migrating() {
                 policy.metadata.set_label(policy.id_label(), None);
             }
             defaults::policy(policy, &Uuid::new_v4().to_string());

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use flotilla_api::{MetaExt, keys::annotation};
+use flotilla_api::MetaExt;
 use flotilla_control::{Client, Query, Resource, Result, discovery::Catalog};
 use flotilla_insight::{
     checks::{self, AnyPolicy, Facts, Rules, Schemas},
@@ -50,9 +50,7 @@ impl PolicyChecker {
             return Ok(Vec::new());
         };
         let rules = policy.rules();
-        if rules.metadata.is_deleting()
-            || rules.metadata.annotation(annotation::MIGRATING).is_some()
-        {
+        if rules.metadata.is_deleting() || rules.metadata.is_migrating() {
             return Ok(Vec::new());
         }
         let (kinds, mut catalog) = (rules.kinds(), self.catalog.lock().clone());

@@ -100,15 +100,7 @@ impl Inventory {
             }
             let omit = |why| Omission { what: object.id.to_string(), why };
             match classifier.classify(&object) {
-                Classification::Copy => {
-                    let why = "it is copied, but each member keeps Karmada's ResourceQuota until you delete that there";
-                    let has_assignments = object.id.kind == "FederatedResourceQuota"
-                        && object.original["spec"]["staticAssignments"][0].is_object();
-                    inventory.unsupported.extend(
-                        has_assignments.then(|| Omission { what: object.id.to_string(), why }),
-                    );
-                    inventory.objects.push(object);
-                }
+                Classification::Copy => inventory.objects.push(object),
                 Classification::Ignore => {}
                 Classification::Skip(why) => inventory.skipped.push(omit(why)),
                 Classification::Unsupported(why) => inventory.unsupported.push(omit(why)),
@@ -142,7 +134,8 @@ impl Inventory {
             let is_made =
                 render::is_from_binding(&work) || owners.any(|owner| owner.kind == "Namespace");
             let template = subjects.first().filter(|id| is_made && uids.contains_key(id));
-            if work.metadata.is_deleting() || (is_made && template.is_none()) {
+            let lacks_quota = quota_of(&work).is_some_and(|quota| !uids.contains_key(&quota));
+            if work.metadata.is_deleting() || (is_made && template.is_none()) || lacks_quota {
                 let why = "its Work is being deleted or has no template here, so it stays there unmanaged";
                 let omit = |id| Omission { what: format!("{id} in {cluster}"), why };
                 self.unsupported.extend(subjects.iter().map(omit));
@@ -179,11 +172,18 @@ impl Inventory {
     }
 }
 
-/// The hub makes its own Works for the impersonator, for quotas and for endpoints.
+/// The FederatedResourceQuota whose static assignment a Work carries.
+fn quota_of(Work { metadata, .. }: &Work) -> Option<ObjectId> {
+    let (namespace, name) =
+        (metadata.label(label::QUOTA_NAMESPACE), metadata.label(label::QUOTA_NAME)?);
+    Some(ObjectId::new("policy.karmada.io/v1alpha1", "FederatedResourceQuota", namespace, name))
+}
+
+/// The hub makes its own Works for the impersonator and for endpoints.
 fn is_of_karmadas_own_making(work: &Work) -> bool {
     let mut keys =
         [&work.metadata.labels, &work.metadata.annotations].into_iter().flatten().flatten();
-    let features = ["federatedresourcequota", "multiclusterservice", "endpointslice"];
+    let features = ["multiclusterservice", "endpointslice"];
     let is_of_a_feature = keys.any(|(key, _)| {
         key.split_once(".karmada.io/").is_some_and(|parts| features.contains(&parts.0))
     });

@@ -157,7 +157,7 @@ pub fn first_lost(sent: &Value, kept: &Value) -> Option<String> {
 }
 
 pub fn is_held(stored: &ObjectMeta) -> bool {
-    stored.annotation(annotation::MIGRATING).is_some()
+    stored.is_migrating()
 }
 
 #[cfg(test)]

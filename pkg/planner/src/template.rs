@@ -95,7 +95,7 @@ impl Template {
 
     /// Whether its policy, binding and Works may still be on their way from Karmada.
     pub(crate) fn is_migrating(&self) -> bool {
-        self.metadata.annotation(annotation::MIGRATING).is_some()
+        self.metadata.is_migrating()
     }
 
     /// A hash that changes when the user edits the object, but not with our labels and annotations.

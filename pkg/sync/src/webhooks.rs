@@ -10,7 +10,7 @@ use std::{
     collections::HashMap,
     hash::{BuildHasher, RandomState},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use flotilla_api::ResourceInterpreterWebhookConfiguration as Configuration;
@@ -26,15 +26,23 @@ use futures::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::connection::Connections;
 
 /// A webhook that was upgraded has its say after this at the latest.
 const RESPONSE_LIFETIME: Duration = Duration::from_secs(120);
-const FAILURE_LIFETIME: Duration = Duration::from_secs(5);
-const RETRY_DELAY: Duration = Duration::from_secs(6);
+const RETRY_DELAY: Duration = Duration::from_secs(4);
 
 type Response = Shared<BoxFuture<'static, Result<Arc<Value>, String>>>;
+
+struct Call {
+    response: Response,
+    started: Instant,
+    /// It stands until the retry ends. A decision with several slow calls could otherwise never be made.
+    earlier_failure: Option<String>,
+    _expiry: AbortOnDropHandle<()>,
+}
 
 /// What one decision met.
 #[derive(Default)]
@@ -59,7 +67,7 @@ pub struct Webhooks {
     pub configurations: Arc<Store<Configuration>>,
     connections: Arc<Connections>,
     /// By a hash of the webhook's version and the request.
-    responses: Arc<Mutex<HashMap<u64, Response>>>,
+    responses: Arc<Mutex<HashMap<u64, Call>>>,
     hasher: RandomState,
 }
 
@@ -97,15 +105,21 @@ impl Webhooks {
         None
     }
 
-    fn start(&self, key: u64, hook: &Hook, request: &Value) -> Response {
+    fn start(
+        &self,
+        key: u64,
+        hook: &Hook,
+        request: &Value,
+        earlier_failure: Option<String>,
+    ) -> Call {
         let call = self.connections.clone().call(hook.clone(), request.clone());
         let (response, responses) = (call.boxed().shared(), self.responses.clone());
         let running = response.clone();
-        tokio::spawn(async move {
-            sleep(if running.await.is_ok() { RESPONSE_LIFETIME } else { FAILURE_LIFETIME }).await;
+        let _expiry = AbortOnDropHandle::new(tokio::spawn(async move {
+            running.then(|_| sleep(RESPONSE_LIFETIME)).await;
             responses.lock().remove(&key);
-        });
-        response
+        }));
+        Call { response, started: Instant::now(), earlier_failure, _expiry }
     }
 }
 
@@ -118,14 +132,16 @@ impl Caller for Webhooks {
             &hook.webhook().name,
             request,
         ));
-        let response = self
-            .responses
-            .lock()
-            .entry(key)
-            .or_insert_with(|| self.start(key, hook, request))
-            .clone();
-        response.peek().cloned().unwrap_or_else(|| {
-            CALLS.with_borrow_mut(|calls| calls.pending.push(response));
+        let mut responses = self.responses.lock();
+        let call = responses.entry(key).or_insert_with(|| self.start(key, hook, request, None));
+        if let Some(Err(failure)) = call.response.peek()
+            && call.started.elapsed() >= RETRY_DELAY
+        {
+            *call = self.start(key, hook, request, Some(failure.clone()));
+        }
+        let known = call.response.peek().cloned().or_else(|| call.earlier_failure.clone().map(Err));
+        known.unwrap_or_else(|| {
+            CALLS.with_borrow_mut(|calls| calls.pending.push(call.response.clone()));
             Err("it has yet to respond".into())
         })
     }

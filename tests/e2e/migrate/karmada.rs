@@ -44,6 +44,7 @@ impl Karmada {
         let novelty = object("autoscaling.karmada.io/v1", "Novelty", "web", json!({}));
         karmada.apply(NAMESPACE, &[novelty, federated_hpa("web", json!({}))]);
         karmada.place_shop(members);
+        karmada.add_addons(members[0]);
         karmada
     }
 
@@ -124,6 +125,25 @@ impl Karmada {
         let work = names::work(&ObjectId::new("", "ConfigMap", Some(NAMESPACE), "paused"));
         let suspend = json!({"spec": {"suspendDispatching": true}});
         self.patch(&format!("-n karmada-es-member1 work/{work}"), suspend);
+    }
+
+    /// The kinds that no policy places.
+    fn add_addons(&self, member: &Member) {
+        let hard = json!({"secrets": "9"});
+        let assignments = json!({"overall": hard, "staticAssignments": [{"clusterName": member.name, "hard": hard}]});
+        let backend = json!({"service": {"name": "web", "port": {"number": 80}}});
+        let ingress = json!({"spec": {"defaultBackend": backend}});
+        let objects = [
+            quota("share", assignments),
+            shared_service("web", &["member1"], &["edge"]),
+            object("networking.karmada.io/v1alpha1", "MultiClusterIngress", "web", ingress),
+            registry(NAMESPACE, "v1", "Pod"),
+        ];
+        self.apply(NAMESPACE, &objects);
+        let mut share = object("v1", "ResourceQuota", "share", json!({"spec": {"hard": hard}}));
+        share["metadata"]["namespace"] = NAMESPACE.into();
+        let labels = json!({"federatedresourcequota.karmada.io/namespace": NAMESPACE, "federatedresourcequota.karmada.io/name": "share"});
+        self.send(member, &share, json!({"labels": labels}), |_| {});
     }
 
     fn bind(

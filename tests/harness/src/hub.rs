@@ -122,7 +122,9 @@ impl HubClient {
 
     /// A member, by the kubeconfig that leads there through this hub.
     pub fn proxied(&self, cluster: &str) -> Cluster {
-        self.until_reachable(cluster);
+        if cluster != "*" {
+            self.until_reachable(cluster);
+        }
         let file = self.kubeconfig.with_extension(cluster);
         std::fs::write(&file, self.run_cli(&format!("kubeconfig {cluster}")).ok()).unwrap();
         Cluster::new(&file)

@@ -2,9 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use flotilla_api::{
-    CronFederatedHPA, MetaExt, ObjectId, autoscaling::cron::CronRule, keys::annotation,
-};
+use flotilla_api::{CronFederatedHPA, MetaExt, ObjectId, autoscaling::cron::CronRule};
 use flotilla_autoscaler::cron::{self, Run};
 use flotilla_control::{Key, Reconciler, Requeue, Result, Store};
 use flotilla_planner::{
@@ -46,7 +44,7 @@ impl Reconciler for CronHpaController {
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
         let is_active = |own: &Arc<CronFederatedHPA>| {
-            !own.metadata.is_deleting() && own.metadata.annotation(annotation::MIGRATING).is_none()
+            !own.metadata.is_deleting() && !own.metadata.is_migrating()
         };
         let Some(autoscaler) = self.autoscalers.get(&key).filter(is_active) else {
             return Ok(None);

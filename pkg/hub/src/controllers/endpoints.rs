@@ -61,7 +61,10 @@ pub fn register(manager: &mut Manager) {
             change.subjects.iter().for_each(|service| queue.add(service.into()))
         })
         .watches(&caches.clusters, |this, change, queue| {
-            let state = |own: &Cluster| (own.is_ready(), own.api_enablements().len());
+            let state = |own: &Cluster| {
+                let since = own.ready_condition().map(|ready| ready.last_transition_time.0);
+                (own.is_ready(), since, own.api_enablements().len())
+            };
             if alters_membership(change)
                 || change.update().is_some_and(|(old, new)| state(old) != state(new))
             {
@@ -139,7 +142,7 @@ impl Reconciler for EndpointsController {
         let involved = [declared.map(|own| &own.metadata)].into_iter().flatten();
         let mut involved =
             involved.chain([&template, &export].into_iter().flatten().map(|own| &own.metadata));
-        if involved.any(|own| own.annotation(flotilla_api::keys::annotation::MIGRATING).is_some()) {
+        if involved.any(|own| own.is_migrating()) {
             return Ok(Some(std::time::Duration::from_secs(1)));
         }
 

@@ -14,7 +14,6 @@ use flotilla_api::{
     FederatedHPA, MetaExt,
     autoscaling::{FederatedHpaStatus, is_problem},
     condition::{self, Condition},
-    keys::annotation,
     quantity::ResourceList,
 };
 use flotilla_autoscaler::{
@@ -73,9 +72,7 @@ impl Reconciler for FederatedHpaController {
         if autoscalers.is_empty() {
             return Ok(None);
         }
-        autoscalers.retain(|own| {
-            !own.metadata.is_deleting() && own.metadata.annotation(annotation::MIGRATING).is_none()
-        });
+        autoscalers.retain(|own| !own.metadata.is_deleting() && !own.metadata.is_migrating());
         let mut targets = Vec::new();
         for autoscaler in &autoscalers {
             targets.push(self.target(autoscaler).await);

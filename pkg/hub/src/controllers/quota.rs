@@ -70,6 +70,10 @@ impl Reconciler for QuotaController {
         if quota.is_none() && self.caches.quotas.is_hidden(&key) {
             return Ok(None);
         }
+        // Karmada's Works are still to be copied, and only they can take over its ResourceQuotas.
+        if quota.as_ref().is_some_and(|own| own.metadata.is_migrating()) {
+            return self.status.write(&key).await.map(|_| None);
+        }
         let assignments = quota.as_ref().map_or(&[][..], |own| &own.spec.static_assignments);
         let manifests = |cluster: &Cluster| {
             let own = assignments.iter().find(|own| own.cluster_name == cluster.metadata.name());

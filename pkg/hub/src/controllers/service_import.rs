@@ -2,11 +2,7 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{
-    MetaExt,
-    keys::{annotation, label},
-    names,
-};
+use flotilla_api::{MetaExt, keys::label, names};
 use flotilla_control::{Key, Query, Reconciler, Requeue, Resource, Result, Store, typed};
 use flotilla_planner::Template;
 use k8s_openapi::api::core::v1::{Service, ServicePort, ServiceSpec};
@@ -55,9 +51,10 @@ impl Reconciler for ServiceImportController {
     const CONCURRENCY: usize = 4;
 
     async fn reconcile(&self, key: Key) -> Result<Requeue> {
-        let import = self.imports.get(&key).filter(|own| {
-            !own.metadata.is_deleting() && own.metadata.annotation(annotation::MIGRATING).is_none()
-        });
+        let import = self
+            .imports
+            .get(&key)
+            .filter(|own| !own.metadata.is_deleting() && !own.metadata.is_migrating());
         let Some(import) = import else { return Ok(None) };
         let name = names::derived_service(&key.name);
         let old = self.derived.get(&Key::new(&key.namespace, &name));

@@ -95,16 +95,24 @@ fn a_work_follows_its_template_stands_alone_or_is_reported() {
         let spec = json!({"containers": [{"env": env}]});
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": name}, "spec": spec})
     };
-    let quota = json!({"labels": {"federatedresourcequota.karmada.io/name": "all"}});
+    let quota = |name| json!({"labels": {label::QUOTA_NAMESPACE: "shop", label::QUOTA_NAME: name}});
     for (metadata, manifest, expected) in [
         (bound.clone(), pod("web", json!([])), (1, 0, 0)),
         (bound.clone(), pod("web", json!([{"name": "A"}, {"name": "A"}])), (1, 0, 0)),
         (bound, pod("gone", json!([])), (0, 0, 1)),
         (json!({}), pod("web", json!([])), (0, 1, 0)),
-        (quota, pod("web", json!([])), (0, 0, 0)),
+        (quota("all"), pod("web", json!([])), (0, 1, 0)),
+        (quota("gone"), pod("web", json!([])), (0, 0, 1)),
+        (
+            json!({"labels": {"endpointslice.karmada.io/name": "web"}}),
+            pod("web", json!([])),
+            (0, 0, 0),
+        ),
     ] {
         let case = format!("{metadata} {manifest}");
-        let objects = vec![edge(), named("v1", "Pod", "shop/web"), work(metadata, manifest)];
+        let stored = named("policy.karmada.io/v1alpha1", "FederatedResourceQuota", "shop/all");
+        let objects =
+            vec![edge(), stored, named("v1", "Pod", "shop/web"), work(metadata, manifest)];
         let Inventory { placements, hand_written, unsupported, .. } = classify(objects, &[]);
         assert_eq!((placements.len(), hand_written.len(), unsupported.len()), expected, "{case}");
     }

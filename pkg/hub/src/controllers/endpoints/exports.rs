@@ -5,7 +5,6 @@ use std::sync::Arc;
 use flotilla_api::{
     MetaExt, ObjectId,
     endpoints::{IMPORTED, MANAGED_BY, SERVICE_NAME},
-    keys::annotation,
     names,
 };
 use flotilla_control::{Key, Query, Result, Store, typed};
@@ -49,7 +48,7 @@ impl ImportedSlices {
             let name = old.metadata.name();
             let is_from = |cluster: &str| name.starts_with(&format!("imported-{cluster}-"));
             !old.metadata.is_deleting()
-                && old.metadata.annotation(annotation::MIGRATING).is_none()
+                && !old.metadata.is_migrating()
                 && wanted.iter().all(|new| new.metadata.name() != name)
                 && !exporters.iter().any(|(cluster, known)| known.is_none() && is_from(cluster))
         });
