@@ -236,6 +236,8 @@ spec:
                       type: array
                     name:
                       description: Its name in the member.
+                      maxLength: 253
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                       type: string
                     ports:
                       description: The ports that each endpoint has.
@@ -261,7 +263,11 @@ spec:
                   - addressType
                   - name
                   type: object
+                maxItems: 200
                 type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               manifestStatuses:
                 description: One entry for each object that the member holds.
                 items:

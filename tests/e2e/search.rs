@@ -59,6 +59,8 @@ fn kubectl_lists_pages_and_edits_all_members_as_one() {
     let table = all.kubectl("-n as-one get cm --field-selector=metadata.name=same --chunk-size=2");
     let ends = Vec::from_iter(table.lines().map(|row| row.split_whitespace().last().unwrap()));
     assert_eq!(ends, ["CLUSTER", "edge", "member1", "member2"]);
+    let one = all.try_kubectl("-n as-one get cm --field-selector=metadata.name=same@edge -o json");
+    assert_eq!(found(&one.json()), ["edge/same"]);
     all.try_kubectl("-n as-one get cm -l a=b=c").refused("edge: found '='");
 
     all.try_kubectl("-n as-one delete cm/same")
@@ -159,6 +161,7 @@ fn registries_serve_just_what_they_select_and_callers_see_just_what_they_may() {
         |reply| reply.status.success(),
     );
     assert_eq!(found(&live.json()), ["edge/key"]);
+    proxy.try_kubectl("-n found get secrets --watch").refused("cannot watch");
     proxy.try_kubectl("get clusters").refused("Forbidden");
     hub.run_cli("search key --kind nothings")
         .refused(r#"no cluster has a resource named "nothings""#);

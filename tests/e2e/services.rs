@@ -13,6 +13,16 @@ fn endpoints_follow_their_provider_leave_while_it_is_down_and_go_with_the_object
     hub.deliver(ns, service("web"), on(&["member1"]));
     fleet.member1.create(ns, &[endpoint_slice("web", "10.1.0.1")]);
     fleet.edge.create(ns, &[endpoint_slice("web", "10.3.0.1")]);
+    let of_karmada = json!({"metadata": {
+        "name": "edge-web-own",
+        "labels": {"karmada.io/managed": "true", "endpointslice.kubernetes.io/managed-by": "endpointslice-dispatch-controller.karmada.io"},
+        "annotations": {"endpointslice.karmada.io/provision-cluster": "edge", "work.karmada.io/name": "old", "resourcetemplate.karmada.io/managed-annotations": ""},
+    }});
+    let left_behind = merged(endpoint_slice("web", "10.3.0.9"), of_karmada);
+    fleet
+        .member2
+        .pipe("create -n crossing --field-manager=karmada-controller-manager", &[left_behind])
+        .ok();
     hub.create(ns, &[shared_service("web", &["edge", "member1", "absent"], &[])]);
     let (declared, template) =
         (hub.object("MultiClusterService", ns, "web"), hub.object("Service", ns, "web"));
@@ -35,6 +45,11 @@ fn endpoints_follow_their_provider_leave_while_it_is_down_and_go_with_the_object
 
     let [of_edge, of_member1] = ["edge-web-own", "member1-web-own"]
         .map(|name| fleet.member2.object("EndpointSlice", ns, name));
+    // As if the Work had delivered it, and then failed to report that.
+    let mut unreported = of_edge.get();
+    unreported["metadata"] =
+        merged(unreported["metadata"].take(), json!({"name": "unreported", "resourceVersion": ""}));
+    fleet.member2.create(ns, &[unreported]);
     fleet.edge.patch(
         "-n crossing endpointslice/web-own",
         json!({"endpoints": [{"addresses": ["10.3.0.2"], "nodeName": "node"}]}),
@@ -46,6 +61,7 @@ fn endpoints_follow_their_provider_leave_while_it_is_down_and_go_with_the_object
     of_member1.until_field(ADDRESS, "10.1.0.1");
     fleet.edge.proxy().set_open(true);
     of_edge.until_field(ADDRESS, "10.3.0.2");
+    fleet.member2.until_gone("EndpointSlice", ns, "unreported");
 
     fleet.member1.patch(
         "-n crossing endpointslice/web-own",

@@ -89,7 +89,7 @@ pub fn run(args: &Args) -> Result<()> {
     let definition = definitions.into_iter().find(|crd| crd.group == group && crd.kind == kind);
     let has_scripts = !scripts.is_empty();
     let interpreter = Interpreter::new(api_version, kind, scripts, definition.map(Arc::new));
-    let is_targeted = has_scripts == interpreter.has_scripts();
+    let is_targeted = has_scripts == interpreter.has_extensions();
     ensure!(is_targeted, "no script has {kind} in {api_version} as its target");
 
     let of_one_object = &Operation::value_variants()[..Operation::ReviseReplica as usize];

@@ -13,12 +13,16 @@ pub const DISPATCHED: &str = "endpointslice-dispatch-controller.karmada.io";
 /// The value of [`MANAGED_BY`] on the slices of a ServiceExport.
 pub const IMPORTED: &str = "endpointslice-controller.karmada.io";
 
+/// How many slices of one Service a member may report.
+pub const MAX_SLICES: usize = 200;
+
 /// One EndpointSlice. It names no node or Pod, since another cluster could have one of that name.
 #[serde_as]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CollectedSlice {
     /// Its name in the member.
+    #[schemars(length(max = 253), pattern(crate::rules::OBJECT_NAME))]
     pub name: String,
     /// IPv4, IPv6 or FQDN.
     pub address_type: String,

@@ -82,6 +82,8 @@ pub struct WorkStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub drift: Vec<Drift>,
     /// On a Work that collects a Service's endpoints, the member's slices.
+    #[schemars(length(max = crate::endpoints::MAX_SLICES))]
+    #[schemars(extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["name"]))]
     pub endpoint_slices: Option<Vec<CollectedSlice>>,
 }
 

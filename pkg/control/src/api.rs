@@ -1,7 +1,7 @@
 use std::{sync::Arc, time::Duration};
 
 use flotilla_api::MetaExt;
-use futures::AsyncBufRead;
+use futures::stream::BoxStream;
 use http::{HeaderValue, Method};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
@@ -235,7 +235,7 @@ impl Api {
         query: &Query,
         after: &str,
         lasting: Duration,
-    ) -> Result<(impl AsyncBufRead + use<>, Option<HeaderValue>)> {
+    ) -> Result<(BoxStream<'static, Result<String>>, Option<HeaderValue>)> {
         let seconds = lasting.as_secs().to_string();
         let parameters = [
             ("watch", "true"),

@@ -3,7 +3,7 @@ use std::{sync::Arc, time::Duration};
 use bytes::Bytes;
 use flotilla_api::names;
 use flotilla_link::{Body, INSTANCE, Link, Route, RouteError, cluster_routes::ClusterRoutes, full};
-use futures::{AsyncBufRead, TryStreamExt, future::BoxFuture};
+use futures::{TryStreamExt, future::BoxFuture, stream::BoxStream};
 use http::{
     HeaderMap, HeaderValue, Method, Request, Response, StatusCode,
     header::{ACCEPT, ACCEPT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, WARNING},
@@ -16,7 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::{Api, Error, Fence, Resource, Result, reply};
+use crate::{Api, ByteLimit, Error, Fence, Resource, Result, reply};
 
 /// A little over the 34 s after which an apiserver gives up on a write, so that its reason arrives.
 /// A slow link gets twice its timeout instead.
@@ -38,6 +38,7 @@ pub struct Client {
     fence: Option<Fence>,
     /// The headers that impersonate another user.
     impersonation: Option<Arc<HeaderMap>>,
+    byte_limit: Option<Arc<ByteLimit>>,
     max_retries: u32,
     accepts_gzip: bool,
     pub(crate) resumes_watches: bool,
@@ -51,6 +52,7 @@ impl Client {
             member: None,
             fence: None,
             impersonation: None,
+            byte_limit: None,
             max_retries: MAX_RETRIES,
             accepts_gzip: !route.config.disable_compression,
             resumes_watches: true,
@@ -101,6 +103,11 @@ impl Client {
             headers.append(header, value);
         }
         Ok(Self { impersonation: Some(Arc::new(headers)), ..self.clone() })
+    }
+
+    /// A client whose replies count towards `limit`.
+    pub fn within(self, limit: &Arc<ByteLimit>) -> Self {
+        Self { byte_limit: Some(limit.clone()), ..self }
     }
 
     pub fn link(&self) -> &Link {
@@ -175,8 +182,12 @@ impl Client {
         Ok((head.status != StatusCode::NOT_MODIFIED).then_some((body, tag)))
     }
 
-    /// The body of a GET that goes on for as long as the server likes.
-    pub async fn get_stream(&self, path: &str, accept: &str) -> Result<impl AsyncBufRead + use<>> {
+    /// The lines of a GET that goes on for as long as the server likes.
+    pub async fn get_stream(
+        &self,
+        path: &str,
+        accept: &str,
+    ) -> Result<BoxStream<'static, Result<String>>> {
         Ok(self.open_stream(path, accept).await?.0)
     }
 
@@ -185,13 +196,13 @@ impl Client {
         &self,
         path: &str,
         accept: &str,
-    ) -> Result<(impl AsyncBufRead + use<>, Option<HeaderValue>)> {
+    ) -> Result<(BoxStream<'static, Result<String>>, Option<HeaderValue>)> {
         let request = self.request(Method::GET, path, (ACCEPT, accept), Vec::new())?;
         let (head, body) = Box::pin(self.send(request)).await?.into_parts();
         // Copied, because the original would keep the connection's buffer alive.
         let instance =
             head.headers.get(INSTANCE).and_then(|value| value.as_bytes().try_into().ok());
-        Ok((body.into_data_stream().into_async_read(), instance))
+        Ok((reply::lines(body.into_data_stream().into_async_read()), instance))
     }
 
     /// Returns the reply's text.
@@ -220,7 +231,13 @@ impl Client {
         }
         Box::pin(async {
             let (head, body) = self.send(request).await?.into_parts();
-            let text = reply::read(&head.headers, body, self.silence_timeout()).await?;
+            let text = reply::read(
+                &head.headers,
+                body,
+                self.silence_timeout(),
+                self.byte_limit.as_deref(),
+            )
+            .await?;
             Ok((head, text))
         })
     }
@@ -244,7 +261,13 @@ impl Client {
                 return Ok(response);
             }
             let (head, body) = response.into_parts();
-            let text = reply::read(&head.headers, body, self.silence_timeout()).await?;
+            let text = reply::read(
+                &head.headers,
+                body,
+                self.silence_timeout(),
+                self.byte_limit.as_deref(),
+            )
+            .await?;
             // A 429 says that nothing was done, so a write can be sent again too.
             let wait = reply::retry_after(&head.headers).filter(|wait| {
                 code == StatusCode::TOO_MANY_REQUESTS

@@ -48,6 +48,7 @@ pub use interner::Interner;
 pub use listeners::{Listeners, Source, weak_listener};
 pub use manager::{Manager, Shared};
 pub use queue::{Queue, Requeue};
+pub use reply::ByteLimit;
 pub use resource::{Resource, segment as path_segment};
 pub use store::{Store, Undecodable};
 pub use tally_store::TallyStore;

@@ -2,9 +2,15 @@
 
 mod position;
 
-use std::{convert::Infallible, pin::pin, time::Duration};
+use std::{
+    convert::Infallible,
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
-use futures::{AsyncBufReadExt, StreamExt, future::BoxFuture};
+use futures::{StreamExt, future::BoxFuture};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::{
@@ -15,7 +21,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use self::position::{Backlog, Position};
-use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version, reply};
+use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version};
 
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(10) };
@@ -85,11 +91,25 @@ pub struct Reflector {
     query: Query,
     /// `None` until the first list has ended. Once one has succeeded, it stays `Ok`.
     first_list: watch::Sender<Option<Result<()>>>,
+    /// Whether the latest try got as far as a watch.
+    has_watched: AtomicBool,
+    /// Why a watch that ended could not be started again.
+    failure: Mutex<Option<Box<Error>>>,
 }
 
 impl Reflector {
     pub fn new(api: Api, query: Query) -> Self {
-        Self { api, query, first_list: watch::Sender::new(None) }
+        Self {
+            api,
+            query,
+            first_list: watch::Sender::new(None),
+            has_watched: false.into(),
+            failure: Mutex::default(),
+        }
+    }
+
+    pub fn check_watch(&self) -> Result<()> {
+        self.failure.lock().clone().map_or(Ok(()), |error| Err(*error))
     }
 
     pub fn is_synced(&self) -> bool {
@@ -126,6 +146,7 @@ impl Reflector {
         loop {
             let started = Instant::now();
             let Err(error) = self.list_and_watch(sink, &mut position).await;
+            let is_retry = !self.has_watched.swap(false, Ordering::Relaxed);
             position.take_if(|_| !(error.is_transient() && self.api.client.resumes_watches));
             if started.elapsed() > RETRY.limit {
                 failures = 0;
@@ -139,6 +160,8 @@ impl Reflector {
             }
             if !self.is_synced() {
                 self.first_list.send_replace(Some(Err(error)));
+            } else if is_retry {
+                *self.failure.lock() = Some(Box::new(error));
             }
             sleep(RETRY.delay(failures)).await;
             failures += 1;
@@ -202,9 +225,10 @@ impl Reflector {
     ) -> Result<()> {
         let lifetime = WATCH_LIFETIME.mul_f64(1.0 + fastrand::f64());
         let deadline = Instant::now() + lifetime + OVERDUE;
-        let (stream, instance) = self.api.watch(&self.query, &position.version, lifetime).await?;
+        let (lines, instance) = self.api.watch(&self.query, &position.version, lifetime).await?;
         position.check_instance(instance)?;
-        let lines = stream.lines().map(|line| line.map_err(|error| reply::unreachable(&error)));
+        self.has_watched.store(true, Ordering::Relaxed);
+        self.failure.lock().take();
         let mut lines = pin!(lines.peekable());
         if let Some(mut backlog) = backlog {
             while !backlog.is_complete()

@@ -110,6 +110,11 @@ impl<T> Store<T> {
         self.reflector.first_list().await
     }
 
+    /// Fails while the watch cannot be restarted, so that the objects may be old.
+    pub fn check_watch(&self) -> Result<()> {
+        self.reflector.check_watch()
+    }
+
     pub fn get(&self, key: &Key) -> Option<Arc<T>> {
         self.cache.read().get(key).cloned()
     }

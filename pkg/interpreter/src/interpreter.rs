@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use crate::{
     Definition, Report, Scale, aggregate, components, data, defaults, dependencies,
-    extensions::Extensions,
+    extensions::{Extension, Extensions},
     health, json,
     lua::{Operation, Result},
     operators::{self, Rules},
@@ -93,11 +93,11 @@ impl Interpreter {
     }
 
     /// Whether a script or a webhook has a say, so that a call may be slow and its result anything.
-    pub fn has_scripts(&self) -> bool {
+    pub fn has_extensions(&self) -> bool {
         !self.extensions.is_empty()
     }
 
-    pub fn has_replica_script(&self) -> bool {
+    pub fn has_replica_extension(&self) -> bool {
         self.extensions.first(Operation::Replicas).is_some()
     }
 
@@ -123,7 +123,7 @@ impl Interpreter {
     /// False if no override could give an object of this kind a [`demand`](Self::demand).
     pub fn may_have_replicas(&self, object: &Value) -> bool {
         let is_custom = data::is_custom(json::group_kind(object).0);
-        is_custom || self.has_scripts() || replicas::count(object).is_some()
+        is_custom || self.has_extensions() || replicas::count(object).is_some()
     }
 
     fn replicas(&self, object: &Value) -> Option<i32> {
@@ -175,8 +175,23 @@ impl Interpreter {
 
     /// The object's references. A namespaced one that gives no namespace is in the object's.
     pub fn dependencies(&self, object: &Value) -> Result<Vec<Dependency>> {
-        let built_in = || [dependencies::of(object), self.rules(object).inputs(object)].concat();
-        Ok(self.extensions.dependencies(object)?.unwrap_or_else(built_in))
+        Ok(self
+            .extensions
+            .dependencies(object)?
+            .unwrap_or_else(|| self.built_in_dependencies(object)))
+    }
+
+    /// What can be said of an object's dependencies where no policy asks for them. A webhook is not
+    /// called for that: Karmada would not, so it may not be able to answer.
+    pub fn known_dependencies(&self, object: &Value) -> Vec<Dependency> {
+        match self.extensions.first(Operation::Dependencies) {
+            Some(Extension::Script(_)) => self.dependencies(object).unwrap_or_default(),
+            _ => self.built_in_dependencies(object),
+        }
+    }
+
+    fn built_in_dependencies(&self, object: &Value) -> Vec<Dependency> {
+        [dependencies::of(object), self.rules(object).inputs(object)].concat()
     }
 
     /// Whether the object stands for data or a cloud resource, which a move would lose.

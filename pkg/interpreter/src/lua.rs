@@ -91,6 +91,8 @@ pub struct Error {
     /// The operation, as that culprit names it.
     pub step: &'static str,
     pub cause: String,
+    /// A webhook may answer otherwise next time, and a script does not.
+    pub is_transient: bool,
 }
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -102,12 +104,24 @@ fn first_line(cause: &str) -> String {
 impl Error {
     pub(crate) fn new(script: &Customization, operation: Operation, cause: &str) -> Self {
         let culprit = format!("ResourceInterpreterCustomization {}", script.metadata.name());
-        Self { culprit, operation, step: operation.function(), cause: first_line(cause) }
+        Self {
+            culprit,
+            operation,
+            step: operation.function(),
+            cause: first_line(cause),
+            is_transient: false,
+        }
     }
 
     pub(crate) fn of_webhook(hook: &Hook, operation: Operation, cause: &str) -> Self {
         let culprit = format!("ResourceInterpreterWebhookConfiguration {hook}");
-        Self { culprit, operation, step: webhook::name_of(operation), cause: first_line(cause) }
+        Self {
+            culprit,
+            operation,
+            step: webhook::name_of(operation),
+            cause: first_line(cause),
+            is_transient: true,
+        }
     }
 
     pub(crate) fn is_timeout(&self) -> bool {

@@ -7,9 +7,14 @@ use flotilla_api::{
     MetaExt, ResourceInterpreterWebhookConfiguration as Configuration,
     webhook::{Webhook, WebhookRule},
 };
+use json_patch::PatchOperation;
 use serde_json::{Value, json};
 
 use crate::lua::{Error, Operation};
+
+const MAX_COPIES: usize = 100;
+const MAX_DEPTH: usize = 100;
+const MAX_PATCHED_BYTES: usize = 3 << 20;
 
 /// One webhook of a configuration.
 #[derive(Clone)]
@@ -143,6 +148,11 @@ fn results(operation: Operation, object: &Value, response: &Value) -> Result<Val
     })
 }
 
+fn fits(object: &Value) -> bool {
+    let text = object.to_string();
+    text.len() <= MAX_PATCHED_BYTES && serde_json::from_str::<Value>(&text).is_ok()
+}
+
 fn patched(object: &Value, response: &Value) -> Result<Value, String> {
     let mut object = object.clone();
     let Some(encoded) = response["patch"].as_str().filter(|patch| !patch.is_empty()) else {
@@ -154,8 +164,23 @@ fn patched(object: &Value, response: &Value) -> Result<Value, String> {
     let text = BASE64_STANDARD.decode(encoded).ok();
     let patch = text.and_then(|text| serde_json::from_slice::<json_patch::Patch>(&text).ok());
     let patch = patch.ok_or("its patch is not a JSON Patch in base64")?;
-    json_patch::patch(&mut object, &patch)
-        .map_err(|error| format!("its patch does not apply: {error}"))?;
+    let mut copies = 0;
+    for operation in patch.iter() {
+        let is_copy = matches!(operation, PatchOperation::Copy(_) | PatchOperation::Move(_));
+        copies += usize::from(is_copy);
+        if copies > MAX_COPIES || operation.path().count() > MAX_DEPTH {
+            return Err(format!(
+                "its patch copies or moves over {MAX_COPIES} times, or has a path of over {MAX_DEPTH} parts"
+            ));
+        }
+        // This is the variant without an undo, which a clone does not need.
+        json_patch::patch_unsafe(&mut object, std::slice::from_ref(operation))
+            .map_err(|error| format!("its patch does not apply: {error}"))?;
+        // Each copy can double the size, and each move add to the depth.
+        if is_copy && !fits(&object) {
+            return Err("its patch makes the object too large or too deep".into());
+        }
+    }
     Ok(object)
 }
 
@@ -213,6 +238,7 @@ mod tests {
         let (interpreter, caller) = interpreter(json!({"replicas": 6, "healthy": false}));
         assert_eq!(interpreter.demand(&game()).unwrap().replicas, Some(6));
         assert_eq!(interpreter.health(&game()), Ok(Health::Unhealthy));
+        assert_eq!(interpreter.known_dependencies(&game()), []);
         assert_eq!(
             *caller.1.lock().unwrap(),
             ["late/a.b.c InterpretReplica", "early/a.b.c InterpretHealth"]
@@ -221,15 +247,19 @@ mod tests {
 
     #[test]
     fn a_patch_applies_or_is_reported_as_a_failure() {
-        let patch = |path: &str| {
-            let text = json!([{"op": "replace", "path": path, "value": 2}]).to_string();
-            json!({"patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(text)})
-        };
+        let encoded = |patch: Value| json!({"patchType": "JSONPatch", "patch": BASE64_STANDARD.encode(patch.to_string())});
+        let patch = |path: &str| encoded(json!([{"op": "replace", "path": path, "value": 2}]));
+        let doubling =
+            (0..40).map(|to| json!({"op": "copy", "from": "/spec", "path": format!("/spec/{to}")}));
+        let moved = json!({"op": "move", "from": "/spec/size", "path": "/spec"});
         for (response, expected) in [
             (patch("/spec/size"), Ok(2)),
             (json!({}), Ok(6)),
             (patch("/spec/absent/size"), Err("does not apply")),
             (patch("/metadata/name"), Err("the object that it was given")),
+            (encoded(doubling.collect()), Err("too large")),
+            (encoded(json!([moved, {"op": "remove", "path": "/absent"}])), Err("does not apply")),
+            (patch(&"/spec".repeat(101)), Err("100 parts")),
             (json!({"patch": "W10="}), Err("patchType")),
             (json!({"patchType": "JSONPatch", "patch": "?"}), Err("base64")),
         ] {

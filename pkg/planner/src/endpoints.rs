@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use flotilla_api::{
     Cluster,
-    endpoints::{CollectedSlice, DISPATCHED, IMPORTED, MANAGED_BY, SERVICE_NAME},
+    endpoints::{CollectedSlice, DISPATCHED, EndpointPort, IMPORTED, MANAGED_BY, SERVICE_NAME},
     keys::annotation,
     names,
     service::ExposurePort,
@@ -15,29 +15,57 @@ use serde_json::{Value, json};
 /// After a hub has been cut off, its members become Ready again within this time of each other.
 const RECONNECT_TIME: SignedDuration = SignedDuration::from_secs(60);
 
-/// From when a Ready `other` cluster shows that a provider which is not Ready is down, rather than
-/// the hub cut off. `None` if it never does, as things stand.
-pub fn down_from(provider: &Cluster, other: &Cluster) -> Option<Timestamp> {
+/// From when a provider counts as down. `None` if it never does, as things stand.
+///
+/// It must not be Ready, and one of the `witnesses` must show that it is not the hub that is cut off.
+/// Where nobody `has_endpoints` of it now, there is nothing to lose by that mistake.
+pub fn down_from<'a>(
+    provider: &Cluster,
+    witnesses: impl IntoIterator<Item = &'a Cluster>,
+    has_endpoints: bool,
+    restored_at: Option<Timestamp>,
+) -> Option<Timestamp> {
     let lost = provider.ready_condition().filter(|ready| !ready.holds())?.last_transition_time.0;
-    let found = other.ready_condition().filter(|ready| ready.holds())?.last_transition_time.0;
-    Some(if found < lost { Timestamp::UNIX_EPOCH } else { found + RECONNECT_TIME })
+    let shown = witnesses.into_iter().filter_map(|witness| {
+        let found = witness.ready_condition().filter(|ready| ready.holds())?.last_transition_time.0;
+        Some(if found < lost { Timestamp::UNIX_EPOCH } else { found + RECONNECT_TIME })
+    });
+    let from = if has_endpoints { shown.min()? } else { Timestamp::UNIX_EPOCH };
+    // After a restore, the provider's condition may still be the backup's.
+    Some(restored_at.map_or(from, |restored| from.max(restored + RECONNECT_TIME)))
 }
 
-/// The names of those ports of `service` that `wanted` lists, or else the first number that it lacks.
-pub fn port_names(service: &Value, wanted: &[ExposurePort]) -> Result<BTreeSet<String>, i32> {
-    let mut names = BTreeSet::new();
-    for ExposurePort { name, port } in wanted {
-        let all = service["spec"]["ports"].as_array().into_iter().flatten();
-        let same = all.filter(|own| own["port"] == *port);
-        let same = Vec::from_iter(same.map(|own| own["name"].as_str().unwrap_or_default()));
-        // TCP and UDP may share a number, and then the name can choose between them.
-        match name.as_deref().filter(|name| same.contains(name)) {
-            Some(name) => names.extend([name.into()]),
-            None if same.is_empty() => return Err(*port),
-            None => names.extend(same.into_iter().map(Into::into)),
+/// Which ports of its Service a MultiClusterService shares.
+#[derive(Debug, Default, PartialEq)]
+pub struct SharedPorts {
+    /// `None` for all.
+    names: Option<BTreeSet<String>>,
+    /// The first listed number that the Service lacks.
+    pub missing: Option<i32>,
+}
+
+impl SharedPorts {
+    pub fn of(service: &Value, listed: &[ExposurePort]) -> Self {
+        let (mut names, mut missing) = (BTreeSet::new(), None);
+        for ExposurePort { name, port } in listed {
+            let all = service["spec"]["ports"].as_array().into_iter().flatten();
+            let same = all.filter(|own| own["port"] == *port);
+            let same = Vec::from_iter(same.map(|own| own["name"].as_str().unwrap_or_default()));
+            // TCP and UDP may share a number, and then the name can choose between them.
+            match name.as_deref().filter(|name| same.contains(name)) {
+                Some(name) => names.extend([name.into()]),
+                None if same.is_empty() => missing = missing.or(Some(*port)),
+                None => names.extend(same.into_iter().map(Into::into)),
+            }
         }
+        Self { names: (!listed.is_empty()).then_some(names), missing }
     }
-    Ok(names)
+
+    fn has(&self, port: &EndpointPort) -> bool {
+        self.names
+            .as_ref()
+            .is_none_or(|names| names.contains(port.name.as_deref().unwrap_or_default()))
+    }
 }
 
 /// One provider's slices of one Service.
@@ -51,18 +79,12 @@ pub struct Provided<'a> {
 }
 
 impl Provided<'_> {
-    /// What a MultiClusterService's consumer gets. Empty `ports` stand for all.
-    pub fn dispatched(&self, ports: &BTreeSet<String>) -> Vec<Value> {
+    /// What a MultiClusterService's consumer gets.
+    pub fn dispatched(&self, ports: &SharedPorts) -> Vec<Value> {
         let manifest = |slice: &CollectedSlice| {
             let mut slice = slice.clone();
-            slice.ports.retain(|port| {
-                ports.is_empty() || ports.contains(port.name.as_deref().unwrap_or_default())
-            });
-            let mut manifest = self.manifest(&slice, "", self.service, DISPATCHED);
-            // This takes over the slices that Karmada delivered before a migration.
-            manifest["metadata"]["annotations"][annotation::CONFLICT_RESOLUTION] =
-                "overwrite".into();
-            manifest
+            slice.ports.retain(|port| ports.has(port));
+            self.manifest(&slice, "", self.service, DISPATCHED)
         };
         self.slices.iter().map(manifest).collect()
     }
@@ -110,14 +132,18 @@ mod tests {
             let object = json!({"metadata": {}, "spec": {"syncMode": "Push"}, "status": {"conditions": [ready]}});
             from_value(object).unwrap()
         };
-        for (provider, other, expected) in [
-            (("True", 500), ("True", 100), None),
-            (("False", 500), ("True", 100), Some(0)),
-            (("Unknown", 500), ("True", 100), Some(0)),
-            (("False", 500), ("False", 503), None),
-            (("False", 500), ("True", 900), Some(960)),
+        for (provider, other, has_endpoints, restored, expected) in [
+            (("True", 500), ("True", 100), false, None, None),
+            (("False", 500), ("True", 100), true, None, Some(0)),
+            (("Unknown", 500), ("True", 100), true, None, Some(0)),
+            (("False", 500), ("False", 503), true, None, None),
+            (("False", 500), ("True", 900), true, None, Some(960)),
+            (("False", 500), ("True", 900), false, None, Some(0)),
+            (("False", 500), ("True", 100), true, Some(700), Some(760)),
+            (("False", 500), ("True", 100), false, Some(700), Some(760)),
         ] {
-            let found = down_from(&cluster(provider), &cluster(other));
+            let restored = restored.map(|second| Timestamp::from_second(second).unwrap());
+            let found = down_from(&cluster(provider), [&cluster(other)], has_endpoints, restored);
             assert_eq!(found.map(Timestamp::as_second), expected, "{provider:?} {other:?}");
         }
     }
@@ -125,16 +151,20 @@ mod tests {
     #[test]
     fn listed_ports_are_found_by_number_and_then_by_name() {
         let ports = json!([{"name": "web", "port": 80}, {"name": "dns", "port": 53}, {"name": "dns-tcp", "port": 53}]);
-        for (wanted, expected) in [
-            (json!([]), Ok(vec![])),
-            (json!([{"port": 80, "name": "other"}]), Ok(vec!["web"])),
-            (json!([{"port": 53}]), Ok(vec!["dns", "dns-tcp"])),
-            (json!([{"port": 53, "name": "dns"}]), Ok(vec!["dns"])),
-            (json!([{"port": 80}, {"port": 81}]), Err(81)),
+        for (listed, names, missing) in [
+            (json!([]), None, None),
+            (json!([{"port": 80, "name": "other"}]), Some(vec!["web"]), None),
+            (json!([{"port": 53}]), Some(vec!["dns", "dns-tcp"]), None),
+            (json!([{"port": 53, "name": "dns"}]), Some(vec!["dns"]), None),
+            (json!([{"port": 80}, {"port": 81}]), Some(vec!["web"]), Some(81)),
+            (json!([{"port": 81}]), Some(vec![]), Some(81)),
         ] {
-            let wanted: Vec<ExposurePort> = from_value(wanted).unwrap();
-            let expected = expected.map(|names| names.into_iter().map(String::from).collect());
-            assert_eq!(port_names(&json!({"spec": {"ports": ports}}), &wanted), expected);
+            let listed: Vec<ExposurePort> = from_value(listed).unwrap();
+            let names = names.map(|names| names.into_iter().map(String::from).collect());
+            assert_eq!(
+                SharedPorts::of(&json!({"spec": {"ports": ports}}), &listed),
+                SharedPorts { names, missing }
+            );
         }
     }
 
@@ -150,7 +180,8 @@ mod tests {
         let slices = &[from_value(slice).unwrap()];
         let up =
             Provided { namespace: "shop", service: "web", provider: "eu", slices, is_down: false };
-        let sent = &up.dispatched(&["web".into()].into())[0];
+        let sent =
+            &up.dispatched(&SharedPorts { names: Some(["web".into()].into()), missing: None })[0];
         assert_eq!(sent["metadata"]["name"], "eu-web-x");
         assert_eq!((&sent["endpoints"], &sent["ports"]), (&json!([endpoint]), &json!([ports[0]])));
         let kept = &Provided { is_down: true, ..up }.imported()[0];

@@ -208,7 +208,7 @@ impl Renderer<'_> {
             manifest["spec"] = wrapper["spec"]["jobTemplate"]["spec"].clone();
         }
         applied.extend(apply(&mut manifest, &policies)?);
-        if !applied.is_empty() || interpreter.has_scripts() {
+        if !applied.is_empty() || interpreter.has_extensions() {
             flotilla_interpreter::prune(&mut manifest);
         }
         binding.map_or(Ok(()), |binding| ordinals::render(&mut manifest, binding, name))?;

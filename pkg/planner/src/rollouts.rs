@@ -28,11 +28,12 @@ pub use self::{
 use crate::{NotLoaded, Template, View, dependents};
 
 /// Whether a template can be part of a revision. Helm waits for a hook before it writes the release,
-/// and a manual Job is not a change. Everything else in a Namespace waits for it.
+/// and neither a manual Job nor an endpoint is a change. Everything else in a Namespace waits for it.
 fn can_be_staged(template: &Template) -> bool {
     !helm::is_hook(&template.metadata)
         && template.cron_job().is_none()
         && !template.id().is_namespace()
+        && !template.is_imported_slice()
 }
 
 /// The policy that stages a template: the oldest that selects it, or else one that stages an object

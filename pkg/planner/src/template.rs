@@ -1,5 +1,6 @@
 use flotilla_api::{
     MetaExt, ObjectId, RawObject,
+    endpoints::{IMPORTED, MANAGED_BY},
     keys::{annotation, label},
 };
 use flotilla_interpreter::{Allocations, links::Link, repeats};
@@ -91,6 +92,11 @@ impl Template {
         flotilla_policy::is_within_reach(&self.id())
             && !self.is_stock_rbac
             && !flotilla_policy::is_system_object(self.candidate(), &clusters)
+    }
+
+    /// Whether it is an exporter's EndpointSlice, which the hub keeps current and no user edits.
+    pub(crate) fn is_imported_slice(&self) -> bool {
+        self.kind == "EndpointSlice" && self.metadata.label(MANAGED_BY) == Some(IMPORTED)
     }
 
     /// Whether its policy, binding and Works may still be on their way from Karmada.

@@ -25,8 +25,7 @@ const MAX_REFERENCES: usize = 500;
 /// object has no say over another namespace.
 pub(crate) fn references(interpreter: &Interpreter, manifest: &Value) -> Vec<ObjectId> {
     let namespace = manifest["metadata"]["namespace"].as_str();
-    // A failing script is an error only under `propagateDeps`. Otherwise nothing asked for the script.
-    let named = interpreter.dependencies(manifest).unwrap_or_default().into_iter();
+    let named = interpreter.known_dependencies(manifest).into_iter();
     let named = named.map(|reference| reference.id()).filter(|id| !id.name.is_empty());
     let service = manifest["spec"]["serviceName"].as_str().filter(|name| !name.is_empty());
     let service = service.map(|name| ObjectId::new("v1", "Service", None, name));

@@ -17,13 +17,18 @@ use crate::{
 
 const IDLE_LIFETIME: Duration = Duration::from_secs(15 * 60);
 
-/// A Cluster's UID, a resource, and a namespace or the empty string.
-type Subject = (String, Resource, String);
+/// For each member and resource. A caller can name any namespace, even one that does not exist.
+const MAX_NAMESPACES: usize = 32;
+
+struct Cache {
+    watch: Watch<Entry>,
+    used: Instant,
+}
 
 #[derive(Default)]
 pub struct Caches {
-    /// Each with the time of its last use.
-    watches: Mutex<HashMap<Subject, (Watch<Entry>, Instant)>>,
+    /// By a Cluster's UID and a resource, and then by a namespace or the empty string.
+    all: Mutex<HashMap<(String, Resource), HashMap<String, Cache>>>,
 }
 
 pub fn store(
@@ -38,24 +43,29 @@ pub fn store(
 
 impl Caches {
     pub fn stop_unused(&self) {
-        self.watches.lock().retain(|_, (_, used)| used.elapsed() < IDLE_LIFETIME);
+        self.all.lock().retain(|_, caches| {
+            caches.retain(|_, cache| cache.used.elapsed() < IDLE_LIFETIME);
+            !caches.is_empty()
+        });
     }
 
     /// A store that has at least the target's objects.
     fn get(&self, clients: &Clients, target: &Target) -> Result<Arc<Store<Entry>>, Error> {
         let Target { member, resource, namespace, .. } = target;
-        let subject =
-            |namespace: &str| (member.uid().to_owned(), resource.clone(), namespace.to_owned());
-        let mut watches = self.watches.lock();
-        let has_all = watches.get(&subject("")).is_some_and(|(watch, _)| watch.store.is_synced());
-        let subject = subject(if has_all { "" } else { namespace });
-        if let Some((watch, used)) = watches.get_mut(&subject) {
-            *used = Instant::now();
-            return Ok(watch.store.clone());
+        let mut all = self.all.lock();
+        let caches = all.entry((member.uid().to_owned(), resource.clone())).or_default();
+        let has_all = caches.get("").is_some_and(|cache| cache.watch.store.is_synced());
+        if let Some(cache) = caches.get_mut(if has_all { "" } else { namespace }) {
+            cache.used = Instant::now();
+            return Ok(cache.watch.store.clone());
+        }
+        if caches.len() == MAX_NAMESPACES {
+            let oldest = caches.values().map(|cache| cache.used).min();
+            caches.retain(|_, cache| Some(cache.used) != oldest);
         }
         let watch = Watch::start(store(clients, member.name(), resource, namespace)?);
         let started = watch.store.clone();
-        watches.insert(subject, (watch, Instant::now()));
+        caches.insert(namespace.clone(), Cache { watch, used: Instant::now() });
         Ok(started)
     }
 }
@@ -76,7 +86,8 @@ impl Search {
                 let late =
                     || Error::Unreachable("the hub is still reading its objects; try again".into());
                 let listed = tokio::time::timeout_at(deadline, store.first_list()).await;
-                listed.unwrap_or_else(|_| Err(late())).map(|()| store)
+                listed.unwrap_or_else(|_| Err(late()))?;
+                store.check_watch().map(|()| store)
             };
             (filled.await, target)
         };

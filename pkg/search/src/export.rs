@@ -22,6 +22,8 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::{Clients, cache, entry::Entry, members::Member};
 
 const BATCH: usize = 500;
+/// While OpenSearch is down, each deleted object adds a write. Beyond this many, deletions are dropped.
+const MAX_BACKLOG: usize = 1_000_000;
 const RETRY_DELAY: Duration = Duration::from_secs(5);
 const TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -39,7 +41,7 @@ type Write = Option<(Arc<str>, Arc<Entry>)>;
 
 #[derive(Default)]
 struct Backlog {
-    /// Only the last write to each document, so it stays bounded while OpenSearch is down.
+    /// Only the last write to each document.
     writes: Mutex<BTreeMap<Address, Write>>,
     added: Notify,
     /// How the last batch went.
@@ -50,17 +52,27 @@ struct Backlog {
 pub struct Exporter {
     clients: Clients,
     backlog: Arc<Backlog>,
+    links: Arc<Mutex<Vec<Link>>>,
+    credentials: Option<Credentials>,
     /// By cluster, resource and namespace.
     watches: HashMap<(String, Resource, String), Watch<Entry>>,
     _task: AbortOnDropHandle<Infallible>,
 }
 
 impl Exporter {
-    pub fn start(
-        clients: Clients,
+    pub fn start(clients: Clients) -> Self {
+        let (backlog, links) = (Arc::<Backlog>::default(), Arc::<Mutex<_>>::default());
+        let writer = Writer { links: links.clone(), indexes: BTreeSet::new() };
+        let _task = AbortOnDropHandle::new(tokio::spawn(writer.run(backlog.clone())));
+        Self { clients, backlog, links, credentials: None, watches: HashMap::new(), _task }
+    }
+
+    /// The backlog is kept, since the old password may be what held it up.
+    pub fn sign_in(
+        &mut self,
         addresses: &[String],
-        credentials: &Credentials,
-    ) -> Result<Self, String> {
+        credentials: Credentials,
+    ) -> Result<(), String> {
         let link = |address: &String| {
             let mut config =
                 kube::Config::new(address.parse().map_err(|_| format!("{address} is no URL"))?);
@@ -69,11 +81,11 @@ impl Exporter {
             config.root_cert = credentials.ca_bundle.as_deref().and_then(certificates);
             Link::new(&Route::new(config)).map_err(|error| error.to_string())
         };
-        let (links, backlog) =
-            (addresses.iter().map(link).collect::<Result<_, _>>()?, Arc::<Backlog>::default());
-        let writer = Writer { links, indexes: BTreeSet::new() };
-        let _task = AbortOnDropHandle::new(tokio::spawn(writer.run(backlog.clone())));
-        Ok(Self { clients, backlog, watches: HashMap::new(), _task })
+        if self.credentials.as_ref() != Some(&credentials) {
+            *self.links.lock() = addresses.iter().map(link).collect::<Result<_, _>>()?;
+            self.credentials = Some(credentials);
+        }
+        Ok(())
     }
 
     /// `None` before the first write.
@@ -126,15 +138,19 @@ impl Backlog {
         let object = entry.object("");
         let [kind, uid] = [&object["kind"], &object["metadata"]["uid"]]
             .map(|own| own.as_str().unwrap_or_default());
-        self.writes
-            .lock()
-            .insert((format!("kubernetes-{}", kind.to_lowercase()), uid.into()), write);
+        let address = (format!("kubernetes-{}", kind.to_lowercase()), uid.into());
+        let mut writes = self.writes.lock();
+        if write.is_none() && writes.len() >= MAX_BACKLOG {
+            writes.remove(&address);
+        } else {
+            writes.insert(address, write);
+        }
         self.added.notify_one();
     }
 }
 
 struct Writer {
-    links: Vec<Link>,
+    links: Arc<Mutex<Vec<Link>>>,
     /// Those that are known to exist.
     indexes: BTreeSet<String>,
 }
@@ -206,8 +222,8 @@ impl Writer {
 
     /// The reply of the first address that gives one.
     async fn send(&self, method: Method, path: &str, body: String) -> Result<Value, String> {
-        let mut problem = String::new();
-        for link in &self.links {
+        let (links, mut problem) = (self.links.lock().clone(), String::new());
+        for link in &links {
             let exchange = async {
                 let request = Request::builder()
                     .method(&method)

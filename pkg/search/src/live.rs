@@ -38,13 +38,20 @@ impl Search {
     }
 
     /// A get, a list or a watch.
-    pub async fn read(&self, scope: Scope, user: &User, request: ResourceRequest) -> Result<Reply> {
+    pub async fn read(
+        &self,
+        scope: Scope,
+        user: &User,
+        mut request: ResourceRequest,
+    ) -> Result<Reply> {
+        let fleet = self.fleet().await?;
+        request.split_cluster(|name| fleet.has(name));
         if request.is_watch() {
             self.watch(scope, user, request).await
         } else if request.path.name.is_empty() {
             self.list(scope, user, &request).await
         } else {
-            self.get(scope, user, request).await
+            self.get(scope, user, &request).await
         }
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use flotilla_api::{Cluster, MetaExt, ResourceRegistry, group_of};
-use flotilla_control::{Client, Interner, Query, Resource, Store, Watch, typed};
+use flotilla_control::{Client, Interner, Key, Query, Resource, Store, Watch, typed};
 use flotilla_policy::affinity;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -141,6 +141,10 @@ impl Fleet {
         self.members.store.all()
     }
 
+    pub fn has(&self, cluster: &str) -> bool {
+        self.members.store.get(&Key::new("", cluster)).is_some()
+    }
+
     /// The kind of a resource, if some registry names it. Any member may be the one that knows its plural.
     pub fn registered_kind(&self, path: &ResourcePath) -> Option<String> {
         let (registries, members) = (self.registries.store.all(), self.members());
@@ -163,7 +167,9 @@ impl Fleet {
         omissions: &mut Omissions,
     ) -> Vec<Target> {
         let (registries, mut targets) = (self.registries.store.all(), Vec::new());
-        for member in self.members() {
+        let is_meant =
+            |member: &Arc<Member>| path.cluster.as_ref().is_none_or(|own| own == member.name());
+        for member in self.members().into_iter().filter(is_meant) {
             let selected = registries.iter().flat_map(|registry| member.selected(registry));
             let selected = Vec::from_iter(selected.filter(|(resource, _)| is_at(resource, path)));
             let (resource, namespaces) = match (scope, selected.first()) {

@@ -18,6 +18,8 @@ pub struct ResourcePath {
     pub name: String,
     /// All that follows the name, still encoded, such as `/log`.
     pub subresource: String,
+    /// The one member that is meant, if the caller has named it.
+    pub(crate) cluster: Option<String>,
     /// Whether it has the old prefix `watch/`.
     is_watch: bool,
 }
@@ -47,6 +49,7 @@ impl ResourcePath {
             plural: decoded(rest.first().filter(|plural| !plural.is_empty())?),
             name: decoded(rest.get(1).unwrap_or(&"")),
             subresource: rest.iter().skip(2).map(|segment| format!("/{segment}")).collect(),
+            cluster: None,
             is_watch: watched.is_some(),
         })
     }
@@ -96,6 +99,20 @@ impl ResourceRequest {
         let accept =
             Vec::from_iter(accepted.filter(|form| form.starts_with(JSON)).chain([JSON])).join(",");
         Ok(Self { path, options, accept })
+    }
+
+    /// Takes the `@CLUSTER` off a name, also in the field selector by which kubectl watches one object.
+    /// Some kinds allow an @ in a name, so it counts only before a member's name.
+    pub(crate) fn split_cluster(&mut self, is_member: impl Fn(&str) -> bool) {
+        let selector = &mut self.options.field_selector;
+        let named =
+            if selector.starts_with("metadata.name=") { selector } else { &mut self.path.name };
+        if let Some((name, cluster)) =
+            named.rsplit_once('@').filter(|(_, cluster)| is_member(cluster))
+        {
+            self.path.cluster = Some(cluster.into());
+            *named = name.into();
+        }
     }
 
     pub(crate) fn is_watch(&self) -> bool {

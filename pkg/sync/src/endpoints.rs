@@ -1,19 +1,27 @@
-//! Collecting a Service's EndpointSlices into the status of a Work that asks for them.
+//! A member's part in sharing a Service: collecting its EndpointSlices into the status of a Work that
+//! asks for them, and knowing those that it got from other clusters.
 
 use std::{collections::HashMap, sync::Arc};
 
 use flotilla_api::{
-    Work,
+    MetaExt, Work,
     condition::{self, APPLIED, Condition, IN_SYNC},
-    endpoints::{CollectedSlice, DISPATCHED, IMPORTED, MANAGED_BY, SERVICE_NAME},
+    endpoints::{CollectedSlice, DISPATCHED, IMPORTED, MANAGED_BY, MAX_SLICES, SERVICE_NAME},
+    keys::{annotation, label},
     size,
+    work::{ManifestIdentifier, ManifestStatus},
 };
-use flotilla_control::{Client, Error, Key, Query, Store, Watch};
+use flotilla_control::{Client, Error, Key, Query, Resource, Store, Watch};
 use k8s_openapi::api::discovery::v1::EndpointSlice;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::{ExecutionSpace, problem::Problem};
+use crate::{
+    ExecutionSpace,
+    copies::Copies,
+    ownership::{Owner, owner},
+    problem::Problem,
+};
 
 pub struct EndpointCollector {
     member: Client,
@@ -43,6 +51,9 @@ impl EndpointCollector {
         let failure = |why: String| Condition::new(APPLIED, false, "AppliedFailed", why);
         let applied = match &listed {
             Err(error) => failure(format!("cannot list the EndpointSlices: {error}")),
+            Ok(()) if slices.len() > MAX_SLICES => {
+                failure(format!("it has more than {MAX_SLICES} EndpointSlices"))
+            }
             Ok(()) if size::stored_bytes(&slices) > MAX_BYTES => {
                 failure(format!("its EndpointSlices take more than {} KiB", MAX_BYTES >> 10))
             }
@@ -79,6 +90,46 @@ impl EndpointCollector {
         };
         self.watches.lock().entry(work.clone()).or_insert_with(start).store.clone()
     }
+}
+
+/// Whether `live` is the slice that Karmada delivered in place of this Work.
+pub fn is_karmadas_delivery(live: &Value, work: &Work) -> bool {
+    let provider = work.metadata.annotation(annotation::PROVISION_CLUSTER);
+    provider
+        .is_some_and(|own| live["metadata"]["annotations"][annotation::PROVISION_CLUSTER] == own)
+}
+
+/// The slices that a Work has delivered. It changes so often that its status may never have named one.
+pub async fn delivered(
+    copies: &Copies,
+    hub: &str,
+    work: &Work,
+) -> Result<Vec<ManifestStatus>, Problem> {
+    let Some(namespace) = work
+        .metadata
+        .label(label::ENDPOINTS_NAMESPACE)
+        .filter(|_| work.collected_service().is_none())
+    else {
+        return Ok(Vec::new());
+    };
+    let (resource, mut found) = (Resource::of::<EndpointSlice>(), Vec::new());
+    let store = copies.watch(&resource, Some(namespace));
+    store.try_synced().await.map_err(Problem::of("the EndpointSlices"))?;
+    store.for_each(namespace, |key, slice| {
+        if owner(slice, hub, work) == Owner::ThisWork {
+            let identifier = ManifestIdentifier {
+                ordinal: 0,
+                group: Some(resource.group().into()),
+                version: resource.version().into(),
+                resource: resource.plural.clone(),
+                kind: resource.kind.clone(),
+                namespace: Some(namespace.into()),
+                name: key.name.clone(),
+            };
+            found.push(ManifestStatus { identifier, ..ManifestStatus::default() });
+        }
+    });
+    Ok(found)
 }
 
 /// About 8,000 endpoints. The Work that delivers them must fit in etcd too.

@@ -112,7 +112,7 @@ impl ObjectInterpreter {
             .with_scale(wanted.scale.clone())
             .awaiting_status(wanted.awaits_status);
         let interpreter = self.space.hub.webhooks.extend(interpreter);
-        if !interpreter.has_scripts() {
+        if !interpreter.has_extensions() {
             return Some(ask(&interpreter));
         }
         let (queue, work) = (self.space.queue.clone(), wanted.work.clone());

@@ -139,7 +139,10 @@ impl Applier<'_> {
             // Another hub's annotation is left over if its federation went back to Karmada.
             Owner::AnyHub | Owner::OtherHub if fields::is_karmadas(live) => {
                 // The impersonator's role is the same under both, and no migration copies its Work.
-                let may_take = is_inherited(live, work) || work.is_plumbing() || may_overwrite;
+                let may_take = is_inherited(live, work)
+                    || crate::endpoints::is_karmadas_delivery(live, work)
+                    || work.is_plumbing()
+                    || may_overwrite;
                 may_take.then_some(true).ok_or(Failure::Conflict("Karmada manages it"))
             }
             Owner::ThisWork | Owner::OtherWork(_) | Owner::AnyHub => Ok(false),

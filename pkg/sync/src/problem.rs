@@ -62,6 +62,7 @@ impl Problem {
             Failure::Request(error) => {
                 error.code().is_some_and(|code| matches!(code, 404 | 409 | 429 | 500..))
             }
+            Failure::Script(error) => error.is_transient,
             Failure::NotServed { .. }
             | Failure::Awaits(_)
             | Failure::PodSecurity { .. }

@@ -19,7 +19,7 @@ use crate::{
     deferral::HeldReports,
     desired::DesiredObject,
     drift::DriftLog,
-    endpoints::EndpointCollector,
+    endpoints::{self, EndpointCollector},
     finished,
     interpret::{ObjectInterpreter, Report},
     place::{Applier, Placed},
@@ -219,7 +219,7 @@ impl WorkReconciler {
         mut manifests: Vec<Value>,
         catalog: &Catalog,
     ) -> Result<Requeue, Problem> {
-        let mut dropped = dropped_from(work, &manifests);
+        let mut dropped = self.dropped_from(work, &manifests).await?;
         let (mut found, mut in_place, mut requeue) = (SyncResult::default(), Vec::new(), None);
         let mut awaits_webhook = false;
         for ordinal in order::for_apply(&manifests) {
@@ -330,7 +330,7 @@ impl WorkReconciler {
         manifests: &[Value],
         catalog: &Catalog,
     ) -> Result<Requeue, Problem> {
-        let dropped = dropped_from(work, manifests);
+        let dropped = self.dropped_from(work, manifests).await?;
         let mut ids = Vec::from_iter(dropped.iter().map(|old| old.identifier.id()));
         let in_reverse = order::for_apply(manifests).into_iter().rev();
         ids.extend(in_reverse.filter_map(|index| ObjectId::of(&manifests[index])));
@@ -359,11 +359,18 @@ impl WorkReconciler {
         work_status::write(&self.space, &self.drift_log, work, &found).await?;
         Err(found.problems.remove(0))
     }
-}
 
-/// The objects that the Work once placed and no longer names.
-fn dropped_from(work: &Work, manifests: &[Value]) -> Vec<ManifestStatus> {
-    let named: Vec<_> = manifests.iter().filter_map(ObjectId::of).collect();
-    let is_dropped = |old: &&ManifestStatus| !named.contains(&old.identifier.id());
-    work.manifest_statuses().iter().filter(is_dropped).cloned().collect()
+    /// The objects that the Work once placed and no longer names.
+    async fn dropped_from(
+        &self,
+        work: &Work,
+        manifests: &[Value],
+    ) -> Result<Vec<ManifestStatus>, Problem> {
+        let mut placed =
+            Box::pin(endpoints::delivered(&self.copies, &self.space.hub.id, work)).await?;
+        placed.retain(|own| last_report(work, &own.identifier.id()).is_none());
+        let named: Vec<_> = manifests.iter().filter_map(ObjectId::of).collect();
+        let is_dropped = |old: &&ManifestStatus| !named.contains(&old.identifier.id());
+        Ok(work.manifest_statuses().iter().chain(&placed).filter(is_dropped).cloned().collect())
+    }
 }

@@ -200,7 +200,7 @@ impl BindingStatusController {
         };
         let Some(patch) = patch else { return Ok(None) };
         let is_refusal = |error: &Error| {
-            error.is_too_large() || (interpreter.has_scripts() && error.code() == Some(422))
+            error.is_too_large() || (interpreter.has_extensions() && error.code() == Some(422))
         };
         match store.patch_status(&template.metadata, patch).await {
             Err(error) if is_refusal(&error) => {

@@ -100,7 +100,7 @@ pub fn register(manager: &mut Manager) {
             queue: queue.clone(),
         },
         tracker: TemplateTracker::new(caches.templates.clone()),
-        deletion: Deletion::new(manager),
+        deletion: Deletion::new(manager, queue.clone()),
         reservations: reservations::register(manager, unschedulable.clone()),
         unschedulable,
         evictions: EvictionQueue::start(manager, queue.clone()),
@@ -240,12 +240,16 @@ impl PropagationController {
         let is_being_written =
             release.as_ref().is_some_and(|release| release.is_being_written(caches));
         let decide = || plan(caches, &template, policy, children, &self.reservations, &permit, now);
+        let reserved = self.reservations.lock().save(id);
         let plan = match caches.interpret(&self.queue, id, decide) {
             Some(Decided { outcome, failure: None }) => outcome,
-            Some(Decided { failure: Some(error), .. }) => {
+            discarded => {
+                let mut reservations = self.reservations.lock();
+                reservations.restore(id, reserved);
+                reservations.set_admitted(id, None);
+                let Some(error) = discarded.and_then(|own| own.failure) else { return Ok(None) };
                 Ok(Plan { errors: vec![error.into()], ..Plan::unchanged(caches, children) })
             }
-            None => return Ok(None),
         };
         plan.iter().flat_map(|plan| &plan.peers).for_each(|peer| self.queue.add(peer.clone()));
         let mut plan = match plan {

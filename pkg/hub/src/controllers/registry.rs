@@ -25,10 +25,9 @@ struct RegistryController {
     registries: Arc<Store<ResourceRegistry>>,
     clusters: Arc<Store<Cluster>>,
     /// Each with what it was started from.
-    exporters: Mutex<HashMap<Key, (Destination, Exporter)>>,
+    /// Each with the addresses that it writes to.
+    exporters: Mutex<HashMap<Key, (Vec<String>, Exporter)>>,
 }
-
-type Destination = (Vec<String>, Credentials);
 
 pub fn register(manager: &mut Manager) {
     let (registries, clusters) = (manager.store::<ResourceRegistry>(), manager.store::<Cluster>());
@@ -141,21 +140,16 @@ impl RegistryController {
                 ca_bundle: bytes(CA_BUNDLE),
             };
         }
-        let (key, destination) =
-            (Key::of(&registry.metadata), (store.addresses.clone(), credentials));
-        let mut exporters = self.exporters.lock();
-        let running =
-            exporters.remove(&key).filter(|(old, _)| *old == destination).map(|(_, own)| Ok(own));
-        let mut exporter = match running.unwrap_or_else(|| {
-            Exporter::start(self.clients.clone(), &destination.0, &destination.1)
-        }) {
-            Ok(exporter) => exporter,
-            Err(why) => return Ok(Some(Err(why))),
-        };
+        let (key, mut exporters) = (Key::of(&registry.metadata), self.exporters.lock());
+        // Another OpenSearch needs every object.
+        exporters.retain(|own, (addresses, _)| *own != key || *addresses == store.addresses);
+        let start = || (store.addresses.clone(), Exporter::start(self.clients.clone()));
+        let (_, exporter) = exporters.entry(key).or_insert_with(start);
+        if let Err(why) = exporter.sign_in(&store.addresses, credentials) {
+            return Ok(Some(Err(why)));
+        }
         exporter.follow(registry, clusters);
-        let outcome = exporter.outcome();
-        exporters.insert(key, (destination, exporter));
-        Ok(outcome)
+        Ok(exporter.outcome())
     }
 }
 

@@ -24,11 +24,14 @@ use flotilla_planner::{
     NotLoaded, View,
     rollouts::{Draft, reports, unplaced},
 };
-use flotilla_rollout::{Health, Inputs, Reason, Report, Rollout, Step, step};
+use flotilla_rollout::{Content, Health, Inputs, Reason, Report, Rollout, Step, step};
 use flotilla_sync::Decided;
 use k8s_openapi::jiff::Timestamp;
 
-use self::{checks::Checks, revisions::Revisions};
+use self::{
+    checks::Checks,
+    revisions::{Revisions, Stored},
+};
 use crate::{
     ClusterClients, Manager,
     state::{Caches, PolicyWarnings, ReconcileResults, Recorder},
@@ -87,10 +90,15 @@ impl Reconciler for RolloutController {
             let new = is_new.then(|| draft.describe(caches, &rollout)).transpose()?;
             Ok::<_, NotLoaded>((draft, new))
         });
-        // A revision made without a webhook's word could differ from the last in nothing real.
-        let Some(Decided { outcome: drafted, failure: None }) = drafted else { return Ok(None) };
+        let Some(Decided { outcome: drafted, failure }) = drafted else { return Ok(None) };
         let Ok((draft, new)) = drafted else { return Ok(Some(KIND_POLL)) };
-        let stored = self.revisions.store(&rollout, &draft, new).await?;
+        let stored = match failure {
+            // A draft without a webhook's word is a guess. A bad release can still be taken back.
+            Some(error) => {
+                Stored { content: Content::Changing, refusal: Some(error.to_string()), again: None }
+            }
+            None => self.revisions.store(&rollout, &draft, new).await?,
+        };
         let invalid = stored.refusal.or(self.checks.error_in(&rollout).await?);
         let obstacle = invalid.map(|why| (Reason::Invalid, why));
         let obstacle = obstacle.or_else(|| unplaced(caches, &rollout, &draft.objects));
@@ -98,9 +106,8 @@ impl Reconciler for RolloutController {
         let drafted = draft.objects.iter().map(|entry| &entry.object);
         let reports =
             caches.interpret(&self.queue, &uid, || reports(caches, &rollout, drafted, &errors_of));
-        let Some(Decided { outcome: mut reports, failure: None }) = reports else {
-            return Ok(None);
-        };
+        let Some(Decided { outcome: mut reports, failure }) = reports else { return Ok(None) };
+        let obstacle = failure.map(|error| (Reason::Invalid, error.to_string())).or(obstacle);
         self.checks.run(&rollout, &mut reports).await?;
 
         let (clusters, now) = (&caches.clusters(), Timestamp::now());

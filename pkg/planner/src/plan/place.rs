@@ -50,7 +50,7 @@ impl Inputs<'_> {
         let is_routine = schedule::trigger(binding) == Trigger::Routine;
         // If a kind gains a scale subresource or a built-in rule, keep the full copies until the next rebalance.
         if is_routine
-            && !self.interpreter.has_replica_script()
+            && !self.interpreter.has_replica_extension()
             && demand.replicas.is_some()
             && binding.has_whole_copies_to_divide()
         {

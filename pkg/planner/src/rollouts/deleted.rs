@@ -100,7 +100,9 @@ fn render(
     let template = &Template::decode(manifest).ok()?;
     let interpreter = &view.interpreter(&template.api_version, &template.kind);
     // Its replicas went with its binding.
-    if cluster.is_leaving() || interpreter.count(&template.manifest.to_value()).is_some() {
+    if cluster.is_leaving()
+        || interpreter.demand(&template.manifest.to_value()).ok()?.replicas.is_some()
+    {
         return None;
     }
     // As a dependency's Work, it is withdrawn in the usual way if the template comes back.

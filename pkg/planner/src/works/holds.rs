@@ -16,6 +16,7 @@ pub fn awaits_edit(old: &Work, template: &Template) -> bool {
     let restored_at = old.condition(IN_SYNC).map(|restored| restored.last_transition_time.0);
     old.is_unverified()
         && old.template_uid() == Some(template.metadata.uid())
+        && !template.is_imported_slice()
         && template.edited_at < restored_at
 }
 

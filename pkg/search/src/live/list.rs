@@ -1,8 +1,11 @@
 //! One page of a list that runs through the members in order of their names.
 
-use flotilla_control::{Error, nesting};
+use std::sync::Arc;
+
+use flotilla_control::{ByteLimit, Error, nesting};
+use flotilla_link::Body;
 use futures::{StreamExt, future::join_all, stream};
-use http::StatusCode;
+use http::{Response, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
@@ -12,7 +15,7 @@ use super::{
     token::{self, Versions},
 };
 use crate::{
-    PARALLEL_MEMBERS, Refusal, Reply, ResourceRequest, Result, Search, User, bad_request,
+    Clients, PARALLEL_MEMBERS, Refusal, Reply, ResourceRequest, Result, Search, User, bad_request,
     entry::annotate, members::Target, omissions::Omissions, within_timeout,
 };
 
@@ -52,8 +55,9 @@ struct Page {
     types: Option<(String, String)>,
     columns: Columns,
     items: Vec<String>,
-    bytes: usize,
     versions: Versions,
+    /// The target at which the next page starts, and that member's own token.
+    next: Option<(String, String)>,
 }
 
 impl Page {
@@ -67,10 +71,10 @@ impl Page {
             None => items.iter_mut().for_each(|item| annotate(item, target.cluster())),
         }
         for item in items {
-            let text = format!("{}{item}", if self.items.is_empty() { "" } else { "," });
-            self.bytes += text.len();
-            self.items.push(text);
+            self.items.push(format!("{}{item}", if self.items.is_empty() { "" } else { "," }));
         }
+        let token = page.metadata.continue_.filter(|token| !token.is_empty());
+        self.next = token.map(|token| (target.key.clone(), token));
     }
 
     fn note(&mut self, target: &Target, page: &MemberPage) {
@@ -78,101 +82,14 @@ impl Page {
         let version = || page.metadata.resource_version.clone().unwrap_or_default();
         self.versions.entry(target.key.clone()).or_insert_with(version);
     }
-}
 
-impl Search {
-    pub(super) async fn list(
-        &self,
-        scope: Scope,
-        user: &User,
-        request: &ResourceRequest,
-    ) -> Result<Reply> {
-        let (fleet, mut omissions) = (self.fleet().await?, Omissions::default());
-        let mut targets = fleet.targets(scope, &request.path, &mut omissions);
-        let resumed: Option<Continue> = token::decode_continue(&request.options.next)?;
-        let is_first = resumed.is_none();
-        let Continue { rv, cluster: start, next: mut member_token } = resumed.unwrap_or_default();
-        if !is_first {
-            targets.retain(|target| rv.contains_key(&target.key));
-            let position = targets.iter().position(|target| target.key == start);
-            let position = position.filter(|_| targets.len() == rv.len());
-            targets.drain(..position.ok_or_else(|| expired("a cluster has dropped out"))?);
-            omissions = Omissions::default();
-        }
-        let limit = usize::try_from(request.options.limit).ok().filter(|limit| *limit > 0);
-        let (mut page, mut next) = (Page { versions: rv, ..Page::default() }, None);
-        // What is fetched beyond the page's end is wasted, so it asks more members only as they prove small.
-        let (mut done, mut width) = (0, if limit.is_some() { 1 } else { PARALLEL_MEMBERS });
-        let room = |page: &Page| limit.map(|limit| limit.saturating_sub(page.items.len()));
-        while next.is_none() && done < targets.len() {
-            let (batch, first_token) = (
-                &targets[done..targets.len().min(done + width)],
-                std::mem::take(&mut member_token),
-            );
-            // Only a batch of one follows a member's token.
-            let fetches = batch
-                .iter()
-                .map(|target| self.fetch(user, request, target, room(&page), &first_token));
-            for (target, mut fetched) in batch.iter().zip(join_all(fetches).await) {
-                if room(&page) == Some(0) {
-                    next = Some((target.key.clone(), String::new()));
-                    break;
-                }
-                if fetched
-                    .as_ref()
-                    .is_ok_and(|own| room(&page).is_some_and(|room| own.len() > room))
-                {
-                    fetched = self.fetch(user, request, target, room(&page), &first_token).await;
-                }
-                done += 1;
-                if let Some(error) = fetched.as_ref().err().filter(|_| !is_first) {
-                    return Err(expired(&format!("{}: {error}", target.cluster())));
-                }
-                let Some(fetched) = omissions.take(target.cluster(), fetched) else { continue };
-                next = fetched
-                    .metadata
-                    .continue_
-                    .clone()
-                    .filter(|own| !own.is_empty())
-                    .map(|own| (target.key.clone(), own));
-                page.add(target, fetched);
-                if page.bytes > MAX_PAGE_BYTES {
-                    return Err(bad_request(format!(
-                        "the list has over {} MiB; ask for it in pages, with limit",
-                        MAX_PAGE_BYTES >> 20
-                    )));
-                }
-                if next.is_some() {
-                    break;
-                }
-            }
-            if next.is_none() && room(&page) == Some(0) {
-                next = targets.get(done).map(|target| (target.key.clone(), String::new()));
-            }
-            width = PARALLEL_MEMBERS.min(width * 4);
-        }
-        if is_first && next.is_some() {
-            // A client watches from the first page's version, so that must cover the members still to come.
-            let rest = stream::iter(&targets[done..])
-                .map(|target| self.fetch(user, request, target, Some(1), ""));
-            let rest: Vec<_> = rest.boxed().buffered(PARALLEL_MEMBERS).collect().await;
-            for (target, fetched) in targets[done..].iter().zip(rest) {
-                omissions.take(target.cluster(), fetched).inspect(|own| page.note(target, own));
-            }
-            next = next.filter(|(key, _)| page.versions.contains_key(key)).or_else(|| {
-                let answering =
-                    targets[done..].iter().find(|own| page.versions.contains_key(&own.key));
-                answering.map(|target| (target.key.clone(), String::new()))
-            });
-        }
+    fn continue_at(&mut self, target: Option<&Target>) {
+        self.next = target.map(|target| (target.key.clone(), String::new()));
+    }
 
-        let Page { types, columns, items, versions, .. } = page;
-        let unasked = || {
-            (
-                request.path.api_version.clone(),
-                format!("{}List", fleet.registered_kind(&request.path).unwrap_or_default()),
-            )
-        };
+    /// `unasked` gives the apiVersion and the kind of a list to which no member has contributed.
+    fn into_response(self, unasked: impl FnOnce() -> (String, String)) -> Response<Body> {
+        let Self { types, columns, items, versions, next } = self;
         let (api_version, kind) = types.unwrap_or_else(unasked);
         let mut head = json!({"apiVersion": api_version, "kind": kind, "metadata": {"resourceVersion": token::encode(&versions)}});
         if let Some((cluster, next)) = next {
@@ -186,22 +103,132 @@ impl Search {
         let head =
             format!("{},\"{list}\":[", head.to_string().strip_suffix('}').unwrap_or_default());
         let chunks = stream::iter([head].into_iter().chain(items).chain(["]}".into()]));
-        omissions.reply(streamed(chunks.ready_chunks(100).map(|some| some.concat())))
+        streamed(chunks.ready_chunks(100).map(|some| some.concat()))
+    }
+}
+
+impl Search {
+    pub(super) async fn list(
+        &self,
+        scope: Scope,
+        user: &User,
+        request: &ResourceRequest,
+    ) -> Result<Reply> {
+        let (fleet, mut omissions) = (self.fleet().await?, Omissions::default());
+        let mut targets = fleet.targets(scope, &request.path, &mut omissions);
+        let lister = Lister {
+            clients: &self.clients,
+            user,
+            request,
+            bytes: Arc::new(ByteLimit::new(MAX_PAGE_BYTES)),
+        };
+        let mut page = Page::default();
+        if let Some(Continue { rv, cluster, next }) = token::decode_continue(&request.options.next)?
+        {
+            targets.retain(|target| rv.contains_key(&target.key));
+            let start = targets.iter().position(|target| target.key == cluster);
+            let start = start.filter(|_| targets.len() == rv.len());
+            let start = start.ok_or_else(|| expired("a cluster has dropped out"))?;
+            // The first page has named those that the list lacks.
+            omissions = Omissions::default();
+            page.versions = rv;
+            lister.fill(&mut page, &targets[start..], next, &mut omissions).await?;
+        } else {
+            let asked = lister.fill(&mut page, &targets, String::new(), &mut omissions).await?;
+            if page.next.is_some() {
+                lister.add_versions(&mut page, &targets[asked..], &mut omissions).await;
+            }
+        }
+        omissions.reply(page.into_response(|| {
+            let kind = fleet.registered_kind(&request.path).unwrap_or_default();
+            (request.path.api_version.clone(), format!("{kind}List"))
+        }))
+    }
+}
+
+/// Fetches the members' pages for one request.
+struct Lister<'a> {
+    clients: &'a Clients,
+    user: &'a User,
+    request: &'a ResourceRequest,
+    bytes: Arc<ByteLimit>,
+}
+
+impl Lister<'_> {
+    /// `token` is the first target's own. Returns how many targets the page covers.
+    async fn fill(
+        &self,
+        page: &mut Page,
+        targets: &[Target],
+        mut token: String,
+        omissions: &mut Omissions,
+    ) -> Result<usize> {
+        let limit = usize::try_from(self.request.options.limit).ok().filter(|limit| *limit > 0);
+        let room = |page: &Page| limit.map(|limit| limit.saturating_sub(page.items.len()));
+        let is_full = |page: &Page| page.next.is_some() || room(page) == Some(0);
+        // What is fetched beyond the page's end is wasted, so it asks more members only as they prove small.
+        let mut width = if limit.is_some() || !token.is_empty() { 1 } else { PARALLEL_MEMBERS };
+        let mut done = 0;
+        while !is_full(page) && done < targets.len() {
+            let batch = &targets[done..targets.len().min(done + width)];
+            let fetches = batch.iter().map(|target| self.fetch(target, room(page), &token));
+            for (target, mut fetched) in batch.iter().zip(join_all(fetches).await) {
+                if is_full(page) {
+                    break;
+                }
+                if fetched.as_ref().is_ok_and(|own| room(page).is_some_and(|room| own.len() > room))
+                {
+                    fetched = self.fetch(target, room(page), &token).await;
+                }
+                if self.bytes.is_exceeded() {
+                    let size = MAX_PAGE_BYTES >> 20;
+                    return Err(bad_request(format!(
+                        "the list has over {size} MiB; ask for it in pages, with limit"
+                    )));
+                }
+                if let Some(error) =
+                    fetched.as_ref().err().filter(|_| page.versions.contains_key(&target.key))
+                {
+                    return Err(expired(&format!("{}: {error}", target.cluster())));
+                }
+                if let Some(fetched) = omissions.take(target.cluster(), fetched) {
+                    page.add(target, fetched);
+                }
+                done += 1;
+            }
+            token.clear();
+            width = PARALLEL_MEMBERS.min(width * 4);
+        }
+        if page.next.is_none() {
+            page.continue_at(targets.get(done));
+        }
+        Ok(done)
+    }
+
+    /// A client watches from the first page's version, so that must cover the members still to come.
+    async fn add_versions(&self, page: &mut Page, rest: &[Target], omissions: &mut Omissions) {
+        let fetches = stream::iter(rest).map(|target| self.fetch(target, Some(1), ""));
+        let fetched: Vec<_> = fetches.boxed().buffered(PARALLEL_MEMBERS).collect().await;
+        for (target, fetched) in rest.iter().zip(fetched) {
+            omissions.take(target.cluster(), fetched).inspect(|own| page.note(target, own));
+        }
+        if page.next.as_ref().is_some_and(|(key, _)| !page.versions.contains_key(key)) {
+            page.continue_at(rest.iter().find(|own| page.versions.contains_key(&own.key)));
+        }
     }
 
     async fn fetch(
         &self,
-        user: &User,
-        request: &ResourceRequest,
         target: &Target,
         limit: Option<usize>,
-        next: &str,
+        token: &str,
     ) -> Result<MemberPage, Error> {
         let limit = limit.map(|limit| limit.to_string()).unwrap_or_default();
-        let path =
-            request.collection(&target.namespace, &[("limit", &limit), ("continue", next)])?;
-        let member = self.clients.member(target.cluster(), user)?;
-        Ok(serde_json::from_str(&within_timeout(member.get(&path, &request.accept)).await?)?)
+        let path = self
+            .request
+            .collection(&target.namespace, &[("limit", &limit), ("continue", token)])?;
+        let member = self.clients.member(target.cluster(), self.user)?.within(&self.bytes);
+        Ok(serde_json::from_str(&within_timeout(member.get(&path, &self.request.accept)).await?)?)
     }
 }
 

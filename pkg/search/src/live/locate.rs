@@ -33,10 +33,9 @@ impl Search {
         &self,
         scope: Scope,
         user: &User,
-        mut request: ResourceRequest,
+        request: &ResourceRequest,
     ) -> Result<Reply> {
-        let (target, mut object, omissions) =
-            self.find_one(scope, user, &mut request, None).await?;
+        let (target, mut object, omissions) = self.find_one(scope, user, request).await?;
         Columns::default().adopt(&mut object, &mut Vec::new(), target.cluster());
         if let Some(version) = object.pointer_mut("/metadata/resourceVersion") {
             *version = token::encode(&serde_json::json!({&target.key: version})).into();
@@ -59,9 +58,10 @@ impl Search {
         }
         request.accept = METADATA.into();
         let asked = request.path.name.clone();
-        let origin = body::origin(&body);
-        let (target, _, omissions) =
-            self.find_one(scope, user, &mut request, origin.as_deref()).await?;
+        let fleet = self.fleet().await?;
+        request.path.cluster = body::origin(&body);
+        request.split_cluster(|name| fleet.has(name));
+        let (target, _, omissions) = self.find_one(scope, user, &request).await?;
         let path = &request.path;
         let is_write = [Method::PUT, Method::PATCH, Method::DELETE].contains(method)
             || path.subresource == "/eviction";
@@ -81,32 +81,15 @@ impl Search {
         })
     }
 
-    /// `NAME@CLUSTER` chooses the member, and else `origin` does. The name is left without that suffix.
     async fn find_one(
         &self,
         scope: Scope,
         user: &User,
-        request: &mut ResourceRequest,
-        origin: Option<&str>,
+        request: &ResourceRequest,
     ) -> Result<(Target, Value, Omissions)> {
-        let (fleet, mut omissions, mut chosen) =
-            (self.fleet().await?, Omissions::default(), origin.map(String::from));
-        // Some kinds allow an @ in a name.
-        if let Some((name, cluster)) = request.path.name.rsplit_once('@')
-            && fleet.members().iter().any(|member| member.name() == cluster)
-        {
-            (request.path.name, chosen) = (name.into(), Some(cluster.into()));
-        }
-        let (request, mut targets) =
-            (&*request, fleet.targets(scope, &request.path, &mut omissions));
+        let mut omissions = Omissions::default();
+        let mut targets = self.fleet().await?.targets(scope, &request.path, &mut omissions);
         targets.retain(|target| target.namespace == request.path.namespace);
-        if let Some(cluster) = &chosen {
-            targets.retain(|target| target.cluster() == cluster);
-            omissions = Omissions::default();
-            if fleet.members().iter().any(|member| member.name() == cluster && !member.is_ready()) {
-                omissions.add_unready(cluster);
-            }
-        }
         let answers = stream::iter(&targets).map(|target| self.fetch_one(user, request, target));
         let answers: Vec<_> = answers.boxed().buffered(PARALLEL_MEMBERS).collect().await;
         let answered = |(target, answer): (Target, _)| {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_control::{Error, nesting};
 use futures::{
-    AsyncBufReadExt, StreamExt,
+    StreamExt,
     stream::{self, BoxStream, SelectAll},
 };
 use http::StatusCode;
@@ -64,6 +64,14 @@ impl Search {
         let opened: Vec<_> = opening.boxed().buffered(PARALLEL_MEMBERS).collect().await;
         let (mut open, mut lines) = (Vec::new(), SelectAll::new());
         for (target, stream) in targets.into_iter().zip(opened) {
+            // A new list would have this member again, so a 410 would only hide the cause.
+            if let Some(error) =
+                stream.as_ref().err().filter(|_| versions.contains_key(&target.key))
+                && let Some(code @ (403 | 405)) = error.code()
+            {
+                let status = StatusCode::from_u16(code).unwrap_or(StatusCode::FORBIDDEN);
+                return Err(Refusal(status, format!("{}: {error}", target.cluster())));
+            }
             let Some(stream) = omissions.take(target.cluster(), stream) else { continue };
             let index = open.len();
             lines.push(
@@ -106,11 +114,9 @@ impl Search {
             ("allowWatchBookmarks", &request.options.allow_watch_bookmarks),
             ("timeoutSeconds", &request.options.timeout_seconds),
         ];
-        let (member, path) = (
-            self.clients.member(target.cluster(), user)?,
-            request.collection(&target.namespace, &parameters)?,
-        );
-        let lines = within_timeout(member.get_stream(&path, &request.accept)).await?.lines();
+        let member = self.clients.member(target.cluster(), user)?;
+        let path = request.collection(&target.namespace, &parameters)?;
+        let lines = within_timeout(member.get_stream(&path, &request.accept)).await?;
         Ok(lines.scan((), |(), line| std::future::ready(line.ok())).boxed())
     }
 }
@@ -144,8 +150,8 @@ impl MergedWatch {
     }
 
     fn event(&mut self, index: usize, line: &str) -> Option<Value> {
-        let (mut event, (target, own_columns)) =
-            (nesting::parse_value(line).ok()?, self.open.get_mut(index)?);
+        let mut event = nesting::parse_value(line).ok()?;
+        let (target, own_columns) = self.open.get_mut(index)?;
         if event["type"] == "ERROR" {
             return Some(event);
         }

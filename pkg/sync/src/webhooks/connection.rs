@@ -56,7 +56,6 @@ impl Connections {
         request["uid"] = uid.as_str().into();
         let context = json!({"apiVersion": "config.karmada.io/v1alpha1", "kind": "ResourceInterpreterContext", "request": request});
         let exchange = async {
-            let _turn = connection.turns.acquire().await;
             let (link, path) =
                 connection.link.get_or_try_init(|| self.dial(&connection.config)).await?;
             let post = Request::post(path).header(CONTENT_TYPE, "application/json");
@@ -72,6 +71,8 @@ impl Connections {
             })
         };
         let seconds = hook.webhook().timeout_seconds.unwrap_or(DEFAULT_TIMEOUT_SECONDS);
+        // The wait for a turn is not the webhook's fault, so it does not count.
+        let _turn = connection.turns.acquire().await;
         let reply = timeout(Duration::from_secs(seconds.into()), exchange).await;
         let mut reply = reply.map_err(|_| format!("it did not respond within {seconds}s"))??;
         let response = reply.get_mut("response").map(Value::take).unwrap_or_default();

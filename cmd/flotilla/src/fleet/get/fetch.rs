@@ -1,11 +1,11 @@
 //! Listing and watching in one cluster.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result, bail};
 use flotilla_control::{Backoff, Error, Query, Resource, discovery::Catalog, nesting};
 use flotilla_link::one_line;
-use futures::{AsyncBufReadExt, StreamExt, future::join_all};
+use futures::{StreamExt, future::join_all};
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::{sync::mpsc::Sender, time::sleep};
@@ -198,7 +198,7 @@ impl<'a> Fetcher<'a> {
     async fn watch(&self, stream: &mut TargetStream<'a>) -> Result<()> {
         let path = self.path(stream, &[("watch", "true"), ("resourceVersion", &stream.version)])?;
         let request = stream.source.client.get_stream(&path, self.accept());
-        let mut lines = pin!(self.args.timed(request).await?.lines());
+        let mut lines = self.args.timed(request).await?;
         while let Some(line) = lines.next().await {
             let mut event: Value = nesting::parse(&line.context("the watch was cut")?)?;
             let object = event.get_mut("object").map(Value::take).unwrap_or_default();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use flotilla_api::{
     MetaExt, ObjectId,
     endpoints::{IMPORTED, MANAGED_BY, SERVICE_NAME},
+    keys::annotation,
     names,
 };
 use flotilla_control::{Key, Query, Result, Store, typed};
@@ -26,6 +27,14 @@ fn exported_service(slice: &EndpointSlice) -> Vec<ObjectId> {
     )
 }
 
+/// A slice that Karmada wrote has its exporter only in its name.
+fn is_from(EndpointSlice { metadata, .. }: &EndpointSlice, cluster: &str) -> bool {
+    match metadata.annotation(annotation::PROVISION_CLUSTER) {
+        Some(exporter) => exporter == cluster,
+        None => metadata.name().starts_with(&format!("imported-{cluster}-")),
+    }
+}
+
 impl ImportedSlices {
     pub fn new(manager: &mut Manager) -> Self {
         let query = Query { labels: format!("{MANAGED_BY}={IMPORTED}"), ..Query::default() };
@@ -42,18 +51,26 @@ impl ImportedSlices {
         let manifests = exporters.iter().flat_map(|(_, known)| known).flat_map(Provided::imported);
         let wanted =
             manifests.map(serde_json::from_value).collect::<Result<Vec<EndpointSlice>, _>>()?;
-        let id = ObjectId::new("v1", "Service", Some(&service.namespace), &service.name);
-        let mut stale = self.store.about(&id);
+        let mut stale = self.of(service);
         stale.retain(|old| {
-            let name = old.metadata.name();
-            let is_from = |cluster: &str| name.starts_with(&format!("imported-{cluster}-"));
             !old.metadata.is_deleting()
                 && !old.metadata.is_migrating()
-                && wanted.iter().all(|new| new.metadata.name() != name)
-                && !exporters.iter().any(|(cluster, known)| known.is_none() && is_from(cluster))
+                && wanted.iter().all(|new| new.metadata.name != old.metadata.name)
+                && !exporters
+                    .iter()
+                    .any(|(cluster, known)| known.is_none() && is_from(old, cluster))
         });
-        all(wanted.into_iter().map(|new| self.write(new)).collect()).await?;
-        all(stale.iter().map(|old| self.store.delete(&old.metadata)).collect()).await.map(drop)
+        let written = all(wanted.into_iter().map(|new| self.write(new)).collect()).await;
+        all(stale.iter().map(|old| self.store.delete(&old.metadata)).collect()).await?;
+        written.map(drop)
+    }
+
+    pub fn has_endpoints(&self, service: &Key, exporter: &str) -> bool {
+        self.of(service).iter().any(|own| is_from(own, exporter) && !own.endpoints.is_empty())
+    }
+
+    fn of(&self, service: &Key) -> Vec<Arc<EndpointSlice>> {
+        self.store.about(&ObjectId::new("v1", "Service", Some(&service.namespace), &service.name))
     }
 
     async fn write(&self, new: EndpointSlice) -> Result<()> {
@@ -63,6 +80,11 @@ impl ImportedSlices {
                 created => created.map(drop),
             };
         };
+        // `eu` could name a slice so that it gets the name of one from `eu-west`.
+        let exporter = new.metadata.annotation(annotation::PROVISION_CLUSTER).unwrap_or_default();
+        if !is_from(&old, exporter) || exported_service(&old) != exported_service(&new) {
+            return Ok(());
+        }
         // The apiserver returns null for an empty list.
         let content =
             |own: &EndpointSlice| (own.endpoints.clone(), own.ports.clone().unwrap_or_default());

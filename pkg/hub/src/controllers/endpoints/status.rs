@@ -7,9 +7,9 @@ use flotilla_api::{
     condition::{self, APPLIED, Condition, ENDPOINTS_DISPATCHED, SERVICE_APPLIED},
 };
 use flotilla_control::{Key, Result};
-use flotilla_planner::View;
+use flotilla_planner::{View, endpoints::SharedPorts};
 
-use super::{EndpointsController, Participants};
+use super::{EndpointsController, participants::Participants};
 use crate::messages::{first_few, shortened};
 
 /// What keeps a condition from holding. Each entry starts with a cluster's name.
@@ -46,13 +46,13 @@ impl Obstacles {
 }
 
 impl EndpointsController {
-    /// `missing_port` is `None` without a Service, and else has a listed port that the Service lacks.
+    /// `ports` is `None` without a Service.
     pub(super) async fn report(
         &self,
         declared: &MultiClusterService,
         service: &ObjectId,
         participants: &Participants,
-        missing_port: Option<Option<i32>>,
+        ports: Option<&SharedPorts>,
     ) -> Result<()> {
         let Participants { providers, consumers, skipped } = participants;
         let clusters = providers.iter().map(|own| &own.cluster).chain(consumers);
@@ -74,19 +74,23 @@ impl EndpointsController {
             applied.check(cluster, children.work_in(name).map(|work| &**work));
         }
         providers.iter().for_each(|own| dispatched.check(&own.cluster, own.collector.as_deref()));
-        for (provider, consumer) in participants.pairs().filter(|(own, _)| own.slices().is_some()) {
-            let delivery = self.works.delivery(&key, provider.name(), consumer.metadata.name());
-            dispatched.check(consumer, delivery.as_deref());
+        for provider in providers.iter().filter(|own| own.slices().is_some()) {
+            for consumer in participants.consumers_of(provider) {
+                let delivery = self.works.delivery(&key, provider.name(), consumer.metadata.name());
+                dispatched.check(consumer, delivery.as_deref());
+            }
         }
         dispatched.failed.extend(shared_address(participants));
-        let problem = match missing_port {
+        let problem = match ports {
             None => Some(format!("the hub has no Service named {} in this namespace", key.name)),
-            Some(Some(port)) => Some(format!("spec.ports: the Service has no port {port}")),
-            Some(None) if providers.is_empty() => Some(format!("it has no provider{remark}")),
-            Some(None) if consumers.is_empty() => Some(format!("it has no consumer{remark}")),
-            Some(None) => None,
+            Some(SharedPorts { missing: Some(port), .. }) => {
+                Some(format!("spec.ports: the Service has no port {port}"))
+            }
+            _ if providers.is_empty() => Some(format!("it has no provider{remark}")),
+            _ if consumers.is_empty() => Some(format!("it has no consumer{remark}")),
+            _ => None,
         };
-        if missing_port.is_none() {
+        if ports.is_none() {
             applied.failed = Vec::from_iter(problem.clone());
         }
         dispatched.failed.splice(0..0, problem);

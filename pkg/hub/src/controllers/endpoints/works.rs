@@ -7,7 +7,7 @@ use std::{
 
 use flotilla_api::{
     MetaExt, RawObject, Work,
-    condition::{self, Condition, IN_SYNC},
+    condition::{self, IN_SYNC},
     keys::{annotation, finalizer, label},
     names,
     work::{WorkSpec, Workload},
@@ -15,7 +15,6 @@ use flotilla_api::{
 use flotilla_control::{Change, Key, Result, Store};
 use flotilla_planner::render;
 use parking_lot::Mutex;
-use serde_json::Value;
 
 use crate::{
     Manager,
@@ -27,7 +26,7 @@ pub struct Wanted {
     key: Key,
     annotation: (&'static str, String),
     /// `None` while they are unknown.
-    manifests: Option<Vec<Value>>,
+    manifests: Option<Vec<RawObject>>,
 }
 
 /// No part of these names can hold a dot, and no template's Work has their endings. So they are unique.
@@ -50,17 +49,15 @@ pub fn delivery(
     service: &Key,
     provider: &str,
     consumer: &str,
-    manifests: Option<Vec<Value>>,
+    manifests: Option<Vec<RawObject>>,
 ) -> Wanted {
     let annotation = (annotation::PROVISION_CLUSTER, provider.into());
     Wanted { key: delivery_key(service, provider, consumer), annotation, manifests }
 }
 
-/// Whether the consumer holds this Work's slices, and they have no endpoints.
-pub fn is_emptied(work: &Work) -> bool {
-    let is_empty = |slice: &RawObject| slice.to_value()["endpoints"][0].is_null();
-    work.applied_condition().is_some_and(Condition::holds)
-        && work.spec.workload.manifests.iter().all(is_empty)
+pub fn has_endpoints(delivery: &Work) -> bool {
+    let mut slices = delivery.spec.workload.manifests.iter();
+    slices.any(|slice| !slice.to_value()["endpoints"][0].is_null())
 }
 
 pub struct EndpointWorks {
@@ -127,15 +124,14 @@ impl EndpointWorks {
             };
         };
         let Some(manifests) = manifests else { return Ok(()) };
-        let workload = Workload { manifests: manifests.iter().map(RawObject::from).collect() };
-        let spec = WorkSpec { workload, ..WorkSpec::default() };
+        let spec = WorkSpec { workload: Workload { manifests }, ..WorkSpec::default() };
         match old {
             Some(old) if old.spec != spec => {
                 self.store
                     .update(&Work { metadata: old.metadata.clone(), spec, status: None })
                     .await?;
             }
-            // The provider has confirmed what the backup held, so the consumer must get it.
+            // What the backup held is confirmed, so the consumer must get it.
             Some(old) if old.is_unverified() && old.collected_service().is_none() => {
                 let mut status = old.status.clone().unwrap_or_default();
                 condition::set_failure(&mut status.conditions, IN_SYNC, None);

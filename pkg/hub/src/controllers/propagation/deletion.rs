@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{MetaExt, Work};
-use flotilla_control::{Key, Requeue, Result, Store};
+use flotilla_api::{MetaExt, ObjectId, Work};
+use flotilla_control::{Key, Queue, Requeue, Result, Store};
 use flotilla_planner::{Binding, Children, Template, WorkChanges, rollouts};
 use serde_json::json;
 
@@ -21,11 +21,17 @@ pub struct Deletion {
     caches: Arc<Caches>,
     writer: Arc<WorkWriter>,
     timeout: Arc<FinalizerTimeout>,
+    queue: Queue<ObjectId>,
 }
 
 impl Deletion {
-    pub fn new(manager: &mut Manager) -> Self {
-        Self { caches: manager.shared(), writer: manager.shared(), timeout: manager.shared() }
+    pub fn new(manager: &mut Manager, queue: Queue<ObjectId>) -> Self {
+        Self {
+            caches: manager.shared(),
+            writer: manager.shared(),
+            timeout: manager.shared(),
+            queue,
+        }
     }
 
     /// After a timeout, removes the finalizer of a deleted binding whose template's state is
@@ -145,7 +151,10 @@ impl Deletion {
             self.writer.dispatch(&WorkChanges { writes, ..WorkChanges::default() }).await?;
         }
         if successor.is_none() {
-            self.writer.dispatch(&rollouts::deleted::restore(&*self.caches, children)).await?;
+            let restore = || rollouts::deleted::restore(&*self.caches, children);
+            if let Some(decided) = self.caches.interpret(&self.queue, &children.id, restore) {
+                self.writer.dispatch(&decided.outcome).await?;
+            }
         }
         for binding in deleted {
             has_removed |= binding.metadata.has_finalizer(binding.finalizer());

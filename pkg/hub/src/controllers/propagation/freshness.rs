@@ -64,6 +64,10 @@ pub async fn is_current(templates: &Store<Template>, template: &Template) -> Res
 pub fn has_undecodable_policy(caches: &Caches, template: &Template, children: &Children) -> bool {
     let (marks, namespace) = (&template.metadata, template.metadata.namespace());
     let claims = [(namespace, annotation::POLICY_NAME), ("", annotation::CLUSTER_POLICY_NAME)];
+    let service = marks.annotation(annotation::SERVICE_NAME).map(|name| Key::new(namespace, name));
+    if service.is_some_and(|key| caches.services.is_hidden(&key)) {
+        return true;
+    }
     claims.into_iter().any(|(scope, mark)| {
         let is_hidden = |name| caches.policies.of(scope).is_hidden(&Key::new(scope, name));
         let overrides = caches.overrides.of(scope);
