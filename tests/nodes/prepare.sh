@@ -83,6 +83,7 @@ build_images() {
   for script in "$assets/pause" tests/nodes/web; do
     image "images/${script##*/}" -a "$assets/applets" "registry.example/${script##*/}:1" "$script" "$(command -v busybox)"
   done
+  image images/socat -a "$assets/applets" registry.example/socat:1 "$(command -v busybox)" "$(command -v socat)"
 }
 
 build_previous_release() {

@@ -7,22 +7,24 @@ use serde_json::json;
 use crate::{
     cluster::{RealCluster, step},
     harness::{manifests::*, *},
-    workload::{self, WEB_IMAGE},
+    workload,
 };
 
-/// Each Pod tells its own address by HTTP and, as that of `pod.test`, by DNS over UDP.
-const SERVER: &str = "cd /dev/shm; hostname -i >index.html; echo pod.test $(hostname -i) >hosts; httpd -p 8080; exec dnsd -c hosts -p 5353";
+const IMAGE: &str = "registry.example/socat:1";
+/// Each Pod tells its own address, by TCP and by UDP.
+const SERVER: &str = "socat TCP-LISTEN:8080,fork EXEC:'hostname -i' & exec socat UDP-RECVFROM:5353,fork SYSTEM:'read line; hostname -i'";
 
 #[test]
 fn a_client_reaches_pods_in_other_clusters_by_tcp_and_udp_while_a_provider_dies() {
     let hub = Hub::up(&folder("services").join("hub"), "--listen=127.0.0.1:0");
     let [client, lasting, doomed] =
-        ["client", "lasting", "doomed"].map(|name| RealCluster::start(name, &[]));
+        ["client", "lasting", "doomed"].map(|name| RealCluster::start(name, &["images/socat.tar"]));
     [&client, &lasting, &doomed].iter().for_each(|member| workload::join(&hub, member));
 
     step("sharing a Service");
-    let server = json!({"image": WEB_IMAGE, "command": ["sh", "-c", SERVER]});
-    let ports = json!([{"name": "http", "port": 80, "targetPort": 8080}, {"name": "dns", "port": 53, "targetPort": 5353, "protocol": "UDP"}]);
+    let server = json!({"image": IMAGE, "command": ["sh", "-c", SERVER]});
+    let idle = json!({"image": IMAGE, "command": ["sleep", "3600"]});
+    let ports = json!([{"name": "tcp", "port": 80, "targetPort": 8080}, {"name": "udp", "port": 53, "targetPort": 5353, "protocol": "UDP"}]);
     let objects = [
         namespace("shop"),
         with_spec(service("web"), json!({"ports": ports})),
@@ -34,7 +36,7 @@ fn a_client_reaches_pods_in_other_clusters_by_tcp_and_udp_while_a_provider_dies(
         with_container(deployment("web", 1), server),
         on(&["lasting", "doomed"]),
     );
-    hub.deliver("shop", with_image(deployment("caller", 1), WEB_IMAGE), on(&["client"]));
+    hub.deliver("shop", with_container(deployment("caller", 1), idle), on(&["client"]));
     hub.kubectl("-n shop rollout status deploy --timeout=2m");
     let declared = hub.object("MultiClusterService", "shop", "web");
     declared.until_message("EndpointSliceDispatched", "endpoints of doomed, lasting");
@@ -53,7 +55,7 @@ fn a_client_reaches_pods_in_other_clusters_by_tcp_and_udp_while_a_provider_dies(
             .parse::<u8>()
             .ok()
     };
-    let calls = ["wget -q -T 2 -O - http://web", "timeout 2 nslookup -type=a pod.test web"];
+    let calls = ["socat -u TCP4:web:80,connect-timeout=1 -", "echo | socat -t 0.5 - UDP4:web:53"];
     for script in calls {
         let mut answering = BTreeSet::new();
         until(|| {
