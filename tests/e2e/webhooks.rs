@@ -74,7 +74,6 @@ fn a_webhook_gives_a_kind_its_meaning_and_one_that_hangs_holds_up_only_that_kind
     let configuration = configuration
         .replace("interpreter.example.com", &format!("127.0.0.1:{port}"))
         .replace("BASE64_OF_PEM", &BASE64_STANDARD.encode(&authority.certificate));
-    run(hub.command("apply -f -"), &configuration).ok();
     let crd = widget_crd(GROUP);
     hub.pipe("create", &[cluster_policy(GROUP, &[&crd], json!({})), crd]).ok();
     until(|| {
@@ -92,6 +91,13 @@ fn a_webhook_gives_a_kind_its_meaning_and_one_that_hangs_holds_up_only_that_kind
         &[policy_for_all(&widget("any", 0), divided(with_dependencies_on(&["paris", "ship"])))],
     );
     let kind = format!("Widget.{GROUP}");
+    let planned =
+        run(hub.cli("plan -n hooked -f -"), &format!("{configuration}---\n{}", widget("blue", 6)));
+    assert_contains(
+        &(planned.stdout + &planned.stderr),
+        "only the hub and its agents call webhooks",
+    );
+    run(hub.command("apply -f -"), &configuration).ok();
     hub.create(ns, &[widget("blue", 6)]);
     let copies = members.map(|member| member.object(&kind, ns, "blue"));
     for (member, copy) in members.iter().zip(&copies) {

@@ -16,7 +16,7 @@ pub const FIELD_MANAGER: &str = "flotilla";
 /// object and conflicts with an existing one.
 pub const ONLY_IF_ABSENT: &str = "1";
 
-const PAGE_SIZE: &str = "500";
+const PAGE_SIZE: u32 = 500;
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
 const METADATA: &str =
@@ -32,6 +32,8 @@ pub struct Query {
     pub labels: String,
     pub fields: String,
     pub metadata_only: bool,
+    /// In place of the usual size.
+    pub page_size: Option<u32>,
 }
 
 impl Query {
@@ -209,7 +211,8 @@ impl Api {
 
     /// The text of a [`Page`].
     pub(crate) async fn page(&self, query: &Query, next: &str) -> Result<String> {
-        self.get_list(query, &[("limit", PAGE_SIZE), ("continue", next)]).await
+        let size = query.page_size.unwrap_or(PAGE_SIZE).to_string();
+        self.get_list(query, &[("limit", &size), ("continue", next)]).await
     }
 
     /// The whole list as one [`Page`], for a link so slow that continue tokens expire.

@@ -157,6 +157,7 @@ impl Renderer<'_> {
         let is_idle = binding.is_some_and(|binding| binding.is_idle_in(name));
         copy.set_annotation(annotation::IDLE, is_idle.then_some("true"));
         copy.set_annotation(annotation::DORMANT, None);
+        copy.set_label(label::SERVICE_IMPORT, None);
         copy.set_annotation(annotation::WORK_NAMESPACE, Some(metadata.namespace()));
         copy.set_annotation(annotation::WORK_NAME, Some(metadata.name()));
         let generation = self.generation.filter(|generation| *generation > 0);
@@ -327,7 +328,9 @@ mod tests {
             annotation::BINDING_NAME: "victim",
             annotation::CONFLICT_RESOLUTION: "overwrite",
         });
-        let metadata = json!({"name": "shop", "uid": "u1", "annotations": annotations});
+        let labels = json!({label::SERVICE_IMPORT: "web"});
+        let metadata =
+            json!({"name": "shop", "uid": "u1", "labels": labels, "annotations": annotations});
         let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata});
         let template = Template::decode(object).unwrap();
         let renderer = Renderer {

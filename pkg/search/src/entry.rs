@@ -8,6 +8,9 @@ use serde_json::Value;
 const POD_SPECS: [&str; 3] =
     ["/spec", "/spec/template/spec", "/spec/jobTemplate/spec/template/spec"];
 
+/// Many members are listed at once, and the allocator keeps much of what their pages took.
+const PAGE_SIZE: u32 = 200;
+
 pub struct Entry {
     /// One to a line: its name, each label as `key=value`, nothing, and each image.
     pub text: Box<str>,
@@ -19,6 +22,7 @@ impl Entry {
     pub fn query(resource: &Resource, namespace: &str) -> Query {
         Query {
             metadata_only: is_secret(&resource.api_version, &resource.kind),
+            page_size: Some(PAGE_SIZE),
             ..Query::namespace(namespace)
         }
     }

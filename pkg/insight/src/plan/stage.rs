@@ -55,7 +55,7 @@ pub fn all(
 
 /// Whether a plan shows the effect of an object.
 pub fn can_simulate(id: &ObjectId) -> bool {
-    const OWN_KINDS: [&str; 16] = [
+    const OWN_KINDS: [&str; 17] = [
         "Cluster",
         "ClusterOverridePolicy",
         "ClusterPropagationPolicy",
@@ -68,6 +68,7 @@ pub fn can_simulate(id: &ObjectId) -> bool {
         "PropagationPolicy",
         "ResourceBinding",
         "ResourceInterpreterCustomization",
+        "ResourceInterpreterWebhookConfiguration",
         "RolloutPolicy",
         "Tenant",
         "Work",
@@ -111,6 +112,9 @@ pub fn one(
         }
         ("config.karmada.io", "ResourceInterpreterCustomization") => {
             replace(&mut snapshot.customizations, typed(object)?, |scripts| &scripts.metadata);
+        }
+        ("config.karmada.io", "ResourceInterpreterWebhookConfiguration") => {
+            replace(&mut snapshot.webhooks, typed(object)?, |own| &own.metadata);
         }
         ("work.karmada.io", "Work") => snapshot.add_work(typed(object)?),
         ("work.karmada.io", _) => snapshot.add_binding(typed(object)?),
