@@ -65,7 +65,8 @@ fn kubectl_lists_pages_and_edits_all_members_as_one() {
 
     all.try_kubectl("-n as-one delete cm/same")
         .refused("edge, member1, member2; name one, as in same@edge");
-    all.try_kubectl("-n as-one get cm/absent").refused("NotFound");
+    all.try_kubectl("-n as-one get cm/same@egde").refused(r#"no cluster is named "egde""#);
+    all.try_kubectl("-n as-one exec deploy/web@edge -- true").refused("a Pod in any cluster");
     all.try_kubectl("-n as-one create cm new").refused("neither create");
     all.kubectl("-n as-one label cm/only-edge seen=yes");
     assert_eq!(fleet.edge.get("ConfigMap", ns, "only-edge")["metadata"]["labels"]["seen"], "yes");
@@ -110,6 +111,7 @@ fn registries_serve_just_what_they_select_and_callers_see_just_what_they_may() {
     assert_eq!(found(&cached(hub, "namespaces/found/secrets").json()), [""; 0]);
     hub.create("", &[registry(ns, "v1", "Secret"), registry(ns, "v1", "Absent")]);
     hub.object("ResourceRegistry", "", "found-absent").until_false("Ready", "serves Absent in v1");
+    hub.run_cli("explain resourceregistry/found-absent").says("Ready=False: none of its clusters");
     let list = until_it(
         || cached(hub, "secrets").json(),
         |list| found(list) == ["edge/key", "member1/key"],

@@ -68,6 +68,9 @@ fn endpoints_follow_their_provider_leave_while_it_is_down_and_go_with_the_object
         json!({"endpoints": [{"addresses": ["10.3.0.2"]}]}),
     );
     declared.until_false("EndpointSliceDispatched", "Pod networks overlap");
+    for report in ["status -n crossing", "explain -n crossing service/web"] {
+        assert_contains(&hub.run_cli(report).stdout, "both have an endpoint");
+    }
     fleet.member1.kubectl("-n crossing delete endpointslice/web-own");
     of_member1.until_gone();
     hub.kubectl("-n crossing delete mcs/web");

@@ -91,12 +91,11 @@ fn a_webhook_gives_a_kind_its_meaning_and_one_that_hangs_holds_up_only_that_kind
         &[policy_for_all(&widget("any", 0), divided(with_dependencies_on(&["paris", "ship"])))],
     );
     let kind = format!("Widget.{GROUP}");
-    let planned =
-        run(hub.cli("plan -n hooked -f -"), &format!("{configuration}---\n{}", widget("blue", 6)));
-    assert_contains(
-        &(planned.stdout + &planned.stderr),
-        "only the hub and its agents call webhooks",
-    );
+    let cannot_foresee = |manifests: String| {
+        let planned = run(hub.cli("plan -n hooked -f -"), &manifests);
+        assert_contains(&(planned.stdout + &planned.stderr), "only the hub and its agents call");
+    };
+    cannot_foresee(format!("{configuration}---\n{}", widget("blue", 6)));
     run(hub.command("apply -f -"), &configuration).ok();
     hub.create(ns, &[widget("blue", 6)]);
     let copies = members.map(|member| member.object(&kind, ns, "blue"));
@@ -109,6 +108,7 @@ fn a_webhook_gives_a_kind_its_meaning_and_one_that_hangs_holds_up_only_that_kind
     let template = hub.object(&kind, ns, "blue");
     template.until_field("/status/up", 6);
     hub.until_health(ns, "blue-widget", "Healthy");
+    cannot_foresee(widget("blue", 8).to_string());
     hub.patch(&template.target(), json!({"spec": {"size": 8}}));
     assert_eq!(
         copies.each_ref().map(|copy| copy.until_field("/spec/size", 4)["spec"]["paused"].clone()),

@@ -75,6 +75,7 @@ pub async fn explain(
             ask(reader.client, namespace, "explain", &question).await?.unwrap_or(explanation);
     }
     crate::autoscalers::note_rules(reader.client, &mut explanation).await;
+    explanation.notes.extend(crate::conditions::notes(reader.client, &id).await);
     let is_unhealthy = |cluster: &&mut ClusterPlacement| {
         cluster.report.as_ref().is_some_and(|report| report.health == Some(Health::Unhealthy))
     };
@@ -265,8 +266,10 @@ fn notes(
     if !flotilla_policy::is_within_reach(&template.id()) {
         notes.push("objects of this kind or namespace never leave the hub");
     }
-    if template.metadata.label(label::CLAIMED_BY).is_some() {
-        notes.push("its claimed-by label keeps every policy away");
+    if template.metadata.label(label::CLAIMED_BY).is_some() && !is_claimed {
+        notes.push(
+            "no policy may claim it, since it has the label resourcetemplate.karmada.io/claimed-by",
+        );
     }
     if template.metadata.is_deleting() {
         notes.push("it is being deleted");

@@ -6,6 +6,7 @@
 
 mod autoscalers;
 pub mod checks;
+mod conditions;
 pub mod diagnosis;
 pub mod doctor;
 pub mod drift;

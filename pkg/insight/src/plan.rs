@@ -5,11 +5,16 @@ mod lint;
 mod rollouts;
 mod stage;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use flotilla_api::{ClusterTaintPolicy, MetaExt, ObjectId};
 use flotilla_control::{Query, typed};
+use flotilla_interpreter::webhook::NoCaller;
 use flotilla_planner::{Snapshot, rollouts::Draft};
+use flotilla_policy::is_template_kind;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -96,12 +101,34 @@ pub(crate) async fn plan_after(
     let mut diff = PlanDiff::between(&before, &after);
     diff.rollouts =
         staged.iter().map(|rollout| RolloutOrder::new(rollout, &diff.changes)).collect();
+    diff.warnings.extend(unforeseen(inputs, &after));
+    diff.warnings = Vec::from_iter(BTreeSet::from_iter(diff.warnings));
     let schemas = Schemas::new(reader.client.clone());
     for input in inputs {
         diff.warnings
             .extend(lint::warnings(&input.object, reader, &schemas, &mut after.state).await?);
     }
     Ok(diff)
+}
+
+/// The errors that hide an input's effect. They count even if the hub had them before, as it does
+/// for every object that a webhook interprets.
+fn unforeseen(inputs: &[Input], after: &Outcome) -> Vec<String> {
+    let edits = inputs.iter().filter(|input| input.is_edit);
+    let edits = Vec::from_iter(edits.filter_map(|input| ObjectId::of(&input.object)));
+    let may_concern = |edit: &ObjectId, id: &ObjectId| {
+        !is_template_kind(&edit.group, &edit.kind)
+            && (edit.namespace.is_none() || edit.namespace == id.namespace)
+    };
+    let mut warnings = Vec::new();
+    for (id, plan) in &after.plans {
+        let hiding = plan.errors.iter().filter(|error| {
+            let needs_webhook = error.cause.ends_with(NoCaller::CAUSE);
+            edits.iter().any(|edit| edit == id || (needs_webhook && may_concern(edit, id)))
+        });
+        warnings.extend(hiding.map(|error| format!("{id}: {error}")));
+    }
+    warnings
 }
 
 /// What the hub would change in the Works among `objects`, once it had been given all of them as they are.

@@ -26,7 +26,9 @@ pub use self::{
     problem::{Problem, State},
     rollout::{ClusterRevision, RolloutSummary},
 };
-use crate::{Reader, Result, autoscalers, check_namespace, diagnosis, tenant_reports::ask};
+use crate::{
+    Reader, Result, autoscalers, check_namespace, conditions, diagnosis, tenant_reports::ask,
+};
 
 /// The status of the objects in one namespace, or in all. What the user may not list is left out,
 /// and named in the reader's `forbidden`.
@@ -67,6 +69,7 @@ pub(crate) async fn read(reader: &mut Reader<'_>, namespace: Option<&str>) -> Re
     fleet.problems.extend(rollouts.iter().flat_map(|own| rollout::problems(own)));
     fleet.problems.extend(mistakes(reader, namespace).await?);
     fleet.problems.extend(autoscalers::problems(client, &local).await);
+    fleet.problems.extend(conditions::problems(client, &local).await);
     fleet.problems.extend(unplaced(reader, &local, &bindings).await);
     fleet.problems.sort_by_key(|problem| problem.state);
     Ok(fleet)

@@ -34,9 +34,14 @@ pub trait Caller: Send + Sync {
 /// For a program that is not to reach the webhooks.
 pub struct NoCaller;
 
+impl NoCaller {
+    pub const CAUSE: &str =
+        "only the hub and its agents call webhooks, so the result is not known here";
+}
+
 impl Caller for NoCaller {
     fn response(&self, _: &Hook, _: &Value) -> Result<Arc<Value>, String> {
-        Err("only the hub and its agents call webhooks, so the result is not known here".into())
+        Err(Self::CAUSE.into())
     }
 
     fn failed(&self, _: &Error) {}

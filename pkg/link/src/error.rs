@@ -58,6 +58,16 @@ pub enum LinkError {
 }
 
 impl LinkError {
+    /// For a server that is neither a member nor a hub, so that advice about their flags does not fit.
+    pub fn without_advice(&self) -> String {
+        match self {
+            Self::Dial(error) => error.problem(),
+            other => other.to_string(),
+        }
+    }
+}
+
+impl LinkError {
     pub(crate) fn broken(peer: &str, error: &hyper::Error) -> Self {
         Self::Broken { peer: peer.into(), cause: describe(error) }
     }

@@ -231,7 +231,7 @@ impl Writer {
                     .header(CONTENT_TYPE, "application/json");
                 let request =
                     request.body(full(body.clone())).map_err(|error| error.to_string())?;
-                let reply = link.send(request).await.map_err(|error| error.to_string())?;
+                let reply = link.send(request).await.map_err(|error| error.without_advice())?;
                 let status = reply.status();
                 let json = relay::read_json_up_to(reply.into_body(), 16 << 20).await;
                 json.filter(|_| status != StatusCode::UNAUTHORIZED && !status.is_server_error())

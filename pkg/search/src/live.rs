@@ -45,7 +45,7 @@ impl Search {
         mut request: ResourceRequest,
     ) -> Result<Reply> {
         let fleet = self.fleet().await?;
-        request.split_cluster(|name| fleet.has(name));
+        request.split_cluster(|name| fleet.has(name))?;
         if request.is_watch() {
             self.watch(scope, user, request).await
         } else if request.path.name.is_empty() {

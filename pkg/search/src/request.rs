@@ -83,6 +83,8 @@ pub struct ResourceRequest {
     pub(crate) options: Options,
     /// The forms of JSON that the caller accepts, such as a Table.
     pub(crate) accept: String,
+    /// Whether it is from a command that lists a workload's Pods next, by their labels alone.
+    will_pick_a_pod: bool,
 }
 
 impl ResourceRequest {
@@ -98,20 +100,31 @@ impl ResourceRequest {
         let accepted = accepted.flat_map(|list| list.split(',')).map(str::trim);
         let accept =
             Vec::from_iter(accepted.filter(|form| form.starts_with(JSON)).chain([JSON])).join(",");
-        Ok(Self { path, options, accept })
+        let command =
+            headers.get("kubectl-command").and_then(|own| own.to_str().ok()?.rsplit(' ').next());
+        let will_pick_a_pod = matches!(command, Some("exec" | "attach" | "logs" | "port-forward"));
+        Ok(Self { path, options, accept, will_pick_a_pod })
     }
 
-    /// Takes the `@CLUSTER` off a name, also in the field selector by which kubectl watches one object.
+    /// Takes the `@CLUSTER` off a name, and off the end of a selector into which kubectl has put that name.
     /// Some kinds allow an @ in a name, so it counts only before a member's name.
-    pub(crate) fn split_cluster(&mut self, is_member: impl Fn(&str) -> bool) {
-        let selector = &mut self.options.field_selector;
-        let named =
-            if selector.starts_with("metadata.name=") { selector } else { &mut self.path.name };
-        if let Some((name, cluster)) =
-            named.rsplit_once('@').filter(|(_, cluster)| is_member(cluster))
-        {
-            self.path.cluster = Some(cluster.into());
-            *named = name.into();
+    pub(crate) fn split_cluster(&mut self, is_member: impl Fn(&str) -> bool) -> Result<()> {
+        let Options { field_selector, label_selector, .. } = &mut self.options;
+        for text in [&mut self.path.name, field_selector, label_selector] {
+            if let Some((name, cluster)) =
+                text.rsplit_once('@').filter(|(_, cluster)| is_member(cluster))
+            {
+                self.path.cluster = Some(cluster.into());
+                *text = name.into();
+            }
+        }
+        match &self.path.cluster {
+            Some(cluster) if self.will_pick_a_pod && self.path.plural != "pods" => {
+                Err(bad_request(format!(
+                    "kubectl would go on to pick a Pod in any cluster; name a Pod, or use `flotilla kubeconfig {cluster}`"
+                )))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -80,7 +80,8 @@ impl Search {
             return Err(bad_request(format!("no cluster is named {unknown:?}")));
         }
         members.retain(|member| named.is_empty() || named.contains(member.name()));
-        let asked = Vec::from_iter(words(&query.resources));
+        let expanded = |word| words(if word == "all" { USUAL_RESOURCES } else { word });
+        let asked = Vec::from_iter(words(&query.resources).flat_map(expanded));
         if let Some(unknown) =
             asked.iter().find(|word| members.iter().all(|own| own.resolve(word).is_none()))
         {

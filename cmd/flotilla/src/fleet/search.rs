@@ -1,6 +1,6 @@
 //! `flotilla search`: the members' objects that have a text in a name, a label or an image.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::search::{Match, Matches, TEXT_PATH, TextQuery};
 
 use super::Hub;
@@ -19,6 +19,9 @@ pub struct Args {
     /// Only this namespace [default: all]
     #[arg(short, long, value_name = "NAME")]
     namespace: Option<String>,
+    /// All namespaces, which is the default
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
     /// Only these clusters [default: all]
     #[arg(short = 'C', long, value_name = "NAMES", value_delimiter = ',', value_parser = cluster_name)]
     clusters: Vec<String>,
@@ -38,13 +41,19 @@ pub async fn run(args: Args) -> Result<()> {
         // The hub knows the short names. A kind that only members have goes on as it was typed.
         let reader = hub.reader().await?;
         for word in &mut resources {
-            *word = reader.resolve(word).map_or(word.clone(), |resource| resource.label());
+            let Ok(resource) = reader.resolve(word) else { continue };
+            ensure!(
+                resource.is_namespaced || args.namespace.is_none(),
+                "{} are in no namespace; leave out -n",
+                resource.plural
+            );
+            *word = resource.label();
         }
     }
     let query = serde_urlencoded::to_string(TextQuery {
         text: args.text.clone(),
         resources: resources.join(","),
-        namespace: args.namespace.unwrap_or_default(),
+        namespace: args.namespace.clone().unwrap_or_default(),
         clusters: args.clusters.join(","),
         limit: args.limit.try_into()?,
     })?;
@@ -55,7 +64,7 @@ pub async fn run(args: Args) -> Result<()> {
     {
         Err(error) if error.code() == Some(404) && error.to_string().contains("could not find") => {
             bail!(
-                "nothing there can be searched: the hub is an older one, or the kind has no namespaces"
+                "nothing there can be searched: the kind has no namespaces, or the hub is an older one"
             )
         }
         reply => reply.context("cannot search")?,
@@ -65,7 +74,17 @@ pub async fn run(args: Args) -> Result<()> {
         return format.print(&matches);
     }
     if matches.items.is_empty() {
-        note(one_line(&format!("No object has {:?} in its name, labels or images.", args.text)));
+        let kinds = if resources.is_empty() {
+            "workloads, Pods, Services or Ingresses".into()
+        } else {
+            resources.join(" or ")
+        };
+        let scope =
+            args.namespace.map(|name| format!(" in the namespace {name}")).unwrap_or_default();
+        note(one_line(&format!(
+            "No {kinds}{scope} have {:?} in their names, labels or images.",
+            args.text
+        )));
         return Ok(());
     }
     let mut rows = table(["CLUSTER", "NAMESPACE", "KIND", "NAME", "MATCH"]);

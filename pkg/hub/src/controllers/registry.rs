@@ -4,7 +4,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use flotilla_api::{
-    Cluster, ResourceRegistry,
+    Cluster, MetaExt, ResourceRegistry,
     condition::{self, Condition, EXPORTED, READY},
     keys::secret::CA_BUNDLE,
     search::OpenSearch,
@@ -164,7 +164,18 @@ fn readiness(registry: &ResourceRegistry, clusters: &[Arc<Cluster>]) -> Conditio
         .filter(|own| !targets.iter().any(|cluster| cluster.serves(&own.api_version, &own.kind)));
     let unserved =
         Vec::from_iter(unserved.map(|own| format!("{} in {}", own.kind, own.api_version)));
-    if targets.is_empty() {
+    let mut unknown = spec.target_cluster.cluster_names.clone();
+    unknown.retain(|name| clusters.iter().all(|own| own.metadata.name() != name));
+    if !unknown.is_empty() {
+        Condition::new(
+            READY,
+            false,
+            "NoCluster",
+            format!("no cluster is named {}", first_few(&unknown)),
+        )
+    } else if spec.resource_selectors.is_empty() {
+        Condition::new(READY, false, "KindNotServed", "resourceSelectors is empty")
+    } else if targets.is_empty() {
         Condition::new(READY, false, "NoCluster", "targetCluster matches no cluster")
     } else if !unserved.is_empty() {
         Condition::new(

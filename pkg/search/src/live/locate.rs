@@ -60,7 +60,7 @@ impl Search {
         let asked = request.path.name.clone();
         let fleet = self.fleet().await?;
         request.path.cluster = body::origin(&body);
-        request.split_cluster(|name| fleet.has(name));
+        request.split_cluster(|name| fleet.has(name))?;
         let (target, _, omissions) = self.find_one(scope, user, &request).await?;
         let path = &request.path;
         let is_write = [Method::PUT, Method::PATCH, Method::DELETE].contains(method)
@@ -101,7 +101,7 @@ impl Search {
             let (all, first) =
                 (first_few(found.iter().map(|(target, _)| target.cluster())), first.cluster());
             let message = format!(
-                "{plural} {name:?} is in several clusters: {all}; name one, as in {name}@{first}"
+                "{plural} {name:?} is in several clusters: {all}; name one, as in {name}@{first}, or use `flotilla kubeconfig {first}`"
             );
             return Err(Refusal(StatusCode::CONFLICT, message));
         }
@@ -109,6 +109,9 @@ impl Search {
             return Ok((target, object, omissions));
         }
         let unasked = omissions.silent().map(|names| format!(", but {names} did not answer"));
+        let unknown =
+            || name.rsplit_once('@').map(|(_, own)| format!(", and no cluster is named {own:?}"));
+        let unasked = unasked.or_else(unknown);
         Err(match omissions.check() {
             Err(refusal) if refusal.0 != StatusCode::NOT_FOUND => refusal,
             _ => Refusal(

@@ -60,7 +60,12 @@ impl Connections {
                 connection.link.get_or_try_init(|| self.dial(&connection.config)).await?;
             let post = Request::post(path).header(CONTENT_TYPE, "application/json");
             let post = post.body(full(context.to_string())).map_err(|_| "its path is malformed")?;
-            let reply = link.send(post).await.map_err(|error| error.to_string())?;
+            let reply = link.send(post).await.map_err(|error| {
+                format!(
+                    "{}; check its clientConfig: the address and the caBundle",
+                    error.without_advice()
+                )
+            })?;
             if !reply.status().is_success() {
                 return Err(relay::read_failure(reply).await);
             }
