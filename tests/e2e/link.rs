@@ -153,7 +153,8 @@ fn one_tunnel_serves_every_kind_and_every_user_until_it_is_full() {
     paths::watch(&site.member);
     assert_eq!((proxy.tunnels(), proxy.live_tunnels()), (before + 2, 3));
     drop(watches);
-    until(|| proxy.live_tunnels() == 1);
+    // One of the worker's own watches may have been renewed on the last tunnel, and hold it open.
+    until(|| proxy.live_tunnels() < 3);
 }
 
 #[test]

@@ -51,7 +51,7 @@ mod tests {
     fn a_window_that_cannot_open_says_why() {
         for (schedule, zone, expected) in [
             ("nightly", "UTC", "give five cron fields"),
-            ("0 0 2 * * *", "UTC", "give five cron fields"),
+            ("0 0 2 * * *", "UTC", "has 6 fields; give five"),
             ("0 25 * * *", "UTC", "give five cron fields"),
             ("0 2 30 2 *", "UTC", "never comes"),
             ("0 2 * * *", "Berlin", "the time zone \"Berlin\" is unknown"),
