@@ -231,15 +231,13 @@ impl Client {
         }
         Box::pin(async {
             let (head, body) = self.send(request).await?.into_parts();
-            let text = reply::read(
-                &head.headers,
-                body,
-                self.silence_timeout(),
-                self.byte_limit.as_deref(),
-            )
-            .await?;
+            let text = self.read(&head, body).await?;
             Ok((head, text))
         })
+    }
+
+    async fn read(&self, head: &Parts, body: Body) -> Result<String> {
+        reply::read(&head.headers, body, self.silence_timeout(), self.byte_limit.as_deref()).await
     }
 
     async fn send(&self, request: Request<Bytes>) -> Result<Response<Body>> {
@@ -261,13 +259,7 @@ impl Client {
                 return Ok(response);
             }
             let (head, body) = response.into_parts();
-            let text = reply::read(
-                &head.headers,
-                body,
-                self.silence_timeout(),
-                self.byte_limit.as_deref(),
-            )
-            .await?;
+            let text = self.read(&head, body).await?;
             // A 429 says that nothing was done, so a write can be sent again too.
             let wait = reply::retry_after(&head.headers).filter(|wait| {
                 code == StatusCode::TOO_MANY_REQUESTS

@@ -6,6 +6,7 @@ use flotilla_api::{
     work::Health,
 };
 use flotilla_control::Resource;
+pub use flotilla_link::message::first_few;
 use flotilla_planner::Plan;
 use k8s_openapi::jiff::Timestamp;
 
@@ -23,15 +24,6 @@ pub fn shares(clusters: &[TargetCluster]) -> String {
     };
     let shares = Vec::from_iter(clusters.iter().map(share));
     if shares.is_empty() { "nowhere".into() } else { shares.join(" ") }
-}
-
-/// Such as `edge, ship and 3 more`.
-pub fn first_few(names: &[impl AsRef<str>], limit: usize) -> String {
-    let shown = Vec::from_iter(names.iter().take(limit).map(AsRef::as_ref));
-    match names.len() - shown.len() {
-        0 => shown.join(", "),
-        others => format!("{} and {others} more", shown.join(", ")),
-    }
 }
 
 /// Such as `40s ago` or `3h ago`.

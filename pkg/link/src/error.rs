@@ -65,9 +65,7 @@ impl LinkError {
             other => other.to_string(),
         }
     }
-}
 
-impl LinkError {
     pub(crate) fn broken(peer: &str, error: &hyper::Error) -> Self {
         Self::Broken { peer: peer.into(), cause: describe(error) }
     }

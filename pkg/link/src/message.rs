@@ -38,6 +38,15 @@ pub fn escape(text: &str, is_chosen: fn(char) -> bool) -> String {
     escaped
 }
 
+/// Such as `edge, ship and 3 more`.
+pub fn first_few(names: &[impl AsRef<str>], limit: usize) -> String {
+    let shown = Vec::from_iter(names.iter().take(limit).map(AsRef::as_ref));
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        others => format!("{} and {others} more", shown.join(", ")),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

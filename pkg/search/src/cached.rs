@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::{
     Refusal, Reply, ResourceRequest, Result, Scope, Search, User, bad_request,
     entry::Entry,
-    live::{streamed, token},
+    live::{streamed_list, token},
     members::Target,
     omissions::Omissions,
     selectors::Selector,
@@ -38,8 +38,6 @@ impl Search {
         let (found, next) = off_thread(move || filter.page(&stores)).await?;
         let kind = format!("{}List", kind.unwrap_or_default());
         let head = json!({"apiVersion": request.path.api_version, "kind": kind, "metadata": {"continue": next.map(|own| token::encode(&own)).unwrap_or_default()}});
-        let head =
-            format!("{},\"items\":[", head.to_string().strip_suffix('}').unwrap_or_default());
         // Each object is unpacked only when the client is ready for it.
         let chunks = (0..found.len()).step_by(ITEMS_PER_CHUNK).map(move |start| {
             let items = found.iter().enumerate().skip(start).take(ITEMS_PER_CHUNK);
@@ -48,9 +46,7 @@ impl Search {
             };
             items.map(item).collect()
         });
-        omissions.reply(streamed(futures::stream::iter(
-            [head].into_iter().chain(chunks).chain(["]}".into()]),
-        )))
+        omissions.reply(streamed_list(&head, "items", futures::stream::iter(chunks)))
     }
 }
 

@@ -9,10 +9,11 @@ mod watch;
 
 use bytes::Bytes;
 use flotilla_link::{Body, relay};
-use futures::{Stream, StreamExt};
+use futures::{Stream, StreamExt, stream};
 use http::{Response, StatusCode};
 use http_body_util::{BodyExt, StreamBody};
 use hyper::body::Frame;
+use serde_json::Value;
 
 pub use self::locate::Located;
 use crate::{Refusal, Reply, ResourcePath, ResourceRequest, Result, Search, User};
@@ -56,7 +57,17 @@ impl Search {
     }
 }
 
-pub fn streamed(chunks: impl Stream<Item = String> + Send + 'static) -> Response<Body> {
+fn streamed(chunks: impl Stream<Item = String> + Send + 'static) -> Response<Body> {
     let frames = chunks.map(|chunk| Ok(Frame::data(Bytes::from(chunk))));
     relay::json(StatusCode::OK, "").map(|_| StreamBody::new(frames).boxed_unsync())
+}
+
+/// The object `head` with one more field, an array whose JSON comes in `chunks`.
+pub fn streamed_list(
+    head: &Value,
+    field: &str,
+    chunks: impl Stream<Item = String> + Send + 'static,
+) -> Response<Body> {
+    let head = format!("{},\"{field}\":[", head.to_string().strip_suffix('}').unwrap_or_default());
+    streamed(stream::iter([head]).chain(chunks).chain(stream::iter(["]}".into()])))
 }

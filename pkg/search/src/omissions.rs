@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_control::Error;
-use flotilla_link::{Body, message::abridge};
+use flotilla_link::{
+    Body,
+    message::{self, abridge},
+};
 use http::{Response, StatusCode};
 
 use crate::{Refusal, Reply, Result};
@@ -90,12 +93,7 @@ impl Omissions {
 }
 
 pub fn first_few<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
-    let mut names = names.into_iter().map(|name| name.as_ref().to_owned());
-    let shown = Vec::from_iter(names.by_ref().take(NAMES_SHOWN)).join(", ");
-    match names.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    message::first_few(&Vec::from_iter(names), NAMES_SHOWN)
 }
 
 #[cfg(test)]

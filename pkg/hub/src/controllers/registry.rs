@@ -24,7 +24,6 @@ struct RegistryController {
     clients: Clients,
     registries: Arc<Store<ResourceRegistry>>,
     clusters: Arc<Store<Cluster>>,
-    /// Each with what it was started from.
     /// Each with the addresses that it writes to.
     exporters: Mutex<HashMap<Key, (Vec<String>, Exporter)>>,
 }

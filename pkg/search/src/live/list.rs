@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Scope, streamed,
+    Scope, streamed_list,
     table::Columns,
     token::{self, Versions},
 };
@@ -100,10 +100,7 @@ impl Page {
         if kind == "Table" {
             head["columnDefinitions"] = columns.definitions();
         }
-        let head =
-            format!("{},\"{list}\":[", head.to_string().strip_suffix('}').unwrap_or_default());
-        let chunks = stream::iter([head].into_iter().chain(items).chain(["]}".into()]));
-        streamed(chunks.ready_chunks(100).map(|some| some.concat()))
+        streamed_list(&head, list, stream::iter(items).ready_chunks(100).map(|some| some.concat()))
     }
 }
 
