@@ -1,28 +1,29 @@
 //! `flotilla demo`: a whole federation on this machine.
 
+mod applications;
 mod summary;
 
 use std::{
     convert::Infallible,
     net::SocketAddr,
     path::Path,
+    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Context, Result};
-use flotilla_api::{agent::Applicant, names::SYSTEM_NAMESPACE};
-use flotilla_control::{Client, discovery::Catalog};
-use flotilla_hub::Probing;
+use flotilla_api::{Cluster, MetaExt, agent::Applicant, names::SYSTEM_NAMESPACE};
+use flotilla_control::{Client, Key, Partial, Query, Store, typed};
 use flotilla_link::{Route, kubeconfig};
 use flotilla_local::{DataDir, Plane, Role, StopSignals, programs, sandbox::Member};
 use flotilla_membership::{Deploy, Join, Register, token};
 use futures::future::{join_all, try_join_all};
 use indicatif::ProgressBar;
 use tempfile::TempDir;
-use tokio::task::JoinSet;
+use tokio::{sync::Notify, task::JoinSet};
 
 use crate::{
-    documents::{self, Document, type_of},
+    console,
     serve::{self, SettingsArgs},
     terminal::say,
     up::{self, ProgramArgs},
@@ -32,6 +33,7 @@ const EXAMPLE: &str = include_str!("../../../examples/web.yaml");
 const ROLLOUT_EXAMPLE: &str = include_str!("../../../examples/rollout.yaml");
 /// The member that is in Pull mode.
 const SHIP: &str = "ship";
+const LINK_ANNOTATION: &str = "demo.flotilla.io/link";
 const STEP_TIMEOUT: Duration = Duration::from_secs(240);
 
 #[derive(clap::Args)]
@@ -39,6 +41,9 @@ pub struct Args {
     /// The federation's address; port 0 picks a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
     listen: SocketAddr,
+    /// The console's address, on loopback
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0", value_parser = console::loopback)]
+    console_listen: SocketAddr,
     #[command(flatten)]
     programs: ProgramArgs,
     #[command(flatten)]
@@ -72,12 +77,12 @@ pub async fn run(args: Args) -> Result<()> {
         let monitor = args.settings.monitor.start().await?;
         let start_members =
             async { Ok(try_join_all(members.iter_mut().map(Member::start)).await?) };
-        let start_hub = up::start(&mut hub, listener, monitor, Vec::new(), args.settings);
+        let start_hub = up::start(&mut hub, listener, monitor, None, Vec::new(), args.settings);
         let start_all = async { tokio::try_join!(start_hub, start_members) };
         let ((kubeconfig, running), _) = step("Start a hub and four members", start_all).await?;
         tokio::select! {
             never = running => match never {},
-            failed = tour(&kubeconfig, &members, programs.path(programs::KUBECTL)?, args.settings.probing.into()) => failed,
+            failed = tour(&kubeconfig, &members, programs.path(programs::KUBECTL)?, &args) => failed,
         }
     };
     let outcome = signals.or(show).await;
@@ -95,10 +100,12 @@ async fn tour(
     kubeconfig: &Path,
     members: &[Member],
     kubectl: &Path,
-    probing: Probing,
+    args: &Args,
 ) -> Result<Infallible> {
     let hub = kubeconfig::load(Some(kubeconfig), None).await?;
     let client = Client::new(&hub)?;
+    let console = console::start(args.console_listen, "--console-listen", hub.clone()).await?;
+    let probing = args.settings.probing.into();
     let mut agents = JoinSet::new();
     for member in members {
         let name = &member.name;
@@ -117,17 +124,54 @@ async fn tour(
             step(&format!("Join {name}{way}"), join(&hub, name, route)).await?;
         }
     }
-    step("Apply examples/web.yaml", apply_example(&client)).await?;
+    step("Apply examples/web.yaml", applications::create(&client, "examples/web.yaml", EXAMPLE))
+        .await?;
     let table = step("Wait for the rollout", summary::when_rolled_out(&client)).await?;
+    step("Add a team, and a release that waits for approval", applications::add(&client)).await?;
     let rollout = kubeconfig.with_file_name("rollout.yaml");
     std::fs::write(&rollout, ROLLOUT_EXAMPLE)?;
     say(format_args!("\n{table}\n\n{}\n", summary::things_to_try(kubeconfig, members, kubectl)));
     say(format_args!("{}\n", summary::rollout_tour(&rollout)));
+    say(format_args!("{}\n", summary::console_tour(&console.link())));
     say("Press Ctrl-C to stop the demo and remove all of it.");
-    while let Some(ended) = agents.join_next().await {
-        ended??;
+    let run_agents = async {
+        while let Some(ended) = agents.join_next().await {
+            ended??;
+        }
+        std::future::pending().await
+    };
+    tokio::select! {
+        failed = run_agents => failed,
+        Err(error) = console.run() => Err(error.into()),
+        never = obey_annotations(&client, members) => match never {},
     }
-    std::future::pending().await
+}
+
+/// Closes a member's proxy while its Cluster has the annotation.
+async fn obey_annotations(hub: &Client, members: &[Member]) -> Infallible {
+    let query = Query { metadata_only: true, ..Query::default() };
+    let (clusters, changed) =
+        (Store::new(hub.of::<Cluster>(), query, typed::<Partial>), Arc::new(Notify::new()));
+    let notify = changed.clone();
+    clusters.on_change(move |_| notify.notify_one());
+    let obey = async {
+        loop {
+            changed.notified().await;
+            for (name, proxy) in
+                members.iter().filter_map(|own| Some((&own.name, own.proxy.as_ref()?)))
+            {
+                let cluster = clusters.get(&Key::new("", name));
+                proxy.set_open(
+                    cluster
+                        .is_none_or(|own| own.metadata.annotation(LINK_ANNOTATION) != Some("cut")),
+                );
+            }
+        }
+    };
+    tokio::select! {
+        never = clusters.run() => never,
+        never = obey => never,
+    }
 }
 
 /// Shows a spinner while `work` runs, and then a line with the time that it took.
@@ -177,15 +221,4 @@ async fn join(hub: &Route, name: &str, member: Route) -> Result<()> {
         dry_run: false,
     };
     Ok(flotilla_membership::join(&request, &|_| {}).await?)
-}
-
-async fn apply_example(hub: &Client) -> Result<()> {
-    let catalog = Catalog::fetch(hub).await?;
-    for Document { value, .. } in documents::parse("examples/web.yaml", EXAMPLE.as_bytes())? {
-        let (api_version, kind) = type_of(&value);
-        let served = catalog.exact(api_version, kind);
-        let served = served.with_context(|| format!("the hub does not serve {kind}"))?;
-        hub.api(served.resource.clone()).create(&value).await?;
-    }
-    Ok(())
 }

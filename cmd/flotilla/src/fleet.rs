@@ -34,6 +34,7 @@ use flotilla_control::{Api, Client, Error, Partial, Query};
 use flotilla_insight::{
     Reader,
     phrases::{first_few, named},
+    tenants,
 };
 use flotilla_link::Route;
 use flotilla_planner::Binding;
@@ -75,15 +76,13 @@ impl Hub {
     }
 
     async fn cluster(&self, name: &str) -> Result<Cluster> {
-        let found = self.client.of::<Cluster>().get("", name).await;
-        let found = found.with_context(|| format!("cannot read the Cluster {name}"))?;
-        found.ok_or_else(|| unknown(name))
+        Ok(flotilla_actions::taints::find(&self.client, name).await?)
     }
 
     /// The clusters of the user's own Tenants. `None` if the user is in no Tenant.
     async fn tenant_clusters(&self) -> Option<BTreeSet<String>> {
-        let tenants = tenant::visible(&self.client).await.ok().filter(|all| !all.is_empty())?;
-        let statuses = tenants.into_iter().flat_map(|tenant| tenant.status);
+        let tenants = tenants::visible(&self.client).await.ok().filter(|all| !all.is_empty())?;
+        let statuses = tenants.into_iter().flat_map(|tenant| tenant.status.clone());
         Some(statuses.flat_map(|status| status.clusters).map(|own| own.name).collect())
     }
 
@@ -101,7 +100,9 @@ impl Hub {
     /// Fails if the cluster is known not to exist, or not to be the team's. A proxy user may lack the right to read Clusters.
     async fn check_exists(&self, name: &str) -> Result<()> {
         match self.cluster(name).await {
-            Err(error) if error.downcast_ref().and_then(Error::code) == Some(403) => {}
+            Err(error)
+                if error.chain().find_map(|cause| cause.downcast_ref().and_then(Error::code))
+                    == Some(403) => {}
             found => return found.map(drop),
         }
         let Some(own) = self.tenant_clusters().await.filter(|own| !own.contains(name)) else {

@@ -4,6 +4,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
+use flotilla_actions::documents::{Document, type_of};
 use flotilla_api::{
     MetaExt, RawObject, ResourceInterpreterCustomization as Customization,
     binding::{ClusterReport, TargetCluster},
@@ -15,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::{
-    documents::{self, Document, type_of},
+    files,
     flags::GoStyleBool,
     terminal::{AlreadyReported, Format, say},
 };
@@ -66,7 +67,7 @@ enum Operation {
 
 pub fn run(args: &Args) -> Result<()> {
     let (mut scripts, mut definitions) = (Vec::new(), Vec::new());
-    for Document { origin, value } in documents::objects(&args.filename, args.recursive)? {
+    for Document { origin, value } in files::objects(&args.filename, args.recursive)? {
         match value["kind"].as_str() {
             Some("ResourceInterpreterCustomization") => {
                 scripts.push(Arc::new(Customization::deserialize(value).context(origin)?));
@@ -118,7 +119,7 @@ fn check(scripts: &[Arc<Customization>]) -> Result<()> {
 
 fn one_object(file: &Option<PathBuf>) -> Result<Option<Value>> {
     let Some(file) = file else { return Ok(None) };
-    let mut objects = documents::objects(std::slice::from_ref(file), false)?;
+    let mut objects = files::objects(std::slice::from_ref(file), false)?;
     let count = objects.len();
     ensure!(count == 1, "{} must hold one object, and has {count}", file.display());
     let Document { origin, value } = objects.remove(0);
@@ -192,7 +193,7 @@ fn evaluate(
 fn read_reports(args: &Args) -> Result<Vec<ClusterReport>> {
     let file = args.status_file.as_ref().context("AggregateStatus needs --status-file")?;
     let mut reports = Vec::new();
-    for Document { origin, value } in documents::values(file)? {
+    for Document { origin, value } in files::values(file)? {
         let list = if value.is_array() { value } else { json!([value]) };
         reports.extend(Vec::<ClusterReport>::deserialize(list).context(origin)?);
     }

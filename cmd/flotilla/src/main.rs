@@ -3,9 +3,10 @@
 mod agent;
 mod backup;
 mod certificates;
+mod console;
 mod credentials;
 mod demo;
-mod documents;
+mod files;
 mod flags;
 mod fleet;
 mod init;
@@ -90,6 +91,8 @@ enum Command {
     Agent(agent::AgentArgs),
     /// Walk the way to a member step by step, and say what to change
     Doctor(doctor::Args),
+    /// Serve the web console on this machine, with your own rights
+    Console(console::Args),
     /// Show the fleet on one screen: its clusters, their capacity, and whatever needs attention
     Status(status::Args),
     /// Say why an object is where it is (KIND/NAME), or what the fields of a type mean (TYPE)
@@ -164,6 +167,7 @@ impl Command {
             Self::Unregister(args) => membership::unregister(args).await,
             Self::Agent(args) => agent::run(args).await,
             Self::Doctor(args) => doctor::run(args).await,
+            Self::Console(args) => console::run(args).await,
             Self::Status(args) => status::run(args).await,
             Self::Explain(args) => explain::run(args).await,
             Self::Events(args) => events::run(args).await,
@@ -208,7 +212,9 @@ impl Command {
 
     fn runtime(&self) -> Builder {
         match self {
-            Self::Up(_) | Self::Serve(_) | Self::Demo(_) => Builder::new_multi_thread(),
+            Self::Up(_) | Self::Serve(_) | Self::Demo(_) | Self::Console(_) => {
+                Builder::new_multi_thread()
+            }
             // An agent's memory would otherwise grow with its node's cores.
             _ => Builder::new_current_thread(),
         }

@@ -1,6 +1,7 @@
 //! `flotilla serve`, and the part of it that `up` and `demo` run too.
 
 mod admission;
+mod console;
 mod files;
 mod metrics_api;
 mod renewal;
@@ -25,6 +26,7 @@ use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tracing::info;
 
 pub use self::{
+    console::{ConsoleArgs, GatewayConsole},
     server::Server,
     settings::{MonitorArgs, ProbingArgs, SettingsArgs},
 };
@@ -64,6 +66,8 @@ pub struct Args {
     settings: SettingsArgs,
     #[command(flatten)]
     pub log: LogArgs,
+    #[command(flatten)]
+    console: ConsoleArgs,
 }
 
 pub async fn run(args: Args) -> Result<()> {
@@ -73,6 +77,7 @@ pub async fn run(args: Args) -> Result<()> {
         let ca_pem = args.webhook_ca_file.as_deref().map(read).transpose()?.unwrap_or_default();
         let listener = bind(args.listen, "--listen").await?;
         let monitor = args.settings.monitor.start().await?;
+        let console = args.console.build().await?;
         let client = Client::new(&credentials.apiserver)?;
         await_apiserver(&client, args.apiserver_wait).await;
         let signs = flotilla_hub::signs_of_workloads(&client).await;
@@ -98,6 +103,7 @@ pub async fn run(args: Args) -> Result<()> {
             credentials,
             listener,
             monitor,
+            console,
         };
         let (running, on_stop) = server.install().await?;
         shutdown = Some(on_stop);

@@ -85,12 +85,7 @@ pub fn one_line(text: &str) -> String {
 
 /// One word of a shell command.
 pub fn quoted(word: impl AsRef<OsStr>) -> String {
-    let text = word.as_ref().to_string_lossy().into_owned();
-    if text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-:".contains(c)) {
-        text
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    }
+    flotilla_insight::phrases::shell_word(&word.as_ref().to_string_lossy())
 }
 
 #[cfg(test)]

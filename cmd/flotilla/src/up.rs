@@ -25,7 +25,7 @@ use tracing::{error, info, warn};
 use crate::{
     flags::{self, positive_duration},
     log::LogArgs,
-    serve::{self, DEFAULT_LISTEN, Server, SettingsArgs},
+    serve::{self, ConsoleArgs, DEFAULT_LISTEN, GatewayConsole, Server, SettingsArgs},
     terminal::{quoted, say},
 };
 
@@ -72,6 +72,8 @@ pub struct Args {
     settings: SettingsArgs,
     #[command(flatten)]
     pub log: LogArgs,
+    #[command(flatten)]
+    console: ConsoleArgs,
 }
 
 #[derive(clap::Args)]
@@ -101,6 +103,7 @@ pub async fn run(args: Args) -> Result<()> {
     let authentication_config = args.authentication_config.as_ref().map(readable).transpose()?;
     let listener = serve::bind(args.listen, "--listen").await?;
     let monitor = args.settings.monitor.start().await?;
+    let console = args.console.build().await?;
     let (sources, stored) = (args.programs.sources(), flotilla_local::etcd_version(&root));
     let finding = tokio::task::spawn_blocking(move || sources.ensure_for_hub(stored));
     let Some(programs) = signals.or(finding).await.transpose()?.transpose()? else {
@@ -115,7 +118,7 @@ pub async fn run(args: Args) -> Result<()> {
     let serve = async {
         info!(data_dir = %root.display(), "starting etcd and kube-apiserver");
         let (kubeconfig, running) =
-            start(&mut plane, listener, monitor, args.tls_san, args.settings).await?;
+            start(&mut plane, listener, monitor, console, args.tls_san, args.settings).await?;
         let kubeconfig = quoted(&kubeconfig);
         say(format_args!("Flotilla is ready. To use it:\n\n    export KUBECONFIG={kubeconfig}\n"));
         match running.await {}
@@ -136,6 +139,7 @@ pub async fn start(
     plane: &mut Plane,
     listener: TcpListener,
     monitor: Option<Monitor>,
+    console: Option<GatewayConsole>,
     mut hosts: Vec<String>,
     settings: SettingsArgs,
 ) -> Result<(PathBuf, impl Future<Output = Infallible>)> {
@@ -166,6 +170,7 @@ pub async fn start(
         revocations,
         listener,
         monitor,
+        console,
         settings,
     };
     let (running, _) = server.install().await?;

@@ -20,6 +20,9 @@ pub const CA_BUNDLE_PATH: &str = "/flotilla/ca.crt";
 /// The path under which the gateway relays CRDs' conversion requests to members.
 pub const CONVERSION_PATH: &str = "/flotilla/conversion/";
 
+/// Where the web console is served.
+pub const CONSOLE_PATH: &str = "/console";
+
 /// Followed by `NAMESPACE/reports/NAME`: where the gateway makes a report for a Tenant's users.
 pub const REPORTS_PATH: &str = "/apis/flotilla.io/v1alpha1/namespaces/";
 

@@ -19,6 +19,7 @@ pub const ONLY_IF_ABSENT: &str = "1";
 const PAGE_SIZE: u32 = 500;
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
+const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str =
@@ -47,6 +48,14 @@ impl Query {
     }
 }
 
+#[derive(Clone, Copy)]
+pub enum WriteVerb {
+    Create,
+    Update,
+    /// Server-side apply, taking each field from whoever owns it.
+    Apply,
+}
+
 /// An object of any kind, read for its metadata alone.
 #[derive(Clone, Deserialize)]
 pub struct Partial {
@@ -71,6 +80,12 @@ pub struct Api {
 impl Api {
     pub fn resource(&self) -> &Resource {
         &self.resource
+    }
+
+    /// Differs for any two lists that one client and its cluster proxies can ask for.
+    pub fn list_id(&self, query: &Query) -> Result<String> {
+        let (base, path) = (self.client.base(), self.resource.query_path(query, &[])?);
+        Ok(format!("{base}{path} {}", query.metadata_only))
     }
 
     /// `None` only when the apiserver says that this object does not exist.
@@ -144,7 +159,28 @@ impl Api {
         self.prepare(&mut object)?;
         let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.address(&object)?);
         let body = serde_json::to_vec(&std::mem::take(&mut object))?;
-        parsed(self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", body).await)
+        parsed(self.client.write(Method::PATCH, &path, APPLY_PATCH, body).await)
+    }
+
+    /// Writes a user's object under another field manager. An unknown field is an error.
+    pub async fn write_as(
+        &self,
+        manager: &str,
+        verb: WriteVerb,
+        object: &Value,
+        is_dry_run: bool,
+    ) -> Result<Value> {
+        let object = self.body(object)?;
+        let (method, path, content_type, force) = match verb {
+            WriteVerb::Create => {
+                (Method::POST, self.resource.collection_path(text(&object, "namespace"))?, JSON, "")
+            }
+            WriteVerb::Update => (Method::PUT, self.address(&object)?, JSON, ""),
+            WriteVerb::Apply => (Method::PATCH, self.address(&object)?, APPLY_PATCH, "&force=true"),
+        };
+        let dry_run = if is_dry_run { "&dryRun=All" } else { "" };
+        let path = format!("{path}?fieldManager={manager}&fieldValidation=Strict{force}{dry_run}");
+        self.write(method, &path, content_type, &object).await
     }
 
     /// Sends a merge patch. If `seen` has a resourceVersion, the object must still have it.

@@ -10,10 +10,12 @@ use http::{
     response::Parts,
 };
 use http_body_util::BodyExt;
-use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
+use k8s_openapi::api::{
+    authentication::v1::SelfSubjectReview, authorization::v1::SelfSubjectAccessReview,
+};
 use kube::core::Status;
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::time::sleep;
 
 use crate::{Api, ByteLimit, Error, Fence, Resource, Result, reply};
@@ -26,6 +28,7 @@ const MIN_UPLOAD_RATE: usize = 8 * 1024;
 /// How often, and for how long in all, one request waits because the server answered 429.
 const MAX_RETRIES: u32 = 10;
 const MAX_RETRY_WAIT: Duration = Duration::from_secs(300);
+const WATCH_LIFETIME: Duration = Duration::from_secs(300);
 
 /// A connection to one apiserver, on which no request waits for ever.
 #[derive(Clone)]
@@ -42,6 +45,8 @@ pub struct Client {
     max_retries: u32,
     accepts_gzip: bool,
     pub(crate) resumes_watches: bool,
+    /// Each watch is opened again after one to two times this, so that watches do not all end together.
+    pub(crate) watch_lifetime: Duration,
 }
 
 impl Client {
@@ -56,6 +61,7 @@ impl Client {
             max_retries: MAX_RETRIES,
             accepts_gzip: !route.config.disable_compression,
             resumes_watches: true,
+            watch_lifetime: WATCH_LIFETIME,
         })
     }
 
@@ -63,6 +69,11 @@ impl Client {
     /// compression, and lists again after any broken watch.
     pub fn local(route: &Route) -> Result<Self, RouteError> {
         Ok(Self { accepts_gzip: false, resumes_watches: false, ..Self::new(route)? })
+    }
+
+    /// An apiserver authorizes a watch only as it opens, so a short one notices a lost right sooner.
+    pub fn with_watch_lifetime(self, watch_lifetime: Duration) -> Self {
+        Self { watch_lifetime, ..self }
     }
 
     /// A client on the same link that does not retry a 429.
@@ -110,6 +121,11 @@ impl Client {
         Self { byte_limit: Some(limit.clone()), ..self }
     }
 
+    /// The prefix of every path, which tells one cluster's proxy from another's.
+    pub fn base(&self) -> &str {
+        &self.base
+    }
+
     pub fn link(&self) -> &Link {
         &self.link
     }
@@ -124,9 +140,19 @@ impl Client {
 
     /// Whether this client's user may do everything.
     pub async fn is_administrator(&self) -> Result<bool> {
-        let everything = json!({"group": "*", "resource": "*", "verb": "*"});
-        let review = json!({"spec": {"resourceAttributes": everything}});
+        self.is_allowed(&json!({"group": "*", "resource": "*", "verb": "*"})).await
+    }
+
+    /// Whether this client's user may do something, given as an access review's `resourceAttributes`.
+    pub async fn is_allowed(&self, attributes: &Value) -> Result<bool> {
+        let review = json!({"spec": {"resourceAttributes": attributes}});
         Ok(self.of::<SelfSubjectAccessReview>().create(&review).await?["status"]["allowed"] == true)
+    }
+
+    /// The name by which the apiserver knows this client's user.
+    pub async fn username(&self) -> Result<String> {
+        let review = self.of::<SelfSubjectReview>().create(&SelfSubjectReview::default()).await?;
+        Ok(review["status"]["userInfo"]["username"].as_str().unwrap_or_default().into())
     }
 
     /// The body of a GET, such as `/readyz`.

@@ -36,7 +36,7 @@ mod tests;
 pub mod token;
 mod watch;
 
-pub use api::{Api, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query};
+pub use api::{Api, FIELD_MANAGER, ONLY_IF_ABSENT, Partial, Query, WriteVerb};
 pub use cache::{Change, Key};
 pub use client::Client;
 pub use controller::{ControllerBuilder, Reconciler};

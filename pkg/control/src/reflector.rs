@@ -26,8 +26,6 @@ use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version};
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(10) };
 const FIRST_LIST_WAIT: Duration = Duration::from_secs(10);
-/// Each watch's timeout is one to two times this, so that watches do not all end together.
-const WATCH_LIFETIME: Duration = Duration::from_secs(300);
 /// A watch that outlives its end by this much is on a dead connection.
 const OVERDUE: Duration = Duration::from_secs(10);
 /// Keeps a server that ends every watch at once from being asked in a tight loop.
@@ -223,7 +221,7 @@ impl Reflector {
         position: &mut Position,
         backlog: Option<Backlog>,
     ) -> Result<()> {
-        let lifetime = WATCH_LIFETIME.mul_f64(1.0 + fastrand::f64());
+        let lifetime = self.api.client.watch_lifetime.mul_f64(1.0 + fastrand::f64());
         let deadline = Instant::now() + lifetime + OVERDUE;
         let (lines, instance) = self.api.watch(&self.query, &position.version, lifetime).await?;
         position.check_instance(instance)?;

@@ -81,14 +81,16 @@ pub fn lines(
     body: impl AsyncBufRead + Unpin + Send + 'static,
 ) -> BoxStream<'static, Result<String>> {
     let next = |mut body| async {
-        let mut line = String::new();
-        let read = AsyncReadExt::take(&mut body, MAX_LINE_BYTES as u64).read_line(&mut line).await;
+        let mut line = Vec::new();
+        let read =
+            AsyncReadExt::take(&mut body, MAX_LINE_BYTES as u64).read_until(b'\n', &mut line).await;
         match read.map_err(|error| unreachable(&error))? {
             0 => Ok(None),
             MAX_LINE_BYTES => {
                 Err(Error::Decode(format!("an event is over {} MiB", MAX_LINE_BYTES >> 20)))
             }
-            _ => Ok(Some((line, body))),
+            // A log need not be UTF-8.
+            _ => Ok(Some((String::from_utf8_lossy(&line).into_owned(), body))),
         }
     };
     stream::try_unfold(body, next).boxed()

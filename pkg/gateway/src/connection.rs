@@ -19,7 +19,7 @@ use tokio_rustls::{LazyConfigAcceptor, rustls::server::Acceptor};
 use tokio_util::sync::CancellationToken;
 use tracing::{debug, warn};
 
-use crate::{Gateway, identity::Identity, peers::PEER_NAME};
+use crate::{Gateway, identity::Identity, peers::PEER_NAME, routes};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Without this timeout, a silent caller would hold a connection slot for ever.
@@ -118,15 +118,20 @@ impl Gateway {
         let dismissed = caller.dismissed.clone();
         let _when_the_connection_ends = dismissed.clone().drop_guard();
         let (has_spoken, mut first_request) = watch::channel(false);
-        let service = service_fn(move |request| {
+        let service = service_fn(move |request: http::Request<_>| {
             has_spoken.send_replace(true);
             let (gateway, caller) = (self.clone(), caller.clone());
             async move {
+                let is_console = routes::is_console(request.uri().path());
                 let answer = match is_replica {
                     true => gateway.answer_replica(request).await,
-                    false => gateway.answer(request, &caller).await,
+                    false => gateway.clone().answer(request, &caller).await,
                 };
-                Ok::<_, Infallible>(answer.unwrap_or_else(Into::into))
+                let mut response = answer.unwrap_or_else(Into::into);
+                if !is_console {
+                    gateway.sandbox(&mut response);
+                }
+                Ok::<_, Infallible>(response)
             }
         });
         let mut server = auto::Builder::new(TokioExecutor::new());

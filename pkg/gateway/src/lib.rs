@@ -11,11 +11,13 @@
 //! policy's write gains warnings: see `hints`.
 //! Only a Cluster's `proxy`, `tunnel` and `doctor`, a Tenant's `reports`, the metrics APIs and the
 //! search APIs are answered here, once the apiserver has said who the caller is and that they may.
+//! The console, if there is one, is mounted at `/console`.
 
 mod admission;
 mod authorize;
 mod cluster_proxy;
 mod connection;
+mod console;
 mod credentials;
 mod doctor;
 mod forward;
@@ -31,7 +33,7 @@ mod routes;
 mod search;
 mod tunnels;
 
-use std::{sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::agent;
 use flotilla_link::{Body, RouteError, acceptor, cluster_routes::ClusterRoutes, relay};
@@ -46,6 +48,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tower::util::BoxCloneSyncService;
 
 pub use admission::{Admission, MemberWebhook};
 pub use authorize::User;
@@ -79,7 +82,11 @@ pub struct Config {
     pub reports: Box<dyn Reports>,
     pub metrics: Box<dyn MetricsApi>,
     pub search: Arc<Search>,
+    /// Answers all below `/console`, and finds out by itself who is asking.
+    pub console: Option<Console>,
 }
+
+pub type Console = BoxCloneSyncService<Request<Body>, Response<Body>, Infallible>;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -103,6 +110,7 @@ pub struct Gateway {
     report_turns: Semaphore,
     metrics: Box<dyn MetricsApi>,
     search: Arc<Search>,
+    console: Option<Console>,
 }
 
 impl Gateway {
@@ -123,6 +131,7 @@ impl Gateway {
             report_turns: Semaphore::new(reports::PARALLEL_REPORTS),
             metrics: config.metrics,
             search: config.search,
+            console: config.console,
         });
         gateway.cluster_routes.set_tunnels(Arc::<Self>::downgrade(&gateway));
         Ok(gateway)
@@ -153,6 +162,7 @@ impl Gateway {
             Target::Apiserver => self.forward(request, caller).await,
             Target::Discovery => self.discovery(request, caller).await,
             Target::Metrics(path) => self.metrics(request, caller, path).await,
+            Target::Console => self.console(request).await,
             Target::Conversion => self.convert(request).await,
             Target::Admission => Ok(self.admit(request).await),
             Target::CaBundle => match self.serving_ca.read().clone() {

@@ -1,7 +1,7 @@
 //! Which requests the gateway answers itself.
 
 use flotilla_api::{
-    names::{CA_BUNDLE_PATH, CLUSTERS_PATH, CONVERSION_PATH, REPORTS_PATH},
+    names::{CA_BUNDLE_PATH, CLUSTERS_PATH, CONSOLE_PATH, CONVERSION_PATH, REPORTS_PATH},
     search::{CACHE_PATH, PROXYING_PATH, TEXT_PATH},
 };
 use flotilla_link::MetricsPath;
@@ -21,6 +21,7 @@ pub const ROUTES: &[&str] = Target::VARIANTS;
 pub enum Target<'a> {
     Apiserver,
     Admission,
+    Console,
     Conversion,
     Version,
     CaBundle,
@@ -42,6 +43,7 @@ pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
     let report = report.filter(|(namespace, _)| !namespace.is_empty() && !namespace.contains('/'));
     let proxying = path.strip_prefix(PROXYING_PATH).and_then(|rest| rest.split_once('/'));
     match (method, path, subresource) {
+        _ if is_console(path) => Target::Console,
         (&Method::GET, TEXT_PATH, _) => Target::SearchText,
         (&Method::GET, ..) if let Some(path) = below(path, CACHE_PATH) => {
             Target::SearchCache { path }
@@ -69,6 +71,10 @@ pub fn target<'a>(method: &Method, path: &'a str) -> Target<'a> {
         },
         (.., None) => Target::Apiserver,
     }
+}
+
+pub fn is_console(path: &str) -> bool {
+    below(path, CONSOLE_PATH).is_some()
 }
 
 /// What follows the whole segments of `parent`.

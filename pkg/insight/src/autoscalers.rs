@@ -1,13 +1,16 @@
 //! What `status` and `explain` say of autoscalers. Those that the user may not list are left out.
 
+use std::sync::Arc;
+
 use flotilla_api::{
     CronFederatedHPA, FederatedHPA, MetaExt, ObjectId,
     autoscaling::{cron::ExecutionHistory, is_problem},
 };
-use flotilla_control::{Client, Query};
+use flotilla_control::{Query, typed};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{
+    Reader,
     explain::Explanation,
     phrases::ago,
     status::{Problem, State},
@@ -15,7 +18,7 @@ use crate::{
 
 const API_VERSION: &str = "autoscaling.karmada.io/v1alpha1";
 
-pub async fn problems(hub: &Client, scope: &Query) -> Vec<Problem> {
+pub async fn problems(reader: &Reader<'_>, scope: &Query) -> Vec<Problem> {
     let problem = |kind, own: &ObjectMeta, detail| Problem {
         state: State::NotScaling,
         object: ObjectId::new(API_VERSION, kind, Some(own.namespace()), own.name()),
@@ -23,14 +26,15 @@ pub async fn problems(hub: &Client, scope: &Query) -> Vec<Problem> {
         detail,
     };
     let mut problems = Vec::new();
-    for own in hub.of::<FederatedHPA>().list::<FederatedHPA>(scope).await.unwrap_or_default() {
+    let api = reader.client.of::<FederatedHPA>();
+    for own in reader.try_list(api, scope, typed::<FederatedHPA>).await.unwrap_or_default() {
         let conditions = own.status.iter().flat_map(|status| &status.conditions);
         let failed = conditions.filter(|own| is_problem(own));
         problems.extend(
             failed.map(|failed| problem("FederatedHPA", &own.metadata, failed.message.clone())),
         );
     }
-    for own in crons(hub, scope).await {
+    for own in crons(reader, scope).await {
         let failures = histories(&own).filter_map(last_failure);
         problems.extend(failures.map(|detail| problem("CronFederatedHPA", &own.metadata, detail)));
     }
@@ -38,9 +42,9 @@ pub async fn problems(hub: &Client, scope: &Query) -> Vec<Problem> {
 }
 
 /// Adds a note for each rule that scales the workload, or sets its autoscaler's bounds.
-pub async fn note_rules(hub: &Client, explanation: &mut Explanation) {
+pub async fn note_rules(reader: &Reader<'_>, explanation: &mut Explanation) {
     let Some(namespace) = explanation.object.namespace.clone() else { return };
-    for own in crons(hub, &Query::namespace(&namespace)).await {
+    for own in crons(reader, &Query::namespace(&namespace)).await {
         let target = own.spec.scale_target_ref.id_in(&namespace);
         let sets_bounds = target.kind == "FederatedHPA"
             && explanation.autoscalers.iter().any(|own| own.name == target.name);
@@ -53,8 +57,8 @@ pub async fn note_rules(hub: &Client, explanation: &mut Explanation) {
     }
 }
 
-async fn crons(hub: &Client, scope: &Query) -> Vec<CronFederatedHPA> {
-    hub.of::<CronFederatedHPA>().list(scope).await.unwrap_or_default()
+async fn crons(reader: &Reader<'_>, scope: &Query) -> Vec<Arc<CronFederatedHPA>> {
+    reader.try_list(reader.client.of::<CronFederatedHPA>(), scope, typed).await.unwrap_or_default()
 }
 
 fn histories(autoscaler: &CronFederatedHPA) -> impl Iterator<Item = &ExecutionHistory> {

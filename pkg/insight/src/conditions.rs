@@ -6,16 +6,20 @@ use flotilla_control::{Client, Query};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::status::{Problem, State};
+use crate::{
+    Reader,
+    status::{Problem, State},
+};
 
 fn conditions(object: &Value) -> Vec<Condition> {
     Vec::deserialize(&object["status"]["conditions"]).unwrap_or_default()
 }
 
-pub async fn problems(hub: &Client, scope: &Query) -> Vec<Problem> {
-    let mut objects = hub.of::<MultiClusterService>().list_whole(scope).await.unwrap_or_default();
-    if scope.namespace.is_empty() {
-        objects.extend(hub.of::<ResourceRegistry>().list_whole(scope).await.unwrap_or_default());
+pub async fn problems(reader: &Reader<'_>, scope: &Query) -> Vec<Problem> {
+    let registries = scope.namespace.is_empty().then(|| reader.client.of::<ResourceRegistry>());
+    let mut objects = Vec::new();
+    for api in [reader.client.of::<MultiClusterService>()].into_iter().chain(registries) {
+        objects.extend(reader.try_list(api, scope, Ok).await.unwrap_or_default());
     }
     let problem = |object: &Value| {
         let failed = conditions(object).into_iter().find(|own| !own.holds())?;
@@ -27,7 +31,7 @@ pub async fn problems(hub: &Client, scope: &Query) -> Vec<Problem> {
             detail: failed.message,
         })
     };
-    objects.iter().filter_map(problem).collect()
+    objects.iter().filter_map(|object| problem(object)).collect()
 }
 
 /// A note for each condition of the object or, for a Service, of its MultiClusterService.

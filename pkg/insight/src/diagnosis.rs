@@ -16,12 +16,13 @@ use k8s_openapi::api::core::v1::Pod;
 use serde_json::Value;
 use tokio::time::timeout;
 
-use crate::Reader;
+use crate::{Reader, subscriptions::BRIEF_WAIT};
 
 /// A report must not wait long for a slow member.
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// How many copies one report asks about.
 const MAX_COPIES: usize = 20;
+const POLL_PERIOD: Duration = Duration::from_secs(5);
 
 /// The cause for each of the first few copies, given by cluster and object. `None` where the member
 /// has none to give, does not answer, or may not be asked.
@@ -29,11 +30,26 @@ pub(crate) async fn causes(
     reader: &Reader<'_>,
     copies: &[(&str, &ObjectId)],
 ) -> Vec<Option<String>> {
-    let ask = async |(cluster, id): &(&str, &ObjectId)| {
-        let resource = reader.catalog.preferred(&id.group, &id.kind)?.resource.clone();
-        cause_in(&reader.client.through_proxy(cluster), resource, id).await
+    let mut asked = Vec::new();
+    for (cluster, id) in copies.iter().take(MAX_COPIES) {
+        asked.push(cause_for(reader, cluster, id));
+    }
+    join_all(asked).await
+}
+
+async fn cause_for(reader: &Reader<'_>, cluster: &str, id: &ObjectId) -> Option<String> {
+    let resource = reader.catalog.preferred(&id.group, &id.kind)?.resource.clone();
+    let member = reader.client.through_proxy(cluster);
+    let Some(subscriptions) = reader.subscriptions else {
+        return cause_in(&member, resource, id).await;
     };
-    join_all(copies.iter().take(MAX_COPIES).map(ask)).await
+    let (key, id) = (format!("cause {cluster} {} {id}", id.group), id.clone());
+    let polled = subscriptions.poll(key, POLL_PERIOD, move || {
+        let (member, resource, id) = (member.clone(), resource.clone(), id.clone());
+        async move { Ok(cause_in(&member, resource, &id).await) }
+    });
+    // A report that is made again on each change can do without the cause until it has come.
+    timeout(BRIEF_WAIT, polled).await.ok()?.ok()?
 }
 
 /// The cause for one copy, if the member gives one soon.
@@ -79,7 +95,8 @@ fn cause(copy: &Value, pods: &[Value]) -> Option<String> {
     failures.into_iter().find(|failure| failure["status"] == "True").map(describe)
 }
 
-fn trouble(pod: &Value) -> Option<String> {
+/// Why a Pod is not ready.
+pub(crate) fn trouble(pod: &Value) -> Option<String> {
     let status = &pod["status"];
     if status["phase"] == "Succeeded" || condition(status, "Ready")["status"] == "True" {
         return None;

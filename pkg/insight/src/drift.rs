@@ -1,6 +1,6 @@
 //! What others changed in the members' copies, as the Works record it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use flotilla_api::{MetaExt, ObjectId, Work, condition::IN_SYNC, drift::Drift, names};
 use flotilla_planner::{Snapshot, View, render::cluster_of, rollouts};
@@ -51,6 +51,18 @@ pub async fn drift(
     }
 }
 
+/// The drift of one object's copies, oldest first.
+pub async fn of_object(reader: &mut Reader<'_>, id: &ObjectId) -> Result<Vec<Entry>> {
+    let mut entries = history(&reader.works_of(id).await?, None, Timestamp::now());
+    if !reader.forbidden.is_empty() {
+        let (filter, namespace) = (Filter { cluster: None, since: None }, id.namespace.as_deref());
+        let asked = ask(reader.client, namespace.ok_or(Error::WorksForbidden)?, "drift", &filter);
+        entries = asked.await?.ok_or(Error::WorksForbidden)?;
+    }
+    entries.retain(|entry| entry.object == *id);
+    Ok(entries)
+}
+
 pub(crate) async fn read(
     reader: &mut Reader<'_>,
     filter: &Filter,
@@ -66,7 +78,7 @@ pub async fn drifted_works(
     reader: &mut Reader<'_>,
     cluster: Option<&str>,
     namespace: Option<&str>,
-) -> Result<Vec<Work>> {
+) -> Result<Vec<Arc<Work>>> {
     let mut works =
         reader.all_works(&cluster.map(names::execution_namespace).unwrap_or_default()).await?;
     if !reader.forbidden.is_empty() {
@@ -78,12 +90,12 @@ pub async fn drifted_works(
     Ok(works)
 }
 
-fn history(works: &[Work], since: Option<Duration>, now: Timestamp) -> Vec<Entry> {
+fn history(works: &[Arc<Work>], since: Option<Duration>, now: Timestamp) -> Vec<Entry> {
     let is_recent = |entry: &Entry| {
         let age = entry.drift.time.as_ref().map(|time| now.duration_since(time.0).unsigned_abs());
         entry.lasts || since.is_none_or(|since| age <= Some(since))
     };
-    let mut entries = Vec::from_iter(works.iter().flat_map(entries).filter(is_recent));
+    let mut entries = Vec::from_iter(works.iter().flat_map(|work| entries(work)).filter(is_recent));
     entries.sort_by(|a, b| a.drift.time.cmp(&b.drift.time));
     entries
 }

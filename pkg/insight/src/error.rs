@@ -33,3 +33,14 @@ pub enum Error {
     #[error(transparent)]
     Route(#[from] flotilla_link::RouteError),
 }
+
+impl Error {
+    /// The request that failed, if that is the cause.
+    pub fn request(&self) -> Option<&flotilla_control::Error> {
+        match self {
+            Self::Discovery(error) | Self::List(_, error) | Self::Request(error) => Some(error),
+            Self::ScaleTarget(error) => error.request(),
+            _ => None,
+        }
+    }
+}

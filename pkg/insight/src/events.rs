@@ -1,10 +1,13 @@
 //! Kubernetes Events from the hub and its members, and which of them concern one object.
 
 use flotilla_api::{ObjectId, names};
+use flotilla_control::Query;
 use flotilla_interpreter::json::{referent, text};
 use k8s_openapi::jiff::Timestamp;
 use serde::Serialize;
 use serde_json::Value;
+
+use crate::{Reader, Result};
 
 /// The characters of the suffixes that Kubernetes generates.
 const GENERATED: &str = "bcdfghjklmnpqrstvwxz0123456789";
@@ -21,6 +24,22 @@ pub struct Event {
     pub object: ObjectId,
     pub message: String,
     pub count: i64,
+}
+
+/// The events of a member or, without one, of the hub, that pass `is_wanted`.
+pub async fn list(
+    reader: &Reader<'_>,
+    cluster: Option<&str>,
+    query: &Query,
+    is_wanted: impl Fn(&Event) -> bool,
+) -> Result<Vec<Event>> {
+    let client = cluster.map_or(reader.client.clone(), |name| reader.client.through_proxy(name));
+    let api = client.of::<k8s_openapi::api::core::v1::Event>();
+    let all = reader.try_list(api, query, Event::decode).await?;
+    let wanted = all.iter().filter(|event| is_wanted(event));
+    Ok(wanted
+        .map(|event| Event { cluster: cluster.map(Into::into), ..(**event).clone() })
+        .collect())
 }
 
 impl Event {

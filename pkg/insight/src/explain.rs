@@ -4,18 +4,19 @@ mod claim;
 mod cluster;
 pub mod policy;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::{
     MetaExt, ObjectId,
     autoscaling::FederatedHpaStatus,
     binding::BindingSnapshot,
-    condition::{Condition, IN_SYNC, ROLLED_OUT, SETTLED, WITHDRAWN},
+    condition::{
+        Condition, IN_SYNC, INTERPRETED, RENDERED, ROLLED_OUT, SCHEDULED, SETTLED, WITHDRAWN,
+    },
     keys::{annotation, label},
-    names,
     work::Health,
 };
-use flotilla_control::{Client, Query, Resource};
+use flotilla_control::{Client, Resource};
 use flotilla_interpreter::json::{group_kind, referent};
 use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, rollouts};
 use k8s_openapi::jiff::Timestamp;
@@ -32,7 +33,7 @@ use crate::{
     Error, Reader, Result,
     checks::AnyPolicy,
     diagnosis,
-    phrases::{coming_eviction, named, scheduling_failure},
+    phrases::{coming_eviction, kind_word, named, scheduling_failure},
     tenant_reports::{ExplainQuestion, ask},
 };
 
@@ -56,8 +57,7 @@ pub async fn explain(
     for kind in ["CronFederatedHPA", "FederatedHPA"] {
         if group_kind(&found) == ("autoscaling.karmada.io", kind) {
             let target = referent(&found["spec"]["scaleTargetRef"], None);
-            let kind = format!("{}.{}", target.kind, target.group).trim_end_matches('.').into();
-            question = ExplainQuestion { kind, name: target.name };
+            question = ExplainQuestion { kind: kind_word(&target), name: target.name };
             let scaled = async {
                 find(reader.client, &reader.resolve(&question.kind)?, namespace, &question.name)
                     .await
@@ -74,7 +74,7 @@ pub async fn explain(
         explanation =
             ask(reader.client, namespace, "explain", &question).await?.unwrap_or(explanation);
     }
-    crate::autoscalers::note_rules(reader.client, &mut explanation).await;
+    crate::autoscalers::note_rules(&reader, &mut explanation).await;
     explanation.notes.extend(crate::conditions::notes(reader.client, &id).await);
     let is_unhealthy = |cluster: &&mut ClusterPlacement| {
         cluster.report.as_ref().is_some_and(|report| report.health == Some(Health::Unhealthy))
@@ -86,12 +86,7 @@ pub async fn explain(
     Ok(Report::Template(explanation))
 }
 
-pub(crate) async fn find(
-    hub: &Client,
-    resource: &Resource,
-    namespace: &str,
-    name: &str,
-) -> Result<Value> {
+pub async fn find(hub: &Client, resource: &Resource, namespace: &str, name: &str) -> Result<Value> {
     let found = hub.api(resource.clone()).get(namespace, name).await?;
     found.ok_or_else(|| Error::NotFound(named(resource, namespace, name)))
 }
@@ -107,15 +102,11 @@ pub(crate) async fn template(reader: &mut Reader<'_>, object: Value) -> Result<E
         reader.forbidden.clear();
         snapshot = reader.rules(namespace).await?;
     }
-    for name in [names::work(&id), names::fallback(&id)] {
-        reader.works(&Query::named("", &name), &mut snapshot).await?;
-    }
+    reader.works_of(&id).await?.into_iter().for_each(|work| snapshot.add_work(work));
     // Where a follower goes depends on its workloads' Works.
     let workloads = snapshot.children(&id).binding().and_then(Binding::workloads);
     for other in workloads.iter().flatten() {
-        for name in [names::work(other), names::fallback(other)] {
-            reader.works(&Query::named("", &name), &mut snapshot).await?;
-        }
+        reader.works_of(other).await?.into_iter().for_each(|work| snapshot.add_work(work));
     }
     let now = Timestamp::now();
     let decide = |snapshot: &Snapshot| {
@@ -175,6 +166,32 @@ pub struct Dependency {
 }
 
 impl Explanation {
+    /// The clusters that have a copy, or are to.
+    pub fn holders(&self) -> impl Iterator<Item = &ClusterPlacement> {
+        self.clusters.iter().filter(|cluster| cluster.chosen || cluster.report.is_some())
+    }
+
+    /// The other clusters, by the reason for which they have none.
+    pub fn refusals(&self) -> BTreeMap<&str, Vec<&str>> {
+        let mut refused = BTreeMap::<_, Vec<_>>::new();
+        for cluster in self.clusters.iter().filter(|own| !own.chosen && own.report.is_none()) {
+            if let Some(why) = &cluster.why {
+                refused.entry(why.as_str()).or_default().push(cluster.name.as_str());
+            }
+        }
+        refused
+    }
+
+    /// The conditions that do not hold, and that the notes and the clusters do not cover.
+    pub fn failed_conditions(&self) -> impl Iterator<Item = &Condition> {
+        let is_news = |type_: &str| match type_ {
+            SCHEDULED | RENDERED => !self.unread.is_empty(),
+            INTERPRETED => true,
+            _ => false,
+        };
+        self.conditions.iter().filter(move |own| !own.holds() && is_news(&own.type_))
+    }
+
     /// `plan` is the hub's current plan, or `None` if the user may not read all of its inputs.
     fn new(
         snapshot: &Snapshot,

@@ -1,19 +1,67 @@
 //! The fleet's facts in a few words, for the commands that report on it.
 
 use flotilla_api::{
-    Cluster,
+    Cluster, ObjectId,
     binding::{ClusterReport, TargetCluster},
+    rollout::Stage,
     work::Health,
 };
 use flotilla_control::Resource;
 pub use flotilla_link::message::first_few;
 use flotilla_planner::Plan;
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::{apimachinery::pkg::util::intstr::IntOrString, jiff::Timestamp};
 
 /// Such as `Pod named "web" in the namespace shop`.
 pub fn named(resource: &Resource, namespace: &str, name: &str) -> String {
     let object = format!("{} named {name:?}", resource.kind);
     if resource.is_namespaced { format!("{object} in the namespace {namespace}") } else { object }
+}
+
+/// An object's kind as kubectl takes it, such as `deployment.apps`.
+pub fn kind_word(id: &ObjectId) -> String {
+    format!("{}.{}", id.kind.to_lowercase(), id.group).trim_end_matches('.').into()
+}
+
+/// One word of a shell command.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "/._-:".contains(c);
+    match text.chars().all(is_plain) && !text.is_empty() {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}
+
+/// What a stage waits for and does, in order.
+pub fn steps_of(stage: &Stage) -> Vec<String> {
+    let limit = stage.max_concurrent.as_ref().map(|limit| match limit {
+        IntOrString::Int(count) => format!("{count} at a time"),
+        IntOrString::String(share) => format!("{share} at a time"),
+    });
+    let steps = [
+        stage.approval.then(|| "after an approval".into()),
+        stage.window.as_ref().map(|window| {
+            let zone = window.time_zone.as_deref().unwrap_or("UTC");
+            format!("within {} of {:?} ({zone})", window.duration, window.schedule)
+        }),
+        limit,
+        stage.check.as_ref().map(|_| "then a check".into()),
+        stage.soak.as_ref().map(|soak| format!("then a soak of {soak}")),
+    ];
+    steps.into_iter().flatten().collect()
+}
+
+/// What a member last said of a copy.
+pub fn describe(report: &ClusterReport) -> String {
+    let mut words = vec![match &report.applied_message {
+        Some(why) => format!("not applied: {why}"),
+        None => "applied".into(),
+    }];
+    let health = report.health.filter(|_| report.applied);
+    words.extend(health.map(|health| format!("{health:?}").to_lowercase()));
+    words.extend(symptoms(report));
+    let last_heard = report.last_heard_time.as_ref();
+    words.extend(last_heard.map(|time| format!("last heard from {}", ago(time.0))));
+    words.join(", ")
 }
 
 /// Such as `edge=1 member1=2`, or just the names for a kind without replicas.

@@ -5,10 +5,7 @@ mod lint;
 mod rollouts;
 mod stage;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::{ClusterTaintPolicy, MetaExt, ObjectId};
 use flotilla_control::{Query, typed};
@@ -22,7 +19,7 @@ use serde_json::Value;
 use self::diff::Outcome;
 pub(crate) use self::diff::masked;
 pub use self::{
-    diff::{Action, Change, Move, PlanDiff},
+    diff::{Action, Change, Move, PlanDiff, alike},
     rollouts::{RolloutOrder, StageOrder},
 };
 use crate::{Error, Reader, Result, checks::Schemas, tenant_reports::ask};
@@ -82,8 +79,7 @@ pub(crate) async fn plan_after(
 ) -> Result<PlanDiff> {
     let (mut snapshot, now) = (reader.snapshot().await?, Timestamp::now());
     let api = reader.client.of::<ClusterTaintPolicy>();
-    let taint_policies =
-        reader.list(api, &Query::default(), |policy| typed(policy).map(Arc::new)).await?;
+    let taint_policies = reader.list(api, &Query::default(), typed).await?;
     let settle = |snapshot: &Snapshot| {
         let outcome = Outcome::of(snapshot, now)?;
         snapshot.rollouts.iter().try_for_each(|own| Draft::of(&outcome.state, own).map(drop))?;

@@ -1,6 +1,6 @@
 //! Reads the planner's inputs from the hub into a snapshot.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use flotilla_api::{
     Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding,
@@ -11,35 +11,60 @@ use flotilla_api::{
 };
 use flotilla_control::{Api, Client, Decoder, Partial, Query, Resource, discovery::Catalog, typed};
 use flotilla_interpreter::Definition;
-use flotilla_planner::{NotLoaded, Scope, Snapshot, Template};
+use flotilla_planner::{Binding, NotLoaded, Scope, Snapshot, Template, rollouts::Frozen};
 use flotilla_policy::Policy;
 use flotilla_rollout::Rollout;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use k8s_openapi::{api::core::v1::Namespace, jiff::Timestamp};
 use serde_json::Value;
 
-use crate::{Error, Result, selectors::can_propagate};
+use crate::{Error, Result, selectors::can_propagate, subscriptions::Subscriptions};
 
 /// Keeps a label selector well within the limit on a URL.
-const IDS_PER_LIST: usize = 100;
+pub(crate) const IDS_PER_LIST: usize = 100;
+const DISCOVERY_PERIOD: Duration = Duration::from_secs(30);
 
 /// Lists objects, and remembers what the user may not list.
 pub struct Reader<'a> {
     pub(crate) client: &'a Client,
-    pub catalog: Catalog,
+    pub catalog: Arc<Catalog>,
     /// The resources that the user may not list, and that the snapshot therefore lacks.
     pub forbidden: Vec<String>,
     /// The only namespace to read templates, policies and Works from, if there is one.
     pub(crate) scope: Option<String>,
+    pub(crate) subscriptions: Option<&'a Subscriptions>,
     warn: Box<dyn Fn(&str) + Send + Sync + 'a>,
 }
+
+/// A Cluster, and when it last wrote its status.
+struct ReportedCluster(Arc<Cluster>, Option<Timestamp>);
 
 impl<'a> Reader<'a> {
     /// `warn` is told of each object that has to be skipped.
     pub async fn new(client: &'a Client, warn: impl Fn(&str) + Send + Sync + 'a) -> Result<Self> {
         let catalog = Catalog::fetch(client).await.map_err(Error::Discovery)?;
+        Self::with(client, Arc::new(catalog), Box::new(warn))
+    }
+
+    /// A reader that takes its lists from watches, which it shares with others of the same user.
+    pub async fn cached(client: &'a Client, subscriptions: &'a Subscriptions) -> Result<Self> {
+        let own = client.clone();
+        let catalog = subscriptions.poll("discovery".into(), DISCOVERY_PERIOD, move || {
+            let client = own.clone();
+            async move { Catalog::fetch(&client).await.map(Arc::new) }
+        });
+        let reader =
+            Self::with(client, catalog.await.map_err(Error::Discovery)?, Box::new(|_| {}))?;
+        Ok(Self { subscriptions: Some(subscriptions), ..reader })
+    }
+
+    fn with(
+        client: &'a Client,
+        catalog: Arc<Catalog>,
+        warn: Box<dyn Fn(&str) + Send + Sync + 'a>,
+    ) -> Result<Self> {
         catalog.preferred("work.karmada.io", "Work").ok_or(Error::NotAHub)?;
-        Ok(Self { client, catalog, forbidden: Vec::new(), scope: None, warn: Box::new(warn) })
+        Ok(Self { client, catalog, forbidden: Vec::new(), scope: None, subscriptions: None, warn })
     }
 
     /// The resource that a user's word, such as `deploy`, stands for.
@@ -66,12 +91,12 @@ impl<'a> Reader<'a> {
     }
 
     /// The Works in one execution namespace or, if that is empty, in all.
-    pub(crate) async fn all_works(&mut self, namespace: &str) -> Result<Vec<Work>> {
+    pub(crate) async fn all_works(&mut self, namespace: &str) -> Result<Vec<Arc<Work>>> {
         let (hub, query) = (self.client, Query::namespace(namespace));
         if self.scope.is_none() {
             return self.list(hub.of::<Work>(), &query, typed).await;
         }
-        let bindings: Vec<Partial> =
+        let bindings: Vec<Arc<Partial>> =
             self.list(hub.of::<ResourceBinding>(), &Query::default(), typed).await?;
         let ids =
             Vec::from_iter(bindings.iter().filter_map(|own| own.metadata.label(label::BINDING_ID)));
@@ -85,57 +110,78 @@ impl<'a> Reader<'a> {
         Ok(works)
     }
 
+    /// Sorted by name.
+    pub(crate) async fn clusters(&mut self) -> Result<Vec<Arc<Cluster>>> {
+        Ok(self.reported_clusters().await?.iter().map(|own| own.0.clone()).collect())
+    }
+
+    async fn reported_clusters(&mut self) -> Result<Vec<Arc<ReportedCluster>>> {
+        let api = self.client.of::<Cluster>();
+        let mut clusters = self.list(api, &Query::default(), with_report_time).await?;
+        clusters.sort_by(|a, b| a.0.metadata.name().cmp(b.0.metadata.name()));
+        Ok(clusters)
+    }
+
+    /// The bindings in one namespace or, without one, all, the cluster-scoped ones too.
+    pub async fn bindings(&mut self, namespace: Option<&str>) -> Result<Vec<Arc<Binding>>> {
+        let (hub, query) = (self.client, Query::namespace(namespace.unwrap_or_default()));
+        let mut bindings = self.list(hub.of::<ResourceBinding>(), &query, typed).await?;
+        if namespace.is_none() {
+            bindings.extend(self.list(hub.of::<ClusterResourceBinding>(), &query, typed).await?);
+        }
+        Ok(bindings)
+    }
+
     /// All but templates and Works, from one namespace or, if that is empty, from all.
     pub(crate) async fn rules(&mut self, namespace: &str) -> Result<Snapshot> {
         let (hub, mut snapshot) = (self.client, Snapshot::default());
         let (all, local) = (Query::default(), Query::namespace(namespace));
-        for (cluster, reported) in self.list(hub.of::<Cluster>(), &all, with_report_time).await? {
-            let name = cluster.metadata.name();
-            snapshot.reported_at.extend(reported.map(|time| (name.into(), time)));
-            snapshot.clusters.push(Arc::new(cluster));
+        for own in self.reported_clusters().await? {
+            let ReportedCluster(cluster, reported) = &*own;
+            snapshot
+                .reported_at
+                .extend(reported.map(|time| (cluster.metadata.name().into(), time)));
+            snapshot.clusters.push(cluster.clone());
         }
-        snapshot.clusters.sort_by(|a, b| a.metadata.name().cmp(b.metadata.name()));
         snapshot.customizations =
-            shared(self.list(hub.of::<ResourceInterpreterCustomization>(), &all, typed).await?);
+            self.list(hub.of::<ResourceInterpreterCustomization>(), &all, typed).await?;
         for (api, query) in
             [(hub.of::<PropagationPolicy>(), &local), (hub.of::<ClusterPropagationPolicy>(), &all)]
         {
-            snapshot.policies.extend(shared(self.list(api, query, Policy::decode).await?));
+            snapshot.policies.extend(self.list(api, query, Policy::decode).await?);
         }
         for (api, query) in
             [(hub.of::<OverridePolicy>(), &local), (hub.of::<ClusterOverridePolicy>(), &all)]
         {
-            snapshot.overrides.extend(shared(self.list(api, query, typed).await?));
+            snapshot.overrides.extend(self.list(api, query, typed).await?);
         }
         for (api, query) in
             [(hub.of::<ResourceBinding>(), &local), (hub.of::<ClusterResourceBinding>(), &all)]
         {
-            let bindings = self.list(api, query, typed).await?;
+            let bindings = self.list(api, query, typed::<Binding>).await?;
             bindings.into_iter().for_each(|binding| snapshot.add_binding(binding));
         }
         self.revisions(namespace, &mut snapshot).await?;
         // A hub that is yet to be upgraded has neither kind.
         if !self.catalog.lacks("flotilla.io", "Tenant") {
-            snapshot.tenants = shared(self.list(hub.of::<Tenant>(), &all, typed).await?);
-            snapshot.quotas =
-                shared(self.list(hub.of::<FederatedResourceQuota>(), &local, typed).await?);
+            snapshot.tenants = self.list(hub.of::<Tenant>(), &all, typed).await?;
+            snapshot.quotas = self.list(hub.of::<FederatedResourceQuota>(), &local, typed).await?;
         }
         if !self.catalog.lacks("autoscaling.karmada.io", "FederatedHPA") {
-            snapshot.autoscalers =
-                shared(self.list(hub.of::<FederatedHPA>(), &local, typed).await?);
+            snapshot.autoscalers = self.list(hub.of::<FederatedHPA>(), &local, typed).await?;
         }
         if !self.catalog.lacks("networking.karmada.io", "MultiClusterService") {
             let services =
                 self.list(hub.of::<MultiClusterService>(), &local, Policy::decode_service);
-            snapshot.policies.extend(shared(services.await?));
+            snapshot.policies.extend(services.await?);
             let webhooks = hub.of::<ResourceInterpreterWebhookConfiguration>();
-            snapshot.webhooks = shared(self.list(webhooks, &all, typed).await?);
+            snapshot.webhooks = self.list(webhooks, &all, typed).await?;
         }
         Ok(snapshot)
     }
 
     /// The rollout policies that can see one namespace or, if that is empty, all of them.
-    pub(crate) async fn rollouts(&mut self, namespace: &str) -> Result<Vec<Arc<Rollout>>> {
+    pub async fn rollouts(&mut self, namespace: &str) -> Result<Vec<Arc<Rollout>>> {
         // A hub that is yet to be upgraded has none.
         if self.catalog.lacks("flotilla.io", "RolloutPolicy") {
             return Ok(Vec::new());
@@ -143,11 +189,14 @@ impl<'a> Reader<'a> {
         let (hub, local) = (self.client, Query::namespace(namespace));
         let mut all = self.list(hub.of::<RolloutPolicy>(), &local, typed).await?;
         let wide = self.list(hub.of::<ClusterRolloutPolicy>(), &Query::default(), typed).await?;
-        all.extend(
-            wide.into_iter()
-                .map(|own| if self.scope.is_some() { without_messages(own) } else { own }),
-        );
-        Ok(shared(all))
+        all.extend(wide.into_iter().map(|own| {
+            if self.scope.is_some() {
+                Arc::new(without_messages(Arc::unwrap_or_clone(own)))
+            } else {
+                own
+            }
+        }));
+        Ok(all)
     }
 
     /// Adds those policies, with their revisions.
@@ -163,22 +212,28 @@ impl<'a> Reader<'a> {
         let hub = self.client;
         let of_cluster_policies = self.scope.is_some().then_some(names::SYSTEM_NAMESPACE);
         for home in [namespace].into_iter().chain(of_cluster_policies).map(Query::namespace) {
-            for revision in self.list(hub.of::<RolloutRevision>(), &home, typed).await? {
+            for revision in
+                self.list(hub.of::<RolloutRevision>(), &home, typed::<RolloutRevision>).await?
+            {
                 snapshot.add_revision(revision);
             }
-            for stored in
-                self.list(hub.of::<ResourceSnapshot>(), &home, typed::<ResourceSnapshot>).await?
-            {
-                snapshot.add_frozen(stored.into());
+            let decode = |stored| typed::<ResourceSnapshot>(stored).map(Frozen::from);
+            for frozen in self.list(hub.of::<ResourceSnapshot>(), &home, decode).await? {
+                snapshot.add_frozen(frozen);
             }
         }
         Ok(())
     }
 
-    pub(crate) async fn works(&mut self, query: &Query, snapshot: &mut Snapshot) -> Result<()> {
-        let works = self.list(self.client.of::<Work>(), query, typed).await?;
-        works.into_iter().for_each(|work| snapshot.add_work(work));
-        Ok(())
+    /// One template's Works.
+    pub(crate) async fn works_of(&mut self, template: &ObjectId) -> Result<Vec<Arc<Work>>> {
+        let mut works = Vec::new();
+        for name in [names::work(template), names::fallback(template)] {
+            works.extend(
+                self.list(self.client.of::<Work>(), &Query::named("", &name), typed).await?,
+            );
+        }
+        Ok(works)
     }
 
     /// Adds the objects of a kind that the snapshot lacks, and the kind's definition.
@@ -196,17 +251,20 @@ impl<'a> Reader<'a> {
             templates.extend(self.list(api.clone(), &query, Template::decode).await?);
         }
         for template in templates {
-            if size::depth(&template.manifest.to_value()) > size::MAX_DEPTH {
+            // Watches have nobody to warn, and the check unpacks each manifest.
+            if self.subscriptions.is_none()
+                && size::depth(&template.manifest.to_value()) > size::MAX_DEPTH
+            {
                 self.warn_of_skipped(&template.id(), &flotilla_control::Error::TooDeep);
             }
-            snapshot.templates.entry(template.id()).or_insert(Arc::new(template));
+            snapshot.templates.entry(template.id()).or_insert(template);
         }
         let is_defined =
             snapshot.definitions.iter().any(|crd| crd.group == group && crd.kind == kind);
         if group.contains('.') && !is_defined {
             let crds = self.client.of::<CustomResourceDefinition>();
             let query = Query::named("", &format!("{}.{group}", resource.plural));
-            snapshot.definitions.extend(shared(self.list(crds, &query, Definition::decode).await?));
+            snapshot.definitions.extend(self.list(crds, &query, Definition::decode).await?);
         }
         let scope = if resource.is_namespaced { Scope::Namespaced } else { Scope::Cluster };
         snapshot.kinds.insert((group, kind), scope);
@@ -241,7 +299,29 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub async fn list<T>(&mut self, api: Api, query: &Query, decode: Decoder<T>) -> Result<Vec<T>> {
+    /// A list that the user may not make is empty, and is added to `forbidden`.
+    pub async fn list<T: Send + Sync + 'static>(
+        &mut self,
+        api: Api,
+        query: &Query,
+        decode: Decoder<T>,
+    ) -> Result<Vec<Arc<T>>> {
+        let plural = api.resource().plural.clone();
+        match self.try_list(api, query, decode).await {
+            Err(error) if error.code() == Some(403) => {
+                self.forbidden.push(plural);
+                Ok(Vec::new())
+            }
+            listed => listed.map_err(|error| Error::List(plural, error)),
+        }
+    }
+
+    pub async fn try_list<T: Send + Sync + 'static>(
+        &self,
+        api: Api,
+        query: &Query,
+        decode: Decoder<T>,
+    ) -> flotilla_control::Result<Vec<Arc<T>>> {
         let resource = api.resource();
         let mut query = query.clone();
         if let Some(scope) = self.scope.as_ref().filter(|_| {
@@ -249,21 +329,19 @@ impl<'a> Reader<'a> {
         }) {
             query.namespace.clone_from(scope);
         }
-        let objects = match api.list_whole(&query).await {
-            Err(error) if error.code() == Some(403) => {
-                self.forbidden.push(resource.plural.clone());
-                return Ok(Vec::new());
-            }
-            listed => listed.map_err(|error| Error::List(resource.plural.clone(), error))?,
-        };
+        // A team's report must show the team's last write. Only the Clusters are many, and not its to write.
+        let may_trail = self.scope.is_none() || resource.kind == "Cluster";
+        if let Some(subscriptions) = self.subscriptions.filter(|_| may_trail) {
+            return subscriptions.list(api, &query, decode).await;
+        }
         // The hub also skips an object that it cannot decode.
         let readable = |object: Value| {
             let id = ObjectId::of(&object);
             let warn =
                 |error: serde_json::Error| id.map(|id| self.warn_of_skipped(&id, &error.into()));
-            decode(object).map_err(warn).ok()
+            decode(object).map(Arc::new).map_err(warn).ok()
         };
-        Ok(objects.into_iter().filter_map(readable).collect())
+        Ok(api.list_whole(&query).await?.into_iter().filter_map(readable).collect())
     }
 
     fn warn_of_skipped(&self, id: &ObjectId, why: &flotilla_control::Error) {
@@ -291,13 +369,9 @@ fn without_messages(mut rollout: Rollout) -> Rollout {
     rollout
 }
 
-fn with_report_time(cluster: Value) -> serde_json::Result<(Cluster, Option<Timestamp>)> {
+fn with_report_time(cluster: Value) -> serde_json::Result<ReportedCluster> {
     let entries = cluster["metadata"]["managedFields"].as_array().into_iter().flatten();
     let reports = entries.filter(|entry| entry["subresource"] == "status");
     let time = reports.filter_map(|entry| entry["time"].as_str()?.parse().ok()).max();
-    Ok((typed(cluster)?, time))
-}
-
-fn shared<T>(objects: Vec<T>) -> Vec<Arc<T>> {
-    objects.into_iter().map(Arc::new).collect()
+    Ok(ReportedCluster(Arc::new(typed(cluster)?), time))
 }

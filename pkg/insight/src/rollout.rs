@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::{
     ClusterRolloutPolicy, ObjectId, ResourceSnapshot, RolloutPolicy, RolloutRevision,
-    rollout::SnapshotReference,
+    rollout::{RevisionResult, SnapshotReference},
 };
 use flotilla_control::{Api, Client};
 use flotilla_interpreter::json;
@@ -37,6 +37,12 @@ pub async fn find(hub: &Client, namespace: Option<&str>, name: &str) -> Result<R
         Err(error) if error.code() == Some(403) && namespace.is_some() => Err(missing),
         found => found?.ok_or(missing),
     }
+}
+
+/// The last revision before this one that was complete, or 0.
+pub fn predecessor(rollout: &Rollout, revision: u32) -> u32 {
+    let mut earlier = rollout.status.history.iter().filter(|own| own.revision < revision);
+    earlier.rfind(|own| own.result == RevisionResult::Complete).map_or(0, |own| own.revision)
 }
 
 /// How two revisions differ.

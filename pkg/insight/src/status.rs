@@ -4,20 +4,23 @@ mod cluster;
 mod problem;
 mod rollout;
 
-use std::collections::BTreeSet;
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
 
 use flotilla_api::{
-    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, MetaExt,
-    ObjectId, OverridePolicy, PropagationPolicy, ResourceBinding, Work, keys::label,
+    Cluster, ClusterOverridePolicy, ClusterPropagationPolicy, MetaExt, ObjectId, OverridePolicy,
+    PropagationPolicy, Work, keys::label,
 };
-use flotilla_control::{Query, typed};
-use flotilla_interpreter::json::{items, text};
+use flotilla_control::{Api, Partial, Query, typed};
 use flotilla_planner::{Binding, report_of};
-use flotilla_policy::is_within_reach;
+use flotilla_policy::{Override, Policy, is_within_reach};
 use k8s_openapi::api::{
     apps::v1::{DaemonSet, Deployment, StatefulSet},
     batch::v1::CronJob,
 };
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use self::problem::{of_cluster, of_condition, of_report};
@@ -49,12 +52,11 @@ pub(crate) async fn read(reader: &mut Reader<'_>, namespace: Option<&str>) -> Re
     if let Some(name) = namespace {
         check_namespace(client, name).await?;
     }
-    let clusters = reader.list(client.of::<Cluster>(), &all, typed).await?;
+    let clusters = reader.clusters().await?;
     let local = Query::namespace(namespace.unwrap_or_default());
-    let mut bindings = reader.list(client.of::<ResourceBinding>(), &local, typed).await?;
+    let bindings = reader.bindings(namespace).await?;
     let mut works = Vec::new();
     if namespace.is_none() {
-        bindings.extend(reader.list(client.of::<ClusterResourceBinding>(), &all, typed).await?);
         // The status of every other Work is aggregated in its binding.
         let labels = format!("!{},!{}", label::BINDING_ID, label::CLUSTER_BINDING_ID);
         works = reader.list(client.of::<Work>(), &Query { labels, ..all }, typed).await?;
@@ -68,56 +70,69 @@ pub(crate) async fn read(reader: &mut Reader<'_>, namespace: Option<&str>) -> Re
     fleet.rollouts.extend(rollouts.iter().map(|own| RolloutSummary::new(own)));
     fleet.problems.extend(rollouts.iter().flat_map(|own| rollout::problems(own)));
     fleet.problems.extend(mistakes(reader, namespace).await?);
-    fleet.problems.extend(autoscalers::problems(client, &local).await);
-    fleet.problems.extend(conditions::problems(client, &local).await);
+    fleet.problems.extend(autoscalers::problems(reader, &local).await);
+    fleet.problems.extend(conditions::problems(reader, &local).await);
     fleet.problems.extend(unplaced(reader, &local, &bindings).await);
     fleet.problems.sort_by_key(|problem| problem.state);
     Ok(fleet)
 }
 
+fn id_in(api: &Api, metadata: &ObjectMeta) -> ObjectId {
+    let resource = api.resource();
+    ObjectId::new(
+        &resource.api_version,
+        &resource.kind,
+        Some(metadata.namespace()),
+        metadata.name(),
+    )
+}
+
 /// The warnings in the policies' statuses.
 async fn mistakes(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<Vec<Problem>> {
-    let (hub, mut problems) = (reader.client, Vec::new());
-    let mut kinds = vec![hub.of::<PropagationPolicy>(), hub.of::<OverridePolicy>()];
+    let (hub, query) = (reader.client, Query::namespace(namespace.unwrap_or_default()));
+    let mut kinds = vec![(hub.of::<PropagationPolicy>(), hub.of::<OverridePolicy>())];
     if namespace.is_none() {
-        kinds.extend([hub.of::<ClusterPropagationPolicy>(), hub.of::<ClusterOverridePolicy>()]);
+        kinds.push((hub.of::<ClusterPropagationPolicy>(), hub.of::<ClusterOverridePolicy>()));
     }
-    for api in kinds {
-        for policy in reader.list(api, &Query::namespace(namespace.unwrap_or_default()), Ok).await?
-        {
-            let Some(object) = ObjectId::of(&policy) else { continue };
-            problems.extend(items(&policy["status"]["warnings"]).iter().map(|warning| Problem {
-                state: State::Misconfigured,
-                object: object.clone(),
-                cluster: None,
-                detail: text(warning).into(),
-            }));
+    let mut warnings = Vec::new();
+    for (policies, overrides) in kinds {
+        for own in reader.list(policies.clone(), &query, Policy::decode).await? {
+            let texts = own.status.iter().flat_map(|status| status.warnings.clone());
+            warnings.extend(texts.map(|text| (id_in(&policies, &own.metadata), text)));
+        }
+        for own in reader.list(overrides.clone(), &query, typed::<Override>).await? {
+            let texts = own.status.iter().flat_map(|status| status.warnings.clone());
+            warnings.extend(texts.map(|text| (id_in(&overrides, &own.metadata), text)));
         }
     }
-    Ok(problems)
+    let problem =
+        |(object, detail)| Problem { state: State::Misconfigured, object, cluster: None, detail };
+    Ok(warnings.into_iter().map(problem).collect())
 }
 
 /// The workloads that were never placed. A kind that the user may not list is left out.
-async fn unplaced(reader: &Reader<'_>, scope: &Query, bindings: &[Binding]) -> Vec<Problem> {
+async fn unplaced(reader: &Reader<'_>, scope: &Query, bindings: &[Arc<Binding>]) -> Vec<Problem> {
     let (hub, mut problems) = (reader.client, Vec::new());
     let query =
         Query { labels: format!("!{}", label::CLAIMED_BY), metadata_only: true, ..scope.clone() };
-    let bound = BTreeSet::from_iter(bindings.iter().map(Binding::subject));
+    let bound = BTreeSet::from_iter(bindings.iter().map(|binding| binding.subject()));
     for api in [
         hub.of::<Deployment>(),
         hub.of::<StatefulSet>(),
         hub.of::<DaemonSet>(),
         hub.of::<CronJob>(),
     ] {
-        for workload in api.list_whole(&query).await.unwrap_or_default() {
-            let is_unplaced = |id: &ObjectId| is_within_reach(id) && !bound.contains(id);
-            let Some(object) = ObjectId::of(&workload).filter(is_unplaced) else { continue };
-            let metadata = &workload["metadata"];
+        let workloads = reader.try_list(api.clone(), &query, typed::<Partial>).await;
+        for workload in workloads.unwrap_or_default() {
+            let (object, metadata) = (id_in(&api, &workload.metadata), &workload.metadata);
+            if !is_within_reach(&object) || bound.contains(&object) {
+                continue;
+            }
             let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID]
                 .iter()
-                .any(|key| metadata["labels"][key].is_string());
+                .any(|key| metadata.label(key).is_some());
             let (state, detail) = match is_claimed {
-                true if metadata["deletionTimestamp"].is_string() => continue,
+                true if metadata.is_deleting() => continue,
                 true => (State::Held, "its policy has not placed it; `flotilla explain` says why"),
                 false => (State::Unclaimed, "no policy selects it, so it runs nowhere"),
             };
@@ -139,7 +154,7 @@ async fn diagnose(reader: &Reader<'_>, problems: &mut [Problem]) {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct FleetStatus {
     /// Those that are not ready come first.
     pub clusters: Vec<ClusterSummary>,
@@ -151,11 +166,34 @@ pub struct FleetStatus {
 }
 
 impl FleetStatus {
-    fn new(clusters: &[Cluster], bindings: &[Binding], unbound: &[Work]) -> Self {
-        let mut problems = Vec::from_iter(clusters.iter().filter_map(of_cluster));
-        let is_ready = |name: &str| {
-            clusters.iter().all(|cluster| cluster.metadata.name() != name || cluster.is_ready())
-        };
+    /// Adds the status of another namespace.
+    pub fn merge(&mut self, other: Self) {
+        for cluster in other.clusters {
+            match self.clusters.iter_mut().find(|own| own.name == cluster.name) {
+                Some(known) => known.objects += cluster.objects,
+                None => self.clusters.push(cluster),
+            }
+        }
+        let is_cluster = |problem: &&Problem| problem.object.kind == "Cluster";
+        let known = BTreeSet::from_iter(
+            self.problems.iter().filter(is_cluster).map(|problem| problem.object.clone()),
+        );
+        self.problems.extend(other.problems.into_iter().filter(|new| !known.contains(&new.object)));
+        self.problems.sort_by_key(|problem| problem.state);
+        self.clusters.sort_by(|a, b| (a.ready, &a.name).cmp(&(b.ready, &b.name)));
+        self.objects += other.objects;
+        self.rollouts.extend(other.rollouts);
+    }
+
+    fn new(clusters: &[Arc<Cluster>], bindings: &[Arc<Binding>], unbound: &[Arc<Work>]) -> Self {
+        let mut problems = Vec::from_iter(clusters.iter().filter_map(|own| of_cluster(own)));
+        let unready = clusters.iter().filter(|cluster| !cluster.is_ready());
+        let unready = BTreeSet::from_iter(unready.map(|cluster| cluster.metadata.name()));
+        let is_ready = |name: &str| !unready.contains(name);
+        let mut counts = HashMap::<&str, usize>::new();
+        for report in bindings.iter().flat_map(|binding| &binding.status.aggregated_status) {
+            *counts.entry(&report.cluster_name).or_default() += 1;
+        }
         for binding in bindings {
             let failed = binding.status.conditions.iter().filter(|condition| !condition.holds());
             problems.extend(failed.filter_map(|failed| of_condition(binding.subject(), failed)));
@@ -171,8 +209,9 @@ impl FleetStatus {
                 problems.extend(of_report(id, &report));
             }
         }
-        let mut clusters =
-            Vec::from_iter(clusters.iter().map(|cluster| ClusterSummary::new(cluster, bindings)));
+        let mut clusters = Vec::from_iter(clusters.iter().map(|cluster| {
+            ClusterSummary::new(cluster, counts.get(cluster.metadata.name()).copied().unwrap_or(0))
+        }));
         clusters.sort_by_key(|cluster| cluster.ready);
         Self { clusters, objects: bindings.len(), rollouts: Vec::new(), problems }
     }

@@ -4,17 +4,20 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use flotilla_api::{ObjectId, RawObject, Tenant, names::REPORTS_PATH};
+use flotilla_api::{MetaExt, ObjectId, RawObject, Tenant, names::REPORTS_PATH};
 use flotilla_control::{Client, Query};
 use flotilla_policy::{is_template_kind, tenants};
-use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, from_slice, json};
 
 use crate::{
-    Error, Reader, Result, drift, explain,
+    Error, Reader, Result,
+    cache::Cache,
+    drift, explain, overrides,
     plan::{self, Input, PlanDiff},
     status,
+    subscriptions::Subscriptions,
+    workloads,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -46,9 +49,10 @@ pub async fn tenant_of(
     Ok(tenants::holder(&Vec::from_iter(all.into_iter().map(Arc::new)), namespace))
 }
 
-/// `hub` has the hub's own rights, and `caller` those of a user who may ask. `None` as for [`ask`].
+/// `hub` and `cache` have the hub's own rights, and `caller` those of a user who may ask. `None` as for [`ask`].
 pub async fn answer(
     hub: &Client,
+    cache: &Cache,
     caller: &Client,
     namespace: &str,
     report: &str,
@@ -58,8 +62,9 @@ pub async fn answer(
     let clusters = tenant.status.as_ref().map_or(&[][..], |status| &status.clusters);
     let is_own_cluster = |name: &str| clusters.iter().any(|own| own.name == name);
     let is_own = |id: &ObjectId| id.namespace.as_deref() == Some(namespace);
+    let subscriptions = Subscriptions::new(cache);
     let mut reader = Reader::new(hub, |_| {}).await?;
-    reader.scope = Some(namespace.into());
+    (reader.scope, reader.subscriptions) = (Some(namespace.into()), Some(&subscriptions));
     let report = match report {
         "status" => {
             let mut fleet = status::read(&mut reader, Some(namespace)).await?;
@@ -71,16 +76,28 @@ pub async fn answer(
             json!(fleet)
         }
         "explain" => {
-            let ExplainQuestion { kind, name } = from_slice(question)?;
-            let resource = reader.resolve(&kind)?;
-            let id = ObjectId::new(&resource.api_version, &resource.kind, Some(namespace), &name);
-            require_own(&reader, Some(id), namespace)?;
-            let found = explain::find(caller, &resource, namespace, &name).await?;
+            let found = find_own(&reader, caller, namespace, question).await?;
             let mut explanation = explain::template(&mut reader, found).await?;
             explanation
                 .clusters
                 .retain(|own| is_own_cluster(&own.name) || own.chosen || own.report.is_some());
             json!(explanation)
+        }
+        "overrides" => {
+            let found = find_own(&reader, caller, namespace, question).await?;
+            let mut copies = overrides::read(&mut reader, &found).await?;
+            // The team can read these copies in the members, too.
+            copies.iter_mut().for_each(|own| own.clusters.retain(|name| is_own_cluster(name)));
+            copies.retain(|own| !own.clusters.is_empty());
+            json!(copies)
+        }
+        "images" => {
+            let names: BTreeSet<String> = from_slice(question)?;
+            let mut bindings = reader.bindings(Some(namespace)).await?;
+            bindings.retain(|own| names.contains(own.metadata.name()));
+            let mut images = workloads::read(&reader, &bindings).await?;
+            images.retain(|own| own.object.as_ref().is_some_and(is_own));
+            json!(images)
         }
         "drift" => {
             let mut entries =
@@ -112,6 +129,20 @@ pub async fn answer(
     Ok(Some(report.to_string()))
 }
 
+/// The object that a question names, read with the caller's rights.
+async fn find_own(
+    reader: &Reader<'_>,
+    caller: &Client,
+    namespace: &str,
+    question: &[u8],
+) -> Result<Value> {
+    let ExplainQuestion { kind, name } = from_slice(question)?;
+    let resource = reader.resolve(&kind)?;
+    let id = ObjectId::new(&resource.api_version, &resource.kind, Some(namespace), &name);
+    require_own(reader, Some(id), namespace)?;
+    explain::find(caller, &resource, namespace, &name).await
+}
+
 /// Fails unless the object is one that a team can write in its namespace.
 fn require_own(reader: &Reader, object: Option<ObjectId>, namespace: &str) -> Result<()> {
     let is_allowed = |id: &ObjectId| {
@@ -138,10 +169,7 @@ async fn unreadable(
         let resource = reader.catalog.preferred(group, kind).map(|own| &own.resource.plural);
         let action =
             json!({"verb": "get", "group": group, "resource": resource, "namespace": reader.scope});
-        let question = json!({"spec": {"resourceAttributes": action}});
-        if caller.of::<SelfSubjectAccessReview>().create(&question).await?["status"]["allowed"]
-            == true
-        {
+        if caller.is_allowed(&action).await? {
             objects.retain(|id| id.group_kind() != (group, kind));
         }
     }

@@ -36,4 +36,4 @@ pub use metrics_path::MetricsPath;
 pub use proxy::{Credentials, Proxy};
 pub use read_ahead::read_ahead;
 pub use route::{DEFAULT_TIMEOUT, Route, certificates, crypto_provider, parse_timeout};
-pub use wire::{AbortableStream, Body, INSTANCE, MAX_HEADER_BYTES, MAX_HEADERS, full, tune};
+pub use wire::{AbortableStream, Body, INSTANCE, MAX_HEADER_BYTES, MAX_HEADERS, boxed, full, tune};

@@ -62,12 +62,14 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn add_binding(&mut self, binding: Binding) {
+    pub fn add_binding(&mut self, binding: impl Into<Arc<Binding>>) {
+        let binding = binding.into();
         let mentions = [vec![binding.subject()], binding.affected()].concat();
         self.bindings.put(name_of(&binding.metadata), mentions, binding);
     }
 
-    pub fn add_work(&mut self, work: Work) {
+    pub fn add_work(&mut self, work: impl Into<Arc<Work>>) {
+        let work = work.into();
         let mentions = [work.subjects(), work.needs()].concat();
         self.works.put(name_of(&work.metadata), mentions, work);
     }

@@ -1,13 +1,36 @@
-//! The taints that ClusterTaintPolicies give a cluster.
+//! The taints that a cordon, a drain and ClusterTaintPolicies give a cluster.
 
 use flotilla_api::{
     Cluster, ClusterTaintPolicy, MetaExt,
-    cluster::Taint,
+    cluster::{Taint, TaintEffect},
     condition,
+    keys::taint::UNSCHEDULABLE,
     taint_policy::{MatchCondition, MatchOperator, PolicyTaint},
 };
 
 use crate::affinity;
+
+pub fn cordoned(taints: Vec<Taint>) -> Vec<Taint> {
+    with_cordon(taints, TaintEffect::NoSchedule)
+}
+
+/// A drain is a cordon that also evicts.
+pub fn drained(taints: Vec<Taint>) -> Vec<Taint> {
+    with_cordon(cordoned(taints), TaintEffect::NoExecute)
+}
+
+/// This also ends a drain.
+pub fn uncordoned(mut taints: Vec<Taint>) -> Vec<Taint> {
+    taints.retain(|taint| taint.key != UNSCHEDULABLE);
+    taints
+}
+
+fn with_cordon(mut taints: Vec<Taint>, effect: TaintEffect) -> Vec<Taint> {
+    if !taints.iter().any(|taint| taint.key == UNSCHEDULABLE && taint.effect == effect) {
+        taints.push(Taint { key: UNSCHEDULABLE.into(), effect, ..Taint::default() });
+    }
+    taints
+}
 
 /// The cluster's taints once each policy, the oldest first, has added and then removed its own.
 pub fn decide(cluster: &Cluster, policies: &[&ClusterTaintPolicy]) -> Vec<Taint> {

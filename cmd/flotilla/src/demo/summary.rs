@@ -17,7 +17,7 @@ use crate::terminal::{quoted, table};
 
 /// The Deployment and the Service.
 const EXAMPLE_BINDINGS: usize = 2;
-const POLL: Duration = Duration::from_millis(200);
+pub const POLL: Duration = Duration::from_millis(200);
 const SUGGESTIONS: [&str; 7] = [
     "flotilla status",
     "flotilla explain -n shop deploy/web",
@@ -44,15 +44,20 @@ pub async fn when_ready(hub: &Client, cluster: &str) -> Result<()> {
     Ok(())
 }
 
-/// A table of what was placed in each cluster, as the hub reports it.
-pub async fn when_rolled_out(hub: &Client) -> Result<String> {
-    let bindings = loop {
-        let bindings = hub.of::<ResourceBinding>().list::<Binding>(&Query::default()).await?;
-        if bindings.len() >= EXAMPLE_BINDINGS && bindings.iter().all(is_healthy) {
-            break bindings;
+/// Waits until a namespace has so many bindings, and all are healthy.
+pub async fn when_healthy(hub: &Client, namespace: &str, count: usize) -> Result<Vec<Binding>> {
+    loop {
+        let bindings = hub.of::<ResourceBinding>().list(&Query::namespace(namespace)).await?;
+        if bindings.len() >= count && bindings.iter().all(is_healthy) {
+            return Ok(bindings);
         }
         tokio::time::sleep(POLL).await;
-    };
+    }
+}
+
+/// A table of what was placed in each cluster, as the hub reports it.
+pub async fn when_rolled_out(hub: &Client) -> Result<String> {
+    let bindings = when_healthy(hub, "shop", EXAMPLE_BINDINGS).await?;
     let mut table = table(["CLUSTER", "REGION", "REACHED", "OBJECT", "READY"]);
     for cluster in hub.of::<Cluster>().list::<Cluster>(&Query::default()).await? {
         let name = cluster.metadata.name();
@@ -103,5 +108,13 @@ pub fn rollout_tour(policy: &Path) -> String {
     let (policy, commands) = (quoted(policy), ROLLOUT_TOUR.join("\n    "));
     format!(
         "Then ship a good version through three stages, and a bad one that stops at the canary:\n\n    kubectl apply -f {policy}\n    {commands}"
+    )
+}
+
+pub fn console_tour(link: &str) -> String {
+    let annotate = format!("kubectl annotate cluster edge {}", super::LINK_ANNOTATION);
+    format!(
+        "Open the console. The link works once:\n\n  {link}\n\n\
+         To watch an outage there, cut the link to edge, and later restore it:\n\n  {annotate}=cut\n  {annotate}-"
     )
 }

@@ -2,21 +2,20 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::Arc,
     time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail, ensure};
 use flotilla_api::{
-    MetaExt, ObjectId, Work,
+    MetaExt, Work,
     condition::{self, SETTLED},
     names,
 };
 use flotilla_control::{Partial, Query};
-use flotilla_insight::phrases::shares;
+use flotilla_insight::drain::{self, DrainPlan, Eviction};
 use flotilla_interpreter::links::is_follower;
-use flotilla_planner::{MovePhase, Plan, Snapshot, View, has_finished, render};
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use flotilla_policy::taints;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::time::sleep;
 
 use super::{Hub, taint};
@@ -46,66 +45,19 @@ pub struct Args {
     hub: HubArgs,
 }
 
-/// An object that is expected to leave.
-struct ExpectedEviction {
-    id: ObjectId,
-    /// The name of its binding.
-    binding: Option<String>,
-    destination: String,
-}
-
 pub async fn run(args: Args) -> Result<()> {
     let (hub, name) = (Hub::connect(&args.hub).await?, args.cluster.as_str());
     hub.cluster(name).await?;
-    let (before, after, plans) = simulate(&hub, name).await?;
+    let DrainPlan { evictions, staying } = drain::plan(&mut hub.reader().await?, name).await?;
     if !args.dry_run {
-        let drain = |taints| Ok(taint::drained(taints));
-        taint::edit_taints(&hub, name, false, "cordoned and draining", &drain).await?;
+        let drain = |own| Ok(taints::drained(own));
+        taint::edit_taints(&hub, name, false, "cordoned and draining", drain).await?;
     }
-    let (mut evictions, mut stuck) = (BTreeMap::new(), 0);
-    let is_placed = |work: &&Arc<Work>| {
-        render::cluster_of(work) == name && !work.is_plumbing() && !work.is_retained()
-    };
-    for work in before.works().filter(is_placed) {
-        let Some(id) = work.subjects().pop().filter(|id| !id.is_namespace() && !id.is_crd()) else {
-            continue;
-        };
-        let (children, plan) = (after.children(&id), plans.get(&id));
-        let hand_written = work.template_uid().is_none().then_some(work);
-        let remaining = children.work_in(name).or(hand_written).map(Arc::as_ref);
-        if let Some(remaining) = remaining.filter(|work| !work.metadata.is_deleting()) {
-            let (why, is_stuck) = why_it_stays(remaining, plan);
-            say(format_args!("{id}: {}", one_line(&why)));
-            stuck += usize::from(is_stuck);
-            continue;
-        }
-        let (binding, earlier) = (children.binding(), before.children(&id));
-        let is_there_already = |target| {
-            earlier.binding().is_some_and(|binding| binding.spec.clusters.contains(target))
-        };
-        let mut destination = match binding.map_or(&[][..], |binding| &binding.spec.clusters) {
-            [] => "after what needs it".into(),
-            chosen if let Some(workload) = plan.and_then(|plan| plan.follows.first()) => {
-                format!("ahead of {workload}, for {}", shares(chosen))
-            }
-            chosen if chosen.iter().all(is_there_already) => {
-                format!("with no new copy, as it is in {}", shares(chosen))
-            }
-            chosen => format!("for {}", shares(chosen)),
-        };
-        if work.spec.preserve_resources_on_deletion == Some(true) {
-            destination += " (its policy preserves the old copy, which goes on running unmanaged)";
-        }
-        if remaining.is_some_and(Work::is_retained) {
-            destination += " (the old copy holds data, and stays until `flotilla purge`)";
-        }
-        let binding = binding.map(|binding| binding.metadata.name().into());
-        let eviction = ExpectedEviction { id, binding, destination };
-        evictions.insert(work.metadata.name().to_owned(), eviction);
-    }
+    staying.iter().for_each(|own| say(format_args!("{}: {}", own.id, one_line(&own.why))));
+    let stuck = staying.iter().filter(|own| own.is_stuck).count();
     let count = evictions.len();
     if args.dry_run {
-        for ExpectedEviction { id, destination, .. } in evictions.values() {
+        for Eviction { id, destination, .. } in evictions.values() {
             say(format_args!("{id}: it would leave {destination}"));
         }
         say(format_args!("{count} to leave {name} (dry run)"));
@@ -119,52 +71,11 @@ pub async fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Snapshots of the hub before and after it acts on the drain, with its final plans.
-async fn simulate(hub: &Hub, name: &str) -> Result<(Snapshot, Snapshot, BTreeMap<ObjectId, Plan>)> {
-    let mut reader = hub.reader().await?;
-    let (mut before, now) = (reader.snapshot().await?, Timestamp::now());
-    let drain = |before: &Snapshot| {
-        let mut after = before.clone();
-        for cluster in after.clusters.iter_mut().filter(|cluster| cluster.metadata.name() == name) {
-            Arc::make_mut(cluster).spec.taints = taint::drained(cluster.spec.taints.clone());
-        }
-        after.settle(now).map(|plans| (after, plans))
-    };
-    let (after, plans) = reader.with_kinds(&mut before, drain).await?;
-    reader.require_everything("a drain")?;
-    Ok((before, after, plans))
-}
-
-/// Why a Work stays, and whether it is stuck rather than kept there by its policy.
-fn why_it_stays(work: &Work, plan: Option<&Plan>) -> (String, bool) {
-    let Some(plan) = plan.filter(|_| work.template_uid().is_some()) else {
-        return ("it stays, because no template and policy govern its Work".into(), true);
-    };
-    let (why, is_stuck) = match (&plan.moving, plan.errors.first(), plan.toleration_ends) {
-        _ if render::is_dependency(work) => ("an object that stays needs it".into(), false),
-        _ if has_finished(work) => ("it has finished".into(), false),
-        _ if let Some(leader) = plan.follows.first() => (format!("it goes with {leader}"), false),
-        (Some(moving), ..) if moving.phase == MovePhase::InUse => {
-            return (moving.message.clone(), false);
-        }
-        (Some(moving), ..) if moving.phase != MovePhase::AwaitingReplacement => {
-            return (moving.message.clone(), true);
-        }
-        (_, Some(fault), _) => (fault.to_string(), true),
-        (.., Some(end)) => (format!("its policy tolerates a drain until {end}"), false),
-        _ if plan.decision.is_none() => {
-            (plan.remark.clone().unwrap_or("no policy claims it".into()), true)
-        }
-        _ => ("its policy tolerates a drain".into(), false),
-    };
-    (format!("it stays, because {why}"), is_stuck)
-}
-
 /// Reports each object when its Work is deleted. `evictions` is keyed by Work name.
 async fn follow(
     hub: &Hub,
     cluster: &str,
-    mut evictions: BTreeMap<String, ExpectedEviction>,
+    mut evictions: BTreeMap<String, Eviction>,
     limit: Option<Duration>,
 ) -> Result<()> {
     let query =
@@ -219,9 +130,9 @@ async fn is_retained(hub: &Hub, work: &ObjectMeta) -> Result<bool> {
 async fn why_stalled(
     hub: &Hub,
     cluster: &str,
-    evictions: &BTreeMap<String, ExpectedEviction>,
+    evictions: &BTreeMap<String, Eviction>,
 ) -> Result<String> {
-    for ExpectedEviction { id, binding, .. } in evictions.values() {
+    for Eviction { id, binding, .. } in evictions.values() {
         let Some(name) = binding else { continue };
         let Some(binding) = hub.binding(id, name).await? else { continue };
         if let Some(settled) = condition::find(&binding.status.conditions, SETTLED) {

@@ -1,6 +1,6 @@
 //! `flotilla drift`: what others changed in the members' copies.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
 use flotilla_api::{
@@ -97,8 +97,9 @@ fn cells(field: &DriftedField) -> Vec<String> {
     vec![field.path.clone(), narrow(&field.wanted), found, manager]
 }
 
-async fn repair(hub: &Client, works: &[Work]) -> Result<()> {
-    let is_held = |work: &&Work| work.is_unverified() && entries(work).any(|entry| entry.lasts);
+async fn repair(hub: &Client, works: &[Arc<Work>]) -> Result<()> {
+    let is_held =
+        |work: &&Arc<Work>| work.is_unverified() && entries(work).any(|entry| entry.lasts);
     let held = Vec::from_iter(works.iter().filter(is_held));
     if held.is_empty() {
         say(format_args!(

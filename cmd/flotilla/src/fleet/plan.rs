@@ -1,18 +1,22 @@
 //! `flotilla plan`: what applying some files would do in each cluster.
 
-mod admit;
+mod merge;
 pub(super) mod print;
 
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use flotilla_actions::{
+    admit::{self, DryRun, Namespace},
+    documents,
+};
 use flotilla_insight::plan::plan;
 
 use super::{Hub, kubectl::Kubectl};
 use crate::{
-    documents,
+    files,
     flags::{GoStyleBool, HubArgs},
-    terminal::{AlreadyReported, Format, say},
+    terminal::{AlreadyReported, Format, note, say},
 };
 
 #[derive(clap::Args)]
@@ -49,7 +53,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let mut documents = documents::objects(&args.filename, args.recursive)?;
+    let mut documents = files::objects(&args.filename, args.recursive)?;
     let hub = Hub::connect(&args.hub).await?;
     if let Some(folder) = &args.kustomize {
         let built = Kubectl::find(&hub).await?.kustomize(folder).await?;
@@ -57,8 +61,15 @@ pub async fn run(args: Args) -> Result<()> {
     }
     ensure!(!documents.is_empty(), "the files hold no object");
     let mut reader = hub.reader().await?;
-    let admitted = admit::all(&hub, &reader.catalog, documents, args.namespace.as_deref()).await?;
-    let diff = plan(&mut reader, &admitted).await?;
+    let default = Namespace::Default(&hub.route.config.default_namespace);
+    let namespace = args.namespace.as_deref().map_or(default, Namespace::Chosen);
+    let manifests = admit::locate(&hub.client, &reader.catalog, documents, namespace)?;
+    let dry_run = DryRun::of(&manifests).await?;
+    let merged =
+        merge::merge(&hub, &Vec::from_iter(dry_run.existing().map(|(own, _)| own))).await?;
+    let admitted = dry_run.finish(&reader.catalog, merged)?;
+    admitted.warnings.iter().for_each(|warning| note(format_args!("warning: {warning}")));
+    let diff = plan(&mut reader, &admitted.inputs).await?;
     match args.output {
         Some(format) => format.print(&diff)?,
         None => say(print::render(&diff, !args.summary)?),

@@ -3,6 +3,7 @@
 mod dependencies;
 
 use anyhow::{Context, Result, bail, ensure};
+use flotilla_actions::documents::type_of;
 use flotilla_api::{
     ObjectId,
     keys::{annotation, label},
@@ -14,7 +15,6 @@ use serde_json::{Value, json};
 
 use super::{Hub, get_object, list_of, policy_for};
 use crate::{
-    documents::type_of,
     flags::{GoStyleBool, HubArgs, cluster_name},
     terminal::{Format, note, say},
 };

@@ -47,7 +47,7 @@ pub async fn run(args: Args) -> Result<()> {
     let mut reader = hub.reader().await?;
     hub.check_exists(cluster).await?;
     let query = Query::namespace(&names::execution_namespace(cluster));
-    let mut works: Vec<Work> = reader.list(hub.client.of::<Work>(), &query, typed).await?;
+    let mut works = reader.list(hub.client.of::<Work>(), &query, typed::<Work>).await?;
     let may_list = reader.forbidden.is_empty();
     ensure!(may_list, "a purge needs the right to list and patch the Works of {cluster}");
     if let Some(object) = &args.object {

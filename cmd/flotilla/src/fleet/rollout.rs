@@ -1,13 +1,11 @@
 //! `flotilla rollout`: following and steering a staged rollout.
 
-mod requests;
 mod status;
 
-use anyhow::{Context, Result, bail};
-use flotilla_api::{
-    MetaExt,
-    rollout::{RevisionRecord, RevisionResult},
-};
+use anyhow::{Result, bail};
+use flotilla_actions::rollout::{approve, pause, resume, undo};
+use flotilla_api::rollout::RevisionRecord;
+use flotilla_control::Client;
 use flotilla_insight::{phrases::ago, rollout};
 use flotilla_rollout::Rollout;
 
@@ -99,11 +97,13 @@ impl PolicyArgs {
     }
 }
 
-/// The policy as it is now.
-async fn reread(hub: &Hub, policy: &Rollout) -> Result<Rollout> {
-    let (api, metadata) = (rollout::api(&hub.client, policy), &policy.metadata);
-    let found = api.get(metadata.namespace(), metadata.name()).await?;
-    found.with_context(|| format!("{policy} has been deleted"))
+async fn steer(
+    args: &PolicyArgs,
+    action: impl AsyncFnOnce(&Client, &Rollout) -> flotilla_actions::Result<String>,
+) -> Result<()> {
+    let (hub, policy) = args.open().await?;
+    say(one_line(&action(&hub.client, &policy).await?));
+    Ok(())
 }
 
 impl Command {
@@ -120,11 +120,14 @@ impl Command {
             }
             Self::Diff { policy, from, to, output } => diff(&policy, from, to, output).await,
             Self::Approve { policy, stage, revision } => {
-                requests::approve(&policy, stage.as_deref(), revision).await
+                steer(&policy, async |hub, own| approve(hub, own, stage.as_deref(), revision).await)
+                    .await
             }
-            Self::Pause(policy) => requests::pause(&policy).await,
-            Self::Resume(policy) => requests::resume(&policy).await,
-            Self::Undo { policy, to_revision } => requests::undo(&policy, to_revision).await,
+            Self::Pause(policy) => steer(&policy, pause).await,
+            Self::Resume(policy) => steer(&policy, resume).await,
+            Self::Undo { policy, to_revision } => {
+                steer(&policy, async |hub, own| undo(hub, own, to_revision).await).await
+            }
         }
     }
 }
@@ -159,10 +162,7 @@ async fn diff(
 ) -> Result<()> {
     let (hub, policy) = policy.open().await?;
     let to = to.unwrap_or(policy.status.revision);
-    let is_earlier =
-        |own: &&RevisionRecord| own.revision < to && own.result == RevisionResult::Complete;
-    let earlier = policy.status.history.iter().rfind(is_earlier);
-    let from = from.or(earlier.map(|record| record.revision)).unwrap_or_default();
+    let from = from.unwrap_or_else(|| rollout::predecessor(&policy, to));
     let diff = rollout::diff(&hub.client, &policy, from, to).await?;
     if let Some(format) = output {
         return format.print(&diff);

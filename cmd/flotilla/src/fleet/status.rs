@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::Result;
-use flotilla_api::rollout::RolloutPhase;
 use flotilla_insight::{
     phrases::first_few,
     status::{FleetStatus, RolloutSummary, Usage, status},
@@ -86,11 +85,7 @@ fn screen(fleet: &FleetStatus, max_rows: usize) -> String {
         }
         parts.push(rows.trim_fmt() + &rest(clusters.len()));
     }
-    let is_settled = |rollout: &&RolloutSummary| {
-        rollout.phase == Some(RolloutPhase::Complete)
-            && rollout.clusters.iter().all(|cluster| cluster.revision == rollout.revision)
-    };
-    let unsettled = Vec::from_iter(rollouts.iter().filter(|rollout| !is_settled(rollout)));
+    let unsettled = Vec::from_iter(rollouts.iter().filter(|rollout| !rollout.is_settled()));
     if !unsettled.is_empty() {
         let mut rows = table(["ROLLOUT", "PHASE", "REVISION", "CLUSTERS", "WHY"]);
         for rollout in unsettled.iter().take(max_rows) {

@@ -2,20 +2,16 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use flotilla_api::{
-    Cluster,
     cluster::{Taint, TaintEffect},
-    keys::taint::{NOT_READY, UNREACHABLE, UNSCHEDULABLE},
+    keys::taint::{NOT_READY, UNREACHABLE},
 };
-use serde_json::json;
+use flotilla_policy::taints;
 
 use super::{Hub, rebalance};
 use crate::{
     flags::{GoStyleBool, HubArgs, cluster_name},
     terminal::say,
 };
-
-/// A Cluster's status changes often, and each change is a conflict.
-const TRIES: u32 = 10;
 
 #[derive(clap::Args)]
 pub struct CordonArgs {
@@ -47,33 +43,14 @@ pub struct TaintArgs {
 }
 
 pub async fn cordon(args: CordonArgs, is_cordoned: bool) -> Result<()> {
-    let edit = |mut taints: Vec<Taint>| {
-        if is_cordoned {
-            return Ok(with_cordon(taints, TaintEffect::NoSchedule));
-        }
-        taints.retain(|taint| taint.key != UNSCHEDULABLE);
-        Ok(taints)
-    };
+    let edit = |own| Ok(if is_cordoned { taints::cordoned(own) } else { taints::uncordoned(own) });
     let outcome = if is_cordoned { "cordoned" } else { "uncordoned" };
     let hub = Hub::connect(&args.hub).await?;
-    edit_taints(&hub, &args.cluster, args.dry_run, outcome, &edit).await?;
+    edit_taints(&hub, &args.cluster, args.dry_run, outcome, edit).await?;
     if !is_cordoned {
         rebalance::suggest(&hub, &args.cluster).await;
     }
     Ok(())
-}
-
-fn with_cordon(mut taints: Vec<Taint>, effect: TaintEffect) -> Vec<Taint> {
-    let cordon = Taint { key: UNSCHEDULABLE.into(), effect, ..Taint::default() };
-    if !taints.iter().any(|taint| is_same(taint, &cordon)) {
-        taints.push(cordon);
-    }
-    taints
-}
-
-/// A drain is a cordon that also evicts.
-pub(super) fn drained(taints: Vec<Taint>) -> Vec<Taint> {
-    [TaintEffect::NoSchedule, TaintEffect::NoExecute].into_iter().fold(taints, with_cordon)
 }
 
 pub async fn taint(args: TaintArgs) -> Result<()> {
@@ -81,7 +58,7 @@ pub async fn taint(args: TaintArgs) -> Result<()> {
     let adds = changes.iter().any(|change| matches!(change, Change::Add(_)));
     let edit = |taints| changed(taints, &changes, args.overwrite);
     let outcome = if adds { "tainted" } else { "untainted" };
-    edit_taints(&Hub::connect(&args.hub).await?, &cluster, args.dry_run, outcome, &edit).await
+    edit_taints(&Hub::connect(&args.hub).await?, &cluster, args.dry_run, outcome, edit).await
 }
 
 pub(super) async fn edit_taints(
@@ -89,25 +66,15 @@ pub(super) async fn edit_taints(
     name: &str,
     dry_run: bool,
     outcome: &str,
-    edit: &dyn Fn(Vec<Taint>) -> Result<Vec<Taint>>,
+    edit: impl Fn(Vec<Taint>) -> Result<Vec<Taint>>,
 ) -> Result<()> {
-    let (query, remark) = if dry_run { ("?dryRun=All", " (dry run)") } else { ("", "") };
-    for _ in 0..TRIES {
-        let Cluster { metadata, spec, .. } = hub.cluster(name).await?;
-        let taints = edit(spec.taints.clone())?;
-        if taints == spec.taints {
-            say(format_args!("cluster/{name} already {outcome}"));
-            return Ok(());
-        }
-        let patch = json!({"spec": {"taints": (!taints.is_empty()).then_some(taints)}});
-        match hub.client.of::<Cluster>().patch_at(&metadata, query, patch).await {
-            Err(error) if error.is_conflict() => continue,
-            patched => patched?,
-        };
-        say(format_args!("cluster/{name} {outcome}{remark}"));
-        return Ok(());
+    let edit = |taints| edit(taints).map_err(|error| error.to_string());
+    let remark = if dry_run { " (dry run)" } else { "" };
+    match flotilla_actions::taints::edit(&hub.client, name, dry_run, edit).await? {
+        true => say(format_args!("cluster/{name} {outcome}{remark}")),
+        false => say(format_args!("cluster/{name} already {outcome}")),
     }
-    bail!("the Cluster {name} keeps changing; try again")
+    Ok(())
 }
 
 enum Change {

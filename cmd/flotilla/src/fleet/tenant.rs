@@ -3,11 +3,9 @@
 mod create;
 
 use anyhow::{Context, Result, bail};
-use flotilla_api::{FederatedResourceQuota, MetaExt, Tenant, quantity::ResourceList};
+use flotilla_api::{FederatedResourceQuota, MetaExt, Tenant};
 use flotilla_control::{Client, Query};
-use flotilla_insight::{phrases::first_few, plan::plan_without_tenant};
-use k8s_openapi::api::authorization::v1::SelfSubjectRulesReview;
-use serde_json::{from_value, json};
+use flotilla_insight::{phrases::first_few, plan::plan_without_tenant, tenants};
 
 use super::{Hub, NAMES_SHOWN, plan::print};
 use crate::{
@@ -57,26 +55,6 @@ impl Command {
     }
 }
 
-/// All Tenants or, for a user who may not list them, that user's own.
-pub async fn visible(hub: &Client) -> Result<Vec<Tenant>> {
-    match hub.of::<Tenant>().list(&Query::default()).await {
-        Err(error) if error.code() == Some(403) => {}
-        listed => return listed.context("cannot list the Tenants"),
-    }
-    let question = json!({"spec": {"namespace": "default"}});
-    let review = hub.of::<SelfSubjectRulesReview>().create(&question).await?;
-    let rules =
-        from_value::<SelfSubjectRulesReview>(review)?.status.unwrap_or_default().resource_rules;
-    let rules = rules
-        .into_iter()
-        .filter(|rule| rule.resources.iter().flatten().any(|kind| kind == "tenants"));
-    let mut tenants = Vec::new();
-    for name in rules.flat_map(|rule| rule.resource_names).flatten() {
-        tenants.extend(hub.of::<Tenant>().get("", &name).await?);
-    }
-    Ok(tenants)
-}
-
 async fn find(hub: &Client, name: &str) -> Result<Tenant> {
     let found = hub.of::<Tenant>().get("", name).await;
     let found = found.with_context(|| {
@@ -91,8 +69,10 @@ fn groups(tenant: &Tenant) -> Vec<String> {
 }
 
 async fn list(hub: &Client) -> Result<()> {
-    let (tenants, mut rows) =
-        (visible(hub).await?, table(["NAME", "NAMESPACES", "CLUSTERS", "GROUPS"]));
+    let (tenants, mut rows) = (
+        tenants::visible(hub).await.context("cannot list the Tenants")?,
+        table(["NAME", "NAMESPACES", "CLUSTERS", "GROUPS"]),
+    );
     for tenant in &tenants {
         let status = tenant.status.clone().unwrap_or_default();
         let clusters = Vec::from_iter(status.clusters.into_iter().map(|own| own.name));
@@ -122,12 +102,7 @@ async fn describe(hub: &Client, name: &str) -> Result<()> {
         let (api, query) = (hub.of::<FederatedResourceQuota>(), Query::namespace(namespace));
         let quotas: Vec<FederatedResourceQuota> = api.list(&query).await?;
         for quota in &quotas {
-            let used = quota.status.clone().unwrap_or_default().overall_used;
-            namespaces.add_row([
-                namespace,
-                quota.metadata.name(),
-                &one_line(&usage(&used, &quota.spec.overall)),
-            ]);
+            namespaces.add_row([namespace, quota.metadata.name(), &one_line(&usage(quota))]);
         }
         if quotas.is_empty() {
             namespaces.add_row([namespace, "none"]);
@@ -141,10 +116,10 @@ async fn describe(hub: &Client, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn usage(used: &ResourceList, limits: &ResourceList) -> String {
-    let share =
-        |(name, limit)| format!("{name} {}/{limit}", used.get(name).copied().unwrap_or_default());
-    Vec::from_iter(limits.iter().map(share)).join(", ")
+fn usage(quota: &FederatedResourceQuota) -> String {
+    let shares = tenants::usage(quota)
+        .map(|(name, usage)| format!("{name} {}/{}", usage.requested, usage.allocatable));
+    Vec::from_iter(shares).join(", ")
 }
 
 async fn delete(DeleteArgs { name, force, dry_run, hub }: DeleteArgs) -> Result<()> {

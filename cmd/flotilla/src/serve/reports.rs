@@ -2,10 +2,10 @@
 
 use flotilla_control::Client;
 use flotilla_gateway::{Reports, User};
-use flotilla_insight::tenant_reports;
+use flotilla_insight::{cache::Cache, tenant_reports};
 use futures::future::BoxFuture;
 
-pub struct HubReports(pub Client);
+pub struct HubReports(pub Client, pub Cache);
 
 impl Reports for HubReports {
     fn answer<'a>(
@@ -19,7 +19,8 @@ impl Reports for HubReports {
             let caller = self.0.impersonating(&caller.username, &caller.groups);
             let caller = caller.map_err(|error| error.to_string())?;
             let answer =
-                tenant_reports::answer(&self.0, &caller, namespace, report, question).await;
+                tenant_reports::answer(&self.0, &self.1, &caller, namespace, report, question)
+                    .await;
             answer.map_err(|error| format!("{:#}", anyhow::Error::from(error)))
         })
     }

@@ -22,7 +22,7 @@ use tokio::{
 use tracing::{info, warn};
 
 use super::{
-    SettingsArgs,
+    GatewayConsole, SettingsArgs,
     admission::HubAdmission,
     metrics_api::HubMetrics,
     renewal::{CertificateUsers, check_front_proxy},
@@ -41,6 +41,7 @@ pub struct Server {
     pub webhook: Option<Webhook>,
     pub settings: SettingsArgs,
     pub monitor: Option<Monitor>,
+    pub console: Option<GatewayConsole>,
     /// Where other replicas reach this one, if there may be any.
     pub advertised: Option<String>,
     pub storage_problem: watch::Receiver<Option<String>>,
@@ -104,7 +105,9 @@ impl Server {
         let revocations = self.revocations.subscribe();
         let following_revocations = super::revocations::follow(&client, self.revocations).await;
         let search = Search::new(Clients { hub: client.clone(), routes: cluster_routes.clone() });
+        let (console, from_console) = self.console.map(|own| (own.service, own.listener)).unzip();
         let gateway = Gateway::new(flotilla_gateway::Config {
+            console,
             search: search.clone(),
             revocations,
             cluster_routes: cluster_routes.clone(),
@@ -114,7 +117,7 @@ impl Server {
                 addons: AddonRewriter::new(client.clone()),
                 policies: PolicyChecker::new(client.clone(), clusters.clone()),
             }),
-            reports: Box::new(super::reports::HubReports(client.clone())),
+            reports: Box::new(super::reports::HubReports(client.clone(), Default::default())),
             metrics: Box::new(HubMetrics(FleetMetrics::new(client.clone(), clusters.clone()))),
             credentials: credentials.clone(),
             peers,
@@ -132,8 +135,16 @@ impl Server {
                     None => pending().await,
                 }
             };
+            let max_connections = settings.max_connections as usize;
+            let serve_console = async {
+                match from_console {
+                    Some(listener) => gateway.clone().run(listener, max_connections).await,
+                    None => pending().await,
+                }
+            };
             tokio::select! {
-                never = gateway.clone().run(self.listener, settings.max_connections as usize) => never,
+                never = gateway.clone().run(self.listener, max_connections) => never,
+                never = serve_console => never,
                 never = clusters.clone().run() => never,
                 never = flotilla_hub::lead(client.clone(), &id, settings.into(), clusters, election) => never,
                 never = search.run() => never,

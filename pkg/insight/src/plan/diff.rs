@@ -105,7 +105,39 @@ impl Outcome {
     }
 }
 
+impl Action {
+    pub fn verb(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+/// One object's changes. Clusters that get the very same change share one entry.
+pub fn alike(changes: &[Change]) -> Vec<(&Change, Vec<&str>)> {
+    let mut groups = Vec::<(&Change, Vec<&str>)>::new();
+    for change in changes {
+        let is_alike = |own: &Change| {
+            (own.action, &own.before, &own.after) == (change.action, &change.before, &change.after)
+        };
+        match groups.iter_mut().find(|(first, _)| is_alike(first)) {
+            Some((_, clusters)) => clusters.push(&change.cluster),
+            None => groups.push((change, vec![&change.cluster])),
+        }
+    }
+    groups
+}
+
 impl PlanDiff {
+    /// Such as `Plan: 2 to create, 1 to update.`
+    pub fn summary(&self) -> String {
+        let mut counts = BTreeMap::<_, usize>::new();
+        self.changes.iter().for_each(|change| *counts.entry(change.action).or_default() += 1);
+        let counts = counts.iter().map(|(action, count)| format!("{count} to {}", action.verb()));
+        match Vec::from_iter(counts).join(", ") {
+            counts if counts.is_empty() => "No cluster would change.".into(),
+            counts => format!("Plan: {counts}."),
+        }
+    }
+
     pub fn between(before: &Outcome, after: &Outcome) -> Self {
         let (old, new) = (before.copies(), after.copies());
         let mut warnings = Vec::from_iter(after.warnings().difference(&before.warnings()).cloned());

@@ -61,7 +61,7 @@ async fn of_policy(
         ((group.into(), kind.into()), all)
     };
     // A kind whose CRD comes with the same files is not in the catalog yet.
-    let mut catalog = reader.catalog.clone();
+    let mut catalog = (*reader.catalog).clone();
     catalog
         .unreadable
         .extend(state.definitions.iter().map(|defined| format!("{}/", defined.group)));

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{ClusterTaintPolicy, MetaExt, ObjectId, WorkloadRebalancer};
+use flotilla_api::{ClusterTaintPolicy, MetaExt, ObjectId, Work, WorkloadRebalancer};
 use flotilla_control::typed;
 use flotilla_interpreter::Definition;
-use flotilla_planner::{Scope, Snapshot, Template, View};
+use flotilla_planner::{Binding, Scope, Snapshot, Template, View};
 use flotilla_policy::{Policy, is_template_kind, taints};
 use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time},
@@ -116,8 +116,8 @@ pub fn one(
         ("config.karmada.io", "ResourceInterpreterWebhookConfiguration") => {
             replace(&mut snapshot.webhooks, typed(object)?, |own| &own.metadata);
         }
-        ("work.karmada.io", "Work") => snapshot.add_work(typed(object)?),
-        ("work.karmada.io", _) => snapshot.add_binding(typed(object)?),
+        ("work.karmada.io", "Work") => snapshot.add_work(typed::<Work>(object)?),
+        ("work.karmada.io", _) => snapshot.add_binding(typed::<Binding>(object)?),
         ("apps.karmada.io", "WorkloadRebalancer") => {
             let WorkloadRebalancer { metadata, mut spec, status } = typed(object)?;
             let done = status.unwrap_or_default().observed_workloads;

@@ -1,11 +1,13 @@
 //! One cluster's line in the fleet's status.
 
+use std::collections::BTreeMap;
+
 use flotilla_api::{
     Cluster, MetaExt,
+    cluster::Taint,
     keys::taint::UNSCHEDULABLE,
     quantity::{Quantity, ResourceList},
 };
-use flotilla_planner::Binding;
 use serde::{Deserialize, Serialize};
 
 use crate::phrases::way_to;
@@ -23,18 +25,25 @@ pub struct ClusterSummary {
     pub cpu: Usage,
     pub memory: Usage,
     pub pods: Usage,
+    pub region: Option<String>,
+    /// Of Kubernetes.
+    pub version: Option<String>,
+    #[serde(default)]
+    pub labels: BTreeMap<String, String>,
+    #[serde(default)]
+    pub taints: Vec<Taint>,
 }
 
-/// How much of one resource a cluster's Pods request.
+/// How much of one resource Pods request, of what a cluster or a quota offers.
 #[derive(Serialize, Deserialize)]
 pub struct Usage {
-    requested: Quantity,
-    allocatable: Quantity,
+    pub requested: Quantity,
+    pub allocatable: Quantity,
     pub percent: Option<u32>,
 }
 
 impl ClusterSummary {
-    pub(super) fn new(cluster: &Cluster, bindings: &[Binding]) -> Self {
+    pub(super) fn new(cluster: &Cluster, objects: usize) -> Self {
         let name = cluster.metadata.name();
         let readiness = match cluster.ready_condition() {
             _ if cluster.is_leaving() => "Leaving",
@@ -48,9 +57,6 @@ impl ClusterSummary {
             false => "",
         };
         let nodes = cluster.status.as_ref().and_then(|status| status.node_summary.as_ref());
-        let has_it = |binding: &&Binding| {
-            binding.status.aggregated_status.iter().any(|report| report.cluster_name == name)
-        };
         Self {
             name: name.into(),
             ready: cluster.is_ready(),
@@ -58,10 +64,14 @@ impl ClusterSummary {
             reached: way_to(cluster),
             nodes: nodes.and_then(|nodes| nodes.total_num).unwrap_or_default(),
             ready_nodes: nodes.and_then(|nodes| nodes.ready_num).unwrap_or_default(),
-            objects: bindings.iter().filter(has_it).count(),
+            objects,
             cpu: Usage::new(cluster, "cpu"),
             memory: Usage::new(cluster, "memory"),
             pods: Usage::new(cluster, "pods"),
+            region: cluster.spec.region.clone(),
+            version: cluster.status.as_ref().and_then(|status| status.kubernetes_version.clone()),
+            labels: cluster.metadata.labels.clone().unwrap_or_default(),
+            taints: taints.clone(),
         }
     }
 }
@@ -73,6 +83,10 @@ impl Usage {
         let allocatable = amount(&summary.allocatable);
         let mut requested = amount(&summary.allocated);
         requested += amount(&summary.allocating);
+        Self::of(requested, allocatable)
+    }
+
+    pub(crate) fn of(requested: Quantity, allocatable: Quantity) -> Self {
         let percent = requested.millis().saturating_mul(100).checked_div(allocatable.millis());
         let percent = percent.and_then(|percent| percent.try_into().ok());
         Self { requested, allocatable, percent }

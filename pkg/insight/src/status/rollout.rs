@@ -39,7 +39,13 @@ fn id(rollout: &Rollout) -> ObjectId {
 }
 
 impl RolloutSummary {
-    pub(super) fn new(rollout: &Rollout) -> Self {
+    /// Whether every cluster has the latest revision, which is complete.
+    pub fn is_settled(&self) -> bool {
+        self.phase == Some(RolloutPhase::Complete)
+            && self.clusters.iter().all(|cluster| cluster.revision == self.revision)
+    }
+
+    pub fn new(rollout: &Rollout) -> Self {
         let status = &rollout.status;
         let clusters = status.clusters.iter().map(|own| ClusterRevision {
             name: own.name.clone(),

@@ -26,11 +26,11 @@ impl<T> Default for IndexedMap<T> {
 }
 
 impl<T> IndexedMap<T> {
-    pub fn put(&mut self, name: Name, mentions: Vec<ObjectId>, object: T) {
+    pub fn put(&mut self, name: Name, mentions: Vec<ObjectId>, object: Arc<T>) {
         for id in mentions {
             self.mentions.entry(id).or_default().insert(name.clone());
         }
-        self.objects.insert(name, Arc::new(object));
+        self.objects.insert(name, object);
     }
 
     pub fn find(&self, id: &ObjectId, listed: impl Fn(&T) -> Vec<ObjectId>) -> Vec<Arc<T>> {

@@ -13,12 +13,14 @@ use crate::{
 };
 
 impl Snapshot {
-    pub fn add_revision(&mut self, revision: RolloutRevision) {
-        self.revisions.insert(revision.metadata.name().into(), Arc::new(revision));
+    pub fn add_revision(&mut self, revision: impl Into<Arc<RolloutRevision>>) {
+        let revision = revision.into();
+        self.revisions.insert(revision.metadata.name().into(), revision);
     }
 
-    pub fn add_frozen(&mut self, frozen: Frozen) {
-        self.frozen.insert(frozen.metadata.name().into(), Arc::new(frozen));
+    pub fn add_frozen(&mut self, frozen: impl Into<Arc<Frozen>>) {
+        let frozen = frozen.into();
+        self.frozen.insert(frozen.metadata.name().into(), frozen);
     }
 
     /// Takes one step of a rollout, as the hub would once edits have ended. `adjust` may change
@@ -39,7 +41,10 @@ impl Snapshot {
             adjust(&mut new);
             content = Content::New(new);
             self.add_revision(draft.as_revision(rollout, rollout.status.revision + 1));
-            draft.snapshots.into_values().for_each(|snapshot| self.add_frozen(snapshot.into()));
+            draft
+                .snapshots
+                .into_values()
+                .for_each(|snapshot| self.add_frozen(Frozen::from(snapshot)));
         }
         let (clusters, leading_since) = (&self.clusters, Timestamp::UNIX_EPOCH);
         let inputs = Inputs { rollout, content, clusters, reports, obstacle, leading_since, now };

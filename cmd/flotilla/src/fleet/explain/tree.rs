@@ -1,15 +1,9 @@
 //! Prints an `Explanation` as a tree.
 
-use std::collections::BTreeMap;
-
-use flotilla_api::{
-    autoscaling::SCALING_LIMITED,
-    binding::{BindingSnapshot, ClusterReport},
-    condition::{INTERPRETED, RENDERED, SCHEDULED},
-};
+use flotilla_api::{autoscaling::SCALING_LIMITED, binding::BindingSnapshot};
 use flotilla_insight::{
     explain::{Autoscaler, ClusterPlacement, Explanation, policy::PolicyExplanation},
-    phrases::{ago, first_few, shares, symptoms},
+    phrases::{ago, describe, first_few, shares},
 };
 use termtree::Tree;
 
@@ -31,16 +25,8 @@ pub fn of(explanation: &Explanation) -> Node {
     root.push(node(format!("Policy: {policy}")).with_leaves(losers));
     root.extend(explanation.notes.iter().map(|note| node(format!("Note: {note}"))));
     root.extend(explanation.warnings.iter().map(|warning| node(format!("Warning: {warning}"))));
-    // If the user could read everything, the notes and clusters already cover these two conditions.
-    let is_shown = |type_: &str| match type_ {
-        SCHEDULED | RENDERED => !explanation.unread.is_empty(),
-        INTERPRETED => true,
-        _ => false,
-    };
-    for failed in explanation.conditions.iter().filter(|condition| !condition.holds()) {
-        if is_shown(&failed.type_) {
-            root.push(node(format!("Not {}: {}", failed.type_.to_lowercase(), failed.message)));
-        }
+    for failed in explanation.failed_conditions() {
+        root.push(node(format!("Not {}: {}", failed.type_.to_lowercase(), failed.message)));
     }
 
     root.extend(explanation.autoscalers.iter().map(autoscaler));
@@ -53,8 +39,7 @@ pub fn of(explanation: &Explanation) -> Node {
     });
     let parent = |by: &BindingSnapshot| node(format!("{}: {}", by.name, shares(&by.clusters)));
     let branches = [
-        node(format!("Clusters{}", group.unwrap_or_default()))
-            .with_leaves(clusters(&explanation.clusters)),
+        node(format!("Clusters{}", group.unwrap_or_default())).with_leaves(clusters(explanation)),
         node("Dependencies").with_leaves(needed),
         node("Followed by")
             .with_leaves(explanation.followers.iter().map(|id| node(id.to_string()))),
@@ -114,20 +99,11 @@ fn autoscaler(Autoscaler { name, min_replicas, max_replicas, status }: &Autoscal
     root
 }
 
-/// Clusters that hold nothing and were refused for the same reason share a line.
-fn clusters(all: &[ClusterPlacement]) -> Vec<Node> {
-    let (mut nodes, mut refused) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
-    for cluster in all {
-        match &cluster.why {
-            _ if cluster.chosen || cluster.report.is_some() => nodes.push(holder(cluster)),
-            Some(why) => refused.entry(why).or_default().push(cluster.name.as_str()),
-            None => {}
-        }
-    }
-    for (why, names) in refused {
-        nodes.push(node(format!("not {}: {why}", first_few(&names, NAMES_SHOWN))));
-    }
-    nodes
+fn clusters(explanation: &Explanation) -> impl Iterator<Item = Node> {
+    let refused = explanation.refusals().into_iter();
+    let refused =
+        refused.map(|(why, names)| node(format!("not {}: {why}", first_few(&names, NAMES_SHOWN))));
+    explanation.holders().map(holder).chain(refused)
 }
 
 fn holder(cluster: &ClusterPlacement) -> Node {
@@ -150,17 +126,4 @@ fn holder(cluster: &ClusterPlacement) -> Node {
     let facts =
         facts.iter().filter_map(|(label, text)| Some(node(format!("{label}: {}", text.as_ref()?))));
     node(title).with_leaves(facts)
-}
-
-fn describe(report: &ClusterReport) -> String {
-    let mut words = vec![match &report.applied_message {
-        Some(why) => format!("not applied: {why}"),
-        None => "applied".into(),
-    }];
-    let health = report.health.filter(|_| report.applied);
-    words.extend(health.map(|health| format!("{health:?}").to_lowercase()));
-    words.extend(symptoms(report));
-    let last_heard = report.last_heard_time.as_ref();
-    words.extend(last_heard.map(|time| format!("last heard from {}", ago(time.0))));
-    words.join(", ")
 }

@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use flotilla_api::{MetaExt, keys::annotation};
+use flotilla_actions::rollout::{is_current, reread};
 use flotilla_control::Error;
 use flotilla_rollout::{Reason, Rollout};
 use tokio::time::sleep;
 
-use super::{PolicyArgs, reread};
+use super::PolicyArgs;
 use crate::{
     flags::{GoStyleBool, positive_duration},
     terminal::{note, one_line, say, table},
@@ -56,24 +56,17 @@ pub async fn run(args: Args) -> Result<()> {
             bail!("the time is up: {shown}");
         }
         sleep(POLL).await;
-        match reread(&hub, &policy).await {
+        match reread(&hub.client, &policy).await {
             Ok(current) => policy = current,
             // A rollout outlasts a restart of the hub, and so does this.
-            Err(error) if error.downcast_ref().is_some_and(is_transient) => {}
-            Err(error) => return Err(error),
+            Err(flotilla_actions::Error::Request(error)) if is_transient(&error) => {}
+            Err(error) => return Err(error.into()),
         }
     }
 }
 
 fn is_transient(error: &Error) -> bool {
     error.code().is_none_or(|code| code >= 500)
-}
-
-/// Whether the status reflects the policy's latest edit, and its latest request.
-pub fn is_current(policy: &Rollout) -> bool {
-    let request = policy.metadata.annotation(annotation::ROLLOUT_REQUEST);
-    Some(policy.status.observed_generation) == policy.metadata.generation
-        && (request.is_none() || request == policy.status.handled_request.as_deref())
 }
 
 /// True if it is complete, and an error if it will not be.

@@ -122,7 +122,9 @@ pub async fn run(args: Args) -> Result<()> {
 /// Returns whether an interrupted run has created this very Tenant.
 async fn check(hub: &Hub, tenant: &Tenant) -> Result<bool> {
     let name = tenant.metadata.name();
-    for other in super::visible(&hub.client).await? {
+    for other in
+        flotilla_insight::tenants::visible(&hub.client).await.context("cannot list the Tenants")?
+    {
         let taken = tenant.spec.namespaces.iter().find(|own| other.spec.namespaces.contains(own));
         match (other.metadata.name(), taken) {
             (own, _) if own == name && other.spec == tenant.spec => return Ok(true),

@@ -6,11 +6,7 @@ const MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: a}\n";
 const JSON_MAP: &str = r#"{"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}}"#;
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Vec<Document>> {
-    let mut objects = Vec::new();
-    parse("f", bytes.as_ref())?
-        .into_iter()
-        .try_for_each(|document| take_apart(document, &mut objects))?;
-    Ok(objects)
+    objects("f", bytes.as_ref())
 }
 
 #[test]
@@ -78,6 +74,4 @@ fn a_file_and_its_expansion_have_limits_that_are_told_in_plain_words() {
         assert!(error.starts_with("f:") && error.ends_with(expected), "{error}");
     }
     read([MAP, &deep(99)].concat()).unwrap();
-    let endless = read_bounded(io::repeat(b' ')).unwrap_err();
-    assert_eq!(endless.to_string(), "it is over the limit of 32 MiB");
 }

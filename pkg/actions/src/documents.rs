@@ -1,24 +1,18 @@
-//! Reading manifests from files, folders and standard input, as kubectl does.
+//! Reading manifests from text, as kubectl does.
 
 #[cfg(test)]
 mod tests;
 
-use std::{
-    fs,
-    io::{self, Read},
-    panic::resume_unwind,
-    path::{Path, PathBuf},
-    thread,
-};
+use std::{panic::resume_unwind, thread};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
 use flotilla_api::size::MAX_DEPTH;
 use serde_json::Value;
 use serde_saphyr::{DuplicateKeyPolicy, Error, Spanned, budget::BudgetBreach};
 
-const EXTENSIONS: [&str; 3] = ["json", "yaml", "yml"];
+use crate::{Error::Invalid, Result, require};
+
 /// The size limit of one file, both before and after its aliases are expanded.
-const MAX_MIB: usize = 32;
+pub const MAX_MIB: usize = 32;
 /// The limit on keys and values in one YAML file, with its aliases expanded.
 const MAX_NODES: usize = 2_000_000;
 const YAML_STACK_BYTES: usize = 16 << 20;
@@ -31,73 +25,29 @@ pub struct Document {
     pub value: Value,
 }
 
-/// Every object in some files or folders, with Lists taken apart. `-` is standard input.
-pub fn objects(paths: &[PathBuf], is_recursive: bool) -> Result<Vec<Document>> {
-    let mut objects = Vec::new();
-    for path in paths {
-        for file in files(path, is_recursive)? {
-            for document in values(&file)? {
-                take_apart(document, &mut objects)?;
-            }
-        }
-    }
-    Ok(objects)
-}
-
-/// The documents of one file, whatever they hold.
-pub fn values(file: &Path) -> Result<Vec<Document>> {
-    let (name, bytes) = match file == Path::new("-") {
-        true => ("standard input".into(), read_bounded(io::stdin())),
-        false => (file.display().to_string(), fs::File::open(file).and_then(read_bounded)),
-    };
-    parse(&name, &bytes.with_context(|| format!("cannot read {name}"))?)
-}
-
 /// An object's apiVersion and kind, each empty if it is missing.
 pub fn type_of(object: &Value) -> (&str, &str) {
     (object["apiVersion"].as_str().unwrap_or_default(), object["kind"].as_str().unwrap_or_default())
 }
 
-fn read_bounded(source: impl Read) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    match source.take((MAX_MIB << 20) as u64 + 1).read_to_end(&mut bytes)? > MAX_MIB << 20 {
-        true => Err(io::Error::other(format!("it is over the limit of {MAX_MIB} MiB"))),
-        false => Ok(bytes),
-    }
+/// Every object in a file, with Lists taken apart.
+pub fn objects(file: &str, bytes: &[u8]) -> Result<Vec<Document>> {
+    let mut objects = Vec::new();
+    parse(file, bytes)?.into_iter().try_for_each(|document| take_apart(document, &mut objects))?;
+    Ok(objects)
 }
 
-fn files(path: &Path, is_recursive: bool) -> Result<Vec<PathBuf>> {
-    let is_url =
-        ["http://", "https://"].iter().any(|scheme| path.to_string_lossy().starts_with(scheme));
-    ensure!(!is_url, "a URL cannot be read; download the file, or pipe it to -f -");
-    if !path.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    let listed = fs::read_dir(path).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-    let mut entries = listed.with_context(|| format!("cannot read {}", path.display()))?;
-    entries.sort_by_key(fs::DirEntry::file_name);
-    let mut found = Vec::new();
-    for entry in entries {
-        let path = entry.path();
-        // A link to a folder is not followed, so there is no cycle.
-        if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-            found.extend(if is_recursive { files(&path, true)? } else { Vec::new() });
-        } else if EXTENSIONS.iter().any(|known| path.extension() == Some(known.as_ref())) {
-            found.push(path);
-        }
-    }
-    Ok(found)
-}
-
+/// The documents of a file, whatever they hold.
 pub fn parse(file: &str, bytes: &[u8]) -> Result<Vec<Document>> {
-    let text = decode(bytes).map_err(|line| anyhow!("{file}:{line}: this is not UTF-8 text"))?;
+    let text =
+        decode(bytes).map_err(|line| Invalid(format!("{file}:{line}: this is not UTF-8 text")))?;
     let text = text.trim_start_matches('\u{feff}');
     // JSON documents may follow each other with no separator, which YAML does not allow.
     let parsed = match text.trim_start().starts_with('{') {
         true => from_json(text).or_else(|error| from_yaml(text).map_err(|_| error)),
         false => from_yaml(text),
     };
-    let mut documents = parsed.map_err(|(line, why)| anyhow!("{file}:{line}: {why}"))?;
+    let mut documents = parsed.map_err(|(line, why)| Invalid(format!("{file}:{line}: {why}")))?;
     documents.retain(|(_, value)| !value.is_null());
     let locate = |(line, value)| Document { origin: format!("{file}:{line}"), value };
     Ok(documents.into_iter().map(locate).collect())
@@ -196,7 +146,7 @@ fn describe(error: &Error) -> String {
 }
 
 fn take_apart(Document { origin, mut value }: Document, objects: &mut Vec<Document>) -> Result<()> {
-    ensure!(value.is_object(), "{origin}: this is not a Kubernetes object");
+    require(value.is_object(), || format!("{origin}: this is not a Kubernetes object"))?;
     let kind = value["kind"].as_str().map(String::from);
     let api_version = value["apiVersion"].clone();
     if let Some(item_kind) = kind.as_deref().and_then(|kind| kind.strip_suffix("List"))
@@ -215,9 +165,10 @@ fn take_apart(Document { origin, mut value }: Document, objects: &mut Vec<Docume
         return Ok(());
     }
     for field in ["/apiVersion", "/kind", "/metadata/name"] {
-        if value.pointer(field).and_then(Value::as_str).is_none_or(str::is_empty) {
-            bail!("{origin}: the object needs {} as a string", field[1..].replace('/', "."));
-        }
+        let text = value.pointer(field).and_then(Value::as_str);
+        require(text.is_some_and(|text| !text.is_empty()), || {
+            format!("{origin}: the object needs {} as a string", field[1..].replace('/', "."))
+        })?;
     }
     objects.push(Document { origin, value });
     Ok(())

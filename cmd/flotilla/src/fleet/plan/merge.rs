@@ -1,0 +1,66 @@
+//! Has kubectl merge files with the objects that the hub has, in a dry run.
+
+use std::{collections::BTreeMap, io::Write, process::Stdio};
+
+use anyhow::{Context, Result, bail};
+use flotilla_actions::admit::Manifest;
+use flotilla_api::ObjectId;
+use serde_json::Value;
+
+use crate::fleet::{Hub, kubectl::Kubectl, list_of};
+
+/// What each object would become. The user's own kubectl is the one that will apply them.
+pub async fn merge(hub: &Hub, inputs: &[&Manifest]) -> Result<BTreeMap<ObjectId, Value>> {
+    if inputs.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let kubectl = Kubectl::find(hub).await?;
+    let error = match dry_apply(&kubectl, inputs)? {
+        Ok(merged) => return Ok(merged),
+        Err(error) => error,
+    };
+    for input in inputs {
+        if let Err(why) = dry_apply(&kubectl, &[input])? {
+            bail!("{}: {}: {why}", input.document.origin, input.id);
+        }
+    }
+    bail!(error)
+}
+
+/// The inner error is why the objects were refused.
+fn dry_apply(
+    kubectl: &Kubectl,
+    inputs: &[&Manifest],
+) -> Result<Result<BTreeMap<ObjectId, Value>, String>> {
+    let items = Vec::from_iter(inputs.iter().map(|input| input.document.value.clone()));
+    let list = list_of(&items).to_string();
+    let mut command = kubectl.command(None, "apply");
+    command.args(["--dry-run=server", "--output=json", "--show-managed-fields", "--filename=-"]);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let mut child = command.spawn().context("cannot run kubectl")?;
+    let mut stdin = child.stdin.take().context("kubectl has no input")?;
+    // If kubectl stops reading, its own error says why.
+    std::thread::spawn(move || drop(stdin.write_all(list.as_bytes())));
+    let output = child.wait_with_output()?;
+    if !output.status.success() {
+        return Ok(Err(cause(&String::from_utf8_lossy(&output.stderr))));
+    }
+    let mut listed: Value =
+        serde_json::from_slice(&output.stdout).context("kubectl did not list the objects")?;
+    let objects = match listed["kind"] == "List" {
+        true => serde_json::from_value(listed["items"].take())?,
+        false => vec![listed],
+    };
+    let with_id = |object| Some((ObjectId::of(&object)?, object));
+    Ok(Ok(objects.into_iter().filter_map(with_id).collect()))
+}
+
+/// kubectl's complaint without the patch and the object that it quotes, which may be a Secret.
+fn cause(stderr: &str) -> String {
+    let text = stderr.rsplit("\nfor: ").next().unwrap_or_default();
+    let lines = text.lines().filter(|line| !line.starts_with("Warning: "));
+    let text = Vec::from_iter(lines).join(" ");
+    let quotes_object = text.contains("patch: Invalid value: ");
+    let separator = if quotes_object { "\": " } else { "\"STDIN\": " };
+    text.rsplit(separator).next().unwrap_or_default().trim().into()
+}

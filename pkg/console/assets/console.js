@@ -1,0 +1,254 @@
+// Keeps a page current, and adds the keyboard shortcuts and the Plan form. The server renders all content.
+
+const RETRY_MS = 1500;
+// The server sends something every 5 seconds.
+const SILENCE_MS = 15000;
+
+/** @type {EventSource | undefined} */
+let stream;
+let timer = 0;
+
+/**
+ * @param {"good" | "bad" | "muted"} tone
+ * @param {string} state
+ * @param {string} [outage] Why the page may be out of date.
+ */
+function showConnection(tone, state, outage = "") {
+  const badge = document.getElementById("connection");
+  const banner = document.getElementById("outage");
+  if (!badge || !banner || (badge.textContent === state && banner.textContent === outage)) return;
+  badge.className = `badge ${tone}`;
+  badge.textContent = state;
+  banner.textContent = outage;
+  banner.hidden = !outage;
+}
+
+/** @param {string} html From the server, which has escaped every name and message in it. */
+function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  return template.content;
+}
+
+/**
+ * Changes only what differs, so that focus, scroll positions and typed text stay.
+ * @param {Element} old
+ * @param {Element} fresh
+ */
+function update(old, fresh) {
+  if (old.hasAttribute("data-keep")) return;
+  for (const name of old.getAttributeNames()) {
+    if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  }
+  for (const { name, value } of fresh.attributes) {
+    if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  const children = [...old.childNodes];
+  const wanted = [...fresh.childNodes];
+  /** @param {Node} node */
+  const isLike = (node) => (/** @type {Node} */ other) =>
+    node.nodeName === other.nodeName &&
+    (!(node instanceof Element && other instanceof Element) || node.classList[0] === other.classList[0]);
+  let next = 0;
+  for (const child of wanted) {
+    // A notice that comes or goes must not replace all that follows it.
+    const index = children.slice(next, next + 8).findIndex(isLike(child));
+    if (index < 0) {
+      old.insertBefore(child, children[next] ?? null);
+      continue;
+    }
+    for (const skipped of children.slice(next, next + index)) skipped.remove();
+    const match = children[next + index];
+    next += index + 1;
+    if (!match || match.isEqualNode(child)) continue;
+    if (match instanceof Element && child instanceof Element) update(match, child);
+    else match.nodeValue = child.nodeValue;
+  }
+  for (const surplus of children.slice(next)) surplus.remove();
+}
+
+/** @param {string} html */
+function showSection(html) {
+  const fresh = parse(html).firstElementChild;
+  const old = fresh && document.getElementById(fresh.id);
+  if (fresh && old) update(old, fresh);
+}
+
+function signedOut() {
+  disconnect();
+  if (document.querySelector("textarea")?.value) {
+    showConnection("bad", "Signed out", "Your sign-in has ended. Copy your text, and load the page again.");
+  } else {
+    location.reload();
+  }
+}
+
+function disconnect() {
+  stream?.close();
+  clearTimeout(timer);
+}
+
+function retry() {
+  disconnect();
+  showConnection("bad", "Not live", "The console does not answer, so this page may be out of date. It reconnects by itself.");
+  timer = setTimeout(connect, RETRY_MS);
+}
+
+function connect() {
+  disconnect();
+  // A browser allows few connections to one host, and a hidden page need cost the hub nothing.
+  if (document.hidden) {
+    showConnection("muted", "Connecting");
+    return;
+  }
+  /** @type {Record<string, (data: string) => void>} */
+  const handlers = {
+    section: showSection,
+    hub: (problem) => {
+      if (problem) {
+        showConnection("bad", "Not live", `The hub does not answer, so this page may be out of date. It reconnects by itself. (${problem})`);
+      } else {
+        showConnection("good", "Live");
+      }
+    },
+    "signed-out": signedOut,
+    ping: () => undefined,
+  };
+  stream = new EventSource(location.pathname + location.search);
+  stream.onerror = retry;
+  timer = setTimeout(retry, SILENCE_MS);
+  for (const [name, handle] of Object.entries(handlers)) {
+    stream.addEventListener(name, (event) => {
+      clearTimeout(timer);
+      timer = setTimeout(retry, SILENCE_MS);
+      handle(String(JSON.parse(String(event.data))));
+    });
+  }
+}
+
+document.addEventListener("visibilitychange", connect);
+addEventListener("pageshow", connect);
+// Leaving a page is no outage.
+addEventListener("pagehide", disconnect);
+
+let lastKey = "";
+document.addEventListener("keydown", (event) => {
+  const isTyping = event.target instanceof Element && event.target.closest("input, select, textarea");
+  if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
+  const key = event.key === "/" ? "s" : lastKey === "g" ? event.key : "";
+  lastKey = event.key;
+  const link = [...document.querySelectorAll("nav a")].find((own) => own.getAttribute("data-key") === key);
+  if (link instanceof HTMLElement) {
+    event.preventDefault();
+    link.click();
+  }
+});
+
+// Each edit of the manifests makes a preview, and any reply that is on its way, out of date.
+let edition = 0;
+
+/**
+ * @param {string} className
+ * @param {string} text
+ */
+function showResult(className, text) {
+  const notice = Object.assign(document.createElement("p"), { className, textContent: text });
+  document.getElementById("result")?.replaceChildren(...(text ? [notice] : []));
+}
+
+function planForm() {
+  const form = document.getElementById("plan");
+  return form instanceof HTMLFormElement ? form : undefined;
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {number} bytes
+ */
+function isTooLarge(form, bytes) {
+  const limit = Number(form.dataset.maxMib);
+  if (bytes > limit * 2 ** 20) showResult("notice bad", `The manifests are over the limit of ${String(limit)} MiB.`);
+  return bytes > limit * 2 ** 20;
+}
+
+/**
+ * @param {HTMLFormElement} form
+ * @param {string} url
+ */
+async function post(form, url) {
+  const body = new URLSearchParams();
+  for (const [name, value] of new FormData(form)) {
+    if (typeof value === "string") body.append(name, value);
+  }
+  if (isTooLarge(form, new Blob([body.get("text") ?? ""]).size)) return;
+  const isPreview = url === form.action;
+  const sent = ++edition;
+  showResult("loading", isPreview ? "Working out the change…" : "Applying…");
+  try {
+    const reply = await fetch(url, { method: "POST", body });
+    const html = await reply.text();
+    if (reply.redirected) location.assign(reply.url);
+    else if (!reply.ok) showResult("notice bad", `The console refused this (${String(reply.status)}). Copy your text, and load the page again.`);
+    else if (sent === edition || !isPreview) document.getElementById("result")?.replaceChildren(parse(html));
+  } catch {
+    showResult("notice bad", `The console did not answer.${isPreview ? "" : " Preview again to see what was applied."}`);
+  }
+}
+
+document.addEventListener("submit", (event) => {
+  const form = planForm();
+  if (form && event.target instanceof HTMLFormElement && event.target.closest("#manifests")) {
+    event.preventDefault();
+    void post(form, event.target.action);
+  }
+});
+
+/**
+ * Unlike `File.text`, this follows a byte order mark.
+ * @param {File} file
+ * @returns {Promise<string>}
+ */
+function readText(file) {
+  return new Promise((resolve, reject) => {
+    const reader = new FileReader();
+    reader.onloadend = () => {
+      if (typeof reader.result !== "string") reject(new Error(`${file.name} cannot be read.`));
+      else if (reader.result.includes("\ufffd")) reject(new Error(`${file.name} is not UTF-8 text.`));
+      else resolve(reader.result);
+    };
+    reader.readAsText(file);
+  });
+}
+
+/** @param {File[]} files */
+async function addFiles(files) {
+  const form = planForm();
+  const area = form?.querySelector("textarea");
+  if (!form || !area || isTooLarge(form, files.reduce((sum, file) => sum + file.size, 0))) return;
+  try {
+    const texts = [area.value, ...(await Promise.all(files.map(readText)))].filter((text) => text.trim());
+    // A line break too many would become part of a block scalar.
+    area.value = texts.reduce((all, text) => (all ? `${all}${all.endsWith("\n") ? "" : "\n"}---\n${text}` : text), "");
+    await post(form, form.action);
+  } catch (error) {
+    showResult("notice bad", error instanceof Error ? error.message : String(error));
+  }
+}
+
+document.addEventListener("input", ({ target }) => {
+  if (!(target instanceof Element && target.closest("#plan"))) return;
+  edition++;
+  showResult("", "");
+  if (target instanceof HTMLInputElement && target.files) {
+    void addFiles([...target.files]);
+    target.value = "";
+  }
+});
+
+for (const name of /** @type {const} */ (["dragover", "drop"])) {
+  document.addEventListener(name, (event) => {
+    if (!planForm() || !event.dataTransfer?.types.includes("Files")) return;
+    event.preventDefault();
+    if (name === "drop") void addFiles([...event.dataTransfer.files]);
+  });
+}
