@@ -37,3 +37,10 @@ debian_unpack() {
   for package in "$work"/*.deb; do dpkg-deb --extract "$package" "$cache/$1"; done
   rm -r "$work"
 }
+
+# console_tools installs the checks of the console's script, and axe-core, unless they are current.
+console_tools() {
+  command -v npm >/dev/null || conda_use nodejs nodejs=22
+  [ pkg/console/node_modules/.package-lock.json -nt pkg/console/package-lock.json ] ||
+    npm --prefix pkg/console ci --ignore-scripts --no-audit --no-fund --silent
+}

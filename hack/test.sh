@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs every test but those of hack/real-nodes.sh. The end-to-end tests install etcd, the Kubernetes servers and kubectl into
-# Flotilla's cache on first use, and need Squid, tinyproxy, microsocks, Glewlwyd, sqlite3, Helm 4 and promtool.
+# Flotilla's cache on first use, and need Squid, tinyproxy, microsocks, Glewlwyd, sqlite3, Chromium with its driver, Helm 4, promtool and npm.
 #   hack/test.sh gateway::              arguments go to the test programs
 #   hack/test.sh --quick [FILTER]       leaves out the end-to-end tests
 #   hack/test.sh --meanwhile COMMAND    also runs that, once the quick tests have ended and cargo's lock is free
@@ -24,6 +24,7 @@ fi
 [[ $(helm version --short 2>/dev/null) == v4.* ]] || conda_use helm-4 kubernetes-helm=4
 command -v promtool >/dev/null || debian_unpack promtool promtool
 PATH=$PATH:$cache/promtool/usr/bin
+console_tools
 # Every test gets a thread, and the harness decides how many work at once.
 export RUST_TEST_THREADS=${RUST_TEST_THREADS:-400}
 # Dozens of Go programs otherwise spend much of their time collecting garbage and waking threads.

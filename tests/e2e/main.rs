@@ -25,6 +25,7 @@ mod certificates;
 mod charts;
 mod cluster_proxy;
 mod conflicts;
+mod console;
 mod crashes;
 mod data;
 mod deletion;

@@ -29,6 +29,9 @@ serve:
   extraArgs: []
   # Such as HTTPS_PROXY. Keep the Pods' addresses and `.svc` in NO_PROXY.
   env: []
+  # For files that extraArgs name.
+  volumes: []
+  volumeMounts: []
   resources:
     requests: {cpu: 100m, memory: 128Mi}
   podAnnotations: {}

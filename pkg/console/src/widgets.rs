@@ -100,6 +100,16 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 
+/// A message of the hub's, in which a command stands between backticks.
+pub fn message(text: &str) -> Markup {
+    let is_paired = text.matches('`').count().is_multiple_of(2);
+    html! {
+        @if is_paired {
+            @for (index, part) in text.split('`').enumerate() { @if index % 2 == 1 { code { (part) } } @else { (part) } }
+        } @else { (text) }
+    }
+}
+
 pub fn empty(text: impl Render) -> Markup {
     html! { p .empty { (text) } }
 }
@@ -113,7 +123,7 @@ pub fn object_link(id: &ObjectId) -> Markup {
     html! {
         a .object href=(urls::object(id)) {
             span .hint { (id.kind) " " }
-            @if let Some(namespace) = &id.namespace { (namespace) "/" }
+            @if let Some(namespace) = &id.namespace { (namespace) "/" wbr; }
             (id.name)
         }
     }

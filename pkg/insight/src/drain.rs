@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use flotilla_api::{MetaExt, ObjectId, Work};
+use flotilla_api::{MetaExt, ObjectId, Work, keys::label};
 use flotilla_planner::{MovePhase, Plan, Snapshot, View, has_finished, render};
 use flotilla_policy::taints;
 use k8s_openapi::jiff::Timestamp;
@@ -54,7 +54,7 @@ fn compare(
 ) -> DrainPlan {
     let mut drain = DrainPlan::default();
     let is_placed = |work: &&Arc<Work>| {
-        render::cluster_of(work) == name && !work.is_plumbing() && !work.is_retained()
+        render::cluster_of(work) == name && !is_the_hubs_own(work) && !work.is_retained()
     };
     for work in before.works().filter(is_placed) {
         let Some(id) = work.subjects().pop().filter(|id| !id.is_namespace() && !id.is_crd()) else {
@@ -94,6 +94,13 @@ fn compare(
     drain
 }
 
+/// Whether the hub writes a Work for its own needs or kinds. It belongs to the cluster, and never moves.
+fn is_the_hubs_own(work: &Work) -> bool {
+    let marks = [label::TENANT, label::QUOTA_NAME, label::ROLLOUT_POLICY, label::ENDPOINTS_NAME];
+    let is_marked = marks.iter().any(|key| work.metadata.label(key).is_some());
+    work.is_plumbing() || (is_marked && work.template_uid().is_none())
+}
+
 /// Why a Work stays, and whether it is stuck rather than kept there by its policy.
 fn why_it_stays(work: &Work, plan: Option<&Plan>) -> (String, bool) {
     let Some(plan) = plan.filter(|_| work.template_uid().is_some()) else {
@@ -117,4 +124,31 @@ fn why_it_stays(work: &Work, plan: Option<&Plan>) -> (String, bool) {
         _ => ("its policy tolerates a drain".into(), false),
     };
     (format!("it stays, because {why}"), is_stuck)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_users_own_work_holds_a_drain_up() {
+        for (key, stuck) in [
+            (label::TENANT, 0),
+            (label::QUOTA_NAME, 0),
+            (label::ROLLOUT_POLICY, 0),
+            (label::ENDPOINTS_NAME, 0),
+            ("mine", 1),
+        ] {
+            let manifest = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "a", "name": "b"}});
+            let metadata =
+                json!({"namespace": "karmada-es-edge", "name": "b", "labels": {key: "c"}});
+            let work =
+                json!({"metadata": metadata, "spec": {"workload": {"manifests": [manifest]}}});
+            let mut hub = Snapshot::default();
+            hub.add_work(serde_json::from_value::<Work>(work).unwrap());
+            assert_eq!(compare("edge", &hub, &hub, &BTreeMap::new()).staying.len(), stuck, "{key}");
+        }
+    }
 }

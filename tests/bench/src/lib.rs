@@ -3,13 +3,14 @@
 //! | Benchmark | Hub | Members |
 //! |---|---|---|
 //! | [`propagation`] | any that speaks the API | real |
-//! | [`scale`], [`rollout`], [`autoscaling`], [`bystanders`] | a [`TestEnv`] | simulated |
+//! | [`scale`], [`console`], [`rollout`], [`autoscaling`], [`bystanders`] | a [`TestEnv`] | simulated |
 //! | [`agent`] | a [`TestEnv`] | real |
 //! | [`gateway`] | a [`TestEnv`] | none |
 
 pub mod agent;
 pub mod autoscaling;
 pub mod bystanders;
+pub mod console;
 pub mod endpoints;
 mod figures;
 mod first_seen;

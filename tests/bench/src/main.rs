@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Parser;
 use flotilla_bench::{
-    Figures, TestEnv, agent, autoscaling, bystanders, connect, endpoints, gateway,
+    Figures, TestEnv, agent, autoscaling, bystanders, connect, console, endpoints, gateway,
     propagation::{self, Federation, Size},
     rollout, scale, search, tenants,
 };
@@ -36,6 +36,8 @@ enum Benchmark {
     },
     /// Join, fill, edit, idle and restart a fleet of simulated members
     Scale(scale::Size),
+    /// Time the console's pages in Chromium, on the same fleet
+    Console(scale::Size),
     /// Take one change through five stages of simulated members
     Rollout(rollout::Size),
     /// Run many FederatedHPAs over simulated members
@@ -105,6 +107,7 @@ async fn measure_in_test_env(Cli { flotilla, benchmark }: Cli) -> Result<Figures
             propagation::measure(&federation, size, Some(&mut env)).await
         }
         Benchmark::Scale(size) => scale::measure(&mut env, size).await,
+        Benchmark::Console(size) => console::measure(&mut env, size).await,
         Benchmark::Rollout(size) => rollout::measure(&env, size).await,
         Benchmark::Autoscaling(size) => autoscaling::measure(&env, size).await,
         Benchmark::Endpoints => endpoints::measure(&mut env).await,

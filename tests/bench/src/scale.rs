@@ -16,7 +16,7 @@ use crate::{
     simulated::Fleet,
 };
 
-const NAMESPACE: &str = "shop";
+pub(crate) const NAMESPACE: &str = "shop";
 /// The clusters are in groups of this size. Each group has a policy, and each workload a group.
 const GROUP: usize = 4;
 /// Besides its workloads, a member gets the namespace, the two objects of the proxy's role,
@@ -47,6 +47,19 @@ struct Run<'a> {
 }
 
 pub async fn measure(env: &mut TestEnv, size: Size) -> Result<Figures> {
+    let mut run = start(env, size).await?;
+    run.edit().await?;
+    run.idle(size.idle).await?;
+    run.restart().await?;
+    Ok(run.figures)
+}
+
+/// The fleet, joined and filled, for another benchmark.
+pub(crate) async fn filled_fleet(env: &mut TestEnv, size: Size) -> Result<Fleet> {
+    Ok(start(env, size).await?.fleet)
+}
+
+async fn start(env: &mut TestEnv, size: Size) -> Result<Run<'_>> {
     let (fleet, groups) = (Fleet::start(env).await?, (size.clusters as usize).div_ceil(GROUP));
     let workloads = size.workloads as usize;
     let mut run = Run { env, fleet, groups, workloads, figures: Figures::default() };
@@ -54,10 +67,7 @@ pub async fn measure(env: &mut TestEnv, size: Size) -> Result<Figures> {
     run.figures.add("Works", run.works());
     run.join().await?;
     run.fill().await?;
-    run.edit().await?;
-    run.idle(size.idle).await?;
-    run.restart().await?;
-    Ok(run.figures)
+    Ok(run)
 }
 
 pub(crate) fn cluster(number: usize) -> String {

@@ -25,6 +25,7 @@ pub use self::{
 };
 use crate::{TestEnv, manifests::create_all};
 
+const CLUSTERS_PER_REGION: usize = 125;
 const NODES: usize = 3;
 pub const PODS: usize = 20;
 
@@ -88,6 +89,7 @@ impl Fleet {
             };
             let spec = json!({
                 "id": name,
+                "region": format!("region-{}", index / CLUSTERS_PER_REGION),
                 "syncMode": "Push",
                 "apiEndpoint": endpoint,
                 "proxyURL": proxy,

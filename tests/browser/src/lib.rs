@@ -98,14 +98,16 @@ impl Browser {
     }
 
     pub async fn resize(&self, width: u32, height: u32) -> Result<()> {
-        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let screen =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", screen).await.map(drop)
     }
 
     /// The errors and warnings in its console since the last call.
     pub async fn errors(&self) -> Result<Vec<String>> {
         let entries = self.log("browser").await?.into_iter();
-        let errors = entries.filter(|entry| entry["level"] == "SEVERE" || entry["level"] == "WARNING");
+        let errors =
+            entries.filter(|entry| entry["level"] == "SEVERE" || entry["level"] == "WARNING");
         Ok(errors.map(|entry| entry["message"].to_string()).collect())
     }
 
@@ -114,7 +116,10 @@ impl Browser {
         let url = |entry: Value| {
             let event: Value = entry["message"].as_str()?.parse().ok()?;
             let is_request = event["message"]["method"] == "Network.requestWillBeSent";
-            event["message"]["params"]["request"]["url"].as_str().filter(|_| is_request).map(Into::into)
+            event["message"]["params"]["request"]["url"]
+                .as_str()
+                .filter(|_| is_request)
+                .map(Into::into)
         };
         Ok(self.log("performance").await?.into_iter().filter_map(url).collect())
     }

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeSet, fs};
 
-use flotilla_api::names::{CA_BUNDLE_PATH, CONVERSION_PATH, REPORTS_PATH, cluster_path};
+use flotilla_api::names::{
+    CA_BUNDLE_PATH, CONSOLE_PATH, CONVERSION_PATH, REPORTS_PATH, cluster_path,
+};
 use flotilla_api::search::{CACHE_PATH, PROXYING_PATH, TEXT_PATH};
 use flotilla_gateway::{ADMISSION_PATH, ROUTES, VERSION_PATH};
 use serde_json::{Value, json};
@@ -32,6 +34,9 @@ const WITHOUT_SIGN_IN: [&str; 13] = [
     "serve",
     "up",
 ];
+
+/// It runs until it is stopped, so `console::` tests who may see and do what there.
+const CONSOLE: &str = "console";
 
 /// Each command, its arguments, and who may. None of them changes what another depends on.
 const COMMANDS: &[(&str, &str, &str)] = &[
@@ -204,6 +209,7 @@ fn each_command_and_route_allows_just_the_callers_in_the_table() {
         ("Apiserver", "/apis/flotilla.io/v1alpha1/tenants/bank".into(), None, "AO"),
         ("Apiserver", "/api/v1/namespaces".into(), None, "A"),
         ("CaBundle", CA_BUNDLE_PATH.into(), None, CALLERS),
+        ("Console", CONSOLE_PATH.into(), None, CALLERS),
         ("Conversion", format!("{CONVERSION_PATH}unknown"), Some("{}"), CALLERS),
         ("Discovery", "/apis".into(), None, SIGNED_IN),
         ("Doctor", cluster_path("ship", "doctor"), None, "AG"),
@@ -229,6 +235,9 @@ fn each_command_and_route_allows_just_the_callers_in_the_table() {
         ("Report", report("status"), Some("null"), TEAM),
         ("Report", report("explain"), Some(r#"{"kind": "deploy", "name": "web"}"#), TEAM),
         ("Report", report("drift"), Some("{}"), TEAM),
+        ("Report", report("images"), Some(r#"["web-deployment"]"#), TEAM),
+        ("Report", report("overrides"), Some(r#"{"kind": "deploy", "name": "web"}"#), TEAM),
+        ("Report", report("overrides"), Some(r#"{"kind": "secret", "name": "key"}"#), "ALE"),
         ("Report", report("plan"), Some("[]"), "ALE"),
         ("Report", report("plan"), Some(&foreign), ""),
         ("Report", report("explain"), Some(r#"{"kind": "namespace", "name": "default"}"#), ""),
@@ -267,7 +276,7 @@ fn each_command_and_route_allows_just_the_callers_in_the_table() {
     assert_eq!([&change["object"]["name"], &change["after"]], [&json!("private"), &Value::Null]);
 
     let reference = fs::read_to_string(source("docs/cli.md")).unwrap();
-    let known = COMMANDS.iter().map(|(name, ..)| *name).chain(WITHOUT_SIGN_IN);
+    let known = COMMANDS.iter().map(|(name, ..)| *name).chain(WITHOUT_SIGN_IN).chain([CONSOLE]);
     let documented = reference.lines().filter_map(|line| line.strip_prefix("## flotilla "));
     assert_eq!(BTreeSet::from_iter(known), BTreeSet::from_iter(documented));
 }

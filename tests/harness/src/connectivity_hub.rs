@@ -21,8 +21,8 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 
 use super::{
-    Cluster, Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on,
-    federation::SHARED, flotilla, folder, manifests::merged, run, seat, until,
+    Cluster, Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on, flotilla,
+    folder, manifests::merged, run, seat, until, until_shared_federation_is_gone,
 };
 
 pub struct ConnectivityHub {
@@ -38,7 +38,7 @@ pub struct ConnectivityHub {
 
 pub fn connectivity_hub() -> &'static ConnectivityHub {
     static CONNECTIVITY_HUB: LazyLock<ConnectivityHub> = LazyLock::new(|| {
-        SHARED.until_gone();
+        until_shared_federation_is_gone();
         let root = folder("connectivity");
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), Role::Member).unwrap();
         let [site, ship] = Member::start_all([new("site"), new("ship")]);

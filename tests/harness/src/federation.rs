@@ -126,7 +126,7 @@ impl Federation {
     }
 }
 
-pub(super) static SHARED: Shared<Federation> = Shared::new("shared", |root| {
+static SHARED: Shared<Federation> = Shared::new("shared", |root| {
     let fleet = Federation::start(root, Role::Member, 0);
     let place = "--cluster-region=eu --cluster-zones=eu-1,eu-2 --cluster-provider=acme";
     fleet.hub.join(&fleet.member1, place);
@@ -183,4 +183,10 @@ pub fn exclusive_federation(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federati
     }
     leftovers.iter().for_each(|name| fleet.hub.until_gone("Namespace", "", name));
     fleet
+}
+
+/// For a fixture that would be too much to run beside it.
+#[track_caller]
+pub fn until_shared_federation_is_gone() {
+    SHARED.until_gone();
 }

@@ -23,6 +23,7 @@ pub struct OpenIdProvider {
     pub issuer: String,
     /// The authority of its certificate, as PEM.
     pub authority: String,
+    dir: DataDir,
     _daemon: Daemon,
 }
 
@@ -30,6 +31,13 @@ pub struct OpenIdProvider {
 fn is_published_whole(leaf: &Leaf) -> bool {
     let key = rcgen::KeyPair::from_pem(&leaf.key).unwrap();
     key.public_key_raw()[1..].chunks(32).all(|coordinate| coordinate[0] != 0)
+}
+
+fn run_sql(dir: &DataDir, script: &str) {
+    let script = fs::File::open(dir.write("rows.sql", script).unwrap()).unwrap();
+    let ran =
+        process::Command::new("sqlite3").arg("-bail").arg(dir.path("db")).stdin(script).status();
+    assert!(ran.expect(MISSING).success());
 }
 
 impl OpenIdProvider {
@@ -45,7 +53,7 @@ impl OpenIdProvider {
         let plugin = json!({
             "iss": issuer, "jwt-type": "ecdsa", "jwt-key-size": "256", "key": leaf.key, "cert": leaf.certificate, "jwks-show": true,
             "access-token-duration": 3600, "refresh-token-duration": 3600, "code-duration": 600, "refresh-token-rolling": false,
-            "allow-non-oidc": true, "auth-type-code-enabled": true, "auth-type-password-enabled": true, "auth-type-token-enabled": false,
+            "allow-non-oidc": true, "pkce-allowed": true, "pkce-required": true, "auth-type-code-enabled": true, "auth-type-password-enabled": true, "auth-type-token-enabled": false,
             "auth-type-none-enabled": false, "auth-type-client-enabled": false, "auth-type-refresh-enabled": false,
             "additional-parameters": [], "claims": [groups], "name-claim": "mandatory",
         });
@@ -53,7 +61,7 @@ impl OpenIdProvider {
             r#"INSERT INTO g_plugin_module_instance (gpmi_module, gpmi_name, gpmi_parameters) VALUES ('oidc', 'oidc', '{plugin}');
             UPDATE g_user_module_instance SET gumi_parameters = json_set(gumi_parameters, '$."data-format".groups', json('{{"multiple": true, "read": true}}'));
             INSERT INTO g_client (gc_client_id, gc_confidential, gc_password) SELECT 'flotilla', 1, guw_password FROM g_user_password;
-            INSERT INTO g_client_property (gc_id, gcp_name, gcp_value) VALUES (1, 'authorization_type', 'password'), (1, 'token_endpoint_auth_method', 'client_secret_basic');
+            INSERT INTO g_client_property (gc_id, gcp_name, gcp_value) VALUES (1, 'authorization_type', 'password'), (1, 'authorization_type', 'code'), (1, 'token_endpoint_auth_method', 'client_secret_basic');
             INSERT INTO g_user_scope (gus_id, gus_name) VALUES (9, 'openid');"#
         );
         for (id, (name, groups)) in (2..).zip(users) {
@@ -68,14 +76,10 @@ impl OpenIdProvider {
                 );
             }
         }
-        let script = format!("BEGIN;{}{rows}COMMIT;", fs::read_to_string(SCHEMA).expect(MISSING));
-        let script = fs::File::open(dir.write("rows.sql", &script).unwrap()).unwrap();
-        let filled = process::Command::new("sqlite3")
-            .arg("-bail")
-            .arg(dir.path("db"))
-            .stdin(script)
-            .status();
-        assert!(filled.expect(MISSING).success());
+        run_sql(
+            &dir,
+            &format!("BEGIN;{}{rows}COMMIT;", fs::read_to_string(SCHEMA).expect(MISSING)),
+        );
 
         let file = |name, content| dir.write(name, content).unwrap();
         let (key, certificate, database) =
@@ -89,7 +93,12 @@ impl OpenIdProvider {
         );
         let mut command = Command::new("glewlwyd");
         command.arg("-c").arg(dir.write("glewlwyd.conf", &config).unwrap());
-        Self { issuer, authority: ca.certificate, _daemon: start_proxy(command, address, port) }
+        Self {
+            issuer,
+            authority: ca.certificate,
+            dir,
+            _daemon: start_proxy(command, address, port),
+        }
     }
 
     /// The AuthenticationConfiguration that `docs/security.md` shows, with this provider in it.
@@ -101,6 +110,15 @@ impl OpenIdProvider {
         config["jwt"][0]["issuer"]["certificateAuthority"] = self.authority.clone().into();
         config["jwt"][0]["claimMappings"]["username"]["claim"] = "name".into();
         config
+    }
+
+    /// Lets the client have browsers sent back to this URL.
+    pub fn allow_redirect(&self, url: &str) {
+        let row = format!("(1, 'redirect_uri', '{url}')");
+        run_sql(
+            &self.dir,
+            &format!("INSERT INTO g_client_property (gc_id, gcp_name, gcp_value) VALUES {row};"),
+        );
     }
 
     /// Signs a user in with a password, and returns the ID token.

@@ -9,9 +9,10 @@ use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::
 use serde_json::json;
 use tokio::time::sleep;
 
-use super::summary::POLL;
+use super::summary::{POLL, when_healthy};
 
 const APPLICATIONS: &str = include_str!("applications.yaml");
+const CHECKOUT: &str = include_str!("checkout.yaml");
 const STAGES: &str = include_str!("stages.yaml");
 const NAMESPACE: &str = "payments";
 const RELEASE: &str = "checkout";
@@ -45,8 +46,10 @@ pub async fn add(hub: &Client) -> Result<()> {
             .await?;
     }
     create(hub, "applications.yaml", APPLICATIONS).await?;
+    when_healthy(hub, NAMESPACE, 3).await?;
+    create(hub, "checkout.yaml", CHECKOUT).await?;
     // The first revision is then what already runs, and needs no approval.
-    super::summary::when_healthy(hub, NAMESPACE, 4).await?;
+    when_healthy(hub, NAMESPACE, 4).await?;
     create(hub, "stages.yaml", STAGES).await?;
     until_phase(hub, RolloutPhase::Complete).await?;
 

@@ -1,4 +1,4 @@
-# A team with a quota, and its three applications.
+# A team with a quota, and all that it runs besides checkout.yaml.
 apiVersion: v1
 kind: Namespace
 metadata: {name: payments}
@@ -24,23 +24,12 @@ kind: ConfigMap
 metadata: {name: checkout-settings, namespace: payments}
 data: {mode: online}
 ---
-apiVersion: apps/v1
-kind: Deployment
-metadata: {name: checkout, namespace: payments}
+apiVersion: policy.karmada.io/v1alpha1
+kind: PropagationPolicy
+metadata: {name: settings, namespace: payments}
 spec:
-  replicas: 1
-  selector:
-    matchLabels: {app: checkout}
-  template:
-    metadata:
-      labels: {app: checkout}
-    spec:
-      containers:
-        - name: checkout
-          image: registry.example/checkout:2.3.1
-          envFrom: [configMapRef: {name: checkout-settings}]
-          resources:
-            requests: {cpu: "6", memory: 16Gi}
+  resourceSelectors: [{apiVersion: v1, kind: ConfigMap, name: checkout-settings}]
+  placement: {}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -76,14 +65,6 @@ spec:
           env: [{name: UPLOAD_PERIOD, value: 1m}]
           resources:
             requests: {cpu: "4", memory: 8Gi}
----
-apiVersion: policy.karmada.io/v1alpha1
-kind: PropagationPolicy
-metadata: {name: checkout, namespace: payments}
-spec:
-  resourceSelectors: [{apiVersion: apps/v1, kind: Deployment, name: checkout}]
-  propagateDeps: true
-  placement: {}
 ---
 apiVersion: policy.karmada.io/v1alpha1
 kind: PropagationPolicy

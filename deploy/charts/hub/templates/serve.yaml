@@ -73,7 +73,13 @@ spec:
             {{- include "hub.confinement" . | nindent 12 }}
           volumeMounts:
             - {name: pki, mountPath: /etc/flotilla, readOnly: true}
+            {{- range .Values.serve.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
+        {{- range .Values.serve.volumes }}
+        - {{ toJson . }}
+        {{- end }}
         - name: pki
           projected:
             defaultMode: 0440

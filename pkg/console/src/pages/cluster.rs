@@ -31,7 +31,9 @@ use crate::{
     page::{Page, Visit},
     section::Section,
     urls,
-    widgets::{Tone, badge, bar, count, empty, events, meter, object_link, problems, state_badge},
+    widgets::{
+        Tone, badge, bar, count, empty, events, message, meter, object_link, problems, state_badge,
+    },
 };
 
 const OBJECTS_SHOWN: usize = 50;
@@ -111,7 +113,7 @@ async fn summary(context: Context, (name, drain): (String, Drain)) -> Result<Mar
                 }
             }
         }
-        @for problem in own_problems { p .notice .sentence .(problems::tone_of(problem.state)) { (problem.detail) } }
+        @for problem in own_problems { p .notice .sentence .(problems::tone_of(problem.state)) { (message(&problem.detail)) } }
         (progress)
         .columns {
             (facts(cluster))

@@ -17,8 +17,8 @@ use crate::{
     section::Section,
     urls,
     widgets::{
-        Tone, badge, command, count, empty, groups, object_link, percent, problems, remainder,
-        usage_bar,
+        Tone, badge, command, count, empty, groups, message, object_link, percent, problems,
+        remainder, usage_bar,
     },
 };
 
@@ -109,7 +109,7 @@ fn figures(fleet: &FleetStatus, rollouts: usize) -> Markup {
 
 fn approval(rollout: &RolloutSummary) -> Markup {
     html! {
-        li { (badge(Tone::Warning, "Approval")) div { (object_link(&rollout.object)) } .sentence { (rollout.message) } }
+        li { (badge(Tone::Warning, "Approval")) div { (object_link(&rollout.object)) } .sentence { (message(&rollout.message)) } }
     }
 }
 

@@ -28,7 +28,7 @@ use crate::{
     page::{Page, Visit},
     section::Section,
     urls,
-    widgets::{Tone, badge, command, diff, empty, object_link, remainder, select, table},
+    widgets::{Tone, badge, command, diff, empty, message, object_link, remainder, select, table},
 };
 
 const DIFFS_SHOWN: usize = 50;
@@ -109,8 +109,8 @@ async fn progress(context: Context, name: Name) -> Result<Markup> {
                 }
             }
         }
-        @if let Some(ready) = policy.ready() { p .notice .sentence .(tone) { (ready.message) } }
-        @for warning in &policy.status.warnings { p .notice .warning { (warning) } }
+        @if let Some(ready) = policy.ready() { p .notice .sentence .(tone) { (message(&ready.message)) } }
+        @for warning in &policy.status.warnings { p .notice .warning { (message(warning)) } }
         (stages::draw(&policy))
         (command(format!("flotilla rollout status {}", arguments(&policy))))
     })

@@ -11,7 +11,7 @@ use crate::{
     layout::Tab,
     page::{Page, Visit},
     section::Section,
-    widgets::{Tone, badge, bar, empty, object_link, remainder},
+    widgets::{Tone, badge, bar, empty, message, object_link, remainder},
 };
 
 const ROWS_SHOWN: usize = 500;
@@ -58,7 +58,7 @@ pub fn row(rollout: &RolloutSummary) -> Markup {
                 .hint { "Revision " (rollout.revision) " is in " (reached) " of " (rollout.clusters.len()) " clusters" }
                 (bar(tone, reached, rollout.clusters.len()))
             }
-            .sentence { (rollout.message) }
+            .sentence { (message(&rollout.message)) }
         }
     }
 }

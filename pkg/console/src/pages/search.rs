@@ -127,7 +127,7 @@ async fn in_members(
         }
     };
     Ok(html! {
-        @for warning in warnings.iter().take(WARNINGS_SHOWN) { p .notice .warning { (warning) } }
+        @for warning in warnings.iter().take(WARNINGS_SHOWN) { p .notice .warning .sentence { (warning) } }
         (remainder(warnings.len(), WARNINGS_SHOWN))
         @if matches.items.is_empty() { (empty("Nothing has that in its name, labels or images.")) } @else {
             (table("Matches", &["Cluster", "Kind", "Namespace", "Name", "Match"], html! { @for own in &matches.items { (row(own)) } }))

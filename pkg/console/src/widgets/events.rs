@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::{Tone, badge, empty, remainder};
 use crate::{context::Context, error::Result};
 
-const EVENTS_SHOWN: usize = 20;
+const EVENTS_SHOWN: usize = 12;
 
 /// Each source is a member or, without a name, the hub. One that is slow or fails holds up no other.
 pub async fn list(
@@ -53,7 +53,7 @@ fn row(event: &Event) -> Markup {
     let tone = if event.type_ == "Warning" { Tone::Warning } else { Tone::Muted };
     html! {
         li {
-            (badge(tone, &event.reason))
+            (badge(tone, &event.type_))
             div {
                 span .hint { (event.object.kind) " " } (event.object.name)
                 .hint {
@@ -62,7 +62,7 @@ fn row(event: &Event) -> Markup {
                     @if event.count > 1 { " · " (event.count) " times" }
                 }
             }
-            div { (event.message) }
+            div { strong { (event.reason) } " " (event.message) }
         }
     }
 }

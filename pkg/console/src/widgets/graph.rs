@@ -1,20 +1,20 @@
-//! A graph from left to right, as SVG.
+//! A graph from left to right, as SVG. A narrow screen shows it as a nested list.
 
 use flotilla_link::message::abridge;
 use maud::{Markup, html};
 use rust_sugiyama::{configure::Config, from_vertices_and_edges};
 
-use super::{Tone, scrolling};
+use super::{Tone, badge, scrolling};
 
-const WIDTH: f64 = 236.0;
+const WIDTH: f64 = 256.0;
 const HEIGHT: f64 = 46.0;
-const COLUMN_GAP: f64 = 56.0;
+const COLUMN_GAP: f64 = 48.0;
 const ROW_GAP: f64 = 10.0;
 /// Leaves room for a node's outline when it has the focus.
 const MARGIN: f64 = 4.0;
 /// What fits in a node. Its tooltip has the rest.
-const MAX_NAME_CHARS: usize = 24;
-const MAX_DETAIL_CHARS: usize = 30;
+const MAX_NAME_CHARS: usize = 26;
+const MAX_DETAIL_CHARS: usize = 34;
 
 pub struct Node {
     pub name: String,
@@ -48,14 +48,14 @@ impl Graph {
 
     /// Each node's top left corner. All nodes are connected, since each but the first is added to another.
     fn positions(&self) -> Vec<(f64, f64)> {
-        // The layout runs downwards, so its axes are swapped.
+        // The layout runs downwards, so its axes are swapped. It puts the first node last.
         let sizes = Vec::from_iter((0..self.nodes.len() as u32).map(|id| (id, (HEIGHT, WIDTH))));
         let config = Config { vertex_spacing: ROW_GAP, ..Config::default() };
         let mut positions = vec![(0.0, 0.0); sizes.len()];
         for (id, (y, x)) in
             from_vertices_and_edges(&sizes, &self.edges, &config).into_iter().flat_map(|own| own.0)
         {
-            positions[id] = (x * (WIDTH + COLUMN_GAP) / (WIDTH + ROW_GAP), y);
+            positions[id] = (x * (WIDTH + COLUMN_GAP) / (WIDTH + ROW_GAP), -y);
         }
         let (left, top) = positions
             .iter()
@@ -76,7 +76,7 @@ impl Graph {
                 (x1 + WIDTH, y1 + HEIGHT / 2.0, y2 + HEIGHT / 2.0, x2 - COLUMN_GAP / 2.0);
             format!("M{x1} {y1}C{middle} {y1} {middle} {y2} {x2} {y2}")
         };
-        scrolling(
+        let picture = scrolling(
             label,
             html! {
                 svg .graph width=(width) height=(height) {
@@ -91,7 +91,34 @@ impl Graph {
                     }
                 }
             },
-        )
+        );
+        let sources = self.edges.iter().filter(|(_, to)| *to == 0).map(|(from, _)| *from);
+        html! {
+            .picture { (picture) }
+            ul .card .plain .outline aria-label=(label) {
+                @for source in sources { li { (line(&self.nodes[source as usize])) } }
+                (self.branch(0))
+            }
+        }
+    }
+
+    fn branch(&self, id: u32) -> Markup {
+        let children =
+            Vec::from_iter(self.edges.iter().filter(|(from, _)| *from == id).map(|(_, to)| *to));
+        html! {
+            li {
+                (line(&self.nodes[id as usize]))
+                @if !children.is_empty() { ul .plain { @for child in children { (self.branch(child)) } } }
+            }
+        }
+    }
+}
+
+fn line(Node { name, detail, tone, url }: &Node) -> Markup {
+    html! {
+        @match url { Some(url) => a href=(url) { (name) }, None => strong { (name) } }
+        " "
+        @match tone { Some(tone) => (badge(*tone, detail)), None => span .hint { (detail) } }
     }
 }
 

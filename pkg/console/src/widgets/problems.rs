@@ -3,7 +3,7 @@
 use flotilla_insight::status::{Problem, State};
 use maud::{Markup, html};
 
-use super::{Tone, badge, cluster_link, object_link};
+use super::{Tone, badge, cluster_link, message, object_link};
 
 pub fn tone_of(state: State) -> Tone {
     match state {
@@ -22,7 +22,7 @@ pub fn row(problem: &Problem) -> Markup {
                 (object_link(&problem.object))
                 @if let Some(cluster) = &problem.cluster { span .hint { " in " } (cluster_link(cluster)) }
             }
-            .sentence { (problem.detail) }
+            .sentence { (message(&problem.detail)) }
         }
     }
 }

@@ -10,7 +10,7 @@ use maud::{Markup, html};
 
 use crate::{
     urls,
-    widgets::{Tone, badge, command, count, diff, remainder},
+    widgets::{Tone, badge, command, count, diff, message, remainder},
 };
 
 const OBJECTS_SHOWN: usize = 100;
@@ -36,7 +36,7 @@ pub fn render(
     html! {
         h2 { (plan.summary()) }
         @if deletions > 0 { p .notice .bad { "This deletes " (count(deletions, "object")) " in the members." } }
-        @for warning in &plan.warnings { p .notice .warning { (warning) } }
+        @for warning in &plan.warnings { p .notice .warning { (message(warning)) } }
         @for changes in objects.iter().take(OBJECTS_SHOWN) { (object(plan, changes)) }
         (remainder(objects.len(), OBJECTS_SHOWN))
         @for rollout in &plan.rollouts { (order(rollout)) }

@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use super::{CLUSTERS_SHOWN, Focus, reasons::state_in};
 use crate::{
     context::Context,
-    error::Result,
+    error::{Error, Result},
     urls,
     widgets::{
         Tone, count,
@@ -87,7 +87,7 @@ pub async fn draw(
         match lists.next() {
             Some(Ok(Ok(pods))) => add_pods(&mut graph, copy, id, &cluster.name, &pods),
             Some(Ok(Err(error))) => {
-                _ = graph.add_after(copy, note("Pods unknown", error.to_string()))
+                _ = graph.add_after(copy, note("Pods unknown", Error::from(error).kind.title()))
             }
             Some(Err(_)) => _ = graph.add_after(copy, note("Loading…", "Pods")),
             None => {}

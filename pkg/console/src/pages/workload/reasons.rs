@@ -10,7 +10,8 @@ use maud::{Markup, html};
 use crate::{
     urls,
     widgets::{
-        Tone, badge, cluster_link, count, diff::names, empty, object_link, remainder, state_badge,
+        Tone, badge, cluster_link, count, diff::names, empty, message, object_link, remainder,
+        state_badge,
     },
 };
 
@@ -39,8 +40,8 @@ pub fn of_template(
         @for failed in explanation.failed_conditions() {
             p .notice .bad { strong { "Not " (failed.type_.to_lowercase()) ": " } (failed.message) }
         }
-        @for warning in &explanation.warnings { p .notice .warning { (warning) } }
-        @for note in &explanation.notes { p .notice .muted .sentence { (note) } }
+        @for warning in &explanation.warnings { p .notice .warning { (message(warning)) } }
+        @for note in &explanation.notes { p .notice .muted .sentence { (message(note)) } }
         @if !explanation.unread.is_empty() {
             p .notice .muted { "The reasons are left out, because you may not list " (explanation.unread.join(", ")) "." }
         }
@@ -118,7 +119,7 @@ pub fn of_policy(policy: &PolicyExplanation) -> Markup {
                 strong { @if !condition.holds() { "Not " } (condition.type_) ": " } (condition.message)
             }
         }
-        @for warning in &policy.warnings { p .notice .warning { (warning) } }
+        @for warning in &policy.warnings { p .notice .warning { (message(warning)) } }
         @if !policy.unread.is_empty() { p .notice .muted { "You may not list " (policy.unread.join(", ")) "." } }
         h2 { "Applies to" }
         @if policy.objects.is_empty() { (empty("It selects nothing.")) } @else {
