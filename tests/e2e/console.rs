@@ -135,20 +135,18 @@ fn sign_in(tab: &Tab, console: &str, user: &str) {
     assert_eq!(tab.url(), page, "{}", tab.text("body"));
 }
 
-/// A rollout policy whose stage `paris` waits for an approval, after `edge` if the object is there.
-fn gate(object: &Value) -> Value {
-    rollout(
-        name_of(object),
-        &[object],
-        &[("edge", json!({})), ("paris", json!({"approval": true}))],
-    )
+/// A rollout policy whose last stage, `paris`, waits for an approval.
+fn gate(object: &Value, first: &[&str]) -> Value {
+    let mut stages = Vec::from_iter(first.iter().map(|name| (*name, json!({}))));
+    stages.push(("paris", json!({"approval": true})));
+    rollout(name_of(object), &[object], &stages)
 }
 
-/// Gives a workload a rollout policy, and a second revision that waits for its approval.
-fn stage(hub: &Hub, namespace: &str, workload: &Value) {
+/// Gives a workload such a policy, and a second revision that waits for its approval.
+fn stage(hub: &Hub, namespace: &str, workload: &Value, first: &[&str]) {
     let name = name_of(workload);
     hub.kubectl(&format!("-n {namespace} rollout status deploy/{name}"));
-    hub.create(namespace, &[gate(workload)]);
+    hub.create(namespace, &[gate(workload, first)]);
     hub.run_cli(&format!("rollout status -n {namespace} {name}")).ok();
     hub.kubectl(&format!("-n {namespace} set image deploy/{name} app=nginx:2"));
     hub.object("RolloutPolicy", namespace, name).until_field("/status/phase", "WaitingForApproval");
@@ -167,5 +165,5 @@ fn fill(hub: &Hub) {
     hub.create("shop", &[secret("key", PASSWORD)]);
     hub.deliver("shop", web.clone(), json!({"propagateDeps": true}));
     hub.deliver("bank", with_image(deployment("vault", 1), "broken:1"), json!({}));
-    stage(hub, "shop", &web);
+    stage(hub, "shop", &web, &[]);
 }

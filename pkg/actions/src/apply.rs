@@ -86,7 +86,7 @@ async fn try_write(
     let last = last.map(without_empty_annotations).unwrap_or_default();
     let is_same_manifest = last == without_empty_annotations(wanted.clone());
     let mut merged = api.write_as(SERVER_SIDE_MANAGER, WriteVerb::Apply, &wanted, true).await?;
-    prune::dropped_fields(&mut merged, &last);
+    prune::dropped_fields(&mut merged, &last, &wanted);
     if is_same_manifest && content(&merged) == content(&live) {
         return Ok((Applied::Unchanged, live));
     }

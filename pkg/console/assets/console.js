@@ -3,6 +3,8 @@
 const RETRY_MS = 1500;
 // The server sends something every 5 seconds.
 const SILENCE_MS = 15000;
+// How far apart an old node and its new version may be.
+const LOOKAHEAD = 12;
 
 /** @type {EventSource | undefined} */
 let stream;
@@ -36,35 +38,49 @@ function parse(html) {
  * @param {Element} fresh
  */
 function update(old, fresh) {
-  if (old.hasAttribute("data-keep")) return;
   for (const name of old.getAttributeNames()) {
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
     if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
-  const children = [...old.childNodes];
-  const wanted = [...fresh.childNodes];
-  /** @param {Node} node */
-  const isLike = (node) => (/** @type {Node} */ other) =>
-    node.nodeName === other.nodeName &&
-    (!(node instanceof Element && other instanceof Element) || node.classList[0] === other.classList[0]);
-  let next = 0;
-  for (const child of wanted) {
-    // A notice that comes or goes must not replace all that follows it.
-    const index = children.slice(next, next + 8).findIndex(isLike(child));
-    if (index < 0) {
-      old.insertBefore(child, children[next] ?? null);
-      continue;
+  let [current, wanted] = [old.firstChild, fresh.firstChild];
+  while (current || wanted) {
+    const [next, nextWanted] = [current?.nextSibling ?? null, wanted?.nextSibling ?? null];
+    if (current && wanted && kindOf(current) === kindOf(wanted)) {
+      if (current instanceof Element && wanted instanceof Element) {
+        if (!current.isEqualNode(wanted)) update(current, wanted);
+      } else if (current.nodeValue !== wanted.nodeValue) {
+        current.nodeValue = wanted.nodeValue;
+      }
+      [current, wanted] = [next, nextWanted];
+    } else if (wanted && (!current || distance(wanted, current) < distance(current, wanted))) {
+      // A notice that comes or goes must not replace all that follows it.
+      old.insertBefore(wanted, current);
+      wanted = nextWanted;
+    } else {
+      current?.remove();
+      current = next;
     }
-    for (const skipped of children.slice(next, next + index)) skipped.remove();
-    const match = children[next + index];
-    next += index + 1;
-    if (!match || match.isEqualNode(child)) continue;
-    if (match instanceof Element && child instanceof Element) update(match, child);
-    else match.nodeValue = child.nodeValue;
   }
-  for (const surplus of children.slice(next)) surplus.remove();
+}
+
+/** @param {Node} node */
+function kindOf(node) {
+  return node instanceof Element ? `${node.nodeName}.${node.classList[0] ?? ""}` : "text";
+}
+
+/**
+ * How many siblings on from `start` there is a node of the same kind as `other`.
+ * @param {Node} start
+ * @param {Node} other
+ */
+function distance(start, other) {
+  let steps = 0;
+  for (let /** @type {Node | null} */ node = start; node && steps < LOOKAHEAD; node = node.nextSibling, steps++) {
+    if (kindOf(node) === kindOf(other)) return steps;
+  }
+  return LOOKAHEAD;
 }
 
 /** @param {string} html */
@@ -88,10 +104,19 @@ function disconnect() {
   clearTimeout(timer);
 }
 
+/** @param {string} problem */
+function showHubOutage(problem) {
+  showConnection("bad", "Not live", `The hub does not answer, so this page may be out of date. It reconnects by itself. (${problem})`);
+}
+
 function retry() {
   disconnect();
-  showConnection("bad", "Not live", "The console does not answer, so this page may be out of date. It reconnects by itself.");
   timer = setTimeout(connect, RETRY_MS);
+}
+
+function lost() {
+  showConnection("bad", "Not live", "The console does not answer, so this page may be out of date. It reconnects by itself.");
+  retry();
 }
 
 function connect() {
@@ -105,22 +130,23 @@ function connect() {
   const handlers = {
     section: showSection,
     hub: (problem) => {
-      if (problem) {
-        showConnection("bad", "Not live", `The hub does not answer, so this page may be out of date. It reconnects by itself. (${problem})`);
-      } else {
-        showConnection("good", "Live");
-      }
+      if (problem) showHubOutage(problem);
+      else showConnection("good", "Live");
+    },
+    retry: (problem) => {
+      showHubOutage(problem);
+      retry();
     },
     "signed-out": signedOut,
     ping: () => undefined,
   };
   stream = new EventSource(location.pathname + location.search);
-  stream.onerror = retry;
-  timer = setTimeout(retry, SILENCE_MS);
+  stream.onerror = lost;
+  timer = setTimeout(lost, SILENCE_MS);
   for (const [name, handle] of Object.entries(handlers)) {
     stream.addEventListener(name, (event) => {
       clearTimeout(timer);
-      timer = setTimeout(retry, SILENCE_MS);
+      timer = setTimeout(lost, SILENCE_MS);
       handle(String(JSON.parse(String(event.data))));
     });
   }

@@ -2,6 +2,7 @@
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use axum::body::Body;
 use axum::response::{
     Html, IntoResponse, Redirect, Response, Sse,
     sse::{Event, KeepAlive},
@@ -65,8 +66,9 @@ fn event(name: &str, data: &str) -> Event {
     Event::default().event(name).data(json!(data).to_string())
 }
 
-pub fn signed_out_stream() -> Response {
-    Sse::new(stream::iter([Ok::<_, Infallible>(event("signed-out", ""))])).into_response()
+/// A stream that only tells the page why it gets no more.
+pub fn last_event(name: &str, why: &str) -> Response {
+    Sse::new(stream::iter([Ok::<_, Infallible>(event(name, why))])).into_response()
 }
 
 /// The present value, and each later one.
@@ -82,6 +84,21 @@ impl Visit {
     pub fn new(session: Arc<Session>, request: &Parts, has_single_sign_on: bool) -> Self {
         let url = request.uri.path_and_query().map(ToString::to_string).unwrap_or_default();
         Self { session, has_single_sign_on, url, wants_events: wants_events(&request.headers) }
+    }
+
+    /// For a page whose one section is rendered only once. What comes before it is sent at once.
+    pub fn show_once(&self, tab: Tab, title: String, section: Section) -> Response {
+        let page = Page::new(tab, title, []);
+        if self.wants_events {
+            return self.stream(&page);
+        }
+        let (waiting, session) =
+            (html! { p .loading .waiting { "Loading…" } }, self.session.clone());
+        let mut head = layout::page(self, &page, &[waiting]).into_string();
+        let tail = head.split_off(head.rfind("</main>").unwrap_or(head.len()));
+        let rest = async move { section.once(&session).await.into_string() + &tail };
+        let parts = stream::iter([head]).chain(stream::once(rest)).map(Ok::<_, Infallible>);
+        Html(Body::from_stream(parts)).into_response()
     }
 
     pub async fn show(&self, page: Page) -> Response {
@@ -104,7 +121,10 @@ impl Visit {
         let can_sign_in = self.has_single_sign_on;
         let heartbeat = values(self.session.heartbeat()).map(move |answer| match answer {
             Ok(()) => event("hub", ""),
-            Err(error) if error.code() == Some(401) && can_sign_in => event("signed-out", ""),
+            // The next request finds out whether the sign-in has ended.
+            Err(error) if error.code() == Some(401) && can_sign_in => {
+                event("retry", &error.to_string())
+            }
             Err(error) => event("hub", &error.to_string()),
         });
         let sections = page.sections.iter().map(|section| {

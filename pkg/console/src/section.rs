@@ -33,32 +33,32 @@ type Render = dyn Fn(Context) -> BoxFuture<'static, Result<Markup>> + Send + Syn
 pub struct Section {
     id: &'static str,
     title: Option<&'static str>,
-    is_live: bool,
     render: Arc<Render>,
 }
 
 impl Section {
-    /// It is rendered again whenever something that it read through its [`Context`] changes.
-    pub fn live<A, F>(id: &'static str, arguments: &A, render: fn(Context, A) -> F) -> Self
+    pub fn new<A, F>(id: &'static str, arguments: &A, render: fn(Context, A) -> F) -> Self
     where
         A: Clone + Send + Sync + 'static,
         F: Future<Output = Result<Markup>> + Send + 'static,
     {
         let arguments = arguments.clone();
         let render = Arc::new(move |context| render(context, arguments.clone()).boxed());
-        Self { id, title: None, is_live: true, render }
+        Self { id, title: None, render }
     }
 
     pub fn titled(self, title: &'static str) -> Self {
         Self { title: Some(title), ..self }
     }
 
-    /// For a preview, which must not change between reading it and confirming it.
-    pub fn frozen(self) -> Self {
-        Self { is_live: false, ..self }
+    /// Renders it once, for a preview, which must not change between reading it and confirming it.
+    pub async fn once(&self, session: &Arc<Session>) -> Markup {
+        let content = (self.render)(Context::new(session)).await;
+        self.framed(content.unwrap_or_else(|error| html! { (error) }), false)
     }
 
-    /// Its HTML. The pages that a user has open on one URL share it.
+    /// Its HTML, which is rendered again whenever something that it read through its [`Context`] changes.
+    /// The pages that a user has open on one URL share it.
     pub fn subscribe(&self, session: &Arc<Session>, url: &str) -> Receiver<Option<Arc<str>>> {
         let (section, own) = (self.clone(), session.clone());
         let key = format!("{} {url}", self.id);
@@ -66,12 +66,12 @@ impl Section {
     }
 
     pub fn loading(&self) -> Markup {
-        self.framed(html! { p .loading { "Loading…" } })
+        self.framed(html! { p .loading { "Loading…" } }, false)
     }
 
-    fn framed(&self, content: Markup) -> Markup {
+    fn framed(&self, content: Markup, is_stale: bool) -> Markup {
         html! {
-            section #(self.id) {
+            section #(self.id) .stale[is_stale] {
                 @if let Some(title) = self.title { h2 { (title) } }
                 (content)
             }
@@ -82,30 +82,26 @@ impl Section {
         let mut last_good = None;
         loop {
             let (context, began) = (Context::new(&session), Instant::now());
-            let (content, refresh) = match (self.render)(context.clone()).await {
+            let (framed, refresh) = match (self.render)(context.clone()).await {
                 Ok(content) => {
-                    (last_good.insert(content).clone(), self.is_live.then_some(REFRESH_PERIOD))
+                    (self.framed(last_good.insert(content).clone(), false), REFRESH_PERIOD)
                 }
                 Err(error) if error.kind == Kind::Unavailable => {
-                    let stale = html! {
+                    let content = html! {
                         (error)
-                        @if let Some(content) = &last_good {
-                            p .hint { "This is what was last known." }
-                            .stale { (content) }
-                        }
+                        @if let Some(content) = &last_good { p .hint { "This is what was last known." } (content) }
                     };
-                    (stale, Some(RETRY_DELAY))
+                    (self.framed(content, last_good.is_some()), RETRY_DELAY)
                 }
                 Err(error) => {
                     last_good = None;
-                    (html! { (error) }, self.is_live.then_some(REFRESH_PERIOD))
+                    (self.framed(html! { (error) }, false), REFRESH_PERIOD)
                 }
             };
-            let new = Some(Arc::from(self.framed(content).into_string()));
+            let new = Some(Arc::from(framed.into_string()));
             if *sender.borrow() != new {
                 sender.send_replace(new);
             }
-            let Some(refresh) = refresh else { return };
             sleep((began.elapsed() * 2).clamp(MIN_PAUSE, MAX_PAUSE)).await;
             let _ = timeout(refresh, context.subscriptions.changed()).await;
         }

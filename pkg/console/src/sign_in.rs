@@ -24,7 +24,7 @@ use self::{link::LinkSignIn, openid::OpenIdSignIn};
 use crate::{
     error::Kind,
     layout,
-    page::{Visit, signed_out_stream, wants_events},
+    page::{Visit, last_event, wants_events},
     urls,
 };
 
@@ -77,8 +77,13 @@ pub async fn require(State(sign_in): State<SignIn>, request: Request, next: Next
             parts.extensions.insert(visit);
             next.run(Request::from_parts(parts, body)).await
         }
+        // An apiserver that has just started refuses every ID token for some seconds.
+        (Err(error), _) if wants_events(&parts.headers) => {
+            let may_pass =
+                error.kind != Kind::SignedOut || openid::has_unexpired_token(&parts.headers);
+            last_event(if may_pass { "retry" } else { "signed-out" }, &error.message)
+        }
         (Err(error), _) if error.kind != Kind::SignedOut => layout::failure(&error),
-        _ if wants_events(&parts.headers) => signed_out_stream(),
         (_, SignIn::OpenId(own)) if parts.method.is_safe() => own.begin(&parts).await,
         (Err(error), _) => layout::failure(&error),
     }

@@ -33,7 +33,7 @@ rules:
   # The gateway makes these for a Tenant's namespaces.
   - apiGroups: [flotilla.io]
     resources: [reports]
-    resourceNames: [status, explain, drift]
+    resourceNames: [status, explain, drift, images]
     verbs: [create]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -66,10 +66,10 @@ rules:
   - apiGroups: [external.metrics.k8s.io]
     resources: ["*"]
     verbs: [get, list]
-  # A plan can show the values of the namespace's overrides and Secrets.
+  # These can show the values of the namespace's overrides and Secrets.
   - apiGroups: [flotilla.io]
     resources: [reports]
-    resourceNames: [plan]
+    resourceNames: [plan, overrides]
     verbs: [create]
 ---
 # An approval is an annotation, so it needs patch. Other edits need the right to update what the policy selects.

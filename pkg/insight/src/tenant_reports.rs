@@ -86,7 +86,6 @@ pub async fn answer(
         "overrides" => {
             let found = find_own(&reader, caller, namespace, question).await?;
             let mut copies = overrides::read(&mut reader, &found).await?;
-            // The team can read these copies in the members, too.
             copies.iter_mut().for_each(|own| own.clusters.retain(|name| is_own_cluster(name)));
             copies.retain(|own| !own.clusters.is_empty());
             json!(copies)

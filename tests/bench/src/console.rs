@@ -36,7 +36,7 @@ const LINGER_SECONDS: usize = 90;
 
 /// Resolves after the first frame in which a part of the page has a text, or no longer has it.
 const UNTIL: &str = "const [selector, text, isWanted] = arguments;
-    const holds = () => document.querySelector(selector)?.textContent.includes(text) === isWanted;
+    const holds = () => document.querySelector(selector)?.innerText.includes(text) === isWanted;
     return new Promise(resolve => {
         const check = () => holds() && (observer.disconnect(), requestAnimationFrame(() => setTimeout(() => resolve(performance.now()))));
         const observer = new MutationObserver(check);

@@ -5,14 +5,16 @@
 use std::{process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
-use flotilla_control::Client;
-use flotilla_link::Route;
+use flotilla_link::{Link, Route, full};
 use flotilla_local::{ports, process};
+use http::Request;
+use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::{
+    net::TcpStream,
     process::{Child, Command},
-    time::sleep,
+    time::{sleep, timeout},
 };
 
 const MISSING: &str = "this needs Chromium; on Debian: apt install chromium chromium-driver";
@@ -36,10 +38,18 @@ const FLAGS: [&str; 10] = [
 ];
 
 pub struct Browser {
-    driver: Client,
+    driver: Link,
     session: String,
     _process: Child,
     _profile: TempDir,
+}
+
+async fn post(driver: &Link, path: &str, parameters: &Value) -> Result<Value> {
+    let request = Request::post(path).body(full(parameters.to_string()))?;
+    let (head, body) = timeout(TIMEOUT * 2, driver.send(request)).await??.into_parts();
+    let value = serde_json::from_slice::<Value>(&body.collect().await?.to_bytes())?["value"].take();
+    ensure!(head.status.is_success(), "{}", value["message"].as_str().unwrap_or_default());
+    Ok(value)
 }
 
 impl Browser {
@@ -49,10 +59,9 @@ impl Browser {
         command.arg(format!("--port={port}")).env("TMPDIR", profile.path());
         command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
         let mut process = process::spawn(command).await?;
-        let mut route = Route::new(kube::Config::new(format!("http://127.0.0.1:{port}").parse()?));
-        route.timeout = Some(TIMEOUT);
-        let driver = Client::new(&route)?;
-        while driver.get_text("/status").await.is_err() {
+        let route = Route::new(kube::Config::new(format!("http://127.0.0.1:{port}").parse()?));
+        let driver = Link::http1(&route)?;
+        while TcpStream::connect(("127.0.0.1", port)).await.is_err() {
             ensure!(process.try_wait()?.is_none(), "chromedriver has ended");
             sleep(POLL).await;
         }
@@ -65,15 +74,14 @@ impl Browser {
             "goog:loggingPrefs": {"browser": "ALL", "performance": "ALL"},
         });
         let request = json!({"capabilities": {"alwaysMatch": capabilities}});
-        let reply: Value = driver.post_json("/session", &request).await.context(MISSING)?;
-        let session = reply["value"]["sessionId"].as_str().context("no session began")?.into();
+        let reply = post(&driver, "/session", &request).await.context("cannot start Chromium")?;
+        let session = reply["sessionId"].as_str().context("no session began")?.into();
         Ok(Self { driver, session, _process: process, _profile: profile })
     }
 
     /// Any of WebDriver's commands that is a POST.
     pub async fn command(&self, path: &str, parameters: Value) -> Result<Value> {
-        let path = format!("/session/{}/{path}", self.session);
-        Ok(self.driver.post_json::<Value>(&path, &parameters).await?["value"].take())
+        post(&self.driver, &format!("/session/{}/{path}", self.session), &parameters).await
     }
 
     /// A command of Chromium's own protocol.

@@ -15,7 +15,7 @@ fn a_rollout_is_paused_resumed_approved_and_undone() {
     let (fleet, ns, api) = (console_fleet(), "steered", deployment("api", 1));
     fleet.hub.create_namespace(ns);
     fleet.hub.deliver(ns, api.clone(), json!({}));
-    stage(&fleet.hub, ns, &api);
+    stage(&fleet.hub, ns, &api, &["edge"]);
     let image = || container(&fleet.paris.get("Deployment", ns, "api"))["image"].clone();
     fleet.admin("workloads?namespace=steered").sees(".matrix", &["1/1 ready 1 1/1 ready ≠ 2"]);
     for screen in SCREENS {

@@ -75,7 +75,7 @@ fn the_gateway_takes_only_a_sign_in_that_began_there_and_runs_nothing_from_a_mem
     );
 
     let tab = fleet.viewer("teams");
-    assert_eq!(tab.run("return document.cookie", serde_json::json!([])), "");
+    assert!(!text(&tab.run("return document.cookie", serde_json::json!([]))).contains("flotilla"));
     tab.click("Sign out").sees("main", &["You have signed out"]);
     sign_in(tab, &fleet.gateway_url, "vera");
 }

@@ -35,7 +35,11 @@ fn a_page_says_that_the_hub_has_stopped_and_recovers_by_itself() {
             fleet.tab.run("return document.getElementById('outage').hidden", json!([])),
             true
         );
-        assert_eq!(fleet.tab.run("return document.activeElement.value", json!([])), "half typed");
+        assert_eq!(
+            fleet.tab.run("return document.activeElement.value", json!([])),
+            "half typed",
+            "{url}"
+        );
         fleet.hub.kubectl("-n shop delete configmap,pp afterwards");
         until(|| !fleet.tab.text(".matrix").contains("afterwards"));
     }

@@ -30,7 +30,7 @@ fn markup_in_a_cluster_a_label_an_event_and_a_log_shows_as_text_on_every_page() 
     let authority = &fleet.paris.sandbox.plane.ca;
 
     // A member that answers every request with markup. The apiserver allows none in a name or a label.
-    let refuse = async |_| failure(StatusCode::INTERNAL_SERVER_ERROR, MARKUP);
+    let refuse = async |_| failure(StatusCode::FORBIDDEN, MARKUP);
     let (port, _member) = serve(Some(tls(authority, &[])), refuse);
     let token = object(
         "v1",
@@ -79,7 +79,7 @@ fn markup_in_a_cluster_a_label_an_event_and_a_log_shows_as_text_on_every_page() 
         ),
     );
     fleet.hub.deliver(ns, app.clone(), json!({}));
-    fleet.hub.create(ns, &[gate(&app)]);
+    fleet.hub.create(ns, &[gate(&app, &[])]);
     let about =
         json!({"apiVersion": "apps/v1", "kind": "Deployment", "namespace": ns, "name": "app"});
     let event =
@@ -101,7 +101,7 @@ fn markup_in_a_cluster_a_label_an_event_and_a_log_shows_as_text_on_every_page() 
     shows_it(fleet.admin("rollouts/odd/app"), &["#changes", "#history"]);
     fleet.admin("plan").enter(
         "//textarea",
-        &in_namespace(with_spec(app, json!({"minReadySeconds": MARKUP})), ns).to_string(),
+        &in_namespace(with_image(app, &format!("other:{MARKUP}")), ns).to_string(),
     );
     shows_it(tab.click("Preview"), &["#result"]);
     shows_it(fleet.admin("search?text=injected"), &["#members"]);

@@ -140,7 +140,7 @@ fn a_viewer_sees_only_the_teams_part_and_is_offered_no_action() {
             .is_accessible();
         tab.click("shop/web")
             .sees("#placement", &["Why here Healthy paris", "Running"])
-            .sees("#overrides", &["+ city: paris"]);
+            .sees("#overrides", &no_right);
         tab.sees("#logs", &["is simulated"])
             .sees("#events", &["paris"])
             .lacks(&FOREIGN)

@@ -84,8 +84,9 @@ impl OpenIdProvider {
         let file = |name, content| dir.write(name, content).unwrap();
         let (key, certificate, database) =
             (file("key", &leaf.key), file("crt", &leaf.certificate), dir.path("db"));
+        // Its login page is not served, so a browser is sent to a path that answers.
         let config = format!(
-            r#"port={port} bind_address="{address}" external_url="{url}" api_prefix="api" log_mode="console"
+            r#"port={port} bind_address="{address}" external_url="{url}" api_prefix="api" log_mode="console" login_url="config"
             user_module_path="/usr/lib/glewlwyd/user" client_module_path="/usr/lib/glewlwyd/client"
             user_auth_scheme_module_path="/usr/lib/glewlwyd/scheme" plugin_module_path="/usr/lib/glewlwyd/plugin"
             use_secure_connection=true secure_connection_key_file={key:?} secure_connection_pem_file={certificate:?}

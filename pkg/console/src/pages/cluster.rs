@@ -54,10 +54,10 @@ pub async fn show(
     Query(drain): Query<Drain>,
 ) -> Response {
     let sections = [
-        Section::live("summary", &(name.clone(), drain), summary),
-        Section::live("hops", &name, hops::walk).titled("The way there"),
-        Section::live("objects", &name, objects).titled("What runs here"),
-        Section::live("events", &name, recent_events).titled("Events"),
+        Section::new("summary", &(name.clone(), drain), summary),
+        Section::new("hops", &name, hops::walk).titled("The way there"),
+        Section::new("objects", &name, objects).titled("What runs here"),
+        Section::new("events", &name, recent_events).titled("Events"),
     ];
     visit.show(Page::new(Tab::Overview, format!("Cluster {name}"), sections)).await
 }

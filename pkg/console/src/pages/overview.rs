@@ -38,7 +38,7 @@ pub struct Filter {
 }
 
 pub async fn show(Extension(visit): Extension<Visit>, Query(filter): Query<Filter>) -> Response {
-    visit.show(Page::new(Tab::Overview, "Overview", [Section::live("fleet", &filter, fleet)])).await
+    visit.show(Page::new(Tab::Overview, "Overview", [Section::new("fleet", &filter, fleet)])).await
 }
 
 async fn fleet(context: Context, filter: Filter) -> Result<Markup> {

@@ -71,14 +71,14 @@ pub async fn show(
     Extension(visit): Extension<Visit>,
     Query(progress): Query<Progress>,
 ) -> Response {
-    let page = match progress.applied {
-        None => Page::new(Tab::Plan, "Plan", [Section::live("manifests", &(), form).frozen()]),
-        Some(applied) => Page::new(Tab::Plan, "Plan", [Section::live("progress", &progress, follow).titled("Progress")])
-            .with_intro(html! {
-                p .notice .good { "The hub has stored " (count(applied, "object")) ". " a href=(urls::PLAN) { "Plan another change" } }
-            }),
+    let Some(applied) = progress.applied else {
+        return visit.show_once(Tab::Plan, "Plan".into(), Section::new("manifests", &(), form));
     };
-    visit.show(page).await
+    let stored = html! {
+        p .notice .good { "The hub has stored " (count(applied, "object")) ". " a href=(urls::PLAN) { "Plan another change" } }
+    };
+    let sections = [Section::new("progress", &progress, follow).titled("Progress")];
+    visit.show(Page::new(Tab::Plan, "Plan", sections).with_intro(stored)).await
 }
 
 async fn form(context: Context, (): ()) -> Result<Markup> {
@@ -109,7 +109,7 @@ async fn form(context: Context, (): ()) -> Result<Markup> {
                 button .button .primary { "Preview" }
             }
         }
-        #result aria-live="polite" data-keep {}
+        #result aria-live="polite" {}
     })
 }
 

@@ -84,9 +84,9 @@ pub async fn show(
 ) -> Response {
     let name = Name::new(&namespace, name);
     let sections = [
-        Section::live("progress", &name, progress),
-        Section::live("changes", &(name.clone(), revisions), comparison).titled("Changes"),
-        Section::live("history", &name, history).titled("History"),
+        Section::new("progress", &name, progress),
+        Section::new("changes", &(name.clone(), revisions), comparison).titled("Changes"),
+        Section::new("history", &name, history).titled("History"),
     ];
     visit.show(Page::new(Tab::Rollouts, format!("Rollout {}", name.title()), sections)).await
 }

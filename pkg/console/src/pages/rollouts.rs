@@ -17,7 +17,7 @@ use crate::{
 const ROWS_SHOWN: usize = 500;
 
 pub async fn show(Extension(visit): Extension<Visit>) -> Response {
-    visit.show(Page::new(Tab::Rollouts, "Rollouts", [Section::live("rollouts", &(), list)])).await
+    visit.show(Page::new(Tab::Rollouts, "Rollouts", [Section::new("rollouts", &(), list)])).await
 }
 
 async fn list(context: Context, (): ()) -> Result<Markup> {

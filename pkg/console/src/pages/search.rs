@@ -37,8 +37,8 @@ pub async fn show(Extension(visit): Extension<Visit>, Query(given): Query<Questi
     let question = Question { text, namespace, kinds: given.kinds.replace(' ', "") };
     let mut sections = Vec::new();
     if !question.text.is_empty() {
-        sections.push(Section::live("hub", &question, in_hub).titled("In the hub"));
-        sections.push(Section::live("members", &question, in_members).titled("In the members"));
+        sections.push(Section::new("hub", &question, in_hub).titled("In the hub"));
+        sections.push(Section::new("members", &question, in_members).titled("In the members"));
     }
     let form = html! {
         form .filters role="search" {

@@ -35,8 +35,7 @@ pub async fn show(Extension(visit): Extension<Visit>, Query(filter): Query<Filte
     };
     visit
         .show(
-            Page::new(Tab::Teams, "Teams", [Section::live("teams", &filter, list)])
-                .with_intro(form),
+            Page::new(Tab::Teams, "Teams", [Section::new("teams", &filter, list)]).with_intro(form),
         )
         .await
 }

@@ -83,15 +83,15 @@ pub async fn show(
     let title = format!("{namespace}/{name}").trim_start_matches('/').to_owned();
     let is_ours = kind.ends_with(".karmada.io") || kind.ends_with(".flotilla.io");
     let subject = Subject { namespace, kind, name, focus };
-    let mut sections = vec![Section::live("placement", &subject, placement)];
+    let mut sections = vec![Section::new("placement", &subject, placement)];
     if !is_ours {
         sections.extend([
-            Section::live("overrides", &subject, differences::overrides).titled("Overrides"),
-            Section::live("drift", &subject, differences::drift).titled("Drift"),
-            Section::live("logs", &subject, logs::follow).titled("Logs"),
+            Section::new("overrides", &subject, differences::overrides).titled("Overrides"),
+            Section::new("drift", &subject, differences::drift).titled("Drift"),
+            Section::new("logs", &subject, logs::follow).titled("Logs"),
         ]);
     }
-    sections.push(Section::live("events", &subject, recent_events).titled("Events"));
+    sections.push(Section::new("events", &subject, recent_events).titled("Events"));
     visit.show(Page::new(Tab::Workloads, title, sections)).await
 }
 

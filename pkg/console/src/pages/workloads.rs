@@ -69,7 +69,7 @@ impl Filter {
 
 pub async fn show(Extension(visit): Extension<Visit>, Query(filter): Query<Filter>) -> Response {
     visit
-        .show(Page::new(Tab::Workloads, "Workloads", [Section::live("matrix", &filter, workloads)]))
+        .show(Page::new(Tab::Workloads, "Workloads", [Section::new("matrix", &filter, workloads)]))
         .await
 }
 

@@ -27,6 +27,7 @@ use http::{
     header::{AUTHORIZATION, CONTENT_TYPE},
     request::Parts,
 };
+use k8s_openapi::jiff::Timestamp;
 use maud::html;
 use parking_lot::Mutex;
 use ring::digest::{SHA256, digest};
@@ -124,6 +125,15 @@ fn token_cookies(token: &str) -> impl Iterator<Item = Cookie<'static>> {
 
 fn token_in(headers: &HeaderMap) -> String {
     (0..MAX_COOKIES).map_while(|part| read_cookie(headers, &token_cookie(part))).collect()
+}
+
+/// Whether the browser has a token that says it has time left. Only the hub can tell if that is true.
+pub fn has_unexpired_token(headers: &HeaderMap) -> bool {
+    let expiry = || {
+        let claims = BASE64_URL_SAFE_NO_PAD.decode(token_in(headers).split('.').nth(1)?).ok()?;
+        serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()
+    };
+    expiry() > Some(Timestamp::now().as_second())
 }
 
 impl OpenIdSignIn {

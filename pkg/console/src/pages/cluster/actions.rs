@@ -16,7 +16,7 @@ use crate::{
     context::{Context, simulate},
     error::{Kind, Result},
     layout::Tab,
-    page::{Page, Visit, conclude},
+    page::{Visit, conclude},
     section::Section,
     urls,
     widgets::{Tone, badge, confirmation, count, empty, object_link, remainder},
@@ -37,9 +37,7 @@ pub async fn preview(
     Path(target): Path<(String, Action)>,
 ) -> Response {
     let title = format!("{:?} {}?", target.1, target.0);
-    visit
-        .show(Page::new(Tab::Overview, title, [Section::live("preview", &target, effect).frozen()]))
-        .await
+    visit.show_once(Tab::Overview, title, Section::new("preview", &target, effect))
 }
 
 pub async fn confirm(

@@ -21,7 +21,7 @@ use crate::{
     context::Context,
     error::{Kind, Result},
     layout::Tab,
-    page::{Page, Visit, conclude},
+    page::{Visit, conclude},
     section::Section,
     urls,
     widgets::{Tone, confirmation, diff::names},
@@ -86,8 +86,11 @@ pub async fn preview(
 ) -> Response {
     let name = Name::new(&namespace, name);
     let title = format!("{action:?} {}?", name.title());
-    let section = Section::live("preview", &(name, action, revisions.to), effect).frozen();
-    visit.show(Page::new(Tab::Rollouts, title, [section])).await
+    visit.show_once(
+        Tab::Rollouts,
+        title,
+        Section::new("preview", &(name, action, revisions.to), effect),
+    )
 }
 
 /// From the apiserver, since a watch may trail.

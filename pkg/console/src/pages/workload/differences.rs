@@ -18,11 +18,9 @@ use crate::{
 
 const DIFFS_SHOWN: usize = 10;
 
-fn refusal(error: flotilla_insight::Error) -> Error {
+fn refusal(error: flotilla_insight::Error, message: &str) -> Error {
     match error {
-        WorksForbidden => {
-            Kind::Forbidden.error("this is recorded on Works, which you may not list.")
-        }
+        WorksForbidden => Kind::Forbidden.error(message),
         other => other.into(),
     }
 }
@@ -32,7 +30,9 @@ pub async fn overrides(context: Context, subject: Subject) -> Result<Markup> {
     // A team cannot watch Works. Its binding changes when they do.
     context.binding(&id).await?;
     let mut all =
-        overrides::copies(&mut context.reader().await?, &template).await.map_err(refusal)?;
+        overrides::copies(&mut context.reader().await?, &template).await.map_err(|error| {
+            refusal(error, "what an override changes is shown to those who may edit the namespace.")
+        })?;
     all.sort_by_key(|own| !own.clusters.contains(&subject.focus.cluster));
     Ok(html! {
         @if all.is_empty() { (empty("No override changes it.")) }
@@ -47,7 +47,9 @@ pub async fn overrides(context: Context, subject: Subject) -> Result<Markup> {
 pub async fn drift(context: Context, subject: Subject) -> Result<Markup> {
     let (id, _) = subject.find(&context).await?;
     context.binding(&id).await?;
-    let entries = drift::of_object(&mut context.reader().await?, &id).await.map_err(refusal)?;
+    let entries = drift::of_object(&mut context.reader().await?, &id)
+        .await
+        .map_err(|error| refusal(error, "drift is recorded on Works, which you may not list."))?;
     Ok(html! {
         @if entries.is_empty() { (empty("Nobody has changed a copy in a member.")) }
         @for entry in entries.iter().rev().take(DIFFS_SHOWN) { (change(entry)) }
