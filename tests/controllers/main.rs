@@ -8,6 +8,7 @@
 mod access;
 mod admission;
 mod apiserver;
+mod apply;
 mod autoscaling;
 mod cluster;
 mod endpoints;

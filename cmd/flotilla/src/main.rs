@@ -196,7 +196,9 @@ impl Command {
     fn default_log(&self) -> &'static str {
         match self {
             Self::Up(_) | Self::Serve(_) | Self::Agent(_) => "warn,flotilla=info",
-            Self::Demo(_) => "warn,kube_client=error,flotilla_local::programs=info",
+            Self::Demo(_) => {
+                "warn,kube_client=error,flotilla_control=error,flotilla_local::programs=info"
+            }
             _ => "off,flotilla_local::programs=info",
         }
     }

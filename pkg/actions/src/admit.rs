@@ -16,7 +16,7 @@ use crate::{
     require,
 };
 
-pub(crate) const PARALLEL_REQUESTS: usize = 8;
+const PARALLEL_REQUESTS: usize = 8;
 /// The namespace for the dry run of an object whose own namespace is created by the same files.
 const STAND_IN: &str = "default";
 
@@ -37,7 +37,13 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    pub(crate) fn refused(&self, source: flotilla_control::Error) -> Error {
+    pub(crate) fn refused(&self, mut source: flotilla_control::Error) -> Error {
+        // The refusal of a patch quotes the whole patched object, which may be a Secret.
+        if let flotilla_control::Error::Api(status) = &mut source
+            && status.message.contains("patch: Invalid value: ")
+        {
+            status.message = status.message.rsplit("\": ").next().unwrap_or_default().into();
+        }
         Error::About { subject: format!("{}: {}", self.document.origin, self.id), source }
     }
 }
@@ -53,9 +59,11 @@ pub fn locate(
     let mut manifests = Vec::<Manifest>::new();
     for document in documents {
         let manifest = locate_one(hub, catalog, &crds, document, namespace)?;
-        // If the files have an object twice, kubectl keeps the later version.
-        manifests.retain(|earlier| earlier.id != manifest.id);
-        manifests.push(manifest);
+        // Of an object that the files have twice, the later version counts, and the earlier place.
+        match manifests.iter_mut().find(|earlier| earlier.id == manifest.id) {
+            Some(earlier) => *earlier = manifest,
+            None => manifests.push(manifest),
+        }
     }
     Ok(manifests)
 }

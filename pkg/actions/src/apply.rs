@@ -1,28 +1,22 @@
 //! `kubectl apply` without kubectl, so that later runs of it find what they expect.
-//!
-//! A dry run of server-side apply merges a manifest into the stored object. What the last manifest had
-//! and this one lacks is then removed, and the result is written under kubectl's field manager.
 
-mod prune;
+mod patch;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap, hash_map::Entry};
 
 use flotilla_api::ObjectId;
-use flotilla_control::{Api, WriteVerb};
+use flotilla_control::{Api, Client, WriteVerb};
 use flotilla_interpreter::json::{annotation, remove, set_annotation};
-use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::Value;
 
+use self::patch::{Schema, Versions};
 use crate::{
     Error, Result,
-    admit::{DryRun, Manifest, PARALLEL_REQUESTS},
+    admit::{DryRun, Manifest},
 };
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
-const CLIENT_SIDE_MANAGER: &str = "kubectl-client-side-apply";
-const SERVER_SIDE_MANAGER: &str = "kubectl";
-/// The hub's writes of a status are conflicts too.
-const TRIES: u32 = 10;
+const FIELD_MANAGER: &str = "kubectl-client-side-apply";
 
 /// kubectl's words for it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,76 +26,101 @@ pub enum Applied {
     Unchanged,
 }
 
-/// What each existing object would become.
-pub async fn merge_all(dry_run: &DryRun<'_>) -> Result<BTreeMap<ObjectId, Value>> {
-    let merged = stream::iter(dry_run.existing()).map(async |(manifest, live)| {
-        let object = match write(manifest, true).await? {
-            (Applied::Unchanged, _) => live.clone(),
-            (_, object) => object,
-        };
-        Ok((manifest.id.clone(), object))
-    });
-    merged.buffered(PARALLEL_REQUESTS).try_collect().await
+pub struct Applier<'a> {
+    hub: &'a Client,
+    /// The OpenAPI documents, by API version.
+    documents: HashMap<String, Value>,
 }
 
-pub async fn apply(manifest: &Manifest) -> Result<Applied> {
-    Ok(write(manifest, false).await?.0)
-}
+impl<'a> Applier<'a> {
+    pub fn new(hub: &'a Client) -> Self {
+        Self { hub, documents: HashMap::new() }
+    }
 
-async fn write(manifest: &Manifest, is_dry_run: bool) -> Result<(Applied, Value)> {
-    let Some(api) = &manifest.api else {
-        let Manifest { document, id, .. } = manifest;
-        let why = "its kind is new, so apply it again now that the hub has its CRD";
-        return Err(Error::Invalid(format!("{}: {id}: {why}", document.origin)));
-    };
-    let mut tries = 1;
-    loop {
-        match try_write(api, manifest, is_dry_run).await {
-            Err(error) if error.is_conflict() && tries < TRIES => tries += 1,
-            written => return written.map_err(|error| manifest.refused(error)),
+    /// What each existing object would become.
+    pub async fn merge_all(&mut self, dry_run: &DryRun<'_>) -> Result<BTreeMap<ObjectId, Value>> {
+        let mut merged = BTreeMap::new();
+        for (manifest, live) in dry_run.existing() {
+            let object = match self.write(manifest, true).await? {
+                (Applied::Unchanged, _) => live.clone(),
+                (_, object) => object,
+            };
+            merged.insert(manifest.id.clone(), object);
         }
+        Ok(merged)
+    }
+
+    pub async fn apply(&mut self, manifest: &Manifest) -> Result<Applied> {
+        Ok(self.write(manifest, false).await?.0)
+    }
+
+    async fn write(&mut self, manifest: &Manifest, is_dry_run: bool) -> Result<(Applied, Value)> {
+        let Some(api) = &manifest.api else {
+            let Manifest { document, id, .. } = manifest;
+            let why = "its kind is new, so apply it again now that the hub has its CRD";
+            return Err(Error::Invalid(format!("{}: {id}: {why}", document.origin)));
+        };
+        self.try_write(api, manifest, is_dry_run).await.map_err(|error| manifest.refused(error))
+    }
+
+    async fn try_write(
+        &mut self,
+        api: &Api,
+        Manifest { document, id, .. }: &Manifest,
+        is_dry_run: bool,
+    ) -> flotilla_control::Result<(Applied, Value)> {
+        let live: Option<Value> =
+            api.get(id.namespace.as_deref().unwrap_or_default(), &id.name).await?;
+        let record = live.as_ref().and_then(|live| annotation(live, LAST_APPLIED));
+        let (last, wanted) = with_record(document.value.clone(), record);
+        let send = async |verb, body: &Value| {
+            api.write_as(FIELD_MANAGER, verb, id, body, is_dry_run).await
+        };
+        let Some(live) = live else {
+            return Ok((Applied::Created, send(WriteVerb::Create, &wanted).await?));
+        };
+        let schema = Schema::of_kind(self.document(&api.resource().api_version).await?, &id.kind);
+        let patch = patch::between(Versions { last: &last, wanted: &wanted, live: &live }, schema);
+        if patch.is_empty() {
+            return Ok((Applied::Unchanged, live));
+        }
+        let patch = Value::from(patch);
+        let patched = match send(WriteVerb::StrategicMerge, &patch).await {
+            // A custom resource takes no other kind.
+            Err(error) if error.code() == Some(415) => send(WriteVerb::Merge, &patch).await?,
+            patched => patched?,
+        };
+        Ok((if patched == live { Applied::Unchanged } else { Applied::Configured }, patched))
+    }
+
+    async fn document(&mut self, api_version: &str) -> flotilla_control::Result<&Value> {
+        let root = if api_version.contains('/') { "apis" } else { "api" };
+        let path = format!("/openapi/v3/{root}/{api_version}");
+        Ok(match self.documents.entry(api_version.into()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(self.hub.get_json(&path, "application/json").await?),
+        })
     }
 }
 
-async fn try_write(
-    api: &Api,
-    Manifest { document, id, .. }: &Manifest,
-    is_dry_run: bool,
-) -> flotilla_control::Result<(Applied, Value)> {
-    let mut wanted = document.value.clone();
-    remove(&mut wanted, "/metadata/annotations", &[LAST_APPLIED]);
-    remove(&mut wanted, "/metadata", &["managedFields"]);
-    if id.namespace.is_none() {
-        remove(&mut wanted, "/metadata", &["namespace"]);
-    }
-    let record = format!("{wanted}\n");
-    let Some::<Value>(live) =
-        api.get(id.namespace.as_deref().unwrap_or_default(), &id.name).await?
-    else {
-        set_annotation(&mut wanted, LAST_APPLIED, &record);
-        let created = api.write_as(CLIENT_SIDE_MANAGER, WriteVerb::Create, &wanted, is_dry_run);
-        return Ok((Applied::Created, created.await?));
+/// The last manifest, and the new one with the annotation that records it.
+fn with_record(mut manifest: Value, record: Option<&str>) -> (Value, Value) {
+    let plain = |manifest: &mut Value| {
+        remove(manifest, "/metadata/annotations", &[LAST_APPLIED]);
+        for field in ["annotations", "namespace"] {
+            let value = &manifest["metadata"][field];
+            if value.is_null() || value.as_object().is_some_and(|map| map.is_empty()) {
+                remove(manifest, "/metadata", &[field]);
+            }
+        }
     };
-    let last = annotation(&live, LAST_APPLIED).and_then(|text| text.parse().ok());
-    let last = last.map(without_empty_annotations).unwrap_or_default();
-    let is_same_manifest = last == without_empty_annotations(wanted.clone());
-    let mut merged = api.write_as(SERVER_SIDE_MANAGER, WriteVerb::Apply, &wanted, true).await?;
-    prune::dropped_fields(&mut merged, &last, &wanted);
-    if is_same_manifest && content(&merged) == content(&live) {
-        return Ok((Applied::Unchanged, live));
-    }
-    remove(&mut merged, "/metadata", &["managedFields"]);
-    set_annotation(&mut merged, LAST_APPLIED, &record);
-    let updated = api.write_as(CLIENT_SIDE_MANAGER, WriteVerb::Update, &merged, is_dry_run);
-    Ok((Applied::Configured, updated.await?))
-}
-
-/// kubectl records a manifest that has no annotations with an empty map of them.
-fn without_empty_annotations(mut manifest: Value) -> Value {
-    if manifest["metadata"]["annotations"].as_object().is_some_and(|map| map.is_empty()) {
-        remove(&mut manifest, "/metadata", &["annotations"]);
-    }
-    manifest
+    let mut last: Value = record.and_then(|text| text.parse().ok()).unwrap_or_default();
+    [&mut last, &mut manifest].into_iter().for_each(plain);
+    // kubectl writes the same manifest in other bytes, which would count as an edit.
+    let record =
+        record.filter(|_| last == manifest).map_or_else(|| format!("{manifest}\n"), String::from);
+    set_annotation(&mut manifest, LAST_APPLIED, &record);
+    (last, manifest)
 }
 
 /// An object without what changes when nobody edits it.
@@ -109,6 +128,5 @@ pub fn content(object: &Value) -> Value {
     let mut object = object.clone();
     remove(&mut object, "", &["status"]);
     remove(&mut object, "/metadata", &["generation", "managedFields", "resourceVersion"]);
-    remove(&mut object, "/metadata/annotations", &[LAST_APPLIED]);
     object
 }

@@ -92,11 +92,7 @@ function showSection(html) {
 
 function signedOut() {
   disconnect();
-  if (document.querySelector("textarea")?.value) {
-    showConnection("bad", "Signed out", "Your sign-in has ended. Copy your text, and load the page again.");
-  } else {
-    location.reload();
-  }
+  showConnection("bad", "Signed out", "You are no longer signed in, so this page does not update. Load it again to sign in.");
 }
 
 function disconnect() {
@@ -138,6 +134,10 @@ function connect() {
       retry();
     },
     "signed-out": signedOut,
+    expired: () => {
+      signedOut();
+      if (!document.querySelector("textarea")?.value) location.reload();
+    },
     ping: () => undefined,
   };
   stream = new EventSource(location.pathname + location.search);
@@ -156,6 +156,13 @@ document.addEventListener("visibilitychange", connect);
 addEventListener("pageshow", connect);
 // Leaving a page is no outage.
 addEventListener("pagehide", disconnect);
+
+// Other windows have their streams open, and would not notice.
+const signOuts = new BroadcastChannel("sign-out");
+signOuts.onmessage = signedOut;
+document.getElementById("sign-out")?.addEventListener("submit", () => {
+  signOuts.postMessage("");
+});
 
 let lastKey = "";
 document.addEventListener("keydown", (event) => {

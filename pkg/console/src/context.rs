@@ -1,6 +1,10 @@
 //! What a section reads the hub through.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use flotilla_api::{MetaExt, ObjectId, ResourceBinding, Tenant};
 use flotilla_control::{Client, Query, Resource, typed};
@@ -12,8 +16,12 @@ use flotilla_insight::{
 };
 use flotilla_planner::Binding;
 use flotilla_rollout::Rollout;
+use maud::{Markup, html};
 use serde_json::json;
-use tokio::{runtime::Handle, sync::Semaphore, task::spawn_blocking};
+use tokio::{
+    sync::watch::Sender,
+    time::{sleep, timeout},
+};
 
 use crate::{
     error::{Kind, Result},
@@ -25,6 +33,13 @@ pub const MAX_NAMESPACES: usize = 20;
 /// Each access review is a line in the audit log.
 const REVIEW_PERIOD: Duration = Duration::from_secs(30);
 const TENANTS_PERIOD: Duration = Duration::from_secs(5);
+
+/// For ages, and for what cannot be watched.
+const REFRESH_PERIOD: Duration = Duration::from_secs(10);
+const RETRY_DELAY: Duration = Duration::from_secs(2);
+/// Changes that come together are taken together. Slow work gets a longer pause.
+const MIN_PAUSE: Duration = Duration::from_millis(30);
+const MAX_PAUSE: Duration = Duration::from_millis(300);
 
 /// It remembers what is read through it.
 #[derive(Clone)]
@@ -39,6 +54,14 @@ impl Context {
             session: session.clone(),
             subscriptions: Arc::new(Subscriptions::new(&session.cache)),
         }
+    }
+
+    /// Waits until the work that began with this context at that time should be done again.
+    pub async fn outdated<T>(&self, began: Instant, outcome: &Result<T>) {
+        let is_unavailable = outcome.as_ref().is_err_and(|error| error.kind == Kind::Unavailable);
+        sleep((began.elapsed() * 2).clamp(MIN_PAUSE, MAX_PAUSE)).await;
+        let limit = if is_unavailable { RETRY_DELAY } else { REFRESH_PERIOD };
+        let _ = timeout(limit, self.subscriptions.changed()).await;
     }
 
     pub fn hub(&self) -> &Client {
@@ -104,8 +127,33 @@ impl Context {
         })
     }
 
+    /// A notice, if the user has more namespaces than are read together.
+    pub async fn omission(&self, namespace: &str) -> Result<Markup> {
+        let count = self.own_namespaces().await?.map_or(0, |own| own.len());
+        Ok(html! {
+            @if namespace.is_empty() && count > MAX_NAMESPACES {
+                p .notice .warning { "This covers the first " (MAX_NAMESPACES) " of your " (count) " namespaces. Choose a namespace to see another." }
+            }
+        })
+    }
+
     /// The fleet's status, and the resources that it lacks because the user may not list them.
+    /// All of a user's pages share it, since a team's is made by the hub.
     pub async fn status(&self, namespace: &str) -> Result<(FleetStatus, BTreeSet<String>)> {
+        let (session, own) = (self.session.clone(), namespace.to_owned());
+        let follow = |sender: Sender<_>| async move {
+            loop {
+                let (context, began) = (Self::new(&session), Instant::now());
+                let status = context.read_status(&own).await;
+                let outcome = status.as_ref().map(drop).map_err(Clone::clone);
+                sender.send_replace(Some(status));
+                context.outdated(began, &outcome).await;
+            }
+        };
+        self.subscriptions.get(format!("status {namespace}"), REFRESH_PERIOD, follow).await
+    }
+
+    async fn read_status(&self, namespace: &str) -> Result<(FleetStatus, BTreeSet<String>)> {
         let (mut fleet, mut unread) = (None::<FleetStatus>, BTreeSet::new());
         let scopes = if namespace.is_empty() {
             self.scopes("").await?
@@ -168,17 +216,4 @@ fn require_bindings(reader: &Reader, namespace: Option<&str>) -> Result<()> {
     Err(Kind::Forbidden.error(format!(
         "you may not list what runs in the namespace {namespace}. An administrator can add your group to a Tenant."
     )))
-}
-
-/// Runs a simulation of the whole hub on a thread of its own, and only a few at once.
-pub async fn simulate<T: Send + 'static, F: Future<Output = Result<T>>>(
-    work: impl FnOnce() -> F + Send + 'static,
-) -> Result<T> {
-    static TURNS: Semaphore = Semaphore::const_new(2);
-    let (turn, runtime) = (TURNS.acquire().await, Handle::current());
-    let run = spawn_blocking(move || {
-        let _turn = turn;
-        runtime.block_on(work())
-    });
-    run.await.map_err(|_| Kind::Invalid.error("the preview failed unexpectedly"))?
 }

@@ -104,8 +104,6 @@ impl From<flotilla_actions::Error> for Error {
     fn from(error: flotilla_actions::Error) -> Self {
         use flotilla_actions::Error::{About, Invalid, Request};
         let kind = match &error {
-            // Server-side apply answers a field of the wrong type with this.
-            About { source, .. } if source.code() == Some(500) => Kind::Invalid,
             Request(source) | About { source, .. } => Kind::of(source),
             Invalid(_) => Kind::Invalid,
         };

@@ -70,7 +70,7 @@ pub fn page(visit: &Visit, page: &Page, sections: &[Markup]) -> Markup {
                 span #connection .badge .muted role="status" { "Connecting" }
                 span .user title=(visit.session.username) { (visit.session.username) }
                 @if visit.has_single_sign_on {
-                    form method="post" action=(urls::SIGN_OUT) { button .link { "Sign out" } }
+                    form #sign-out method="post" action=(urls::SIGN_OUT) { button .link { "Sign out" } }
                 }
             }
         }

@@ -1,16 +1,14 @@
 //! A part of a page that loads, fails and changes by itself.
 
 use std::{
+    panic::AssertUnwindSafe,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use futures::{FutureExt, future::BoxFuture};
 use maud::{Markup, html};
-use tokio::{
-    sync::watch::{Receiver, Sender},
-    time::{sleep, timeout},
-};
+use tokio::sync::watch::{Receiver, Sender};
 
 use crate::{
     context::Context,
@@ -18,14 +16,8 @@ use crate::{
     session::Session,
 };
 
-/// For ages, and for what cannot be watched.
-const REFRESH_PERIOD: Duration = Duration::from_secs(10);
-const RETRY_DELAY: Duration = Duration::from_secs(2);
 /// Bridges the time from a page's load to its event stream.
 const LINGER: Duration = Duration::from_secs(3);
-/// Changes that come together are rendered together. A slow section gets a longer pause.
-const MIN_PAUSE: Duration = Duration::from_millis(50);
-const MAX_PAUSE: Duration = Duration::from_millis(400);
 
 type Render = dyn Fn(Context) -> BoxFuture<'static, Result<Markup>> + Send + Sync;
 
@@ -53,7 +45,7 @@ impl Section {
 
     /// Renders it once, for a preview, which must not change between reading it and confirming it.
     pub async fn once(&self, session: &Arc<Session>) -> Markup {
-        let content = (self.render)(Context::new(session)).await;
+        let content = self.render(Context::new(session)).await;
         self.framed(content.unwrap_or_else(|error| html! { (error) }), false)
     }
 
@@ -69,6 +61,12 @@ impl Section {
         self.framed(html! { p .loading { "Loading…" } }, false)
     }
 
+    /// A panic must not leave a page that looks live, and is not.
+    async fn render(&self, context: Context) -> Result<Markup> {
+        let rendered = AssertUnwindSafe((self.render)(context)).catch_unwind().await;
+        rendered.unwrap_or_else(|_| Err(Kind::Invalid.error("the console failed to draw this.")))
+    }
+
     fn framed(&self, content: Markup, is_stale: bool) -> Markup {
         html! {
             section #(self.id) .stale[is_stale] {
@@ -82,28 +80,23 @@ impl Section {
         let mut last_good = None;
         loop {
             let (context, began) = (Context::new(&session), Instant::now());
-            let (framed, refresh) = match (self.render)(context.clone()).await {
-                Ok(content) => {
-                    (self.framed(last_good.insert(content).clone(), false), REFRESH_PERIOD)
-                }
-                Err(error) if error.kind == Kind::Unavailable => {
+            let outcome = self.render(context.clone()).await;
+            let framed = match &outcome {
+                Ok(content) => self.framed(last_good.insert(content.clone()).clone(), false),
+                Err(error) => {
+                    last_good.take_if(|_| error.kind != Kind::Unavailable);
                     let content = html! {
                         (error)
                         @if let Some(content) = &last_good { p .hint { "This is what was last known." } (content) }
                     };
-                    (self.framed(content, last_good.is_some()), RETRY_DELAY)
-                }
-                Err(error) => {
-                    last_good = None;
-                    (self.framed(html! { (error) }, false), REFRESH_PERIOD)
+                    self.framed(content, last_good.is_some())
                 }
             };
             let new = Some(Arc::from(framed.into_string()));
             if *sender.borrow() != new {
                 sender.send_replace(new);
             }
-            sleep((began.elapsed() * 2).clamp(MIN_PAUSE, MAX_PAUSE)).await;
-            let _ = timeout(refresh, context.subscriptions.changed()).await;
+            context.outdated(began, &outcome).await;
         }
     }
 }

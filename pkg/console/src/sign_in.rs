@@ -79,9 +79,12 @@ pub async fn require(State(sign_in): State<SignIn>, request: Request, next: Next
         }
         // An apiserver that has just started refuses every ID token for some seconds.
         (Err(error), _) if wants_events(&parts.headers) => {
-            let may_pass =
-                error.kind != Kind::SignedOut || openid::has_unexpired_token(&parts.headers);
-            last_event(if may_pass { "retry" } else { "signed-out" }, &error.message)
+            let name = match (error.kind, openid::has_expired(&parts.headers)) {
+                (Kind::SignedOut, None) => "signed-out",
+                (Kind::SignedOut, Some(true)) => "expired",
+                _ => "retry",
+            };
+            last_event(name, &error.message)
         }
         (Err(error), _) if error.kind != Kind::SignedOut => layout::failure(&error),
         (_, SignIn::OpenId(own)) if parts.method.is_safe() => own.begin(&parts).await,

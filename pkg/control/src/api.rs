@@ -1,6 +1,6 @@
 use std::{sync::Arc, time::Duration};
 
-use flotilla_api::MetaExt;
+use flotilla_api::{MetaExt, ObjectId};
 use futures::stream::BoxStream;
 use http::{HeaderValue, Method};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ListMeta, ObjectMeta};
@@ -19,7 +19,6 @@ pub const ONLY_IF_ABSENT: &str = "1";
 const PAGE_SIZE: u32 = 500;
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
-const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str =
@@ -51,9 +50,8 @@ impl Query {
 #[derive(Clone, Copy)]
 pub enum WriteVerb {
     Create,
-    Update,
-    /// Server-side apply, taking each field from whoever owns it.
-    Apply,
+    Merge,
+    StrategicMerge,
 }
 
 /// An object of any kind, read for its metadata alone.
@@ -159,28 +157,30 @@ impl Api {
         self.prepare(&mut object)?;
         let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.address(&object)?);
         let body = serde_json::to_vec(&std::mem::take(&mut object))?;
-        parsed(self.client.write(Method::PATCH, &path, APPLY_PATCH, body).await)
+        parsed(self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", body).await)
     }
 
-    /// Writes a user's object under another field manager. An unknown field is an error.
+    /// Sends a user's object or patch under another field manager. An unknown field is an error.
     pub async fn write_as(
         &self,
         manager: &str,
         verb: WriteVerb,
-        object: &Value,
+        id: &ObjectId,
+        body: &Value,
         is_dry_run: bool,
     ) -> Result<Value> {
-        let object = self.body(object)?;
-        let (method, path, content_type, force) = match verb {
-            WriteVerb::Create => {
-                (Method::POST, self.resource.collection_path(text(&object, "namespace"))?, JSON, "")
+        let namespace = id.namespace.as_deref().unwrap_or_default();
+        let object = self.resource.object_path(namespace, &id.name)?;
+        let (method, path, content_type) = match verb {
+            WriteVerb::Create => (Method::POST, self.resource.collection_path(namespace)?, JSON),
+            WriteVerb::Merge => (Method::PATCH, object, MERGE_PATCH),
+            WriteVerb::StrategicMerge => {
+                (Method::PATCH, object, "application/strategic-merge-patch+json")
             }
-            WriteVerb::Update => (Method::PUT, self.address(&object)?, JSON, ""),
-            WriteVerb::Apply => (Method::PATCH, self.address(&object)?, APPLY_PATCH, "&force=true"),
         };
         let dry_run = if is_dry_run { "&dryRun=All" } else { "" };
-        let path = format!("{path}?fieldManager={manager}&fieldValidation=Strict{force}{dry_run}");
-        self.write(method, &path, content_type, &object).await
+        let path = format!("{path}?fieldManager={manager}&fieldValidation=Strict{dry_run}");
+        self.write(method, &path, content_type, body).await
     }
 
     /// Sends a merge patch. If `seen` has a resourceVersion, the object must still have it.

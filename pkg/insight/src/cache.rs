@@ -47,7 +47,7 @@ impl Cache {
         let (receiver, subscribed_at) = (sender.subscribe(), Instant::now());
         entries.insert(key.clone(), Entry { sender: Box::new(sender.clone()), subscribed_at });
         drop(entries);
-        // Even after a panic, the entry must go, so that a later subscriber starts afresh.
+        // Even after a panic, the entry must go once it is unused.
         let producing = AssertUnwindSafe(produce(sender.clone()).boxed()).catch_unwind();
         let cache = self.clone();
         tokio::spawn(async move {

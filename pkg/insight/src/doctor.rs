@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
-use flotilla_api::names;
+use flotilla_api::{Cluster, names};
 use flotilla_control::Client;
 use flotilla_link::{
-    Route,
+    Route, one_line,
     walk::{Failure, Walk},
 };
 
@@ -46,4 +46,23 @@ pub async fn diagnose(hub: &Route, cluster: &str) -> Result<Diagnosis> {
         }
     }
     Ok(Diagnosis { walk, is_linked, proxy_refusal })
+}
+
+/// How the Ready condition stands to a walk, which is more recent.
+pub fn readiness(cluster: &Cluster, is_linked: bool) -> String {
+    let Some(ready) = cluster.ready_condition() else {
+        return "The cluster has not been probed yet.".into();
+    };
+    let since = ready.last_transition_time.0;
+    match (ready.holds(), is_linked) {
+        (true, true) => "The cluster is Ready.".into(),
+        (true, false) => "The cluster is still Ready, until the failure has lasted.".into(),
+        (false, false) => format!("The cluster has not been Ready since {since}."),
+        (false, true) => {
+            format!(
+                "The cluster is not Ready yet, until it has passed its probes for a while. It last said: {}",
+                one_line(&ready.message)
+            )
+        }
+    }
 }

@@ -6,7 +6,10 @@ use flotilla_control::{Client, Resource, Result, path_segment};
 use flotilla_link::message::abridge;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use tokio::{sync::watch::Sender, time::sleep};
+use tokio::{
+    sync::watch::Sender,
+    time::{sleep, timeout},
+};
 
 use crate::subscriptions::{Subscriptions, fail};
 
@@ -14,6 +17,8 @@ pub const MAX_LINES: usize = 200;
 const MAX_LINE_CHARS: usize = 2000;
 /// A log ends with its container, which may be started again.
 const REOPEN_DELAY: Duration = Duration::from_secs(5);
+/// A stream is authorized only as it opens, and a dead one looks like a quiet one.
+const STREAM_LIFETIME: Duration = Duration::from_secs(30);
 
 type Lines = VecDeque<String>;
 
@@ -31,8 +36,10 @@ pub async fn tail(
     let key = format!("{}{path}", member.base());
     let produce = |sender| async move {
         loop {
-            if let Err(error) = follow(&member, &path, &sender).await {
-                fail(&sender, error);
+            match timeout(STREAM_LIFETIME, follow(&member, &path, &sender)).await {
+                Ok(Ok(())) => {}
+                Ok(Err(error)) => fail(&sender, error),
+                Err(_) => continue,
             }
             sleep(REOPEN_DELAY).await;
         }

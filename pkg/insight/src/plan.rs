@@ -9,8 +9,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use flotilla_api::{ClusterTaintPolicy, MetaExt, ObjectId};
 use flotilla_control::{Query, typed};
-use flotilla_interpreter::webhook::NoCaller;
-use flotilla_planner::{Snapshot, rollouts::Draft};
+use flotilla_interpreter::{pod::containers_pointer, webhook::NoCaller};
+use flotilla_planner::{Snapshot, View, rollouts::Draft};
 use flotilla_policy::is_template_kind;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -98,6 +98,7 @@ pub(crate) async fn plan_after(
     diff.rollouts =
         staged.iter().map(|rollout| RolloutOrder::new(rollout, &diff.changes)).collect();
     diff.warnings.extend(unforeseen(inputs, &after));
+    diff.warnings.extend(unclaimed(inputs, &after));
     diff.warnings = Vec::from_iter(BTreeSet::from_iter(diff.warnings));
     let schemas = Schemas::new(reader.client.clone());
     for input in inputs {
@@ -105,6 +106,17 @@ pub(crate) async fn plan_after(
             .extend(lint::warnings(&input.object, reader, &schemas, &mut after.state).await?);
     }
     Ok(diff)
+}
+
+/// The workloads among the inputs that would run nowhere.
+fn unclaimed<'a>(inputs: &'a [Input], after: &'a Outcome) -> impl Iterator<Item = String> + 'a {
+    let workloads = inputs.iter().filter(|input| containers_pointer(&input.object).is_some());
+    let ids = workloads.filter_map(|input| ObjectId::of(&input.object));
+    ids.filter(|id| after.state.children(id).binding().is_none())
+        .filter(|id| {
+            after.plans.get(id).is_none_or(|plan| plan.errors.is_empty() && plan.remark.is_none())
+        })
+        .map(|id| format!("{id}: no policy selects it, so it would run nowhere"))
 }
 
 /// The errors that hide an input's effect. They count even if the hub had them before, as it does

@@ -154,7 +154,7 @@ async fn diagnose(reader: &Reader<'_>, problems: &mut [Problem]) {
     }
 }
 
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct FleetStatus {
     /// Those that are not ready come first.
     pub clusters: Vec<ClusterSummary>,

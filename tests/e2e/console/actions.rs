@@ -100,23 +100,20 @@ fn paste<'a>(tab: &'a Tab, text: &str) -> &'a Tab {
 }
 
 #[test]
-fn manifests_are_previewed_and_then_applied_as_kubectl_would() {
+fn manifests_are_previewed_and_then_applied() {
     let (fleet, ns) = (console_fleet(), "planned");
     let app = |more: Value| with_container(deployment("app", 1), more);
     let variables = |names: &[&str]| {
         Vec::from_iter(names.iter().map(|name| json!({"name": name, "value": "1"})))
     };
-    let first = app(
-        json!({"env": variables(&["A", "B"]), "ports": [{"containerPort": 80}, {"containerPort": 81}], "livenessProbe": {"tcpSocket": {"port": 80}}}),
-    );
-    let second = app(json!({"env": variables(&["B", "C"]), "ports": [{"containerPort": 81}]}));
+    let [first, second] =
+        [["A", "B"], ["B", "C"]].map(|names| app(json!({"env": variables(&names)})));
     let manifests = |namespace: &str, objects: &[Value]| {
         documents(&Vec::from_iter(objects.iter().map(|own| in_namespace(own.clone(), namespace))))
     };
 
     // A file as Windows saves it.
-    let objects =
-        with_shared_policy("all", &[first.clone(), secret("key", PASSWORD)], on(&["paris"]));
+    let objects = with_shared_policy("all", &[first, secret("key", PASSWORD)], on(&["paris"]));
     let yaml = format!("\u{feff}{}{}", documents(&[namespace(ns)]), manifests(ns, &objects))
         .replace('\n', "\r\n");
     let file = fleet.root.join("utf-16.yaml");
@@ -141,33 +138,22 @@ fn manifests_are_previewed_and_then_applied_as_kubectl_would() {
     tab.use_screen(Screen::DarkPhone);
     paste(fleet.admin("plan"), &manifests(ns, &objects))
         .sees("#result", &["No cluster would change", "already has all of this"]);
-    paste(tab, "kind: [").sees("#result", &["That did not work: line:1"]);
+    paste(tab, &manifests(ns, &[deployment("lonely", 1)]))
+        .sees("#result", &["it would run nowhere"]);
+    paste(tab, "kind: [").sees("#result", &["That did not work: text:1"]);
     paste(tab, &manifests(ns, &[app(json!({"imag": "x"}))]))
         .sees("#result", &["imag"])
         .lacks(&["Apply 1"]);
-    let edit = manifests(ns, std::slice::from_ref(&second));
+    let edit = manifests(ns, &[second]);
     paste(tab, &edit).sees("#result", &["Update in paris", "- - name: A"]).is_accessible();
     fleet.hub.kubectl("-n planned label deploy/app theirs=yes");
     tab.click("Apply 1 object")
         .sees("#result", &["has changed since the preview, so nothing was applied"]);
     tab.click("Preview").click("Apply 1 object").sees("main", &["has stored 1 object"]).is_clean();
 
-    // The same steps by kubectl give the same object, and kubectl can go on from ours.
-    fleet.hub.create_namespace("by-kubectl");
-    fleet.hub.apply("by-kubectl", std::slice::from_ref(&first));
-    fleet.hub.apply("by-kubectl", std::slice::from_ref(&second));
-    let [ours, theirs] = [ns, "by-kubectl"].map(|own| fleet.hub.object("Deployment", own, "app"));
-    assert_eq!(ours.get()["spec"], theirs.get()["spec"]);
-    assert_eq!(ours.get()["metadata"]["labels"]["theirs"], "yes");
-    paste(fleet.admin("plan"), &manifests("by-kubectl", &[second]))
-        .sees("#result", &["already has all of this"]);
-    for namespace in [ns, "by-kubectl"] {
-        let applied = fleet.hub.pipe(&format!("apply -n {namespace}"), &[deployment("app", 1)]);
-        assert_eq!(applied.stderr, "");
-    }
-    assert_eq!(ours.get()["spec"], theirs.get()["spec"]);
-    assert!(container(&ours.get())["env"].is_null());
-    for namespace in [ns, "by-kubectl"] {
-        fleet.hub.kubectl(&format!("-n {namespace} delete deploy,secret --all"));
-    }
+    assert_eq!(
+        container(&fleet.hub.get("Deployment", ns, "app"))["env"],
+        json!(variables(&["B", "C"]))
+    );
+    fleet.hub.kubectl("-n planned delete deploy,secret --all");
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result, bail};
 use flotilla_api::Cluster;
 use flotilla_insight::{
-    doctor::{Diagnosis, PROXY_STEP, diagnose},
+    doctor::{Diagnosis, PROXY_STEP, diagnose, readiness},
     phrases::first_few,
     pod_networks,
 };
@@ -82,19 +82,4 @@ fn describe(Step { name, milliseconds, failure }: &Step) -> String {
     let step = format!("{:<16} {milliseconds:>6} ms", one_line(name));
     let Some(Failure { problem, advice }) = failure else { return format!("  ✓ {step}") };
     format!("  ✗ {step}\n\n    Problem: {}\n    To fix:  {}", one_line(problem), one_line(advice))
-}
-
-fn readiness(cluster: &Cluster, is_linked: bool) -> String {
-    let Some(ready) = cluster.ready_condition() else {
-        return "The cluster has not been probed yet.".into();
-    };
-    let since = ready.last_transition_time.0;
-    match (ready.holds(), is_linked) {
-        (true, true) => "The cluster is Ready.".into(),
-        (true, false) => "The cluster is still Ready, until the failure has lasted.".into(),
-        (false, false) => format!("The cluster has not been Ready since {since}."),
-        (false, true) => {
-            format!("The cluster is not Ready yet. It last said: {}", one_line(&ready.message))
-        }
-    }
 }

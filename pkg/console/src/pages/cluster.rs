@@ -166,13 +166,15 @@ fn drain_progress(remaining: &[(&Binding, Copy)], Drain { had, leaving }: Drain)
 }
 
 async fn objects(context: Context, name: String) -> Result<Markup> {
+    let omission = context.omission("").await?;
     let bindings = context.bindings("").await?;
     let copies = copies_in(&bindings, &name);
     if copies.is_empty() {
-        return Ok(empty("Nothing is placed here."));
+        return Ok(html! { (omission) (empty("Nothing is placed here.")) });
     }
     let all = urls::with_query(urls::WORKLOADS, &[("cluster", &*name), ("kind", "all")]);
     Ok(html! {
+        (omission)
         ul .rows {
             @for (binding, copy) in copies.iter().take(OBJECTS_SHOWN) {
                 @let moving = condition::find(&binding.status.conditions, SETTLED).filter(|own| !own.holds());

@@ -43,6 +43,7 @@ pub async fn show(Extension(visit): Extension<Visit>, Query(filter): Query<Filte
 
 async fn fleet(context: Context, filter: Filter) -> Result<Markup> {
     let (fleet, unread) = context.status(&filter.namespace).await?;
+    let omission = context.omission(&filter.namespace).await?;
     let namespaces = namespace_choice(&context, &filter.namespace).await?;
     let (waiting, under_way): (Vec<_>, Vec<_>) =
         (fleet.rollouts.iter().filter(|own| !own.is_settled()))
@@ -61,7 +62,7 @@ async fn fleet(context: Context, filter: Filter) -> Result<Markup> {
     Ok(html! {
         (figures(&fleet, waiting.len() + under_way.len()))
         h2 { "Needs attention" }
-        (left_out(&unread))
+        (left_out(&unread)) (omission)
         @if fleet.problems.is_empty() && waiting.is_empty() {
             p .notice .good { "Nothing needs attention." }
         } @else {

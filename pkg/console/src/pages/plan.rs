@@ -14,7 +14,7 @@ use axum::{
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use flotilla_actions::{
     admit::{self, DryRun, Manifest, Namespace},
-    apply::{self, Applied},
+    apply::{self, Applied, Applier},
     documents,
 };
 use flotilla_api::{ObjectId, PropagationPolicy, names::fnv1a};
@@ -26,12 +26,12 @@ use serde::Deserialize;
 
 use super::{rollouts, workloads};
 use crate::{
-    context::{Context, simulate},
+    context::Context,
     error::{Kind, Result},
     layout::Tab,
     page::{Page, Visit},
     section::Section,
-    session::Session,
+    session::{Session, in_turn, simulate},
     urls,
     widgets::{Tone, badge, count, empty},
 };
@@ -120,7 +120,7 @@ impl Manifests {
                 Kind::Invalid.error(format!("the manifests are over the limit of {MAX_MIB} MiB"))
             );
         }
-        let documents = documents::objects("line", self.text.as_bytes())?;
+        let documents = documents::objects("text", self.text.as_bytes())?;
         if documents.is_empty() {
             return Err(Kind::Invalid.error("the text holds no object"));
         }
@@ -148,7 +148,7 @@ fn fragment(outcome: Result<Markup>) -> Response {
 }
 
 pub async fn preview(Extension(visit): Extension<Visit>, Form(form): Form<Manifests>) -> Response {
-    fragment(simulate(async move || forecast(&visit.session, &form).await).await)
+    fragment(simulate(&visit.session, async move |session| forecast(&session, &form).await).await)
 }
 
 async fn forecast(session: &Arc<Session>, form: &Manifests) -> Result<Markup> {
@@ -156,7 +156,7 @@ async fn forecast(session: &Arc<Session>, form: &Manifests) -> Result<Markup> {
     let mut reader = Reader::new(hub, |_| {}).await?;
     let manifests = form.locate(hub, &reader)?;
     let dry_run = DryRun::of(&manifests).await?;
-    let (seen, merged) = (form.digest(&dry_run), apply::merge_all(&dry_run).await?);
+    let (seen, merged) = (form.digest(&dry_run), Applier::new(hub).merge_all(&dry_run).await?);
     let admitted = dry_run.finish(&reader.catalog, merged)?;
     let mut diff = plan::plan(&mut reader, &admitted.inputs).await?;
     diff.warnings.extend(admitted.warnings);
@@ -168,7 +168,7 @@ async fn forecast(session: &Arc<Session>, form: &Manifests) -> Result<Markup> {
 
 pub async fn apply(Extension(visit): Extension<Visit>, Form(form): Form<Manifests>) -> Response {
     let changed = form.changed.clone();
-    match simulate(async move || write(&visit.session.client, &form).await).await {
+    match in_turn(&visit.session, async move |session| write(&session.client, &form).await).await {
         Ok(outcomes) if outcomes.iter().all(|(_, outcome)| outcome.is_ok()) => {
             let written = outcomes.iter().filter(|(_, outcome)| *outcome != Ok(Applied::Unchanged));
             let progress = [("applied", written.count().to_string()), ("changed", changed)];
@@ -185,9 +185,9 @@ async fn write(hub: &Client, form: &Manifests) -> Result<Vec<(ObjectId, Result<A
         let message = "one of these objects has changed since the preview, so nothing was applied. Preview again.";
         return Err(Kind::Invalid.error(message));
     }
-    let mut outcomes = Vec::new();
+    let (mut applier, mut outcomes) = (Applier::new(hub), Vec::new());
     for manifest in &manifests {
-        outcomes.push((manifest.id.clone(), apply::apply(manifest).await.map_err(Into::into)));
+        outcomes.push((manifest.id.clone(), applier.apply(manifest).await.map_err(Into::into)));
     }
     Ok(outcomes)
 }
@@ -211,7 +211,9 @@ async fn follow(context: Context, progress: Progress) -> Result<Markup> {
     let mut bindings = context.bindings("").await?;
     bindings.retain(|own| wanted.contains(&&*short_id(&own.subject())));
     if bindings.is_empty() {
-        return Ok(empty("None of them is placed in a cluster so far."));
+        return Ok(empty(
+            "None of them is placed in a cluster. The overview says why, if one should be.",
+        ));
     }
     let (mut fleet, _) = context.status("").await?;
     fleet.clusters.sort_by(|a, b| a.name.cmp(&b.name));

@@ -23,7 +23,7 @@ use self::actions::Action;
 use super::rollouts::phase_of;
 use crate::{
     context::Context,
-    error::{Kind, Result},
+    error::{Error, Kind, Result},
     layout::Tab,
     page::{Page, Visit},
     section::Section,
@@ -105,7 +105,7 @@ async fn progress(context: Context, name: Name) -> Result<Markup> {
             p { (badge(tone, phase)) " Revision " strong { (policy.status.revision) } span .hint { " · stable: " (policy.status.stable_revision) } }
             .actions {
                 @for action in offered {
-                    a .button .primary[action == Action::Approve] href={ (url) "/" (action.word()) } { (format!("{action:?}…")) }
+                    a .button .primary[action == Action::Approve] href={ (url) "/" (action.word()) } { (action.label(&policy)) "…" }
                 }
             }
         }
@@ -143,7 +143,14 @@ async fn comparison(context: Context, (name, revisions): (Name, Revisions)) -> R
 }
 
 async fn changes(context: &Context, policy: &Rollout, from: u32, to: u32) -> Result<Markup> {
-    let found = rollout::diff(context.hub(), policy, from, to).await?;
+    let found =
+        rollout::diff(context.hub(), policy, from, to).await.map_err(|error| match Error::from(
+            error,
+        ) {
+            Error { kind: Kind::Forbidden, .. } => Kind::Forbidden
+                .error("what a revision contains is shown to those who may edit the namespace."),
+            other => other,
+        })?;
     Ok(html! {
         @for change in found.changes.iter().take(DIFFS_SHOWN) { (diff::diff(object_link(&change.object), &change.before, &change.after)) }
         (remainder(found.changes.len(), DIFFS_SHOWN))
@@ -170,14 +177,17 @@ fn revision(policy: &Rollout, record: &RevisionRecord, may_undo: bool) -> Markup
         RevisionResult::Superseded => Tone::Muted,
     };
     let (number, url) = (record.revision, urls::rollout(policy));
-    let is_earlier = number != policy.status.revision && policy.undo_target(Some(number)).is_ok();
+    let is_everywhere = policy.status.clusters.iter().all(|own| own.revision == number);
+    let is_earlier = !is_everywhere
+        && number != policy.status.revision
+        && policy.undo_target(Some(number)).is_ok();
     html! {
         tr {
             th scope="row" {
                 a href={ (url) "?to=" (number) "#changes" } { "Revision " (number) }
                 @if number == policy.status.stable_revision { span .hint { " stable" } }
             }
-            td { (badge(tone, format!("{:?}", record.result))) }
+            td { (badge(tone, format!("{:?}", record.result).replace("RolledBack", "Rolled back"))) }
             td { (record.creation_time.as_ref().map(|time| ago(time.0)).unwrap_or_default()) }
             td { (policy.status.clusters.iter().filter(|own| own.revision == number).count()) }
             td .wide {

@@ -21,15 +21,17 @@ pub async fn show(Extension(visit): Extension<Visit>) -> Response {
 }
 
 async fn list(context: Context, (): ()) -> Result<Markup> {
+    let omission = context.omission("").await?;
     let mut all =
         Vec::from_iter(context.rollouts("").await?.iter().map(|own| RolloutSummary::new(own)));
     all.sort_by_key(|own| phase_of(own.phase).0);
     if all.is_empty() {
-        return Ok(empty(
-            "There is no RolloutPolicy, so each change goes to all of its clusters at once.",
-        ));
+        return Ok(
+            html! { (omission) (empty("There is no RolloutPolicy, so each change goes to all of its clusters at once.")) },
+        );
     }
     Ok(html! {
+        (omission)
         ul .rows { @for rollout in all.iter().take(ROWS_SHOWN) { (row(rollout)) } }
         (remainder(all.len(), ROWS_SHOWN))
     })

@@ -1,11 +1,13 @@
 //! Where is this, anywhere in the fleet?
 
+use std::{collections::BTreeSet, time::Duration};
+
 use axum::{Extension, extract::Query, response::Response};
 use flotilla_api::{
     ObjectId,
     search::{Match, Matches, TEXT_PATH, TextQuery},
 };
-use flotilla_insight::phrases::shell_word;
+use flotilla_insight::{phrases::shell_word, status::State};
 use maud::{Markup, html};
 use serde::Deserialize;
 
@@ -22,6 +24,7 @@ use crate::{
 const HUB_MATCHES_SHOWN: usize = 30;
 const MATCHES_SHOWN: usize = 200;
 const WARNINGS_SHOWN: usize = 5;
+const SEARCH_PERIOD: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -53,6 +56,7 @@ pub async fn show(Extension(visit): Extension<Visit>, Query(given): Query<Questi
 }
 
 async fn in_hub(context: Context, Question { text, namespace, .. }: Question) -> Result<Markup> {
+    let omission = context.omission(&namespace).await?;
     let ((fleet, _), wanted) = (context.status("").await?, text.to_lowercase());
     let has_it = |own: &str| own.to_lowercase().contains(&wanted);
     let clusters = fleet.clusters.iter().filter(|own| {
@@ -70,10 +74,19 @@ async fn in_hub(context: Context, Question { text, namespace, .. }: Question) ->
     found.extend(
         context.bindings(&namespace).await?.iter().map(|own| own.subject()).filter(is_match),
     );
+    let unplaced = fleet
+        .problems
+        .iter()
+        .filter(|own| own.state == State::Unclaimed)
+        .map(|own| own.object.clone());
+    found.extend(Vec::from_iter(unplaced.filter(|id| is_match(id) && !found.contains(id))));
     if found.is_empty() {
-        return Ok(empty("No cluster, rollout or placed object has that name."));
+        return Ok(
+            html! { (omission) (empty("No cluster, rollout or placed object has that name.")) },
+        );
     }
     Ok(html! {
+        (omission)
         ul .card .plain .matches { @for id in found.iter().take(HUB_MATCHES_SHOWN) { li { (object_link(id)) } } }
         (remainder(found.len(), HUB_MATCHES_SHOWN))
     })
@@ -102,16 +115,19 @@ async fn in_members(
         limit: MATCHES_SHOWN,
         ..TextQuery::default()
     };
-    let (matches, warnings): (Matches, _) =
-        match context.hub().get_with_warnings(&urls::with_query(TEXT_PATH, &query)).await {
-            Err(error) if error.code() == Some(403) => {
-                return Err(Kind::Forbidden.error(
-                    "you may not search the members. Each workload's page shows its Pods.",
-                ));
-            }
-            reply => reply?,
-        };
-    let placed = std::collections::BTreeSet::from_iter(
+    let (hub, path) = (context.hub().clone(), urls::with_query(TEXT_PATH, &query));
+    let found = context.subscriptions.poll(path.clone(), SEARCH_PERIOD, move || {
+        let (hub, path) = (hub.clone(), path.clone());
+        async move { hub.get_with_warnings::<Matches>(&path).await }
+    });
+    let (matches, warnings) = match found.await {
+        Err(error) if error.code() == Some(403) => {
+            return Err(Kind::Forbidden
+                .error("you may not search the members. Each workload's page shows its Pods."));
+        }
+        reply => reply?,
+    };
+    let placed = BTreeSet::from_iter(
         context.bindings("").await.unwrap_or_default().iter().map(|own| own.subject()),
     );
     let row = |Match { cluster, api_version, kind, namespace, name, field, value }: &Match| {

@@ -12,7 +12,7 @@ use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    context::{Context, MAX_NAMESPACES},
+    context::Context,
     error::Result,
     layout::Tab,
     page::{Page, Visit},
@@ -75,8 +75,7 @@ pub async fn show(Extension(visit): Extension<Visit>, Query(filter): Query<Filte
 
 pub async fn namespace_choice(context: &Context, chosen: &str) -> Result<Markup> {
     let (all, names) = match context.own_namespaces().await? {
-        Some(own) if own.len() > MAX_NAMESPACES => (format!("My first {MAX_NAMESPACES}"), own),
-        Some(own) => ("All of mine".into(), own),
+        Some(own) => ("Mine".into(), own),
         None => {
             let bindings = context.bindings("").await?;
             let names =
@@ -99,7 +98,7 @@ async fn workloads(context: Context, filter: Filter) -> Result<Markup> {
     let names = place.map(|_| BTreeSet::from_iter(clusters.iter().map(|own| &*own.name)));
 
     let mut bindings = context.bindings(&filter.namespace).await?;
-    let is_filtered = !bindings.is_empty();
+    let is_filtered = !bindings.is_empty() || !filter.namespace.is_empty();
     bindings.retain(|binding| filter.admits(binding, names.as_ref()));
     let order =
         |own: &Arc<Binding>| (own.metadata.namespace().to_owned(), own.spec.resource.name.clone());
@@ -114,6 +113,7 @@ async fn workloads(context: Context, filter: Filter) -> Result<Markup> {
         }
         rows => matrix::render(&context, rows, &clusters, &filter).await?,
     };
+    let omission = context.omission(&filter.namespace).await?;
     let namespaces = namespace_choice(&context, &filter.namespace).await?;
     let options =
         |all: [(&str, &str); 2]| all.map(|(value, text)| (value.to_owned(), text.to_owned()));
@@ -138,7 +138,7 @@ async fn workloads(context: Context, filter: Filter) -> Result<Markup> {
             button .button { "Show" }
         }
         @if let Some(place) = place { p { "Only in " strong { (place) } ". " a href=(everywhere.url()) { "Show the whole fleet" } } }
-        (matrix)
+        (omission) (matrix)
         (pager("objects", first, ROWS_PER_PAGE, bindings.len(), |row| Filter { row: Some(row), column: None, ..filter.clone() }))
     })
 }

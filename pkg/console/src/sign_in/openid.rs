@@ -127,13 +127,13 @@ fn token_in(headers: &HeaderMap) -> String {
     (0..MAX_COOKIES).map_while(|part| read_cookie(headers, &token_cookie(part))).collect()
 }
 
-/// Whether the browser has a token that says it has time left. Only the hub can tell if that is true.
-pub fn has_unexpired_token(headers: &HeaderMap) -> bool {
+/// Whether the browser's token says that it has expired. `None` without one. Only the hub can tell if it is genuine.
+pub fn has_expired(headers: &HeaderMap) -> Option<bool> {
     let expiry = || {
         let claims = BASE64_URL_SAFE_NO_PAD.decode(token_in(headers).split('.').nth(1)?).ok()?;
         serde_json::from_slice::<Value>(&claims).ok()?["exp"].as_i64()
     };
-    expiry() > Some(Timestamp::now().as_second())
+    expiry().map(|time| time <= Timestamp::now().as_second())
 }
 
 impl OpenIdSignIn {

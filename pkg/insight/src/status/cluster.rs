@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::phrases::way_to;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSummary {
     pub name: String,
@@ -35,7 +35,7 @@ pub struct ClusterSummary {
 }
 
 /// How much of one resource Pods request, of what a cluster or a quota offers.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Usage {
     pub requested: Quantity,
     pub allocatable: Quantity,

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::phrases::{ago, symptoms};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Problem {
     pub state: State,
     pub object: ObjectId,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Problem, State};
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct RolloutSummary {
     pub object: ObjectId,
@@ -21,7 +21,7 @@ pub struct RolloutSummary {
     pub clusters: Vec<ClusterRevision>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct ClusterRevision {
     pub name: String,
     pub revision: u32,

@@ -13,11 +13,12 @@ use serde::Deserialize;
 
 use super::{Drain, copies_in};
 use crate::{
-    context::{Context, simulate},
+    context::Context,
     error::{Kind, Result},
     layout::Tab,
     page::{Visit, conclude},
     section::Section,
+    session::simulate,
     urls,
     widgets::{Tone, badge, confirmation, count, empty, object_link, remainder},
 };
@@ -75,9 +76,9 @@ async fn effect(context: Context, (name, action): (String, Action)) -> Result<Ma
             },
         ),
         Action::Drain => {
-            let (hub, cluster) = (context.hub().clone(), name.clone());
-            let plan = simulate(async move || {
-                Ok(drain::plan(&mut Reader::new(&hub, |_| {}).await?, &cluster).await?)
+            let cluster = name.clone();
+            let plan = simulate(&context.session, async move |session| {
+                Ok(drain::plan(&mut Reader::new(&session.client, |_| {}).await?, &cluster).await?)
             })
             .await?;
             let had = copies_in(&context.bindings("").await?, &name).len();

@@ -3,7 +3,7 @@
 use flotilla_api::Cluster;
 use flotilla_control::Resource;
 use flotilla_insight::{
-    doctor::{Diagnosis, PROXY_STEP, diagnose},
+    doctor::{Diagnosis, PROXY_STEP, diagnose, readiness},
     phrases::shell_word,
 };
 use maud::{Markup, html};
@@ -21,8 +21,9 @@ pub async fn walk(context: Context, name: String) -> Result<Markup> {
         );
     }
     // The hub answers 404 for a cluster that it lacks, too.
-    flotilla_actions::taints::find(context.hub(), &name).await?;
-    let Diagnosis { walk, proxy_refusal, .. } = diagnose(&context.session.route, &name).await?;
+    let cluster = flotilla_actions::taints::find(context.hub(), &name).await?;
+    let Diagnosis { walk, proxy_refusal, is_linked } =
+        diagnose(&context.session.route, &name).await?;
     let failed = walk.failed();
     Ok(html! {
         ol .hops {
@@ -42,6 +43,7 @@ pub async fn walk(context: Context, name: String) -> Result<Markup> {
                 p { strong { "To fix: " } (failure.advice) }
             }
         }
+        @if cluster.is_ready() != is_linked { p .notice .warning { (readiness(&cluster, is_linked)) } }
         @if let Some(why) = proxy_refusal { p .hint { "The " (PROXY_STEP) " is not for you: " (why) } }
         (command(format!("flotilla doctor {}", shell_word(&name))))
     })

@@ -43,7 +43,7 @@ pub fn render(
         @if edits.is_empty() {
             p .notice .good { "The hub already has all of this." }
         } @else {
-            p { "The hub stores " (diff::names(&edits)) "." }
+            p { "The hub would store " (diff::names(&edits)) "." }
             (command(html! { "kubectl apply -f FILE" @if is_all_in(inputs, namespace) { " -n " (shell_word(namespace)) } }))
             input type="hidden" form="plan" name="seen" value=(seen);
             input type="hidden" form="plan" name="changed" value=(changed);

@@ -61,6 +61,15 @@ impl Action {
         format!("{self:?}").to_lowercase()
     }
 
+    /// Without a pause, `resume` tries a revision again.
+    pub fn label(self, policy: &Rollout) -> String {
+        if self == Self::Resume && !policy.spec.paused {
+            "Retry".into()
+        } else {
+            format!("{self:?}")
+        }
+    }
+
     pub fn applies_to(self, policy: &Rollout) -> bool {
         match self {
             Self::Approve => unapproved(policy).is_some(),
@@ -163,7 +172,7 @@ async fn effect(
     };
     let tone = if action == Action::Undo { Tone::Bad } else { Tone::Busy };
     Ok(
-        html! { p { (effect) } (diff) (confirmation(tone, &format!("{action:?}"), &line, &back, &fields)) },
+        html! { p { (effect) } (diff) (confirmation(tone, &action.label(&policy), &line, &back, &fields)) },
     )
 }
 
