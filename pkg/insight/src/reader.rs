@@ -110,6 +110,18 @@ impl<'a> Reader<'a> {
         Ok(works)
     }
 
+    /// Starts the watches of the largest lists side by side, so that a first report need not wait for each in turn.
+    pub(crate) async fn start_watches(&self, namespace: &str) {
+        if self.subscriptions.is_some() && self.scope.is_none() {
+            let (all, local) = (Query::default(), Query::namespace(namespace));
+            let clusters = self.try_list(self.client.of::<Cluster>(), &all, with_report_time);
+            let bindings =
+                self.try_list(self.client.of::<ResourceBinding>(), &local, typed::<Binding>);
+            // Whoever reads them gets any error.
+            let _ = tokio::join!(clusters, bindings);
+        }
+    }
+
     /// Sorted by name.
     pub(crate) async fn clusters(&mut self) -> Result<Vec<Arc<Cluster>>> {
         Ok(self.reported_clusters().await?.iter().map(|own| own.0.clone()).collect())
@@ -136,6 +148,7 @@ impl<'a> Reader<'a> {
     pub(crate) async fn rules(&mut self, namespace: &str) -> Result<Snapshot> {
         let (hub, mut snapshot) = (self.client, Snapshot::default());
         let (all, local) = (Query::default(), Query::namespace(namespace));
+        self.start_watches(namespace).await;
         for own in self.reported_clusters().await? {
             let ReportedCluster(cluster, reported) = &*own;
             snapshot

@@ -52,8 +52,10 @@ pub(crate) async fn read(reader: &mut Reader<'_>, namespace: Option<&str>) -> Re
     if let Some(name) = namespace {
         check_namespace(client, name).await?;
     }
-    let clusters = reader.clusters().await?;
     let local = Query::namespace(namespace.unwrap_or_default());
+    let (workloads, ()) =
+        tokio::join!(workloads(reader, &local), reader.start_watches(&local.namespace));
+    let clusters = reader.clusters().await?;
     let bindings = reader.bindings(namespace).await?;
     let mut works = Vec::new();
     if namespace.is_none() {
@@ -72,7 +74,7 @@ pub(crate) async fn read(reader: &mut Reader<'_>, namespace: Option<&str>) -> Re
     fleet.problems.extend(mistakes(reader, namespace).await?);
     fleet.problems.extend(autoscalers::problems(reader, &local).await);
     fleet.problems.extend(conditions::problems(reader, &local).await);
-    fleet.problems.extend(unplaced(reader, &local, &bindings).await);
+    fleet.problems.extend(unplaced(workloads, &bindings));
     fleet.problems.sort_by_key(|problem| problem.state);
     Ok(fleet)
 }
@@ -110,36 +112,40 @@ async fn mistakes(reader: &mut Reader<'_>, namespace: Option<&str>) -> Result<Ve
     Ok(warnings.into_iter().map(problem).collect())
 }
 
-/// The workloads that were never placed. A kind that the user may not list is left out.
-async fn unplaced(reader: &Reader<'_>, scope: &Query, bindings: &[Arc<Binding>]) -> Vec<Problem> {
-    let (hub, mut problems) = (reader.client, Vec::new());
+/// Those that a policy may claim. A kind that the user may not list is left out.
+async fn workloads(reader: &Reader<'_>, scope: &Query) -> Vec<(ObjectId, Arc<Partial>)> {
+    let (hub, mut all) = (reader.client, Vec::new());
     let query =
         Query { labels: format!("!{}", label::CLAIMED_BY), metadata_only: true, ..scope.clone() };
-    let bound = BTreeSet::from_iter(bindings.iter().map(|binding| binding.subject()));
     for api in [
         hub.of::<Deployment>(),
         hub.of::<StatefulSet>(),
         hub.of::<DaemonSet>(),
         hub.of::<CronJob>(),
     ] {
-        let workloads = reader.try_list(api.clone(), &query, typed::<Partial>).await;
-        for workload in workloads.unwrap_or_default() {
-            let (object, metadata) = (id_in(&api, &workload.metadata), &workload.metadata);
-            if !is_within_reach(&object) || bound.contains(&object) {
-                continue;
-            }
-            let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID]
-                .iter()
-                .any(|key| metadata.label(key).is_some());
-            let (state, detail) = match is_claimed {
-                true if metadata.is_deleting() => continue,
-                true => (State::Held, "its policy has not placed it; `flotilla explain` says why"),
-                false => (State::Unclaimed, "no policy selects it, so it runs nowhere"),
-            };
-            problems.push(Problem { state, object, cluster: None, detail: detail.into() });
-        }
+        let listed =
+            reader.try_list(api.clone(), &query, typed::<Partial>).await.unwrap_or_default();
+        all.extend(listed.into_iter().map(|own| (id_in(&api, &own.metadata), own)));
     }
-    problems
+    all
+}
+
+/// The workloads that were never placed.
+fn unplaced(workloads: Vec<(ObjectId, Arc<Partial>)>, bindings: &[Arc<Binding>]) -> Vec<Problem> {
+    let bound = BTreeSet::from_iter(bindings.iter().map(|binding| binding.subject()));
+    let problem = |(object, workload): (ObjectId, Arc<Partial>)| {
+        let is_claimed = [label::POLICY_ID, label::CLUSTER_POLICY_ID]
+            .iter()
+            .any(|key| workload.metadata.label(key).is_some());
+        let (state, detail) = match is_claimed {
+            _ if !is_within_reach(&object) || bound.contains(&object) => return None,
+            true if workload.metadata.is_deleting() => return None,
+            true => (State::Held, "its policy has not placed it; `flotilla explain` says why"),
+            false => (State::Unclaimed, "no policy selects it, so it runs nowhere"),
+        };
+        Some(Problem { state, object, cluster: None, detail: detail.into() })
+    };
+    workloads.into_iter().filter_map(problem).collect()
 }
 
 async fn diagnose(reader: &Reader<'_>, problems: &mut [Problem]) {

@@ -56,7 +56,9 @@ impl TestEnv {
     pub async fn start(binary: &Path) -> Result<Self> {
         let missing = || format!("cannot find the binary {} (--flotilla)", binary.display());
         let binary = binary.canonicalize().with_context(missing)?;
-        let programs = Sources::from_environment(None).ensure(&programs::SERVERS)?;
+        let programs = Sources::from_environment(None).ensure_for_hub(None)?;
+        let etcd = run(Command::new(programs.path(programs::ETCD)?).arg("--version")).await?;
+        eprintln!("{}", etcd.lines().next().unwrap_or_default());
         let _progress = Progress::new("starting a hub", 1);
         let (root, ports) =
             (TempDir::with_prefix("flotilla-bench-")?, [ports::pick()?, ports::pick()?]);
