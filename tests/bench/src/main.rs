@@ -66,6 +66,9 @@ struct Existing {
     /// A process of that hub's own, whose CPU and memory are to be counted. Repeat for each
     #[arg(long, requires = "hub")]
     pid: Vec<u32>,
+    /// Its etcd, apiserver or controller manager, to be counted in the whole. Repeat for each
+    #[arg(long, value_name = "PID", requires = "pid")]
+    stock_pid: Vec<u32>,
 }
 
 fn name_and_file(text: &str) -> Result<(String, PathBuf)> {
@@ -85,6 +88,7 @@ async fn measure_existing(hub: &Path, existing: &Existing, size: Size) -> Result
         members.push((name.clone(), connect(file).await?));
     }
     let federation = Federation::of(connect(hub).await?, members, existing.pid.clone()).await?;
+    let federation = federation.with_stock_processes(existing.stock_pid.clone())?;
     let namespace = &federation.namespace;
     eprintln!("using the namespace {namespace}");
     let figures = interruptible(propagation::measure(&federation, size, None)).await;

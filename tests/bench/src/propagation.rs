@@ -32,6 +32,8 @@ pub struct Federation {
     pub members: Vec<(String, Client)>,
     /// The control plane's own, without etcd and the Kubernetes programs.
     pub processes: Vec<u32>,
+    /// Those others.
+    stock_processes: Vec<u32>,
     /// Where the workloads go. It does not exist yet.
     pub namespace: String,
 }
@@ -53,7 +55,11 @@ impl Federation {
             Requests::answered_by(member).await.with_context(|| format!("cannot use {name}"))?;
         }
         let namespace = format!("bench-{:06x}", fastrand::u32(..1 << 24));
-        Ok(Self { hub, members, processes, namespace })
+        Ok(Self { hub, members, processes, stock_processes: Vec::new(), namespace })
+    }
+
+    pub fn with_stock_processes(self, stock_processes: Vec<u32>) -> Result<Self> {
+        Usage::of(&stock_processes).map(|_| Self { stock_processes, ..self })
     }
 
     /// Deletes the namespace on the hub, which then withdraws the copies.
@@ -93,6 +99,8 @@ pub struct Burst {
     pub members: Vec<Requests>,
     cpu: Duration,
     memory: f64,
+    stock_cpu: Duration,
+    stock_memory: f64,
 }
 
 /// With an `env`, it ends by restarting `serve`.
@@ -165,8 +173,9 @@ impl<'a> Run<'a> {
     }
 
     pub async fn burst(&self, workloads: u32) -> Result<Burst> {
-        let Federation { hub, members, processes, namespace } = self.federation;
+        let Federation { hub, members, processes, stock_processes, namespace } = self.federation;
         let (before, usage) = (self.requests().await?, Usage::of(processes)?);
+        let stock_usage = Usage::of(stock_processes)?;
         let count = workloads as usize;
         let arrived = || self.arrivals.iter().map(FirstSeen::count).sum::<usize>();
         let (earlier, were_settled, began) = (arrived(), self.settled.count(), Instant::now());
@@ -175,6 +184,8 @@ impl<'a> Run<'a> {
         let delivered = until_count("delivering", count * members.len(), || arrived() - earlier);
         tokio::try_join!(create_all(&deployments, objects), delivered)?;
         until_count("settling", count, || self.settled.count() - were_settled).await?;
+        // Before the counts are read, which costs the apiserver CPU.
+        let stock_used = Usage::of(stock_processes)?;
         let (after, used) = (self.requests().await?, Usage::of(processes)?);
         let since = |time: Option<Instant>| time.unwrap_or(began) - began;
         Ok(Burst {
@@ -185,6 +196,8 @@ impl<'a> Run<'a> {
             members: after.1.into_iter().zip(before.1).map(|(now, then)| now - then).collect(),
             cpu: used.cpu - usage.cpu,
             memory: used.resident,
+            stock_cpu: stock_used.cpu - stock_usage.cpu,
+            stock_memory: stock_used.resident,
         })
     }
 
@@ -210,6 +223,10 @@ impl Burst {
         if self.memory > 0.0 {
             figures.add_time("CPU of its own processes", self.cpu);
             figures.add_memory("memory of its own processes", self.memory);
+        }
+        if self.stock_memory > 0.0 {
+            figures.add_time("CPU of the whole hub", self.cpu + self.stock_cpu);
+            figures.add_memory("memory of the whole hub", self.memory + self.stock_memory);
         }
     }
 }

@@ -38,6 +38,13 @@ pub struct Size {
     pub idle: u32,
 }
 
+/// Each pair is of `serve`, and of the whole hub.
+struct Cost {
+    time: Duration,
+    cpu: [Duration; 2],
+    memory: [f64; 2],
+}
+
 struct Run<'a> {
     env: &'a mut TestEnv,
     fleet: Fleet,
@@ -98,24 +105,26 @@ impl Run<'_> {
     }
 
     /// Runs `step`, and returns what it took of time, CPU and memory for each of `items`.
-    async fn per_item(
-        &self,
-        items: usize,
-        step: impl Future<Output = Result<()>>,
-    ) -> Result<(Duration, Duration, f64)> {
-        let (before, began) = (self.env.usage()?, Instant::now());
+    async fn per_item(&self, items: usize, step: impl Future<Output = Result<()>>) -> Result<Cost> {
+        let usage = || anyhow::Ok([self.env.usage()?, self.env.whole_usage()?]);
+        let (before, began) = (usage()?, Instant::now());
         step.await?;
         let took = began.elapsed();
         self.at_rest().await?;
-        let (after, items) = (self.env.usage()?, items as f64);
-        let (cpu, heap) = (after.cpu - before.cpu, after.heap - before.heap);
-        Ok((took.div_f64(items), cpu.div_f64(items), heap / items))
+        let (after, items) = (usage()?, items as f64);
+        Ok(Cost {
+            time: took.div_f64(items),
+            cpu: [0, 1].map(|part| (after[part].cpu - before[part].cpu).div_f64(items)),
+            memory: [0, 1].map(|part| (after[part].heap - before[part].heap) / items),
+        })
     }
 
-    fn note(&mut self, item: &str, (time, cpu, memory): (Duration, Duration, f64)) {
+    fn note(&mut self, item: &str, Cost { time, cpu, memory }: Cost) {
         self.figures.add_time(&format!("per {item}: time"), time);
-        self.figures.add_time(&format!("per {item}: CPU"), cpu);
-        self.figures.add_memory(&format!("per {item}: memory"), memory);
+        for (part, whose) in ["", " of the whole hub"].into_iter().enumerate() {
+            self.figures.add_time(&format!("per {item}: CPU{whose}"), cpu[part]);
+            self.figures.add_memory(&format!("per {item}: memory{whose}"), memory[part]);
+        }
     }
 
     async fn join(&mut self) -> Result<()> {
@@ -130,7 +139,10 @@ impl Run<'_> {
             tokio::try_join!(self.fleet.join(self.env, &members), joined)?;
             until_count("preparing the members", count * FIXTURES, || self.fleet.writes()).await
         };
+        let before = self.at_rest().await?;
         let cost = self.per_item(count, join).await?;
+        let writes = (self.at_rest().await? - before).all_writes() as f64 / count as f64;
+        self.figures.add("per cluster: hub writes", format_args!("{writes:.1}"));
         self.note("cluster", cost);
         Ok(())
     }
@@ -155,6 +167,7 @@ impl Run<'_> {
         let cost = self.per_item(count, fill).await?;
         self.note("workload", cost);
         self.figures.add_memory("peak memory until then", self.env.usage()?.peak);
+        self.figures.add_memory("  of the whole hub", self.env.whole_usage()?.peak);
         Ok(())
     }
 
@@ -182,11 +195,16 @@ impl Run<'_> {
 
     async fn idle(&mut self, seconds: u32) -> Result<()> {
         let (requests, writes) = (self.at_rest().await?, self.fleet.writes());
-        let (before, began) = (self.env.usage()?, Instant::now());
+        let (own, whole, began) = (self.env.usage()?, self.env.whole_usage()?, Instant::now());
         idle("idling", seconds as usize).await;
-        let share = (self.env.usage()?.cpu - before.cpu).div_duration_f64(began.elapsed());
-        self.figures.add("idle: CPU", format_args!("{:.1}% of a core", share * 100.0));
-        self.figures.add_memory("idle: memory", self.env.usage()?.resident);
+        for (whose, before, after) in
+            [("", own, self.env.usage()?), (" of the whole hub", whole, self.env.whole_usage()?)]
+        {
+            let share = (after.cpu - before.cpu).div_duration_f64(began.elapsed());
+            self.figures
+                .add(&format!("idle: CPU{whose}"), format_args!("{:.1}% of a core", share * 100.0));
+            self.figures.add_memory(&format!("idle: memory{whose}"), after.resident);
+        }
         let written = Requests::answered_by(&self.env.apiserver).await? - requests;
         self.figures.add("idle: hub writes", written.all_writes());
         self.figures.add("idle: member writes", self.fleet.writes() - writes);

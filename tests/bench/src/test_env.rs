@@ -120,6 +120,16 @@ impl TestEnv {
         Usage::of(&[self.pid()?])
     }
 
+    /// etcd and the Kubernetes programs of the hub.
+    pub(crate) fn stock_pids(&self) -> Vec<u32> {
+        programs::SERVERS.iter().filter_map(|name| self.plane.pid(name)).collect()
+    }
+
+    /// Of `serve` and the stock programs together.
+    pub(crate) fn whole_usage(&self) -> Result<Usage> {
+        Usage::of(&[self.stock_pids(), vec![self.pid()?]].concat())
+    }
+
     /// The sum of each of `serve`'s metrics over its series.
     pub(crate) async fn metrics<const N: usize>(&self, names: [&str; N]) -> Result<[usize; N]> {
         let all = self.monitor.get_text("/metrics").await?;
@@ -181,7 +191,8 @@ impl TestEnv {
             run(self.command(&format!("join {name} --cluster-kubeconfig")).arg(kubeconfig)).await?;
             members.push((name.into(), client));
         }
-        Federation::of(self.gateway.clone(), members, vec![self.pid()?]).await
+        let federation = Federation::of(self.gateway.clone(), members, vec![self.pid()?]).await?;
+        federation.with_stock_processes(self.stock_pids())
     }
 
     pub async fn stop(mut self) {
