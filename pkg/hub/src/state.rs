@@ -37,7 +37,7 @@ pub use self::{
     reconcile_results::{ReconcileResult, ReconcileResults, fingerprint},
     rollouts::RolloutCaches,
     scoped_stores::{ScopedStores, is_binding_status_change},
-    standalone_works::StandaloneWorks,
+    standalone_works::{StandaloneWorks, new_work_metadata},
     templates::{TemplateCaches, is_template_status_change},
     work_writer::WorkWriter,
     workers::Workers,

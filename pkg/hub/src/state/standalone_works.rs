@@ -4,12 +4,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject, Work,
-    keys::finalizer,
+    keys::{finalizer, label},
     work::{WorkSpec, Workload},
 };
 use flotilla_control::{Change, Result, Shared};
 use flotilla_planner::{Template, free_name, render};
 use serde_json::Value;
+use uuid::Uuid;
 
 use super::{Caches, WorkWriter, work_writer::all};
 use crate::{Config, Manager};
@@ -39,6 +40,14 @@ pub fn alters_membership(change: &Change<Cluster>) -> bool {
 pub fn new_namespace(change: &Change<Template>) -> Option<&str> {
     let created = change.new.as_ref().filter(|_| change.old.is_none());
     created.filter(|new| new.id().is_namespace()).map(|new| new.metadata.name())
+}
+
+/// For a Work that has no template. It has all that the Work controller would otherwise add in a second write.
+pub fn new_work_metadata(cluster: &str, name: String) -> kube::api::ObjectMeta {
+    let mut metadata = render::fresh_metadata(cluster, name);
+    metadata.add_finalizer(finalizer::WORK);
+    metadata.set_label(label::WORK_ID, Some(&Uuid::new_v4().to_string()));
+    metadata
 }
 
 impl StandaloneWorks {
@@ -84,10 +93,7 @@ impl StandaloneWorks {
     }
 
     fn fresh_metadata(&self, cluster: &str, object: &ObjectId) -> kube::api::ObjectMeta {
-        let mut metadata =
-            render::fresh_metadata(cluster, free_name(&*self.caches, object, cluster));
-        metadata.add_finalizer(finalizer::WORK);
-        metadata
+        new_work_metadata(cluster, free_name(&*self.caches, object, cluster))
     }
 
     async fn write(&self, old: Option<Arc<Work>>, new: Option<Work>) -> Result<()> {

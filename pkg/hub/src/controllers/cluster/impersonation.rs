@@ -5,12 +5,11 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, RawObject, Work, group_of,
-    keys::{finalizer, label},
+    keys::label,
     names::{self, ADMIN_GROUP, IMPERSONATOR},
     work::{WorkSpec, Workload},
 };
 use flotilla_control::{Key, Result, Store};
-use flotilla_planner::render;
 use k8s_openapi::api::rbac::v1::{PolicyRule, Subject};
 use kube::Resource;
 use serde_json::{Value, json};
@@ -18,7 +17,7 @@ use serde_json::{Value, json};
 use crate::{
     Manager,
     state::{
-        Rbac, Recorder,
+        Rbac, Recorder, new_work_metadata,
         rbac::{API_VERSION, role_ref, rule},
     },
 };
@@ -89,9 +88,8 @@ impl Impersonation {
                     store.update(&Work { metadata, spec, status: None }).await?;
                 }
                 None => {
-                    let mut metadata = render::fresh_metadata(name, work_name(object));
+                    let mut metadata = new_work_metadata(name, work_name(object));
                     metadata.set_label(label::SYSTEM, Some("true"));
-                    metadata.add_finalizer(finalizer::WORK);
                     metadata.owner_references = Some(Vec::from_iter(cluster.owner_ref(&())));
                     store.create(&Work { metadata, spec, status: None }).await?;
                     let sent =

@@ -8,17 +8,16 @@ use std::{
 use flotilla_api::{
     MetaExt, RawObject, Work,
     condition::{self, IN_SYNC},
-    keys::{annotation, finalizer, label},
+    keys::{annotation, label},
     names,
     work::{WorkSpec, Workload},
 };
 use flotilla_control::{Change, Key, Result, Store};
-use flotilla_planner::render;
 use parking_lot::Mutex;
 
 use crate::{
     Manager,
-    state::{WorkWriter, work_writer::all},
+    state::{WorkWriter, new_work_metadata, work_writer::all},
 };
 
 /// A Work that should exist.
@@ -140,8 +139,7 @@ impl EndpointWorks {
             Some(_) => {}
             None => {
                 let cluster = names::cluster_of(&key.namespace).unwrap_or_default();
-                let mut metadata = render::fresh_metadata(cluster, key.name.clone());
-                metadata.add_finalizer(finalizer::WORK);
+                let mut metadata = new_work_metadata(cluster, key.name.clone());
                 metadata.set_label(label::ENDPOINTS_NAMESPACE, Some(&service.namespace));
                 metadata.set_label(label::ENDPOINTS_NAME, Some(&service.name));
                 metadata.set_annotation(name, Some(&value));
