@@ -21,7 +21,7 @@ use crate::{
     context::Context,
     error::Result,
     urls,
-    widgets::{Tone, badge, groups, object_link, scrolling, state_of},
+    widgets::{Tone, badge, count, groups, object_link, scrolling, state_of},
 };
 
 const MAX_COLUMNS: usize = 12;
@@ -119,7 +119,7 @@ pub async fn render(
                 @for column in shown {
                     th scope="col" {
                         a href=(heading(column)) { (column.name) }
-                        @if column.is_group { span .hint { " " (column.clusters.len()) } }
+                        @if column.is_group { span .hint { " (" (column.clusters.len()) ")" } }
                     }
                 }
             } }
@@ -151,9 +151,16 @@ fn tally<'a>(
 
 fn row(id: &ObjectId, copies: &[Copy], columns: &[Column], versions: &Versions) -> Markup {
     let usual = tally(id, &Vec::from_iter(copies), versions).first().map(|(version, _)| *version);
+    let is_shown =
+        |copy: &&Copy| columns.iter().any(|column| column.clusters.contains(copy.cluster));
+    let elsewhere = copies.len() - copies.iter().filter(is_shown).count();
     html! {
         tr {
-            th scope="row" { (object_link(id)) @if copies.is_empty() { " " (badge(Tone::Warning, "Placed nowhere")) } }
+            th scope="row" {
+                (object_link(id))
+                @if copies.is_empty() { " " (badge(Tone::Warning, "Placed nowhere")) }
+                @if elsewhere > 0 { .hint { "and in " (count(elsewhere, "other cluster")) } }
+            }
             @for column in columns {
                 @let own = Vec::from_iter(copies.iter().filter(|copy| column.clusters.contains(copy.cluster)));
                 td {
