@@ -90,7 +90,15 @@ impl<'a> Applier<'a> {
             Err(error) if error.code() == Some(415) => send(WriteVerb::Merge, &patch).await?,
             patched => patched?,
         };
-        Ok((if patched == live { Applied::Unchanged } else { Applied::Configured }, patched))
+        // A webhook may have put back a default that the patch took out.
+        Ok((
+            if content(&patched) == content(&live) {
+                Applied::Unchanged
+            } else {
+                Applied::Configured
+            },
+            patched,
+        ))
     }
 
     async fn document(&mut self, api_version: &str) -> flotilla_control::Result<&Value> {
