@@ -8,7 +8,7 @@ cd "$(dirname "$0")/.."
 # shellcheck source=hack/programs.sh
 . hack/programs.sh
 # The benchmarks take the etcd that `up` would. With one before 3.5.13, the apiserver cannot answer lists from its cache.
-if command -v apt-get >/dev/null && ! command -v etcd >/dev/null; then
+if grep -qsx ID=debian /etc/os-release && ! command -v etcd >/dev/null; then
   debian_unpack nodes/etcd etcd-client etcd-server
   PATH=$PATH:$cache/nodes/etcd/usr/bin
 fi
