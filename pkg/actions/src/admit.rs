@@ -33,10 +33,16 @@ pub struct Manifest {
     pub document: Document,
     pub id: ObjectId,
     /// `None` for a kind whose CRD comes with the same files.
-    pub(crate) api: Option<Api>,
+    api: Option<Api>,
 }
 
 impl Manifest {
+    pub(crate) fn api(&self) -> Result<&Api> {
+        let Self { document, id, api } = self;
+        let why = "its kind is new, so apply it again now that the hub has its CRD";
+        api.as_ref().ok_or_else(|| Error::Invalid(format!("{}: {id}: {why}", document.origin)))
+    }
+
     pub(crate) fn refused(&self, mut source: flotilla_control::Error) -> Error {
         // The refusal of a patch quotes the whole patched object, which may be a Secret.
         if let flotilla_control::Error::Api(status) = &mut source

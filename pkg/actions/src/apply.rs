@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use self::patch::{Schema, Versions};
 use crate::{
-    Error, Result,
+    Result,
     admit::{DryRun, Manifest},
 };
 
@@ -41,7 +41,8 @@ impl<'a> Applier<'a> {
     pub async fn merge_all(&mut self, dry_run: &DryRun<'_>) -> Result<BTreeMap<ObjectId, Value>> {
         let mut merged = BTreeMap::new();
         for (manifest, live) in dry_run.existing() {
-            let object = match self.write(manifest, true).await? {
+            let written = self.write(manifest.api()?, manifest, Some(live.clone()), true).await;
+            let object = match written.map_err(|error| manifest.refused(error))? {
                 (Applied::Unchanged, _) => live.clone(),
                 (_, object) => object,
             };
@@ -51,26 +52,22 @@ impl<'a> Applier<'a> {
     }
 
     pub async fn apply(&mut self, manifest: &Manifest) -> Result<Applied> {
-        Ok(self.write(manifest, false).await?.0)
-    }
-
-    async fn write(&mut self, manifest: &Manifest, is_dry_run: bool) -> Result<(Applied, Value)> {
-        let Some(api) = &manifest.api else {
-            let Manifest { document, id, .. } = manifest;
-            let why = "its kind is new, so apply it again now that the hub has its CRD";
-            return Err(Error::Invalid(format!("{}: {id}: {why}", document.origin)));
+        let (api, id) = (manifest.api()?, &manifest.id);
+        let written = async {
+            let live = api.get(id.namespace.as_deref().unwrap_or_default(), &id.name).await?;
+            self.write(api, manifest, live, false).await
         };
-        self.try_write(api, manifest, is_dry_run).await.map_err(|error| manifest.refused(error))
+        Ok(written.await.map_err(|error| manifest.refused(error))?.0)
     }
 
-    async fn try_write(
+    /// `live` is the hub's present version.
+    async fn write(
         &mut self,
         api: &Api,
         Manifest { document, id, .. }: &Manifest,
+        live: Option<Value>,
         is_dry_run: bool,
     ) -> flotilla_control::Result<(Applied, Value)> {
-        let live: Option<Value> =
-            api.get(id.namespace.as_deref().unwrap_or_default(), &id.name).await?;
         let record = live.as_ref().and_then(|live| annotation(live, LAST_APPLIED));
         let (last, wanted) = with_record(document.value.clone(), record);
         let send = async |verb, body: &Value| {

@@ -180,12 +180,19 @@ impl OpenIdSignIn {
         if token.is_empty() {
             return Err(Kind::SignedOut.error("load the page again to sign in."));
         }
-        // Checked each time, so that a token which has expired is noticed.
+        let key = hashed(token);
+        let known = self.sessions.lock().get(&key).and_then(Weak::upgrade);
+        if let Some(session) = known {
+            // Checked each time, so that a token which has expired is noticed.
+            session.client.username().await?;
+            return Ok(session);
+        }
         let fresh = Session::open(self.config.gateway.with_token(token)).await?;
         let mut sessions = self.sessions.lock();
         sessions.retain(|_, session| session.strong_count() > 0);
-        let session = sessions.get(&hashed(token)).and_then(Weak::upgrade).unwrap_or(fresh);
-        sessions.insert(hashed(token), Arc::downgrade(&session));
+        // Another request with this token may have been quicker.
+        let session = sessions.get(&key).and_then(Weak::upgrade).unwrap_or(fresh);
+        sessions.insert(key, Arc::downgrade(&session));
         Ok(session)
     }
 
