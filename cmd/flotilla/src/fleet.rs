@@ -25,7 +25,7 @@ pub mod version;
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use flotilla_api::{
     Cluster, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId, PropagationPolicy,
     ResourceBinding, names,
@@ -162,10 +162,6 @@ async fn get_object(api: &Api, id: &ObjectId) -> Result<Option<Value>> {
 
 fn list_of(items: &[Value]) -> Value {
     json!({"apiVersion": "v1", "kind": "List", "items": items})
-}
-
-fn unknown(cluster: &str) -> anyhow::Error {
-    anyhow!("no cluster is named {cluster}; `flotilla get clusters` lists them")
 }
 
 /// A policy that sends one object to `clusters`, or to all clusters if that is empty.

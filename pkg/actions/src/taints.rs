@@ -35,7 +35,9 @@ pub async fn edit(
 pub async fn find(hub: &Client, name: &str) -> Result<Cluster> {
     let subject = format!("cannot read the Cluster {name}");
     let found = hub.of::<Cluster>().get("", name).await;
-    found.map_err(|source| Error::About { subject, source })?.ok_or_else(|| {
-        Error::Invalid(format!("no cluster is named {name}; `flotilla get clusters` lists them"))
-    })
+    found.map_err(|source| Error::About { subject, source })?.ok_or_else(|| unknown(name))
+}
+
+pub fn unknown(name: &str) -> Error {
+    Error::Invalid(format!("no cluster is named {name}; `flotilla get clusters` lists them"))
 }

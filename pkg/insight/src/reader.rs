@@ -21,7 +21,7 @@ use serde_json::Value;
 use crate::{Error, Result, selectors::can_propagate, subscriptions::Subscriptions};
 
 /// Keeps a label selector well within the limit on a URL.
-pub(crate) const IDS_PER_LIST: usize = 100;
+const IDS_PER_LIST: usize = 100;
 const DISCOVERY_PERIOD: Duration = Duration::from_secs(30);
 
 /// Lists objects, and remembers what the user may not list.
@@ -101,8 +101,7 @@ impl<'a> Reader<'a> {
         let ids =
             Vec::from_iter(bindings.iter().filter_map(|own| own.metadata.label(label::BINDING_ID)));
         let mut works = Vec::new();
-        for some in ids.chunks(IDS_PER_LIST) {
-            let labels = format!("{} in ({})", label::BINDING_ID, some.join(","));
+        for labels in id_selectors(label::BINDING_ID, &ids) {
             works.extend(
                 self.list(hub.of::<Work>(), &Query { labels, ..query.clone() }, typed).await?,
             );
@@ -380,6 +379,11 @@ fn without_messages(mut rollout: Rollout) -> Rollout {
         .chain(of_revisions)
         .for_each(|message| *message = "an administrator can see why".into());
     rollout
+}
+
+/// Label selectors that together match each of these values of `key`.
+pub(crate) fn id_selectors(key: &str, ids: &[&str]) -> Vec<String> {
+    ids.chunks(IDS_PER_LIST).map(|some| format!("{key} in ({})", some.join(","))).collect()
 }
 
 fn with_report_time(cluster: Value) -> serde_json::Result<ReportedCluster> {

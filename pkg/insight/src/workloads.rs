@@ -12,7 +12,7 @@ use flotilla_planner::{Binding, render::cluster_of};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Reader, Result, reader::IDS_PER_LIST, tenant_reports::ask};
+use crate::{Error, Reader, Result, reader::id_selectors, tenant_reports::ask};
 
 /// An object with more copies than this gets a list of its own, so that it need not be listed again
 /// when the objects beside it change.
@@ -138,8 +138,7 @@ pub(crate) async fn read(reader: &Reader<'_>, bindings: &[Arc<Binding>]) -> Resu
             }
         }
         together.sort_unstable();
-        let lists = together.chunks(IDS_PER_LIST);
-        selectors.extend(lists.map(|ids| format!("{key} in ({})", ids.join(","))));
+        selectors.extend(id_selectors(key, &together));
     }
     let mut all = Vec::new();
     for labels in selectors {

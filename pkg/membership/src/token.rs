@@ -9,10 +9,7 @@ use flotilla_api::{
 };
 use flotilla_control::Query;
 use flotilla_link::Route;
-use k8s_openapi::{
-    api::{authentication::v1::SelfSubjectReview, core::v1::Secret},
-    jiff::Timestamp,
-};
+use k8s_openapi::{api::core::v1::Secret, jiff::Timestamp};
 use ring::rand::{SystemRandom, generate};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
@@ -108,9 +105,9 @@ pub async fn create(
     secrets.create(&stored).await.map_err(hub.failed("store the token"))?;
 
     let token = Token::parse(&format!("{id}.{word}"))?;
-    let holder = Apiserver::hub(&token.route(route))?.client.of::<SelfSubjectReview>();
+    let holder = Apiserver::hub(&token.route(route))?.client;
     let is_known = || async {
-        match holder.create(&SelfSubjectReview::default()).await {
+        match holder.username().await {
             Err(error) if error.code() == Some(401) => Ok(None),
             asked => asked.map(Some).map_err(hub.failed("try the token")),
         }

@@ -15,7 +15,7 @@ use futures::future::join_all;
 use tokio::{sync::mpsc, time::timeout};
 
 pub(super) use self::table::aligned;
-use super::{Hub, Scope, unknown};
+use super::{Hub, Scope};
 use crate::flags::{GoStyleBool, HubArgs, cluster_name, positive_duration};
 
 /// Bounds memory when the terminal is slower than the members.
@@ -157,7 +157,7 @@ async fn sources(args: &Args, hub: &Hub) -> Result<Vec<Source>> {
         listed => listed.context("cannot list the clusters")?,
     };
     if let Some(name) = args.clusters.iter().find(|name| !names.contains(*name)) {
-        bail!(unknown(name));
+        bail!(flotilla_actions::taints::unknown(name));
     }
     names.retain(|name| args.clusters.is_empty() || args.clusters.contains(name));
     for name in names {

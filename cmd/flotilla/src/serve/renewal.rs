@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use flotilla_control::Client;
 use flotilla_gateway::{Credentials, FrontProxy, Gateway, IdentityHeaders};
 use flotilla_metrics::METRICS;
-use k8s_openapi::{api::authentication::v1::SelfSubjectReview, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use tokio::{
     sync::watch,
     time::{interval, sleep},
@@ -91,9 +91,8 @@ pub async fn check_front_proxy(credentials: &Credentials, headers: &IdentityHead
     let Some(FrontProxy { identity, .. }) = &credentials.front_proxy else { return Ok(()) };
     let mut route = credentials.apiserver.with_certificate(&identity.certificate, &identity.key);
     route.config.headers.push((headers.user().clone(), PROBE.parse()?));
-    match Client::new(&route)?.of::<SelfSubjectReview>().create(&SelfSubjectReview::default()).await
-    {
-        Ok(review) if review["status"]["userInfo"]["username"] == PROBE => Ok(()),
+    match Client::new(&route)?.username().await {
+        Ok(username) if username == PROBE => Ok(()),
         Err(error) if error.code().is_none() => Err(error).context("cannot use the apiserver"),
         _ => bail!(
             "the apiserver does not accept --proxy-client-cert-file as a front proxy's: check its --requestheader-* flags"
