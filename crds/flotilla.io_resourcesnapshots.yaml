@@ -35,7 +35,7 @@ spec:
             properties:
               manifests:
                 description: >-
-                  Each object in full. One that would not fit has only its names, and its gzipped
+                  Each object in full. One above 128 KiB may have only its names, and its gzipped
                   JSON in base64 under `flotilla.io/gzip`.
                 items:
                   type: object

@@ -49,7 +49,7 @@ pub struct WorkSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Workload {
-    /// Each object in full. One that would not fit has only its names, and its gzipped JSON in base64 under `flotilla.io/gzip`.
+    /// Each object in full. One above 128 KiB may have only its names, and its gzipped JSON in base64 under `flotilla.io/gzip`.
     #[serde(default, skip_serializing_if = "Vec::is_empty", with = "compression")]
     #[schemars(with = "Vec<RawObject>")]
     pub manifests: Vec<RawObject>,
@@ -205,11 +205,13 @@ impl Work {
         self.metadata.annotation(annotation::COLLECT_ENDPOINTS)?.split_once('/')
     }
 
-    /// About what an apiserver stores of this Work, without its status.
+    /// About the most that an apiserver stores of this Work, without its status.
     pub fn stored_bytes(&self) -> usize {
-        let stored = |manifest: &RawObject| match compression::compressed(manifest) {
-            Some(compressed) => size::stored_bytes(&compressed),
-            None => manifest.stored_bytes(),
+        // Compressing is slow, and matters only near the limit.
+        let stored = |manifest: &RawObject| {
+            let is_near_limit = manifest.stored_bytes() > size::MAX_WORK_BYTES - (16 << 10);
+            let compressed = is_near_limit.then(|| compression::compressed(manifest)).flatten();
+            compressed.map_or(manifest.stored_bytes(), |own| size::stored_bytes(&own))
         };
         size::stored_bytes(&self.metadata)
             + self.spec.workload.manifests.iter().map(stored).sum::<usize>()

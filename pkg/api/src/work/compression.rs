@@ -1,7 +1,7 @@
-//! Storing a manifest that would not fit in a Work as it is.
+//! Storing a large manifest compressed. It keeps only its names, and has the whole of itself under one key.
 //!
-//! An apiserver stores `<`, `>` and `&` as six bytes each, so a valid ConfigMap of XML can grow past
-//! etcd's limit. Such a manifest keeps only its names, and has the whole of itself under one key.
+//! The hub stores a manifest once for each cluster, and again with each status. An apiserver also stores
+//! `<`, `>` and `&` as six bytes each, so a valid ConfigMap of XML can grow past etcd's limit.
 
 use std::io::{Read, Write};
 
@@ -10,15 +10,12 @@ use k8s_openapi::ByteString;
 use serde::{Deserialize, Deserializer, Serializer, de::Error};
 use serde_json::{Value, json};
 
-use crate::{
-    RawObject,
-    size::{MAX_REQUEST_BYTES, MAX_WORK_BYTES},
-};
+use crate::{RawObject, size::MAX_REQUEST_BYTES};
 
 /// The JSON, gzipped, in base64.
 const KEY: &str = "flotilla.io/gzip";
-/// Leaves room for the Work's own metadata.
-const MAX_PLAIN_BYTES: usize = MAX_WORK_BYTES - (16 << 10);
+/// Any smaller manifest stays readable to other programs.
+const MAX_PLAIN_BYTES: usize = 128 << 10;
 
 /// The fields that identify a manifest's object.
 pub fn names_of(manifest: &Value) -> Value {
@@ -31,8 +28,11 @@ pub fn names_of(manifest: &Value) -> Value {
 
 /// The form to store, unless that is the manifest itself.
 pub fn compressed(manifest: &RawObject) -> Option<Value> {
-    let fits = manifest.stored_bytes() <= MAX_PLAIN_BYTES;
-    (!fits && manifest.length as usize <= MAX_REQUEST_BYTES).then(|| compress(manifest))?
+    let plain = manifest.stored_bytes();
+    let may_help = plain > MAX_PLAIN_BYTES && manifest.length as usize <= MAX_REQUEST_BYTES;
+    // Base64 adds a third, so data that was already compressed gains nothing.
+    let is_smaller = |stored: &Value| stored[KEY].as_str().is_some_and(|text| text.len() < plain);
+    may_help.then(|| compress(manifest))?.filter(is_smaller)
 }
 
 fn compress(manifest: &RawObject) -> Option<Value> {
@@ -71,9 +71,18 @@ mod tests {
     use crate::work::Workload;
 
     #[test]
-    fn only_a_manifest_that_would_not_fit_is_compressed_and_it_comes_back_whole() {
-        for (text, is_compressed) in [("x".repeat(1 << 20), false), ("<a/>".repeat(150_000), true)]
-        {
+    fn only_a_large_manifest_that_shrinks_is_compressed_and_it_comes_back_whole() {
+        let mut state = 1u32;
+        let noise = std::iter::repeat_with(|| {
+            state = state.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            char::from(b'?' + (state >> 26) as u8)
+        });
+        for (text, is_compressed) in [
+            ("x".repeat(120 << 10), false),
+            ("x".repeat(130 << 10), true),
+            ("<a/>".repeat(150_000), true),
+            (noise.filter(|letter| *letter != '\\').take(200 << 10).collect(), false),
+        ] {
             let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "a"}, "data": {"a": text}});
             let workload = Workload { manifests: vec![RawObject::from(&map)] };
             let stored = json!(workload);

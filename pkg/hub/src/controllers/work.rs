@@ -71,7 +71,9 @@ impl Reconciler for WorkController {
             metadata.set_label(label::WORK_ID, Some(work.metadata.uid()));
         }
         if metadata != work.metadata {
-            self.works.update(&Work { metadata, spec: work.spec.clone(), status: None }).await?;
+            // An update would store a large manifest compressed, unlike what its author wrote.
+            let added = json!({"labels": metadata.labels, "finalizers": metadata.finalizers});
+            self.works.patch(&work.metadata, json!({"metadata": added})).await?;
         }
         Ok(None)
     }
