@@ -157,6 +157,9 @@ impl Plane {
         if !reports_progress(self.programs.path(ETCD)?) {
             arguments.push(flags::NO_STREAMING_LISTS.into());
         }
+        if self.role == Role::Hub {
+            arguments.extend(flags::no_cache_checks(self.programs.path(APISERVER)?));
+        }
         let config = self.authentication_config.as_ref();
         arguments.extend(config.map(|file| format!("--authentication-config={}", file.display())));
         self.start(APISERVER, arguments)?.until(is_ready).await?;

@@ -59,6 +59,10 @@ spec:
             - --service-cluster-ip-range=10.96.0.0/12,fd00:10:96::/108
             - --allow-privileged=true
             - --profiling=false
+            {{- if regexMatch ":v1\\.3[45]\\." .Values.apiserver.image }}
+            # These versions would read all of etcd every five minutes, to compare it with their cache.
+            - --feature-gates=DetectCacheInconsistency=false
+            {{- end }}
             # The kubelet rotates the container's output.
             - --audit-log-path=-
             - --audit-policy-file=/etc/apiserver/audit-policy.yaml

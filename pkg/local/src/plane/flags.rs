@@ -1,6 +1,12 @@
 //! The command lines of the stock programs.
 
-use std::{env, ffi::OsString, time::Duration};
+use std::{
+    env,
+    ffi::OsString,
+    path::Path,
+    process::{Command, Stdio},
+    time::Duration,
+};
 
 use super::{AUDIT_POLICY_FILE, DIRECT_KUBECONFIG, ENCRYPTION_FILE, FRONT_PROXY_NAME, Role};
 use crate::{DataDir, programs::ETCD};
@@ -24,6 +30,16 @@ pub const ETCD_SOCKET: &str = "client.sock:0";
 /// For an apiserver whose etcd cannot be asked for a watch's progress. With streaming lists, it
 /// would fail every watch that gives no resourceVersion.
 pub const NO_STREAMING_LISTS: &str = "--feature-gates=WatchList=false";
+
+/// Stops an apiserver from reading all of etcd every five minutes, to compare it with its cache. That
+/// is most of what an idle hub would cost. `None` for a version that would refuse the flag. Blocks.
+pub fn no_cache_checks(apiserver: &Path) -> Option<String> {
+    const GATE: &str = "DetectCacheInconsistency";
+    let help =
+        Command::new(apiserver).env_clear().arg("--help").stdin(Stdio::null()).output().ok()?;
+    let has_gate = String::from_utf8_lossy(&help.stdout).contains(GATE);
+    has_gate.then(|| format!("--feature-gates={GATE}=false"))
+}
 
 /// A program's whole environment.
 pub fn environment(program: &str) -> Vec<(&'static str, OsString)> {
