@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use http::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
 use tokio::process::Command;
@@ -126,6 +127,102 @@ fn unjoin_join_binding_applying_evicting_and_deleting_survive_a_crash_after_each
     wire.disarm();
     ha_hub.until_whole();
     ha_hub.hub.join(near, "");
+}
+
+#[test]
+fn a_crash_between_a_delivery_and_its_works_leaks_nothing_whatever_happens_meanwhile() {
+    let (ha_hub, mut wire) = (ha_hub(), Wire::default());
+    let (hub, near, far, ns) =
+        (&ha_hub.apiservers[0].direct, &ha_hub.near, &ha_hub.far, ha_hub.namespace("early"));
+    near.until_present("Namespace", "", ns);
+    let replicas = stop_replicas(&ha_hub);
+    let command = lone_serve(&ha_hub, &wire.before(hub, "hub"));
+    let mut serve = Daemon::start(command, &folder("crashes").join("early.log"));
+    hub.deliver(ns, empty_map("first"), on(&["near"]));
+
+    wire.stall(Some((Method::POST, "/works")));
+    let names = ["kept", "deleted", "moved", "replaced", "unbound"];
+    names.iter().for_each(|name| hub.propagate(ns, empty_map(name), on(&["near"])));
+    let copies = names.map(|name| near.until_present("ConfigMap", ns, name));
+    serve.stop(Signal::KILL);
+    assert!(names.iter().all(|name| hub.work("near", "ConfigMap", ns, name).get().is_null()));
+
+    hub.kubectl("-n early delete --wait=false cm/deleted cm/replaced rb/unbound-configmap");
+    for name in ["moved", "replaced", "unbound"] {
+        hub.propagate(ns, empty_map(name), on(&["far"]));
+    }
+    drop(replicas);
+    names[1..].iter().for_each(|name| near.until_gone("ConfigMap", ns, name));
+    names[2..].iter().for_each(|name| drop(far.until_present("ConfigMap", ns, name)));
+    hub.until_fully_applied(ns, "kept-configmap");
+    assert_eq!(near.get("ConfigMap", ns, "kept"), copies[0]);
+    ha_hub.until_whole();
+}
+
+#[test]
+fn a_refused_work_holds_up_no_other_cluster_and_its_early_copy_is_not_forgotten() {
+    let ha_hub = ha_hub();
+    let (hub, near, far, ns) =
+        (&ha_hub.hub, &ha_hub.near, &ha_hub.far, ha_hub.namespace("refused"));
+    hub.deliver(ns, empty_map("first"), on(&["near", "far"]));
+    let rule = json!({"apiGroups": ["work.karmada.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["works"]});
+    let test = "request.namespace != 'karmada-es-near' || !request.name.startsWith('barred')";
+    let specs = [
+        (
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [rule]}, "validations": [{"expression": test}]}),
+        ),
+        (
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": "barred", "validationActions": ["Deny"]}),
+        ),
+    ];
+    let admission = specs.map(|(kind, spec)| {
+        json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "barred"}, "spec": spec})
+    });
+    hub.apply("", &admission);
+    let probe = [work("barred", &[])];
+    ha_hub.until_each_apiserver(|own| {
+        !own.pipe("create --dry-run=server -n karmada-es-near", &probe).status.success()
+    });
+
+    hub.propagate(ns, config_map("barred", json!({"v": "1"})), on(&["near", "far"]));
+    near.until_present("ConfigMap", ns, "barred");
+    hub.patch("-n refused cm/barred", json!({"data": {"v": "2"}}));
+    far.object("ConfigMap", ns, "barred").until_field("/data/v", "2");
+    hub.until_warning(ns, "barred", "SyncWorkFailed", "denied");
+    hub.patch("-n refused pp/barred", json!({"spec": on(&["far"])}));
+    hub.pipe("delete", &admission).ok();
+    near.until_gone("ConfigMap", ns, "barred");
+}
+
+#[test]
+fn a_new_template_arrives_before_the_works_are_listed_and_nothing_else_is_decided() {
+    let (ha_hub, mut wire) = (ha_hub(), Wire::default());
+    let (hub, near, ns) =
+        (&ha_hub.apiservers[0].direct, &ha_hub.near, ha_hub.namespace("unlisted"));
+    hub.deliver(ns, empty_map("old"), on(&["near"]));
+    let _replicas = stop_replicas(&ha_hub);
+    hub.kubectl("-n unlisted delete cm/old");
+    let spread = json!({"placement": {"spreadConstraints": [{"spreadByField": "cluster"}]}});
+    hub.propagate(ns, empty_map("spread"), merged(on(&["near"]), spread));
+    hub.propagate(ns, empty_map("new"), on(&["near"]));
+
+    wire.stall(Some((Method::GET, "/v1alpha1/works")));
+    let command = lone_serve(&ha_hub, &wire.before(hub, "hub"));
+    let mut serve = Daemon::start(command, &folder("crashes").join("unlisted.log"));
+    let copy = near.until_present("ConfigMap", ns, "new");
+    hub.propagate(ns, empty_map("newer"), on(&["near"]));
+    near.until_present("ConfigMap", ns, "newer");
+    assert!(near.has("ConfigMap", ns, "old") && !near.has("ConfigMap", ns, "spread"));
+
+    wire.stall(None);
+    near.until_gone("ConfigMap", ns, "old");
+    for name in ["new", "newer", "spread"] {
+        hub.until_fully_applied(ns, &format!("{name}-configmap"));
+    }
+    assert_eq!(near.get("ConfigMap", ns, "new"), copy);
+    serve.stop(Signal::TERM);
 }
 
 #[test]

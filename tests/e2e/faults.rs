@@ -8,6 +8,7 @@ mod data;
 mod edit;
 mod fault;
 mod model;
+mod newcomers;
 mod rollout;
 
 use std::{
@@ -29,6 +30,7 @@ use self::{
     edit::{Edit, Editor},
     fault::Fault,
     model::{APPS, MEMBERS, Model, Placement},
+    newcomers::Newcomers,
 };
 use crate::harness::*;
 
@@ -42,6 +44,8 @@ enum Step {
     Mistake(Mistake),
     /// It goes on beside the later steps.
     Fault(Fault, Duration),
+    /// The leader is killed as it delivers new templates, and stays dead for this long.
+    Newcomers(Duration),
     Rest(Duration),
 }
 
@@ -54,6 +58,9 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
     let editor = Editor::new(&ha_hub, ha_hub.namespace("faults"));
     let namespace = ha_hub.namespace("faults-data");
     let (data_editor, mut with_data) =
+        (Editor { namespace, versions: Default::default(), ..editor }, 0);
+    let namespace = ha_hub.namespace("faults-new");
+    let (new_editor, mut unrecorded) =
         (Editor { namespace, versions: Default::default(), ..editor }, 0);
     for seed in first..first + rounds {
         let (mut random, began) = (Rng::with_seed(seed), Instant::now());
@@ -68,7 +75,11 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
                 *tally.entry(fault.to_string()).or_default() += 1;
             }
         }
-        let recovery = play(&editor, &databases, &mut model, &steps);
+        *tally.entry("Kill Leader Delivering".into()).or_default() += 1;
+        let mut newcomers = Newcomers::expect(&new_editor, seed);
+        let recovery = play(&editor, &databases, &mut newcomers, &mut model, &steps);
+        newcomers.assert_none_leaks();
+        unrecorded += newcomers.unrecorded;
         // Only the members that the hub dials, since an agent would have to be registered again.
         let departed = (seed % ROUNDS_PER_UNJOIN == 0).then(|| careless.usize(..2));
         if let Some(member) = departed {
@@ -86,6 +97,7 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
     }
     eprintln!("{} faults: {tally:?}", tally.values().sum::<usize>());
     eprintln!("{with_data} objects held data");
+    eprintln!("{unrecorded} copies had no Work when their leader was killed");
     assert!(with_data > 0);
 }
 
@@ -105,11 +117,20 @@ fn history(random: &mut Rng, careless: &mut Rng, faults: u64) -> Vec<Step> {
             steps.push(Step::Rest(Duration::from_millis(random.u64(..600))));
         }
     }
+    // Early in the round, since later faults leave few moments in which a leader can deliver.
+    let outage = Duration::from_millis(random.u64(500..13_000));
+    steps.insert(random.usize(..=steps.len() / 3), Step::Newcomers(outage));
     steps
 }
 
 /// Returns the time from the end of the last fault until the members were right.
-fn play(editor: &Editor, databases: &Databases, model: &mut Model, steps: &[Step]) -> Duration {
+fn play(
+    editor: &Editor,
+    databases: &Databases,
+    newcomers: &mut Newcomers,
+    model: &mut Model,
+    steps: &[Step],
+) -> Duration {
     let (ha_hub, is_over) = (editor.ha_hub, AtomicBool::new(false));
     editor.set_all(model);
     ha_hub.until_whole();
@@ -121,10 +142,15 @@ fn play(editor: &Editor, databases: &Databases, model: &mut Model, steps: &[Step
         }
         let _even_on_failure = Finally(&is_over);
         thread::scope(|faults| {
+            let mut newcomers = Some(newcomers);
             for step in steps {
                 match step {
                     Step::Fault(fault, lasting) => {
                         drop(faults.spawn(|| fault.inflict(ha_hub, *lasting)))
+                    }
+                    Step::Newcomers(outage) => {
+                        let newcomers = newcomers.take().unwrap();
+                        faults.spawn(|| newcomers.arrive(*outage));
                     }
                     Step::Mistake(mistake) => databases.make(mistake),
                     Step::Rest(time) => thread::sleep(*time),

@@ -9,6 +9,7 @@ fn a_copy_bears_karmadas_names_and_marks() {
     let fleet = shared_federation();
     fleet.hub.propagate("default", deployment("nginx", 1), on(&["edge"]));
     let copy = fleet.edge.until_present("Deployment", "default", "nginx");
+    fleet.hub.until_fully_applied("default", "nginx-deployment");
     let template = fleet.hub.get("Deployment", "default", "nginx");
     let policy = fleet.hub.get("PropagationPolicy", "default", "nginx");
     let binding = fleet.hub.get("ResourceBinding", "default", "nginx-deployment");

@@ -18,6 +18,8 @@ pub mod label {
     pub const SYSTEM: &str = "karmada.io/system";
     /// `true` on a Namespace that must not be sent to every cluster.
     pub const SKIP_AUTO_PROPAGATION: &str = "namespace.karmada.io/skip-auto-propagation";
+    /// `true` on a Namespace that goes only to the clusters in which it holds a copy.
+    pub const ON_DEMAND: &str = "flotilla.io/on-demand";
     /// Any value hides a template from all policies.
     pub const CLAIMED_BY: &str = "resourcetemplate.karmada.io/claimed-by";
     /// `true` on a template whose replicas each member decides for itself.
@@ -123,6 +125,8 @@ pub mod annotation {
     pub const PREEMPTION: &str = "flotilla.io/preemption";
     /// `true` on a withdrawn Work that must last until its objects have finished terminating.
     pub const AWAIT_REMOVAL: &str = "flotilla.io/await-removal";
+    /// `true` on a new binding whose copies may reach their members before its Works are stored.
+    pub const EARLY_DELIVERY: &str = "flotilla.io/early-delivery";
     /// On a binding, what the scheduler remembers of its last decision, as JSON.
     pub const SCHEDULE: &str = "flotilla.io/schedule";
     /// On a binding under a Lazy policy, a hash of the template as it was when the policy last took effect.
@@ -213,7 +217,7 @@ pub mod annotation {
 pub mod observe_only {
     /// The Job or Pod has run to its end.
     pub const FINISHED: &str = "finished";
-    /// The Work that had the manifest was lost, and this one only names the object.
+    /// The Work that had the manifest was lost or never stored, and this one only stands for the object.
     pub const LOST: &str = "lost";
 }
 

@@ -75,7 +75,8 @@ fn is_at_least(version: Version, other: Version) -> bool {
 struct Entry<T> {
     object: Arc<T>,
     version: Version,
-
+    /// Whether the apiserver has yet to be given the object.
+    is_assumed: bool,
     /// How many lists had begun when this was stored.
     epoch: u32,
 }
@@ -118,6 +119,23 @@ impl<T> Cache<T> {
         self.entries.values().map(|entry| &entry.object)
     }
 
+    pub fn count(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The changes that listing every object into an empty cache would give.
+    pub fn replay(&self) -> Vec<Change<T>> {
+        let created = |(key, entry): (&Arc<Key>, &Entry<T>)| Change {
+            key: Key::clone(key),
+            old: None,
+            new: Some(entry.object.clone()),
+            subjects: self.by_subject.named_by(key),
+            needs: self.by_need.named_by(key),
+            is_replay: true,
+        };
+        self.entries.iter().map(created).collect()
+    }
+
     pub fn in_namespace<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = &'a Arc<T>> {
         let from = self.entries.range(Key::new(namespace, "")..);
         from.take_while(move |(key, _)| key.namespace == namespace).map(|(_, entry)| &entry.object)
@@ -138,6 +156,20 @@ impl<T> Cache<T> {
     pub fn replied(&mut self, key: Key, version: Version, object: Arc<T>) -> Option<Change<T>> {
         let is_old_news = is_at_least(self.watched_up_to, version);
         if is_old_news { None } else { self.advance(key, version, Some(object)) }
+    }
+
+    /// Adds an object that has yet to be created. Any version from the apiserver replaces it.
+    pub fn assume(&mut self, key: Key, object: Arc<T>) -> Option<Change<T>> {
+        if self.entries.contains_key(&key) {
+            return None;
+        }
+        let change = self.set(key, None, Some(object))?;
+        self.entries.get_mut(&change.key)?.is_assumed = true;
+        Some(change)
+    }
+
+    pub fn forget_assumed(&mut self, key: Key) -> Option<Change<T>> {
+        self.entries.get(&key)?.is_assumed.then(|| self.set(key, None, None))?
     }
 
     /// Stores a watch event; `None` is a deletion.
@@ -164,7 +196,7 @@ impl<T> Cache<T> {
     ) -> Vec<Change<T>> {
         self.watched_up_to = version;
         let mut updates = Vec::new();
-        for (key, entry) in &self.entries {
+        for (key, entry) in self.entries.iter().filter(|(_, entry)| !entry.is_assumed) {
             let is_newer_than_list =
                 entry.epoch == self.epoch && !is_at_least(version, entry.version);
             if is_newer_than_list {
@@ -182,7 +214,12 @@ impl<T> Cache<T> {
     }
 
     fn advance(&mut self, key: Key, version: Version, object: Option<Arc<T>>) -> Option<Change<T>> {
-        let known = self.entries.get(&key).and_then(|entry| entry.version);
+        let entry = self.entries.get(&key);
+        if object.is_none() && entry.is_some_and(|entry| entry.is_assumed) {
+            // An earlier object of that name was deleted.
+            return None;
+        }
+        let known = entry.and_then(|entry| entry.version);
         // A deletion can bear the same version as the reply to the write that completed it.
         let is_old_news = is_at_least(known, version) && (object.is_some() || known != version);
         if is_old_news { None } else { self.set(key, version, object) }
@@ -195,8 +232,8 @@ impl<T> Cache<T> {
         let subjects = self.by_subject.set(&shared, ids(self.subjects_of));
         let needs = self.by_need.set(&shared, ids(self.needs_of));
         if let Some(object) = &new {
-            let entry = Entry { object: object.clone(), version, epoch: self.epoch };
-            self.entries.insert(shared, entry);
+            let (object, epoch) = (object.clone(), self.epoch);
+            self.entries.insert(shared, Entry { object, version, is_assumed: false, epoch });
         }
         let old = old.map(|entry| entry.object);
         let is_change = old.is_some() || new.is_some();
@@ -254,6 +291,27 @@ mod tests {
         cache.listed(Some(10), [(key("a"), (Some(7), Some(Arc::new(7))))].into());
         cache.replied(key("b"), Some(11), Arc::new(11));
         assert_eq!(contents(&cache), [7, 11]);
+    }
+
+    #[test]
+    fn an_assumed_object_lasts_until_a_stored_one_replaces_it() {
+        let mut cache = Cache::new();
+        cache.replied(key("taken"), Some(1), Arc::new(1));
+        assert!(cache.assume(key("taken"), Arc::new(0)).is_none());
+        for name in ["created", "listed", "refused"] {
+            assert!(cache.assume(key(name), Arc::new(0)).is_some());
+        }
+        assert!(cache.watched(key("created"), Some(2), None).is_none());
+        cache.begin_list();
+        let items = [("listed", 3), ("taken", 1)]
+            .map(|(name, version)| (key(name), (Some(version), Some(Arc::new(version)))));
+        cache.listed(Some(3), items.into());
+        assert_eq!(contents(&cache), [0, 3, 0, 1]);
+
+        cache.replied(key("created"), Some(4), Arc::new(4));
+        let forgotten = ["created", "listed", "refused", "taken"]
+            .map(|name| cache.forget_assumed(key(name)).is_some());
+        assert_eq!((forgotten, contents(&cache)), ([false, false, true, false], vec![4, 3, 1]));
     }
 
     #[test]

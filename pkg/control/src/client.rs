@@ -38,7 +38,7 @@ pub struct Client {
     base: Arc<str>,
     /// The member that requests go to in place of `link`, and the way to it.
     member: Option<(ClusterRoutes, Arc<str>)>,
-    fence: Option<Fence>,
+    pub(crate) fence: Option<Fence>,
     /// The headers that impersonate another user.
     impersonation: Option<Arc<HeaderMap>>,
     byte_limit: Option<Arc<ByteLimit>>,
@@ -81,9 +81,15 @@ impl Client {
         Self { max_retries: 0, ..self.clone() }
     }
 
-    /// A client on the same link that writes only while `fence` is open.
+    /// A client on the same link that writes only while `fence` is open. Until it first opens, the
+    /// client's stores follow the server but count as unsynced, and notify nobody.
     pub fn behind(&self, fence: &Fence) -> Self {
         Self { fence: Some(fence.clone()), ..self.clone() }
+    }
+
+    /// Undoes [`behind`](Self::behind).
+    pub fn without_fence(&self) -> Self {
+        Self { fence: None, ..self.clone() }
     }
 
     /// A client on the same link that reaches a member through the hub's cluster proxy.

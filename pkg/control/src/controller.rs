@@ -50,10 +50,20 @@ impl<'a, C, R: Reconciler> ControllerBuilder<'a, C, R> {
         self
     }
 
+    /// Runs `task` once every cache has synced but the [last ones](Manager::watch_last). No controller
+    /// starts before it ends.
+    pub fn head_start<F>(self, task: impl FnOnce(Arc<R>) -> F) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.manager.add_head_start(task(self.reconciler.clone()));
+        self
+    }
+
     /// Runs `hook` once the caches have synced, before any controller starts.
     pub fn on_start(self, hook: fn(&R, &Queue<R::Key>)) -> Self {
         let (reconciler, queue) = (self.reconciler.clone(), self.queue.clone());
-        self.manager.on_start(move || hook(&reconciler, &queue));
+        self.manager.on_start(async move { hook(&reconciler, &queue) });
         self
     }
 }

@@ -25,29 +25,40 @@ const RETRY: Duration = Duration::from_millis(250);
 
 /// Blocks writes unless this replica is certain to lead. It is checked just before each write, so a
 /// process that was paused finds it shut. A write in flight when it shuts is cancelled.
-#[derive(Clone)]
-pub struct Fence(watch::Sender<Instant>);
+///
+/// It starts shut, and opens with the [`Term`] that it is given to.
+#[derive(Clone, Default)]
+pub struct Fence(watch::Sender<Option<Instant>>);
 
 impl Fence {
     /// For controllers that run without leader election, as in a test.
     pub fn always_open() -> Self {
-        Self(watch::Sender::new(Instant::now() + Duration::from_secs(u32::MAX.into())))
+        Self(watch::Sender::new(Some(Instant::now() + Duration::from_secs(u32::MAX.into()))))
     }
 
     pub fn is_open(&self) -> bool {
-        Instant::now() < *self.0.borrow()
+        Some(Instant::now()) < *self.0.borrow()
+    }
+
+    /// Whether its term has yet to begin.
+    pub fn is_on_standby(&self) -> bool {
+        self.0.borrow().is_none()
+    }
+
+    pub(crate) fn open_until(&self, end: Instant) {
+        self.0.send_replace(Some(end));
     }
 
     pub(crate) async fn shut(&self) {
         let mut until = self.0.subscribe();
         while self.is_open() {
-            let end = *until.borrow_and_update();
+            let end = until.borrow_and_update().unwrap_or_else(Instant::now);
             let _ = timeout_at(end, until.changed()).await;
         }
     }
 
-    pub(crate) async fn opened(&self) {
-        let _ = self.0.subscribe().wait_for(|until| Instant::now() < *until).await;
+    pub async fn opened(&self) {
+        let _ = self.0.subscribe().wait_for(|until| Some(Instant::now()) < *until).await;
     }
 }
 
@@ -62,7 +73,7 @@ pub struct Election {
 pub struct Term {
     election: Election,
     lease: Lease,
-    pub fence: Fence,
+    fence: Fence,
 }
 
 impl Election {
@@ -72,8 +83,8 @@ impl Election {
         Self { leases: client.without_retries().of::<Lease>(), key, identity }
     }
 
-    /// Waits until this replica leads.
-    pub async fn win(&self) -> Term {
+    /// Waits until this replica leads, and then opens `fence`.
+    pub async fn win(&self, fence: &Fence) -> Term {
         let query = Query::named(&self.key.namespace, &self.key.name);
         let (store, changed) =
             (Store::new(self.leases.clone(), query, typed), Arc::new(Notify::new()));
@@ -96,7 +107,7 @@ impl Election {
                 let _ = timeout_at(expiry, changed.notified()).await;
                 continue;
             }
-            match self.take(lease.as_deref()).await {
+            match self.take(lease.as_deref(), fence).await {
                 Ok(term) => return term,
                 Err(error) => debug!(%error, "cannot take the lead"),
             }
@@ -105,7 +116,7 @@ impl Election {
         }
     }
 
-    async fn take(&self, old: Option<&Lease>) -> Result<Term> {
+    async fn take(&self, old: Option<&Lease>, fence: &Fence) -> Result<Term> {
         let (asked, now) = (Instant::now(), Some(MicroTime(Timestamp::now())));
         let (namespace, name) = (Some(self.key.namespace.clone()), Some(self.key.name.clone()));
         let fresh = ObjectMeta { namespace, name, ..ObjectMeta::default() };
@@ -123,8 +134,9 @@ impl Election {
             Some(_) => within_authority(self.leases.update(&lease)).await?,
             None => within_authority(self.leases.create(&lease)).await?,
         };
-        let fence = Fence(watch::Sender::new(asked + AUTHORITY));
-        Ok(Term { election: self.clone(), lease: typed(stored)?, fence })
+        let lease = typed(stored)?;
+        fence.open_until(asked + AUTHORITY);
+        Ok(Term { election: self.clone(), lease, fence: fence.clone() })
     }
 
     async fn read(&self) -> Result<Option<Lease>> {
@@ -157,7 +169,7 @@ impl Term {
             match self.renew().await {
                 Ok(false) => return,
                 Ok(true) => {
-                    self.fence.0.send_replace(asked + AUTHORITY);
+                    self.fence.open_until(asked + AUTHORITY);
                     (next, has_warned) = (asked + RENEWAL, false);
                 }
                 Err(error) => {
@@ -196,7 +208,7 @@ impl Term {
 
 impl Drop for Term {
     fn drop(&mut self) {
-        self.fence.0.send_replace(Instant::now());
+        self.fence.open_until(Instant::now());
     }
 }
 

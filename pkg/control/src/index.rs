@@ -24,6 +24,10 @@ impl Index {
         self.keys.get(id).into_iter().flatten().map(Arc::as_ref)
     }
 
+    pub fn count(&self, id: &ObjectId) -> usize {
+        self.keys.get(id).map_or(0, Vec::len)
+    }
+
     pub fn keys_in(&self, id: &ObjectId, namespace: &str) -> Vec<Key> {
         let all = self.keys.get(id).map_or(&[][..], Vec::as_slice);
         let from = &all[all.partition_point(|key| key.namespace.as_str() < namespace)..];
@@ -38,6 +42,10 @@ impl Index {
         let inside = from.take_while(|(key, _)| key.namespace == namespace);
         let pairs = inside.flat_map(|(key, ids)| ids.iter().map(move |id| (key, id)));
         pairs.map(|(key, id)| (Key::clone(key), ObjectId::clone(id))).collect()
+    }
+
+    pub fn named_by(&self, key: &Key) -> Vec<ObjectId> {
+        self.named.get(key).into_iter().flatten().map(|id| ObjectId::clone(id)).collect()
     }
 
     pub fn ids(&self) -> impl Iterator<Item = &ObjectId> {

@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::time::sleep;
 
 use crate::{
-    Client, ControllerBuilder, Query, Queue, Reconciler, Store, Tasks, Undecodable, typed,
+    Client, ControllerBuilder, Fence, Query, Queue, Reconciler, Store, Tasks, Undecodable, typed,
 };
 
 const DEPTH_SAMPLING_PERIOD: Duration = Duration::from_secs(1);
@@ -35,7 +35,10 @@ pub struct Manager<C> {
     shared: HashMap<TypeId, Arc<dyn Any + Send + Sync>>,
     watches: Vec<BoxFuture<'static, Infallible>>,
     first_lists: Vec<BoxFuture<'static, ()>>,
-    start_hooks: Vec<Box<dyn FnOnce() + Send>>,
+    /// What runs before `last_lists` have ended, and after all other lists have.
+    head_starts: Vec<BoxFuture<'static, ()>>,
+    last_lists: Vec<BoxFuture<'static, ()>>,
+    start_hooks: Vec<BoxFuture<'static, ()>>,
     controllers: Vec<BoxFuture<'static, Infallible>>,
     depths: Vec<(&'static str, Probe<usize>)>,
     undecodable: Arc<Mutex<Vec<Probe<Vec<Undecodable>>>>>,
@@ -49,6 +52,8 @@ impl<C> Manager<C> {
             shared: HashMap::new(),
             watches: Vec::new(),
             first_lists: Vec::new(),
+            head_starts: Vec::new(),
+            last_lists: Vec::new(),
             start_hooks: Vec::new(),
             controllers: Vec::new(),
             depths: Vec::new(),
@@ -98,6 +103,15 @@ impl<C> Manager<C> {
         store
     }
 
+    /// As [`watch`](Self::watch), for a store whose list takes long. A controller's
+    /// [head start](ControllerBuilder::head_start) does not wait for it.
+    pub fn watch_last<T: Send + Sync + 'static>(&mut self, store: Store<T>) -> Arc<Store<T>> {
+        let store = self.watch_without_waiting(store);
+        let awaited = store.clone();
+        self.last_lists.push(Box::pin(async move { awaited.synced().await }));
+        store
+    }
+
     /// As [`watch`](Self::watch), for a store whose gaps mislead no controller. If it cannot be
     /// listed, all controllers start anyway.
     pub fn watch_without_waiting<T: Send + Sync + 'static>(
@@ -126,6 +140,11 @@ impl<C> Manager<C> {
         self.first_lists.push(Box::pin(synced));
     }
 
+    /// Runs `hook` once the caches have synced, before any controller starts.
+    pub fn on_start(&mut self, hook: impl Future<Output = ()> + Send + 'static) {
+        self.start_hooks.push(Box::pin(hook));
+    }
+
     /// A function that lists the objects which the manager's stores had to skip.
     pub fn undecodable(&self) -> impl Fn() -> Vec<Undecodable> + Send + Sync + use<C> {
         let stores = self.undecodable.clone();
@@ -136,12 +155,12 @@ impl<C> Manager<C> {
     pub async fn run(self) -> Infallible {
         let mut tasks = Tasks::default();
         self.watches.into_iter().for_each(|watch| tasks.spawn(watch));
-        tasks.spawn(sample_depths(self.depths));
+        tasks.spawn(sample_depths(self.depths, self.client.fence));
         tasks.spawn(async move {
-            for first_list in self.first_lists {
-                first_list.await;
+            let steps = [self.first_lists, self.head_starts, self.last_lists, self.start_hooks];
+            for step in steps.into_iter().flatten() {
+                step.await;
             }
-            self.start_hooks.into_iter().for_each(|hook| hook());
             let mut controllers = Tasks::default();
             self.controllers.into_iter().for_each(|controller| controllers.spawn(controller));
             controllers.run().await
@@ -151,8 +170,8 @@ impl<C> Manager<C> {
         tasks.run().await
     }
 
-    pub(crate) fn on_start(&mut self, hook: impl FnOnce() + Send + 'static) {
-        self.start_hooks.push(Box::new(hook));
+    pub(crate) fn add_head_start(&mut self, task: impl Future<Output = ()> + Send + 'static) {
+        self.head_starts.push(Box::pin(task));
     }
 
     pub(crate) fn report_depth(
@@ -176,13 +195,19 @@ impl<C> Manager<C> {
     }
 }
 
-async fn sample_depths(queues: Vec<(&'static str, Probe<usize>)>) -> Infallible {
+async fn sample_depths(
+    queues: Vec<(&'static str, Probe<usize>)>,
+    fence: Option<Fence>,
+) -> Infallible {
     /// A replica that no longer leads has no queues.
     struct ResetOnDrop;
     impl Drop for ResetOnDrop {
         fn drop(&mut self) {
             METRICS.queue_depth.reset();
         }
+    }
+    if let Some(fence) = fence {
+        fence.opened().await;
     }
     let _reset = ResetOnDrop;
     loop {

@@ -1,6 +1,7 @@
 //! The list-and-watch loop that every kind of store uses.
 
 mod position;
+mod standby;
 
 use std::{
     convert::Infallible,
@@ -21,7 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{debug, warn};
 
 use self::position::{Backlog, Position};
-use crate::{Api, Backoff, Error, Key, Query, Result, api::Page, cache::Version};
+use crate::{Api, Backoff, Error, Fence, Key, Query, Result, api::Page, cache::Version};
 
 const RETRY: Backoff =
     Backoff { first: Duration::from_millis(200), limit: Duration::from_secs(10) };
@@ -38,6 +39,9 @@ pub trait Sink: Sync {
     fn begin_list(&self) -> Box<dyn PendingList + '_>;
     /// `None` is a deletion.
     fn watched(&self, id: &Identity, object: Option<&RawValue>);
+    fn count(&self) -> usize;
+    /// Notifies the listeners of every object, as a first list would.
+    fn replay(&self);
 }
 
 /// The items of a list so far. They count only once it is complete.
@@ -89,6 +93,8 @@ pub struct Reflector {
     query: Query,
     /// `None` until the first list has ended. Once one has succeeded, it stays `Ok`.
     first_list: watch::Sender<Option<Result<()>>>,
+    /// Whether the objects may be older than what the last leader acted on.
+    is_on_standby: AtomicBool,
     /// Whether the latest try got as far as a watch.
     has_watched: AtomicBool,
     /// Why a watch that ended could not be started again.
@@ -98,6 +104,7 @@ pub struct Reflector {
 impl Reflector {
     pub fn new(api: Api, query: Query) -> Self {
         Self {
+            is_on_standby: api.client.fence.as_ref().is_some_and(Fence::is_on_standby).into(),
             api,
             query,
             first_list: watch::Sender::new(None),
@@ -115,7 +122,7 @@ impl Reflector {
     }
 
     pub fn mark_synced(&self) {
-        self.first_list.send_replace(Some(Ok(())));
+        self.first_list.send_replace((!self.is_on_standby()).then_some(Ok(())));
     }
 
     pub async fn synced(&self) {
@@ -180,6 +187,18 @@ impl Reflector {
             Some(known) => position.insert(known),
             None => position.insert(Position::new(self.list(sink).await?)),
         };
+        if self.is_on_standby() {
+            Box::pin(self.stand_by(sink, position, backlog.take())).await?;
+        }
+        self.follow_for_ever(sink, position, backlog).await
+    }
+
+    async fn follow_for_ever(
+        &self,
+        sink: &dyn Sink,
+        position: &mut Position,
+        mut backlog: Option<Backlog>,
+    ) -> Result<Infallible> {
         loop {
             let started = Instant::now();
             self.follow(sink, position, backlog.take()).await?;

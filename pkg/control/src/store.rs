@@ -95,6 +95,11 @@ impl<T> Store<T> {
         self.reflector.is_synced()
     }
 
+    /// Whether it may hold objects that the last leader has since changed or deleted.
+    pub fn is_on_standby(&self) -> bool {
+        self.reflector.is_on_standby()
+    }
+
     /// Waits for the first list to succeed.
     pub async fn synced(&self) {
         self.reflector.synced().await;
@@ -133,6 +138,10 @@ impl<T> Store<T> {
         self.cache.read().all().cloned().collect()
     }
 
+    pub fn count(&self) -> usize {
+        self.cache.read().count()
+    }
+
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<T>> {
         self.cache.read().in_namespace(namespace).cloned().collect()
     }
@@ -146,6 +155,10 @@ impl<T> Store<T> {
     pub fn about(&self, subject: &ObjectId) -> Vec<Arc<T>> {
         let cache = self.cache.read();
         cache.by_subject.keys(subject).filter_map(|key| cache.get(key)).cloned().collect()
+    }
+
+    pub fn count_about(&self, subject: &ObjectId) -> usize {
+        self.cache.read().by_subject.count(subject)
     }
 
     /// Whether any object about `subject` passes `test`, which must not use this store.
@@ -186,8 +199,31 @@ impl<T> Store<T> {
         found.map(|object| self.accept(object)).transpose()
     }
 
+    /// Reads one namespace's objects from the apiserver, ahead of the first list.
+    pub async fn fetch_namespace(&self, namespace: &str) -> Result<()> {
+        let objects = self.api().list(&Query::namespace(namespace)).await?;
+        objects.into_iter().try_for_each(|object| self.accept(object).map(drop))
+    }
+
     pub async fn create(&self, object: &impl Serialize) -> Result<Arc<T>> {
         self.accept_text(&self.api().post(object, "").await?)
+    }
+
+    /// Shows readers an object that the caller will [`create`](Self::create) later, as
+    /// kube-scheduler assumes a Pod. It has no UID until then. No list or watch removes it, and it
+    /// replaces no object of the same name.
+    pub fn assume(&self, object: T)
+    where
+        T: kube::Resource,
+    {
+        let change = self.cache.write().assume(Key::of(object.meta()), Arc::new(object));
+        self.notify(change);
+    }
+
+    /// Drops an assumed object that will not be created after all.
+    pub fn forget_assumed(&self, key: &Key) {
+        let change = self.cache.write().forget_assumed(key.clone());
+        self.notify(change);
     }
 
     /// See [`Api::update`].
@@ -209,6 +245,12 @@ impl<T> Store<T> {
     /// See [`Api::replace_status`].
     pub async fn replace_status(&self, seen: &ObjectMeta, status: &impl Serialize) -> Result<()> {
         let reply = self.api().replace_status(seen, status).await;
+        unless_gone(reply.and_then(|text| self.accept_text(&text)), seen)
+    }
+
+    /// See [`Api::update_status`].
+    pub async fn update_status(&self, seen: &ObjectMeta, status: &impl Serialize) -> Result<()> {
+        let reply = self.api().update_status(seen, status).await;
         unless_gone(reply.and_then(|text| self.accept_text(&text)), seen)
     }
 
@@ -272,7 +314,9 @@ impl<T> Store<T> {
     }
 
     pub(crate) fn notify(&self, changes: impl IntoIterator<Item = Change<T>>) {
-        changes.into_iter().for_each(|change| self.listeners.notify(&change));
+        if !self.reflector.is_on_standby() {
+            changes.into_iter().for_each(|change| self.listeners.notify(&change));
+        }
     }
 }
 

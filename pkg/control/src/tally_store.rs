@@ -113,4 +113,12 @@ impl<T: Clone + PartialEq + Send + Sync> Sink for TallyStore<T> {
             self.revision.fetch_add(1, Ordering::SeqCst);
         }
     }
+
+    fn count(&self) -> usize {
+        self.objects.read().len()
+    }
+
+    fn replay(&self) {
+        self.revision.fetch_add(1, Ordering::SeqCst);
+    }
 }

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::mpsc, time::timeout};
 
-use crate::{Client, Partial, Query, Store, Watch, token, typed};
+use crate::{Client, Fence, Partial, Query, Store, Watch, token, typed};
 
 /// What a request must contain, and its reply.
 type Step = (&'static str, Response<Body>);
@@ -157,6 +157,66 @@ async fn a_server_that_may_have_been_restored_is_listed_again() {
         ("limit=500", list(20, "")),
     ];
     assert_store_sees(&[10, 11, 20], broken_at_11_and_then(started_again)).await;
+}
+
+/// A watch that stays open after these events.
+fn open_watch(events: &[(&str, u64)]) -> Response<Body> {
+    let line = |(kind, version): &(&str, u64)| {
+        format!("{}\n", json!({"type": kind, "object": object(*version)}))
+    };
+    let lines = Frame::data(String::from_iter(events.iter().map(line)).into());
+    Response::new(
+        StreamBody::new(stream::iter([Ok(lines)]).chain(stream::pending())).boxed_unsync(),
+    )
+}
+
+/// The version of `a` that a standby's listeners first hear of. It had `others` too, and had watched up to 11.
+async fn first_heard_after_takeover(others: usize, takeover: Vec<Step>) -> String {
+    let other =
+        |number| json!({"metadata": {"name": format!("b{number}"), "resourceVersion": "1"}});
+    let items = Vec::from_iter((0..others).map(other).chain([object(10)]));
+    let mut script = vec![
+        ("limit=500", ok(json!({"metadata": {"resourceVersion": "10"}, "items": items}))),
+        ("resourceVersion=10", open_watch(&[("MODIFIED", 11)])),
+    ];
+    script.extend(takeover);
+    let (fence, (sender, mut seen)) = (Fence::default(), mpsc::unbounded_channel());
+    let api = serve(script).await.behind(&fence).of::<ConfigMap>();
+    let store = Store::<Partial>::new(api, Query::default(), typed);
+    store.on_change(move |change| drop(sender.send((change.old.is_some(), change.new.clone()))));
+    let watch = Watch::start(store);
+    let version = |object: Option<Arc<Partial>>| object?.metadata.resource_version.clone();
+    while version(watch.store.get(&crate::Key::new("", "a"))).as_deref() != Some("11") {
+        tokio::task::yield_now().await;
+    }
+    assert!(!watch.store.is_synced() && seen.is_empty());
+
+    fence.open_until(tokio::time::Instant::now() + Duration::from_secs(60));
+    let (has_old, new) = timeout(Duration::from_secs(30), seen.recv()).await.unwrap().unwrap();
+    assert!(watch.store.is_synced() && !has_old);
+    version(new).unwrap()
+}
+
+#[tokio::test]
+async fn a_standbys_store_syncs_only_once_it_has_reached_the_servers_version() {
+    let at = |version| ("limit=1 ", list(version, ""));
+    let relisted = || ("limit=500", list(30, ""));
+    let watched = |events| ("resourceVersion=11&timeoutSeconds=3 ", open_watch(events));
+    let ended = ("timeoutSeconds=3 ", Response::new(full("")));
+    for (others, takeover, expected) in [
+        (0, vec![relisted()], "30"),
+        (2000, vec![at(11)], "11"),
+        (
+            2000,
+            vec![at(20), watched(&[("MODIFIED", 12), ("BOOKMARK", 19), ("MODIFIED", 20)])],
+            "20",
+        ),
+        (2000, vec![at(20), watched(&[("MODIFIED", 12), ("BOOKMARK", 21)])], "12"),
+        (2000, vec![at(20), ended, relisted()], "30"),
+        (2000, vec![at(5), relisted()], "30"),
+    ] {
+        assert_eq!(first_heard_after_takeover(others, takeover).await, expected);
+    }
 }
 
 fn granted(hours: u64) -> Step {

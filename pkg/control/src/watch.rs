@@ -117,4 +117,13 @@ impl<T: Send + Sync> Sink for Store<T> {
         let change = self.cache.write().watched(id.key(), id.version(), object);
         self.notify(change);
     }
+
+    fn count(&self) -> usize {
+        Store::count(self)
+    }
+
+    fn replay(&self) {
+        let changes = self.cache.read().replay();
+        self.notify(changes);
+    }
 }

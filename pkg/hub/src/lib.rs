@@ -24,10 +24,11 @@ mod replicas;
 mod restored;
 mod state;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
 use flotilla_api::Work;
 use flotilla_control::{Client, Election, Fence, Store};
+use tokio::time::timeout;
 use tracing::{info, warn};
 
 pub use addons::AddonRewriter;
@@ -41,6 +42,9 @@ pub use metrics_api::FleetMetrics;
 pub use policy_checker::PolicyChecker;
 pub use replicas::{Replica, ReplicaError};
 pub use restored::Restore;
+
+/// A replica that leads at once lists once. One that stands by must check its caches again.
+const STANDBY_DELAY: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Settings {
@@ -73,7 +77,8 @@ pub fn manager(client: &Client, config: Config) -> Manager {
     manager
 }
 
-/// Runs the controllers whenever this replica leads. `hub_id` is what [`install`] returned.
+/// Runs the controllers whenever this replica leads, and keeps their caches warm meanwhile.
+/// `hub_id` is what [`install`] returned.
 pub async fn lead(
     client: Client,
     hub_id: &str,
@@ -82,17 +87,25 @@ pub async fn lead(
     election: Election,
 ) -> Infallible {
     loop {
-        let mut term = election.win().await;
-        info!("this replica leads");
-        // Each term lists afresh, because an earlier term's caches may be older than what the last
-        // leader acted on.
-        let (cluster_clients, fence) = (cluster_clients.clone(), term.fence.clone());
+        // Each term has its own caches, so that nothing which a controller remembers is out of date.
+        let fence = Fence::default();
+        let mut winning = pin!(election.win(&fence));
+        let won = timeout(STANDBY_DELAY, &mut winning).await;
+        let leading = async {
+            let mut term = match won {
+                Ok(term) => term,
+                Err(_) => winning.await,
+            };
+            info!("this replica leads");
+            term.hold().await
+        };
+        let (cluster_clients, fence) = (cluster_clients.clone(), fence.clone());
         let config = Config { hub_id: hub_id.into(), settings, cluster_clients, fence };
         let mut manager = manager(&client, config);
         controllers::register_all(&mut manager);
         tokio::select! {
             never = manager.run() => match never {},
-            () = term.hold() => warn!("another replica has taken the lead"),
+            () = leading => warn!("another replica has taken the lead"),
         }
     }
 }

@@ -46,7 +46,7 @@ use crate::{Config, Manager};
 
 impl Shared<Config> for Store<Work> {
     fn start(manager: &mut Manager) -> Arc<Self> {
-        manager.watch(flotilla_sync::work_store(&manager.client, Query::default()))
+        manager.watch_last(flotilla_sync::work_store(&manager.client, Query::default()))
     }
 }
 

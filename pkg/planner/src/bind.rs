@@ -35,7 +35,7 @@ pub fn attach(binding: &mut Binding, template: &Template) {
     let (id_label, finalizer) = (binding.id_label(), binding.finalizer());
     let metadata = &mut binding.metadata;
     if metadata.label(id_label).is_none() {
-        metadata.set_label(id_label, Some(&permanent_id(template, "")));
+        metadata.set_label(id_label, Some(&permanent_id(template.metadata.uid(), "")));
     }
     metadata.add_finalizer(finalizer);
     metadata.owner_references =

@@ -26,7 +26,8 @@ impl Claim {
         if template.is_migrating() {
             return Self { policy: None, metadata: template.metadata.clone() };
         }
-        let policy = Self::winner(view, template, now);
+        let claimed = with_claim_of_binding(view, template, children);
+        let policy = Self::winner(view, claimed.as_ref().unwrap_or(template), now);
         let winner = policy.as_deref();
         let mut metadata = template.metadata.clone();
         claim::set(&mut metadata, winner);
@@ -56,6 +57,21 @@ impl Claim {
                 .or_else(|| manual_jobs::policy(view, template, &policies, now))?;
         policies.iter().find(|policy| std::ptr::eq(winner, &***policy)).cloned()
     }
+}
+
+/// A template that has lost its claim, or was delivered before that was written, is still the
+/// policy's that its binding names.
+fn with_claim_of_binding(
+    view: &dyn View,
+    template: &Template,
+    children: &Children,
+) -> Option<Template> {
+    let binding = children.binding().filter(|_| !claim::is_claimed(&template.metadata))?;
+    let policies = view.policies_over(template.metadata.namespace());
+    let holder = policies.iter().find(|policy| claim::is_held_by(&binding.metadata, policy));
+    let mut metadata = template.metadata.clone();
+    claim::set(&mut metadata, Some(holder.filter(|_| binding.is_for(template))?));
+    Some(template.with_metadata(metadata))
 }
 
 /// Whether a Lazy policy's current rules wait for the next edit of an already placed template.

@@ -5,7 +5,10 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{Cluster, MetaExt, Tenant, Work, keys::annotation};
+use flotilla_api::{
+    Cluster, MetaExt, Tenant, Work,
+    keys::{annotation, label},
+};
 use flotilla_policy::{Policy, overrides::grants_or_limits, tenants::has_cluster};
 
 use crate::{Binding, RenderError, Template, View, render};
@@ -96,14 +99,25 @@ impl Confinement {
     }
 }
 
-/// The Tenant for whose sake a cluster lacks a Namespace that would otherwise go everywhere.
-pub fn withholds_namespace(
-    view: &dyn View,
-    namespace: &Template,
-    cluster: &Cluster,
-) -> Option<Arc<Tenant>> {
-    let name = render::goes_everywhere(namespace).then(|| namespace.metadata.name())?;
-    // An administrator's policy may have put something there, or a copy has yet to leave.
-    let is_unused = || view.works_in(cluster.metadata.name(), name).is_empty();
-    view.tenant_of(name).filter(|tenant| !has_cluster(tenant, cluster) && is_unused())
+/// Why a cluster lacks a Namespace that would otherwise go everywhere.
+pub enum Withholding {
+    OutsideTenant(Arc<Tenant>),
+    OnDemand,
+}
+
+impl Withholding {
+    /// The rule that keeps a Namespace from a cluster for as long as it holds nothing there.
+    pub fn rule(view: &dyn View, namespace: &Template, cluster: &Cluster) -> Option<Self> {
+        let name = render::goes_everywhere(namespace).then(|| namespace.metadata.name())?;
+        let is_on_demand = namespace.metadata.label(label::ON_DEMAND) == Some("true");
+        let barring = view.tenant_of(name).filter(|tenant| !has_cluster(tenant, cluster));
+        barring.map(Self::OutsideTenant).or(is_on_demand.then_some(Self::OnDemand))
+    }
+
+    pub fn of(view: &dyn View, namespace: &Template, cluster: &Cluster) -> Option<Self> {
+        // An administrator's policy may have put something there, or a copy has yet to leave.
+        let (cluster_name, name) = (cluster.metadata.name(), namespace.metadata.name());
+        Self::rule(view, namespace, cluster)
+            .filter(|_| view.works_in(cluster_name, name).is_empty())
+    }
 }

@@ -86,6 +86,21 @@ impl Plan {
         let (binding, works) = (children.binding().cloned(), WorkChanges::keeping(view, children));
         Self { binding, works, ..Self::default() }
     }
+
+    /// The clusters of a first placement, if no Work in any other could have changed the choice.
+    /// The Works say how much capacity is still reserved, and where a workload runs.
+    pub fn independent_clusters(&self) -> Option<BTreeSet<&str>> {
+        let binding = self.binding.as_ref()?;
+        let placement = binding.spec.placement.as_ref()?;
+        let is_independent = !binding.divides_by_capacity()
+            && binding.spec.components.is_empty()
+            && binding.spec.required_by.is_empty()
+            && placement.spread_constraints.is_empty()
+            && placement.workload_affinity.is_none()
+            && binding.workloads().is_none()
+            && self.follows.is_empty();
+        is_independent.then(|| binding.targets())
+    }
 }
 
 /// `template` has the metadata of its [`Claim`](crate::Claim), and `policy` is that claim's. The

@@ -31,9 +31,8 @@ const MAX_RECORD_BYTES: usize = 32 << 10;
 
 /// A permanent ID for a template's binding (`cluster` empty) or Work. It is derived rather than
 /// random, so that recreating a lost binding or Work changes nothing in the member.
-pub(crate) fn permanent_id(template: &Template, cluster: &str) -> String {
-    Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{}/{cluster}", template.metadata.uid()).as_bytes())
-        .to_string()
+pub(crate) fn permanent_id(template_uid: &str, cluster: &str) -> String {
+    Uuid::new_v5(&Uuid::NAMESPACE_OID, format!("{template_uid}/{cluster}").as_bytes()).to_string()
 }
 
 /// Whether a Namespace goes to every cluster without a policy.
@@ -123,8 +122,9 @@ impl Renderer<'_> {
         let (mut manifest, applied) = self.manifest(binding, cluster)?;
         config.stamp(&mut manifest);
         limits::check_depth(template, &manifest)?;
-        let work_id =
-            metadata.label(label::WORK_ID).map_or_else(|| permanent_id(template, name), Into::into);
+        let work_id = metadata
+            .label(label::WORK_ID)
+            .map_or_else(|| permanent_id(template.metadata.uid(), name), Into::into);
         mark(&mut metadata, template, binding, &work_id);
         record_overrides(&mut metadata, &applied);
         let after = (!after.is_empty()).then(|| json!(after).to_string());

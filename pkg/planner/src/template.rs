@@ -131,6 +131,17 @@ impl Template {
         Self { metadata, manifest: RawObject::from(&manifest), ..self.clone() }
     }
 
+    /// As [`with_metadata`](Self::with_metadata), with the generation that writing them would give.
+    pub fn after_patch(&self, mut metadata: ObjectMeta) -> Self {
+        // Of all kinds, only a Deployment counts its annotations as part of its spec.
+        if self.id().group_kind() == ("apps", "Deployment")
+            && metadata.annotations != self.metadata.annotations
+        {
+            metadata.generation = metadata.generation.map(|generation| generation + 1);
+        }
+        self.with_metadata(metadata)
+    }
+
     /// This template with other content.
     pub(crate) fn with_manifest(&self, manifest: &Value) -> Self {
         let own = ObjectMeta::deserialize(&manifest["metadata"]).unwrap_or_default();

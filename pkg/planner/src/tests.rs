@@ -2,6 +2,7 @@
 
 mod applications;
 mod data;
+mod early_delivery;
 mod edits;
 mod fields;
 mod hub;

@@ -18,9 +18,10 @@ use flotilla_interpreter::{Interpreter, links::is_follower};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
+pub(crate) use self::placeholder::placeholder;
 use crate::{
     Binding, Children, RenderError, Template, View,
-    confinement::{Confinement, withholds_namespace},
+    confinement::{Confinement, Withholding},
     jobs::{self, Progress},
     moves::tasks,
     render, restart,
@@ -42,9 +43,9 @@ impl WorkChanges {
     /// Leaves every Work as it is.
     pub fn keeping(view: &dyn View, children: &Children) -> Self {
         let (mut changes, clusters) = (Self::default(), view.clusters());
-        let staying = staying(&clusters);
+        let staying = Staying(&clusters);
         for work in &children.works {
-            changes.keep(work, staying.contains_key(render::cluster_of(work)));
+            changes.keep(work, staying.has(render::cluster_of(work)));
         }
         changes
     }
@@ -73,9 +74,23 @@ impl WorkChanges {
     }
 }
 
-fn staying(clusters: &[Arc<Cluster>]) -> BTreeMap<&str, &Cluster> {
-    let staying = clusters.iter().filter(|cluster| !cluster.is_leaving());
-    staying.map(|cluster| (cluster.metadata.name(), cluster.as_ref())).collect()
+/// The clusters that are not leaving. Most plans ask for a few of them, however many there are.
+#[derive(Clone, Copy)]
+struct Staying<'a>(&'a [Arc<Cluster>]);
+
+impl<'a> Staying<'a> {
+    fn get(self, name: &str) -> Option<&'a Cluster> {
+        let index = self.0.binary_search_by_key(&name, |cluster| cluster.metadata.name()).ok()?;
+        Some(&*self.0[index]).filter(|cluster| !cluster.is_leaving())
+    }
+
+    fn has(self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    fn all(self) -> impl Iterator<Item = &'a Cluster> {
+        self.0.iter().map(Arc::as_ref).filter(|cluster| !cluster.is_leaving())
+    }
 }
 
 /// The name for an object's new Work in a cluster.
@@ -115,8 +130,8 @@ impl Dispatch<'_> {
     pub fn changes(&self, binding: Option<&Binding>) -> (WorkChanges, Vec<RenderError>) {
         let running = binding.and_then(Binding::with_old_shares);
         let binding = running.as_ref().or(binding);
-        let staying = staying(self.clusters);
-        let targets = self.targets(binding, &staying);
+        let staying = Staying(self.clusters);
+        let targets = self.targets(binding, staying);
         let (mut changes, mut errors) = (WorkChanges::default(), Vec::new());
         let is_clearing = binding.is_some_and(|binding| self.is_clearing(binding, &targets));
         let started = binding.filter(|_| self.progress == Progress::Started);
@@ -202,7 +217,7 @@ impl Dispatch<'_> {
             if is_unwanted && errors.is_empty() && !self.users.contains_key(cluster) {
                 changes.withdrawals.push(work.clone());
             } else {
-                changes.keep(work, staying.contains_key(cluster));
+                changes.keep(work, staying.has(cluster));
             }
         }
         (changes, errors)
@@ -257,31 +272,28 @@ impl Dispatch<'_> {
         &self.versions.live.template
     }
 
-    /// Whether the template is a Tenant's Namespace that the cluster has no use for.
+    /// Whether the template is a Namespace that the cluster has no use for.
     fn is_withheld(&self, cluster: &Cluster) -> bool {
-        self.confinement.owner.is_some()
-            && withholds_namespace(self.view, self.template(), cluster).is_some()
+        Withholding::of(self.view, self.template(), cluster).is_some()
     }
 
     fn is_predecessor(&self, work: &Work) -> bool {
         work.template_uid() != Some(self.template().metadata.uid())
     }
 
-    fn targets<'a>(
-        &self,
-        binding: Option<&'a Binding>,
-        staying: &BTreeMap<&'a str, &'a Cluster>,
-    ) -> Targets<'a> {
+    fn targets<'a>(&self, binding: Option<&'a Binding>, staying: Staying<'a>) -> Targets<'a> {
         let mut targets = BTreeMap::new();
         if render::goes_everywhere(self.template()) {
             let is_frozen = |name: &str| {
                 let work = self.children.work_in(name).filter(|_| !self.is_governed);
                 work.is_some_and(|work| render::is_from_binding(work))
             };
-            let open = staying.iter().filter(|(name, own)| {
-                own.accepts(&self.children.id) && !is_frozen(name) && !self.is_withheld(own)
+            let open = staying.all().filter(|own| {
+                own.accepts(&self.children.id)
+                    && !is_frozen(own.metadata.name())
+                    && !self.is_withheld(own)
             });
-            targets.extend(open.map(|(name, cluster)| (*name, (*cluster, None))));
+            targets.extend(open.map(|cluster| (cluster.metadata.name(), (cluster, None))));
         }
         if let Some(Binding { spec, .. }) = binding {
             let chosen = spec.clusters.iter().filter(|_| self.is_governed);
@@ -290,8 +302,8 @@ impl Dispatch<'_> {
             let follows_users = self.is_governed && spec.replicas.is_none();
             let used = self.users.keys().filter(|name| follows_users && !tasks::keeps(spec, name));
             let names = chosen.chain(required).map(|target| &target.name).chain(used);
-            let known = names.filter_map(|name| staying.get_key_value(name.as_str()));
-            targets.extend(known.map(|(name, cluster)| (*name, (*cluster, binding))));
+            let known = names.filter_map(|name| staying.get(name));
+            targets.extend(known.map(|cluster| (cluster.metadata.name(), (cluster, binding))));
         }
         targets
     }

@@ -219,7 +219,7 @@ impl ClusterStatusReporter {
         if cluster.status.as_ref() == Some(&status) {
             return Ok(());
         }
-        self.space.hub.clusters.replace_status(&cluster.metadata, &status).await
+        self.space.write_status(&self.space.hub.clusters, &cluster.metadata, &status).await
     }
 }
 

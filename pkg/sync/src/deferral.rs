@@ -4,14 +4,14 @@
 //! a Work that was applied without error defers its first status. Its object's changes meanwhile
 //! become one write.
 
-use std::{collections::HashMap, convert::Infallible, time::Duration};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
 use flotilla_api::Work;
 use flotilla_control::Key;
 use parking_lot::Mutex;
 use tokio::{
     sync::{Notify, watch},
-    time::timeout,
+    time::{Instant, timeout},
 };
 
 use crate::{ExecutionSpace, TimedSemaphore, shrink_if_empty};
@@ -27,6 +27,7 @@ pub struct StatusDeferral {
     deliveries: watch::Sender<Deliveries>,
     /// Limits how many members write their deferred statuses at once.
     exit: TimedSemaphore,
+    last_early_delivery: Arc<Mutex<Option<Instant>>>,
 }
 
 #[derive(Default)]
@@ -50,6 +51,15 @@ impl StatusDeferral {
             let least = if *is_burst { 1 } else { BURST_DELIVERIES };
             std::mem::replace(is_burst, *count >= least) != *is_burst
         });
+    }
+
+    /// Notes that a Work was assumed, or applied while it was. The writes that follow yield to that.
+    pub fn note_early_delivery(&self) {
+        *self.last_early_delivery.lock() = Some(Instant::now());
+    }
+
+    pub fn last_early_delivery(&self) -> Option<Instant> {
+        *self.last_early_delivery.lock()
     }
 
     pub fn is_on(&self) -> bool {
@@ -89,6 +99,11 @@ impl HeldReports {
             self.added.notify_one();
         }
         may_wait
+    }
+
+    /// Notes that the Work's next reconcile will write its status, even in a burst.
+    pub fn owe(&self, work: Key) {
+        self.works.lock().insert(work, Hold::Due);
     }
 
     pub fn is_owed(&self, work: &Key) -> bool {

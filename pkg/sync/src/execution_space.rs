@@ -9,7 +9,9 @@ use flotilla_api::{
     keys::finalizer,
     names,
 };
-use flotilla_control::{Change, Error, Key, Queue, Result, meta};
+use flotilla_control::{Change, Error, Key, Queue, Result, Store, meta};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::Serialize;
 use tokio::sync::Notify;
 
 use crate::HubView;
@@ -21,6 +23,11 @@ pub fn concerns_worker(change: &Change<Work>) -> bool {
     versions.is_none_or(|(old, new)| {
         meta::differs(&old.metadata, &new.metadata) || old.is_unverified() != new.is_unverified()
     })
+}
+
+/// Whether a Work is only [assumed](flotilla_control::Store::assume), and so cannot be written to.
+pub fn is_assumed(work: &Work) -> bool {
+    work.metadata.uid.is_none()
 }
 
 pub struct ExecutionSpace {
@@ -94,6 +101,19 @@ impl ExecutionSpace {
         match self.hub.clusters.fetch(&self.cluster).await? {
             Some(_) => Ok(is_same),
             None => Err(Error::Unreachable("the hub no longer has this Cluster".into())),
+        }
+    }
+
+    /// Replaces the status of a Work or of the Cluster. An agent may only patch it.
+    pub async fn write_status<T>(
+        &self,
+        store: &Store<T>,
+        seen: &ObjectMeta,
+        status: &impl Serialize,
+    ) -> Result<()> {
+        match self.hub.remote {
+            Some(_) => store.replace_status(seen, status).await,
+            None => store.update_status(seen, status).await,
         }
     }
 

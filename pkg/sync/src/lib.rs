@@ -56,7 +56,7 @@ use tracing::{Instrument, info_span};
 use cluster_status::ClusterStatusReporter;
 pub use deferral::StatusDeferral;
 use execution_space::ExecutionSpace;
-pub use execution_space::concerns_worker;
+pub use execution_space::{concerns_worker, is_assumed};
 pub use readiness::Probing;
 use reconcile::WorkReconciler;
 pub use remote::{Remote, WorkCheckpoint};

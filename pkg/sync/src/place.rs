@@ -66,13 +66,10 @@ impl Applier<'_> {
         }
         let seen = store.get(&Key::from(&wanted.id));
         let seen = seen.as_deref();
-        if is_applied(work)
-            || repairs.was_placed(&wanted.id, &work.metadata)
-            || work.is_unverified()
-        {
+        if is_applied(work) || repairs.was_placed(&wanted.id, work) || work.is_unverified() {
             // A failure clears Applied, and the next reconcile must still treat this as a repair.
             let kept = self.keep(seen).await;
-            return kept.inspect_err(|_| repairs.set_placed(wanted.id.clone(), &work.metadata));
+            return kept.inspect_err(|_| repairs.set_placed(wanted.id.clone(), work));
         }
         check_not_terminating(seen)?;
         if let Some(missing) = prerequisites::first_missing(space, repairs, work) {

@@ -10,10 +10,7 @@ pub fn first_missing(space: &ExecutionSpace, repairs: &Repairs, work: &Work) -> 
         let is_reported = !other.manifest_statuses().is_empty()
             && (other.is_suspended() || other.applied_condition().is_some());
         // In a conflict the member has an object of that name, though not this version of ours.
-        is_applied(other)
-            || repairs.was_placed(id, &other.metadata)
-            || is_conflict(other)
-            || is_reported
+        is_applied(other) || repairs.was_placed(id, other) || is_conflict(other) || is_reported
     };
     let is_missing = |id: &ObjectId| !space.works_about(id).any(|other| has_delivered(&other, id));
     work.prerequisites().into_iter().find(is_missing)

@@ -22,6 +22,7 @@ use crate::{
     endpoints::{self, EndpointCollector},
     finished,
     interpret::{ObjectInterpreter, Report},
+    is_assumed,
     place::{Applier, Placed},
     problem::Problem,
     repairs::Repairs,
@@ -145,8 +146,14 @@ impl WorkReconciler {
     }
 
     async fn reconcile(self: Arc<Self>, key: Key) -> Result<Requeue, Problem> {
+        let was_assumed = self.space.hub.works.get(&key).is_some_and(|work| is_assumed(&work));
         let outcome = self.sync_work(&key).await;
-        self.held.end_reconcile(&key);
+        // Storing an assumed Work enqueues it again.
+        if was_assumed {
+            self.held.owe(key)
+        } else {
+            self.held.end_reconcile(&key)
+        }
         outcome
     }
 
@@ -300,7 +307,11 @@ impl WorkReconciler {
         found.reports.extend(dropped);
         let tries = self.earlier_tries(work);
         let is_clean = found.problems.is_empty();
+        if is_assumed(work) && is_clean {
+            self.space.hub.deferral.note_early_delivery();
+        }
         let is_held = awaits_webhook
+            || is_assumed(work)
             || (is_clean && !work.is_suspended() && self.held.hold(work, &self.space.hub.deferral));
         let should_report =
             is_clean || found.problems.iter().any(|problem| problem.is_worth_reporting(tries));
@@ -310,7 +321,7 @@ impl WorkReconciler {
         };
         let is_reported = is_clean && !is_held && written.is_ok() && !self.space.is_cut_off();
         if !work.is_suspended() && !is_reported {
-            in_place.into_iter().for_each(|id| self.repairs.set_placed(id, &work.metadata));
+            in_place.into_iter().for_each(|id| self.repairs.set_placed(id, work));
         } else if !work.is_suspended() {
             in_place.iter().for_each(|id| self.repairs.set_reported(id));
         }

@@ -5,10 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flotilla_api::{MetaExt, ObjectId};
+use flotilla_api::{MetaExt, ObjectId, Work, work::Workload};
 use flotilla_control::Backoff;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use parking_lot::Mutex;
+
+use crate::is_assumed;
 
 /// More repairs than this in a row mean that some controller undoes each one.
 const PROMPT_REPAIRS: u32 = 5;
@@ -21,10 +22,19 @@ pub struct Repairs {
     /// The fingerprints of objects that differed from their manifest straight after an apply,
     /// because a webhook or the apiserver rewrote them. Applying again would change nothing.
     rewritten: Mutex<HashMap<ObjectId, u64>>,
-    /// The UID and generation of the Work that placed each object, for Works that failed on some
-    /// other manifest or could not report. Their Applied condition cannot tell.
-    placed: Mutex<HashMap<ObjectId, (String, Option<i64>)>>,
+    /// The Work that placed each object, for Works that failed on some other manifest or could not
+    /// report. Their Applied condition cannot tell.
+    placed: Mutex<HashMap<ObjectId, WorkVersion>>,
     recent: Mutex<HashMap<ObjectId, RepairStreak>>,
+}
+
+enum WorkVersion {
+    Stored {
+        uid: String,
+        generation: Option<i64>,
+    },
+    /// The same Work will be created with these manifests.
+    Assumed(Workload),
 }
 
 struct RepairStreak {
@@ -46,8 +56,15 @@ impl Repairs {
         self.rewritten.lock().get(id) == Some(&fingerprint)
     }
 
-    pub fn set_placed(&self, id: ObjectId, work: &ObjectMeta) {
-        self.placed.lock().insert(id, (work.uid().into(), work.generation));
+    pub fn set_placed(&self, id: ObjectId, work: &Work) {
+        let Work { metadata, spec, .. } = work;
+        let version = match is_assumed(work) {
+            true => WorkVersion::Assumed(spec.workload.clone()),
+            false => {
+                WorkVersion::Stored { uid: metadata.uid().into(), generation: metadata.generation }
+            }
+        };
+        self.placed.lock().insert(id, version);
     }
 
     /// Drops the `placed` entry, since the Work's Applied condition now records it.
@@ -57,8 +74,13 @@ impl Repairs {
         crate::shrink_if_empty(&mut placed);
     }
 
-    pub fn was_placed(&self, id: &ObjectId, work: &ObjectMeta) -> bool {
-        self.placed.lock().get(id) == Some(&(work.uid().into(), work.generation))
+    pub fn was_placed(&self, id: &ObjectId, work: &Work) -> bool {
+        self.placed.lock().get(id).is_some_and(|version| match version {
+            WorkVersion::Stored { uid, generation } => {
+                uid == work.metadata.uid() && *generation == work.metadata.generation
+            }
+            WorkVersion::Assumed(workload) => *workload == work.spec.workload,
+        })
     }
 
     pub fn forget(&self, id: &ObjectId) {

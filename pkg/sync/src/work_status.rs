@@ -122,7 +122,7 @@ pub async fn write(
 }
 
 async fn replace(space: &ExecutionSpace, work: &Work, status: &WorkStatus) -> Result<(), Problem> {
-    let written = space.hub.works.replace_status(&work.metadata, status).await;
+    let written = space.write_status(&space.hub.works, &work.metadata, status).await;
     written.map_err(Problem::of("the Work's status"))
 }
 

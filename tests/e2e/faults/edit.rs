@@ -1,6 +1,9 @@
 //! What users do while the faults go on.
 
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::{
+    fmt::Debug,
+    sync::atomic::{AtomicI64, Ordering},
+};
 
 use fastrand::Rng;
 use flotilla_control::{Api, Error, Partial};
@@ -248,6 +251,12 @@ impl<'a> Editor<'a> {
         });
     }
 
+    pub fn has(&self, kind: &str, namespace: &str, name: &str) -> bool {
+        in_hub(self.ha_hub, kind, async |api| {
+            Ok(api.get::<Partial>(namespace, name).await?.is_some())
+        })
+    }
+
     /// Acts on an app's copy, if the member has one.
     fn in_member(
         &self,
@@ -265,11 +274,15 @@ impl<'a> Editor<'a> {
 }
 
 /// Tries a request until it succeeds.
-pub fn in_hub(ha_hub: &HaHub, kind: &str, request: impl AsyncFn(Api) -> Result<(), Error>) {
+pub fn in_hub<T: Debug>(
+    ha_hub: &HaHub,
+    kind: &str,
+    request: impl AsyncFn(Api) -> Result<T, Error>,
+) -> T {
     let mut apiservers = ha_hub.apiservers.iter().cycle();
     let attempt = || {
         let apiserver = apiservers.next().filter(|apiserver| !apiserver.service.is_held())?;
         Some(block_on(request(apiserver.direct.api(kind)?)))
     };
-    until_it(attempt, |outcome| matches!(outcome, Some(Ok(()))));
+    until_it(attempt, |outcome| matches!(outcome, Some(Ok(_)))).unwrap().unwrap()
 }

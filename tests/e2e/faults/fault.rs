@@ -99,12 +99,7 @@ impl Fault {
 impl Process {
     fn signal(&self, ha_hub: &HaHub, signal: Signal, lasting: Duration) {
         let service = match *self {
-            Self::Leader => {
-                let mut running =
-                    ha_hub.replicas.iter().filter(|replica| !replica.service.is_held());
-                let leader = running.find(|replica| metric(replica.monitor, "leader") == Some(1.0));
-                &leader.unwrap_or(&ha_hub.replicas[0]).service
-            }
+            Self::Leader => leader(ha_hub),
             Self::Replica(index) => &ha_hub.replicas[index].service,
             Self::Agent => &ha_hub.agent,
             Self::HubApiserver(index) => &ha_hub.apiservers[index].service,
@@ -122,6 +117,13 @@ impl Process {
         sleep(lasting);
         service.daemon.signal(Signal::CONT);
     }
+}
+
+/// The replica that leads or, if none does, the first.
+pub fn leader(ha_hub: &HaHub) -> &Service {
+    let mut running = ha_hub.replicas.iter().filter(|replica| !replica.service.is_held());
+    let leader = running.find(|replica| metric(replica.monitor, "leader") == Some(1.0));
+    &leader.unwrap_or(&ha_hub.replicas[0]).service
 }
 
 /// A member's own supervisor starts a killed program again.

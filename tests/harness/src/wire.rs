@@ -29,6 +29,8 @@ struct State {
     tripped: Mutex<Option<String>>,
     /// Each object's versions so far, since a write that changes nothing is no new state to crash in.
     versions: Mutex<HashSet<String>>,
+    /// The method and the end of the path of the requests that are not passed on for now.
+    stalled: watch::Sender<Option<(Method, &'static str)>>,
     /// The resource whose watches are held back.
     trailing: watch::Sender<Option<&'static str>>,
 }
@@ -61,6 +63,10 @@ impl Wire {
         self.state.tripped.lock().clone()
     }
 
+    pub fn stall(&self, requests: Option<(Method, &'static str)>) {
+        self.state.stalled.send_replace(requests);
+    }
+
     pub fn hold_back(&self, resource: Option<&'static str>) {
         self.state.trailing.send_replace(resource);
     }
@@ -68,6 +74,11 @@ impl Wire {
 
 impl State {
     async fn pass(self: Arc<Self>, link: Link, request: Request<Incoming>) -> Response<Body> {
+        let is_stalled = |(method, end): &(Method, &str)| {
+            request.method() == method && request.uri().path().ends_with(end)
+        };
+        let _ =
+            self.stalled.subscribe().wait_for(|kind| !kind.as_ref().is_some_and(is_stalled)).await;
         if self.tripped.lock().is_some() {
             return pending().await;
         }

@@ -1,8 +1,9 @@
 //! Writes the members' reports to each binding's status, and their aggregate to its template's.
 
 mod conditions;
+mod trim;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use flotilla_api::{
     MetaExt, ObjectId, RawObject, Work,
@@ -76,6 +77,10 @@ impl Reconciler for BindingStatusController {
     async fn reconcile(&self, id: ObjectId) -> Result<Requeue> {
         let children = self.caches.children(&id);
         let Some(binding) = children.binding() else { return Ok(None) };
+        if children.works.iter().any(|work| flotilla_sync::is_assumed(work)) {
+            // A status tells the next leader that the Works are stored. The plan after that comes here again.
+            return Ok(None);
+        }
         // Wait for deferred reports, or the status is written twice. The timer covers a lost report.
         let is_owed =
             |work: &Arc<Work>| work.applied_condition().is_none() && self.workers.owes_report(work);
@@ -102,12 +107,12 @@ impl Reconciler for BindingStatusController {
             }
             None => Ok(None),
         };
-        let is_trimmed = conditions::trim(&mut status, binding);
+        let is_trimmed = trim::fit(&mut status.aggregated_status, binding);
         let script_error = aggregated.as_ref().ok().cloned().flatten();
         conditions::set_interpreted(&mut status, &works, script_error, is_trimmed);
         if status != binding.status {
             let store = self.caches.bindings.of(binding.metadata.namespace());
-            store.replace_status(&binding.metadata, &status).await?;
+            store.update_status(&binding.metadata, &status).await?;
         }
         let [was_whole, is_whole] = [&binding.status, &status].map(|status| {
             condition::find(&status.conditions, FULLY_APPLIED).is_some_and(Condition::holds)
@@ -155,11 +160,12 @@ impl BindingStatusController {
         }
         // Reading them parses an annotation, and only a Job has any.
         let finished = is_job(&children.id).then(|| finished_shares(binding));
+        let shares = binding.spec.clusters.iter().map(|target| (&*target.name, target.replicas));
+        let shares = HashMap::<_, _>::from_iter(shares);
         let report = |cluster: &str| {
             let work = children.work_in(cluster);
             let work = work.filter(|work| work.template_uid() == Some(template.metadata.uid()));
             let entry = work.and_then(|work| work.manifest_statuses().first());
-            let target = binding.spec.clusters.iter().find(|target| target.name == cluster);
             let reflected = entry.and_then(|entry| entry.status.as_ref()).map(RawObject::to_value);
             let status =
                 reflected.or_else(|| finished.as_ref()?.get(cluster).cloned()).unwrap_or_default();
@@ -167,7 +173,7 @@ impl BindingStatusController {
             let is_silent = member.is_some_and(|member| member.silent_since().is_some());
             Report {
                 cluster: cluster.into(),
-                share: target.and_then(|target| target.replicas),
+                share: shares.get(cluster).copied().flatten(),
                 status: if is_silent { unconfirmed(status, group) } else { status },
                 is_well: !is_silent && work.is_some_and(|work| work.is_well()),
                 is_undecided: !is_silent

@@ -63,6 +63,7 @@ impl Drop for MetricsSampler {
 
 impl MetricsSampler {
     async fn run(self, undecodable: impl Fn() -> Vec<Undecodable>) -> Infallible {
+        self.fence.opened().await;
         let mut reported = HashSet::new();
         let mut problems_due = Instant::now();
         loop {

@@ -4,11 +4,12 @@
 use std::{convert::Infallible, future::pending, sync::Arc, time::Duration};
 
 use flotilla_api::MetaExt;
-use flotilla_control::{Key, Reconciler, Requeue, Result};
+use flotilla_control::{Fence, Key, Reconciler, Requeue, Result};
 use flotilla_insight::selectors;
 use flotilla_planner::Template;
 use flotilla_policy::{Policy, claim, is_within_reach};
 use k8s_openapi::jiff::Timestamp;
+use tokio::time::timeout;
 
 use crate::{
     Manager, defaults,
@@ -16,6 +17,8 @@ use crate::{
 };
 
 const CLAIMS_POLL: Duration = Duration::from_millis(250);
+/// A standby's stores notify nobody, so it looks at the policies this often.
+const STANDBY_POLL: Duration = Duration::from_secs(5);
 /// A new policy may have come together with a CRD that discovery has yet to show.
 const CRD_GRACE: Duration = Duration::from_secs(5);
 
@@ -41,18 +44,24 @@ pub fn register(manager: &mut Manager) {
             this.policies.all().iter().for_each(|policy| queue.add(Key::of(&policy.metadata)))
         },
     );
-    manager.spawn(watch_early(policies, templates));
+    manager.spawn(watch_early(policies, templates, manager.config.fence.clone()));
 }
 
-/// Lists the templates while the Works are still being listed, which takes longest.
+/// Lists the templates while the Works are still being listed, which takes longest, and while
+/// another replica leads.
 async fn watch_early(
     policies: Arc<ScopedStores<Policy>>,
     templates: Arc<TemplateCaches>,
+    fence: Fence,
 ) -> Infallible {
+    let watch = || policies.all().iter().for_each(|policy| drop(templates.watch_kinds_of(policy)));
     let _ = templates.discovery.subscribe().wait_for(Option::is_some).await;
+    while timeout(STANDBY_POLL, fence.opened()).await.is_err() {
+        watch();
+    }
     policies.namespaced.synced().await;
     policies.cluster_wide.synced().await;
-    policies.all().iter().for_each(|policy| drop(templates.watch_kinds_of(policy)));
+    watch();
     pending().await
 }
 

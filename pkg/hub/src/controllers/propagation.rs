@@ -3,13 +3,16 @@
 //! The queue is keyed by template, so all decisions about one object are made in order. The planner
 //! makes them; this controller reads its inputs and writes its results.
 
+mod claim;
 mod cluster_changes;
 mod deletion;
+mod early_delivery;
 mod events;
 mod evictions;
 mod finalizers;
 mod follower_index;
 mod freshness;
+mod head_start;
 mod latency;
 mod policy_triggers;
 mod release_holds;
@@ -25,23 +28,24 @@ use std::{
     time::{Duration, Instant},
 };
 
-use flotilla_api::{MetaExt, ObjectId, size};
-use flotilla_control::{Queue, Reconciler, Requeue, Result, Store, meta};
+use flotilla_api::{MetaExt, ObjectId};
+use flotilla_control::{Queue, Reconciler, Requeue, Result, Store};
 use flotilla_metrics::METRICS;
 use flotilla_planner::{
     Binding, Children, Claim, EvictionPermit, NotLoaded, Plan, RenderError, Template, View, plan,
 };
 use flotilla_scheduler::Reservations;
 use flotilla_sync::{Decided, StatusDeferral};
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
+use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
-use serde_json::json;
 
 pub use self::evictions::EvictionRate;
 use self::{
     cluster_changes::ClusterChanges,
     deletion::Deletion,
+    early_delivery::EarlyDeliveries,
     evictions::EvictionQueue,
+    head_start::HeadStart,
     latency::LatencyTimer,
     release_holds::ReleaseHolds,
     template_state::{TemplateState, TemplateTracker},
@@ -75,6 +79,7 @@ struct PropagationController {
     triggers: Triggers,
     tracker: TemplateTracker,
     deletion: Deletion,
+    early: Arc<EarlyDeliveries>,
     reservations: Arc<Mutex<Reservations>>,
     unschedulable: Arc<UnschedulableQueue>,
     evictions: Arc<EvictionQueue>,
@@ -101,6 +106,7 @@ pub fn register(manager: &mut Manager) {
         },
         tracker: TemplateTracker::new(caches.templates.clone()),
         deletion: Deletion::new(manager, queue.clone()),
+        early: EarlyDeliveries::start(manager, queue.clone()),
         reservations: reservations::register(manager, unschedulable.clone()),
         unschedulable,
         evictions: EvictionQueue::start(manager, queue.clone()),
@@ -112,9 +118,10 @@ pub fn register(manager: &mut Manager) {
         deferral: manager.shared(),
     };
     ClusterChanges::start(manager, queue.clone());
-    let templates = &caches.templates;
+    let (templates, head_start) = (&caches.templates, HeadStart::new(manager));
     manager
         .controller_with_queue("templates", queue, controller)
+        .head_start(|this| head_start.run(this))
         .watches(&templates.changes, |this, change, _| {
             this.tracker.template_changed(change);
             this.triggers.template_changed(change);
@@ -153,6 +160,10 @@ impl Reconciler for PropagationController {
     const CONCURRENCY: usize = 32;
 
     async fn reconcile(&self, id: ObjectId) -> Result<Requeue> {
+        if let Some(delivery) = self.early.pending(&id) {
+            // Nothing more is decided about a template until its Works are stored.
+            return self.early.finish(&id, &delivery).await;
+        }
         if self.unschedulable.must_yield(&id) {
             return Ok(Some(SHORTLY));
         }
@@ -229,14 +240,19 @@ impl PropagationController {
         let (caches, now) = (&*self.caches, Timestamp::now());
         let Claim { policy, metadata } = Claim::decide(caches, &seen, children, now);
         let policy = policy.as_deref();
+        let release = self.releases.of(&seen).await?;
+        let write_claim = || claim::write(templates, seen.clone(), &metadata, policy.is_some());
+        let may_go_early =
+            policy.is_some() && release.is_none() && early_delivery::is_candidate(&seen, children);
         // Annotating a Deployment raises its generation, so the plan uses the patched template.
-        let template =
-            set_managed_metadata(templates, seen.clone(), &metadata, policy.is_some()).await?;
+        let template = match may_go_early {
+            true => Arc::new(seen.after_patch(metadata.clone())),
+            false => write_claim().await?,
+        };
         events::record_claim(&self.events, &caches.policies, &seen, policy);
         let (epoch, permit) = (self.unschedulable.epoch(), self.evictions.permit(id));
         let inputs =
             fingerprint(&template, policy, &caches.overrides_over(template.metadata.namespace()));
-        let release = self.releases.of(&template).await?;
         let is_being_written =
             release.as_ref().is_some_and(|release| release.is_being_written(caches));
         let decide = || plan(caches, &template, policy, children, &self.reservations, &permit, now);
@@ -266,10 +282,16 @@ impl PropagationController {
                 return Ok(Some(SHORTLY));
             }
         }
-        if !freshness::inputs_are_current(caches, templates, &template, policy, &plan).await? {
+        if !freshness::inputs_are_current(caches, templates, &template, policy, &plan).await?
+            || self.early.record_dropped(children, &plan).await?
+        {
             return Ok(Some(WHEN_CAUGHT_UP));
         }
 
+        let early = if may_go_early { self.early.take_works(&mut plan) } else { Vec::new() };
+        if may_go_early && early.is_empty() {
+            write_claim().await?;
+        }
         let old = children.binding();
         let stored = match &plan.binding {
             Some(binding) => match self.store_binding(old, binding).await {
@@ -289,13 +311,19 @@ impl PropagationController {
         let earlier = self.results.set(id, ReconcileResult::new(stored, &plan));
         self.unschedulable.note(children, &plan, epoch);
         events::record_plan(&self.events, &template, old, stored, &plan, earlier.as_ref());
-        self.triggers.latency.sent(&plan.works, heard);
+        let is_early = !early.is_empty();
+        let writes = plan.works.writes.iter().map(|(old, new)| (old.as_deref(), new));
+        self.triggers.latency.sent(writes.chain(early.iter().map(|new| (None, new))), heard);
+        if is_early {
+            self.early.begin(seen.clone(), metadata.clone(), early);
+        }
         let retry = match self.writer.dispatch(&plan.works).await {
             Ok(()) => {
-                if !plan.works.is_partial {
+                if !plan.works.is_partial && !is_early {
                     self.results.set_delivered(id, inputs);
                 }
-                events::record_works(&self.events, &template, stored, &plan.works);
+                let works = plan.works.writes.iter().map(|(_, work)| work);
+                events::record_works(&self.events, &template, stored, works);
                 let has_failed = self.results.has_error(id, |error| error.reason == "ScriptFailed");
                 was_too_large.then_some(Duration::ZERO).or(has_failed.then_some(LATER))
             }
@@ -364,27 +392,4 @@ impl PropagationController {
 fn too_large(template: &Template) -> RenderError {
     let cause = "the hub's etcd refuses a Work of this size";
     RenderError::new("TooLarge", &template.id(), cause.into())
-}
-
-async fn set_managed_metadata(
-    templates: &Store<Template>,
-    template: Arc<Template>,
-    marked: &ObjectMeta,
-    is_claimed: bool,
-) -> Result<Arc<Template>> {
-    let finalizers = finalizers::with_cascade(&template.id(), marked).filter(|_| is_claimed);
-    if *marked == template.metadata && finalizers.is_none() {
-        return Ok(template);
-    }
-    if size::annotation_bytes(marked) > size::MAX_ANNOTATION_BYTES {
-        // The claim is then recorded only on the binding, where the user can see the error.
-        return Ok(Arc::new(template.with_metadata(marked.clone())));
-    }
-    let labels = meta::map_patch(&template.metadata.labels, &marked.labels);
-    let annotations = meta::map_patch(&template.metadata.annotations, &marked.annotations);
-    let mut patch = json!({"metadata": {"labels": labels, "annotations": annotations}});
-    if let Some(finalizers) = finalizers {
-        patch["metadata"]["finalizers"] = json!(finalizers);
-    }
-    templates.patch(&template.metadata, patch).await
 }

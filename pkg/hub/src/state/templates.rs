@@ -36,7 +36,8 @@ impl Shared<Config> for TemplateCaches {
     fn start(manager: &mut Manager) -> Arc<Self> {
         let caches = Arc::new(Self {
             client: manager.client.clone(),
-            discovery: Discovery::new(manager.client.clone()),
+            // A standby's catalog must follow the CRDs too.
+            discovery: Discovery::new(manager.client.without_fence()),
             watches: Mutex::default(),
             changes: Arc::default(),
             first_lists: Arc::default(),

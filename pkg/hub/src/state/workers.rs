@@ -63,6 +63,11 @@ impl Workers {
         self.running.lock().contains_key(cluster)
     }
 
+    /// Whether a cluster has a worker here, whose last probe passed.
+    pub fn is_reachable(&self, cluster: &str) -> bool {
+        self.running.lock().get(cluster).is_some_and(|own| own.worker.round_trip().is_some())
+    }
+
     /// Whether a worker has deferred a Work's status, and will write it.
     pub fn owes_report(&self, work: &Work) -> bool {
         let running = self.running.lock();

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{MetaExt, binding::ClusterReport, condition::IN_SYNC, work::Health};
-use flotilla_planner::{
-    Binding, Children, Plan, Snapshot, Template, View, render, withholds_namespace,
+use flotilla_api::{
+    MetaExt, binding::ClusterReport, condition::IN_SYNC, keys::label, work::Health,
 };
+use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, Withholding, render};
 use serde::{Deserialize, Serialize};
 
 /// The object's placement and state in one cluster.
@@ -44,9 +44,9 @@ pub(super) fn in_cluster(
     let is_required = binding.is_some_and(|binding| binding.targets().contains(name));
     let cluster =
         snapshot.clusters.iter().map(Arc::as_ref).find(|cluster| cluster.metadata.name() == name);
-    let tenant = cluster.and_then(|cluster| withholds_namespace(snapshot, template, cluster));
+    let withheld = cluster.and_then(|cluster| Withholding::of(snapshot, template, cluster));
     let is_automatic = render::goes_everywhere(template)
-        && tenant.is_none()
+        && withheld.is_none()
         && cluster.is_none_or(|cluster| cluster.accepts(&children.id))
         && flotilla_policy::is_within_reach(&children.id);
     let decision = plan.and_then(|plan| plan.decision.as_ref());
@@ -61,6 +61,9 @@ pub(super) fn in_cluster(
         }
         (None, _) if is_required => Some("another object needs it there".into()),
         (None, _) if is_automatic => Some(match snapshot.tenant_of(template.metadata.name()) {
+            _ if template.metadata.label(label::ON_DEMAND) == Some("true") => {
+                "it holds a copy there".into()
+            }
             Some(_) => {
                 "a Namespace goes to its Tenant's clusters, and wherever it holds a copy".into()
             }
@@ -72,9 +75,12 @@ pub(super) fn in_cluster(
         {
             Some("its owner keeps its Namespaces, and lends only some".into())
         }
-        (None, _) if let Some(tenant) = tenant => {
-            Some(format!("outside the Tenant {}", tenant.metadata.name()))
-        }
+        (None, _) if let Some(withheld) = withheld => Some(match withheld {
+            Withholding::OutsideTenant(tenant) => {
+                format!("outside the Tenant {}", tenant.metadata.name())
+            }
+            Withholding::OnDemand => "it goes on demand, and holds nothing there".into(),
+        }),
         (Some(_), _) if let Some((_, why)) = refusal => {
             Some(format!("it stays, though the cluster is one {why}"))
         }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use flotilla_api::{MetaExt, keys::annotation};
+use flotilla_api::{
+    MetaExt,
+    keys::{annotation, label},
+};
 use flotilla_policy::Policy;
 use serde_json::{Value, json};
 
@@ -62,6 +65,26 @@ fn narrowing_a_tenant_is_a_move_and_the_namespace_leaves_last() {
         hub.run();
         assert_eq!(["web", "key", "shop"].map(|name| holders(&hub, name)), ["c"; 3]);
     }
+}
+
+#[test]
+fn a_namespace_on_demand_is_only_where_it_holds_a_copy() {
+    let mut hub = team();
+    hub.store.tenants.clear();
+    assert_eq!(hub.settle(), "a/shop b/shop c/shop");
+    let metadata = json!({"namespace": null, "labels": {label::ON_DEMAND: "true"}});
+    hub.put("Namespace", "shop", json!({"metadata": metadata}));
+    for clusters in [&["a", "b"][..], &["c"]] {
+        govern(&mut hub, on(clusters));
+        hub.settle();
+        assert_eq!(
+            ["web", "shop"].map(|name| holders(&hub, name)),
+            [clusters.concat(), clusters.concat()]
+        );
+    }
+    hub.put("Namespace", "shop", json!({"metadata": {"namespace": null}}));
+    hub.settle();
+    assert_eq!(holders(&hub, "shop"), "abc");
 }
 
 #[test]

@@ -2,12 +2,12 @@
 
 use flotilla_api::{
     MetaExt, RawObject, Work,
-    keys::{annotation, finalizer, observe_only},
+    keys::{annotation, finalizer, label, observe_only},
     work::{WorkSpec, Workload},
 };
 use serde_json::json;
 
-use super::{WorkChanges, free_name, staying};
+use super::{Staying, WorkChanges, free_name};
 use crate::{Binding, Children, View, moves::tasks, render};
 
 impl WorkChanges {
@@ -23,13 +23,12 @@ impl WorkChanges {
             return Vec::new();
         }
         let clusters = view.clusters();
-        let staying = staying(&clusters);
-        missing.retain(|target| staying.contains_key(&*target.name));
+        missing.retain(|target| Staying(&clusters).has(&target.name));
         missing.iter().map(|target| placeholder(view, children, binding, &target.name)).collect()
     }
 }
 
-fn placeholder(view: &dyn View, children: &Children, binding: &Binding, cluster: &str) -> Work {
+pub fn placeholder(view: &dyn View, children: &Children, binding: &Binding, cluster: &str) -> Work {
     let (id, template) = (&children.id, &binding.spec.resource);
     let mut metadata = render::fresh_metadata(cluster, free_name(view, id, cluster));
     let name_key = match binding.is_namespaced() {
@@ -38,6 +37,8 @@ fn placeholder(view: &dyn View, children: &Children, binding: &Binding, cluster:
     };
     metadata.set_annotation(name_key, Some(binding.metadata.name()));
     metadata.set_label(binding.id_label(), binding.metadata.label(binding.id_label()));
+    let work_id = template.uid.as_ref().map(|uid| render::permanent_id(uid, cluster));
+    metadata.set_label(label::WORK_ID, work_id.as_deref());
     metadata.set_annotation(annotation::TEMPLATE_UID, template.uid.as_deref());
     metadata.set_annotation(annotation::OBSERVE_ONLY, Some(observe_only::LOST));
     metadata.add_finalizer(finalizer::WORK);

@@ -189,7 +189,7 @@ fn summary(copies: &[&Copy], worst: &Copy, is_group: bool) -> String {
     let healthy = copies.iter().filter(|copy| copy.state == CopyState::Healthy).count();
     match (worst.replicas, worst.report, worst.state) {
         _ if is_group => format!("{healthy}/{} healthy", copies.len()),
-        (Some(share), Some(report), CopyState::Healthy) => {
+        (Some(share), Some(report), CopyState::Healthy) if report.status.is_some() => {
             format!("{}/{share} ready", ready_replicas(report))
         }
         (.., state) => state_of(state).1.into(),

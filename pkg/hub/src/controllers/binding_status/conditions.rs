@@ -18,9 +18,6 @@ use crate::{
     state::ReconcileResult,
 };
 
-/// One cluster's report, without its status and its message.
-const REPORT_BYTES: usize = 200;
-
 fn set_scheduled(result: ReconcileResult, status: &mut BindingStatus, generation: Option<i64>) {
     condition::set_failure(&mut status.conditions, RENDERED, error_message(&result.errors));
     let moving = result.moving.map(|moving| (moving.phase.reason(), moving.message));
@@ -73,18 +70,6 @@ pub fn set_retained(status: &mut BindingStatus, children: &Children) {
         (HOLDS_DATA, format!("it stays in {clusters}, because {}; {exits}", why.message))
     });
     condition::set_failure(&mut status.conditions, WITHDRAWN, failure);
-}
-
-/// Makes the members' statuses fit in the binding. Returns whether they lost anything.
-pub fn trim(status: &mut BindingStatus, binding: &Binding) -> bool {
-    let reports = &mut status.aggregated_status;
-    let messages = reports.iter().filter_map(|report| report.applied_message.as_ref());
-    let taken = size::stored_bytes(&(&binding.metadata, &binding.spec))
-        + messages.map(size::stored_bytes).sum::<usize>()
-        + reports.len() * REPORT_BYTES
-        + size::RESERVED_BYTES;
-    let statuses = reports.iter_mut().map(|report| &mut report.status).collect();
-    size::trim_size(statuses, size::MAX_OBJECT_BYTES.saturating_sub(taken))
 }
 
 /// Sets the condition that says why the members' statuses could not be read, aggregated or stored whole.

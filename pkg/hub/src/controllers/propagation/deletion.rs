@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use flotilla_api::{MetaExt, ObjectId, Work};
 use flotilla_control::{Key, Queue, Requeue, Result, Store};
-use flotilla_planner::{Binding, Children, Template, WorkChanges, rollouts};
+use flotilla_planner::{Binding, Children, Template, WorkChanges, early_delivery, rollouts};
 use serde_json::json;
 
 use super::{finalizers, template_state::TemplateTracker};
@@ -139,7 +139,8 @@ impl Deletion {
             self.writer.withdraw_all(obsolete, Withdrawal::TemplateDeleted).await?;
             // The binding is the last record of a copy whose Work was lost. The next reconcile withdraws these.
             let last_records = deleted.iter().filter(|binding| {
-                successor.is_none() && binding.metadata.has_finalizer(binding.finalizer())
+                (successor.is_none() || early_delivery::went_early(binding))
+                    && binding.metadata.has_finalizer(binding.finalizer())
             });
             let lost = last_records
                 .flat_map(|binding| WorkChanges::placeholders(&*self.caches, &stored, binding));

@@ -1,12 +1,12 @@
 //! The Events of a template and its binding. Only changes are recorded, so a restart records none.
 
 use flotilla_api::{
-    MetaExt,
+    MetaExt, Work,
     condition::{self, RENDERED, SCHEDULED, SETTLED},
     keys::annotation,
 };
 use flotilla_metrics::METRICS;
-use flotilla_planner::{Binding, MovePhase, Plan, Template, WorkChanges, render};
+use flotilla_planner::{Binding, MovePhase, Plan, Template, render};
 use flotilla_policy::{Policy, claim};
 use flotilla_scheduler::FailureCause;
 
@@ -100,17 +100,18 @@ pub fn record_plan(
     }
 }
 
-pub fn record_works(
+pub fn record_works<'a>(
     events: &Recorder,
     template: &Template,
     binding: Option<&Binding>,
-    stored: &WorkChanges,
+    stored: impl ExactSizeIterator<Item = &'a Work>,
 ) {
-    let Some(binding) = binding.filter(|_| !stored.writes.is_empty()) else { return };
-    let sent = || format!("Works written: {}", stored.writes.len());
+    let count = stored.len();
+    let Some(binding) = binding.filter(|_| count > 0) else { return };
+    let sent = || format!("Works written: {count}");
     events.note(template, "SyncWorkSucceed", sent);
     events.note(binding, "SyncWorkSucceed", sent);
-    let mut works = stored.writes.iter().map(|(_, work)| (work, render::overrides_of(work)));
+    let mut works = stored.map(|work| (work, render::overrides_of(work)));
     if let Some((work, overrides)) = works.find(|(_, overrides)| !overrides.is_empty()) {
         let applied =
             || format!("applied {} for {}", overrides.join(", "), render::cluster_of(work));

@@ -5,7 +5,6 @@ use std::{collections::HashMap, time::Instant};
 use flotilla_api::{ObjectId, Work, condition::Condition};
 use flotilla_control::{Change, Key};
 use flotilla_metrics::METRICS;
-use flotilla_planner::WorkChanges;
 use parking_lot::Mutex;
 
 /// Times each change from the hub's watch event until a member has applied it.
@@ -25,9 +24,14 @@ impl LatencyTimer {
         self.heard.lock().remove(id).unwrap_or_else(Instant::now)
     }
 
-    pub fn sent(&self, changes: &WorkChanges, heard: Instant) {
-        for (old, new) in &changes.writes {
-            if !new.is_suspended() && old.as_ref().is_none_or(|old| old.spec != new.spec) {
+    /// Each write is a pair of the old Work and the new one.
+    pub fn sent<'a>(
+        &self,
+        writes: impl Iterator<Item = (Option<&'a Work>, &'a Work)>,
+        heard: Instant,
+    ) {
+        for (old, new) in writes {
+            if !new.is_suspended() && old.is_none_or(|old| old.spec != new.spec) {
                 self.sent.lock().entry(Key::of(&new.metadata)).or_insert(heard);
             }
         }

@@ -1,9 +1,8 @@
 //! Which templates to requeue when a Tenant or a quota changes, or when quota comes free.
 
-use flotilla_api::{FederatedResourceQuota, MetaExt, ObjectId, Tenant, Work};
+use flotilla_api::{FederatedResourceQuota, MetaExt, ObjectId, Tenant};
 use flotilla_control::Change;
 use flotilla_planner::{Binding, View};
-use flotilla_policy::tenants::has_cluster;
 
 use super::{triggers::Triggers, unschedulable::UnschedulableQueue};
 use crate::state::is_binding_status_change;
@@ -37,23 +36,6 @@ impl Triggers {
     pub(super) fn quota_changed(&self, change: &Change<FederatedResourceQuota>) {
         if change.update().is_none_or(|(old, new)| old.spec.overall != new.spec.overall) {
             self.enqueue_bound_in(&change.key.namespace, change);
-        }
-    }
-
-    /// Outside its Tenant's clusters, a Namespace comes with the first Work in it and goes with the last.
-    pub(super) fn enqueue_namespaces(&self, change: &Change<Work>) {
-        let Some(work) = change.versions().next().filter(|_| change.update().is_none()) else {
-            return;
-        };
-        for namespace in change.subjects.iter().filter_map(|id| id.namespace.as_deref()) {
-            if let Some(tenant) = self.caches.tenant_of(namespace)
-                && self
-                    .caches
-                    .cluster_of(work)
-                    .is_some_and(|cluster| !has_cluster(&tenant, &cluster))
-            {
-                self.enqueue(ObjectId::of_namespace(namespace), change);
-            }
         }
     }
 

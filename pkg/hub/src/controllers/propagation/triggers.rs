@@ -1,6 +1,6 @@
 //! Which templates to requeue when a template, a binding or a Work changes.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use flotilla_api::{MetaExt, ObjectId, Work, keys::annotation, names};
 use flotilla_control::{Change, Queue, Resource};
@@ -8,11 +8,15 @@ use flotilla_interpreter::{
     links::{AUTOSCALER, Link},
     selection,
 };
-use flotilla_planner::{Binding, Template, has_ended, has_finished, is_config, links};
+use flotilla_planner::{Binding, Template, Withholding, has_ended, has_finished, is_config, links};
 use flotilla_policy::{Policy, claim};
 
 use super::{follower_index::FollowerIndex, latency::LatencyTimer};
 use crate::state::{Caches, ReconcileResults, is_binding_status_change, is_template_status_change};
+
+const MANY_WORKS: u32 = 200;
+/// About twenty times what rendering one takes.
+const DELAY_PER_WORK: Duration = Duration::from_millis(1);
 
 /// The propagation controller's event handlers. Those for policies are in `policy_triggers`.
 pub struct Triggers {
@@ -21,6 +25,15 @@ pub struct Triggers {
     pub latency: LatencyTimer,
     pub followers: FollowerIndex,
     pub queue: Queue<ObjectId>,
+}
+
+/// Whether a template has yet to be claimed, which makes it urgent even if it came from a list.
+pub fn awaits_claim(caches: &Caches, template: &Template) -> bool {
+    let selects = |policy: &Arc<Policy>| policy.selects(template.candidate()).is_some();
+    !claim::is_claimed(&template.metadata)
+        && !template.metadata.is_deleting()
+        && flotilla_policy::is_within_reach(&template.id())
+        && caches.policies.over(template.metadata.namespace()).iter().any(selects)
 }
 
 impl Triggers {
@@ -67,22 +80,13 @@ impl Triggers {
         let by_labels = ObjectId { name: String::new(), ..id.clone() };
         let parents = [&id, &by_labels].map(|need| self.caches.bindings.needing(need)).concat();
         let held = self.results.with_errors(|error| error.involved.contains(&id));
-        if change.is_replay && change.new.iter().any(|new| self.awaits_claim(new)) {
+        if change.is_replay && change.new.iter().any(|new| awaits_claim(&self.caches, new)) {
             self.queue.add(id.clone());
         }
         self.enqueue(id, change);
         change.versions().for_each(|version| self.enqueue_linked(version, change));
         let dependents = parents.iter().map(|parent| parent.subject()).chain(held);
         dependents.for_each(|dependent| self.enqueue(dependent, change));
-    }
-
-    /// Whether a template has yet to be claimed, which makes it urgent even if it came from a list.
-    fn awaits_claim(&self, template: &Template) -> bool {
-        let selects = |policy: &Arc<Policy>| policy.selects(template.candidate()).is_some();
-        !claim::is_claimed(&template.metadata)
-            && !template.metadata.is_deleting()
-            && flotilla_policy::is_within_reach(&template.id())
-            && self.caches.policies.over(template.metadata.namespace()).iter().any(selects)
     }
 
     pub fn binding_changed(&self, change: &Change<Binding>) {
@@ -142,6 +146,16 @@ impl Triggers {
         }
     }
 
+    /// The more Works a plan must look at, the more of their changes share one.
+    fn enqueue_batched(&self, id: ObjectId, works: usize, cause: &Change<Work>) {
+        match u32::try_from(works).unwrap_or(u32::MAX) {
+            many @ MANY_WORKS.. if !cause.is_replay => {
+                self.queue.add_after(id, DELAY_PER_WORK.saturating_mul(many))
+            }
+            _ => self.enqueue(id, cause),
+        }
+    }
+
     pub fn work_changed(&self, change: &Change<Work>) {
         let Some(cluster) = names::cluster_of(&change.key.namespace) else { return };
         self.latency.work_changed(change);
@@ -172,7 +186,7 @@ impl Triggers {
             let follows_health =
                 |id| self.caches.bindings.about(id).iter().any(|binding| binding.follows_health());
             for id in change.subjects.iter().filter(|id| always_matters || follows_health(id)) {
-                self.enqueue(id.clone(), change);
+                self.enqueue_batched(id.clone(), self.caches.works.count_about(id), change);
             }
         }
         let has_new_health =
@@ -196,6 +210,26 @@ impl Triggers {
         }
         if change.old.is_some() && (!is_status_only || has_new_state) {
             change.subjects.iter().for_each(|id| self.enqueue_selectors_of(id, cluster, change));
+        }
+    }
+
+    /// A withheld Namespace comes with the first Work in it, and goes with the last.
+    pub fn enqueue_namespaces(&self, change: &Change<Work>) {
+        let work = change.versions().next().filter(|_| change.update().is_none());
+        let Some(cluster) = work.and_then(|work| self.caches.cluster_of(work)) else { return };
+        let Caches { clusters, templates, works, .. } = &*self.caches;
+        let names = change.subjects.iter().filter_map(|id| id.namespace.as_deref());
+        for namespace in names.filter_map(|name| templates.namespace(name)) {
+            let is_there = |key| works.get(key).is_some_and(|work| !work.is_withdrawn());
+            if Withholding::rule(&*self.caches, &namespace, &cluster).is_none() {
+                continue;
+            }
+            let id = namespace.id();
+            if change.new.is_none() {
+                self.enqueue_batched(id, clusters.count(), change);
+            } else if !works.keys_about(&id, &change.key.namespace).iter().any(is_there) {
+                self.enqueue(id, change);
+            }
         }
     }
 

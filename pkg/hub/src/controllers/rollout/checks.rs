@@ -44,7 +44,7 @@ impl Checks {
         Self {
             client: manager.client.clone(),
             caches: manager.shared(),
-            works: manager.watch(works),
+            works: manager.watch_last(works),
             validated: Mutex::default(),
         }
     }
