@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The benchmarks that docs/performance.md reports. Run them on a machine that has nothing else to do.
-#   hack/bench.sh                    all of them, in about 30 minutes after the build
-#   hack/bench.sh placement          one of them: placement, propagation, scale, console, rollout, autoscaling, endpoints, search, bystanders, gateway or agent
+#   hack/bench.sh                    all of them, in about 90 minutes after the build
+#   hack/bench.sh placement          one of them: placement, propagation, scale, reconnect, large, console, rollout, autoscaling, endpoints, search, bystanders, gateway or agent
 #   hack/bench.sh scale --help       its options
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -27,7 +27,8 @@ if [ $# -gt 0 ]; then
   bench "$@"
   exit
 fi
-for run in placement propagation "scale --clusters=100 --workloads=500" scale console rollout autoscaling endpoints search bystanders gateway agent; do
+for run in placement propagation "scale --workloads=500 --idle=10" scale "scale --clusters=5000 --workloads=20000" reconnect large "large --random" \
+  console rollout autoscaling endpoints search bystanders gateway agent; do
   printf '\n== %s\n' "$run"
   read -ra words <<<"$run"
   bench "${words[@]}"

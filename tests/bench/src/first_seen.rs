@@ -21,13 +21,7 @@ impl FirstSeen {
 
     /// Of bindings, once every member has reported.
     pub async fn of_settled(api: Api, namespace: &str) -> Result<Self> {
-        Self::start(api, namespace, |binding| {
-            let mut reports =
-                binding["status"]["aggregatedStatus"].as_array().into_iter().flatten();
-            Ok(holds(&binding, "FullyApplied")
-                && reports.all(|report| report["health"] != "Unknown"))
-        })
-        .await
+        Self::start(api, namespace, |binding| Ok(is_settled(&binding))).await
     }
 
     /// Of Clusters, once they are Ready and bear no taint.
@@ -63,6 +57,12 @@ impl FirstSeen {
     pub fn latest(&self) -> Option<Instant> {
         self.times.lock().values().max().copied()
     }
+}
+
+/// Whether every member has reported to a binding.
+pub fn is_settled(binding: &Value) -> bool {
+    let mut reports = binding["status"]["aggregatedStatus"].as_array().into_iter().flatten();
+    holds(binding, "FullyApplied") && reports.all(|report| report["health"] != "Unknown")
 }
 
 fn holds(object: &Value, type_: &str) -> bool {

@@ -3,7 +3,7 @@
 //! | Benchmark | Hub | Members |
 //! |---|---|---|
 //! | [`propagation`] | any that speaks the API | real |
-//! | [`scale`], [`console`], [`rollout`], [`autoscaling`], [`bystanders`] | a [`TestEnv`] | simulated |
+//! | [`scale`], [`reconnect`], [`large`], [`console`], [`rollout`], [`autoscaling`], [`bystanders`] | a [`TestEnv`] | simulated |
 //! | [`agent`] | a [`TestEnv`] | real |
 //! | [`gateway`] | a [`TestEnv`] | none |
 
@@ -15,10 +15,12 @@ pub mod endpoints;
 mod figures;
 mod first_seen;
 pub mod gateway;
+pub mod large;
 mod manifests;
 mod process;
 mod progress;
 pub mod propagation;
+pub mod reconnect;
 pub mod requests;
 pub mod rollout;
 pub mod scale;

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use clap::Parser;
 use flotilla_bench::{
-    Figures, TestEnv, agent, autoscaling, bystanders, connect, console, endpoints, gateway,
+    Figures, TestEnv, agent, autoscaling, bystanders, connect, console, endpoints, gateway, large,
     propagation::{self, Federation, Size},
-    rollout, scale, search, tenants,
+    reconnect, rollout, scale, search, tenants,
 };
 use flotilla_local::StopSignals;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -36,6 +36,10 @@ enum Benchmark {
     },
     /// Join, fill, edit, idle and restart a fleet of simulated members
     Scale(scale::Size),
+    /// Take the hub away from many agents, and time their return
+    Reconnect(reconnect::Size),
+    /// Weigh large ConfigMaps in the hub
+    Large(large::Content),
     /// Time the console's pages in Chromium, on the same fleet
     Console(scale::Size),
     /// Take one change through five stages of simulated members
@@ -111,6 +115,8 @@ async fn measure_in_test_env(Cli { flotilla, benchmark }: Cli) -> Result<Figures
             propagation::measure(&federation, size, Some(&mut env)).await
         }
         Benchmark::Scale(size) => scale::measure(&mut env, size).await,
+        Benchmark::Reconnect(size) => reconnect::measure(&mut env, size).await,
+        Benchmark::Large(content) => large::measure(&env, content).await,
         Benchmark::Console(size) => console::measure(&mut env, size).await,
         Benchmark::Rollout(size) => rollout::measure(&env, size).await,
         Benchmark::Autoscaling(size) => autoscaling::measure(&env, size).await,

@@ -1,16 +1,18 @@
 //! A large fleet: joining it, filling it, editing it, leaving it alone, and restarting its hub.
 
+mod restart;
+
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use flotilla_api::{Cluster, PropagationPolicy, ResourceBinding};
+use anyhow::Result;
+use flotilla_api::{Cluster, PropagationPolicy, ResourceBinding, size};
 use flotilla_control::Api;
 use k8s_openapi::{api::apps::v1::Deployment, apimachinery::pkg::apis::meta::v1::ObjectMeta};
 use serde_json::{Value, json};
 
 use crate::{
     Figures, Requests, TestEnv,
-    first_seen::FirstSeen,
+    first_seen::{FirstSeen, is_settled},
     manifests::{create_all, create_namespace, deployment, policy},
     progress::{idle, until, until_count},
     simulated::Fleet,
@@ -23,7 +25,6 @@ const GROUP: usize = 4;
 /// and the administrators' binding.
 pub(crate) const FIXTURES: usize = 4;
 const QUIET: Duration = Duration::from_secs(4);
-const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy, clap::Args)]
 pub struct Size {
@@ -33,8 +34,8 @@ pub struct Size {
     /// How many Deployments to place, each on 4 members
     #[arg(long, value_name = "COUNT", default_value_t = 5000, value_parser = crate::positive)]
     pub workloads: u32,
-    /// How long to watch the idle fleet
-    #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = crate::positive)]
+    /// How long to watch the idle fleet. The stock programs have chores every two and five minutes
+    #[arg(long, value_name = "SECONDS", default_value_t = 300, value_parser = crate::positive)]
     pub idle: u32,
 }
 
@@ -58,6 +59,8 @@ pub async fn measure(env: &mut TestEnv, size: Size) -> Result<Figures> {
     run.edit().await?;
     run.idle(size.idle).await?;
     run.restart().await?;
+    run.send_everywhere().await?;
+    run.take_over().await?;
     Ok(run.figures)
 }
 
@@ -211,29 +214,27 @@ impl Run<'_> {
         Ok(())
     }
 
-    /// Twice: the first restart has nothing to do, and the second a new workload to deliver.
-    async fn restart(&mut self) -> Result<()> {
+    /// Times one more workload, which goes to every cluster.
+    async fn send_everywhere(&mut self) -> Result<()> {
+        let (hub, labels) = (&self.env.apiserver, json!({"everywhere": "true"}));
+        let to_all = policy(NAMESPACE, "everywhere", labels.clone(), json!({}));
+        hub.of::<PropagationPolicy>().create(&to_all).await?;
         let (requests, writes) = (self.at_rest().await?, self.fleet.writes());
-        let began = Instant::now();
-        self.env.restart().await?;
-        self.env.until_caught_up(self.clusters(), self.workloads).await?;
-        self.figures.add_time("restart: everything checked", began.elapsed());
-        self.figures.add("restart: hub writes", (self.at_rest().await? - requests).all_writes());
-        self.figures.add("restart: member writes", self.fleet.writes() - writes);
-        self.figures.add_time("restart: CPU", self.env.usage()?.cpu);
-        self.figures.add_memory("restart: peak memory", self.env.usage()?.peak);
+        let (mut workload, began) = (deployment(NAMESPACE, "everywhere"), Instant::now());
+        workload["metadata"]["labels"] = labels;
+        hub.of::<Deployment>().create(&workload).await?;
+        until_count("delivering everywhere", self.clusters(), || self.fleet.writes() - writes)
+            .await?;
+        self.figures.add_time("everywhere: delivered", began.elapsed());
 
-        // The last group, whose members are the last to be listed.
-        let (group, began) = (self.groups - 1, Instant::now());
-        let members = (0..GROUP).map(|index| self.fleet.member(&cluster(group * GROUP + index)));
-        let members: Vec<_> = members.collect::<Option<_>>().context("a member is missing")?;
-        self.env.restart().await?;
-        self.env.gateway.of::<Deployment>().create(&workload("newcomer", group)).await?;
-        let has_arrived = async || {
-            members.iter().all(|member| member.lock().has("deployments", NAMESPACE, "newcomer"))
-        };
-        until("the new workload", POLL, has_arrived).await?;
-        self.figures.add_time("restart: a new workload delivered", began.elapsed());
+        let bindings = hub.of::<ResourceBinding>();
+        let binding = async || bindings.get::<Value>(NAMESPACE, "everywhere-deployment").await;
+        let has_settled = async || matches!(binding().await, Ok(Some(own)) if is_settled(&own));
+        until("its status", Duration::from_secs(1), has_settled).await?;
+        self.figures.add_time("everywhere: settled", began.elapsed());
+        self.figures.add("everywhere: hub writes", (self.at_rest().await? - requests).all_writes());
+        let bytes = size::stored_bytes(&binding().await?);
+        self.figures.add_memory("everywhere: its binding", bytes as f64);
         Ok(())
     }
 }

@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use self::api::Server;
 pub use self::{
-    api::{Member, POD_METRICS},
+    api::{CLUSTER_ID, Member, POD_METRICS},
     objects::{metered_pod, pod, whole_pod},
 };
 use crate::{TestEnv, manifests::create_all};
@@ -64,16 +64,24 @@ impl Fleet {
         Ok(Self { server, port, proxy, _task: AbortOnDropHandle::new(task) })
     }
 
-    /// Makes a small member for each name and set of labels, and enters it in the hub as `join`
-    /// would. Every second one is behind the proxy.
-    pub async fn join(&self, env: &TestEnv, members: &[(String, Value)]) -> Result<()> {
-        for (name, _) in members {
-            let mut member = Member::default();
-            (0..NODES).for_each(|number| member.put("nodes", objects::node(number)));
-            (0..PODS).for_each(|number| member.put("pods", pod(number)));
-            self.server.members.lock().insert(name.clone(), Arc::new(Mutex::new(member)));
-        }
+    /// Makes a small member, whose token is its name.
+    pub fn add(&self, name: &str) -> Arc<Mutex<Member>> {
+        let mut member = Member::default();
+        (0..NODES).for_each(|number| member.put("nodes", objects::node(number)));
+        (0..PODS).for_each(|number| member.put("pods", pod(number)));
+        let member = Arc::new(Mutex::new(member));
+        self.server.members.lock().insert(name.into(), member.clone());
+        member
+    }
 
+    pub fn url(&self) -> String {
+        format!("https://127.0.0.1:{}", self.port)
+    }
+
+    /// Makes a member for each name and set of labels, and enters it in the hub as `join` would.
+    /// Every second one is behind the proxy.
+    pub async fn join(&self, env: &TestEnv, members: &[(String, Value)]) -> Result<()> {
+        members.iter().for_each(|(name, _)| drop(self.add(name)));
         let impersonator = |name: &str| format!("{name}-impersonator");
         let secrets = members.iter().flat_map(|(name, _)| {
             let data = json!({secret::TOKEN: name, secret::CA_BUNDLE: env.plane.ca.certificate});
@@ -84,7 +92,7 @@ impl Fleet {
         create_all(&env.apiserver.of::<Secret>(), secrets).await?;
         let clusters = members.iter().enumerate().map(|(index, (name, labels))| {
             let (endpoint, proxy) = match index % 2 {
-                0 => (format!("https://127.0.0.1:{}", self.port), None),
+                0 => (self.url(), None),
                 _ => (self.proxy.endpoint(), Some(self.proxy.url())),
             };
             let spec = json!({

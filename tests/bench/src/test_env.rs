@@ -68,9 +68,7 @@ impl TestEnv {
         let url = format!("https://127.0.0.1:{}", ports[0]);
         let gateway =
             connect(&plane.dir.write("kubeconfig", &plane.kubeconfig("hub", &url, None))?).await?;
-        let mut monitor = Route::to("127.0.0.1")?;
-        monitor.config.cluster_url = format!("http://127.0.0.1:{}", ports[1]).parse()?;
-        let (monitor, members) = (Client::new(&monitor)?, Vec::new());
+        let (monitor, members) = (monitor_at(ports[1])?, Vec::new());
         let mut env = Self {
             apiserver,
             gateway,
@@ -88,22 +86,38 @@ impl TestEnv {
         Ok(env)
     }
 
-    /// Stops `serve` with SIGTERM if it runs, and returns once a new one answers.
-    pub async fn restart(&mut self) -> Result<()> {
+    /// Stops `serve` with SIGTERM, if it runs.
+    pub async fn stop_serve(&mut self) -> Result<()> {
         if let Some(mut old) = self.serve.take() {
             let pid = old.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
             kill_process(pid.context("serve has died")?, Signal::TERM)?;
             old.wait().await?;
         }
-        let [gateway, monitor] = self.ports.map(|port| format!("127.0.0.1:{port}"));
+        Ok(())
+    }
+
+    /// Returns once a new `serve` answers.
+    pub async fn restart(&mut self) -> Result<()> {
+        self.stop_serve().await?;
+        self.serve = Some(self.start_serve(self.ports, "serve").await?);
+        Ok(())
+    }
+
+    /// A second replica, on ports of its own.
+    pub(crate) async fn start_standby(&self) -> Result<Child> {
+        self.start_serve([ports::pick()?, ports::pick()?], "standby").await
+    }
+
+    async fn start_serve(&self, ports: [u16; 2], log_name: &str) -> Result<Child> {
+        let [gateway, monitor] = ports.map(|port| format!("127.0.0.1:{port}"));
         let mut command =
             self.command(&format!("{SERVE} --listen={gateway} --metrics-bind-address={monitor}"));
-        let log = self.plane.dir.path("logs/serve.log");
+        let log = self.plane.dir.path(&format!("logs/{log_name}.log"));
         command.stderr(File::create(&log)?);
-        let serve = self.serve.insert(process::spawn(command).await?);
-        let is_ready = async || self.monitor.get_text("/readyz").await.is_ok();
+        let (mut serve, monitor) = (process::spawn(command).await?, monitor_at(ports[1])?);
+        let is_ready = async || monitor.get_text("/readyz").await.is_ok();
         tokio::select! {
-            ready = until("serve to be ready", POLL, is_ready) => ready,
+            ready = until("serve to be ready", POLL, is_ready) => ready.map(|()| serve),
             end = serve.wait() => bail!("serve has ended ({}): {}", end?, std::fs::read_to_string(log)?),
         }
     }
@@ -202,6 +216,12 @@ impl TestEnv {
         }
         self.plane.stop().await;
     }
+}
+
+fn monitor_at(port: u16) -> Result<Client> {
+    let mut route = Route::to("127.0.0.1")?;
+    route.config.cluster_url = format!("http://127.0.0.1:{port}").parse()?;
+    Ok(Client::new(&route)?)
 }
 
 pub async fn connect(file: &Path) -> Result<Client> {

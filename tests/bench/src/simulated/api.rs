@@ -33,6 +33,8 @@ use super::objects;
 
 /// The resource under which a member holds its PodMetrics.
 pub const POD_METRICS: &str = "podmetrics";
+/// The UID of every member's kube-system.
+pub const CLUSTER_ID: &str = "simulated";
 
 pub struct Server {
     /// By token.
@@ -109,7 +111,10 @@ impl Server {
             "/apis/authorization.k8s.io/v1/subjectaccessreviews" => {
                 return reply(StatusCode::CREATED, r#"{"status":{"allowed":true}}"#);
             }
-            GUARDED_PATH => return reply(StatusCode::OK, r#"{"metadata":{"name":"kube-system"}}"#),
+            GUARDED_PATH => {
+                let system = json!({"metadata": {"name": "kube-system", "uid": CLUSTER_ID}});
+                return reply(StatusCode::OK, system.to_string());
+            }
             _ => {}
         }
         *self.writes.lock() += usize::from(head.method != Method::GET);
@@ -239,7 +244,7 @@ impl Member {
     fn apply(&mut self, resource: &str, key: &str, manifest: Value) -> Response<Body> {
         let version = self.find(resource, key).map(|stored| stored.version.to_string());
         let current = version.unwrap_or(ONLY_IF_ABSENT.into());
-        if manifest["metadata"]["resourceVersion"] != current {
+        if manifest["metadata"]["resourceVersion"].as_str().is_some_and(|seen| seen != current) {
             return failure(StatusCode::CONFLICT, "the object has another version");
         }
         self.put(resource, objects::applied(manifest));
