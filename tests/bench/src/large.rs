@@ -79,7 +79,9 @@ pub async fn measure(env: &TestEnv, content: Content) -> Result<Figures> {
         figures.add_memory(&name, filled.0[part] - empty.0[part]);
     }
     for number in 0..MAPS {
-        maps.update(&content.map(number)).await?;
+        // A patch, as kubectl sends. A replacement would drop the claim, and cost a second write.
+        let map = content.map(number);
+        maps.patch(&serde_json::from_value(map["metadata"].clone())?, map).await?;
     }
     let edited = cost_after(2).await?;
     figures.add_memory("each creation adds to etcd", (filled.1 - empty.1) / MAPS as f64);
