@@ -50,6 +50,19 @@ fn explain_gives_the_policies_each_clusters_reason_and_what_the_members_said() {
 }
 
 #[test]
+fn explain_tells_where_a_namespace_on_demand_holds_something() {
+    let (fleet, ns) = (shared_federation(), "demanded");
+    let hub = &fleet.hub;
+    hub.apply(ns, &[labelled(namespace(ns), json!({"flotilla.io/on-demand": "true"}))]);
+    hub.deliver(ns, empty_map("settings"), on(&["edge"]));
+    let lines = [
+        "why: it goes on demand, and holds something there",
+        "not member1, member2: it goes on demand, and holds nothing there",
+    ];
+    assert_contains_all(&hub.run_cli("explain ns/demanded").ok(), &lines);
+}
+
+#[test]
 fn status_shows_each_cluster_and_whatever_needs_attention() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("surveyed"));

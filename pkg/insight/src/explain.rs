@@ -18,7 +18,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Client, Resource};
 use flotilla_interpreter::json::{group_kind, referent};
-use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, rollouts};
+use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, Withholding, rollouts};
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -108,6 +108,9 @@ pub(crate) async fn template(reader: &mut Reader<'_>, object: Value) -> Result<E
     for other in workloads.iter().flatten() {
         reader.works_of(other).await?.into_iter().for_each(|work| snapshot.add_work(work));
     }
+    if depends_on_contents(&snapshot, &template) {
+        reader.all_works("").await?.into_iter().for_each(|work| snapshot.add_work(work));
+    }
     let now = Timestamp::now();
     let decide = |snapshot: &Snapshot| {
         snapshot.load(&id.group, &id.kind)?;
@@ -119,6 +122,15 @@ pub(crate) async fn template(reader: &mut Reader<'_>, object: Value) -> Result<E
     let plan = plan.filter(|_| reader.forbidden.is_empty());
     reader.forbidden.dedup();
     Ok(Explanation::new(&snapshot, &template, plan.as_ref(), reader.forbidden.clone()))
+}
+
+/// Whether a Namespace has a copy that only the objects in it can justify.
+fn depends_on_contents(snapshot: &Snapshot, template: &Template) -> bool {
+    let children = snapshot.children(&template.id());
+    snapshot.clusters.iter().any(|cluster| {
+        Withholding::rule(snapshot, template, cluster).is_some()
+            && children.work_in(cluster.metadata.name()).is_some()
+    })
 }
 
 #[derive(Serialize, Deserialize)]

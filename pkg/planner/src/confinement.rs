@@ -5,10 +5,7 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{
-    Cluster, MetaExt, Tenant, Work,
-    keys::{annotation, label},
-};
+use flotilla_api::{Cluster, MetaExt, Tenant, Work, keys::annotation};
 use flotilla_policy::{Policy, overrides::grants_or_limits, tenants::has_cluster};
 
 use crate::{Binding, RenderError, Template, View, render};
@@ -109,7 +106,7 @@ impl Withholding {
     /// The rule that keeps a Namespace from a cluster for as long as it holds nothing there.
     pub fn rule(view: &dyn View, namespace: &Template, cluster: &Cluster) -> Option<Self> {
         let name = render::goes_everywhere(namespace).then(|| namespace.metadata.name())?;
-        let is_on_demand = namespace.metadata.label(label::ON_DEMAND) == Some("true");
+        let is_on_demand = render::goes_on_demand(namespace);
         let barring = view.tenant_of(name).filter(|tenant| !has_cluster(tenant, cluster));
         barring.map(Self::OutsideTenant).or(is_on_demand.then_some(Self::OnDemand))
     }

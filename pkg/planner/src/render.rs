@@ -37,11 +37,19 @@ pub(crate) fn permanent_id(template_uid: &str, cluster: &str) -> String {
 
 /// Whether a Namespace goes to every cluster without a policy.
 pub fn goes_everywhere(template: &Template) -> bool {
-    let skip = template.metadata.label(label::SKIP_AUTO_PROPAGATION);
     template.id().is_namespace()
         && !names::is_kubernetes(template.metadata.name())
         && !flotilla_policy::is_system_object(template.candidate(), &[])
-        && !skip.is_some_and(|value| value.eq_ignore_ascii_case("true"))
+        && !has_switch(template, label::SKIP_AUTO_PROPAGATION)
+}
+
+/// Whether a Namespace goes only to the clusters in which it holds something.
+pub fn goes_on_demand(namespace: &Template) -> bool {
+    has_switch(namespace, label::ON_DEMAND)
+}
+
+fn has_switch(template: &Template, label: &str) -> bool {
+    template.metadata.label(label).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
 /// Whether a Work was rendered from a binding, rather than for a Namespace that goes everywhere.

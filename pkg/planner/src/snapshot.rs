@@ -13,6 +13,7 @@ use flotilla_api::{
     condition::{APPLIED, Condition, HOLDS_DATA, WITHDRAWN},
     group_of,
     keys::annotation,
+    names,
     rollout::SnapshotReference,
     work::{Health, ManifestStatus},
 };
@@ -349,7 +350,9 @@ impl View for Snapshot {
 
     fn works_in(&self, cluster: &str, namespace: &str) -> Vec<Arc<Work>> {
         let is_inside = |id: &ObjectId| id.namespace.as_deref() == Some(namespace);
-        let works = self.works().filter(|work| render::cluster_of(work) == cluster);
+        let space = names::execution_namespace(cluster);
+        let from_first = self.works.objects.range((space.clone(), String::new())..);
+        let works = from_first.take_while(|((own, _), _)| *own == space).map(|(_, work)| work);
         works.filter(|work| work.subjects().iter().any(is_inside)).cloned().collect()
     }
 

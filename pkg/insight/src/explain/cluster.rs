@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use flotilla_api::{
-    MetaExt, binding::ClusterReport, condition::IN_SYNC, keys::label, work::Health,
-};
+use flotilla_api::{MetaExt, binding::ClusterReport, condition::IN_SYNC, work::Health};
 use flotilla_planner::{Binding, Children, Plan, Snapshot, Template, View, Withholding, render};
 use serde::{Deserialize, Serialize};
 
@@ -61,8 +59,8 @@ pub(super) fn in_cluster(
         }
         (None, _) if is_required => Some("another object needs it there".into()),
         (None, _) if is_automatic => Some(match snapshot.tenant_of(template.metadata.name()) {
-            _ if template.metadata.label(label::ON_DEMAND) == Some("true") => {
-                "it holds a copy there".into()
+            _ if render::goes_on_demand(template) => {
+                "it goes on demand, and holds something there".into()
             }
             Some(_) => {
                 "a Namespace goes to its Tenant's clusters, and wherever it holds a copy".into()

@@ -72,7 +72,7 @@ fn a_namespace_on_demand_is_only_where_it_holds_a_copy() {
     let mut hub = team();
     hub.store.tenants.clear();
     assert_eq!(hub.settle(), "a/shop b/shop c/shop");
-    let metadata = json!({"namespace": null, "labels": {label::ON_DEMAND: "true"}});
+    let metadata = json!({"namespace": null, "labels": {label::ON_DEMAND: "True"}});
     hub.put("Namespace", "shop", json!({"metadata": metadata}));
     for clusters in [&["a", "b"][..], &["c"]] {
         govern(&mut hub, on(clusters));
