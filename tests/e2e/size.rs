@@ -22,6 +22,11 @@ fn large_objects_arrive_and_leave_and_large_statuses_keep_their_health() {
         [policy("edge", &[&xml, &huge], on(&["edge"])), policy("all", &[&wordy], json!({}))];
     hub.pipe("create -n large", &[&[xml.clone(), huge, wordy], &policies[..]].concat()).ok();
     assert!(edge.until_present("ConfigMap", ns, "xml")["data"] == xml["data"]);
+    // It is too large for client-side apply, and its unchanged value for a diff's context.
+    let edited = merged(xml.clone(), json!({"data": {"name": "new"}}));
+    let shown = hub.pipe_cli("plan -n large", &[edited]).stdout;
+    assert_contains_all(&shown, &["update in edge", "+  name: new"]);
+    assert!(shown.len() < 1000, "{} bytes", shown.len());
     hub.until_fully_applied(ns, "huge-widget");
     hub.kubectl("-n large delete widgets.large.test/huge");
     edge.until_gone(KIND, ns, "huge");

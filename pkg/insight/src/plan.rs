@@ -24,6 +24,9 @@ pub use self::{
 };
 use crate::{Error, Reader, Result, checks::Schemas, tenant_reports::ask};
 
+/// How much a diff shows of a line that has not changed.
+pub const MAX_CONTEXT_CHARS: usize = 200;
+
 /// An object to apply.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -1,6 +1,7 @@
 //! Differences between manifests.
 
-use flotilla_insight::phrases::first_few;
+use flotilla_insight::{phrases::first_few, plan::MAX_CONTEXT_CHARS};
+use flotilla_link::message::abridge;
 use maud::{Markup, html};
 use serde_json::Value;
 use similar::{ChangeTag, TextDiff};
@@ -21,7 +22,7 @@ pub fn line(tag: ChangeTag, text: &str) -> Markup {
     match tag {
         ChangeTag::Delete => html! { del { "- " (text) } },
         ChangeTag::Insert => html! { ins { "+ " (text) } },
-        ChangeTag::Equal => html! { span { "  " (text) } },
+        ChangeTag::Equal => html! { span { "  " (abridge(text, MAX_CONTEXT_CHARS)) } },
     }
 }
 

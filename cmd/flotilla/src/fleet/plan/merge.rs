@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io::Write, process::Stdio};
 
 use anyhow::{Context, Result, bail};
 use flotilla_actions::admit::Manifest;
-use flotilla_api::ObjectId;
+use flotilla_api::{ObjectId, size};
 use serde_json::Value;
 
 use crate::fleet::{Hub, kubectl::Kubectl, list_of};
@@ -15,12 +15,29 @@ pub async fn merge(hub: &Hub, inputs: &[&Manifest]) -> Result<BTreeMap<ObjectId,
         return Ok(BTreeMap::new());
     }
     let kubectl = Kubectl::find(hub).await?;
-    let error = match dry_apply(&kubectl, inputs)? {
+    // Client-side apply keeps the manifest in an annotation, so a large one can only be applied server-side.
+    let (small, large): (Vec<_>, Vec<_>) = inputs
+        .iter()
+        .partition(|input| size::stored_bytes(&input.document.value) < size::MAX_ANNOTATION_BYTES);
+    let mut merged = merge_with(&kubectl, &[], &small)?;
+    merged.extend(merge_with(&kubectl, &["--server-side", "--force-conflicts"], &large)?);
+    Ok(merged)
+}
+
+fn merge_with(
+    kubectl: &Kubectl,
+    flags: &[&str],
+    inputs: &[&Manifest],
+) -> Result<BTreeMap<ObjectId, Value>> {
+    if inputs.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let error = match dry_apply(kubectl, flags, inputs)? {
         Ok(merged) => return Ok(merged),
         Err(error) => error,
     };
     for input in inputs {
-        if let Err(why) = dry_apply(&kubectl, &[input])? {
+        if let Err(why) = dry_apply(kubectl, flags, &[input])? {
             bail!("{}: {}: {why}", input.document.origin, input.id);
         }
     }
@@ -30,13 +47,14 @@ pub async fn merge(hub: &Hub, inputs: &[&Manifest]) -> Result<BTreeMap<ObjectId,
 /// The inner error is why the objects were refused.
 fn dry_apply(
     kubectl: &Kubectl,
+    flags: &[&str],
     inputs: &[&Manifest],
 ) -> Result<Result<BTreeMap<ObjectId, Value>, String>> {
     let items = Vec::from_iter(inputs.iter().map(|input| input.document.value.clone()));
     let list = list_of(&items).to_string();
     let mut command = kubectl.command(None, "apply");
     command.args(["--dry-run=server", "--output=json", "--show-managed-fields", "--filename=-"]);
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command.args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().context("cannot run kubectl")?;
     let mut stdin = child.stdin.take().context("kubectl has no input")?;
     // If kubectl stops reading, its own error says why.

@@ -3,8 +3,9 @@
 use anyhow::Result;
 use flotilla_insight::{
     phrases::{first_few, shares, steps_of},
-    plan::{Move, PlanDiff, RolloutOrder, StageOrder, alike},
+    plan::{MAX_CONTEXT_CHARS, Move, PlanDiff, RolloutOrder, StageOrder, alike},
 };
+use flotilla_link::message::abridge;
 use serde_json::Value;
 use similar::TextDiff;
 
@@ -57,10 +58,10 @@ pub fn diff(before: &Value, after: &Value) -> Result<Vec<String>> {
         object => Format::Yaml.render(object).map(|yaml| yaml + "\n"),
     };
     let (before, after) = (text(before)?, text(after)?);
-    Ok(TextDiff::from_lines(&before, &after)
-        .unified_diff()
-        .to_string()
-        .lines()
-        .map(one_line)
-        .collect())
+    let unified = TextDiff::from_lines(&before, &after).unified_diff().to_string();
+    let shown = |line: &str| match line.starts_with(' ') {
+        true => one_line(&abridge(line, MAX_CONTEXT_CHARS)),
+        false => one_line(line),
+    };
+    Ok(unified.lines().map(shown).collect())
 }
