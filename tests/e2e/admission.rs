@@ -56,7 +56,9 @@ fn a_policy_keeps_its_id_and_its_scheduler() {
     let labels = || hub.get("PropagationPolicy", ns, "fixed")["metadata"]["labels"].clone();
     hub.apply(ns, &[policy("fixed", &[&service("web")], json!({}))]);
     let before = labels();
-    hub.pipe("replace -n identity", &[policy("fixed", &[&service("other")], json!({}))]).ok();
+    // kubectl reads the version first, so the hub's write of the status can come between.
+    let other = [policy("fixed", &[&service("other")], json!({}))];
+    until_success(|| hub.pipe("replace -n identity", &other));
     assert_eq!(labels(), before);
     hub.try_kubectl(&format!("-n identity label --overwrite pp/fixed {ID}=x"))
         .refused("cannot be changed");

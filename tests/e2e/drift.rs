@@ -115,7 +115,7 @@ fn repeated_variables_arrive_with_an_edit_and_are_repaired_beside_what_others_ad
     hub.deliver(ns, plain, on(&["edge"]));
     edge.patch("-n repeats deploy/web", json!([adding_sidecar()]));
     let repeating = with_container(deployment("web", 0), json!({"env": env}));
-    hub.pipe("replace -n repeats", &[repeating]).ok();
+    until_success(|| hub.pipe("replace -n repeats", std::slice::from_ref(&repeating)));
     let arrived = edge.until("Deployment", ns, "web", |copy| copy.pointer(ENV) == Some(&env));
     let containers = &arrived["spec"]["template"]["spec"]["containers"];
     assert!(containers[0]["args"].is_null() && containers[1]["name"] == "mesh", "{containers}");
