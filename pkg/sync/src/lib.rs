@@ -169,6 +169,11 @@ impl Worker {
         self.space.enqueue(work);
     }
 
+    /// Enqueues one Work behind all that [`enqueue`](Self::enqueue) adds.
+    pub fn enqueue_background(&self, work: Key) {
+        self.space.queue.add_background(work);
+    }
+
     /// Enqueues every Work, after an interpreter customization or webhook has changed.
     pub fn enqueue_all(&self) {
         self.space.enqueue_all();

@@ -12,7 +12,7 @@ use flotilla_api::{
 };
 use flotilla_control::{Change, Client, Key, Result, Shared, weak_listener};
 use flotilla_planner::render;
-use flotilla_sync::{HubView, StatusDeferral, TimedSemaphore, Worker, concerns_worker};
+use flotilla_sync::{HubView, StatusDeferral, TimedSemaphore, Worker, concerns_worker, is_assumed};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -138,10 +138,10 @@ impl Workers {
         }
     }
 
-    fn enqueue(&self, work: Key) {
+    fn enqueue(&self, work: Key, add: fn(&Worker, Key)) {
         let running = self.running.lock();
         if let Some(own) = names::cluster_of(&work.namespace).and_then(|name| running.get(name)) {
-            own.worker.enqueue(work);
+            add(&own.worker, work);
         }
     }
 
@@ -150,8 +150,11 @@ impl Workers {
     }
 
     fn work_changed(&self, change: &Change<Work>) {
-        if concerns_worker(change) {
-            self.enqueue(change.key.clone());
+        if change.update().is_some_and(|(old, new)| is_assumed(old) && !is_assumed(new)) {
+            // Only its status is left to write, so deliveries go first.
+            self.enqueue(change.key.clone(), Worker::enqueue_background);
+        } else if concerns_worker(change) {
+            self.enqueue(change.key.clone(), Worker::enqueue);
         }
     }
 
@@ -159,7 +162,7 @@ impl Workers {
     fn cluster_changed(&self, change: &Change<Cluster>) {
         if change.new.as_ref().is_some_and(|new| new.is_leaving()) {
             let works = self.view.works.in_namespace(&names::execution_namespace(&change.key.name));
-            works.iter().for_each(|work| self.enqueue(Key::of(&work.metadata)));
+            works.iter().for_each(|work| self.enqueue(Key::of(&work.metadata), Worker::enqueue));
         }
     }
 }

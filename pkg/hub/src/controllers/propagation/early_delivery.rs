@@ -28,8 +28,12 @@ use crate::{
 
 /// The writes that follow a delivery wait until no other has gone on for this long.
 const LULL: Duration = Duration::from_millis(50);
-/// Or until they are this old, which limits what a crash leaves to the next leader.
-const MAX_DELAY: Duration = Duration::from_secs(10);
+/// A burst loads the apiserver until it pauses for longer than that, and writes that began in such a
+/// pause would cause the next. So the lull grows with the templates that wait.
+const LULL_PER_TEMPLATE: Duration = Duration::from_millis(10);
+const MAX_LULL: Duration = Duration::from_millis(400);
+/// Writes that are this old wait no longer, which limits what a crash leaves to the next leader.
+const MAX_DELAY: Duration = Duration::from_secs(30);
 /// An error that has come this often, over some seconds, may last.
 const MAX_TRIES: u32 = 8;
 
@@ -161,7 +165,8 @@ impl EarlyDeliveries {
     }
 
     fn is_lull(&self) -> bool {
-        self.deferral.last_early_delivery().is_none_or(|last| last.elapsed() >= LULL)
+        let lull = (LULL_PER_TEMPLATE * self.pending.lock().len() as u32).clamp(LULL, MAX_LULL);
+        self.deferral.last_early_delivery().is_none_or(|last| last.elapsed() >= lull)
     }
 
     fn wait(&self, id: ObjectId, deadline: Instant) {
