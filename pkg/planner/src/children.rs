@@ -9,6 +9,7 @@ use flotilla_api::{
     work::Health,
 };
 use flotilla_interpreter::{Interpreter, replicas};
+use jiff::Timestamp;
 
 use crate::{Binding, render};
 
@@ -91,6 +92,12 @@ impl Children {
             Some(TargetCluster { name: render::cluster_of(work).into(), replicas })
         };
         self.works.iter().filter(is_placed).filter_map(target).collect()
+    }
+
+    pub(crate) fn has_work_older_than(&self, time: Option<Timestamp>) -> bool {
+        let mut created =
+            self.works.iter().filter_map(|work| work.metadata.creation_timestamp.as_ref());
+        created.any(|created| Some(created.0) < time)
     }
 }
 

@@ -123,14 +123,15 @@ impl MovePlanner<'_> {
             now,
         };
         let mut decision = flotilla_scheduler::schedule(&request, clusters, reservations);
-        // With no record of the last placement, the current clusters stand unless it rules one out.
+        // With no record of the last placement, the current clusters stand unless it rules one
+        // out or may be new.
         let is_ruled_out = |(name, why): &(String, Refusal)| {
             matches!(why, Refusal::Affinity(_))
                 && decision.clusters.iter().any(|target| target.name == *name)
         };
         if applied(binding).is_none()
             && trigger == Trigger::Routine
-            && decision.refusals.iter().any(is_ruled_out)
+            && (self.may_have_missed_edit || decision.refusals.iter().any(is_ruled_out))
         {
             let request = Request { trigger: Trigger::NewPlacement, ..request };
             decision = flotilla_scheduler::schedule(&request, clusters, reservations);

@@ -175,6 +175,8 @@ impl Inputs<'_> {
                 progress,
                 is_indivisible,
                 is_autoscaled: !view.autoscalers_of(id).is_empty(),
+                may_have_missed_edit: children.binding().is_none()
+                    && children.has_work_older_than(policy.edited_at),
                 preempted: &as_victim.clusters,
                 permit,
                 now,
