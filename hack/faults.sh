@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # The long runs that docs/reliability.md reports.
-#   hack/faults.sh [FIRST_SEED [ROUNDS]]   rounds of 10 faults each; by default 100, from a new seed
+#   hack/faults.sh [FIRST_SEED [ROUNDS]]   rounds of 11 faults each; by default 100, from a new seed
 #   hack/faults.sh storms                  the tests of scale, at full size
 set -euo pipefail
 cd "$(dirname "$0")/.."
