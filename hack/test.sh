@@ -37,6 +37,10 @@ log=$(mktemp)
 trap 'rm "$log"' EXIT
 { tests "${quick[@]}" -- "$@" && "${meanwhile[@]}"; } >"$log" 2>&1 &
 tests --test e2e -- "$@" || failed=$?
-wait $! || failed=$?
-cat "$log"
+if ! wait $!; then
+  failed=101
+  cat "$log"
+elif [ -z "${failed:-}" ]; then
+  cat "$log"
+fi
 exit "${failed:-0}"

@@ -23,8 +23,19 @@ fn follow_the_guide_to_applications(hub: &Cluster, suggested: &[&str]) {
         Vec::from_iter(suggested.iter().copied().filter(|line| line.starts_with("export ")))
             .join("\n");
     let shell = |script: &str| run_script(&[&exports, script]);
-    let mut next =
-        |expected: &[&str]| assert_contains_all(&shell(blocks.next().unwrap()), expected);
+    let mut next = |expected: &[&str]| {
+        let block = blocks.next().unwrap();
+        // Reports follow a change, so a reader would ask for them again.
+        let is_report = |line: &&str| {
+            ["flotilla status", "flotilla events"].iter().any(|report| line.starts_with(report))
+        };
+        let (first, reports) = (shell(block), Vec::from_iter(block.lines().filter(is_report)));
+        let is_whole = |output: &String| expected.iter().all(|words| output.contains(words));
+        if !is_whole(&first) {
+            assert!(!reports.is_empty(), "expected {expected:?} in: {first}");
+            until_it(|| first.clone() + &shell(&reports.join("\n")), is_whole);
+        }
+    };
     let in_member2 =
         || shell("flotilla get deploy,ingress,hpa,pdb -n store -C member2 -o name").lines().count();
 
@@ -98,6 +109,10 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
         flotilla_with("demo --horizontal-pod-autoscaler-sync-period=1s --bin-dir", bin_dir());
     command.env("TMPDIR", folder("demo")).env_remove("FLOTILLA_LOG");
     let mut demo = Daemon::start(command, &folder("demo").with_extension("log"));
+    // Each step gets a whole timeout, since a loaded machine needs most of one to start five apiservers.
+    for step in ["✓ Start", "✓ Register", "✓ Wait"] {
+        demo.until_it_says(step);
+    }
     let output = demo.until_it_says("Press Ctrl-C");
     assert_contains(&output, "nodes are simulated");
     let row_with =

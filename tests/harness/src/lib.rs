@@ -58,7 +58,7 @@ pub use shared::Shared;
 pub use wire::Wire;
 
 /// Far longer than anything should take, because a loaded machine is not a failure.
-const TIMEOUT: Duration = Duration::from_secs(150);
+const TIMEOUT: Duration = Duration::from_secs(240);
 /// A long wait is polled less often, since the polls compete with what they wait for.
 const POLL: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_millis(500);
 /// A slow poll is a costly one, so the pause after it is as long as it took, up to this.
