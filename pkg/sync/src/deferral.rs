@@ -17,7 +17,7 @@ use tokio::{
 use crate::{ExecutionSpace, TimedSemaphore, shrink_if_empty};
 
 /// Deferred statuses are written after this long, even if the burst continues.
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// This many concurrent deliveries begin a burst, which lasts until there is none.
 const BURST_DELIVERIES: usize = 8;

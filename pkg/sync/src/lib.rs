@@ -169,8 +169,10 @@ impl Worker {
         self.space.enqueue(work);
     }
 
-    /// Enqueues one Work behind all that [`enqueue`](Self::enqueue) adds.
-    pub fn enqueue_background(&self, work: Key) {
+    /// Enqueues a Work that was applied and owes only its first status. That waits behind
+    /// deliveries, but no longer than a deferred status does.
+    pub fn enqueue_report(&self, work: Key) {
+        self.space.queue.add_after(work.clone(), deferral::TIMEOUT);
         self.space.queue.add_background(work);
     }
 

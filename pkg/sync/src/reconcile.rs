@@ -307,7 +307,8 @@ impl WorkReconciler {
         found.reports.extend(dropped);
         let tries = self.earlier_tries(work);
         let is_clean = found.problems.is_empty();
-        if is_assumed(work) && is_clean {
+        // Only its first reconcile delivers. Later ones follow the copy's status, for as long as Pods start.
+        if is_assumed(work) && is_clean && !self.held.is_owed(&Key::of(&work.metadata)) {
             self.space.hub.deferral.note_early_delivery();
         }
         let is_held = awaits_webhook

@@ -151,8 +151,7 @@ impl Workers {
 
     fn work_changed(&self, change: &Change<Work>) {
         if change.update().is_some_and(|(old, new)| is_assumed(old) && !is_assumed(new)) {
-            // Only its status is left to write, so deliveries go first.
-            self.enqueue(change.key.clone(), Worker::enqueue_background);
+            self.enqueue(change.key.clone(), Worker::enqueue_report);
         } else if concerns_worker(change) {
             self.enqueue(change.key.clone(), Worker::enqueue);
         }

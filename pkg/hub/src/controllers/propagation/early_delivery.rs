@@ -4,6 +4,7 @@
 //! binding ──▶ Works assumed ──▶ members ┄┄a lull┄┄▶ Works and claim stored ──▶ statuses
 //! ```
 
+mod lull;
 mod recovery;
 
 use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
@@ -20,19 +21,14 @@ use tokio::{
 };
 use tracing::warn;
 
+use self::lull::{Arrivals, MIN_LULL};
 use super::{claim, events, finalizers};
 use crate::{
     Manager,
     state::{Caches, Recorder, WorkWriter, Workers, work_writer::all},
 };
 
-/// The writes that follow a delivery wait until no other has gone on for this long.
-const LULL: Duration = Duration::from_millis(50);
-/// A burst loads the apiserver until it pauses for longer than that, and writes that began in such a
-/// pause would cause the next. So the lull grows with the templates that wait.
-const LULL_PER_TEMPLATE: Duration = Duration::from_millis(10);
-const MAX_LULL: Duration = Duration::from_millis(400);
-/// Writes that are this old wait no longer, which limits what a crash leaves to the next leader.
+/// Writes that are this old wait for no lull, which limits what a crash leaves to the next leader.
 const MAX_DELAY: Duration = Duration::from_secs(30);
 /// An error that has come this often, over some seconds, may last.
 const MAX_TRIES: u32 = 8;
@@ -55,6 +51,7 @@ pub struct EarlyDeliveries {
     pending: Mutex<HashMap<ObjectId, Arc<Delivery>>>,
     /// The pending templates that are in no queue, each with its deadline.
     waiting: Mutex<HashMap<ObjectId, Instant>>,
+    arrivals: Mutex<Arrivals>,
     added: Notify,
 }
 
@@ -83,6 +80,7 @@ impl EarlyDeliveries {
             queue,
             pending: Mutex::default(),
             waiting: Mutex::default(),
+            arrivals: Mutex::default(),
             added: Notify::new(),
         });
         let running = deliveries.clone();
@@ -102,6 +100,7 @@ impl EarlyDeliveries {
     /// Hands the Works to their workers. Their binding must be stored.
     pub fn begin(&self, template: Arc<Template>, claim: ObjectMeta, works: Vec<Work>) {
         let (id, deadline) = (template.id(), Instant::now() + MAX_DELAY);
+        self.arrivals.lock().record(Instant::now());
         self.deferral.note_early_delivery();
         self.pending.lock().insert(id.clone(), Arc::new(Delivery { template, claim, deadline }));
         self.wait(id, deadline);
@@ -165,7 +164,7 @@ impl EarlyDeliveries {
     }
 
     fn is_lull(&self) -> bool {
-        let lull = (LULL_PER_TEMPLATE * self.pending.lock().len() as u32).clamp(LULL, MAX_LULL);
+        let lull = self.arrivals.lock().lull();
         self.deferral.last_early_delivery().is_none_or(|last| last.elapsed() >= lull)
     }
 
@@ -178,7 +177,7 @@ impl EarlyDeliveries {
         loop {
             self.added.notified().await;
             while !self.waiting.lock().is_empty() {
-                sleep(LULL / 2).await;
+                sleep(MIN_LULL / 2).await;
                 let (is_lull, now) = (self.is_lull(), Instant::now());
                 let mut waiting = self.waiting.lock();
                 for (id, deadline) in waiting.extract_if(|_, deadline| is_lull || *deadline <= now)
