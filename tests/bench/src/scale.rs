@@ -56,10 +56,14 @@ struct Run<'a> {
 
 pub async fn measure(env: &mut TestEnv, size: Size) -> Result<Figures> {
     let mut run = start(env, size).await?;
+    run.print_figures();
     run.edit().await?;
     run.idle(size.idle).await?;
+    run.print_figures();
     run.restart().await?;
+    run.print_figures();
     run.send_everywhere().await?;
+    run.print_figures();
     run.take_over().await?;
     Ok(run.figures)
 }
@@ -101,6 +105,11 @@ impl Run<'_> {
 
     fn works(&self) -> usize {
         self.clusters() * FIXTURES + self.workloads * GROUP
+    }
+
+    /// A run can take most of an hour, and a late failure must not lose what it has measured.
+    fn print_figures(&mut self) {
+        print!("{}", std::mem::take(&mut self.figures));
     }
 
     async fn at_rest(&self) -> Result<Requests> {
