@@ -1,4 +1,7 @@
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use flotilla_api::{MetaExt, ObjectId};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -155,6 +158,13 @@ impl<T> Store<T> {
     pub fn about(&self, subject: &ObjectId) -> Vec<Arc<T>> {
         let cache = self.cache.read();
         cache.by_subject.keys(subject).filter_map(|key| cache.get(key)).cloned().collect()
+    }
+
+    /// The objects about any of `subjects`, all as of one moment.
+    pub fn about_any(&self, subjects: &[ObjectId]) -> Vec<Arc<T>> {
+        let cache = self.cache.read();
+        let keys = BTreeSet::from_iter(subjects.iter().flat_map(|id| cache.by_subject.keys(id)));
+        keys.into_iter().filter_map(|key| cache.get(key)).cloned().collect()
     }
 
     pub fn count_about(&self, subject: &ObjectId) -> usize {

@@ -26,7 +26,7 @@ mod state;
 
 use std::{convert::Infallible, pin::pin, sync::Arc, time::Duration};
 
-use flotilla_api::Work;
+use flotilla_api::{Cluster, Work};
 use flotilla_control::{Client, Election, Fence, Store};
 use tokio::time::timeout;
 use tracing::{info, warn};
@@ -72,8 +72,9 @@ pub type Manager = flotilla_control::Manager<Config>;
 /// A manager with no controllers yet, which writes only while the fence is open.
 pub fn manager(client: &Client, config: Config) -> Manager {
     let mut manager = Manager::new(client.behind(&config.fence), config);
-    // Started first, so that `store::<Work>()` gives the one that has indexes.
+    // Started first, so that `store()` gives the ones that have indexes.
     manager.shared::<Store<Work>>();
+    manager.shared::<Store<Cluster>>();
     manager
 }
 

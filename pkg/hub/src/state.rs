@@ -21,8 +21,8 @@ mod workers;
 
 use std::sync::Arc;
 
-use flotilla_api::Work;
-use flotilla_control::{Query, Shared, Store};
+use flotilla_api::{Cluster, Work};
+use flotilla_control::{Query, Shared, Store, typed};
 use flotilla_sync::{StatusDeferral, Webhooks};
 
 pub use self::{
@@ -47,6 +47,13 @@ use crate::{Config, Manager};
 impl Shared<Config> for Store<Work> {
     fn start(manager: &mut Manager) -> Arc<Self> {
         manager.watch_last(flotilla_sync::work_store(&manager.client, Query::default()))
+    }
+}
+
+impl Shared<Config> for Store<Cluster> {
+    fn start(manager: &mut Manager) -> Arc<Self> {
+        let clusters = Store::new(manager.client.of::<Cluster>(), Query::default(), typed);
+        manager.watch(clusters.indexed_by(flotilla_policy::index::cluster_keys))
     }
 }
 

@@ -16,8 +16,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 
 use crate::{Binding, NotLoaded, RenderError, Template, View, claim, render::permanent_id};
 
-/// A new binding. `placed` is where Works already put the object, so that recreating a lost
-/// binding moves nothing.
+/// A new binding. `placed` is where Works already put the object, so that losing a binding
+/// does not itself move anything.
 pub fn fresh(view: &dyn View, id: &ObjectId, placed: Vec<TargetCluster>) -> Binding {
     let usual = names::binding(id);
     let namespace = id.namespace.clone();

@@ -10,6 +10,7 @@ use flotilla_api::{
 };
 use flotilla_interpreter::{Interpreter, replicas};
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{Binding, render};
 
@@ -83,21 +84,26 @@ impl Children {
 
     /// Where a policy's Works put the object, and with how many replicas.
     pub(crate) fn placed(&self, interpreter: &Interpreter) -> Vec<TargetCluster> {
-        let is_placed = |work: &&Arc<Work>| {
-            render::is_from_binding(work) && !work.is_withdrawn() && !render::is_dependency(work)
-        };
         let target = |work: &Arc<Work>| {
             let demand = interpreter.demand(&work.spec.workload.manifests.first()?.to_value());
             let replicas = demand.ok().and_then(|demand| demand.replicas);
             Some(TargetCluster { name: render::cluster_of(work).into(), replicas })
         };
-        self.works.iter().filter(is_placed).filter_map(target).collect()
+        self.placed_works().filter_map(target).collect()
     }
 
-    pub(crate) fn has_work_older_than(&self, time: Option<Timestamp>) -> bool {
-        let mut created =
-            self.works.iter().filter_map(|work| work.metadata.creation_timestamp.as_ref());
-        created.any(|created| Some(created.0) < time)
+    /// Whether the Works outlived the binding that made them, and all date from before `time`.
+    pub(crate) fn lost_binding_predates(&self, time: Timestamp) -> bool {
+        let created = |metadata: &ObjectMeta| Some(metadata.creation_timestamp.as_ref()?.0);
+        let recreated = self.binding().and_then(|binding| created(&binding.metadata));
+        let newest = self.placed_works().filter_map(|work| created(&work.metadata)).max();
+        newest.is_some_and(|work| work < time && recreated.is_none_or(|binding| work < binding))
+    }
+
+    fn placed_works(&self) -> impl Iterator<Item = &Arc<Work>> {
+        self.works.iter().filter(|work| {
+            render::is_from_binding(work) && !work.is_withdrawn() && !render::is_dependency(work)
+        })
     }
 }
 

@@ -51,7 +51,11 @@ impl Claim {
         if template.is_migrating() || !template.may_leave(view) {
             return None;
         }
-        let policies = view.policies_over(template.metadata.namespace());
+        // A Job may inherit a policy that selects only its CronJob.
+        let policies = match template.cron_job() {
+            Some(_) => view.policies_over(template.metadata.namespace()),
+            None => view.policies_for(template.candidate()),
+        };
         let winner =
             flotilla_policy::choose(template.candidate(), policies.iter().map(Arc::as_ref))
                 .or_else(|| manual_jobs::policy(view, template, &policies, now))?;

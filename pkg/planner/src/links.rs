@@ -162,7 +162,7 @@ fn selects(selector: &LabelSelector, workload: &Template) -> bool {
 }
 
 fn governs(view: &dyn View, policy: &Policy, template: &Template) -> bool {
-    let policies = view.policies_over(template.metadata.namespace());
+    let policies = view.policies_for(template.candidate());
     let winner = flotilla_policy::choose(template.candidate(), policies.iter().map(Arc::as_ref));
     winner.is_some_and(|winner| winner.metadata.uid == policy.metadata.uid)
 }

@@ -16,6 +16,8 @@ mod reschedule;
 mod state;
 pub mod tasks;
 
+use std::collections::BTreeSet;
+
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, Tenant,
     binding::{BindingSpec, EvictionTask, TargetCluster},
@@ -134,8 +136,9 @@ struct ProposedMove {
     decision: Decision,
 }
 
-fn find<'a>(clusters: &[&'a Cluster], name: &str) -> Option<&'a Cluster> {
-    clusters.iter().copied().find(|cluster| cluster.metadata.name() == name)
+pub(crate) fn find<'a>(clusters: &[&'a Cluster], name: &str) -> Option<&'a Cluster> {
+    let index = clusters.binary_search_by_key(&name, |cluster| cluster.metadata.name());
+    index.ok().map(|index| clusters[index])
 }
 
 /// Whether a cluster has a NoExecute taint that the binding no longer tolerates.
@@ -148,7 +151,10 @@ pub fn is_evicted(clusters: &[&Cluster], name: &str, spec: &BindingSpec, now: Ti
 #[derive(Clone, Copy)]
 pub struct MovePlanner<'a> {
     pub children: &'a Children,
+    /// Sorted by name.
     pub clusters: &'a [&'a Cluster],
+    /// The only clusters that matter to the object, if that is known. See [`View::prefilter`].
+    pub prefiltered: Option<&'a BTreeSet<String>>,
     /// The Tenant to whose clusters the object is confined.
     pub tenant: Option<&'a Tenant>,
     pub reservations: &'a Reservations,
@@ -159,6 +165,7 @@ pub struct MovePlanner<'a> {
     /// Whether a FederatedHPA scales it, so that some more replicas are better than none.
     pub is_autoscaled: bool,
     /// Whether its binding was lost, and the policy edited since its Works were created.
+    /// That edit may have moved nothing, so data is never moved for it.
     pub may_have_missed_edit: bool,
     /// The clusters in which it is making room for a workload of higher priority.
     pub preempted: &'a [String],

@@ -265,6 +265,7 @@ impl Preemptor<'_> {
         let is_usable = |name: &str| {
             let mut refusals = outcome.decision.refusals.iter();
             refusals.all(|(refused, why)| refused != name || *why == Refusal::NoRoom)
+                && self.planner.prefiltered.is_none_or(|names| names.contains(name))
                 && self
                     .planner
                     .clusters

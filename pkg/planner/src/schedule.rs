@@ -1,7 +1,9 @@
 //! Calling the scheduler, and storing on the binding what the next decision needs.
 
+use std::collections::BTreeSet;
+
 use flotilla_api::{
-    MetaExt, binding::TargetCluster, keys::annotation, placement::Placement,
+    Cluster, MetaExt, binding::TargetCluster, keys::annotation, placement::Placement,
     policy::DEFAULT_SCHEDULER,
 };
 use flotilla_scheduler::{
@@ -10,7 +12,7 @@ use flotilla_scheduler::{
 
 use crate::{
     Binding,
-    moves::{MovePlanner, descheduling},
+    moves::{self, MovePlanner, descheduling},
     scheduling_state::SchedulingState,
 };
 
@@ -75,15 +77,16 @@ pub fn record(binding: &mut Binding, decision: &Decision) {
 
 impl MovePlanner<'_> {
     pub(crate) fn schedule(&self, binding: &mut Binding, move_request: MoveRequest) -> Decision {
-        let Self { is_indivisible, clusters, tenant, reservations, now, .. } = *self;
+        let Self { is_indivisible, clusters, tenant, now, .. } = *self;
         let (id, spec) = (binding.subject(), &binding.spec);
         let placement = spec.placement.clone().unwrap_or_default();
         let mut state = SchedulingState::of(binding);
         let triggered = &spec.reschedule_triggered_at;
         // Losing the right to a cluster moves an object as an edit to its policy would.
         let is_narrowed = binding.chosen().any(|name| self.why_forbidden(name).is_some());
+        let is_edited = self.may_have_missed_edit && applied(binding).is_none();
         let trigger = match trigger(binding) {
-            Trigger::Routine if is_narrowed => Trigger::NewPlacement,
+            Trigger::Routine if is_narrowed || is_edited => Trigger::NewPlacement,
             other => other,
         };
         let (trigger, leaving, preferred) = match move_request {
@@ -122,19 +125,18 @@ impl MovePlanner<'_> {
             accepts_part,
             now,
         };
-        let mut decision = flotilla_scheduler::schedule(&request, clusters, reservations);
-        // With no record of the last placement, the current clusters stand unless it rules one
-        // out or may be new.
+        let mut decision = self.run_scheduler(&request);
+        // With no record of the last placement, the current clusters stand unless it rules one out.
         let is_ruled_out = |(name, why): &(String, Refusal)| {
             matches!(why, Refusal::Affinity(_))
                 && decision.clusters.iter().any(|target| target.name == *name)
         };
         if applied(binding).is_none()
             && trigger == Trigger::Routine
-            && (self.may_have_missed_edit || decision.refusals.iter().any(is_ruled_out))
+            && decision.refusals.iter().any(is_ruled_out)
         {
             let request = Request { trigger: Trigger::NewPlacement, ..request };
-            decision = flotilla_scheduler::schedule(&request, clusters, reservations);
+            decision = self.run_scheduler(&request);
         }
         // New rules that match nothing are probably a mistake, so the clusters stay. They do not stay
         // when the rules are unchanged and a cluster's labels change.
@@ -179,6 +181,20 @@ impl MovePlanner<'_> {
         state.store(binding);
         binding.spec.clusters.clone_from(&decision.clusters);
         decision
+    }
+
+    /// A failure is decided again among all clusters, since its message counts them.
+    fn run_scheduler(&self, request: &Request) -> Decision {
+        let among = |clusters: &[&Cluster]| {
+            flotilla_scheduler::schedule(request, clusters, self.reservations)
+        };
+        let narrow = self.prefiltered.map(|names| {
+            // To the scheduler, a current cluster that it is not given has left the federation.
+            let current = request.spec.clusters.iter().map(|target| &target.name);
+            let names = BTreeSet::from_iter(names.iter().chain(current));
+            among(&Vec::from_iter(names.iter().filter_map(|name| moves::find(self.clusters, name))))
+        });
+        narrow.filter(|decision| decision.failure.is_none()).unwrap_or_else(|| among(self.clusters))
     }
 }
 

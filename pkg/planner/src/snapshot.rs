@@ -261,6 +261,17 @@ impl View for Snapshot {
         self.clusters.clone()
     }
 
+    /// The planner's tests decide as the hub does. Elsewhere a snapshot must explain every cluster.
+    #[cfg(test)]
+    fn prefilter(
+        &self,
+        placement: &flotilla_api::placement::Placement,
+    ) -> Option<std::collections::BTreeSet<String>> {
+        let is_in =
+            |own: &&Arc<Cluster>| flotilla_policy::affinity::is_in_any_group(placement, own);
+        Some(self.clusters.iter().filter(is_in).map(|own| own.metadata.name().into()).collect())
+    }
+
     fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>> {
         let is_over =
             |policy: &&Arc<Policy>| ["", namespace].contains(&policy.metadata.namespace());

@@ -8,6 +8,7 @@ mod fields;
 mod hub;
 mod jobs;
 mod limits;
+mod lost_binding;
 mod moves;
 mod quota;
 mod rollouts;
@@ -21,7 +22,7 @@ use flotilla_api::{MetaExt, keys::annotation};
 use flotilla_policy::Policy;
 use serde_json::{Value, from_value, json};
 
-use self::hub::{Hub, divided, pod, requesting};
+use self::hub::{Hub, pod};
 
 fn retag() -> Value {
     json!({"imageOverrider": [{"component": "Tag", "operator": "replace", "value": "9"}]})
@@ -151,26 +152,6 @@ fn copies_that_were_placed_whole_are_not_divided_until_somebody_asks() {
     binding.spec.reschedule_triggered_at = from_value(json!("2026-01-01T00:00:00Z")).unwrap();
     hub.store.add_binding(binding);
     assert_eq!(hub.settle().split(' ').count(), 1);
-}
-
-#[test]
-fn a_lost_binding_keeps_its_shares_unless_the_policy_was_edited_after_its_works() {
-    let web_on = |clusters| {
-        let mut hub = Hub::with("Deployment", "web", requesting(2, 1, "v1"));
-        hub.govern_all(divided(clusters));
-        hub
-    };
-    let mut before = web_on(&["a"]);
-    assert_eq!(before.settle(), "a/web=2");
-    let mut work = before.work("a", "web");
-    work.metadata.creation_timestamp = from_value(json!("2026-01-02T00:00:00Z")).unwrap();
-    for (edited_on, expected) in [("01", "a/web=2"), ("02", "a/web=2"), ("03", "a/web=1 b/web=1")] {
-        let mut hub = web_on(&["a", "b"]);
-        let edited_at = format!("2026-01-{edited_on}T00:00:00Z").parse().unwrap();
-        Arc::make_mut(&mut hub.store.policies[0]).edited_at = Some(edited_at);
-        hub.store.add_work(work.clone());
-        assert_eq!(hub.settle(), expected);
-    }
 }
 
 #[test]

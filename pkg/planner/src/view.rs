@@ -1,11 +1,11 @@
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use flotilla_api::{
-    Cluster, FederatedHPA, FederatedResourceQuota, ObjectId, RolloutRevision, Tenant, Work,
-    rollout::SnapshotReference,
+    Cluster, FederatedHPA, FederatedResourceQuota, MetaExt, ObjectId, RolloutRevision, Tenant,
+    Work, placement::Placement, rollout::SnapshotReference,
 };
 use flotilla_interpreter::Interpreter;
-use flotilla_policy::{Override, Policy};
+use flotilla_policy::{Candidate, Override, Policy};
 use flotilla_rollout::Rollout;
 
 use crate::{Binding, Children, Template, rollouts::Frozen};
@@ -14,8 +14,17 @@ use crate::{Binding, Children, Template, rollouts::Frozen};
 pub trait View {
     /// Sorted by name.
     fn clusters(&self) -> Vec<Arc<Cluster>>;
+    /// Names that include every cluster in the placement's groups, if an index has them. A decision
+    /// that succeeds then gives no reason for the other clusters.
+    fn prefilter(&self, _: &Placement) -> Option<BTreeSet<String>> {
+        None
+    }
     /// The policies that can see objects in `namespace`.
     fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>>;
+    /// Some of those, among them all that select the template.
+    fn policies_for(&self, template: Candidate) -> Vec<Arc<Policy>> {
+        self.policies_over(template.metadata.namespace())
+    }
     fn overrides_over(&self, namespace: &str) -> Vec<Arc<Override>>;
     fn rollouts_over(&self, namespace: &str) -> Vec<Arc<Rollout>>;
     fn revision(&self, rollout: &Rollout, number: u32) -> Option<Arc<RolloutRevision>>;

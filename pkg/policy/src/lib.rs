@@ -4,6 +4,7 @@
 pub mod affinity;
 pub mod claim;
 pub mod helm;
+pub mod index;
 pub mod labels;
 pub mod overrides;
 mod policy;

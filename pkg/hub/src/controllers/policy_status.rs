@@ -135,9 +135,8 @@ impl PolicyStatusController {
         if is_template_status_change(change) {
             return;
         }
-        for policy in self.0.caches.policies.over(&change.key.namespace) {
-            let mut versions = change.versions();
-            if versions.any(|template| policy.selects(template.candidate()).is_some()) {
+        for template in change.versions() {
+            for policy in self.0.caches.policies.selecting(template.candidate()) {
                 enqueue(Key::of(&policy.metadata), queue);
             }
         }

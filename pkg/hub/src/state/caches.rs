@@ -5,12 +5,12 @@ use std::{collections::BTreeSet, fmt::Display, hash::Hash, sync::Arc};
 use flotilla_api::{
     Cluster, FederatedHPA, FederatedResourceQuota, MetaExt, MultiClusterService, ObjectId,
     ResourceInterpreterCustomization, RolloutRevision, Tenant, Work, group_of, names,
-    rollout::SnapshotReference,
+    placement::Placement, rollout::SnapshotReference,
 };
 use flotilla_control::{Key, Query, Queue, Shared, Store};
 use flotilla_interpreter::{Definition, Interpreter};
 use flotilla_planner::{Binding, Children, NotLoaded, Scope, Template, View, rollouts::Frozen};
-use flotilla_policy::{Override, Policy, tenants};
+use flotilla_policy::{Candidate, Override, Policy, index, tenants};
 use flotilla_rollout::Rollout;
 use flotilla_sync::{Decided, Webhooks};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -121,8 +121,18 @@ impl View for Caches {
         self.clusters.all()
     }
 
+    fn prefilter(&self, placement: &Placement) -> Option<BTreeSet<String>> {
+        let clusters = self.clusters.about_any(&index::placement_keys(placement)?);
+        Some(clusters.iter().map(|cluster| cluster.metadata.name().into()).collect())
+    }
+
     fn policies_over(&self, namespace: &str) -> Vec<Arc<Policy>> {
         [self.policies.over(namespace), self.services.in_namespace(namespace)].concat()
+    }
+
+    fn policies_for(&self, template: Candidate) -> Vec<Arc<Policy>> {
+        let services = self.services.in_namespace(template.metadata.namespace());
+        [self.policies.selecting(template), services].concat()
     }
 
     fn overrides_over(&self, namespace: &str) -> Vec<Arc<Override>> {

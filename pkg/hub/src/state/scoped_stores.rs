@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use flotilla_api::{
-    ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, ObjectId,
+    ClusterOverridePolicy, ClusterPropagationPolicy, ClusterResourceBinding, MetaExt, ObjectId,
     OverridePolicy, PropagationPolicy, ResourceBinding,
 };
 use flotilla_control::{Api, Change, Key, Query, Shared, Source, Store, meta, typed};
 use flotilla_planner::Binding;
-use flotilla_policy::{Override, Policy};
+use flotilla_policy::{Candidate, Override, Policy, index};
 
 use crate::{Config, Manager};
 
@@ -56,6 +56,16 @@ impl<T: Send + Sync + 'static> ScopedStores<T> {
     }
 }
 
+impl ScopedStores<Policy> {
+    pub fn selecting(&self, template: Candidate) -> Vec<Arc<Policy>> {
+        let mut policies = self.cluster_wide.about_any(&index::template_keys(template, ""));
+        let local = index::template_keys(template, template.metadata.namespace());
+        policies.extend(self.namespaced.about_any(&local));
+        policies.retain(|policy| policy.selects(template).is_some());
+        policies
+    }
+}
+
 impl<T> Source for ScopedStores<T> {
     type Event = Change<T>;
 
@@ -69,7 +79,9 @@ impl Shared<Config> for ScopedStores<Policy> {
     fn start(manager: &mut Manager) -> Arc<Self> {
         let hub = &manager.client;
         let apis = [hub.of::<PropagationPolicy>(), hub.of::<ClusterPropagationPolicy>()];
-        Self::watch(manager, apis, |api| Store::new(api, Query::default(), Policy::decode))
+        Self::watch(manager, apis, |api| {
+            Store::new(api, Query::default(), Policy::decode).indexed_by(index::policy_keys)
+        })
     }
 }
 

@@ -1,5 +1,7 @@
 //! Choosing the clusters of a template that a policy governs.
 
+use std::collections::BTreeSet;
+
 use flotilla_api::{MetaExt, ObjectId, binding::EvictionTask, keys::annotation};
 use flotilla_interpreter::{
     Demand, data,
@@ -165,18 +167,20 @@ impl Inputs<'_> {
             reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
             let Self { children, permit, now, .. } = *self;
             let (view, clusters) = (self.view, &self.members());
+            let prefiltered = self.prefilter(binding);
             let as_victim = preemption::give_way(view, binding, statefulness, now);
             let planner = MovePlanner {
                 children,
                 clusters,
+                prefiltered: prefiltered.as_ref(),
                 tenant: self.confinement.tenant(),
                 reservations: &reservations,
                 statefulness,
                 progress,
                 is_indivisible,
                 is_autoscaled: !view.autoscalers_of(id).is_empty(),
-                may_have_missed_edit: children.binding().is_none()
-                    && children.has_work_older_than(policy.edited_at),
+                may_have_missed_edit: !statefulness.has_data()
+                    && policy.edited_at.is_some_and(|time| children.lost_binding_predates(time)),
                 preempted: &as_victim.clusters,
                 permit,
                 now,
@@ -204,6 +208,14 @@ impl Inputs<'_> {
             plan.toleration_ends = placed.toleration_ends;
         }
         plan.peers = reservations.record(id, Some(&binding.spec), started);
+    }
+
+    /// The clusters that the object could get, and those that it has or is leaving.
+    fn prefilter(&self, binding: &Binding) -> Option<BTreeSet<String>> {
+        let mut names = self.view.prefilter(binding.spec.placement.as_ref()?)?;
+        let tasks = binding.spec.graceful_eviction_tasks.iter();
+        names.extend(binding.chosen().chain(tasks.map(|task| &task.from_cluster)).cloned());
+        Some(names)
     }
 
     fn statefulness(&self, plan: &Plan) -> Statefulness {

@@ -133,7 +133,8 @@ fn a_member_gets_nothing_outside_the_namespaces_that_it_lends() {
     hub.settle();
     assert_eq!(["web", "key", "shop"].map(|name| holders(&hub, name)), ["b", "b", "a"]);
     let refusals = hub.plan("web").decision.unwrap().refusals;
-    assert_eq!(refusals[1].1.to_string(), "lending only other namespaces");
+    let (_, why) = refusals.iter().find(|(cluster, _)| cluster == "c").unwrap();
+    assert_eq!(why.to_string(), "lending only other namespaces");
     lend(&mut hub, "b", "bank");
     lend(&mut hub, "c", "shop");
     hub.settle();

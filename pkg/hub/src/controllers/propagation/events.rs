@@ -30,12 +30,11 @@ pub fn record_claim(
     let has_preempted =
         |policy: &&Policy| claim::is_claimed(marks) && !claim::is_held_by(marks, policy);
     let Some(policy) = policy.filter(has_preempted) else { return };
-    let is_loser = |rival: &Policy| {
-        claim::is_held_by(marks, rival)
-            && !rival.metadata.is_deleting()
-            && rival.selects(template.candidate()).is_some()
-    };
-    if let Some(loser) = policies.over(marks.namespace()).iter().find(|rival| is_loser(rival)) {
+    let is_loser =
+        |rival: &Policy| claim::is_held_by(marks, rival) && !rival.metadata.is_deleting();
+    if let Some(loser) =
+        policies.selecting(template.candidate()).iter().find(|rival| is_loser(rival))
+    {
         let message = format!("{policy} took it from {loser}");
         events.confirm(template, "PreemptPolicySucceed", &message);
     }

@@ -9,7 +9,7 @@ use flotilla_interpreter::{
     selection,
 };
 use flotilla_planner::{Binding, Template, Withholding, has_ended, has_finished, is_config, links};
-use flotilla_policy::{Policy, claim};
+use flotilla_policy::claim;
 
 use super::{follower_index::FollowerIndex, latency::LatencyTimer};
 use crate::state::{Caches, ReconcileResults, is_binding_status_change, is_template_status_change};
@@ -29,11 +29,10 @@ pub struct Triggers {
 
 /// Whether a template has yet to be claimed, which makes it urgent even if it came from a list.
 pub fn awaits_claim(caches: &Caches, template: &Template) -> bool {
-    let selects = |policy: &Arc<Policy>| policy.selects(template.candidate()).is_some();
     !claim::is_claimed(&template.metadata)
         && !template.metadata.is_deleting()
         && flotilla_policy::is_within_reach(&template.id())
-        && caches.policies.over(template.metadata.namespace()).iter().any(selects)
+        && !caches.policies.selecting(template.candidate()).is_empty()
 }
 
 impl Triggers {
