@@ -138,15 +138,3 @@ fn a_port_may_serve_two_protocols_and_a_refusal_quotes_no_secret() {
         );
     }
 }
-
-#[test]
-fn an_object_too_large_for_an_annotation_is_applied_server_side() {
-    let (hub, ns) = (run(&[]), "apply-large");
-    hub.create_namespace(ns);
-    let large = |key: &str| config_map("large", json!({key: "x".repeat(300_000)}));
-    let steps = [("a", Applied::Created), ("a", Applied::Unchanged), ("b", Applied::Configured)];
-    for (key, expected) in steps {
-        assert_eq!(apply(&hub, ns, &large(key)), Ok(expected));
-        assert!(hub.get("ConfigMap", ns, "large")["data"] == large(key)["data"]);
-    }
-}

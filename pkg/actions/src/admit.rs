@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_api::{ObjectId, group_of, size};
+use flotilla_api::{ObjectId, group_of};
 use flotilla_control::{Api, Client, Partial, discovery::Catalog};
 use flotilla_insight::plan::Input;
 use flotilla_policy::moved;
@@ -37,11 +37,6 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Client-side apply keeps the manifest in an annotation, where a large one does not fit.
-    pub fn needs_server_side_apply(&self) -> bool {
-        size::stored_bytes(&self.document.value) >= size::MAX_ANNOTATION_BYTES
-    }
-
     pub(crate) fn api(&self) -> Result<&Api> {
         let Self { document, id, api } = self;
         let why = "its kind is new, so apply it again now that the hub has its CRD";

@@ -17,7 +17,6 @@ use crate::{
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const FIELD_MANAGER: &str = "kubectl-client-side-apply";
-const SERVER_SIDE_MANAGER: &str = "kubectl";
 
 /// kubectl's words for it.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -25,16 +24,6 @@ pub enum Applied {
     Created,
     Configured,
     Unchanged,
-}
-
-impl Applied {
-    fn between(before: Option<&Value>, after: &Value) -> Self {
-        match before {
-            None => Self::Created,
-            Some(before) if content(before) == content(after) => Self::Unchanged,
-            Some(_) => Self::Configured,
-        }
-    }
 }
 
 pub struct Applier<'a> {
@@ -75,16 +64,10 @@ impl<'a> Applier<'a> {
     async fn write(
         &mut self,
         api: &Api,
-        manifest: &Manifest,
+        Manifest { document, id, .. }: &Manifest,
         live: Option<Value>,
         is_dry_run: bool,
     ) -> flotilla_control::Result<(Applied, Value)> {
-        let Manifest { document, id, .. } = manifest;
-        if manifest.needs_server_side_apply() {
-            let (verb, body) = (WriteVerb::Apply, &document.value);
-            let applied = api.write_as(SERVER_SIDE_MANAGER, verb, id, body, is_dry_run).await?;
-            return Ok((Applied::between(live.as_ref(), &applied), applied));
-        }
         let record = live.as_ref().and_then(|live| annotation(live, LAST_APPLIED));
         let (last, wanted) = with_record(document.value.clone(), record);
         let send = async |verb, body: &Value| {
@@ -105,7 +88,14 @@ impl<'a> Applier<'a> {
             patched => patched?,
         };
         // A webhook may have put back a default that the patch took out.
-        Ok((Applied::between(Some(&live), &patched), patched))
+        Ok((
+            if content(&patched) == content(&live) {
+                Applied::Unchanged
+            } else {
+                Applied::Configured
+            },
+            patched,
+        ))
     }
 
     async fn document(&mut self, api_version: &str) -> flotilla_control::Result<&Value> {

@@ -19,7 +19,6 @@ pub const ONLY_IF_ABSENT: &str = "1";
 const PAGE_SIZE: u32 = 500;
 const JSON: &str = "application/json";
 const MERGE_PATCH: &str = "application/merge-patch+json";
-const APPLY_PATCH: &str = "application/apply-patch+yaml";
 const METADATA: &str =
     "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const METADATA_LIST: &str =
@@ -53,8 +52,6 @@ pub enum WriteVerb {
     Create,
     Merge,
     StrategicMerge,
-    /// Server-side, and taking over any field that another manager has.
-    Apply,
 }
 
 /// An object of any kind, read for its metadata alone.
@@ -160,7 +157,7 @@ impl Api {
         self.prepare(&mut object)?;
         let path = format!("{}?fieldManager={FIELD_MANAGER}&force=true", self.address(&object)?);
         let body = serde_json::to_vec(&std::mem::take(&mut object))?;
-        parsed(self.client.write(Method::PATCH, &path, APPLY_PATCH, body).await)
+        parsed(self.client.write(Method::PATCH, &path, "application/apply-patch+yaml", body).await)
     }
 
     /// Sends a user's object or patch under another field manager. An unknown field is an error.
@@ -180,11 +177,9 @@ impl Api {
             WriteVerb::StrategicMerge => {
                 (Method::PATCH, object, "application/strategic-merge-patch+json")
             }
-            WriteVerb::Apply => (Method::PATCH, object, APPLY_PATCH),
         };
         let dry_run = if is_dry_run { "&dryRun=All" } else { "" };
-        let force = if matches!(verb, WriteVerb::Apply) { "&force=true" } else { "" };
-        let path = format!("{path}?fieldManager={manager}&fieldValidation=Strict{force}{dry_run}");
+        let path = format!("{path}?fieldManager={manager}&fieldValidation=Strict{dry_run}");
         self.write(method, &path, content_type, body).await
     }
 

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io::Write, process::Stdio};
 
 use anyhow::{Context, Result, bail};
 use flotilla_actions::admit::Manifest;
-use flotilla_api::ObjectId;
+use flotilla_api::{ObjectId, size};
 use serde_json::Value;
 
 use crate::fleet::{Hub, kubectl::Kubectl, list_of};
@@ -15,8 +15,10 @@ pub async fn merge(hub: &Hub, inputs: &[&Manifest]) -> Result<BTreeMap<ObjectId,
         return Ok(BTreeMap::new());
     }
     let kubectl = Kubectl::find(hub).await?;
-    let (large, small): (Vec<_>, Vec<_>) =
-        inputs.iter().partition(|input| input.needs_server_side_apply());
+    // Client-side apply keeps the manifest in an annotation, so a large one can only be applied server-side.
+    let (small, large): (Vec<_>, Vec<_>) = inputs
+        .iter()
+        .partition(|input| size::stored_bytes(&input.document.value) < size::MAX_ANNOTATION_BYTES);
     let mut merged = merge_with(&kubectl, &[], &small)?;
     merged.extend(merge_with(&kubectl, &["--server-side", "--force-conflicts"], &large)?);
     Ok(merged)
