@@ -7,7 +7,7 @@ use flotilla_actions::admit::Manifest;
 use flotilla_api::{ObjectId, size};
 use serde_json::Value;
 
-use crate::fleet::{Hub, kubectl::Kubectl, list_of};
+use crate::fleet::{Hub, kubectl::Kubectl};
 
 /// What each object would become. The user's own kubectl is the one that will apply them.
 pub async fn merge(hub: &Hub, inputs: &[&Manifest]) -> Result<BTreeMap<ObjectId, Value>> {
@@ -50,15 +50,16 @@ fn dry_apply(
     flags: &[&str],
     inputs: &[&Manifest],
 ) -> Result<Result<BTreeMap<ObjectId, Value>, String>> {
-    let items = Vec::from_iter(inputs.iter().map(|input| input.document.value.clone()));
-    let list = list_of(&items).to_string();
+    // For a List, kubectl would download the hub's whole OpenAPI v2 document, and may time out.
+    let stream =
+        String::from_iter(inputs.iter().map(|input| format!("{}\n", input.document.value)));
     let mut command = kubectl.command(None, "apply");
     command.args(["--dry-run=server", "--output=json", "--show-managed-fields", "--filename=-"]);
     command.args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn().context("cannot run kubectl")?;
     let mut stdin = child.stdin.take().context("kubectl has no input")?;
     // If kubectl stops reading, its own error says why.
-    std::thread::spawn(move || drop(stdin.write_all(list.as_bytes())));
+    std::thread::spawn(move || drop(stdin.write_all(stream.as_bytes())));
     let output = child.wait_with_output()?;
     if !output.status.success() {
         return Ok(Err(cause(&String::from_utf8_lossy(&output.stderr))));
@@ -80,5 +81,17 @@ fn cause(stderr: &str) -> String {
     let text = Vec::from_iter(lines).join(" ");
     let quotes_object = text.contains("patch: Invalid value: ");
     let separator = if quotes_object { "\": " } else { "\"STDIN\": " };
-    text.rsplit(separator).next().unwrap_or_default().trim().into()
+    let text = text.rsplit(separator).next().unwrap_or_default();
+    // Server-side apply quotes a value of the wrong type.
+    text.split(", got &").next().unwrap_or_default().trim().into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_value_that_server_side_apply_refuses_is_not_quoted() {
+        let why = "Error from server: failed to create typed patch object (shop/key; /v1, Kind=Secret): .stringData.pin: expected string";
+        let stderr = format!("{why}, got &value.valueUnstructured{{Value:987654}}\n");
+        assert_eq!(super::cause(&stderr), why);
+    }
 }
