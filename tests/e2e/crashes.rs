@@ -281,7 +281,9 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
     serve.until_it_says("too old resource version");
     hub.binding(ns, "kept-configmap").until_condition("Claimed", "False");
     assert_eq!(untouched(), before);
-    assert!(!near.has("ConfigMap", ns, "fleeting"));
+    // The hub may have delivered it before it read of its deletion.
+    hub.until_gone("ResourceBinding", ns, "fleeting-configmap");
+    near.until_gone("ConfigMap", ns, "fleeting");
     serve.stop(Signal::TERM);
 }
 

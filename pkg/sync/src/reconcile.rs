@@ -307,7 +307,7 @@ impl WorkReconciler {
         found.reports.extend(dropped);
         let tries = self.earlier_tries(work);
         let is_clean = found.problems.is_empty();
-        // Only its first reconcile delivers. Later ones follow the copy's status, for as long as Pods start.
+        // Only its first reconcile counts. Later ones mostly follow the copy's status, while Pods start.
         if is_assumed(work) && is_clean && !self.held.is_owed(&Key::of(&work.metadata)) {
             self.space.hub.deferral.note_early_delivery();
         }
