@@ -141,9 +141,11 @@ impl<'a> Databases<'a> {
                 let delete = format!("-n {namespace} delete sts,deploy,pvc --all");
                 until_success(|| member.try_kubectl(&delete));
             }
-            for (kind, name) in [("StatefulSet", "db"), (CLAIM, "files")] {
-                member.until_gone(kind, namespace, name);
-            }
+            member.until_gone("Deployment", namespace, "app");
+            member.until_gone("StatefulSet", namespace, "db");
+            // After its apiserver was killed, a member's garbage collector may leave a Pod that holds the claim.
+            member.kubectl(&format!("-n {namespace} delete replicasets,pods --all --wait=false"));
+            member.until_gone(CLAIM, namespace, "files");
             // Kubernetes leaves the claim of a replica that was scaled away.
             member.kubectl(&format!("-n {namespace} delete pvc --all"));
         }
