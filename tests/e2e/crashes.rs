@@ -288,6 +288,23 @@ fn a_watch_that_trails_or_expires_takes_nothing_away_and_misses_nothing() {
 }
 
 #[test]
+fn an_edit_is_followed_though_the_binding_and_the_work_were_deleted_before_the_hub_saw_it() {
+    let ha_hub = ha_hub();
+    let (hub, ns) = (&ha_hub.apiservers[0].direct, ha_hub.namespace("unseen"));
+    hub.deliver(ns, deployment("web", 2), divided(on(&["near"])));
+    let replicas = stop_replicas(&ha_hub);
+    hub.kubectl("-n unseen delete --wait=false rb/web-deployment");
+    hub.kubectl(&format!(
+        "delete --wait=false {}",
+        hub.work("near", "Deployment", ns, "web").target()
+    ));
+    hub.propagate(ns, deployment("web", 2), divided(on(&["near", "far"])));
+    drop(replicas);
+    ha_hub.far.object("Deployment", ns, "web").until_field("/spec/replicas", 1);
+    hub.kubectl("-n unseen delete deploy/web");
+}
+
+#[test]
 fn a_lost_work_leaves_no_copy_behind_and_orphaning_needs_no_garbage_collector() {
     let ha_hub = ha_hub();
     let (hub, near, ns) =

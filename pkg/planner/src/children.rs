@@ -9,8 +9,6 @@ use flotilla_api::{
     work::Health,
 };
 use flotilla_interpreter::{Interpreter, replicas};
-use jiff::Timestamp;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 use crate::{Binding, render};
 
@@ -92,15 +90,7 @@ impl Children {
         self.placed_works().filter_map(target).collect()
     }
 
-    /// Whether the Works outlived the binding that made them, and all date from before `time`.
-    pub(crate) fn lost_binding_predates(&self, time: Timestamp) -> bool {
-        let created = |metadata: &ObjectMeta| Some(metadata.creation_timestamp.as_ref()?.0);
-        let recreated = self.binding().and_then(|binding| created(&binding.metadata));
-        let newest = self.placed_works().filter_map(|work| created(&work.metadata)).max();
-        newest.is_some_and(|work| work < time && recreated.is_none_or(|binding| work < binding))
-    }
-
-    fn placed_works(&self) -> impl Iterator<Item = &Arc<Work>> {
+    pub(crate) fn placed_works(&self) -> impl Iterator<Item = &Arc<Work>> {
         self.works.iter().filter(|work| {
             render::is_from_binding(work) && !work.is_withdrawn() && !render::is_dependency(work)
         })

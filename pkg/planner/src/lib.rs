@@ -22,6 +22,7 @@ pub mod handover;
 mod jobs;
 pub mod json_path;
 pub mod links;
+pub mod lost_binding;
 mod manual_jobs;
 mod moves;
 mod ordinals;

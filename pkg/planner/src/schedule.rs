@@ -84,9 +84,8 @@ impl MovePlanner<'_> {
         let triggered = &spec.reschedule_triggered_at;
         // Losing the right to a cluster moves an object as an edit to its policy would.
         let is_narrowed = binding.chosen().any(|name| self.why_forbidden(name).is_some());
-        let is_edited = self.may_have_missed_edit && applied(binding).is_none();
         let trigger = match trigger(binding) {
-            Trigger::Routine if is_narrowed || is_edited => Trigger::NewPlacement,
+            Trigger::Routine if is_narrowed || self.has_missed_edit => Trigger::NewPlacement,
             other => other,
         };
         let (trigger, leaving, preferred) = match move_request {

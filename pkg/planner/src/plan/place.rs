@@ -18,7 +18,7 @@ use crate::{
     dependencies::{DependencyClosure, DependencyWalk, Reference, WalkError},
     follow::{self, Following},
     jobs::Progress,
-    links, manual_jobs,
+    links, lost_binding, manual_jobs,
     moves::{self, MovePlanner, Statefulness, tasks},
     ordinals,
     preemption::{self, Preemptor},
@@ -179,8 +179,8 @@ impl Inputs<'_> {
                 progress,
                 is_indivisible,
                 is_autoscaled: !view.autoscalers_of(id).is_empty(),
-                may_have_missed_edit: !statefulness.has_data()
-                    && policy.edited_at.is_some_and(|time| children.lost_binding_predates(time)),
+                has_missed_edit: !statefulness.has_data()
+                    && lost_binding::has_missed_edit(children, binding),
                 preempted: &as_victim.clusters,
                 permit,
                 now,
