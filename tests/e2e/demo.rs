@@ -109,7 +109,7 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
         flotilla_with("demo --horizontal-pod-autoscaler-sync-period=1s --bin-dir", bin_dir());
     command.env("TMPDIR", folder("demo")).env_remove("FLOTILLA_LOG");
     let mut demo = Daemon::start(command, &folder("demo").with_extension("log"));
-    // Each step gets a whole timeout, since a loaded machine needs most of one to start five apiservers.
+    // The slow steps get a timeout each, since a loaded machine needs most of one to start five apiservers.
     for step in ["✓ Start", "✓ Register", "✓ Wait"] {
         demo.until_it_says(step);
     }

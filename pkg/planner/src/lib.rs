@@ -15,6 +15,7 @@ mod claim;
 mod confinement;
 pub mod dependencies;
 mod dependents;
+mod digest;
 pub mod early_delivery;
 pub mod endpoints;
 mod follow;

@@ -4,9 +4,8 @@
 //! since they were divided, so one of them gets a hash of the placement before the old binding goes.
 
 use flotilla_api::{MetaExt, Work, keys::annotation, placement::Placement};
-use uuid::Uuid;
 
-use crate::{Binding, Children, schedule};
+use crate::{Binding, Children, digest::digest, schedule};
 
 /// The Work to store before `deleted` is released, if it has yet to be.
 pub fn to_record(children: &Children, deleted: &Binding) -> Option<Work> {
@@ -19,15 +18,14 @@ pub fn to_record(children: &Children, deleted: &Binding) -> Option<Work> {
 
 /// Whether the shares of a recreated binding came from another placement than its own.
 pub(crate) fn has_missed_edit(children: &Children, binding: &Binding) -> bool {
-    let mut works = children.placed_works();
-    let recorded = works.find_map(|work| work.metadata.annotation(annotation::PLACEMENT_HASH));
-    recorded.is_some_and(|recorded| {
-        schedule::applied(binding).is_none()
-            && recorded != hash(&binding.spec.placement.clone().unwrap_or_default())
-    })
+    let recorded = || {
+        let mut works = children.placed_works();
+        works.find_map(|work| work.metadata.annotation(annotation::PLACEMENT_HASH))
+    };
+    let own = || hash(&binding.spec.placement.clone().unwrap_or_default());
+    schedule::applied(binding).is_none() && recorded().is_some_and(|recorded| recorded != own())
 }
 
 fn hash(placement: &Placement) -> String {
-    let json = serde_json::to_vec(placement).unwrap_or_default();
-    Uuid::new_v5(&Uuid::NAMESPACE_OID, &json).simple().to_string()
+    digest(&serde_json::to_string(placement).unwrap_or_default())
 }

@@ -9,9 +9,8 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use uuid::Uuid;
 
-use crate::View;
+use crate::{View, digest::digest};
 
 /// A user's object in the hub.
 #[derive(Clone)]
@@ -120,7 +119,7 @@ impl Template {
         if self.id().group_kind() == ("", "Secret") {
             object = json!(self.edited_at.map(Timestamp::as_second));
         }
-        Uuid::new_v5(&Uuid::NAMESPACE_OID, object.to_string().as_bytes()).simple().to_string()
+        digest(&object.to_string())
     }
 
     /// This template as the hub would hold it with the labels and annotations of `metadata`.

@@ -33,14 +33,15 @@ pub fn check(affinity: &ClusterAffinity, cluster: &Cluster) -> Result<(), Mismat
 
 /// Whether a placement could choose a cluster, in whichever of its groups.
 pub fn is_in_any_group(placement: &Placement, cluster: &Cluster) -> bool {
-    let passes = |affinity| check(affinity, cluster).is_ok();
-    match &placement.cluster_affinities[..] {
-        [] => placement.cluster_affinity.as_ref().is_none_or(passes),
-        terms => terms.iter().any(|term| {
-            let overflow = term.overflow_affinities.iter().map(|group| &group.affinity);
-            overflow.chain([&term.group.affinity]).any(passes)
-        }),
-    }
+    groups(placement).is_none_or(|mut groups| groups.any(|group| check(group, cluster).is_ok()))
+}
+
+/// Every group of a placement, overflow included. `None` if it may choose any cluster.
+pub(crate) fn groups(placement: &Placement) -> Option<impl Iterator<Item = &ClusterAffinity>> {
+    let terms = &placement.cluster_affinities;
+    let single = if terms.is_empty() { Some(placement.cluster_affinity.as_ref()?) } else { None };
+    let named = terms.iter().flat_map(|term| term.overflow_affinities.iter().chain([&term.group]));
+    Some(named.map(|group| &group.affinity).chain(single))
 }
 
 pub fn values_of(cluster: &Cluster, field: ClusterField) -> impl Iterator<Item = &String> {

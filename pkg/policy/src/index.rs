@@ -10,7 +10,7 @@ use flotilla_api::{
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use crate::{Candidate, Policy};
+use crate::{Candidate, Policy, affinity};
 
 pub fn policy_keys(policy: &Policy) -> Vec<ObjectId> {
     let mut keys = Vec::new();
@@ -38,19 +38,11 @@ pub fn cluster_keys(cluster: &Cluster) -> Vec<ObjectId> {
 
 /// `None` if some group requires neither a name nor a label's value.
 pub fn placement_keys(placement: &Placement) -> Option<Vec<ObjectId>> {
-    let mut groups = Vec::new();
-    for term in &placement.cluster_affinities {
-        groups.push(&term.group.affinity);
-        groups.extend(term.overflow_affinities.iter().map(|group| &group.affinity));
-    }
-    if groups.is_empty() {
-        groups.push(placement.cluster_affinity.as_ref()?);
-    }
     let required = |group: &ClusterAffinity| match &group.cluster_names[..] {
         [] => required_labels(group.label_selector.as_ref()?),
         names => Some(names.to_vec()),
     };
-    let terms: Option<Vec<_>> = groups.into_iter().map(required).collect();
+    let terms: Option<Vec<_>> = affinity::groups(placement)?.map(required).collect();
     Some(terms?.into_iter().flatten().map(cluster_key).collect())
 }
 
@@ -87,7 +79,6 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
-    use crate::affinity;
 
     /// Each with whether it is narrow, so that the index rules out all that it does not select.
     fn label_selectors() -> Vec<(Value, bool)> {

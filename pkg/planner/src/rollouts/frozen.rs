@@ -15,9 +15,8 @@ use flotilla_rollout::Rollout;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use uuid::Uuid;
 
-use crate::{Template, View, is_config, render};
+use crate::{Template, View, digest::digest, is_config, render};
 
 const OVERRIDE_VERSION: &str = "policy.karmada.io/v1alpha1";
 
@@ -43,10 +42,6 @@ impl Frozen {
     pub(super) fn manifest(&self) -> Value {
         self.manifests.first().map(RawObject::to_value).unwrap_or_default()
     }
-}
-
-pub(super) fn hash(text: &str) -> String {
-    Uuid::new_v5(&Uuid::NAMESPACE_OID, text.as_bytes()).simple().to_string()
 }
 
 /// What a revision has of a template: all but its replicas, and our own labels and annotations.
@@ -119,7 +114,7 @@ pub(super) fn freeze_override(
 
 pub(super) fn freeze(rollout: &Rollout, namespace: &str, manifests: &[Value]) -> ResourceSnapshot {
     let uid = rollout.metadata.uid();
-    let name = hash(&json!([uid, manifests]).to_string());
+    let name = digest(&json!([uid, manifests]).to_string());
     let manifests = manifests.iter().map(RawObject::from).collect();
     let mut snapshot = ResourceSnapshot::new(&name, ResourceSnapshotSpec(Workload { manifests }));
     snapshot.metadata.namespace = Some(namespace.into());
@@ -170,6 +165,6 @@ impl Resolved {
         let parts = self.configs.iter().chain([self]);
         let snapshots =
             parts.flat_map(|part| part.overrides.iter().filter(is_for_it).chain([&part.template]));
-        hash(&String::from_iter(snapshots.map(|frozen| frozen.metadata.name())))
+        digest(&String::from_iter(snapshots.map(|frozen| frozen.metadata.name())))
     }
 }

@@ -16,7 +16,8 @@ use super::{
     governing, is_same,
 };
 use crate::{
-    Binding, Children, NotLoaded, RenderError, Template, View, render::cluster_of, source::Source,
+    Binding, Children, NotLoaded, RenderError, Template, View, digest::digest, render::cluster_of,
+    source::Source,
 };
 
 /// Ends the binding's annotation if some cluster has yet to get the object at all.
@@ -245,5 +246,5 @@ fn live_hash(live: &Source, interpreter: &Interpreter) -> String {
     };
     let overrides = frozen::overrides_of(template, &live.overrides);
     let versions = overrides.iter().map(|own| (&own.metadata.uid, own.metadata.generation));
-    frozen::hash(&json!([content, Vec::from_iter(versions)]).to_string())
+    digest(&json!([content, Vec::from_iter(versions)]).to_string())
 }
