@@ -127,7 +127,7 @@ pub mod annotation {
     pub const AWAIT_REMOVAL: &str = "flotilla.io/await-removal";
     /// `true` on a new binding whose copies may reach their members before its Works are stored.
     pub const EARLY_DELIVERY: &str = "flotilla.io/early-delivery";
-    /// On a Work whose binding was deleted, a hash of the placement that the binding last applied.
+    /// On a Work whose binding was deleted, a hash of that binding's last decision. It goes once the next one is scheduled.
     pub const PLACEMENT_HASH: &str = "flotilla.io/placement-hash";
     /// On a binding, what the scheduler remembers of its last decision, as JSON.
     pub const SCHEDULE: &str = "flotilla.io/schedule";

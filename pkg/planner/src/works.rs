@@ -23,6 +23,7 @@ use crate::{
     Binding, Children, RenderError, Template, View,
     confinement::{Confinement, Withholding},
     jobs::{self, Progress},
+    lost_binding,
     moves::tasks,
     render, restart,
     rollouts::{Choice, Versions},
@@ -171,7 +172,9 @@ impl Dispatch<'_> {
             if old.is_none() && is_finished {
                 continue;
             }
-            let Some(metadata) = self.metadata_over(old, name) else { continue };
+            let Some(mut metadata) = self.metadata_over(old, name) else { continue };
+            let hash = old.and_then(|old| lost_binding::hash_to_keep(old, *binding));
+            metadata.set_annotation(annotation::PLACEMENT_HASH, hash);
             let target = desired::Target { cluster, binding: *binding, old, config: &config };
             let desired = choice.and_then(|choice| self.desired(&target, &choice, metadata));
             let allow =

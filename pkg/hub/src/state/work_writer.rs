@@ -8,12 +8,13 @@ use flotilla_api::{
     size,
 };
 use flotilla_control::{Result, Shared};
-use flotilla_planner::{WorkChanges, render, to_clear};
+use flotilla_planner::{Binding, Children, WorkChanges, lost_binding, render, to_clear};
 use flotilla_policy::claim;
 use futures::{StreamExt, stream};
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::ObjectMeta, jiff::Timestamp};
 use serde::Deserialize;
 use serde_json::json;
+use tracing::warn;
 
 use super::Caches;
 use crate::{Config, Manager};
@@ -64,6 +65,23 @@ impl WorkWriter {
             self.withdraw_all(changes.withdrawals.clone(), Withdrawal::NotChosen).await?;
         }
         Ok(())
+    }
+
+    /// Leaves on a Work what the successor of a deleted binding needs to know.
+    pub async fn record_placement(&self, deleted: &Binding) -> Result<()> {
+        let id = deleted.subject();
+        let stored = Children::new(&id, Vec::new(), self.caches.works.about(&id));
+        let Some(work) = lost_binding::to_record(&stored, deleted) else { return Ok(()) };
+        match self.caches.works.update(&work).await {
+            // A Work that is refused must not keep the binding from being recreated.
+            Err(error)
+                if matches!(error.code(), Some(400 | 403 | 404 | 422)) || error.is_too_large() =>
+            {
+                warn!(template = %id, %error, "cannot record the placement of a deleted binding");
+                Ok(())
+            }
+            written => written.map(drop),
+        }
     }
 
     pub fn has_namespace_for(&self, work: &Work) -> bool {

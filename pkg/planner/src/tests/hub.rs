@@ -152,6 +152,11 @@ impl Hub {
         self.store.policies.push(Arc::new(Policy::decode(policy).unwrap()));
     }
 
+    pub fn set_option(&mut self, policy: &str, key: &str, value: &str) {
+        let own = self.store.policies.iter_mut().find(|own| own.metadata.name() == policy);
+        Arc::make_mut(own.unwrap()).metadata.set_annotation(key, Some(value));
+    }
+
     pub fn delete_policy(&mut self, name: &str) {
         self.store.policies.retain(|policy| policy.metadata.name() != name);
     }

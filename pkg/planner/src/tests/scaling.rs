@@ -1,7 +1,5 @@
 //! Descheduling, minimums, preemption, and counts that the members choose.
 
-use std::sync::Arc;
-
 use flotilla_api::{MetaExt, keys::annotation};
 use jiff::Timestamp;
 use serde_json::{Value, from_value, json};
@@ -40,11 +38,6 @@ impl Hub {
         entry["health"] =
             if entry["unschedulableReplicas"].is_null() { "Healthy" } else { "Unhealthy" }.into();
         self.report(cluster, name, entry, &[]);
-    }
-
-    fn set_option(&mut self, policy: &str, key: &str, value: &str) {
-        let own = self.store.policies.iter_mut().find(|own| own.metadata.name() == policy);
-        Arc::make_mut(own.unwrap()).metadata.set_annotation(key, Some(value));
     }
 }
 

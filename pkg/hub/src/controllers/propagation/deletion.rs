@@ -4,9 +4,7 @@ use std::sync::Arc;
 
 use flotilla_api::{MetaExt, ObjectId, Work};
 use flotilla_control::{Key, Queue, Requeue, Result, Store};
-use flotilla_planner::{
-    Binding, Children, Template, WorkChanges, early_delivery, lost_binding, rollouts,
-};
+use flotilla_planner::{Binding, Children, Template, WorkChanges, early_delivery, rollouts};
 use serde_json::json;
 
 use super::{finalizers, template_state::TemplateTracker};
@@ -162,25 +160,11 @@ impl Deletion {
         for binding in deleted {
             let is_held = binding.metadata.has_finalizer(binding.finalizer());
             if is_held && !is_obsolete(&binding) {
-                self.record_placement(&children.id, &binding).await?;
+                self.writer.record_placement(&binding).await?;
             }
             has_removed |= is_held;
             self.remove_finalizer(&binding).await?;
         }
         Ok(has_removed)
-    }
-
-    async fn record_placement(&self, id: &ObjectId, deleted: &Binding) -> Result<()> {
-        let stored = Children::new(id, Vec::new(), self.caches.works.about(id));
-        let Some(work) = lost_binding::to_record(&stored, deleted) else { return Ok(()) };
-        match self.caches.works.update(&work).await {
-            // A Work that is refused must not keep the binding from being recreated.
-            Err(error)
-                if matches!(error.code(), Some(400 | 403 | 404 | 422)) || error.is_too_large() =>
-            {
-                Ok(())
-            }
-            written => written.map(drop),
-        }
     }
 }
