@@ -117,7 +117,7 @@ fn history(random: &mut Rng, careless: &mut Rng, faults: u64) -> Vec<Step> {
             steps.push(Step::Rest(Duration::from_millis(random.u64(..600))));
         }
     }
-    // Early in the round, since later faults leave few moments in which a leader can deliver.
+    // Early in the round, so that other faults meet the recovery.
     let outage = Duration::from_millis(random.u64(500..13_000));
     steps.insert(random.usize(..=steps.len() / 3), Step::Newcomers(outage));
     steps

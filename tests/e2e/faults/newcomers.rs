@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    thread::sleep,
+    thread::{self, sleep},
     time::{Duration, Instant},
 };
 
@@ -10,7 +10,7 @@ use flotilla_control::{Partial, Query};
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{edit::Editor, fault::leader};
+use super::{edit::Editor, fault::acting_leader};
 use crate::harness::{manifests::*, *};
 
 /// What happens to each while no replica leads. They are also the names of the policies.
@@ -49,30 +49,49 @@ impl<'a> Newcomers<'a> {
         Some(names.collect())
     }
 
-    /// The writes yield for as long as more templates come.
+    /// Other faults may leave no leader that can deliver, so this can take until they end.
     pub fn arrive(&mut self, outage: Duration) {
+        until(|| self.try_to_interrupt(outage));
+    }
+
+    /// Pauses the leader as it delivers, and kills it if a copy has no Work yet.
+    fn try_to_interrupt(&mut self, outage: Duration) -> bool {
         let Editor { ha_hub, namespace, .. } = *self.editor;
-        let mut leader = leader(ha_hub).hold();
+        let Some(leader) = acting_leader(ha_hub) else { return false };
+        let mut leader = leader.hold();
         leader.revive();
-        let (began, mut copies) = (Instant::now(), BTreeSet::new());
-        while copies.len() < FATES.len() && began.elapsed() < MAX_WAIT {
-            let fate = FATES[self.names.len() % FATES.len()];
-            let name = format!("new-{}-{}", self.seed, self.names.len());
-            self.editor.put(labelled(empty_map(&name), json!({"fate": fate})));
-            self.names.push((name, fate));
-            copies = self.copies(&ha_hub.near).unwrap_or_default();
-        }
-        leader.daemon.signal(Signal::KILL);
+        let batch =
+            FATES.map(|fate| (format!("new-{}-{fate}-{}", self.seed, self.names.len()), fate));
+        let copies = thread::scope(|scope| {
+            for (name, fate) in &batch {
+                let template = labelled(empty_map(name), json!({"fate": fate}));
+                scope.spawn(|| self.editor.put(template));
+            }
+            let (began, mut copies) = (Instant::now(), BTreeSet::new());
+            while copies.len() < batch.len() && began.elapsed() < MAX_WAIT {
+                copies = self.copies(&ha_hub.near).unwrap_or_default();
+                copies.retain(|copy| batch.iter().any(|(name, _)| name == copy));
+            }
+            leader.daemon.signal(Signal::STOP);
+            copies
+        });
+        self.names.extend(batch);
         let lacks_work = |name: &&String| {
             let work = ha_hub.hub.work("near", "ConfigMap", namespace, name);
             !self.editor.has("Work", &work.namespace, &work.name)
         };
         self.unrecorded = copies.iter().filter(lacks_work).count();
+        if self.unrecorded == 0 {
+            leader.daemon.signal(Signal::CONT);
+            return false;
+        }
+        leader.daemon.signal(Signal::KILL);
         self.having("deleted")
             .iter()
             .for_each(|name| self.editor.delete("ConfigMap", namespace, name));
         self.place("moved", "far");
         sleep(outage);
+        true
     }
 
     fn having(&self, fate: &str) -> BTreeSet<String> {
