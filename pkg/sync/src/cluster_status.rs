@@ -28,13 +28,15 @@ use crate::{
     capacity::Capacity,
     probe::{Prober, aligned_deadline},
     readiness::{Probing, ReadinessDebouncer},
+    throttle::Throttle,
 };
 
 /// How long the first status waits for APIs and capacity, so that Ready is not set without them.
 const FIRST_STATUS_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
-/// Changes to nodes and quotas that come this close together become one report.
-const CAPACITY_DEBOUNCE: Duration = Duration::from_millis(500);
+/// The least time between two reports of changed nodes or quotas. The first does not wait, since a
+/// workload often follows its quota closely.
+const CAPACITY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A hop-by-hop check of the link, cached while probes fail the same way. Its timings would
 /// otherwise rewrite the status at every probe.
@@ -101,6 +103,7 @@ impl ClusterStatusReporter {
         let (mut catalogs, mut generations) =
             (self.discovery.subscribe(), self.generation.subscribe());
         let (mut prober, mut heard, mut reported) = (Prober::new(self.client.clone()), None, None);
+        let mut throttle = Throttle::new(CAPACITY_INTERVAL, Instant::now());
         loop {
             // Boxed, like the other steps, or every member's idle loop would be as large as these futures.
             let probed = Box::pin(prober.probe()).await;
@@ -142,7 +145,9 @@ impl ClusterStatusReporter {
                 () = sleep_until(aligned_deadline(pause)) => {}
                 _ = catalogs.changed() => {}
                 _ = generations.changed() => {}
-                () = self.capacity.limits_changed() => sleep(CAPACITY_DEBOUNCE.min(pause)).await,
+                () = self.capacity.limits_changed() => {
+                    sleep(throttle.delay(Instant::now()).min(pause)).await;
+                }
             }
         }
     }

@@ -37,6 +37,7 @@ mod reconcile;
 mod remote;
 mod repairs;
 mod sampler;
+mod throttle;
 mod timed_semaphore;
 mod unschedulable;
 mod webhooks;
