@@ -129,6 +129,8 @@ pub mod annotation {
     pub const EARLY_DELIVERY: &str = "flotilla.io/early-delivery";
     /// On a Work whose binding was deleted, a hash of that binding's last decision. It goes once the next one is scheduled.
     pub const PLACEMENT_HASH: &str = "flotilla.io/placement-hash";
+    /// On a Work whose binding was deleted, the affinity group that was in use. It goes with the hash.
+    pub const AFFINITY_GROUP: &str = "flotilla.io/affinity-group";
     /// On a binding, what the scheduler remembers of its last decision, as JSON.
     pub const SCHEDULE: &str = "flotilla.io/schedule";
     /// On a binding under a Lazy policy, a hash of the template as it was when the policy last took effect.

@@ -1,66 +1,63 @@
 //! What a deleted binding leaves to the one that replaces it.
 //!
-//! The new binding takes its clusters and shares from the Works. Those cannot tell whether they are the
-//! answer to the present policy, so one of them gets a hash of the last decision before the old binding goes.
+//! The new binding takes its clusters and shares from the Works. Those cannot tell which affinity group
+//! was in use, or whether they answer the present policy. So the old binding notes both on one Work before it goes.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::collections::BTreeMap;
 
-use flotilla_api::{Cluster, MetaExt, Work, keys::annotation, placement::Placement};
-use flotilla_policy::affinity;
+use flotilla_api::{
+    MetaExt, Work,
+    keys::annotation::{AFFINITY_GROUP, APPLIED_PLACEMENT, PLACEMENT_HASH},
+    placement::Placement,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::json;
 
-use crate::{
-    Binding, Children, digest::digest, moves, schedule, scheduling_state::SchedulingState,
-};
+use crate::{Binding, Children, digest::digest, schedule, scheduling_state::SchedulingState};
 
 /// The Work to store before `deleted` is released, if it has yet to be.
 pub fn to_record(children: &Children, deleted: &Binding) -> Option<Work> {
-    let applied = schedule::applied(deleted).filter(|_| deleted.spec.replicas.is_some())?;
-    let hash = hash(deleted, &applied, SchedulingState::of(deleted).min_replicas);
-    let mut work = Work::clone(children.placed_works().next()?);
-    let is_recorded = recorded_on(&work) == Some(&hash);
-    work.metadata.set_annotation(annotation::PLACEMENT_HASH, Some(&hash));
-    (!is_recorded).then_some(work)
+    let (applied, state) = (schedule::applied(deleted)?, SchedulingState::of(deleted));
+    let hash = deleted.spec.replicas.map(|_| hash(deleted, &applied, state.min_replicas));
+    let old = children.placed_works().next()?;
+    let mut new = Work::clone(old);
+    new.metadata.set_annotation(PLACEMENT_HASH, hash.as_deref());
+    new.metadata.set_annotation(AFFINITY_GROUP, state.group.as_deref());
+    (new.metadata != old.metadata).then_some(new)
 }
 
 /// Whether the shares of a recreated binding came from other rules than its own.
 pub(crate) fn has_missed_edit(children: &Children, binding: &Binding) -> bool {
-    let recorded = || children.placed_works().find_map(|work| recorded_on(work));
-    let own = || {
-        hash(binding, &binding.spec.placement.clone().unwrap_or_default(), binding.min_replicas())
-    };
-    !is_scheduled(binding) && recorded().is_some_and(|recorded| recorded != own())
+    recorded(children, binding, PLACEMENT_HASH).is_some_and(|recorded| {
+        let placement = binding.spec.placement.clone().unwrap_or_default();
+        recorded != hash(binding, &placement, binding.min_replicas())
+    })
 }
 
-/// A Work keeps its hash until the new binding is scheduled. After that it could only mislead.
-pub(crate) fn hash_to_keep<'a>(work: &'a Work, binding: Option<&Binding>) -> Option<&'a str> {
-    recorded_on(work).filter(|_| !binding.is_some_and(is_scheduled))
+/// Keeps a workload that failed over from going back to its first group.
+pub(crate) fn restore_group(children: &Children, binding: &mut Binding) {
+    if let Some(group) = recorded(children, binding, AFFINITY_GROUP) {
+        SchedulingState::edit(binding, |state| state.group = Some(group.into()));
+    }
 }
 
-/// Gives a recreated binding the first affinity group that has the most of its clusters, so that
-/// a workload which failed over does not go back.
-pub(crate) fn restore_group(binding: &mut Binding, clusters: &[&Cluster]) {
+/// A Work keeps the notes until the new binding is scheduled. After that they could only mislead.
+pub(crate) fn carry_over(old: Option<&Work>, new: &mut ObjectMeta, binding: Option<&Binding>) {
+    let old = old.filter(|_| !binding.is_some_and(is_scheduled));
+    for key in [PLACEMENT_HASH, AFFINITY_GROUP] {
+        new.set_annotation(key, old.and_then(|old| old.metadata.annotation(key)));
+    }
+}
+
+fn recorded<'a>(children: &'a Children, binding: &Binding, key: &str) -> Option<&'a str> {
     if is_scheduled(binding) {
-        return;
+        return None;
     }
-    let current = Vec::from_iter(binding.chosen().filter_map(|name| moves::find(clusters, name)));
-    let terms = binding.spec.placement.iter().flat_map(|placement| &placement.cluster_affinities);
-    let counted = terms.map(|term| {
-        let held = current.iter().filter(|cluster| affinity::is_in_term(term, cluster));
-        (term.group.affinity_name.clone(), held.count())
-    });
-    let best = counted.filter(|(_, held)| *held > 0).min_by_key(|(_, held)| Reverse(*held));
-    if let Some((name, _)) = best {
-        SchedulingState::edit(binding, |state| state.group = state.group.take().or(Some(name)));
-    }
+    children.placed_works().find_map(|work| work.metadata.annotation(key))
 }
 
 fn is_scheduled(binding: &Binding) -> bool {
-    binding.metadata.annotation(annotation::APPLIED_PLACEMENT).is_some()
-}
-
-fn recorded_on(work: &Work) -> Option<&str> {
-    work.metadata.annotation(annotation::PLACEMENT_HASH)
+    binding.metadata.annotation(APPLIED_PLACEMENT).is_some()
 }
 
 /// The shares count too, since a binding is stored before its Works and may be lost in between.

@@ -173,8 +173,7 @@ impl Dispatch<'_> {
                 continue;
             }
             let Some(mut metadata) = self.metadata_over(old, name) else { continue };
-            let hash = old.and_then(|old| lost_binding::hash_to_keep(old, *binding));
-            metadata.set_annotation(annotation::PLACEMENT_HASH, hash);
+            lost_binding::carry_over(old.map(Arc::as_ref), &mut metadata, *binding);
             let target = desired::Target { cluster, binding: *binding, old, config: &config };
             let desired = choice.and_then(|choice| self.desired(&target, &choice, metadata));
             let allow =

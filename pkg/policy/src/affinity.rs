@@ -1,6 +1,6 @@
 use flotilla_api::{
     Cluster, MetaExt,
-    placement::{ClusterAffinity, ClusterAffinityTerm, Placement},
+    placement::{ClusterAffinity, Placement},
     selector::{ClusterField, FieldOperator, FieldRequirement},
 };
 
@@ -36,20 +36,12 @@ pub fn is_in_any_group(placement: &Placement, cluster: &Cluster) -> bool {
     groups(placement).is_none_or(|mut groups| groups.any(|group| check(group, cluster).is_ok()))
 }
 
-/// Whether a cluster is in a named group, or in one of its overflow groups.
-pub fn is_in_term(term: &ClusterAffinityTerm, cluster: &Cluster) -> bool {
-    groups_of(term).any(|group| check(group, cluster).is_ok())
-}
-
 /// Every group of a placement, overflow included. `None` if it may choose any cluster.
 pub(crate) fn groups(placement: &Placement) -> Option<impl Iterator<Item = &ClusterAffinity>> {
     let terms = &placement.cluster_affinities;
     let single = if terms.is_empty() { Some(placement.cluster_affinity.as_ref()?) } else { None };
-    Some(terms.iter().flat_map(groups_of).chain(single))
-}
-
-fn groups_of(term: &ClusterAffinityTerm) -> impl Iterator<Item = &ClusterAffinity> {
-    term.overflow_affinities.iter().chain([&term.group]).map(|group| &group.affinity)
+    let named = terms.iter().flat_map(|term| term.overflow_affinities.iter().chain([&term.group]));
+    Some(named.map(|group| &group.affinity).chain(single))
 }
 
 pub fn values_of(cluster: &Cluster, field: ClusterField) -> impl Iterator<Item = &String> {

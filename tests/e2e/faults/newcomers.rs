@@ -58,8 +58,8 @@ impl<'a> Newcomers<'a> {
     fn try_to_interrupt(&mut self, outage: Duration) -> bool {
         let Editor { ha_hub, namespace, .. } = *self.editor;
         let Some(leader) = acting_leader(ha_hub) else { return false };
-        let mut leader = leader.hold();
-        leader.revive();
+        // A fault that has taken it meanwhile may leave it a standby.
+        let Some(mut leader) = leader.try_hold() else { return false };
         let batch =
             FATES.map(|fate| (format!("new-{}-{fate}-{}", self.seed, self.names.len()), fate));
         let copies = thread::scope(|scope| {

@@ -44,6 +44,10 @@ impl Service {
         self.0.lock()
     }
 
+    pub fn try_hold(&self) -> Option<MutexGuard<'_, Instance>> {
+        self.0.try_lock()
+    }
+
     pub fn is_held(&self) -> bool {
         self.0.is_locked()
     }

@@ -87,18 +87,31 @@ fn a_new_minimum_is_followed() {
     assert_eq!(hub.settle(), "a/web=1 b/web=1");
 }
 
+fn grouped(scheduling: &str, primary: &[&str], backup: &[&str]) -> Value {
+    let group = |name, clusters| json!({"affinityName": name, "clusterNames": clusters});
+    json!({"placement": {
+        "clusterAffinities": [group("primary", primary), group("backup", backup)],
+        "replicaScheduling": {"replicaSchedulingType": scheduling},
+    }})
+}
+
 #[test]
 fn a_workload_stays_in_the_group_that_it_failed_over_to() {
-    let group = |name, clusters: &[&str]| json!({"affinityName": name, "clusterNames": clusters});
-    let groups =
-        json!([group("primary", &["b"]), group("backup", &["a"]), group("last", &["a", "c"])]);
     for (kind, template) in [("Deployment", requesting(2, 1, "v1")), ("StatefulSet", database())] {
         for scheduling in ["Duplicated", "Divided"] {
-            let policy = json!({"placement": {
-                "clusterAffinities": groups, "replicaScheduling": {"replicaSchedulingType": scheduling},
-            }});
+            let policy = grouped(scheduling, &["b"], &["a"]);
             let mut hub = after_loss(kind, &template, [policy.clone(), policy]);
             assert_eq!(hub.settle(), "a/web=2", "{kind}, {scheduling}");
+            assert_eq!(hub.work("a", "web").metadata.annotation(annotation::AFFINITY_GROUP), None);
         }
     }
+}
+
+#[test]
+fn a_narrowed_group_is_not_left_for_a_backup_that_has_the_old_clusters() {
+    let [mut before, hub] = [&["a", "b"][..], &["a"]].map(|primary| {
+        governed("ConfigMap", &json!({}), grouped("Duplicated", primary, &["a", "b", "c"]))
+    });
+    assert_eq!(before.settle(), "a/web b/web");
+    assert_eq!(inherit(hub, &before).settle(), "a/web");
 }
