@@ -47,10 +47,9 @@ fn a_hub_survives_its_programs_dying_and_its_own_restart() {
     until(|| can_get(&hub.route, "/api/v1/namespaces/default/secrets/kept"));
     let second = until_it(|| hub.daemon.children(), |children| children.len() == 3);
     assert!(second.iter().all(|child| !first.contains(child)));
-    // It serves the built-in kinds before the others.
-    until_success(|| hub.try_kubectl("get propagationpolicies"));
+    // It serves reads of the built-in kinds first, and refuses writes until its admission is ready.
+    until_success(|| hub.pipe("apply", &with_policy(empty_map("after"), json!({}))));
     // The controllers have found the new apiserver.
-    hub.propagate("default", empty_map("after"), json!({}));
     hub.until_present("ResourceBinding", "default", "after-configmap");
 
     hub.apply("", &[cluster("ship", json!({"syncMode": "Pull"}))]);
