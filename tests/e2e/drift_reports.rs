@@ -1,8 +1,7 @@
 //! What is recorded of drift, the ways to live with it, and writers that never give up.
 
-use std::sync::Arc;
+use std::{future::ready, sync::Arc};
 
-use flotilla_link::relay;
 use k8s_openapi::ByteString;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -116,28 +115,19 @@ fn a_fight_with_another_controller_is_slowed_and_reported() {
 fn a_webhook_that_rewrites_a_copy_causes_no_write_loop_and_no_record() {
     let fleet = shared_federation();
     let (hub, member, ns) = (&fleet.hub, &fleet.member2, fleet.namespace("rewritten"));
-    let (authority, calls) = (&member.sandbox.plane.ca, Arc::new(Mutex::new(0)));
+    let calls = Arc::new(Mutex::new(0));
     let counted = calls.clone();
-    let (port, _hook) = serve(Some(tls(authority, &[])), move |request| {
-        let calls = counted.clone();
-        async move {
-            let review: Value =
-                relay::read_json(relay::onward(request).0.into_body()).await.unwrap();
-            let request = &review["request"];
-            *calls.lock() += u32::from(request["name"] == "map" && request["dryRun"] != true);
-            let patch = json!([{"op": "add", "path": "/data", "value": {"v": "rewritten"}}]);
-            let patch = ByteString(patch.to_string().into());
-            let response = json!({"uid": request["uid"], "allowed": true, "patchType": "JSONPatch", "patch": patch});
-            relay::json(http::StatusCode::OK, json!({"apiVersion": review["apiVersion"], "kind": review["kind"], "response": response}).to_string())
-        }
+    let webhook = AdmissionWebhook::start(&member.sandbox.plane.ca, move |request| {
+        *counted.lock() += u32::from(request["name"] == "map" && request["dryRun"] != true);
+        let patch = json!([{"op": "add", "path": "/data", "value": {"v": "rewritten"}}]);
+        let patch = ByteString(patch.to_string().into());
+        ready(json!({"allowed": true, "patchType": "JSONPatch", "patch": patch}))
     });
-    let hook = json!({
-        "name": "rewrite.example.com", "admissionReviewVersions": ["v1"], "sideEffects": "None",
-        "clientConfig": {"url": format!("https://127.0.0.1:{port}"), "caBundle": ByteString(authority.certificate.clone().into())},
+    let scope = json!({
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": ns}},
         "rules": [{"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE", "UPDATE"], "resources": ["configmaps"]}],
     });
-    member.apply("", &[json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": "MutatingWebhookConfiguration", "metadata": {"name": ns}, "webhooks": [hook]})]);
+    member.apply("", &[webhook.configuration("MutatingWebhookConfiguration", ns, scope)]);
     let probe = || member.try_create(ns, &empty_map("probe")).unwrap();
     until(|| probe()["data"]["v"] == "rewritten");
 

@@ -30,7 +30,7 @@ use self::{
     edit::{Edit, Editor},
     fault::Fault,
     model::{APPS, MEMBERS, Model, Placement},
-    newcomers::Newcomers,
+    newcomers::{Newcomers, WorkGate},
 };
 use crate::harness::*;
 
@@ -62,6 +62,7 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
     let namespace = ha_hub.namespace("faults-new");
     let (new_editor, mut unrecorded) =
         (Editor { namespace, versions: Default::default(), ..editor }, 0);
+    let gate = WorkGate::install(&ha_hub);
     for seed in first..first + rounds {
         let (mut random, began) = (Rng::with_seed(seed), Instant::now());
         let mut model = Model::random(&mut random);
@@ -76,7 +77,7 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
             }
         }
         *tally.entry("Kill Leader Delivering".into()).or_default() += 1;
-        let mut newcomers = Newcomers::expect(&new_editor, seed);
+        let mut newcomers = Newcomers::expect(&new_editor, &gate, seed);
         let recovery = play(&editor, &databases, &mut newcomers, &mut model, &steps);
         newcomers.assert_none_leaks();
         unrecorded += newcomers.unrecorded;

@@ -2,24 +2,65 @@
 
 use std::{
     collections::BTreeSet,
-    thread::{self, sleep},
+    thread::sleep,
     time::{Duration, Instant},
 };
 
 use flotilla_control::{Partial, Query};
 use rustix::process::Signal;
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::{edit::Editor, fault::acting_leader};
 use crate::harness::{manifests::*, *};
 
 /// What happens to each while no replica leads. They are also the names of the policies.
 const FATES: [&str; 3] = ["kept", "deleted", "moved"];
-/// Another fault may keep them from arriving.
-const MAX_WAIT: Duration = Duration::from_secs(2);
+/// After this, another fault is taken to keep them from arriving.
+const MAX_WAIT: Duration = Duration::from_secs(10);
+
+/// Keeps the hub from storing the newcomers' Works, which otherwise follow a delivery within
+/// milliseconds.
+pub struct WorkGate {
+    is_closed: watch::Sender<bool>,
+    _webhook: AdmissionWebhook,
+}
+
+impl WorkGate {
+    pub fn install(ha_hub: &HaHub) -> Self {
+        let (is_closed, seen) = watch::channel(false);
+        let webhook = AdmissionWebhook::start(&ha_hub.plane.ca, move |_| {
+            let mut is_closed = seen.clone();
+            async move {
+                if !*is_closed.borrow() {
+                    return json!({"allowed": true});
+                }
+                let _ = is_closed.wait_for(|is_closed| !is_closed).await;
+                // A leader that is still alive tries again.
+                json!({"allowed": false, "status": {"code": 503}})
+            }
+        });
+        let scope = json!({
+            "rules": [{"apiGroups": ["work.karmada.io"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["works"]}],
+            "matchConditions": [{"name": "newcomer", "expression": "request.name.startsWith('newcomer-')"}],
+            "timeoutSeconds": 30,
+        });
+        let configuration = webhook.configuration("ValidatingWebhookConfiguration", "gate", scope);
+        ha_hub.hub.apply("", &[HaHub::temporary(configuration)]);
+        Self { is_closed, _webhook: webhook }
+    }
+
+    fn while_closed<T>(&self, act: impl FnOnce() -> T) -> T {
+        self.is_closed.send_replace(true);
+        let result = act();
+        self.is_closed.send_replace(false);
+        result
+    }
+}
 
 pub struct Newcomers<'a> {
     editor: &'a Editor<'a>,
+    gate: &'a WorkGate,
     seed: u64,
     /// Each with its fate.
     names: Vec<(String, &'static str)>,
@@ -28,8 +69,8 @@ pub struct Newcomers<'a> {
 }
 
 impl<'a> Newcomers<'a> {
-    pub fn expect(editor: &'a Editor, seed: u64) -> Self {
-        let this = Self { editor, seed, names: Vec::new(), unrecorded: 0 };
+    pub fn expect(editor: &'a Editor, gate: &'a WorkGate, seed: u64) -> Self {
+        let this = Self { editor, gate, seed, names: Vec::new(), unrecorded: 0 };
         FATES.iter().for_each(|fate| this.place(fate, "near"));
         this
     }
@@ -51,47 +92,51 @@ impl<'a> Newcomers<'a> {
 
     /// Other faults may leave no leader that can deliver, so this can take until they end.
     pub fn arrive(&mut self, outage: Duration) {
-        until(|| self.try_to_interrupt(outage));
-    }
-
-    /// Pauses the leader as it delivers, and kills it if a copy has no Work yet.
-    fn try_to_interrupt(&mut self, outage: Duration) -> bool {
         let Editor { ha_hub, namespace, .. } = *self.editor;
-        let Some(leader) = acting_leader(ha_hub) else { return false };
-        // A fault that has taken it meanwhile may leave it a standby.
-        let Some(mut leader) = leader.try_hold() else { return false };
-        let batch =
-            FATES.map(|fate| (format!("new-{}-{fate}-{}", self.seed, self.names.len()), fate));
-        let copies = thread::scope(|scope| {
-            for (name, fate) in &batch {
-                let template = labelled(empty_map(name), json!({"fate": fate}));
-                scope.spawn(|| self.editor.put(template));
-            }
-            let (began, mut copies) = (Instant::now(), BTreeSet::new());
-            while copies.len() < batch.len() && began.elapsed() < MAX_WAIT {
-                copies = self.copies(&ha_hub.near).unwrap_or_default();
-                copies.retain(|copy| batch.iter().any(|(name, _)| name == copy));
-            }
-            leader.daemon.signal(Signal::STOP);
-            copies
+        let mut killed = None;
+        until(|| {
+            // A fault that has taken it meanwhile may leave it a standby.
+            let Some(mut leader) = acting_leader(ha_hub).and_then(Service::try_hold) else {
+                return false;
+            };
+            self.gate.while_closed(|| {
+                self.unrecorded = self.deliver();
+                if self.unrecorded > 0 {
+                    leader.daemon.stop(Signal::KILL);
+                    killed = Some(leader);
+                }
+            });
+            killed.is_some()
         });
-        self.names.extend(batch);
-        let lacks_work = |name: &&String| {
-            let work = ha_hub.hub.work("near", "ConfigMap", namespace, name);
-            !self.editor.has("Work", &work.namespace, &work.name)
-        };
-        self.unrecorded = copies.iter().filter(lacks_work).count();
-        if self.unrecorded == 0 {
-            leader.daemon.signal(Signal::CONT);
-            return false;
-        }
-        leader.daemon.signal(Signal::KILL);
         self.having("deleted")
             .iter()
             .for_each(|name| self.editor.delete("ConfigMap", namespace, name));
         self.place("moved", "far");
         sleep(outage);
-        true
+    }
+
+    /// Sends one template of each fate. Returns how many of them have a copy and no Work.
+    fn deliver(&mut self) -> usize {
+        let Editor { ha_hub, namespace, .. } = *self.editor;
+        let batch =
+            FATES.map(|fate| (format!("newcomer-{}-{fate}-{}", self.seed, self.names.len()), fate));
+        for (name, fate) in &batch {
+            self.editor.put(labelled(empty_map(name), json!({"fate": fate})));
+        }
+        let arrived = || {
+            let mut copies = self.copies(&ha_hub.near).unwrap_or_default();
+            copies.retain(|copy| batch.iter().any(|(name, _)| name == copy));
+            copies
+        };
+        let began = Instant::now();
+        let copies =
+            until_it(arrived, |copies| copies.len() == batch.len() || began.elapsed() > MAX_WAIT);
+        self.names.extend(batch);
+        let lacks_work = |name: &&String| {
+            let work = ha_hub.hub.work("near", "ConfigMap", namespace, name);
+            !self.editor.has("Work", &work.namespace, &work.name)
+        };
+        copies.iter().filter(lacks_work).count()
     }
 
     fn having(&self, fate: &str) -> BTreeSet<String> {

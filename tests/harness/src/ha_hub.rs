@@ -31,7 +31,7 @@ const SERVE: &str = "--tls-cert-file=pki/gateway.crt --tls-private-key-file=pki/
      --proxy-client-cert-file=pki/front-proxy.crt --proxy-client-key-file=pki/front-proxy.key \
      --success-events-per-second=0 --link-timeout=6s --cluster-monitor-grace-period=8s";
 /// The kinds that a test may leave behind, labelled `test`.
-const TEMPORARY_KINDS: &str = "crds,validatingadmissionpolicybindings,validatingadmissionpolicies,clustertaintpolicies,namespaces";
+const TEMPORARY_KINDS: &str = "crds,validatingwebhookconfigurations,validatingadmissionpolicybindings,validatingadmissionpolicies,clustertaintpolicies,namespaces";
 
 pub struct HaHub {
     /// Through the balancer.

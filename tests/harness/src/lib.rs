@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used)]
 
+mod admission;
 mod cluster;
 mod connectivity_hub;
 mod federation;
@@ -35,6 +36,7 @@ use flotilla_local::programs::{self, Programs, Sources};
 use serde_json::Value;
 use tokio::runtime::Runtime;
 
+pub use admission::AdmissionWebhook;
 pub use cluster::Cluster;
 pub use connectivity_hub::{
     ConnectivityHub, PLAIN, ProxyKind, ProxySetup, Site, connectivity_hub, ship, site,
