@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use flotilla_api::{
     MetaExt, Work,
-    keys::annotation::{AFFINITY_GROUP, APPLIED_PLACEMENT, PLACEMENT_HASH},
+    keys::annotation::{AFFINITY_GROUP, PLACEMENT_HASH},
     placement::Placement,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -43,21 +43,16 @@ pub(crate) fn restore_group(children: &Children, binding: &mut Binding) {
 
 /// A Work keeps the notes until the new binding is scheduled. After that they could only mislead.
 pub(crate) fn carry_over(old: Option<&Work>, new: &mut ObjectMeta, binding: Option<&Binding>) {
-    let old = old.filter(|_| !binding.is_some_and(is_scheduled));
     for key in [PLACEMENT_HASH, AFFINITY_GROUP] {
-        new.set_annotation(key, old.and_then(|old| old.metadata.annotation(key)));
+        if let Some(note) = old.and_then(|old| old.metadata.annotation(key)) {
+            new.set_annotation(key, binding.and_then(schedule::applied).is_none().then_some(note));
+        }
     }
 }
 
 fn recorded<'a>(children: &'a Children, binding: &Binding, key: &str) -> Option<&'a str> {
-    if is_scheduled(binding) {
-        return None;
-    }
-    children.placed_works().find_map(|work| work.metadata.annotation(key))
-}
-
-fn is_scheduled(binding: &Binding) -> bool {
-    binding.metadata.annotation(APPLIED_PLACEMENT).is_some()
+    let note = children.placed_works().find_map(|work| work.metadata.annotation(key));
+    note.filter(|_| schedule::applied(binding).is_none())
 }
 
 /// The shares count too, since a binding is stored before its Works and may be lost in between.
