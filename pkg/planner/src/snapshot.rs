@@ -69,6 +69,11 @@ impl Snapshot {
         self.bindings.put(name_of(&binding.metadata), mentions, binding);
     }
 
+    #[cfg(test)]
+    pub(crate) fn remove_binding(&mut self, binding: &Binding) {
+        self.bindings.objects.remove(&name_of(&binding.metadata));
+    }
+
     pub fn add_work(&mut self, work: impl Into<Arc<Work>>) {
         let work = work.into();
         let mentions = [work.subjects(), work.needs()].concat();

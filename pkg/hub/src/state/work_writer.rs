@@ -71,17 +71,19 @@ impl WorkWriter {
     pub async fn record_placement(&self, deleted: &Binding) -> Result<()> {
         let id = deleted.subject();
         let stored = Children::new(&id, Vec::new(), self.caches.works.about(&id));
-        let Some(work) = lost_binding::to_record(&stored, deleted) else { return Ok(()) };
-        match self.caches.works.update(&work).await {
-            // A Work that is refused must not keep the binding from being recreated.
-            Err(error)
-                if matches!(error.code(), Some(400 | 403 | 404 | 422)) || error.is_too_large() =>
-            {
-                warn!(template = %id, %error, "cannot record the placement of a deleted binding");
-                Ok(())
+        for work in lost_binding::to_record(&stored, deleted) {
+            match self.caches.works.update(&work).await {
+                // A Work that is refused must not keep the binding from being recreated.
+                Err(error)
+                    if matches!(error.code(), Some(400 | 403 | 404 | 422))
+                        || error.is_too_large() =>
+                {
+                    warn!(template = %id, %error, "cannot record the placement of a deleted binding");
+                }
+                written => drop(written?),
             }
-            written => written.map(drop),
         }
+        Ok(())
     }
 
     pub fn has_namespace_for(&self, work: &Work) -> bool {

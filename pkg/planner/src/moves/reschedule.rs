@@ -34,13 +34,16 @@ impl MovePlanner<'_> {
         let is_direct = must_not_overlap(&binding.spec);
         let shares = before.spec.clusters.iter().map(|target| target.replicas.map(i64::from));
         let is_same_total = binding.spec.replicas.map(i64::from) == shares.sum::<Option<i64>>();
-        let kept = if is_same_total && !is_direct { shrunk } else { BTreeMap::new() };
+        // Shares that were read from Works may count the replicas of an unfinished move twice.
+        let is_recreated = schedule::applied(before).is_none();
+        let kept =
+            if (is_same_total || is_recreated) && !is_direct { shrunk } else { BTreeMap::new() };
         SchedulingState::edit(binding, |state| state.old_shares = kept);
 
         // With fewer replicas and no other change, nothing has to arrive anywhere.
         let chosen = &binding.spec.clusters;
         let has_gain = || chosen.iter().any(|new| before.would_gain(new));
-        let is_move = !chosen.is_empty() && (!binding.divides() || has_gain());
+        let is_move = !chosen.is_empty() && (!binding.divides() || is_recreated || has_gain());
         let occupied = binding.occupied();
         for TargetCluster { name, .. } in before.occupied() {
             if occupied.iter().any(|target| target.name == name) || self.cluster(&name).is_none() {

@@ -167,7 +167,7 @@ impl Inputs<'_> {
             reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
             let Self { children, permit, now, .. } = *self;
             let (view, clusters) = (self.view, &self.members());
-            lost_binding::restore_group(children, binding);
+            lost_binding::restore(children, binding);
             let prefiltered = self.prefilter(binding);
             let as_victim = preemption::give_way(view, binding, statefulness, now);
             let planner = MovePlanner {

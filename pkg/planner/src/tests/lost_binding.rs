@@ -1,11 +1,12 @@
 //! A binding that is recreated from its Works.
 
 use flotilla_api::{MetaExt, keys::annotation};
+use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::hub::{Hub, divided, requesting};
-use crate::lost_binding;
+use super::hub::{Hub, divided, on, on_one_cluster, requesting};
+use crate::{MovePhase, lost_binding};
 
 fn governed(kind: &str, template: &Value, policy: Value) -> Hub {
     let mut hub = Hub::with(kind, "web", template.clone());
@@ -13,13 +14,24 @@ fn governed(kind: &str, template: &Value, policy: Value) -> Hub {
     hub
 }
 
+/// Has the binding leave its notes, as it does unless its finalizer is forced off.
+fn record(hub: &mut Hub) {
+    let binding = hub.binding("web");
+    for work in lost_binding::to_record(&hub.children("web"), &binding) {
+        hub.store.add_work(work);
+    }
+    assert!(lost_binding::to_record(&hub.children("web"), &binding).is_empty());
+}
+
 /// Gives `hub` the Works that are left once the binding of `before` has gone.
-fn inherit(mut hub: Hub, before: &Hub) -> Hub {
-    let (binding, children) = (before.binding("web"), before.children("web"));
-    children.works.iter().for_each(|work| hub.store.add_work(work.clone()));
-    hub.store.add_work(lost_binding::to_record(&children, &binding).unwrap());
-    assert!(lost_binding::to_record(&hub.children("web"), &binding).is_none());
+fn inherit(mut hub: Hub, mut before: Hub) -> Hub {
+    record(&mut before);
+    before.children("web").works.into_iter().for_each(|work| hub.store.add_work(work));
     hub
+}
+
+fn lose_binding(hub: &mut Hub) {
+    hub.store.remove_binding(&hub.binding("web"));
 }
 
 /// Two replicas went to `a` under `old`, while `b` was tainted. The binding has gone, and `new` governs.
@@ -27,7 +39,7 @@ fn after_loss(kind: &str, template: &Value, policies: [Value; 2]) -> Hub {
     let [mut before, hub] = policies.map(|policy| governed(kind, template, policy));
     before.taint("b");
     assert_eq!(before.settle(), "a/web=2");
-    inherit(hub, &before)
+    inherit(hub, before)
 }
 
 fn database() -> Value {
@@ -75,7 +87,7 @@ fn an_edit_that_reached_the_binding_but_not_its_works_is_followed() {
     assert_eq!(before.settle(), "a/web=2");
     before.govern_all(divided(&["a", "b"]));
     before.store.add_binding(before.plan("web").binding.unwrap());
-    let mut hub = inherit(governed("Deployment", &web, divided(&["a", "b"])), &before);
+    let mut hub = inherit(governed("Deployment", &web, divided(&["a", "b"])), before);
     assert_eq!(hub.settle(), "a/web=1 b/web=1");
 }
 
@@ -113,5 +125,82 @@ fn a_narrowed_group_is_not_left_for_a_backup_that_has_the_old_clusters() {
         governed("ConfigMap", &json!({}), grouped("Duplicated", primary, &["a", "b", "c"]))
     });
     assert_eq!(before.settle(), "a/web b/web");
-    assert_eq!(inherit(hub, &before).settle(), "a/web");
+    assert_eq!(inherit(hub, before).settle(), "a/web");
+}
+
+#[test]
+fn an_old_copy_or_share_stays_until_the_move_that_was_under_way_is_over() {
+    let regrouped = grouped("Divided", &["a"], &["b"]);
+    for (old, new, is_tainted, during, after) in [
+        (on(&["a"]), on(&["b"]), false, "a/web=2 b/web=2", "b/web=2"),
+        (divided(&["a"]), divided(&["b"]), false, "a/web=2 b/web=2", "b/web=2"),
+        (divided(&["a"]), divided(&["a", "b"]), false, "a/web=2 b/web=1", "a/web=1 b/web=1"),
+        (regrouped.clone(), regrouped, true, "a/web=2 b/web=2", "b/web=2"),
+    ] {
+        for is_recorded in [true, false] {
+            let mut hub = governed("Deployment", &requesting(2, 1, "v1"), old.clone());
+            assert_eq!(hub.settle(), "a/web=2");
+            if is_tainted {
+                hub.taint("a");
+            }
+            assert_eq!(hub.place(new.clone()), during);
+            if is_recorded {
+                record(&mut hub);
+            }
+            lose_binding(&mut hub);
+            assert_eq!(hub.run(), during, "{new}, recorded: {is_recorded}");
+            assert_eq!(hub.settle(), after, "{new}, recorded: {is_recorded}");
+        }
+    }
+}
+
+#[test]
+fn a_copy_that_failed_is_neither_chosen_again_nor_deleted_against_its_purge_mode() {
+    let rules = json!({"decisionConditions": {"tolerationSeconds": 1}, "purgeMode": "Never"});
+    for mut policy in [on(&["a", "b"]), divided(&["a", "b"])].map(on_one_cluster) {
+        policy["failover"] = json!({"application": rules});
+        let mut hub = governed("Deployment", &requesting(2, 1, "v1"), policy);
+        hub.taint("b");
+        assert_eq!(hub.settle(), "a/web=2");
+        hub.untaint("b");
+        hub.report("a", "web", json!({"health": "Unhealthy"}), &[]);
+        hub.run();
+        hub.now += SignedDuration::from_secs(2);
+        assert_eq!(hub.run(), "a/web=2 b/web=2");
+        hub.heal("b", &["web"]);
+        let (old, works) = (hub.binding("web").spec, hub.children("web").works);
+        record(&mut hub);
+        lose_binding(&mut hub);
+        assert_eq!((&*hub.run(), hub.phase("web")), ("a/web=2 b/web=2", Some(MovePhase::Kept)));
+        let new = hub.binding("web").spec;
+        assert_eq!(new.clusters, old.clusters);
+        assert_eq!(new.graceful_eviction_tasks, old.graceful_eviction_tasks);
+        assert_eq!(hub.children("web").works, works, "the notes are gone");
+    }
+}
+
+#[test]
+fn a_note_left_by_an_earlier_binding_is_not_followed() {
+    let policy = grouped("Duplicated", &["a"], &["b", "c"]);
+    let mut hub = governed("ConfigMap", &json!({}), policy);
+    hub.taint("a");
+    assert_eq!(hub.settle(), "b/web c/web");
+    hub.untaint("a");
+    let note = |hub: &mut Hub, cluster, key, value| {
+        let mut work = hub.work(cluster, "web");
+        work.metadata.set_annotation(key, Some(value));
+        hub.store.add_work(work);
+    };
+
+    note(&mut hub, "b", annotation::AFFINITY_GROUP, "primary");
+    let mut damaged = hub.binding("web");
+    damaged.metadata.set_annotation(annotation::APPLIED_PLACEMENT, Some("{"));
+    hub.store.add_binding(damaged);
+    assert_eq!(hub.settle(), "b/web c/web");
+
+    let task = r#"[{"fromCluster": "c", "reason": "ApplicationFailure", "producer": "test"}]"#;
+    note(&mut hub, "c", annotation::EVICTION_TASKS, task);
+    record(&mut hub);
+    lose_binding(&mut hub);
+    assert_eq!(hub.settle(), "b/web c/web");
 }
