@@ -60,8 +60,7 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
     let (data_editor, mut with_data) =
         (Editor { namespace, versions: Default::default(), ..editor }, 0);
     let namespace = ha_hub.namespace("faults-new");
-    let (new_editor, mut unrecorded) =
-        (Editor { namespace, versions: Default::default(), ..editor }, 0);
+    let new_editor = Editor { namespace, versions: Default::default(), ..editor };
     let gate = WorkGate::install(&ha_hub);
     for seed in first..first + rounds {
         let (mut random, began) = (Rng::with_seed(seed), Instant::now());
@@ -80,7 +79,6 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
         let mut newcomers = Newcomers::expect(&new_editor, &gate, seed);
         let recovery = play(&editor, &databases, &mut newcomers, &mut model, &steps);
         newcomers.assert_none_leaks();
-        unrecorded += newcomers.unrecorded;
         // Only the members that the hub dials, since an agent would have to be registered again.
         let departed = (seed % ROUNDS_PER_UNJOIN == 0).then(|| careless.usize(..2));
         if let Some(member) = departed {
@@ -98,7 +96,6 @@ fn members_end_as_the_model_says_and_nothing_is_deleted_unasked() {
     }
     eprintln!("{} faults: {tally:?}", tally.values().sum::<usize>());
     eprintln!("{with_data} objects held data");
-    eprintln!("{unrecorded} copies had no Work when their leader was killed");
     assert!(with_data > 0);
 }
 

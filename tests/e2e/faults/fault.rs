@@ -121,13 +121,11 @@ impl Process {
 
 /// The replica that leads or, if none does, the first.
 pub fn leader(ha_hub: &HaHub) -> &Service {
-    acting_leader(ha_hub).unwrap_or(&ha_hub.replicas[0].service)
+    &acting_leader(ha_hub).unwrap_or(&ha_hub.replicas[0]).service
 }
 
-pub fn acting_leader(ha_hub: &HaHub) -> Option<&Service> {
-    let mut running = ha_hub.replicas.iter().filter(|replica| !replica.service.is_held());
-    let leader = running.find(|replica| metric(replica.monitor, "leader") == Some(1.0));
-    leader.map(|replica| &*replica.service)
+pub fn acting_leader(ha_hub: &HaHub) -> Option<&Replica> {
+    ha_hub.replicas.iter().find(|replica| !replica.service.is_held() && replica.leads())
 }
 
 /// A member's own supervisor starts a killed program again.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use flotilla_control::{Partial, Query};
+use parking_lot::MutexGuard;
 use rustix::process::Signal;
 use serde_json::json;
 use tokio::sync::watch;
@@ -16,7 +17,7 @@ use crate::harness::{manifests::*, *};
 
 /// What happens to each while no replica leads. They are also the names of the policies.
 const FATES: [&str; 3] = ["kept", "deleted", "moved"];
-/// After this, another fault is taken to keep them from arriving.
+/// How long one attempt waits for the copies, since another fault may keep them from arriving.
 const MAX_WAIT: Duration = Duration::from_secs(10);
 
 /// Keeps the hub from storing the newcomers' Works, which otherwise follow a delivery within
@@ -64,13 +65,11 @@ pub struct Newcomers<'a> {
     seed: u64,
     /// Each with its fate.
     names: Vec<(String, &'static str)>,
-    /// How many copies had no Work when the leader died.
-    pub unrecorded: usize,
 }
 
 impl<'a> Newcomers<'a> {
     pub fn expect(editor: &'a Editor, gate: &'a WorkGate, seed: u64) -> Self {
-        let this = Self { editor, gate, seed, names: Vec::new(), unrecorded: 0 };
+        let this = Self { editor, gate, seed, names: Vec::new() };
         FATES.iter().for_each(|fate| this.place(fate, "near"));
         this
     }
@@ -92,27 +91,29 @@ impl<'a> Newcomers<'a> {
 
     /// Other faults may leave no leader that can deliver, so this can take until they end.
     pub fn arrive(&mut self, outage: Duration) {
-        let Editor { ha_hub, namespace, .. } = *self.editor;
         let mut killed = None;
         until(|| {
-            // A fault that has taken it meanwhile may leave it a standby.
-            let Some(mut leader) = acting_leader(ha_hub).and_then(Service::try_hold) else {
-                return false;
-            };
-            self.gate.while_closed(|| {
-                self.unrecorded = self.deliver();
-                if self.unrecorded > 0 {
-                    leader.daemon.stop(Signal::KILL);
-                    killed = Some(leader);
-                }
-            });
+            killed = self.gate.while_closed(|| self.try_to_interrupt());
             killed.is_some()
         });
+        sleep(outage);
+    }
+
+    /// Returns the leader if it was killed, which keeps it from starting again.
+    fn try_to_interrupt(&mut self) -> Option<MutexGuard<'a, Instance>> {
+        let Editor { ha_hub, namespace, .. } = *self.editor;
+        let replica = acting_leader(ha_hub)?;
+        let mut held = replica.service.try_hold()?;
+        // Another fault may have cost it the lead meanwhile.
+        if self.deliver() < FATES.len() || !replica.leads() {
+            return None;
+        }
+        held.daemon.stop(Signal::KILL);
         self.having("deleted")
             .iter()
             .for_each(|name| self.editor.delete("ConfigMap", namespace, name));
         self.place("moved", "far");
-        sleep(outage);
+        Some(held)
     }
 
     /// Sends one template of each fate. Returns how many of them have a copy and no Work.

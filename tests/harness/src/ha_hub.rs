@@ -213,9 +213,7 @@ impl HaHub {
 
     /// The replica that leads, and the other.
     pub fn leader(&self) -> (&Replica, &Replica) {
-        let leads = || {
-            self.replicas.each_ref().map(|replica| metric(replica.monitor, "leader") == Some(1.0))
-        };
+        let leads = || self.replicas.each_ref().map(Replica::leads);
         let index = usize::from(until_it(leads, |[first, second]| first != second)[1]);
         (&self.replicas[index], &self.replicas[1 - index])
     }
@@ -270,6 +268,10 @@ fn replica(plane: &Plane, port: u16, apiserver: u16) -> Replica {
 }
 
 impl Replica {
+    pub fn leads(&self) -> bool {
+        metric(self.monitor, "leader") == Some(1.0)
+    }
+
     fn until_ready(&self) {
         until(|| monitor(self.monitor, "/readyz").0 == 200);
     }
