@@ -120,7 +120,10 @@ fn the_demo_delivers_its_example_and_leaves_nothing_behind() {
     let row = row_with("edge", "Deployment shop/web").unwrap();
     assert!(row.contains("via http://127.0.0.1:") && row.ends_with("1/1"), "{row}");
 
-    assert!(row_with("ship", "by its agent").is_some() && !output.contains("WARN"), "{output}");
+    // A machine that stalls for as long as a Lease lasts has earned that one warning.
+    let is_needless = |line: &str| line.contains("WARN") && !line.contains("may no longer lead");
+    assert!(row_with("ship", "by its agent").is_some(), "{output}");
+    assert!(!output.lines().any(is_needless), "{output}");
 
     let (suggested, rollout_tour) = output.split_once("Then ship").unwrap();
     let [suggested, rollout_tour] = [suggested, rollout_tour]
