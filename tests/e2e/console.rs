@@ -40,8 +40,6 @@ static FLEET: Shared<Arc<Mutex<ConsoleFleet>>> =
 
 /// One test at a time. Each leaves `shop` and `bank` as it found them.
 fn console_fleet() -> ArcMutexGuard<RawMutex, ConsoleFleet> {
-    // Chromium is heavy, and so is the shared federation.
-    until_shared_federation_is_gone();
     let fleet = FLEET.get().lock_arc();
     need_no_seat();
     fleet.tab.reset();

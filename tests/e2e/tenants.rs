@@ -2,9 +2,10 @@
 
 mod matrix;
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::{fs, os::unix::fs::PermissionsExt, sync::Arc};
 
 use flotilla_local::{Role, sandbox};
+use parking_lot::{ArcMutexGuard, Mutex, RawMutex};
 use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
@@ -28,7 +29,7 @@ const USERS: [(&str, &[&str]); 6] = [
     ("banker", &["bank", "staff"]),
 ];
 
-static FLEET: Shared<TeamFleet> = Shared::new("teams", |root| {
+static FLEET: Shared<Arc<Mutex<TeamFleet>>> = Shared::new("teams", |root| {
     let provider = OpenIdProvider::start(&root.join("openid"), "127.0.0.1", &USERS);
     let new = |name, role| sandbox::Member::new(&root, name, PROGRAMS.clone(), role).unwrap();
     let [paris, ship] = Member::start_all([
@@ -45,13 +46,13 @@ static FLEET: Shared<TeamFleet> = Shared::new("teams", |root| {
     hub.kubectl("label cluster/paris region=eu");
     hub.register(&ship, "");
     let _agent = hub.start_agent(&ship, "ship", "");
-    TeamFleet { hub, provider, paris, ship, _agent }
+    Arc::new(Mutex::new(TeamFleet { hub, provider, paris, ship, _agent }))
 });
 
-pub fn team_fleet() -> std::sync::Arc<TeamFleet> {
-    let fleet = FLEET.get();
-    take_seat();
-    fleet
+/// One test at a time.
+pub fn team_fleet() -> ArcMutexGuard<RawMutex, TeamFleet> {
+    need_no_seat();
+    FLEET.get().lock_arc()
 }
 
 impl TeamFleet {

@@ -22,7 +22,7 @@ use tokio::process::Command;
 
 use super::{
     Cluster, Daemon, Hub, HubClient, Member, Outcome, PROGRAMS, QUICK_PROBES, block_on, flotilla,
-    folder, manifests::merged, run, seat, until, until_shared_federation_is_gone,
+    folder, manifests::merged, run, seat, shared::until_others_have_started, until,
 };
 
 pub struct ConnectivityHub {
@@ -38,7 +38,7 @@ pub struct ConnectivityHub {
 
 pub fn connectivity_hub() -> &'static ConnectivityHub {
     static CONNECTIVITY_HUB: LazyLock<ConnectivityHub> = LazyLock::new(|| {
-        until_shared_federation_is_gone();
+        until_others_have_started("connectivity");
         let root = folder("connectivity");
         let new = |name| sandbox::Member::new(&root, name, PROGRAMS.clone(), Role::Member).unwrap();
         let [site, ship] = Member::start_all([new("site"), new("ship")]);

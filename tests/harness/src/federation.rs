@@ -137,7 +137,6 @@ static SHARED: Shared<Federation> = Shared::new("shared", |root| {
 
 /// Three joined members with real controllers, of which `member2` has no metrics server. Tests must leave the Clusters as they are.
 pub fn shared_federation() -> Arc<Federation> {
-    seat::give_way();
     let fleet = SHARED.get();
     seat::take_seat_in_fleet();
     fleet
@@ -183,10 +182,4 @@ pub fn exclusive_federation(joined: &[&str]) -> ArcMutexGuard<RawMutex, Federati
     }
     leftovers.iter().for_each(|name| fleet.hub.until_gone("Namespace", "", name));
     fleet
-}
-
-/// For a fixture that would be too much to run beside it.
-#[track_caller]
-pub fn until_shared_federation_is_gone() {
-    SHARED.until_gone();
 }

@@ -41,10 +41,8 @@ pub use cluster::Cluster;
 pub use connectivity_hub::{
     ConnectivityHub, PLAIN, ProxyKind, ProxySetup, Site, connectivity_hub, ship, site,
 };
-pub use federation::{
-    Federation, Member, exclusive_federation, shared_federation, until_shared_federation_is_gone,
-};
-pub use ha_hub::{HaHub, ha_hub};
+pub use federation::{Federation, Member, exclusive_federation, shared_federation};
+pub use ha_hub::{HaHub, Replica, ha_hub};
 pub use handle::{ObjectHandle, claimant, container, is_deleting, name_of};
 pub use http::{balance, hears, metric, monitor, read, send, serve, tls};
 pub use hub::{Hub, HubClient, QUICK_PROBES};

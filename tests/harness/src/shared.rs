@@ -1,27 +1,30 @@
 //! A sandbox that lasts only while some test has it or waits for it, since its processes cost
 //! even when idle.
 //!
-//! For the same reason few run at once: the connectivity hub starts after the shared federation has
-//! stopped. A test that used both would wait for itself.
+//! For the same reason only two stand at once. With more, the idle ones take half of two cores, and
+//! a busy one can miss a Lease.
 
 use std::{
     any::Any,
     cell::RefCell,
     path::PathBuf,
-    ptr,
     sync::{Arc, Weak},
     thread,
     time::Duration,
 };
 
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
-use super::folder;
+use super::{block_on, folder, seat};
 
 const POLL: Duration = Duration::from_millis(250);
 
+static ROOM: Semaphore = Semaphore::const_new(2);
+
 thread_local! {
-    static HELD: RefCell<Vec<Arc<dyn Any>>> = const { RefCell::new(Vec::new()) };
+    /// This test's sandbox, and its name.
+    static HELD: RefCell<Option<(&'static str, Arc<dyn Any>)>> = const { RefCell::new(None) };
 }
 
 pub struct Shared<T> {
@@ -38,8 +41,10 @@ impl<T: Send + Sync> Shared<T> {
 
     /// It stands until this test ends, whatever becomes of the result.
     pub fn get(&'static self) -> Arc<T> {
+        prepare_to_wait(self.name);
         let (builds, standing) = &mut *self.standing.lock();
         let sandbox = standing.upgrade().unwrap_or_else(|| {
+            let room = block_on(ROOM.acquire()).unwrap();
             *builds += 1;
             let root = folder(&format!("{}-{builds}", self.name));
             // On a thread that needs no seat, since those who wait for it may hold them all.
@@ -49,23 +54,28 @@ impl<T: Send + Sync> Shared<T> {
                 while Arc::strong_count(&last) > 1 {
                     thread::sleep(POLL);
                 }
+                drop((last, room));
             });
             sandbox
         });
         *standing = Arc::downgrade(&sandbox);
-        HELD.with_borrow_mut(|held| held.push(sandbox.clone()));
+        HELD.set(Some((self.name, sandbox.clone())));
         sandbox
     }
+}
 
-    #[track_caller]
-    pub fn until_gone(&self) {
-        // The first pause lets the tests that want it ask for it.
-        thread::sleep(POLL);
-        let standing = || self.standing.lock().1.upgrade();
-        while let Some(sandbox) = standing().map(|sandbox| Arc::as_ptr(&sandbox)) {
-            let is_ours = |other: &Arc<dyn Any>| ptr::addr_eq(Arc::as_ptr(other), sandbox);
-            assert!(!HELD.with_borrow(|held| held.iter().any(is_ours)), "it has the {}", self.name);
-            thread::sleep(POLL);
-        }
+/// For a sandbox that never stops, and so must be the last to start.
+pub fn until_others_have_started(name: &str) {
+    prepare_to_wait(name);
+    // The pause lets the tests that want another one ask for it.
+    thread::sleep(POLL * 4);
+    drop(block_on(ROOM.acquire()));
+}
+
+/// A test that waits must hold nothing that the tests before it need.
+fn prepare_to_wait(name: &str) {
+    seat::give_way();
+    if let Some(held) = HELD.with_borrow(|held| held.as_ref().map(|(name, _)| *name)) {
+        assert_eq!(held, name, "a test may use only one shared sandbox");
     }
 }
