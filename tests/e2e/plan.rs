@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use flotilla_control::Query;
+use flotilla_insight::Reader;
 use serde_json::{Value, json};
 
 use crate::harness::{manifests::*, *};
@@ -131,6 +133,27 @@ fn a_taint_policy_that_would_evict_shows_as_a_move() {
     let fleet = shared_federation();
     let (hub, ns) = (&fleet.hub, fleet.namespace("plan-taint"));
     hub.deliver(ns, empty_map("map"), in_order(&["edge", "member1"]));
-    let shown = plan(hub, "--summary", &[evicting("storm", "edge")]).stdout;
-    assert_contains(&shown, "ConfigMap plan-taint/map: edge -> member1");
+    let Outcome { stdout, stderr, .. } = plan(hub, "--summary", &[evicting("storm", "edge")]);
+    assert!(stdout.contains("ConfigMap plan-taint/map: edge -> member1"), "{stdout}{stderr}");
+}
+
+#[test]
+fn a_kind_that_goes_after_discovery_does_not_fail_a_plan() {
+    const GROUP: &str = "fleeting.test";
+    let fleet = shared_federation();
+    let (hub, ns) = (&fleet.hub, fleet.namespace("plan-fleeting"));
+    hub.create("", &[widget_crd(GROUP)]);
+    let kind = format!("Widget.{GROUP}");
+    until(|| hub.api(&kind).is_some());
+    let widgets = hub.api(&kind).unwrap();
+    hub.apply(ns, &[policy("one", &[&widget(GROUP, "one")], on(&["edge"]))]);
+    let mut reader = block_on(Reader::new(&hub.client, |_| {})).unwrap();
+    assert!(reader.catalog.preferred(GROUP, "Widget").is_some());
+
+    hub.kubectl(&format!("delete crd/widgets.{GROUP}"));
+    let list = || block_on(widgets.list::<Value>(&Query::default()));
+    until(|| list().is_err_and(|error| error.code() == Some(404)));
+    let planned = block_on(flotilla_insight::plan::plan(&mut reader, &[]));
+    assert!(planned.is_ok(), "{:?}", planned.err());
+    hub.kubectl("-n plan-fleeting delete pp/one");
 }

@@ -260,7 +260,14 @@ impl<'a> Reader<'a> {
         let api = self.client.api(resource.clone());
         let mut templates = Vec::new();
         for query in self.template_queries(&group, &kind, snapshot) {
-            templates.extend(self.list(api.clone(), &query, Template::decode).await?);
+            match self.list(api.clone(), &query, Template::decode).await {
+                // Its CRD has been deleted since discovery.
+                Err(Error::List(_, error)) if error.code() == Some(404) => {
+                    snapshot.kinds.insert((group, kind), Scope::Unserved);
+                    return Ok(());
+                }
+                listed => templates.extend(listed?),
+            }
         }
         for template in templates {
             // Watches have nobody to warn, and the check unpacks each manifest.
