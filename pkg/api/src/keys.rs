@@ -127,12 +127,8 @@ pub mod annotation {
     pub const AWAIT_REMOVAL: &str = "flotilla.io/await-removal";
     /// `true` on a new binding whose copies may reach their members before its Works are stored.
     pub const EARLY_DELIVERY: &str = "flotilla.io/early-delivery";
-    /// On a Work whose binding was deleted, a hash of that binding's last decision. It goes once the next one is scheduled.
-    pub const PLACEMENT_HASH: &str = "flotilla.io/placement-hash";
-    /// On a Work whose binding was deleted, the affinity group that was in use. It goes with the hash.
-    pub const AFFINITY_GROUP: &str = "flotilla.io/affinity-group";
-    /// On a Work whose binding was deleted, its eviction tasks that kept a copy, as JSON. It goes with the hash.
-    pub const EVICTION_TASKS: &str = "flotilla.io/eviction-tasks";
+    /// On a Work whose binding was deleted, that binding's last decision, as JSON. The next binding starts from it.
+    pub const LAST_DECISION: &str = "flotilla.io/last-decision";
     /// On a binding, what the scheduler remembers of its last decision, as JSON.
     pub const SCHEDULE: &str = "flotilla.io/schedule";
     /// On a binding under a Lazy policy, a hash of the template as it was when the policy last took effect.

@@ -1,94 +1,93 @@
 //! What a deleted binding leaves to the one that replaces it.
 //!
-//! The new binding takes its clusters and shares from the Works. Those cannot tell which affinity group
-//! was in use, which copies a move is leaving, or whether they answer the present policy. So the old
-//! binding notes that on one Work before it goes.
+//! The Works say where the copies are, but not why, nor which of them a move is leaving. So the old
+//! binding notes its last decision on one Work before it goes, and the new one starts from that.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use flotilla_api::{
     MetaExt, Work,
-    binding::EvictionTask,
-    keys::annotation::{AFFINITY_GROUP, EVICTION_TASKS, PLACEMENT_HASH},
-    placement::Placement,
+    binding::{EvictionTask, TargetCluster},
+    keys::annotation::{APPLIED_PLACEMENT, LAST_DECISION, SCHEDULE},
+    policy::PurgeMode,
 };
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use serde_json::json;
+use serde::{Deserialize, Serialize};
 
-use crate::{
-    Binding, Children, digest::digest, moves::tasks, render, schedule,
-    scheduling_state::SchedulingState,
-};
+use crate::{Binding, Children, Template, View, moves::tasks::BY_RESCHEDULING, render};
 
-const NOTES: [&str; 3] = [PLACEMENT_HASH, AFFINITY_GROUP, EVICTION_TASKS];
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct LastDecision {
+    template_uid: Option<String>,
+    clusters: Vec<TargetCluster>,
+    graceful_eviction_tasks: Vec<EvictionTask>,
+    /// These two are the binding's annotations, as they were.
+    applied_placement: Option<String>,
+    schedule: Option<String>,
+}
 
-/// The Works to store before `deleted` is released: one with its notes, and any with older ones.
-pub fn to_record(children: &Children, deleted: &Binding) -> Vec<Work> {
-    let Some(applied) = schedule::applied(deleted) else { return Vec::new() };
-    let state = SchedulingState::of(deleted);
-    let hash = deleted.spec.replicas.map(|_| hash(deleted, &applied, state.min_replicas));
-    let keeping = deleted.spec.graceful_eviction_tasks.iter();
-    let keeping = Vec::from_iter(keeping.filter(|task| !tasks::is_direct(task)));
-    let keeping = (!keeping.is_empty()).then(|| json!(keeping).to_string());
-    let notes = [hash.as_deref(), state.group.as_deref(), keeping.as_deref()];
-
-    // Only a chosen cluster's Work is written again, and so loses its notes.
-    let (mut works, chosen) = (Vec::from_iter(children.placed_works()), deleted.targets());
-    works.sort_by_key(|work| !chosen.contains(render::cluster_of(work)));
-    let with_notes = |(index, old): (usize, &Arc<Work>)| {
-        let notes = if index == 0 { notes } else { [None; NOTES.len()] };
-        (NOTES.map(|key| old.metadata.annotation(key)) != notes).then(|| {
+/// The Works to store before `deleted` is released: one with its note, and any with an older one.
+pub fn to_record(view: &dyn View, children: &Children, deleted: &Binding) -> Vec<Work> {
+    let annotation = |key| deleted.metadata.annotation(key).map(String::from);
+    let note = serde_json::to_string(&LastDecision {
+        template_uid: deleted.spec.resource.uid.clone(),
+        clusters: deleted.spec.clusters.clone(),
+        graceful_eviction_tasks: deleted.spec.graceful_eviction_tasks.clone(),
+        applied_placement: annotation(APPLIED_PLACEMENT),
+        schedule: annotation(SCHEDULE),
+    });
+    let (clusters, chosen) = (view.clusters(), deleted.targets());
+    let is_pull = |name: &str| {
+        let index = clusters.binary_search_by_key(&name, |cluster| cluster.metadata.name());
+        index.is_ok_and(|index| clusters[index].is_pull())
+    };
+    // Only a chosen cluster's Work is written again, and so loses the note. An agent could read it.
+    let mut works = Vec::from_iter(carriers(children));
+    works.sort_by_cached_key(|work| {
+        let name = render::cluster_of(work);
+        (work.is_withdrawn(), !chosen.contains(name), is_pull(name))
+    });
+    let mut note = note.ok();
+    let with_note = |old: &Arc<Work>| {
+        let note = note.take();
+        (old.metadata.annotation(LAST_DECISION) != note.as_deref()).then(|| {
             let mut new = Work::clone(old);
-            NOTES.iter().zip(notes).for_each(|(key, note)| new.metadata.set_annotation(key, note));
+            new.metadata.set_annotation(LAST_DECISION, note.as_deref());
             new
         })
     };
-    works.into_iter().enumerate().filter_map(with_notes).collect()
+    works.into_iter().filter_map(with_note).collect()
 }
 
-/// Whether the shares of a recreated binding came from other rules than its own.
-pub(crate) fn has_missed_edit(children: &Children, binding: &Binding) -> bool {
-    recorded(children, binding, PLACEMENT_HASH).is_some_and(|recorded| {
-        let placement = binding.spec.placement.clone().unwrap_or_default();
-        recorded != hash(binding, &placement, binding.min_replicas())
+/// Gives a new binding, which has the Works' clusters, the decision that its predecessor noted.
+pub(crate) fn restore(binding: &mut Binding, template: &Template, children: &Children) {
+    let mut notes = carriers(children).filter_map(|work| work.metadata.annotation(LAST_DECISION));
+    let last = notes.find_map(|json| serde_json::from_str::<LastDecision>(json).ok());
+    let Some(last) = last.filter(|last| last.template_uid == template.metadata.uid) else { return };
+    binding.metadata.set_annotation(APPLIED_PLACEMENT, last.applied_placement.as_deref());
+    binding.metadata.set_annotation(SCHEDULE, last.schedule.as_deref());
+    binding.spec.graceful_eviction_tasks = last.graceful_eviction_tasks;
+    // A note can be out of date, so a copy that it does not name still leaves gracefully.
+    for TargetCluster { name, replicas } in
+        std::mem::replace(&mut binding.spec.clusters, last.clusters)
+    {
+        if !binding.occupies(&name) {
+            binding.spec.graceful_eviction_tasks.push(EvictionTask {
+                from_cluster: name,
+                replicas,
+                purge_mode: Some(PurgeMode::Gracefully),
+                reason: BY_RESCHEDULING.into(),
+                message: Some("the cluster is no longer chosen".into()),
+                producer: "flotilla".into(),
+                ..EvictionTask::default()
+            });
+        }
+    }
+}
+
+/// During a Directly move the only Work may be one that is leaving.
+fn carriers(children: &Children) -> impl Iterator<Item = &Arc<Work>> {
+    children.works.iter().filter(|work| {
+        render::is_from_binding(work) && !render::is_dependency(work) && !work.is_retained()
     })
-}
-
-/// Keeps a workload that failed over from going back to its first group, and resumes its moves.
-pub(crate) fn restore(children: &Children, binding: &mut Binding) {
-    if let Some(group) = recorded(children, binding, AFFINITY_GROUP) {
-        SchedulingState::edit(binding, |state| {
-            state.group.get_or_insert_with(|| group.into());
-        });
-    }
-    let tasks = recorded(children, binding, EVICTION_TASKS);
-    let tasks = tasks.and_then(|json| serde_json::from_str::<Vec<EvictionTask>>(json).ok());
-    for task in tasks.into_iter().flatten() {
-        if binding.is_placed_in(&task.from_cluster) {
-            binding.spec.clusters.retain(|target| target.name != task.from_cluster);
-            binding.spec.graceful_eviction_tasks.push(task);
-        }
-    }
-}
-
-/// A Work keeps the notes until the new binding is scheduled. After that they could only mislead.
-pub(crate) fn carry_over(old: Option<&Work>, new: &mut ObjectMeta, binding: Option<&Binding>) {
-    for key in NOTES {
-        if let Some(note) = old.and_then(|old| old.metadata.annotation(key)) {
-            new.set_annotation(key, binding.and_then(schedule::applied).is_none().then_some(note));
-        }
-    }
-}
-
-fn recorded<'a>(children: &'a Children, binding: &Binding, key: &str) -> Option<&'a str> {
-    let note = children.placed_works().find_map(|work| work.metadata.annotation(key));
-    note.filter(|_| schedule::applied(binding).is_none())
-}
-
-/// The shares count too, since a binding is stored before its Works and may be lost in between.
-fn hash(binding: &Binding, placement: &Placement, min_replicas: Option<i32>) -> String {
-    let targets = binding.spec.clusters.iter();
-    let shares = targets.filter(|target| binding.divides() && target.replicas > Some(0));
-    let shares = BTreeMap::from_iter(shares.map(|target| (&target.name, target.replicas)));
-    digest(&json!([placement, min_replicas, shares]).to_string())
 }

@@ -164,8 +164,6 @@ pub struct MovePlanner<'a> {
     pub is_indivisible: bool,
     /// Whether a FederatedHPA scales it, so that some more replicas are better than none.
     pub is_autoscaled: bool,
-    /// Whether its binding was lost with an edit still to follow. Data is not moved on that evidence.
-    pub has_missed_edit: bool,
     /// The clusters in which it is making room for a workload of higher priority.
     pub preempted: &'a [String],
     pub permit: &'a EvictionPermit,

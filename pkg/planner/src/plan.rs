@@ -24,7 +24,7 @@ use crate::{
     dependents,
     follow::Following,
     jobs::Progress,
-    manual_jobs,
+    lost_binding, manual_jobs,
     moves::{self, EvictionPermit, MovePhase, MoveStatus, tasks},
     rollouts::Versions,
     usage,
@@ -196,8 +196,12 @@ impl Inputs<'_> {
             return Ok(plan);
         }
 
-        let fresh =
-            || bind::fresh(self.view, &self.children.id, self.children.placed(self.interpreter));
+        let fresh = || {
+            let placed = self.children.placed(self.interpreter);
+            let mut binding = bind::fresh(self.view, &self.children.id, placed);
+            lost_binding::restore(&mut binding, self.template(), self.children);
+            binding
+        };
         let mut binding = old.cloned().unwrap_or_else(fresh);
         if is_wanted {
             bind::attach(&mut binding, self.template());

@@ -85,7 +85,7 @@ impl MovePlanner<'_> {
         // Losing the right to a cluster moves an object as an edit to its policy would.
         let is_narrowed = binding.chosen().any(|name| self.why_forbidden(name).is_some());
         let trigger = match trigger(binding) {
-            Trigger::Routine if is_narrowed || self.has_missed_edit => Trigger::NewPlacement,
+            Trigger::Routine if is_narrowed => Trigger::NewPlacement,
             other => other,
         };
         let (trigger, leaving, preferred) = match move_request {

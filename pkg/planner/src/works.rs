@@ -23,7 +23,6 @@ use crate::{
     Binding, Children, RenderError, Template, View,
     confinement::{Confinement, Withholding},
     jobs::{self, Progress},
-    lost_binding,
     moves::tasks,
     render, restart,
     rollouts::{Choice, Versions},
@@ -173,7 +172,10 @@ impl Dispatch<'_> {
                 continue;
             }
             let Some(mut metadata) = self.metadata_over(old, name) else { continue };
-            lost_binding::carry_over(old.map(Arc::as_ref), &mut metadata, *binding);
+            // The binding is stored before its Works, so a predecessor's note has been used.
+            if binding.is_some() {
+                metadata.set_annotation(annotation::LAST_DECISION, None);
+            }
             let target = desired::Target { cluster, binding: *binding, old, config: &config };
             let desired = choice.and_then(|choice| self.desired(&target, &choice, metadata));
             let allow =

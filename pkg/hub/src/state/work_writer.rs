@@ -71,7 +71,7 @@ impl WorkWriter {
     pub async fn record_placement(&self, deleted: &Binding) -> Result<()> {
         let id = deleted.subject();
         let stored = Children::new(&id, Vec::new(), self.caches.works.about(&id));
-        for work in lost_binding::to_record(&stored, deleted) {
+        for work in lost_binding::to_record(&*self.caches, &stored, deleted) {
             match self.caches.works.update(&work).await {
                 // A Work that is refused must not keep the binding from being recreated.
                 Err(error)

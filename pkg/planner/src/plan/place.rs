@@ -18,7 +18,7 @@ use crate::{
     dependencies::{DependencyClosure, DependencyWalk, Reference, WalkError},
     follow::{self, Following},
     jobs::Progress,
-    links, lost_binding, manual_jobs,
+    links, manual_jobs,
     moves::{self, MovePlanner, Statefulness, tasks},
     ordinals,
     preemption::{self, Preemptor},
@@ -167,7 +167,7 @@ impl Inputs<'_> {
             reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
             let Self { children, permit, now, .. } = *self;
             let (view, clusters) = (self.view, &self.members());
-            lost_binding::restore(children, binding);
+            let earlier_tasks = binding.spec.graceful_eviction_tasks.clone();
             let prefiltered = self.prefilter(binding);
             let as_victim = preemption::give_way(view, binding, statefulness, now);
             let planner = MovePlanner {
@@ -180,8 +180,6 @@ impl Inputs<'_> {
                 progress,
                 is_indivisible,
                 is_autoscaled: !view.autoscalers_of(id).is_empty(),
-                has_missed_edit: !statefulness.has_data()
-                    && lost_binding::has_missed_edit(children, binding),
                 preempted: &as_victim.clusters,
                 permit,
                 now,
@@ -194,10 +192,8 @@ impl Inputs<'_> {
             plan.remark = as_victim.remark.or(as_preemptor.remark).or(plan.remark.take());
             (plan.decision, plan.moving, plan.descheduled) =
                 (Some(placed.decision), placed.held, placed.descheduled);
-            let stored =
-                children.binding().map_or(&[][..], |old| &old.spec.graceful_eviction_tasks);
             let is_new = |task: &&EvictionTask| {
-                !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING
+                !earlier_tasks.contains(task) && task.reason != tasks::BY_RESCHEDULING
             };
             plan.begun =
                 binding.spec.graceful_eviction_tasks.iter().filter(is_new).cloned().collect();

@@ -5,7 +5,7 @@ use jiff::SignedDuration;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use serde_json::{Value, json};
 
-use super::hub::{Hub, divided, on, on_one_cluster, requesting};
+use super::hub::{Hub, directly, divided, on, on_one_cluster, requesting};
 use crate::{MovePhase, lost_binding};
 
 fn governed(kind: &str, template: &Value, policy: Value) -> Hub {
@@ -14,13 +14,13 @@ fn governed(kind: &str, template: &Value, policy: Value) -> Hub {
     hub
 }
 
-/// Has the binding leave its notes, as it does unless its finalizer is forced off.
+/// Has the binding leave its note, as it does unless its finalizer is forced off.
 fn record(hub: &mut Hub) {
     let binding = hub.binding("web");
-    for work in lost_binding::to_record(&hub.children("web"), &binding) {
+    for work in lost_binding::to_record(&hub.store, &hub.children("web"), &binding) {
         hub.store.add_work(work);
     }
-    assert!(lost_binding::to_record(&hub.children("web"), &binding).is_empty());
+    assert!(lost_binding::to_record(&hub.store, &hub.children("web"), &binding).is_empty());
 }
 
 /// Gives `hub` the Works that are left once the binding of `before` has gone.
@@ -49,16 +49,13 @@ fn database() -> Value {
 }
 
 #[test]
-fn the_shares_stay_unless_the_placement_has_changed_and_no_data_would_move() {
-    let (web, database) = (requesting(2, 1, "v1"), database());
-    for (kind, template, old, expected) in [
-        ("Deployment", &web, &["a", "b"][..], "a/web=2"),
-        ("Deployment", &web, &["a"], "a/web=1 b/web=1"),
-        ("StatefulSet", &database, &["a"], "a/web=2"),
-    ] {
-        let mut hub = after_loss(kind, template, [divided(old), divided(&["a", "b"])]);
-        assert_eq!(hub.settle(), expected, "{kind} from {old:?}");
-        assert_eq!(hub.work("a", "web").metadata.annotation(annotation::PLACEMENT_HASH), None);
+fn the_shares_stay_unless_the_placement_has_changed() {
+    for (kind, template) in [("Deployment", requesting(2, 1, "v1")), ("StatefulSet", database())] {
+        for (old, expected) in [(&["a", "b"][..], "a/web=2"), (&["a"], "a/web=1 b/web=1")] {
+            let mut hub = after_loss(kind, &template, [divided(old), divided(&["a", "b"])]);
+            assert_eq!(hub.settle(), expected, "{kind} from {old:?}");
+            assert_eq!(hub.work("a", "web").metadata.annotation(annotation::LAST_DECISION), None);
+        }
     }
 }
 
@@ -114,7 +111,7 @@ fn a_workload_stays_in_the_group_that_it_failed_over_to() {
             let policy = grouped(scheduling, &["b"], &["a"]);
             let mut hub = after_loss(kind, &template, [policy.clone(), policy]);
             assert_eq!(hub.settle(), "a/web=2", "{kind}, {scheduling}");
-            assert_eq!(hub.work("a", "web").metadata.annotation(annotation::AFFINITY_GROUP), None);
+            assert_eq!(hub.work("a", "web").metadata.annotation(annotation::LAST_DECISION), None);
         }
     }
 }
@@ -175,32 +172,108 @@ fn a_copy_that_failed_is_neither_chosen_again_nor_deleted_against_its_purge_mode
         let new = hub.binding("web").spec;
         assert_eq!(new.clusters, old.clusters);
         assert_eq!(new.graceful_eviction_tasks, old.graceful_eviction_tasks);
-        assert_eq!(hub.children("web").works, works, "the notes are gone");
+        assert_eq!(hub.children("web").works, works, "the note is gone");
     }
 }
 
 #[test]
-fn a_note_left_by_an_earlier_binding_is_not_followed() {
-    let policy = grouped("Duplicated", &["a"], &["b", "c"]);
-    let mut hub = governed("ConfigMap", &json!({}), policy);
-    hub.taint("a");
-    assert_eq!(hub.settle(), "b/web c/web");
-    hub.untaint("a");
-    let note = |hub: &mut Hub, cluster, key, value| {
-        let mut work = hub.work(cluster, "web");
-        work.metadata.set_annotation(key, Some(value));
-        hub.store.add_work(work);
-    };
-
-    note(&mut hub, "b", annotation::AFFINITY_GROUP, "primary");
-    let mut damaged = hub.binding("web");
-    damaged.metadata.set_annotation(annotation::APPLIED_PLACEMENT, Some("{"));
-    hub.store.add_binding(damaged);
-    assert_eq!(hub.settle(), "b/web c/web");
-
-    let task = r#"[{"fromCluster": "c", "reason": "ApplicationFailure", "producer": "test"}]"#;
-    note(&mut hub, "c", annotation::EVICTION_TASKS, task);
+fn a_directly_move_still_writes_no_copy_until_the_old_one_is_gone() {
+    let mut hub = governed("Deployment", &requesting(2, 1, "v1"), directly("a"));
+    hub.settle();
+    let mut leaving = hub.work("a", "web");
+    hub.govern_all(directly("b"));
+    hub.store.add_binding(hub.plan("web").binding.unwrap());
+    leaving.metadata.set_annotation(annotation::WITHDRAW, Some("the cluster is no longer chosen"));
+    leaving.metadata.deletion_timestamp = Some(Time(hub.now));
+    hub.store.add_work(leaving);
     record(&mut hub);
     lose_binding(&mut hub);
-    assert_eq!(hub.settle(), "b/web c/web");
+    assert!(hub.plan("web").works.writes.is_empty());
+    assert_eq!(hub.settle(), "b/web=2");
+}
+
+#[test]
+fn a_note_that_is_out_of_date_drops_no_copy_at_once_and_is_replaced() {
+    for is_recorded in [true, false] {
+        let mut hub = governed("Deployment", &requesting(2, 1, "v1"), divided(&["a"]));
+        hub.settle();
+        record(&mut hub);
+        let old = hub.work("a", "web").metadata;
+        hub.govern_all(divided(&["b"]));
+        assert_eq!(hub.settle(), "b/web=2");
+        let mut work = hub.work("b", "web");
+        let key = annotation::LAST_DECISION;
+        work.metadata.set_annotation(key, old.annotation(key));
+        hub.store.add_work(work);
+        if is_recorded {
+            record(&mut hub);
+        }
+        lose_binding(&mut hub);
+        assert_eq!(hub.place(divided(&["c"])), "b/web=2 c/web=2", "recorded: {is_recorded}");
+        assert_eq!(hub.settle(), "c/web=2");
+    }
+}
+
+#[test]
+fn the_note_is_kept_from_an_agent_where_it_can_be() {
+    let mut hub = governed("ConfigMap", &json!({}), on(&["a", "b"]));
+    hub.cluster("a").spec.sync_mode = serde_json::from_value(json!("Pull")).unwrap();
+    hub.settle();
+    record(&mut hub);
+    let has_note =
+        |name| hub.work(name, "web").metadata.annotation(annotation::LAST_DECISION).is_some();
+    assert_eq!(["a", "b"].map(has_note), [false, true]);
+}
+
+#[test]
+fn whatever_happens_a_binding_that_is_deleted_at_every_step_decides_as_one_that_is_not() {
+    let on_failure = |mut policy: Value, mode: &str| {
+        let rules = json!({"decisionConditions": {"tolerationSeconds": 60}, "purgeMode": mode});
+        policy["failover"] = json!({"application": rules});
+        on_one_cluster(policy)
+    };
+    let policies = [
+        on(&["a"]),
+        on(&["b", "c"]),
+        divided(&["a"]),
+        divided(&["a", "b"]),
+        divided(&["a", "b", "c"]),
+        grouped("Duplicated", &["a"], &["b"]),
+        grouped("Divided", &["a", "b"], &["c"]),
+        on_failure(on(&["a", "b"]), "Gracefully"),
+        on_failure(divided(&["a", "b", "c"]), "Never"),
+    ];
+    for seed in 0..25 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let template = if random.bool() { database() } else { requesting(4, 1, "v1") };
+        let kind = if template == database() { "StatefulSet" } else { "Deployment" };
+        let mut hubs = [(); 2].map(|()| governed(kind, &template, divided(&["a"])));
+        for step in 0..15 {
+            let (event, cluster) = (random.u8(..7), ["a", "b", "c"][random.usize(..3)]);
+            let policy = &policies[random.usize(..policies.len())];
+            if step > 0 {
+                record(&mut hubs[1]);
+                lose_binding(&mut hubs[1]);
+            }
+            let [kept, lost] = hubs.each_mut().map(|hub| {
+                let has_copy =
+                    hub.children("web").work_in(cluster).is_some_and(|own| !own.is_withdrawn());
+                match event {
+                    _ if step == 0 => {}
+                    0 | 1 => hub.govern_all(policy.clone()),
+                    2 => hub.taint(cluster),
+                    3 => hub.untaint(cluster),
+                    4 if has_copy => hub.heal(cluster, &["web"]),
+                    5 if has_copy => {
+                        hub.report(cluster, "web", json!({"health": "Unhealthy"}), &[])
+                    }
+                    _ => hub.now += SignedDuration::from_secs(100),
+                }
+                let copies = hub.run();
+                let spec = hub.binding("web").spec;
+                (copies, spec.clusters, spec.graceful_eviction_tasks)
+            });
+            assert_eq!(kept, lost, "seed {seed}, step {step}");
+        }
+    }
 }
