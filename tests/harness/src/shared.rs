@@ -1,7 +1,7 @@
 //! A sandbox that lasts only while some test has it or waits for it, since its processes cost
 //! even when idle.
 //!
-//! For the same reason only two stand at once. With more, the idle ones take half of two cores, and
+//! For the same reason they take turns. With all at once, the idle ones take much of two cores, and
 //! a busy one can miss a Lease.
 
 use std::{
@@ -30,13 +30,20 @@ thread_local! {
 pub struct Shared<T> {
     name: &'static str,
     build: fn(PathBuf) -> T,
+    takes_turns: bool,
     /// How many were built, and the last of them.
     standing: Mutex<(u32, Weak<T>)>,
 }
 
 impl<T: Send + Sync> Shared<T> {
     pub const fn new(name: &'static str, build: fn(PathBuf) -> T) -> Self {
-        Self { name, build, standing: Mutex::new((0, Weak::new())) }
+        Self { name, build, takes_turns: true, standing: Mutex::new((0, Weak::new())) }
+    }
+
+    /// For the sandbox whose tests take longest, which would otherwise end the run alone.
+    pub const fn at_once(mut self) -> Self {
+        self.takes_turns = false;
+        self
     }
 
     /// It stands until this test ends, whatever becomes of the result.
@@ -44,7 +51,7 @@ impl<T: Send + Sync> Shared<T> {
         prepare_to_wait(self.name);
         let (builds, standing) = &mut *self.standing.lock();
         let sandbox = standing.upgrade().unwrap_or_else(|| {
-            let room = block_on(ROOM.acquire()).unwrap();
+            let room = self.takes_turns.then(|| block_on(ROOM.acquire()).unwrap());
             *builds += 1;
             let root = folder(&format!("{}-{builds}", self.name));
             // On a thread that needs no seat, since those who wait for it may hold them all.
@@ -64,12 +71,12 @@ impl<T: Send + Sync> Shared<T> {
     }
 }
 
-/// For a sandbox that never stops, and so must be the last to start.
+/// For a sandbox that never stops, and so should be the last to start.
 pub fn until_others_have_started(name: &str) {
     prepare_to_wait(name);
     // The pause lets the tests that want another one ask for it.
     thread::sleep(POLL * 4);
-    drop(block_on(ROOM.acquire()));
+    block_on(ROOM.acquire()).unwrap().forget();
 }
 
 /// A test that waits must hold nothing that the tests before it need.
