@@ -127,8 +127,8 @@ pub mod annotation {
     pub const AWAIT_REMOVAL: &str = "flotilla.io/await-removal";
     /// `true` on a new binding whose copies may reach their members before its Works are stored.
     pub const EARLY_DELIVERY: &str = "flotilla.io/early-delivery";
-    /// On a Work whose binding was deleted, that binding's last decision, as JSON. The next binding starts from it.
-    pub const LAST_DECISION: &str = "flotilla.io/last-decision";
+    /// On a Work whose binding was deleted, that binding's annotations and spec, as JSON. The next binding starts from them.
+    pub const DELETED_BINDING: &str = "flotilla.io/deleted-binding";
     /// On a binding, what the scheduler remembers of its last decision, as JSON.
     pub const SCHEDULE: &str = "flotilla.io/schedule";
     /// On a binding under a Lazy policy, a hash of the template as it was when the policy last took effect.

@@ -120,6 +120,9 @@ pub fn plan(
     }
     let interpreter = &view.interpreter(&template.api_version, &template.kind);
     let (parents, clusters) = (&dependents::of(view, template), &view.clusters());
+    let restored = (policy.is_some() || !parents.is_empty())
+        .then(|| lost_binding::restore(view, template, children, interpreter));
+    let children = restored.as_ref().and_then(Option::as_ref).unwrap_or(children);
     let confinement = &Confinement::of(view, template, policy, parents);
     let quotas = template.metadata.namespace.as_ref().map(|name| view.quotas_in(name));
     let quotas = quotas.unwrap_or_default();
@@ -196,12 +199,8 @@ impl Inputs<'_> {
             return Ok(plan);
         }
 
-        let fresh = || {
-            let placed = self.children.placed(self.interpreter);
-            let mut binding = bind::fresh(self.view, &self.children.id, placed);
-            lost_binding::restore(&mut binding, self.template(), self.children);
-            binding
-        };
+        let fresh =
+            || bind::fresh(self.view, &self.children.id, self.children.placed(self.interpreter));
         let mut binding = old.cloned().unwrap_or_else(fresh);
         if is_wanted {
             bind::attach(&mut binding, self.template());

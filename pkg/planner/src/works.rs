@@ -171,13 +171,13 @@ impl Dispatch<'_> {
             if old.is_none() && is_finished {
                 continue;
             }
-            let Some(mut metadata) = self.metadata_over(old, name) else { continue };
-            // The binding is stored before its Works, so a predecessor's note has been used.
-            if binding.is_some() {
-                metadata.set_annotation(annotation::LAST_DECISION, None);
-            }
+            let Some(metadata) = self.metadata_over(old, name) else { continue };
             let target = desired::Target { cluster, binding: *binding, old, config: &config };
-            let desired = choice.and_then(|choice| self.desired(&target, &choice, metadata));
+            let mut desired = choice.and_then(|choice| self.desired(&target, &choice, metadata));
+            // The binding is stored before its Works, so its predecessor's note has been used.
+            if let (Ok(new), Some(_)) = (&mut desired, binding) {
+                new.metadata.set_annotation(annotation::DELETED_BINDING, None);
+            }
             let allow =
                 |new| self.confinement.check(self.template(), cluster, old.map(Arc::as_ref), new);
             match (desired.and_then(allow), old) {

@@ -167,7 +167,6 @@ impl Inputs<'_> {
             reservations.reserve(id, self.children.binding().map(|stored| &stored.spec), started);
             let Self { children, permit, now, .. } = *self;
             let (view, clusters) = (self.view, &self.members());
-            let earlier_tasks = binding.spec.graceful_eviction_tasks.clone();
             let prefiltered = self.prefilter(binding);
             let as_victim = preemption::give_way(view, binding, statefulness, now);
             let planner = MovePlanner {
@@ -192,8 +191,10 @@ impl Inputs<'_> {
             plan.remark = as_victim.remark.or(as_preemptor.remark).or(plan.remark.take());
             (plan.decision, plan.moving, plan.descheduled) =
                 (Some(placed.decision), placed.held, placed.descheduled);
+            let stored =
+                children.binding().map_or(&[][..], |old| &old.spec.graceful_eviction_tasks);
             let is_new = |task: &&EvictionTask| {
-                !earlier_tasks.contains(task) && task.reason != tasks::BY_RESCHEDULING
+                !stored.contains(task) && task.reason != tasks::BY_RESCHEDULING
             };
             plan.begun =
                 binding.spec.graceful_eviction_tasks.iter().filter(is_new).cloned().collect();

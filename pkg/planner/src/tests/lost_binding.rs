@@ -54,7 +54,7 @@ fn the_shares_stay_unless_the_placement_has_changed() {
         for (old, expected) in [(&["a", "b"][..], "a/web=2"), (&["a"], "a/web=1 b/web=1")] {
             let mut hub = after_loss(kind, &template, [divided(old), divided(&["a", "b"])]);
             assert_eq!(hub.settle(), expected, "{kind} from {old:?}");
-            assert_eq!(hub.work("a", "web").metadata.annotation(annotation::LAST_DECISION), None);
+            assert_eq!(hub.work("a", "web").metadata.annotation(annotation::DELETED_BINDING), None);
         }
     }
 }
@@ -111,7 +111,7 @@ fn a_workload_stays_in_the_group_that_it_failed_over_to() {
             let policy = grouped(scheduling, &["b"], &["a"]);
             let mut hub = after_loss(kind, &template, [policy.clone(), policy]);
             assert_eq!(hub.settle(), "a/web=2", "{kind}, {scheduling}");
-            assert_eq!(hub.work("a", "web").metadata.annotation(annotation::LAST_DECISION), None);
+            assert_eq!(hub.work("a", "web").metadata.annotation(annotation::DELETED_BINDING), None);
         }
     }
 }
@@ -202,7 +202,7 @@ fn a_note_that_is_out_of_date_drops_no_copy_at_once_and_is_replaced() {
         hub.govern_all(divided(&["b"]));
         assert_eq!(hub.settle(), "b/web=2");
         let mut work = hub.work("b", "web");
-        let key = annotation::LAST_DECISION;
+        let key = annotation::DELETED_BINDING;
         work.metadata.set_annotation(key, old.annotation(key));
         hub.store.add_work(work);
         if is_recorded {
@@ -215,13 +215,35 @@ fn a_note_that_is_out_of_date_drops_no_copy_at_once_and_is_replaced() {
 }
 
 #[test]
+fn the_clusters_that_a_recreated_binding_drops_are_checked_against_the_apiserver() {
+    let mut hub = governed("ConfigMap", &json!({}), on(&["a"]));
+    hub.settle();
+    record(&mut hub);
+    lose_binding(&mut hub);
+    hub.govern_all(on(&["b"]));
+    assert_eq!(Vec::from_iter(hub.plan("web").dropped.into_keys()), ["a"]);
+}
+
+#[test]
+fn both_ends_of_a_move_earn_no_more_quota() {
+    let mut hub = governed("Deployment", &requesting(2, 1, "v1"), divided(&["a"]));
+    hub.set_quota(json!({"cpu": "2"}));
+    hub.settle();
+    assert_eq!(hub.place(divided(&["b"])), "a/web=2 b/web=2");
+    record(&mut hub);
+    lose_binding(&mut hub);
+    hub.put("Deployment", "web", requesting(4, 1, "v1"));
+    assert_eq!(hub.settle(), "b/web=2");
+}
+
+#[test]
 fn the_note_is_kept_from_an_agent_where_it_can_be() {
     let mut hub = governed("ConfigMap", &json!({}), on(&["a", "b"]));
     hub.cluster("a").spec.sync_mode = serde_json::from_value(json!("Pull")).unwrap();
     hub.settle();
     record(&mut hub);
     let has_note =
-        |name| hub.work(name, "web").metadata.annotation(annotation::LAST_DECISION).is_some();
+        |name| hub.work(name, "web").metadata.annotation(annotation::DELETED_BINDING).is_some();
     assert_eq!(["a", "b"].map(has_note), [false, true]);
 }
 
@@ -270,8 +292,9 @@ fn whatever_happens_a_binding_that_is_deleted_at_every_step_decides_as_one_that_
                     _ => hub.now += SignedDuration::from_secs(100),
                 }
                 let copies = hub.run();
-                let spec = hub.binding("web").spec;
-                (copies, spec.clusters, spec.graceful_eviction_tasks)
+                let mut binding = hub.binding("web");
+                binding.spec.resource.resource_version = None;
+                (copies, binding.spec, binding.metadata.annotations)
             });
             assert_eq!(kept, lost, "seed {seed}, step {step}");
         }
