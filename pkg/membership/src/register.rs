@@ -121,22 +121,21 @@ async fn enrol(
         route.config.root_cert = Some(authority::fetch(&route, &request.ca_hashes).await?);
     }
     let hub = Apiserver::hub(&request.token.route(&route))?;
-    let hub_id = hub.hub_id().await.map_err(|error| match error {
-        Error::Request { cause, .. } if cause.code() == Some(401) => Error::TokenRefused,
-        other => other,
-    })?;
+    let hub_id = hub.hub_id().await.map_err(blame_token)?;
     installation.is_present_for(&request.name, Some(&hub_id)).await?;
 
     let csr = new_csr(request, &applicant)?;
     let checked = hub.client.of::<CertificateSigningRequest>().try_create(&csr.request).await;
-    checked.map_err(hub.failed("request a certificate"))?;
+    checked.map_err(hub.failed("request a certificate")).map_err(blame_token)?;
     if request.dry_run {
         return Ok(None);
     }
     let credential = match csr.submit(&hub.client, request.wait).await {
         Ok(credential) => credential,
         Err(error @ certificate::Error::Denied(_)) => return Err(Error::Certificate(error)),
-        Err(error) => return Err(Error::HalfRegistered(Error::Certificate(error).into())),
+        Err(error) => {
+            return Err(Error::HalfRegistered(blame_token(Error::Certificate(error)).into()));
+        }
     };
     let ids = RegistrationIds { hub: hub_id, member: applicant.id };
     let (token_id, lifetime) = (request.token.id(), request.lifetime_seconds);
@@ -188,6 +187,18 @@ async fn before_start(
     }
 }
 
+/// An apiserver accepts a token for some seconds after it has ended, so any request can be the first to fail.
+fn blame_token(error: Error) -> Error {
+    match error {
+        Error::Request { cause, .. } | Error::Certificate(certificate::Error::Hub(cause))
+            if cause.code() == Some(401) =>
+        {
+            Error::TokenRefused
+        }
+        other => other,
+    }
+}
+
 fn is_transient(error: &Error) -> bool {
     match error {
         Error::Request { cause, .. } => cause.code().is_none_or(|code| code >= 500),
@@ -202,4 +213,24 @@ fn new_csr(request: &Register, applicant: &Applicant) -> Result<CertificateReque
     metadata.set_annotation(annotation::APPLICANT, Some(&json!(applicant).to_string()));
     let user = agent::user(&request.name, &registration);
     CertificateRequest::new(metadata, &user, request.lifetime_seconds).map_err(Error::Certificate)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_401_at_any_step_is_the_tokens_fault_and_a_403_is_not() {
+        for (code, is_blamed) in [(401, true), (403, false)] {
+            let cause = || {
+                flotilla_control::Error::Api(serde_json::from_value(json!({"code": code})).unwrap())
+            };
+            for error in [
+                Error::Request { action: "ask".into(), side: "the hub", cause: cause() },
+                Error::Certificate(cause().into()),
+            ] {
+                assert_eq!(matches!(blame_token(error), Error::TokenRefused), is_blamed, "{code}");
+            }
+        }
+    }
 }
