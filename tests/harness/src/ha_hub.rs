@@ -77,7 +77,7 @@ impl std::ops::Deref for FixtureGuard {
     }
 }
 
-static HA_HUB: Shared<HaHub> = Shared::new("ha-hub", HaHub::build).at_once();
+static HA_HUB: Shared<HaHub> = Shared::new("ha-hub", HaHub::build).first();
 
 pub fn ha_hub() -> FixtureGuard {
     static LOCK: Mutex<()> = Mutex::new(());

@@ -1,7 +1,7 @@
 //! A sandbox that lasts only while some test has it or waits for it, since its processes cost
 //! even when idle.
 //!
-//! For the same reason they take turns. With all at once, the idle ones take much of two cores, and
+//! For the same reason only two stand at once. With more, the idle ones take much of two cores, and
 //! a busy one can miss a Lease.
 
 use std::{
@@ -30,19 +30,19 @@ thread_local! {
 pub struct Shared<T> {
     name: &'static str,
     build: fn(PathBuf) -> T,
-    takes_turns: bool,
+    goes_first: bool,
     /// How many were built, and the last of them.
     standing: Mutex<(u32, Weak<T>)>,
 }
 
 impl<T: Send + Sync> Shared<T> {
     pub const fn new(name: &'static str, build: fn(PathBuf) -> T) -> Self {
-        Self { name, build, takes_turns: true, standing: Mutex::new((0, Weak::new())) }
+        Self { name, build, goes_first: false, standing: Mutex::new((0, Weak::new())) }
     }
 
     /// For the sandbox whose tests take longest, which would otherwise end the run alone.
-    pub const fn at_once(mut self) -> Self {
-        self.takes_turns = false;
+    pub const fn first(mut self) -> Self {
+        self.goes_first = true;
         self
     }
 
@@ -51,7 +51,10 @@ impl<T: Send + Sync> Shared<T> {
         prepare_to_wait(self.name);
         let (builds, standing) = &mut *self.standing.lock();
         let sandbox = standing.upgrade().unwrap_or_else(|| {
-            let room = self.takes_turns.then(|| block_on(ROOM.acquire()).unwrap());
+            if !self.goes_first {
+                thread::sleep(POLL);
+            }
+            let room = block_on(ROOM.acquire()).unwrap();
             *builds += 1;
             let root = folder(&format!("{}-{builds}", self.name));
             // On a thread that needs no seat, since those who wait for it may hold them all.
