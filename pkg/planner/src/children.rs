@@ -87,13 +87,10 @@ impl Children {
             let replicas = demand.ok().and_then(|demand| demand.replicas);
             Some(TargetCluster { name: render::cluster_of(work).into(), replicas })
         };
-        self.placed_works().filter_map(target).collect()
-    }
-
-    pub(crate) fn placed_works(&self) -> impl Iterator<Item = &Arc<Work>> {
-        self.works.iter().filter(|work| {
+        let placed = self.works.iter().filter(|work| {
             render::is_from_binding(work) && !work.is_withdrawn() && !render::is_dependency(work)
-        })
+        });
+        placed.filter_map(target).collect()
     }
 }
 

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use flotilla_api::{
-    MetaExt, Work,
+    Cluster, MetaExt, Work,
     binding::{BindingSpec, EvictionTask, TargetCluster},
     keys::annotation::DELETED_BINDING,
     policy::PurgeMode,
@@ -16,7 +16,9 @@ use flotilla_scheduler::Trigger;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Binding, Children, Template, View, bind, moves::tasks::BY_RESCHEDULING, render, schedule,
+    Binding, Children, Template, View, bind,
+    moves::{self, tasks::BY_RESCHEDULING},
+    render, schedule,
 };
 
 #[derive(Serialize, Deserialize)]
@@ -39,10 +41,7 @@ impl Note {
 /// The Works to store before `deleted` is released: one with its note, and any with an older one.
 pub fn to_record(view: &dyn View, children: &Children, deleted: &Binding) -> Vec<Work> {
     let (clusters, chosen) = (view.clusters(), deleted.targets());
-    let is_pull = |name: &str| {
-        let index = clusters.binary_search_by_key(&name, |cluster| cluster.metadata.name());
-        index.is_ok_and(|index| clusters[index].is_pull())
-    };
+    let is_pull = |name: &str| moves::find(&clusters, name).is_some_and(Cluster::is_pull);
     // Prefer a chosen cluster, whose Work is written again and so loses the note. Then prefer a
     // Push member, since an agent could read it.
     let mut works = Vec::from_iter(carriers(children));

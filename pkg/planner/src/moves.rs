@@ -16,7 +16,7 @@ mod reschedule;
 mod state;
 pub mod tasks;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Deref};
 
 use flotilla_api::{
     Cluster, MetaExt, ObjectId, Tenant,
@@ -136,9 +136,13 @@ struct ProposedMove {
     decision: Decision,
 }
 
-pub(crate) fn find<'a>(clusters: &[&'a Cluster], name: &str) -> Option<&'a Cluster> {
+/// `clusters` are sorted by name.
+pub(crate) fn find<'a>(
+    clusters: &'a [impl Deref<Target = Cluster>],
+    name: &str,
+) -> Option<&'a Cluster> {
     let index = clusters.binary_search_by_key(&name, |cluster| cluster.metadata.name());
-    index.ok().map(|index| clusters[index])
+    index.ok().map(|index| &*clusters[index])
 }
 
 /// Whether a cluster has a NoExecute taint that the binding no longer tolerates.

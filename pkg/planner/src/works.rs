@@ -23,7 +23,7 @@ use crate::{
     Binding, Children, RenderError, Template, View,
     confinement::{Confinement, Withholding},
     jobs::{self, Progress},
-    moves::tasks,
+    moves::{self, tasks},
     render, restart,
     rollouts::{Choice, Versions},
     usage,
@@ -80,8 +80,7 @@ struct Staying<'a>(&'a [Arc<Cluster>]);
 
 impl<'a> Staying<'a> {
     fn get(self, name: &str) -> Option<&'a Cluster> {
-        let index = self.0.binary_search_by_key(&name, |cluster| cluster.metadata.name()).ok()?;
-        Some(&*self.0[index]).filter(|cluster| !cluster.is_leaving())
+        moves::find(self.0, name).filter(|cluster| !cluster.is_leaving())
     }
 
     fn has(self, name: &str) -> bool {

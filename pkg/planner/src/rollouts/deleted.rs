@@ -8,7 +8,7 @@ use flotilla_rollout::Rollout;
 
 use super::{entry, frozen::Resolved};
 use crate::{
-    Binding, Children, Template, View, WorkChanges, bind,
+    Binding, Children, Template, View, WorkChanges, bind, moves,
     render::{self, Renderer, cluster_of},
     restart,
 };
@@ -67,13 +67,11 @@ pub fn restore(view: &dyn View, children: &Children) -> WorkChanges {
     users.retain(|user| !user.is_withdrawn());
     users.dedup_by(|a, b| a.metadata.namespace == b.metadata.namespace);
     for name in users.iter().map(|user| cluster_of(user)) {
-        let Ok(index) = fleet.binary_search_by_key(&name, |own| own.metadata.name()) else {
-            continue;
-        };
+        let Some(cluster) = moves::find(&fleet, name) else { continue };
         let old = children.work_in(name);
         let new = rollouts.iter().find_map(|rollout| {
             let revision = view.revision(rollout, rollout.progress_of(name)?.revision)?;
-            render(view, &revision, children, &fleet[index])
+            render(view, &revision, children, cluster)
         });
         let is_stale = |new: &Work| {
             let hash = |work: &Work| {
